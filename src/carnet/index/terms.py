@@ -1,0 +1,133 @@
+"""Turn text into the terms that the keyword index stores and searches.
+
+A term holds only lower-case ASCII letters, digits and non-ASCII characters, so FTS5's `ascii`
+tokenizer keeps it in one piece and it can never be read as search syntax.
+"""
+
+import re
+import threading
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+import Stemmer
+
+_STOP_LIST = """
+    a about after again all also am an and any anyone anything are as at be because been before
+    being both but by can could did do does doing during each else for from had has have having he
+    her here hers him his how i if in into is it its just many me might much must my no nor not of
+    on onto or our ours over shall she should so some someone something such than that the their
+    theirs them then there these they this those through to too us very was we were what when
+    where whether which while who whom whose why will with would you your yours
+"""
+STOP_WORDS = frozenset(_STOP_LIST.split())
+
+# Only optional marks go: Latin and Greek accents, Hebrew and Arabic vowel points, soft hyphens,
+# joiners and variation selectors. Indic vowels and the breve of the Cyrillic short i spell words.
+_OPTIONAL_MARK = re.compile(
+    "[\u0300-\u0305\u0307-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u0640\u064b-\u065f\u0670"
+    "\u00ad\u200c\u200d\ufe00-\ufe0f]|(?<![\u0418\u0438])\u0306"
+)
+# Letters that Unicode does not decompose, but that people type without their stroke.
+_PLAIN_LETTERS = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "\u0131": "i"}
+)
+_CONTRACTION = re.compile(r"(?<=\w)(?:n['\u2019]t|['\u2019](?:s|re|ve|ll|d|m))\b", re.IGNORECASE)
+_IRREGULAR_NEGATIVE = re.compile(r"\b(?:ca|wo)n['\u2019]t\b", re.IGNORECASE)
+_PLUS_PLUS = re.compile(r"(?<=[A-Za-z])\+\+(?![A-Za-z])")
+_SHARP = re.compile(r"(?<![A-Za-z0-9])([A-Za-z])#(?![A-Za-z])")
+
+_HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003ffff"
+_KANA_AND_HANGUL = "\u3041-\u3096\u30a1-\u30fa\u30fc\uac00-\ud7a3"
+_THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0e3a\u0e40-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1780-\u17d3"
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out their vowel signs
+
+_UNSPACED = re.compile(f"([{_HAN}{_KANA_AND_HANGUL}{_THAI_LAO_MYANMAR_KHMER}]+)")
+_LETTERS = rf"(?:[^\W_]|[{_INDIC}])++"
+_NAME = re.compile(rf"{_LETTERS}(?:(?:_++|::|[-./\\:@]){_LETTERS})*+")
+# From the loosest joint to the tightest: a path, a dotted name, an identifier.
+_JOINTS = (re.compile(r"[/\\@]"), re.compile(r"::|(?<!\d)[.:]|[.:](?!\d)"), re.compile(r"[-_]+"))
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_NUMBERED = re.compile(r"([A-Za-z]{3,})(\d[\d.]*)|(\d[\d.]*)([A-Za-z]{2,})")
+_DECIMAL_POINT = re.compile(r"(?<=\d)[.:](?=\d)")
+_PUNCTUATION = re.compile(r"[-_./\\:@]")
+
+# Longer runs are hashes or encoded data, which their beginning identifies well enough.
+_LONGEST_TERM = 80
+
+_ENGLISH = Stemmer.Stemmer("english", 0)
+_RUSSIAN = Stemmer.Stemmer("russian", 0)
+_STEMMER_LOCK = threading.Lock()
+
+
+def terms(text: str) -> list[str]:
+    """The index terms of a text, with repeats. Identifiers give their whole and their parts."""
+    return [_stem(word) for word in _words(text, characters=True)]
+
+
+def query_terms(text: str) -> list[str]:
+    """The distinct terms of a question, without stop words unless it has nothing else."""
+    words = list(_words(text, characters=False))
+    telling = [word for word in words if word not in STOP_WORDS]
+    return list(dict.fromkeys(map(_stem, telling or words)))
+
+
+def name_terms(text: str) -> list[str]:
+    """One term for each whole word or identifier of a text, without their parts or stop words."""
+    words = (_joined(name) for name in _NAME.findall(_UNSPACED.sub(" ", _fold(text))))
+    return list(dict.fromkeys(_stem(word) for word in words if word not in STOP_WORDS))
+
+
+def is_unspaced(term: str) -> bool:
+    """Whether a term was cut from a script that does not mark where its words end."""
+    return _UNSPACED.match(term) is not None
+
+
+def _words(text: str, *, characters: bool) -> Iterator[str]:
+    for position, run in enumerate(_UNSPACED.split(_fold(text))):
+        if position % 2 == 0:
+            for name in _NAME.findall(run):
+                yield from map(_joined, _whole_and_parts(name))
+            continue
+        yield from (run[start : start + 2] for start in range(max(len(run) - 1, 1)))
+        if characters and len(run) > 1:
+            # One Han character or Hangul syllable can be a word, and so a whole query.
+            yield from (character for character in run if character >= "\u3400")
+
+
+def _fold(text: str) -> str:
+    if not text.isascii():
+        text = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFKD", text))
+        text = unicodedata.normalize("NFC", text)
+    text = _CONTRACTION.sub("", _IRREGULAR_NEGATIVE.sub("not", text))
+    return _SHARP.sub(r"\1sharp", _PLUS_PLUS.sub("pp", text))
+
+
+def _whole_and_parts(name: str) -> Iterator[str]:
+    yield name
+    if name.isalpha() and name[1:].islower():
+        return
+    for joint in (*_JOINTS, _HUMP):
+        parts = joint.split(name)
+        if len(parts) > 1:
+            for part in parts:
+                yield from _whole_and_parts(part)
+            return
+    if numbered := _NUMBERED.fullmatch(name):
+        yield from filter(None, numbered.groups())
+
+
+def _joined(name: str) -> str:
+    """Spell `max_age`, `maxAge` and `max-age` alike, but keep 1.5 apart from 15."""
+    if not name.isalnum():
+        name = _PUNCTUATION.sub("", _DECIMAL_POINT.sub("\u00b7", name))
+    name = name.casefold()
+    return (name if name.isascii() else name.translate(_PLAIN_LETTERS))[:_LONGEST_TERM]
+
+
+@lru_cache(maxsize=8192)
+def _stem(word: str) -> str:
+    stemmer = _RUSSIAN if "\u0430" <= word[0] <= "\u044f" else _ENGLISH
+    with _STEMMER_LOCK:
+        stem: str = stemmer.stemWord(word)
+    return stem or word
