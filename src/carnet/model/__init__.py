@@ -1,0 +1,1 @@
+"""Memories, scopes and their rules: plain data and pure functions."""

@@ -1,0 +1,32 @@
+"""Memory ids: twelve characters of Crockford's base32."""
+
+import hashlib
+import os
+import re
+
+_ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+PATTERN = f"[{_ALPHABET}]{{12}}"
+_ID = re.compile(PATTERN)
+_MISREAD = str.maketrans("ilo", "110")
+
+
+def new_id() -> str:
+    return _spell(os.urandom(12))
+
+
+def derived_id(*parts: str) -> str:
+    """The id that every machine computes for the same parts."""
+    return _spell(hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).digest())
+
+
+def is_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
+
+
+def typed_id(text: str) -> str:
+    """An id or prefix as a person copies or types it: in brackets, in capitals, O for zero."""
+    return text.strip().strip("[]").lower().translate(_MISREAD)
+
+
+def _spell(data: bytes) -> str:
+    return "".join(_ALPHABET[byte % 32] for byte in data[:12])

@@ -1,0 +1,158 @@
+"""A memory: one Markdown file, and what its fields mean."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from carnet.errors import CarnetError
+from carnet.model.dates import parse_time
+from carnet.model.frontmatter import Fields
+from carnet.model.ids import derived_id, is_id
+from carnet.model.layout import Scope, scope_of
+from carnet.model.text import clip, digest, folded, one_line
+
+State = Literal["current", "outdated", "draft", "forgotten"]
+
+_MARKUP = re.compile(r"^(?:#+|[-*+>]|\d+[.)])\s+|\*\*|`")
+_SENTENCE_END = re.compile(r"(?<=\w\w)[.!?](?:\s|$)|[。！？]")
+
+
+@dataclass(frozen=True)
+class Memory:
+    vault: str
+    path: str
+    """Relative to the vault, with forward slashes."""
+    id: str
+    fields: Fields
+    body: str
+    superseded: bool = False
+    """Another file says that it supersedes this one, whatever this one says itself."""
+
+    @classmethod
+    def of_file(cls, vault: str, path: str, fields: Fields, body: str) -> "Memory":
+        written = as_text(fields.get("id")).lower()
+        return cls(vault, path, written if is_id(written) else derived_id(path), fields, body)
+
+    @cached_property
+    def scope(self) -> Scope:
+        return scope_of(self.path)
+
+    @property
+    def type(self) -> str:
+        return known_type(self.text("type")) or "fact"
+
+    @cached_property
+    def title(self) -> str:
+        name = self.path.rpartition("/")[2].rpartition(".")[0]
+        return self.text("title") or self.text("name") or title_of(self.body) or name
+
+    @property
+    def content(self) -> str:
+        """The body, or what a file that is all frontmatter has to say."""
+        return self.body or self.text("description") or self.text("title")
+
+    @property
+    def key(self) -> str | None:
+        return folded(self.text("key")) or None
+
+    @property
+    def machine(self) -> str | None:
+        return folded(self.text("machine")) or None
+
+    @property
+    def status(self) -> str:
+        return self.text("status").lower() or "stable"
+
+    @property
+    def state(self) -> State:
+        forgotten = self.fields.get("forgotten")
+        if forgotten and not (isinstance(forgotten, dict) and forgotten.get("restored")):
+            return "forgotten"
+        if self.status == "draft":
+            return "draft"
+        retired = self.superseded or self.status in ("deprecated", "superseded")
+        return "outdated" if retired else "current"
+
+    @cached_property
+    def date(self) -> datetime | None:
+        """When it became true. A file that gives no date has none: its mtime says nothing."""
+        made = [entry.get("at") for entry in self.entries("generated")]
+        dated = [self.fields.get("valid_from"), self.fields.get("date"), *made]
+        return next(filter(None, map(time_of, [*dated, self.fields.get("timestamp")])), None)
+
+    @property
+    def by(self) -> str | None:
+        return next((as_text(e.get("by")) for e in self.entries("generated")), None) or None
+
+    @property
+    def sources(self) -> list[str]:
+        listed = as_list(self.fields.get("sources"))
+        names = (as_text(e.get("resource") if isinstance(e, dict) else e) for e in listed)
+        return [name for name in names if name]
+
+    @property
+    def tags(self) -> list[str]:
+        tags = self.fields.get("tags")
+        listed = tags.split(",") if isinstance(tags, str) else as_list(tags)
+        return [tag for tag in map(as_text, listed) if tag]
+
+    def text(self, field: str) -> str:
+        return as_text(self.fields.get(field))
+
+    def entries(self, field: str) -> list[Fields]:
+        """A field's mappings. OKF lets a single one stand for a list of one."""
+        return [entry for entry in as_list(self.fields.get(field)) if isinstance(entry, dict)]
+
+    def ids(self, field: str) -> list[str]:
+        listed = (as_text(value).lower() for value in as_list(self.fields.get(field)))
+        return [id for id in listed if is_id(id) and id != self.id]
+
+
+def as_text(value: object) -> str:
+    """A field's value as one line, whatever YAML made of it."""
+    if isinstance(value, list):
+        return ", ".join(map(as_text, value))
+    return "" if value is None or isinstance(value, dict) else one_line(str(value))
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def time_of(value: object) -> datetime | None:
+    try:
+        return parse_time(value) if value else None
+    except CarnetError:
+        return None
+
+
+def date_problem(fields: Fields) -> str | None:
+    for field in ("valid_from", "date", "stale_after"):
+        try:
+            if fields.get(field):
+                parse_time(fields[field])
+        except CarnetError as error:
+            return f"{field}: {error}"
+    return None
+
+
+TYPES = ("preference", "convention", "decision", "fact", "term", "person", "procedure", "episode")
+
+
+def known_type(name: str) -> str:
+    """Carnet's own types in lower case; any other as it was written."""
+    return name.lower() if name.lower() in TYPES else name
+
+
+def title_of(body: str) -> str:
+    """The first heading or sentence."""
+    lines = (line.strip() for line in body[:2000].splitlines() if not line.startswith("```"))
+    first = one_line(_MARKUP.sub("", next((line for line in lines if line.strip("-# ")), "")))
+    return clip(_SENTENCE_END.split(first, maxsplit=1)[0], 90)
+
+
+def fingerprint(body: str) -> str:
+    """Equal for texts that differ only in letter case, spacing or a closing full stop."""
+    return digest(folded(body).rstrip(".!。 "))
