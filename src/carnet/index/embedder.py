@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from carnet.index.terms import STOP_WORDS
+from carnet.index.terms import STOP_WORDS, is_unspaced
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,6 +29,7 @@ _POOLING = "1_Pooling/config.json"
 _LAYOUT = 1
 # A section of prose fits, and attention's cost grows with the square of the length.
 _MAX_TOKENS = 384
+_LEAST_LEGIBILITY = 0.3
 _PROBE_SECONDS = 3.0
 _SLOW_FAILURE_SECONDS = 1.0
 _RETRY_AFTER_SECONDS = 600.0
@@ -40,7 +41,10 @@ class ModelUnavailable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """A text's unit vector, and the packed sign bits of a vector for each of its words."""
+    """A text's unit vector, and the packed sign bits of a vector for each of its words.
+
+    `tokens` is empty when the model cannot read the text.
+    """
 
     vector: NDArray[np.float32]
     tokens: bytes
@@ -48,11 +52,21 @@ class Embedding:
 
 @dataclass(frozen=True, eq=False)
 class QueryEmbedding:
-    """A question's unit vector, and a unit vector for each of its words."""
+    """A question's unit vector, and a unit vector for each of its words.
+
+    `legibility`, from 0 to 1, is how much of the question the model can read. It finds all
+    gibberish alike, and all text in a script that it was not trained on.
+    """
 
     vector: NDArray[np.float32]
     words: list[str]
     word_vectors: NDArray[np.float32]
+    legibility: float
+
+
+class _Word(NamedTuple):
+    text: str
+    pieces: list[int]
 
 
 class Embedder:
@@ -96,13 +110,32 @@ class Embedder:
         """Embed each text alone: a quantised model scales by its batch, which would shift it."""
         import numpy as np
 
-        return [
-            Embedding(embedded.vector, np.packbits(embedded.word_vectors > 0, axis=1).tobytes())
-            for embedded in map(self.embed_query, texts)
-        ]
+        embeddings = []
+        for text in texts:
+            ids, states = self._run(text)
+            vector = states[0] if self._first_token else states.mean(axis=0)
+            words = self._words(ids)
+            legible = words if self._legibility(ids, words) else []
+            signs = np.packbits(_word_vectors(legible, states) > 0, axis=1)
+            embeddings.append(Embedding(_unit(vector), signs.tobytes()))
+        return embeddings
 
     def embed_query(self, text: str) -> QueryEmbedding:
-        """Embed a question, keeping its word vectors at full precision."""
+        """Embed a question. To compare one stored text with another, use `embed`."""
+        ids, states = self._run(text)
+        words = self._words(ids)
+        word_vectors = _word_vectors(words, states)
+        # Leaving out "how do we" and the like brings a question closer to its answer.
+        vector = states[0] if self._first_token or not words else word_vectors.mean(axis=0)
+        return QueryEmbedding(
+            _unit(vector),
+            [word.text for word in words],
+            word_vectors,
+            self._legibility(ids, words),
+        )
+
+    def _run(self, text: str) -> tuple[list[int], NDArray[np.float32]]:
+        """The text's token ids, and the model's vector for each."""
         import numpy as np
 
         # Lone surrogates, which undecodable arguments leave behind, are not valid UTF-8.
@@ -115,33 +148,43 @@ class Embedder:
             "token_type_ids": np.zeros_like(row),
         }
         outputs = self._session.run(None, {name: inputs[name] for name in self._inputs})
-        states = outputs[0][0].astype(np.float32, copy=False)
+        return ids, outputs[0][0].astype(np.float32, copy=False)
 
-        words = self._words(ids)
-        word_vectors = np.empty((len(words), states.shape[1]), dtype=np.float32)
-        for position, (_, pieces) in enumerate(words):
-            word_vectors[position] = states[pieces].sum(axis=0)
-        vector = states[0] if self._first_token else states.mean(axis=0)
-        return QueryEmbedding(_unit(vector), [word for word, _ in words], _unit(word_vectors))
-
-    def _words(self, ids: list[int]) -> list[tuple[str, list[int]]]:
+    def _words(self, ids: list[int]) -> list[_Word]:
         """The words that carry meaning, each with the positions of its pieces."""
         pieces = self._tokenizer.decode_tokens(ids)
         # WordPiece marks the pieces that continue a word; other tokenizers, those that start one.
         marks_starts = any(piece.startswith(("▁", "Ġ")) for piece in pieces)
-        words: list[tuple[str, list[int]]] = []
+        words: list[_Word] = []
         in_word = False
         for position, piece in enumerate(pieces):
             letters = piece.lstrip("#▁Ġ")
             if ids[position] in self._special or not any(map(str.isalnum, letters)):
                 in_word = False
             elif in_word and (letters == piece if marks_starts else piece.startswith("##")):
-                word, positions = words[-1]
-                words[-1] = (word + letters, [*positions, position])
+                words[-1] = _Word(words[-1].text + letters, [*words[-1].pieces, position])
             else:
-                words.append((letters, [position]))
+                words.append(_Word(letters, [position]))
                 in_word = True
-        return [word for word in words if word[0].lower() not in STOP_WORDS] or words
+        return [word for word in words if word.text.lower() not in STOP_WORDS] or words
+
+    def _legibility(self, ids: list[int], words: list[_Word]) -> float:
+        """The share of letters in words that the tokenizer did not have to spell out."""
+        has_unknown = not self._special.isdisjoint(ids[1:-1])
+        legible = 0.0
+        for text, pieces in words:
+            if is_unspaced(text):
+                share = 0.0 if has_unknown else 1.0
+            elif len(pieces) == 1:
+                share = 1.0
+            else:
+                # Words break into pieces of three letters or more, gibberish into ones and twos.
+                # So do typos and the names of tools, which keep half the credit.
+                least = 0.5 if text.isascii() else 0.0
+                share = min(max(len(text) / len(pieces) - 2.0, least), 1.0)
+            legible += share * len(text)
+        legibility = legible / (sum(len(word.text) for word in words) or 1)
+        return legibility if legibility >= _LEAST_LEGIBILITY else 0.0
 
 
 def load_embedder(name: str, cache: Path, *, download: bool) -> Embedder:
@@ -267,6 +310,13 @@ def _write_note(note: Path, content: dict[str, object]) -> None:
     with suppress(OSError):
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(json.dumps(content), encoding="utf-8")
+
+
+def _word_vectors(words: list[_Word], states: NDArray[np.float32]) -> NDArray[np.float32]:
+    import numpy as np
+
+    sums = np.array([states[word.pieces].sum(axis=0) for word in words], dtype=np.float32)
+    return _unit(sums.reshape(len(words), states.shape[1]))
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

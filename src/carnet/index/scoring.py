@@ -7,10 +7,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from carnet.index.terms import identifier_terms, is_unspaced, terms
+
 if TYPE_CHECKING:
     from carnet.index.embedder import QueryEmbedding
 
 Strength = Literal["strong", "weak", "none"]
+
+# BM25's usual constants.
+_SATURATION = 1.2
+_LENGTH_WEIGHT = 0.75
+
+# Any two texts on a topic align this well, so only the excess tells them apart.
+_CHANCE_ALIGNMENT = 0.35
+_ALIGNMENT_WEIGHT = 2.0
+_KEYWORD_WEIGHT = 0.5
+
+# Bars for closeness, the mean of cosine and alignment, in an index of a hundred sections.
+_STRONG_CLOSENESS = 0.31
+_WEAK_CLOSENESS = 0.24
+# Bars for coverage, the share of the question's keywords that a section holds.
+_STRONG_COVERAGE = 0.6
+_WEAK_COVERAGE = 0.45
+# Once something answers, the others are measured against it.
+_RUNNER_UP = 0.7
+_TAIL = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,18 +63,147 @@ class Match:
     keywords: float
 
 
+@dataclass(frozen=True)
+class _Evidence:
+    score: float
+    meaning: float
+    keywords: float
+    coverage: float
+    closeness: float | None
+    has_identifier: bool
+
+
 def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
     """Judge each candidate, in the order given."""
-    weights = {
-        term: math.log((question.sections + 1) / (count + 0.5))
-        for term, count in question.frequencies.items()
+    if not candidates:
+        return []
+    evidence = _weigh(question, candidates)
+    strong, weak = _closeness_bars(question.sections)
+    closest = max(item.closeness or 0.0 for item in evidence)
+    if closest >= weak:
+        weak = _RUNNER_UP * min(closest, strong)
+    floor = _TAIL * max(item.score for item in evidence)
+    return [
+        Match(
+            item.score,
+            _strength(item, strong, weak) if item.score >= floor else "none",
+            item.meaning,
+            item.keywords,
+        )
+        for item in evidence
+    ]
+
+
+def _closeness_bars(sections: int) -> tuple[float, float]:
+    """The strong and weak bars. The more sections, the closer the best one comes by chance."""
+    decades = math.log10(max(sections, 1) / 100)
+    if decades < 0:
+        return _STRONG_CLOSENESS, _WEAK_CLOSENESS + 0.06 * decades
+    return _STRONG_CLOSENESS + 0.02 * decades, _WEAK_CLOSENESS + 0.02 * decades
+
+
+def _strength(item: _Evidence, strong: float, weak: float) -> Strength:
+    if item.has_identifier or item.coverage >= _STRONG_COVERAGE:
+        return "strong"
+    if item.closeness is None:
+        # With no meaning to say otherwise, any shared keyword is worth showing.
+        return "weak" if item.coverage > 0 else "none"
+    if item.closeness >= strong:
+        return "strong"
+    return "weak" if item.closeness >= weak or item.coverage >= _WEAK_COVERAGE else "none"
+
+
+def _weigh(question: Question, candidates: Sequence[Candidate]) -> list[_Evidence]:
+    weights = _term_weights(question)
+    identifiers = set(identifier_terms(question.text))
+    phrase = terms(question.text)
+    mean_length = sum(len(candidate.terms) for candidate in candidates) / len(candidates) or 1.0
+    legibility = question.embedding.legibility if question.embedding else 0.0
+
+    evidence = []
+    for candidate, alignment in zip(candidates, _alignments(question, candidates), strict=True):
+        held = weights.keys() & candidate.terms
+        coverage = math.fsum(weights[term] for term in held)
+        keywords = math.fsum(
+            weights[term] * _saturated(term, candidate.terms, mean_length) for term in held
+        )
+        closeness = None
+        if candidate.cosine is not None and candidate.tokens and legibility:
+            meaning = _meaning(candidate.cosine, alignment)
+            closeness = (candidate.cosine + alignment) / 2 * min(1.0, legibility + 0.25)
+        else:
+            # What sections with these keywords typically get, so that both kinds rank together.
+            meaning = _meaning(0.25 + 0.4 * keywords, 0.25 + 0.5 * keywords) if held else 0.0
+        total = meaning + _KEYWORD_WEIGHT * keywords**2 + _quoted_share(phrase, candidate.terms)
+        evidence.append(
+            _Evidence(total, meaning, keywords, coverage, closeness, bool(held & identifiers))
+        )
+    return evidence
+
+
+def _meaning(cosine: float, alignment: float) -> float:
+    return cosine + _ALIGNMENT_WEIGHT * max(0.0, alignment - _CHANCE_ALIGNMENT)
+
+
+def _rarity(holders: int, sections: int) -> float:
+    """Inverse document frequency, padded so that a term in a tiny index is not called common."""
+    return math.log((max(sections, holders) + 10) / (holders + 0.5))
+
+
+def _term_weights(question: Question) -> dict[str, float]:
+    """Each term's share of the question's total rarity."""
+    rarities = {
+        term: _rarity(holders, question.sections) for term, holders in question.frequencies.items()
     }
-    total = sum(weights.values()) or 1.0
-    matches = []
-    for candidate in candidates:
-        keywords = sum(weights[term] for term in weights.keys() & candidate.terms) / total
-        meaning = keywords if candidate.cosine is None else candidate.cosine
-        value = meaning + 0.3 * keywords
-        strength: Strength = "strong" if value > 0.4 else "weak" if value > 0.15 else "none"
-        matches.append(Match(value, strength, meaning, keywords))
-    return matches
+    for term, holders in question.frequencies.items():
+        if not holders and is_unspaced(term):
+            # Most pairs of characters that appear nowhere straddle two words.
+            rarities[term] /= 4
+    total = sum(rarities.values())
+    return {term: rarity / total for term, rarity in rarities.items()}
+
+
+def _saturated(term: str, section: list[str], mean_length: float) -> float:
+    """BM25's term frequency: 1 for a single mention in a section of average length."""
+    count = section.count(term)
+    length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(section) / mean_length
+    return count * (_SATURATION + 1) / (count + _SATURATION * length)
+
+
+def _quoted_share(phrase: list[str], section: list[str]) -> float:
+    """How much of a section the question repeats word for word, stop words included."""
+    if phrase and f" {' '.join(phrase)} " in f" {' '.join(section)} ":
+        return len(phrase) / len(section)
+    return 0.0
+
+
+def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[float]:
+    """How well each candidate's closest words match the question's, rare words counting most."""
+    embedding = question.embedding
+    if embedding is None or not embedding.words:
+        return [0.0] * len(candidates)
+    import numpy as np
+
+    rarities = np.array(
+        [_rarity(_holders(word, question), question.sections) for word in embedding.words]
+    )
+    dimensions = embedding.word_vectors.shape[1]
+    width = (dimensions + 7) // 8
+    # The signs of a unit vector keep sqrt(2 / pi) of its length along itself.
+    words = embedding.word_vectors / math.sqrt(dimensions * 2 / math.pi)
+    columns = np.ascontiguousarray(words.T)
+    offsets = words.sum(axis=1)
+
+    closest = np.zeros((len(candidates), len(words)), dtype=np.float32)
+    for row, candidate in enumerate(candidates):
+        if candidate.tokens and len(candidate.tokens) % width == 0:
+            packed = np.frombuffer(candidate.tokens, dtype=np.uint8).reshape(-1, width)
+            bits = np.unpackbits(packed, axis=1, count=dimensions).astype(np.float32)
+            closest[row] = 2 * (bits @ columns).max(axis=0) - offsets
+    alignments: list[float] = (closest @ rarities / rarities.sum()).tolist()
+    return alignments
+
+
+def _holders(word: str, question: Question) -> int:
+    """How many sections hold a word as the model's tokenizer cut it. Unknown ones count as rare."""
+    return min((question.frequencies.get(term, 0) for term in terms(word)), default=0)

@@ -19,6 +19,7 @@ _STOP_LIST = """
     on onto or our ours over shall she should so some someone something such than that the their
     theirs them then there these they this those through to too us very was we were what when
     where whether which while who whom whose why will with would you your yours
+    我们 你们 他们 什么 怎么 如何 哪里 哪个 哪些 是否 这个 那个 可以 应该
 """
 STOP_WORDS = frozenset(_STOP_LIST.split())
 
@@ -32,8 +33,8 @@ _OPTIONAL_MARK = re.compile(
 _PLAIN_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "\u0131": "i"}
 )
-_CONTRACTION = re.compile(r"(?<=\w)(?:n['\u2019]t|['\u2019](?:s|re|ve|ll|d|m))\b", re.IGNORECASE)
-_IRREGULAR_NEGATIVE = re.compile(r"\b(?:ca|wo)n['\u2019]t\b", re.IGNORECASE)
+_CONTRACTION = re.compile(r"(?<=\w)['\u2019](?:s|re|ve|ll|d|m)\b", re.IGNORECASE)
+_NEGATIVE = re.compile(r"(?:\bca|\bwo)?n['\u2019]t\b", re.IGNORECASE)
 _PLUS_PLUS = re.compile(r"(?<=[A-Za-z])\+\+(?![A-Za-z])")
 _SHARP = re.compile(r"(?<![A-Za-z0-9])([A-Za-z])#(?![A-Za-z])")
 
@@ -43,12 +44,15 @@ _THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0e3a\u0e40-\u0e4e\u0e81-\u0ece\u1000-\u103f\
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out their vowel signs
 
 _UNSPACED = re.compile(f"([{_HAN}{_KANA_AND_HANGUL}{_THAI_LAO_MYANMAR_KHMER}]+)")
+# Japanese writes its grammar in hiragana.
+_PARTICLES = re.compile("[\u3041-\u3096]+$")
 _LETTERS = rf"(?:[^\W_]|[{_INDIC}])++"
 _NAME = re.compile(rf"{_LETTERS}(?:(?:_++|::|[-./\\:@]){_LETTERS})*+")
 # From the loosest joint to the tightest: a path, a dotted name, an identifier.
 _JOINTS = (re.compile(r"[/\\@]"), re.compile(r"::|(?<!\d)[.:]|[.:](?!\d)"), re.compile(r"[-_]+"))
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _NUMBERED = re.compile(r"([A-Za-z]{3,})(\d[\d.]*)|(\d[\d.]*)([A-Za-z]{2,})")
+_CODE = re.compile(r"_|[a-z][A-Z]|[A-Za-z]{2}(?:[./\\]|::)[A-Za-z]{2}|[A-Za-z]-?\d{3}")
 _DECIMAL_POINT = re.compile(r"(?<=\d)[.:](?=\d)")
 _PUNCTUATION = re.compile(r"[-_./\\:@]")
 
@@ -68,14 +72,14 @@ def terms(text: str) -> list[str]:
 def query_terms(text: str) -> list[str]:
     """The distinct terms of a question, without stop words unless it has nothing else."""
     words = list(_words(text, characters=False))
-    telling = [word for word in words if word not in STOP_WORDS]
+    telling = [word for word in words if word not in STOP_WORDS and not _PARTICLES.match(word)]
     return list(dict.fromkeys(map(_stem, telling or words)))
 
 
-def name_terms(text: str) -> list[str]:
-    """One term for each whole word or identifier of a text, without their parts or stop words."""
-    words = (_joined(name) for name in _NAME.findall(_UNSPACED.sub(" ", _fold(text))))
-    return list(dict.fromkeys(_stem(word) for word in words if word not in STOP_WORDS))
+def identifier_terms(text: str) -> list[str]:
+    """The whole terms of the words that are written like code: `max_age`, `maxAge`, `a/b.py`."""
+    names = _NAME.findall(_UNSPACED.sub(" ", _fold(text)))
+    return [_stem(_joined(name)) for name in names if _CODE.search(name)]
 
 
 def is_unspaced(term: str) -> bool:
@@ -99,7 +103,7 @@ def _fold(text: str) -> str:
     if not text.isascii():
         text = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFKD", text))
         text = unicodedata.normalize("NFC", text)
-    text = _CONTRACTION.sub("", _IRREGULAR_NEGATIVE.sub("not", text))
+    text = _CONTRACTION.sub("", _NEGATIVE.sub(" not", text))
     return _SHARP.sub(r"\1sharp", _PLUS_PLUS.sub("pp", text))
 
 
