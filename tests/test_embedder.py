@@ -220,3 +220,7 @@ def test_a_memory_that_is_not_embedded_yet_still_ranks(model):
 def test_a_memory_outranks_its_twin_for_its_own_text(model, twins):
     for text in twins:
         assert ask(model, text, twins)[0][0] == ask(None, text, twins)[0][0] == text
+
+
+def test_a_question_about_an_unknown_name_is_only_weak(model):
+    assert ask(model, "how does Keycloak protect login credentials?") == [(NOTES[1], "weak")]

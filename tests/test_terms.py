@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from carnet.index.terms import identifier_terms, query_terms, terms
+from carnet.index.terms import identifier_terms, name_terms, query_terms, terms
 
 
 def finds(query, text):
@@ -119,3 +119,7 @@ def test_keywords_need_no_numpy():
         "assert 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_names_are_capitalised_in_mid_sentence():
+    assert name_terms("Can I run Vault on iOS? Tell me.") == ["vault", "io"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from carnet.index.terms import identifier_terms, is_unspaced, terms
+from carnet.index.terms import identifier_terms, is_unspaced, name_terms, terms
 
 if TYPE_CHECKING:
     from carnet.index.embedder import QueryEmbedding
@@ -23,9 +23,11 @@ _CHANCE_ALIGNMENT = 0.35
 _ALIGNMENT_WEIGHT = 2.0
 _KEYWORD_WEIGHT = 0.5
 
-# Bars for closeness, the mean of cosine and alignment, in an index of a hundred sections.
-_STRONG_CLOSENESS = 0.31
-_WEAK_CLOSENESS = 0.24
+# Bars for closeness, which is mostly cosine, in an index of a hundred sections.
+_STRONG_CLOSENESS = 0.29
+_WEAK_CLOSENESS = 0.23
+# A question that names something no section mentions is probably about something else.
+_UNKNOWN_NAME_MARGIN = 0.15
 # Bars for coverage, the share of the question's keywords that a section holds.
 _STRONG_COVERAGE = 0.6
 _WEAK_COVERAGE = 0.45
@@ -82,6 +84,8 @@ def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
     closest = max(item.closeness or 0.0 for item in evidence)
     if closest >= weak:
         weak = _RUNNER_UP * min(closest, strong)
+    if any(question.frequencies.get(name) == 0 for name in name_terms(question.text)):
+        strong += _UNKNOWN_NAME_MARGIN
     floor = _TAIL * max(item.score for item in evidence)
     return [
         Match(
@@ -97,6 +101,7 @@ def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
 def _closeness_bars(sections: int) -> tuple[float, float]:
     """The strong and weak bars. The more sections, the closer the best one comes by chance."""
     decades = math.log10(max(sections, 1) / 100)
+    # That rise is steep over the first few sections, then flattens.
     if decades < 0:
         return _STRONG_CLOSENESS, _WEAK_CLOSENESS + 0.06 * decades
     return _STRONG_CLOSENESS + 0.02 * decades, _WEAK_CLOSENESS + 0.02 * decades
@@ -130,7 +135,7 @@ def _weigh(question: Question, candidates: Sequence[Candidate]) -> list[_Evidenc
         closeness = None
         if candidate.cosine is not None and candidate.tokens and legibility:
             meaning = _meaning(candidate.cosine, alignment)
-            closeness = (candidate.cosine + alignment) / 2 * min(1.0, legibility + 0.25)
+            closeness = (3 * candidate.cosine + alignment) / 4 * min(1.0, legibility + 0.25)
         else:
             # What sections with these keywords typically get, so that both kinds rank together.
             meaning = _meaning(0.25 + 0.4 * keywords, 0.25 + 0.5 * keywords) if held else 0.0

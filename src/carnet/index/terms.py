@@ -29,6 +29,8 @@ _OPTIONAL_MARK = re.compile(
     "[\u0300-\u0305\u0307-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u0640\u064b-\u065f\u0670"
     "\u00ad\u200c\u200d\ufe00-\ufe0f]|(?<![\u0418\u0438])\u0306"
 )
+# Normalising sorts a run of marks in quadratic time, and no word has this many in a row.
+_PILE_OF_MARKS = re.compile(r"[^\w\x00-\x7f]{30,}")
 # Letters that Unicode does not decompose, but that people type without their stroke.
 _PLAIN_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "\u0131": "i"}
@@ -53,6 +55,7 @@ _JOINTS = (re.compile(r"[/\\@]"), re.compile(r"::|(?<!\d)[.:]|[.:](?!\d)"), re.c
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _NUMBERED = re.compile(r"([A-Za-z]{3,})(\d[\d.]*)|(\d[\d.]*)([A-Za-z]{2,})")
 _CODE = re.compile(r"_|[a-z][A-Z]|[A-Za-z]{2}(?:[./\\]|::)[A-Za-z]{2}|[A-Za-z]-?\d{3}")
+_CAPITALISED = re.compile(r"(?<=[\w,] )[a-z]?[A-Z][A-Za-z0-9]+\b")
 _DECIMAL_POINT = re.compile(r"(?<=\d)[.:](?=\d)")
 _PUNCTUATION = re.compile(r"[-_./\\:@]")
 
@@ -82,6 +85,15 @@ def identifier_terms(text: str) -> list[str]:
     return [_stem(_joined(name)) for name in names if _CODE.search(name)]
 
 
+def name_terms(text: str) -> list[str]:
+    """The terms of the words that are capitalised in mid-sentence, as names are."""
+    return [
+        _stem(word)
+        for word in map(_joined, _CAPITALISED.findall(_fold(text)))
+        if word not in STOP_WORDS
+    ]
+
+
 def is_unspaced(term: str) -> bool:
     """Whether a term was cut from a script that does not mark where its words end."""
     return _UNSPACED.match(term) is not None
@@ -101,7 +113,8 @@ def _words(text: str, *, characters: bool) -> Iterator[str]:
 
 def _fold(text: str) -> str:
     if not text.isascii():
-        text = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFKD", text))
+        text = unicodedata.normalize("NFKD", _PILE_OF_MARKS.sub(" ", text))
+        text = _OPTIONAL_MARK.sub("", text)
         text = unicodedata.normalize("NFC", text)
     text = _CONTRACTION.sub("", _NEGATIVE.sub(" not", text))
     return _SHARP.sub(r"\1sharp", _PLUS_PLUS.sub("pp", text))
