@@ -73,13 +73,6 @@ def test_reserved_names_are_ordinary_in_a_folder_of_notes(read):
     assert ([note.origin for note in notes], skips) == (list(files), {})
 
 
-def test_an_exported_vault_leaves_its_bookkeeping(read):
-    names = ["projects/p/_project.md", "projects/p/_handoffs/h.md", "projects/p/_modules/m/a.md"]
-    notes, skips = read(dict.fromkeys(names, "Text."))
-    assert [note.origin for note in notes] == names[2:]
-    assert set(skips) == {"projects/p/_project.md", "projects/p/_handoffs"}
-
-
 @pytest.mark.parametrize(
     "old",
     [

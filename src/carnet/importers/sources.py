@@ -12,7 +12,7 @@ from carnet.importers.note import Note, Skip
 from carnet.importers.notes import is_catalog, is_change_log, read_note
 from carnet.importers.source_file import Source
 from carnet.model.frontmatter import parse
-from carnet.model.layout import CATALOG, LOG, MARKDOWN, PROJECT, SETTINGS
+from carnet.model.layout import CATALOG, LOG, MARKDOWN
 from carnet.model.memory import as_text
 from carnet.model.text import MAX_FILE_BYTES, decode
 
@@ -24,8 +24,8 @@ def read_notes(path: Path) -> Iterator[Note | Skip]:
     """All that a file or folder holds, in order of name, with a reason for whatever is left out."""
     with disk_errors():
         if not path.exists():
-            raise CarnetError("not_found", f"{_shown(path)} does not exist. Check the path.")
-        root, files = (path, _walk(path)) if path.is_dir() else (path.parent, iter([path]))
+            raise CarnetError("not_found", f"{shown(path)} does not exist. Check the path.")
+        root, files = (path, walk(path)) if path.is_dir() else (path.parent, iter([path]))
     loaded = [f if isinstance(f, Skip) else _load(f, root, named=f == path) for f in files]
     sources = [s for s in loaded if isinstance(s, Source) and s.name not in (CATALOG, LOG)]
     bundle = sum("type" in source.document.fields for source in sources) * 2 > len(sources)
@@ -48,29 +48,26 @@ def read_file(path: Path) -> str:
         raise CarnetError(code, _unreadable(error)) from error
 
 
-def _walk(root: Path) -> Iterator[Path | Skip]:
-    pending = [(root, False)]
+def walk(root: Path) -> Iterator[Path | Skip]:
+    pending = [root]
     while pending:
-        path, in_vault = pending.pop()
+        path = pending.pop()
         try:
-            if path != root and (reason := _passed_over(path, in_vault)):
-                yield Skip(_shown(path), reason)
+            if path != root and (reason := _passed_over(path)):
+                yield Skip(shown(path), reason)
             elif path.is_dir():
                 names = sorted(set(os.listdir(path)) - {".git"}, reverse=True)
-                in_vault = in_vault or _is_vault(path, names)
-                pending += [(path / name, in_vault) for name in names]
+                pending += [path / name for name in names]
             else:
                 yield path
         except OSError as error:
-            yield Skip(_shown(path), _unreadable(error))
+            yield Skip(shown(path), _unreadable(error))
 
 
-def _passed_over(path: Path, in_vault: bool) -> str | None:
+def _passed_over(path: Path) -> str | None:
     name = path.name.lower()
     if path.is_symlink():
         return "It is a symbolic link, and those are not followed."
-    if in_vault and ((name.startswith("_") and name != "_modules") or name in (CATALOG, LOG)):
-        return "It is Carnet's own bookkeeping, not a memory."
     if not path.is_dir():
         hidden = name.startswith(".") and (name.startswith("._") or not is_instructions(path))
         return "It is a hidden file." if hidden else None
@@ -79,20 +76,8 @@ def _passed_over(path: Path, in_vault: bool) -> str | None:
     return "It is a hidden folder." if name.startswith(".") and name not in _AGENT_FOLDERS else None
 
 
-def _is_vault(folder: Path, names: list[str]) -> bool:
-    """Whether Carnet wrote this folder. In anyone else's, `_drafts` is a name like any other."""
-    if SETTINGS in names or PROJECT in names:
-        return True
-    if not {"global", "projects"} & set(names) or (folder / CATALOG).is_symlink():
-        return False
-    try:
-        return "okf_version" in parse(read_file(folder / CATALOG)).fields
-    except CarnetError:
-        return False
-
-
 def _load(file: Path, root: Path, named: bool) -> Source | Skip:
-    path, suffix = _shown(file), file.suffix.lower()
+    path, suffix = shown(file), file.suffix.lower()
     if suffix in (".jsonl", ".txt") and not named:
         return Skip(path, f"A {suffix} file is not read with its folder. Import it by name.")
     if suffix not in (*MARKDOWN, ".txt") and not is_instructions(file):
@@ -107,7 +92,7 @@ def _load(file: Path, root: Path, named: bool) -> Source | Skip:
     ):
         return Skip(path, "It is empty.")
     first_line = text.count("\n") - document.body.count("\n") + 1
-    return Source(file, path, _shown(file.relative_to(root).as_posix()), document, first_line)
+    return Source(file, path, shown(file.relative_to(root).as_posix()), document, first_line)
 
 
 def _read(source: Source | Skip, bundle: bool) -> list[Note | Skip]:
@@ -120,7 +105,7 @@ def _read(source: Source | Skip, bundle: bool) -> list[Note | Skip]:
     return read_rules(source) if is_instructions(source.file) else [read_note(source)]
 
 
-def _shown(path: Path | str) -> str:
+def shown(path: Path | str) -> str:
     """A name that can be written as UTF-8, and still differs from every other."""
     return os.fsencode(path).decode(errors="backslashreplace")
 

@@ -62,6 +62,14 @@ def render(fields: Mapping[str, Any], body: str) -> str:
     return _join(_dump(fields), body)
 
 
+def checked(fields: Fields) -> Fields:
+    """Fields from elsewhere, held to the limits of those read from a file."""
+    try:
+        return _load(_dump(fields))
+    except (ValueError, RecursionError) as error:
+        raise CarnetError("invalid", "The fields cannot be written as frontmatter.") from error
+
+
 def revise(text: str, changes: Mapping[str, Any], body: str | None = None) -> str:
     """Set fields (None removes one), keeping the comments and the layout of the others."""
     document = parse(text)

@@ -75,6 +75,12 @@ class Memory:
         retired = self.superseded or self.status in ("deprecated", "superseded")
         return "outdated" if retired else "current"
 
+    @property
+    def times_marked(self) -> int:
+        """How often it has been forgotten or restored."""
+        count = next((mark.get("count") for mark in self.entries("forgotten")), None)
+        return count if isinstance(count, int) else int(bool(self.fields.get("forgotten")))
+
     @cached_property
     def date(self) -> datetime | None:
         """When it became true. A file that gives no date has none: its mtime says nothing."""

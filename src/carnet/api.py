@@ -1,0 +1,255 @@
+"""`Carnet`, the Python front door. The command line and the MCP server go through it too."""
+
+import copy
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+from carnet import browse
+from carnet.config import PERSONAL, Home, login_name
+from carnet.errors import CarnetError, disk_errors
+from carnet.lifecycle import edit, forget, move
+from carnet.project import settings
+from carnet.project.caller import Caller
+from carnet.project.locate import locate
+from carnet.recall.answer import CATCH_UP_SECONDS, Query, recall
+from carnet.remember.request import Request, Several, When
+from carnet.remember.write import remember
+from carnet.replies import DEFAULT_BUDGET
+from carnet.results import (
+    Browsed,
+    Changed,
+    Diagnosis,
+    Exported,
+    Imported,
+    Listed,
+    ProjectInfo,
+    Recalled,
+    Remembered,
+)
+from carnet.session import Session
+
+T = TypeVar("T")
+AnyPath = str | os.PathLike[str]
+
+
+class Carnet:
+    """The memory as seen from one folder. Safe to share between threads.
+
+    `home` defaults to `CARNET_HOME` or `~/.carnet`, and `cwd` to the current folder. `project`
+    (or `CARNET_PROJECT`) names the project instead of working it out from `cwd`. `actor` is who
+    is recorded as the author, such as `my-agent/1.0`; by default, the person who is logged in.
+    """
+
+    _lasting = True
+
+    def __init__(
+        self,
+        home: AnyPath | None = None,
+        cwd: AnyPath | None = None,
+        *,
+        project: str | None = None,
+        actor: str | None = None,
+    ) -> None:
+        self._cwd: Path | None = _folder(cwd or ".")
+        self._project = project or os.environ.get("CARNET_PROJECT")
+        self._actor = actor or f"human:{login_name()}"
+        self._session = Session(Home(home), lasting=self._lasting)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Commit what is outstanding. Memories are on disk before that, as soon as they return."""
+        self._session.close()
+
+    def remember(
+        self,
+        text: str,
+        *,
+        type: str | None = None,
+        title: str | None = None,
+        scope: str | None = None,
+        module: str | None = None,
+        vault: str | None = None,
+        key: str | None = None,
+        replaces: Several = None,
+        topic: str | None = None,
+        tag: Several = None,
+        source: Several = None,
+        date: When = None,
+        stale_after: When = None,
+        this_machine: bool = False,
+    ) -> Remembered:
+        """Store one memory. A `key` or `replaces` makes it supersede an earlier one."""
+        request = Request(
+            text=text,
+            type=type,
+            title=title,
+            scope=scope,
+            module=module,
+            vault=vault,
+            key=key,
+            replaces=replaces,
+            topic=topic,
+            tag=tag,
+            source=source,
+            date=date,
+            stale_after=stale_after,
+            this_machine=this_machine,
+        )
+        return self._run(lambda caller: remember(caller, request))
+
+    def recall(
+        self,
+        query: str,
+        *,
+        limit: int = 10,
+        budget: int = DEFAULT_BUDGET,
+        type: str | None = None,
+        all_projects: bool = False,
+        history: bool = False,
+        as_of: When = None,
+    ) -> Recalled:
+        """The memories that answer a question, best first, within `budget` tokens."""
+        asked = Query(
+            text=query,
+            limit=limit,
+            budget=budget,
+            type=type,
+            all_projects=all_projects,
+            history=history,
+            as_of=as_of,
+        )
+        return self._run(lambda caller: recall(caller, asked), CATCH_UP_SECONDS)
+
+    def browse(self, id: str | None = None, *, cursor: str | None = None) -> Browsed:
+        """A page of a folder, or of the memory with this id; with neither, the top of the tree."""
+        return self._run(lambda caller: browse.browse(caller, id, cursor))
+
+    def list(
+        self,
+        *,
+        all_projects: bool = False,
+        type: str | None = None,
+        state: Literal["current", "outdated", "draft", "forgotten"] = "current",
+        limit: int | None = None,
+    ) -> Listed:
+        """The memories that are visible from here, newest first."""
+        return self._run(
+            lambda caller: browse.list_memories(
+                caller, all_projects=all_projects, type=type, state=state, limit=limit
+            )
+        )
+
+    def edit(
+        self,
+        id: str,
+        text: str | None = None,
+        *,
+        title: str | None = None,
+        type: str | None = None,
+        tag: Several = None,
+    ) -> Changed:
+        """Reword a memory in place, or change its title, type or tags."""
+        return self._run(
+            lambda caller: edit.edit(caller, id, text, title=title, type=type, tag=tag)
+        )
+
+    def move(
+        self,
+        id: str,
+        *,
+        scope: str | None = None,
+        module: str | None = None,
+        topic: str | None = None,
+        vault: str | None = None,
+    ) -> Changed:
+        """Give a memory another scope, topic or vault. It keeps its id."""
+        return self._run(
+            lambda caller: move.move(
+                caller, id, scope=scope, module=module, topic=topic, vault=vault
+            )
+        )
+
+    def forget(self, id: str | Sequence[str], *ids: str) -> Changed:
+        """Stop using these memories. `restore` brings one back."""
+        listed = [*([id] if isinstance(id, str) else id), *ids]
+        return self._run(lambda caller: forget.forget(caller, listed))
+
+    def restore(self, id: str) -> Changed:
+        """Bring back a forgotten memory."""
+        return self._run(lambda caller: forget.restore(caller, id))
+
+    def import_path(
+        self,
+        path: AnyPath,
+        *,
+        scope: str | None = None,
+        module: str | None = None,
+        vault: str | None = None,
+        dry_run: bool = False,
+        progress: Callable[[str, int, int], None] | None = None,
+    ) -> Imported:
+        """Import a file or folder. `progress` is told the stage, the part done, and the total."""
+        from carnet.importers.run import Target, import_path
+
+        target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
+        told = progress or (lambda *_: None)
+        return self._run(lambda caller: import_path(caller, self._path(path), target, told))
+
+    def export(
+        self,
+        path: AnyPath,
+        *,
+        format: Literal["okf", "jsonl"] | None = None,
+        vault: str = PERSONAL,
+        with_forgotten: bool = False,
+    ) -> Exported:
+        """Write a vault to a new `.jsonl` file, or to a new folder as an OKF bundle."""
+        from carnet.export import export
+
+        return self._run(
+            lambda caller: export(
+                caller, self._path(path), format=format, vault=vault, with_forgotten=with_forgotten
+            )
+        )
+
+    def project(self) -> ProjectInfo:
+        """The project that this folder belongs to."""
+        return self._run(lambda caller: settings.describe(caller, caller.project))
+
+    def doctor(self) -> Diagnosis:
+        """Check git, the vaults, the index and the model."""
+        from carnet.doctor import diagnose
+
+        return self._session.run(diagnose)
+
+    def _run(self, work: Callable[[Caller], T], reading_seconds: float = math.inf) -> T:
+        return self._session.run(
+            lambda store: work(locate(store, self._actor, self._cwd, self._project)),
+            reading_seconds,
+        )
+
+    def _for(self, actor: str, cwd: str | None, project: str | None) -> Self:
+        """The same memory for another caller, as a server needs at each request."""
+        other = copy.copy(self)
+        other._actor = actor
+        other._cwd = _folder(self._path(cwd)) if cwd else self._cwd
+        other._project = project or self._project
+        return other
+
+    def _path(self, path: AnyPath) -> Path:
+        return (self._cwd or Path()) / os.path.expanduser(path)
+
+
+def _folder(path: AnyPath) -> Path:
+    with disk_errors():
+        if "\0" not in str(path) and os.path.isdir(folder := os.path.expanduser(path)):
+            return Path(folder).resolve()
+    raise CarnetError("not_found", f"{str(path)[:200]!r} is not a folder. Give one that exists.")

@@ -1,0 +1,121 @@
+"""Looking through memories without a question: the tree, one memory, and the flat list."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from carnet.config import PERSONAL
+from carnet.errors import CarnetError
+from carnet.model.layout import relative_parts
+from carnet.model.memory import Memory, State
+from carnet.model.text import BYTES_PER_TOKEN, size
+from carnet.project.caller import Caller, mention
+from carnet.recall.budget import excerpt
+from carnet.recall.lineage import history, latest
+from carnet.replies import DEFAULT_BUDGET, entry_line, folder_line, render
+from carnet.results import Browsed, Folder, Listed
+
+# What a page has left once its last line has said how to get more.
+_PAGE_BYTES = DEFAULT_BUDGET * BYTES_PER_TOKEN - 200
+_MOST_MENTIONS = 4
+
+
+def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 12):
+        raise CarnetError("invalid", "That is not a cursor. Use the one from the page before.")
+    start, target = int(cursor or 0), (target or "").strip()
+    page = _folder(caller, target, start)
+    if page.folders or page.memories or not page.folder:
+        return page
+    try:
+        return _memory(caller, caller.find(target), start)
+    except CarnetError as error:
+        if error.code != "not_found":
+            raise
+        raise CarnetError(
+            "not_found", f"No memory or folder is called {target[:80]!r}. Browse from the top."
+        ) from error
+
+
+def list_memories(
+    caller: Caller, *, all_projects: bool, type: str | None, state: State, limit: int | None
+) -> Listed:
+    if limit is not None and limit < 1:
+        raise CarnetError("invalid", "The limit must be at least 1.")
+    files, sight = caller.store.files, caller.sight(all_projects=all_projects, type=type)
+    memories = files.seen(sight, state, min(limit or -1, 2**31))
+    omitted = files.count_seen(sight, state) - len(memories) if limit else 0
+    return Listed(memories=list(map(caller.entry, memories)), omitted=omitted)
+
+
+def first_page(listed: Listed) -> Listed:
+    kept = _fitting(map(entry_line, listed.memories))
+    omitted = listed.omitted + len(listed.memories) - kept
+    return replace(listed, memories=listed.memories[:kept], omitted=omitted)
+
+
+def address(vault: str, folder: str) -> str:
+    """How `browse` names a folder. Another vault's are under `@name`."""
+    return folder if vault == PERSONAL else f"@{vault}/{folder}".rstrip("/")
+
+
+def _folder(caller: Caller, target: str, start: int) -> Browsed:
+    files = caller.store.files
+    here = "/".join(relative_parts(target.lstrip("/"), "folder"))
+    below: Counter[str] = Counter()
+    memories: list[Memory] = []
+    for vault, folder, count in files.folders():
+        path = address(vault, folder)
+        if path == here:
+            sight = caller.sight(all_projects=True)
+            inside = files.in_folder(vault, folder)
+            memories = [m for m in inside if m.state == "current" and sight.sees(m)]
+        elif not here or path.startswith(f"{here}/"):
+            name = path[len(here) :].lstrip("/").partition("/")[0]
+            below[f"{here}/{name}".lstrip("/")] += count
+    folders = [Folder(path=path, memories=count) for path, count in sorted(below.items())]
+    entries = list(map(caller.entry, memories[max(start - len(folders), 0) :][:200]))
+    kept = _fitting([*map(folder_line, folders[start:]), *map(entry_line, entries)])
+    shown, end = folders[start : start + kept], start + kept
+    project = caller.project if not here and caller.project in caller.projects.all else None
+    return Browsed(
+        folder=here,
+        folders=shown,
+        memories=entries[: kept - len(shown)],
+        cursor=str(end) if end < len(folders) + len(memories) else None,
+        notes=[f"This project is projects/{project.folders[0]}/"] if project else [],
+    )
+
+
+def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
+    files = caller.store.files
+    page = Browsed()
+    if not start:
+        past = history(files, memory)
+        newer = [m for m in latest(files, memory) if m.id != memory.id]
+        page = Browsed(
+            history=[mention(m) for m in past[:_MOST_MENTIONS]],
+            replaced_by=[mention(m) for m in newer[:_MOST_MENTIONS]],
+            notes=[f"Browse {past[_MOST_MENTIONS - 1].id} for older versions."]
+            if len(past) > _MOST_MENTIONS
+            else [],
+        )
+    entry = replace(caller.entry(memory), text=memory.content[start:])
+    if memory.state in ("forgotten", "draft") and not caller.is_human:
+        return Browsed(memory=replace(entry, text="(not shown to agents)", title="", tags=[]))
+    part = excerpt(entry, _PAGE_BYTES - size(render(page)))
+    if part.text == entry.text:
+        return replace(page, memory=replace(entry, partial=bool(start)))
+    text = part.text.removesuffix("…")
+    return replace(page, memory=replace(part, text=text), cursor=str(start + max(len(text), 1)))
+
+
+def _fitting(lines: Iterable[str]) -> int:
+    """How many of the lines go on one page."""
+    room, count = _PAGE_BYTES, 0
+    for line in lines:
+        room -= size(line) + 1
+        if room < 0 and count:
+            break
+        count += 1
+    return count

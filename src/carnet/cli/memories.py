@@ -1,0 +1,137 @@
+"""Commands that store, find and change memories."""
+
+import os
+from typing import Any
+
+import click
+
+from carnet.api import Carnet
+from carnet.browse import first_page
+from carnet.cli import options
+from carnet.cli.command import command, wants_json
+from carnet.cli.terminal import text_or_input
+from carnet.errors import CarnetError
+from carnet.lifecycle.edit import edit as edit_memory
+from carnet.replies import DEFAULT_BUDGET
+from carnet.results import Result
+
+
+@command("remember")
+@click.argument("text")
+@options.type_option
+@options.title_option
+@options.scope_option
+@options.module_option
+@options.vault_option
+@click.option("--key", help="Names what this is the value of; it supersedes the earlier value.")
+@click.option(
+    "--replaces",
+    metavar="ID",
+    multiple=True,
+    shell_complete=options.complete_id,
+    help="The memory that this one corrects.",
+)
+@options.topic_option
+@click.option("--tag", multiple=True, help="A word to find it by. Repeatable.")
+@click.option("--source", multiple=True, help="Where it comes from, such as a URL. Repeatable.")
+@click.option("--date", help="When it became true. By default, now.")
+@click.option("--stale-after", metavar="DATE|SPAN", help="When to check it again, such as 90d.")
+@click.option("--this-machine", is_flag=True, help="It is true on this machine only.")
+def remember(memory: Carnet, text: str, **given: Any) -> Result:
+    """Store one memory. With - as TEXT, read it from standard input."""
+    return memory.remember(text_or_input(text), **given)
+
+
+@command("recall")
+@click.argument("query", nargs=-1, required=True)
+@click.option("--limit", type=int, default=10, show_default=True, help="The most results.")
+@click.option(
+    "--budget", type=int, default=DEFAULT_BUDGET, show_default=True, help="The most tokens."
+)
+@options.type_option
+@options.all_projects_option
+@click.option("--history", is_flag=True, help="Superseded memories too.")
+@click.option("--as-of", metavar="DATE", help="What held on that date.")
+def recall(memory: Carnet, query: tuple[str, ...], **given: Any) -> Result:
+    """Find the memories that answer a question."""
+    return memory.recall(" ".join(query), **given)
+
+
+@command("browse")
+@click.argument("target", metavar="[FOLDER|ID]", required=False, shell_complete=options.complete_id)
+@click.option("--cursor", help="Where the page before left off.")
+def browse(memory: Carnet, target: str | None, cursor: str | None) -> Result:
+    """Walk the tree, or read one memory with its history and links."""
+    return memory.browse(target, cursor=cursor)
+
+
+@command("list")
+@options.type_option
+@options.all_projects_option
+@click.option(
+    "--state",
+    type=click.Choice(["current", "outdated", "draft", "forgotten"], case_sensitive=False),
+    default="current",
+    show_default=True,
+    help="Which memories.",
+)
+@click.option("--limit", type=int, help="So many instead of one page.")
+@click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
+def list_(memory: Carnet, everything: bool, limit: int | None, **given: Any) -> Result:
+    """List the memories that apply here, newest first."""
+    if everything or limit is not None or wants_json():
+        return memory.list(limit=limit, **given)
+    return first_page(memory.list(limit=200, **given))
+
+
+@command("edit")
+@options.id_argument
+@click.argument("text", required=False)
+@options.title_option
+@options.type_option
+@click.option("--tag", multiple=True, help="Replaces its tags. Repeatable.")
+def edit(memory: Carnet, id: str, text: str | None, tag: tuple[str, ...], **given: Any) -> Result:
+    """Reword a memory in place. With nothing but an ID, open it in your editor.
+
+    When the fact itself has changed, use `remember --replaces`, which keeps the history.
+    """
+    if text is not None or tag or any(given.values()):
+        return memory.edit(id, text and text_or_input(text), tag=tag or None, **given)
+    if not (os.isatty(0) or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
+        raise click.UsageError("Give the new TEXT, or set EDITOR.")
+    before = memory._run(lambda caller: caller.find(id).content)
+    after = click.edit(before + "\n", extension=".md", require_save=False) or ""
+    try:
+        return memory._run(lambda caller: edit_memory(caller, id, after, seen=before))
+    except CarnetError as error:
+        if not after.strip() or error.code == "secret":
+            raise
+        home = memory._session.run(lambda store: store.home)
+        home.save_state("unsaved-edit.md", after)
+        kept = f"Your text is in {home.state / 'unsaved-edit.md'}."
+        raise CarnetError(error.code, f"{error.message} {kept}") from error
+
+
+@command("move")
+@options.id_argument
+@options.scope_option
+@options.module_option
+@options.topic_option
+@options.vault_option
+def move(memory: Carnet, id: str, **given: Any) -> Result:
+    """Give a memory another scope, topic or vault."""
+    return memory.move(id, **given)
+
+
+@command("forget")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=options.complete_id)
+def forget(memory: Carnet, ids: tuple[str, ...]) -> Result:
+    """Stop using memories. `restore` brings one back."""
+    return memory.forget(ids)
+
+
+@command("restore")
+@options.id_argument
+def restore(memory: Carnet, id: str) -> Result:
+    """Bring back a forgotten memory. `list --state forgotten` shows them."""
+    return memory.restore(id)

@@ -1,0 +1,101 @@
+"""Carnet's home folder and the settings in its `config.toml`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from carnet.errors import CarnetError
+from carnet.model.text import decode, folded
+
+PERSONAL = "personal"
+
+
+@dataclass(frozen=True)
+class Config:
+    machine: str
+    embedding_model: str | None
+    """A hub id, a folder or "none". None stands for the default model."""
+
+
+class Home:
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        chosen = root or os.environ.get("CARNET_HOME") or "~/.carnet"
+        self.root = Path(os.path.abspath(os.path.expanduser(chosen)))
+        self.config_file = self.root / "config.toml"
+        self.cache = self.root / "cache"
+        self.state = self.root / "state"
+
+    def create(self) -> None:
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.state.mkdir(mode=0o700, exist_ok=True)
+
+    def save_state(self, name: str, text: str) -> None:
+        self.create()
+        replace_file(self.state / name, text.encode())
+
+    def vault_root(self, name: str) -> Path:
+        return self.root / "vault" if name == PERSONAL else self.root / "vaults" / name
+
+    def config(self) -> Config:
+        settings = Settings(self.config_file)
+        return Config(
+            machine=folded(settings.get("machine", str) or _host_name()),
+            embedding_model=os.environ.get("CARNET_EMBEDDING_MODEL")
+            or settings.get("embedding.model", str),
+        )
+
+
+class Settings:
+    """A TOML file that people edit, so every complaint names the file and the key."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._values: dict[str, Any] = {}
+        if path.is_file():
+            import tomllib
+
+            try:
+                self._values = tomllib.loads(decode(path.read_bytes()))
+            except (tomllib.TOMLDecodeError, CarnetError, RecursionError) as error:
+                raise self.error(f"is not valid TOML ({error})") from error
+
+    def get(self, key: str, kind: type) -> Any:
+        """The value of a dotted key, in any letter case, or None."""
+        value: Any = self._values
+        for name in key.split("."):
+            if not isinstance(value, dict):
+                raise self.error(f"has a value where {key} needs a table")
+            value = next((v for k, v in value.items() if k.lower() == name.lower()), None)
+            if value is None:
+                return None
+        if type(value) is not kind:
+            wanted = {str: "quoted text", int: "a number", bool: "true or false", dict: "a table"}
+            raise self.error(f"needs {wanted[kind]} for {key}")
+        return value
+
+    def error(self, what: str) -> CarnetError:
+        return CarnetError("config", f"{self.path} {what}. Correct the file.")
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Give a file new contents, so that a reader or a crash finds either the old or the new."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def login_name() -> str:
+    names = (os.environ.get(name) for name in ("USER", "LOGNAME", "USERNAME"))
+    return next(filter(None, names), "user")
+
+
+def _host_name() -> str:
+    name = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
+    return name.partition(".")[0] or "localhost"

@@ -1,0 +1,96 @@
+"""`carnet doctor`: is everything as it should be, and if not, what is to be done?"""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+from carnet.errors import CarnetError
+from carnet.replies import counted
+from carnet.results import Check, Diagnosis
+from carnet.store import Store
+from carnet.vault.files import Vault
+from carnet.vault.git import run_git
+
+_MOST_FILES = 50
+
+
+def diagnose(store: Store) -> Diagnosis:
+    if store.database.value("PRAGMA quick_check(1)") != "ok":
+        store.database.discard()
+        store.refresh()
+    checks = [*_git(store), *_home(store)]
+    for vault in store.vaults.values():
+        checks += _vault(store, vault)
+    checks += _index(store)
+    return Diagnosis(ok=all(check.status != "failed" for check in checks), checks=checks)
+
+
+def reindex(store: Store, *, rebuild: bool, progress: Callable[[int, int], None]) -> Diagnosis:
+    if rebuild:
+        store.database.discard()
+        store.refresh()
+    store.embed_all(progress)
+    return Diagnosis(ok=True, checks=list(_index(store)))
+
+
+def _git(store: Store) -> Iterator[Check]:
+    try:
+        version = run_git(["--version"], store.home.root).stdout.decode().strip()
+    except CarnetError as error:
+        yield Check(name="git", status="failed", detail=error.message)
+    else:
+        yield Check(name="git", status="ok", detail=version)
+
+
+def _home(store: Store) -> Iterator[Check]:
+    root = store.home.root
+    if os.name == "posix" and root.stat().st_mode & 0o077:
+        detail = f"Other users can look into {root}. Run `chmod 700` on it."
+        yield Check(name="home", status="warning", detail=detail)
+    else:
+        yield Check(name="home", status="ok", detail=str(root))
+
+
+def _vault(store: Store, vault: Vault) -> Iterator[Check]:
+    name = f"vault {vault.name}"
+    if not vault.root.exists():
+        yield Check(name=name, status="ok", detail="It is made when you first remember something.")
+        return
+    try:
+        with store.writing():
+            vault.create()
+            (vault.scratch / "0.tmp").write_bytes(b"\n")
+            store.commit()
+            vault.git.run("fsck", "--connectivity-only", "--no-dangling")
+    except (CarnetError, OSError) as error:
+        yield Check(name=name, status="failed", detail=f"Changes cannot be recorded: {error}")
+    else:
+        count = sum(n for owner, _, n in store.files.folders() if owner == vault.name)
+        detail = f"{counted(count, 'memory', 'memories')} in {vault.root}"
+        yield Check(name=name, status="ok", detail=detail)
+
+    problems = [(path, what) for owner, path, what in store.files.problems() if owner == vault.name]
+    for path, status in vault.walk():
+        if stat.S_ISLNK(status.st_mode):
+            problems.append((path, "It is a symbolic link, and those are not followed."))
+        elif (shown := os.fsencode(path).decode(errors="replace")) != path:
+            problems.append((shown, "Its name is not UTF-8, so it is not read. Rename it."))
+    for path, what in problems[:_MOST_FILES]:
+        shown = os.fsencode(vault.root / path).decode(errors="replace")
+        yield Check(name=shown, status="warning", detail=what)
+    if len(problems) > _MOST_FILES:
+        detail = f"{len(problems) - _MOST_FILES:,} more files have problems."
+        yield Check(name=name, status="warning", detail=detail)
+
+
+def _index(store: Store) -> Iterator[Check]:
+    if not store.embedder():
+        detail = f"Recall uses keywords only. {store.model.absence}"
+        yield Check(name="embedding model", status="warning", detail=detail)
+    elif waiting := store.embed_backlog(2):
+        detail = f"{counted(waiting, 'section')} still to embed. Run `carnet reindex`."
+        yield Check(name="index", status="warning", detail=detail)
+    else:
+        yield Check(
+            name="index", status="ok", detail="Up to date, with the embedding model loaded."
+        )

@@ -1,0 +1,85 @@
+"""Writing a vault's memories out: as an OKF bundle, or as JSON lines. Both import back whole."""
+
+import json
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from carnet.errors import CarnetError
+from carnet.model import frontmatter
+from carnet.model.layout import CATALOG, SETTINGS
+from carnet.model.memory import Memory
+from carnet.project.caller import Caller
+from carnet.results import Exported
+from carnet.vault.catalog import catalog_page
+from carnet.vault.files import FORMAT
+
+
+def export(
+    caller: Caller, path: Path, *, format: str | None, vault: str, with_forgotten: bool
+) -> Exported:
+    format = (format or ("jsonl" if path.suffix.lower() == ".jsonl" else "okf")).lower()
+    if format not in ("okf", "jsonl"):
+        raise CarnetError("invalid", "The format must be okf or jsonl.")
+    if path.resolve().is_relative_to(caller.store.home.root.resolve()):
+        raise CarnetError("invalid", "That is inside Carnet's home. Export to somewhere else.")
+    if path.is_file() or (path.is_dir() and (format == "jsonl" or any(path.iterdir()))):
+        raise CarnetError("exists", f"{path} exists already. Give a new path.")
+    files, vault = caller.store.files, caller.store.vault(vault).name
+    memories = [
+        _standalone(memory)
+        for memory in files.in_vault(vault)
+        if with_forgotten or memory.state != "forgotten"
+    ]
+    projects = [file for file in files.of_kind("project") if file.vault == vault]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if format == "jsonl":
+        _write_lines(caller, path, memories, projects)
+    else:
+        _write_bundle(path, memories, projects)
+    return Exported(path=str(path), format=format, count=len(memories))
+
+
+def _standalone(memory: Memory) -> Memory:
+    """With all that a person's file leaves unsaid, and that only its vault knows."""
+    fields = memory.fields | {"type": memory.type, "id": memory.id}
+    if memory.superseded and memory.status == "stable":
+        fields["status"] = "deprecated"
+    return replace(memory, fields=fields)
+
+
+def _write_lines(
+    caller: Caller, path: Path, memories: list[Memory], projects: list[Memory]
+) -> None:
+    unwritten = {file.path: file.fields for file in projects}
+    with path.open("x", encoding="utf-8", newline="\n") as out:
+        for memory in memories:
+            entry = caller.entry(memory)
+            plain = ("text", "type", "title", "scope", "project", "module", "key", "date", "source")
+            line = {name: value for name in plain if (value := getattr(entry, name))}
+            whole = {"format": FORMAT, "path": memory.path, "fields": memory.fields}
+            whole |= {"projects": unwritten} if unwritten else {}
+            whole |= {} if memory.body else {"empty": True}
+            out.write(json.dumps(line | {"carnet": whole}, ensure_ascii=False) + "\n")
+            unwritten = {}
+
+
+def _write_bundle(root: Path, memories: list[Memory], projects: list[Memory]) -> None:
+    pages = {SETTINGS: f"format = {FORMAT}\n"}
+    listed: dict[str, list[Memory]] = defaultdict(list, {"": []})
+    subfolders: dict[str, set[str]] = defaultdict(set)
+    for file in projects:
+        pages[file.path] = frontmatter.render(file.fields | {"type": "project"}, file.body)
+    for memory in memories:
+        pages[memory.path] = frontmatter.render(memory.fields, memory.body)
+        folder = memory.path.rpartition("/")[0]
+        listed[folder].append(memory)
+        while folder:
+            folder, _, name = folder.rpartition("/")
+            subfolders[folder].add(name)
+    for folder in {*listed, *subfolders}:
+        page = catalog_page(folder, subfolders[folder], listed[folder])
+        pages[f"{folder}/{CATALOG}".lstrip("/")] = page
+    for name, text in pages.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8", newline="\n")

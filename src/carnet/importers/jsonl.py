@@ -1,0 +1,87 @@
+"""JSON lines: each a request to remember, or a whole memory that Carnet exported."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from carnet.errors import CarnetError
+from carnet.importers.note import Skip
+from carnet.importers.whole import Whole, whole_files
+from carnet.model.text import MAX_FILE_BYTES, decode, digest
+from carnet.remember.request import Request
+
+_OPTIONS = {option.name for option in fields(Request)} | {"project"}
+_PLURALS = {"tags": "tag", "sources": "source"}
+_LISTS = {"tag", "source", "replaces", "watch"}
+_SWITCHES = {"this_machine"}
+# An exported note of 10 MB grows when it is escaped.
+_MAX_LINE_BYTES = 3 * MAX_FILE_BYTES
+
+
+@dataclass(frozen=True)
+class Line:
+    path: str
+    origin: str
+    options: dict[str, Any]
+    unknown: list[str]
+
+
+def read_lines(file: Path) -> Iterator[Line | Whole | Skip]:
+    if not file.is_file():
+        raise CarnetError("not_found", f"{file} is not a file. Check the path.")
+    seen: Counter[str] = Counter()
+    for number, data in enumerate(_lines(file), 1):
+        path = f"{file}:{number}"
+        try:
+            if len(data) > _MAX_LINE_BYTES:
+                raise CarnetError("too_large", "The line is over the limit of 30 MB.")
+            if not (text := decode(data).strip()):
+                continue
+            given = _object(text)
+            if isinstance(given.get("carnet"), dict):
+                yield from whole_files(path, given)
+                continue
+            # The same line twice is two events when a key changed in between.
+            content = digest(json.dumps(given, sort_keys=True))
+            seen[content] += 1
+            known = {name: _value(name, given[name]) for name in given if name in _OPTIONS}
+            yield Line(path, f"{content}#{seen[content]}", known, sorted(given.keys() - known))
+        except CarnetError as error:
+            yield Skip(path, error.message)
+
+
+def _lines(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as stream:
+        while line := stream.readline(_MAX_LINE_BYTES + 1):
+            yield line
+            while len(line) > _MAX_LINE_BYTES and not line.endswith(b"\n"):
+                line = stream.readline(_MAX_LINE_BYTES + 1)
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        given = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason = getattr(error, "msg", "it is too large or too deeply nested")
+        raise CarnetError("invalid", f"The line is not valid JSON: {reason}.") from error
+    if isinstance(given, dict):
+        names = (name.strip().lower().replace("-", "_") for name in given)
+        named = zip((_PLURALS.get(name, name) for name in names), given.values(), strict=True)
+        given = {name: value for name, value in named if value is not None}
+    if not isinstance(given, dict) or not isinstance(given.get("text"), str):
+        raise CarnetError("invalid", 'The line is not an object with a string under "text".')
+    return given
+
+
+def _value(name: str, value: object) -> object:
+    if name in _SWITCHES and isinstance(value, bool):
+        return value
+    if name in _LISTS and isinstance(value, list) and all(type(v) in (str, int) for v in value):
+        return [str(item) for item in value]
+    if name not in _SWITCHES and type(value) in (str, int):
+        return str(value)
+    wanted = "true or false" if name in _SWITCHES else "a string"
+    raise CarnetError("invalid", f'"{name}" must be {wanted}.')

@@ -1,0 +1,1 @@
+"""The disposable cache that finds memories by keywords and by meaning."""

@@ -1,0 +1,188 @@
+"""What the index knows of each file, and the memories read back from it."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from carnet.index.database import DamagedIndex, Database
+from carnet.index.sections import Embeddings, add_sections, embeddings_of
+from carnet.model.dates import format_time
+from carnet.model.layout import kind_of
+from carnet.model.memory import Memory, State, fingerprint
+
+LINKS = ("supersedes",)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """Which memories a caller can see."""
+
+    machine: str
+    projects: frozenset[str] | None
+    """Project folders, besides the global scope. None stands for all of them."""
+    type: str | None = None
+
+    def condition(self) -> tuple[str, list[object]]:
+        """As SQL, for a table of files or of shelves."""
+        sql = "(machine IS NULL OR machine = ?)"
+        parameters: list[object] = [self.machine]
+        if self.projects is not None:
+            sql += " AND (project IS NULL OR project IN (SELECT value FROM json_each(?)))"
+            parameters.append(json.dumps(list(self.projects)))
+        if self.type:
+            sql += " AND type = ?"
+            parameters.append(self.type.casefold())
+        return sql, parameters
+
+    def sees(self, memory: Memory) -> bool:
+        project = memory.scope.project
+        return memory.machine in (None, self.machine) and (
+            not project or self.projects is None or project in self.projects
+        )
+
+
+_IN_STATE = {
+    "current": "state = 'current' AND NOT superseded",
+    "outdated": "(state = 'outdated' OR state = 'current' AND superseded)",
+    "draft": "state = 'draft'",
+    "forgotten": "state = 'forgotten'",
+}
+
+
+class Files:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(
+        self,
+        vault: str,
+        path: str,
+        stamp: str,
+        memory: Memory | None,
+        problem: str | None,
+        embeddings: Embeddings,
+    ) -> None:
+        """Index a file. `embeddings` lends those at hand, and gains the file's old ones."""
+        self.remove(vault, path, embeddings)
+        kind = kind_of(path) if memory else None
+        row: dict[str, object] = {"vault": vault, "path": path, "stamp": stamp, "kind": kind}
+        row |= {"folder": path.rpartition("/")[0], "problem": problem}
+        if memory:
+            row |= {
+                "id": memory.id,
+                "project": memory.scope.project,
+                "module": memory.scope.module,
+                "machine": memory.machine,
+                "type": memory.type.casefold(),
+                "key": memory.key,
+                "status": memory.status,
+                "state": memory.state,
+                "date": memory.date and format_time(memory.date).rstrip("Z"),
+                "fingerprint": fingerprint(memory.content),
+                "origin": next((str(e.get("origin")) for e in memory.entries("imported")), None),
+                "fields": json.dumps(memory.fields),
+                "body": memory.body,
+            }
+        n = self._database.run(
+            f"INSERT INTO files ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
+            list(row.values()),
+        )
+        if memory and kind == "memory":
+            for relation in LINKS:
+                for target in memory.ids(relation):
+                    self._database.run("INSERT INTO links VALUES (?, ?, ?)", (n, relation, target))
+            if memory.state in ("current", "outdated") and memory.content:
+                add_sections(self._database, n, memory, embeddings)
+
+    def remove(self, vault: str, path: str, embeddings: Embeddings) -> None:
+        n = self._database.value("SELECT n FROM files WHERE vault = ? AND path = ?", (vault, path))
+        if n is not None:
+            embeddings |= embeddings_of(self._database, n)
+            self._database.run("DELETE FROM files WHERE n = ?", (n,))
+
+    def stamps(self, vault: str, path: str = "") -> dict[str, str]:
+        """The stamps of the files at or below a path, as they were when indexed."""
+        select = "SELECT path, stamp FROM files WHERE vault = ?1"
+        if not path:
+            return dict(self._database.rows(select, (vault,)))
+        below = f"{select} AND path > ?2 || '/' AND path < ?2 || '0'"
+        return dict(self._database.rows(f"{select} AND path = ?2 UNION ALL {below}", (vault, path)))
+
+    def problems(self) -> list[tuple[str, str, str]]:
+        """Vault, path and complaint for each file that is not as it should be."""
+        return sorted(
+            self._database.rows("SELECT vault, path, problem FROM files WHERE problem IS NOT NULL")
+        )
+
+    def count_in(self, vault: str, folder: str) -> int:
+        sql = "SELECT count(*) FROM files WHERE vault = ? AND folder = ?"
+        return int(self._database.value(sql, (vault, folder)))
+
+    def of_kind(self, kind: str) -> list[Memory]:
+        """The files that are not memories but are read like them, such as projects' own."""
+        sql = "SELECT vault, path, id, fields, body, 0 FROM files WHERE kind != 'memory' AND kind=?"
+        return sorted(_memories(self._database.rows(sql, (kind,))), key=lambda m: m.path)
+
+    def at(self, vault: str, path: str) -> Memory | None:
+        return next(iter(self._where("vault = ? AND path = ?", (vault, path))), None)
+
+    def in_folder(self, vault: str, folder: str) -> list[Memory]:
+        found = self._where("vault = ? AND folder = ?", (vault, folder))
+        return sorted(found, key=lambda memory: memory.path)
+
+    def with_id(self, prefix: str) -> list[Memory]:
+        return self._where("id >= ?1 AND id < ?1 || '~' LIMIT 6", (prefix,))
+
+    def with_key(self, key: str) -> list[Memory]:
+        return self._where("key = ?", (key,))
+
+    def with_text(self, text: str) -> list[Memory]:
+        return self._where("fingerprint = ?", (fingerprint(text),))
+
+    def with_origin(self, origin: str) -> list[Memory]:
+        return self._where("origin = ?", (origin,))
+
+    def numbered(self, numbers: Iterable[int]) -> dict[int, Memory]:
+        sql = (
+            "SELECT vault, path, id, fields, body, superseded, n FROM memories"
+            " WHERE n IN (SELECT value FROM json_each(?))"
+        )
+        rows = self._database.rows(sql, (json.dumps(list(numbers)),))
+        return dict(zip((row[6] for row in rows), _memories(rows), strict=True))
+
+    def linking_to(self, id: str, relation: str) -> list[Memory]:
+        linking = "n IN (SELECT file FROM links WHERE target = ? AND relation = ?)"
+        return self._where(linking, (id, relation))
+
+    def seen(self, sight: Sight, state: State = "current", limit: int = -1) -> list[Memory]:
+        """Newest first."""
+        sql, parameters = sight.condition()
+        order = "ORDER BY date DESC, path LIMIT ?"
+        return self._where(f"{sql} AND {_IN_STATE[state]} {order}", [*parameters, limit])
+
+    def count_seen(self, sight: Sight, state: State = "current") -> int:
+        sql, parameters = sight.condition()
+        count = f"SELECT count(*) FROM memories WHERE {sql} AND {_IN_STATE[state]}"
+        return int(self._database.value(count, parameters))
+
+    def in_vault(self, vault: str) -> list[Memory]:
+        return self._where("vault = ? ORDER BY path", (vault,))
+
+    def project_folders(self) -> set[str]:
+        rows = self._database.rows("SELECT DISTINCT project FROM shelves WHERE project NOT NULL")
+        return {folder for (folder,) in rows}
+
+    def folders(self) -> list[tuple[str, str, int]]:
+        """Vault, folder and count for each folder that holds current memories."""
+        return self._database.rows("SELECT vault, folder, memories FROM folders WHERE memories")
+
+    def _where(self, condition: str, parameters: Sequence[object]) -> list[Memory]:
+        sql = f"SELECT vault, path, id, fields, body, superseded FROM memories WHERE {condition}"
+        return _memories(self._database.rows(sql, parameters))
+
+
+def _memories(rows: Iterable[Sequence[str]]) -> list[Memory]:
+    try:
+        return [Memory(r[0], r[1], r[2], json.loads(r[3]), r[4], bool(r[5])) for r in rows]
+    except (ValueError, TypeError) as error:
+        raise DamagedIndex("a file's fields cannot be read") from error

@@ -1,0 +1,53 @@
+"""Loading the embedding model once for a whole process, and doing without it meanwhile."""
+
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from carnet.index.embedder import Embedder
+
+OFF = "none"
+
+_WAIT_SECONDS = 15
+_DOWNLOAD_AGAIN_SECONDS = 60
+
+
+class Model:
+    def __init__(self, cache: Path) -> None:
+        self.absence = ""
+        """Why `load` last returned None."""
+        self._cache = cache
+        self._loading = threading.Lock()
+        self._name: str | None = None
+        self._embedder: Embedder | None = None
+        self._next_download = 0.0
+
+    def load(self, name: str | None) -> "Embedder | None":
+        """The model of this name (None for the default), if it can be had."""
+        if name and name.lower() == OFF:
+            self.absence = "The embedding model is turned off."
+            return None
+        if not self._loading.acquire(timeout=_WAIT_SECONDS):
+            self.absence = "The embedding model is still downloading."
+            return None
+        try:
+            if name != self._name:
+                self._name, self._embedder, self._next_download = name, None, 0.0
+            self._embedder = self._embedder or self._find(name)
+            return self._embedder
+        finally:
+            self._loading.release()
+
+    def _find(self, name: str | None) -> "Embedder | None":
+        from carnet.index.embedder import DEFAULT_MODEL, ModelUnavailable, load_embedder
+
+        download = time.monotonic() >= self._next_download
+        try:
+            return load_embedder(name or DEFAULT_MODEL, self._cache, download=download)
+        except ModelUnavailable as error:
+            if download:
+                self._next_download = time.monotonic() + _DOWNLOAD_AGAIN_SECONDS
+                self.absence = str(error)
+            return None

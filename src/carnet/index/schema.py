@@ -1,0 +1,87 @@
+"""The index's tables. It is a cache: a change here takes a new version, never a migration."""
+
+VERSION = 1
+
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE files (
+    n INTEGER PRIMARY KEY, vault TEXT NOT NULL, path TEXT NOT NULL, folder TEXT NOT NULL,
+    stamp TEXT NOT NULL, kind TEXT, problem TEXT, id TEXT,
+    project TEXT, module TEXT, machine TEXT, type TEXT, key TEXT, status TEXT, state TEXT,
+    date TEXT, fingerprint TEXT, origin TEXT, fields TEXT, body TEXT
+);
+CREATE UNIQUE INDEX files_by_path ON files (vault, path, stamp);
+CREATE INDEX files_by_folder ON files (vault, folder);
+CREATE INDEX files_by_id ON files (id);
+CREATE INDEX files_by_fingerprint ON files (fingerprint);
+CREATE INDEX files_by_key ON files (key) WHERE key IS NOT NULL;
+CREATE INDEX files_by_origin ON files (origin) WHERE origin IS NOT NULL;
+CREATE INDEX files_by_kind ON files (kind) WHERE kind != 'memory';
+CREATE INDEX files_with_problems ON files (problem) WHERE problem IS NOT NULL;
+
+-- Kept by triggers, so that showing the tree costs the same in a vault of any size.
+CREATE TABLE folders (vault TEXT, folder TEXT, memories INTEGER, PRIMARY KEY (vault, folder));
+CREATE TRIGGER memory_added AFTER INSERT ON files
+WHEN new.kind = 'memory' AND new.state = 'current' BEGIN
+    INSERT INTO folders VALUES (new.vault, new.folder, 1)
+    ON CONFLICT DO UPDATE SET memories = memories + 1;
+END;
+CREATE TRIGGER memory_removed AFTER DELETE ON files
+WHEN old.kind = 'memory' AND old.state = 'current' BEGIN
+    UPDATE folders SET memories = memories - 1 WHERE vault = old.vault AND folder = old.folder;
+END;
+
+CREATE TABLE links (
+    file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    relation TEXT NOT NULL, target TEXT NOT NULL
+);
+CREATE INDEX links_by_file ON links (file);
+CREATE INDEX links_by_target ON links (target);
+
+-- A correction is written before the old file is marked, and a crash can come between the two.
+CREATE VIEW memories AS SELECT files.*, EXISTS (
+    SELECT 1 FROM links CROSS JOIN files AS newer ON newer.n = links.file
+    WHERE links.target = files.id AND links.relation = 'supersedes' AND newer.status != 'draft'
+        AND newer.vault = files.vault
+        AND newer.project IS files.project AND newer.module IS files.module
+) AS superseded FROM files WHERE kind = 'memory';
+
+-- All that a search filters by, as one small number for each combination that occurs.
+CREATE TABLE shelves (
+    n INTEGER PRIMARY KEY, vault TEXT, project TEXT, machine TEXT, type TEXT, state TEXT
+);
+CREATE INDEX shelves_by_project ON shelves (project);
+
+-- Numbers are never reused, because other processes keep vectors in memory under them.
+CREATE TABLE sections (
+    n INTEGER PRIMARY KEY AUTOINCREMENT,
+    file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    shelf INTEGER NOT NULL, embedded INTEGER NOT NULL DEFAULT 0,
+    heading TEXT NOT NULL, context TEXT NOT NULL, text TEXT NOT NULL
+);
+CREATE INDEX sections_by_file ON sections (file);
+CREATE INDEX sections_to_embed ON sections (n) WHERE NOT embedded;
+CREATE VIRTUAL TABLE words USING fts5 (terms, tokenize = ascii);
+CREATE VIRTUAL TABLE vocabulary USING fts5vocab (words, row);
+
+CREATE TABLE vectors (
+    n INTEGER PRIMARY KEY AUTOINCREMENT,
+    section INTEGER NOT NULL UNIQUE REFERENCES sections ON DELETE CASCADE,
+    shelf INTEGER NOT NULL, vector BLOB NOT NULL
+);
+CREATE TABLE word_vectors (
+    section INTEGER PRIMARY KEY REFERENCES sections ON DELETE CASCADE, signs BLOB NOT NULL
+);
+
+CREATE TABLE totals (sections INTEGER NOT NULL, model TEXT NOT NULL);
+INSERT INTO totals VALUES (0, '');
+CREATE TRIGGER section_added AFTER INSERT ON sections BEGIN
+    UPDATE totals SET sections = sections + 1;
+END;
+CREATE TRIGGER section_removed AFTER DELETE ON sections BEGIN
+    UPDATE totals SET sections = sections - 1;
+    DELETE FROM words WHERE rowid = old.n;
+END;
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""

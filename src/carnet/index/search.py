@@ -1,0 +1,150 @@
+"""Finding the sections that may answer a question, by keywords and by meaning, and ranking them."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from carnet.index.database import Database
+from carnet.index.files import Files, Sight
+from carnet.index.scoring import Candidate, Match, Question, score
+from carnet.index.sections import quantise
+from carnet.index.terms import query_terms
+from carnet.model.memory import Memory
+
+if TYPE_CHECKING:
+    from carnet.index.embedder import Embedder
+    from carnet.index.vectors import Vectors
+
+_BY_MEANING = 40
+_BY_KEYWORD = 20
+_MOST_TERMS = 64
+# FTS5 scores every section that holds any term, so the commonest terms are left out of the
+# look-up once the rarer ones reach this many sections. They still count in the ranking.
+_MOST_POSTINGS = 2000
+
+
+@dataclass(frozen=True)
+class Hit:
+    memory: Memory
+    heading: str
+    text: str
+    match: Match
+
+
+class Search:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database = database
+        self._files = files
+        self._vectors: Vectors | None = None
+
+    def rank(
+        self, query: str, sight: Sight, embedder: "Embedder | None", limit: int, *, past: bool
+    ) -> list[Hit]:
+        """The memories that match, best first, each with its best section.
+
+        Superseded ones get places of their own, few unless the `past` is asked for, so that a
+        long history cannot crowd out the present.
+        """
+        depth = max(1, limit / 20)
+        current, outdated = self._shelves(sight)
+        groups = [(current, depth), (outdated, depth if past else depth / 4)]
+        frequencies = self._frequencies(query)
+        numbers = {
+            n
+            for shelves, share in groups
+            for n in self._by_keyword(frequencies, shelves, int(_BY_KEYWORD * share))
+        }
+        embedding = embedder.embed_query(query) if embedder else None
+        cosines: dict[int, float] = {}
+        if embedder and embedding:
+            vector = quantise(embedding.vector)
+            wanted = [(shelves, int(_BY_MEANING * share)) for shelves, share in groups]
+            cosines = self._by_meaning(embedder.identity, vector, wanted, numbers)
+        rows = self._sections(numbers | cosines.keys())
+        matches = score(
+            Question(
+                query, frequencies, self._database.value("SELECT sections FROM totals"), embedding
+            ),
+            [Candidate(terms.split(), cosines.get(n), signs) for n, terms, signs, *_ in rows],
+        )
+        best: dict[int, tuple[str, str, Match]] = {}
+        for match, row in sorted(zip(matches, rows, strict=True), key=lambda p: -p[0].score):
+            if match.strength != "none":
+                best.setdefault(row[3], (row[4], row[5], match))
+        memories = self._files.numbered(best)
+        return [Hit(memories[file], *found) for file, found in best.items() if file in memories]
+
+    def neighbours(
+        self, text: str, sight: Sight, model: str, vector: bytes | None, most: int
+    ) -> list[tuple[Memory, float | None]]:
+        """The current memories that are most like a text, each with its cosine if that is known."""
+        current, _ = self._shelves(sight)
+        numbers = set(self._by_keyword(self._frequencies(text), current, most))
+        cosines = self._by_meaning(model, vector, [(current, most)], numbers) if vector else {}
+        closest: dict[int, float | None] = {}
+        for row in sorted(
+            self._sections(numbers | cosines.keys()), key=lambda row: -cosines.get(row[0], 0)
+        ):
+            closest.setdefault(row[3], cosines.get(row[0]))
+        memories = self._files.numbered(closest)
+        return [(memories[file], cosine) for file, cosine in closest.items() if file in memories]
+
+    def _shelves(self, sight: Sight) -> tuple[list[int], list[int]]:
+        sql, parameters = sight.condition()
+        rows = self._database.rows(f"SELECT n, state FROM shelves WHERE {sql}", parameters)
+        current = [n for n, state in rows if state == "current"]
+        return current, [n for n, state in rows if state != "current"]
+
+    def _frequencies(self, query: str) -> dict[str, int]:
+        sql = "SELECT doc FROM vocabulary WHERE term = ?"
+        wanted = query_terms(query)[:_MOST_TERMS]
+        return {term: self._database.value(sql, (term,)) or 0 for term in wanted}
+
+    def _by_keyword(self, frequencies: dict[str, int], shelves: list[int], most: int) -> list[int]:
+        found: list[int] = []
+        waiting = sorted((t for t in frequencies if frequencies[t]), key=frequencies.__getitem__)
+        # The rare terms may all belong to other projects, and then the next ones get their turn.
+        while waiting and shelves and not found:
+            terms = [waiting.pop(0)]
+            postings = frequencies[terms[0]]
+            while waiting and (postings := postings + frequencies[waiting[0]]) <= _MOST_POSTINGS:
+                terms.append(waiting.pop(0))
+            rows = self._database.rows(
+                "SELECT n FROM words CROSS JOIN sections ON n = words.rowid WHERE words MATCH ?"
+                " AND shelf IN (SELECT value FROM json_each(?)) ORDER BY bm25(words) LIMIT ?",
+                (" OR ".join(f'"{term}"' for term in terms), json.dumps(shelves), most),
+            )
+            found = [n for (n,) in rows]
+        return found
+
+    def _by_meaning(
+        self, model: str, vector: bytes, groups: list[tuple[list[int], int]], others: set[int]
+    ) -> dict[int, float]:
+        """The cosines of the nearest sections, and of the `others`."""
+        from carnet.index.vectors import Vectors
+
+        if not self._vectors or self._vectors.model != model:
+            self._vectors = Vectors(model, len(vector))
+        self._vectors.catch_up(self._database)
+        while True:
+            nearest = set(self._vectors.nearest(vector, [group for group in groups if group[0]]))
+            stored = dict(
+                self._database.rows(
+                    "SELECT section, vector FROM vectors"
+                    " WHERE section IN (SELECT value FROM json_each(?))",
+                    (json.dumps([*nearest, *others]),),
+                )
+            )
+            if not (removed := nearest - stored.keys()):
+                cosines = self._vectors.cosines(vector, list(stored.values()))
+                return dict(zip(stored, cosines, strict=True))
+            self._vectors.drop_removed(self._database, removed)
+
+    def _sections(self, numbers: Collection[int]) -> list[Any]:
+        return self._database.rows(
+            "SELECT n, terms, signs, file, heading, text FROM sections"
+            " CROSS JOIN words ON words.rowid = n LEFT JOIN word_vectors ON section = n"
+            " WHERE n IN (SELECT value FROM json_each(?)) ORDER BY n DESC",
+            (json.dumps(list(numbers)),),
+        )

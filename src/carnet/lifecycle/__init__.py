@@ -1,0 +1,1 @@
+"""Changing a memory after it was stored."""

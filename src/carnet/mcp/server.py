@@ -1,0 +1,69 @@
+"""The MCP server, whatever carries its messages."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import anyio.to_thread
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from carnet import __version__
+from carnet.api import Carnet
+from carnet.errors import CarnetError
+from carnet.mcp.tools import INSTRUCTIONS, TOOLS, Schema
+from carnet.model.text import printable
+from carnet.replies import render
+
+Context = ServerRequestContext[Any, Any]
+
+_CWD: dict[str, Schema] = {"cwd": {"type": "string"}}
+_PROJECT: dict[str, Schema] = {"project": {"type": "string"}}
+
+
+def build_server(memory: Carnet, on_listed: Callable[[], None]) -> Server[Any]:
+    # The SDK's lower layer, because schemas made from signatures take twice the tokens.
+    async def list_tools(context: Context, _: object) -> types.ListToolsResult:
+        on_listed()
+        return types.ListToolsResult(tools=[tool.listing(_CWD) for tool in TOOLS])
+
+    async def call_tool(
+        context: Context, call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            text = await anyio.to_thread.run_sync(answer, _actor(context), call)
+        except CarnetError as error:
+            return _reply(printable(f"Error ({error.code}): {error.message}"), failed=True)
+        return _reply(text, failed=False)
+
+    def answer(actor: str, call: types.CallToolRequestParams) -> str:
+        tool = next((tool for tool in TOOLS if tool.name == call.name), None)
+        if not tool:
+            raise CarnetError("usage", f"There is no tool called {call.name[:40]!r}.")
+        arguments = tool.checked(call.arguments or {}, _CWD | _PROJECT)
+        view = memory._for(actor, arguments.pop("cwd", None), arguments.pop("project", None))
+        return render(tool.call(view, **arguments))
+
+    return Server(
+        "carnet",
+        version=__version__,
+        instructions=INSTRUCTIONS,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def _actor(context: Context) -> str:
+    """`name/version`. Without a colon, no client can pass for a `human:`."""
+    parameters = context.session.client_params
+    client = parameters and parameters.client_info
+    parts = (client.name, client.version) if client else ("", "")
+    return "/".join(re.sub(r"[^\w.+-]+", "-", part)[:40] or "unknown" for part in parts)
+
+
+def _reply(text: str, *, failed: bool) -> types.CallToolResult:
+    # Text only: given structured content too, some clients show the model only that.
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=text)], is_error=failed
+    )

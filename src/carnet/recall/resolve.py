@@ -1,0 +1,41 @@
+"""From what matched to what holds: corrections followed, and values of one key put in order."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from carnet.index.files import Sight
+from carnet.index.search import Hit
+from carnet.model.memory import Memory
+from carnet.project.caller import Caller
+from carnet.recall.lineage import latest, valid_at
+
+
+@dataclass
+class Finding:
+    memory: Memory
+    hit: Hit
+    """What matched: this memory, or one that it stands in for."""
+    flags: list[str] = field(default_factory=list)
+    replaced: Memory | None = None
+
+
+def follow_corrections(
+    caller: Caller, hits: list[Hit], sight: Sight, *, history: bool, as_of: datetime | None
+) -> list[Finding]:
+    files = caller.store.files
+    findings: dict[tuple[str, str], Finding] = {}
+    own = {(hit.memory.vault, hit.memory.id): hit for hit in hits}
+    for hit in hits:
+        versions = valid_at(files, hit.memory, as_of) if as_of else latest(files, hit.memory)
+        if history and not as_of:
+            versions.append(hit.memory)
+        for memory in filter(sight.sees, versions):
+            key = (memory.vault, memory.id)
+            finding = findings.setdefault(key, Finding(memory, own.get(key, hit)))
+            if hit.match.strength == "strong" and finding.hit.match.strength != "strong":
+                finding.hit = Hit(
+                    finding.hit.memory, finding.hit.heading, finding.hit.text, hit.match
+                )
+            if memory.id != hit.memory.id and not (history or as_of):
+                finding.replaced = finding.replaced or hit.memory
+    return list(findings.values())

@@ -1,0 +1,104 @@
+"""What a caller asks to have remembered, checked and turned into a memory that is not yet saved."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from carnet.config import PERSONAL
+from carnet.errors import CarnetError
+from carnet.model.dates import format_time, now, parse_time
+from carnet.model.frontmatter import Fields
+from carnet.model.ids import new_id
+from carnet.model.kinds import infer_type
+from carnet.model.layout import Scope, checked_topic, folder_name
+from carnet.model.memory import Memory, known_type, title_of
+from carnet.model.text import checked_label, checked_text, folded
+from carnet.project.caller import Caller
+from carnet.remember.placement import Placement
+
+Several = str | Sequence[str] | None
+When = str | date | datetime | None
+
+_MOST_VALUES = 50
+_SPAN = re.compile(r"(\d{1,4}) ?(d|w|m|y)(?:ays?|eeks?|onths?|ears?)?", re.IGNORECASE)
+_DAYS = {"d": 1, "w": 7, "m": 30, "y": 365}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    text: str
+    type: str | None = None
+    title: str | None = None
+    scope: str | None = None
+    module: str | None = None
+    vault: str | None = None
+    key: str | None = None
+    replaces: Several = None
+    topic: str | None = None
+    tag: Several = None
+    source: Several = None
+    date: When = None
+    stale_after: When = None
+    this_machine: bool = False
+
+
+def compose(caller: Caller, request: Request, placement: Placement) -> Memory:
+    """The memory asked for. A correction takes what it does not say from what it replaces."""
+    text = checked_text(request.text)
+    replaced = [caller.find(id) for id in labels(request.replaces, "id")]
+    old = replaced[0] if replaced else None
+    vault = caller.store.writable(request.vault or (old.vault if old else PERSONAL))
+    inherits = old and not request.scope and not request.module
+    scope = old.scope if old and inherits else caller.scope(request.scope, request.module)
+    for memory in replaced:
+        _check_replaceable(caller, memory, vault, scope)
+
+    id, made = new_id(), now()
+    type = known_type(_label(request.type, "type") or (old.type if old else infer_type(text)))
+    title = _label(request.title, "title") or title_of(text)
+    this_machine = caller.store.config.machine if request.this_machine else None
+    fields: Fields = {
+        "type": type,
+        "id": id,
+        "title": title,
+        "key": folded(_label(request.key, "key") or "") or (old and old.key),
+        "tags": labels(request.tag, "tag") or (old and old.tags),
+        "machine": this_machine or (old and old.machine),
+        "valid_from": format_time(parse_time(request.date) if request.date else made),
+        "generated": {"by": caller.actor, "at": format_time(made)},
+        "sources": [{"resource": source} for source in labels(request.source, "source")],
+        "supersedes": list(dict.fromkeys(memory.id for memory in replaced)),
+        "stale_after": request.stale_after and format_time(_deadline(request.stale_after, made)),
+    }
+    topic = checked_topic(request.topic) if request.topic else folder_name(type)
+    path = placement.path(vault, old.scope if old else scope, topic, title, id)
+    return Memory(vault, path, id, {name: value for name, value in fields.items() if value}, text)
+
+
+def labels(values: Several, what: str) -> list[str]:
+    listed = [values] if isinstance(values, str) else list(values or ())
+    if len(listed) > _MOST_VALUES:
+        raise CarnetError("too_large", f"Give at most {_MOST_VALUES} of {what}.")
+    return list(dict.fromkeys(filter(None, (_label(value, what) for value in listed))))
+
+
+def _label(value: str | None, what: str) -> str | None:
+    # Agents fill the arguments that they have no use for with empty strings.
+    return checked_label(value, what) if value and value.strip() else None
+
+
+def _deadline(when: When, start: datetime) -> datetime:
+    """A date, or a span such as `30d`."""
+    if span := _SPAN.fullmatch(str(when).strip()):
+        return start + timedelta(days=min(int(span[1]) * _DAYS[span[2].lower()], 36500))
+    return parse_time(when)
+
+
+def _check_replaceable(caller: Caller, memory: Memory, vault: str, scope: Scope) -> None:
+    if memory.vault != vault or not caller.same_scope(memory.scope, scope):
+        raise CarnetError(
+            "invalid",
+            f"{memory.id} is in another vault or scope ({memory.vault}, {memory.scope.kind}), and "
+            "a correction stays with what it corrects. Leave out the scope and vault, or move it.",
+        )

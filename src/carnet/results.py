@@ -1,0 +1,148 @@
+"""What operations return. With `--json` a command prints the same fields."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    notes: list[str] = field(default_factory=list)
+    """What the caller should know besides, such as that only keywords were searched."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mention:
+    """Another memory, in short."""
+
+    id: str
+    text: str
+    date: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One memory, as it is recalled or listed."""
+
+    id: str
+    text: str
+    title: str
+    type: str
+    scope: str
+    project: str | None
+    module: str | None
+    vault: str
+    key: str | None
+    date: str | None
+    by: str | None
+    source: str | None
+    path: str
+    flags: list[str]
+    tags: list[str]
+    section: str | None = None
+    """The heading above `text`, when that is a part of a long note."""
+    partial: bool = False
+    """There is more to read with `browse`."""
+    replaced: Mention | None = None
+    """The superseded memory whose wording the question matched."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remembered(Result):
+    status: Literal["created", "duplicate", "superseded", "pending"]
+    id: str
+    path: str
+    superseded: list[str]
+    related: list[Mention]
+    type: str
+    scope: str
+    project: str | None
+    module: str | None
+    vault: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recalled(Result):
+    status: Literal["ok", "ambiguous", "none"]
+    results: list[Entry]
+    omitted: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Result):
+    memories: list[Entry]
+    omitted: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changed(Result):
+    status: str
+    """What was done, such as `forgotten`, `restored`, `edited` or `moved`."""
+    ids: list[str]
+    paths: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folder:
+    path: str
+    memories: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Browsed(Result):
+    """A page of a folder, or of one memory with its history and links."""
+
+    folder: str | None = None
+    folders: list[Folder] = field(default_factory=list)
+    memories: list[Entry] = field(default_factory=list)
+    memory: Entry | None = None
+    history: list[Mention] = field(default_factory=list)
+    replaced_by: list[Mention] = field(default_factory=list)
+    links: list[Mention] = field(default_factory=list)
+    cursor: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remark:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported(Result):
+    created: int
+    updated: int
+    duplicate: int
+    skipped: list[Remark]
+    warnings: list[Remark]
+    """Files that were imported though something is wrong with them."""
+    dry_run: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported(Result):
+    path: str
+    format: str
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectInfo(Result):
+    name: str | None
+    """None outside any project."""
+    folders: list[str] = field(default_factory=list)
+    aliases: list[str] = field(default_factory=list)
+    modules: dict[str, str] = field(default_factory=dict)
+    uses: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(Result):
+    ok: bool
+    checks: list[Check]

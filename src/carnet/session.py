@@ -1,0 +1,120 @@
+"""A process's use of a home: one request at a time, with the slow work done behind it."""
+
+import atexit
+import logging
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from carnet.config import Home
+from carnet.errors import CarnetError, disk_errors
+from carnet.index.database import DamagedIndex, unusable
+from carnet.index.loading import Model
+from carnet.index.sections import backlog
+from carnet.store import Store
+
+T = TypeVar("T")
+
+# Writes that come close together share a commit.
+_SETTLE_SECONDS = 0.5
+_STEP_SECONDS = 0.5
+
+log = logging.getLogger("carnet")
+
+
+class Session:
+    def __init__(self, home: Home, *, lasting: bool) -> None:
+        """A `lasting` session commits and embeds in the background; any commits as it closes."""
+        with disk_errors():
+            self._store = Store(home, Model(home.cache))
+        self._store.on_change = self.wake
+        self._store.has_upkeep = lasting
+        self._mutex = threading.RLock()
+        self._woken = threading.Event()
+        self._closing = threading.Event()
+        self._upkeep: threading.Thread | None = None
+        self._used = False
+        atexit.register(self.close)
+
+    def run(self, work: Callable[[Store], T], reading_seconds: float = math.inf) -> T:
+        """Do some work on an index that has had so long to catch up with the files."""
+
+        def refreshed(store: Store) -> T:
+            store.watching = store.has_upkeep and self._used
+            self._used = True
+            store.refresh(reading_seconds)
+            return work(store)
+
+        with self._mutex:
+            if self._closing.is_set():
+                raise CarnetError("closed", "This Carnet has been closed. Open a new one.")
+            return _surviving_damage(self._store, refreshed)
+
+    def wake(self) -> None:
+        if self._store.has_upkeep and not self._closing.is_set():
+            self._woken.set()
+            if not self._upkeep:
+                self._upkeep = threading.Thread(target=self._keep_up, name="carnet", daemon=True)
+                self._upkeep.start()
+
+    def warm_up(self) -> None:
+        """Get the index and the model ready for the first question."""
+        with suppress(CarnetError):
+            self.run(lambda store: None, reading_seconds=_STEP_SECONDS)
+            self._store.model.load(self._store.config.embedding_model)
+            self.wake()
+
+    def close(self) -> None:
+        with self._mutex:
+            if self._closing.is_set():
+                return
+            self._closing.set()
+            self._woken.set()
+            atexit.unregister(self.close)
+            if self._upkeep:
+                # It may be deep in a download, which is safe to abandon.
+                self._upkeep.join(timeout=5)
+            if self._used and not self._store.unread:
+                _quietly(self._store, Store.commit)
+            self._store.close()
+
+    def _keep_up(self) -> None:
+        """Runs in its own thread with its own store, just as another process would."""
+        store = Store(self._store.home, self._store.model, self._store.config)
+        while self._woken.wait() and not self._closing.wait(_SETTLE_SECONDS):
+            self._woken.clear()
+            while not self._closing.is_set() and _quietly(store, self._step):
+                pass
+        store.close()
+
+    def _step(self, store: Store) -> bool:
+        """Do a little of what is outstanding, and say whether to go on."""
+        store.config = self._store.config
+        if not store.complete(_STEP_SECONDS * 4):
+            return True
+        store.commit()
+        waiting = backlog(store.database)
+        return bool(waiting) and 0 < store.embed_backlog(_STEP_SECONDS) != waiting
+
+
+def _surviving_damage(store: Store, work: Callable[[Store], T]) -> T:
+    with disk_errors():
+        try:
+            return work(store)
+        except DamagedIndex:
+            store.database.discard()
+        try:
+            return work(store)
+        except DamagedIndex as error:
+            raise unusable(store.database.path, error) from error
+
+
+def _quietly(store: Store, work: Callable[[Store], T]) -> T | None:
+    """For work after the answer: the files are safe, and the next command tries again."""
+    try:
+        return _surviving_damage(store, work)
+    except CarnetError as error:
+        log.warning("Changes are saved but not yet committed. %s", error)
+        return None

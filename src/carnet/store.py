@@ -1,0 +1,292 @@
+"""The only writer: it keeps the vaults and the index in step, whoever changed the files."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from carnet.config import PERSONAL, Config, Home, login_name
+from carnet.errors import CarnetError
+from carnet.index import sections
+from carnet.index.database import DamagedIndex, Database
+from carnet.index.files import Files
+from carnet.index.loading import Model
+from carnet.index.search import Search
+from carnet.index.sections import Embeddings
+from carnet.model import frontmatter
+from carnet.model.dates import format_time, now
+from carnet.model.frontmatter import Fields
+from carnet.model.ids import derived_id
+from carnet.model.layout import kind_of
+from carnet.model.memory import Memory, as_text, date_problem
+from carnet.model.text import folded
+from carnet.vault import journal
+from carnet.vault.commit import commit_pending
+from carnet.vault.files import Vault
+from carnet.vault.lock import Lock
+from carnet.vault.watch import Watcher
+
+if TYPE_CHECKING:
+    from carnet.index.embedder import Embedder
+
+# The lock is given up after so many files, so that a rebuild does not starve other processes.
+_BATCH = 250
+
+
+@dataclass(frozen=True)
+class Change:
+    """New contents for a file, or None to delete it, and how the log is to put it."""
+
+    vault: str
+    path: str
+    text: str | None
+    verb: str
+    id: str
+
+
+class Store:
+    """One thread's access to a home. Several stores, like several processes, can share one."""
+
+    def __init__(self, home: Home, model: Model, config: Config | None = None) -> None:
+        self.home = home
+        self.model = model
+        self.config = config or home.config()
+        self.has_upkeep = False
+        """Whether `on_change` has a background thread commit and embed."""
+        self.watching = False
+        """Whether to watch the vaults, which pays once a process answers more than one request."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._lock = Lock(home.state / "lock")
+        self.vaults = {PERSONAL: Vault(PERSONAL, home.vault_root(PERSONAL), self._lock)}
+        self.database = Database(home.cache, self.writing)
+        self.files = Files(self.database)
+        self.search = Search(self.database, self.files)
+        self._watchers: dict[str, Watcher] = {}
+        self._unread: dict[str, list[str]] = {}
+        self._complete = False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold this while deciding on a change and saving it."""
+        self.home.create()
+        with self._lock.held():
+            yield
+
+    @property
+    def unread(self) -> int:
+        """How many changed files the last `refresh` had no time for."""
+        return sum(map(len, self._unread.values()))
+
+    def refresh(self, seconds: float = math.inf) -> None:
+        """Index what was changed from outside."""
+        deadline = time.monotonic() + seconds
+        self.config = self.home.config()
+        self._connect()
+        for vault in self.vaults.values():
+            vault.settings()
+            paths = self._unread[vault.name] = self._changed_paths(vault)
+            embeddings: Embeddings = {}
+            while paths and time.monotonic() < deadline:
+                with self.writing():
+                    self._take_in(vault, paths[:_BATCH], embeddings)
+                del paths[:_BATCH]
+        self._complete = not self.unread
+
+    def complete(self, seconds: float = math.inf) -> bool:
+        """Refresh only if the index may lack whole files, and say whether it now has them all."""
+        self._connect()
+        if not self._complete:
+            self.refresh(seconds)
+        return self._complete
+
+    def save(
+        self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
+    ) -> None:
+        """Make changes durable, in order. Call it while `writing`."""
+        at, embeddings = format_time(now()), dict(embeddings or {})
+        for name in dict.fromkeys(change.vault for change in changes):
+            vault, own = self.vaults[name], [change for change in changes if change.vault == name]
+            vault.create()
+            journal.record(vault, (journal.Event(at, c.verb, c.id, by, c.path) for c in own))
+            vault.write({change.path: change.text for change in own})
+            # The files are safe by now. If the index cannot follow, the next refresh sees to it.
+            with suppress(CarnetError, DamagedIndex):
+                self._index(vault, [change.path for change in own], embeddings)
+        self.on_change()
+
+    def commit(self) -> None:
+        """Commit whatever any process has left pending."""
+        for vault in self.vaults.values():
+            if journal.is_pending(vault):
+                # The catalog is written from the index.
+                self.complete()
+                with self.writing():
+                    if journal.is_pending(vault):
+                        listing = partial(self.files.in_folder, vault.name)
+                        id_at = partial(self._id_at, vault.name)
+                        commit_pending(vault, listing, id_at, f"human:{login_name()}")
+
+    def vault(self, name: str) -> Vault:
+        if (found := folded(name)) not in self.vaults:
+            raise CarnetError(
+                "not_found",
+                f"No vault is called {name[:40]!r}. There is: {', '.join(self.vaults)}.",
+            )
+        return self.vaults[found]
+
+    def writable(self, name: str) -> str:
+        """A vault's own name, once it is sure that the vault exists and may be written to."""
+        return self.vault(name).name
+
+    def embedder(self) -> "Embedder | None":
+        embedder = self.model.load(self.config.embedding_model)
+        if embedder:
+            sections.use_model(self.database, embedder.identity)
+        return embedder
+
+    def embed_backlog(self, seconds: float = math.inf) -> int:
+        """Embed sections that have no embedding yet, and say how many are left."""
+        deadline = time.monotonic() + seconds
+        if embedder := self.embedder():
+            while time.monotonic() < deadline and sections.embed_some(self.database, embedder):
+                pass
+        return sections.backlog(self.database)
+
+    def embed_all(self, progress: Callable[[int, int], None]) -> bool:
+        """False when there is no model to do it with."""
+        if not self.embedder():
+            return False
+        total = sections.backlog(self.database)
+        while left := self.embed_backlog(0.2):
+            progress(max(total - left, 0), total)
+        return True
+
+    def embeddings_for(self, memories: Iterable[Memory]) -> Embeddings:
+        """Slow, so call it before taking the lock, and pass the result to `save`."""
+        embedder = self.embedder()
+        passages = (passage for memory in memories for passage in sections.passages(memory))
+        return sections.embed(embedder, passages) if embedder else {}
+
+    def revision(
+        self, memory: Memory, verb: str, fields: Fields, body: str | None = None
+    ) -> Change:
+        """The change that sets some of a memory's fields. A person's file gains its id here."""
+        text = self.vaults[self.writable(memory.vault)].read(memory.path)
+        written = frontmatter.parse(text).fields
+        required: Fields = {} if as_text(written.get("type")) else {"type": memory.type}
+        if (given := as_text(written.get("id"))).lower() != memory.id:
+            required |= {"id": memory.id} | ({"source_id": given} if given else {})
+        revised = frontmatter.revise(text, required | fields, body)
+        return Change(memory.vault, memory.path, revised, verb, memory.id)
+
+    def path_of(self, memory: Memory) -> str:
+        return str(self.vaults[memory.vault].root / memory.path)
+
+    def close(self) -> None:
+        self._stop_watching()
+        self.database.close()
+
+    def _connect(self) -> None:
+        if self.database.open():
+            self._complete = False
+            self._stop_watching()
+            self.search = Search(self.database, self.files)
+
+    def _changed_paths(self, vault: Vault) -> list[str]:
+        """Deleted files first, so that one that was moved by hand keeps its id and embedding."""
+        on_disk: dict[str, str] = {}
+        indexed: dict[str, str] = {}
+        for path in self._suspects(vault):
+            on_disk |= vault.stamps(path)
+            indexed |= self.files.stamps(vault.name, path)
+        differing = {path for path, _ in on_disk.items() ^ indexed.items()}
+        return sorted(
+            differing, key=lambda path: (path in on_disk, kind_of(path) != "project", path)
+        )
+
+    def _suspects(self, vault: Vault) -> set[str]:
+        """The paths to look at. The empty one is the whole vault."""
+        if watcher := self._watchers.get(vault.name):
+            try:
+                touched = watcher.changes()
+            except OSError:
+                self._watchers.pop(vault.name).close()
+            else:
+                few = len(touched) < 1000 and not self._unread[vault.name]
+                return touched if few and all(map(str.isprintable, touched)) else {""}
+        if self.watching:
+            # No folder yet, or the system has run out of watches: looking at every file works too.
+            with suppress(OSError):
+                self._watchers[vault.name] = Watcher(vault.root)
+        return {""}
+
+    def _take_in(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
+        # Another process may have indexed them while this one waited for the lock.
+        paths = [p for p in paths if vault.stamps(p) != self.files.stamps(vault.name, p)]
+        if paths and vault.root.is_dir():
+            # A vault that cannot be written to can still be read.
+            with suppress(OSError, CarnetError):
+                vault.create()
+                journal.record(vault, [journal.OUTSIDE])
+            self.on_change()
+        self._index(vault, paths, embeddings)
+
+    def _index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
+        stamps = {path: vault.stamps(path).get(path) for path in paths}
+        with self.database.transaction():
+            for path in paths:
+                self.files.remove(vault.name, path, embeddings)
+            while stamps:
+                path, stamp = stamps.popitem()
+                if not stamp:
+                    continue
+                memory, problem = read_memory(vault, path)
+                twin = memory and self._twin(memory)
+                if memory and twin and _has_first_claim(memory, twin):
+                    stamps |= vault.stamps(twin.path)
+                elif memory and twin:
+                    memory = replace(memory, id=derived_id(path))
+                    problem = f"It has the same id as {twin.path}, so it goes by {memory.id}."
+                self.files.put(vault.name, path, stamp, memory, problem, embeddings)
+
+    def _twin(self, memory: Memory) -> Memory | None:
+        """The other file with this id, when a person has copied one."""
+        same = self.files.with_id(memory.id)
+        return next((m for m in same if m.vault == memory.vault and m.path != memory.path), None)
+
+    def _id_at(self, vault: str, path: str) -> str:
+        memory = self.files.at(vault, path)
+        return memory.id if memory else "a file"
+
+    def _stop_watching(self) -> None:
+        while self._watchers:
+            self._watchers.popitem()[1].close()
+
+
+def read_memory(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
+    """A file as a memory, and what is wrong with it. One bad file never stops the rest."""
+    kind = kind_of(path)
+    if kind == "stray":
+        return None, "It is in no project's folder, so it has no scope. Move it."
+    if kind is None:
+        return None, None
+    try:
+        document = frontmatter.parse(vault.read(path))
+    except CarnetError as error:
+        return None, error.message
+    except OSError as error:
+        return None, f"It cannot be read: {error.strerror}."
+    memory = Memory.of_file(vault.name, path, document.fields, document.body)
+    return memory, document.problem or date_problem(document.fields)
+
+
+def _has_first_claim(memory: Memory, twin: Memory) -> bool:
+    """The file that is named after an id keeps it, so that all machines pick the same one."""
+
+    def claim(file: Memory) -> tuple[bool, int, str]:
+        return not file.path.endswith(f"-{file.id}.md"), len(file.path), file.path
+
+    return claim(memory) < claim(twin)

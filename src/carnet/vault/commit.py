@@ -1,0 +1,119 @@
+"""Turning a vault's pending changes into one commit, with its catalog and log up to date."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from carnet.errors import CarnetError
+from carnet.model.dates import format_time, now
+from carnet.model.layout import CATALOG, LOG, SETTINGS, is_tracked
+from carnet.model.memory import Memory
+from carnet.vault import journal
+from carnet.vault.catalog import MARK, catalog_page, log_page, summarise
+from carnet.vault.files import Vault
+from carnet.vault.journal import OUTSIDE, Event
+
+Listing = Callable[[str], Sequence[Memory]]
+"""The memories directly in a folder."""
+
+
+def commit_pending(vault: Vault, listing: Listing, id_at: Callable[[str], str], by: str) -> None:
+    """Call it with the lock held. `by` is credited with what was changed outside Carnet."""
+    git = vault.git
+    vault.create()
+    git.sweep_locks()
+    events = journal.pending(vault)
+    head = git.resolve("HEAD")
+    base = head or git.text("mktree")
+
+    paths = {event.path for event in events if event != OUTSIDE} | {SETTINGS}
+    if OUTSIDE in events or not head:
+        paths.update(git.paths("ls-files", "-z", "--modified", "--others"))
+    git.stage(path for path in sorted(paths) if is_tracked(path) and _may_commit(vault, path))
+    changed = set(git.paths("diff-index", "-z", "--cached", "--name-only", "--no-renames", base))
+
+    if changed:
+        events = [event for event in events if event.path in changed]
+        by_hand = changed - {event.path for event in events}
+        events += [
+            Event(format_time(now()), "Edit", id_at(path), by, path)
+            for path in sorted(by_hand)
+            if path.rpartition("/")[2] not in (CATALOG, LOG) and (head or path != SETTINGS)
+        ]
+        git.stage(write_pages(vault, changed, listing, events))
+        tree = git.text("write-tree")
+        if tree != git.resolve(f"{base}^{{tree}}"):
+            parent = ("-p", head) if head else ()
+            commit = git.text("commit-tree", tree, *parent, input=_message(events).encode())
+            git.run("update-ref", "HEAD", commit, head or "")
+    journal.clear(vault)
+    git.pack_if_due()
+
+
+def write_pages(
+    vault: Vault, changed: Iterable[str], listing: Listing, events: Sequence[Event]
+) -> list[str]:
+    """Write the catalogs of the folders above these paths, and the log. Returns their paths."""
+    folders = {
+        "/".join(names[:depth])
+        for names in (path.split("/") for path in changed)
+        for depth in range(len(names))
+    }
+    written = []
+    # Deepest first: a folder lists those of its subfolders that have a page.
+    for folder in sorted(folders, key=len, reverse=True):
+        path = f"{folder}/{CATALOG}".lstrip("/")
+        before = _generated(vault, path)
+        if before is None:
+            continue
+        memories, subfolders = listing(folder), _subfolders(vault, folder)
+        keep = memories or subfolders or not folder
+        page = catalog_page(folder, subfolders, memories) if keep else ""
+        if page != before:
+            vault.write({path: page or None})
+        if not keep:
+            with suppress(OSError):
+                (vault.root / folder).rmdir()
+        written.append(path)
+    if (log := _generated(vault, LOG)) is not None:
+        vault.write({LOG: log_page([log], events)})
+        written.append(LOG)
+    return written
+
+
+def _generated(vault: Vault, path: str) -> str | None:
+    """A generated page's text ("" if there is none yet), or None if a person's is in its place."""
+    try:
+        text = vault.read(path)
+    except FileNotFoundError:
+        return ""
+    except (CarnetError, OSError):
+        return None
+    return text if MARK in text or not text.strip() else None
+
+
+def _subfolders(vault: Vault, folder: str) -> list[str]:
+    with suppress(FileNotFoundError), os.scandir(vault.root / folder) as entries:
+        return [
+            entry.name
+            for entry in entries
+            if entry.is_dir(follow_symlinks=False) and os.path.exists(f"{entry.path}/{CATALOG}")
+        ]
+    return []
+
+
+def _may_commit(vault: Vault, path: str) -> bool:
+    try:
+        vault.read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except (CarnetError, OSError):
+        return False
+    return True
+
+
+def _message(events: Sequence[Event]) -> str:
+    lines = [f"{verb} {what} by {by}" for _, verb, what, by in summarise(events)]
+    if len(lines) > 1:
+        return f"Record {len(events):,} changes\n\n" + "\n".join(lines) + "\n"
+    return f"{lines[0] if lines else 'Update the catalog'}\n"

@@ -1,0 +1,166 @@
+"""The files of one vault. Symbolic links inside it are never followed."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from carnet.config import Settings
+from carnet.errors import CarnetError
+from carnet.model.layout import CATALOG, LOG, SETTINGS, is_tracked
+from carnet.model.text import MAX_FILE_BYTES, decode
+from carnet.vault.git import Git
+from carnet.vault.lock import Lock
+
+FORMAT = 1
+# A note at the limit still fits once it has been given frontmatter.
+MAX_STORED_BYTES = MAX_FILE_BYTES + 512 * 1024
+
+_NEW_SETTINGS = f"# The version of this vault's layout, and its memory policy.\nformat = {FORMAT}\n"
+
+
+class Vault:
+    def __init__(self, name: str, root: Path, lock: Lock) -> None:
+        self.name = name
+        self.root = root
+        self.git = Git(root, lock)
+        self.scratch = self.git.folder / "carnet"
+        """For Carnet's own working files: on the vault's file system, and never committed."""
+
+    def create(self) -> None:
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.git.create()
+        self.scratch.mkdir(exist_ok=True)
+        if not os.path.lexists(self.root / SETTINGS):
+            self.write({SETTINGS: _NEW_SETTINGS})
+
+    def settings(self) -> Settings:
+        settings = Settings(self._inside(SETTINGS))
+        check_format(settings)
+        return settings
+
+    def stamps(self, path: str = "") -> dict[str, str]:
+        """The files at or below a path, each with a stamp that changes when the file does."""
+        return {
+            found: _stamp(status)
+            for found, status in self.walk(path)
+            if stat.S_ISREG(status.st_mode)
+            and is_tracked(found)
+            and found.rpartition("/")[2] not in (CATALOG, LOG)
+            and (found.isascii() or _is_unicode(found))
+        }
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, os.stat_result]]:
+        """All that is at or below a path, except folders and hidden files."""
+        folders = []
+        with suppress(FileNotFoundError, NotADirectoryError, CarnetError):
+            status = self._inside(path).stat()
+            if stat.S_ISDIR(status.st_mode):
+                folders.append(f"{path}/" if path else "")
+            else:
+                yield path, status
+        while folders:
+            folder = folders.pop()
+            gone_or_closed = suppress(FileNotFoundError, NotADirectoryError, PermissionError)
+            with gone_or_closed, os.scandir(self.root / folder) as entries:
+                for entry in entries:
+                    if entry.name.startswith("."):
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{folder}{entry.name}/")
+                        continue
+                    try:
+                        yield folder + entry.name, entry.stat(follow_symlinks=False)
+                    except FileNotFoundError:
+                        continue
+
+    def read(self, path: str) -> str:
+        return decode(self.read_bytes(path))
+
+    def read_bytes(self, path: str) -> bytes:
+        file = self._inside(path)
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise CarnetError("invalid", "It is not a regular file.")
+        if status.st_size > MAX_STORED_BYTES:
+            raise CarnetError("too_large", "The file is over the limit of 10 MB. Split it up.")
+        return file.read_bytes()
+
+    def write(self, files: Mapping[str, str | bytes | None]) -> None:
+        """Replace (or with None, delete) files in the order given, and return once it is on disk.
+
+        All are written out before any is put in place, so a full disk changes nothing.
+        """
+        targets = {self._inside(path): content for path, content in files.items()}
+        drafts = {target: self.scratch / f"{n}.tmp" for n, target in enumerate(targets)}
+        changed_folders = set()
+        try:
+            for target, content in targets.items():
+                if content is not None:
+                    with drafts[target].open("wb") as draft:
+                        draft.write(content.encode() if isinstance(content, str) else content)
+                        draft.flush()
+                        os.fsync(draft.fileno())
+            for target, content in targets.items():
+                changed_folders.add(target.parent)
+                if content is None:
+                    target.unlink(missing_ok=True)
+                    continue
+                changed_folders |= {f.parent for f in _missing_folders(target.parent)}
+                target.parent.mkdir(parents=True, exist_ok=True)
+                drafts[target].replace(target)
+        except OSError:
+            for draft_path in drafts.values():
+                with suppress(OSError):
+                    draft_path.unlink()
+            raise
+        for folder in changed_folders:
+            _sync_folder(folder)
+
+    def _inside(self, path: str) -> Path:
+        file = self.root
+        for name in path.split("/"):
+            file /= name
+            if name == ".." or (name and file.is_symlink()):
+                raise CarnetError(
+                    "invalid",
+                    f"{file} is a symbolic link or leaves the vault, and Carnet does not follow "
+                    "it. Replace it with a real file or folder.",
+                )
+        return file
+
+
+def check_format(settings: Settings) -> None:
+    version = settings.get("format", int) or FORMAT
+    if version > FORMAT:
+        raise CarnetError(
+            "newer_format",
+            f"{settings.path} says format {version}, which is newer than this Carnet reads "
+            f"(format {FORMAT}). Upgrade Carnet; the vault was not changed.",
+        )
+
+
+def _stamp(status: os.stat_result) -> str:
+    # The change time catches an edit that keeps both size and modification time, as `cp -p` can.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _is_unicode(path: str) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in path)
+
+
+def _missing_folders(folder: Path) -> Iterator[Path]:
+    while not folder.exists():
+        yield folder
+        folder = folder.parent
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name is durable only once its folder is. Windows has no such call, and no need."""
+    if os.name == "posix" and folder.is_dir():
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,117 @@
+"""Running git so that nothing in the user's settings or environment can change the outcome."""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from carnet.errors import CarnetError
+from carnet.vault.lock import Lock
+
+BRANCH = "main"
+
+_OVERRIDES = {
+    "core.hooksPath": os.devnull,
+    "core.attributesFile": os.devnull,
+    "core.autocrlf": "false",
+    "core.fsmonitor": "false",
+    "core.fsync": "loose-object,reference",
+    "core.fsyncMethod": "batch",
+    "commit.gpgSign": "false",
+    "gc.autoDetach": "false",
+    "maintenance.auto": "false",
+}
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Carnet"), ("EMAIL", "carnet@localhost"))
+}
+# A git command that a person runs in the vault holds its lock for less than this.
+_ABANDONED_SECONDS = 2.0
+
+
+def run_git(
+    arguments: Sequence[str],
+    cwd: Path,
+    *,
+    input: bytes = b"",
+    environment: Mapping[str, str] | None = None,
+    inherit: tuple[int, ...] = (),
+) -> subprocess.CompletedProcess[bytes]:
+    """Run git without the variables, such as GIT_DIR, that a calling hook or tool has set."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        return subprocess.run(
+            ["git", "-C", cwd, *arguments],
+            input=input,
+            capture_output=True,
+            env={**kept, "LC_ALL": "C", **(environment or {})},
+            pass_fds=inherit if os.name == "posix" else (),
+            check=False,
+        )
+    except FileNotFoundError as error:
+        raise CarnetError("git", "Carnet needs git. Install it and put it on the PATH.") from error
+
+
+class Git:
+    """A vault's repository."""
+
+    def __init__(self, root: Path, lock: Lock) -> None:
+        self.root = root
+        self.folder = root / ".git"
+        self._lock = lock
+
+    def create(self) -> None:
+        attributes = self.folder / "info" / "attributes"
+        # Written last, so that a start that was cut short is repeated.
+        if not attributes.exists():
+            self.sweep_locks()
+            self.run("init", "--quiet", "--template=", f"--initial-branch={BRANCH}")
+            attributes.parent.mkdir(exist_ok=True)
+            attributes.write_bytes(b"* -text -filter -ident -working-tree-encoding\n")
+
+    def run(self, *arguments: str, input: bytes = b"", may_fail: bool = False) -> bytes:
+        overrides = [part for key, value in _OVERRIDES.items() for part in ("-c", f"{key}={value}")]
+        done = run_git(
+            [*overrides, "--git-dir=.git", "--work-tree=.", "--literal-pathspecs", *arguments],
+            self.root,
+            input=input,
+            environment={"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **_IDENTITY},
+            inherit=self._lock.descriptors(),
+        )
+        if done.returncode and not may_fail:
+            said = " ".join(done.stderr.decode(errors="replace").split())[:300]
+            raise CarnetError("git", f"git {arguments[0]} failed in {self.root}: {said}")
+        return done.stdout
+
+    def text(self, *arguments: str, input: bytes = b"", may_fail: bool = False) -> str:
+        return os.fsdecode(self.run(*arguments, input=input, may_fail=may_fail)).strip()
+
+    def paths(self, *arguments: str) -> list[str]:
+        """The paths that a command lists with `-z`."""
+        return os.fsdecode(self.run(*arguments)).split("\0")[:-1]
+
+    def resolve(self, name: str) -> str | None:
+        return self.text("rev-parse", "--quiet", "--verify", name, may_fail=True) or None
+
+    def stage(self, paths: Iterable[str]) -> None:
+        """Make git's index match these files, whether they exist or not, ignored or not."""
+        listed = b"".join(os.fsencode(path) + b"\0" for path in paths)
+        self.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed)
+
+    def sweep_locks(self) -> None:
+        """Remove the lock files of a git that was killed. Call it with Carnet's lock held."""
+        for lock in [*self.folder.glob("*.lock"), *self.folder.glob("refs/**/*.lock")]:
+            try:
+                age = time.time() - lock.stat().st_mtime
+                time.sleep(min(max(_ABANDONED_SECONDS - age, 0), _ABANDONED_SECONDS))
+                lock.unlink()
+            except FileNotFoundError:
+                pass  # Its owner was alive after all, and has finished.
+
+    def pack_if_due(self) -> None:
+        # Git's own estimate, from one of 256 folders, saves starting it after every commit.
+        sample = self.folder / "objects" / "17"
+        if sample.is_dir() and len(os.listdir(sample)) > 30:
+            self.run("gc", "--auto", "--quiet", may_fail=True)

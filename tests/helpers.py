@@ -1,0 +1,109 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager
+
+import pytest
+import yaml
+
+from carnet import CarnetError
+
+CARNET = [sys.executable, "-m", "carnet"]
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    done = subprocess.run(
+        ["git", "-C", folder, *identity, *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        | {"GIT_CONFIG_GLOBAL": os.devnull},
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def make_repository(folder, remote=None):
+    folder.mkdir(parents=True)
+    git(folder, "init", "-q", "-b", "main")
+    git(folder, "commit", "-q", "--allow-empty", "-m", f"Start {folder}")
+    if remote:
+        git(folder, "remote", "add", "origin", remote)
+    return folder
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def write_lines(path, objects):
+    return write(path, "".join(json.dumps(line) + "\n" for line in objects))
+
+
+def fields_of(path):
+    """A file's frontmatter, as any other YAML reader sees it."""
+    with open(path, encoding="utf-8") as file:
+        return yaml.safe_load(file.read().split("\n---\n")[0])
+
+
+def texts(result):
+    return [
+        entry.text for entry in getattr(result, "results", None) or getattr(result, "memories", [])
+    ]
+
+
+@contextmanager
+def refused(code, match=None):
+    with pytest.raises(CarnetError, match=match) as caught:
+        yield caught
+    assert caught.value.code == code
+
+
+class Cli:
+    """The real command, in a process of its own."""
+
+    def run(self, *arguments, code=0, input=b"", env=None, **options):
+        done = subprocess.run(
+            [*CARNET, *map(str, arguments)],
+            capture_output=True,
+            input=input,
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            timeout=120,
+            **options,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def __call__(self, *arguments, **options):
+        return self.run(*arguments, **options).stdout
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options))
+
+
+@asynccontextmanager
+async def agent(cwd=None, name="test-agent", env=None, **options):
+    """The official MCP client, connected to a real `carnet mcp`."""
+    from mcp import Client, StdioServerParameters
+    from mcp.types import Implementation
+
+    server = StdioServerParameters(
+        command=CARNET[0], args=[*CARNET[1:], "mcp"], env=os.environ | (env or {}), cwd=cwd
+    )
+    info = Implementation(name=name, version="1.0")
+    async with Client(server, client_info=info, **options) as client:
+        yield client
+
+
+async def call(client, tool, failing=False, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert result.is_error == failing, result.content
+    assert result.structured_content is None
+    return result.content[0].text
