@@ -35,7 +35,8 @@ def is_record(source: Source) -> bool:
     status = record_status(source)
     filed = _FOLDER.fullmatch(source.file.absolute().parent.name) or source.name.startswith("adr")
     # Any one sign is also found in ordinary notes.
-    signs = [_NUMBER.match(source.name), filed, _STATUS.match(status), "decision" in headings]
+    signs: list[object] = [_NUMBER.match(source.name), filed]
+    signs += [_STATUS.match(status), "decision" in headings]
     signs += [len(headings) == 2, kind, status.lower().startswith(("supersed", "superced"))]
     return kind.lower() not in ("", "decision") or sum(map(bool, signs)) >= 2
 

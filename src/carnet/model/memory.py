@@ -88,6 +88,12 @@ class Memory:
         dated = [self.fields.get("valid_from"), self.fields.get("date"), *made]
         return next(filter(None, map(time_of, [*dated, self.fields.get("timestamp")])), None)
 
+    @cached_property
+    def affirmed(self) -> datetime | None:
+        """When it was last said to be true: its date, or a later confirmation."""
+        confirmed = (time_of(entry.get("at")) for entry in self.entries("verified"))
+        return max(filter(None, [self.date, *confirmed]), default=None)
+
     @property
     def by(self) -> str | None:
         return next((as_text(e.get("by")) for e in self.entries("generated")), None) or None

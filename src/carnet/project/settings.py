@@ -40,7 +40,7 @@ def set_project(caller: Caller, cwd: Path, name: str) -> ProjectInfo:
     else:
         project = existing or own or Project.new(name, [alias])
         kept = {other for other in project.aliases if not other.startswith(NAMED)}
-        if folded(name) not in project.folders:
+        if not existing:
             project = replace(project, name=name, aliases=frozenset(kept))
     # The name is what ties the folders together when they have nothing else in common.
     project = replace(project, aliases=project.aliases | {NAMED + folded(project.name), *aliases})

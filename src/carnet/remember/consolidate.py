@@ -1,5 +1,6 @@
 """How a new memory relates to those there: a repeat, a correction, or a late report of the past."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from carnet.errors import CarnetError
@@ -22,7 +23,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
 
-def consolidate(caller: Caller, new: Memory, *, dated: bool) -> Plan:
+def consolidate(caller: Caller, new: Memory, *, dated: bool, same: Sequence[Memory] = ()) -> Plan:
     """Call it with the lock held. Only a memory that was `dated` by its author can be backdated."""
     store = caller.store
     replaced = [caller.find(id) for id in new.ids("supersedes")]
@@ -33,7 +34,7 @@ def consolidate(caller: Caller, new: Memory, *, dated: bool) -> Plan:
     if dated and not replaced and any(_is_later(memory, new) for memory in holders):
         return _as_history(caller, new, versions)
 
-    copy = _copy_of(caller, new)
+    copy = _copy_of(caller, new, same)
     for memory in replaced:
         if memory.state != "current" and not (copy and memory.id in copy.ids("supersedes")):
             raise _no_longer_current(caller, memory)
@@ -66,8 +67,11 @@ def retirements(caller: Caller, memories: list[Memory]) -> list[Change]:
     return [caller.store.revision(m, "Deprecation", {"status": "deprecated"}) for m in memories]
 
 
-def _copy_of(caller: Caller, new: Memory) -> Memory | None:
-    for memory in caller.store.files.with_text(new.body):
+def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory]) -> Memory | None:
+    files = caller.store.files
+    # Those judged the same were found before the lock was taken, and may have changed since.
+    unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
+    for memory in [*files.with_text(new.body), *unchanged]:
         if memory.state != "current" or not beside(caller, new, memory):
             continue
         corrects_it = memory.id in new.ids("supersedes") or (new.key and new.key == memory.key)
