@@ -1,0 +1,194 @@
+"""How well recall finds the right memories, and admits to having none, at default settings.
+
+Usage: python benchmarks/quality.py DATA_FOLDER [--misses]
+
+The folder holds `locomo-dev.json`, `workfacts.json`, `claude-memory/` and `okf/`.
+docs/benchmarks.md gives the method.
+"""
+
+import argparse
+import json
+import math
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from carnet import Carnet
+from carnet.model import frontmatter
+from carnet.replies import render
+from carnet.results import Imported, Recalled
+
+TOP = 5
+ABSENT_TOPICS = 15
+ADVERSARIAL_CATEGORY = 5
+
+# Model-written and model-labelled: each question, and the file that answers it.
+FOLDER_QUESTIONS = {
+    "claude-memory": {
+        "How should I import the schema validation library?": "feedback_zod_mini.md",
+        "I need to delete rows and insert new ones, any rules?": "feedback_db_transactions.md",
+        "Why does my test still use the old secret key?": "feedback_encryption_cache.md",
+        "Which type do I give a form's submit handler?": "feedback_react19_event_types.md",
+        "The browser tests fail only in Safari": "feedback_e2e_patterns.md",
+        "The linter complains about a hard-coded number": "feedback_lint_patterns.md",
+    },
+    "okf": {
+        "When does a sale count as income?": "revenue-recognition.md",
+        "Which costs go into COGS?": "margin-standard.md",
+        "What is the grain of the orders table?": "orders.md",
+        "How do I find people who bought something?": "purchasers.md",
+        "How do I submit a computation to BigQuery?": "run-on-bq.md",
+        "Which users have stopped coming back lately?": "n_day_inactive_users.md",
+    },
+}
+
+
+class Trial:
+    """A scratch home that notes the size of every reply."""
+
+    def __init__(self, memory: Carnet, imported: Imported, sizes: list[int]) -> None:
+        self.imported = imported
+        self._memory, self._sizes = memory, sizes
+
+    def ask(self, question: str) -> Recalled:
+        reply = self._memory.recall(question)
+        self._sizes.append(math.ceil(len(render(reply).encode()) / 4))
+        return reply
+
+
+@contextmanager
+def holding(source: Path | list[str], sizes: list[int]) -> Iterator[Trial]:
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(source, list):
+            lines = "".join(json.dumps({"text": text}) + "\n" for text in source)
+            source = Path(scratch, "memories.jsonl")
+            source.write_text(lines, encoding="utf-8")
+        with Carnet(home=Path(scratch, "home"), cwd=scratch) as memory:
+            imported = memory.import_path(source)
+            if any("keywords only" in note for note in imported.notes):
+                raise SystemExit(" ".join(imported.notes))
+            yield Trial(memory, imported, sizes)
+
+
+def turns(cited: str | list[str]) -> set[str]:
+    return set(re.findall(r"D\d+:\d+", str(cited)))
+
+
+def sessions(cited: set[str]) -> set[str]:
+    return {turn.partition(":")[0] for turn in cited}
+
+
+def body(file: Path) -> str:
+    return frontmatter.parse(file.read_text(encoding="utf-8")).body.strip()
+
+
+def is_doubted(reply: Recalled) -> bool:
+    return all("weak" in result.flags for result in reply.results)
+
+
+def doubts(label: str, replies: list[Recalled]) -> str:
+    none = sum(reply.status == "none" for reply in replies)
+    doubted = sum(map(is_doubted, replies))
+    return (
+        f"  {label} ({len(replies)}): none {none} ({none / len(replies):.1%}),"
+        f" none or all weak {doubted} ({doubted / len(replies):.1%})"
+    )
+
+
+def locomo(conversations: list[dict[str, Any]], sizes: list[int]) -> Iterator[str]:
+    shares, right_session, replies = [], [], []
+    for conversation in conversations:
+        cites: dict[str, set[str]] = {}
+        for speakers in conversation["observation"].values():
+            for observations in speakers.values():
+                for text, cited in observations:
+                    cites.setdefault(text.strip(), set()).update(turns(cited))
+        observed = set().union(*cites.values())
+        with holding(list(cites), sizes) as trial:
+            for case in conversation["qa"]:
+                evidence = turns(case["evidence"]) & observed
+                if case["category"] == ADVERSARIAL_CATEGORY or not evidence:
+                    continue
+                replies.append(reply := trial.ask(case["question"]))
+                found = set().union(*(cites[result.text] for result in reply.results[:TOP]))
+                shares.append(len(evidence & found) / len(evidence))
+                right_session.append(bool(sessions(evidence) & sessions(found)))
+    yield f"LoCoMo R@{TOP}: {mean(shares):.3f}"
+    yield f"  any right session in the top {TOP}: {mean(right_session):.3f}"
+    yield doubts("answerable", replies)
+
+
+def work_facts(data: dict[str, Any], sizes: list[int], *, misses: bool) -> Iterator[str]:
+    texts = {fact["id"]: fact["text"] for fact in data["facts"]}
+    with holding(list(texts.values()), sizes) as trial:
+        replies = [trial.ask(case["q"]) for case in data["questions"]]
+        unanswerable = [trial.ask(question) for question in data["unanswerable"]]
+    missed = [
+        case["q"]
+        for case, reply in zip(data["questions"], replies, strict=True)
+        if not {texts[id] for id in case["answer"]} & {r.text for r in reply.results[:TOP]}
+    ]
+    hits = len(replies) - len(missed)
+    yield f"Work facts hit@{TOP}: {hits / len(replies):.3f} ({hits} of {len(replies)})"
+    yield doubts("answerable", replies)
+    yield doubts("absent topics", unanswerable[:ABSENT_TOPICS])
+    yield doubts("near misses", unanswerable[ABSENT_TOPICS:])
+    if misses:
+        yield from (f"  missed: {question}" for question in missed)
+
+
+def folder(path: Path, sizes: list[int], *, misses: bool) -> Iterator[str]:
+    questions = FOLDER_QUESTIONS[path.name]
+    with holding(path, sizes) as trial:
+        replies = {question: trial.ask(question) for question in questions}
+        # A note's `source` may be one that it cites, so its file is told by its text.
+        origins = {body(file): file.name for file in path.rglob("*.md")}
+        found = {
+            question: [origins.get(body(Path(result.path))) for result in reply.results]
+            for question, reply in replies.items()
+        }
+    imported = trial.imported
+    yield (
+        f"{path.name}: {len(list(path.rglob('*.md')))} Markdown files, {imported.created} created,"
+        f" {len(imported.skipped)} skipped, {len(imported.warnings)} warnings"
+    )
+    for reason in dict.fromkeys(skip.reason for skip in imported.skipped):
+        names = {Path(skip.path).name for skip in imported.skipped if skip.reason == reason}
+        yield f"  skipped {', '.join(sorted(names))}: {reason}"
+    places = []
+    for question, files in found.items():
+        wanted = questions[question]
+        places.append(files.index(wanted) + 1 if wanted in files else math.inf)
+        if misses and places[-1] > 1:
+            yield f"  not first: {question} {files}"
+    yield (
+        f"  of {len(places)} questions, answered first {places.count(1)},"
+        f" in the top {TOP} {sum(place <= TOP for place in places)},"
+        f" none or all weak {sum(map(is_doubted, replies.values()))}"
+    )
+
+
+def report(data: Path, *, misses: bool) -> Iterator[str]:
+    sizes: list[int] = []
+    yield from work_facts(json.loads((data / "workfacts.json").read_bytes()), sizes, misses=misses)
+    for name in FOLDER_QUESTIONS:
+        yield from folder(data / name, sizes, misses=misses)
+    yield from locomo(json.loads((data / "locomo-dev.json").read_bytes()), sizes)
+    yield f"Largest of {len(sizes)} replies: {max(sizes)} tokens"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("--misses", action="store_true", help="list the questions that missed")
+    arguments = parser.parse_args()
+    for line in report(arguments.data.resolve(), misses=arguments.misses):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
