@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Two stamps, so that the demo does not wait for the development tools.
+PRODUCT := .venv/installed
+TOOLS := .venv/installed-dev
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
+	--constraint constraints.txt
+
+.PHONY: demo test lint bench constraints
+
+demo: $(PRODUCT)
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+
+test: $(TOOLS)
+	$(BIN)/pytest -n 2
+
+lint: $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# WORK is where the large homes are kept between runs.
+bench: $(PRODUCT)
+	$(if $(DATA),,$(error Name the folder of data sets: make bench DATA=FOLDER))
+	$(BIN)/python benchmarks/quality.py "$(DATA)"
+	$(BIN)/python benchmarks/lifecycle.py "$(DATA)"
+	$(BIN)/python benchmarks/speed.py $(if $(WORK),--work "$(WORK)")
+
+# Pins the newest versions that pyproject.toml allows. Run it with the oldest supported Python.
+constraints:
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	$(PYTHON) -m venv "$$scratch" && \
+	"$$scratch/bin/pip" install --quiet --no-compile --editable '.[dev]' && \
+	"$$scratch/bin/pip" freeze --exclude-editable > "$$scratch/pins" && \
+	{ grep '^#' constraints.txt; sed 's/$$/; python_version == "3.11"/' "$$scratch/pins"; } \
+		> "$$scratch/constraints.txt" && \
+	cp "$$scratch/constraints.txt" constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+	"Carnet needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+$(PRODUCT): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+$(TOOLS): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ $(PRODUCT)
