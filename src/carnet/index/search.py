@@ -30,6 +30,16 @@ class Hit:
     heading: str
     text: str
     match: Match
+    vector: bytes | None = None
+
+
+def cosine(one: bytes | None, other: bytes | None) -> float | None:
+    """How close two stored vectors are, if both texts have one."""
+    if not one or not other or len(one) != len(other):
+        return None
+    from carnet.index import vectors
+
+    return vectors.cosine(one, other)
 
 
 class Search:
@@ -39,12 +49,20 @@ class Search:
         self._vectors: Vectors | None = None
 
     def rank(
-        self, query: str, sight: Sight, embedder: "Embedder | None", limit: int, *, past: bool
+        self,
+        query: str,
+        sight: Sight,
+        embedder: "Embedder | None",
+        limit: int,
+        *,
+        past: bool,
+        at_least: int = 0,
     ) -> list[Hit]:
         """The memories that match, best first, each with its best section.
 
         Superseded ones get places of their own, few unless the `past` is asked for, so that a
-        long history cannot crowd out the present.
+        long history cannot crowd out the present. To make `at_least` so many, the best of those
+        that do not match are kept too, with the strength `none`.
         """
         depth = max(1, limit / 20)
         current, outdated = self._shelves(sight)
@@ -68,10 +86,14 @@ class Search:
             ),
             [Candidate(terms.split(), cosines.get(n), signs) for n, terms, signs, *_ in rows],
         )
-        best: dict[int, tuple[str, str, Match]] = {}
+        best: dict[int, tuple[str, str, Match, bytes | None]] = {}
         for match, row in sorted(zip(matches, rows, strict=True), key=lambda p: -p[0].score):
-            if match.strength != "none":
-                best.setdefault(row[3], (row[4], row[5], match))
+            known = best.get(row[3])
+            if match.strength == "none" and (known or len(best) >= at_least):
+                continue
+            if not known or known[2].strength == "none":
+                best.pop(row[3], None)
+                best[row[3]] = (row[4], row[5], match, row[6])
         memories = self._files.numbered(best)
         return [Hit(memories[file], *found) for file, found in best.items() if file in memories]
 
@@ -143,8 +165,10 @@ class Search:
 
     def _sections(self, numbers: Collection[int]) -> list[Any]:
         return self._database.rows(
-            "SELECT n, terms, signs, file, heading, text FROM sections"
-            " CROSS JOIN words ON words.rowid = n LEFT JOIN word_vectors ON section = n"
-            " WHERE n IN (SELECT value FROM json_each(?)) ORDER BY n DESC",
+            "SELECT s.n, terms, signs, file, heading, text, vector FROM sections AS s"
+            " CROSS JOIN words ON words.rowid = s.n"
+            " LEFT JOIN word_vectors ON word_vectors.section = s.n"
+            " LEFT JOIN vectors ON vectors.section = s.n"
+            " WHERE s.n IN (SELECT value FROM json_each(?)) ORDER BY s.n DESC",
             (json.dumps(list(numbers)),),
         )

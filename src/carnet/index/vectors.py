@@ -79,6 +79,11 @@ class Vectors:
             raise DamagedIndex("a vector has the wrong size") from error
 
 
+def cosine(one: bytes, other: bytes) -> float:
+    vectors = np.frombuffer(one, dtype=np.int8), np.frombuffer(other, dtype=np.int8)
+    return 1 - float(np.asarray(simsimd.cosine(*vectors)))
+
+
 def _dots(one: NDArray[np.int8], many: NDArray[np.int8]) -> NDArray[np.float32]:
     return np.asarray(simsimd.cdist(one, many, metric="dot"), dtype=np.float32).reshape(-1)
 

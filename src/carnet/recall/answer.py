@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 
 from carnet.errors import CarnetError
+from carnet.index.search import Hit
 from carnet.index.sections import backlog
 from carnet.model.dates import parse_time
 from carnet.model.sections import split_sections
 from carnet.model.text import checked_text
 from carnet.project.caller import Caller, mention
+from carnet.recall.ambiguity import bearers, choose, narrowed
 from carnet.recall.budget import fit
 from carnet.recall.resolve import Finding, follow_corrections
+from carnet.recall.suspects import NEAR_THE_TOP, flag_suspects
 from carnet.replies import DEFAULT_BUDGET, counted
 from carnet.results import Entry, Recalled
 from carnet.store import Store
@@ -34,10 +37,12 @@ class Query:
     all_projects: bool = False
     history: bool = False
     as_of: str | date | datetime | None = None
+    clue: str | None = None
 
 
 def recall(caller: Caller, query: Query) -> Recalled:
     text = checked_text(query.text, "query", MAX_QUERY_BYTES)
+    clue = query.clue and query.clue.strip() and checked_text(query.clue, "clue", MAX_QUERY_BYTES)
     if not 1 <= query.limit <= MAX_LIMIT or query.budget < MIN_BUDGET:
         raise CarnetError(
             "invalid",
@@ -53,10 +58,25 @@ def recall(caller: Caller, query: Query) -> Recalled:
             f"Incomplete: the index is still building ({counted(store.unread, 'file')} to go)."
         ]
 
-    hits = store.search.rank(text, sight, embedder, query.limit, past=query.history or bool(as_of))
-    findings = follow_corrections(caller, hits, sight, history=query.history, as_of=as_of)
+    def find(words: str) -> tuple[list[Finding], list[Hit]]:
+        past = query.history or bool(as_of)
+        hits = store.search.rank(
+            words, sight, embedder, query.limit, past=past, at_least=NEAR_THE_TOP
+        )
+        matching = [hit for hit in hits if hit.match.strength != "none"]
+        found = follow_corrections(caller, matching, sight, history=query.history, as_of=as_of)
+        return found, [hit for hit in hits if hit.match.strength == "none" and not as_of]
+
+    findings, dropped = find(text)
+    candidates = bearers(text, findings, embedder)
+    chosen = choose(clue, candidates, embedder) if clue and candidates else None
+    if candidates:
+        findings, dropped = narrowed(findings, candidates, chosen), []
+    elif clue:
+        findings, dropped = find(f"{text} {clue}")
+    findings = flag_suspects(caller, text, findings, dropped)
     reply = Recalled(
-        status="ok" if findings else "none",
+        status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
         results=[_entry(caller, finding) for finding in findings],
         omitted=0,
         notes=notes,

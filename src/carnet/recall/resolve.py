@@ -1,10 +1,10 @@
 """From what matched to what holds: corrections followed, and values of one key put in order."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from carnet.index.files import Sight
-from carnet.index.search import Hit
+from carnet.index.search import Hit, cosine
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
 from carnet.recall.lineage import latest, valid_at
@@ -17,6 +17,14 @@ class Finding:
     """What matched: this memory, or one that it stands in for."""
     flags: list[str] = field(default_factory=list)
     replaced: Memory | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.memory.vault, self.memory.id
+
+    def cosine(self, other: "Finding") -> float | None:
+        are_own = all(f.hit.memory.id == f.memory.id for f in (self, other))
+        return cosine(self.hit.vector, other.hit.vector) if are_own else None
 
 
 def follow_corrections(
@@ -33,9 +41,7 @@ def follow_corrections(
             key = (memory.vault, memory.id)
             finding = findings.setdefault(key, Finding(memory, own.get(key, hit)))
             if hit.match.strength == "strong" and finding.hit.match.strength != "strong":
-                finding.hit = Hit(
-                    finding.hit.memory, finding.hit.heading, finding.hit.text, hit.match
-                )
+                finding.hit = replace(finding.hit, match=hit.match)
             if memory.id != hit.memory.id and not (history or as_of):
                 finding.replaced = finding.replaced or hit.memory
     return list(findings.values())

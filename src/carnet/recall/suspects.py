@@ -1,0 +1,76 @@
+"""Corrections that nobody marked: the newer goes first, the older is flagged, and both stay."""
+
+from dataclasses import replace
+
+from carnet.index.search import Hit
+from carnet.model.memory import Memory
+from carnet.project.caller import Caller
+from carnet.recall.compare import corrects, may_correct
+from carnet.recall.resolve import Finding
+from carnet.recall.statement import LONGEST, read
+
+NEAR_THE_TOP = 12
+"""So many candidates are compared with each other, whether they answer the question or not."""
+
+
+def flag_suspects(
+    caller: Caller, question: str, findings: list[Finding], dropped: list[Hit]
+) -> list[Finding]:
+    """`dropped` are close candidates that would not have been results by themselves."""
+    top = findings[:NEAR_THE_TOP]
+    known = {finding.key for finding in findings}
+    spare = [Finding(hit.memory, hit) for hit in dropped]
+    pool = [f for f in top + [f for f in spare if f.key not in known] if _is_judged(f.memory)]
+    pool.sort(key=lambda finding: finding.memory.affirmed or 0, reverse=True)
+    ordered: dict[tuple[str, str], Finding] = {}
+
+    def place(finding: Finding, compared: bool) -> None:
+        if finding.key in ordered:
+            return
+        newer = [f for f in pool if _is_corrected(caller, finding, f)] if compared else []
+        if newer:
+            finding = replace(finding, flags=[*finding.flags, "maybe-outdated"])
+            if _is_quoted(question, finding.memory, newer[0].memory):
+                ordered[finding.key] = finding
+        for correction in newer:
+            # It answers the question as well as what it corrects does.
+            is_weaker = correction.hit.match.strength != "strong"
+            hit = replace(correction.hit, match=finding.hit.match) if is_weaker else correction.hit
+            place(replace(correction, hit=hit), True)
+        ordered[finding.key] = finding
+
+    for position, finding in enumerate(findings):
+        place(finding, position < NEAR_THE_TOP)
+    return list(ordered.values())
+
+
+def are_kept_apart(one: Memory, other: Memory) -> bool:
+    """Whether someone has said that these are two facts."""
+    if one.key and other.key and one.key != other.key:
+        return True
+    return one.id in other.ids("distinct_from") or other.id in one.ids("distinct_from")
+
+
+def _is_judged(memory: Memory) -> bool:
+    return bool(memory.affirmed) and memory.state == "current" and len(memory.content) <= LONGEST
+
+
+def _is_corrected(caller: Caller, older: Finding, newer: Finding) -> bool:
+    old, new = older.memory, newer.memory
+    return (
+        bool(old.affirmed and new.affirmed and old.affirmed < new.affirmed)
+        and may_correct(old.content, new.content)
+        and old.state == "current"
+        and old.machine == new.machine
+        and caller.same_scope(old.scope, new.scope)
+        # The values of one key are put in order by precedence, not by age.
+        and not (old.key and new.key)
+        and not are_kept_apart(old, new)
+        and corrects(old.content, new.content, older.cosine(newer))
+    )
+
+
+def _is_quoted(question: str, old: Memory, new: Memory) -> bool:
+    """Whoever asks in a memory's very words wants it first, unless it was plainly withdrawn."""
+    asked, older, newer = read(question[:LONGEST]), read(old.content), read(new.content)
+    return older.claim <= asked.content and not (newer.tells_change or older.claim <= newer.claim)

@@ -1,0 +1,97 @@
+"""Whether two texts are one wording, so that keeping only one of them loses nothing."""
+
+import re
+import unicodedata
+
+UNSPACED = "\u3005\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff"
+
+_LETTER = rf"[^\W{UNSPACED}]"
+# A flag, a path or a number keeps its dashes, dots and signs. Other marks stand alone.
+_TOKEN = re.compile(
+    rf"(?:(?<!\w)(?:--?|\.++/?|/))?{_LETTER}++(?:(?:[./:@\\]++|(?<=\d),(?=\d)|-(?=\d)){_LETTER}++)*+"
+    r"|(?<!\S)\.++|\S"
+)
+_MARKUP = re.compile(r"^(?:#{1,6}|[-*])[ ](?=[^\W\d]|[*`])|`", re.MULTILINE)
+_EMPHASIS = re.compile(r"(?<![\w*/])(\*{1,2})(\w[^*\n/]{0,200}+)(?<=\S)\1(?![\w*])")
+_CODE = re.compile(r"`([^`]++)`")
+_CONTRACTIONS = [
+    (re.compile(pattern, re.IGNORECASE), full)
+    for pattern, full in (
+        (r"\bcan(?:'t|not)\b", "can not"),
+        (r"\bwon't\b", "will not"),
+        (r"n't\b", " not"),
+        (r"'re\b", " are"),
+        (r"'ve\b", " have"),
+        (r"'ll\b", " will"),
+        (r"\b(it|that|there|he|she)'s\b", r"\1 is"),
+        (r"\bi'm\b", "I am"),
+    )
+]
+_QUOTES = str.maketrans("‘’“”", "''\"\"")
+# A mark is only a pause where prose would put it: `!ready` and `sep = ;` mean something by theirs.
+_PAUSE = re.compile(
+    r"(?<=[\w)\"'`*/%+#])(?<!\bno)(?<!\bnot)(?<!\bnever)[,.;:!]++(?=\s|$)|[。、，！：；「」]"
+    r"|(?<=[^\W\d])(?:-| [-–—] |—)(?=[^\W\d]{2})",
+    re.IGNORECASE,
+)
+_QUOTED = re.compile(r"(?<!\S)([\"'])(\w\w[\w ]{0,80}+)\1(?!\w)")
+# After one of these, `a` is the name of something.
+_AFTER_A_LABEL = frozenset(["is", "and", "or", "to", "in", "on", "has", "few", "little"])
+_FRONTED = frozenset(
+    ["after", "at", "before", "by", "during", "for", "if", "in", "on", "when", "with", "within"]
+)
+_NEGATIONS = ("no", "not", "never")
+_LONGEST_MOVED = 40
+_LONGEST = 4000
+
+
+def tokens(text: str) -> list[str]:
+    """Words and marks as they are written, without markup and contractions."""
+    text = unicodedata.normalize("NFC", text).translate(_QUOTES)
+    text = _EMPHASIS.sub(r"\2", _MARKUP.sub("", text))
+    if "'" in text or "annot" in text:
+        for pattern, full in _CONTRACTIONS:
+            text = pattern.sub(full, text)
+    return _TOKEN.findall(text)
+
+
+def is_same_wording(one: str, other: str) -> bool:
+    """True if they differ only in case, pauses, markup, articles or where one phrase stands."""
+    if one.strip() == other.strip():
+        return True
+    if max(len(one), len(other)) > _LONGEST:
+        return False
+    # In code, every mark and every indent may matter.
+    code = _CODE.findall(one), _CODE.findall(other)
+    if (all(code) and code[0] != code[1]) or any("\n " in text for text in (one, other)):
+        return False
+    first, second = _essence(one), _essence(other)
+    return bool(first) and (first == second or _is_moved(first, second) or _is_moved(second, first))
+
+
+def _essence(text: str) -> list[str]:
+    text = _QUOTED.sub(r"\2", _PAUSE.sub(" ", text.translate(_QUOTES)))
+    written = ["", *tokens(text), ""]
+    kept = []
+    for before, token, after in zip(written, written[1:], written[2:], strict=False):
+        word = token.casefold()
+        if word in ("a", "an", "the") and after[:1].isalnum():
+            is_label = token == "A" and before.isalnum() and not text.isupper()
+            kept += [word] if is_label or after.casefold() in _AFTER_A_LABEL else []
+        else:
+            is_unit = re.fullmatch(r"[\d.]*[kmgt]i?b(?:ps|/s)?", word)
+            kept.append(token if is_unit or token[0] in "-./" or "_" in token else word)
+    return kept
+
+
+def _is_moved(fronted: list[str], plain: list[str]) -> bool:
+    """`On Fridays we ship` and `We ship on Fridays`."""
+    if not 3 < len(fronted) == len(plain) <= _LONGEST_MOVED or fronted[0] not in _FRONTED:
+        return False
+    # With two clauses, the phrase would move from one to the other.
+    if plain[0] in _FRONTED or {"and", "or", "but", "then", "only"} & set(plain):
+        return False
+    return any(
+        fronted[cut:] + fronted[:cut] == plain and fronted[cut - 1] not in _NEGATIONS
+        for cut in range(2, len(plain) - 1)
+    )
