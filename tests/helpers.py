@@ -107,3 +107,15 @@ async def call(client, tool, failing=False, **arguments):
     assert result.is_error == failing, result.content
     assert result.structured_content is None
     return result.content[0].text
+
+
+def made_up_key():
+    return "AK" + "IA" + "Q7XM4TZB" + "2RLP6WNC"
+
+
+def all_bytes(folder):
+    """Every name and every byte below a folder."""
+    paths = sorted(folder.rglob("*"))
+    return b"\n".join(
+        bytes(path) + (path.read_bytes() if path.is_file() else b"") for path in paths
+    )

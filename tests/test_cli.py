@@ -17,9 +17,19 @@ def test_results_have_the_documented_fields(cli):
     reply = cli.json("recall", "tabs", env={"LC_ALL": "C", "PYTHONUTF8": "0"})
     assert (reply["status"], reply["omitted"]) == ("ok", 0)
     expected = {
-        **{"id": saved["id"], "text": "Use tabs é", "title": "Use tabs é", "type": "convention"},
-        **{"scope": "global", "project": None, "module": None, "vault": "personal", "key": None},
-        **{"by": "human:dev", "source": None, "path": saved["path"], "flags": []},
+        "id": saved["id"],
+        "text": "Use tabs é",
+        "title": "Use tabs é",
+        "type": "convention",
+        "scope": "global",
+        "project": None,
+        "module": None,
+        "vault": "personal",
+        "key": None,
+        "by": "human:dev",
+        "source": None,
+        "path": saved["path"],
+        "flags": [],
     }
     assert reply["results"][0].items() >= expected.items()
 

@@ -24,14 +24,18 @@ from carnet.results import (
     Diagnosis,
     Exported,
     Imported,
+    Inbox,
     Listed,
     ProjectInfo,
     Recalled,
     Remembered,
+    Tidied,
 )
+from carnet.review import decide, inbox, tidy
 from carnet.session import Session
 
 T = TypeVar("T")
+Ids = str | Sequence[str]
 AnyPath = str | os.PathLike[str]
 
 
@@ -84,7 +88,9 @@ class Carnet:
         source: Several = None,
         date: When = None,
         stale_after: When = None,
+        watch: Several = None,
         this_machine: bool = False,
+        binding: bool = False,
     ) -> Remembered:
         """Store one memory. A `key` or `replaces` makes it supersede an earlier one."""
         request = Request(
@@ -101,7 +107,9 @@ class Carnet:
             source=source,
             date=date,
             stale_after=stale_after,
+            watch=watch,
             this_machine=this_machine,
+            binding=binding,
         )
         return self._run(lambda caller: remember(caller, request))
 
@@ -111,6 +119,7 @@ class Carnet:
         *,
         limit: int = 10,
         budget: int = DEFAULT_BUDGET,
+        clue: str | None = None,
         type: str | None = None,
         all_projects: bool = False,
         history: bool = False,
@@ -121,6 +130,7 @@ class Carnet:
             text=query,
             limit=limit,
             budget=budget,
+            clue=clue,
             type=type,
             all_projects=all_projects,
             history=history,
@@ -177,14 +187,35 @@ class Carnet:
             )
         )
 
-    def forget(self, id: str | Sequence[str], *ids: str) -> Changed:
-        """Stop using these memories. `restore` brings one back."""
-        listed = [*([id] if isinstance(id, str) else id), *ids]
-        return self._run(lambda caller: forget.forget(caller, listed))
+    def forget(self, id: Ids, *ids: str) -> Changed:
+        """Stop using these memories. `restore` brings them back."""
+        return self._run(lambda caller: forget.forget(caller, _listed(id, ids)))
 
-    def restore(self, id: str) -> Changed:
-        """Bring back a forgotten memory."""
-        return self._run(lambda caller: forget.restore(caller, id))
+    def restore(self, id: Ids, *ids: str) -> Changed:
+        """Bring back forgotten memories."""
+        return self._run(lambda caller: forget.restore(caller, _listed(id, ids)))
+
+    def confirm(self, id: Ids, *ids: str) -> Changed:
+        """Say that these memories still hold, which renews them."""
+        return self._run(lambda caller: decide.confirm(caller, _listed(id, ids)))
+
+    def review(self, *, kind: str | None = None, limit: int | None = None) -> Inbox:
+        """What needs a person's judgement, in every project."""
+        return self._run(lambda caller: inbox.inbox(caller, kind, limit))
+
+    def approve(self, id: Ids, *ids: str) -> Changed:
+        """Accept what `review` proposes for these memories."""
+        return self._run(lambda caller: decide.approve(caller, _listed(id, ids)))
+
+    def reject(self, id: Ids, *ids: str) -> Changed:
+        """Turn down what `review` proposes for these memories."""
+        return self._run(lambda caller: decide.reject(caller, _listed(id, ids)))
+
+    def tidy(self, plan: Tidied | None = None) -> Tidied:
+        """Plan to merge repeats and retire what has expired. Given such a plan, carry it out."""
+        return self._run(
+            lambda caller: tidy.apply(caller, plan.steps) if plan else tidy.plan(caller)
+        )
 
     def import_path(
         self,
@@ -253,3 +284,7 @@ def _folder(path: AnyPath) -> Path:
         if "\0" not in str(path) and os.path.isdir(folder := os.path.expanduser(path)):
             return Path(folder).resolve()
     raise CarnetError("not_found", f"{str(path)[:200]!r} is not a folder. Give one that exists.")
+
+
+def _listed(first: Ids, others: Sequence[str]) -> list[str]:
+    return [*([first] if isinstance(first, str) else first), *others]

@@ -7,11 +7,13 @@ from dataclasses import replace
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model.layout import relative_parts
+from carnet.model.links import linked_paths
 from carnet.model.memory import Memory, State
 from carnet.model.text import BYTES_PER_TOKEN, size
 from carnet.project.caller import Caller, mention
 from carnet.recall.budget import excerpt
 from carnet.recall.lineage import history, latest
+from carnet.recall.precedence import flagged, rivals
 from carnet.replies import DEFAULT_BUDGET, entry_line, folder_line, render
 from carnet.results import Browsed, Folder, Listed
 
@@ -26,6 +28,7 @@ def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
     start, target = int(cursor or 0), (target or "").strip()
     page = _folder(caller, target, start)
     if page.folders or page.memories or not page.folder:
+        caller.store.audit.record(caller.actor, "list", [entry.id for entry in page.memories])
         return page
     try:
         return _memory(caller, caller.find(target), start)
@@ -45,7 +48,8 @@ def list_memories(
     files, sight = caller.store.files, caller.sight(all_projects=all_projects, type=type)
     memories = files.seen(sight, state, min(limit or -1, 2**31))
     omitted = files.count_seen(sight, state) - len(memories) if limit else 0
-    return Listed(memories=list(map(caller.entry, memories)), omitted=omitted)
+    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories[:200]])
+    return Listed(memories=[flagged(caller, memory) for memory in memories], omitted=omitted)
 
 
 def first_page(listed: Listed) -> Listed:
@@ -89,18 +93,20 @@ def _folder(caller: Caller, target: str, start: int) -> Browsed:
 
 def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
     files = caller.store.files
+    caller.store.audit.record(caller.actor, "browse", [memory.id])
     page = Browsed()
     if not start:
         past = history(files, memory)
         newer = [m for m in latest(files, memory) if m.id != memory.id]
         page = Browsed(
             history=[mention(m) for m in past[:_MOST_MENTIONS]],
+            links=[mention(m) for m in _linked(caller, memory)[: 2 * _MOST_MENTIONS]],
             replaced_by=[mention(m) for m in newer[:_MOST_MENTIONS]],
             notes=[f"Browse {past[_MOST_MENTIONS - 1].id} for older versions."]
             if len(past) > _MOST_MENTIONS
             else [],
         )
-    entry = replace(caller.entry(memory), text=memory.content[start:])
+    entry = replace(flagged(caller, memory), text=memory.content[start:])
     if memory.state in ("forgotten", "draft") and not caller.is_human:
         return Browsed(memory=replace(entry, text="(not shown to agents)", title="", tags=[]))
     part = excerpt(entry, _PAGE_BYTES - size(render(page)))
@@ -108,6 +114,27 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
         return replace(page, memory=replace(entry, partial=bool(start)))
     text = part.text.removesuffix("…")
     return replace(page, memory=replace(part, text=text), cursor=str(start + max(len(text), 1)))
+
+
+def _linked(caller: Caller, memory: Memory) -> list[Memory]:
+    """In both directions. A link to a memory that was corrected leads to the correction."""
+    files = caller.store.files
+    paths = (files.at(memory.vault, path) for path in linked_paths(memory.path, memory.body)[:50])
+    found = [
+        *rivals(caller, memory),
+        *(m for id in memory.ids("related") for m in files.with_id(id)),
+        *filter(None, paths),
+        *files.linking_to(memory.id, "related")[:50],
+        *(m for m in files.linking_to(memory.path, "path")[:50] if m.vault == memory.vault),
+    ]
+    sight = caller.sight()
+    current = {
+        m.id: m
+        for linked in found
+        for m in latest(files, linked)
+        if m.id != memory.id and (sight.sees(m) or caller.beside(m, memory))
+    }
+    return list(current.values())
 
 
 def _fitting(lines: Iterable[str]) -> int:

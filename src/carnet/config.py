@@ -1,14 +1,27 @@
 """Carnet's home folder and the settings in its `config.toml`."""
 
 import os
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError
+from carnet.model.policy import Policy
 from carnet.model.text import decode, folded
 
 PERSONAL = "personal"
+KINDS = (PERSONAL, "team", "org")
+VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
+
+
+@dataclass(frozen=True)
+class VaultConfig:
+    kind: str = PERSONAL
+    read_only: bool = False
+    binding: bool = False
+    """Whether the user accepts this vault's binding rules."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +29,8 @@ class Config:
     machine: str
     embedding_model: str | None
     """A hub id, a folder or "none". None stands for the default model."""
+    vaults: dict[str, VaultConfig]
+    policy: Policy
 
 
 class Home:
@@ -43,6 +58,8 @@ class Home:
             machine=folded(settings.get("machine", str) or _host_name()),
             embedding_model=os.environ.get("CARNET_EMBEDDING_MODEL")
             or settings.get("embedding.model", str),
+            vaults={PERSONAL: VaultConfig()} | _shared_vaults(settings),
+            policy=settings.policy(Policy().amended),
         )
 
 
@@ -66,13 +83,21 @@ class Settings:
         for name in key.split("."):
             if not isinstance(value, dict):
                 raise self.error(f"has a value where {key} needs a table")
-            value = next((v for k, v in value.items() if k.lower() == name.lower()), None)
+            value, *others = [v for k, v in value.items() if k.lower() == name.lower()] or [None]
+            if others:
+                raise self.error(f"spells {name} in two ways")
             if value is None:
                 return None
         if type(value) is not kind:
             wanted = {str: "quoted text", int: "a number", bool: "true or false", dict: "a table"}
             raise self.error(f"needs {wanted[kind]} for {key}")
         return value
+
+    def policy(self, read: Callable[[dict[str, Any]], Policy]) -> Policy:
+        try:
+            return read(self.get("policy", dict) or {})
+        except ValueError as error:
+            raise self.error(f"has a mistake in its policy: {error}") from error
 
     def error(self, what: str) -> CarnetError:
         return CarnetError("config", f"{self.path} {what}. Correct the file.")
@@ -94,6 +119,19 @@ def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
 def login_name() -> str:
     names = (os.environ.get(name) for name in ("USER", "LOGNAME", "USERNAME"))
     return next(filter(None, names), "user")
+
+
+def _shared_vaults(settings: Settings) -> dict[str, VaultConfig]:
+    vaults = {}
+    for name in settings.get("vaults", dict) or {}:
+        if name == PERSONAL or not re.fullmatch(VAULT_NAME, name):
+            raise settings.error(f"cannot call a shared vault {name!r}")
+        kind = (settings.get(f"vaults.{name}.kind", str) or "team").lower()
+        if kind not in KINDS[1:]:
+            raise settings.error(f"needs team or org for vaults.{name}.kind")
+        switches = (settings.get(f"vaults.{name}.{key}", bool) for key in ("read_only", "binding"))
+        vaults[name] = VaultConfig(kind, *map(bool, switches))
+    return vaults
 
 
 def _host_name() -> str:

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from carnet.errors import CarnetError
+from carnet.model.text import masked
 from carnet.replies import counted
 from carnet.results import Check, Diagnosis
 from carnet.store import Store
@@ -77,7 +78,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
             problems.append((shown, "Its name is not UTF-8, so it is not read. Rename it."))
     for path, what in problems[:_MOST_FILES]:
         shown = os.fsencode(vault.root / path).decode(errors="replace")
-        yield Check(name=shown, status="warning", detail=what)
+        yield Check(name=masked(shown), status="warning", detail=what)
     if len(problems) > _MOST_FILES:
         detail = f"{len(problems) - _MOST_FILES:,} more files have problems."
         yield Check(name=name, status="warning", detail=detail)

@@ -37,6 +37,7 @@ def export(
         _write_lines(caller, path, memories, projects)
     else:
         _write_bundle(path, memories, projects)
+    caller.store.audit.record(caller.actor, "export", [memory.id for memory in memories])
     return Exported(path=str(path), format=format, count=len(memories))
 
 

@@ -10,6 +10,7 @@ from functools import singledispatch
 from carnet.config import PERSONAL
 from carnet.model.text import clip, one_line, printable
 from carnet.results import (
+    AuditLog,
     Browsed,
     Changed,
     Diagnosis,
@@ -17,12 +18,16 @@ from carnet.results import (
     Exported,
     Folder,
     Imported,
+    Inbox,
     Listed,
     Mention,
+    PolicyInfo,
     ProjectInfo,
     Recalled,
     Remembered,
     Result,
+    ReviewItem,
+    Tidied,
 )
 
 DEFAULT_BUDGET = 900
@@ -33,6 +38,11 @@ _OPENINGS = {
     "ambiguous": "Ambiguous: several things fit. Ask again with a clue.",
 }
 _MOST_REMARKS = 12
+
+FRAME = re.compile(
+    "|".join(map(re.escape, _OPENINGS.values())) + r"|[\d,]+ more; |More: |Note: |\(replaced\b"
+)
+"""The lines that a reply puts around the memories that it quotes."""
 
 
 def render(result: Result) -> str:
@@ -199,3 +209,63 @@ def _(result: ProjectInfo) -> Iterable[str]:
 def _(result: Diagnosis) -> Iterable[str]:
     for check in result.checks:
         yield f"{check.status:8}{check.name}: {one_line(check.detail)}"
+
+
+@_lines.register
+def _(result: ReviewItem) -> Iterable[str]:
+    yield f"{result.kind.capitalize()}: {result.reason}"
+    yield entry_block(result.memory)
+    yield from _mentions("Beside", result.others)
+
+
+@_lines.register
+def _(result: Inbox) -> Iterable[str]:
+    for item in result.items:
+        yield f"{item.kind.capitalize()}: {clip(item.reason, 120)}"
+        yield f"  {entry_line(item.memory)}"
+        yield from (f"  beside [{other.id}] {clip(other.text, 80)}" for other in item.others[:2])
+    yield from (f"Warning {file.path}: {file.reason}" for file in result.files)
+    if result.omitted:
+        yield f"{result.omitted:,} more; use --list to see them."
+    if result.items:
+        yield "Settle each with `carnet approve ID` or `carnet reject ID`."
+    elif not result.files:
+        yield "Nothing needs review."
+
+
+@_lines.register
+def _(result: Tidied) -> Iterable[str]:
+    for step in result.steps:
+        action = f"Merge into [{step.into}]" if step.into else "Retire"
+        yield f"{action}: [{step.id}] {clip(step.text, 80)} ({step.reason})"
+    if not result.steps:
+        yield "Nothing to tidy."
+    else:
+        yield "Done." if result.applied else "This is the plan. `carnet tidy --yes` carries it out."
+
+
+@_lines.register
+def _(result: PolicyInfo) -> Iterable[str]:
+    yield f"Policy for the vault {result.vault}"
+    yield "  secrets: refuse, always"
+    yield f"  sensitive personal data: {result.sensitive}"
+    yield f"  text that instructs an agent to ignore its rules: {result.instructions}"
+    yield f"  agents' writes to shared vaults: {result.shared_writes}"
+    for rule in result.rules:
+        limits = [f"{name} {value}" for name, value in rule.items() if value and name != "action"]
+        yield f"  {', '.join(limits) or 'every write'}: {rule['action']}"
+    yield "  anything else: store"
+    yield "Days until review"
+    days = result.review_days | {"temporary notes": result.temporary_days}
+    yield "  " + ", ".join(f"{type} {number}" for type, number in days.items())
+
+
+@_lines.register
+def _(result: AuditLog) -> Iterable[str]:
+    for event in result.events:
+        more = f" and {len(event.ids) - 5} more" if len(event.ids) > 5 else ""
+        yield f"{event.at} {clip(event.by, 40)} {event.action} {' '.join(event.ids[:5])}{more}"
+    if result.omitted:
+        yield f"{result.omitted:,} more; raise --limit."
+    elif not result.events:
+        yield "Nothing is recorded."

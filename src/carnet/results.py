@@ -146,3 +146,60 @@ class Check:
 class Diagnosis(Result):
     ok: bool
     checks: list[Check]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewItem(Result):
+    id: str
+    kind: str
+    reason: str
+    memory: Entry
+    others: list[Mention]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inbox(Result):
+    items: list[ReviewItem]
+    omitted: int
+    files: list[Remark]
+    """Files that have to be mended by hand, such as one that is held back for a secret."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TidyStep:
+    action: Literal["merge", "retire"]
+    id: str
+    text: str
+    into: str | None
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tidied(Result):
+    steps: list[TidyStep]
+    applied: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyInfo(Result):
+    vault: str
+    sensitive: str
+    instructions: str
+    shared_writes: str
+    temporary_days: int
+    rules: list[dict[str, str | None]]
+    review_days: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditEvent:
+    at: str
+    by: str
+    action: str
+    ids: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditLog(Result):
+    events: list[AuditEvent]
+    omitted: int

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from carnet.config import PERSONAL, Config, Home, login_name
+from carnet.audit import Audit
+from carnet.config import Config, Home, login_name
 from carnet.errors import CarnetError
 from carnet.index import sections
 from carnet.index.database import DamagedIndex, Database
@@ -19,13 +20,15 @@ from carnet.index.sections import Embeddings
 from carnet.model import frontmatter
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
-from carnet.model.ids import derived_id
+from carnet.model.ids import derived_id, is_id
 from carnet.model.layout import kind_of
 from carnet.model.memory import Memory, as_text, date_problem
+from carnet.model.policy import Policy
+from carnet.model.secrets import refuse_secret
 from carnet.model.text import folded
 from carnet.vault import journal
 from carnet.vault.commit import commit_pending
-from carnet.vault.files import Vault
+from carnet.vault.files import HELD_BACK, Vault
 from carnet.vault.lock import Lock
 from carnet.vault.watch import Watcher
 
@@ -60,7 +63,7 @@ class Store:
         """Whether to watch the vaults, which pays once a process answers more than one request."""
         self.on_change: Callable[[], None] = lambda: None
         self._lock = Lock(home.state / "lock")
-        self.vaults = {PERSONAL: Vault(PERSONAL, home.vault_root(PERSONAL), self._lock)}
+        self.audit = Audit(home)
         self.database = Database(home.cache, self.writing)
         self.files = Files(self.database)
         self.search = Search(self.database, self.files)
@@ -76,6 +79,13 @@ class Store:
             yield
 
     @property
+    def vaults(self) -> dict[str, Vault]:
+        """Those that the settings name now, the personal one first."""
+        return {
+            name: Vault(name, self.home.vault_root(name), self._lock) for name in self.config.vaults
+        }
+
+    @property
     def unread(self) -> int:
         """How many changed files the last `refresh` had no time for."""
         return sum(map(len, self._unread.values()))
@@ -85,6 +95,10 @@ class Store:
         deadline = time.monotonic() + seconds
         self.config = self.home.config()
         self._connect()
+        for name in self.files.vaults() - self.vaults.keys():
+            with self.writing():
+                self.files.drop_vault(name)
+        self._unread = {name: self._unread.get(name, []) for name in self.vaults}
         for vault in self.vaults.values():
             vault.settings()
             paths = self._unread[vault.name] = self._changed_paths(vault)
@@ -106,6 +120,8 @@ class Store:
         self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
     ) -> None:
         """Make changes durable, in order. Call it while `writing`."""
+        for change in changes:
+            refuse_secret(f"{change.text}\n{change.path}", "file to be written")
         at, embeddings = format_time(now()), dict(embeddings or {})
         for name in dict.fromkeys(change.vault for change in changes):
             vault, own = self.vaults[name], [change for change in changes if change.vault == name]
@@ -115,6 +131,10 @@ class Store:
             # The files are safe by now. If the index cannot follow, the next refresh sees to it.
             with suppress(CarnetError, DamagedIndex):
                 self._index(vault, [change.path for change in own], embeddings)
+        for verb in dict.fromkeys(change.verb for change in changes):
+            ids = dict.fromkeys(c.id for c in changes if c.verb == verb and is_id(c.id))
+            if ids:
+                self.audit.record(by, verb.lower(), list(ids))
         self.on_change()
 
     def commit(self) -> None:
@@ -139,7 +159,12 @@ class Store:
 
     def writable(self, name: str) -> str:
         """A vault's own name, once it is sure that the vault exists and may be written to."""
-        return self.vault(name).name
+        if self.config.vaults[name := self.vault(name).name].read_only:
+            raise CarnetError("read_only", f"The vault {name} is read-only on this machine.")
+        return name
+
+    def policy(self, vault: str) -> Policy:
+        return self.vaults[vault].settings().policy(self.config.policy.tightened)
 
     def embedder(self) -> "Embedder | None":
         embedder = self.model.load(self.config.embedding_model)
@@ -181,6 +206,11 @@ class Store:
             required |= {"id": memory.id} | ({"source_id": given} if given else {})
         revised = frontmatter.revise(text, required | fields, body)
         return Change(memory.vault, memory.path, revised, verb, memory.id)
+
+    def notices(self) -> list[str]:
+        """What is amiss and will stay so until the user acts, in few words."""
+        held = sum(problem.startswith(HELD_BACK) for _, _, problem in self.files.problems())
+        return [f"Files held back for a secret: {held}. See `carnet doctor`."] if held else []
 
     def path_of(self, memory: Memory) -> str:
         return str(self.vaults[memory.vault].root / memory.path)
@@ -274,7 +304,7 @@ def read_memory(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
     if kind is None:
         return None, None
     try:
-        document = frontmatter.parse(vault.read(path))
+        document = frontmatter.parse(vault.read_screened(path))
     except CarnetError as error:
         return None, error.message
     except OSError as error:

@@ -1,6 +1,6 @@
 """The `carnet` command: parse, call Carnet, print."""
 
-from carnet.cli import housekeeping, memories, projects, servers, transfer
+from carnet.cli import housekeeping, memories, projects, reviewing, servers, transfer
 from carnet.cli.command import main
 
-__all__ = ["housekeeping", "main", "memories", "projects", "servers", "transfer"]
+__all__ = ["housekeeping", "main", "memories", "projects", "reviewing", "servers", "transfer"]

@@ -92,6 +92,14 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
 
 
+def agreed(question: str, yes: bool) -> None:
+    """Return only if the person says yes, now or with `--yes`."""
+    if not yes and (wants_json() or not sys.stdin.isatty()):
+        raise CarnetError("needs_confirmation", f"{question} To agree, run it again with --yes.")
+    if not yes:
+        click.confirm(printable(question), abort=True, err=True)
+
+
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, ensure_ascii=False))
 

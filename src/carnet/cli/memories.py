@@ -36,6 +36,8 @@ from carnet.results import Result
 @click.option("--source", multiple=True, help="Where it comes from, such as a URL. Repeatable.")
 @click.option("--date", help="When it became true. By default, now.")
 @click.option("--stale-after", metavar="DATE|SPAN", help="When to check it again, such as 90d.")
+@click.option("--watch", metavar="PATH", multiple=True, help="It is stale once this file changes.")
+@click.option("--binding", is_flag=True, help="A shared vault's rule, which overrides all others.")
 @click.option("--this-machine", is_flag=True, help="It is true on this machine only.")
 def remember(memory: Carnet, text: str, **given: Any) -> Result:
     """Store one memory. With - as TEXT, read it from standard input."""
@@ -50,6 +52,7 @@ def remember(memory: Carnet, text: str, **given: Any) -> Result:
 )
 @options.type_option
 @options.all_projects_option
+@click.option("--clue", metavar="WORDS", help="Which one you mean, after an ambiguous reply.")
 @click.option("--history", is_flag=True, help="Superseded memories too.")
 @click.option("--as-of", metavar="DATE", help="What held on that date.")
 def recall(memory: Carnet, query: tuple[str, ...], **given: Any) -> Result:
@@ -124,14 +127,14 @@ def move(memory: Carnet, id: str, **given: Any) -> Result:
 
 
 @command("forget")
-@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=options.complete_id)
+@options.ids_argument
 def forget(memory: Carnet, ids: tuple[str, ...]) -> Result:
     """Stop using memories. `restore` brings one back."""
     return memory.forget(ids)
 
 
 @command("restore")
-@options.id_argument
-def restore(memory: Carnet, id: str) -> Result:
-    """Bring back a forgotten memory. `list --state forgotten` shows them."""
-    return memory.restore(id)
+@options.ids_argument
+def restore(memory: Carnet, ids: tuple[str, ...]) -> Result:
+    """Bring back forgotten memories. `list --state forgotten` shows them."""
+    return memory.restore(ids)

@@ -7,13 +7,15 @@ from click.shell_completion import CompletionItem
 
 from carnet.cli.command import OneCommand
 from carnet.errors import CarnetError
-from carnet.model.memory import TYPES
+from carnet.model.memory import TYPES, State
 from carnet.model.text import printable
+
+_STATES: dict[str, State] = {"restore": "forgotten", "approve": "draft", "reject": "draft"}
 
 
 def complete_id(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     with suppress(CarnetError), OneCommand() as memory:
-        listed = memory.list(state="forgotten" if context.info_name == "restore" else "current")
+        listed = memory.list(state=_STATES.get(context.info_name or "", "current"))
         entries = [entry for entry in listed.memories if entry.id.startswith(typed)]
         return [CompletionItem(entry.id, help=printable(entry.title)) for entry in entries[:200]]
     return []
@@ -24,6 +26,10 @@ def _complete_type(context: click.Context, _: click.Parameter, typed: str) -> li
 
 
 id_argument = click.argument("id", shell_complete=complete_id)
+ids_argument = click.argument(
+    "ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_id
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 type_option = click.option(
     "--type", metavar="TYPE", shell_complete=_complete_type, help=f"Such as {', '.join(TYPES)}."
 )

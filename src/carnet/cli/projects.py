@@ -5,9 +5,13 @@ from pathlib import Path
 import click
 
 from carnet.api import Carnet
-from carnet.cli.command import command, family
+from carnet.cli import options
+from carnet.cli.command import agreed, command, family
+from carnet.config import PERSONAL
+from carnet.lifecycle.forget import of_project
 from carnet.project import settings
-from carnet.results import Result
+from carnet.replies import counted
+from carnet.results import Changed, Result
 
 project = family("project", "Show or set up the project that this folder belongs to.", "show")
 
@@ -40,3 +44,15 @@ def module(memory: Carnet, name: str, path: str, remove: bool) -> Result:
 def uses(memory: Carnet, name: str, remove: bool) -> Result:
     """Recall the memories of the project NAME here too."""
     return memory._run(lambda caller: settings.use_project(caller, name, remove=remove))
+
+
+@command("forget", project)
+@click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
+@options.yes_option
+def forget(memory: Carnet, vault: str, yes: bool) -> Result:
+    """Forget all of this project's memories. `restore` brings them back."""
+    ids = [found.id for found in memory._run(lambda caller: of_project(caller, vault))]
+    if not ids:
+        return Changed(status="forgotten", ids=[], paths=[])
+    agreed(f"Forget {counted(len(ids), 'memory', 'memories')} of {memory.project().name}?", yes)
+    return memory.forget(ids)

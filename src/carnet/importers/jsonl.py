@@ -16,7 +16,7 @@ from carnet.remember.request import Request
 _OPTIONS = {option.name for option in fields(Request)} | {"project"}
 _PLURALS = {"tags": "tag", "sources": "source"}
 _LISTS = {"tag", "source", "replaces", "watch"}
-_SWITCHES = {"this_machine"}
+_SWITCHES = {"this_machine", "binding"}
 # An exported note of 10 MB grows when it is escaped.
 _MAX_LINE_BYTES = 3 * MAX_FILE_BYTES
 
@@ -54,10 +54,11 @@ def read_lines(file: Path) -> Iterator[Line | Whole | Skip]:
 
 
 def _lines(file: Path) -> Iterator[bytes]:
-    with file.open("rb") as stream:
+    """Still as bytes, so that one line that is not UTF-8 spoils no other."""
+    with file.open(encoding="latin-1") as stream:
         while line := stream.readline(_MAX_LINE_BYTES + 1):
-            yield line
-            while len(line) > _MAX_LINE_BYTES and not line.endswith(b"\n"):
+            yield line.encode("latin-1")
+            while len(line) > _MAX_LINE_BYTES and not line.endswith("\n"):
                 line = stream.readline(_MAX_LINE_BYTES + 1)
 
 
@@ -66,7 +67,7 @@ def _object(text: str) -> dict[str, Any]:
         given = json.loads(text)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "it is too large or too deeply nested")
-        raise CarnetError("invalid", f"The line is not valid JSON: {reason}.") from error
+        raise CarnetError("invalid", f"The line is not one whole JSON object: {reason}.") from error
     if isinstance(given, dict):
         names = (name.strip().lower().replace("-", "_") for name in given)
         named = zip((_PLURALS.get(name, name) for name in names), given.values(), strict=True)

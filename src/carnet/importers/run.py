@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
@@ -19,14 +19,17 @@ from carnet.model.frontmatter import Fields
 from carnet.model.ids import derived_id, is_id
 from carnet.model.kinds import infer_type
 from carnet.model.layout import folder_name, kind_of
-from carnet.model.memory import Memory, as_text, fingerprint, title_of
-from carnet.model.text import digest
+from carnet.model.links import linked_names, linked_paths
+from carnet.model.memory import Memory, as_list, as_text, fingerprint, title_of
+from carnet.model.secrets import refuse_secret
+from carnet.model.text import digest, folded, masked
 from carnet.project.caller import Caller
 from carnet.project.locate import locate
 from carnet.project.repository import find_repository
-from carnet.remember.consolidate import beside, consolidate, creation
+from carnet.remember.consolidate import consolidate, creation
 from carnet.remember.placement import Placement
 from carnet.remember.request import Request, compose
+from carnet.remember.screen import screened
 from carnet.results import Imported, Remark
 from carnet.store import Change
 
@@ -35,6 +38,7 @@ Progress = Callable[[str, int, int], None]
 
 # Other processes get the lock between batches.
 _BATCH = 250
+_MOST_LINKS = 50
 _FATAL = ("storage", "busy", "git")
 
 
@@ -64,11 +68,15 @@ def import_path(caller: Caller, path: Path, target: Target, progress: Progress) 
         created=importer.counts["created"],
         updated=importer.counts["updated"],
         duplicate=importer.counts["duplicate"],
-        skipped=importer.skipped,
-        warnings=importer.warnings,
+        skipped=list(map(_masked, importer.skipped)),
+        warnings=list(map(_masked, importer.warnings)),
         dry_run=target.dry_run,
         notes=notes,
     )
+
+
+def _masked(remark: Remark) -> Remark:
+    return Remark(path=masked(remark.path), reason=masked(remark.reason))
 
 
 def _read(path: Path) -> Iterable[Note | Line | Whole | Skip]:
@@ -91,6 +99,7 @@ class _Importer:
         self._unsaved: dict[tuple[str, str], Change] = {}
         self._texts: dict[tuple[object, ...], Memory] = {}
         self._ids: dict[str, str] = {}
+        self._names: dict[str, str] = {}
         self._elsewhere: dict[str, Caller] = {}
 
     def expect(self, items: Iterable[object]) -> None:
@@ -104,6 +113,7 @@ class _Importer:
                 # Two machines that import one repository's notes then make the same files.
                 id = derived_id(origin)
             taken.add(self._ids.setdefault(note.origin, id))
+            self._names.setdefault(folded(PurePosixPath(note.origin).stem), id)
 
     def take(self, items: Iterable[Note | Line | Whole | Skip]) -> None:
         for item in items:
@@ -124,6 +134,7 @@ class _Importer:
         self._save()
 
     def _note(self, note: Note) -> None:
+        refuse_secret(note.text, "note")
         origin, id = self._origin(note), self._ids[note.origin]
         fields = {"type": note.fields.get("type") or infer_type(note.text), "id": id}
         fields = fields | note.fields | fields
@@ -131,6 +142,8 @@ class _Importer:
             fields["source_id"] = note.fields["id"]
         if replaced := [self._ids[other] for other in note.replaces if other in self._ids]:
             fields["supersedes"] = replaced
+        if related := self._linked(note):
+            fields["related"] = related
         version = digest(json.dumps([note.text, note.fields, note.replaces], sort_keys=True))
         fields["imported"] = {"origin": origin, "version": version, "text": digest(note.text)}
         fields.setdefault("generated", {"by": "process:import", "at": format_time(now())})
@@ -139,15 +152,22 @@ class _Importer:
             self.warnings.append(Remark(path=note.path, reason=note.warning))
 
         if earlier := self._files.with_origin(origin):
-            self._update(earlier[0], fields, note.text)
+            self._update(earlier[0], fields, note.text, note.path)
             return
         names = note.topic.split("/")[:8] if note.topic else [as_text(fields["type"])]
         title = as_text(fields.get("title")) or title_of(note.text)
         topic = "/".join(map(folder_name, names))
         path = self._placement.path(self._vault, self._scope, topic, title, id)
-        self._create(self._caller, Memory(self._vault, path, id, fields, note.text))
+        self._create(self._caller, Memory(self._vault, path, id, fields, note.text), note.path)
 
-    def _update(self, memory: Memory, fields: Fields, text: str) -> None:
+    def _linked(self, note: Note) -> list[object]:
+        """Its files get new names here, so links between them are kept as ids."""
+        names = (self._names.get(folded(name)) for name in linked_names(note.text))
+        paths = map(self._ids.get, linked_paths(note.origin.partition("#")[0], note.text))
+        ids = [id for id in dict.fromkeys([*paths, *names]) if id and id != self._ids[note.origin]]
+        return [*as_list(note.fields.get("related")), *ids[:_MOST_LINKS]]
+
+    def _update(self, memory: Memory, fields: Fields, text: str, source: str) -> None:
         before = memory.entries("imported")[0]
         if before.get("version") == fields["imported"]["version"]:
             self.counts["duplicate"] += 1
@@ -160,6 +180,9 @@ class _Importer:
         if memory.state == "outdated" and self._files.linking_to(memory.id, "supersedes"):
             fields["status"] = "deprecated"
         fields.setdefault("status", None)
+        updated = screened(self._caller, replace(memory, fields=fields, body=text))
+        self._report_draft(source, updated)
+        fields = {"review": None} | updated.fields
         self._queue([self._caller.store.revision(memory, "Import", fields, text)], "updated")
 
     def _line(self, line: Line) -> None:
@@ -183,16 +206,24 @@ class _Importer:
             if any(memory.key == new.key for memory in self._texts.values()):
                 self._save()
             plan = consolidate(caller, new, dated=bool(request.date))
-            self._queue(plan.changes, "duplicate" if plan.repeated else "created")
+            if plan.status == "duplicate" or (
+                plan.status == "pending" and plan.memory.id != new.id
+            ):
+                self.counts["duplicate"] += 1
+                return
+            self._queue(plan.changes, "created")
+            self._report_draft(line.path, plan.memory)
             self._texts[_sameness(new)] = new
             if plan.superseded:
                 self._save()
         else:
-            self._create(caller, new)
+            self._create(caller, new, line.path)
 
     def _whole(self, whole: Whole) -> None:
         memory = Memory.of_file(self._vault, whole.target, whole.fields, whole.body)
-        text = frontmatter.render(whole.fields, whole.body)
+        if kind_of(memory.path) == "memory" and memory.state == "current":
+            memory = screened(self._caller, memory)
+        text = frontmatter.render(memory.fields, whole.body)
         change = Change(self._vault, memory.path, text, "Import", memory.id)
         taken = self._files.stamps(self._vault, memory.path)
         if kind_of(memory.path) == "project":
@@ -205,16 +236,25 @@ class _Importer:
             raise CarnetError("exists", f"Another file is at {memory.path} already.")
         else:
             self._queue([change], "created")
+            self._report_draft(whole.path, memory)
 
-    def _create(self, caller: Caller, new: Memory) -> None:
+    def _create(self, caller: Caller, new: Memory, source: str) -> None:
+        new = screened(caller, new)
         copies = [*self._files.with_text(new.body), self._texts.get(_sameness(new))]
-        if any(copy and beside(caller, new, copy) and _says_the_same(copy, new) for copy in copies):
+        if any(copy and caller.beside(new, copy) and _says_the_same(copy, new) for copy in copies):
             self.counts["duplicate"] += 1
         else:
             self._queue(creation(caller, new, "Import"), "created")
             self._texts[_sameness(new)] = new
+            self._report_draft(source, new)
 
-    def _queue(self, changes: Iterable[Change], outcome: str) -> None:
+    def _report_draft(self, source: str, memory: Memory) -> None:
+        if reason := memory.text("review"):
+            self.warnings.append(Remark(path=source, reason=f"It waits for review. {reason}"))
+
+    def _queue(self, changes: list[Change], outcome: str) -> None:
+        for change in changes:
+            refuse_secret(f"{change.text}\n{change.path}", "note")
         self._unsaved |= {(change.vault, change.path): change for change in changes}
         self.counts[outcome] += 1
 

@@ -6,25 +6,29 @@ from dataclasses import dataclass
 
 from carnet.index.database import DamagedIndex, Database
 from carnet.index.sections import Embeddings, add_sections, embeddings_of
+from carnet.index.terms import terms
 from carnet.model.dates import format_time
 from carnet.model.layout import kind_of
+from carnet.model.links import linked_paths
 from carnet.model.memory import Memory, State, fingerprint
+from carnet.model.sections import SECTION_CHARS
 
-LINKS = ("supersedes",)
+LINKS = ("supersedes", "related", "conflict_of")
 
 
 @dataclass(frozen=True)
 class Sight:
     """Which memories a caller can see."""
 
-    machine: str
+    machine: str | None
+    """None stands for all of them."""
     projects: frozenset[str] | None
     """Project folders, besides the global scope. None stands for all of them."""
     type: str | None = None
 
     def condition(self) -> tuple[str, list[object]]:
         """As SQL, for a table of files or of shelves."""
-        sql = "(machine IS NULL OR machine = ?)"
+        sql = "coalesce(machine = ?, TRUE)"
         parameters: list[object] = [self.machine]
         if self.projects is not None:
             sql += " AND (project IS NULL OR project IN (SELECT value FROM json_each(?)))"
@@ -36,7 +40,7 @@ class Sight:
 
     def sees(self, memory: Memory) -> bool:
         project = memory.scope.project
-        return memory.machine in (None, self.machine) and (
+        return (not self.machine or memory.machine in (None, self.machine)) and (
             not project or self.projects is None or project in self.projects
         )
 
@@ -88,9 +92,10 @@ class Files:
             list(row.values()),
         )
         if memory and kind == "memory":
-            for relation in LINKS:
-                for target in memory.ids(relation):
-                    self._database.run("INSERT INTO links VALUES (?, ?, ?)", (n, relation, target))
+            links = [(relation, id) for relation in LINKS for id in memory.ids(relation)]
+            links += [("path", target) for target in linked_paths(path, memory.body)]
+            for link in links:
+                self._database.run("INSERT INTO links VALUES (?, ?, ?)", (n, *link))
             if memory.state in ("current", "outdated") and memory.content:
                 add_sections(self._database, n, memory, embeddings)
 
@@ -99,6 +104,19 @@ class Files:
         if n is not None:
             embeddings |= embeddings_of(self._database, n)
             self._database.run("DELETE FROM files WHERE n = ?", (n,))
+
+    def vaults(self) -> set[str]:
+        # One look-up a vault, where DISTINCT would read every row.
+        found = self._database.rows(
+            "WITH RECURSIVE names (name) AS (SELECT min(vault) FROM files UNION ALL"
+            " SELECT (SELECT min(vault) FROM files WHERE vault > name) FROM names"
+            " WHERE name NOT NULL) SELECT name FROM names WHERE name NOT NULL"
+        )
+        return {name for (name,) in found}
+
+    def drop_vault(self, vault: str) -> None:
+        with self._database.transaction():
+            self._database.run("DELETE FROM files WHERE vault = ?", (vault,))
 
     def stamps(self, vault: str, path: str = "") -> dict[str, str]:
         """The stamps of the files at or below a path, as they were when indexed."""
@@ -133,11 +151,26 @@ class Files:
     def with_id(self, prefix: str) -> list[Memory]:
         return self._where("id >= ?1 AND id < ?1 || '~' LIMIT 6", (prefix,))
 
-    def with_key(self, key: str) -> list[Memory]:
-        return self._where("key = ?", (key,))
+    def with_key(self, key: str, state: str) -> list[Memory]:
+        return self._where(f"key = ? AND {_IN_STATE[state]}", (key,))
 
     def with_text(self, text: str) -> list[Memory]:
         return self._where("fingerprint = ?", (fingerprint(text),))
+
+    def with_section(self, opening: str, sight: Sight) -> list[Memory]:
+        """Current memories of several sections, one of which begins with this text."""
+        # Long words are rare ones, and the last may have been cut short.
+        words = sorted(set(terms(opening[:300])[:-3]), key=len)[-4:]
+        sql, parameters = sight.condition()
+        holding = (
+            "SELECT file FROM words CROSS JOIN sections ON sections.n = words.rowid"
+            " WHERE words MATCH ? AND instr(text, ?) = 1"
+        )
+        return self._where(
+            f"n IN ({holding}) AND length(body) > {SECTION_CHARS} AND {sql}"
+            f" AND {_IN_STATE['current']}",
+            [" ".join(f'"{word}"' for word in words or ["?"]), opening, *parameters],
+        )
 
     def with_origin(self, origin: str) -> list[Memory]:
         return self._where("origin = ?", (origin,))
@@ -169,8 +202,11 @@ class Files:
         return self._where("vault = ? ORDER BY path", (vault,))
 
     def project_folders(self) -> set[str]:
-        rows = self._database.rows("SELECT DISTINCT project FROM shelves WHERE project NOT NULL")
-        return {folder for (folder,) in rows}
+        rows = self._database.rows(
+            "SELECT DISTINCT substr(folder, 10, instr(substr(folder, 10) || '/', '/') - 1)"
+            " FROM folders WHERE memories AND folder GLOB 'projects/*'"
+        )
+        return {name for (name,) in rows}
 
     def folders(self) -> list[tuple[str, str, int]]:
         """Vault, folder and count for each folder that holds current memories."""

@@ -81,6 +81,11 @@ def embeddings_of(database: Database, file: int) -> Embeddings:
     return {passage: Stored(*stored) for passage, *stored in rows}
 
 
+def embeddings_at(database: Database, memory: Memory) -> Embeddings:
+    sql = "SELECT n FROM files WHERE vault = ? AND path = ?"
+    return embeddings_of(database, database.value(sql, (memory.vault, memory.path)))
+
+
 def use_model(database: Database, identity: str) -> None:
     """Forget the embeddings of any other model: vectors of two models cannot be compared."""
     with_other = "SELECT model != ? FROM totals"

@@ -3,38 +3,67 @@
 from collections.abc import Sequence
 
 from carnet.errors import CarnetError
+from carnet.index.files import Sight
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
+from carnet.remember.consolidate import dispute
+from carnet.remember.screen import protection
 from carnet.results import Changed
 from carnet.store import Change
 
 
 def forget(caller: Caller, ids: Sequence[str]) -> Changed:
-    if not ids:
-        raise CarnetError("invalid", "Give the id of a memory to forget.")
     with caller.store.writing():
-        memories = list({memory.id: memory for memory in map(caller.find, ids)}.values())
-        changes = [forgetting(caller, m) for m in memories if m.state != "forgotten"]
+        memories = find_all(caller, ids)
+        changes, objections = [], []
+        for memory in (m for m in memories if m.state != "forgotten"):
+            if not (objection := protection(caller, memory)):
+                changes.append(forgetting(caller, memory))
+            elif memory.state == "current":
+                changes.append(dispute(caller, memory, None))
+                objections.append(f"{objection} It stays until the user approves.")
+            else:
+                raise CarnetError("policy", objection)
         caller.store.save(changes, caller.actor)
-    return changed(caller, "forgotten", memories)
+    return changed(caller, "pending" if objections else "forgotten", memories, *objections[:5])
 
 
-def restore(caller: Caller, id: str) -> Changed:
+def restore(caller: Caller, ids: Sequence[str]) -> Changed:
     with caller.store.writing():
-        memory = caller.find(id)
-        if memory.state != "forgotten":
-            raise CarnetError(
-                "invalid", f"{memory.id} is {memory.state}, not forgotten: nothing to restore."
-            )
-        fields = {"forgotten": _mark(caller, memory) | {"restored": True}}
-        caller.store.save([caller.store.revision(memory, "Restore", fields)], caller.actor)
-    return changed(caller, "restored", [memory])
+        memories = find_all(caller, ids)
+        changes = []
+        for memory in memories:
+            if memory.state != "forgotten":
+                raise CarnetError(
+                    "invalid", f"{memory.id} is {memory.state}, not forgotten: nothing to restore."
+                )
+            fields = {"forgotten": _mark(caller, memory) | {"restored": True}}
+            changes.append(caller.store.revision(memory, "Restore", fields))
+        caller.store.save(changes, caller.actor)
+    return changed(caller, "restored", memories)
 
 
-def forgetting(caller: Caller, memory: Memory) -> Change:
-    return caller.store.revision(memory, "Forget", {"forgotten": _mark(caller, memory)})
+def of_project(caller: Caller, vault: str) -> list[Memory]:
+    """All that the caller's project has in a vault and has not forgotten, on any machine."""
+    sight = Sight(None, frozenset(caller.needed_project().folders))
+    files, vault = caller.store.files, caller.store.vault(vault).name
+    found = [*files.seen(sight), *files.seen(sight, "outdated"), *files.seen(sight, "draft")]
+    return [memory for memory in found if memory.scope.project and memory.vault == vault]
+
+
+def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
+    """All of them or an error, so that a mistyped id changes nothing."""
+    if not ids:
+        raise CarnetError("invalid", "Give the id of a memory.")
+    return list({memory.id: memory for memory in map(caller.find, ids)}.values())
+
+
+def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:
+    return caller.store.revision(
+        memory, verb, {"forgotten": _mark(caller, memory), "disputed": None}
+    )
 
 
 def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str) -> Changed:

@@ -1,16 +1,18 @@
-"""Moving a memory to another scope, topic or vault. It keeps its id."""
+"""Moving a memory to another scope, topic or vault. It keeps its id, and links to it still work."""
 
 from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.lifecycle.forget import changed
-from carnet.model.layout import Scope, checked_topic, topic_of
+from carnet.model.layout import checked_topic, topic_of
+from carnet.model.links import relinked
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
 from carnet.recall.lineage import history
 from carnet.remember.placement import Placement
+from carnet.remember.screen import draft_fields, objection, protection
 from carnet.results import Changed
-from carnet.store import Change
+from carnet.store import Change, Store
 
 
 def move(
@@ -27,32 +29,51 @@ def move(
     store = caller.store
     with store.writing():
         memory = caller.find(id)
+        if reason := protection(caller, memory):
+            raise CarnetError("policy", reason)
         to_scope = caller.scope(scope, module) if scope or module else memory.scope
         to_vault = store.writable(vault or memory.vault)
         to_topic = checked_topic(topic) if topic else topic_of(memory.path, memory.id)
-        if to_vault == memory.vault and caller.same_scope(memory.scope, to_scope):
-            to_scope = memory.scope
-            if to_topic == topic_of(memory.path, memory.id):
-                return changed(caller, "unchanged", [memory])
+        stays = to_vault == memory.vault and caller.same_scope(memory.scope, to_scope)
+        if stays and to_topic == topic_of(memory.path, memory.id):
+            return changed(caller, "unchanged", [memory])
+        to_scope = memory.scope if stays else to_scope
         # Its history goes along, except to a vault whose readers were never shown it.
-        past = history(store.files, memory) if to_vault == memory.vault else []
-        moves = [(m, _moved(caller, m, to_vault, to_scope, to_topic)) for m in (memory, *past)]
-        store.save(
-            [*caller.project_changes(to_vault, to_scope), *_changes(caller, moves)], caller.actor
-        )
-    return changed(caller, "moved", [moves[0][1]])
+        travellers = [memory, *(history(store.files, memory) if to_vault == memory.vault else ())]
+        placement = Placement(store.files)
+        paths = {
+            m.path: placement.path(to_vault, to_scope, to_topic, m.title, m.id) for m in travellers
+        }
+        moved = replace(memory, vault=to_vault, path=paths[memory.path])
+        held = None if stays or memory.state != "current" else objection(caller, moved)
+        changes = _changes(store, travellers, paths, to_vault, held)
+        store.save([*caller.project_changes(to_vault, to_scope), *changes], caller.actor)
+    return changed(caller, "pending" if held else "moved", [moved], *filter(None, [held]))
 
 
-def _moved(caller: Caller, memory: Memory, vault: str, scope: Scope, topic: str) -> Memory:
-    path = Placement(caller.store.files).path(vault, scope, topic, memory.title, memory.id)
-    return replace(memory, vault=vault, path=path)
-
-
-def _changes(caller: Caller, moves: list[tuple[Memory, Memory]]) -> list[Change]:
+def _changes(
+    store: Store, travellers: list[Memory], paths: dict[str, str], vault: str, held: str | None
+) -> list[Change]:
     """New files first: a crash in between leaves a copy, never a loss."""
-    moves = [(old, new) for old, new in moves if (old.vault, old.path) != (new.vault, new.path)]
-    arrivals = [
-        replace(caller.store.revision(old, "Move", {}), vault=new.vault, path=new.path)
-        for old, new in moves
-    ]
-    return arrivals + [Change(old.vault, old.path, None, "Move", old.id) for old, _ in moves]
+    origin = travellers[0].vault
+
+    def body(memory: Memory) -> str:
+        # No path leads from one vault into another.
+        moves = paths if vault == origin else {}
+        return relinked(memory.path, memory.body, moves, lambda p: bool(store.files.at(origin, p)))
+
+    arrivals, departures = [], []
+    for memory in travellers:
+        if (vault, paths[memory.path]) != (origin, memory.path):
+            fields = draft_fields(held) if held and memory.state == "current" else {}
+            change = store.revision(memory, "Move", fields, body(memory))
+            arrivals.append(replace(change, vault=vault, path=paths[memory.path]))
+            departures.append(Change(origin, memory.path, None, "Move", memory.id))
+    linking = {
+        memory.path: memory
+        for path in paths
+        for memory in store.files.linking_to(path, "path")
+        if memory.vault == origin == vault and memory.path not in paths
+    }
+    repairs = [store.revision(memory, "Update", {}, body(memory)) for memory in linking.values()]
+    return arrivals + repairs + departures

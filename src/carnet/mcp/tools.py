@@ -105,6 +105,7 @@ TOOLS = [
             "key": _text("Supersedes this key's earlier value"),
             "replaces": _text("Id of the memory this corrects"),
             "source": _text(),
+            "watch": _text("File; flags this stale once it changes"),
             "this_machine": _SWITCH,
         },
         dict.fromkeys(("title", "vault", "topic", "tag", "date", "stale_after"), _text()),
@@ -116,6 +117,7 @@ TOOLS = [
         _READS,
         {"query": _text("A question, identifier or error")},
         {
+            "clue": _text("Which one, if ambiguous"),
             "limit": _NUMBER,
             "budget": _NUMBER | {"description": "Tokens, default 900"},
             "all_projects": _SWITCH,

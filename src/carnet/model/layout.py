@@ -7,6 +7,7 @@ from typing import Literal
 from urllib.parse import unquote
 
 from carnet.errors import CarnetError
+from carnet.model.text import checked_label
 
 SETTINGS = "carnet.toml"
 CATALOG = "index.md"
@@ -96,7 +97,7 @@ def slug(text: str, fallback: str, limit: int = 48) -> str:
 
 def checked_topic(topic: str) -> str:
     """A topic as folders that are safe everywhere. Letters of any script are kept."""
-    names = relative_parts(topic, "topic")
+    names = relative_parts(checked_label(topic, "topic"), "topic")
     if not names or len(names) > _MAX_TOPIC_DEPTH or any(n.startswith(("_", ".")) for n in names):
         raise CarnetError(
             "invalid",

@@ -1,6 +1,7 @@
 """A memory: one Markdown file, and what its fields mean."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -95,6 +96,11 @@ class Memory:
         return max(filter(None, [self.date, *confirmed]), default=None)
 
     @property
+    def is_human_verified(self) -> bool:
+        authors = (as_text(entry.get("by")).lower() for entry in self.entries("verified"))
+        return any(author.startswith("human:") for author in authors)
+
+    @property
     def by(self) -> str | None:
         return next((as_text(e.get("by")) for e in self.entries("generated")), None) or None
 
@@ -155,7 +161,8 @@ TYPES = ("preference", "convention", "decision", "fact", "term", "person", "proc
 
 def known_type(name: str) -> str:
     """Carnet's own types in lower case; any other as it was written."""
-    return name.lower() if name.lower() in TYPES else name
+    plain = unicodedata.normalize("NFKC", name).lower().rstrip(".")
+    return plain if plain in TYPES else name
 
 
 def title_of(body: str) -> str:

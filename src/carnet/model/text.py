@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 from carnet.errors import CarnetError
+from carnet.model.secrets import find_secret, refuse_secret
 
 MAX_TEXT_BYTES = 64 * 1024
 MAX_FILE_BYTES = 10 * 1024 * 1024
@@ -43,7 +44,9 @@ def checked_text(text: str, what: str = "text", limit: int = MAX_TEXT_BYTES) -> 
 
 def checked_label(text: str, what: str) -> str:
     """A short value of one line: a title, tag, key, source or name."""
-    return one_line(checked_text(text, what, MAX_LABEL_CHARS))
+    label = one_line(checked_text(text, what, MAX_LABEL_CHARS))
+    refuse_secret(label, what)
+    return label
 
 
 def one_line(text: str) -> str:
@@ -52,6 +55,13 @@ def one_line(text: str) -> str:
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("?", text)
+
+
+def masked(text: str) -> str:
+    """For a message that quotes a name or a value, which may itself be a secret."""
+    while secret := find_secret(text):
+        text = f"{text[: secret.start]}…"
+    return text
 
 
 def folded(text: str) -> str:

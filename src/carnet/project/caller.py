@@ -12,7 +12,7 @@ from carnet.model.dates import format_time
 from carnet.model.ids import typed_id
 from carnet.model.layout import PROJECT, Scope, relative_parts
 from carnet.model.memory import Memory
-from carnet.model.text import checked_label, clip, folded, one_line
+from carnet.model.text import checked_label, clip, folded, masked, one_line
 from carnet.project.bindings import bind
 from carnet.project.projects import UNBORN, Project, Projects
 from carnet.project.repository import Repository
@@ -95,6 +95,17 @@ class Caller:
             return one == other
         return one.module == other.module and other.project in self.project_of(one.project).folders
 
+    def beside(self, one: Memory, other: Memory) -> bool:
+        """Whether two memories are in one vault and scope, and for the same machines."""
+        same_readers = (one.vault, one.machine) == (other.vault, other.machine)
+        return same_readers and self.same_scope(one.scope, other.scope)
+
+    def binds(self, memory: Memory) -> bool:
+        """Whether it is a rule of a vault whose rules the user has accepted."""
+        return (
+            memory.fields.get("binding") is True and self.store.config.vaults[memory.vault].binding
+        )
+
     def project_of(self, folder: str) -> Project:
         here = self.project
         return here if here and folder in here.folders else self.projects.in_folder(folder)
@@ -119,7 +130,7 @@ class Caller:
         if not found:
             raise CarnetError(
                 "not_found",
-                f"No memory has the id {clip(one_line(reference), 40)!r}. "
+                f"No memory has the id {clip(masked(one_line(reference[:500])), 40)!r}. "
                 "Look it up with recall or list.",
             )
         if len(ids := sorted({memory.id for memory in found})) > 1:

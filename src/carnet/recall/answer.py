@@ -12,6 +12,7 @@ from carnet.model.text import checked_text
 from carnet.project.caller import Caller, mention
 from carnet.recall.ambiguity import bearers, choose, narrowed
 from carnet.recall.budget import fit
+from carnet.recall.precedence import apply_precedence, flagged
 from carnet.recall.resolve import Finding, follow_corrections
 from carnet.recall.suspects import NEAR_THE_TOP, flag_suspects
 from carnet.replies import DEFAULT_BUDGET, counted
@@ -75,13 +76,16 @@ def recall(caller: Caller, query: Query) -> Recalled:
     elif clue:
         findings, dropped = find(f"{text} {clue}")
     findings = flag_suspects(caller, text, findings, dropped)
+    findings = findings if as_of else apply_precedence(caller, findings)
     reply = Recalled(
         status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
-        results=[_entry(caller, finding) for finding in findings],
-        omitted=0,
-        notes=notes,
+        results=[_entry(caller, finding) for finding in findings[: query.limit]],
+        omitted=max(len(findings) - query.limit, 0),
+        notes=[*notes, *store.notices()],
     )
-    return fit(reply, query.limit, query.budget)
+    reply = fit(reply, query.budget)
+    store.audit.record(caller.actor, "recall", [entry.id for entry in reply.results])
+    return reply
 
 
 def _catch_up(store: Store) -> list[str]:
@@ -99,7 +103,7 @@ def _catch_up(store: Store) -> list[str]:
 
 def _entry(caller: Caller, finding: Finding) -> Entry:
     memory, hit = finding.memory, finding.hit
-    entry = caller.entry(memory)
+    entry = flagged(caller, memory)
     matched = hit.memory.id == memory.id
     text = hit.text if matched else split_sections(memory.content)[0].text
     weak = ["weak"] if hit.match.strength == "weak" else []

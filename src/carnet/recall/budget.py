@@ -10,9 +10,9 @@ from carnet.results import Entry, Recalled
 _WORTH_QUOTING = 200
 
 
-def fit(reply: Recalled, limit: int, budget: int) -> Recalled:
+def fit(reply: Recalled, budget: int) -> Recalled:
     """Keep the best results that fit, the last perhaps in part, and count the rest."""
-    total = len(reply.results)
+    total = len(reply.results) + reply.omitted
     room = budget * BYTES_PER_TOKEN - 1  # A command ends its output with a line break.
     notes = [clip(note, max(room // 4 // len(reply.notes), 20)) for note in reply.notes]
     reply = replace(reply, notes=notes)
@@ -22,7 +22,7 @@ def fit(reply: Recalled, limit: int, budget: int) -> Recalled:
         room -= size(frame) - size(entry_block(first[0])) - 1
 
     kept: list[Entry] = []
-    for entry in reply.results[:limit]:
+    for entry in reply.results:
         if _cost(entry) > room:
             part = excerpt(entry, room)
             kept += [part] if size(part.text) >= (_WORTH_QUOTING if kept else 10) else []

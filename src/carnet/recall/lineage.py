@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from carnet.index.files import Files
 from carnet.model.memory import Memory
+
+_MOST_ANCESTORS = 20
 
 
 def successors(files: Files, memory: Memory) -> list[Memory]:
@@ -16,6 +19,23 @@ def successors(files: Files, memory: Memory) -> list[Memory]:
 def predecessors(files: Files, memory: Memory) -> list[Memory]:
     older = (m for id in memory.ids("supersedes") for m in files.with_id(id))
     return [m for m in older if m.vault == memory.vault and m.state != "current"]
+
+
+def predecessors_to_be(files: Files, draft: Memory) -> list[Memory]:
+    older = (m for id in draft.ids("supersedes") for m in files.with_id(id))
+    return [m for m in older if m.vault == draft.vault and m.state == "current"]
+
+
+def forks(files: Files, memory: Memory) -> list[Memory]:
+    """Other current memories that grew from the same one, as happens on two machines."""
+    roots = list(islice(_reach(files, memory, predecessors), _MOST_ANCESTORS))
+    branches = [variant for root in roots for variant in _variants(files, root)]
+    # An imported decision record may well be replaced by two.
+    if "imported" not in memory.fields:
+        branches += [newer for root in roots for newer in successors(files, root)]
+    own = {root.id for root in roots}
+    tips = (tip for branch in branches if branch.id not in own for tip in latest(files, branch))
+    return [tip for tip in tips if tip.id != memory.id]
 
 
 def latest(files: Files, memory: Memory) -> list[Memory]:
@@ -55,3 +75,11 @@ def _reach(
         further = [m for m in step(files, memory) if m.id not in seen]
         seen.update(m.id for m in further)
         waiting += further
+
+
+def _variants(files: Files, memory: Memory) -> list[Memory]:
+    """The other bodies that one memory was given by edits on different machines."""
+    original = next(iter(memory.ids("conflict_of")), memory.id)
+    found = files.linking_to(original, "conflict_of")
+    found += files.with_id(original) if original != memory.id else []
+    return [other for other in found if other.vault == memory.vault]

@@ -12,6 +12,8 @@ from carnet.recall.statement import LONGEST, read
 NEAR_THE_TOP = 12
 """So many candidates are compared with each other, whether they answer the question or not."""
 
+_SERIES = 3
+
 
 def flag_suspects(
     caller: Caller, question: str, findings: list[Finding], dropped: list[Hit]
@@ -30,7 +32,7 @@ def flag_suspects(
         newer = [f for f in pool if _is_corrected(caller, finding, f)] if compared else []
         if newer:
             finding = replace(finding, flags=[*finding.flags, "maybe-outdated"])
-            if _is_quoted(question, finding.memory, newer[0].memory):
+            if _is_asked_for(question, finding.memory, [f.memory for f in newer]):
                 ordered[finding.key] = finding
         for correction in newer:
             # It answers the question as well as what it corrects does.
@@ -70,7 +72,10 @@ def _is_corrected(caller: Caller, older: Finding, newer: Finding) -> bool:
     )
 
 
-def _is_quoted(question: str, old: Memory, new: Memory) -> bool:
+def _is_asked_for(question: str, old: Memory, corrections: list[Memory]) -> bool:
     """Whoever asks in a memory's very words wants it first, unless it was plainly withdrawn."""
-    asked, older, newer = read(question[:LONGEST]), read(old.content), read(new.content)
-    return older.claim <= asked.content and not (newer.tells_change or older.claim <= newer.claim)
+    asked, older = read(question[:LONGEST]), read(old.content)
+    newer = read(corrections[0].content)
+    # Many alike are a numbered series, and then to name what sets one apart is enough.
+    wanted = older.claim - newer.claim if len(corrections) >= _SERIES else older.claim
+    return wanted <= asked.content and not (newer.tells_change or older.claim <= newer.claim)

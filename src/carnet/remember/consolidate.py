@@ -2,57 +2,65 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from carnet.errors import CarnetError
 from carnet.model import frontmatter
+from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
 from carnet.model.memory import Memory
 from carnet.model.text import one_line
 from carnet.project.caller import Caller
 from carnet.recall.lineage import latest
+from carnet.recall.precedence import rivals
+from carnet.remember.confirm import confirmation
+from carnet.remember.screen import draft_fields, objection, protection
 from carnet.store import Change
 
 
 @dataclass(frozen=True)
 class Plan:
+    status: Literal["created", "duplicate", "superseded", "pending"]
     memory: Memory
     """The one that holds the text once the changes are saved."""
-    repeated: bool = False
-    superseded: list[Memory] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    superseded: list[Memory] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def consolidate(caller: Caller, new: Memory, *, dated: bool, same: Sequence[Memory] = ()) -> Plan:
     """Call it with the lock held. Only a memory that was `dated` by its author can be backdated."""
-    store = caller.store
+    held = objection(caller, new)
     replaced = [caller.find(id) for id in new.ids("supersedes")]
-    versions = (
-        [m for m in store.files.with_key(new.key) if beside(caller, new, m)] if new.key else []
-    )
-    holders = [memory for memory in versions if memory.state == "current"]
-    if dated and not replaced and any(_is_later(memory, new) for memory in holders):
-        return _as_history(caller, new, versions)
+    holders = key_holders(caller, new)
+    if dated and not replaced and not held and any(is_later(m, new) for m in holders):
+        return _as_history(caller, new)
 
-    copy = _copy_of(caller, new, same)
+    copy = _copy_of(caller, new, same, "current")
     for memory in replaced:
         if memory.state != "current" and not (copy and memory.id in copy.ids("supersedes")):
             raise _no_longer_current(caller, memory)
-    losers = {m.id: m for m in replaced + holders if m.state == "current"}
+    # To correct one side of a conflict is to settle it.
+    sides = [m for old in replaced for m in rivals(caller, old) if caller.beside(new, m)]
+    standing = {m.id: m for m in replaced + holders + sides if m.state == "current"}
+    losers = [memory for memory in standing.values() if not copy or memory.id != copy.id]
+    protected = next(filter(None, (protection(caller, memory) for memory in losers)), None)
+    if copy and protected:
+        changes = [dispute(caller, memory, copy) for memory in losers]
+        return Plan("pending", copy, changes, notes=[protected])
     if copy:
-        losers.pop(copy.id, None)
-        return _onto_copy(caller, new, copy, list(losers.values()))
+        return _onto_copy(caller, new, copy, losers)
     if losers:
-        new = replace(new, fields=new.fields | {"supersedes": list(losers)})
-    changes = [*creation(caller, new), *retirements(caller, list(losers.values()))]
-    return Plan(new, superseded=list(losers.values()), changes=changes)
+        new = replace(new, fields=new.fields | {"supersedes": [memory.id for memory in losers]})
+    if reason := held or protected:
+        return _as_draft(caller, new, reason)
+    changes = [*creation(caller, new), *retirements(caller, losers)]
+    return Plan("superseded" if losers else "created", new, changes, losers)
 
 
-def beside(caller: Caller, one: Memory, other: Memory) -> bool:
-    """Whether two memories are in one vault and scope, and for the same machines."""
-    return (one.vault, one.machine) == (other.vault, other.machine) and caller.same_scope(
-        one.scope, other.scope
-    )
+def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[Memory]:
+    found = caller.store.files.with_key(memory.key, state) if memory.key else []
+    return [other for other in found if other.id != memory.id and caller.beside(memory, other)]
 
 
 def creation(caller: Caller, memory: Memory, verb: str = "Creation") -> list[Change]:
@@ -63,16 +71,38 @@ def creation(caller: Caller, memory: Memory, verb: str = "Creation") -> list[Cha
     ]
 
 
+def supersession(
+    caller: Caller, winner: Memory, losers: list[Memory], fields: Fields, verb: str = "Update"
+) -> list[Change]:
+    """Have a stored memory replace others, and take on some fields as it does."""
+    if losers:
+        ids = [*winner.ids("supersedes"), *(memory.id for memory in losers)]
+        fields = {"supersedes": list(dict.fromkeys(ids))} | fields
+    return [caller.store.revision(winner, verb, fields), *retirements(caller, losers)]
+
+
 def retirements(caller: Caller, memories: list[Memory]) -> list[Change]:
-    return [caller.store.revision(m, "Deprecation", {"status": "deprecated"}) for m in memories]
+    fields = {"status": "deprecated", "disputed": None}
+    return [caller.store.revision(memory, "Deprecation", fields) for memory in memories]
 
 
-def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory]) -> Memory | None:
+def dispute(caller: Caller, memory: Memory, replacement: Memory | None) -> Change:
+    """Propose that a memory be replaced by another, or with None, forgotten."""
+    proposal = {"by": caller.actor, "at": format_time(now())}
+    proposal |= {"replace_with": replacement.id} if replacement else {}
+    return caller.store.revision(memory, "Proposal", {"disputed": proposal})
+
+
+def is_later(memory: Memory, than: Memory) -> bool:
+    return bool(memory.date and than.date and memory.date > than.date)
+
+
+def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) -> Memory | None:
     files = caller.store.files
     # Those judged the same were found before the lock was taken, and may have changed since.
     unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
     for memory in [*files.with_text(new.body), *unchanged]:
-        if memory.state != "current" or not beside(caller, new, memory):
+        if memory.state != state or not caller.beside(new, memory):
             continue
         corrects_it = memory.id in new.ids("supersedes") or (new.key and new.key == memory.key)
         # A correction may be about nothing but a capital letter.
@@ -84,37 +114,46 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory]) -> Memory | No
 
 
 def _onto_copy(caller: Caller, new: Memory, copy: Memory, losers: list[Memory]) -> Plan:
-    """The text is there already, so that memory takes on the key and the corrections."""
-    fields: Fields = {"key": new.key} if new.key and not copy.key else {}
+    """The text is there already, so that memory is confirmed, and takes on key and corrections."""
+    if not caller.is_human and objection(caller, new) and not losers:
+        return Plan("duplicate", copy)
+    fields = confirmation(caller, copy, new) | {"stale_after": new.fields["stale_after"]}
     if losers:
-        fields["supersedes"] = [*copy.ids("supersedes"), *(memory.id for memory in losers)]
-    changes = [caller.store.revision(copy, "Update", fields)] if fields else []
-    return Plan(copy, not losers, losers, [*changes, *retirements(caller, losers)])
+        # Being told to replace something is no second witness, and must not make it untouchable.
+        del fields["verified"]
+    fields |= {"key": new.key} if new.key and not copy.key else {}
+    changes = supersession(caller, copy, losers, fields, "Update" if losers else "Confirmation")
+    return Plan("superseded" if losers else "duplicate", copy, changes, losers)
 
 
-def _as_history(caller: Caller, new: Memory, versions: list[Memory]) -> Plan:
+def _as_draft(caller: Caller, new: Memory, reason: str) -> Plan:
+    waiting = _copy_of(caller, new, (), "draft")
+    if not waiting:
+        new = replace(new, fields=new.fields | draft_fields(reason))
+        return Plan("pending", new, creation(caller, new, "Proposal"), notes=[reason])
+    asked: Fields = {name: new.fields[name] for name in ("key", "supersedes") if name in new.fields}
+    changes = [caller.store.revision(waiting, "Proposal", asked)] if asked else []
+    return Plan("pending", waiting, changes, notes=[reason])
+
+
+def _as_history(caller: Caller, new: Memory) -> Plan:
     """Slot a backdated value of a key in between the values before and after it."""
-    versions = [m for m in versions if m.status != "draft"]
+    versions = [*key_holders(caller, new), *key_holders(caller, new, "outdated")]
     for memory in versions:
-        if memory.state != "forgotten" and one_line(memory.content) == one_line(new.body):
-            same_spell = memory.date == new.date or memory.state == "current"
-            if same_spell:
-                return Plan(memory, repeated=True)
+        if one_line(memory.content) == one_line(new.body) and memory.date == new.date:
+            return Plan("duplicate", memory)
     dated = sorted((m for m in versions if m.date), key=lambda memory: str(memory.date))
-    after = next(memory for memory in dated if _is_later(memory, new))
-    before = [memory.id for memory in dated if not _is_later(memory, new)][-1:]
+    after = next(memory for memory in dated if is_later(memory, new))
+    before = [memory.id for memory in dated if not is_later(memory, new)][-1:]
     fields = {"status": "deprecated"} | ({"supersedes": before} if before else {})
     new = replace(new, fields=new.fields | fields)
     link = {"supersedes": [*after.ids("supersedes"), new.id]}
     return Plan(
+        "created",
         new,
-        changes=[*creation(caller, new), caller.store.revision(after, "Update", link)],
+        [*creation(caller, new), caller.store.revision(after, "Update", link)],
         notes=[f"It is kept as history, because {after.id} gives a later value of that key."],
     )
-
-
-def _is_later(memory: Memory, than: Memory) -> bool:
-    return bool(memory.date and than.date and memory.date > than.date)
 
 
 def _no_longer_current(caller: Caller, memory: Memory) -> CarnetError:

@@ -7,14 +7,18 @@ from datetime import date, datetime, timedelta
 
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
+from carnet.model.concerns import is_temporary
 from carnet.model.dates import format_time, now, parse_time
 from carnet.model.frontmatter import Fields
 from carnet.model.ids import new_id
 from carnet.model.kinds import infer_type
 from carnet.model.layout import Scope, checked_topic, folder_name
 from carnet.model.memory import Memory, known_type, title_of
-from carnet.model.text import checked_label, checked_text, folded
+from carnet.model.retention import TEMPORARY, life_of
+from carnet.model.secrets import refuse_secret
+from carnet.model.text import MAX_TEXT_BYTES, checked_label, checked_text, folded
 from carnet.project.caller import Caller
+from carnet.project.watched import renewed, watch
 from carnet.remember.placement import Placement
 
 Several = str | Sequence[str] | None
@@ -40,12 +44,18 @@ class Request:
     source: Several = None
     date: When = None
     stale_after: When = None
+    watch: Several = None
     this_machine: bool = False
+    binding: bool = False
 
 
 def compose(caller: Caller, request: Request, placement: Placement) -> Memory:
     """The memory asked for. A correction takes what it does not say from what it replaces."""
     text = checked_text(request.text)
+    # Before anything else, since other complaints quote what they complain of.
+    for name, value in (vars(request) | {"text": text}).items():
+        for part in value if isinstance(value, list | tuple) else [value]:
+            refuse_secret(part[:MAX_TEXT_BYTES] if isinstance(part, str) else "", name)
     replaced = [caller.find(id) for id in labels(request.replaces, "id")]
     old = replaced[0] if replaced else None
     vault = caller.store.writable(request.vault or (old.vault if old else PERSONAL))
@@ -53,6 +63,9 @@ def compose(caller: Caller, request: Request, placement: Placement) -> Memory:
     scope = old.scope if old and inherits else caller.scope(request.scope, request.module)
     for memory in replaced:
         _check_replaceable(caller, memory, vault, scope)
+
+    if request.binding and (vault == PERSONAL or not caller.is_human):
+        raise CarnetError("invalid", "Only a person can make a rule binding, in a shared vault.")
 
     id, made = new_id(), now()
     type = known_type(_label(request.type, "type") or (old.type if old else infer_type(text)))
@@ -69,7 +82,10 @@ def compose(caller: Caller, request: Request, placement: Placement) -> Memory:
         "generated": {"by": caller.actor, "at": format_time(made)},
         "sources": [{"resource": source} for source in labels(request.source, "source")],
         "supersedes": list(dict.fromkeys(memory.id for memory in replaced)),
-        "stale_after": request.stale_after and format_time(_deadline(request.stale_after, made)),
+        **_review_date(caller, request, vault, type, made),
+        "watch": watch(caller, scope, labels(request.watch, "path"))
+        or (old and renewed(caller, old)),
+        "binding": request.binding or (caller.is_human and old and old.fields.get("binding")),
     }
     topic = checked_topic(request.topic) if request.topic else folder_name(type)
     path = placement.path(vault, old.scope if old else scope, topic, title, id)
@@ -86,6 +102,16 @@ def labels(values: Several, what: str) -> list[str]:
 def _label(value: str | None, what: str) -> str | None:
     # Agents fill the arguments that they have no use for with empty strings.
     return checked_label(value, what) if value and value.strip() else None
+
+
+def _review_date(caller: Caller, request: Request, vault: str, type: str, made: datetime) -> Fields:
+    made = made.replace(microsecond=0)
+    if request.stale_after:
+        return {"stale_after": format_time(_deadline(request.stale_after, made))}
+    if not is_temporary(request.text):
+        return {"stale_after": format_time(made + life_of(type))}
+    life = timedelta(caller.store.policy(vault).temporary_days)
+    return {"stale_after": format_time(made + life), "retention": TEMPORARY}
 
 
 def _deadline(when: When, start: datetime) -> datetime:

@@ -1,9 +1,12 @@
 """`remember`, from the request to the answer."""
 
+from dataclasses import replace
+
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller, mention
 from carnet.recall.compare import Relation
-from carnet.remember.consolidate import beside, consolidate
+from carnet.remember.consolidate import Plan, consolidate
+from carnet.remember.echo import echoed
 from carnet.remember.placement import Placement
 from carnet.remember.related import find_related
 from carnet.remember.request import Request, compose
@@ -15,17 +18,30 @@ _MOST_RELATED = 3
 def remember(caller: Caller, request: Request) -> Remembered:
     store = caller.store
     new = compose(caller, request, Placement(store.files))
+    if not (request.key or request.replaces) and (quoted := echoed(caller, new.body)):
+        return _answer(caller, Plan("duplicate", quoted), [])
     embeddings = store.embeddings_for([new])
     close = find_related(caller, new, embeddings)
     same = [memory for memory, relation in close if relation == "same"]
     with store.writing():
-        plan = consolidate(caller, new, dated=bool(request.date), same=same)
+        plan = consolidate(caller, _linked(new, close), dated=bool(request.date), same=same)
         store.save(plan.changes, caller.actor, embeddings)
     settled = {memory.id for memory in [plan.memory, *plan.superseded]}
-    related = [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
+    return _answer(
+        caller, plan, [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
+    )
+
+
+def _linked(new: Memory, close: list[tuple[Memory, Relation]]) -> Memory:
+    """Within its own vault only, since a shared file must say nothing of a personal one."""
+    ids = [memory.id for memory, _ in close if memory.vault == new.vault][:_MOST_RELATED]
+    return replace(new, fields=new.fields | {"related": ids}) if ids else new
+
+
+def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) -> Remembered:
     entry = caller.entry(plan.memory)
     return Remembered(
-        status="duplicate" if plan.repeated else "superseded" if plan.superseded else "created",
+        status=plan.status,
         id=entry.id,
         path=entry.path,
         superseded=[memory.id for memory in plan.superseded],
@@ -35,7 +51,7 @@ def remember(caller: Caller, request: Request) -> Remembered:
         project=entry.project,
         module=entry.module,
         vault=entry.vault,
-        notes=[*plan.notes, *_advice(caller, plan.memory, related)],
+        notes=[*plan.notes, *_advice(caller, plan.memory, related), *caller.store.notices()],
     )
 
 
@@ -46,5 +62,5 @@ def _advice(caller: Caller, kept: Memory, related: list[tuple[Memory, Relation]]
         for memory, relation in related
         if relation in ("corrects", "restates")
         and kept.state == "current"
-        and beside(caller, kept, memory)
+        and caller.beside(kept, memory)
     ][:1]

@@ -1,5 +1,6 @@
 """Turning a vault's pending changes into one commit, with its catalog and log up to date."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -8,10 +9,14 @@ from carnet.errors import CarnetError
 from carnet.model.dates import format_time, now
 from carnet.model.layout import CATALOG, LOG, SETTINGS, is_tracked
 from carnet.model.memory import Memory
+from carnet.model.text import masked
 from carnet.vault import journal
 from carnet.vault.catalog import MARK, catalog_page, log_page, summarise
 from carnet.vault.files import Vault
+from carnet.vault.git import listed
 from carnet.vault.journal import OUTSIDE, Event
+
+log = logging.getLogger("carnet")
 
 Listing = Callable[[str], Sequence[Memory]]
 """The memories directly in a folder."""
@@ -29,8 +34,22 @@ def commit_pending(vault: Vault, listing: Listing, id_at: Callable[[str], str], 
     paths = {event.path for event in events if event != OUTSIDE} | {SETTINGS}
     if OUTSIDE in events or not head:
         paths.update(git.paths("ls-files", "-z", "--modified", "--others"))
-    git.stage(path for path in sorted(paths) if is_tracked(path) and _may_commit(vault, path))
+    paths = {path for path in paths if is_tracked(path) and _may_commit(vault, path)}
+    git.stage(sorted(paths))
     changed = set(git.paths("diff-index", "-z", "--cached", "--name-only", "--no-renames", base))
+    if staged_by_hand := changed - paths:
+        # What was staged may differ from the file, which is all that can be screened.
+        git.run(
+            "reset",
+            "--quiet",
+            "--pathspec-from-file=-",
+            "--pathspec-file-nul",
+            base,
+            input=listed(staged_by_hand),
+        )
+        accepted = {p for p in staged_by_hand if is_tracked(p) and _may_commit(vault, p)}
+        git.stage(sorted(accepted))
+        changed -= staged_by_hand - accepted
 
     if changed:
         events = [event for event in events if event.path in changed]
@@ -75,8 +94,8 @@ def write_pages(
             with suppress(OSError):
                 (vault.root / folder).rmdir()
         written.append(path)
-    if (log := _generated(vault, LOG)) is not None:
-        vault.write({LOG: log_page([log], events)})
+    if (earlier := _generated(vault, LOG)) is not None:
+        vault.write({LOG: log_page([earlier], events)})
         written.append(LOG)
     return written
 
@@ -104,10 +123,12 @@ def _subfolders(vault: Vault, folder: str) -> list[str]:
 
 def _may_commit(vault: Vault, path: str) -> bool:
     try:
-        vault.read(path)
+        vault.read_screened(path)
     except (FileNotFoundError, NotADirectoryError):
         return True
-    except (CarnetError, OSError):
+    except (CarnetError, OSError) as error:
+        if isinstance(error, CarnetError) and error.code == "secret":
+            log.warning("%s: %s", masked(str(vault.root / path)), error)
         return False
     return True
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from carnet.config import Settings
 from carnet.errors import CarnetError
 from carnet.model.layout import CATALOG, LOG, SETTINGS, is_tracked
+from carnet.model.secrets import refuse_secret
 from carnet.model.text import MAX_FILE_BYTES, decode
 from carnet.vault.git import Git
 from carnet.vault.lock import Lock
@@ -16,6 +17,8 @@ from carnet.vault.lock import Lock
 FORMAT = 1
 # A note at the limit still fits once it has been given frontmatter.
 MAX_STORED_BYTES = MAX_FILE_BYTES + 512 * 1024
+
+HELD_BACK = "It is held back from recall and from git."
 
 _NEW_SETTINGS = f"# The version of this vault's layout, and its memory policy.\nformat = {FORMAT}\n"
 
@@ -77,6 +80,16 @@ class Vault:
 
     def read(self, path: str) -> str:
         return decode(self.read_bytes(path))
+
+    def read_screened(self, path: str) -> str:
+        """For the index and for git, which a secret must not reach."""
+        text = self.read(path)
+        try:
+            refuse_secret(text, "file")
+            refuse_secret(path, "file's name")
+        except CarnetError as error:
+            raise CarnetError("secret", f"{HELD_BACK} {error.message}") from None
+        return text
 
     def read_bytes(self, path: str) -> bytes:
         file = self._inside(path)

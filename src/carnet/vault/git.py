@@ -54,6 +54,11 @@ def run_git(
         raise CarnetError("git", "Carnet needs git. Install it and put it on the PATH.") from error
 
 
+def listed(paths: Iterable[str]) -> bytes:
+    """Paths as git reads them with `-z`."""
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
 class Git:
     """A vault's repository."""
 
@@ -97,8 +102,9 @@ class Git:
 
     def stage(self, paths: Iterable[str]) -> None:
         """Make git's index match these files, whether they exist or not, ignored or not."""
-        listed = b"".join(os.fsencode(path) + b"\0" for path in paths)
-        self.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed)
+        self.run(
+            "update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed(paths)
+        )
 
     def sweep_locks(self) -> None:
         """Remove the lock files of a git that was killed. Call it with Carnet's lock held."""

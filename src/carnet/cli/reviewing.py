@@ -1,0 +1,119 @@
+"""Commands for keeping the memory true."""
+
+import sys
+from typing import Any
+
+import click
+
+from carnet.api import Carnet
+from carnet.cli import options
+from carnet.cli.command import agreed, command, wants_json
+from carnet.cli.terminal import show
+from carnet.config import PERSONAL
+from carnet.errors import CarnetError
+from carnet.results import Inbox, Result, ReviewItem
+
+_KINDS = ("pending", "conflict", "correction", "duplicate", "stale", "unused")
+_MEANINGS = {
+    "pending": ("carry it out", "turn it down"),
+    "conflict": ("keep only this one", "forget this one"),
+    "correction": ("replace the older", "both are true"),
+    "duplicate": ("replace the older", "they differ"),
+    "stale": ("still true", "forget it"),
+    "unused": ("keep it", "forget it"),
+}
+_PAGE = 6
+
+
+@command("review")
+@click.option("--kind", type=click.Choice(_KINDS, case_sensitive=False), help="Only this kind.")
+@click.option("--list", "just_list", is_flag=True, help="List them all instead of asking.")
+def review(memory: Carnet, kind: str | None, just_list: bool) -> Result | None:
+    """Go through pending writes, conflicts, likely corrections and duplicates, and old memories.
+
+    In a terminal it asks about each. Otherwise it lists them for `approve` and `reject`.
+    """
+    if just_list or wants_json():
+        return memory.review(kind=kind)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return memory.review(kind=kind, limit=_PAGE)
+    inbox = memory.review(kind=kind)
+    for position, item in enumerate(inbox.items, 1):
+        click.secho(f"\n{position} of {len(inbox.items)}", dim=True)
+        if not _ask(memory, item):
+            break
+    return Inbox(items=[], omitted=0, files=inbox.files) if inbox.files or not inbox.items else None
+
+
+def _ask(memory: Carnet, item: ReviewItem) -> bool:
+    """False when the person has had enough."""
+    show(item)
+    yes, no = _MEANINGS[item.kind]
+    answer = click.prompt(
+        f"[a]pprove ({yes}), [r]eject ({no}), [s]kip, [q]uit",
+        type=click.Choice("arsq", case_sensitive=False),
+        default="s",
+        show_choices=False,
+    )
+    try:
+        if answer in "ar":
+            show((memory.approve if answer == "a" else memory.reject)(item.id))
+    except CarnetError as error:
+        click.secho(error.message, fg="yellow")
+    return bool(answer != "q")
+
+
+@command("approve")
+@options.ids_argument
+@options.yes_option
+def approve(memory: Carnet, ids: tuple[str, ...], yes: bool) -> Result:
+    """Accept what `review` proposes for these memories."""
+    return memory.approve(ids)
+
+
+@command("reject")
+@options.ids_argument
+def reject(memory: Carnet, ids: tuple[str, ...]) -> Result:
+    """Turn down what `review` proposes for these memories."""
+    return memory.reject(ids)
+
+
+@command("confirm")
+@options.ids_argument
+def confirm(memory: Carnet, ids: tuple[str, ...]) -> Result:
+    """Vouch that memories still hold. That renews them, and agents can no longer overrule them."""
+    return memory.confirm(ids)
+
+
+@command("tidy")
+@options.yes_option
+def tidy(memory: Carnet, yes: bool) -> Result | None:
+    """Merge repeats and retire what has expired, after showing the plan."""
+    plan = memory.tidy()
+    if not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
+        return plan
+    if not yes:
+        show(plan)
+        agreed("Carry this out?", yes)
+    return memory.tidy(plan)
+
+
+@command("policy")
+@click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
+def policy(memory: Carnet, vault: str) -> Result:
+    """Show which writes are stored, wait for review, or are refused."""
+    from carnet.review.records import describe_policy
+
+    return memory._session.run(lambda store: describe_policy(store, vault))
+
+
+@command("audit")
+@click.option("--id", help="Only what touched this memory.")
+@click.option("--by", metavar="NAME", help="Only this agent or person.")
+@click.option("--since", metavar="DATE", help="Only from this date on.")
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+def audit(memory: Carnet, **given: Any) -> Result:
+    """Show who read or wrote which memory, newest first."""
+    from carnet.review.records import audit_log
+
+    return memory._session.run(lambda store: audit_log(store, **given))

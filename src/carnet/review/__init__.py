@@ -1,0 +1,1 @@
+"""What needs a person's judgement, and carrying that judgement out."""
