@@ -26,6 +26,7 @@ bench: $(PRODUCT)
 	$(BIN)/python benchmarks/quality.py "$(DATA)"
 	$(BIN)/python benchmarks/lifecycle.py "$(DATA)"
 	$(BIN)/python benchmarks/speed.py $(if $(WORK),--work "$(WORK)")
+	$(BIN)/python benchmarks/sync.py $(if $(WORK),--work "$(WORK)")
 
 # Pins the newest versions that pyproject.toml allows. Run it with the oldest supported Python.
 constraints:

@@ -31,7 +31,7 @@ EMPTY = [
     "from mcp.server.mcpserver import MCPServer; MCPServer('empty').run()",
 ]
 # Longer than a server waits before it commits, so that the next call meets that work.
-PAUSE_SECONDS = 0.55
+PAUSE_SECONDS = 0.75
 PAUSED_CALLS = 10
 
 
@@ -69,7 +69,7 @@ async def call(client: ClientSession, tool: str, **arguments: str) -> tuple[floa
     result = await client.call_tool(tool, arguments)
     elapsed = (time.perf_counter() - start) * 1000
     text = result.content[0].text
-    if result.is_error or "keywords only" in text:
+    if result.is_error or "keywords only" in text.lower():
         raise SystemExit(f"{tool} did not work as it should: {text}")
     return elapsed, text
 

@@ -76,3 +76,8 @@ def repository(tmp_path):
 @pytest.fixture
 def cli():
     return Cli()
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"

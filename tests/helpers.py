@@ -114,8 +114,9 @@ def made_up_key():
 
 
 def all_bytes(folder):
-    """Every name and every byte below a folder."""
-    paths = sorted(folder.rglob("*"))
-    return b"\n".join(
-        bytes(path) + (path.read_bytes() if path.is_file() else b"") for path in paths
-    )
+    """Every name and every byte below a folder.
+
+    Read by another process: closing a file here would drop this one's locks on an open database.
+    """
+    assert folder.is_dir()
+    return subprocess.run(["tar", "-cf", "-", "-C", folder, "."], capture_output=True).stdout

@@ -10,11 +10,6 @@ from helpers import CARNET, agent, call, git, write
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 async def test_an_agent_in_another_clone_finds_an_imported_memory(cli, repository, tmp_path):
     topic = "---\nname: {}\ndescription: {}\nmetadata:\n  type: feedback\n---\n{}\n"
     wanted = "Wrap related writes in one transaction, so that a failure leaves no partial state."

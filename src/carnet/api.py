@@ -29,6 +29,7 @@ from carnet.results import (
     ProjectInfo,
     Recalled,
     Remembered,
+    Synced,
     Tidied,
 )
 from carnet.review import decide, inbox, tidy
@@ -250,6 +251,28 @@ class Carnet:
                 caller, self._path(path), format=format, vault=vault, with_forgotten=with_forgotten
             )
         )
+
+    def purge(self, id: Ids, *ids: str) -> Changed:
+        """Erase these memories for good, from history too, and on other machines as they sync."""
+        from carnet.sync.purge import purge
+
+        return self._run(lambda caller: purge(caller, _listed(id, ids)))
+
+    def sync(
+        self, *, remote: str | None = None, vault: str | None = None, prompts: bool = False
+    ) -> Synced:
+        """Exchange changes with the remotes now. With `prompts`, git may ask for a password."""
+        from carnet.sync.commands import sync
+
+        return self._session.run_sync(
+            lambda store: sync(store, self._path("."), url=remote, vault=vault, prompts=prompts)
+        )
+
+    def sync_status(self, *, ask_remotes: bool = True) -> Synced:
+        """Each vault's remote, how far ahead and behind it is, and how its last sync went."""
+        from carnet.sync.commands import status
+
+        return self._session.run(lambda store: status(store, ask_remotes=ask_remotes))
 
     def project(self) -> ProjectInfo:
         """The project that this folder belongs to."""

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +52,21 @@ class Home:
     def vault_root(self, name: str) -> Path:
         return self.root / "vault" if name == PERSONAL else self.root / "vaults" / name
 
+    def configure_vault(self, name: str, how: VaultConfig | None) -> None:
+        """Add a shared vault to `config.toml`, or with None remove it. Comments are kept."""
+        import tomlkit
+
+        file = self.config_file.resolve()
+        document = tomlkit.parse(decode(file.read_bytes()) if file.exists() else "")
+        vaults = document.setdefault("vaults", tomlkit.table(is_super_table=True))
+        if how:
+            vaults[name] = asdict(how)
+        else:
+            vaults.pop(name, None)
+        replace_file(file, tomlkit.dumps(document).encode())
+
     def config(self) -> Config:
-        settings = Settings(self.config_file)
+        settings = Settings.read(self.config_file)
         return Config(
             machine=folded(settings.get("machine", str) or _host_name()),
             embedding_model=os.environ.get("CARNET_EMBEDDING_MODEL")
@@ -66,16 +79,20 @@ class Home:
 class Settings:
     """A TOML file that people edit, so every complaint names the file and the key."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
         self._values: dict[str, Any] = {}
-        if path.is_file():
+        if data:
             import tomllib
 
             try:
-                self._values = tomllib.loads(decode(path.read_bytes()))
+                self._values = tomllib.loads(decode(data))
             except (tomllib.TOMLDecodeError, CarnetError, RecursionError) as error:
                 raise self.error(f"is not valid TOML ({error})") from error
+
+    @classmethod
+    def read(cls, path: Path) -> "Settings":
+        return cls(str(path), path.read_bytes() if path.is_file() else b"")
 
     def get(self, key: str, kind: type) -> Any:
         """The value of a dotted key, in any letter case, or None."""
@@ -100,7 +117,7 @@ class Settings:
             raise self.error(f"has a mistake in its policy: {error}") from error
 
     def error(self, what: str) -> CarnetError:
-        return CarnetError("config", f"{self.path} {what}. Correct the file.")
+        return CarnetError("config", f"{self.name} {what}. Correct the file.")
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:

@@ -11,6 +11,7 @@ from carnet.results import Check, Diagnosis
 from carnet.store import Store
 from carnet.vault.files import Vault
 from carnet.vault.git import run_git
+from carnet.vault.sync_record import has_remote, sync_record
 
 _MOST_FILES = 50
 
@@ -69,6 +70,15 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         count = sum(n for owner, _, n in store.files.folders() if owner == vault.name)
         detail = f"{counted(count, 'memory', 'memories')} in {vault.root}"
         yield Check(name=name, status="ok", detail=detail)
+
+    if has_remote(vault):
+        record = sync_record(vault)
+        detail = record.last_error or f"Last synced {record.last_success or 'never'}."
+        yield Check(
+            name=f"sync {vault.name}",
+            status="warning" if record.last_error else "ok",
+            detail=detail,
+        )
 
     problems = [(path, what) for owner, path, what in store.files.problems() if owner == vault.name]
     for path, status in vault.walk():

@@ -27,6 +27,7 @@ from carnet.results import (
     Remembered,
     Result,
     ReviewItem,
+    Synced,
     Tidied,
 )
 
@@ -269,3 +270,23 @@ def _(result: AuditLog) -> Iterable[str]:
         yield f"{result.omitted:,} more; raise --limit."
     elif not result.events:
         yield "Nothing is recorded."
+
+
+@_lines.register
+def _(result: Synced) -> Iterable[str]:
+    for vault in result.vaults:
+        options = {"read-only": vault.read_only, "rules accepted": vault.binding}
+        traits = [vault.kind, *(name for name, chosen in options.items() if chosen)]
+        name = vault.name if vault.name == PERSONAL else f"{vault.name} ({', '.join(traits)})"
+        yield f"{name}: {vault.remote or 'no remote; set one with `carnet sync --remote URL`'}"
+        if not vault.remote:
+            continue
+        apart = vault.ahead or vault.behind or vault.last_error
+        parts = [f"{vault.ahead} ahead, {vault.behind} behind" if apart else "in sync"]
+        parts += [f"received {counted(vault.received, 'file')}"] if vault.received else []
+        parts += ["pushed"] if vault.pushed else []
+        yield f"  {'; '.join(parts)}; last success {vault.last_success or 'never'}"
+        if vault.last_error:
+            yield f"  last error: {vault.last_error}"
+        for skip in vault.skipped[:_MOST_REMARKS]:
+            yield f"Skipped {_tail(one_line(skip.path), 70)}: {skip.reason}"

@@ -203,3 +203,26 @@ class AuditEvent:
 class AuditLog(Result):
     events: list[AuditEvent]
     omitted: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaultStatus:
+    name: str
+    kind: str
+    read_only: bool
+    binding: bool
+    path: str
+    remote: str | None
+    ahead: int
+    behind: int
+    last_success: str | None
+    last_error: str | None
+    received: int
+    """How many files this sync brought in, changed or removed."""
+    pushed: bool
+    skipped: list[Remark]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Synced(Result):
+    vaults: list[VaultStatus]

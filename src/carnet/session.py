@@ -4,6 +4,7 @@ import atexit
 import logging
 import math
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -14,12 +15,14 @@ from carnet.index.database import DamagedIndex, unusable
 from carnet.index.loading import Model
 from carnet.index.sections import backlog
 from carnet.store import Store
+from carnet.sync.schedule import Schedule
 
 T = TypeVar("T")
 
-# Writes that come close together share a commit.
-_SETTLE_SECONDS = 0.5
+_SETTLE_SECONDS = 0.7
+_LONGEST_WAIT_SECONDS = 5.0
 _STEP_SECONDS = 0.5
+_PARTING_SECONDS = 2.0
 
 log = logging.getLogger("carnet")
 
@@ -31,6 +34,8 @@ class Session:
             self._store = Store(home, Model(home.cache))
         self._store.on_change = self.wake
         self._store.has_upkeep = lasting
+        self._schedule = Schedule(pull_at_start=lasting)
+        self._store.on_commit = self._schedule.note_commit
         self._mutex = threading.RLock()
         self._woken = threading.Event()
         self._closing = threading.Event()
@@ -42,15 +47,23 @@ class Session:
         """Do some work on an index that has had so long to catch up with the files."""
 
         def refreshed(store: Store) -> T:
-            store.watching = store.has_upkeep and self._used
             self._used = True
             store.refresh(reading_seconds)
+            if not self._upkeep:
+                self.wake()
             return work(store)
 
         with self._mutex:
             if self._closing.is_set():
                 raise CarnetError("closed", "This Carnet has been closed. Open a new one.")
             return _surviving_damage(self._store, refreshed)
+
+    def run_sync(self, work: Callable[[Store], T]) -> T:
+        """For work that syncs by itself, so that no background attempt has to follow it."""
+        try:
+            return self.run(work)
+        finally:
+            self._schedule.note_sync()
 
     def wake(self) -> None:
         if self._store.has_upkeep and not self._closing.is_set():
@@ -77,26 +90,53 @@ class Session:
                 # It may be deep in a download, which is safe to abandon.
                 self._upkeep.join(timeout=5)
             if self._used and not self._store.unread:
-                _quietly(self._store, Store.commit)
+                _quietly(self._store, _finish_up)
+                self._schedule.tick(self._store, last_chance=True)
             self._store.close()
+            if self._store.has_upkeep:
+                self._schedule.wait(_PARTING_SECONDS)
 
     def _keep_up(self) -> None:
         """Runs in its own thread with its own store, just as another process would."""
         store = Store(self._store.home, self._store.model, self._store.config)
-        while self._woken.wait() and not self._closing.wait(_SETTLE_SECONDS):
-            self._woken.clear()
+        store.on_commit = self._schedule.note_commit
+        while not self._closing.is_set():
+            self._schedule.tick(store)
+            self._woken.wait(self._schedule.seconds_to_wait())
+            self._await_lull()
             while not self._closing.is_set() and _quietly(store, self._step):
-                pass
+                self._schedule.tick(store)
         store.close()
+
+    def _await_lull(self) -> None:
+        """Writes that come close together share a commit, and a long import is left in peace."""
+        latest = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while True:
+            self._woken.clear()
+            if self._closing.wait(_SETTLE_SECONDS):
+                return
+            is_due = not self._woken.is_set() or time.monotonic() > latest
+            if is_due and self._mutex.acquire(timeout=_STEP_SECONDS):
+                self._mutex.release()
+                return
 
     def _step(self, store: Store) -> bool:
         """Do a little of what is outstanding, and say whether to go on."""
-        store.config = self._store.config
+        store.follow(self._store)
         if not store.complete(_STEP_SECONDS * 4):
             return True
-        store.commit()
+        _finish_up(store)
         waiting = backlog(store.database)
         return bool(waiting) and 0 < store.embed_backlog(_STEP_SECONDS) != waiting
+
+
+def _finish_up(store: Store) -> None:
+    store.commit()
+    for vault in store.vaults.values():
+        if vault.purge_marker.exists():
+            from carnet.sync.purge import finish_if_idle
+
+            finish_if_idle(store, vault)
 
 
 def _surviving_damage(store: Store, work: Callable[[Store], T]) -> T:

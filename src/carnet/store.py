@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from carnet.audit import Audit
-from carnet.config import Config, Home, login_name
+from carnet.config import Config, Home, VaultConfig, login_name
 from carnet.errors import CarnetError
 from carnet.index import sections
 from carnet.index.database import DamagedIndex, Database
@@ -21,15 +21,16 @@ from carnet.model import frontmatter
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
 from carnet.model.ids import derived_id, is_id
-from carnet.model.layout import kind_of
+from carnet.model.layout import SETTINGS, kind_of
 from carnet.model.memory import Memory, as_text, date_problem
 from carnet.model.policy import Policy
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import folded
-from carnet.vault import journal
+from carnet.vault import checkout, journal
 from carnet.vault.commit import commit_pending
-from carnet.vault.files import HELD_BACK, Vault
+from carnet.vault.files import HELD_BACK, Vault, is_indexed
 from carnet.vault.lock import Lock
+from carnet.vault.sync_record import sync_record
 from carnet.vault.watch import Watcher
 
 if TYPE_CHECKING:
@@ -58,13 +59,13 @@ class Store:
         self.model = model
         self.config = config or home.config()
         self.has_upkeep = False
-        """Whether `on_change` has a background thread commit and embed."""
-        self.watching = False
-        """Whether to watch the vaults, which pays once a process answers more than one request."""
+        """Whether the process lasts, and has a thread that `on_change` wakes."""
         self.on_change: Callable[[], None] = lambda: None
+        self.on_commit: Callable[[], None] = lambda: None
         self._lock = Lock(home.state / "lock")
+        self._opened: dict[str, Vault] = {}
         self.audit = Audit(home)
-        self.database = Database(home.cache, self.writing)
+        self.database = Database(home.cache, self._locked)
         self.files = Files(self.database)
         self.search = Search(self.database, self.files)
         self._watchers: dict[str, Watcher] = {}
@@ -74,16 +75,25 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold this while deciding on a change and saving it."""
-        self.home.create()
-        with self._lock.held():
+        with self._locked():
+            for vault in filter(checkout.is_interrupted, self.vaults.values()):
+                self._index_checkout(vault, checkout.resume(vault))
             yield
 
     @property
     def vaults(self) -> dict[str, Vault]:
         """Those that the settings name now, the personal one first."""
-        return {
-            name: Vault(name, self.home.vault_root(name), self._lock) for name in self.config.vaults
-        }
+        return {name: self.open_vault(name) for name in self.config.vaults}
+
+    def open_vault(self, name: str) -> Vault:
+        if name not in self._opened:
+            self._opened[name] = Vault(name, self.home, self._lock)
+        return self._opened[name]
+
+    def configure_vault(self, name: str, how: VaultConfig | None) -> None:
+        with self.writing():
+            self.home.configure_vault(name, how)
+            self.refresh()
 
     @property
     def unread(self) -> int:
@@ -95,6 +105,9 @@ class Store:
         deadline = time.monotonic() + seconds
         self.config = self.home.config()
         self._connect()
+        if any(map(checkout.is_interrupted, self.vaults.values())):
+            with self.writing():
+                pass
         for name in self.files.vaults() - self.vaults.keys():
             with self.writing():
                 self.files.drop_vault(name)
@@ -115,6 +128,12 @@ class Store:
         if not self._complete:
             self.refresh(seconds)
         return self._complete
+
+    def follow(self, other: "Store") -> None:
+        """Take another store's word for the settings and the index, to save looking again."""
+        self.config = other.config
+        self._connect()
+        self._complete |= other._complete and other.database.inode == self.database.inode
 
     def save(
         self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
@@ -139,15 +158,28 @@ class Store:
 
     def commit(self) -> None:
         """Commit whatever any process has left pending."""
-        for vault in self.vaults.values():
-            if journal.is_pending(vault):
-                # The catalog is written from the index.
+        for vault in filter(journal.is_pending, self.vaults.values()):
+            # The catalog is written from the index.
+            self.complete()
+            with self.writing():
                 self.complete()
-                with self.writing():
-                    if journal.is_pending(vault):
-                        listing = partial(self.files.in_folder, vault.name)
-                        id_at = partial(self._id_at, vault.name)
-                        commit_pending(vault, listing, id_at, f"human:{login_name()}")
+                listing = partial(self.files.in_folder, vault.name)
+                id_at, by = partial(self._id_at, vault.name), f"human:{login_name()}"
+                if journal.is_pending(vault) and commit_pending(vault, listing, id_at, by):
+                    self.on_commit()
+
+    def settle(self, vault: Vault) -> None:
+        """Commit, and make sure that there is a commit with the vault's settings in it."""
+        if not (vault.root / SETTINGS).exists():
+            vault.create()
+            journal.record(vault, [journal.OUTSIDE])
+        self.commit()
+
+    def advance(self, vault: Vault, old: str | None, new: str) -> checkout.Checkout:
+        """Bring a vault's files to another commit. Call it while `writing`, after `commit`."""
+        done = checkout.check_out(vault, old, new)
+        self._index_checkout(vault, done)
+        return done
 
     def vault(self, name: str) -> Vault:
         if (found := folded(name)) not in self.vaults:
@@ -210,7 +242,12 @@ class Store:
     def notices(self) -> list[str]:
         """What is amiss and will stay so until the user acts, in few words."""
         held = sum(problem.startswith(HELD_BACK) for _, _, problem in self.files.problems())
-        return [f"Files held back for a secret: {held}. See `carnet doctor`."] if held else []
+        notices = [f"Files held back for a secret: {held}. See `carnet doctor`."] if held else []
+        if failing := [name for name, v in self.vaults.items() if sync_record(v).keeps_failing]:
+            notices.append(
+                f"Sync keeps failing ({', '.join(failing)}). See `carnet sync --status`."
+            )
+        return notices
 
     def path_of(self, memory: Memory) -> str:
         return str(self.vaults[memory.vault].root / memory.path)
@@ -218,6 +255,21 @@ class Store:
     def close(self) -> None:
         self._stop_watching()
         self.database.close()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.home.create()
+        with self._lock.held():
+            yield
+
+    def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
+        """A few files are indexed at once; many, by the next refresh, which shares the lock."""
+        paths = list(filter(is_indexed, done.paths))
+        if len(paths) <= _BATCH and self._complete:
+            self._index(vault, paths, {})
+        else:
+            self._complete = False
+            self._stop_watching()
 
     def _connect(self) -> None:
         if self.database.open():
@@ -247,7 +299,7 @@ class Store:
             else:
                 few = len(touched) < 1000 and not self._unread[vault.name]
                 return touched if few and all(map(str.isprintable, touched)) else {""}
-        if self.watching:
+        if self.has_upkeep:
             # No folder yet, or the system has run out of watches: looking at every file works too.
             with suppress(OSError):
                 self._watchers[vault.name] = Watcher(vault.root)
@@ -310,6 +362,9 @@ def read_memory(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
     except OSError as error:
         return None, f"It cannot be read: {error.strerror}."
     memory = Memory.of_file(vault.name, path, document.fields, document.body)
+    while not is_id(memory.text("id").lower()) and vault.is_purged(memory.id):
+        # A new file at the path of a purged one must not inherit its id, and with it its fate.
+        memory = replace(memory, id=derived_id(memory.id))
     return memory, document.problem or date_problem(document.fields)
 
 

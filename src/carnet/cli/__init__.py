@@ -1,6 +1,15 @@
 """The `carnet` command: parse, call Carnet, print."""
 
-from carnet.cli import housekeeping, memories, projects, reviewing, servers, transfer
+from carnet.cli import housekeeping, memories, projects, reviewing, servers, syncing, transfer
 from carnet.cli.command import main
 
-__all__ = ["housekeeping", "main", "memories", "projects", "reviewing", "servers", "transfer"]
+__all__ = [
+    "housekeeping",
+    "main",
+    "memories",
+    "projects",
+    "reviewing",
+    "servers",
+    "syncing",
+    "transfer",
+]

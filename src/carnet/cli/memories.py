@@ -1,6 +1,7 @@
 """Commands that store, find and change memories."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -8,11 +9,12 @@ import click
 from carnet.api import Carnet
 from carnet.browse import first_page
 from carnet.cli import options
-from carnet.cli.command import command, wants_json
+from carnet.cli.command import agreed, command, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.errors import CarnetError
 from carnet.lifecycle.edit import edit as edit_memory
-from carnet.replies import DEFAULT_BUDGET
+from carnet.model.text import printable
+from carnet.replies import DEFAULT_BUDGET, entry_line
 from carnet.results import Result
 
 
@@ -128,9 +130,19 @@ def move(memory: Carnet, id: str, **given: Any) -> Result:
 
 @command("forget")
 @options.ids_argument
-def forget(memory: Carnet, ids: tuple[str, ...]) -> Result:
-    """Stop using memories. `restore` brings one back."""
-    return memory.forget(ids)
+@click.option("--purge", is_flag=True, help="Erase them for good, from history and every machine.")
+@options.yes_option
+def forget(memory: Carnet, ids: tuple[str, ...], purge: bool, yes: bool) -> Result:
+    """Stop using memories. `restore` brings them back, unless they were purged."""
+    if not purge:
+        return memory.forget(ids)
+    if not yes and not wants_json():
+        for id in ids:
+            with suppress(CarnetError):
+                if entry := memory.browse(id).memory:
+                    click.echo(printable(entry_line(entry)), err=True)
+    agreed(f"Erase {', '.join(ids)} from every machine's files and history, for good?", yes)
+    return memory.purge(ids)
 
 
 @command("restore")

@@ -235,10 +235,12 @@ class _Importer:
         elif taken or (self._vault, memory.path) in self._unsaved:
             raise CarnetError("exists", f"Another file is at {memory.path} already.")
         else:
+            self._refuse_purged(memory)
             self._queue([change], "created")
             self._report_draft(whole.path, memory)
 
     def _create(self, caller: Caller, new: Memory, source: str) -> None:
+        self._refuse_purged(new)
         new = screened(caller, new)
         copies = [*self._files.with_text(new.body), self._texts.get(_sameness(new))]
         if any(copy and caller.beside(new, copy) and _says_the_same(copy, new) for copy in copies):
@@ -247,6 +249,10 @@ class _Importer:
             self._queue(creation(caller, new, "Import"), "created")
             self._texts[_sameness(new)] = new
             self._report_draft(source, new)
+
+    def _refuse_purged(self, memory: Memory) -> None:
+        if self._caller.store.vaults[memory.vault].is_purged(memory.id):
+            raise CarnetError("purged", f"Its memory {memory.id} was purged, and stays so.")
 
     def _report_draft(self, source: str, memory: Memory) -> None:
         if reason := memory.text("review"):

@@ -42,7 +42,7 @@ def is_exported_bundle(path: Path) -> bool:
 
 
 def read_bundle(root: Path) -> Iterator[Whole | Skip]:
-    check_format(Settings(root / SETTINGS))
+    check_format(Settings.read(root / SETTINGS))
     for file in walk(root):
         if isinstance(file, Skip):
             yield file

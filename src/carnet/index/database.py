@@ -30,15 +30,15 @@ class Database:
         self.path = cache / f"index-{VERSION}.sqlite"
         self._locked = locked
         self._connection: sqlite3.Connection | None = None
-        self._inode = 0
+        self.inode = 0
 
     def open(self) -> bool:
         """Connect if need be. True when the connection is new, so nothing is known of it."""
-        if self._connection and self._inode == self._current_inode():
+        if self._connection and self.inode == self._current_inode():
             return False
         self.close()
-        self._inode = self._current_inode()
-        if self._inode:
+        self.inode = self._current_inode()
+        if self.inode:
             self._connect()
             if self.value("PRAGMA user_version") == VERSION:
                 return True
@@ -58,8 +58,18 @@ class Database:
         with self._locked():
             self.close()
             # Another process may have met the same damage and replaced the file already.
-            if self._current_inode() in (self._inode, 0):
+            if self._current_inode() in (self.inode, 0):
                 self._delete()
+
+    def erase_deleted(self) -> None:
+        """Deleted rows linger in free pages, in FTS5's old segments and in the write-ahead log."""
+        self.run("DELETE FROM folders WHERE NOT memories")
+        self.run("INSERT INTO words (words) VALUES ('optimize')")
+        self.run("VACUUM")
+        self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+        for other in self.path.parent.glob("index-*.sqlite*"):
+            if not other.name.startswith(self.path.name):
+                other.unlink()
 
     def close(self) -> None:
         if self._connection:
@@ -97,7 +107,7 @@ class Database:
             self._connection = sqlite3.connect(
                 self.path, timeout=60, isolation_level=None, check_same_thread=False
             )
-        self._inode = self._current_inode()
+        self.inode = self._current_inode()
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA foreign_keys = ON")
         return self._connection

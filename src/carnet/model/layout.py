@@ -1,5 +1,6 @@
 """Where things live in a vault. A memory's folder is its scope."""
 
+import posixpath
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -7,12 +8,14 @@ from typing import Literal
 from urllib.parse import unquote
 
 from carnet.errors import CarnetError
+from carnet.model.ids import PATTERN, is_id
 from carnet.model.text import checked_label
 
 SETTINGS = "carnet.toml"
 CATALOG = "index.md"
 LOG = "log.md"
 PROJECT = "_project.md"
+TOMBSTONES = "_purged"
 MARKDOWN = (".md", ".markdown")
 
 Kind = Literal["memory", "project", "stray"]
@@ -82,7 +85,23 @@ def is_tracked(path: str) -> bool:
     """Whether Carnet commits this file: text that it can screen, and nothing hidden."""
     if any(name.startswith(".") for name in path.split("/")):
         return False
-    return path == SETTINGS or path.lower().endswith(MARKDOWN)
+    return path == SETTINGS or path.lower().endswith(MARKDOWN) or bool(tombstone_of(path))
+
+
+def is_generated(path: str) -> bool:
+    return path.rpartition("/")[2] in (CATALOG, LOG)
+
+
+def tombstone_of(path: str) -> str | None:
+    """The id that this file says was purged, if it is such a file."""
+    folder, _, id = path.partition("/")
+    return id if folder == TOMBSTONES and is_id(id) else None
+
+
+def sibling(path: str, id: str) -> str:
+    """A name beside a file's for another version of it."""
+    stem, extension = posixpath.splitext(path)
+    return f"{re.sub(f'-{PATTERN}$', '', stem)}-{id}{extension}"
 
 
 def slug(text: str, fallback: str, limit: int = 48) -> str:

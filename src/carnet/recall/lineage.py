@@ -29,7 +29,7 @@ def predecessors_to_be(files: Files, draft: Memory) -> list[Memory]:
 def forks(files: Files, memory: Memory) -> list[Memory]:
     """Other current memories that grew from the same one, as happens on two machines."""
     roots = list(islice(_reach(files, memory, predecessors), _MOST_ANCESTORS))
-    branches = [variant for root in roots for variant in _variants(files, root)]
+    branches = [variant for root in roots for variant in variants(files, root)]
     # An imported decision record may well be replaced by two.
     if "imported" not in memory.fields:
         branches += [newer for root in roots for newer in successors(files, root)]
@@ -77,7 +77,7 @@ def _reach(
         waiting += further
 
 
-def _variants(files: Files, memory: Memory) -> list[Memory]:
+def variants(files: Files, memory: Memory) -> list[Memory]:
     """The other bodies that one memory was given by edits on different machines."""
     original = next(iter(memory.ids("conflict_of")), memory.id)
     found = files.linking_to(original, "conflict_of")

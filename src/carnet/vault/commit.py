@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from carnet.errors import CarnetError
 from carnet.model.dates import format_time, now
-from carnet.model.layout import CATALOG, LOG, SETTINGS, is_tracked
+from carnet.model.layout import CATALOG, LOG, SETTINGS, is_generated, is_tracked
 from carnet.model.memory import Memory
 from carnet.model.text import masked
 from carnet.vault import journal
@@ -15,6 +15,7 @@ from carnet.vault.catalog import MARK, catalog_page, log_page, summarise
 from carnet.vault.files import Vault
 from carnet.vault.git import listed
 from carnet.vault.journal import OUTSIDE, Event
+from carnet.vault.objects import EMPTY_TREE, new_commit
 
 log = logging.getLogger("carnet")
 
@@ -22,22 +23,29 @@ Listing = Callable[[str], Sequence[Memory]]
 """The memories directly in a folder."""
 
 
-def commit_pending(vault: Vault, listing: Listing, id_at: Callable[[str], str], by: str) -> None:
-    """Call it with the lock held. `by` is credited with what was changed outside Carnet."""
+def commit_pending(vault: Vault, listing: Listing, id_at: Callable[[str], str], by: str) -> bool:
+    """Call it with the lock held. `by` is credited with what was changed outside Carnet.
+
+    Returns whether there was anything to commit.
+    """
     git = vault.git
     vault.create()
     git.sweep_locks()
     events = journal.pending(vault)
     head = git.resolve("HEAD")
-    base = head or git.text("mktree")
+    base = head or EMPTY_TREE
 
     paths = {event.path for event in events if event != OUTSIDE} | {SETTINGS}
     if OUTSIDE in events or not head:
         paths.update(git.paths("ls-files", "-z", "--modified", "--others"))
     paths = {path for path in paths if is_tracked(path) and _may_commit(vault, path)}
     git.stage(sorted(paths))
-    changed = set(git.paths("diff-index", "-z", "--cached", "--name-only", "--no-renames", base))
-    if staged_by_hand := changed - paths:
+    staged = ("diff-index", "-z", "--cached", "--name-only", "--no-renames")
+    changed = set(git.paths(*staged, base))
+    if (
+        staged_by_hand := changed - paths
+        and set(git.paths(*staged, "--diff-filter=d", base)) - paths
+    ):
         # What was staged may differ from the file, which is all that can be screened.
         git.run(
             "reset",
@@ -51,22 +59,25 @@ def commit_pending(vault: Vault, listing: Listing, id_at: Callable[[str], str], 
         git.stage(sorted(accepted))
         changed -= staged_by_hand - accepted
 
-    if changed:
-        events = [event for event in events if event.path in changed]
+    committed = False
+    stale = {event.path for event in events if event.path and not event.verb}
+    if changed or stale:
+        events = [event for event in events if event.verb and event.path in changed]
         by_hand = changed - {event.path for event in events}
         events += [
             Event(format_time(now()), "Edit", id_at(path), by, path)
             for path in sorted(by_hand)
-            if path.rpartition("/")[2] not in (CATALOG, LOG) and (head or path != SETTINGS)
+            if not is_generated(path) and (head or path != SETTINGS)
         ]
-        git.stage(write_pages(vault, changed, listing, events))
+        git.stage(write_pages(vault, changed | stale, listing, events))
         tree = git.text("write-tree")
         if tree != git.resolve(f"{base}^{{tree}}"):
-            parent = ("-p", head) if head else ()
-            commit = git.text("commit-tree", tree, *parent, input=_message(events).encode())
+            commit = new_commit(git, tree, [head], _message(events))
             git.run("update-ref", "HEAD", commit, head or "")
+            committed = True
     journal.clear(vault)
     git.pack_if_due()
+    return committed
 
 
 def write_pages(

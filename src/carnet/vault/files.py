@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from carnet.config import Settings
+from carnet.config import PERSONAL, Home, Settings
 from carnet.errors import CarnetError
-from carnet.model.layout import CATALOG, LOG, SETTINGS, is_tracked
+from carnet.model.layout import SETTINGS, TOMBSTONES, is_generated, is_tracked
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import MAX_FILE_BYTES, decode
 from carnet.vault.git import Git
@@ -21,25 +21,45 @@ MAX_STORED_BYTES = MAX_FILE_BYTES + 512 * 1024
 HELD_BACK = "It is held back from recall and from git."
 
 _NEW_SETTINGS = f"# The version of this vault's layout, and its memory policy.\nformat = {FORMAT}\n"
+_SHARED = "# No machine syncs its personal vault with this one.\nshared = true\n"
 
 
 class Vault:
-    def __init__(self, name: str, root: Path, lock: Lock) -> None:
+    def __init__(self, name: str, home: Home, lock: Lock) -> None:
         self.name = name
-        self.root = root
-        self.git = Git(root, lock)
+        self.root = home.vault_root(name)
+        self.git = Git(self.root, lock)
+        self.sync_lock = Lock(home.state / f"sync-{name}.lock")
+        """Held for a whole sync or purge, and taken before the home's lock."""
         self.scratch = self.git.folder / "carnet"
         """For Carnet's own working files: on the vault's file system, and never committed."""
+        self.purge_marker = self.scratch / "purging"
+        """There from before a purge begins or arrives until all of its traces are erased."""
 
     def create(self) -> None:
+        self.create_repository()
+        if not os.path.lexists(self.root / SETTINGS):
+            self.write({SETTINGS: _NEW_SETTINGS + ("" if self.name == PERSONAL else _SHARED)})
+
+    def create_repository(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.git.create()
         self.scratch.mkdir(exist_ok=True)
-        if not os.path.lexists(self.root / SETTINGS):
-            self.write({SETTINGS: _NEW_SETTINGS})
+
+    def is_purged(self, id: str) -> bool:
+        return os.path.exists(f"{self.root}/{TOMBSTONES}/{id}")
+
+    def obstacle(self, path: str) -> str | None:
+        """Why no file can be written at this path, if none can."""
+        try:
+            file = self._inside(path)
+        except CarnetError:
+            return "A symbolic link is in its way."
+        blocked = file.is_dir() or any(folder.is_file() for folder in file.parents)
+        return "A folder or file of another kind is in its way." if blocked else None
 
     def settings(self) -> Settings:
-        settings = Settings(self._inside(SETTINGS))
+        settings = Settings.read(self._inside(SETTINGS))
         check_format(settings)
         return settings
 
@@ -48,10 +68,7 @@ class Vault:
         return {
             found: _stamp(status)
             for found, status in self.walk(path)
-            if stat.S_ISREG(status.st_mode)
-            and is_tracked(found)
-            and found.rpartition("/")[2] not in (CATALOG, LOG)
-            and (found.isascii() or _is_unicode(found))
+            if stat.S_ISREG(status.st_mode) and is_indexed(found)
         }
 
     def walk(self, path: str = "") -> Iterator[tuple[str, os.stat_result]]:
@@ -149,7 +166,7 @@ def check_format(settings: Settings) -> None:
     if version > FORMAT:
         raise CarnetError(
             "newer_format",
-            f"{settings.path} says format {version}, which is newer than this Carnet reads "
+            f"{settings.name} says format {version}, which is newer than this Carnet reads "
             f"(format {FORMAT}). Upgrade Carnet; the vault was not changed.",
         )
 
@@ -159,8 +176,9 @@ def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def _is_unicode(path: str) -> bool:
-    return not any("\ud800" <= character <= "\udfff" for character in path)
+def is_indexed(path: str) -> bool:
+    is_unicode = path.isascii() or not any("\ud800" <= character <= "\udfff" for character in path)
+    return is_unicode and is_tracked(path) and not is_generated(path)
 
 
 def _missing_folders(folder: Path) -> Iterator[Path]:

@@ -31,6 +31,12 @@ _IDENTITY = {
 _ABANDONED_SECONDS = 2.0
 
 
+def git_environment() -> dict[str, str]:
+    """Without the variables, such as GIT_DIR, that a calling hook or tool has set."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return kept | {"LC_ALL": "C"}
+
+
 def run_git(
     arguments: Sequence[str],
     cwd: Path,
@@ -39,14 +45,12 @@ def run_git(
     environment: Mapping[str, str] | None = None,
     inherit: tuple[int, ...] = (),
 ) -> subprocess.CompletedProcess[bytes]:
-    """Run git without the variables, such as GIT_DIR, that a calling hook or tool has set."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
         return subprocess.run(
             ["git", "-C", cwd, *arguments],
             input=input,
             capture_output=True,
-            env={**kept, "LC_ALL": "C", **(environment or {})},
+            env={**git_environment(), **(environment or {})},
             pass_fds=inherit if os.name == "posix" else (),
             check=False,
         )
@@ -76,13 +80,21 @@ class Git:
             attributes.parent.mkdir(exist_ok=True)
             attributes.write_bytes(b"* -text -filter -ident -working-tree-encoding\n")
 
-    def run(self, *arguments: str, input: bytes = b"", may_fail: bool = False) -> bytes:
-        overrides = [part for key, value in _OVERRIDES.items() for part in ("-c", f"{key}={value}")]
+    def options(self, settings: Mapping[str, str] | None = None) -> list[str]:
+        """What goes before any command that is run in the vault's folder."""
+        overrides = _OVERRIDES | dict(settings or {})
+        flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
+        return [*flags, "--git-dir=.git", "--work-tree=.", "--literal-pathspecs"]
+
+    def run(
+        self, *arguments: str, input: bytes = b"", may_fail: bool = False, index: Path | None = None
+    ) -> bytes:
+        isolation = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         done = run_git(
-            [*overrides, "--git-dir=.git", "--work-tree=.", "--literal-pathspecs", *arguments],
+            [*self.options(), *arguments],
             self.root,
             input=input,
-            environment={"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **_IDENTITY},
+            environment=isolation | _IDENTITY | ({"GIT_INDEX_FILE": str(index)} if index else {}),
             inherit=self._lock.descriptors(),
         )
         if done.returncode and not may_fail:

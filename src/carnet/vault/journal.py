@@ -22,6 +22,11 @@ OUTSIDE = Event("", "", "", "", "")
 """Files were changed by something other than Carnet, so git has to be asked which."""
 
 
+def stale(catalog: str) -> Event:
+    """A catalog page has to be written again, though nothing beside it awaits a commit."""
+    return Event("", "", "", "", catalog)
+
+
 def record(vault: Vault, events: Iterable[Event]) -> None:
     with (vault.scratch / "pending").open("a", encoding="utf-8") as journal:
         # The line break comes first, so that a line cut short by a crash spoils no other.

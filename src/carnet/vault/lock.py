@@ -22,23 +22,22 @@ class Lock:
         self._descriptor = -1
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, patience: float = _PATIENCE_SECONDS) -> Iterator[None]:
         # Imported late: it is slow to load, and most reads never lock.
         from filelock import FileLock, Timeout
 
         self._lock = self._lock or FileLock(
             self._path,
-            timeout=_PATIENCE_SECONDS,
             poll_interval=0.003,
             preserve_lock_file=True,
             on_acquired=self._keep,
         )
         try:
-            self._lock.acquire()
+            self._lock.acquire(timeout=patience)
         except Timeout as error:
             raise CarnetError(
                 "busy",
-                f"Another Carnet process has held {self._path} for {_PATIENCE_SECONDS} seconds. "
+                f"Another Carnet process has held {self._path} for {patience:.0f} seconds. "
                 "Wait for it or stop it, then try again.",
             ) from error
         try:

@@ -1,0 +1,1 @@
+"""Keeping the clones of a vault alike, through any git remote."""

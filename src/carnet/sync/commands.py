@@ -1,0 +1,190 @@
+"""`carnet sync` and `carnet vault`: which vaults sync with what, and how that stands."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from carnet.config import KINDS, PERSONAL, VAULT_NAME, VaultConfig
+from carnet.errors import CarnetError
+from carnet.model.text import masked
+from carnet.project.repository import remote_identity
+from carnet.results import Remark, Synced, VaultStatus
+from carnet.store import Store
+from carnet.sync.exchange import Exchange
+from carnet.sync.remote import TRACKING, Remote, checked_url, shown
+from carnet.vault.files import Vault
+from carnet.vault.git import BRANCH, run_git
+from carnet.vault.sync_record import SyncRecord, has_remote, sync_record
+
+_STATUS_PATIENCE = 5.0
+
+
+def sync(store: Store, cwd: Path, *, url: str | None, vault: str | None, prompts: bool) -> Synced:
+    """Sync one vault, or all that have a remote. One that fails does not stop the others."""
+    if url is not None:
+        return _report(store, [_connect(store, store.vault(vault or PERSONAL), url, cwd, prompts)])
+    vaults = [store.vault(vault)] if vault else store.vaults.values()
+    exchanges = [Exchange(store, v, Remote(v, prompts=prompts)) for v in vaults if has_remote(v)]
+    if not exchanges:
+        raise CarnetError("no_remote", "There is no remote yet. Run `carnet sync --remote URL`.")
+    errors = []
+    for exchange in exchanges:
+        try:
+            with exchange.vault.sync_lock.held():
+                exchange.run()
+        except CarnetError as error:
+            errors.append(CarnetError(error.code, f"Vault {exchange.vault.name}: {error.message}"))
+    if errors:
+        raise CarnetError(errors[0].code, " ".join(error.message for error in errors))
+    return _report(store, exchanges)
+
+
+def status(store: Store, *, ask_remotes: bool) -> Synced:
+    store.commit()
+    notes = []
+    for vault in store.vaults.values():
+        if ask_remotes and has_remote(vault):
+            try:
+                with vault.sync_lock.held(patience=_STATUS_PATIENCE):
+                    Remote(vault, patience=_STATUS_PATIENCE).fetch()
+            except CarnetError as error:
+                notes.append(f"For {vault.name}, behind is as of the last contact. {error}")
+    return Synced(vaults=[_status(store, vault) for vault in store.vaults.values()], notes=notes)
+
+
+def add_vault(
+    store: Store, cwd: Path, name: str, url: str, how: VaultConfig, *, prompts: bool
+) -> Synced:
+    """Adding one again, with the same URL, changes how it is used."""
+    name = name.strip().lower()
+    if name == PERSONAL or not re.fullmatch(VAULT_NAME, name) or how.kind not in KINDS[1:]:
+        raise CarnetError(
+            "invalid", "A vault's name is up to 40 letters, digits, - and _, and not 'personal'."
+        )
+    before, existed = store.config.vaults.get(name), store.home.vault_root(name).exists()
+    if (
+        existed
+        and (known := Remote(store.open_vault(name)).url)
+        and not _same(known, checked_url(url, cwd))
+    ):
+        raise CarnetError(
+            "exists", f"There is a vault {name} with another remote. Remove it first."
+        )
+    store.configure_vault(name, how)
+    try:
+        return _report(store, [_connect(store, store.vault(name), url, cwd, prompts)])
+    except BaseException:
+        store.configure_vault(name, before)
+        if not existed:
+            shutil.rmtree(store.home.vault_root(name), ignore_errors=True)
+        raise
+
+
+def remove_vault(store: Store, name: str, *, force: bool) -> Synced:
+    vault = store.vault(name)
+    if vault.name == PERSONAL:
+        raise CarnetError("invalid", "The personal vault cannot be removed.")
+    store.commit()
+    if vault.git.folder.is_dir() and not force:
+        changed = vault.git.paths("ls-files", "-z", "--modified", "--others")
+        if changed or _status(store, vault).ahead:
+            raise CarnetError(
+                "unsynced",
+                f"The vault {vault.name} has changes that are not on its remote. "
+                "Sync first, or pass --force to lose them.",
+            )
+    with store.writing():
+        store.configure_vault(vault.name, None)
+        shutil.rmtree(vault.root, ignore_errors=True)
+    return status(store, ask_remotes=False)
+
+
+def _connect(store: Store, vault: Vault, url: str, cwd: Path, prompts: bool) -> Exchange:
+    """Sync with a new remote, and keep it only if that works."""
+    url = checked_url(url, cwd)
+    for other in store.vaults.values():
+        if other.name != vault.name and _same(Remote(other).url, url):
+            raise CarnetError(
+                "shared_remote",
+                f"That is the remote of the vault {other.name}. Each needs its own.",
+            )
+    with store.writing():
+        vault.create_repository()
+    remote = Remote(vault, prompts=prompts)
+    exchange = Exchange(store, vault, remote)
+    with vault.sync_lock.held():
+        before, record = remote.url, sync_record(vault)
+        if before != url:
+            remote.point_at(url)
+            SyncRecord().save(vault)
+        try:
+            exchange.run()
+        except BaseException as error:
+            # What stops only the push leaves a good remote, whose files have been taken in.
+            pulled = isinstance(error, CarnetError) and error.code in ("secret", "refused", "busy")
+            if before != url and not pulled:
+                remote.point_at(before)
+                record.save(vault)
+            raise
+    _adopt_branch(url)
+    return exchange
+
+
+def _adopt_branch(url: str) -> None:
+    """A new bare repository may name another default branch, and then a clone of it is empty."""
+    folder = Path(url.removeprefix("file://"))
+    if folder.is_absolute() and (folder / "HEAD").is_file():
+        unborn = run_git(["--git-dir=.", "rev-parse", "--verify", "-q", "HEAD"], folder).returncode
+        if unborn:
+            hooks = ("-c", f"core.hooksPath={os.devnull}")
+            run_git([*hooks, "--git-dir=.", "symbolic-ref", "HEAD", f"refs/heads/{BRANCH}"], folder)
+
+
+def _same(one: str | None, other: str) -> bool:
+    def identity(url: str) -> str:
+        path = os.path.realpath(url.removeprefix("file://"))
+        return remote_identity(url) or path.removesuffix(".git").rstrip("/")
+
+    return bool(one) and identity(one or "") == identity(other)
+
+
+def _report(store: Store, exchanges: list[Exchange]) -> Synced:
+    store.refresh()
+    return Synced(
+        vaults=[_status(store, exchange.vault, exchange) for exchange in exchanges],
+        notes=[note for exchange in exchanges for note in exchange.notes],
+    )
+
+
+def _status(store: Store, vault: Vault, exchange: Exchange | None = None) -> VaultStatus:
+    url, record, config = Remote(vault).url, sync_record(vault), store.config.vaults[vault.name]
+    ahead = behind = 0
+    if vault.git.folder.is_dir():
+        with suppress(ValueError):
+            between = ("rev-list", "--count", "--left-right", f"HEAD...{TRACKING}", "--")
+            counts = vault.git.text(*between, may_fail=True).split() or [
+                vault.git.text("rev-list", "--count", ref, "--", may_fail=True) or "0"
+                for ref in ("HEAD", TRACKING)
+            ]
+            ahead, behind = map(int, counts)
+    skipped = exchange.skipped if exchange else {}
+    return VaultStatus(
+        name=vault.name,
+        kind=config.kind,
+        read_only=config.read_only,
+        binding=config.binding,
+        path=str(vault.root),
+        remote=url and shown(url),
+        ahead=ahead,
+        behind=behind,
+        last_success=record.last_success,
+        last_error=record.last_error,
+        received=len(exchange.received - skipped.keys()) if exchange else 0,
+        pushed=bool(exchange and exchange.pushed),
+        skipped=[
+            Remark(path=masked(os.fsencode(path).decode(errors="replace")), reason=reason)
+            for path, reason in skipped.items()
+        ],
+    )

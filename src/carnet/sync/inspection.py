@@ -1,0 +1,64 @@
+"""Looking at what is about to arrive, and at what is about to leave."""
+
+import os
+import re
+
+from carnet.config import PERSONAL, Settings
+from carnet.errors import CarnetError
+from carnet.model.layout import SETTINGS
+from carnet.model.secrets import find_secret
+from carnet.model.text import masked
+from carnet.sync.remote import not_a_vault
+from carnet.vault.files import Vault, check_format
+from carnet.vault.objects import contents, introduced, new_commit
+
+# What hosting sites offer to put in a new repository.
+_BOILERPLATE = re.compile(r"(?:readme|licen[cs]e|copying)(?:\.\w+)?|\.git\w+", re.IGNORECASE)
+
+
+def check_incoming(vault: Vault, theirs: str) -> None:
+    """Refuse a remote that this vault must not be merged with."""
+    top = dict(line.split("\t", 1)[::-1] for line in vault.git.paths("ls-tree", "-z", theirs))
+    if SETTINGS not in top:
+        if foreign := [name for name in top if not _BOILERPLATE.fullmatch(name)]:
+            raise not_a_vault(f"it has {masked(foreign[0])!r}, and no {SETTINGS}")
+        return
+    mode, _, sha = top[SETTINGS].split()
+    data = dict(contents(vault.git, [sha]))[sha] if mode.startswith("100") else None
+    if data is None:
+        raise not_a_vault(f"its {SETTINGS} is not a small, plain file")
+    settings = Settings(f"The remote's {SETTINGS}", data)
+    check_format(settings)
+    if vault.name == PERSONAL and settings.get("shared", bool):
+        raise CarnetError(
+            "shared_remote",
+            "That remote is a shared vault, and your personal memories must not go there. "
+            "Use `carnet vault add NAME URL` for it.",
+        )
+
+
+def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
+    """A commit with the same files as `tip`, and no secret in anything new to the remote."""
+    if not _leak(vault, tip, theirs):
+        return tip
+    # When it is only in commits that never left this machine, they can be left behind.
+    squashed = new_commit(vault.git, f"{tip}^{{tree}}", [theirs], "Record local changes\n")
+    if leak := _leak(vault, squashed, theirs):
+        raise CarnetError(
+            "secret",
+            f"Nothing was pushed, because {leak}. Take it out of the file, commit that if the "
+            "file is not Markdown, and sync again. Local commits that hold it will be left behind.",
+        )
+    return squashed
+
+
+def _leak(vault: Vault, tip: str, theirs: str | None) -> str | None:
+    paths = introduced(vault.git, tip, theirs)
+    # Trees are read too, for the names in them, and commits for their messages.
+    for sha, data in contents(vault.git, paths):
+        where = masked(os.fsencode(vault.root / paths[sha]).decode(errors="replace"))
+        if data is None:
+            return f"{where} is over 10 MB, too large to check for secrets"
+        if secret := find_secret(data.decode(errors="replace")):
+            return f"{where} holds what looks like {secret.kind}"
+    return None

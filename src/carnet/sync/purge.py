@@ -1,0 +1,171 @@
+"""`forget --purge`: a memory's text leaves files, names, catalogs, history and cache."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+
+from carnet.config import replace_file
+from carnet.errors import CarnetError
+from carnet.model.ids import is_id, typed_id
+from carnet.model.layout import TOMBSTONES
+from carnet.model.memory import Memory
+from carnet.project.caller import Caller
+from carnet.recall.lineage import history, predecessors, successors, variants
+from carnet.results import Changed
+from carnet.store import Change, Store
+from carnet.sync.remote import TRACKING
+from carnet.sync.rewrite import Tombstones, purged_versions, read_tombstones, rewrite
+from carnet.sync.versions import Version
+from carnet.vault.files import Vault
+from carnet.vault.git import BRANCH
+from carnet.vault.sync_record import has_remote
+
+OUT_OF_REACH = (
+    "A purge cannot reach a remote's unreachable objects until its own gc, tags and other "
+    "branches, clones that never sync again, backups and exports, or what an agent has already "
+    "read. If it was a secret, rotate it."
+)
+
+
+def purge(caller: Caller, references: Sequence[str]) -> Changed:
+    if not caller.is_human:
+        raise CarnetError("policy", "Only a person can purge. Forget it, and tell the user.")
+    store = caller.store
+    ids = {_full_id(caller, reference) for reference in references}
+    known = [memory for id in ids for memory in store.files.with_id(id)]
+    for memory in known:
+        store.writable(memory.vault)
+    ids |= {variant.id for memory in known for variant in variants(store.files, memory)}
+    kept = {old.id for memory in known for old in history(store.files, memory)} - ids
+
+    vaults = [v for name, v in store.vaults.items() if not store.config.vaults[name].read_only]
+    vaults = [vault for vault in vaults if vault.git.folder.is_dir()]
+    store.commit()
+    # A memory that was moved to another vault is still in the history of the first.
+    traces = {vault: _traces(store, vault, ids) for vault in vaults}
+    if unknown := ids.difference(*(found for found in traces.values())):
+        raise CarnetError("not_found", f"No memory has or had the id {min(unknown)}.")
+    for vault, found in traces.items():
+        if found:
+            with vault.sync_lock.held(), store.writing():
+                replace_file(vault.purge_marker, b"")
+                store.save(_burial(store, vault, found), caller.actor)
+                finish(store, vault)
+
+    store.on_commit()
+    notes = [OUT_OF_REACH]
+    if any(found and has_remote(vault) for vault, found in traces.items()):
+        notes.insert(0, "The remote, and each other machine, follows at its next sync.")
+    if kept:
+        notes.append(
+            f"Earlier versions have ids of their own, and remain: {', '.join(sorted(kept)[:10])}."
+        )
+    return Changed(status="purged", ids=sorted(ids), paths=[], notes=notes)
+
+
+def finish_if_idle(store: Store, vault: Vault) -> None:
+    """Finish what a crash cut short. If a sync is running, it will."""
+    with suppress(CarnetError), vault.sync_lock.held(patience=0), store.writing():
+        if vault.purge_marker.exists():
+            finish(store, vault)
+
+
+def finish(store: Store, vault: Vault) -> None:
+    """Rewrite this clone's history and erase what is left over. Call it with both locks held."""
+    store.commit()
+    git = vault.git
+    head, tracked = git.resolve("HEAD"), git.resolve(TRACKING)
+    if head and (tombstones := read_tombstones(git, head)).ids:
+        refs = [f"refs/heads/{BRANCH}", *([TRACKING] if tracked else [])]
+        rewritten = rewrite(git, tombstones, refs)
+        if head in rewritten:
+            store.advance(vault, head, rewritten[head])
+        if tracked and tracked in rewritten:
+            git.run("update-ref", TRACKING, rewritten[tracked])
+    erase_remnants(store, vault)
+
+
+def erase_remnants(store: Store, vault: Vault) -> None:
+    """What git and SQLite keep of things deleted. Call it with both locks held."""
+    git = vault.git
+    git.sweep_locks()
+    shutil.rmtree(git.folder / "logs", ignore_errors=True)
+    leftovers = [
+        *(git.folder / name for name in ("ORIG_HEAD", "FETCH_HEAD", "COMMIT_EDITMSG")),
+        *git.folder.glob("objects/pack/*.keep"),
+        *git.folder.glob("objects/pack/tmp_*"),
+        *git.folder.glob("objects/pack/.tmp-*"),
+        *vault.scratch.glob("*.tmp"),
+        vault.scratch / "index",
+        store.home.state / "unsaved-edit.md",
+    ]
+    for path in leftovers:
+        path.unlink(missing_ok=True)
+    git.run("repack", "-a", "-d", "-q")
+    git.run("prune", "--expire=now")
+    store.refresh()
+    store.database.erase_deleted()
+    vault.purge_marker.unlink(missing_ok=True)
+
+
+def _full_id(caller: Caller, reference: str) -> str:
+    """A whole id needs no memory: its file may be held back, deleted, or purged once already."""
+    typed = typed_id(reference)
+    return typed if is_id(typed) else caller.find(reference).id
+
+
+def _traces(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version]]:
+    """For each id that this vault knows of, its versions in history and in unreadable files."""
+    wanted = Tombstones(ids, {})
+    found: dict[str, list[Version]] = {id: [] for id in ids if vault.is_purged(id)}
+    for version, id in purged_versions(vault.git, wanted, vault.git.resolve("HEAD"), None):
+        found.setdefault(id, []).append(version)
+    paths = [path for name, path, _ in store.files.problems() if name == vault.name]
+    paths += [m.path for id in ids for m in store.files.with_id(id) if m.vault == vault.name]
+    for path in paths:
+        with suppress(CarnetError, OSError):
+            version = Version(path, vault.read_bytes(path))
+            if owner := wanted.owner(version):
+                found.setdefault(owner[0], []).append(version)
+    return found
+
+
+def _burial(store: Store, vault: Vault, found: dict[str, list[Version]]) -> list[Change]:
+    """The tombstones first: with them in place, any later sync finishes the job."""
+    files = store.files
+    memories = [m for id in found for m in files.with_id(id) if m.vault == vault.name]
+    changes = []
+    for id, versions in found.items():
+        lines = {f"blob {v.sha}" for v in versions if not (v.memory and v.memory.text("id"))}
+        lines |= {
+            f"supersedes {old}" for m in memories if m.id == id for old in m.ids("supersedes")
+        }
+        with suppress(FileNotFoundError):
+            lines.update(vault.read(f"{TOMBSTONES}/{id}").splitlines())
+        text = "".join(f"{line}\n" for line in sorted(lines | {f"purged {id}"}))
+        changes.append(Change(vault.name, f"{TOMBSTONES}/{id}", text, "Purge", id))
+    for memory in memories:
+        changes += _bridge(store, memory, set(found))
+    tombstones = Tombstones(set(found), {})
+    for id, versions in found.items():
+        for path in {version.path for version in versions}:
+            with suppress(CarnetError, OSError):
+                if tombstones.owner(Version(path, vault.read_bytes(path))):
+                    changes.append(Change(vault.name, path, None, "Purge", id))
+    return changes
+
+
+def _bridge(store: Store, memory: Memory, purged: set[str]) -> list[Change]:
+    """What it replaced stays replaced, and still leads to what replaced it in turn."""
+    older = [m for m in predecessors(store.files, memory) if m.id not in purged]
+    older = [] if memory.status == "draft" else older
+    changes = [
+        store.revision(m, "Deprecation", {"status": "deprecated"})
+        for m in older
+        if m.status == "stable"
+    ]
+    for newer in successors(store.files, memory):
+        if older and newer.id not in purged:
+            ids = list(dict.fromkeys([*newer.ids("supersedes"), *(m.id for m in older)]))
+            changes.append(store.revision(newer, "Update", {"supersedes": ids}))
+    return changes

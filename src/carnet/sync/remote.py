@@ -1,0 +1,183 @@
+"""Talking to a remote, with the user's own credentials and ssh settings but none of their hooks."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from carnet.errors import CarnetError
+from carnet.model.text import clip, masked, one_line
+from carnet.vault.files import Vault
+from carnet.vault.git import BRANCH, git_environment
+
+TRACKING = f"refs/remotes/origin/{BRANCH}"
+SILENCE_SECONDS = 20.0
+"""A remote that says nothing for so long has hung. Transfers report progress, so they may last."""
+
+_BRANCH = f"refs/heads/{BRANCH}"
+_TRANSPORT_VARIABLES = ("GIT_SSH", "GIT_SSL", "GIT_HTTP", "GIT_PROXY", "GIT_CONFIG_", "GIT_ASKPASS")
+_OVERRIDES = {
+    "push.gpgSign": "false",
+    "push.followTags": "false",
+    "push.recurseSubmodules": "no",
+    "push.pushOption": "",
+    "fetch.recurseSubmodules": "no",
+    "fetch.fsckObjects": "true",
+    "fetch.writeCommitGraph": "false",
+    "gc.auto": "0",
+    "protocol.ext.allow": "never",
+    "remote.origin.mirror": "false",
+}
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+}
+_CREDENTIALS = re.compile(r"(?<=://)[^\s'\"]*@|(?<=[?&])[^\s'\"=&]*=[^\s'\"&]*")
+
+
+class Remote:
+    def __init__(self, vault: Vault, *, prompts: bool = False, patience: float = SILENCE_SECONDS):
+        self._vault = vault
+        self._prompts = prompts
+        self._patience = patience
+
+    @property
+    def url(self) -> str | None:
+        """With its credentials. Pass it through `shown` for anyone's eyes."""
+        if not self._vault.git.folder.is_dir():
+            return None
+        return self._vault.git.text("config", "remote.origin.url", may_fail=True) or None
+
+    def point_at(self, url: str | None) -> None:
+        git = self._vault.git
+        git.run("config", "--remove-section", "remote.origin", may_fail=True)
+        git.run("update-ref", "-d", TRACKING)
+        if url:
+            git.run("config", "remote.origin.url", url)
+            git.run("config", "remote.origin.fetch", f"+{_BRANCH}:{TRACKING}")
+
+    def fetch(self) -> str | None:
+        """The remote's latest commit, or None if it is empty."""
+        flags = ("--progress", "--no-tags", "--no-write-fetch-head")
+        fetched = self._run("fetch", *flags, "origin", f"+{_BRANCH}:{TRACKING}")
+        if not fetched.returncode:
+            return self._vault.git.resolve(TRACKING)
+        heads = self._run("ls-remote", "--heads", "origin")
+        branches = heads.stdout.decode(errors="replace").split()[1::2]
+        if heads.returncode:
+            raise self._failure(fetched)
+        if _BRANCH in branches:
+            # Another machine may have made the branch in between.
+            fetched = self._run("fetch", *flags, "origin", f"+{_BRANCH}:{TRACKING}")
+            if fetched.returncode:
+                raise self._failure(fetched)
+            return self._vault.git.resolve(TRACKING)
+        if branches:
+            raise not_a_vault(f"it has branches, but none called {BRANCH}")
+        self._vault.git.run("update-ref", "-d", TRACKING)
+        return None
+
+    def push(self, commit: str, expected: str | None) -> CarnetError | None:
+        """Make a commit the remote's latest, if `expected` still is. Returns any refusal."""
+        lease = f"--force-with-lease={_BRANCH}:{expected or ''}"
+        flags = ("--progress", "--porcelain", "--no-verify", lease)
+        pushed = self._run("push", *flags, "origin", f"{commit}:{_BRANCH}")
+        if not pushed.returncode:
+            self._vault.git.run("update-ref", TRACKING, commit)
+            return None
+        if not re.search(rb"^!\t", pushed.stdout, re.MULTILINE):
+            raise self._failure(pushed)
+        return CarnetError("refused", f"The remote refused the push: {self._said(pushed)}")
+
+    def _run(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        environment = git_environment() | {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(_TRANSPORT_VARIABLES) and name != "GIT_CONFIG_PARAMETERS"
+        }
+        if not self._prompts:
+            environment |= _NO_PROMPTS | {"GIT_ASKPASS": ""}
+        command = [
+            "git",
+            "-C",
+            str(self._vault.root),
+            *self._vault.git.options(_OVERRIDES),
+            *arguments,
+        ]
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            # With no terminal of its own, ssh cannot ask for anything either.
+            start_new_session=not self._prompts,
+        ) as process:
+            try:
+                output, errors = self._wait(process)
+            finally:
+                if process.poll() is None:
+                    self._stop(process)
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def _wait(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
+        heard, since = 0, time.monotonic()
+        while True:
+            try:
+                return process.communicate(timeout=0.5)
+            except subprocess.TimeoutExpired as waited:
+                if len(waited.stderr or b"") != heard:
+                    heard, since = len(waited.stderr or b""), time.monotonic()
+                # A person who can be prompted may be typing, and can interrupt.
+                if not self._prompts and time.monotonic() - since > self._patience:
+                    raise CarnetError(
+                        "remote",
+                        f"{shown(self.url)} did not answer for {self._patience:.0f} seconds. "
+                        "Check the network; your memories are safe here meanwhile.",
+                    ) from None
+
+    def _stop(self, process: "subprocess.Popen[bytes]") -> None:
+        with suppress(OSError):
+            if os.name == "posix" and not self._prompts:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+
+    def _failure(self, done: subprocess.CompletedProcess[bytes]) -> CarnetError:
+        return CarnetError(
+            "remote",
+            f"Cannot sync with {shown(self.url)}: {self._said(done)} "
+            "Check the URL, the network and your credentials.",
+        )
+
+    def _said(self, done: subprocess.CompletedProcess[bytes]) -> str:
+        lines = re.split(r"[\r\n]", (done.stderr + done.stdout).decode(errors="replace"))
+        progress = re.compile(r"(?:remote: )?(?:\w+ \w+: +\d|Total |Delta |Done$|To |hint:|\s*$)")
+        said = one_line(" ".join(line for line in lines if not progress.match(line)))
+        for credentials in _CREDENTIALS.findall(self.url or ""):
+            for part in filter(None, re.split(r"[:@=]", credentials)[1:]):
+                said = said.replace(part, "…")
+        return clip(shown(said), 400)
+
+
+def shown(text: str | None) -> str:
+    """A URL, or a text that quotes one, without credentials."""
+    return masked(_CREDENTIALS.sub("", text or "the remote"))
+
+
+def checked_url(url: str, cwd: Path) -> str:
+    url = url.strip()
+    if not url or url.startswith("-") or not url.isprintable() or re.match(r"\w+::", url):
+        raise CarnetError("invalid", "That is not a git URL. Give an ssh or https one, or a path.")
+    is_path = not re.match(r"[^/\\]{2,}:", url)
+    return os.path.abspath(cwd / os.path.expanduser(url)) if is_path else url
+
+
+def not_a_vault(why: str) -> CarnetError:
+    return CarnetError(
+        "not_a_vault",
+        f"The remote holds something other than a Carnet vault: {why}. Use an empty repository.",
+    )

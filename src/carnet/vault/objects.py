@@ -1,0 +1,110 @@
+"""Reading and making git objects without touching the vault's files."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from carnet.vault.files import MAX_STORED_BYTES, Vault
+from carnet.vault.git import Git
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+PLAIN = "100644"
+
+_BATCH_BYTES = 32 * 1024 * 1024
+
+
+class Blob(NamedTuple):
+    mode: str
+    sha: str
+
+    @property
+    def is_file(self) -> bool:
+        """As opposed to a symbolic link or a submodule."""
+        return self.mode.startswith("100")
+
+
+Difference = dict[str, tuple[Blob | None, Blob | None]]
+"""For each path that differs, what is there before and after."""
+
+
+def difference(git: Git, before: str | None, after: str) -> Difference:
+    words = git.paths("diff-tree", "-r", "-z", "--no-renames", before or EMPTY_TREE, after)
+    found: Difference = {}
+    for line, path in zip(words[::2], words[1::2], strict=True):
+        old_mode, new_mode, old_sha, new_sha, _ = line[1:].split()
+        old, new = Blob(old_mode, old_sha), Blob(new_mode, new_sha)
+        found[path] = (old if int(old_mode) else None, new if int(new_mode) else None)
+    return found
+
+
+def introduced(git: Git, tip: str, known: str | None) -> dict[str, str]:
+    """The objects that lead up to a commit and not to a known one, each with a path that it has."""
+    listing = git.run("rev-list", "--objects", tip, *([f"^{known}"] if known else []), "--")
+    return {line[:40]: line[41:] for line in os.fsdecode(listing).split("\n") if line}
+
+
+def contents(git: Git, shas: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
+    """What these objects hold, a batch in memory at a time. None for one that is too large."""
+    asked = "".join(f"{sha}\n" for sha in dict.fromkeys(shas)).encode()
+    batch: list[tuple[str, int]] = []
+    waiting = 0
+    for line in git.text("cat-file", "--batch-check", input=asked).splitlines() if asked else ():
+        sha, *_, size = line.split()
+        if not size.isdigit() or int(size) > MAX_STORED_BYTES:
+            yield sha, None
+            continue
+        batch.append((sha, int(size)))
+        if (waiting := waiting + int(size)) > _BATCH_BYTES:
+            yield from _read(git, batch)
+            batch, waiting = [], 0
+    yield from _read(git, batch)
+
+
+def blob_sha(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+
+
+def new_blob(git: Git, data: bytes) -> Blob:
+    return Blob(PLAIN, git.text("hash-object", "-w", "--stdin", "--no-filters", input=data))
+
+
+def index_lines(entries: Mapping[str, Blob | None]) -> bytes:
+    """For `update-index -z --index-info`. Removals come first, to make room."""
+    ordered = sorted(entries.items(), key=lambda entry: entry[1] is not None)
+    lines = (f"{' '.join(blob or ('0', '0' * 40))}\t{path}\0" for path, blob in ordered)
+    return os.fsencode("".join(lines))
+
+
+def tree_with(vault: Vault, commit: str, entries: Mapping[str, Blob | None]) -> str:
+    """A commit's tree with some files set or removed."""
+    index = vault.scratch / "index"
+    for leftover in (index, index.with_suffix(".lock")):
+        leftover.unlink(missing_ok=True)
+    if (own := vault.git.folder / "index").exists():
+        # From the vault's own index, git has only the differences to read.
+        shutil.copyfile(own, index)
+    try:
+        vault.git.run("read-tree", "-i", "--reset", commit, index=index)
+        vault.git.run(
+            "update-index", "--add", "--replace", "-z", "--index-info",
+            input=index_lines(entries), index=index,
+        )  # fmt: skip
+        return vault.git.run("write-tree", index=index).decode().strip()
+    finally:
+        index.unlink(missing_ok=True)
+
+
+def new_commit(git: Git, tree: str, parents: Iterable[str | None], message: str) -> str:
+    flags = [word for parent in parents if parent for word in ("-p", parent)]
+    return git.text("commit-tree", tree, *flags, input=message.encode())
+
+
+def _read(git: Git, batch: list[tuple[str, int]]) -> Iterator[tuple[str, bytes]]:
+    asked = "".join(f"{sha}\n" for sha, _ in batch).encode()
+    output, position = git.run("cat-file", "--batch", input=asked) if batch else b"", 0
+    for sha, size in batch:
+        start = output.index(b"\n", position) + 1
+        yield sha, output[start : start + size]
+        position = start + size + 1
