@@ -3,16 +3,23 @@ BIN := .venv/bin
 # Two stamps, so that the demo does not wait for the development tools.
 PRODUCT := .venv/installed
 TOOLS := .venv/installed-dev
+CLIENTS := tests/clients/node_modules/installed
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test test-clients lint bench constraints
 
 demo: $(PRODUCT)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(TOOLS)
 	$(BIN)/pytest -n 2
+
+# Linux only. The model is fetched first, because the clients get no network but loopback.
+test-clients: $(TOOLS) $(CLIENTS)
+	$(BIN)/pytest --quiet --setup-only tests/clients/real_clients.py >/dev/null
+	unshare --map-root-user --net sh -c \
+		'ip link set lo up && $(BIN)/pytest tests/clients/real_clients.py'
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .
@@ -50,3 +57,8 @@ $(PRODUCT): pyproject.toml constraints.txt | $(BIN)/python
 $(TOOLS): pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ $(PRODUCT)
+
+# Without their install scripts, so that no client's code runs outside the test.
+$(CLIENTS): tests/clients/package.json
+	npm install --prefix tests/clients --ignore-scripts --no-package-lock --no-audit --no-fund
+	@touch $@

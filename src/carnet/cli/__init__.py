@@ -1,6 +1,15 @@
 """The `carnet` command: parse, call Carnet, print."""
 
-from carnet.cli import housekeeping, memories, projects, reviewing, servers, syncing, transfer
+from carnet.cli import (
+    housekeeping,
+    memories,
+    projects,
+    reviewing,
+    servers,
+    setup,
+    syncing,
+    transfer,
+)
 from carnet.cli.command import main
 
 __all__ = [
@@ -10,6 +19,7 @@ __all__ = [
     "projects",
     "reviewing",
     "servers",
+    "setup",
     "syncing",
     "transfer",
 ]

@@ -11,12 +11,6 @@ from carnet.cli.terminal import progress_bar
 from carnet.results import Result
 
 
-@command("doctor")
-def doctor(memory: Carnet) -> Result:
-    """Check git, the vaults, the index and the model. Exits with 1 if something is broken."""
-    return memory.doctor()
-
-
 @command("reindex")
 @click.option("--rebuild", is_flag=True, help="Throw the index away first.")
 def reindex(memory: Carnet, rebuild: bool) -> Result:

@@ -1,0 +1,1 @@
+"""The agents that Carnet serves: their settings and their hooks."""

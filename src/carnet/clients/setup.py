@@ -1,0 +1,118 @@
+"""`carnet setup`: connect clients or disconnect them, and say what came of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from carnet.api import Carnet
+from carnet.clients.catalog import Client, known_clients
+from carnet.clients.changes import Change, Installer, registered
+from carnet.clients.existing import Existing
+from carnet.config import Home
+from carnet.errors import CarnetError
+from carnet.replies import _lines
+from carnet.results import Check, Diagnosis, Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChange:
+    client: str
+    action: str
+    path: str
+    purpose: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetUp(Result):
+    ok: bool
+    changes: list[FileChange]
+    checks: list[Check]
+    backups: str | None = None
+    next_steps: list[str] = field(default_factory=list)
+
+
+class Setup:
+    def __init__(self, home: Home, names: Sequence[str], *, remove: bool) -> None:
+        known = known_clients()
+        if unknown := [name for name in names if name not in known]:
+            raise CarnetError(
+                "usage", f"{unknown[0][:40]!r} is not a client. Choose from: {', '.join(known)}."
+            )
+        self.installer = Installer(home)
+        self._remove = remove
+        found = [name for name, client in known.items() if remove or client.is_installed()]
+        self.clients: dict[str, Client] = {name: known[name] for name in names or found}
+        if not self.clients:
+            raise CarnetError("not_found", f"No client was found. Name one of: {', '.join(known)}.")
+        staying = (c for c in known.values() if remove and c.name not in self.clients)
+        self._spared = {file.path for c in staying if registered(c) for file in c.files}
+
+    def run(self, *, apply: bool) -> tuple[list[FileChange], list[Check]]:
+        """The changes and the refusals. Files are read anew, for clients rewrite them at will."""
+        changes: dict[Path, FileChange] = {}
+        refusals = []
+        for client in self.clients.values():
+            try:
+                for change in self.installer.plan(client, remove=self._remove, spared=self._spared):
+                    if apply:
+                        self.installer.apply(client, change, remove=self._remove)
+                    changes.setdefault(change.path, _described(client, change))
+            except CarnetError as error:
+                refusals.append(Check(name=client.name, status="failed", detail=error.message))
+        return list(changes.values()), refusals
+
+
+def _described(client: Client, change: Change) -> FileChange:
+    action = "create" if change.old is None else "delete" if change.new is None else "edit"
+    return FileChange(
+        client=client.name, action=action, path=str(change.path), purpose=change.purpose
+    )
+
+
+def fetch_model(memory: Carnet) -> Check:
+    absence = memory._session.run(lambda store: "" if store.embedder() else store.model.absence)
+    detail = f"Recall uses keywords only. {absence}" if absence else "Ready."
+    return Check(name="embedding model", status="warning" if absence else "ok", detail=detail)
+
+
+def import_existing(memory: Carnet, existing: Existing) -> Check:
+    name = f"import {short(existing.path)}"
+    try:
+        there = memory._for(memory._actor, str(existing.repository or Path.home()), None)
+        there._project = None
+        done = there.import_path(
+            existing.path, scope="project" if existing.repository else "global"
+        )
+    except CarnetError as error:
+        return Check(name=name, status="failed", detail=error.message)
+    return Check(name=name, status="ok", detail=next(iter(_lines(done))))
+
+
+def set_remote(memory: Carnet, url: str, *, prompts: bool) -> Check:
+    try:
+        vaults = memory.sync(remote=url, prompts=prompts).vaults
+    except CarnetError as error:
+        return Check(name="sync", status="failed", detail=error.message)
+    if failure := next((vault.last_error for vault in vaults if vault.last_error), None):
+        return Check(name="sync", status="failed", detail=failure)
+    return Check(name="sync", status="ok", detail="In step with the remote.")
+
+
+def short(path: Path | str) -> str:
+    path, user = Path(path), Path.home()
+    return str("~" / path.relative_to(user) if path.is_relative_to(user) else path)
+
+
+def change_line(change: FileChange) -> str:
+    return f"{change.client:16}{change.action:8}{short(change.path)} ({change.purpose})"
+
+
+@_lines.register
+def _(result: SetUp) -> Iterable[str]:
+    yield from map(change_line, result.changes)
+    if not result.changes:
+        yield "No file was changed."
+    if result.backups:
+        yield f"The files as they were are in {short(result.backups)}"
+    yield from _lines(Diagnosis(ok=result.ok, checks=result.checks))
+    yield from (f"Next: {step}" for step in result.next_steps)

@@ -1,0 +1,144 @@
+"""Work moves between real clients on two machines. Run it with `make test-clients`."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from scripted_model import ScriptedModel
+
+from helpers import CARNET, git, make_repository, write
+
+PACKAGES = Path(__file__).parent / "node_modules"
+PROGRAMS = {
+    "claude-code": ("@anthropic-ai/claude-code-linux-*/claude", "-p"),
+    "codex": (".bin/codex", "exec", "--dangerously-bypass-hook-trust"),
+    "opencode": ("opencode-linux-*/bin/opencode", "run"),
+    "gemini": (".bin/gemini", "-m", "gemini-2.5-flash", "-p"),
+}
+SWITCHES = [
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "DISABLE_AUTOUPDATER",
+    "DISABLE_TELEMETRY",
+    "OPENCODE_DISABLE_AUTOUPDATE",
+    "OPENCODE_DISABLE_DEFAULT_PLUGINS",
+    "OPENCODE_DISABLE_LSP_DOWNLOAD",
+    "OPENCODE_DISABLE_MODELS_FETCH",
+]
+CODEX_SETTINGS = """\
+model = "scripted"
+model_provider = "scripted"
+check_for_update_on_startup = false
+analytics.enabled = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{url}/v1"
+env_key = "SCRIPTED_KEY"
+wire_api = "responses"
+"""
+GEMINI_SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "general": {"enableAutoUpdate": False},
+}
+
+CONVENTION = "Amounts are stored as integer cents"
+FACT = "The nightly ledger export fails with error LEDGER_E4471 when the disk is full"
+PACKET = {
+    "goal": "Move invoices to the new ledger",
+    "next_step": "Backfill the March invoices",
+    "decisions": [{"what": "Keep the old invoice numbers", "why": "Audits", "locked": True}],
+    "attempts": [
+        {"tried": "One big transaction", "outcome": "failed", "learned": "It locks the table"}
+    ],
+}
+
+
+class Machine:
+    """A scratch HOME with its own clone of the project, and one client that Carnet has set up."""
+
+    def __init__(self, folder, client, model, project, remote):
+        assert [name for _, name in socket.if_nameindex()] == ["lo"], "Use `make test-clients`."
+        self.client = client
+        self.clone = folder / "shop"
+        folder.mkdir()
+        git(folder, "clone", "-q", project, self.clone)
+        git(self.clone, "remote", "set-url", "origin", "git@example.com:acme/shop.git")
+        self.environment = dict.fromkeys(SWITCHES, "1") | {
+            "HOME": str(folder),
+            "PATH": f"{Path(shutil.which('node')).parent}:/usr/bin:/bin",
+            "HF_HOME": os.environ["HF_HOME"],
+            "CARNET_HOME": str(folder / "my memory"),
+            "ANTHROPIC_BASE_URL": model.url,
+            "GOOGLE_GEMINI_BASE_URL": model.url,
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            "npm_config_offline": "true",
+            **dict.fromkeys(("ANTHROPIC_API_KEY", "GEMINI_API_KEY", "SCRIPTED_KEY"), "dummy"),
+        }
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{model.url}/v1", "apiKey": "dummy"},
+            "models": {"m": {}},
+        }
+        opencode = {"model": "scripted/m", "provider": {"scripted": provider}}
+        write(folder / ".config/opencode/opencode.json", json.dumps(opencode))
+        write(folder / ".codex/config.toml", CODEX_SETTINGS.format(url=model.url))
+        write(folder / ".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+        self.run(*CARNET, "setup", client, "--yes", "--remote", remote)
+
+    def run(self, *command):
+        done = subprocess.run(
+            command,
+            cwd=self.clone,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=180,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def ask(self, prompt):
+        pattern, *arguments = PROGRAMS[self.client]
+        program = min(PACKAGES.glob(pattern), key=lambda path: len(str(path)))
+        assert "Done" in self.run(program, *arguments, prompt)
+
+
+@pytest.mark.parametrize(
+    ("giver", "receivers"),
+    [("claude-code", ["codex", "opencode", "gemini"]), ("codex", ["claude-code"])],
+    ids=["from claude-code", "from codex"],
+)
+def test_another_client_on_another_machine_carries_on(tmp_path, giver, receivers):
+    project, remote = make_repository(tmp_path / "project"), tmp_path / "memory.git"
+    git(tmp_path, "init", "-q", "--bare", remote)
+    calls = [
+        ("remember", {"text": CONVENTION, "type": "convention"}),
+        ("remember", {"text": FACT, "type": "fact"}),
+        ("handoff", {"packet": PACKET}),
+    ]
+    with ScriptedModel(calls) as model:
+        first = Machine(tmp_path / "first", giver, model, project, remote)
+        first.ask("Note where we are, and stop")
+    assert "Remembered [" in json.dumps(model.requests[1])
+    first.run(*CARNET, "sync")
+
+    for receiver in receivers:
+        calls = [("remember", {"text": f"The backfill was resumed in {receiver}"})]
+        with ScriptedModel(calls) as model:
+            second = Machine(tmp_path / receiver, receiver, model, project, remote)
+            second.ask("Why does the nightly ledger export fail with LEDGER_E4471?")
+        request = model.requests[0]
+        tools = json.dumps(request.pop("tools"))
+        for tool in ("remember", "recall", "handoff", "resume"):
+            assert re.search(rf'"name": "(\w+_)?{tool}"', tools), (receiver, tool)
+        known = [CONVENTION, PACKET["goal"], PACKET["next_step"], "Keep the old invoice numbers"]
+        for text in [*known, "It locks the table", FACT]:
+            assert text in json.dumps(request), (receiver, text)
+        assert f"resumed in {receiver}" in second.run(*CARNET, "list")
