@@ -32,7 +32,7 @@ async def test_the_tools(cli, repository, vault, mode):
     async with agent(name="human:boss", mode=mode) as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         listing = [tool.model_dump(by_alias=True, exclude_none=True) for tool in tools.values()]
-        assert len(json.dumps(listing)) / 4 < 1500 * len(tools) / 8
+        assert len(json.dumps(listing)) / 4 < 1500
         assert tools["recall"].annotations.read_only_hint
         assert not tools["remember"].annotations.read_only_hint
         assert "global" in client.instructions

@@ -5,11 +5,13 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from carnet import browse
 from carnet.config import PERSONAL, Home, login_name
+from carnet.context import context
 from carnet.errors import CarnetError, disk_errors
+from carnet.handoff.resume import resume
 from carnet.lifecycle import edit, forget, move
 from carnet.project import settings
 from carnet.project.caller import Caller
@@ -21,14 +23,17 @@ from carnet.replies import DEFAULT_BUDGET
 from carnet.results import (
     Browsed,
     Changed,
+    Context,
     Diagnosis,
     Exported,
+    HandedOff,
     Imported,
     Inbox,
     Listed,
     ProjectInfo,
     Recalled,
     Remembered,
+    Resumed,
     Synced,
     Tidied,
 )
@@ -217,6 +222,30 @@ class Carnet:
         return self._run(
             lambda caller: tidy.apply(caller, plan.steps) if plan else tidy.plan(caller)
         )
+
+    def handoff(
+        self, packet: dict[str, Any], *, vault: str | None = None, allow_unredacted: bool = False
+    ) -> HandedOff:
+        """Store a Core Memory Packet. It needs only a `goal` and a `next_step`."""
+        from carnet.handoff.write import hand_off
+
+        return self._run(
+            lambda caller: hand_off(caller, packet, vault=vault, allow_unredacted=allow_unredacted)
+        )
+
+    def resume(self, id: str | None = None, *, budget: int = DEFAULT_BUDGET) -> Resumed:
+        """The briefing to continue from: this branch's latest, or the project's only open one."""
+        return self._run(lambda caller: resume(caller, id, budget))
+
+    def close_handoff(self, id: str) -> Changed:
+        """Mark a handoff as finished."""
+        from carnet.handoff.write import close
+
+        return self._run(lambda caller: close(caller, id))
+
+    def context(self, *, budget: int = DEFAULT_BUDGET) -> Context:
+        """What an agent should know as it starts: rules, preferences, conventions and open work."""
+        return self._run(lambda caller: context(caller, budget))
 
     def import_path(
         self,

@@ -28,8 +28,8 @@ def export(
     files, vault = caller.store.files, caller.store.vault(vault).name
     memories = [
         _standalone(memory)
-        for memory in files.in_vault(vault)
-        if with_forgotten or memory.state != "forgotten"
+        for memory in [*files.in_vault(vault), *files.handoffs(None)]
+        if memory.vault == vault and (with_forgotten or memory.state != "forgotten")
     ]
     projects = [file for file in files.of_kind("project") if file.vault == vault]
     path.parent.mkdir(parents=True, exist_ok=True)

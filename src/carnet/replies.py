@@ -13,10 +13,13 @@ from carnet.results import (
     AuditLog,
     Browsed,
     Changed,
+    Context,
     Diagnosis,
     Entry,
     Exported,
     Folder,
+    HandedOff,
+    Handoffs,
     Imported,
     Inbox,
     Listed,
@@ -26,6 +29,7 @@ from carnet.results import (
     Recalled,
     Remembered,
     Result,
+    Resumed,
     ReviewItem,
     Synced,
     Tidied,
@@ -41,7 +45,8 @@ _OPENINGS = {
 _MOST_REMARKS = 12
 
 FRAME = re.compile(
-    "|".join(map(re.escape, _OPENINGS.values())) + r"|[\d,]+ more; |More: |Note: |\(replaced\b"
+    "|".join(map(re.escape, _OPENINGS.values()))
+    + r"|[\d,]+ more; |More: |Note: |\(replaced\b|From Carnet\b"
 )
 """The lines that a reply puts around the memories that it quotes."""
 
@@ -290,3 +295,33 @@ def _(result: Synced) -> Iterable[str]:
             yield f"  last error: {vault.last_error}"
         for skip in vault.skipped[:_MOST_REMARKS]:
             yield f"Skipped {_tail(one_line(skip.path), 70)}: {skip.reason}"
+
+
+@_lines.register
+def _(result: HandedOff) -> Iterable[str]:
+    kept = f"; remembered {counted(len(result.memories), 'lesson')}" if result.memories else ""
+    done = (
+        "Handed off" if result.status == "stored" else "Pending review, and not offered until then:"
+    )
+    yield f"{done} {one_line(result.id)}{kept}"
+
+
+@_lines.register
+def _(result: Handoffs) -> Iterable[str]:
+    for handoff in result.handoffs:
+        facts = [handoff.state, (handoff.date or "")[:10], clip(handoff.branch or "", 40)]
+        yield f"[{handoff.id}] {' | '.join(filter(None, facts))}: {clip(handoff.goal, 90)}"
+    if result.omitted:
+        yield f"{result.omitted:,} more; use --all to see them."
+    elif not result.handoffs:
+        yield "No handoffs here yet."
+
+
+@_lines.register
+def _(result: Resumed) -> Iterable[str]:
+    yield result.briefing
+
+
+@_lines.register
+def _(result: Context) -> Iterable[str]:
+    yield result.text or "Nothing is remembered for here yet."

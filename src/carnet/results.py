@@ -1,7 +1,7 @@
 """What operations return. With `--json` a command prints the same fields."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,3 +226,50 @@ class VaultStatus:
 @dataclass(frozen=True, kw_only=True)
 class Synced(Result):
     vaults: list[VaultStatus]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HandedOff(Result):
+    id: str
+    status: Literal["stored", "pending"]
+    path: str
+    memories: list[str]
+    """The ids of the dead ends and decisions that were remembered from it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HandoffInfo:
+    id: str
+    file_id: str
+    parent_id: str | None
+    goal: str
+    state: str
+    """`open`, `continued`, `closed` or `draft`."""
+    branch: str | None
+    commit: str | None
+    date: str | None
+    by: str | None
+    project: str | None
+    vault: str
+    path: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handoffs(Result):
+    handoffs: list[HandoffInfo]
+    omitted: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resumed(Result):
+    status: Literal["ok", "ambiguous", "none"]
+    packet: dict[str, Any] | None
+    briefing: str
+    candidates: list[HandoffInfo]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context(Result):
+    text: str
+    ids: list[str]
+    omitted: int

@@ -1,6 +1,8 @@
 """The `carnet` command: parse, call Carnet, print."""
 
-from carnet.cli import (
+# Importing a module registers its commands.
+from carnet.cli import (  # noqa: F401
+    handoffs,
     housekeeping,
     memories,
     projects,
@@ -12,14 +14,4 @@ from carnet.cli import (
 )
 from carnet.cli.command import main
 
-__all__ = [
-    "housekeeping",
-    "main",
-    "memories",
-    "projects",
-    "reviewing",
-    "servers",
-    "setup",
-    "syncing",
-    "transfer",
-]
+__all__ = ["main"]

@@ -50,6 +50,7 @@ class Target:
     module: str | None = None
     vault: str | None = None
     dry_run: bool = False
+    embed: bool = True
 
 
 def import_path(caller: Caller, path: Path, target: Target, progress: Progress) -> Imported:
@@ -62,7 +63,11 @@ def import_path(caller: Caller, path: Path, target: Target, progress: Progress) 
             importer.take(items[start : start + _BATCH])
         progress("Importing", min(start + _BATCH, len(items)), len(items))
     notes = []
-    if not target.dry_run and not store.embed_all(lambda *done: progress("Embedding", *done)):
+    if (
+        target.embed
+        and not target.dry_run
+        and not store.embed_all(lambda *done: progress("Embedding", *done))
+    ):
         notes.append(f"Recall uses keywords only for now. {store.model.absence}")
     return Imported(
         created=importer.counts["created"],
@@ -221,7 +226,7 @@ class _Importer:
 
     def _whole(self, whole: Whole) -> None:
         memory = Memory.of_file(self._vault, whole.target, whole.fields, whole.body)
-        if kind_of(memory.path) == "memory" and memory.state == "current":
+        if kind_of(memory.path) != "project" and memory.state == "current":
             memory = screened(self._caller, memory)
         text = frontmatter.render(memory.fields, whole.body)
         change = Change(self._vault, memory.path, text, "Import", memory.id)

@@ -138,8 +138,13 @@ class Files:
 
     def of_kind(self, kind: str) -> list[Memory]:
         """The files that are not memories but are read like them, such as projects' own."""
-        sql = "SELECT vault, path, id, fields, body, 0 FROM files WHERE kind != 'memory' AND kind=?"
-        return sorted(_memories(self._database.rows(sql, (kind,))), key=lambda m: m.path)
+        return sorted(self._others("kind = ?", (kind,)), key=lambda file: file.path)
+
+    def handoffs(self, projects: Iterable[str] | None) -> list[Memory]:
+        """Newest first: of these project folders, where "" is the global scope, or of all."""
+        within = "?1 IS NULL OR coalesce(project, '') IN (SELECT value FROM json_each(?1))"
+        listed = None if projects is None else json.dumps(list(projects))
+        return self._others(f"kind = 'handoff' AND ({within}) ORDER BY date DESC, id", (listed,))
 
     def at(self, vault: str, path: str) -> Memory | None:
         return next(iter(self._where("vault = ? AND path = ?", (vault, path))), None)
@@ -149,7 +154,11 @@ class Files:
         return sorted(found, key=lambda memory: memory.path)
 
     def with_id(self, prefix: str) -> list[Memory]:
-        return self._where("id >= ?1 AND id < ?1 || '~' LIMIT 6", (prefix,))
+        """Memories, or if there are none, handoffs: those can be forgotten and approved too."""
+        begins = "id >= ?1 AND id < ?1 || '~' LIMIT 6"
+        return self._where(begins, (prefix,)) or self._others(
+            f"+kind = 'handoff' AND {begins}", (prefix,)
+        )
 
     def with_key(self, key: str, state: str) -> list[Memory]:
         return self._where(f"key = ? AND {_IN_STATE[state]}", (key,))
@@ -187,11 +196,26 @@ class Files:
         linking = "n IN (SELECT file FROM links WHERE target = ? AND relation = ?)"
         return self._where(linking, (id, relation))
 
-    def seen(self, sight: Sight, state: State = "current", limit: int = -1) -> list[Memory]:
-        """Newest first."""
+    def seen(
+        self,
+        sight: Sight,
+        state: State = "current",
+        limit: int = -1,
+        *,
+        nearest_first: bool = False,
+    ) -> list[Memory]:
+        """Newest first; or with `nearest_first`, projects' own before the global ones."""
         sql, parameters = sight.condition()
-        order = "ORDER BY date DESC, path LIMIT ?"
+        order = f"ORDER BY {'project IS NULL, ' * nearest_first}date DESC, path LIMIT ?"
         return self._where(f"{sql} AND {_IN_STATE[state]} {order}", [*parameters, limit])
+
+    def binding(self, sight: Sight, vaults: Sequence[str]) -> list[Memory]:
+        sql, parameters = sight.condition()
+        return self._where(
+            f"vault IN (SELECT value FROM json_each(?)) AND {sql} AND {_IN_STATE['current']}"
+            " AND json_type(fields, '$.binding') = 'true' ORDER BY date DESC",
+            [json.dumps(vaults), *parameters],
+        )
 
     def count_seen(self, sight: Sight, state: State = "current") -> int:
         sql, parameters = sight.condition()
@@ -211,6 +235,11 @@ class Files:
     def folders(self) -> list[tuple[str, str, int]]:
         """Vault, folder and count for each folder that holds current memories."""
         return self._database.rows("SELECT vault, folder, memories FROM folders WHERE memories")
+
+    def _others(self, condition: str, parameters: Sequence[object]) -> list[Memory]:
+        # Saying "not a memory" lets SQLite use the small index of the other kinds.
+        sql = "SELECT vault, path, id, fields, body, 0 FROM files WHERE kind != 'memory'"
+        return _memories(self._database.rows(f"{sql} AND {condition}", parameters))
 
     def _where(self, condition: str, parameters: Sequence[object]) -> list[Memory]:
         sql = f"SELECT vault, path, id, fields, body, superseded FROM memories WHERE {condition}"

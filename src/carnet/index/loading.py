@@ -18,6 +18,7 @@ class Model:
     def __init__(self, cache: Path) -> None:
         self.absence = ""
         """Why `load` last returned None."""
+        self.may_download = True
         self._cache = cache
         self._loading = threading.Lock()
         self._name: str | None = None
@@ -43,11 +44,12 @@ class Model:
     def _find(self, name: str | None) -> "Embedder | None":
         from carnet.index.embedder import DEFAULT_MODEL, ModelUnavailable, load_embedder
 
-        download = time.monotonic() >= self._next_download
+        download = self.may_download and time.monotonic() >= self._next_download
         try:
             return load_embedder(name or DEFAULT_MODEL, self._cache, download=download)
         except ModelUnavailable as error:
             if download:
                 self._next_download = time.monotonic() + _DOWNLOAD_AGAIN_SECONDS
+            if download or not self.absence:
                 self.absence = str(error)
             return None

@@ -14,6 +14,7 @@ CREATE UNIQUE INDEX files_by_path ON files (vault, path, stamp);
 CREATE INDEX files_by_folder ON files (vault, folder);
 CREATE INDEX files_by_id ON files (id);
 CREATE INDEX files_by_fingerprint ON files (fingerprint);
+CREATE INDEX files_by_type ON files (type, date);
 CREATE INDEX files_by_key ON files (key) WHERE key IS NOT NULL;
 CREATE INDEX files_by_origin ON files (origin) WHERE origin IS NOT NULL;
 CREATE INDEX files_by_kind ON files (kind) WHERE kind != 'memory';

@@ -50,6 +50,7 @@ def of_project(caller: Caller, vault: str) -> list[Memory]:
     sight = Sight(None, frozenset(caller.needed_project().folders))
     files, vault = caller.store.files, caller.store.vault(vault).name
     found = [*files.seen(sight), *files.seen(sight, "outdated"), *files.seen(sight, "draft")]
+    found += [h for h in files.handoffs(sight.projects) if h.state != "forgotten"]
     return [memory for memory in found if memory.scope.project and memory.vault == vault]
 
 

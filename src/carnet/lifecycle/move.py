@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.lifecycle.forget import changed
-from carnet.model.layout import checked_topic, topic_of
+from carnet.model.layout import checked_topic, kind_of, topic_of
 from carnet.model.links import relinked
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
@@ -29,6 +29,10 @@ def move(
     store = caller.store
     with store.writing():
         memory = caller.find(id)
+        if kind_of(memory.path) != "memory":
+            raise CarnetError(
+                "invalid", "A handoff cannot be moved. Export it and hand it off again."
+            )
         if reason := protection(caller, memory):
             raise CarnetError("policy", reason)
         to_scope = caller.scope(scope, module) if scope or module else memory.scope

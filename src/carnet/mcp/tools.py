@@ -27,7 +27,10 @@ Never secrets, passing task state, or what you have just recalled.
 Scope: global for the user's own preferences that hold in every repository; project (the default) \
 for this repository; module for one folder of it. When a fact has changed, remember the new one \
 with replaces set to the old id. Give a key to a value that tends to change, and the next \
-memory with that key supersedes it. Forget only what was never true or what the user asks you to.\
+memory with that key supersedes it. Forget only what was never true or what the user asks you to.
+
+Call handoff before you leave work unfinished, resume when asked to continue something, and close \
+the handoff once its work is done.\
 """
 
 Schema = dict[str, Any]
@@ -91,6 +94,13 @@ _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 # Nothing that an agent can do here destroys anything: history and `restore` undo it all.
 _WRITES = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
 
+
+def _hand_off(memory: Carnet, packet: Any = None, close: str = "", vault: str = "") -> Result:
+    if bool(packet) == bool(close):
+        raise CarnetError("usage", "Give either a packet or the id of a handoff to close.")
+    return memory.close_handoff(close) if close else memory.handoff(packet, vault=vault)
+
+
 TOOLS = [
     Tool(
         "remember",
@@ -144,6 +154,33 @@ TOOLS = [
         _READS,
         {},
         {"id": _text(), "folder": _text(), "cursor": _text()},
+        {},
+    ),
+    Tool(
+        "handoff",
+        "Save unfinished work for the next agent, or close a finished handoff. "
+        "No absolute paths, code or secrets.",
+        _hand_off,
+        _WRITES,
+        {},
+        {
+            "packet": {
+                "type": "object",
+                "description": "{goal, next_step, decisions?:[{what,why,locked}], "
+                "attempts?:[{tried,outcome:failed|partial|succeeded,learned}], "
+                "open_questions?:[], constraints?:[], parent_id?}",
+            },
+            "close": _text("Handoff id"),
+        },
+        {"vault": _text()},
+    ),
+    Tool(
+        "resume",
+        "Get the briefing for unfinished work: goal, decisions, failed attempts, next step.",
+        Carnet.resume,
+        _READS,
+        {},
+        {"id": _text(), "budget": _NUMBER},
         {},
     ),
 ]

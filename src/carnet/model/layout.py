@@ -16,9 +16,10 @@ CATALOG = "index.md"
 LOG = "log.md"
 PROJECT = "_project.md"
 TOMBSTONES = "_purged"
+HANDOFFS = "_handoffs"
 MARKDOWN = (".md", ".markdown")
 
-Kind = Literal["memory", "project", "stray"]
+Kind = Literal["memory", "project", "handoff", "stray"]
 
 _WINDOWS_DEVICE = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)")
 _MAX_TOPIC_DEPTH = 8
@@ -76,9 +77,10 @@ def kind_of(path: str) -> Kind | None:
         return None
     if scope.kind == "project" and rest == [PROJECT]:
         return "project"
-    if any(name.startswith(("_", ".")) for name in rest):
+    kind: Kind = "handoff" if rest[0] == HANDOFFS and rest[1:] else "memory"
+    if any(name.startswith(("_", ".")) for name in rest[kind == "handoff" :]):
         return None
-    return "stray" if path.startswith("projects/") and not scope.project else "memory"
+    return "stray" if path.startswith("projects/") and not scope.project else kind
 
 
 def is_tracked(path: str) -> bool:

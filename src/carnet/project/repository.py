@@ -36,6 +36,18 @@ class Repository:
         found = _git(self.main, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--")
         return found or None
 
+    def branch(self) -> str | None:
+        return _git(self.root, "symbolic-ref", "--quiet", "--short", "HEAD") or None
+
+    def commit(self) -> str | None:
+        return _git(self.root, "rev-parse", "--quiet", "--verify", "HEAD") or None
+
+    def commits_since(self, commit: str) -> int | None:
+        """None when this clone does not have the commit."""
+        is_hash = re.fullmatch(r"[0-9a-f]{7,64}", commit)
+        count = _git(self.root, "rev-list", "--count", f"{commit}..HEAD", "--") if is_hash else ""
+        return int(count) if count else None
+
 
 def find_repository(folder: Path) -> Repository | None:
     for root in (folder, *folder.parents):

@@ -39,9 +39,18 @@ class Query:
     history: bool = False
     as_of: str | date | datetime | None = None
     clue: str | None = None
+    catch_up: float | None = None
+    """Seconds to spend embedding first, when the usual would be too long."""
 
 
 def recall(caller: Caller, query: Query) -> Recalled:
+    reply = answer(caller, query)
+    caller.store.audit.record(caller.actor, "recall", [entry.id for entry in reply.results])
+    return reply
+
+
+def answer(caller: Caller, query: Query) -> Recalled:
+    """For a caller that shows only a part of the reply, and records that itself."""
     text = checked_text(query.text, "query", MAX_QUERY_BYTES)
     clue = query.clue and query.clue.strip() and checked_text(query.clue, "clue", MAX_QUERY_BYTES)
     if not 1 <= query.limit <= MAX_LIMIT or query.budget < MIN_BUDGET:
@@ -53,7 +62,11 @@ def recall(caller: Caller, query: Query) -> Recalled:
     store = caller.store
     sight = caller.sight(all_projects=query.all_projects, type=query.type)
     embedder = store.embedder()
-    notes = _catch_up(store) if embedder else [f"Keywords only. {store.model.absence}"]
+    notes = (
+        _catch_up(store, query.catch_up or CATCH_UP_SECONDS)
+        if embedder
+        else [f"Keywords only. {store.model.absence}"]
+    )
     if store.unread:
         notes = [
             f"Incomplete: the index is still building ({counted(store.unread, 'file')} to go)."
@@ -83,15 +96,13 @@ def recall(caller: Caller, query: Query) -> Recalled:
         omitted=max(len(findings) - query.limit, 0),
         notes=[*notes, *store.notices()],
     )
-    reply = fit(reply, query.budget)
-    store.audit.record(caller.actor, "recall", [entry.id for entry in reply.results])
-    return reply
+    return fit(reply, query.budget)
 
 
-def _catch_up(store: Store) -> list[str]:
+def _catch_up(store: Store, seconds: float) -> list[str]:
     waiting = backlog(store.database)
     if waiting and not store.unread and not (store.has_upkeep and waiting > _WORTH_WAITING):
-        waiting = store.embed_backlog(CATCH_UP_SECONDS)
+        waiting = store.embed_backlog(seconds)
     if not waiting:
         return []
     store.on_change()

@@ -33,11 +33,14 @@ def apply_precedence(caller: Caller, findings: list[Finding]) -> list[Finding]:
 
 def flagged(caller: Caller, memory: Memory) -> Entry:
     """A memory with the flags that say whether it can be relied on here."""
-    entry = caller.entry(memory)
+    return replace(caller.entry(memory), flags=flags_of(caller, memory))
+
+
+def flags_of(caller: Caller, memory: Memory) -> list[str]:
     if memory.state != "current":
-        return entry
+        return [memory.state]
     stale = is_due(memory, now()) or changed_paths(caller, memory)
-    return replace(entry, flags=[*_standing(caller, memory), *(["stale"] if stale else [])])
+    return [*_standing(caller, memory), *(["stale"] if stale else [])]
 
 
 def _standing(caller: Caller, memory: Memory) -> list[str]:

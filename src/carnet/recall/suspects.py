@@ -57,8 +57,22 @@ def _is_judged(memory: Memory) -> bool:
     return bool(memory.affirmed) and memory.state == "current" and len(memory.content) <= LONGEST
 
 
+def seems_corrected(caller: Caller, memory: Memory, others: list[Memory]) -> bool:
+    """By the wording alone, for where no model is loaded."""
+    return _is_judged(memory) and any(
+        _is_judged(other)
+        and _may_follow(caller, memory, other)
+        and corrects(memory.content, other.content, None)
+        for other in others
+    )
+
+
 def _is_corrected(caller: Caller, older: Finding, newer: Finding) -> bool:
     old, new = older.memory, newer.memory
+    return _may_follow(caller, old, new) and corrects(old.content, new.content, older.cosine(newer))
+
+
+def _may_follow(caller: Caller, old: Memory, new: Memory) -> bool:
     return (
         bool(old.affirmed and new.affirmed and old.affirmed < new.affirmed)
         and may_correct(old.content, new.content)
@@ -68,7 +82,6 @@ def _is_corrected(caller: Caller, older: Finding, newer: Finding) -> bool:
         # The values of one key are put in order by precedence, not by age.
         and not (old.key and new.key)
         and not are_kept_apart(old, new)
-        and corrects(old.content, new.content, older.cosine(newer))
     )
 
 

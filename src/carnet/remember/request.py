@@ -12,7 +12,7 @@ from carnet.model.dates import format_time, now, parse_time
 from carnet.model.frontmatter import Fields
 from carnet.model.ids import new_id
 from carnet.model.kinds import infer_type
-from carnet.model.layout import Scope, checked_topic, folder_name
+from carnet.model.layout import Scope, checked_topic, folder_name, kind_of
 from carnet.model.memory import Memory, known_type, title_of
 from carnet.model.retention import TEMPORARY, life_of
 from carnet.model.secrets import refuse_secret
@@ -122,6 +122,8 @@ def _deadline(when: When, start: datetime) -> datetime:
 
 
 def _check_replaceable(caller: Caller, memory: Memory, vault: str, scope: Scope) -> None:
+    if kind_of(memory.path) != "memory":
+        raise CarnetError("invalid", f"{memory.id} is a handoff. Close it instead.")
     if memory.vault != vault or not caller.same_scope(memory.scope, scope):
         raise CarnetError(
             "invalid",

@@ -70,7 +70,11 @@ def matters(caller: Caller) -> list[Matter]:
     found: list[Matter] = []
     listed: set[str] = set()
     for position, memory in enumerate(
-        [*store.files.seen(sight), *store.files.seen(sight, "draft")]
+        [
+            *store.files.seen(sight),
+            *store.files.seen(sight, "draft"),
+            *(h for h in store.files.handoffs(None) if h.state == "draft"),
+        ]
     ):
         if memory.id in listed or store.config.vaults[memory.vault].read_only:
             continue

@@ -1,0 +1,1 @@
+"""Passing unfinished work to the next agent, as Core Memory Packets."""

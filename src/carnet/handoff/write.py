@@ -1,0 +1,126 @@
+"""Storing, closing and removing handoffs."""
+
+from dataclasses import replace
+
+from carnet.config import PERSONAL
+from carnet.errors import CarnetError
+from carnet.handoff.briefing import lessons, markdown
+from carnet.handoff.packet import Packet, completed
+from carnet.handoff.resume import find_handoff, packet_id, packet_of
+from carnet.lifecycle.forget import forgetting
+from carnet.model.dates import format_time, now
+from carnet.model.ids import derived_id
+from carnet.model.layout import HANDOFFS
+from carnet.model.memory import Memory, title_of
+from carnet.model.text import one_line
+from carnet.project.caller import Caller
+from carnet.remember.consolidate import consolidate, creation
+from carnet.remember.placement import Placement
+from carnet.remember.request import Request, compose
+from carnet.remember.screen import draft_fields, objection, protection
+from carnet.results import Changed, HandedOff
+
+
+def hand_off(
+    caller: Caller, given: Packet, *, vault: str | None, allow_unredacted: bool
+) -> HandedOff:
+    store, repository = caller.store, caller.repository
+    packet = completed(given, _project(caller), allow_unredacted=allow_unredacted)
+    vault, scope = store.writable(vault or PERSONAL), caller.scope(None, None)
+    id, title = derived_id("handoff", packet["id"]), title_of(one_line(packet["goal"]))
+    if store.vaults[vault].is_purged(id):
+        raise CarnetError("purged", "A handoff with this id was purged. Leave out the id.")
+    fields = {
+        "type": "handoff",
+        "id": id,
+        "title": title,
+        "generated": {"by": caller.actor, "at": format_time(now())},
+        "branch": repository and repository.branch(),
+        "commit": repository and repository.commit(),
+        "packet": packet,
+    }
+    placement = Placement(store.files)
+    path = placement.path(vault, scope, HANDOFFS, title, id)
+    new = Memory(vault, path, id, {name: v for name, v in fields.items() if v}, markdown(packet))
+    held = objection(caller, new)
+    learned = _lessons(caller, packet, vault, placement)
+    embeddings = store.embeddings_for(learned)
+    with store.writing():
+        earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
+        if earlier and packet_of(earlier) == packet and earlier.state != "forgotten":
+            return _answer(caller, earlier, [])
+        if earlier and (held or not caller.same_scope(earlier.scope, scope)):
+            raise CarnetError("exists", "Another handoff has this packet's id. Leave out the id.")
+        new = replace(new, path=earlier.path if earlier else path)
+        new = replace(new, fields=new.fields | draft_fields(held)) if held else new
+        store.save(creation(caller, new, "Handoff"), caller.actor)
+        kept = []
+        for memory in learned:
+            plan = consolidate(caller, memory, dated=False)
+            # A chain repeats its lessons, which is no confirmation, and no reason to revive one.
+            known = (m for m in store.files.with_text(memory.body) if caller.beside(memory, m))
+            if plan.status != "duplicate" and not any(known):
+                store.save(plan.changes, caller.actor, embeddings)
+                kept.append(plan.memory.id)
+    return _answer(caller, new, kept)
+
+
+def close(caller: Caller, id: str) -> Changed:
+    with caller.store.writing():
+        handoff = _own(caller, id)
+        mark = {"closed": {"by": caller.actor, "at": format_time(now())}}
+        caller.store.save([caller.store.revision(handoff, "Close", mark)], caller.actor)
+    return _changed(caller, "closed", handoff)
+
+
+def remove(caller: Caller, id: str) -> Changed:
+    """Its lessons are memories of their own by now, and stay."""
+    with caller.store.writing():
+        handoff = _own(caller, id)
+        caller.store.save([forgetting(caller, handoff)], caller.actor)
+    note = f"`carnet restore {handoff.id}` brings it back, and `forget --purge` erases it."
+    return replace(_changed(caller, "removed", handoff), notes=[note])
+
+
+def _own(caller: Caller, id: str) -> Memory:
+    handoff = find_handoff(caller, id)
+    if handoff.vault != PERSONAL and (reason := protection(caller, handoff)):
+        raise CarnetError("policy", reason)
+    return handoff
+
+
+def _project(caller: Caller) -> dict[str, str] | None:
+    if not caller.project:
+        return None
+    remote = caller.repository and caller.repository.remote
+    ref = {"ref": remote[:256]} if remote and not remote.startswith("file:") else {}
+    return {"name": caller.project.name[:128], **ref}
+
+
+def _lessons(caller: Caller, packet: Packet, vault: str, placement: Placement) -> list[Memory]:
+    """They become ordinary memories, so that they outlast the handoff and can be corrected."""
+    memories = []
+    for type, text in lessons(packet):
+        request = Request(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
+        try:
+            memories.append(compose(caller, request, placement))
+            objection(caller, memories[-1])
+        except CarnetError as error:
+            if error.code != "policy":
+                raise
+            memories.pop()
+    return memories
+
+
+def _answer(caller: Caller, handoff: Memory, kept: list[str]) -> HandedOff:
+    return HandedOff(
+        id=packet_id(handoff),
+        status="pending" if handoff.state == "draft" else "stored",
+        path=caller.store.path_of(handoff),
+        memories=kept,
+        notes=[*filter(None, [handoff.text("review")]), *caller.store.notices()],
+    )
+
+
+def _changed(caller: Caller, status: str, handoff: Memory) -> Changed:
+    return Changed(status=status, ids=[packet_id(handoff)], paths=[caller.store.path_of(handoff)])
