@@ -142,6 +142,16 @@ def test_removal_keeps_what_the_user_added_since(user):
     assert (user / ".agents/skills/carnet/SKILL.md").exists(), "Gemini still reads it"
 
 
+def test_cursors_other_hooks_keep_the_version_that_they_need(user):
+    set_up("cursor")
+    path = user / ".cursor/hooks.json"
+    settings = values(path)
+    settings["hooks"]["stop"].append({"command": "notify"})
+    write(path, json.dumps(settings))
+    set_up(remove=True)
+    assert values(path) == {"version": 1, "hooks": {"stop": [{"command": "notify"}]}}
+
+
 def test_a_linked_file_stays_linked_and_keeps_its_mode(user):
     real = write(user / "dotfiles/claude.json", "{}")
     real.chmod(0o664)
@@ -219,6 +229,8 @@ def test_it_asks_first_and_doctor_watches_the_connection(user, cli):
     ]:
         write(user / CODEX, broken)
         assert complaint in cli("doctor", code=1)
+    set_up(remove=True)
+    assert "codex" not in [check["name"] for check in cli.json("doctor")["checks"]]
 
 
 def test_a_person_is_offered_a_remote_and_their_memories(user, tmp_path, open_memory):

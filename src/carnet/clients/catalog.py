@@ -126,7 +126,10 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
                 SettingsFile(
                     cursor / "hooks.json",
                     "hooks",
-                    [Default(("version",), 1), *hooks("cursor", _CURSOR_EVENTS, grouped=False)],
+                    [
+                        *hooks("cursor", _CURSOR_EVENTS, grouped=False),
+                        Default(("version",), 1, needed_by="hooks"),
+                    ],
                 ),
                 shared_skill,
             ],

@@ -92,8 +92,17 @@ class Installer:
                 self._originals.pop(str(change.path), None)
             else:
                 self._originals.setdefault(str(change.path), str(backup) if backup else None)
-            record = {"originals": self._originals, "folders": sorted(self._folders)}
-            self._home.save_state(_RECORD, json.dumps(record, indent=2))
+            self._save()
+
+    def forget(self, client: Client) -> None:
+        """For a client whose entry the user has taken out by hand."""
+        if self.has_connected(client):
+            del self._originals[str(client.registry.path)]
+            self._save()
+
+    def _save(self) -> None:
+        record = {"originals": self._originals, "folders": sorted(self._folders)}
+        self._home.save_state(_RECORD, json.dumps(record, indent=2))
 
     def _original(self, path: Path) -> bytes | None:
         backup = self._originals.get(str(path))

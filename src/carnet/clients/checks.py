@@ -42,7 +42,8 @@ def check_clients(home: Home, clients: Iterable[Client]) -> Iterator[Check]:
         try:
             outdated = installer.plan(client)
             if not isinstance(entry, dict):
-                raise CarnetError("config", f"{client.registry.path} has lost Carnet. {remedy}")
+                lost = f"{client.registry.path} has lost Carnet."
+                raise CarnetError("config", f"{lost} {remedy} If that was meant, add --remove.")
             if "command" not in entry:
                 yield Check(name=client.name, status="ok", detail="Set up by hand; not tried.")
                 continue

@@ -40,6 +40,8 @@ class Default:
 
     keys: Keys
     value: str | int
+    needed_by: str | None = None
+    """It stays while the table of this name holds something."""
 
     def add(self, document: Document) -> None:
         # A plain value in place of the table is a choice too.
@@ -48,6 +50,8 @@ class Default:
                 document.put(self.keys, self.value)
 
     def remove(self, document: Document, original: Document) -> None:
+        if self.needed_by and any((document.get((self.needed_by,)) or {}).values()):
+            return
         with suppress(ValueError):
             if document.get(self.keys) == self.value and original.get(self.keys) is None:
                 document.delete(self.keys)
@@ -121,6 +125,8 @@ class SettingsFile:
         return self._written(document, content)
 
     def removed(self, content: bytes | None, original: bytes | None) -> bytes | None:
+        if b"carnet" not in (content or b""):
+            return content
         if original and _OUR_COMMAND.search(original):
             # It had been set up before, from another home.
             original = self.removed(original, None)

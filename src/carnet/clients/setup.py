@@ -57,6 +57,8 @@ class Setup:
                     if apply:
                         self.installer.apply(client, change, remove=self._remove)
                     changes.setdefault(change.path, _described(client, change))
+                if apply and self._remove:
+                    self.installer.forget(client)
             except CarnetError as error:
                 refusals.append(Check(name=client.name, status="failed", detail=error.message))
         return list(changes.values()), refusals
