@@ -270,3 +270,39 @@ def test_forgetting_a_project_asks_first(cli, open_memory, repository, vault):
     cli("restore", *ids)
     assert len(memory.list().memories) == 3
     assert git(vault, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Clean up with git branch -d", "Clean up with git branch -D"),
+        ("The cap is 10 Mb", "The cap is 10 MB"),
+        ("Set LOG_LEVEL first", "Set log_level first"),
+        ("a:\n  b: 1\n  c: 2", "a:\n  b: 1\nc: 2"),
+    ],
+)
+def test_case_and_indentation_count_in_code(memory, one, other):
+    assert [memory.remember(text).status for text in (one, other)] == ["created"] * 2
+    assert memory.tidy().steps == []
+
+
+def test_a_few_quoted_words_are_no_echo(memory):
+    id = memory.remember("Never deploy on Fridays").id
+    assert memory.remember(f"[{id}] deploy on Fridays").status == "created"
+
+
+def test_an_agent_s_repeat_does_not_renew_what_a_person_verified(open_memory, repository):
+    person, bot = open_memory(repository), open_memory(repository, actor="bot/1")
+    file = write(repository / "Makefile", "all:")
+    saved = person.remember("Build with make", watch="Makefile", stale_after="7d")
+    person.confirm(saved.id)
+    fields = fields_of(saved.path)
+    assert (fields["stale_after"] - fields["valid_from"]).days in (6, 7)
+    file.unlink()
+    bot.remember("Build with make")
+    assert flags(bot.recall("make")) == [("Build with make", ["stale"])]
+
+
+def test_a_correction_cannot_be_dated_in_the_future(memory):
+    with refused("invalid", "future"):
+        memory.remember("The database is Oracle", key="db", date="2999-01-01")

@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -137,3 +138,20 @@ def test_a_bulk_import_is_one_short_commit(cli, vault, tmp_path):
     assert len(reply.encode()) <= 3600
     assert "more; use --all" in reply
     assert len(cli("list", "--all").splitlines()) == 600
+
+
+def test_a_rule_that_left_its_file_is_flagged(memory, tmp_path):
+    memory.import_path(write(tmp_path / "CLAUDE.md", "- Never push to main\n- Squash commits"))
+    again = memory.import_path(write(tmp_path / "CLAUDE.md", "- Squash commits"))
+    assert "no longer in it" in again.warnings[0].reason
+    flags = {entry.text: entry.flags for entry in memory.list().memories}
+    assert flags == {"Never push to main": ["stale"], "Squash commits": []}
+
+
+def test_importing_again_never_changes_what_was_shared(memory, home, tmp_path):
+    write(home / "config.toml", "[vaults.team]")
+    note = write(Path.home() / "note.md", "Shared")
+    memory.import_path(note)
+    memory.move(memory.list().memories[0].id, vault="team")
+    assert counts(memory.import_path(write(note, "Shared\nPrivate"))) == (0, 0, 0, 1)
+    assert [(e.text, e.source) for e in memory.list().memories] == [("Shared", None)]

@@ -403,3 +403,47 @@ class TestPurge:
         desk.purge(id)
         converge(*pair)
         assert self.is_erased(b"zanzibar", *pair)
+
+
+class TestPurgeCorners:
+    def test_it_follows_a_move_that_was_made_offline(self, cli, pair, tmp_path):
+        desk, laptop = pair
+        team = bare_remote(tmp_path / "team.git")
+        cli("vault", "add", "team", team, env={"CARNET_HOME": laptop.home})
+        id = desk.remember("Zanzibar").id
+        converge(*pair)
+        desk.purge(id)
+        desk.sync()
+        laptop.move(id, vault="team")
+        laptop.sync()
+        assert b"Zanzibar" not in objects(team) + objects(laptop.home / "vaults/team")
+        assert laptop.list().memories == []
+
+    def test_it_takes_a_held_back_copy_on_another_machine(self, pair):
+        desk, laptop = pair
+        id = desk.remember("Zanzibar").id
+        converge(*pair)
+        file = Path(laptop.list().memories[0].path)
+        write(file, file.read_text() + made_up_key())
+        for change in (lambda: desk.edit(id, "Zanzibar again"), lambda: desk.purge(id)):
+            change()
+            desk.sync()
+            laptop.sync()
+        assert b"zanzibar" not in all_bytes(laptop.home).lower()
+
+    def test_it_takes_former_names_and_forgotten_copies_on_any_branch(self, machine, tmp_path):
+        desk = machine("desk")
+        desk.forget(desk.remember("Zanzibar two").id)
+        git(desk.vault, "branch", "-m", "mine")
+        for text in ("Zanzibar one", "Zanzibar two"):
+            file = write(desk.vault / "old.md", text)
+            desk.list()
+        file.rename(desk.vault / "new.md")
+        desk.purge(desk.list().memories[0].id)
+        assert b"Zanzibar" not in objects(desk.vault) + all_bytes(desk.home)
+
+    def test_an_import_does_not_bring_it_back(self, machine, tmp_path):
+        desk, file = machine("desk"), write(tmp_path / "x.jsonl", '{"text": "Zanzibar"}')
+        desk.import_path(file)
+        desk.purge(desk.list().memories[0].id)
+        assert "purged" in desk.import_path(file).skipped[0].reason

@@ -9,7 +9,7 @@ from carnet.errors import CarnetError
 from carnet.model.layout import relative_parts
 from carnet.model.links import linked_paths
 from carnet.model.memory import Memory, State
-from carnet.model.text import BYTES_PER_TOKEN, size
+from carnet.model.text import BYTES_PER_TOKEN, masked, size
 from carnet.project.caller import Caller, mention
 from carnet.recall.budget import excerpt
 from carnet.recall.lineage import history, latest
@@ -36,7 +36,8 @@ def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
         if error.code != "not_found":
             raise
         raise CarnetError(
-            "not_found", f"No memory or folder is called {target[:80]!r}. Browse from the top."
+            "not_found",
+            f"No memory or folder is called {masked(target[:500])[:80]!r}. Browse from the top.",
         ) from error
 
 

@@ -4,11 +4,14 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
+from carnet.config import PERSONAL
 from carnet.errors import CarnetError
+from carnet.model.layout import is_generated
 from carnet.model.text import masked
 from carnet.replies import counted
 from carnet.results import Check, Diagnosis
 from carnet.store import Store
+from carnet.vault.commit import generated_text
 from carnet.vault.files import Vault
 from carnet.vault.git import run_git
 from carnet.vault.sync_record import has_remote, sync_record
@@ -61,6 +64,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
     try:
         with store.writing():
             vault.create()
+            store.policy(vault.name)
             (vault.scratch / "0.tmp").write_bytes(b"\n")
             store.commit()
             vault.git.run("fsck", "--connectivity-only", "--no-dangling")
@@ -71,6 +75,11 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         detail = f"{counted(count, 'memory', 'memories')} in {vault.root}"
         yield Check(name=name, status="ok", detail=detail)
 
+    if vault.name != PERSONAL and not has_remote(vault):
+        detail = (
+            f"It has no remote, so nobody else sees it. Run `carnet vault add {vault.name} URL`."
+        )
+        yield Check(name=name, status="warning", detail=detail)
     if has_remote(vault):
         record = sync_record(vault)
         detail = record.last_error or f"Last synced {record.last_success or 'never'}."
@@ -84,6 +93,8 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
     for path, status in vault.walk():
         if stat.S_ISLNK(status.st_mode):
             problems.append((path, "It is a symbolic link, and those are not followed."))
+        elif is_generated(path) and generated_text(vault, path) is None:
+            problems.append((path, "That name is for generated pages, so it is not a memory."))
         elif (shown := os.fsencode(path).decode(errors="replace")) != path:
             problems.append((shown, "Its name is not UTF-8, so it is not read. Rename it."))
     for path, what in problems[:_MOST_FILES]:

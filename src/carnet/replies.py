@@ -283,7 +283,8 @@ def _(result: Synced) -> Iterable[str]:
         options = {"read-only": vault.read_only, "rules accepted": vault.binding}
         traits = [vault.kind, *(name for name, chosen in options.items() if chosen)]
         name = vault.name if vault.name == PERSONAL else f"{vault.name} ({', '.join(traits)})"
-        yield f"{name}: {vault.remote or 'no remote; set one with `carnet sync --remote URL`'}"
+        remedy = "sync --remote" if vault.name == PERSONAL else f"vault add {vault.name}"
+        yield f"{name}: {vault.remote or f'no remote; set one with `carnet {remedy} URL`'}"
         if not vault.remote:
             continue
         apart = vault.ahead or vault.behind or vault.last_error

@@ -113,7 +113,7 @@ class Store:
                 self.files.drop_vault(name)
         self._unread = {name: self._unread.get(name, []) for name in self.vaults}
         for vault in self.vaults.values():
-            vault.settings()
+            vault.check_format()
             paths = self._unread[vault.name] = self._changed_paths(vault)
             embeddings: Embeddings = {}
             while paths and time.monotonic() < deadline:

@@ -14,7 +14,7 @@ from carnet import __version__
 from carnet.api import Carnet
 from carnet.cli.terminal import show
 from carnet.errors import CarnetError, disk_errors
-from carnet.model.text import printable
+from carnet.model.text import masked, printable
 from carnet.results import Result
 
 _USAGE_EXIT = 2
@@ -119,10 +119,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail("cancelled", "Cancelled.", as_json)
     except click.ClickException as error:
         usage = error.exit_code == _USAGE_EXIT
+        message = masked(error.format_message())
         if usage and not as_json:
-            error.show()
+            click.UsageError(message, getattr(error, "ctx", None)).show()
             sys.exit(_USAGE_EXIT)
-        _fail("usage" if usage else "failed", error.format_message(), as_json, error.exit_code)
+        _fail("usage" if usage else "failed", message, as_json, error.exit_code)
     sys.exit(code or 0)
 
 

@@ -25,7 +25,6 @@ from carnet.project.locate import locate
 from carnet.replies import DEFAULT_BUDGET, render
 from carnet.session import Session
 
-EVENTS = ("start", "prompt", "stop")
 DEADLINE_SECONDS = 4.0
 
 REMINDER = (

@@ -20,7 +20,8 @@ from carnet.model.ids import derived_id, is_id
 from carnet.model.kinds import infer_type
 from carnet.model.layout import folder_name, kind_of
 from carnet.model.links import linked_names, linked_paths
-from carnet.model.memory import Memory, as_list, as_text, fingerprint, title_of
+from carnet.model.memory import Memory, as_list, as_text, differ_as_code, fingerprint, title_of
+from carnet.model.retention import is_due
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import digest, folded, masked
 from carnet.project.caller import Caller
@@ -62,6 +63,8 @@ def import_path(caller: Caller, path: Path, target: Target, progress: Progress) 
         with store.writing():
             importer.take(items[start : start + _BATCH])
         progress("Importing", min(start + _BATCH, len(items)), len(items))
+    with store.writing():
+        importer.mark_vanished(items)
     notes = []
     if (
         target.embed
@@ -138,6 +141,25 @@ class _Importer:
                 self.skipped.append(Remark(path=item.path, reason=error.message))
         self._save()
 
+    def mark_vanished(self, items: Iterable[object]) -> None:
+        """A rule that has left its file may no longer hold. It is flagged, and a person decides."""
+        origins = {self._origin(item): item for item in items if isinstance(item, Note)}
+        files = {
+            origin.partition(":")[0]: note for origin, note in origins.items() if ":" in origin
+        }
+        for file, note in files.items():
+            for memory in self._files.with_origin(f"{file}:", prefix=True):
+                is_there = memory.entries("imported")[0].get("origin") in origins
+                settled = memory.state != "current" or memory.is_human_verified
+                if not (
+                    is_there or settled or is_due(memory, now()) or memory.vault != self._vault
+                ):
+                    reason = f"The rule {memory.id} is no longer in it, and is flagged stale."
+                    self.warnings.append(Remark(path=note.path.rpartition(":")[0], reason=reason))
+                    fields = {"stale_after": format_time(now())}
+                    self._queue([self._caller.store.revision(memory, "Import", fields)], "stale")
+        self._save()
+
     def _note(self, note: Note) -> None:
         refuse_secret(note.text, "note")
         origin, id = self._origin(note), self._ids[note.origin]
@@ -177,6 +199,10 @@ class _Importer:
         if before.get("version") == fields["imported"]["version"]:
             self.counts["duplicate"] += 1
             return
+        if memory.vault != self._vault:
+            raise CarnetError(
+                "changed", f"It has changed, but its memory was moved to the vault {memory.vault}."
+            )
         if before.get("text") != digest(memory.body) and memory.body != text:
             raise CarnetError(
                 "changed", f"It has changed, and so has its memory {memory.id}, which was kept."
@@ -199,13 +225,17 @@ class _Importer:
             self._save()
         options.setdefault("vault", self._target.vault)
         request = Request(**options)
-        new = compose(caller, request, self._placement)
-        origin = digest(f"{new.vault}\0{new.scope.folder}\0{line.origin}")
-        new = replace(new, fields=new.fields | {"imported": {"origin": origin}})
+        place = [request.vault or PERSONAL, request.scope, request.module]
+        project = (
+            caller.project.folders[0] if caller.project and request.scope != "global" else None
+        )
+        origin = digest(json.dumps([*place, project, line.origin]))
+        new = compose(caller, request, self._placement, derived_id(origin))
+        self._refuse_purged(new)
         if line.unknown:
             reason = f"These are not options of remember, and were left out: {line.unknown}"
             self.warnings.append(Remark(path=line.path, reason=reason))
-        if self._files.with_origin(origin):
+        if self._files.with_id(new.id):
             self.counts["duplicate"] += 1
         elif new.key or request.replaces:
             if any(memory.key == new.key for memory in self._texts.values()):
@@ -277,7 +307,9 @@ class _Importer:
 
     def _origin(self, note: Note) -> str:
         place = f"{self._vault}\0{self._scope.folder}"
-        return digest(f"{place}\0{self._owner}\0{self._source}{note.origin}")
+        file, _, part = note.origin.partition("#")
+        whole = digest(f"{place}\0{self._owner}\0{self._source}{file}")
+        return f"{whole}:{digest(part)}" if part else whole
 
     def _caller_in(self, project: str | None) -> Caller:
         if project and project not in self._elsewhere:
@@ -292,7 +324,8 @@ def _sameness(memory: Memory) -> tuple[object, ...]:
 def _says_the_same(copy: Memory, new: Memory) -> bool:
     """Given equal texts. Under another title, a terse one such as "Yes" may mean something else."""
     untitled = any(memory.title == title_of(memory.body) for memory in (copy, new))
-    return copy.state == new.state and (untitled or copy.title == new.title)
+    is_same = copy.state == new.state and not differ_as_code(copy.content, new.content)
+    return is_same and (untitled or copy.title == new.title)
 
 
 def _source_of(caller: Caller, path: Path) -> tuple[str, str]:

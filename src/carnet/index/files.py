@@ -181,8 +181,8 @@ class Files:
             [" ".join(f'"{word}"' for word in words or ["?"]), opening, *parameters],
         )
 
-    def with_origin(self, origin: str) -> list[Memory]:
-        return self._where("origin = ?", (origin,))
+    def with_origin(self, origin: str, *, prefix: bool = False) -> list[Memory]:
+        return self._where("origin BETWEEN ? AND ?", (origin, origin + "~" * prefix))
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Memory]:
         sql = (

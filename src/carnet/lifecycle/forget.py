@@ -27,7 +27,13 @@ def forget(caller: Caller, ids: Sequence[str]) -> Changed:
             else:
                 raise CarnetError("policy", objection)
         caller.store.save(changes, caller.actor)
-    return changed(caller, "pending" if objections else "forgotten", memories, *objections[:5])
+    left = (
+        m for gone in memories for m in caller.store.files.with_id(gone.id) if m.vault != gone.vault
+    )
+    twins = [f"The vault {m.vault} has a copy of {m.id} too." for m in left if m.state == "current"]
+    return changed(
+        caller, "pending" if objections else "forgotten", memories, *[*objections, *twins][:5]
+    )
 
 
 def restore(caller: Caller, ids: Sequence[str]) -> Changed:

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.lifecycle.forget import changed
+from carnet.model.frontmatter import Fields
 from carnet.model.layout import checked_topic, kind_of, topic_of
 from carnet.model.links import relinked
-from carnet.model.memory import Memory
+from carnet.model.memory import Memory, as_text
 from carnet.project.caller import Caller
 from carnet.recall.lineage import history
 from carnet.remember.placement import Placement
@@ -70,6 +72,8 @@ def _changes(
     for memory in travellers:
         if (vault, paths[memory.path]) != (origin, memory.path):
             fields = draft_fields(held) if held and memory.state == "current" else {}
+            if vault not in (origin, PERSONAL):
+                fields |= _without_private(memory)
             change = store.revision(memory, "Move", fields, body(memory))
             arrivals.append(replace(change, vault=vault, path=paths[memory.path]))
             departures.append(Change(origin, memory.path, None, "Move", memory.id))
@@ -81,3 +85,12 @@ def _changes(
     }
     repairs = [store.revision(memory, "Update", {}, body(memory)) for memory in linking.values()]
     return arrivals + repairs + departures
+
+
+def _without_private(memory: Memory) -> Fields:
+    """Paths on this machine, and the ids of personal memories, mean nothing to other readers."""
+    shared = [
+        e for e in memory.entries("sources") if not as_text(e.get("resource")).startswith("~")
+    ]
+    sources = {"sources": shared or None} if len(shared) < len(memory.entries("sources")) else {}
+    return {"related": None, "distinct_from": None, **sources}

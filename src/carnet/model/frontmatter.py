@@ -91,7 +91,9 @@ def revise(text: str, changes: Mapping[str, Any], body: str | None = None) -> st
     header += _dump({key: value for key, value in remaining.items() if value is not None})
     revised = _join(header, body)
     # Anchors and flow style can tie one key's lines to another's.
-    return revised if parse(revised).fields == wanted else render(wanted, body)
+    result = parse(revised)
+    is_sound = result.fields == wanted and (document.problem or not result.problem)
+    return revised if is_sound else render(wanted, body)
 
 
 def _join(header: str, body: str) -> str:

@@ -17,6 +17,8 @@ from carnet.model.text import clip, digest, folded, one_line
 State = Literal["current", "outdated", "draft", "forgotten"]
 
 _MARKUP = re.compile(r"^(?:#+|[-*+>]|\d+[.)])\s+|\*\*|`")
+# Flags, units, and names with an underscore or a slash.
+_CASED = re.compile(r"(?<!\S)--?[A-Za-z]+|(?<![\w.])\d+ ?[A-Za-z]{1,2}\b|\b[^\W_]*+[_/][\w/]+")
 _SENTENCE_END = re.compile(r"(?<=\w\w)[.!?](?:\s|$)|[。！？]")
 
 
@@ -175,3 +177,14 @@ def title_of(body: str) -> str:
 def fingerprint(body: str) -> str:
     """Equal for texts that differ only in letter case, spacing or a closing full stop."""
     return digest(folded(body).rstrip(".!。 "))
+
+
+def differ_as_code(one: str, other: str) -> bool:
+    """For texts that are alike as prose: `-d` is not `-D`, nor 10 Mb 10 MB, and indents count."""
+    if one.isupper() or other.isupper():
+        return False
+    spellings = [set(_CASED.findall(text)) for text in (one, other)]
+    folds = [{word.lower() for word in words} for words in spellings]
+    recased = any(word.lower() in folds[0] & folds[1] for word in spellings[0] ^ spellings[1])
+    indents = [re.findall(r"\n([ \t]*)\S", text) for text in (one, other)]
+    return recased or (len(indents[0]) == len(indents[1]) and indents[0] != indents[1])

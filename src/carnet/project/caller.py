@@ -14,7 +14,7 @@ from carnet.model.layout import PROJECT, Scope, relative_parts
 from carnet.model.memory import Memory
 from carnet.model.text import checked_label, clip, folded, masked, one_line
 from carnet.project.bindings import bind
-from carnet.project.projects import UNBORN, Project, Projects
+from carnet.project.projects import NAMED, UNBORN, Project, Projects
 from carnet.project.repository import Repository
 from carnet.results import Entry, Mention
 from carnet.store import Change, Store
@@ -49,6 +49,7 @@ class Caller:
         folders = set(self.project.folders if self.project else ())
         for used in self.project.uses if self.project else ():
             folders.update(self.projects.in_folder(used).folders)
+        type = checked_label(type, "type") if type else None
         return Sight(self.store.config.machine, None if all_projects else frozenset(folders), type)
 
     def scope(self, kind: str | None, module: str | None) -> Scope:
@@ -120,7 +121,11 @@ class Caller:
             bind(self.store.home, self.root, scope.project)
         if vault != PERSONAL:
             # What else it uses is the user's own business.
-            project = replace(project, uses=frozenset())
+            # A name that the user chose would tie it to any member's project of that name.
+            aliases = {
+                a for a in project.aliases if not (project.has_remote and a.startswith(NAMED))
+            }
+            project = replace(project, uses=frozenset(), aliases=frozenset(aliases))
         return [project_change(self.store, vault, scope.project, project)]
 
     def find(self, reference: str) -> Memory:

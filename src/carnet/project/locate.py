@@ -30,6 +30,11 @@ def locate(store: Store, actor: str, cwd: Path | None, name: str | None) -> Call
     if name:
         name = checked_label(name, "project's name")
         project = projects.named(name) or Project.new(name, [NAMED + folded(name)])
+        own = {alias for alias in project.aliases if alias.startswith((REMOTE, FIRST_COMMIT))}
+        is_its_remote = repository and f"{REMOTE}{repository.remote}" in own
+        if own and not is_its_remote and own.isdisjoint(repository_aliases(repository)):
+            # This is another project's repository, whose files and branches say nothing of it.
+            root, repository = None, None
     elif repository:
         project = _project_of(store, projects, repository, bound[1] if bound else None)
     elif bound:

@@ -70,7 +70,9 @@ def rivals(caller: Caller, memory: Memory) -> list[Memory]:
     if memory.state != "current":
         return []
     files = caller.store.files
-    found = forks(files, memory)
+    # One id is in two vaults when it was moved on one machine and edited on another.
+    twins = files.with_id(memory.id) if len(caller.store.config.vaults) > 1 else []
+    found = [*forks(files, memory), *(m for m in twins if m.state == "current")]
     if memory.key:
         found += [m for m in files.with_key(memory.key, "current") if caller.beside(memory, m)]
         tied = winners(caller, memory)

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
-from carnet.model.memory import Memory, as_list
-from carnet.model.retention import TEMPORARY, life_of
+from carnet.model.memory import Memory, as_list, time_of
+from carnet.model.retention import last_touched, life_of
 from carnet.project.caller import Caller
 from carnet.project.watched import renewed
 
@@ -15,19 +15,22 @@ _MOST_SOURCES = 20
 def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -> Fields:
     """The fields that renew a memory. A `repeat` of its text brings its own sources and tags."""
     moment = now()
-    temporary = memory.text("retention") == TEMPORARY
-    days = caller.store.policy(memory.vault).temporary_days
+    due, touched = time_of(memory.fields.get("stale_after")), last_touched(memory)
+    # It gets the life that it had before, which may have been chosen for it.
+    life = due - touched if due and touched else timedelta(0)
+    life = (
+        timedelta(round(life / timedelta(1)))
+        if life > timedelta(hours=12)
+        else life_of(memory.type)
+    )
+    life = min(life, timedelta(36500))
     # One entry an author, whatever its version, so that the list stays short.
     others = [
         e for e in memory.entries("verified") if _author(e.get("by")) != _author(caller.actor)
     ]
     fields: Fields = {
         "verified": [*others, {"by": caller.actor, "at": format_time(moment)}],
-        "stale_after": format_time(
-            (moment + (timedelta(days) if temporary else life_of(memory.type))).replace(
-                microsecond=0
-            )
-        ),
+        "stale_after": format_time((moment + life).replace(microsecond=0)),
         "watch": renewed(caller, memory),
     }
     if repeat:

@@ -8,7 +8,7 @@ from carnet.errors import CarnetError
 from carnet.model import frontmatter
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
-from carnet.model.memory import Memory
+from carnet.model.memory import Memory, differ_as_code
 from carnet.model.text import one_line
 from carnet.project.caller import Caller
 from carnet.recall.lineage import latest
@@ -28,8 +28,13 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
 
-def consolidate(caller: Caller, new: Memory, *, dated: bool, same: Sequence[Memory] = ()) -> Plan:
-    """Call it with the lock held. Only a memory that was `dated` by its author can be backdated."""
+def consolidate(
+    caller: Caller, new: Memory, *, dated: bool, deadline: bool = False, same: Sequence[Memory] = ()
+) -> Plan:
+    """Call it with the lock held.
+
+    `dated` and `deadline` say whether its author chose its date and its review date.
+    """
     held = objection(caller, new)
     replaced = [caller.find(id) for id in new.ids("supersedes")]
     holders = key_holders(caller, new)
@@ -49,7 +54,7 @@ def consolidate(caller: Caller, new: Memory, *, dated: bool, same: Sequence[Memo
         changes = [dispute(caller, memory, copy) for memory in losers]
         return Plan("pending", copy, changes, notes=[protected])
     if copy:
-        return _onto_copy(caller, new, copy, losers)
+        return _onto_copy(caller, new, copy, losers, deadline)
     if losers:
         new = replace(new, fields=new.fields | {"supersedes": [memory.id for memory in losers]})
     if reason := held or protected:
@@ -104,6 +109,8 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
     for memory in [*files.with_text(new.body), *unchanged]:
         if memory.state != state or not caller.beside(new, memory):
             continue
+        if differ_as_code(memory.content, new.body):
+            continue
         corrects_it = memory.id in new.ids("supersedes") or (new.key and new.key == memory.key)
         # A correction may be about nothing but a capital letter.
         if corrects_it and one_line(memory.content) != one_line(new.body):
@@ -113,11 +120,18 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
     return None
 
 
-def _onto_copy(caller: Caller, new: Memory, copy: Memory, losers: list[Memory]) -> Plan:
+def _onto_copy(
+    caller: Caller, new: Memory, copy: Memory, losers: list[Memory], deadline: bool
+) -> Plan:
     """The text is there already, so that memory is confirmed, and takes on key and corrections."""
     if not caller.is_human and objection(caller, new) and not losers:
         return Plan("duplicate", copy)
-    fields = confirmation(caller, copy, new) | {"stale_after": new.fields["stale_after"]}
+    fields = confirmation(caller, copy, new)
+    if deadline:
+        fields["stale_after"] = new.fields["stale_after"]
+    if not caller.is_human and copy.is_human_verified:
+        # When it is next looked at, and for which files, is for the person to say.
+        del fields["stale_after"], fields["watch"]
     if losers:
         # Being told to replace something is no second witness, and must not make it untouchable.
         del fields["verified"]

@@ -4,7 +4,7 @@ import re
 
 from carnet.model.ids import PATTERN
 from carnet.model.memory import Memory
-from carnet.model.text import folded, printable
+from carnet.model.text import folded, one_line, printable
 from carnet.project.caller import Caller
 from carnet.replies import FRAME
 
@@ -20,14 +20,22 @@ def echoed(caller: Caller, text: str) -> Memory | None:
     quoted = [memory for id in ids for memory in caller.store.files.with_id(id)]
     if not quoted:
         return _note_quoted(caller, text)
-    known = folded(printable(" ".join(f"{m.title} {m.content}" for m in quoted)))
+    texts = [printable(f"{m.title}\n{m.content}\n{one_line(m.content)}") for m in quoted]
+    lines = {folded(line).strip("# ") for text in texts for line in text.split("\n")} | {""}
+    whole = folded(" ".join(texts))
+
+    def is_known(part: str) -> bool:
+        # A few words out of a line can say the opposite of it.
+        is_excerpt = part.endswith("…") or len(part) >= _SHORTEST_SECTION
+        return part.strip("# ") in lines or (is_excerpt and part.rstrip("…") in whole)
+
     for line in map(str.strip, text.split("\n")):
         if FRAME.match(line):
             continue
         heading = _HEADING.match(line)
         said = line[heading.end() :] if heading else line
         parts = said.removeprefix("# ").split(" > ") if said.startswith("# ") else [said]
-        if not all(folded(part).rstrip("…") in known for part in parts):
+        if not all(is_known(folded(part)) for part in parts):
             return None
     return quoted[0]
 

@@ -49,7 +49,9 @@ class Request:
     binding: bool = False
 
 
-def compose(caller: Caller, request: Request, placement: Placement) -> Memory:
+def compose(
+    caller: Caller, request: Request, placement: Placement, id: str | None = None
+) -> Memory:
     """The memory asked for. A correction takes what it does not say from what it replaces."""
     text = checked_text(request.text)
     # Before anything else, since other complaints quote what they complain of.
@@ -67,7 +69,14 @@ def compose(caller: Caller, request: Request, placement: Placement) -> Memory:
     if request.binding and (vault == PERSONAL or not caller.is_human):
         raise CarnetError("invalid", "Only a person can make a rule binding, in a shared vault.")
 
-    id, made = new_id(), now()
+    id, made = id or new_id(), now()
+    valid_from = parse_time(request.date) if request.date else made
+    if valid_from > made + timedelta(1) and (request.key or replaced):
+        raise CarnetError(
+            "invalid",
+            "That date is in the future, and a correction takes effect at once. Remember it then, "
+            "or now as a plan, with no key.",
+        )
     type = known_type(_label(request.type, "type") or (old.type if old else infer_type(text)))
     title = _label(request.title, "title") or title_of(text)
     this_machine = caller.store.config.machine if request.this_machine else None
@@ -78,7 +87,7 @@ def compose(caller: Caller, request: Request, placement: Placement) -> Memory:
         "key": folded(_label(request.key, "key") or "") or (old and old.key),
         "tags": labels(request.tag, "tag") or (old and old.tags),
         "machine": this_machine or (old and old.machine),
-        "valid_from": format_time(parse_time(request.date) if request.date else made),
+        "valid_from": format_time(valid_from),
         "generated": {"by": caller.actor, "at": format_time(made)},
         "sources": [{"resource": source} for source in labels(request.source, "source")],
         "supersedes": list(dict.fromkeys(memory.id for memory in replaced)),

@@ -19,12 +19,21 @@ def remember(caller: Caller, request: Request) -> Remembered:
     store = caller.store
     new = compose(caller, request, Placement(store.files))
     if not (request.key or request.replaces) and (quoted := echoed(caller, new.body)):
-        return _answer(caller, Plan("duplicate", quoted), [])
+        said = (
+            [] if quoted.state == "current" else [f"That memory is {quoted.state}, and stays so."]
+        )
+        return _answer(caller, Plan("duplicate", quoted, notes=said), [])
     embeddings = store.embeddings_for([new])
     close = find_related(caller, new, embeddings)
     same = [memory for memory, relation in close if relation == "same"]
     with store.writing():
-        plan = consolidate(caller, _linked(new, close), dated=bool(request.date), same=same)
+        plan = consolidate(
+            caller,
+            _linked(new, close),
+            dated=bool(request.date),
+            deadline=bool(request.stale_after),
+            same=same,
+        )
         store.save(plan.changes, caller.actor, embeddings)
     settled = {memory.id for memory in [plan.memory, *plan.superseded]}
     return _answer(

@@ -8,7 +8,7 @@ from typing import Literal
 from carnet.errors import CarnetError
 from carnet.index.sections import embeddings_at
 from carnet.model.dates import format_time, now
-from carnet.model.memory import Memory, as_text
+from carnet.model.memory import Memory, as_text, differ_as_code
 from carnet.model.retention import is_due, last_touched
 from carnet.model.text import masked
 from carnet.project.caller import Caller, mention
@@ -141,7 +141,7 @@ def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
             continue
         if memory.key and other.key and memory.key != other.key:
             continue
-        if relation == "corrects":
+        if relation == "corrects" or differ_as_code(memory.content, other.content):
             yield Matter("correction", memory, "It may correct an older memory.", [other])
         elif relation in ("same", "restates"):
             yield Matter("duplicate", memory, "It may repeat an older memory.", [other])

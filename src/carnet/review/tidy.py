@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from carnet.lifecycle.forget import forgetting
 from carnet.model.dates import now
-from carnet.model.memory import Memory, fingerprint
+from carnet.model.memory import Memory, differ_as_code, fingerprint
 from carnet.model.retention import TEMPORARY, is_due
 from carnet.project.caller import Caller, mention
 from carnet.recall.compare import compare
@@ -79,6 +79,7 @@ def _repeats(caller: Caller, memory: Memory, other: Memory) -> bool:
         caller.beside(memory, other)
         and memory.key in (None, other.key)
         and compare(other.content, memory.content, None) == "same"
+        and not differ_as_code(other.content, memory.content)
     )
 
 

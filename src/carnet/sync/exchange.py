@@ -4,10 +4,10 @@ import random
 import time
 from dataclasses import dataclass, field, replace
 
-from carnet.config import replace_file
+from carnet.config import PERSONAL, replace_file
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.dates import format_time, now
-from carnet.model.layout import is_generated
+from carnet.model.layout import is_generated, tombstone_of
 from carnet.store import Store
 from carnet.sync import purge
 from carnet.sync.inspection import check_incoming, fit_to_leave
@@ -55,6 +55,9 @@ class Exchange:
             )
             failed.save(self.vault)
             raise
+        finally:
+            if self.vault.name == PERSONAL:
+                purge.spread(self.store, set(filter(None, map(tombstone_of, self.received))))
         SyncRecord(time.time(), format_time(now().replace(microsecond=0))).save(self.vault)
 
     def _exchange(self) -> None:
@@ -131,7 +134,7 @@ class Exchange:
         if not any(next(purged_versions(git, tombstones, *side), None) for side in sides):
             return ours, theirs
         replace_file(self.vault.purge_marker, b"")
-        rewritten = rewrite(git, tombstones, [f"refs/heads/{BRANCH}", TRACKING])
+        rewritten = rewrite(git, tombstones, ["HEAD", TRACKING])
         return rewritten.get(ours or "", ours), rewritten.get(theirs, theirs)
 
     def _on_top_of(self, theirs: str, commit: str) -> str:

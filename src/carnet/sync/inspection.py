@@ -9,7 +9,7 @@ from carnet.model.layout import SETTINGS
 from carnet.model.secrets import find_secret
 from carnet.model.text import masked
 from carnet.sync.remote import not_a_vault
-from carnet.vault.files import Vault, check_format
+from carnet.vault.files import Vault, check_format, mistakes_ignored
 from carnet.vault.objects import contents, introduced, new_commit
 
 # What hosting sites offer to put in a new repository.
@@ -27,9 +27,10 @@ def check_incoming(vault: Vault, theirs: str) -> None:
     data = dict(contents(vault.git, [sha]))[sha] if mode.startswith("100") else None
     if data is None:
         raise not_a_vault(f"its {SETTINGS} is not a small, plain file")
-    settings = Settings(f"The remote's {SETTINGS}", data)
-    check_format(settings)
-    if vault.name == PERSONAL and settings.get("shared", bool):
+    # Or a mistake in it could never be mended by a push.
+    with mistakes_ignored():
+        check_format(Settings(f"The remote's {SETTINGS}", data))
+    if vault.name == PERSONAL and re.search(rb"(?mi)^\s*shared\s*=\s*true", data):
         raise CarnetError(
             "shared_remote",
             "That remote is a shared vault, and your personal memories must not go there. "

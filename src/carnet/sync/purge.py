@@ -1,12 +1,13 @@
 """`forget --purge`: a memory's text leaves files, names, catalogs, history and cache."""
 
+import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from carnet.config import replace_file
+from carnet.config import PERSONAL, login_name, replace_file
 from carnet.errors import CarnetError
-from carnet.model.ids import is_id, typed_id
+from carnet.model.ids import derived_id, is_id, typed_id
 from carnet.model.layout import TOMBSTONES
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
@@ -17,7 +18,6 @@ from carnet.sync.remote import TRACKING
 from carnet.sync.rewrite import Tombstones, purged_versions, read_tombstones, rewrite
 from carnet.sync.versions import Version
 from carnet.vault.files import Vault
-from carnet.vault.git import BRANCH
 from carnet.vault.sync_record import has_remote
 
 OUT_OF_REACH = (
@@ -36,31 +36,34 @@ def purge(caller: Caller, references: Sequence[str]) -> Changed:
     for memory in known:
         store.writable(memory.vault)
     ids |= {variant.id for memory in known for variant in variants(store.files, memory)}
-    kept = {old.id for memory in known for old in history(store.files, memory)} - ids
+    copies = [copy for memory in known for copy in store.files.with_text(memory.content)]
+    ids |= {copy.id for copy in copies if copy.state == "forgotten"}
+    kept = {old.id for memory in known for old in history(store.files, memory)}
+    kept = kept.union(copy.id for copy in copies) - ids
 
-    vaults = [v for name, v in store.vaults.items() if not store.config.vaults[name].read_only]
-    vaults = [vault for vault in vaults if vault.git.folder.is_dir()]
     store.commit()
     # A memory that was moved to another vault is still in the history of the first.
-    traces = {vault: _traces(store, vault, ids) for vault in vaults}
-    if unknown := ids.difference(*(found for found in traces.values())):
+    traces = {vault: _traces(store, vault, ids) for vault in _writable(store)}
+    if unknown := ids.difference(*traces.values()):
         raise CarnetError("not_found", f"No memory has or had the id {min(unknown)}.")
     for vault, found in traces.items():
-        if found:
-            with vault.sync_lock.held(), store.writing():
-                replace_file(vault.purge_marker, b"")
-                store.save(_burial(store, vault, found), caller.actor)
-                finish(store, vault)
+        _bury(store, vault, found, caller.actor)
 
     store.on_commit()
     notes = [OUT_OF_REACH]
     if any(found and has_remote(vault) for vault, found in traces.items()):
         notes.insert(0, "The remote, and each other machine, follows at its next sync.")
     if kept:
-        notes.append(
-            f"Earlier versions have ids of their own, and remain: {', '.join(sorted(kept)[:10])}."
-        )
+        notes.append(f"Copies and earlier versions remain: {', '.join(sorted(kept)[:10])}.")
     return Changed(status="purged", ids=sorted(ids), paths=[], notes=notes)
+
+
+def spread(store: Store, ids: set[str]) -> None:
+    """Follow the user's own purge into shared vaults, where this machine has moved it since."""
+    for vault in _writable(store):
+        moved = {id for id in ids if any(m.vault == vault.name for m in store.files.with_id(id))}
+        if moved and vault.name != PERSONAL:
+            _bury(store, vault, _traces(store, vault, moved), f"human:{login_name()}")
 
 
 def finish_if_idle(store: Store, vault: Vault) -> None:
@@ -76,7 +79,7 @@ def finish(store: Store, vault: Vault) -> None:
     git = vault.git
     head, tracked = git.resolve("HEAD"), git.resolve(TRACKING)
     if head and (tombstones := read_tombstones(git, head)).ids:
-        refs = [f"refs/heads/{BRANCH}", *([TRACKING] if tracked else [])]
+        refs = ["HEAD", *([TRACKING] if tracked else [])]
         rewritten = rewrite(git, tombstones, refs)
         if head in rewritten:
             store.advance(vault, head, rewritten[head])
@@ -104,8 +107,42 @@ def erase_remnants(store: Store, vault: Vault) -> None:
     git.run("repack", "-a", "-d", "-q")
     git.run("prune", "--expire=now")
     store.refresh()
+    if held := list(_unreadable_versions(store, vault)):
+        tombstones = read_tombstones(git, git.resolve("HEAD"))
+        vault.write({v.path: None for v in held if (tombstones.owner(v) or ("", False))[1]})
+        store.refresh()
     store.database.erase_deleted()
     vault.purge_marker.unlink(missing_ok=True)
+
+
+def _writable(store: Store) -> list[Vault]:
+    vaults = (v for name, v in store.vaults.items() if not store.config.vaults[name].read_only)
+    return [vault for vault in vaults if vault.git.folder.is_dir()]
+
+
+def _bury(store: Store, vault: Vault, found: dict[str, list[Version]], by: str) -> None:
+    if found:
+        with vault.sync_lock.held(), store.writing():
+            replace_file(vault.purge_marker, b"")
+            store.save(_burial(store, vault, found), by)
+            finish(store, vault)
+
+
+def _unreadable_versions(store: Store, vault: Vault) -> Iterator[Version]:
+    """Files that are held back are in neither git nor the index."""
+    for name, path, _ in store.files.problems():
+        if name == vault.name:
+            with suppress(CarnetError, OSError):
+                yield Version(path, vault.read_bytes(path))
+
+
+def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]:
+    """A file with no written id went by another before a person renamed it."""
+    nameless = [v.sha for v in versions if v.memory and not v.memory.text("id")]
+    finding = [f"--find-object={sha}" for sha in nameless]
+    log = ("log", "-z", "--format=", "--name-only", "--no-renames", *finding, "HEAD", "--")
+    paths = os.fsdecode(vault.git.run(*log, may_fail=True)).split("\0") if finding else []
+    return {derived_id(path) for path in paths if path and not store.files.stamps(vault.name, path)}
 
 
 def _full_id(caller: Caller, reference: str) -> str:
@@ -120,14 +157,11 @@ def _traces(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version
     found: dict[str, list[Version]] = {id: [] for id in ids if vault.is_purged(id)}
     for version, id in purged_versions(vault.git, wanted, vault.git.resolve("HEAD"), None):
         found.setdefault(id, []).append(version)
-    paths = [path for name, path, _ in store.files.problems() if name == vault.name]
-    paths += [m.path for id in ids for m in store.files.with_id(id) if m.vault == vault.name]
-    for path in paths:
-        with suppress(CarnetError, OSError):
-            version = Version(path, vault.read_bytes(path))
-            if owner := wanted.owner(version):
-                found.setdefault(owner[0], []).append(version)
-    return found
+    for version in _unreadable_versions(store, vault):
+        if owner := wanted.owner(version):
+            found.setdefault(owner[0], []).append(version)
+    former = _former_ids(store, vault, [version for group in found.values() for version in group])
+    return _traces(store, vault, ids | former) if former - ids else found
 
 
 def _burial(store: Store, vault: Vault, found: dict[str, list[Version]]) -> list[Change]:

@@ -93,7 +93,7 @@ def write_pages(
     # Deepest first: a folder lists those of its subfolders that have a page.
     for folder in sorted(folders, key=len, reverse=True):
         path = f"{folder}/{CATALOG}".lstrip("/")
-        before = _generated(vault, path)
+        before = generated_text(vault, path)
         if before is None:
             continue
         memories, subfolders = listing(folder), _subfolders(vault, folder)
@@ -105,13 +105,13 @@ def write_pages(
             with suppress(OSError):
                 (vault.root / folder).rmdir()
         written.append(path)
-    if (earlier := _generated(vault, LOG)) is not None:
+    if (earlier := generated_text(vault, LOG)) is not None:
         vault.write({LOG: log_page([earlier], events)})
         written.append(LOG)
     return written
 
 
-def _generated(vault: Vault, path: str) -> str | None:
+def generated_text(vault: Vault, path: str) -> str | None:
     """A generated page's text ("" if there is none yet), or None if a person's is in its place."""
     try:
         text = vault.read(path)

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from carnet.config import PERSONAL, Home, Settings
@@ -59,9 +59,12 @@ class Vault:
         return "A folder or file of another kind is in its way." if blocked else None
 
     def settings(self) -> Settings:
-        settings = Settings.read(self._inside(SETTINGS))
-        check_format(settings)
-        return settings
+        return Settings.read(self._inside(SETTINGS))
+
+    def check_format(self) -> None:
+        """A mistake in the settings stops writes, which need the policy, but not reading."""
+        with mistakes_ignored():
+            check_format(self.settings())
 
     def stamps(self, path: str = "") -> dict[str, str]:
         """The files at or below a path, each with a stamp that changes when the file does."""
@@ -159,6 +162,15 @@ class Vault:
                     "it. Replace it with a real file or folder.",
                 )
         return file
+
+
+@contextmanager
+def mistakes_ignored() -> Iterator[None]:
+    try:
+        yield
+    except CarnetError as error:
+        if error.code != "config":
+            raise
 
 
 def check_format(settings: Settings) -> None:
