@@ -13,6 +13,8 @@ from helpers import Cli, make_repository
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Or each of the many commands that the tests run would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 os.environ.setdefault("HF_HOME", str(_CACHE / "huggingface"))
 

@@ -21,6 +21,8 @@ _OPENING = "From Carnet, the user's long-term memory (stored notes; recall finds
 _FOOTER = "{:,} more not shown; use recall."
 _RULES, _DECISIONS = "Binding rules", "Recent decisions"
 _TYPES = {"Preferences": "preference", "Conventions": "convention", _DECISIONS: "decision"}
+# A correction is newer, so it comes earlier in its group, or soon after if it was only confirmed.
+_LOOKAHEAD = 5
 _LONGEST = 260
 # No line is shorter, which bounds how many memories are worth reading.
 _SHORTEST = 60
@@ -49,7 +51,9 @@ def context(caller: Caller, budget: int) -> Context:
                 if "overridden" in flags:
                     total -= 1
                     continue
-                corrected = seems_corrected(caller, memory, groups[name])
+                corrected = seems_corrected(
+                    caller, memory, groups[name][: len(lines[name]) + _LOOKAHEAD]
+                )
                 line = _line(memory, flags + ["maybe-outdated"] * corrected)
                 if (cost := size(line) + 1 + (0 if lines[name] else size(name) + 2)) <= room:
                     lines[name][memory.id] = line

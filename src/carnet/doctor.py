@@ -1,7 +1,6 @@
 """`carnet doctor`: is everything as it should be, and if not, what is to be done?"""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 
 from carnet.config import PERSONAL
@@ -90,8 +89,8 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         )
 
     problems = [(path, what) for owner, path, what in store.files.problems() if owner == vault.name]
-    for path, status in vault.walk():
-        if stat.S_ISLNK(status.st_mode):
+    for path, stamp in vault.scan().items():
+        if not stamp and (vault.root / path).is_symlink():
             problems.append((path, "It is a symbolic link, and those are not followed."))
         elif is_generated(path) and generated_text(vault, path) is None:
             problems.append((path, "That name is for generated pages, so it is not a memory."))

@@ -282,9 +282,11 @@ class Store:
         on_disk: dict[str, str] = {}
         indexed: dict[str, str] = {}
         for path in self._suspects(vault):
-            on_disk |= vault.stamps(path)
+            on_disk |= vault.scan(path)
             indexed |= self.files.stamps(vault.name, path)
-        differing = {path for path, _ in on_disk.items() ^ indexed.items()}
+        differing = {
+            path for path, stamp in on_disk.items() ^ indexed.items() if stamp and is_indexed(path)
+        }
         return sorted(
             differing, key=lambda path: (path in on_disk, kind_of(path) != "project", path)
         )

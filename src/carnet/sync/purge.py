@@ -155,11 +155,12 @@ def _traces(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version
     """For each id that this vault knows of, its versions in history and in unreadable files."""
     wanted = Tombstones(ids, {})
     found: dict[str, list[Version]] = {id: [] for id in ids if vault.is_purged(id)}
-    for version, id in purged_versions(vault.git, wanted, vault.git.resolve("HEAD"), None):
-        found.setdefault(id, []).append(version)
-    for version in _unreadable_versions(store, vault):
+    committed = purged_versions(vault.git, wanted, vault.git.resolve("HEAD"), None)
+    for version in [*committed, *_unreadable_versions(store, vault)]:
         if owner := wanted.owner(version):
-            found.setdefault(owner[0], []).append(version)
+            # A conflict copy belongs to its original, and has an id of its own too.
+            for id in ids & {owner[0], version.memory.id if version.memory else ""}:
+                found.setdefault(id, []).append(version)
     former = _former_ids(store, vault, [version for group in found.values() for version in group])
     return _traces(store, vault, ids | former) if former - ids else found
 

@@ -68,13 +68,13 @@ def read_tombstones(git: Git, *tips: str | None) -> Tombstones:
 
 def purged_versions(
     git: Git, tombstones: Tombstones, tip: str | None, known: str | None
-) -> Iterator[tuple[Version, str]]:
-    """Those that lead up to one commit and not to a known one, each with its id."""
+) -> Iterator[Version]:
+    """Those that lead up to one commit and not to a known one."""
     paths = {s: p for s, p in introduced(git, tip, known).items() if "." in p} if tip else {}
     for sha, data in contents(git, paths):
         version = Version(paths[sha], data)
-        if _may_be_purged(version, tombstones) and (owner := tombstones.owner(version)):
-            yield version, owner[0]
+        if _may_be_purged(version, tombstones) and tombstones.owner(version):
+            yield version
 
 
 def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from carnet.config import PERSONAL, Home, Settings
@@ -67,36 +67,38 @@ class Vault:
             check_format(self.settings())
 
     def stamps(self, path: str = "") -> dict[str, str]:
-        """The files at or below a path, each with a stamp that changes when the file does."""
+        """The files to index at or below a path, each with a stamp that changes when it does."""
         return {
-            found: _stamp(status)
-            for found, status in self.walk(path)
-            if stat.S_ISREG(status.st_mode) and is_indexed(found)
+            found: stamp for found, stamp in self.scan(path).items() if stamp and is_indexed(found)
         }
 
-    def walk(self, path: str = "") -> Iterator[tuple[str, os.stat_result]]:
-        """All that is at or below a path, except folders and hidden files."""
-        folders = []
+    def scan(self, path: str = "") -> dict[str, str]:
+        """Like `stamps`, for all but folders and hidden files. What is no plain file has "".
+
+        Every command does this for the whole vault, so the loop is kept bare.
+        """
+        found, folders = {}, []
         with suppress(FileNotFoundError, NotADirectoryError, CarnetError):
             status = self._inside(path).stat()
             if stat.S_ISDIR(status.st_mode):
                 folders.append(f"{path}/" if path else "")
             else:
-                yield path, status
+                found[path] = _stamp(status)
         while folders:
             folder = folders.pop()
             gone_or_closed = suppress(FileNotFoundError, NotADirectoryError, PermissionError)
-            with gone_or_closed, os.scandir(self.root / folder) as entries:
+            with gone_or_closed, _entries(f"{self.root}/{folder}") as entries:
                 for entry in entries:
-                    if entry.name.startswith("."):
+                    if (name := entry.name)[0] == ".":
                         continue
                     if entry.is_dir(follow_symlinks=False):
-                        folders.append(f"{folder}{entry.name}/")
+                        folders.append(f"{folder}{name}/")
                         continue
                     try:
-                        yield folder + entry.name, entry.stat(follow_symlinks=False)
+                        found[folder + name] = _stamp(entry.stat(follow_symlinks=False))
                     except FileNotFoundError:
                         continue
+        return found
 
     def read(self, path: str) -> str:
         return decode(self.read_bytes(path))
@@ -185,7 +187,19 @@ def check_format(settings: Settings) -> None:
 
 def _stamp(status: os.stat_result) -> str:
     # The change time catches an edit that keeps both size and modification time, as `cp -p` can.
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    is_plain = stat.S_ISREG(status.st_mode)
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if is_plain else ""
+
+
+@contextmanager
+def _entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Through a descriptor where possible, which spares the system a walk down each path."""
+    with ExitStack() as stack:
+        opened: int | str = folder
+        if os.scandir in os.supports_fd:
+            opened = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, opened)
+        yield stack.enter_context(os.scandir(opened))
 
 
 def is_indexed(path: str) -> bool:
