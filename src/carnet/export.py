@@ -7,7 +7,7 @@ from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.model import frontmatter
-from carnet.model.layout import CATALOG, SETTINGS
+from carnet.model.layout import CATALOG, SETTINGS, kind_of
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
 from carnet.results import Exported
@@ -31,12 +31,12 @@ def export(
         for memory in [*files.in_vault(vault), *files.handoffs(None)]
         if memory.vault == vault and (with_forgotten or memory.state != "forgotten")
     ]
-    projects = [file for file in files.of_kind("project") if file.vault == vault]
+    others = [f for f in files.of_kind("project") + files.of_kind("capability") if f.vault == vault]
     path.parent.mkdir(parents=True, exist_ok=True)
     if format == "jsonl":
-        _write_lines(caller, path, memories, projects)
+        _write_lines(caller, path, memories, others)
     else:
-        _write_bundle(path, memories, projects)
+        _write_bundle(path, memories, others)
     caller.store.audit.record(caller.actor, "export", [memory.id for memory in memories])
     return Exported(path=str(path), format=format, count=len(memories))
 
@@ -49,28 +49,26 @@ def _standalone(memory: Memory) -> Memory:
     return replace(memory, fields=fields)
 
 
-def _write_lines(
-    caller: Caller, path: Path, memories: list[Memory], projects: list[Memory]
-) -> None:
-    unwritten = {file.path: file.fields for file in projects}
+def _write_lines(caller: Caller, path: Path, memories: list[Memory], others: list[Memory]) -> None:
+    unwritten = {file.path: {"fields": file.fields, "body": file.body} for file in others}
     with path.open("x", encoding="utf-8", newline="\n") as out:
         for memory in memories:
             entry = caller.entry(memory)
             plain = ("text", "type", "title", "scope", "project", "module", "key", "date", "source")
             line = {name: value for name in plain if (value := getattr(entry, name))}
             whole = {"format": FORMAT, "path": memory.path, "fields": memory.fields}
-            whole |= {"projects": unwritten} if unwritten else {}
+            whole |= {"files": unwritten} if unwritten else {}
             whole |= {} if memory.body else {"empty": True}
             out.write(json.dumps(line | {"carnet": whole}, ensure_ascii=False) + "\n")
             unwritten = {}
 
 
-def _write_bundle(root: Path, memories: list[Memory], projects: list[Memory]) -> None:
+def _write_bundle(root: Path, memories: list[Memory], others: list[Memory]) -> None:
     pages = {SETTINGS: f"format = {FORMAT}\n"}
     listed: dict[str, list[Memory]] = defaultdict(list, {"": []})
     subfolders: dict[str, set[str]] = defaultdict(set)
-    for file in projects:
-        pages[file.path] = frontmatter.render(file.fields | {"type": "project"}, file.body)
+    for file in others:
+        pages[file.path] = frontmatter.render({"type": kind_of(file.path)} | file.fields, file.body)
     for memory in memories:
         pages[memory.path] = frontmatter.render(memory.fields, memory.body)
         folder = memory.path.rpartition("/")[0]

@@ -256,13 +256,13 @@ class _Importer:
 
     def _whole(self, whole: Whole) -> None:
         memory = Memory.of_file(self._vault, whole.target, whole.fields, whole.body)
-        if kind_of(memory.path) != "project" and memory.state == "current":
+        if kind_of(memory.path) in ("memory", "handoff") and memory.state == "current":
             memory = screened(self._caller, memory)
         text = frontmatter.render(memory.fields, whole.body)
         change = Change(self._vault, memory.path, text, "Import", memory.id)
         taken = self._files.stamps(self._vault, memory.path)
-        if kind_of(memory.path) == "project":
-            self._queue([] if taken else [replace(change, id="a project")], "projects")
+        if (kind := kind_of(memory.path)) in ("project", "capability"):
+            self._queue([] if taken else [replace(change, id=f"a {kind}")], "others")
         elif known := self._files.with_id(memory.id):
             if known[0].body != memory.body:
                 raise CarnetError("changed", f"{memory.id} is here with another text, and is kept.")

@@ -26,13 +26,15 @@ class Whole:
 
 
 def whole_files(path: str, line: dict[str, Any]) -> Iterator[Whole]:
-    """The memory of an exported JSON line, after the projects that it carries."""
+    """The memory of an exported JSON line, after the projects and capabilities that it carries."""
     whole = line["carnet"]
     if whole.get("format") != FORMAT:
         raise CarnetError("newer_format", "A newer Carnet exported it. Upgrade Carnet.")
-    projects = whole.get("projects")
-    for target, fields in projects.items() if isinstance(projects, dict) else ():
-        yield _checked(path, target, fields, "")
+    others = whole.get("files")
+    for target, file in others.items() if isinstance(others, dict) else ():
+        file = file if isinstance(file, dict) else {}
+        prose = str(file.get("body") or "")
+        yield _checked(path, target, file.get("fields"), prose and checked_text(prose))
     body = "" if whole.get("empty") else checked_text(line["text"], limit=MAX_FILE_BYTES)
     yield _checked(path, whole.get("path"), whole.get("fields"), body)
 

@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from carnet.config import PERSONAL
 from carnet.index.database import DamagedIndex, Database
 from carnet.index.sections import Embeddings, add_sections, embeddings_of
 from carnet.index.terms import terms
+from carnet.model.capability import capability_name
 from carnet.model.dates import format_time
 from carnet.model.layout import kind_of
 from carnet.model.links import linked_paths
@@ -139,6 +141,16 @@ class Files:
     def of_kind(self, kind: str) -> list[Memory]:
         """The files that are not memories but are read like them, such as projects' own."""
         return sorted(self._others("kind = ?", (kind,)), key=lambda file: file.path)
+
+    def capabilities(self) -> dict[str, Memory]:
+        """By name. One in a shared vault whose name is taken goes by `vault/name`."""
+        found: dict[str, Memory] = {}
+        for file in sorted(
+            self.of_kind("capability"), key=lambda f: (f.vault != PERSONAL, f.vault)
+        ):
+            name = capability_name(file)
+            found[f"{file.vault}/{name}" if name in found else name] = file
+        return found
 
     def handoffs(self, projects: Iterable[str] | None) -> list[Memory]:
         """Newest first: of these project folders, where "" is the global scope, or of all."""

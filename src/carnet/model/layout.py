@@ -17,9 +17,10 @@ LOG = "log.md"
 PROJECT = "_project.md"
 TOMBSTONES = "_purged"
 HANDOFFS = "_handoffs"
+CAPABILITIES = "_capabilities"
 MARKDOWN = (".md", ".markdown")
 
-Kind = Literal["memory", "project", "handoff", "stray"]
+Kind = Literal["memory", "project", "handoff", "capability", "stray"]
 
 _WINDOWS_DEVICE = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)")
 _MAX_TOPIC_DEPTH = 8
@@ -75,6 +76,8 @@ def kind_of(path: str) -> Kind | None:
         return None
     if scope.project and scope.project.startswith(("_", ".")):
         return None
+    if path == f"{CAPABILITIES}/{rest[-1]}" and not rest[-1].startswith("."):
+        return "capability"
     if scope.kind == "project" and rest == [PROJECT]:
         return "project"
     kind: Kind = "handoff" if rest[0] == HANDOFFS and rest[1:] else "memory"

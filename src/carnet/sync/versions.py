@@ -43,7 +43,7 @@ class Version:
 
     @cached_property
     def memory(self) -> Memory | None:
-        if not self.document or kind_of(self.path) in (None, "stray", "project"):
+        if not self.document or kind_of(self.path) not in ("memory", "handoff"):
             return None
         return Memory.of_file("", self.path, self.document.fields, self.document.body)
 
