@@ -3,9 +3,9 @@
 import copy
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from carnet import browse
 from carnet.config import PERSONAL, Home, login_name
@@ -39,6 +39,9 @@ from carnet.results import (
 )
 from carnet.review import decide, inbox, tidy
 from carnet.session import Session
+
+if TYPE_CHECKING:
+    from carnet.broker.results import Capabilities, Invoked
 
 T = TypeVar("T")
 Ids = str | Sequence[str]
@@ -246,6 +249,31 @@ class Carnet:
     def context(self, *, budget: int = DEFAULT_BUDGET) -> Context:
         """What an agent should know as it starts: rules, preferences, conventions and open work."""
         return self._run(lambda caller: context(caller, budget))
+
+    def capabilities(self, name: str | None = None) -> "Capabilities":
+        """What can be invoked, and the procedures. `name` narrows it, as in `api` or `api.action`."""
+        from carnet.broker.catalog import list_capabilities
+
+        return self._run(lambda caller: list_capabilities(caller, name))
+
+    def invoke(
+        self,
+        capability: str,
+        action: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        connection: str | None = None,
+    ) -> "Invoked":
+        """Make one HTTP call to an approved capability. Its secret never reaches the caller."""
+        from carnet.broker.invoke import perform, prepare
+
+        return perform(
+            self._session.run(
+                lambda store: prepare(
+                    store, self._actor, capability, action, params or {}, connection
+                )
+            )
+        )
 
     def import_path(
         self,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from carnet.artifacts import Artifacts
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model.layout import relative_parts
@@ -15,7 +16,7 @@ from carnet.recall.budget import excerpt
 from carnet.recall.lineage import history, latest
 from carnet.recall.precedence import flagged, rivals
 from carnet.replies import DEFAULT_BUDGET, entry_line, folder_line, render
-from carnet.results import Browsed, Folder, Listed
+from carnet.results import Artifact, Browsed, Folder, Listed
 
 # What a page has left once its last line has said how to get more.
 _PAGE_BYTES = DEFAULT_BUDGET * BYTES_PER_TOKEN - 200
@@ -26,6 +27,9 @@ def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 12):
         raise CarnetError("invalid", "That is not a cursor. Use the one from the page before.")
     start, target = int(cursor or 0), (target or "").strip()
+    artifacts = Artifacts(caller.store.home)
+    if artifact := artifacts.find(target):
+        return _artifact(artifact, artifacts.text(artifact), start)
     page = _folder(caller, target, start)
     if page.folders or page.memories or not page.folder:
         caller.store.audit.record(caller.actor, "list", [entry.id for entry in page.memories])
@@ -115,6 +119,15 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
         return replace(page, memory=replace(entry, partial=bool(start)))
     text = part.text.removesuffix("…")
     return replace(page, memory=replace(part, text=text), cursor=str(start + max(len(text), 1)))
+
+
+def _artifact(artifact: Artifact, text: str, start: int) -> Browsed:
+    room = _PAGE_BYTES - 200
+    part = text[start : start + room]
+    while (cost := size(part) + 2 * part.count("\n")) > room:
+        part = part[: len(part) * room // cost]
+    end = start + len(part)
+    return Browsed(artifact=artifact, text=part, cursor=str(end) if end < len(text) else None)
 
 
 def _linked(caller: Caller, memory: Memory) -> list[Memory]:

@@ -1,5 +1,6 @@
 """Carnet's home folder and the settings in its `config.toml`."""
 
+import json
 import os
 import re
 from collections.abc import Callable
@@ -44,6 +45,16 @@ class Home:
     def create(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.state.mkdir(mode=0o700, exist_ok=True)
+
+    def read_state(self, name: str) -> dict[str, Any]:
+        """A JSON object under `state/`, or an empty one if there is none yet."""
+        path = self.state / name
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError) as error:
+            raise CarnetError("config", f"{path} is damaged. Restore it or delete it.") from error
 
     def save_state(self, name: str, text: str) -> None:
         self.create()

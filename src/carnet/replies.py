@@ -10,6 +10,8 @@ from functools import singledispatch
 from carnet.config import PERSONAL
 from carnet.model.text import clip, one_line, printable
 from carnet.results import (
+    Artifact,
+    ArtifactList,
     AuditLog,
     Browsed,
     Changed,
@@ -107,6 +109,13 @@ def _heading(entry: Entry) -> str:
     return f"[{entry.id}] {' | '.join([*parts, *(flag.upper() for flag in entry.flags)])}"
 
 
+def _artifact_line(artifact: Artifact) -> str:
+    kind = f"{artifact.bytes:,} bytes of {clip(one_line(artifact.content_type), 40)}"
+    return (
+        f"[{artifact.id}] {kind} | from {clip(artifact.source, 60)} | until {artifact.expires[:10]}"
+    )
+
+
 def _tail(source: str, limit: int) -> str:
     return source if len(source) <= limit else "…" + source[1 - limit :]
 
@@ -169,6 +178,9 @@ def _(result: Changed) -> Iterable[str]:
 def _(result: Browsed) -> Iterable[str]:
     if result.memory:
         yield entry_block(result.memory)
+    elif result.artifact:
+        yield _artifact_line(result.artifact) + ("" if result.artifact.is_text else " | as base64")
+        yield from (f"  {line}" for line in (result.text or "").split("\n"))
     elif not result.folders and not result.memories:
         yield "No memories here yet."
     yield from map(folder_line, result.folders)
@@ -326,3 +338,12 @@ def _(result: Resumed) -> Iterable[str]:
 @_lines.register
 def _(result: Context) -> Iterable[str]:
     yield result.text or "Nothing is remembered for here yet."
+
+
+@_lines.register
+def _(result: ArtifactList) -> Iterable[str]:
+    yield from map(_artifact_line, result.artifacts)
+    if result.omitted:
+        yield f"{result.omitted:,} more; --json lists them all."
+    elif not result.artifacts:
+        yield "No artifacts are kept."

@@ -88,6 +88,24 @@ class Folder:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Artifact:
+    id: str
+    path: str
+    bytes: int
+    content_type: str
+    is_text: bool
+    source: str
+    """The capability and action that returned it."""
+    expires: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArtifactList(Result):
+    artifacts: list[Artifact]
+    omitted: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Browsed(Result):
     """A page of a folder, or of one memory with its history and links."""
 
@@ -98,6 +116,9 @@ class Browsed(Result):
     history: list[Mention] = field(default_factory=list)
     replaced_by: list[Mention] = field(default_factory=list)
     links: list[Mention] = field(default_factory=list)
+    artifact: Artifact | None = None
+    text: str | None = None
+    """This page of the artifact; base64 if it is not text."""
     cursor: str | None = None
 
 

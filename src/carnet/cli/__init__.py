@@ -2,6 +2,7 @@
 
 # Importing a module registers its commands.
 from carnet.cli import (  # noqa: F401
+    capabilities,
     capture,
     handoffs,
     housekeeping,

@@ -11,7 +11,7 @@ from carnet.cli.command import agreed, command, wants_json
 from carnet.cli.terminal import show
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
-from carnet.results import Inbox, Result, ReviewItem
+from carnet.results import Changed, Inbox, Result, ReviewItem
 
 _KINDS = ("pending", "conflict", "correction", "duplicate", "stale", "unused")
 _MEANINGS = {
@@ -64,11 +64,25 @@ def _ask(memory: Carnet, item: ReviewItem) -> bool:
 
 
 @command("approve")
-@options.ids_argument
+@click.argument(
+    "ids", metavar="ID...|CAPABILITY", nargs=-1, required=True, shell_complete=options.complete_id
+)
 @options.yes_option
 def approve(memory: Carnet, ids: tuple[str, ...], yes: bool) -> Result:
-    """Accept what `review` proposes for these memories."""
-    return memory.approve(ids)
+    """Accept what `review` proposes for these memories, or allow a capability on this machine."""
+    from carnet.broker import approvals, catalog
+
+    try:
+        shown = memory._session.run(lambda store: catalog.describe(store, " ".join(ids)))
+    except CarnetError:
+        return memory.approve(ids)
+    if not (digest := shown.digest):
+        raise CarnetError("invalid", f"{shown.name} is invalid. {shown.reason}")
+    if not wants_json():
+        show(shown)
+    agreed(f"Let agents on this machine call {shown.origin} like this?", yes)
+    memory._run(lambda caller: approvals.approve(caller, shown.name, digest))
+    return Changed(status="approved", ids=[shown.name], paths=[shown.path])
 
 
 @command("reject")

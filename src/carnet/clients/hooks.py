@@ -33,8 +33,10 @@ REMINDER = (
     "so briefly. You will not be reminded again."
 )
 _MANY_TOOL_CALLS = 15
-_MANY_PROMPTS = 10
-_TOOL_CALL = re.compile(rb'"type": ?"(?:tool_use|function_call|custom_tool_call)"')
+_MANY_TURNS = 10
+_TOOL_CALL = re.compile(
+    rb'"type": ?"(?:tool_use|function_call|custom_tool_call)"|"functionResponse"'
+)
 _TRANSCRIPT_BYTES = 8 * 1024 * 1024
 _PROMPT_CHARS, _PROMPT_RESULTS, _PROMPT_BUDGET = 1500, 3, 400
 _CHATTER = (
@@ -50,6 +52,7 @@ class _Progress:
     began: float = field(default_factory=time.time)
     shown: list[str] = field(default_factory=list)
     prompts: int = 0
+    stops: int = 0
     reminded: bool = False
 
 
@@ -148,11 +151,12 @@ def _prompt(caller: Caller, progress: _Progress, given: dict[str, Any]) -> str:
 def _stop(caller: Caller, progress: _Progress, given: dict[str, Any]) -> str:
     if progress.reminded or given.get("stop_hook_active") or given.get("loop_count"):
         return ""
+    progress.stops += 1
     calls = 0
     if (path := given.get("transcript_path")) and os.path.isfile(path):
         with open(path, "rb") as transcript:
             calls = len(_TOOL_CALL.findall(transcript.read(_TRANSCRIPT_BYTES)))
-    if calls < _MANY_TOOL_CALLS and progress.prompts < _MANY_PROMPTS:
+    if calls < _MANY_TOOL_CALLS and max(progress.prompts, progress.stops) < _MANY_TURNS:
         return ""
     progress.reminded = True
     handoffs = caller.store.files.handoffs(caller.project.folders if caller.project else ("",))

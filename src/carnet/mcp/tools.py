@@ -183,4 +183,24 @@ TOOLS = [
         {"id": _text(), "budget": _NUMBER},
         {},
     ),
+    Tool(
+        "list_capabilities",
+        "List the HTTP APIs that invoke can call, with actions and parameters.",
+        Carnet.capabilities,
+        _READS,
+        {},
+        {"name": _text()},
+        {},
+    ),
+    Tool(
+        "invoke",
+        "Make one HTTP call. Carnet adds the credential, which you never see.",
+        lambda memory, param=None, params=None, **call: memory.invoke(
+            params=params or param, **call
+        ),
+        ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=True),
+        {"capability": _text(), "action": _text()},
+        {"params": {"type": "object"}, "connection": _text("Account name")},
+        {"param": {"type": "object"}},
+    ),
 ]

@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 
 from carnet.config import Home
-from carnet.errors import CarnetError
 
 
 def bound_folder(home: Home, folder: Path) -> tuple[Path, str] | None:
     """The nearest bound folder at or above this one, and its project's folder in the vault."""
-    bindings = _load(home)
+    bindings = home.read_state("folders.json")
     return next(
         (
             (path, bindings[str(path)])
@@ -22,19 +21,7 @@ def bound_folder(home: Home, folder: Path) -> tuple[Path, str] | None:
 
 def bind(home: Home, folder: Path, project: str | None) -> None:
     """Call it with the lock held. None removes the binding."""
-    before = _load(home)
+    before = home.read_state("folders.json")
     after = {path: name for path, name in (before | {str(folder): project}).items() if name}
     if after != before:
         home.save_state("folders.json", json.dumps(after, indent=2))
-
-
-def _load(home: Home) -> dict[str, str]:
-    path = home.state / "folders.json"
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:
-        return {}
-    except (ValueError, TypeError) as error:
-        raise CarnetError(
-            "config", f"{path} is damaged. Delete it, and run `carnet project set` again."
-        ) from error

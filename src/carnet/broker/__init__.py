@@ -1,0 +1,1 @@
+"""Calling HTTP APIs with a secret that the caller never sees. Nothing else can read one."""

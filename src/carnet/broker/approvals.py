@@ -1,0 +1,104 @@
+"""A capability is inert until the user has approved these very bytes on this machine."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+
+from carnet.errors import CarnetError
+from carnet.model import frontmatter
+from carnet.model.capability import Capability, parse_capability
+from carnet.model.dates import format_time, now
+from carnet.model.memory import Memory
+from carnet.model.text import masked
+from carnet.project.caller import Caller
+from carnet.store import Store
+
+_FILE = "approvals.json"
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A capability as its file has it now, and not as the index last saw it."""
+
+    name: str
+    key: str
+    capability: Capability
+    digest: str
+
+    @property
+    def pin(self) -> dict[str, str | None]:
+        auth = self.capability.auth
+        return {
+            "digest": self.digest,
+            "origin": self.capability.origin,
+            "secret": auth.secret if auth else None,
+        }
+
+
+def find_file(store: Store, name: str) -> tuple[str, Memory]:
+    files, wanted = store.files.capabilities(), name.strip().lower()
+    for known, file in files.items():
+        if wanted in (known, f"{file.vault}/{known}"):
+            return known, file
+    raise CarnetError(
+        "not_found",
+        f"No capability is called {masked(name[:500])[:64]!r}. "
+        f"There is: {', '.join(list(files)[:20]) or 'none'}.",
+    )
+
+
+def declared(store: Store, name: str, file: Memory) -> Declared:
+    text = store.vaults[file.vault].read(file.path)
+    capability = _parsed(file.vault, file.path, text)
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return Declared(name, f"{file.vault}/{file.path}", capability, digest)
+
+
+def is_approved(store: Store, found: Declared) -> bool:
+    approval = store.home.read_state(_FILE).get(found.key, {})
+    return all(approval.get(part) == value for part, value in found.pin.items())
+
+
+def other_origins(store: Store, found: Declared) -> list[str]:
+    """Where else its secret has been allowed to go. A new place for it deserves a second look."""
+    secret, approvals = found.pin["secret"], store.home.read_state(_FILE).values()
+    origins = {
+        approval["origin"] for approval in approvals if secret and approval["secret"] == secret
+    }
+    return sorted(origins - {found.capability.origin})
+
+
+def approve(caller: Caller, name: str, digest: str) -> None:
+    """`digest` is that of the content which the user was shown."""
+    if not caller.is_human:
+        raise CarnetError("policy", "Only a person can approve a capability.")
+    store = caller.store
+    with store.writing():
+        found = declared(store, *find_file(store, name))
+        if found.digest != digest:
+            raise CarnetError(
+                "changed", f"{found.name} changed while you were looking. Look again."
+            )
+        approval = found.pin | {"at": format_time(now())}
+        approvals = store.home.read_state(_FILE) | {found.key: approval}
+        store.home.save_state(_FILE, json.dumps(approvals, indent=1))
+    store.audit.record(caller.actor, "approve", [found.name])
+
+
+def revoke(caller: Caller, name: str) -> None:
+    store = caller.store
+    with store.writing():
+        name, file = find_file(store, name)
+        approvals = store.home.read_state(_FILE)
+        approvals.pop(f"{file.vault}/{file.path}", None)
+        store.home.save_state(_FILE, json.dumps(approvals, indent=1))
+    store.audit.record(caller.actor, "revoke", [name])
+
+
+@lru_cache(maxsize=128)
+def _parsed(vault: str, path: str, text: str) -> Capability:
+    document = frontmatter.parse(text)
+    if document.problem:
+        raise CarnetError("invalid", "Its frontmatter is not valid YAML.")
+    return parse_capability(Memory.of_file(vault, path, document.fields, document.body))

@@ -1,0 +1,165 @@
+"""Making a capability from some operations of an OpenAPI 3 document."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from carnet.errors import CarnetError
+from carnet.model import frontmatter
+from carnet.model.capability import TYPES
+from carnet.model.frontmatter import Fields
+from carnet.model.memory import as_list, as_text
+from carnet.model.text import clip
+
+_METHODS = ("get", "head", "post", "put", "patch", "delete")
+_MOST_HOPS = 20
+
+
+def from_openapi(text: str, chosen: Sequence[str], *, base_url: str | None, secret: str) -> str:
+    """The capability's file. Operations are chosen by their id, or as `GET /path`."""
+    try:
+        # The loader written in Python, which fails on deep nesting where the C one would crash.
+        document = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
+        return _Document(document).capability(chosen, base_url, secret)
+    except (
+        ValueError,
+        yaml.YAMLError,
+        RecursionError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        raise CarnetError("invalid", "That is not a valid OpenAPI 3 document.") from error
+
+
+class _Document:
+    def __init__(self, root: Fields) -> None:
+        if not str(root["openapi"]).startswith("3"):
+            raise ValueError("another version")
+        self._root = root
+
+    def capability(self, chosen: Sequence[str], base_url: str | None, secret: str) -> str:
+        operations = {
+            _text(item[method].get("operationId")) or f"{method.upper()} {path}": (
+                method,
+                path,
+                item,
+            )
+            for path, reference in self._root["paths"].items()
+            for item in [self._resolved(reference)]
+            for method in _METHODS
+            if method in item
+        }
+        aliases = {
+            f"{method} {path}".lower(): name for name, (method, path, _) in operations.items()
+        }
+        aliases |= {name.lower(): name for name in operations}
+        if not chosen or any(name.lower() not in aliases for name in chosen):
+            offered = clip(", ".join(operations), 1500)
+            raise CarnetError("not_found", f"Choose with --operation from: {offered}")
+        picked = {name: operations[name] for name in (aliases[name.lower()] for name in chosen)}
+        info = self._root.get("info") or {}
+        method, _, item = next(iter(picked.values()))
+        fields = {
+            "type": "capability",
+            "title": _text(info.get("title")),
+            "base_url": base_url or self._server(),
+            "auth": self._auth(item[method].get("security", self._root.get("security")), secret),
+            "actions": {
+                re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:64]: self._action(name, *operation)
+                for name, operation in picked.items()
+            },
+        }
+        return frontmatter.render(
+            {k: v for k, v in fields.items() if v}, _text(info.get("description"))
+        )
+
+    def _server(self) -> str:
+        server = (self._root.get("servers") or [{}])[0]
+        variables = server.get("variables") or {}
+        url = re.sub(r"\{(\w+)\}", lambda m: str(variables[m[1]]["default"]), server.get("url", ""))
+        if "://" not in url:
+            raise CarnetError("invalid", "The document names no server. Give --base-url.")
+        return url
+
+    def _auth(self, requirements: Any, secret: str) -> Fields | None:
+        schemes = (self._root.get("components") or {}).get("securitySchemes") or {}
+        for name in (name for requirement in requirements or () for name in requirement):
+            scheme = self._resolved(schemes[name])
+            if scheme["type"] == "apiKey" and scheme["in"] in ("header", "query"):
+                return {"secret": secret, scheme["in"]: scheme["name"]}
+            if str(scheme.get("scheme")).lower() == "basic":
+                return {"secret": secret, "basic": "USER"}
+            if scheme["type"] in ("http", "oauth2", "openIdConnect"):
+                return {"secret": secret, "header": "Authorization", "prefix": "Bearer "}
+        return None
+
+    def _action(self, name: str, method: str, path: str, item: Fields) -> Fields:
+        operation, params = item[method], {}
+        for parameter in map(
+            self._resolved, [*item.get("parameters", ()), *operation.get("parameters", ())]
+        ):
+            if parameter["in"] in ("path", "query"):
+                about = self._resolved(parameter.get("schema") or {}) | parameter
+                params[parameter["name"]] = _parameter(
+                    about, parameter["in"], bool(parameter.get("required"))
+                )
+            elif parameter.get("required"):
+                raise _unsupported(name, f"needs a {parameter['in']} parameter")
+        if body := self._resolved(operation.get("requestBody") or {}):
+            content = next((c for kind, c in body["content"].items() if "json" in kind), None)
+            properties, required = (
+                self._properties(content.get("schema") or {}) if content else ({}, [])
+            )
+            if not properties and body.get("required"):
+                raise _unsupported(name, "needs a body that is not a JSON object with named fields")
+            for key, schema in properties.items():
+                if key not in params and not (about := self._resolved(schema)).get("readOnly"):
+                    params[key] = _parameter(about, "body", key in required)
+        description = _text(operation.get("summary") or operation.get("description"))
+        return {
+            "description": description,
+            "method": method.upper(),
+            "path": path,
+            "params": params,
+        }
+
+    def _properties(self, schema: Fields) -> tuple[Fields, list[str]]:
+        schema = self._resolved(schema)
+        parts = [schema, *map(self._resolved, schema.get("allOf", ())[:_MOST_HOPS])]
+        properties = {
+            key: value for part in parts for key, value in part.get("properties", {}).items()
+        }
+        return properties, [key for part in parts for key in part.get("required", ())]
+
+    def _resolved(self, value: Fields) -> Fields:
+        for _ in range(_MOST_HOPS):
+            if "$ref" not in value:
+                return value
+            if not value["$ref"].startswith("#/"):
+                raise CarnetError("invalid", "It refers to another file. Bundle it into one first.")
+            names, value = value["$ref"][2:].split("/"), self._root
+            for name in names:
+                value = value[name.replace("~1", "/").replace("~0", "~")]
+        raise ValueError("references in a circle")
+
+
+def _parameter(schema: Fields, place: str, required: bool) -> Fields:
+    implied = "object" if schema.keys() & {"properties", "allOf"} and place == "body" else "string"
+    type = next((type for type in as_list(schema.get("type")) if type in TYPES), implied)
+    choices = [choice for choice in schema.get("enum", ())[:100] if isinstance(choice, str | int)]
+    about = {"type": type, "in": place, "required": required, "enum": choices}
+    return {
+        k: v for k, v in (about | {"description": _text(schema.get("description"))}).items() if v
+    }
+
+
+def _text(value: object) -> str:
+    return clip(as_text(value), 200) if isinstance(value, str) else ""
+
+
+def _unsupported(operation: str, why: str) -> CarnetError:
+    return CarnetError("invalid", f"{operation} {why}, which a capability cannot send.")
