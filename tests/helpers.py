@@ -120,3 +120,24 @@ def all_bytes(folder):
     """
     assert folder.is_dir()
     return subprocess.run(["tar", "-cf", "-", "-C", folder, "."], capture_output=True).stdout
+
+
+TRACKER = """---
+type: capability
+title: Issue tracker
+base_url: http://127.0.0.1:1
+auth: {secret: TRACKER_TOKEN, header: Authorization}
+actions:
+  search_issues: {description: Search issues, path: /issues, params: {query: {required: true}}}
+  create_issue:
+    description: Create an issue
+    method: POST
+    path: /issues
+    params: {title: {required: true}, priority: {enum: [low, high]}}
+  close_issue:
+    description: Close an issue
+    method: POST
+    path: /issues/{number}/close
+    params: {number: {type: integer}}
+---
+"""

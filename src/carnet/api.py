@@ -41,6 +41,7 @@ from carnet.review import decide, inbox, tidy
 from carnet.session import Session
 
 if TYPE_CHECKING:
+    from carnet.agent.report import Queried
     from carnet.broker.results import Capabilities, Invoked
 
 T = TypeVar("T")
@@ -146,6 +147,13 @@ class Carnet:
             as_of=as_of,
         )
         return self._run(lambda caller: recall(caller, asked), CATCH_UP_SECONDS)
+
+    def query(self, request: str) -> "Queried":
+        """An answer that cites memories, or a plan of `invoke` calls. It never acts."""
+        from carnet.agent.evidence import gather
+        from carnet.agent.planner import plan
+
+        return plan(self._run(lambda caller: gather(caller, request), CATCH_UP_SECONDS))
 
     def browse(self, id: str | None = None, *, cursor: str | None = None) -> Browsed:
         """A page of a folder, or of the memory with this id; with neither, the top of the tree."""

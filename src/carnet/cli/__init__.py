@@ -8,6 +8,7 @@ from carnet.cli import (  # noqa: F401
     housekeeping,
     memories,
     projects,
+    query,
     reviewing,
     servers,
     setup,

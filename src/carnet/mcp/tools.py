@@ -137,6 +137,15 @@ TOOLS = [
         {"type": _text()},
     ),
     Tool(
+        "query",
+        "Get a cited answer, or a plan of invoke calls for a task. Never acts.",
+        Carnet.query,
+        _READS,
+        {"request": _text()},
+        {},
+        {},
+    ),
+    Tool(
         "forget",
         "Stop using a wrong or unwanted memory. The user can restore it.",
         Carnet.forget,

@@ -1,0 +1,1 @@
+"""The vault agent: it answers, plans and proposes. It never acts, and cannot read a secret."""
