@@ -8,6 +8,7 @@ from carnet.capture import records
 from carnet.capture.readers import Turn, read_export, read_text, read_transcript
 from carnet.capture.rules import extract
 from carnet.capture.run import capture
+from carnet.capture.sources import read_turns
 from carnet.capture.speech import own_words
 from carnet.replies import render
 from helpers import all_bytes, fields_of, made_up_key, refused, texts, write, write_lines
@@ -46,7 +47,7 @@ def conversation(id, *messages):
 
 
 def run(memory, *paths, **options):
-    return memory._run(lambda caller: capture(caller, list(map(str, paths)), **options))
+    return memory._run(lambda caller: capture(caller, read_turns(list(map(str, paths))), **options))
 
 
 def proposed(result):

@@ -38,6 +38,7 @@ from carnet.results import (
     Tidied,
 )
 from carnet.review import decide, inbox, tidy
+from carnet.review.overlaps import overlaps
 from carnet.session import Session
 
 if TYPE_CHECKING:
@@ -152,8 +153,13 @@ class Carnet:
         """An answer that cites memories, or a plan of `invoke` calls. It never acts."""
         from carnet.agent.evidence import gather
         from carnet.agent.planner import plan
+        from carnet.agent.written import written
 
-        return plan(self._run(lambda caller: gather(caller, request), CATCH_UP_SECONDS))
+        evidence, model = self._run(
+            lambda caller: (gather(caller, request), caller.store.config.language_model),
+            CATCH_UP_SECONDS,
+        )
+        return written(model, evidence, plan(evidence)) if model else plan(evidence)
 
     def browse(self, id: str | None = None, *, cursor: str | None = None) -> Browsed:
         """A page of a folder, or of the memory with this id; with neither, the top of the tree."""
@@ -230,9 +236,16 @@ class Carnet:
 
     def tidy(self, plan: Tidied | None = None) -> Tidied:
         """Plan to merge repeats and retire what has expired. Given such a plan, carry it out."""
-        return self._run(
-            lambda caller: tidy.apply(caller, plan.steps) if plan else tidy.plan(caller)
+        if plan:
+            return self._run(lambda caller: tidy.apply(caller, plan.steps))
+        ruled, model = self._run(
+            lambda caller: (tidy.plan(caller), caller.store.config.language_model)
         )
+        if not model:
+            return ruled
+        from carnet.agent.distilling import with_proposals
+
+        return with_proposals(model, ruled, self._run(lambda caller: overlaps(caller, ruled.steps)))
 
     def handoff(
         self, packet: dict[str, Any], *, vault: str | None = None, allow_unredacted: bool = False

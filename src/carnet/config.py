@@ -26,12 +26,23 @@ class VaultConfig:
 
 
 @dataclass(frozen=True)
+class ModelConfig:
+    """The user's own language model, behind an OpenAI-compatible endpoint."""
+
+    base_url: str
+    name: str
+    api_key_env: str
+    timeout: float
+
+
+@dataclass(frozen=True)
 class Config:
     machine: str
     embedding_model: str | None
     """A hub id, a folder or "none". None stands for the default model."""
     vaults: dict[str, VaultConfig]
     policy: Policy
+    language_model: ModelConfig | None = None
 
 
 class Home:
@@ -84,6 +95,7 @@ class Home:
             or settings.get("embedding.model", str),
             vaults={PERSONAL: VaultConfig()} | _shared_vaults(settings),
             policy=settings.policy(Policy().amended),
+            language_model=_language_model(settings),
         )
 
 
@@ -116,9 +128,11 @@ class Settings:
                 raise self.error(f"spells {name} in two ways")
             if value is None:
                 return None
+        if kind is float and type(value) is int:
+            return value
         if type(value) is not kind:
             wanted = {str: "quoted text", int: "a number", bool: "true or false", dict: "a table"}
-            raise self.error(f"needs {wanted[kind]} for {key}")
+            raise self.error(f"needs {wanted[int if kind is float else kind]} for {key}")
         return value
 
     def policy(self, read: Callable[[dict[str, Any]], Policy]) -> Policy:
@@ -161,6 +175,17 @@ def _shared_vaults(settings: Settings) -> dict[str, VaultConfig]:
         switches = (settings.get(f"vaults.{name}.{key}", bool) for key in ("read_only", "binding"))
         vaults[name] = VaultConfig(kind, *map(bool, switches))
     return vaults
+
+
+def _language_model(settings: Settings) -> ModelConfig | None:
+    url = os.environ.get("CARNET_MODEL_URL") or settings.get("model.base_url", str) or ""
+    name = os.environ.get("CARNET_MODEL_NAME") or settings.get("model.name", str) or ""
+    if url.lower() == "none" or not (url or name):
+        return None
+    timeout = settings.get("model.timeout", float)
+    if timeout is not None and not 0 < timeout <= 3600:
+        raise settings.error("needs more than 0 and at most 3600 seconds for model.timeout")
+    return ModelConfig(url, name, settings.get("model.api_key_env", str) or "", timeout or 30)
 
 
 def _host_name() -> str:

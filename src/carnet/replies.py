@@ -254,6 +254,11 @@ def _(result: Inbox) -> Iterable[str]:
 @_lines.register
 def _(result: Tidied) -> Iterable[str]:
     for step in result.steps:
+        if step.replaces:
+            ids = " and ".join(f"[{source.id}]" for source in step.replaces)
+            yield f"Propose for review, in place of {ids} ({step.reason})"
+            yield f"  {clip(one_line(step.text), 200)}"
+            continue
         action = f"Merge into [{step.into}]" if step.into else "Retire"
         yield f"{action}: [{step.id}] {clip(step.text, 80)} ({step.reason})"
     if not result.steps:

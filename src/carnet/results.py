@@ -188,11 +188,13 @@ class Inbox(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class TidyStep:
-    action: Literal["merge", "retire"]
+    action: Literal["merge", "retire", "propose"]
     id: str
     text: str
     into: str | None
     reason: str
+    replaces: list[Mention] = field(default_factory=list)
+    """For a proposal: what `text` would supersede, once it is approved."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,7 +10,6 @@ from pathlib import Path
 from carnet.capture.readers import Turn
 from carnet.capture.report import Captured, Proposal
 from carnet.capture.rules import Extractor, extract, is_personal
-from carnet.capture.sources import read_turns
 from carnet.errors import CarnetError
 from carnet.model.dates import format_time
 from carnet.model.memory import Memory, fingerprint
@@ -38,7 +37,11 @@ _SKIPS = {
 
 
 def capture(
-    caller: Caller, paths: Sequence[str], *, dry_run: bool = False, extractor: Extractor = extract
+    caller: Caller,
+    turns: Iterable[Turn | Remark],
+    *,
+    dry_run: bool = False,
+    extractor: Extractor = extract,
 ) -> Captured:
     caller = replace(caller, actor=_ACTOR)
     # Only the last is kept, since a project that is saved changes how the next is named.
@@ -47,13 +50,13 @@ def capture(
     proposals: list[Proposal] = []
     problems: list[Remark] = []
     seen: set[object] = set()
-    for turn in read_turns(paths):
+    for turn in turns:
         if isinstance(turn, Remark):
             counts["malformed"] += 1
             if len(problems) < _MOST_PROBLEMS:
                 problems.append(replace(turn, path=printable(masked(turn.path))))
             continue
-        words, secrets = _without_secrets(turn.text)
+        words, secrets = without_secrets(turn.text)
         counts.update(turns=1, secrets=secrets)
         for text, type in extractor(words) if words else []:
             try:
@@ -81,7 +84,7 @@ def capture(
     )
 
 
-def _without_secrets(text: str) -> tuple[str, int]:
+def without_secrets(text: str) -> tuple[str, int]:
     """Before extraction, which could cut a secret off from the words that give it away."""
     lines = text.split("\n")
     clean = [line for line in lines if not find_secret(line)]

@@ -1,5 +1,7 @@
 """The command that proposes memories from past conversations."""
 
+from dataclasses import replace
+
 import click
 
 from carnet.api import Carnet
@@ -10,12 +12,21 @@ from carnet.results import Result
 @command("capture")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--dry-run", is_flag=True, help="Say what would be proposed, and store nothing.")
-def capture_(memory: Carnet, paths: tuple[str, ...], dry_run: bool) -> Result:
+@click.option("--no-model", is_flag=True, help="Send nothing to the configured language model.")
+def capture_(memory: Carnet, paths: tuple[str, ...], dry_run: bool, no_model: bool) -> Result:
     """Propose memories from what you said in past conversations, for `carnet review`.
 
     PATH is a Claude Code or Codex transcript, a ChatGPT conversations.json, a folder of those,
     a text file, or - for standard input.
     """
+    from carnet.agent.extraction import extractor_for
     from carnet.capture.run import capture
+    from carnet.capture.sources import read_turns
 
-    return memory._run(lambda caller: capture(caller, paths, dry_run=dry_run))
+    model = memory._run(lambda caller: caller.store.config.language_model)
+    if no_model or not model:
+        return memory._run(lambda caller: capture(caller, read_turns(paths), dry_run=dry_run))
+    turns = list(read_turns(paths))
+    extractor, notes = extractor_for(model, turns)
+    done = memory._run(lambda caller: capture(caller, turns, dry_run=dry_run, extractor=extractor))
+    return replace(done, notes=[*notes, *done.notes])

@@ -1,6 +1,7 @@
 """Commands for keeping the memory true."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -102,14 +103,18 @@ def confirm(memory: Carnet, ids: tuple[str, ...]) -> Result:
 @command("tidy")
 @options.yes_option
 def tidy(memory: Carnet, yes: bool) -> Result | None:
-    """Merge repeats and retire what has expired, after showing the plan."""
+    """Merge repeats and retire what has expired, after showing the plan.
+
+    With a language model, it also proposes drafts for overlaps and contradictions.
+    """
     plan = memory.tidy()
     if not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
         return plan
     if not yes:
         show(plan)
         agreed("Carry this out?", yes)
-    return memory.tidy(plan)
+    done = memory.tidy(plan)
+    return replace(done, notes=[*plan.notes, *done.notes]) if yes else done
 
 
 @command("policy")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from carnet.errors import CarnetError
 from carnet.lifecycle.forget import forgetting
 from carnet.model.dates import now
 from carnet.model.memory import Memory, differ_as_code, fingerprint
@@ -14,6 +15,7 @@ from carnet.remember.consolidate import supersession
 from carnet.remember.screen import protection
 from carnet.results import Tidied, TidyStep
 from carnet.review.inbox import is_unused, matters
+from carnet.review.overlaps import proposal
 
 
 def plan(caller: Caller) -> Tidied:
@@ -38,21 +40,28 @@ def plan(caller: Caller) -> Tidied:
 
 def apply(caller: Caller, steps: Sequence[TidyStep]) -> Tidied:
     """Carry out the plan that was shown, less any step that has been overtaken since."""
-    store, done = caller.store, []
+    store, done, notes = caller.store, [], []
     with store.writing():
         for step in steps:
             memory, into = caller.find(step.id), caller.find(step.into or step.id)
             if memory.state != "current" or into.state != "current":
                 continue
-            if mention(memory).text != step.text:
+            if step.replaces:
+                try:
+                    changes = proposal(caller, step)
+                except CarnetError as error:
+                    changes = []
+                    notes.append(f"Nothing is proposed for {step.id}. {error.message}")
+            elif mention(memory).text != step.text:
                 continue
-            if step.into:
+            elif step.into:
                 changes = supersession(caller, into, [memory], absorbed(into, memory), "Merge")
             else:
                 changes = [forgetting(caller, memory)]
-            store.save(changes, caller.actor)
-            done.append(step)
-    return Tidied(steps=done, applied=True)
+            if changes:
+                store.save(changes, caller.actor)
+                done.append(step)
+    return Tidied(steps=done, applied=True, notes=notes)
 
 
 def _merges(caller: Caller, memories: list[Memory]) -> Iterator[TidyStep]:
