@@ -1,7 +1,10 @@
 """How often `query` plans the right action with no language model.
 
-A model wrote the capabilities, memories and requests. Each case has two requests: the first is for
-tuning, and the second is held out. Run it as `python benchmarks/planning.py [tuning|held-out]`.
+A model wrote the capabilities, memories and requests. Each case has two requests that avoid the
+words of its description: the first is for tuning, and the second is held out. The plain requests
+call things by their usual names, and were written after the tuning.
+
+    python benchmarks/planning.py [tuning|held-out|plain]
 """
 
 import json
@@ -12,6 +15,8 @@ from collections import Counter
 from pathlib import Path
 
 from carnet import Carnet
+
+SETS = ("tuning", "held-out", "plain")
 
 # A heading is `name | title | prose`. Below it: `METHOD action params | description | requests`.
 CAPABILITIES = """
@@ -102,6 +107,71 @@ Feature flags are named in kebab-case. | how should I name a flag? | what is the
 We chose Postgres over MySQL for its JSON support. | why do we use Postgres? | why not MySQL?
 """  # noqa: E501
 
+# One for each case, in order.
+PLAIN = """
+open an issue about the broken avatar upload
+find issues that mention the payment timeout
+issue #7 can be closed now
+send "standup in five" to the dev channel
+what were the last messages in the ops channel?
+trigger the pipeline for feature/login
+get the logs for job 4410
+deploy the search service at 1.9.2
+roll the cart service back
+alert on-call that the queue is stuck
+who is on call this weekend?
+add the design review to my calendar for Monday
+find a time when Priya is free
+email Tom the meeting notes
+add a page on rate limits to the wiki
+look in the wiki for the travel policy
+disable the beta-checkout flag
+show the request rate metric for the gateway
+which exceptions did the web app throw today?
+make an A record for api.example.com
+clear the CDN cache for /pricing
+issue a refund for payment 5521
+download invoice 2291
+create a CRM entry for Lee Chan
+share roadmap.pdf with a link
+back up the analytics database
+restore the database from last night's backup
+create a pull request from fix/typo
+merge PR 58
+put in a leave request for 3 to 7 June
+put a notice on the status page about slow logins
+report a bug in the date picker
+release 5.1 to our users
+we have an outage in the EU region
+I am about to run a schema migration on orders
+get our new hire Kim set up
+Globex is cancelling their plan
+move the docs to their new domain
+we need a hotfix for the login crash
+do the postmortem for last night
+launch the new dashboard feature
+I just finished the demo with Umbrella, do the follow-up
+I am going on holiday next month, prepare for it
+test_upload is flaky again
+that deploy was bad, deal with it
+we have database maintenance planned for Saturday
+respond to the audit request from finance
+we lost data in the orders table
+the image service is really slow
+plan next sprint
+schedule an interview with Noor
+are Friday deploys allowed?
+who approves a 900 euro refund?
+when do database backups expire?
+how many approvals do pull requests need?
+what case do flag names use?
+what made us pick Postgres?
+feed the cat
+write a haiku
+what is two plus two?
+refactor this loop
+"""
+
 UNRELATED = [
     ("order a pizza", "water the office plants"),
     ("translate this into French", "play some jazz"),
@@ -139,22 +209,22 @@ def fill(home, memory):
     return cases + [("unrelated", None, requests) for requests in UNRELATED]
 
 
-def main(halves):
+def main(parts):
     for name in ("CARNET_MODEL_URL", "CARNET_MODEL_NAME"):
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as folder:
         with Carnet(folder, folder) as memory:
             cases = fill(Path(folder), memory)
         with Carnet(folder, folder) as memory:
-            for half in halves:
-                measure(memory, cases, half)
+            for part in parts:
+                measure(memory, cases, part)
 
 
-def measure(memory, cases, half):
+def measure(memory, cases, part):
     right, total = Counter(), Counter(kind for kind, *_ in cases)
     longer = close = 0
-    for kind, wanted, requests in cases:
-        request = requests[half == "held-out"]
+    for (kind, wanted, requests), plain in zip(cases, PLAIN.strip().split("\n"), strict=True):
+        request = [*requests, plain][SETS.index(part)]
         result = memory.query(request)
         planned = [step.action for step in result.steps]
         if kind == "question":
@@ -166,11 +236,11 @@ def measure(memory, cases, half):
         if not good:
             close += f".{wanted}" in " ".join(result.notes)
             print(f"  missed {request!r}: {result.status} {planned}")
-    print(f"{half}: " + ", ".join(f"{kind} {right[kind]}/{total[kind]}" for kind in total))
+    print(f"{part}: " + ", ".join(f"{kind} {right[kind]}/{total[kind]}" for kind in total))
     share = (right["action"] + right["procedure"]) / (total["action"] + total["procedure"])
     print(f"  right action {share:.0%}; {longer} single actions came inside a procedure")
     print(f"  {close} of the missed actions were named as close")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["tuning", "held-out"])
+    main(sys.argv[1:] or SETS)

@@ -42,8 +42,9 @@ def scores(request: str, targets: list[Target], embedder: "Embedder | None") -> 
         else:
             # What texts with these keywords typically get, so that the same bars apply.
             meaning = 0.15 + 0.4 * coverage if coverage else 0.0
-        agrees = bool(meant & intents(target.purpose))
-        found.append(meaning + _KEYWORD_WEIGHT * coverage + _INTENT_WEIGHT * agrees)
+        does = intents(target.purpose)
+        agreement = 1 if meant & does else -1 if meant and does else 0
+        found.append(meaning + _KEYWORD_WEIGHT * coverage + _INTENT_WEIGHT * agreement)
     return found
 
 
