@@ -70,6 +70,7 @@ class Carnet:
     ) -> None:
         self._cwd: Path | None = _folder(cwd or ".")
         self._project = project or os.environ.get("CARNET_PROJECT")
+        self._module: str | None = None
         self._actor = actor or f"human:{login_name()}"
         self._session = Session(Home(home), lasting=self._lasting)
 
@@ -272,7 +273,7 @@ class Carnet:
         return self._run(lambda caller: context(caller, budget))
 
     def capabilities(self, name: str | None = None) -> "Capabilities":
-        """What can be invoked, and the procedures. `name` narrows it, as in `api` or `api.action`."""
+        """What can be invoked, and the procedures. `name` narrows it: `api` or `api.action`."""
         from carnet.broker.catalog import list_capabilities
 
         return self._run(lambda caller: list_capabilities(caller, name))
@@ -364,14 +365,18 @@ class Carnet:
 
     def _run(self, work: Callable[[Caller], T], reading_seconds: float = math.inf) -> T:
         return self._session.run(
-            lambda store: work(locate(store, self._actor, self._cwd, self._project)),
+            lambda store: work(
+                locate(store, self._actor, self._cwd, self._project).within(self._module)
+            ),
             reading_seconds,
         )
 
-    def _for(self, actor: str, cwd: str | None, project: str | None) -> Self:
+    def _for(
+        self, actor: str, cwd: str | None, project: str | None, module: str | None = None
+    ) -> Self:
         """The same memory for another caller, as a server needs at each request."""
         other = copy.copy(self)
-        other._actor = actor
+        other._actor, other._module = actor, module
         other._cwd = _folder(self._path(cwd)) if cwd else self._cwd
         other._project = project or self._project
         return other

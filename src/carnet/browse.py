@@ -105,7 +105,7 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
         newer = [m for m in latest(files, memory) if m.id != memory.id]
         page = Browsed(
             history=[mention(m) for m in past[:_MOST_MENTIONS]],
-            links=[mention(m) for m in _linked(caller, memory)[: 2 * _MOST_MENTIONS]],
+            links=[mention(m) for m in linked(caller, memory)[: 2 * _MOST_MENTIONS]],
             replaced_by=[mention(m) for m in newer[:_MOST_MENTIONS]],
             notes=[f"Browse {past[_MOST_MENTIONS - 1].id} for older versions."]
             if len(past) > _MOST_MENTIONS
@@ -130,7 +130,7 @@ def _artifact(artifact: Artifact, text: str, start: int) -> Browsed:
     return Browsed(artifact=artifact, text=part, cursor=str(end) if end < len(text) else None)
 
 
-def _linked(caller: Caller, memory: Memory) -> list[Memory]:
+def linked(caller: Caller, memory: Memory) -> list[Memory]:
     """In both directions. A link to a memory that was corrected leads to the correction."""
     files = caller.store.files
     paths = (files.at(memory.vault, path) for path in linked_paths(memory.path, memory.body)[:50])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from carnet.broker.approvals import declared, find_file, is_approved, other_origins
 from carnet.broker.results import ActionInfo, Capabilities, CapabilityInfo, SecretInfo, Secrets
-from carnet.broker.secret_store import SecretStore
+from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model import frontmatter
@@ -73,11 +73,15 @@ def list_secrets(store: Store) -> Secrets:
     return Secrets(secrets=[SecretInfo(name=n, connection=c, stored_in=p) for (n, c), p in places])
 
 
-def change_secret(caller: Caller, name: str, connection: str, value: str | None) -> Secrets:
+def change_secret(caller: Caller, name: str, connection: str | None, value: str | None) -> Secrets:
     """Set it, or with None remove it."""
     store, secrets = caller.store, SecretStore(caller.store.home)
+    connection = connection or DEFAULT_CONNECTION
     with store.writing():
-        secrets.remove(name, connection) if value is None else secrets.set(name, connection, value)
+        if value is None:
+            secrets.remove(name, connection)
+        else:
+            secrets.set(name, connection, value)
     store.audit.record(caller.actor, "remove secret" if value is None else "set secret", [name])
     return list_secrets(store)
 

@@ -107,9 +107,7 @@ def set_secret(memory: Carnet, name: str, connection: str | None) -> Result:
         if sys.stdin.isatty()
         else text_or_input("-")
     )
-    return memory._run(
-        lambda caller: change_secret(caller, name, connection or "default", value.strip())
-    )
+    return memory._run(lambda caller: change_secret(caller, name, connection, value.strip()))
 
 
 @command("list", secret)
@@ -127,7 +125,7 @@ def remove_secret(memory: Carnet, name: str, connection: str | None) -> Result:
     """Delete a secret."""
     from carnet.broker.catalog import change_secret
 
-    return memory._run(lambda caller: change_secret(caller, name, connection or "default", None))
+    return memory._run(lambda caller: change_secret(caller, name, connection, None))
 
 
 @command("invoke")

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from carnet.config import PERSONAL
+from carnet.index.attention import is_marked
 from carnet.index.database import DamagedIndex, Database
 from carnet.index.sections import Embeddings, add_sections, embeddings_of
 from carnet.index.terms import terms
 from carnet.model.capability import capability_name
-from carnet.model.dates import format_time
+from carnet.model.dates import sortable
 from carnet.model.layout import kind_of
 from carnet.model.links import linked_paths
 from carnet.model.memory import Memory, State, fingerprint
+from carnet.model.retention import last_touched, review_date
 from carnet.model.sections import SECTION_CHARS
 
 LINKS = ("supersedes", "related", "conflict_of")
@@ -47,11 +49,12 @@ class Sight:
         )
 
 
+# Saying "not current" lets SQLite use the small index of the other states.
 _IN_STATE = {
     "current": "state = 'current' AND NOT superseded",
     "outdated": "(state = 'outdated' OR state = 'current' AND superseded)",
-    "draft": "state = 'draft'",
-    "forgotten": "state = 'forgotten'",
+    "draft": "state != 'current' AND state = 'draft'",
+    "forgotten": "state != 'current' AND state = 'forgotten'",
 }
 
 
@@ -83,7 +86,10 @@ class Files:
                 "key": memory.key,
                 "status": memory.status,
                 "state": memory.state,
-                "date": memory.date and format_time(memory.date).rstrip("Z"),
+                "date": sortable(memory.date),
+                "due": sortable(review_date(memory)),
+                "touched": sortable(last_touched(memory)) or "",
+                "marked": is_marked(memory),
                 "fingerprint": fingerprint(memory.content),
                 "origin": next((str(e.get("origin")) for e in memory.entries("imported")), None),
                 "fields": json.dumps(memory.fields),
@@ -165,6 +171,14 @@ class Files:
         found = self._where("vault = ? AND folder = ?", (vault, folder))
         return sorted(found, key=lambda memory: memory.path)
 
+    def below(self, vault: str, folder: str, limit: int) -> list[Memory]:
+        """The current memories at or below a folder, in the order of their paths."""
+        start = f"{folder}/" if folder else ""
+        inside = (
+            f"vault = ?1 AND path > ?2 AND path < ?2 || char(1114111) AND {_IN_STATE['current']}"
+        )
+        return self._where(f"{inside} ORDER BY path LIMIT ?3", (vault, start, limit))
+
     def with_id(self, prefix: str) -> list[Memory]:
         """Memories, or if there are none, handoffs: those can be forgotten and approved too."""
         begins = "id >= ?1 AND id < ?1 || '~' LIMIT 6"
@@ -218,7 +232,7 @@ class Files:
     ) -> list[Memory]:
         """Newest first; or with `nearest_first`, projects' own before the global ones."""
         sql, parameters = sight.condition()
-        order = f"ORDER BY {'project IS NULL, ' * nearest_first}date DESC, path LIMIT ?"
+        order = f"ORDER BY {'project IS NULL, ' * nearest_first}date DESC LIMIT ?"
         return self._where(f"{sql} AND {_IN_STATE[state]} {order}", [*parameters, limit])
 
     def binding(self, sight: Sight, vaults: Sequence[str]) -> list[Memory]:
@@ -230,9 +244,10 @@ class Files:
         )
 
     def count_seen(self, sight: Sight, state: State = "current") -> int:
+        """By each file's own word, which is quick, and wrong only for a half-written correction."""
         sql, parameters = sight.condition()
-        count = f"SELECT count(*) FROM memories WHERE {sql} AND {_IN_STATE[state]}"
-        return int(self._database.value(count, parameters))
+        count = f"SELECT count(*) FROM files WHERE {sql} AND +kind = 'memory' AND state = ?"
+        return int(self._database.value(count, [*parameters, state]))
 
     def in_vault(self, vault: str) -> list[Memory]:
         return self._where("vault = ? ORDER BY path", (vault,))

@@ -8,13 +8,19 @@ CREATE TABLE files (
     n INTEGER PRIMARY KEY, vault TEXT NOT NULL, path TEXT NOT NULL, folder TEXT NOT NULL,
     stamp TEXT NOT NULL, kind TEXT, problem TEXT, id TEXT,
     project TEXT, module TEXT, machine TEXT, type TEXT, key TEXT, status TEXT, state TEXT,
-    date TEXT, fingerprint TEXT, origin TEXT, fields TEXT, body TEXT
+    date TEXT, fingerprint TEXT, origin TEXT, due TEXT, touched TEXT, marked INTEGER,
+    fields TEXT, body TEXT
 );
 CREATE UNIQUE INDEX files_by_path ON files (vault, path, stamp);
 CREATE INDEX files_by_folder ON files (vault, folder);
 CREATE INDEX files_by_id ON files (id);
 CREATE INDEX files_by_fingerprint ON files (fingerprint);
-CREATE INDEX files_by_type ON files (type, date);
+CREATE INDEX files_by_type ON files (type, date, state, kind, project, machine);
+CREATE INDEX files_by_date ON files (date);
+CREATE INDEX files_by_due ON files (due);
+CREATE INDEX files_by_touched ON files (touched);
+CREATE INDEX files_put_away ON files (state, date) WHERE state != 'current';
+CREATE INDEX files_marked ON files (date) WHERE marked;
 CREATE INDEX files_by_key ON files (key) WHERE key IS NOT NULL;
 CREATE INDEX files_by_origin ON files (origin) WHERE origin IS NOT NULL;
 CREATE INDEX files_by_kind ON files (kind) WHERE kind != 'memory';
@@ -37,7 +43,7 @@ CREATE TABLE links (
     relation TEXT NOT NULL, target TEXT NOT NULL
 );
 CREATE INDEX links_by_file ON links (file);
-CREATE INDEX links_by_target ON links (target);
+CREATE INDEX links_by_target ON links (relation, target);
 
 -- A correction is written before the old file is marked, and a crash can come between the two.
 CREATE VIEW memories AS SELECT files.*, EXISTS (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from carnet.index.database import Database
 from carnet.index.files import Files, Sight
 from carnet.index.scoring import Candidate, Match, Question, score
-from carnet.index.sections import quantise
+from carnet.index.sections import Stored, backlog, quantise
 from carnet.index.terms import query_terms
 from carnet.model.memory import Memory
 
@@ -98,12 +98,15 @@ class Search:
         return [Hit(memories[file], *found) for file, found in best.items() if file in memories]
 
     def neighbours(
-        self, text: str, sight: Sight, model: str, vector: bytes | None, most: int
+        self, text: str, sight: Sight, stored: Stored | None, most: int
     ) -> list[tuple[Memory, float | None]]:
         """The current memories that are most like a text, each with its cosine if that is known."""
         current, _ = self._shelves(sight)
-        numbers = set(self._by_keyword(self._frequencies(text), current, most))
-        cosines = self._by_meaning(model, vector, [(current, most)], numbers) if vector else {}
+        # Keywords are slow for a whole text, and needed only where meaning cannot see.
+        is_blind = not (stored and stored.signs and text.isascii()) or backlog(self._database)
+        numbers = set(self._by_keyword(self._frequencies(text), current, most) if is_blind else ())
+        groups = [(current, most)]
+        cosines = self._by_meaning(stored.model, stored.vector, groups, numbers) if stored else {}
         closest: dict[int, float | None] = {}
         for row in sorted(
             self._sections(numbers | cosines.keys()), key=lambda row: -cosines.get(row[0], 0)

@@ -20,13 +20,21 @@ Context = ServerRequestContext[Any, Any]
 
 _CWD: dict[str, Schema] = {"cwd": {"type": "string"}}
 _PROJECT: dict[str, Schema] = {"project": {"type": "string"}}
+_MODULE: dict[str, Schema] = {"module": {"type": "string"}}
+_REMOTE = "\n\nPass project (the repository's name) with every call; without it all is global."
 
 
-def build_server(memory: Carnet, on_listed: Callable[[], None]) -> Server[Any]:
+def build_server(
+    memory: Carnet, *, remote: bool = False, on_listed: Callable[[], None] = lambda: None
+) -> Server[Any]:
+    """A `remote` caller names its project, since no path on this machine is its business."""
+    tools = [tool.without("watch") for tool in TOOLS] if remote else TOOLS
+    listed, accepted = (_PROJECT, _PROJECT | _MODULE) if remote else (_CWD, _CWD | _PROJECT)
+
     # The SDK's lower layer, because schemas made from signatures take twice the tokens.
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         on_listed()
-        return types.ListToolsResult(tools=[tool.listing(_CWD) for tool in TOOLS])
+        return types.ListToolsResult(tools=[tool.listing(listed) for tool in tools])
 
     async def call_tool(
         context: Context, call: types.CallToolRequestParams
@@ -38,17 +46,20 @@ def build_server(memory: Carnet, on_listed: Callable[[], None]) -> Server[Any]:
         return _reply(text, failed=False)
 
     def answer(actor: str, call: types.CallToolRequestParams) -> str:
-        tool = next((tool for tool in TOOLS if tool.name == call.name), None)
+        tool = next((tool for tool in tools if tool.name == call.name), None)
         if not tool:
             raise CarnetError("usage", f"There is no tool called {call.name[:40]!r}.")
-        arguments = tool.checked(call.arguments or {}, _CWD | _PROJECT)
-        view = memory._for(actor, arguments.pop("cwd", None), arguments.pop("project", None))
+        arguments = tool.checked(call.arguments or {}, accepted)
+        module = None if "module" in tool.optional else arguments.pop("module", None)
+        view = memory._for(
+            actor, arguments.pop("cwd", None), arguments.pop("project", None), module
+        )
         return render(tool.call(view, **arguments))
 
     return Server(
         "carnet",
         version=__version__,
-        instructions=INSTRUCTIONS,
+        instructions=INSTRUCTIONS + _REMOTE * remote,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )

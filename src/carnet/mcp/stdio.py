@@ -15,7 +15,7 @@ def serve_stdio(memory: Carnet) -> None:
     # Loading the model any sooner would compete with the answer that the client is waiting for.
     warm_up = threading.Timer(0.05, memory._session.warm_up)
     warm_up.daemon = True
-    server = build_server(memory, lambda: None if warm_up.ident else warm_up.start())
+    server = build_server(memory, on_listed=lambda: None if warm_up.ident else warm_up.start())
 
     async def serve() -> None:
         async with stdio_server() as (reader, writer):

@@ -1,7 +1,7 @@
 """The tools and what agents are told about them. Every word here is sent with every request."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp.types import Tool as Listing
@@ -62,9 +62,14 @@ class Tool:
     optional: dict[str, Schema]
     unlisted: dict[str, Schema]
     """Accepted like the command's flags, but seldom worth an agent's attention."""
+    is_placed: bool = True
+    """Whether it matters which project the caller is in."""
 
     def listing(self, placing: dict[str, Schema]) -> Listing:
-        schema = {"type": "object", "properties": self.required | self.optional | placing}
+        schema = {
+            "type": "object",
+            "properties": self.required | self.optional | (placing if self.is_placed else {}),
+        }
         required = {"required": list(self.required)} if self.required else {}
         return Listing(
             name=self.name,
@@ -72,6 +77,9 @@ class Tool:
             input_schema=schema | required,
             annotations=self.annotations,
         )
+
+    def without(self, argument: str) -> "Tool":
+        return replace(self, optional={k: v for k, v in self.optional.items() if k != argument})
 
     def checked(self, given: dict[str, Any], placing: dict[str, Schema]) -> dict[str, Any]:
         """The arguments, without those that an agent filled in with nothing."""
@@ -211,5 +219,6 @@ TOOLS = [
         {"capability": _text(), "action": _text()},
         {"params": {"type": "object"}, "connection": _text("Account name")},
         {"param": {"type": "object"}},
+        is_placed=False,
     ),
 ]

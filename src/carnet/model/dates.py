@@ -21,6 +21,11 @@ def format_time(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
+def sortable(moment: datetime | None) -> str | None:
+    """Text that sorts as the times do. A Z would sort after a fraction of a second."""
+    return format_time(moment).rstrip("Z") if moment else None
+
+
 def parse_time(value: object) -> datetime:
     """Read a date or a time. One without an offset is UTC, so that all machines agree."""
     text = str(value).strip()

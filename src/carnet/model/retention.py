@@ -23,9 +23,14 @@ def last_touched(memory: Memory) -> datetime | None:
     return max(filter(None, (time_of(entry.get("at")) for entry in entries)), default=None)
 
 
-def is_due(memory: Memory, moment: datetime) -> bool:
-    """Whether its review date has come. A file that gives none has its type's."""
+def review_date(memory: Memory) -> datetime | None:
+    """A file that gives none has its type's."""
     if date := time_of(memory.fields.get("stale_after")):
-        return date <= moment
+        return date
     touched = last_touched(memory)
-    return bool(touched and moment - touched >= life_of(memory.type))
+    return touched + life_of(memory.type) if touched and touched.year < 9000 else None
+
+
+def is_due(memory: Memory, moment: datetime) -> bool:
+    date = review_date(memory)
+    return bool(date and date <= moment)

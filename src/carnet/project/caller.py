@@ -45,6 +45,10 @@ class Caller:
         )
         return any(alias.startswith(UNBORN) for alias in aliases)
 
+    def within(self, module: str | None) -> "Caller":
+        """For a caller that has no folder here, and so names its module."""
+        return replace(self, folder=self.module_path(module)) if module else self
+
     def sight(self, *, all_projects: bool = False, type: str | None = None) -> Sight:
         folders = set(self.project.folders if self.project else ())
         for used in self.project.uses if self.project else ():

@@ -21,16 +21,13 @@ def find_related(
     """
     opening = next(iter(passages(memory)), "")
     stored = embeddings.get(opening)
-    model, vector = (stored.model, stored.vector) if stored else ("", None)
     # The memory may have been filed under a project that the caller is not in.
     sight = caller.sight()
     if sight.projects is not None and (project := memory.scope.project):
         sight = replace(sight, projects=sight.projects | set(caller.project_of(project).folders))
     found = [
         (other, _relation(memory, other, cosine))
-        for other, cosine in caller.store.search.neighbours(
-            opening, sight, model, vector, _NEIGHBOURS
-        )
+        for other, cosine in caller.store.search.neighbours(opening, sight, stored, _NEIGHBOURS)
         if (other.vault, other.id) != (memory.vault, memory.id)
     ]
     related = [pair for pair in found if pair[1] != "unrelated"]

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Literal
 
 from carnet.errors import CarnetError
+from carnet.index.attention import suspects
 from carnet.index.sections import embeddings_at
 from carnet.model.dates import format_time, now
 from carnet.model.memory import Memory, as_text, differ_as_code
@@ -62,23 +63,28 @@ def item(caller: Caller, matter: Matter) -> ReviewItem:
     )
 
 
-def matters(caller: Caller) -> list[Matter]:
+def matters(caller: Caller, *, most: int = -1, compared: int = COMPARED) -> list[Matter]:
     """Those of every project, the most pressing first, and at most one a memory."""
     store, sight = caller.store, caller.sight(all_projects=True)
-    store.embed_backlog(5)
-    uses = store.audit.last_uses()
+    store.embed_backlog(0.1 if store.has_upkeep else 5)
+    uses, idle_since = store.audit.last_uses(), format_time(now() - UNUSED)
+    used = [id for id, day in uses.items() if day >= idle_since]
+    # Until the records go back far enough, nothing can be called unused.
+    idle_since = idle_since if uses.get("", "9") < idle_since else ""
+    numbers = suspects(store.database, format_time(now()), idle_since, used, most)
+    newest = store.files.seen(sight, limit=compared)
+    drafts = [handoff for handoff in store.files.handoffs(None) if handoff.state == "draft"]
     found: list[Matter] = []
     listed: set[str] = set()
-    for position, memory in enumerate(
-        [
-            *store.files.seen(sight),
-            *store.files.seen(sight, "draft"),
-            *(h for h in store.files.handoffs(None) if h.state == "draft"),
-        ]
-    ):
-        if memory.id in listed or store.config.vaults[memory.vault].read_only:
+    for position, memory in enumerate([*newest, *store.files.numbered(numbers).values(), *drafts]):
+        if (
+            memory.id in listed
+            or store.config.vaults[memory.vault].read_only
+            or not sight.sees(memory)
+        ):
             continue
-        if matter := matter_of(caller, memory, uses, compare=position < COMPARED):
+        listed.add(memory.id)
+        if matter := matter_of(caller, memory, uses, compare=position < len(newest)):
             found.append(matter)
             listed.update(other.id for other in matter.others if matter.kind == "conflict")
     return sorted(found, key=lambda matter: KINDS.index(matter.kind))

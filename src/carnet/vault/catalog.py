@@ -40,19 +40,24 @@ def log_page(earlier_pages: Iterable[str], events: Sequence[Event]) -> str:
         (at[:10], at[11:19], f"* **{verb}**: {what} by {_escape(by)} at {at[11:19]}Z")
         for at, verb, what, by in summarise(events)
     }
-    for page in earlier_pages:
-        day = ""
-        for line in page.splitlines():
-            if line.startswith("## "):
-                day = line[3:]
-            elif entry := _LOG_LINE.fullmatch(line):
-                entries.add((day, entry[1], line))
+    entries = entries.union(*map(log_entries, earlier_pages))
     newest = sorted(entries, reverse=True)[:MAX_LINES]
     days = [
         f"## {day}\n\n" + "\n".join(line for _, _, line in lines)
         for day, lines in groupby(newest, key=lambda entry: entry[0])
     ]
     return "\n\n".join(["# Change log", *days, MARK]) + "\n"
+
+
+def log_entries(page: str) -> set[tuple[str, str, str]]:
+    """Day, time and line of each entry."""
+    entries, day = set(), ""
+    for line in page.splitlines():
+        if line.startswith("## "):
+            day = line[3:]
+        elif entry := _LOG_LINE.fullmatch(line):
+            entries.add((day, entry[1], line))
+    return entries
 
 
 def summarise(events: Sequence[Event]) -> list[tuple[str, str, str, str]]:

@@ -1,0 +1,1 @@
+"""`carnet serve`: the dashboard, and the MCP tools over HTTP."""
