@@ -118,6 +118,13 @@ def test_a_failing_model_gives_the_model_free_result(memory, model, reply, said)
     assert len(model.requests) == 1
 
 
+def test_placeholders_and_changes_that_nobody_asked_for_are_dropped(memory, model):
+    model.replies = [{"steps": [step("create_issue", title="string, required")]}] * 2
+    assert memory.query("create an issue").steps[0].missing == ["title"]
+    result = memory.query("how long do we keep backups?")
+    assert (result.status, result.model) == ("none", None)
+
+
 def test_a_slow_absent_or_misconfigured_model(open_memory, model, home, monkeypatch):
     def note():
         return open_memory().query("close issue #42").notes[0]

@@ -50,6 +50,10 @@ def plan(evidence: Evidence) -> Queried:
     return replace(result, notes=[clip(note, 200) for note in notes[:3]])
 
 
+def is_question(request: str) -> bool:
+    return bool(_QUESTION.match(request))
+
+
 def _alternatives(evidence: Evidence, chosen: list[Offer]) -> list[str]:
     """Retrieval often has the right action second, and the caller can tell at a glance."""
     if not chosen or named_in(evidence.request, evidence.offers):
@@ -60,7 +64,7 @@ def _alternatives(evidence: Evidence, chosen: list[Offer]) -> list[str]:
 
 
 def _choose(evidence: Evidence) -> tuple[list[Offer], Recollection | None]:
-    asks = bool(_QUESTION.match(evidence.request))
+    asks = is_question(evidence.request)
     if not asks and (named := named_in(evidence.request, evidence.offers)):
         return named, None
     # A question is never a reason to change something.

@@ -9,6 +9,7 @@ from carnet.agent.evidence import Evidence
 from carnet.agent.grounding import is_grounded
 from carnet.agent.language_model import TEXT, ModelFailed, Nonsense, array, ask, record
 from carnet.agent.parameters import given_in, typed
+from carnet.agent.planner import is_question
 from carnet.agent.report import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MOST_STEPS, Queried, Step
 from carnet.config import ModelConfig
 from carnet.model.text import clip, one_line
@@ -86,7 +87,7 @@ class _Check:
             raise Nonsense
         text = one_line(text or "")
         named = [*_CITATION.findall(text), *(str(id).strip("[]") for id in listed or [])]
-        cited = [id for id in dict.fromkeys(named) if self._exists(id)]
+        cited = [id for id in dict.fromkeys(named) if id and self._exists(id)]
         text = _CITATION.sub(lambda found: found[0] if found[1] in cited else "", text)
         steps = [step for item in proposed or [] if (step := self._step(item))]
         if steps[MOST_STEPS:]:
@@ -119,6 +120,8 @@ class _Check:
         if not (offer := self._offers.get(label)):
             self._drop("action", label)
             return None
+        if is_question(self._evidence.request) and not offer.reads:
+            raise Nonsense("answered a question with a plan that changes something")
         params = given_in(self._evidence.request, offer.action)
         given = item.get("params") or {}
         for name, value in given.items() if isinstance(given, dict) else [("params", given)]:
@@ -137,11 +140,15 @@ class _Check:
     def _value(self, offer: Offer, name: str, value: object) -> Any:
         parameter = offer.action.parameters[name]
         value = typed(parameter, value)
-        if parameter.place != "path" or parameter.choices:
-            return value
-        # It says which thing is acted on, so it must not be made up.
         known = " ".join([self._evidence.request, *(e.text for e in self._entries.values())])
-        return value if re.search(rf"(?i)(?<!\w){re.escape(str(value))}(?!\w)", known) else None
+        if parameter.choices:
+            return value
+        if parameter.place == "path":
+            # It says which thing is acted on, so it must not be made up.
+            whole = rf"(?i)(?<!\w){re.escape(str(value))}(?!\w)"
+            return value if re.search(whole, known) else None
+        # Small models fill a gap with a placeholder, or with the parameter's own description.
+        return value if not isinstance(value, str) or is_grounded(value, [known], 0.2) else None
 
     def _exists(self, id: str) -> bool:
         if id not in self._entries:
