@@ -30,16 +30,20 @@ lint: $(TOOLS)
 # WORK is where the large homes are kept between runs.
 bench: $(PRODUCT)
 	$(if $(DATA),,$(error Name the folder of data sets: make bench DATA=FOLDER))
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/quality.py "$(DATA)"
 	$(BIN)/python benchmarks/lifecycle.py "$(DATA)"
 	$(BIN)/python benchmarks/speed.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/sync.py $(if $(WORK),--work "$(WORK)")
+	$(BIN)/python benchmarks/hooks.py "$(DATA)" $(if $(WORK),--work "$(WORK)")
+	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")
+	$(BIN)/python benchmarks/invoke.py
 
 # Pins the newest versions that pyproject.toml allows. Run it with the oldest supported Python.
 constraints:
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	$(PYTHON) -m venv "$$scratch" && \
-	"$$scratch/bin/pip" install --quiet --no-compile --editable '.[dev]' && \
+	"$$scratch/bin/pip" install --quiet --no-compile --editable '.[dev,browser]' && \
 	"$$scratch/bin/pip" freeze --exclude-editable > "$$scratch/pins" && \
 	{ grep '^#' constraints.txt; sed 's/$$/; python_version == "3.11"/' "$$scratch/pins"; } \
 		> "$$scratch/constraints.txt" && \

@@ -55,7 +55,7 @@ FRAME = re.compile(
 
 def render(result: Result) -> str:
     notes = (f"Note: {one_line(note)}" for note in result.notes)
-    return printable("\n".join([*_lines(result), *notes]))
+    return printable("\n".join([*lines_of(result), *notes]))
 
 
 def entry_block(entry: Entry) -> str:
@@ -133,11 +133,12 @@ def _mentions(label: str, mentions: Iterable[Mention]) -> Iterable[str]:
 
 
 @singledispatch
-def _lines(result: Result) -> Iterable[str]:
+def lines_of(result: Result) -> Iterable[str]:
+    """Each kind of result registers its own, here or beside its class."""
     raise TypeError(f"{type(result).__name__} has no text form")
 
 
-@_lines.register
+@lines_of.register
 def _(result: Recalled) -> Iterable[str]:
     if result.results or not result.omitted:
         yield _OPENINGS[result.status]
@@ -146,7 +147,7 @@ def _(result: Recalled) -> Iterable[str]:
         yield f"{result.omitted} more; raise limit or budget."
 
 
-@_lines.register
+@lines_of.register
 def _(result: Remembered) -> Iterable[str]:
     subject = f"[{result.id}] {clip(result.type, 24)} | {where(result)}"
     replaced = ", ".join(result.superseded[:10])
@@ -159,7 +160,7 @@ def _(result: Remembered) -> Iterable[str]:
     yield from _mentions("Related", result.related)
 
 
-@_lines.register
+@lines_of.register
 def _(result: Listed) -> Iterable[str]:
     yield from map(entry_line, result.memories)
     if result.omitted:
@@ -168,13 +169,13 @@ def _(result: Listed) -> Iterable[str]:
         yield "No memories here yet."
 
 
-@_lines.register
+@lines_of.register
 def _(result: Changed) -> Iterable[str]:
     ids = ", ".join(result.ids[:20]) + (" and more" if len(result.ids) > 20 else "")
     yield f"{result.status.capitalize()}: {ids or 'nothing'}"
 
 
-@_lines.register
+@lines_of.register
 def _(result: Browsed) -> Iterable[str]:
     if result.memory:
         yield entry_block(result.memory)
@@ -192,7 +193,7 @@ def _(result: Browsed) -> Iterable[str]:
         yield f"More: browse again with cursor {result.cursor}"
 
 
-@_lines.register
+@lines_of.register
 def _(result: Imported) -> Iterable[str]:
     yield (
         f"{'Would import' if result.dry_run else 'Imported'}: {result.created:,} created, "
@@ -206,12 +207,12 @@ def _(result: Imported) -> Iterable[str]:
         yield f"{len(remarks) - _MOST_REMARKS:,} more; --json lists them all."
 
 
-@_lines.register
+@lines_of.register
 def _(result: Exported) -> Iterable[str]:
     yield f"Exported {counted(result.count, 'memory', 'memories')} to {result.path}"
 
 
-@_lines.register
+@lines_of.register
 def _(result: ProjectInfo) -> Iterable[str]:
     if result.name is None:
         yield "No project here: memories are global. Make one with `carnet project set NAME`."
@@ -223,20 +224,20 @@ def _(result: ProjectInfo) -> Iterable[str]:
     yield from (f"  uses: {name}" for name in result.uses)
 
 
-@_lines.register
+@lines_of.register
 def _(result: Diagnosis) -> Iterable[str]:
     for check in result.checks:
         yield f"{check.status:8}{check.name}: {one_line(check.detail)}"
 
 
-@_lines.register
+@lines_of.register
 def _(result: ReviewItem) -> Iterable[str]:
     yield f"{result.kind.capitalize()}: {result.reason}"
     yield entry_block(result.memory)
     yield from _mentions("Beside", result.others)
 
 
-@_lines.register
+@lines_of.register
 def _(result: Inbox) -> Iterable[str]:
     for item in result.items:
         yield f"{item.kind.capitalize()}: {clip(item.reason, 120)}"
@@ -251,7 +252,7 @@ def _(result: Inbox) -> Iterable[str]:
         yield "Nothing needs review."
 
 
-@_lines.register
+@lines_of.register
 def _(result: Tidied) -> Iterable[str]:
     for step in result.steps:
         if step.replaces:
@@ -267,7 +268,7 @@ def _(result: Tidied) -> Iterable[str]:
         yield "Done." if result.applied else "This is the plan. `carnet tidy --yes` carries it out."
 
 
-@_lines.register
+@lines_of.register
 def _(result: PolicyInfo) -> Iterable[str]:
     yield f"Policy for the vault {result.vault}"
     yield "  secrets: refuse, always"
@@ -283,7 +284,7 @@ def _(result: PolicyInfo) -> Iterable[str]:
     yield "  " + ", ".join(f"{type} {number}" for type, number in days.items())
 
 
-@_lines.register
+@lines_of.register
 def _(result: AuditLog) -> Iterable[str]:
     for event in result.events:
         more = f" and {len(event.ids) - 5} more" if len(event.ids) > 5 else ""
@@ -294,7 +295,7 @@ def _(result: AuditLog) -> Iterable[str]:
         yield "Nothing is recorded."
 
 
-@_lines.register
+@lines_of.register
 def _(result: Synced) -> Iterable[str]:
     for vault in result.vaults:
         options = {"read-only": vault.read_only, "rules accepted": vault.binding}
@@ -315,7 +316,7 @@ def _(result: Synced) -> Iterable[str]:
             yield f"Skipped {_tail(one_line(skip.path), 70)}: {skip.reason}"
 
 
-@_lines.register
+@lines_of.register
 def _(result: HandedOff) -> Iterable[str]:
     kept = f"; remembered {counted(len(result.memories), 'lesson')}" if result.memories else ""
     done = (
@@ -324,7 +325,7 @@ def _(result: HandedOff) -> Iterable[str]:
     yield f"{done} {one_line(result.id)}{kept}"
 
 
-@_lines.register
+@lines_of.register
 def _(result: Handoffs) -> Iterable[str]:
     for handoff in result.handoffs:
         facts = [handoff.state, (handoff.date or "")[:10], clip(handoff.branch or "", 40)]
@@ -335,17 +336,17 @@ def _(result: Handoffs) -> Iterable[str]:
         yield "No handoffs here yet."
 
 
-@_lines.register
+@lines_of.register
 def _(result: Resumed) -> Iterable[str]:
     yield result.briefing
 
 
-@_lines.register
+@lines_of.register
 def _(result: Context) -> Iterable[str]:
     yield result.text or "Nothing is remembered for here yet."
 
 
-@_lines.register
+@lines_of.register
 def _(result: ArtifactList) -> Iterable[str]:
     yield from map(_artifact_line, result.artifacts)
     if result.omitted:

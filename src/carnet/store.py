@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,12 +17,13 @@ from carnet.index.files import Files
 from carnet.index.loading import Model
 from carnet.index.search import Search
 from carnet.index.sections import Embeddings
+from carnet.intake import Intake
 from carnet.model import frontmatter
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
-from carnet.model.ids import derived_id, is_id
-from carnet.model.layout import SETTINGS, kind_of
-from carnet.model.memory import Memory, as_text, date_problem
+from carnet.model.ids import is_id
+from carnet.model.layout import SETTINGS
+from carnet.model.memory import Memory, as_text
 from carnet.model.policy import Policy
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import folded
@@ -31,7 +32,6 @@ from carnet.vault.commit import commit_pending
 from carnet.vault.files import HELD_BACK, Vault, is_indexed
 from carnet.vault.lock import Lock
 from carnet.vault.sync_record import sync_record
-from carnet.vault.watch import Watcher
 
 if TYPE_CHECKING:
     from carnet.index.embedder import Embedder
@@ -68,7 +68,7 @@ class Store:
         self.database = Database(home.cache, self._locked)
         self.files = Files(self.database)
         self.search = Search(self.database, self.files)
-        self._watchers: dict[str, Watcher] = {}
+        self._intake = Intake(self.database, self.files)
         self._unread: dict[str, list[str]] = {}
         self._complete = False
 
@@ -114,7 +114,9 @@ class Store:
         self._unread = {name: self._unread.get(name, []) for name in self.vaults}
         for vault in self.vaults.values():
             vault.check_format()
-            paths = self._unread[vault.name] = self._changed_paths(vault)
+            left_over = bool(self._unread[vault.name])
+            paths = self._intake.changed_paths(vault, watch=self.has_upkeep, everything=left_over)
+            self._unread[vault.name] = paths
             embeddings: Embeddings = {}
             while paths and time.monotonic() < deadline:
                 with self.writing():
@@ -149,7 +151,7 @@ class Store:
             vault.write({change.path: change.text for change in own})
             # The files are safe by now. If the index cannot follow, the next refresh sees to it.
             with suppress(CarnetError, DamagedIndex):
-                self._index(vault, [change.path for change in own], embeddings)
+                self._intake.index(vault, [change.path for change in own], embeddings)
         for verb in dict.fromkeys(change.verb for change in changes):
             ids = dict.fromkeys(c.id for c in changes if c.verb == verb and is_id(c.id))
             if ids:
@@ -253,7 +255,7 @@ class Store:
         return str(self.vaults[memory.vault].root / memory.path)
 
     def close(self) -> None:
-        self._stop_watching()
+        self._intake.stop_watching()
         self.database.close()
 
     @contextmanager
@@ -266,46 +268,16 @@ class Store:
         """A few files are indexed at once; many, by the next refresh, which shares the lock."""
         paths = list(filter(is_indexed, done.paths))
         if len(paths) <= _BATCH and self._complete:
-            self._index(vault, paths, {})
+            self._intake.index(vault, paths, {})
         else:
             self._complete = False
-            self._stop_watching()
+            self._intake.stop_watching()
 
     def _connect(self) -> None:
         if self.database.open():
             self._complete = False
-            self._stop_watching()
+            self._intake.stop_watching()
             self.search = Search(self.database, self.files)
-
-    def _changed_paths(self, vault: Vault) -> list[str]:
-        """Deleted files first, so that one that was moved by hand keeps its id and embedding."""
-        on_disk: dict[str, str] = {}
-        indexed: dict[str, str] = {}
-        for path in self._suspects(vault):
-            on_disk |= vault.scan(path)
-            indexed |= self.files.stamps(vault.name, path)
-        differing = {
-            path for path, stamp in on_disk.items() ^ indexed.items() if stamp and is_indexed(path)
-        }
-        return sorted(
-            differing, key=lambda path: (path in on_disk, kind_of(path) != "project", path)
-        )
-
-    def _suspects(self, vault: Vault) -> set[str]:
-        """The paths to look at. The empty one is the whole vault."""
-        if watcher := self._watchers.get(vault.name):
-            try:
-                touched = watcher.changes()
-            except OSError:
-                self._watchers.pop(vault.name).close()
-            else:
-                few = len(touched) < 1000 and not self._unread[vault.name]
-                return touched if few and all(map(str.isprintable, touched)) else {""}
-        if self.has_upkeep:
-            # No folder yet, or the system has run out of watches: looking at every file works too.
-            with suppress(OSError):
-                self._watchers[vault.name] = Watcher(vault.root)
-        return {""}
 
     def _take_in(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
         # Another process may have indexed them while this one waited for the lock.
@@ -316,64 +288,8 @@ class Store:
                 vault.create()
                 journal.record(vault, [journal.OUTSIDE])
             self.on_change()
-        self._index(vault, paths, embeddings)
-
-    def _index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
-        stamps = {path: vault.stamps(path).get(path) for path in paths}
-        with self.database.transaction():
-            for path in paths:
-                self.files.remove(vault.name, path, embeddings)
-            while stamps:
-                path, stamp = stamps.popitem()
-                if not stamp:
-                    continue
-                memory, problem = read_memory(vault, path)
-                twin = memory and self._twin(memory)
-                if memory and twin and _has_first_claim(memory, twin):
-                    stamps |= vault.stamps(twin.path)
-                elif memory and twin:
-                    memory = replace(memory, id=derived_id(path))
-                    problem = f"It has the same id as {twin.path}, so it goes by {memory.id}."
-                self.files.put(vault.name, path, stamp, memory, problem, embeddings)
-
-    def _twin(self, memory: Memory) -> Memory | None:
-        """The other file with this id, when a person has copied one."""
-        same = self.files.with_id(memory.id)
-        return next((m for m in same if m.vault == memory.vault and m.path != memory.path), None)
+        self._intake.index(vault, paths, embeddings)
 
     def _id_at(self, vault: str, path: str) -> str:
         memory = self.files.at(vault, path)
         return memory.id if memory else "a file"
-
-    def _stop_watching(self) -> None:
-        while self._watchers:
-            self._watchers.popitem()[1].close()
-
-
-def read_memory(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
-    """A file as a memory, and what is wrong with it. One bad file never stops the rest."""
-    kind = kind_of(path)
-    if kind == "stray":
-        return None, "It is in no project's folder, so it has no scope. Move it."
-    if kind is None:
-        return None, None
-    try:
-        document = frontmatter.parse(vault.read_screened(path))
-    except CarnetError as error:
-        return None, error.message
-    except OSError as error:
-        return None, f"It cannot be read: {error.strerror}."
-    memory = Memory.of_file(vault.name, path, document.fields, document.body)
-    while not is_id(memory.text("id").lower()) and vault.is_purged(memory.id):
-        # A new file at the path of a purged one must not inherit its id, and with it its fate.
-        memory = replace(memory, id=derived_id(memory.id))
-    return memory, document.problem or date_problem(document.fields)
-
-
-def _has_first_claim(memory: Memory, twin: Memory) -> bool:
-    """The file that is named after an id keeps it, so that all machines pick the same one."""
-
-    def claim(file: Memory) -> tuple[bool, int, str]:
-        return not file.path.endswith(f"-{file.id}.md"), len(file.path), file.path
-
-    return claim(memory) < claim(twin)

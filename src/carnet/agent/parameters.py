@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from carnet.model.capability import Action, Parameter
+from carnet.model.capability import TYPES, Action, Parameter
 
 _QUOTED = r"\"[^\"]+\"|“[^”]+”|`[^`]+`|(?<!\w)'[^']+'(?!\w)"
 _ASSIGNED = re.compile(rf"(?<!\S)([\w$][\w.$-]*)=({_QUOTED}|\S+?(?=[,;.]?(?:\s|$)))")
@@ -14,14 +14,6 @@ _NUMBERED = re.compile(r"(?<!\w)#(\d+)\b")
 _IDENTIFIER = re.compile(r"(?:^|_)(?:id|number|iid)$|[a-z](?:Id|Number)$")
 _WORDING = ("title", "subject", "summary", "text", "message", "body", "query", "q")
 _NEGATION = r"\b(?:not|no|non|except|without)\W+(?:\w+\W+)?"
-_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-}
 
 
 def given_in(request: str, action: Action) -> dict[str, Any]:
@@ -65,7 +57,7 @@ def typed(parameter: Parameter, value: Any) -> Any:
             value = json.loads(value)
         if parameter.type == "array" and not isinstance(value, list):
             value = value.split(",") if isinstance(value, str) else [value]
-    if type(value) not in _PYTHON_TYPES[parameter.type] or value == "":
+    if type(value) not in TYPES[parameter.type] or value == "":
         return None
     if isinstance(value, float) and not math.isfinite(value):
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from carnet.model.text import BYTES_PER_TOKEN, clip, one_line, size
-from carnet.replies import _OPENINGS, DEFAULT_BUDGET, _lines
+from carnet.replies import _OPENINGS, DEFAULT_BUDGET, lines_of
 from carnet.results import Result
 
 MOST_STEPS = 12
@@ -39,7 +39,7 @@ class Queried(Result):
     """What the model named that does not exist."""
 
 
-@_lines.register
+@lines_of.register
 def _(result: Queried) -> Iterable[str]:
     prose = list(_prose(result))
     taken = sum(size(line) + len("Note: \n") for line in [*prose, *result.notes])

@@ -149,7 +149,7 @@ class _Document:
 
 def _parameter(schema: Fields, place: str, required: bool) -> Fields:
     implied = "object" if schema.keys() & {"properties", "allOf"} and place == "body" else "string"
-    type = next((type for type in as_list(schema.get("type")) if type in TYPES), implied)
+    type = next((type for type in as_list(schema.get("type")) if str(type) in TYPES), implied)
     choices = [choice for choice in schema.get("enum", ())[:100] if isinstance(choice, str | int)]
     about = {"type": type, "in": place, "required": required, "enum": choices}
     return {

@@ -9,19 +9,10 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from carnet.errors import CarnetError
-from carnet.model.capability import PLACEHOLDER, Action, Capability, Parameter
+from carnet.model.capability import PLACEHOLDER, TYPES, Action, Capability, Parameter
 from carnet.model.text import masked
 
 MAX_REQUEST_BYTES = 1024 * 1024
-
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-}
 
 
 @dataclass(frozen=True)
@@ -80,7 +71,7 @@ def _typed(parameter: Parameter, value: Any) -> Any:
         with suppress(ValueError, RecursionError):
             value = json.loads(value.lower() if parameter.type == "boolean" else value)
     is_finite = not isinstance(value, float) or math.isfinite(value)
-    if type(value) not in _TYPES[parameter.type] or not is_finite:
+    if type(value) not in TYPES[parameter.type] or not is_finite:
         raise _invalid(f"{parameter.name} must be of type {parameter.type}.")
     choices = list(map(str, parameter.choices))
     if choices and not all(str(v) in choices for v in (value if type(value) is list else [value])):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from carnet.model.text import clip, one_line
-from carnet.replies import _lines, counted
+from carnet.replies import counted, lines_of
 from carnet.results import Remark, Result
 
 _MOST_PROPOSALS = 10
@@ -35,7 +35,7 @@ class Captured(Result):
     dry_run: bool
 
 
-@_lines.register
+@lines_of.register
 def _(result: Captured) -> Iterable[str]:
     yield (
         f"{'Would propose' if result.dry_run else 'Proposed'} "

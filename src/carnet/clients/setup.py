@@ -10,7 +10,7 @@ from carnet.clients.changes import Change, Installer, registered
 from carnet.clients.existing import Existing
 from carnet.config import Home
 from carnet.errors import CarnetError
-from carnet.replies import _lines
+from carnet.replies import lines_of
 from carnet.results import Check, Diagnosis, Result
 
 
@@ -87,7 +87,7 @@ def import_existing(memory: Carnet, existing: Existing) -> Check:
         )
     except CarnetError as error:
         return Check(name=name, status="failed", detail=error.message)
-    return Check(name=name, status="ok", detail=next(iter(_lines(done))))
+    return Check(name=name, status="ok", detail=next(iter(lines_of(done))))
 
 
 def set_remote(memory: Carnet, url: str, *, prompts: bool) -> Check:
@@ -109,12 +109,12 @@ def change_line(change: FileChange) -> str:
     return f"{change.client:16}{change.action:8}{short(change.path)} ({change.purpose})"
 
 
-@_lines.register
+@lines_of.register
 def _(result: SetUp) -> Iterable[str]:
     yield from map(change_line, result.changes)
     if not result.changes:
         yield "No file was changed."
     if result.backups:
         yield f"The files as they were are in {short(result.backups)}"
-    yield from _lines(Diagnosis(ok=result.ok, checks=result.checks))
+    yield from lines_of(Diagnosis(ok=result.ok, checks=result.checks))
     yield from (f"Next: {step}" for step in result.next_steps)

@@ -9,6 +9,7 @@ from mcp.types import ToolAnnotations
 
 from carnet.api import Carnet
 from carnet.errors import CarnetError
+from carnet.model.capability import TYPES
 from carnet.results import Result
 
 INSTRUCTIONS = """\
@@ -34,13 +35,6 @@ the handoff once its work is done.\
 """
 
 Schema = dict[str, Any]
-_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-}
 _TAKES_SEVERAL = ("replaces", "tag", "source", "watch")
 
 
@@ -91,7 +85,7 @@ class Tool:
                 raise CarnetError("usage", f"{self.name} has no {name[:40]!r}. It takes: {names}.")
             several = name in _TAKES_SEVERAL or (self.name, name) == ("forget", "id")
             values = value if several and isinstance(value, list) else [value]
-            if any(type(item) not in _PYTHON_TYPES[known[name]["type"]] for item in values):
+            if any(type(item) not in TYPES[known[name]["type"]] for item in values):
                 raise CarnetError("usage", f"{name} must be of type {known[name]['type']}.")
         if missing := self.required.keys() - arguments.keys():
             raise CarnetError("usage", f"{self.name} needs {', '.join(sorted(missing))}.")

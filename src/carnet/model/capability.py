@@ -12,7 +12,14 @@ from carnet.model.memory import Memory, as_list, as_text
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 SECRET_NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
-TYPES = ("string", "integer", "number", "boolean", "array", "object")
+TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")

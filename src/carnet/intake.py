@@ -1,0 +1,109 @@
+"""Noticing which files of a vault differ from the index, and reading them into it."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from carnet.errors import CarnetError
+from carnet.index.database import Database
+from carnet.index.files import Files
+from carnet.index.sections import Embeddings
+from carnet.model import frontmatter
+from carnet.model.ids import derived_id, is_id
+from carnet.model.layout import kind_of
+from carnet.model.memory import Memory, date_problem
+from carnet.vault.files import Vault, is_indexed
+from carnet.vault.watch import Watcher
+
+
+class Intake:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database = database
+        self._files = files
+        self._watchers: dict[str, Watcher] = {}
+
+    def changed_paths(self, vault: Vault, *, watch: bool, everything: bool) -> list[str]:
+        """Deleted files first, so that one that was moved by hand keeps its id and embedding."""
+        on_disk: dict[str, str] = {}
+        indexed: dict[str, str] = {}
+        suspects = self._suspects(vault, watch)
+        for path in {""} if everything else suspects:
+            on_disk |= vault.scan(path)
+            indexed |= self._files.stamps(vault.name, path)
+        differing = {
+            path for path, stamp in on_disk.items() ^ indexed.items() if stamp and is_indexed(path)
+        }
+        return sorted(
+            differing, key=lambda path: (path in on_disk, kind_of(path) != "project", path)
+        )
+
+    def _suspects(self, vault: Vault, watch: bool) -> set[str]:
+        """The paths to look at. The empty one is the whole vault."""
+        if watcher := self._watchers.get(vault.name):
+            try:
+                touched = watcher.changes()
+            except OSError:
+                self._watchers.pop(vault.name).close()
+            else:
+                few = len(touched) < 1000
+                return touched if few and all(map(str.isprintable, touched)) else {""}
+        if watch:
+            # No folder yet, or the system has run out of watches: looking at every file works too.
+            with suppress(OSError):
+                self._watchers[vault.name] = Watcher(vault.root)
+        return {""}
+
+    def index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
+        stamps = {path: vault.stamps(path).get(path) for path in paths}
+        with self._database.transaction():
+            for path in paths:
+                self._files.remove(vault.name, path, embeddings)
+            while stamps:
+                path, stamp = stamps.popitem()
+                if not stamp:
+                    continue
+                memory, problem = _read(vault, path)
+                twin = memory and self._twin(memory)
+                if memory and twin and _has_first_claim(memory, twin):
+                    stamps |= vault.stamps(twin.path)
+                elif memory and twin:
+                    memory = replace(memory, id=derived_id(path))
+                    problem = f"It has the same id as {twin.path}, so it goes by {memory.id}."
+                self._files.put(vault.name, path, stamp, memory, problem, embeddings)
+
+    def _twin(self, memory: Memory) -> Memory | None:
+        """The other file with this id, when a person has copied one."""
+        same = self._files.with_id(memory.id)
+        return next((m for m in same if m.vault == memory.vault and m.path != memory.path), None)
+
+    def stop_watching(self) -> None:
+        while self._watchers:
+            self._watchers.popitem()[1].close()
+
+
+def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
+    """A file as a memory, and what is wrong with it. One bad file never stops the rest."""
+    kind = kind_of(path)
+    if kind == "stray":
+        return None, "It is in no project's folder, so it has no scope. Move it."
+    if kind is None:
+        return None, None
+    try:
+        document = frontmatter.parse(vault.read_screened(path))
+    except CarnetError as error:
+        return None, error.message
+    except OSError as error:
+        return None, f"It cannot be read: {error.strerror}."
+    memory = Memory.of_file(vault.name, path, document.fields, document.body)
+    while not is_id(memory.text("id").lower()) and vault.is_purged(memory.id):
+        # A new file at the path of a purged one must not inherit its id, and with it its fate.
+        memory = replace(memory, id=derived_id(memory.id))
+    return memory, document.problem or date_problem(document.fields)
+
+
+def _has_first_claim(memory: Memory, twin: Memory) -> bool:
+    """The file that is named after an id keeps it, so that all machines pick the same one."""
+
+    def claim(file: Memory) -> tuple[bool, int, str]:
+        return not file.path.endswith(f"-{file.id}.md"), len(file.path), file.path
+
+    return claim(memory) < claim(twin)

@@ -1,0 +1,79 @@
+"""The public surface, and the command reference. Run this file to write both down again."""
+
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+import typing
+from pathlib import Path
+
+import click
+
+import carnet
+from carnet.cli.command import carnet as root
+from carnet.mcp.tools import TOOLS
+from carnet.results import Result
+from carnet.web.app import ROUTES
+
+PINNED = Path(__file__).with_name("surface.txt")
+REFERENCE = Path(__file__).parents[1] / "docs" / "commands.md"
+
+
+def commands(group=root, path="carnet"):
+    for name, command in sorted(group.commands.items()):
+        yield f"{path} {name}", command
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{path} {name}")
+
+
+def surface():
+    lines = {f"python carnet.{name}" for name in carnet.__all__}
+    for name, method in inspect.getmembers(carnet.Carnet, inspect.isfunction):
+        if name == "__init__" or not name.startswith("_"):
+            for n, parameter in enumerate(inspect.signature(method).parameters.values()):
+                place = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {n}"
+                lines.add(f"python Carnet.{name} {parameter.name}{place}")
+    for path, command in commands():
+        lines |= {f"cli {path} {flag}" for p in command.params for flag in p.opts if flag[0] == "-"}
+    for tool in TOOLS:
+        lines |= {
+            f"mcp {tool.name} {name}" for name in tool.required | tool.optional | tool.unlisted
+        }
+    lines |= {f"http {method} {r.path}" for r in ROUTES for method in r.methods - {"HEAD"}}
+    for module in pkgutil.walk_packages(carnet.__path__, "carnet."):
+        importlib.import_module(module.name)
+    waiting = Result.__subclasses__()
+    while waiting:
+        kind = waiting.pop()
+        for name, hint in typing.get_type_hints(kind).items():
+            lines.add(f"json {kind.__name__}.{name}")
+            waiting += filter(dataclasses.is_dataclass, [hint, *typing.get_args(hint)])
+    return lines
+
+
+def reference():
+    blocks = [
+        "# Commands",
+        "Generated from `--help`. Every command also takes `--json` and `--project NAME`.",
+    ]
+    for path, command in commands():
+        context = click.Context(command, info_name=path)
+        usage = " ".join([path, *command.collect_usage_pieces(context)[1:]])
+        records = [
+            p.get_help_record(context) for p in command.params if isinstance(p, click.Option)
+        ]
+        rows = [
+            f"- `{flags}`: {' '.join(text.split())}"
+            for flags, text in filter(None, records)
+            if flags.split()[0] not in ("--json", "--project")
+        ]
+        blocks += [f"## `{usage}`", inspect.cleandoc(command.help)]
+        blocks += ["\n".join(rows)] if rows else []
+    return "\n\n".join(blocks) + "\n"
+
+
+if __name__ == "__main__":
+    # Nothing is ever taken out: what was released keeps working.
+    released = set(PINNED.read_text().splitlines()) if PINNED.exists() else set()
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(released | surface())))
+    REFERENCE.write_text(reference(), encoding="utf-8")
