@@ -338,7 +338,7 @@ components:
   schemas:
     Pet:
       required: [name]
-      properties: {name: {type: string}, id: {readOnly: true}, age: {type: [integer, "null"]}}}
+      properties: {name: {type: string}, id: {readOnly: true}, age: {type: [integer, "null"]}}
 paths:
   /owners/{owner}/pets:
     parameters: [{name: owner, in: path, required: true, schema: {type: integer}}]

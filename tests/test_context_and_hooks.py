@@ -125,6 +125,9 @@ class TestHooks:
             write(note, f"---\nname: indent\ntype: feedback\n---\n{rule}")
             assert rule in hook("start", "cursor")["additional_context"]
         assert texts(open_memory(repository).list()) == ["Indent with spaces"]
+        note.unlink()
+        note.with_name("dangling.md").symlink_to("nowhere")
+        assert "Indent with spaces (STALE)" in injected(hook("start"))
 
     @pytest.mark.parametrize("sent", [b"not json", b"[]", b'{"cwd": 7}', b'{"cwd": "/no/such"}'])
     def test_a_hook_that_fails_says_nothing(self, cli, sent):

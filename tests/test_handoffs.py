@@ -184,3 +184,24 @@ async def test_over_mcp(repository):
         assert "Deep pages time out" in await call(client, "resume")
         await call(client, "handoff", close=PACKET["id"])
         assert "no open handoff" in await call(client, "resume")
+
+
+def test_a_replaced_packet_takes_its_old_lessons_with_it(memory):
+    for queue in ("Redis", "SQS"):
+        decisions = [{"what": f"Use {queue}", "why": ""}]
+        saved = memory.handoff(brief("Queue", id="REPLACE0001", decisions=decisions))
+    assert texts(memory.list()) == ["Use SQS."]
+    assert saved.id in memory.handoff(brief("Other work")).notes[0]
+    assert memory.forget(saved.id).status == "forgotten"
+
+
+def test_a_long_attempt_keeps_its_lesson(memory):
+    attempt = {"tried": "Tried this. " * 60, "outcome": "failed"}
+    memory.handoff(brief("Go", attempts=[attempt | {"learned": f"Lesson {n}"} for n in range(8)]))
+    assert memory.resume().briefing.count("Learned: Lesson") == 8
+
+
+def test_outside_a_project_a_packet_goes_where_it_says(memory, open_memory):
+    memory.remember("The project exists")
+    assert open_memory().handoff(PACKET).project == "shop"
+    assert memory.resume().packet == PACKET

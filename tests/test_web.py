@@ -47,6 +47,9 @@ def test_only_a_signed_in_person_reaches_a_page_and_only_a_form_changes_anything
         posts = [path for method, path in routes if method == "POST"]
         assert {browser.post(path, data={"csrf": "guess"}).status_code for path in posts} == {403}
 
+        stale = browser.post(f"/memory/{ids.corrected}/edit", data={"text": "Typed <b>"})
+        assert ">Typed &lt;b&gt;</textarea>" in stale.text
+
         page = browser.get("/review")
         assert page.headers["content-security-policy"].startswith("default-src 'none'")
         form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1], "approve": ids.draft}

@@ -74,6 +74,8 @@ def context(caller: Caller, budget: int) -> Context:
 def write_block(file: Path, text: str) -> None:
     """Keep the text between two marks in a file, and every other byte as it is."""
     file = file.resolve()
+    if not file.parent.is_dir():
+        raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
     before = file.read_bytes() if file.exists() else b""
     decode(before)
     newline = b"\r\n" if b"\r\n" in before else b"\n"

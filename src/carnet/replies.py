@@ -322,7 +322,8 @@ def _(result: HandedOff) -> Iterable[str]:
     done = (
         "Handed off" if result.status == "stored" else "Pending review, and not offered until then:"
     )
-    yield f"{done} {one_line(result.id)}{kept}"
+    place = f"project {clip(result.project, 48)}" if result.project else "global"
+    yield f"{done} {one_line(result.id)} | {place}{kept}"
 
 
 @lines_of.register

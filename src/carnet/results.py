@@ -256,6 +256,7 @@ class HandedOff(Result):
     id: str
     status: Literal["stored", "pending"]
     path: str
+    project: str | None
     memories: list[str]
     """The ids of the dead ends and decisions that were remembered from it."""
 

@@ -62,6 +62,8 @@ def prepare(
     accounts = [c for name, c in SecretStore(store.home).places() if name == secret]
     if not connection and len(accounts) > 1 and DEFAULT_CONNECTION not in accounts:
         raise CarnetError("ambiguous", f"Name one of its connections: {', '.join(accounts)}.")
+    if connection and accounts and connection.lower() not in accounts:
+        raise CarnetError("not_found", f"It has no such connection. It has: {', '.join(accounts)}.")
     only = accounts[0] if len(accounts) == 1 else DEFAULT_CONNECTION
     return Call(store.home, actor, label, capability, request, connection or only)
 

@@ -117,7 +117,11 @@ class _Document:
             if not properties and body.get("required"):
                 raise _unsupported(name, "needs a body that is not a JSON object with named fields")
             for key, schema in properties.items():
-                if key not in params and not (about := self._resolved(schema)).get("readOnly"):
+                if (about := self._resolved(schema)).get("readOnly"):
+                    continue
+                if key in params and key in required:
+                    raise _unsupported(name, f"needs {key} both in its body and outside it")
+                if key not in params:
                     params[key] = _parameter(about, "body", key in required)
         description = _text(operation.get("summary") or operation.get("description"))
         return {

@@ -97,7 +97,7 @@ def _(result: Capabilities) -> Iterable[str]:
     if not result.capabilities:
         yield "No capabilities yet. The user adds one with `carnet capabilities add FILE`."
     elif not complete:
-        yield "Shortened. Ask for one capability or capability.action by name, or use query."
+        yield "Shortened. Give a name or name.action for more (`carnet capabilities list NAME`)."
 
 
 @lines_of.register

@@ -76,9 +76,11 @@ def read_text(name: str, chunks: Iterable[str]) -> Iterator[Turn | Remark]:
 
 def _user_lines(chunks: Iterable[str]) -> Iterator[tuple[int, str]]:
     """All is the user's, but for what follows another speaker's label."""
-    speaking = True
+    speaking, in_code = True, False
     for number, line in enumerate(lines(chunks), 1):
-        if label := _SPEAKER.match(line):
+        in_code ^= line.lstrip().startswith(("```", "~~~"))
+        # A label in a code block belongs to a sample.
+        if not in_code and (label := _SPEAKER.match(line)):
             speaking, line = bool(label["user"]), line[label.end() :]
             yield number, ""
         yield number, line if speaking else ""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from carnet.capture.readers import Turn, read_export, read_text, read_transcript
 from carnet.errors import CarnetError
+from carnet.model.text import masked
 from carnet.results import Remark
 
 _CHUNK_CHARS = 1 << 20
@@ -21,7 +22,9 @@ def read_turns(paths: Sequence[str]) -> Iterator[Turn | Remark]:
     expanded = [os.path.expanduser(path) for path in paths]
     for path in expanded:
         if path != "-" and not os.path.exists(path):
-            raise CarnetError("not_found", f"{path[:200]!r} does not exist. Check the path.")
+            raise CarnetError(
+                "not_found", f"{masked(path)[:200]!r} does not exist. Check the path."
+            )
     for path in expanded:
         yield from _read_folder(path) if path != "-" and os.path.isdir(path) else _read_file(path)
 

@@ -12,7 +12,7 @@ from carnet.cli.terminal import text_or_input
 from carnet.context import write_block
 from carnet.errors import CarnetError
 from carnet.handoff import resume as finding
-from carnet.model.text import decode
+from carnet.model.text import decode, masked
 from carnet.replies import DEFAULT_BUDGET
 from carnet.results import Result
 
@@ -72,7 +72,7 @@ def _text_of(file: str) -> str:
     if file == "-":
         return text_or_input(file)
     if not Path(file).exists():
-        raise CarnetError("not_found", f"{file[:200]} does not exist. Check the path.")
+        raise CarnetError("not_found", f"{masked(file)[:200]} does not exist. Check the path.")
     with open(file, "rb") as stream:
         data = stream.read(_MOST_FILE_BYTES + 1)
     if len(data) > _MOST_FILE_BYTES:

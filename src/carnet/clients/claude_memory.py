@@ -1,7 +1,9 @@
 """Claude Code keeps writing a memory folder of its own. Its changes are picked up here."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,15 +16,17 @@ def pick_up(caller: Caller, cwd: Path) -> None:
     folder = _folder(caller.repository.main if caller.repository else cwd)
     if not caller.project or not folder.is_dir():
         return
-    files = [(str(file), file.stat().st_ctime_ns) for file in sorted(folder.rglob("*.md"))]
-    version = digest(repr([caller.project.folders, files]))
-    seen = caller.store.home.cache / f"claude-{digest(str(folder))}"
-    if not seen.is_file() or seen.read_bytes() != version.encode():
+    files = {f.relative_to(folder).as_posix(): f.lstat().st_ctime_ns for f in folder.rglob("*.md")}
+    seen = caller.store.home.cache / f"claude-{digest(repr([folder, caller.project.folders]))}"
+    before = {}
+    with suppress(OSError, ValueError, TypeError):
+        before = dict(json.loads(seen.read_bytes()))
+    if files != before:
         from carnet.importers.run import Target, import_path
 
-        importer = replace(caller, actor="process:import")
-        import_path(importer, folder, Target(embed=False), lambda *_: None)
-        seen.write_bytes(version.encode())
+        target = Target(embed=False, deleted=tuple(before.keys() - files.keys()))
+        import_path(replace(caller, actor="process:import"), folder, target, lambda *_: None)
+        seen.write_text(json.dumps(files), encoding="utf-8")
 
 
 def _folder(root: Path) -> Path:

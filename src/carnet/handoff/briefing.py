@@ -9,7 +9,7 @@ from carnet.model.text import clip, size
 
 Packet = Mapping[str, Any]
 
-_LONGEST_ITEM = 420
+_LONGEST_FIELD = 220
 _ESSENTIAL = ("Locked decisions", "Failed attempts", "Open questions")
 
 
@@ -36,6 +36,9 @@ def markdown(packet: Packet) -> str:
 def briefing(packet: Packet, heading: str, room: int) -> str:
     """At most `room` bytes. The essential parts take turns, so that a long one starves no other."""
     parts = _parts(packet)
+    if sum(size(item) + 24 for items in parts.values() for item in items) > room - 500:
+        # Field by field, so that a long account of an attempt does not push out its lesson.
+        parts = _parts(_shortened(packet))
     total = sum(map(len, parts.values()))
     footer = "{} more points; resume with a larger budget."
     room -= size(footer) + 3 if total else 0
@@ -51,11 +54,10 @@ def briefing(packet: Packet, heading: str, room: int) -> str:
         room -= size(opening[-1]) + 1
 
     kept: dict[str, list[str]] = {name: [] for name in parts}
-    roomy = sum(size(item) + 24 for items in parts.values() for item in items) <= room
     for names in (_ESSENTIAL, [name for name in parts if name not in _ESSENTIAL]):
         for turn in zip_longest(*(parts[name] for name in names)):
             for name, item in zip(names, turn, strict=True):
-                line = f"- {item if roomy else clip(item or '', _LONGEST_ITEM)}"
+                line = f"- {item}"
                 cost = size(line) + 1 + (0 if kept[name] else size(name) + 2)
                 if item and cost <= room:
                     kept[name].append(line)
@@ -64,6 +66,14 @@ def briefing(packet: Packet, heading: str, room: int) -> str:
     lines += [line for name, items in kept.items() if items for line in (f"{name}:", *items)]
     left_out = total - sum(map(len, kept.values()))
     return "\n".join([*lines, *([footer.format(left_out)] if left_out else [])])
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _shortened(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortened, value))
+    return clip(value, _LONGEST_FIELD) if isinstance(value, str) else value
 
 
 def _parts(packet: Packet) -> dict[str, list[str]]:
@@ -101,7 +111,7 @@ def _parts(packet: Packet) -> dict[str, list[str]]:
 
 def _sentences(records: Iterable[Packet], **labels: str) -> list[str]:
     def sentence(label: str, text: str) -> str:
-        return label + text + ("" if text[-1] in ".!?。" else ".")
+        return label + text + ("" if text[-1] in ".!?。…" else ".")
 
     joined = (
         " ".join(

@@ -19,8 +19,8 @@ Packet = dict[str, Any]
 MAX_BYTES = 32 * 1024
 
 _UNREDACTED = {
-    "an absolute path": r"(?<![\w./~-])"
-    r"/(?:home|Users|root|etc|var|usr|opt|tmp|private|mnt|srv)/[\w.]"
+    "an absolute path": r"(?<![\w./~-])(?<!GET )(?<!POST )(?<!PUT )"
+    r"/(?:home|Users|root|etc|var|usr|opt|tmp|private|mnt|srv|Library|Volumes|System)/[\w.]"
     r"|file:///\w|(?<![\w/])[A-Za-z]:(?:\\+|/)[\w.]",
     "an SSH public key": r"\b(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-nistp\d+)\s+AAAA[\w+/]{16}",
 }
@@ -131,6 +131,8 @@ def read_packet(text: str) -> Packet:
 
 def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted: bool) -> Packet:
     """The packet with what it lacks filled in, once it has passed every check."""
+    if not isinstance(given, dict):
+        raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
     defaults: Packet = {
         "ltm_version": "0.2",
         "id": _new_ulid(),
@@ -158,6 +160,7 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc']))[:60]}: {e['msg']}" for e in error.errors()[:5])
         message = f"The packet is not valid for version {version}. {'; '.join(faults)}."
+        message = re.sub(r"dictionary or instance of \w+", "object", message)
         raise CarnetError("invalid", masked(message)) from None
     for where, text in _texts(packet, "packet"):
         refuse_secret(text, where)

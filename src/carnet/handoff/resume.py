@@ -8,7 +8,7 @@ from carnet.handoff.briefing import briefing
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
 from carnet.model.memory import Memory, as_text, time_of
-from carnet.model.text import BYTES_PER_TOKEN, clip, masked, one_line, printable
+from carnet.model.text import BYTES_PER_TOKEN, clip, masked, one_line, printable, size
 from carnet.project.caller import Caller
 from carnet.replies import counted
 from carnet.results import HandoffInfo, Handoffs, Resumed
@@ -67,7 +67,7 @@ def chain(caller: Caller, id: str) -> Handoffs:
 def find_handoff(caller: Caller, reference: str) -> Memory:
     """By its packet's id or its file's, or by a beginning that only one has."""
     known, wanted = _handoffs(caller, all_projects=True), reference.strip().strip("[]")
-    found = [h for h in known if packet_id(h) == wanted] or [
+    found = [h for h in known if packet_of(h).get("id") in (reference, wanted)] or [
         h
         for h in known
         if any(id.lower().startswith(wanted.lower()) for id in (packet_id(h), h.id))
@@ -91,12 +91,16 @@ def brief(caller: Caller, handoff: Memory, room: int) -> str:
 
 def choice(handoffs: list[Memory], room: int) -> str:
     lines = [f"Ambiguous: {len(handoffs)} handoffs are open. Resume one by its id."]
-    lines += [
-        f"[{one_line(packet_id(h))}] {clip(h.text('branch'), 40) or 'no branch'}, {_age(h)}: "
-        + clip(as_text(packet_of(h).get("goal")), 120)
-        for h in handoffs[:_MOST_CANDIDATES]
-    ]
-    return clip(printable("\n".join(lines)), room)
+    footer = "{} more; `carnet handoffs` lists them."
+    room -= size(lines[0]) + size(footer) + 6
+    for handoff in handoffs[:_MOST_CANDIDATES]:
+        about = f"{clip(handoff.text('branch'), 40) or 'no branch'}, {_age(handoff)}"
+        goal = clip(as_text(packet_of(handoff).get("goal")), 120)
+        line = f"[{packet_id(handoff)}] {about}: {goal}"
+        if (room := room - size(line) - 1) >= 0:
+            lines.append(line)
+    left_out = len(handoffs) + 1 - len(lines)
+    return printable("\n".join([*lines, *([footer.format(left_out)] if left_out else [])]))
 
 
 def packet_of(handoff: Memory) -> Fields:
@@ -139,7 +143,7 @@ def _states(caller: Caller, newest_first: list[Memory]) -> dict[str, str]:
     branches = set()
     for handoff in published:
         project = handoff.scope.project and caller.project_of(handoff.scope.project).folders
-        branch = (project, handoff.text("branch") or handoff.id)
+        branch = (handoff.vault, project, handoff.text("branch") or handoff.id)
         is_own_parent = packet_of(handoff).get("parent_id") == packet_id(handoff)
         continued = branch in branches or (packet_id(handoff) in parents and not is_own_parent)
         closed = handoff.fields.get("closed")

@@ -6,19 +6,20 @@ from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.handoff.briefing import lessons, markdown
 from carnet.handoff.packet import Packet, completed
-from carnet.handoff.resume import find_handoff, packet_id, packet_of
+from carnet.handoff.resume import candidates, find_handoff, packet_id, packet_of
 from carnet.lifecycle.forget import forgetting
 from carnet.model.dates import format_time, now
 from carnet.model.ids import derived_id
 from carnet.model.layout import HANDOFFS
 from carnet.model.memory import Memory, title_of
-from carnet.model.text import one_line
+from carnet.model.text import clip, one_line
 from carnet.project.caller import Caller
 from carnet.remember.consolidate import consolidate, creation
 from carnet.remember.placement import Placement
 from carnet.remember.request import Request, compose
 from carnet.remember.screen import draft_fields, objection, protection
 from carnet.results import Changed, HandedOff
+from carnet.store import Change
 
 
 def hand_off(
@@ -26,6 +27,9 @@ def hand_off(
 ) -> HandedOff:
     store, repository = caller.store, caller.repository
     packet = completed(given, _project(caller), allow_unredacted=allow_unredacted)
+    if not caller.project and (named := packet.get("project", {}).get("name")):
+        caller = replace(caller, project=caller.projects.named(named))
+    open_before = candidates(caller)
     vault, scope = store.writable(vault or PERSONAL), caller.scope(None, None)
     id, title = derived_id("handoff", packet["id"]), title_of(one_line(packet["goal"]))
     if store.vaults[vault].is_purged(id):
@@ -54,6 +58,8 @@ def hand_off(
         new = replace(new, path=earlier.path if earlier else path)
         new = replace(new, fields=new.fields | draft_fields(held)) if held else new
         store.save(creation(caller, new, "Handoff"), caller.actor)
+        if earlier:
+            store.save(_withdrawn(caller, earlier, learned), caller.actor)
         kept = []
         for memory in learned:
             plan = consolidate(caller, memory, dated=False)
@@ -62,7 +68,33 @@ def hand_off(
             if plan.status != "duplicate" and not any(known):
                 store.save(plan.changes, caller.actor, embeddings)
                 kept.append(plan.memory.id)
-    return _answer(caller, new, kept)
+    others = [h for h in open_before if h.id != id and packet_id(h) != packet.get("parent_id")]
+    answer = _answer(caller, new, kept)
+    return replace(answer, notes=[*_about(others, new), *answer.notes])
+
+
+def _about(others: list[Memory], new: Memory) -> list[str]:
+    """What the new handoff means for the one that was open here, which may be other work."""
+    if not others or new.state == "draft" or others[0].text("branch") != new.text("branch"):
+        return []
+    other = f"{packet_id(others[0])} ({clip(others[0].title, 60)})"
+    if new.text("branch") and others[0].vault == new.vault:
+        return [f"It takes the place of {other} on this branch. That can still be resumed by id."]
+    return [f"{other} is open too. If this continues it, close it or name it as parent_id."]
+
+
+def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
+    """The lessons of a packet's earlier version that its new one no longer has."""
+    dropped = {text for _, text in lessons(packet_of(earlier))} - {m.body for m in learned}
+    return [
+        forgetting(caller, memory)
+        for text in dropped
+        for memory in caller.store.files.with_text(text)
+        if memory.state == "current"
+        and memory.sources == [f"handoff:{packet_id(earlier)}"]
+        and caller.beside(memory, earlier)
+        and not protection(caller, memory)
+    ]
 
 
 def close(caller: Caller, id: str) -> Changed:
@@ -117,6 +149,7 @@ def _answer(caller: Caller, handoff: Memory, kept: list[str]) -> HandedOff:
         id=packet_id(handoff),
         status="pending" if handoff.state == "draft" else "stored",
         path=caller.store.path_of(handoff),
+        project=caller.entry(handoff).project,
         memories=kept,
         notes=[*filter(None, [handoff.text("review")]), *caller.store.notices()],
     )

@@ -52,6 +52,8 @@ class Target:
     vault: str | None = None
     dry_run: bool = False
     embed: bool = True
+    deleted: tuple[str, ...] = ()
+    """Files that the source is known to have had, and has no more."""
 
 
 def import_path(caller: Caller, path: Path, target: Target, progress: Progress) -> Imported:
@@ -147,8 +149,10 @@ class _Importer:
         files = {
             origin.partition(":")[0]: note for origin, note in origins.items() if ":" in origin
         }
+        deleted = (Note(f"{name}:", name, "") for name in self._target.deleted)
+        files |= {self._origin(note): note for note in deleted}
         for file, note in files.items():
-            for memory in self._files.with_origin(f"{file}:", prefix=True):
+            for memory in self._files.with_origin(file, prefix=True):
                 is_there = memory.entries("imported")[0].get("origin") in origins
                 settled = memory.state != "current" or memory.is_human_verified
                 if not (

@@ -9,7 +9,7 @@ from carnet.errors import CarnetError
 from carnet.index.files import Sight
 from carnet.model import frontmatter
 from carnet.model.dates import format_time
-from carnet.model.ids import typed_id
+from carnet.model.ids import derived_id, typed_id
 from carnet.model.layout import PROJECT, Scope, relative_parts
 from carnet.model.memory import Memory
 from carnet.model.text import checked_label, clip, folded, masked, one_line
@@ -136,6 +136,8 @@ class Caller:
         """The memory with this id, or with the only id that begins so."""
         prefix = typed_id(reference)
         found = self.store.files.with_id(prefix) if prefix.isascii() and prefix.isalnum() else []
+        # A handoff answers to its packet's id too.
+        found = found or self.store.files.with_id(derived_id("handoff", reference))
         if not found:
             raise CarnetError(
                 "not_found",

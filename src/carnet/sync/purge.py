@@ -101,6 +101,7 @@ def erase_remnants(store: Store, vault: Vault) -> None:
         *vault.scratch.glob("*.tmp"),
         vault.scratch / "index",
         store.home.state / "unsaved-edit.md",
+        *store.home.cache.glob("claude-*"),
     ]
     for path in leftovers:
         path.unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from carnet.api import Carnet
 from carnet.errors import CarnetError
 from carnet.model.dates import now
 from carnet.model.memory import time_of
+from carnet.model.secrets import find_secret
 from carnet.model.text import clip, printable
 from carnet.project.caller import Caller
 from carnet.replies import counted, where
@@ -87,6 +88,7 @@ class Visit:
             "here": self.request.url.path,
             "done": done if done in _OUTCOMES else None,
             "error": None,
+            "unsaved": "",
         }
         return HTMLResponse(
             _TEMPLATES.get_template(f"{template}.html").render(common | values), status
@@ -124,13 +126,15 @@ def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
         visit = Visit(request, request.app.state.memory, request.app.state.keys, given)
         if not is_post and "token" in given:
             return _sign_in(visit)
+        # A page left open across a restart is refused, but what was typed into it is not lost.
+        unsaved = "" if not is_post or find_secret(visit["text"]) else visit["text"]
         if not visit.is_signed_in:
-            return visit.show("sign_in", 401, refused=False)
+            return visit.show("sign_in", 401, refused=False, unsaved=unsaved)
         if is_post and not is_key(given.get("csrf"), visit.keys.form):
             message = (
                 "That form is from another site or an earlier run. Go back and reload the page."
             )
-            return visit.show("error", 403, error=message)
+            return visit.show("error", 403, error=message, unsaved=unsaved)
         try:
             return await run_in_threadpool(function, visit)
         except CarnetError as error:
