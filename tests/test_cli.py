@@ -86,3 +86,9 @@ def test_doctor_fails_on_a_broken_repository(cli, vault):
     for file in vault.glob(".git/objects/??/*"):
         file.unlink()
     assert "failed  vault personal" in cli("doctor", code=1)
+
+
+def test_a_sentence_may_begin_like_an_option(cli):
+    cli("remember", "--no-verify is banned here", "--title", "- hooks -")
+    [entry] = cli.json("recall", "-h what is banned?")["results"]
+    assert (entry["text"], entry["title"]) == ("--no-verify is banned here", "- hooks -")

@@ -17,6 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from carnet.web.app import ROUTES
 from dashboard import furnish, served
 from helpers import call, git, texts
+from machines import bare_remote, objects
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -148,3 +149,14 @@ def test_the_conformance_scenarios_that_apply(server):
             done = subprocess.run([*command, scenario], capture_output=True, text=True, timeout=120)
             assert (done.returncode, ", 0 failed" in done.stdout) == (0, True), done.stdout
         proxy.shutdown()
+
+
+def test_sync_now(cli, server, tmp_path):
+    cli("sync", "--remote", remote := bare_remote(tmp_path / "remote.git"))
+    cli("remember", "Zanzibar")
+    with httpx.Client(base_url=server.base, follow_redirects=True, timeout=60) as browser:
+        page = browser.get(server.url).text
+        assert "1 ahead, 0 behind" in page
+        form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1]}
+        assert "in sync" in browser.post("/sync", data=form).text
+    assert b"Zanzibar" in objects(remote)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import json
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -106,6 +107,8 @@ def print_json(value: object) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    # "--no-verify is banned" is a sentence, not an option. The space is stripped again later.
+    arguments = [f" {word}" if re.match(r"-[^=\s]*\s", word) else word for word in arguments]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from starlette.responses import Response
@@ -17,7 +18,9 @@ from carnet.model.layout import LOG
 from carnet.model.text import masked
 from carnet.project.caller import Caller
 from carnet.review.inbox import KINDS, Matter, matters
+from carnet.session import Session
 from carnet.store import Store
+from carnet.sync import commands
 from carnet.vault.catalog import log_entries
 from carnet.web.visit import Visit, onwards, page
 
@@ -51,7 +54,12 @@ def overview(visit: Visit) -> Response:
 
 @page("/sync", "POST")
 def sync(visit: Visit) -> Response:
-    visit.memory.sync()
+    # In a session of its own, so that a slow remote holds up no other request.
+    session = Session(visit.run(lambda caller: caller.store.home), lasting=False)
+    with closing(session):
+        session.run_sync(
+            lambda store: commands.sync(store, Path(), url=None, vault=None, prompts=False)
+        )
     return onwards("/", "synced")
 
 
