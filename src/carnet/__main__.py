@@ -4,8 +4,12 @@ import sys
 
 
 def main() -> None:
-    # A hook, as `setup` registers it, runs at every prompt. Loading the commands would double it.
+    # A client waits for these two, as `setup` registers them, so they skip loading the commands.
     match sys.argv[1:]:
+        case ["mcp"]:
+            from carnet.mcp.stdio import serve_stdio
+
+            serve_stdio(None)
         case ["hook", "start" | "prompt" | "stop" as event, "--client", client, *home] if (
             not home or (home[0], len(home)) == ("--home", 2)
         ):

@@ -12,8 +12,7 @@ def mcp(context: click.Context, /, project: str | None, as_json: bool) -> None:
     """Serve the memory to an agent over MCP, on standard input and output."""
     from carnet.mcp.stdio import serve_stdio
 
-    with Carnet(project=project or context.find_root().params["project"]) as memory:
-        serve_stdio(memory)
+    serve_stdio(project or context.find_root().params["project"])
 
 
 @carnet.command(params=common_options())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
 from mcp import types
@@ -10,11 +10,11 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
 from carnet import __version__
-from carnet.api import Carnet
 from carnet.errors import CarnetError
 from carnet.mcp.tools import INSTRUCTIONS, TOOLS, Schema
-from carnet.model.text import printable
-from carnet.replies import render
+
+if TYPE_CHECKING:
+    from carnet.api import Carnet
 
 Context = ServerRequestContext[Any, Any]
 
@@ -25,7 +25,10 @@ _REMOTE = "\n\nPass project (the repository's name) with every call; without it 
 
 
 def build_server(
-    memory: Carnet, *, remote: bool = False, on_listed: Callable[[], None] = lambda: None
+    open_memory: Callable[[], "Carnet"],
+    *,
+    remote: bool = False,
+    on_listed: Callable[[], None] = lambda: None,
 ) -> Server[Any]:
     """A `remote` caller names its project, since no path on this machine is its business."""
     tools = [tool.without("watch") for tool in TOOLS] if remote else TOOLS
@@ -42,16 +45,20 @@ def build_server(
         try:
             text = await anyio.to_thread.run_sync(answer, _actor(context), call)
         except CarnetError as error:
+            from carnet.model.text import printable
+
             return _reply(printable(f"Error ({error.code}): {error.message}"), failed=True)
         return _reply(text, failed=False)
 
     def answer(actor: str, call: types.CallToolRequestParams) -> str:
+        from carnet.replies import render
+
         tool = next((tool for tool in tools if tool.name == call.name), None)
         if not tool:
             raise CarnetError("usage", f"There is no tool called {call.name[:40]!r}.")
         arguments = tool.checked(call.arguments or {}, accepted)
         module = None if "module" in tool.optional else arguments.pop("module", None)
-        view = memory._for(
+        view = open_memory()._for(
             actor, arguments.pop("cwd", None), arguments.pop("project", None), module
         )
         return render(tool.call(view, **arguments))

@@ -3,28 +3,50 @@
 import os
 import signal
 import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import anyio
 from mcp.server.stdio import stdio_server
 
-from carnet.api import Carnet
+from carnet.errors import CarnetError
 from carnet.mcp.server import build_server
 
+if TYPE_CHECKING:
+    from carnet.api import Carnet
 
-def serve_stdio(memory: Carnet) -> None:
-    # Loading the model any sooner would compete with the answer that the client is waiting for.
-    warm_up = threading.Timer(0.05, memory._session.warm_up)
-    warm_up.daemon = True
-    server = build_server(memory, on_listed=lambda: None if warm_up.ident else warm_up.start())
+
+def serve_stdio(project: str | None) -> None:
+    opened: list[Carnet] = []
+    opening = threading.Lock()
+
+    def open_memory() -> "Carnet":
+        """Not before the tools are listed, which a client waits for as it starts."""
+        from carnet.api import Carnet
+
+        with opening:
+            if not opened:
+                opened.append(Carnet(project=project))
+        return opened[0]
+
+    def warm_up() -> None:
+        # Whatever is wrong is told to the agent at its first call.
+        with suppress(CarnetError):
+            open_memory()._session.warm_up()
+
+    def finish() -> None:
+        for memory in opened:
+            memory.close()
+        # Neither the thread that waits on standard input nor one that loads the model will stop.
+        os._exit(0)
+
+    timer = threading.Timer(0.05, warm_up)
+    timer.daemon = True
+    server = build_server(open_memory, on_listed=lambda: None if timer.ident else timer.start())
 
     async def serve() -> None:
         async with stdio_server() as (reader, writer):
             await server.run(reader, writer, server.create_initialization_options())
-
-    def finish(*_: object) -> None:
-        memory.close()
-        # Neither the thread that waits on standard input nor one that loads the model will stop.
-        os._exit(0)
 
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: threading.Thread(target=finish).start())

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mcp.types import Tool as Listing
 from mcp.types import ToolAnnotations
 
-from carnet.api import Carnet
 from carnet.errors import CarnetError
-from carnet.model.capability import TYPES
-from carnet.results import Result
+
+if TYPE_CHECKING:
+    from carnet.api import Carnet
+    from carnet.results import Result
 
 INSTRUCTIONS = """\
 Carnet is the user's long-term memory, shared by all their agents and machines.
@@ -50,7 +51,7 @@ _SWITCH: Schema = {"type": "boolean"}
 class Tool:
     name: str
     description: str
-    call: Callable[..., Result]
+    call: Callable[..., "Result"]
     annotations: ToolAnnotations
     required: dict[str, Schema]
     optional: dict[str, Schema]
@@ -77,6 +78,8 @@ class Tool:
 
     def checked(self, given: dict[str, Any], placing: dict[str, Schema]) -> dict[str, Any]:
         """The arguments, without those that an agent filled in with nothing."""
+        from carnet.model.capability import TYPES
+
         known = self.required | self.optional | self.unlisted | placing
         arguments = {name: value for name, value in given.items() if value is not None}
         for name, value in arguments.items():
@@ -97,7 +100,12 @@ _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _WRITES = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
 
 
-def _hand_off(memory: Carnet, packet: Any = None, close: str = "", vault: str = "") -> Result:
+def _method(name: str) -> Callable[..., "Result"]:
+    """By name, so that listing the tools loads nothing that they do."""
+    return lambda memory, **arguments: getattr(memory, name)(**arguments)
+
+
+def _hand_off(memory: "Carnet", packet: Any = None, close: str = "", vault: str = "") -> "Result":
     if bool(packet) == bool(close):
         raise CarnetError("usage", "Give either a packet or the id of a handoff to close.")
     return memory.close_handoff(close) if close else memory.handoff(packet, vault=vault)
@@ -107,7 +115,7 @@ TOOLS = [
     Tool(
         "remember",
         "Store one lasting fact, preference, decision, procedure or dead end.",
-        Carnet.remember,
+        _method("remember"),
         _WRITES,
         {"text": _text()},
         {
@@ -125,7 +133,7 @@ TOOLS = [
     Tool(
         "recall",
         "Search long-term memory. Use before starting a task or choosing an approach.",
-        Carnet.recall,
+        _method("recall"),
         _READS,
         {"query": _text("A question, identifier or error")},
         {
@@ -141,7 +149,7 @@ TOOLS = [
     Tool(
         "query",
         "Get a cited answer, or a plan of invoke calls for a task. Never acts.",
-        Carnet.query,
+        _method("query"),
         _READS,
         {"request": _text()},
         {},
@@ -150,7 +158,7 @@ TOOLS = [
     Tool(
         "forget",
         "Stop using a wrong or unwanted memory. The user can restore it.",
-        Carnet.forget,
+        _method("forget"),
         _WRITES,
         {"id": _text()},
         {},
@@ -188,7 +196,7 @@ TOOLS = [
     Tool(
         "resume",
         "Get the briefing for unfinished work: goal, decisions, failed attempts, next step.",
-        Carnet.resume,
+        _method("resume"),
         _READS,
         {},
         {"id": _text(), "budget": _NUMBER},
@@ -197,7 +205,7 @@ TOOLS = [
     Tool(
         "list_capabilities",
         "List the HTTP APIs that invoke can call, with actions and parameters.",
-        Carnet.capabilities,
+        _method("capabilities"),
         _READS,
         {},
         {"name": _text()},

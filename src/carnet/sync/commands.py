@@ -151,7 +151,7 @@ def _same(one: str | None, other: str) -> bool:
 
 
 def _report(store: Store, exchanges: list[Exchange]) -> Synced:
-    store.refresh()
+    store.complete()
     return Synced(
         vaults=[_status(store, exchange.vault, exchange) for exchange in exchanges],
         notes=[note for exchange in exchanges for note in exchange.notes],

@@ -30,7 +30,7 @@ _EVERYWHERE = ("0.0.0.0", "::")
 def build_app(memory: Carnet, keys: Keys, names: Sequence[str]) -> ASGIApp:
     # The guard checks Host and Origin for the pages and the tools alike.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-    app: Starlette = build_server(memory, remote=True).streamable_http_app(
+    app: Starlette = build_server(lambda: memory, remote=True).streamable_http_app(
         transport_security=unchecked
     )
     app.router.routes += [
