@@ -29,9 +29,8 @@ class Intake:
         for path in {""} if everything else suspects:
             on_disk |= vault.scan(path)
             indexed |= self._files.stamps(vault.name, path)
-        differing = {
-            path for path, stamp in on_disk.items() ^ indexed.items() if stamp and is_indexed(path)
-        }
+        differing = [path for path, stamp in on_disk.items() if indexed.pop(path, "") != stamp]
+        differing = [*filter(is_indexed, differing), *indexed]
         return sorted(
             differing, key=lambda path: (path in on_disk, kind_of(path) != "project", path)
         )

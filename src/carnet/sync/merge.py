@@ -54,7 +54,7 @@ def merge(vault: Vault, ours: str | None, theirs: str) -> Merge:
 
     entries: dict[str, Blob | None] = dict.fromkeys(changed)
     entries |= {path: v.blob or new_blob(git, v.data or b"") for path, v in placed.items()}
-    commit = new_commit(git, tree_with(vault, ours, entries), [ours, theirs], "Merge\n")
+    commit = new_commit(git, tree_with(vault.git, ours, entries), [ours, theirs], "Merge\n")
     folders = {os.path.dirname(path) for path in entries}
     return _without_case_collisions(vault, ours, Merge(commit, _catalogs(folders)))
 
@@ -135,7 +135,7 @@ def _without_case_collisions(vault: Vault, ours: str | None, merge: Merge) -> Me
         taken.add(path.casefold())
     if not renames:
         return merge
-    tree = tree_with(vault, merge.commit, renames)
+    tree = tree_with(vault.git, merge.commit, renames)
     commit = new_commit(vault.git, tree, [merge.commit], "Rename files that differ only in case\n")
     return Merge(commit, merge.stale_catalogs + _catalogs(map(os.path.dirname, renames)))
 

@@ -99,7 +99,6 @@ def erase_remnants(store: Store, vault: Vault) -> None:
         *git.folder.glob("objects/pack/tmp_*"),
         *git.folder.glob("objects/pack/.tmp-*"),
         *vault.scratch.glob("*.tmp"),
-        vault.scratch / "index",
         store.home.state / "unsaved-edit.md",
         *store.home.cache.glob("claude-*"),
     ]

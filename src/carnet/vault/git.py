@@ -86,15 +86,13 @@ class Git:
         flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
         return [*flags, "--git-dir=.git", "--work-tree=.", "--literal-pathspecs"]
 
-    def run(
-        self, *arguments: str, input: bytes = b"", may_fail: bool = False, index: Path | None = None
-    ) -> bytes:
+    def run(self, *arguments: str, input: bytes = b"", may_fail: bool = False) -> bytes:
         isolation = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         done = run_git(
             [*self.options(), *arguments],
             self.root,
             input=input,
-            environment=isolation | _IDENTITY | ({"GIT_INDEX_FILE": str(index)} if index else {}),
+            environment=isolation | _IDENTITY,
             inherit=self._lock.descriptors(),
         )
         if done.returncode and not may_fail:

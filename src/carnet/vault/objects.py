@@ -2,16 +2,16 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from carnet.vault.files import MAX_STORED_BYTES, Vault
+from carnet.vault.files import MAX_STORED_BYTES
 from carnet.vault.git import Git
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 PLAIN = "100644"
 
+_NAMELESS = "refs/carnet/nameless"
 _BATCH_BYTES = 32 * 1024 * 1024
 
 
@@ -77,23 +77,18 @@ def index_lines(entries: Mapping[str, Blob | None]) -> bytes:
     return os.fsencode("".join(lines))
 
 
-def tree_with(vault: Vault, commit: str, entries: Mapping[str, Blob | None]) -> str:
-    """A commit's tree with some files set or removed."""
-    index = vault.scratch / "index"
-    for leftover in (index, index.with_suffix(".lock")):
-        leftover.unlink(missing_ok=True)
-    if (own := vault.git.folder / "index").exists():
-        # From the vault's own index, git has only the differences to read.
-        shutil.copyfile(own, index)
-    try:
-        vault.git.run("read-tree", "-i", "--reset", commit, index=index)
-        vault.git.run(
-            "update-index", "--add", "--replace", "-z", "--index-info",
-            input=index_lines(entries), index=index,
-        )  # fmt: skip
-        return vault.git.run("write-tree", index=index).decode().strip()
-    finally:
-        index.unlink(missing_ok=True)
+def tree_with(git: Git, commit: str, entries: Mapping[str, Blob | None]) -> str:
+    """A commit's tree with some files set or removed.
+
+    Through fast-import, which loads only the folders that change. The commit that it makes on the
+    way is never given a name.
+    """
+    lines = [f"commit {_NAMELESS}", "committer <> 0 +0000", "data 0", f"from {commit}"]
+    for path, blob in sorted(entries.items(), key=lambda entry: entry[1] is not None):
+        quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+        lines.append(f'M {blob.mode} {blob.sha} "{quoted}"' if blob else f'D "{quoted}"')
+    lines += ['ls ""', "", f"reset {_NAMELESS}", ""]
+    return git.text("fast-import", "--quiet", input="\n".join(lines).encode()).split()[2]
 
 
 def new_commit(git: Git, tree: str, parents: Iterable[str | None], message: str) -> str:
