@@ -1,5 +1,6 @@
 """Where the `carnet` command starts."""
 
+import gc
 import sys
 
 
@@ -13,6 +14,7 @@ def main() -> None:
         case ["hook", "start" | "prompt" | "stop" as event, "--client", client, *home] if (
             not home or (home[0], len(home)) == ("--home", 2)
         ):
+            gc.disable()  # It ends before there is garbage worth the search.
             from carnet.clients.hooks import run_hook
 
             run_hook(event, client, home[1] if home else None)
