@@ -38,6 +38,7 @@ bench: $(PRODUCT)
 	$(BIN)/python benchmarks/hooks.py "$(DATA)" $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/invoke.py
+	$(BIN)/python benchmarks/planning.py
 
 # Pins the newest versions that pyproject.toml allows. Run it with the oldest supported Python.
 constraints:

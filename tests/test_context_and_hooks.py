@@ -38,7 +38,8 @@ class TestContext:
         memory.remember("The licence is MIT", vault="corp", binding=True)
         memory.remember("The port is 8000")
         open_memory(make_repository(tmp_path / "other")).remember("Never deploy")
-        memory.handoff({"goal": "Ship the export", "next_step": "Tag it"})
+        locked = [{"what": "No zip", "why": "", "locked": True}]
+        memory.handoff({"goal": "Ship the export", "next_step": "Tag it", "decisions": locked})
         standing = memory.context()
         assert re.sub(r"\[\w{12}\] ", "", standing.text).split("\n")[1:9] == [
             "Binding rules:",
@@ -50,7 +51,10 @@ class TestContext:
             "- Use tabs (MAYBE-OUTDATED)",
             "- Always indent by two",
         ]
-        assert standing.text.endswith("Goal: Ship the export\nNext step: Tag it")
+        assert standing.text.endswith(
+            "Goal: Ship the export\nNext step: Tag it\nLocked decisions:\n- No zip."
+        )
+        assert standing.text.count("No zip") == 1
         assert standing.omitted == 0
 
     def test_it_fits_and_says_what_it_left_out(self, memory, tmp_path):

@@ -57,6 +57,8 @@ def test_what_is_missing_is_filled_in(memory):
     packet = memory.resume().packet
     assert list(packet) == ["ltm_version", "id", "created_at", "project", "goal", "next_step"]
     assert (packet["ltm_version"], packet["id"], len(saved.id)) == ("0.2", saved.id, 26)
+    memory.handoff(brief("Ship it", created_at="2026-04-22 11:30:00+0200"))
+    assert memory.resume().packet["created_at"] == "2026-04-22T09:30:00Z"
     assert packet["project"] == {"name": "shop", "ref": "example.com/acme/shop"}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from carnet.config import PERSONAL, replace_file
 from carnet.errors import CarnetError
-from carnet.handoff.resume import brief, candidates, choice
+from carnet.handoff.resume import brief, candidates, choice, packet_id
 from carnet.model.memory import Memory
 from carnet.model.text import BYTES_PER_TOKEN, clip, decode, one_line, printable, size
 from carnet.project.caller import Caller
@@ -35,6 +35,11 @@ def context(caller: Caller, budget: int) -> Context:
     room = budget * BYTES_PER_TOKEN - size("\n".join([_OPENING, _FOOTER, *notices])) - 12
     groups, total = _standing(caller, room // _SHORTEST)
     handoffs = candidates(caller)
+    if len(handoffs) == 1:
+        # Its own decisions are in its briefing.
+        source, decisions = f"handoff:{packet_id(handoffs[0])}", groups[_DECISIONS]
+        groups[_DECISIONS] = [memory for memory in decisions if source not in memory.sources]
+        total -= len(decisions) - len(groups[_DECISIONS])
     share = room * 3 // 5 if total else room
     opening = [brief(caller, handoffs[0], share)] if len(handoffs) == 1 else []
     opening += [choice(handoffs, share // 2)] if len(handoffs) > 1 else []

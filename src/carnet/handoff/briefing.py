@@ -111,7 +111,7 @@ def _parts(packet: Packet) -> dict[str, list[str]]:
 
 def _sentences(records: Iterable[Packet], **labels: str) -> list[str]:
     def sentence(label: str, text: str) -> str:
-        return label + text + ("" if text[-1] in ".!?。…" else ".")
+        return label + text + ("" if text.rstrip("'\")").endswith(tuple(".!?。…")) else ".")
 
     joined = (
         " ".join(

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from carnet.errors import CarnetError
 from carnet.model.dates import format_time, now, parse_time
@@ -27,13 +27,13 @@ _UNREDACTED = {
 
 
 def _instant(text: str) -> str:
-    shape = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
+    """A time as the schema wants it. One that is so already stays as it is."""
     try:
-        if re.fullmatch(shape, text, re.IGNORECASE | re.ASCII) and parse_time(text.upper()):
-            return text
-    except CarnetError:
-        pass
-    raise ValueError("it must be a time such as 2026-04-22T09:30:00Z")
+        moment = parse_time(text)
+    except CarnetError as error:
+        raise CarnetError("invalid", masked(f"The packet's created_at: {error}")) from error
+    shape = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
+    return text if re.fullmatch(shape, text, re.ASCII) else format_time(moment)
 
 
 _Text = Annotated[str, Field(max_length=1024)]
@@ -90,7 +90,7 @@ class _Method(_Part):
 class _Common(_Part):
     ltm_version: str
     id: _Id
-    created_at: Annotated[str, AfterValidator(_instant)]
+    created_at: str
     goal: _Required
     next_step: _Required
     project: _Project = _Project()
@@ -139,7 +139,7 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
         "created_at": format_time(now().replace(microsecond=0)),
     }
     given = {name: value for name, value in given.items() if value is not None}
-    packet = defaults | ({"project": project} if project else {}) | given
+    packet: Packet = defaults | ({"project": project} if project else {}) | given
     try:
         size = len(json.dumps(packet, ensure_ascii=False, separators=(",", ":")).encode())
     except (TypeError, ValueError, RecursionError) as error:
@@ -162,6 +162,7 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
         message = f"The packet is not valid for version {version}. {'; '.join(faults)}."
         message = re.sub(r"dictionary or instance of \w+", "object", message)
         raise CarnetError("invalid", masked(message)) from None
+    packet["created_at"] = _instant(packet["created_at"])
     for where, text in _texts(packet, "packet"):
         refuse_secret(text, where)
         found = next((kind for kind, sign in _UNREDACTED.items() if re.search(sign, text)), None)
