@@ -7,13 +7,17 @@ CLIENTS := tests/clients/node_modules/installed
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt
 
-.PHONY: demo test test-clients lint bench constraints
+.PHONY: demo test test-postgres test-clients lint bench constraints
 
 demo: $(PRODUCT)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(TOOLS)
 	$(BIN)/pytest -n 2
+
+# The hub's tests again, on a scratch PostgreSQL server.
+test-postgres: $(TOOLS)
+	sh tests/with_postgres.sh $(BIN)/pytest -n 2 tests/hub
 
 # Linux only. The model is fetched first, because the clients get no network but loopback.
 test-clients: $(TOOLS) $(CLIENTS)
@@ -28,7 +32,7 @@ lint: $(TOOLS)
 	$(BIN)/lint-imports
 
 # WORK is where the large homes are kept between runs.
-bench: $(PRODUCT)
+bench: $(TOOLS)
 	$(if $(DATA),,$(error Name the folder of data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/quality.py "$(DATA)"
@@ -38,6 +42,7 @@ bench: $(PRODUCT)
 	$(BIN)/python benchmarks/hooks.py "$(DATA)" $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/invoke.py
+	$(BIN)/python benchmarks/hub.py
 	$(BIN)/python benchmarks/planning.py
 
 # Pins the newest versions that pyproject.toml allows. Run it with the oldest supported Python.

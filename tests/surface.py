@@ -11,6 +11,8 @@ import click
 
 import carnet
 from carnet.cli.command import carnet as root
+from carnet.hub.app import HUB_ROUTES
+from carnet.hub.doors import git, oauth
 from carnet.mcp.tools import TOOLS
 from carnet.results import Result
 from carnet.web.app import ROUTES
@@ -24,6 +26,12 @@ def commands(group=root, path="carnet"):
         yield f"{path} {name}", command
         if isinstance(command, click.Group):
             yield from commands(command, f"{path} {name}")
+
+
+def hub_routes():
+    routes = [*HUB_ROUTES, *git.routes(object()), *oauth.routes(None, "https://hub.example.com")]
+    methods = {f"{m} {r.path}" for r in routes for m in r.methods - {"HEAD", "OPTIONS"}}
+    return methods | {"POST /mcp"}
 
 
 def surface():
@@ -40,6 +48,7 @@ def surface():
             f"mcp {tool.name} {name}" for name in tool.required | tool.optional | tool.unlisted
         }
     lines |= {f"http {method} {r.path}" for r in ROUTES for method in r.methods - {"HEAD"}}
+    lines |= {f"hub {route}" for route in hub_routes()}
     for module in pkgutil.walk_packages(carnet.__path__, "carnet."):
         importlib.import_module(module.name)
     waiting = Result.__subclasses__()

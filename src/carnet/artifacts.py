@@ -18,10 +18,10 @@ MAX_TOTAL_BYTES = 200 * 1024 * 1024
 
 class Artifacts:
     def __init__(self, home: Home) -> None:
-        self._folder = home.state / "artifacts"
+        self._folder = home.artifacts
 
     def keep(self, data: bytes, content_type: str, source: str, *, is_text: bool) -> str:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = self._folder / new_id()
         about = {"content_type": content_type, "source": source, "is_text": is_text}
         replace_file(file.with_suffix(".json"), json.dumps(about).encode(), durable=False)

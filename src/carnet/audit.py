@@ -1,7 +1,7 @@
 """Who read or wrote which id, and when. It holds no memory's text and no query."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,11 @@ class Audit:
         self._newer = home.state / "audit.jsonl"
         self._older = home.state / "audit.1.jsonl"
 
-    def record(self, by: str, action: str, ids: Sequence[str]) -> None:
-        """Never fails: a full disk must not stop a recall."""
+    def record(self, by: str, action: str, ids: Sequence[str], vault: str = "") -> None:
+        """Never fails: a full disk must not stop a recall.
+
+        A hub keeps a log for each vault, and needs `vault` where the ids are not memories'.
+        """
         entry = {"at": format_time(now().replace(microsecond=0)), "by": by, "action": action}
         with suppress(OSError):
             for start in range(0, len(ids) or 1, _IDS_A_LINE):
@@ -47,18 +50,22 @@ class Audit:
         days: dict[str, str] = {}
         with suppress(OSError, ValueError, TypeError):
             days = dict(json.loads((self._home.state / "last-uses.json").read_bytes()))
-        for entry in self.entries():
-            day = entry["at"][:10]
-            days[""] = min(days.get("", day), day)
-            for id in entry["ids"] if entry["action"] in USES else ():
-                days[id] = max(days.get(id, day), day)
-        return days
+        return last_uses(days, self.entries())
 
     def _roll_over(self) -> None:
         self._home.save_state("last-uses.json", json.dumps(self.last_uses()))
         # Another process may have been quicker.
         if self._newer.stat().st_size > MAX_BYTES:
             self._newer.replace(self._older)
+
+
+def last_uses(days: dict[str, str], entries: Iterable[dict[str, Any]]) -> dict[str, str]:
+    for entry in entries:
+        day = entry["at"][:10]
+        days[""] = min(days.get("", day), day)
+        for id in entry["ids"] if entry["action"] in USES else ():
+            days[id] = max(days.get(id, day), day)
+    return days
 
 
 def _read(path: Path) -> Iterator[dict[str, Any]]:

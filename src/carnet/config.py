@@ -52,10 +52,15 @@ class Home:
         self.config_file = self.root / "config.toml"
         self.cache = self.root / "cache"
         self.state = self.root / "state"
+        self.artifacts = self.state / "artifacts"
 
     def create(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.state.mkdir(mode=0o700, exist_ok=True)
+
+    def remedy(self, command: str) -> str:
+        """What a user does to approve a capability of this home, or to give it a secret."""
+        return f"run `carnet {command}` here"
 
     def read_state(self, name: str) -> dict[str, Any]:
         """A JSON object under `state/`, or an empty one if there is none yet."""
@@ -132,6 +137,7 @@ class Settings:
             return value
         if type(value) is not kind:
             wanted = {str: "quoted text", int: "a number", bool: "true or false", dict: "a table"}
+            wanted[list] = "a list"
             raise self.error(f"needs {wanted[int if kind is float else kind]} for {key}")
         return value
 

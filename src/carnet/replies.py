@@ -13,6 +13,7 @@ from carnet.results import (
     Artifact,
     ArtifactList,
     AuditLog,
+    Backup,
     Browsed,
     Changed,
     Context,
@@ -22,8 +23,11 @@ from carnet.results import (
     Folder,
     HandedOff,
     Handoffs,
+    HubToken,
+    HubUsers,
     Imported,
     Inbox,
+    Joined,
     Listed,
     Mention,
     PolicyInfo,
@@ -314,6 +318,33 @@ def _(result: Synced) -> Iterable[str]:
             yield f"  last error: {vault.last_error}"
         for skip in vault.skipped[:_MOST_REMARKS]:
             yield f"Skipped {_tail(one_line(skip.path), 70)}: {skip.reason}"
+
+
+@lines_of.register
+def _(result: Joined) -> Iterable[str]:
+    yield f"Joined {result.hub} as {result.user}."
+    yield from lines_of(Synced(vaults=result.vaults))
+    if result.token:
+        yield from lines_of(HubToken(user=result.user, token=result.token))
+
+
+@lines_of.register
+def _(result: HubToken) -> Iterable[str]:
+    yield f"Account token of {result.user}: {result.token}"
+    yield "It signs in to the hub and joins more machines. It is not shown again, so keep it"
+    yield "in a password manager, away from agents."
+
+
+@lines_of.register
+def _(result: HubUsers) -> Iterable[str]:
+    for user in result.users:
+        teams = ", ".join(f"{role} of {team}" for team, role in user.teams.items())
+        yield f"{user.name} ({user.display}): {teams or 'in no team'}"
+
+
+@lines_of.register
+def _(result: Backup) -> Iterable[str]:
+    yield f"{result.status.capitalize()} {counted(result.vaults, 'vault')} to {result.path}"
 
 
 @lines_of.register

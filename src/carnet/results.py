@@ -252,6 +252,44 @@ class Synced(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Joined(Result):
+    ok: bool
+    """Whether every vault was synced."""
+    hub: str
+    user: str
+    token: str | None
+    """The account token, if the account is new. It is kept nowhere."""
+    vaults: list[VaultStatus]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubToken(Result):
+    user: str
+    token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubUser:
+    id: str
+    name: str
+    display: str
+    teams: dict[str, str]
+    """Their role in each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubUsers(Result):
+    users: list[HubUser]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backup(Result):
+    status: Literal["saved", "restored"]
+    path: str
+    vaults: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class HandedOff(Result):
     id: str
     status: Literal["stored", "pending"]

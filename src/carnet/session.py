@@ -56,7 +56,7 @@ class Session:
         with self._mutex:
             if self._closing.is_set():
                 raise CarnetError("closed", "This Carnet has been closed. Open a new one.")
-            return _surviving_damage(self._store, refreshed)
+            return surviving_damage(self._store, refreshed)
 
     def run_sync(self, work: Callable[[Store], T]) -> T:
         """For work that syncs by itself, so that no background attempt has to follow it."""
@@ -139,7 +139,7 @@ def _finish_up(store: Store) -> None:
             finish_if_idle(store, vault)
 
 
-def _surviving_damage(store: Store, work: Callable[[Store], T]) -> T:
+def surviving_damage(store: Store, work: Callable[[Store], T]) -> T:
     with disk_errors():
         try:
             return work(store)
@@ -154,7 +154,7 @@ def _surviving_damage(store: Store, work: Callable[[Store], T]) -> T:
 def _quietly(store: Store, work: Callable[[Store], T]) -> T | None:
     """For work after the answer: the files are safe, and the next command tries again."""
     try:
-        return _surviving_damage(store, work)
+        return surviving_damage(store, work)
     except CarnetError as error:
         log.warning("Changes are saved but not yet committed. %s", error)
         return None

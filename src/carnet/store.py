@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from carnet.audit import Audit
 from carnet.config import Config, Home, VaultConfig, login_name
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 # The lock is given up after so many files, so that a rebuild does not starve other processes.
 _BATCH = 250
+
+Purpose = Literal["look", "invoke", "change"]
 
 
 @dataclass(frozen=True)
@@ -196,6 +198,13 @@ class Store:
         if self.config.vaults[name := self.vault(name).name].read_only:
             raise CarnetError("read_only", f"The vault {name} is read-only on this machine.")
         return name
+
+    def custodian(self, vault: str, purpose: Purpose = "look") -> Home:
+        """What keeps the approvals and secrets of a vault's capabilities.
+
+        On a hub each vault has its own, and not every member may use it for every purpose.
+        """
+        return self.home
 
     def policy(self, vault: str) -> Policy:
         return self.vaults[vault].settings().policy(self.config.policy.tightened)

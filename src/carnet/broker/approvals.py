@@ -22,6 +22,7 @@ class Declared:
     """A capability as its file has it now, and not as the index last saw it."""
 
     name: str
+    vault: str
     key: str
     capability: Capability
     digest: str
@@ -52,17 +53,17 @@ def declared(store: Store, name: str, file: Memory) -> Declared:
     text = store.vaults[file.vault].read(file.path)
     capability = _parsed(file.vault, file.path, text)
     digest = hashlib.sha256(text.encode()).hexdigest()
-    return Declared(name, f"{file.vault}/{file.path}", capability, digest)
+    return Declared(name, file.vault, f"{file.vault}/{file.path}", capability, digest)
 
 
 def is_approved(store: Store, found: Declared) -> bool:
-    approval = store.home.read_state(_FILE).get(found.key, {})
+    approval = store.custodian(found.vault).read_state(_FILE).get(found.key, {})
     return all(approval.get(part) == value for part, value in found.pin.items())
 
 
 def other_origins(store: Store, found: Declared) -> list[str]:
     """Where else its secret has been allowed to go. A new place for it deserves a second look."""
-    secret, approvals = found.pin["secret"], store.home.read_state(_FILE).values()
+    secret, approvals = found.pin["secret"], store.custodian(found.vault).read_state(_FILE).values()
     origins = {
         approval["origin"] for approval in approvals if secret and approval["secret"] == secret
     }
@@ -76,24 +77,26 @@ def approve(caller: Caller, name: str, digest: str) -> None:
     store = caller.store
     with store.writing():
         found = declared(store, *find_file(store, name))
+        custodian = store.custodian(found.vault, "change")
         if found.digest != digest:
             raise CarnetError(
                 "changed", f"{found.name} changed while you were looking. Look again."
             )
         approval = found.pin | {"at": format_time(now())}
-        approvals = store.home.read_state(_FILE) | {found.key: approval}
-        store.home.save_state(_FILE, json.dumps(approvals, indent=1))
-    store.audit.record(caller.actor, "approve", [found.name])
+        approvals = custodian.read_state(_FILE) | {found.key: approval}
+        custodian.save_state(_FILE, json.dumps(approvals, indent=1))
+    store.audit.record(caller.actor, "approve", [found.name], found.vault)
 
 
 def revoke(caller: Caller, name: str) -> None:
     store = caller.store
     with store.writing():
         name, file = find_file(store, name)
-        approvals = store.home.read_state(_FILE)
+        custodian = store.custodian(file.vault, "change")
+        approvals = custodian.read_state(_FILE)
         approvals.pop(f"{file.vault}/{file.path}", None)
-        store.home.save_state(_FILE, json.dumps(approvals, indent=1))
-    store.audit.record(caller.actor, "revoke", [name])
+        custodian.save_state(_FILE, json.dumps(approvals, indent=1))
+    store.audit.record(caller.actor, "revoke", [name], file.vault)
 
 
 @lru_cache(maxsize=128)

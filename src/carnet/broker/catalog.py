@@ -68,22 +68,26 @@ def remove(caller: Caller, name: str) -> Changed:
     return Changed(status="removed", ids=[name], paths=[store.path_of(file)])
 
 
-def list_secrets(store: Store) -> Secrets:
-    places = SecretStore(store.home).places().items()
+def list_secrets(store: Store, vault: str = PERSONAL) -> Secrets:
+    places = SecretStore(store.custodian(vault)).places().items()
     return Secrets(secrets=[SecretInfo(name=n, connection=c, stored_in=p) for (n, c), p in places])
 
 
-def change_secret(caller: Caller, name: str, connection: str | None, value: str | None) -> Secrets:
+def change_secret(
+    caller: Caller, name: str, connection: str | None, value: str | None, vault: str = PERSONAL
+) -> Secrets:
     """Set it, or with None remove it."""
-    store, secrets = caller.store, SecretStore(caller.store.home)
+    store, secrets = caller.store, SecretStore(caller.store.custodian(vault, "change"))
     connection = connection or DEFAULT_CONNECTION
     with store.writing():
         if value is None:
             secrets.remove(name, connection)
         else:
             secrets.set(name, connection, value)
-    store.audit.record(caller.actor, "remove secret" if value is None else "set secret", [name])
-    return list_secrets(store)
+    store.audit.record(
+        caller.actor, "remove secret" if value is None else "set secret", [name], vault
+    )
+    return list_secrets(store, vault)
 
 
 def _describe(store: Store, name: str, file: Memory) -> CapabilityInfo:
@@ -92,8 +96,9 @@ def _describe(store: Store, name: str, file: Memory) -> CapabilityInfo:
     except CarnetError as error:
         return _invalid(store, name, file.vault, file.path, error.message)
     capability, auth = found.capability, found.capability.auth
+    custodian = store.custodian(file.vault)
     connections = [
-        c for secret, c in SecretStore(store.home).places() if auth and secret == auth.secret
+        c for secret, c in SecretStore(custodian).places() if auth and secret == auth.secret
     ]
     approved, usable = is_approved(store, found), bool(connections or not auth)
     remedy = (
@@ -106,7 +111,7 @@ def _describe(store: Store, name: str, file: Memory) -> CapabilityInfo:
         vault=file.vault,
         path=store.path_of(file),
         state="needs_approval" if not approved else "ready" if usable else "needs_secret",
-        reason=f"The user can run `carnet {remedy}`." if remedy else None,
+        reason=f"The user can {custodian.remedy(remedy)}." if remedy else None,
         origin=capability.origin,
         base_url=capability.base_url,
         secret=auth.secret if auth else None,

@@ -1,20 +1,18 @@
 """`invoke`: one HTTP call, with the secret added on the way out and removed on the way back."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from carnet.artifacts import Artifacts
-from carnet.audit import Audit
 from carnet.broker.approvals import declared, find_file, is_approved
 from carnet.broker.request import Request, build_request
 from carnet.broker.results import Invoked
 from carnet.broker.scrub import scrub_text
 from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.broker.send import Response, send
-from carnet.config import Home
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.capability import Capability
 from carnet.model.text import clip, masked, size
@@ -27,8 +25,10 @@ INLINE_BYTES = 2600
 class Call:
     """Checked and ready. It needs no store, so other requests go on while it is under way."""
 
-    home: Home
-    actor: str
+    artifacts: Artifacts
+    secrets: SecretStore
+    note: Callable[[str], None]
+    """Puts the outcome in the audit log."""
     label: str
     capability: Capability
     request: Request
@@ -44,42 +44,49 @@ def prepare(
     connection: str | None,
 ) -> Call:
     found = declared(store, *find_file(store, name))
-    capability = found.capability
+    capability, custodian = found.capability, store.custodian(found.vault, "invoke")
     if action not in capability.actions:
         known = clip(", ".join(capability.actions), 600)
         said = masked(action[:500])[:64]
         raise CarnetError("not_found", f"{found.name} has no action {said!r}. It has: {known}.")
-    label = f"{found.name}.{action}"
+    label, audit = f"{found.name}.{action}", store.audit
+
+    def note(outcome: str) -> None:
+        audit.record(actor, "invoke", [label, outcome], found.vault)
+
     if not is_approved(store, found):
-        store.audit.record(actor, "invoke", [label, "needs_approval"])
+        note("needs_approval")
         raise CarnetError(
             "needs_approval",
             f"{found.name} is new or has changed, so nothing was sent. "
-            f"Ask the user to run `carnet approve {found.name}` here.",
+            f"Ask the user to {custodian.remedy(f'approve {found.name}')}.",
         )
     request = build_request(capability, capability.actions[action], params)
     secret = capability.auth and capability.auth.secret
-    accounts = [c for name, c in SecretStore(store.home).places() if name == secret]
+    secrets = SecretStore(custodian)
+    accounts = [c for name, c in secrets.places() if name == secret]
     if not connection and len(accounts) > 1 and DEFAULT_CONNECTION not in accounts:
         raise CarnetError("ambiguous", f"Name one of its connections: {', '.join(accounts)}.")
     if connection and accounts and connection.lower() not in accounts:
         raise CarnetError("not_found", f"It has no such connection. It has: {', '.join(accounts)}.")
     only = accounts[0] if len(accounts) == 1 else DEFAULT_CONNECTION
-    return Call(store.home, actor, label, capability, request, connection or only)
+    return Call(
+        Artifacts(store.home), secrets, note, label, capability, request, connection or only
+    )
 
 
 def perform(call: Call) -> Invoked:
     auth, outcome = call.capability.auth, "failed"
     try:
         with disk_errors():
-            secret = SecretStore(call.home).get(auth.secret, call.connection) if auth else ""
+            secret = call.secrets.get(auth.secret, call.connection) if auth else ""
         response = send(call.capability, call.request, secret)
         outcome = str(response.status)
     except CarnetError as error:
         outcome = error.code
         raise
     finally:
-        Audit(call.home).record(call.actor, "invoke", [call.label, outcome])
+        call.note(outcome)
 
     text = _text(response, secret)
     if text is not None and size(text) + 2 * text.count("\n") <= INLINE_BYTES:
@@ -87,7 +94,7 @@ def perform(call: Call) -> Invoked:
     kind = response.headers.get("content-type", "unknown type")
     data, artifact, notes = response.data if text is None else text.encode(), None, []
     try:
-        artifact = Artifacts(call.home).keep(data, kind, call.label, is_text=text is not None)
+        artifact = call.artifacts.keep(data, kind, call.label, is_text=text is not None)
     except OSError as error:
         # The call has happened, and an error would invite the agent to repeat it.
         notes.append(f"The whole response could not be kept: {error.strerror}.")

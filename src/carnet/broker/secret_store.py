@@ -48,9 +48,8 @@ class SecretStore:
                 value = keyring.get_password(self._service, label)
         if not value:
             flag = "" if connection == DEFAULT_CONNECTION else f" --connection {connection}"
-            raise CarnetError(
-                "needs_secret", f"Ask the user to run `carnet secret set {name}{flag}` here."
-            )
+            remedy = self._home.remedy(f"secret set {name}{flag}")
+            raise CarnetError("needs_secret", f"Ask the user to {remedy}.")
         return value
 
     def set(self, name: str, connection: str, value: str) -> None:
@@ -129,7 +128,7 @@ def _passphrase() -> str:
     return passphrase
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=1024)
 def _key(salt: str, passphrase: str) -> bytes:
     """Slow on purpose, and so done once for a process."""
     secret, cost = os.fsencode(passphrase), {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}

@@ -6,6 +6,7 @@ from carnet.cli import (  # noqa: F401
     capture,
     handoffs,
     housekeeping,
+    hub,
     memories,
     projects,
     query,

@@ -49,14 +49,7 @@ def command(
             )
             with OneCommand(project=project) as memory, disk_errors():
                 result = function(memory, **options)
-            if result is None:
-                return
-            if wants_json():
-                print_json(dataclasses.asdict(result))
-            else:
-                show(result)
-            if getattr(result, "ok", True) is False:
-                context.exit(1)
+            report(result)
 
         made = group.command(name, **settings)(run)
         made.params += common_options()
@@ -64,6 +57,17 @@ def command(
         return made
 
     return register
+
+
+def report(result: Result | None) -> None:
+    if result is None:
+        return
+    if wants_json():
+        print_json(dataclasses.asdict(result))
+    else:
+        show(result)
+    if getattr(result, "ok", True) is False:
+        click.get_current_context().exit(1)
 
 
 def family(name: str, help: str, default: str) -> click.Group:

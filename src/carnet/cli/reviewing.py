@@ -135,4 +135,4 @@ def audit(memory: Carnet, **given: Any) -> Result:
     """Show who read or wrote which memory, newest first."""
     from carnet.review.records import audit_log
 
-    return memory._session.run(lambda store: audit_log(store, **given))
+    return memory._session.run(lambda store: audit_log(store.audit, **given))

@@ -1,4 +1,4 @@
-"""`carnet sync` and `carnet vault`."""
+"""`carnet sync`, `carnet join` and `carnet vault`."""
 
 import sys
 
@@ -6,7 +6,8 @@ import click
 
 from carnet.api import Carnet
 from carnet.cli.command import command, family, wants_json
-from carnet.config import VaultConfig
+from carnet.cli.terminal import text_or_input
+from carnet.config import VaultConfig, login_name
 from carnet.results import Result
 
 vault = family("vault", "Add, list or remove team and organisation vaults.", "list")
@@ -27,6 +28,27 @@ def sync(memory: Carnet, remote: str | None, vault: str | None, status: bool) ->
     if status:
         return memory.sync_status()
     return memory.sync(remote=remote, vault=vault, prompts=_may_prompt())
+
+
+@command("join")
+@click.argument("url")
+@click.option("--name", help="What a new account is called. By default, your login name.")
+@click.option("--no-personal", is_flag=True, help="Keep your personal vault off the hub.")
+def join(memory: Carnet, url: str, name: str | None, no_personal: bool) -> Result:
+    """Accept an invitation to a hub, and sync with it.
+
+    On another machine, give the hub's own URL; a token is asked for, or read from standard input.
+    """
+    from carnet.sync.join import join
+
+    def ask_token() -> str:
+        if sys.stdin.isatty():
+            return str(click.prompt("Token", hide_input=True, err=True))
+        return text_or_input("-")
+
+    return memory._session.run_sync(
+        lambda store: join(store, url, name or login_name(), ask_token, personal=not no_personal)
+    )
 
 
 @command("add", vault)

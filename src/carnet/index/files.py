@@ -122,6 +122,11 @@ class Files:
         )
         return {name for (name,) in found}
 
+    def vaults_of(self, ids: Sequence[str]) -> list[tuple[str, str]]:
+        """Each of these ids with each vault that has it."""
+        sql = "SELECT id, vault FROM files WHERE id IN (SELECT value FROM json_each(?))"
+        return self._database.rows(sql, (json.dumps(ids),))
+
     def drop_vault(self, vault: str) -> None:
         with self._database.transaction():
             self._database.run("DELETE FROM files WHERE vault = ?", (vault,))

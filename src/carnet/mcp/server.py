@@ -1,7 +1,7 @@
 """The MCP server, whatever carries its messages."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
@@ -11,7 +11,7 @@ from mcp.server.lowlevel import Server
 
 from carnet import __version__
 from carnet.errors import CarnetError
-from carnet.mcp.tools import INSTRUCTIONS, TOOLS, Schema
+from carnet.mcp.tools import INSTRUCTIONS, TOOLS, Schema, Tool
 
 if TYPE_CHECKING:
     from carnet.api import Carnet
@@ -25,13 +25,15 @@ _REMOTE = "\n\nPass project (the repository's name) with every call; without it 
 
 
 def build_server(
-    open_memory: Callable[[], "Carnet"],
+    open_memory: Callable[[Context], "Carnet"],
     *,
     remote: bool = False,
+    tools: Sequence[Tool] = TOOLS,
+    actor_of: Callable[[Context], str] | None = None,
     on_listed: Callable[[], None] = lambda: None,
 ) -> Server[Any]:
     """A `remote` caller names its project, since no path on this machine is its business."""
-    tools = [tool.without("watch") for tool in TOOLS] if remote else TOOLS
+    tools = [tool.without("watch") for tool in tools] if remote else tools
     listed, accepted = (_PROJECT, _PROJECT | _MODULE) if remote else (_CWD, _CWD | _PROJECT)
 
     # The SDK's lower layer, because schemas made from signatures take twice the tokens.
@@ -43,14 +45,14 @@ def build_server(
         context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            text = await anyio.to_thread.run_sync(answer, _actor(context), call)
+            text = await anyio.to_thread.run_sync(answer, context, call)
         except CarnetError as error:
             from carnet.model.text import printable
 
             return _reply(printable(f"Error ({error.code}): {error.message}"), failed=True)
         return _reply(text, failed=False)
 
-    def answer(actor: str, call: types.CallToolRequestParams) -> str:
+    def answer(context: Context, call: types.CallToolRequestParams) -> str:
         from carnet.replies import render
 
         tool = next((tool for tool in tools if tool.name == call.name), None)
@@ -58,8 +60,11 @@ def build_server(
             raise CarnetError("usage", f"There is no tool called {call.name[:40]!r}.")
         arguments = tool.checked(call.arguments or {}, accepted)
         module = None if "module" in tool.optional else arguments.pop("module", None)
-        view = open_memory()._for(
-            actor, arguments.pop("cwd", None), arguments.pop("project", None), module
+        view = open_memory(context)._for(
+            (actor_of or _client)(context),
+            arguments.pop("cwd", None),
+            arguments.pop("project", None),
+            module,
         )
         return render(tool.call(view, **arguments))
 
@@ -72,7 +77,7 @@ def build_server(
     )
 
 
-def _actor(context: Context) -> str:
+def _client(context: Context) -> str:
     """`name/version`. Without a colon, no client can pass for a `human:`."""
     parameters = context.session.client_params
     client = parameters and parameters.client_info

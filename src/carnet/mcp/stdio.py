@@ -42,7 +42,9 @@ def serve_stdio(project: str | None) -> None:
 
     timer = threading.Timer(0.05, warm_up)
     timer.daemon = True
-    server = build_server(open_memory, on_listed=lambda: None if timer.ident else timer.start())
+    server = build_server(
+        lambda _: open_memory(), on_listed=lambda: None if timer.ident else timer.start()
+    )
 
     async def serve() -> None:
         async with stdio_server() as (reader, writer):

@@ -76,6 +76,11 @@ class Tool:
     def without(self, argument: str) -> "Tool":
         return replace(self, optional={k: v for k, v in self.optional.items() if k != argument})
 
+    def offering(self, argument: str) -> "Tool":
+        """With one of the unlisted arguments listed, if it has that one."""
+        offered = {name: schema for name, schema in self.unlisted.items() if name == argument}
+        return replace(self, optional=self.optional | offered)
+
     def checked(self, given: dict[str, Any], placing: dict[str, Schema]) -> dict[str, Any]:
         """The arguments, without those that an agent filled in with nothing."""
         from carnet.model.capability import TYPES

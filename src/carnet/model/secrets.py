@@ -240,6 +240,7 @@ _RULES = (
     _prefixed("a Google API key", "AIza", r"[\w-]{30,}"),
     _prefixed("a Google OAuth token", "ya29. 1//0", r"(?:c\.)?[\w-]{20,}"),
     _prefixed("a Google client secret", "GOCSPX-", r"[\w-]{20,}"),
+    _prefixed("a Carnet hub token", "carnet_", r"[0-9a-f]{48}"),
     _prefixed("an Anthropic key", "sk-ant-", r"[\w-]{20,}"),
     _prefixed("an OpenAI key", "sk-", r"(?:proj|svcacct|admin)-[\w-]{20,}|[A-Za-z0-9]{20,}"),
     _prefixed("an npm token", "npm_", r"[A-Za-z0-9]{30,}"),

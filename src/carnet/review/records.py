@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from itertools import islice
 
+from carnet.audit import Audit
 from carnet.model.dates import format_time, parse_time
 from carnet.model.ids import typed_id
 from carnet.model.retention import CLASSES, DAYS
@@ -19,12 +20,12 @@ def describe_policy(store: Store, vault: str) -> PolicyInfo:
 
 
 def audit_log(
-    store: Store, *, id: str | None, by: str | None, since: str | None, limit: int
+    audit: Audit, *, id: str | None, by: str | None, since: str | None, limit: int
 ) -> AuditLog:
     prefix, earliest = typed_id(id or ""), format_time(parse_time(since)) if since else ""
     matching = (
         AuditEvent(**entry)
-        for entry in store.audit.entries()
+        for entry in audit.entries()
         if entry["at"] >= earliest
         and (by or "").lower() in entry["by"].lower()
         and (not prefix or any(id.startswith(prefix) for id in entry["ids"]))

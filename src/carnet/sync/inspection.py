@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 
 from carnet.config import PERSONAL, Settings
 from carnet.errors import CarnetError
@@ -10,6 +11,7 @@ from carnet.model.secrets import find_secret
 from carnet.model.text import masked
 from carnet.sync.remote import not_a_vault
 from carnet.vault.files import Vault, check_format, mistakes_ignored
+from carnet.vault.git import Git
 from carnet.vault.objects import contents, introduced, new_commit
 
 # What hosting sites offer to put in a new repository.
@@ -18,24 +20,29 @@ _BOILERPLATE = re.compile(r"(?:readme|licen[cs]e|copying)(?:\.\w+)?|\.git\w+", r
 
 def check_incoming(vault: Vault, theirs: str) -> None:
     """Refuse a remote that this vault must not be merged with."""
-    top = dict(line.split("\t", 1)[::-1] for line in vault.git.paths("ls-tree", "-z", theirs))
-    if SETTINGS not in top:
-        if foreign := [name for name in top if not _BOILERPLATE.fullmatch(name)]:
-            raise not_a_vault(f"it has {masked(foreign[0])!r}, and no {SETTINGS}")
-        return
-    mode, _, sha = top[SETTINGS].split()
-    data = dict(contents(vault.git, [sha]))[sha] if mode.startswith("100") else None
-    if data is None:
-        raise not_a_vault(f"its {SETTINGS} is not a small, plain file")
-    # Or a mistake in it could never be mended by a push.
-    with mistakes_ignored():
-        check_format(Settings(f"The remote's {SETTINGS}", data))
-    if vault.name == PERSONAL and re.search(rb"(?mi)^\s*shared\s*=\s*true", data):
+    if is_shared(vault.git, theirs) and vault.name == PERSONAL:
         raise CarnetError(
             "shared_remote",
             "That remote is a shared vault, and your personal memories must not go there. "
             "Use `carnet vault add NAME URL` for it.",
         )
+
+
+def is_shared(git: Git, theirs: str) -> bool | None:
+    """What a commit says of itself, or None if it is as good as empty. Raises if it is no vault."""
+    top = dict(line.split("\t", 1)[::-1] for line in git.paths("ls-tree", "-z", theirs))
+    if SETTINGS not in top:
+        if foreign := [name for name in top if not _BOILERPLATE.fullmatch(name)]:
+            raise not_a_vault(f"it has {masked(foreign[0])!r}, and no {SETTINGS}")
+        return None
+    mode, _, sha = top[SETTINGS].split()
+    data = dict(contents(git, [sha]))[sha] if mode.startswith("100") else None
+    if data is None:
+        raise not_a_vault(f"its {SETTINGS} is not a small, plain file")
+    # Or a mistake in it could never be mended by a push.
+    with mistakes_ignored():
+        check_format(Settings(f"The remote's {SETTINGS}", data))
+    return bool(re.search(rb"(?mi)^\s*shared\s*=\s*true", data))
 
 
 def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
@@ -54,12 +61,22 @@ def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
 
 
 def _leak(vault: Vault, tip: str, theirs: str | None) -> str | None:
-    paths = introduced(vault.git, tip, theirs)
+    return next(filter(None, screened(vault.git, tip, theirs, f"{vault.root}/")), None)
+
+
+def screened(git: Git, tip: str, theirs: str | None, root: str = "") -> Iterator[str | None]:
+    """For each object that is new to the remote, why it must not go there, or None."""
+    paths = introduced(git, tip, theirs)
     # Trees are read too, for the names in them, and commits for their messages.
-    for sha, data in contents(vault.git, paths):
-        where = masked(os.fsencode(vault.root / paths[sha]).decode(errors="replace"))
-        if data is None:
-            return f"{where} is over 10 MB, too large to check for secrets"
-        if secret := find_secret(data.decode(errors="replace")):
-            return f"{where} holds what looks like {secret.kind}"
-    return None
+    for sha, data in contents(git, paths):
+        secret = data and find_secret(data.decode(errors="replace"))
+        if data is not None and not secret:
+            yield None
+            continue
+        where = masked(os.fsencode(root + paths[sha]).decode(errors="replace"))
+        where = where or "a commit's message or a file's name"
+        yield (
+            f"{where} holds what looks like {secret.kind}"
+            if secret
+            else f"{where} is over 10 MB, too large to check for secrets"
+        )

@@ -14,6 +14,8 @@ from carnet.vault.files import Vault
 from carnet.vault.git import BRANCH, git_environment
 
 TRACKING = f"refs/remotes/origin/{BRANCH}"
+HUB_TOKENS = "hubs.json"
+"""Under `state/`: this machine's token for each hub, by the hub's URL."""
 SILENCE_SECONDS = 20.0
 """A remote that says nothing for so long has hung. Transfers report progress, so they may last."""
 
@@ -51,6 +53,11 @@ class Remote:
         if not self._vault.git.folder.is_dir():
             return None
         return self._vault.git.text("config", "remote.origin.url", may_fail=True) or None
+
+    @property
+    def _hub_token(self) -> str | None:
+        tokens = self._vault.home.read_state(HUB_TOKENS)
+        return tokens.get((self.url or "").rpartition("/git/")[0]) if tokens else None
 
     def point_at(self, url: str | None) -> None:
         git = self._vault.git
@@ -99,15 +106,15 @@ class Remote:
             for name, value in os.environ.items()
             if name.startswith(_TRANSPORT_VARIABLES) and name != "GIT_CONFIG_PARAMETERS"
         }
-        if not self._prompts:
+        options = self._vault.git.options(_OVERRIDES)
+        if token := self._hub_token:
+            # Through the environment, since any user of the machine can read a command line.
+            environment["CARNET_HEADER"] = f"Authorization: Bearer {token}"
+            options += ["--config-env=http.extraHeader=CARNET_HEADER"]
+            options += ["-c", "http.followRedirects=false", "-c", "credential.helper="]
+        if token or not self._prompts:
             environment |= _NO_PROMPTS | {"GIT_ASKPASS": ""}
-        command = [
-            "git",
-            "-C",
-            str(self._vault.root),
-            *self._vault.git.options(_OVERRIDES),
-            *arguments,
-        ]
+        command = ["git", "-C", str(self._vault.root), *options, *arguments]
         with subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -147,6 +154,13 @@ class Remote:
             process.kill()
 
     def _failure(self, done: subprocess.CompletedProcess[bytes]) -> CarnetError:
+        # Git has no exit code for it: asking for a name is how it answers a 401.
+        if self._hub_token and b"could not read Username" in done.stderr:
+            return CarnetError(
+                "remote",
+                f"The hub of {shown(self.url)} no longer accepts this machine's token. "
+                "Run `carnet join` with the hub's URL, and give it a new one.",
+            )
         return CarnetError(
             "remote",
             f"Cannot sync with {shown(self.url)}: {self._said(done)} "

@@ -27,6 +27,7 @@ _SHARED = "# No machine syncs its personal vault with this one.\nshared = true\n
 class Vault:
     def __init__(self, name: str, home: Home, lock: Lock) -> None:
         self.name = name
+        self.home = home
         self.root = home.vault_root(name)
         self.git = Git(self.root, lock)
         self.sync_lock = Lock(home.state / f"sync-{name}.lock")
@@ -39,7 +40,7 @@ class Vault:
     def create(self) -> None:
         self.create_repository()
         if not os.path.lexists(self.root / SETTINGS):
-            self.write({SETTINGS: _NEW_SETTINGS + ("" if self.name == PERSONAL else _SHARED)})
+            self.write({SETTINGS: new_settings(shared=self.name != PERSONAL)})
 
     def create_repository(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -164,6 +165,10 @@ class Vault:
                     "it. Replace it with a real file or folder.",
                 )
         return file
+
+
+def new_settings(*, shared: bool) -> str:
+    return _NEW_SETTINGS + _SHARED * shared
 
 
 @contextmanager

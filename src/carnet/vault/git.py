@@ -10,6 +10,7 @@ from carnet.errors import CarnetError
 from carnet.vault.lock import Lock
 
 BRANCH = "main"
+ISOLATION = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 _OVERRIDES = {
     "core.hooksPath": os.devnull,
@@ -64,11 +65,11 @@ def listed(paths: Iterable[str]) -> bytes:
 
 
 class Git:
-    """A vault's repository."""
+    """A vault's repository. With no lock to pass on, it is a bare one."""
 
-    def __init__(self, root: Path, lock: Lock) -> None:
+    def __init__(self, root: Path, lock: Lock | None = None) -> None:
         self.root = root
-        self.folder = root / ".git"
+        self.folder = root / ".git" if lock else root
         self._lock = lock
 
     def create(self) -> None:
@@ -84,16 +85,16 @@ class Git:
         """What goes before any command that is run in the vault's folder."""
         overrides = _OVERRIDES | dict(settings or {})
         flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
-        return [*flags, "--git-dir=.git", "--work-tree=.", "--literal-pathspecs"]
+        place = ["--git-dir=.git", "--work-tree=."] if self._lock else ["--git-dir=."]
+        return [*flags, *place, "--literal-pathspecs"]
 
     def run(self, *arguments: str, input: bytes = b"", may_fail: bool = False) -> bytes:
-        isolation = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         done = run_git(
             [*self.options(), *arguments],
             self.root,
             input=input,
-            environment=isolation | _IDENTITY,
-            inherit=self._lock.descriptors(),
+            environment=ISOLATION | _IDENTITY,
+            inherit=self._lock.descriptors() if self._lock else (),
         )
         if done.returncode and not may_fail:
             said = " ".join(done.stderr.decode(errors="replace").split())[:300]
@@ -109,6 +110,9 @@ class Git:
 
     def resolve(self, name: str) -> str | None:
         return self.text("rev-parse", "--quiet", "--verify", name, may_fail=True) or None
+
+    def leads_to(self, earlier: str, later: str) -> bool:
+        return self.text("merge-base", earlier, later, may_fail=True) == earlier
 
     def stage(self, paths: Iterable[str]) -> None:
         """Make git's index match these files, whether they exist or not, ignored or not."""

@@ -48,7 +48,7 @@ def overview(visit: Visit) -> Response:
             **_activity(store),
         }
 
-    vaults = visit.memory.sync_status(ask_remotes=False).vaults
+    vaults = [] if visit.hub_url else visit.memory.sync_status(ask_remotes=False).vaults
     return visit.show("overview", vaults=vaults, most=MOST_MATTERS, **visit.run(gather))
 
 

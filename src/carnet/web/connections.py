@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from carnet.artifacts import Artifacts
 from carnet.broker import approvals, catalog
+from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.handoff.resume import chain, list_handoffs
 from carnet.review.records import audit_log, describe_policy
@@ -39,7 +40,10 @@ def capabilities(visit: Visit) -> Response:
     listed = visit.memory.capabilities().capabilities
     values = visit.run(
         lambda caller: {
-            "secrets": catalog.list_secrets(caller.store).secrets,
+            "secrets": {
+                vault: catalog.list_secrets(caller.store, vault).secrets
+                for vault in (caller.store.vaults if visit.hub_url else [PERSONAL])
+            },
             "artifacts": Artifacts(caller.store.home).all()[:_PAGE],
         }
     )
@@ -59,9 +63,8 @@ def decide(visit: Visit) -> Response:
 def secret(visit: Visit) -> Response:
     value = None if "remove" in visit.given else visit["value"].strip()
     connection = visit["connection"].strip()
-    visit.run(
-        lambda caller: catalog.change_secret(caller, visit["name"].strip(), connection, value)
-    )
+    name, vault = visit["name"].strip(), visit["vault"] or PERSONAL
+    visit.run(lambda caller: catalog.change_secret(caller, name, connection, value, vault))
     return onwards("/capabilities", "removed" if value is None else "saved")
 
 
@@ -80,7 +83,7 @@ def artifact(visit: Visit) -> Response:
 def audit(visit: Visit) -> Response:
     id, by = visit["id"], visit["by"]
     log = visit.run(
-        lambda caller: audit_log(caller.store, id=id, by=by, since=None, limit=_PAGE * 2)
+        lambda caller: audit_log(caller.store.audit, id=id, by=by, since=None, limit=_PAGE * 2)
     )
     return visit.show("audit", log=log, id=id, by=by)
 
@@ -88,8 +91,9 @@ def audit(visit: Visit) -> Response:
 @page("/settings")
 def settings(visit: Visit) -> Response:
     policies = visit.run(lambda c: [describe_policy(c.store, name) for name in c.store.vaults])
-    snippets = _snippets(f"{visit.request.base_url}mcp")
-    return visit.show("settings", policies=policies, snippets=snippets, token=visit.keys.agent)
+    snippets = _snippets(f"{visit.hub_url or str(visit.request.base_url).rstrip('/')}/mcp")
+    token = None if visit.hub_url else visit.request.state.agent_token
+    return visit.show("settings", policies=policies, snippets=snippets, token=token)
 
 
 def _snippets(url: str) -> list[tuple[str, str, str]]:

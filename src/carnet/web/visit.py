@@ -21,7 +21,7 @@ from carnet.model.secrets import find_secret
 from carnet.model.text import clip, printable
 from carnet.project.caller import Caller
 from carnet.replies import counted, where
-from carnet.web.access import Keys, cookie_name, is_key
+from carnet.web.guard import Guest, is_key
 from carnet.web.markup import difference, markdown
 
 T = TypeVar("T")
@@ -32,9 +32,17 @@ ROUTES: list[Route] = []
 # A link can ask only for one of these, so it cannot put words in Carnet's mouth.
 _OUTCOMES = (
     *("approved", "rejected", "confirmed", "edited", "unchanged", "moved", "pending"),
-    *("forgotten", "restored", "closed", "revoked", "saved", "removed", "synced"),
+    *("forgotten", "restored", "closed", "revoked", "saved", "removed", "synced", "created"),
 )
-_STATUSES = {"not_found": 404, "changed": 409, "policy": 403, "too_large": 413}
+_STATUSES = {
+    "unauthorized": 401,
+    **dict.fromkeys(("policy", "forbidden"), 403),
+    "not_found": 404,
+    **dict.fromkeys(("changed", "taken"), 409),
+    "spent": 410,
+    "too_large": 413,
+    "unavailable": 503,
+}
 
 
 def _ago(time: str | None) -> str:
@@ -65,10 +73,28 @@ _TEMPLATES.globals.update(difference=difference)
 @dataclass(frozen=True)
 class Visit:
     request: Request
-    memory: Carnet
-    keys: Keys
     given: QueryParams
     """The form, or the query of a GET."""
+
+    @classmethod
+    async def of(cls, request: Request) -> "Visit":
+        is_post = request.method == "POST"
+        return cls(request, QueryParams(await request.body()) if is_post else request.query_params)
+
+    @property
+    def guest(self) -> Guest | None:
+        guest: Guest | None = self.request.state.guest
+        return guest
+
+    @property
+    def memory(self) -> Carnet:
+        assert self.guest
+        return self.guest.memory
+
+    @property
+    def hub_url(self) -> str | None:
+        """None under `carnet serve`."""
+        return getattr(self.request.state, "hub_url", None)
 
     def __getitem__(self, name: str) -> str:
         return str(self.request.path_params.get(name) or self.given.get(name, "")).replace(
@@ -84,7 +110,9 @@ class Visit:
     def show(self, template: str, status: int = 200, /, **values: Any) -> Response:
         done = self.request.query_params.get("done")
         common = {
-            "csrf": self.keys.form if self.is_signed_in else "",
+            "csrf": self.guest.form_key if self.guest else "",
+            "hub": self.hub_url,
+            "access": getattr(self.request.state, "access", None) if self.guest else None,
             "here": self.request.url.path,
             "done": done if done in _OUTCOMES else None,
             "error": None,
@@ -93,10 +121,6 @@ class Visit:
         return HTMLResponse(
             _TEMPLATES.get_template(f"{template}.html").render(common | values), status
         )
-
-    @property
-    def is_signed_in(self) -> bool:
-        return is_key(self.request.cookies.get(cookie_name(self.request)), self.keys.cookie)
 
 
 def onwards(path: str, done: str, **query: str) -> Response:
@@ -109,11 +133,11 @@ def status_of(error: CarnetError) -> int:
     return _STATUSES.get(error.code, 400)
 
 
-def page(path: str, method: str = "GET") -> Callable[[Page], Page]:
+def page(path: str, method: str = "GET", routes: list[Route] = ROUTES) -> Callable[[Page], Page]:
     """Register a page. It is reached only by a signed-in person, and a POST only from a form."""
 
     def register(function: Page) -> Page:
-        ROUTES.append(Route(path, _endpoint(function), methods=[method]))
+        routes.append(Route(path, _endpoint(function), methods=[method]))
         return function
 
     return register
@@ -121,16 +145,13 @@ def page(path: str, method: str = "GET") -> Callable[[Page], Page]:
 
 def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
+        visit = await Visit.of(request)
         is_post = request.method == "POST"
-        given = QueryParams(await request.body()) if is_post else request.query_params
-        visit = Visit(request, request.app.state.memory, request.app.state.keys, given)
-        if not is_post and "token" in given:
-            return _sign_in(visit)
         # A page left open across a restart is refused, but what was typed into it is not lost.
         unsaved = "" if not is_post or find_secret(visit["text"]) else visit["text"]
-        if not visit.is_signed_in:
+        if not visit.guest:
             return visit.show("sign_in", 401, refused=False, unsaved=unsaved)
-        if is_post and not is_key(given.get("csrf"), visit.keys.form):
+        if is_post and not is_key(visit.given.get("csrf"), visit.guest.form_key):
             message = (
                 "That form is from another site or an earlier run. Go back and reload the page."
             )
@@ -141,13 +162,3 @@ def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
             return visit.show("error", status_of(error), error=error.message)
 
     return endpoint
-
-
-def _sign_in(visit: Visit) -> Response:
-    if not is_key(visit["token"].rpartition("token=")[2].strip(), visit.keys.sign_in):
-        return visit.show("sign_in", 401, refused=True)
-    response = RedirectResponse("/", 303)
-    secure = visit.request.url.scheme == "https"
-    name = cookie_name(visit.request)
-    response.set_cookie(name, visit.keys.cookie, httponly=True, samesite="lax", secure=secure)
-    return response

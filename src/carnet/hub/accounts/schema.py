@@ -1,0 +1,115 @@
+"""The hub's tables. A change here needs a new file in `migrations/versions`.
+
+Times are seconds since 1970. Tokens, invitations and authorisation codes are kept only as hashes.
+"""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+
+def _of(table: str) -> ForeignKey:
+    return ForeignKey(f"{table}.id", ondelete="CASCADE")
+
+
+users = Table(
+    "users",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("display", Text, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+# A team is a vault with a name. A personal vault has none, and its one member is its owner.
+vaults = Table(
+    "vaults",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("team", Text, unique=True),
+    Column("created", Double, nullable=False),
+)
+
+members = Table(
+    "members",
+    metadata,
+    Column("user_id", Text, _of("users"), primary_key=True),
+    Column("vault_id", Text, _of("vaults"), primary_key=True, index=True),
+    Column("role", Text, nullable=False),
+    Column("joined", Double, nullable=False),
+)
+
+clients = Table(
+    "clients",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("registration", JSON, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+# A browser's session has the token that signed it in as its parent, and ends with it.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("user_id", Text, _of("users"), nullable=False, index=True),
+    Column("name", Text, nullable=False),
+    Column("limits", JSON, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("used", Double),
+    Column("expires", Double),
+    Column("parent_id", Text, _of("tokens")),
+    Column("client_id", Text, _of("clients")),
+    Column("refresh_hash", Text, unique=True),
+)
+
+invitations = Table(
+    "invitations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("vault_id", Text, _of("vaults"), nullable=False),
+    Column("user_id", Text, _of("users"), nullable=False),
+    Column("role", Text, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+
+# An OAuth request that awaits consent, and then, with a user and a new hash, its code.
+grants = Table(
+    "grants",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("client_id", Text, _of("clients"), nullable=False),
+    Column("request", JSON, nullable=False),
+    Column("user_id", Text, _of("users")),
+    Column("limits", JSON),
+    Column("expires", Double, nullable=False),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("n", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("vault_id", Text, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("ids", JSON, nullable=False),
+    Index("events_by_vault", "vault_id", "n"),
+)
+
+# One row. It counts purges and removals, after each of which every replica cleans its copies.
+erasures = Table("erasures", metadata, Column("total", BigInteger, nullable=False))

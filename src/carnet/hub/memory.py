@@ -1,0 +1,73 @@
+"""`Carnet` for one request to a hub."""
+
+import ipaddress
+import math
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
+
+from carnet.api import Carnet
+from carnet.broker.invoke import perform, prepare
+from carnet.broker.results import Invoked
+from carnet.errors import CarnetError
+from carnet.hub.access import Access
+from carnet.hub.replica import Replica, unrevealed
+from carnet.model.capability import origin_of
+from carnet.session import Session
+from carnet.store import Store
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Sitting:
+    """All that a request needs of a session."""
+
+    replica: Replica
+    access: Access
+
+    def run(self, work: Callable[[Store], T], reading_seconds: float = math.inf) -> T:
+        return self.replica.run(self.access, work, reading_seconds)
+
+
+class Hosted(Carnet):
+    def __init__(self, replica: Replica, access: Access, actor: str) -> None:
+        self._cwd = self._project = self._module = None
+        self._actor = actor
+        self._session = cast(Session, _Sitting(replica, access))
+        self._private_origins = replica.hub.settings.private_origins
+
+    def invoke(
+        self,
+        capability: str,
+        action: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        connection: str | None = None,
+    ) -> Invoked:
+        call = self._session.run(
+            lambda store: prepare(store, self._actor, capability, action, params or {}, connection)
+        )
+        # Anyone can approve a capability of their own vault, and so could aim the hub at its
+        # neighbours. A name that changes its address after this look fails on its certificate.
+        origin = call.capability.origin
+        if origin not in map(origin_of, self._private_origins) and _is_private(origin):
+            call.note("forbidden")
+            raise CarnetError(
+                "forbidden",
+                f"{origin} is not on the public internet, so nothing was sent. Whoever runs the "
+                "hub can list it under private_origins.",
+            )
+        with unrevealed():
+            return perform(call)
+
+
+def _is_private(origin: str) -> bool:
+    # A name that has no address yet gets no benefit of the doubt.
+    with suppress(OSError, ValueError):
+        found = socket.getaddrinfo(urlsplit(origin).hostname, None)
+        return not all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
+    return True

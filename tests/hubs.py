@@ -1,0 +1,207 @@
+"""A real `carnet hub serve`, and people who use it. `HUB_TEST_POSTGRES` puts it on PostgreSQL."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import httpx2
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from helpers import CARNET, git, write
+
+POSTGRES = os.environ.get("HUB_TEST_POSTGRES")
+# One for all, because making a client takes longer than most requests.
+_HTTP = httpx.Client(timeout=120, trust_env=False)
+
+
+def new_database():
+    """The options for an empty database of the kind that is being tested."""
+    if not POSTGRES:
+        return []
+    import psycopg
+
+    name = f"hub_{secrets.token_hex(6)}"
+    with psycopg.connect(f"{POSTGRES}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return ["--database", f"{POSTGRES}/{name}"]
+
+
+def packet(id, goal="Make the export resumable", **more):
+    required = {"ltm_version": "0.2", "id": id, "created_at": "2026-11-03T10:00:00Z"}
+    return required | {"goal": goal, "next_step": "Add the checkpoint column"} | more
+
+
+class Folder:
+    def __init__(self, root, **env):
+        self.root = Path(root) / "hub"
+        self.log = Path(root) / "hub.log"
+        own = {name: value for name, value in os.environ.items() if not name.startswith("CARNET_")}
+        self.env = own | {"HOME": str(root), "CARNET_HUB": str(self.root)} | env
+        self.env.setdefault("CARNET_EMBEDDING_MODEL", "none")
+        self.env.setdefault("CARNET_SECRETS_KEY", "a passphrase for tests")
+
+    def init(self, settings=""):
+        write(self.root / "config.toml", f"[hub]\n{settings}\n")
+        self.first_token = self.command("init", "--owner", "Root", *new_database())["token"]
+        return self
+
+    def command(self, *arguments, code=0):
+        command = [*CARNET, "hub", *map(str, arguments), "--json"]
+        done = subprocess.run(command, capture_output=True, env=self.env, timeout=120)
+        assert done.returncode == code, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    @contextmanager
+    def served(self):
+        command = [*CARNET, "hub", "serve", "--port", "0", "--json"]
+        with (
+            self.log.open("ab") as log,
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=self.env) as process,
+        ):
+            try:
+                said = process.stdout.readline()
+                assert b'"url"' in said, said + self.log.read_bytes()
+                yield Running(self, json.loads(said)["url"], process)
+            finally:
+                process.terminate()
+            assert process.wait(30) in (0, -9)
+
+
+@dataclass
+class Running:
+    folder: Folder
+    url: str
+    process: subprocess.Popen
+
+    @property
+    def first(self):
+        return self.caller(self.folder.first_token)
+
+    def caller(self, token=None, name=""):
+        return Person(self.url, token, name)
+
+    def stranger(self, name="dev"):
+        """A new user who is in no team."""
+        lobby = self.first.new_team()
+        person = self.first.invite(lobby, name=name)
+        person.ok("POST", f"/v1/teams/{lobby}/leave")
+        return person
+
+
+@dataclass
+class Person:
+    url: str
+    token: str | None
+    name: str = ""
+
+    @property
+    def headers(self):
+        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
+
+    def ask(self, method, path, body=None, headers=None, **options):
+        headers = self.headers | {"Cookie": ""} | (headers or {})
+        return _HTTP.request(method, self.url + path, json=body, headers=headers, **options)
+
+    def ok(self, method, path, body=None):
+        answer = self.ask(method, path, body)
+        assert answer.is_success, answer.text
+        return answer.json() if answer.content else None
+
+    def new_team(self):
+        return self.ok("POST", "/v1/teams", {"name": f"t{secrets.token_hex(5)}"})["team"]["name"]
+
+    def invitation(self, team, role="writer"):
+        return self.ok("POST", f"/v1/teams/{team}/invites", {"role": role})
+
+    def invite(self, team, role="writer", name="dev"):
+        path = f"/v1/invites/{self.invitation(team, role)['code']}/accept"
+        welcome = Person(self.url, None).ok("POST", path, {"display": name})
+        return Person(self.url, welcome["token"], welcome["user"]["name"])
+
+    def with_token(self, name="agent", **limits):
+        made = self.ok("POST", "/v1/tokens", {"name": name, **limits})
+        return Person(self.url, made["token"], self.name)
+
+    def revoke(self, name):
+        for token in self.ok("GET", "/v1/tokens")["tokens"]:
+            if token["name"] == name:
+                self.ok("DELETE", f"/v1/tokens/{token['id']}")
+
+    def post_tool(self, tool, **arguments):
+        """As one plain request, which is many times quicker than connecting a client."""
+        call = {"name": tool, "arguments": arguments}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+        return self.ask("POST", "/mcp", body, {"Accept": "application/json, text/event-stream"})
+
+    def tool(self, tool, **arguments):
+        answer = self.post_tool(tool, **arguments)
+        assert answer.status_code == 200, answer.text
+        return answer.json()["result"]["content"][0]["text"]
+
+    def remember(self, text, **arguments):
+        said = self.tool("remember", text=text, **arguments)
+        assert not said.startswith("Error"), said
+        return re.search(r"\[(\w{12})\]", said)[1]
+
+    @asynccontextmanager
+    async def mcp(self, auth=None, **options):
+        async with (
+            httpx2.AsyncClient(headers=self.headers, auth=auth, timeout=60) as http,
+            Client(
+                streamable_http_client(f"{self.url}/mcp", http_client=http), **options
+            ) as client,
+        ):
+            yield client
+
+    def remote(self, vault):
+        credentials = f"x:{self.token}@" if self.token else ""
+        return f"{self.url.replace('://', f'://{credentials}')}/git/{vault}.git"
+
+    def git(self, folder, *arguments):
+        """Git's exit code, and all that it said."""
+        env = {"PATH": os.environ["PATH"], "GIT_TERMINAL_PROMPT": "0"}
+        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, env=env)
+        return done.returncode, (done.stdout + done.stderr).decode()
+
+    def clone(self, vault, folder):
+        git(folder.parent, "clone", "-q", self.remote(vault), folder)
+        return folder
+
+    def publish(self, vault, folder, files):
+        """Commit these files in a clone, and push."""
+        if not folder.exists():
+            self.clone(vault, folder)
+        commit(folder, files)
+        return self.git(folder, "push", self.remote(vault), "main")
+
+    def browser(self):
+        signed_in = self.ask("POST", "/sign-in", data={"token": self.token or ""})
+        return Browser(self.url, signed_in.headers.get("set-cookie", "").partition(";")[0])
+
+
+@dataclass
+class Browser:
+    url: str
+    cookie: str
+
+    def get(self, path):
+        return _HTTP.get(self.url + path, headers={"Cookie": self.cookie})
+
+    def post(self, path, **form):
+        found = re.search(r'name="csrf" value="(\w+)"', self.get("/teams").text)
+        form = {"csrf": found[1] if found else ""} | form
+        return _HTTP.post(self.url + path, data=form, headers={"Cookie": self.cookie})
+
+
+def commit(folder, files):
+    for path, content in files.items():
+        write(folder / path, content)
+    git(folder, "add", "-A")
+    git(folder, "commit", "-q", "-m", "Change")
