@@ -30,6 +30,7 @@ def world(hub, owner, team, tracker, tmp_path):
     revoked = owner.with_token("gone", account=True)
     stale = revoked.browser()
     owner.revoke("gone")
+    owner.with_token("spare", account=True)
     people = {
         "anonymous": hub.caller(),
         "revoked": revoked,

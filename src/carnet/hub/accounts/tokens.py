@@ -137,6 +137,12 @@ def revoke(database: Database, access: Access, id: str) -> None:
         gone = connection.execute(delete(tokens).where(*own).returning(tokens)).first()
         if not gone:
             raise CarnetError("not_found", "You have no such token.")
+        left = select(tokens.c.limits).where(own[1], tokens.c.parent_id.is_(None))
+        if not any(limits["account"] for limits in connection.scalars(left)):
+            raise CarnetError(
+                "invalid",
+                "That is your only account token. Make another first, or you are locked out.",
+            )
         action = "sign out" if gone.parent_id else "revoke token"
         trail.note(connection, access, access.places[PERSONAL].id, action, gone.name)
 
