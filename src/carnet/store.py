@@ -153,7 +153,7 @@ class Store:
             vault.write({change.path: change.text for change in own})
             # The files are safe by now. If the index cannot follow, the next refresh sees to it.
             with suppress(CarnetError, DamagedIndex):
-                self._intake.index(vault, [change.path for change in own], embeddings)
+                self._index(vault, [change.path for change in own], embeddings)
         for verb in dict.fromkeys(change.verb for change in changes):
             ids = dict.fromkeys(c.id for c in changes if c.verb == verb and is_id(c.id))
             if ids:
@@ -277,10 +277,16 @@ class Store:
         """A few files are indexed at once; many, by the next refresh, which shares the lock."""
         paths = list(filter(is_indexed, done.paths))
         if len(paths) <= _BATCH and self._complete:
-            self._intake.index(vault, paths, {})
+            self._index(vault, paths, {})
         else:
             self._complete = False
             self._intake.stop_watching()
+
+    def _index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
+        """If it fails, the index is known to lack something."""
+        was_complete, self._complete = self._complete, False
+        self._intake.index(vault, paths, embeddings)
+        self._complete = was_complete
 
     def _connect(self) -> None:
         if self.database.open():

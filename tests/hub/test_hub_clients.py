@@ -259,3 +259,13 @@ def test_a_move_between_vaults_reaches_both(owner, team):
     assert owner.browser().post(f"/memory/{id}/move", vault=team).status_code == 303
     assert id in member.tool("recall", query="lemur")
     assert "Nothing" in owner.with_token(vaults=["personal"]).tool("recall", query="lemur")
+
+
+def test_a_teammate_s_packet_neither_replaces_nor_hides_one_s_own(owner, team):
+    member = owner.invite(team)
+    owner.ok("POST", "/v1/packets", packet("the-same-packet", "Mine"))
+    member.ok("POST", f"/v1/packets?team={team}", packet("the-same-packet", "Theirs"))
+    assert "Someone else" in owner.tool("handoff", packet=packet("the-same-packet"), vault=team)
+    assert owner.ok("GET", "/v1/packets/the-same-packet")["goal"] == "Mine"
+    owner.ok("DELETE", "/v1/packets/the-same-packet")
+    assert owner.ok("GET", "/v1/packets/the-same-packet")["goal"] == "Theirs"

@@ -30,10 +30,11 @@ def test_a_plain_push_is_recalled_at_once_and_a_tool_s_write_is_fetched(owner, t
         ({f"global/{made_up_key()}.md": "A name"}, "holds what looks like an AWS"),
         ({"carnet.toml": "format = 1\n"}, "not a shared vault's"),
         ({"carnet.toml": "format = 99\nshared = true\n"}, "format 99"),
+        ({"carnet.toml": "shared = true\n[policy]\nx = 1\n"}, "a mistake in its policy"),
         ({"global/zeros.bin": bytes(4 * 2**20)}, "would be over 3 MB"),
         ({"global/noise.bin": os.urandom(5 * 2**19)}, "413"),
     ],
-    ids=["secret", "secret name", "personal", "newer", "unpacked size", "push size"],
+    ids=["secret", "secret name", "personal", "newer", "policy", "unpacked size", "push size"],
 )
 def test_a_bad_push_is_refused_and_leaves_nothing(hub, owner, team, tmp_path, files, reason):
     clone = owner.clone(team, tmp_path / "clone")
@@ -157,13 +158,29 @@ def test_a_removed_member_s_copy_leaves_the_hub_s_cache(hub, owner, team):
     assert "Nothing relevant" in member.tool("recall", query="okapi")
 
 
-def test_a_new_team_with_an_old_name_inherits_nothing(hub, owner, team):
+def test_names_that_are_too_long_here_hide_nothing_else(owner, team, tmp_path):
+    clone = owner.clone(team, tmp_path / "clone")
+    commit(clone, {"global/a.md": "The vole is found."})
+    blob = git(clone, "rev-parse", "HEAD:global/a.md")
+    for path in ("global/" + "長" * 90, "/".join(["global", *["d" * 200] * 25])):
+        git(clone, "update-index", "--add", "--cacheinfo", f"100644,{blob},{path}.md")
+    git(clone, "commit", "-qm", "Long names")
+    assert owner.git(clone, "push")[0] == 0
+    assert "vole is found" in owner.tool("recall", query="vole")
+    owner.remember("Writing still works.", vault=team)
+
+
+def test_a_new_team_with_an_old_name_inherits_nothing(hub, owner, team, cli):
     owner.remember("The tapir audit failed.", vault=team)
+    cli("join", hub.url, input=owner.with_token(read_only=True).token.encode())
+    joined = cli.json("join", hub.url, "--new-token", input=owner.token.encode())
+    assert [vault["read_only"] for vault in joined["vaults"]] == [False, False]
     limited = owner.with_token(vaults=[team])
     assert "tapir" in limited.tool("recall", query="tapir")
     owner.ok("DELETE", f"/v1/teams/{team}")
     assert b"tapir" not in all_bytes(hub.folder.root)
     owner.ok("POST", "/v1/teams", {"name": team})
+    assert "was deleted" in cli.json("sync", code=1)["error"]["message"]
     owner.remember("The ibex audit passed.", vault=team)
     assert "tapir" not in owner.tool("recall", query="audit")
     assert "Nothing relevant" in limited.tool("recall", query="audit")

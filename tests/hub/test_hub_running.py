@@ -1,6 +1,7 @@
 """Running a hub: replicas, kills, limits, backups and upgrades."""
 
 import shutil
+import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text, update
@@ -101,6 +103,8 @@ def test_a_purge_and_a_revocation_reach_the_other_replica(tmp_path):
     with folder.served() as one, folder.served() as other:
         agent = other.caller(one.first.with_token("agent").token)
         id = agent.remember("The walrus is a trade secret.")
+        with folder.served() as stopped:
+            assert id in stopped.first.tool("recall", query="walrus")
         one.first.revoke("agent")
         assert agent.post_tool("recall", query="walrus").status_code == 401
         one.first.publish("personal", tmp_path / "clone", {f"_purged/{id}": f"purged {id}\n"})
@@ -119,6 +123,8 @@ def test_defaults_limits_expiry_and_a_lost_cache(tmp_path, model_folder):
         team, first = hub.first.new_team(), hub.first
         first.remember("Deploys go through staging first.")
         assert "Pending" in first.tool("remember", text="An agent's opinion.", vault=team)
+        first.with_token().ok("POST", f"/v1/packets?team={team}", packet("from-an-agent"))
+        assert "awaits review" in first.tool("resume", id="from-an-agent")
         shutil.rmtree(next(folder.root.glob("cache/1/desks/*/cache")))
         assert "staging" in first.tool("recall", query="how do we release to production?")
 
@@ -165,8 +171,32 @@ def test_a_backup_of_a_running_hub_restores_to_either_database(hub, owner, team,
         assert same.publish(team, tmp_path / "clone", {"global/a.md": "After"})[0] == 0
 
 
+@pytest.mark.parametrize("kept_as", ["folder", "backup"])
+def test_a_hub_of_schema_1_opens_whole(tmp_path, kept_as):
+    folder = Folder(tmp_path, CARNET_SECRETS_KEY="fixture")
+    if kept_as == "folder":
+        with tarfile.open(FIXTURES / "hub-1-folder.tgz") as archive:
+            archive.extractall(folder.root, filter="data")
+    else:
+        folder.command("restore", FIXTURES / "hub-1-backup.tgz", *new_database())
+    with folder.served() as hub:
+        owner, reader, limited = (hub.caller("carnet_" + digit * 48) for digit in "123")
+        members = owner.ok("GET", "/v1/teams/platform/members")["members"]
+        assert [(m["name"], m["role"]) for m in members] == [("root", "owner"), ("dev", "reader")]
+        assert "short answers" in owner.tool("recall", query="answers")
+        assert "squashed" in reader.tool("recall", query="commits")
+        assert "a reader" in reader.tool("remember", text="No.", vault="platform")
+        assert [v["name"] for v in limited.ok("GET", "/v1/me")["vaults"]] == ["platform"]
+        assert owner.ok("GET", "/v1/packets/the-first-packet") == packet("the-first-packet")
+        browser = owner.browser()
+        assert 'badge ready"' in browser.get("/capabilities").text
+        assert "set secret" in browser.get("/teams/platform/audit").text
+        # Setting one tries the passphrase on those that are there.
+        assert browser.post("/secrets", name="B", value="c", vault="platform").status_code == 303
+
+
 def test_a_lost_token_is_replaced_and_a_user_removed(hub, owner, team):
-    member = owner.invite(team)
+    member = owner.invite(team, name="leaver")
     member.remember("The civet is mine alone.")
     assert hub.caller(hub.folder.command("token", member.name)["token"]).browser().cookie
     assert (
@@ -175,6 +205,7 @@ def test_a_lost_token_is_replaced_and_a_user_removed(hub, owner, team):
     )
     hub.folder.command("remove-user", member.name, "--yes")
     assert member.ask("GET", "/v1/me").status_code == 401
+    assert owner.invite(team, name="leaver").name != member.name
     deadline = time.monotonic() + 60
     while b"civet" in all_bytes(hub.folder.root) and time.monotonic() < deadline:
         time.sleep(0.2)

@@ -34,7 +34,8 @@ def sync(memory: Carnet, remote: str | None, vault: str | None, status: bool) ->
 @click.argument("url")
 @click.option("--name", help="What a new account is called. By default, your login name.")
 @click.option("--no-personal", is_flag=True, help="Keep your personal vault off the hub.")
-def join(memory: Carnet, url: str, name: str | None, no_personal: bool) -> Result:
+@click.option("--new-token", is_flag=True, help="Ask for a token even if this machine has one.")
+def join(memory: Carnet, url: str, name: str | None, no_personal: bool, new_token: bool) -> Result:
     """Accept an invitation to a hub, and sync with it.
 
     On another machine, give the hub's own URL; a token is asked for, or read from standard input.
@@ -47,7 +48,14 @@ def join(memory: Carnet, url: str, name: str | None, no_personal: bool) -> Resul
         return text_or_input("-")
 
     return memory._session.run_sync(
-        lambda store: join(store, url, name or login_name(), ask_token, personal=not no_personal)
+        lambda store: join(
+            store,
+            url,
+            name or login_name(),
+            ask_token,
+            personal=not no_personal,
+            new_token=new_token,
+        )
     )
 
 

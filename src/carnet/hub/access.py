@@ -7,6 +7,7 @@ from typing import Literal
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model.layout import slug
+from carnet.model.memory import Memory
 from carnet.model.text import folded, masked
 
 ROLES = ("reader", "writer", "owner")
@@ -30,6 +31,13 @@ class Place:
     name: str
     role: str
     created: float = 0
+
+    @property
+    def remote(self) -> str:
+        """Its path. With the id, so that no clone syncs with a later team of the same name."""
+        return (
+            f"/git/{self.name}.git" if self.name == PERSONAL else f"/git/{self.name}.{self.id}.git"
+        )
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,15 @@ class Access:
     def agent(self) -> str:
         """The user and the token. Without a colon, it cannot pass for the person."""
         return f"{self.user.name}/{slug(self.token_name, 'agent', 24)}"
+
+    @property
+    def holder(self) -> str:
+        """Only an account token is sure to be in a person's hands."""
+        return self.person if self.limits.account else self.agent
+
+    def wrote(self, memory: Memory) -> bool:
+        by = memory.by or ""
+        return memory.vault == PERSONAL or by == self.person or by.startswith(f"{self.user.name}/")
 
     def may_write(self, place: Place) -> bool:
         return place.role != "reader" and not self.limits.read_only

@@ -1,6 +1,7 @@
 """The hub's web application, and `carnet hub serve`."""
 
 import logging
+import re
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -50,8 +51,7 @@ def serve(
     listener, url = Listener(host, port), url or hub.settings.url
     with Replica(hub, cache) as replica:
         app = build_app(replica, url, listener.url)
-        announce(listener.url)
-        listener.serve(app, _PARTING_SECONDS)
+        listener.serve(app, lambda: announce(listener.url), _PARTING_SECONDS)
 
 
 def _failure(request: Request, error: Exception) -> Response:
@@ -65,7 +65,8 @@ class _WithoutContent(logging.Formatter):
     """Libraries' messages and any exception's may quote a request, so only their place is kept."""
 
     def format(self, record: logging.LogRecord) -> str:
-        text = record.getMessage()
+        # A memory's file is named after its title.
+        text = re.sub(r"(/desks/[\w-]+/vault(?:s/[\w-]+)?)/[^:]*", r"\1/…", record.getMessage())
         if record.name != "carnet":
             text = f"{record.levelname} in {record.name}, line {record.lineno}"
         if record.exc_info and (error := record.exc_info[1]):

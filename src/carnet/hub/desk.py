@@ -115,6 +115,10 @@ class Desk(Store):
     ) -> None:
         places = [self._access.writable(name) for name in {change.vault for change in changes}]
         self._need(places)
+        for change in changes:
+            earlier = self.files.with_id(change.id) if change.verb == "Handoff" else ()
+            if any(m.vault == change.vault and not self._access.wrote(m) for m in earlier):
+                raise CarnetError("taken", "Someone else's packet has that id. Use a new one.")
         for place in places:
             if place.name not in self._changed:
                 room = self._hub.settings.vault_bytes
@@ -167,6 +171,8 @@ class Desk(Store):
             for folder in self.home.root.glob("vaults/*"):
                 if folder.name not in places:
                     self._discard(self.open_vault(folder.name))
+                    # Some may be what that team's capabilities answered.
+                    shutil.rmtree(self.home.artifacts, ignore_errors=True)
             self.refresh(0)
             self._names = set(places)
         for name, place in places.items():

@@ -11,10 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from carnet.config import PERSONAL
+from carnet.config import PERSONAL, Settings
 from carnet.errors import CarnetError
 from carnet.hub.repository import MAIN, Repository
 from carnet.model.layout import SETTINGS
+from carnet.model.policy import Policy
 from carnet.sync.inspection import is_shared, screened
 from carnet.sync.rewrite import read_tombstones, rewrite
 from carnet.vault.git import BRANCH, Git, git_environment
@@ -29,6 +30,8 @@ def objection(git: Git, old: str, new: str, *, shared: bool, room: int, used: in
     if is_shared(git, new) is not shared:
         kind = "a shared vault's" if shared else "a personal vault's"
         return f"its {SETTINGS} is missing, or is not {kind}"
+    # A mistake there would stop every member's writes.
+    Settings(f"its {SETTINGS}", git.run("show", f"{new}:{SETTINGS}")).policy(Policy().tightened)
     tombstones, before = read_tombstones(git, new), read_tombstones(git, old)
     if not tombstones.ids >= before.ids:
         return "it would undo a purge"

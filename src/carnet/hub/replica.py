@@ -15,6 +15,7 @@ from typing import Self, TypeVar
 
 from sqlalchemy import select
 
+from carnet.artifacts import Artifacts
 from carnet.config import replace_file
 from carnet.errors import CarnetError, disk_errors
 from carnet.hub.access import Access, Limits
@@ -67,7 +68,13 @@ class Replica:
     def run(self, access: Access, work: Callable[[Store], T], seconds: float = math.inf) -> T:
         with unrevealed(), self._desk(access) as desk:
             (desk.home.root / "user.json").touch()
-            return desk.serve(access, work, seconds)
+            try:
+                return desk.serve(access, work, seconds)
+            except CarnetError as error:
+                if error.code in _FAULTS:
+                    raise
+                message = error.message.replace(f"{desk.home.root}/", "")
+                raise CarnetError(error.code, message) from error
 
     def sweep(self) -> None:
         """After a purge or a removal, on any replica, leave no copy on a desk that sits idle."""
@@ -82,6 +89,12 @@ class Replica:
                 except CarnetError as error:
                     log.error("%s is not clean yet. %s", folder, error)
                     self._erasures = -1
+            (self.folder / "swept").write_text(str(self._erasures), encoding="ascii")
+            for swept in set(self.folder.parent.glob("*/swept")) - {self.folder / "swept"}:
+                # What a stopped replica left in the same cache has no one else to clean it.
+                with suppress(CarnetError, OSError), Lock(swept.with_name("lock")).held(patience=0):
+                    if swept.read_text(encoding="ascii") != str(erasures):
+                        shutil.rmtree(swept.with_name("desks"))
 
     def _claim(self, cache: Path) -> Path:
         """The first numbered folder that no other process is using."""
@@ -124,7 +137,7 @@ class Replica:
                 access = tokens.access_of(self.hub.database, user_id, Limits(limited))
         if access and access.places:
             with self._desk(access) as desk:
-                desk.serve(access, lambda _: None, seconds=0)
+                desk.serve(access, lambda store: Artifacts(store.home).all(), seconds=0)
             return
         with self._guard:
             if not self._sitters[folder.name]:

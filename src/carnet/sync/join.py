@@ -52,7 +52,13 @@ class _Hub:
 
 
 def join(
-    store: Store, link: str, name: str, ask_token: Callable[[], str], *, personal: bool
+    store: Store,
+    link: str,
+    name: str,
+    ask_token: Callable[[], str],
+    *,
+    personal: bool,
+    new_token: bool,
 ) -> Joined:
     """Run again with the hub's URL, it picks up new teams and changed roles."""
     if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):
@@ -61,16 +67,12 @@ def join(
     # Before anything is spent, to be sure that its token can be kept.
     token = _keep(store, hub, None)
     token, account = token if hub.accepts(token) else None, None
+    if new_token or not (token or code):
+        token = _machine_token(hub, ask_token().strip(), machine)
     if code:
         body = {"display": name, "machine": machine}
         welcome = hub.ask("POST", f"/v1/invites/{code}/accept", token, body)
         token, account = welcome.get("machine_token", token), welcome.get("token")
-    elif not token:
-        if not re.fullmatch(r"\w+", token := ask_token().strip(), re.ASCII):
-            raise CarnetError("invalid", "Give a token of that hub on standard input.")
-        # An account token is not left where an agent with a shell could read it.
-        if hub.ask("GET", "/v1/me", token)["account"]:
-            token = hub.ask("POST", "/v1/tokens", token, {"name": machine, "invoke": True})["token"]
     _keep(store, hub, token)
 
     # From here on a failure is only reported, or a new account's token would never be shown.
@@ -83,13 +85,22 @@ def join(
         return replace(joined, ok=False, notes=[f"{error} Run `carnet join {hub.url}` again."])
     for vault in me["vaults"]:
         try:
-            synced = _connect(store, hub, vault["name"], vault["read_only"], personal)
+            synced = _connect(store, hub, vault, personal)
         except CarnetError as error:
             joined = replace(joined, ok=False)
             synced = Synced(vaults=[], notes=[f"Vault {vault['name']}: {error}"])
         joined.vaults.extend(synced.vaults)
         joined.notes.extend(synced.notes)
     return replace(joined, user=me["user"]["name"])
+
+
+def _machine_token(hub: _Hub, given: str, machine: str) -> str:
+    """An account token is not left where an agent with a shell could read it."""
+    if not re.fullmatch(r"\w+", given, re.ASCII):
+        raise CarnetError("invalid", "Give a token of that hub on standard input.")
+    if not hub.ask("GET", "/v1/me", given)["account"]:
+        return given
+    return str(hub.ask("POST", "/v1/tokens", given, {"name": machine, "invoke": True})["token"])
 
 
 def _keep(store: Store, hub: _Hub, token: str | None) -> str | None:
@@ -99,8 +110,8 @@ def _keep(store: Store, hub: _Hub, token: str | None) -> str | None:
     return tokens.get(hub.url)
 
 
-def _connect(store: Store, hub: _Hub, name: str, read_only: bool, personal: bool) -> Synced:
-    url = f"{hub.url}/git/{name}.git"
+def _connect(store: Store, hub: _Hub, vault: dict[str, Any], personal: bool) -> Synced:
+    name, read_only, url = vault["name"], vault["read_only"], hub.url + vault["remote"]
     if name != PERSONAL:
         how = replace(store.config.vaults.get(name, VaultConfig("team")), read_only=read_only)
         return commands.add_vault(store, Path(), name, url, how, prompts=False)

@@ -1,5 +1,6 @@
 """The files of one vault. Symbolic links inside it are never followed."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping
@@ -56,6 +57,8 @@ class Vault:
             file = self._inside(path)
         except CarnetError:
             return "A symbolic link is in its way."
+        except OSError as error:
+            return f"{error.strerror}."
         blocked = file.is_dir() or any(folder.is_file() for folder in file.parents)
         return "A folder or file of another kind is in its way." if blocked else None
 
@@ -79,7 +82,7 @@ class Vault:
         Every command does this for the whole vault, so the loop is kept bare.
         """
         found, folders = {}, []
-        with suppress(FileNotFoundError, NotADirectoryError, CarnetError):
+        with _if_there(), suppress(CarnetError):
             status = self._inside(path).stat()
             if stat.S_ISDIR(status.st_mode):
                 folders.append(f"{path}/" if path else "")
@@ -188,6 +191,16 @@ def check_format(settings: Settings) -> None:
             f"{settings.name} says format {version}, which is newer than this Carnet reads "
             f"(format {FORMAT}). Upgrade Carnet; the vault was not changed.",
         )
+
+
+@contextmanager
+def _if_there() -> Iterator[None]:
+    """Another machine can commit a name that is too long for this one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            raise
 
 
 def _stamp(status: os.stat_result) -> str:

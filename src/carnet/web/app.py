@@ -41,5 +41,7 @@ def serve(
     )
     app.router.routes.append(STATIC)
     threading.Thread(target=memory._session.warm_up, daemon=True).start()
-    announce(f"{listener.url}/?token={keys.sign_in}", keys.agent)
-    listener.serve(LocalGuard(app, memory, keys, [listener.name, *names]))
+    listener.serve(
+        LocalGuard(app, memory, keys, [listener.name, *names]),
+        lambda: announce(f"{listener.url}/?token={keys.sign_in}", keys.agent),
+    )

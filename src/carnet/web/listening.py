@@ -3,6 +3,7 @@
 import logging
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 
 import uvicorn
@@ -33,7 +34,7 @@ class Listener:
         self.name = "127.0.0.1" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
         self.url = f"http://{self.name}:{self._socket.getsockname()[1]}"
 
-    def serve(self, app: ASGIApp, parting_seconds: int = 1) -> None:
+    def serve(self, app: ASGIApp, announce: Callable[[], None], parting_seconds: int = 1) -> None:
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -48,4 +49,5 @@ class Listener:
         # Uvicorn passes a signal on once it has stopped, but the last writes are not committed yet.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with self._socket, suppress(KeyboardInterrupt):
+            announce()
             uvicorn.Server(config).run([self._socket])

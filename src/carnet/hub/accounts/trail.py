@@ -26,8 +26,7 @@ log = logging.getLogger("carnet")
 
 def note(connection: Connection, access: Access, vault_id: str, action: str, *what: str) -> None:
     """For what is done to accounts and repositories, as part of the transaction that does it."""
-    actor = access.person if access.limits.account else access.agent
-    connection.execute(insert(events), _row(access, vault_id, actor, action, what))
+    connection.execute(insert(events), _row(access, vault_id, access.holder, action, what))
 
 
 def spelled(seconds: float) -> str:

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, delete, insert, select
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.hub.access import ACCOUNT, Access, User
-from carnet.hub.accounts import teams, tokens, trail
-from carnet.hub.accounts.schema import members, users, vaults
+from carnet.hub.accounts import schema, teams, tokens, trail
+from carnet.hub.accounts.schema import members, users
 from carnet.hub.hub import Hub
 from carnet.model.ids import new_id
 from carnet.model.layout import slug
@@ -47,7 +47,7 @@ def named(hub: Hub, name: str) -> Access:
 
 
 def remove(hub: Hub, access: Access) -> None:
-    """With their personal vault. What they wrote for their teams stays."""
+    """With their personal vault. What they wrote for teams stays, so their name stays taken."""
     personal = access.places[PERSONAL]
     with hub.database.writing() as connection:
         for place in access.places.values():
@@ -55,7 +55,8 @@ def remove(hub: Hub, access: Access) -> None:
                 teams.keep_an_owner(connection, place, access.user.id)
                 trail.note(connection, access, place.id, "leave")
         teams.drop_vault(connection, personal.id)
-        connection.execute(delete(users).where(users.c.id == access.user.id))
-        if not connection.scalar(select(members.c.user_id).join(vaults).limit(1)):
+        for table in (members, schema.tokens, schema.invitations, schema.grants):
+            connection.execute(delete(table).where(table.c.user_id == access.user.id))
+        if not connection.scalar(select(members.c.user_id).limit(1)):
             raise CarnetError("invalid", "That is the hub's only user. Delete its folder instead.")
     hub.remove_vault(personal.id)

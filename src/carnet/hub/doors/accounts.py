@@ -28,6 +28,7 @@ def me(call: Call) -> Json:
         "account": access.limits.account,
         "vaults": [
             {"name": place.name, "role": place.role, "read_only": not access.may_write(place)}
+            | {"remote": place.remote}
             for place in access.places.values()
         ],
     }

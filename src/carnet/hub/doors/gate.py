@@ -4,8 +4,10 @@ import base64
 import logging
 import math
 import time
-from contextlib import suppress
+from collections import defaultdict
+from contextlib import nullcontext, suppress
 
+import anyio
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
@@ -28,6 +30,7 @@ _ACCEPTED: dict[str, tuple[Kind, ...]] = {
     "git": ("token",),
     "v1": ("token",),
 }
+_AT_ONCE = 4
 _MOST_CALLERS = 50_000
 
 log = logging.getLogger("carnet")
@@ -53,7 +56,9 @@ class Gate(Guard):
     """Leaves `access`, or None, in the request's state. Each door decides what that allows."""
 
     def __init__(self, app: ASGIApp, replica: Replica, url: str | None) -> None:
-        super().__init__(app)
+        super().__init__(self._in_turn)
+        self._doors = app
+        self._turns: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(_AT_ONCE))
         self._replica = replica
         self._url = url
         self._rates = Rates()
@@ -72,6 +77,12 @@ class Gate(Guard):
             await send(message)
 
         await super().__call__(scope, receive, send_logged)
+
+    async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """One user's burst waits here, and not in the threads that all users share."""
+        access = scope.get("state", {}).get("access")
+        async with self._turns[access.user.id] if access else nullcontext():
+            await self._doors(scope, receive, send)
 
     async def refusal(self, request: Request) -> Response | None:
         state, door = request.state, _door(request)

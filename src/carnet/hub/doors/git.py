@@ -62,8 +62,10 @@ class GitDoor:
         service = path if request.method == "POST" else request.query_params.get("service")
         if service not in (_FETCH, _PUSH):
             return PlainTextResponse("Only git's smart protocol is served.\n", 404)
-        name = request.path_params["vault"].removesuffix(".git")
+        name, _, id = request.path_params["vault"].removesuffix(".git").partition(".")
         try:
+            if id and id != access.place(name).id:
+                raise CarnetError("not_found", f"That {name} was deleted, and this is another.")
             place = access.writable(name) if service == _PUSH else access.place(name)
             with unrevealed():
                 await self._receive(request, body)

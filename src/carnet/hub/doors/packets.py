@@ -8,7 +8,6 @@ from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.handoff.resume import packet_id, packet_of
 from carnet.handoff.write import hand_off
-from carnet.hub.access import Access
 from carnet.hub.doors.api import Call, route
 from carnet.hub.memory import Hosted
 from carnet.lifecycle.forget import forgetting
@@ -31,7 +30,7 @@ def push(call: Call) -> dict[str, Any]:
     def store(caller: Caller) -> str:
         for earlier in (h for h in caller.store.files.handoffs(None) if h.vault == vault):
             if packet_id(earlier) == packet["id"]:
-                if not _is_own(call.access, earlier):
+                if not call.access.wrote(earlier):
                     raise CarnetError("taken", "Someone else's packet has that id. Use a new one.")
                 if project := earlier.scope.project:
                     caller = replace(caller, project=caller.project_of(project))
@@ -82,7 +81,9 @@ def remove(call: Call) -> None:
     def forget(caller: Caller) -> None:
         with caller.store.writing():
             found = _with_id(call, caller)
-            own = [h for h in found if _is_own(access, h) or access.places[h.vault].role == "owner"]
+            own = [h for h in found if access.wrote(h)] or [
+                h for h in found if access.places[h.vault].role == "owner"
+            ]
             if not own:
                 raise CarnetError("forbidden", "Only its author or an owner can delete a packet.")
             # One id can be in several vaults. Sharing a packet and then deleting it removes both.
@@ -93,13 +94,7 @@ def remove(call: Call) -> None:
 
 
 def _run(call: Call, work: Callable[[Caller], T]) -> T:
-    """As the person, like `carnet handoff`: ltm is a command that people run."""
-    return Hosted(call.replica, call.access, call.access.person)._run(work)
-
-
-def _is_own(access: Access, handoff: Memory) -> bool:
-    by = handoff.by or ""
-    return handoff.vault == PERSONAL or by == access.person or by.startswith(f"{access.user.name}/")
+    return Hosted(call.replica, call.access, call.access.holder)._run(work)
 
 
 def _visible(call: Call, caller: Caller) -> list[Memory]:
@@ -107,13 +102,12 @@ def _visible(call: Call, caller: Caller) -> list[Memory]:
     return [
         handoff
         for handoff in caller.store.files.handoffs(None)
-        if handoff.state != "forgotten"
-        and (handoff.state != "draft" or _is_own(call.access, handoff))
+        if handoff.state != "forgotten" and (handoff.state != "draft" or call.access.wrote(handoff))
     ]
 
 
 def _with_id(call: Call, caller: Caller) -> list[Memory]:
-    """The one that was stored last comes first."""
+    """The caller's own first, and of those the one that was stored last."""
     if found := [h for h in _visible(call, caller) if packet_id(h) == call["id"]]:
-        return found
+        return sorted(found, key=call.access.wrote, reverse=True)
     raise CarnetError("not_found", "You have no packet with that id.")
