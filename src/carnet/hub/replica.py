@@ -90,11 +90,12 @@ class Replica:
                     log.error("%s is not clean yet. %s", folder, error)
                     self._erasures = -1
             (self.folder / "swept").write_text(str(self._erasures), encoding="ascii")
-            for swept in set(self.folder.parent.glob("*/swept")) - {self.folder / "swept"}:
+            for desks in set(self.folder.parent.glob("*/desks")) - {self.folder / "desks"}:
                 # What a stopped replica left in the same cache has no one else to clean it.
-                with suppress(CarnetError, OSError), Lock(swept.with_name("lock")).held(patience=0):
-                    if swept.read_text(encoding="ascii") != str(erasures):
-                        shutil.rmtree(swept.with_name("desks"))
+                with suppress(CarnetError, OSError), Lock(desks.with_name("lock")).held(patience=0):
+                    swept = desks.with_name("swept")
+                    if not swept.exists() or swept.read_text(encoding="ascii") != str(erasures):
+                        shutil.rmtree(desks)
 
     def _claim(self, cache: Path) -> Path:
         """The first numbered folder that no other process is using."""
