@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -48,6 +49,8 @@ def serve(
     handler.setFormatter(_WithoutContent())
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("carnet").setLevel(logging.INFO)
+    # Or a thread that comes back from each small query waits 5 ms for the interpreter.
+    sys.setswitchinterval(0.0005)
     listener, url = Listener(host, port), url or hub.settings.url
     with Replica(hub, cache) as replica:
         app = build_app(replica, url, listener.url)

@@ -7,8 +7,8 @@ disposable: nothing is acknowledged until it is in the bare repository.
 import math
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 _MOST_ATTEMPTS = 8
 _STEP_SECONDS = 0.2
+# One can embed while another runs Python. More only fight over the interpreter, and halve the rate.
+_WORKERS = threading.Semaphore(2)
 
 
 class _StartAgain(Exception):
@@ -149,7 +151,8 @@ class Desk(Store):
         self._follow(seconds)
         self.audit = trail = Trail(self._hub.database, self._access, self._vaults_of)
         try:
-            result = work(self)
+            with _in_turn():
+                result = work(self)
         except CarnetError:
             if not self._changed:
                 trail.release()
@@ -239,3 +242,14 @@ class Desk(Store):
                     raise _StartAgain([]) from None
                 raise
             self._at[name] = place.id, head
+
+
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """Behind slow work, it goes ahead without a turn."""
+    has_turn = _WORKERS.acquire(timeout=1)
+    try:
+        yield
+    finally:
+        if has_turn:
+            _WORKERS.release()

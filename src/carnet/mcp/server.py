@@ -74,6 +74,8 @@ def build_server(
         instructions=INSTRUCTIONS + _REMOTE * remote,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+        # No argument travels in a header, so the SDK need not list the tools at every call.
+        get_tool_input_schema=lambda _: None,
     )
 
 
