@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -109,14 +110,10 @@ class Settings:
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
-        self._values: dict[str, Any] = {}
-        if data:
-            import tomllib
-
-            try:
-                self._values = tomllib.loads(decode(data))
-            except (tomllib.TOMLDecodeError, CarnetError, RecursionError) as error:
-                raise self.error(f"is not valid TOML ({error})") from error
+        try:
+            self._values = _parsed(data) if data else {}
+        except (ValueError, CarnetError, RecursionError) as error:
+            raise self.error(f"is not valid TOML ({error})") from error
 
     @classmethod
     def read(cls, path: Path) -> "Settings":
@@ -149,6 +146,14 @@ class Settings:
 
     def error(self, what: str) -> CarnetError:
         return CarnetError("config", f"{self.name} {what}. Correct the file.")
+
+
+@lru_cache(maxsize=32)
+def _parsed(data: bytes) -> dict[str, Any]:
+    """A server reads the same few files at every request."""
+    import tomllib
+
+    return tomllib.loads(decode(data))
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600, *, durable: bool = True) -> None:

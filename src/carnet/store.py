@@ -1,6 +1,7 @@
 """The only writer: it keeps the vaults and the index in step, whoever changed the files."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -261,7 +262,7 @@ class Store:
         return notices
 
     def path_of(self, memory: Memory) -> str:
-        return str(self.vaults[memory.vault].root / memory.path)
+        return os.path.join(self.open_vault(memory.vault).root, *memory.path.split("/"))
 
     def close(self) -> None:
         self._intake.stop_watching()

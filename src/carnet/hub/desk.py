@@ -58,6 +58,8 @@ class Desk(Store):
         self._hub = hub
         self._admit(access)
         super().__init__(self._home, model)
+        # Many are open at once.
+        self.database.cache_kilobytes = 2000
         self._mutex = threading.Lock()
         self._at: dict[str, tuple[str, str]] = {}
         """The id and the commit that each vault is known to be a faithful copy of."""

@@ -11,6 +11,7 @@ from typing import Any
 from carnet.errors import CarnetError
 from carnet.index.schema import SCHEMA, VERSION
 
+_ERRORS = (sqlite3.Error, UnicodeDecodeError)
 _NOT_THE_FILE_S_FAULT = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -31,6 +32,8 @@ class Database:
         self._locked = locked
         self._connection: sqlite3.Connection | None = None
         self.inode = 0
+        self.cache_kilobytes = 24_000
+        """Enough for the inner pages of a large index. Only what is read takes memory."""
 
     def open(self) -> bool:
         """Connect if need be. True when the connection is new, so nothing is known of it."""
@@ -78,8 +81,11 @@ class Database:
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         assert self._connection
-        with self._errors():
+        # Spelled out, because a context manager would take as long as most queries.
+        try:
             return self._connection.execute(sql, parameters).fetchall()
+        except _ERRORS as error:
+            raise self._fault(error) from error
 
     def value(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         rows = self.rows(sql, parameters)
@@ -102,6 +108,17 @@ class Database:
             with suppress(sqlite3.Error):
                 self._connection.rollback()
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """For many reads: they see one state, and share one lock instead of each taking its own."""
+        assert self._connection
+        self.run("BEGIN")
+        try:
+            yield
+        finally:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+
     def _connect(self) -> sqlite3.Connection:
         with self._errors():
             self._connection = sqlite3.connect(
@@ -110,6 +127,7 @@ class Database:
         self.inode = self._current_inode()
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA foreign_keys = ON")
+        self.run(f"PRAGMA cache_size = -{self.cache_kilobytes}")
         return self._connection
 
     def _current_inode(self) -> int:
@@ -126,18 +144,21 @@ class Database:
             elif path != cache and path.is_dir():
                 shutil.rmtree(path)
 
+    def _fault(self, error: Exception) -> Exception:
+        if isinstance(error, sqlite3.ProgrammingError):
+            return error
+        code = getattr(error, "sqlite_errorcode", 0)
+        sound = code & 0xFF in _NOT_THE_FILE_S_FAULT and code != sqlite3.SQLITE_IOERR_SHORT_READ
+        if sound or not os.access(self.path.parent, os.W_OK):
+            return unusable(self.path, error)
+        return DamagedIndex(str(error))
+
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.ProgrammingError:
-            raise
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            code = getattr(error, "sqlite_errorcode", 0)
-            sound = code & 0xFF in _NOT_THE_FILE_S_FAULT and code != sqlite3.SQLITE_IOERR_SHORT_READ
-            if sound or not os.access(self.path.parent, os.W_OK):
-                raise unusable(self.path, error) from error
-            raise DamagedIndex(str(error)) from error
+        except _ERRORS as error:
+            raise self._fault(error) from error
 
 
 def unusable(path: Path, error: Exception) -> CarnetError:

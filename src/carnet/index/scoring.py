@@ -22,6 +22,8 @@ _LENGTH_WEIGHT = 0.75
 _CHANCE_ALIGNMENT = 0.35
 _ALIGNMENT_WEIGHT = 2.0
 _KEYWORD_WEIGHT = 0.5
+# So many sections' words fit the processor's cache, and are too few for BLAS to start threads.
+_ALIGNED_AT_ONCE = 12
 
 # Bars for closeness, which is mostly cosine, in an index of a hundred sections.
 _STRONG_CLOSENESS = 0.29
@@ -177,7 +179,7 @@ def _saturated(term: str, section: list[str], mean_length: float) -> float:
 
 def _quoted_share(phrase: list[str], section: list[str]) -> float:
     """How much of a section the question repeats word for word, stop words included."""
-    if phrase and f" {' '.join(phrase)} " in f" {' '.join(section)} ":
+    if phrase and phrase[0] in section and f" {' '.join(phrase)} " in f" {' '.join(section)} ":
         return len(phrase) / len(section)
     return 0.0
 
@@ -200,11 +202,15 @@ def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[flo
     offsets = words.sum(axis=1)
 
     closest = np.zeros((len(candidates), len(words)), dtype=np.float32)
-    for row, candidate in enumerate(candidates):
-        if candidate.tokens and len(candidate.tokens) % width == 0:
-            packed = np.frombuffer(candidate.tokens, dtype=np.uint8).reshape(-1, width)
-            bits = np.unpackbits(packed, axis=1, count=dimensions).astype(np.float32)
-            closest[row] = 2 * (bits @ columns).max(axis=0) - offsets
+    signs = [
+        (n, c.tokens) for n, c in enumerate(candidates) if c.tokens and not len(c.tokens) % width
+    ]
+    for first in range(0, len(signs), _ALIGNED_AT_ONCE):
+        rows, blobs = zip(*signs[first : first + _ALIGNED_AT_ONCE], strict=True)
+        packed = np.frombuffer(b"".join(blobs), dtype=np.uint8).reshape(-1, width)
+        bits = np.unpackbits(packed, axis=1, count=dimensions).astype(np.float32)
+        starts = np.cumsum([0, *(len(blob) // width for blob in blobs[:-1])])
+        closest[list(rows)] = 2 * np.maximum.reduceat(bits @ columns, starts) - offsets
     alignments: list[float] = (closest @ rarities / rarities.sum()).tolist()
     return alignments
 

@@ -1,19 +1,20 @@
 """Finding the sections that may answer a question, by keywords and by meaning, and ranking them."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from carnet.index.database import Database
 from carnet.index.files import Files, Sight
 from carnet.index.scoring import Candidate, Match, Question, score
 from carnet.index.sections import Stored, backlog, quantise
 from carnet.index.terms import query_terms
+from carnet.meanwhile import meanwhile
 from carnet.model.memory import Memory
 
 if TYPE_CHECKING:
-    from carnet.index.embedder import Embedder
+    from carnet.index.embedder import Embedder, QueryEmbedding
     from carnet.index.vectors import Vectors
 
 _BY_MEANING = 40
@@ -22,6 +23,18 @@ _MOST_TERMS = 64
 # FTS5 scores every section that holds any term, so the commonest terms are left out of the
 # look-up once the rarer ones reach this many sections. They still count in the ranking.
 _MOST_POSTINGS = 2000
+# With more sections, the keywords take long enough for the question to be embedded meanwhile.
+_WORTH_A_THREAD = 3000
+
+
+class _Section(NamedTuple):
+    n: int
+    terms: str
+    signs: bytes | None
+    file: int
+    heading: str
+    text: str
+    vector: bytes | None
 
 
 @dataclass(frozen=True)
@@ -67,35 +80,42 @@ class Search:
         depth = max(1, limit / 20)
         current, outdated = self._shelves(sight)
         groups = [(current, depth), (outdated, depth if past else depth / 4)]
+        total = self._database.value("SELECT sections FROM totals")
+
+        def embed() -> "QueryEmbedding | None":
+            return embedder.embed_query(query) if embedder else None
+
+        embedded = meanwhile(embed) if embedder and total > _WORTH_A_THREAD else embed
         frequencies = self._frequencies(query)
-        numbers = {
+        rows = self._sections(
             n
             for shelves, share in groups
             for n in self._by_keyword(frequencies, shelves, int(_BY_KEYWORD * share))
-        }
-        embedding = embedder.embed_query(query) if embedder else None
+        )
+        embedding = embedded()
         cosines: dict[int, float] = {}
         if embedder and embedding:
-            vector = quantise(embedding.vector)
             wanted = [(shelves, int(_BY_MEANING * share)) for shelves, share in groups]
-            cosines = self._by_meaning(embedder.identity, vector, wanted, numbers)
-        rows = self._sections(numbers | cosines.keys())
+            cosines = self._by_meaning(embedder.identity, quantise(embedding.vector), wanted, rows)
+        found = [rows[n] for n in sorted(rows, reverse=True)]
         matches = score(
-            Question(
-                query, frequencies, self._database.value("SELECT sections FROM totals"), embedding
-            ),
-            [Candidate(terms.split(), cosines.get(n), signs) for n, terms, signs, *_ in rows],
+            Question(query, frequencies, total, embedding),
+            [Candidate(row.terms.split(), cosines.get(row.n), row.signs) for row in found],
         )
-        best: dict[int, tuple[str, str, Match, bytes | None]] = {}
-        for match, row in sorted(zip(matches, rows, strict=True), key=lambda p: -p[0].score):
-            known = best.get(row[3])
+        best: dict[int, tuple[_Section, Match]] = {}
+        for match, row in sorted(zip(matches, found, strict=True), key=lambda p: -p[0].score):
+            known = best.get(row.file)
             if match.strength == "none" and (known or len(best) >= at_least):
                 continue
-            if not known or known[2].strength == "none":
-                best.pop(row[3], None)
-                best[row[3]] = (row[4], row[5], match, row[6])
+            if not known or known[1].strength == "none":
+                best.pop(row.file, None)
+                best[row.file] = (row, match)
         memories = self._files.numbered(best)
-        return [Hit(memories[file], *found) for file, found in best.items() if file in memories]
+        return [
+            Hit(memories[file], row.heading, row.text, match, row.vector)
+            for file, (row, match) in best.items()
+            if file in memories
+        ]
 
     def neighbours(
         self, text: str, sight: Sight, stored: Stored | None, most: int
@@ -104,14 +124,14 @@ class Search:
         current, _ = self._shelves(sight)
         # Keywords are slow for a whole text, and needed only where meaning cannot see.
         is_blind = not (stored and stored.signs and text.isascii()) or backlog(self._database)
-        numbers = set(self._by_keyword(self._frequencies(text), current, most) if is_blind else ())
+        rows = self._sections(
+            self._by_keyword(self._frequencies(text), current, most) if is_blind else ()
+        )
         groups = [(current, most)]
-        cosines = self._by_meaning(stored.model, stored.vector, groups, numbers) if stored else {}
+        cosines = self._by_meaning(stored.model, stored.vector, groups, rows) if stored else {}
         closest: dict[int, float | None] = {}
-        for row in sorted(
-            self._sections(numbers | cosines.keys()), key=lambda row: -cosines.get(row[0], 0)
-        ):
-            closest.setdefault(row[3], cosines.get(row[0]))
+        for n in sorted(rows, key=lambda n: (-cosines.get(n, 0), -n)):
+            closest.setdefault(rows[n].file, cosines.get(n))
         memories = self._files.numbered(closest)
         return [(memories[file], cosine) for file, cosine in closest.items() if file in memories]
 
@@ -135,18 +155,24 @@ class Search:
             postings = frequencies[terms[0]]
             while waiting and (postings := postings + frequencies[waiting[0]]) <= _MOST_POSTINGS:
                 terms.append(waiting.pop(0))
+            # Sorted first, so that only the best few sections have to be read for their shelf.
             rows = self._database.rows(
-                "SELECT n FROM words CROSS JOIN sections ON n = words.rowid WHERE words MATCH ?"
-                " AND shelf IN (SELECT value FROM json_each(?)) ORDER BY bm25(words) LIMIT ?",
+                "SELECT n FROM (SELECT rowid AS found FROM words WHERE words MATCH ?"
+                " ORDER BY bm25(words) LIMIT -1) CROSS JOIN sections ON n = found"
+                " WHERE shelf IN (SELECT value FROM json_each(?)) LIMIT ?",
                 (" OR ".join(f'"{term}"' for term in terms), json.dumps(shelves), most),
             )
             found = [n for (n,) in rows]
         return found
 
     def _by_meaning(
-        self, model: str, vector: bytes, groups: list[tuple[list[int], int]], others: set[int]
+        self,
+        model: str,
+        vector: bytes,
+        groups: list[tuple[list[int], int]],
+        rows: dict[int, _Section],
     ) -> dict[int, float]:
-        """The cosines of the nearest sections, and of the `others`."""
+        """Add the nearest sections to `rows`, and return the cosines of all that are embedded."""
         from carnet.index.vectors import Vectors
 
         if not self._vectors or self._vectors.model != model:
@@ -154,24 +180,20 @@ class Search:
         self._vectors.catch_up(self._database)
         while True:
             nearest = set(self._vectors.nearest(vector, [group for group in groups if group[0]]))
-            stored = dict(
-                self._database.rows(
-                    "SELECT section, vector FROM vectors"
-                    " WHERE section IN (SELECT value FROM json_each(?))",
-                    (json.dumps([*nearest, *others]),),
-                )
-            )
+            rows |= self._sections(nearest - rows.keys())
+            stored = {n: row.vector for n, row in rows.items() if row.vector}
             if not (removed := nearest - stored.keys()):
                 cosines = self._vectors.cosines(vector, list(stored.values()))
                 return dict(zip(stored, cosines, strict=True))
             self._vectors.drop_removed(self._database, removed)
 
-    def _sections(self, numbers: Collection[int]) -> list[Any]:
-        return self._database.rows(
+    def _sections(self, numbers: Iterable[int]) -> dict[int, _Section]:
+        rows = self._database.rows(
             "SELECT s.n, terms, signs, file, heading, text, vector FROM sections AS s"
             " CROSS JOIN words ON words.rowid = s.n"
             " LEFT JOIN word_vectors ON word_vectors.section = s.n"
             " LEFT JOIN vectors ON vectors.section = s.n"
-            " WHERE s.n IN (SELECT value FROM json_each(?)) ORDER BY s.n DESC",
+            " WHERE s.n IN (SELECT value FROM json_each(?))",
             (json.dumps(list(numbers)),),
         )
+        return {row[0]: _Section(*row) for row in rows}

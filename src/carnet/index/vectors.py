@@ -1,6 +1,7 @@
 """All section vectors in memory, scanned exactly. It follows the database by appending."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import simsimd
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 
 from carnet.index.database import DamagedIndex, Database
 
-_ROW = np.dtype([("section", "i8"), ("shelf", "i4"), ("scale", "f4")])
 _LOADED_AT_ONCE = 4096
 
 
@@ -16,7 +16,9 @@ class Vectors:
     def __init__(self, model: str, width: int) -> None:
         self.model = model
         self._matrix = np.zeros((0, width), dtype=np.int8)
-        self._rows = np.zeros(0, dtype=_ROW)
+        self._sections = np.zeros(0, dtype=np.int64)
+        self._shelves = np.zeros(0, dtype=np.int32)
+        self._scales = np.zeros(0, dtype=np.float32)
         self._count = 0
         self._last = 0
 
@@ -25,26 +27,30 @@ class Vectors:
         while rows := database.rows(sql, (self._last, _LOADED_AT_ONCE)):
             numbers, sections, shelves, blobs = zip(*rows, strict=True)
             start, end = self._count, self._count + len(rows)
-            if end > len(self._rows):
+            if end > len(self._matrix):
                 self._grow(max(end, database.value("SELECT sections FROM totals")))
             added = self._matrix[start:end] = self._unpack(blobs)
-            self._rows["section"][start:end] = sections
-            self._rows["shelf"][start:end] = shelves
-            self._rows["scale"][start:end] = _scales(added)
+            self._sections[start:end] = sections
+            self._shelves[start:end] = shelves
+            self._scales[start:end] = _scales(added)
             self._count, self._last = end, numbers[-1]
 
     def nearest(self, vector: bytes, groups: Sequence[tuple[Collection[int], int]]) -> list[int]:
         """For each group of shelves, so many of its sections that are closest to the vector."""
         if not self._count:
             return []
-        rows = self._rows[: self._count]
-        closeness = _dots(self._unpack([vector]), self._matrix[: self._count]) * rows["scale"]
+        closeness = _dots(self._unpack([vector]), self._matrix[: self._count])
+        closeness *= self._scales[: self._count]
+        closest = _best(closeness, 4 * max((most for _, most in groups), default=1))
         found: list[int] = []
         for shelves, most in groups:
-            inside = np.flatnonzero(np.isin(rows["shelf"], list(shelves), kind="table"))
-            if len(inside) > most:
-                inside = inside[np.argpartition(closeness[inside], -most)[-most:]]
-            found += rows["section"][inside].tolist()
+            # The closest of all usually hold enough, which saves looking at every row's shelf.
+            inside = closest[np.isin(self._shelves[closest], list(shelves), kind="table")]
+            if len(inside) < most:
+                inside = np.flatnonzero(
+                    np.isin(self._shelves[: self._count], list(shelves), kind="table")
+                )
+            found += self._sections[inside[_best(closeness[inside], most)]].tolist()
         return found
 
     def cosines(self, vector: bytes, others: Sequence[bytes]) -> list[float]:
@@ -56,20 +62,18 @@ class Vectors:
 
     def drop_removed(self, database: Database, suspects: Collection[int]) -> None:
         """Stop offering sections that were deleted. When many were, look for all of them."""
-        sections = self._rows["section"][: self._count]
+        sections = self._sections[: self._count]
         if len(suspects) > 10:
             live = [section for (section,) in database.rows("SELECT section FROM vectors")]
             gone = ~np.isin(sections, live)
         else:
             gone = np.isin(sections, list(suspects))
-        self._rows["shelf"][: self._count][gone] = 0
+        self._shelves[: self._count][gone] = 0
 
     def _grow(self, needed: int) -> None:
         size = needed + needed // 8 + 64
-        matrix, rows = np.zeros((size, self._matrix.shape[1]), np.int8), np.zeros(size, _ROW)
-        matrix[: self._count] = self._matrix[: self._count]
-        rows[: self._count] = self._rows[: self._count]
-        self._matrix, self._rows = matrix, rows
+        self._matrix, self._scales = _grown(self._matrix, size), _grown(self._scales, size)
+        self._sections, self._shelves = _grown(self._sections, size), _grown(self._shelves, size)
 
     def _unpack(self, blobs: Sequence[bytes]) -> NDArray[np.int8]:
         try:
@@ -84,8 +88,21 @@ def cosine(one: bytes, other: bytes) -> float:
     return 1 - float(np.asarray(simsimd.cosine(*vectors)))
 
 
+def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+    grown = np.zeros((size, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
+
+
+def _best(values: NDArray[np.float32], most: int) -> NDArray[np.intp]:
+    """The places of the largest values, in no order."""
+    return np.argpartition(values, -most)[-most:] if len(values) > most else np.arange(len(values))
+
+
 def _dots(one: NDArray[np.int8], many: NDArray[np.int8]) -> NDArray[np.float32]:
-    return np.asarray(simsimd.cdist(one, many, metric="dot"), dtype=np.float32).reshape(-1)
+    return np.asarray(
+        simsimd.cdist(one, many, metric="dot", out_dtype="float32"), dtype=np.float32
+    ).reshape(-1)
 
 
 def _scales(vectors: NDArray[np.int8]) -> NDArray[np.float32]:

@@ -42,7 +42,7 @@ class Memory:
     def scope(self) -> Scope:
         return scope_of(self.path)
 
-    @property
+    @cached_property
     def type(self) -> str:
         return known_type(self.text("type")) or "fact"
 
@@ -51,24 +51,24 @@ class Memory:
         name = self.path.rpartition("/")[2].rpartition(".")[0]
         return self.text("title") or self.text("name") or title_of(self.body) or name
 
-    @property
+    @cached_property
     def content(self) -> str:
         """The body, or what a file that is all frontmatter has to say."""
         return self.body or self.text("description") or self.text("title")
 
-    @property
+    @cached_property
     def key(self) -> str | None:
         return folded(self.text("key")) or None
 
-    @property
+    @cached_property
     def machine(self) -> str | None:
         return folded(self.text("machine")) or None
 
-    @property
+    @cached_property
     def status(self) -> str:
         return self.text("status").lower() or "stable"
 
-    @property
+    @cached_property
     def state(self) -> State:
         forgotten = self.fields.get("forgotten")
         if forgotten and not (isinstance(forgotten, dict) and forgotten.get("restored")):
@@ -119,14 +119,16 @@ class Memory:
         return [tag for tag in map(as_text, listed) if tag]
 
     def text(self, field: str) -> str:
-        return as_text(self.fields.get(field))
+        return as_text(self.fields[field]) if field in self.fields else ""
 
     def entries(self, field: str) -> list[Fields]:
         """A field's mappings. OKF lets a single one stand for a list of one."""
         return [entry for entry in as_list(self.fields.get(field)) if isinstance(entry, dict)]
 
     def ids(self, field: str) -> list[str]:
-        listed = (as_text(value).lower() for value in as_list(self.fields.get(field)))
+        if field not in self.fields:
+            return []
+        listed = (as_text(value).lower() for value in as_list(self.fields[field]))
         return [id for id in listed if is_id(id) and id != self.id]
 
 

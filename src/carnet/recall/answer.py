@@ -81,18 +81,20 @@ def answer(caller: Caller, query: Query) -> Recalled:
         found = follow_corrections(caller, matching, sight, history=query.history, as_of=as_of)
         return found, [hit for hit in hits if hit.match.strength == "none" and not as_of]
 
-    findings, dropped = find(text)
-    candidates = bearers(text, findings, embedder)
-    chosen = choose(clue, candidates, embedder) if clue and candidates else None
-    if candidates:
-        findings, dropped = narrowed(findings, candidates, chosen), []
-    elif clue:
-        findings, dropped = find(f"{text} {clue}")
-    findings = flag_suspects(caller, text, findings, dropped)
-    findings = findings if as_of else apply_precedence(caller, findings)
+    with store.database.snapshot():
+        findings, dropped = find(text)
+        candidates = bearers(text, findings, embedder)
+        chosen = choose(clue, candidates, embedder) if clue and candidates else None
+        if candidates:
+            findings, dropped = narrowed(findings, candidates, chosen), []
+        elif clue:
+            findings, dropped = find(f"{text} {clue}")
+        findings = flag_suspects(caller, text, findings, dropped)
+        findings = findings if as_of else apply_precedence(caller, findings)
+        results = [_entry(caller, finding) for finding in findings[: query.limit]]
     reply = Recalled(
         status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
-        results=[_entry(caller, finding) for finding in findings[: query.limit]],
+        results=results,
         omitted=max(len(findings) - query.limit, 0),
         notes=[*notes, *store.notices()],
     )

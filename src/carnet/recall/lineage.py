@@ -40,6 +40,8 @@ def forks(files: Files, memory: Memory) -> list[Memory]:
 
 def latest(files: Files, memory: Memory) -> list[Memory]:
     """What stands in this memory's place today. Two machines may each have corrected it."""
+    if memory.state == "current":
+        return [memory]
     return [m for m in _reach(files, memory, successors) if m.state == "current"]
 
 

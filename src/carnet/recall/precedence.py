@@ -73,6 +73,8 @@ def rivals(caller: Caller, memory: Memory) -> list[Memory]:
     # One id is in two vaults when it was moved on one machine and edited on another.
     twins = files.with_id(memory.id) if len(caller.store.config.vaults) > 1 else []
     found = [*forks(files, memory), *(m for m in twins if m.state == "current")]
+    if not (found or memory.key):
+        return []
     if memory.key:
         found += [m for m in files.with_key(memory.key, "current") if caller.beside(memory, m)]
         tied = winners(caller, memory)
