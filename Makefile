@@ -38,6 +38,7 @@ bench: $(TOOLS)
 	$(BIN)/python benchmarks/quality.py "$(DATA)"
 	$(BIN)/python benchmarks/lifecycle.py "$(DATA)"
 	$(BIN)/python benchmarks/speed.py $(if $(WORK),--work "$(WORK)")
+	$(BIN)/python benchmarks/floors.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/sync.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/hooks.py "$(DATA)" $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")

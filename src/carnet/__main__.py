@@ -19,8 +19,12 @@ def main() -> None:
 
             run_hook(event, client, home[1] if home else None)
         case _:
+            # Nothing that is imported ever becomes garbage.
+            gc.disable()
             from carnet import cli
 
+            gc.freeze()
+            gc.enable()
             cli.main()
 
 

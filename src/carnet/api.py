@@ -123,6 +123,7 @@ class Carnet:
             this_machine=this_machine,
             binding=binding,
         )
+        self._expect_model()
         return self._run(lambda caller: remember(caller, request))
 
     def recall(
@@ -148,6 +149,7 @@ class Carnet:
             history=history,
             as_of=as_of,
         )
+        self._expect_model()
         return self._run(lambda caller: recall(caller, asked), CATCH_UP_SECONDS)
 
     def query(self, request: str) -> "Queried":
@@ -156,6 +158,7 @@ class Carnet:
         from carnet.agent.planner import plan
         from carnet.agent.written import written
 
+        self._expect_model()
         evidence, model = self._run(
             lambda caller: (gather(caller, request), caller.store.config.language_model),
             CATCH_UP_SECONDS,
@@ -308,11 +311,17 @@ class Carnet:
         progress: Callable[[str, int, int], None] | None = None,
     ) -> Imported:
         """Import a file or folder. `progress` is told the stage, the part done, and the total."""
+        from carnet.bulk import embedding_alongside
         from carnet.importers.run import Target, import_path
 
         target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
         told = progress or (lambda *_: None)
-        return self._run(lambda caller: import_path(caller, self._path(path), target, told))
+
+        def work(caller: Caller) -> Imported:
+            with embedding_alongside(caller.store):
+                return import_path(caller, self._path(path), target, told)
+
+        return self._run(work)
 
     def export(
         self,
@@ -370,6 +379,10 @@ class Carnet:
             ),
             reading_seconds,
         )
+
+    def _expect_model(self) -> None:
+        if not self._lasting:
+            self._session.expect_model()
 
     def _for(
         self, actor: str, cwd: str | None, project: str | None, module: str | None = None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 
+from carnet.bulk import embedding_alongside
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model.layout import is_generated
@@ -33,7 +34,8 @@ def reindex(store: Store, *, rebuild: bool, progress: Callable[[int, int], None]
     if rebuild:
         store.database.discard()
         store.refresh()
-    store.embed_all(progress)
+    with embedding_alongside(store):
+        store.embed_all(progress)
     return Diagnosis(ok=True, checks=list(_index(store)))
 
 

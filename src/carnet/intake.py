@@ -1,5 +1,6 @@
 """Noticing which files of a vault differ from the index, and reading them into it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from carnet.errors import CarnetError
 from carnet.index.database import Database
 from carnet.index.files import Files
 from carnet.index.sections import Embeddings
+from carnet.meanwhile import forked
 from carnet.model import frontmatter
 from carnet.model.ids import derived_id, is_id
 from carnet.model.layout import kind_of
@@ -20,6 +22,11 @@ class Intake:
         self._database = database
         self._files = files
         self._watchers: dict[str, Watcher] = {}
+        self._scans: dict[str, Callable[[], dict[str, str]]] = {}
+
+    def look_ahead(self, vault: Vault) -> None:
+        """Begin the look at every file that the next `changed_paths` needs."""
+        self._scans[vault.name] = forked(vault.scan)
 
     def changed_paths(self, vault: Vault, *, watch: bool, everything: bool) -> list[str]:
         """Deleted files first, so that one that was moved by hand keeps its id and embedding."""
@@ -27,8 +34,9 @@ class Intake:
         indexed: dict[str, str] = {}
         suspects = self._suspects(vault, watch)
         for path in {""} if everything else suspects:
-            on_disk |= vault.scan(path)
             indexed |= self._files.stamps(vault.name, path)
+            begun = None if path else self._scans.pop(vault.name, None)
+            on_disk |= begun() if begun else vault.scan(path)
         differing = [path for path, stamp in on_disk.items() if indexed.pop(path, "") != stamp]
         differing = [*filter(is_indexed, differing), *indexed]
         return sorted(

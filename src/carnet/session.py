@@ -65,6 +65,10 @@ class Session:
         finally:
             self._schedule.note_sync()
 
+    def expect_model(self) -> None:
+        """Call it just before a command's one request, if that will need the model."""
+        self._store.load_while_looking()
+
     def wake(self) -> None:
         if self._store.has_upkeep and not self._closing.is_set():
             self._woken.set()

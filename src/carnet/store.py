@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 # The lock is given up after so many files, so that a rebuild does not starve other processes.
 _BATCH = 250
+# About 2,000 memories.
+_LARGE_INDEX_BYTES = 5_000_000
 
 Purpose = Literal["look", "invoke", "change"]
 
@@ -126,6 +128,14 @@ class Store:
                     self._take_in(vault, paths[:_BATCH], embeddings)
                 del paths[:_BATCH]
         self._complete = not self.unread
+
+    def load_while_looking(self) -> None:
+        """For a command that needs the model: a large vault's files are checked as it loads."""
+        with suppress(OSError):
+            if self.database.path.stat().st_size > _LARGE_INDEX_BYTES:
+                for vault in self.vaults.values():
+                    self._intake.look_ahead(vault)
+                self.model.load(self.config.embedding_model)
 
     def complete(self, seconds: float = math.inf) -> bool:
         """Refresh only if the index may lack whole files, and say whether it now has them all."""
@@ -229,7 +239,8 @@ class Store:
         if not self.embedder():
             return False
         total = sections.backlog(self.database)
-        while left := self.embed_backlog(0.2):
+        # Counting what is left takes a while too, when it is much.
+        while left := self.embed_backlog(0.2 + total / 200_000):
             progress(max(total - left, 0), total)
         return True
 

@@ -102,10 +102,20 @@ def backlog(database: Database) -> int:
     return int(database.value("SELECT count(*) FROM sections WHERE NOT embedded"))
 
 
-def embed_some(database: Database, embedder: "Embedder", most: int = 32) -> int:
+def has_backlog_over(database: Database, count: int) -> bool:
+    """Without counting them all."""
+    return bool(
+        database.rows("SELECT 1 FROM sections WHERE NOT embedded LIMIT 1 OFFSET ?", (count,))
+    )
+
+
+def embed_some(
+    database: Database, embedder: "Embedder", most: int = 32, *, oldest: bool = False
+) -> int:
     """Embed the newest sections that have no embedding yet, and say how many there were."""
     rows = database.rows(
-        "SELECT n, context || text FROM sections WHERE NOT embedded ORDER BY n DESC LIMIT ?",
+        "SELECT n, context || text FROM sections WHERE NOT embedded"
+        f" ORDER BY n {'ASC' if oldest else 'DESC'} LIMIT ?",
         (most,),
     )
     if rows:

@@ -1,0 +1,107 @@
+"""What Carnet adds to the embedding model's own cost: warm, from a cold start, and in bulk.
+
+Usage: python benchmarks/floors.py [--work FOLDER] [--sizes N...] [--imported N]
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+import corpus
+from carnet import Carnet
+from carnet.index.embedder import DEFAULT_MODEL, load_embedder
+from hooks import EMBED_ONE, run
+
+BATCH = 32
+
+
+def milliseconds(work: Callable[[str], object], text: str) -> float:
+    start = time.perf_counter()
+    work(text)
+    return (time.perf_counter() - start) * 1000
+
+
+def report(label: str, pairs: list[tuple[float, float]]) -> None:
+    whole, floor = map(median, zip(*pairs, strict=True))
+    print(f"{label}: {whole:.1f} ms against {floor:.1f} ms, {whole / floor:.2f} times", flush=True)
+
+
+def model_folder(work: Path) -> Path:
+    load_embedder(DEFAULT_MODEL, work / "model", download=True)
+    [note] = work.glob("model/model-*.json")
+    return Path(json.loads(note.read_text())["folder"])
+
+
+def warm(work: Path, size: int, calls: int) -> None:
+    embedder = load_embedder(DEFAULT_MODEL, work / "model", download=True)
+    with Carnet(corpus.built_home(work, size), work) as memory:
+        memory.recall("warm up")
+        pairs = [
+            (milliseconds(memory.recall, question), milliseconds(embedder.embed_query, question))
+            for question in corpus.questions(calls, seed=3)
+        ]
+    report(f"Warm recall at {size:,}", pairs)
+
+
+def cold(work: Path, size: int, rounds: int) -> None:
+    os.environ["CARNET_HOME"], model = str(corpus.built_home(work, size)), str(model_folder(work))
+    pairs = [
+        (run("-m", "carnet", "recall", question)[0], run("-c", EMBED_ONE, model)[0])
+        for question in corpus.questions(rounds, seed=3)
+    ]
+    report(f"Cold `carnet recall` at {size:,}", pairs)
+
+
+def batch_rate(folder: Path, texts: list[str]) -> float:
+    """Texts a second for ONNX Runtime alone, on every core, in batches of similar length."""
+    tokenizer = Tokenizer.from_file(folder / "tokenizer.json")
+    tokenizer.padding = None
+    encode = tokenizer.compile().encode
+    session = onnxruntime.InferenceSession(folder / "onnx/model_quantized.onnx")
+    start = time.perf_counter()
+    encoded = sorted((encode(text).ids for text in texts), key=len)
+    for first in range(0, len(encoded), BATCH):
+        batch = encoded[first : first + BATCH]
+        ids = np.array([[*row, *[0] * (len(batch[-1]) - len(row))] for row in batch])
+        inputs = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": ids * 0}
+        session.run(None, inputs)
+    return len(texts) / (time.perf_counter() - start)
+
+
+def bulk(work: Path, size: int) -> None:
+    own, runtime = corpus.embedding_rate(work), batch_rate(model_folder(work), corpus.facts(1000))
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.perf_counter()
+        corpus.built_home(Path(scratch), size)
+        rate = size / (time.perf_counter() - start)
+    print(f"Import: {rate:.0f} a second, committed")
+    print(f"  {rate / own:.0%} of Carnet's embedder on one core ({own:.0f} a second)")
+    print(f"  {rate / runtime:.0%} of ONNX Runtime's batches on all cores ({runtime:.0f} a second)")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--work", type=Path, default=corpus.DEFAULT_WORK, help="keeps the homes")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 50_000])
+    parser.add_argument("--imported", type=int, default=4000, help="facts; 0 leaves the import out")
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
+    os.environ["CARNET_AUTO_SYNC"] = "0"
+    for size in arguments.sizes:
+        warm(work, size, calls=200)
+        cold(work, size, rounds=7)
+    if arguments.imported:
+        bulk(work, arguments.imported)
+
+
+if __name__ == "__main__":
+    main()

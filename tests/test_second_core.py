@@ -1,0 +1,43 @@
+"""What is done on a second core for a large vault gives the same results as without."""
+
+import subprocess
+import sys
+
+import pytest
+
+from carnet.index import search
+from helpers import texts, write, write_lines
+
+AS_IF_LARGE = """
+import os, sys
+from carnet import cli, store
+store._LARGE_INDEX_BYTES = 0
+os.register_at_fork(after_in_parent=lambda: print("forked"), after_in_child=lambda: {child})
+cli.main(["recall", "ocelot"])
+"""
+
+
+@pytest.mark.usefixtures("keywords_only")
+@pytest.mark.skipif(sys.platform != "linux", reason="left out: only Linux checks files in a fork")
+@pytest.mark.parametrize("child", ["None", "os._exit(9)"], ids=["works", "dies"])
+def test_a_command_that_checks_files_in_a_fork_sees_edits_by_hand(open_memory, vault, child):
+    with open_memory() as memory:
+        gone = memory.remember("The ocelot was here.").path
+    write(vault / "global/new.md", "An ocelot has come.")
+    (vault / gone).unlink()
+    command = [sys.executable, "-c", AS_IF_LARGE.format(child=child)]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert (said.count("forked"), said.count("has come"), "was here" in said) == (1, 1, False)
+
+
+def test_a_large_import_is_embedded_whole_and_ranked_alike_with_a_thread(memory, home, monkeypatch):
+    lines = [{"text": f"Port {n} is taken."} for n in range(260)]
+    lines[0] = {"text": "Deploys go through staging first."}
+    assert memory.import_path(write_lines(home.parent / "facts.jsonl", lines)).created == 260
+    count = "SELECT count(*) FROM vectors"
+    assert memory._session.run(lambda store: store.database.value(count)) == 260
+
+    alone = memory.recall("how do we release to production?")
+    assert texts(alone)[0] == lines[0]["text"]
+    monkeypatch.setattr(search, "_WORTH_A_THREAD", 0)
+    assert memory.recall("how do we release to production?") == alone
