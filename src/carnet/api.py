@@ -43,6 +43,7 @@ from carnet.session import Session
 
 if TYPE_CHECKING:
     from carnet.agent.report import Queried
+    from carnet.broker.invoke import Call
     from carnet.broker.results import Capabilities, Invoked
 
 T = TypeVar("T")
@@ -290,9 +291,9 @@ class Carnet:
         connection: str | None = None,
     ) -> "Invoked":
         """Make one HTTP call to an approved capability. Its secret never reaches the caller."""
-        from carnet.broker.invoke import perform, prepare
+        from carnet.broker.invoke import prepare
 
-        return perform(
+        return self._perform(
             self._session.run(
                 lambda store: prepare(
                     store, self._actor, capability, action, params or {}, connection
@@ -379,6 +380,11 @@ class Carnet:
             ),
             reading_seconds,
         )
+
+    def _perform(self, call: "Call") -> "Invoked":
+        from carnet.broker.invoke import perform
+
+        return perform(call)
 
     def _expect_model(self) -> None:
         if not self._lasting:

@@ -11,7 +11,7 @@ from carnet.index.sections import Embeddings
 from carnet.meanwhile import forked
 from carnet.model import frontmatter
 from carnet.model.ids import derived_id, is_id
-from carnet.model.layout import kind_of
+from carnet.model.layout import claim, kind_of
 from carnet.model.memory import Memory, date_problem
 from carnet.vault.files import Vault, is_indexed
 from carnet.vault.watch import Watcher
@@ -70,7 +70,7 @@ class Intake:
                     continue
                 memory, problem = _read(vault, path)
                 twin = memory and self._twin(memory)
-                if memory and twin and _has_first_claim(memory, twin):
+                if memory and twin and claim(memory.path, memory.id) < claim(twin.path, twin.id):
                     stamps |= vault.stamps(twin.path)
                 elif memory and twin:
                     memory = replace(memory, id=derived_id(path))
@@ -105,12 +105,3 @@ def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
         # A new file at the path of a purged one must not inherit its id, and with it its fate.
         memory = replace(memory, id=derived_id(memory.id))
     return memory, document.problem or date_problem(document.fields)
-
-
-def _has_first_claim(memory: Memory, twin: Memory) -> bool:
-    """The file that is named after an id keeps it, so that all machines pick the same one."""
-
-    def claim(file: Memory) -> tuple[bool, int, str]:
-        return not file.path.endswith(f"-{file.id}.md"), len(file.path), file.path
-
-    return claim(memory) < claim(twin)

@@ -3,14 +3,14 @@
 import ipaddress
 import math
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 from urllib.parse import urlsplit
 
 from carnet.api import Carnet
-from carnet.broker.invoke import perform, prepare
+from carnet.broker.invoke import Call, perform
 from carnet.broker.results import Invoked
 from carnet.errors import CarnetError
 from carnet.hub.access import Access
@@ -40,17 +40,7 @@ class Hosted(Carnet):
         self._session = cast(Session, _Sitting(replica, access))
         self._private_origins = replica.hub.settings.private_origins
 
-    def invoke(
-        self,
-        capability: str,
-        action: str,
-        params: Mapping[str, Any] | None = None,
-        *,
-        connection: str | None = None,
-    ) -> Invoked:
-        call = self._session.run(
-            lambda store: prepare(store, self._actor, capability, action, params or {}, connection)
-        )
+    def _perform(self, call: Call) -> Invoked:
         # Anyone can approve a capability of their own vault, and so could aim the hub at its
         # neighbours. A name that changes its address after this look fails on its certificate.
         origin = call.capability.origin

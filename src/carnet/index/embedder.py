@@ -1,42 +1,48 @@
-"""Find, download and run the ONNX model that turns text into vectors."""
+"""Load and run the ONNX model that turns text into vectors."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 import os
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from carnet.index.model_files import (
+    DEFAULT_MODEL,
+    POOLING,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    WEIGHTS,
+    ModelUnavailable,
+    fingerprint,
+    hub_folder,
+    read_json,
+    summary,
+    weights_in,
+)
 from carnet.index.terms import STOP_WORDS, is_unspaced
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
-_TOKENIZER = "tokenizer.json"
-_TOKENIZER_CONFIG = "tokenizer_config.json"
-_POOLING = "1_Pooling/config.json"
+__all__ = [
+    "DEFAULT_MODEL",
+    "Embedder",
+    "Embedding",
+    "ModelUnavailable",
+    "QueryEmbedding",
+    "load_embedder",
+]
 
 # Raise this when the stored form of an embedding changes, so that indexes embed again.
 _LAYOUT = 1
 # A section of prose fits, and attention's cost grows with the square of the length.
 _MAX_TOKENS = 384
 _LEAST_LEGIBILITY = 0.3
-_PROBE_SECONDS = 3.0
-_SLOW_FAILURE_SECONDS = 1.0
-_RETRY_AFTER_SECONDS = 600.0
-
-
-class ModelUnavailable(Exception):
-    """The embedding model cannot be found, downloaded or run."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +84,12 @@ class Embedder:
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
 
-        weights = _weights(folder)
+        weights = weights_in(folder)
         if weights is None:
-            raise FileNotFoundError(f"it needs {_TOKENIZER} and one of {', '.join(_WEIGHTS)}")
+            raise FileNotFoundError(f"it needs {TOKENIZER} and one of {', '.join(WEIGHTS)}")
 
-        tokenizer = Tokenizer.from_file(folder / _TOKENIZER)
-        limit = _read_json(folder / _TOKENIZER_CONFIG).get("model_max_length", _MAX_TOKENS)
+        tokenizer = Tokenizer.from_file(folder / TOKENIZER)
+        limit = read_json(folder / TOKENIZER_CONFIG).get("model_max_length", _MAX_TOKENS)
         tokenizer.truncation = Truncation(int(min(limit, _MAX_TOKENS)))
         tokenizer.padding = None
         self._tokenizer = tokenizer.compile()
@@ -101,7 +107,7 @@ class Embedder:
             weights, options, providers=["CPUExecutionProvider"]
         )
         self._inputs = [node.name for node in self._session.get_inputs()]
-        self._first_token = bool(_read_json(folder / _POOLING).get("pooling_mode_cls_token"))
+        self._first_token = bool(read_json(folder / POOLING).get("pooling_mode_cls_token"))
 
         recipe = (_LAYOUT, version, weights.name, self._first_token)
         self.identity = _digest(repr(recipe))
@@ -195,121 +201,18 @@ def load_embedder(name: str, cache: Path, *, download: bool) -> Embedder:
     folder = Path(os.path.expanduser(name))
     local = os.path.isdir(folder)
     if not local:
-        folder = _hub_folder(name, cache / f"model-{_digest(name)}.json", download=download)
+        folder = hub_folder(name, cache / f"model-{_digest(name)}.json", download=download)
     try:
         # A snapshot of the hub is named after its commit.
-        embedder = Embedder(folder, _fingerprint(folder) if local else f"{name}@{folder.name}")
+        embedder = Embedder(folder, fingerprint(folder) if local else f"{name}@{folder.name}")
         embedder.embed_query("check")
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         remedy = "Repair that folder" if local else "Delete that folder's files to download again"
         raise ModelUnavailable(
-            f"The embedding model in {folder} cannot be used: {_summary(error)}. "
+            f"The embedding model in {folder} cannot be used: {summary(error)}. "
             f"{remedy}, or choose another model."
         ) from error
     return embedder
-
-
-def _hub_folder(name: str, note: Path, *, download: bool) -> Path:
-    """Find a model in the Hugging Face cache. The note saves importing the hub's client."""
-    noted = _read_json(note)
-    if isinstance(known := noted.get("folder"), str) and _weights(Path(known)):
-        return Path(known)
-
-    folder = _cached_folder(name)
-    if folder is None:
-        if not download:
-            raise ModelUnavailable(
-                f"The embedding model {name} has not been downloaded. "
-                "Allow its download, or choose a local model folder."
-            )
-        failed_at = noted.get("failed_at")
-        if isinstance(failed_at, float) and 0 <= time.time() - failed_at < _RETRY_AFTER_SECONDS:
-            raise ModelUnavailable(
-                f"{noted.get('failure')} The next try is within {_RETRY_AFTER_SECONDS / 60:.0f} "
-                f"minutes; delete {note} to try now."
-            )
-        started = time.monotonic()
-        try:
-            folder = _download(name)
-        except ModelUnavailable as error:
-            if time.monotonic() - started > _SLOW_FAILURE_SECONDS:
-                _write_note(note, {"failed_at": time.time(), "failure": str(error)})
-            raise
-    _write_note(note, {"folder": str(folder)})
-    return folder
-
-
-def _cached_folder(name: str) -> Path | None:
-    # The hub's client reads these once, as it loads.
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        tokenizer = try_to_load_from_cache(name, _TOKENIZER)
-    except ValueError as error:
-        raise ModelUnavailable(
-            f"The embedding model {name!r} is neither a folder nor a Hugging Face id. "
-            f"Choose a folder that exists, or an id such as {DEFAULT_MODEL}."
-        ) from error
-    except OSError:
-        return None
-    if isinstance(tokenizer, str) and _weights(Path(tokenizer).parent):
-        return Path(tokenizer).parent
-    return None
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, model_info
-
-    try:
-        # A download retries for minutes without a network, whereas this gives up quickly.
-        info = model_info(name, timeout=_PROBE_SECONDS)
-        offered = {file.rfilename for file in info.siblings or ()}
-        weights = next((file for file in _WEIGHTS if file in offered), None)
-        if weights and _TOKENIZER in offered:
-            # The tokenizer comes last, so that an interrupted download never looks complete.
-            for file in (_POOLING, _TOKENIZER_CONFIG, f"{weights}_data", weights):
-                if file in offered:
-                    hf_hub_download(name, file)
-            return Path(hf_hub_download(name, _TOKENIZER)).parent
-    except Exception as error:  # The client lets through those of whichever transport it uses.
-        raise ModelUnavailable(
-            f"The embedding model {name} could not be downloaded: {_summary(error)}. "
-            "Check the network and the model's name, or choose a local model folder."
-        ) from error
-    raise ModelUnavailable(
-        f"The embedding model {name} has no ONNX export. "
-        f"Choose one with {_TOKENIZER} and one of {', '.join(_WEIGHTS)}."
-    )
-
-
-def _weights(folder: Path) -> Path | None:
-    """The preferred weights file, if the folder holds a whole model."""
-    if not os.path.isfile(folder / _TOKENIZER):
-        return None
-    return next((folder / file for file in _WEIGHTS if os.path.isfile(folder / file)), None)
-
-
-def _fingerprint(folder: Path) -> str:
-    """Sizes and times stand in for contents, which would take too long to hash at each start."""
-    files = (_TOKENIZER, _TOKENIZER_CONFIG, *_WEIGHTS, *(f"{file}_data" for file in _WEIGHTS))
-    stats = [(folder / file).stat() for file in files if (folder / file).is_file()]
-    return repr([(stat.st_size, stat.st_mtime_ns) for stat in stats])
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return content if isinstance(content, dict) else {}
-
-
-def _write_note(note: Path, content: dict[str, object]) -> None:
-    with suppress(OSError):
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(json.dumps(content), encoding="utf-8")
 
 
 def _word_vectors(words: list[_Word], states: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -329,7 +232,3 @@ def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def _summary(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

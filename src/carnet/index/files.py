@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from carnet.config import PERSONAL
 from carnet.index.attention import is_marked
@@ -221,7 +222,10 @@ class Files:
             " WHERE n IN (SELECT value FROM json_each(?))"
         )
         rows = self._database.rows(sql, (json.dumps(list(numbers)),))
-        return dict(zip((row[6] for row in rows), _memories(rows), strict=True))
+        return {
+            row[6]: (_recent if len(str(row[4])) < SECTION_CHARS else _memory)(row[:6])
+            for row in rows
+        }
 
     def linking_to(self, id: str, relation: str) -> list[Memory]:
         linking = "n IN (SELECT file FROM links WHERE target = ? AND relation = ?)"
@@ -279,7 +283,15 @@ class Files:
 
 
 def _memories(rows: Iterable[Sequence[str]]) -> list[Memory]:
+    return list(map(_memory, rows))
+
+
+def _memory(row: Sequence[str]) -> Memory:
     try:
-        return [Memory(r[0], r[1], r[2], json.loads(r[3]), r[4], bool(r[5])) for r in rows]
+        return Memory(row[0], row[1], row[2], json.loads(row[3]), row[4], bool(row[5]))
     except (ValueError, TypeError) as error:
         raise DamagedIndex("a file's fields cannot be read") from error
+
+
+# A session's questions keep meeting the same memories, whose dates and states are then known.
+_recent = lru_cache(maxsize=2048)(_memory)

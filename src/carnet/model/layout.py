@@ -56,6 +56,11 @@ def _split(path: str) -> tuple[Scope, list[str]]:
             return Scope(), rest
 
 
+def claim(path: str, id: str) -> tuple[bool, int, str]:
+    """Of files with one id, the lowest keeps it: that which is named after it, on every machine."""
+    return not path.endswith(f"-{id}.md"), len(path), path
+
+
 def scope_of(path: str) -> Scope:
     return _split(path)[0]
 

@@ -16,6 +16,8 @@ def fit(reply: Recalled, budget: int) -> Recalled:
     room = budget * BYTES_PER_TOKEN - 1  # A command ends its output with a line break.
     notes = [clip(note, max(room // 4 // len(reply.notes), 20)) for note in reply.notes]
     reply = replace(reply, notes=notes)
+    if size(render(reply)) <= room:
+        return reply
     if reply.results:
         first = reply.results[:1]
         frame = render(replace(reply, results=first, omitted=total - 1))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from carnet.model.ids import derived_id
-from carnet.model.layout import CATALOG, sibling
+from carnet.model.layout import CATALOG, claim, sibling
 from carnet.sync.versions import Version, merge_versions
 from carnet.vault.files import Vault
 from carnet.vault.objects import Blob, contents, difference, new_blob, new_commit, tree_with
@@ -62,13 +62,13 @@ def merge(vault: Vault, ours: str | None, theirs: str) -> Merge:
 def _by_id(versions: list[Version], before: Versions) -> Versions:
     """When a person has copied a file, the id stays with the one that had it."""
 
-    def claim(version: Version) -> tuple[bool, bool, int, str]:
+    def rank(version: Version) -> tuple[object, ...]:
         id = version.memory.id if version.memory else ""
         had_it = id in before and before[id].path == version.path
-        return not had_it, not version.path.endswith(f"-{id}.md"), len(version.path), version.path
+        return not had_it, *claim(version.path, id)
 
     found: Versions = {}
-    for version in sorted(versions, key=claim):
+    for version in sorted(versions, key=rank):
         id = version.memory.id if version.memory else None
         found[id if id and id not in found else f"/{version.path}"] = version
     return found
