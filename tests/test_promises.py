@@ -12,6 +12,7 @@ from carnet.broker.secret_store import SecretStore
 from carnet.config import Home
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_nothing_public_has_gone_or_come_unnoticed():
@@ -66,3 +67,19 @@ def test_the_manual_s_examples_run(cli, repository, monkeypatch, capsys, page):
             assert said.strip()
             # Lines with an id or a date differ from run to run.
             assert all(line in said for line in shown if "[" not in line)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manual_names_only_commands_flags_and_pages_that_exist(page):
+    text, known = page.read_text(encoding="utf-8"), dict(surface.commands())
+    for line in re.findall(r"(?:^(?:\$ )?|`)(carnet [a-z][^`\n#]*)", text, re.MULTILINE):
+        words = line.split()
+        command = known.get(" ".join(words[:3])) or known[" ".join(words[:2])]
+        flags = {flag for parameter in command.params for flag in parameter.opts}
+        assert {word for word in words if re.fullmatch(r"--[\w-]+", word)} <= flags, line
+    for target, heading in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / (target or page.name)
+        assert linked.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", t).replace(" ", "-").lower() for t in titles]
