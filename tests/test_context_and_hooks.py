@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from carnet.clients.catalog import known_clients
+from carnet.clients.claude_memory import pick_up
+from carnet.clients.existing import find_existing
 from helpers import CARNET, make_repository, texts, write, write_lines
 
 
@@ -132,6 +135,22 @@ class TestHooks:
         note.unlink()
         note.with_name("dangling.md").symlink_to("nowhere")
         assert "Indent with spaces (STALE)" in injected(hook("start"))
+
+    def test_so_is_a_folder_that_the_user_chose_for_them(self, open_memory, repository):
+        def scopes_with(settings, name, index="MEMORY.md"):
+            write(Path.home() / name / index, f"- The {name} nests here\n")
+            write(settings, json.dumps({"autoMemoryDirectory": f"~/{name}"}))
+            memory._run(lambda caller: pick_up(caller, repository))
+            return [entry.scope for entry in memory.list().memories if name in entry.text]
+
+        memory, local = open_memory(repository), repository / ".claude/settings.local.json"
+        assert scopes_with(repository / ".claude/settings.json", "stork") == []
+        assert scopes_with(local, "egret", index="diary.md") == []
+        assert scopes_with(Path.home() / ".claude/settings.json", "heron") == ["global"]
+        assert scopes_with(local, "crane") == ["project"]
+        write(Path.home() / ".claude.json", json.dumps({"projects": {str(repository): {}}}))
+        found = {e.path.name: e.repository for e in find_existing(known_clients())[0]}
+        assert found == {"heron": None, "crane": repository}
 
     @pytest.mark.parametrize("sent", [b"not json", b"[]", b'{"cwd": 7}', b'{"cwd": "/no/such"}'])
     def test_a_hook_that_fails_says_nothing(self, cli, sent):

@@ -12,6 +12,7 @@ from typing import Any
 
 from carnet.clients import texts
 from carnet.clients.files import Allowed, Default, Hook, OwnFile, Server, SettingsFile
+from carnet.clients.places import claude_folder, claude_registry, folder_from, path_from
 
 APPROVED = ("remember", "recall", "forget", "browse", "handoff", "resume")
 """They touch nothing but the memory. `invoke` reaches other servers, so the user is asked."""
@@ -41,26 +42,18 @@ class Client:
         return os.path.isdir(self.folder) or bool(shutil.which(self.program))
 
 
-def claude_folder() -> Path:
-    return _folder("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
-
-
-def claude_registry() -> Path:
-    return _folder("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
-
-
 def known_clients(platform: str = sys.platform) -> dict[str, Client]:
     user = Path.home()
-    config = _folder("XDG_CONFIG_HOME", user / ".config")
+    config = folder_from("XDG_CONFIG_HOME", user / ".config")
     applications = {
         "darwin": user / "Library/Application Support",
-        "win32": _folder("APPDATA", user / "AppData/Roaming"),
+        "win32": folder_from("APPDATA", user / "AppData/Roaming"),
     }.get(platform, config)
     zed = {"darwin": user / ".config/zed", "win32": applications / "Zed"}.get(
         platform, config / "zed"
     )
-    claude, codex = claude_folder(), _folder("CODEX_HOME", user / ".codex")
-    gemini = _folder("GEMINI_CLI_HOME", user) / ".gemini"
+    claude, codex = claude_folder(), folder_from("CODEX_HOME", user / ".codex")
+    gemini = folder_from("GEMINI_CLI_HOME", user) / ".gemini"
     cursor, opencode = user / ".cursor", config / "opencode"
     code, desktop = applications / "Code/User", applications / "Claude"
     opencode_file = opencode / "opencode.jsonc"
@@ -69,8 +62,8 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
 
     command = [*_carnet(), "mcp"]
     # None takes out what an earlier entry said.
-    environment = {"CARNET_HOME": _set_path("CARNET_HOME")}
-    environment |= {"HF_HOME": models} if (models := _set_path("HF_HOME")) else {}
+    environment = {"CARNET_HOME": path_from("CARNET_HOME")}
+    environment |= {"HF_HOME": models} if (models := path_from("HF_HOME")) else {}
     local = {"url": None, "headers": None}
     plain = {"command": command[0], "args": command[1:], "env": environment} | local
     stdio = {"type": "stdio"} | plain
@@ -226,7 +219,7 @@ def _carnet() -> list[str]:
 
 
 def _hook(event: str, client: str) -> list[str]:
-    home = _set_path("CARNET_HOME")
+    home = path_from("CARNET_HOME")
     return [*_carnet(), "hook", event, "--client", client, *(["--home", home] if home else [])]
 
 
@@ -238,12 +231,3 @@ def _shell_line(words: list[str], client: str, platform: str) -> str:
     line = " ".join(word if re.fullmatch(r"[\w:/.-]+", word) else f'"{word}"' for word in words)
     # PowerShell takes a quoted program for mere text.
     return f"& {line}" if line.startswith('"') and client != "claude-code" else line
-
-
-def _set_path(variable: str) -> str | None:
-    value = os.environ.get(variable)
-    return os.path.abspath(os.path.expanduser(value)) if value else None
-
-
-def _folder(variable: str, default: Path) -> Path:
-    return Path(_set_path(variable) or default)

@@ -2,14 +2,15 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from carnet.clients.catalog import Client, claude_folder, claude_registry
+from carnet.clients.catalog import Client
+from carnet.clients.claude_memory import SLUG_LENGTH, project_s_choice, slug, user_s_choice
+from carnet.clients.places import claude_folder, claude_registry
 from carnet.project.repository import find_repository
 
 _INSTRUCTIONS = {
@@ -19,7 +20,6 @@ _INSTRUCTIONS = {
     "zed": "AGENTS.md",
     "gemini": "GEMINI.md",
 }
-_SLUG_LENGTH = 200
 _OPENING_LINES = 20
 
 
@@ -35,9 +35,15 @@ def find_existing(clients: Mapping[str, Client]) -> tuple[list[Existing], list[P
     files = (clients[name].folder / file for name, file in _INSTRUCTIONS.items() if name in clients)
     real = dict.fromkeys(file.resolve() for file in files if os.path.isfile(file))
     found = [Existing(file, None) for file in real if file.stat().st_size]
-    homeless = []
-    folders = claude_folder().glob("projects/*/memory") if "claude-code" in clients else ()
-    listed = _listed_projects()
+    if "claude-code" not in clients:
+        return found, []
+    homeless, listed = [], _listed_projects()
+    if shared := user_s_choice():
+        found.append(Existing(shared, None))
+    for root in listed:
+        if (own := project_s_choice(root)) and find_repository(root):
+            found.append(Existing(own, root))
+    folders = claude_folder().glob("projects/*/memory")
     for folder in sorted(folder for folder in folders if any(folder.glob("*.md"))):
         if repository := _repository_of(folder.parent, listed):
             found.append(Existing(folder, repository))
@@ -54,7 +60,7 @@ def _repository_of(project: Path, listed: list[Path]) -> Path | None:
     matches = [
         path
         for path in paths
-        if re.sub(r"[^A-Za-z0-9]", "-", str(path))[:_SLUG_LENGTH] == project.name[:_SLUG_LENGTH]
+        if slug(path)[:SLUG_LENGTH] == project.name[:SLUG_LENGTH]
         and os.path.isdir(path)
         and find_repository(path)
     ]

@@ -1,0 +1,21 @@
+"""Folders that the environment can move. The hooks need them, and cannot wait for the catalog."""
+
+import os
+from pathlib import Path
+
+
+def claude_folder() -> Path:
+    return folder_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+
+
+def claude_registry() -> Path:
+    return folder_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+
+
+def folder_from(variable: str, default: Path) -> Path:
+    return Path(path_from(variable) or default)
+
+
+def path_from(variable: str) -> str | None:
+    value = os.environ.get(variable)
+    return os.path.abspath(os.path.expanduser(value)) if value else None
