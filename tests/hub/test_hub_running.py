@@ -19,6 +19,7 @@ from carnet.hub.accounts.database import Database
 from carnet.hub.settings import HubSettings
 from helpers import all_bytes, git
 from hubs import Folder, Person, commit, new_database, packet
+from small_disk import small_disk
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -112,6 +113,27 @@ def test_a_purge_and_a_revocation_reach_the_other_replica(tmp_path):
         while b"walrus" in all_bytes(folder.root) and time.monotonic() < deadline:
             time.sleep(0.2)
         assert b"walrus" not in all_bytes(folder.root)
+
+
+def test_a_full_disk_is_told_and_leaves_nothing_behind(tmp_path):
+    with small_disk(tmp_path / "disk") as disk:
+        folder = Folder(tmp_path, CARNET_HUB=str(disk.path / "hub"))
+        folder.first_token = folder.command("init", *new_database())["token"]
+        with folder.served() as hub:
+            person, clone = hub.first, hub.first.clone("personal", tmp_path / "clone")
+            disk.leave(0)
+            assert hub.caller().ask("GET", "/healthz").status_code == 503
+            assert "(unavailable)" in person.tool("remember", text="Refused")
+            assert "503" in person.publish("personal", clone, {"global/a.md": "Pushed"})[1]
+            assert person.ask("POST", "/v1/teams", {"name": "late"}).status_code == 503
+            assert len(list((disk.outside / "hub/vaults").iterdir())) == 1
+
+            disk.empty()
+            hub.caller().ok("GET", "/healthz")
+            assert person.git(clone, "push")[0] == 0
+            found = person.tool("recall", query="pushed refused")
+            assert ("Pushed" in found, "Refused" in found) == (True, False)
+    assert "ERROR" not in folder.log.read_text()
 
 
 def test_defaults_limits_expiry_and_a_lost_cache(tmp_path, model_folder):

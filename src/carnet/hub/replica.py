@@ -163,10 +163,13 @@ class Replica:
                         self._behind.discard(desk)
                         if desk.keep_up():
                             self._behind.add(desk)
+                continue
             except CarnetError as error:
                 log.error("Upkeep failed, and will be tried again. %s", error)
             except Exception:
                 log.exception("Upkeep failed, and will be tried again.")
+            # At once, it would fail again, and fill the log of a disk that may be full already.
+            self._closing.wait(_LOOK_SECONDS)
 
     def _do_chores(self) -> None:
         with self.hub.database.writing() as connection:

@@ -1,5 +1,6 @@
 """A vault on the hub's shared storage: its bare repository, its approvals and its secrets."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,10 +49,16 @@ class Repository:
 
     def create(self, *, shared: bool) -> None:
         """With a first commit, so that a plain clone of it is a vault."""
-        self.create_empty()
-        settings = new_blob(self.git, new_settings(shared=shared).encode())
-        tree = self.git.text("mktree", input=f"{PLAIN} blob {settings.sha}\t{SETTINGS}\n".encode())
-        self.git.run("update-ref", MAIN, new_commit(self.git, tree, [], "Start the vault\n"))
+        try:
+            self.create_empty()
+            settings = new_blob(self.git, new_settings(shared=shared).encode())
+            listing = f"{PLAIN} blob {settings.sha}\t{SETTINGS}\n"
+            tree = self.git.text("mktree", input=listing.encode())
+            self.git.run("update-ref", MAIN, new_commit(self.git, tree, [], "Start the vault\n"))
+        except BaseException:
+            # No account will know of it, and a first vault's remains would stop `hub init`.
+            shutil.rmtree(self.custodian.root, ignore_errors=True)
+            raise
 
     def tip(self) -> str:
         try:

@@ -1,5 +1,6 @@
 """JSON routes for teams, invitations and tokens: the ltm client's, and those of `carnet join`."""
 
+import shutil
 from typing import Any
 
 from carnet.config import PERSONAL
@@ -10,13 +11,18 @@ from carnet.hub.doors.api import Call, route
 
 Json = dict[str, Any]
 
+_LEAST_FREE_BYTES = 2**20
+
 
 @route("GET", "/healthz", public=True)
 @route("GET", "/v1/healthz", public=True)
 def health(call: Call) -> Json:
     """The version is that of the newest packets, which is what the ltm client expects here."""
     call.hub.erasures()
-    call.hub.vaults.stat()
+    # Asked and not tried, because anyone may call this as often as they like.
+    folders = (call.hub.vaults, call.replica.folder)
+    if any(shutil.disk_usage(folder).free < _LEAST_FREE_BYTES for folder in folders):
+        raise CarnetError("unavailable", "The hub's disk is full.")
     return {"ok": True, "version": "0.2"}
 
 

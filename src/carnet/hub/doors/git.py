@@ -49,11 +49,11 @@ class GitDoor:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        with tempfile.TemporaryFile(dir=self._replica.folder) as body, suppress(ClientDisconnect):
-            if refusal := await self._answer(request, body, send):
+        with suppress(ClientDisconnect):
+            if refusal := await self._answer(request, send):
                 await refusal(scope, receive, send)
 
-    async def _answer(self, request: Request, body: IO[bytes], send: Send) -> Response | None:
+    async def _answer(self, request: Request, send: Send) -> Response | None:
         access: Access | None = request.state.access
         if not access:
             challenge = {"WWW-Authenticate": 'Basic realm="Carnet"'}
@@ -67,7 +67,7 @@ class GitDoor:
             if id and id != access.place(name).id:
                 raise CarnetError("not_found", f"That {name} was deleted, and this is another.")
             place = access.writable(name) if service == _PUSH else access.place(name)
-            with unrevealed():
+            with unrevealed(), tempfile.TemporaryFile(dir=self._replica.folder) as body:
                 await self._receive(request, body)
                 environment = self._environment(request, place, path, service)
                 answer = _backend(environment, body, self._replica.folder)
