@@ -1,5 +1,7 @@
+import asyncio
 import json
 import re
+import shutil
 import subprocess
 
 import anyio
@@ -59,16 +61,30 @@ async def test_the_tools(cli, repository, vault, mode):
 
 
 @pytest.mark.usefixtures("keywords_only")
-async def test_two_servers_keep_all_of_their_notes(cli):
-    async def save(name):
-        async with agent() as client:
-            for n in range(20):
-                await call(client, "remember", text=f"Note {n} of {name}")
+async def test_eight_servers_keep_all_of_their_notes_though_the_cache_goes(
+    cli, repository, home, vault
+):
+    everyone = asyncio.Barrier(8)
+
+    async def work(name):
+        async with agent(cwd=repository) as client:
+            await everyone.wait()
+            await call(client, "remember", text=f"The owner is {name}", key="owner")
+            if name == "a":
+                shutil.rmtree(home / "cache", ignore_errors=True)
+            for n in range(3):
+                await call(client, "remember", text=f"Note{n}{name}")
+            await everyone.wait()
+            assert "Note2a" in await call(client, "recall", query="Note2a")
 
     async with anyio.create_task_group() as group:
-        for name in ("left", "right"):
-            group.start_soon(save, name)
-    assert len(cli.json("list")["memories"]) == 40
+        for name in "abcdefgh":
+            group.start_soon(work, name)
+    keys = [entry["key"] for entry in cli.json("list", cwd=repository)["memories"]]
+    assert (keys.count(None), keys.count("owner")) == (24, 1)
+    assert len(list(vault.glob("projects/*/_project.md"))) == 1
+    assert git(vault, "status", "--porcelain") == ""
+    assert git(repository, "status", "--porcelain", "--ignored") == ""
 
 
 @pytest.mark.usefixtures("keywords_only")

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from carnet.config import VaultConfig
+from carnet.doctor import diagnose
 from carnet.sync import exchange
+from carnet.sync.commands import add_vault
 from helpers import all_bytes, git, made_up_key, make_repository, refused, texts, write
 from machines import Machine, bare_remote, converge, objects
 
@@ -204,6 +207,27 @@ def test_status_tells_the_truth(pair, remote):
     assert (status.ahead, status.behind, status.last_error, status.received) == (0, 0, None, 1)
 
 
+def test_the_manual_s_repairs_work(pair, remote):
+    desk, laptop = pair
+    desk.remember("Kept")
+    desk.sync()
+    good = git(desk.vault, "rev-parse", "HEAD")
+    shutil.rmtree(desk.vault / "global")
+    desk.sync()
+    git(desk.vault, "checkout", good, "--", ".")
+    desk.sync()
+
+    write(laptop.vault / "new.md", "Never synced")
+    write(laptop.vault / ".git/index", "damaged")
+    write(laptop.home / "config.toml", "[vaults.team]")
+    (laptop.home / "vaults/team").mkdir(parents=True)
+    [failed] = [c for c in laptop._session.run(diagnose).checks if c.status == "failed"]
+    assert "out of the vault, and run `carnet sync --remote URL`" in failed.detail
+    shutil.rmtree(laptop.vault / ".git")
+    laptop.sync(remote=remote)
+    assert sorted(texts(laptop.list())) == ["Kept", "Never synced"]
+
+
 class TestBadRemotes:
     @pytest.mark.parametrize("kind", ["missing", "code", "branch", "newer", "option", "helper"])
     def test_the_vault_is_untouched(self, machine, remote, by_hand, tmp_path, kind):
@@ -301,6 +325,24 @@ class TestSharedVaults:
         assert b"private" not in objects(remote)
         with refused("shared_remote"):
             ann.sync(remote=remote)
+
+    def test_a_newcomer_hears_of_its_rules_and_how_to_move_it(self, machine, remote, tmp_path):
+        def add(member, url):
+            how = VaultConfig("team")
+            return member._session.run(
+                lambda store: add_vault(store, tmp_path, "team", url, how, prompts=False)
+            )
+
+        add(ann := machine("ann"), remote)
+        ann.remember("Commits are squashed", vault="team", key="merge", binding=True)
+        ann.sync()
+        newcomer, moved = machine("newcomer"), bare_remote(tmp_path / "moved.git")
+        assert "--accept-rules" in add(newcomer, remote).notes[0]
+        with refused("exists", f"carnet sync --vault team --remote {moved}"):
+            add(newcomer, moved)
+        write(newcomer.vault.with_name("vaults") / "team/leak.md", made_up_key())
+        assert "held back" in newcomer.sync(vault="team", remote=moved).notes[0]
+        assert b"squashed" in objects(moved)
 
     def test_a_personal_vault_refuses_a_shared_remote(self, team, machine, remote):
         with refused("shared_remote", "vault add"):

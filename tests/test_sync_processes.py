@@ -10,12 +10,15 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from carnet.sync import schedule
 from carnet.sync.remote import Remote
 from helpers import CARNET, agent, all_bytes, call, git, refused, texts, write, write_lines
 from machines import Machine, bare_remote, converge, objects
+from small_disk import small_disk
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -133,6 +136,48 @@ async def test_a_server_pulls_as_it_starts_and_pushes_by_itself(cli, remote, tmp
         eventually(lambda: b"While running" in objects(remote, reachable=True))
         await call(client, "remember", text="At the last moment")
     eventually(lambda: b"At the last moment" in objects(remote, reachable=True))
+
+
+def test_one_attempt_serves_every_process_that_wrote_before_it(remote, tmp_path, monkeypatch):
+    monkeypatch.setenv("CARNET_AUTO_SYNC", "1")
+    with Machine(tmp_path / "desk") as desk:
+        server = schedule.Schedule(pull_at_start=False)
+
+        def starts_one():
+            with patch.object(schedule, "subprocess") as spawner:
+                desk._session.run(lambda store: server.tick(store, last_chance=True))
+            return spawner.Popen.called
+
+        server.note_commit()
+        desk.sync(remote=remote)
+        assert not starts_one()
+        server.note_commit()
+        assert starts_one()
+        assert not starts_one()
+
+
+def test_a_full_disk_loses_nothing_and_is_named_as_the_cause(cli, remote, tmp_path):
+    with small_disk(tmp_path / "disk") as disk, Machine(tmp_path / "desk") as desk:
+        env = {"CARNET_HOME": disk.path / "home"}
+        cli("sync", "--remote", remote, env=env)
+        desk.sync(remote=remote)
+        noise = random.Random(0).randbytes(50_000).hex(" ")
+        write(desk.vault / "noise.md", noise)
+        desk.sync()
+
+        disk.leave(0)
+        assert cli.json("remember", "Refused", env=env, code=1)["error"]["code"] == "storage"
+        disk.leave(64)
+        error = cli.json("sync", env=env, code=1)["error"]
+        assert (error["code"], "free space" in error["message"]) == ("storage", True)
+        # Room for the file, and not for all of the index and the commit.
+        disk.leave(96)
+        cli("remember", "Acknowledged", env=env)
+
+        disk.empty()
+        cli("sync", env=env)
+        desk.sync()
+        assert sorted(texts(desk.list()), key=len) == ["Acknowledged", noise]
 
 
 def test_a_remote_that_hangs_holds_up_nothing(cli, remote, vault, tmp_path):

@@ -58,7 +58,7 @@ def list_memories(
 
 
 def first_page(listed: Listed) -> Listed:
-    kept = _fitting(map(entry_line, listed.memories))
+    kept = _fitting(entry_line(entry, placed=True) for entry in listed.memories)
     omitted = listed.omitted + len(listed.memories) - kept
     return replace(listed, memories=listed.memories[:kept], omitted=omitted)
 

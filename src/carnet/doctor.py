@@ -8,9 +8,10 @@ from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model.layout import is_generated
 from carnet.model.text import masked
-from carnet.replies import counted
+from carnet.replies import connecting, counted
 from carnet.results import Check, Diagnosis
 from carnet.store import Store
+from carnet.vault import journal
 from carnet.vault.commit import generated_text
 from carnet.vault.files import Vault
 from carnet.vault.git import run_git
@@ -67,8 +68,13 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
             vault.create()
             store.policy(vault.name)
             (vault.scratch / "0.tmp").write_bytes(b"\n")
-            store.commit()
-            vault.git.run("fsck", "--connectivity-only", "--no-dangling")
+            _check_history(vault)
+            try:
+                store.commit()
+            except CarnetError:
+                # It commits every vault, and the fault may be another's.
+                if journal.is_pending(vault):
+                    raise
     except (CarnetError, OSError) as error:
         yield Check(name=name, status="failed", detail=f"Changes cannot be recorded: {error}")
     else:
@@ -77,9 +83,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         yield Check(name=name, status="ok", detail=detail)
 
     if vault.name != PERSONAL and not has_remote(vault):
-        detail = (
-            f"It has no remote, so nobody else sees it. Run `carnet vault add {vault.name} URL`."
-        )
+        detail = f"It has no remote, so nobody else sees it. Run `{connecting(vault.name)}`."
         yield Check(name=name, status="warning", detail=detail)
     if has_remote(vault):
         record = sync_record(vault)
@@ -104,6 +108,18 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
     if len(problems) > _MOST_FILES:
         detail = f"{len(problems) - _MOST_FILES:,} more files have problems."
         yield Check(name=name, status="warning", detail=detail)
+
+
+def _check_history(vault: Vault) -> None:
+    try:
+        vault.git.run("fsck", "--connectivity-only", "--no-dangling")
+    except CarnetError as error:
+        again = f", and run `{connecting(vault.name)}` again" if has_remote(vault) else ""
+        raise CarnetError(
+            "git",
+            f"{error.message.removesuffix('.')}. The memories are the files, so none is lost: "
+            f"move {vault.git.folder} out of the vault{again}.",
+        ) from error
 
 
 def _index(store: Store) -> Iterator[Check]:

@@ -76,10 +76,12 @@ def entry_block(entry: Entry) -> str:
     return "\n".join(lines)
 
 
-def entry_line(entry: Entry) -> str:
+def entry_line(entry: Entry, *, placed: bool = False) -> str:
+    """`placed` is for a list that spans scopes and vaults."""
     summary = entry.title if len(entry.text) > 400 or _title_adds(entry) else one_line(entry.text)
     flags = f" ({', '.join(entry.flags)})" if entry.flags else ""
-    return f"[{entry.id}] {clip(entry.type, 24)}{flags}: {clip(summary, 100)}"
+    place = f" | {where(entry)}" if placed else ""
+    return f"[{entry.id}] {clip(entry.type, 24)}{flags}{place}: {clip(summary, 100)}"
 
 
 def folder_line(folder: Folder) -> str:
@@ -98,6 +100,12 @@ def where(entry: Entry | Remembered) -> str:
 
 def counted(number: int, one: str, many: str | None = None) -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def connecting(vault: str) -> str:
+    """The command that gives a vault its remote, and leaves its options as they are."""
+    which = "" if vault == PERSONAL else f" --vault {vault}"
+    return f"carnet sync{which} --remote URL"
 
 
 def _heading(entry: Entry) -> str:
@@ -166,7 +174,7 @@ def _(result: Remembered) -> Iterable[str]:
 
 @lines_of.register
 def _(result: Listed) -> Iterable[str]:
-    yield from map(entry_line, result.memories)
+    yield from (entry_line(entry, placed=True) for entry in result.memories)
     if result.omitted:
         yield f"{result.omitted:,} more; use --all or --limit to see them."
     elif not result.memories:
@@ -245,7 +253,7 @@ def _(result: ReviewItem) -> Iterable[str]:
 def _(result: Inbox) -> Iterable[str]:
     for item in result.items:
         yield f"{item.kind.capitalize()}: {clip(item.reason, 120)}"
-        yield f"  {entry_line(item.memory)}"
+        yield f"  {entry_line(item.memory, placed=True)}"
         yield from (f"  beside [{other.id}] {clip(other.text, 80)}" for other in item.others[:2])
     yield from (f"Warning {file.path}: {file.reason}" for file in result.files)
     if result.omitted:
@@ -305,8 +313,7 @@ def _(result: Synced) -> Iterable[str]:
         options = {"read-only": vault.read_only, "rules accepted": vault.binding}
         traits = [vault.kind, *(name for name, chosen in options.items() if chosen)]
         name = vault.name if vault.name == PERSONAL else f"{vault.name} ({', '.join(traits)})"
-        remedy = "sync --remote" if vault.name == PERSONAL else f"vault add {vault.name}"
-        yield f"{name}: {vault.remote or f'no remote; set one with `carnet {remedy} URL`'}"
+        yield f"{name}: {vault.remote or f'no remote; set one with `{connecting(vault.name)}`'}"
         if not vault.remote:
             continue
         apart = vault.ahead or vault.behind or vault.last_error

@@ -144,6 +144,9 @@ def test_join_keeps_an_existing_remote_and_follows_a_change_of_role(
     assert (again["user"], again["token"]) == (joined["user"], None)
     assert {v["name"]: v["read_only"] for v in again["vaults"]} == {team: False, second: False}
 
+    owner.ok("DELETE", f"/v1/teams/{team}/members/{joined['user']}")
+    assert f"`carnet vault remove {team}`" in cli("join", hub.url)
+
 
 def test_a_removed_member_s_copy_leaves_the_hub_s_cache(hub, owner, team):
     owner.remember("The okapi launch is in May.", vault=team)
@@ -180,7 +183,9 @@ def test_a_new_team_with_an_old_name_inherits_nothing(hub, owner, team, cli):
     owner.ok("DELETE", f"/v1/teams/{team}")
     assert b"tapir" not in all_bytes(hub.folder.root)
     owner.ok("POST", "/v1/teams", {"name": team})
-    assert "was deleted" in cli.json("sync", code=1)["error"]["message"]
+    said = cli.json("sync", code=1)["error"]["message"]
+    for part in ("was deleted", f"`carnet vault remove {team}`", "all the same: personal"):
+        assert part in said
     owner.remember("The ibex audit passed.", vault=team)
     assert "tapir" not in owner.tool("recall", query="audit")
     assert "Nothing relevant" in limited.tool("recall", query="audit")

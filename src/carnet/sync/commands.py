@@ -8,8 +8,10 @@ from pathlib import Path
 
 from carnet.config import KINDS, PERSONAL, VAULT_NAME, VaultConfig
 from carnet.errors import CarnetError
+from carnet.index.files import Sight
 from carnet.model.text import masked
 from carnet.project.repository import remote_identity
+from carnet.replies import connecting
 from carnet.results import Remark, Synced, VaultStatus
 from carnet.store import Store
 from carnet.sync.exchange import Exchange
@@ -28,16 +30,20 @@ def sync(store: Store, cwd: Path, *, url: str | None, vault: str | None, prompts
     vaults = [store.vault(vault)] if vault else store.vaults.values()
     exchanges = [Exchange(store, v, Remote(v, prompts=prompts)) for v in vaults if has_remote(v)]
     if not exchanges:
-        raise CarnetError("no_remote", "There is no remote yet. Run `carnet sync --remote URL`.")
-    errors = []
+        remedy = connecting(store.vault(vault or PERSONAL).name)
+        raise CarnetError("no_remote", f"There is no remote yet. Run `{remedy}`.")
+    errors, synced = [], []
     for exchange in exchanges:
         try:
             with exchange.vault.sync_lock.held():
                 exchange.run()
+            synced.append(exchange.vault.name)
         except CarnetError as error:
             errors.append(CarnetError(error.code, f"Vault {exchange.vault.name}: {error.message}"))
     if errors:
-        raise CarnetError(errors[0].code, " ".join(error.message for error in errors))
+        lines = [error.message for error in errors]
+        lines += [f"Synced all the same: {', '.join(synced)}."] if synced else []
+        raise CarnetError(errors[0].code, "\n".join(lines))
     return _report(store, exchanges)
 
 
@@ -70,16 +76,27 @@ def add_vault(
         and not _same(known, checked_url(url, cwd))
     ):
         raise CarnetError(
-            "exists", f"There is a vault {name} with another remote. Remove it first."
+            "exists",
+            f"There is a vault {name} with another remote. If it is the same team's and is moving, "
+            f"`carnet sync --vault {name} --remote {shown(url)}` takes its memories along. "
+            "Otherwise remove it first.",
         )
     store.configure_vault(name, how)
     try:
-        return _report(store, [_connect(store, store.vault(name), url, cwd, prompts)])
+        added = _report(store, [_connect(store, store.vault(name), url, cwd, prompts)])
     except BaseException:
         store.configure_vault(name, before)
         if not existed:
             shutil.rmtree(store.home.vault_root(name), ignore_errors=True)
         raise
+    everywhere = Sight(store.config.machine, None, None)
+    if not how.binding and store.files.binding(everywhere, [name]):
+        added.notes.append(
+            f"The vault {name} has binding rules. They come before your own values only if you run "
+            f"`carnet vault add {name} {shown(url)} --kind {how.kind}"
+            f"{' --read-only' if how.read_only else ''} --accept-rules`."
+        )
+    return added
 
 
 def remove_vault(store: Store, name: str, *, force: bool) -> Synced:
@@ -154,7 +171,8 @@ def _report(store: Store, exchanges: list[Exchange]) -> Synced:
     store.complete()
     return Synced(
         vaults=[_status(store, exchange.vault, exchange) for exchange in exchanges],
-        notes=[note for exchange in exchanges for note in exchange.notes],
+        # Or "in sync" would hide a file that was held back.
+        notes=[*(note for exchange in exchanges for note in exchange.notes), *store.notices()],
     )
 
 

@@ -58,7 +58,8 @@ class Exchange:
         finally:
             if self.vault.name == PERSONAL:
                 purge.spread(self.store, set(filter(None, map(tombstone_of, self.received))))
-        SyncRecord(time.time(), format_time(now().replace(microsecond=0))).save(self.vault)
+        # Its start, since what was committed after that may not have gone out.
+        SyncRecord(record.last_attempt, format_time(now().replace(microsecond=0))).save(self.vault)
 
     def _exchange(self) -> None:
         with self.store.writing():

@@ -90,7 +90,13 @@ def join(
             joined = replace(joined, ok=False)
             synced = Synced(vaults=[], notes=[f"Vault {vault['name']}: {error}"])
         joined.vaults.extend(synced.vaults)
-        joined.notes.extend(synced.notes)
+        joined.notes.extend(note for note in synced.notes if note not in joined.notes)
+    for name in store.vaults.keys() - {PERSONAL, *(vault["name"] for vault in me["vaults"])}:
+        if (Remote(store.vaults[name]).url or "").startswith(f"{hub.url}/git/"):
+            joined.notes.append(
+                f"The hub no longer gives this machine the vault {name}. "
+                f"`carnet vault remove {name}` deletes its copy."
+            )
     return replace(joined, user=me["user"]["name"])
 
 

@@ -38,6 +38,9 @@ _NO_PROMPTS = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
+_DISK_IS_FULL = re.compile(
+    rb"^(?:fatal|error): .*(?:No space left|Out of diskspace|quota exceeded)", re.MULTILINE
+)
 _CREDENTIALS = re.compile(r"(?<=://)[^\s'\"]*@|(?<=[?&])[^\s'\"=&]*=[^\s'\"&]*")
 
 
@@ -154,18 +157,26 @@ class Remote:
             process.kill()
 
     def _failure(self, done: subprocess.CompletedProcess[bytes]) -> CarnetError:
-        # Git has no exit code for it: asking for a name is how it answers a 401.
+        """Git has one exit code for everything, so only its words can tell the remedy."""
+        # Asking for a name is how it answers a 401.
         if self._hub_token and b"could not read Username" in done.stderr:
             return CarnetError(
                 "remote",
                 f"The hub of {shown(self.url)} no longer accepts this machine's token. "
                 "Run `carnet join` with the hub's URL, and give it a new one.",
             )
-        return CarnetError(
-            "remote",
-            f"Cannot sync with {shown(self.url)}: {self._said(done)} "
-            "Check the URL, the network and your credentials.",
-        )
+        code, remedy = "remote", "Check the URL, the network and your credentials."
+        if _DISK_IS_FULL.search(done.stderr):
+            code, remedy = "storage", "The disk is full. Make some free space, then try again."
+        elif re.search(rb"returned error: 5\d\d", done.stderr):
+            remedy = "The fault is the server's; your memories are safe here meanwhile."
+        elif self._hub_token and re.search(rb"repository '.*' not found", done.stderr):
+            remedy = (
+                "If the team is gone or you have left it, "
+                f"`carnet vault remove {self._vault.name}` deletes this machine's copy."
+            )
+        said = self._said(done).removesuffix(".")
+        return CarnetError(code, f"Cannot sync with {shown(self.url)}: {said}. {remedy}")
 
     def _said(self, done: subprocess.CompletedProcess[bytes]) -> str:
         lines = re.split(r"[\r\n]", (done.stderr + done.stdout).decode(errors="replace"))

@@ -18,15 +18,20 @@ _SOONEST_SECONDS = 3.0
 
 class Schedule:
     def __init__(self, *, pull_at_start: bool) -> None:
-        self._wanted = pull_at_start
+        self._wanted_at = time.time() if pull_at_start else -1.0
+        self._attempted_at = 0.0
         self._started = -_SOONEST_SECONDS
         self._waiter: threading.Thread | None = None
 
+    @property
+    def _wanted(self) -> bool:
+        return self._wanted_at >= self._attempted_at
+
     def note_commit(self) -> None:
-        self._wanted = True
+        self._wanted_at = time.time()
 
     def note_sync(self) -> None:
-        self._wanted = False
+        self._attempted_at = time.time()
 
     def seconds_to_wait(self) -> float:
         """Until `tick` is next worth calling."""
@@ -41,15 +46,18 @@ class Schedule:
             "no",
             "off",
         ):
-            self._wanted = False
+            self.note_sync()
             return
+        # Any process's attempt will do, or each of many servers would start its own.
         oldest = min(sync_record(vault).last_attempt for vault in vaults)
+        if (age := time.time() - oldest) >= 0:
+            self._attempted_at = max(self._attempted_at, oldest)
         running = self._waiter and self._waiter.is_alive()
-        if not (self._wanted or (abs(time.time() - oldest) > INTERVAL_SECONDS and not running)):
+        if not (self._wanted or (abs(age) > INTERVAL_SECONDS and not running)):
             return
         if not last_chance and (running or time.monotonic() - self._started < _SOONEST_SECONDS):
             return
-        self._wanted, self._started = False, time.monotonic()
+        self._attempted_at, self._started = time.time(), time.monotonic()
         with suppress(OSError):
             process = subprocess.Popen(
                 # -P, so that no module of the user's current folder is imported by accident.
