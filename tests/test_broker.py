@@ -2,6 +2,7 @@ import base64
 import json
 import logging
 import os
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -142,9 +143,9 @@ def test_from_a_file_to_a_call(cli, upstream, tmp_path, monkeypatch):
     invoke = ("invoke", "tracker", "post", "--param", "number=7", "--param", "size=3")
     assert (state(), error(*invoke)) == ("needs_approval", "needs_approval")
     assert error("approve", "tracker") == "needs_confirmation"
-    assert f"(origin {upstream.url})\n  sends: the secret TRACKER_TOKEN" in cli(
-        "approve", "tracker", "--yes"
-    )
+    approved = cli("approve", "tracker", "--yes")
+    assert f"(origin {upstream.url})\n  sends: the secret TRACKER_TOKEN" in approved
+    assert re.findall(r"`carnet (\w+)", approved) == ["secret"]
     assert (state(), error(*invoke)) == ("needs_secret", "needs_secret")
     no_keyring = {"PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
     assert error("secret", "set", "TRACKER_TOKEN", input=b"x", env=no_keyring) == "secrets_locked"

@@ -92,3 +92,16 @@ def test_a_sentence_may_begin_like_an_option(cli):
     cli("remember", "--no-verify is banned here", "--title", "- hooks -")
     [entry] = cli.json("recall", "-h what is banned?")["results"]
     assert (entry["text"], entry["title"]) == ("--no-verify is banned here", "- hooks -")
+
+
+def test_the_bare_command_shows_its_help_once(cli):
+    said = cli.run(code=2).stderr
+    assert (said.count("Usage:"), "Error" in said) == (1, False)
+
+
+def test_a_list_says_where_each_memory_is_and_doubts_a_misspelt_project(cli, open_memory):
+    with open_memory(project="shop") as memory:
+        memory.remember("Herons nest here")
+    listed = cli.run("list", "--all-projects", "--project", "shpo")
+    assert "fact | project shop: Herons nest here" in listed.stdout
+    assert "no project is called shpo. Did you mean shop?" in listed.stderr

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import httpx
 import httpx2
@@ -99,6 +100,19 @@ async def test_the_official_client_over_http(home, open_memory, repository, vaul
             assert "Nothing" in await call(client, "recall", query="indent")
             await call(client, "recall", query="indent", cwd=str(repository), failing=True)
             await call(client, "remember", text="x", project="shop", watch="README", failing=True)
+
+            # A change at one door is the same in the file, and at every other door.
+            with open_memory() as elsewhere:
+                port = elsewhere.remember("The port is 9001")
+                assert "9001" in await call(client, "recall", query="port")
+                elsewhere.edit(port.id, "The port is 9002")
+                with httpx.Client(base_url=server.base) as browser:
+                    browser.get(server.url)
+                    page = browser.get(f"/memory/{port.id}").text
+                file = Path(elsewhere.recall("port").results[0].path).read_text()
+                for shown in (file, page, await call(client, "recall", query="port")):
+                    assert ("is 9002" in shown, "is 9001" in shown) == (True, False)
+                elsewhere.forget(port.id)
     assert git(vault, "status", "--porcelain") == ""
     assert texts(open_memory(repository).list()) == ["Indent by 2", "Indent by 4"]
 

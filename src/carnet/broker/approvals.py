@@ -42,11 +42,8 @@ def find_file(store: Store, name: str) -> tuple[str, Memory]:
     for known, file in files.items():
         if wanted in (known, f"{file.vault}/{known}"):
             return known, file
-    raise CarnetError(
-        "not_found",
-        f"No capability is called {masked(name[:500])[:64]!r}. "
-        f"There is: {', '.join(list(files)[:20]) or 'none'}.",
-    )
+    others = f"There is: {', '.join(list(files)[:20])}." if files else "None has been added yet."
+    raise CarnetError("not_found", f"No capability is called {masked(name[:500])[:64]!r}. {others}")
 
 
 def declared(store: Store, name: str, file: Memory) -> Declared:

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from typing import Any, NoReturn
 
 import click
@@ -16,9 +17,10 @@ from carnet.api import Carnet
 from carnet.cli.terminal import show
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.text import masked, printable
-from carnet.results import Result
+from carnet.results import Context, Handoffs, Listed, Recalled, Result, Resumed
 
 _USAGE_EXIT = 2
+_READ_IN_A_PROJECT = (Recalled, Listed, Resumed, Handoffs, Context)
 
 
 class OneCommand(Carnet):
@@ -49,6 +51,8 @@ def command(
             )
             with OneCommand(project=project) as memory, disk_errors():
                 result = function(memory, **options)
+                if project and isinstance(result, _READ_IN_A_PROJECT):
+                    _warn_if_unknown(memory, project)
             report(result)
 
         made = group.command(name, **settings)(run)
@@ -57,6 +61,16 @@ def command(
         return made
 
     return register
+
+
+def _warn_if_unknown(memory: Carnet, project: str) -> None:
+    """A misspelt name would pass for a project of which nothing is remembered."""
+    projects = memory._run(lambda caller: caller.projects, reading_seconds=0)
+    if not projects.named(project):
+        names = sorted(known.name for known in projects.all)
+        close = get_close_matches(project, names, 1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        click.echo(printable(f"Warning: no project is called {masked(project)}.{hint}"), err=True)
 
 
 def report(result: Result | None) -> None:
@@ -124,6 +138,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(error.code, error.message, as_json)
     except click.Abort:
         _fail("cancelled", "Cancelled.", as_json)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(_USAGE_EXIT)
     except click.ClickException as error:
         usage = error.exit_code == _USAGE_EXIT
         message = masked(error.format_message())

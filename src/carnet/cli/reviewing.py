@@ -80,10 +80,13 @@ def approve(memory: Carnet, ids: tuple[str, ...], yes: bool) -> Result:
     if not (digest := shown.digest):
         raise CarnetError("invalid", f"{shown.name} is invalid. {shown.reason}")
     if not wants_json():
-        show(shown)
+        # Its reason would tell the person to run what they are running.
+        show(replace(shown, reason=None))
     agreed(f"Let agents on this machine call {shown.origin} like this?", yes)
     memory._run(lambda caller: approvals.approve(caller, shown.name, digest))
-    return Changed(status="approved", ids=[shown.name], paths=[shown.path])
+    lacking = memory._session.run(lambda store: catalog.describe(store, shown.name)).reason
+    notes = [f"It is not ready yet. {lacking}"] if lacking else []
+    return Changed(status="approved", ids=[shown.name], paths=[shown.path], notes=notes)
 
 
 @command("reject")

@@ -107,6 +107,7 @@ def _recent_changes(caller: Caller) -> list[dict[str, Any]]:
             verb, what, by = said.groups()
             found = caller.store.files.with_id(what) if is_id(what) else []
             entry = caller.entry(found[0]) if found else None
+            what = what if is_id(what) else what.capitalize()
             changes.append(
                 {"at": f"{day}T{time}Z", "verb": verb, "what": what, "by": by, "entry": entry}
             )
