@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +103,8 @@ def test_the_bare_command_shows_its_help_once(cli):
 def test_a_list_says_where_each_memory_is_and_doubts_a_misspelt_project(cli, open_memory):
     with open_memory(project="shop") as memory:
         memory.remember("Herons nest here")
+        memory.remember("Storks fly south", scope="global")
     listed = cli.run("list", "--all-projects", "--project", "shpo")
-    assert "fact | project shop: Herons nest here" in listed.stdout
+    assert re.search(r"Scope: project shop\n.*Herons nest here", listed.stdout)
+    assert open_memory().remember(listed.stdout).status == "duplicate"
     assert "no project is called shpo. Did you mean shop?" in listed.stderr

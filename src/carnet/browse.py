@@ -15,7 +15,7 @@ from carnet.project.caller import Caller, mention
 from carnet.recall.budget import excerpt
 from carnet.recall.lineage import history, latest
 from carnet.recall.precedence import flagged, rivals
-from carnet.replies import DEFAULT_BUDGET, entry_line, folder_line, render
+from carnet.replies import DEFAULT_BUDGET, entry_line, folder_line, render, scope_line
 from carnet.results import Artifact, Browsed, Folder, Listed
 
 # What a page has left once its last line has said how to get more.
@@ -58,7 +58,9 @@ def list_memories(
 
 
 def first_page(listed: Listed) -> Listed:
-    kept = _fitting(entry_line(entry, placed=True) for entry in listed.memories)
+    firsts = {scope_line(entry): entry for entry in reversed(listed.memories)}
+    headings = {id(entry): f"{heading}\n" for heading, entry in firsts.items()}
+    kept = _fitting(headings.get(id(entry), "") + entry_line(entry) for entry in listed.memories)
     omitted = listed.omitted + len(listed.memories) - kept
     return replace(listed, memories=listed.memories[:kept], omitted=omitted)
 

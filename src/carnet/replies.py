@@ -52,7 +52,7 @@ _MOST_REMARKS = 12
 
 FRAME = re.compile(
     "|".join(map(re.escape, _OPENINGS.values()))
-    + r"|[\d,]+ more; |More: |Note: |\(replaced\b|From Carnet\b"
+    + r"|[\d,]+ more; |More: |Note: |Scope: (?:global|project|module)\b|\(replaced\b|From Carnet\b"
 )
 """The lines that a reply puts around the memories that it quotes."""
 
@@ -76,12 +76,14 @@ def entry_block(entry: Entry) -> str:
     return "\n".join(lines)
 
 
-def entry_line(entry: Entry, *, placed: bool = False) -> str:
-    """`placed` is for a list that spans scopes and vaults."""
+def entry_line(entry: Entry) -> str:
     summary = entry.title if len(entry.text) > 400 or _title_adds(entry) else one_line(entry.text)
     flags = f" ({', '.join(entry.flags)})" if entry.flags else ""
-    place = f" | {where(entry)}" if placed else ""
-    return f"[{entry.id}] {clip(entry.type, 24)}{flags}{place}: {clip(summary, 100)}"
+    return f"[{entry.id}] {clip(entry.type, 24)}{flags}: {clip(summary, 100)}"
+
+
+def scope_line(entry: Entry) -> str:
+    return f"Scope: {where(entry)}"
 
 
 def folder_line(folder: Folder) -> str:
@@ -174,7 +176,13 @@ def _(result: Remembered) -> Iterable[str]:
 
 @lines_of.register
 def _(result: Listed) -> Iterable[str]:
-    yield from (entry_line(entry, placed=True) for entry in result.memories)
+    groups: dict[str, list[Entry]] = {}
+    for entry in result.memories:
+        groups.setdefault(scope_line(entry), []).append(entry)
+    for heading, entries in groups.items():
+        if len(groups) > 1:
+            yield heading
+        yield from map(entry_line, entries)
     if result.omitted:
         yield f"{result.omitted:,} more; use --all or --limit to see them."
     elif not result.memories:
@@ -252,8 +260,8 @@ def _(result: ReviewItem) -> Iterable[str]:
 @lines_of.register
 def _(result: Inbox) -> Iterable[str]:
     for item in result.items:
-        yield f"{item.kind.capitalize()}: {clip(item.reason, 120)}"
-        yield f"  {entry_line(item.memory, placed=True)}"
+        yield f"{item.kind.capitalize()} ({where(item.memory)}): {clip(item.reason, 120)}"
+        yield f"  {entry_line(item.memory)}"
         yield from (f"  beside [{other.id}] {clip(other.text, 80)}" for other in item.others[:2])
     yield from (f"Warning {file.path}: {file.reason}" for file in result.files)
     if result.omitted:
