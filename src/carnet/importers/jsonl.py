@@ -24,6 +24,7 @@ _MAX_LINE_BYTES = 3 * MAX_FILE_BYTES
 @dataclass(frozen=True)
 class Line:
     path: str
+    number: int
     origin: str
     options: dict[str, Any]
     unknown: list[str]
@@ -48,7 +49,8 @@ def read_lines(file: Path) -> Iterator[Line | Whole | Skip]:
             content = digest(json.dumps(given, sort_keys=True))
             seen[content] += 1
             known = {name: _value(name, given[name]) for name in given if name in _OPTIONS}
-            yield Line(path, f"{content}#{seen[content]}", known, sorted(given.keys() - known))
+            origin = f"{content}#{seen[content]}"
+            yield Line(path, number, origin, known, sorted(given.keys() - known))
         except CarnetError as error:
             yield Skip(path, error.message)
 
