@@ -45,7 +45,7 @@ def capture(
 ) -> Captured:
     caller = replace(caller, actor=_ACTOR)
     # Only the last is kept, since a project that is saved changes how the next is named.
-    caller_in = lru_cache(maxsize=1)(partial(_caller_in, caller))
+    caller_in = lru_cache(maxsize=1)(partial(_caller_in, caller, dry_run))
     counts: Counter[str] = Counter()
     proposals: list[Proposal] = []
     problems: list[Remark] = []
@@ -92,10 +92,10 @@ def without_secrets(text: str) -> tuple[str, int]:
     return ("", dropped + 1) if len(clean) > 1 and find_secret(words) else (words, dropped)
 
 
-def _caller_in(caller: Caller, cwd: str) -> Caller:
+def _caller_in(caller: Caller, dry_run: bool, cwd: str) -> Caller:
     if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
         return caller
-    there = locate(caller.store, caller.actor, Path(cwd).resolve(), None)
+    there = locate(caller.store, caller.actor, Path(cwd).resolve(), None, dry_run=dry_run)
     return there if there.project else caller
 
 

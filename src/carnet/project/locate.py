@@ -15,8 +15,13 @@ from carnet.project.repository import Repository, find_repository
 from carnet.store import Store
 
 
-def locate(store: Store, actor: str, cwd: Path | None, name: str | None) -> Caller:
-    """Work out the caller's project. A `name` wins over what the folder says."""
+def locate(
+    store: Store, actor: str, cwd: Path | None, name: str | None, *, dry_run: bool = False
+) -> Caller:
+    """Work out the caller's project. A `name` wins over what the folder says.
+
+    A repository's new alias is saved on the way, except for a `dry_run`.
+    """
     projects = known_projects(store)
     # A vault is a git repository too, but no project.
     cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
@@ -36,7 +41,7 @@ def locate(store: Store, actor: str, cwd: Path | None, name: str | None) -> Call
             # This is another project's repository, whose files and branches say nothing of it.
             root, repository = None, None
     elif repository:
-        project = _project_of(store, projects, repository, bound[1] if bound else None)
+        project = _project_of(store, projects, repository, bound[1] if bound else None, dry_run)
     elif bound:
         root, project = bound[0], projects.in_folder(bound[1])
     folder = "/".join(cwd.relative_to(root).parts) if cwd and root else ""
@@ -56,7 +61,7 @@ def repository_aliases(repository: Repository | None) -> list[str]:
 
 
 def _project_of(
-    store: Store, projects: Projects, repository: Repository, bound: str | None
+    store: Store, projects: Projects, repository: Repository, bound: str | None, dry_run: bool
 ) -> Project:
     if repository.remote and (known := projects.with_alias(REMOTE + repository.remote)):
         return known[0]
@@ -70,9 +75,10 @@ def _project_of(
             name = "/".join((repository.remote or repository.main.as_posix()).split("/")[-2:])
         return Project.new(name, aliases or [_unborn_alias(store, repository)])
     project = matches[0] if len(matches) == 1 else projects.in_folder(bound or "")
-    if not project.aliases.issuperset(aliases):
+    is_news = not project.aliases.issuperset(aliases)
+    project = replace(project, aliases=project.aliases.union(aliases)) if is_news else project
+    if is_news and not dry_run:
         # Noted at once, so that a shallow clone made later is found by its remote alone.
-        project = replace(project, aliases=project.aliases.union(aliases))
         with suppress(CarnetError, OSError), store.writing():
             store.save([project_change(store, PERSONAL, project.folders[0], project)], "carnet")
             bind(store.home, repository.root, None)
