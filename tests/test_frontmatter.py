@@ -1,7 +1,7 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from carnet import CarnetError
@@ -34,6 +34,11 @@ pieces = [
     "|",
     "? ",
     "7",
+    "!!float ",
+    "<<: ",
+    "\t",
+    "\xa0",
+    "#",
 ]
 mess = st.lists(st.sampled_from(pieces), max_size=14).map(lambda parts: "---\n" + "".join(parts))
 
@@ -52,6 +57,27 @@ def test_any_file_can_be_read_and_revised_without_loss(text, title):
         assert (after.fields, after.body) == (before.fields | {"title": title}, before.body)
 
 
+@settings(max_examples=50)
+@given(mess, st.sampled_from(["\r\n", "\r"]))
+def test_a_byte_order_mark_and_line_ends_change_nothing(text, line_end):
+    text += "\n---\nOne\n\nTwo"
+    with suppress(CarnetError):
+        clean = frontmatter.parse(text)
+        saved = f"\n{text}\n\n".replace("\n", line_end).encode("utf-8-sig")
+        assert frontmatter.parse(decode(saved)) == clean
+
+
+def test_keys_and_switches_as_people_type_them():
+    header = "Valid-From: 2026-03-25\nstale after: 2027-01-01\nBinding: Yes\nforgotten: no\nA-b: no"
+    assert frontmatter.parse(f"---\n{header}\n---\n").fields == {
+        "valid_from": "2026-03-25",
+        "stale_after": "2027-01-01",
+        "binding": True,
+        "forgotten": False,
+        "A-b": "no",
+    }
+
+
 def test_values_that_yaml_would_guess_at_stay_text():
     document = frontmatter.parse("---\na: no\nb: 010\nc: 1:30\nd: 1.10\ne: 3\nf: true\n---\n")
     assert document.fields == {"a": "no", "b": "010", "c": "1:30", "d": "1.10", "e": 3, "f": True}
@@ -65,11 +91,16 @@ def test_a_date_in_any_clear_spelling(spelling):
     assert format_time(parse_time(spelling)) == "2026-03-25T00:00:00Z"
 
 
+def test_an_offset_from_gmt_keeps_its_sign():
+    assert format_time(parse_time("Wed Mar 25 2026 10:00:00 GMT+0200")) == "2026-03-25T08:00:00Z"
+
+
 def test_an_unclear_date_is_not_guessed():
     with refused("invalid", "2026-03-04 or 2026-04-03"):
         parse_time("03/04/2026")
-    with refused("invalid", "not a date"):
-        parse_time("March 2026")
+    for text in ("March 2026", "1711051231234"):
+        with refused("invalid", "not a date"):
+            parse_time(text)
 
 
 @given(words.filter(lambda module: 0 < len(module.encode()) < 60))

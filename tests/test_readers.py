@@ -178,6 +178,11 @@ def test_cursor_globs(read, globs):
     assert (note.fields["globs"], note.warning) == (["*.{c,h}", "docs/**"], None)
 
 
+def test_a_no_break_space_after_a_mark_is_a_space(read):
+    notes, _ = read({"CLAUDE.md": "#\xa0Git\n-\xa0Squash\n-\xa0Sign", "a.md": "#\xa0Herons\nNest"})
+    assert [note.fields["title"] for note in notes] == ["Git: Squash", "Git: Sign", "Herons"]
+
+
 def test_every_file_left_out_has_a_reason(read, tmp_path):
     os.mkfifo(tmp_path / "pipe.md")
     (tmp_path / "link.md").symlink_to("good.md")

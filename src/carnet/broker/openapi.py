@@ -1,44 +1,47 @@
 """Making a capability from some operations of an OpenAPI 3 document."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
-
-import yaml
+from urllib.parse import unquote
 
 from carnet.errors import CarnetError
 from carnet.model import frontmatter
 from carnet.model.capability import TYPES
 from carnet.model.frontmatter import Fields
 from carnet.model.memory import as_list, as_text
-from carnet.model.text import clip
+from carnet.model.structured import YamlReader, load_json
+from carnet.model.text import clip, masked
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
 _MOST_HOPS = 20
+_MOST_CHOICES = 100
+_MAX_DEPTH = 100
+_MAX_VALUES = 1_000_000
 
 
 def from_openapi(text: str, chosen: Sequence[str], *, base_url: str | None, secret: str) -> str:
     """The capability's file. Operations are chosen by their id, or as `GET /path`."""
+    is_json = text.lstrip().startswith("{")
+    load = load_json if is_json else YamlReader("document", _MAX_DEPTH, _MAX_VALUES).load
     try:
-        # The loader written in Python, which fails on deep nesting where the C one would crash.
-        document = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
-        return _Document(document).capability(chosen, base_url, secret)
-    except (
-        ValueError,
-        yaml.YAMLError,
-        RecursionError,
-        LookupError,
-        TypeError,
-        AttributeError,
-    ) as error:
-        raise CarnetError("invalid", "That is not a valid OpenAPI 3 document.") from error
+        root = load(text)
+    except ValueError as error:
+        raise _invalid(f"it is not {'JSON' if is_json else 'YAML'} ({error})") from error
+    try:
+        return _Document(root).capability(chosen, base_url, secret)
+    except KeyError as error:
+        raise _invalid(f"{clip(masked(str(error)), 80)} is missing") from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise _invalid("a part of it has the wrong shape") from error
 
 
 class _Document:
-    def __init__(self, root: Fields) -> None:
-        if not str(root["openapi"]).startswith("3"):
-            raise ValueError("another version")
+    def __init__(self, root: Any) -> None:
+        if not isinstance(root, dict):
+            raise _invalid("it is empty, or not a list of keys and values")
+        if "swagger" in root or not as_text(root["openapi"]).startswith("3"):
+            raise _invalid("it is of another version. Convert it first")
         self._root = root
 
     def capability(self, chosen: Sequence[str], base_url: str | None, secret: str) -> str:
@@ -89,12 +92,16 @@ class _Document:
         schemes = (self._root.get("components") or {}).get("securitySchemes") or {}
         for name in (name for requirement in requirements or () for name in requirement):
             scheme = self._resolved(schemes[name])
-            if scheme["type"] == "apiKey" and scheme["in"] in ("header", "query"):
-                return {"secret": secret, scheme["in"]: scheme["name"]}
-            if str(scheme.get("scheme")).lower() == "basic":
+            type, place = _word(scheme["type"]), _word(scheme.get("in"))
+            if type == "apikey" and place in ("header", "query"):
+                return {"secret": secret, place: scheme["name"]}
+            if _word(scheme.get("scheme")) == "basic":
                 return {"secret": secret, "basic": "USER"}
-            if scheme["type"] in ("http", "oauth2", "openIdConnect"):
+            if type in ("http", "oauth2", "openidconnect"):
                 return {"secret": secret, "header": "Authorization", "prefix": "Bearer "}
+        # An empty requirement means that none is needed.
+        if requirements and all(requirements):
+            raise _unsupported("It", "needs credentials outside a header or the query")
         return None
 
     def _action(self, name: str, method: str, path: str, item: Fields) -> Fields:
@@ -102,22 +109,21 @@ class _Document:
         for parameter in map(
             self._resolved, [*item.get("parameters", ()), *operation.get("parameters", ())]
         ):
-            if parameter["in"] in ("path", "query"):
+            place, needed = _word(parameter["in"]), _is_set(parameter, "required")
+            if place in ("path", "query"):
                 about = self._resolved(parameter.get("schema") or {}) | parameter
-                params[parameter["name"]] = _parameter(
-                    about, parameter["in"], bool(parameter.get("required"))
-                )
-            elif parameter.get("required"):
-                raise _unsupported(name, f"needs a {parameter['in']} parameter")
+                params[parameter["name"]] = _parameter(about, place, needed)
+            elif needed:
+                raise _unsupported(name, f"needs a {place} parameter")
         if body := self._resolved(operation.get("requestBody") or {}):
             content = next((c for kind, c in body["content"].items() if "json" in kind), None)
             properties, required = (
                 self._properties(content.get("schema") or {}) if content else ({}, [])
             )
-            if not properties and body.get("required"):
+            if not properties and _is_set(body, "required"):
                 raise _unsupported(name, "needs a body that is not a JSON object with named fields")
             for key, schema in properties.items():
-                if (about := self._resolved(schema)).get("readOnly"):
+                if _is_set(about := self._resolved(schema), "readOnly"):
                     continue
                 if key in params and key in required:
                     raise _unsupported(name, f"needs {key} both in its body and outside it")
@@ -139,22 +145,27 @@ class _Document:
         }
         return properties, [key for part in parts for key in part.get("required", ())]
 
-    def _resolved(self, value: Fields) -> Fields:
+    def _resolved(self, value: Any) -> Any:
         for _ in range(_MOST_HOPS):
             if "$ref" not in value:
                 return value
             if not value["$ref"].startswith("#/"):
                 raise CarnetError("invalid", "It refers to another file. Bundle it into one first.")
-            names, value = value["$ref"][2:].split("/"), self._root
+            names, value = unquote(value["$ref"][2:]).split("/"), self._root
             for name in names:
-                value = value[name.replace("~1", "/").replace("~0", "~")]
-        raise ValueError("references in a circle")
+                key = name.replace("~1", "/").replace("~0", "~")
+                value = value[int(key) if isinstance(value, list) else key]
+        raise _invalid("its references go in a circle")
 
 
 def _parameter(schema: Fields, place: str, required: bool) -> Fields:
     implied = "object" if schema.keys() & {"properties", "allOf"} and place == "body" else "string"
-    type = next((type for type in as_list(schema.get("type")) if str(type) in TYPES), implied)
-    choices = [choice for choice in schema.get("enum", ())[:100] if isinstance(choice, str | int)]
+    type = next(
+        (type for type in map(_word, as_list(schema.get("type"))) if type in TYPES), implied
+    )
+    choices = [c for c in as_list(schema.get("enum")) if isinstance(c, str | int | float)]
+    # A part of the list would rule out values that the API accepts.
+    choices = choices if len(choices) <= _MOST_CHOICES else []
     about = {"type": type, "in": place, "required": required, "enum": choices}
     return {
         k: v for k, v in (about | {"description": _text(schema.get("description"))}).items() if v
@@ -163,6 +174,18 @@ def _parameter(schema: Fields, place: str, required: bool) -> Fields:
 
 def _text(value: object) -> str:
     return clip(as_text(value), 200) if isinstance(value, str) else ""
+
+
+def _word(value: object) -> str:
+    return _text(value).lower()
+
+
+def _is_set(table: Fields, name: str) -> bool:
+    return as_text(table.get(name)).lower() in ("true", "yes")
+
+
+def _invalid(why: str) -> CarnetError:
+    return CarnetError("invalid", f"That is not a valid OpenAPI 3 document: {why}.")
 
 
 def _unsupported(operation: str, why: str) -> CarnetError:

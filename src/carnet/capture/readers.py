@@ -120,5 +120,6 @@ def _last_branch(talk: dict[str, Any]) -> list[Any]:
 def _time(value: object) -> datetime | None:
     if isinstance(value, int | float):
         with suppress(ValueError, OverflowError, OSError):
-            return datetime.fromtimestamp(value, UTC)
+            # As seconds, a count of milliseconds would be after the year 5000.
+            return datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
     return time_of(string(value))

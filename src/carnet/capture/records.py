@@ -1,9 +1,10 @@
 """Cutting a stream into records, and reading values out of them whatever their shape."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from carnet.model.structured import load_json
 
 MAX_RECORD_CHARS = 32_000_000
 
@@ -49,9 +50,9 @@ def parsed(record: str) -> dict[str, Any] | str:
     if len(record) > MAX_RECORD_CHARS:
         return f"It is over the limit of {MAX_RECORD_CHARS:,} characters."
     try:
-        value = json.loads(record)
-    except (ValueError, RecursionError):
-        value = None
+        value = load_json(record)
+    except ValueError as error:
+        return f"It is not one whole JSON object: {error}."
     return value if isinstance(value, dict) else "It is not one whole JSON object."
 
 

@@ -16,7 +16,7 @@ _OPENING = re.compile(
     r"(?P<tag>[a-z][\w-]*)(?: [^<>]*)?(?<!/)>",
     re.IGNORECASE,
 )
-_CLOSINGS = {"key": "-----END .*", "marked": "<!--[^>]*carnet[^>]*-->", "comment": "-->"}
+_CLOSINGS = {"key": "-----END .*", "marked": "<!--(?=[^<>]*carnet)[^<>]*-->", "comment": "-->"}
 _INJECTED = re.compile(
     r"\s*(?:# AGENTS\.md instructions|This session is being continued from|Caveat: The messages"
     r"|Another language model started|Base directory for this skill|\w+ hook (?:feedback|add))"
@@ -24,7 +24,7 @@ _INJECTED = re.compile(
 _BEFORE_PASTE = re.compile(
     rf"Stored notes \(|^(?:- )?\[{PATTERN}\]|^Traceback |^diff --git|^\$ "
     r"|\b(?:says?|said|wrote|reads|logs?|output|errors?|e-?mail|message|readme|text|prompt|got"
-    r"|translate|summari[sz]e|proofread|rewrite|here(?:'s| is| are)(?!.*\brules))\b.{0,60}:$",
+    r"|translate|summari[sz]e|proofread|rewrite|here(?:'s| is| are)(?!.{0,60}\brules))\b.{0,60}:$",
     re.IGNORECASE,
 )
 _NOT_PROSE = re.compile(

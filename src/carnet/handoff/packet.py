@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from carnet.errors import CarnetError
 from carnet.model.dates import format_time, now, parse_time
 from carnet.model.secrets import refuse_secret
+from carnet.model.structured import load_json
 from carnet.model.text import masked
 
 Packet = dict[str, Any]
@@ -120,10 +121,10 @@ _VERSIONS: dict[str, type[_Common]] = {"0.1": _Version1, "0.2": _Version2}
 
 def read_packet(text: str) -> Packet:
     try:
-        packet = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        where = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise CarnetError("invalid", f"The packet is not valid JSON{where}. Correct it.") from error
+        packet = load_json(text)
+    except ValueError as error:
+        message = f"The packet is not valid JSON: {error}. Correct it."
+        raise CarnetError("invalid", message) from error
     if not isinstance(packet, dict):
         raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
     return packet
@@ -165,6 +166,8 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
     packet["created_at"] = _instant(packet["created_at"])
     for where, text in _texts(packet, "packet"):
         refuse_secret(text, where)
+        if "\0" in text:
+            raise CarnetError("invalid", f"The {where} holds a NUL character. Take it out.")
         found = next((kind for kind, sign in _UNREDACTED.items() if re.search(sign, text)), None)
         if found and not allow_unredacted:
             raise CarnetError(

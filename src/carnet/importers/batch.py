@@ -3,6 +3,7 @@
 from collections import Counter
 
 from carnet.errors import CarnetError
+from carnet.model import frontmatter
 from carnet.model.memory import Memory, differ_as_code, fingerprint, title_of
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import masked
@@ -39,9 +40,12 @@ class Batch:
             self.report_draft(source, new)
 
     def queue(self, changes: list[Change], outcome: str, new: Memory | None = None) -> None:
-        # The store would refuse the whole batch for one of them.
         for change in changes:
+            # The store would refuse the whole batch for it.
             refuse_secret(f"{change.text}\n{change.path}", "note")
+            # Added fields can take frontmatter past its limits, and the memory would be unreadable.
+            if change.text and len(change.text) > frontmatter.MAX_VALUES:
+                frontmatter.parse(change.text)
         self._unsaved |= {(change.vault, change.path): change for change in changes}
         self.counts[outcome] += 1
         if new:

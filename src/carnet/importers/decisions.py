@@ -16,7 +16,9 @@ _FOLDER = re.compile(r"adrs?|(?:\w+[-_])?decisions?(?:[-_]\w+)?", re.I)
 _NUMBER = re.compile(r"(?:adr[-_ ]?)?(\d{1,5})(?![-_.]\d\d[-_.]\d\d)[-_. ]")
 _STATUS = re.compile(r"\W*(?:accepted|approved|proposed|rejected|deprecated|super[sc]eded)", re.I)
 _NOT_IN_FORCE = re.compile(r"\W*(?:proposed|draft|rejected|withdrawn)", re.I)
-_HEADING = re.compile(r"^(?:#{1,6}[ \t]+|\*\*)?(context|decision)\b[\w \t:*#]{0,30}$", re.I | re.M)
+_HEADING = re.compile(
+    r"^(?:#{1,6}[ \t\xa0]+|\*\*)?(context|decision)\b[\w \t:*#]{0,30}$", re.I | re.M
+)
 _SUCCESSION = re.compile(r"(super[sc]edes|super[sc]eded by)\b((?:(?!super[sc]ede)[^;])*)", re.I)
 _HEDGE = re.compile(r"\b(?:partial|partly|in part|parts? of|(?:be|not|if) super[sc]eded)", re.I)
 _NOBODY = re.compile(r"\W*(?:none|nothing|n/?a|tbd|false)?\W*", re.I)

@@ -14,16 +14,16 @@ from carnet.importers.source_file import Source, joined, set_date, set_status
 from carnet.model.frontmatter import Fields, parse
 from carnet.model.kinds import infer_type
 from carnet.model.memory import as_list, as_text, fingerprint, title_of
-from carnet.model.sections import marked_lines
+from carnet.model.sections import HEADING, marked_lines
 from carnet.model.text import clip, folded, one_line
 
 _INDEX = "memory.md"
+_MOST_LINES = 20_000
 _FILE = re.compile(
     r"/(?:claude|claude\.local|agents|gemini|memory|copilot-instructions)\.md$|\.mdc$"
     r"|/\.(?:cursor|windsurf|cline)rules$|/(?:\.(?:claude|cursor)/rules|\.clinerules)/.*\.md$"
 )
-_HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
-_ITEM = re.compile(r"([ \t]*)(?:([-*+•])|\d{1,3}[.)])[ \t]+(?=\S)")
+_ITEM = re.compile(r"([ \t]*)(?:([-*+•])|\d{1,3}[.)])[ \t\xa0]+(?=\S)")
 _RULER = re.compile(r"[-*_= \t]{3,}")
 _IMPORT = re.compile(r"@[\w~./\\-]+|[-*+] @\S+\.md", re.I)
 _POINTER = re.compile(
@@ -64,6 +64,9 @@ def is_instructions(file: Path) -> bool:
 
 
 def read_rules(source: Source) -> list[Note | Skip]:
+    if source.document.body.count("\n") >= _MOST_LINES:
+        reason = f"It has over {_MOST_LINES:,} lines of rules. Split it up."
+        return [Skip(source.path, reason)]
     shared, warning = _shared_fields(source)
     about = as_text(shared.get("source_title") or shared.get("description"))
     items: list[Note | Skip] = []
@@ -122,7 +125,7 @@ def _sections(source: Source, body: str) -> Iterator[_Section]:
     outline: dict[int, str] = {}
     section = _Section(source.first_line, 0, [])
     for number, (line, in_code) in enumerate(marked_lines(body), source.first_line):
-        if not in_code and (heading := _HEADING.match(line)):
+        if not in_code and (heading := HEADING.match(line)):
             level, name = len(heading[1]), heading[2].strip()
             name = name.rstrip("#") if name.rstrip("#").endswith(" ") else name
         elif not in_code and _underlines(line, section.lines):

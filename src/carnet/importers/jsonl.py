@@ -10,6 +10,7 @@ from typing import Any
 from carnet.errors import CarnetError
 from carnet.importers.note import Skip
 from carnet.importers.whole import Whole, whole_files
+from carnet.model.structured import load_json
 from carnet.model.text import MAX_FILE_BYTES, decode, digest
 from carnet.remember.request import Request
 
@@ -53,6 +54,9 @@ def read_lines(file: Path) -> Iterator[Line | Whole | Skip]:
             yield Line(path, number, origin, known, sorted(given.keys() - known))
         except CarnetError as error:
             yield Skip(path, error.message)
+        except RecursionError:
+            # Python 3.14 reads more levels than it can write.
+            yield Skip(path, "The line is nested too deeply.")
 
 
 def _lines(file: Path) -> Iterator[bytes]:
@@ -66,14 +70,16 @@ def _lines(file: Path) -> Iterator[bytes]:
 
 def _object(text: str) -> dict[str, Any]:
     try:
-        given = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", "it is too large or too deeply nested")
-        raise CarnetError("invalid", f"The line is not one whole JSON object: {reason}.") from error
+        given = load_json(text)
+    except ValueError as error:
+        raise CarnetError("invalid", f"The line is not one whole JSON object: {error}.") from error
     if isinstance(given, dict):
+        count = sum(value is not None for value in given.values())
         names = (name.strip().lower().replace("-", "_") for name in given)
         named = zip((_PLURALS.get(name, name) for name in names), given.values(), strict=True)
         given = {name: value for name, value in named if value is not None}
+        if len(given) < count:
+            raise CarnetError("invalid", "The line spells one name in two ways. Keep one.")
     if not isinstance(given, dict) or not isinstance(given.get("text"), str):
         raise CarnetError("invalid", 'The line is not an object with a string under "text".')
     return given

@@ -74,7 +74,7 @@ def _adopt_topic(fields: Fields, kind: str, text: str) -> None:
 def _title(source: Source, text: str) -> str:
     lines = [line for line, in_code in marked_lines(text[:2000]) if line.strip() and not in_code]
     for line, below in zip(lines[:5], [*lines[1:], ""], strict=False):
-        if line.startswith(("# ", "#\t")) or below.startswith("==="):
+        if line.startswith(("# ", "#\t", "#\xa0")) or below.startswith("==="):
             return clip(one_line(re.sub(r"^#\s+(?:\d+\.\s)?|\s#+\s*$", "", line)), 200)
     name = as_text(source.document.fields.get("name"))
     stem = source.origin.rpartition("/")[2].rpartition(".")[0]

@@ -30,12 +30,14 @@ def parse_time(value: object) -> datetime:
     """Read a date or a time. One without an offset is UTC, so that all machines agree."""
     text = str(value).strip()
     try:
+        if text.isdigit() and len(text) not in (8, 14):
+            raise ValueError("a count of seconds, whose digits could pass for a date")
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:
             moment = _parse_spelled(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError, Warning) as error:
+    except (ValueError, ArithmeticError, Warning) as error:
         raise CarnetError(
             "invalid", f"{text[:60]!r} is not a date. Write it as YYYY-MM-DD."
         ) from error
@@ -46,6 +48,8 @@ def _parse_spelled(text: str) -> datetime:
 
     if len(text) > 100:
         raise ValueError("too long for a date")
+    # JavaScript and people mean GMT+2 as ahead of GMT, and dateutil would take it as behind.
+    text = re.sub(r"(?i)\b(?:GMT|UTC)(?=[+-]\d)", "", text)
     # Two readings that differ in their defaults and their order expose what the text leaves open.
     one, other = datetime(2000, 1, 1), datetime(2004, 3, 3)  # noqa: DTZ001
     with warnings.catch_warnings(action="error"):

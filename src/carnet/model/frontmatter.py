@@ -1,6 +1,5 @@
 """Markdown with YAML frontmatter: read forgivingly, changed without disturbing the rest."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from carnet.errors import CarnetError
+from carnet.model.structured import YamlReader
 
 Fields = dict[str, Any]
 
@@ -18,13 +18,15 @@ MAX_VALUES = 20_000
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"^([^\W\d][\w .-]{0,80}):(?=\s|$)", re.MULTILINE)
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z")
-# People type `Title:` too. Keys that mean nothing to Carnet keep their spelling.
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z", re.ASCII)
+# People type `Title:` and `valid-from:` too. Keys that mean nothing to Carnet keep their spelling.
 _KNOWN_KEYS = {
     *("type", "id", "title", "description", "name", "key", "tags", "status", "date", "metadata"),
     *("valid_from", "stale_after", "generated", "verified", "sources", "supersedes", "machine"),
     *("forgotten", "timestamp", "modified", "created", "updated", "binding", "related", "watch"),
 }
+_SWITCHES = ("binding", "forgotten")
+_ANSWERS = {"yes": True, "no": False}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def parse(text: str) -> Document:
         return Document({}, text.strip(), problem if unclosed else None)
     header, body = text[opening.end() : closing.start()], text[closing.end() :].strip()
     try:
-        return Document(_load(header), body, header=header)
+        return Document(_load(header, _reader()), body, header=header)
     except ValueError as error:
         if not _KEY.search(header):
             # Prose between two horizontal rules.
@@ -65,7 +67,7 @@ def render(fields: Mapping[str, Any], body: str) -> str:
 def checked(fields: Fields) -> Fields:
     """Fields from elsewhere, held to the limits of those read from a file."""
     try:
-        return _load(_dump(fields))
+        return _load(_dump(fields), _reader())
     except (ValueError, RecursionError) as error:
         raise CarnetError("invalid", "The fields cannot be written as frontmatter.") from error
 
@@ -97,6 +99,9 @@ def revise(text: str, changes: Mapping[str, Any], body: str | None = None) -> st
 
 
 def _join(header: str, body: str) -> str:
+    # An escape in JSON or YAML can bring one in, and the file could then not be read back.
+    if "\0" in body:
+        raise CarnetError("invalid", "The text holds a NUL character. Take it out.")
     return f"---\n{header}---\n{body}\n"
 
 
@@ -109,89 +114,34 @@ def _blocks(header: str) -> list[tuple[str, str]]:
 
 def _salvage(header: str) -> Fields:
     fields: Fields = {}
+    reader = _reader()
     for key, block in _blocks(header):
         try:
-            fields |= _load(block)
+            fields |= _load(block, reader)
         except ValueError:
             fields[key or "unparsed"] = (block.partition(":")[2] if key else block).strip()
     return fields
 
 
 def _spelled(key: str) -> str:
-    return key.lower() if key.lower() in _KNOWN_KEYS else key
+    plain = key.lower().replace("-", "_").replace(" ", "_")
+    return plain if plain in _KNOWN_KEYS else key
 
 
-def _load(header: str) -> Fields:
-    import yaml
-
-    loader = _loader()
-    try:
-        _check_limits(header, loader)
-        loaded = yaml.load(header, loader)
-        # The round trip leaves plain JSON values with text keys, and no shared ones.
-        fields = json.loads(json.dumps(loaded, default=str))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 2 if error.problem_mark else 2
-        raise ValueError(f"line {line}") from error
-    except (yaml.YAMLError, TypeError, LookupError, AttributeError) as error:
-        # PyYAML's constructors fail in ways of their own on explicit tags such as `!!bool x`.
-        raise ValueError("a value cannot be read") from error
-    if not isinstance(fields, dict | None):
-        raise ValueError("it is not a list of keys and values")
-    return {_spelled(key): value for key, value in (fields or {}).items()}
+def _reader() -> YamlReader:
+    return YamlReader("frontmatter", MAX_DEPTH, MAX_VALUES, first_line=2)
 
 
-def _check_limits(header: str, loader: Any) -> None:
-    """Walk the parser's events, since building the values is what a hostile file makes costly."""
-    import yaml
-
-    def refuse(what: str) -> CarnetError:
-        return CarnetError("too_large", f"The frontmatter {what}. Simplify it.")
-
+def _load(header: str, reader: YamlReader) -> Fields:
     if len(header) > MAX_BYTES:
-        raise refuse(f"is longer than {MAX_BYTES // 1024} KB")
-    values = 0
-    unfinished: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
-    for event in yaml.parse(header, loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            unfinished.append((event.anchor, values))
-            anchored.pop(event.anchor, None)
-            values += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = unfinished.pop()
-            anchored[anchor] = values - before
-        elif isinstance(event, yaml.ScalarEvent):
-            anchored[event.anchor] = 1 + len(event.value) // 64
-            values += anchored[event.anchor]
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in unfinished):
-                raise refuse("has an alias that contains itself")
-            values += anchored.get(event.anchor, 0)
-        if len(unfinished) > MAX_DEPTH:
-            raise refuse(f"nests deeper than {MAX_DEPTH} levels")
-        if values > MAX_VALUES:
-            raise refuse(f"expands to more than {MAX_VALUES:,} values, aliases included")
-
-
-@cache
-def _loader() -> Any:
-    """YAML without the guesses that change text: `no`, `010`, `1:30` and dates stay as typed."""
-    import yaml
-
-    class Loader(yaml.CSafeLoader):
-        yaml_implicit_resolvers = {}  # noqa: RUF012
-
-    for tag, pattern in [
-        ("null", r"~|null|Null|NULL|"),
-        ("bool", r"true|True|TRUE|false|False|FALSE"),
-        ("int", r"0|-?[1-9]\d{0,17}"),
-        ("float", r"-?(?:0|[1-9]\d{0,8})\.(?:0|\d{0,5}[1-9])"),
-        ("merge", r"<<"),
-    ]:
-        resolver = (f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})$", re.ASCII))
-        Loader.yaml_implicit_resolvers.setdefault(None, []).append(resolver)
-    return Loader
+        raise reader.too_large(f"is longer than {MAX_BYTES // 1024} KB")
+    if not isinstance(loaded := reader.load(header), dict | None):
+        raise ValueError("it is not a list of keys and values")
+    fields = {_spelled(key): value for key, value in (loaded or {}).items()}
+    for key in _SWITCHES:
+        if isinstance(answer := fields.get(key), str):
+            fields[key] = _ANSWERS.get(answer.lower(), answer)
+    return fields
 
 
 @cache

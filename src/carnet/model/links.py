@@ -9,9 +9,9 @@ from carnet.model.layout import MARKDOWN
 
 # Inline links and reference definitions, with or without angle brackets.
 _LINK = re.compile(
-    r"(\]\(|^ {0,3}\[[^\]\n]{1,200}\]: +)(?:<([^>#\n]{1,500})|([^\s)#<]{1,500}))", re.M
+    r"(\]\(|^ {0,3}\[[^\]\n]{1,200}+\]: ++)(?:<([^>#\n]{1,500})|([^\s)#<]{1,500}))", re.M
 )
-_WIKI_LINK = re.compile(r"\[\[([^\]|#\n]{1,200})[^\]\n]{0,200}\]\]")
+_WIKI_LINK = re.compile(r"\[\[([^\[\]|#\n]{1,200}+)[^\[\]\n]{0,200}+\]\]")
 
 
 def linked_paths(path: str, body: str) -> list[str]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 # About what the embedding model reads at once, and a quarter of a default reply.
 SECTION_CHARS = 1000
 
-_HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
+# Text from a web page, or typed on a Mac, often has a no-break space after the marks.
+HEADING = re.compile(r"(#{1,6})[ \t\xa0]+(\S.*)")
 _FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})")
 
 
@@ -35,7 +36,7 @@ def by_heading(body: str) -> Iterator[Section]:
     outline: dict[int, str] = {}
     lines: list[str] = []
     for line, in_code in marked_lines(body):
-        heading = None if in_code else _HEADING.match(line)
+        heading = None if in_code else HEADING.match(line)
         if not heading:
             lines.append(line)
             continue

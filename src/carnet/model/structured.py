@@ -1,0 +1,118 @@
+"""YAML and JSON text as plain values, at a bounded cost. A ValueError says where it is faulty."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from carnet.errors import CarnetError
+
+
+def load_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        raise ValueError(
+            f"{error.msg.removesuffix(' at')} at {line}column {error.colno}"
+        ) from error
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+    except ValueError as error:
+        raise ValueError("a number is too long") from error
+
+
+@dataclass
+class YamlReader:
+    """All that one reader loads shares its limits, so cutting a file into parts gains nothing."""
+
+    what: str
+    max_depth: int
+    max_values: int
+    first_line: int = 1
+    values: int = 0
+
+    def load(self, text: str) -> Any:
+        import yaml
+
+        try:
+            self._measure(text)
+            # The round trip leaves plain JSON values with text keys, and no shared ones.
+            return json.loads(json.dumps(yaml.load(text, _loader()), default=str))
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line if error.problem_mark else 0
+            raise ValueError(f"line {line + self.first_line}") from error
+        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
+            # PyYAML's constructors fail in ways of their own on explicit tags such as `!!bool x`.
+            raise ValueError("a value cannot be read") from error
+
+    def too_large(self, how: str) -> CarnetError:
+        return CarnetError("too_large", f"The {self.what} {how}. Simplify it.")
+
+    def _measure(self, text: str) -> None:
+        """Walk the parser's events, since building the values is what a hostile file makes slow."""
+        import yaml
+
+        unfinished = [_Node(None, 0)]
+        anchored: dict[str | None, _Node] = {}
+        for event in yaml.parse(text, _loader()):
+            if isinstance(event, yaml.CollectionStartEvent):
+                node = anchored[event.anchor] = _Node(event.anchor, 1, depth=1)
+                unfinished.append(node)
+                self._count(1, len(unfinished) - 1)
+                continue
+            if isinstance(event, yaml.CollectionEndEvent):
+                node = unfinished.pop()
+            elif isinstance(event, yaml.ScalarEvent):
+                node = anchored[event.anchor] = _Node(event.anchor, 1 + len(event.value) // 64)
+                self._count(node.values, 0)
+            elif isinstance(event, yaml.AliasEvent) and event.anchor in anchored:
+                node = anchored[event.anchor]
+                if any(outer.anchor == event.anchor for outer in unfinished):
+                    raise self.too_large("has an alias that contains itself")
+                self._count(node.values, len(unfinished) - 1 + node.depth)
+            else:
+                continue
+            unfinished[-1].values += node.values
+            unfinished[-1].depth = max(unfinished[-1].depth, node.depth + 1)
+
+    def _count(self, values: int, depth: int) -> None:
+        self.values += values
+        if depth > self.max_depth:
+            raise self.too_large(f"nests deeper than {self.max_depth} levels")
+        if self.values > self.max_values:
+            most = f"{self.max_values:,}"
+            raise self.too_large(f"expands to more than {most} values, aliases included")
+
+
+@dataclass
+class _Node:
+    """How large a value is once its aliases are expanded."""
+
+    anchor: str | None
+    values: int
+    depth: int = 0
+
+
+@cache
+def _loader() -> Any:
+    """YAML without the guesses that change text: `no`, `010`, `1:30` and dates stay as typed."""
+    import yaml
+
+    class Loader(yaml.CSafeLoader):
+        yaml_implicit_resolvers = {}  # noqa: RUF012
+
+    for tag, pattern in [
+        ("null", r"~|null|Null|NULL|"),
+        ("bool", r"true|True|TRUE|false|False|FALSE"),
+        ("int", r"0|-?[1-9]\d{0,17}"),
+        ("float", r"-?(?:0|[1-9]\d{0,8})\.(?:0|\d{0,5}[1-9])"),
+        ("merge", r"<<"),
+    ]:
+        resolver = (f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})$", re.ASCII))
+        Loader.yaml_implicit_resolvers.setdefault(None, []).append(resolver)
+    # YAML's numbers in base 60 take quadratic time, or overflow.
+    Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+    Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: float(node.value))
+    return Loader
