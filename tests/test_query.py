@@ -87,6 +87,8 @@ class TestByKeywords:
             "edit number=7, labels=a,b draft=true",
             {"number": 7, "labels": ["a", "b"], "draft": True},
         ),
+        ("edit Issue 7.", {"number": 7}),
+        ("edit issue 7.5, issue 8-9 and 3 others", {}),
         ("make it closed", {"state": "closed"}),
         ("open it", {}),
         ("it is not closed, and don't say it's so", {}),
@@ -98,4 +100,4 @@ def test_only_what_is_plainly_given_is_filled_in(words, params):
     types = {"number": "integer", "title": "string", "labels": "array", "draft": "boolean"}
     declared = {name: Parameter(name, type, "body", False, "", ()) for name, type in types.items()}
     declared["state"] = Parameter("state", "string", "body", False, "", ("open", "closed"))
-    assert given_in(words, Action("edit", "", "POST", "/", declared)) == params
+    assert given_in(words, Action("edit", "", "POST", "/issues/{number}", declared)) == params

@@ -489,3 +489,13 @@ class TestPurgeCorners:
         desk.import_path(file)
         desk.purge(desk.list().memories[0].id)
         assert "purged" in desk.import_path(file).skipped[0].reason
+
+
+def test_a_damaged_vault_holds_up_no_other(vault, tmp_path, cli):
+    cli("vault", "add", "team", team := bare_remote(tmp_path / "shared.git"))
+    cli("remember", "First")
+    write(vault / ".git/index", "garbage")
+    cli("remember", "Saved, though it cannot be committed")
+    cli("remember", "Standups are at ten", "--vault", "team")
+    cli("sync", "--vault", "team")
+    assert b"Standups" in objects(team)

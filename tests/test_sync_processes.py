@@ -165,19 +165,21 @@ def test_a_full_disk_loses_nothing_and_is_named_as_the_cause(cli, remote, tmp_pa
         write(desk.vault / "noise.md", noise)
         desk.sync()
 
+        cli("remember", "Acknowledged", env=env)
         disk.leave(0)
         assert cli.json("remember", "Refused", env=env, code=1)["error"]["code"] == "storage"
+        assert "Acknowledged" in cli("recall", "acknowledged", env=env)
         disk.leave(64)
         error = cli.json("sync", env=env, code=1)["error"]
         assert (error["code"], "free space" in error["message"]) == ("storage", True)
         # Room for the file, and not for all of the index and the commit.
         disk.leave(96)
-        cli("remember", "Acknowledged", env=env)
+        cli("remember", "Acknowledged too", env=env)
 
         disk.empty()
         cli("sync", env=env)
         desk.sync()
-        assert sorted(texts(desk.list()), key=len) == ["Acknowledged", noise]
+        assert sorted(texts(desk.list()), key=len) == ["Acknowledged", "Acknowledged too", noise]
 
 
 def test_a_remote_that_hangs_holds_up_nothing(cli, remote, vault, tmp_path):

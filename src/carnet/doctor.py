@@ -11,7 +11,6 @@ from carnet.model.text import masked
 from carnet.replies import connecting, counted
 from carnet.results import Check, Diagnosis
 from carnet.store import Store
-from carnet.vault import journal
 from carnet.vault.commit import generated_text
 from carnet.vault.files import Vault
 from carnet.vault.git import run_git
@@ -69,12 +68,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
             store.policy(vault.name)
             (vault.scratch / "0.tmp").write_bytes(b"\n")
             _check_history(vault)
-            try:
-                store.commit()
-            except CarnetError:
-                # It commits every vault, and the fault may be another's.
-                if journal.is_pending(vault):
-                    raise
+            store.commit(vault)
     except (CarnetError, OSError) as error:
         yield Check(name=name, status="failed", detail=f"Changes cannot be recorded: {error}")
     else:

@@ -160,5 +160,5 @@ def _quietly(store: Store, work: Callable[[Store], T]) -> T | None:
     try:
         return surviving_damage(store, work)
     except CarnetError as error:
-        log.warning("Changes are saved but not yet committed. %s", error)
+        log.warning("What is saved could not be committed yet. %s", error)
         return None

@@ -171,24 +171,30 @@ class Store:
                 self.audit.record(by, verb.lower(), list(ids))
         self.on_change()
 
-    def commit(self) -> None:
-        """Commit whatever any process has left pending."""
-        for vault in filter(journal.is_pending, self.vaults.values()):
+    def commit(self, only: Vault | None = None) -> None:
+        """Commit whatever any process has left pending. One damaged vault holds up no other."""
+        failures = []
+        for vault in filter(journal.is_pending, [only] if only else self.vaults.values()):
             # The catalog is written from the index.
             self.complete()
             with self.writing():
                 self.complete()
                 listing = partial(self.files.in_folder, vault.name)
                 id_at, by = partial(self._id_at, vault.name), f"human:{login_name()}"
-                if journal.is_pending(vault) and commit_pending(vault, listing, id_at, by):
-                    self.on_commit()
+                try:
+                    if journal.is_pending(vault) and commit_pending(vault, listing, id_at, by):
+                        self.on_commit()
+                except (CarnetError, OSError) as error:
+                    failures.append(error)
+        if failures:
+            raise failures[0]
 
     def settle(self, vault: Vault) -> None:
         """Commit, and make sure that there is a commit with the vault's settings in it."""
         if not (vault.root / SETTINGS).exists():
             vault.create()
             journal.record(vault, [journal.OUTSIDE])
-        self.commit()
+        self.commit(vault)
 
     def advance(self, vault: Vault, old: str | None, new: str) -> checkout.Checkout:
         """Bring a vault's files to another commit. Call it while `writing`, after `commit`."""

@@ -33,6 +33,9 @@ def given_in(request: str, action: Action) -> dict[str, Any]:
     left = [parameter for name, parameter in declared.items() if name not in found]
     numbers, numbered = _NUMBERED.findall(rest), [p for p in left if _IDENTIFIER.search(p.name)]
     numbered = [p for p in numbered if p.required] or numbered
+    # `issue 42`, for an action whose path has `/issues/{number}`.
+    for noun in re.findall(r"(\w\w+?)s?/\{", action.path)[-1:]:
+        numbers = numbers or re.findall(rf"\b{noun} (\d+)(?![\w-]|[.,:]\d)", rest, re.IGNORECASE)
     if len(numbers) == len(numbered) == 1:
         found[numbered[0].name] = numbers[0]
     free = [p for p in left if p.type == "string" and not p.choices and p not in numbered]

@@ -202,7 +202,7 @@ class Desk(Store):
         git, source = vault.git, str(self._hub.repository(place.id).git.folder)
         self.complete(0)
         with self.writing():
-            self.commit()
+            self.commit(vault)
             git.run(
                 "fetch", "-q", "--no-tags", "--no-write-fetch-head", source, f"+{MAIN}:{TRACKING}"
             )

@@ -32,17 +32,25 @@ class Database:
         self._locked = locked
         self._connection: sqlite3.Connection | None = None
         self.inode = 0
+        self._is_frozen = False
+        """Whether it is open as a file that nobody can write to."""
         self.cache_kilobytes = 24_000
         """Enough for the inner pages of a large index. Only what is read takes memory."""
 
     def open(self) -> bool:
         """Connect if need be. True when the connection is new, so nothing is known of it."""
-        if self._connection and self.inode == self._current_inode():
+        if self._connection and self.inode == self._current_inode() and not self._is_frozen:
             return False
         self.close()
-        self.inode = self._current_inode()
+        self.inode, self._is_frozen = self._current_inode(), False
         if self.inode:
-            self._connect()
+            try:
+                self._connect()
+            except CarnetError:
+                # Even a reader needs room for SQLite's shared memory, which a full disk lacks.
+                self.close()
+                self._is_frozen = True
+                self._connect()
             if self.value("PRAGMA user_version") == VERSION:
                 return True
             self.close()
@@ -122,7 +130,11 @@ class Database:
     def _connect(self) -> sqlite3.Connection:
         with self._errors():
             self._connection = sqlite3.connect(
-                self.path, timeout=60, isolation_level=None, check_same_thread=False
+                self.path.as_uri() + "?immutable=1" * self._is_frozen,
+                uri=True,
+                timeout=60,
+                isolation_level=None,
+                check_same_thread=False,
             )
         self.inode = self._current_inode()
         self.run("PRAGMA synchronous = NORMAL")

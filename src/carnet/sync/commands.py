@@ -103,7 +103,8 @@ def remove_vault(store: Store, name: str, *, force: bool) -> Synced:
     vault = store.vault(name)
     if vault.name == PERSONAL:
         raise CarnetError("invalid", "The personal vault cannot be removed.")
-    store.commit()
+    if not force:
+        store.commit(vault)
     if vault.git.folder.is_dir() and not force:
         changed = vault.git.paths("ls-files", "-z", "--modified", "--others")
         if changed or _status(store, vault).ahead:

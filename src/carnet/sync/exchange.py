@@ -103,7 +103,7 @@ class Exchange:
         if theirs:
             check_incoming(vault, theirs)
         with store.writing():
-            store.commit()
+            store.commit(vault)
             head = git.resolve("HEAD")
             if head and head == theirs:
                 return head, theirs

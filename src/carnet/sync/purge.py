@@ -75,7 +75,7 @@ def finish_if_idle(store: Store, vault: Vault) -> None:
 
 def finish(store: Store, vault: Vault) -> None:
     """Rewrite this clone's history and erase what is left over. Call it with both locks held."""
-    store.commit()
+    store.commit(vault)
     git = vault.git
     head, tracked = git.resolve("HEAD"), git.resolve(TRACKING)
     if head and (tombstones := read_tombstones(git, head)).ids:
