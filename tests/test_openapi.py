@@ -42,7 +42,7 @@ def test_a_long_list_of_choices_is_not_cut_short():
         ("", "empty"),
         ('swagger: "2.0"', "another version"),
         ('{"openapi" 3}', "not JSON .* column 12"),
-        (DOCUMENT.replace("  /pets:", "\t/pets:"), r"not YAML \(line 8\)"),
+        (DOCUMENT.replace("  /pets:", "\t/pets:"), r"not YAML \(line 8 is indented with a tab\)"),
         (DOCUMENT.replace("#/paths", "#/routes"), "'routes' is missing"),
         (DOCUMENT.replace("Header", "cookie"), "credentials outside"),
         (DOCUMENT + "a: " + "[" * 500 + "]" * 500, "100 levels"),

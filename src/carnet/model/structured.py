@@ -42,7 +42,10 @@ class YamlReader:
             return json.loads(json.dumps(yaml.load(text, _loader()), default=str))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            raise ValueError(f"line {line + self.first_line}") from error
+            # An editor does not show it, and YAML allows none there.
+            tabbed = re.match(" *\t", "".join(text.split("\n")[line : line + 1]))
+            why = " is indented with a tab" if tabbed else ""
+            raise ValueError(f"line {line + self.first_line}{why}") from error
         except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
             # PyYAML's constructors fail in ways of their own on explicit tags such as `!!bool x`.
             raise ValueError("a value cannot be read") from error
