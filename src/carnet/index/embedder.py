@@ -68,6 +68,11 @@ class QueryEmbedding:
     words: list[str]
     word_vectors: NDArray[np.float32]
     legibility: float
+    is_mean_of_words: bool
+
+    def weighted(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The question's vector when each word counts so much, if the model pools by the mean."""
+        return _unit(weights @ self.word_vectors) if self.is_mean_of_words else self.vector
 
 
 class _Word(NamedTuple):
@@ -132,12 +137,13 @@ class Embedder:
         words = self._words(ids)
         word_vectors = _word_vectors(words, states)
         # Leaving out "how do we" and the like brings a question closer to its answer.
-        vector = states[0] if self._first_token or not words else word_vectors.mean(axis=0)
+        is_mean_of_words = bool(words) and not self._first_token
         return QueryEmbedding(
-            _unit(vector),
+            _unit(word_vectors.mean(axis=0) if is_mean_of_words else states[0]),
             [word.text for word in words],
             word_vectors,
             self._legibility(ids, words),
+            is_mean_of_words,
         )
 
     def _run(self, text: str) -> tuple[list[int], NDArray[np.float32]]:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from carnet.index.terms import identifier_terms, is_unspaced, name_terms, terms
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from carnet.index.embedder import QueryEmbedding
 
 Strength = Literal["strong", "weak", "none"]
@@ -22,6 +26,9 @@ _LENGTH_WEIGHT = 0.75
 _CHANCE_ALIGNMENT = 0.35
 _ALIGNMENT_WEIGHT = 2.0
 _KEYWORD_WEIGHT = 0.5
+# A share of the score, so that the right date cannot make up for the wrong subject.
+_DATE_BONUS = 0.4
+_LOAN = 0.5
 # So many sections' words fit the processor's cache, and are too few for BLAS to start threads.
 _ALIGNED_AT_ONCE = 12
 
@@ -47,6 +54,14 @@ class Question:
     sections: int
     embedding: QueryEmbedding | None
 
+    @cached_property
+    def word_rarities(self) -> NDArray[np.float32]:
+        """How rare each word of the embedding is."""
+        import numpy as np
+
+        words = self.embedding.words if self.embedding else []
+        return np.array([_rarity(_holders(w, self), self.sections) for w in words], np.float32)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -55,6 +70,8 @@ class Candidate:
     terms: list[str]
     cosine: float | None
     tokens: bytes | None
+    focused: float | None = None
+    """The cosine when the question's rare words count most. It ranks, and `cosine` judges."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +117,24 @@ def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
     ]
 
 
+def dated(match: Match, fit: float) -> Match:
+    """The match of a memory whose date fits a time that the question names."""
+    return replace(match, score=match.score * (1 + _DATE_BONUS * fit))
+
+
+def beside(match: Match, lender: Match, likeness: float, best: Match) -> Match:
+    """The match of a memory that was saved right next to a better one.
+
+    One thought is often saved as several memories, of which only one has the question's words.
+    The others close part of the gap to it, the more the more alike they are, and never all.
+    """
+    raised = match.score + _LOAN * max(likeness, 0.0) * max(lender.score - match.score, 0.0)
+    is_let_in = (
+        match.strength == "none" and lender.strength == "strong" and raised >= _TAIL * best.score
+    )
+    return replace(match, score=raised, strength="weak" if is_let_in else match.strength)
+
+
 def _closeness_bars(sections: int) -> tuple[float, float]:
     """The strong and weak bars. The more sections, the closer the best one comes by chance."""
     decades = math.log10(max(sections, 1) / 100)
@@ -136,7 +171,7 @@ def _weigh(question: Question, candidates: Sequence[Candidate]) -> list[_Evidenc
         )
         closeness = None
         if candidate.cosine is not None and candidate.tokens and legibility:
-            meaning = _meaning(candidate.cosine, alignment)
+            meaning = _meaning(candidate.focused or candidate.cosine, alignment)
             closeness = (3 * candidate.cosine + alignment) / 4 * min(1.0, legibility + 0.25)
         else:
             # What sections with these keywords typically get, so that both kinds rank together.
@@ -191,9 +226,7 @@ def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[flo
         return [0.0] * len(candidates)
     import numpy as np
 
-    rarities = np.array(
-        [_rarity(_holders(word, question), question.sections) for word in embedding.words]
-    )
+    rarities = question.word_rarities
     dimensions = embedding.word_vectors.shape[1]
     width = (dimensions + 7) // 8
     # The signs of a unit vector keep sqrt(2 / pi) of its length along itself.

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from carnet.index.database import Database
 from carnet.index.files import Files, Sight
-from carnet.index.scoring import Candidate, Match, Question, score
+from carnet.index.periods import named_periods
+from carnet.index.scoring import Candidate, Match, Question, beside, dated, score
 from carnet.index.sections import Stored, backlog, quantise
 from carnet.index.terms import query_terms
 from carnet.meanwhile import meanwhile
@@ -25,6 +26,9 @@ _MOST_TERMS = 64
 _MOST_POSTINGS = 2000
 # With more sections, the keywords take long enough for the question to be embedded meanwhile.
 _WORTH_A_THREAD = 3000
+# So many of the best memories lend to those saved next to them, if in the same sitting.
+_LENDERS = 5
+_SITTING_MINUTES = 10
 
 
 class _Section(NamedTuple):
@@ -35,6 +39,10 @@ class _Section(NamedTuple):
     heading: str
     text: str
     vector: bytes | None
+
+
+_Best = dict[int, tuple[_Section, Match]]
+"""For each file, the section that speaks for it."""
 
 
 @dataclass(frozen=True)
@@ -93,27 +101,34 @@ class Search:
             for n in self._by_keyword(frequencies, shelves, int(_BY_KEYWORD * share))
         )
         embedding = embedded()
+        question = Question(query, frequencies, total, embedding)
         cosines: dict[int, float] = {}
+        focused: dict[int, float] = {}
         if embedder and embedding:
             wanted = [(shelves, int(_BY_MEANING * share)) for shelves, share in groups]
             cosines = self._by_meaning(embedder.identity, quantise(embedding.vector), wanted, rows)
+            focused = self._cosines(quantise(embedding.weighted(question.word_rarities)), rows)
         found = [rows[n] for n in sorted(rows, reverse=True)]
         matches = score(
-            Question(query, frequencies, total, embedding),
-            [Candidate(row.terms.split(), cosines.get(row.n), row.signs) for row in found],
+            question,
+            [
+                Candidate(row.terms.split(), cosines.get(row.n), row.signs, focused.get(row.n))
+                for row in found
+            ],
         )
-        best: dict[int, tuple[_Section, Match]] = {}
-        for match, row in sorted(zip(matches, found, strict=True), key=lambda p: -p[0].score):
-            known = best.get(row.file)
-            if match.strength == "none" and (known or len(best) >= at_least):
-                continue
-            if not known or known[1].strength == "none":
-                best.pop(row.file, None)
+        best: _Best = {}
+        for match, row in zip(matches, found, strict=True):
+            if row.file not in best or _merit(match) > _merit(best[row.file][1]):
                 best[row.file] = (row, match)
-        memories = self._files.numbered(best)
+        best = _in_order(best | self._by_date(query, best))
+        kept: _Best = {}
+        for file, (row, match) in _in_order(best | self._by_sitting(best)).items():
+            if match.strength != "none" or len(kept) < at_least:
+                kept[file] = (row, match)
+        memories = self._files.numbered(kept)
         return [
             Hit(memories[file], row.heading, row.text, match, row.vector)
-            for file, (row, match) in best.items()
+            for file, (row, match) in kept.items()
             if file in memories
         ]
 
@@ -181,11 +196,48 @@ class Search:
         while True:
             nearest = set(self._vectors.nearest(vector, [group for group in groups if group[0]]))
             rows |= self._sections(nearest - rows.keys())
-            stored = {n: row.vector for n, row in rows.items() if row.vector}
-            if not (removed := nearest - stored.keys()):
-                cosines = self._vectors.cosines(vector, list(stored.values()))
-                return dict(zip(stored, cosines, strict=True))
+            cosines = self._cosines(vector, rows)
+            if not (removed := nearest - cosines.keys()):
+                return cosines
             self._vectors.drop_removed(self._database, removed)
+
+    def _cosines(self, vector: bytes, rows: dict[int, _Section]) -> dict[int, float]:
+        assert self._vectors
+        stored = {n: row.vector for n, row in rows.items() if row.vector}
+        return dict(zip(stored, self._vectors.cosines(vector, list(stored.values())), strict=True))
+
+    def _by_date(self, query: str, best: _Best) -> _Best:
+        """New matches for the memories from a time that the question names."""
+        if not (periods := named_periods(query)):
+            return {}
+        sql = "SELECT n, date FROM files WHERE n IN (SELECT value FROM json_each(?))"
+        return {
+            file: (best[file][0], dated(best[file][1], fit))
+            for file, date in self._database.rows(sql, (json.dumps(list(best)),))
+            if date and (fit := max(period.fit(date) for period in periods))
+        }
+
+    def _by_sitting(self, best: _Best) -> _Best:
+        """New matches for the memories that were saved just before or after the best ones."""
+        lenders = [file for file, (_, match) in best.items() if match.strength != "none"]
+        pairs = self._database.rows(
+            "SELECT one.n, other.n FROM files AS one CROSS JOIN files AS other ON other.n IN ("
+            " (SELECT n FROM files WHERE touched < one.touched ORDER BY touched DESC LIMIT 1),"
+            " (SELECT n FROM files WHERE touched > one.touched ORDER BY touched LIMIT 1))"
+            " WHERE one.n IN (SELECT value FROM json_each(?))"
+            " AND abs(julianday(other.touched) - julianday(one.touched)) * 24 * 60 < ?",
+            (json.dumps(lenders[:_LENDERS]), _SITTING_MINUTES),
+        )
+        raised: _Best = {}
+        for lender, file in pairs:
+            if file in best:
+                (leading, lead), (row, own) = best[lender], best[file]
+                # The model finds all the texts that it cannot read alike.
+                likeness = cosine(leading.vector, row.vector) if leading.signs and row.signs else 0
+                match = beside(own, lead, likeness or 0.0, best[lenders[0]][1])
+                if match.score > raised.get(file, best[file])[1].score:
+                    raised[file] = (row, match)
+        return raised
 
     def _sections(self, numbers: Iterable[int]) -> dict[int, _Section]:
         rows = self._database.rows(
@@ -197,3 +249,11 @@ class Search:
             (json.dumps(list(numbers)),),
         )
         return {row[0]: _Section(*row) for row in rows}
+
+
+def _merit(match: Match) -> tuple[bool, float]:
+    return match.strength != "none", match.score
+
+
+def _in_order(best: _Best) -> _Best:
+    return dict(sorted(best.items(), key=lambda item: -item[1][1].score))
