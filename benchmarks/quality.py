@@ -13,6 +13,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -61,10 +62,10 @@ class Trial:
 
 
 @contextmanager
-def holding(source: Path | list[str], sizes: list[int]) -> Iterator[Trial]:
+def holding(source: Path | list[dict[str, str]], sizes: list[int]) -> Iterator[Trial]:
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(source, list):
-            lines = "".join(json.dumps({"text": text}) + "\n" for text in source)
+            lines = "".join(json.dumps(line) + "\n" for line in source)
             source = Path(scratch, "memories.jsonl")
             source.write_text(lines, encoding="utf-8")
         with Carnet(home=Path(scratch, "home"), cwd=scratch) as memory:
@@ -99,16 +100,24 @@ def doubts(label: str, replies: list[Recalled]) -> str:
     )
 
 
-def locomo(conversations: list[dict[str, Any]], sizes: list[int]) -> Iterator[str]:
+def session_date(conversation: dict[str, Any], session: str) -> str:
+    spelled = conversation["conversation"][session.replace("observation", "date_time")]
+    return datetime.strptime(spelled, "%I:%M %p on %d %B, %Y").replace(tzinfo=UTC).isoformat()
+
+
+def locomo(conversations: list[dict[str, Any]], sizes: list[int], *, dated: bool) -> Iterator[str]:
     shares, right_session, replies = [], [], []
     for conversation in conversations:
         cites: dict[str, set[str]] = {}
-        for speakers in conversation["observation"].values():
+        lines: dict[str, dict[str, str]] = {}
+        for session, speakers in conversation["observation"].items():
+            date = {"date": session_date(conversation, session)} if dated else {}
             for observations in speakers.values():
                 for text, cited in observations:
                     cites.setdefault(text.strip(), set()).update(turns(cited))
+                    lines.setdefault(text.strip(), {"text": text.strip(), **date})
         observed = set().union(*cites.values())
-        with holding(list(cites), sizes) as trial:
+        with holding(list(lines.values()), sizes) as trial:
             for case in conversation["qa"]:
                 evidence = turns(case["evidence"]) & observed
                 if case["category"] == ADVERSARIAL_CATEGORY or not evidence:
@@ -117,14 +126,14 @@ def locomo(conversations: list[dict[str, Any]], sizes: list[int]) -> Iterator[st
                 found = set().union(*(cites[result.text] for result in reply.results[:TOP]))
                 shares.append(len(evidence & found) / len(evidence))
                 right_session.append(bool(sessions(evidence) & sessions(found)))
-    yield f"LoCoMo R@{TOP}: {mean(shares):.3f}"
+    yield f"LoCoMo R@{TOP}{', with dates' * dated}: {mean(shares):.3f}"
     yield f"  any right session in the top {TOP}: {mean(right_session):.3f}"
     yield doubts("answerable", replies)
 
 
 def work_facts(data: dict[str, Any], sizes: list[int], *, misses: bool) -> Iterator[str]:
     texts = {fact["id"]: fact["text"] for fact in data["facts"]}
-    with holding(list(texts.values()), sizes) as trial:
+    with holding([{"text": text} for text in texts.values()], sizes) as trial:
         replies = [trial.ask(case["q"]) for case in data["questions"]]
         unanswerable = [trial.ask(question) for question in data["unanswerable"]]
     missed = [
@@ -139,6 +148,16 @@ def work_facts(data: dict[str, Any], sizes: list[int], *, misses: bool) -> Itera
     yield doubts("near misses", unanswerable[ABSENT_TOPICS:])
     if misses:
         yield from (f"  missed: {question}" for question in missed)
+
+
+def fleet_facts(sizes: list[int]) -> Iterator[str]:
+    lines = Path(__file__).with_name("fleet_facts.txt").read_text(encoding="utf-8").splitlines()
+    cases = [line.partition(" | ") for line in lines if not line.startswith("#")]
+    with holding([{"text": fact} for fact, _, _ in cases], sizes) as trial:
+        replies = {fact: trial.ask(question) for fact, _, question in cases if question}
+    hits = sum(fact in [r.text for r in reply.results[:TOP]] for fact, reply in replies.items())
+    yield f"Fleet facts hit@{TOP}: {hits / len(replies):.3f} ({hits} of {len(replies)})"
+    yield doubts("answerable", list(replies.values()))
 
 
 def folder(path: Path, sizes: list[int], *, misses: bool) -> Iterator[str]:
@@ -175,9 +194,11 @@ def folder(path: Path, sizes: list[int], *, misses: bool) -> Iterator[str]:
 def report(data: Path, *, misses: bool) -> Iterator[str]:
     sizes: list[int] = []
     yield from work_facts(json.loads((data / "workfacts.json").read_bytes()), sizes, misses=misses)
+    yield from fleet_facts(sizes)
     for name in FOLDER_QUESTIONS:
         yield from folder(data / name, sizes, misses=misses)
-    yield from locomo(json.loads((data / "locomo-dev.json").read_bytes()), sizes)
+    for dated in (False, True):
+        yield from locomo(json.loads((data / "locomo-dev.json").read_bytes()), sizes, dated=dated)
     yield f"Largest of {len(sizes)} replies: {max(sizes)} tokens"
 
 
