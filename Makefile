@@ -7,7 +7,7 @@ CLIENTS := tests/clients/node_modules/installed
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt
 
-.PHONY: demo test test-postgres test-clients lint bench constraints
+.PHONY: demo test test-postgres test-clients lint bench bench-peers constraints
 
 demo: $(PRODUCT)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -45,6 +45,14 @@ bench: $(TOOLS)
 	$(BIN)/python benchmarks/invoke.py
 	$(BIN)/python benchmarks/hub.py
 	$(BIN)/python benchmarks/planning.py
+	$(MAKE) bench-peers
+
+# Linux only. PEER_PYTHON names a Python 3.12 for the peers' own environments.
+bench-peers: $(TOOLS)
+	$(if $(DATA),,$(error Name the folder of data sets: make bench-peers DATA=FOLDER))
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python benchmarks/peers.py "$(DATA)" $(if $(WORK),--work "$(WORK)/peers") \
+		$(if $(PEER_PYTHON),--python "$(PEER_PYTHON)")
 
 # Pins the newest versions that pyproject.toml allows. Run it with the oldest supported Python.
 constraints:
