@@ -2,10 +2,10 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from carnet.index import search
 from helpers import texts, write, write_lines
 
 AS_IF_LARGE = """
@@ -30,14 +30,14 @@ def test_a_command_that_checks_files_in_a_fork_sees_edits_by_hand(open_memory, v
     assert (said.count("forked"), said.count("has come"), "was here" in said) == (1, 1, False)
 
 
-def test_a_large_import_is_embedded_whole_and_ranked_alike_with_a_thread(memory, home, monkeypatch):
+def test_a_large_import_is_embedded_whole_and_no_thread_gets_another_s_answer(memory, home):
     lines = [{"text": f"Port {n} is taken."} for n in range(260)]
     lines[0] = {"text": "Deploys go through staging first."}
     assert memory.import_path(write_lines(home.parent / "facts.jsonl", lines)).created == 260
     count = "SELECT count(*) FROM vectors"
     assert memory._session.run(lambda store: store.database.value(count)) == 260
 
-    alone = memory.recall("how do we release to production?")
-    assert texts(alone)[0] == lines[0]["text"]
-    monkeypatch.setattr(search, "_WORTH_A_THREAD", 0)
-    assert memory.recall("how do we release to production?") == alone
+    asked = ["how do we release to production?", *(f"is port {n} free?" for n in range(1, 12))]
+    with ThreadPoolExecutor(4) as pool:
+        firsts = [texts(found)[0] for found in pool.map(memory.recall, asked)]
+    assert firsts == [line["text"] for line in lines[:12]]

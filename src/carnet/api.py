@@ -124,7 +124,7 @@ class Carnet:
             this_machine=this_machine,
             binding=binding,
         )
-        self._expect_model()
+        self._session.expect_model()
         return self._run(lambda caller: remember(caller, request))
 
     def recall(
@@ -150,7 +150,7 @@ class Carnet:
             history=history,
             as_of=as_of,
         )
-        self._expect_model()
+        self._session.expect_model(query)
         return self._run(lambda caller: recall(caller, asked), CATCH_UP_SECONDS)
 
     def query(self, request: str) -> "Queried":
@@ -159,7 +159,7 @@ class Carnet:
         from carnet.agent.planner import plan
         from carnet.agent.written import written
 
-        self._expect_model()
+        self._session.expect_model()
         evidence, model = self._run(
             lambda caller: (gather(caller, request), caller.store.config.language_model),
             CATCH_UP_SECONDS,
@@ -385,10 +385,6 @@ class Carnet:
         from carnet.broker.invoke import perform
 
         return perform(call)
-
-    def _expect_model(self) -> None:
-        if not self._lasting:
-            self._session.expect_model()
 
     def _for(
         self, actor: str, cwd: str | None, project: str | None, module: str | None = None

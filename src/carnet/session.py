@@ -65,9 +65,12 @@ class Session:
         finally:
             self._schedule.note_sync()
 
-    def expect_model(self) -> None:
-        """Call it just before a command's one request, if that will need the model."""
-        self._store.load_while_looking()
+    def expect_model(self, question: str = "") -> None:
+        """Call it just before a request that will need the model, to give that a head start."""
+        if not self._store.has_upkeep:
+            self._store.load_while_looking()
+        elif question:
+            self._store.model.anticipate(question)
 
     def wake(self) -> None:
         if self._store.has_upkeep and not self._closing.is_set():

@@ -32,6 +32,9 @@ class _Sitting:
     def run(self, work: Callable[[Store], T], reading_seconds: float = math.inf) -> T:
         return self.replica.run(self.access, work, reading_seconds)
 
+    def expect_model(self, question: str = "") -> None:
+        """No head start here: the other cores are for other requests."""
+
 
 class Hosted(Carnet):
     def __init__(self, replica: Replica, access: Access, actor: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +23,7 @@ from carnet.index.model_files import (
     weights_in,
 )
 from carnet.index.terms import STOP_WORDS, is_unspaced
+from carnet.meanwhile import meanwhile
 
 if TYPE_CHECKING:
     import numpy as np
@@ -114,6 +115,7 @@ class Embedder:
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._first_token = bool(read_json(folder / POOLING).get("pooling_mode_cls_token"))
 
+        self._anticipated: dict[str, Callable[[], QueryEmbedding]] = {}
         recipe = (_LAYOUT, version, weights.name, self._first_token)
         self.identity = _digest(repr(recipe))
 
@@ -131,8 +133,16 @@ class Embedder:
             embeddings.append(Embedding(_unit(vector), signs.tobytes()))
         return embeddings
 
+    def anticipate(self, text: str) -> None:
+        """Begin on another core to embed a question that `embed_query` is about to be given."""
+        self._anticipated = {text: meanwhile(lambda: self._embed_query(text))}
+
     def embed_query(self, text: str) -> QueryEmbedding:
         """Embed a question. To compare one stored text with another, use `embed`."""
+        begun = self._anticipated.pop(text, None)
+        return begun() if begun else self._embed_query(text)
+
+    def _embed_query(self, text: str) -> QueryEmbedding:
         ids, states = self._run(text)
         words = self._words(ids)
         word_vectors = _word_vectors(words, states)

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 OFF = "none"
 
 _WAIT_SECONDS = 15
+# It has not been checked yet, and may be far over the limit.
+_LONGEST_ANTICIPATED = 2000
 _DOWNLOAD_AGAIN_SECONDS = 60
 
 
@@ -40,6 +42,11 @@ class Model:
             return self._embedder
         finally:
             self._loading.release()
+
+    def anticipate(self, question: str) -> None:
+        """If the model is loaded, it embeds this while the files and the keywords are looked at."""
+        if self._embedder and len(question) < _LONGEST_ANTICIPATED:
+            self._embedder.anticipate(question.strip())
 
     def _find(self, name: str | None) -> "Embedder | None":
         from carnet.index.embedder import DEFAULT_MODEL, ModelUnavailable, load_embedder

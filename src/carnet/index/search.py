@@ -11,11 +11,10 @@ from carnet.index.periods import named_periods
 from carnet.index.scoring import Candidate, Match, Question, beside, dated, score
 from carnet.index.sections import Stored, backlog, quantise
 from carnet.index.terms import query_terms
-from carnet.meanwhile import meanwhile
 from carnet.model.memory import Memory
 
 if TYPE_CHECKING:
-    from carnet.index.embedder import Embedder, QueryEmbedding
+    from carnet.index.embedder import Embedder
     from carnet.index.vectors import Vectors
 
 _BY_MEANING = 40
@@ -24,8 +23,6 @@ _MOST_TERMS = 64
 # FTS5 scores every section that holds any term, so the commonest terms are left out of the
 # look-up once the rarer ones reach this many sections. They still count in the ranking.
 _MOST_POSTINGS = 2000
-# With more sections, the keywords take long enough for the question to be embedded meanwhile.
-_WORTH_A_THREAD = 3000
 # So many of the best memories lend to those saved next to them, if in the same sitting.
 _LENDERS = 5
 _SITTING_MINUTES = 10
@@ -89,18 +86,13 @@ class Search:
         current, outdated = self._shelves(sight)
         groups = [(current, depth), (outdated, depth if past else depth / 4)]
         total = self._database.value("SELECT sections FROM totals")
-
-        def embed() -> "QueryEmbedding | None":
-            return embedder.embed_query(query) if embedder else None
-
-        embedded = meanwhile(embed) if embedder and total > _WORTH_A_THREAD else embed
         frequencies = self._frequencies(query)
         rows = self._sections(
             n
             for shelves, share in groups
             for n in self._by_keyword(frequencies, shelves, int(_BY_KEYWORD * share))
         )
-        embedding = embedded()
+        embedding = embedder.embed_query(query) if embedder else None
         question = Question(query, frequencies, total, embedding)
         cosines: dict[int, float] = {}
         focused: dict[int, float] = {}
