@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import fields_of, git, refused, texts, write, write_lines
+from helpers import fields_of, git, make_repository, refused, texts, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -155,3 +155,17 @@ def test_importing_again_never_changes_what_was_shared(memory, home, tmp_path):
     memory.move(memory.list().memories[0].id, vault="team")
     assert counts(memory.import_path(write(note, "Shared\nPrivate"))) == (0, 0, 0, 1)
     assert [(e.text, e.source) for e in memory.list().memories] == [("Shared", None)]
+
+
+def test_a_dry_run_saves_no_alias_of_the_project(open_memory, cli, vault, tmp_path):
+    repository = make_repository(tmp_path / "shop")
+    memory = open_memory(repository)
+    memory.remember("A fact")
+    git(repository, "remote", "add", "origin", "git@example.com:acme/shop.git")
+    said = write(tmp_path / "said.txt", "Always use tabs")
+    [project] = vault.rglob("_project.md")
+    memory.import_path(said, dry_run=True)
+    cli("capture", said, "--dry-run", cwd=repository)
+    assert "example.com" not in project.read_text()
+    memory.import_path(said)
+    assert "example.com" in project.read_text()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from carnet.config import Settings
 from carnet.model import frontmatter
 from helpers import refused, write
 
@@ -65,3 +66,15 @@ def test_a_faulty_json_line_is_skipped_with_its_cause(memory, tmp_path):
     result = memory.import_path(write(tmp_path / "x.jsonl", "\n".join(lines)))
     for skip, said in zip(result.skipped, lines.values(), strict=True):
         assert said in skip.reason
+
+
+@pytest.mark.parametrize(
+    "text", ["format = " + "1" * 5000, "a." * 501 + "a = 1", "#\n" * 2**16], ids=len
+)
+def test_settings(text):
+    with refused("config", "not valid TOML"):
+        Settings("carnet.toml", text.encode())
+
+
+def test_a_setting_typed_with_hyphens():
+    assert Settings("x", b"[vaults.team]\nRead-Only = true").get("vaults.team.read_only", bool)

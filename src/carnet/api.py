@@ -322,7 +322,7 @@ class Carnet:
             with embedding_alongside(caller.store):
                 return import_path(caller, self._path(path), target, told)
 
-        return self._run(work)
+        return self._run(work, dry_run=dry_run)
 
     def export(
         self,
@@ -373,10 +373,18 @@ class Carnet:
 
         return self._session.run(diagnose)
 
-    def _run(self, work: Callable[[Caller], T], reading_seconds: float = math.inf) -> T:
+    def _run(
+        self,
+        work: Callable[[Caller], T],
+        reading_seconds: float = math.inf,
+        *,
+        dry_run: bool = False,
+    ) -> T:
         return self._session.run(
             lambda store: work(
-                locate(store, self._actor, self._cwd, self._project).within(self._module)
+                locate(store, self._actor, self._cwd, self._project, dry_run=dry_run).within(
+                    self._module
+                )
             ),
             reading_seconds,
         )

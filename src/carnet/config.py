@@ -122,10 +122,11 @@ class Settings:
     def get(self, key: str, kind: type) -> Any:
         """The value of a dotted key, in any letter case, or None."""
         value: Any = self._values
-        for name in key.split("."):
+        *tables, last = key.lower().split(".")
+        for name, *also in [*([table] for table in tables), [last, last.replace("_", "-")]]:
             if not isinstance(value, dict):
                 raise self.error(f"has a value where {key} needs a table")
-            value, *others = [v for k, v in value.items() if k.lower() == name.lower()] or [None]
+            value, *others = [v for k, v in value.items() if k.lower() in (name, *also)] or [None]
             if others:
                 raise self.error(f"spells {name} in two ways")
             if value is None:
@@ -153,6 +154,9 @@ def _parsed(data: bytes) -> dict[str, Any]:
     """A server reads the same few files at every request."""
     import tomllib
 
+    # A dotted key costs tomllib the square of its length, and a shared vault can send one.
+    if len(data) > 64 * 1024 or any(line.count(b".") > 500 for line in data.split(b"\n")):
+        raise ValueError("it is over 64 KB, or has a line with over 500 dots")
     return tomllib.loads(decode(data))
 
 

@@ -1,6 +1,7 @@
 """The command that proposes memories from past conversations."""
 
 from dataclasses import replace
+from functools import partial
 
 import click
 
@@ -23,10 +24,11 @@ def capture_(memory: Carnet, paths: tuple[str, ...], dry_run: bool, no_model: bo
     from carnet.capture.run import capture
     from carnet.capture.sources import read_turns
 
-    model = memory._run(lambda caller: caller.store.config.language_model)
+    run = partial(memory._run, dry_run=dry_run)
+    model = run(lambda caller: caller.store.config.language_model)
     if no_model or not model:
-        return memory._run(lambda caller: capture(caller, read_turns(paths), dry_run=dry_run))
+        return run(lambda caller: capture(caller, read_turns(paths), dry_run=dry_run))
     turns = list(read_turns(paths))
     extractor, notes = extractor_for(model, turns)
-    done = memory._run(lambda caller: capture(caller, turns, dry_run=dry_run, extractor=extractor))
+    done = run(lambda caller: capture(caller, turns, dry_run=dry_run, extractor=extractor))
     return replace(done, notes=[*notes, *done.notes])

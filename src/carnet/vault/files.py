@@ -55,6 +55,9 @@ class Vault:
         """Why no file can be written at this path, if none can."""
         try:
             file = self._inside(path)
+            # Since Python 3.14, `is_symlink` and `is_dir` keep quiet about a path that is too long.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                file.lstat()
         except CarnetError:
             return "A symbolic link is in its way."
         except OSError as error:
