@@ -64,13 +64,6 @@ def test_a_key_is_named_and_located(kind, key):
         ('API_KEY: "{}"', noise(20)),
         ("client_secret={}&scope=all", noise(20)),
         ("deploy --token {}", noise(20)),
-        ("<server><password>{}</password></server>", "swordfish"),
-        ('<wsse:Password Type="text">\n  {}\n</wsse:Password>', "Tr0ub4dor&amp;3"),
-        ("<db.adminPassword><![CDATA[{}]]></db.adminPassword>", "Hunter2"),
-        ('<add key="SmtpPassword" value="{}" />', "hunter2"),
-        ('<property name="connection.password">{}</property>', "swordfish"),
-        ("<name>jdbc.password</name>\n<value>{}</value>", "swordfish"),
-        ("<apiKey>{}</apiKey>", noise(20)),
     ],
 )
 def test_a_labelled_value_is_found(template, value):
@@ -116,10 +109,6 @@ def test_a_private_key_is_found_however_its_lines_are_joined(gap):
         f"Key files open with {PEM} and are never committed",
         "pk_live_" + noise(24),
         "ghp_" + "x" * 36,
-        "<password>${env.DB_PASSWORD}</password> <password></password> <password/>x1y2</a>",
-        "<password>changeme</password> <bypass>proxy1</bypass> <passwordLength>1024</password>",
-        '<string name="password">Passwort</string> <string name="a_password">Enter it</string>',
-        "Run <code>login <password> --remember</code>, or <code>login <password> again</code>",
     ],
 )
 def test_what_only_resembles_a_secret_passes(text):

@@ -150,12 +150,6 @@ def _is_password(value: str, match: re.Match[str]) -> bool:
     return ends and setting and len(value) >= 6 and _has(r"^[A-Za-z][A-Za-z!-]+$", value)
 
 
-def _is_xml_password(value: str, _: re.Match[str]) -> bool:
-    """Markup leaves no doubt that it is a value, but a translation or a label has the same form."""
-    is_word = _has(r"^[A-Z\x80-\U0010ffff][^\d!@#$%^&*]*$", value)
-    return len(value) >= 4 and not is_word and not _is_stand_in(value)
-
-
 def _is_url_password(value: str, _: re.Match[str]) -> bool:
     return not _is_stand_in(value)
 
@@ -209,7 +203,6 @@ _ASSIGNED = (
 )
 _SAID = r"(?: (?:for|of|to|on)(?: [\w.@-]{1,30}+){1,4}?)?(?: (?:is|was)(?: now)?:?|:) "
 _PASSWORD = r"pass(?:word|wd|phrase|code)|(?:_|db |\b(?=pass=))pass\b|pwd|_pw\b"
-_XML_PASSWORD = r"pass(?:word|wd|phrase)|pwd|(?<![a-z])pass"
 _KEY_USES = ("api", "access", "secret", "private", "auth", "signing", "encryption", "master")
 _KEY = (
     r"secret|token(?<!page.token)(?<!pagetoken)(?<!next.token)(?<!nexttoken)(?<!potency.token)"
@@ -224,23 +217,6 @@ def _labelled(name: str) -> str:
 
 def _option(name: str) -> str:
     return rf"--(?P<name>(?:[a-z]{{1,12}}-)?(?:{name}))(?P<link> ){_VALUE}"
-
-
-def _element(name: str) -> str:
-    """`<name>value</name>`, with any prefix, attributes or CDATA."""
-    return (
-        rf"<(?P<tag>[\w:.-]{{0,40}}?(?:{name}))(?:\s[^<>]{{0,200}}+)?>\s{{0,40}}+(?:<!\[cdata\[)?"
-        r"(?P<value>(?:[^\s<\]]|\](?!\]>)){1,200}+)(?:\]\]>)?\s{0,40}+</(?P=tag)>"
-    )
-
-
-def _property(name: str) -> str:
-    """An element that is given its name by an attribute, or by the element before it."""
-    return (
-        rf"(?:(?:name|key)=[\"']|<(?:name|key)>)[\w:.-]{{0,80}}?(?:{name})"
-        r"(?:[\"']\s{1,40}+value=[\"']|[\"']>|</(?:name|key)>\s{0,40}+<(?:value|string)>)"
-        r"(?P<value>[^\s<\"']{1,200}+)(?:[\"']|</)"
-    )
 
 
 _RULES = (
@@ -312,10 +288,6 @@ _RULES = (
         _is_basic,
     ),
     _Rule("a password", ("pass", "pw"), _labelled(f"_?(?:{_PASSWORD})"), _is_password),
-    _Rule("a password", ("</",), _element(_XML_PASSWORD), _is_xml_password),
-    _Rule("a password", ("</", "value="), _property(_XML_PASSWORD), _is_xml_password),
-    _Rule("a secret key or token", ("</",), _element(_KEY), _is_key),
-    _Rule("a secret key or token", ("</", "value="), _property(_KEY), _is_key),
     _Rule("a password", ("-pass",), _option("password|passphrase"), _is_password),
     _Rule(
         "a password",
