@@ -118,3 +118,8 @@ def test_sections_are_bounded_and_lose_nothing(parts):
     sections = split_sections(body)
     assert all(len(section.text) <= SECTION_CHARS for section in sections)
     assert "".join("".join(s.text for s in sections).split()) == "".join(body.split())
+
+
+def test_a_key_that_resembles_a_real_one_does_not_replace_it():
+    fields = frontmatter.parse("---\nValid_From: 2024-01-01\nvalid from: v2.3\n---\nText").fields
+    assert fields == {"valid_from": "2024-01-01", "valid from": "v2.3"}

@@ -169,3 +169,29 @@ def test_a_dry_run_saves_no_alias_of_the_project(open_memory, cli, vault, tmp_pa
     assert "example.com" not in project.read_text()
     memory.import_path(said)
     assert "example.com" in project.read_text()
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_a_newer_line_put_first_brings_an_old_value_back(memory, tmp_path):
+    def line(name, year):
+        return {"text": f"Reporting runs on {name}", "key": "db", "date": f"{year}-01-01"}
+
+    lines = [line("MongoDB", 2025), line("MySQL", 2024)]
+    memory.import_path(write_lines(tmp_path / "a.jsonl", lines))
+    memory.import_path(write_lines(tmp_path / "a.jsonl", [line("MySQL", 2026), *lines]))
+    assert texts(memory.list()) == ["Reporting runs on MySQL"]
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_lines_may_name_the_project_that_the_import_starts(open_memory, repository, tmp_path):
+    lines = [
+        {"text": "Tax is 19%", "key": "tax", "date": "202401151230"},
+        {"text": "Tax is 21%", "key": "tax", "tag": "law", "tags": ["eu"], "id": 1, "ID": 2},
+        {"text": "Carts are in Redis", "project": "shop"},
+    ]
+    memory = open_memory(repository)
+    assert memory.import_path(write_lines(tmp_path / "a.jsonl", lines)).created == 3
+    assert [(m.text, m.tags) for m in memory.list().memories] == [
+        ("Carts are in Redis", []),
+        ("Tax is 21%", ["law", "eu"]),
+    ]

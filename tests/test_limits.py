@@ -59,7 +59,6 @@ def test_an_import_never_stores_what_could_not_be_read_back(memory, tmp_path):
 def test_a_faulty_json_line_is_skipped_with_its_cause(memory, tmp_path):
     lines = {
         '{"text": "a" "key": "b"}': "at column 14",
-        '{"text": "a", "tag": "b", "Tags": "c"}': "in two ways",
         f'{{"text": "a", "key": {"1" * 5000}}}': "number is too long",
         f'{{"text": "a", "b": {nested(10**6, "1")}}}': "nested too deeply",
     }

@@ -9,7 +9,8 @@ import pytest
 from helpers import texts, write, write_lines
 
 AS_IF_LARGE = """
-import os, sys
+import os, signal, sys
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 from carnet import cli, store
 store._LARGE_INDEX_BYTES = 0
 os.register_at_fork(after_in_parent=lambda: print("forked"), after_in_child=lambda: {child})
@@ -41,3 +42,16 @@ def test_a_large_import_is_embedded_whole_and_no_thread_gets_another_s_answer(me
     with ThreadPoolExecutor(4) as pool:
         firsts = [texts(found)[0] for found in pool.map(memory.recall, asked)]
     assert firsts == [line["text"] for line in lines[:12]]
+
+
+def test_a_thread_can_recall_after_the_main_one_has_ended():
+    script = """
+import threading, carnet
+memory = carnet.Carnet()
+memory.remember("Deploys go through staging first.")
+def ask():
+    threading.main_thread().join()
+    print(memory.recall("how do we release?").status)
+threading.Thread(target=ask).start()
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stdout == b"ok\n"

@@ -4,6 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -319,7 +320,7 @@ class Carnet:
         told = progress or (lambda *_: None)
 
         def work(caller: Caller) -> Imported:
-            with embedding_alongside(caller.store):
+            with nullcontext() if dry_run else embedding_alongside(caller.store):
                 return import_path(caller, self._path(path), target, told)
 
         return self._run(work, dry_run=dry_run)

@@ -45,7 +45,8 @@ def _embed_a_batch(store: Store, index: Database) -> bool:
     index.open()
     if not sections.has_backlog_over(index, 2 * _BATCH):
         return False
-    if embedder := store.model.load(store.config.embedding_model):
+    # A download is left to the store, which would not wait for one that began here.
+    if embedder := store.model.load(store.config.embedding_model, download=False):
         sections.use_model(index, embedder.identity)
         sections.embed_some(index, embedder, _BATCH, oldest=True)
     return bool(embedder)

@@ -122,11 +122,13 @@ class Settings:
     def get(self, key: str, kind: type) -> Any:
         """The value of a dotted key, in any letter case, or None."""
         value: Any = self._values
-        *tables, last = key.lower().split(".")
-        for name, *also in [*([table] for table in tables), [last, last.replace("_", "-")]]:
+        names = key.lower().split(".")
+        for depth, name in enumerate(names, 1):
             if not isinstance(value, dict):
                 raise self.error(f"has a value where {key} needs a table")
-            value, *others = [v for k, v in value.items() if k.lower() in (name, *also)] or [None]
+            dashed = name.replace("_", "-") if depth == len(names) else name
+            found = ([v for k, v in value.items() if k.lower() == way] for way in (name, dashed))
+            value, *others = next(filter(None, found), [None])
             if others:
                 raise self.error(f"spells {name} in two ways")
             if value is None:

@@ -5,18 +5,23 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from typing import TypeVar, cast
 
 T = TypeVar("T")
 
 
 def meanwhile(work: Callable[[], T]) -> Callable[[], T]:
     """Start work that lets go of the interpreter, as the model does. Returns what waits for it."""
-    from concurrent.futures import ThreadPoolExecutor
+    try:
+        from concurrent.futures import ThreadPoolExecutor
 
-    # One for each piece of work, since a kept pool would not survive a caller's fork.
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(work)
+        # One for each piece of work, since a kept pool would not survive a caller's fork.
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(work)
+    except RuntimeError:
+        # No thread can be had, as once the program's main thread has ended.
+        return work
     pool.shutdown(wait=False)
     return future.result
 
@@ -38,14 +43,20 @@ def forked(work: Callable[[], T]) -> Callable[[], T]:
             os.close(reading)
             with open(writing, "wb") as pipe:
                 pipe.write(marshal.dumps(work()))  # type: ignore[arg-type]
-            os._exit(0)
         finally:
-            os._exit(1)
+            os._exit(0)
     os.close(writing)
 
     def result() -> T:
         with open(reading, "rb") as pipe:
             data = pipe.read()
-        return marshal.loads(data) if child > 0 and not os.waitpid(child, 0)[1] else work()
+        # It is gone already if whoever started this process has SIGCHLD ignored.
+        with suppress(ChildProcessError):
+            if child > 0:
+                os.waitpid(child, 0)
+        try:
+            return cast(T, marshal.loads(data))
+        except EOFError:
+            return work()
 
     return result

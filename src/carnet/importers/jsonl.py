@@ -10,6 +10,7 @@ from typing import Any
 from carnet.errors import CarnetError
 from carnet.importers.note import Skip
 from carnet.importers.whole import Whole, whole_files
+from carnet.model.memory import as_list
 from carnet.model.structured import load_json
 from carnet.model.text import MAX_FILE_BYTES, decode, digest
 from carnet.remember.request import Request
@@ -74,15 +75,22 @@ def _object(text: str) -> dict[str, Any]:
     except ValueError as error:
         raise CarnetError("invalid", f"The line is not one whole JSON object: {error}.") from error
     if isinstance(given, dict):
-        count = sum(value is not None for value in given.values())
-        names = (name.strip().lower().replace("-", "_") for name in given)
-        named = zip((_PLURALS.get(name, name) for name in names), given.values(), strict=True)
-        given = {name: value for name, value in named if value is not None}
-        if len(given) < count:
-            raise CarnetError("invalid", "The line spells one name in two ways. Keep one.")
+        given = _with_plain_names(given)
     if not isinstance(given, dict) or not isinstance(given.get("text"), str):
         raise CarnetError("invalid", 'The line is not an object with a string under "text".')
     return given
+
+
+def _with_plain_names(given: dict[str, Any]) -> dict[str, Any]:
+    """Two spellings of a list's name add up. Of any other name, the later counts."""
+    named: dict[str, Any] = {}
+    for spelling, value in given.items():
+        name = spelling.strip().lower().replace("-", "_")
+        name = _PLURALS.get(name, name)
+        if value is not None:
+            adds = name in _LISTS and name in named
+            named[name] = [*as_list(named[name]), *as_list(value)] if adds else value
+    return named
 
 
 def _value(name: str, value: object) -> object:

@@ -23,6 +23,8 @@ class LineImporter:
         self._elsewhere: dict[str, Caller] = {}
         self._reached = next((line.number for line in lines[::-1] if self._is_stored(line)), 0)
         """How far an earlier import of this file got."""
+        # They were located before the import had saved the project that they may name.
+        self._elsewhere.clear()
 
     def take(self, line: Line) -> None:
         batch = self._batch
@@ -37,8 +39,9 @@ class LineImporter:
             batch.save()
         new = compose(caller, request, batch.placement, id)
         batch.refuse_purged(new)
-        if line.number < self._reached and self._was_said(caller, new):
+        if line.number < self._reached and self._was_said(caller, new, bool(request.date)):
             batch.counts["duplicate"] += 1
+            batch.warn(line.path, "It repeats a replaced memory, which stays replaced.")
         elif new.key or request.replaces:
             self._correct(caller, new, line.path, dated=bool(request.date))
         else:
@@ -61,10 +64,16 @@ class LineImporter:
             if plan.superseded:
                 batch.save()
 
-    def _was_said(self, caller: Caller, new: Memory) -> bool:
-        """A repeat left no file of its own, and must not revive what later lines replaced."""
+    def _was_said(self, caller: Caller, new: Memory, dated: bool) -> bool:
+        """A repeat left no file of its own, and must not revive what later lines replaced.
+
+        A key's value with a date of its own is no such risk: the date gives it its place.
+        """
         return any(
-            copy.state == "outdated" and new.key in (None, copy.key) and caller.beside(new, copy)
+            copy.state == "outdated"
+            and not (dated and new.key and copy.date != new.date)
+            and new.key in (None, copy.key)
+            and caller.beside(new, copy)
             for copy in self._batch.files.with_text(new.body)
         )
 

@@ -46,7 +46,9 @@ class Database:
         if self.inode:
             try:
                 self._connect()
-            except CarnetError:
+            except CarnetError as error:
+                if getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+                    raise
                 # Even a reader needs room for SQLite's shared memory, which a full disk lacks.
                 self.close()
                 self._is_frozen = True

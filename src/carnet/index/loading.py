@@ -27,7 +27,7 @@ class Model:
         self._embedder: Embedder | None = None
         self._next_download = 0.0
 
-    def load(self, name: str | None) -> "Embedder | None":
+    def load(self, name: str | None, *, download: bool = True) -> "Embedder | None":
         """The model of this name (None for the default), if it can be had."""
         if name and name.lower() == OFF:
             self.absence = "The embedding model is turned off."
@@ -38,7 +38,7 @@ class Model:
         try:
             if name != self._name:
                 self._name, self._embedder, self._next_download = name, None, 0.0
-            self._embedder = self._embedder or self._find(name)
+            self._embedder = self._embedder or self._find(name, download and self.may_download)
             return self._embedder
         finally:
             self._loading.release()
@@ -48,10 +48,10 @@ class Model:
         if self._embedder and len(question) < _LONGEST_ANTICIPATED:
             self._embedder.anticipate(question.strip())
 
-    def _find(self, name: str | None) -> "Embedder | None":
+    def _find(self, name: str | None, may_download: bool) -> "Embedder | None":
         from carnet.index.embedder import DEFAULT_MODEL, ModelUnavailable, load_embedder
 
-        download = self.may_download and time.monotonic() >= self._next_download
+        download = may_download and time.monotonic() >= self._next_download
         try:
             return load_embedder(name or DEFAULT_MODEL, self._cache, download=download)
         except ModelUnavailable as error:

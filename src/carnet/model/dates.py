@@ -30,8 +30,10 @@ def parse_time(value: object) -> datetime:
     """Read a date or a time. One without an offset is UTC, so that all machines agree."""
     text = str(value).strip()
     try:
-        if text.isdigit() and len(text) not in (8, 14):
-            raise ValueError("a count of seconds, whose digits could pass for a date")
+        if text.isdigit() and len(text) in (10, 13):
+            raise ValueError(
+                "a count of seconds or milliseconds, whose digits could pass for a date"
+            )
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:

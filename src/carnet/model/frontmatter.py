@@ -137,7 +137,12 @@ def _load(header: str, reader: YamlReader) -> Fields:
         raise reader.too_large(f"is longer than {MAX_BYTES // 1024} KB")
     if not isinstance(loaded := reader.load(header), dict | None):
         raise ValueError("it is not a list of keys and values")
-    fields = {_spelled(key): value for key, value in (loaded or {}).items()}
+    # Beside the real key, one that only resembles it is some other field.
+    exact = {key.lower() for key in loaded or ()}
+    fields = {
+        key if _spelled(key) in exact - {key.lower()} else _spelled(key): value
+        for key, value in (loaded or {}).items()
+    }
     for key in _SWITCHES:
         if isinstance(answer := fields.get(key), str):
             fields[key] = _ANSWERS.get(answer.lower(), answer)
