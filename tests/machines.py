@@ -28,8 +28,8 @@ class Machine(Carnet):
         write(folder / "config.toml", f'machine = "{folder.name}"\n')
         super().__init__(folder, folder.parent, **options)
 
-    def _run(self, work, reading_seconds=60):
-        result = super()._run(work, reading_seconds)
+    def _run(self, work, reading_seconds=60, **options):
+        result = super()._run(work, reading_seconds, **options)
         self._session.run(lambda store: store.commit())
         return result
 
