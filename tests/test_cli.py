@@ -81,6 +81,17 @@ def test_edit_opens_the_editor(cli, tmp_path):
     assert Path(saved["path"]).read_text().endswith("---\nUse spaces\n")
 
 
+def test_doctor_names_misspelt_settings(cli, vault):
+    known = (
+        'Machine = "a"\n[policy]\nsensitive = "review"\n[model]\ntimeout = 5\n'
+        '[vaults.my-team]\nkind = "org"\nRead-Only = true\n'
+    )
+    write(vault.parent / "config.toml", known)
+    assert "config.toml" not in cli("doctor")
+    write(vault.parent / "config.toml", f'{known}readonly = true\n[embeding]\nmodel = "none"\n')
+    assert "no effect: vaults.my-team.readonly, embeding.model." in cli("doctor")
+
+
 def test_doctor_fails_on_a_broken_repository(cli, vault):
     cli("remember", "Use tabs")
     assert cli.json("doctor")["ok"]

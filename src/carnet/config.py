@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +16,12 @@ from carnet.model.text import decode, folded
 PERSONAL = "personal"
 KINDS = (PERSONAL, "team", "org")
 VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
+
+# The policy refuses what it does not know by itself.
+_HOME_KEYS = (
+    r"machine|embedding\.model|model\.(?:base_url|name|api_key_env|timeout)"
+    r"|vaults\.[^.]+\.(?:kind|read_only|binding)|policy\..+"
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,11 @@ class Home:
             language_model=_language_model(settings),
         )
 
+    def unknown_settings(self) -> list[str]:
+        """They are no error, because a newer Carnet may share this file."""
+        keys = _dotted_keys(Settings.read(self.config_file).values)
+        return [key for key in keys if not re.fullmatch(_HOME_KEYS, key.lower().replace("-", "_"))]
+
 
 class Settings:
     """A TOML file that people edit, so every complaint names the file and the key."""
@@ -111,7 +122,7 @@ class Settings:
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
         try:
-            self._values = _parsed(data) if data else {}
+            self.values = _parsed(data) if data else {}
         except (ValueError, CarnetError, RecursionError) as error:
             raise self.error(f"is not valid TOML ({error})") from error
 
@@ -121,7 +132,7 @@ class Settings:
 
     def get(self, key: str, kind: type) -> Any:
         """The value of a dotted key, in any letter case, or None."""
-        value: Any = self._values
+        value: Any = self.values
         names = key.lower().split(".")
         for depth, name in enumerate(names, 1):
             if not isinstance(value, dict):
@@ -160,6 +171,15 @@ def _parsed(data: bytes) -> dict[str, Any]:
     if len(data) > 64 * 1024 or any(line.count(b".") > 500 for line in data.split(b"\n")):
         raise ValueError("it is over 64 KB, or has a line with over 500 dots")
     return tomllib.loads(decode(data))
+
+
+def _dotted_keys(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in table.items():
+        # No setting lies deeper than a vault's.
+        if isinstance(value, dict) and prefix.count(".") < 2:
+            yield from _dotted_keys(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600, *, durable: bool = True) -> None:

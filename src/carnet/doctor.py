@@ -7,7 +7,7 @@ from carnet.bulk import embedding_alongside
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model.layout import is_generated
-from carnet.model.text import masked
+from carnet.model.text import clip, masked
 from carnet.replies import connecting, counted
 from carnet.results import Check, Diagnosis
 from carnet.store import Store
@@ -55,6 +55,10 @@ def _home(store: Store) -> Iterator[Check]:
         yield Check(name="home", status="warning", detail=detail)
     else:
         yield Check(name="home", status="ok", detail=str(root))
+    if unknown := store.home.unknown_settings():
+        names = clip(masked(", ".join(unknown)), 300)
+        detail = f"These are not settings, and have no effect: {names}. Check their spelling."
+        yield Check(name=str(store.home.config_file), status="warning", detail=detail)
 
 
 def _vault(store: Store, vault: Vault) -> Iterator[Check]:
