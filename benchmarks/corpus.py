@@ -202,7 +202,7 @@ def built_home(work: Path, size: int) -> Path:
 
 
 def embedding_rate(work: Path) -> float:
-    """Facts a second for the embedder alone, which no import can beat."""
+    """Facts a second for the embedder alone, on one core."""
     embedder = load_embedder(DEFAULT_MODEL, work / "model", download=True)
     texts = facts(1000)
     start = time.perf_counter()
