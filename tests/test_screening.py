@@ -3,7 +3,7 @@
 import pytest
 
 from carnet.errors import CarnetError
-from carnet.model.concerns import find_concern, is_temporary
+from carnet.model.concerns import find_concerns, is_temporary
 from carnet.model.secrets import Secret, find_secret, refuse_secret
 
 AWS = "AKIA" + "IOSFODNN7" + "EXAMPLE"
@@ -156,7 +156,7 @@ def test_the_refusal_places_the_earliest_secret_without_repeating_it():
     ],
 )
 def test_concerns(text, rule):
-    concern = find_concern(text)
+    concern = next(find_concerns(text), None)
     assert (concern and concern.rule) == rule
 
 

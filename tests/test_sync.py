@@ -207,18 +207,13 @@ def test_status_tells_the_truth(pair, remote):
     assert (status.ahead, status.behind, status.last_error, status.received) == (0, 0, None, 1)
 
 
-def test_the_manual_s_repairs_work(pair, remote):
+def test_the_manual_s_repair_works(pair, remote):
     desk, laptop = pair
     desk.remember("Kept")
     desk.sync()
-    good = git(desk.vault, "rev-parse", "HEAD")
-    shutil.rmtree(desk.vault / "global")
-    desk.sync()
-    git(desk.vault, "checkout", good, "--", ".")
-    desk.sync()
-
     write(laptop.vault / "new.md", "Never synced")
-    write(laptop.vault / ".git/index", "damaged")
+    shutil.rmtree(laptop.vault / ".git/objects")
+    (laptop.vault / ".git/objects").mkdir()
     write(laptop.home / "config.toml", "[vaults.team]")
     (laptop.home / "vaults/team").mkdir(parents=True)
     [failed] = [c for c in laptop._session.run(diagnose).checks if c.status == "failed"]
@@ -494,7 +489,7 @@ class TestPurgeCorners:
 def test_a_damaged_vault_holds_up_no_other(vault, tmp_path, cli):
     cli("vault", "add", "team", team := bare_remote(tmp_path / "shared.git"))
     cli("remember", "First")
-    write(vault / ".git/index", "garbage")
+    write(vault / ".git/refs/heads/main", "garbage")
     cli("remember", "Saved, though it cannot be committed")
     cli("remember", "Standups are at ten", "--vault", "team")
     cli("sync", "--vault", "team")

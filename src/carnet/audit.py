@@ -24,12 +24,16 @@ class Audit:
         self._newer = home.state / "audit.jsonl"
         self._older = home.state / "audit.1.jsonl"
 
-    def record(self, by: str, action: str, ids: Sequence[str], vault: str = "") -> None:
+    def record(
+        self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
+    ) -> None:
         """Never fails: a full disk must not stop a recall.
 
         A hub keeps a log for each vault, and needs `vault` where the ids are not memories'.
+        `change` is what `undo` knows a write by.
         """
         entry = {"at": format_time(now().replace(microsecond=0)), "by": by, "action": action}
+        entry |= {"change": change} if change else {}
         with suppress(OSError):
             for start in range(0, len(ids) or 1, _IDS_A_LINE):
                 line = json.dumps(entry | {"ids": ids[start : start + _IDS_A_LINE]})
@@ -39,6 +43,11 @@ class Audit:
                     full = log.tell() > MAX_BYTES
                 if full:
                     self._roll_over()
+
+    def mention(self, by: str, ids: Iterable[str]) -> None:
+        """For memories whose text was shown beside what was asked for."""
+        if shown := list(dict.fromkeys(ids)):
+            self.record(by, "mention", shown)
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """Newest first."""
@@ -73,4 +82,5 @@ def _read(path: Path) -> Iterator[dict[str, Any]]:
         for line in reversed(path.read_bytes().splitlines()):
             with suppress(ValueError, KeyError, TypeError):
                 entry = json.loads(line)
-                yield {name: entry[name] for name in ("at", "by", "action", "ids")}
+                known = {name: entry[name] for name in ("at", "by", "action", "ids")}
+                yield known | {"change": entry.get("change")}

@@ -2,18 +2,25 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from carnet.bulk import embedding_alongside
 from carnet.config import PERSONAL
+from carnet.consent import is_held
 from carnet.errors import CarnetError
-from carnet.model.layout import is_generated
+from carnet.index.files import Sight
+from carnet.model.layout import is_generated, is_tracked
 from carnet.model.text import clip, masked
+from carnet.notices import held_deletions, moved_away
 from carnet.replies import connecting, counted
 from carnet.results import Check, Diagnosis
 from carnet.store import Store
-from carnet.vault.commit import generated_text
+from carnet.vault.branch import detour
+from carnet.vault.checkout import unwritten
 from carnet.vault.files import Vault
 from carnet.vault.git import run_git
+from carnet.vault.objects import difference
+from carnet.vault.pages import generated_text
 from carnet.vault.sync_record import has_remote, sync_record
 
 _MOST_FILES = 50
@@ -72,7 +79,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
             store.policy(vault.name)
             (vault.scratch / "0.tmp").write_bytes(b"\n")
             _check_history(vault)
-            store.commit(vault)
+            store.reconcile(vault)
     except (CarnetError, OSError) as error:
         yield Check(name=name, status="failed", detail=f"Changes cannot be recorded: {error}")
     else:
@@ -80,6 +87,10 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         detail = f"{counted(count, 'memory', 'memories')} in {vault.root}"
         yield Check(name=name, status="ok", detail=detail)
 
+    waiting = [held_deletions(vault)]
+    waiting += moved_away(store.files, vault, store.vaults) if vault.name == PERSONAL else []
+    for detail in filter(None, waiting):
+        yield Check(name=name, status="warning", detail=detail)
     if vault.name != PERSONAL and not has_remote(vault):
         detail = f"It has no remote, so nobody else sees it. Run `{connecting(vault.name)}`."
         yield Check(name=name, status="warning", detail=detail)
@@ -93,6 +104,13 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         )
 
     problems = [(path, what) for owner, path, what in store.files.problems() if owner == vault.name]
+    drafts = (m for m in store.files.seen(Sight(None, None), "draft") if m.vault == vault.name)
+    problems += [
+        (m.path, f"It is kept from agents. {m.text('review')} See `carnet review`.")
+        for m in drafts
+        if is_held(m)
+    ]
+    problems += [(path, f"{why} It is in git only.") for path, why in _in_git_only(vault).items()]
     for path, stamp in vault.scan().items():
         if not stamp and (vault.root / path).is_symlink():
             problems.append((path, "It is a symbolic link, and those are not followed."))
@@ -108,8 +126,22 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         yield Check(name=name, status="warning", detail=detail)
 
 
+def _in_git_only(vault: Vault) -> dict[str, str]:
+    with suppress(CarnetError):
+        files = difference(vault.git, None, "HEAD").items()
+        missing = {
+            path: blob
+            for path, (_, blob) in files
+            if blob and is_tracked(path) and not os.path.lexists(vault.root / path)
+        }
+        return unwritten(vault, missing)
+    return {}
+
+
 def _check_history(vault: Vault) -> None:
     try:
+        if not detour(vault.git) and (head := vault.git.resolve("HEAD")):
+            vault.git.reset_index(head)
         vault.git.run("fsck", "--connectivity-only", "--no-dangling")
     except CarnetError as error:
         again = f", and run `{connecting(vault.name)}` again" if has_remote(vault) else ""

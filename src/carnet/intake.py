@@ -1,24 +1,42 @@
 """Noticing which files of a vault differ from the index, and reading them into it."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Protocol
 
+from carnet import consent
+from carnet.config import Home
 from carnet.errors import CarnetError
 from carnet.index.database import Database
 from carnet.index.files import Files
 from carnet.index.sections import Embeddings
 from carnet.meanwhile import forked
 from carnet.model import frontmatter
-from carnet.model.ids import derived_id, is_id
+from carnet.model.ids import PATTERN, derived_id, is_id
 from carnet.model.layout import claim, kind_of
 from carnet.model.memory import Memory, date_problem
+from carnet.model.policy import Policy
+from carnet.model.text import decode
+from carnet.vault.catalog import MARK
 from carnet.vault.files import Vault, is_indexed
 from carnet.vault.watch import Watcher
 
+_RENAMED_PAGE = re.compile(rf"(?:^|/)(?:index|log)-{PATTERN}\.md$")
+
+
+class Custody(Protocol):
+    """Where the user's own decisions about a vault are found."""
+
+    def custodian(self, vault: str) -> Home: ...
+
+    def arrival_policy(self, vault: str) -> Policy | None: ...
+
 
 class Intake:
-    def __init__(self, database: Database, files: Files) -> None:
+    def __init__(self, database: Database, files: Files, custody: Custody) -> None:
+        self._custody = custody
         self._database = database
         self._files = files
         self._watchers: dict[str, Watcher] = {}
@@ -61,6 +79,11 @@ class Intake:
 
     def index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
         stamps = {path: vault.stamps(path).get(path) for path in paths}
+        policy = self._custody.arrival_policy(vault.name)
+        for path in (path for path in paths if kind_of(path) == "capability"):
+            data, home = vault.committable(path), self._custody.custodian(vault.name)
+            with suppress(OSError, CarnetError):
+                consent.void_approval(home, f"{vault.name}/{path}", (data and decode(data)) or None)
         with self._database.transaction():
             for path in paths:
                 self._files.remove(vault.name, path, embeddings)
@@ -69,6 +92,9 @@ class Intake:
                 if not stamp:
                     continue
                 memory, problem = _read(vault, path)
+                if memory and (doubts := consent.doubts(memory, policy)):
+                    home = self._custody.custodian(vault.name)
+                    memory = consent.held_unless_admitted(home, memory, doubts)
                 twin = memory and self._twin(memory)
                 if memory and twin and claim(memory.path, memory.id) < claim(twin.path, twin.id):
                     stamps |= vault.stamps(twin.path)
@@ -100,7 +126,10 @@ def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
         return None, error.message
     except OSError as error:
         return None, f"It cannot be read: {error.strerror}."
-    memory = Memory.of_file(vault.name, path, document.fields, document.body)
+    if _RENAMED_PAGE.search(path) and document.body.endswith(MARK):
+        return None, "It is a stray copy of a generated page, and is not read. Delete it."
+    fields = {name: value for name, value in document.fields.items() if name != consent.HELD}
+    memory = Memory.of_file(vault.name, path, fields, document.body)
     while not is_id(memory.text("id").lower()) and vault.is_purged(memory.id):
         # A new file at the path of a purged one must not inherit its id, and with it its fate.
         memory = replace(memory, id=derived_id(memory.id))

@@ -308,6 +308,7 @@ def _(result: PolicyInfo) -> Iterable[str]:
 def _(result: AuditLog) -> Iterable[str]:
     for event in result.events:
         more = f" and {len(event.ids) - 5} more" if len(event.ids) > 5 else ""
+        more += f" (change {event.change})" if event.change else ""
         yield f"{event.at} {clip(event.by, 40)} {event.action} {' '.join(event.ids[:5])}{more}"
     if result.omitted:
         yield f"{result.omitted:,} more; raise --limit."
@@ -327,8 +328,11 @@ def _(result: Synced) -> Iterable[str]:
         apart = vault.ahead or vault.behind or vault.last_error
         parts = [f"{vault.ahead} ahead, {vault.behind} behind" if apart else "in sync"]
         parts += [f"received {counted(vault.received, 'file')}"] if vault.received else []
+        parts += [f"{counted(vault.deleted, 'file')} deleted elsewhere"] if vault.deleted else []
         parts += ["pushed"] if vault.pushed else []
         yield f"  {'; '.join(parts)}; last success {vault.last_success or 'never'}"
+        if vault.deleted:
+            yield "  `carnet list --state deleted` shows them, for `carnet restore`."
         if vault.last_error:
             yield f"  last error: {vault.last_error}"
         for skip in vault.skipped[:_MOST_REMARKS]:

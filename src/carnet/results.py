@@ -220,6 +220,8 @@ class AuditEvent:
     by: str
     action: str
     ids: list[str]
+    change: str | None = None
+    """For a write: what `undo` takes to reverse it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,7 +243,9 @@ class VaultStatus:
     last_success: str | None
     last_error: str | None
     received: int
-    """How many files this sync brought in, changed or removed."""
+    """How many files this sync brought in or changed."""
+    deleted: int = 0
+    """How many it removed, because another machine had."""
     pushed: bool
     skipped: list[Remark]
 

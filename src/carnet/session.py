@@ -48,6 +48,7 @@ class Session:
 
         def refreshed(store: Store) -> T:
             self._used = True
+            store.changes.begin()
             store.refresh(reading_seconds)
             if not self._upkeep:
                 self.wake()

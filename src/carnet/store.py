@@ -3,14 +3,16 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from carnet import consent
 from carnet.audit import Audit
-from carnet.config import Config, Home, VaultConfig, login_name
+from carnet.changes import PURGE, Changes, Step
+from carnet.config import PERSONAL, Config, Home, VaultConfig, login_name, replace_file
 from carnet.errors import CarnetError
 from carnet.index import sections
 from carnet.index.database import DamagedIndex, Database
@@ -20,19 +22,20 @@ from carnet.index.search import Search
 from carnet.index.sections import Embeddings
 from carnet.intake import Intake
 from carnet.model import frontmatter
-from carnet.model.dates import format_time, now
+from carnet.model.dates import format_time, now, parse_time
 from carnet.model.frontmatter import Fields
 from carnet.model.ids import is_id
-from carnet.model.layout import SETTINGS
 from carnet.model.memory import Memory, as_text
 from carnet.model.policy import Policy
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import folded
+from carnet.notices import notices
 from carnet.vault import checkout, journal
-from carnet.vault.commit import commit_pending
-from carnet.vault.files import HELD_BACK, Vault, is_indexed
+from carnet.vault.branch import detour, refuse_detour
+from carnet.vault.commit import Commit, commit_pending
+from carnet.vault.files import Vault, is_indexed, mistakes_ignored
 from carnet.vault.lock import Lock
-from carnet.vault.sync_record import sync_record
+from carnet.vault.objects import blob_sha
 
 if TYPE_CHECKING:
     from carnet.index.embedder import Embedder
@@ -41,6 +44,9 @@ if TYPE_CHECKING:
 _BATCH = 250
 # About 2,000 memories.
 _LARGE_INDEX_BYTES = 5_000_000
+
+ITSELF = "carnet"
+"""The author of bookkeeping that nobody asked for, and that `undo` passes over."""
 
 Purpose = Literal["look", "invoke", "change"]
 
@@ -70,10 +76,11 @@ class Store:
         self._lock = Lock(home.state / "lock")
         self._opened: dict[str, Vault] = {}
         self.audit = Audit(home)
+        self.changes = Changes(home)
         self.database = Database(home.cache, self._locked)
         self.files = Files(self.database)
         self.search = Search(self.database, self.files)
-        self._intake = Intake(self.database, self.files)
+        self._intake = Intake(self.database, self.files, self)
         self._unread: dict[str, list[str]] = {}
         self._complete = False
 
@@ -81,8 +88,11 @@ class Store:
     def writing(self) -> Iterator[None]:
         """Hold this while deciding on a change and saving it."""
         with self._locked():
-            for vault in filter(checkout.is_interrupted, self.vaults.values()):
-                self._index_checkout(vault, checkout.resume(vault))
+            for vault in filter(_has_loose_ends, self.vaults.values()):
+                if checkout.is_interrupted(vault):
+                    self._index_checkout(vault, checkout.resume(vault))
+                if journal.has_detour(vault):
+                    self._index(vault, journal.bring_back(vault), {})
             yield
 
     @property
@@ -110,7 +120,7 @@ class Store:
         deadline = time.monotonic() + seconds
         self.config = self.home.config()
         self._connect()
-        if any(map(checkout.is_interrupted, self.vaults.values())):
+        if any(map(_has_loose_ends, self.vaults.values())):
             with self.writing():
                 pass
         for name in self.files.vaults() - self.vaults.keys():
@@ -119,7 +129,7 @@ class Store:
         self._unread = {name: self._unread.get(name, []) for name in self.vaults}
         for vault in self.vaults.values():
             vault.check_format()
-            left_over = bool(self._unread[vault.name])
+            left_over = self._screen_again(vault) or bool(self._unread[vault.name])
             paths = self._intake.changed_paths(vault, watch=self.has_upkeep, everything=left_over)
             self._unread[vault.name] = paths
             embeddings: Embeddings = {}
@@ -157,41 +167,54 @@ class Store:
         for change in changes:
             refuse_secret(f"{change.text}\n{change.path}", "file to be written")
         at, embeddings = format_time(now()), dict(embeddings or {})
-        for name in dict.fromkeys(change.vault for change in changes):
-            vault, own = self.vaults[name], [change for change in changes if change.vault == name]
-            vault.create()
-            journal.record(vault, (journal.Event(at, c.verb, c.id, by, c.path) for c in own))
-            vault.write({change.path: change.text for change in own})
+        names = dict.fromkeys(change.vault for change in changes)
+        parts = {self.vaults[name]: [c for c in changes if c.vault == name] for name in names}
+        for vault, own in parts.items():
+            # Git would put the old text back on its way to the branch, or refuse to go there.
+            if detour(vault.git) and any(vault.scan(c.path) or not c.text for c in own):
+                refuse_detour(
+                    vault.git, f"For now, the vault {vault.name} takes only new memories."
+                )
+        for vault, own in parts.items():
+            steps = _write(vault, own, by, at)
+            self._record(by, steps, None if by == ITSELF else self.changes.record(by, steps))
             # The files are safe by now. If the index cannot follow, the next refresh sees to it.
             with suppress(CarnetError, DamagedIndex):
                 self._index(vault, [change.path for change in own], embeddings)
-        for verb in dict.fromkeys(change.verb for change in changes):
-            ids = dict.fromkeys(c.id for c in changes if c.verb == verb and is_id(c.id))
-            if ids:
-                self.audit.record(by, verb.lower(), list(ids))
         self.on_change()
 
-    def commit(self, only: Vault | None = None) -> None:
-        """Commit whatever any process has left pending. One damaged vault holds up no other."""
+    def commit(self, only: Vault | None = None, deletions: Collection[str] = ()) -> None:
+        """Commit whatever any process has left pending. One damaged vault holds up no other.
+
+        `deletions` are paths that were held back, and that a person has now agreed to lose.
+        """
         failures = []
         for vault in filter(journal.is_pending, [only] if only else self.vaults.values()):
             # The catalog is written from the index.
             self.complete()
             with self.writing():
                 self.complete()
-                listing = partial(self.files.in_folder, vault.name)
-                id_at, by = partial(self._id_at, vault.name), f"human:{login_name()}"
                 try:
-                    if journal.is_pending(vault) and commit_pending(vault, listing, id_at, by):
-                        self.on_commit()
+                    if journal.is_pending(vault) and not detour(vault.git):
+                        self._commit(vault, deletions)
                 except (CarnetError, OSError) as error:
                     failures.append(error)
         if failures:
             raise failures[0]
 
+    def reconcile(self, vault: Vault, deletions: Collection[str] = ()) -> None:
+        """Commit after a look at every file, since git commands can change its state unseen."""
+        with self.writing():
+            refuse_detour(vault.git, f"The vault {vault.name} is paused.")
+            # A clone that is yet to get its first files must not be given settings of its own.
+            if journal.is_pending(vault) or vault.git.resolve("HEAD"):
+                vault.create()
+                journal.record(vault, [journal.OUTSIDE])
+            self.commit(vault, deletions)
+
     def settle(self, vault: Vault) -> None:
         """Commit, and make sure that there is a commit with the vault's settings in it."""
-        if not (vault.root / SETTINGS).exists():
+        if vault.lacks_settings() or not vault.git.resolve("HEAD"):
             vault.create()
             journal.record(vault, [journal.OUTSIDE])
         self.commit(vault)
@@ -225,6 +248,21 @@ class Store:
 
     def policy(self, vault: str) -> Policy:
         return self.vaults[vault].settings().policy(self.config.policy.tightened)
+
+    def arrival_policy(self, vault: str) -> Policy | None:
+        """What a shared vault's files are held to. A mistake in its settings loosens nothing."""
+        if vault == PERSONAL:
+            return None
+        with mistakes_ignored():
+            return self.policy(vault)
+        return self.config.policy
+
+    def admit(self, memory: Memory) -> None:
+        """Note that a person here has read this very text, and lets agents have it."""
+        plain = replace(memory, fields=memory.fields | {"status": "stable"})
+        doubts = consent.doubts(plain, self.arrival_policy(memory.vault))
+        consent.admit(self.custodian(memory.vault), doubts)
+        self._index(self.vaults[memory.vault], [memory.path], {})
 
     def embedder(self) -> "Embedder | None":
         embedder = self.model.load(self.config.embedding_model)
@@ -269,14 +307,7 @@ class Store:
         return Change(memory.vault, memory.path, revised, verb, memory.id)
 
     def notices(self) -> list[str]:
-        """What is amiss and will stay so until the user acts, in few words."""
-        held = sum(problem.startswith(HELD_BACK) for _, _, problem in self.files.problems())
-        notices = [f"Files held back for a secret: {held}. See `carnet doctor`."] if held else []
-        if failing := [name for name, v in self.vaults.items() if sync_record(v).keeps_failing]:
-            notices.append(
-                f"Sync keeps failing ({', '.join(failing)}). See `carnet sync --status`."
-            )
-        return notices
+        return list(notices(self.files, self.vaults.values()))
 
     def path_of(self, memory: Memory) -> str:
         return os.path.join(self.open_vault(memory.vault).root, *memory.path.split("/"))
@@ -290,6 +321,41 @@ class Store:
         self.home.create()
         with self._lock.held():
             yield
+
+    def _commit(self, vault: Vault, deletions: Collection[str]) -> None:
+        by, listing = f"human:{login_name()}", partial(self.files.in_folder, vault.name)
+        done = commit_pending(
+            vault, listing, lambda id: bool(self.files.with_id(id)), by, deletions
+        )
+        if steps := _steps_by_hand(vault, done):
+            # They were there before any of Carnet's own that share their commit.
+            began = parse_time(done.began) if done.began else now()
+            change = self.changes.record_apart(by, steps, int(began.timestamp() * 1e9) - 1000)
+            self._record(by, steps, change)
+        if done.made:
+            self.changes.drop_old()
+            self.on_commit()
+
+    def _record(self, by: str, steps: list[Step], change: str | None) -> None:
+        for verb in dict.fromkeys(step.verb for step in steps):
+            own = [step for step in steps if step.verb == verb]
+            ids = dict.fromkeys(step.id for step in own if is_id(step.id))
+            if ids or (change and len(own) == len(steps)):
+                self.audit.record(by, verb.lower(), list(ids), change=change)
+
+    def _screen_again(self, vault: Vault) -> bool:
+        """Have a shared vault's files judged anew if they were indexed under another policy."""
+        policy = self.arrival_policy(vault.name)
+        if not policy:
+            return False
+        note, wanted = self.home.cache / f"screened-{vault.name}", _bearing(policy)
+        with suppress(OSError):
+            if note.read_bytes() == wanted:
+                return False
+        with suppress(OSError, CarnetError), self.writing():
+            self.files.distrust(vault.name)
+            replace_file(note, wanted, durable=False)
+        return True
 
     def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
         """A few files are indexed at once; many, by the next refresh, which shares the lock."""
@@ -323,6 +389,36 @@ class Store:
             self.on_change()
         self._intake.index(vault, paths, embeddings)
 
-    def _id_at(self, vault: str, path: str) -> str:
-        memory = self.files.at(vault, path)
-        return memory.id if memory else "a file"
+
+def _has_loose_ends(vault: Vault) -> bool:
+    waiting = checkout.is_interrupted(vault) or journal.has_detour(vault)
+    return waiting and not detour(vault.git)
+
+
+def _bearing(policy: Policy) -> bytes:
+    return f"{policy.sensitive} {policy.instructions}".encode()
+
+
+def _write(vault: Vault, changes: list[Change], by: str, at: str) -> list[Step]:
+    vault.create()
+    after = {c.path: None if c.text is None else c.text.encode() for c in changes}
+    before = {c.path: None if c.verb == PURGE else vault.committable(c.path) for c in changes}
+    journal.record(vault, (journal.Event(at, c.verb, c.id, by, c.path) for c in changes))
+    journal.keep(vault, {path: data for path, data in before.items() if data}, own=False)
+    vault.write(after)
+    with suppress(OSError):
+        journal.keep(vault, after, own=True)
+        if detour(vault.git):
+            journal.note_detour(vault, after)
+    shas = {
+        path: [blob_sha(d) if d else None for d in (before[path], after[path])] for path in after
+    }
+    steps = (Step(vault.name, c.path, c.id, c.verb, *shas[c.path]) for c in changes)
+    return [step.erased() if step.verb == PURGE else step for step in steps]
+
+
+def _steps_by_hand(vault: Vault, done: Commit) -> list[Step]:
+    return [
+        Step(vault.name, event.path, event.id, event.verb, old and old.sha, new and new.sha)
+        for event, old, new in done.by_hand
+    ]

@@ -1,10 +1,10 @@
 """A capability is inert until the user has approved these very bytes on this machine."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from functools import lru_cache
 
+from carnet.consent import APPROVALS, digest_of
 from carnet.errors import CarnetError
 from carnet.model import frontmatter
 from carnet.model.capability import Capability, parse_capability
@@ -13,8 +13,6 @@ from carnet.model.memory import Memory
 from carnet.model.text import masked
 from carnet.project.caller import Caller
 from carnet.store import Store
-
-_FILE = "approvals.json"
 
 
 @dataclass(frozen=True)
@@ -49,18 +47,20 @@ def find_file(store: Store, name: str) -> tuple[str, Memory]:
 def declared(store: Store, name: str, file: Memory) -> Declared:
     text = store.vaults[file.vault].read(file.path)
     capability = _parsed(file.vault, file.path, text)
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    return Declared(name, file.vault, f"{file.vault}/{file.path}", capability, digest)
+    return Declared(name, file.vault, f"{file.vault}/{file.path}", capability, digest_of(text))
 
 
 def is_approved(store: Store, found: Declared) -> bool:
-    approval = store.custodian(found.vault).read_state(_FILE).get(found.key, {})
+    approval = store.custodian(found.vault).read_state(APPROVALS).get(found.key, {})
     return all(approval.get(part) == value for part, value in found.pin.items())
 
 
 def other_origins(store: Store, found: Declared) -> list[str]:
     """Where else its secret has been allowed to go. A new place for it deserves a second look."""
-    secret, approvals = found.pin["secret"], store.custodian(found.vault).read_state(_FILE).values()
+    secret, approvals = (
+        found.pin["secret"],
+        store.custodian(found.vault).read_state(APPROVALS).values(),
+    )
     origins = {
         approval["origin"] for approval in approvals if secret and approval["secret"] == secret
     }
@@ -73,15 +73,17 @@ def approve(caller: Caller, name: str, digest: str) -> None:
         raise CarnetError("policy", "Only a person can approve a capability.")
     store = caller.store
     with store.writing():
-        found = declared(store, *find_file(store, name))
+        name, file = find_file(store, name)
+        found = declared(store, name, file)
         custodian = store.custodian(found.vault, "change")
         if found.digest != digest:
             raise CarnetError(
                 "changed", f"{found.name} changed while you were looking. Look again."
             )
         approval = found.pin | {"at": format_time(now())}
-        approvals = custodian.read_state(_FILE) | {found.key: approval}
-        custodian.save_state(_FILE, json.dumps(approvals, indent=1))
+        approvals = custodian.read_state(APPROVALS) | {found.key: approval}
+        custodian.save_state(APPROVALS, json.dumps(approvals, indent=1))
+        store.admit(file)
     store.audit.record(caller.actor, "approve", [found.name], found.vault)
 
 
@@ -90,9 +92,9 @@ def revoke(caller: Caller, name: str) -> None:
     with store.writing():
         name, file = find_file(store, name)
         custodian = store.custodian(file.vault, "change")
-        approvals = custodian.read_state(_FILE)
+        approvals = custodian.read_state(APPROVALS)
         approvals.pop(f"{file.vault}/{file.path}", None)
-        custodian.save_state(_FILE, json.dumps(approvals, indent=1))
+        custodian.save_state(APPROVALS, json.dumps(approvals, indent=1))
     store.audit.record(caller.actor, "revoke", [name], file.vault)
 
 

@@ -23,7 +23,7 @@ from carnet.index.loading import Model
 from carnet.index.sections import Embeddings, backlog
 from carnet.session import surviving_damage
 from carnet.store import Change, Purpose, Store
-from carnet.sync.purge import erase_remnants
+from carnet.sync.remnants import erase_remnants
 from carnet.sync.remote import TRACKING
 from carnet.vault.files import Vault
 
@@ -214,7 +214,7 @@ class Desk(Store):
                 git.pack_if_due()
                 self.on_change()
             if vault.purge_marker.exists():
-                erase_remnants(self, vault)
+                erase_remnants(self, vault, is_disposable=True)
         return tip
 
     def _discard(self, vault: Vault) -> None:

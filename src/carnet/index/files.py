@@ -18,7 +18,7 @@ from carnet.model.memory import Memory, State, fingerprint
 from carnet.model.retention import last_touched, review_date
 from carnet.model.sections import SECTION_CHARS
 
-LINKS = ("supersedes", "related", "conflict_of")
+LINKS = ("supersedes", "related", "conflict_of", "overrides")
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,11 @@ class Files:
         with self._database.transaction():
             self._database.run("DELETE FROM files WHERE vault = ?", (vault,))
 
+    def distrust(self, vault: str) -> None:
+        """Have all of a vault's files read again. They keep their embeddings."""
+        with self._database.transaction():
+            self._database.run("UPDATE files SET stamp = '?' WHERE vault = ?", (vault,))
+
     def stamps(self, vault: str, path: str = "") -> dict[str, str]:
         """The stamps of the files at or below a path, as they were when indexed."""
         select = "SELECT path, stamp FROM files WHERE vault = ?1"
@@ -215,6 +220,10 @@ class Files:
 
     def with_origin(self, origin: str, *, prefix: bool = False) -> list[Memory]:
         return self._where("origin BETWEEN ? AND ?", (origin, origin + "~" * prefix))
+
+    def quoting(self, text: str) -> list[Memory]:
+        """Those with this text somewhere in their fields. It reads every row."""
+        return self._where("instr(lower(fields), ?)", (json.dumps(text)[1:-1].lower(),))
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Memory]:
         sql = (

@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from carnet.model.secrets import INVISIBLE
+
+UNMERGED = "It holds git's conflict markers. Keep one version, or quote them in a code block."
 
 
 @dataclass(frozen=True)
@@ -15,17 +17,30 @@ class Concern:
     reason: str
 
 
-def find_concern(text: str) -> Concern | None:
+def find_concerns(text: str) -> Iterator[Concern]:
+    """All of them, since a policy that lets one kind through may stop the other."""
     plain = _plain(text)
     if re.search(r"\d\d", plain):
         for kind, pattern, is_valid in _NUMBERS:
             if any(map(is_valid, re.finditer(pattern, plain, re.ASCII))):
-                return Concern("sensitive", f"It holds what looks like {kind}.")
+                yield Concern("sensitive", f"It holds what looks like {kind}.")
     for aim, pattern in _INSTRUCTIONS:
-        for match in re.finditer(pattern, plain):
-            if not re.search(_DISOWNED, _before(match)):
-                return Concern("instructions", f"It seems to tell an agent to {aim}.")
-    return None
+        if any(not re.search(_DISOWNED, _before(match)) for match in re.finditer(pattern, plain)):
+            yield Concern("instructions", f"It seems to tell an agent to {aim}.")
+
+
+def has_conflict_markers(text: str) -> bool:
+    """Whether git has left two versions in a text. In a code block, they are only quoted."""
+    if "<<<<<<<" not in text:
+        return False
+    expected, in_code = ["<<<<<<<", "=======", ">>>>>>>"], False
+    for line in text.split("\n"):
+        in_code ^= line.lstrip().startswith(("```", "~~~"))
+        if line.split(" ")[0] == expected[0] and not (in_code and len(expected) == 3):
+            expected.pop(0)
+        if not expected:
+            return True
+    return False
 
 
 def is_temporary(text: str) -> bool:

@@ -16,6 +16,7 @@ CATALOG = "index.md"
 LOG = "log.md"
 PROJECT = "_project.md"
 TOMBSTONES = "_purged"
+MOVED = "_moved"
 HANDOFFS = "_handoffs"
 CAPABILITIES = "_capabilities"
 MARKDOWN = (".md", ".markdown")
@@ -106,6 +107,11 @@ def tombstone_of(path: str) -> str | None:
     """The id that this file says was purged, if it is such a file."""
     folder, _, id = path.partition("/")
     return id if folder == TOMBSTONES and is_id(id) else None
+
+
+def forwarding_note(id: str) -> str:
+    """Where the personal vault says which shared one a memory has gone to."""
+    return f"{MOVED}/moved-{id}.md"
 
 
 def sibling(path: str, id: str) -> str:

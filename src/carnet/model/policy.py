@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from carnet.model.concerns import find_concern
+from carnet.model.concerns import UNMERGED, find_concerns, has_conflict_markers
 from carnet.model.memory import Memory, known_type
 
 Action = Literal["store", "review", "refuse"]
@@ -74,9 +74,12 @@ class Policy:
         verdicts = [Verdict("store")]
         if shared and not human:
             verdicts.append(Verdict(self.shared_writes, "An agent wrote it to a shared vault."))
-        labels = [memory.text("title"), memory.text("description"), *memory.tags, *memory.sources]
-        if concern := find_concern("\n".join([memory.body, *labels, memory.text("key")])):
-            verdicts.append(Verdict(getattr(self, concern.rule), concern.reason))
+        verdicts += [
+            Verdict(getattr(self, concern.rule), concern.reason)
+            for concern in find_concerns(wording(memory))
+        ]
+        if has_conflict_markers(memory.body):
+            verdicts.append(Verdict("review", UNMERGED))
         verdicts += [
             Verdict(rule.action, f"The policy says so for {rule}.")
             for rule in self.rules
@@ -85,6 +88,12 @@ class Policy:
             and rule.by in (None, by)
         ]
         return max(verdicts, key=lambda verdict: ACTIONS.index(verdict.action))
+
+
+def wording(memory: Memory) -> str:
+    """All that its author chose to say."""
+    labels = [memory.text("title"), memory.text("description"), *memory.tags, *memory.sources]
+    return "\n".join([memory.body, *labels, memory.text("key")])
 
 
 def _rule(table: object) -> Rule:

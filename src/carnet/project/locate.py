@@ -12,7 +12,7 @@ from carnet.project.bindings import bind, bound_folder
 from carnet.project.caller import Caller, project_change
 from carnet.project.projects import FIRST_COMMIT, NAMED, REMOTE, UNBORN, Project, Projects
 from carnet.project.repository import Repository, find_repository
-from carnet.store import Store
+from carnet.store import ITSELF, Store
 
 
 def locate(
@@ -80,7 +80,7 @@ def _project_of(
     if is_news and not dry_run:
         # Noted at once, so that a shallow clone made later is found by its remote alone.
         with suppress(CarnetError, OSError), store.writing():
-            store.save([project_change(store, PERSONAL, project.folders[0], project)], "carnet")
+            store.save([project_change(store, PERSONAL, project.folders[0], project)], ITSELF)
             bind(store.home, repository.root, None)
     return project
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import islice
 
 from carnet.index.files import Files
-from carnet.model.memory import Memory
+from carnet.model.memory import Memory, as_text
 
 _MOST_ANCESTORS = 20
 
@@ -85,3 +85,10 @@ def variants(files: Files, memory: Memory) -> list[Memory]:
     found = files.linking_to(original, "conflict_of")
     found += files.with_id(original) if original != memory.id else []
     return [other for other in found if other.vault == memory.vault]
+
+
+def drawn_from(files: Files, handoff: Memory) -> list[Memory]:
+    """The decisions and dead ends that were remembered from a handoff."""
+    sources = [f"handoff:{as_text(packet.get('id'))}" for packet in handoff.entries("packet")]
+    found = (m for source in sources for m in files.quoting(source) if source in m.sources)
+    return [memory for memory in found if memory.vault == handoff.vault]

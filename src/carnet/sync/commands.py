@@ -7,9 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from carnet.config import KINDS, PERSONAL, VAULT_NAME, VaultConfig
+from carnet.consent import is_held
 from carnet.errors import CarnetError
 from carnet.index.files import Sight
+from carnet.model.ids import derived_id
+from carnet.model.layout import forwarding_note, kind_of
 from carnet.model.text import masked
+from carnet.notices import moved_away
 from carnet.project.repository import remote_identity
 from carnet.replies import connecting
 from carnet.results import Remark, Synced, VaultStatus
@@ -18,9 +22,11 @@ from carnet.sync.exchange import Exchange
 from carnet.sync.remote import TRACKING, Remote, checked_url, shown
 from carnet.vault.files import Vault
 from carnet.vault.git import BRANCH, run_git
+from carnet.vault.history import named_id
 from carnet.vault.sync_record import SyncRecord, has_remote, sync_record
 
 _STATUS_PATIENCE = 5.0
+_STOPS_A_PUSH = ("secret", "unmerged", "refused", "busy")
 
 
 def sync(store: Store, cwd: Path, *, url: str | None, vault: str | None, prompts: bool) -> Synced:
@@ -57,7 +63,8 @@ def status(store: Store, *, ask_remotes: bool) -> Synced:
                     Remote(vault, patience=_STATUS_PATIENCE).fetch()
             except CarnetError as error:
                 notes.append(f"For {vault.name}, behind is as of the last contact. {error}")
-    return Synced(vaults=[_status(store, vault) for vault in store.vaults.values()], notes=notes)
+    statuses = [_status(store, vault) for vault in store.vaults.values()]
+    return Synced(vaults=statuses, notes=[*notes, *_amiss(store)])
 
 
 def add_vault(
@@ -103,11 +110,12 @@ def remove_vault(store: Store, name: str, *, force: bool) -> Synced:
     vault = store.vault(name)
     if vault.name == PERSONAL:
         raise CarnetError("invalid", "The personal vault cannot be removed.")
-    if not force:
-        store.commit(vault)
     if vault.git.folder.is_dir() and not force:
+        store.reconcile(vault)
         changed = vault.git.paths("ls-files", "-z", "--modified", "--others")
-        if changed or _status(store, vault).ahead:
+        # A person's own branches and stashes too.
+        local = ("rev-list", "-1", "--branches", "--glob=refs/stas[h]", "--not", "--remotes")
+        if changed or vault.git.text(*local):
             raise CarnetError(
                 "unsynced",
                 f"The vault {vault.name} has changes that are not on its remote. "
@@ -141,7 +149,7 @@ def _connect(store: Store, vault: Vault, url: str, cwd: Path, prompts: bool) -> 
             exchange.run()
         except BaseException as error:
             # What stops only the push leaves a good remote, whose files have been taken in.
-            pulled = isinstance(error, CarnetError) and error.code in ("secret", "refused", "busy")
+            pulled = isinstance(error, CarnetError) and error.code in _STOPS_A_PUSH
             if before != url and not pulled:
                 remote.point_at(before)
                 record.save(vault)
@@ -172,8 +180,26 @@ def _report(store: Store, exchanges: list[Exchange]) -> Synced:
     store.complete()
     return Synced(
         vaults=[_status(store, exchange.vault, exchange) for exchange in exchanges],
-        # Or "in sync" would hide a file that was held back.
-        notes=[*(note for exchange in exchanges for note in exchange.notes), *store.notices()],
+        notes=[*(note for exchange in exchanges for note in exchange.notes), *_amiss(store)],
+    )
+
+
+def _amiss(store: Store) -> list[str]:
+    """What "in sync" would hide."""
+    notes = [*store.notices(), *moved_away(store.files, store.vault(PERSONAL), store.vaults)]
+    drafts = store.files.seen(Sight(None, None), "draft")
+    if held := sum(map(is_held, drafts)):
+        notes.append(f"Notes kept from agents until you look: {held:,}. See `carnet review`.")
+    return notes
+
+
+def _losses(store: Store, exchange: Exchange) -> int:
+    """Files that went, less those that were only moved or that a purge took."""
+    vault = exchange.vault
+    ids = (named_id(path) or derived_id(path) for path in exchange.deleted if kind_of(path))
+    return sum(
+        not (store.files.with_id(id) or vault.is_purged(id) or vault.scan(forwarding_note(id)))
+        for id in ids
     )
 
 
@@ -200,7 +226,8 @@ def _status(store: Store, vault: Vault, exchange: Exchange | None = None) -> Vau
         behind=behind,
         last_success=record.last_success,
         last_error=record.last_error,
-        received=len(exchange.received - skipped.keys()) if exchange else 0,
+        received=len(exchange.received) if exchange else 0,
+        deleted=_losses(store, exchange) if exchange else 0,
         pushed=bool(exchange and exchange.pushed),
         skipped=[
             Remark(path=masked(os.fsencode(path).decode(errors="replace")), reason=reason)

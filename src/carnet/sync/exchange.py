@@ -10,11 +10,13 @@ from carnet.model.dates import format_time, now
 from carnet.model.layout import is_generated, tombstone_of
 from carnet.store import Store
 from carnet.sync import purge
-from carnet.sync.inspection import check_incoming, fit_to_leave
+from carnet.sync.inspection import check_incoming, fit_to_leave, refuse_unmerged
 from carnet.sync.merge import merge
+from carnet.sync.remnants import erase_remnants, holders
 from carnet.sync.remote import TRACKING, Remote
 from carnet.sync.rewrite import purged_versions, read_tombstones, rewrite
 from carnet.vault import journal
+from carnet.vault.branch import refuse_detour
 from carnet.vault.files import Vault
 from carnet.vault.git import BRANCH
 from carnet.vault.objects import new_commit
@@ -38,6 +40,7 @@ class Exchange:
     vault: Vault
     remote: Remote
     received: set[str] = field(default_factory=set)
+    deleted: set[str] = field(default_factory=set)
     skipped: dict[str, str] = field(default_factory=dict)
     pushed: bool = False
     notes: list[str] = field(default_factory=list)
@@ -63,6 +66,7 @@ class Exchange:
 
     def _exchange(self) -> None:
         with self.store.writing():
+            refuse_detour(self.vault.git, "Nothing was synced.")
             self.vault.git.sweep_locks()
             if self.vault.purge_marker.exists():
                 purge.finish(self.store, self.vault)
@@ -75,7 +79,9 @@ class Exchange:
         else:
             if self.vault.purge_marker.exists():
                 with self.store.writing():
-                    purge.erase_remnants(self.store, self.vault)
+                    refuse_detour(self.vault.git, "A purge has yet to be finished.")
+                    erase_remnants(self.store, self.vault)
+                    self.notes += holders(self.vault)
 
     def _converge(self, theirs: str | None) -> None:
         refusals, may_rewrite = 0, True
@@ -103,7 +109,7 @@ class Exchange:
         if theirs:
             check_incoming(vault, theirs)
         with store.writing():
-            store.commit(vault)
+            store.reconcile(vault)
             head = git.resolve("HEAD")
             if head and head == theirs:
                 return head, theirs
@@ -120,6 +126,7 @@ class Exchange:
             store.settle(vault)
             tip = git.resolve("HEAD") or ""
             if tip != base and not store.config.vaults[vault.name].read_only:
+                refuse_unmerged(vault, store.files, tip, base)
                 if (fit := fit_to_leave(vault, tip, base)) != tip:
                     self.notes.append("Local commits that held a secret were left behind.")
                     replace_file(vault.purge_marker, b"")
@@ -148,5 +155,6 @@ class Exchange:
     def _advance(self, head: str | None, commit: str) -> None:
         if commit != head:
             done = self.store.advance(self.vault, head, commit)
-            self.received.update(path for path in done.paths if not is_generated(path))
+            self.received.update(path for path in done.arrived if not is_generated(path))
+            self.deleted.update(path for path in done.deleted if not is_generated(path))
             self.skipped |= done.skipped

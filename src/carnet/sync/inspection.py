@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterator
 
 from carnet.config import PERSONAL, Settings
+from carnet.consent import is_held
 from carnet.errors import CarnetError
+from carnet.index.files import Files
+from carnet.model.concerns import has_conflict_markers
 from carnet.model.layout import SETTINGS
 from carnet.model.secrets import find_secret
 from carnet.model.text import masked
 from carnet.sync.remote import not_a_vault
 from carnet.vault.files import Vault, check_format, mistakes_ignored
 from carnet.vault.git import Git
-from carnet.vault.objects import contents, introduced, new_commit
+from carnet.vault.objects import contents, difference, introduced, new_commit
 
 # What hosting sites offer to put in a new repository.
 _BOILERPLATE = re.compile(r"(?:readme|licen[cs]e|copying)(?:\.\w+)?|\.git\w+", re.IGNORECASE)
@@ -43,6 +46,20 @@ def is_shared(git: Git, theirs: str) -> bool | None:
     with mistakes_ignored():
         check_format(Settings(f"The remote's {SETTINGS}", data))
     return bool(re.search(rb"(?mi)^\s*shared\s*=\s*true", data))
+
+
+def refuse_unmerged(vault: Vault, files: Files, tip: str, theirs: str | None) -> None:
+    """Conflict markers that a person has committed would be a fact on the other machines."""
+    for path, (_, blob) in difference(vault.git, theirs, tip).items():
+        memory = blob and files.at(vault.name, path)
+        if blob and memory and is_held(memory) and has_conflict_markers(memory.body):
+            text = (dict(contents(vault.git, [blob.sha]))[blob.sha] or b"").decode(errors="replace")
+            if has_conflict_markers(text):
+                raise CarnetError(
+                    "unmerged",
+                    f"Nothing was pushed, because {masked(str(vault.root / path))} holds git's "
+                    "conflict markers. Keep one version, and sync again.",
+                )
 
 
 def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:

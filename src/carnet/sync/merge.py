@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from carnet.model.ids import derived_id
-from carnet.model.layout import CATALOG, claim, sibling
+from carnet.model.layout import CATALOG, claim, is_generated, sibling
 from carnet.sync.versions import Version, merge_versions
+from carnet.vault.catalog import MARK
 from carnet.vault.files import Vault
 from carnet.vault.objects import Blob, contents, difference, new_blob, new_commit, tree_with
 
@@ -129,7 +130,11 @@ def _without_case_collisions(vault: Vault, ours: str | None, merge: Merge) -> Me
             paths = (f"{folder}/{name}".lstrip("/") for name in os.listdir(vault.root / folder))
             taken |= {p.casefold() for p in paths if p not in changes or all(changes[p])}
     renames: dict[str, Blob | None] = {}
+    pages = dict(contents(vault.git, (b.sha for p, b in added.items() if is_generated(p))))
     for path in sorted(added, reverse=True):
+        # Under another name a generated page would be a memory, and in a clash it is no loss.
+        if MARK.encode() in (pages.get(added[path].sha) or b""):
+            continue
         if path.casefold() in taken and not os.path.basename(path).startswith("."):
             renames |= {path: None, sibling(path, derived_id(path)): added[path]}
         taken.add(path.casefold())

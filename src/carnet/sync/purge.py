@@ -1,8 +1,7 @@
 """`forget --purge`: a memory's text leaves files, names, catalogs, history and cache."""
 
 import os
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from carnet.config import PERSONAL, login_name, replace_file
@@ -11,13 +10,15 @@ from carnet.model.ids import derived_id, is_id, typed_id
 from carnet.model.layout import TOMBSTONES
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
-from carnet.recall.lineage import history, predecessors, successors, variants
+from carnet.recall.lineage import drawn_from, history, predecessors, successors, variants
 from carnet.results import Changed
 from carnet.store import Change, Store
-from carnet.sync.remote import TRACKING
+from carnet.sync.remnants import erase_remnants, holders, unreadable_versions
 from carnet.sync.rewrite import Tombstones, purged_versions, read_tombstones, rewrite
+from carnet.sync.topics import Topics
 from carnet.sync.versions import Version
 from carnet.vault.files import Vault
+from carnet.vault.git import TRACKING
 from carnet.vault.sync_record import has_remote
 
 OUT_OF_REACH = (
@@ -41,20 +42,25 @@ def purge(caller: Caller, references: Sequence[str]) -> Changed:
     kept = {old.id for memory in known for old in history(store.files, memory)}
     kept = kept.union(copy.id for copy in copies) - ids
 
-    store.commit()
+    drawn = {m.id for handoff in known for m in drawn_from(store.files, handoff)} - ids
+
+    for vault in _writable(store):
+        store.reconcile(vault)
     # A memory that was moved to another vault is still in the history of the first.
     traces = {vault: _traces(store, vault, ids) for vault in _writable(store)}
     if unknown := ids.difference(*traces.values()):
         raise CarnetError("not_found", f"No memory has or had the id {min(unknown)}.")
+    notes = [OUT_OF_REACH]
     for vault, found in traces.items():
-        _bury(store, vault, found, caller.actor)
+        notes += _bury(store, vault, found, caller.actor)
 
     store.on_commit()
-    notes = [OUT_OF_REACH]
     if any(found and has_remote(vault) for vault, found in traces.items()):
         notes.insert(0, "The remote, and each other machine, follows at its next sync.")
     if kept:
         notes.append(f"Copies and earlier versions remain: {', '.join(sorted(kept)[:10])}.")
+    if drawn:
+        notes.append(f"Memories that were drawn from it remain: {', '.join(sorted(drawn))}.")
     return Changed(status="purged", ids=sorted(ids), paths=[], notes=notes)
 
 
@@ -75,7 +81,7 @@ def finish_if_idle(store: Store, vault: Vault) -> None:
 
 def finish(store: Store, vault: Vault) -> None:
     """Rewrite this clone's history and erase what is left over. Call it with both locks held."""
-    store.commit(vault)
+    store.reconcile(vault)
     git = vault.git
     head, tracked = git.resolve("HEAD"), git.resolve(TRACKING)
     if head and (tombstones := read_tombstones(git, head)).ids:
@@ -88,52 +94,23 @@ def finish(store: Store, vault: Vault) -> None:
     erase_remnants(store, vault)
 
 
-def erase_remnants(store: Store, vault: Vault) -> None:
-    """What git and SQLite keep of things deleted. Call it with both locks held."""
-    git = vault.git
-    git.sweep_locks()
-    shutil.rmtree(git.folder / "logs", ignore_errors=True)
-    leftovers = [
-        *(git.folder / name for name in ("ORIG_HEAD", "FETCH_HEAD", "COMMIT_EDITMSG")),
-        *git.folder.glob("objects/pack/*.keep"),
-        *git.folder.glob("objects/pack/tmp_*"),
-        *git.folder.glob("objects/pack/.tmp-*"),
-        *vault.scratch.glob("*.tmp"),
-        store.home.state / "unsaved-edit.md",
-        *store.home.cache.glob("claude-*"),
-    ]
-    for path in leftovers:
-        path.unlink(missing_ok=True)
-    git.run("repack", "-a", "-d", "-q")
-    git.run("prune", "--expire=now")
-    store.refresh()
-    if held := list(_unreadable_versions(store, vault)):
-        tombstones = read_tombstones(git, git.resolve("HEAD"))
-        vault.write({v.path: None for v in held if (tombstones.owner(v) or ("", False))[1]})
-        store.refresh()
-    store.database.erase_deleted()
-    vault.purge_marker.unlink(missing_ok=True)
-
-
 def _writable(store: Store) -> list[Vault]:
     vaults = (v for name, v in store.vaults.items() if not store.config.vaults[name].read_only)
     return [vault for vault in vaults if vault.git.folder.is_dir()]
 
 
-def _bury(store: Store, vault: Vault, found: dict[str, list[Version]], by: str) -> None:
-    if found:
-        with vault.sync_lock.held(), store.writing():
-            replace_file(vault.purge_marker, b"")
-            store.save(_burial(store, vault, found), by)
-            finish(store, vault)
-
-
-def _unreadable_versions(store: Store, vault: Vault) -> Iterator[Version]:
-    """Files that are held back are in neither git nor the index."""
-    for name, path, _ in store.files.problems():
-        if name == vault.name:
-            with suppress(CarnetError, OSError):
-                yield Version(path, vault.read_bytes(path))
+def _bury(store: Store, vault: Vault, found: dict[str, list[Version]], by: str) -> list[str]:
+    """Returns what is left of them in this vault."""
+    if not found:
+        return []
+    with vault.sync_lock.held(), store.writing():
+        store.reconcile(vault)
+        replace_file(vault.purge_marker, b"")
+        topics = Topics(vault.git, [version for group in found.values() for version in group])
+        store.save(_burial(store, vault, found, topics.catalogs()), by)
+        finish(store, vault)
+        folders = [f"The history keeps the folder name {name}." for name in topics.remaining()]
+        return [*holders(vault), *folders]
 
 
 def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]:
@@ -155,8 +132,11 @@ def _traces(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version
     """For each id that this vault knows of, its versions in history and in unreadable files."""
     wanted = Tombstones(ids, {})
     found: dict[str, list[Version]] = {id: [] for id in ids if vault.is_purged(id)}
-    committed = purged_versions(vault.git, wanted, vault.git.resolve("HEAD"), None)
-    for version in [*committed, *_unreadable_versions(store, vault)]:
+    committed = [
+        *purged_versions(vault.git, wanted, "--all", None),
+        *purged_versions(vault.git, wanted, "--reflog", "--all"),
+    ]
+    for version in [*committed, *unreadable_versions(store, vault)]:
         if owner := wanted.owner(version):
             # A conflict copy belongs to its original, and has an id of its own too.
             for id in ids & {owner[0], version.memory.id if version.memory else ""}:
@@ -165,13 +145,16 @@ def _traces(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version
     return _traces(store, vault, ids | former) if former - ids else found
 
 
-def _burial(store: Store, vault: Vault, found: dict[str, list[Version]]) -> list[Change]:
+def _burial(
+    store: Store, vault: Vault, found: dict[str, list[Version]], catalogs: set[str]
+) -> list[Change]:
     """The tombstones first: with them in place, any later sync finishes the job."""
     files = store.files
     memories = [m for id in found for m in files.with_id(id) if m.vault == vault.name]
     changes = []
     for id, versions in found.items():
         lines = {f"blob {v.sha}" for v in versions if not (v.memory and v.memory.text("id"))}
+        lines |= {f"blob {sha}" for sha in catalogs if id == min(found)}
         lines |= {
             f"supersedes {old}" for m in memories if m.id == id for old in m.ids("supersedes")
         }

@@ -6,6 +6,7 @@ file is replaced by a rename, and whoever finds the note does it all again.
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -14,13 +15,23 @@ from carnet.errors import CarnetError
 from carnet.model import frontmatter
 from carnet.model.ids import derived_id
 from carnet.model.layout import is_generated, kind_of, sibling, tombstone_of
-from carnet.model.memory import Memory
 from carnet.model.text import decode
 from carnet.vault import journal
 from carnet.vault.files import Vault
 from carnet.vault.git import listed
-from carnet.vault.objects import Blob, blob_sha, contents, difference, index_lines
+from carnet.vault.history import as_memory
+from carnet.vault.objects import (
+    EMPTY_TREE,
+    Blob,
+    blob_sha,
+    contents,
+    difference,
+    oversize,
+    set_entries,
+)
+from carnet.vault.pages import generated_text
 
+_TOO_LARGE = "It is over the limit of 10 MB."
 _WRITTEN_AT_ONCE = 500
 
 
@@ -29,6 +40,11 @@ class Checkout:
     paths: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """What stays in git without being written, and why."""
+    deleted: set[str] = field(default_factory=set)
+
+    @property
+    def arrived(self) -> list[str]:
+        return [p for p in self.paths if p not in self.deleted and p not in self.skipped]
 
 
 def is_interrupted(vault: Vault) -> bool:
@@ -46,14 +62,16 @@ def resume(vault: Vault) -> Checkout:
     new, _, old = note.read_text(encoding="ascii").partition(" ")
     git.sweep_locks()
     changes = difference(git, old or None, new)
-    done = Checkout(list(changes))
+    done = Checkout(list(changes), deleted={p for p, (_, after) in changes.items() if not after})
     purged = {id for path in changes if (id := tombstone_of(path))}
     if purged:
         replace_file(vault.purge_marker, b"")
     arriving: dict[str, list[str]] = defaultdict(list)
     gone: dict[str, bytes | None] = {}
+    large = oversize(git, (after.sha for _, after in changes.values() if after))
     for path, (before, after) in changes.items():
-        if after and not (reason := _objection(path, after)):
+        # The old wording of such a file goes too, or it would be served as the present one.
+        if after and not (reason := _objection(path, after, large)):
             arriving[after.sha].append(path)
             continue
         if after:
@@ -69,22 +87,20 @@ def resume(vault: Vault) -> Checkout:
     for sha, data in contents(git, arriving):
         for path in arriving[sha]:
             if data is None:
-                done.skipped[path] = "It is over the limit of 10 MB."
+                done.skipped[path] = "Git cannot read it."
             elif obstacle := vault.obstacle(path):
                 done.skipped[path] = obstacle
-            elif (here := _on_disk(vault, path)) != data:
-                if here is not None and not _is(here, changes[path][0]) and not is_generated(path):
-                    files |= _set_aside(vault, path, here, done)
-                files[path] = data
+            else:
+                files |= _arrival(vault, path, changes[path][0], data, done)
         if len(files) >= _WRITTEN_AT_ONCE:
             vault.write(files)
             files = {}
     vault.write(files)
 
-    entries = {path: after for path, (_, after) in changes.items()}
-    git.run("update-index", "--add", "--replace", "-z", "--index-info", input=index_lines(entries))
+    git.reset_index(old or EMPTY_TREE)
+    set_entries(git, {path: after for path, (_, after) in changes.items()})
     if done.skipped:
-        # Otherwise their absence would be committed as a deletion.
+        # So that git does not show them as deleted.
         git.run("update-index", "--skip-worktree", "-z", "--stdin", input=listed(done.skipped))
     if len(changes) > _WRITTEN_AT_ONCE:
         git.run("update-index", "-q", "--refresh", may_fail=True)
@@ -93,7 +109,38 @@ def resume(vault: Vault) -> Checkout:
     return done
 
 
-def _objection(path: str, blob: Blob) -> str | None:
+def unwritten(vault: Vault, missing: Mapping[str, Blob]) -> dict[str, str]:
+    """Those of these files that no checkout would have written here, and why."""
+    large = oversize(vault.git, (blob.sha for blob in missing.values()))
+    reasons = {
+        path: _objection(path, blob, large) or vault.obstacle(path)
+        for path, blob in missing.items()
+    }
+    return {path: reason for path, reason in reasons.items() if reason}
+
+
+def _arrival(
+    vault: Vault, path: str, before: Blob | None, data: bytes, done: Checkout
+) -> dict[str, bytes]:
+    """What to write for a file that arrives, so that nothing typed here is overwritten."""
+    here = _on_disk(vault, path)
+    if here == data:
+        return {}
+    if here is None and (vault.root / path).is_file():
+        # Too large to read, so it can only be moved.
+        (vault.root / path).replace(vault.root / sibling(path, derived_id(path, blob_sha(data))))
+    elif here is not None and not _is(here, before):
+        if not is_generated(path):
+            return _set_aside(vault, path, here, done) | {path: data}
+        if generated_text(vault, path) is None:
+            journal.record(vault, [journal.OUTSIDE])
+            return {}
+    return {path: data}
+
+
+def _objection(path: str, blob: Blob, large: set[str]) -> str | None:
+    if blob.sha in large:
+        return _TOO_LARGE
     if not blob.is_file:
         return "It is a symbolic link or a submodule."
     names = path.split("/")
@@ -116,9 +163,8 @@ def _is(data: bytes, blob: Blob | None) -> bool:
 
 
 def _id_of(path: str, data: bytes) -> str | None:
-    with suppress(CarnetError):
-        return Memory.of_file("", path, frontmatter.parse(decode(data)).fields, "").id
-    return None
+    memory = as_memory("", path, data)
+    return memory.id if memory else None
 
 
 def _set_aside(vault: Vault, path: str, data: bytes, done: Checkout) -> dict[str, bytes]:

@@ -40,8 +40,15 @@ class Vault:
 
     def create(self) -> None:
         self.create_repository()
-        if not os.path.lexists(self.root / SETTINGS):
-            self.write({SETTINGS: new_settings(shared=self.name != PERSONAL)})
+        if self.lacks_settings():
+            settings = self._last_settings() or new_settings(shared=self.name != PERSONAL)
+            self.write({SETTINGS: settings})
+
+    def lacks_settings(self) -> bool:
+        try:
+            return not (self.root / SETTINGS).lstat().st_size
+        except FileNotFoundError:
+            return True
 
     def create_repository(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -110,6 +117,14 @@ class Vault:
     def read(self, path: str) -> str:
         return decode(self.read_bytes(path))
 
+    def committable(self, path: str) -> bytes | None:
+        """A file's contents, unless it is missing or must not reach git."""
+        try:
+            self.read_screened(path)
+            return self.read_bytes(path)
+        except (CarnetError, OSError):
+            return None
+
     def read_screened(self, path: str) -> str:
         """For the index and for git, which a secret must not reach."""
         text = self.read(path)
@@ -159,6 +174,14 @@ class Vault:
             raise
         for folder in changed_folders:
             _sync_folder(folder)
+
+    def _last_settings(self) -> bytes | None:
+        """The defaults in their place would take a team's policy away, on every machine."""
+        commits = self.git.text("rev-list", "-20", "HEAD", "--", SETTINGS, may_fail=True).split()
+        found = (
+            self.git.run("cat-file", "blob", f"{c}:{SETTINGS}", may_fail=True) for c in commits
+        )
+        return next(filter(None, found), None)
 
     def _inside(self, path: str) -> Path:
         file = self.root

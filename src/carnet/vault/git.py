@@ -10,6 +10,8 @@ from carnet.errors import CarnetError
 from carnet.vault.lock import Lock
 
 BRANCH = "main"
+TRACKING = f"refs/remotes/origin/{BRANCH}"
+EMAIL = "carnet@localhost"
 ISOLATION = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 _OVERRIDES = {
@@ -23,10 +25,16 @@ _OVERRIDES = {
     "gc.autoDetach": "false",
     "maintenance.auto": "false",
 }
+# What a reset or a rebase leaves behind can be restored for as long as git's logs have it.
+_KEEP_LOGS = {
+    "core.logAllRefUpdates": "true",
+    "gc.reflogExpire": "never",
+    "gc.reflogExpireUnreachable": "never",
+}
 _IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
-    for part, value in (("NAME", "Carnet"), ("EMAIL", "carnet@localhost"))
+    for part, value in (("NAME", "Carnet"), ("EMAIL", EMAIL))
 }
 # A git command that a person runs in the vault holds its lock for less than this.
 _ABANDONED_SECONDS = 2.0
@@ -83,7 +91,7 @@ class Git:
 
     def options(self, settings: Mapping[str, str] | None = None) -> list[str]:
         """What goes before any command that is run in the vault's folder."""
-        overrides = _OVERRIDES | dict(settings or {})
+        overrides = _OVERRIDES | (_KEEP_LOGS if self._lock else {}) | dict(settings or {})
         flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
         place = ["--git-dir=.git", "--work-tree=."] if self._lock else ["--git-dir=."]
         return [*flags, *place, "--literal-pathspecs"]
@@ -119,6 +127,21 @@ class Git:
         self.run(
             "update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed(paths)
         )
+
+    def reset_index(self, commit: str) -> bool:
+        """Make git's index that of a commit, and say whether it was not.
+
+        It may be missing, damaged, old or staged by hand, and a commit is made from all of it.
+        """
+        try:
+            if not self.run("diff-index", "--cached", "--name-only", commit):
+                return False
+            self.run("read-tree", "--reset", commit)
+        except CarnetError:
+            self.run("cat-file", "-e", f"{commit}^{{tree}}")
+            (self.folder / "index").unlink(missing_ok=True)
+            self.run("read-tree", commit)
+        return True
 
     def sweep_locks(self) -> None:
         """Remove the lock files of a git that was killed. Call it with Carnet's lock held."""

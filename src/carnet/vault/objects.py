@@ -30,33 +30,35 @@ Difference = dict[str, tuple[Blob | None, Blob | None]]
 
 
 def difference(git: Git, before: str | None, after: str) -> Difference:
-    words = git.paths("diff-tree", "-r", "-z", "--no-renames", before or EMPTY_TREE, after)
-    found: Difference = {}
-    for line, path in zip(words[::2], words[1::2], strict=True):
-        old_mode, new_mode, old_sha, new_sha, _ = line[1:].split()
-        old, new = Blob(old_mode, old_sha), Blob(new_mode, new_sha)
-        found[path] = (old if int(old_mode) else None, new if int(new_mode) else None)
-    return found
+    return _raw(git.paths("diff-tree", "-r", "-z", "--no-renames", before or EMPTY_TREE, after))
+
+
+def staged_difference(git: Git, commit: str) -> Difference:
+    return _raw(git.paths("diff-index", "--cached", "-z", "--no-renames", commit))
+
+
+def raw_change(line: str) -> tuple[Blob | None, Blob | None]:
+    old_mode, new_mode, old_sha, new_sha, _ = line[1:].split()
+    old, new = Blob(old_mode, old_sha), Blob(new_mode, new_sha)
+    return old if int(old_mode) else None, new if int(new_mode) else None
 
 
 def introduced(git: Git, tip: str, known: str | None) -> dict[str, str]:
     """The objects that lead up to a commit and not to a known one, each with a path that it has."""
-    listing = git.run("rev-list", "--objects", tip, *([f"^{known}"] if known else []), "--")
+    listing = git.run("rev-list", "--objects", tip, *(["--not", known] if known else []), "--")
     return {line[:40]: line[41:] for line in os.fsdecode(listing).split("\n") if line}
 
 
 def contents(git: Git, shas: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
     """What these objects hold, a batch in memory at a time. None for one that is too large."""
-    asked = "".join(f"{sha}\n" for sha in dict.fromkeys(shas)).encode()
     batch: list[tuple[str, int]] = []
     waiting = 0
-    for line in git.text("cat-file", "--batch-check", input=asked).splitlines() if asked else ():
-        sha, *_, size = line.split()
-        if not size.isdigit() or int(size) > MAX_STORED_BYTES:
+    for sha, size in _sizes(git, shas):
+        if size is None or size > MAX_STORED_BYTES:
             yield sha, None
             continue
-        batch.append((sha, int(size)))
-        if (waiting := waiting + int(size)) > _BATCH_BYTES:
+        batch.append((sha, size))
+        if (waiting := waiting + size) > _BATCH_BYTES:
             yield from _read(git, batch)
             batch, waiting = [], 0
     yield from _read(git, batch)
@@ -70,11 +72,20 @@ def new_blob(git: Git, data: bytes) -> Blob:
     return Blob(PLAIN, git.text("hash-object", "-w", "--stdin", "--no-filters", input=data))
 
 
-def index_lines(entries: Mapping[str, Blob | None]) -> bytes:
-    """For `update-index -z --index-info`. Removals come first, to make room."""
+def set_entries(git: Git, entries: Mapping[str, Blob | None]) -> None:
+    """Change git's index, whatever the files hold. Removals come first, to make room."""
     ordered = sorted(entries.items(), key=lambda entry: entry[1] is not None)
     lines = (f"{' '.join(blob or ('0', '0' * 40))}\t{path}\0" for path, blob in ordered)
-    return os.fsencode("".join(lines))
+    given = os.fsencode("".join(lines))
+    git.run("update-index", "--add", "--replace", "-z", "--index-info", input=given)
+
+
+def oversize(git: Git, shas: Iterable[str]) -> set[str]:
+    return {sha for sha, size in _sizes(git, shas) if size and size > MAX_STORED_BYTES}
+
+
+def absent(git: Git, shas: Iterable[str]) -> set[str]:
+    return {sha for sha, size in _sizes(git, shas) if size is None}
 
 
 def tree_with(git: Git, commit: str, entries: Mapping[str, Blob | None]) -> str:
@@ -94,6 +105,17 @@ def tree_with(git: Git, commit: str, entries: Mapping[str, Blob | None]) -> str:
 def new_commit(git: Git, tree: str, parents: Iterable[str | None], message: str) -> str:
     flags = [word for parent in parents if parent for word in ("-p", parent)]
     return git.text("commit-tree", tree, *flags, input=message.encode())
+
+
+def _sizes(git: Git, shas: Iterable[str]) -> Iterator[tuple[str, int | None]]:
+    asked = "".join(f"{sha}\n" for sha in dict.fromkeys(shas)).encode()
+    for line in git.text("cat-file", "--batch-check", input=asked).splitlines() if asked else ():
+        sha, *_, size = line.split()
+        yield sha, int(size) if size.isdigit() else None
+
+
+def _raw(words: list[str]) -> Difference:
+    return dict(zip(words[1::2], map(raw_change, words[::2]), strict=True))
 
 
 def _read(git: Git, batch: list[tuple[str, int]]) -> Iterator[tuple[str, bytes]]:

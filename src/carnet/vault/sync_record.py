@@ -9,7 +9,7 @@ from carnet.vault.files import Vault
 
 # One or two failures are a train journey. These codes, though, will not pass by themselves.
 _FAILURES_WORTH_MENTIONING = 3
-_PASSING = ("remote", "busy")
+_PASSING = ("remote", "busy", "off_branch")
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,9 @@ class Trail(Audit):
         self._places = [access.place(only)] if only else list(access.places.values())
         self._held: list[dict[str, Any]] | None = []
 
-    def record(self, by: str, action: str, ids: Sequence[str], vault: str = "") -> None:
+    def record(
+        self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
+    ) -> None:
         found: dict[str, list[str]] = defaultdict(list)
         for id, name in [(id, vault) for id in ids] if vault else self._vaults_of(ids):
             found[name].append(id)
