@@ -91,7 +91,8 @@ def _follow(capability: Capability, request: Request, secret: str, deadline: flo
 def _once(
     capability: Capability, request: Request, secret: str, deadline: float
 ) -> tuple[Response, str | None]:
-    headers = httpx.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"})
+    # Left to guess, httpx settles on ASCII at the first look-up, and then fails on the secret.
+    headers = httpx.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
     if request.body is not None:
         headers["Content-Type"] = "application/json"
     headers.update(capability.headers)
