@@ -1,0 +1,174 @@
+"""Telling a credential from what stands in its place: a placeholder, a name or a description."""
+
+import re
+from functools import cache
+
+
+@cache
+def compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.ASCII)
+
+
+def has(pattern: str, value: str) -> bool:
+    return compiled(pattern).search(value) is not None
+
+
+_PLACEHOLDER = (
+    r"xxx|\*\*\*|\.\.\.|…|•|your|example|placeholder|redacted|dummy|(?:change|replace)[_-]?(?:me|th)"
+    r"|[_-]here$|^(?:fake|sample|insert)|^(.)\1*$"
+)
+_REFERENCE = (
+    r"^[<{\[(]|^[%#]?\{|^%[(\w]\w*[%)]|^%s$|\$[{(]|\{\{|^[~.]{0,2}/[\w.-]+/|^[a-z\d]+://"
+    r"|^[A-Za-z]:\\|^[\w.-]+/[\w./-]+\.[a-z]{1,4}$"
+    r"|^\$(?:env:\w+|[A-Z_][A-Z\d_]*|[A-Za-z_]+\d?)\b(?![!@#$%])|^(?:arn|env|vault|ssm|file|op):"
+    r"|^[A-Za-z_](?:[A-Za-z_]*+|[A-Za-z\d]*+[._:][\w.:]*+|[a-z]+\d\d+)[(\[<]"
+    r"|^[A-Z][A-Z\d]*(?:_[A-Z\d]+)+$|^[@:*&!-]{1,2}[A-Za-z_-]+$"
+    r"|^[A-Za-z_]+\d?(?:(?:\??\.|::|->)[A-Za-z_]+\d{0,2})+!?$|^[a-z_-]+(?:/[a-z_-]+\d?)+$"
+)
+# Words that describe a credential or stand for one, and the defaults of local services.
+_DESCRIPTION = (
+    r"^(?:[\W_]|my|the|some|new|old|no(?:ne|t)?|set|db|user|name|pass(?:word|wd|phrase)?|pwd?|secret"
+    r"|token|api|key|auth|access|value|test|dev|local|foo|bar|baz|str(?:ing)?|bytes|bool(?:ean)?"
+    r"|null|nil|true|false|yes|undefined|empty|blank|unset|required|optional|default|hidden"
+    r"|masked|hashed|encrypted|todo|tbd|text|input|prompt|postgres|mysql|root|admin|guest|oauth"
+    r"|basic|an?|and|or|is)++$"
+    r"|^(?:1password|argon2|bcrypt|scrypt|pbkdf2|sha-?\d|md5|base-?\d\d|aes-?\d|utf-?\d|oauth2)"
+    r"|^(?:hmac-|[ehr]s(?:256|384|512)\b|(?:id_)?ed25519|\d{4}-\d\d-\d\d)"
+    r"|^\d{1,3}(?:\+|-\d+|\+?-?[a-z-]{3,})$"
+)
+# Types, versions, sizes, addresses, links, hashes of passwords and the names of Kubernetes objects.
+_TECHNICAL = (
+    r"^(?:n?(?:var)?char|u?int|float|string|bytes?|text|binary|tls|x\.?509|pkcs|rfc|cve|iso|fido"
+    r"|ntlm|scram|sha|cwe|v)[-_#v(]?\d[\d.,)]*+(?:-.*)?$"
+    r"|^[\d.,:-]+[a-z%]{0,7}$|^[\w.+-]+@[a-z\d-]+\.[a-z.]+$"
+    r"|\]\(|</?\w+/?>|^\$(?:2[aby]|argon2\w*|apr1|[156])\$|^[a-z\d]+(?:[-_./][a-z]+\d?){2,}$"
+    r"|^[a-z\d_.-]+[-_](?:secrets?|credentials|creds|password)$|\.(?:txt|ya?ml|json|env|md|pem)$"
+)
+
+
+def is_stand_in(value: str) -> bool:
+    lowered = value.lower()
+    return has(_PLACEHOLDER, lowered) or has(_REFERENCE, value) or has(_DESCRIPTION, lowered)
+
+
+def is_issued(value: str, _: re.Match[str]) -> bool:
+    """A known prefix is followed by something generated, not by filler or words."""
+    tail = value[-20:]
+    return not (
+        has(r"xxxxx|your[_-]|[_-]here$|redacted|placeholder", value[:300].lower())
+        or len(set(tail)) < 3
+        or has(r"^[a-z]+(?:[_-][a-z]{1,14}\d{0,2}){3,}$", value[:300])
+    )
+
+
+def is_key(value: str, _: re.Match[str]) -> bool:
+    """Keys are generated, so a value made of words is the name of one."""
+    if has(r"^[a-z]{20,}$", value):
+        return not is_stand_in(value)
+    return (
+        len(value) >= 8
+        and has(r"^[\x21-\x7e]+$", value)
+        and has(r"[A-Za-z]\d|\d[A-Za-z]|[_-]\d{8}|(?:[a-z][A-Z]{2}[A-Za-z]{0,8}?){2}", value)
+        and not has(r"^(?:(?:[A-Za-z][a-z]+|v)\d{0,2}[_./-]|(?:k8s|s3|e2e)[_-])+[a-z]+\d?$", value)
+        and not has(r"^(?:[A-Z]?[a-z]{3,}+\d{0,2}+){2,}+(?<!\d)$", value)
+        and not is_stand_in(value)
+    )
+
+
+def is_password(value: str, match: re.Match[str]) -> bool:
+    """People choose passwords, so a plain word counts where the syntax makes it a value."""
+    if len(value) < 4 or is_stand_in(value):
+        return False
+    quoted = match["quote"] in ("'", '"')
+    assigned = "=" in match["link"]
+    if " " in value:
+        return quoted and (assigned or "phrase" in match["name"]) and "pass" not in value.lower()
+    if not has(r"^[\x21-\x7e\xc0-\u024f£€§]+$", value):
+        return False
+    if value.isdigit():
+        return quoted or assigned or len(value) >= 6
+    if has(r"^[a-z_]+\d?_\w+$|^\w*(?:[Pp]ass(?:word|wd)?|[Pp]wd?)\d?$", value) and not quoted:
+        return has(r"\d\d|\d[a-z]", value)
+    if has(r"\d|[A-Za-z][!@#$%^&*]+[A-Za-z]", value):
+        return has(r"[A-Za-z]", value)
+    if quoted:
+        return value.lower() not in match["name"]
+    after = match.string[match.end() : match.end() + 1]
+    ends = after in ("", "\n", "\r", "`") or (match["link"] == "=" and after in " ;&")
+    setting = assigned or (match["link"].strip() == ":" and match["name"][0] == "_")
+    return ends and setting and len(value) >= 6 and has(r"^[A-Za-z][A-Za-z!-]+$", value)
+
+
+def is_url_password(value: str, _: re.Match[str]) -> bool:
+    return not is_stand_in(value)
+
+
+def is_command_password(value: str, _: re.Match[str]) -> bool:
+    """Other commands use the same options for ports and user ids."""
+    return has("[A-Za-z]", value) and not is_stand_in(value)
+
+
+def is_basic(value: str, _: re.Match[str]) -> bool:
+    return has(r"[a-z\d][A-Z]", value) and not is_stand_in(value)
+
+
+def always(value: str, _: re.Match[str]) -> bool:
+    return True
+
+
+# A phrase that asks for a password, or praises one: `enter-password`, `SuperSecret`.
+_PHRASE = (
+    r"^(?=.*(?:pass|pw|secret|s3cr|token|key|chang|fill|here|fixme))(?:[\W_]|pass(?:word|wd|phrase)?"
+    r"|pwd?|secret|s3cr[e3]t|token|api|key|super|top|very|strong|secure|long|random(?:ly)?|complex"
+    r"|unique|good|actual|real|plain|text|hashed|generated?|temp(?:orary)?|demo|test(?:ing)?|mock"
+    r"|stub|dev(?:elopment)?|prod(?:uction)?|local|database|db|user|admin|root|app|account|smtp"
+    r"|e?mail|redis|postgres|mysql|mongo|proxy|server|client|store|current|correct|wrong|invalid"
+    r"|enter|put|type|choose|pick|paste|fill|fixme|set|use|changed?|please|goes|here|from|this|that"
+    r"|some|the|new|old|not|my|me|it|in|is|to|be|of|an?)++$"
+)
+_TEMPLATE = r"^(?:__\w+__|@@?[\w.-]+@@?|%%\w+%%|#[A-Za-z_]+#|«.*»|‹.*›|(?i:tbc|n/a|x+[-\dx]*x))$"
+
+
+def is_placeholder(text: str, start: int, end: int) -> bool:
+    """Whichever rule found it."""
+    value = text[start:end]
+    return len(value) <= 200 and (
+        has(_PHRASE, value.lower())
+        or has(_TEMPLATE, value)
+        # Part of the public name of a .NET assembly.
+        or text.endswith(("PublicKeyToken=", 'publicKeyToken="'), 0, start)
+    )
+
+
+def is_chosen(value: str) -> bool:
+    """A password by its looks alone, for places where a word may as well describe one."""
+    return (
+        len(value) >= 6
+        and has(r"^[^\s\x00-\x1f\u2e80-\uffff]+$", value)
+        and has(r"[A-Za-z]", value)
+        and has(r"\d|[A-Za-z][!@#$%^&*]+[A-Za-z]|(?:[a-z][A-Z]{2}[A-Za-z]{0,8}?){2}", value)
+        and not has(_TECHNICAL, value.lower())
+        and not is_stand_in(value)
+    )
+
+
+def is_word_or_chosen(value: str) -> bool:
+    """Where the syntax makes it a value. A capitalised word may be a label or a translation."""
+    is_word = has(r"^(?:[a-z][A-Za-z!-]{5,}|\d{6,})$", value) and "pass" not in value.lower()
+    return is_chosen(value) or (is_word and not is_stand_in(value))
+
+
+def is_generated(value: str) -> bool:
+    """A key by its looks alone: it has a long run that is no word and no number."""
+    runs = compiled(r"[A-Za-z\d+/]{12,}").findall(value)
+    return (
+        any(len(compiled(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2}").findall(run)) > 2 for run in runs)
+        or has(r"^[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}$", value)
+    ) and not is_stand_in(value)
+
+
+def is_key_like(value: str) -> bool:
+    """Some keys are chosen as passwords are. With separators, it is more likely a key's name."""
+    return is_generated(value) or (
+        len(value) >= 10 and not has("[-_./:]", value) and is_chosen(value)
+    )
