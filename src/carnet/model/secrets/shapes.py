@@ -20,8 +20,8 @@ _ELSEWHERE = (
     "비밀번호",
 )
 PASSWORD_NAME = (
-    r"(?:pass(?:word|wd|phrase|code|wort)|pass(?<!bypass)(?<!compass)(?<!proxy_pass)|pwd|pw|psk"
-    rf"|mot de passe|{'|'.join(_ELSEWHERE)}){_STAGE}"
+    r"(?:pass(?:word|wd|phrase|code|wort)|pass(?<![a-z] pass)(?<!bypass)(?<!compass)(?<!proxy_pass)"
+    rf"|pwd|pw|psk|mot de passe|{'|'.join(_ELSEWHERE)}){_STAGE}"
 )
 KEY_NAME = rf"(?:{KEY}|(?:secret|api|access|shared|client)[._-]?key(?:-data)?|credentials?){_STAGE}"
 PASSWORD_CLUES = ("pass", "pw", "psk", *_ELSEWHERE)
@@ -43,6 +43,12 @@ def _by(judge: Callable[[str], bool]) -> Callable[[str, re.Match[str]], bool]:
 def _is_set(value: str, match: re.Match[str]) -> bool:
     """A plain word counts only under a name that can mean nothing else."""
     return is_word_or_chosen(value) if has("passw|phrase|pwd", match["name"]) else is_chosen(value)
+
+
+def _is_said(value: str, match: re.Match[str]) -> bool:
+    """On its own, "pass" is a verb."""
+    before = match.string[max(match.start("name") - 1, 0) : match.start("name")]
+    return is_chosen(value) and not (match["name"] == "pass" and not has(r"[\w.-]", before))
 
 
 def _is_encoded_login(value: str, _: re.Match[str]) -> bool:
@@ -108,15 +114,17 @@ _SETTINGS = (
     *_named(
         r"(?:(?m:^)[ \t]{0,40}+|\b(?:env|setx?|setenv) (?:-\w{1,3} )?[\"']?| -)[\w:.-]{0,60}?NAME"
         rf"[\"']?[ \t]{{1,40}}+{_ARGUMENT}(?<![.,:)])(?:{_LINE_END}|(?= [-\\]))",
-        _by(is_chosen),
+        _is_said,
     ),
     # define('DB_PASSWORD', '…') and setPassword("…")
     *_named(rf"NAME(?:[\"'], ?|\(){_QUOTED} ?\)", _by(is_chosen)),
     # In a sentence, a value is set off by quotes.
     *_named(
-        rf"NAME`?(?:(?: [\w`.'-]{{1,30}}+){{0,6}}? (?:is|was|to|be):?)? {_QUOTED}", _by(is_chosen)
+        r"NAME`?(?:(?: (?:for|of|on|at|is|was|set|has|will)(?: [\w`.'-]{1,30}+){0,5}?)?"
+        rf" (?:is|was|to|be):?)? {_QUOTED}",
+        _is_said,
     ),
-    *_named(rf"{_QUOTED} (?:is|as) (?:the|our|my) (?:\w{{1,20}}+ )?NAME\b", _by(is_chosen)),
+    *_named(rf"{_QUOTED} (?:is|as) (?:the|our|my) (?:\w{{1,20}}+ )?NAME\b", _is_said),
     Rule(
         "a secret key or token",
         ("_KEY",),
@@ -150,7 +158,8 @@ _FILES = (
     ),
     _password(
         "identified password",
-        r"(?:identified (?:with \w{1,40}+ )?by|(?:with|login|encrypted|(?:user|role) \S{1,63}+) "
+        r"(?:\b(?:user|to|exists) \S{1,99}+\s{1,20}+identified (?:with \w{1,40}+ )?by"
+        r"|(?:with|login|encrypted|(?:user|role) \S{1,63}+) "
         rf"password) {_QUOTED}",
     ),
     # The connection strings that are no URLs: Oracle's, and those of Go's MySQL driver.
