@@ -6,23 +6,30 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import carnet
 from carnet.clients.catalog import known_clients
+from carnet.clients.changes import Installer, registered
+from carnet.clients.checks import check_clients
 from carnet.clients.documents import Json
+from carnet.clients.files import Hook, Server
 from carnet.clients.setup import Setup
 from carnet.config import Home
-from helpers import CARNET, git, make_repository, refused, write
+from carnet.environment import needed_names, sensitive_names
+from helpers import CARNET, git, made_up_key, make_repository, refused, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
 LAUNCH = [sys.executable, "-P", "-m", "carnet"]
 ZED = ".config/zed/settings.json"
 CODEX = ".codex/config.toml"
+GEMINI = ".gemini/settings.json"
 CLAUDE = ".claude/settings.json"
 
 
@@ -53,12 +60,13 @@ def test_every_client_is_connected_once_and_removed_without_trace(user):
     entry = {"command": LAUNCH[0], "args": [*LAUNCH[1:], "mcp"]}
     entry["env"] = {"HF_HOME": os.environ["HF_HOME"]}
     stdio = entry | {"type": "stdio"}
+    references = {name: f"${name}" for name in sensitive_names(Home())}
     for file, key, expected in [
         (".claude.json", "mcpServers", stdio | {"alwaysLoad": True}),
-        (CODEX, "mcp_servers", entry | {"required": True}),
+        (CODEX, "mcp_servers", entry | {"required": True, "env_vars": needed_names(Home())}),
         (".cursor/mcp.json", "mcpServers", stdio),
         (ZED, "context_servers", entry),
-        (".gemini/settings.json", "mcpServers", entry),
+        (GEMINI, "mcpServers", entry | {"env": entry["env"] | references}),
         (".config/Code/User/mcp.json", "servers", stdio),
         (".config/Claude/claude_desktop_config.json", "mcpServers", entry),
     ]:
@@ -203,6 +211,80 @@ def test_a_moved_home_replaces_the_hooks_and_stays_text(user, monkeypatch):
 def test_paths_follow_the_platform(user, monkeypatch, platform, variable, client, expected):
     monkeypatch.setenv(variable, str(user / "set"))
     assert known_clients(platform)[client].registry.path == user / expected
+
+
+def entry_of(client):
+    return registered(known_clients()[client])
+
+
+def verdict(client):
+    (check,) = check_clients(Home(), [known_clients()[client]])
+    return f"{check.status}: {check.detail}"
+
+
+def test_variables_are_forwarded_by_name_and_never_by_value(user, home, monkeypatch):
+    write(home / "config.toml", '[model]\napi_key_env = "MY_MODEL_KEY"')
+    names = ["SSH_AUTH_SOCK", "CARNET_SECRETS_KEY", "MY_MODEL_KEY", "HTTPS_PROXY"]
+    for name in names:
+        monkeypatch.setenv(name, "private-value")
+    set_up(*known_clients())
+    assert {*names, "DBUS_SESSION_BUS_ADDRESS"} <= set(entry_of("codex")["env_vars"])
+    assert entry_of("gemini")["env"].items() >= {name: f"${name}" for name in names}.items()
+    assert not any(b"private-value" in content for content in tree(user).values() if content)
+
+
+@pytest.mark.parametrize("name", [made_up_key(), "A:-$(b)", "my key"], ids=len)
+def test_what_is_no_variables_name_is_not_written_as_one(user, home, name):
+    write(home / "config.toml", f'[model]\napi_key_env = "{name}"')
+    set_up("codex", "gemini")
+    assert name not in (user / CODEX).read_text() + (user / GEMINI).read_text()
+
+
+def test_each_of_carnets_own_variables_reaches_the_server():
+    source = "".join(path.read_text() for path in Path(carnet.__file__).parent.rglob("*.py"))
+    read = set(re.findall(r'environ\.get\("(CARNET_(?!HUB)\w+)', source))
+    assert "CARNET_HOME" in read
+    assert read <= set(needed_names(Home()))
+
+
+def test_the_users_own_variables_stand(user):
+    write(user / CODEX, '[mcp_servers.carnet]\ncommand = "carnet"\nenv_vars = ["GH_TOKEN"]\n')
+    own = {"command": "carnet", "env": {"SSH_AUTH_SOCK": "/run/vault/agent"}}
+    write(user / GEMINI, json.dumps({"mcpServers": {"carnet": own}}))
+    before = tree(user)
+    set_up("codex", "gemini")
+    assert entry_of("codex")["env_vars"] == ["GH_TOKEN", *needed_names(Home())]
+    assert entry_of("gemini")["env"]["SSH_AUTH_SOCK"] == "/run/vault/agent"
+    set_up(remove=True)
+    assert tree(user) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content"),
+    [("codex", CODEX, '# Mine\nmodel = "x"\n'), ("gemini", GEMINI, '{"theme": "x"}')],
+)
+def test_a_connection_that_forwards_nothing_is_reported_upgraded_and_undone(
+    user, name, file, content
+):
+    write(user / file, content)
+    before, client, installer = tree(user), known_clients()[name], Installer(Home())
+    edits = [edit for edit in client.registry.edits if isinstance(edit, Server | Hook)]
+    earlier = replace(client, registry=replace(client.registry, edits=edits))
+    for change in installer.plan(earlier):
+        installer.apply(earlier, change, remove=False)
+    assert re.match(f"warning: .* not given .*`carnet setup {name}`", verdict(name))
+    assert [change.path for change in set_up(name)] == [str(user / file)]
+    assert verdict(name).startswith("ok")
+    set_up(remove=True)
+    assert tree(user) == before
+
+
+def test_doctor_names_a_value_that_gemini_would_garble(user, monkeypatch):
+    set_up("gemini")
+    monkeypatch.setenv("CARNET_SECRETS_KEY", "two$words")
+    said = verdict("gemini")
+    assert re.match("warning: .* value of CARNET_SECRETS_KEY", said)
+    assert "words" not in said
 
 
 def test_only_installed_or_named_clients_are_touched(user):

@@ -13,6 +13,8 @@ from typing import Any
 from carnet.clients import texts
 from carnet.clients.files import Allowed, Default, Hook, OwnFile, Server, SettingsFile
 from carnet.clients.places import claude_folder, claude_registry, folder_from, path_from
+from carnet.config import Home
+from carnet.environment import needed_names, sensitive_names
 
 APPROVED = ("remember", "recall", "forget", "browse", "handoff", "resume")
 """They touch nothing but the memory. `invoke` reaches other servers, so the user is asked."""
@@ -33,6 +35,8 @@ class Client:
     extras: Sequence[SettingsFile | OwnFile] = ()
     last_step: str = ""
     """What only the user can do."""
+    withheld: Sequence[str] = ()
+    """The variables that a server needs, and gets only if its entry names them."""
 
     @property
     def files(self) -> list[SettingsFile | OwnFile]:
@@ -68,6 +72,7 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
     plain = {"command": command[0], "args": command[1:], "env": environment} | local
     stdio = {"type": "stdio"} | plain
     shared_skill = _skill(user / ".agents")
+    needed, sensitive = needed_names(Home()), sensitive_names(Home())
 
     def hooks(
         client: str, events: dict[str, str], timeout: int = _HOOK_SECONDS, grouped: bool = True
@@ -102,13 +107,19 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
             "codex",
             "codex",
             codex,
-            # Unless a server is required, Codex sends its first request without waiting for it.
-            _registry(codex / "config.toml", "mcp_servers", plain | {"required": True}),
+            _registry(
+                codex / "config.toml",
+                "mcp_servers",
+                # Unless a server is required, Codex sends its first request without waiting for it.
+                plain | {"required": True},
+                [Allowed(("mcp_servers", "carnet", "env_vars"), needed)],
+            ),
             [
                 SettingsFile(codex / "hooks.json", "hooks", hooks("codex", _EVENTS), strict=True),
                 shared_skill,
             ],
             "In Codex, open /hooks and trust Carnet's hooks. Until then it skips them silently.",
+            withheld=needed,
         ),
         Client(
             "cursor",
@@ -162,7 +173,10 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
                 gemini / "settings.json",
                 "mcpServers",
                 plain | {"type": None},
-                hooks("gemini", _GEMINI_EVENTS, timeout=_HOOK_SECONDS * 1000),
+                [
+                    *(Default(("mcpServers", "carnet", "env", n), f"${n}") for n in sensitive),
+                    *hooks("gemini", _GEMINI_EVENTS, timeout=_HOOK_SECONDS * 1000),
+                ],
             ),
             [
                 # The entry's own `trust` would approve `invoke` too.
@@ -172,6 +186,7 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
                 shared_skill,
             ],
             "Gemini starts servers only in folders that you have told it to trust.",
+            withheld=sensitive,
         ),
         Client(
             "vscode",
@@ -202,7 +217,7 @@ def _registry(
     path: Path,
     key: str,
     entry: dict[str, Any],
-    others: Sequence[Default | Hook] = (),
+    others: Sequence[Allowed | Default | Hook] = (),
     strict: bool = False,
 ) -> SettingsFile:
     purpose = "server and hooks" if any(isinstance(edit, Hook) for edit in others) else "server"

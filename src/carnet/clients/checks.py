@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -59,18 +60,41 @@ def check_clients(home: Home, clients: Iterable[Client]) -> Iterator[Check]:
         except CarnetError as error:
             yield Check(name=client.name, status="failed", detail=error.message)
             continue
-        if outdated:
-            detail = f"The server answers, but {outdated[0].path} is not up to date. {remedy}"
-            yield Check(name=client.name, status="warning", detail=detail)
+        if missing := _not_forwarded(client, entry):
+            names = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" * (len(missing) > 3))
+            fault = f"it is not given {names}, so syncing, secrets or a model may fail. {remedy}"
+        elif outdated:
+            fault = f"{outdated[0].path} is not up to date. {remedy}"
+        elif garbled := _garbled(entry):
+            fault = f"the client expands the $ in the value of {garbled}. Choose one without a $."
         else:
             yield Check(name=client.name, status="ok", detail="Connected, and the server answers.")
+            continue
+        yield Check(name=client.name, status="warning", detail=f"The server answers, but {fault}")
+
+
+def _not_forwarded(client: Client, entry: dict[str, Any]) -> list[str]:
+    """Those that are set here come first, since the user is the likeliest to miss them."""
+    listed = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
+    missing = [n for n in client.withheld if n not in listed and n not in _variables(entry)]
+    return sorted(missing, key=lambda name: name not in os.environ)
+
+
+def _garbled(entry: dict[str, Any]) -> str | None:
+    """Gemini expands what it forwards a second time, and there is no way to quote it."""
+    forwarded = (name for name, value in _variables(entry).items() if value == f"${name}")
+    return next((n for n in forwarded if re.search(r"\$[A-Za-z_{]", os.environ.get(n, ""))), None)
+
+
+def _variables(entry: dict[str, Any]) -> dict[str, str]:
+    given = entry.get("env") or entry.get("environment")
+    return {name: str(value) for name, value in given.items()} if isinstance(given, dict) else {}
 
 
 def _launch(entry: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
     parts = (entry["command"], entry.get("args") or [])
     words = [str(word) for part in parts for word in (part if isinstance(part, list) else [part])]
-    given = entry.get("env") or entry.get("environment")
-    return words, {k: str(v) for k, v in given.items()} if isinstance(given, dict) else {}
+    return words, {name: value for name, value in _variables(entry).items() if value != f"${name}"}
 
 
 def _tools(command: list[str], environment: dict[str, str]) -> list[str]:
@@ -83,7 +107,8 @@ def _tools(command: list[str], environment: dict[str, str]) -> list[str]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=inherited | environment,
+            # With so little, a sync would fail and be recorded against the remote.
+            env=inherited | environment | {"CARNET_AUTO_SYNC": "0"},
         ) as server,
     ):
         assert server.stdin

@@ -65,9 +65,11 @@ class Allowed:
     names: Sequence[str]
 
     def add(self, document: Document) -> None:
+        if document.get(self.keys) is None:
+            document.put(self.keys, list(self.names))
         for name in self.names:
             if name not in _items(document, self.keys):
-                _append(document, self.keys, name)
+                document.append(self.keys, name)
 
     def remove(self, document: Document, original: Document) -> None:
         for index, name in reversed(list(enumerate(_items(document, self.keys)))):

@@ -23,9 +23,11 @@ def serve_stdio(project: str | None) -> None:
     def open_memory() -> "Carnet":
         """Not before the tools are listed, which a client waits for as it starts."""
         from carnet.api import Carnet
+        from carnet.environment import drop_empty_forwards
 
         with opening:
             if not opened:
+                drop_empty_forwards()
                 opened.append(Carnet(project=project))
         return opened[0]
 
