@@ -41,6 +41,24 @@ _NO_PROMPTS = {
 _DISK_IS_FULL = re.compile(
     rb"^(?:fatal|error): .*(?:No space left|Out of diskspace|quota exceeded)", re.MULTILINE
 )
+# A changed key is followed by the words for an unknown one, so the order matters.
+_SSH_REMEDIES = {
+    rb"REMOTE HOST IDENTIFICATION HAS CHANGED": (
+        "The server's host key is not the one that ssh knows. Ask whoever runs it whether the key "
+        "was changed, and only then take the old one out with `ssh-keygen -R`."
+    ),
+    rb"Host key verification failed": (
+        "The server's host key is not known here yet. Run `carnet sync` in a terminal, "
+        "and accept the key if its fingerprint is right."
+    ),
+    rb"Permission denied \(|Too many authentication failures": (
+        "The server accepted none of your ssh keys. {agent}"
+    ),
+    rb"ssh: (?:connect to host|Could not resolve)|kex_exchange_identification": (
+        "The server cannot be reached. Check the URL and the network; "
+        "your memories are safe here meanwhile."
+    ),
+}
 _CREDENTIALS = re.compile(r"(?<=://)[^\s'\"]*@|(?<=[?&])[^\s'\"=&]*=[^\s'\"&]*")
 
 
@@ -76,6 +94,9 @@ class Remote:
         fetched = self._run("fetch", *flags, "origin", f"+{_BRANCH}:{TRACKING}")
         if not fetched.returncode:
             return self._vault.git.resolve(TRACKING)
+        # A second try would ask for a passphrase again, and count towards a ban.
+        if _ssh_remedy(fetched):
+            raise self._failure(fetched)
         heads = self._run("ls-remote", "--heads", "origin")
         branches = heads.stdout.decode(errors="replace").split()[1::2]
         if heads.returncode:
@@ -168,6 +189,8 @@ class Remote:
         code, remedy = "remote", "Check the URL, the network and your credentials."
         if _DISK_IS_FULL.search(done.stderr):
             code, remedy = "storage", "The disk is full. Make some free space, then try again."
+        elif of_ssh := _ssh_remedy(done):
+            remedy = of_ssh
         elif re.search(rb"returned error: 5\d\d", done.stderr):
             remedy = "The fault is the server's; your memories are safe here meanwhile."
         elif self._hub_token and re.search(rb"repository '.*' not found", done.stderr):
@@ -179,13 +202,35 @@ class Remote:
         return CarnetError(code, f"Cannot sync with {shown(self.url)}: {said}. {remedy}")
 
     def _said(self, done: subprocess.CompletedProcess[bytes]) -> str:
-        lines = re.split(r"[\r\n]", (done.stderr + done.stdout).decode(errors="replace"))
+        text = (done.stderr + done.stdout).decode(errors="replace")
+        if _ssh_remedy(done):
+            # Ssh's last line is its verdict. Banners come before it, and git's guesses after.
+            text = text.partition("fatal: Could not read")[0].strip().rpartition("\n")[2]
+        lines = re.split(r"[\r\n]", text)
         progress = re.compile(r"(?:remote: )?(?:\w+ \w+: +\d|Total |Delta |Done$|To |hint:|\s*$)")
         said = one_line(" ".join(line for line in lines if not progress.match(line)))
         for credentials in _CREDENTIALS.findall(self.url or ""):
             for part in filter(None, re.split(r"[:@=]", credentials)[1:]):
                 said = said.replace(part, "…")
         return clip(shown(said), 400)
+
+
+def _ssh_remedy(done: subprocess.CompletedProcess[bytes]) -> str | None:
+    remedy = next((r for said, r in _SSH_REMEDIES.items() if re.search(said, done.stderr)), None)
+    return remedy and remedy.format(agent=_agent_advice())
+
+
+def _agent_advice() -> str:
+    socket = os.environ.get("SSH_AUTH_SOCK")
+    # Windows finds its agent without the variable.
+    if os.name != "posix" or (socket and os.path.exists(socket)):
+        return "Check that `ssh-add -l` lists yours, and that the server has it."
+    if socket:
+        return "The ssh agent that SSH_AUTH_SOCK names is gone. Start again from a new terminal."
+    return (
+        "No ssh agent is at hand, since SSH_AUTH_SOCK is not set. Add your key to one with "
+        "`ssh-add`; if a coding client started this sync, run `carnet setup` and restart it."
+    )
 
 
 def shown(text: str | None) -> str:
