@@ -10,6 +10,7 @@ from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.index.schema import SCHEMA, VERSION
+from carnet.requirements import require_sqlite, require_sqlite_features
 
 _ERRORS = (sqlite3.Error, UnicodeDecodeError)
 _NOT_THE_FILE_S_FAULT = {
@@ -41,6 +42,7 @@ class Database:
         """Connect if need be. True when the connection is new, so nothing is known of it."""
         if self._connection and self.inode == self._current_inode() and not self._is_frozen:
             return False
+        require_sqlite()
         self.close()
         self.inode, self._is_frozen = self._current_inode(), False
         if self.inode:
@@ -165,6 +167,7 @@ class Database:
         sound = code & 0xFF in _NOT_THE_FILE_S_FAULT and code != sqlite3.SQLITE_IOERR_SHORT_READ
         if sound or not os.access(self.path.parent, os.W_OK):
             return unusable(self.path, error)
+        require_sqlite_features()
         return DamagedIndex(str(error))
 
     @contextmanager
