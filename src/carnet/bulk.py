@@ -18,6 +18,8 @@ _IDLE_SECONDS = 0.2
 @contextmanager
 def embedding_alongside(store: Store) -> Iterator[None]:
     """It takes the oldest sections, and the store the newest, so that they meet only at the end."""
+    # Hours of embedding would be lost with the process.
+    store.database.require_file()
     done = threading.Event()
 
     def work() -> None:

@@ -95,9 +95,13 @@ def _answer(event: str, client: str, home: Home, given: dict[str, Any]) -> None:
     session, project = Session(home, lasting=False), os.environ.get("CARNET_PROJECT")
     try:
         text = session.run(lambda store: work(locate(store, f"{client}/hook", cwd, project)), 2)
-        # Saved first: a reminder that could not be noted would come again and again.
-        file.parent.mkdir(exist_ok=True)
-        replace_file(file, json.dumps(asdict(progress)).encode(), durable=False)
+        try:
+            file.parent.mkdir(exist_ok=True)
+            replace_file(file, json.dumps(asdict(progress)).encode(), durable=False)
+        except OSError:
+            # A memory shown twice does no harm, but a reminder would hold up every stop.
+            if event == "stop":
+                raise
         if text:
             print(_addressed(event, client, text), flush=True)
     finally:
