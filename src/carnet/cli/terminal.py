@@ -5,8 +5,10 @@ import re
 import shutil
 import sys
 import textwrap
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import click
 
@@ -16,6 +18,7 @@ from carnet.model.text import MAX_TEXT_BYTES, decode
 from carnet.replies import render
 from carnet.results import Result
 
+_QUIET_SECONDS = 5.0
 _STYLES = [
     (rf"(?<=\[){PATTERN}(?=\])", "cyan"),
     (r"(?<=\| )[A-Z][A-Z-]{3,}\b|^(?:warning|Warning|Skipped|Note:|Ambiguous:|Pending)", "yellow"),
@@ -45,7 +48,8 @@ def _dressed(line: str) -> str:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     if not sys.stderr.isatty():
-        yield lambda *_: None
+        with _progress_lines() as progress:
+            yield progress
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -56,6 +60,30 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         yield lambda stage, done, total: bar.update(
             task, description=stage, completed=done, total=total
         )
+
+
+@contextmanager
+def _progress_lines() -> Iterator[Callable[[str, int, int], None]]:
+    """For an agent or a log, which would take silence for a hang. Quick work prints nothing."""
+    began, finished, latest = time.monotonic(), threading.Event(), "Reading"
+
+    def note(stage: str, done: int, total: int) -> None:
+        nonlocal latest
+        latest = f"{stage}: {done:,} of {total:,}"
+
+    def tell() -> None:
+        # Ever more seldom, so that an hour's work does not fill an agent's context.
+        with suppress(OSError):
+            while not finished.wait(max(_QUIET_SECONDS, (time.monotonic() - began) / 4)):
+                click.echo(f"{latest} ({time.monotonic() - began:.0f} s)", err=True)
+
+    teller = threading.Thread(target=tell, daemon=True)
+    teller.start()
+    try:
+        yield note
+    finally:
+        finished.set()
+        teller.join()
 
 
 def text_or_input(text: str) -> str:

@@ -1,6 +1,6 @@
 """`import`: storing what the readers found, so that doing it again adds nothing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ Item = Note | Line | Whole | Skip
 
 # Other processes get the lock between batches.
 _BATCH = 250
+_BATCH_CHARS = 2_000_000
 _FATAL = ("storage", "busy", "git")
 
 
@@ -49,12 +50,14 @@ def import_path(caller: Caller, path: Path, target: Target, progress: Progress) 
     items = list(_read(path))
     notes = NoteImporter(batch, path, scope, [item for item in items if isinstance(item, Note)])
     lines = LineImporter(batch, defaults, [item for item in items if isinstance(item, Line)])
-    for start in range(0, len(items), _BATCH):
+    if items:
+        progress("Importing", 0, len(items))
+    for start, end in _batches(items):
         with store.writing():
-            for item in items[start : start + _BATCH]:
+            for item in items[start:end]:
                 _take(item, batch, notes, lines)
             batch.save()
-        progress("Importing", min(start + _BATCH, len(items)), len(items))
+        progress("Importing", end, len(items))
     with store.writing():
         notes.mark_vanished(target.deleted)
         batch.save()
@@ -75,6 +78,27 @@ def _read(path: Path) -> Iterable[Item]:
     if path.suffix.lower() in (".jsonl", ".ndjson") and not path.is_dir():
         return read_lines(path)
     return read_bundle(path) if is_exported_bundle(path) else read_notes(path)
+
+
+def _batches(items: list[Item]) -> Iterator[tuple[int, int]]:
+    """By size too: 250 long notes would hold the lock for longer than other processes wait."""
+    start = chars = 0
+    for end, item in enumerate(items, 1):
+        chars += _chars(item)
+        if end - start == _BATCH or chars >= _BATCH_CHARS or end == len(items):
+            yield start, end
+            start, chars = end, 0
+
+
+def _chars(item: Item) -> int:
+    match item:
+        case Note():
+            return len(item.text)
+        case Whole():
+            return len(item.body)
+        case Line():
+            return len(item.options["text"])
+    return 0
 
 
 def _take(item: Item, batch: Batch, notes: NoteImporter, lines: LineImporter) -> None:

@@ -1,5 +1,6 @@
 """The searchable sections of memories, and the embeddings kept for them."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,12 +8,17 @@ from carnet.index.database import Database
 from carnet.index.terms import terms
 from carnet.model.memory import Memory, title_of
 from carnet.model.sections import split_sections
+from carnet.model.text import size
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
     from carnet.index.embedder import Embedder
+
+_SLOW_CHARS = 1_000_000
+
+log = logging.getLogger("carnet")
 
 
 class Stored(NamedTuple):
@@ -46,6 +52,10 @@ def passages(memory: Memory) -> list[str]:
 
 
 def add_sections(database: Database, file: int, memory: Memory, embeddings: Embeddings) -> None:
+    if len(memory.content) > _SLOW_CHARS:
+        # Any command can be the one that meets it, and most show no progress.
+        megabytes = size(memory.content) / 1e6
+        log.warning("Indexing %r (%.1f MB), which takes a while.", memory.path, megabytes)
     shelf = _shelf(database, memory)
     labels = " ".join([*memory.tags, memory.key or ""])
     for heading, context, text in _sections(memory):

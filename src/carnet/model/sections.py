@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 # About what the embedding model reads at once, and a quarter of a default reply.
 SECTION_CHARS = 1000
+# Each costs a run of the model, and a log of 10 MB can have a million lines that begin with #.
+MOST_HEADINGS = 10_000
 
 # Text from a web page, or typed on a Mac, often has a no-break space after the marks.
 HEADING = re.compile(r"(#{1,6})[ \t\xa0]+(\S.*)")
@@ -23,9 +26,10 @@ def split_sections(body: str) -> list[Section]:
     """A short note whole; a long one by heading, and then into pieces of a readable size."""
     if len(body) <= SECTION_CHARS:
         return [Section((), body)]
+    headed = list(islice(by_heading(body), MOST_HEADINGS + 1))
     sections = [
         Section(section.headings, piece)
-        for section in by_heading(body)
+        for section in (headed if len(headed) <= MOST_HEADINGS else [])
         for piece in _pieces(section.text)
     ]
     return sections or [Section((), piece) for piece in _pieces(body)]
