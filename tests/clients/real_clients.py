@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -142,3 +143,40 @@ def test_another_client_on_another_machine_carries_on(tmp_path, giver, receivers
         for text in [*known, "It locks the table", FACT]:
             assert text in json.dumps(request), (receiver, text)
         assert f"resumed in {receiver}" in second.run(*CARNET, "list")
+
+
+@pytest.mark.parametrize("client", PROGRAMS)
+def test_the_server_is_given_the_agent_the_keyring_and_the_passphrase(tmp_path, client):
+    project, remote = make_repository(tmp_path / "project"), tmp_path / "memory.git"
+    git(tmp_path, "init", "-q", "--bare", remote)
+    needed = {
+        "SSH_AUTH_SOCK": str(tmp_path / "agent"),
+        "DBUS_SESSION_BUS_ADDRESS": f"unix:path={tmp_path}/bus",
+        "CARNET_SECRETS_KEY": "made up for this test",
+    }
+    seen = []
+
+    class Watching(list):
+        """The server is running when the model is asked, and its environment is as it began."""
+
+        def append(self, request):
+            super().append(request)
+            seen.extend(server_environments(machine.environment["HOME"]))
+
+    with ScriptedModel() as model:
+        machine = Machine(tmp_path / "machine", client, model, project, remote)
+        machine.environment |= needed
+        model.requests = Watching()
+        machine.ask("Say done")
+    assert seen
+    assert all(needed.items() <= environment.items() for environment in seen)
+
+
+def server_environments(home):
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if process.joinpath("cwd").resolve().is_relative_to(home) and (
+                process.joinpath("cmdline").read_bytes().endswith(b"carnet\0mcp\0")
+            ):
+                pairs = process.joinpath("environ").read_text().split("\0")
+                yield dict(pair.split("=", 1) for pair in pairs if "=" in pair)
