@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from helpers import CARNET, agent, call, write
+from helpers import CARNET, agent, call, git, write
 from small_disk import small_disk
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -85,6 +85,17 @@ def inside(disk):
     return disk.path / index_of(disk).relative_to(disk.outside)
 
 
+def interrupt_a_sync(disk):
+    vault = disk.outside / "home/vault"
+    edit_by_hand(disk)
+    copy = shutil.copytree(vault, disk.path.parent / "copy")
+    git(copy, "add", "-A")
+    git(copy, "commit", "-m", "From another machine")
+    shutil.copytree(copy / ".git/objects", vault / ".git/objects", dirs_exist_ok=True)
+    (vault / "global/pager.md").unlink()
+    write(vault / ".git/carnet/checkout", " ".join(git(copy, "rev-parse", "@", "@~").split()))
+
+
 @pytest.mark.parametrize(
     ("mishap", "kilobytes"),
     [
@@ -93,6 +104,7 @@ def inside(disk):
         (lose_the_index, 280),
         (damage_the_index, 0),
         (leave_only_a_log, 0),
+        (interrupt_a_sync, 0),
         # Room for SQLite's shared memory, and not for its log.
         (edit_by_hand, 40),
     ],
@@ -121,6 +133,7 @@ def test_writes_are_refused_by_cause_and_change_nothing(disk, cli, tmp_path):
         ("remember", "Refused"),
         ("remember", "Refused", "--replaces", rule["id"]),
         ("forget", rule["id"]),
+        ("forget", "--purge", "--yes", rule["id"]),
         ("import", write(tmp_path / "note.md", "Refused")),
         ("reindex",),
     ]:

@@ -1,9 +1,11 @@
+import os
+import shutil
 import sqlite3
 
 import pytest
 
 from carnet.requirements import require_git
-from helpers import refused
+from helpers import refused, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -44,3 +46,14 @@ def test_an_old_git_is_named(new, old):
     require_git(f"git version {new}\n")
     with refused("git", rf"needs git 2\.32 or newer.* is {old.split()[0]}\."):
         require_git(f"git version {old}\n")
+
+
+def test_an_old_git_stops_a_first_write_and_fails_the_doctor(cli, tmp_path):
+    script = f"""#!/bin/sh
+case "$*" in *--version) echo git version 2.31.1;; *) exec '{shutil.which("git")}' "$@";; esac"""
+    write(tmp_path / "bin/git", script).chmod(0o700)
+    old = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    assert "2.31.1" in cli.run("remember", "Too early", env=old, code=1).stderr
+    cli("remember", "With a newer git")
+    assert "With a newer git" in cli("recall", "newer git", env=old)
+    assert "needs git 2.32" in cli("doctor", env=old, code=1)

@@ -10,8 +10,9 @@ from carnet.errors import CarnetError
 from carnet.session import Session
 from carnet.store import Store
 from carnet.sync.exchange import Exchange
-from carnet.sync.remote import TRACKING, Remote
+from carnet.sync.remote import Remote
 from carnet.vault.files import Vault
+from carnet.vault.git import TRACKING
 from carnet.vault.sync_record import has_remote
 
 _MOST_SECONDS = 300

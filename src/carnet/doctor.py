@@ -18,7 +18,7 @@ from carnet.store import Store
 from carnet.vault.branch import detour
 from carnet.vault.checkout import unwritten
 from carnet.vault.files import Vault
-from carnet.vault.git import run_git
+from carnet.vault.git import checked_version
 from carnet.vault.objects import difference
 from carnet.vault.pages import generated_text
 from carnet.vault.sync_record import has_remote, sync_record
@@ -48,7 +48,7 @@ def reindex(store: Store, *, rebuild: bool, progress: Callable[[int, int], None]
 
 def _git(store: Store) -> Iterator[Check]:
     try:
-        version = run_git(["--version"], store.home.root).stdout.decode().strip()
+        version = checked_version(store.home.root)
     except CarnetError as error:
         yield Check(name="git", status="failed", detail=error.message)
     else:

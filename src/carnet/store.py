@@ -121,10 +121,11 @@ class Store:
         self.config = self.home.config()
         self._connect()
         if any(map(_has_loose_ends, self.vaults.values())):
-            with self.writing():
+            # Without room to finish it, the files can still be read as they are.
+            with suppress(OSError, CarnetError), self.writing():
                 pass
         for name in self.files.vaults() - self.vaults.keys():
-            with self.writing():
+            with self._locked():
                 self.files.drop_vault(name)
         self._unread = {name: self._unread.get(name, []) for name in self.vaults}
         for vault in self.vaults.values():
@@ -134,7 +135,7 @@ class Store:
             self._unread[vault.name] = paths
             embeddings: Embeddings = {}
             while paths and time.monotonic() < deadline:
-                with self.writing():
+                with self._locked():
                     self._take_in(vault, paths[:_BATCH], embeddings)
                 del paths[:_BATCH]
         self._complete = not self.unread
@@ -165,7 +166,7 @@ class Store:
     ) -> None:
         """Make changes durable, in order. Call it while `writing`."""
         for change in changes:
-            refuse_secret(f"{change.text}\n{change.path}", "file to be written")
+            refuse_secret(f"{change.text}\n{change.path}", "file to be written", stored=True)
         at, embeddings = format_time(now()), dict(embeddings or {})
         names = dict.fromkeys(change.vault for change in changes)
         parts = {self.vaults[name]: [c for c in changes if c.vault == name] for name in names}

@@ -11,6 +11,7 @@ from carnet.model import frontmatter
 from carnet.model.capability import Action, parse_capability
 from carnet.model.layout import CAPABILITIES, is_generated, kind_of, slug
 from carnet.model.memory import Memory
+from carnet.model.secrets import refuse_secret
 from carnet.model.text import masked
 from carnet.project.caller import Caller, mention
 from carnet.results import Changed
@@ -47,6 +48,7 @@ def add(
 ) -> CapabilityInfo:
     store, name = caller.store, slug(name, "api", 64)
     vault, path = store.writable(vault or PERSONAL), f"{CAPABILITIES}/{name}.md"
+    refuse_secret(text, "capability")
     document = frontmatter.parse(text)
     if document.problem or is_generated(path):
         raise CarnetError("invalid", document.problem or f"A capability cannot be called {name}.")

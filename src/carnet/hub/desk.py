@@ -24,8 +24,8 @@ from carnet.index.sections import Embeddings, backlog
 from carnet.session import surviving_damage
 from carnet.store import Change, Purpose, Store
 from carnet.sync.remnants import erase_remnants
-from carnet.sync.remote import TRACKING
 from carnet.vault.files import Vault
+from carnet.vault.git import TRACKING
 
 T = TypeVar("T")
 

@@ -31,6 +31,7 @@ class Batch:
     def create(self, caller: Caller, new: Memory, source: str) -> None:
         """Queue a memory, unless one beside it says the same."""
         self.refuse_purged(new)
+        refuse_secret(frontmatter.render(new.fields, ""), "note")
         new = screened(caller, new)
         copies = [*self.files.with_text(new.body), self._texts.get(_sameness(new))]
         if any(copy and caller.beside(new, copy) and _says_the_same(copy, new) for copy in copies):
@@ -42,7 +43,7 @@ class Batch:
     def queue(self, changes: list[Change], outcome: str, new: Memory | None = None) -> None:
         for change in changes:
             # The store would refuse the whole batch for it.
-            refuse_secret(f"{change.text}\n{change.path}", "note")
+            refuse_secret(f"{change.text}\n{change.path}", "note", stored=True)
             # Added fields can take frontmatter past its limits, and the memory would be unreadable.
             if change.text and len(change.text) > frontmatter.MAX_VALUES:
                 frontmatter.parse(change.text)

@@ -41,7 +41,7 @@ def edit(
             text = checked_text(text, limit=size(memory.body) + MAX_TEXT_BYTES)
             if size(memory.body) <= MAX_TEXT_BYTES:
                 checked_text(text)
-            refuse_secret(text)
+            refuse_secret(text, was=memory.body)
             if memory.text("title") == title_of(memory.body):
                 fields["title"] = title_of(text)
         if title is not None:

@@ -19,9 +19,9 @@ from carnet.replies import connecting
 from carnet.results import Remark, Synced, VaultStatus
 from carnet.store import Store
 from carnet.sync.exchange import Exchange
-from carnet.sync.remote import TRACKING, Remote, checked_url, shown
+from carnet.sync.remote import Remote, checked_url, shown
 from carnet.vault.files import Vault
-from carnet.vault.git import BRANCH, run_git
+from carnet.vault.git import BRANCH, TRACKING, run_git
 from carnet.vault.history import named_id
 from carnet.vault.sync_record import SyncRecord, has_remote, sync_record
 

@@ -13,12 +13,12 @@ from carnet.sync import purge
 from carnet.sync.inspection import check_incoming, fit_to_leave, refuse_unmerged
 from carnet.sync.merge import merge
 from carnet.sync.remnants import erase_remnants, holders
-from carnet.sync.remote import TRACKING, Remote
+from carnet.sync.remote import Remote
 from carnet.sync.rewrite import purged_versions, read_tombstones, rewrite
 from carnet.vault import journal
 from carnet.vault.branch import refuse_detour
 from carnet.vault.files import Vault
-from carnet.vault.git import BRANCH
+from carnet.vault.git import BRANCH, TRACKING, checked_version
 from carnet.vault.objects import new_commit
 from carnet.vault.sync_record import SyncRecord, sync_record
 
@@ -65,6 +65,7 @@ class Exchange:
         SyncRecord(record.last_attempt, format_time(now().replace(microsecond=0))).save(self.vault)
 
     def _exchange(self) -> None:
+        checked_version(self.vault.home.root)
         with self.store.writing():
             refuse_detour(self.vault.git, "Nothing was synced.")
             self.vault.git.sweep_locks()

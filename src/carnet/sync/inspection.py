@@ -86,7 +86,7 @@ def screened(git: Git, tip: str, theirs: str | None, root: str = "") -> Iterator
     paths = introduced(git, tip, theirs)
     # Trees are read too, for the names in them, and commits for their messages.
     for sha, data in contents(git, paths):
-        secret = data and find_secret(data.decode(errors="replace"))
+        secret = data and find_secret(data.decode(errors="replace"), stored=True)
         if data is not None and not secret:
             yield None
             continue

@@ -11,9 +11,8 @@ from pathlib import Path
 from carnet.errors import CarnetError
 from carnet.model.text import clip, masked, one_line
 from carnet.vault.files import Vault
-from carnet.vault.git import BRANCH, git_environment
+from carnet.vault.git import BRANCH, TRACKING, git_environment
 
-TRACKING = f"refs/remotes/origin/{BRANCH}"
 HUB_TOKENS = "hubs.json"
 """Under `state/`: this machine's token for each hub, by the hub's URL."""
 SILENCE_SECONDS = 20.0

@@ -129,8 +129,8 @@ class Vault:
         """For the index and for git, which a secret must not reach."""
         text = self.read(path)
         try:
-            refuse_secret(text, "file")
-            refuse_secret(path, "file's name")
+            refuse_secret(text, "file", stored=True)
+            refuse_secret(path, "file's name", stored=True)
         except CarnetError as error:
             raise CarnetError("secret", f"{HELD_BACK} {error.message}") from None
         return text

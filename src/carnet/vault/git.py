@@ -1,12 +1,14 @@
 """Running git so that nothing in the user's settings or environment can change the outcome."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from carnet.errors import CarnetError
+from carnet.requirements import require_git
 from carnet.vault.lock import Lock
 
 BRANCH = "main"
@@ -67,6 +69,12 @@ def run_git(
         raise CarnetError("git", "Carnet needs git. Install it and put it on the PATH.") from error
 
 
+def checked_version(cwd: Path) -> str:
+    """It starts a process, so it is for a new vault, a sync and `doctor`, not for every write."""
+    require_git(said := run_git(["--version"], cwd).stdout.decode(errors="replace").strip())
+    return said
+
+
 def listed(paths: Iterable[str]) -> bytes:
     """Paths as git reads them with `-z`."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
@@ -84,6 +92,7 @@ class Git:
         attributes = self.folder / "info" / "attributes"
         # Written last, so that a start that was cut short is repeated.
         if not attributes.exists():
+            checked_version(self.root)
             self.sweep_locks()
             self.run("init", "--quiet", "--template=", f"--initial-branch={BRANCH}")
             attributes.parent.mkdir(exist_ok=True)
@@ -106,6 +115,10 @@ class Git:
         )
         if done.returncode and not may_fail:
             said = " ".join(done.stderr.decode(errors="replace").split())[:300]
+            if re.search("No space left|Out of diskspace|quota exceeded", said):
+                raise CarnetError(
+                    "storage", f"The disk of {self.root} is full. Make some free space, then retry."
+                )
             raise CarnetError("git", f"git {arguments[0]} failed in {self.root}: {said}")
         return done.stdout
 
@@ -137,7 +150,9 @@ class Git:
             if not self.run("diff-index", "--cached", "--name-only", commit):
                 return False
             self.run("read-tree", "--reset", commit)
-        except CarnetError:
+        except CarnetError as error:
+            if error.code != "git":
+                raise
             self.run("cat-file", "-e", f"{commit}^{{tree}}")
             (self.folder / "index").unlink(missing_ok=True)
             self.run("read-tree", commit)
