@@ -13,7 +13,8 @@ from carnet.config import PERSONAL, Home, login_name
 from carnet.context import context
 from carnet.errors import CarnetError, disk_errors
 from carnet.handoff.resume import resume
-from carnet.lifecycle import edit, forget, move
+from carnet.lifecycle import edit, move, past, undo
+from carnet.lifecycle.selection import Selection, forget_all, restore_all
 from carnet.project import settings
 from carnet.project.caller import Caller
 from carnet.project.locate import locate
@@ -28,6 +29,7 @@ from carnet.results import (
     Diagnosis,
     Exported,
     HandedOff,
+    History,
     Imported,
     Inbox,
     Listed,
@@ -37,6 +39,7 @@ from carnet.results import (
     Resumed,
     Synced,
     Tidied,
+    Undone,
 )
 from carnet.review import decide, inbox, tidy
 from carnet.review.overlaps import overlaps
@@ -176,10 +179,18 @@ class Carnet:
         *,
         all_projects: bool = False,
         type: str | None = None,
-        state: Literal["current", "outdated", "draft", "forgotten"] = "current",
+        state: Literal["current", "outdated", "draft", "forgotten", "deleted"] = "current",
         limit: int | None = None,
     ) -> Listed:
         """The memories that are visible from here, newest first."""
+        if limit is not None and limit < 1:
+            raise CarnetError("invalid", "The limit must be at least 1.")
+        if state == "deleted":
+            return self._run(
+                lambda caller: past.list_deleted(
+                    caller, all_projects=all_projects, type=type, limit=limit
+                )
+            )
         return self._run(
             lambda caller: browse.list_memories(
                 caller, all_projects=all_projects, type=type, state=state, limit=limit
@@ -194,11 +205,20 @@ class Carnet:
         title: str | None = None,
         type: str | None = None,
         tag: Several = None,
+        date: When = None,
     ) -> Changed:
-        """Reword a memory in place, or change its title, type or tags."""
+        """Change a memory in place. A change of fact holds from `date`, by default from now."""
         return self._run(
-            lambda caller: edit.edit(caller, id, text, title=title, type=type, tag=tag)
+            lambda caller: edit.edit(caller, id, text, title=title, type=type, tag=tag, date=date)
         )
+
+    def history(self, id: str) -> History:
+        """Every wording that a memory has had, even if its file was deleted."""
+        return self._run(lambda caller: past.history(caller, id))
+
+    def undo(self, change: str | None = None, *, dry_run: bool = False) -> Undone:
+        """Take back this machine's last change, or the one with this id in the audit log."""
+        return self._run(lambda caller: undo.undo(caller, change, dry_run=dry_run))
 
     def move(
         self,
@@ -216,13 +236,34 @@ class Carnet:
             )
         )
 
-    def forget(self, id: Ids, *ids: str) -> Changed:
-        """Stop using these memories. `restore` brings them back."""
-        return self._run(lambda caller: forget.forget(caller, _listed(id, ids)))
+    def forget(
+        self,
+        id: Ids = (),
+        *ids: str,
+        tag: str | None = None,
+        source: AnyPath | None = None,
+        deleted: bool = False,
+        dry_run: bool = False,
+    ) -> Changed:
+        """Stop using these memories, or all with a tag or source. `restore` brings them back.
 
-    def restore(self, id: Ids, *ids: str) -> Changed:
-        """Bring back forgotten memories."""
-        return self._run(lambda caller: forget.restore(caller, _listed(id, ids)))
+        With `deleted`, agree to the deletions of files that were held back.
+        """
+        which = Selection(_listed(id, ids), tag, source, deleted)
+        return self._run(lambda caller: forget_all(caller, which, self._path("."), dry_run))
+
+    def restore(
+        self,
+        id: Ids = (),
+        *ids: str,
+        tag: str | None = None,
+        source: AnyPath | None = None,
+        deleted: bool = False,
+        dry_run: bool = False,
+    ) -> Changed:
+        """Bring back forgotten or deleted memories, chosen as for `forget`."""
+        which = Selection(_listed(id, ids), tag, source, deleted)
+        return self._run(lambda caller: restore_all(caller, which, self._path("."), dry_run))
 
     def confirm(self, id: Ids, *ids: str) -> Changed:
         """Say that these memories still hold, which renews them."""
@@ -232,13 +273,13 @@ class Carnet:
         """What needs a person's judgement, in every project."""
         return self._run(lambda caller: inbox.inbox(caller, kind, limit))
 
-    def approve(self, id: Ids, *ids: str) -> Changed:
-        """Accept what `review` proposes for these memories."""
-        return self._run(lambda caller: decide.approve(caller, _listed(id, ids)))
+    def approve(self, id: Ids, *ids: str, seen: Several = None) -> Changed:
+        """Accept what `review` proposes. `seen` has the `version` of each item as it was shown."""
+        return self._run(lambda caller: decide.approve(caller, _listed(id, ids), seen))
 
-    def reject(self, id: Ids, *ids: str) -> Changed:
-        """Turn down what `review` proposes for these memories."""
-        return self._run(lambda caller: decide.reject(caller, _listed(id, ids)))
+    def reject(self, id: Ids, *ids: str, seen: Several = None) -> Changed:
+        """Turn down what `review` proposes. `seen` is as for `approve`."""
+        return self._run(lambda caller: decide.reject(caller, _listed(id, ids), seen))
 
     def tidy(self, plan: Tidied | None = None) -> Tidied:
         """Plan to merge repeats and retire what has expired. Given such a plan, carry it out."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from carnet.artifacts import Artifacts
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
+from carnet.model.dates import format_time
 from carnet.model.layout import relative_parts
 from carnet.model.links import linked_paths
 from carnet.model.memory import Memory, State
@@ -15,6 +16,7 @@ from carnet.project.caller import Caller, mention
 from carnet.recall.budget import excerpt
 from carnet.recall.lineage import history, latest
 from carnet.recall.precedence import flagged, rivals
+from carnet.recall.wordings import Wordings
 from carnet.replies import DEFAULT_BUDGET, entry_line, folder_line, render, scope_line
 from carnet.results import Artifact, Browsed, Folder, Listed
 
@@ -48,12 +50,10 @@ def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
 def list_memories(
     caller: Caller, *, all_projects: bool, type: str | None, state: State, limit: int | None
 ) -> Listed:
-    if limit is not None and limit < 1:
-        raise CarnetError("invalid", "The limit must be at least 1.")
     files, sight = caller.store.files, caller.sight(all_projects=all_projects, type=type)
     memories = files.seen(sight, state, min(limit or -1, 2**31))
     omitted = files.count_seen(sight, state) - len(memories) if limit else 0
-    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories[:200]])
+    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories])
     return Listed(memories=[flagged(caller, memory) for memory in memories], omitted=omitted)
 
 
@@ -101,21 +101,27 @@ def _folder(caller: Caller, target: str, start: int) -> Browsed:
 def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
     files = caller.store.files
     caller.store.audit.record(caller.actor, "browse", [memory.id])
+    entry = replace(flagged(caller, memory), text=memory.content[start:])
+    if memory.state in ("forgotten", "draft") and not caller.is_human:
+        return Browsed(memory=replace(entry, text="(not shown to agents)", title="", tags=[]))
     page = Browsed()
     if not start:
         past = history(files, memory)
         newer = [m for m in latest(files, memory) if m.id != memory.id]
         page = Browsed(
             history=[mention(m) for m in past[:_MOST_MENTIONS]],
+            earlier=[
+                replace(mention(wording.memory), date=format_time(wording.until))
+                for wording in Wordings(caller.store).before(memory)[:_MOST_MENTIONS]
+            ],
             links=[mention(m) for m in linked(caller, memory)[: 2 * _MOST_MENTIONS]],
             replaced_by=[mention(m) for m in newer[:_MOST_MENTIONS]],
             notes=[f"Browse {past[_MOST_MENTIONS - 1].id} for older versions."]
             if len(past) > _MOST_MENTIONS
             else [],
         )
-    entry = replace(flagged(caller, memory), text=memory.content[start:])
-    if memory.state in ("forgotten", "draft") and not caller.is_human:
-        return Browsed(memory=replace(entry, text="(not shown to agents)", title="", tags=[]))
+        shown = [*page.history, *page.links, *page.replaced_by]
+        caller.store.audit.mention(caller.actor, (other.id for other in shown))
     part = excerpt(entry, _PAGE_BYTES - size(render(page)))
     if part.text == entry.text:
         return replace(page, memory=replace(entry, partial=bool(start)))

@@ -61,9 +61,11 @@ def held_unless_admitted(home: Home, memory: Memory, found: dict[str, str]) -> M
     return replace(memory, fields=memory.fields | hold) if reason else memory
 
 
-def admit(home: Home, found: dict[str, str]) -> None:
+def admit(home: Home, found: dict[str, str], *, withdraw: bool) -> None:
     if found:
-        home.save_state(_ADMITTED, json.dumps(home.read_state(_ADMITTED) | dict.fromkeys(found, 1)))
+        known = home.read_state(_ADMITTED).keys()
+        admitted = known - found.keys() if withdraw else known | found.keys()
+        home.save_state(_ADMITTED, json.dumps(dict.fromkeys(sorted(admitted), 1)))
 
 
 def is_held(memory: Memory) -> bool:

@@ -10,6 +10,7 @@ from carnet.consent import is_held
 from carnet.errors import CarnetError
 from carnet.index.files import Sight
 from carnet.model.layout import is_generated, is_tracked
+from carnet.model.secrets import described, find_secret
 from carnet.model.text import clip, masked
 from carnet.notices import held_deletions, moved_away
 from carnet.replies import connecting, counted
@@ -110,6 +111,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
         for m in drafts
         if is_held(m)
     ]
+    problems += _likely_secrets(store, vault)
     problems += [(path, f"{why} It is in git only.") for path, why in _in_git_only(vault).items()]
     for path, stamp in vault.scan().items():
         if not stamp and (vault.root / path).is_symlink():
@@ -124,6 +126,14 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
     if len(problems) > _MOST_FILES:
         detail = f"{len(problems) - _MOST_FILES:,} more files have problems."
         yield Check(name=name, status="warning", detail=detail)
+
+
+def _likely_secrets(store: Store, vault: Vault) -> Iterator[tuple[str, str]]:
+    """What would be refused as new text, but was typed into a file or stored by an older Carnet."""
+    for memory in store.files.in_vault(vault.name):
+        if secret := find_secret(memory.body):
+            remedy = f"If it is one, rotate it and run `carnet forget --purge {memory.id}`."
+            yield memory.path, f"Its text holds {described(secret, memory.body)}. {remedy}"
 
 
 def _in_git_only(vault: Vault) -> dict[str, str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import singledispatch
 
 from carnet.config import PERSONAL
+from carnet.model.ids import is_id
 from carnet.model.text import clip, one_line, printable
 from carnet.results import (
     Artifact,
@@ -23,6 +24,7 @@ from carnet.results import (
     Folder,
     HandedOff,
     Handoffs,
+    History,
     HubToken,
     HubUsers,
     Imported,
@@ -39,6 +41,7 @@ from carnet.results import (
     ReviewItem,
     Synced,
     Tidied,
+    Undone,
 )
 
 DEFAULT_BUDGET = 900
@@ -49,6 +52,7 @@ _OPENINGS = {
     "ambiguous": "Ambiguous: several things fit. Ask again with a clue.",
 }
 _MOST_REMARKS = 12
+_MOST_PLANNED = 30
 
 FRAME = re.compile(
     "|".join(map(re.escape, _OPENINGS.values()))
@@ -171,6 +175,11 @@ def _(result: Remembered) -> Iterable[str]:
         "superseded": f"Remembered {subject}; superseded {replaced}",
         "pending": f"Pending review, and not recalled until then: {subject}",
     }[result.status]
+    if result.overrides:
+        yield (
+            f"Here it overrides {', '.join(result.overrides[:10])}, which still holds elsewhere. "
+            "To replace it everywhere, repeat this with its scope, such as scope=global."
+        )
     yield from _mentions("Related", result.related)
 
 
@@ -191,8 +200,34 @@ def _(result: Listed) -> Iterable[str]:
 
 @lines_of.register
 def _(result: Changed) -> Iterable[str]:
+    if result.status == "planned":
+        yield from lines_of(Listed(memories=result.memories[:_MOST_PLANNED], omitted=0))
+        if more := result.memories[_MOST_PLANNED:]:
+            yield f"{len(more):,} more; --dry-run --json lists them all."
+        return
     ids = ", ".join(result.ids[:20]) + (" and more" if len(result.ids) > 20 else "")
     yield f"{result.status.capitalize()}: {ids or 'nothing'}"
+
+
+@lines_of.register
+def _(result: Undone) -> Iterable[str]:
+    opening = "Would undo" if result.status == "planned" else "Undone:"
+    yield f"{opening} {result.action} by {clip(result.by, 40)} at {result.at} ({result.change})"
+    for reversal in result.reversals[:_MOST_PLANNED]:
+        subject = f"[{reversal.id}] " if is_id(reversal.id) else ""
+        yield f"  {reversal.effect} {subject}{one_line(reversal.text)}"
+    if more := result.omitted + len(result.reversals[_MOST_PLANNED:]):
+        yield f"  and {more:,} more"
+
+
+@lines_of.register
+def _(result: History) -> Iterable[str]:
+    if result.deleted:
+        yield f"It was deleted. `carnet restore {result.id}` brings back the first of these."
+    for version in result.versions:
+        when = f"until {version.until}" if version.until else "now"
+        yield f"[{result.id}] {when}" + (f" | by {clip(version.by, 32)}" if version.by else "")
+        yield from (f"  {line}".rstrip() for line in version.text.split("\n"))
 
 
 @lines_of.register
@@ -206,6 +241,7 @@ def _(result: Browsed) -> Iterable[str]:
         yield "No memories here yet."
     yield from map(folder_line, result.folders)
     yield from map(entry_line, result.memories)
+    yield from (f"Until {(m.date or '')[:10]} it said: {m.text}" for m in result.earlier)
     yield from _mentions("Replaced by", result.replaced_by)
     yield from _mentions("Replaces", result.history)
     yield from _mentions("Linked", result.links)

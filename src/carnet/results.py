@@ -58,6 +58,8 @@ class Remembered(Result):
     project: str | None
     module: str | None
     vault: str
+    overrides: list[str] = field(default_factory=list)
+    """Memories of a wider scope that give way to this one here, and still hold elsewhere."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,44 @@ class Changed(Result):
     """What was done, such as `forgotten`, `restored`, `edited` or `moved`."""
     ids: list[str]
     paths: list[str]
+    memories: list[Entry] = field(default_factory=list)
+    """When the status is `planned`: what would change."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    text: str
+    date: str | None
+    by: str | None
+    until: str | None
+    """When git last saw it. None for the present one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class History(Result):
+    id: str
+    deleted: bool
+    versions: list[Version]
+    """Newest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reversal:
+    id: str
+    effect: str
+    """`remove`, `bring back`, `revert` or `move back`."""
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Undone(Result):
+    status: Literal["planned", "undone"]
+    change: str
+    action: str
+    at: str
+    by: str
+    reversals: list[Reversal]
+    omitted: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +156,8 @@ class Browsed(Result):
     history: list[Mention] = field(default_factory=list)
     replaced_by: list[Mention] = field(default_factory=list)
     links: list[Mention] = field(default_factory=list)
+    earlier: list[Mention] = field(default_factory=list)
+    """Its own wordings before it was edited, each with the date on which that ended."""
     artifact: Artifact | None = None
     text: str | None = None
     """This page of the artifact; base64 if it is not text."""
@@ -176,6 +218,8 @@ class ReviewItem(Result):
     reason: str
     memory: Entry
     others: list[Mention]
+    version: str = ""
+    """For `approve` and `reject`, which then refuse if the matter has changed since."""
 
 
 @dataclass(frozen=True, kw_only=True)

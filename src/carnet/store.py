@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -34,6 +34,7 @@ from carnet.vault import checkout, journal
 from carnet.vault.branch import detour, refuse_detour
 from carnet.vault.commit import Commit, commit_pending
 from carnet.vault.files import Vault, is_indexed, mistakes_ignored
+from carnet.vault.history import as_memory
 from carnet.vault.lock import Lock
 from carnet.vault.objects import blob_sha
 
@@ -258,12 +259,13 @@ class Store:
             return self.policy(vault)
         return self.config.policy
 
-    def admit(self, memory: Memory) -> None:
+    def admit(self, memory: Memory, *, withdraw: bool = False) -> None:
         """Note that a person here has read this very text, and lets agents have it."""
-        plain = replace(memory, fields=memory.fields | {"status": "stable"})
-        doubts = consent.doubts(plain, self.arrival_policy(memory.vault))
-        consent.admit(self.custodian(memory.vault), doubts)
-        self._index(self.vaults[memory.vault], [memory.path], {})
+        vault = self.vaults[memory.vault]
+        written = as_memory(vault.name, memory.path, vault.committable(memory.path))
+        if written and (doubts := consent.doubts(written, self.arrival_policy(vault.name))):
+            consent.admit(self.custodian(vault.name), doubts, withdraw=withdraw)
+            self._index(vault, [memory.path], {})
 
     def embedder(self) -> "Embedder | None":
         embedder = self.model.load(self.config.embedding_model)

@@ -8,6 +8,7 @@ from typing import Any
 
 from carnet.agent.matching import Target
 from carnet.agent.report import Step
+from carnet.consent import is_held
 from carnet.errors import CarnetError
 from carnet.model.capability import Action, Capability, parse_capability
 from carnet.model.text import one_line
@@ -62,6 +63,8 @@ class Offer:
 def offers_in(store: Store) -> list[Offer]:
     found: list[Offer] = []
     for name, file in store.files.capabilities().items():
+        if is_held(file):
+            continue
         with suppress(CarnetError):
             capability = parse_capability(file)
             found += [Offer(name, capability, action) for action in capability.actions.values()]

@@ -7,7 +7,7 @@ from carnet.agent.actions import Offer, named_in, offers_in
 from carnet.agent.matching import Target, scores
 from carnet.model.text import checked_text, masked
 from carnet.project.caller import Caller
-from carnet.recall.answer import MAX_QUERY_BYTES, Query, answer
+from carnet.recall.answer import MAX_QUERY_BYTES, Query, answer, record_shown
 from carnet.results import Entry
 
 _MEMORIES = 6
@@ -51,7 +51,7 @@ def gather(caller: Caller, request: str) -> Evidence:
         asked = Query(text=request, limit=_PROCEDURES, budget=_BUDGET, type="procedure")
         known = {entry.id for entry in entries}
         entries = entries + [e for e in answer(caller, asked).results if e.id not in known]
-    caller.store.audit.record(caller.actor, "query", [entry.id for entry in entries])
+    record_shown(caller, "query", entries)
 
     likely = offers
     if len(offers) > _MOST_EMBEDDED:

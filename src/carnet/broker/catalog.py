@@ -6,6 +6,7 @@ from carnet.broker.approvals import declared, find_file, is_approved, other_orig
 from carnet.broker.results import ActionInfo, Capabilities, CapabilityInfo, SecretInfo, Secrets
 from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.config import PERSONAL
+from carnet.consent import is_held
 from carnet.errors import CarnetError
 from carnet.model import frontmatter
 from carnet.model.capability import Action, parse_capability
@@ -25,10 +26,10 @@ def list_capabilities(caller: Caller, only: str | None) -> Capabilities:
     store = caller.store
     if only:
         name, _, action = only.partition(".")
-        info = describe(store, name)
+        info = _listed(caller, *find_file(store, name))
         actions = [a for a in info.actions if action in ("", a.name)]
         return Capabilities(capabilities=[replace(info, actions=actions, notes=[])], procedures=[])
-    found = [_describe(store, name, file) for name, file in store.files.capabilities().items()]
+    found = [_listed(caller, name, file) for name, file in store.files.capabilities().items()]
     found += [
         _invalid(store, masked(path.rpartition("/")[2]).removesuffix(".md"), vault, path, problem)
         for vault, path, problem in store.files.problems()
@@ -36,6 +37,7 @@ def list_capabilities(caller: Caller, only: str | None) -> Capabilities:
         and all(str(store.vaults[vault].root / path) != c.path for c in found)
     ]
     procedures = store.files.seen(caller.sight(type="procedure"), limit=_MOST_PROCEDURES)
+    store.audit.mention(caller.actor, (procedure.id for procedure in procedures))
     return Capabilities(capabilities=found, procedures=list(map(mention, procedures)))
 
 
@@ -90,6 +92,17 @@ def change_secret(
         caller.actor, "remove secret" if value is None else "set secret", [name], vault
     )
     return list_secrets(store, vault)
+
+
+def _listed(caller: Caller, name: str, file: Memory) -> CapabilityInfo:
+    """An agent learns only the name of one whose wording the policy holds back."""
+    info = _describe(caller.store, name, file)
+    if caller.is_human or not is_held(file) or info.state not in ("needs_approval", "invalid"):
+        return info
+    reason = f"It is kept from agents until the user runs `carnet approve {name}`."
+    return CapabilityInfo(
+        name=name, title=name, vault=info.vault, path=info.path, state=info.state, reason=reason
+    )
 
 
 def _describe(store: Store, name: str, file: Memory) -> CapabilityInfo:

@@ -15,6 +15,7 @@ from carnet.cli import (  # noqa: F401
     setup,
     syncing,
     transfer,
+    undoing,
 )
 from carnet.cli.command import main
 

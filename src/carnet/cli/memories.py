@@ -1,7 +1,6 @@
 """Commands that store, find and change memories."""
 
 import os
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -9,12 +8,11 @@ import click
 from carnet.api import Carnet
 from carnet.browse import first_page
 from carnet.cli import options
-from carnet.cli.command import agreed, command, wants_json
+from carnet.cli.command import command, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.errors import CarnetError
 from carnet.lifecycle.edit import edit as edit_memory
-from carnet.model.text import printable
-from carnet.replies import DEFAULT_BUDGET, entry_line
+from carnet.replies import DEFAULT_BUDGET
 from carnet.results import Result
 
 
@@ -31,7 +29,8 @@ from carnet.results import Result
     metavar="ID",
     multiple=True,
     shell_complete=options.complete_id,
-    help="The memory that this one corrects.",
+    help="The memory that this one corrects. A global one is only overridden here, unless "
+    "--scope is global.",
 )
 @options.topic_option
 @click.option("--tag", multiple=True, help="A word to find it by. Repeatable.")
@@ -55,7 +54,7 @@ def remember(memory: Carnet, text: str, **given: Any) -> Result:
 @options.type_option
 @options.all_projects_option
 @click.option("--clue", metavar="WORDS", help="Which one you mean, after an ambiguous reply.")
-@click.option("--history", is_flag=True, help="Superseded memories too.")
+@click.option("--history", is_flag=True, help="Superseded memories and earlier wordings too.")
 @click.option("--as-of", metavar="DATE", help="What held on that date.")
 def recall(memory: Carnet, query: tuple[str, ...], **given: Any) -> Result:
     """Find the memories that answer a question."""
@@ -75,7 +74,9 @@ def browse(memory: Carnet, target: str | None, cursor: str | None) -> Result:
 @options.all_projects_option
 @click.option(
     "--state",
-    type=click.Choice(["current", "outdated", "draft", "forgotten"], case_sensitive=False),
+    type=click.Choice(
+        ["current", "outdated", "draft", "forgotten", "deleted"], case_sensitive=False
+    ),
     default="current",
     show_default=True,
     help="Which memories.",
@@ -95,10 +96,11 @@ def list_(memory: Carnet, everything: bool, limit: int | None, **given: Any) -> 
 @options.title_option
 @options.type_option
 @click.option("--tag", multiple=True, help="Replaces its tags. Repeatable.")
+@click.option("--date", help="Since when it holds. A change of fact holds from now.")
 def edit(memory: Carnet, id: str, text: str | None, tag: tuple[str, ...], **given: Any) -> Result:
-    """Reword a memory in place. With nothing but an ID, open it in your editor.
+    """Change a memory in place. With nothing but an ID, open it in your editor.
 
-    When the fact itself has changed, use `remember --replaces`, which keeps the history.
+    `history` shows its earlier wordings.
     """
     if text is not None or tag or any(given.values()):
         return memory.edit(id, text and text_or_input(text), tag=tag or None, **given)
@@ -126,27 +128,3 @@ def edit(memory: Carnet, id: str, text: str | None, tag: tuple[str, ...], **give
 def move(memory: Carnet, id: str, **given: Any) -> Result:
     """Give a memory another scope, topic or vault."""
     return memory.move(id, **given)
-
-
-@command("forget")
-@options.ids_argument
-@click.option("--purge", is_flag=True, help="Erase them for good, from history and every machine.")
-@options.yes_option
-def forget(memory: Carnet, ids: tuple[str, ...], purge: bool, yes: bool) -> Result:
-    """Stop using memories. `restore` brings them back, unless they were purged."""
-    if not purge:
-        return memory.forget(ids)
-    if not yes and not wants_json():
-        for id in ids:
-            with suppress(CarnetError):
-                if entry := memory.browse(id).memory:
-                    click.echo(printable(entry_line(entry)), err=True)
-    agreed(f"Erase {', '.join(ids)} from every machine's files and history, for good?", yes)
-    return memory.purge(ids)
-
-
-@command("restore")
-@options.ids_argument
-def restore(memory: Carnet, ids: tuple[str, ...]) -> Result:
-    """Bring back forgotten memories. `list --state forgotten` shows them."""
-    return memory.restore(ids)

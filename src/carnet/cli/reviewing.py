@@ -58,7 +58,7 @@ def _ask(memory: Carnet, item: ReviewItem) -> bool:
     )
     try:
         if answer in "ar":
-            show((memory.approve if answer == "a" else memory.reject)(item.id))
+            show((memory.approve if answer == "a" else memory.reject)(item.id, seen=item.version))
     except CarnetError as error:
         click.secho(error.message, fg="yellow")
     return bool(answer != "q")

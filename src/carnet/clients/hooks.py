@@ -122,7 +122,7 @@ def _start(caller: Caller, progress: _Progress, cwd: Path) -> str:
 
 def _prompt(caller: Caller, progress: _Progress, given: dict[str, Any]) -> str:
     from carnet.index.terms import query_terms, terms
-    from carnet.recall.answer import Query, answer
+    from carnet.recall.answer import Query, answer, record_shown
 
     progress.prompts += 1
     parts = []
@@ -132,6 +132,7 @@ def _prompt(caller: Caller, progress: _Progress, given: dict[str, Any]) -> str:
     if is_news and late[0].date and late[0].date.timestamp() < progress.began:
         parts.append(brief(caller, late[0], _PROMPT_BUDGET * 4))
         progress.shown.append(late[0].id)
+        caller.store.audit.record(caller.actor, "context", [late[0].id])
 
     # Gemini puts what the start hook said in front of the prompt.
     prompt = str(given.get("prompt") or "").rpartition("</hook_context>")[2].strip()[:_PROMPT_CHARS]
@@ -143,12 +144,11 @@ def _prompt(caller: Caller, progress: _Progress, given: dict[str, Any]) -> str:
             e for e in reply.results if not unsure & set(e.flags) and e.id not in progress.shown
         ]
         if fresh:
-            ids = [entry.id for entry in fresh]
             parts.append(
                 "From Carnet. " + render(replace(reply, results=fresh, omitted=0, notes=[]))
             )
-            progress.shown += ids
-            caller.store.audit.record(caller.actor, "recall", ids)
+            progress.shown += [entry.id for entry in fresh]
+            record_shown(caller, "recall", fresh)
     return "\n".join(parts)
 
 

@@ -1,6 +1,6 @@
 """Finding the handoff to continue from."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
@@ -26,6 +26,7 @@ def resume(caller: Caller, id: str | None, budget: int) -> Resumed:
         raise CarnetError("policy", "That handoff awaits review. Ask the user to approve it.")
     room = budget * BYTES_PER_TOKEN - 1
     if len(found) != 1:
+        caller.store.audit.mention(caller.actor, (h.id for h in found[:_MOST_CANDIDATES]))
         listed = [describe(caller, handoff, "open") for handoff in found[:_MOST_CANDIDATES]]
         text = choice(found, room) if found else "There is no open handoff here."
         return Resumed(
@@ -49,6 +50,7 @@ def list_handoffs(caller: Caller, *, all_projects: bool, limit: int | None) -> H
     known = _handoffs(caller, all_projects=all_projects)
     states = _states(caller, known)
     shown = [describe(caller, handoff, states[handoff.id]) for handoff in known[:limit]]
+    caller.store.audit.mention(caller.actor, (handoff.file_id for handoff in shown))
     return Handoffs(handoffs=shown, omitted=len(known) - len(shown))
 
 
@@ -61,6 +63,7 @@ def chain(caller: Caller, id: str) -> Handoffs:
         links.append(describe(caller, handoff, states[handoff.id]))
         del by_packet[packet_id(handoff)]
         handoff = by_packet.get(as_text(packet_of(handoff).get("parent_id")))
+    caller.store.audit.mention(caller.actor, (link.file_id for link in links))
     return Handoffs(handoffs=links, omitted=0)
 
 
@@ -140,16 +143,48 @@ def _states(caller: Caller, newest_first: list[Memory]) -> dict[str, str]:
     published = [handoff for handoff in newest_first if handoff.state != "draft"]
     parents = {as_text(packet_of(h).get("parent_id")) for h in published}
     states = dict.fromkeys((handoff.id for handoff in newest_first), "draft")
-    branches = set()
+    replaced, branches = _replaced(published), set()
     for handoff in published:
-        project = handoff.scope.project and caller.project_of(handoff.scope.project).folders
-        branch = (handoff.vault, project, handoff.text("branch") or handoff.id)
+        branch = _branch(caller, handoff)
+        is_replaced = (handoff.id, handoff.date) in replaced
         is_own_parent = packet_of(handoff).get("parent_id") == packet_id(handoff)
-        continued = branch in branches or (packet_id(handoff) in parents and not is_own_parent)
+        has_child = packet_id(handoff) in parents and not is_own_parent
+        continued = is_replaced or has_child or branch in branches
         closed = handoff.fields.get("closed")
         states[handoff.id] = "closed" if closed else "continued" if continued else "open"
-        branches.add(branch)
+        # Its date may be from a clock that was ahead.
+        if not is_replaced:
+            branches.add(branch)
     return states
+
+
+def displaced_by(caller: Caller, new: Memory) -> list[Fields]:
+    """What a new handoff records of those on its branch, so that no clock has to say who is last.
+
+    Each has its time, because a packet that is stored again is the latest once more.
+    """
+    known = [h for h in _handoffs(caller, all_projects=False) if h.state != "draft"]
+    replaced, branch = _replaced([h for h in known if h.id != new.id]), _branch(caller, new)
+    standing = [
+        (handoff.id, handoff.date)
+        for handoff in known
+        if _branch(caller, handoff) == branch and handoff.id != new.id
+    ]
+    return [
+        {"id": id, "at": format_time(date)}
+        for position, (id, date) in enumerate(pair for pair in standing if pair not in replaced)
+        if date and (not position or date >= (new.date or date))
+    ]
+
+
+def _replaced(handoffs: list[Memory]) -> set[tuple[str, datetime | None]]:
+    records = (record for handoff in handoffs for record in handoff.entries("replaces"))
+    return {(as_text(record.get("id")), time_of(record.get("at"))) for record in records}
+
+
+def _branch(caller: Caller, handoff: Memory) -> tuple[object, ...]:
+    project = handoff.scope.project and caller.project_of(handoff.scope.project).folders
+    return handoff.vault, project, handoff.text("branch") or handoff.id
 
 
 def _age(handoff: Memory) -> str:

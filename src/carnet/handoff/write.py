@@ -6,7 +6,7 @@ from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.handoff.briefing import lessons, markdown
 from carnet.handoff.packet import Packet, completed
-from carnet.handoff.resume import candidates, find_handoff, packet_id, packet_of
+from carnet.handoff.resume import candidates, displaced_by, find_handoff, packet_id, packet_of
 from carnet.lifecycle.forget import forgetting
 from carnet.model.dates import format_time, now
 from carnet.model.ids import derived_id
@@ -20,6 +20,8 @@ from carnet.remember.request import Request, compose
 from carnet.remember.screen import draft_fields, objection, protection
 from carnet.results import Changed, HandedOff
 from carnet.store import Change
+
+_WAITS = "It was drawn from a handoff that awaits review, and is settled with it."
 
 
 def hand_off(
@@ -56,6 +58,8 @@ def hand_off(
         if earlier and (held or not caller.same_scope(earlier.scope, scope)):
             raise CarnetError("exists", "Another handoff has this packet's id. Leave out the id.")
         new = replace(new, path=earlier.path if earlier else path)
+        if displaced := displaced_by(caller, new):
+            new = replace(new, fields=new.fields | {"replaces": displaced})
         new = replace(new, fields=new.fields | draft_fields(held)) if held else new
         store.save(creation(caller, new, "Handoff"), caller.actor)
         if earlier:
@@ -66,11 +70,15 @@ def hand_off(
             # A chain repeats its lessons, which is no confirmation, and no reason to revive one.
             known = (m for m in store.files.with_text(memory.body) if caller.beside(memory, m))
             if plan.status != "duplicate" and not any(known):
-                store.save(plan.changes, caller.actor, embeddings)
+                waiting = replace(memory, fields=memory.fields | draft_fields(_WAITS))
+                changes = creation(caller, waiting, "Proposal") if held else plan.changes
+                store.save(changes, caller.actor, embeddings)
                 kept.append(plan.memory.id)
     others = [h for h in open_before if h.id != id and packet_id(h) != packet.get("parent_id")]
     answer = _answer(caller, new, kept)
-    return replace(answer, notes=[*_about(others, new), *answer.notes])
+    about = _about(others, new)
+    store.audit.mention(caller.actor, (other.id for other in others[: len(about)]))
+    return replace(answer, notes=[*about, *answer.notes])
 
 
 def _about(others: list[Memory], new: Memory) -> list[str]:

@@ -49,7 +49,7 @@ def import_path(caller: Caller, path: Path, target: Target, progress: Progress) 
     defaults = Request(text="", vault=target.vault, scope=target.scope, module=target.module)
     items = list(_read(path))
     notes = NoteImporter(batch, path, scope, [item for item in items if isinstance(item, Note)])
-    lines = LineImporter(batch, defaults, [item for item in items if isinstance(item, Line)])
+    lines = LineImporter(batch, path, defaults, [item for item in items if isinstance(item, Line)])
     if items:
         progress("Importing", 0, len(items))
     for start, end in _batches(items):

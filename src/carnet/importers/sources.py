@@ -15,6 +15,7 @@ from carnet.model.frontmatter import parse
 from carnet.model.layout import CATALOG, LOG, MARKDOWN
 from carnet.model.memory import as_text
 from carnet.model.text import MAX_FILE_BYTES, decode
+from carnet.project.source_names import shown
 
 _AGENT_FOLDERS = (".claude", ".clinerules", ".cursor", ".github")
 _INSTALLED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
@@ -103,11 +104,6 @@ def _read(source: Source | Skip, bundle: bool) -> list[Note | Skip]:
     if source.name == LOG and bundle and is_change_log(source.document):
         return [Skip(source.path, "It is the bundle's change log.")]
     return read_rules(source) if is_instructions(source.file) else [read_note(source)]
-
-
-def shown(path: Path | str) -> str:
-    """A name that can be written as UTF-8, and still differs from every other."""
-    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _unreadable(error: OSError) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
@@ -12,14 +13,17 @@ from carnet.model.memory import Memory
 from carnet.model.text import clip, digest
 from carnet.project.caller import Caller
 from carnet.project.locate import locate
+from carnet.project.source_names import shown, source_of
 from carnet.remember.consolidate import consolidate
 from carnet.remember.request import Request, compose
 
 
 class LineImporter:
-    def __init__(self, batch: Batch, defaults: Request, lines: list[Line]) -> None:
+    def __init__(self, batch: Batch, path: Path, defaults: Request, lines: list[Line]) -> None:
         """`defaults` has the vault, scope and module of the lines that name none."""
         self._batch, self._defaults = batch, defaults
+        prefix, _ = source_of(path, batch.caller.store.config.machine) if lines else ("", "")
+        self._source = prefix + shown(path.name)
         self._elsewhere: dict[str, Caller] = {}
         self._reached = next((line.number for line in lines[::-1] if self._is_stored(line)), 0)
         """How far an earlier import of this file got."""
@@ -38,6 +42,8 @@ class LineImporter:
         if request.replaces:
             batch.save()
         new = compose(caller, request, batch.placement, id)
+        # Not among its sources, which are the line's own to give.
+        new = replace(new, fields=new.fields | {"imported_from": self._source})
         batch.refuse_purged(new)
         if line.number < self._reached and self._was_said(caller, new, bool(request.date)):
             batch.counts["duplicate"] += 1

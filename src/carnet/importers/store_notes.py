@@ -1,7 +1,6 @@
 """Storing notes and rules. Each is known by its origin, so a changed one updates its memory."""
 
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -9,7 +8,6 @@ from pathlib import Path, PurePosixPath
 from carnet.errors import CarnetError
 from carnet.importers.batch import Batch
 from carnet.importers.note import Note
-from carnet.importers.sources import shown
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
 from carnet.model.ids import derived_id, is_id
@@ -20,8 +18,7 @@ from carnet.model.memory import Memory, as_list, as_text, title_of
 from carnet.model.retention import is_due
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import digest, folded
-from carnet.project.caller import Caller
-from carnet.project.repository import find_repository
+from carnet.project.source_names import origin_of, source_of
 from carnet.remember.screen import screened
 
 _MOST_LINKS = 50
@@ -31,7 +28,7 @@ class NoteImporter:
     def __init__(self, batch: Batch, path: Path, scope: Scope, notes: list[Note]) -> None:
         self._batch, self._scope, self._notes = batch, scope, notes
         self._caller, self._files, self._vault = batch.caller, batch.files, batch.vault
-        self._source, self._owner = _source_of(batch.caller, path)
+        self._source, self._owner = source_of(path, batch.caller.store.config.machine)
         self._ids: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._assign_ids(notes)
@@ -131,20 +128,6 @@ class NoteImporter:
                     )
 
     def _origin(self, note: Note) -> str:
-        place = f"{self._vault}\0{self._scope.folder}"
         file, _, part = note.origin.partition("#")
-        whole = digest(f"{place}\0{self._owner}\0{self._source}{file}")
+        whole = origin_of(self._vault, self._scope, self._owner, self._source + file)
         return f"{whole}:{digest(part)}" if part else whole
-
-
-def _source_of(caller: Caller, path: Path) -> tuple[str, str]:
-    """What goes before a note's origin to name its file, and whose file that is."""
-    folder = path.resolve() if path.is_dir() else path.resolve().parent
-    if repository := find_repository(folder):
-        below = "".join(f"{name}/" for name in folder.relative_to(repository.root).parts)
-        owner = repository.remote or repository.first_commit() or shown(repository.main)
-        return shown(f"repo:{below}"), owner
-    home = Path(os.path.expanduser("~")).resolve()
-    short = Path("~") / folder.relative_to(home) if folder.is_relative_to(home) else folder
-    # The same path on another machine is another file.
-    return shown(f"{short.as_posix()}/"), caller.store.config.machine

@@ -8,11 +8,12 @@ from typing import Any
 from carnet.config import Settings
 from carnet.errors import CarnetError
 from carnet.importers.note import Skip
-from carnet.importers.sources import read_file, shown, walk
+from carnet.importers.sources import read_file, walk
 from carnet.model import frontmatter
 from carnet.model.frontmatter import Fields
 from carnet.model.layout import CATALOG, LOG, SETTINGS, kind_of, relative_parts
 from carnet.model.text import MAX_FILE_BYTES, checked_text
+from carnet.project.source_names import shown
 from carnet.vault.files import FORMAT, check_format
 
 

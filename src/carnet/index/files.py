@@ -18,7 +18,7 @@ from carnet.model.memory import Memory, State, fingerprint
 from carnet.model.retention import last_touched, review_date
 from carnet.model.sections import SECTION_CHARS
 
-LINKS = ("supersedes", "related", "conflict_of", "overrides")
+LINKS = ("supersedes", "related", "conflict_of")
 
 
 @dataclass(frozen=True)
@@ -239,6 +239,12 @@ class Files:
     def linking_to(self, id: str, relation: str) -> list[Memory]:
         linking = "n IN (SELECT file FROM links WHERE target = ? AND relation = ?)"
         return self._where(linking, (id, relation))
+
+    def overriding(self, id: str) -> list[Memory]:
+        """The current memories that override this one somewhere. They are `related` to it too."""
+        linking = "n IN (SELECT file FROM links WHERE target = ? AND relation = 'related')"
+        marked = f"{linking} AND instr(fields, '\"overrides\"') AND {_IN_STATE['current']}"
+        return [memory for memory in self._where(marked, (id,)) if id in memory.ids("overrides")]
 
     def seen(
         self,

@@ -1,18 +1,24 @@
-"""Rewording a memory in place. A change of fact is a correction instead, which keeps history."""
+"""Changing a memory in place. Git keeps its earlier wordings."""
 
+import re
 from dataclasses import replace
+from datetime import datetime
+from difflib import SequenceMatcher
 
 from carnet.errors import CarnetError
 from carnet.lifecycle.forget import changed
-from carnet.model.dates import format_time, now
+from carnet.model.dates import format_time, now, parse_time
 from carnet.model.frontmatter import Fields
-from carnet.model.memory import known_type, title_of
+from carnet.model.memory import Memory, known_type, title_of
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import MAX_TEXT_BYTES, checked_label, checked_text, size
 from carnet.project.caller import Caller
-from carnet.remember.request import Several, labels
+from carnet.recall.wording import is_same_wording
+from carnet.remember.request import Several, When, labels
 from carnet.remember.screen import draft_fields, objection, protection
 from carnet.results import Changed
+
+_MOST_SLIPS = 3
 
 
 def edit(
@@ -23,6 +29,7 @@ def edit(
     title: str | None = None,
     type: str | None = None,
     tag: Several = None,
+    date: When = None,
     seen: str | None = None,
 ) -> Changed:
     """`seen` is the text that the editor started from, to be sure that it still stands."""
@@ -50,11 +57,13 @@ def edit(
             fields["type"] = known_type(checked_label(type, "type"))
         if tag is not None:
             fields["tags"] = labels(tag, "tag") or None
+        if date:
+            fields["valid_from"] = format_time(parse_time(date))
         same = all(memory.fields.get(name) == value for name, value in fields.items())
         if same and text in (None, memory.body):
             return changed(caller, "unchanged", [memory])
-        if memory.date:
-            fields["valid_from"] = format_time(memory.date)
+        if since := _holds_since(memory, text):
+            fields.setdefault("valid_from", format_time(since))
         fields["generated"] = {"by": caller.actor, "at": format_time(now())}
         edited = replace(memory, fields=memory.fields | fields, body=text or memory.body)
         # A person who edits a memory is reviewing it, so only a refusal stops them.
@@ -62,4 +71,29 @@ def edit(
         held = None if caller.is_human or memory.state != "current" else held
         fields |= draft_fields(held) if held else {}
         store.save([store.revision(memory, "Update", fields, text)], caller.actor)
+        if caller.is_human and text is not None:
+            store.admit(edited)
     return changed(caller, "pending" if held else "edited", [memory], *filter(None, [held]))
+
+
+def _holds_since(memory: Memory, text: str | None) -> datetime | None:
+    """In doubt the fact has changed: a date that is too recent misleads less than an old one."""
+    return memory.date if text is None or _is_rewording(memory.body, text) else now()
+
+
+def _is_rewording(old: str, new: str) -> bool:
+    before, after = (re.findall(r"\w+", text.casefold()) for text in (old, new))
+    if len(before) != len(after):
+        return is_same_wording(old, new)
+    differing = [pair for pair in zip(before, after, strict=True) if pair[0] != pair[1]]
+    is_respelt = 0 < len(differing) <= _MOST_SLIPS and all(_is_slip(*pair) for pair in differing)
+    return is_respelt or is_same_wording(old, new)
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """A new beginning can turn a word round, as in `unsafe`, and a digit is a value."""
+    if not (one + other).isalpha() or one[0] != other[0]:
+        return False
+    return sorted(one) == sorted(other) or (
+        min(len(one), len(other)) > 4 and SequenceMatcher(None, one, other).ratio() > 0.85
+    )

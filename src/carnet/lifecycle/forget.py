@@ -1,9 +1,11 @@
 """Forgetting and restoring. The file stays, and says which of the two happened last."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.index.files import Sight
+from carnet.lifecycle.past import present, revivals
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
 from carnet.model.memory import Memory
@@ -37,18 +39,30 @@ def forget(caller: Caller, ids: Sequence[str]) -> Changed:
 
 
 def restore(caller: Caller, ids: Sequence[str]) -> Changed:
+    """Forgotten memories, and those whose files were deleted."""
     with caller.store.writing():
-        memories = find_all(caller, ids)
-        changes = []
+        gone = [id for id in ids if not present(caller, id)]
+        revived = revivals(caller, gone) if gone else []
+        others = [id for id in ids if id not in gone]
+        memories = find_all(caller, others) if others or not gone else []
+        changes = list(revived)
         for memory in memories:
             if memory.state != "forgotten":
                 raise CarnetError(
-                    "invalid", f"{memory.id} is {memory.state}, not forgotten: nothing to restore."
+                    "invalid",
+                    f"{memory.id} is {memory.state}, not forgotten: nothing to restore. "
+                    "`carnet undo` takes back an edit or a replacement.",
                 )
-            fields = {"forgotten": _mark(caller, memory) | {"restored": True}}
+            fields = {"forgotten": mark(caller, memory) | {"restored": True}}
             changes.append(caller.store.revision(memory, "Restore", fields))
         caller.store.save(changes, caller.actor)
-    return changed(caller, "restored", memories)
+    back = (caller.store.files.at(change.vault, change.path) for change in revived)
+    return changed(caller, "restored", [*memories, *filter(None, back)])
+
+
+def planned(caller: Caller, memories: Sequence[Memory]) -> Changed:
+    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories])
+    return replace(changed(caller, "planned", memories), memories=list(map(caller.entry, memories)))
 
 
 def of_project(caller: Caller, vault: str) -> list[Memory]:
@@ -69,7 +83,7 @@ def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
 
 def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:
     return caller.store.revision(
-        memory, verb, {"forgotten": _mark(caller, memory), "disputed": None}
+        memory, verb, {"forgotten": mark(caller, memory), "disputed": None}
     )
 
 
@@ -82,6 +96,6 @@ def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str
     )
 
 
-def _mark(caller: Caller, memory: Memory) -> Fields:
+def mark(caller: Caller, memory: Memory) -> Fields:
     """The count lets machines agree on the last forget or restore without trusting clocks."""
     return {"count": memory.times_marked + 1, "by": caller.actor, "at": format_time(now())}

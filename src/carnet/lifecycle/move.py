@@ -5,8 +5,9 @@ from dataclasses import replace
 from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.lifecycle.forget import changed
+from carnet.model import frontmatter
 from carnet.model.frontmatter import Fields
-from carnet.model.layout import checked_topic, kind_of, topic_of
+from carnet.model.layout import checked_topic, forwarding_note, kind_of, topic_of
 from carnet.model.links import relinked
 from carnet.model.memory import Memory, as_text
 from carnet.project.caller import Caller
@@ -15,6 +16,7 @@ from carnet.remember.placement import Placement
 from carnet.remember.screen import draft_fields, objection, protection
 from carnet.results import Changed
 from carnet.store import Change, Store
+from carnet.vault.sync_record import remote_url, shown
 
 
 def move(
@@ -84,7 +86,20 @@ def _changes(
         if memory.vault == origin == vault and memory.path not in paths
     }
     repairs = [store.revision(memory, "Update", {}, body(memory)) for memory in linking.values()]
-    return arrivals + repairs + departures
+    return arrivals + repairs + _forwarding(store, travellers[0], vault) + departures
+
+
+def _forwarding(store: Store, memory: Memory, vault: str) -> list[Change]:
+    """The user's other machines may lack the vault, and would only see the memory vanish."""
+    path = forwarding_note(memory.id)
+    if vault == memory.vault or (vault == PERSONAL and not store.files.stamps(PERSONAL, path)):
+        return []
+    url = remote_url(store.vaults[vault])
+    fields = {"type": "note", "title": memory.title, "vault": vault, "remote": url and shown(url)}
+    text = frontmatter.render({name: value for name, value in fields.items() if value}, "")
+    return [
+        Change(PERSONAL, path, None if vault == PERSONAL else text, "Move", "a forwarding note")
+    ]
 
 
 def _without_private(memory: Memory) -> Fields:
@@ -93,4 +108,10 @@ def _without_private(memory: Memory) -> Fields:
         e for e in memory.entries("sources") if not as_text(e.get("resource")).startswith("~")
     ]
     sources = {"sources": shared or None} if len(shared) < len(memory.entries("sources")) else {}
-    return {"related": None, "distinct_from": None, **sources}
+    return {
+        "related": None,
+        "distinct_from": None,
+        "overrides": None,
+        "imported_from": None,
+        **sources,
+    }

@@ -28,8 +28,9 @@ Never secrets, passing task state, or what you have just recalled.
 
 Scope: global for the user's own preferences that hold in every repository; project (the default) \
 for this repository; module for one folder of it. When a fact has changed, remember the new one \
-with replaces set to the old id. Give a key to a value that tends to change, and the next \
-memory with that key supersedes it. Forget only what was never true or what the user asks you to.
+with replaces set to the old id; a global one is then only overridden in this project, unless \
+scope is global. Give a key to a value that tends to change, and the next memory with that key \
+supersedes it. Forget only what was never true or what the user asks you to.
 
 Call handoff before you leave work unfinished, resume when asked to continue something, and close \
 the handoff once its work is done.\

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 
 from carnet.errors import CarnetError
+from carnet.index.files import Sight
+from carnet.index.scoring import Match
 from carnet.index.search import Hit
 from carnet.index.sections import backlog
 from carnet.model.dates import parse_time
@@ -15,6 +17,7 @@ from carnet.recall.budget import fit
 from carnet.recall.precedence import apply_precedence, flagged
 from carnet.recall.resolve import Finding, follow_corrections
 from carnet.recall.suspects import NEAR_THE_TOP, flag_suspects
+from carnet.recall.wordings import Wordings
 from carnet.replies import DEFAULT_BUDGET, counted
 from carnet.results import Entry, Recalled
 from carnet.store import Store
@@ -27,6 +30,7 @@ CATCH_UP_SECONDS = 5.0
 
 # With more than this to embed, a server answers at once and lets its background thread do it.
 _WORTH_WAITING = 600
+_BY_EARLIER_WORDS = Match(0.0, "strong", 0.0, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +49,13 @@ class Query:
 
 def recall(caller: Caller, query: Query) -> Recalled:
     reply = answer(caller, query)
-    caller.store.audit.record(caller.actor, "recall", [entry.id for entry in reply.results])
+    record_shown(caller, "recall", reply.results)
     return reply
+
+
+def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
+    caller.store.audit.record(caller.actor, action, [entry.id for entry in entries])
+    caller.store.audit.mention(caller.actor, (e.replaced.id for e in entries if e.replaced))
 
 
 def answer(caller: Caller, query: Query) -> Recalled:
@@ -72,13 +81,18 @@ def answer(caller: Caller, query: Query) -> Recalled:
             f"Incomplete: the index is still building ({counted(store.unread, 'file')} to go)."
         ]
 
+    wordings = Wordings(store)
+
     def find(words: str) -> tuple[list[Finding], list[Hit]]:
         past = query.history or bool(as_of)
         hits = store.search.rank(
             words, sight, embedder, query.limit, past=past, at_least=NEAR_THE_TOP
         )
         matching = [hit for hit in hits if hit.match.strength != "none"]
-        found = follow_corrections(caller, matching, sight, history=query.history, as_of=as_of)
+        matching += _once_matching(words, wordings, sight, matching) if past else []
+        found = follow_corrections(
+            caller, matching, sight, wordings, history=query.history, as_of=as_of
+        )
         return found, [hit for hit in hits if hit.match.strength == "none" and not as_of]
 
     with store.database.snapshot():
@@ -91,6 +105,8 @@ def answer(caller: Caller, query: Query) -> Recalled:
             findings, dropped = find(f"{text} {clue}")
         findings = flag_suspects(caller, text, findings, dropped)
         findings = findings if as_of else apply_precedence(caller, findings)
+        if query.history and not as_of:
+            findings = _with_earlier(findings, wordings, query.limit)
         results = [_entry(caller, finding) for finding in findings[: query.limit]]
     reply = Recalled(
         status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
@@ -114,10 +130,30 @@ def _catch_up(store: Store, seconds: float) -> list[str]:
     ]
 
 
+def _once_matching(question: str, wordings: Wordings, sight: Sight, hits: list[Hit]) -> list[Hit]:
+    known = {(hit.memory.vault, hit.memory.id) for hit in hits}
+    return [
+        Hit(memory, "", split_sections(memory.content)[0].text, _BY_EARLIER_WORDS)
+        for memory in wordings.matching(question)
+        if (memory.vault, memory.id) not in known
+        and memory.content
+        and sight.sees(memory)
+        and (sight.type or memory.type).casefold() == memory.type.casefold()
+    ]
+
+
+def _with_earlier(findings: list[Finding], wordings: Wordings, limit: int) -> list[Finding]:
+    shown = []
+    for position, finding in enumerate(findings):
+        earlier = wordings.before(finding.memory) if position < limit else []
+        shown += [finding, *(Finding(wording.memory, finding.hit) for wording in earlier)]
+    return shown
+
+
 def _entry(caller: Caller, finding: Finding) -> Entry:
     memory, hit = finding.memory, finding.hit
     entry = flagged(caller, memory)
-    matched = hit.memory.id == memory.id
+    matched = (hit.memory.id, hit.memory.content) == (memory.id, memory.content)
     text = hit.text if matched else split_sections(memory.content)[0].text
     weak = ["weak"] if hit.match.strength == "weak" else []
     return replace(

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import islice
 
+from carnet.config import PERSONAL
 from carnet.index.files import Files
 from carnet.model.memory import Memory, as_text
+from carnet.recall.wordings import Wordings
 
 _MOST_ANCESTORS = 20
 
@@ -51,15 +53,23 @@ def history(files: Files, memory: Memory) -> list[Memory]:
     return sorted((m for m in older if m.id != memory.id), key=lambda m: str(m.date))[::-1]
 
 
-def valid_at(files: Files, memory: Memory, moment: datetime) -> list[Memory]:
-    """The versions of this memory that held at some moment."""
+def overriders(files: Files, memory: Memory) -> list[Memory]:
+    """Anywhere. An exception outlasts corrections of the rule that it is an exception to."""
+    versions = islice(_reach(files, memory, predecessors), _MOST_ANCESTORS)
+    found = (other for version in versions for other in files.overriding(version.id))
+    return [other for other in found if other.vault in (memory.vault, PERSONAL)]
+
+
+def valid_at(files: Files, wordings: Wordings, memory: Memory, moment: datetime) -> list[Memory]:
+    """The versions of this memory that held at some moment, in the words that they had then."""
 
     def had_begun(version: Memory) -> bool:
-        return version.date is None or version.date <= moment
+        date = wordings.at(version, moment).date
+        return date is None or date <= moment
 
     versions = _reach(files, memory, successors if had_begun(memory) else predecessors)
     return [
-        version
+        wordings.at(version, moment)
         for version in versions
         if version.state in ("current", "outdated")
         and had_begun(version)

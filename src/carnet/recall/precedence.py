@@ -9,7 +9,7 @@ from carnet.model.memory import Memory, fingerprint
 from carnet.model.retention import is_due
 from carnet.project.caller import Caller
 from carnet.project.watched import changed_paths
-from carnet.recall.lineage import forks
+from carnet.recall.lineage import forks, overriders
 from carnet.recall.resolve import Finding
 from carnet.results import Entry
 
@@ -25,7 +25,7 @@ def apply_precedence(caller: Caller, findings: list[Finding]) -> list[Finding]:
     for position, finding in enumerate(findings):
         memory = finding.memory
         beside = rivals(caller, memory) if position < _CHECKED else []
-        for other in [*winners(caller, memory), memory, *beside]:
+        for other in [*exceptions(caller, memory), *winners(caller, memory), memory, *beside]:
             if (key := (other.vault, other.id)) not in ordered:
                 ordered[key] = own.get(key) or Finding(other, finding.hit)
     return list(ordered.values())
@@ -44,6 +44,8 @@ def flags_of(caller: Caller, memory: Memory) -> list[str]:
 
 
 def _standing(caller: Caller, memory: Memory) -> list[str]:
+    if exceptions(caller, memory):
+        return ["overridden"]
     best = winners(caller, memory)
     if best and all(fingerprint(m.content) != fingerprint(memory.content) for m in best):
         # Another module's value is right where it is, and only beaten from inside a module.
@@ -52,6 +54,12 @@ def _standing(caller: Caller, memory: Memory) -> list[str]:
             return ["overridden"]
     disputed = is_disputed(caller.store.files, memory)
     return ["conflict"] if disputed or rivals(caller, memory) else []
+
+
+def exceptions(caller: Caller, memory: Memory) -> list[Memory]:
+    """The memories that were stored to override this one, and that apply here."""
+    found = overriders(caller.store.files, memory) if memory.state == "current" else []
+    return [m for m in found if caller.sight().sees(m) and _rank(caller, m) < _rank(caller, memory)]
 
 
 def winners(caller: Caller, memory: Memory) -> list[Memory]:

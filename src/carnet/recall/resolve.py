@@ -8,6 +8,7 @@ from carnet.index.search import Hit, cosine
 from carnet.model.memory import Memory
 from carnet.project.caller import Caller
 from carnet.recall.lineage import latest, valid_at
+from carnet.recall.wordings import Wordings
 
 
 @dataclass
@@ -28,13 +29,21 @@ class Finding:
 
 
 def follow_corrections(
-    caller: Caller, hits: list[Hit], sight: Sight, *, history: bool, as_of: datetime | None
+    caller: Caller,
+    hits: list[Hit],
+    sight: Sight,
+    wordings: Wordings,
+    *,
+    history: bool,
+    as_of: datetime | None,
 ) -> list[Finding]:
     files = caller.store.files
     findings: dict[tuple[str, str], Finding] = {}
     own = {(hit.memory.vault, hit.memory.id): hit for hit in hits}
     for hit in hits:
-        versions = valid_at(files, hit.memory, as_of) if as_of else latest(files, hit.memory)
+        versions = (
+            valid_at(files, wordings, hit.memory, as_of) if as_of else latest(files, hit.memory)
+        )
         if history and not as_of:
             versions.append(hit.memory)
         for memory in filter(sight.sees, versions):

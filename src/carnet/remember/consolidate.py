@@ -8,10 +8,10 @@ from carnet.errors import CarnetError
 from carnet.model import frontmatter
 from carnet.model.dates import format_time, now
 from carnet.model.frontmatter import Fields
-from carnet.model.memory import Memory, differ_as_code
+from carnet.model.memory import Memory, differ_as_code, fingerprint
 from carnet.model.text import one_line
 from carnet.project.caller import Caller
-from carnet.recall.lineage import latest
+from carnet.recall.lineage import latest, overriders
 from carnet.recall.precedence import rivals
 from carnet.remember.confirm import confirmation
 from carnet.remember.screen import draft_fields, objection, protection
@@ -38,22 +38,26 @@ def consolidate(
     held = objection(caller, new)
     replaced = [caller.find(id) for id in new.ids("supersedes")]
     holders = key_holders(caller, new)
-    if dated and not replaced and not held and any(is_later(m, new) for m in holders):
+    inherited = {id for memory in replaced for id in memory.ids("overrides")}
+    wider = [caller.find(id) for id in new.ids("overrides") if id not in inherited]
+    if dated and not (replaced or wider or held) and any(is_later(m, new) for m in holders):
         return _as_history(caller, new)
 
     copy = _copy_of(caller, new, same, "current")
-    for memory in replaced:
+    for memory in [*replaced, *wider]:
         if memory.state != "current" and not (copy and memory.id in copy.ids("supersedes")):
             raise _no_longer_current(caller, memory)
     # To correct one side of a conflict is to settle it.
     sides = [m for old in replaced for m in rivals(caller, old) if caller.beside(new, m)]
-    standing = {m.id: m for m in replaced + holders + sides if m.state == "current"}
+    exceptions = _needless_exceptions(caller, new, replaced, wider)
+    standing = {m.id: m for m in replaced + holders + sides + exceptions if m.state == "current"}
     losers = [memory for memory in standing.values() if not copy or memory.id != copy.id]
-    protected = next(filter(None, (protection(caller, memory) for memory in losers)), None)
-    if copy and protected:
+    vouched = [memory for memory in wider if memory.is_human_verified]
+    protected = next(filter(None, (protection(caller, m) for m in losers + vouched)), None)
+    if copy and protected and losers and not vouched:
         changes = [dispute(caller, memory, copy) for memory in losers]
         return Plan("pending", copy, changes, notes=[protected])
-    if copy:
+    if copy and not protected:
         return _onto_copy(caller, new, copy, losers, deadline)
     if losers:
         new = replace(new, fields=new.fields | {"supersedes": [memory.id for memory in losers]})
@@ -61,6 +65,16 @@ def consolidate(
         return _as_draft(caller, new, reason)
     changes = [*creation(caller, new), *retirements(caller, losers)]
     return Plan("superseded" if losers else "created", new, changes, losers)
+
+
+def _needless_exceptions(
+    caller: Caller, new: Memory, replaced: list[Memory], wider: list[Memory]
+) -> list[Memory]:
+    """One in the new memory's own place, and one that says what is now to hold everywhere."""
+    files, text = caller.store.files, fingerprint(new.body)
+    earlier = [m for old in wider for m in overriders(files, old) if caller.beside(new, m)]
+    narrower = (m for old in replaced for m in overriders(files, old) if m.vault == new.vault)
+    return earlier + [m for m in narrower if fingerprint(m.content) == text]
 
 
 def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[Memory]:
@@ -132,11 +146,16 @@ def _onto_copy(
     if not caller.is_human and copy.is_human_verified:
         # When it is next looked at, and for which files, is for the person to say.
         del fields["stale_after"], fields["watch"]
-    if losers:
+    if added := [id for id in new.ids("overrides") if id not in copy.ids("overrides")]:
+        fields |= {name: [*copy.ids(name), *added] for name in ("overrides", "related")}
+    if losers or added:
         # Being told to replace something is no second witness, and must not make it untouchable.
         del fields["verified"]
     fields |= {"key": new.key} if new.key and not copy.key else {}
-    changes = supersession(caller, copy, losers, fields, "Update" if losers else "Confirmation")
+    changes = supersession(
+        caller, copy, losers, fields, "Update" if losers or added else "Confirmation"
+    )
+    copy = replace(copy, fields=copy.fields | fields)
     return Plan("superseded" if losers else "duplicate", copy, changes, losers)
 
 
@@ -145,7 +164,8 @@ def _as_draft(caller: Caller, new: Memory, reason: str) -> Plan:
     if not waiting:
         new = replace(new, fields=new.fields | draft_fields(reason))
         return Plan("pending", new, creation(caller, new, "Proposal"), notes=[reason])
-    asked: Fields = {name: new.fields[name] for name in ("key", "supersedes") if name in new.fields}
+    names = ("key", "supersedes", *(("overrides", "related") if new.ids("overrides") else ()))
+    asked: Fields = {name: new.fields[name] for name in names if name in new.fields}
     changes = [caller.store.revision(waiting, "Proposal", asked)] if asked else []
     return Plan("pending", waiting, changes, notes=[reason])
 

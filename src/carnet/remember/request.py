@@ -60,18 +60,25 @@ def compose(
             refuse_secret(part[:MAX_TEXT_BYTES] if isinstance(part, str) else "", name)
     replaced = [caller.find(id) for id in labels(request.replaces, "id")]
     old = replaced[0] if replaced else None
-    vault = caller.store.writable(request.vault or (old.vault if old else PERSONAL))
-    inherits = old and not request.scope and not request.module
-    scope = old.scope if old and inherits else caller.scope(request.scope, request.module)
+    scope = _scope(caller, request, text, replaced)
+    machine = caller.store.config.machine if request.this_machine else old.machine if old else None
+    wider = [memory for memory in replaced if _is_wider(caller, memory, scope, machine)]
+    replaced = [memory for memory in replaced if memory not in wider]
+    old = next(iter(replaced), old)
+    is_kept = old and (replaced or not caller.store.config.vaults[old.vault].read_only)
+    vault = caller.store.writable(request.vault or (old.vault if old and is_kept else PERSONAL))
     for memory in replaced:
         _check_replaceable(caller, memory, vault, scope)
+    for memory in wider:
+        _check_overridable(caller, memory, vault)
+    overrides = [*(m.id for m in wider), *(id for m in replaced for id in m.ids("overrides"))]
 
     if request.binding and (vault == PERSONAL or not caller.is_human):
         raise CarnetError("invalid", "Only a person can make a rule binding, in a shared vault.")
 
     id, made = id or new_id(), now()
     valid_from = parse_time(request.date) if request.date else made
-    if valid_from > made + timedelta(1) and (request.key or replaced):
+    if valid_from > made + timedelta(1) and (request.key or old):
         raise CarnetError(
             "invalid",
             "That date is in the future, and a correction takes effect at once. Remember it then, "
@@ -79,25 +86,27 @@ def compose(
         )
     type = known_type(_label(request.type, "type") or (old.type if old else infer_type(text)))
     title = _label(request.title, "title") or title_of(text)
-    this_machine = caller.store.config.machine if request.this_machine else None
     fields: Fields = {
         "type": type,
         "id": id,
         "title": title,
         "key": folded(_label(request.key, "key") or "") or (old and old.key),
         "tags": labels(request.tag, "tag") or (old and old.tags),
-        "machine": this_machine or (old and old.machine),
+        "machine": machine,
         "valid_from": format_time(valid_from),
         "generated": {"by": caller.actor, "at": format_time(made)},
         "sources": [{"resource": source} for source in labels(request.source, "source")],
         "supersedes": list(dict.fromkeys(memory.id for memory in replaced)),
+        "overrides": list(dict.fromkeys(overrides)),
+        "related": list(dict.fromkeys(overrides)),
         **_review_date(caller, request, vault, type, made),
         "watch": watch(caller, scope, labels(request.watch, "path"))
-        or (old and renewed(caller, old)),
-        "binding": request.binding or (caller.is_human and old and old.fields.get("binding")),
+        or (replaced and renewed(caller, replaced[0])),
+        "binding": request.binding
+        or (caller.is_human and replaced and replaced[0].fields.get("binding")),
     }
     topic = checked_topic(request.topic) if request.topic else folder_name(type)
-    path = placement.path(vault, old.scope if old else scope, topic, title, id)
+    path = placement.path(vault, replaced[0].scope if replaced else scope, topic, title, id)
     return Memory(vault, path, id, {name: value for name, value in fields.items() if value}, text)
 
 
@@ -128,6 +137,46 @@ def _deadline(when: When, start: datetime) -> datetime:
     if span := _SPAN.fullmatch(str(when).strip()):
         return start + timedelta(days=min(int(span[1]) * _DAYS[span[2].lower()], 36500))
     return parse_time(when)
+
+
+def _scope(caller: Caller, request: Request, text: str, replaced: list[Memory]) -> Scope:
+    """Unless it is told to, a correction made in a project reaches no further than that project."""
+    here = caller.scope(request.scope, request.module)
+    if request.scope or request.module:
+        return here
+    for old in replaced:
+        # The text was stored beside it already, and is now said to replace it.
+        copies = (m for m in caller.store.files.with_text(text) if m.state == "current")
+        if not _is_wider(caller, old, here, None) or any(caller.beside(m, old) for m in copies):
+            return old.scope
+    return here
+
+
+def _is_wider(caller: Caller, memory: Memory, scope: Scope, machine: str | None) -> bool:
+    """Whether it holds in the scope and beyond."""
+    own = memory.scope
+    if kind_of(memory.path) != "memory":
+        return False
+    if caller.same_scope(own, scope):
+        return bool(machine) and not memory.machine
+    if not (scope.project and own.project):
+        return bool(scope.project)
+    if not caller.same_scope(Scope(own.project), Scope(scope.project)):
+        return not own.module and caller.sight().sees(memory)
+    return bool(scope.module) and (not own.module or f"{scope.module}".startswith(f"{own.module}/"))
+
+
+def _check_overridable(caller: Caller, memory: Memory, vault: str) -> None:
+    if caller.binds(memory):
+        raise CarnetError(
+            "policy",
+            f"{memory.id} is a binding rule, which has no exceptions. "
+            "To replace it everywhere, give its scope.",
+        )
+    if vault not in (memory.vault, PERSONAL):
+        raise CarnetError(
+            "invalid", f"{memory.id} is in another vault ({memory.vault}). Leave out the vault."
+        )
 
 
 def _check_replaceable(caller: Caller, memory: Memory, vault: str, scope: Scope) -> None:

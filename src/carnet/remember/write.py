@@ -35,7 +35,7 @@ def remember(caller: Caller, request: Request) -> Remembered:
             same=same,
         )
         store.save(plan.changes, caller.actor, embeddings)
-    settled = {memory.id for memory in [plan.memory, *plan.superseded]}
+    settled = {memory.id for memory in [plan.memory, *plan.superseded]} | {*new.ids("overrides")}
     return _answer(
         caller, plan, [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
     )
@@ -44,11 +44,13 @@ def remember(caller: Caller, request: Request) -> Remembered:
 def _linked(new: Memory, close: list[tuple[Memory, Relation]]) -> Memory:
     """Within its own vault only, since a shared file must say nothing of a personal one."""
     ids = [memory.id for memory, _ in close if memory.vault == new.vault][:_MOST_RELATED]
+    ids = list(dict.fromkeys([*new.ids("related"), *ids]))
     return replace(new, fields=new.fields | {"related": ids}) if ids else new
 
 
 def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) -> Remembered:
     entry = caller.entry(plan.memory)
+    caller.store.audit.mention(caller.actor, (memory.id for memory, _ in related))
     return Remembered(
         status=plan.status,
         id=entry.id,
@@ -60,6 +62,7 @@ def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) 
         project=entry.project,
         module=entry.module,
         vault=entry.vault,
+        overrides=plan.memory.ids("overrides") if plan.status != "pending" else [],
         notes=[*plan.notes, *_advice(caller, plan.memory, related), *caller.store.notices()],
     )
 

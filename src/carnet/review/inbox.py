@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Literal
 
+from carnet.consent import is_held
 from carnet.errors import CarnetError
 from carnet.index.attention import suspects
 from carnet.index.sections import embeddings_at
 from carnet.model.dates import format_time, now
 from carnet.model.memory import Memory, as_text, differ_as_code
 from carnet.model.retention import is_due, last_touched
-from carnet.model.text import masked
+from carnet.model.text import digest, masked
 from carnet.project.caller import Caller, mention
 from carnet.project.watched import changed_paths
 from carnet.recall.lineage import predecessors_to_be
@@ -19,6 +20,7 @@ from carnet.recall.precedence import rivals
 from carnet.remember.consolidate import key_holders
 from carnet.remember.related import find_related
 from carnet.results import Inbox, Remark, ReviewItem
+from carnet.review.seen import Seen
 
 Kind = Literal["pending", "conflict", "correction", "duplicate", "stale", "unused"]
 KINDS: tuple[Kind, ...] = ("pending", "conflict", "correction", "duplicate", "stale", "unused")
@@ -36,6 +38,13 @@ class Matter:
     others: list[Memory] = field(default_factory=list)
     """What it would replace; for a disputed memory, what would replace it."""
 
+    @property
+    def version(self) -> str:
+        """It changes with anything that the person was shown, or that a decision acts on."""
+        involved = [(m.id, m.state, m.content, m.key) for m in [self.memory, *self.others]]
+        reason = self.reason if self.kind == "pending" else ""
+        return digest(repr([self.kind, reason, involved[0], sorted(involved, key=str)]))
+
 
 def inbox(caller: Caller, kind: str | None, limit: int | None) -> Inbox:
     if kind and kind not in KINDS:
@@ -43,6 +52,8 @@ def inbox(caller: Caller, kind: str | None, limit: int | None) -> Inbox:
     found = [matter for matter in matters(caller) if kind in (None, matter.kind)]
     shown = found[:limit]
     store = caller.store
+    mention_all(caller, shown)
+    Seen(store.home).note_shown(versions(caller, shown), is_whole=not kind and shown == found)
     return Inbox(
         items=[item(caller, matter) for matter in shown],
         omitted=len(found) - len(shown),
@@ -53,6 +64,18 @@ def inbox(caller: Caller, kind: str | None, limit: int | None) -> Inbox:
     )
 
 
+def versions(caller: Caller, shown: list[Matter]) -> dict[str, str]:
+    """By the id that decides each. A conflict can be decided for any of its sides."""
+    conflicts = (matter for matter in shown if matter.kind == "conflict")
+    sides = [replace(m, memory=o, others=rivals(caller, o)) for m in conflicts for o in m.others]
+    return {matter.memory.id: matter.version for matter in [*sides, *shown]}
+
+
+def mention_all(caller: Caller, shown: list[Matter]) -> None:
+    ids = (memory.id for matter in shown for memory in [matter.memory, *matter.others[:5]])
+    caller.store.audit.mention(caller.actor, ids)
+
+
 def item(caller: Caller, matter: Matter) -> ReviewItem:
     return ReviewItem(
         id=matter.memory.id,
@@ -60,6 +83,7 @@ def item(caller: Caller, matter: Matter) -> ReviewItem:
         reason=matter.reason,
         memory=caller.entry(matter.memory),
         others=[mention(other, 400) for other in matter.others[:5]],
+        version=matter.version,
     )
 
 
@@ -79,30 +103,30 @@ def matters(caller: Caller, *, most: int = -1, compared: int = COMPARED) -> list
     for position, memory in enumerate([*newest, *store.files.numbered(numbers).values(), *drafts]):
         if (
             memory.id in listed
-            or store.config.vaults[memory.vault].read_only
+            or (store.config.vaults[memory.vault].read_only and not is_held(memory))
             or not sight.sees(memory)
         ):
             continue
         listed.add(memory.id)
-        if matter := matter_of(caller, memory, uses, compare=position < len(newest)):
+        if matter := next(matters_of(caller, memory, uses, compare=position < len(newest)), None):
             found.append(matter)
             listed.update(other.id for other in matter.others if matter.kind == "conflict")
     return sorted(found, key=lambda matter: KINDS.index(matter.kind))
 
 
-def matter_of(
+def matters_of(
     caller: Caller, memory: Memory, uses: dict[str, str], *, compare: bool = True
-) -> Matter | None:
+) -> Iterator[Matter]:
+    """The most pressing first."""
     if memory.state == "draft":
         would_replace = [
             *predecessors_to_be(caller.store.files, memory),
             *key_holders(caller, memory),
         ]
         reason = memory.text("review") or "It is a draft."
-        return Matter("pending", memory, reason, list({m.id: m for m in would_replace}.values()))
-    if memory.state != "current":
-        return None
-    return next(_troubles(caller, memory, uses, compare), None)
+        yield Matter("pending", memory, reason, list({m.id: m for m in would_replace}.values()))
+    elif memory.state == "current":
+        yield from _troubles(caller, memory, uses, compare)
 
 
 def _troubles(

@@ -45,12 +45,14 @@ def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
         if len({m.key for m in both} - {None}) < 2 and not store.files.with_origin(_origin(both)):
             pairs.append((newer, older))
             taken |= {newer.id, older.id}
+    store.audit.mention(_ACTOR, (memory.id for pair in pairs[:_MOST_PAIRS] for memory in pair))
     return pairs[:_MOST_PAIRS]
 
 
 def proposal(caller: Caller, step: TidyStep) -> list[Change]:
     """A draft that supersedes its sources once it is approved. None if they have changed."""
-    caller = replace(caller, actor=_ACTOR)
+    # From no project, so that it takes its sources' scope and is no exception to them.
+    caller = replace(caller, actor=_ACTOR, project=None)
     sources = [caller.find(source.id) for source in step.replaces]
     unchanged = [mention(memory) for memory in sources if memory.state == "current"]
     if unchanged != step.replaces or caller.store.files.with_origin(_origin(sources)):

@@ -1,4 +1,4 @@
-"""`tidy`: the housekeeping that needs no judgement. `restore` and history undo all of it."""
+"""`tidy`: the housekeeping that needs no judgement. `undo` takes all of it back."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,6 +35,7 @@ def plan(caller: Caller) -> Tidied:
             steps[memory.id] = _step(memory, None, "It was temporary, and its time is up.")
         elif is_unused(memory, uses) and not memory.is_human_verified:
             steps[memory.id] = _step(memory, None, "It is past its review date, and unused.")
+    store.audit.mention(caller.actor, steps)
     return Tidied(steps=list(steps.values()), applied=False)
 
 

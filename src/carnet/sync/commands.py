@@ -19,11 +19,11 @@ from carnet.replies import connecting
 from carnet.results import Remark, Synced, VaultStatus
 from carnet.store import Store
 from carnet.sync.exchange import Exchange
-from carnet.sync.remote import Remote, checked_url, shown
+from carnet.sync.remote import Remote, checked_url
 from carnet.vault.files import Vault
 from carnet.vault.git import BRANCH, TRACKING, run_git
 from carnet.vault.history import named_id
-from carnet.vault.sync_record import SyncRecord, has_remote, sync_record
+from carnet.vault.sync_record import SyncRecord, has_remote, shown, sync_record
 
 _STATUS_PATIENCE = 5.0
 _STOPS_A_PUSH = ("secret", "unmerged", "refused", "busy")

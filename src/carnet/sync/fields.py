@@ -8,7 +8,7 @@ from carnet.model.memory import as_list, as_text
 from carnet.model.policy import ACTIONS
 
 _SETS = {
-    *("supersedes", "related", "distinct_from", "tags", "sources", "verified"),
+    *("supersedes", "overrides", "related", "distinct_from", "tags", "sources", "verified"),
     *("aliases", "uses", "rules"),
 }
 _TABLES = {"modules", "policy"}

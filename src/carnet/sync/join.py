@@ -16,7 +16,8 @@ from carnet.model.text import clip, one_line
 from carnet.results import Joined, Synced
 from carnet.store import Store
 from carnet.sync import commands
-from carnet.sync.remote import HUB_TOKENS, Remote, shown
+from carnet.sync.remote import HUB_TOKENS, Remote
+from carnet.vault.sync_record import shown
 
 _LINK = re.compile(
     r"(https?://([\w.-]+|\[[\w:]+\])(?::\d+)?)(?:/(?:v1/invites|join)/(\w+))?/?", re.I

@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from carnet.errors import CarnetError
-from carnet.model.text import clip, masked, one_line
+from carnet.model.text import clip, one_line
 from carnet.vault.files import Vault
 from carnet.vault.git import BRANCH, TRACKING, git_environment
+from carnet.vault.sync_record import CREDENTIALS, remote_url, shown
 
 HUB_TOKENS = "hubs.json"
 """Under `state/`: this machine's token for each hub, by the hub's URL."""
@@ -58,7 +59,6 @@ _SSH_REMEDIES = {
         "your memories are safe here meanwhile."
     ),
 }
-_CREDENTIALS = re.compile(r"(?<=://)[^\s'\"]*@|(?<=[?&])[^\s'\"=&]*=[^\s'\"&]*")
 
 
 class Remote:
@@ -69,10 +69,7 @@ class Remote:
 
     @property
     def url(self) -> str | None:
-        """With its credentials. Pass it through `shown` for anyone's eyes."""
-        if not self._vault.git.folder.is_dir():
-            return None
-        return self._vault.git.text("config", "remote.origin.url", may_fail=True) or None
+        return remote_url(self._vault)
 
     @property
     def _hub_token(self) -> str | None:
@@ -208,7 +205,7 @@ class Remote:
         lines = re.split(r"[\r\n]", text)
         progress = re.compile(r"(?:remote: )?(?:\w+ \w+: +\d|Total |Delta |Done$|To |hint:|\s*$)")
         said = one_line(" ".join(line for line in lines if not progress.match(line)))
-        for credentials in _CREDENTIALS.findall(self.url or ""):
+        for credentials in CREDENTIALS.findall(self.url or ""):
             for part in filter(None, re.split(r"[:@=]", credentials)[1:]):
                 said = said.replace(part, "…")
         return clip(shown(said), 400)
@@ -230,11 +227,6 @@ def _agent_advice() -> str:
         "No ssh agent is at hand, since SSH_AUTH_SOCK is not set. Add your key to one with "
         "`ssh-add`; if a coding client started this sync, run `carnet setup` and restart it."
     )
-
-
-def shown(text: str | None) -> str:
-    """A URL, or a text that quotes one, without credentials."""
-    return masked(_CREDENTIALS.sub("", text or "the remote"))
 
 
 def checked_url(url: str, cwd: Path) -> str:

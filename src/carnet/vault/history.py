@@ -10,6 +10,7 @@ from typing import NamedTuple
 from carnet.errors import CarnetError
 from carnet.model import frontmatter
 from carnet.model.ids import PATTERN, derived_id
+from carnet.model.layout import kind_of
 from carnet.model.memory import Memory
 from carnet.model.text import decode
 from carnet.vault.files import Vault
@@ -27,6 +28,10 @@ class Revision(NamedTuple):
     after: Blob | None
     at: datetime
     by_hand: bool
+
+    @property
+    def is_note(self) -> bool:
+        return kind_of(self.path) in ("memory", "handoff")
 
 
 def revisions(git: Git, *selection: str, kinds: str = "AMD") -> list[Revision]:

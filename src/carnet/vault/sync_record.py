@@ -1,15 +1,18 @@
-"""How this machine's syncs of a vault have gone."""
+"""Where a vault syncs, and how that has gone on this machine."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from carnet.config import replace_file
+from carnet.model.text import masked
 from carnet.vault.files import Vault
 
 # One or two failures are a train journey. These codes, though, will not pass by themselves.
 _FAILURES_WORTH_MENTIONING = 3
 _PASSING = ("remote", "busy", "off_branch")
+CREDENTIALS = re.compile(r"(?<=://)[^\s'\"]*@|(?<=[?&])[^\s'\"=&]*=[^\s'\"&]*")
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,15 @@ def has_remote(vault: Vault) -> bool:
     with suppress(OSError):
         return b'[remote "origin"]' in (vault.git.folder / "config").read_bytes()
     return False
+
+
+def remote_url(vault: Vault) -> str | None:
+    """With its credentials. Pass it through `shown` for anyone's eyes."""
+    if not vault.git.folder.is_dir():
+        return None
+    return vault.git.text("config", "remote.origin.url", may_fail=True) or None
+
+
+def shown(text: str | None) -> str:
+    """A URL, or a text that quotes one, without credentials."""
+    return masked(CREDENTIALS.sub("", text or "the remote"))

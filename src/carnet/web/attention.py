@@ -17,7 +17,7 @@ from carnet.model.ids import is_id
 from carnet.model.layout import LOG
 from carnet.model.text import masked
 from carnet.project.caller import Caller
-from carnet.review.inbox import KINDS, Matter, matters
+from carnet.review.inbox import KINDS, Matter, matters, mention_all, versions
 from carnet.session import Session
 from carnet.store import Store
 from carnet.sync import commands
@@ -68,7 +68,9 @@ def review(visit: Visit) -> Response:
     def gather(caller: Caller) -> dict[str, Any]:
         found = _matters(caller)
         chosen = [matter for matter in found if visit["kind"] in ("", matter.kind)]
+        mention_all(caller, chosen[:MOST_MATTERS])
         return {
+            "versions": versions(caller, chosen[:MOST_MATTERS]).values(),
             "counts": Counter(matter.kind for matter in found),
             "more": len(chosen) >= MOST_MATTERS,
             "items": [
@@ -89,7 +91,9 @@ def decide(visit: Visit) -> Response:
     approving = "approve" in visit.given
     one = visit["approve"] or visit["reject"]
     ids = [one] if one else visit.given.getlist("id")
-    result = (visit.memory.approve if approving else visit.memory.reject)(ids)
+    result = (visit.memory.approve if approving else visit.memory.reject)(
+        ids, seen=visit.given.getlist("seen")
+    )
     return onwards("/review", result.status, kind=visit["kind"])
 
 
@@ -99,7 +103,7 @@ def _recent_changes(caller: Caller) -> list[dict[str, Any]]:
     for vault in caller.store.vaults.values():
         with suppress(OSError, CarnetError):
             entries |= log_entries(vault.read(LOG))
-    changes = []
+    changes: list[dict[str, Any]] = []
     # Projects' and capabilities' own files are logged as "a project" and the like.
     of_memories = (entry for entry in entries if "**: a " not in entry[2])
     for day, time, line in sorted(of_memories, reverse=True)[:_RECENT]:
@@ -111,6 +115,7 @@ def _recent_changes(caller: Caller) -> list[dict[str, Any]]:
             changes.append(
                 {"at": f"{day}T{time}Z", "verb": verb, "what": what, "by": by, "entry": entry}
             )
+    caller.store.audit.mention(caller.actor, (c["what"] for c in changes if c["entry"]))
     return changes
 
 
@@ -120,6 +125,8 @@ def _activity(store: Store) -> dict[str, Any]:
     by_actor: dict[str, Counter[str]] = {}
     last_seen: dict[str, str] = {}
     for entry in takewhile(lambda entry: entry["at"] >= days[0], store.audit.entries()):
+        if entry["action"] == "mention":
+            continue
         kind = "reads" if entry["action"] in _READS else "writes"
         actor = entry["by"].partition("/")[0]
         by_day.get(entry["at"][:10], Counter())[kind] += 1

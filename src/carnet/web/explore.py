@@ -13,7 +13,7 @@ from carnet.config import PERSONAL
 from carnet.context import context
 from carnet.model.text import BYTES_PER_TOKEN, size
 from carnet.project.caller import Caller
-from carnet.recall.answer import Query, answer
+from carnet.recall.answer import Query, answer, record_shown
 from carnet.recall.precedence import flagged
 from carnet.replies import DEFAULT_BUDGET, render
 from carnet.web.visit import Visit, page
@@ -43,6 +43,7 @@ def preview(visit: Visit) -> Response:
             store = caller.store
             hits = store.search.rank(query, caller.sight(), store.embedder(), 10, past=False)
             matches = {hit.memory.id: hit.match for hit in hits}
+            record_shown(caller, "list", reply.results)
             ranked = [(entry, matches.get(entry.id)) for entry in reply.results]
         text = render(reply) if query else context(caller, DEFAULT_BUDGET).text
         return {

@@ -78,6 +78,8 @@ def act(visit: Visit) -> Response:
     acts = {"confirm": memory.confirm, "forget": memory.forget, "restore": memory.restore}
     if visit["act"] not in acts:
         raise CarnetError("not_found", "There is no such action.")
+    if visit["seen"] and visit["seen"] != visit.run(lambda caller: _version(caller, visit["id"])):
+        raise CarnetError("changed", "It was changed since you opened it. Read it again.")
     result = acts[visit["act"]](visit["id"])
     return onwards(f"/memory/{result.ids[0]}", result.status)
 
@@ -94,6 +96,9 @@ def _gather(caller: Caller, id: str) -> dict[str, Any]:
     caller.store.audit.record(caller.actor, "browse", [memory.id])
     newest = next(iter(latest(files, memory)), memory)
     versions = list(map(caller.entry, [newest, *history(files, newest)[:_MOST_VERSIONS]]))
+    links = list(map(caller.entry, linked(caller, memory)[:_MOST_LINKS]))
+    others = (shown.id for shown in [*versions, *links] if shown.id != memory.id)
+    caller.store.audit.mention(caller.actor, others)
     entry = flagged(caller, memory)
     text = clip(entry.text, MAX_TEXT_BYTES)
     return {
@@ -106,7 +111,7 @@ def _gather(caller: Caller, id: str) -> dict[str, Any]:
         "seen": _version(caller, memory.id),
         "due": review_date(memory),
         "timeline": list(pairwise([*versions, None])) if versions[1:] else [],
-        "links": list(map(caller.entry, linked(caller, memory)[:_MOST_LINKS])),
+        "links": links,
         "topic": topic_of(memory.path, memory.id),
         "types": TYPES,
         "projects": sorted(caller.projects.all, key=lambda project: project.name)[:500],
