@@ -1,6 +1,7 @@
 """Every test gets a scratch HOME. Only the downloaded embedding model is shared."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import settings
 
 from carnet import Carnet
 from carnet.index.embedder import DEFAULT_MODEL, load_embedder
-from helpers import Cli, make_repository
+from helpers import Cli, git, make_repository
+from machines import Machine, bare_remote
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -83,3 +85,53 @@ def cli():
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def remote(tmp_path):
+    return bare_remote(tmp_path / "remote.git")
+
+
+@pytest.fixture
+def machine(tmp_path):
+    made = []
+
+    def machine(name, remote=None, **options):
+        made.append(Machine(tmp_path / name, **options))
+        if remote:
+            made[-1].sync(remote=remote)
+        return made[-1]
+
+    yield machine
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def pair(machine, remote):
+    return machine("desk", remote), machine("laptop", remote)
+
+
+@pytest.fixture
+def by_hand(remote, tmp_path):
+    """Push whatever a function does to a plain clone."""
+
+    def by_hand(change):
+        clone = tmp_path / "clone"
+        shutil.rmtree(clone, ignore_errors=True)
+        git(tmp_path, "clone", "-q", remote, clone)
+        change(clone)
+        git(clone, "add", "-Af")
+        git(clone, "commit", "-qm", "By hand")
+        git(clone, "push", "-q", "origin", "HEAD:main")
+
+    return by_hand
+
+
+@pytest.fixture
+def team(machine, remote):
+    """Two people who share the vault `team`."""
+    members = machine("ann"), machine("bob")
+    for member in members:
+        member.join("team", remote)
+    return members

@@ -13,6 +13,8 @@ import tempfile
 from pathlib import Path
 
 from carnet import Carnet, CarnetError
+from carnet.config import VaultConfig
+from carnet.sync.commands import add_vault
 from carnet.sync.remote import Remote
 from helpers import all_bytes, git, write
 
@@ -22,16 +24,25 @@ class Machine(Carnet):
 
     _lasting = False
 
-    def __init__(self, folder, **options):
+    def __init__(self, folder, cwd=None, **options):
         self.home = folder
         self.vault = folder / "vault"
         write(folder / "config.toml", f'machine = "{folder.name}"\n')
-        super().__init__(folder, folder.parent, **options)
+        super().__init__(folder, cwd or folder.parent, **options)
 
     def _run(self, work, reading_seconds=60, **options):
         result = super()._run(work, reading_seconds, **options)
         self._session.run(lambda store: store.commit())
         return result
+
+    def join(self, name, url, **how):
+        config = VaultConfig(kind="team", **how)
+        return self._session.run(
+            lambda store: add_vault(store, self.home, name, url, config, prompts=False)
+        )
+
+    def acting_as(self, actor):
+        return self._for(actor, None, None)
 
     def everything(self):
         states = ("current", "outdated", "forgotten")
@@ -187,17 +198,21 @@ class Simulation:
         assert not [word for word in erased if word.encode() in reachable]
 
 
-if __name__ == "__main__":
+def play_many(simulation):
     os.environ |= {"CARNET_EMBEDDING_MODEL": "none", "CARNET_AUTO_SYNC": "0"}
     failed = []
     seeds = range(*map(int, sys.argv[1:]))
     for seed in seeds:
         folder = Path(tempfile.mkdtemp())
         try:
-            Simulation(folder, seed).play(50)
+            simulation(folder, seed).play(50)
             shutil.rmtree(folder)
         except (AssertionError, CarnetError) as error:
             failed.append(seed)
             print(f"Schedule {seed} failed, in {folder}: {error!r}", flush=True)
     print(f"{len(seeds) - len(failed)} of {len(seeds)} schedules held")
     sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    play_many(Simulation)

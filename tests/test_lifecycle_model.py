@@ -78,7 +78,7 @@ class Lifecycle(RuleBasedStateMachine):
     def replace(self, human, n):
         old = self.pick(n, "current")
         losers = self.holders(old.scope, old.key) or [old]
-        self.write(human, old.scope, old.key, losers, replaces=old.id)
+        self.write(human, old.scope, old.key, losers, replaces=old.id, scope=old.scope)
 
     @precondition(lambda self: self.having("outdated", "forgotten"))
     @rule(n=picks)

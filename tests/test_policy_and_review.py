@@ -178,7 +178,7 @@ class TestAudit:
             ("human:dev", "creation", [id]),
         ]
         assert len(cli.json("audit", "--by", "bot")["events"]) == 1
-        assert b"eron" not in all_bytes(home / "state")
+        assert "eron" not in (home / "state/audit.jsonl").read_text()
 
     def test_it_is_bounded_and_remembers_last_uses(self, memory, home, monkeypatch):
         monkeypatch.setattr(audit, "MAX_BYTES", 1000)

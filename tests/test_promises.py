@@ -51,7 +51,9 @@ def test_a_home_of_format_1_opens_whole(open_memory, home, monkeypatch):
     assert memory.review().files == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/staying-true.md", "docs/handoffs.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/staying-true.md", "docs/handoffs.md", "docs/undoing.md"]
+)
 def test_the_manual_s_examples_run(cli, repository, monkeypatch, capsys, page):
     monkeypatch.chdir(repository)
     blocks = re.findall(r"```(console|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

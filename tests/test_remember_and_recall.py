@@ -218,12 +218,12 @@ class TestChanging:
             memory.forget(saved.id, "zzzzzzzzzzzz")
         assert texts(memory.list()) == ["Keep me"]
 
-    def test_an_edit_leaves_no_trace_of_the_old_value(self, memory):
+    def test_an_edit_takes_the_old_value_out_of_recall(self, memory):
         saved = memory.remember("The port is 8001", date="2026-01-01")
         memory.edit(saved.id, "The port is 9002")
         [entry] = memory.recall("port").results
         assert (entry.id, entry.text, entry.title) == (saved.id, *["The port is 9002"] * 2)
-        assert entry.date == "2026-01-01T00:00:00Z"
+        assert entry.date > "2026-01-02"
         assert "8001" not in Path(saved.path).read_text()
         assert memory.recall("8001").status == "none"
 

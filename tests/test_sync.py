@@ -11,50 +11,9 @@ from carnet.doctor import diagnose
 from carnet.sync import exchange
 from carnet.sync.commands import add_vault
 from helpers import all_bytes, git, made_up_key, make_repository, refused, texts, write
-from machines import Machine, bare_remote, converge, objects
+from machines import bare_remote, converge, objects
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
-
-
-@pytest.fixture
-def remote(tmp_path):
-    return bare_remote(tmp_path / "remote.git")
-
-
-@pytest.fixture
-def machine(tmp_path):
-    made = []
-
-    def machine(name, remote=None, **options):
-        made.append(Machine(tmp_path / name, **options))
-        if remote:
-            made[-1].sync(remote=remote)
-        return made[-1]
-
-    yield machine
-    for each in made:
-        each.close()
-
-
-@pytest.fixture
-def pair(machine, remote):
-    return machine("desk", remote), machine("laptop", remote)
-
-
-@pytest.fixture
-def by_hand(remote, tmp_path):
-    """Push whatever a function does to a plain clone."""
-
-    def by_hand(change):
-        clone = tmp_path / "clone"
-        shutil.rmtree(clone, ignore_errors=True)
-        git(tmp_path, "clone", "-q", remote, clone)
-        change(clone)
-        git(clone, "add", "-Af")
-        git(clone, "commit", "-qm", "By hand")
-        git(clone, "push", "-q", "origin", "HEAD:main")
-
-    return by_hand
 
 
 def flags(memory):

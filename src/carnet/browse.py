@@ -54,7 +54,8 @@ def list_memories(
     memories = files.seen(sight, state, min(limit or -1, 2**31))
     omitted = files.count_seen(sight, state) - len(memories) if limit else 0
     caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories])
-    return Listed(memories=[flagged(caller, memory) for memory in memories], omitted=omitted)
+    entries = [flagged(caller, memory) for memory in memories]
+    return Listed(memories=entries, omitted=omitted, notes=caller.store.notices())
 
 
 def first_page(listed: Listed) -> Listed:

@@ -25,10 +25,9 @@ def digest_of(text: str) -> str:
 def void_approval(home: Home, capability: str, text: str | None) -> None:
     """Once a capability is seen to differ, its approval is gone even if the old text comes back."""
     approvals = home.read_state(APPROVALS)
-    if capability in approvals and approvals[capability].get("digest") != (
-        text and digest_of(text)
-    ):
-        del approvals[capability]
+    if approvals.get(capability, {}).get("digest") not in (None, text and digest_of(text)):
+        # The origin stays, to warn of a new place for the same secret.
+        approvals[capability]["digest"] = None
         home.save_state(APPROVALS, json.dumps(approvals, indent=1))
 
 

@@ -20,7 +20,7 @@ from carnet.vault.branch import detour
 from carnet.vault.checkout import unwritten
 from carnet.vault.files import Vault
 from carnet.vault.git import checked_version
-from carnet.vault.objects import difference
+from carnet.vault.objects import committed_files
 from carnet.vault.pages import generated_text
 from carnet.vault.sync_record import has_remote, sync_record
 
@@ -138,11 +138,10 @@ def _likely_secrets(store: Store, vault: Vault) -> Iterator[tuple[str, str]]:
 
 def _in_git_only(vault: Vault) -> dict[str, str]:
     with suppress(CarnetError):
-        files = difference(vault.git, None, "HEAD").items()
         missing = {
             path: blob
-            for path, (_, blob) in files
-            if blob and is_tracked(path) and not os.path.lexists(vault.root / path)
+            for path, blob in committed_files(vault.git).items()
+            if is_tracked(path) and not os.path.lexists(vault.root / path)
         }
         return unwritten(vault, missing)
     return {}

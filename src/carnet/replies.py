@@ -178,7 +178,7 @@ def _(result: Remembered) -> Iterable[str]:
     if result.overrides:
         yield (
             f"Here it overrides {', '.join(result.overrides[:10])}, which still holds elsewhere. "
-            "To replace it everywhere, repeat this with its scope, such as scope=global."
+            "To replace it everywhere, repeat this with the scope that it has (such as global)."
         )
     yield from _mentions("Related", result.related)
 
@@ -201,6 +201,7 @@ def _(result: Listed) -> Iterable[str]:
 @lines_of.register
 def _(result: Changed) -> Iterable[str]:
     if result.status == "planned":
+        yield "These would change:"
         yield from lines_of(Listed(memories=result.memories[:_MOST_PLANNED], omitted=0))
         if more := result.memories[_MOST_PLANNED:]:
             yield f"{len(more):,} more; --dry-run --json lists them all."

@@ -50,6 +50,10 @@ class Session:
             self._used = True
             store.changes.begin()
             store.refresh(reading_seconds)
+            if store.has_lost_many and not store.unread:
+                # So that this very reply can tell of it.
+                store.has_lost_many = False
+                _quietly(store, Store.commit)
             if not self._upkeep:
                 self.wake()
             return work(store)

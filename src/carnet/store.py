@@ -33,6 +33,7 @@ from carnet.notices import notices
 from carnet.vault import checkout, journal
 from carnet.vault.branch import detour, refuse_detour
 from carnet.vault.commit import Commit, commit_pending
+from carnet.vault.deletions import HANDFUL
 from carnet.vault.files import Vault, is_indexed, mistakes_ignored
 from carnet.vault.history import as_memory
 from carnet.vault.lock import Lock
@@ -72,6 +73,8 @@ class Store:
         self.config = config or home.config()
         self.has_upkeep = False
         """Whether the process lasts, and has a thread that `on_change` wakes."""
+        self.has_lost_many = False
+        """Whether `refresh` has missed so many files that the next commit may hold them back."""
         self.on_change: Callable[[], None] = lambda: None
         self.on_commit: Callable[[], None] = lambda: None
         self._lock = Lock(home.state / "lock")
@@ -134,6 +137,8 @@ class Store:
             left_over = self._screen_again(vault) or bool(self._unread[vault.name])
             paths = self._intake.changed_paths(vault, watch=self.has_upkeep, everything=left_over)
             self._unread[vault.name] = paths
+            # They come first in the list.
+            self.has_lost_many |= bool(paths[HANDFUL:]) and not vault.scan(paths[HANDFUL])
             embeddings: Embeddings = {}
             while paths and time.monotonic() < deadline:
                 with self._locked():

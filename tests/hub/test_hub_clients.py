@@ -247,7 +247,8 @@ def test_a_team_s_log_has_its_own_ids_only_and_no_content(hub, owner, team):
     member.with_token("phone").tool("recall", query="gecko")
     for path in (f"/teams/{team}/audit", "/audit"):
         log = owner.browser().get(path).text
-        assert log.count(f"<code>{shared}</code>") == 2
+        # Written, shown as related to the second, and recalled.
+        assert log.count(f"<code>{shared}</code>") == 3
         assert f"{member.name}/phone" in log
         assert private not in log
     assert f"human:{owner.name}" not in member.browser().get("/audit").text

@@ -97,7 +97,8 @@ def _after_showing(
         return change(ids, **which, dry_run=dry_run)
     plan = change(ids, **which, dry_run=True)
     _show_first(plan)
-    agreed(question.format(counted(len(plan.ids), "memory", "memories")), yes)
+    names = ("file", "files") if which["deleted"] else ("memory", "memories")
+    agreed(question.format(counted(len(plan.ids), *names)), yes)
     # Those that were shown, and not what has come to match since.
     return change(plan.ids, deleted=which["deleted"])
 

@@ -1,9 +1,7 @@
 """Changing a memory in place. Git keeps its earlier wordings."""
 
-import re
 from dataclasses import replace
-from datetime import datetime
-from difflib import SequenceMatcher
+from datetime import datetime, timedelta
 
 from carnet.errors import CarnetError
 from carnet.lifecycle.forget import changed
@@ -13,12 +11,10 @@ from carnet.model.memory import Memory, known_type, title_of
 from carnet.model.secrets import refuse_secret
 from carnet.model.text import MAX_TEXT_BYTES, checked_label, checked_text, size
 from carnet.project.caller import Caller
-from carnet.recall.wording import is_same_wording
+from carnet.recall.wording import is_rewording
 from carnet.remember.request import Several, When, labels
 from carnet.remember.screen import draft_fields, objection, protection
 from carnet.results import Changed
-
-_MOST_SLIPS = 3
 
 
 def edit(
@@ -57,6 +53,8 @@ def edit(
             fields["type"] = known_type(checked_label(type, "type"))
         if tag is not None:
             fields["tags"] = labels(tag, "tag") or None
+        if date and parse_time(date) > now() + timedelta(1):
+            raise CarnetError("invalid", "That date is in the future, and an edit holds at once.")
         if date:
             fields["valid_from"] = format_time(parse_time(date))
         same = all(memory.fields.get(name) == value for name, value in fields.items())
@@ -78,22 +76,4 @@ def edit(
 
 def _holds_since(memory: Memory, text: str | None) -> datetime | None:
     """In doubt the fact has changed: a date that is too recent misleads less than an old one."""
-    return memory.date if text is None or _is_rewording(memory.body, text) else now()
-
-
-def _is_rewording(old: str, new: str) -> bool:
-    before, after = (re.findall(r"\w+", text.casefold()) for text in (old, new))
-    if len(before) != len(after):
-        return is_same_wording(old, new)
-    differing = [pair for pair in zip(before, after, strict=True) if pair[0] != pair[1]]
-    is_respelt = 0 < len(differing) <= _MOST_SLIPS and all(_is_slip(*pair) for pair in differing)
-    return is_respelt or is_same_wording(old, new)
-
-
-def _is_slip(one: str, other: str) -> bool:
-    """A new beginning can turn a word round, as in `unsafe`, and a digit is a value."""
-    if not (one + other).isalpha() or one[0] != other[0]:
-        return False
-    return sorted(one) == sorted(other) or (
-        min(len(one), len(other)) > 4 and SequenceMatcher(None, one, other).ratio() > 0.85
-    )
+    return memory.date if text is None or is_rewording(memory.body, text) else now()

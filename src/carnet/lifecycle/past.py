@@ -5,19 +5,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from carnet.config import PERSONAL
 from carnet.errors import CarnetError
 from carnet.model.dates import format_time
 from carnet.model.ids import typed_id
-from carnet.model.layout import CATALOG, sibling
+from carnet.model.layout import CATALOG, forwarding_note, sibling
 from carnet.model.memory import Memory
 from carnet.model.secrets import find_secret
 from carnet.project.caller import Caller
+from carnet.recall.wordings import dated_end
 from carnet.results import Changed, Entry, History, Listed, Version
 from carnet.store import Change, Store
 from carnet.vault import deletions, journal
+from carnet.vault.checkout import unwritten
 from carnet.vault.files import Vault
 from carnet.vault.history import everywhere, ids_of, read_versions
-from carnet.vault.objects import Blob, blob_sha, contents
+from carnet.vault.objects import Blob, blob_sha, committed_files, contents
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Former:
     text: str
     sha: str
     at: datetime
-    is_renamed: bool
+    lives_on: bool
+    """Under another name, in a vault that this machine lacks, or as a file that only git has."""
 
 
 def history(caller: Caller, reference: str) -> History:
@@ -45,9 +49,12 @@ def history(caller: Caller, reference: str) -> History:
                 paths.add(version.memory.path)
                 own.add(version.sha)
     versions = {memory.content: _version(memory, None)} if current else {}
+    newer = memory
     for version in former:
-        if version.memory.id == memory.id or version.memory.path in paths:
-            versions.setdefault(version.memory.content, _version(version.memory, version.at))
+        old = version.memory
+        if (old.id == memory.id or old.path in paths) and old.content not in versions:
+            versions[old.content] = _version(old, dated_end(old, newer) or version.at)
+            newer = old
     store.audit.record(caller.actor, "browse", [memory.id])
     return History(id=memory.id, deleted=not current, versions=list(versions.values()))
 
@@ -153,21 +160,17 @@ def _former(store: Store, vault: Vault) -> Iterator[Former]:
     for revision in log:
         for blob in filter(None, (revision.after, revision.before)):
             times.setdefault((revision.path, blob), revision.at)
-    indexed, on_disk = store.files.stamps(vault.name), vault.git.run("ls-files", "-s", "-z")
-    standing = {
-        (path, line.split()[1])
-        for line, _, path in (
-            e.partition("\t") for e in on_disk.decode(errors="replace").split("\0")
-        )
-        if path in indexed
-    }
-    versions = [(path, blob) for path, blob in times if (path, blob.sha) not in standing]
+    indexed, files = store.files.stamps(vault.name), committed_files(vault.git)
+    in_git_only = unwritten(vault, {p: blob for p, blob in files.items() if p not in indexed})
+    versions = [(p, blob) for p, blob in times if p not in indexed or files.get(p) != blob]
     for memory, blob, raw in read_versions(vault, versions):
         text = raw.decode(errors="replace")
         is_purged = memory.text("id") and vault.is_purged(memory.id)
         if not is_purged and not find_secret(text, stored=True):
             is_renamed = memory.path in renamed and not memory.text("id")
-            yield Former(memory, text, blob.sha, times[memory.path, blob], is_renamed)
+            is_moved = vault.name == PERSONAL and forwarding_note(memory.id) in indexed
+            lives_on = is_renamed or is_moved or memory.path in in_git_only
+            yield Former(memory, text, blob.sha, times[memory.path, blob], lives_on)
 
 
 def _deleted(store: Store, former: list[Former]) -> list[Former]:
@@ -175,9 +178,7 @@ def _deleted(store: Store, former: list[Former]) -> list[Former]:
     gone = [
         version
         for id, version in last.items()
-        if not (
-            version.is_renamed or store.files.with_id(id) or _is_shadowed(store, version.memory)
-        )
+        if not (version.lives_on or store.files.with_id(id) or _is_shadowed(store, version.memory))
     ]
     return sorted(gone, key=lambda version: version.at, reverse=True)
 

@@ -67,8 +67,8 @@ def undo(caller: Caller, reference: str | None, *, dry_run: bool) -> Undone:
 
 def _chosen(store: Store, reference: str | None) -> Recorded:
     """With no reference, each undo goes one further back."""
-    wanted, undone = typed_id(reference or ""), set()
-    for change in store.changes.newest_first():
+    wanted, undone, purge = typed_id(reference or ""), set(), None
+    for position, change in enumerate(store.changes.newest_first()):
         if wanted and change.id.startswith(wanted) and len(wanted) > 3:
             if change.id in undone:
                 raise CarnetError("undone", f"The change {change.id} has been undone already.")
@@ -77,10 +77,34 @@ def _chosen(store: Store, reference: str | None) -> Recorded:
             continue
         if change.undoes:
             undone.add(change.undoes)
+        elif not wanted and _is_purged(change):
+            # Whoever has just purged means the purge, and not some change before it.
+            purge = purge if position else change
+        elif not wanted and purge:
+            raise _purged(purge, f"`carnet undo {change.id}` takes back the one before it.")
         elif not wanted:
             return change
+    if purge:
+        return purge
     missing = "No change of this machine has that id." if wanted else "There is nothing to undo."
     raise CarnetError("not_found", f"{missing} `carnet audit` lists the changes.")
+
+
+def _is_erased(step: Step) -> bool:
+    return step.verb == PURGE or bool(tombstone_of(step.path))
+
+
+def _is_purged(change: Recorded) -> bool:
+    """The rest of an import can still be undone."""
+    return any(map(_is_erased, change.steps)) and all(s.verb != "Import" for s in change.steps)
+
+
+def _purged(change: Recorded, advice: str) -> CarnetError:
+    return CarnetError(
+        "purged",
+        f"The change {change.id} purged a memory, or was to one that has been purged since, "
+        f"and cannot be undone. {advice}",
+    )
 
 
 def _files(store: Store, change: Recorded) -> list[_File]:
@@ -89,13 +113,9 @@ def _files(store: Store, change: Recorded) -> list[_File]:
     for step in change.steps:
         first = steps.get((step.vault, step.path), step)
         steps[step.vault, step.path] = first._replace(after=step.after)
-    kept = [step for step in steps.values() if step.verb != PURGE and not tombstone_of(step.path)]
-    if len(kept) < len(steps) and not any(step.verb == "Import" for step in kept):
-        raise CarnetError(
-            "purged",
-            f"The change {change.id} purged a memory, or was to one that has been purged since, "
-            "and cannot be undone. `carnet audit` lists the others.",
-        )
+    if _is_purged(change):
+        raise _purged(change, "`carnet audit` lists the others.")
+    kept = [step for step in steps.values() if not _is_erased(step)]
     # Another machine may have memories in a project that this change was the first to use.
     if any(is_id(step.id) for step in kept):
         kept = [step for step in kept if step.before or kind_of(step.path) != "project"]
@@ -172,7 +192,8 @@ def _overtaken(change: Recorded, id: str) -> CarnetError:
     return CarnetError(
         "changed",
         f"Nothing was undone, because {id} has changed again since {change.id}. "
-        "Undo the later change first; `carnet audit` lists this machine's.",
+        "If that was on this machine, undo it first (see `carnet audit`). "
+        f"`carnet history {id}` has the earlier texts.",
     )
 
 

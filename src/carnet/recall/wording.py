@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from difflib import SequenceMatcher
 
 UNSPACED = "\u3005\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff"
 
@@ -43,6 +44,7 @@ _FRONTED = frozenset(
 _NEGATIONS = ("no", "not", "never")
 _LONGEST_MOVED = 40
 _LONGEST = 4000
+_MOST_SLIPS = 3
 
 
 def tokens(text: str) -> list[str]:
@@ -94,4 +96,23 @@ def _is_moved(fronted: list[str], plain: list[str]) -> bool:
     return any(
         fronted[cut:] + fronted[:cut] == plain and fronted[cut - 1] not in _NEGATIONS
         for cut in range(2, len(plain) - 1)
+    )
+
+
+def is_rewording(old: str, new: str) -> bool:
+    """Whether an edit only mends spelling, case or punctuation."""
+    before, after = (re.findall(r"\w+", text.casefold()) for text in (old, new))
+    if len(before) != len(after):
+        return is_same_wording(old, new)
+    differing = [pair for pair in zip(before, after, strict=True) if pair[0] != pair[1]]
+    is_respelt = 0 < len(differing) <= _MOST_SLIPS and all(_is_slip(*pair) for pair in differing)
+    return is_respelt or is_same_wording(old, new)
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """A new beginning can turn a word round, as in `unsafe`, and a digit is a value."""
+    if not (one + other).isalpha() or one[0] != other[0]:
+        return False
+    return sorted(one) == sorted(other) or (
+        min(len(one), len(other)) > 4 and SequenceMatcher(None, one, other).ratio() > 0.85
     )

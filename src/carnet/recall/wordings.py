@@ -12,6 +12,7 @@ from carnet.model.dates import now
 from carnet.model.ids import derived_id
 from carnet.model.memory import Memory
 from carnet.model.secrets import find_secret
+from carnet.recall.wording import is_rewording
 from carnet.store import Store
 from carnet.vault import journal
 from carnet.vault.history import Revision, as_memory, named_id, read_versions, revisions
@@ -25,6 +26,11 @@ class Wording:
     memory: Memory
     """As it was then, but outdated."""
     until: datetime
+
+
+def dated_end(old: Memory, newer: Memory) -> datetime | None:
+    """An edit that changed the fact says itself since when."""
+    return newer.date if old.date and newer.date != old.date else None
 
 
 class Wordings:
@@ -47,7 +53,8 @@ class Wordings:
         for wording in self.before(memory):
             if wording.until <= moment:
                 break
-            memory = wording.memory
+            if not is_rewording(wording.memory.content, memory.content):
+                memory = wording.memory
         return memory
 
     def matching(self, question: str) -> list[Memory]:
@@ -68,8 +75,7 @@ class Wordings:
         newer, ended = memory, now()
         for old, began in self._versions(memory):
             if old.content != newer.content and self._may_show(old):
-                # An edit that changed the fact says itself since when.
-                until = newer.date if newer.date and old.date and newer.date > old.date else ended
+                until = dated_end(old, newer) or ended
                 outdated = old.fields | {"status": "deprecated"}
                 yield Wording(replace(old, path=memory.path, fields=outdated), until)
                 newer = old

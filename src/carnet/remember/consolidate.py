@@ -155,7 +155,7 @@ def _onto_copy(
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added else "Confirmation"
     )
-    copy = replace(copy, fields=copy.fields | fields)
+    copy = replace(copy, fields=copy.fields | {"overrides": [*copy.ids("overrides"), *added]})
     return Plan("superseded" if losers else "duplicate", copy, changes, losers)
 
 

@@ -119,7 +119,7 @@ def remove_vault(store: Store, name: str, *, force: bool) -> Synced:
             raise CarnetError(
                 "unsynced",
                 f"The vault {vault.name} has changes that are not on its remote. "
-                "Sync first, or pass --force to lose them.",
+                "Sync first, and push any git branch or stash of yours. --force loses them.",
             )
     with store.writing():
         store.configure_vault(vault.name, None)

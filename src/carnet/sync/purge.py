@@ -22,8 +22,8 @@ from carnet.vault.git import TRACKING
 from carnet.vault.sync_record import has_remote
 
 OUT_OF_REACH = (
-    "A purge cannot reach a remote's unreachable objects until its own gc, tags and other "
-    "branches, clones that never sync again, backups and exports, or what an agent has already "
+    "A purge cannot reach a remote's own tags and other branches, or its unreachable objects until "
+    "its gc. Nor clones that never sync again, backups and exports, or what an agent has already "
     "read. If it was a secret, rotate it."
 )
 

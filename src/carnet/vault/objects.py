@@ -125,3 +125,8 @@ def _read(git: Git, batch: list[tuple[str, int]]) -> Iterator[tuple[str, bytes]]
         start = output.index(b"\n", position) + 1
         yield sha, output[start : start + size]
         position = start + size + 1
+
+
+def committed_files(git: Git) -> dict[str, Blob]:
+    files = difference(git, None, "HEAD") if git.resolve("HEAD") else {}
+    return {path: blob for path, (_, blob) in files.items() if blob}
