@@ -154,8 +154,8 @@ def _former(store: Store, vault: Vault) -> Iterator[Former]:
         store.commit(vault)
     log = [revision for revision in everywhere(vault.git, "AMD") if revision.is_note]
     log.sort(key=lambda revision: revision.at, reverse=True)
-    added = {(r.after.sha, r.at) for r in log if r.after and not r.before}
-    renamed = {r.path for r in log if r.before and not r.after and (r.before.sha, r.at) in added}
+    added = {(r.after, r.commit) for r in log if r.after and not r.before}
+    renamed = {(r.path, r.before) for r in log if not r.after and (r.before, r.commit) in added}
     times: dict[tuple[str, Blob], datetime] = {}
     for revision in log:
         for blob in filter(None, (revision.after, revision.before)):
@@ -167,7 +167,7 @@ def _former(store: Store, vault: Vault) -> Iterator[Former]:
         text = raw.decode(errors="replace")
         is_purged = memory.text("id") and vault.is_purged(memory.id)
         if not is_purged and not find_secret(text, stored=True):
-            is_renamed = memory.path in renamed and not memory.text("id")
+            is_renamed = (memory.path, blob) in renamed and not memory.text("id")
             is_moved = vault.name == PERSONAL and forwarding_note(memory.id) in indexed
             lives_on = is_renamed or is_moved or memory.path in in_git_only
             yield Former(memory, text, blob.sha, times[memory.path, blob], lives_on)

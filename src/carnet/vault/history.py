@@ -26,6 +26,7 @@ class Revision(NamedTuple):
     path: str
     before: Blob | None
     after: Blob | None
+    commit: str
     at: datetime
     by_hand: bool
 
@@ -36,16 +37,16 @@ class Revision(NamedTuple):
 
 def revisions(git: Git, *selection: str, kinds: str = "AMD") -> list[Revision]:
     """Newest first. A merge adds none, since each text in it came from one of its parents."""
-    flags = ("-z", "--raw", "--no-abbrev", "--no-renames", "--date-order", "--format=%ct %ce")
+    flags = ("-z", "--raw", "--no-abbrev", "--no-renames", "--date-order", "--format=%H %ct %ce")
     output = git.run("log", *flags, f"--diff-filter={kinds}", *selection, "--", may_fail=True)
     words = iter(os.fsdecode(output).split("\0")[:-1])
     found: list[Revision] = []
-    at, by_hand = datetime.now(UTC), False
+    commit, at, by_hand = "", datetime.now(UTC), False
     for word in words:
         if (word := word.lstrip("\n")).startswith(":"):
-            found.append(Revision(next(words), *raw_change(word), at, by_hand))
+            found.append(Revision(next(words), *raw_change(word), commit, at, by_hand))
         elif word:
-            seconds, _, email = word.partition(" ")
+            commit, seconds, email = word.split(" ", 2)
             at, by_hand = datetime.fromtimestamp(int(seconds), UTC), email != EMAIL
     return found
 
