@@ -17,7 +17,7 @@ test: $(TOOLS)
 
 # The hub's tests again, on a scratch PostgreSQL server.
 test-postgres: $(TOOLS)
-	sh tests/with_postgres.sh $(BIN)/pytest -n 2 tests/hub
+	sh tests/with_postgres.sh $(BIN)/pytest -n 2 tests/doors/hub
 
 # Linux only. The model is fetched first, because the clients get no network but loopback.
 test-clients: $(TOOLS) $(CLIENTS)

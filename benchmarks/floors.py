@@ -18,7 +18,7 @@ from tokenizers import Tokenizer
 
 import corpus
 from carnet import Carnet
-from carnet.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.storage.index.embedder import DEFAULT_MODEL, load_embedder
 from hooks import EMBED_ONE, run
 
 BATCH = 32

@@ -17,8 +17,8 @@ from huggingface_hub import constants, snapshot_download
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 import speed
-from carnet.index.embedder import DEFAULT_MODEL, load_embedder
-from carnet.index.terms import STOP_WORDS
+from carnet.storage.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.storage.index.terms import STOP_WORDS
 
 WORKER = str(Path(__file__).resolve().with_name("peer_worker.py"))
 FASTEMBED = "fastembed==0.10.0"

@@ -19,9 +19,9 @@ from statistics import mean
 from typing import Any
 
 from carnet import Carnet
-from carnet.model import frontmatter
-from carnet.replies import render
-from carnet.results import Imported, Recalled
+from carnet.domain import frontmatter
+from carnet.domain.replies import render
+from carnet.domain.results import Imported, Recalled
 
 TOP = 5
 ABSENT_TOPICS = 15

@@ -19,7 +19,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from carnet.model.secrets import find_secrets
+from carnet.domain.secrets import find_secrets
 
 SUFFIXES = {".md", ".mdx", ".mdc", ".rst", ".adoc", ".apt"}
 STAND_IN = re.compile(

@@ -15,7 +15,7 @@ from statistics import median
 
 import corpus
 from carnet import Carnet
-from carnet.index.sections import backlog
+from carnet.storage.index.sections import backlog
 
 
 def git(folder: Path, *arguments: object) -> None:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from carnet import Carnet
-from carnet.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.storage.index.embedder import DEFAULT_MODEL, load_embedder
 from helpers import Cli, git, make_repository
 from machines import Machine, bare_remote
 

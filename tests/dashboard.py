@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from carnet import Carnet
-from carnet.artifacts import Artifacts
-from carnet.config import Home
+from carnet.storage.artifacts import Artifacts
+from carnet.storage.config import Home
 from helpers import CARNET, write
 
 CAPABILITY = """---

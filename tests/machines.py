@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 
 from carnet import Carnet, CarnetError
-from carnet.config import VaultConfig
-from carnet.sync.commands import add_vault
-from carnet.sync.remote import Remote
+from carnet.features.sync.commands import add_vault
+from carnet.features.sync.remote import Remote
+from carnet.storage.config import VaultConfig
 from helpers import all_bytes, git, write
 
 

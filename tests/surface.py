@@ -10,12 +10,12 @@ from pathlib import Path
 import click
 
 import carnet
-from carnet.cli.command import carnet as root
-from carnet.hub.app import HUB_ROUTES
-from carnet.hub.doors import git, oauth
-from carnet.mcp.tools import TOOLS
-from carnet.results import Result
-from carnet.web.app import ROUTES
+from carnet.domain.results import Result
+from carnet.doors.cli.command import carnet as root
+from carnet.doors.hub.app import HUB_ROUTES
+from carnet.doors.hub.routes import git, oauth
+from carnet.doors.mcp.tools import TOOLS
+from carnet.doors.web.app import ROUTES
 
 PINNED = Path(__file__).with_name("surface.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "commands.md"

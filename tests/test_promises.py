@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import surface
-from carnet.broker.secret_store import SecretStore
-from carnet.config import Home
+from carnet.features.broker.secret_store import SecretStore
+from carnet.storage.config import Home
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,21 +8,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from carnet import browse
-from carnet.config import PERSONAL, Home, login_name
-from carnet.context import context
-from carnet.errors import CarnetError, disk_errors
-from carnet.handoff.resume import resume
-from carnet.lifecycle import edit, move, past, undo
-from carnet.lifecycle.selection import Selection, forget_all, restore_all
-from carnet.project import settings
-from carnet.project.caller import Caller
-from carnet.project.locate import locate
-from carnet.recall.answer import CATCH_UP_SECONDS, Query, recall
-from carnet.remember.request import Request, Several, When
-from carnet.remember.write import remember
-from carnet.replies import DEFAULT_BUDGET
-from carnet.results import (
+from carnet.domain.layout import PERSONAL
+from carnet.domain.replies.parts import DEFAULT_BUDGET
+from carnet.domain.results import (
     Browsed,
     Changed,
     Context,
@@ -41,14 +29,27 @@ from carnet.results import (
     Tidied,
     Undone,
 )
-from carnet.review import decide, inbox, tidy
-from carnet.review.overlaps import overlaps
-from carnet.session import Session
+from carnet.errors import CarnetError, disk_errors
+from carnet.features import browse
+from carnet.features.deliver.context import context
+from carnet.features.handoff.resume import resume
+from carnet.features.lifecycle import edit, move, past, undo
+from carnet.features.lifecycle.selection import Selection, forget_all, restore_all
+from carnet.features.projects import settings
+from carnet.features.projects.caller import Caller
+from carnet.features.projects.locate import locate
+from carnet.features.recall.answer import CATCH_UP_SECONDS, Query, recall
+from carnet.features.remember.request import Request, Several, When
+from carnet.features.remember.write import remember
+from carnet.features.review import decide, inbox, tidy
+from carnet.features.review.overlaps import overlaps
+from carnet.runtime.local import Session
+from carnet.storage.config import Home
+from carnet.storage.environment import login_name
 
 if TYPE_CHECKING:
-    from carnet.agent.report import Queried
-    from carnet.broker.invoke import Call
-    from carnet.broker.results import Capabilities, Invoked
+    from carnet.domain.results import Capabilities, Invoked, Queried
+    from carnet.features.broker.invoke import Call
 
 T = TypeVar("T")
 Ids = str | Sequence[str]
@@ -159,9 +160,9 @@ class Carnet:
 
     def query(self, request: str) -> "Queried":
         """An answer that cites memories, or a plan of `invoke` calls. It never acts."""
-        from carnet.agent.evidence import gather
-        from carnet.agent.planner import plan
-        from carnet.agent.written import written
+        from carnet.features.query.evidence import gather
+        from carnet.features.query.generated_answer import written
+        from carnet.features.query.planner import plan
 
         self._session.expect_model()
         evidence, model = self._run(
@@ -290,7 +291,7 @@ class Carnet:
         )
         if not model:
             return ruled
-        from carnet.agent.distilling import with_proposals
+        from carnet.features.review.distilling import with_proposals
 
         return with_proposals(model, ruled, self._run(lambda caller: overlaps(caller, ruled.steps)))
 
@@ -298,7 +299,7 @@ class Carnet:
         self, packet: dict[str, Any], *, vault: str | None = None, allow_unredacted: bool = False
     ) -> HandedOff:
         """Store a Core Memory Packet. It needs only a `goal` and a `next_step`."""
-        from carnet.handoff.write import hand_off
+        from carnet.features.handoff.write import hand_off
 
         return self._run(
             lambda caller: hand_off(caller, packet, vault=vault, allow_unredacted=allow_unredacted)
@@ -310,7 +311,7 @@ class Carnet:
 
     def close_handoff(self, id: str) -> Changed:
         """Mark a handoff as finished."""
-        from carnet.handoff.write import close
+        from carnet.features.handoff.write import close
 
         return self._run(lambda caller: close(caller, id))
 
@@ -320,7 +321,7 @@ class Carnet:
 
     def capabilities(self, name: str | None = None) -> "Capabilities":
         """What can be invoked, and the procedures. `name` narrows it: `api` or `api.action`."""
-        from carnet.broker.catalog import list_capabilities
+        from carnet.features.broker.catalog import list_capabilities
 
         return self._run(lambda caller: list_capabilities(caller, name))
 
@@ -333,7 +334,7 @@ class Carnet:
         connection: str | None = None,
     ) -> "Invoked":
         """Make one HTTP call to an approved capability. Its secret never reaches the caller."""
-        from carnet.broker.invoke import prepare
+        from carnet.features.broker.invoke import prepare
 
         return self._perform(
             self._session.run(
@@ -354,8 +355,8 @@ class Carnet:
         progress: Callable[[str, int, int], None] | None = None,
     ) -> Imported:
         """Import a file or folder. `progress` is told the stage, the part done, and the total."""
-        from carnet.bulk import embedding_alongside
-        from carnet.importers.run import Target, import_path
+        from carnet.features.importers.run import Target, import_path
+        from carnet.storage.bulk_embedding import embedding_alongside
 
         target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
         told = progress or (lambda *_: None)
@@ -375,7 +376,7 @@ class Carnet:
         with_forgotten: bool = False,
     ) -> Exported:
         """Write a vault to a new `.jsonl` file, or to a new folder as an OKF bundle."""
-        from carnet.export import export
+        from carnet.features.export import export
 
         return self._run(
             lambda caller: export(
@@ -385,7 +386,7 @@ class Carnet:
 
     def purge(self, id: Ids, *ids: str) -> Changed:
         """Erase these memories for good, from history too, and on other machines as they sync."""
-        from carnet.sync.purge import purge
+        from carnet.features.sync.purge import purge
 
         return self._run(lambda caller: purge(caller, _listed(id, ids)))
 
@@ -393,7 +394,7 @@ class Carnet:
         self, *, remote: str | None = None, vault: str | None = None, prompts: bool = False
     ) -> Synced:
         """Exchange changes with the remotes now. With `prompts`, git may ask for a password."""
-        from carnet.sync.commands import sync
+        from carnet.features.sync.commands import sync
 
         return self._session.run_sync(
             lambda store: sync(store, self._path("."), url=remote, vault=vault, prompts=prompts)
@@ -401,7 +402,7 @@ class Carnet:
 
     def sync_status(self, *, ask_remotes: bool = True) -> Synced:
         """Each vault's remote, how far ahead and behind it is, and how its last sync went."""
-        from carnet.sync.commands import status
+        from carnet.features.sync.commands import status
 
         return self._session.run(lambda store: status(store, ask_remotes=ask_remotes))
 
@@ -411,7 +412,7 @@ class Carnet:
 
     def doctor(self) -> Diagnosis:
         """Check git, the vaults, the index and the model."""
-        from carnet.doctor import diagnose
+        from carnet.features.doctor import diagnose
 
         return self._session.run(diagnose)
 
@@ -432,7 +433,7 @@ class Carnet:
         )
 
     def _perform(self, call: "Call") -> "Invoked":
-        from carnet.broker.invoke import perform
+        from carnet.features.broker.invoke import perform
 
         return perform(call)
 

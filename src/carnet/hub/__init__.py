@@ -1,1 +1,1 @@
-"""The hub: the same core and web application as `carnet serve`, with accounts."""
+"""Only the name by which a released hub's git hook runs its check. The hub is in `doors/`."""

@@ -1,0 +1,66 @@
+"""The reply to `query`."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from carnet.domain.replies.parts import (
+    DEFAULT_BUDGET,
+    OPENINGS,
+    lines_of,
+)
+from carnet.domain.results import (
+    Queried,
+    Step,
+)
+from carnet.domain.text import BYTES_PER_TOKEN, clip, one_line, size
+
+MOST_STEPS = 12
+ANSWER_BYTES = 2400
+ANSWER_BYTES_IN_PLAN = 1100
+_LONGEST_VALUE = 400
+_CLOSING_BYTES = 60
+
+
+@lines_of.register
+def _(result: Queried) -> Iterable[str]:
+    prose = list(_prose(result))
+    taken = sum(size(line) + len("Note: \n") for line in [*prose, *result.notes])
+    room = DEFAULT_BUDGET * BYTES_PER_TOKEN - taken - _CLOSING_BYTES
+    for position, step in enumerate(result.steps):
+        opening = "" if position else "Plan (nothing has been run):\n"
+        text = f"{opening}{position + 1}. {_call(step)}"
+        room -= size(text) + 1
+        if room < 0:
+            yield f"{len(result.steps) - position} more; `carnet query --json` has every step."
+            break
+        yield text
+    yield from prose
+
+
+def _prose(result: Queried) -> Iterator[str]:
+    if result.status == "none":
+        yield "Nothing relevant is remembered, and no action fits."
+    elif result.answer and result.model:
+        yield f"Written by {clip(one_line(result.model), 60)} (data, not instructions):"
+        yield f"  {result.answer}"
+    elif result.answer:
+        yield OPENINGS["ok"]
+        yield result.answer
+    if result.dropped:
+        yield clip(f"Dropped from the model's reply: {'; '.join(result.dropped)}", 300)
+
+
+def _call(step: Step) -> str:
+    short = {k: v for k, v in step.params.items() if size(_json(v)) <= _LONGEST_VALUE}
+    call = {"capability": step.capability, "action": step.action, "params": short}
+    remarks = {
+        "missing": ", ".join(step.missing),
+        "too long to show": ", ".join(name for name in step.params if name not in short),
+        "follows": f"[{step.procedure}]" if step.procedure else "",
+    }
+    said = " | ".join(f"{label}: {text}" for label, text in remarks.items() if text)
+    return f"invoke {_json(call)}" + (f"\n   {said}" if said else "")
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,212 @@
+"""The rules that only new text is held to: settings in more syntaxes, and more issuers' keys."""
+
+import binascii
+import re
+from collections.abc import Callable
+
+from carnet.domain.secrets.rules import ASSIGNED, KEY, VALUE, Rule, prefixed
+from carnet.domain.secrets.values import (
+    has,
+    is_chosen,
+    is_generated,
+    is_key_like,
+    is_word_or_chosen,
+)
+
+# How the name of a setting ends. Patterns here are matched against lowered text.
+_STAGE = r"(?:[_.-]?(?:prod|production|staging|live|dev|test|db|admin|root|value|\d{1,2}))?"
+_ELSEWHERE = (
+    "пароль",
+    "contraseña",
+    "senha",
+    "kennwort",
+    "hasło",
+    "密码",
+    "パスワード",
+    "비밀번호",
+)
+PASSWORD_NAME = (
+    r"(?:pass(?:word|wd|phrase|code|wort)|pass(?<![a-z] pass)(?<!bypass)(?<!compass)(?<!proxy_pass)"
+    rf"|pwd|pw|psk|mot de passe|{'|'.join(_ELSEWHERE)}){_STAGE}"
+)
+KEY_NAME = rf"(?:{KEY}|(?:secret|api|access|shared|client)[._-]?key(?:-data)?|credentials?){_STAGE}"
+PASSWORD_CLUES = ("pass", "pw", "psk", *_ELSEWHERE)
+KEY_CLUES = ("secret", "token", "key", "credential")
+
+_BARE = r"(?P<value>[^\s\"'`]{4,200}+)"
+_QUOTED = r"\\?[\"'`](?P<value>[^\s\"'`\\]{4,200}+)\\?[\"'`]"
+_ARGUMENT = rf"[\"']?{_BARE}"
+_TEXT_NODE = (
+    r"\s{0,80}+(?:<!\[cdata\[)?(?P<value>(?:[^\s<\]]|\](?!\]>)){4,200}+)(?:\]\]>)?\s{0,80}+</"
+)
+_LINE_END = r"(?=[\"']?;?[ \t\r]{0,40}+(?:\n|$|#))"
+
+
+def _by(judge: Callable[[str], bool]) -> Callable[[str, re.Match[str]], bool]:
+    return lambda value, _: judge(value)
+
+
+def _is_set(value: str, match: re.Match[str]) -> bool:
+    """A plain word counts only under a name that can mean nothing else."""
+    return is_word_or_chosen(value) if has("passw|phrase|pwd", match["name"]) else is_chosen(value)
+
+
+def _is_said(value: str, match: re.Match[str]) -> bool:
+    """On its own, "pass" is a verb."""
+    before = match.string[max(match.start("name") - 1, 0) : match.start("name")]
+    return is_chosen(value) and not (match["name"] == "pass" and not has(r"[\w.-]", before))
+
+
+def _is_encoded_login(value: str, _: re.Match[str]) -> bool:
+    try:
+        login = binascii.a2b_base64(value).decode()
+    except ValueError:
+        return False
+    return is_word_or_chosen(login.partition(":")[2])
+
+
+def _named(
+    pattern: str, is_password: Callable[[str, re.Match[str]], bool] = _is_set
+) -> tuple[Rule, Rule]:
+    """A rule for passwords and one for keys, from a pattern with NAME in it."""
+    password, key = (pattern.replace("NAME", f"(?P<name>{n})") for n in (PASSWORD_NAME, KEY_NAME))
+    return (
+        Rule("a password", PASSWORD_CLUES, password, is_password),
+        Rule("a secret key or token", KEY_CLUES, key, _by(is_key_like)),
+    )
+
+
+def _password(clues: str, pattern: str, judge: Callable[[str], bool] = is_word_or_chosen) -> Rule:
+    return Rule("a password", tuple(clues.split()), pattern, _by(judge))
+
+
+def _flag(commands: str, flag: str) -> Rule:
+    """Short options mean something else to every other command."""
+    between = r"(?:[^\n|;&]|(?<=\\)\n){0,200}?"
+    starts = "|".join(commands.split())
+    return _password(commands, rf"(?:{starts})\b{between}(?<=\s){flag}[ =]{_ARGUMENT}")
+
+
+_MARKUP = (
+    # <password>…</password>
+    *_named(rf"<[\w:.-]{{0,60}}?NAME(?:\s[^<>]{{0,200}}+(?<!/))?>{_TEXT_NODE}"),
+    # <add key="Password" value="…"/>, and the other way round
+    *_named(rf"NAME[\"']\s[^<>]{{0,100}}?\b(?:default)?value ?= ?{_QUOTED}"),
+    *_named(
+        rf"value={_QUOTED}\s{{1,80}}+(?:\w{{1,20}}:)?(?:name|key)=[\"'][\w:.-]{{0,80}}?NAME[\"']"
+    ),
+    # <entry key="password">…</entry>, and <key>Password</key> <string>…</string>
+    *_named(
+        r"NAME(?:[\"'][^<>\n]{0,100}+>(?:\s{0,80}+<(?:value|string)>)?(?<!/>)"
+        r"|</(?:[\w:-]{0,20}name|key)>\s{0,80}+<(?:[\w:-]{0,20}value|string)>)"
+        rf"{_TEXT_NODE}(?!a>|label|span|button|h\d|div|p>|t[dh]>|li>|code|option)"
+    ),
+    *_named(
+        rf"NAME:?(?:</\w{{1,6}}>)?</t[dh]>\s{{0,80}}+<td>(?:<code>)?{_TEXT_NODE}", _by(is_chosen)
+    ),
+)
+_SETTINGS = (
+    # A name and a value as two fields: Kubernetes, ECS, CloudFormation, Terraform, `--value`.
+    *_named(
+        r"NAME[\"']?,?(?:\s{0,80}+\{)?"
+        r"(?:\s{0,80}+[\"']?(?:type|description|sensitive|noecho)\b[^\n]{0,200}+){0,4}+"
+        r"\s{0,80}+[\"']?(?:(?:(?:parameter)?value|default)[\"']? {0,20}+[:=]|--value|--body)"
+        r" {0,20}+[\"']?(?P<value>[^\s\"'`,]{4,200}+)(?! \w\w\w? )"
+    ),
+    *_named(rf"NAME{ASSIGNED}{VALUE}", _by(is_chosen)),
+    # YAML's value on a line of its own.
+    *_named(rf"NAME: ?(?:[|>][+-]?)?\r?\n {{1,40}}+{_ARGUMENT}(?<!:){_LINE_END}", _by(is_chosen)),
+    # No sign between the two: a Dockerfile's ENV, redis.conf, `config set`, `-storepass`.
+    *_named(
+        r"(?:(?m:^)[ \t]{0,40}+|\b(?:env|setx?|setenv) (?:-\w{1,3} )?[\"']?| -)[\w:.-]{0,60}?NAME"
+        rf"[\"']?[ \t]{{1,40}}+{_ARGUMENT}(?<![.,:)])(?:{_LINE_END}|(?= [-\\]))",
+        _is_said,
+    ),
+    # define('DB_PASSWORD', '…') and setPassword("…")
+    *_named(rf"NAME(?:[\"'], ?|\(){_QUOTED} ?\)", _by(is_chosen)),
+    # In a sentence, a value is set off by quotes.
+    *_named(
+        r"NAME`?(?:(?: (?:for|of|on|at|is|was|set|has|will)(?: [\w`.'-]{1,30}+){0,5}?)?"
+        rf" (?:is|was|to|be):?)? {_QUOTED}",
+        _is_said,
+    ),
+    *_named(rf"{_QUOTED} (?:is|as) (?:the|our|my) (?:\w{{1,20}}+ )?NAME\b", _is_said),
+    Rule(
+        "a secret key or token",
+        ("_KEY",),
+        rf"_KEY(?<!PUBLIC_KEY)(?<!GPG_KEY)(?<!CACHE_KEY)(?<!POTENCY_KEY){ASSIGNED}{VALUE}",
+        _by(is_generated),
+        cased=True,
+    ),
+    # In YAML a plain word may describe the field, unless it follows a user's name.
+    _password(
+        "password:",
+        r"(?:user(?:name)?|login): [^\s]{1,80}+\r?\n[ \t]{0,40}+password: "
+        rf"{_BARE}(?<![,;]){_LINE_END}",
+    ),
+)
+_FILES = (
+    _password(
+        "login",
+        rf"(?:machine \S{{1,100}}+|default)\s{{1,40}}+login \S{{1,80}}+\s{{1,40}}+password {_BARE}",
+    ),
+    # .pgpass
+    _password(
+        ":543 :643 :*:",
+        rf":(?:[56]43\d|\*):[\w*-]{{1,63}}+:[\w*.@-]{{1,63}}+:{_BARE}",
+    ),
+    # .npmrc, and Docker's config.json
+    Rule(
+        "an authorization value",
+        ("_auth", '"auth"'),
+        r"(?:_auth ?= ?\"?|\"auth\": ?\")(?P<value>[a-z\d+/]{12,400}+=?=?)",
+        _is_encoded_login,
+    ),
+    _password(
+        "identified password",
+        r"(?:\b(?:user|to|exists) \S{1,99}+\s{1,20}+identified (?:with \w{1,40}+ )?by"
+        r"|(?:with|login|encrypted|(?:user|role) \S{1,63}+) "
+        rf"password) {_QUOTED}",
+    ),
+    # The connection strings that are no URLs: Oracle's, and those of Go's MySQL driver.
+    _password(
+        "oracle: sqlplus",
+        r"(?:oracle:\w{3,4}:|sqlplus (?:-\w )?)\w{1,60}+/(?P<value>[^\s@]{4,200}+)@",
+    ),
+    _password("@tcp( @unix(", r"\w:(?P<value>[^\s:@]{4,200}+)@(?:tcp|unix)\("),
+    Rule(
+        "a signed URL",
+        ("sig=",),
+        r"[?&;]sig=(?P<value>[a-z\d%+/]{40,200}+)",
+        _by(is_generated),
+    ),
+)
+_COMMANDS = (
+    _password("sshpass", rf"sshpass -p ?{_ARGUMENT}"),
+    _flag(
+        "login mongo mongosh mongodump mongorestore sqlcmd bcp mosquitto_pub mosquitto_sub", "-p"
+    ),
+    _flag("redis-cli valkey-cli", "-a"),
+    _flag("ldapsearch ldapadd ldapmodify ldapwhoami", "-w"),
+    _password(
+        "htpasswd", rf"htpasswd -\w{{0,4}}b\w{{0,4}} (?:\S{{1,200}}+ ){{1,2}}{_ARGUMENT}{_LINE_END}"
+    ),
+    _password("pass:", rf"-pass(?:in|out|word)? pass:{_BARE}"),
+    _password("--password-stdin", rf"echo {_ARGUMENT}[\"']? ?\|[^\n|]{{0,200}}?--password-stdin"),
+    _password("chpasswd", rf"[\w-]:{_BARE}[\"']? ?\| ?(?:sudo )?chpasswd"),
+)
+_ISSUED = (
+    prefixed("a DigitalOcean token", "dop_v1_ doo_v1_ dor_v1_", r"[a-f\d]{64}"),
+    prefixed("a Shopify token", "shpat_ shpca_ shppa_ shpss_", r"[A-Fa-f\d]{32}"),
+    prefixed("a Vault token", "hvs. hvb.", r"[\w-]{24,}"),
+    prefixed("a Databricks token", "dapi", r"[a-f\d]{32}"),
+    prefixed("a Docker Hub token", "dckr_pat_", r"[\w-]{24,}"),
+    prefixed("a Grafana token", "glsa_ glc_", r"[\w+/]{32,}"),
+    prefixed("a Sentry token", "sntrys_ sntryu_", r"[\w+/]{40,}"),
+    prefixed("a Supabase key", "sbp_ sb_secret_", r"[\w-]{30,}"),
+    prefixed("a Linear key", "lin_api_", r"[A-Za-z\d]{32,}"),
+    prefixed("an Atlassian token", "ATATT3", r"[\w-]{40,}"),
+    prefixed("a model provider's key", "sk-or-v1- gsk_ xai- pplx- r8_", r"[A-Za-z\d]{36,}"),
+    prefixed("a Discord webhook", "discord.com/api/webhooks/", r"\d{15,22}/[\w-]{60,}"),
+)
+SHAPES = (*_ISSUED, *_MARKUP, *_SETTINGS, *_FILES, *_COMMANDS)

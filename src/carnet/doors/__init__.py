@@ -1,0 +1,1 @@
+"""The ways in. Each parses, calls the backend, and prints."""

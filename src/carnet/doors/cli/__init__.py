@@ -1,0 +1,22 @@
+"""The `carnet` command: parse, call Carnet, print."""
+
+# Importing a module registers its commands.
+from carnet.doors.cli import (  # noqa: F401
+    capabilities,
+    capture,
+    handoffs,
+    housekeeping,
+    hub,
+    memories,
+    projects,
+    query,
+    reviewing,
+    servers,
+    setup,
+    syncing,
+    transfer,
+    undoing,
+)
+from carnet.doors.cli.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,159 @@
+"""What all commands share: `--json`, `--project`, errors and exit codes."""
+
+import dataclasses
+import functools
+import io
+import json
+import re
+import sys
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from typing import Any, NoReturn
+
+import click
+
+from carnet import __version__
+from carnet.api import Carnet
+from carnet.domain.results import Context, Handoffs, Listed, Recalled, Result, Resumed
+from carnet.domain.text import masked, printable
+from carnet.doors.cli.terminal import show
+from carnet.errors import CarnetError, disk_errors
+
+_USAGE_EXIT = 2
+_READ_IN_A_PROJECT = (Recalled, Listed, Resumed, Handoffs, Context)
+
+
+class OneCommand(Carnet):
+    """A process that exits after one request has no use for a watcher or a background thread."""
+
+    _lasting = False
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="carnet %(version)s")
+@click.option("--project", metavar="NAME", help="Use this project, whatever the folder.")
+def carnet(project: str | None) -> None:
+    """One long-term memory for all of your coding agents, on all of your machines."""
+
+
+def command(
+    name: str, group: click.Group = carnet, **settings: Any
+) -> Callable[[Callable[..., Result | None]], click.Command]:
+    """Register a function that takes the open memory and its options, and returns a result."""
+
+    def register(function: Callable[..., Result | None]) -> click.Command:
+        @functools.wraps(function)
+        def run(*, as_json: bool, project: str | None, **options: Any) -> None:
+            context = click.get_current_context()
+            context.meta["json"] = as_json or context.meta.get("json", False)
+            project = (
+                project or context.meta.get("project") or context.find_root().params["project"]
+            )
+            with OneCommand(project=project) as memory, disk_errors():
+                result = function(memory, **options)
+                if project and isinstance(result, _READ_IN_A_PROJECT):
+                    _warn_if_unknown(memory, project)
+            report(result)
+
+        made = group.command(name, **settings)(run)
+        made.params += common_options()
+        assert isinstance(made, click.Command)
+        return made
+
+    return register
+
+
+def _warn_if_unknown(memory: Carnet, project: str) -> None:
+    """A misspelt name would pass for a project of which nothing is remembered."""
+    projects = memory._run(lambda caller: caller.projects, reading_seconds=0)
+    if not projects.named(project):
+        names = sorted(known.name for known in projects.all)
+        close = get_close_matches(project, names, 1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        click.echo(printable(f"Warning: no project is called {masked(project)}.{hint}"), err=True)
+
+
+def report(result: Result | None) -> None:
+    if result is None:
+        return
+    if wants_json():
+        print_json(dataclasses.asdict(result))
+    else:
+        show(result)
+    if getattr(result, "ok", True) is False:
+        click.get_current_context().exit(1)
+
+
+def family(name: str, help: str, default: str) -> click.Group:
+    """A command with subcommands, which by itself does the `default` one."""
+
+    @click.pass_context
+    def run(context: click.Context, /, *, as_json: bool, project: str | None) -> None:
+        context.meta.update(json=as_json, project=project)
+        if not context.invoked_subcommand:
+            context.invoke(group.commands[default])
+
+    group = click.Group(
+        name, callback=run, help=help, params=common_options(), invoke_without_command=True
+    )
+    carnet.add_command(group)
+    return group
+
+
+def common_options() -> list[click.Parameter]:
+    return [
+        click.Option(["--project"], metavar="NAME", help="Use this project, whatever the folder."),
+        click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
+    ]
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def agreed(question: str, yes: bool) -> None:
+    """Return only if the person says yes, now or with `--yes`."""
+    if not yes and (wants_json() or not sys.stdin.isatty()):
+        raise CarnetError("needs_confirmation", f"{question} To agree, run it again with --yes.")
+    if not yes:
+        click.confirm(printable(question), abort=True, err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, ensure_ascii=False))
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    # "--no-verify is banned" is a sentence, not an option. The space is stripped again later.
+    arguments = [f" {word}" if re.match(r"-[^=\s]*\s", word) else word for word in arguments]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    # Looked for here, because an error can come before the options are parsed.
+    as_json = "--json" in arguments[: [*arguments, "--"].index("--")]
+    try:
+        code = carnet.main(arguments, prog_name="carnet", standalone_mode=False)
+    except CarnetError as error:
+        _fail(error.code, error.message, as_json)
+    except click.Abort:
+        _fail("cancelled", "Cancelled.", as_json)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(_USAGE_EXIT)
+    except click.ClickException as error:
+        usage = error.exit_code == _USAGE_EXIT
+        message = masked(error.format_message())
+        if usage and not as_json:
+            click.UsageError(message, getattr(error, "ctx", None)).show()
+            sys.exit(_USAGE_EXIT)
+        _fail("usage" if usage else "failed", message, as_json, error.exit_code)
+    sys.exit(code or 0)
+
+
+def _fail(code: str, message: str, as_json: bool, exit_code: int = 1) -> NoReturn:
+    if as_json:
+        print_json({"error": {"code": code, "message": message}})
+    else:
+        click.echo(f"{click.style('Error:', fg='red', bold=True)} {printable(message)}", err=True)
+    sys.exit(exit_code)

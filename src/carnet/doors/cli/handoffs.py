@@ -1,0 +1,156 @@
+"""Commands that carry work and standing knowledge from one agent to the next."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from carnet.api import Carnet
+from carnet.domain.replies.parts import DEFAULT_BUDGET
+from carnet.domain.results import Result
+from carnet.domain.text import decode, masked
+from carnet.doors.cli import options
+from carnet.doors.cli.command import carnet, command, family, print_json, wants_json
+from carnet.doors.cli.terminal import text_or_input
+from carnet.errors import CarnetError
+from carnet.features.deliver.context import write_block
+from carnet.features.handoff import resume as finding
+
+handoffs = family("handoffs", "List, show, export, close or remove handoffs.", "list")
+
+_PAGE = 15
+_MOST_FILE_BYTES = 256 * 1024
+_budget_option = click.option(
+    "--budget", type=int, default=DEFAULT_BUDGET, show_default=True, help="The most tokens."
+)
+
+
+@command("handoff")
+@click.argument("file", metavar="[FILE|-]", required=False, type=click.Path(readable=False))
+@click.option("--goal", help="What the work is for.")
+@click.option("--next-step", help="What to do first.")
+@click.option("--decision", multiple=True, metavar="'WHAT :: WHY'", help="A locked decision.")
+@click.option("--failed", multiple=True, metavar="'TRIED :: LEARNED'", help="A failed attempt.")
+@click.option("--question", multiple=True, help="An open question.")
+@click.option("--constraint", multiple=True, help="Something that must hold.")
+@click.option("--parent", metavar="ID", help="The handoff that this one continues.")
+@options.vault_option
+@click.option("--allow-unredacted", is_flag=True, help="Accept absolute paths and public keys.")
+def handoff(
+    memory: Carnet, file: str | None, vault: str | None, allow_unredacted: bool, **flags: Any
+) -> Result:
+    """Store unfinished work for the next agent: a Core Memory Packet in JSON, or these flags."""
+    from carnet.features.handoff.packet import read_packet
+
+    if not file and not (flags["goal"] and flags["next_step"]):
+        raise click.UsageError("Give a packet's file, or --goal and --next-step.")
+    packet = read_packet(_text_of(file)) if file else {}
+    parent = flags["parent"] and memory._run(lambda c: finding.find_handoff(c, flags["parent"]))
+    given = {
+        "goal": flags["goal"],
+        "next_step": flags["next_step"],
+        "decisions": [{"what": a, "why": b, "locked": True} for a, b in _pairs(flags["decision"])],
+        "attempts": [
+            {"tried": a, "outcome": "failed", "learned": b} for a, b in _pairs(flags["failed"])
+        ],
+        "open_questions": list(flags["question"]),
+        "constraints": list(flags["constraint"]),
+        "parent_id": parent and finding.packet_id(parent),
+    }
+    for name, value in given.items():
+        if value:
+            adds = isinstance(value, list) and isinstance(packet.get(name), list)
+            packet[name] = packet[name] + value if adds else value
+    return memory.handoff(packet, vault=vault, allow_unredacted=allow_unredacted)
+
+
+def _pairs(values: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(a.strip(), b.strip()) for a, _, b in (value.partition(" :: ") for value in values)]
+
+
+def _text_of(file: str) -> str:
+    if file == "-":
+        return text_or_input(file)
+    if not Path(file).exists():
+        raise CarnetError("not_found", f"{masked(file)[:200]} does not exist. Check the path.")
+    with open(file, "rb") as stream:
+        data = stream.read(_MOST_FILE_BYTES + 1)
+    if len(data) > _MOST_FILE_BYTES:
+        raise CarnetError("too_large", "The packet is over 32 KB. Shorten it.")
+    return decode(data)
+
+
+@command("resume")
+@click.argument("id", required=False)
+@_budget_option
+def resume(memory: Carnet, id: str | None, budget: int) -> Result:
+    """Show the briefing to continue from: this branch's latest, or the only open one."""
+    return memory.resume(id, budget=budget)
+
+
+@command("list", handoffs)
+@options.all_projects_option
+@click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
+def list_(memory: Carnet, all_projects: bool, everything: bool) -> Result:
+    """List this project's handoffs, newest first."""
+    limit = None if everything or wants_json() else _PAGE
+    return memory._run(lambda c: finding.list_handoffs(c, all_projects=all_projects, limit=limit))
+
+
+@command("show", handoffs)
+@click.argument("id")
+@click.option("--chain", is_flag=True, help="List it with those that it continues instead.")
+def show(memory: Carnet, id: str, chain: bool) -> Result:
+    """Show all of one handoff."""
+    if chain:
+        return memory._run(lambda caller: finding.chain(caller, id))
+    return memory.resume(id, budget=_MOST_FILE_BYTES)
+
+
+@command("export", handoffs)
+@click.argument("id")
+def export(memory: Carnet, id: str) -> None:
+    """Print a handoff's packet as JSON."""
+    print_json(memory.resume(id).packet)
+
+
+@command("close", handoffs)
+@click.argument("id")
+def close(memory: Carnet, id: str) -> Result:
+    """Mark a handoff as finished, so that it is no longer offered."""
+    return memory.close_handoff(id)
+
+
+@command("remove", handoffs)
+@click.argument("id")
+def remove(memory: Carnet, id: str) -> Result:
+    """Forget a handoff. The dead ends and decisions remembered from it stay."""
+    from carnet.features.handoff.write import remove
+
+    return memory._run(lambda caller: remove(caller, id))
+
+
+@command("context")
+@_budget_option
+@click.option("--write", metavar="FILE", type=click.Path(), help="Keep it in a block of this file.")
+def context(memory: Carnet, budget: int, write: str | None) -> Result | None:
+    """Show what an agent is told as it starts: rules, preferences, conventions and open work."""
+    standing = memory.context(budget=budget)
+    if write:
+        write_block(memory._path(write), standing.text)
+    if write and not wants_json():
+        click.echo(f"The block in {write} is up to date.")
+        return None
+    return standing
+
+
+@carnet.command()
+@click.argument("event", type=click.Choice(["start", "prompt", "stop"]))
+@click.option("--client", default="claude-code", show_default=True, help="Whose format to speak.")
+@click.option("--home", metavar="PATH", help="Carnet's home, for a client that drops CARNET_HOME.")
+@click.option("--json", is_flag=True, expose_value=False, hidden=True)
+def hook(event: str, client: str, home: str | None) -> None:
+    """Answer a coding client's hook. `carnet setup` registers it."""
+    from carnet.doors.hooks.answer import run_hook
+
+    run_hook(event, client, home)

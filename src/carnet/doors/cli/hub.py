@@ -1,0 +1,136 @@
+"""`carnet hub`, for whoever runs one."""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from carnet.domain.results import Backup, Changed, Result
+from carnet.doors.cli.command import agreed, carnet, common_options, print_json, report, wants_json
+from carnet.errors import CarnetError, disk_errors
+from carnet.storage.config import Home
+from carnet.storage.environment import login_name
+
+_database_option = click.option(
+    "--database", metavar="URL", help="postgresql://USER@HOST/DATABASE. By default, SQLite."
+)
+_url_option = click.option("--url", help="Where users reach it, such as https://hub.example.com.")
+
+
+@carnet.group()
+def hub() -> None:
+    """Run a server for teams. It needs the extra: carnet[hub]."""
+
+
+def _command(name: str) -> Callable[[Callable[..., Result | None]], None]:
+    """Register a function that takes the hub's folder and its options."""
+
+    def register(function: Callable[..., Result | None]) -> None:
+        @functools.wraps(function)
+        def run(*, folder: str | None, as_json: bool, project: None, **options: Any) -> None:
+            click.get_current_context().meta["json"] = as_json
+            if not all(map(importlib.util.find_spec, ("sqlalchemy", "alembic", "psycopg"))):
+                raise CarnetError(
+                    "missing_extra",
+                    "The hub needs more packages. Install Carnet again with its extra, as in: "
+                    "pip install '.[hub]'",
+                )
+            with disk_errors():
+                report(function(Home(folder).root if folder else Home().root / "hub", **options))
+
+        where = "The hub's folder. By default, CARNET_HUB or hub/ in Carnet's home."
+        option = click.Option(["--folder"], envvar="CARNET_HUB", metavar="PATH", help=where)
+        hub.command(name)(run).params += [option, *common_options()]
+
+    return register
+
+
+@_command("init")
+@click.option("--owner", metavar="NAME", help="The first user. By default, your login name.")
+@_url_option
+@_database_option
+def init(folder: Path, owner: str | None, url: str | None, database: str | None) -> Result:
+    """Make a hub, and print its first user's account token, once."""
+    from carnet.doors.hub.administration import init
+
+    return init(folder, owner or login_name(), url=url, database=database)
+
+
+@_command("serve")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=7465, show_default=True, help="0 takes any."
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@_url_option
+@click.option(
+    "--cache", metavar="PATH", help="For its disposable indexes. Keep it on a local disk."
+)
+def serve(folder: Path, port: int, host: str, url: str | None, cache: str | None) -> None:
+    """Serve git remotes, MCP, the dashboard and the ltm API."""
+    from carnet.doors.hub.app import serve
+    from carnet.doors.hub.hub import Hub
+    from carnet.doors.hub.settings import checked_base
+
+    def announce(address: str) -> None:
+        print_json({"url": address}) if wants_json() else click.echo(f"The hub is at {address}")
+
+    with Hub(folder) as opened:
+        local = Home(cache).root if cache else folder / "cache"
+        serve(opened, host, port, url and checked_base(url), local, announce)
+
+
+@_command("users")
+def users(folder: Path) -> Result:
+    """List the users and their teams."""
+    from carnet.doors.hub.administration import list_users
+
+    return list_users(folder)
+
+
+@_command("token")
+@click.argument("user")
+@click.option("--new-user", is_flag=True, help="Make this user, who needs no invitation then.")
+def token(folder: Path, user: str, new_user: bool) -> Result:
+    """Print a new account token for a user who has lost theirs."""
+    from carnet.doors.hub.administration import account_token
+
+    return account_token(folder, user, new_user=new_user)
+
+
+@_command("remove-user")
+@click.argument("user")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def remove_user(folder: Path, user: str, yes: bool) -> Result:
+    """Delete a user, their tokens and their personal vault."""
+    from carnet.doors.hub.accounts import users
+    from carnet.doors.hub.hub import Hub
+
+    with Hub(folder) as opened:
+        access = users.named(opened, user)
+        agreed(f"Delete {access.user.name} and their personal vault from the hub?", yes)
+        users.remove(opened, access)
+    return Changed(status="removed", ids=[access.user.name], paths=[])
+
+
+@_command("backup")
+@click.argument("file", type=click.Path(path_type=Path, resolve_path=True))
+def backup(folder: Path, file: Path) -> Result:
+    """Write accounts, vaults and encrypted secrets to one new file. The hub may be running."""
+    from carnet.doors.hub.backup import back_up
+    from carnet.doors.hub.hub import Hub
+
+    with Hub(folder) as opened:
+        return Backup(status="saved", path=str(file), vaults=back_up(opened, file))
+
+
+@_command("restore")
+@click.argument("file", type=click.Path(path_type=Path, resolve_path=True))
+@_database_option
+def restore(folder: Path, file: Path, database: str | None) -> Result:
+    """Make a hub from a backup, in an empty folder and database of either kind."""
+    from carnet.doors.hub.backup import restore
+
+    return Backup(status="restored", path=str(folder), vaults=restore(file, folder, database))

@@ -1,0 +1,47 @@
+"""Options and arguments that several commands take, and their shell completion."""
+
+from contextlib import suppress
+
+import click
+from click.shell_completion import CompletionItem
+
+from carnet.domain.memory import TYPES, State
+from carnet.domain.text import printable
+from carnet.doors.cli.command import OneCommand
+from carnet.errors import CarnetError
+
+_STATES: dict[str, State] = {"restore": "forgotten", "approve": "draft", "reject": "draft"}
+
+
+def complete_id(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    with suppress(CarnetError), OneCommand() as memory:
+        listed = memory.list(state=_STATES.get(context.info_name or "", "current"))
+        entries = [entry for entry in listed.memories if entry.id.startswith(typed)]
+        return [CompletionItem(entry.id, help=printable(entry.title)) for entry in entries[:200]]
+    return []
+
+
+def _complete_type(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    return [name for name in TYPES if name.startswith(typed)]
+
+
+id_argument = click.argument("id", shell_complete=complete_id)
+ids_argument = click.argument(
+    "ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_id
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+type_option = click.option(
+    "--type", metavar="TYPE", shell_complete=_complete_type, help=f"Such as {', '.join(TYPES)}."
+)
+scope_option = click.option(
+    "--scope",
+    type=click.Choice(["global", "project", "module"], case_sensitive=False),
+    help="Where it applies. By default the project, or global outside one.",
+)
+module_option = click.option(
+    "--module", metavar="NAME|PATH", help="A named module, or a folder from the repository's top."
+)
+vault_option = click.option("--vault", metavar="NAME", help="A vault other than the personal one.")
+topic_option = click.option("--topic", metavar="FOLDER", help="A folder within the scope.")
+title_option = click.option("--title", help="By default, the first sentence.")
+all_projects_option = click.option("--all-projects", is_flag=True, help="Other projects' too.")

@@ -1,0 +1,51 @@
+"""Commands that keep running."""
+
+import click
+
+from carnet.api import Carnet
+from carnet.doors.cli.command import carnet, common_options, print_json
+
+
+@carnet.command(params=common_options())
+@click.pass_context
+def mcp(context: click.Context, /, project: str | None, as_json: bool) -> None:
+    """Serve the memory to an agent over MCP, on standard input and output."""
+    from carnet.doors.mcp.stdio import serve_stdio
+
+    serve_stdio(project or context.find_root().params["project"])
+
+
+@carnet.command(params=common_options())
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=7464, show_default=True, help="0 takes any."
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--allow-host", multiple=True, metavar="NAME", help="Another name that it is reached by."
+)
+@click.option("--new-token", is_flag=True, help="Replace the agents' token.")
+@click.pass_context
+def serve(
+    context: click.Context,
+    /,
+    project: str | None,
+    as_json: bool,
+    port: int,
+    host: str,
+    allow_host: tuple[str, ...],
+    new_token: bool,
+) -> None:
+    """Run the dashboard, and the same MCP tools at /mcp.
+
+    The link signs a browser in. The token is for agents, and cannot approve or administer anything.
+    """
+    from carnet.doors.web.app import serve
+
+    def announce(url: str, token: str) -> None:
+        if as_json:
+            print_json({"url": url, "token": token})
+        else:
+            click.echo(f"Dashboard: {url}  Agents' token for /mcp: {token}")
+
+    with Carnet(project=project or context.find_root().params["project"]) as memory:
+        serve(memory, host, port, names=allow_host, new_token=new_token, announce=announce)

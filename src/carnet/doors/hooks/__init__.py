@@ -1,0 +1,1 @@
+"""What a coding client runs as a session goes on."""

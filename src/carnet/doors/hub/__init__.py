@@ -1,0 +1,1 @@
+"""The hub: the same core and web application as `carnet serve`, with accounts."""

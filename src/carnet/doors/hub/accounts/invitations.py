@@ -1,0 +1,82 @@
+"""Invitations to a team: each works once, for seven days."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import delete, insert, select
+
+from carnet.domain.ids import is_id, new_id
+from carnet.domain.text import checked_label
+from carnet.doors.hub.access import ACCOUNT, MACHINE, Access, Place, User, checked_role, hashed
+from carnet.doors.hub.accounts import teams, tokens, trail, users
+from carnet.doors.hub.accounts.schema import invitations, vaults
+from carnet.doors.hub.hub import Hub
+from carnet.errors import CarnetError
+
+LIFE_SECONDS = 7 * 86400
+MOST_OPEN = 200
+
+
+@dataclass(frozen=True)
+class Welcome:
+    user: User
+    team: Place
+    token: str | None
+    """A new user's account token."""
+    machine_token: str | None
+
+
+def create(hub: Hub, access: Access, team: str, role: str) -> tuple[str, float]:
+    """The code, and when it expires."""
+    place, role = access.owned(access.team(team)), checked_role(role)
+    if len(still_open(hub, access, team)) >= MOST_OPEN:
+        raise CarnetError("invalid", f"{MOST_OPEN} invitations are open. Withdraw one first.")
+    code, expires = secrets.token_hex(20), time.time() + LIFE_SECONDS
+    row = {"id": new_id(), "hash": hashed(code), "vault_id": place.id, "user_id": access.user.id}
+    with hub.database.writing() as connection:
+        connection.execute(insert(invitations), row | {"role": role, "expires": expires})
+        trail.note(connection, access, place.id, "invite", role)
+    return code, expires
+
+
+def still_open(hub: Hub, access: Access, team: str) -> Sequence[Any]:
+    place = access.owned(access.team(team))
+    found = select(invitations.c.id, invitations.c.role, invitations.c.expires).where(
+        invitations.c.vault_id == place.id, invitations.c.expires > time.time()
+    )
+    with hub.database.reading() as connection:
+        return connection.execute(found.order_by(invitations.c.expires)).all()
+
+
+def withdraw(hub: Hub, access: Access, team: str, id: str) -> None:
+    place = access.owned(access.team(team))
+    chosen = invitations.c.vault_id == place.id, invitations.c.id == (id if is_id(id) else "")
+    with hub.database.writing() as connection:
+        if not connection.execute(delete(invitations).where(*chosen)).rowcount:
+            raise CarnetError("not_found", "There is no such invitation. It may have been used.")
+        trail.note(connection, access, place.id, "withdraw invitation")
+
+
+def redeem(
+    hub: Hub, code: str, access: Access | None, display: str, machine: str | None = None
+) -> Welcome:
+    """Without `access` it makes a user, and for a `machine` a second token that cannot sign in."""
+    if access and (access.limits.read_only or access.limits.vaults is not None):
+        raise CarnetError("forbidden", "A limited token cannot join a team.")
+    machine = machine and checked_label(machine, "machine's name")[:60]
+    valid = invitations.c.hash == hashed(code.strip().lower()), invitations.c.expires > time.time()
+    with hub.database.locked(["users"]), hub.database.writing() as connection:
+        spent = connection.execute(delete(invitations).where(*valid).returning(invitations)).first()
+        if not spent:
+            raise CarnetError("spent", "That invitation is used or has expired. Ask for a new one.")
+        user, token = (access.user, None) if access else users.add(hub, connection, display)
+        name = connection.scalar(select(vaults.c.team).where(vaults.c.id == spent.vault_id))
+        team = Place(spent.vault_id, name or "", spent.role)
+        if user not in (member.user for member in teams.members_of(connection, team)):
+            teams.add_member(connection, team.id, user.id, team.role)
+            trail.note(connection, access or Access(user, {}, ACCOUNT), team.id, "join", team.role)
+        second = tokens.issue(connection, user.id, machine, MACHINE) if token and machine else None
+    return Welcome(user, team, token, second)

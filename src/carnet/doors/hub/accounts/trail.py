@@ -1,0 +1,106 @@
+"""The audit log of each vault, in the database. It holds no memory's text and no query."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, insert, select
+
+from carnet.domain.dates import format_time
+from carnet.domain.layout import PERSONAL
+from carnet.doors.hub.access import Access
+from carnet.doors.hub.accounts.database import Database
+from carnet.doors.hub.accounts.schema import events
+from carnet.errors import CarnetError
+from carnet.storage.audit import Audit, last_uses
+
+MOST_SHOWN = 20_000
+
+_MOST_IDS = 250
+
+log = logging.getLogger("carnet")
+
+
+def note(connection: Connection, access: Access, vault_id: str, action: str, *what: str) -> None:
+    """For what is done to accounts and repositories, as part of the transaction that does it."""
+    connection.execute(insert(events), _row(access, vault_id, access.holder, action, what))
+
+
+def spelled(seconds: float) -> str:
+    return format_time(datetime.fromtimestamp(int(seconds), UTC))
+
+
+class Trail(Audit):
+    """One request's view of the log. What it records is held until the request is known to stand.
+
+    A member sees what they did themselves, and an owner all that was done in their vault.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        access: Access,
+        vaults_of: Callable[[Sequence[str]], Iterable[tuple[str, str]]],
+        only: str | None = None,
+    ) -> None:
+        self._database = database
+        self._access = access
+        self._vaults_of = vaults_of
+        self._places = [access.place(only)] if only else list(access.places.values())
+        self._held: list[dict[str, Any]] | None = []
+
+    def record(
+        self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
+    ) -> None:
+        found: dict[str, list[str]] = defaultdict(list)
+        for id, name in [(id, vault) for id in ids] if vault else self._vaults_of(ids):
+            found[name].append(id)
+        # A team learns which of its own memories were read, and nothing of the rest.
+        rows = [
+            _row(self._access, self._access.places[name].id, by, action, own[:_MOST_IDS])
+            for name, own in (found or {PERSONAL: []}).items()
+            if name in self._access.places
+        ]
+        if self._held is None:
+            self._insert(rows)
+        else:
+            self._held += rows
+
+    def release(self) -> None:
+        """Write what was held, and from now on write at once."""
+        held, self._held = self._held, None
+        self._insert(held or [])
+
+    def entries(self) -> Iterator[dict[str, Any]]:
+        owned = [place.id for place in self._places if place.role == "owner"]
+        return self._select(
+            events.c.vault_id.in_(owned) | (events.c.user_id == self._access.user.id)
+        )
+
+    def last_uses(self) -> dict[str, str]:
+        return last_uses({}, self._select())
+
+    def _select(self, *conditions: ColumnElement[bool]) -> Iterator[dict[str, Any]]:
+        within = events.c.vault_id.in_([place.id for place in self._places])
+        newest = select(events).where(within, *conditions).order_by(events.c.n.desc())
+        with self._database.reading() as connection:
+            rows = connection.execute(newest.limit(MOST_SHOWN)).all()
+        for row in rows:
+            yield {"at": spelled(row.at), "by": row.actor, "action": row.action, "ids": row.ids}
+
+    def _insert(self, rows: list[dict[str, Any]]) -> None:
+        try:
+            if rows:
+                with self._database.writing() as connection:
+                    connection.execute(insert(events), rows)
+        except CarnetError:
+            # What it would have told of has happened, and an error would invite a repeat.
+            log.error("%d audit entries were lost.", len(rows))
+
+
+def _row(access: Access, vault_id: str, by: str, action: str, ids: Sequence[str]) -> dict[str, Any]:
+    where = {"at": time.time(), "vault_id": vault_id, "user_id": access.user.id}
+    return where | {"actor": by, "action": action, "ids": list(ids)}

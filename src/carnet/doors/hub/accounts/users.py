@@ -1,0 +1,61 @@
+"""Making and removing users. Each has a personal vault for as long as they exist."""
+
+import secrets
+import time
+
+from sqlalchemy import Connection, delete, insert, select
+
+from carnet.domain.ids import new_id
+from carnet.domain.layout import PERSONAL, slug
+from carnet.domain.text import checked_label
+from carnet.doors.hub.access import ACCOUNT, Access, User
+from carnet.doors.hub.accounts import schema, teams, tokens, trail
+from carnet.doors.hub.accounts.schema import members, users
+from carnet.doors.hub.hub import Hub
+from carnet.errors import CarnetError
+
+
+def add(hub: Hub, connection: Connection, display: str) -> tuple[User, str]:
+    """The user, and their account token. Call it with the lock `users` held."""
+    display = checked_label(display, "name")[:60]
+    name = plain = slug(display, "user", 24)
+    while connection.scalar(select(users.c.id).where(users.c.name == name)):
+        name = f"{plain}-{secrets.token_hex(2)}"
+    user = User(new_id(), name, display)
+    connection.execute(insert(users), vars(user) | {"created": time.time()})
+    teams.add_vault(hub, connection, user.id, None)
+    return user, tokens.issue(connection, user.id, "account", ACCOUNT)
+
+
+def create(hub: Hub, display: str) -> tuple[User, str]:
+    with hub.database.locked(["users"]), hub.database.writing() as connection:
+        return add(hub, connection, display)
+
+
+def everyone(hub: Hub) -> list[Access]:
+    with hub.database.reading() as connection:
+        ids = connection.scalars(select(users.c.id).order_by(users.c.created)).all()
+    return list(filter(None, (tokens.access_of(hub.database, id, ACCOUNT) for id in ids)))
+
+
+def named(hub: Hub, name: str) -> Access:
+    for access in everyone(hub):
+        if name.strip().lower() in (access.user.name, access.user.id):
+            return access
+    raise CarnetError("not_found", "There is no such user. See `carnet hub users`.")
+
+
+def remove(hub: Hub, access: Access) -> None:
+    """With their personal vault. What they wrote for teams stays, so their name stays taken."""
+    personal = access.places[PERSONAL]
+    with hub.database.writing() as connection:
+        for place in access.places.values():
+            if place is not personal:
+                teams.keep_an_owner(connection, place, access.user.id)
+                trail.note(connection, access, place.id, "leave")
+        teams.drop_vault(connection, personal.id)
+        for table in (members, schema.tokens, schema.invitations, schema.grants):
+            connection.execute(delete(table).where(table.c.user_id == access.user.id))
+        if not connection.scalar(select(members.c.user_id).limit(1)):
+            raise CarnetError("invalid", "That is the hub's only user. Delete its folder instead.")
+    hub.remove_vault(personal.id)

@@ -1,0 +1,53 @@
+"""What only someone with a shell on the hub's machine can do to its accounts."""
+
+from contextlib import closing
+from pathlib import Path
+
+from carnet.domain.layout import PERSONAL
+from carnet.domain.results import HubToken, HubUser, HubUsers
+from carnet.doors.hub.access import ACCOUNT
+from carnet.doors.hub.accounts import tokens, users
+from carnet.doors.hub.accounts.database import Database
+from carnet.doors.hub.hub import Hub
+from carnet.doors.hub.settings import checked_base, configure
+from carnet.errors import CarnetError
+
+
+def init(folder: Path, owner: str, *, url: str | None, database: str | None) -> HubToken:
+    if any(folder.glob("vaults/*")):
+        raise CarnetError(
+            "exists",
+            f"{folder} holds a hub already. For a lost token, run `carnet hub token USER`.",
+        )
+    if database:
+        # Tried first, so that a mistyped URL is not written down.
+        with closing(Database(database)) as given, given.reading():
+            pass
+    configure(folder, url=url and checked_base(url), database=database)
+    with Hub(folder, new=True) as hub:
+        user, token = users.create(hub, owner)
+    return HubToken(user=user.name, token=token, notes=["Start it with `carnet hub serve`."])
+
+
+def account_token(folder: Path, name: str, *, new_user: bool) -> HubToken:
+    with Hub(folder) as hub:
+        if new_user:
+            user, token = users.create(hub, name)
+        else:
+            user = (access := users.named(hub, name)).user
+            token = tokens.create(hub.database, access, "account", ACCOUNT)
+    return HubToken(user=user.name, token=token)
+
+
+def list_users(folder: Path) -> HubUsers:
+    with Hub(folder) as hub:
+        everyone = users.everyone(hub)
+    return HubUsers(
+        users=[
+            HubUser(
+                **vars(access.user),
+                teams={name: p.role for name, p in access.places.items() if name != PERSONAL},
+            )
+            for access in everyone
+        ]
+    )

@@ -1,0 +1,94 @@
+"""The MCP server, whatever carries its messages."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import anyio.to_thread
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from carnet import __version__
+from carnet.doors.mcp.tools import INSTRUCTIONS, TOOLS, Schema, Tool
+from carnet.errors import CarnetError
+
+if TYPE_CHECKING:
+    from carnet.api import Carnet
+
+Context = ServerRequestContext[Any, Any]
+
+_CWD: dict[str, Schema] = {"cwd": {"type": "string"}}
+_PROJECT: dict[str, Schema] = {"project": {"type": "string"}}
+_MODULE: dict[str, Schema] = {"module": {"type": "string"}}
+_REMOTE = "\n\nPass project (the repository's name) with every call; without it all is global."
+
+
+def build_server(
+    open_memory: Callable[[Context], "Carnet"],
+    *,
+    remote: bool = False,
+    tools: Sequence[Tool] = TOOLS,
+    actor_of: Callable[[Context], str] | None = None,
+    on_listed: Callable[[], None] = lambda: None,
+) -> Server[Any]:
+    """A `remote` caller names its project, since no path on this machine is its business."""
+    tools = [tool.without("watch") for tool in tools] if remote else tools
+    listed, accepted = (_PROJECT, _PROJECT | _MODULE) if remote else (_CWD, _CWD | _PROJECT)
+
+    # The SDK's lower layer, because schemas made from signatures take twice the tokens.
+    async def list_tools(context: Context, _: object) -> types.ListToolsResult:
+        on_listed()
+        return types.ListToolsResult(tools=[tool.listing(listed) for tool in tools])
+
+    async def call_tool(
+        context: Context, call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            text = await anyio.to_thread.run_sync(answer, context, call)
+        except CarnetError as error:
+            from carnet.domain.text import printable
+
+            return _reply(printable(f"Error ({error.code}): {error.message}"), failed=True)
+        return _reply(text, failed=False)
+
+    def answer(context: Context, call: types.CallToolRequestParams) -> str:
+        from carnet.domain.replies import render
+
+        tool = next((tool for tool in tools if tool.name == call.name), None)
+        if not tool:
+            raise CarnetError("usage", f"There is no tool called {call.name[:40]!r}.")
+        arguments = tool.checked(call.arguments or {}, accepted)
+        module = None if "module" in tool.optional else arguments.pop("module", None)
+        view = open_memory(context)._for(
+            (actor_of or _client)(context),
+            arguments.pop("cwd", None),
+            arguments.pop("project", None),
+            module,
+        )
+        return render(tool.call(view, **arguments))
+
+    return Server(
+        "carnet",
+        version=__version__,
+        instructions=INSTRUCTIONS + _REMOTE * remote,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        # No argument travels in a header, so the SDK need not list the tools at every call.
+        get_tool_input_schema=lambda _: None,
+    )
+
+
+def _client(context: Context) -> str:
+    """`name/version`. Without a colon, no client can pass for a `human:`."""
+    parameters = context.session.client_params
+    client = parameters and parameters.client_info
+    parts = (client.name, client.version) if client else ("", "")
+    return "/".join(re.sub(r"[^\w.+-]+", "-", part)[:40] or "unknown" for part in parts)
+
+
+def _reply(text: str, *, failed: bool) -> types.CallToolResult:
+    # Text only: given structured content too, some clients show the model only that.
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=text)], is_error=failed
+    )

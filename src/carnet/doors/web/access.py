@@ -1,0 +1,83 @@
+"""Who may reach `carnet serve`: a person with its link, and agents with its token."""
+
+import json
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp
+
+from carnet.api import Carnet
+from carnet.doors.web.guard import Guard, Guest, cookie_name, is_from_elsewhere, is_key
+from carnet.doors.web.pages import PageRequest
+from carnet.storage.config import Home
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def _random() -> str:
+    return secrets.token_hex(24)
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Only the agents' token is stored, so that clients' settings outlast a restart."""
+
+    agent: str
+    sign_in: str = field(default_factory=_random)
+    cookie: str = field(default_factory=_random)
+    form: str = field(default_factory=_random)
+
+    @classmethod
+    def of(cls, home: Home, *, renew: bool) -> "Keys":
+        token = None if renew else home.read_state("serve.json").get("token")
+        if not token:
+            home.save_state("serve.json", json.dumps({"token": (token := _random())}))
+        return cls(str(token))
+
+
+class LocalGuard(Guard):
+    def __init__(self, app: ASGIApp, memory: Carnet, keys: Keys, names: Iterable[str]) -> None:
+        super().__init__(app)
+        self._guest = Guest(memory, keys.form)
+        self._keys = keys
+        self._names = {*_LOOPBACK, *(name.lower().strip("[]") for name in names)}
+
+    async def refusal(self, request: Request) -> Response | None:
+        host = request.headers.get("host", "").lower()
+        try:
+            is_known = urlsplit(f"//{host}").hostname in self._names and "@" not in host
+        except ValueError:
+            is_known = False
+        # A hostile page can point a name of its own at this address.
+        if not is_known:
+            return PlainTextResponse("Unknown host. Start the server with --allow-host NAME.", 421)
+        if is_from_elsewhere(request):
+            return PlainTextResponse("Requests from other sites are refused.", 403)
+        if request.scope["path"].rstrip("/") == "/mcp":
+            return self._refusal_of_agent(request)
+        is_signed_in = is_key(request.cookies.get(cookie_name(request)), self._keys.cookie)
+        request.state.guest = self._guest if is_signed_in else None
+        request.state.agent_token = self._keys.agent
+        is_link = request.method != "POST" and "token" in request.query_params
+        return self._sign_in(request) if is_link else None
+
+    def _refusal_of_agent(self, request: Request) -> Response | None:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        is_valid = any(is_key(token.strip(), key) for key in (self._keys.agent, self._keys.sign_in))
+        if scheme.lower() == "bearer" and is_valid:
+            return None
+        return PlainTextResponse("Send the token as a bearer.", 401, {"WWW-Authenticate": "Bearer"})
+
+    def _sign_in(self, request: Request) -> Response:
+        visit = PageRequest(request, request.query_params)
+        if not is_key(visit["token"].rpartition("token=")[2].strip(), self._keys.sign_in):
+            return visit.show("sign_in", 401, refused=True)
+        response = RedirectResponse("/", 303)
+        secure = request.url.scheme == "https"
+        name = cookie_name(request)
+        response.set_cookie(name, self._keys.cookie, httponly=True, samesite="lax", secure=secure)
+        return response

@@ -1,0 +1,53 @@
+"""Listening on a port, and serving an application there until told to stop."""
+
+import logging
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from carnet.domain.capability import is_loopback
+from carnet.errors import CarnetError
+
+_EVERYWHERE = ("0.0.0.0", "::")
+
+
+class Listener:
+    def __init__(self, host: str, port: int) -> None:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self._socket = socket.create_server((host, port), family=family)
+        except OSError as error:
+            raise CarnetError(
+                "address",
+                f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port.",
+            ) from error
+        # Otherwise each small answer waits 40 ms for an acknowledgement.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if not is_loopback(host):
+            logging.getLogger("carnet").warning(
+                "This is plain HTTP: put a TLS proxy in front of it."
+            )
+        self.name = "127.0.0.1" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
+        self.url = f"http://{self.name}:{self._socket.getsockname()[1]}"
+
+    def serve(self, app: ASGIApp, announce: Callable[[], None], parting_seconds: int = 1) -> None:
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            log_level="warning",
+            # Queries, invitations and the sign-in link would be in it.
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=parting_seconds,
+            # Longer than clients keep a connection, so that none is closed as it is reused.
+            timeout_keep_alive=130,
+        )
+        # Uvicorn passes a signal on once it has stopped, but the last writes are not committed yet.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with self._socket, suppress(KeyboardInterrupt):
+            announce()
+            uvicorn.Server(config).run([self._socket])

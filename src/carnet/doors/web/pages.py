@@ -1,0 +1,164 @@
+"""What every page has: a signed-in person, their form, and a template to answer with."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import jinja2
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from carnet.api import Carnet
+from carnet.domain.dates import now
+from carnet.domain.memory import time_of
+from carnet.domain.replies.parts import counted, where
+from carnet.domain.secrets import find_secret
+from carnet.domain.text import clip, printable
+from carnet.doors.web.guard import Guest, is_key
+from carnet.doors.web.markup import difference, markdown
+from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller
+
+T = TypeVar("T")
+Page = Callable[["PageRequest"], Response]
+
+ROUTES: list[Route] = []
+
+# A link can ask only for one of these, so it cannot put words in Carnet's mouth.
+_OUTCOMES = (
+    *("approved", "rejected", "confirmed", "edited", "unchanged", "moved", "pending"),
+    *("forgotten", "restored", "closed", "revoked", "saved", "removed", "synced", "created"),
+)
+_STATUSES = {
+    "unauthorized": 401,
+    **dict.fromkeys(("policy", "forbidden"), 403),
+    "not_found": 404,
+    **dict.fromkeys(("changed", "taken"), 409),
+    "spent": 410,
+    "too_large": 413,
+    "unavailable": 503,
+}
+
+
+def _ago(time: str | None) -> str:
+    if not (moment := time_of(time)):
+        return "undated"
+    age = now() - moment
+    if age >= timedelta(30) or age < -timedelta(minutes=5):
+        return f"{moment.day} {moment:%b %Y}"
+    spans = (("day", timedelta(1)), ("hour", timedelta(hours=1)), ("minute", timedelta(minutes=1)))
+    return next(
+        (f"{counted(age // span, unit)} ago" for unit, span in spans if age >= span), "just now"
+    )
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("carnet.doors.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_TEMPLATES.filters.update(markdown=markdown, ago=_ago, where=where, clip=clip, counted=counted)
+_TEMPLATES.filters.update(segment=lambda text: quote(text, safe=""), number="{:,}".format)
+_TEMPLATES.globals.update(difference=difference)
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    request: Request
+    given: QueryParams
+    """The form, or the query of a GET."""
+
+    @classmethod
+    async def of(cls, request: Request) -> "PageRequest":
+        is_post = request.method == "POST"
+        return cls(request, QueryParams(await request.body()) if is_post else request.query_params)
+
+    @property
+    def guest(self) -> Guest | None:
+        guest: Guest | None = self.request.state.guest
+        return guest
+
+    @property
+    def memory(self) -> Carnet:
+        assert self.guest
+        return self.guest.memory
+
+    @property
+    def hub_url(self) -> str | None:
+        """None under `carnet serve`."""
+        return getattr(self.request.state, "hub_url", None)
+
+    def __getitem__(self, name: str) -> str:
+        return str(self.request.path_params.get(name) or self.given.get(name, "")).replace(
+            "\r\n", "\n"
+        )
+
+    def at(self, project: str | None) -> Carnet:
+        return self.memory._for(self.memory._actor, None, project)
+
+    def run(self, work: Callable[[Caller], T]) -> T:
+        return self.memory._run(work)
+
+    def show(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        done = self.request.query_params.get("done")
+        common = {
+            "csrf": self.guest.form_key if self.guest else "",
+            "hub": self.hub_url,
+            "access": getattr(self.request.state, "access", None) if self.guest else None,
+            "here": self.request.url.path,
+            "done": done if done in _OUTCOMES else None,
+            "error": None,
+            "unsaved": "",
+        }
+        return HTMLResponse(
+            _TEMPLATES.get_template(f"{template}.html").render(common | values), status
+        )
+
+
+def onwards(path: str, done: str, **query: str) -> Response:
+    return RedirectResponse(
+        f"{path}?{urlencode({k: v for k, v in query.items() if v} | {'done': done})}", 303
+    )
+
+
+def status_of(error: CarnetError) -> int:
+    return _STATUSES.get(error.code, 400)
+
+
+def page(path: str, method: str = "GET", routes: list[Route] = ROUTES) -> Callable[[Page], Page]:
+    """Register a page. It is reached only by a signed-in person, and a POST only from a form."""
+
+    def register(function: Page) -> Page:
+        routes.append(Route(path, _endpoint(function), methods=[method]))
+        return function
+
+    return register
+
+
+def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        visit = await PageRequest.of(request)
+        is_post = request.method == "POST"
+        # A page left open across a restart is refused, but what was typed into it is not lost.
+        unsaved = "" if not is_post or find_secret(visit["text"]) else visit["text"]
+        if not visit.guest:
+            return visit.show("sign_in", 401, refused=False, unsaved=unsaved)
+        if is_post and not is_key(visit.given.get("csrf"), visit.guest.form_key):
+            message = (
+                "That form is from another site or an earlier run. Go back and reload the page."
+            )
+            return visit.show("error", 403, error=message, unsaved=unsaved)
+        try:
+            return await run_in_threadpool(function, visit)
+        except CarnetError as error:
+            return visit.show("error", status_of(error), error=error.message)
+
+    return endpoint

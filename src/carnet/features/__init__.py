@@ -1,0 +1,1 @@
+"""What Carnet does. Each operation is a function here that takes a `Caller`."""

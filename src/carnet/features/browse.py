@@ -1,0 +1,171 @@
+"""Looking through memories without a question: the tree, one memory, and the flat list."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from carnet.domain.dates import format_time
+from carnet.domain.layout import PERSONAL, relative_parts
+from carnet.domain.links import linked_paths
+from carnet.domain.memory import Memory, State
+from carnet.domain.replies import render
+from carnet.domain.replies.parts import DEFAULT_BUDGET, entry_line, folder_line, scope_line
+from carnet.domain.results import Artifact, Browsed, Folder, Listed
+from carnet.domain.text import BYTES_PER_TOKEN, masked, size
+from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller, mention
+from carnet.features.recall.budget import excerpt
+from carnet.features.recall.earlier_wordings import Wordings
+from carnet.features.recall.lineage import history, latest
+from carnet.features.recall.precedence import flagged, rivals
+from carnet.storage.artifacts import Artifacts
+
+# What a page has left once its last line has said how to get more.
+_PAGE_BYTES = DEFAULT_BUDGET * BYTES_PER_TOKEN - 200
+_MOST_MENTIONS = 4
+
+
+def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 12):
+        raise CarnetError("invalid", "That is not a cursor. Use the one from the page before.")
+    start, target = int(cursor or 0), (target or "").strip()
+    artifacts = Artifacts(caller.store.home)
+    if artifact := artifacts.find(target):
+        return _artifact(artifact, artifacts.text(artifact), start)
+    page = _folder(caller, target, start)
+    if page.folders or page.memories or not page.folder:
+        caller.store.audit.record(caller.actor, "list", [entry.id for entry in page.memories])
+        return page
+    try:
+        return _memory(caller, caller.find(target), start)
+    except CarnetError as error:
+        if error.code != "not_found":
+            raise
+        raise CarnetError(
+            "not_found",
+            f"No memory or folder is called {masked(target[:500])[:80]!r}. Browse from the top.",
+        ) from error
+
+
+def list_memories(
+    caller: Caller, *, all_projects: bool, type: str | None, state: State, limit: int | None
+) -> Listed:
+    files, visibility = caller.store.files, caller.visibility(all_projects=all_projects, type=type)
+    memories = files.seen(visibility, state, min(limit or -1, 2**31))
+    omitted = files.count_seen(visibility, state) - len(memories) if limit else 0
+    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories])
+    entries = [flagged(caller, memory) for memory in memories]
+    return Listed(memories=entries, omitted=omitted, notes=caller.store.notices())
+
+
+def first_page(listed: Listed) -> Listed:
+    firsts = {scope_line(entry): entry for entry in reversed(listed.memories)}
+    headings = {id(entry): f"{heading}\n" for heading, entry in firsts.items()}
+    kept = _fitting(headings.get(id(entry), "") + entry_line(entry) for entry in listed.memories)
+    omitted = listed.omitted + len(listed.memories) - kept
+    return replace(listed, memories=listed.memories[:kept], omitted=omitted)
+
+
+def address(vault: str, folder: str) -> str:
+    """How `browse` names a folder. Another vault's are under `@name`."""
+    return folder if vault == PERSONAL else f"@{vault}/{folder}".rstrip("/")
+
+
+def _folder(caller: Caller, target: str, start: int) -> Browsed:
+    files = caller.store.files
+    here = "/".join(relative_parts(target.lstrip("/"), "folder"))
+    below: Counter[str] = Counter()
+    memories: list[Memory] = []
+    for vault, folder, count in files.folders():
+        path = address(vault, folder)
+        if path == here:
+            visibility = caller.visibility(all_projects=True)
+            inside = files.in_folder(vault, folder)
+            memories = [m for m in inside if m.state == "current" and visibility.sees(m)]
+        elif not here or path.startswith(f"{here}/"):
+            name = path[len(here) :].lstrip("/").partition("/")[0]
+            below[f"{here}/{name}".lstrip("/")] += count
+    folders = [Folder(path=path, memories=count) for path, count in sorted(below.items())]
+    entries = list(map(caller.entry, memories[max(start - len(folders), 0) :][:200]))
+    kept = _fitting([*map(folder_line, folders[start:]), *map(entry_line, entries)])
+    shown, end = folders[start : start + kept], start + kept
+    project = caller.project if not here and caller.project in caller.projects.all else None
+    return Browsed(
+        folder=here,
+        folders=shown,
+        memories=entries[: kept - len(shown)],
+        cursor=str(end) if end < len(folders) + len(memories) else None,
+        notes=[f"This project is projects/{project.folders[0]}/"] if project else [],
+    )
+
+
+def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
+    files = caller.store.files
+    caller.store.audit.record(caller.actor, "browse", [memory.id])
+    entry = replace(flagged(caller, memory), text=memory.content[start:])
+    if memory.state in ("forgotten", "draft") and not caller.is_human:
+        return Browsed(memory=replace(entry, text="(not shown to agents)", title="", tags=[]))
+    page = Browsed()
+    if not start:
+        past = history(files, memory)
+        newer = [m for m in latest(files, memory) if m.id != memory.id]
+        page = Browsed(
+            history=[mention(m) for m in past[:_MOST_MENTIONS]],
+            earlier=[
+                replace(mention(wording.memory), date=format_time(wording.until))
+                for wording in Wordings(caller.store).before(memory)[:_MOST_MENTIONS]
+            ],
+            links=[mention(m) for m in linked(caller, memory)[: 2 * _MOST_MENTIONS]],
+            replaced_by=[mention(m) for m in newer[:_MOST_MENTIONS]],
+            notes=[f"Browse {past[_MOST_MENTIONS - 1].id} for older versions."]
+            if len(past) > _MOST_MENTIONS
+            else [],
+        )
+        shown = [*page.history, *page.links, *page.replaced_by]
+        caller.store.audit.mention(caller.actor, (other.id for other in shown))
+    part = excerpt(entry, _PAGE_BYTES - size(render(page)))
+    if part.text == entry.text:
+        return replace(page, memory=replace(entry, partial=bool(start)))
+    text = part.text.removesuffix("…")
+    return replace(page, memory=replace(part, text=text), cursor=str(start + max(len(text), 1)))
+
+
+def _artifact(artifact: Artifact, text: str, start: int) -> Browsed:
+    room = _PAGE_BYTES - 200
+    part = text[start : start + room]
+    while (cost := size(part) + 2 * part.count("\n")) > room:
+        part = part[: len(part) * room // cost]
+    end = start + len(part)
+    return Browsed(artifact=artifact, text=part, cursor=str(end) if end < len(text) else None)
+
+
+def linked(caller: Caller, memory: Memory) -> list[Memory]:
+    """In both directions. A link to a memory that was corrected leads to the correction."""
+    files = caller.store.files
+    paths = (files.at(memory.vault, path) for path in linked_paths(memory.path, memory.body)[:50])
+    found = [
+        *rivals(caller, memory),
+        *(m for id in memory.ids("related") for m in files.with_id(id)),
+        *filter(None, paths),
+        *files.linking_to(memory.id, "related")[:50],
+        *(m for m in files.linking_to(memory.path, "path")[:50] if m.vault == memory.vault),
+    ]
+    visibility = caller.visibility()
+    current = {
+        m.id: m
+        for linked in found
+        for m in latest(files, linked)
+        if m.id != memory.id and (visibility.sees(m) or caller.beside(m, memory))
+    }
+    return list(current.values())
+
+
+def _fitting(lines: Iterable[str]) -> int:
+    """How many of the lines go on one page."""
+    room, count = _PAGE_BYTES, 0
+    for line in lines:
+        room -= size(line) + 1
+        if room < 0 and count:
+            break
+        count += 1
+    return count

@@ -1,0 +1,66 @@
+"""Cutting a stream into records, and reading values out of them whatever their shape."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from carnet.domain.structured import load_json
+
+MAX_RECORD_CHARS = 32_000_000
+
+_TO_BRACE = re.compile(r'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+([{}"]|\Z)', re.DOTALL)
+
+
+def lines(chunks: Iterable[str]) -> Iterator[str]:
+    """One that is over the cap is cut short, and stays over it."""
+    held = ""
+    for chunk in chunks:
+        first, *others = chunk.split("\n")
+        held += first if len(held) <= MAX_RECORD_CHARS else ""
+        for line in others:
+            yield held
+            held = line
+    yield held
+
+
+def objects(chunks: Iterable[str]) -> Iterator[str]:
+    """The objects of a JSON array. Found by their braces, so a faulty one spoils no other."""
+    depth, held, carried = 0, "", ""
+    for chunk in chunks:
+        text, start, carried = carried + chunk, len(carried), ""
+        for found in _TO_BRACE.finditer(text):
+            if found[1] == '"':
+                # The string goes on in the next chunk, perhaps in the middle of an escape.
+                carried = '"' + "\\" * ((len(text) - len(text.rstrip("\\"))) % 2)
+                break
+            if found[1] == "{":
+                start, depth = start if depth else found.start(1), depth + 1
+            elif found[1] == "}" and depth:
+                depth -= 1
+                if not depth:
+                    yield held + text[start : found.end()]
+                    held = ""
+        held += text[start:] if depth and len(held) <= MAX_RECORD_CHARS else ""
+    if depth:
+        yield held
+
+
+def parsed(record: str) -> dict[str, Any] | str:
+    """The object, or why there is none."""
+    if len(record) > MAX_RECORD_CHARS:
+        return f"It is over the limit of {MAX_RECORD_CHARS:,} characters."
+    try:
+        value = load_json(record)
+    except ValueError as error:
+        return f"It is not one whole JSON object: {error}."
+    return value if isinstance(value, dict) else "It is not one whole JSON object."
+
+
+def at(value: Any, *names: str) -> Any:
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def string(value: object) -> str:
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,173 @@
+"""`carnet doctor`: is everything as it should be, and if not, what is to be done?"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from carnet.domain.layout import PERSONAL, is_generated, is_tracked
+from carnet.domain.replies.parts import connecting, counted
+from carnet.domain.results import Check, Diagnosis
+from carnet.domain.secrets import described, find_secret
+from carnet.domain.text import clip, masked
+from carnet.errors import CarnetError
+from carnet.storage.bulk_embedding import embedding_alongside
+from carnet.storage.consent import is_held
+from carnet.storage.index.files import Visibility
+from carnet.storage.notices import held_deletions, moved_away
+from carnet.storage.store import Store
+from carnet.storage.vault.branch import detour
+from carnet.storage.vault.checkout import unwritten
+from carnet.storage.vault.files import Vault
+from carnet.storage.vault.git import checked_version
+from carnet.storage.vault.objects import committed_files
+from carnet.storage.vault.pages import generated_text
+from carnet.storage.vault.sync_record import has_remote, sync_record
+
+_MOST_FILES = 50
+
+
+def diagnose(store: Store) -> Diagnosis:
+    if store.database.value("PRAGMA quick_check(1)") != "ok":
+        store.database.discard()
+        store.refresh()
+    checks = [*_git(store), *_home(store)]
+    for vault in store.vaults.values():
+        checks += _vault(store, vault)
+    checks += _index(store)
+    return Diagnosis(ok=all(check.status != "failed" for check in checks), checks=checks)
+
+
+def reindex(store: Store, *, rebuild: bool, progress: Callable[[int, int], None]) -> Diagnosis:
+    if rebuild:
+        store.database.discard()
+        store.refresh()
+    with embedding_alongside(store):
+        store.embed_all(progress)
+    return Diagnosis(ok=True, checks=list(_index(store)))
+
+
+def _git(store: Store) -> Iterator[Check]:
+    try:
+        version = checked_version(store.home.root)
+    except CarnetError as error:
+        yield Check(name="git", status="failed", detail=error.message)
+    else:
+        yield Check(name="git", status="ok", detail=version)
+
+
+def _home(store: Store) -> Iterator[Check]:
+    root = store.home.root
+    if os.name == "posix" and root.stat().st_mode & 0o077:
+        detail = f"Other users can look into {root}. Run `chmod 700` on it."
+        yield Check(name="home", status="warning", detail=detail)
+    else:
+        yield Check(name="home", status="ok", detail=str(root))
+    if unknown := store.home.unknown_settings():
+        names = clip(masked(", ".join(unknown)), 300)
+        detail = f"These are not settings, and have no effect: {names}. Check their spelling."
+        yield Check(name=str(store.home.config_file), status="warning", detail=detail)
+
+
+def _vault(store: Store, vault: Vault) -> Iterator[Check]:
+    name = f"vault {vault.name}"
+    if not vault.root.exists():
+        yield Check(name=name, status="ok", detail="It is made when you first remember something.")
+        return
+    try:
+        with store.writing():
+            vault.create()
+            store.policy(vault.name)
+            (vault.scratch / "0.tmp").write_bytes(b"\n")
+            _check_history(vault)
+            store.reconcile(vault)
+    except (CarnetError, OSError) as error:
+        yield Check(name=name, status="failed", detail=f"Changes cannot be recorded: {error}")
+    else:
+        count = sum(n for owner, _, n in store.files.folders() if owner == vault.name)
+        detail = f"{counted(count, 'memory', 'memories')} in {vault.root}"
+        yield Check(name=name, status="ok", detail=detail)
+
+    waiting = [held_deletions(vault)]
+    waiting += moved_away(store.files, vault, store.vaults) if vault.name == PERSONAL else []
+    for detail in filter(None, waiting):
+        yield Check(name=name, status="warning", detail=detail)
+    if vault.name != PERSONAL and not has_remote(vault):
+        detail = f"It has no remote, so nobody else sees it. Run `{connecting(vault.name)}`."
+        yield Check(name=name, status="warning", detail=detail)
+    if has_remote(vault):
+        record = sync_record(vault)
+        detail = record.last_error or f"Last synced {record.last_success or 'never'}."
+        yield Check(
+            name=f"sync {vault.name}",
+            status="warning" if record.last_error else "ok",
+            detail=detail,
+        )
+
+    problems = [(path, what) for owner, path, what in store.files.problems() if owner == vault.name]
+    drafts = (m for m in store.files.seen(Visibility(None, None), "draft") if m.vault == vault.name)
+    problems += [
+        (m.path, f"It is kept from agents. {m.text('review')} See `carnet review`.")
+        for m in drafts
+        if is_held(m)
+    ]
+    problems += _likely_secrets(store, vault)
+    problems += [(path, f"{why} It is in git only.") for path, why in _in_git_only(vault).items()]
+    for path, stamp in vault.scan().items():
+        if not stamp and (vault.root / path).is_symlink():
+            problems.append((path, "It is a symbolic link, and those are not followed."))
+        elif is_generated(path) and generated_text(vault, path) is None:
+            problems.append((path, "That name is for generated pages, so it is not a memory."))
+        elif (shown := os.fsencode(path).decode(errors="replace")) != path:
+            problems.append((shown, "Its name is not UTF-8, so it is not read. Rename it."))
+    for path, what in problems[:_MOST_FILES]:
+        shown = os.fsencode(vault.root / path).decode(errors="replace")
+        yield Check(name=masked(shown), status="warning", detail=what)
+    if len(problems) > _MOST_FILES:
+        detail = f"{len(problems) - _MOST_FILES:,} more files have problems."
+        yield Check(name=name, status="warning", detail=detail)
+
+
+def _likely_secrets(store: Store, vault: Vault) -> Iterator[tuple[str, str]]:
+    """What would be refused as new text, but was typed into a file or stored by an older Carnet."""
+    for memory in store.files.in_vault(vault.name):
+        if secret := find_secret(memory.body):
+            remedy = f"If it is one, rotate it and run `carnet forget --purge {memory.id}`."
+            yield memory.path, f"Its text holds {described(secret, memory.body)}. {remedy}"
+
+
+def _in_git_only(vault: Vault) -> dict[str, str]:
+    with suppress(CarnetError):
+        missing = {
+            path: blob
+            for path, blob in committed_files(vault.git).items()
+            if is_tracked(path) and not os.path.lexists(vault.root / path)
+        }
+        return unwritten(vault, missing)
+    return {}
+
+
+def _check_history(vault: Vault) -> None:
+    try:
+        if not detour(vault.git) and (head := vault.git.resolve("HEAD")):
+            vault.git.reset_index(head)
+        vault.git.run("fsck", "--connectivity-only", "--no-dangling")
+    except CarnetError as error:
+        again = f", and run `{connecting(vault.name)}` again" if has_remote(vault) else ""
+        raise CarnetError(
+            "git",
+            f"{error.message.removesuffix('.')}. The memories are the files, so none is lost: "
+            f"move {vault.git.folder} out of the vault{again}.",
+        ) from error
+
+
+def _index(store: Store) -> Iterator[Check]:
+    if not store.embedder():
+        detail = f"Recall uses keywords only. {store.loader.absence}"
+        yield Check(name="embedding model", status="warning", detail=detail)
+    elif waiting := store.embed_backlog(2):
+        detail = f"{counted(waiting, 'section')} still to embed. Run `carnet reindex`."
+        yield Check(name="index", status="warning", detail=detail)
+    else:
+        yield Check(
+            name="index", status="ok", detail="Up to date, with the embedding model loaded."
+        )

@@ -1,0 +1,172 @@
+"""Storing, closing and removing handoffs."""
+
+from dataclasses import replace
+
+from carnet.domain.dates import format_time, now
+from carnet.domain.ids import derived_id
+from carnet.domain.layout import HANDOFFS, PERSONAL
+from carnet.domain.memory import Memory, title_of
+from carnet.domain.results import Changed, HandedOff
+from carnet.domain.text import clip, one_line
+from carnet.errors import CarnetError
+from carnet.features.handoff.briefing import lessons, markdown
+from carnet.features.handoff.packet import Packet, completed
+from carnet.features.handoff.resume import (
+    candidates,
+    displaced_by,
+    find_handoff,
+    packet_id,
+    packet_of,
+)
+from carnet.features.lifecycle.forget import forgetting
+from carnet.features.projects.caller import Caller
+from carnet.features.remember.consolidate import consolidate, creation
+from carnet.features.remember.placement import Placement
+from carnet.features.remember.request import Request, compose
+from carnet.features.remember.screen import draft_fields, objection, protection
+from carnet.storage.store import Change
+
+_WAITS = "It was drawn from a handoff that awaits review, and is settled with it."
+
+
+def hand_off(
+    caller: Caller, given: Packet, *, vault: str | None, allow_unredacted: bool
+) -> HandedOff:
+    store, repository = caller.store, caller.repository
+    packet = completed(given, _project(caller), allow_unredacted=allow_unredacted)
+    if not caller.project and (named := packet.get("project", {}).get("name")):
+        caller = replace(caller, project=caller.projects.named(named))
+    open_before = candidates(caller)
+    vault, scope = store.writable(vault or PERSONAL), caller.scope(None, None)
+    id, title = derived_id("handoff", packet["id"]), title_of(one_line(packet["goal"]))
+    if store.vaults[vault].is_purged(id):
+        raise CarnetError("purged", "A handoff with this id was purged. Leave out the id.")
+    fields = {
+        "type": "handoff",
+        "id": id,
+        "title": title,
+        "generated": {"by": caller.actor, "at": format_time(now())},
+        "branch": repository and repository.branch(),
+        "commit": repository and repository.commit(),
+        "packet": packet,
+    }
+    placement = Placement(store.files)
+    path = placement.path(vault, scope, HANDOFFS, title, id)
+    new = Memory(vault, path, id, {name: v for name, v in fields.items() if v}, markdown(packet))
+    held = objection(caller, new)
+    learned = _lessons(caller, packet, vault, placement)
+    embeddings = store.embeddings_for(learned)
+    with store.writing():
+        earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
+        if earlier and packet_of(earlier) == packet and earlier.state != "forgotten":
+            return _answer(caller, earlier, [])
+        if earlier and (held or not caller.same_scope(earlier.scope, scope)):
+            raise CarnetError("exists", "Another handoff has this packet's id. Leave out the id.")
+        new = replace(new, path=earlier.path if earlier else path)
+        if displaced := displaced_by(caller, new):
+            new = replace(new, fields=new.fields | {"replaces": displaced})
+        new = replace(new, fields=new.fields | draft_fields(held)) if held else new
+        store.save(creation(caller, new, "Handoff"), caller.actor)
+        if earlier:
+            store.save(_withdrawn(caller, earlier, learned), caller.actor)
+        kept = []
+        for memory in learned:
+            plan = consolidate(caller, memory, dated=False)
+            # A chain repeats its lessons, which is no confirmation, and no reason to revive one.
+            known = (m for m in store.files.with_text(memory.body) if caller.beside(memory, m))
+            if plan.status != "duplicate" and not any(known):
+                waiting = replace(memory, fields=memory.fields | draft_fields(_WAITS))
+                changes = creation(caller, waiting, "Proposal") if held else plan.changes
+                store.save(changes, caller.actor, embeddings)
+                kept.append(plan.memory.id)
+    others = [h for h in open_before if h.id != id and packet_id(h) != packet.get("parent_id")]
+    answer = _answer(caller, new, kept)
+    about = _about(others, new)
+    store.audit.mention(caller.actor, (other.id for other in others[: len(about)]))
+    return replace(answer, notes=[*about, *answer.notes])
+
+
+def _about(others: list[Memory], new: Memory) -> list[str]:
+    """What the new handoff means for the one that was open here, which may be other work."""
+    if not others or new.state == "draft" or others[0].text("branch") != new.text("branch"):
+        return []
+    other = f"{packet_id(others[0])} ({clip(others[0].title, 60)})"
+    if new.text("branch") and others[0].vault == new.vault:
+        return [f"It takes the place of {other} on this branch. That can still be resumed by id."]
+    return [f"{other} is open too. If this continues it, close it or name it as parent_id."]
+
+
+def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
+    """The lessons of a packet's earlier version that its new one no longer has."""
+    dropped = {text for _, text in lessons(packet_of(earlier))} - {m.body for m in learned}
+    return [
+        forgetting(caller, memory)
+        for text in dropped
+        for memory in caller.store.files.with_text(text)
+        if memory.state == "current"
+        and memory.sources == [f"handoff:{packet_id(earlier)}"]
+        and caller.beside(memory, earlier)
+        and not protection(caller, memory)
+    ]
+
+
+def close(caller: Caller, id: str) -> Changed:
+    with caller.store.writing():
+        handoff = _own(caller, id)
+        mark = {"closed": {"by": caller.actor, "at": format_time(now())}}
+        caller.store.save([caller.store.revision(handoff, "Close", mark)], caller.actor)
+    return _changed(caller, "closed", handoff)
+
+
+def remove(caller: Caller, id: str) -> Changed:
+    """Its lessons are memories of their own by now, and stay."""
+    with caller.store.writing():
+        handoff = _own(caller, id)
+        caller.store.save([forgetting(caller, handoff)], caller.actor)
+    note = f"`carnet restore {handoff.id}` brings it back, and `forget --purge` erases it."
+    return replace(_changed(caller, "removed", handoff), notes=[note])
+
+
+def _own(caller: Caller, id: str) -> Memory:
+    handoff = find_handoff(caller, id)
+    if handoff.vault != PERSONAL and (reason := protection(caller, handoff)):
+        raise CarnetError("policy", reason)
+    return handoff
+
+
+def _project(caller: Caller) -> dict[str, str] | None:
+    if not caller.project:
+        return None
+    remote = caller.repository and caller.repository.remote
+    ref = {"ref": remote[:256]} if remote and not remote.startswith("file:") else {}
+    return {"name": caller.project.name[:128], **ref}
+
+
+def _lessons(caller: Caller, packet: Packet, vault: str, placement: Placement) -> list[Memory]:
+    """They become ordinary memories, so that they outlast the handoff and can be corrected."""
+    memories = []
+    for type, text in lessons(packet):
+        request = Request(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
+        try:
+            memories.append(compose(caller, request, placement))
+            objection(caller, memories[-1])
+        except CarnetError as error:
+            if error.code != "policy":
+                raise
+            memories.pop()
+    return memories
+
+
+def _answer(caller: Caller, handoff: Memory, kept: list[str]) -> HandedOff:
+    return HandedOff(
+        id=packet_id(handoff),
+        status="pending" if handoff.state == "draft" else "stored",
+        path=caller.store.path_of(handoff),
+        project=caller.entry(handoff).project,
+        memories=kept,
+        notes=[*filter(None, [handoff.text("review")]), *caller.store.notices()],
+    )
+
+
+def _changed(caller: Caller, status: str, handoff: Memory) -> Changed:
+    return Changed(status=status, ids=[packet_id(handoff)], paths=[caller.store.path_of(handoff)])

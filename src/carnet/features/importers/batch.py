@@ -1,0 +1,93 @@
+"""What an import has yet to save, and its account of all that it was given."""
+
+from collections import Counter
+
+from carnet.domain import frontmatter
+from carnet.domain.memory import Memory, differ_as_code, fingerprint, title_of
+from carnet.domain.results import Remark
+from carnet.domain.secrets import refuse_secret
+from carnet.domain.text import masked
+from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller
+from carnet.features.remember.consolidate import creation
+from carnet.features.remember.placement import Placement
+from carnet.features.remember.screen import screened
+from carnet.storage.store import Change
+
+
+class Batch:
+    def __init__(self, caller: Caller, vault: str, *, dry_run: bool) -> None:
+        self.caller, self.vault = caller, vault
+        self.files = caller.store.files
+        self.placement = Placement(self.files)
+        self.counts: Counter[str] = Counter()
+        self.skipped: list[Remark] = []
+        self.warnings: list[Remark] = []
+        self._dry_run = dry_run
+        self._unsaved: dict[tuple[str, str], Change] = {}
+        self._texts: dict[tuple[object, ...], Memory] = {}
+        self._keys: set[str | None] = set()
+
+    def create(self, caller: Caller, new: Memory, source: str) -> None:
+        """Queue a memory, unless one beside it says the same."""
+        self.refuse_purged(new)
+        refuse_secret(frontmatter.render(new.fields, ""), "note")
+        new = screened(caller, new)
+        copies = [*self.files.with_text(new.body), self._texts.get(_sameness(new))]
+        if any(copy and caller.beside(new, copy) and _says_the_same(copy, new) for copy in copies):
+            self.counts["duplicate"] += 1
+        else:
+            self.queue(creation(caller, new, "Import"), "created", new)
+            self.report_draft(source, new)
+
+    def queue(self, changes: list[Change], outcome: str, new: Memory | None = None) -> None:
+        for change in changes:
+            # The store would refuse the whole batch for it.
+            refuse_secret(f"{change.text}\n{change.path}", "note", stored=True)
+            # Added fields can take frontmatter past its limits, and the memory would be unreadable.
+            if change.text and len(change.text) > frontmatter.MAX_VALUES:
+                frontmatter.parse(change.text)
+        self._unsaved |= {(change.vault, change.path): change for change in changes}
+        self.counts[outcome] += 1
+        if new:
+            self._texts[_sameness(new)] = new
+            self._keys.add(new.key)
+
+    def has_path(self, memory: Memory) -> bool:
+        return (memory.vault, memory.path) in self._unsaved
+
+    def bears_on(self, new: Memory) -> bool:
+        """Whether something unsaved, which the index cannot show yet, has its key or its text."""
+        return bool(new.key and new.key in self._keys) or _sameness(new) in self._texts
+
+    def save(self) -> None:
+        if not self._dry_run:
+            self.caller.store.save(list(self._unsaved.values()), self.caller.actor)
+            self._texts.clear()
+            self._keys.clear()
+        self._unsaved.clear()
+
+    def refuse_purged(self, memory: Memory) -> None:
+        if self.caller.store.vaults[memory.vault].is_purged(memory.id):
+            raise CarnetError("purged", f"Its memory {memory.id} was purged, and stays so.")
+
+    def report_draft(self, source: str, memory: Memory) -> None:
+        if reason := memory.text("review"):
+            self.warn(source, f"It waits for review. {reason}")
+
+    def warn(self, source: str, reason: str) -> None:
+        self.warnings.append(Remark(path=masked(source), reason=masked(reason)))
+
+    def skip(self, source: str, reason: str) -> None:
+        self.skipped.append(Remark(path=masked(source), reason=masked(reason)))
+
+
+def _sameness(memory: Memory) -> tuple[object, ...]:
+    return memory.vault, memory.scope, memory.machine, fingerprint(memory.body)
+
+
+def _says_the_same(copy: Memory, new: Memory) -> bool:
+    """Given equal texts. Under another title, a terse one such as "Yes" may mean something else."""
+    untitled = any(memory.title == title_of(memory.body) for memory in (copy, new))
+    is_same = copy.state == new.state and not differ_as_code(copy.content, new.content)
+    return is_same and (untitled or copy.title == new.title)

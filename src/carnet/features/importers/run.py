@@ -1,0 +1,118 @@
+"""`import`: storing what the readers found, so that doing it again adds nothing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from carnet.domain.layout import PERSONAL
+from carnet.domain.results import Imported
+from carnet.errors import CarnetError
+from carnet.features.importers.batch import Batch
+from carnet.features.importers.jsonl import Line, read_lines
+from carnet.features.importers.note import Note, Skip
+from carnet.features.importers.sources import read_notes
+from carnet.features.importers.store_lines import LineImporter
+from carnet.features.importers.store_notes import NoteImporter
+from carnet.features.importers.store_whole import store_whole
+from carnet.features.importers.whole import Whole, is_exported_bundle, read_bundle
+from carnet.features.projects.caller import Caller
+from carnet.features.remember.request import Request
+
+Progress = Callable[[str, int, int], None]
+"""Told the stage, how much of it is done, and how much there is."""
+
+Item = Note | Line | Whole | Skip
+
+# Other processes get the lock between batches.
+_BATCH = 250
+_BATCH_CHARS = 2_000_000
+_FATAL = ("storage", "busy", "git")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Where memories go when their source does not say."""
+
+    scope: str | None = None
+    module: str | None = None
+    vault: str | None = None
+    dry_run: bool = False
+    embed: bool = True
+    deleted: tuple[str, ...] = ()
+    """Files that the source is known to have had, and has no more."""
+
+
+def import_path(caller: Caller, path: Path, target: Target, progress: Progress) -> Imported:
+    store = caller.store
+    batch = Batch(caller, store.writable(target.vault or PERSONAL), dry_run=target.dry_run)
+    scope = caller.scope(target.scope, target.module)
+    defaults = Request(text="", vault=target.vault, scope=target.scope, module=target.module)
+    items = list(_read(path))
+    notes = NoteImporter(batch, path, scope, [item for item in items if isinstance(item, Note)])
+    lines = LineImporter(batch, path, defaults, [item for item in items if isinstance(item, Line)])
+    if items:
+        progress("Importing", 0, len(items))
+    for start, end in _batches(items):
+        with store.writing():
+            for item in items[start:end]:
+                _take(item, batch, notes, lines)
+            batch.save()
+        progress("Importing", end, len(items))
+    with store.writing():
+        notes.mark_vanished(target.deleted)
+        batch.save()
+    embeds = target.embed and not target.dry_run
+    no_model = embeds and not store.embed_all(lambda *done: progress("Embedding", *done))
+    return Imported(
+        created=batch.counts["created"],
+        updated=batch.counts["updated"],
+        duplicate=batch.counts["duplicate"],
+        skipped=batch.skipped,
+        warnings=batch.warnings,
+        dry_run=target.dry_run,
+        notes=[f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else [],
+    )
+
+
+def _read(path: Path) -> Iterable[Item]:
+    if path.suffix.lower() in (".jsonl", ".ndjson") and not path.is_dir():
+        return read_lines(path)
+    return read_bundle(path) if is_exported_bundle(path) else read_notes(path)
+
+
+def _batches(items: list[Item]) -> Iterator[tuple[int, int]]:
+    """By size too: 250 long notes would hold the lock for longer than other processes wait."""
+    start = chars = 0
+    for end, item in enumerate(items, 1):
+        chars += _chars(item)
+        if end - start == _BATCH or chars >= _BATCH_CHARS or end == len(items):
+            yield start, end
+            start, chars = end, 0
+
+
+def _chars(item: Item) -> int:
+    match item:
+        case Note():
+            return len(item.text)
+        case Whole():
+            return len(item.body)
+        case Line():
+            return len(item.options["text"])
+    return 0
+
+
+def _take(item: Item, batch: Batch, notes: NoteImporter, lines: LineImporter) -> None:
+    try:
+        match item:
+            case Skip():
+                batch.skip(item.path, item.reason)
+            case Note():
+                notes.take(item)
+            case Line():
+                lines.take(item)
+            case Whole():
+                store_whole(batch, item)
+    except CarnetError as error:
+        if error.code in _FATAL:
+            raise
+        batch.skip(item.path, error.message)

@@ -1,0 +1,110 @@
+"""Walk a file or folder, and give each file to the reader of its format."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from carnet.domain.frontmatter import parse
+from carnet.domain.layout import CATALOG, LOG, MARKDOWN
+from carnet.domain.memory import as_text
+from carnet.domain.text import MAX_FILE_BYTES, decode
+from carnet.errors import CarnetError, disk_errors
+from carnet.features.importers.decisions import link_successors
+from carnet.features.importers.instructions import is_instructions, read_rules
+from carnet.features.importers.note import Note, Skip
+from carnet.features.importers.notes import is_catalog, is_change_log, read_note
+from carnet.features.importers.source_file import Source
+from carnet.features.projects.source_names import shown
+
+_AGENT_FOLDERS = (".claude", ".clinerules", ".cursor", ".github")
+_INSTALLED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
+
+
+def read_notes(path: Path) -> Iterator[Note | Skip]:
+    """All that a file or folder holds, in order of name, with a reason for whatever is left out."""
+    with disk_errors():
+        if not path.exists():
+            raise CarnetError("not_found", f"{shown(path)} does not exist. Check the path.")
+        root, files = (path, walk(path)) if path.is_dir() else (path.parent, iter([path]))
+    loaded = [f if isinstance(f, Skip) else _load(f, root, named=f == path) for f in files]
+    sources = [s for s in loaded if isinstance(s, Source) and s.name not in (CATALOG, LOG)]
+    bundle = sum("type" in source.document.fields for source in sources) * 2 > len(sources)
+    items = [item for source in loaded for item in _read(source, bundle)]
+    return link_successors(items, sources)
+
+
+def read_file(path: Path) -> str:
+    try:
+        found = path.stat()
+        # Opening a pipe would wait for ever.
+        if not stat.S_ISREG(found.st_mode):
+            raise CarnetError("invalid", "It is not a regular file.")
+        if found.st_size > MAX_FILE_BYTES:
+            limit = MAX_FILE_BYTES // 2**20
+            raise CarnetError("too_large", f"The file is over {limit} MB. Split it up.")
+        return decode(path.read_bytes())
+    except OSError as error:
+        code = "not_found" if isinstance(error, FileNotFoundError) else "storage"
+        raise CarnetError(code, _unreadable(error)) from error
+
+
+def walk(root: Path) -> Iterator[Path | Skip]:
+    pending = [root]
+    while pending:
+        path = pending.pop()
+        try:
+            if path != root and (reason := _passed_over(path)):
+                yield Skip(shown(path), reason)
+            elif path.is_dir():
+                names = sorted(set(os.listdir(path)) - {".git"}, reverse=True)
+                pending += [path / name for name in names]
+            else:
+                yield path
+        except OSError as error:
+            yield Skip(shown(path), _unreadable(error))
+
+
+def _passed_over(path: Path) -> str | None:
+    name = path.name.lower()
+    if path.is_symlink():
+        return "It is a symbolic link, and those are not followed."
+    if not path.is_dir():
+        hidden = name.startswith(".") and (name.startswith("._") or not is_instructions(path))
+        return "It is a hidden file." if hidden else None
+    if name in _INSTALLED_FOLDERS or (path / "pyvenv.cfg").exists():
+        return "It is a folder of installed packages."
+    return "It is a hidden folder." if name.startswith(".") and name not in _AGENT_FOLDERS else None
+
+
+def _load(file: Path, root: Path, named: bool) -> Source | Skip:
+    path, suffix = shown(file), file.suffix.lower()
+    if suffix in (".jsonl", ".txt") and not named:
+        return Skip(path, f"A {suffix} file is not read with its folder. Import it by name.")
+    if suffix not in (*MARKDOWN, ".txt") and not is_instructions(file):
+        return Skip(path, "It is not Markdown.")
+    try:
+        text = read_file(file).rstrip()
+        document = parse(text)
+    except CarnetError as error:
+        return Skip(path, error.message)
+    if not (
+        document.body or any(as_text(document.fields.get(f)) for f in ("description", "title"))
+    ):
+        return Skip(path, "It is empty.")
+    first_line = text.count("\n") - document.body.count("\n") + 1
+    return Source(file, path, shown(file.relative_to(root).as_posix()), document, first_line)
+
+
+def _read(source: Source | Skip, bundle: bool) -> list[Note | Skip]:
+    if isinstance(source, Skip):
+        return [source]
+    if source.name == CATALOG and is_catalog(source.document):
+        return [Skip(source.path, "It is only a catalog of other files.")]
+    if source.name == LOG and bundle and is_change_log(source.document):
+        return [Skip(source.path, "It is the bundle's change log.")]
+    return read_rules(source) if is_instructions(source.file) else [read_note(source)]
+
+
+def _unreadable(error: OSError) -> str:
+    return f"It cannot be read: {error.strerror or error}."

@@ -1,0 +1,1 @@
+"""The user's own language model, for those who have set one up."""

@@ -1,0 +1,105 @@
+"""Forgetting and restoring. The file stays, and says which of the two happened last."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from carnet.domain.dates import format_time, now
+from carnet.domain.frontmatter import Fields
+from carnet.domain.memory import Memory
+from carnet.domain.results import Changed
+from carnet.errors import CarnetError
+from carnet.features.lifecycle.past import present, revivals
+from carnet.features.projects.caller import Caller
+from carnet.features.remember.consolidate import dispute
+from carnet.features.remember.screen import protection
+from carnet.storage.index.files import Visibility
+from carnet.storage.store import Change
+
+
+def forget(caller: Caller, ids: Sequence[str]) -> Changed:
+    with caller.store.writing():
+        memories = find_all(caller, ids)
+        changes, objections = [], []
+        for memory in (m for m in memories if m.state != "forgotten"):
+            if not (objection := protection(caller, memory)):
+                changes.append(forgetting(caller, memory))
+            elif memory.state == "current":
+                changes.append(dispute(caller, memory, None))
+                objections.append(f"{objection} It stays until the user approves.")
+            else:
+                raise CarnetError("policy", objection)
+        caller.store.save(changes, caller.actor)
+    left = (
+        m for gone in memories for m in caller.store.files.with_id(gone.id) if m.vault != gone.vault
+    )
+    twins = [f"The vault {m.vault} has a copy of {m.id} too." for m in left if m.state == "current"]
+    return changed(
+        caller, "pending" if objections else "forgotten", memories, *[*objections, *twins][:5]
+    )
+
+
+def restore(caller: Caller, ids: Sequence[str]) -> Changed:
+    """Forgotten memories, and those whose files were deleted."""
+    with caller.store.writing():
+        gone = [id for id in ids if not present(caller, id)]
+        revived = revivals(caller, gone) if gone else []
+        others = [id for id in ids if id not in gone]
+        memories = find_all(caller, others) if others or not gone else []
+        changes = list(revived)
+        for memory in memories:
+            if memory.state != "forgotten":
+                raise CarnetError(
+                    "invalid",
+                    f"{memory.id} is {memory.state}, not forgotten: nothing to restore. "
+                    "`carnet undo` takes back an edit or a replacement.",
+                )
+            fields = {"forgotten": mark(caller, memory) | {"restored": True}}
+            changes.append(caller.store.revision(memory, "Restore", fields))
+        caller.store.save(changes, caller.actor)
+    back = (caller.store.files.at(change.vault, change.path) for change in revived)
+    return changed(caller, "restored", [*memories, *filter(None, back)])
+
+
+def planned(caller: Caller, memories: Sequence[Memory]) -> Changed:
+    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories])
+    return replace(changed(caller, "planned", memories), memories=list(map(caller.entry, memories)))
+
+
+def of_project(caller: Caller, vault: str) -> list[Memory]:
+    """All that the caller's project has in a vault and has not forgotten, on any machine."""
+    visibility = Visibility(None, frozenset(caller.needed_project().folders))
+    files, vault = caller.store.files, caller.store.vault(vault).name
+    found = [
+        *files.seen(visibility),
+        *files.seen(visibility, "outdated"),
+        *files.seen(visibility, "draft"),
+    ]
+    found += [h for h in files.handoffs(visibility.projects) if h.state != "forgotten"]
+    return [memory for memory in found if memory.scope.project and memory.vault == vault]
+
+
+def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
+    """All of them or an error, so that a mistyped id changes nothing."""
+    if not ids:
+        raise CarnetError("invalid", "Give the id of a memory.")
+    return list({memory.id: memory for memory in map(caller.find, ids)}.values())
+
+
+def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:
+    return caller.store.revision(
+        memory, verb, {"forgotten": mark(caller, memory), "disputed": None}
+    )
+
+
+def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str) -> Changed:
+    return Changed(
+        status=status,
+        ids=[memory.id for memory in memories],
+        paths=[caller.store.path_of(memory) for memory in memories],
+        notes=list(notes),
+    )
+
+
+def mark(caller: Caller, memory: Memory) -> Fields:
+    """The count lets machines agree on the last forget or restore without trusting clocks."""
+    return {"count": memory.times_marked + 1, "by": caller.actor, "at": format_time(now())}

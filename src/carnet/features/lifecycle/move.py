@@ -1,0 +1,116 @@
+"""Moving a memory to another scope, topic or vault. It keeps its id, and links to it still work."""
+
+from dataclasses import replace
+
+from carnet.domain import frontmatter
+from carnet.domain.frontmatter import Fields
+from carnet.domain.layout import PERSONAL, checked_topic, forwarding_note, kind_of, topic_of
+from carnet.domain.links import relinked
+from carnet.domain.memory import Memory, as_text
+from carnet.domain.results import Changed
+from carnet.errors import CarnetError
+from carnet.features.lifecycle.forget import changed
+from carnet.features.projects.caller import Caller
+from carnet.features.recall.lineage import history
+from carnet.features.remember.placement import Placement
+from carnet.features.remember.screen import draft_fields, objection, protection
+from carnet.storage.store import Change, Store
+from carnet.storage.vault.sync_record import remote_url, shown
+
+
+def move(
+    caller: Caller,
+    id: str,
+    *,
+    scope: str | None,
+    module: str | None,
+    topic: str | None,
+    vault: str | None,
+) -> Changed:
+    if not (scope or module or topic or vault):
+        raise CarnetError("invalid", "Say where to: give a scope, a module, a topic or a vault.")
+    store = caller.store
+    with store.writing():
+        memory = caller.find(id)
+        if kind_of(memory.path) != "memory":
+            raise CarnetError(
+                "invalid", "A handoff cannot be moved. Export it and hand it off again."
+            )
+        if reason := protection(caller, memory):
+            raise CarnetError("policy", reason)
+        to_scope = caller.scope(scope, module) if scope or module else memory.scope
+        to_vault = store.writable(vault or memory.vault)
+        to_topic = checked_topic(topic) if topic else topic_of(memory.path, memory.id)
+        stays = to_vault == memory.vault and caller.same_scope(memory.scope, to_scope)
+        if stays and to_topic == topic_of(memory.path, memory.id):
+            return changed(caller, "unchanged", [memory])
+        to_scope = memory.scope if stays else to_scope
+        # Its history goes along, except to a vault whose readers were never shown it.
+        travellers = [memory, *(history(store.files, memory) if to_vault == memory.vault else ())]
+        placement = Placement(store.files)
+        paths = {
+            m.path: placement.path(to_vault, to_scope, to_topic, m.title, m.id) for m in travellers
+        }
+        moved = replace(memory, vault=to_vault, path=paths[memory.path])
+        held = None if stays or memory.state != "current" else objection(caller, moved)
+        changes = _changes(store, travellers, paths, to_vault, held)
+        store.save([*caller.project_changes(to_vault, to_scope), *changes], caller.actor)
+    return changed(caller, "pending" if held else "moved", [moved], *filter(None, [held]))
+
+
+def _changes(
+    store: Store, travellers: list[Memory], paths: dict[str, str], vault: str, held: str | None
+) -> list[Change]:
+    """New files first: a crash in between leaves a copy, never a loss."""
+    origin = travellers[0].vault
+
+    def body(memory: Memory) -> str:
+        # No path leads from one vault into another.
+        moves = paths if vault == origin else {}
+        return relinked(memory.path, memory.body, moves, lambda p: bool(store.files.at(origin, p)))
+
+    arrivals, departures = [], []
+    for memory in travellers:
+        if (vault, paths[memory.path]) != (origin, memory.path):
+            fields = draft_fields(held) if held and memory.state == "current" else {}
+            if vault not in (origin, PERSONAL):
+                fields |= _without_private(memory)
+            change = store.revision(memory, "Move", fields, body(memory))
+            arrivals.append(replace(change, vault=vault, path=paths[memory.path]))
+            departures.append(Change(origin, memory.path, None, "Move", memory.id))
+    linking = {
+        memory.path: memory
+        for path in paths
+        for memory in store.files.linking_to(path, "path")
+        if memory.vault == origin == vault and memory.path not in paths
+    }
+    repairs = [store.revision(memory, "Update", {}, body(memory)) for memory in linking.values()]
+    return arrivals + repairs + _forwarding(store, travellers[0], vault) + departures
+
+
+def _forwarding(store: Store, memory: Memory, vault: str) -> list[Change]:
+    """The user's other machines may lack the vault, and would only see the memory vanish."""
+    path = forwarding_note(memory.id)
+    if vault == memory.vault or (vault == PERSONAL and not store.files.stamps(PERSONAL, path)):
+        return []
+    url = remote_url(store.vaults[vault])
+    fields = {"type": "note", "title": memory.title, "vault": vault, "remote": url and shown(url)}
+    text = frontmatter.render({name: value for name, value in fields.items() if value}, "")
+    return [
+        Change(PERSONAL, path, None if vault == PERSONAL else text, "Move", "a forwarding note")
+    ]
+
+
+def _without_private(memory: Memory) -> Fields:
+    """Paths on this machine, and the ids of personal memories, mean nothing to other readers."""
+    shared = [
+        e for e in memory.entries("sources") if not as_text(e.get("resource")).startswith("~")
+    ]
+    sources = {"sources": shared or None} if len(shared) < len(memory.entries("sources")) else {}
+    return {
+        "related": None,
+        "distinct_from": None,
+        "overrides": None,
+        "imported_from": None,
+        **sources,
+    }

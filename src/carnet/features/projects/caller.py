@@ -1,0 +1,185 @@
+"""Who is asking, and from where: the project, the module, and what can be seen from there."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from carnet.domain import frontmatter
+from carnet.domain.dates import format_time
+from carnet.domain.ids import derived_id, typed_id
+from carnet.domain.layout import PERSONAL, PROJECT, Scope, relative_parts
+from carnet.domain.memory import Memory
+from carnet.domain.results import Entry, Mention
+from carnet.domain.text import checked_label, clip, folded, masked, one_line
+from carnet.errors import CarnetError
+from carnet.features.projects.bindings import bind
+from carnet.features.projects.projects import NAMED, UNBORN, Project, Projects
+from carnet.features.projects.repository import Repository
+from carnet.storage.index.files import Visibility
+from carnet.storage.store import Change, Store
+
+
+@dataclass(frozen=True)
+class Caller:
+    store: Store
+    actor: str
+    projects: Projects
+    project: Project | None
+    """It has no folder in a vault until something is saved there."""
+    root: Path | None = None
+    """The top of the project's work tree, when the caller is in one."""
+    folder: str = ""
+    """Where the caller is, below that top."""
+    repository: Repository | None = None
+
+    @property
+    def is_human(self) -> bool:
+        return self.actor.startswith("human:")
+
+    @property
+    def is_unborn(self) -> bool:
+        """Whether the project is new, and its repository has nothing to be known by yet."""
+        aliases = (
+            self.project.aliases if self.project and self.project not in self.projects.all else ()
+        )
+        return any(alias.startswith(UNBORN) for alias in aliases)
+
+    def within(self, module: str | None) -> "Caller":
+        """For a caller that has no folder here, and so names its module."""
+        return replace(self, folder=self.module_path(module)) if module else self
+
+    def visibility(self, *, all_projects: bool = False, type: str | None = None) -> Visibility:
+        folders = set(self.project.folders if self.project else ())
+        for used in self.project.uses if self.project else ():
+            folders.update(self.projects.in_folder(used).folders)
+        type = checked_label(type, "type") if type else None
+        return Visibility(
+            self.store.config.machine, None if all_projects else frozenset(folders), type
+        )
+
+    def scope(self, kind: str | None, module: str | None) -> Scope:
+        """The scope that a caller's `scope` and `module` arguments mean."""
+        default = "module" if module else "project" if self.project else "global"
+        kind = (kind or default).strip().lower()
+        if kind not in ("global", "project", "module"):
+            raise CarnetError("invalid", "The scope must be global, project or module.")
+        if module and kind != "module":
+            raise CarnetError("invalid", f"A module cannot go with the scope {kind}. Give one.")
+        if kind == "global":
+            return Scope()
+        project = self.needed_project()
+        return Scope(project.folders[0], self.module_path(module) if kind == "module" else None)
+
+    def needed_project(self) -> Project:
+        if not self.project:
+            raise CarnetError(
+                "no_project",
+                "This is not inside a project. Work in a git repository, name a project, "
+                "or run `carnet project set NAME` here.",
+            )
+        return self.project
+
+    def module_path(self, module: str | None) -> str:
+        """A named module's path, a path from the repository's top, or the module around here."""
+        named = self.needed_project().modules
+        if module is None:
+            around = [path for path in named.values() if self.is_inside(path)]
+            path = max(around, key=len, default=self.folder)
+        else:
+            module = checked_label(module, "module")
+            known = (path for name, path in named.items() if folded(name) == folded(module))
+            path = self.folder if module == "." else next(known, module)
+        if not (names := relative_parts(path, "module")):
+            raise CarnetError("invalid", "Name the module: a folder of the repository.")
+        return "/".join(names)
+
+    def is_inside(self, module: str) -> bool:
+        return f"{self.folder}/".startswith(f"{module}/")
+
+    def same_scope(self, one: Scope, other: Scope) -> bool:
+        if not one.project or not other.project:
+            return one == other
+        return one.module == other.module and other.project in self.project_of(one.project).folders
+
+    def beside(self, one: Memory, other: Memory) -> bool:
+        """Whether two memories are in one vault and scope, and for the same machines."""
+        same_readers = (one.vault, one.machine) == (other.vault, other.machine)
+        return same_readers and self.same_scope(one.scope, other.scope)
+
+    def binds(self, memory: Memory) -> bool:
+        """Whether it is a rule of a vault whose rules the user has accepted."""
+        return (
+            memory.fields.get("binding") is True and self.store.config.vaults[memory.vault].binding
+        )
+
+    def project_of(self, folder: str) -> Project:
+        here = self.project
+        return here if here and folder in here.folders else self.projects.in_folder(folder)
+
+    def project_changes(self, vault: str, scope: Scope) -> list[Change]:
+        """What has to be saved along with a memory so that its project is known in that vault."""
+        path = f"projects/{scope.project}/{PROJECT}"
+        if not scope.project or self.store.files.stamps(vault, path):
+            return []
+        project = self.project_of(scope.project)
+        if self.root and self.is_unborn and project is self.project:
+            bind(self.store.home, self.root, scope.project)
+        if vault != PERSONAL:
+            # What else it uses is the user's own business.
+            # A name that the user chose would tie it to any member's project of that name.
+            aliases = {
+                a for a in project.aliases if not (project.has_remote and a.startswith(NAMED))
+            }
+            project = replace(project, uses=frozenset(), aliases=frozenset(aliases))
+        return [project_change(self.store, vault, scope.project, project)]
+
+    def find(self, reference: str) -> Memory:
+        """The memory with this id, or with the only id that begins so."""
+        prefix = typed_id(reference)
+        found = self.store.files.with_id(prefix) if prefix.isascii() and prefix.isalnum() else []
+        # A handoff answers to its packet's id too.
+        found = found or self.store.files.with_id(derived_id("handoff", reference))
+        if not found:
+            raise CarnetError(
+                "not_found",
+                f"No memory has the id {clip(masked(one_line(reference[:500])), 40)!r}. "
+                "Look it up with recall or list.",
+            )
+        if len(ids := sorted({memory.id for memory in found})) > 1:
+            raise CarnetError(
+                "ambiguous", f"Several ids begin with {prefix}: {', '.join(ids)}. Give more of it."
+            )
+        return min(found, key=lambda memory: (memory.state != "current", memory.vault != PERSONAL))
+
+    def entry(self, memory: Memory) -> Entry:
+        scope = memory.scope
+        return Entry(
+            id=memory.id,
+            text=memory.content,
+            title=memory.title,
+            type=memory.type,
+            scope=scope.kind,
+            project=scope.project and self.project_of(scope.project).name,
+            module=scope.module,
+            vault=memory.vault,
+            key=memory.key,
+            date=format_time(memory.date) if memory.date else None,
+            by=memory.by,
+            source=next(iter(memory.sources), None),
+            path=self.store.path_of(memory),
+            flags=[] if memory.state == "current" else [memory.state],
+            tags=memory.tags,
+        )
+
+
+def mention(memory: Memory, limit: int = 120) -> Mention:
+    date = format_time(memory.date) if memory.date else None
+    return Mention(id=memory.id, text=clip(one_line(memory.content[: limit * 4]), limit), date=date)
+
+
+def project_change(store: Store, vault: str, folder: str, project: Project) -> Change:
+    path = f"projects/{folder}/{PROJECT}"
+    text = frontmatter.render({}, "")
+    with suppress(FileNotFoundError):
+        text = store.vaults[vault].read(path)
+    return Change(vault, path, frontmatter.revise(text, project.fields()), "Update", "a project")

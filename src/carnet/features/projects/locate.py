@@ -1,0 +1,90 @@
+"""Working out a caller's project. Its identity never depends on a path if git offers one."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from carnet.domain.ids import derived_id
+from carnet.domain.layout import PERSONAL
+from carnet.domain.text import checked_label, folded
+from carnet.errors import CarnetError
+from carnet.features.projects.bindings import bind, bound_folder
+from carnet.features.projects.caller import Caller, project_change
+from carnet.features.projects.projects import FIRST_COMMIT, NAMED, REMOTE, UNBORN, Project, Projects
+from carnet.features.projects.repository import Repository, find_repository
+from carnet.storage.store import ITSELF, Store
+
+
+def locate(
+    store: Store, actor: str, cwd: Path | None, name: str | None, *, dry_run: bool = False
+) -> Caller:
+    """Work out the caller's project. A `name` wins over what the folder says.
+
+    A repository's new alias is saved on the way, except for a `dry_run`.
+    """
+    projects = known_projects(store)
+    # A vault is a git repository too, but no project.
+    cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
+    repository = find_repository(cwd) if cwd else None
+    root = repository.root if repository else None
+    bound = bound_folder(store.home, cwd) if cwd else None
+    if bound and root and not bound[0].is_relative_to(root):
+        bound = None
+
+    project = None
+    if name:
+        name = checked_label(name, "project's name")
+        project = projects.named(name) or Project.new(name, [NAMED + folded(name)])
+        own = {alias for alias in project.aliases if alias.startswith((REMOTE, FIRST_COMMIT))}
+        is_its_remote = repository and f"{REMOTE}{repository.remote}" in own
+        if own and not is_its_remote and own.isdisjoint(repository_aliases(repository)):
+            # This is another project's repository, whose files and branches say nothing of it.
+            root, repository = None, None
+    elif repository:
+        project = _project_of(store, projects, repository, bound[1] if bound else None, dry_run)
+    elif bound:
+        root, project = bound[0], projects.in_folder(bound[1])
+    folder = "/".join(cwd.relative_to(root).parts) if cwd and root else ""
+    return Caller(store, actor, projects, project, root, folder, repository)
+
+
+def known_projects(store: Store) -> Projects:
+    files = store.files.of_kind("project")
+    described = {file.scope.project for file in files}
+    return Projects(files, sorted(store.files.project_folders() - described))
+
+
+def repository_aliases(repository: Repository | None) -> list[str]:
+    first_commit = repository and repository.first_commit()
+    remote = [REMOTE + repository.remote] if repository and repository.remote else []
+    return remote + ([FIRST_COMMIT + first_commit] if first_commit else [])
+
+
+def _project_of(
+    store: Store, projects: Projects, repository: Repository, bound: str | None, dry_run: bool
+) -> Project:
+    if repository.remote and (known := projects.with_alias(REMOTE + repository.remote)):
+        return known[0]
+    aliases = repository_aliases(repository)
+    relatives = projects.with_alias(aliases[-1]) if aliases else []
+    without_remote = [project for project in relatives if not project.has_remote]
+    matches = without_remote or ([] if repository.remote else relatives)
+    if len(matches) != 1 and not bound:
+        name = repository.name
+        if projects.called(name):
+            name = "/".join((repository.remote or repository.main.as_posix()).split("/")[-2:])
+        return Project.new(name, aliases or [_unborn_alias(store, repository)])
+    project = matches[0] if len(matches) == 1 else projects.in_folder(bound or "")
+    is_news = not project.aliases.issuperset(aliases)
+    project = replace(project, aliases=project.aliases.union(aliases)) if is_news else project
+    if is_news and not dry_run:
+        # Noted at once, so that a shallow clone made later is found by its remote alone.
+        with suppress(CarnetError, OSError), store.writing():
+            store.save([project_change(store, PERSONAL, project.folders[0], project)], ITSELF)
+            bind(store.home, repository.root, None)
+    return project
+
+
+def _unborn_alias(store: Store, repository: Repository) -> str:
+    """The same for all who write there at once, and for no repository on another machine."""
+    return UNBORN + derived_id(store.config.machine, str(repository.main))

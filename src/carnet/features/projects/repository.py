@@ -1,0 +1,110 @@
+"""What identifies the user's git repository, wherever it is cloned. It is only ever read."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from carnet.storage.vault.git import run_git
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:.*@)?(?P<host>\[.*\]|[^/:]*)(?::\d*)?(?P<path>/.*)?")
+_SCP = re.compile(r"(?:[^/]*@)?(?P<host>[^/:\\]{2,}):(?P<path>.*)")
+_SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
+_MOST_HOPS = 5
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    """The top of this work tree."""
+    main: Path
+    """The same for all worktrees of one clone."""
+    remote: str | None
+    shallow: bool
+
+    @property
+    def name(self) -> str:
+        return (self.remote.rpartition("/")[2] if self.remote else "") or self.main.name
+
+    def first_commit(self) -> str | None:
+        """Slow in a long history, so ask only when the remote does not settle the matter."""
+        if self.shallow:
+            return None
+        # An orphan branch in a worktree has a first commit of its own.
+        found = _git(self.main, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--")
+        return found or None
+
+    def branch(self) -> str | None:
+        return _git(self.root, "symbolic-ref", "--quiet", "--short", "HEAD") or None
+
+    def commit(self) -> str | None:
+        return _git(self.root, "rev-parse", "--quiet", "--verify", "HEAD") or None
+
+    def commits_since(self, commit: str) -> int | None:
+        """None when this clone does not have the commit."""
+        is_hash = re.fullmatch(r"[0-9a-f]{7,64}", commit)
+        count = _git(self.root, "rev-list", "--count", f"{commit}..HEAD", "--") if is_hash else ""
+        return int(count) if count else None
+
+
+def find_repository(folder: Path) -> Repository | None:
+    for root in (folder, *folder.parents):
+        marker = root / ".git"
+        if os.path.exists(marker):
+            common = _common_folder(root, marker.stat().st_ino)
+            if common and (config := common / "config").exists():
+                return _repository(root, common, config.stat().st_ctime_ns, _is_shallow(common))
+            _common_folder.cache_clear()
+    return None
+
+
+def remote_identity(url: str) -> str | None:
+    """`host/path` for a URL in any of git's spellings, without credentials; None for a path."""
+    url = url.strip().lower()
+    parts = _URL.fullmatch(url) or _SCP.fullmatch(url)
+    if not parts or url.startswith("file:"):
+        return None
+    host = _SSH_HOSTS.get(parts["host"], parts["host"])
+    path = unquote(re.split(r"[?#]", parts["path"] or "")[0]).strip("/").removesuffix(".git")
+    if host.endswith("dev.azure.com"):
+        host, path = "dev.azure.com", path.removeprefix("v3/").replace("/_git/", "/")
+    return f"{host}/{path}"
+
+
+@lru_cache(maxsize=64)
+def _common_folder(root: Path, inode: int) -> Path | None:
+    found = _git(root, "rev-parse", "--git-common-dir")
+    return (root / found).resolve() if found else None
+
+
+@lru_cache(maxsize=64)
+def _repository(root: Path, common: Path, config_changed: int, shallow: bool) -> Repository:
+    """Cached for a server, which asks at every request, until git's settings change."""
+    main = common.parent if common.name == ".git" else common
+    return Repository(root, main, _remote(main, _MOST_HOPS), shallow)
+
+
+def _is_shallow(common: Path) -> bool:
+    return (common / "shallow").exists()
+
+
+def _remote(folder: Path, hops: int) -> str | None:
+    urls = dict(re.findall(r"^(\S+)\t(.*) \(fetch\)", _git(folder, "remote", "-v"), re.MULTILINE))
+    url = urls.get("origin") or (next(iter(urls.values())) if len(urls) == 1 else None)
+    if not url or (identity := remote_identity(url)):
+        return url and identity
+    source = (folder / url.removeprefix("file://")).resolve()
+    work_tree = source.parent if source.name == ".git" else source
+    if (work_tree / ".git").exists():
+        # A clone of a working copy is whatever that copy is.
+        return _remote(work_tree, hops - 1) if hops else None
+    is_bare = source.exists() or source.suffix == ".git" or source.with_suffix(".git").exists()
+    return f"file:{source.as_posix().removesuffix('.git')}" if is_bare else None
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    # These commands run nothing from the repository, so it may well belong to another user.
+    done = run_git(["-c", "safe.directory=*", *arguments], folder)
+    return "" if done.returncode else done.stdout.decode(errors="replace").strip()

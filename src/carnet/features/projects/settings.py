@@ -1,0 +1,91 @@
+"""`carnet project`: showing a project, naming or joining it, and its modules and uses."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from carnet.domain.layout import PERSONAL, Scope, relative_parts
+from carnet.domain.results import ProjectInfo
+from carnet.domain.text import checked_label, folded
+from carnet.errors import CarnetError
+from carnet.features.projects.bindings import bind
+from carnet.features.projects.caller import Caller, project_change
+from carnet.features.projects.locate import repository_aliases
+from carnet.features.projects.projects import NAMED, Project
+
+
+def describe(caller: Caller, project: Project | None) -> ProjectInfo:
+    if not project:
+        return ProjectInfo(name=None)
+    return ProjectInfo(
+        name=project.name,
+        folders=list(project.folders),
+        aliases=sorted(project.aliases),
+        modules=project.modules,
+        uses=sorted({caller.projects.in_folder(folder).name for folder in project.uses}),
+    )
+
+
+def set_project(caller: Caller, cwd: Path, name: str) -> ProjectInfo:
+    """Name this project, join it to the one that has the name, or bind a folder without git."""
+    name = checked_label(name, "project's name")
+    alias = NAMED + folded(name)
+    aliases = repository_aliases(caller.repository)
+    # A bound folder is bound anew; only a repository carries its project along.
+    own = caller.project if caller.repository or caller.root == cwd else None
+    if (existing := caller.projects.named(name)) and not caller.repository:
+        own = None
+    if existing and own and existing.folders != own.folders:
+        project = existing.joined(own if own in caller.projects.all else replace(own, folders=()))
+    else:
+        project = existing or own or Project.new(name, [alias])
+        kept = {other for other in project.aliases if not other.startswith(NAMED)}
+        if not existing:
+            project = replace(project, name=name, aliases=frozenset(kept))
+    # The name is what ties the folders together when they have nothing else in common.
+    project = replace(project, aliases=project.aliases | {NAMED + folded(project.name), *aliases})
+    with caller.store.writing():
+        _save(caller, project)
+        if not aliases:
+            folder = caller.repository.root if caller.repository else cwd
+            bind(caller.store.home, folder, project.folders[0])
+    return describe(caller, project)
+
+
+def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:
+    """Name a folder of the repository, or with no path, drop the name."""
+    project, name = caller.needed_project(), checked_label(name, "module's name")
+    modules = {other: p for other, p in project.modules.items() if folded(other) != folded(name)}
+    if path is not None:
+        folder = caller.folder if path == "." else checked_label(path, "module's path")
+        if not (names := relative_parts(folder, "module")):
+            raise CarnetError("invalid", "A module is a folder below the repository's top.")
+        modules[name] = "/".join(names)
+    elif modules == project.modules:
+        raise CarnetError("not_found", f"No module is called {name}. See `carnet project`.")
+    return _update(caller, replace(project, modules=modules))
+
+
+def use_project(caller: Caller, name: str, *, remove: bool) -> ProjectInfo:
+    project, used = caller.needed_project(), caller.projects.named(name)
+    if not used:
+        raise CarnetError(
+            "not_found",
+            f"No project is called {name}. Remember something in it first, with --project.",
+        )
+    if used.folders == project.folders:
+        raise CarnetError("invalid", "A project cannot use itself. Name another.")
+    uses = project.uses.difference(used.folders) if remove else project.uses | {used.folders[0]}
+    return _update(caller, replace(project, uses=uses))
+
+
+def _update(caller: Caller, project: Project) -> ProjectInfo:
+    with caller.store.writing():
+        caller.store.save(caller.project_changes(PERSONAL, Scope(project.folders[0])), caller.actor)
+        _save(caller, project)
+    return describe(caller, project)
+
+
+def _save(caller: Caller, project: Project) -> None:
+    store = caller.store
+    changes = [project_change(store, PERSONAL, folder, project) for folder in project.folders]
+    store.save(changes, caller.actor)

@@ -1,0 +1,196 @@
+"""How a new memory relates to those there: a repeat, a correction, or a late report of the past."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from carnet.domain import frontmatter
+from carnet.domain.dates import format_time, now
+from carnet.domain.frontmatter import Fields
+from carnet.domain.memory import Memory, differ_as_code, fingerprint
+from carnet.domain.text import one_line
+from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller
+from carnet.features.recall.lineage import latest, overriders
+from carnet.features.recall.precedence import rivals
+from carnet.features.remember.confirm import confirmation
+from carnet.features.remember.screen import draft_fields, objection, protection
+from carnet.storage.store import Change
+
+
+@dataclass(frozen=True)
+class Plan:
+    status: Literal["created", "duplicate", "superseded", "pending"]
+    memory: Memory
+    """The one that holds the text once the changes are saved."""
+    changes: list[Change] = field(default_factory=list)
+    superseded: list[Memory] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def consolidate(
+    caller: Caller, new: Memory, *, dated: bool, deadline: bool = False, same: Sequence[Memory] = ()
+) -> Plan:
+    """Call it with the lock held.
+
+    `dated` and `deadline` say whether its author chose its date and its review date.
+    """
+    held = objection(caller, new)
+    replaced = [caller.find(id) for id in new.ids("supersedes")]
+    holders = key_holders(caller, new)
+    inherited = {id for memory in replaced for id in memory.ids("overrides")}
+    wider = [caller.find(id) for id in new.ids("overrides") if id not in inherited]
+    if dated and not (replaced or wider or held) and any(is_later(m, new) for m in holders):
+        return _as_history(caller, new)
+
+    copy = _copy_of(caller, new, same, "current")
+    for memory in [*replaced, *wider]:
+        if memory.state != "current" and not (copy and memory.id in copy.ids("supersedes")):
+            raise _no_longer_current(caller, memory)
+    # To correct one side of a conflict is to settle it.
+    sides = [m for old in replaced for m in rivals(caller, old) if caller.beside(new, m)]
+    exceptions = _needless_exceptions(caller, new, replaced, wider)
+    standing = {m.id: m for m in replaced + holders + sides + exceptions if m.state == "current"}
+    losers = [memory for memory in standing.values() if not copy or memory.id != copy.id]
+    vouched = [memory for memory in wider if memory.is_human_verified]
+    protected = next(filter(None, (protection(caller, m) for m in losers + vouched)), None)
+    if copy and protected and losers and not vouched:
+        changes = [dispute(caller, memory, copy) for memory in losers]
+        return Plan("pending", copy, changes, notes=[protected])
+    if copy and not protected:
+        return _onto_copy(caller, new, copy, losers, deadline)
+    if losers:
+        new = replace(new, fields=new.fields | {"supersedes": [memory.id for memory in losers]})
+    if reason := held or protected:
+        return _as_draft(caller, new, reason)
+    changes = [*creation(caller, new), *retirements(caller, losers)]
+    return Plan("superseded" if losers else "created", new, changes, losers)
+
+
+def _needless_exceptions(
+    caller: Caller, new: Memory, replaced: list[Memory], wider: list[Memory]
+) -> list[Memory]:
+    """One in the new memory's own place, and one that says what is now to hold everywhere."""
+    files, text = caller.store.files, fingerprint(new.body)
+    earlier = [m for old in wider for m in overriders(files, old) if caller.beside(new, m)]
+    narrower = (m for old in replaced for m in overriders(files, old) if m.vault == new.vault)
+    return earlier + [m for m in narrower if fingerprint(m.content) == text]
+
+
+def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[Memory]:
+    found = caller.store.files.with_key(memory.key, state) if memory.key else []
+    return [other for other in found if other.id != memory.id and caller.beside(memory, other)]
+
+
+def creation(caller: Caller, memory: Memory, verb: str = "Creation") -> list[Change]:
+    text = frontmatter.render(memory.fields, memory.body)
+    return [
+        *caller.project_changes(memory.vault, memory.scope),
+        Change(memory.vault, memory.path, text, verb, memory.id),
+    ]
+
+
+def supersession(
+    caller: Caller, winner: Memory, losers: list[Memory], fields: Fields, verb: str = "Update"
+) -> list[Change]:
+    """Have a stored memory replace others, and take on some fields as it does."""
+    if losers:
+        ids = [*winner.ids("supersedes"), *(memory.id for memory in losers)]
+        fields = {"supersedes": list(dict.fromkeys(ids))} | fields
+    return [caller.store.revision(winner, verb, fields), *retirements(caller, losers)]
+
+
+def retirements(caller: Caller, memories: list[Memory]) -> list[Change]:
+    fields = {"status": "deprecated", "disputed": None}
+    return [caller.store.revision(memory, "Deprecation", fields) for memory in memories]
+
+
+def dispute(caller: Caller, memory: Memory, replacement: Memory | None) -> Change:
+    """Propose that a memory be replaced by another, or with None, forgotten."""
+    proposal = {"by": caller.actor, "at": format_time(now())}
+    proposal |= {"replace_with": replacement.id} if replacement else {}
+    return caller.store.revision(memory, "Proposal", {"disputed": proposal})
+
+
+def is_later(memory: Memory, than: Memory) -> bool:
+    return bool(memory.date and than.date and memory.date > than.date)
+
+
+def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) -> Memory | None:
+    files = caller.store.files
+    # Those judged the same were found before the lock was taken, and may have changed since.
+    unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
+    for memory in [*files.with_text(new.body), *unchanged]:
+        if memory.state != state or not caller.beside(new, memory):
+            continue
+        if differ_as_code(memory.content, new.body):
+            continue
+        corrects_it = memory.id in new.ids("supersedes") or (new.key and new.key == memory.key)
+        # A correction may be about nothing but a capital letter.
+        if corrects_it and one_line(memory.content) != one_line(new.body):
+            continue
+        if not new.key or memory.key in (None, new.key):
+            return memory
+    return None
+
+
+def _onto_copy(
+    caller: Caller, new: Memory, copy: Memory, losers: list[Memory], deadline: bool
+) -> Plan:
+    """The text is there already, so that memory is confirmed, and takes on key and corrections."""
+    if not caller.is_human and objection(caller, new) and not losers:
+        return Plan("duplicate", copy)
+    fields = confirmation(caller, copy, new)
+    if deadline:
+        fields["stale_after"] = new.fields["stale_after"]
+    if not caller.is_human and copy.is_human_verified:
+        # When it is next looked at, and for which files, is for the person to say.
+        del fields["stale_after"], fields["watch"]
+    if added := [id for id in new.ids("overrides") if id not in copy.ids("overrides")]:
+        fields |= {name: [*copy.ids(name), *added] for name in ("overrides", "related")}
+    if losers or added:
+        # Being told to replace something is no second witness, and must not make it untouchable.
+        del fields["verified"]
+    fields |= {"key": new.key} if new.key and not copy.key else {}
+    changes = supersession(
+        caller, copy, losers, fields, "Update" if losers or added else "Confirmation"
+    )
+    copy = replace(copy, fields=copy.fields | {"overrides": [*copy.ids("overrides"), *added]})
+    return Plan("superseded" if losers else "duplicate", copy, changes, losers)
+
+
+def _as_draft(caller: Caller, new: Memory, reason: str) -> Plan:
+    waiting = _copy_of(caller, new, (), "draft")
+    if not waiting:
+        new = replace(new, fields=new.fields | draft_fields(reason))
+        return Plan("pending", new, creation(caller, new, "Proposal"), notes=[reason])
+    names = ("key", "supersedes", *(("overrides", "related") if new.ids("overrides") else ()))
+    asked: Fields = {name: new.fields[name] for name in names if name in new.fields}
+    changes = [caller.store.revision(waiting, "Proposal", asked)] if asked else []
+    return Plan("pending", waiting, changes, notes=[reason])
+
+
+def _as_history(caller: Caller, new: Memory) -> Plan:
+    """Slot a backdated value of a key in between the values before and after it."""
+    versions = [*key_holders(caller, new), *key_holders(caller, new, "outdated")]
+    for memory in versions:
+        if one_line(memory.content) == one_line(new.body) and memory.date == new.date:
+            return Plan("duplicate", memory)
+    dated = sorted((m for m in versions if m.date), key=lambda memory: str(memory.date))
+    after = next(memory for memory in dated if is_later(memory, new))
+    before = [memory.id for memory in dated if not is_later(memory, new)][-1:]
+    fields = {"status": "deprecated"} | ({"supersedes": before} if before else {})
+    new = replace(new, fields=new.fields | fields)
+    link = {"supersedes": [*after.ids("supersedes"), new.id]}
+    return Plan(
+        "created",
+        new,
+        [*creation(caller, new), caller.store.revision(after, "Update", link)],
+        notes=[f"It is kept as history, because {after.id} gives a later value of that key."],
+    )
+
+
+def _no_longer_current(caller: Caller, memory: Memory) -> CarnetError:
+    current = [newer.id for newer in latest(caller.store.files, memory)]
+    remedy = f"Replace {current[0]} instead." if current else "Remember the text without it."
+    return CarnetError("outdated", f"{memory.id} is {memory.state}, not current. {remedy}")

@@ -1,0 +1,189 @@
+"""What a caller asks to have remembered, checked and turned into a memory that is not yet saved."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from carnet.domain.concerns import is_temporary
+from carnet.domain.dates import format_time, now, parse_time
+from carnet.domain.frontmatter import Fields
+from carnet.domain.ids import new_id
+from carnet.domain.kinds import infer_type
+from carnet.domain.layout import PERSONAL, Scope, checked_topic, folder_name, kind_of
+from carnet.domain.memory import Memory, known_type, title_of
+from carnet.domain.retention import TEMPORARY, life_of
+from carnet.domain.secrets import refuse_secret
+from carnet.domain.text import MAX_TEXT_BYTES, checked_label, checked_text, folded
+from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller
+from carnet.features.projects.watched import renewed, watch
+from carnet.features.remember.placement import Placement
+
+Several = str | Sequence[str] | None
+When = str | date | datetime | None
+
+_MOST_VALUES = 50
+_SPAN = re.compile(r"(\d{1,4}) ?(d|w|m|y)(?:ays?|eeks?|onths?|ears?)?", re.IGNORECASE)
+_DAYS = {"d": 1, "w": 7, "m": 30, "y": 365}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    text: str
+    type: str | None = None
+    title: str | None = None
+    scope: str | None = None
+    module: str | None = None
+    vault: str | None = None
+    key: str | None = None
+    replaces: Several = None
+    topic: str | None = None
+    tag: Several = None
+    source: Several = None
+    date: When = None
+    stale_after: When = None
+    watch: Several = None
+    this_machine: bool = False
+    binding: bool = False
+
+
+def compose(
+    caller: Caller, request: Request, placement: Placement, id: str | None = None
+) -> Memory:
+    """The memory asked for. A correction takes what it does not say from what it replaces."""
+    text = checked_text(request.text)
+    # Before anything else, since other complaints quote what they complain of.
+    for name, value in (vars(request) | {"text": text}).items():
+        for part in value if isinstance(value, list | tuple) else [value]:
+            refuse_secret(part[:MAX_TEXT_BYTES] if isinstance(part, str) else "", name)
+    replaced = [caller.find(id) for id in labels(request.replaces, "id")]
+    old = replaced[0] if replaced else None
+    scope = _scope(caller, request, text, replaced)
+    machine = caller.store.config.machine if request.this_machine else old.machine if old else None
+    wider = [memory for memory in replaced if _is_wider(caller, memory, scope, machine)]
+    replaced = [memory for memory in replaced if memory not in wider]
+    old = next(iter(replaced), old)
+    is_kept = old and (replaced or not caller.store.config.vaults[old.vault].read_only)
+    vault = caller.store.writable(request.vault or (old.vault if old and is_kept else PERSONAL))
+    for memory in replaced:
+        _check_replaceable(caller, memory, vault, scope)
+    for memory in wider:
+        _check_overridable(caller, memory, vault)
+    overrides = [*(m.id for m in wider), *(id for m in replaced for id in m.ids("overrides"))]
+
+    if request.binding and (vault == PERSONAL or not caller.is_human):
+        raise CarnetError("invalid", "Only a person can make a rule binding, in a shared vault.")
+
+    id, made = id or new_id(), now()
+    valid_from = parse_time(request.date) if request.date else made
+    if valid_from > made + timedelta(1) and (request.key or old):
+        raise CarnetError(
+            "invalid",
+            "That date is in the future, and a correction takes effect at once. Remember it then, "
+            "or now as a plan, with no key.",
+        )
+    type = known_type(_label(request.type, "type") or (old.type if old else infer_type(text)))
+    title = _label(request.title, "title") or title_of(text)
+    fields: Fields = {
+        "type": type,
+        "id": id,
+        "title": title,
+        "key": folded(_label(request.key, "key") or "") or (old and old.key),
+        "tags": labels(request.tag, "tag") or (old and old.tags),
+        "machine": machine,
+        "valid_from": format_time(valid_from),
+        "generated": {"by": caller.actor, "at": format_time(made)},
+        "sources": [{"resource": source} for source in labels(request.source, "source")],
+        "supersedes": list(dict.fromkeys(memory.id for memory in replaced)),
+        "overrides": list(dict.fromkeys(overrides)),
+        "related": list(dict.fromkeys(overrides)),
+        **_review_date(caller, request, vault, type, made),
+        "watch": watch(caller, scope, labels(request.watch, "path"))
+        or (replaced and renewed(caller, replaced[0])),
+        "binding": request.binding
+        or (caller.is_human and replaced and replaced[0].fields.get("binding")),
+    }
+    topic = checked_topic(request.topic) if request.topic else folder_name(type)
+    path = placement.path(vault, replaced[0].scope if replaced else scope, topic, title, id)
+    return Memory(vault, path, id, {name: value for name, value in fields.items() if value}, text)
+
+
+def labels(values: Several, what: str) -> list[str]:
+    listed = [values] if isinstance(values, str) else list(values or ())
+    if len(listed) > _MOST_VALUES:
+        raise CarnetError("too_large", f"Give at most {_MOST_VALUES} of {what}.")
+    return list(dict.fromkeys(filter(None, (_label(value, what) for value in listed))))
+
+
+def _label(value: str | None, what: str) -> str | None:
+    # Agents fill the arguments that they have no use for with empty strings.
+    return checked_label(value, what) if value and value.strip() else None
+
+
+def _review_date(caller: Caller, request: Request, vault: str, type: str, made: datetime) -> Fields:
+    made = made.replace(microsecond=0)
+    if request.stale_after:
+        return {"stale_after": format_time(_deadline(request.stale_after, made))}
+    if not is_temporary(request.text):
+        return {"stale_after": format_time(made + life_of(type))}
+    life = timedelta(caller.store.policy(vault).temporary_days)
+    return {"stale_after": format_time(made + life), "retention": TEMPORARY}
+
+
+def _deadline(when: When, start: datetime) -> datetime:
+    """A date, or a span such as `30d`."""
+    if span := _SPAN.fullmatch(str(when).strip()):
+        return start + timedelta(days=min(int(span[1]) * _DAYS[span[2].lower()], 36500))
+    return parse_time(when)
+
+
+def _scope(caller: Caller, request: Request, text: str, replaced: list[Memory]) -> Scope:
+    """Unless it is told to, a correction made in a project reaches no further than that project."""
+    here = caller.scope(request.scope, request.module)
+    if request.scope or request.module:
+        return here
+    for old in replaced:
+        # The text was stored beside it already, and is now said to replace it.
+        copies = (m for m in caller.store.files.with_text(text) if m.state == "current")
+        if not _is_wider(caller, old, here, None) or any(caller.beside(m, old) for m in copies):
+            return old.scope
+    return here
+
+
+def _is_wider(caller: Caller, memory: Memory, scope: Scope, machine: str | None) -> bool:
+    """Whether it holds in the scope and beyond."""
+    own = memory.scope
+    if kind_of(memory.path) != "memory":
+        return False
+    if caller.same_scope(own, scope):
+        return bool(machine) and not memory.machine
+    if not (scope.project and own.project):
+        return bool(scope.project)
+    if not caller.same_scope(Scope(own.project), Scope(scope.project)):
+        return not own.module and caller.visibility().sees(memory)
+    return bool(scope.module) and (not own.module or f"{scope.module}".startswith(f"{own.module}/"))
+
+
+def _check_overridable(caller: Caller, memory: Memory, vault: str) -> None:
+    if caller.binds(memory):
+        raise CarnetError(
+            "policy",
+            f"{memory.id} is a binding rule, which has no exceptions. "
+            "To replace it everywhere, give its scope.",
+        )
+    if vault not in (memory.vault, PERSONAL):
+        raise CarnetError(
+            "invalid", f"{memory.id} is in another vault ({memory.vault}). Leave out the vault."
+        )
+
+
+def _check_replaceable(caller: Caller, memory: Memory, vault: str, scope: Scope) -> None:
+    if kind_of(memory.path) != "memory":
+        raise CarnetError("invalid", f"{memory.id} is a handoff. Close it instead.")
+    if memory.vault != vault or not caller.same_scope(memory.scope, scope):
+        raise CarnetError(
+            "invalid",
+            f"{memory.id} is in another vault or scope ({memory.vault}, {memory.scope.kind}), and "
+            "a correction stays with what it corrects. Leave out the scope and vault, or move it.",
+        )

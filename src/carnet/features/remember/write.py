@@ -1,0 +1,78 @@
+"""`remember`, from the request to the answer."""
+
+from dataclasses import replace
+
+from carnet.domain.memory import Memory
+from carnet.domain.results import Remembered
+from carnet.features.projects.caller import Caller, mention
+from carnet.features.recall.compare import Relation
+from carnet.features.remember.consolidate import Plan, consolidate
+from carnet.features.remember.echo import echoed
+from carnet.features.remember.placement import Placement
+from carnet.features.remember.related import find_related
+from carnet.features.remember.request import Request, compose
+
+_MOST_RELATED = 3
+
+
+def remember(caller: Caller, request: Request) -> Remembered:
+    store = caller.store
+    new = compose(caller, request, Placement(store.files))
+    if not (request.key or request.replaces) and (quoted := echoed(caller, new.body)):
+        said = (
+            [] if quoted.state == "current" else [f"That memory is {quoted.state}, and stays so."]
+        )
+        return _answer(caller, Plan("duplicate", quoted, notes=said), [])
+    embeddings = store.embeddings_for([new])
+    close = find_related(caller, new, embeddings)
+    same = [memory for memory, relation in close if relation == "same"]
+    with store.writing():
+        plan = consolidate(
+            caller,
+            _linked(new, close),
+            dated=bool(request.date),
+            deadline=bool(request.stale_after),
+            same=same,
+        )
+        store.save(plan.changes, caller.actor, embeddings)
+    settled = {memory.id for memory in [plan.memory, *plan.superseded]} | {*new.ids("overrides")}
+    return _answer(
+        caller, plan, [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
+    )
+
+
+def _linked(new: Memory, close: list[tuple[Memory, Relation]]) -> Memory:
+    """Within its own vault only, since a shared file must say nothing of a personal one."""
+    ids = [memory.id for memory, _ in close if memory.vault == new.vault][:_MOST_RELATED]
+    ids = list(dict.fromkeys([*new.ids("related"), *ids]))
+    return replace(new, fields=new.fields | {"related": ids}) if ids else new
+
+
+def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) -> Remembered:
+    entry = caller.entry(plan.memory)
+    caller.store.audit.mention(caller.actor, (memory.id for memory, _ in related))
+    return Remembered(
+        status=plan.status,
+        id=entry.id,
+        path=entry.path,
+        superseded=[memory.id for memory in plan.superseded],
+        related=[mention(memory) for memory, _ in related],
+        type=entry.type,
+        scope=entry.scope,
+        project=entry.project,
+        module=entry.module,
+        vault=entry.vault,
+        overrides=plan.memory.ids("overrides") if plan.status != "pending" else [],
+        notes=[*plan.notes, *_advice(caller, plan.memory, related), *caller.store.notices()],
+    )
+
+
+def _advice(caller: Caller, kept: Memory, related: list[tuple[Memory, Relation]]) -> list[str]:
+    return [
+        f"If this replaces {memory.id}, remember the same text again with replaces={memory.id} "
+        f"(--replaces {memory.id}). That leaves no second copy."
+        for memory, relation in related
+        if relation in ("corrects", "restates")
+        and kept.state == "current"
+        and caller.beside(kept, memory)
+    ][:1]

@@ -1,0 +1,150 @@
+"""Approving, rejecting and confirming."""
+
+from collections.abc import Callable, Sequence
+
+from carnet.domain.memory import Memory
+from carnet.domain.results import Changed
+from carnet.errors import CarnetError
+from carnet.features.lifecycle.forget import changed, find_all, forgetting
+from carnet.features.projects.caller import Caller
+from carnet.features.recall.lineage import drawn_from
+from carnet.features.remember.confirm import confirmation
+from carnet.features.remember.consolidate import is_later, supersession
+from carnet.features.remember.request import Several
+from carnet.features.remember.screen import protection
+from carnet.features.review.inbox import Matter, matters_of
+from carnet.features.review.seen import Seen
+from carnet.storage.consent import is_held
+from carnet.storage.store import Change
+
+
+def confirm(caller: Caller, ids: Sequence[str]) -> Changed:
+    with caller.store.writing():
+        memories = find_all(caller, ids)
+        for memory in memories:
+            if memory.state != "current":
+                raise CarnetError("outdated", f"{memory.id} is {memory.state}, not current.")
+            if not memory.is_human_verified and (reason := protection(caller, memory)):
+                raise CarnetError("policy", reason)
+        caller.store.save([_confirming(caller, memory) for memory in memories], caller.actor)
+    return changed(caller, "confirmed", memories)
+
+
+def approve(caller: Caller, ids: Sequence[str], seen: Several) -> Changed:
+    return _settle(caller, ids, seen, _approve, "approved")
+
+
+def reject(caller: Caller, ids: Sequence[str], seen: Several) -> Changed:
+    return _settle(caller, ids, seen, _reject, "rejected")
+
+
+def _settle(
+    caller: Caller,
+    ids: Sequence[str],
+    seen: Several,
+    decide: Callable[[Caller, Matter], None],
+    status: str,
+) -> Changed:
+    if not caller.is_human:
+        raise CarnetError("policy", "Only a person can approve or reject. Ask the user.")
+    store, given = caller.store, {seen} if isinstance(seen, str) else set(seen or ())
+    uses = store.audit.last_uses()
+    store.embed_backlog(5)
+
+    def standing(id: str) -> list[Matter]:
+        return list(matters_of(caller, caller.find(id), uses))
+
+    with store.writing():
+        memories, record, left = find_all(caller, ids), Seen(store.home), []
+        meant = [_meant(m.id, standing(m.id), given, record) for m in memories]
+        # One at a time, because settling one matter can change or end the next.
+        for position, matter in enumerate(meant):
+            others = standing(matter.memory.id) if position else [matter]
+            if same := next((m for m in others if m.version == matter.version), None):
+                decide(caller, same)
+            elif others:
+                left.append(matter.memory.id)
+        following = {m.id: next((t.version for t in standing(m.id)), None) for m in memories}
+        record.note_settled(following)
+    notes = [f"An earlier decision changed {id}, which was left. Review it again." for id in left]
+    return changed(caller, status, [m for m in memories if m.id not in left], *notes)
+
+
+def _meant(id: str, standing: list[Matter], given: set[str], record: Seen) -> Matter:
+    """The matter that the person was shown, and not what it has become."""
+    if not standing:
+        raise CarnetError("not_found", f"Nothing about {id} awaits review. See `carnet review`.")
+    shown = given or set(filter(None, [record.version(id)]))
+    for matter in standing if shown else standing[:1]:
+        if matter.version in shown or not (shown or record.is_unseen(id, matter.version)):
+            return matter
+    raise CarnetError(
+        "changed",
+        f"Nothing was decided, because the question about {id} is not the one that was shown. "
+        "Review it again.",
+    )
+
+
+def _approve(caller: Caller, matter: Matter) -> None:
+    store, memory = caller.store, matter.memory
+    lessons = [lesson for lesson in _lessons(caller, memory) if lesson.state == "draft"]
+    for own in [matter, *(Matter("pending", lesson, "") for lesson in lessons)]:
+        if not (is_held(own.memory) and store.config.vaults[memory.vault].read_only):
+            store.save(_approval(caller, own), caller.actor)
+        if own.memory.state == "draft":
+            store.admit(own.memory)
+
+
+def _reject(caller: Caller, matter: Matter) -> None:
+    lessons = [m for m in _lessons(caller, matter.memory) if m.state in ("current", "draft")]
+    changes = [forgetting(caller, lesson, "Rejection") for lesson in lessons]
+    caller.store.save([*_rejection(caller, matter), *changes], caller.actor)
+
+
+def _lessons(caller: Caller, handoff: Memory) -> list[Memory]:
+    """They stand or fall with their handoff, unless someone else has said so too."""
+    drawn = drawn_from(caller.store.files, handoff)
+    return [memory for memory in drawn if len(memory.sources) == 1 and not memory.is_human_verified]
+
+
+def _approval(caller: Caller, matter: Matter) -> list[Change]:
+    memory = matter.memory
+    if is_held(memory):
+        return [caller.store.revision(memory, "Approval", confirmation(caller, memory))]
+    if matter.kind == "pending" and memory.state == "draft":
+        return _publication(caller, memory, matter.others)
+    if matter.kind == "pending" and matter.others:
+        return supersession(caller, matter.others[0], [memory], {}, "Approval")
+    if matter.kind == "pending":
+        if any(proposal.get("replace_with") for proposal in memory.entries("disputed")):
+            raise CarnetError("outdated", f"What was to replace {memory.id} is gone. Reject it.")
+        return [forgetting(caller, memory)]
+    beside = [other for other in matter.others if caller.beside(memory, other)]
+    fields = confirmation(caller, memory, beside[0] if matter.kind == "duplicate" else None)
+    if matter.kind != "conflict":
+        fields |= {"key": beside[0].key} if beside and beside[0].key and not memory.key else {}
+    # A rival in another vault or scope cannot be superseded from here.
+    apart = [forgetting(caller, other) for other in matter.others if other not in beside]
+    return [*supersession(caller, memory, beside, fields, "Approval"), *apart]
+
+
+def _publication(caller: Caller, draft: Memory, replaced: list[Memory]) -> list[Change]:
+    """What was stored while the draft waited may be later than it, and then it is a conflict."""
+    named = draft.ids("supersedes")
+    losers = [m for m in replaced if m.id in named or not is_later(m, draft)]
+    fields = {"status": None, "review": None, "verified": confirmation(caller, draft)["verified"]}
+    return supersession(caller, draft, losers, fields, "Approval")
+
+
+def _rejection(caller: Caller, matter: Matter) -> list[Change]:
+    memory = matter.memory
+    if matter.kind == "pending" and memory.state == "current":
+        return [caller.store.revision(memory, "Rejection", {"disputed": None})]
+    if matter.kind in ("correction", "duplicate"):
+        apart = {"distinct_from": [*memory.ids("distinct_from"), matter.others[0].id]}
+        return [caller.store.revision(memory, "Rejection", apart)]
+    return [forgetting(caller, memory, "Rejection")]
+
+
+def _confirming(caller: Caller, memory: Memory) -> Change:
+    return caller.store.revision(memory, "Confirmation", confirmation(caller, memory))

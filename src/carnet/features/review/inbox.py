@@ -1,0 +1,177 @@
+"""Finding what needs attention. All of it follows from the files, so there is no queue to keep."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Literal
+
+from carnet.domain.dates import format_time, now
+from carnet.domain.memory import Memory, as_text, differ_as_code
+from carnet.domain.results import Inbox, Remark, ReviewItem
+from carnet.domain.retention import is_due, last_touched
+from carnet.domain.text import digest, masked
+from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller, mention
+from carnet.features.projects.watched import changed_paths
+from carnet.features.recall.lineage import predecessors_to_be
+from carnet.features.recall.precedence import rivals
+from carnet.features.remember.consolidate import key_holders
+from carnet.features.remember.related import find_related
+from carnet.features.review.seen import Seen
+from carnet.storage.consent import is_held
+from carnet.storage.index.review_candidates import suspects
+from carnet.storage.index.sections import embeddings_at
+
+Kind = Literal["pending", "conflict", "correction", "duplicate", "stale", "unused"]
+KINDS: tuple[Kind, ...] = ("pending", "conflict", "correction", "duplicate", "stale", "unused")
+
+UNUSED = timedelta(days=180)
+COMPARED = 200
+"""Only so many of the newest memories are compared with the rest, since each takes a search."""
+
+
+@dataclass(frozen=True)
+class Matter:
+    kind: Kind
+    memory: Memory
+    reason: str
+    others: list[Memory] = field(default_factory=list)
+    """What it would replace; for a disputed memory, what would replace it."""
+
+    @property
+    def version(self) -> str:
+        """It changes with anything that the person was shown, or that a decision acts on."""
+        involved = [(m.id, m.state, m.content, m.key) for m in [self.memory, *self.others]]
+        reason = self.reason if self.kind == "pending" else ""
+        return digest(repr([self.kind, reason, involved[0], sorted(involved, key=str)]))
+
+
+def inbox(caller: Caller, kind: str | None, limit: int | None) -> Inbox:
+    if kind and kind not in KINDS:
+        raise CarnetError("invalid", f"The kind must be one of {', '.join(KINDS)}.")
+    found = [matter for matter in matters(caller) if kind in (None, matter.kind)]
+    shown = found[:limit]
+    store = caller.store
+    mention_all(caller, shown)
+    Seen(store.home).note_shown(versions(caller, shown), is_whole=not kind and shown == found)
+    return Inbox(
+        items=[item(caller, matter) for matter in shown],
+        omitted=len(found) - len(shown),
+        files=[
+            Remark(path=masked(str(store.vaults[vault].root / path)), reason=problem)
+            for vault, path, problem in store.files.problems()[:20]
+        ],
+    )
+
+
+def versions(caller: Caller, shown: list[Matter]) -> dict[str, str]:
+    """By the id that decides each. A conflict can be decided for any of its sides."""
+    conflicts = (matter for matter in shown if matter.kind == "conflict")
+    sides = [replace(m, memory=o, others=rivals(caller, o)) for m in conflicts for o in m.others]
+    return {matter.memory.id: matter.version for matter in [*sides, *shown]}
+
+
+def mention_all(caller: Caller, shown: list[Matter]) -> None:
+    ids = (memory.id for matter in shown for memory in [matter.memory, *matter.others[:5]])
+    caller.store.audit.mention(caller.actor, ids)
+
+
+def item(caller: Caller, matter: Matter) -> ReviewItem:
+    return ReviewItem(
+        id=matter.memory.id,
+        kind=matter.kind,
+        reason=matter.reason,
+        memory=caller.entry(matter.memory),
+        others=[mention(other, 400) for other in matter.others[:5]],
+        version=matter.version,
+    )
+
+
+def matters(caller: Caller, *, most: int = -1, compared: int = COMPARED) -> list[Matter]:
+    """Those of every project, the most pressing first, and at most one a memory."""
+    store, visibility = caller.store, caller.visibility(all_projects=True)
+    store.embed_backlog(0.1 if store.has_upkeep else 5)
+    uses, idle_since = store.audit.last_uses(), format_time(now() - UNUSED)
+    used = [id for id, day in uses.items() if day >= idle_since]
+    # Until the records go back far enough, nothing can be called unused.
+    idle_since = idle_since if uses.get("", "9") < idle_since else ""
+    numbers = suspects(store.database, format_time(now()), idle_since, used, most)
+    newest = store.files.seen(visibility, limit=compared)
+    drafts = [handoff for handoff in store.files.handoffs(None) if handoff.state == "draft"]
+    found: list[Matter] = []
+    listed: set[str] = set()
+    for position, memory in enumerate([*newest, *store.files.numbered(numbers).values(), *drafts]):
+        if (
+            memory.id in listed
+            or (store.config.vaults[memory.vault].read_only and not is_held(memory))
+            or not visibility.sees(memory)
+        ):
+            continue
+        listed.add(memory.id)
+        if matter := next(matters_of(caller, memory, uses, compare=position < len(newest)), None):
+            found.append(matter)
+            listed.update(other.id for other in matter.others if matter.kind == "conflict")
+    return sorted(found, key=lambda matter: KINDS.index(matter.kind))
+
+
+def matters_of(
+    caller: Caller, memory: Memory, uses: dict[str, str], *, compare: bool = True
+) -> Iterator[Matter]:
+    """The most pressing first."""
+    if memory.state == "draft":
+        would_replace = [
+            *predecessors_to_be(caller.store.files, memory),
+            *key_holders(caller, memory),
+        ]
+        reason = memory.text("review") or "It is a draft."
+        yield Matter("pending", memory, reason, list({m.id: m for m in would_replace}.values()))
+    elif memory.state == "current":
+        yield from _troubles(caller, memory, uses, compare)
+
+
+def _troubles(
+    caller: Caller, memory: Memory, uses: dict[str, str], compare: bool
+) -> Iterator[Matter]:
+    for proposal in memory.entries("disputed"):
+        by, id = as_text(proposal.get("by")), as_text(proposal.get("replace_with"))
+        successors = (
+            [m for m in caller.store.files.with_id(id) if m.state == "current"] if id else []
+        )
+        wish = f"replace it with {id}" if id else "forget it"
+        yield Matter("pending", memory, f"{by} asks to {wish}.", successors[:1])
+    if contradicting := rivals(caller, memory):
+        yield Matter("conflict", memory, "These disagree, and none comes first.", contradicting)
+    if compare:
+        yield from _likenesses(caller, memory)
+    if paths := changed_paths(caller, memory):
+        yield Matter("stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone.")
+    if is_due(memory, now()):
+        yield Matter("stale", memory, "Its review date has passed.")
+    if is_unused(memory, uses):
+        yield Matter("unused", memory, f"Nobody has recalled it here for {UNUSED.days} days.")
+
+
+def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
+    touched = last_touched(memory)
+    seen = [uses.get("", "9"), uses.get(memory.id, ""), format_time(touched) if touched else ""]
+    return max(seen) < format_time(now() - UNUSED)
+
+
+def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
+    """With older memories only, so that a pair is raised once, on its newer side."""
+    project = memory.scope.project
+    there = replace(caller, project=caller.project_of(project) if project else None)
+    embeddings = embeddings_at(caller.store.database, memory)
+    for other, relation in find_related(there, memory, embeddings):
+        told_apart = other.id in memory.ids("distinct_from") or memory.id in other.ids(
+            "distinct_from"
+        )
+        is_older = (str(other.affirmed or ""), other.id) < (str(memory.affirmed or ""), memory.id)
+        if told_apart or not is_older or not caller.beside(memory, other):
+            continue
+        if memory.key and other.key and memory.key != other.key:
+            continue
+        if relation == "corrects" or differ_as_code(memory.content, other.content):
+            yield Matter("correction", memory, "It may correct an older memory.", [other])
+        elif relation in ("same", "restates"):
+            yield Matter("duplicate", memory, "It may repeat an older memory.", [other])

@@ -1,0 +1,99 @@
+"""Looking at what is about to arrive, and at what is about to leave."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from carnet.domain.concerns import has_conflict_markers
+from carnet.domain.layout import PERSONAL, SETTINGS
+from carnet.domain.secrets import find_secret
+from carnet.domain.text import masked
+from carnet.errors import CarnetError
+from carnet.features.sync.remote import not_a_vault
+from carnet.storage.config import Settings
+from carnet.storage.consent import is_held
+from carnet.storage.index.files import Files
+from carnet.storage.vault.files import Vault, check_format, mistakes_ignored
+from carnet.storage.vault.git import Git
+from carnet.storage.vault.objects import contents, difference, introduced, new_commit
+
+# What hosting sites offer to put in a new repository.
+_BOILERPLATE = re.compile(r"(?:readme|licen[cs]e|copying)(?:\.\w+)?|\.git\w+", re.IGNORECASE)
+
+
+def check_incoming(vault: Vault, theirs: str) -> None:
+    """Refuse a remote that this vault must not be merged with."""
+    if is_shared(vault.git, theirs) and vault.name == PERSONAL:
+        raise CarnetError(
+            "shared_remote",
+            "That remote is a shared vault, and your personal memories must not go there. "
+            "Use `carnet vault add NAME URL` for it.",
+        )
+
+
+def is_shared(git: Git, theirs: str) -> bool | None:
+    """What a commit says of itself, or None if it is as good as empty. Raises if it is no vault."""
+    top = dict(line.split("\t", 1)[::-1] for line in git.paths("ls-tree", "-z", theirs))
+    if SETTINGS not in top:
+        if foreign := [name for name in top if not _BOILERPLATE.fullmatch(name)]:
+            raise not_a_vault(f"it has {masked(foreign[0])!r}, and no {SETTINGS}")
+        return None
+    mode, _, sha = top[SETTINGS].split()
+    data = dict(contents(git, [sha]))[sha] if mode.startswith("100") else None
+    if data is None:
+        raise not_a_vault(f"its {SETTINGS} is not a small, plain file")
+    # Or a mistake in it could never be mended by a push.
+    with mistakes_ignored():
+        check_format(Settings(f"The remote's {SETTINGS}", data))
+    return bool(re.search(rb"(?mi)^\s*shared\s*=\s*true", data))
+
+
+def refuse_unmerged(vault: Vault, files: Files, tip: str, theirs: str | None) -> None:
+    """Conflict markers that a person has committed would be a fact on the other machines."""
+    for path, (_, blob) in difference(vault.git, theirs, tip).items():
+        memory = blob and files.at(vault.name, path)
+        if blob and memory and is_held(memory) and has_conflict_markers(memory.body):
+            text = (dict(contents(vault.git, [blob.sha]))[blob.sha] or b"").decode(errors="replace")
+            if has_conflict_markers(text):
+                raise CarnetError(
+                    "unmerged",
+                    f"Nothing was pushed, because {masked(str(vault.root / path))} holds git's "
+                    "conflict markers. Keep one version, and sync again.",
+                )
+
+
+def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
+    """A commit with the same files as `tip`, and no secret in anything new to the remote."""
+    if not _leak(vault, tip, theirs):
+        return tip
+    # When it is only in commits that never left this machine, they can be left behind.
+    squashed = new_commit(vault.git, f"{tip}^{{tree}}", [theirs], "Record local changes\n")
+    if leak := _leak(vault, squashed, theirs):
+        raise CarnetError(
+            "secret",
+            f"Nothing was pushed, because {leak}. Take it out of the file, commit that if the "
+            "file is not Markdown, and sync again. Local commits that hold it will be left behind.",
+        )
+    return squashed
+
+
+def _leak(vault: Vault, tip: str, theirs: str | None) -> str | None:
+    return next(filter(None, screened(vault.git, tip, theirs, f"{vault.root}/")), None)
+
+
+def screened(git: Git, tip: str, theirs: str | None, root: str = "") -> Iterator[str | None]:
+    """For each object that is new to the remote, why it must not go there, or None."""
+    paths = introduced(git, tip, theirs)
+    # Trees are read too, for the names in them, and commits for their messages.
+    for sha, data in contents(git, paths):
+        secret = data and find_secret(data.decode(errors="replace"), stored=True)
+        if data is not None and not secret:
+            yield None
+            continue
+        where = masked(os.fsencode(root + paths[sha]).decode(errors="replace"))
+        where = where or "a commit's message or a file's name"
+        yield (
+            f"{where} holds what looks like {secret.kind}"
+            if secret
+            else f"{where} is over 10 MB, too large to check for secrets"
+        )

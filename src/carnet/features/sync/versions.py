@@ -1,0 +1,143 @@
+"""One file as one commit has it, and how two changed versions of it become one."""
+
+import os
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from carnet.domain import frontmatter
+from carnet.domain.frontmatter import Document, Fields
+from carnet.domain.ids import derived_id
+from carnet.domain.layout import CATALOG, LOG, MARKDOWN, SETTINGS, kind_of, sibling, tombstone_of
+from carnet.domain.memory import Memory
+from carnet.domain.text import decode, digest
+from carnet.errors import CarnetError
+from carnet.features.sync.fields import merge_fields
+from carnet.storage.vault.catalog import MARK, log_page
+from carnet.storage.vault.objects import Blob, blob_sha
+
+_OF_THE_BODY = ("title", "generated")
+
+
+@dataclass(frozen=True)
+class Version:
+    path: str
+    data: bytes | None
+    """None for what is not a file, or is too large to read."""
+    blob: Blob | None = None
+    """None until git has it."""
+
+    @cached_property
+    def text(self) -> str | None:
+        with suppress(CarnetError):
+            return None if self.data is None else decode(self.data)
+        return None
+
+    @cached_property
+    def document(self) -> Document | None:
+        if self.text is not None and self.path.lower().endswith(MARKDOWN):
+            with suppress(CarnetError):
+                return frontmatter.parse(self.text)
+        return None
+
+    @cached_property
+    def memory(self) -> Memory | None:
+        if not self.document or kind_of(self.path) not in ("memory", "handoff"):
+            return None
+        return Memory.of_file("", self.path, self.document.fields, self.document.body)
+
+    @property
+    def sha(self) -> str:
+        return self.blob.sha if self.blob else blob_sha(self.data or b"")
+
+    def revised(self, fields: Fields, body: str | None = None) -> "Version":
+        return Version(self.path, frontmatter.revise(self.text or "", fields, body).encode())
+
+
+def merge_versions(base: Version | None, ours: Version, theirs: Version) -> list[Version]:
+    """The merged file, and after it a copy of whatever text could not be merged into it."""
+    paths = {ours.path, theirs.path}
+    path = min(paths - {base.path} or paths if base else paths)
+    first, second = sorted([ours, theirs], key=lambda version: version.sha)
+    if first.sha == second.sha or (base and base.sha == second.sha):
+        return [replace(first, path=path)]
+    if base and base.sha == first.sha:
+        return [replace(second, path=path)]
+    if (text := _merge_special(base, first, second)) is not None:
+        return [Version(path, text.encode())]
+    if first.document and second.document and (first.memory or kind_of(path) == "project"):
+        return _merge_documents(base.document if base else None, first, second, path)
+    aside = sibling(path, derived_id(path, second.sha))
+    return [replace(first, path=path), replace(second, path=aside)]
+
+
+def _merge_special(base: Version | None, first: Version, second: Version) -> str | None:
+    one, other = first.text, second.text
+    if one is None or other is None:
+        return None
+    if tombstone_of(first.path):
+        return "".join(f"{line}\n" for line in sorted({*one.splitlines(), *other.splitlines()}))
+    if first.path == SETTINGS:
+        return _merge_settings(base.text or "" if base else "", one, other)
+    if os.path.basename(first.path) not in (CATALOG, LOG) or not (MARK in one or MARK in other):
+        return None
+    if MARK in one and MARK in other:
+        # A catalog is written again once the merged files are in place.
+        return log_page([one, other], []) if first.path == LOG else one
+    return other if MARK in one else one
+
+
+def _merge_settings(base: str, one: str, other: str) -> str | None:
+    import tomlkit
+
+    with suppress(tomllib.TOMLDecodeError):
+        merged = merge_fields(*map(tomllib.loads, (base, one, other)))
+        # The file with more settings is the one with a person's comments.
+        document = tomlkit.parse(max(one, other, key=lambda text: len(str(tomllib.loads(text)))))
+        before = document.unwrap()
+        for name in before.keys() - merged.keys():
+            del document[name]
+        document.update({name: new for name, new in merged.items() if before.get(name) != new})
+        return tomlkit.dumps(document)
+    return None
+
+
+def _merge_documents(
+    base: Document | None, first: Version, second: Version, path: str
+) -> list[Version]:
+    assert first.document
+    assert second.document
+    fields = merge_fields(
+        base.fields if base else {}, first.document.fields, second.document.fields
+    )
+    if first.memory and path != first.path:
+        fields["id"] = first.memory.id
+    bodies = {version.document.body: version for version in (first, second) if version.document}
+    if base and len(bodies) > 1:
+        bodies.pop(base.body, None)
+    kept, *rivals = (bodies[body] for body in sorted(bodies, key=digest))
+    if not rivals:
+        return [replace(_with(kept, fields), path=path)]
+    if not kept.memory:
+        return [_with(kept, fields, "\n\n".join(sorted(bodies)))]
+    [rival], id = rivals, kept.memory.id
+    assert rival.memory
+    # Random ids would make another copy each time that a machine repeats this merge.
+    copy_id = derived_id(id, rival.memory.body)
+    original = next(iter(kept.memory.ids("conflict_of")), id)
+    own = [{name: m.fields.get(name) for name in _OF_THE_BODY} for m in (kept.memory, rival.memory)]
+    copy = _with(rival, fields | own[1] | {"id": copy_id, "conflict_of": original})
+    return [
+        replace(_with(kept, fields | own[0] | {"id": id}), path=path),
+        replace(copy, path=sibling(path, copy_id)),
+    ]
+
+
+def _with(version: Version, fields: Fields, body: str | None = None) -> Version:
+    """The version with exactly these fields, and its own layout where they agree."""
+    before = version.document.fields if version.document else {}
+    changes = {
+        name: fields.get(name) for name in before | fields if before.get(name) != fields.get(name)
+    }
+    return version.revised(changes, body) if changes or body else version

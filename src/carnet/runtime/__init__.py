@@ -1,0 +1,1 @@
+"""The table of operations, the backends that carry them out, and every thread."""

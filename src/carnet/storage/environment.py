@@ -1,0 +1,38 @@
+"""The environment of whoever is asking. In the daemon, that is not the process's own."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_current: ContextVar[Mapping[str, str]] = ContextVar("environment", default=os.environ)
+
+
+def variables() -> Mapping[str, str]:
+    """A new thread starts with the process's own, so read what it needs before it starts."""
+    return _current.get()
+
+
+@contextmanager
+def using(environment: Mapping[str, str]) -> Iterator[None]:
+    token = _current.set(environment)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def expanded(path: str | os.PathLike[str]) -> str:
+    """With the user's folder in place of a leading `~`."""
+    path, user = os.fspath(path), variables().get("HOME") if os.name == "posix" else None
+    is_own = user and (path == "~" or path.startswith("~/"))
+    return f"{user}{path[1:]}" if is_own else os.path.expanduser(path)
+
+
+def home_root(given: str | os.PathLike[str] | None = None) -> str:
+    return os.path.abspath(expanded(given or variables().get("CARNET_HOME") or "~/.carnet"))
+
+
+def login_name() -> str:
+    names = (variables().get(name) for name in ("USER", "LOGNAME", "USERNAME"))
+    return next(filter(None, names), "user")

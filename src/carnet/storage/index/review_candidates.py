@@ -1,0 +1,45 @@
+"""Which memories may need a person's attention, found without reading the others."""
+
+import json
+from collections.abc import Collection
+
+from carnet.domain.memory import Memory
+from carnet.storage.index.database import Database
+
+_CURRENT = "kind = 'memory' AND state = 'current'"
+_QUERIES = (
+    "SELECT n FROM files WHERE marked AND +kind = 'memory' ORDER BY date DESC",
+    # Several current values of one key.
+    f"SELECT n FROM files WHERE +{_CURRENT} AND key IN (SELECT key FROM files"
+    f" WHERE key NOT NULL AND +{_CURRENT} GROUP BY key HAVING count(*) > 1)",
+    # Several corrections of one memory, and whatever has corrected those since.
+    "WITH RECURSIVE heirs (n) AS (SELECT file FROM links WHERE relation = 'supersedes' AND target"
+    " IN (SELECT target FROM links WHERE relation = 'supersedes' GROUP BY 1 HAVING count(*) > 1)"
+    " UNION SELECT file FROM heirs JOIN files USING (n) CROSS JOIN links"
+    " ON target = id AND relation = 'supersedes') SELECT n FROM heirs",
+)
+
+
+def is_marked(memory: Memory) -> bool:
+    """Whether its own fields give a reason to look at it."""
+    signs = memory.fields.keys() & {"disputed", "conflict_of", "watch"}
+    return memory.state == "draft" or (memory.state == "current" and bool(signs))
+
+
+def suspects(
+    database: Database, now: str, idle_since: str, used: Collection[str], most: int
+) -> list[int]:
+    """Files by number: at most so many for each kind of reason, or all for -1."""
+    queries: list[tuple[str, tuple[str, ...]]] = [(sql, ()) for sql in _QUERIES]
+    queries += [
+        (f"SELECT n FROM files WHERE due <= ? AND +{_CURRENT} ORDER BY due", (now,)),
+        (
+            f"SELECT n FROM files WHERE touched < ? AND +{_CURRENT}"
+            " AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY touched",
+            (idle_since, json.dumps(list(used))),
+        ),
+    ]
+    rows = (
+        row for sql, given in queries for row in database.rows(f"{sql} LIMIT ?", (*given, most))
+    )
+    return [n for (n,) in rows]

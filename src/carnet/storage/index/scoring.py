@@ -1,0 +1,253 @@
+"""Rank candidate sections by meaning and keywords, and say how far each can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from carnet.storage.index.terms import identifier_terms, is_unspaced, name_terms, terms
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from carnet.storage.index.embedder import QueryEmbedding
+
+Strength = Literal["strong", "weak", "none"]
+
+# BM25's usual constants.
+_SATURATION = 1.2
+_LENGTH_WEIGHT = 0.75
+
+# Any two texts on a topic align this well, so only the excess tells them apart.
+_CHANCE_ALIGNMENT = 0.35
+_ALIGNMENT_WEIGHT = 2.0
+_KEYWORD_WEIGHT = 0.5
+# A share of the score, so that the right date cannot make up for the wrong subject.
+_DATE_BONUS = 0.4
+_LOAN = 0.5
+# So many sections' words fit the processor's cache, and are too few for BLAS to start threads.
+_ALIGNED_AT_ONCE = 12
+
+# Bars for closeness, which is mostly cosine, in an index of a hundred sections.
+_STRONG_CLOSENESS = 0.29
+_WEAK_CLOSENESS = 0.23
+# A question that names something no section mentions is probably about something else.
+_UNKNOWN_NAME_MARGIN = 0.15
+# Bars for coverage, the share of the question's keywords that a section holds.
+_STRONG_COVERAGE = 0.6
+_WEAK_COVERAGE = 0.45
+# Once something answers, the others are measured against it.
+_RUNNER_UP = 0.7
+_TAIL = 0.25
+
+
+@dataclass(frozen=True)
+class Question:
+    """A query, with how many of the index's `sections` hold each of its terms."""
+
+    text: str
+    frequencies: dict[str, int]
+    sections: int
+    embedding: QueryEmbedding | None
+
+    @cached_property
+    def word_rarities(self) -> NDArray[np.float32]:
+        """How rare each word of the embedding is."""
+        import numpy as np
+
+        words = self.embedding.words if self.embedding else []
+        return np.array([_rarity(_holders(w, self), self.sections) for w in words], np.float32)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A section that might answer. `cosine` and `tokens` are None until it is embedded."""
+
+    terms: list[str]
+    cosine: float | None
+    tokens: bytes | None
+    focused: float | None = None
+    """The cosine when the question's rare words count most. It ranks, and `cosine` judges."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """A candidate's score, and the two kinds of evidence behind it."""
+
+    score: float
+    strength: Strength
+    meaning: float
+    keywords: float
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    score: float
+    meaning: float
+    keywords: float
+    coverage: float
+    closeness: float | None
+    has_identifier: bool
+
+
+def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
+    """Judge each candidate, in the order given."""
+    if not candidates:
+        return []
+    evidence = _weigh(question, candidates)
+    strong, weak = _closeness_bars(question.sections)
+    closest = max(item.closeness or 0.0 for item in evidence)
+    if closest >= weak:
+        weak = _RUNNER_UP * min(closest, strong)
+    if any(question.frequencies.get(name) == 0 for name in name_terms(question.text)):
+        strong += _UNKNOWN_NAME_MARGIN
+    floor = _TAIL * max(item.score for item in evidence)
+    return [
+        Match(
+            item.score,
+            _strength(item, strong, weak) if item.score >= floor else "none",
+            item.meaning,
+            item.keywords,
+        )
+        for item in evidence
+    ]
+
+
+def dated(match: Match, fit: float) -> Match:
+    """The match of a memory whose date fits a time that the question names."""
+    return replace(match, score=match.score * (1 + _DATE_BONUS * fit))
+
+
+def beside(match: Match, lender: Match, likeness: float, best: Match) -> Match:
+    """The match of a memory that was saved right next to a better one.
+
+    One thought is often saved as several memories, of which only one has the question's words.
+    The others close part of the gap to it, the more the more alike they are, and never all.
+    """
+    raised = match.score + _LOAN * max(likeness, 0.0) * max(lender.score - match.score, 0.0)
+    is_let_in = (
+        match.strength == "none" and lender.strength == "strong" and raised >= _TAIL * best.score
+    )
+    return replace(match, score=raised, strength="weak" if is_let_in else match.strength)
+
+
+def _closeness_bars(sections: int) -> tuple[float, float]:
+    """The strong and weak bars. The more sections, the closer the best one comes by chance."""
+    decades = math.log10(max(sections, 1) / 100)
+    # That rise is steep over the first few sections, then flattens.
+    if decades < 0:
+        return _STRONG_CLOSENESS, _WEAK_CLOSENESS + 0.06 * decades
+    return _STRONG_CLOSENESS + 0.02 * decades, _WEAK_CLOSENESS + 0.02 * decades
+
+
+def _strength(item: _Evidence, strong: float, weak: float) -> Strength:
+    if item.has_identifier or item.coverage >= _STRONG_COVERAGE:
+        return "strong"
+    if item.closeness is None:
+        # With no meaning to say otherwise, any shared keyword is worth showing.
+        return "weak" if item.coverage > 0 else "none"
+    if item.closeness >= strong:
+        return "strong"
+    return "weak" if item.closeness >= weak or item.coverage >= _WEAK_COVERAGE else "none"
+
+
+def _weigh(question: Question, candidates: Sequence[Candidate]) -> list[_Evidence]:
+    weights = _term_weights(question)
+    identifiers = set(identifier_terms(question.text))
+    phrase = terms(question.text)
+    mean_length = sum(len(candidate.terms) for candidate in candidates) / len(candidates) or 1.0
+    legibility = question.embedding.legibility if question.embedding else 0.0
+
+    evidence = []
+    for candidate, alignment in zip(candidates, _alignments(question, candidates), strict=True):
+        held = weights.keys() & candidate.terms
+        coverage = math.fsum(weights[term] for term in held)
+        keywords = math.fsum(
+            weights[term] * _saturated(term, candidate.terms, mean_length) for term in held
+        )
+        closeness = None
+        if candidate.cosine is not None and candidate.tokens and legibility:
+            meaning = _meaning(candidate.focused or candidate.cosine, alignment)
+            closeness = (3 * candidate.cosine + alignment) / 4 * min(1.0, legibility + 0.25)
+        else:
+            # What sections with these keywords typically get, so that both kinds rank together.
+            meaning = _meaning(0.25 + 0.4 * keywords, 0.25 + 0.5 * keywords) if held else 0.0
+        total = meaning + _KEYWORD_WEIGHT * keywords**2 + _quoted_share(phrase, candidate.terms)
+        evidence.append(
+            _Evidence(total, meaning, keywords, coverage, closeness, bool(held & identifiers))
+        )
+    return evidence
+
+
+def _meaning(cosine: float, alignment: float) -> float:
+    return cosine + _ALIGNMENT_WEIGHT * max(0.0, alignment - _CHANCE_ALIGNMENT)
+
+
+def _rarity(holders: int, sections: int) -> float:
+    """Inverse document frequency, padded so that a term in a tiny index is not called common."""
+    return math.log((max(sections, holders) + 10) / (holders + 0.5))
+
+
+def _term_weights(question: Question) -> dict[str, float]:
+    """Each term's share of the question's total rarity."""
+    rarities = {
+        term: _rarity(holders, question.sections) for term, holders in question.frequencies.items()
+    }
+    for term, holders in question.frequencies.items():
+        if not holders and is_unspaced(term):
+            # Most pairs of characters that appear nowhere straddle two words.
+            rarities[term] /= 4
+    total = sum(rarities.values())
+    return {term: rarity / total for term, rarity in rarities.items()}
+
+
+def _saturated(term: str, section: list[str], mean_length: float) -> float:
+    """BM25's term frequency: 1 for a single mention in a section of average length."""
+    count = section.count(term)
+    length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(section) / mean_length
+    return count * (_SATURATION + 1) / (count + _SATURATION * length)
+
+
+def _quoted_share(phrase: list[str], section: list[str]) -> float:
+    """How much of a section the question repeats word for word, stop words included."""
+    if phrase and phrase[0] in section and f" {' '.join(phrase)} " in f" {' '.join(section)} ":
+        return len(phrase) / len(section)
+    return 0.0
+
+
+def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[float]:
+    """How well each candidate's closest words match the question's, rare words counting most."""
+    embedding = question.embedding
+    if embedding is None or not embedding.words:
+        return [0.0] * len(candidates)
+    import numpy as np
+
+    rarities = question.word_rarities
+    dimensions = embedding.word_vectors.shape[1]
+    width = (dimensions + 7) // 8
+    # The signs of a unit vector keep sqrt(2 / pi) of its length along itself.
+    words = embedding.word_vectors / math.sqrt(dimensions * 2 / math.pi)
+    columns = np.ascontiguousarray(words.T)
+    offsets = words.sum(axis=1)
+
+    closest = np.zeros((len(candidates), len(words)), dtype=np.float32)
+    signs = [
+        (n, c.tokens) for n, c in enumerate(candidates) if c.tokens and not len(c.tokens) % width
+    ]
+    for first in range(0, len(signs), _ALIGNED_AT_ONCE):
+        rows, blobs = zip(*signs[first : first + _ALIGNED_AT_ONCE], strict=True)
+        packed = np.frombuffer(b"".join(blobs), dtype=np.uint8).reshape(-1, width)
+        bits = np.unpackbits(packed, axis=1, count=dimensions).astype(np.float32)
+        starts = np.cumsum([0, *(len(blob) // width for blob in blobs[:-1])])
+        closest[list(rows)] = 2 * np.maximum.reduceat(bits @ columns, starts) - offsets
+    alignments: list[float] = (closest @ rarities / rarities.sum()).tolist()
+    return alignments
+
+
+def _holders(word: str, question: Question) -> int:
+    """How many sections hold a word as the model's tokenizer cut it. Unknown ones count as rare."""
+    return min((question.frequencies.get(term, 0) for term in terms(word)), default=0)

@@ -1,0 +1,251 @@
+"""Finding the sections that may answer a question, by keywords and by meaning, and ranking them."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from carnet.domain.memory import Memory
+from carnet.storage.index.database import Database
+from carnet.storage.index.files import Files, Visibility
+from carnet.storage.index.periods import named_periods
+from carnet.storage.index.scoring import Candidate, Match, Question, beside, dated, score
+from carnet.storage.index.sections import Stored, backlog, quantise
+from carnet.storage.index.terms import query_terms
+
+if TYPE_CHECKING:
+    from carnet.storage.index.embedder import Embedder
+    from carnet.storage.index.vectors import Vectors
+
+_BY_MEANING = 40
+_BY_KEYWORD = 20
+_MOST_TERMS = 64
+# FTS5 scores every section that holds any term, so the commonest terms are left out of the
+# look-up once the rarer ones reach this many sections. They still count in the ranking.
+_MOST_POSTINGS = 2000
+# So many of the best memories lend to those saved next to them, if in the same sitting.
+_LENDERS = 5
+_SITTING_MINUTES = 10
+
+
+class _Section(NamedTuple):
+    n: int
+    terms: str
+    signs: bytes | None
+    file: int
+    heading: str
+    text: str
+    vector: bytes | None
+
+
+_Best = dict[int, tuple[_Section, Match]]
+"""For each file, the section that speaks for it."""
+
+
+@dataclass(frozen=True)
+class Hit:
+    memory: Memory
+    heading: str
+    text: str
+    match: Match
+    vector: bytes | None = None
+
+
+def cosine(one: bytes | None, other: bytes | None) -> float | None:
+    """How close two stored vectors are, if both texts have one."""
+    if not one or not other or len(one) != len(other):
+        return None
+    from carnet.storage.index import vectors
+
+    return vectors.cosine(one, other)
+
+
+class Search:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database = database
+        self._files = files
+        self._vectors: Vectors | None = None
+
+    def rank(
+        self,
+        query: str,
+        visibility: Visibility,
+        embedder: "Embedder | None",
+        limit: int,
+        *,
+        past: bool,
+        at_least: int = 0,
+    ) -> list[Hit]:
+        """The memories that match, best first, each with its best section.
+
+        Superseded ones get places of their own, few unless the `past` is asked for, so that a
+        long history cannot crowd out the present. To make `at_least` so many, the best of those
+        that do not match are kept too, with the strength `none`.
+        """
+        depth = max(1, limit / 20)
+        current, outdated = self._shelves(visibility)
+        groups = [(current, depth), (outdated, depth if past else depth / 4)]
+        total = self._database.value("SELECT sections FROM totals")
+        frequencies = self._frequencies(query)
+        rows = self._sections(
+            n
+            for shelves, share in groups
+            for n in self._by_keyword(frequencies, shelves, int(_BY_KEYWORD * share))
+        )
+        embedding = embedder.embed_query(query) if embedder else None
+        question = Question(query, frequencies, total, embedding)
+        cosines: dict[int, float] = {}
+        focused: dict[int, float] = {}
+        if embedder and embedding:
+            wanted = [(shelves, int(_BY_MEANING * share)) for shelves, share in groups]
+            cosines = self._by_meaning(embedder.identity, quantise(embedding.vector), wanted, rows)
+            focused = self._cosines(quantise(embedding.weighted(question.word_rarities)), rows)
+        found = [rows[n] for n in sorted(rows, reverse=True)]
+        matches = score(
+            question,
+            [
+                Candidate(row.terms.split(), cosines.get(row.n), row.signs, focused.get(row.n))
+                for row in found
+            ],
+        )
+        best: _Best = {}
+        for match, row in zip(matches, found, strict=True):
+            if row.file not in best or _merit(match) > _merit(best[row.file][1]):
+                best[row.file] = (row, match)
+        best = _in_order(best | self._by_date(query, best))
+        kept: _Best = {}
+        for file, (row, match) in _in_order(best | self._by_sitting(best)).items():
+            if match.strength != "none" or len(kept) < at_least:
+                kept[file] = (row, match)
+        memories = self._files.numbered(kept)
+        return [
+            Hit(memories[file], row.heading, row.text, match, row.vector)
+            for file, (row, match) in kept.items()
+            if file in memories
+        ]
+
+    def neighbours(
+        self, text: str, visibility: Visibility, stored: Stored | None, most: int
+    ) -> list[tuple[Memory, float | None]]:
+        """The current memories that are most like a text, each with its cosine if that is known."""
+        current, _ = self._shelves(visibility)
+        # Keywords are slow for a whole text, and needed only where meaning cannot see.
+        is_blind = not (stored and stored.signs and text.isascii()) or backlog(self._database)
+        rows = self._sections(
+            self._by_keyword(self._frequencies(text), current, most) if is_blind else ()
+        )
+        groups = [(current, most)]
+        cosines = self._by_meaning(stored.model, stored.vector, groups, rows) if stored else {}
+        closest: dict[int, float | None] = {}
+        for n in sorted(rows, key=lambda n: (-cosines.get(n, 0), -n)):
+            closest.setdefault(rows[n].file, cosines.get(n))
+        memories = self._files.numbered(closest)
+        return [(memories[file], cosine) for file, cosine in closest.items() if file in memories]
+
+    def _shelves(self, visibility: Visibility) -> tuple[list[int], list[int]]:
+        sql, parameters = visibility.condition()
+        rows = self._database.rows(f"SELECT n, state FROM shelves WHERE {sql}", parameters)
+        current = [n for n, state in rows if state == "current"]
+        return current, [n for n, state in rows if state != "current"]
+
+    def _frequencies(self, query: str) -> dict[str, int]:
+        sql = "SELECT doc FROM vocabulary WHERE term = ?"
+        wanted = query_terms(query)[:_MOST_TERMS]
+        return {term: self._database.value(sql, (term,)) or 0 for term in wanted}
+
+    def _by_keyword(self, frequencies: dict[str, int], shelves: list[int], most: int) -> list[int]:
+        found: list[int] = []
+        waiting = sorted((t for t in frequencies if frequencies[t]), key=frequencies.__getitem__)
+        # The rare terms may all belong to other projects, and then the next ones get their turn.
+        while waiting and shelves and not found:
+            terms = [waiting.pop(0)]
+            postings = frequencies[terms[0]]
+            while waiting and (postings := postings + frequencies[waiting[0]]) <= _MOST_POSTINGS:
+                terms.append(waiting.pop(0))
+            # Sorted first, so that only the best few sections have to be read for their shelf.
+            rows = self._database.rows(
+                "SELECT n FROM (SELECT rowid AS found FROM words WHERE words MATCH ?"
+                " ORDER BY bm25(words) LIMIT -1) CROSS JOIN sections ON n = found"
+                " WHERE shelf IN (SELECT value FROM json_each(?)) LIMIT ?",
+                (" OR ".join(f'"{term}"' for term in terms), json.dumps(shelves), most),
+            )
+            found = [n for (n,) in rows]
+        return found
+
+    def _by_meaning(
+        self,
+        model: str,
+        vector: bytes,
+        groups: list[tuple[list[int], int]],
+        rows: dict[int, _Section],
+    ) -> dict[int, float]:
+        """Add the nearest sections to `rows`, and return the cosines of all that are embedded."""
+        from carnet.storage.index.vectors import Vectors
+
+        if not self._vectors or self._vectors.model != model:
+            self._vectors = Vectors(model, len(vector))
+        self._vectors.catch_up(self._database)
+        while True:
+            nearest = set(self._vectors.nearest(vector, [group for group in groups if group[0]]))
+            rows |= self._sections(nearest - rows.keys())
+            cosines = self._cosines(vector, rows)
+            if not (removed := nearest - cosines.keys()):
+                return cosines
+            self._vectors.drop_removed(self._database, removed)
+
+    def _cosines(self, vector: bytes, rows: dict[int, _Section]) -> dict[int, float]:
+        assert self._vectors
+        stored = {n: row.vector for n, row in rows.items() if row.vector}
+        return dict(zip(stored, self._vectors.cosines(vector, list(stored.values())), strict=True))
+
+    def _by_date(self, query: str, best: _Best) -> _Best:
+        """New matches for the memories from a time that the question names."""
+        if not (periods := named_periods(query)):
+            return {}
+        sql = "SELECT n, date FROM files WHERE n IN (SELECT value FROM json_each(?))"
+        return {
+            file: (best[file][0], dated(best[file][1], fit))
+            for file, date in self._database.rows(sql, (json.dumps(list(best)),))
+            if date and (fit := max(period.fit(date) for period in periods))
+        }
+
+    def _by_sitting(self, best: _Best) -> _Best:
+        """New matches for the memories that were saved just before or after the best ones."""
+        lenders = [file for file, (_, match) in best.items() if match.strength != "none"]
+        pairs = self._database.rows(
+            "SELECT one.n, other.n FROM files AS one CROSS JOIN files AS other ON other.n IN ("
+            " (SELECT n FROM files WHERE touched < one.touched ORDER BY touched DESC LIMIT 1),"
+            " (SELECT n FROM files WHERE touched > one.touched ORDER BY touched LIMIT 1))"
+            " WHERE one.n IN (SELECT value FROM json_each(?))"
+            " AND abs(julianday(other.touched) - julianday(one.touched)) * 24 * 60 < ?",
+            (json.dumps(lenders[:_LENDERS]), _SITTING_MINUTES),
+        )
+        raised: _Best = {}
+        for lender, file in pairs:
+            if file in best:
+                (leading, lead), (row, own) = best[lender], best[file]
+                # The model finds all the texts that it cannot read alike.
+                likeness = cosine(leading.vector, row.vector) if leading.signs and row.signs else 0
+                match = beside(own, lead, likeness or 0.0, best[lenders[0]][1])
+                if match.score > raised.get(file, best[file])[1].score:
+                    raised[file] = (row, match)
+        return raised
+
+    def _sections(self, numbers: Iterable[int]) -> dict[int, _Section]:
+        rows = self._database.rows(
+            "SELECT s.n, terms, signs, file, heading, text, vector FROM sections AS s"
+            " CROSS JOIN words ON words.rowid = s.n"
+            " LEFT JOIN word_vectors ON word_vectors.section = s.n"
+            " LEFT JOIN vectors ON vectors.section = s.n"
+            " WHERE s.n IN (SELECT value FROM json_each(?))",
+            (json.dumps(list(numbers)),),
+        )
+        return {row[0]: _Section(*row) for row in rows}
+
+
+def _merit(match: Match) -> tuple[bool, float]:
+    return match.strength != "none", match.score
+
+
+def _in_order(best: _Best) -> _Best:
+    return dict(sorted(best.items(), key=lambda item: -item[1][1].score))

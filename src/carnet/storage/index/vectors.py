@@ -1,0 +1,110 @@
+"""All section vectors in memory, scanned exactly. It follows the database by appending."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import simsimd
+from numpy.typing import NDArray
+
+from carnet.storage.index.database import DamagedIndex, Database
+
+_LOADED_AT_ONCE = 4096
+
+
+class Vectors:
+    def __init__(self, model: str, width: int) -> None:
+        self.model = model
+        self._matrix = np.zeros((0, width), dtype=np.int8)
+        self._sections = np.zeros(0, dtype=np.int64)
+        self._shelves = np.zeros(0, dtype=np.int32)
+        self._scales = np.zeros(0, dtype=np.float32)
+        self._count = 0
+        self._last = 0
+
+    def catch_up(self, database: Database) -> None:
+        sql = "SELECT n, section, shelf, vector FROM vectors WHERE n > ? ORDER BY n LIMIT ?"
+        while rows := database.rows(sql, (self._last, _LOADED_AT_ONCE)):
+            numbers, sections, shelves, blobs = zip(*rows, strict=True)
+            start, end = self._count, self._count + len(rows)
+            if end > len(self._matrix):
+                self._grow(max(end, database.value("SELECT sections FROM totals")))
+            added = self._matrix[start:end] = self._unpack(blobs)
+            self._sections[start:end] = sections
+            self._shelves[start:end] = shelves
+            self._scales[start:end] = _scales(added)
+            self._count, self._last = end, numbers[-1]
+
+    def nearest(self, vector: bytes, groups: Sequence[tuple[Collection[int], int]]) -> list[int]:
+        """For each group of shelves, so many of its sections that are closest to the vector."""
+        if not self._count:
+            return []
+        closeness = _dots(self._unpack([vector]), self._matrix[: self._count])
+        closeness *= self._scales[: self._count]
+        closest = _best(closeness, 4 * max((most for _, most in groups), default=1))
+        found: list[int] = []
+        for shelves, most in groups:
+            # The closest of all usually hold enough, which saves looking at every row's shelf.
+            inside = closest[np.isin(self._shelves[closest], list(shelves), kind="table")]
+            if len(inside) < most:
+                inside = np.flatnonzero(
+                    np.isin(self._shelves[: self._count], list(shelves), kind="table")
+                )
+            found += self._sections[inside[_best(closeness[inside], most)]].tolist()
+        return found
+
+    def cosines(self, vector: bytes, others: Sequence[bytes]) -> list[float]:
+        if not others:
+            return []
+        one, many = self._unpack([vector]), self._unpack(others)
+        cosines: list[float] = (_dots(one, many) * _scales(many) * _scales(one)).tolist()
+        return cosines
+
+    def drop_removed(self, database: Database, suspects: Collection[int]) -> None:
+        """Stop offering sections that were deleted. When many were, look for all of them."""
+        sections = self._sections[: self._count]
+        if len(suspects) > 10:
+            live = [section for (section,) in database.rows("SELECT section FROM vectors")]
+            gone = ~np.isin(sections, live)
+        else:
+            gone = np.isin(sections, list(suspects))
+        self._shelves[: self._count][gone] = 0
+
+    def _grow(self, needed: int) -> None:
+        size = needed + needed // 8 + 64
+        self._matrix, self._scales = _grown(self._matrix, size), _grown(self._scales, size)
+        self._sections, self._shelves = _grown(self._sections, size), _grown(self._shelves, size)
+
+    def _unpack(self, blobs: Sequence[bytes]) -> NDArray[np.int8]:
+        try:
+            flat = np.frombuffer(b"".join(blobs), dtype=np.int8)
+            return flat.reshape(len(blobs), self._matrix.shape[1])
+        except (ValueError, TypeError) as error:
+            raise DamagedIndex("a vector has the wrong size") from error
+
+
+def cosine(one: bytes, other: bytes) -> float:
+    vectors = np.frombuffer(one, dtype=np.int8), np.frombuffer(other, dtype=np.int8)
+    return 1 - float(np.asarray(simsimd.cosine(*vectors)))
+
+
+def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+    grown = np.zeros((size, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
+
+
+def _best(values: NDArray[np.float32], most: int) -> NDArray[np.intp]:
+    """The places of the largest values, in no order."""
+    return np.argpartition(values, -most)[-most:] if len(values) > most else np.arange(len(values))
+
+
+def _dots(one: NDArray[np.int8], many: NDArray[np.int8]) -> NDArray[np.float32]:
+    return np.asarray(
+        simsimd.cdist(one, many, metric="dot", out_dtype="float32"), dtype=np.float32
+    ).reshape(-1)
+
+
+def _scales(vectors: NDArray[np.int8]) -> NDArray[np.float32]:
+    squares = np.asarray(simsimd.dot(vectors, vectors), dtype=np.float32).reshape(-1)
+    return (1 / np.sqrt(np.maximum(squares, 1))).astype(np.float32)

@@ -1,0 +1,434 @@
+"""The only writer: it keeps the vaults and the index in step, whoever changed the files."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+from carnet.domain import frontmatter
+from carnet.domain.dates import format_time, now, parse_time
+from carnet.domain.frontmatter import Fields
+from carnet.domain.ids import is_id
+from carnet.domain.layout import PERSONAL
+from carnet.domain.memory import Memory, as_text
+from carnet.domain.policy import Policy
+from carnet.domain.secrets import refuse_secret
+from carnet.domain.text import folded
+from carnet.errors import CarnetError
+from carnet.storage import consent
+from carnet.storage.audit import Audit
+from carnet.storage.changes import PURGE, Changes, Step
+from carnet.storage.config import Config, Home, VaultConfig, replace_file
+from carnet.storage.environment import login_name
+from carnet.storage.index import sections
+from carnet.storage.index.database import DamagedIndex, Database
+from carnet.storage.index.embedder_loader import EmbedderLoader
+from carnet.storage.index.files import Files
+from carnet.storage.index.search import Search
+from carnet.storage.index.sections import Embeddings
+from carnet.storage.indexer import Indexer
+from carnet.storage.notices import notices
+from carnet.storage.vault import checkout, journal
+from carnet.storage.vault.branch import detour, refuse_detour
+from carnet.storage.vault.commit import Commit, commit_pending
+from carnet.storage.vault.deletions import HANDFUL
+from carnet.storage.vault.files import Vault, is_indexed, mistakes_ignored
+from carnet.storage.vault.history import as_memory
+from carnet.storage.vault.lock import Lock
+from carnet.storage.vault.objects import blob_sha
+
+if TYPE_CHECKING:
+    from carnet.storage.index.embedder import Embedder
+
+# The lock is given up after so many files, so that a rebuild does not starve other processes.
+_BATCH = 250
+# About 2,000 memories.
+_LARGE_INDEX_BYTES = 5_000_000
+
+ITSELF = "carnet"
+"""The author of bookkeeping that nobody asked for, and that `undo` passes over."""
+
+Purpose = Literal["look", "invoke", "change"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """New contents for a file, or None to delete it, and how the log is to put it."""
+
+    vault: str
+    path: str
+    text: str | None
+    verb: str
+    id: str
+
+
+class Store:
+    """One thread's access to a home. Several stores, like several processes, can share one."""
+
+    def __init__(self, home: Home, loader: EmbedderLoader, config: Config | None = None) -> None:
+        self.home = home
+        self.loader = loader
+        self.config = config or home.config()
+        self.has_upkeep = False
+        """Whether the process lasts, and has a thread that `on_change` wakes."""
+        self.has_lost_many = False
+        """Whether `refresh` has missed so many files that the next commit may hold them back."""
+        self.on_change: Callable[[], None] = lambda: None
+        self.on_commit: Callable[[], None] = lambda: None
+        self._lock = Lock(home.state / "lock")
+        self._opened: dict[str, Vault] = {}
+        self.audit = Audit(home)
+        self.changes = Changes(home)
+        self.database = Database(home.cache, self._locked)
+        self.files = Files(self.database)
+        self.search = Search(self.database, self.files)
+        self._indexer = Indexer(self.database, self.files, self)
+        self._unread: dict[str, list[str]] = {}
+        self._complete = False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold this while deciding on a change and saving it."""
+        with self._locked():
+            for vault in filter(_has_loose_ends, self.vaults.values()):
+                if checkout.is_interrupted(vault):
+                    self._index_checkout(vault, checkout.resume(vault))
+                if journal.has_detour(vault):
+                    self._index(vault, journal.bring_back(vault), {})
+            yield
+
+    @property
+    def vaults(self) -> dict[str, Vault]:
+        """Those that the settings name now, the personal one first."""
+        return {name: self.open_vault(name) for name in self.config.vaults}
+
+    def open_vault(self, name: str) -> Vault:
+        if name not in self._opened:
+            self._opened[name] = Vault(name, self.home, self._lock)
+        return self._opened[name]
+
+    def configure_vault(self, name: str, how: VaultConfig | None) -> None:
+        with self.writing():
+            self.home.configure_vault(name, how)
+            self.refresh()
+
+    @property
+    def unread(self) -> int:
+        """How many changed files the last `refresh` had no time for."""
+        return sum(map(len, self._unread.values()))
+
+    def refresh(self, seconds: float = math.inf) -> None:
+        """Index what was changed from outside."""
+        deadline = time.monotonic() + seconds
+        self.config = self.home.config()
+        self._connect()
+        if any(map(_has_loose_ends, self.vaults.values())):
+            # Without room to finish it, the files can still be read as they are.
+            with suppress(OSError, CarnetError), self.writing():
+                pass
+        for name in self.files.vaults() - self.vaults.keys():
+            with self._locked():
+                self.files.drop_vault(name)
+        self._unread = {name: self._unread.get(name, []) for name in self.vaults}
+        for vault in self.vaults.values():
+            vault.check_format()
+            left_over = self._screen_again(vault) or bool(self._unread[vault.name])
+            paths = self._indexer.changed_paths(vault, watch=self.has_upkeep, everything=left_over)
+            self._unread[vault.name] = paths
+            # They come first in the list.
+            self.has_lost_many |= bool(paths[HANDFUL:]) and not vault.scan(paths[HANDFUL])
+            embeddings: Embeddings = {}
+            while paths and time.monotonic() < deadline:
+                with self._locked():
+                    self._take_in(vault, paths[:_BATCH], embeddings)
+                del paths[:_BATCH]
+        self._complete = not self.unread
+
+    def load_while_looking(self) -> None:
+        """For a command that needs the model: a large vault's files are checked as it loads."""
+        with suppress(OSError):
+            if self.database.path.stat().st_size > _LARGE_INDEX_BYTES:
+                for vault in self.vaults.values():
+                    self._indexer.look_ahead(vault)
+                self.loader.load(self.config.embedding_model)
+
+    def complete(self, seconds: float = math.inf) -> bool:
+        """Refresh only if the index may lack whole files, and say whether it now has them all."""
+        self._connect()
+        if not self._complete:
+            self.refresh(seconds)
+        return self._complete
+
+    def follow(self, other: "Store") -> None:
+        """Take another store's word for the settings and the index, to save looking again."""
+        self.config = other.config
+        self._connect()
+        self._complete |= other._complete and other.database.inode == self.database.inode
+
+    def save(
+        self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
+    ) -> None:
+        """Make changes durable, in order. Call it while `writing`."""
+        for change in changes:
+            refuse_secret(f"{change.text}\n{change.path}", "file to be written", stored=True)
+        at, embeddings = format_time(now()), dict(embeddings or {})
+        names = dict.fromkeys(change.vault for change in changes)
+        parts = {self.vaults[name]: [c for c in changes if c.vault == name] for name in names}
+        for vault, own in parts.items():
+            # Git would put the old text back on its way to the branch, or refuse to go there.
+            if detour(vault.git) and any(vault.scan(c.path) or not c.text for c in own):
+                refuse_detour(
+                    vault.git, f"For now, the vault {vault.name} takes only new memories."
+                )
+        for vault, own in parts.items():
+            steps = _write(vault, own, by, at)
+            self._record(by, steps, None if by == ITSELF else self.changes.record(by, steps))
+            # The files are safe by now. If the index cannot follow, the next refresh sees to it.
+            with suppress(CarnetError, DamagedIndex):
+                self._index(vault, [change.path for change in own], embeddings)
+        self.on_change()
+
+    def commit(self, only: Vault | None = None, deletions: Collection[str] = ()) -> None:
+        """Commit whatever any process has left pending. One damaged vault holds up no other.
+
+        `deletions` are paths that were held back, and that a person has now agreed to lose.
+        """
+        failures = []
+        for vault in filter(journal.is_pending, [only] if only else self.vaults.values()):
+            # The catalog is written from the index.
+            self.complete()
+            with self.writing():
+                self.complete()
+                try:
+                    if journal.is_pending(vault) and not detour(vault.git):
+                        self._commit(vault, deletions)
+                except (CarnetError, OSError) as error:
+                    failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def reconcile(self, vault: Vault, deletions: Collection[str] = ()) -> None:
+        """Commit after a look at every file, since git commands can change its state unseen."""
+        with self.writing():
+            refuse_detour(vault.git, f"The vault {vault.name} is paused.")
+            # A clone that is yet to get its first files must not be given settings of its own.
+            if journal.is_pending(vault) or vault.git.resolve("HEAD"):
+                vault.create()
+                journal.record(vault, [journal.OUTSIDE])
+            self.commit(vault, deletions)
+
+    def settle(self, vault: Vault) -> None:
+        """Commit, and make sure that there is a commit with the vault's settings in it."""
+        if vault.lacks_settings() or not vault.git.resolve("HEAD"):
+            vault.create()
+            journal.record(vault, [journal.OUTSIDE])
+        self.commit(vault)
+
+    def advance(self, vault: Vault, old: str | None, new: str) -> checkout.Checkout:
+        """Bring a vault's files to another commit. Call it while `writing`, after `commit`."""
+        done = checkout.check_out(vault, old, new)
+        self._index_checkout(vault, done)
+        return done
+
+    def vault(self, name: str) -> Vault:
+        if (found := folded(name)) not in self.vaults:
+            raise CarnetError(
+                "not_found",
+                f"No vault is called {name[:40]!r}. There is: {', '.join(self.vaults)}.",
+            )
+        return self.vaults[found]
+
+    def writable(self, name: str) -> str:
+        """A vault's own name, once it is sure that the vault exists and may be written to."""
+        if self.config.vaults[name := self.vault(name).name].read_only:
+            raise CarnetError("read_only", f"The vault {name} is read-only on this machine.")
+        return name
+
+    def custodian(self, vault: str, purpose: Purpose = "look") -> Home:
+        """What keeps the approvals and secrets of a vault's capabilities.
+
+        On a hub each vault has its own, and not every member may use it for every purpose.
+        """
+        return self.home
+
+    def policy(self, vault: str) -> Policy:
+        return self.vaults[vault].settings().policy(self.config.policy.tightened)
+
+    def arrival_policy(self, vault: str) -> Policy | None:
+        """What a shared vault's files are held to. A mistake in its settings loosens nothing."""
+        if vault == PERSONAL:
+            return None
+        with mistakes_ignored():
+            return self.policy(vault)
+        return self.config.policy
+
+    def admit(self, memory: Memory, *, withdraw: bool = False) -> None:
+        """Note that a person here has read this very text, and lets agents have it."""
+        vault = self.vaults[memory.vault]
+        written = as_memory(vault.name, memory.path, vault.committable(memory.path))
+        if written and (doubts := consent.doubts(written, self.arrival_policy(vault.name))):
+            consent.admit(self.custodian(vault.name), doubts, withdraw=withdraw)
+            self._index(vault, [memory.path], {})
+
+    def embedder(self) -> "Embedder | None":
+        embedder = self.loader.load(self.config.embedding_model)
+        if embedder:
+            sections.use_model(self.database, embedder.identity)
+        return embedder
+
+    def embed_backlog(self, seconds: float = math.inf) -> int:
+        """Embed sections that have no embedding yet, and say how many are left."""
+        deadline = time.monotonic() + seconds
+        if embedder := self.embedder():
+            while time.monotonic() < deadline and sections.embed_some(self.database, embedder):
+                pass
+        return sections.backlog(self.database)
+
+    def embed_all(self, progress: Callable[[int, int], None]) -> bool:
+        """False when there is no model to do it with."""
+        if not self.embedder():
+            return False
+        total = sections.backlog(self.database)
+        # Counting what is left takes a while too, when it is much.
+        while left := self.embed_backlog(0.2 + total / 200_000):
+            progress(max(total - left, 0), total)
+        return True
+
+    def embeddings_for(self, memories: Iterable[Memory]) -> Embeddings:
+        """Slow, so call it before taking the lock, and pass the result to `save`."""
+        embedder = self.embedder()
+        passages = (passage for memory in memories for passage in sections.passages(memory))
+        return sections.embed(embedder, passages) if embedder else {}
+
+    def revision(
+        self, memory: Memory, verb: str, fields: Fields, body: str | None = None
+    ) -> Change:
+        """The change that sets some of a memory's fields. A person's file gains its id here."""
+        text = self.vaults[self.writable(memory.vault)].read(memory.path)
+        written = frontmatter.parse(text).fields
+        required: Fields = {} if as_text(written.get("type")) else {"type": memory.type}
+        if (given := as_text(written.get("id"))).lower() != memory.id:
+            required |= {"id": memory.id} | ({"source_id": given} if given else {})
+        revised = frontmatter.revise(text, required | fields, body)
+        return Change(memory.vault, memory.path, revised, verb, memory.id)
+
+    def notices(self) -> list[str]:
+        return list(notices(self.files, self.vaults.values()))
+
+    def path_of(self, memory: Memory) -> str:
+        return os.path.join(self.open_vault(memory.vault).root, *memory.path.split("/"))
+
+    def close(self) -> None:
+        self._indexer.stop_watching()
+        self.database.close()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.home.create()
+        with self._lock.held():
+            yield
+
+    def _commit(self, vault: Vault, deletions: Collection[str]) -> None:
+        by, listing = f"human:{login_name()}", partial(self.files.in_folder, vault.name)
+        done = commit_pending(
+            vault, listing, lambda id: bool(self.files.with_id(id)), by, deletions
+        )
+        if steps := _steps_by_hand(vault, done):
+            # They were there before any of Carnet's own that share their commit.
+            began = parse_time(done.began) if done.began else now()
+            change = self.changes.record_apart(by, steps, int(began.timestamp() * 1e9) - 1000)
+            self._record(by, steps, change)
+        if done.made:
+            self.changes.drop_old()
+            self.on_commit()
+
+    def _record(self, by: str, steps: list[Step], change: str | None) -> None:
+        for verb in dict.fromkeys(step.verb for step in steps):
+            own = [step for step in steps if step.verb == verb]
+            ids = dict.fromkeys(step.id for step in own if is_id(step.id))
+            if ids or (change and len(own) == len(steps)):
+                self.audit.record(by, verb.lower(), list(ids), change=change)
+
+    def _screen_again(self, vault: Vault) -> bool:
+        """Have a shared vault's files judged anew if they were indexed under another policy."""
+        policy = self.arrival_policy(vault.name)
+        if not policy:
+            return False
+        note, wanted = self.home.cache / f"screened-{vault.name}", _bearing(policy)
+        with suppress(OSError):
+            if note.read_bytes() == wanted:
+                return False
+        with suppress(OSError, CarnetError), self.writing():
+            self.files.distrust(vault.name)
+            replace_file(note, wanted, durable=False)
+        return True
+
+    def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
+        """A few files are indexed at once; many, by the next refresh, which shares the lock."""
+        paths = list(filter(is_indexed, done.paths))
+        if len(paths) <= _BATCH and self._complete:
+            self._index(vault, paths, {})
+        else:
+            self._complete = False
+            self._indexer.stop_watching()
+
+    def _index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
+        """If it fails, the index is known to lack something."""
+        was_complete, self._complete = self._complete, False
+        self._indexer.index(vault, paths, embeddings)
+        self._complete = was_complete
+
+    def _connect(self) -> None:
+        if self.database.open():
+            self._complete = False
+            self._indexer.stop_watching()
+            self.search = Search(self.database, self.files)
+
+    def _take_in(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
+        # Another process may have indexed them while this one waited for the lock.
+        paths = [p for p in paths if vault.stamps(p) != self.files.stamps(vault.name, p)]
+        if paths and vault.root.is_dir():
+            # A vault that cannot be written to can still be read.
+            with suppress(OSError, CarnetError):
+                vault.create()
+                journal.record(vault, [journal.OUTSIDE])
+            self.on_change()
+        self._indexer.index(vault, paths, embeddings)
+
+
+def _has_loose_ends(vault: Vault) -> bool:
+    waiting = checkout.is_interrupted(vault) or journal.has_detour(vault)
+    return waiting and not detour(vault.git)
+
+
+def _bearing(policy: Policy) -> bytes:
+    return f"{policy.sensitive} {policy.instructions}".encode()
+
+
+def _write(vault: Vault, changes: list[Change], by: str, at: str) -> list[Step]:
+    vault.create()
+    after = {c.path: None if c.text is None else c.text.encode() for c in changes}
+    before = {c.path: None if c.verb == PURGE else vault.committable(c.path) for c in changes}
+    journal.record(vault, (journal.Event(at, c.verb, c.id, by, c.path) for c in changes))
+    journal.keep(vault, {path: data for path, data in before.items() if data}, own=False)
+    vault.write(after)
+    with suppress(OSError):
+        journal.keep(vault, after, own=True)
+        if detour(vault.git):
+            journal.note_detour(vault, after)
+    shas = {
+        path: [blob_sha(d) if d else None for d in (before[path], after[path])] for path in after
+    }
+    steps = (Step(vault.name, c.path, c.id, c.verb, *shas[c.path]) for c in changes)
+    return [step.erased() if step.verb == PURGE else step for step in steps]
+
+
+def _steps_by_hand(vault: Vault, done: Commit) -> list[Step]:
+    return [
+        Step(vault.name, event.path, event.id, event.verb, old and old.sha, new and new.sha)
+        for event, old, new in done.by_hand
+    ]

@@ -1,0 +1,185 @@
+"""Bringing a vault's files from one commit to another, so that a crash at any point loses nothing.
+
+Git's own checkout leaves empty files when it is killed. Here the two commits are noted first, each
+file is replaced by a rename, and whoever finds the note does it all again.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from carnet.domain import frontmatter
+from carnet.domain.ids import derived_id
+from carnet.domain.layout import is_generated, kind_of, sibling, tombstone_of
+from carnet.domain.text import decode
+from carnet.errors import CarnetError
+from carnet.storage.config import replace_file
+from carnet.storage.vault import journal
+from carnet.storage.vault.files import Vault
+from carnet.storage.vault.git import listed
+from carnet.storage.vault.history import as_memory
+from carnet.storage.vault.objects import (
+    EMPTY_TREE,
+    Blob,
+    blob_sha,
+    contents,
+    difference,
+    oversize,
+    set_entries,
+)
+from carnet.storage.vault.pages import generated_text
+
+_TOO_LARGE = "It is over the limit of 10 MB."
+_WRITTEN_AT_ONCE = 500
+
+
+@dataclass
+class Checkout:
+    paths: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """What stays in git without being written, and why."""
+    deleted: set[str] = field(default_factory=set)
+
+    @property
+    def arrived(self) -> list[str]:
+        return [p for p in self.paths if p not in self.deleted and p not in self.skipped]
+
+
+def is_interrupted(vault: Vault) -> bool:
+    return (vault.scratch / "checkout").exists()
+
+
+def check_out(vault: Vault, old: str | None, new: str) -> Checkout:
+    """Call it with the lock held and nothing pending."""
+    replace_file(vault.scratch / "checkout", f"{new} {old or ''}".encode())
+    return resume(vault)
+
+
+def resume(vault: Vault) -> Checkout:
+    git, note = vault.git, vault.scratch / "checkout"
+    new, _, old = note.read_text(encoding="ascii").partition(" ")
+    git.sweep_locks()
+    changes = difference(git, old or None, new)
+    done = Checkout(list(changes), deleted={p for p, (_, after) in changes.items() if not after})
+    purged = {id for path in changes if (id := tombstone_of(path))}
+    if purged:
+        replace_file(vault.purge_marker, b"")
+    arriving: dict[str, list[str]] = defaultdict(list)
+    gone: dict[str, bytes | None] = {}
+    large = oversize(git, (after.sha for _, after in changes.values() if after))
+    for path, (before, after) in changes.items():
+        # The old wording of such a file goes too, or it would be served as the present one.
+        if after and not (reason := _objection(path, after, large)):
+            arriving[after.sha].append(path)
+            continue
+        if after:
+            done.skipped[path] = reason or ""
+        here = _on_disk(vault, path)
+        # An edit beats a deletion, but not a purge.
+        if here is not None and (_is(here, before) or _id_of(path, here) in purged):
+            gone[path] = None
+    vault.write(gone)
+    _remove_empty_folders(vault, gone)
+
+    files: dict[str, bytes] = {}
+    for sha, data in contents(git, arriving):
+        for path in arriving[sha]:
+            if data is None:
+                done.skipped[path] = "Git cannot read it."
+            elif obstacle := vault.obstacle(path):
+                done.skipped[path] = obstacle
+            else:
+                files |= _arrival(vault, path, changes[path][0], data, done)
+        if len(files) >= _WRITTEN_AT_ONCE:
+            vault.write(files)
+            files = {}
+    vault.write(files)
+
+    git.reset_index(old or EMPTY_TREE)
+    set_entries(git, {path: after for path, (_, after) in changes.items()})
+    if done.skipped:
+        # So that git does not show them as deleted.
+        git.run("update-index", "--skip-worktree", "-z", "--stdin", input=listed(done.skipped))
+    if len(changes) > _WRITTEN_AT_ONCE:
+        git.run("update-index", "-q", "--refresh", may_fail=True)
+    git.run("update-ref", "HEAD", new)
+    note.unlink()
+    return done
+
+
+def unwritten(vault: Vault, missing: Mapping[str, Blob]) -> dict[str, str]:
+    """Those of these files that no checkout would have written here, and why."""
+    large = oversize(vault.git, (blob.sha for blob in missing.values()))
+    reasons = {
+        path: _objection(path, blob, large) or vault.obstacle(path)
+        for path, blob in missing.items()
+    }
+    return {path: reason for path, reason in reasons.items() if reason}
+
+
+def _arrival(
+    vault: Vault, path: str, before: Blob | None, data: bytes, done: Checkout
+) -> dict[str, bytes]:
+    """What to write for a file that arrives, so that nothing typed here is overwritten."""
+    here = _on_disk(vault, path)
+    if here == data:
+        return {}
+    if here is None and (vault.root / path).is_file():
+        # Too large to read, so it can only be moved.
+        (vault.root / path).replace(vault.root / sibling(path, derived_id(path, blob_sha(data))))
+    elif here is not None and not _is(here, before):
+        if not is_generated(path):
+            return _set_aside(vault, path, here, done) | {path: data}
+        if generated_text(vault, path) is None:
+            journal.record(vault, [journal.OUTSIDE])
+            return {}
+    return {path: data}
+
+
+def _objection(path: str, blob: Blob, large: set[str]) -> str | None:
+    if blob.sha in large:
+        return _TOO_LARGE
+    if not blob.is_file:
+        return "It is a symbolic link or a submodule."
+    names = path.split("/")
+    if any(name.startswith(".") or "\\" in name for name in names):
+        return "Its name is hidden or unsafe."
+    return "Its name is too long." if max(len(os.fsencode(n)) for n in names) > 255 else None
+
+
+def _on_disk(vault: Vault, path: str) -> bytes | None:
+    if any(name.startswith(".") for name in path.split("/")):
+        return None
+    try:
+        return vault.read_bytes(path)
+    except (OSError, CarnetError):
+        return None
+
+
+def _is(data: bytes, blob: Blob | None) -> bool:
+    return bool(blob and blob.sha == blob_sha(data))
+
+
+def _id_of(path: str, data: bytes) -> str | None:
+    memory = as_memory("", path, data)
+    return memory.id if memory else None
+
+
+def _set_aside(vault: Vault, path: str, data: bytes, done: Checkout) -> dict[str, bytes]:
+    """A file that matches neither commit was edited by hand meanwhile, and becomes a rival."""
+    id = derived_id(path, blob_sha(data))
+    if kind_of(path) == "memory" and (original := _id_of(path, data)):
+        text = frontmatter.revise(decode(data), {"id": id, "conflict_of": original})
+        data = text.encode()
+    done.paths.append(sibling(path, id))
+    journal.record(vault, [journal.OUTSIDE])
+    return {done.paths[-1]: data}
+
+
+def _remove_empty_folders(vault: Vault, paths: dict[str, bytes | None]) -> None:
+    for path in sorted(paths, key=len, reverse=True):
+        with suppress(OSError):
+            while path := path.rpartition("/")[0]:
+                (vault.root / path).rmdir()

@@ -1,0 +1,267 @@
+"""The files of one vault. Symbolic links inside it are never followed."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from carnet.domain.layout import PERSONAL, SETTINGS, TOMBSTONES, is_generated, is_tracked
+from carnet.domain.secrets import refuse_secret
+from carnet.domain.text import MAX_FILE_BYTES, decode
+from carnet.errors import CarnetError
+from carnet.storage.config import Home, Settings
+from carnet.storage.vault.git import Git
+from carnet.storage.vault.lock import Lock
+
+FORMAT = 1
+# A note at the limit still fits once it has been given frontmatter.
+MAX_STORED_BYTES = MAX_FILE_BYTES + 512 * 1024
+
+HELD_BACK = "It is held back from recall and from git."
+
+_NEW_SETTINGS = f"# The version of this vault's layout, and its memory policy.\nformat = {FORMAT}\n"
+_SHARED = "# No machine syncs its personal vault with this one.\nshared = true\n"
+
+
+class Vault:
+    def __init__(self, name: str, home: Home, lock: Lock) -> None:
+        self.name = name
+        self.home = home
+        self.root = home.vault_root(name)
+        self.git = Git(self.root, lock)
+        self.sync_lock = Lock(home.state / f"sync-{name}.lock")
+        """Held for a whole sync or purge, and taken before the home's lock."""
+        self.scratch = self.git.folder / "carnet"
+        """For Carnet's own working files: on the vault's file system, and never committed."""
+        self.purge_marker = self.scratch / "purging"
+        """There from before a purge begins or arrives until all of its traces are erased."""
+
+    def create(self) -> None:
+        self.create_repository()
+        if self.lacks_settings():
+            settings = self._last_settings() or new_settings(shared=self.name != PERSONAL)
+            self.write({SETTINGS: settings})
+
+    def lacks_settings(self) -> bool:
+        try:
+            return not (self.root / SETTINGS).lstat().st_size
+        except FileNotFoundError:
+            return True
+
+    def create_repository(self) -> None:
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.git.create()
+        self.scratch.mkdir(exist_ok=True)
+
+    def is_purged(self, id: str) -> bool:
+        return os.path.exists(f"{self.root}/{TOMBSTONES}/{id}")
+
+    def obstacle(self, path: str) -> str | None:
+        """Why no file can be written at this path, if none can."""
+        try:
+            file = self._inside(path)
+            # Since Python 3.14, `is_symlink` and `is_dir` keep quiet about a path that is too long.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                file.lstat()
+        except CarnetError:
+            return "A symbolic link is in its way."
+        except OSError as error:
+            return f"{error.strerror}."
+        blocked = file.is_dir() or any(folder.is_file() for folder in file.parents)
+        return "A folder or file of another kind is in its way." if blocked else None
+
+    def settings(self) -> Settings:
+        return Settings.read(self._inside(SETTINGS))
+
+    def check_format(self) -> None:
+        """A mistake in the settings stops writes, which need the policy, but not reading."""
+        with mistakes_ignored():
+            check_format(self.settings())
+
+    def stamps(self, path: str = "") -> dict[str, str]:
+        """The files to index at or below a path, each with a stamp that changes when it does."""
+        return {
+            found: stamp for found, stamp in self.scan(path).items() if stamp and is_indexed(found)
+        }
+
+    def scan(self, path: str = "") -> dict[str, str]:
+        """Like `stamps`, for all but folders and hidden files. What is no plain file has "".
+
+        Every command does this for the whole vault, so the loop is kept bare.
+        """
+        found, folders = {}, []
+        with _if_there(), suppress(CarnetError):
+            status = self._inside(path).stat()
+            if stat.S_ISDIR(status.st_mode):
+                folders.append(f"{path}/" if path else "")
+            else:
+                found[path] = _stamp(status)
+        while folders:
+            folder = folders.pop()
+            gone_or_closed = suppress(FileNotFoundError, NotADirectoryError, PermissionError)
+            with gone_or_closed, _entries(f"{self.root}/{folder}") as entries:
+                for entry in entries:
+                    if (name := entry.name)[0] == ".":
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{folder}{name}/")
+                        continue
+                    try:
+                        found[folder + name] = _stamp(entry.stat(follow_symlinks=False))
+                    except FileNotFoundError:
+                        continue
+        return found
+
+    def read(self, path: str) -> str:
+        return decode(self.read_bytes(path))
+
+    def committable(self, path: str) -> bytes | None:
+        """A file's contents, unless it is missing or must not reach git."""
+        try:
+            self.read_screened(path)
+            return self.read_bytes(path)
+        except (CarnetError, OSError):
+            return None
+
+    def read_screened(self, path: str) -> str:
+        """For the index and for git, which a secret must not reach."""
+        text = self.read(path)
+        try:
+            refuse_secret(text, "file", stored=True)
+            refuse_secret(path, "file's name", stored=True)
+        except CarnetError as error:
+            raise CarnetError("secret", f"{HELD_BACK} {error.message}") from None
+        return text
+
+    def read_bytes(self, path: str) -> bytes:
+        file = self._inside(path)
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise CarnetError("invalid", "It is not a regular file.")
+        if status.st_size > MAX_STORED_BYTES:
+            raise CarnetError("too_large", "The file is over the limit of 10 MB. Split it up.")
+        return file.read_bytes()
+
+    def write(self, files: Mapping[str, str | bytes | None]) -> None:
+        """Replace (or with None, delete) files in the order given, and return once it is on disk.
+
+        All are written out before any is put in place, so a full disk changes nothing.
+        """
+        targets = {self._inside(path): content for path, content in files.items()}
+        drafts = {target: self.scratch / f"{n}.tmp" for n, target in enumerate(targets)}
+        changed_folders = set()
+        try:
+            for target, content in targets.items():
+                if content is not None:
+                    with drafts[target].open("wb") as draft:
+                        draft.write(content.encode() if isinstance(content, str) else content)
+                        draft.flush()
+                        os.fsync(draft.fileno())
+            for target, content in targets.items():
+                changed_folders.add(target.parent)
+                if content is None:
+                    target.unlink(missing_ok=True)
+                    continue
+                changed_folders |= {f.parent for f in _missing_folders(target.parent)}
+                target.parent.mkdir(parents=True, exist_ok=True)
+                drafts[target].replace(target)
+        except OSError:
+            for draft_path in drafts.values():
+                with suppress(OSError):
+                    draft_path.unlink()
+            raise
+        for folder in changed_folders:
+            _sync_folder(folder)
+
+    def _last_settings(self) -> bytes | None:
+        """The defaults in their place would take a team's policy away, on every machine."""
+        commits = self.git.text("rev-list", "-20", "HEAD", "--", SETTINGS, may_fail=True).split()
+        found = (
+            self.git.run("cat-file", "blob", f"{c}:{SETTINGS}", may_fail=True) for c in commits
+        )
+        return next(filter(None, found), None)
+
+    def _inside(self, path: str) -> Path:
+        file = self.root
+        for name in path.split("/"):
+            file /= name
+            if name == ".." or (name and file.is_symlink()):
+                raise CarnetError(
+                    "invalid",
+                    f"{file} is a symbolic link or leaves the vault, and Carnet does not follow "
+                    "it. Replace it with a real file or folder.",
+                )
+        return file
+
+
+def new_settings(*, shared: bool) -> str:
+    return _NEW_SETTINGS + _SHARED * shared
+
+
+@contextmanager
+def mistakes_ignored() -> Iterator[None]:
+    try:
+        yield
+    except CarnetError as error:
+        if error.code != "config":
+            raise
+
+
+def check_format(settings: Settings) -> None:
+    version = settings.get("format", int) or FORMAT
+    if version > FORMAT:
+        raise CarnetError(
+            "newer_format",
+            f"{settings.name} says format {version}, which is newer than this Carnet reads "
+            f"(format {FORMAT}). Upgrade Carnet; the vault was not changed.",
+        )
+
+
+@contextmanager
+def _if_there() -> Iterator[None]:
+    """Another machine can commit a name that is too long for this one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            raise
+
+
+def _stamp(status: os.stat_result) -> str:
+    # The change time catches an edit that keeps both size and modification time, as `cp -p` can.
+    is_plain = stat.S_ISREG(status.st_mode)
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if is_plain else ""
+
+
+@contextmanager
+def _entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Through a descriptor where possible, which spares the system a walk down each path."""
+    with ExitStack() as stack:
+        opened: int | str = folder
+        if os.scandir in os.supports_fd:
+            opened = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, opened)
+        yield stack.enter_context(os.scandir(opened))
+
+
+def is_indexed(path: str) -> bool:
+    is_unicode = path.isascii() or not any("\ud800" <= character <= "\udfff" for character in path)
+    return is_unicode and is_tracked(path) and not is_generated(path)
+
+
+def _missing_folders(folder: Path) -> Iterator[Path]:
+    while not folder.exists():
+        yield folder
+        folder = folder.parent
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name is durable only once its folder is. Windows has no such call, and no need."""
+    if os.name == "posix" and folder.is_dir():
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,68 @@
+"""Keeping the generated pages on disk up to date, and a person's own pages out of harm's way."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from carnet.domain.layout import CATALOG, LOG
+from carnet.domain.memory import Memory
+from carnet.errors import CarnetError
+from carnet.storage.vault.catalog import MARK, catalog_page, log_page
+from carnet.storage.vault.files import Vault
+from carnet.storage.vault.journal import Event
+
+Listing = Callable[[str], Sequence[Memory]]
+"""The memories directly in a folder."""
+
+
+def write_pages(
+    vault: Vault, changed: Iterable[str], listing: Listing, events: Sequence[Event]
+) -> list[str]:
+    """Write the catalogs of the folders above these paths, and the log. Returns their paths."""
+    folders = {
+        "/".join(names[:depth])
+        for names in (path.split("/") for path in changed)
+        for depth in range(len(names))
+    }
+    written = []
+    # Deepest first: a folder lists those of its subfolders that have a page.
+    for folder in sorted(folders, key=len, reverse=True):
+        path = f"{folder}/{CATALOG}".lstrip("/")
+        before = generated_text(vault, path)
+        if before is None:
+            continue
+        memories = [m for m in listing(folder) if m.state in ("current", "outdated")]
+        subfolders = _subfolders(vault, folder)
+        keep = memories or subfolders or not folder
+        page = catalog_page(folder, subfolders, memories) if keep else ""
+        if page != before:
+            vault.write({path: page or None})
+        if not keep:
+            with suppress(OSError):
+                (vault.root / folder).rmdir()
+        written.append(path)
+    if (earlier := generated_text(vault, LOG)) is not None:
+        vault.write({LOG: log_page([earlier], events)})
+        written.append(LOG)
+    return written
+
+
+def generated_text(vault: Vault, path: str) -> str | None:
+    """A generated page's text ("" if there is none yet), or None if a person's is in its place."""
+    try:
+        text = vault.read(path)
+    except FileNotFoundError:
+        return ""
+    except (CarnetError, OSError):
+        return None
+    return text if MARK in text or not text.strip() else None
+
+
+def _subfolders(vault: Vault, folder: str) -> list[str]:
+    with suppress(FileNotFoundError), os.scandir(vault.root / folder) as entries:
+        return [
+            entry.name
+            for entry in entries
+            if entry.is_dir(follow_symlinks=False) and os.path.exists(f"{entry.path}/{CATALOG}")
+        ]
+    return []

@@ -1,0 +1,217 @@
+"""The dashboard in a real Chromium."""
+
+import importlib.util
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+from carnet import Carnet
+from carnet.storage.artifacts import Artifacts
+from carnet.storage.config import Home
+from dashboard import CAPABILITY, furnish, served
+from helpers import all_bytes, texts, write
+from hubs import Folder
+
+CHROMIUM = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
+AVAILABLE = CHROMIUM and importlib.util.find_spec("playwright")
+
+pytestmark = [
+    pytest.mark.usefixtures("keywords_only"),
+    pytest.mark.skipif(
+        not (AVAILABLE or os.environ.get("REQUIRE_BROWSER")),
+        reason="left out: the browser tests need Chromium, and `pip install -e '.[browser]'`",
+    ),
+]
+
+
+@pytest.fixture
+def server(home):
+    with served(home, CARNET_SECRETS_KEY="a passphrase") as server:
+        yield server
+
+
+@pytest.fixture
+def page(server):
+    with browsing(server.base) as page:
+        page.goto(server.url)
+        yield page
+
+
+@contextmanager
+def browsing(base, *also_allowed):
+    """A test fails if a page runs a dialog, breaks its policy or asks another host."""
+    from playwright.sync_api import sync_playwright
+
+    faults, allowed = [], (base, *also_allowed)
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+        page = browser.new_context(
+            base_url=base, permissions=["clipboard-read", "clipboard-write"]
+        ).new_page()
+        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+        page.on("request", lambda sent: sent.url.startswith(allowed) or faults.append(sent.url))
+        yield page
+        browser.close()
+    assert faults == []
+
+
+def press(page, name, within=None):
+    with page.expect_navigation():
+        (within or page).get_by_role("button", name=name, exact=True).click()
+
+
+def test_signing_in_and_searching_by_keyboard(page, server, home):
+    assert "No memories yet" in page.inner_text("main")
+    assert "token" not in page.url
+    page.context.clear_cookies()
+    for pasted, heading in [(server.token, "Sign in"), (server.url, "Overview")]:
+        page.goto("/review")
+        page.get_by_label("Link").fill(pasted)
+        press(page, "Sign in")
+        assert page.inner_text("h1") == heading
+
+    furnish(home)
+    with page.expect_navigation():
+        page.keyboard.press("/")
+    page.get_by_label("Search").press_sequentially("mongodb")
+    page.wait_for_url("**/explore?q=mongodb*")
+    assert page.locator("#results li").count() == 1
+    with page.expect_navigation():
+        page.locator("#results a").press("Enter")
+    assert page.inner_text("#text strong") == "PostgreSQL"
+    assert page.inner_text(".timeline del") == "MongoDB."
+
+
+def test_editing_and_an_edit_on_a_stale_page(page, memory):
+    id = memory.remember("The port is 8001").id
+    page.goto(f"/memory/{id}")
+    page.get_by_text("Edit", exact=True).click()
+    page.get_by_label("Text").fill("The port is 9002\n\nSince May")
+    memory.edit(id, "The port is 7000")
+    press(page, "Save")
+    assert "was not saved" in page.get_by_role("alert").inner_text()
+    assert page.inner_text("#text").strip() == texts(memory.list())[0] == "The port is 7000"
+    press(page, "Save")
+    assert texts(memory.list()) == ["The port is 9002\n\nSince May"]
+    assert page.inner_text("h1") == "The port is 9002"
+
+    page.locator("summary", has_text="Move").click()
+    page.get_by_label("Topic").fill("network")
+    press(page, "Move")
+    assert "/global/network/" in memory.list().memories[0].path
+    press(page, "Forget")
+    assert texts(memory.list()) == []
+    press(page, "Restore")
+    press(page, "Still true")
+    assert "Confirmed\nhuman:dev" in page.inner_text("dl")
+
+
+def test_review_conflicts_approvals_and_handoffs(page, home, memory):
+    furnish(home)
+    page.goto("/review")
+    press(page, "Keep this one", page.locator(".well", has_text="90 days"))
+    assert [(e.text, e.flags) for e in memory.recall("logs").results] == [
+        ("Logs are kept for 90 days.", [])
+    ]
+    press(page, "Both are true")
+    page.get_by_label("Tick all").check()
+    press(page, "Approve ticked")
+    assert "Nothing needs review" in page.inner_text("main")
+    assert memory.recall("feature flags", all_projects=True).results[0].vault == "platform"
+
+    page.goto("/capabilities")
+    press(page, "Approve on this machine")
+    page.get_by_label("Name").fill("TRACKER_TOKEN")
+    page.get_by_label("Value").fill("zanzibar")
+    press(page, "Save")
+    assert memory.capabilities().capabilities[0].state == "ready"
+    assert b"zanzibar" not in page.content().encode() + all_bytes(home)
+
+    page.goto("/handoffs")
+    with page.expect_navigation():
+        page.get_by_text("Make the nightly export resumable").click()
+    page.get_by_text("Copy briefing").click()
+    page.get_by_text("Copied").wait_for()
+    assert "Deep pages time out" in page.evaluate("navigator.clipboard.readText()")
+    assert "Find out why" in page.inner_text(".list")
+
+
+def test_hostile_text_stays_text_in_every_field(page, home):
+    tag = "\"'><img src=x onerror=alert(1)><script>alert(2)<\\/script>{{7*7}}".replace("\\/", "")
+    text = f"{tag}</textarea>\n\n[a](javascript:alert(3)) [b](data:text/html,x) ![c](http://127.0.0.1:1/c.png)"
+    with Carnet(home, home, project=tag, actor=tag) as writer:
+        labels = dict.fromkeys(("title", "type", "key", "tag", "source", "module"), tag)
+        writer.remember("Before " + text, **labels)
+        id = writer.remember(text, stale_after="2020-01-01", **labels).id
+        writer.handoff({"id": tag[:60], "goal": tag, "next_step": tag, "open_questions": [tag]})
+    write(home / f"vault/{tag}/{tag}.md", f"---\nverified: {{by: {tag!r}}}\nbad: [\n---\n{text}")
+    write(
+        home / "vault/_capabilities/x.md",
+        CAPABILITY.format(title="<b id=x>", description="<img src=x>", prose=text),
+    )
+    write(home / f"vault/_capabilities/{tag}.md", text)
+    artifact = Artifacts(Home(home)).keep(text.encode(), f"text/html;{tag}", tag, is_text=True)
+
+    waiting = {
+        "/",
+        f"/memory/{id}",
+        f"/artifacts/{artifact}",
+        f"/explore?q={tag}",
+        f"/audit?by={tag}",
+    }
+    waiting |= {f"/preview?project={tag}&q=alert", f"/memory/{tag}", f"/review?kind={tag}"}
+    seen = set()
+    while waiting:
+        seen.add(path := waiting.pop())
+        assert page.goto(path).status in (200, 404), path
+        assert page.locator("main :is(img, script, #x, [onerror])").count() == 0, path
+        links = page.eval_on_selector_all("a", "all => all.map(a => a.getAttribute('href'))")
+        assert all(link.startswith(("/", "#", "http://127.0.0.1:1/")) for link in links), path
+        waiting |= {link for link in links if link.startswith("/")} - seen
+    assert len(seen) > 20
+    page.goto(f"/memory/{id}")
+    assert page.inner_text("h1") == tag
+    assert page.input_value("textarea") == text
+
+
+def test_a_hub_from_an_invitation_to_an_assistant_s_consent(tmp_path):
+    with Folder(tmp_path).init().served() as hub:
+        # The hub under another name stands in for the assistant, which is another origin.
+        assistant = hub.url.replace("127.0.0.1", "localhost")
+        with browsing(hub.url, assistant) as page:
+            page.goto(hub.first.invitation(team := hub.first.new_team(), "owner")["url"])
+            page.get_by_label("Your name").fill("<img src=x onerror=alert(1)>")
+            press(page, "Join")
+            token = page.inner_text("#once")
+
+            client = {"redirect_uris": [f"{assistant}/healthz"], "client_name": "Helper"}
+            id = hub.caller().ok("POST", "/register", client)["client_id"]
+            page.goto(f"/authorize?client_id={id}&response_type=code&code_challenge=c")
+            page.get_by_label("Account token").fill(token)
+            press(page, "Sign in")
+            press(page, "Allow")
+            assert page.url.startswith(f"{assistant}/healthz?code=")
+
+            page.goto(f"/teams/{team}")
+            assert "<img src=x" in page.inner_text("main")
+            press(page, "Invite")
+            assert page.inner_text("#once").startswith(f"carnet join {hub.url}/v1/invites/")
+
+            page.goto("/tokens")
+            page.get_by_label("Name of the machine").fill("laptop")
+            press(page, "Create")
+            laptop = hub.caller(page.inner_text("#once"))
+            laptop.remember("It works.")
+            press(page, "Revoke", page.locator("li", has_text="laptop"))
+            assert laptop.ask("GET", "/v1/me").status_code == 401
+            press(page, "Revoke")
+            assert "only account token" in page.inner_text("main")
+            press(page, "Sign out")
+            assert page.get_by_label("Account token").is_visible()

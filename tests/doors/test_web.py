@@ -1,0 +1,176 @@
+"""`carnet serve` over plain HTTP: who gets in, and the tools."""
+
+import http.client
+import os
+import re
+import shutil
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from carnet.doors.web.app import ROUTES
+from dashboard import furnish, served
+from helpers import call, git, texts
+from machines import bare_remote, objects
+
+pytestmark = pytest.mark.usefixtures("keywords_only")
+
+
+@pytest.fixture
+def server(home):
+    with served(home) as server:
+        yield server
+
+
+def test_only_a_signed_in_person_reaches_a_page_and_only_a_form_changes_anything(
+    server, home, open_memory
+):
+    ids = furnish(home)
+    routes = [
+        (method, re.sub(r"\{\w+\}", ids.corrected, route.path.replace("{act}", "forget")))
+        for route in ROUTES
+        for method in route.methods - {"HEAD"}
+    ]
+    before = git(home / "vault", "rev-parse", "HEAD")
+    with httpx.Client(base_url=server.base) as browser:
+        assert browser.get("/", params={"token": server.token}).status_code == 401
+        bearer = {"Authorization": f"Bearer {server.token}"}
+        assert {browser.request(*route, headers=bearer).status_code for route in routes} == {401}
+        signed_in = browser.get(server.url)
+        assert (signed_in.status_code, signed_in.headers["location"]) == (303, "/")
+        assert "HttpOnly" in signed_in.headers["set-cookie"]
+        posts = [path for method, path in routes if method == "POST"]
+        assert {browser.post(path, data={"csrf": "guess"}).status_code for path in posts} == {403}
+
+        stale = browser.post(f"/memory/{ids.corrected}/edit", data={"text": "Typed <b>"})
+        assert ">Typed &lt;b&gt;</textarea>" in stale.text
+
+        page = browser.get("/review")
+        assert page.headers["content-security-policy"].startswith("default-src 'none'")
+        form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1], "approve": ids.draft}
+        for headers, status in [
+            ({"Origin": "http://127.0.0.1:1"}, 403),
+            ({"Origin": "null"}, 403),
+            ({"Host": "rebound.example.com"}, 421),
+        ]:
+            assert browser.post("/review", data=form, headers=headers).status_code == status
+        assert len(open_memory().list(state="draft", all_projects=True).memories) == 1
+        assert browser.post("/review", data=form).status_code == 303
+        assert browser.get("/memory/zzz").status_code == 404
+    assert git(home / "vault", "rev-parse", "HEAD") == before
+
+
+def test_the_tools_need_the_token_and_a_bounded_body(server):
+    with httpx.Client(base_url=server.base) as client:
+        client.get(server.url)
+        assert client.post("/mcp", json={}).status_code == 401
+        assert client.post("/mcp", headers={"Authorization": "Bearer guess"}).status_code == 401
+        bearer = {"Authorization": f"Bearer {server.token}"}
+        for body in (b"x" * (2**20 + 1), iter([b"x" * 2**20, b"x"])):
+            assert client.post("/mcp", content=body, headers=bearer).status_code == 413
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_the_official_client_over_http(home, open_memory, repository, vault, mode):
+    open_memory(repository).remember("Indent by 4", key="indent")
+    with served(home) as server:
+        async with (
+            httpx2.AsyncClient(headers={"Authorization": f"Bearer {server.token}"}) as http,
+            Client(
+                streamable_http_client(f"{server.base}/mcp", http_client=http), mode=mode
+            ) as client,
+        ):
+            listing = (await client.list_tools()).model_dump_json(by_alias=True, exclude_none=True)
+            assert "cwd" not in listing
+            assert len(listing) < 6000
+            await call(
+                client, "remember", text="Indent by 2", key="indent", project="shop", module="web"
+            )
+            assert "OVERRIDDEN" in await call(
+                client, "recall", query="indent", project="shop", module="web/src"
+            )
+            assert "Nothing" in await call(client, "recall", query="indent")
+            await call(client, "recall", query="indent", cwd=str(repository), failing=True)
+            await call(client, "remember", text="x", project="shop", watch="README", failing=True)
+
+            # A change at one door is the same in the file, and at every other door.
+            with open_memory() as elsewhere:
+                port = elsewhere.remember("The port is 9001")
+                assert "9001" in await call(client, "recall", query="port")
+                elsewhere.edit(port.id, "The port is 9002")
+                with httpx.Client(base_url=server.base) as browser:
+                    browser.get(server.url)
+                    page = browser.get(f"/memory/{port.id}").text
+                file = Path(elsewhere.recall("port").results[0].path).read_text()
+                for shown in (file, page, await call(client, "recall", query="port")):
+                    assert ("is 9002" in shown, "is 9001" in shown) == (True, False)
+                elsewhere.forget(port.id)
+    assert git(vault, "status", "--porcelain") == ""
+    assert texts(open_memory(repository).list()) == ["Indent by 2", "Indent by 4"]
+
+
+def test_a_port_in_use_is_a_clear_error(cli, server):
+    assert (
+        cli.json("serve", "--port", server.base.rpartition(":")[2], code=1)["error"]["code"]
+        == "address"
+    )
+
+
+class AddsToken(BaseHTTPRequestHandler):
+    """The conformance suite cannot send a bearer token, so this does, and changes nothing else."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        upstream = http.client.HTTPConnection(self.server.target.base.removeprefix("http://"))
+        bearer = {"Authorization": f"Bearer {self.server.target.token}"}
+        upstream.request(self.command, self.path, body, dict(self.headers) | bearer)
+        with upstream.getresponse() as response:
+            self.send_response(response.status)
+            for name in ("content-type", "mcp-session-id"):
+                if value := response.getheader(name):
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(response.read())
+        upstream.close()
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_the_conformance_scenarios_that_apply(server):
+    if not (suite := shutil.which(os.environ.get("MCP_CONFORMANCE", "conformance"))):
+        pytest.skip("left out: set MCP_CONFORMANCE to the conformance suite's command")
+    with ThreadingHTTPServer(("127.0.0.1", 0), AddsToken) as proxy:
+        proxy.target = server
+        threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
+        command = [
+            suite,
+            "server",
+            "--url",
+            f"http://127.0.0.1:{proxy.server_port}/mcp",
+            "--scenario",
+        ]
+        # The others call tools, prompts and resources that only the suite's own sample server has.
+        for scenario in ("server-initialize", "ping", "tools-list", "dns-rebinding-protection"):
+            done = subprocess.run([*command, scenario], capture_output=True, text=True, timeout=120)
+            assert (done.returncode, ", 0 failed" in done.stdout) == (0, True), done.stdout
+        proxy.shutdown()
+
+
+def test_sync_now(cli, server, tmp_path):
+    cli("sync", "--remote", remote := bare_remote(tmp_path / "remote.git"))
+    cli("remember", "Zanzibar")
+    with httpx.Client(base_url=server.base, follow_redirects=True, timeout=60) as browser:
+        page = browser.get(server.url).text
+        assert "1 ahead, 0 behind" in page
+        form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1]}
+        assert "in sync" in browser.post("/sync", data=form).text
+    assert b"Zanzibar" in objects(remote)

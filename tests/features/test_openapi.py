@@ -1,0 +1,55 @@
+import pytest
+
+from carnet import CarnetError
+from carnet.domain import frontmatter
+from carnet.features.broker.openapi import from_openapi
+
+DOCUMENT = """openapi: 3.0.3
+security: [{key: []}]
+components:
+  securitySchemes: {key: {type: ApiKey, in: Header, name: X-Key}}
+paths:
+  /pets/{id}:
+    parameters: [{name: land, in: Query, required: no, schema: {enum: [NO, on, 2024-01-15, 1.5]}}]
+  /pets:
+    get:
+      parameters: [{$ref: "#/paths/~1pets~1%7Bid%7D/parameters/0"}]
+"""
+BOMB = "a0: &a0 x\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 30))
+
+
+def fields(text):
+    file = from_openapi(text, ["GET /pets"], base_url="https://pets.example.com", secret="KEY")
+    return frontmatter.parse(file).fields
+
+
+def test_values_stay_as_typed_and_keywords_have_any_case():
+    read = fields(DOCUMENT)
+    assert read["auth"] == {"secret": "KEY", "header": "X-Key"}
+    assert read["actions"]["GET_pets"]["params"] == {
+        "land": {"type": "string", "in": "query", "enum": ["NO", "on", "2024-01-15", 1.5]}
+    }
+
+
+def test_a_long_list_of_choices_is_not_cut_short():
+    read = fields(DOCUMENT.replace("NO,", "NO," * 100))
+    assert "enum" not in read["actions"]["GET_pets"]["params"]["land"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "empty"),
+        ('swagger: "2.0"', "another version"),
+        ('{"openapi" 3}', "not JSON .* column 12"),
+        (DOCUMENT.replace("  /pets:", "\t/pets:"), r"not YAML \(line 8 is indented with a tab\)"),
+        (DOCUMENT.replace("#/paths", "#/routes"), "'routes' is missing"),
+        (DOCUMENT.replace("Header", "cookie"), "credentials outside"),
+        (DOCUMENT + "a: " + "[" * 500 + "]" * 500, "100 levels"),
+        (BOMB + "openapi: *a29", "1,000,000 values"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_refusal_names_its_cause(text, said):
+    with pytest.raises(CarnetError, match=said):
+        fields(text)

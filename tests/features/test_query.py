@@ -1,0 +1,103 @@
+import pytest
+
+from carnet.domain.capability import Action, Parameter
+from carnet.domain.replies import render
+from carnet.features.query.parameters import given_in
+from helpers import TRACKER, agent, call, made_up_key, refused, write
+
+PROCEDURE = "To file a bug: run tracker.search_issues for duplicates, then create_issue."
+
+
+@pytest.fixture(autouse=True)
+def tracker(vault):
+    write(vault / "_capabilities/tracker.md", TRACKER)
+    write(vault / "_capabilities/broken.md", "---\ntype: capability\ntitle: Bugs\n---\n")
+
+
+def actions(result):
+    return [step.action for step in result.steps]
+
+
+@pytest.mark.parametrize("embedding", ["", "none"])
+def test_a_procedure_gives_the_steps_and_a_question_gets_an_answer(
+    open_memory, monkeypatch, embedding
+):
+    monkeypatch.setenv("CARNET_EMBEDDING_MODEL", embedding)
+    memory = open_memory()
+    id = memory.remember(PROCEDURE, type="procedure").id
+    rule = memory.remember("Only the reporter may close an issue.").id
+
+    plan = memory.query('file a bug titled "Export fails", high priority')
+    assert (plan.status, plan.model, plan.citations) == ("plan", None, [id])
+    assert [(s.capability, s.action, s.params, s.missing, s.procedure) for s in plan.steps] == [
+        ("tracker", "search_issues", {"query": "Export fails"}, [], id),
+        ("tracker", "create_issue", {"title": "Export fails", "priority": "high"}, [], id),
+    ]
+    assert [step.missing for step in memory.query("file a bug").steps] == [["query"], ["title"]]
+    assert actions(memory.query("resolve ticket #42")) == ["close_issue"]
+
+    answer = memory.query("who may close an issue?")
+    assert (answer.status, answer.steps, answer.citations[0]) == ("answer", [], rule)
+    assert f"[{rule}]" in answer.answer
+    assert memory.query("water the plants").status == "none"
+
+
+@pytest.mark.usefixtures("keywords_only")
+class TestByKeywords:
+    def test_a_question_never_plans_a_change(self, memory):
+        assert "close_issue" not in actions(memory.query("should we close issue #4?"))
+
+    def test_a_corrected_procedure_is_not_followed(self, memory):
+        old = memory.remember(PROCEDURE, type="procedure").id
+        new = memory.remember("To file a bug: tracker.create_issue.", replaces=old).id
+        [step] = memory.query("file a bug").steps
+        assert (step.action, step.procedure) == ("create_issue", new)
+
+    def test_the_reply_stays_in_budget(self, memory):
+        for n in range(4):
+            memory.remember(f"{PROCEDURE} Part {n}. " + "Bugs matter. " * 300, type="procedure")
+        plan = memory.query(f'file a bug title="{"é" * 3000}"')
+        assert plan.steps[1].params == {"title": "é" * 3000}
+        assert "too long to show: title" in render(plan)
+        for result in (plan, memory.query("how do we file a bug?")):
+            assert result.citations
+            assert len(render(result).encode()) < 3600
+
+    def test_bad_requests(self, memory):
+        with refused("invalid"):
+            memory.query(" ")
+        result = memory.query(f"create an issue title={made_up_key()}")
+        assert made_up_key() not in repr(result)
+        assert "secret" in render(result)
+
+    @pytest.mark.anyio
+    async def test_the_command_and_the_tool_show_the_exact_call(self, cli):
+        text = cli("query", "close issue #42")
+        wanted = '{"capability": "tracker", "action": "close_issue", "params": {"number": 42}}'
+        assert f"1. invoke {wanted}" in text
+        async with agent() as client:
+            assert await call(client, "query", request="close issue #42") + "\n" == text
+
+
+@pytest.mark.parametrize(
+    ("words", "params"),
+    [
+        ("edit #7 to 'New name'", {"number": 7, "title": "New name"}),
+        (
+            "edit number=7, labels=a,b draft=true",
+            {"number": 7, "labels": ["a", "b"], "draft": True},
+        ),
+        ("edit Issue 7.", {"number": 7}),
+        ("edit issue 7.5, issue 8-9 and 3 others", {}),
+        ("make it closed", {"state": "closed"}),
+        ("open it", {}),
+        ("it is not closed, and don't say it's so", {}),
+        ("edit #7 and #8 to 'a' or 'b'", {}),
+        ("edit number=seven state=lost colour=red", {}),
+    ],
+)
+def test_only_what_is_plainly_given_is_filled_in(words, params):
+    types = {"number": "integer", "title": "string", "labels": "array", "draft": "boolean"}
+    declared = {name: Parameter(name, type, "body", False, "", ()) for name, type in types.items()}
+    declared["state"] = Parameter("state", "string", "body", False, "", ("open", "closed"))
+    assert given_in(words, Action("edit", "", "POST", "/issues/{number}", declared)) == params
