@@ -40,7 +40,8 @@ bench: $(TOOLS)
 	$(BIN)/python benchmarks/speed.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/floors.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/sync.py $(if $(WORK),--work "$(WORK)")
-	$(BIN)/python benchmarks/hooks.py "$(DATA)" $(if $(WORK),--work "$(WORK)")
+	$(BIN)/python benchmarks/daemon.py $(if $(WORK),--work "$(WORK)")
+	$(BIN)/python benchmarks/hooks.py "$(DATA)"
 	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/invoke.py
 	$(BIN)/python benchmarks/hub.py

@@ -19,9 +19,17 @@ from tokenizers import Tokenizer
 import corpus
 from carnet import Carnet
 from carnet.storage.index.embedder import DEFAULT_MODEL, load_embedder
-from hooks import EMBED_ONE, run
+from hooks import run
 
 BATCH = 32
+EMBED_ONE = """
+import sys, numpy, onnxruntime, tokenizers
+tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1] + "/tokenizer.json").compile()
+ids = tokenizer.encode("A sentence").ids
+session = onnxruntime.InferenceSession(sys.argv[1] + "/onnx/model_quantized.onnx")
+row = numpy.array([ids])
+session.run(None, {"input_ids": row, "attention_mask": row * 0 + 1, "token_type_ids": row * 0})
+"""
 
 
 def milliseconds(work: Callable[[str], object], text: str) -> float:

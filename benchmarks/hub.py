@@ -22,7 +22,6 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import anyio
-import httpx
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
@@ -59,7 +58,7 @@ def populate(url: str, first: str, vaults: int, memories: int, work: Path) -> li
 
     def post(path: str, token: str | None, **body: str) -> dict:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return httpx.post(url + path, json=body, headers=headers).raise_for_status().json()
+        return httpx2.post(url + path, json=body, headers=headers).raise_for_status().json()
 
     facts, tokens = iter(corpus.facts(vaults * memories)), []
 

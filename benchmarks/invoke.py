@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 import anyio
-import httpx
+import httpx2
 
 from speed import CARNET, call, connected
 
@@ -39,7 +39,7 @@ class Upstream(BaseHTTPRequestHandler):
 
 async def measure(home: Path, url: str) -> None:
     times = []
-    with httpx.Client(trust_env=False) as bare:
+    with httpx2.Client(trust_env=False) as bare:
         async with connected(CARNET, home) as client:
             await client.list_tools()
             await anyio.sleep(3)  # Until the server has loaded its model.

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-import httpx
+import httpx2
 
 import corpus
 
@@ -26,13 +26,13 @@ PAGES += ["/audit", "/settings"]
 
 
 @contextmanager
-def signed_in(home: Path) -> Iterator[httpx.Client]:
+def signed_in(home: Path) -> Iterator[httpx2.Client]:
     command = [sys.executable, "-m", "carnet", "serve", "--port", "0", "--json"]
     environment = os.environ | {"CARNET_HOME": str(home), "CARNET_AUTO_SYNC": "0"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as server:
         try:
             url = json.loads(server.stdout.readline())["url"]
-            with httpx.Client(base_url=url.partition("/?")[0], timeout=600) as browser:
+            with httpx2.Client(base_url=url.partition("/?")[0], timeout=600) as browser:
                 browser.get(url)
                 yield browser
         finally:

@@ -199,6 +199,8 @@ class _Carnet(System):
         return super().environment() | {
             "CARNET_HOME": str(self.folder / "carnet"),
             "CARNET_AUTO_SYNC": "0",
+            # One process, as the peers have, so that its memory and its start are all counted.
+            "CARNET_DAEMON": "0",
             "HF_HUB_CACHE": constants.HF_HUB_CACHE,
             "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in paths if path),
         }

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/speed.py [--work FOLDER] [--sizes SMALL LARGE] [--calls N] [--starts N]
 
-Needs Linux, whose /proc gives a server's peak memory.
+Needs Linux, whose /proc gives the daemon's peak memory.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -22,7 +22,8 @@ import anyio
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 import corpus
-from carnet import Carnet
+from carnet import Carnet, CarnetError
+from carnet.runtime.daemon import control
 
 CARNET = [sys.executable, "-m", "carnet", "mcp"]
 EMPTY = [
@@ -30,9 +31,6 @@ EMPTY = [
     "-c",
     "from mcp.server.mcpserver import MCPServer; MCPServer('empty').run()",
 ]
-# Longer than a server waits before it commits, so that the next call meets that work.
-PAUSE_SECONDS = 0.75
-PAUSED_CALLS = 10
 
 
 def tokens(text: str) -> int:
@@ -46,9 +44,8 @@ def p95(values: list[float]) -> float:
 @asynccontextmanager
 async def connected(arguments: list[str], home: Path) -> AsyncIterator[ClientSession]:
     server = StdioServerParameters(
-        # The client does not tell the server's process id, so a shell notes it on the way.
-        command="sh",
-        args=["-c", 'echo $$ > "$CARNET_HOME/cache/server.pid"; exec "$@"', "sh", *arguments],
+        command=arguments[0],
+        args=arguments[1:],
         env=os.environ | {"CARNET_HOME": str(home), "CARNET_AUTO_SYNC": "0"},
         cwd=home.parent,
     )
@@ -58,7 +55,7 @@ async def connected(arguments: list[str], home: Path) -> AsyncIterator[ClientSes
 
 
 def peak_megabytes(home: Path) -> float:
-    status = Path("/proc", (home / "cache/server.pid").read_text().strip(), "status").read_text()
+    status = Path("/proc", str(control.status(str(home)).pid), "status").read_text()
     [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", status)
     return int(kibibytes) * 1024 / 1e6
 
@@ -93,15 +90,8 @@ async def measure_calls(homes: dict[int, Path], count: int) -> None:
             print(f"First recalls at {size:,}: {', '.join(f'{ms:.0f}' for ms in first)} ms")
         for question in corpus.questions(count, seed=3):
             await on_each("recall", "recall", query=question)
-        new = corpus.facts(count + PAUSED_CALLS, seed=4)
-        for fact in new[:count]:
+        for fact in corpus.facts(count, seed=4):
             await on_each("remember", "remember", text=fact)
-        for fact in new[count:]:
-            for size, client in clients.items():
-                await call(client, "remember", text=f"Earlier: {fact}")
-                await anyio.sleep(PAUSE_SECONDS)
-                elapsed, _ = await call(client, "remember", text=fact)
-                times["remember during a commit"][size].append(elapsed)
         peaks = {size: peak_megabytes(home) for size, home in homes.items()}
 
     small, large = homes
@@ -120,6 +110,7 @@ async def measure_starts(home: Path, count: int) -> None:
     times: dict[str, list[float]] = defaultdict(list)
     for _ in range(count):
         for name, arguments in ("empty", EMPTY), ("carnet", CARNET):
+            control.stop(str(home))
             start = time.perf_counter()
             async with connected(arguments, home) as client:
                 tools = (await client.list_tools()).tools
@@ -140,17 +131,17 @@ def borrowed(home: Path) -> Iterator[Path]:
         return set((home / "vault/global").rglob("*-*.md"))
 
     def settle() -> None:
-        with Carnet(home=home, cwd=home.parent) as memory:
-            memory.list(limit=1)
+        with Carnet(home=home, cwd=home.parent) as memory, suppress(CarnetError):
+            memory.forget(deleted=True)
 
     before = memories()
     settle()
     try:
         yield home
     finally:
+        control.stop(str(home))
         for path in memories() - before:
             path.unlink()
-        (home / "cache/server.pid").unlink(missing_ok=True)
         settle()
 
 

@@ -61,13 +61,15 @@ def measure(home: Path, scratch: Path, rounds: int) -> None:
                     commit_note(plain, "outgoing")
                 else:
                     memory.remember(f"Outgoing note {n} {time.time_ns()}", topic="benchmark")
-                    memory._session.run(lambda store: (store.commit(), store.embed_backlog()))
+                    memory.reindex()
+                    memory.sync_status(ask_remotes=False)
                 time.sleep(2)  # Until the background thread is idle.
                 start = time.perf_counter()
                 sync()
                 times[label].append((time.perf_counter() - start) * 1000)
                 if label == "Carnet.sync()":
-                    to_embed.append(memory._session.run(lambda store: backlog(store.database)))
+                    with memory._backend._store() as store:
+                        to_embed.append(backlog(store.database))
     floor = median(times["git pull and push"])
     for label, values in times.items():
         print(f"{label}: {median(values):.0f} ms, {median(values) / floor:.2f} times bare git")

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from carnet import Carnet
 from carnet.storage.index.embedder import DEFAULT_MODEL, load_embedder
-from helpers import Cli, git, make_repository
+from helpers import Cli, git, make_repository, stop_daemons
 from machines import Machine, bare_remote
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -40,7 +40,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("USER", "dev")
     monkeypatch.setenv("CARNET_AUTO_SYNC", "0")
     monkeypatch.chdir(user)
-    return user / ".carnet"
+    yield user / ".carnet"
+    stop_daemons(tmp_path)
 
 
 @pytest.fixture
@@ -133,5 +134,5 @@ def team(machine, remote):
     """Two people who share the vault `team`."""
     members = machine("ann"), machine("bob")
     for member in members:
-        member.join("team", remote)
+        member.add_vault("team", remote)
     return members

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from carnet import Carnet
 from carnet.storage.artifacts import Artifacts
 from carnet.storage.config import Home
-from helpers import CARNET, write
+from helpers import CARNET, seen_as, write
 
 CAPABILITY = """---
 type: capability
@@ -52,9 +52,7 @@ def furnish(home):
         text = f"---\nkey: logs.retention\ndate: 2026-11-03\n---\nLogs are kept for {days} days."
         write(home / f"vault/global/fact/logs-{name}.md", text)
     with Carnet(home, home, project="storefront") as person:
-        claude, codex = (
-            person._for(name, None, None) for name in ("claude-code/2.1", "codex/0.177")
-        )
+        claude, codex = (seen_as(person, actor=name) for name in ("claude-code/2.1", "codex/0.177"))
         person.remember("I prefer short answers that lead with the result.", scope="global")
         person.remember(
             "Commits are squashed, with a ticket number in the title.", vault="platform"
@@ -76,7 +74,7 @@ def furnish(home):
         codex.remember("The request timeout is 30 seconds.")
         claude.remember("The request timeout is now 45 seconds.")
         draft = codex.remember("Feature flags are removed within two releases.", vault="platform")
-        person._for("codex/0.177", None, "mobile").remember(
+        seen_as(person, actor="codex/0.177", project="mobile").remember(
             "To release, tag the commit and push the tag."
         )
         first = claude.handoff(

@@ -1,13 +1,16 @@
+import copy
 import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 import yaml
 
 from carnet import CarnetError
+from carnet.runtime.daemon import control
 
 CARNET = [sys.executable, "-m", "carnet"]
 
@@ -141,3 +144,29 @@ actions:
     params: {number: {type: integer}}
 ---
 """
+
+
+def seen_as(memory, **origin):
+    """The same open memory, for another actor, folder or project."""
+    other = copy.copy(memory)
+    other._asking = memory._asking.but(**origin)
+    return other
+
+
+def with_store(memory, work):
+    """For a look at what no operation shows."""
+    with memory._backend._store() as store:
+        store.refresh()
+        return work(store)
+
+
+def stop_daemons(folder):
+    for lock in folder.glob("**/state/daemon/lock"):
+        control.stop(str(lock.parents[2]))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
@@ -18,7 +17,7 @@ from helpers import CARNET, git, write
 
 POSTGRES = os.environ.get("HUB_TEST_POSTGRES")
 # One for all, because making a client takes longer than most requests.
-_HTTP = httpx.Client(timeout=120, trust_env=False)
+_HTTP = httpx2.Client(timeout=120, trust_env=False)
 
 
 def new_database():

@@ -13,36 +13,31 @@ import tempfile
 from pathlib import Path
 
 from carnet import Carnet, CarnetError
-from carnet.features.sync.commands import add_vault
 from carnet.features.sync.remote import Remote
-from carnet.storage.config import VaultConfig
+from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.local import LocalBackend
+from carnet.storage.config import Home
 from helpers import all_bytes, git, write
+
+
+class _CommittingAtOnce(LocalBackend):
+    def call(self, operation, arguments, origin):
+        result = super().call(operation, arguments, origin)
+        super().call("commit", {}, origin)
+        return result
 
 
 class Machine(Carnet):
     """Like a series of commands: each change is its own commit, and nothing runs in between."""
 
-    _lasting = False
-
     def __init__(self, folder, cwd=None, **options):
         self.home = folder
         self.vault = folder / "vault"
         write(folder / "config.toml", f'machine = "{folder.name}"\n')
-        super().__init__(folder, cwd or folder.parent, **options)
-
-    def _run(self, work, reading_seconds=60, **options):
-        result = super()._run(work, reading_seconds, **options)
-        self._session.run(lambda store: store.commit())
-        return result
-
-    def join(self, name, url, **how):
-        config = VaultConfig(kind="team", **how)
-        return self._session.run(
-            lambda store: add_vault(store, self.home, name, url, config, prompts=False)
+        self._backend = _CommittingAtOnce(Home(folder), lasting=False)
+        self._asking = Requester(
+            self._backend, origin_at(cwd or folder.parent, os.environ, **options)
         )
-
-    def acting_as(self, actor):
-        return self._for(actor, None, None)
 
     def everything(self):
         states = ("current", "outdated", "forgotten")

@@ -3,21 +3,23 @@
 The names listed here are the public interface. Every submodule is private.
 """
 
-from typing import TYPE_CHECKING
-
-from carnet.errors import CarnetError
-
+# A hook has no time to import `typing`, or anything else that it does not use.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from carnet.api import Carnet
+    from carnet.errors import CarnetError
 
 __all__ = ["Carnet", "CarnetError", "__version__"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:
-    # On first use, because a client's hook needs only a small part of the package.
-    if name != "Carnet":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from carnet.api import Carnet
+    if name == "Carnet":
+        from carnet.api import Carnet
 
-    return Carnet
+        return Carnet
+    if name == "CarnetError":
+        from carnet.errors import CarnetError
+
+        return CarnetError
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,14 +8,13 @@ def main() -> None:
     # A client waits for these two, as `setup` registers them, so they skip loading the commands.
     match sys.argv[1:]:
         case ["mcp"]:
-            from carnet.doors.mcp.stdio import serve_stdio
+            from carnet.doors.mcp.relay import serve_stdio
 
             serve_stdio(None)
         case ["hook", "start" | "prompt" | "stop" as event, "--client", client, *home] if (
             not home or (home[0], len(home)) == ("--home", 2)
         ):
-            gc.disable()  # It ends before there is garbage worth the search.
-            from carnet.doors.hooks.answer import run_hook
+            from carnet.doors.hooks.relay import run_hook
 
             run_hook(event, client, home[1] if home else None)
         case _:

@@ -1,55 +1,47 @@
-"""`Carnet`, the Python front door. The command line and the MCP server go through it too."""
+"""`Carnet`, the Python front door: a typed face on the table of operations."""
 
-import copy
-import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypeVar
 
+from carnet.domain.dates import When
 from carnet.domain.layout import PERSONAL
+from carnet.domain.origin import Progress
 from carnet.domain.replies.parts import DEFAULT_BUDGET
 from carnet.domain.results import (
+    AuditLog,
     Browsed,
+    Capabilities,
+    CapabilityInfo,
+    Captured,
     Changed,
     Context,
     Diagnosis,
     Exported,
     HandedOff,
+    Handoffs,
     History,
     Imported,
     Inbox,
+    Invoked,
+    Joined,
     Listed,
+    PolicyInfo,
     ProjectInfo,
+    ProjectNames,
+    Queried,
     Recalled,
     Remembered,
     Resumed,
+    Secrets,
     Synced,
     Tidied,
     Undone,
 )
-from carnet.errors import CarnetError, disk_errors
-from carnet.features import browse
-from carnet.features.deliver.context import context
-from carnet.features.handoff.resume import resume
-from carnet.features.lifecycle import edit, move, past, undo
-from carnet.features.lifecycle.selection import Selection, forget_all, restore_all
-from carnet.features.projects import settings
-from carnet.features.projects.caller import Caller
-from carnet.features.projects.locate import locate
-from carnet.features.recall.answer import CATCH_UP_SECONDS, Query, recall
-from carnet.features.remember.request import Request, Several, When
-from carnet.features.remember.write import remember
-from carnet.features.review import decide, inbox, tidy
-from carnet.features.review.overlaps import overlaps
-from carnet.runtime.local import Session
+from carnet.domain.text import Several
+from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.local import LocalBackend
 from carnet.storage.config import Home
-from carnet.storage.environment import login_name
-
-if TYPE_CHECKING:
-    from carnet.domain.results import Capabilities, Invoked, Queried
-    from carnet.features.broker.invoke import Call
 
 T = TypeVar("T")
 Ids = str | Sequence[str]
@@ -64,8 +56,6 @@ class Carnet:
     is recorded as the author, such as `my-agent/1.0`; by default, the person who is logged in.
     """
 
-    _lasting = True
-
     def __init__(
         self,
         home: AnyPath | None = None,
@@ -74,11 +64,9 @@ class Carnet:
         project: str | None = None,
         actor: str | None = None,
     ) -> None:
-        self._cwd: Path | None = _folder(cwd or ".")
-        self._project = project or os.environ.get("CARNET_PROJECT")
-        self._module: str | None = None
-        self._actor = actor or f"human:{login_name()}"
-        self._session = Session(Home(home), lasting=self._lasting)
+        origin = origin_at(cwd or ".", os.environ, project=project, actor=actor)
+        self._backend = LocalBackend(Home(home), lasting=True)
+        self._asking = Requester(self._backend, origin)
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +76,7 @@ class Carnet:
 
     def close(self) -> None:
         """Commit what is outstanding. Memories are on disk before that, as soon as they return."""
-        self._session.close()
+        self._backend.close()
 
     def remember(
         self,
@@ -111,26 +99,7 @@ class Carnet:
         binding: bool = False,
     ) -> Remembered:
         """Store one memory. A `key` or `replaces` makes it supersede an earlier one."""
-        request = Request(
-            text=text,
-            type=type,
-            title=title,
-            scope=scope,
-            module=module,
-            vault=vault,
-            key=key,
-            replaces=replaces,
-            topic=topic,
-            tag=tag,
-            source=source,
-            date=date,
-            stale_after=stale_after,
-            watch=watch,
-            this_machine=this_machine,
-            binding=binding,
-        )
-        self._session.expect_model()
-        return self._run(lambda caller: remember(caller, request))
+        return self._call(Remembered, "remember", locals())
 
     def recall(
         self,
@@ -145,35 +114,15 @@ class Carnet:
         as_of: When = None,
     ) -> Recalled:
         """The memories that answer a question, best first, within `budget` tokens."""
-        asked = Query(
-            text=query,
-            limit=limit,
-            budget=budget,
-            clue=clue,
-            type=type,
-            all_projects=all_projects,
-            history=history,
-            as_of=as_of,
-        )
-        self._session.expect_model(query)
-        return self._run(lambda caller: recall(caller, asked), CATCH_UP_SECONDS)
+        return self._call(Recalled, "recall", locals())
 
-    def query(self, request: str) -> "Queried":
+    def query(self, request: str) -> Queried:
         """An answer that cites memories, or a plan of `invoke` calls. It never acts."""
-        from carnet.features.query.evidence import gather
-        from carnet.features.query.generated_answer import written
-        from carnet.features.query.planner import plan
-
-        self._session.expect_model()
-        evidence, model = self._run(
-            lambda caller: (gather(caller, request), caller.store.config.language_model),
-            CATCH_UP_SECONDS,
-        )
-        return written(model, evidence, plan(evidence)) if model else plan(evidence)
+        return self._call(Queried, "query", locals())
 
     def browse(self, id: str | None = None, *, cursor: str | None = None) -> Browsed:
         """A page of a folder, or of the memory with this id; with neither, the top of the tree."""
-        return self._run(lambda caller: browse.browse(caller, id, cursor))
+        return self._call(Browsed, "browse", locals())
 
     def list(
         self,
@@ -184,19 +133,7 @@ class Carnet:
         limit: int | None = None,
     ) -> Listed:
         """The memories that are visible from here, newest first."""
-        if limit is not None and limit < 1:
-            raise CarnetError("invalid", "The limit must be at least 1.")
-        if state == "deleted":
-            return self._run(
-                lambda caller: past.list_deleted(
-                    caller, all_projects=all_projects, type=type, limit=limit
-                )
-            )
-        return self._run(
-            lambda caller: browse.list_memories(
-                caller, all_projects=all_projects, type=type, state=state, limit=limit
-            )
-        )
+        return self._call(Listed, "list", locals())
 
     def edit(
         self,
@@ -209,17 +146,15 @@ class Carnet:
         date: When = None,
     ) -> Changed:
         """Change a memory in place. A change of fact holds from `date`, by default from now."""
-        return self._run(
-            lambda caller: edit.edit(caller, id, text, title=title, type=type, tag=tag, date=date)
-        )
+        return self._call(Changed, "edit", locals())
 
     def history(self, id: str) -> History:
         """Every wording that a memory has had, even if its file was deleted."""
-        return self._run(lambda caller: past.history(caller, id))
+        return self._call(History, "history", locals())
 
     def undo(self, change: str | None = None, *, dry_run: bool = False) -> Undone:
         """Take back this machine's last change, or the one with this id in the audit log."""
-        return self._run(lambda caller: undo.undo(caller, change, dry_run=dry_run))
+        return self._asking.get(Undone, "undo", reference=change, dry_run=dry_run)
 
     def move(
         self,
@@ -231,11 +166,7 @@ class Carnet:
         vault: str | None = None,
     ) -> Changed:
         """Give a memory another scope, topic or vault. It keeps its id."""
-        return self._run(
-            lambda caller: move.move(
-                caller, id, scope=scope, module=module, topic=topic, vault=vault
-            )
-        )
+        return self._call(Changed, "move", locals())
 
     def forget(
         self,
@@ -250,8 +181,7 @@ class Carnet:
 
         With `deleted`, agree to the deletions of files that were held back.
         """
-        which = Selection(_listed(id, ids), tag, source, deleted)
-        return self._run(lambda caller: forget_all(caller, which, self._path("."), dry_run))
+        return self._call(Changed, "forget", _with_ids(locals()))
 
     def restore(
         self,
@@ -263,67 +193,51 @@ class Carnet:
         dry_run: bool = False,
     ) -> Changed:
         """Bring back forgotten or deleted memories, chosen as for `forget`."""
-        which = Selection(_listed(id, ids), tag, source, deleted)
-        return self._run(lambda caller: restore_all(caller, which, self._path("."), dry_run))
+        return self._call(Changed, "restore", _with_ids(locals()))
 
     def confirm(self, id: Ids, *ids: str) -> Changed:
         """Say that these memories still hold, which renews them."""
-        return self._run(lambda caller: decide.confirm(caller, _listed(id, ids)))
+        return self._call(Changed, "confirm", _with_ids(locals()))
 
     def review(self, *, kind: str | None = None, limit: int | None = None) -> Inbox:
         """What needs a person's judgement, in every project."""
-        return self._run(lambda caller: inbox.inbox(caller, kind, limit))
+        return self._call(Inbox, "review", locals())
 
     def approve(self, id: Ids, *ids: str, seen: Several = None) -> Changed:
         """Accept what `review` proposes. `seen` has the `version` of each item as it was shown."""
-        return self._run(lambda caller: decide.approve(caller, _listed(id, ids), seen))
+        return self._call(Changed, "approve", _with_ids(locals()))
 
     def reject(self, id: Ids, *ids: str, seen: Several = None) -> Changed:
         """Turn down what `review` proposes. `seen` is as for `approve`."""
-        return self._run(lambda caller: decide.reject(caller, _listed(id, ids), seen))
+        return self._call(Changed, "reject", _with_ids(locals()))
 
     def tidy(self, plan: Tidied | None = None) -> Tidied:
         """Plan to merge repeats and retire what has expired. Given such a plan, carry it out."""
         if plan:
-            return self._run(lambda caller: tidy.apply(caller, plan.steps))
-        ruled, model = self._run(
-            lambda caller: (tidy.plan(caller), caller.store.config.language_model)
-        )
-        if not model:
-            return ruled
-        from carnet.features.review.distilling import with_proposals
-
-        return with_proposals(model, ruled, self._run(lambda caller: overlaps(caller, ruled.steps)))
+            return self._asking.get(Tidied, "tidy", steps=plan.steps)
+        return self._asking.get(Tidied, "plan_tidy")
 
     def handoff(
         self, packet: dict[str, Any], *, vault: str | None = None, allow_unredacted: bool = False
     ) -> HandedOff:
         """Store a Core Memory Packet. It needs only a `goal` and a `next_step`."""
-        from carnet.features.handoff.write import hand_off
-
-        return self._run(
-            lambda caller: hand_off(caller, packet, vault=vault, allow_unredacted=allow_unredacted)
-        )
+        return self._call(HandedOff, "handoff", locals())
 
     def resume(self, id: str | None = None, *, budget: int = DEFAULT_BUDGET) -> Resumed:
         """The briefing to continue from: this branch's latest, or the project's only open one."""
-        return self._run(lambda caller: resume(caller, id, budget))
+        return self._call(Resumed, "resume", locals())
 
     def close_handoff(self, id: str) -> Changed:
         """Mark a handoff as finished."""
-        from carnet.features.handoff.write import close
-
-        return self._run(lambda caller: close(caller, id))
+        return self._call(Changed, "close_handoff", locals())
 
     def context(self, *, budget: int = DEFAULT_BUDGET) -> Context:
         """What an agent should know as it starts: rules, preferences, conventions and open work."""
-        return self._run(lambda caller: context(caller, budget))
+        return self._call(Context, "context", locals())
 
-    def capabilities(self, name: str | None = None) -> "Capabilities":
+    def capabilities(self, name: str | None = None) -> Capabilities:
         """What can be invoked, and the procedures. `name` narrows it: `api` or `api.action`."""
-        from carnet.features.broker.catalog import list_capabilities
-
-        return self._run(lambda caller: list_capabilities(caller, name))
+        return self._call(Capabilities, "capabilities", locals())
 
     def invoke(
         self,
@@ -332,17 +246,9 @@ class Carnet:
         params: Mapping[str, Any] | None = None,
         *,
         connection: str | None = None,
-    ) -> "Invoked":
+    ) -> Invoked:
         """Make one HTTP call to an approved capability. Its secret never reaches the caller."""
-        from carnet.features.broker.invoke import prepare
-
-        return self._perform(
-            self._session.run(
-                lambda store: prepare(
-                    store, self._actor, capability, action, params or {}, connection
-                )
-            )
-        )
+        return self._call(Invoked, "invoke", locals())
 
     def import_path(
         self,
@@ -352,20 +258,12 @@ class Carnet:
         module: str | None = None,
         vault: str | None = None,
         dry_run: bool = False,
-        progress: Callable[[str, int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> Imported:
         """Import a file or folder. `progress` is told the stage, the part done, and the total."""
-        from carnet.features.importers.run import Target, import_path
-        from carnet.storage.bulk_embedding import embedding_alongside
-
-        target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
-        told = progress or (lambda *_: None)
-
-        def work(caller: Caller) -> Imported:
-            with nullcontext() if dry_run else embedding_alongside(caller.store):
-                return import_path(caller, self._path(path), target, told)
-
-        return self._run(work, dry_run=dry_run)
+        where = {"scope": scope, "module": module, "vault": vault}
+        asking = self._asking.but(progress=progress)
+        return asking.get(Imported, "import", path=path, dry_run=dry_run, **where)
 
     def export(
         self,
@@ -376,87 +274,150 @@ class Carnet:
         with_forgotten: bool = False,
     ) -> Exported:
         """Write a vault to a new `.jsonl` file, or to a new folder as an OKF bundle."""
-        from carnet.features.export import export
-
-        return self._run(
-            lambda caller: export(
-                caller, self._path(path), format=format, vault=vault, with_forgotten=with_forgotten
-            )
-        )
+        return self._call(Exported, "export", locals())
 
     def purge(self, id: Ids, *ids: str) -> Changed:
         """Erase these memories for good, from history too, and on other machines as they sync."""
-        from carnet.features.sync.purge import purge
-
-        return self._run(lambda caller: purge(caller, _listed(id, ids)))
+        return self._asking.get(Changed, "purge", references=_with_ids(locals())["ids"])
 
     def sync(
         self, *, remote: str | None = None, vault: str | None = None, prompts: bool = False
     ) -> Synced:
         """Exchange changes with the remotes now. With `prompts`, git may ask for a password."""
-        from carnet.features.sync.commands import sync
-
-        return self._session.run_sync(
-            lambda store: sync(store, self._path("."), url=remote, vault=vault, prompts=prompts)
-        )
+        return self._call(Synced, "sync", locals())
 
     def sync_status(self, *, ask_remotes: bool = True) -> Synced:
         """Each vault's remote, how far ahead and behind it is, and how its last sync went."""
-        from carnet.features.sync.commands import status
-
-        return self._session.run(lambda store: status(store, ask_remotes=ask_remotes))
+        return self._call(Synced, "sync_status", locals())
 
     def project(self) -> ProjectInfo:
         """The project that this folder belongs to."""
-        return self._run(lambda caller: settings.describe(caller, caller.project))
+        return self._call(ProjectInfo, "project", locals())
 
     def doctor(self) -> Diagnosis:
         """Check git, the vaults, the index and the model."""
-        from carnet.features.doctor import diagnose
+        return self._call(Diagnosis, "doctor", locals())
 
-        return self._session.run(diagnose)
+    def reindex(self, *, rebuild: bool = False, progress: Progress | None = None) -> Diagnosis:
+        """Finish building the index. `progress` is as for `import_path`."""
+        return self._asking.but(progress=progress).get(Diagnosis, "reindex", rebuild=rebuild)
 
-    def _run(
+    def capture(self, *paths: AnyPath, dry_run: bool = False, use_model: bool = True) -> Captured:
+        """Propose memories from transcripts or exports, for `review`."""
+        return self._call(Captured, "capture", locals())
+
+    def handoffs(self, *, all_projects: bool = False, limit: int | None = None) -> Handoffs:
+        """This project's handoffs, newest first."""
+        return self._call(Handoffs, "handoffs", locals())
+
+    def projects(self) -> ProjectNames:
+        """The names of all projects."""
+        return self._call(ProjectNames, "projects", locals())
+
+    def set_project(self, name: str) -> ProjectInfo:
+        """Name this project, join it to the one of that name, or bind a folder without git."""
+        return self._call(ProjectInfo, "set_project", locals())
+
+    def name_module(self, name: str, path: str | None) -> ProjectInfo:
+        """Name a folder of the repository, or with None, drop the name."""
+        return self._call(ProjectInfo, "name_module", locals())
+
+    def use_project(self, name: str, *, remove: bool = False) -> ProjectInfo:
+        """Recall another project's memories here too."""
+        return self._call(ProjectInfo, "use_project", locals())
+
+    def forget_project(self, *, vault: str = PERSONAL, dry_run: bool = False) -> Changed:
+        """Forget all that this project has in a vault."""
+        return self._call(Changed, "forget_project", locals())
+
+    def add_vault(
         self,
-        work: Callable[[Caller], T],
-        reading_seconds: float = math.inf,
+        name: str,
+        url: str,
         *,
-        dry_run: bool = False,
-    ) -> T:
-        return self._session.run(
-            lambda store: work(
-                locate(store, self._actor, self._cwd, self._project, dry_run=dry_run).within(
-                    self._module
-                )
-            ),
-            reading_seconds,
-        )
+        kind: Literal["team", "org"] = "team",
+        read_only: bool = False,
+        accept_rules: bool = False,
+        prompts: bool = False,
+    ) -> Synced:
+        """Join a shared vault, or change how it is used. `sync_status` lists the vaults."""
+        return self._call(Synced, "add_vault", locals())
 
-    def _perform(self, call: "Call") -> "Invoked":
-        from carnet.features.broker.invoke import perform
+    def remove_vault(self, name: str, *, force: bool = False) -> Synced:
+        """Delete this machine's copy of a shared vault."""
+        return self._call(Synced, "remove_vault", locals())
 
-        return perform(call)
+    def join(
+        self, link: str, *, name: str | None = None, token: str | None = None, personal: bool = True
+    ) -> Joined:
+        """Accept an invitation to a hub, or give the hub's own URL and a token."""
+        return self._call(Joined, "join", locals())
 
-    def _for(
-        self, actor: str, cwd: str | None, project: str | None, module: str | None = None
-    ) -> Self:
-        """The same memory for another caller, as a server needs at each request."""
-        other = copy.copy(self)
-        other._actor, other._module = actor, module
-        other._cwd = _folder(self._path(cwd)) if cwd else self._cwd
-        other._project = project or self._project
-        return other
+    def capability(self, name: str) -> CapabilityInfo:
+        """All that approving it would allow, with the `digest` that `approve_capability` takes."""
+        return self._call(CapabilityInfo, "capability", locals())
 
-    def _path(self, path: AnyPath) -> Path:
-        return (self._cwd or Path()) / os.path.expanduser(path)
+    def add_capability(
+        self,
+        file: AnyPath,
+        *,
+        name: str | None = None,
+        operation: Sequence[str] = (),
+        base_url: str | None = None,
+        secret: str | None = None,
+        vault: str | None = None,
+        replace: bool = False,
+    ) -> CapabilityInfo:
+        """From its Markdown file, or from some operations of an OpenAPI 3 document."""
+        return self._call(CapabilityInfo, "add_capability", locals())
+
+    def approve_capability(self, name: str, digest: str) -> Changed:
+        """Let agents on this machine call it, as long as its text has this digest."""
+        return self._call(Changed, "approve_capability", locals())
+
+    def revoke_capability(self, name: str) -> Changed:
+        """Withdraw this machine's approval."""
+        return self._call(Changed, "revoke_capability", locals())
+
+    def remove_capability(self, name: str) -> Changed:
+        """Delete its file. Its secret stays."""
+        return self._call(Changed, "remove_capability", locals())
+
+    def secrets(self) -> Secrets:
+        """The secrets' names. Nothing gives a value."""
+        return self._call(Secrets, "secrets", locals())
+
+    def set_secret(self, name: str, value: str, *, connection: str | None = None) -> Secrets:
+        """Store a secret for capabilities to use."""
+        return self._call(Secrets, "set_secret", locals())
+
+    def remove_secret(self, name: str, *, connection: str | None = None) -> Secrets:
+        """Delete a secret."""
+        return self._call(Secrets, "remove_secret", locals())
+
+    def policy(self, vault: str = PERSONAL) -> PolicyInfo:
+        """Which writes are stored, wait for review, or are refused."""
+        return self._call(PolicyInfo, "policy", locals())
+
+    def audit(
+        self,
+        *,
+        id: str | None = None,
+        by: str | None = None,
+        since: str | None = None,
+        limit: int = 20,
+    ) -> AuditLog:
+        """Who read or wrote which memory, newest first."""
+        return self._call(AuditLog, "audit", locals())
+
+    def _call(self, kind: type[T], operation: str, given: Mapping[str, Any]) -> T:
+        """`given` has a method's parameters, which are named as the operation's are."""
+        arguments = {name: value for name, value in given.items() if name != "self"}
+        return self._asking.get(kind, operation, **arguments)
 
 
-def _folder(path: AnyPath) -> Path:
-    with disk_errors():
-        if "\0" not in str(path) and os.path.isdir(folder := os.path.expanduser(path)):
-            return Path(folder).resolve()
-    raise CarnetError("not_found", f"{str(path)[:200]!r} is not a folder. Give one that exists.")
-
-
-def _listed(first: Ids, others: Sequence[str]) -> list[str]:
-    return [*([first] if isinstance(first, str) else first), *others]
+def _with_ids(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The operations take one list of ids, where the methods take them in any way."""
+    others = dict(given)
+    first = others.pop("id")
+    return others | {"ids": [*([first] if isinstance(first, str) else first), *others["ids"]]}

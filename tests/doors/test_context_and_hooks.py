@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from carnet.features.clients.catalog import known_clients
-from carnet.features.clients.claude_memory import pick_up
 from carnet.features.clients.existing import find_existing
 from helpers import CARNET, make_repository, texts, write, write_lines
 
@@ -140,7 +139,7 @@ class TestHooks:
         def scopes_with(settings, name, index="MEMORY.md"):
             write(Path.home() / name / index, f"- The {name} nests here\n")
             write(settings, json.dumps({"autoMemoryDirectory": f"~/{name}"}))
-            memory._run(lambda caller: pick_up(caller, repository))
+            memory._asking.call("session_start")
             return [entry.scope for entry in memory.list().memories if name in entry.text]
 
         memory, local = open_memory(repository), repository / ".claude/settings.local.json"

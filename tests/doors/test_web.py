@@ -9,7 +9,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import httpx
 import httpx2
 import pytest
 from mcp import Client
@@ -39,7 +38,7 @@ def test_only_a_signed_in_person_reaches_a_page_and_only_a_form_changes_anything
         for method in route.methods - {"HEAD"}
     ]
     before = git(home / "vault", "rev-parse", "HEAD")
-    with httpx.Client(base_url=server.base) as browser:
+    with httpx2.Client(base_url=server.base) as browser:
         assert browser.get("/", params={"token": server.token}).status_code == 401
         bearer = {"Authorization": f"Bearer {server.token}"}
         assert {browser.request(*route, headers=bearer).status_code for route in routes} == {401}
@@ -68,7 +67,7 @@ def test_only_a_signed_in_person_reaches_a_page_and_only_a_form_changes_anything
 
 
 def test_the_tools_need_the_token_and_a_bounded_body(server):
-    with httpx.Client(base_url=server.base) as client:
+    with httpx2.Client(base_url=server.base) as client:
         client.get(server.url)
         assert client.post("/mcp", json={}).status_code == 401
         assert client.post("/mcp", headers={"Authorization": "Bearer guess"}).status_code == 401
@@ -106,7 +105,7 @@ async def test_the_official_client_over_http(home, open_memory, repository, vaul
                 port = elsewhere.remember("The port is 9001")
                 assert "9001" in await call(client, "recall", query="port")
                 elsewhere.edit(port.id, "The port is 9002")
-                with httpx.Client(base_url=server.base) as browser:
+                with httpx2.Client(base_url=server.base) as browser:
                     browser.get(server.url)
                     page = browser.get(f"/memory/{port.id}").text
                 file = Path(elsewhere.recall("port").results[0].path).read_text()
@@ -168,7 +167,7 @@ def test_the_conformance_scenarios_that_apply(server):
 def test_sync_now(cli, server, tmp_path):
     cli("sync", "--remote", remote := bare_remote(tmp_path / "remote.git"))
     cli("remember", "Zanzibar")
-    with httpx.Client(base_url=server.base, follow_redirects=True, timeout=60) as browser:
+    with httpx2.Client(base_url=server.base, follow_redirects=True, timeout=60) as browser:
         page = browser.get(server.url).text
         assert "1 ahead, 0 behind" in page
         form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1]}

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from carnet.domain.replies import render
-from carnet.features.broker import approvals, catalog, send
+from carnet.features.broker import send
 from carnet.features.broker.scrub import scrub
 from helpers import agent, all_bytes, call, refused, write
 from machines import objects
@@ -117,10 +117,8 @@ def declare(memory, upstream, vault, monkeypatch):
     def declare(auth=BEARER):
         file = write(vault / "_capabilities/tracker.md", FILE.format(url=upstream.url, auth=auth))
         digest = memory.capabilities().capabilities[0].digest
-        memory._run(lambda caller: approvals.approve(caller, "tracker", digest))
-        memory._run(
-            lambda caller: catalog.change_secret(caller, "TRACKER_TOKEN", "default", SECRET)
-        )
+        memory.approve_capability("tracker", digest)
+        memory.set_secret("TRACKER_TOKEN", SECRET)
         return file
 
     return declare
@@ -217,7 +215,7 @@ def test_an_edited_capability_sends_nothing(memory, declare, servers):
     write(file, file.read_text().replace(servers[0].url, servers[1].url))
     with refused("needs_approval"):
         memory.invoke("tracker", "get", {"number": "1"})
-    assert servers[0].url in memory._session.run(lambda s: catalog.describe(s, "tracker")).notes[0]
+    assert servers[0].url in memory.capability("tracker").notes[0]
     write(file, declare().read_text() + "One more word")
     with refused("needs_approval"):
         memory.invoke("tracker", "get", {"number": "1"})
@@ -324,7 +322,7 @@ def test_a_secret_can_live_in_the_keyring(memory, declare, upstream, home, monke
     memory.invoke("tracker", "get", {"number": "1"})
     assert upstream.seen[0][2]["Authorization"] == f"Bearer {SECRET}"
     assert list(Keyring.kept.values()) == [SECRET]
-    memory._run(lambda caller: catalog.change_secret(caller, "TRACKER_TOKEN", "default", None))
+    memory.remove_secret("TRACKER_TOKEN")
     assert Keyring.kept == {}
 
 

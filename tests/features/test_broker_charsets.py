@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 import pytest
 
-from carnet.features.broker import approvals, catalog
 from carnet.features.broker.scrub import scrub
 from helpers import refused, write
 
@@ -60,10 +59,10 @@ def echoed(memory, vault, monkeypatch):
         url = f"http://127.0.0.1:{server.server_port}"
         write(vault / "_capabilities/echo.md", FILE.format(url=url))
         digest = memory.capabilities().capabilities[0].digest
-        memory._run(lambda caller: approvals.approve(caller, "echo", digest))
+        memory.approve_capability("echo", digest)
 
         def echoed(secret, answer):
-            memory._run(lambda caller: catalog.change_secret(caller, "ECHO_KEY", "default", secret))
+            memory.set_secret("ECHO_KEY", secret)
             server.answer = answer
             return memory.invoke("echo", "get", {})
 

@@ -9,8 +9,6 @@ from carnet.features.capture import records
 from carnet.features.capture.own_words import own_words
 from carnet.features.capture.readers import Turn, read_export, read_text, read_transcript
 from carnet.features.capture.rules import extract
-from carnet.features.capture.run import capture
-from carnet.features.capture.sources import read_turns
 from helpers import all_bytes, fields_of, made_up_key, refused, texts, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -47,7 +45,7 @@ def conversation(id, *messages):
 
 
 def run(memory, *paths, **options):
-    return memory._run(lambda caller: capture(caller, read_turns(list(map(str, paths))), **options))
+    return memory.capture(*paths, **options)
 
 
 def proposed(result):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from carnet.features.handoff.briefing import briefing
-from helpers import agent, call, fields_of, git, made_up_key, refused, texts, write
+from helpers import agent, call, fields_of, git, made_up_key, refused, seen_as, texts, write
 from machines import Machine, bare_remote
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -39,10 +39,10 @@ def memory(open_memory, repository):
 def test_a_complete_packet_comes_back_unchanged_on_another_machine(repository, tmp_path):
     remote = bare_remote(tmp_path / "remote.git")
     with Machine(tmp_path / "desk") as desk, Machine(tmp_path / "laptop") as laptop:
-        saved = desk._for("human:dev", str(repository), None).handoff(PACKET)
+        saved = seen_as(desk, folder=repository).handoff(PACKET)
         for machine in (desk, laptop):
             machine.sync(remote=remote)
-        assert laptop._for("human:dev", str(repository), None).resume().packet == PACKET
+        assert seen_as(laptop, folder=repository).resume().packet == PACKET
     fields = fields_of(saved.path)
     assert (saved.id, fields["branch"]) == (PACKET["id"], "main")
     assert fields["commit"] == git(repository, "rev-parse", "HEAD")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from carnet.features.handoff import write as handoffs
-from helpers import TRACKER, fields_of, refused, texts, write
+from helpers import TRACKER, fields_of, refused, seen_as, texts, write
 from machines import converge
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -50,6 +50,11 @@ class TestOverrides:
         first = here.remember(EXCEPTION, replaces=wide)
         second = here.remember("In this repo we use poetry", replaces=first.id)
         assert here.context().ids == [second.id]
+
+    def test_moved_beside_the_other_it_says_that_both_hold(self, places):
+        here, _, wide = places
+        made = here.remember(EXCEPTION, replaces=wide)
+        assert wide in here.move(made.id, scope="global").notes[0]
 
     def test_a_module_overrides_its_project(self, open_memory):
         shop = open_memory(project="shop")
@@ -137,7 +142,7 @@ def test_taking_back_an_edit_does_not_revive_an_approval(cli, vault, way_back):
 class TestSharedVaults:
     def arrive(self, team, by_hand, path, text):
         by_hand(lambda clone: write(clone / path, text))
-        return team[0].sync(), team[0].acting_as("agent/1")
+        return team[0].sync(), seen_as(team[0], actor="agent/1")
 
     @pytest.mark.parametrize(
         "text",

@@ -64,6 +64,22 @@ class TestEarlierWordings:
         assert found[0] == "Wording four"
         assert sorted(found) == sorted(f"Wording {n}" for n in ("one", "two", "three", "four"))
 
+    def test_they_stay_in_the_reach_of_whoever_moves_it_to_a_team(self, team):
+        ann, bob = team
+        id = ann.remember("The API listens on port 8080", date="2025-01-01").id
+        ann.edit(id, "The API listens on port 9090")
+        ann.move(id, vault="team")
+        for member in team:
+            member.sync()
+        assert "8080" in texts(ann.recall("API port", as_of="2025-06-01"))[0]
+        assert "8080" not in str(bob.recall("API port", history=True))
+
+    def test_one_that_was_undone_ends_when_it_was(self, memory):
+        id = memory.remember("The port is 8080", date="2025-01-01").id
+        memory.edit(id, "The port is 9090")
+        memory.undo()
+        assert memory.history(id).versions[1].until > "2025-01-02"
+
     def test_an_agent_is_not_shown_the_history(self, memory, open_memory):
         id = memory.remember("Wording one").id
         with refused("policy"):

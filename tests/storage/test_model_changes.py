@@ -3,7 +3,7 @@
 import shutil
 
 from carnet.features.recall import answer
-from helpers import texts, write, write_lines
+from helpers import texts, with_store, write, write_lines
 
 QUESTION = "how are user credentials protected?"
 FACT = "Passwords are hashed with argon2id"
@@ -22,7 +22,7 @@ def test_without_the_model_recall_says_so_and_catches_up_later(cli, tmp_path):
 
 def test_changing_the_model_embeds_again(memory, home, model_folder, tmp_path):
     def vectors():
-        return memory._session.run(lambda store: store.database.rows("SELECT vector FROM vectors"))
+        return with_store(memory, lambda store: store.database.rows("SELECT vector FROM vectors"))
 
     memory.remember(FACT)
     before = vectors()
@@ -41,7 +41,7 @@ def test_a_reply_says_when_the_index_is_still_building(open_memory, monkeypatch,
         with open_memory() as memory:
             memory.import_path(write_lines(tmp_path / "x.jsonl", lines))
     monkeypatch.setattr(answer, "CATCH_UP_SECONDS", 0)
-    monkeypatch.setattr("carnet.runtime.local._SETTLE_SECONDS", 60)
+    monkeypatch.setattr("carnet.runtime.local._LULL_SECONDS", 60)
     reply = open_memory().recall("widget 7")
     assert reply.results[0].text == "Widget number 7"
     assert "still building" in reply.notes[0]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from helpers import texts, write, write_lines
+from helpers import texts, with_store, write, write_lines
 
 AS_IF_LARGE = """
 import os, signal, sys
@@ -37,7 +37,7 @@ def test_a_large_import_is_embedded_whole_and_no_thread_gets_another_s_answer(me
     lines[0] = {"text": "Deploys go through staging first."}
     assert memory.import_path(write_lines(home.parent / "facts.jsonl", lines)).created == 260
     count = "SELECT count(*) FROM vectors"
-    assert memory._session.run(lambda store: store.database.value(count)) == 260
+    assert with_store(memory, lambda store: store.database.value(count)) == 260
 
     asked = ["how do we release to production?", *(f"is port {n} free?" for n in range(1, 12))]
     with ThreadPoolExecutor(4) as pool:

@@ -1,7 +1,10 @@
 """A capability: an HTTP API as a vault file declares it. It names a secret, and never holds one."""
 
 import ipaddress
+import json
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -39,6 +42,21 @@ class Parameter:
     required: bool
     description: str
     choices: tuple[Any, ...]
+
+    def typed(self, value: Any) -> Any:
+        """A command line has only text to give, and an agent often gives a number for an id."""
+        if self.type == "string" and type(value) is int:
+            value = str(value)
+        elif self.type != "string" and isinstance(value, str):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value.lower() if self.type == "boolean" else value)
+        is_finite = not isinstance(value, float) or math.isfinite(value)
+        if type(value) not in TYPES[self.type] or not is_finite:
+            raise CarnetError("invalid", f"{self.name} must be of type {self.type}.")
+        choices, items = list(map(str, self.choices)), value if type(value) is list else [value]
+        if choices and not all(str(item) in choices for item in items):
+            raise CarnetError("invalid", f"{self.name} must be one of: {', '.join(choices[:20])}.")
+        return value
 
 
 @dataclass(frozen=True)

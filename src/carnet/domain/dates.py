@@ -2,9 +2,12 @@
 
 import re
 import warnings
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from carnet.errors import CarnetError
+
+When = str | date | datetime | None
+
 
 _YEAR_FIRST = re.compile(r"\d{4}")
 _last = datetime.min.replace(tzinfo=UTC)

@@ -1,7 +1,7 @@
 """What operations return. With `--json` a command prints the same fields."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +209,11 @@ class Check:
 class Diagnosis(Result):
     ok: bool
     checks: list[Check]
+
+
+ReviewKind = Literal["pending", "conflict", "correction", "duplicate", "stale", "unused"]
+REVIEW_KINDS: tuple[ReviewKind, ...] = get_args(ReviewKind)
+"""The most pressing first."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,13 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from carnet.domain.secrets import find_secret, refuse_secret
 from carnet.errors import CarnetError
+
+Several = str | Sequence[str] | None
+"""Labels, of which one can be given by itself."""
 
 MAX_TEXT_BYTES = 64 * 1024
 MAX_FILE_BYTES = 10 * 1024 * 1024

@@ -1,17 +1,17 @@
-"""Looking through memories without a question: the tree, one memory, and the flat list."""
+"""Looking through memories without a question: the tree, and one memory."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 
 from carnet.domain.dates import format_time
 from carnet.domain.layout import PERSONAL, relative_parts
 from carnet.domain.links import linked_paths
-from carnet.domain.memory import Memory, State
+from carnet.domain.memory import Memory
 from carnet.domain.replies import render
-from carnet.domain.replies.parts import DEFAULT_BUDGET, entry_line, folder_line, scope_line
-from carnet.domain.results import Artifact, Browsed, Folder, Listed
-from carnet.domain.text import BYTES_PER_TOKEN, masked, size
+from carnet.domain.replies.paging import PAGE_BYTES, fitting
+from carnet.domain.replies.parts import entry_line, folder_line
+from carnet.domain.results import Artifact, Browsed, Folder
+from carnet.domain.text import masked, size
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller, mention
 from carnet.features.recall.budget import excerpt
@@ -20,21 +20,18 @@ from carnet.features.recall.lineage import history, latest
 from carnet.features.recall.precedence import flagged, rivals
 from carnet.storage.artifacts import Artifacts
 
-# What a page has left once its last line has said how to get more.
-_PAGE_BYTES = DEFAULT_BUDGET * BYTES_PER_TOKEN - 200
 _MOST_MENTIONS = 4
 
 
-def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
+def browse(caller: Caller, id: str | None = None, cursor: str | None = None) -> Browsed:
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 12):
         raise CarnetError("invalid", "That is not a cursor. Use the one from the page before.")
-    start, target = int(cursor or 0), (target or "").strip()
+    start, target = int(cursor or 0), (id or "").strip()
     artifacts = Artifacts(caller.store.home)
     if artifact := artifacts.find(target):
         return _artifact(artifact, artifacts.text(artifact), start)
     page = _folder(caller, target, start)
     if page.folders or page.memories or not page.folder:
-        caller.store.audit.record(caller.actor, "list", [entry.id for entry in page.memories])
         return page
     try:
         return _memory(caller, caller.find(target), start)
@@ -45,25 +42,6 @@ def browse(caller: Caller, target: str | None, cursor: str | None) -> Browsed:
             "not_found",
             f"No memory or folder is called {masked(target[:500])[:80]!r}. Browse from the top.",
         ) from error
-
-
-def list_memories(
-    caller: Caller, *, all_projects: bool, type: str | None, state: State, limit: int | None
-) -> Listed:
-    files, visibility = caller.store.files, caller.visibility(all_projects=all_projects, type=type)
-    memories = files.seen(visibility, state, min(limit or -1, 2**31))
-    omitted = files.count_seen(visibility, state) - len(memories) if limit else 0
-    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories])
-    entries = [flagged(caller, memory) for memory in memories]
-    return Listed(memories=entries, omitted=omitted, notes=caller.store.notices())
-
-
-def first_page(listed: Listed) -> Listed:
-    firsts = {scope_line(entry): entry for entry in reversed(listed.memories)}
-    headings = {id(entry): f"{heading}\n" for heading, entry in firsts.items()}
-    kept = _fitting(headings.get(id(entry), "") + entry_line(entry) for entry in listed.memories)
-    omitted = listed.omitted + len(listed.memories) - kept
-    return replace(listed, memories=listed.memories[:kept], omitted=omitted)
 
 
 def address(vault: str, folder: str) -> str:
@@ -87,7 +65,7 @@ def _folder(caller: Caller, target: str, start: int) -> Browsed:
             below[f"{here}/{name}".lstrip("/")] += count
     folders = [Folder(path=path, memories=count) for path, count in sorted(below.items())]
     entries = list(map(caller.entry, memories[max(start - len(folders), 0) :][:200]))
-    kept = _fitting([*map(folder_line, folders[start:]), *map(entry_line, entries)])
+    kept = fitting([*map(folder_line, folders[start:]), *map(entry_line, entries)])
     shown, end = folders[start : start + kept], start + kept
     project = caller.project if not here and caller.project in caller.projects.all else None
     return Browsed(
@@ -101,7 +79,6 @@ def _folder(caller: Caller, target: str, start: int) -> Browsed:
 
 def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
     files = caller.store.files
-    caller.store.audit.record(caller.actor, "browse", [memory.id])
     entry = replace(flagged(caller, memory), text=memory.content[start:])
     if memory.state in ("forgotten", "draft") and not caller.is_human:
         return Browsed(memory=replace(entry, text="(not shown to agents)", title="", tags=[]))
@@ -121,9 +98,7 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
             if len(past) > _MOST_MENTIONS
             else [],
         )
-        shown = [*page.history, *page.links, *page.replaced_by]
-        caller.store.audit.mention(caller.actor, (other.id for other in shown))
-    part = excerpt(entry, _PAGE_BYTES - size(render(page)))
+    part = excerpt(entry, PAGE_BYTES - size(render(page)))
     if part.text == entry.text:
         return replace(page, memory=replace(entry, partial=bool(start)))
     text = part.text.removesuffix("…")
@@ -131,7 +106,7 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
 
 
 def _artifact(artifact: Artifact, text: str, start: int) -> Browsed:
-    room = _PAGE_BYTES - 200
+    room = PAGE_BYTES - 200
     part = text[start : start + room]
     while (cost := size(part) + 2 * part.count("\n")) > room:
         part = part[: len(part) * room // cost]
@@ -158,14 +133,3 @@ def linked(caller: Caller, memory: Memory) -> list[Memory]:
         if m.id != memory.id and (visibility.sees(m) or caller.beside(m, memory))
     }
     return list(current.values())
-
-
-def _fitting(lines: Iterable[str]) -> int:
-    """How many of the lines go on one page."""
-    room, count = _PAGE_BYTES, 0
-    for line in lines:
-        room -= size(line) + 1
-        if room < 0 and count:
-            break
-        count += 1
-    return count

@@ -1,8 +1,9 @@
 """`carnet doctor`: is everything as it should be, and if not, what is to be done?"""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from carnet.domain.layout import PERSONAL, is_generated, is_tracked
 from carnet.domain.replies.parts import connecting, counted
@@ -10,6 +11,7 @@ from carnet.domain.results import Check, Diagnosis
 from carnet.domain.secrets import described, find_secret
 from carnet.domain.text import clip, masked
 from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller
 from carnet.storage.bulk_embedding import embedding_alongside
 from carnet.storage.consent import is_held
 from carnet.storage.index.files import Visibility
@@ -26,7 +28,8 @@ from carnet.storage.vault.sync_record import has_remote, sync_record
 _MOST_FILES = 50
 
 
-def diagnose(store: Store) -> Diagnosis:
+def diagnose(caller: Caller) -> Diagnosis:
+    store = caller.store
     if store.database.value("PRAGMA quick_check(1)") != "ok":
         store.database.discard()
         store.refresh()
@@ -37,12 +40,13 @@ def diagnose(store: Store) -> Diagnosis:
     return Diagnosis(ok=all(check.status != "failed" for check in checks), checks=checks)
 
 
-def reindex(store: Store, *, rebuild: bool, progress: Callable[[int, int], None]) -> Diagnosis:
+def reindex(caller: Caller, *, rebuild: bool = False) -> Diagnosis:
+    store = caller.store
     if rebuild:
         store.database.discard()
         store.refresh()
     with embedding_alongside(store):
-        store.embed_all(progress)
+        store.embed_all(partial(caller.report, "Embedding"))
     return Diagnosis(ok=True, checks=list(_index(store)))
 
 
@@ -78,7 +82,8 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
             vault.create()
             store.policy(vault.name)
             (vault.scratch / "0.tmp").write_bytes(b"\n")
-            _check_history(vault)
+            if not detour(vault.git):
+                _check_history(vault)
             store.reconcile(vault)
     except (CarnetError, OSError) as error:
         yield Check(name=name, status="failed", detail=f"Changes cannot be recorded: {error}")
@@ -148,7 +153,7 @@ def _in_git_only(vault: Vault) -> dict[str, str]:
 
 def _check_history(vault: Vault) -> None:
     try:
-        if not detour(vault.git) and (head := vault.git.resolve("HEAD")):
+        if head := vault.git.resolve("HEAD"):
             vault.git.reset_index(head)
         vault.git.run("fsck", "--connectivity-only", "--no-dangling")
     except CarnetError as error:

@@ -1,12 +1,13 @@
 """Writing a vault's memories out: as an OKF bundle, or as JSON lines. Both import back whole."""
 
 import json
+import os
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from carnet.domain import frontmatter
-from carnet.domain.layout import CATALOG, SETTINGS, kind_of
+from carnet.domain.layout import CATALOG, PERSONAL, SETTINGS, kind_of
 from carnet.domain.memory import Memory
 from carnet.domain.results import Exported
 from carnet.errors import CarnetError
@@ -16,8 +17,14 @@ from carnet.storage.vault.files import FORMAT
 
 
 def export(
-    caller: Caller, path: Path, *, format: str | None, vault: str, with_forgotten: bool
+    caller: Caller,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    vault: str = PERSONAL,
+    with_forgotten: bool = False,
 ) -> Exported:
+    path = caller.path(path)
     format = (format or ("jsonl" if path.suffix.lower() == ".jsonl" else "okf")).lower()
     if format not in ("okf", "jsonl"):
         raise CarnetError("invalid", "The format must be okf or jsonl.")

@@ -3,14 +3,15 @@
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import closing
 
 from carnet.errors import CarnetError
 from carnet.features.sync.exchange import Exchange
 from carnet.features.sync.remote import Remote
-from carnet.runtime.local import Session
+from carnet.runtime.sync_schedule import UNREACHABLE
 from carnet.storage.config import Home
-from carnet.storage.store import Store
+from carnet.storage.index.embedder_loader import EmbedderLoader
+from carnet.storage.store import Store, surviving_damage
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.git import TRACKING
 from carnet.storage.vault.sync_record import has_remote
@@ -19,11 +20,17 @@ _MOST_SECONDS = 300
 _MOST_ROUNDS = 5
 
 
-def _sync_all(store: Store) -> None:
+def _sync_all(store: Store) -> int:
+    """Returns the exit code."""
+    code = 0
+    store.refresh()
     for vault in filter(has_remote, store.vaults.values()):
-        # A failure is in the vault's sync record, where the user will be told of it.
-        with suppress(CarnetError):
+        try:
             _sync(store, vault)
+        except CarnetError as error:
+            # It is in the vault's sync record, where the user will be told of it.
+            code = UNREACHABLE if error.code == "remote" else code
+    return code
 
 
 def _sync(store: Store, vault: Vault) -> None:
@@ -41,11 +48,9 @@ def _main() -> None:
         # By an exception, so that a git that is still running is stopped too.
         signal.signal(signal.SIGALRM, lambda *_: sys.exit(1))
         signal.alarm(_MOST_SECONDS)
-    session = Session(Home(sys.argv[1]), lasting=False)
-    try:
-        session.run_sync(_sync_all)
-    finally:
-        session.close()
+    home = Home(sys.argv[1])
+    with closing(Store(home, EmbedderLoader(home.cache))) as store:
+        sys.exit(surviving_damage(store, _sync_all))
 
 
 if __name__ == "__main__":

@@ -1,172 +1,194 @@
-"""A process's use of a home: one request at a time, with the slow work done behind it."""
+"""The backend that does the work in this process, be that a command, a program or the daemon."""
 
 import atexit
 import logging
-import math
 import threading
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Self, TypeVar
 
+from carnet.domain.origin import Origin
 from carnet.errors import CarnetError, disk_errors
+from carnet.features.maintenance import finish_up
+from carnet.runtime.dispatch import Work, perform
+from carnet.runtime.operations import Operation, find
 from carnet.runtime.sync_schedule import Schedule
+from carnet.runtime.upkeep import Upkeep, catch_up
 from carnet.storage.config import Home
-from carnet.storage.index.database import DamagedIndex, unusable
+from carnet.storage.environment import using
 from carnet.storage.index.embedder_loader import EmbedderLoader
-from carnet.storage.index.sections import backlog
-from carnet.storage.store import Store
+from carnet.storage.lookout import Lookout
+from carnet.storage.store import Store, surviving_damage
 
 T = TypeVar("T")
 
-_SETTLE_SECONDS = 0.7
-_LONGEST_WAIT_SECONDS = 5.0
-_STEP_SECONDS = 0.5
+_LULL_SECONDS = 0.7
+_WARMING_SECONDS = 0.5
 _PARTING_SECONDS = 2.0
+_MOST_IDLE_STORES = 4
 
 log = logging.getLogger("carnet")
 
 
-class Session:
+class LocalBackend:
+    """Each call has a store to itself. They share the embedder, the vectors and the watchers."""
+
     def __init__(self, home: Home, *, lasting: bool) -> None:
-        """A `lasting` session commits and embeds in the background; any commits as it closes."""
+        """A `lasting` one commits and embeds in the background; any commits as it closes."""
+        self._home, self._lasting = home, lasting
+        self._loader, self._lookout = EmbedderLoader(home.cache), Lookout(watch=lasting)
+        self._schedule = Schedule()
+        self._upkeep = Upkeep(self._keep_up, self._schedule.seconds_to_wait, _LULL_SECONDS)
+        self._turns = threading.Condition()
+        self._calls: list[Operation] = []
+        """Those under way."""
+        self._is_closed = False
+        self._environment: Mapping[str, str] | None = None
+        """The latest caller's, for the work that nobody has asked for."""
         with disk_errors():
-            self._store = Store(home, EmbedderLoader(home.cache))
-        self._store.on_change = self.wake
-        self._store.has_upkeep = lasting
-        self._schedule = Schedule(pull_at_start=lasting)
-        self._store.on_commit = self._schedule.note_commit
-        self._mutex = threading.RLock()
-        self._woken = threading.Event()
-        self._closing = threading.Event()
-        self._upkeep: threading.Thread | None = None
-        self._used = False
+            self._idle = [self._new_store()]
+        if lasting:
+            self._schedule.want()
         atexit.register(self.close)
 
-    def run(self, work: Callable[[Store], T], reading_seconds: float = math.inf) -> T:
-        """Do some work on an index that has had so long to catch up with the files."""
+    def __enter__(self) -> Self:
+        return self
 
-        def refreshed(store: Store) -> T:
-            self._used = True
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
+        found = find(operation)
+        with self._under_way(found, origin.environment):
+            if self._lasting and isinstance(question := arguments.get("query"), str):
+                self._loader.anticipate(question)
+            return perform(found, arguments, origin, lambda work: self._run(found, work))
+
+    def load(self) -> None:
+        """Before any caller is known: an embedder that is on disk takes a second to load."""
+        self._loader.load(self._home.config().embedding_model, download=False)
+
+    def warm_up(self, environment: Mapping[str, str]) -> None:
+        """For a new agent: get the index and the embedder ready, and ask the remotes for news."""
+
+        def work(store: Store) -> None:
+            store.refresh(_WARMING_SECONDS, to_read=True)
+            self._schedule.want()
+            self._schedule.tick(store)
+            self._loader.load(store.config.embedding_model)
+
+        # Whatever is wrong is told to the agent at its first call.
+        with suppress(CarnetError):
+            self._note_caller(environment)
+            with using(environment), self._store() as store:
+                surviving_damage(store, work)
+
+    def wait_until_idle(self) -> None:
+        with self._turns:
+            self._turns.wait_for(lambda: not self._calls)
+
+    def close(self) -> None:
+        with self._turns:
+            if self._is_closed:
+                return
+            self._is_closed = True
+        self.wait_until_idle()
+        atexit.unregister(self.close)
+        self._upkeep.stop()
+        if self._environment is not None:
+            with using(self._environment), self._store() as store:
+                if not store.unread:
+                    _quietly(store, finish_up)
+                    self._schedule.tick(store, last_chance=True)
+        self._lookout.close()
+        while self._idle:
+            self._idle.pop().close()
+        if self._lasting:
+            self._schedule.wait(_PARTING_SECONDS)
+
+    def _run(self, operation: Operation, work: Work) -> object:
+        def refreshed(store: Store) -> object:
             store.changes.begin()
-            store.refresh(reading_seconds)
+            store.refresh(operation.index_seconds, to_read=not operation.writes)
             if store.has_lost_many and not store.unread:
                 # So that this very reply can tell of it.
                 store.has_lost_many = False
                 _quietly(store, Store.commit)
-            if not self._upkeep:
-                self.wake()
             return work(store)
 
-        with self._mutex:
-            if self._closing.is_set():
-                raise CarnetError("closed", "This Carnet has been closed. Open a new one.")
-            return surviving_damage(self._store, refreshed)
+        with self._store() as store:
+            store.may_download = operation.may_download
+            if operation.uses_embedder and not self._lasting:
+                store.load_while_looking()
+            return surviving_damage(store, refreshed)
 
-    def run_sync(self, work: Callable[[Store], T]) -> T:
-        """For work that syncs by itself, so that no background attempt has to follow it."""
+    @contextmanager
+    def _under_way(self, operation: Operation, environment: Mapping[str, str]) -> Iterator[None]:
+        with self._turns:
+            self._note_caller(environment)
+            self._calls.append(operation)
         try:
-            return self.run(work)
+            yield
         finally:
-            self._schedule.note_sync()
+            if operation.syncs:
+                self._schedule.note_sync()
+            with self._turns:
+                self._calls.remove(operation)
+                self._turns.notify_all()
 
-    def expect_model(self, question: str = "") -> None:
-        """Call it just before a request that will need the model, to give that a head start."""
-        if not self._store.has_upkeep:
-            self._store.load_while_looking()
-        elif question:
-            self._store.loader.anticipate(question)
+    def _note_caller(self, environment: Mapping[str, str]) -> None:
+        if self._is_closed:
+            raise CarnetError("closed", "This Carnet has been closed. Open a new one.")
+        self._environment = environment
+        if self._schedule.note_caller(environment):
+            self._wake()
 
-    def wake(self) -> None:
-        if self._store.has_upkeep and not self._closing.is_set():
-            self._woken.set()
-            if not self._upkeep:
-                self._upkeep = threading.Thread(target=self._keep_up, name="carnet", daemon=True)
-                self._upkeep.start()
+    @contextmanager
+    def _store(self) -> Iterator[Store]:
+        with self._turns:
+            store = self._idle.pop() if self._idle else None
+        with disk_errors():
+            store = store or self._new_store()
+        try:
+            yield store
+        finally:
+            with self._turns:
+                self._idle.append(store)
+                if len(self._idle) > _MOST_IDLE_STORES:
+                    self._idle.pop(0).close()
 
-    def warm_up(self) -> None:
-        """Get the index and the model ready for the first question."""
-        with suppress(CarnetError):
-            self.run(lambda store: None, reading_seconds=_STEP_SECONDS)
-            self._store.loader.load(self._store.config.embedding_model)
-            self.wake()
+    def _new_store(self) -> Store:
+        store = Store(self._home, self._loader, self._lookout)
+        store.on_change, store.on_commit = self._wake, self._want_sync
+        return store
 
-    def close(self) -> None:
-        with self._mutex:
-            if self._closing.is_set():
-                return
-            self._closing.set()
-            self._woken.set()
-            atexit.unregister(self.close)
-            if self._upkeep:
-                # It may be deep in a download, which is safe to abandon.
-                self._upkeep.join(timeout=5)
-            if self._used and not self._store.unread:
-                _quietly(self._store, _finish_up)
-                self._schedule.tick(self._store, last_chance=True)
-            self._store.close()
-            if self._store.has_upkeep:
-                self._schedule.wait(_PARTING_SECONDS)
+    def _wake(self) -> None:
+        if self._lasting:
+            self._upkeep.wake()
 
-    def _keep_up(self) -> None:
-        """Runs in its own thread with its own store, just as another process would."""
-        store = Store(self._store.home, self._store.loader, self._store.config)
-        store.on_commit = self._schedule.note_commit
-        while not self._closing.is_set():
+    def _want_sync(self) -> None:
+        self._schedule.want()
+        self._wake()
+
+    def _keep_up(self) -> bool:
+        def step(store: Store) -> bool:
+            store.config = self._home.config()
+            if store.complete(_WARMING_SECONDS):
+                _quietly(store, finish_up)
             self._schedule.tick(store)
-            self._woken.wait(self._schedule.seconds_to_wait())
-            self._await_lull()
-            while not self._closing.is_set() and _quietly(store, self._step):
-                self._schedule.tick(store)
-        store.close()
+            return catch_up(store)
 
-    def _await_lull(self) -> None:
-        """Writes that come close together share a commit, and a long import is left in peace."""
-        latest = time.monotonic() + _LONGEST_WAIT_SECONDS
-        while True:
-            self._woken.clear()
-            if self._closing.wait(_SETTLE_SECONDS):
-                return
-            is_due = not self._woken.is_set() or time.monotonic() > latest
-            if is_due and self._mutex.acquire(timeout=_STEP_SECONDS):
-                self._mutex.release()
-                return
-
-    def _step(self, store: Store) -> bool:
-        """Do a little of what is outstanding, and say whether to go on."""
-        store.follow(self._store)
-        if not store.complete(_STEP_SECONDS * 4):
-            return True
-        _finish_up(store)
-        waiting = backlog(store.database)
-        return bool(waiting) and 0 < store.embed_backlog(_STEP_SECONDS) != waiting
+        # A long import is left in peace.
+        if any(operation.in_own_process for operation in list(self._calls)):
+            self._wake()
+            return False
+        with using(self._environment or {}), self._store() as store:
+            return surviving_damage(store, step)
 
 
-def _finish_up(store: Store) -> None:
-    store.commit()
-    for vault in store.vaults.values():
-        if vault.purge_marker.exists():
-            from carnet.features.sync.purge import finish_if_idle
-
-            finish_if_idle(store, vault)
-
-
-def surviving_damage(store: Store, work: Callable[[Store], T]) -> T:
-    with disk_errors():
-        try:
-            return work(store)
-        except DamagedIndex:
-            store.database.discard()
-        try:
-            return work(store)
-        except DamagedIndex as error:
-            raise unusable(store.database.path, error) from error
-
-
-def _quietly(store: Store, work: Callable[[Store], T]) -> T | None:
-    """For work after the answer: the files are safe, and the next command tries again."""
+def _quietly(store: Store, work: Callable[[Store], object]) -> None:
+    """For work beside the answer: the files are safe, and the next command tries again."""
     try:
-        return surviving_damage(store, work)
+        surviving_damage(store, work)
     except CarnetError as error:
         log.warning("What is saved could not be committed yet. %s", error)
-        return None

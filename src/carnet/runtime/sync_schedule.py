@@ -1,37 +1,61 @@
-"""When to sync without being asked. There is no daemon: any process may start an attempt."""
+"""When to sync without being asked, and with whose environment. Any process may start one."""
 
 import os
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from carnet.storage.store import Store
 from carnet.storage.vault.sync_record import has_remote, sync_record
 
 INTERVAL_SECONDS = 300.0
+UNREACHABLE = 3
+"""The exit code of an attempt that might fare better in another environment."""
 
 # A busy server's writes go out together.
 _SOONEST_SECONDS = 3.0
+_MOST_ENVIRONMENTS = 8
+_MOST_TRIED = 3
+_TELLING = (
+    *("CARNET_AUTO_SYNC", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "GIT_SSH_COMMAND"),
+    *("GIT_CONFIG_GLOBAL", "HTTPS_PROXY", "https_proxy"),
+)
 
 
 class Schedule:
-    def __init__(self, *, pull_at_start: bool) -> None:
-        self._wanted_at = time.time() if pull_at_start else -1.0
+    def __init__(self) -> None:
+        self._wanted_at = -1.0
         self._attempted_at = 0.0
         self._started = -_SOONEST_SECONDS
         self._waiter: threading.Thread | None = None
+        self._mutex = threading.Lock()
+        self._environments: dict[object, Mapping[str, str]] = {}
+        """The callers' that differ in how they reach a remote, the latest last."""
+        self._worked: object = None
 
     @property
     def _wanted(self) -> bool:
         return self._wanted_at >= self._attempted_at
 
-    def note_commit(self) -> None:
+    def want(self) -> None:
         self._wanted_at = time.time()
 
     def note_sync(self) -> None:
         self._attempted_at = time.time()
+
+    def note_caller(self, environment: Mapping[str, str]) -> bool:
+        """Whether it is new."""
+        key = tuple(map(environment.get, _TELLING))
+        with self._mutex:
+            is_new = self._environments.pop(key, None) is None
+            self._environments[key] = environment
+            for old in list(self._environments)[:-_MOST_ENVIRONMENTS]:
+                del self._environments[old]
+        return is_new
 
     def seconds_to_wait(self) -> float:
         """Until `tick` is next worth calling."""
@@ -40,44 +64,65 @@ class Schedule:
     def tick(self, store: Store, *, last_chance: bool = False) -> None:
         """Start an attempt if there is something to push, or the last one was long ago."""
         vaults = list(filter(has_remote, store.vaults.values()))
-        if not vaults or os.environ.get("CARNET_AUTO_SYNC", "").lower() in (
-            "0",
-            "false",
-            "no",
-            "off",
-        ):
-            self.note_sync()
-            return
-        # Any process's attempt will do, or each of many servers would start its own.
-        oldest = min(sync_record(vault).last_attempt for vault in vaults)
-        if (age := time.time() - oldest) >= 0:
-            self._attempted_at = max(self._attempted_at, oldest)
-        running = self._waiter and self._waiter.is_alive()
-        if not (self._wanted or (abs(age) > INTERVAL_SECONDS and not running)):
-            return
-        if not last_chance and (running or time.monotonic() - self._started < _SOONEST_SECONDS):
-            return
-        self._attempted_at, self._started = time.time(), time.monotonic()
-        with suppress(OSError):
-            process = subprocess.Popen(
-                # -P, so that no module of the user's current folder is imported by accident.
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "carnet.runtime.background_sync",
-                    str(store.home.root),
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=store.home.root,
-                start_new_session=True,
-            )
-            self._waiter = threading.Thread(target=process.wait, daemon=True)
-            self._waiter.start()
+        with self._mutex:
+            if not vaults or not (candidates := self._candidates()):
+                self.note_sync()
+                return
+            # Any process's attempt will do, or each of many servers would start its own.
+            oldest = min(sync_record(vault).last_attempt for vault in vaults)
+            if (age := time.time() - oldest) >= 0:
+                self._attempted_at = max(self._attempted_at, oldest)
+            running = self._waiter and self._waiter.is_alive()
+            if not (self._wanted or (abs(age) > INTERVAL_SECONDS and not running)):
+                return
+            if not last_chance and (running or time.monotonic() - self._started < _SOONEST_SECONDS):
+                return
+            self._attempted_at, self._started = time.time(), time.monotonic()
+            with suppress(OSError):
+                first = _start(store.home.root, candidates[0][1])
+                arguments = first, store.home.root, candidates
+                self._waiter = threading.Thread(target=self._follow, args=arguments, daemon=True)
+                self._waiter.start()
 
     def wait(self, seconds: float) -> None:
         """Give a running attempt a moment. It goes on by itself if it needs longer."""
         if self._waiter:
             self._waiter.join(seconds)
+
+    def _candidates(self) -> list[tuple[object, Mapping[str, str]]]:
+        """The likeliest first, since a server may count failures towards a ban."""
+
+        def promise(pair: tuple[object, Mapping[str, str]]) -> tuple[bool, bool]:
+            return pair[0] == self._worked, os.path.exists(pair[1].get("SSH_AUTH_SOCK", ""))
+
+        willing = [
+            (key, environment)
+            for key, environment in reversed(self._environments.items())
+            if environment.get("CARNET_AUTO_SYNC", "").lower() not in ("0", "false", "no", "off")
+        ]
+        return sorted(willing, key=promise, reverse=True)[:_MOST_TRIED]
+
+    def _follow(
+        self,
+        first: "subprocess.Popen[bytes]",
+        home: Path,
+        candidates: list[tuple[object, Mapping[str, str]]],
+    ) -> None:
+        with suppress(OSError):
+            for position, (key, environment) in enumerate(candidates):
+                if (_start(home, environment) if position else first).wait() != UNREACHABLE:
+                    self._worked = key
+                    return
+
+
+def _start(home: Path, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        # -P, so that no module of the user's current folder is imported by accident.
+        [sys.executable, "-P", "-m", "carnet.runtime.background_sync", str(home)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd=home,
+        env=environment,
+        start_new_session=True,
+    )

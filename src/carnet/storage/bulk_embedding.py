@@ -20,13 +20,13 @@ def embedding_alongside(store: Store) -> Iterator[None]:
     """It takes the oldest sections, and the store the newest, so that they meet only at the end."""
     # Hours of embedding would be lost with the process.
     store.database.require_file()
-    done = threading.Event()
+    done, index = threading.Event(), Store(store.home, store.loader).database
 
     def work() -> None:
         # Whatever stops it stops the store's own embedding too, which reports it.
         with (
             suppress(CarnetError, DamagedIndex, OSError),
-            closing(Store(store.home, store.loader, store.config).database) as index,
+            closing(index),
         ):
             while not done.wait(_IDLE_SECONDS):
                 while not done.is_set() and _embed_a_batch(store, index):

@@ -13,7 +13,8 @@ from carnet.domain.layout import PERSONAL
 from carnet.domain.policy import Policy
 from carnet.domain.text import decode, folded
 from carnet.errors import CarnetError
-from carnet.storage.environment import home_root, variables
+from carnet.storage.environment import variables
+from carnet.storage.home_root import home_root
 
 KINDS = (PERSONAL, "team", "org")
 VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"

@@ -29,10 +29,6 @@ def expanded(path: str | os.PathLike[str]) -> str:
     return f"{user}{path[1:]}" if is_own else os.path.expanduser(path)
 
 
-def home_root(given: str | os.PathLike[str] | None = None) -> str:
-    return os.path.abspath(expanded(given or variables().get("CARNET_HOME") or "~/.carnet"))
-
-
 def login_name() -> str:
     names = (variables().get(name) for name in ("USER", "LOGNAME", "USERNAME"))
     return next(filter(None, names), "user")

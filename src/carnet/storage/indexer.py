@@ -1,7 +1,6 @@
-"""Noticing which files of a vault differ from the index, and reading them into it."""
+"""Reading a vault's files into the index."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
@@ -18,10 +17,8 @@ from carnet.storage.config import Home
 from carnet.storage.index.database import Database
 from carnet.storage.index.files import Files
 from carnet.storage.index.sections import Embeddings
-from carnet.storage.parallel import forked
 from carnet.storage.vault.catalog import MARK
-from carnet.storage.vault.files import Vault, is_indexed
-from carnet.storage.vault.watch import Watcher
+from carnet.storage.vault.files import Vault
 
 _RENAMED_PAGE = re.compile(rf"(?:^|/)(?:index|log)-{PATTERN}\.md$")
 
@@ -39,52 +36,16 @@ class Indexer:
         self._custody = custody
         self._database = database
         self._files = files
-        self._watchers: dict[str, Watcher] = {}
-        self._scans: dict[str, Callable[[], dict[str, str]]] = {}
-
-    def look_ahead(self, vault: Vault) -> None:
-        """Begin the look at every file that the next `changed_paths` needs."""
-        self._scans[vault.name] = forked(vault.scan)
-
-    def changed_paths(self, vault: Vault, *, watch: bool, everything: bool) -> list[str]:
-        """Deleted files first, so that one that was moved by hand keeps its id and embedding."""
-        on_disk: dict[str, str] = {}
-        indexed: dict[str, str] = {}
-        suspects = self._suspects(vault, watch)
-        for path in {""} if everything else suspects:
-            indexed |= self._files.stamps(vault.name, path)
-            begun = None if path else self._scans.pop(vault.name, None)
-            on_disk |= begun() if begun else vault.scan(path)
-        differing = [path for path, stamp in on_disk.items() if indexed.pop(path, "") != stamp]
-        differing = [*filter(is_indexed, differing), *indexed]
-        return sorted(
-            differing, key=lambda path: (path in on_disk, kind_of(path) != "project", path)
-        )
-
-    def _suspects(self, vault: Vault, watch: bool) -> set[str]:
-        """The paths to look at. The empty one is the whole vault."""
-        if watcher := self._watchers.get(vault.name):
-            try:
-                touched = watcher.changes()
-            except OSError:
-                self._watchers.pop(vault.name).close()
-            else:
-                few = len(touched) < 1000
-                return touched if few and all(map(str.isprintable, touched)) else {""}
-        if watch:
-            # No folder yet, or the system has run out of watches: looking at every file works too.
-            with suppress(OSError):
-                self._watchers[vault.name] = Watcher(vault.root)
-        return {""}
 
     def index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
-        stamps = {path: vault.stamps(path).get(path) for path in paths}
         policy = self._custody.arrival_policy(vault.name)
         for path in (path for path in paths if kind_of(path) == "capability"):
             data, home = vault.committable(path), self._custody.custodian(vault.name)
             with suppress(OSError, CarnetError):
                 consent.void_approval(home, f"{vault.name}/{path}", (data and decode(data)) or None)
         with self._database.transaction():
+            # Within it, so that whoever indexes a file last has read it last.
+            stamps = {path: vault.stamps(path).get(path) for path in paths}
             for path in paths:
                 self._files.remove(vault.name, path, embeddings)
             while stamps:
@@ -107,10 +68,6 @@ class Indexer:
         """The other file with this id, when a person has copied one."""
         same = self._files.with_id(memory.id)
         return next((m for m in same if m.vault == memory.vault and m.path != memory.path), None)
-
-    def stop_watching(self) -> None:
-        while self._watchers:
-            self._watchers.popitem()[1].close()
 
 
 def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:

@@ -5,9 +5,8 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from carnet.domain import frontmatter
 from carnet.domain.dates import format_time, now, parse_time
@@ -18,88 +17,98 @@ from carnet.domain.memory import Memory, as_text
 from carnet.domain.policy import Policy
 from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import folded
-from carnet.errors import CarnetError
+from carnet.errors import CarnetError, disk_errors
 from carnet.storage import consent
 from carnet.storage.audit import Audit
-from carnet.storage.changes import PURGE, Changes, Step
-from carnet.storage.config import Config, Home, VaultConfig, replace_file
+from carnet.storage.changes import Changes, Step
+from carnet.storage.config import Home, VaultConfig, replace_file
 from carnet.storage.environment import login_name
 from carnet.storage.index import sections
-from carnet.storage.index.database import DamagedIndex, Database
+from carnet.storage.index.database import DamagedIndex, Database, unusable
 from carnet.storage.index.embedder_loader import EmbedderLoader
 from carnet.storage.index.files import Files
 from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.indexer import Indexer
+from carnet.storage.locks import PATIENCE_SECONDS, HomeLocks
+from carnet.storage.lookout import WHOLE_VAULT, Lookout
 from carnet.storage.notices import notices
+from carnet.storage.saving import Change, steps_by_hand, write_changes
 from carnet.storage.vault import checkout, journal
 from carnet.storage.vault.branch import detour, refuse_detour
-from carnet.storage.vault.commit import Commit, commit_pending
+from carnet.storage.vault.commit import commit_pending
 from carnet.storage.vault.deletions import HANDFUL
 from carnet.storage.vault.files import Vault, is_indexed, mistakes_ignored
 from carnet.storage.vault.history import as_memory
-from carnet.storage.vault.lock import Lock
-from carnet.storage.vault.objects import blob_sha
 
 if TYPE_CHECKING:
     from carnet.storage.index.embedder import Embedder
 
 # The lock is given up after so many files, so that a rebuild does not starve other processes.
 _BATCH = 250
+_ONE_WRITE_SECONDS = 0.05
 # About 2,000 memories.
 _LARGE_INDEX_BYTES = 5_000_000
 
 ITSELF = "carnet"
 """The author of bookkeeping that nobody asked for, and that `undo` passes over."""
 
+T = TypeVar("T")
 Purpose = Literal["look", "invoke", "change"]
-
-
-@dataclass(frozen=True)
-class Change:
-    """New contents for a file, or None to delete it, and how the log is to put it."""
-
-    vault: str
-    path: str
-    text: str | None
-    verb: str
-    id: str
 
 
 class Store:
     """One thread's access to a home. Several stores, like several processes, can share one."""
 
-    def __init__(self, home: Home, loader: EmbedderLoader, config: Config | None = None) -> None:
+    def __init__(self, home: Home, loader: EmbedderLoader, lookout: Lookout | None = None) -> None:
         self.home = home
         self.loader = loader
-        self.config = config or home.config()
-        self.has_upkeep = False
-        """Whether the process lasts, and has a thread that `on_change` wakes."""
+        self.lookout = lookout or Lookout(watch=False)
+        self.config = home.config()
+        self.may_download = True
+        """Whether the request at hand can wait for the embedding model to be fetched."""
         self.has_lost_many = False
         """Whether `refresh` has missed so many files that the next commit may hold them back."""
         self.on_change: Callable[[], None] = lambda: None
         self.on_commit: Callable[[], None] = lambda: None
-        self._lock = Lock(home.state / "lock")
+        self._locks = HomeLocks(home.state)
         self._opened: dict[str, Vault] = {}
         self.audit = Audit(home)
         self.changes = Changes(home)
-        self.database = Database(home.cache, self._locked)
+        self.database = Database(home.cache, self._alone)
         self.files = Files(self.database)
-        self.search = Search(self.database, self.files)
+        self.search = Search(self.database, self.files, lambda: self.lookout.vectors)
         self._indexer = Indexer(self.database, self.files, self)
-        self._unread: dict[str, list[str]] = {}
-        self._complete = False
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Hold this while deciding on a change and saving it."""
-        with self._locked():
-            for vault in filter(_has_loose_ends, self.vaults.values()):
-                if checkout.is_interrupted(vault):
-                    self._index_checkout(vault, checkout.resume(vault))
-                if journal.has_detour(vault):
-                    self._index(vault, journal.bring_back(vault), {})
+        """Hold this while deciding on a change and making it."""
+        with self._alone():
+            self._tie_loose_ends()
             yield
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """`writing` for a change that only adds or rewrites files. It waits for no commit."""
+        self.home.create()
+        with self._locks.saving():
+            if self._locks.whole.is_held:
+                self._tie_loose_ends()
+            yield
+
+    @contextmanager
+    def running_git(self) -> Iterator[None]:
+        """Others go on `saving` meanwhile, unless this is within `writing`."""
+        if self._locks.whole.is_held:
+            yield
+            return
+        with self.writing(), self._locks.inviting():
+            yield
+
+    @property
+    def has_upkeep(self) -> bool:
+        """Whether the process lasts, and has a thread that `on_change` wakes."""
+        return self.lookout.watches
 
     @property
     def vaults(self) -> dict[str, Vault]:
@@ -108,7 +117,7 @@ class Store:
 
     def open_vault(self, name: str) -> Vault:
         if name not in self._opened:
-            self._opened[name] = Vault(name, self.home, self._lock)
+            self._opened[name] = Vault(name, self.home, self._locks)
         return self._opened[name]
 
     def configure_vault(self, name: str, how: VaultConfig | None) -> None:
@@ -118,61 +127,49 @@ class Store:
 
     @property
     def unread(self) -> int:
-        """How many changed files the last `refresh` had no time for."""
-        return sum(map(len, self._unread.values()))
+        """How many changed files `refresh` has had no time for."""
+        return sum(map(self.lookout.unread, self.config.vaults))
 
-    def refresh(self, seconds: float = math.inf) -> None:
-        """Index what was changed from outside."""
+    def refresh(self, seconds: float = math.inf, *, to_read: bool = False) -> None:
+        """Index what was changed from outside. `to_read`, it waits for no writer."""
         deadline = time.monotonic() + seconds
         self.config = self.home.config()
         self._connect()
-        if any(map(_has_loose_ends, self.vaults.values())):
+        if any(map(_has_loose_ends, self.vaults.values())) and not self._locks.whole.is_taken():
             # Without room to finish it, the files can still be read as they are.
             with suppress(OSError, CarnetError), self.writing():
                 pass
         for name in self.files.vaults() - self.vaults.keys():
-            with self._locked():
-                self.files.drop_vault(name)
-        self._unread = {name: self._unread.get(name, []) for name in self.vaults}
+            self.files.drop_vault(name)
+            self.lookout.suspect(name, [WHOLE_VAULT])
+        is_written = self._locks.whole.is_taken if to_read else lambda: False
         for vault in self.vaults.values():
             vault.check_format()
-            left_over = self._screen_again(vault) or bool(self._unread[vault.name])
-            paths = self._indexer.changed_paths(vault, watch=self.has_upkeep, everything=left_over)
-            self._unread[vault.name] = paths
-            # They come first in the list.
-            self.has_lost_many |= bool(paths[HANDFUL:]) and not vault.scan(paths[HANDFUL])
-            embeddings: Embeddings = {}
-            while paths and time.monotonic() < deadline:
-                with self._locked():
-                    self._take_in(vault, paths[:_BATCH], embeddings)
-                del paths[:_BATCH]
-        self._complete = not self.unread
+            self._screen_again(vault)
+            found = self.lookout.look(vault, self.files, is_written)
+            self.has_lost_many |= bool(found[HANDFUL:]) and not vault.scan(found[HANDFUL])
+            self._read_changed(vault, deadline, is_written)
+        self.lookout.is_complete = not self.unread
 
     def load_while_looking(self) -> None:
         """For a command that needs the model: a large vault's files are checked as it loads."""
         with suppress(OSError):
             if self.database.path.stat().st_size > _LARGE_INDEX_BYTES:
                 for vault in self.vaults.values():
-                    self._indexer.look_ahead(vault)
-                self.loader.load(self.config.embedding_model)
+                    self.lookout.look_ahead(vault)
+                self.loader.load(self.config.embedding_model, download=self.may_download)
 
     def complete(self, seconds: float = math.inf) -> bool:
         """Refresh only if the index may lack whole files, and say whether it now has them all."""
         self._connect()
-        if not self._complete:
+        if not self.lookout.is_complete:
             self.refresh(seconds)
-        return self._complete
-
-    def follow(self, other: "Store") -> None:
-        """Take another store's word for the settings and the index, to save looking again."""
-        self.config = other.config
-        self._connect()
-        self._complete |= other._complete and other.database.inode == self.database.inode
+        return not self.unread
 
     def save(
         self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
     ) -> None:
-        """Make changes durable, in order. Call it while `writing`."""
+        """Make changes durable, in order. Call it while `writing` or `saving`."""
         for change in changes:
             refuse_secret(f"{change.text}\n{change.path}", "file to be written", stored=True)
         at, embeddings = format_time(now()), dict(embeddings or {})
@@ -185,7 +182,7 @@ class Store:
                     vault.git, f"For now, the vault {vault.name} takes only new memories."
                 )
         for vault, own in parts.items():
-            steps = _write(vault, own, by, at)
+            steps = write_changes(vault, own, by, at)
             self._record(by, steps, None if by == ITSELF else self.changes.record(by, steps))
             # The files are safe by now. If the index cannot follow, the next refresh sees to it.
             with suppress(CarnetError, DamagedIndex):
@@ -201,7 +198,7 @@ class Store:
         for vault in filter(journal.is_pending, [only] if only else self.vaults.values()):
             # The catalog is written from the index.
             self.complete()
-            with self.writing():
+            with self.running_git():
                 self.complete()
                 try:
                     if journal.is_pending(vault) and not detour(vault.git):
@@ -213,7 +210,7 @@ class Store:
 
     def reconcile(self, vault: Vault, deletions: Collection[str] = ()) -> None:
         """Commit after a look at every file, since git commands can change its state unseen."""
-        with self.writing():
+        with self.running_git():
             refuse_detour(vault.git, f"The vault {vault.name} is paused.")
             # A clone that is yet to get its first files must not be given settings of its own.
             if journal.is_pending(vault) or vault.git.resolve("HEAD"):
@@ -229,7 +226,7 @@ class Store:
         self.commit(vault)
 
     def advance(self, vault: Vault, old: str | None, new: str) -> checkout.Checkout:
-        """Bring a vault's files to another commit. Call it while `writing`, after `commit`."""
+        """Bring a vault's files to another commit. Call it with the lock, after `commit`."""
         done = checkout.check_out(vault, old, new)
         self._index_checkout(vault, done)
         return done
@@ -255,6 +252,16 @@ class Store:
         """
         return self.home
 
+    def is_own(self, handoff: Memory) -> bool:
+        """Whether the user wrote it. Only a hub has several users to tell apart."""
+        return True
+
+    def may_administer(self, vault: str) -> bool:
+        return True
+
+    def check_destination(self, origin: str) -> None:
+        """Raise if no capability may call this origin. It is asked once the store is let go."""
+
     def policy(self, vault: str) -> Policy:
         return self.vaults[vault].settings().policy(self.config.policy.tightened)
 
@@ -275,7 +282,7 @@ class Store:
             self._index(vault, [memory.path], {})
 
     def embedder(self) -> "Embedder | None":
-        embedder = self.loader.load(self.config.embedding_model)
+        embedder = self.loader.load(self.config.embedding_model, download=self.may_download)
         if embedder:
             sections.use_model(self.database, embedder.identity)
         return embedder
@@ -323,13 +330,12 @@ class Store:
         return os.path.join(self.open_vault(memory.vault).root, *memory.path.split("/"))
 
     def close(self) -> None:
-        self._indexer.stop_watching()
         self.database.close()
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _alone(self) -> Iterator[None]:
         self.home.create()
-        with self._lock.held():
+        with self._locks.alone():
             yield
 
     def _commit(self, vault: Vault, deletions: Collection[str]) -> None:
@@ -337,7 +343,7 @@ class Store:
         done = commit_pending(
             vault, listing, lambda id: bool(self.files.with_id(id)), by, deletions
         )
-        if steps := _steps_by_hand(vault, done):
+        if steps := steps_by_hand(vault, done):
             # They were there before any of Carnet's own that share their commit.
             began = parse_time(done.began) if done.began else now()
             change = self.changes.record_apart(by, steps, int(began.timestamp() * 1e9) - 1000)
@@ -353,40 +359,68 @@ class Store:
             if ids or (change and len(own) == len(steps)):
                 self.audit.record(by, verb.lower(), list(ids), change=change)
 
-    def _screen_again(self, vault: Vault) -> bool:
+    def _tie_loose_ends(self) -> None:
+        for vault in filter(_has_loose_ends, self.vaults.values()):
+            if checkout.is_interrupted(vault):
+                self._index_checkout(vault, checkout.resume(vault))
+            if journal.has_detour(vault):
+                self._index(vault, journal.bring_back(vault), {})
+
+    def _screen_again(self, vault: Vault) -> None:
         """Have a shared vault's files judged anew if they were indexed under another policy."""
         policy = self.arrival_policy(vault.name)
         if not policy:
-            return False
-        note, wanted = self.home.cache / f"screened-{vault.name}", _bearing(policy)
+            return
+        note = self.home.cache / f"screened-{vault.name}"
+        wanted = f"{policy.sensitive} {policy.instructions}".encode()
         with suppress(OSError):
             if note.read_bytes() == wanted:
-                return False
-        with suppress(OSError, CarnetError), self.writing():
+                return
+        with suppress(OSError, CarnetError), self._locks.files.held():
             self.files.distrust(vault.name)
             replace_file(note, wanted, durable=False)
-        return True
+        self.lookout.suspect(vault.name, [WHOLE_VAULT])
 
     def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
         """A few files are indexed at once; many, by the next refresh, which shares the lock."""
         paths = list(filter(is_indexed, done.paths))
-        if len(paths) <= _BATCH and self._complete:
-            self._index(vault, paths, {})
+        if len(paths) <= _BATCH and self.lookout.is_complete:
+            with self._locks.files.held():
+                self._index(vault, paths, {})
         else:
-            self._complete = False
-            self._indexer.stop_watching()
+            self.lookout.suspect(vault.name, paths)
 
     def _index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
-        """If it fails, the index is known to lack something."""
-        was_complete, self._complete = self._complete, False
-        self._indexer.index(vault, paths, embeddings)
-        self._complete = was_complete
+        try:
+            self._indexer.index(vault, paths, embeddings)
+        except BaseException:
+            self.lookout.suspect(vault.name, paths)
+            raise
 
     def _connect(self) -> None:
-        if self.database.open():
-            self._complete = False
-            self._indexer.stop_watching()
-            self.search = Search(self.database, self.files)
+        was_connected = bool(self.database.inode)
+        # A new file can have the inode of the one that it replaces.
+        afresh = self.database.open() and was_connected
+        self.lookout.follow(self.database.inode, afresh=afresh)
+
+    def _read_changed(self, vault: Vault, deadline: float, is_written: Callable[[], bool]) -> None:
+        embeddings: Embeddings = {}
+        lock, last_turn = self._locks.files, time.monotonic()
+        while self.lookout.unread(vault.name) and time.monotonic() < deadline:
+            self.home.create()
+            if not lock.acquire(_ONE_WRITE_SECONDS):
+                if is_written():
+                    return
+                if time.monotonic() > last_turn + PATIENCE_SECONDS:
+                    raise lock.busy()
+                continue
+            try:
+                batch = self.lookout.next_batch(vault.name, _BATCH)
+                self._take_in(vault, list(batch), embeddings)
+                self.lookout.note_read(vault.name, batch)
+            finally:
+                lock.release()
+            last_turn = time.monotonic()
 
     def _take_in(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
         # Another process may have indexed them while this one waited for the lock.
@@ -405,30 +439,14 @@ def _has_loose_ends(vault: Vault) -> bool:
     return waiting and not detour(vault.git)
 
 
-def _bearing(policy: Policy) -> bytes:
-    return f"{policy.sensitive} {policy.instructions}".encode()
-
-
-def _write(vault: Vault, changes: list[Change], by: str, at: str) -> list[Step]:
-    vault.create()
-    after = {c.path: None if c.text is None else c.text.encode() for c in changes}
-    before = {c.path: None if c.verb == PURGE else vault.committable(c.path) for c in changes}
-    journal.record(vault, (journal.Event(at, c.verb, c.id, by, c.path) for c in changes))
-    journal.keep(vault, {path: data for path, data in before.items() if data}, own=False)
-    vault.write(after)
-    with suppress(OSError):
-        journal.keep(vault, after, own=True)
-        if detour(vault.git):
-            journal.note_detour(vault, after)
-    shas = {
-        path: [blob_sha(d) if d else None for d in (before[path], after[path])] for path in after
-    }
-    steps = (Step(vault.name, c.path, c.id, c.verb, *shas[c.path]) for c in changes)
-    return [step.erased() if step.verb == PURGE else step for step in steps]
-
-
-def _steps_by_hand(vault: Vault, done: Commit) -> list[Step]:
-    return [
-        Step(vault.name, event.path, event.id, event.verb, old and old.sha, new and new.sha)
-        for event, old, new in done.by_hand
-    ]
+def surviving_damage(store: Store, work: Callable[[Store], T]) -> T:
+    """A damaged index is thrown away, and the work done again."""
+    with disk_errors():
+        try:
+            return work(store)
+        except DamagedIndex:
+            store.database.discard()
+        try:
+            return work(store)
+        except DamagedIndex as error:
+            raise unusable(store.database.path, error) from error

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from helpers import all_bytes, git, made_up_key, texts
+from helpers import all_bytes, git, made_up_key, texts, with_store
 from hubs import commit
 from machines import objects
 
@@ -107,7 +107,7 @@ def test_two_homes_join_share_and_purge(hub, owner, team, cli, open_memory, tmp_
     assert "Standups" in owner.tool("recall", query="standups")
     assert "Retros" in owner.tool("recall", query="retros")
 
-    zoe.revoke(first._session._store.config.machine)
+    zoe.revoke(with_store(first, lambda store: store.config.machine))
     failed = cli.json("sync", env={"CARNET_HOME": laptop}, code=1)
     assert "no longer accepts this machine's token" in failed["error"]["message"]
 

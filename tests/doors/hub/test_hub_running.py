@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -65,7 +65,7 @@ def test_two_replicas_under_load_lose_no_acknowledged_write_when_one_is_killed(t
                             else ("recall", {"query": word, "history": True})
                         )
                         assert word in other.tool(asked[0], **asked[1]).partition("\n")[2]
-                except httpx.TransportError:
+                except httpx2.TransportError:
                     assert killed.is_set()
 
         killed = threading.Event()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import all_bytes, fields_of, git, refused, texts, write
+from helpers import all_bytes, fields_of, git, refused, seen_as, texts, write
 from machines import bare_remote, converge, objects
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -44,6 +44,14 @@ class TestIndex:
         converge(desk, laptop)
         assert len(texts(laptop.list())) == 4
 
+    def test_an_edit_is_committed_though_git_assumes_the_file_unchanged(self, pair):
+        desk, laptop = pair
+        made = desk.remember("The port is 1111")
+        git(desk.vault, "update-index", "--assume-unchanged", made.path)
+        desk.edit(made.id, "The port is 2222")
+        converge(desk, laptop)
+        assert texts(laptop.list()) == ["The port is 2222"]
+
 
 class TestOffTheBranch:
     def rebase_to_a_conflict(self, machine):
@@ -73,6 +81,15 @@ class TestOffTheBranch:
             "Fact number 1",
             "Said on a detour",
         ]
+
+    def test_nothing_stands_in_the_way_back_from_an_orphan_branch(self, machine):
+        desk = machine("desk")
+        fill(desk, 1)
+        git(desk.vault, "switch", "-q", "--orphan", "fresh")
+        desk.remember("Said there")
+        assert "fsck" not in trouble(desk)
+        git(desk.vault, "switch", "-q", "main")
+        assert len(texts(desk.list())) == 2
 
     def test_an_experiment_is_not_published(self, pair, remote):
         desk, _ = pair
@@ -130,6 +147,16 @@ class TestOwnFiles:
         converge(laptop, desk)
         assert (laptop.vault / name).read_text() == "# My own page\n"
         assert git(laptop.vault, "show", f"HEAD:{name}") == "# My own page"
+
+    @pytest.mark.parametrize("name", ["log.md", "global/fact/index.md"])
+    def test_what_is_added_to_a_generated_page_becomes_a_note(self, pair, name):
+        desk, laptop = pair
+        fill(desk, 1)
+        page = desk.vault / name
+        write(page, page.read_text() + "My own paragraph\r\n")
+        desk.remember("News")
+        converge(desk, laptop)
+        assert sorted(texts(laptop.list())) == ["Fact number 0", "My own paragraph", "News"]
 
     def test_deleted_settings_come_back_with_their_policy(self, team):
         ann, bob = team
@@ -190,6 +217,11 @@ class TestDeletions:
         self.lose(pair)
         assert "held back" in pair[0].list().notes[0]
 
+    def test_undo_takes_back_nothing_else_in_their_place(self, pair):
+        self.lose(pair)
+        with refused("needs_confirmation", "restore --deleted"):
+            pair[0].undo()
+
     def test_once_agreed_they_sync_as_what_they_are(self, pair, cli):
         desk, laptop = pair
         made = self.lose(pair)
@@ -227,7 +259,7 @@ class TestDeletions:
     def test_an_agent_cannot_agree_to_them(self, pair):
         self.lose(pair)
         with refused("policy"):
-            pair[0].acting_as("agent/1").forget(deleted=True)
+            seen_as(pair[0], actor="agent/1").forget(deleted=True)
 
     def test_held_ones_can_be_purged(self, pair, cli):
         desk, _ = pair
@@ -291,6 +323,23 @@ class TestPurge:
             assert b"layoffs" not in stored
         assert "layoffs" not in on_remote(remote)
 
+    @pytest.mark.parametrize("meanwhile", ["adds a folder", "edits it"])
+    def test_its_topic_does_not_come_back_from_a_machine_that_was_behind(
+        self, pair, remote, meanwhile
+    ):
+        desk, laptop = pair
+        id = desk.remember("Meeting on Friday", topic="layoffs").id
+        converge(desk, laptop)
+        desk.purge(id)
+        desk.sync()
+        if meanwhile == "edits it":
+            laptop.edit(id, "Meeting on Monday")
+        laptop.remember("Prefer tabs", type="preference")
+        converge(laptop, desk)
+        assert texts(desk.list()) == ["Prefer tabs"]
+        assert "layoffs" not in on_remote(remote)
+        assert b"layoffs" not in objects(desk.vault) + objects(laptop.vault)
+
     def test_a_handoff_names_what_was_drawn_from_it(self, machine):
         desk = machine("desk", project="shop")
         decision = {"what": "Use a queue", "why": "Load", "locked": True}
@@ -302,7 +351,7 @@ class TestPurge:
 def test_a_move_to_a_vault_that_the_other_machine_lacks_is_explained(pair, tmp_path):
     desk, laptop = pair
     shared = bare_remote(tmp_path / "team.git")
-    desk.join("team", shared)
+    desk.add_vault("team", shared)
     id = desk.remember("Deploys need a ticket").id
     converge(desk, laptop)
     desk.move(id, vault="team")
@@ -312,7 +361,7 @@ def test_a_move_to_a_vault_that_the_other_machine_lacks_is_explained(pair, tmp_p
         assert f"[{id}] Deploys need a ticket" in said
         assert f"`carnet vault add team {shared}`" in said
     assert (synced.vaults[0].deleted, texts(laptop.list(state="deleted"))) == (0, [])
-    laptop.join("team", shared)
+    laptop.add_vault("team", shared)
     assert (texts(laptop.list()), laptop.sync().notes) == (["Deploys need a ticket"], [])
     laptop.purge(id)
     converge(laptop, desk)

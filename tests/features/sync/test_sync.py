@@ -6,11 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from carnet.features.doctor import diagnose
 from carnet.features.sync import exchange
-from carnet.features.sync.commands import add_vault
-from carnet.storage.config import VaultConfig
-from helpers import all_bytes, git, made_up_key, make_repository, refused, texts, write
+from helpers import (
+    all_bytes,
+    git,
+    made_up_key,
+    make_repository,
+    refused,
+    seen_as,
+    texts,
+    write,
+)
 from machines import bare_remote, converge, objects
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -175,7 +181,7 @@ def test_the_manual_s_repair_works(pair, remote):
     (laptop.vault / ".git/objects").mkdir()
     write(laptop.home / "config.toml", "[vaults.team]")
     (laptop.home / "vaults/team").mkdir(parents=True)
-    [failed] = [c for c in laptop._session.run(diagnose).checks if c.status == "failed"]
+    [failed] = [c for c in laptop.doctor().checks if c.status == "failed"]
     assert "out of the vault, and run `carnet sync --remote URL`" in failed.detail
     shutil.rmtree(laptop.vault / ".git")
     laptop.sync(remote=remote)
@@ -231,7 +237,7 @@ class TestBadRemotes:
         desk, laptop = pair
         skipped = {skip.path for skip in desk.sync().vaults[0].skipped}
         assert skipped == {"link.md", "projects", "huge.md", ".gitignore"}
-        desk._for("human:dev", None, "shop").remember("Later")
+        seen_as(desk, actor="human:dev", project="shop").remember("Later")
         converge(*pair)
         assert sorted(texts(laptop.list(all_projects=True))) == ["Later", "Lower", "Upper"]
         assert len({name.lower() for name in os.listdir(desk.vault) if "note" in name.lower()}) == 2
@@ -282,10 +288,7 @@ class TestSharedVaults:
 
     def test_a_newcomer_hears_of_its_rules_and_how_to_move_it(self, machine, remote, tmp_path):
         def add(member, url):
-            how = VaultConfig("team")
-            return member._session.run(
-                lambda store: add_vault(store, tmp_path, "team", url, how, prompts=False)
-            )
+            return member.add_vault("team", url)
 
         add(ann := machine("ann"), remote)
         ann.remember("Commits are squashed", vault="team", key="merge", binding=True)
@@ -304,7 +307,7 @@ class TestSharedVaults:
 
     def test_another_member_approves_an_agent_s_draft(self, team):
         ann, bob = team
-        draft = ann._for("bot/1", None, None).remember("Builds run nightly", vault="team")
+        draft = seen_as(ann, actor="bot/1").remember("Builds run nightly", vault="team")
         ann.sync()
         bob.sync()
         assert bob.recall("builds").status == "none"

@@ -16,7 +16,19 @@ import pytest
 
 from carnet.features.sync.remote import Remote
 from carnet.runtime import sync_schedule
-from helpers import CARNET, agent, all_bytes, call, git, refused, texts, write, write_lines
+from helpers import (
+    CARNET,
+    agent,
+    all_bytes,
+    call,
+    eventually,
+    git,
+    refused,
+    texts,
+    with_store,
+    write,
+    write_lines,
+)
 from machines import Machine, bare_remote, converge, objects
 from small_disk import small_disk
 
@@ -72,13 +84,6 @@ def url(remote, tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/remote.git"
         server.shutdown()
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def test_over_http_with_a_credential_helper_and_hostile_settings(cli, url, tmp_path):
@@ -141,17 +146,18 @@ async def test_a_server_pulls_as_it_starts_and_pushes_by_itself(cli, remote, tmp
 def test_one_attempt_serves_every_process_that_wrote_before_it(remote, tmp_path, monkeypatch):
     monkeypatch.setenv("CARNET_AUTO_SYNC", "1")
     with Machine(tmp_path / "desk") as desk:
-        server = sync_schedule.Schedule(pull_at_start=False)
+        server = sync_schedule.Schedule()
+        server.note_caller(os.environ)
 
         def starts_one():
             with patch.object(sync_schedule, "subprocess") as spawner:
-                desk._session.run(lambda store: server.tick(store, last_chance=True))
+                with_store(desk, lambda store: server.tick(store, last_chance=True))
             return spawner.Popen.called
 
-        server.note_commit()
+        server.want()
         desk.sync(remote=remote)
         assert not starts_one()
-        server.note_commit()
+        server.want()
         assert starts_one()
         assert not starts_one()
 
@@ -197,8 +203,8 @@ def test_a_remote_that_hangs_holds_up_nothing(cli, remote, vault, tmp_path):
             with pytest.raises(BlockingIOError):
                 waiting.recv(1)
             with Machine(vault.parent) as here, refused("remote", "did not answer"):
-                here._session.run(
-                    lambda store: Remote(store.vault("personal"), patience=0.1).fetch()
+                with_store(
+                    here, lambda store: Remote(store.vault("personal"), patience=0.1).fetch()
                 )
 
 

@@ -4,29 +4,26 @@ import dataclasses
 import functools
 import io
 import json
+import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from difflib import get_close_matches
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
 
 from carnet import __version__
-from carnet.api import Carnet
 from carnet.domain.results import Context, Handoffs, Listed, Recalled, Result, Resumed
 from carnet.domain.text import masked, printable
 from carnet.doors.cli.terminal import show
 from carnet.errors import CarnetError, disk_errors
+from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.daemon.backend import DaemonBackend
+from carnet.storage.home_root import home_root
 
 _USAGE_EXIT = 2
 _READ_IN_A_PROJECT = (Recalled, Listed, Resumed, Handoffs, Context)
-
-
-class OneCommand(Carnet):
-    """A process that exits after one request has no use for a watcher or a background thread."""
-
-    _lasting = False
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -39,7 +36,7 @@ def carnet(project: str | None) -> None:
 def command(
     name: str, group: click.Group = carnet, **settings: Any
 ) -> Callable[[Callable[..., Result | None]], click.Command]:
-    """Register a function that takes the open memory and its options, and returns a result."""
+    """Register a function that takes a `Requester` and its options, and returns a result."""
 
     def register(function: Callable[..., Result | None]) -> click.Command:
         @functools.wraps(function)
@@ -49,10 +46,12 @@ def command(
             project = (
                 project or context.meta.get("project") or context.find_root().params["project"]
             )
-            with OneCommand(project=project) as memory, disk_errors():
-                result = function(memory, **options)
+            with requester(project) as asking, disk_errors():
+                result = function(asking, **options)
+                # A misspelt name would pass for a project of which nothing is remembered.
                 if project and isinstance(result, _READ_IN_A_PROJECT):
-                    _warn_if_unknown(memory, project)
+                    for note in asking.call("projects").notes:
+                        click.echo(printable(f"Warning: {note}"), err=True)
             report(result)
 
         made = group.command(name, **settings)(run)
@@ -63,14 +62,10 @@ def command(
     return register
 
 
-def _warn_if_unknown(memory: Carnet, project: str) -> None:
-    """A misspelt name would pass for a project of which nothing is remembered."""
-    projects = memory._run(lambda caller: caller.projects, reading_seconds=0)
-    if not projects.named(project):
-        names = sorted(known.name for known in projects.all)
-        close = get_close_matches(project, names, 1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        click.echo(printable(f"Warning: no project is called {masked(project)}.{hint}"), err=True)
+@contextmanager
+def requester(project: str | None = None) -> Iterator[Requester]:
+    with DaemonBackend(home_root()) as backend:
+        yield Requester(backend, origin_at(".", os.environ, project=project))
 
 
 def report(result: Result | None) -> None:

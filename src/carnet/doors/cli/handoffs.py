@@ -5,16 +5,14 @@ from typing import Any
 
 import click
 
-from carnet.api import Carnet
 from carnet.domain.replies.parts import DEFAULT_BUDGET
-from carnet.domain.results import Result
+from carnet.domain.results import Context, Handoffs, Result, Resumed
 from carnet.domain.text import decode, masked
 from carnet.doors.cli import options
 from carnet.doors.cli.command import carnet, command, family, print_json, wants_json
 from carnet.doors.cli.terminal import text_or_input
 from carnet.errors import CarnetError
-from carnet.features.deliver.context import write_block
-from carnet.features.handoff import resume as finding
+from carnet.runtime.backend import Requester
 
 handoffs = family("handoffs", "List, show, export, close or remove handoffs.", "list")
 
@@ -37,15 +35,13 @@ _budget_option = click.option(
 @options.vault_option
 @click.option("--allow-unredacted", is_flag=True, help="Accept absolute paths and public keys.")
 def handoff(
-    memory: Carnet, file: str | None, vault: str | None, allow_unredacted: bool, **flags: Any
+    asking: Requester, file: str | None, vault: str | None, allow_unredacted: bool, **flags: Any
 ) -> Result:
     """Store unfinished work for the next agent: a Core Memory Packet in JSON, or these flags."""
-    from carnet.features.handoff.packet import read_packet
-
     if not file and not (flags["goal"] and flags["next_step"]):
         raise click.UsageError("Give a packet's file, or --goal and --next-step.")
-    packet = read_packet(_text_of(file)) if file else {}
-    parent = flags["parent"] and memory._run(lambda c: finding.find_handoff(c, flags["parent"]))
+    packet = _packet_in(file) if file else {}
+    parent = flags["parent"] and asking.get(Handoffs, "handoff_chain", id=flags["parent"])
     given = {
         "goal": flags["goal"],
         "next_step": flags["next_step"],
@@ -55,17 +51,30 @@ def handoff(
         ],
         "open_questions": list(flags["question"]),
         "constraints": list(flags["constraint"]),
-        "parent_id": parent and finding.packet_id(parent),
+        "parent_id": parent and parent.handoffs[0].id,
     }
     for name, value in given.items():
         if value:
             adds = isinstance(value, list) and isinstance(packet.get(name), list)
             packet[name] = packet[name] + value if adds else value
-    return memory.handoff(packet, vault=vault, allow_unredacted=allow_unredacted)
+    return asking.call("handoff", packet=packet, vault=vault, allow_unredacted=allow_unredacted)
 
 
 def _pairs(values: tuple[str, ...]) -> list[tuple[str, str]]:
     return [(a.strip(), b.strip()) for a, _, b in (value.partition(" :: ") for value in values)]
+
+
+def _packet_in(file: str) -> dict[str, Any]:
+    from carnet.domain.structured import load_json
+
+    try:
+        packet = load_json(_text_of(file))
+    except ValueError as error:
+        message = f"The packet is not valid JSON: {error}. Correct it."
+        raise CarnetError("invalid", message) from error
+    if not isinstance(packet, dict):
+        raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
+    return packet
 
 
 def _text_of(file: str) -> str:
@@ -83,61 +92,61 @@ def _text_of(file: str) -> str:
 @command("resume")
 @click.argument("id", required=False)
 @_budget_option
-def resume(memory: Carnet, id: str | None, budget: int) -> Result:
+def resume(asking: Requester, id: str | None, budget: int) -> Result:
     """Show the briefing to continue from: this branch's latest, or the only open one."""
-    return memory.resume(id, budget=budget)
+    return asking.call("resume", id=id, budget=budget)
 
 
 @command("list", handoffs)
 @options.all_projects_option
 @click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
-def list_(memory: Carnet, all_projects: bool, everything: bool) -> Result:
+def list_(asking: Requester, all_projects: bool, everything: bool) -> Result:
     """List this project's handoffs, newest first."""
     limit = None if everything or wants_json() else _PAGE
-    return memory._run(lambda c: finding.list_handoffs(c, all_projects=all_projects, limit=limit))
+    return asking.call("handoffs", all_projects=all_projects, limit=limit)
 
 
 @command("show", handoffs)
 @click.argument("id")
 @click.option("--chain", is_flag=True, help="List it with those that it continues instead.")
-def show(memory: Carnet, id: str, chain: bool) -> Result:
+def show(asking: Requester, id: str, chain: bool) -> Result:
     """Show all of one handoff."""
     if chain:
-        return memory._run(lambda caller: finding.chain(caller, id))
-    return memory.resume(id, budget=_MOST_FILE_BYTES)
+        return asking.call("handoff_chain", id=id)
+    return asking.call("resume", id=id, budget=_MOST_FILE_BYTES)
 
 
 @command("export", handoffs)
 @click.argument("id")
-def export(memory: Carnet, id: str) -> None:
+def export(asking: Requester, id: str) -> None:
     """Print a handoff's packet as JSON."""
-    print_json(memory.resume(id).packet)
+    print_json(asking.get(Resumed, "resume", id=id).packet)
 
 
 @command("close", handoffs)
 @click.argument("id")
-def close(memory: Carnet, id: str) -> Result:
+def close(asking: Requester, id: str) -> Result:
     """Mark a handoff as finished, so that it is no longer offered."""
-    return memory.close_handoff(id)
+    return asking.call("close_handoff", id=id)
 
 
 @command("remove", handoffs)
 @click.argument("id")
-def remove(memory: Carnet, id: str) -> Result:
+def remove(asking: Requester, id: str) -> Result:
     """Forget a handoff. The dead ends and decisions remembered from it stay."""
-    from carnet.features.handoff.write import remove
-
-    return memory._run(lambda caller: remove(caller, id))
+    return asking.call("remove_handoff", id=id)
 
 
 @command("context")
 @_budget_option
 @click.option("--write", metavar="FILE", type=click.Path(), help="Keep it in a block of this file.")
-def context(memory: Carnet, budget: int, write: str | None) -> Result | None:
+def context(asking: Requester, budget: int, write: str | None) -> Result | None:
     """Show what an agent is told as it starts: rules, preferences, conventions and open work."""
-    standing = memory.context(budget=budget)
+    standing = asking.get(Context, "context", budget=budget)
     if write:
-        write_block(memory._path(write), standing.text)
+        from carnet.doors.cli.context_block import write_block
+
+        write_block(Path(write).expanduser(), standing.text)
     if write and not wants_json():
         click.echo(f"The block in {write} is up to date.")
         return None
@@ -151,6 +160,6 @@ def context(memory: Carnet, budget: int, write: str | None) -> Result | None:
 @click.option("--json", is_flag=True, expose_value=False, hidden=True)
 def hook(event: str, client: str, home: str | None) -> None:
     """Answer a coding client's hook. `carnet setup` registers it."""
-    from carnet.doors.hooks.answer import run_hook
+    from carnet.doors.hooks.relay import run_hook
 
     run_hook(event, client, home)

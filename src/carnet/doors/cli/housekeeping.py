@@ -1,25 +1,45 @@
 """Commands that look after Carnet itself."""
 
-from functools import partial
-
 import click
 from click.shell_completion import get_completion_class
 
-from carnet.api import Carnet
 from carnet.domain.results import Result
-from carnet.doors.cli.command import carnet, command, print_json
+from carnet.doors.cli.command import carnet, command, family, print_json
 from carnet.doors.cli.terminal import progress_bar
+from carnet.runtime.backend import Requester
+from carnet.runtime.daemon import control
+from carnet.storage.home_root import home_root
 
 
 @command("reindex")
 @click.option("--rebuild", is_flag=True, help="Throw the index away first.")
-def reindex(memory: Carnet, rebuild: bool) -> Result:
+def reindex(asking: Requester, rebuild: bool) -> Result:
     """Finish building the index, however long that takes."""
-    from carnet.features.doctor import reindex
-
     with progress_bar() as progress:
-        told = partial(progress, "Embedding")
-        return memory._session.run(lambda store: reindex(store, rebuild=rebuild, progress=told))
+        return asking.but(progress=progress).call("reindex", rebuild=rebuild)
+
+
+daemon = family(
+    "daemon", "Start, stop or ask after the process that answers hooks and agents.", "status"
+)
+
+
+@command("status", daemon)
+def status(_: Requester) -> Result:
+    """Say whether the daemon is running."""
+    return control.status(home_root())
+
+
+@command("start", daemon)
+def start(_: Requester) -> Result:
+    """Start it, as an agent's hook or server would. Commands use it while it runs."""
+    return control.start(home_root())
+
+
+@command("stop", daemon)
+def stop(_: Requester) -> Result:
+    """Stop it, once it has committed what was saved. Connected agents start another."""
+    return control.stop(home_root())
 
 
 @carnet.command()

@@ -11,8 +11,8 @@ import click
 from carnet.domain.results import Backup, Changed, Result
 from carnet.doors.cli.command import agreed, carnet, common_options, print_json, report, wants_json
 from carnet.errors import CarnetError, disk_errors
-from carnet.storage.config import Home
 from carnet.storage.environment import login_name
+from carnet.storage.home_root import home_root
 
 _database_option = click.option(
     "--database", metavar="URL", help="postgresql://USER@HOST/DATABASE. By default, SQLite."
@@ -39,7 +39,7 @@ def _command(name: str) -> Callable[[Callable[..., Result | None]], None]:
                     "pip install '.[hub]'",
                 )
             with disk_errors():
-                report(function(Home(folder).root if folder else Home().root / "hub", **options))
+                report(function(Path(home_root(folder), "" if folder else "hub"), **options))
 
         where = "The hub's folder. By default, CARNET_HUB or hub/ in Carnet's home."
         option = click.Option(["--folder"], envvar="CARNET_HUB", metavar="PATH", help=where)
@@ -78,7 +78,7 @@ def serve(folder: Path, port: int, host: str, url: str | None, cache: str | None
         print_json({"url": address}) if wants_json() else click.echo(f"The hub is at {address}")
 
     with Hub(folder) as opened:
-        local = Home(cache).root if cache else folder / "cache"
+        local = Path(home_root(cache)) if cache else folder / "cache"
         serve(opened, host, port, url and checked_base(url), local, announce)
 
 

@@ -5,15 +5,14 @@ from typing import Any
 
 import click
 
-from carnet.api import Carnet
+from carnet.domain.replies.paging import first_page
 from carnet.domain.replies.parts import DEFAULT_BUDGET
-from carnet.domain.results import Result
+from carnet.domain.results import Listed, Result
 from carnet.doors.cli import options
 from carnet.doors.cli.command import command, wants_json
 from carnet.doors.cli.terminal import text_or_input
 from carnet.errors import CarnetError
-from carnet.features.browse import first_page
-from carnet.features.lifecycle.edit import edit as edit_memory
+from carnet.runtime.backend import Requester
 
 
 @command("remember")
@@ -40,9 +39,9 @@ from carnet.features.lifecycle.edit import edit as edit_memory
 @click.option("--watch", metavar="PATH", multiple=True, help="It is stale once this file changes.")
 @click.option("--binding", is_flag=True, help="A shared vault's rule, which overrides all others.")
 @click.option("--this-machine", is_flag=True, help="It is true on this machine only.")
-def remember(memory: Carnet, text: str, **given: Any) -> Result:
+def remember(asking: Requester, text: str, **given: Any) -> Result:
     """Store one memory. With - as TEXT, read it from standard input."""
-    return memory.remember(text_or_input(text), **given)
+    return asking.call("remember", text=text_or_input(text), **given)
 
 
 @command("recall")
@@ -56,17 +55,17 @@ def remember(memory: Carnet, text: str, **given: Any) -> Result:
 @click.option("--clue", metavar="WORDS", help="Which one you mean, after an ambiguous reply.")
 @click.option("--history", is_flag=True, help="Superseded memories and earlier wordings too.")
 @click.option("--as-of", metavar="DATE", help="What held on that date.")
-def recall(memory: Carnet, query: tuple[str, ...], **given: Any) -> Result:
+def recall(asking: Requester, query: tuple[str, ...], **given: Any) -> Result:
     """Find the memories that answer a question."""
-    return memory.recall(" ".join(query), **given)
+    return asking.call("recall", query=" ".join(query), **given)
 
 
 @command("browse")
 @click.argument("target", metavar="[FOLDER|ID]", required=False, shell_complete=options.complete_id)
 @click.option("--cursor", help="Where the page before left off.")
-def browse(memory: Carnet, target: str | None, cursor: str | None) -> Result:
+def browse(asking: Requester, target: str | None, cursor: str | None) -> Result:
     """Walk the tree, or read one memory with its history and links."""
-    return memory.browse(target, cursor=cursor)
+    return asking.call("browse", id=target, cursor=cursor)
 
 
 @command("list")
@@ -83,11 +82,11 @@ def browse(memory: Carnet, target: str | None, cursor: str | None) -> Result:
 )
 @click.option("--limit", type=int, help="So many instead of one page.")
 @click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
-def list_(memory: Carnet, everything: bool, limit: int | None, **given: Any) -> Result:
+def list_(asking: Requester, everything: bool, limit: int | None, **given: Any) -> Result:
     """List the memories that apply here, newest first."""
     if everything or limit is not None or wants_json():
-        return memory.list(limit=limit, **given)
-    return first_page(memory.list(limit=200, **given))
+        return asking.call("list", limit=limit, **given)
+    return first_page(asking.get(Listed, "list", limit=200, **given))
 
 
 @command("edit")
@@ -97,23 +96,30 @@ def list_(memory: Carnet, everything: bool, limit: int | None, **given: Any) -> 
 @options.type_option
 @click.option("--tag", multiple=True, help="Replaces its tags. Repeatable.")
 @click.option("--date", help="Since when it holds. A change of fact holds from now.")
-def edit(memory: Carnet, id: str, text: str | None, tag: tuple[str, ...], **given: Any) -> Result:
+def edit(
+    asking: Requester, id: str, text: str | None, tag: tuple[str, ...], **given: Any
+) -> Result:
     """Change a memory in place. With nothing but an ID, open it in your editor.
 
     `history` shows its earlier wordings.
     """
     if text is not None or tag or any(given.values()):
-        return memory.edit(id, text and text_or_input(text), tag=tag or None, **given)
+        return asking.call(
+            "edit", id=id, text=text and text_or_input(text), tag=tag or None, **given
+        )
     if not (os.isatty(0) or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
         raise click.UsageError("Give the new TEXT, or set EDITOR.")
-    before = memory._run(lambda caller: caller.find(id).content)
-    after = click.edit(before + "\n", extension=".md", require_save=False) or ""
+    from carnet.domain.views import Editable
+    from carnet.storage.config import Home
+
+    before = asking.get(Editable, "editable", id=id)
+    after = click.edit(before.memory.text + "\n", extension=".md", require_save=False) or ""
     try:
-        return memory._run(lambda caller: edit_memory(caller, id, after, seen=before))
+        return asking.call("edit", id=id, text=after, seen=before.version)
     except CarnetError as error:
         if not after.strip() or error.code == "secret":
             raise
-        home = memory._session.run(lambda store: store.home)
+        home = Home()
         home.save_state("unsaved-edit.md", after)
         kept = f"Your text is in {home.state / 'unsaved-edit.md'}."
         raise CarnetError(error.code, f"{error.message} {kept}") from error
@@ -125,6 +131,6 @@ def edit(memory: Carnet, id: str, text: str | None, tag: tuple[str, ...], **give
 @options.module_option
 @options.topic_option
 @options.vault_option
-def move(memory: Carnet, id: str, **given: Any) -> Result:
+def move(asking: Requester, id: str, **given: Any) -> Result:
     """Give a memory another scope, topic or vault."""
-    return memory.move(id, **given)
+    return asking.call("move", id=id, **given)

@@ -5,17 +5,18 @@ from contextlib import suppress
 import click
 from click.shell_completion import CompletionItem
 
-from carnet.domain.memory import TYPES, State
+from carnet.domain.memory import TYPES
+from carnet.domain.results import Listed
 from carnet.domain.text import printable
-from carnet.doors.cli.command import OneCommand
+from carnet.doors.cli.command import requester
 from carnet.errors import CarnetError
 
-_STATES: dict[str, State] = {"restore": "forgotten", "approve": "draft", "reject": "draft"}
+_STATES: dict[str, str] = {"restore": "forgotten", "approve": "draft", "reject": "draft"}
 
 
 def complete_id(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
-    with suppress(CarnetError), OneCommand() as memory:
-        listed = memory.list(state=_STATES.get(context.info_name or "", "current"))
+    with suppress(CarnetError), requester() as asking:
+        listed = asking.get(Listed, "list", state=_STATES.get(context.info_name or "", "current"))
         entries = [entry for entry in listed.memories if entry.id.startswith(typed)]
         return [CompletionItem(entry.id, help=printable(entry.title)) for entry in entries[:200]]
     return []

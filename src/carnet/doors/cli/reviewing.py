@@ -6,15 +6,21 @@ from typing import Any
 
 import click
 
-from carnet.api import Carnet
 from carnet.domain.layout import PERSONAL
-from carnet.domain.results import Changed, Inbox, Result, ReviewItem
+from carnet.domain.results import (
+    REVIEW_KINDS,
+    CapabilityInfo,
+    Inbox,
+    Result,
+    ReviewItem,
+    Tidied,
+)
 from carnet.doors.cli import options
 from carnet.doors.cli.command import agreed, command, wants_json
 from carnet.doors.cli.terminal import show
 from carnet.errors import CarnetError
+from carnet.runtime.backend import Requester
 
-_KINDS = ("pending", "conflict", "correction", "duplicate", "stale", "unused")
 _MEANINGS = {
     "pending": ("carry it out", "turn it down"),
     "conflict": ("keep only this one", "forget this one"),
@@ -27,26 +33,28 @@ _PAGE = 6
 
 
 @command("review")
-@click.option("--kind", type=click.Choice(_KINDS, case_sensitive=False), help="Only this kind.")
+@click.option(
+    "--kind", type=click.Choice(REVIEW_KINDS, case_sensitive=False), help="Only this kind."
+)
 @click.option("--list", "just_list", is_flag=True, help="List them all instead of asking.")
-def review(memory: Carnet, kind: str | None, just_list: bool) -> Result | None:
+def review(asking: Requester, kind: str | None, just_list: bool) -> Result | None:
     """Go through pending writes, conflicts, likely corrections and duplicates, and old memories.
 
     In a terminal it asks about each. Otherwise it lists them for `approve` and `reject`.
     """
     if just_list or wants_json():
-        return memory.review(kind=kind)
+        return asking.call("review", kind=kind)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        return memory.review(kind=kind, limit=_PAGE)
-    inbox = memory.review(kind=kind)
+        return asking.call("review", kind=kind, limit=_PAGE)
+    inbox = asking.get(Inbox, "review", kind=kind)
     for position, item in enumerate(inbox.items, 1):
         click.secho(f"\n{position} of {len(inbox.items)}", dim=True)
-        if not _ask(memory, item):
+        if not _ask(asking, item):
             break
     return Inbox(items=[], omitted=0, files=inbox.files) if inbox.files or not inbox.items else None
 
 
-def _ask(memory: Carnet, item: ReviewItem) -> bool:
+def _ask(asking: Requester, item: ReviewItem) -> bool:
     """False when the person has had enough."""
     show(item)
     yes, no = _MEANINGS[item.kind]
@@ -58,7 +66,8 @@ def _ask(memory: Carnet, item: ReviewItem) -> bool:
     )
     try:
         if answer in "ar":
-            show((memory.approve if answer == "a" else memory.reject)(item.id, seen=item.version))
+            decision = "approve" if answer == "a" else "reject"
+            show(asking.call(decision, ids=[item.id], seen=item.version))
     except CarnetError as error:
         click.secho(error.message, fg="yellow")
     return bool(answer != "q")
@@ -69,64 +78,59 @@ def _ask(memory: Carnet, item: ReviewItem) -> bool:
     "ids", metavar="ID...|CAPABILITY", nargs=-1, required=True, shell_complete=options.complete_id
 )
 @options.yes_option
-def approve(memory: Carnet, ids: tuple[str, ...], yes: bool) -> Result:
+def approve(asking: Requester, ids: tuple[str, ...], yes: bool) -> Result:
     """Accept what `review` proposes for these memories, or allow a capability on this machine."""
-    from carnet.features.broker import approvals, catalog
-
     try:
-        shown = memory._session.run(lambda store: catalog.describe(store, " ".join(ids)))
+        shown = asking.get(CapabilityInfo, "capability", name=" ".join(ids))
     except CarnetError:
-        return memory.approve(ids)
-    if not (digest := shown.digest):
+        return asking.call("approve", ids=ids)
+    if not shown.digest:
         raise CarnetError("invalid", f"{shown.name} is invalid. {shown.reason}")
     if not wants_json():
         # Its reason would tell the person to run what they are running.
         show(replace(shown, reason=None))
     agreed(f"Let agents on this machine call {shown.origin} like this?", yes)
-    memory._run(lambda caller: approvals.approve(caller, shown.name, digest))
-    lacking = memory._session.run(lambda store: catalog.describe(store, shown.name)).reason
-    notes = [f"It is not ready yet. {lacking}"] if lacking else []
-    return Changed(status="approved", ids=[shown.name], paths=[shown.path], notes=notes)
+    approved = asking.call("approve_capability", name=shown.name, digest=shown.digest)
+    lacking = asking.get(CapabilityInfo, "capability", name=shown.name).reason
+    return replace(approved, notes=[f"It is not ready yet. {lacking}"] if lacking else [])
 
 
 @command("reject")
 @options.ids_argument
-def reject(memory: Carnet, ids: tuple[str, ...]) -> Result:
+def reject(asking: Requester, ids: tuple[str, ...]) -> Result:
     """Turn down what `review` proposes for these memories."""
-    return memory.reject(ids)
+    return asking.call("reject", ids=ids)
 
 
 @command("confirm")
 @options.ids_argument
-def confirm(memory: Carnet, ids: tuple[str, ...]) -> Result:
+def confirm(asking: Requester, ids: tuple[str, ...]) -> Result:
     """Vouch that memories still hold. That renews them, and agents can no longer overrule them."""
-    return memory.confirm(ids)
+    return asking.call("confirm", ids=ids)
 
 
 @command("tidy")
 @options.yes_option
-def tidy(memory: Carnet, yes: bool) -> Result | None:
+def tidy(asking: Requester, yes: bool) -> Result | None:
     """Merge repeats and retire what has expired, after showing the plan.
 
     With a language model, it also proposes drafts for overlaps and contradictions.
     """
-    plan = memory.tidy()
+    plan = asking.get(Tidied, "plan_tidy")
     if not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
         return plan
     if not yes:
         show(plan)
         agreed("Carry this out?", yes)
-    done = memory.tidy(plan)
+    done = asking.call("tidy", steps=plan.steps)
     return replace(done, notes=[*plan.notes, *done.notes]) if yes else done
 
 
 @command("policy")
 @click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
-def policy(memory: Carnet, vault: str) -> Result:
+def policy(asking: Requester, vault: str) -> Result:
     """Show which writes are stored, wait for review, or are refused."""
-    from carnet.features.review.records import describe_policy
-
-    return memory._session.run(lambda store: describe_policy(store, vault))
+    return asking.call("policy", vault=vault)
 
 
 @command("audit")
@@ -134,8 +138,6 @@ def policy(memory: Carnet, vault: str) -> Result:
 @click.option("--by", metavar="NAME", help="Only this agent or person.")
 @click.option("--since", metavar="DATE", help="Only from this date on.")
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
-def audit(memory: Carnet, **given: Any) -> Result:
+def audit(asking: Requester, **given: Any) -> Result:
     """Show who read or wrote which memory, newest first."""
-    from carnet.features.review.records import audit_log
-
-    return memory._session.run(lambda store: audit_log(store.audit, **given))
+    return asking.call("audit", **given)

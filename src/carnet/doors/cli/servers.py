@@ -2,15 +2,15 @@
 
 import click
 
-from carnet.api import Carnet
 from carnet.doors.cli.command import carnet, common_options, print_json
+from carnet.errors import disk_errors
 
 
 @carnet.command(params=common_options())
 @click.pass_context
 def mcp(context: click.Context, /, project: str | None, as_json: bool) -> None:
     """Serve the memory to an agent over MCP, on standard input and output."""
-    from carnet.doors.mcp.stdio import serve_stdio
+    from carnet.doors.mcp.relay import serve_stdio
 
     serve_stdio(project or context.find_root().params["project"])
 
@@ -40,6 +40,7 @@ def serve(
     The link signs a browser in. The token is for agents, and cannot approve or administer anything.
     """
     from carnet.doors.web.app import serve
+    from carnet.storage.config import Home
 
     def announce(url: str, token: str) -> None:
         if as_json:
@@ -47,5 +48,6 @@ def serve(
         else:
             click.echo(f"Dashboard: {url}  Agents' token for /mcp: {token}")
 
-    with Carnet(project=project or context.find_root().params["project"]) as memory:
-        serve(memory, host, port, names=allow_host, new_token=new_token, announce=announce)
+    project = project or context.find_root().params["project"]
+    with disk_errors():
+        serve(Home(), project, host, port, names=allow_host, new_token=new_token, announce=announce)

@@ -2,19 +2,24 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from carnet.api import Carnet
 from carnet.domain.replies.administration import change_line
-from carnet.domain.results import Check, Diagnosis, Result, SetUp
+from carnet.domain.replies.parts import lines_of
+from carnet.domain.results import Check, Diagnosis, Result, SetUp, Synced
 from carnet.domain.text import printable
 from carnet.doors.cli import options
 from carnet.doors.cli.command import agreed, command, wants_json
-from carnet.storage.config import Home
+from carnet.errors import CarnetError
+from carnet.runtime.backend import Requester, existing_folder
+from carnet.runtime.daemon import control
 
 if TYPE_CHECKING:
+    from carnet.features.clients.existing import Existing
     from carnet.features.clients.setup import Setup
 
 
@@ -25,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--import", "importing", is_flag=True, help="Import what the clients know already.")
 @click.option("--remote", metavar="URL", help="Sync with this git remote from now on.")
 def setup(
-    memory: Carnet,
+    asking: Requester,
     names: tuple[str, ...],
     yes: bool,
     remove: bool,
@@ -37,13 +42,14 @@ def setup(
     CLIENT is claude-code, codex, cursor, zed, opencode, gemini, vscode or claude-desktop.
     """
     from carnet.features.clients.checks import check_clients
-    from carnet.features.clients.setup import Setup, fetch_model
+    from carnet.features.clients.setup import Setup, short
+    from carnet.storage.config import Home
 
     if remove and (importing or remote):
         raise click.UsageError("--remove cannot go with --import or --remote.")
     work = Setup(Home(), [name.lower() for name in names], remove=remove)
     if not yes and (planned := work.run(apply=False)[0]):
-        _say(map(change_line, planned))
+        _say(change_line(replace(change, path=short(change.path))) for change in planned)
         agreed("Make these changes?", yes)
     changes, checks = work.run(apply=True)
 
@@ -53,44 +59,44 @@ def setup(
         connected = [client for client in work.clients.values() if client.name not in refused]
         changed = {change.client for change in changes}
         steps += [c.last_step for c in connected if c.last_step and c.name in changed]
-        asking = not yes and _has_terminal()
-        checks.append(fetch_model(memory))
+        is_guided = not yes and _has_terminal()
+        checks += asking.get(Diagnosis, "fetch_embedder").checks
         # Before importing, so that what another machine has imported is known as a duplicate.
-        checks += _offer_remote(memory, remote, asking, steps)
-        checks += _offer_import(memory, work, importing, asking, steps)
+        checks += _offer_remote(asking, remote, is_guided, steps)
+        checks += _offer_import(asking, work, importing, is_guided, steps)
         checks += check_clients(Home(), connected)
-    backups = work.installer.backups
+    backups, shown = work.installer.backups, str if wants_json() else short
     return SetUp(
         ok=_all_well(checks),
-        changes=changes,
+        changes=[replace(change, path=shown(change.path)) for change in changes],
         checks=checks,
-        backups=str(backups) if backups.exists() else None,
+        backups=shown(backups) if backups.exists() else None,
         next_steps=steps,
     )
 
 
-def _offer_remote(memory: Carnet, url: str | None, asking: bool, steps: list[str]) -> list[Check]:
-    from carnet.features.clients.setup import set_remote
-
-    if not url and any(vault.remote for vault in memory.sync_status(ask_remotes=False).vaults[:1]):
+def _offer_remote(
+    asking: Requester, url: str | None, is_guided: bool, steps: list[str]
+) -> list[Check]:
+    if not url and asking.get(Synced, "sync_status", ask_remotes=False).vaults[0].remote:
         return []
-    if not url and asking:
+    if not url and is_guided:
         question = "A private git remote to share memory between your machines (Enter for none)"
         url = click.prompt(question, default="", show_default=False, err=True).strip()
     if url:
-        return [set_remote(memory, url, prompts=_has_terminal())]
+        return [_set_remote(asking, url)]
     steps.append("To share memory between your machines, run `carnet sync --remote URL` on each.")
     return []
 
 
 def _offer_import(
-    memory: Carnet, work: "Setup", importing: bool, asking: bool, steps: list[str]
+    asking: Requester, work: "Setup", importing: bool, is_guided: bool, steps: list[str]
 ) -> list[Check]:
     from carnet.features.clients.existing import find_existing
-    from carnet.features.clients.setup import import_existing, short
+    from carnet.features.clients.setup import short
 
     found, homeless = find_existing(work.clients)
-    if found and asking and not importing:
+    if found and is_guided and not importing:
         _say(f"{short(e.path)} -> {short(e.repository or 'global')}" for e in found)
         importing = click.confirm("Import what your agents know already?", default=True, err=True)
     if not importing:
@@ -98,19 +104,43 @@ def _offer_import(
             steps.append("To import what your agents know already, run `carnet setup --import`.")
         return []
     unplaced = "Its repository was not found. Run `carnet import` on it from there."
-    return [import_existing(memory, existing) for existing in found] + [
+    return [_import(asking, existing) for existing in found] + [
         Check(name=f"import {short(path)}", status="warning", detail=unplaced) for path in homeless
     ]
 
 
+def _set_remote(asking: Requester, url: str) -> Check:
+    try:
+        vaults = asking.get(Synced, "sync", remote=url, prompts=_has_terminal()).vaults
+    except CarnetError as error:
+        return Check(name="sync", status="failed", detail=error.message)
+    if failure := next((vault.last_error for vault in vaults if vault.last_error), None):
+        return Check(name="sync", status="failed", detail=failure)
+    return Check(name="sync", status="ok", detail="In step with the remote.")
+
+
+def _import(asking: Requester, existing: "Existing") -> Check:
+    from carnet.features.clients.setup import short
+
+    name, scope = f"import {short(existing.path)}", "project" if existing.repository else "global"
+    try:
+        there = asking.but(folder=existing_folder(existing.repository or Path.home()), project=None)
+        done = there.call("import", path=existing.path, scope=scope)
+    except CarnetError as error:
+        return Check(name=name, status="failed", detail=error.message)
+    return Check(name=name, status="ok", detail=next(iter(lines_of(done))))
+
+
 @command("doctor")
-def doctor(memory: Carnet) -> Result:
-    """Check git, the vaults, the index, the model and the agents. Exits with 1 if one is broken."""
+def doctor(asking: Requester) -> Result:
+    """Check git, vaults, index, model, daemon and agents. Exits with 1 if one is broken."""
     from carnet.features.clients.catalog import known_clients
     from carnet.features.clients.checks import check_clients
+    from carnet.storage.config import Home
 
-    own = memory.doctor()
-    checks = [*own.checks, *check_clients(Home(), known_clients().values())]
+    own, home = asking.get(Diagnosis, "doctor"), Home()
+    checks = [*own.checks, control.check(str(home.root))]
+    checks += check_clients(home, known_clients().values())
     return Diagnosis(ok=_all_well(checks), checks=checks, notes=own.notes)
 
 

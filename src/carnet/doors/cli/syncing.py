@@ -1,15 +1,15 @@
 """`carnet sync`, `carnet join` and `carnet vault`."""
 
 import sys
+from typing import Any
 
 import click
 
-from carnet.api import Carnet
 from carnet.domain.results import Result
 from carnet.doors.cli.command import command, family, wants_json
 from carnet.doors.cli.terminal import text_or_input
-from carnet.storage.config import VaultConfig
-from carnet.storage.environment import login_name
+from carnet.errors import CarnetError
+from carnet.runtime.backend import Requester
 
 vault = family("vault", "Add, list or remove team and organisation vaults.", "list")
 
@@ -22,13 +22,13 @@ def _may_prompt() -> bool:
 @click.option("--remote", metavar="URL", help="Sync with this git remote from now on.")
 @click.option("--vault", metavar="NAME", help="Only this vault. --remote means the personal one.")
 @click.option("--status", is_flag=True, help="Say how things stand, and change nothing.")
-def sync(memory: Carnet, remote: str | None, vault: str | None, status: bool) -> Result:
+def sync(asking: Requester, remote: str | None, vault: str | None, status: bool) -> Result:
     """Exchange changes with your other machines now. Once a remote is set, it happens by itself."""
     if status and remote:
         raise click.UsageError("--status changes nothing, so it cannot go with --remote.")
     if status:
-        return memory.sync_status()
-    return memory.sync(remote=remote, vault=vault, prompts=_may_prompt())
+        return asking.call("sync_status")
+    return asking.call("sync", remote=remote, vault=vault, prompts=_may_prompt())
 
 
 @command("join")
@@ -36,28 +36,26 @@ def sync(memory: Carnet, remote: str | None, vault: str | None, status: bool) ->
 @click.option("--name", help="What a new account is called. By default, your login name.")
 @click.option("--no-personal", is_flag=True, help="Keep your personal vault off the hub.")
 @click.option("--new-token", is_flag=True, help="Ask for a token even if this machine has one.")
-def join(memory: Carnet, url: str, name: str | None, no_personal: bool, new_token: bool) -> Result:
+def join(
+    asking: Requester, url: str, name: str | None, no_personal: bool, new_token: bool
+) -> Result:
     """Accept an invitation to a hub, and sync with it.
 
     On another machine, give the hub's own URL; a token is asked for, or read from standard input.
     """
-    from carnet.features.sync.join import join
 
-    def ask_token() -> str:
-        if sys.stdin.isatty():
-            return str(click.prompt("Token", hide_input=True, err=True))
-        return text_or_input("-")
+    def with_token(token: str | None) -> Result:
+        return asking.call("join", link=url, name=name, token=token, personal=not no_personal)
 
-    return memory._session.run_sync(
-        lambda store: join(
-            store,
-            url,
-            name or login_name(),
-            ask_token,
-            personal=not no_personal,
-            new_token=new_token,
-        )
-    )
+    try:
+        if not new_token:
+            return with_token(None)
+    except CarnetError as error:
+        if error.code != "needs_token":
+            raise
+    if sys.stdin.isatty():
+        return with_token(click.prompt("Token", hide_input=True, err=True))
+    return with_token(text_or_input("-"))
 
 
 @command("add", vault)
@@ -74,30 +72,20 @@ def join(memory: Carnet, url: str, name: str | None, no_personal: bool, new_toke
 @click.option(
     "--accept-rules", is_flag=True, help="Let its binding rules override your own values."
 )
-def add(
-    memory: Carnet, name: str, url: str, kind: str, read_only: bool, accept_rules: bool
-) -> Result:
+def add(asking: Requester, **given: Any) -> Result:
     """Join a shared vault, or start one in an empty repository. Add it again to change options."""
-    from carnet.features.sync.commands import add_vault
-
-    how = VaultConfig(kind, read_only, accept_rules)
-    cwd = memory._path(".")
-    return memory._session.run_sync(
-        lambda store: add_vault(store, cwd, name, url, how, prompts=_may_prompt())
-    )
+    return asking.call("add_vault", prompts=_may_prompt(), **given)
 
 
 @command("list", vault)
-def list_(memory: Carnet) -> Result:
+def list_(asking: Requester) -> Result:
     """List the vaults."""
-    return memory.sync_status(ask_remotes=False)
+    return asking.call("sync_status", ask_remotes=False)
 
 
 @command("remove", vault)
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Even if it has changes that were never pushed.")
-def remove(memory: Carnet, name: str, force: bool) -> Result:
+def remove(asking: Requester, name: str, force: bool) -> Result:
     """Delete this machine's copy of a shared vault. The remote keeps everything."""
-    from carnet.features.sync.commands import remove_vault
-
-    return memory._session.run(lambda store: remove_vault(store, name, force=force))
+    return asking.call("remove_vault", name=name, force=force)

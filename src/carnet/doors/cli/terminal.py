@@ -8,7 +8,8 @@ import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import click
 
@@ -51,15 +52,22 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         with _progress_lines() as progress:
             yield progress
         return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    bars, shown = ExitStack(), ("", 0)
+    bar: Any = None
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Reading", total=None)
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total
-        )
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal bar, shown
+        if (stage, total) != shown:
+            bars.close()
+            bar = bars.enter_context(
+                click.progressbar(length=total, label=stage, show_pos=True, file=sys.stderr)
+            )
+            shown = stage, total
+        bar.update(done - bar.pos)
+
+    with bars:
+        click.echo("Reading…\r", nl=False, err=True)
+        yield show
 
 
 @contextmanager

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from carnet.api import Carnet
 from carnet.domain.layout import PERSONAL
 from carnet.domain.results import Result
 from carnet.doors.cli import options
 from carnet.doors.cli.command import command
 from carnet.doors.cli.terminal import progress_bar
+from carnet.runtime.backend import Requester
 
 
 @command("import")
@@ -18,14 +18,14 @@ from carnet.doors.cli.terminal import progress_bar
 @options.module_option
 @options.vault_option
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and store nothing.")
-def import_(memory: Carnet, path: str, **given: Any) -> Result:
+def import_(asking: Requester, path: str, **given: Any) -> Result:
     """Import notes, rules or another tool's memories. Doing it again adds nothing twice.
 
     PATH is a Claude Code memory folder, an OKF bundle, a folder of Markdown notes or decision
     records, an instruction file (CLAUDE.md, AGENTS.md, Cursor rules) or a .jsonl file.
     """
     with progress_bar() as progress:
-        return memory.import_path(path, progress=progress, **given)
+        return asking.but(progress=progress).call("import", path=path, **given)
 
 
 @command("export")
@@ -37,6 +37,6 @@ def import_(memory: Carnet, path: str, **given: Any) -> Result:
 )
 @click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
 @click.option("--with-forgotten", is_flag=True, help="Forgotten memories too.")
-def export(memory: Carnet, path: str, **given: Any) -> Result:
+def export(asking: Requester, path: str, **given: Any) -> Result:
     """Write a whole vault to a new OKF bundle or JSONL file."""
-    return memory.export(path, **given)
+    return asking.call("export", path=path, **given)

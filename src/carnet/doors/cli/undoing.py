@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
 
-from carnet.api import Carnet
 from carnet.domain.replies import render
 from carnet.domain.replies.parts import counted, entry_line
-from carnet.domain.results import Changed, Result
+from carnet.domain.results import Browsed, Changed, Result, Undone
 from carnet.domain.text import printable
 from carnet.doors.cli import options
 from carnet.doors.cli.command import agreed, command, wants_json
 from carnet.errors import CarnetError
+from carnet.runtime.backend import Requester
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
 
@@ -35,73 +36,77 @@ def _selecting(function: Callable[..., Result]) -> Callable[..., Result]:
 @_selecting
 @click.option("--purge", is_flag=True, help="Erase them for good, from history and every machine.")
 def forget(
-    memory: Carnet, ids: tuple[str, ...], purge: bool, yes: bool, dry_run: bool, **which: Any
+    asking: Requester, ids: tuple[str, ...], purge: bool, yes: bool, dry_run: bool, **which: Any
 ) -> Result:
     """Stop using memories. `restore` brings them back, unless they were purged."""
     if dry_run or not purge:
         question = "Delete {} on every machine?" if which["deleted"] else "Forget {}?"
-        return _after_showing(memory.forget, question, ids, which, yes, dry_run)
+        return _after_showing(asking, "forget", question, ids, which, yes, dry_run)
     if _names_many(ids, which):
-        plan = memory.forget(ids, **which, dry_run=True)
+        plan = asking.get(Changed, "forget", ids=ids, **which, dry_run=True)
         ids, what = tuple(plan.ids), counted(len(plan.ids), "memory", "memories")
         _show_first(plan)
     else:
         what = ", ".join(ids)
         for id in () if yes or wants_json() else ids:
             with suppress(CarnetError):
-                if entry := memory.browse(id).memory:
+                if entry := asking.get(Browsed, "browse", id=id).memory:
                     click.echo(printable(entry_line(entry)), err=True)
     agreed(f"Erase {what} from every machine's files and history, for good?", yes)
-    return memory.purge(ids)
+    return asking.call("purge", references=ids)
 
 
 @command("restore")
 @_selecting
-def restore(memory: Carnet, ids: tuple[str, ...], yes: bool, dry_run: bool, **which: Any) -> Result:
+def restore(
+    asking: Requester, ids: tuple[str, ...], yes: bool, dry_run: bool, **which: Any
+) -> Result:
     """Bring back memories. `list --state forgotten` and `--state deleted` show them."""
-    return _after_showing(memory.restore, "Restore {}?", ids, which, yes, dry_run)
+    return _after_showing(asking, "restore", "Restore {}?", ids, which, yes, dry_run)
 
 
 @command("undo")
 @click.argument("change", required=False)
 @_dry_run_option
 @options.yes_option
-def undo(memory: Carnet, change: str | None, dry_run: bool, yes: bool) -> Result:
+def undo(asking: Requester, change: str | None, dry_run: bool, yes: bool) -> Result:
     """Take back the last change made on this machine, or a CHANGE that `audit` lists.
 
     Each `undo` goes one further back. An import is one change.
     """
     if dry_run or yes:
-        return memory.undo(change, dry_run=dry_run)
-    plan = memory.undo(change, dry_run=True)
+        return asking.call("undo", reference=change, dry_run=dry_run)
+    plan = asking.get(Undone, "undo", reference=change, dry_run=True)
     _show_first(plan)
     agreed(f"Undo the {plan.action} {plan.change}?", yes)
-    return memory.undo(plan.change)
+    return asking.call("undo", reference=plan.change)
 
 
 @command("history")
 @options.id_argument
-def history(memory: Carnet, id: str) -> Result:
+def history(asking: Requester, id: str) -> Result:
     """Show every wording that a memory has had, even if its file was deleted."""
-    return memory.history(id)
+    return asking.call("history", id=id)
 
 
 def _after_showing(
-    change: Callable[..., Changed],
+    asking: Requester,
+    operation: str,
     question: str,
     ids: tuple[str, ...],
     which: dict[str, Any],
     yes: bool,
     dry_run: bool,
 ) -> Changed:
+    change = partial(asking.get, Changed, operation)
     if not _names_many(ids, which) or dry_run:
-        return change(ids, **which, dry_run=dry_run)
-    plan = change(ids, **which, dry_run=True)
+        return change(ids=ids, **which, dry_run=dry_run)
+    plan = change(ids=ids, **which, dry_run=True)
     _show_first(plan)
     names = ("file", "files") if which["deleted"] else ("memory", "memories")
     agreed(question.format(counted(len(plan.ids), *names)), yes)
     # Those that were shown, and not what has come to match since.
-    return change(plan.ids, deleted=which["deleted"])
+    return change(ids=plan.ids, deleted=which["deleted"])
 
 
 def _names_many(ids: tuple[str, ...], which: dict[str, Any]) -> bool:

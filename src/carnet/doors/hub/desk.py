@@ -4,34 +4,39 @@ It holds nothing that its user may not see, so no search or look-up can find any
 disposable: nothing is acknowledged until it is in the bare repository.
 """
 
+import ipaddress
 import math
 import shutil
+import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
+from carnet.domain.capability import origin_of
 from carnet.domain.layout import PERSONAL
+from carnet.domain.memory import Memory
 from carnet.doors.hub.access import Access, Place
 from carnet.doors.hub.accounts.trail import Trail
 from carnet.doors.hub.hub import Hub
 from carnet.doors.hub.repository import MAIN
 from carnet.errors import CarnetError
 from carnet.features.sync.remnants import erase_remnants
-from carnet.runtime.local import surviving_damage
+from carnet.runtime.upkeep import catch_up
 from carnet.storage.config import Config, Home, VaultConfig
 from carnet.storage.index.embedder_loader import EmbedderLoader
-from carnet.storage.index.sections import Embeddings, backlog
-from carnet.storage.store import Change, Purpose, Store
+from carnet.storage.index.sections import Embeddings
+from carnet.storage.saving import Change
+from carnet.storage.store import Purpose, Store, surviving_damage
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.git import TRACKING
 
 T = TypeVar("T")
 
 _MOST_ATTEMPTS = 8
-_STEP_SECONDS = 0.2
 # One can embed while another runs Python. More only fight over the interpreter, and halve the rate.
 _WORKERS = threading.Semaphore(2)
 
@@ -87,14 +92,8 @@ class Desk(Store):
     def keep_up(self) -> bool:
         """Index and embed a little, and say whether there is more to do."""
 
-        def step(_: Store) -> bool:
-            if self._names is None or not self.complete(_STEP_SECONDS * 5):
-                return self._names is not None
-            waiting = backlog(self.database)
-            return bool(waiting) and 0 < self.embed_backlog(_STEP_SECONDS) != waiting
-
         with self._mutex:
-            return surviving_damage(self, step)
+            return self._names is not None and surviving_damage(self, catch_up)
 
     def put_away(self) -> None:
         with self._mutex:
@@ -115,6 +114,22 @@ class Desk(Store):
             self._need([self._access.owned(place)])
         return self._hub.repository(place.id).custodian
 
+    def is_own(self, handoff: Memory) -> bool:
+        return self._access.wrote(handoff)
+
+    def may_administer(self, vault: str) -> bool:
+        return self._access.place(vault).role == "owner"
+
+    def check_destination(self, origin: str) -> None:
+        # Anyone can approve a capability of their own vault, and so could aim the hub at its
+        # neighbours. A name that changes its address after this look fails on its certificate.
+        if origin not in map(origin_of, self._hub.settings.private_origins) and _is_private(origin):
+            raise CarnetError(
+                "forbidden",
+                f"{origin} is not on the public internet, so nothing was sent. Whoever runs the "
+                "hub can list it under private_origins.",
+            )
+
     def save(
         self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
     ) -> None:
@@ -122,7 +137,7 @@ class Desk(Store):
         self._need(places)
         for change in changes:
             earlier = self.files.with_id(change.id) if change.verb == "Handoff" else ()
-            if any(m.vault == change.vault and not self._access.wrote(m) for m in earlier):
+            if any(m.vault == change.vault and not self.is_own(m) for m in earlier):
                 raise CarnetError("taken", "Someone else's packet has that id. Use a new one.")
         for place in places:
             if place.name not in self._changed:
@@ -256,3 +271,11 @@ def _in_turn() -> Iterator[None]:
     finally:
         if has_turn:
             _WORKERS.release()
+
+
+def _is_private(origin: str) -> bool:
+    # A name that has no address yet gets no benefit of the doubt.
+    with suppress(OSError, ValueError):
+        found = socket.getaddrinfo(urlsplit(origin).hostname, None)
+        return not all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
+    return True

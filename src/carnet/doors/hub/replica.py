@@ -23,11 +23,12 @@ from carnet.doors.hub.accounts.schema import vaults
 from carnet.doors.hub.desk import Desk
 from carnet.doors.hub.hub import Hub
 from carnet.errors import CarnetError, disk_errors
+from carnet.runtime.upkeep import Upkeep
 from carnet.storage.artifacts import Artifacts
 from carnet.storage.config import replace_file
 from carnet.storage.index.embedder_loader import EmbedderLoader
+from carnet.storage.locks import Lock
 from carnet.storage.store import Store
-from carnet.storage.vault.lock import Lock
 
 T = TypeVar("T")
 
@@ -53,16 +54,15 @@ class Replica:
         self._behind: set[Desk] = set()
         self._sweeping = threading.Lock()
         self._erasures = -1
-        self._closing = threading.Event()
+        self._chores_due = 0.0
+        self._upkeep = Upkeep(self._keep_up, lambda: _LOOK_SECONDS, lull=0)
 
     def __enter__(self) -> Self:
-        upkeep = threading.Thread(target=self._keep_up, name="carnet", daemon=True)
-        upkeep.start()
-        self._parting.callback(upkeep.join, 5)
+        self._upkeep.wake()
+        self._parting.callback(self._upkeep.stop)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._closing.set()
         self._parting.close()
 
     def run(self, access: Access, work: Callable[[Store], T], seconds: float = math.inf) -> T:
@@ -149,27 +149,19 @@ class Replica:
                     self.hub.settings.root / "artifacts" / folder.name, ignore_errors=True
                 )
 
-    def _keep_up(self) -> None:
-        self._loader.load(self.hub.settings.core.embedding_model)
-        chores_due = 0.0
-        while not self._closing.wait(0.01 if self._behind else _LOOK_SECONDS):
-            try:
-                with disk_errors():
-                    if time.monotonic() > chores_due:
-                        chores_due = time.monotonic() + _CHORES_SECONDS
-                        self._do_chores()
-                    self.sweep()
-                    for desk in list(self._behind):
-                        self._behind.discard(desk)
-                        if desk.keep_up():
-                            self._behind.add(desk)
-                continue
-            except CarnetError as error:
-                log.error("Upkeep failed, and will be tried again. %s", error)
-            except Exception:
-                log.exception("Upkeep failed, and will be tried again.")
-            # At once, it would fail again, and fill the log of a disk that may be full already.
-            self._closing.wait(_LOOK_SECONDS)
+    def _keep_up(self) -> bool:
+        if time.monotonic() > self._chores_due:
+            self._chores_due = time.monotonic() + _CHORES_SECONDS
+            self._loader.load(self.hub.settings.core.embedding_model)
+            self._do_chores()
+        self.sweep()
+        for desk in list(self._behind):
+            self._behind.discard(desk)
+            if desk.keep_up():
+                self._behind.add(desk)
+        # So that a request which waits for one of those desks gets its turn.
+        time.sleep(0.01)
+        return bool(self._behind)
 
     def _do_chores(self) -> None:
         with self.hub.database.writing() as connection:

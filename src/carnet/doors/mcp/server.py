@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import anyio.to_thread
 from mcp import types
@@ -10,11 +11,12 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
 from carnet import __version__
+from carnet.domain.replies import render
+from carnet.domain.text import printable
 from carnet.doors.mcp.tools import INSTRUCTIONS, TOOLS, Schema, Tool
 from carnet.errors import CarnetError
-
-if TYPE_CHECKING:
-    from carnet.api import Carnet
+from carnet.runtime.backend import Requester, existing_folder
+from carnet.storage.environment import expanded, using
 
 Context = ServerRequestContext[Any, Any]
 
@@ -25,11 +27,10 @@ _REMOTE = "\n\nPass project (the repository's name) with every call; without it 
 
 
 def build_server(
-    open_memory: Callable[[Context], "Carnet"],
+    requester_for: Callable[[Context], Requester],
     *,
     remote: bool = False,
     tools: Sequence[Tool] = TOOLS,
-    actor_of: Callable[[Context], str] | None = None,
     on_listed: Callable[[], None] = lambda: None,
 ) -> Server[Any]:
     """A `remote` caller names its project, since no path on this machine is its business."""
@@ -47,26 +48,22 @@ def build_server(
         try:
             text = await anyio.to_thread.run_sync(answer, context, call)
         except CarnetError as error:
-            from carnet.domain.text import printable
-
             return _reply(printable(f"Error ({error.code}): {error.message}"), failed=True)
         return _reply(text, failed=False)
 
     def answer(context: Context, call: types.CallToolRequestParams) -> str:
-        from carnet.domain.replies import render
-
         tool = next((tool for tool in tools if tool.name == call.name), None)
         if not tool:
             raise CarnetError("usage", f"There is no tool called {call.name[:40]!r}.")
         arguments = tool.checked(call.arguments or {}, accepted)
         module = None if "module" in tool.optional else arguments.pop("module", None)
-        view = open_memory(context)._for(
-            (actor_of or _client)(context),
-            arguments.pop("cwd", None),
-            arguments.pop("project", None),
-            module,
-        )
-        return render(tool.call(view, **arguments))
+        asking = requester_for(context)
+        folder, project = asking.origin.folder, arguments.pop("project", None)
+        if cwd := arguments.pop("cwd", None):
+            with using(asking.origin.environment):
+                folder = existing_folder((folder or Path()) / expanded(cwd))
+        asking = asking.but(folder=folder, project=project or asking.origin.project, module=module)
+        return render(tool.call(asking, **arguments))
 
     return Server(
         "carnet",
@@ -79,7 +76,7 @@ def build_server(
     )
 
 
-def _client(context: Context) -> str:
+def client_name(context: Context) -> str:
     """`name/version`. Without a colon, no client can pass for a `human:`."""
     parameters = context.session.client_params
     client = parameters and parameters.client_info

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mcp.types import Tool as Listing
 from mcp.types import ToolAnnotations
 
+from carnet.domain.capability import TYPES
+from carnet.domain.results import Result
 from carnet.errors import CarnetError
-
-if TYPE_CHECKING:
-    from carnet.api import Carnet
-    from carnet.domain.results import Result
+from carnet.runtime.backend import Requester
 
 INSTRUCTIONS = """\
 Carnet is the user's long-term memory, shared by all their agents and machines.
@@ -52,7 +51,7 @@ _SWITCH: Schema = {"type": "boolean"}
 class Tool:
     name: str
     description: str
-    call: Callable[..., "Result"]
+    call: Callable[..., Result]
     annotations: ToolAnnotations
     required: dict[str, Schema]
     optional: dict[str, Schema]
@@ -84,8 +83,6 @@ class Tool:
 
     def checked(self, given: dict[str, Any], placing: dict[str, Schema]) -> dict[str, Any]:
         """The arguments, without those that an agent filled in with nothing."""
-        from carnet.domain.capability import TYPES
-
         known = self.required | self.optional | self.unlisted | placing
         arguments = {name: value for name, value in given.items() if value is not None}
         for name, value in arguments.items():
@@ -106,22 +103,35 @@ _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _WRITES = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
 
 
-def _method(name: str) -> Callable[..., "Result"]:
-    """By name, so that listing the tools loads nothing that they do."""
-    return lambda memory, **arguments: getattr(memory, name)(**arguments)
+def _operation(name: str) -> Callable[..., Result]:
+    return lambda asking, **arguments: asking.call(name, **arguments)
 
 
-def _hand_off(memory: "Carnet", packet: Any = None, close: str = "", vault: str = "") -> "Result":
+def _forget(asking: Requester, id: str | list[str]) -> Result:
+    return asking.call("forget", ids=[id] if isinstance(id, str) else id)
+
+
+def _browse(asking: Requester, id: str = "", folder: str = "", cursor: str = "") -> Result:
+    return asking.call("browse", id=id or folder, cursor=cursor)
+
+
+def _hand_off(asking: Requester, packet: Any = None, close: str = "", vault: str = "") -> Result:
     if bool(packet) == bool(close):
         raise CarnetError("usage", "Give either a packet or the id of a handoff to close.")
-    return memory.close_handoff(close) if close else memory.handoff(packet, vault=vault)
+    if close:
+        return asking.call("close_handoff", id=close)
+    return asking.call("handoff", packet=packet, vault=vault)
+
+
+def _invoke(asking: Requester, param: Any = None, params: Any = None, **call: str) -> Result:
+    return asking.call("invoke", params=params or param, **call)
 
 
 TOOLS = [
     Tool(
         "remember",
         "Store one lasting fact, preference, decision, procedure or dead end.",
-        _method("remember"),
+        _operation("remember"),
         _WRITES,
         {"text": _text()},
         {
@@ -139,7 +149,7 @@ TOOLS = [
     Tool(
         "recall",
         "Search long-term memory. Use before starting a task or choosing an approach.",
-        _method("recall"),
+        _operation("recall"),
         _READS,
         {"query": _text("A question, identifier or error")},
         {
@@ -155,7 +165,7 @@ TOOLS = [
     Tool(
         "query",
         "Get a cited answer, or a plan of invoke calls for a task. Never acts.",
-        _method("query"),
+        _operation("query"),
         _READS,
         {"request": _text()},
         {},
@@ -164,7 +174,7 @@ TOOLS = [
     Tool(
         "forget",
         "Stop using a wrong or unwanted memory. The user can restore it.",
-        _method("forget"),
+        _forget,
         _WRITES,
         {"id": _text()},
         {},
@@ -173,9 +183,7 @@ TOOLS = [
     Tool(
         "browse",
         "List a folder of memories, or read one in full with its history and links.",
-        lambda memory, id=None, folder=None, cursor=None: memory.browse(
-            id or folder, cursor=cursor
-        ),
+        _browse,
         _READS,
         {},
         {"id": _text(), "folder": _text(), "cursor": _text()},
@@ -202,7 +210,7 @@ TOOLS = [
     Tool(
         "resume",
         "Get the briefing for unfinished work: goal, decisions, failed attempts, next step.",
-        _method("resume"),
+        _operation("resume"),
         _READS,
         {},
         {"id": _text(), "budget": _NUMBER},
@@ -211,7 +219,7 @@ TOOLS = [
     Tool(
         "list_capabilities",
         "List the HTTP APIs that invoke can call, with actions and parameters.",
-        _method("capabilities"),
+        _operation("capabilities"),
         _READS,
         {},
         {"name": _text()},
@@ -220,9 +228,7 @@ TOOLS = [
     Tool(
         "invoke",
         "Make one HTTP call. Carnet adds the credential, which you never see.",
-        lambda memory, param=None, params=None, **call: memory.invoke(
-            params=params or param, **call
-        ),
+        _invoke,
         ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=True),
         {"capability": _text(), "action": _text()},
         {"params": {"type": "object"}, "connection": _text("Account name")},

@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp
 
-from carnet.api import Carnet
 from carnet.doors.web.guard import Guard, Guest, cookie_name, is_from_elsewhere, is_key
 from carnet.doors.web.pages import PageRequest
+from carnet.runtime.backend import Requester
 from carnet.storage.config import Home
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -40,9 +40,9 @@ class Keys:
 
 
 class LocalGuard(Guard):
-    def __init__(self, app: ASGIApp, memory: Carnet, keys: Keys, names: Iterable[str]) -> None:
+    def __init__(self, app: ASGIApp, asking: Requester, keys: Keys, names: Iterable[str]) -> None:
         super().__init__(app)
-        self._guest = Guest(memory, keys.form)
+        self._guest = Guest(asking, keys.form)
         self._keys = keys
         self._names = {*_LOOPBACK, *(name.lower().strip("[]") for name in names)}
 
@@ -73,9 +73,9 @@ class LocalGuard(Guard):
         return PlainTextResponse("Send the token as a bearer.", 401, {"WWW-Authenticate": "Bearer"})
 
     def _sign_in(self, request: Request) -> Response:
-        visit = PageRequest(request, request.query_params)
-        if not is_key(visit["token"].rpartition("token=")[2].strip(), self._keys.sign_in):
-            return visit.show("sign_in", 401, refused=True)
+        asked = PageRequest(request, request.query_params)
+        if not is_key(asked["token"].rpartition("token=")[2].strip(), self._keys.sign_in):
+            return asked.show("sign_in", 401, refused=True)
         response = RedirectResponse("/", 303)
         secure = request.url.scheme == "https"
         name = cookie_name(request)

@@ -1,5 +1,6 @@
 """The web application, and `carnet serve`."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 
@@ -7,14 +8,16 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
-from carnet.api import Carnet
-from carnet.doors.mcp.server import build_server
+from carnet.doors.mcp.server import build_server, client_name
 
 # Importing a module registers its pages.
 from carnet.doors.web import connections, explore, memory_page, overview  # noqa: F401
 from carnet.doors.web.access import Keys, LocalGuard
 from carnet.doors.web.listening import Listener
 from carnet.doors.web.pages import ROUTES
+from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.local import LocalBackend
+from carnet.storage.config import Home
 
 __all__ = ["GUARDED_ELSEWHERE", "ROUTES", "STATIC", "serve"]
 
@@ -24,7 +27,8 @@ GUARDED_ELSEWHERE = TransportSecuritySettings(enable_dns_rebinding_protection=Fa
 
 
 def serve(
-    memory: Carnet,
+    home: Home,
+    project: str | None,
     host: str,
     port: int,
     *,
@@ -32,16 +36,17 @@ def serve(
     new_token: bool,
     announce: Callable[[str, str], None],
 ) -> None:
-    # The folder that the server was started in means nothing to its callers.
-    memory._cwd = None
-    keys = memory._session.run(lambda store: Keys.of(store.home, renew=new_token), 1)
-    listener = Listener(host, port)
-    app = build_server(lambda _: memory, remote=True).streamable_http_app(
-        transport_security=GUARDED_ELSEWHERE, custom_starlette_routes=ROUTES
-    )
-    app.router.routes.append(STATIC)
-    threading.Thread(target=memory._session.warm_up, daemon=True).start()
-    listener.serve(
-        LocalGuard(app, memory, keys, [listener.name, *names]),
-        lambda: announce(f"{listener.url}/?token={keys.sign_in}", keys.agent),
-    )
+    with LocalBackend(home, lasting=True) as backend:
+        # The folder that the server was started in means nothing to its callers.
+        person = Requester(backend, origin_at(None, os.environ, project=project))
+        keys, listener = Keys.of(home, renew=new_token), Listener(host, port)
+        tools = build_server(lambda context: person.but(actor=client_name(context)), remote=True)
+        app = tools.streamable_http_app(
+            transport_security=GUARDED_ELSEWHERE, custom_starlette_routes=ROUTES
+        )
+        app.router.routes.append(STATIC)
+        threading.Thread(target=backend.warm_up, args=(os.environ,), daemon=True).start()
+        listener.serve(
+            LocalGuard(app, person, keys, [listener.name, *names]),
+            lambda: announce(f"{listener.url}/?token={keys.sign_in}", keys.agent),
+        )

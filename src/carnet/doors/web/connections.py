@@ -6,94 +6,93 @@ from typing import Any
 from starlette.responses import Response
 
 from carnet.domain.layout import PERSONAL
+from carnet.domain.results import (
+    ArtifactList,
+    Capabilities,
+    Changed,
+    Handoffs,
+    Resumed,
+)
+from carnet.domain.views import (
+    ArtifactPage,
+    VaultSettings,
+)
 from carnet.doors.web.pages import PageRequest, onwards, page
-from carnet.errors import CarnetError
-from carnet.features.broker import approvals, catalog
-from carnet.features.handoff.resume import chain, list_handoffs
-from carnet.features.review.records import audit_log, describe_policy
-from carnet.storage.artifacts import Artifacts
 
 _PAGE = 50
-_ARTIFACT_CHARS = 50_000
 
 
 @page("/handoffs")
-def handoffs(visit: PageRequest) -> Response:
-    listed = visit.run(lambda caller: list_handoffs(caller, all_projects=True, limit=_PAGE))
-    return visit.show("handoffs", listed=listed)
+def handoffs(asked: PageRequest) -> Response:
+    return asked.show(
+        "handoffs", listed=asked.asking.call("handoffs", all_projects=True, limit=_PAGE)
+    )
 
 
 @page("/handoffs/{id}")
-def handoff(visit: PageRequest) -> Response:
-    links = visit.run(lambda caller: chain(caller, visit["id"])).handoffs
-    briefing = visit.memory.resume(visit["id"], budget=10_000).briefing
-    return visit.show("handoff", handoff=links[0], earlier=links[1:_PAGE], briefing=briefing)
+def handoff(asked: PageRequest) -> Response:
+    links = asked.asking.get(Handoffs, "handoff_chain", id=asked["id"]).handoffs
+    briefing = asked.asking.get(Resumed, "resume", id=asked["id"], budget=10_000).briefing
+    return asked.show("handoff", handoff=links[0], earlier=links[1:_PAGE], briefing=briefing)
 
 
 @page("/handoffs/{id}/close", "POST")
-def close(visit: PageRequest) -> Response:
-    return onwards("/handoffs", visit.memory.close_handoff(visit["id"]).status)
+def close(asked: PageRequest) -> Response:
+    return onwards("/handoffs", asked.asking.get(Changed, "close_handoff", id=asked["id"]).status)
 
 
 @page("/capabilities")
-def capabilities(visit: PageRequest) -> Response:
-    listed = visit.memory.capabilities().capabilities
-    values = visit.run(
-        lambda caller: {
-            "secrets": {
-                vault: catalog.list_secrets(caller.store, vault).secrets
-                for vault in (caller.store.vaults if visit.hub_url else [PERSONAL])
-            },
-            "artifacts": Artifacts(caller.store.home).all()[:_PAGE],
-        }
+def capabilities(asked: PageRequest) -> Response:
+    asking = asked.asking
+    secrets = asking.get(VaultSettings, "vault_settings").secrets
+    return asked.show(
+        "capabilities",
+        capabilities=asking.get(Capabilities, "capabilities").capabilities[: _PAGE * 2],
+        # Only a hub keeps each vault's apart.
+        secrets=secrets if asked.hub_url else {PERSONAL: secrets[PERSONAL]},
+        artifacts=asking.get(ArtifactList, "artifacts", limit=_PAGE).artifacts,
     )
-    return visit.show("capabilities", capabilities=listed[: _PAGE * 2], **values)
 
 
 @page("/capabilities", "POST")
-def decide(visit: PageRequest) -> Response:
-    if visit["digest"]:
-        visit.run(lambda caller: approvals.approve(caller, visit["name"], visit["digest"]))
+def decide(asked: PageRequest) -> Response:
+    if asked["digest"]:
+        asked.asking.call("approve_capability", name=asked["name"], digest=asked["digest"])
     else:
-        visit.run(lambda caller: approvals.revoke(caller, visit["name"]))
-    return onwards("/capabilities", "approved" if visit["digest"] else "revoked")
+        asked.asking.call("revoke_capability", name=asked["name"])
+    return onwards("/capabilities", "approved" if asked["digest"] else "revoked")
 
 
 @page("/secrets", "POST")
-def secret(visit: PageRequest) -> Response:
-    value = None if "remove" in visit.given else visit["value"].strip()
-    connection = visit["connection"].strip()
-    name, vault = visit["name"].strip(), visit["vault"] or PERSONAL
-    visit.run(lambda caller: catalog.change_secret(caller, name, connection, value, vault))
-    return onwards("/capabilities", "removed" if value is None else "saved")
+def secret(asked: PageRequest) -> Response:
+    which = {name: asked[name].strip() for name in ("name", "connection")}
+    which["vault"] = asked["vault"] or PERSONAL
+    if "remove" in asked.given:
+        asked.asking.call("remove_secret", **which)
+        return onwards("/capabilities", "removed")
+    asked.asking.call("set_secret", value=asked["value"].strip(), **which)
+    return onwards("/capabilities", "saved")
 
 
 @page("/artifacts/{id}")
-def artifact(visit: PageRequest) -> Response:
-    artifacts = visit.run(lambda caller: Artifacts(caller.store.home))
-    if not (found := artifacts.find(visit["id"])):
-        raise CarnetError("not_found", "There is no such artifact. It may have expired.")
-    text = artifacts.text(found) if found.is_text else ""
-    return visit.show(
-        "artifact", artifact=found, text=text[:_ARTIFACT_CHARS], cut=len(text) > _ARTIFACT_CHARS
-    )
+def artifact(asked: PageRequest) -> Response:
+    shown = asked.asking.get(ArtifactPage, "artifact_page", id=asked["id"])
+    return asked.show("artifact", **vars(shown))
 
 
 @page("/audit")
-def audit(visit: PageRequest) -> Response:
-    id, by = visit["id"], visit["by"]
-    log = visit.run(
-        lambda caller: audit_log(caller.store.audit, id=id, by=by, since=None, limit=_PAGE * 2)
-    )
-    return visit.show("audit", log=log, id=id, by=by)
+def audit(asked: PageRequest) -> Response:
+    id, by = asked["id"], asked["by"]
+    log = asked.asking.call("audit", id=id, by=by, limit=_PAGE * 2)
+    return asked.show("audit", log=log, id=id, by=by)
 
 
 @page("/settings")
-def settings(visit: PageRequest) -> Response:
-    policies = visit.run(lambda c: [describe_policy(c.store, name) for name in c.store.vaults])
-    snippets = _snippets(f"{visit.hub_url or str(visit.request.base_url).rstrip('/')}/mcp")
-    token = None if visit.hub_url else visit.request.state.agent_token
-    return visit.show("settings", policies=policies, snippets=snippets, token=token)
+def settings(asked: PageRequest) -> Response:
+    policies = asked.asking.get(VaultSettings, "vault_settings").policies
+    snippets = _snippets(f"{asked.hub_url or str(asked.request.base_url).rstrip('/')}/mcp")
+    token = None if asked.hub_url else asked.request.state.agent_token
+    return asked.show("settings", policies=policies, snippets=snippets, token=token)
 
 
 def _snippets(url: str) -> list[tuple[str, str, str]]:

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from carnet.api import Carnet
+from carnet.runtime.backend import Requester
 
 MAX_BODY_BYTES = 1024 * 1024
 CONTENT_POLICY = (
@@ -31,7 +31,7 @@ _HEADERS = {
 class Guest:
     """A signed-in person. A guard leaves one, or None, in `request.state.guest`."""
 
-    memory: Carnet
+    asking: Requester
     form_key: str
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
@@ -13,7 +13,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from carnet.api import Carnet
 from carnet.domain.dates import now
 from carnet.domain.memory import time_of
 from carnet.domain.replies.parts import counted, where
@@ -22,9 +21,8 @@ from carnet.domain.text import clip, printable
 from carnet.doors.web.guard import Guest, is_key
 from carnet.doors.web.markup import difference, markdown
 from carnet.errors import CarnetError
-from carnet.features.projects.caller import Caller
+from carnet.runtime.backend import Requester
 
-T = TypeVar("T")
 Page = Callable[["PageRequest"], Response]
 
 ROUTES: list[Route] = []
@@ -87,9 +85,9 @@ class PageRequest:
         return guest
 
     @property
-    def memory(self) -> Carnet:
+    def asking(self) -> Requester:
         assert self.guest
-        return self.guest.memory
+        return self.guest.asking
 
     @property
     def hub_url(self) -> str | None:
@@ -101,11 +99,8 @@ class PageRequest:
             "\r\n", "\n"
         )
 
-    def at(self, project: str | None) -> Carnet:
-        return self.memory._for(self.memory._actor, None, project)
-
-    def run(self, work: Callable[[Caller], T]) -> T:
-        return self.memory._run(work)
+    def at(self, project: str) -> Requester:
+        return self.asking.but(project=project) if project else self.asking
 
     def show(self, template: str, status: int = 200, /, **values: Any) -> Response:
         done = self.request.query_params.get("done")
@@ -145,20 +140,20 @@ def page(path: str, method: str = "GET", routes: list[Route] = ROUTES) -> Callab
 
 def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
-        visit = await PageRequest.of(request)
+        asked = await PageRequest.of(request)
         is_post = request.method == "POST"
         # A page left open across a restart is refused, but what was typed into it is not lost.
-        unsaved = "" if not is_post or find_secret(visit["text"]) else visit["text"]
-        if not visit.guest:
-            return visit.show("sign_in", 401, refused=False, unsaved=unsaved)
-        if is_post and not is_key(visit.given.get("csrf"), visit.guest.form_key):
+        unsaved = "" if not is_post or find_secret(asked["text"]) else asked["text"]
+        if not asked.guest:
+            return asked.show("sign_in", 401, refused=False, unsaved=unsaved)
+        if is_post and not is_key(asked.given.get("csrf"), asked.guest.form_key):
             message = (
                 "That form is from another site or an earlier run. Go back and reload the page."
             )
-            return visit.show("error", 403, error=message, unsaved=unsaved)
+            return asked.show("error", 403, error=message, unsaved=unsaved)
         try:
-            return await run_in_threadpool(function, visit)
+            return await run_in_threadpool(function, asked)
         except CarnetError as error:
-            return visit.show("error", status_of(error), error=error.message)
+            return asked.show("error", status_of(error), error=error.message)
 
     return endpoint

@@ -8,6 +8,7 @@ from carnet.domain import frontmatter
 from carnet.domain.capability import Capability, parse_capability
 from carnet.domain.dates import format_time, now
 from carnet.domain.memory import Memory
+from carnet.domain.results import Changed
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
@@ -67,10 +68,8 @@ def other_origins(store: Store, found: Declared) -> list[str]:
     return sorted(origins - {found.capability.origin})
 
 
-def approve(caller: Caller, name: str, digest: str) -> None:
+def approve(caller: Caller, name: str, digest: str) -> Changed:
     """`digest` is that of the content which the user was shown."""
-    if not caller.is_human:
-        raise CarnetError("policy", "Only a person can approve a capability.")
     store = caller.store
     with store.writing():
         name, file = find_file(store, name)
@@ -85,9 +84,10 @@ def approve(caller: Caller, name: str, digest: str) -> None:
         custodian.save_state(APPROVALS, json.dumps(approvals, indent=1))
         store.admit(file)
     store.audit.record(caller.actor, "approve", [found.name], found.vault)
+    return Changed(status="approved", ids=[found.name], paths=[store.path_of(file)])
 
 
-def revoke(caller: Caller, name: str) -> None:
+def revoke(caller: Caller, name: str) -> Changed:
     store = caller.store
     with store.writing():
         name, file = find_file(store, name)
@@ -96,6 +96,7 @@ def revoke(caller: Caller, name: str) -> None:
         approvals.pop(f"{file.vault}/{file.path}", None)
         custodian.save_state(APPROVALS, json.dumps(approvals, indent=1))
     store.audit.record(caller.actor, "revoke", [name], file.vault)
+    return Changed(status="revoked", ids=[name], paths=[])
 
 
 @lru_cache(maxsize=128)

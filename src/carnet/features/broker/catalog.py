@@ -1,36 +1,37 @@
-"""Listing, adding and removing capabilities."""
+"""Listing and removing capabilities, their secrets and their artifacts."""
 
 from dataclasses import replace
 
-from carnet.domain import frontmatter
-from carnet.domain.capability import Action, parse_capability
-from carnet.domain.layout import CAPABILITIES, PERSONAL, is_generated, kind_of, slug
+from carnet.domain.capability import Action
+from carnet.domain.layout import PERSONAL, kind_of
 from carnet.domain.memory import Memory
 from carnet.domain.results import (
     ActionInfo,
+    ArtifactList,
     Capabilities,
     CapabilityInfo,
     Changed,
     SecretInfo,
     Secrets,
 )
-from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
-from carnet.features.broker.approvals import declared, find_file, is_approved, other_origins
+from carnet.features.broker.approvals import declared, find_file, is_approved, other_origins, revoke
 from carnet.features.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.features.projects.caller import Caller, mention
+from carnet.storage.artifacts import Artifacts
 from carnet.storage.consent import is_held
-from carnet.storage.store import Change, Store
+from carnet.storage.saving import Change
+from carnet.storage.store import Store
 
 _MOST_PROCEDURES = 20
 
 
-def list_capabilities(caller: Caller, only: str | None) -> Capabilities:
-    """`only` is a capability's name, or `capability.action`."""
+def list_capabilities(caller: Caller, name: str | None = None) -> Capabilities:
+    """`name` is a capability's name, or `capability.action`."""
     store = caller.store
-    if only:
-        name, _, action = only.partition(".")
+    if name:
+        name, _, action = name.partition(".")
         info = _listed(caller, *find_file(store, name))
         actions = [a for a in info.actions if action in ("", a.name)]
         return Capabilities(capabilities=[replace(info, actions=actions, notes=[])], procedures=[])
@@ -42,61 +43,55 @@ def list_capabilities(caller: Caller, only: str | None) -> Capabilities:
         and all(str(store.vaults[vault].root / path) != c.path for c in found)
     ]
     procedures = store.files.seen(caller.visibility(type="procedure"), limit=_MOST_PROCEDURES)
-    store.audit.mention(caller.actor, (procedure.id for procedure in procedures))
     return Capabilities(capabilities=found, procedures=list(map(mention, procedures)))
+
+
+def show(caller: Caller, name: str) -> CapabilityInfo:
+    return describe(caller.store, name)
 
 
 def describe(store: Store, name: str) -> CapabilityInfo:
     return _describe(store, *find_file(store, name))
 
 
-def add(
-    caller: Caller, name: str, text: str, *, vault: str | None, replacing: bool
-) -> CapabilityInfo:
-    store, name = caller.store, slug(name, "api", 64)
-    vault, path = store.writable(vault or PERSONAL), f"{CAPABILITIES}/{name}.md"
-    refuse_secret(text, "capability")
-    document = frontmatter.parse(text)
-    if document.problem or is_generated(path):
-        raise CarnetError("invalid", document.problem or f"A capability cannot be called {name}.")
-    parse_capability(Memory.of_file(vault, path, document.fields, document.body))
-    with store.writing():
-        if store.files.stamps(vault, path) and not replacing:
-            raise CarnetError("exists", f"There is a capability {name} already. Pass --replace.")
-        text = frontmatter.revise(text, {"type": "capability"})
-        store.save([Change(vault, path, text, "Update", "a capability")], caller.actor)
-    return describe(store, f"{vault}/{name}")
-
-
 def remove(caller: Caller, name: str) -> Changed:
     store = caller.store
     with store.writing():
+        revoke(caller, name)
         name, file = find_file(store, name)
         change = Change(store.writable(file.vault), file.path, None, "Removal", "a capability")
         store.save([change], caller.actor)
     return Changed(status="removed", ids=[name], paths=[store.path_of(file)])
 
 
-def list_secrets(store: Store, vault: str = PERSONAL) -> Secrets:
-    places = SecretStore(store.custodian(vault)).places().items()
+def artifacts(caller: Caller, limit: int | None = None) -> ArtifactList:
+    found = Artifacts(caller.store.home).all()
+    return ArtifactList(artifacts=found[:limit], omitted=len(found) - len(found[:limit]))
+
+
+def secrets(caller: Caller, vault: str = PERSONAL) -> Secrets:
+    places = SecretStore(caller.store.custodian(vault)).places().items()
     return Secrets(secrets=[SecretInfo(name=n, connection=c, stored_in=p) for (n, c), p in places])
 
 
-def change_secret(
-    caller: Caller, name: str, connection: str | None, value: str | None, vault: str = PERSONAL
+def set_secret(
+    caller: Caller, name: str, value: str, *, connection: str | None = None, vault: str = PERSONAL
 ) -> Secrets:
-    """Set it, or with None remove it."""
-    store, secrets = caller.store, SecretStore(caller.store.custodian(vault, "change"))
-    connection = connection or DEFAULT_CONNECTION
-    with store.writing():
-        if value is None:
-            secrets.remove(name, connection)
-        else:
-            secrets.set(name, connection, value)
-    store.audit.record(
-        caller.actor, "remove secret" if value is None else "set secret", [name], vault
-    )
-    return list_secrets(store, vault)
+    kept = SecretStore(caller.store.custodian(vault, "change"))
+    with caller.store.writing():
+        kept.set(name, connection or DEFAULT_CONNECTION, value)
+    caller.store.audit.record(caller.actor, "set secret", [name], vault)
+    return secrets(caller, vault)
+
+
+def remove_secret(
+    caller: Caller, name: str, *, connection: str | None = None, vault: str = PERSONAL
+) -> Secrets:
+    kept = SecretStore(caller.store.custodian(vault, "change"))
+    with caller.store.writing():
+        kept.remove(name, connection or DEFAULT_CONNECTION)
+    caller.store.audit.record(caller.actor, "remove secret", [name], vault)
+    return secrets(caller, vault)
 
 
 def _listed(caller: Caller, name: str, file: Memory) -> CapabilityInfo:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from carnet.domain.capability import Capability
@@ -15,8 +16,8 @@ from carnet.features.broker.request import Request, build_request
 from carnet.features.broker.scrub import scrub_text
 from carnet.features.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.features.broker.send import Response, send
+from carnet.features.projects.caller import Caller
 from carnet.storage.artifacts import Artifacts
-from carnet.storage.store import Store
 
 INLINE_BYTES = 2600
 
@@ -29,20 +30,27 @@ class Call:
     secrets: SecretStore
     note: Callable[[str], None]
     """Puts the outcome in the audit log."""
+    check_destination: Callable[[str], None]
     label: str
     capability: Capability
     request: Request
     connection: str
 
 
-def prepare(
-    store: Store,
-    actor: str,
-    name: str,
+def invoke(
+    caller: Caller,
+    capability: str,
     action: str,
-    params: Mapping[str, Any],
-    connection: str | None,
+    params: Mapping[str, Any] | None = None,
+    connection: str | None = None,
+) -> Callable[[], Invoked]:
+    return partial(_perform, _prepare(caller, capability, action, params or {}, connection))
+
+
+def _prepare(
+    caller: Caller, name: str, action: str, params: Mapping[str, Any], connection: str | None
 ) -> Call:
+    store, actor = caller.store, caller.actor
     found = declared(store, *find_file(store, name))
     capability, custodian = found.capability, store.custodian(found.vault, "invoke")
     if action not in capability.actions:
@@ -70,14 +78,14 @@ def prepare(
     if connection and accounts and connection.lower() not in accounts:
         raise CarnetError("not_found", f"It has no such connection. It has: {', '.join(accounts)}.")
     only = accounts[0] if len(accounts) == 1 else DEFAULT_CONNECTION
-    return Call(
-        Artifacts(store.home), secrets, note, label, capability, request, connection or only
-    )
+    artifacts, check = Artifacts(store.home), store.check_destination
+    return Call(artifacts, secrets, note, check, label, capability, request, connection or only)
 
 
-def perform(call: Call) -> Invoked:
+def _perform(call: Call) -> Invoked:
     auth, outcome = call.capability.auth, "failed"
     try:
+        call.check_destination(call.capability.origin)
         with disk_errors():
             secret = call.secrets.get(auth.secret, call.connection) if auth else ""
         response = send(call.capability, call.request, secret)

@@ -1,14 +1,12 @@
 """From an action and a caller's values to a request. No value can change where it goes."""
 
 import json
-import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
-from carnet.domain.capability import PLACEHOLDER, TYPES, Action, Capability, Parameter
+from carnet.domain.capability import PLACEHOLDER, Action, Capability
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
 
@@ -35,7 +33,7 @@ def build_request(capability: Capability, action: Action, given: Mapping[str, An
         )
     if missing := [name for name, p in declared.items() if p.required and name not in given]:
         raise _invalid(f"{action.name} needs {', '.join(missing)}.")
-    values = {name: _typed(declared[name], value) for name, value in given.items()}
+    values = {name: declared[name].typed(value) for name, value in given.items()}
     try:
         size = len(json.dumps(values, ensure_ascii=False, allow_nan=False).encode())
     except (TypeError, ValueError, RecursionError) as error:
@@ -61,22 +59,6 @@ def build_request(capability: Capability, action: Action, given: Mapping[str, An
     has_body = any(parameter.place == "body" for parameter in declared.values())
     body = json.dumps(placed("body")).encode() if has_body else None
     return Request(action.method, capability.base_url + path, query, body)
-
-
-def _typed(parameter: Parameter, value: Any) -> Any:
-    """A command line has only text to give, and an agent often gives a number for an id."""
-    if parameter.type == "string" and type(value) is int:
-        value = str(value)
-    elif parameter.type != "string" and isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value.lower() if parameter.type == "boolean" else value)
-    is_finite = not isinstance(value, float) or math.isfinite(value)
-    if type(value) not in TYPES[parameter.type] or not is_finite:
-        raise _invalid(f"{parameter.name} must be of type {parameter.type}.")
-    choices = list(map(str, parameter.choices))
-    if choices and not all(str(v) in choices for v in (value if type(value) is list else [value])):
-        raise _invalid(f"{parameter.name} must be one of: {', '.join(choices[:20])}.")
-    return value
 
 
 def _spelled(name: str, value: object) -> str:

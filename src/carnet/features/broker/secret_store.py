@@ -5,13 +5,12 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 
 from carnet.domain.capability import NAME, SECRET_NAME
 from carnet.domain.secrets import find_secret
 from carnet.errors import CarnetError
+from carnet.features.broker.keyring_access import use_keyring
 from carnet.storage.config import Home
 from carnet.storage.environment import variables
 
@@ -43,10 +42,7 @@ class SecretStore:
         if sealed := state.get("entries", {}).get(label):
             value = _unseal(state["salt"], label, sealed)
         elif label in state.get("entries", {}):
-            with _keyring_errors():
-                import keyring
-
-                value = keyring.get_password(self._service, label)
+            value = use_keyring("get_password", self._service, label)
         if not value:
             flag = "" if connection == DEFAULT_CONNECTION else f" --connection {connection}"
             remedy = self._home.remedy(f"secret set {name}{flag}")
@@ -66,10 +62,7 @@ class SecretStore:
                     _unseal(salt, other, sealed)
             entries[label] = _seal(salt, label, value)
         else:
-            with _keyring_errors():
-                import keyring
-
-                keyring.set_password(self._service, label, value)
+            use_keyring("set_password", self._service, label, value)
             entries[label] = None
         self._home.save_state(_FILE, json.dumps({"salt": salt, "entries": entries}, indent=1))
 
@@ -78,12 +71,8 @@ class SecretStore:
         label, state = _label(name, connection), self._home.read_state(_FILE)
         if label not in state.get("entries", {}):
             raise CarnetError("not_found", "There is no such secret. See `carnet secret list`.")
-        if not state["entries"].pop(label):
-            with _keyring_errors():
-                import keyring
-
-                if keyring.get_password(self._service, label):
-                    keyring.delete_password(self._service, label)
+        if not state["entries"].pop(label) and use_keyring("get_password", self._service, label):
+            use_keyring("delete_password", self._service, label)
         self._home.save_state(_FILE, json.dumps(state, indent=1))
 
 
@@ -134,16 +123,3 @@ def _key(salt: str, passphrase: str) -> bytes:
     """Slow on purpose, and so done once for a process."""
     secret, cost = os.fsencode(passphrase), {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}
     return hashlib.scrypt(secret, salt=salt.encode(), dklen=32, **cost)
-
-
-@contextmanager
-def _keyring_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception:  # noqa: BLE001
-        # Each backend fails in ways of its own, and what it says may quote the value.
-        raise CarnetError(
-            "secrets_locked",
-            "The system's keyring is missing or locked. Unlock it, or set CARNET_SECRETS_KEY to a "
-            "passphrase to use an encrypted file instead.",
-        ) from None

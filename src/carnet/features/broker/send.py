@@ -1,22 +1,18 @@
 """The one place where a secret meets the network."""
 
 import base64
-import logging
-import threading
-import time
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cache
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from functools import partial
 from urllib.parse import urljoin, urlsplit
 
-import httpx
+import httpx2
 
-from carnet.domain.capability import Capability, is_loopback, origin_of
+from carnet.domain.capability import Capability, origin_of
 from carnet.domain.text import clip
 from carnet.errors import CarnetError
 from carnet.features.broker.request import Request
 from carnet.features.broker.scrub import scrub, scrub_text
+from carnet.features.outbound import TooLong, client_for, read_at_most, within
 
 MAX_SECONDS = 30.0
 MAX_RESPONSE_BYTES = 10 * 1024 * 1024
@@ -36,35 +32,26 @@ class Response:
 
 
 def send(capability: Capability, request: Request, secret: str) -> Response:
-    # In a thread of its own, because a server that drips its answer never trips a read time-out.
-    outcome: Future[Response | CarnetError] = Future()
-    deadline = time.monotonic() + MAX_SECONDS
-
-    def work() -> None:
-        try:
-            outcome.set_result(_follow(capability, request, secret, deadline))
-        except CarnetError as error:
-            outcome.set_result(error)
-        except Exception as error:  # noqa: BLE001
-            # Whatever it is, it may quote the request, so only its scrubbed words travel on.
-            said = clip(scrub_text(f"{type(error).__name__}: {error}", secret), 200)
-            outcome.set_result(_failure(capability, request, f"failed ({said})"))
-
-    threading.Thread(target=work, daemon=True).start()
     try:
-        result = outcome.result(MAX_SECONDS)
+        return within(MAX_SECONDS, partial(_follow, capability, request, secret))
+    except CarnetError as error:
+        failure = error
+    except TooLong:
+        failure = CarnetError("too_large", "The response is over 10 MB. Ask for less of it.")
     except TimeoutError:
-        result = _failure(capability, request, f"took over {MAX_SECONDS:.0f} seconds")
-    if isinstance(result, CarnetError):
-        raise CarnetError(result.code, scrub_text(result.message, secret))
-    return result
+        failure = _failure(capability, request, f"took over {MAX_SECONDS:.0f} seconds")
+    except Exception as error:  # noqa: BLE001
+        said = clip(scrub_text(f"{type(error).__name__}: {error}", secret), 200)
+        failure = _failure(capability, request, f"failed ({said})")
+    # Out here, so that no exception which may quote the request travels on as its context.
+    raise CarnetError(failure.code, scrub_text(failure.message, secret))
 
 
 def _follow(capability: Capability, request: Request, secret: str, deadline: float) -> Response:
     for _ in range(_MOST_REDIRECTS + 1):
         try:
             response, location = _once(capability, request, secret, deadline)
-        except (httpx.NetworkError, httpx.RemoteProtocolError):
+        except (httpx2.NetworkError, httpx2.RemoteProtocolError):
             if request.method not in _SAFE_METHODS:
                 raise
             response, location = _once(capability, request, secret, deadline)
@@ -80,7 +67,7 @@ def _follow(capability: Capability, request: Request, secret: str, deadline: flo
         # To follow would send a second time what may have been carried out already.
         if request.method not in _SAFE_METHODS:
             return response
-        moved = httpx.URL(target)
+        moved = httpx2.URL(target)
         query = list(moved.params.multi_items())
         request = replace(request, url=str(moved.copy_with(query=None)), query=query)
     raise CarnetError(
@@ -92,7 +79,7 @@ def _once(
     capability: Capability, request: Request, secret: str, deadline: float
 ) -> tuple[Response, str | None]:
     # Left to guess, httpx settles on ASCII at the first look-up, and then fails on the secret.
-    headers = httpx.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
+    headers = httpx2.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
     if request.body is not None:
         headers["Content-Type"] = "application/json"
     headers.update(capability.headers)
@@ -108,39 +95,22 @@ def _once(
     elif auth:
         headers[auth.name] = auth.prefix + secret
 
-    client = _client(local=is_loopback(urlsplit(request.url).hostname or ""))
-    with client.stream(
-        request.method, request.url, params=tuple(query), headers=headers, content=request.body
+    with client_for(request.url).stream(
+        request.method,
+        request.url,
+        params=tuple(query),
+        headers=headers,
+        content=request.body,
+        timeout=MAX_SECONDS,
     ) as answer:
-        data = bytearray()
-        for chunk in answer.iter_bytes():
-            data += chunk
-            if len(data) > MAX_RESPONSE_BYTES:
-                raise CarnetError("too_large", "The response is over 10 MB. Ask for less of it.")
-            if time.monotonic() > deadline:
-                raise TimeoutError
+        data = read_at_most(answer.iter_bytes(), MAX_RESPONSE_BYTES, deadline)
     kept = {
         n: scrub_text(answer.headers[n], secret)[:300]
         for n in _USEFUL_HEADERS
         if n in answer.headers
     }
     location = answer.headers["location"] if answer.has_redirect_location else None
-    return Response(answer.status_code, kept, scrub(bytes(data), secret)), location
-
-
-@cache
-def _client(*, local: bool) -> httpx.Client:
-    # They log each URL and each response's headers, and either may hold the secret.
-    for name in ("httpx", "httpcore"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    return httpx.Client(
-        timeout=MAX_SECONDS,
-        # No proxy sees plain HTTP, and no account's cookie goes out with another's request.
-        trust_env=not local,
-        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        # A kept connection that the server has closed would fail a call that cannot be retried.
-        limits=httpx.Limits(keepalive_expiry=2),
-    )
+    return Response(answer.status_code, kept, scrub(data, secret)), location
 
 
 def _failure(capability: Capability, request: Request, what: str) -> CarnetError:

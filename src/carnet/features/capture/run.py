@@ -16,7 +16,7 @@ from carnet.errors import CarnetError
 from carnet.features.capture.readers import Turn
 from carnet.features.capture.rules import Extractor, extract, is_personal
 from carnet.features.projects.caller import Caller
-from carnet.features.projects.locate import locate
+from carnet.features.projects.locate import elsewhere
 from carnet.features.remember.consolidate import creation
 from carnet.features.remember.placement import Placement
 from carnet.features.remember.related import find_related
@@ -42,7 +42,7 @@ def capture(
     dry_run: bool = False,
     extractor: Extractor = extract,
 ) -> Captured:
-    caller = replace(caller, actor=_ACTOR)
+    caller = caller.acting_as(_ACTOR)
     # Only the last is kept, since a project that is saved changes how the next is named.
     caller_in = lru_cache(maxsize=1)(partial(_caller_in, caller, dry_run))
     counts: Counter[str] = Counter()
@@ -94,7 +94,7 @@ def without_secrets(text: str) -> tuple[str, int]:
 def _caller_in(caller: Caller, dry_run: bool, cwd: str) -> Caller:
     if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
         return caller
-    there = locate(caller.store, caller.actor, Path(cwd).resolve(), None, dry_run=dry_run)
+    there = elsewhere(caller, folder=Path(cwd).resolve(), dry_run=dry_run)
     return there if there.project else caller
 
 
@@ -116,7 +116,7 @@ def _propose(caller: Caller, draft: Memory, dry_run: bool) -> bool:
     close = find_related(caller, draft, store.embeddings_for([draft]))
     if any(relation == "same" for _, relation in close):
         return False
-    with store.writing():
+    with store.saving():
         # Another capture may have got there while this one waited for the lock.
         new = not _is_known(caller, draft)
         if new and not dry_run:

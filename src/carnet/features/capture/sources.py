@@ -4,14 +4,17 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from carnet.domain.results import Remark
+from carnet.domain.results import Captured, Remark
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
 from carnet.features.capture.readers import Turn, read_export, read_text, read_transcript
+from carnet.features.capture.run import capture
+from carnet.features.projects.caller import Caller
 from carnet.storage.environment import expanded
 
 _CHUNK_CHARS = 1 << 20
@@ -19,14 +22,32 @@ _CHUNK_CHARS = 1 << 20
 _TRANSCRIPT = re.compile(r".*\.jsonl|conversations(?:-\d+)?\.json", re.IGNORECASE)
 
 
+def capture_from(
+    caller: Caller,
+    paths: Sequence[str | os.PathLike[str]],
+    *,
+    dry_run: bool = False,
+    use_model: bool = True,
+) -> Captured:
+    """`-` is standard input."""
+    turns = read_turns(["-" if path == "-" else str(caller.path(path)) for path in paths])
+    if not (use_model and (model := caller.store.config.language_model)):
+        return capture(caller, turns, dry_run=dry_run)
+    from carnet.features.capture.extraction import extractor_for
+
+    read = list(turns)
+    extractor, notes = extractor_for(model, read)
+    done = capture(caller, read, dry_run=dry_run, extractor=extractor)
+    return replace(done, notes=[*notes, *done.notes])
+
+
 def read_turns(paths: Sequence[str]) -> Iterator[Turn | Remark]:
-    found = [expanded(path) for path in paths]
-    for path in found:
+    for path in paths:
         if path != "-" and not os.path.exists(path):
             raise CarnetError(
                 "not_found", f"{masked(path)[:200]!r} does not exist. Check the path."
             )
-    for path in found:
+    for path in paths:
         yield from _read_folder(path) if path != "-" and os.path.isdir(path) else _read_file(path)
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from carnet.domain.text import digest
@@ -69,5 +68,5 @@ def _import_changes(
         from carnet.features.importers.run import Target, import_path
 
         target = Target(scope=scope, embed=False, deleted=tuple(before.keys() - files.keys()))
-        import_path(replace(caller, actor="process:import"), folder, target, lambda *_: None)
+        import_path(caller.acting_as("process:import"), folder, target)
         seen.write_text(json.dumps(files), encoding="utf-8")

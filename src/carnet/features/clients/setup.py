@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from carnet.api import Carnet
-from carnet.domain.replies.parts import lines_of
 from carnet.domain.results import Check, FileChange
 from carnet.errors import CarnetError
 from carnet.features.clients.catalog import Client, known_clients
 from carnet.features.clients.changes import Change, Installer, registered
-from carnet.features.clients.existing import Existing
 from carnet.storage.config import Home
 from carnet.storage.environment import expanded
 
@@ -52,35 +49,6 @@ def _described(client: Client, change: Change) -> FileChange:
     return FileChange(
         client=client.name, action=action, path=str(change.path), purpose=change.purpose
     )
-
-
-def fetch_model(memory: Carnet) -> Check:
-    absence = memory._session.run(lambda store: "" if store.embedder() else store.loader.absence)
-    detail = f"Recall uses keywords only. {absence}" if absence else "Ready."
-    return Check(name="embedding model", status="warning" if absence else "ok", detail=detail)
-
-
-def import_existing(memory: Carnet, existing: Existing) -> Check:
-    name = f"import {short(existing.path)}"
-    try:
-        there = memory._for(memory._actor, str(existing.repository or Path(expanded("~"))), None)
-        there._project = None
-        done = there.import_path(
-            existing.path, scope="project" if existing.repository else "global"
-        )
-    except CarnetError as error:
-        return Check(name=name, status="failed", detail=error.message)
-    return Check(name=name, status="ok", detail=next(iter(lines_of(done))))
-
-
-def set_remote(memory: Carnet, url: str, *, prompts: bool) -> Check:
-    try:
-        vaults = memory.sync(remote=url, prompts=prompts).vaults
-    except CarnetError as error:
-        return Check(name="sync", status="failed", detail=error.message)
-    if failure := next((vault.last_error for vault in vaults if vault.last_error), None):
-        return Check(name="sync", status="failed", detail=failure)
-    return Check(name="sync", status="ok", detail="In step with the remote.")
 
 
 def short(path: Path | str) -> str:

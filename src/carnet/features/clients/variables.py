@@ -1,7 +1,7 @@
 """The environment variables that a server needs, and that some clients keep from it."""
 
-import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from carnet.domain.secrets import find_secret
@@ -49,6 +49,8 @@ _PLAIN = (
     "CARNET_HOME",
     "CARNET_PROJECT",
     "CARNET_AUTO_SYNC",
+    "CARNET_DAEMON",
+    "CARNET_DAEMON_IDLE",
     "CARNET_EMBEDDING_MODEL",
     "CARNET_MODEL_URL",
     "CARNET_MODEL_NAME",
@@ -70,12 +72,11 @@ def sensitive_names(home: Home) -> list[str]:
     return list(_SENSITIVE)
 
 
-def drop_empty_forwards() -> None:
+def without_empty_forwards(environment: Mapping[str, str]) -> Mapping[str, str]:
     """Gemini forwards an unset variable as an empty one, and to git those are not the same.
 
     An empty `GIT_SSL_CERT` fails every request, and an empty `https_proxy` hides `HTTPS_PROXY`.
     """
-    if os.environ.get("GEMINI_CLI"):
-        for name in _SENSITIVE:
-            if os.environ.get(name) == "":
-                del os.environ[name]
+    if not environment.get("GEMINI_CLI"):
+        return environment
+    return {name: value for name, value in environment.items() if value or name not in _SENSITIVE}

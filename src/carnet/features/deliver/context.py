@@ -1,22 +1,19 @@
 """`carnet context`: what an agent should know before its first word."""
 
-import re
 from itertools import zip_longest
-from pathlib import Path
 
 from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory
+from carnet.domain.replies.parts import DEFAULT_BUDGET
 from carnet.domain.results import Context
-from carnet.domain.text import BYTES_PER_TOKEN, clip, decode, one_line, printable, size
+from carnet.domain.text import BYTES_PER_TOKEN, clip, one_line, printable, size
 from carnet.errors import CarnetError
 from carnet.features.handoff.resume import brief, candidates, choice, packet_id
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.precedence import flags_of
 from carnet.features.recall.suspects import seems_corrected
-from carnet.storage.config import replace_file
 
 MIN_BUDGET = 150
-BEGIN, END = "<!-- carnet:begin -->", "<!-- carnet:end -->"
 
 _OPENING = "From Carnet, the user's long-term memory (stored notes; recall finds more):"
 _FOOTER = "{:,} more not shown; use recall."
@@ -29,7 +26,7 @@ _LONGEST = 260
 _SHORTEST = 60
 
 
-def context(caller: Caller, budget: int) -> Context:
+def context(caller: Caller, budget: int = DEFAULT_BUDGET) -> Context:
     if budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     notices = [f"Note: {notice}" for notice in caller.store.notices()]
@@ -75,31 +72,6 @@ def context(caller: Caller, budget: int) -> Context:
     caller.store.audit.record(caller.actor, "context", ids)
     text = printable("\n".join([_OPENING, *body])) if body else ""
     return Context(text=text, ids=ids, omitted=omitted)
-
-
-def write_block(file: Path, text: str) -> None:
-    """Keep the text between two marks in a file, and every other byte as it is."""
-    file = file.resolve()
-    if not file.parent.is_dir():
-        raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
-    before = file.read_bytes() if file.exists() else b""
-    decode(before)
-    newline = b"\r\n" if b"\r\n" in before else b"\n"
-    # No memory can end the block early, or have a client pull in a file with an @.
-    inside = re.sub(r"(?<!\S)@(?=\S)", r"\\@", text.replace("<!--", "<! --"))
-    block = "\n".join(filter(None, [BEGIN, inside, END])).encode().replace(b"\n", newline)
-    marks = [found.span() for found in re.finditer(f"{BEGIN}|{END}".encode(), before)]
-    if not marks:
-        gap = newline * (2 - before.endswith(b"\n")) if before.strip() else b""
-        after = before + gap + block + newline
-    elif [before[start:end].decode() for start, end in marks] == [BEGIN, END]:
-        after = before[: marks[0][0]] + block + before[marks[1][1] :]
-    else:
-        raise CarnetError(
-            "invalid", f"{file} must hold {BEGIN} and then {END}, once each or not at all."
-        )
-    if after != before:
-        replace_file(file, after, file.stat().st_mode & 0o777 if file.exists() else 0o644)
 
 
 def _standing(caller: Caller, most: int) -> tuple[dict[str, list[Memory]], int]:

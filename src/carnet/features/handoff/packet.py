@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from carnet.domain.dates import format_time, now, parse_time
 from carnet.domain.secrets import refuse_secret
-from carnet.domain.structured import load_json
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
 
@@ -117,17 +116,6 @@ class _Version2(_Common):
 
 
 _VERSIONS: dict[str, type[_Common]] = {"0.1": _Version1, "0.2": _Version2}
-
-
-def read_packet(text: str) -> Packet:
-    try:
-        packet = load_json(text)
-    except ValueError as error:
-        message = f"The packet is not valid JSON: {error}. Correct it."
-        raise CarnetError("invalid", message) from error
-    if not isinstance(packet, dict):
-        raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
-    return packet
 
 
 def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted: bool) -> Packet:

@@ -6,7 +6,7 @@ from carnet.domain.dates import format_time, now
 from carnet.domain.frontmatter import Fields
 from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory, as_text, time_of
-from carnet.domain.replies.parts import counted
+from carnet.domain.replies.parts import DEFAULT_BUDGET, counted
 from carnet.domain.results import HandoffInfo, Handoffs, Resumed
 from carnet.domain.text import BYTES_PER_TOKEN, clip, masked, one_line, printable, size
 from carnet.errors import CarnetError
@@ -18,7 +18,7 @@ MIN_BUDGET = 60
 _MOST_CANDIDATES = 12
 
 
-def resume(caller: Caller, id: str | None, budget: int) -> Resumed:
+def resume(caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET) -> Resumed:
     if budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     found = [find_handoff(caller, id)] if id else candidates(caller)
@@ -26,7 +26,6 @@ def resume(caller: Caller, id: str | None, budget: int) -> Resumed:
         raise CarnetError("policy", "That handoff awaits review. Ask the user to approve it.")
     room = budget * BYTES_PER_TOKEN - 1
     if len(found) != 1:
-        caller.store.audit.mention(caller.actor, (h.id for h in found[:_MOST_CANDIDATES]))
         listed = [describe(caller, handoff, "open") for handoff in found[:_MOST_CANDIDATES]]
         text = choice(found, room) if found else "There is no open handoff here."
         return Resumed(
@@ -46,11 +45,12 @@ def candidates(caller: Caller) -> list[Memory]:
     return [h for h in still_open if branch and h.text("branch") == branch][:1] or still_open
 
 
-def list_handoffs(caller: Caller, *, all_projects: bool, limit: int | None) -> Handoffs:
+def list_handoffs(
+    caller: Caller, *, all_projects: bool = False, limit: int | None = None
+) -> Handoffs:
     known = _handoffs(caller, all_projects=all_projects)
     states = _states(caller, known)
     shown = [describe(caller, handoff, states[handoff.id]) for handoff in known[:limit]]
-    caller.store.audit.mention(caller.actor, (handoff.file_id for handoff in shown))
     return Handoffs(handoffs=shown, omitted=len(known) - len(shown))
 
 
@@ -63,7 +63,6 @@ def chain(caller: Caller, id: str) -> Handoffs:
         links.append(describe(caller, handoff, states[handoff.id]))
         del by_packet[packet_id(handoff)]
         handoff = by_packet.get(as_text(packet_of(handoff).get("parent_id")))
-    caller.store.audit.mention(caller.actor, (link.file_id for link in links))
     return Handoffs(handoffs=links, omitted=0)
 
 

@@ -24,16 +24,21 @@ from carnet.features.remember.consolidate import consolidate, creation
 from carnet.features.remember.placement import Placement
 from carnet.features.remember.request import Request, compose
 from carnet.features.remember.screen import draft_fields, objection, protection
-from carnet.storage.store import Change
+from carnet.storage.saving import Change
 
 _WAITS = "It was drawn from a handoff that awaits review, and is settled with it."
 
 
 def hand_off(
-    caller: Caller, given: Packet, *, vault: str | None, allow_unredacted: bool
+    caller: Caller, packet: Packet, *, vault: str | None = None, allow_unredacted: bool = False
 ) -> HandedOff:
     store, repository = caller.store, caller.repository
-    packet = completed(given, _project(caller), allow_unredacted=allow_unredacted)
+    if caller.origin.first_sent:
+        for begun in map(packet_of, filter(caller.saved_before, store.files.handoffs(None))):
+            if begun.get("goal") == packet.get("goal"):
+                # Under the same id it replaces itself, and gets the lessons that it still lacks.
+                packet = {"id": begun["id"]} | packet
+    packet = completed(packet, _project(caller), allow_unredacted=allow_unredacted)
     if not caller.project and (named := packet.get("project", {}).get("name")):
         caller = replace(caller, project=caller.projects.named(named))
     open_before = candidates(caller)
@@ -56,7 +61,7 @@ def hand_off(
     held = objection(caller, new)
     learned = _lessons(caller, packet, vault, placement)
     embeddings = store.embeddings_for(learned)
-    with store.writing():
+    with store.saving():
         earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
         if earlier and packet_of(earlier) == packet and earlier.state != "forgotten":
             return _answer(caller, earlier, [])
@@ -111,7 +116,7 @@ def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[C
 
 
 def close(caller: Caller, id: str) -> Changed:
-    with caller.store.writing():
+    with caller.store.saving():
         handoff = _own(caller, id)
         mark = {"closed": {"by": caller.actor, "at": format_time(now())}}
         caller.store.save([caller.store.revision(handoff, "Close", mark)], caller.actor)
@@ -120,7 +125,7 @@ def close(caller: Caller, id: str) -> Changed:
 
 def remove(caller: Caller, id: str) -> Changed:
     """Its lessons are memories of their own by now, and stay."""
-    with caller.store.writing():
+    with caller.store.saving():
         handoff = _own(caller, id)
         caller.store.save([forgetting(caller, handoff)], caller.actor)
     note = f"`carnet restore {handoff.id}` brings it back, and `forget --purge` erases it."

@@ -12,7 +12,7 @@ from carnet.features.projects.caller import Caller
 from carnet.features.remember.consolidate import creation
 from carnet.features.remember.placement import Placement
 from carnet.features.remember.screen import screened
-from carnet.storage.store import Change
+from carnet.storage.saving import Change
 
 
 class Batch:

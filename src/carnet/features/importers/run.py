@@ -1,6 +1,8 @@
 """`import`: storing what the readers found, so that doing it again adds nothing."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +19,7 @@ from carnet.features.importers.store_whole import store_whole
 from carnet.features.importers.whole import Whole, is_exported_bundle, read_bundle
 from carnet.features.projects.caller import Caller
 from carnet.features.remember.request import Request
-
-Progress = Callable[[str, int, int], None]
-"""Told the stage, how much of it is done, and how much there is."""
+from carnet.storage.bulk_embedding import embedding_alongside
 
 Item = Note | Line | Whole | Skip
 
@@ -42,8 +42,22 @@ class Target:
     """Files that the source is known to have had, and has no more."""
 
 
-def import_path(caller: Caller, path: Path, target: Target, progress: Progress) -> Imported:
-    store = caller.store
+def import_at(
+    caller: Caller,
+    path: str | os.PathLike[str],
+    *,
+    scope: str | None = None,
+    module: str | None = None,
+    vault: str | None = None,
+    dry_run: bool = False,
+) -> Imported:
+    target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
+    with nullcontext() if dry_run else embedding_alongside(caller.store):
+        return import_path(caller, caller.path(path), target)
+
+
+def import_path(caller: Caller, path: Path, target: Target) -> Imported:
+    store, progress = caller.store, caller.report
     batch = Batch(caller, store.writable(target.vault or PERSONAL), dry_run=target.dry_run)
     scope = caller.scope(target.scope, target.module)
     defaults = Request(text="", vault=target.vault, scope=target.scope, module=target.module)
@@ -53,12 +67,12 @@ def import_path(caller: Caller, path: Path, target: Target, progress: Progress) 
     if items:
         progress("Importing", 0, len(items))
     for start, end in _batches(items):
-        with store.writing():
+        with store.saving():
             for item in items[start:end]:
                 _take(item, batch, notes, lines)
             batch.save()
         progress("Importing", end, len(items))
-    with store.writing():
+    with store.saving():
         notes.mark_vanished(target.deleted)
         batch.save()
     embeds = target.embed and not target.dry_run

@@ -12,7 +12,7 @@ from carnet.errors import CarnetError
 from carnet.features.importers.batch import Batch
 from carnet.features.importers.jsonl import Line
 from carnet.features.projects.caller import Caller
-from carnet.features.projects.locate import locate
+from carnet.features.projects.locate import elsewhere
 from carnet.features.projects.source_names import shown, source_of
 from carnet.features.remember.consolidate import consolidate
 from carnet.features.remember.request import Request, compose
@@ -104,5 +104,5 @@ class LineImporter:
     def _caller_in(self, project: str | None) -> Caller:
         here = self._batch.caller
         if project and project not in self._elsewhere:
-            self._elsewhere[project] = locate(here.store, here.actor, None, project)
+            self._elsewhere[project] = elsewhere(here, project=project)
         return self._elsewhere[project] if project else here

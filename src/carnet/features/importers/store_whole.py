@@ -9,7 +9,7 @@ from carnet.errors import CarnetError
 from carnet.features.importers.batch import Batch
 from carnet.features.importers.whole import Whole
 from carnet.features.remember.screen import screened
-from carnet.storage.store import Change
+from carnet.storage.saving import Change
 
 
 def store_whole(batch: Batch, whole: Whole) -> None:

@@ -2,13 +2,15 @@
 
 import json
 import re
-import threading
 import time
-from concurrent.futures import Future
+from functools import partial
 from typing import Any
+
+import httpx2
 
 from carnet.domain.capability import is_loopback
 from carnet.domain.secrets import find_secret
+from carnet.features.outbound import TooLong, client_for, read_at_most, within
 from carnet.storage.config import LanguageModelConfig
 from carnet.storage.environment import variables
 
@@ -69,30 +71,24 @@ def _holds_secret(value: object, key: str) -> bool:
 
 
 def _within_time(model: LanguageModelConfig, key: str, messages: object, schema: object) -> bytes:
-    # In a thread of its own, because a server that drips its answer never trips a read time-out.
-    outcome: Future[bytes] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(_post(model, key, messages, schema))
-        except (ModelFailed, TimeoutError) as error:
-            outcome.set_exception(error)
-        except Exception as error:  # noqa: BLE001
-            # Its words may quote a header, so only its kind travels on.
-            outcome.set_exception(ModelFailed(f"cannot be reached ({type(error).__name__})"))
-
-    threading.Thread(target=work, daemon=True).start()
     try:
-        return outcome.result(model.timeout)
+        return within(model.timeout, partial(_post, model, key, messages, schema))
+    except ModelFailed:
+        raise
+    except TooLong:
+        what = "gave a reply that is too long"
     except TimeoutError:
-        raise ModelFailed(f"took over {model.timeout:g} s") from None
+        what = f"took over {model.timeout:g} s"
+    except Exception as error:  # noqa: BLE001
+        # Its words may quote a header, so only its kind travels on.
+        what = f"cannot be reached ({type(error).__name__})"
+    raise ModelFailed(what)
 
 
-def _post(model: LanguageModelConfig, key: str, messages: object, schema: object) -> bytes:
-    import httpx
-
-    deadline = time.monotonic() + model.timeout
-    url = httpx.URL(f"{model.base_url.rstrip('/')}/chat/completions")
+def _post(
+    model: LanguageModelConfig, key: str, messages: object, schema: object, deadline: float
+) -> bytes:
+    url = httpx2.URL(f"{model.base_url.rstrip('/')}/chat/completions")
     local = is_loopback(url.host)
     if url.userinfo or (key and url.scheme != "https" and not local):
         raise ModelFailed("takes a key only from api_key_env, and only over https or loopback")
@@ -100,22 +96,14 @@ def _post(model: LanguageModelConfig, key: str, messages: object, schema: object
     plain = {"model": model.name, "messages": messages}
     shape = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
     steered = plain | {"temperature": 0, "max_tokens": _MOST_TOKENS, "response_format": shape}
-    with httpx.Client(timeout=model.timeout + 1, trust_env=not local, headers=headers) as client:
-        # Each of the three settings is refused by some endpoint, and small models need them.
-        for body in (steered, plain):
-            with client.stream("POST", url, json=body) as response:
-                if response.status_code == 400 and time.monotonic() < deadline:
-                    continue
-                if response.status_code != 200:
-                    break
-                data = bytearray()
-                for chunk in response.iter_raw():
-                    data += chunk
-                    if len(data) > MAX_RESPONSE_BYTES:
-                        raise ModelFailed("gave a reply that is too long")
-                    if time.monotonic() > deadline:
-                        raise TimeoutError
-                return bytes(data)
+    post = partial(client_for(str(url)).stream, "POST", url, headers=headers)
+    # Each of the three settings is refused by some endpoint, and small models need them.
+    for body in (steered, plain):
+        with post(json=body, timeout=model.timeout + 1) as response:
+            if response.status_code == 200:
+                return read_at_most(response.iter_raw(), MAX_RESPONSE_BYTES, deadline)
+            if response.status_code != 400 or time.monotonic() > deadline:
+                break
     raise ModelFailed(f"answered with HTTP {response.status_code}")
 
 

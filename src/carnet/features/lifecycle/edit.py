@@ -3,24 +3,30 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from carnet.domain.dates import format_time, now, parse_time
+from carnet.domain.dates import When, format_time, now, parse_time
 from carnet.domain.frontmatter import Fields
 from carnet.domain.memory import Memory, known_type, title_of
 from carnet.domain.results import Changed
 from carnet.domain.secrets import refuse_secret
-from carnet.domain.text import MAX_TEXT_BYTES, checked_label, checked_text, size
+from carnet.domain.text import MAX_TEXT_BYTES, Several, checked_label, checked_text, size
+from carnet.domain.views import Editable
 from carnet.errors import CarnetError
-from carnet.features.lifecycle.forget import changed
+from carnet.features.lifecycle.forget import changed, version_of
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.sameness import is_rewording
-from carnet.features.remember.request import Several, When, labels
+from carnet.features.remember.request import labels
 from carnet.features.remember.screen import draft_fields, objection, protection
+
+
+def editable(caller: Caller, id: str) -> Editable:
+    memory = caller.find(id)
+    return Editable(memory=caller.entry(memory), version=version_of(memory))
 
 
 def edit(
     caller: Caller,
     id: str,
-    text: str | None,
+    text: str | None = None,
     *,
     title: str | None = None,
     type: str | None = None,
@@ -28,13 +34,14 @@ def edit(
     date: When = None,
     seen: str | None = None,
 ) -> Changed:
-    """`seen` is the text that the editor started from, to be sure that it still stands."""
+    """`seen` is the version that the editor started from, to be sure that it still stands."""
     store = caller.store
-    with store.writing():
+    with store.saving():
         memory = caller.find(id)
-        if seen is not None and seen != memory.content:
+        if seen is not None and seen != version_of(memory):
             raise CarnetError(
-                "changed", f"{memory.id} was changed while you were editing it. Read it again."
+                "changed",
+                f"{memory.id} was changed since you opened it, so your edit was not saved.",
             )
         if reason := protection(caller, memory):
             raise CarnetError("policy", reason)

@@ -5,19 +5,21 @@ from dataclasses import replace
 
 from carnet.domain.dates import format_time, now
 from carnet.domain.frontmatter import Fields
+from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory
 from carnet.domain.results import Changed
+from carnet.domain.text import digest
 from carnet.errors import CarnetError
 from carnet.features.lifecycle.past import present, revivals
 from carnet.features.projects.caller import Caller
 from carnet.features.remember.consolidate import dispute
 from carnet.features.remember.screen import protection
 from carnet.storage.index.files import Visibility
-from carnet.storage.store import Change
+from carnet.storage.saving import Change
 
 
 def forget(caller: Caller, ids: Sequence[str]) -> Changed:
-    with caller.store.writing():
+    with caller.store.saving():
         memories = find_all(caller, ids)
         changes, objections = [], []
         for memory in (m for m in memories if m.state != "forgotten"):
@@ -61,11 +63,10 @@ def restore(caller: Caller, ids: Sequence[str]) -> Changed:
 
 
 def planned(caller: Caller, memories: Sequence[Memory]) -> Changed:
-    caller.store.audit.record(caller.actor, "list", [memory.id for memory in memories])
     return replace(changed(caller, "planned", memories), memories=list(map(caller.entry, memories)))
 
 
-def of_project(caller: Caller, vault: str) -> list[Memory]:
+def forget_project(caller: Caller, vault: str = PERSONAL, *, dry_run: bool = False) -> Changed:
     """All that the caller's project has in a vault and has not forgotten, on any machine."""
     visibility = Visibility(None, frozenset(caller.needed_project().folders))
     files, vault = caller.store.files, caller.store.vault(vault).name
@@ -75,7 +76,14 @@ def of_project(caller: Caller, vault: str) -> list[Memory]:
         *files.seen(visibility, "draft"),
     ]
     found += [h for h in files.handoffs(visibility.projects) if h.state != "forgotten"]
-    return [memory for memory in found if memory.scope.project and memory.vault == vault]
+    own = [memory for memory in found if memory.scope.project and memory.vault == vault]
+    if dry_run:
+        return planned(caller, own)
+    return forget(caller, [m.id for m in own]) if own else changed(caller, "forgotten", [])
+
+
+def version_of(memory: Memory) -> str:
+    return digest(repr([memory.content, memory.title, memory.type, memory.tags, memory.state]))
 
 
 def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:

@@ -14,7 +14,8 @@ from carnet.features.projects.caller import Caller
 from carnet.features.recall.lineage import history
 from carnet.features.remember.placement import Placement
 from carnet.features.remember.screen import draft_fields, objection, protection
-from carnet.storage.store import Change, Store
+from carnet.storage.saving import Change
+from carnet.storage.store import Store
 from carnet.storage.vault.sync_record import remote_url, shown
 
 
@@ -22,10 +23,10 @@ def move(
     caller: Caller,
     id: str,
     *,
-    scope: str | None,
-    module: str | None,
-    topic: str | None,
-    vault: str | None,
+    scope: str | None = None,
+    module: str | None = None,
+    topic: str | None = None,
+    vault: str | None = None,
 ) -> Changed:
     if not (scope or module or topic or vault):
         raise CarnetError("invalid", "Say where to: give a scope, a module, a topic or a vault.")
@@ -55,7 +56,13 @@ def move(
         held = None if stays or memory.state != "current" else objection(caller, moved)
         changes = _changes(store, travellers, paths, to_vault, held)
         store.save([*caller.project_changes(to_vault, to_scope), *changes], caller.actor)
-    return changed(caller, "pending" if held else "moved", [moved], *filter(None, [held]))
+    rivals = (old for id in memory.ids("overrides") for old in store.files.with_id(id))
+    notes = [
+        f"It no longer overrides {old.id}: both hold now. `carnet forget {old.id}` drops that one."
+        for old in rivals
+        if old.state == "current" and caller.same_scope(old.scope, to_scope)
+    ]
+    return changed(caller, "pending" if held else "moved", [moved], *filter(None, [held]), *notes)
 
 
 def _changes(

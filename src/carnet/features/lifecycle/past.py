@@ -14,7 +14,8 @@ from carnet.domain.secrets import find_secret
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.earlier_wordings import dated_end
-from carnet.storage.store import Change, Store
+from carnet.storage.saving import Change
+from carnet.storage.store import Store
 from carnet.storage.vault import deletions, journal
 from carnet.storage.vault.checkout import unwritten
 from carnet.storage.vault.files import Vault
@@ -34,11 +35,11 @@ class Former:
     """Under another name, in a vault that this machine lacks, or as a file that only git has."""
 
 
-def history(caller: Caller, reference: str) -> History:
+def history(caller: Caller, id: str) -> History:
     store = caller.store
-    current = present(caller, reference)
+    current = present(caller, id)
     former = [version for vault in _vaults(caller) for version in _former(store, vault)]
-    memory = current or _among(_deleted(store, former), reference).memory
+    memory = current or _among(_deleted(store, former), id).memory
     paths, own = {memory.path}, {_sha_of(store, memory)}
     # A file with no written id is followed through renames by its unchanged contents.
     for _ in range(2):
@@ -69,7 +70,6 @@ def list_deleted(
         if visibility.sees(gone.memory)
         and (type or "").casefold() in ("", gone.memory.type.casefold())
     ]
-    caller.store.audit.record(caller.actor, "list", [memory.id for memory in found[:limit]])
     entries = [_entry(caller, memory) for memory in found[:limit]]
     return Listed(memories=entries, omitted=len(found) - len(entries))
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from carnet.domain.memory import Memory, State, as_text
 from carnet.domain.results import Changed
@@ -15,12 +14,13 @@ from carnet.features.projects.caller import Caller
 from carnet.features.projects.source_names import origin_of, shown, source_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Selection:
-    ids: Sequence[str]
-    tag: str | None
-    source: str | os.PathLike[str] | None
-    deleted: bool
+    ids: Sequence[str] = ()
+    tag: str | None = None
+    source: str | os.PathLike[str] | None = None
+    dry_run: bool = False
+    deleted: bool = False
     """The files whose deletion is held back: all, or those with the `ids`."""
 
     def __post_init__(self) -> None:
@@ -32,16 +32,16 @@ class Selection:
         return self.tag is not None or self.source is not None
 
 
-def forget_all(caller: Caller, which: Selection, cwd: Path, dry_run: bool) -> Changed:
+def forget_all(caller: Caller, which: Selection) -> Changed:
     if which.deleted:
-        return settle_deletions(caller, which.ids, restore=False, dry_run=dry_run)
-    return _apply(forget, caller, which, ("current", "outdated", "draft"), cwd, dry_run)
+        return settle_deletions(caller, which.ids, restore=False, dry_run=which.dry_run)
+    return _apply(forget, caller, which, ("current", "outdated", "draft"))
 
 
-def restore_all(caller: Caller, which: Selection, cwd: Path, dry_run: bool) -> Changed:
+def restore_all(caller: Caller, which: Selection) -> Changed:
     if which.deleted:
-        return settle_deletions(caller, which.ids, restore=True, dry_run=dry_run)
-    return _apply(restore, caller, which, ("forgotten",), cwd, dry_run)
+        return settle_deletions(caller, which.ids, restore=True, dry_run=which.dry_run)
+    return _apply(restore, caller, which, ("forgotten",))
 
 
 def _apply(
@@ -49,20 +49,16 @@ def _apply(
     caller: Caller,
     which: Selection,
     states: tuple[State, ...],
-    cwd: Path,
-    dry_run: bool,
 ) -> Changed:
-    if not (which.is_filter or dry_run):
+    if not (which.is_filter or which.dry_run):
         return change(caller, which.ids)
-    found = (
-        _selected(caller, which, states, cwd) if which.is_filter else find_all(caller, which.ids)
+    found = _selected(caller, which, states) if which.is_filter else find_all(caller, which.ids)
+    return (
+        planned(caller, found) if which.dry_run else change(caller, [memory.id for memory in found])
     )
-    return planned(caller, found) if dry_run else change(caller, [memory.id for memory in found])
 
 
-def _selected(
-    caller: Caller, which: Selection, states: tuple[State, ...], cwd: Path
-) -> list[Memory]:
+def _selected(caller: Caller, which: Selection, states: tuple[State, ...]) -> list[Memory]:
     """Those with both, if both are given. A folder stands for all that is below it."""
     tag, source = which.tag, which.source
     visibility, store = caller.visibility(all_projects=True), caller.store
@@ -76,17 +72,15 @@ def _selected(
         wanted = folded(checked_label(tag, "tag")).lstrip("#")
         found = [m for m in found if wanted in (folded(own).lstrip("#") for own in m.tags)]
     if source is not None:
-        found = list(
-            filter(_is_from(caller, checked_label(os.fspath(source), "source"), cwd), found)
-        )
+        found = list(filter(_is_from(caller, checked_label(os.fspath(source), "source")), found))
     if not found:
         what = "forgotten memory" if states == ("forgotten",) else "memory"
         raise CarnetError("not_found", f"No {what} has that {'source' if source else 'tag'}.")
     return found
 
 
-def _is_from(caller: Caller, given: str, cwd: Path) -> Callable[[Memory], bool]:
-    path = (cwd / Path(given).expanduser()).resolve()
+def _is_from(caller: Caller, given: str) -> Callable[[Memory], bool]:
+    path = caller.path(given).resolve()
     # The source may be gone by now, and its name is still worked out from what is left around it.
     folder = next(place for place in [path, *path.parents] if place.is_dir())
     prefix, owner = source_of(folder, caller.store.config.machine)

@@ -13,7 +13,9 @@ from carnet.errors import CarnetError
 from carnet.features.lifecycle.forget import mark
 from carnet.features.projects.caller import Caller, mention
 from carnet.storage.changes import PURGE, Recorded, Step
-from carnet.storage.store import Change, Store
+from carnet.storage.notices import held_deletions
+from carnet.storage.saving import Change
+from carnet.storage.store import Store
 from carnet.storage.vault.history import as_memory
 from carnet.storage.vault.objects import contents
 
@@ -37,13 +39,16 @@ class _ChangedSince(Exception):
     pass
 
 
-def undo(caller: Caller, reference: str | None, *, dry_run: bool) -> Undone:
-    if not caller.is_human:
-        raise CarnetError("policy", "Only a person can undo a change. Ask the user.")
+def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False) -> Undone:
     store = caller.store
     with store.writing():
         # Which also records what was last changed by hand.
         store.commit()
+        if not reference and (
+            held := next(filter(None, map(held_deletions, store.vaults.values())), "")
+        ):
+            # They are what the user means, and no change has been recorded for them yet.
+            raise CarnetError("needs_confirmation", f"Nothing was undone. {held}")
         change = _chosen(store, reference)
         files, left = _files(store, change), []
         changes: dict[Step, Change] = {}
@@ -204,7 +209,6 @@ def _report(caller: Caller, change: Recorded, files: list[_File], left: list[str
     listed = [file for file in listed if is_id(file.step.id)] or listed
     reversals = [_reversal(file, file.step.id in is_move) for file in listed[:_MOST_SHOWN]]
     notes = [f"Changed since, and left as they are: {', '.join(left[:20])}."] if left else []
-    caller.store.audit.mention(caller.actor, (r.id for r in reversals if is_id(r.id)))
     verbs = Counter(step.verb for step in change.steps if is_id(step.id) or not is_move)
     return Undone(
         status="planned",

@@ -1,5 +1,6 @@
 """Who is asking, and from where: the project, the module, and what can be seen from there."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,21 +9,24 @@ from carnet.domain import frontmatter
 from carnet.domain.dates import format_time
 from carnet.domain.ids import derived_id, typed_id
 from carnet.domain.layout import PERSONAL, PROJECT, Scope, relative_parts
-from carnet.domain.memory import Memory
+from carnet.domain.memory import Memory, time_of
+from carnet.domain.origin import Origin
 from carnet.domain.results import Entry, Mention
 from carnet.domain.text import checked_label, clip, folded, masked, one_line
 from carnet.errors import CarnetError
 from carnet.features.projects.bindings import bind
 from carnet.features.projects.projects import NAMED, UNBORN, Project, Projects
 from carnet.features.projects.repository import Repository
+from carnet.storage.environment import expanded
 from carnet.storage.index.files import Visibility
-from carnet.storage.store import Change, Store
+from carnet.storage.saving import Change
+from carnet.storage.store import Store
 
 
 @dataclass(frozen=True)
 class Caller:
     store: Store
-    actor: str
+    origin: Origin
     projects: Projects
     project: Project | None
     """It has no folder in a vault until something is saved there."""
@@ -33,8 +37,12 @@ class Caller:
     repository: Repository | None = None
 
     @property
+    def actor(self) -> str:
+        return self.origin.actor
+
+    @property
     def is_human(self) -> bool:
-        return self.actor.startswith("human:")
+        return self.origin.is_human
 
     @property
     def is_unborn(self) -> bool:
@@ -44,9 +52,23 @@ class Caller:
         )
         return any(alias.startswith(UNBORN) for alias in aliases)
 
-    def within(self, module: str | None) -> "Caller":
-        """For a caller that has no folder here, and so names its module."""
-        return replace(self, folder=self.module_path(module)) if module else self
+    def acting_as(self, actor: str) -> "Caller":
+        return replace(self, origin=replace(self.origin, actor=actor))
+
+    def path(self, given: str | os.PathLike[str]) -> Path:
+        return (self.origin.folder or Path()) / expanded(given)
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        if self.origin.progress:
+            self.origin.progress(stage, done, total)
+
+    def saved_before(self, memory: Memory) -> bool:
+        """Whether it is what this very request stored, before its daemon died."""
+        first_sent = self.origin.first_sent
+        made = next((time_of(entry.get("at")) for entry in memory.entries("generated")), None)
+        return bool(first_sent and made and made.timestamp() >= first_sent) and (
+            memory.by == self.actor
+        )
 
     def visibility(self, *, all_projects: bool = False, type: str | None = None) -> Visibility:
         folders = set(self.project.folders if self.project else ())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from carnet.domain.ids import derived_id
 from carnet.domain.layout import PERSONAL
+from carnet.domain.origin import Origin
 from carnet.domain.text import checked_label, folded
 from carnet.errors import CarnetError
 from carnet.features.projects.bindings import bind, bound_folder
@@ -15,14 +16,9 @@ from carnet.features.projects.repository import Repository, find_repository
 from carnet.storage.store import ITSELF, Store
 
 
-def locate(
-    store: Store, actor: str, cwd: Path | None, name: str | None, *, dry_run: bool = False
-) -> Caller:
-    """Work out the caller's project. A `name` wins over what the folder says.
-
-    A repository's new alias is saved on the way, except for a `dry_run`.
-    """
-    projects = known_projects(store)
+def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
+    """A repository's new alias is saved on the way, except for a `dry_run`."""
+    projects, cwd, name = known_projects(store), origin.folder, origin.project
     # A vault is a git repository too, but no project.
     cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
     repository = find_repository(cwd) if cwd else None
@@ -45,7 +41,16 @@ def locate(
     elif bound:
         root, project = bound[0], projects.in_folder(bound[1])
     folder = "/".join(cwd.relative_to(root).parts) if cwd and root else ""
-    return Caller(store, actor, projects, project, root, folder, repository)
+    caller = Caller(store, origin, projects, project, root, folder, repository)
+    # A caller that has no folder here names its module.
+    return replace(caller, folder=caller.module_path(origin.module)) if origin.module else caller
+
+
+def elsewhere(
+    caller: Caller, *, folder: Path | None = None, project: str | None = None, dry_run: bool = False
+) -> Caller:
+    origin = replace(caller.origin, folder=folder, project=project, module=None)
+    return locate(caller.store, origin, dry_run=dry_run)
 
 
 def known_projects(store: Store) -> Projects:
@@ -79,7 +84,7 @@ def _project_of(
     project = replace(project, aliases=project.aliases.union(aliases)) if is_news else project
     if is_news and not dry_run:
         # Noted at once, so that a shallow clone made later is found by its remote alone.
-        with suppress(CarnetError, OSError), store.writing():
+        with suppress(CarnetError, OSError), store.saving():
             store.save([project_change(store, PERSONAL, project.folders[0], project)], ITSELF)
             bind(store.home, repository.root, None)
     return project

@@ -1,16 +1,28 @@
 """`carnet project`: showing a project, naming or joining it, and its modules and uses."""
 
 from dataclasses import replace
-from pathlib import Path
+from difflib import get_close_matches
 
 from carnet.domain.layout import PERSONAL, Scope, relative_parts
-from carnet.domain.results import ProjectInfo
-from carnet.domain.text import checked_label, folded
+from carnet.domain.results import ProjectInfo, ProjectNames
+from carnet.domain.text import checked_label, folded, masked
 from carnet.errors import CarnetError
 from carnet.features.projects.bindings import bind
 from carnet.features.projects.caller import Caller, project_change
 from carnet.features.projects.locate import repository_aliases
 from carnet.features.projects.projects import NAMED, Project
+
+
+def show(caller: Caller) -> ProjectInfo:
+    return describe(caller, caller.project)
+
+
+def names(caller: Caller) -> ProjectNames:
+    known, named = sorted(project.name for project in caller.projects.all), caller.origin.project
+    if not named or caller.projects.named(named):
+        return ProjectNames(names=known)
+    hint = "".join(f" Did you mean {close}?" for close in get_close_matches(named, known, 1))
+    return ProjectNames(names=known, notes=[f"no project is called {masked(named)}.{hint}"])
 
 
 def describe(caller: Caller, project: Project | None) -> ProjectInfo:
@@ -25,9 +37,9 @@ def describe(caller: Caller, project: Project | None) -> ProjectInfo:
     )
 
 
-def set_project(caller: Caller, cwd: Path, name: str) -> ProjectInfo:
+def set_project(caller: Caller, name: str) -> ProjectInfo:
     """Name this project, join it to the one that has the name, or bind a folder without git."""
-    name = checked_label(name, "project's name")
+    name, cwd = checked_label(name, "project's name"), caller.path(".")
     alias = NAMED + folded(name)
     aliases = repository_aliases(caller.repository)
     # A bound folder is bound anew; only a repository carries its project along.
@@ -57,15 +69,15 @@ def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:
     modules = {other: p for other, p in project.modules.items() if folded(other) != folded(name)}
     if path is not None:
         folder = caller.folder if path == "." else checked_label(path, "module's path")
-        if not (names := relative_parts(folder, "module")):
+        if not (parts := relative_parts(folder, "module")):
             raise CarnetError("invalid", "A module is a folder below the repository's top.")
-        modules[name] = "/".join(names)
+        modules[name] = "/".join(parts)
     elif modules == project.modules:
         raise CarnetError("not_found", f"No module is called {name}. See `carnet project`.")
     return _update(caller, replace(project, modules=modules))
 
 
-def use_project(caller: Caller, name: str, *, remove: bool) -> ProjectInfo:
+def use_project(caller: Caller, name: str, *, remove: bool = False) -> ProjectInfo:
     project, used = caller.needed_project(), caller.projects.named(name)
     if not used:
         raise CarnetError(

@@ -8,7 +8,7 @@ from carnet.domain.text import checked_text, masked
 from carnet.features.projects.caller import Caller
 from carnet.features.query.actions import Offer, named_in, offers_in
 from carnet.features.query.matching import Target, scores
-from carnet.features.recall.answer import MAX_QUERY_BYTES, Query, answer, record_shown
+from carnet.features.recall.answer import MAX_QUERY_BYTES, Query, recall, record_shown
 
 _MEMORIES = 6
 _PROCEDURES = 4
@@ -41,16 +41,16 @@ class Evidence:
 def gather(caller: Caller, request: str) -> Evidence:
     given = checked_text(request, "request", MAX_QUERY_BYTES)
     request = masked(given)
-    recalled = answer(caller, Query(text=request, limit=_MEMORIES, budget=_BUDGET))
+    recalled = recall(caller, Query(query=request, limit=_MEMORIES, budget=_BUDGET))
     entries, notes = recalled.results, list(recalled.notes)
     if request != given:
         notes.insert(0, "The request holds what looks like a secret, and was read only up to it.")
     if recalled.status == "ambiguous":
         notes.insert(0, "Several things fit that name. Say which one you mean.")
     if offers := offers_in(caller.store):
-        asked = Query(text=request, limit=_PROCEDURES, budget=_BUDGET, type="procedure")
+        asked = Query(query=request, limit=_PROCEDURES, budget=_BUDGET, type="procedure")
         known = {entry.id for entry in entries}
-        entries = entries + [e for e in answer(caller, asked).results if e.id not in known]
+        entries = entries + [e for e in recall(caller, asked).results if e.id not in known]
     record_shown(caller, "query", entries)
 
     likely = offers

@@ -31,7 +31,7 @@ _MOST_DROPPED = 20
 _CITATION = re.compile(r" ?(?<!\w)\[((?=[a-z]*\d|[a-z]{12})[a-z0-9]{6,32})\]")
 
 
-def written(model: LanguageModelConfig, evidence: Evidence, retrieved: Queried) -> Queried:
+def generated(model: LanguageModelConfig, evidence: Evidence, retrieved: Queried) -> Queried:
     """Falls back on the `retrieved` result, and says why."""
     if not evidence.memories and not evidence.offers:
         return retrieved

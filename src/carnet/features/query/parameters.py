@@ -1,12 +1,11 @@
 """Values for an action's parameters. A gap is better than a guess, since a plan may be run."""
 
-import json
-import math
 import re
 from contextlib import suppress
 from typing import Any
 
-from carnet.domain.capability import TYPES, Action, Parameter
+from carnet.domain.capability import Action, Parameter
+from carnet.errors import CarnetError
 
 _QUOTED = r"\"[^\"]+\"|“[^”]+”|`[^`]+`|(?<!\w)'[^']+'(?!\w)"
 _ASSIGNED = re.compile(rf"(?<!\S)([\w$][\w.$-]*)=({_QUOTED}|\S+?(?=[,;.]?(?:\s|$)))")
@@ -53,20 +52,15 @@ def given_in(request: str, action: Action) -> dict[str, Any]:
 
 def typed(parameter: Parameter, value: Any) -> Any:
     """The value as the parameter takes it, or None if it cannot."""
-    if parameter.type == "string" and type(value) is int:
-        value = str(value)
-    elif parameter.type != "string" and isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-        if parameter.type == "array" and not isinstance(value, list):
-            value = value.split(",") if isinstance(value, str) else [value]
-    if type(value) not in TYPES[parameter.type] or value == "":
-        return None
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    allowed = {str(choice) for choice in parameter.choices}
-    items = value if isinstance(value, list) else [value]
-    return value if not allowed or all(str(item) in allowed for item in items) else None
+    with suppress(CarnetError):
+        return None if value == "" else parameter.typed(value)
+    if parameter.type == "array" and isinstance(value, str):
+        # Prose lists its items without brackets.
+        with suppress(CarnetError):
+            return parameter.typed(f"[{value}]")
+        with suppress(CarnetError):
+            return parameter.typed(value.split(","))
+    return None
 
 
 def _chooses(request: str, choice: str) -> bool:

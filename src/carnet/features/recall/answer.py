@@ -26,7 +26,7 @@ MAX_QUERY_BYTES = 8 * 1024
 MAX_LIMIT = 1000
 MIN_BUDGET = 15
 CATCH_UP_SECONDS = 5.0
-"""How long a question waits for the index, once for reading files and once for embedding."""
+"""How long a question waits for sections to be embedded."""
 
 # With more than this to embed, a server answers at once and lets its background thread do it.
 _WORTH_WAITING = 600
@@ -35,7 +35,7 @@ _BY_EARLIER_WORDS = Match(0.0, "strong", 0.0, 1.0)
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
-    text: str
+    query: str
     limit: int = 10
     budget: int = DEFAULT_BUDGET
     type: str | None = None
@@ -47,20 +47,14 @@ class Query:
     """Seconds to spend embedding first, when the usual would be too long."""
 
 
-def recall(caller: Caller, query: Query) -> Recalled:
-    reply = answer(caller, query)
-    record_shown(caller, "recall", reply.results)
-    return reply
-
-
 def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
+    """For an operation that gives them as text."""
     caller.store.audit.record(caller.actor, action, [entry.id for entry in entries])
     caller.store.audit.mention(caller.actor, (e.replaced.id for e in entries if e.replaced))
 
 
-def answer(caller: Caller, query: Query) -> Recalled:
-    """For a caller that shows only a part of the reply, and records that itself."""
-    text = checked_text(query.text, "query", MAX_QUERY_BYTES)
+def recall(caller: Caller, query: Query) -> Recalled:
+    text = checked_text(query.query, "query", MAX_QUERY_BYTES)
     clue = query.clue and query.clue.strip() and checked_text(query.clue, "clue", MAX_QUERY_BYTES)
     if not 1 <= query.limit <= MAX_LIMIT or query.budget < MIN_BUDGET:
         raise CarnetError(

@@ -8,7 +8,8 @@ from functools import cache
 
 from carnet.domain.dates import now
 from carnet.domain.ids import derived_id
-from carnet.domain.memory import Memory
+from carnet.domain.layout import PERSONAL
+from carnet.domain.memory import Memory, time_of
 from carnet.domain.secrets import find_secret
 from carnet.features.recall.sameness import is_rewording
 from carnet.storage import consent
@@ -30,7 +31,9 @@ class Wording:
 
 def dated_end(old: Memory, newer: Memory) -> datetime | None:
     """An edit that changed the fact says itself since when."""
-    return newer.date if old.date and newer.date != old.date else None
+    made = [time_of(entry.get("at")) for m in (old, newer) for entry in m.entries("generated")[:1]]
+    is_undo = len(made) == 2 and made[0] and made[1] and made[1] < made[0]
+    return newer.date if old.date and newer.date != old.date and not is_undo else None
 
 
 class Wordings:
@@ -67,30 +70,36 @@ class Wordings:
             for old in [*self._uncommitted(name), *committed]:
                 shared = asked.intersection(terms(old.content[:20_000]))
                 if 2 * len(shared) > len(asked) and self._may_show(old):
-                    present = (m for m in self._store.files.with_id(old.id) if m.vault == name)
-                    found |= {(name, m.id): m for m in present if m.content != old.content}
+                    present = (
+                        m for m in self._store.files.with_id(old.id) if name in (m.vault, PERSONAL)
+                    )
+                    found |= {(m.vault, m.id): m for m in present if m.content != old.content}
         return [memory for memory in found.values() if memory.state in ("current", "outdated")]
 
     def _before(self, memory: Memory) -> Iterator[Wording]:
         newer, ended = memory, now()
-        for old, began in self._versions(memory):
+        # What was moved to a shared vault has its past in the user's own.
+        vaults = dict.fromkeys([memory.vault, PERSONAL])
+        for old, began in (found for vault in vaults for found in self._versions(memory, vault)):
             if old.content != newer.content and self._may_show(old):
                 until = dated_end(old, newer) or ended
                 outdated = old.fields | {"status": "deprecated"}
-                yield Wording(replace(old, path=memory.path, fields=outdated), until)
+                yield Wording(
+                    replace(old, vault=memory.vault, path=memory.path, fields=outdated), until
+                )
                 newer = old
             ended = began
 
-    def _versions(self, memory: Memory) -> list[tuple[Memory, datetime]]:
+    def _versions(self, memory: Memory, vault: str) -> list[tuple[Memory, datetime]]:
         """Newest first, each with the time at which it was written."""
         written = {
             (r.path, r.after): r.at
-            for r in self._log(memory.vault)
+            for r in self._log(vault)
             if r.after
             and (r.path == memory.path or memory.id == (named_id(r.path) or derived_id(r.path)))
         }
-        committed = read_versions(self._store.vaults[memory.vault], list(written))
-        versions = [(old, now()) for old in self._uncommitted(memory.vault)]
+        committed = read_versions(self._store.vaults[vault], list(written))
+        versions = [(old, now()) for old in self._uncommitted(vault)]
         versions += [(old, written[old.path, blob]) for old, blob, _ in committed]
         return [(old, at) for old, at in versions if old.id == memory.id]
 

@@ -15,7 +15,7 @@ from carnet.features.recall.lineage import latest, overriders
 from carnet.features.recall.precedence import rivals
 from carnet.features.remember.confirm import confirmation
 from carnet.features.remember.screen import draft_fields, objection, protection
-from carnet.storage.store import Change
+from carnet.storage.saving import Change
 
 
 @dataclass(frozen=True)

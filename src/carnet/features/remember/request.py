@@ -1,12 +1,11 @@
 """What a caller asks to have remembered, checked and turned into a memory that is not yet saved."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 from carnet.domain.concerns import is_temporary
-from carnet.domain.dates import format_time, now, parse_time
+from carnet.domain.dates import When, format_time, now, parse_time
 from carnet.domain.frontmatter import Fields
 from carnet.domain.ids import new_id
 from carnet.domain.kinds import infer_type
@@ -14,14 +13,11 @@ from carnet.domain.layout import PERSONAL, Scope, checked_topic, folder_name, ki
 from carnet.domain.memory import Memory, known_type, title_of
 from carnet.domain.retention import TEMPORARY, life_of
 from carnet.domain.secrets import refuse_secret
-from carnet.domain.text import MAX_TEXT_BYTES, checked_label, checked_text, folded
+from carnet.domain.text import MAX_TEXT_BYTES, Several, checked_label, checked_text, folded
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.watched import renewed, watch
 from carnet.features.remember.placement import Placement
-
-Several = str | Sequence[str] | None
-When = str | date | datetime | None
 
 _MOST_VALUES = 50
 _SPAN = re.compile(r"(\d{1,4}) ?(d|w|m|y)(?:ays?|eeks?|onths?|ears?)?", re.IGNORECASE)

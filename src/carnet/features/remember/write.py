@@ -18,6 +18,11 @@ _MOST_RELATED = 3
 def remember(caller: Caller, request: Request) -> Remembered:
     store = caller.store
     new = compose(caller, request, Placement(store.files))
+    if caller.origin.first_sent:
+        for stored in filter(caller.saved_before, store.files.with_text(new.body)):
+            losers = [caller.find(id) for id in stored.ids("supersedes")]
+            done = Plan("superseded" if losers else "created", stored, superseded=losers)
+            return _answer(caller, Plan("pending", stored) if stored.state == "draft" else done, [])
     if not (request.key or request.replaces) and (quoted := echoed(caller, new.body)):
         said = (
             [] if quoted.state == "current" else [f"That memory is {quoted.state}, and stays so."]
@@ -26,7 +31,7 @@ def remember(caller: Caller, request: Request) -> Remembered:
     embeddings = store.embeddings_for([new])
     close = find_related(caller, new, embeddings)
     same = [memory for memory, relation in close if relation == "same"]
-    with store.writing():
+    with store.saving():
         plan = consolidate(
             caller,
             _linked(new, close),
@@ -50,7 +55,6 @@ def _linked(new: Memory, close: list[tuple[Memory, Relation]]) -> Memory:
 
 def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) -> Remembered:
     entry = caller.entry(plan.memory)
-    caller.store.audit.mention(caller.actor, (memory.id for memory, _ in related))
     return Remembered(
         status=plan.status,
         id=entry.id,

@@ -4,22 +4,22 @@ from collections.abc import Callable, Sequence
 
 from carnet.domain.memory import Memory
 from carnet.domain.results import Changed
+from carnet.domain.text import Several
 from carnet.errors import CarnetError
 from carnet.features.lifecycle.forget import changed, find_all, forgetting
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.lineage import drawn_from
 from carnet.features.remember.confirm import confirmation
 from carnet.features.remember.consolidate import is_later, supersession
-from carnet.features.remember.request import Several
 from carnet.features.remember.screen import protection
 from carnet.features.review.inbox import Matter, matters_of
 from carnet.features.review.seen import Seen
 from carnet.storage.consent import is_held
-from carnet.storage.store import Change
+from carnet.storage.saving import Change
 
 
 def confirm(caller: Caller, ids: Sequence[str]) -> Changed:
-    with caller.store.writing():
+    with caller.store.saving():
         memories = find_all(caller, ids)
         for memory in memories:
             if memory.state != "current":
@@ -30,11 +30,11 @@ def confirm(caller: Caller, ids: Sequence[str]) -> Changed:
     return changed(caller, "confirmed", memories)
 
 
-def approve(caller: Caller, ids: Sequence[str], seen: Several) -> Changed:
+def approve(caller: Caller, ids: Sequence[str], seen: Several = None) -> Changed:
     return _settle(caller, ids, seen, _approve, "approved")
 
 
-def reject(caller: Caller, ids: Sequence[str], seen: Several) -> Changed:
+def reject(caller: Caller, ids: Sequence[str], seen: Several = None) -> Changed:
     return _settle(caller, ids, seen, _reject, "rejected")
 
 
@@ -45,8 +45,6 @@ def _settle(
     decide: Callable[[Caller, Matter], None],
     status: str,
 ) -> Changed:
-    if not caller.is_human:
-        raise CarnetError("policy", "Only a person can approve or reject. Ask the user.")
     store, given = caller.store, {seen} if isinstance(seen, str) else set(seen or ())
     uses = store.audit.last_uses()
     store.embed_backlog(5)

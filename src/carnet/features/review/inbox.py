@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Literal
 
 from carnet.domain.dates import format_time, now
 from carnet.domain.memory import Memory, as_text, differ_as_code
-from carnet.domain.results import Inbox, Remark, ReviewItem
+from carnet.domain.results import REVIEW_KINDS, Inbox, Remark, ReviewItem, ReviewKind
 from carnet.domain.retention import is_due, last_touched
 from carnet.domain.text import digest, masked
 from carnet.errors import CarnetError
@@ -22,9 +21,6 @@ from carnet.storage.consent import is_held
 from carnet.storage.index.review_candidates import suspects
 from carnet.storage.index.sections import embeddings_at
 
-Kind = Literal["pending", "conflict", "correction", "duplicate", "stale", "unused"]
-KINDS: tuple[Kind, ...] = ("pending", "conflict", "correction", "duplicate", "stale", "unused")
-
 UNUSED = timedelta(days=180)
 COMPARED = 200
 """Only so many of the newest memories are compared with the rest, since each takes a search."""
@@ -32,7 +28,7 @@ COMPARED = 200
 
 @dataclass(frozen=True)
 class Matter:
-    kind: Kind
+    kind: ReviewKind
     memory: Memory
     reason: str
     others: list[Memory] = field(default_factory=list)
@@ -46,13 +42,12 @@ class Matter:
         return digest(repr([self.kind, reason, involved[0], sorted(involved, key=str)]))
 
 
-def inbox(caller: Caller, kind: str | None, limit: int | None) -> Inbox:
-    if kind and kind not in KINDS:
-        raise CarnetError("invalid", f"The kind must be one of {', '.join(KINDS)}.")
+def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> Inbox:
+    if kind and kind not in REVIEW_KINDS:
+        raise CarnetError("invalid", f"The kind must be one of {', '.join(REVIEW_KINDS)}.")
     found = [matter for matter in matters(caller) if kind in (None, matter.kind)]
     shown = found[:limit]
     store = caller.store
-    mention_all(caller, shown)
     Seen(store.home).note_shown(versions(caller, shown), is_whole=not kind and shown == found)
     return Inbox(
         items=[item(caller, matter) for matter in shown],
@@ -69,11 +64,6 @@ def versions(caller: Caller, shown: list[Matter]) -> dict[str, str]:
     conflicts = (matter for matter in shown if matter.kind == "conflict")
     sides = [replace(m, memory=o, others=rivals(caller, o)) for m in conflicts for o in m.others]
     return {matter.memory.id: matter.version for matter in [*sides, *shown]}
-
-
-def mention_all(caller: Caller, shown: list[Matter]) -> None:
-    ids = (memory.id for matter in shown for memory in [matter.memory, *matter.others[:5]])
-    caller.store.audit.mention(caller.actor, ids)
 
 
 def item(caller: Caller, matter: Matter) -> ReviewItem:
@@ -111,7 +101,7 @@ def matters(caller: Caller, *, most: int = -1, compared: int = COMPARED) -> list
         if matter := next(matters_of(caller, memory, uses, compare=position < len(newest)), None):
             found.append(matter)
             listed.update(other.id for other in matter.others if matter.kind == "conflict")
-    return sorted(found, key=lambda matter: KINDS.index(matter.kind))
+    return sorted(found, key=lambda matter: REVIEW_KINDS.index(matter.kind))
 
 
 def matters_of(

@@ -15,7 +15,7 @@ from carnet.features.remember.request import Request, compose
 from carnet.features.remember.screen import draft_fields, objection
 from carnet.features.review.inbox import COMPARED
 from carnet.storage.index.sections import embeddings_at
-from carnet.storage.store import Change
+from carnet.storage.saving import Change
 
 Pair = tuple[Memory, Memory]
 """The newer, then the older."""
@@ -54,7 +54,7 @@ def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
 def proposal(caller: Caller, step: TidyStep) -> list[Change]:
     """A draft that supersedes its sources once it is approved. None if they have changed."""
     # From no project, so that it takes its sources' scope and is no exception to them.
-    caller = replace(caller, actor=_ACTOR, project=None)
+    caller = replace(caller.acting_as(_ACTOR), project=None)
     sources = [caller.find(source.id) for source in step.replaces]
     unchanged = [mention(memory) for memory in sources if memory.state == "current"]
     if unchanged != step.replaces or caller.store.files.with_origin(_origin(sources)):

@@ -5,18 +5,31 @@ from itertools import islice
 
 from carnet.domain.dates import format_time, parse_time
 from carnet.domain.ids import typed_id
+from carnet.domain.layout import PERSONAL
 from carnet.domain.results import AuditEvent, AuditLog, PolicyInfo
 from carnet.domain.retention import CLASSES, DAYS
+from carnet.features.projects.caller import Caller
 from carnet.storage.audit import Audit
-from carnet.storage.store import Store
 
 
-def describe_policy(store: Store, vault: str) -> PolicyInfo:
+def describe_policy(caller: Caller, vault: str = PERSONAL) -> PolicyInfo:
+    store = caller.store
     name = store.vault(vault).name
     policy = asdict(store.policy(name))
     policy["rules"] = list(policy["rules"])
     review_days = {type: DAYS[kind] for type, kind in CLASSES.items()}
     return PolicyInfo(vault=name, review_days=review_days, **policy)
+
+
+def read_audit(
+    caller: Caller,
+    *,
+    id: str | None = None,
+    by: str | None = None,
+    since: str | None = None,
+    limit: int = 20,
+) -> AuditLog:
+    return audit_log(caller.store.audit, id=id, by=by, since=since, limit=limit)
 
 
 def audit_log(

@@ -15,7 +15,7 @@ from carnet.features.remember.confirm import absorbed
 from carnet.features.remember.consolidate import supersession
 from carnet.features.remember.screen import protection
 from carnet.features.review.inbox import is_unused, matters
-from carnet.features.review.overlaps import proposal
+from carnet.features.review.overlaps import overlaps, proposal
 
 
 def plan(caller: Caller) -> Tidied:
@@ -35,8 +35,12 @@ def plan(caller: Caller) -> Tidied:
             steps[memory.id] = _step(memory, None, "It was temporary, and its time is up.")
         elif is_unused(memory, uses) and not memory.is_human_verified:
             steps[memory.id] = _step(memory, None, "It is past its review date, and unused.")
-    store.audit.mention(caller.actor, steps)
-    return Tidied(steps=list(steps.values()), applied=False)
+    ruled = Tidied(steps=list(steps.values()), applied=False)
+    if not (model := store.config.language_model):
+        return ruled
+    from carnet.features.review.distilling import with_proposals
+
+    return with_proposals(model, ruled, overlaps(caller, ruled.steps))
 
 
 def apply(caller: Caller, steps: Sequence[TidyStep]) -> Tidied:

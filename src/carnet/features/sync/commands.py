@@ -12,6 +12,7 @@ from carnet.domain.replies.parts import connecting
 from carnet.domain.results import Remark, Synced, VaultStatus
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller
 from carnet.features.projects.repository import remote_identity
 from carnet.features.sync.exchange import Exchange
 from carnet.features.sync.remote import Remote, checked_url
@@ -29,10 +30,14 @@ _STATUS_PATIENCE = 5.0
 _STOPS_A_PUSH = ("secret", "unmerged", "refused", "busy")
 
 
-def sync(store: Store, cwd: Path, *, url: str | None, vault: str | None, prompts: bool) -> Synced:
+def sync(
+    caller: Caller, *, remote: str | None = None, vault: str | None = None, prompts: bool = False
+) -> Synced:
     """Sync one vault, or all that have a remote. One that fails does not stop the others."""
-    if url is not None:
-        return _report(store, [_connect(store, store.vault(vault or PERSONAL), url, cwd, prompts)])
+    store = caller.store
+    if remote is not None:
+        url = checked_url(remote, caller.path("."))
+        return _report(store, [_connect(store, store.vault(vault or PERSONAL), url, prompts)])
     vaults = [store.vault(vault)] if vault else store.vaults.values()
     exchanges = [Exchange(store, v, Remote(v, prompts=prompts)) for v in vaults if has_remote(v)]
     if not exchanges:
@@ -53,7 +58,8 @@ def sync(store: Store, cwd: Path, *, url: str | None, vault: str | None, prompts
     return _report(store, exchanges)
 
 
-def status(store: Store, *, ask_remotes: bool) -> Synced:
+def status(caller: Caller, *, ask_remotes: bool = True) -> Synced:
+    store = caller.store
     store.commit()
     notes = []
     for vault in store.vaults.values():
@@ -68,20 +74,24 @@ def status(store: Store, *, ask_remotes: bool) -> Synced:
 
 
 def add_vault(
-    store: Store, cwd: Path, name: str, url: str, how: VaultConfig, *, prompts: bool
+    caller: Caller,
+    name: str,
+    url: str,
+    *,
+    kind: str = "team",
+    read_only: bool = False,
+    accept_rules: bool = False,
+    prompts: bool = False,
 ) -> Synced:
     """Adding one again, with the same URL, changes how it is used."""
-    name = name.strip().lower()
+    store, name = caller.store, name.strip().lower()
+    how, url = VaultConfig(kind, read_only, accept_rules), checked_url(url, caller.path("."))
     if name == PERSONAL or not re.fullmatch(VAULT_NAME, name) or how.kind not in KINDS[1:]:
         raise CarnetError(
             "invalid", "A vault's name is up to 40 letters, digits, - and _, and not 'personal'."
         )
     before, existed = store.config.vaults.get(name), store.home.vault_root(name).exists()
-    if (
-        existed
-        and (known := Remote(store.open_vault(name)).url)
-        and not _same(known, checked_url(url, cwd))
-    ):
+    if existed and (known := Remote(store.open_vault(name)).url) and not _same(known, url):
         raise CarnetError(
             "exists",
             f"There is a vault {name} with another remote. If it is the same team's and is moving, "
@@ -90,7 +100,7 @@ def add_vault(
         )
     store.configure_vault(name, how)
     try:
-        added = _report(store, [_connect(store, store.vault(name), url, cwd, prompts)])
+        added = _report(store, [_connect(store, store.vault(name), url, prompts)])
     except BaseException:
         store.configure_vault(name, before)
         if not existed:
@@ -106,7 +116,8 @@ def add_vault(
     return added
 
 
-def remove_vault(store: Store, name: str, *, force: bool) -> Synced:
+def remove_vault(caller: Caller, name: str, *, force: bool = False) -> Synced:
+    store = caller.store
     vault = store.vault(name)
     if vault.name == PERSONAL:
         raise CarnetError("invalid", "The personal vault cannot be removed.")
@@ -124,12 +135,11 @@ def remove_vault(store: Store, name: str, *, force: bool) -> Synced:
     with store.writing():
         store.configure_vault(vault.name, None)
         shutil.rmtree(vault.root, ignore_errors=True)
-    return status(store, ask_remotes=False)
+    return status(caller, ask_remotes=False)
 
 
-def _connect(store: Store, vault: Vault, url: str, cwd: Path, prompts: bool) -> Exchange:
+def _connect(store: Store, vault: Vault, url: str, prompts: bool) -> Exchange:
     """Sync with a new remote, and keep it only if that works."""
-    url = checked_url(url, cwd)
     for other in store.vaults.values():
         if other.name != vault.name and _same(Remote(other).url, url):
             raise CarnetError(

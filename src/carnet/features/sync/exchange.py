@@ -2,6 +2,7 @@
 
 import random
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from carnet.domain.dates import format_time, now
@@ -17,6 +18,7 @@ from carnet.storage.config import replace_file
 from carnet.storage.store import Store
 from carnet.storage.vault import journal
 from carnet.storage.vault.branch import refuse_detour
+from carnet.storage.vault.checkout import Overtaken
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.git import BRANCH, TRACKING, checked_version
 from carnet.storage.vault.objects import new_commit
@@ -106,34 +108,43 @@ class Exchange:
 
     def _merge(self, theirs: str | None, may_rewrite: bool) -> tuple[str, str | None]:
         """Take in the remote's commit. Returns what to push, and the commit that it builds on."""
-        store, vault, git = self.store, self.vault, self.vault.git
+        store, vault = self.store, self.vault
         if theirs:
             check_incoming(vault, theirs)
-        with store.writing():
-            store.reconcile(vault)
+        with store.running_git():
+            with suppress(Overtaken):
+                return self._merge_now(theirs, may_rewrite)
+            with store.writing():
+                return self._merge_now(theirs, may_rewrite)
+
+    def _merge_now(self, theirs: str | None, may_rewrite: bool) -> tuple[str, str | None]:
+        store, vault, git = self.store, self.vault, self.vault.git
+        store.reconcile(vault)
+        head = git.resolve("HEAD")
+        if head and head == theirs:
+            return head, theirs
+        base = theirs
+        if head and theirs and purge.bury_topics(store, vault, theirs):
             head = git.resolve("HEAD")
-            if head and head == theirs:
-                return head, theirs
-            base = theirs
-            if theirs:
-                ours, base = self._without_purged(head, theirs)
-                merged = merge(vault, ours, base)
-                commit = merged.commit
-                if base != theirs and not may_rewrite:
-                    commit, base = self._on_top_of(theirs, commit), theirs
-                if merged.stale_catalogs:
-                    journal.record(vault, map(journal.stale, merged.stale_catalogs))
-                self._advance(head, commit)
-            store.settle(vault)
-            tip = git.resolve("HEAD") or ""
-            if tip != base and not store.config.vaults[vault.name].read_only:
-                refuse_unmerged(vault, store.files, tip, base)
-                if (fit := fit_to_leave(vault, tip, base)) != tip:
-                    self.notes.append("Local commits that held a secret were left behind.")
-                    replace_file(vault.purge_marker, b"")
-                    self._advance(tip, fit)
-                return fit, base
-            return tip, base
+        if theirs:
+            ours, base = self._without_purged(head, theirs)
+            merged = merge(vault, ours, base)
+            commit = merged.commit
+            if base != theirs and not may_rewrite:
+                commit, base = self._on_top_of(theirs, commit), theirs
+            if merged.stale_catalogs:
+                journal.record(vault, map(journal.stale, merged.stale_catalogs))
+            self._advance(head, commit)
+        store.settle(vault)
+        tip = git.resolve("HEAD") or ""
+        if tip != base and not store.config.vaults[vault.name].read_only:
+            refuse_unmerged(vault, store.files, tip, base)
+            if (fit := fit_to_leave(vault, tip, base)) != tip:
+                self.notes.append("Local commits that held a secret were left behind.")
+                replace_file(vault.purge_marker, b"")
+                self._advance(tip, fit)
+            return fit, base
+        return tip, base
 
     def _without_purged(self, ours: str | None, theirs: str) -> tuple[str | None, str]:
         """Both histories rewritten alike, if either holds something that has been purged."""

@@ -2,21 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 
 from carnet.domain.capability import is_loopback
 from carnet.domain.layout import PERSONAL
 from carnet.domain.results import Joined, Synced
 from carnet.domain.text import clip, one_line
 from carnet.errors import CarnetError
+from carnet.features.outbound import client_for
+from carnet.features.projects.caller import Caller
 from carnet.features.sync import commands
 from carnet.features.sync.remote import HUB_TOKENS, Remote
 from carnet.storage.config import VaultConfig
+from carnet.storage.environment import login_name
 from carnet.storage.store import Store
 from carnet.storage.vault.sync_record import shown
 
@@ -33,12 +34,13 @@ class _Hub:
     def ask(self, method: str, path: str, token: str | None, body: object = None) -> Any:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
-            answer = httpx.request(method, self.url + path, headers=headers, json=body, timeout=60)
+            client = client_for(self.url)
+            answer = client.request(method, self.url + path, headers=headers, json=body, timeout=60)
             said = answer.json()
             if not answer.is_success:
                 message = f"The hub says: {clip(one_line(str(said['error'])), 300)}"
                 raise CarnetError(_CODES.get(answer.status_code, "remote"), message)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise CarnetError("remote", f"Cannot reach {self.url}: {error}") from error
         except (ValueError, KeyError, TypeError) as error:
             raise CarnetError("remote", f"{self.url} is not a Carnet hub. Check it.") from error
@@ -54,23 +56,28 @@ class _Hub:
 
 
 def join(
-    store: Store,
+    caller: Caller,
     link: str,
-    name: str,
-    ask_token: Callable[[], str],
     *,
-    personal: bool,
-    new_token: bool,
+    name: str | None = None,
+    token: str | None = None,
+    personal: bool = True,
 ) -> Joined:
-    """Run again with the hub's URL, it picks up new teams and changed roles."""
+    """Run again with the hub's URL, it picks up new teams and changed roles.
+
+    Raises `needs_token` if there is no invitation, and this machine has no token that works.
+    """
+    store, name, given = caller.store, name or login_name(), token
     if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):
         raise CarnetError("invalid", "Give an invitation's link, or the URL of a hub.")
     hub, code, machine = _Hub(parts[1].lower()), parts[3], store.config.machine
     # Before anything is spent, to be sure that its token can be kept.
     token = _keep(store, hub, None)
     token, account = token if hub.accepts(token) else None, None
-    if new_token or not (token or code):
-        token = _machine_token(hub, ask_token().strip(), machine)
+    if given is not None:
+        token = _machine_token(hub, given.strip(), machine)
+    elif not (token or code):
+        raise CarnetError("needs_token", "Give a token of that hub, or an invitation's link.")
     if code:
         body = {"display": name, "machine": machine}
         welcome = hub.ask("POST", f"/v1/invites/{code}/accept", token, body)
@@ -87,7 +94,7 @@ def join(
         return replace(joined, ok=False, notes=[f"{error} Run `carnet join {hub.url}` again."])
     for vault in me["vaults"]:
         try:
-            synced = _connect(store, hub, vault, personal)
+            synced = _connect(caller, hub, vault, personal)
         except CarnetError as error:
             joined = replace(joined, ok=False)
             synced = Synced(vaults=[], notes=[f"Vault {vault['name']}: {error}"])
@@ -118,14 +125,17 @@ def _keep(store: Store, hub: _Hub, token: str | None) -> str | None:
     return tokens.get(hub.url)
 
 
-def _connect(store: Store, hub: _Hub, vault: dict[str, Any], personal: bool) -> Synced:
+def _connect(caller: Caller, hub: _Hub, vault: dict[str, Any], personal: bool) -> Synced:
+    store = caller.store
     name, read_only, url = vault["name"], vault["read_only"], hub.url + vault["remote"]
     if name != PERSONAL:
-        how = replace(store.config.vaults.get(name, VaultConfig("team")), read_only=read_only)
-        return commands.add_vault(store, Path(), name, url, how, prompts=False)
+        how = store.config.vaults.get(name, VaultConfig("team"))
+        return commands.add_vault(
+            caller, name, url, kind=how.kind, read_only=read_only, accept_rules=how.binding
+        )
     if not personal or read_only:
         return Synced(vaults=[])
     if (current := Remote(store.vault(PERSONAL)).url) not in (None, url):
         note = f"Your personal vault still syncs with {shown(current)}. To move it here, run"
         return Synced(vaults=[], notes=[f"{note} `carnet sync --remote {url}`."])
-    return commands.sync(store, Path(), url=url, vault=None, prompts=False)
+    return commands.sync(caller, remote=url)

@@ -17,7 +17,8 @@ from carnet.features.sync.topics import Topics
 from carnet.features.sync.versions import Version
 from carnet.storage.config import replace_file
 from carnet.storage.environment import login_name
-from carnet.storage.store import Change, Store
+from carnet.storage.saving import Change
+from carnet.storage.store import ITSELF, Store
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.git import TRACKING
 from carnet.storage.vault.sync_record import has_remote
@@ -30,8 +31,6 @@ OUT_OF_REACH = (
 
 
 def purge(caller: Caller, references: Sequence[str]) -> Changed:
-    if not caller.is_human:
-        raise CarnetError("policy", "Only a person can purge. Forget it, and tell the user.")
     store = caller.store
     ids = {_full_id(caller, reference) for reference in references}
     known = [memory for id in ids for memory in store.files.with_id(id)]
@@ -71,6 +70,26 @@ def spread(store: Store, ids: set[str]) -> None:
         moved = {id for id in ids if any(m.vault == vault.name for m in store.files.with_id(id))}
         if moved and vault.name != PERSONAL:
             _bury(store, vault, _traces(store, vault, moved), f"human:{login_name()}")
+
+
+def bury_topics(store: Store, vault: Vault, theirs: str) -> bool:
+    """A machine that was behind has listed a purged topic in catalogs that no tombstone knows."""
+    git = vault.git
+    arriving = read_tombstones(git, theirs)
+    if not (ids := {id for id in arriving.ids if not vault.is_purged(id)}):
+        return False
+    versions = list(purged_versions(git, Tombstones(ids, arriving.blobs), "HEAD", None))
+    if not versions or not (unknown := Topics(git, versions).catalogs() - arriving.blobs.keys()):
+        return False
+    id = min(ids)
+    text = "".join(
+        f"{line}\n" for line in [*(f"blob {sha}" for sha in sorted(unknown)), f"purged {id}"]
+    )
+    with store.writing():
+        store.save([Change(vault.name, f"{TOMBSTONES}/{id}", text, "Purge", id)], ITSELF)
+        replace_file(vault.purge_marker, b"")
+        store.commit(vault)
+    return True
 
 
 def finish_if_idle(store: Store, vault: Vault) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 OFF = "none"
 
 _WAIT_SECONDS = 15
+_LOADING_SECONDS = 2.5
 # It has not been checked yet, and may be far over the limit.
 _LONGEST_ANTICIPATED = 2000
 _DOWNLOAD_AGAIN_SECONDS = 60
@@ -20,7 +21,6 @@ class EmbedderLoader:
     def __init__(self, cache: Path) -> None:
         self.absence = ""
         """Why `load` last returned None."""
-        self.may_download = True
         self._cache = cache
         self._loading = threading.Lock()
         self._name: str | None = None
@@ -32,13 +32,13 @@ class EmbedderLoader:
         if name and name.lower() == OFF:
             self.absence = "The embedding model is turned off."
             return None
-        if not self._loading.acquire(timeout=_WAIT_SECONDS):
+        if not self._loading.acquire(timeout=_WAIT_SECONDS if download else _LOADING_SECONDS):
             self.absence = "The embedding model is still downloading."
             return None
         try:
             if name != self._name:
                 self._name, self._embedder, self._next_download = name, None, 0.0
-            self._embedder = self._embedder or self._find(name, download and self.may_download)
+            self._embedder = self._embedder or self._find(name, download)
             return self._embedder
         finally:
             self._loading.release()

@@ -1,7 +1,8 @@
 """Finding the sections that may answer a question, by keywords and by meaning, and ranking them."""
 
 import json
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,11 +61,29 @@ def cosine(one: bytes | None, other: bytes | None) -> float | None:
     return vectors.cosine(one, other)
 
 
+class LoadedVectors:
+    """One index's vectors, for all the threads of a process."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._vectors: Vectors | None = None
+
+    def of(self, model: str, width: int) -> "Vectors":
+        from carnet.storage.index.vectors import Vectors
+
+        with self._mutex:
+            if not self._vectors or self._vectors.model != model:
+                self._vectors = Vectors(model, width)
+            return self._vectors
+
+
 class Search:
-    def __init__(self, database: Database, files: Files) -> None:
+    def __init__(
+        self, database: Database, files: Files, loaded: Callable[[], LoadedVectors]
+    ) -> None:
         self._database = database
         self._files = files
-        self._vectors: Vectors | None = None
+        self._loaded = loaded
 
     def rank(
         self,
@@ -180,23 +199,21 @@ class Search:
         rows: dict[int, _Section],
     ) -> dict[int, float]:
         """Add the nearest sections to `rows`, and return the cosines of all that are embedded."""
-        from carnet.storage.index.vectors import Vectors
-
-        if not self._vectors or self._vectors.model != model:
-            self._vectors = Vectors(model, len(vector))
-        self._vectors.catch_up(self._database)
+        vectors = self._loaded().of(model, len(vector))
+        count = vectors.catch_up(self._database)
         while True:
-            nearest = set(self._vectors.nearest(vector, [group for group in groups if group[0]]))
+            nearest = set(vectors.nearest(vector, count, [group for group in groups if group[0]]))
             rows |= self._sections(nearest - rows.keys())
             cosines = self._cosines(vector, rows)
             if not (removed := nearest - cosines.keys()):
                 return cosines
-            self._vectors.drop_removed(self._database, removed)
+            vectors.drop_removed(self._database, count, removed)
 
     def _cosines(self, vector: bytes, rows: dict[int, _Section]) -> dict[int, float]:
-        assert self._vectors
+        from carnet.storage.index.vectors import cosines
+
         stored = {n: row.vector for n, row in rows.items() if row.vector}
-        return dict(zip(stored, self._vectors.cosines(vector, list(stored.values())), strict=True))
+        return dict(zip(stored, cosines(vector, list(stored.values())), strict=True))
 
     def _by_date(self, query: str, best: _Best) -> _Best:
         """New matches for the memories from a time that the question names."""

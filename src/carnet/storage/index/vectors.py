@@ -1,5 +1,6 @@
 """All section vectors in memory, scanned exactly. It follows the database by appending."""
 
+import threading
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,79 +14,92 @@ _LOADED_AT_ONCE = 4096
 
 
 class Vectors:
+    """Safe to share between threads. Each sees the first `count`, as its own snapshot has them."""
+
     def __init__(self, model: str, width: int) -> None:
         self.model = model
+        self._mutex = threading.Lock()
         self._matrix = np.zeros((0, width), dtype=np.int8)
+        self._numbers = np.zeros(0, dtype=np.int64)
         self._sections = np.zeros(0, dtype=np.int64)
         self._shelves = np.zeros(0, dtype=np.int32)
         self._scales = np.zeros(0, dtype=np.float32)
         self._count = 0
-        self._last = 0
 
-    def catch_up(self, database: Database) -> None:
+    def catch_up(self, database: Database) -> int:
+        """Returns the count."""
         sql = "SELECT n, section, shelf, vector FROM vectors WHERE n > ? ORDER BY n LIMIT ?"
-        while rows := database.rows(sql, (self._last, _LOADED_AT_ONCE)):
-            numbers, sections, shelves, blobs = zip(*rows, strict=True)
-            start, end = self._count, self._count + len(rows)
-            if end > len(self._matrix):
-                self._grow(max(end, database.value("SELECT sections FROM totals")))
-            added = self._matrix[start:end] = self._unpack(blobs)
-            self._sections[start:end] = sections
-            self._shelves[start:end] = shelves
-            self._scales[start:end] = _scales(added)
-            self._count, self._last = end, numbers[-1]
+        newest = database.value("SELECT max(n) FROM vectors") or 0
+        with self._mutex:
+            while (last := int(self._numbers[self._count - 1]) if self._count else 0) < newest:
+                if not (rows := database.rows(sql, (last, _LOADED_AT_ONCE))):
+                    break
+                numbers, sections, shelves, blobs = zip(*rows, strict=True)
+                start, end = self._count, self._count + len(rows)
+                if end > len(self._matrix):
+                    self._grow(max(end, database.value("SELECT sections FROM totals")))
+                added = self._matrix[start:end] = _unpack(blobs, self._matrix.shape[1])
+                self._numbers[start:end] = numbers
+                self._sections[start:end] = sections
+                self._shelves[start:end] = shelves
+                self._scales[start:end] = _scales(added)
+                self._count = end
+            return int(np.searchsorted(self._numbers[: self._count], newest, side="right"))
 
-    def nearest(self, vector: bytes, groups: Sequence[tuple[Collection[int], int]]) -> list[int]:
+    def nearest(
+        self, vector: bytes, count: int, groups: Sequence[tuple[Collection[int], int]]
+    ) -> list[int]:
         """For each group of shelves, so many of its sections that are closest to the vector."""
-        if not self._count:
+        if not count:
             return []
-        closeness = _dots(self._unpack([vector]), self._matrix[: self._count])
-        closeness *= self._scales[: self._count]
+        closeness = _dots(_unpack([vector], len(vector)), self._matrix[:count])
+        closeness *= self._scales[:count]
         closest = _best(closeness, 4 * max((most for _, most in groups), default=1))
         found: list[int] = []
         for shelves, most in groups:
             # The closest of all usually hold enough, which saves looking at every row's shelf.
             inside = closest[np.isin(self._shelves[closest], list(shelves), kind="table")]
             if len(inside) < most:
-                inside = np.flatnonzero(
-                    np.isin(self._shelves[: self._count], list(shelves), kind="table")
-                )
+                inside = np.flatnonzero(np.isin(self._shelves[:count], list(shelves), kind="table"))
             found += self._sections[inside[_best(closeness[inside], most)]].tolist()
         return found
 
-    def cosines(self, vector: bytes, others: Sequence[bytes]) -> list[float]:
-        if not others:
-            return []
-        one, many = self._unpack([vector]), self._unpack(others)
-        cosines: list[float] = (_dots(one, many) * _scales(many) * _scales(one)).tolist()
-        return cosines
-
-    def drop_removed(self, database: Database, suspects: Collection[int]) -> None:
+    def drop_removed(self, database: Database, count: int, suspects: Collection[int]) -> None:
         """Stop offering sections that were deleted. When many were, look for all of them."""
-        sections = self._sections[: self._count]
+        sections = self._sections[:count]
         if len(suspects) > 10:
             live = [section for (section,) in database.rows("SELECT section FROM vectors")]
             gone = ~np.isin(sections, live)
         else:
             gone = np.isin(sections, list(suspects))
-        self._shelves[: self._count][gone] = 0
+        with self._mutex:
+            self._shelves[:count][gone] = 0
 
     def _grow(self, needed: int) -> None:
         size = needed + needed // 8 + 64
         self._matrix, self._scales = _grown(self._matrix, size), _grown(self._scales, size)
         self._sections, self._shelves = _grown(self._sections, size), _grown(self._shelves, size)
+        self._numbers = _grown(self._numbers, size)
 
-    def _unpack(self, blobs: Sequence[bytes]) -> NDArray[np.int8]:
-        try:
-            flat = np.frombuffer(b"".join(blobs), dtype=np.int8)
-            return flat.reshape(len(blobs), self._matrix.shape[1])
-        except (ValueError, TypeError) as error:
-            raise DamagedIndex("a vector has the wrong size") from error
+
+def cosines(vector: bytes, others: Sequence[bytes]) -> list[float]:
+    if not others:
+        return []
+    one, many = _unpack([vector], len(vector)), _unpack(others, len(vector))
+    found: list[float] = (_dots(one, many) * _scales(many) * _scales(one)).tolist()
+    return found
 
 
 def cosine(one: bytes, other: bytes) -> float:
     vectors = np.frombuffer(one, dtype=np.int8), np.frombuffer(other, dtype=np.int8)
     return 1 - float(np.asarray(simsimd.cosine(*vectors)))
+
+
+def _unpack(blobs: Sequence[bytes], width: int) -> NDArray[np.int8]:
+    try:
+        return np.frombuffer(b"".join(blobs), dtype=np.int8).reshape(len(blobs), width)
+    except (ValueError, TypeError) as error:
+        raise DamagedIndex("a vector has the wrong size") from error
 
 
 def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:

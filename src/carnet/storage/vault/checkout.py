@@ -23,6 +23,7 @@ from carnet.storage.vault.history import as_memory
 from carnet.storage.vault.objects import (
     EMPTY_TREE,
     Blob,
+    Difference,
     blob_sha,
     contents,
     difference,
@@ -33,6 +34,10 @@ from carnet.storage.vault.pages import generated_text
 
 _TOO_LARGE = "It is over the limit of 10 MB."
 _WRITTEN_AT_ONCE = 500
+
+
+class Overtaken(Exception):
+    """Nothing was changed. Commit and merge again, this time while `writing`."""
 
 
 @dataclass
@@ -52,16 +57,26 @@ def is_interrupted(vault: Vault) -> bool:
 
 
 def check_out(vault: Vault, old: str | None, new: str) -> Checkout:
-    """Call it with the lock held and nothing pending."""
-    replace_file(vault.scratch / "checkout", f"{new} {old or ''}".encode())
-    return resume(vault)
+    """Call it after a commit. Raises `Overtaken` if what was saved since is in the way."""
+    changes, may_be_overtaken = difference(vault.git, old, new), not vault.files_lock.is_held
+    with vault.files_lock.held():
+        if may_be_overtaken and journal.is_pending(vault):
+            is_purge = any(map(tombstone_of, changes))
+            if is_purge or not journal.pending(vault).paths.isdisjoint(changes):
+                raise Overtaken
+        replace_file(vault.scratch / "checkout", f"{new} {old or ''}".encode())
+        done = _write_files(vault, changes)
+    return _record(vault, old, new, changes, done)
 
 
 def resume(vault: Vault) -> Checkout:
-    git, note = vault.git, vault.scratch / "checkout"
-    new, _, old = note.read_text(encoding="ascii").partition(" ")
-    git.sweep_locks()
-    changes = difference(git, old or None, new)
+    new, _, old = (vault.scratch / "checkout").read_text(encoding="ascii").partition(" ")
+    changes = difference(vault.git, old or None, new)
+    return _record(vault, old, new, changes, _write_files(vault, changes))
+
+
+def _write_files(vault: Vault, changes: Difference) -> Checkout:
+    git = vault.git
     done = Checkout(list(changes), deleted={p for p, (_, after) in changes.items() if not after})
     purged = {id for path in changes if (id := tombstone_of(path))}
     if purged:
@@ -96,7 +111,14 @@ def resume(vault: Vault) -> Checkout:
             vault.write(files)
             files = {}
     vault.write(files)
+    return done
 
+
+def _record(
+    vault: Vault, old: str | None, new: str, changes: Difference, done: Checkout
+) -> Checkout:
+    git = vault.git
+    git.sweep_locks()
     git.reset_index(old or EMPTY_TREE)
     set_entries(git, {path: after for path, (_, after) in changes.items()})
     if done.skipped:
@@ -105,7 +127,7 @@ def resume(vault: Vault) -> Checkout:
     if len(changes) > _WRITTEN_AT_ONCE:
         git.run("update-index", "-q", "--refresh", may_fail=True)
     git.run("update-ref", "HEAD", new)
-    note.unlink()
+    (vault.scratch / "checkout").unlink()
     return done
 
 

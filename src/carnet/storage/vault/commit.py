@@ -14,6 +14,7 @@ from carnet.storage.vault import deletions, journal
 from carnet.storage.vault.catalog import summarise
 from carnet.storage.vault.checkout import unwritten
 from carnet.storage.vault.files import Vault
+from carnet.storage.vault.git import listed
 from carnet.storage.vault.history import ids_of
 from carnet.storage.vault.journal import OUTSIDE, Event, Pending
 from carnet.storage.vault.objects import (
@@ -49,7 +50,7 @@ def commit_pending(
     by: str,
     agreed: Collection[str] = (),
 ) -> Commit:
-    """Call it with the lock held, and the vault on its branch.
+    """Call it while `running_git`, with the vault on its branch.
 
     `by` is credited with what was changed outside Carnet. `is_known` says whether an id still has
     a file, and `agreed` has the paths whose deletion a person has confirmed.
@@ -57,7 +58,9 @@ def commit_pending(
     git = vault.git
     vault.create()
     git.sweep_locks()
-    pending = journal.pending(vault)
+    with vault.files_lock.held():
+        lines = journal.lines(vault)
+    pending = journal.parsed(lines)
     head = git.resolve("HEAD")
     base = head or EMPTY_TREE
 
@@ -68,13 +71,32 @@ def commit_pending(
         paths.update(git.paths("ls-files", "-z", "--modified", "--others"))
     git.stage(sorted(p for p in paths if is_tracked(p) and _may_commit(vault, p, own=p in own)))
     staged = staged_difference(git, base)
+    if unseen := [p for p, data in pending.written.items() if data and p not in staged]:
+        # A person may have told git to assume that they never change.
+        git.run(
+            "update-index",
+            "--no-assume-unchanged",
+            "-z",
+            "--stdin",
+            input=listed(unseen),
+            may_fail=True,
+        )
+        git.stage(path for path in unseen if _may_commit(vault, path, own=True))
+        staged = staged_difference(git, base)
+    with vault.files_lock.held():
+        # What was saved while git looked may or may not be staged, and is left for the next commit.
+        late = journal.parsed(journal.lines(vault)[len(lines) :]).paths
+        pending = journal.parsed(lines, without=late) if late else pending
+        unstaged = {path: staged.pop(path)[0] for path in late & staged.keys()}
+        passing = _passing_versions(vault, pending, staged)
+    if unstaged:
+        set_entries(git, unstaged)
     own -= {path for path, data in pending.written.items() if _is_overtaken(staged, path, data)}
     kept = _not_deleted(vault, staged, own, is_known, agreed) if look_around else {}
     if kept:
         set_entries(git, kept)
         staged = staged_difference(git, base)
 
-    passing = _passing_versions(vault, pending, staged)
     events = [e for e in pending.events if e.verb and (e.path in staged or e.path in passing)]
     outside = {
         path: change
@@ -97,7 +119,7 @@ def commit_pending(
             message = _message(events) if changed else "Hold back deletions\n"
             git.run("update-ref", "HEAD", new_commit(git, tree, [parent], message), head or "")
             done.made = True
-    journal.clear(vault)
+    journal.clear(vault, len(lines), but=late)
     git.pack_if_due()
     return done
 

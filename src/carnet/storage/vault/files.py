@@ -12,8 +12,9 @@ from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import MAX_FILE_BYTES, decode
 from carnet.errors import CarnetError
 from carnet.storage.config import Home, Settings
+from carnet.storage.locks import HomeLocks, Lock
+from carnet.storage.vault.branch import detour
 from carnet.storage.vault.git import Git
-from carnet.storage.vault.lock import Lock
 
 FORMAT = 1
 # A note at the limit still fits once it has been given frontmatter.
@@ -26,11 +27,13 @@ _SHARED = "# No machine syncs its personal vault with this one.\nshared = true\n
 
 
 class Vault:
-    def __init__(self, name: str, home: Home, lock: Lock) -> None:
+    def __init__(self, name: str, home: Home, locks: HomeLocks) -> None:
         self.name = name
         self.home = home
         self.root = home.vault_root(name)
-        self.git = Git(self.root, lock)
+        self.git = Git(self.root, locks.whole)
+        self.files_lock = locks.files
+        """Whoever is `running_git` takes it for the moments in which no file may change."""
         self.sync_lock = Lock(home.state / f"sync-{name}.lock")
         """Held for a whole sync or purge, and taken before the home's lock."""
         self.scratch = self.git.folder / "carnet"
@@ -40,7 +43,8 @@ class Vault:
 
     def create(self) -> None:
         self.create_repository()
-        if self.lacks_settings():
+        # Off the branch, a new file of that name would keep git from going back.
+        if self.lacks_settings() and not detour(self.git):
             settings = self._last_settings() or new_settings(shared=self.name != PERSONAL)
             self.write({SETTINGS: settings})
 
@@ -150,7 +154,9 @@ class Vault:
         All are written out before any is put in place, so a full disk changes nothing.
         """
         targets = {self._inside(path): content for path, content in files.items()}
-        drafts = {target: self.scratch / f"{n}.tmp" for n, target in enumerate(targets)}
+        # One process at a time holds that lock, and one more can be committing.
+        kind = "" if self.files_lock.is_held else "git-"
+        drafts = {target: self.scratch / f"{kind}{n}.tmp" for n, target in enumerate(targets)}
         changed_folders = set()
         try:
             for target, content in targets.items():

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.storage.environment import variables
+from carnet.storage.locks import Lock
 from carnet.storage.requirements import require_git
-from carnet.storage.vault.lock import Lock
 
 BRANCH = "main"
 TRACKING = f"refs/remotes/origin/{BRANCH}"

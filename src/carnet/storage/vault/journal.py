@@ -1,11 +1,12 @@
 """Changes that are on disk but not yet committed. Whichever process comes next commits them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from carnet.storage.config import replace_file
 from carnet.storage.vault.files import Vault
 
 
@@ -31,6 +32,10 @@ class Pending:
     written: dict[str, bytes | None] = field(default_factory=dict)
     """What Carnet last put at each path."""
 
+    @property
+    def paths(self) -> set[str]:
+        return {event.path for event in self.events if event.verb} | self.versions.keys()
+
 
 def stale(catalog: str) -> Event:
     """A catalog page has to be written again, though nothing beside it awaits a commit."""
@@ -51,13 +56,24 @@ def is_pending(vault: Vault) -> bool:
     return (vault.scratch / "pending").exists()
 
 
+def lines(vault: Vault) -> list[bytes]:
+    """It only grows until `clear`, so those past an earlier count were added since."""
+    return (vault.scratch / "pending").read_bytes().strip().split(b"\n")
+
+
 def pending(vault: Vault) -> Pending:
+    return parsed(lines(vault))
+
+
+def parsed(lines: Iterable[bytes], without: Collection[str] = ()) -> Pending:
     found = Pending()
-    for line in (vault.scratch / "pending").read_bytes().strip().split(b"\n"):
+    for line in lines:
         entry = None
         with suppress(ValueError):
             entry = json.loads(line)
         match entry:
+            case {"path": path} | [_, _, _, _, path] if path in without:
+                pass
             case {"path": path, "text": text, "own": own}:
                 data = text and text.encode(errors="surrogateescape")
                 found.versions.setdefault(path, []).extend([data] if data else [])
@@ -70,8 +86,17 @@ def pending(vault: Vault) -> Pending:
     return found
 
 
-def clear(vault: Vault) -> None:
-    (vault.scratch / "pending").unlink()
+def clear(vault: Vault, count: int, but: Collection[str]) -> None:
+    """Drop the first so many lines, except those about these paths."""
+    with vault.files_lock.held():
+        present = lines(vault)
+        kept = [
+            line for line in present[:count] if but and not parsed([line]).paths.isdisjoint(but)
+        ]
+        if kept := kept + present[count:]:
+            replace_file(vault.scratch / "pending", b"\n".join(kept), durable=False)
+        else:
+            (vault.scratch / "pending").unlink()
 
 
 def note_detour(vault: Vault, paths: Iterable[str]) -> None:

@@ -1,13 +1,16 @@
 """Keeping the generated pages on disk up to date, and a person's own pages out of harm's way."""
 
 import os
+import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from carnet.domain.layout import CATALOG, LOG
 from carnet.domain.memory import Memory
+from carnet.domain.text import digest
 from carnet.errors import CarnetError
-from carnet.storage.vault.catalog import MARK, catalog_page, log_page
+from carnet.storage.vault import journal
+from carnet.storage.vault.catalog import MARK, catalog_page, log_page, typed_into
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.journal import Event
 
@@ -31,6 +34,7 @@ def write_pages(
         before = generated_text(vault, path)
         if before is None:
             continue
+        _rescue(vault, path, before)
         memories = [m for m in listing(folder) if m.state in ("current", "outdated")]
         subfolders = _subfolders(vault, folder)
         keep = memories or subfolders or not folder
@@ -38,10 +42,11 @@ def write_pages(
         if page != before:
             vault.write({path: page or None})
         if not keep:
-            with suppress(OSError):
+            with suppress(OSError), vault.files_lock.held():
                 (vault.root / folder).rmdir()
         written.append(path)
     if (earlier := generated_text(vault, LOG)) is not None:
+        _rescue(vault, LOG, earlier)
         vault.write({LOG: log_page([earlier], events)})
         written.append(LOG)
     return written
@@ -56,6 +61,15 @@ def generated_text(vault: Vault, path: str) -> str | None:
     except (CarnetError, OSError):
         return None
     return text if MARK in text or not text.strip() else None
+
+
+def _rescue(vault: Vault, page: str, text: str) -> None:
+    """What a person has added to a generated page becomes a note beside it."""
+    if typed := typed_into(text):
+        name = f"typed-into-{page.rpartition('/')[2].removesuffix('.md')}.{digest(typed)[:8]}.md"
+        with vault.files_lock.held():
+            vault.write({posixpath.join(posixpath.dirname(page), name): f"{typed}\n"})
+            journal.record(vault, [journal.OUTSIDE])
 
 
 def _subfolders(vault: Vault, folder: str) -> list[str]:

@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from carnet.errors import CarnetError
-from carnet.storage.vault.lock import Lock
+from carnet.storage.locks import Lock
 
 _PATIENCE_SECONDS = 60
 

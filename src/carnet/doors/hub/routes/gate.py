@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from carnet.doors.hub.access import Access, Kind, hashed
 from carnet.doors.hub.accounts import tokens
-from carnet.doors.hub.memory import Hosted
+from carnet.doors.hub.backend import hub_requester
 from carnet.doors.hub.replica import Replica
 from carnet.doors.web.guard import Guard, Guest, cookie_name, is_from_elsewhere
 from carnet.errors import CarnetError
@@ -104,8 +104,8 @@ class Gate(Guard):
         if access and access.kind in _ACCEPTED.get(door, ("browser",)):
             state.access = access
             if access.kind == "browser":
-                memory = Hosted(self._replica, access, access.person)
-                state.guest = Guest(memory, hashed(f"form {secret}"))
+                asking = hub_requester(self._replica, access, access.person)
+                state.guest = Guest(asking, hashed(f"form {secret}"))
         return self._over_the_rate(request, state.access)
 
     def is_streamed(self, request: Request) -> bool:

@@ -7,7 +7,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from carnet.doors.hub.access import Access
-from carnet.doors.hub.memory import Hosted
+from carnet.doors.hub.backend import hub_requester
 from carnet.doors.hub.replica import Replica
 from carnet.doors.mcp.server import Context, build_server
 from carnet.doors.mcp.tools import TOOLS
@@ -17,10 +17,9 @@ from carnet.doors.web.app import GUARDED_ELSEWHERE
 def tools_app(replica: Replica, oauth_url: str | None) -> Starlette:
     """It keeps no sessions, so that any replica can answer any request."""
     server = build_server(
-        lambda context: Hosted(replica, _access(context), _access(context).agent),
+        lambda context: hub_requester(replica, _access(context), _access(context).agent),
         remote=True,
         tools=[tool.without("this_machine").offering("vault") for tool in TOOLS],
-        actor_of=lambda context: _access(context).agent,
     )
     app = server.streamable_http_app(
         stateless_http=True, json_response=True, transport_security=GUARDED_ELSEWHERE

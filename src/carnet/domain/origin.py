@@ -1,0 +1,31 @@
+"""Who asks, and from where."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Progress = Callable[[str, int, int], None]
+"""Told the stage, how much of it is done, and how much there is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    actor: str
+    """`human:NAME`, or an agent's name and version."""
+    environment: Mapping[str, str] = field(repr=False)
+    """All of it, since git's credential helpers and ssh's settings may read any variable."""
+    folder: Path | None = None
+    """None for a caller on another machine."""
+    project: str | None = None
+    """A name wins over what the folder says."""
+    module: str | None = None
+    session: str | None = None
+    """The coding client's, for a hook."""
+    first_sent: float | None = None
+    """Set when this repeats a request that a daemon took at that time, and never answered."""
+    progress: Progress | None = None
+    """Only for the operations that stay in the caller's own process."""
+
+    @property
+    def is_human(self) -> bool:
+        return self.actor.startswith("human:")

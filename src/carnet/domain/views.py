@@ -1,0 +1,122 @@
+"""What the dashboard's operations return. Unlike `results`, these are no public interface."""
+
+from dataclasses import dataclass
+
+from carnet.domain.results import Artifact, Entry, PolicyInfo, ProjectInfo, SecretInfo
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecentChange:
+    at: str
+    verb: str
+    what: str
+    by: str
+    entry: Entry | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    attention: dict[str, int]
+    """How many matters of each kind await review, up to `most`."""
+    most: int
+    problems: int
+    memories: int
+    projects: int
+    changes: list[RecentChange]
+    days: dict[str, dict[str, int]]
+    """Each day's `reads` and `writes`."""
+    actors: list[tuple[str, dict[str, int], str]]
+    """Who, their `reads` and `writes`, and when they were last seen."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewCard:
+    kind: str
+    reason: str
+    sides: list[Entry]
+    """The memory in question comes first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewPage:
+    cards: list[ReviewCard]
+    versions: list[str]
+    counts: dict[str, int]
+    more: bool
+    problems: list[tuple[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Editable:
+    """A memory's whole text, with the `version` that an edit of it is bound to."""
+
+    memory: Entry
+    version: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPage(Editable):
+    state: str
+    review: str
+    file: str
+    project: str | None
+    """Its folder."""
+    topic: str
+    machine: str | None
+    due: str | None
+    confirmations: list[tuple[str, str]]
+    sources: list[str]
+    watches: list[str]
+    own_title: str
+    is_whole: bool
+    is_writable: bool
+    is_memory: bool
+    corrections: list[Entry]
+    """Newest first."""
+    links: list[Entry]
+    projects: list[ProjectInfo]
+    vaults: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch:
+    label: str
+    depth: int
+    folder: str
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Found:
+    entries: list[Entry]
+    notes: list[str]
+    next: int | None
+    """Where the next page starts."""
+    tree: list[Branch]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    text: str
+    ranked: list[tuple[Entry, list[float]]]
+    """Each with its meaning, keywords and score, if it matched by itself."""
+    project: str | None
+    projects: list[ProjectInfo]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaultSettings:
+    policies: list[PolicyInfo]
+    secrets: dict[str, list[SecretInfo]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArtifactPage:
+    artifact: Artifact
+    text: str
+    cut: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PacketList:
+    packets: list[dict[str, str | None]]

@@ -1,0 +1,40 @@
+"""The daemon's process. Its starter gives it the home, the held lock and the listening socket."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from carnet.runtime.daemon.connection import Connection
+    from carnet.runtime.daemon.server import Daemon
+
+
+def _hook(daemon: "Daemon", connection: "Connection", request: dict[str, Any]) -> None:
+    from carnet.doors.hooks.answer import answer
+
+    connection.send(answer(lambda: daemon.backend, request))
+
+
+def _mcp(daemon: "Daemon", connection: "Connection", request: dict[str, Any]) -> None:
+    from carnet.doors.mcp.stream import serve
+
+    connection.send({})
+    connection.socket.settimeout(None)
+    serve(lambda: daemon.backend, request, connection.socket.fileno(), daemon.leaving)
+
+
+def _main(home: str, lock: int, listener: int) -> None:
+    # So that the starter has no child to wait for, and no client takes it for its own.
+    if os.fork():
+        os._exit(0)
+    os.write(lock, str(os.getpid()).encode())
+    from carnet.runtime.daemon.server import Daemon
+
+    daemon = Daemon(home, lock, listener, {"hook": _hook, "mcp": _mcp})
+    # Or it would keep its starter's folder, and a disk, in use.
+    os.chdir("/")
+    daemon.run()
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,81 @@
+"""`carnet hook`: it hands what the client gave to the daemon, and prints the answer.
+
+A hook must never get in the agent's way: whatever goes wrong, it prints nothing and succeeds.
+A client waits for it at every prompt, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+
+from carnet.runtime.daemon.connection import Lost, ask, is_wanted
+from carnet.storage.home_root import home_root
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+DEADLINE_SECONDS = 4.0
+_MOST_BYTES = 8 * 1024 * 1024
+
+
+def run_hook(event: str, client: str, home: str | None) -> NoReturn:
+    # Being cut short is safe anywhere.
+    _thread.start_new_thread(_end_after, (DEADLINE_SECONDS,))
+    try:
+        # Cursor runs Claude Code's hooks as well as its own.
+        if not (client == "claude-code" and "CURSOR_VERSION" in os.environ):
+            _relay(event, client, home_root(home))
+    except Exception as error:  # noqa: BLE001
+        _print({"stderr": f"Carnet's hook did nothing: {type(error).__name__}"})
+    finally:
+        os._exit(0)
+
+
+def _relay(event: str, client: str, home: str) -> None:
+    request = {
+        "door": "hook",
+        "event": event,
+        "client": client,
+        "input": sys.stdin.buffer.read(_MOST_BYTES),
+        "folder": os.getcwd(),
+        "environment": dict(os.environ),
+    }
+    try:
+        reached = ask(home, request, start=True) if is_wanted(os.environ) else None
+    except Lost:
+        reached = None
+    if reached:
+        _print(reached[1])
+    else:
+        _answer_here(home, request)
+
+
+def _answer_here(home: str, request: dict[str, Any]) -> None:
+    import gc
+    from functools import cache
+
+    gc.disable()  # It ends before there is garbage worth the search.
+    from carnet.doors.hooks.answer import answer
+    from carnet.runtime.local import LocalBackend
+    from carnet.storage.config import Home
+
+    backend = cache(lambda: LocalBackend(Home(home), lasting=False))
+    _print(answer(backend, request))
+    if backend.cache_info().currsize:
+        backend().close()
+
+
+def _print(answer: dict[str, str]) -> None:
+    for name, text in answer.items():
+        stream = sys.stdout if name == "stdout" else sys.stderr
+        stream.buffer.write(f"{text}\n".encode(errors="replace"))
+        stream.buffer.flush()
+
+
+def _end_after(seconds: float) -> None:
+    time.sleep(seconds)
+    os._exit(0)

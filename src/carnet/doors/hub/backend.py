@@ -1,0 +1,40 @@
+"""The backend for one request to a hub."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from carnet.domain.layout import PERSONAL
+from carnet.domain.origin import Origin
+from carnet.doors.hub.access import Access
+from carnet.doors.hub.replica import Replica, unrevealed
+from carnet.errors import CarnetError
+from carnet.runtime.backend import Requester
+from carnet.runtime.dispatch import perform
+from carnet.runtime.operations import find
+
+
+@dataclass(frozen=True)
+class HubBackend:
+    replica: Replica
+    access: Access
+
+    def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
+        found, access = find(operation), self.access
+        if not found.hub:
+            raise CarnetError("forbidden", f"A hub does not offer {operation}.")
+        # Which vaults it writes to is known only as it does, and the desk checks those.
+        if found.hub == "writer" and not any(map(access.may_write, access.places.values())):
+            access.writable(arguments.get("vault") or next(iter(access.places), PERSONAL))
+        with unrevealed():
+            return perform(
+                found,
+                arguments,
+                origin,
+                lambda work: self.replica.run(access, work, found.index_seconds),
+            )
+
+
+def hub_requester(replica: Replica, access: Access, actor: str) -> Requester:
+    return Requester(HubBackend(replica, access), Origin(actor=actor, environment=os.environ))

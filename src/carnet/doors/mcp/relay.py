@@ -1,0 +1,212 @@
+"""`carnet mcp`: it passes an agent's lines to the daemon and back, and outlives any one daemon.
+
+It reads no more of a message than its id and method, so as to tell a new daemon what the last one
+had been told. A client waits for it as it starts, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+import time
+from contextlib import suppress
+
+from carnet.runtime.daemon.connection import Connection, Lost, ask, is_wanted
+from carnet.storage.home_root import home_root
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+_OPENING = ("initialize", "notifications/initialized")
+_LOOK_SECONDS = 0.25
+_PARTING_SECONDS = 10.0
+# Two installations that both have agents would put each other's daemon out for ever.
+_MOST_LOSSES, _LOSSES_SECONDS = 3, 600.0
+_MOST_AT_ONCE = 1 << 16
+
+
+class Relay:
+    def __init__(self, project: str | None) -> None:
+        self._home = home_root()
+        self._greeting = {
+            "door": "mcp",
+            "folder": os.getcwd(),
+            "environment": dict(os.environ),
+            "project": project,
+        }
+        self._daemon: Connection | None = None
+        self._is_own = False
+        """Whether a thread of this process stands in for the daemon."""
+        self._opening: list[tuple[object, bytes]] = []
+        self._unanswered: dict[object, tuple[bytes, float]] = {}
+        """By id: each request, and when a daemon was first given it."""
+        self._answered_before: set[object] = set()
+        self._losses: list[float] = []
+        self._unsent = bytearray()
+        self._from_agent, self._from_daemon = bytearray(), bytearray()
+        self._heard = time.monotonic()
+
+    def run(self) -> None:
+        self._connect()
+        while True:
+            daemon = [self._daemon.socket.fileno()] if self._daemon else []
+            patience = _LOOK_SECONDS if self._unanswered else None
+            readable, writable, _ = select.select(
+                [0, *daemon], daemon if self._unsent else [], [], patience
+            )
+            try:
+                if self._daemon and daemon[0] in readable:
+                    self._pass_back(self._daemon)
+                elif self._daemon and writable:
+                    del self._unsent[: self._daemon.socket.send(self._unsent[:_MOST_AT_ONCE])]
+                elif self._daemon and not (readable or self._is_own):
+                    self._daemon.end_if_hung(self._heard)
+            except (Lost, ConnectionError):
+                self._lose()
+            if 0 in readable and not self._pass_on():
+                return
+
+    def finish(self) -> None:
+        """The daemon answers what it has begun, commits, and then hangs up."""
+        deadline = time.monotonic() + _PARTING_SECONDS
+        try:
+            if self._daemon:
+                self._daemon.write(bytes(self._unsent))
+                self._daemon.socket.shutdown(1)
+            while self._daemon and time.monotonic() < deadline:
+                if select.select([self._daemon.socket.fileno()], [], [], _LOOK_SECONDS)[0]:
+                    self._pass_back(self._daemon)
+        except (Lost, OSError):
+            pass
+
+    def _pass_on(self) -> bool:
+        """False once the agent has closed its end."""
+        data = os.read(0, _MOST_AT_ONCE)
+        for line in _whole_lines(self._from_agent, data or b"\n" * bool(self._from_agent)):
+            if not self._daemon:
+                self._connect()
+            message = _parsed(line)
+            id, method = message.get("id"), message.get("method")
+            if method in _OPENING:
+                self._opening = [*self._opening[: _OPENING.index(method)], (id, line)]
+            if method == "notifications/cancelled" and isinstance(message.get("params"), dict):
+                self._unanswered.pop(_key(message["params"].get("requestId")), None)
+            elif method and _key(id) is not None:
+                self._heard = self._heard if self._unanswered else time.monotonic()
+                self._unanswered[id] = line, time.time()
+            self._unsent += line
+        return bool(data)
+
+    def _pass_back(self, daemon: Connection) -> None:
+        self._heard = time.monotonic()
+        for line in _whole_lines(self._from_daemon, daemon.read(_MOST_AT_ONCE)):
+            message = _parsed(line)
+            id = None if "method" in message else _key(message.get("id"))
+            if id in self._answered_before:
+                self._answered_before.remove(id)
+                continue
+            self._unanswered.pop(id, None)
+            try:
+                sys.stdout.buffer.write(line)
+                sys.stdout.buffer.flush()
+            except OSError:
+                raise SystemExit from None
+
+    def _lose(self) -> None:
+        """With nothing to ask, no daemon is started until there is."""
+        if self._is_own or not self._daemon:
+            sys.exit()
+        self._daemon.close()
+        self._daemon = None
+        self._unsent.clear()
+        self._from_daemon.clear()
+        now = time.monotonic()
+        self._losses = [at for at in self._losses if now - at < _LOSSES_SECONDS] + [now]
+        if self._unanswered:
+            self._connect()
+
+    def _connect(self) -> None:
+        repeats = {id: sent for id, (_, sent) in self._unanswered.items()}
+        greeting = self._greeting | {"repeats": repeats}
+        shared = self._shared(greeting)
+        self._daemon, self._is_own = shared or _own_server(self._home, greeting), not shared
+        self._heard = time.monotonic()
+        opening = [(id, line) for id, line in self._opening if _key(id) not in self._unanswered]
+        self._answered_before = {id for id, _ in opening if _key(id) is not None}
+        lines = [line for line, _ in self._unanswered.values()]
+        # An opening that is itself unanswered comes before what followed it.
+        is_open = len(opening) == len(self._opening)
+        said = [line for _, line in opening]
+        self._unsent += b"".join(said + lines if is_open else lines[:1] + said + lines[1:])
+
+    def _shared(self, greeting: dict[str, Any]) -> Connection | None:
+        for _ in range(2 if is_wanted(os.environ) and len(self._losses) < _MOST_LOSSES else 0):
+            try:
+                reached = ask(self._home, greeting, start=True)
+            except Lost:
+                continue
+            return reached[0] if reached else None
+        return None
+
+
+def serve_stdio(project: str | None) -> NoReturn:
+    import _signal  # type: ignore[import-not-found]
+
+    for stop in (_signal.SIGTERM, _signal.SIGINT):
+        _signal.signal(stop, lambda *_: sys.exit())
+    relay = Relay(project)
+    try:
+        with suppress(SystemExit):
+            relay.run()
+        relay.finish()
+    finally:
+        # No thread that loads the embedder will stop.
+        os._exit(0)
+
+
+def _own_server(home: str, greeting: dict[str, Any]) -> Connection:
+    import socket
+    import threading
+    from functools import cache
+
+    from carnet.doors.mcp.stream import serve
+    from carnet.runtime.local import LocalBackend
+    from carnet.storage.config import Home
+
+    backend = cache(lambda: LocalBackend(Home(home), lasting=True))
+    near, far = socket.socketpair()
+
+    def run() -> None:
+        with far:
+            serve(backend, greeting, far.fileno(), threading.Event())
+            if backend.cache_info().currsize:
+                backend().close()
+
+    threading.Thread(target=run, daemon=True).start()
+    near.settimeout(_PARTING_SECONDS)
+    return Connection(near)
+
+
+def _whole_lines(waiting: bytearray, data: bytes) -> list[bytes]:
+    waiting += data
+    if b"\n" not in data:
+        return []
+    *lines, rest = bytes(waiting).split(b"\n")
+    waiting[:] = rest
+    return [line + b"\n" for line in lines]
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    """What is wrong with a message is the server's to say."""
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return message if isinstance(message, dict) else {}
+
+
+def _key(id: object) -> object:
+    return id if type(id) in (str, int) else None

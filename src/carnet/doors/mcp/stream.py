@@ -1,0 +1,110 @@
+"""One agent's MCP session, on the socket that its relay is at the other end of."""
+
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any, cast
+
+import anyio
+import anyio.to_thread
+from mcp.server.stdio import stdio_server
+
+from carnet.doors.mcp.server import Context, build_server, client_name
+from carnet.errors import CarnetError
+from carnet.features.clients.variables import without_empty_forwards
+from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.local import LocalBackend
+
+_LOOK_SECONDS = 0.25
+# For the answer of the last call to be written.
+_LAST_WORDS_SECONDS = 0.05
+
+
+def serve(
+    backend: Callable[[], LocalBackend],
+    greeting: Mapping[str, Any],
+    descriptor: int,
+    leaving: threading.Event,
+) -> None:
+    """Until the relay has no more to say, or the daemon is `leaving`."""
+    environment = without_empty_forwards(greeting["environment"])
+    origin = cache(lambda: origin_at(greeting["folder"], environment, project=greeting["project"]))
+    repeats = dict(greeting["repeats"])
+    is_used = threading.Event()
+
+    def requester(context: Context) -> Requester:
+        is_used.set()
+        first_sent = repeats.pop(context.request_id, None)
+        return Requester(
+            backend(), replace(origin(), actor=client_name(context), first_sent=first_sent)
+        )
+
+    def warm_up() -> None:
+        # Whatever is wrong is told to the agent at its first call.
+        with suppress(CarnetError):
+            backend().warm_up(environment)
+
+    # Not before the tools are listed, which a client waits for as it starts.
+    timer = threading.Timer(0.05, warm_up)
+    timer.daemon = True
+    server = build_server(requester, on_listed=lambda: None if timer.ident else timer.start())
+
+    async def session() -> None:
+        lines = _Lines(descriptor, leaving, lambda: backend().wait_until_idle())
+        async with stdio_server(cast(Any, lines), cast(Any, _Writer(descriptor))) as (
+            reader,
+            writer,
+        ):
+            await server.run(reader, writer, server.create_initialization_options())
+
+    # The relay has gone, and with it whoever could be told.
+    try:
+        anyio.run(session)
+    except* OSError:
+        pass
+    if is_used.is_set():
+        with suppress(CarnetError):
+            Requester(backend(), origin()).call("commit")
+
+
+class _Lines:
+    """As much of a file as the SDK reads."""
+
+    def __init__(self, descriptor: int, leaving: threading.Event, finish: Callable[[], None]):
+        self._descriptor, self._leaving, self._finish = descriptor, leaving, finish
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        parts: list[bytes] = []
+        while not self._leaving.is_set():
+            with anyio.move_on_after(_LOOK_SECONDS) as waiting:
+                await anyio.wait_readable(self._descriptor)
+            if waiting.cancelled_caught:
+                continue
+            if not (data := os.read(self._descriptor, 1 << 16)):
+                return
+            *whole, rest = data.split(b"\n")
+            for end in whole:
+                yield b"".join([*parts, end]).decode(errors="replace")
+                parts = []
+            parts.append(rest)
+        with suppress(CarnetError):
+            await anyio.to_thread.run_sync(self._finish)
+        await anyio.sleep(_LAST_WORDS_SECONDS)
+
+
+class _Writer:
+    """As much of a file as the SDK writes. Each session has a thread of its own to block."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    async def write(self, text: str) -> None:
+        data = memoryview(text.encode())
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    async def flush(self) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""Gathering what each page of the dashboard shows."""

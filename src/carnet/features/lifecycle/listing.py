@@ -1,0 +1,26 @@
+"""`list`: the memories that are visible from here, in any state."""
+
+from typing import Literal
+
+from carnet.domain.memory import State
+from carnet.domain.results import Listed
+from carnet.features.lifecycle.past import list_deleted
+from carnet.features.projects.caller import Caller
+from carnet.features.recall.precedence import flagged
+
+
+def list_memories(
+    caller: Caller,
+    *,
+    all_projects: bool = False,
+    type: str | None = None,
+    state: State | Literal["deleted"] = "current",
+    limit: int | None = None,
+) -> Listed:
+    if state == "deleted":
+        return list_deleted(caller, all_projects=all_projects, type=type, limit=limit)
+    files, visibility = caller.store.files, caller.visibility(all_projects=all_projects, type=type)
+    memories = files.seen(visibility, state, min(limit or -1, 2**31))
+    omitted = files.count_seen(visibility, state) - len(memories) if limit else 0
+    entries = [flagged(caller, memory) for memory in memories]
+    return Listed(memories=entries, omitted=omitted, notes=caller.store.notices())

@@ -1,0 +1,86 @@
+"""Calling an HTTP server with the caller's proxy and certificates, in bounded time and space."""
+
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import lru_cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import TypeVar
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpx2
+
+from carnet.domain.capability import is_loopback
+from carnet.storage.environment import variables
+
+T = TypeVar("T")
+
+
+class TooLong(Exception):
+    pass
+
+
+def client_for(url: str) -> httpx2.Client:
+    parts, given = urlsplit(url), variables()
+
+    def setting(name: str) -> str:
+        return given.get(f"{name}_proxy", given.get(f"{name.upper()}_PROXY", ""))
+
+    proxy = setting(parts.scheme) or setting("all")
+    # No proxy sees plain HTTP to this machine.
+    if is_loopback(parts.hostname or "") or proxy_bypass_environment(
+        parts.netloc, {"no": setting("no")}
+    ):
+        proxy = ""
+    return _client(proxy, given.get("SSL_CERT_FILE"), given.get("SSL_CERT_DIR"))
+
+
+def within(seconds: float, work: Callable[[float], T]) -> T:
+    """`work` is given its deadline. Raises TimeoutError once that has passed.
+
+    In a thread of its own, because a server that drips its answer never trips a read time-out.
+    """
+    outcome: Future[T] = Future()
+    deadline = time.monotonic() + seconds
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(deadline))
+        except Exception as error:  # noqa: BLE001
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    return outcome.result(seconds)
+
+
+def read_at_most(chunks: Iterable[bytes], most: int, deadline: float) -> bytes:
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > most:
+            raise TooLong
+        if time.monotonic() > deadline:
+            raise TimeoutError
+    return bytes(data)
+
+
+@lru_cache(maxsize=8)
+def _client(proxy: str, certificates: str | None, folder: str | None) -> httpx2.Client:
+    # They log each URL and each response's headers, and either may hold a secret.
+    for name in ("httpx2", "httpcore2"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    own = certificates or folder
+    return httpx2.Client(
+        proxy=(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
+        verify=ssl.create_default_context(cafile=certificates, capath=folder) if own else True,
+        trust_env=False,
+        # No account's cookie goes out with another's request.
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        # A kept connection that the server has closed would fail a call that cannot be retried.
+        limits=httpx2.Limits(keepalive_expiry=2),
+    )

@@ -1,0 +1,63 @@
+"""What every door talks to."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol, Self, TypeVar
+
+from carnet.domain.origin import Origin
+from carnet.domain.results import Result
+from carnet.errors import CarnetError, disk_errors
+from carnet.storage.environment import expanded, login_name, using
+
+T = TypeVar("T")
+
+
+class Backend(Protocol):
+    def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
+        """Carry out an entry of `operations.TABLE`. Safe to call from several threads."""
+
+
+@dataclass(frozen=True)
+class Requester:
+    """A backend, as one origin uses it."""
+
+    backend: Backend
+    origin: Origin
+
+    def call(self, operation: str, /, **arguments: Any) -> Result:
+        return self.get(Result, operation, **arguments)
+
+    def get(self, kind: type[T], operation: str, /, **arguments: Any) -> T:
+        result = self.backend.call(operation, arguments, self.origin)
+        assert isinstance(result, kind), f"{operation} returns no {kind.__name__}"
+        return result
+
+    def but(self, **changes: Any) -> Self:
+        """With some parts of the origin changed."""
+        return replace(self, origin=replace(self.origin, **changes))
+
+
+def origin_at(
+    folder: str | os.PathLike[str] | None,
+    environment: Mapping[str, str],
+    *,
+    project: str | None = None,
+    actor: str | None = None,
+) -> Origin:
+    """Of someone on this machine: by default, the person who is logged in."""
+    with using(environment):
+        return Origin(
+            actor=actor or f"human:{login_name()}",
+            environment=environment,
+            folder=None if folder is None else existing_folder(expanded(folder)),
+            project=project or environment.get("CARNET_PROJECT"),
+        )
+
+
+def existing_folder(path: str | Path) -> Path:
+    with disk_errors():
+        if "\0" not in str(path) and os.path.isdir(path):
+            return Path(path).resolve()
+    raise CarnetError("not_found", f"{str(path)[:200]!r} is not a folder. Give one that exists.")

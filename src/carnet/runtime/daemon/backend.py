@@ -1,0 +1,73 @@
+"""The backend of a command: the daemon if one is up, and otherwise this process."""
+
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+from carnet.domain.origin import Origin
+from carnet.errors import CarnetError
+from carnet.runtime.daemon.connection import Lost, ask, is_wanted
+from carnet.runtime.daemon.plain import flattened, restored
+
+if TYPE_CHECKING:
+    from carnet.runtime.local import LocalBackend
+
+
+class DaemonBackend:
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._local: LocalBackend | None = None
+        self._writer: Origin | None = None
+        """Who has written through the daemon, and is owed a commit on leaving."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # After Ctrl-C nobody wants to wait, and the daemon commits by itself.
+        if self._writer and not exception[0]:
+            with suppress(CarnetError):
+                self.call("commit", {}, self._writer)
+        if self._local:
+            self._local.close()
+
+    def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
+        if is_wanted(origin.environment):
+            sent = time.time()
+            try:
+                answer = self._ask(operation, arguments, origin)
+            except Lost:
+                answer, origin = {}, replace(origin, first_sent=sent)
+            for warning in answer.get("warnings", ()):
+                print(warning, file=sys.stderr)
+            if "error" in answer:
+                raise CarnetError(*answer["error"])
+            if "result" in answer:
+                self._writer = origin if answer["writes"] else self._writer
+                return restored(answer["result"])
+        if not self._local:
+            from carnet.runtime.local import LocalBackend
+            from carnet.storage.config import Home
+
+            self._local = LocalBackend(Home(self._home), lasting=False)
+        return self._local.call(operation, arguments, origin)
+
+    def _ask(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> dict[str, Any]:
+        """Empty if the operation is this process's to do."""
+        reached = None
+        # Without its arguments, it has not begun.
+        with suppress(Lost):
+            reached = ask(self._home, {"door": "call", "operation": operation}, start=False)
+        if not reached:
+            return {}
+        connection, answer = reached
+        try:
+            if not answer["accepted"]:
+                return {}
+            connection.send({"arguments": flattened(arguments), "origin": flattened(origin)})
+            return connection.receive()
+        finally:
+            connection.close()

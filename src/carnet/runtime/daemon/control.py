@@ -1,0 +1,58 @@
+"""`carnet daemon start`, `stop` and `status`."""
+
+import os
+from contextlib import closing, suppress
+
+from carnet.domain.results import Check, DaemonStatus
+from carnet.errors import CarnetError
+from carnet.runtime.daemon.connection import Address, Lost, ask, connect, is_wanted
+
+
+def status(home: str) -> DaemonStatus:
+    address = Address(home)
+    if os.name == "posix" and (connection := connect(address)):
+        with closing(connection), suppress(Lost):
+            connection.send({"door": "status"})
+            if pid := connection.receive().get("pid"):
+                return DaemonStatus(running=True, pid=pid, socket=address.socket())
+    return DaemonStatus(running=False)
+
+
+def start(home: str) -> DaemonStatus:
+    if not is_wanted(os.environ):
+        why = "CARNET_DAEMON turns it off" if os.name == "posix" else "Windows has none yet"
+        raise CarnetError("no_daemon", f"No daemon was started, because {why}.")
+    # The first may be one that has hung.
+    for _ in range(2):
+        with suppress(Lost):
+            if reached := ask(home, {"door": "start"}, start=True):
+                reached[0].close()
+                return status(home)
+    address = Address(home)
+    raise CarnetError(
+        "no_daemon",
+        f"The daemon could not be started. It needs a socket in {address.folder}, which must be "
+        "yours alone, and may have left a log there. Everything works without it, more slowly.",
+    )
+
+
+def stop(home: str) -> DaemonStatus:
+    """Returns once the daemon has committed what was saved, and has ended."""
+    if os.name == "posix" and (connection := connect(Address(home))):
+        with closing(connection), suppress(Lost):
+            connection.send({"door": "stop"})
+            connection.receive()
+            # It has given up its pid, and ends itself if it takes too long.
+            connection.socket.settimeout(None)
+            connection.read(1)
+    return DaemonStatus(running=False)
+
+
+def check(home: str) -> Check:
+    if (found := status(home)).running:
+        detail = f"Running, as process {found.pid}."
+    elif is_wanted(os.environ):
+        detail = "Not running. An agent's hook or server starts it."
+    else:
+        detail = "Not in use, so each agent and hook loads the model itself."
+    return Check(name="daemon", status="ok", detail=detail)

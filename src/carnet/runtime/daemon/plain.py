@@ -1,0 +1,47 @@
+"""Arguments, origins and results as the plain values that a connection carries."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+_HOMES = ("carnet.domain.origin", "carnet.domain.results", "carnet.domain.views")
+
+
+def flattened(value: object) -> Any:
+    """A tuple is a tag and its parts. Anything else stands for itself."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list):
+        return list(map(flattened, value))
+    if isinstance(value, tuple):
+        return "tuple", list(map(flattened, value))
+    if isinstance(value, Mapping):
+        return {key: flattened(part) for key, part in value.items()}
+    if isinstance(value, os.PathLike):
+        return "path", os.fspath(value)
+    if isinstance(value, date):
+        return "datetime" if isinstance(value, datetime) else "date", value.isoformat()
+    if is_dataclass(value) and (kind := type(value)).__module__ in _HOMES:
+        return _HOMES.index(kind.__module__), kind.__name__, flattened(vars(value))
+    raise TypeError(f"a {type(value).__name__} cannot be sent")
+
+
+def restored(value: Any) -> Any:
+    match value:
+        case list():
+            return list(map(restored, value))
+        case dict():
+            return {key: restored(part) for key, part in value.items()}
+        case (int(home), name, fields):
+            return getattr(importlib.import_module(_HOMES[home]), name)(**restored(fields))
+        case ("tuple", parts):
+            return tuple(map(restored, parts))
+        case ("path", text):
+            return Path(text)
+        case (tag, text):
+            return (datetime if tag == "datetime" else date).fromisoformat(text)
+    return value

@@ -1,0 +1,209 @@
+"""The daemon's life: taking connections until it is idle, stopped, outdated or homeless."""
+
+import fcntl
+import logging
+import os
+import signal
+import socket
+import struct
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NoReturn
+
+from carnet.errors import CarnetError
+from carnet.runtime.daemon.connection import Address, Connection, Lost, installation
+from carnet.runtime.daemon.plain import flattened, restored
+from carnet.runtime.local import LocalBackend
+from carnet.runtime.operations import TABLE, find
+from carnet.storage.config import Home
+
+Door = Callable[["Daemon", Connection, dict[str, Any]], None]
+"""Serves one connection, given its first message."""
+
+IDLE_SECONDS = 900.0
+
+_BEAT_SECONDS = 0.5
+_GREETING_SECONDS = 10.0
+_CODE_CHECK_SECONDS = 5.0
+_PARTING_SECONDS = 45.0
+
+_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+class Daemon:
+    def __init__(self, home: str, lock: int, listener: int, doors: Mapping[str, Door]) -> None:
+        """The lock is held and the socket listens already: its starter saw to both."""
+        self.leaving = threading.Event()
+        self._address, self._lock = Address(home), lock
+        self._listener = socket.socket(fileno=listener)
+        self._path = self._listener.getsockname()
+        self._doors = {"call": _call, "start": _status, "status": _status, **doors}
+        self._installation, self._code = installation(), _code_stamp()
+        self._mutex = threading.Lock()
+        self._backend: LocalBackend | None = None
+        self._connections = 0
+        self._last_used = time.monotonic()
+
+    @property
+    def backend(self) -> LocalBackend:
+        """Made on first use, so that a mistake in the settings is told to a caller."""
+        with self._mutex:
+            self._backend = self._backend or LocalBackend(Home(self._address.home), lasting=True)
+            return self._backend
+
+    def run(self) -> NoReturn:
+        logging.getLogger("carnet").addHandler(_ToTheCaller())
+        # Or a thread that comes back from each small query waits 5 ms for the interpreter.
+        sys.setswitchinterval(0.0005)
+        signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self.leave).start())
+        for work in (self._accept, self._warm_up):
+            threading.Thread(target=work, daemon=True).start()
+        idle_seconds, next_check = _idle_seconds(), time.monotonic() + _CODE_CHECK_SECONDS
+        while not self.leaving.wait(_BEAT_SECONDS):
+            is_idle = not self._connections and time.monotonic() - self._last_used > idle_seconds
+            if not self._owns_the_address() or is_idle:
+                self.leave()
+            elif time.monotonic() > next_check:
+                next_check = time.monotonic() + _CODE_CHECK_SECONDS
+                # An editable installation changes file by file.
+                if _code_stamp() != self._code:
+                    self.leave()
+        self._finish()
+
+    def leave(self) -> None:
+        """Make room for a successor at once. What has begun is still finished."""
+        with self._mutex:
+            if self.leaving.is_set():
+                return
+            with suppress(OSError):
+                if self._path.startswith("/tmp/carnet-") or self._owns_the_address():
+                    os.unlink(self._path)
+            os.ftruncate(self._lock, 0)
+            self.leaving.set()
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def _finish(self) -> NoReturn:
+        signal.alarm(int(_PARTING_SECONDS))
+        # Anything more would make the home again.
+        if os.path.isdir(os.path.dirname(self._address.folder)):
+            while self._connections:
+                time.sleep(0.01)
+            if self._backend:
+                self._backend.close()
+        os._exit(0)
+
+    def _owns_the_address(self) -> bool:
+        with suppress(OSError):
+            os.utime(self._lock)
+        with suppress(OSError):
+            is_same = os.path.samestat(os.fstat(self._lock), os.stat(self._address.lock))
+            return is_same and os.path.exists(self._path)
+        return False
+
+    def _warm_up(self) -> None:
+        with suppress(CarnetError):
+            self.backend.load()
+        # Now, since after an upgrade the files would be another version's.
+        for operation in TABLE.values():
+            if not operation.in_own_process and not operation.place.startswith("dashboard"):
+                operation.signature  # noqa: B018
+
+    def _accept(self) -> None:
+        while True:
+            try:
+                accepted = self._listener.accept()[0]
+            except OSError:
+                # Out of descriptors, until some caller has left.
+                time.sleep(0.1)
+                continue
+            with self._mutex:
+                self._connections += 1
+            threading.Thread(target=self._serve, args=(accepted,), daemon=True).start()
+
+    def _serve(self, accepted: socket.socket) -> None:
+        request: dict[str, Any] = {}
+        try:
+            if _is_from_this_user(accepted):
+                # Or a caller that never speaks would keep the daemon for ever.
+                accepted.settimeout(_GREETING_SECONDS)
+                request = (connection := Connection(accepted)).receive()
+                self._answer(connection, request)
+        except Lost:
+            pass
+        except Exception as error:  # noqa: BLE001
+            # The caller does the work itself, and so meets the error. Its words may quote a memory.
+            traceback.print_tb(error.__traceback__)
+            print(type(error).__name__, file=sys.stderr)
+        finally:
+            # Whoever asked it to stop learns from this connection that the process has ended.
+            accepted.detach() if request.get("door") == "stop" else accepted.close()
+            with self._mutex:
+                self._connections -= 1
+                if request.get("door") not in (None, "status"):
+                    self._last_used = time.monotonic()
+
+    def _answer(self, connection: Connection, request: dict[str, Any]) -> None:
+        door = request.get("door")
+        is_other = door != "status" and request.get("installation") != self._installation
+        if door == "stop" or is_other or self.leaving.is_set():
+            self.leave()
+            connection.send({"leaving": True})
+        elif door in self._doors:
+            self._doors[door](self, connection, request)
+
+
+def _call(daemon: Daemon, connection: Connection, request: dict[str, Any]) -> None:
+    operation = find(request["operation"])
+    connection.send({"accepted": not operation.in_own_process})
+    if operation.in_own_process:
+        return
+    given = restored(connection.receive())
+    _warnings.set(warnings := list[str]())
+    answer: dict[str, Any]
+    try:
+        result = daemon.backend.call(operation.name, given["arguments"], given["origin"])
+        answer = {"result": flattened(result), "writes": operation.writes}
+    except CarnetError as error:
+        answer = {"error": (error.code, error.message)}
+    connection.send(answer | {"warnings": warnings})
+
+
+def _status(daemon: Daemon, connection: Connection, request: dict[str, Any]) -> None:
+    connection.send({"pid": os.getpid()})
+
+
+def _is_from_this_user(accepted: socket.socket) -> bool:
+    """The socket's folder keeps other users out everywhere. Linux can keep out root too."""
+    if sys.platform != "linux":
+        return True
+    peer = accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3I"))
+    return bool(struct.unpack("3I", peer)[1] == os.getuid())
+
+
+def _code_stamp() -> int:
+    with suppress(OSError, ValueError):
+        return max(file.stat().st_mtime_ns for file in Path(__file__).parents[2].rglob("*.py"))
+    return 0
+
+
+def _idle_seconds() -> float:
+    with suppress(KeyError, ValueError):
+        return float(os.environ["CARNET_DAEMON_IDLE"])
+    return IDLE_SECONDS
+
+
+class _ToTheCaller(logging.Handler):
+    """A warning may name a memory's file, so none is kept in a log that a purge would miss."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (warnings := _warnings.get()) is not None:
+            warnings.append(record.getMessage())
+        elif record.exc_info and (error := record.exc_info[1]):
+            traceback.print_tb(error.__traceback__)
+            print(type(error).__name__, file=sys.stderr)

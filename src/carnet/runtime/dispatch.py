@@ -1,0 +1,78 @@
+"""Carrying out an operation, with the rules that hold for all of them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+from carnet.domain.ids import is_id
+from carnet.domain.origin import Origin
+from carnet.domain.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
+from carnet.errors import CarnetError
+from carnet.features.projects.locate import locate
+from carnet.runtime.operations import Operation
+from carnet.storage.environment import using
+from carnet.storage.store import Store
+
+Work = Callable[[Store], object]
+
+
+def perform(
+    operation: Operation,
+    arguments: Mapping[str, Any],
+    origin: Origin,
+    with_store: Callable[[Work], object],
+) -> object:
+    """`with_store` runs some work on a store whose index is up to date."""
+    _check(operation, arguments, origin)
+    function = operation.bound(dict(arguments))
+
+    def work(store: Store) -> object:
+        result = function(locate(store, origin, dry_run=bool(arguments.get("dry_run"))))
+        _record_shown(store, operation, origin, result)
+        return result
+
+    with using(origin.environment):
+        result = with_store(work)
+        return result() if callable(result) else result
+
+
+def _check(operation: Operation, arguments: Mapping[str, Any], origin: Origin) -> None:
+    if operation.only_a_person_can and not origin.is_human:
+        message = f"Only a person can {operation.only_a_person_can}. Ask the user."
+        raise CarnetError("policy", message)
+    if origin.first_sent and not (operation.repeatable or arguments.get("dry_run")):
+        raise CarnetError(
+            "interrupted",
+            f"Carnet's daemon stopped during this {operation.name}, which may have been carried "
+            "out. Check that (`carnet audit`) before you try again.",
+        )
+    if (limit := arguments.get("limit")) is not None and limit < 1:
+        raise CarnetError("invalid", "The limit must be at least 1.")
+
+
+def _record_shown(store: Store, operation: Operation, origin: Origin, result: object) -> None:
+    """So that no operation can show a memory unrecorded. One that gives text records its own."""
+    opened = getattr(result, "memory", None)
+    ids: dict[str, dict[str, None]] = {"browse": {}, operation.audit: {}, "mention": {}}
+    for id, part in _shown(result):
+        action = operation.audit if isinstance(part, Entry) else "mention"
+        if not any(id in known for known in ids.values()):
+            ids["browse" if part is opened else action][id] = None
+    for action, own in ids.items():
+        if own or (action == operation.audit != "mention" and not opened):
+            store.audit.record(origin.actor, action, list(own))
+
+
+def _shown(value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from _shown(part)
+    elif isinstance(value, Entry):
+        yield value.id, value
+        yield from _shown(value.replaced)
+    elif is_dataclass(value):
+        if isinstance(value, HandoffInfo):
+            yield value.file_id, value
+        elif isinstance(value, Mention | Reversal | TidyStep) and is_id(value.id):
+            yield value.id, value
+        yield from _shown(list(vars(value).values()))

@@ -1,0 +1,185 @@
+"""The table of all that can be asked of Carnet, through any door."""
+
+import importlib
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, is_dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+from carnet.errors import CarnetError
+
+Role = Literal["reader", "writer"]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Its function takes a `Caller` and the arguments, either by name or as one dataclass.
+
+    It returns the result, or a function that gives it without the store, such as over a network.
+    """
+
+    name: str
+    place: str
+    """The function's, below `features`. Imported on first use, since a command needs just one."""
+    _: KW_ONLY
+    writes: bool = False
+    repeatable: bool = True
+    """Whether doing it twice is like doing it once, so that a lost answer can be asked again."""
+    only_a_person_can: str = ""
+    """What an agent is told that it cannot do. Empty if it can."""
+    hub: Role | None = None
+    """The least that a hub's member needs. None if a hub does not offer it."""
+    in_own_process: bool = False
+    """It may take long, or needs the caller's terminal or input, so the daemon hands it back."""
+    syncs: bool = False
+    audit: str = "mention"
+    """How the audit log puts it that the result's memories were shown."""
+    uses_embedder: bool = False
+    index_seconds: float = math.inf
+    """How long it waits for changed files to be indexed."""
+    may_download: bool = True
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        module, _, name = self.place.partition(":")
+        function: Callable[..., Any] = getattr(
+            importlib.import_module(f"carnet.features.{module}"), name
+        )
+        return function
+
+    @cached_property
+    def _bundle(self) -> Callable[..., Any] | None:
+        parameters = list(inspect.signature(self.function).parameters.values())[1:]
+        kind = parameters[0].annotation if len(parameters) == 1 else None
+        return kind if isinstance(kind, type) and is_dataclass(kind) else None
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """Of the arguments."""
+        if self._bundle:
+            return inspect.signature(self._bundle)
+        return inspect.signature(partial(self.function, None))
+
+    def bound(self, arguments: dict[str, Any]) -> Callable[[Any], Any]:
+        """A function of the caller alone."""
+        try:
+            self.signature.bind(**arguments)
+        except TypeError as error:
+            raise CarnetError("usage", f"{self.name} was called wrongly: {error}.") from None
+        if self._bundle:
+            bundle = self._bundle(**arguments)
+            return lambda caller: self.function(caller, bundle)
+        return partial(self.function, **arguments)
+
+
+_read = partial(Operation, hub="reader")
+_write = partial(Operation, writes=True, hub="writer")
+_setting = partial(Operation, writes=True, only_a_person_can="change how Carnet is set up")
+_page = partial(_read, only_a_person_can="use the dashboard")
+_hook = partial(Operation, index_seconds=2, may_download=False)
+_long = partial(Operation, in_own_process=True)
+_sync = partial(_long, writes=True, syncs=True)
+_decision = partial(_write, repeatable=False, only_a_person_can="approve or reject")
+_CAPABILITY = "approve or change a capability or its secret"
+# On a hub, a vault's custodian decides which of its members may.
+_capability = partial(Operation, writes=True, hub="reader", only_a_person_can=_CAPABILITY)
+
+_OPERATIONS = [
+    _write("remember", "remember.write:remember", uses_embedder=True),
+    _read("recall", "recall.answer:recall", audit="recall", uses_embedder=True, index_seconds=5),
+    _read("query", "query.run:query", uses_embedder=True, index_seconds=5),
+    _read("browse", "browse:browse", audit="list"),
+    _read("list", "lifecycle.listing:list_memories", audit="list"),
+    _page("editable", "lifecycle.edit:editable"),
+    _write("edit", "lifecycle.edit:edit"),
+    _write("move", "lifecycle.move:move"),
+    _write("forget", "lifecycle.selection:forget_all"),
+    _write("restore", "lifecycle.selection:restore_all", repeatable=False),
+    Operation("history", "lifecycle.past:history", only_a_person_can="look at what was deleted"),
+    Operation(
+        "undo",
+        "lifecycle.undo:undo",
+        writes=True,
+        repeatable=False,
+        only_a_person_can="undo a change",
+    ),
+    _long("purge", "sync.purge:purge", writes=True, only_a_person_can="purge; an agent can forget"),
+    # Review
+    _read("review", "review.inbox:inbox"),
+    _write("confirm", "review.decide:confirm"),
+    _decision("approve", "review.decide:approve"),
+    _decision("reject", "review.decide:reject"),
+    _long("plan_tidy", "review.tidy:plan"),
+    Operation("tidy", "review.tidy:apply", writes=True, repeatable=False),
+    _read("policy", "review.records:describe_policy"),
+    _read("audit", "review.records:read_audit"),
+    # Handoffs
+    _write("handoff", "handoff.write:hand_off"),
+    _read("resume", "handoff.resume:resume"),
+    _read("handoffs", "handoff.resume:list_handoffs"),
+    _read("handoff_chain", "handoff.resume:chain"),
+    _write("close_handoff", "handoff.write:close"),
+    _write("remove_handoff", "handoff.write:remove", repeatable=False),
+    _write("push_packet", "handoff.exchange:push"),
+    _read("list_packets", "handoff.exchange:listing"),
+    _read("pull_packet", "handoff.exchange:pull"),
+    _read("remove_packet", "handoff.exchange:remove", writes=True, repeatable=False),
+    # Delivery
+    _read("context", "deliver.context:context"),
+    _hook("session_start", "deliver.session:start"),
+    _hook("session_prompt", "deliver.session:prompt"),
+    _hook("session_stop", "deliver.session:stop"),
+    # Capabilities
+    _read("capabilities", "broker.catalog:list_capabilities"),
+    _read("capability", "broker.catalog:show", only_a_person_can="see all of a capability"),
+    _setting("add_capability", "broker.adding:add", in_own_process=True),
+    _capability("approve_capability", "broker.approvals:approve"),
+    _capability("revoke_capability", "broker.approvals:revoke"),
+    _setting("remove_capability", "broker.catalog:remove", repeatable=False),
+    _read("secrets", "broker.catalog:secrets"),
+    # A keyring may ask for its password.
+    _capability("set_secret", "broker.catalog:set_secret", in_own_process=True),
+    _capability("remove_secret", "broker.catalog:remove_secret", in_own_process=True),
+    _read("invoke", "broker.invoke:invoke", repeatable=False),
+    _read("artifacts", "broker.catalog:artifacts"),
+    # Projects
+    Operation("project", "projects.settings:show"),
+    Operation("projects", "projects.settings:names", index_seconds=0),
+    _setting("set_project", "projects.settings:set_project"),
+    _setting("name_module", "projects.settings:name_module", repeatable=False),
+    _setting("use_project", "projects.settings:use_project"),
+    _setting("forget_project", "lifecycle.forget:forget_project"),
+    # Vaults
+    _sync("sync", "sync.commands:sync"),
+    _long("sync_status", "sync.commands:status"),
+    _sync("join", "sync.join:join", only_a_person_can="join a hub"),
+    _sync("add_vault", "sync.commands:add_vault", only_a_person_can="add a vault"),
+    _setting("remove_vault", "sync.commands:remove_vault", in_own_process=True),
+    Operation("commit", "maintenance:commit", writes=True),
+    # In and out
+    _long("import", "importers.run:import_at", writes=True),
+    _long("export", "export:export"),
+    _long("capture", "capture.sources:capture_from", writes=True),
+    # Maintenance
+    _long("doctor", "doctor:diagnose", writes=True),
+    _long("reindex", "doctor:reindex", writes=True),
+    _long("fetch_embedder", "maintenance:fetch_embedder", index_seconds=0),
+    # The dashboard
+    _page("overview_page", "dashboard.overview:overview"),
+    _page("review_page", "dashboard.review:review_page"),
+    _page("memory_page", "dashboard.memory:memory_page"),
+    _page("explore_page", "dashboard.explore:explore", audit="list"),
+    _page("preview_page", "dashboard.explore:preview", audit="list"),
+    _page("artifact_page", "dashboard.settings:artifact_page"),
+    _page("vault_settings", "dashboard.settings:vault_settings"),
+]
+
+TABLE = {operation.name: operation for operation in _OPERATIONS}
+
+
+def find(name: str) -> Operation:
+    if name not in TABLE:
+        raise CarnetError("usage", f"There is no operation called {name[:40]!r}.")
+    return TABLE[name]

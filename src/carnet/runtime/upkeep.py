@@ -1,0 +1,77 @@
+"""The slow work behind a process that lasts: a server, the daemon or a hub."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from carnet.errors import CarnetError, disk_errors
+from carnet.storage.index.sections import backlog
+from carnet.storage.store import Store
+
+_STEP_SECONDS = 0.25
+_LONGEST_LULL_WAIT_SECONDS = 5.0
+_AFTER_FAILURE_SECONDS = 2.0
+
+log = logging.getLogger("carnet")
+
+
+def catch_up(store: Store) -> bool:
+    """Index and embed a little, and say whether there is more to do."""
+    if not store.complete(_STEP_SECONDS * 4):
+        return True
+    waiting = backlog(store.database)
+    return bool(waiting) and 0 < store.embed_backlog(_STEP_SECONDS) != waiting
+
+
+class Upkeep:
+    """A thread that takes steps for as long as each says that there is more to do."""
+
+    def __init__(self, step: Callable[[], bool], pause: Callable[[], float], lull: float) -> None:
+        """It starts again after a `pause`, or once it is woken and then left alone for a `lull`."""
+        self._step, self._pause, self._lull = step, pause, lull
+        self._woken, self._closing = threading.Event(), threading.Event()
+        self._starting = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="carnet", daemon=True)
+
+    def wake(self) -> None:
+        self._woken.set()
+        with self._starting:
+            if not self._thread.ident and not self._closing.is_set():
+                self._thread.start()
+
+    def stop(self) -> bool:
+        """False if it is still at work, as in a download, which is safe to abandon."""
+        with self._starting:
+            self._closing.set()
+        self._woken.set()
+        if self._thread.ident:
+            self._thread.join(timeout=5)
+        return not self._thread.is_alive()
+
+    def _run(self) -> None:
+        while not self._closing.is_set():
+            self._woken.wait(self._pause())
+            self._await_lull()
+            while not self._closing.is_set() and self._guarded_step():
+                pass
+
+    def _await_lull(self) -> None:
+        """Writes that come close together share a commit."""
+        latest = time.monotonic() + _LONGEST_LULL_WAIT_SECONDS
+        while self._woken.is_set() and time.monotonic() < latest:
+            self._woken.clear()
+            if self._closing.wait(self._lull):
+                return
+
+    def _guarded_step(self) -> bool:
+        try:
+            with disk_errors():
+                return self._step()
+        except CarnetError as error:
+            log.warning("Upkeep failed, and will be tried again. %s", error)
+        except Exception:
+            log.exception("Upkeep failed, and will be tried again.")
+        # At once, it would fail again, and fill the log of a disk that may be full already.
+        self._closing.wait(_AFTER_FAILURE_SECONDS)
+        return False

@@ -1,0 +1,137 @@
+"""Walking the table of operations."""
+
+import collections.abc
+import dataclasses
+import inspect
+import marshal
+import os
+import re
+import typing
+from datetime import UTC, date, datetime
+from pathlib import Path
+from types import NoneType, UnionType
+
+import pytest
+
+import carnet
+from carnet.doors.hub.backend import HubBackend
+from carnet.runtime.daemon.plain import flattened, restored
+from carnet.runtime.operations import TABLE
+from helpers import TRACKER, git, refused, seen_as, write
+
+pytestmark = pytest.mark.usefixtures("keywords_only")
+
+SOURCE = Path(carnet.__file__).parent
+PLAIN = (str, int, float, bool, NoneType, date, datetime, typing.Any)
+CONTAINERS = (
+    *(list, tuple, dict, UnionType, typing.Union, os.PathLike),
+    *(collections.abc.Sequence, collections.abc.Mapping),
+)
+
+
+def can_be_sent(hint):
+    if dataclasses.is_dataclass(hint):
+        parts = typing.get_type_hints(hint).values()
+        return hint.__module__.startswith("carnet.domain.") and all(map(can_be_sent, parts))
+    origin = typing.get_origin(hint)
+    if origin in CONTAINERS:
+        return all(map(can_be_sent, typing.get_args(hint)))
+    return origin is typing.Literal or hint in PLAIN
+
+
+@pytest.mark.parametrize("operation", TABLE.values(), ids=TABLE)
+def test_its_arguments_and_result_are_typed_and_can_be_sent(operation):
+    result = inspect.signature(operation.function).return_annotation
+    if typing.get_origin(result) is collections.abc.Callable:
+        result = typing.get_args(result)[1]
+    assert dataclasses.is_dataclass(result)
+    for hint in [result, *(p.annotation for p in operation.signature.parameters.values())]:
+        assert can_be_sent(hint), hint
+
+
+def test_the_doors_name_each_operation_and_no_other():
+    files = [*SOURCE.glob("doors/**/*.py"), *SOURCE.glob("runtime/daemon/*.py"), SOURCE / "api.py"]
+    text = "".join(file.read_text() for file in files)
+    called = r'(?:\.call\(|_operation\(|(?:\.get|\._call)\(\s*[A-Z]\w+,)\s*"(\w+)"'
+    assert set(re.findall(called, text)) == set(TABLE)
+
+
+def test_the_python_methods_pass_what_their_operations_take():
+    passing = re.findall(
+        r'def (\w+)\((?:(?!\n    def ).)*?"(\w+)", locals', (SOURCE / "api.py").read_text(), re.S
+    )
+    assert len(passing) > 30
+    for method, name in passing:
+        given = list(inspect.signature(getattr(carnet.Carnet, method)).parameters)[1:]
+        TABLE[name].signature.bind(**dict.fromkeys(given))
+
+
+def test_an_agent_is_refused_what_only_a_person_can_do(memory):
+    theirs = {name for name, operation in TABLE.items() if operation.only_a_person_can}
+    assert theirs >= {"approve", "approve_capability", "purge", "set_secret", "undo", "add_vault"}
+    for name in theirs:
+        with refused("policy", "Only a person"):
+            seen_as(memory, actor="agent/1")._asking.call(name)
+
+
+def test_a_hub_offers_nothing_that_names_a_path_or_its_own_settings(memory):
+    for name, operation in TABLE.items():
+        takes = operation.signature.parameters.keys()
+        if takes & {"path", "paths", "file", "url", "remote", "link", "transcript"}:
+            assert not operation.hub, name
+        if not operation.hub:
+            with refused("forbidden"):
+                HubBackend(None, None).call(name, {}, memory._asking.origin)
+
+
+def test_reads_write_nothing_and_their_results_come_through_whole(open_memory, repository, vault):
+    memory = open_memory(repository)
+    write(vault / "_capabilities/tracker.md", TRACKER)
+    old = memory.remember("The port is 80", date=date(2025, 1, 1)).id
+    id = memory.remember("The port is 81", replaces=old).id
+    handoff = memory.handoff({"goal": "Ship", "next_step": "Test"}).id
+    memory.sync_status()
+    head = git(vault, "rev-parse", "HEAD")
+    samples = {"id": id, "query": "port", "request": "port?", "name": "tracker", "limit": 5}
+    samples |= {"vault": "personal"}
+    for name, operation in TABLE.items():
+        if operation.writes or name in ("invoke", "export", "artifact_page"):
+            continue
+        needed = [p.name for p in operation.signature.parameters.values() if p.default is p.empty]
+        given = samples | ({"id": handoff} if name in ("handoff_chain", "pull_packet") else {})
+        result = memory._asking.get(object, name, **{key: given[key] for key in needed})
+        assert restored(marshal.loads(marshal.dumps(flattened(result)))) == result, name
+    memory.close()
+    assert git(vault, "rev-parse", "HEAD") == head
+
+
+def test_arguments_come_through_whole():
+    given = {"a": (Path("x"), "\udcff", date(2025, 1, 2)), "b": [datetime.now(UTC), ("path", "y")]}
+    assert restored(marshal.loads(marshal.dumps(flattened(given)))) == given
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("nothing", {}), ("recall", {"text": "x"})])
+def test_a_wrong_call_is_a_usage_error(memory, name, arguments):
+    with refused("usage"):
+        memory._asking.call(name, **arguments)
+
+
+def test_python_can_do_what_the_command_line_can(open_memory, repository, remote, tmp_path):
+    memory = open_memory(repository)
+    assert memory.set_project("store").name == "store"
+    assert memory.name_module("api", "services/api").modules == {"api": "services/api"}
+    open_memory(project="library").remember("Use the client")
+    assert memory.use_project("library").uses == ["library"]
+    assert memory.projects().names == ["library", "store"]
+    assert memory.add_vault("team", remote, kind="org").vaults[0].kind == "org"
+    assert [vault.name for vault in memory.remove_vault("team").vaults] == ["personal"]
+    added = memory.add_capability(write(tmp_path / "tracker.md", TRACKER))
+    memory.approve_capability(added.name, added.digest)
+    assert memory.capability("tracker").state == "needs_secret"
+    assert memory.remove_capability("tracker").status == "removed"
+    assert memory.secrets().secrets == []
+    said = write(tmp_path / "said.txt", "Always run the linter before you push.")
+    assert len(memory.capture(said).proposals) == 1
+    assert len(memory.forget_project().ids) == 1
+    assert memory.reindex(rebuild=True).ok
+    assert memory.audit(limit=1).events[0].action == "forget"
