@@ -23,7 +23,9 @@ from helpers import all_bytes, git, write
 class _CommittingAtOnce(LocalBackend):
     def call(self, operation, arguments, origin):
         result = super().call(operation, arguments, origin)
-        super().call("commit", {}, origin)
+        if operation != "doctor":
+            with self._store() as store:
+                store.commit()
         return result
 
 

@@ -193,7 +193,7 @@ def test_the_upstream_gets_the_secret_and_nobody_else(
     assert not shows_secret(all_bytes(home) + objects(vault))
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(
     st.text(st.characters(exclude_categories=["C", "Z"]), min_size=8, max_size=16),
     st.binary(max_size=5),

@@ -9,6 +9,7 @@ from carnet.features.capture import records
 from carnet.features.capture.own_words import own_words
 from carnet.features.capture.readers import Turn, read_export, read_text, read_transcript
 from carnet.features.capture.rules import extract
+from carnet.features.capture.run import capture
 from helpers import all_bytes, fields_of, made_up_key, refused, texts, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -155,14 +156,13 @@ def test_an_export_outlives_faulty_and_oversized_conversations(memory, tmp_path,
     assert result.proposals[0].date == "2023-11-14T22:13:20Z"
 
 
-def test_another_extractor_sees_only_the_users_words_and_the_reply_stays_short(memory, tmp_path):
+def test_another_extractor_sees_only_the_users_words_and_the_reply_stays_short(
+    memory, tmp_path, monkeypatch
+):
     file = write(tmp_path / "a.txt", f"User: hello\nAssistant: Hi.\n{FOREIGN}\n")
-    result = run(
-        memory,
-        file,
-        dry_run=True,
-        extractor=lambda text: [(f"{text} {n} " * 30, "fact") for n in range(40)],
-    )
+    wordy = {"extractor": lambda text: [(f"{text} {n} " * 30, "fact") for n in range(40)]}
+    monkeypatch.setattr(capture, "__kwdefaults__", capture.__kwdefaults__ | wordy)
+    result = run(memory, file, dry_run=True)
     assert {text.split()[0] for text in proposed(result)} == {"hello"}
     assert len(render(result).encode()) < 900 * 4
 

@@ -146,6 +146,7 @@ class TestFailures:
         packet = {"goal": "Ship", "next_step": "Test", "decisions": [lesson]}
         async with agent() as client:
             await call(client, "remember", text="First")
+            await call(client, "recall", query="first")
             [pid] = daemons(home)
             async with anyio.create_task_group() as group:
                 with caught_in_a_write(home, "after the file") as arrival:
@@ -202,12 +203,24 @@ class TestFailures:
             pids.add(cli.json("daemon")["pid"])
         assert len(pids - {None}) == 4
 
+    @pytest.mark.anyio
+    async def test_two_installations_do_not_put_each_other_out_for_ever(self, home, tmp_path):
+        shutil.copytree(Path(carnet.__file__).parent, tmp_path / "other/carnet")
+        async with agent() as one, agent(env={"PYTHONPATH": str(tmp_path / "other")}) as other:
+            for n in range(4):
+                eventually(lambda: len(daemons(home)) <= 1)
+                before = daemons(home)
+                for client in (one, other):
+                    await call(client, "remember", text=f"Note {n} of {id(client)}")
+            assert daemons(home) == before
+
 
 def waits_for_the_lock(pid, home):
-    with suppress(OSError):
-        return any(
-            link.readlink() == home / "state/lock" for link in Path(f"/proc/{pid}/fd").iterdir()
-        )
+    """It has the file open only for the moment of each try."""
+    for link in [f"/proc/{pid}/fd/{n}" for n in range(3, 30)] * 200:
+        with suppress(OSError):
+            if os.readlink(link) == str(home / "state/lock"):
+                return True
     return False
 
 

@@ -17,7 +17,7 @@ from carnet.runtime.upkeep import Upkeep, catch_up
 from carnet.storage.config import Home
 from carnet.storage.environment import using
 from carnet.storage.index.embedder_loader import EmbedderLoader
-from carnet.storage.lookout import Lookout
+from carnet.storage.lookout import Lookouts
 from carnet.storage.store import Store, surviving_damage
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class LocalBackend:
     def __init__(self, home: Home, *, lasting: bool) -> None:
         """A `lasting` one commits and embeds in the background; any commits as it closes."""
         self._home, self._lasting = home, lasting
-        self._loader, self._lookout = EmbedderLoader(home.cache), Lookout(watch=lasting)
+        self._loader, self._lookouts = EmbedderLoader(home.cache), Lookouts(watch=lasting)
         self._schedule = Schedule()
         self._upkeep = Upkeep(self._keep_up, self._schedule.seconds_to_wait, _LULL_SECONDS)
         self._turns = threading.Condition()
@@ -100,7 +100,7 @@ class LocalBackend:
                 if not store.unread:
                     _quietly(store, finish_up)
                     self._schedule.tick(store, last_chance=True)
-        self._lookout.close()
+        self._lookouts.latest.close()
         while self._idle:
             self._idle.pop().close()
         if self._lasting:
@@ -158,7 +158,7 @@ class LocalBackend:
                     self._idle.pop(0).close()
 
     def _new_store(self) -> Store:
-        store = Store(self._home, self._loader, self._lookout)
+        store = Store(self._home, self._loader, self._lookouts)
         store.on_change, store.on_commit = self._wake, self._want_sync
         return store
 

@@ -9,7 +9,6 @@ from itertools import islice
 from carnet.domain.layout import kind_of
 from carnet.storage.index.files import Files
 from carnet.storage.index.search import LoadedVectors
-from carnet.storage.parallel import forked
 from carnet.storage.vault.files import Vault, is_indexed
 from carnet.storage.vault.watch import Watcher
 
@@ -20,40 +19,53 @@ _MOST_SUSPECTS = 1000
 _FEW_SUSPECTS = 50
 
 
+class Lookouts:
+    """Nothing that is known of one index holds for another, so each has a lookout of its own."""
+
+    def __init__(self, *, watch: bool) -> None:
+        self.watch = watch
+        """Whether the process lasts long enough for a watcher to pay."""
+        self._mutex = threading.Lock()
+        self._index = 0
+        self.latest = Lookout(watch=watch)
+
+    def of(self, index: int, *, afresh: bool) -> "Lookout":
+        with self._mutex:
+            earlier = self.latest
+            if afresh or index != self._index:
+                self._index, self.latest = index, Lookout(watch=self.watch)
+            found = self.latest
+        if found is not earlier:
+            earlier.close()
+        return found
+
+
 class Lookout:
     """No method waits for a file lock, so one can be called with such a lock held."""
 
     def __init__(self, *, watch: bool) -> None:
-        self.watches = watch
-        """Whether the process lasts long enough for a watcher to pay."""
         self.is_complete = False
         """Whether the index has had every file, apart from changes that nobody has looked for."""
         self.vectors = LoadedVectors()
-        self._mutex = threading.RLock()
-        self._index = 0
+        self._watches = watch
+        self._mutex = threading.Lock()
         self._watchers: dict[str, Watcher] = {}
-        self._scans: dict[str, Callable[[], dict[str, str]]] = {}
         self._suspects: dict[str, set[str]] = defaultdict(set)
         self._unread: dict[str, dict[str, object]] = defaultdict(dict)
         """Each path has a token, which is replaced when the file is seen to change again."""
-
-    def follow(self, index: int, *, afresh: bool) -> None:
-        """Nothing that was known of one index holds for another."""
-        with self._mutex:
-            if afresh or index != self._index:
-                self._index, self.vectors = index, LoadedVectors()
-                self.close()
-
-    def look_ahead(self, vault: Vault) -> None:
-        """Begin the look at every file that the next `look` needs."""
-        self._scans[vault.name] = forked(vault.scan)
 
     def suspect(self, vault: str, paths: list[str]) -> None:
         with self._mutex:
             self._suspects[vault].update(paths)
             self.is_complete = False
 
-    def look(self, vault: Vault, files: Files, is_being_written: Callable[[], bool]) -> list[str]:
+    def look(
+        self,
+        vault: Vault,
+        files: Files,
+        is_being_written: Callable[[], bool],
+        scan_all: Callable[[], dict[str, str]],
+    ) -> list[str]:
         """The files newly found to differ. Deleted ones first, so that a moved one keeps its id."""
         with self._mutex:
             suspects = self._suspects[vault.name]
@@ -66,8 +78,7 @@ class Lookout:
             indexed: dict[str, str] = {}
             for path in {WHOLE_VAULT} if is_many or WHOLE_VAULT in suspects else suspects:
                 indexed |= files.stamps(vault.name, path)
-                begun = None if path else self._scans.pop(vault.name, None)
-                on_disk |= begun() if begun else vault.scan(path)
+                on_disk |= vault.scan(path) if path else scan_all()
             differing = [path for path, stamp in on_disk.items() if indexed.pop(path, "") != stamp]
             differing = [*filter(is_indexed, differing), *indexed]
             differing.sort(key=lambda path: (path in on_disk, kind_of(path) != "project", path))
@@ -91,7 +102,7 @@ class Lookout:
 
     def close(self) -> None:
         with self._mutex:
-            self.is_complete = False
+            self._watches = False
             while self._watchers:
                 self._watchers.popitem()[1].close()
 
@@ -101,7 +112,7 @@ class Lookout:
                 return watcher.changes()
             except OSError:
                 self._watchers.pop(vault.name).close()
-        if self.watches:
+        if self._watches:
             # No folder yet, or the system has run out of watches: looking at every file works too.
             with suppress(OSError):
                 self._watchers[vault.name] = Watcher(vault.root)

@@ -31,8 +31,9 @@ from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.indexer import Indexer
 from carnet.storage.locks import PATIENCE_SECONDS, HomeLocks
-from carnet.storage.lookout import WHOLE_VAULT, Lookout
+from carnet.storage.lookout import WHOLE_VAULT, Lookouts
 from carnet.storage.notices import notices
+from carnet.storage.parallel import forked
 from carnet.storage.saving import Change, steps_by_hand, write_changes
 from carnet.storage.vault import checkout, journal
 from carnet.storage.vault.branch import detour, refuse_detour
@@ -60,10 +61,14 @@ Purpose = Literal["look", "invoke", "change"]
 class Store:
     """One thread's access to a home. Several stores, like several processes, can share one."""
 
-    def __init__(self, home: Home, loader: EmbedderLoader, lookout: Lookout | None = None) -> None:
+    def __init__(
+        self, home: Home, loader: EmbedderLoader, lookouts: Lookouts | None = None
+    ) -> None:
         self.home = home
         self.loader = loader
-        self.lookout = lookout or Lookout(watch=False)
+        self._lookouts = lookouts or Lookouts(watch=False)
+        self._lookout = self._lookouts.latest
+        self._scans: dict[str, Callable[[], dict[str, str]]] = {}
         self.config = home.config()
         self.may_download = True
         """Whether the request at hand can wait for the embedding model to be fetched."""
@@ -77,7 +82,7 @@ class Store:
         self.changes = Changes(home)
         self.database = Database(home.cache, self._alone)
         self.files = Files(self.database)
-        self.search = Search(self.database, self.files, lambda: self.lookout.vectors)
+        self.search = Search(self.database, self.files, lambda: self._lookout.vectors)
         self._indexer = Indexer(self.database, self.files, self)
 
     @contextmanager
@@ -108,7 +113,7 @@ class Store:
     @property
     def has_upkeep(self) -> bool:
         """Whether the process lasts, and has a thread that `on_change` wakes."""
-        return self.lookout.watches
+        return self._lookouts.watch
 
     @property
     def vaults(self) -> dict[str, Vault]:
@@ -128,7 +133,7 @@ class Store:
     @property
     def unread(self) -> int:
         """How many changed files `refresh` has had no time for."""
-        return sum(map(self.lookout.unread, self.config.vaults))
+        return sum(map(self._lookout.unread, self.config.vaults))
 
     def refresh(self, seconds: float = math.inf, *, to_read: bool = False) -> None:
         """Index what was changed from outside. `to_read`, it waits for no writer."""
@@ -141,28 +146,29 @@ class Store:
                 pass
         for name in self.files.vaults() - self.vaults.keys():
             self.files.drop_vault(name)
-            self.lookout.suspect(name, [WHOLE_VAULT])
+            self._lookout.suspect(name, [WHOLE_VAULT])
         is_written = self._locks.whole.is_taken if to_read else lambda: False
         for vault in self.vaults.values():
             vault.check_format()
             self._screen_again(vault)
-            found = self.lookout.look(vault, self.files, is_written)
+            scan_all = self._scans.pop(vault.name, vault.scan)
+            found = self._lookout.look(vault, self.files, is_written, scan_all)
             self.has_lost_many |= bool(found[HANDFUL:]) and not vault.scan(found[HANDFUL])
             self._read_changed(vault, deadline, is_written)
-        self.lookout.is_complete = not self.unread
+        self._lookout.is_complete = not self.unread
 
     def load_while_looking(self) -> None:
         """For a command that needs the model: a large vault's files are checked as it loads."""
         with suppress(OSError):
             if self.database.path.stat().st_size > _LARGE_INDEX_BYTES:
                 for vault in self.vaults.values():
-                    self.lookout.look_ahead(vault)
+                    self._scans[vault.name] = forked(vault.scan)
                 self.loader.load(self.config.embedding_model, download=self.may_download)
 
     def complete(self, seconds: float = math.inf) -> bool:
         """Refresh only if the index may lack whole files, and say whether it now has them all."""
         self._connect()
-        if not self.lookout.is_complete:
+        if not self._lookout.is_complete:
             self.refresh(seconds)
         return not self.unread
 
@@ -379,34 +385,34 @@ class Store:
         with suppress(OSError, CarnetError), self._locks.files.held():
             self.files.distrust(vault.name)
             replace_file(note, wanted, durable=False)
-        self.lookout.suspect(vault.name, [WHOLE_VAULT])
+        self._lookout.suspect(vault.name, [WHOLE_VAULT])
 
     def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
         """A few files are indexed at once; many, by the next refresh, which shares the lock."""
         paths = list(filter(is_indexed, done.paths))
-        if len(paths) <= _BATCH and self.lookout.is_complete:
+        if len(paths) <= _BATCH and self._lookout.is_complete:
             with self._locks.files.held():
                 self._index(vault, paths, {})
         else:
-            self.lookout.suspect(vault.name, paths)
+            self._lookout.suspect(vault.name, paths)
 
     def _index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
         try:
             self._indexer.index(vault, paths, embeddings)
         except BaseException:
-            self.lookout.suspect(vault.name, paths)
+            self._lookout.suspect(vault.name, paths)
             raise
 
     def _connect(self) -> None:
         was_connected = bool(self.database.inode)
         # A new file can have the inode of the one that it replaces.
         afresh = self.database.open() and was_connected
-        self.lookout.follow(self.database.inode, afresh=afresh)
+        self._lookout = self._lookouts.of(self.database.inode, afresh=afresh)
 
     def _read_changed(self, vault: Vault, deadline: float, is_written: Callable[[], bool]) -> None:
         embeddings: Embeddings = {}
         lock, last_turn = self._locks.files, time.monotonic()
-        while self.lookout.unread(vault.name) and time.monotonic() < deadline:
+        while self._lookout.unread(vault.name) and time.monotonic() < deadline:
             self.home.create()
             if not lock.acquire(_ONE_WRITE_SECONDS):
                 if is_written():
@@ -415,9 +421,9 @@ class Store:
                     raise lock.busy()
                 continue
             try:
-                batch = self.lookout.next_batch(vault.name, _BATCH)
+                batch = self._lookout.next_batch(vault.name, _BATCH)
                 self._take_in(vault, list(batch), embeddings)
-                self.lookout.note_read(vault.name, batch)
+                self._lookout.note_read(vault.name, batch)
             finally:
                 lock.release()
             last_turn = time.monotonic()

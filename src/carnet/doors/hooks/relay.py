@@ -70,10 +70,10 @@ def _answer_here(home: str, request: dict[str, Any]) -> None:
 
 
 def _print(answer: dict[str, str]) -> None:
-    for name, text in answer.items():
-        stream = sys.stdout if name == "stdout" else sys.stderr
-        stream.buffer.write(f"{text}\n".encode(errors="replace"))
-        stream.buffer.flush()
+    for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
+        if name in answer:
+            stream.buffer.write(f"{answer[name]}\n".encode(errors="replace"))
+            stream.buffer.flush()
 
 
 def _end_after(seconds: float) -> None:

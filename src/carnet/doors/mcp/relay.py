@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 _OPENING = ("initialize", "notifications/initialized")
 _LOOK_SECONDS = 0.25
 _PARTING_SECONDS = 10.0
-# Two installations that both have agents would put each other's daemon out for ever.
-_MOST_LOSSES, _LOSSES_SECONDS = 3, 600.0
+_MOST_TRIES = 3
 _MOST_AT_ONCE = 1 << 16
 
 
@@ -44,7 +43,10 @@ class Relay:
         self._unanswered: dict[object, tuple[bytes, float]] = {}
         """By id: each request, and when a daemon was first given it."""
         self._answered_before: set[object] = set()
-        self._losses: list[float] = []
+        self._losses = 0
+        """Daemons lost since the last answer. One request may be what kills them."""
+        self._displaced = 0
+        """Two installations that both have agents would put each other's daemon out for ever."""
         self._unsent = bytearray()
         self._from_agent, self._from_daemon = bytearray(), bytearray()
         self._heard = time.monotonic()
@@ -109,6 +111,7 @@ class Relay:
                 self._answered_before.remove(id)
                 continue
             self._unanswered.pop(id, None)
+            self._losses = 0
             try:
                 sys.stdout.buffer.write(line)
                 sys.stdout.buffer.flush()
@@ -123,8 +126,7 @@ class Relay:
         self._daemon = None
         self._unsent.clear()
         self._from_daemon.clear()
-        now = time.monotonic()
-        self._losses = [at for at in self._losses if now - at < _LOSSES_SECONDS] + [now]
+        self._losses += 1
         if self._unanswered:
             self._connect()
 
@@ -143,12 +145,14 @@ class Relay:
         self._unsent += b"".join(said + lines if is_open else lines[:1] + said + lines[1:])
 
     def _shared(self, greeting: dict[str, Any]) -> Connection | None:
-        for _ in range(2 if is_wanted(os.environ) and len(self._losses) < _MOST_LOSSES else 0):
+        while is_wanted(os.environ) and max(self._losses, self._displaced) < _MOST_TRIES:
             try:
-                reached = ask(self._home, greeting, start=True)
+                if not (reached := ask(self._home, greeting, start=True)):
+                    break
+                self._displaced += reached[1]["displaced"]
+                return reached[0]
             except Lost:
-                continue
-            return reached[0] if reached else None
+                self._losses += 1
         return None
 
 

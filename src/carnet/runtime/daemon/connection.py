@@ -143,16 +143,17 @@ def ask(
 ) -> tuple[Connection, dict[str, Any]] | None:
     """The first answer of a daemon of this installation, or None if none can be had.
 
-    Raises `Lost` if one took the request, and may have acted on it.
+    Raises `Lost` if one took the request, and may have acted on it. `displaced` in the answer
+    says that another daemon had to leave first.
     """
     address = Address(home)
-    for _ in range(2):
+    for attempt in range(2):
         if not (connection := _started(address) if start else connect(address)):
             return None
         try:
             connection.send({**request, "installation": installation()})
             if not (answer := connection.receive()).get("leaving"):
-                return connection, answer
+                return connection, answer | {"displaced": bool(attempt)}
         except BaseException:
             connection.close()
             raise
@@ -223,6 +224,8 @@ def _start(address: Address) -> bool:
         try:
             listener.bind(path)
             listener.listen(128)
+            # A sandbox may allow the one and not the other, and no daemon should start inside it.
+            _connected(address).close()
             handed = (lock.fileno(), listener.fileno())
             with open(address.log, "wb") as log:
                 failed = subprocess.call(
