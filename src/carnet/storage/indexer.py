@@ -1,6 +1,8 @@
 """Reading a vault's files into the index."""
 
 import re
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
@@ -13,18 +15,27 @@ from carnet.domain.policy import Policy
 from carnet.domain.text import decode
 from carnet.errors import CarnetError
 from carnet.storage import consent
-from carnet.storage.config import Home
+from carnet.storage.config import Home, replace_file
 from carnet.storage.index.database import Database
 from carnet.storage.index.files import Files
 from carnet.storage.index.sections import Embeddings
+from carnet.storage.locks import PATIENCE_SECONDS
+from carnet.storage.lookout import WHOLE_VAULT, Lookout
+from carnet.storage.vault import journal
 from carnet.storage.vault.catalog import MARK
 from carnet.storage.vault.files import Vault
 
+BATCH = 250
+"""The lock is given up after so many files, so that a rebuild starves no other process."""
+
+_ONE_WRITE_SECONDS = 0.05
 _RENAMED_PAGE = re.compile(rf"(?:^|/)(?:index|log)-{PATTERN}\.md$")
 
 
-class Custody(Protocol):
-    """Where the user's own decisions about a vault are found."""
+class Owner(Protocol):
+    """The store: it has the user's own decisions about a vault, and wants to hear of changes."""
+
+    on_change: Callable[[], None]
 
     def custodian(self, vault: str) -> Home: ...
 
@@ -32,15 +43,63 @@ class Custody(Protocol):
 
 
 class Indexer:
-    def __init__(self, database: Database, files: Files, custody: Custody) -> None:
-        self._custody = custody
+    def __init__(self, database: Database, files: Files, owner: Owner) -> None:
+        self._owner = owner
         self._database = database
         self._files = files
 
+    def screen_again(self, vault: Vault, lookout: Lookout) -> None:
+        """Have a shared vault's files judged anew if they were indexed under another policy."""
+        policy = self._owner.arrival_policy(vault.name)
+        if not policy:
+            return
+        note = vault.home.cache / f"screened-{vault.name}"
+        wanted = f"{policy.sensitive} {policy.instructions}".encode()
+        with suppress(OSError):
+            if note.read_bytes() == wanted:
+                return
+        with suppress(OSError, CarnetError), vault.files_lock.held():
+            self._files.distrust(vault.name)
+            replace_file(note, wanted, durable=False)
+        lookout.suspect(vault.name, [WHOLE_VAULT])
+
+    def read_changed(
+        self, vault: Vault, lookout: Lookout, deadline: float, is_written: Callable[[], bool]
+    ) -> None:
+        """It waits for another indexer, but not for long while the vault `is_written`."""
+        embeddings: Embeddings = {}
+        lock, last_turn = vault.files_lock, time.monotonic()
+        while lookout.unread(vault.name) and time.monotonic() < deadline:
+            vault.home.create()
+            if not lock.acquire(_ONE_WRITE_SECONDS):
+                if is_written():
+                    return
+                if time.monotonic() > last_turn + PATIENCE_SECONDS:
+                    raise lock.busy()
+                continue
+            try:
+                batch = lookout.next_batch(vault.name, BATCH)
+                self._take_in(vault, list(batch), embeddings)
+                lookout.note_read(vault.name, batch)
+            finally:
+                lock.release()
+            last_turn = time.monotonic()
+
+    def _take_in(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
+        # Another process may have indexed them while this one waited for the lock.
+        paths = [p for p in paths if vault.stamps(p) != self._files.stamps(vault.name, p)]
+        if paths and vault.root.is_dir():
+            # A vault that cannot be written to can still be read.
+            with suppress(OSError, CarnetError):
+                vault.create()
+                journal.record(vault, [journal.OUTSIDE])
+            self._owner.on_change()
+        self.index(vault, paths, embeddings)
+
     def index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
-        policy = self._custody.arrival_policy(vault.name)
+        policy = self._owner.arrival_policy(vault.name)
         for path in (path for path in paths if kind_of(path) == "capability"):
-            data, home = vault.committable(path), self._custody.custodian(vault.name)
+            data, home = vault.committable(path), self._owner.custodian(vault.name)
             with suppress(OSError, CarnetError):
                 consent.void_approval(home, f"{vault.name}/{path}", (data and decode(data)) or None)
         with self._database.transaction():
@@ -54,7 +113,7 @@ class Indexer:
                     continue
                 memory, problem = _read(vault, path)
                 if memory and (doubts := consent.doubts(memory, policy)):
-                    home = self._custody.custodian(vault.name)
+                    home = self._owner.custodian(vault.name)
                     memory = consent.held_unless_admitted(home, memory, doubts)
                 twin = memory and self._twin(memory)
                 if memory and twin and claim(memory.path, memory.id) < claim(twin.path, twin.id):

@@ -21,7 +21,7 @@ from carnet.errors import CarnetError, disk_errors
 from carnet.storage import consent
 from carnet.storage.audit import Audit
 from carnet.storage.changes import Changes, Step
-from carnet.storage.config import Home, VaultConfig, replace_file
+from carnet.storage.config import Home, VaultConfig
 from carnet.storage.environment import login_name
 from carnet.storage.index import sections
 from carnet.storage.index.database import DamagedIndex, Database, unusable
@@ -29,8 +29,8 @@ from carnet.storage.index.embedder_loader import EmbedderLoader
 from carnet.storage.index.files import Files
 from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
-from carnet.storage.indexer import Indexer
-from carnet.storage.locks import PATIENCE_SECONDS, HomeLocks
+from carnet.storage.indexer import BATCH, Indexer
+from carnet.storage.locks import HomeLocks
 from carnet.storage.lookout import WHOLE_VAULT, Lookouts
 from carnet.storage.notices import notices
 from carnet.storage.parallel import forked
@@ -45,9 +45,6 @@ from carnet.storage.vault.history import as_memory
 if TYPE_CHECKING:
     from carnet.storage.index.embedder import Embedder
 
-# The lock is given up after so many files, so that a rebuild does not starve other processes.
-_BATCH = 250
-_ONE_WRITE_SECONDS = 0.05
 # About 2,000 memories.
 _LARGE_INDEX_BYTES = 5_000_000
 
@@ -150,11 +147,11 @@ class Store:
         is_written = self._locks.whole.is_taken if to_read else lambda: False
         for vault in self.vaults.values():
             vault.check_format()
-            self._screen_again(vault)
+            self._indexer.screen_again(vault, self._lookout)
             scan_all = self._scans.pop(vault.name, vault.scan)
             found = self._lookout.look(vault, self.files, is_written, scan_all)
             self.has_lost_many |= bool(found[HANDFUL:]) and not vault.scan(found[HANDFUL])
-            self._read_changed(vault, deadline, is_written)
+            self._indexer.read_changed(vault, self._lookout, deadline, is_written)
         self._lookout.is_complete = not self.unread
 
     def load_while_looking(self) -> None:
@@ -372,25 +369,10 @@ class Store:
             if journal.has_detour(vault):
                 self._index(vault, journal.bring_back(vault), {})
 
-    def _screen_again(self, vault: Vault) -> None:
-        """Have a shared vault's files judged anew if they were indexed under another policy."""
-        policy = self.arrival_policy(vault.name)
-        if not policy:
-            return
-        note = self.home.cache / f"screened-{vault.name}"
-        wanted = f"{policy.sensitive} {policy.instructions}".encode()
-        with suppress(OSError):
-            if note.read_bytes() == wanted:
-                return
-        with suppress(OSError, CarnetError), self._locks.files.held():
-            self.files.distrust(vault.name)
-            replace_file(note, wanted, durable=False)
-        self._lookout.suspect(vault.name, [WHOLE_VAULT])
-
     def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
         """A few files are indexed at once; many, by the next refresh, which shares the lock."""
         paths = list(filter(is_indexed, done.paths))
-        if len(paths) <= _BATCH and self._lookout.is_complete:
+        if len(paths) <= BATCH and self._lookout.is_complete:
             with self._locks.files.held():
                 self._index(vault, paths, {})
         else:
@@ -408,36 +390,6 @@ class Store:
         # A new file can have the inode of the one that it replaces.
         afresh = self.database.open() and was_connected
         self._lookout = self._lookouts.of(self.database.inode, afresh=afresh)
-
-    def _read_changed(self, vault: Vault, deadline: float, is_written: Callable[[], bool]) -> None:
-        embeddings: Embeddings = {}
-        lock, last_turn = self._locks.files, time.monotonic()
-        while self._lookout.unread(vault.name) and time.monotonic() < deadline:
-            self.home.create()
-            if not lock.acquire(_ONE_WRITE_SECONDS):
-                if is_written():
-                    return
-                if time.monotonic() > last_turn + PATIENCE_SECONDS:
-                    raise lock.busy()
-                continue
-            try:
-                batch = self._lookout.next_batch(vault.name, _BATCH)
-                self._take_in(vault, list(batch), embeddings)
-                self._lookout.note_read(vault.name, batch)
-            finally:
-                lock.release()
-            last_turn = time.monotonic()
-
-    def _take_in(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
-        # Another process may have indexed them while this one waited for the lock.
-        paths = [p for p in paths if vault.stamps(p) != self.files.stamps(vault.name, p)]
-        if paths and vault.root.is_dir():
-            # A vault that cannot be written to can still be read.
-            with suppress(OSError, CarnetError):
-                vault.create()
-                journal.record(vault, [journal.OUTSIDE])
-            self.on_change()
-        self._indexer.index(vault, paths, embeddings)
 
 
 def _has_loose_ends(vault: Vault) -> bool:
