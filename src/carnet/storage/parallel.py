@@ -6,7 +6,11 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar, cast
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar, cast
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 T = TypeVar("T")
 
@@ -14,16 +18,18 @@ T = TypeVar("T")
 def in_thread(work: Callable[[], T]) -> Callable[[], T]:
     """Start work that lets go of the interpreter, as the model does. Returns what waits for it."""
     try:
-        from concurrent.futures import ThreadPoolExecutor
-
-        # One for each piece of work, since a kept pool would not survive a caller's fork.
-        pool = ThreadPoolExecutor(1)
-        future = pool.submit(work)
+        return _pool(os.getpid()).submit(work).result
     except RuntimeError:
         # No thread can be had, as once the program's main thread has ended.
         return work
-    pool.shutdown(wait=False)
-    return future.result
+
+
+@cache
+def _pool(process: int) -> "ThreadPoolExecutor":
+    """One for each process, since its threads do not survive a caller's fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="carnet")
 
 
 def forked(work: Callable[[], T]) -> Callable[[], T]:

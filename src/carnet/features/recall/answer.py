@@ -98,7 +98,7 @@ def recall(caller: Caller, query: Query) -> Recalled:
         elif clue:
             findings, dropped = find(f"{text} {clue}")
         findings = flag_suspects(caller, text, findings, dropped)
-        findings = findings if as_of else apply_precedence(caller, findings)
+        findings = findings if as_of else apply_precedence(caller, findings, query.limit)
         if query.history and not as_of:
             findings = _with_earlier(findings, wordings, query.limit)
         results = [_entry(caller, finding) for finding in findings[: query.limit]]

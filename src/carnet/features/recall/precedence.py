@@ -18,11 +18,14 @@ _BINDING, _MODULE, _PROJECT, _USED, _GLOBAL, _OTHER_MODULE = range(6)
 _CHECKED = 10
 
 
-def apply_precedence(caller: Caller, findings: list[Finding]) -> list[Finding]:
+def apply_precedence(caller: Caller, findings: list[Finding], limit: int) -> list[Finding]:
     """Put the value that holds before one that it overrides, and all sides of a tie together."""
     own = {(f.memory.vault, f.memory.id): f for f in findings}
     ordered: dict[tuple[str, str], Finding] = {}
     for position, finding in enumerate(findings):
+        if position >= limit:
+            ordered.setdefault(finding.key, finding)
+            continue
         memory = finding.memory
         beside = rivals(caller, memory) if position < _CHECKED else []
         for other in [*exceptions(caller, memory), *winners(caller, memory), memory, *beside]:

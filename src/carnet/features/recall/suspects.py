@@ -1,6 +1,7 @@
 """Corrections that nobody marked: the newer goes first, the older is flagged, and both stay."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from carnet.domain.memory import Memory
 from carnet.features.projects.caller import Caller
@@ -29,7 +30,9 @@ def flag_suspects(
     def place(finding: Finding, compared: bool) -> None:
         if finding.key in ordered:
             return
-        newer = [f for f in pool if _is_corrected(caller, finding, f)] if compared else []
+        since = finding.memory.affirmed if compared else None
+        later = takewhile(lambda f: since and (f.memory.affirmed or since) > since, pool)
+        newer = [f for f in later if _is_corrected(caller, finding, f)]
         if newer:
             finding = replace(finding, flags=[*finding.flags, "maybe-outdated"])
             if _is_asked_for(question, finding.memory, [f.memory for f in newer]):

@@ -119,6 +119,8 @@ class Embedder:
         self._anticipated: dict[str, Callable[[], QueryEmbedding]] = {}
         recipe = (_LAYOUT, version, weights.name, self._first_token)
         self.identity = _digest(repr(recipe))
+        # Which also shows that the model runs.
+        self.width = len(self._embed_query("check").vector)
 
     def embed(self, texts: Sequence[str]) -> list[Embedding]:
         """Embed each text alone: a quantised model scales by its batch, which would shift it."""
@@ -140,8 +142,11 @@ class Embedder:
 
     def embed_query(self, text: str) -> QueryEmbedding:
         """Embed a question. To compare one stored text with another, use `embed`."""
-        begun = self._anticipated.pop(text, None)
-        return begun() if begun else self._embed_query(text)
+        return self.begin_query(text)()
+
+    def begin_query(self, text: str) -> Callable[[], QueryEmbedding]:
+        """What waits for an anticipated question's embedding, or else makes it."""
+        return self._anticipated.pop(text, None) or (lambda: self._embed_query(text))
 
     def _embed_query(self, text: str) -> QueryEmbedding:
         ids, states = self._run(text)
@@ -222,7 +227,6 @@ def load_embedder(name: str, cache: Path, *, download: bool) -> Embedder:
     try:
         # A snapshot of the hub is named after its commit.
         embedder = Embedder(folder, fingerprint(folder) if local else f"{name}@{folder.name}")
-        embedder.embed_query("check")
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         remedy = "Repair that folder" if local else "Delete that folder's files to download again"
         raise ModelUnavailable(

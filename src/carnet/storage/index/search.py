@@ -13,10 +13,11 @@ from carnet.storage.index.periods import named_periods
 from carnet.storage.index.scoring import Candidate, Match, Question, beside, dated, score
 from carnet.storage.index.sections import Stored, backlog, quantise
 from carnet.storage.index.terms import query_terms
+from carnet.storage.parallel import in_thread
 
 if TYPE_CHECKING:
-    from carnet.storage.index.embedder import Embedder
-    from carnet.storage.index.vectors import Vectors
+    from carnet.storage.index.embedder import Embedder, QueryEmbedding
+    from carnet.storage.index.vectors import Scan, Vectors
 
 _BY_MEANING = 40
 _BY_KEYWORD = 20
@@ -105,19 +106,21 @@ class Search:
         current, outdated = self._shelves(visibility)
         groups = [(current, depth), (outdated, depth if past else depth / 4)]
         total = self._database.value("SELECT sections FROM totals")
+        # On another core, while this one looks up the keywords.
+        by_meaning = self._begin_by_meaning(embedder, query) if embedder else None
         frequencies = self._frequencies(query)
         rows = self._sections(
             n
             for shelves, share in groups
             for n in self._by_keyword(frequencies, shelves, int(_BY_KEYWORD * share))
         )
-        embedding = embedder.embed_query(query) if embedder else None
+        embedding, scan = by_meaning() if by_meaning else (None, None)
         question = Question(query, frequencies, total, embedding)
         cosines: dict[int, float] = {}
         focused: dict[int, float] = {}
-        if embedder and embedding:
+        if embedding and scan:
             wanted = [(shelves, int(_BY_MEANING * share)) for shelves, share in groups]
-            cosines = self._by_meaning(embedder.identity, quantise(embedding.vector), wanted, rows)
+            cosines = self._by_meaning(scan, wanted, rows)
             focused = self._cosines(quantise(embedding.weighted(question.word_rarities)), rows)
         found = [rows[n] for n in sorted(rows, reverse=True)]
         matches = score(
@@ -153,8 +156,11 @@ class Search:
         rows = self._sections(
             self._by_keyword(self._frequencies(text), current, most) if is_blind else ()
         )
-        groups = [(current, most)]
-        cosines = self._by_meaning(stored.model, stored.vector, groups, rows) if stored else {}
+        cosines = {}
+        if stored:
+            vectors = self._loaded().of(stored.model, len(stored.vector))
+            scan = vectors.scan(stored.vector, vectors.catch_up(self._database))
+            cosines = self._by_meaning(scan, [(current, most)], rows)
         closest: dict[int, float | None] = {}
         for n in sorted(rows, key=lambda n: (-cosines.get(n, 0), -n)):
             closest.setdefault(rows[n].file, cosines.get(n))
@@ -191,23 +197,30 @@ class Search:
             found = [n for (n,) in rows]
         return found
 
+    def _begin_by_meaning(
+        self, embedder: "Embedder", query: str
+    ) -> Callable[[], tuple["QueryEmbedding", "Scan"]]:
+        embedded = embedder.begin_query(query)
+        vectors = self._loaded().of(embedder.identity, embedder.width)
+        count = vectors.catch_up(self._database)
+
+        def work() -> tuple["QueryEmbedding", "Scan"]:
+            embedding = embedded()
+            return embedding, vectors.scan(quantise(embedding.vector), count)
+
+        return in_thread(work)
+
     def _by_meaning(
-        self,
-        model: str,
-        vector: bytes,
-        groups: list[tuple[list[int], int]],
-        rows: dict[int, _Section],
+        self, scan: "Scan", groups: list[tuple[list[int], int]], rows: dict[int, _Section]
     ) -> dict[int, float]:
         """Add the nearest sections to `rows`, and return the cosines of all that are embedded."""
-        vectors = self._loaded().of(model, len(vector))
-        count = vectors.catch_up(self._database)
         while True:
-            nearest = set(vectors.nearest(vector, count, [group for group in groups if group[0]]))
+            nearest = set(scan.vectors.nearest(scan, [group for group in groups if group[0]]))
             rows |= self._sections(nearest - rows.keys())
-            cosines = self._cosines(vector, rows)
+            cosines = self._cosines(scan.vector, rows)
             if not (removed := nearest - cosines.keys()):
                 return cosines
-            vectors.drop_removed(self._database, count, removed)
+            scan.vectors.drop_removed(self._database, len(scan.closeness), removed)
 
     def _cosines(self, vector: bytes, rows: dict[int, _Section]) -> dict[int, float]:
         from carnet.storage.index.vectors import cosines

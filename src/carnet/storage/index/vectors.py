@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simsimd
@@ -11,6 +11,16 @@ from numpy.typing import NDArray
 from carnet.storage.index.database import DamagedIndex, Database
 
 _LOADED_AT_ONCE = 4096
+_SHORTLIST = 160
+
+
+class Scan(NamedTuple):
+    """How close one vector is to each of the others, and the places of the closest."""
+
+    vectors: "Vectors"
+    vector: bytes
+    closeness: NDArray[np.float32]
+    closest: NDArray[np.intp]
 
 
 class Vectors:
@@ -46,15 +56,16 @@ class Vectors:
                 self._count = end
             return int(np.searchsorted(self._numbers[: self._count], newest, side="right"))
 
-    def nearest(
-        self, vector: bytes, count: int, groups: Sequence[tuple[Collection[int], int]]
-    ) -> list[int]:
-        """For each group of shelves, so many of its sections that are closest to the vector."""
+    def scan(self, vector: bytes, count: int) -> Scan:
         if not count:
-            return []
+            return Scan(self, vector, self._scales[:0], self._sections[:0])
         closeness = _dots(_unpack([vector], len(vector)), self._matrix[:count])
         closeness *= self._scales[:count]
-        closest = _best(closeness, 4 * max((most for _, most in groups), default=1))
+        return Scan(self, vector, closeness, _best(closeness, _SHORTLIST))
+
+    def nearest(self, scan: Scan, groups: Sequence[tuple[Collection[int], int]]) -> list[int]:
+        """For each group of shelves, so many of its sections that are closest to the vector."""
+        closeness, closest, count = scan.closeness, scan.closest, len(scan.closeness)
         found: list[int] = []
         for shelves, most in groups:
             # The closest of all usually hold enough, which saves looking at every row's shelf.
