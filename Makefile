@@ -13,7 +13,7 @@ demo: $(PRODUCT)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(TOOLS)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # The hub's tests again, on a scratch PostgreSQL server.
 test-postgres: $(TOOLS)

@@ -22,6 +22,8 @@ MOVED = "_moved"
 HANDOFFS = "_handoffs"
 CAPABILITIES = "_capabilities"
 MARKDOWN = (".md", ".markdown")
+TYPES = ("preference", "convention", "decision", "fact", "term", "person", "procedure", "episode")
+"""Carnet's own. Each is also the topic of the memories that are given none."""
 
 Kind = Literal["memory", "project", "handoff", "capability", "stray"]
 

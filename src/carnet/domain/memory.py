@@ -10,7 +10,7 @@ from typing import Any, Literal
 from carnet.domain.dates import parse_time
 from carnet.domain.frontmatter import Fields
 from carnet.domain.ids import derived_id, is_id
-from carnet.domain.layout import Scope, scope_of
+from carnet.domain.layout import TYPES, Scope, scope_of
 from carnet.domain.text import clip, digest, folded, one_line
 from carnet.errors import CarnetError
 
@@ -158,9 +158,6 @@ def date_problem(fields: Fields) -> str | None:
         except CarnetError as error:
             return f"{field}: {error}"
     return None
-
-
-TYPES = ("preference", "convention", "decision", "fact", "term", "person", "procedure", "episode")
 
 
 def known_type(name: str) -> str:

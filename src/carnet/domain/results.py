@@ -1,16 +1,18 @@
 """What operations return. With `--json` a command prints the same fields."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, get_args
 
+from carnet.domain.record import record
 
-@dataclass(frozen=True, kw_only=True)
+
+@record
 class Result:
     notes: list[str] = field(default_factory=list)
     """What the caller should know besides, such as that only keywords were searched."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Mention:
     """Another memory, in short."""
 
@@ -19,7 +21,7 @@ class Mention:
     date: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Entry:
     """One memory, as it is recalled or listed."""
 
@@ -46,7 +48,7 @@ class Entry:
     """The superseded memory whose wording the question matched."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Remembered(Result):
     status: Literal["created", "duplicate", "superseded", "pending"]
     id: str
@@ -62,20 +64,20 @@ class Remembered(Result):
     """Memories of a wider scope that give way to this one here, and still hold elsewhere."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Recalled(Result):
     status: Literal["ok", "ambiguous", "none"]
     results: list[Entry]
     omitted: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Listed(Result):
     memories: list[Entry]
     omitted: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Changed(Result):
     status: str
     """What was done, such as `forgotten`, `restored`, `edited` or `moved`."""
@@ -85,7 +87,7 @@ class Changed(Result):
     """When the status is `planned`: what would change."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Version:
     text: str
     date: str | None
@@ -94,7 +96,7 @@ class Version:
     """When git last saw it. None for the present one."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class History(Result):
     id: str
     deleted: bool
@@ -102,7 +104,7 @@ class History(Result):
     """Newest first."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Reversal:
     id: str
     effect: str
@@ -110,7 +112,7 @@ class Reversal:
     text: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Undone(Result):
     status: Literal["planned", "undone"]
     change: str
@@ -121,13 +123,13 @@ class Undone(Result):
     omitted: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Folder:
     path: str
     memories: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Artifact:
     id: str
     path: str
@@ -139,13 +141,13 @@ class Artifact:
     expires: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ArtifactList(Result):
     artifacts: list[Artifact]
     omitted: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Browsed(Result):
     """A page of a folder, or of one memory with its history and links."""
 
@@ -164,13 +166,13 @@ class Browsed(Result):
     cursor: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Remark:
     path: str
     reason: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Imported(Result):
     created: int
     updated: int
@@ -181,14 +183,14 @@ class Imported(Result):
     dry_run: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Exported(Result):
     path: str
     format: str
     count: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ProjectInfo(Result):
     name: str | None
     """None outside any project."""
@@ -198,14 +200,14 @@ class ProjectInfo(Result):
     uses: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Check:
     name: str
     status: Literal["ok", "warning", "failed"]
     detail: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Diagnosis(Result):
     ok: bool
     checks: list[Check]
@@ -216,7 +218,7 @@ REVIEW_KINDS: tuple[ReviewKind, ...] = get_args(ReviewKind)
 """The most pressing first."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ReviewItem(Result):
     id: str
     kind: str
@@ -227,7 +229,7 @@ class ReviewItem(Result):
     """For `approve` and `reject`, which then refuse if the matter has changed since."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Inbox(Result):
     items: list[ReviewItem]
     omitted: int
@@ -235,7 +237,7 @@ class Inbox(Result):
     """Files that have to be mended by hand, such as one that is held back for a secret."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class TidyStep:
     action: Literal["merge", "retire", "propose"]
     id: str
@@ -246,13 +248,13 @@ class TidyStep:
     """For a proposal: what `text` would supersede, once it is approved."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Tidied(Result):
     steps: list[TidyStep]
     applied: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class PolicyInfo(Result):
     vault: str
     sensitive: str
@@ -263,7 +265,7 @@ class PolicyInfo(Result):
     review_days: dict[str, int]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class AuditEvent:
     at: str
     by: str
@@ -273,13 +275,13 @@ class AuditEvent:
     """For a write: what `undo` takes to reverse it."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class AuditLog(Result):
     events: list[AuditEvent]
     omitted: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class VaultStatus:
     name: str
     kind: str
@@ -299,12 +301,12 @@ class VaultStatus:
     skipped: list[Remark]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Synced(Result):
     vaults: list[VaultStatus]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Joined(Result):
     ok: bool
     """Whether every vault was synced."""
@@ -315,13 +317,13 @@ class Joined(Result):
     vaults: list[VaultStatus]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class HubToken(Result):
     user: str
     token: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class HubUser:
     id: str
     name: str
@@ -330,19 +332,19 @@ class HubUser:
     """Their role in each."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class HubUsers(Result):
     users: list[HubUser]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Backup(Result):
     status: Literal["saved", "restored"]
     path: str
     vaults: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class HandedOff(Result):
     id: str
     status: Literal["stored", "pending"]
@@ -352,7 +354,7 @@ class HandedOff(Result):
     """The ids of the dead ends and decisions that were remembered from it."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class HandoffInfo:
     id: str
     file_id: str
@@ -369,13 +371,13 @@ class HandoffInfo:
     path: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Handoffs(Result):
     handoffs: list[HandoffInfo]
     omitted: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Resumed(Result):
     status: Literal["ok", "ambiguous", "none"]
     packet: dict[str, Any] | None
@@ -383,14 +385,14 @@ class Resumed(Result):
     candidates: list[HandoffInfo]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Context(Result):
     text: str
     ids: list[str]
     omitted: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ActionInfo:
     name: str
     description: str
@@ -399,7 +401,7 @@ class ActionInfo:
     params: dict[str, dict[str, Any]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class CapabilityInfo(Result):
     name: str
     title: str
@@ -418,13 +420,13 @@ class CapabilityInfo(Result):
     digest: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Capabilities(Result):
     capabilities: list[CapabilityInfo]
     procedures: list[Mention]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Invoked(Result):
     status: int
     body: str
@@ -433,19 +435,19 @@ class Invoked(Result):
     headers: dict[str, str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class SecretInfo:
     name: str
     connection: str
     stored_in: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Secrets(Result):
     secrets: list[SecretInfo]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Step:
     capability: str
     action: str
@@ -455,7 +457,7 @@ class Step:
     procedure: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Queried(Result):
     status: Literal["answer", "plan", "none"]
     answer: str = ""
@@ -467,7 +469,7 @@ class Queried(Result):
     """What the model named that does not exist."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Proposal:
     id: str | None
     """None in a dry run."""
@@ -478,7 +480,7 @@ class Proposal:
     date: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Captured(Result):
     proposals: list[Proposal]
     turns: int
@@ -491,7 +493,7 @@ class Captured(Result):
     dry_run: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class FileChange:
     client: str
     action: str
@@ -499,7 +501,7 @@ class FileChange:
     purpose: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class SetUp(Result):
     ok: bool
     changes: list[FileChange]
@@ -508,12 +510,12 @@ class SetUp(Result):
     next_steps: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ProjectNames(Result):
     names: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class DaemonStatus(Result):
     running: bool
     pid: int | None = None

@@ -1,11 +1,11 @@
 """What the dashboard's operations return. Unlike `results`, these are no public interface."""
 
-from dataclasses import dataclass
 
+from carnet.domain.record import record
 from carnet.domain.results import Artifact, Entry, PolicyInfo, ProjectInfo, SecretInfo
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class RecentChange:
     at: str
     verb: str
@@ -14,7 +14,7 @@ class RecentChange:
     entry: Entry | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Overview:
     attention: dict[str, int]
     """How many matters of each kind await review, up to `most`."""
@@ -29,7 +29,7 @@ class Overview:
     """Who, their `reads` and `writes`, and when they were last seen."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ReviewCard:
     kind: str
     reason: str
@@ -37,7 +37,7 @@ class ReviewCard:
     """The memory in question comes first."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ReviewPage:
     cards: list[ReviewCard]
     versions: list[str]
@@ -46,7 +46,7 @@ class ReviewPage:
     problems: list[tuple[str, str]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Editable:
     """A memory's whole text, with the `version` that an edit of it is bound to."""
 
@@ -54,7 +54,7 @@ class Editable:
     version: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class MemoryPage(Editable):
     state: str
     review: str
@@ -78,7 +78,7 @@ class MemoryPage(Editable):
     vaults: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Branch:
     label: str
     depth: int
@@ -86,7 +86,7 @@ class Branch:
     count: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Found:
     entries: list[Entry]
     notes: list[str]
@@ -95,7 +95,7 @@ class Found:
     tree: list[Branch]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Preview:
     text: str
     ranked: list[tuple[Entry, list[float]]]
@@ -104,19 +104,19 @@ class Preview:
     projects: list[ProjectInfo]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class VaultSettings:
     policies: list[PolicyInfo]
     secrets: dict[str, list[SecretInfo]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class ArtifactPage:
     artifact: Artifact
     text: str
     cut: bool
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class PacketList:
     packets: list[dict[str, str | None]]

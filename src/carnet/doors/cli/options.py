@@ -5,7 +5,7 @@ from contextlib import suppress
 import click
 from click.shell_completion import CompletionItem
 
-from carnet.domain.memory import TYPES
+from carnet.domain.layout import TYPES
 from carnet.domain.results import Listed
 from carnet.domain.text import printable
 from carnet.doors.cli.command import requester

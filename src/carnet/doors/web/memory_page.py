@@ -5,7 +5,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from carnet.domain.memory import TYPES, title_of
+from carnet.domain.layout import TYPES
+from carnet.domain.memory import title_of
 from carnet.domain.results import (
     Changed,
 )

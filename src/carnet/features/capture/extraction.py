@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from carnet.domain.memory import TYPES
+from carnet.domain.layout import TYPES
 from carnet.domain.replies.parts import counted
 from carnet.domain.results import Remark
 from carnet.domain.text import clip, one_line, size

@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from carnet.domain.layout import CATALOG, HANDOFFS, folder_name, is_generated, topic_of
-from carnet.domain.memory import TYPES
+from carnet.domain.layout import CATALOG, HANDOFFS, TYPES, folder_name, is_generated, topic_of
 from carnet.features.sync.versions import Version
 from carnet.storage.vault.git import Git
 from carnet.storage.vault.history import revisions

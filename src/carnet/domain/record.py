@@ -1,0 +1,28 @@
+"""Frozen dataclasses that are quick to define, since every command loads some sixty of them."""
+
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, TypeVar, dataclass_transform
+
+T = TypeVar("T")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(Field, field))
+def record(kind: type[T]) -> type[T]:
+    """`dataclass` would compile these three methods for each class, and work out a docstring."""
+    for method in (__eq__, __hash__, __repr__):
+        setattr(kind, method.__name__, method)
+    kind.__doc__ = kind.__doc__ or kind.__name__
+    return dataclass(kind, frozen=True, kw_only=True, eq=False, repr=False)
+
+
+def __eq__(self: Any, other: object) -> bool:
+    return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+
+def __hash__(self: Any) -> int:
+    return hash(tuple(getattr(self, part.name) for part in fields(self)))
+
+
+def __repr__(self: Any) -> str:
+    parts = (f"{part.name}={getattr(self, part.name)!r}" for part in fields(self))
+    return f"{type(self).__name__}({', '.join(parts)})"
