@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from carnet import CarnetError
 from carnet.domain import frontmatter
-from carnet.domain.structured import load_json
+from carnet.domain.structured import read_packet
 from carnet.domain.text import decode
 from carnet.features.capture.readers import read_transcript
 from carnet.features.capture.sources import read_turns
@@ -42,7 +42,7 @@ def on_windows(text):
 
 def stored(text):
     """A packet as it is once it has been checked, written to its file, and read again."""
-    packet = completed(load_json(text), None, allow_unredacted=False)
+    packet = completed(read_packet(text), None, allow_unredacted=False)
     file = frontmatter.render({"packet": packet}, markdown(packet)).encode()
     return frontmatter.parse(decode(file)).fields["packet"]
 

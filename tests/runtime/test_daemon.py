@@ -103,6 +103,25 @@ class TestLife:
         eventually(lambda: not daemons(home))
         assert not home.exists()
 
+    @pytest.mark.anyio
+    async def test_an_agent_that_leaves_does_not_make_it_again_either(self, cli, home):
+        async with agent() as client:
+            await call(client, "remember", text="Soon gone")
+            cli("remember", "Committed")
+            home.rename(home.with_name("gone"))
+        eventually(lambda: not daemons(home))
+        assert not home.exists()
+
+    def test_one_that_finds_no_model_makes_room_for_a_caller_who_may(
+        self, cli, tmp_path, monkeypatch
+    ):
+        monkeypatch.delenv("CARNET_EMBEDDING_MODEL")
+        blind = {"HF_HUB_CACHE": tmp_path / "empty", "HF_HUB_OFFLINE": 1}
+        cli("daemon", "start", env=blind)
+        cli("remember", "Giraffes are tall", env=blind)
+        assert "Keywords only" in cli("recall", "tall", env=blind)
+        assert "Giraffes" in cli("recall", "long necked animal")
+
     def test_a_dead_one_s_socket_and_lock_are_in_nobody_s_way(self, cli, home):
         os.kill(first := cli.json("daemon", "start")["pid"], signal.SIGKILL)
         eventually(lambda: not daemons(home))
@@ -119,6 +138,7 @@ class TestLife:
         assert (listed(cli), daemons(home)) == ([], [pid])
 
 
+@pytest.mark.slow
 class TestFailures:
     @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
     @pytest.mark.parametrize("moment", ["before the file", "after the file"])
@@ -358,6 +378,17 @@ class TestPlaces:
         await self.works(cli)
         assert cli.json("daemon", "start", code=1)["error"]["code"] == "no_daemon"
         assert daemons(home) == []
+
+    @pytest.mark.skipif(os.geteuid() != 0, reason="Only root can hide a folder.")
+    def test_one_in_a_sandbox_serves_nobody_outside_it(self, cli, repository):
+        hiding = 'mount -t tmpfs none "$0" && exec "$@" daemon start'
+        command = ["unshare", "--mount", "sh", "-c", hiding, repository, *CARNET]
+        if subprocess.run(command, capture_output=True).returncode:
+            pytest.skip("This system allows no namespaces.")
+        try:
+            assert cli.json("remember", "Tabs", cwd=repository)["project"] == "shop"
+        finally:
+            os.kill(*daemons(Path.home() / ".carnet"), signal.SIGKILL)
 
     @pytest.mark.anyio
     async def test_turned_off(self, cli, home, monkeypatch):

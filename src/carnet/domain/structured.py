@@ -119,3 +119,14 @@ def _loader() -> Any:
     Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
     Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: float(node.value))
     return Loader
+
+
+def read_packet(text: str) -> dict[str, Any]:
+    try:
+        packet = load_json(text)
+    except ValueError as error:
+        message = f"The packet is not valid JSON: {error}. Correct it."
+        raise CarnetError("invalid", message) from error
+    if not isinstance(packet, dict):
+        raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
+    return packet

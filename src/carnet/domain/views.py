@@ -1,6 +1,5 @@
 """What the dashboard's operations return. Unlike `results`, these are no public interface."""
 
-
 from carnet.domain.record import record
 from carnet.domain.results import Artifact, Entry, PolicyInfo, ProjectInfo, SecretInfo
 

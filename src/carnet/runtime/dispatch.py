@@ -46,8 +46,8 @@ def _check(operation: Operation, arguments: Mapping[str, Any], origin: Origin) -
             f"Carnet's daemon stopped during this {operation.name}, which may have been carried "
             "out. Check that (`carnet audit`) before you try again.",
         )
-    if (limit := arguments.get("limit")) is not None and limit < 1:
-        raise CarnetError("invalid", "The limit must be at least 1.")
+    if (limit := arguments.get("limit")) is not None and limit < operation.least_limit:
+        raise CarnetError("invalid", f"The limit must be at least {operation.least_limit}.")
 
 
 def _record_shown(store: Store, operation: Operation, origin: Origin, result: object) -> None:

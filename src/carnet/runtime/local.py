@@ -64,6 +64,15 @@ class LocalBackend:
                 self._loader.anticipate(question)
             return perform(found, arguments, origin, lambda work: self._run(found, work))
 
+    @property
+    def lacks_embedder(self) -> bool:
+        return self._loader.has_failed
+
+    @property
+    def has_home(self) -> bool:
+        """Work that nobody has asked for must not make a deleted home again."""
+        return self._home.state.is_dir()
+
     def load(self) -> None:
         """Before any caller is known: an embedder that is on disk takes a second to load."""
         self._loader.load(self._home.config().embedding_model, download=False)
@@ -95,7 +104,7 @@ class LocalBackend:
         self.wait_until_idle()
         atexit.unregister(self.close)
         self._upkeep.stop()
-        if self._environment is not None:
+        if self._environment is not None and self.has_home:
             with using(self._environment), self._store() as store:
                 if not store.unread:
                     _quietly(store, finish_up)
@@ -178,6 +187,8 @@ class LocalBackend:
             self._schedule.tick(store)
             return catch_up(store)
 
+        if not self.has_home:
+            return False
         # A long import is left in peace.
         if any(operation.in_own_process for operation in list(self._calls)):
             self._wake()

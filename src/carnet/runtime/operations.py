@@ -40,6 +40,7 @@ class Operation:
     index_seconds: float = math.inf
     """How long it waits for changed files to be indexed."""
     may_download: bool = True
+    least_limit: int = 1
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -107,7 +108,7 @@ _OPERATIONS = [
     ),
     _long("purge", "sync.purge:purge", writes=True, only_a_person_can="purge; an agent can forget"),
     # Review
-    _read("review", "review.inbox:inbox"),
+    _read("review", "review.inbox:inbox", least_limit=0),
     _write("confirm", "review.decide:confirm"),
     _decision("approve", "review.decide:approve"),
     _decision("reject", "review.decide:reject"),

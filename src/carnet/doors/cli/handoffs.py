@@ -38,9 +38,11 @@ def handoff(
     asking: Requester, file: str | None, vault: str | None, allow_unredacted: bool, **flags: Any
 ) -> Result:
     """Store unfinished work for the next agent: a Core Memory Packet in JSON, or these flags."""
+    from carnet.domain.structured import read_packet
+
     if not file and not (flags["goal"] and flags["next_step"]):
         raise click.UsageError("Give a packet's file, or --goal and --next-step.")
-    packet = _packet_in(file) if file else {}
+    packet = read_packet(_text_of(file)) if file else {}
     parent = flags["parent"] and asking.get(Handoffs, "handoff_chain", id=flags["parent"])
     given = {
         "goal": flags["goal"],
@@ -62,19 +64,6 @@ def handoff(
 
 def _pairs(values: tuple[str, ...]) -> list[tuple[str, str]]:
     return [(a.strip(), b.strip()) for a, _, b in (value.partition(" :: ") for value in values)]
-
-
-def _packet_in(file: str) -> dict[str, Any]:
-    from carnet.domain.structured import load_json
-
-    try:
-        packet = load_json(_text_of(file))
-    except ValueError as error:
-        message = f"The packet is not valid JSON: {error}. Correct it."
-        raise CarnetError("invalid", message) from error
-    if not isinstance(packet, dict):
-        raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
-    return packet
 
 
 def _text_of(file: str) -> str:

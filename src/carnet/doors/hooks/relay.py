@@ -11,7 +11,7 @@ import os
 import sys
 import time
 
-from carnet.runtime.daemon.connection import Lost, ask, is_wanted
+from carnet.runtime.daemon.connection import Lost, ask, is_wanted, own_folder
 from carnet.storage.home_root import home_root
 
 TYPE_CHECKING = False
@@ -41,7 +41,7 @@ def _relay(event: str, client: str, home: str) -> None:
         "event": event,
         "client": client,
         "input": sys.stdin.buffer.read(_MOST_BYTES),
-        "folder": os.getcwd(),
+        "folder": own_folder(),
         "environment": dict(os.environ),
     }
     try:

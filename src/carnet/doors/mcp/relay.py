@@ -13,7 +13,7 @@ import sys
 import time
 from contextlib import suppress
 
-from carnet.runtime.daemon.connection import Connection, Lost, ask, is_wanted
+from carnet.runtime.daemon.connection import Connection, Lost, ask, is_wanted, own_folder
 from carnet.storage.home_root import home_root
 
 TYPE_CHECKING = False
@@ -32,7 +32,7 @@ class Relay:
         self._home = home_root()
         self._greeting = {
             "door": "mcp",
-            "folder": os.getcwd(),
+            "folder": own_folder(),
             "environment": dict(os.environ),
             "project": project,
         }

@@ -67,7 +67,8 @@ def serve(
         pass
     if is_used.is_set():
         with suppress(CarnetError):
-            Requester(backend(), origin()).call("commit")
+            if backend().has_home:
+                Requester(backend(), origin()).call("commit")
 
 
 class _Lines:

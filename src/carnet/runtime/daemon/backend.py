@@ -60,7 +60,12 @@ class DaemonBackend:
         reached = None
         # Without its arguments, it has not begun.
         with suppress(Lost):
-            reached = ask(self._home, {"door": "call", "operation": operation}, start=False)
+            greeting = {
+                "door": "call",
+                "operation": operation,
+                "environment": dict(origin.environment),
+            }
+            reached = ask(self._home, greeting, start=False)
         if not reached:
             return {}
         connection, answer = reached

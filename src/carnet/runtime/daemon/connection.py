@@ -49,7 +49,7 @@ class Address:
         self.home = home
         self.folder = os.path.join(home, "state", "daemon")
         self.lock = os.path.join(self.folder, "lock")
-        """The daemon holds it, keeps its pid in it, and touches it every second."""
+        """The daemon holds it, says in it who it is, and keeps touching it."""
         self.log = os.path.join(self.folder, "log")
 
     def socket(self) -> str:
@@ -60,12 +60,11 @@ class Address:
         status = os.stat(self.lock)
         return f"/tmp/carnet-{os.getuid()}/{status.st_dev}-{status.st_ino}"
 
-    def pid(self) -> int | None:
-        try:
-            with open(self.lock, "rb") as file:
-                return int(file.read())
-        except (OSError, ValueError):
-            return None
+    def holder(self) -> tuple[bytes, int | None]:
+        """Its namespaces and its pid, as far as they have been written."""
+        with open(self.lock, "rb") as file:
+            namespaces, _, pid = file.read().partition(b"\n")
+        return namespaces, int(pid) if pid else None
 
 
 class Connection:
@@ -114,15 +113,16 @@ class Connection:
         """It may hold the home's lock, which nobody could take while it lives."""
         if not self._address:
             raise Lost
-        if not (pid := self._address.pid()):
-            # It is starting, or has made room for a successor and is finishing its work.
-            if time.monotonic() - silent_since > 4 * _HUNG_SECONDS:
-                raise Lost
-            return
         try:
+            silence = time.monotonic() - silent_since
+            if not (pid := self._address.holder()[1]):
+                # It is starting, or has made room for a successor and is finishing its work.
+                if silence > 4 * _HUNG_SECONDS:
+                    raise Lost
+                return
             # Both, since after a laptop's sleep the file is old and the daemon is well.
             age = time.time() - os.stat(self._address.lock).st_mtime
-            if min(age, time.monotonic() - silent_since) > _HUNG_SECONDS or _is_stopped(pid):
+            if min(age, silence) > _HUNG_SECONDS or _is_stopped(pid):
                 os.kill(pid, _SIGKILL)
                 raise Lost
         except OSError as error:
@@ -174,10 +174,28 @@ def _connected(address: Address) -> Connection:
     connection = Connection(_socket.socket(_socket.AF_UNIX), address)
     try:
         connection.socket.connect(path)
+        if address.holder()[0] not in (b"", _namespaces()):
+            raise PermissionError("the daemon sees other folders and other pids")
     except OSError:
         connection.close()
         raise
     return connection
+
+
+def _namespaces() -> bytes:
+    """They differ between a sandbox or container and what is outside it."""
+    try:
+        return b" ".join(os.readlink(b"/proc/self/ns/" + name) for name in (b"mnt", b"pid"))
+    except OSError:
+        return b"none"
+
+
+def own_folder() -> str:
+    """Empty if it has been deleted, which is for whoever needs it to say."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
 
 
 def _check_private(folder: str) -> None:
@@ -216,6 +234,7 @@ def _start(address: Address) -> bool:
         except BlockingIOError:
             return False
         lock.truncate(0)
+        os.write(lock.fileno(), _namespaces() + b"\n")
         os.makedirs(folder := os.path.dirname(path := address.socket()), mode=0o700, exist_ok=True)
         _check_private(folder)
         if os.path.lexists(path):

@@ -32,6 +32,7 @@ _BEAT_SECONDS = 0.5
 _GREETING_SECONDS = 10.0
 _CODE_CHECK_SECONDS = 5.0
 _PARTING_SECONDS = 45.0
+_FINDING_MODELS = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT", "XDG_CACHE_HOME")
 
 _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
@@ -91,7 +92,7 @@ class Daemon:
     def _finish(self) -> NoReturn:
         signal.alarm(int(_PARTING_SECONDS))
         # Anything more would make the home again.
-        if os.path.isdir(os.path.dirname(self._address.folder)):
+        if self._has_its_home():
             while self._connections:
                 time.sleep(0.01)
             if self._backend:
@@ -101,10 +102,20 @@ class Daemon:
     def _owns_the_address(self) -> bool:
         with suppress(OSError):
             os.utime(self._lock)
+        return self._has_its_home() and os.path.exists(self._path)
+
+    def _has_its_home(self) -> bool:
         with suppress(OSError):
-            is_same = os.path.samestat(os.fstat(self._lock), os.stat(self._address.lock))
-            return is_same and os.path.exists(self._path)
+            return os.path.samestat(os.fstat(self._lock), os.stat(self._address.lock))
         return False
+
+    def _suits(self, request: dict[str, Any]) -> bool:
+        """Hugging Face's library reads its settings once, so only a successor can try others."""
+        given = request.get("environment", os.environ)
+        could_do_better = any(given.get(name) != os.environ.get(name) for name in _FINDING_MODELS)
+        lacks_embedder = self._backend and self._backend.lacks_embedder
+        is_same = request.get("installation") == self._installation
+        return is_same and not (lacks_embedder and could_do_better)
 
     def _warm_up(self) -> None:
         with suppress(CarnetError):
@@ -150,8 +161,11 @@ class Daemon:
 
     def _answer(self, connection: Connection, request: dict[str, Any]) -> None:
         door = request.get("door")
-        is_other = door != "status" and request.get("installation") != self._installation
-        if door == "stop" or is_other or self.leaving.is_set():
+        if (
+            door == "stop"
+            or self.leaving.is_set()
+            or not (door == "status" or self._suits(request))
+        ):
             self.leave()
             connection.send({"leaving": True})
         elif door in self._doors:

@@ -21,6 +21,8 @@ class EmbedderLoader:
     def __init__(self, cache: Path) -> None:
         self.absence = ""
         """Why `load` last returned None."""
+        self.has_failed = False
+        """Whether the last try found no model that works."""
         self._cache = cache
         self._loading = threading.Lock()
         self._name: str | None = None
@@ -39,6 +41,7 @@ class EmbedderLoader:
             if name != self._name:
                 self._name, self._embedder, self._next_download = name, None, 0.0
             self._embedder = self._embedder or self._find(name, download)
+            self.has_failed = not self._embedder
             return self._embedder
         finally:
             self._loading.release()
