@@ -7,13 +7,17 @@ CLIENTS := tests/clients/node_modules/installed
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt
 
-.PHONY: demo test test-postgres test-clients lint bench bench-peers constraints
+.PHONY: demo test test-slow test-postgres test-clients lint bench bench-peers constraints
 
 demo: $(PRODUCT)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(TOOLS)
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
+
+# Kills, simulations, running hubs and the browser.
+test-slow: $(TOOLS)
+	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
 # The hub's tests again, on a scratch PostgreSQL server.
 test-postgres: $(TOOLS)

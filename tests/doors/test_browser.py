@@ -20,6 +20,7 @@ CHROMIUM = next(
 AVAILABLE = CHROMIUM and importlib.util.find_spec("playwright")
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("keywords_only"),
     pytest.mark.skipif(
         not (AVAILABLE or os.environ.get("REQUIRE_BROWSER")),

@@ -21,6 +21,8 @@ from helpers import all_bytes, git
 from hubs import Folder, Person, commit, new_database, packet
 from small_disk import small_disk
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 

@@ -1,5 +1,6 @@
 """Sync through a real sshd: by hand, in the background, and from a client's server."""
 
+from carnet.runtime.sync_schedule import UNREACHABLE
 import os
 import pty
 import re
@@ -98,7 +99,7 @@ def test_the_background_asks_neither_at_the_terminal_nor_in_a_window(
     )
     with open(screen, "rb"), open(terminal, "rb"):
         command = [sys.executable, "-c", at_a_terminal, home]
-        subprocess.run(command, stdin=terminal, check=True, timeout=60)
+        assert subprocess.run(command, stdin=terminal, timeout=60).returncode == UNREACHABLE
         assert select.select([screen], [], [], 0)[0] == []
     assert not asked.exists()
     assert cause in memory.sync_status(ask_remotes=False).vaults[0].last_error

@@ -32,7 +32,7 @@ from helpers import (
 from machines import Machine, bare_remote, converge, objects
 from small_disk import small_disk
 
-pytestmark = pytest.mark.usefixtures("keywords_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
 
 PASSWORD = "open" + "sesame7"
 AUTOMATIC = {"CARNET_AUTO_SYNC": "1"}
