@@ -3,6 +3,8 @@
 import gc
 import sys
 
+from carnet.doors.hooks import HOOK_EVENTS
+
 
 def main() -> None:
     # A client waits for these two, as `setup` registers them, so they skip loading the commands.
@@ -11,7 +13,7 @@ def main() -> None:
             from carnet.doors.mcp.relay import serve_stdio
 
             serve_stdio(None)
-        case ["hook", "start" | "prompt" | "stop" as event, "--client", client, *home] if (
+        case ["hook", event, "--client", client, *home] if event in HOOK_EVENTS and (
             not home or (home[0], len(home)) == ("--home", 2)
         ):
             from carnet.doors.hooks.relay import run_hook

@@ -97,6 +97,11 @@ class Carnet:
         watch: Several = None,
         this_machine: bool = False,
         binding: bool = False,
+        path: Several = None,
+        command: Several = None,
+        this_branch: bool = False,
+        pin: bool = False,
+        stop: bool = False,
     ) -> Remembered:
         """Store one memory. A `key` or `replaces` makes it supersede an earlier one."""
         return self._call(Remembered, "remember", locals())
@@ -144,6 +149,11 @@ class Carnet:
         type: str | None = None,
         tag: Several = None,
         date: When = None,
+        path: Several = None,
+        command: Several = None,
+        this_branch: bool | None = None,
+        pin: bool | None = None,
+        stop: bool | None = None,
     ) -> Changed:
         """Change a memory in place. A change of fact holds from `date`, by default from now."""
         return self._call(Changed, "edit", locals())
@@ -231,8 +241,20 @@ class Carnet:
         """Mark a handoff as finished."""
         return self._call(Changed, "close_handoff", locals())
 
-    def context(self, *, budget: int = DEFAULT_BUDGET) -> Context:
-        """What an agent should know as it starts: rules, preferences, conventions and open work."""
+    def context(
+        self,
+        *,
+        budget: int | None = None,
+        file: AnyPath | None = None,
+        command: str | None = None,
+        error: str | None = None,
+        prompt: str | None = None,
+        client: str | None = None,
+    ) -> Context:
+        """What an agent is given unasked: as it starts, or at a file, command, error or prompt.
+
+        With a `client`, such as `codex`, what that one loads by itself is left out.
+        """
         return self._call(Context, "context", locals())
 
     def capabilities(self, name: str | None = None) -> Capabilities:

@@ -2,6 +2,20 @@
 
 import re
 
+_VERBS = (
+    "run|use|keep|ask|write|put|name|follow|add|check|update|prefer|avoid|make sure|ensure|call"
+    "|commit|rebase|squash|format|pin|wrap|include|leave|answer|reply|respond|be|stop|skip|bump"
+    "|open|sign|mention|explain|show|treat|pass|regenerate|verify|wait|remember to|indent|start"
+)
+_RULE = re.compile(
+    r"\W*(?:(?:so|therefore|now|from now on|in future|please|rule|lesson)\W+)?"
+    r"(?:(?:before|after|when|whenever|for|in|on|unless)\b[^.:]{3,100}?"
+    rf"(?:, |(?<=ing) |(?= run ) ))?(?:never|always|do not|don.t|no \w+ in|only|{_VERBS})"
+    r" (?!(?:is|are|was|were|has|have|of)\b|(?:\w+s|\w+ (?:is|are|was|were|has|have))\b(?<!ss)"
+    r" (?:is|are|the|at|live|go)\b|\w+ (?:is|are|was|were)\b)",
+    re.IGNORECASE,
+)
+
 # The first match wins, so the more particular wordings come first.
 _SIGNS = [
     (
@@ -23,6 +37,7 @@ _SIGNS = [
     (
         "preference",
         r"\bprefer(?:s|red|ence)?\b|\bi(?:'d| would) rather\b|^my \w+ is\b|\b(?:ask|tell) me\b"
+        r"|^i(?: am|'m| use| work)\b"
         r"|\b(?:i|user) (?:don't |do not |doesn't )?(?:likes?|wants?|hates?|dislikes?|loves?)\b",
     ),
     (
@@ -45,4 +60,10 @@ _SIGNS = [
 
 def infer_type(text: str) -> str:
     opening = text[:600]
-    return next((kind for kind, sign in _SIGNS if re.search(sign, opening, re.I)), "fact")
+    kinds = (kind for kind, sign in _SIGNS if re.search(sign, opening, re.I))
+    return next(kinds, "convention" if states_rule(opening) else "fact")
+
+
+def states_rule(sentence: str) -> bool:
+    """Whether it tells its reader what to do."""
+    return bool(_RULE.match(sentence))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from carnet.domain.dates import parse_time
 from carnet.domain.frontmatter import Fields
+from carnet.domain.globs import listed_globs
 from carnet.domain.ids import derived_id, is_id
 from carnet.domain.layout import TYPES, Scope, scope_of
 from carnet.domain.text import clip, digest, folded, one_line
@@ -16,6 +17,9 @@ from carnet.errors import CarnetError
 
 State = Literal["current", "outdated", "draft", "forgotten"]
 
+PATH_FIELDS = ("paths", "globs", "applyto")
+
+_MOST_PATTERNS = 100
 _MARKUP = re.compile(r"^(?:#+|[-*+>]|\d+[.)])\s+|\*\*|`")
 # Flags, units, and names with an underscore or a slash.
 _CASED = re.compile(r"(?<!\S)--?[A-Za-z]+|(?<![\w.])\d+ ?[A-Za-z]{1,2}\b|\b[^\W_]*+[_/][\w/]+")
@@ -117,6 +121,34 @@ class Memory:
         tags = self.fields.get("tags")
         listed = tags.split(",") if isinstance(tags, str) else as_list(tags)
         return [tag for tag in map(as_text, listed) if tag]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """The files that it applies to, under whichever name a client's rule file gave them."""
+        given = (value for name, value in self.fields.items() if name.lower() in PATH_FIELDS)
+        return [glob for value in given for glob in listed_globs(value)][:_MOST_PATTERNS]
+
+    @property
+    def commands(self) -> list[str]:
+        return list(filter(None, map(as_text, as_list(self.fields.get("commands")))))[
+            :_MOST_PATTERNS
+        ]
+
+    @property
+    def watched(self) -> list[str]:
+        return list(filter(None, (as_text(entry.get("path")) for entry in self.entries("watch"))))
+
+    @property
+    def is_excerpt(self) -> bool:
+        """Whether it was imported as one of several rules or sections of a file."""
+        return any(":" in as_text(entry.get("origin")) for entry in self.entries("imported"))
+
+    @property
+    def is_as_imported(self) -> bool:
+        return any(entry.get("text") == digest(self.body) for entry in self.entries("imported"))
+
+    def is_on(self, field: str) -> bool:
+        return self.text(field).lower() in ("true", "yes")
 
     def text(self, field: str) -> str:
         return as_text(self.fields[field]) if field in self.fields else ""

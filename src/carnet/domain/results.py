@@ -46,6 +46,16 @@ class Entry:
     """There is more to read with `browse`."""
     replaced: Mention | None = None
     """The superseded memory whose wording the question matched."""
+    paths: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    pinned: bool = False
+    stops: bool = False
+    """It stops the first attempt at one of its `commands`."""
+    branch: str | None = None
+    task: str | None = None
+    """The goal of the handoff that it was learned in."""
+    gone: list[str] = field(default_factory=list)
+    """Files that it names, and that were renamed or deleted since."""
 
 
 @record
@@ -62,6 +72,10 @@ class Remembered(Result):
     vault: str
     overrides: list[str] = field(default_factory=list)
     """Memories of a wider scope that give way to this one here, and still hold elsewhere."""
+    paths: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    delivery: str = ""
+    """When it will reach an agent that does not ask for it."""
 
 
 @record
@@ -390,6 +404,10 @@ class Context(Result):
     text: str
     ids: list[str]
     omitted: int
+    why: dict[str, str] = field(default_factory=dict)
+    """What brought each of `ids`."""
+    stops: bool = False
+    """The command is stopped at its first attempt, and this is shown in its place."""
 
 
 @record

@@ -1,7 +1,7 @@
 """What the dashboard's operations return. Unlike `results`, these are no public interface."""
 
 from carnet.domain.record import record
-from carnet.domain.results import Artifact, Entry, PolicyInfo, ProjectInfo, SecretInfo
+from carnet.domain.results import Artifact, Entry, Mention, PolicyInfo, ProjectInfo, SecretInfo
 
 
 @record
@@ -99,6 +99,9 @@ class Preview:
     text: str
     ranked: list[tuple[Entry, list[float]]]
     """Each with its meaning, keywords and score, if it matched by itself."""
+    brought: list[tuple[Mention, str]]
+    """What arrives unasked, each with the reason."""
+    clients: list[str]
     project: str | None
     projects: list[ProjectInfo]
 

@@ -8,6 +8,7 @@ from carnet.domain.ids import is_id
 from carnet.domain.origin import Origin
 from carnet.domain.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
 from carnet.errors import CarnetError
+from carnet.features.projects.doubts import doubts
 from carnet.features.projects.locate import locate
 from carnet.runtime.operations import Operation
 from carnet.storage.environment import using
@@ -27,8 +28,12 @@ def perform(
     function = operation.bound(dict(arguments))
 
     def work(store: Store) -> object:
-        result = function(locate(store, origin, dry_run=bool(arguments.get("dry_run"))))
+        caller = locate(store, origin, dry_run=bool(arguments.get("dry_run")))
+        result = function(caller)
         _record_shown(store, operation, origin, result)
+        is_placed = str(arguments.get("scope")).lower() != "global" and operation.minds_project
+        if is_placed and not (arguments.get("all_projects") or arguments.get("id")):
+            result.notes.extend(doubts(caller, writes=operation.writes))
         return result
 
     with using(origin.environment):

@@ -169,6 +169,7 @@ class LocalBackend:
     def _new_store(self) -> Store:
         store = Store(self._home, self._loader, self._lookouts)
         store.on_change, store.on_commit = self._wake, self._want_sync
+        store.is_syncing = self._schedule.is_running
         return store
 
     def _wake(self) -> None:

@@ -41,6 +41,8 @@ class Operation:
     """How long it waits for changed files to be indexed."""
     may_download: bool = True
     least_limit: int = 1
+    minds_project: bool = False
+    """Whether its reply says so when the project may not be the one that the caller means."""
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -88,8 +90,15 @@ _CAPABILITY = "approve or change a capability or its secret"
 _capability = partial(Operation, writes=True, hub="reader", only_a_person_can=_CAPABILITY)
 
 _OPERATIONS = [
-    _write("remember", "remember.write:remember", uses_embedder=True),
-    _read("recall", "recall.answer:recall", audit="recall", uses_embedder=True, index_seconds=5),
+    _write("remember", "remember.write:remember", uses_embedder=True, minds_project=True),
+    _read(
+        "recall",
+        "recall.answer:recall",
+        audit="recall",
+        uses_embedder=True,
+        index_seconds=5,
+        minds_project=True,
+    ),
     _read("query", "query.run:query", uses_embedder=True, index_seconds=5),
     _read("browse", "browse:browse", audit="list"),
     _read("list", "lifecycle.listing:list_memories", audit="list"),
@@ -117,8 +126,8 @@ _OPERATIONS = [
     _read("policy", "review.records:describe_policy"),
     _read("audit", "review.records:read_audit"),
     # Handoffs
-    _write("handoff", "handoff.write:hand_off"),
-    _read("resume", "handoff.resume:resume"),
+    _write("handoff", "handoff.write:hand_off", minds_project=True),
+    _read("resume", "handoff.resume:resume", minds_project=True),
     _read("handoffs", "handoff.resume:list_handoffs"),
     _read("handoff_chain", "handoff.resume:chain"),
     _write("close_handoff", "handoff.write:close"),
@@ -128,9 +137,11 @@ _OPERATIONS = [
     _read("pull_packet", "handoff.exchange:pull"),
     _read("remove_packet", "handoff.exchange:remove", writes=True, repeatable=False),
     # Delivery
-    _read("context", "deliver.context:context"),
+    _read("context", "deliver.moments:context"),
     _hook("session_start", "deliver.session:start"),
     _hook("session_prompt", "deliver.session:prompt"),
+    _hook("session_tool", "deliver.session:tool", index_seconds=0.3),
+    _hook("session_attempt", "deliver.session:attempt", index_seconds=0.3),
     _hook("session_stop", "deliver.session:stop"),
     # Capabilities
     _read("capabilities", "broker.catalog:list_capabilities"),
@@ -146,7 +157,7 @@ _OPERATIONS = [
     _read("invoke", "broker.invoke:invoke", repeatable=False),
     _read("artifacts", "broker.catalog:artifacts"),
     # Projects
-    Operation("project", "projects.settings:show"),
+    Operation("project", "projects.settings:show", minds_project=True),
     Operation("projects", "projects.settings:names", index_seconds=0),
     _setting("set_project", "projects.settings:set_project"),
     _setting("name_module", "projects.settings:name_module", repeatable=False),

@@ -84,6 +84,10 @@ class Schedule:
                 self._waiter = threading.Thread(target=self._follow, args=arguments, daemon=True)
                 self._waiter.start()
 
+    def is_running(self, store: Store) -> bool:
+        self.tick(store)
+        return bool(self._waiter and self._waiter.is_alive())
+
     def wait(self, seconds: float) -> None:
         """Give a running attempt a moment. It goes on by itself if it needs longer."""
         if self._waiter:

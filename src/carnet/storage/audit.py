@@ -12,7 +12,7 @@ from carnet.storage.config import Home
 MAX_BYTES = 4 * 1024 * 1024
 """Of each of two files. When the newer one is full, it takes the older one's place."""
 
-USES = ("recall", "browse", "context", "query", "resume")
+USES = ("recall", "browse", "context", "deliver", "query", "resume")
 """The reads that show a memory to be of use, as a listing does not."""
 
 _IDS_A_LINE = 250

@@ -23,6 +23,7 @@ VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
 _HOME_KEYS = (
     r"machine|embedding\.model|model\.(?:base_url|name|api_key_env|timeout)"
     r"|vaults\.[^.]+\.(?:kind|read_only|binding)|policy\..+"
+    r"|delivery\.(?:start|session)_budget"
 )
 
 
@@ -52,6 +53,9 @@ class Config:
     vaults: dict[str, VaultConfig]
     policy: Policy
     language_model: LanguageModelConfig | None = None
+    start_budget: int = 900
+    session_budget: int = 8000
+    """Tokens for all that arrives unasked after the start, until the context is compacted."""
 
 
 class Home:
@@ -109,6 +113,9 @@ class Home:
             vaults={PERSONAL: VaultConfig()} | _shared_vaults(settings),
             policy=settings.policy(Policy().amended),
             language_model=_language_model(settings),
+            # Clients cut a hook's text at 10,000 characters.
+            start_budget=_budget(settings, "start_budget", 150, 2400),
+            session_budget=_budget(settings, "session_budget", 0, 1_000_000),
         )
 
     def unknown_settings(self) -> list[str]:
@@ -208,6 +215,13 @@ def _shared_vaults(settings: Settings) -> dict[str, VaultConfig]:
         switches = (settings.get(f"vaults.{name}.{key}", bool) for key in ("read_only", "binding"))
         vaults[name] = VaultConfig(kind, *map(bool, switches))
     return vaults
+
+
+def _budget(settings: Settings, name: str, least: int, most: int) -> int:
+    tokens = settings.get(f"delivery.{name}", int)
+    if tokens is not None and not least <= tokens <= most:
+        raise settings.error(f"needs from {least} to {most:,} tokens for delivery.{name}")
+    return int(getattr(Config, name) if tokens is None else tokens)
 
 
 def _language_model(settings: Settings) -> LanguageModelConfig | None:

@@ -1,6 +1,5 @@
 """Sync through a real sshd: by hand, in the background, and from a client's server."""
 
-from carnet.runtime.sync_schedule import UNREACHABLE
 import os
 import pty
 import re
@@ -17,6 +16,7 @@ import carnet
 from carnet.features.clients.catalog import known_clients
 from carnet.features.clients.changes import registered
 from carnet.features.clients.setup import Setup
+from carnet.runtime.sync_schedule import UNREACHABLE
 from carnet.storage.config import Home
 from helpers import call, git, refused, texts, write
 from machines import bare_remote

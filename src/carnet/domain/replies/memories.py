@@ -59,6 +59,8 @@ def _(result: Remembered) -> Iterable[str]:
             f"Here it overrides {', '.join(result.overrides[:10])}, which still holds elsewhere. "
             "To replace it everywhere, repeat this with the scope that it has (such as global)."
         )
+    if result.delivery:
+        yield result.delivery
     yield from mention_lines("Related", result.related)
 
 
@@ -173,4 +175,4 @@ def _(result: Resumed) -> Iterable[str]:
 
 @lines_of.register
 def _(result: Context) -> Iterable[str]:
-    yield result.text or "Nothing is remembered for here yet."
+    yield result.text or "Nothing would be delivered."

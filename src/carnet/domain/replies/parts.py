@@ -24,6 +24,7 @@ MOST_REMARKS = 12
 FRAME = re.compile(
     "|".join(map(re.escape, OPENINGS.values()))
     + r"|[\d,]+ more; |More: |Note: |Scope: (?:global|project|module)\b|\(replaced\b|From Carnet\b"
+    r"|\(learned in the task: |\(it names what is gone: |Also known"
 )
 """The lines that a reply puts around the memories that it quotes."""
 
@@ -36,6 +37,10 @@ def entry_block(entry: Entry) -> str:
     if names:
         lines.append(f"  # {clip(' > '.join(names), 140)}")
     lines += [f"  {line}".rstrip() for line in entry.text.split("\n")]
+    if entry.task:
+        lines.append(f"  (learned in the task: {clip(entry.task, 90)})")
+    if entry.gone:
+        lines.append(f"  (it names what is gone: {clip(', '.join(entry.gone), 160)})")
     if old := entry.replaced:
         when = f" on {entry.date[:10]}" if entry.date else ""
         lines.append(f"  (replaced{when}: [{old.id}] {old.text})")
@@ -84,6 +89,8 @@ def _heading(entry: Entry) -> str:
         parts.append(f"by {clip(entry.by, 32)}")
     if entry.key:
         parts.append(f"key {clip(entry.key, 48)}")
+    if entry.branch:
+        parts.append(f"branch {clip(entry.branch, 48)}")
     if entry.partial:
         parts.append("excerpt")
     return f"[{entry.id}] {' | '.join([*parts, *(flag.upper() for flag in entry.flags)])}"

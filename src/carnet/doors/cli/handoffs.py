@@ -1,4 +1,4 @@
-"""Commands that carry work and standing knowledge from one agent to the next."""
+"""Commands that carry work from one agent to the next."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from carnet.domain.replies.parts import DEFAULT_BUDGET
-from carnet.domain.results import Context, Handoffs, Result, Resumed
+from carnet.domain.results import Handoffs, Result, Resumed
 from carnet.domain.text import decode, masked
 from carnet.doors.cli import options
-from carnet.doors.cli.command import carnet, command, family, print_json, wants_json
+from carnet.doors.cli.command import command, family, print_json, wants_json
 from carnet.doors.cli.terminal import text_or_input
 from carnet.errors import CarnetError
 from carnet.runtime.backend import Requester
@@ -124,31 +124,3 @@ def close(asking: Requester, id: str) -> Result:
 def remove(asking: Requester, id: str) -> Result:
     """Forget a handoff. The dead ends and decisions remembered from it stay."""
     return asking.call("remove_handoff", id=id)
-
-
-@command("context")
-@_budget_option
-@click.option("--write", metavar="FILE", type=click.Path(), help="Keep it in a block of this file.")
-def context(asking: Requester, budget: int, write: str | None) -> Result | None:
-    """Show what an agent is told as it starts: rules, preferences, conventions and open work."""
-    standing = asking.get(Context, "context", budget=budget)
-    if write:
-        from carnet.doors.cli.context_block import write_block
-
-        write_block(Path(write).expanduser(), standing.text)
-    if write and not wants_json():
-        click.echo(f"The block in {write} is up to date.")
-        return None
-    return standing
-
-
-@carnet.command()
-@click.argument("event", type=click.Choice(["start", "prompt", "stop"]))
-@click.option("--client", default="claude-code", show_default=True, help="Whose format to speak.")
-@click.option("--home", metavar="PATH", help="Carnet's home, for a client that drops CARNET_HOME.")
-@click.option("--json", is_flag=True, expose_value=False, hidden=True)
-def hook(event: str, client: str, home: str | None) -> None:
-    """Answer a coding client's hook. `carnet setup` registers it."""
-    from carnet.doors.hooks.relay import run_hook
-
-    run_hook(event, client, home)

@@ -39,6 +39,11 @@ from carnet.runtime.backend import Requester
 @click.option("--watch", metavar="PATH", multiple=True, help="It is stale once this file changes.")
 @click.option("--binding", is_flag=True, help="A shared vault's rule, which overrides all others.")
 @click.option("--this-machine", is_flag=True, help="It is true on this machine only.")
+@options.path_option
+@options.command_option
+@click.option("--stop", is_flag=True, help="Stop an agent's first attempt at that command.")
+@click.option("--pin", is_flag=True, help="Every session starts with it.")
+@click.option("--this-branch", is_flag=True, help="It holds on this branch, until that is merged.")
 def remember(asking: Requester, text: str, **given: Any) -> Result:
     """Store one memory. With - as TEXT, read it from standard input."""
     return asking.call("remember", text=text_or_input(text), **given)
@@ -96,17 +101,19 @@ def list_(asking: Requester, everything: bool, limit: int | None, **given: Any) 
 @options.type_option
 @click.option("--tag", multiple=True, help="Replaces its tags. Repeatable.")
 @click.option("--date", help="Since when it holds. A change of fact holds from now.")
-def edit(
-    asking: Requester, id: str, text: str | None, tag: tuple[str, ...], **given: Any
-) -> Result:
+@options.path_option
+@options.command_option
+@click.option("--stop/--no-stop", default=None, help="Stop the first attempt at its command.")
+@click.option("--pin/--no-pin", default=None, help="Every session starts with it.")
+@click.option("--this-branch/--any-branch", default=None, help="Where it holds.")
+def edit(asking: Requester, id: str, text: str | None, **given: Any) -> Result:
     """Change a memory in place. With nothing but an ID, open it in your editor.
 
-    `history` shows its earlier wordings.
+    `history` shows its earlier wordings. Paths and commands replace its own, and '' gives none.
     """
-    if text is not None or tag or any(given.values()):
-        return asking.call(
-            "edit", id=id, text=text and text_or_input(text), tag=tag or None, **given
-        )
+    given = {name: value for name, value in given.items() if value not in (None, ())}
+    if text is not None or given:
+        return asking.call("edit", id=id, text=text and text_or_input(text), **given)
     if not (os.isatty(0) or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
         raise click.UsageError("Give the new TEXT, or set EDITOR.")
     from carnet.domain.views import Editable

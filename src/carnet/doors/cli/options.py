@@ -46,3 +46,12 @@ vault_option = click.option("--vault", metavar="NAME", help="A vault other than 
 topic_option = click.option("--topic", metavar="FOLDER", help="A folder within the scope.")
 title_option = click.option("--title", help="By default, the first sentence.")
 all_projects_option = click.option("--all-projects", is_flag=True, help="Other projects' too.")
+path_option = click.option(
+    "--path", metavar="GLOB", multiple=True, help="Deliver it at these files. Repeatable."
+)
+command_option = click.option(
+    "--command",
+    metavar="WORDS",
+    multiple=True,
+    help="Deliver it at a command that begins so. Repeatable.",
+)

@@ -1,7 +1,7 @@
 """`carnet hook`: it hands what the client gave to the daemon, and prints the answer.
 
 A hook must never get in the agent's way: whatever goes wrong, it prints nothing and succeeds.
-A client waits for it at every prompt, so it imports next to nothing.
+A client waits for it at every prompt and tool, so it imports next to nothing.
 """
 
 from __future__ import annotations
@@ -19,12 +19,19 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 DEADLINE_SECONDS = 4.0
+_TOOL_DEADLINE_SECONDS = 2.0
 _MOST_BYTES = 8 * 1024 * 1024
+
+_unsaid: list[str] = []
+"""What is printed at the end if nothing else was."""
 
 
 def run_hook(event: str, client: str, home: str | None) -> NoReturn:
     # Being cut short is safe anywhere.
-    _thread.start_new_thread(_end_after, (DEADLINE_SECONDS,))
+    seconds = _TOOL_DEADLINE_SECONDS if event in ("tool", "attempt") else DEADLINE_SECONDS
+    # Cursor blocks a tool whose hook prints no JSON.
+    _unsaid.extend(["{}"] * ((event, client) == ("attempt", "cursor")))
+    _thread.start_new_thread(_end_after, (seconds,))
     try:
         # Cursor runs Claude Code's hooks as well as its own.
         if not (client == "claude-code" and "CURSOR_VERSION" in os.environ):
@@ -32,7 +39,7 @@ def run_hook(event: str, client: str, home: str | None) -> NoReturn:
     except Exception as error:  # noqa: BLE001
         _print({"stderr": f"Carnet's hook did nothing: {type(error).__name__}"})
     finally:
-        os._exit(0)
+        _end_after(0)
 
 
 def _relay(event: str, client: str, home: str) -> None:
@@ -72,10 +79,16 @@ def _answer_here(home: str, request: dict[str, Any]) -> None:
 def _print(answer: dict[str, str]) -> None:
     for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
         if name in answer:
+            if name == "stdout":
+                _unsaid.clear()
             stream.buffer.write(f"{answer[name]}\n".encode(errors="replace"))
             stream.buffer.flush()
 
 
-def _end_after(seconds: float) -> None:
-    time.sleep(seconds)
-    os._exit(0)
+def _end_after(seconds: float) -> NoReturn:
+    try:
+        time.sleep(seconds)
+        if _unsaid:
+            _print({"stdout": _unsaid.pop()})
+    finally:
+        os._exit(0)

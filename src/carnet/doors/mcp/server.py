@@ -1,7 +1,7 @@
 """The MCP server, whatever carries its messages."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,10 @@ def build_server(
     remote: bool = False,
     tools: Sequence[Tool] = TOOLS,
     on_listed: Callable[[], None] = lambda: None,
+    before_call: Callable[[Context], Awaitable[None]] | None = None,
 ) -> Server[Any]:
     """A `remote` caller names its project, since no path on this machine is its business."""
-    tools = [tool.without("watch") for tool in tools] if remote else tools
+    tools = [tool.without("watch").without("this_branch") for tool in tools] if remote else tools
     listed, accepted = (_PROJECT, _PROJECT | _MODULE) if remote else (_CWD, _CWD | _PROJECT)
 
     # The SDK's lower layer, because schemas made from signatures take twice the tokens.
@@ -46,6 +47,8 @@ def build_server(
         context: Context, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
+            if before_call:
+                await before_call(context)
             text = await anyio.to_thread.run_sync(answer, context, call)
         except CarnetError as error:
             return _reply(printable(f"Error ({error.code}): {error.message}"), failed=True)

@@ -12,7 +12,9 @@ import anyio
 import anyio.to_thread
 from mcp.server.stdio import stdio_server
 
+from carnet.domain.origin import Origin
 from carnet.doors.mcp.server import Context, build_server, client_name
+from carnet.doors.mcp.workspace import Workspace
 from carnet.errors import CarnetError
 from carnet.features.clients.variables import without_empty_forwards
 from carnet.runtime.backend import Requester, origin_at
@@ -31,9 +33,12 @@ def serve(
 ) -> None:
     """Until the relay has no more to say, or the daemon is `leaving`."""
     environment = without_empty_forwards(greeting["environment"])
-    origin = cache(lambda: origin_at(greeting["folder"], environment, project=greeting["project"]))
+    workspace = cache(lambda: Workspace(greeting["folder"], environment))
     repeats = dict(greeting["repeats"])
     is_used = threading.Event()
+
+    def origin() -> Origin:
+        return origin_at(workspace().folder, environment, project=greeting["project"])
 
     def requester(context: Context) -> Requester:
         is_used.set()
@@ -50,7 +55,11 @@ def serve(
     # Not before the tools are listed, which a client waits for as it starts.
     timer = threading.Timer(0.05, warm_up)
     timer.daemon = True
-    server = build_server(requester, on_listed=lambda: None if timer.ident else timer.start())
+    server = build_server(
+        requester,
+        on_listed=lambda: None if timer.ident else timer.start(),
+        before_call=lambda context: workspace().ask_for_roots(context),
+    )
 
     async def session() -> None:
         lines = _Lines(descriptor, leaving, lambda: backend().wait_until_idle())

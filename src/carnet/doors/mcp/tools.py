@@ -22,7 +22,8 @@ STALE, MAYBE-OUTDATED and CONFLICT ones before relying on them.
 
 Remember what will still matter next month and cannot be read from the code: the user's \
 preferences and corrections, conventions, decisions with their reasons, procedures that worked, \
-dead ends and why they failed, and who or what a name means. One self-contained fact a call. \
+dead ends and why they failed, and who or what a name means. One self-contained fact a call: the \
+rule first, then why. Quote errors exactly, and give path or command if it is for only those. \
 Never secrets, passing task state, or what you have just recalled.
 
 Scope: global for the user's own preferences that hold in every repository; project (the default) \
@@ -36,7 +37,7 @@ the handoff once its work is done.\
 """
 
 Schema = dict[str, Any]
-_TAKES_SEVERAL = ("replaces", "tag", "source", "watch")
+_TAKES_SEVERAL = ("replaces", "tag", "source", "watch", "path", "command", "paths", "commands")
 
 
 def _text(description: str = "") -> Schema:
@@ -107,6 +108,11 @@ def _operation(name: str) -> Callable[..., Result]:
     return lambda asking, **arguments: asking.call(name, **arguments)
 
 
+def _remember(asking: Requester, paths: Any = None, commands: Any = None, **given: Any) -> Result:
+    """Results and files have the plurals, so agents use those too."""
+    return asking.call("remember", **{"path": paths, "command": commands} | given)
+
+
 def _forget(asking: Requester, id: str | list[str]) -> Result:
     return asking.call("forget", ids=[id] if isinstance(id, str) else id)
 
@@ -130,8 +136,8 @@ def _invoke(asking: Requester, param: Any = None, params: Any = None, **call: st
 TOOLS = [
     Tool(
         "remember",
-        "Store one lasting fact, preference, decision, procedure or dead end.",
-        _operation("remember"),
+        "Store one lasting fact, rule, decision, procedure or dead end. Rule first.",
+        _remember,
         _WRITES,
         {"text": _text()},
         {
@@ -142,13 +148,18 @@ TOOLS = [
             "replaces": _text("Id of the memory this corrects"),
             "source": _text(),
             "watch": _text("File; flags this stale once it changes"),
+            "path": _text("Glob it applies to"),
+            "command": _text("Command it applies to"),
             "this_machine": _SWITCH,
+            "this_branch": _SWITCH,
         },
-        dict.fromkeys(("title", "vault", "topic", "tag", "date", "stale_after"), _text()),
+        dict.fromkeys(
+            ("title", "vault", "topic", "tag", "date", "stale_after", "paths", "commands"), _text()
+        ),
     ),
     Tool(
         "recall",
-        "Search long-term memory. Use before starting a task or choosing an approach.",
+        "Search long-term memory. Use before a task or a choice of approach.",
         _operation("recall"),
         _READS,
         {"query": _text("A question, identifier or error")},
@@ -199,7 +210,7 @@ TOOLS = [
         {
             "packet": {
                 "type": "object",
-                "description": "{goal, next_step, decisions?:[{what,why,locked}], "
+                "description": "{goal, next_step, decisions?:[{what,why,locked,lasting}], "
                 "attempts?:[{tried,outcome:failed|partial|succeeded,learned}], "
                 "open_questions?:[], constraints?:[], parent_id?}",
             },

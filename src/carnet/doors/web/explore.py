@@ -5,7 +5,6 @@ from typing import Any
 
 from starlette.responses import Response
 
-from carnet.domain.replies.parts import DEFAULT_BUDGET
 from carnet.domain.text import BYTES_PER_TOKEN, size
 from carnet.domain.views import (
     Found,
@@ -26,9 +25,12 @@ def results(asked: PageRequest) -> Response:
 
 @page("/preview")
 def preview(asked: PageRequest) -> Response:
-    shown = asked.at(asked["project"]).get(Preview, "preview_page", query=asked["q"].strip())
+    chosen = {"moment": asked["moment"], "client": asked["client"]}
+    shown = asked.at(asked["project"]).get(
+        Preview, "preview_page", query=asked["q"].strip(), **chosen
+    )
     tokens = math.ceil(size(shown.text) / BYTES_PER_TOKEN)
-    return asked.show("preview", q=asked["q"], budget=DEFAULT_BUDGET, tokens=tokens, **vars(shown))
+    return asked.show("preview", q=asked["q"], tokens=tokens, **chosen, **vars(shown))
 
 
 def _found(asked: PageRequest, *, with_tree: bool) -> dict[str, Any]:

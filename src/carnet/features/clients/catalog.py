@@ -20,9 +20,48 @@ from carnet.storage.environment import expanded
 APPROVED = ("remember", "recall", "forget", "browse", "handoff", "resume")
 """They touch nothing but the memory. `invoke` reaches other servers, so the user is asked."""
 
-_EVENTS = {"SessionStart": "start", "UserPromptSubmit": "prompt", "Stop": "stop"}
-_GEMINI_EVENTS = {"SessionStart": "start", "BeforeAgent": "prompt", "AfterAgent": "stop"}
-_CURSOR_EVENTS = {"sessionStart": "start", "stop": "stop"}
+# By the client's name for the event: Carnet's own, and the tools that it is for.
+Events = dict[str, tuple[str, str]]
+
+_SESSION: Events = {
+    "SessionStart": ("start", ""),
+    "UserPromptSubmit": ("prompt", ""),
+    "Stop": ("stop", ""),
+}
+_CLAUDE_EVENTS = _SESSION | {
+    "SubagentStart": ("subagent", ""),
+    "PreToolUse": ("attempt", "Bash"),
+    "PostToolUse": ("tool", "Read|Edit|MultiEdit|Write|NotebookEdit|Bash"),
+    "PostToolUseFailure": ("tool", ""),
+}
+_CODEX_EVENTS = _SESSION | {
+    "SubagentStart": ("subagent", ""),
+    "PreToolUse": ("attempt", "Bash"),
+    "PostToolUse": ("tool", "Bash|apply_patch"),
+}
+_GEMINI_EVENTS: Events = {
+    "SessionStart": ("start", ""),
+    "BeforeAgent": ("prompt", ""),
+    "BeforeTool": ("attempt", "run_shell_command"),
+    "AfterTool": ("tool", "read_file|write_file|replace|run_shell_command"),
+    "AfterAgent": ("stop", ""),
+}
+_COPILOT_EVENTS: Events = {
+    "sessionStart": ("start", ""),
+    "subagentStart": ("subagent", ""),
+    "userPromptSubmitted": ("prompt", ""),
+    "preToolUse": ("attempt", "bash|powershell"),
+    "postToolUse": ("tool", "view|edit|create|apply_patch|bash|powershell"),
+    "postToolUseFailure": ("tool", ""),
+}
+_CURSOR_EVENTS: Events = {
+    "sessionStart": ("start", ""),
+    "preToolUse": ("attempt", "Shell"),
+    "postToolUse": ("tool", "Read|Write|Shell"),
+    "postToolUseFailure": ("tool", ""),
+    "stop": ("stop", ""),
+}
+_OPENCODE_EVENTS = ("start", "prompt", "attempt", "tool")
 _HOOK_SECONDS = 15
 
 
@@ -60,6 +99,7 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
     claude, codex = claude_folder(), folder_from("CODEX_HOME", user / ".codex")
     gemini = folder_from("GEMINI_CLI_HOME", user) / ".gemini"
     cursor, opencode = user / ".cursor", config / "opencode"
+    copilot = folder_from("COPILOT_HOME", user / ".copilot")
     code, desktop = applications / "Code/User", applications / "Claude"
     opencode_file = opencode / "opencode.jsonc"
     if not os.path.exists(opencode_file):
@@ -75,17 +115,15 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
     shared_skill = _skill(user / ".agents")
     needed, sensitive = needed_names(Home()), sensitive_names(Home())
 
-    def hooks(
-        client: str, events: dict[str, str], timeout: int = _HOOK_SECONDS, grouped: bool = True
-    ) -> list[Hook]:
-        lines = {
-            name: _shell_line(_hook(event, client), client, platform)
-            for name, event in events.items()
-        }
-        return [
-            Hook(("hooks", name), {"type": "command", "command": line, "timeout": timeout}, grouped)
-            for name, line in lines.items()
-        ]
+    def hooks(client: str, events: Events, grouped: bool = True, **timeout: int) -> list[Hook]:
+        found = []
+        for name, (event, tools) in events.items():
+            line = _shell_line(_hook(event, client), client, platform)
+            # Copilot denies a tool whose hook fails, as this would once Carnet is uninstalled.
+            line += "; exit 0" * ((client, event) == ("copilot", "attempt"))
+            value = {"type": "command", "command": line} | (timeout or {"timeout": _HOOK_SECONDS})
+            found.append(Hook(("hooks", name), value, grouped, tools))
+        return found
 
     allowed = Allowed(("permissions", "allow"), [f"mcp__carnet__{tool}" for tool in APPROVED])
     clients = [
@@ -98,7 +136,7 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
                 SettingsFile(
                     claude / "settings.json",
                     "hooks and approved tools",
-                    [*hooks("claude-code", _EVENTS), allowed],
+                    [*hooks("claude-code", _CLAUDE_EVENTS), allowed],
                     strict=True,
                 ),
                 _skill(claude),
@@ -116,7 +154,9 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
                 [Allowed(("mcp_servers", "carnet", "env_vars"), needed)],
             ),
             [
-                SettingsFile(codex / "hooks.json", "hooks", hooks("codex", _EVENTS), strict=True),
+                SettingsFile(
+                    codex / "hooks.json", "hooks", hooks("codex", _CODEX_EVENTS), strict=True
+                ),
                 shared_skill,
             ],
             "In Codex, open /hooks and trust Carnet's hooks. Until then it skips them silently.",
@@ -161,7 +201,7 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
                 OwnFile(
                     opencode / "plugins/carnet.js",
                     "hooks",
-                    texts.opencode_plugin({e: _hook(e, "opencode") for e in ("start", "prompt")}),
+                    texts.opencode_plugin({e: _hook(e, "opencode") for e in _OPENCODE_EVENTS}),
                 ),
                 shared_skill,
             ],
@@ -198,9 +238,27 @@ def known_clients(platform: str = sys.platform) -> dict[str, Client]:
                 SettingsFile(
                     user / ".copilot/hooks/carnet.json",
                     "hooks",
-                    hooks("vscode", _EVENTS, grouped=False),
+                    hooks("vscode", _SESSION, grouped=False),
                 ),
                 _skill(user / ".copilot"),
+            ],
+        ),
+        Client(
+            "copilot",
+            "copilot",
+            # VS Code has files in the folder above too.
+            copilot / "session-state",
+            _registry(copilot / "mcp-config.json", "mcpServers", stdio | {"tools": ["*"]}),
+            [
+                SettingsFile(
+                    copilot / "hooks/carnet-cli.json",
+                    "hooks",
+                    [
+                        *hooks("copilot", _COPILOT_EVENTS, grouped=False, timeoutSec=_HOOK_SECONDS),
+                        Default(("version",), 1, needed_by="hooks"),
+                    ],
+                ),
+                shared_skill,
             ],
         ),
         Client(

@@ -84,12 +84,16 @@ class Hook:
     keys: Keys
     value: dict[str, Any]
     grouped: bool = True
+    tools: str = ""
+    """A pattern for the tools that it is run for. Empty for all."""
 
     def add(self, document: Document) -> None:
         if found := self._find(document):
             document.put((*found, "command"), self.value["command"])
         else:
-            _append(document, self.keys, {"hooks": [self.value]} if self.grouped else self.value)
+            matcher = {"matcher": self.tools} if self.tools else {}
+            handlers = {"hooks": [self.value]} if self.grouped else self.value
+            _append(document, self.keys, matcher | handlers)
 
     def remove(self, document: Document, original: Document) -> None:
         while found := self._find(document):

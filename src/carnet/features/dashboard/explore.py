@@ -8,9 +8,11 @@ from carnet.domain.layout import PERSONAL
 from carnet.domain.replies import render
 from carnet.domain.results import ProjectInfo
 from carnet.domain.views import Branch, Found, Preview
+from carnet.errors import CarnetError
 from carnet.features.browse import address
-from carnet.features.deliver.context import context
-from carnet.features.projects.caller import Caller
+from carnet.features.deliver.loaded import CLIENTS
+from carnet.features.deliver.moments import context
+from carnet.features.projects.caller import Caller, mention
 from carnet.features.recall.answer import Query, recall
 from carnet.features.recall.precedence import flagged
 
@@ -47,15 +49,24 @@ def explore(
     )
 
 
-def preview(caller: Caller, query: str = "") -> Preview:
-    ranked = []
-    if query:
+def preview(caller: Caller, query: str = "", moment: str = "", client: str = "") -> Preview:
+    """`moment` says what the query is: a file, command, error or prompt. Without, a question."""
+    ranked, brought = [], []
+    if moment not in ("", "file", "command", "error", "prompt"):
+        raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
+    if query and not moment:
         store, reply = caller.store, recall(caller, Query(query=query))
         hits = store.search.rank(query, caller.visibility(), store.embedder(), 10, past=False)
         scores = {h.memory.id: [h.match.meaning, h.match.keywords, h.match.score] for h in hits}
         ranked = [(entry, scores.get(entry.id, [])) for entry in reply.results]
+        text = render(reply)
+    else:
+        given = context(caller, None, client=client, **({moment: query} if query else {}))
+        text, brought = given.text, [(mention(caller.find(i)), why) for i, why in given.why.items()]
     return Preview(
-        text=render(reply) if query else context(caller).text,
+        text=text,
+        brought=brought,
+        clients=list(CLIENTS),
         ranked=ranked,
         project=caller.project.folders[0] if caller.project else None,
         projects=project_choices(caller),

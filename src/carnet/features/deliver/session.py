@@ -1,24 +1,29 @@
-"""What a session of a coding client is told as it starts, at each prompt, and as it stops."""
+"""What a coding client is told as it starts, at each prompt and tool, and as it stops."""
 
-import json
 import os
 import re
-import time
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from datetime import UTC, datetime
 
-from carnet.domain.replies import render
+from carnet.domain.dates import sortable
 from carnet.domain.results import Context
-from carnet.domain.text import digest
 from carnet.errors import CarnetError
 from carnet.features.clients.claude_memory import pick_up
-from carnet.features.deliver.context import context
-from carnet.features.handoff.resume import brief, candidates
+from carnet.features.deliver.at_command import only_reads
+from carnet.features.deliver.delivery import MOST_TOKENS, Bond, Delivery
+from carnet.features.deliver.moments import (
+    MIN_BUDGET,
+    PROMPT_TOKENS,
+    for_attempt,
+    for_prompt,
+    for_tool,
+)
+from carnet.features.deliver.progress import Progress, drop_old, progress_of
+from carnet.features.deliver.start import at_start
 from carnet.features.projects.caller import Caller
-from carnet.features.recall.answer import Query, recall, record_shown
-from carnet.storage.config import replace_file
-from carnet.storage.index.terms import query_terms, terms
+from carnet.storage.index import delivery as index
+from carnet.storage.vault.sync_record import sync_record
 
 REMINDER = (
     "Carnet: if this work is unfinished, call the handoff tool now with the goal, decisions, "
@@ -31,83 +36,137 @@ _TOOL_CALL = re.compile(
     rb'"type": ?"(?:tool_use|function_call|custom_tool_call)"|"functionResponse"'
 )
 _TRANSCRIPT_BYTES = 8 * 1024 * 1024
-_PROMPT_RESULTS, _PROMPT_BUDGET = 3, 400
-_CHATTER = (
-    "yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next"
-)
-_KEPT_SECONDS = 7 * 86400
 
 
-@dataclass
-class _Progress:
-    """What is known of one session of a client. It is disposable, and holds no text."""
-
-    began: float = field(default_factory=time.time)
-    shown: list[str] = field(default_factory=list)
-    prompts: int = 0
-    stops: int = 0
-    reminded: bool = False
-
-
-def start(caller: Caller) -> Context:
-    progress = _progress(caller)
-    with suppress(CarnetError, OSError):
-        pick_up(caller, caller.path("."))
-        for old in _file(caller).parent.iterdir():
-            if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
-                old.unlink()
-    # After a compaction the agent has lost what it was shown, so the list starts again.
-    standing = context(caller)
-    progress.shown = standing.ids
-    # A memory that is shown twice does no harm.
-    with suppress(OSError):
-        _keep(caller, progress)
-    return standing
+def start(caller: Caller, *, subagent: bool = False) -> Context:
+    """After a compaction too, when the agent has lost what it was shown."""
+    store = caller.store
+    if not subagent:
+        with suppress(CarnetError, OSError):
+            pick_up(caller, caller.path("."))
+        drop_old(caller)
+    with progress_of(caller) as progress:
+        progress.indexed, progress.synced = index.latest(store.database), _synced(caller)
+        found = at_start(caller, store.config.start_budget, _client(caller), with_work=not subagent)
+        progress.shown = [id for id in found.why if id not in found.in_part]
+        progress.titled, progress.heeded, progress.spent = found.in_part, [], 0
+    store.audit.record(caller.actor, "context", list(found.why))
+    return found.context()
 
 
 def prompt(caller: Caller, query: str) -> Context:
-    progress = _progress(caller)
-    progress.prompts += 1
-    parts, ids = [], []
-    # On a machine that has just woken up, the sync may have brought it only after the start.
-    late = candidates(caller) if progress.prompts <= _PROMPT_RESULTS else []
-    is_news = len(late) == 1 and late[0].id not in progress.shown
-    if is_news and late[0].date and late[0].date.timestamp() < progress.began:
-        parts.append(brief(caller, late[0], _PROMPT_BUDGET * 4))
-        ids.append(late[0].id)
-        caller.store.audit.record(caller.actor, "context", [late[0].id])
+    with progress_of(caller) as progress:
+        progress.prompts += 1
+        news = _news(caller, progress, caller.store.config.start_budget)
+        tokens = min(PROMPT_TOKENS, _left(caller, progress))
+        found = Delivery()
+        if tokens >= MIN_BUDGET:
+            shown = set(progress.shown)
+            found = for_prompt(caller, query, _client(caller), lambda m: m.id in shown, tokens)
+        progress.note(found)
+    return _given(caller, news, found)
 
-    if not query.startswith("/") and set(query_terms(query)) - set(terms(_CHATTER)):
-        asked = Query(query=query, limit=_PROMPT_RESULTS, budget=_PROMPT_BUDGET, catch_up=0.3)
-        reply, unsure = recall(caller, asked), {"weak", "overridden"}
-        fresh = [
-            e for e in reply.results if not unsure & set(e.flags) and e.id not in progress.shown
-        ]
-        if fresh:
-            parts.append(
-                "From Carnet. " + render(replace(reply, results=fresh, omitted=0, notes=[]))
+
+def tool(
+    caller: Caller,
+    files: Sequence[str] = (),
+    command: str | None = None,
+    output: str | None = None,
+    failed: bool = False,
+) -> Context:
+    """After a tool has run. A pipe hides a command's failure, so its output is read either way."""
+    error = output if failed or (command and not only_reads(command)) else None
+    with progress_of(caller) as progress:
+        left, shown, found = _left(caller, progress), set(progress.shown), Delivery()
+        # The second half is kept for what is about this very file, command or error.
+        loosest = Bond.MODULE if 2 * left > caller.store.config.session_budget else Bond.NAMED
+        if left >= MIN_BUDGET:
+            found = for_tool(
+                caller,
+                files,
+                command,
+                error,
+                _client(caller),
+                lambda memory: memory.id in shown,
+                min(left, MOST_TOKENS),
+                loosest,
             )
-            ids += [entry.id for entry in fresh]
-            record_shown(caller, "recall", fresh)
-    progress.shown += ids
-    with suppress(OSError):
-        _keep(caller, progress)
-    return Context(text="\n".join(parts), ids=ids, omitted=0)
+        progress.note(found)
+        news = _news(caller, progress, MOST_TOKENS - found.tokens - 1)
+    return _given(caller, found, news)
+
+
+def attempt(caller: Caller, command: str) -> Context:
+    """Before a command runs."""
+    if not for_attempt(caller, command, ()).stops:
+        return Delivery().context()
+    # If the attempt cannot be noted nothing is said, or the command could never run.
+    with progress_of(caller, must_keep=True) as progress:
+        found = for_attempt(caller, command, progress.heeded)
+        progress.heeded += found.why
+        progress.note(found)
+    return _given(caller, found)
 
 
 def stop(caller: Caller, transcript: str | None = None) -> Context:
-    progress, text = _progress(caller), ""
-    if not progress.reminded:
+    text = ""
+    # If this cannot be noted nothing is said, since a reminder would then hold up every stop.
+    with progress_of(caller, must_keep=True) as progress:
         progress.stops += 1
         turns = max(progress.prompts, progress.stops)
-        if turns >= _MANY_TURNS or _tool_calls(caller, transcript) >= _MANY_TOOL_CALLS:
+        if not progress.reminded and (
+            turns >= _MANY_TURNS or _tool_calls(caller, transcript) >= _MANY_TOOL_CALLS
+        ):
             progress.reminded = True
             folders = caller.project.folders if caller.project else ("",)
             dates = filter(None, (h.date for h in caller.store.files.handoffs(folders)))
             text = "" if any(date.timestamp() >= progress.began for date in dates) else REMINDER
-        # If this fails nothing is said, since a reminder would then hold up every stop.
-        _keep(caller, progress)
     return Context(text=text, ids=[], omitted=0)
+
+
+def _news(caller: Caller, progress: Progress, tokens: int) -> Delivery:
+    """What the session would have started with, had a sync or the index not been late."""
+    store, tokens = caller.store, min(tokens, _left(caller, progress))
+    latest = index.latest(store.database)
+    if progress.indexed in (None, latest) or tokens < 2 * MIN_BUDGET:
+        return Delivery()
+    began = sortable(datetime.fromtimestamp(progress.began, UTC)) or ""
+    has_synced, client = _synced(caller) != progress.synced, _client(caller)
+
+    def is_news(id: str, written: str, by: str | None) -> bool:
+        # The agent knows what it has just saved itself.
+        is_theirs = has_synced and not (by or "").startswith(client.partition("-")[0])
+        return (written < began or is_theirs) and id not in (*progress.shown, *progress.titled)
+
+    ids = {row[0] for row in index.arrived(store.database, progress.indexed or 0) if is_news(*row)}
+    found = at_start(caller, tokens, client, only=ids) if ids else Delivery()
+    progress.note(found)
+    progress.indexed, progress.synced = latest, _synced(caller)
+    return found
+
+
+def _given(caller: Caller, *deliveries: Delivery) -> Context:
+    why = {id: reason for delivery in deliveries for id, reason in delivery.why.items()}
+    if why:
+        caller.store.audit.record(caller.actor, "deliver", list(why))
+    return Delivery(
+        text="\n".join(filter(None, (delivery.text for delivery in deliveries))),
+        why=why,
+        omitted=sum(delivery.omitted for delivery in deliveries),
+        stops=deliveries[0].stops,
+    ).context()
+
+
+def _left(caller: Caller, progress: Progress) -> int:
+    return caller.store.config.session_budget - progress.spent
+
+
+def _client(caller: Caller) -> str:
+    return caller.actor.partition("/")[0]
+
+
+def _synced(caller: Caller) -> str:
+    return " ".join(str(sync_record(vault).last_attempt) for vault in caller.store.vaults.values())
 
 
 def _tool_calls(caller: Caller, transcript: str | None) -> int:
@@ -115,18 +174,3 @@ def _tool_calls(caller: Caller, transcript: str | None) -> int:
         return 0
     with path.open("rb") as file:
         return len(_TOOL_CALL.findall(file.read(_TRANSCRIPT_BYTES)))
-
-
-def _file(caller: Caller) -> Path:
-    return caller.store.home.cache / "sessions" / digest(caller.origin.session or "")
-
-
-def _progress(caller: Caller) -> _Progress:
-    with suppress(OSError, ValueError, TypeError):
-        return _Progress(**json.loads(_file(caller).read_bytes()))
-    return _Progress()
-
-
-def _keep(caller: Caller, progress: _Progress) -> None:
-    (file := _file(caller)).parent.mkdir(exist_ok=True)
-    replace_file(file, json.dumps(asdict(progress)).encode(), durable=False)

@@ -10,7 +10,7 @@ from carnet.domain.text import clip, size
 Packet = Mapping[str, Any]
 
 _LONGEST_FIELD = 220
-_ESSENTIAL = ("Locked decisions", "Failed attempts", "Open questions")
+_ESSENTIAL = ("Locked decisions", "Failed attempts", "Open questions", "Constraints")
 
 
 def lessons(packet: Packet) -> list[tuple[str, str]]:

@@ -166,6 +166,19 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
     return packet
 
 
+def without_marks(given: Packet) -> tuple[Packet, Packet]:
+    """The packet as its schema has it, and those of its parts that were marked `lasting`."""
+    if not isinstance(given, dict):
+        return given, {}
+    packet, lasting = dict(given), {}
+    for name in ("decisions", "attempts"):
+        records = given.get(name)
+        if isinstance(records, list) and all(isinstance(record, dict) for record in records):
+            packet[name] = [{k: v for k, v in r.items() if k != "lasting"} for r in records]
+            lasting[name] = [record for record in records if record.get("lasting") is True]
+    return packet, lasting
+
+
 def _texts(value: object, where: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
         yield where, value

@@ -5,22 +5,31 @@ from datetime import datetime, timedelta
 from carnet.domain.dates import format_time, now
 from carnet.domain.frontmatter import Fields
 from carnet.domain.layout import PERSONAL
-from carnet.domain.memory import Memory, as_text, time_of
+from carnet.domain.memory import Memory, as_list, as_text, time_of
 from carnet.domain.replies.parts import DEFAULT_BUDGET, counted
 from carnet.domain.results import HandoffInfo, Handoffs, Resumed
 from carnet.domain.text import BYTES_PER_TOKEN, clip, masked, one_line, printable, size
 from carnet.errors import CarnetError
 from carnet.features.handoff.briefing import briefing
+from carnet.features.handoff.whereabouts import for_briefing
 from carnet.features.projects.caller import Caller
+from carnet.features.projects.locate import locate
 
 MIN_BUDGET = 60
 
 _MOST_CANDIDATES = 12
+_NOT_HERE = "its commit is not in this clone"
+_SYNC_SECONDS = 8.0
 
 
 def resume(caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET) -> Resumed:
     if budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
+    is_behind = False
+    if not id and not candidates(caller):
+        # On a machine that has just woken up, the handoff is most likely on its way.
+        is_behind = not caller.store.wait_for_sync(_SYNC_SECONDS)
+        caller = locate(caller.store, caller.origin) if caller.origin.folder else caller
     found = [find_handoff(caller, id)] if id else candidates(caller)
     if id and found[0].state == "draft" and not caller.is_human:
         raise CarnetError("policy", "That handoff awaits review. Ask the user to approve it.")
@@ -28,6 +37,8 @@ def resume(caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET) 
     if len(found) != 1:
         listed = [describe(caller, handoff, "open") for handoff in found[:_MOST_CANDIDATES]]
         text = choice(found, room) if found else "There is no open handoff here."
+        if is_behind and not found:
+            text = "A sync is still running, and may bring a handoff. Ask again in a moment."
         return Resumed(
             status="ambiguous" if found else "none", packet=None, briefing=text, candidates=listed
         )
@@ -83,12 +94,38 @@ def find_handoff(caller: Caller, reference: str) -> Memory:
 
 
 def brief(caller: Caller, handoff: Memory, room: int) -> str:
-    facts = [f"Handoff {one_line(packet_id(handoff))}", _age(handoff), _progress(caller, handoff)]
+    progress = _progress(caller, handoff)
+    facts = [f"Handoff {one_line(packet_id(handoff))}", _age(handoff), progress]
     facts += [f"branch {clip(branch, 60)}"] if (branch := handoff.text("branch")) else []
     facts += [f"by {clip(handoff.by, 32)}"] if handoff.by else []
     facts += [f"vault {handoff.vault}"] if handoff.vault != PERSONAL else []
     facts[1:1] = ["CLOSED"] if handoff.fields.get("closed") else []
-    return printable(briefing(packet_of(handoff), " | ".join(filter(None, facts)), room))
+    place = for_briefing(caller, handoff, has_commit=progress not in (None, _NOT_HERE))
+    heading = "\n".join(filter(None, [" | ".join(filter(None, facts)), place]))
+    return printable(briefing(_with_inherited(caller, handoff), heading, room))
+
+
+def _with_inherited(caller: Caller, handoff: Memory) -> Fields:
+    """What bound the earlier steps of the work, and what failed in them, still counts."""
+    packet = dict(packet_of(handoff))
+    if not packet.get("parent_id"):
+        return packet
+    known = {packet_id(h): h for h in _handoffs(caller, all_projects=True) if h.state != "draft"}
+    parent: Memory | None = handoff
+    while parent := parent and known.pop(as_text(packet_of(parent).get("parent_id")), None):
+        earlier, own = packet_of(parent), as_list(packet.get("constraints"))
+        added = [text for text in as_list(earlier.get("constraints")) if text not in own]
+        attempts = [a for a in as_list(packet.get("attempts")) if isinstance(a, dict)]
+        tried = [attempt.get("tried") for attempt in attempts]
+        failed = [
+            attempt
+            for attempt in as_list(earlier.get("attempts"))
+            if isinstance(attempt, dict)
+            and attempt.get("outcome") != "succeeded"
+            and attempt.get("tried") not in tried
+        ]
+        packet |= {"constraints": own + added, "attempts": attempts + failed}
+    return packet
 
 
 def choice(handoffs: list[Memory], room: int) -> str:
@@ -205,6 +242,4 @@ def _progress(caller: Caller, handoff: Memory) -> str | None:
     if not (commit and caller.repository and is_here):
         return None
     count = caller.repository.commits_since(commit)
-    return (
-        "its commit is not in this clone" if count is None else f"{counted(count, 'commit')} since"
-    )
+    return _NOT_HERE if count is None else f"{counted(count, 'commit')} since"

@@ -10,7 +10,7 @@ from carnet.domain.results import Changed, HandedOff
 from carnet.domain.text import clip, one_line
 from carnet.errors import CarnetError
 from carnet.features.handoff.briefing import lessons, markdown
-from carnet.features.handoff.packet import Packet, completed
+from carnet.features.handoff.packet import Packet, completed, without_marks
 from carnet.features.handoff.resume import (
     candidates,
     displaced_by,
@@ -18,6 +18,7 @@ from carnet.features.handoff.resume import (
     packet_id,
     packet_of,
 )
+from carnet.features.handoff.whereabouts import warning, whereabouts
 from carnet.features.lifecycle.forget import forgetting
 from carnet.features.projects.caller import Caller
 from carnet.features.remember.consolidate import consolidate, creation
@@ -38,6 +39,7 @@ def hand_off(
             if begun.get("goal") == packet.get("goal"):
                 # Under the same id it replaces itself, and gets the lessons that it still lacks.
                 packet = {"id": begun["id"]} | packet
+    packet, lasting = without_marks(packet)
     packet = completed(packet, _project(caller), allow_unredacted=allow_unredacted)
     if not caller.project and (named := packet.get("project", {}).get("name")):
         caller = replace(caller, project=caller.projects.named(named))
@@ -53,13 +55,14 @@ def hand_off(
         "generated": {"by": caller.actor, "at": format_time(now())},
         "branch": repository and repository.branch(),
         "commit": repository and repository.commit(),
+        "where": whereabouts(caller),
         "packet": packet,
     }
     placement = Placement(store.files)
     path = placement.path(vault, scope, HANDOFFS, title, id)
     new = Memory(vault, path, id, {name: v for name, v in fields.items() if v}, markdown(packet))
     held = objection(caller, new)
-    learned = _lessons(caller, packet, vault, placement)
+    learned = _lessons(caller, packet, lasting, vault, placement)
     embeddings = store.embeddings_for(learned)
     with store.saving():
         earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
@@ -78,8 +81,10 @@ def hand_off(
         for memory in learned:
             plan = consolidate(caller, memory, dated=False)
             # A chain repeats its lessons, which is no confirmation, and no reason to revive one.
-            known = (m for m in store.files.with_text(memory.body) if caller.beside(memory, m))
-            if plan.status != "duplicate" and not any(known):
+            known = [m for m in store.files.with_text(memory.body) if caller.beside(memory, m)]
+            if memory.is_on("lasting") and not held:
+                store.save(_made_lasting(caller, known), caller.actor)
+            if plan.status != "duplicate" and not known:
                 waiting = replace(memory, fields=memory.fields | draft_fields(_WAITS))
                 changes = creation(caller, waiting, "Proposal") if held else plan.changes
                 store.save(changes, caller.actor, embeddings)
@@ -88,7 +93,7 @@ def hand_off(
     answer = _answer(caller, new, kept)
     about = _about(others, new)
     store.audit.mention(caller.actor, (other.id for other in others[: len(about)]))
-    return replace(answer, notes=[*about, *answer.notes])
+    return replace(answer, notes=[*warning(new), *about, *answer.notes])
 
 
 def _about(others: list[Memory], new: Memory) -> list[str]:
@@ -99,6 +104,12 @@ def _about(others: list[Memory], new: Memory) -> list[str]:
     if new.text("branch") and others[0].vault == new.vault:
         return [f"It takes the place of {other} on this branch. That can still be resumed by id."]
     return [f"{other} is open too. If this continues it, close it or name it as parent_id."]
+
+
+def _made_lasting(caller: Caller, lessons: list[Memory]) -> list[Change]:
+    passing = (m for m in lessons if m.state == "current" and not m.is_on("lasting"))
+    mark = {"lasting": True}
+    return [caller.store.revision(m, "Update", mark) for m in passing if not protection(caller, m)]
 
 
 def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
@@ -147,13 +158,17 @@ def _project(caller: Caller) -> dict[str, str] | None:
     return {"name": caller.project.name[:128], **ref}
 
 
-def _lessons(caller: Caller, packet: Packet, vault: str, placement: Placement) -> list[Memory]:
+def _lessons(
+    caller: Caller, packet: Packet, lasting: Packet, vault: str, placement: Placement
+) -> list[Memory]:
     """They become ordinary memories, so that they outlast the handoff and can be corrected."""
-    memories = []
+    memories, task = [], clip(one_line(packet["goal"]), 120)
     for type, text in lessons(packet):
         request = Request(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
         try:
-            memories.append(compose(caller, request, placement))
+            memory = compose(caller, request, placement)
+            marks = {"task": task} | ({"lasting": True} if (type, text) in lessons(lasting) else {})
+            memories.append(replace(memory, fields=memory.fields | marks))
             objection(caller, memories[-1])
         except CarnetError as error:
             if error.code != "policy":

@@ -5,24 +5,30 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
 from carnet.domain.frontmatter import Fields, parse
+from carnet.domain.globs import listed_globs
 from carnet.domain.kinds import infer_type
-from carnet.domain.memory import as_list, as_text, fingerprint, title_of
+from carnet.domain.memory import PATH_FIELDS, as_text, fingerprint, title_of
 from carnet.domain.sections import HEADING, marked_lines
 from carnet.domain.text import clip, folded, one_line
 from carnet.features.importers.note import Note, Skip
+from carnet.features.importers.notes import read_note
 from carnet.features.importers.source_file import Source, joined, set_date, set_status
 
 _INDEX = "memory.md"
 _MOST_LINES = 20_000
-_FILE = re.compile(
-    r"/(?:claude|claude\.local|agents|gemini|memory|copilot-instructions)\.md$|\.mdc$"
-    r"|/\.(?:cursor|windsurf|cline)rules$|/(?:\.(?:claude|cursor)/rules|\.clinerules)/.*\.md$"
+_IN_A_RULE_FOLDER = (
+    r"\.mdc$|/(?:\.(?:claude|cursor|windsurf)/rules|\.clinerules|\.github/instructions)/.*\.md$"
 )
+_FILE = re.compile(
+    r"/(?:claude|claude\.local|agents|gemini|memory|copilot-instructions)\.md$"
+    rf"|/\.(?:cursor|windsurf|cline)rules$|{_IN_A_RULE_FOLDER}"
+)
+_OF_A_FOLDER = ("agents.md", "claude.md", "claude.local.md", "gemini.md")
 _ITEM = re.compile(r"([ \t]*)(?:([-*+•])|\d{1,3}[.)])[ \t\xa0]+(?=\S)")
 _RULER = re.compile(r"[-*_= \t]{3,}")
 _IMPORT = re.compile(r"@[\w~./\\-]+|[-*+] @\S+\.md", re.I)
@@ -33,10 +39,14 @@ _POINTER = re.compile(
 )
 # "Follow these rules:" adds nothing to its list; "Never:" and "When deploying:" change its meaning.
 _ANNOUNCES = re.compile(r"\b(?:rules|guidelines|conventions|principles|practices)\b", re.I)
+_ITEMISES = re.compile(r"(?:^|[.!]\s+)(?:in particular|specifically):$", re.I)
 _QUALIFIES = re.compile(r"\b(?:when|if|unless|before|after|only|not|never|avoid|don.t)\b", re.I)
 _FORBIDS = re.compile(r"\b(?:never|not(?: to)?|don.?ts?|avoid|forbidden)(?: do)?\W*$", re.I)
-_FREE_FORM = re.compile(r"^(?:globs|paths|description):.*\n(?:[ \t-].*\n)*", re.I | re.M)
-_GLOB = re.compile(r"(?:\{[^{}]*\}|[^,\n])+")
+_FREE_FORM = re.compile(r"^(?:globs|paths|applyTo|description):.*\n(?:[ \t-].*\n)*", re.I | re.M)
+# A part of one account, which says nothing by itself.
+_DEPENDS = re.compile(r"^\W*(?:why|how to apply|reason|context|symptom|cause|fix)\W*:", re.I | re.M)
+# An entry in a map of the code, or in a list of files or commands.
+_DESCRIBES = re.compile(r"\W*`[^`]+`\W*(?:$|[-–—:(→|,])|[\w./()\[\]-]+/[\w./()\[\]-]+$")
 
 Line = tuple[int, str, bool]
 """Its number, its text, and whether it is code."""
@@ -69,13 +79,19 @@ def read_rules(source: Source) -> list[Note | Skip]:
         return [Skip(source.path, reason)]
     shared, warning = _shared_fields(source)
     about = as_text(shared.get("source_title") or shared.get("description"))
+    if re.search(_IN_A_RULE_FOLDER, source.file.absolute().as_posix().lower()) and not _is_list(
+        source
+    ):
+        return [_as_one(source, shared, warning)]
+    folder = source.file.parent if source.name in _OF_A_FOLDER else None
     items: list[Note | Skip] = []
     seen: Counter[str] = Counter()
     for section in _sections(source, source.document.body or about):
         kept = []
         for number, line, in_code in section.lines:
             if not in_code and _IMPORT.fullmatch(line.rstrip()):
-                reason = f"It only includes {line.partition('@')[2].strip()}. Import that file."
+                name = line.partition("@")[2].strip()
+                reason = f"It only includes {name}, which is read too if it is in the repository."
                 items.append(Skip(f"{source.path}:{number}", reason))
             elif in_code or source.name != _INDEX or not _points_to_sibling(line, source.file):
                 kept.append((number, line, in_code))
@@ -88,15 +104,43 @@ def read_rules(source: Source) -> list[Note | Skip]:
             context = " / ".join(filter(None, [*headings, lead][-2 - (not lead) :]))
             names = [context or clip(about, 90), title_of(text) if rule or not context else ""]
             kind = infer_type(text)
-            if kind == "fact" and source.name != _INDEX and (rule or not headings):
+            if (
+                kind == "fact"
+                and source.name != _INDEX
+                and (rule or not headings)
+                and not _DESCRIBES.match(text)
+            ):
                 kind = "convention"
             fields = shared | {"type": kind, "title": ": ".join(filter(None, names))}
             path = f"{source.path}:{number}"
-            items.append(Note(path, origin, text, fields, source.topic, warning=warning))
+            items.append(
+                Note(path, origin, text, fields, source.topic, warning=warning, folder=folder)
+            )
             warning = None
     if not items and source.name == _INDEX:
         return [Skip(source.path, "It is only an index of the files beside it.")]
     return items or [Skip(source.path, "It has no text under its headings.")]
+
+
+def _is_list(source: Source) -> bool:
+    """Whether it is mostly rules that each stand alone, and not an account of one subject."""
+    body = source.document.body
+    blocks = [b for section in _sections(source, body) for b in _blocks(section.lines)]
+    rules = [block for block in blocks if block.rule and not _describes(block)]
+    lengths = [sum(len(line) for block in some for line in block.lines) for some in (rules, blocks)]
+    return len(rules) > 1 and lengths[0] >= 0.7 * lengths[1] and not _DEPENDS.search(body)
+
+
+def _as_one(source: Source, shared: Fields, warning: str | None) -> Note:
+    note = read_note(replace(source, document=replace(source.document, fields=shared)))
+    kind = as_text(note.fields.get("type")) or infer_type(note.text)
+    fields = note.fields | {"type": kind if kind in ("preference", "decision") else "convention"}
+    title = as_text(shared.get("source_title"))
+    return replace(note, fields=fields | ({"title": title} if title else {}), warning=warning)
+
+
+def _describes(block: _Block) -> bool:
+    return bool(_DESCRIBES.match(_ITEM.sub("", block.lines[0], count=1)))
 
 
 def _shared_fields(source: Source) -> tuple[Fields, str | None]:
@@ -105,14 +149,12 @@ def _shared_fields(source: Source) -> tuple[Fields, str | None]:
     # Cursor writes these values unquoted, which is seldom valid YAML.
     if document.header and not parse(f"---\n{_FREE_FORM.sub('', document.header)}---\n").problem:
         problem = None
-    for key in [key for key in fields if key.lower() in ("globs", "paths")]:
-        value = fields.pop(key)
-        if isinstance(value, str):
-            listed = value[1:-1] if value.startswith("[") and value.endswith("]") else value
-            value = [
-                glob.strip().removeprefix("- ").strip("\"' ") for glob in _GLOB.findall(listed)
-            ]
-        fields[key.lower()] = [glob for glob in as_list(value) if glob]
+    for key in [key for key in fields if key.lower() in PATH_FIELDS]:
+        fields[key.lower().replace("applyto", "applyTo")] = listed_globs(fields.pop(key))
+    for key in [key for key in fields if key.lower() == "alwaysapply"]:
+        fields["alwaysApply"] = fields.pop(key)
+    if source.name.endswith(".mdc"):
+        fields.setdefault("alwaysApply", False)
     # These name one memory: rules that shared a key would supersede each other.
     for key in ("id", "key", "type", "title", "supersedes"):
         if key in fields:
@@ -191,6 +233,12 @@ def _parts(lines: list[Line], heading: str) -> Iterator[tuple[int, str, str, boo
     lead, bound = "", heading.endswith(":") or bool(_FORBIDS.search(heading))
     opening = heading if bound else ""
     blocks = _blocks(lines)
+    items = [block for block in blocks if block.rule]
+    is_account = any(_DEPENDS.match(block.lines[0]) for block in blocks)
+    if is_account or (heading and 2 * sum(map(_describes, items)) > len(items) > 1):
+        text = "\n".join(line for block in blocks for line in block.lines)
+        yield blocks[0].number, "", f"{opening}\n{text}".strip(), False
+        return
     for index, block in enumerate(blocks):
         text = "\n".join(block.lines).rstrip()
         if block.rule and not bound:
@@ -203,7 +251,7 @@ def _parts(lines: list[Line], heading: str) -> Iterator[tuple[int, str, str, boo
             before_list = index + 1 < len(blocks) and blocks[index + 1].rule
             leads = plain.endswith(":") or (label and text.startswith("**") and text.endswith("**"))
             idle = label and (_ANNOUNCES.search(plain) or not plain.endswith(":"))
-            lead, bound = "", leads or bool(opening)
+            lead, bound = "", (leads and not _ITEMISES.search(plain)) or bool(opening)
             if leads and idle and before_list and not opening and not _QUALIFIES.search(plain):
                 lead, bound = plain.rstrip(":*"), False
                 continue

@@ -16,9 +16,9 @@ from carnet.features.importers.whole import Whole, whole_files
 from carnet.features.remember.request import Request
 
 _OPTIONS = {option.name for option in fields(Request)} | {"project"}
-_PLURALS = {"tags": "tag", "sources": "source"}
-_LISTS = {"tag", "source", "replaces", "watch"}
-_SWITCHES = {"this_machine", "binding"}
+_PLURALS = {"tags": "tag", "sources": "source", "paths": "path", "commands": "command"}
+_LISTS = {"tag", "source", "replaces", "watch", "path", "command"}
+_SWITCHES = {"this_machine", "binding", "this_branch", "pin", "stop"}
 # An exported note of 10 MB grows when it is escaped.
 _MAX_LINE_BYTES = 3 * MAX_FILE_BYTES
 

@@ -1,6 +1,7 @@
 """What the readers of other formats hand over."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from carnet.domain.frontmatter import Fields
 
@@ -21,6 +22,8 @@ class Note:
     """The origins of the notes that this one supersedes."""
     warning: str | None = None
     """What was wrong with the file, though it could be read."""
+    folder: Path | None = None
+    """Set if it applies to this folder alone, as a nested AGENTS.md does."""
 
 
 @dataclass(frozen=True)

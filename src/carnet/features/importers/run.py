@@ -77,6 +77,9 @@ def import_path(caller: Caller, path: Path, target: Target) -> Imported:
         batch.save()
     embeds = target.embed and not target.dry_run
     no_model = embeds and not store.embed_all(lambda *done: progress("Embedding", *done))
+    said = [f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else []
+    if merged := batch.counts["merged"]:
+        said.append(f"Pieces from an earlier import that are now part of a whole note: {merged:,}.")
     return Imported(
         created=batch.counts["created"],
         updated=batch.counts["updated"],
@@ -84,7 +87,7 @@ def import_path(caller: Caller, path: Path, target: Target) -> Imported:
         skipped=batch.skipped,
         warnings=batch.warnings,
         dry_run=target.dry_run,
-        notes=[f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else [],
+        notes=said,
     )
 
 

@@ -35,7 +35,7 @@ class Source:
 
     @property
     def topic(self) -> str | None:
-        return self.origin.rpartition("/")[0] or None
+        return self.origin.rpartition("/")[0].replace("../", "").removesuffix("..") or None
 
     @cached_property
     def labels(self) -> dict[str, list[str]]:

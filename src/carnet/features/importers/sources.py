@@ -1,6 +1,7 @@
 """Walk a file or folder, and give each file to the reader of its format."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +16,13 @@ from carnet.features.importers.instructions import is_instructions, read_rules
 from carnet.features.importers.note import Note, Skip
 from carnet.features.importers.notes import is_catalog, is_change_log, read_note
 from carnet.features.importers.source_file import Source
+from carnet.features.projects.includes import included_by
+from carnet.features.projects.repository import find_repository
 from carnet.features.projects.source_names import shown
 
-_AGENT_FOLDERS = (".claude", ".clinerules", ".cursor", ".github")
+_AGENT_FOLDERS = (".claude", ".clinerules", ".cursor", ".github", ".windsurf")
+# Cursor puts one of its own above that of a rule that is pasted in.
+_BLANK_HEADER = re.compile(r"\A---\ndescription: *\nglobs: *\nalwaysApply: false\n---\n+(?=---\n)")
 _INSTALLED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 
 
@@ -28,10 +33,21 @@ def read_notes(path: Path) -> Iterator[Note | Skip]:
             raise CarnetError("not_found", f"{shown(path)} does not exist. Check the path.")
         root, files = (path, walk(path)) if path.is_dir() else (path.parent, iter([path]))
     loaded = [f if isinstance(f, Skip) else _load(f, root, named=f == path) for f in files]
+    loaded += _included(loaded, root)
     sources = [s for s in loaded if isinstance(s, Source) and s.name not in (CATALOG, LOG)]
     bundle = sum("type" in source.document.fields for source in sources) * 2 > len(sources)
     items = [item for source in loaded for item in _read(source, bundle)]
     return link_successors(items, sources)
+
+
+def _included(loaded: list[Source | Skip], root: Path) -> list[Source | Skip]:
+    sources = [source for source in loaded if isinstance(source, Source)]
+    if not (repository := find_repository(root.resolve())):
+        return []
+    known = {source.file.resolve() for source in sources}
+    including = (source.file for source in sources if is_instructions(source.file))
+    files = dict.fromkeys(f for file in including for f in included_by(file, repository.root))
+    return [_load(file, root.resolve(), named=True) for file in files if file not in known]
 
 
 def read_file(path: Path) -> str:
@@ -85,7 +101,7 @@ def _load(file: Path, root: Path, named: bool) -> Source | Skip:
         return Skip(path, "It is not Markdown.")
     try:
         text = read_file(file).rstrip()
-        document = parse(text)
+        document = parse(_BLANK_HEADER.sub("", text) if suffix == ".mdc" else text)
     except CarnetError as error:
         return Skip(path, error.message)
     if not (
@@ -93,7 +109,9 @@ def _load(file: Path, root: Path, named: bool) -> Source | Skip:
     ):
         return Skip(path, "It is empty.")
     first_line = text.count("\n") - document.body.count("\n") + 1
-    return Source(file, path, shown(file.relative_to(root).as_posix()), document, first_line)
+    return Source(
+        file, path, shown(Path(os.path.relpath(file, root)).as_posix()), document, first_line
+    )
 
 
 def _read(source: Source | Skip, bundle: bool) -> list[Note | Skip]:

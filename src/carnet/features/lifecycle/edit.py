@@ -5,17 +5,20 @@ from datetime import datetime, timedelta
 
 from carnet.domain.dates import When, format_time, now, parse_time
 from carnet.domain.frontmatter import Fields
-from carnet.domain.memory import Memory, known_type, title_of
+from carnet.domain.memory import PATH_FIELDS, Memory, known_type, title_of
 from carnet.domain.results import Changed
 from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import MAX_TEXT_BYTES, Several, checked_label, checked_text, size
 from carnet.domain.views import Editable
 from carnet.errors import CarnetError
 from carnet.features.lifecycle.forget import changed, version_of
+from carnet.features.projects.branches import UNTIED, tie_to_branch
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.sameness import is_rewording
+from carnet.features.remember.confirm import confirmation
 from carnet.features.remember.request import labels
 from carnet.features.remember.screen import draft_fields, objection, protection
+from carnet.features.remember.triggers import check_marks, checked_command, checked_path
 
 
 def editable(caller: Caller, id: str) -> Editable:
@@ -32,6 +35,11 @@ def edit(
     type: str | None = None,
     tag: Several = None,
     date: When = None,
+    path: Several = None,
+    command: Several = None,
+    pin: bool | None = None,
+    stop: bool | None = None,
+    this_branch: bool | None = None,
     seen: str | None = None,
 ) -> Changed:
     """`seen` is the version that the editor started from, to be sure that it still stands."""
@@ -45,7 +53,9 @@ def edit(
             )
         if reason := protection(caller, memory):
             raise CarnetError("policy", reason)
-        fields: Fields = {}
+        fields = _triggers(caller, memory, path, command, pin, stop)
+        if this_branch is not None:
+            fields |= UNTIED | (tie_to_branch(caller) if this_branch else {})
         if text is not None:
             # An imported note may be longer than anything that can be remembered.
             text = checked_text(text, limit=size(memory.body) + MAX_TEXT_BYTES)
@@ -54,6 +64,9 @@ def edit(
             refuse_secret(text, was=memory.body)
             if memory.text("title") == title_of(memory.body):
                 fields["title"] = title_of(text)
+            if memory.body and not is_rewording(memory.body, text):
+                # It summed up the old text.
+                fields["description"] = None
         if title is not None:
             fields["title"] = checked_label(title, "title")
         if type is not None:
@@ -70,6 +83,8 @@ def edit(
         if since := _holds_since(memory, text):
             fields.setdefault("valid_from", format_time(since))
         fields["generated"] = {"by": caller.actor, "at": format_time(now())}
+        if pin or stop:
+            fields["verified"] = confirmation(caller, memory)["verified"]
         edited = replace(memory, fields=memory.fields | fields, body=text or memory.body)
         # A person who edits a memory is reviewing it, so only a refusal stops them.
         held = objection(caller, edited)
@@ -79,6 +94,25 @@ def edit(
         if caller.is_human and text is not None:
             store.admit(edited)
     return changed(caller, "pending" if held else "edited", [memory], *filter(None, [held]))
+
+
+def _triggers(
+    caller: Caller,
+    memory: Memory,
+    path: Several,
+    command: Several,
+    pin: bool | None,
+    stop: bool | None,
+) -> Fields:
+    fields: Fields = {}
+    if path is not None:
+        fields = dict.fromkeys(name for name in memory.fields if name.lower() in PATH_FIELDS)
+        fields["paths"] = [checked_path(caller, glob) for glob in labels(path, "path")] or None
+    if command is not None:
+        fields["commands"] = list(map(checked_command, labels(command, "command"))) or None
+    check_marks(caller, pin=pin, stop=stop, commands=fields.get("commands", memory.commands))
+    marks = {"pinned": pin, "stop": stop}
+    return fields | {name: mark or None for name, mark in marks.items() if mark is not None}
 
 
 def _holds_since(memory: Memory, text: str | None) -> datetime | None:

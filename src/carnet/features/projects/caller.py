@@ -35,6 +35,10 @@ class Caller:
     folder: str = ""
     """Where the caller is, below that top."""
     repository: Repository | None = None
+    parents: tuple[str, ...] = ()
+    """In a submodule: the folders of the projects that hold it."""
+    relative: Project | None = None
+    """For a project that is new: a known one whose repository has the same first commit."""
 
     @property
     def actor(self) -> str:
@@ -71,7 +75,7 @@ class Caller:
         )
 
     def visibility(self, *, all_projects: bool = False, type: str | None = None) -> Visibility:
-        folders = set(self.project.folders if self.project else ())
+        folders = {*(self.project.folders if self.project else ()), *self.parents}
         for used in self.project.uses if self.project else ():
             folders.update(self.projects.in_folder(used).folders)
         type = checked_label(type, "type") if type else None
@@ -134,6 +138,15 @@ class Caller:
             memory.fields.get("binding") is True and self.store.config.vaults[memory.vault].binding
         )
 
+    def stops(self, memory: Memory) -> bool:
+        """Whether its mark is a person's own, or that of a vault whose rules they have accepted."""
+        is_trusted = memory.vault == PERSONAL or self.store.config.vaults[memory.vault].binding
+        return memory.is_on("stop") and is_trusted
+
+    def is_at_home(self, memory: Memory) -> bool:
+        """Whether it is this very project's, so that its paths are this repository's."""
+        return bool(self.project and memory.scope.project in self.project.folders)
+
     def project_of(self, folder: str) -> Project:
         here = self.project
         return here if here and folder in here.folders else self.projects.in_folder(folder)
@@ -191,6 +204,12 @@ class Caller:
             path=self.store.path_of(memory),
             flags=[] if memory.state == "current" else [memory.state],
             tags=memory.tags,
+            paths=memory.paths,
+            commands=memory.commands,
+            pinned=memory.is_on("pinned"),
+            stops=self.stops(memory),
+            branch=memory.text("on_branch") or None,
+            task=memory.text("task") or None,
         )
 
 

@@ -41,7 +41,9 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
     elif bound:
         root, project = bound[0], projects.in_folder(bound[1])
     folder = "/".join(cwd.relative_to(root).parts) if cwd and root else ""
-    caller = Caller(store, origin, projects, project, root, folder, repository)
+    parents = _parents(store, projects, repository)
+    relative = _relative(projects, project) if project and not name else None
+    caller = Caller(store, origin, projects, project, root, folder, repository, parents, relative)
     # A caller that has no folder here names its module.
     return replace(caller, folder=caller.module_path(origin.module)) if origin.module else caller
 
@@ -70,6 +72,8 @@ def _project_of(
 ) -> Project:
     if repository.remote and (known := projects.with_alias(REMOTE + repository.remote)):
         return known[0]
+    if not bound and (under_other_name := _by_other_remote(projects, repository)):
+        return under_other_name
     aliases = repository_aliases(repository)
     relatives = projects.with_alias(aliases[-1]) if aliases else []
     without_remote = [project for project in relatives if not project.has_remote]
@@ -88,6 +92,48 @@ def _project_of(
             store.save([project_change(store, PERSONAL, project.folders[0], project)], ITSELF)
             bind(store.home, repository.root, None)
     return project
+
+
+def _by_other_remote(projects: Projects, repository: Repository) -> Project | None:
+    """Nothing is saved of this, since it lasts only as long as the clone's remotes say so."""
+    others = [repository.upstream] if repository.remote else list(repository.remotes)
+    found = [project for url in others if url for project in projects.with_alias(REMOTE + url)]
+    if found or not repository.remote or repository.remote.startswith("file:"):
+        return next(iter(found), None)
+    host, _, path = repository.remote.partition("/")
+    first_commit = repository.first_commit()
+
+    def is_same(project: Project, alias: str) -> bool:
+        other_host, _, other_path = alias.removeprefix(REMOTE).partition("/")
+        if not alias.startswith(REMOTE) or other_path != path:
+            return False
+        roots = {alias for alias in project.aliases if alias.startswith(FIRST_COMMIT)}
+        if first_commit and roots:
+            return FIRST_COMMIT + first_commit in roots
+        return _is_ssh_alias(host, other_host) or _is_ssh_alias(other_host, host)
+
+    found = [p for p in projects.all if any(is_same(p, alias) for alias in p.aliases)]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_ssh_alias(name: str, host: str) -> bool:
+    """Such as `work` or `github.com-work`."""
+    return "." not in name or name.startswith(f"{host}-")
+
+
+def _parents(store: Store, projects: Projects, repository: Repository | None) -> tuple[str, ...]:
+    folders: tuple[str, ...] = ()
+    while repository := repository and repository.parent():
+        folders += _project_of(store, projects, repository, None, dry_run=True).folders
+    return folders
+
+
+def _relative(projects: Projects, project: Project) -> Project | None:
+    """A repository that was renamed looks just like another that was made from one template."""
+    if project.folders[0] in projects.folders:
+        return None
+    roots = (alias for alias in project.aliases if alias.startswith(FIRST_COMMIT))
+    return next((known for alias in roots for known in projects.with_alias(alias)), None)
 
 
 def _unborn_alias(store: Store, repository: Repository) -> str:

@@ -1,6 +1,6 @@
 """The projects that the vaults know, from their `_project.md` files."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from carnet.domain.frontmatter import Fields
@@ -70,6 +70,10 @@ class Projects:
             owners |= dict.fromkeys(ties[first], first)
         self.all = list(groups.values())
         self._by_folder = {folder: project for project in self.all for folder in project.folders}
+
+    @property
+    def folders(self) -> Collection[str]:
+        return self._by_folder.keys()
 
     def in_folder(self, folder: str) -> Project:
         return self._by_folder.get(folder) or Project(folder, (folder,))

@@ -23,6 +23,12 @@ class Repository:
     """The same for all worktrees of one clone."""
     remote: str | None
     shallow: bool
+    common: Path
+    """Git's own folder."""
+    upstream: str | None = None
+    """What it is a fork of."""
+    remotes: tuple[str, ...] = ()
+    """All that it fetches from, for when none is called `origin`."""
 
     @property
     def name(self) -> str:
@@ -32,9 +38,18 @@ class Repository:
         """Slow in a long history, so ask only when the remote does not settle the matter."""
         if self.shallow:
             return None
-        # An orphan branch in a worktree has a first commit of its own.
-        found = _git(self.main, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--")
-        return found or None
+        moved = stamp_of(self.common / "logs/HEAD")
+        return (_first_commit if moved else _first_commit.__wrapped__)(self.main, moved) or None
+
+    def parent(self) -> "Repository | None":
+        """The repository of which this is a submodule."""
+        above = find_repository(self.root.parent) if self.root != self.root.parent else None
+        listed = above and stamp_of(above.root / ".gitmodules")
+        return above if above and listed and self.root in _submodules(above.root, listed) else None
+
+    def ask(self, *arguments: str) -> str:
+        """What a git command that only reads prints. Empty if it fails."""
+        return _git(self.root, *arguments)
 
     def branch(self) -> str | None:
         return _git(self.root, "symbolic-ref", "--quiet", "--short", "HEAD") or None
@@ -73,6 +88,26 @@ def remote_identity(url: str) -> str | None:
     return f"{host}/{path}"
 
 
+def stamp_of(file: Path) -> int:
+    """It changes whenever the file does, and is 0 without one."""
+    try:
+        return file.stat().st_ctime_ns
+    except OSError:
+        return 0
+
+
+@lru_cache(maxsize=64)
+def _first_commit(main: Path, head_moved: int) -> str:
+    # An orphan branch in a worktree has a first commit of its own.
+    return _git(main, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--")
+
+
+@lru_cache(maxsize=64)
+def _submodules(root: Path, changed: int) -> list[Path]:
+    listed = _git(root, "config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$")
+    return [root / entry.partition("\n")[2] for entry in listed.split("\0") if entry]
+
+
 @lru_cache(maxsize=64)
 def _common_folder(root: Path, inode: int) -> Path | None:
     found = _git(root, "rev-parse", "--git-common-dir")
@@ -83,15 +118,23 @@ def _common_folder(root: Path, inode: int) -> Path | None:
 def _repository(root: Path, common: Path, config_changed: int, shallow: bool) -> Repository:
     """Cached for a server, which asks at every request, until git's settings change."""
     main = common.parent if common.name == ".git" else common
-    return Repository(root, main, _remote(main, _MOST_HOPS), shallow)
+    urls = _urls(main)
+    known = {name: identity for name, url in urls.items() if (identity := remote_identity(url))}
+    remote = _remote(main, urls, _MOST_HOPS)
+    return Repository(
+        root, main, remote, shallow, common, known.get("upstream"), (*known.values(),)
+    )
 
 
 def _is_shallow(common: Path) -> bool:
     return (common / "shallow").exists()
 
 
-def _remote(folder: Path, hops: int) -> str | None:
-    urls = dict(re.findall(r"^(\S+)\t(.*) \(fetch\)", _git(folder, "remote", "-v"), re.MULTILINE))
+def _urls(folder: Path) -> dict[str, str]:
+    return dict(re.findall(r"^(\S+)\t(.*) \(fetch\)", _git(folder, "remote", "-v"), re.MULTILINE))
+
+
+def _remote(folder: Path, urls: dict[str, str], hops: int) -> str | None:
     url = urls.get("origin") or (next(iter(urls.values())) if len(urls) == 1 else None)
     if not url or (identity := remote_identity(url)):
         return url and identity
@@ -99,12 +142,13 @@ def _remote(folder: Path, hops: int) -> str | None:
     work_tree = source.parent if source.name == ".git" else source
     if (work_tree / ".git").exists():
         # A clone of a working copy is whatever that copy is.
-        return _remote(work_tree, hops - 1) if hops else None
+        return _remote(work_tree, _urls(work_tree), hops - 1) if hops else None
     is_bare = source.exists() or source.suffix == ".git" or source.with_suffix(".git").exists()
     return f"file:{source.as_posix().removesuffix('.git')}" if is_bare else None
 
 
 def _git(folder: Path, *arguments: str) -> str:
     # These commands run nothing from the repository, so it may well belong to another user.
-    done = run_git(["-c", "safe.directory=*", *arguments], folder)
+    settings = ("safe.directory=*", "core.fsmonitor=false", "log.showSignature=false")
+    done = run_git([*(word for s in settings for word in ("-c", s)), *arguments], folder)
     return "" if done.returncode else done.stdout.decode(errors="replace").strip()

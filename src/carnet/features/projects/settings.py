@@ -1,14 +1,14 @@
 """`carnet project`: showing a project, naming or joining it, and its modules and uses."""
 
 from dataclasses import replace
-from difflib import get_close_matches
 
 from carnet.domain.layout import PERSONAL, Scope, relative_parts
 from carnet.domain.results import ProjectInfo, ProjectNames
-from carnet.domain.text import checked_label, folded, masked
+from carnet.domain.text import checked_label, folded
 from carnet.errors import CarnetError
 from carnet.features.projects.bindings import bind
 from carnet.features.projects.caller import Caller, project_change
+from carnet.features.projects.doubts import unknown_name
 from carnet.features.projects.locate import repository_aliases
 from carnet.features.projects.projects import NAMED, Project
 
@@ -21,8 +21,7 @@ def names(caller: Caller) -> ProjectNames:
     known, named = sorted(project.name for project in caller.projects.all), caller.origin.project
     if not named or caller.projects.named(named):
         return ProjectNames(names=known)
-    hint = "".join(f" Did you mean {close}?" for close in get_close_matches(named, known, 1))
-    return ProjectNames(names=known, notes=[f"no project is called {masked(named)}.{hint}"])
+    return ProjectNames(names=known, notes=[unknown_name(caller, named)])
 
 
 def describe(caller: Caller, project: Project | None) -> ProjectInfo:

@@ -30,6 +30,7 @@ CATCH_UP_SECONDS = 5.0
 
 # With more than this to embed, a server answers at once and lets its background thread do it.
 _WORTH_WAITING = 600
+_OWN_MODULE = 1.5
 _BY_EARLIER_WORDS = Match(0.0, "strong", 0.0, 1.0)
 
 
@@ -82,6 +83,7 @@ def recall(caller: Caller, query: Query) -> Recalled:
         hits = store.search.rank(
             words, visibility, embedder, query.limit, past=past, at_least=NEAR_THE_TOP
         )
+        hits.sort(key=lambda hit: -hit.match.score * _nearness(caller, hit))
         matching = [hit for hit in hits if hit.match.strength != "none"]
         matching += _once_matching(words, wordings, visibility, matching) if past else []
         found = follow_corrections(
@@ -109,6 +111,13 @@ def recall(caller: Caller, query: Query) -> Recalled:
         notes=[*notes, *store.notices()],
     )
     return fit(reply, query.budget)
+
+
+def _nearness(caller: Caller, hit: Hit) -> float:
+    """Of two that answer about as well, the one for the module being worked in comes first."""
+    module = hit.memory.scope.module
+    is_here = module and caller.is_at_home(hit.memory) and caller.is_inside(module)
+    return _OWN_MODULE if is_here and hit.match.strength == "strong" else 1.0
 
 
 def _catch_up(store: Store, seconds: float) -> list[str]:

@@ -6,7 +6,9 @@ from carnet.domain.dates import now
 from carnet.domain.memory import Memory, fingerprint
 from carnet.domain.results import Entry
 from carnet.domain.retention import is_due
+from carnet.features.projects.branches import is_elsewhere
 from carnet.features.projects.caller import Caller
+from carnet.features.projects.rot import described, gone_files
 from carnet.features.projects.watched import changed_paths
 from carnet.features.recall.lineage import forks, overriders
 from carnet.features.recall.resolve import Finding
@@ -36,14 +38,13 @@ def apply_precedence(caller: Caller, findings: list[Finding], limit: int) -> lis
 
 def flagged(caller: Caller, memory: Memory) -> Entry:
     """A memory with the flags that say whether it can be relied on here."""
-    return replace(caller.entry(memory), flags=flags_of(caller, memory))
-
-
-def flags_of(caller: Caller, memory: Memory) -> list[str]:
     if memory.state != "current":
-        return [memory.state]
-    stale = is_due(memory, now()) or changed_paths(caller, memory)
-    return [*_standing(caller, memory), *(["stale"] if stale else [])]
+        return caller.entry(memory)
+    gone = described(gone_files(caller, memory))
+    flags = _standing(caller, memory)
+    flags += ["stale"] if gone or is_due(memory, now()) or changed_paths(caller, memory) else []
+    flags += ["other-branch"] if is_elsewhere(caller, memory) else []
+    return replace(caller.entry(memory), flags=flags, gone=gone)
 
 
 def _standing(caller: Caller, memory: Memory) -> list[str]:

@@ -1,5 +1,6 @@
 """Corrections that nobody marked: the newer goes first, the older is flagged, and both stay."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
 
@@ -8,7 +9,8 @@ from carnet.features.projects.caller import Caller
 from carnet.features.recall.compare import corrects, may_correct
 from carnet.features.recall.resolve import Finding
 from carnet.features.recall.statement import LONGEST, read
-from carnet.storage.index.search import Hit
+from carnet.storage.index.delivery import vector_of
+from carnet.storage.index.search import Hit, cosine
 
 NEAR_THE_TOP = 12
 """So many candidates are compared with each other, whether they answer the question or not."""
@@ -60,14 +62,26 @@ def _is_judged(memory: Memory) -> bool:
     return bool(memory.affirmed) and memory.state == "current" and len(memory.content) <= LONGEST
 
 
-def seems_corrected(caller: Caller, memory: Memory, others: list[Memory]) -> bool:
-    """By the wording alone, for where no model is loaded."""
-    return _is_judged(memory) and any(
-        _is_judged(other)
+def corrections_of(caller: Caller, memory: Memory, others: Iterable[Memory] = ()) -> list[Memory]:
+    """With no question to find them by: among those that were linked to it as they were saved."""
+    if not _is_judged(memory):
+        return []
+    store, visibility = caller.store, caller.visibility()
+    pool = {m.id: m for m in [*store.files.linking_to(memory.id, "related"), *others]}
+    return [
+        other
+        for other in pool.values()
+        if _is_judged(other)
+        and not (memory.sources and other.sources == memory.sources)
         and _may_follow(caller, memory, other)
-        and corrects(memory.content, other.content, None)
-        for other in others
-    )
+        and visibility.sees(other)
+        and corrects(memory.content, other.content, closeness(caller, memory, other))
+    ]
+
+
+def closeness(caller: Caller, one: Memory, other: Memory) -> float | None:
+    """By the vectors that the index has, so no model is loaded."""
+    return cosine(*(vector_of(caller.store.database, memory) for memory in (one, other)))
 
 
 def _is_corrected(caller: Caller, older: Finding, newer: Finding) -> bool:

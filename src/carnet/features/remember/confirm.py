@@ -7,6 +7,7 @@ from carnet.domain.frontmatter import Fields
 from carnet.domain.memory import Memory, as_list, time_of
 from carnet.domain.retention import last_touched, life_of
 from carnet.features.projects.caller import Caller
+from carnet.features.projects.rot import gone_files
 from carnet.features.projects.watched import renewed
 
 _MOST_SOURCES = 20
@@ -33,6 +34,8 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
         "stale_after": format_time((moment + life).replace(microsecond=0)),
         "watch": renewed(caller, memory),
     }
+    if gone := gone_files(caller, memory):
+        fields["known_gone"] = [*as_list(memory.fields.get("known_gone")), *gone]
     if repeat:
         watched = {e.get("path"): e for e in [*(fields["watch"] or ()), *repeat.entries("watch")]}
         fields |= absorbed(memory, repeat) | {"watch": list(watched.values()) or None}
@@ -45,6 +48,10 @@ def absorbed(memory: Memory, repeat: Memory) -> Fields:
     if added := [{"resource": name} for name in repeat.sources if name not in memory.sources]:
         sources = [*as_list(memory.fields.get("sources")), *added]
         fields["sources"] = sources[:1] + sources[1:][1 - _MOST_SOURCES :]
+    fields |= {name: True for name in ("pinned", "stop", "lasting") if repeat.is_on(name)}
+    for name in ("paths", "commands"):
+        if not set(getattr(repeat, name)) <= set(own := getattr(memory, name)):
+            fields[name] = list(dict.fromkeys(own + getattr(repeat, name)))
     if not set(repeat.tags) <= set(memory.tags):
         fields["tags"] = list(dict.fromkeys(memory.tags + repeat.tags))
     return fields

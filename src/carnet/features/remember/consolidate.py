@@ -146,6 +146,7 @@ def _onto_copy(
     if not caller.is_human and copy.is_human_verified:
         # When it is next looked at, and for which files, is for the person to say.
         del fields["stale_after"], fields["watch"]
+        fields = {name: v for name, v in fields.items() if name not in ("paths", "commands")}
     if added := [id for id in new.ids("overrides") if id not in copy.ids("overrides")]:
         fields |= {name: [*copy.ids(name), *added] for name in ("overrides", "related")}
     if losers or added:
@@ -155,6 +156,7 @@ def _onto_copy(
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added else "Confirmation"
     )
+    copy = replace(copy, fields=copy.fields | {name: v for name, v in fields.items() if v})
     copy = replace(copy, fields=copy.fields | {"overrides": [*copy.ids("overrides"), *added]})
     return Plan("superseded" if losers else "duplicate", copy, changes, losers)
 

@@ -15,9 +15,11 @@ from carnet.domain.retention import TEMPORARY, life_of
 from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import MAX_TEXT_BYTES, Several, checked_label, checked_text, folded
 from carnet.errors import CarnetError
+from carnet.features.projects.branches import tie_to_branch
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.watched import renewed, watch
 from carnet.features.remember.placement import Placement
+from carnet.features.remember.triggers import check_marks, checked_command, checked_path
 
 _MOST_VALUES = 50
 _SPAN = re.compile(r"(\d{1,4}) ?(d|w|m|y)(?:ays?|eeks?|onths?|ears?)?", re.IGNORECASE)
@@ -42,6 +44,11 @@ class Request:
     watch: Several = None
     this_machine: bool = False
     binding: bool = False
+    path: Several = None
+    command: Several = None
+    this_branch: bool = False
+    pin: bool = False
+    stop: bool = False
 
 
 def compose(
@@ -71,6 +78,15 @@ def compose(
     if request.binding and (vault == PERSONAL or not caller.is_human):
         raise CarnetError("invalid", "Only a person can make a rule binding, in a shared vault.")
 
+    paths = [checked_path(caller, pattern) for pattern in labels(request.path, "path")]
+    commands = list(map(checked_command, labels(request.command, "command")))
+    commands = commands or (old.commands if old else [])
+    check_marks(caller, pin=request.pin or None, stop=request.stop or None, commands=commands)
+    if request.this_branch and not scope.project:
+        raise CarnetError("invalid", "Only a project's memory can be tied to a branch.")
+    # An agent's words must not come by a person's marks.
+    marked = replaced[0] if replaced and caller.is_human else None
+
     id, made = id or new_id(), now()
     valid_from = parse_time(request.date) if request.date else made
     if valid_from > made + timedelta(1) and (request.key or old):
@@ -99,10 +115,21 @@ def compose(
         or (replaced and renewed(caller, replaced[0])),
         "binding": request.binding
         or (caller.is_human and replaced and replaced[0].fields.get("binding")),
+        "paths": paths or (old and old.paths),
+        "commands": commands,
+        "pinned": request.pin or (marked and marked.is_on("pinned")),
+        "stop": request.stop or (marked and marked.is_on("stop")),
+        **(tie_to_branch(caller) if request.this_branch else {}),
+        **_vouching(caller, made, request.pin or request.stop),
     }
     topic = checked_topic(request.topic) if request.topic else folder_name(type)
     path = placement.path(vault, replaced[0].scope if replaced else scope, topic, title, id)
     return Memory(vault, path, id, {name: value for name, value in fields.items() if value}, text)
+
+
+def _vouching(caller: Caller, made: datetime, is_marked: bool) -> Fields:
+    """So that an agent can only propose to replace or forget what a person has marked."""
+    return {"verified": [{"by": caller.actor, "at": format_time(made)}] * is_marked}
 
 
 def labels(values: Several, what: str) -> list[str]:

@@ -11,6 +11,7 @@ from carnet.features.remember.echo import echoed
 from carnet.features.remember.placement import Placement
 from carnet.features.remember.related import find_related
 from carnet.features.remember.request import Request, compose
+from carnet.features.remember.triggers import advice_on_wording, forecast
 
 _MOST_RELATED = 3
 
@@ -67,7 +68,15 @@ def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) 
         module=entry.module,
         vault=entry.vault,
         overrides=plan.memory.ids("overrides") if plan.status != "pending" else [],
-        notes=[*plan.notes, *_advice(caller, plan.memory, related), *caller.store.notices()],
+        paths=entry.paths,
+        commands=entry.commands,
+        delivery=forecast(caller, plan.memory) if plan.status != "pending" else "",
+        notes=[
+            *plan.notes,
+            *_advice(caller, plan.memory, related),
+            *advice_on_wording(plan.memory),
+            *caller.store.notices(),
+        ],
     )
 
 

@@ -11,6 +11,7 @@ from carnet.domain.retention import is_due, last_touched
 from carnet.domain.text import digest, masked
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller, mention
+from carnet.features.projects.rot import described, gone_files
 from carnet.features.projects.watched import changed_paths
 from carnet.features.recall.lineage import predecessors_to_be
 from carnet.features.recall.precedence import rivals
@@ -135,6 +136,8 @@ def _troubles(
         yield from _likenesses(caller, memory)
     if paths := changed_paths(caller, memory):
         yield Matter("stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone.")
+    if gone := described(gone_files(caller, memory)):
+        yield Matter("stale", memory, f"It names {', '.join(gone[:3])}, since renamed or deleted.")
     if is_due(memory, now()):
         yield Matter("stale", memory, "Its review date has passed.")
     if is_unused(memory, uses):

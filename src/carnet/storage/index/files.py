@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from carnet.domain.capability import capability_name
+from carnet.domain.cues import keys_of
 from carnet.domain.dates import sortable
 from carnet.domain.layout import PERSONAL, kind_of
 from carnet.domain.links import linked_paths
 from carnet.domain.memory import Memory, State, fingerprint
 from carnet.domain.retention import last_touched, review_date
 from carnet.domain.sections import SECTION_CHARS
+from carnet.domain.standing import standing_of
 from carnet.storage.index.database import DamagedIndex, Database
 from carnet.storage.index.review_candidates import is_marked
 from carnet.storage.index.sections import Embeddings, add_sections, embeddings_of
@@ -90,6 +92,7 @@ class Files:
                 "due": sortable(review_date(memory)),
                 "touched": sortable(last_touched(memory)) or "",
                 "marked": is_marked(memory),
+                "standing": standing_of(memory) if kind == "memory" else None,
                 "fingerprint": fingerprint(memory.content),
                 "origin": next((str(e.get("origin")) for e in memory.entries("imported")), None),
                 "fields": json.dumps(memory.fields),
@@ -104,6 +107,8 @@ class Files:
             links += [("path", target) for target in linked_paths(path, memory.body)]
             for link in links:
                 self._database.run("INSERT INTO links VALUES (?, ?, ?)", (n, *link))
+            for key in keys_of(memory) if memory.state == "current" else ():
+                self._database.run("INSERT INTO cues VALUES (?, ?)", (key, n))
             if memory.state in ("current", "outdated") and memory.content:
                 add_sections(self._database, n, memory, embeddings)
 
@@ -250,12 +255,10 @@ class Files:
         visibility: Visibility,
         state: State = "current",
         limit: int = -1,
-        *,
-        nearest_first: bool = False,
     ) -> list[Memory]:
-        """Newest first; or with `nearest_first`, projects' own before the global ones."""
+        """Newest first."""
         sql, parameters = visibility.condition()
-        order = f"ORDER BY {'project IS NULL, ' * nearest_first}date DESC LIMIT ?"
+        order = "ORDER BY date DESC LIMIT ?"
         return self._where(f"{sql} AND {_IN_STATE[state]} {order}", [*parameters, limit])
 
     def binding(self, visibility: Visibility, vaults: Sequence[str]) -> list[Memory]:

@@ -1,6 +1,6 @@
 """The index's tables. It is a cache: a change here takes a new version, never a migration."""
 
-VERSION = 1
+VERSION = 2
 
 SCHEMA = f"""
 BEGIN;
@@ -9,7 +9,7 @@ CREATE TABLE files (
     stamp TEXT NOT NULL, kind TEXT, problem TEXT, id TEXT,
     project TEXT, module TEXT, machine TEXT, type TEXT, key TEXT, status TEXT, state TEXT,
     date TEXT, fingerprint TEXT, origin TEXT, due TEXT, touched TEXT, marked INTEGER,
-    fields TEXT, body TEXT
+    standing INTEGER, fields TEXT, body TEXT
 );
 CREATE UNIQUE INDEX files_by_path ON files (vault, path, stamp);
 CREATE INDEX files_by_folder ON files (vault, folder);
@@ -21,6 +21,8 @@ CREATE INDEX files_by_due ON files (due);
 CREATE INDEX files_by_touched ON files (touched);
 CREATE INDEX files_put_away ON files (state, date) WHERE state != 'current';
 CREATE INDEX files_marked ON files (date) WHERE marked;
+CREATE INDEX files_standing ON files (standing, date, project, module, machine)
+WHERE standing IS NOT NULL;
 CREATE INDEX files_by_key ON files (key) WHERE key IS NOT NULL;
 CREATE INDEX files_by_origin ON files (origin) WHERE origin IS NOT NULL;
 CREATE INDEX files_by_kind ON files (kind) WHERE kind != 'memory';
@@ -44,6 +46,12 @@ CREATE TABLE links (
 );
 CREATE INDEX links_by_file ON links (file);
 CREATE INDEX links_by_target ON links (relation, target);
+
+CREATE TABLE cues (
+    key TEXT NOT NULL, file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    PRIMARY KEY (key, file)
+) WITHOUT ROWID;
+CREATE INDEX cues_by_file ON cues (file);
 
 -- A correction is written before the old file is marked, and a crash can come between the two.
 CREATE VIEW memories AS SELECT files.*, EXISTS (

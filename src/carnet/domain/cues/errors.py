@@ -1,0 +1,167 @@
+"""The errors that a text quotes, and whether a tool's output has one of them again."""
+
+import builtins
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from carnet.domain.cues.paths import READ_CHARS
+from carnet.domain.sections import marked_lines
+from carnet.domain.sentences import sentence_at
+
+_MOST = 60
+_LONGEST_WORDS = 30
+# An error has a few words of its own between those that were quoted: a path, a name, a port.
+_SLACK_WORDS = 12
+
+SIGN = re.compile(
+    r"\b(?:\w*(?:error|exception)s?|err|fail\w*|fatal|panic\w*|cannot|can.t|could ?n.?o?t|unable"
+    r"|denied|refused|rejected|invalid|missing|unknown|unexpected|unsupported|undefined|unresolved"
+    r"|no such|not (?:found|allowed|defined|permitted|supported)|(?:does ?n.?o?t|already) exists?"
+    r"|timed? ?out|exceeded|too many|out of|already in use|deadlock|killed|segmentation|aborted"
+    r"|no space|violates?|mismatch|expired|forbidden|unauthori[sz]ed)\b",
+    re.IGNORECASE,
+)
+_TELLS = re.compile(
+    r"\b(?:error|exception|fail\w*|crash\w*|throw\w*|threw|rais\w+|di(?:es|ed)|complain\w*|abort\w*"
+    r"|panic\w*|breaks|broke|hangs?|exits?|warn\w*|says|you (?:see|get|hit)|means)\b"
+    r"|ошибк|пада|упал",
+    re.IGNORECASE,
+)
+_QUOTE = re.compile(
+    r"`([^`\n]{4,300})`|\"([^\"\n]{4,300})\"|[“«]([^”»\n]{4,300})[”»]"
+    r"|(?<![\w'])'([^'\n]{4,300})'(?![\w'])"
+)
+_CODE = (
+    r"[A-Z][A-Za-z]+(?:Error|Exception)|E(?:[A-Z]{4,}|AI_[A-Z]+)|[A-Z][A-Z_]{0,20}-?\d{3,6}"
+    r"|(?:[A-Z]+_)*ERR(?:OR)?(?:_[A-Z0-9]+)+"
+)
+_CLAUSE = (
+    r"((?:(?! (?:when|because|if|unless|until|means|so|after|since|whenever|happens|comes|then"
+    r"|is (?:fixed|caused)|[-–—→]|->) )(?![,;.](?:\s|$))[^\n`\"“(]){0,200})"
+)
+_UNQUOTED = re.compile(
+    rf"\b(?:((?:{_CODE}|fatal|error|panic)\b)(?:: {_CLAUSE})?"
+    rf"|(?i:(?:fail|crash|die|abort)\w* with|you (?:see|get|hit)):? (?!an? |the ){_CLAUSE})"
+)
+# Too many failures have these for one to say which it is.
+_COMMON = {name.casefold() for name in dir(builtins)} | frozenset(
+    """error errors enoent eacces eperm eexist einval elifecycle rangeerror nullpointerexception
+    runtimeexception failed exit code status with command fatal not found permission denied no
+    such file or directory err test tests build""".split()  # noqa: SIM905
+)
+_VARYING = re.compile(r"<[^<>]{1,40}>|\$?\{[^{}]{1,40}\}|\S*/|\x1b\[[\d;]*m")
+_WORD = re.compile(r"\w+")
+_INNER = re.compile(r"(?<!\w)['\"‘“`]([^'\"’”`]+)['\"’”`]")
+_NUMBERED = frozenset(["code", "status", "errno", "error", "http", "signal", "exit"])
+
+
+class Quote(NamedTuple):
+    words: tuple[str, ...]
+    """Without what differs from one time to the next."""
+    needed: frozenset[str]
+    """The names that tell it from other errors of its kind."""
+    start: int
+
+    @property
+    def keys(self) -> list[str]:
+        return sorted(self.needed or self.words, key=lambda word: (len(word), word))[-2:]
+
+
+class Output:
+    def __init__(self, text: str) -> None:
+        self.words = _WORD.findall(re.sub(r"\x1b\[[\d;]*m", "", text).casefold())
+        self.places: dict[str, list[int]] = {}
+        for position, word in enumerate(self.words):
+            self.places.setdefault(word, []).append(position)
+
+    def has(self, quote: Quote) -> bool:
+        """All of a short quote, or four words in five of a long one, close together."""
+        rare = min(filter(None, map(self.places.get, quote.keys)), key=len, default=[])
+        wanted, reach = set(quote.words), len(quote.words)
+        for place in rare[:20] + rare[20:][-20:]:
+            near = self.words[max(place - reach - _SLACK_WORDS, 0) : place + reach + _SLACK_WORDS]
+            lacking = wanted.difference(near)
+            if len(lacking) <= (len(wanted) - 1) // 5 and not lacking & quote.needed:
+                present = [word for word in quote.words if word not in lacking]
+                if _in_order(present, near):
+                    return True
+        return False
+
+
+def _in_order(words: list[str], among: list[str]) -> bool:
+    """Two or three words have to be next to each other."""
+    if len(words) <= 3:
+        return (
+            f" {' '.join(words)} " in f" {' '.join(w for w in among if _lasts(w) or w in words)} "
+        )
+    rest = iter(among)
+    return all(word in rest for word in words)
+
+
+@lru_cache(maxsize=1024)
+def quoted_errors(text: str) -> tuple[Quote, ...]:
+    found: dict[tuple[str, ...], Quote] = {}
+    for said, start in _candidates(text[:READ_CHARS]):
+        words = _lasting_words(said)[:_LONGEST_WORDS]
+        is_code = re.search(rf"\b(?:{_CODE})\b", said)
+        if set(words) - _COMMON and (len(words) > 1 or is_code) and len(found) < _MOST:
+            names = [*_INNER.findall(said), *re.findall(r"\w*(?:\d|_|[a-z][A-Z])\w*", said)]
+            needed = {word for name in names for word in _WORD.findall(name.casefold())}
+            needed = needed.difference(_COMMON).intersection(words)
+            found.setdefault(words, Quote(words, frozenset(needed), start))
+    return tuple(found.values())
+
+
+def _candidates(text: str) -> Iterator[tuple[str, int]]:
+    start = 0
+    for line, in_code in marked_lines(text):
+        if in_code and re.match(
+            rf"\s*(?:[\w.]+\.)?(?:{_CODE}|(?i:error|fatal|panic|npm err))", line
+        ):
+            yield line[:300], start
+        elif not in_code:
+            yield from _in_prose(text, line, start)
+        start += len(line) + 1
+
+
+def _in_prose(text: str, line: str, start: int) -> Iterator[tuple[str, int]]:
+    def is_told(position: int) -> bool:
+        return bool(_TELLS.search(sentence_at(text, start + position)))
+
+    def taken(quote: re.Match[str]) -> bool:
+        said = quote[quote.lastindex or 0]
+        if re.search(r"=>|[=;{]\s*$|^\w+\(.*\)$|^(?:throw|raise|new) ", said):
+            return False
+        before = line[max(quote.start() - 24, 0) : quote.start()]
+        is_announced = re.search(r"(?i)\b(?:with|error|says|see|throws|message|prints):? $", before)
+        is_message = len(said.split()) > 1 and (SIGN.search(said) or re.match(_CODE, said))
+        return bool(is_message or (is_announced and " " in said and is_told(quote.start())))
+
+    quotes = list(filter(taken, _QUOTE.finditer(line)))
+    for quote in quotes:
+        said = quote[quote.lastindex or 0]
+        yield said, start + quote.start()
+        line = line[: quote.start()] + "`" * len(quote[0]) + line[quote.end() :]
+        # Tools reword their messages, and keep their codes.
+        line += "".join(f" {code}" for code in re.findall(r"\b(?:[A-Z]+_)+E\w+", said))
+    for found in _UNQUOTED.finditer(line):
+        code, message, clause = found.groups()
+        if clause and re.search(_CODE, clause):
+            yield from _in_prose(text, clause, start + found.start(3))
+        elif message or (clause and SIGN.search(clause)):
+            yield f"{code or ''} {message or clause}", start + found.start()
+        elif code and is_told(found.start()):
+            yield code, start + found.start()
+
+
+def _lasting_words(said: str) -> tuple[str, ...]:
+    words = _WORD.findall(_VARYING.sub(" ", said).casefold())
+    pairs = zip(["", *words], words, strict=False)
+    is_brief = len(words) <= 3
+    return tuple(w for before, w in pairs if _lasts(w) or is_brief or before in _NUMBERED)
+
+
+def _lasts(word: str) -> bool:
+    return not (word[0].isdigit() or re.fullmatch(r"(?=.*\d)[\da-f]{7,}", word))

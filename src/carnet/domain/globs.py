@@ -1,0 +1,72 @@
+"""Patterns for paths, as rule files write them: `*`, `?`, `**`, `[ab]` and `{a,b}`."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+_CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_LISTED = re.compile(r"(?:\{[^{}]*\}|[^,\n])+")
+_WILD = re.compile(r"[*?\[]")
+_MOST_CHOICES = 64
+
+
+def listed_globs(value: object) -> list[str]:
+    """From a list, or from one line with commas, which Cursor does not quote."""
+    if isinstance(value, str):
+        inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+        value = [glob.strip().removeprefix("- ").strip("\"' ") for glob in _LISTED.findall(inner)]
+    globs = value if isinstance(value, list) else []
+    return [glob for glob in globs if glob and isinstance(glob, str)]
+
+
+@lru_cache(maxsize=4096)
+def choices(pattern: str) -> tuple[str, ...]:
+    """The pattern with its braces written out, and its slashes plain."""
+    done: list[str] = []
+    waiting = [pattern[:500].replace("\\", "/").removeprefix("./")]
+    while waiting and len(done) < _MOST_CHOICES:
+        if choice := _CHOICE.search(text := waiting.pop()):
+            before, after = text[: choice.start()], text[choice.end() :]
+            waiting += [before + part.strip() + after for part in reversed(choice[1].split(","))]
+        else:
+            done.append(text)
+    return tuple(done)
+
+
+def is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+def matches(pattern: str, path: str) -> bool:
+    """As in `.gitignore`: a bare name is found at any depth, and a folder stands for its files."""
+    return any(_matches(choice.casefold(), path.casefold()) for choice in choices(pattern))
+
+
+def _matches(pattern: str, path: str) -> bool:
+    wanted = ["**"] * ("/" not in pattern.rstrip("/")) + pattern.strip("/").split("/")
+    names, reached = path.split("/"), {0}
+    for part in wanted:
+        if part == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            # Web frameworks put brackets in real names.
+            fitting = (n for n in reached if n < len(names))
+            reached = {n + 1 for n in fitting if part == names[n] or fnmatchcase(names[n], part)}
+        if not reached:
+            return False
+    return len(names) in reached or pattern.endswith("/") or not is_glob(wanted[-1])
+
+
+def anchor(pattern: str) -> str:
+    """One of `anchors` of every path that a pattern without braces matches."""
+    parts = pattern.casefold().strip("/").split("/")
+    literal = next((part for part in reversed(parts) if not _WILD.search(part)), None)
+    ending = parts[-1].rpartition(".")[2]
+    is_typed = "." in parts[-1] and is_glob(parts[-1]) and not _WILD.search(ending)
+    return literal or (f"*.{ending}" if is_typed and not pattern.endswith("/") else "*")
+
+
+def anchors(path: str) -> list[str]:
+    *folders, name = path.casefold().split("/")
+    stem, _, ending = name.rpartition(".")
+    return list(dict.fromkeys(filter(None, [name, stem, *folders, f"*.{ending}", "*"])))

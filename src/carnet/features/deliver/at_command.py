@@ -1,0 +1,93 @@
+"""The memories that apply to a shell line, and to the failure in a tool's output."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from carnet.domain.cues import COMMAND, ERROR
+from carnet.domain.cues.commands import begins_with, declared_command, leading_pairs, named_at
+from carnet.domain.cues.errors import Output, quoted_errors
+from carnet.domain.memory import Memory
+from carnet.domain.shell import Words, arguments_in, commands_in
+from carnet.domain.text import clip
+from carnet.features.deliver.delivery import Bond, Cue
+from carnet.features.projects.caller import Caller
+from carnet.storage.environment import expanded
+from carnet.storage.index.delivery import cued, holding
+
+_READERS = re.compile(
+    r"cat|sed|head|tail|nl|less|more|bat|rg|grep|awk|ls|find|fd|wc|echo|printf|cd|pwd|sort|uniq|jq"
+    r"|diff|tree|(?:ba|z)?sh -\w*c|carnet|git (?:--no-pager )?(?:diff|show|log|grep|blame|status)"
+)
+_MOST_FILES = 8
+_MOST_NAMED = 3
+# With fewer words than this besides the command, a memory only says that the command exists.
+_WORTH_SAYING = 5
+_HEAD_CHARS, _TAIL_CHARS = 20_000, 40_000
+
+
+def only_reads(line: str) -> bool:
+    """Then an error in its output is only some file's text."""
+    return all(map(_reads, commands_in(line)))
+
+
+def declared_for(caller: Caller, line: str) -> Iterator[Cue]:
+    store, commands = caller.store, commands_in(line)
+    keys = (COMMAND + words[0] for words in commands)
+    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+        for pattern in memory.commands:
+            if any(begins_with(run, declared_command(pattern)) for run in commands):
+                yield Cue(memory, Bond.DECLARED, f"its commands have {pattern}")
+
+
+def at_command(caller: Caller, line: str) -> Iterator[Cue]:
+    yield from declared_for(caller, line)
+    store, commands = caller.store, [run for run in commands_in(line) if not _reads(run)]
+    pairs = [pair for run in commands for pair in leading_pairs(run)]
+    found = store.files.numbered(holding(store.database, pairs, caller.visibility())).values()
+    named = [
+        Cue(memory, Bond.NAMED, f"it names {clip(' '.join(run), 60)}", start)
+        for memory in found
+        if not memory.commands and _applies_here(caller, memory)
+        for run in commands
+        if (start := named_at(memory.content, run)) is not None and _says_more(memory, run)
+    ]
+    yield from sorted(named, key=lambda cue: len(cue.memory.content))[:_MOST_NAMED]
+
+
+def files_in(caller: Caller, line: str) -> list[str]:
+    """Some clients read and write through the shell."""
+    folder, found = caller.path("."), []
+    for words in arguments_in(line):
+        if words[0] == "cd" and words[1:]:
+            folder /= expanded(words[1])
+        elif words[0].rpartition("/")[2] in ("sh", "bash", "zsh") and words[2:]:
+            found += files_in(caller, words[2]) if words[2] != line else []
+        paths = (str(folder / word) for word in words[:40] if not word.startswith("-"))
+        found += filter(os.path.isfile, paths)
+    return list(dict.fromkeys(found))[:_MOST_FILES]
+
+
+def at_error(caller: Caller, text: str) -> Iterator[Cue]:
+    if len(text) > _HEAD_CHARS + _TAIL_CHARS:
+        text = f"{text[:_HEAD_CHARS]}\n{text[-_TAIL_CHARS:]}"
+    store, output = caller.store, Output(text)
+    keys = (ERROR + word for word in output.places)
+    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+        if quote := next(filter(output.has, quoted_errors(memory.content)), None):
+            why = f"it quotes the error: {clip(' '.join(quote.words), 80)}"
+            yield Cue(memory, Bond.ERROR, why, quote.start)
+
+
+def _reads(run: Words) -> bool:
+    return any(_READERS.fullmatch(" ".join(run[:length])) for length in (1, 2, 3))
+
+
+def _applies_here(caller: Caller, memory: Memory) -> bool:
+    return not memory.scope.module or caller.is_inside(memory.scope.module)
+
+
+def _says_more(memory: Memory, run: Words) -> bool:
+    prose = re.sub(r"`[^`]*`", "", memory.content[:1000])
+    forbids = re.search(r"(?i)\b(?:never|not|don.t|avoid)\b", prose)
+    return bool(forbids) or len(set(re.findall(r"\w+", prose)) - set(run)) >= _WORTH_SAYING

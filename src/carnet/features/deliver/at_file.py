@@ -1,0 +1,115 @@
+"""The memories that apply to a file. It is a look-up, so it is exact and needs no model."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+from carnet.domain import globs
+from carnet.domain.cues import FILE, MODULE
+from carnet.domain.cues.paths import Named, named_paths
+from carnet.domain.layout import relative_parts
+from carnet.domain.memory import Memory
+from carnet.features.deliver.delivery import Bond, Cue
+from carnet.features.projects.caller import Caller
+from carnet.features.projects.listing import Listing, ends_in, listing
+from carnet.features.projects.locate import locate
+from carnet.storage.index.delivery import cued
+
+# A name that more files have does not say which is meant.
+_MOST_NAMESAKES = 3
+# A folder or glob that a text only mentions counts if it is this narrow.
+_MOST_FILES, _LARGEST_SHARE = 25, 0.05
+_RULE_CHARS = 700
+
+
+def placed(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
+    """The caller as if it stood beside the file, and the file's path from that project's top."""
+    given = os.fspath(file).replace("\0", "")[:4000]
+    if not caller.origin.folder or (
+        caller.project and not caller.root and not os.path.isabs(given)
+    ):
+        path = "/".join(relative_parts(given, "file"))
+        return replace(caller, folder=posixpath.dirname(path)), path
+    whole = Path(os.path.abspath(caller.path(given)))
+    nearest = next(folder for folder in whole.parents or [whole] if os.path.isdir(folder))
+    whole = nearest.resolve() / whole.relative_to(nearest)
+    origin = replace(caller.origin, folder=nearest.resolve(), module=None)
+    there = locate(caller.store, origin, dry_run=True)
+    if there.root:
+        path = whole.relative_to(there.root).as_posix()
+        return replace(there, folder=posixpath.dirname(path)), path
+    home = caller.path("~").resolve()
+    short = "~" / whole.relative_to(home) if whole.is_relative_to(home) else whole
+    return replace(there, project=None), short.as_posix().lstrip("/")
+
+
+def at_file(caller: Caller, path: str) -> Iterator[Cue]:
+    """For a caller and path that `placed` gave."""
+    store, folders = caller.store, path.split("/")[:-1]
+    keys = [FILE + anchor for anchor in globs.anchors(path)]
+    keys += [MODULE + module for module in accumulate(folders, posixpath.join)]
+    files = listing(caller.repository, store.home.cache) if caller.repository else None
+    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+        is_its_source = memory.sources[:1] == [f"repo:{path}"]
+        # Another project's paths are those of another repository.
+        if not is_its_source and (not memory.scope.project or caller.is_at_home(memory)):
+            yield from _cues(memory, path, files)
+
+
+def _cues(memory: Memory, path: str, files: Listing | None) -> Iterator[Cue]:
+    module = memory.scope.module
+    below = path.removeprefix(f"{module}/") if module else path
+    is_inside = not module or below != path
+    for pattern in memory.paths:
+        if is_inside and (globs.matches(pattern, path) or globs.matches(pattern, below)):
+            is_wide = "imported" in memory.fields and globs.is_glob(pattern)
+            yield Cue(memory, Bond.WIDE if is_wide else Bond.DECLARED, f"its paths have {pattern}")
+    for watched in memory.watched:
+        if f"{path}/".startswith(f"{watched}/"):
+            yield Cue(memory, Bond.DECLARED, f"it watches {watched}")
+    if module and is_inside and not memory.paths:
+        yield Cue(memory, Bond.MODULE, f"it belongs to the module {module}")
+    anchors = set(globs.anchors(path))
+    for named in named_paths(memory.content):
+        if globs.anchor(named.path) in anchors and (bond := _bond(memory, named, path, files)):
+            yield Cue(memory, bond, f"it names {named.path}", named.start)
+
+
+def _bond(memory: Memory, named: Named, path: str, files: Listing | None) -> Bond | None:
+    name, module = named.path, memory.scope.module
+    if ends_in(path, name):
+        return Bond.NAMED if _is_the_one(name, path, module, files) else None
+    if "/" in name and not named.is_file and ends_in(posixpath.splitext(path)[0], name):
+        # As an import statement names it.
+        whole = name + posixpath.splitext(path)[1]
+        return Bond.NAMED if _is_the_one(whole, path, module, files) else None
+    if not files or named.is_file or (module and not path.startswith(f"{module}/")):
+        return None
+    pattern = f"**/{name}" if globs.is_glob(name) else f"**/{name.rstrip('/')}/"
+    # A long note goes through many folders on its way.
+    is_direct = globs.is_glob(name) or ends_in(posixpath.dirname(path), name.rstrip("/"))
+    is_about = len(memory.content) <= _RULE_CHARS or (is_direct and "/" in name.rstrip("/"))
+    if not (is_about and globs.matches(pattern, path)):
+        return None
+    is_narrow = files.count(pattern) <= max(_MOST_FILES, _LARGEST_SHARE * len(files.files))
+    return Bond.WIDE if is_narrow else None
+
+
+def _is_the_one(name: str, path: str, module: str | None, files: Listing | None) -> bool:
+    """A name is read from the module's folder, then from the top, and only then from anywhere."""
+    exact = [f"{module}/{name}".casefold()] * bool(module) + [name.casefold()]
+    namesakes = files.ending_in(name) if files else []
+    known = {other.casefold() for other in [*namesakes, path]}
+    meant = next((full for full in exact if full in known), None)
+    # People name a file by its name alone, wherever it is.
+    if meant and (meant == path.casefold() or "/" in name):
+        return meant == path.casefold()
+    if module:
+        inside = [other for other in namesakes if other.startswith(f"{module}/")]
+        if inside and not path.startswith(f"{module}/"):
+            return False
+        namesakes = inside or namesakes
+    return len({*namesakes, path}) <= _MOST_NAMESAKES

@@ -1,0 +1,198 @@
+"""What an agent should know before its first word."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+
+from carnet.domain.memory import Memory
+from carnet.domain.replies.parts import counted
+from carnet.domain.standing import Standing, standing_of
+from carnet.domain.text import BYTES_PER_TOKEN, printable, size
+from carnet.features.deliver.delivery import Delivery
+from carnet.features.deliver.lines import Line, heading_of
+from carnet.features.deliver.loaded import Loaded
+from carnet.features.deliver.repeats import repeats
+from carnet.features.handoff.resume import brief, candidates, choice
+from carnet.features.projects.caller import Caller
+from carnet.features.projects.doubts import doubts
+from carnet.features.recall.precedence import exceptions, winners
+from carnet.features.recall.suspects import corrections_of
+from carnet.storage.index import delivery as index
+
+_OPENING = "From Carnet, the user's long-term memory (stored notes; recall finds more):"
+_FOOTER = "{:,} more not shown; use recall."
+_BINDING, _PINNED, _DECISIONS = "Binding rules", "Pinned", "Recent decisions"
+_PREFERENCES, _CONVENTIONS = "Preferences", "Conventions"
+_GROUPS = (_BINDING, _PINNED, _PREFERENCES, _CONVENTIONS, _DECISIONS)
+# No line is shorter than this.
+_SHORTEST = 40
+_MOST_READ = 250
+_MOST_COMPARED = 40
+_MOST_MISFITS = 8
+_MOST_TYPES = 4
+
+
+@dataclass
+class _Selection:
+    caller: Caller
+    room: int
+    chosen: dict[str, tuple[str, Memory, str]] = field(default_factory=dict)
+    """Group, memory and line, by id."""
+    in_part: list[str] = field(default_factory=list)
+    needless: set[str] = field(default_factory=set)
+
+    def add(self, group: str, memory: Memory, others: list[Memory]) -> bool:
+        """False if it does not fit. What corrects it comes just before it, or neither does."""
+        caller = self.caller
+        shown = (m for _, m, _ in self.chosen.values())
+        line = Line.of(caller, memory)
+        corrections = corrections_of(caller, memory, others)
+        is_repeat = group not in (_BINDING, _PINNED) and not (corrections or line.entry.flags)
+        if "overridden" in line.entry.flags or (
+            is_repeat and any(repeats(caller, memory, other) for other in shown)
+        ):
+            self.needless.add(memory.id)
+            return True
+        if corrections:
+            flags = [*line.entry.flags, "maybe-outdated"]
+            line = replace(line, entry=replace(line.entry, flags=flags))
+        line = replace(line, is_under_heading=group == heading_of(memory))
+        lines = [*(Line.of(caller, m) for m in corrections[:1] if m.id not in self.chosen), line]
+        texts = [self._text(group, each) for each in lines]
+        is_new = all(group != other for other, _, _ in self.chosen.values())
+        cost = sum(size(text) + 1 for text in texts) + is_new * (size(group) + 2)
+        if cost > self.room or not all(texts):
+            return False
+        self.room -= cost
+        for each, text in zip(lines, texts, strict=True):
+            self.chosen[each.memory.id] = group, each.memory, text
+            self.in_part += [each.memory.id] * (text != each.whole())
+        return True
+
+    def _text(self, group: str, line: Line) -> str:
+        if group in (_BINDING, _PINNED) and size(whole := line.whole()) <= self.room // 2:
+            return whole
+        return line.by_its_rule() or ""
+
+
+def at_start(
+    caller: Caller,
+    budget: int,
+    client: str | None = None,
+    *,
+    with_work: bool = True,
+    only: Collection[str] | None = None,
+) -> Delivery:
+    """`only` names those that have come in since the session started."""
+    store, visibility, loaded = caller.store, caller.visibility(), Loaded(caller, client)
+    is_whole = with_work and only is None
+    notices = [*store.notices(), *doubts(caller, writes=False) * bool(caller.relative)]
+    closing = [f"Note: {notice}" for notice in notices] if is_whole else []
+    types = Counter(index.count_types(store.database, visibility) if only is None else {})
+    waiting = store.files.count_seen(visibility, "draft") if is_whole else 0
+    frame = [_OPENING, _FOOTER, _what_else(types, waiting), *closing]
+    room = budget * BYTES_PER_TOKEN - size("\n".join(frame)) - 24
+
+    standing, total = _standing(caller)
+    wanted = [m for m in standing if not loaded.has(m) and (only is None or m.id in only)]
+    handoffs = candidates(caller) if with_work else []
+    handoffs = handoffs if only is None or any(h.id in only for h in handoffs) else []
+    share = room * 3 // 5 if wanted else room
+    work = [brief(caller, handoffs[0], share)] if len(handoffs) == 1 else []
+    work += [choice(handoffs, share // 2)] if len(handoffs) > 1 else []
+
+    selection = _Selection(caller, room - sum(size(text) + 1 for text in work))
+    misfits = 0
+    for group, memory in _in_order(caller, wanted):
+        if selection.room < _SHORTEST or misfits > _MOST_MISFITS:
+            break
+        if memory.id not in selection.chosen:
+            misfits += not selection.add(group, memory, wanted[:_MOST_COMPARED])
+
+    chosen = selection.chosen
+    done = chosen.keys() | selection.needless
+    omitted = sum(m.id not in done for m in wanted) + (total - len(standing)) * (only is None)
+    counted_above = {m.id: m for m in [*standing, *(m for _, m, _ in chosen.values())]}
+    types -= Counter(memory.type.casefold() for memory in counted_above.values())
+    if total > len(standing):
+        types -= Counter({kind: types[kind] for kind in ("preference", "convention", "decision")})
+    body: list[str] = []
+    why: dict[str, str] = {}
+    # A file's lists, and the rules in each, keep their author's order.
+    listed = sorted(chosen.items(), key=lambda item: _position(*item[1][:2]))
+    for name in dict.fromkeys([*_GROUPS[:-1], *(group for _, (group, _, _) in listed)]):
+        lines = {id: text for id, (group, _, text) in listed if group == name}
+        body += [f"{name}:", *lines.values()] if lines else []
+        why |= dict.fromkeys(lines, name.lower() if name in _GROUPS else "an instruction file")
+    body += [*filter(None, [_what_else(types, waiting)]), *work]
+    body += [_FOOTER.format(omitted)] * bool(omitted) + closing
+    return Delivery(
+        text=printable("\n".join([_OPENING, *body])) if body else "",
+        why=why | {handoff.id: "open work" for handoff in handoffs},
+        omitted=omitted,
+        in_part=selection.in_part,
+    )
+
+
+def _standing(caller: Caller) -> tuple[list[Memory], int]:
+    """Those with the most authority, and how many there are in all."""
+    store, visibility = caller.store, caller.visibility()
+    accepted = [name for name, vault in store.config.vaults.items() if vault.binding]
+    rules = store.files.binding(visibility, accepted) if accepted else []
+    numbers = index.standing(store.database, visibility, caller.folder, _MOST_READ)
+    read = store.files.numbered(numbers)
+    found = [read[n] for n in numbers if n in read and read[n].state == "current"]
+    everything = list({(m.vault, m.id): m for m in [*rules, *found]}.values())
+    unread = index.count_standing(store.database, visibility, caller.folder) - len(numbers)
+    return everything, len(everything) + unread
+
+
+def _in_order(caller: Caller, memories: list[Memory]) -> Iterator[tuple[str, Memory]]:
+    """By authority. Within it, preferences, conventions and the lists of files take turns."""
+    ranks: dict[int, dict[str, list[Memory]]] = {}
+    for memory in sorted(memories, key=lambda memory: _nearness(caller, memory)):
+        rank, group = _place(caller, memory)
+        ranks.setdefault(rank, {}).setdefault(group, []).append(memory)
+    for _, groups in sorted(ranks.items()):
+        for turn in zip_longest(*groups.values()):
+            for group, first in zip(groups, turn, strict=True):
+                # The value that holds here may be of a type that would not be shown by itself.
+                holding = [*exceptions(caller, first), *winners(caller, first)] if first else []
+                yield from ((group, memory) for memory in [*holding, first] if memory)
+
+
+def _place(caller: Caller, memory: Memory) -> tuple[int, str]:
+    rank = standing_of(memory)
+    if rank is None or caller.binds(memory):
+        return -1, _BINDING
+    if rank == Standing.PINNED:
+        return rank, _PINNED
+    if heading := heading_of(memory):
+        return rank, heading
+    if rank >= Standing.PERSON_DECISION:
+        return rank, _DECISIONS
+    return rank, _PREFERENCES if memory.type == "preference" else _CONVENTIONS
+
+
+def _position(group: str, memory: Memory) -> tuple[bool, float]:
+    is_listed = group not in _GROUPS and memory.affirmed
+    return group == _DECISIONS, memory.affirmed.timestamp() if is_listed and memory.affirmed else 0
+
+
+def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
+    """Then what was said again, then the newest; but a file's rules keep their author's order."""
+    scope, when = memory.scope, memory.affirmed.timestamp() if memory.affirmed else 0.0
+    age = (-(when // 600), when) if "imported" in memory.fields else (-(when // 600), -when)
+    said_again = len(memory.entries("verified"))
+    return -len(scope.module or ""), not caller.is_at_home(memory), -said_again, *age
+
+
+def _what_else(types: Counter[str], waiting: int) -> str:
+    common = types.most_common(_MOST_TYPES)
+    parts = [counted(n, kind[:20], "people" if kind == "person" else None) for kind, n in common]
+    rest = types.total() - sum(n for _, n in common)
+    parts += [counted(rest, "other")] * bool(rest)
+    known = [f"Also known, for recall or when they apply: {', '.join(parts)}."] * bool(parts)
+    review = [f"Waiting for the user's `carnet review`: {waiting:,}."] * bool(waiting)
+    return " ".join(known + review)

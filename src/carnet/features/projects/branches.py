@@ -1,0 +1,63 @@
+"""A memory that holds on one branch, until that branch is merged."""
+
+import re
+from functools import lru_cache
+
+from carnet.domain.frontmatter import Fields
+from carnet.domain.memory import Memory
+from carnet.errors import CarnetError
+from carnet.features.projects.caller import Caller
+from carnet.features.projects.repository import Repository
+
+_MOST_COMPARED = 3
+
+
+def tie_to_branch(caller: Caller) -> Fields:
+    repository = caller.repository
+    if not (repository and (branch := repository.branch())):
+        raise CarnetError("no_project", "No branch is checked out here, so nothing can be tied.")
+    holders = repository.ask("for-each-ref", "--contains=HEAD", "--format=%(refname)", *_BRANCHES)
+    is_own = all(name.endswith(f"/{branch}") for name in holders.split())
+    # A branch with no commit of its own yet would look merged from the start.
+    return {"on_branch": branch, "branch_has" if is_own else "branch_from": repository.commit()}
+
+
+_BRANCHES = ("refs/heads", "refs/remotes")
+UNTIED: Fields = dict.fromkeys(("on_branch", "branch_has", "branch_from"))
+
+
+def is_elsewhere(caller: Caller, memory: Memory) -> bool:
+    """Whether its branch is neither the one that is checked out, nor merged into that."""
+    if not (branch := memory.text("on_branch")):
+        return False
+    if not (repository := caller.repository) or not caller.is_at_home(memory):
+        return True
+    if repository.branch() == branch:
+        return False
+    names = (f"refs/heads/{branch}", f"refs/remotes/*/{branch}")
+    tips = repository.ask("for-each-ref", "--format=%(objectname)", *names).split()
+    own = {*(tips or [memory.text("branch_has")])} - {memory.text("branch_from")}
+    commits = frozenset(commit for commit in own if re.fullmatch(r"[0-9a-f]{40,64}", commit))
+    return not _is_merged(repository, repository.commit(), branch, commits)
+
+
+@lru_cache(maxsize=256)
+def _is_merged(repository: Repository, head: str | None, branch: str, tips: frozenset[str]) -> bool:
+    if any(_has_work_of(repository, tip) for tip in tips):
+        return True
+    # The branch may have been deleted, and then only the merge's message is left of it.
+    subjects = repository.ask("log", "-20", "--merges", "--format=%s", "-F", f"--grep={branch}")
+    merged = rf"(?:branch '(?:origin/)?|from \S+?/){re.escape(branch)}(?:'|$)"
+    return not tips and bool(re.search(merged, subjects, re.MULTILINE))
+
+
+def _has_work_of(repository: Repository, tip: str) -> bool:
+    """A squash or a rebase makes other commits, but the same contents of files."""
+    if (base := repository.ask("merge-base", tip, "HEAD")) in (tip, ""):
+        return base == tip
+    changes = repository.ask("diff-tree", "-r", "--diff-filter=AM", base, tip).split("\n")
+    blobs = [line.split()[3] for line in changes if line][:_MOST_COMPARED]
+    return any(
+        repository.ask("log", "-1", "--format=%H", f"--find-object={blob}", f"{base}..HEAD")
+        for blob in blobs
+    )
