@@ -3,7 +3,7 @@
 import re
 
 _VERBS = (
-    "run|use|keep|ask|write|put|name|follow|add|check|update|prefer|avoid|make sure|ensure|call"
+    "run|use|keep|ask|write|put|name|follow|add|check|update|prefer|avoid|make sure|ensure|tell"
     "|commit|rebase|squash|format|pin|wrap|include|leave|answer|reply|respond|be|stop|skip|bump"
     "|open|sign|mention|explain|show|treat|pass|regenerate|verify|wait|remember to|indent|start"
 )
@@ -31,7 +31,7 @@ _SIGNS = [
     ),
     (
         "procedure",
-        r"^(?:how )?to \w+[^.]{0,120}[,:]|^\s*1[.)] [^\n]*\n\s*2[.)] |^steps\b"
+        r"^(?:how )?to \w+[^.]{0,120}[,:]|^\s*1[.)] [^\n]*\n\s*2[.)] |^(?:\w+ ){0,3}steps:|^steps\b"
         r"|\b(?:first|run)\b[^.]{0,160}\bthen\b",
     ),
     (

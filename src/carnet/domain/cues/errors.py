@@ -51,7 +51,8 @@ _COMMON = {name.casefold() for name in dir(builtins)} | frozenset(
     runtimeexception failed exit code status with command fatal not found permission denied no
     such file or directory err test tests build""".split()  # noqa: SIM905
 )
-_VARYING = re.compile(r"<[^<>]{1,40}>|\$?\{[^{}]{1,40}\}|\S*/|\x1b\[[\d;]*m")
+_VARYING = re.compile(r"<[^<>]{1,40}>|\$?\{[^{}]{1,40}\}|(?<!\S)['\"]?[~.]*/\S+|\S*/|\x1b\[[\d;]*m")
+_CIRCUMSTANCE = re.compile(r" (?:on|in|from|at|behind|during|while|and|with|under|is|needs) ")
 _WORD = re.compile(r"\w+")
 _INNER = re.compile(r"(?<!\w)['\"‘“`]([^'\"’”`]+)['\"’”`]")
 _NUMBERED = frozenset(["code", "status", "errno", "error", "http", "signal", "exit"])
@@ -137,7 +138,10 @@ def _in_prose(text: str, line: str, start: int) -> Iterator[tuple[str, int]]:
         before = line[max(quote.start() - 24, 0) : quote.start()]
         is_announced = re.search(r"(?i)\b(?:with|error|says|see|throws|message|prints):? $", before)
         is_message = len(said.split()) > 1 and (SIGN.search(said) or re.match(_CODE, said))
-        return bool(is_message or (is_announced and " " in said and is_told(quote.start())))
+        is_sentence = len(said.split()) > 3 and re.match(r"[A-Z]", said)
+        return bool(
+            is_message or is_sentence or (is_announced and " " in said and is_told(quote.start()))
+        )
 
     quotes = list(filter(taken, _QUOTE.finditer(line)))
     for quote in quotes:
@@ -151,9 +155,18 @@ def _in_prose(text: str, line: str, start: int) -> Iterator[tuple[str, int]]:
         if clause and re.search(_CODE, clause):
             yield from _in_prose(text, clause, start + found.start(3))
         elif message or (clause and SIGN.search(clause)):
-            yield f"{code or ''} {message or clause}", start + found.start()
+            yield _without_circumstances(f"{code or ''} {message or clause}"), start + found.start()
         elif code and is_told(found.start()):
             yield code, start + found.start()
+
+
+def _without_circumstances(said: str) -> str:
+    """With no closing quote, the error runs on into where and when it happens."""
+    for found in _CIRCUMSTANCE.finditer(said):
+        words = _lasting_words(said[: found.start()])
+        if len(words) > 2 and len(set(words) - _COMMON) > 1:
+            return said[: found.start()]
+    return said
 
 
 def _lasting_words(said: str) -> tuple[str, ...]:

@@ -3,22 +3,45 @@
 import re
 from collections.abc import Iterator
 
+from carnet.domain.cues.errors import SIGN
 from carnet.features.deliver.at_command import at_error
 from carnet.features.deliver.delivery import Bond, Cue
 from carnet.features.projects.caller import Caller
-from carnet.features.recall.answer import Query, recall
+from carnet.features.recall.answer import catch_up, ranked
+from carnet.features.recall.earlier_wordings import Wordings
+from carnet.features.recall.resolve import follow_corrections
+from carnet.storage.index.search import Hit
 from carnet.storage.index.terms import query_terms, terms
 
-_CHATTER = (
-    "yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next"
+# These fit any work, so a prompt that has no others is about what the agent already sees.
+_CHATTER = frozenset(
+    terms(
+        """yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next
+        line file code function thing one change add make try work look good keep still right wrong
+        again now last need want use run get new explain show"""
+    )
 )
+# The model knows these only when they are written out.
+_SHORTHAND = {
+    "pr": "pull request",
+    "db": "database",
+    "dep": "dependency",
+    "deps": "dependencies",
+    "prod": "production",
+    "k8s": "Kubernetes",
+}
 _INJECTED = re.compile(
     r"<(task-notification|system-reminder|local-command-\w+|command-(?:name|message)|ide_\w+"
     r"|teammate-message|channel|subagent_notification|environment_context|hook_context"
     r"|bash-(?:input|stdout|stderr))\b.*?(?:</\1>|\Z)",
     re.DOTALL,
 )
+_QUESTION_CHARS = 1500
+_MOST_LINES = 6
 _MOST_RESULTS = 3
+_EMBEDDING_SECONDS = 0.3
+# Of the best score: nobody asked, so a runner-up has to be nearly as good.
+_RUNNER_UP = 0.6
 
 
 def typed_part(prompt: str) -> str:
@@ -29,9 +52,55 @@ def typed_part(prompt: str) -> str:
 
 def at_prompt(caller: Caller, typed: str) -> Iterator[Cue]:
     yield from at_error(caller, typed)
-    if set(query_terms(typed[:1500])) - set(terms(_CHATTER)):
-        asked = Query(query=typed[:1500], limit=_MOST_RESULTS, budget=20_000, catch_up=0.3)
-        for entry in recall(caller, asked).results:
-            if "weak" not in entry.flags:
-                memory = caller.find(entry.id)
-                yield Cue(memory, Bond.PROMPT, "it matches", memory.content.find(entry.text))
+    for question in _questions(typed):
+        if telling := set(query_terms(question)) - _CHATTER:
+            yield from _answers(caller, question, telling)
+
+
+def _questions(typed: str) -> list[str]:
+    """Of a pasted log, the person's words around it and the error near its end."""
+    lines = [line.strip()[:_QUESTION_CHARS] for line in typed.split("\n") if line.strip()]
+    if len(lines) <= _MOST_LINES and len(typed) <= _QUESTION_CHARS:
+        return [_written_out(typed)]
+    own = " ".join(filter(_is_prose, dict.fromkeys([*lines[:_MOST_LINES], *lines[-2:]])))
+    errors = [line[-300:] for line in lines[-200:] if SIGN.search(line)][-2:]
+    return list(dict.fromkeys(filter(None, [_written_out(own[:_QUESTION_CHARS]), *errors])))
+
+
+def _is_prose(line: str) -> bool:
+    words = line.split()
+    return 4 * sum(bool(re.fullmatch(r"[^\W\d]+\W?", word)) for word in words) >= 3 * len(words)
+
+
+def _written_out(text: str) -> str:
+    def with_meaning(word: re.Match[str]) -> str:
+        meaning = _SHORTHAND.get(word[0].lower())
+        return f"{word[0]} ({meaning})" if meaning else word[0]
+
+    return re.sub(r"(?<!\S)\w+(?=[?!.,]?(?:\s|$))", with_meaning, text)
+
+
+def _answers(caller: Caller, question: str, telling: set[str]) -> Iterator[Cue]:
+    store, visibility = caller.store, caller.visibility()
+    if embedder := store.embedder():
+        catch_up(store, _EMBEDDING_SECONDS)
+    with store.database.snapshot():
+        hits = ranked(caller, question, visibility, embedder, _MOST_RESULTS)
+        hits = [hit for hit in hits if _is_sure(hit, telling, is_first=hit is hits[0])]
+        hits = [hit for hit in hits if hit.match.score >= _RUNNER_UP * hits[0].match.score]
+        found = follow_corrections(
+            caller, hits[:_MOST_RESULTS], visibility, Wordings(store), history=False, as_of=None
+        )
+    for finding in found:
+        start = max(finding.memory.content.find(finding.hit.text), 0)
+        yield Cue(finding.memory, Bond.PROMPT, "it matches the prompt", start)
+
+
+def _is_sure(hit: Hit, telling: set[str], *, is_first: bool) -> bool:
+    if hit.match.strength == "strong":
+        return True
+    # "cut a release" is far from "Release steps: ..." for the model, but names its subject.
+    label, colon, _ = hit.memory.title.partition(":")
+    subject = set(terms(label)) if colon and not hit.memory.is_excerpt else set()
+    is_named = len(subject) <= 4 and len(telling) <= 3 and bool(subject & telling)
+    return is_first and is_named and hit.match.strength == "weak"

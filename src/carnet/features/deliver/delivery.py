@@ -18,6 +18,7 @@ MOST_TOKENS = 600
 _FOOTER = "{:,} more apply; use recall."
 _SHORT_BYTES = 260
 _BEST_BYTES = 1300
+_NEXT_BYTES = 620
 _OTHER_BYTES = 420
 _MOST_LINES = 24
 
@@ -85,14 +86,14 @@ def deliver(
         is_rule = cue.bond >= Bond.WIDE and size(cue.memory.content) <= _OTHER_BYTES
         text = line.whole() if is_short or is_rule else line.in_short()
         if not chosen:
-            text = _fuller(cue, line, min(room, _share(room, len(wanted)))) or text
+            text = _fuller(cue, line, min(room, _OTHER_BYTES)) or text
         if size(text) < room:
             chosen[cue.memory.id] = cue, line, text
             room -= size(text) + 1
         else:
             omitted += 1
     for position, (id, (cue, line, text)) in enumerate(list(chosen.items())):
-        most = min(room + size(text), _OTHER_BYTES + 200 if position else _BEST_BYTES)
+        most = min(room + size(text), _NEXT_BYTES) if position else room + size(text)
         if position < 3 and size(fuller := _fuller(cue, line, most)) > size(text):
             chosen[id] = cue, line, fuller
             room -= size(fuller) - size(text)
@@ -104,11 +105,6 @@ def deliver(
         why={id: cue.why for id, (cue, _, _) in chosen.items()},
         omitted=omitted,
     )
-
-
-def _share(room: int, count: int) -> int:
-    """What the best may take before the others have had a line each."""
-    return room if count == 1 else max(room - 160 * (count - 1), _OTHER_BYTES)
 
 
 def _order(cue: Cue) -> tuple[float, ...]:

@@ -1,30 +1,55 @@
-"""Whether two standing rules say the same, so that a session need start with only one."""
+"""Whether two standing rules say the same, so that a session need start with only one.
+
+Closeness in meaning cannot tell: "Keep comments brief" is closer to "Be brief" than "Keep answers
+short" is. So in doubt they differ, since a hidden rule costs more than one that is said twice.
+"""
+
+import re
+from functools import lru_cache
 
 from carnet.domain.memory import Memory
 from carnet.features.projects.caller import Caller
-from carnet.features.recall.compare import compare, is_one_form
+from carnet.features.recall.compare import compare
 from carnet.features.recall.statement import read
 from carnet.features.recall.suspects import are_kept_apart, closeness
 
 _LONGEST = 200
-_CLOSE = 0.5
+# Any rule is a wish of the user's about the agent's answers, whether or not it says so.
+_IMPLIED = re.compile(
+    r"\b(?:user|prefer\w*|likes?|wants?|give|make sure|remember to|stay|answers?|answering"
+    r"|repl(?:y|ies)|responses?|respond(?:ing)?)\b",
+    re.IGNORECASE,
+)
+# The wish that people repeat most, and in the most different words.
+_BRIEF = re.compile(
+    r"\b(?:short|concise(?:ly)?|terse|succinct|brief(?:ly)?|brevity|to the point"
+    r"|(?:do not|don.t|never|avoid|no|not|without)(?: be| being)? (?:verbose|verbosity|wordy|fluff"
+    r"|filler|padding|ramble|waffle))\b",
+    re.IGNORECASE,
+)
 
 
 def repeats(caller: Caller, memory: Memory, shown: Memory) -> bool:
-    """In doubt they differ: a rule that is hidden costs more than one that is said twice."""
     one, other = shown.content, memory.content
-    is_one_list = memory.sources and memory.sources == shown.sources
-    if is_one_list or max(len(one), len(other)) > _LONGEST or are_kept_apart(memory, shown):
-        return one == other
-    cosine = closeness(caller, memory, shown)
-    if cosine is not None and cosine < _CLOSE:
+    if max(len(one), len(other)) > _LONGEST or are_kept_apart(memory, shown):
         return False
-    relation = compare(one, other, cosine)
-    if relation == "same":
+    # Under another heading, the same words are about something else.
+    if memory.is_excerpt and shown.is_excerpt and memory.sources == shown.sources:
+        return False
+    if _gist(one) == _gist(other) and _gist(one)[1]:
         return True
-    adds = (w for w in read(other).words if w.kind in ("name", "number"))
-    if relation == "corrects" or any(word.stem not in read(one).content for word in adds):
-        return False
-    # A preference is a wish in any words. A convention's words are its point.
-    is_wish = cosine is not None and "preference" in (memory.type, shown.type)
-    return relation == "restates" or (is_wish and not is_one_form(one, other))
+    old, new = read(one), read(other)
+    # It may leave words out, but a word of its own may be its point.
+    says_no_more = set(_gist(other)[1]) <= set(_gist(one)[1]) and old.denied == new.denied
+    is_alike = says_no_more and 2 * len(new.content) > len(old.content)
+    return is_alike and compare(one, other, closeness(caller, memory, shown)) in (
+        "same",
+        "restates",
+    )
+
+
+@lru_cache(maxsize=1024)
+def _gist(text: str) -> tuple[bool, tuple[str, ...]]:
+    said = read(_IMPLIED.sub("", _BRIEF.sub("brief", text)))
+    words = (w.written if w.kind == "name" else w.stem for w in said.words if w.kind != "filler")
+    return bool(said.denied), tuple(dict.fromkeys(words))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from carnet.domain.dates import parse_time
 from carnet.domain.replies.parts import DEFAULT_BUDGET, counted
@@ -21,6 +22,9 @@ from carnet.storage.index.scoring import Match
 from carnet.storage.index.search import Hit
 from carnet.storage.index.sections import backlog
 from carnet.storage.store import Store
+
+if TYPE_CHECKING:
+    from carnet.storage.index.embedder import Embedder
 
 MAX_QUERY_BYTES = 8 * 1024
 MAX_LIMIT = 1000
@@ -44,8 +48,6 @@ class Query:
     history: bool = False
     as_of: str | date | datetime | None = None
     clue: str | None = None
-    catch_up: float | None = None
-    """Seconds to spend embedding first, when the usual would be too long."""
 
 
 def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
@@ -67,7 +69,7 @@ def recall(caller: Caller, query: Query) -> Recalled:
     visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
     embedder = store.embedder()
     notes = (
-        _catch_up(store, query.catch_up or CATCH_UP_SECONDS)
+        catch_up(store, CATCH_UP_SECONDS)
         if embedder
         else [f"Keywords only. {store.loader.absence}"]
     )
@@ -80,10 +82,7 @@ def recall(caller: Caller, query: Query) -> Recalled:
 
     def find(words: str) -> tuple[list[Finding], list[Hit]]:
         past = query.history or bool(as_of)
-        hits = store.search.rank(
-            words, visibility, embedder, query.limit, past=past, at_least=NEAR_THE_TOP
-        )
-        hits.sort(key=lambda hit: -hit.match.score * _nearness(caller, hit))
+        hits = ranked(caller, words, visibility, embedder, query.limit, past=past)
         matching = [hit for hit in hits if hit.match.strength != "none"]
         matching += _once_matching(words, wordings, visibility, matching) if past else []
         found = follow_corrections(
@@ -113,6 +112,20 @@ def recall(caller: Caller, query: Query) -> Recalled:
     return fit(reply, query.budget)
 
 
+def ranked(
+    caller: Caller,
+    question: str,
+    visibility: Visibility,
+    embedder: "Embedder | None",
+    limit: int,
+    *,
+    past: bool = False,
+) -> list[Hit]:
+    search = caller.store.search
+    hits = search.rank(question, visibility, embedder, limit, past=past, at_least=NEAR_THE_TOP)
+    return sorted(hits, key=lambda hit: -hit.match.score * _nearness(caller, hit))
+
+
 def _nearness(caller: Caller, hit: Hit) -> float:
     """Of two that answer about as well, the one for the module being worked in comes first."""
     module = hit.memory.scope.module
@@ -120,7 +133,7 @@ def _nearness(caller: Caller, hit: Hit) -> float:
     return _OWN_MODULE if is_here and hit.match.strength == "strong" else 1.0
 
 
-def _catch_up(store: Store, seconds: float) -> list[str]:
+def catch_up(store: Store, seconds: float) -> list[str]:
     waiting = backlog(store.database)
     if waiting and not store.unread and not (store.has_upkeep and waiting > _WORTH_WAITING):
         waiting = store.embed_backlog(seconds)

@@ -53,13 +53,6 @@ def compare(older: str, newer: str, cosine: float | None) -> Relation:
     return "restates" if is_very_close and _agree(old, new) else "sibling"
 
 
-def is_one_form(one: str, other: str) -> bool:
-    """Whether they are one sentence with a word or two exchanged, which is then their point."""
-    old, new = read(one[:LONGEST]), read(other[:LONGEST])
-    swaps = [d for d in _differences(old, new) if d.gone and d.come]
-    return len(swaps) == 1 and _is_parallel(old, new, swaps[0])
-
-
 def may_correct(older: str, newer: str) -> bool:
     """A cheap test that every correction passes."""
     if max(len(older), len(newer)) > LONGEST:
