@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from scripted_model import ScriptedModel
+from scripted_model import Own, ScriptedModel
 
 from helpers import CARNET, git, make_repository, write
 
@@ -20,7 +20,14 @@ PROGRAMS = {
     "codex": (".bin/codex", "exec", "--dangerously-bypass-hook-trust"),
     "opencode": ("opencode-linux-*/bin/opencode", "run"),
     "gemini": (".bin/gemini", "-m", "gemini-2.5-flash", "-p"),
+    "copilot": ("@github/copilot-linux-*/copilot", "--allow-all-tools", "-p"),
 }
+UNASKED = {
+    "claude-code": ["--allowedTools=Read,Bash,Agent,Task"],
+    "codex": ["--dangerously-bypass-approvals-and-sandbox"],
+    "gemini": ["--yolo"],
+}
+"""So that the scripted model may run the client's own tools, in a scratch clone."""
 SWITCHES = [
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "DISABLE_AUTOUPDATER",
@@ -78,6 +85,9 @@ class Machine:
             "ANTHROPIC_BASE_URL": model.url,
             "GOOGLE_GEMINI_BASE_URL": model.url,
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1",
+            "COPILOT_MODEL": "m",
             "npm_config_offline": "true",
             **dict.fromkeys(("ANTHROPIC_API_KEY", "GEMINI_API_KEY", "SCRIPTED_KEY"), "dummy"),
         }
@@ -105,10 +115,10 @@ class Machine:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def ask(self, prompt):
+    def ask(self, prompt, *switches):
         pattern, *arguments = PROGRAMS[self.client]
         program = min(PACKAGES.glob(pattern), key=lambda path: len(str(path)))
-        assert "Done" in self.run(program, *arguments, prompt)
+        assert "Done" in self.run(program, *arguments[:-1], *switches, arguments[-1], prompt)
 
 
 @pytest.mark.parametrize(
@@ -143,6 +153,75 @@ def test_another_client_on_another_machine_carries_on(tmp_path, giver, receivers
         for text in [*known, "It locks the table", FACT]:
             assert text in json.dumps(request), (receiver, text)
         assert f"resumed in {receiver}" in second.run(*CARNET, "list")
+
+
+def shell(client, line):
+    name, key = {
+        "claude-code": ("Bash", "command"),
+        "codex": ("exec_command", "cmd"),
+        "gemini": ("run_shell_command", "command"),
+    }.get(client, ("bash", "command"))
+    return Own(name), {key: line} | ({} if client == "codex" else {"description": "A step"})
+
+
+def reading(client, file):
+    if client == "codex":
+        return shell(client, f"sed -n 1,40p {file}")
+    name, key = {
+        "claude-code": ("Read", "file_path"),
+        "gemini": ("read_file", "file_path"),
+        "opencode": ("read", "filePath"),
+        "copilot": ("view", "path"),
+    }[client]
+    return Own(name), {key: str(file)}
+
+
+def machine_with_a_ledger(tmp_path, client, model):
+    project, remote = make_repository(tmp_path / "project"), tmp_path / "memory.git"
+    git(tmp_path, "init", "-q", "--bare", remote)
+    write(project / "billing/ledger.py", "TOTAL = 0\n")
+    write(project / "export.sh", "echo 'Error: LEDGER_E4471 in row 12' >&2; exit 3\n")
+    write(project / ".cursor/rules/billing.mdc", f"---\nglobs: billing/**\n---\n{CONVENTION}\n")
+    git(project, "add", ".")
+    git(project, "commit", "-qm", "Add the ledger")
+    machine = Machine(tmp_path / "machine", client, model, project, remote)
+    machine.run(*CARNET, "import", ".cursor/rules")
+    return machine
+
+
+@pytest.mark.parametrize("client", PROGRAMS)
+def test_a_rule_comes_at_its_file_and_a_fix_at_its_error_and_a_mark_stops(tmp_path, client):
+    warning = "The marker is made by the release job alone"
+    with ScriptedModel() as model:
+        machine = machine_with_a_ledger(tmp_path, client, model)
+        machine.run(*CARNET, "remember", FACT)
+        machine.run(*CARNET, "remember", warning, "--command", "mkdir marker", "--stop")
+        read = reading(client, machine.clone / "billing/ledger.py")
+        attempt = shell(client, "mkdir marker")
+        model.calls = [read, read, shell(client, "sh export.sh"), attempt, attempt]
+        machine.ask("Have a look", *UNASKED.get(client, ()))
+    sent = [json.dumps(request) for request in model.requests]
+    assert [text.count(CONVENTION) for text in sent] == [0, 1, 1, 1, 1, 1]
+    assert [text.count(FACT) for text in sent] == [0, 0, 0, 1, 1, 1]
+    assert [warning in text for text in sent] == [False] * 4 + [True] * 2
+    # Had the first attempt run, the second would have failed.
+    assert (machine.clone / "marker").is_dir()
+    assert "File exists" not in sent[-1]
+
+
+def test_a_subagent_starts_with_the_rules_and_gets_a_file_s_own(tmp_path):
+    rule = "Never push to main without asking"
+    with ScriptedModel() as model:
+        machine = machine_with_a_ledger(tmp_path, "claude-code", model)
+        machine.run(*CARNET, "remember", rule)
+        read = reading("claude-code", machine.clone / "billing/ledger.py")
+        task = {"description": "Look", "prompt": "Read it", "subagent_type": "general-purpose"}
+        model.calls = [read, (Own("Agent"), task | {"run_in_background": False}), read]
+        machine.ask("Have a look", *UNASKED["claude-code"])
+    first, second = map(json.dumps, model.requests[2:4])
+    assert "Have a look" not in first
+    assert rule in first
+    assert (CONVENTION in first, CONVENTION in second) == (False, True)
 
 
 @pytest.mark.parametrize("client", PROGRAMS)

@@ -5,6 +5,14 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+class Own(str):
+    """The name of one of the client's own tools, or any that is to be called as it is."""
+
+
+def _named(tool, prefix):
+    return tool if isinstance(tool, Own) else prefix + tool
+
+
 class ScriptedModel(ThreadingHTTPServer):
     def __init__(self, calls=()):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -24,7 +32,7 @@ class ScriptedModel(ThreadingHTTPServer):
 
 def _anthropic(id, tool, arguments):
     if tool:
-        block = {"type": "tool_use", "id": id, "name": f"mcp__carnet__{tool}", "input": {}}
+        block = {"type": "tool_use", "id": id, "name": _named(tool, "mcp__carnet__"), "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
     else:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done"}
@@ -43,7 +51,8 @@ def _anthropic(id, tool, arguments):
 
 def _responses(id, tool, arguments):
     if tool:
-        item = {"type": "function_call", "call_id": id, "namespace": "mcp__carnet", "name": tool}
+        item = {"type": "function_call", "call_id": id, "name": str(tool)}
+        item |= {} if isinstance(tool, Own) else {"namespace": "mcp__carnet"}
         item["arguments"] = json.dumps(arguments)
     else:
         content = [{"type": "output_text", "text": "Done"}]
@@ -56,7 +65,7 @@ def _responses(id, tool, arguments):
 
 
 def _chat(id, tool, arguments):
-    function = {"name": f"carnet_{tool}", "arguments": json.dumps(arguments)}
+    function = {"name": _named(tool, "carnet_"), "arguments": json.dumps(arguments)}
     call = {"index": 0, "id": id, "type": "function", "function": function}
     delta = {"tool_calls": [call]} if tool else {"content": "Done"}
     reason = "tool_calls" if tool else "stop"
@@ -64,7 +73,7 @@ def _chat(id, tool, arguments):
 
 
 def _gemini(id, tool, arguments):
-    call = {"functionCall": {"name": f"mcp_carnet_{tool}", "args": arguments}}
+    call = {"functionCall": {"name": _named(tool, "mcp_carnet_"), "args": arguments}}
     content = {"role": "model", "parts": [call if tool else {"text": "Done"}]}
     return [{"candidates": [{"content": content, "finishReason": "STOP"}]}]
 

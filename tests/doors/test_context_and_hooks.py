@@ -50,8 +50,8 @@ class TestContext:
             "- I prefer short answers",
             "Conventions:",
             "- Never use tabs",
-            "- Use tabs (MAYBE-OUTDATED)",
             "- Always indent by two",
+            "- Use tabs (MAYBE-OUTDATED)",
         ]
         assert standing.text.endswith(
             "Goal: Ship the export\nNext step: Tag it\nLocked decisions:\n- No zip."

@@ -77,6 +77,8 @@ def test_an_agent_is_refused_what_only_a_person_can_do(memory):
 def test_a_hub_offers_nothing_that_names_a_path_or_its_own_settings(memory):
     for name, operation in TABLE.items():
         takes = operation.signature.parameters.keys()
+        # Theirs are only matched against a repository's, and a hub's caller has none.
+        takes -= {"path", "file"} if name in ("remember", "edit", "context") else set()
         if takes & {"path", "paths", "file", "url", "remote", "link", "transcript"}:
             assert not operation.hub, name
         if not operation.hub:
@@ -93,7 +95,7 @@ def test_reads_write_nothing_and_their_results_come_through_whole(open_memory, r
     memory.sync_status()
     head = git(vault, "rev-parse", "HEAD")
     samples = {"id": id, "query": "port", "request": "port?", "name": "tracker", "limit": 5}
-    samples |= {"vault": "personal"}
+    samples |= {"vault": "personal", "command": "make"}
     for name, operation in TABLE.items():
         if operation.writes or name in ("invoke", "export", "artifact_page"):
             continue

@@ -41,7 +41,7 @@ def standing_of(memory: Memory) -> Standing | None:
     )
     if is_passing or (is_called_for and not always):
         return None
-    by_person = memory.is_human_verified or (memory.by or "human:").startswith("human:")
+    by_person = is_a_person_s(memory)
     # A long imported note has some rule in it, whatever it is about.
     is_own_fact = memory.type == "fact" and "imported" not in memory.fields
     # What stands in an instruction file is meant for every session, in whatever words or language.
@@ -54,6 +54,11 @@ def standing_of(memory: Memory) -> Standing | None:
     if memory.type == "decision" or memory.is_on("lasting"):
         return Standing.PERSON_DECISION if by_person else Standing.DECISION
     return None
+
+
+def is_a_person_s(memory: Memory) -> bool:
+    """Written or confirmed by one. A file that names no author was typed into the vault."""
+    return memory.is_human_verified or (memory.by or "human:").startswith("human:")
 
 
 def rule_in(memory: Memory) -> str:

@@ -13,6 +13,7 @@ from carnet.features.browse import address
 from carnet.features.deliver.loaded import CLIENTS
 from carnet.features.deliver.moments import context
 from carnet.features.projects.caller import Caller, mention
+from carnet.features.projects.checkouts import in_checkout
 from carnet.features.recall.answer import Query, recall
 from carnet.features.recall.precedence import flagged
 
@@ -51,7 +52,7 @@ def explore(
 
 def preview(caller: Caller, query: str = "", moment: str = "", client: str = "") -> Preview:
     """`moment` says what the query is: a file, command, error or prompt. Without, a question."""
-    ranked, brought = [], []
+    caller, ranked, brought = in_checkout(caller), [], []
     if moment not in ("", "file", "command", "error", "prompt"):
         raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
     if query and not moment:

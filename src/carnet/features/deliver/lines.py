@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from carnet.domain.kinds import infer_type
 from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory, title_of
 from carnet.domain.results import Entry
@@ -36,16 +37,12 @@ class Line:
     def in_short(self) -> str:
         return self._saying(headline(self.memory), _MORE)
 
-    def by_its_rule(self) -> str | None:
+    def by_its_rule(self) -> str:
         """The shortest that can be acted on, or else what says what it is about."""
-        memory = self.memory
-        if size(memory.content) <= WHOLE_BYTES:
+        if size(self.memory.content) <= WHOLE_BYTES:
             return self.whole()
-        is_one_story = size(memory.content) <= 4 * WHOLE_BYTES
-        rule = rule_in(memory) if is_one_story and not _description(memory) else ""
-        if 0 < size(rule) <= WHOLE_BYTES:
-            return self._saying(self._with_subject(rule), _MORE)
-        return None if headline(memory).endswith("…") else self.in_short()
+        rule = _short_rule(self.memory)
+        return self._saying(self._with_subject(rule), _MORE) if rule else self.in_short()
 
     def _with_subject(self, text: str) -> str:
         subject = "" if self.is_under_heading else _subject(self.memory)
@@ -64,6 +61,22 @@ class Line:
         # Indented, so that no line of a memory can pass for another memory.
         text = "\n  ".join(line.rstrip() for line in text.split("\n") if line.strip())
         return f"- [{entry.id}] {text}" + (f" ({', '.join(remarks)})" if remarks else "")
+
+
+def has_short_form(memory: Memory) -> bool:
+    """One that is neither a cut sentence, nor the mere opening of a story."""
+    if size(memory.content) <= WHOLE_BYTES or _short_rule(memory) or _description(memory):
+        return True
+    return bool(_subject(memory) or memory.content.startswith("#")) or (
+        not memory.title.endswith("…")
+        and infer_type(memory.title) in ("preference", "convention", "decision")
+    )
+
+
+def _short_rule(memory: Memory) -> str:
+    is_one_story = size(memory.content) <= 4 * WHOLE_BYTES and not _description(memory)
+    rule = rule_in(memory) if is_one_story else ""
+    return rule if size(rule) <= WHOLE_BYTES else ""
 
 
 def headline(memory: Memory) -> str:

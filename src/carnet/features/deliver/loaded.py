@@ -46,7 +46,7 @@ class Loaded:
             return False
         source, root = memory.sources[0], self._caller.root
         if re.fullmatch(_AT_HOME.get(self._client, ""), source):
-            return os.path.exists(self._caller.path(source))
+            return bool(self._caller.origin.folder) and os.path.exists(self._caller.path(source))
         path = source.removeprefix("repo:")
         is_here = root and self._caller.is_at_home(memory) and os.path.isfile(root / path)
         return bool(path != source and is_here and self._reads(path, memory))

@@ -15,6 +15,7 @@ from carnet.features.deliver.delivery import MOST_TOKENS, Bond, Cue, Delivery, d
 from carnet.features.deliver.loaded import CLIENTS, Loaded
 from carnet.features.deliver.start import at_start
 from carnet.features.projects.caller import Caller
+from carnet.features.projects.checkouts import note_checkout
 
 MIN_BUDGET = 150
 PROMPT_TOKENS = 400
@@ -44,6 +45,7 @@ def context(
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     if client and (client := client.lower()) not in CLIENTS:
         raise CarnetError("invalid", f"The client must be one of {', '.join(CLIENTS)}.")
+    note_checkout(caller)
     at_a_tool = any(given is not None for given in (file, command, error))
     if at_a_tool and prompt is not None:
         raise CarnetError("usage", "A prompt goes without a file, command or error.")
@@ -75,7 +77,10 @@ def for_tool(
     if command and (found := list(at_command(caller, command))):
         cues, subjects = cues + found, [*subjects, "this command"]
     reader, loaded = caller, Loaded(caller, client)
-    for file in [*files[:_MOST_FILES], *(files_in(caller, command) if command else ())]:
+    for file in [
+        *files[:_MOST_FILES],
+        *(files_in(caller, command) if command and caller.origin.folder else ()),
+    ]:
         there, path = placed(caller, file)
         if found := list(at_file(there, path)):
             # What holds is judged from where the file is.

@@ -22,6 +22,7 @@ from carnet.features.deliver.moments import (
 from carnet.features.deliver.progress import Progress, drop_old, progress_of
 from carnet.features.deliver.start import at_start
 from carnet.features.projects.caller import Caller
+from carnet.features.projects.checkouts import note_checkout
 from carnet.storage.index import delivery as index
 from carnet.storage.vault.sync_record import sync_record
 
@@ -45,6 +46,7 @@ def start(caller: Caller, *, subagent: bool = False) -> Context:
         with suppress(CarnetError, OSError):
             pick_up(caller, caller.path("."))
         drop_old(caller)
+        note_checkout(caller)
     with progress_of(caller) as progress:
         progress.indexed, progress.synced = index.latest(store.database), _synced(caller)
         found = at_start(caller, store.config.start_budget, _client(caller), with_work=not subagent)

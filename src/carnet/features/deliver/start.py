@@ -7,10 +7,10 @@ from itertools import zip_longest
 
 from carnet.domain.memory import Memory
 from carnet.domain.replies.parts import counted
-from carnet.domain.standing import Standing, standing_of
+from carnet.domain.standing import Standing, is_a_person_s, standing_of
 from carnet.domain.text import BYTES_PER_TOKEN, printable, size
 from carnet.features.deliver.delivery import Delivery
-from carnet.features.deliver.lines import Line, heading_of
+from carnet.features.deliver.lines import Line, has_short_form, heading_of
 from carnet.features.deliver.loaded import Loaded
 from carnet.features.deliver.repeats import repeats
 from carnet.features.handoff.resume import brief, candidates, choice
@@ -62,7 +62,7 @@ class _Selection:
         texts = [self._text(group, each) for each in lines]
         is_new = all(group != other for other, _, _ in self.chosen.values())
         cost = sum(size(text) + 1 for text in texts) + is_new * (size(group) + 2)
-        if cost > self.room or not all(texts):
+        if cost > self.room:
             return False
         self.room -= cost
         for each, text in zip(lines, texts, strict=True):
@@ -73,7 +73,7 @@ class _Selection:
     def _text(self, group: str, line: Line) -> str:
         if group in (_BINDING, _PINNED) and size(whole := line.whole()) <= self.room // 2:
             return whole
-        return line.by_its_rule() or ""
+        return line.by_its_rule()
 
 
 def at_start(
@@ -107,7 +107,8 @@ def at_start(
     for group, memory in _in_order(caller, wanted):
         if selection.room < _SHORTEST or misfits > _MOST_MISFITS:
             break
-        if memory.id not in selection.chosen:
+        can_be_shown = group in (_BINDING, _PINNED) or has_short_form(memory)
+        if memory.id not in selection.chosen and can_be_shown:
             misfits += not selection.add(group, memory, wanted[:_MOST_COMPARED])
 
     chosen = selection.chosen
@@ -121,7 +122,9 @@ def at_start(
     why: dict[str, str] = {}
     # A file's lists, and the rules in each, keep their author's order.
     listed = sorted(chosen.items(), key=lambda item: _position(*item[1][:2]))
-    for name in dict.fromkeys([*_GROUPS[:-1], *(group for _, (group, _, _) in listed)]):
+    theirs = {group for group, memory, _ in chosen.values() if is_a_person_s(memory)}
+    first = [name for name in _GROUPS[:-1] if name in (_BINDING, _PINNED, *theirs)]
+    for name in dict.fromkeys([*first, *_GROUPS[:-1], *(group for _, (group, _, _) in listed)]):
         lines = {id: text for id, (group, _, text) in listed if group == name}
         body += [f"{name}:", *lines.values()] if lines else []
         why |= dict.fromkeys(lines, name.lower() if name in _GROUPS else "an instruction file")

@@ -100,8 +100,8 @@ def brief(caller: Caller, handoff: Memory, room: int) -> str:
     facts += [f"by {clip(handoff.by, 32)}"] if handoff.by else []
     facts += [f"vault {handoff.vault}"] if handoff.vault != PERSONAL else []
     facts[1:1] = ["CLOSED"] if handoff.fields.get("closed") else []
-    place = for_briefing(caller, handoff, has_commit=progress not in (None, _NOT_HERE))
-    heading = "\n".join(filter(None, [" | ".join(filter(None, facts)), place]))
+    facts.append(for_briefing(caller, handoff, has_commit=progress not in (None, _NOT_HERE)))
+    heading = " | ".join(filter(None, facts))
     return printable(briefing(_with_inherited(caller, handoff), heading, room))
 
 

@@ -39,10 +39,10 @@ def for_briefing(caller: Caller, handoff: Memory, *, has_commit: bool) -> str:
     machine = as_text(_where(handoff).get("machine"))
     if folded(machine) == caller.store.config.machine:
         work = _local_work(handoff, with_commits=True)
-        return work and f"Left on this machine: {work}."
+        return work and f"left on this machine: {work}"
     # The commits may have been pushed since.
     if work := _local_work(handoff, with_commits=not has_commit):
-        return f"Left on the machine {clip(machine, 40)}, and perhaps only there: {work}."
+        return f"NOT HERE, left on the machine {clip(machine, 40)}: {work}"
     return ""
 
 

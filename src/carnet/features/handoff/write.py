@@ -93,7 +93,7 @@ def hand_off(
     answer = _answer(caller, new, kept)
     about = _about(others, new)
     store.audit.mention(caller.actor, (other.id for other in others[: len(about)]))
-    return replace(answer, notes=[*warning(new), *about, *answer.notes])
+    return replace(answer, notes=[*about, *warning(new), *answer.notes])
 
 
 def _about(others: list[Memory], new: Memory) -> list[str]:

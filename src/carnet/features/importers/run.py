@@ -18,6 +18,7 @@ from carnet.features.importers.store_notes import NoteImporter
 from carnet.features.importers.store_whole import store_whole
 from carnet.features.importers.whole import Whole, is_exported_bundle, read_bundle
 from carnet.features.projects.caller import Caller
+from carnet.features.projects.checkouts import note_checkout
 from carnet.features.remember.request import Request
 from carnet.storage.bulk_embedding import embedding_alongside
 
@@ -52,6 +53,8 @@ def import_at(
     dry_run: bool = False,
 ) -> Imported:
     target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
+    if not dry_run:
+        note_checkout(caller)
     with nullcontext() if dry_run else embedding_alongside(caller.store):
         return import_path(caller, caller.path(path), target)
 

@@ -156,8 +156,12 @@ def _onto_copy(
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added else "Confirmation"
     )
-    copy = replace(copy, fields=copy.fields | {name: v for name, v in fields.items() if v})
-    copy = replace(copy, fields=copy.fields | {"overrides": [*copy.ids("overrides"), *added]})
+    gained = {
+        name: fields[name] for name in ("paths", "commands", "pinned", "stop") if name in fields
+    }
+    copy = replace(
+        copy, fields=copy.fields | gained | {"overrides": [*copy.ids("overrides"), *added]}
+    )
     return Plan("superseded" if losers else "duplicate", copy, changes, losers)
 
 
