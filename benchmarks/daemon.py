@@ -85,19 +85,50 @@ def first_recall(home: Path, question: str) -> float:
         return (time.perf_counter() - start) * 1000
 
 
+def project_with_rules(folder: Path) -> None:
+    """A repository of 5,000 files, and a memory for each kind of tool call."""
+    for n in range(5000):
+        (file := folder / f"part{n % 50}/unit{n}.py").parent.mkdir(exist_ok=True)
+        file.touch()
+    author = ["-c", "user.name=Bench", "-c", "user.email=bench@example.com"]
+    for step in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Start"]):
+        subprocess.run(["git", "-C", folder, *step], check=True)
+    for text in (
+        "unit7.py is generated, so change its template",
+        "Never run make deploy from a laptop",
+        'When it fails with "ledger is sealed", reopen the month',
+    ):
+        run("-m", "carnet", "remember", text, "--scope", "global")
+
+
 def processes(home: Path) -> None:
+    def tool(event: str, is_silent: bool, output: str = "", **arguments: str) -> float:
+        call = {"cwd": project, "tool_input": arguments, "tool_response": output}
+        took, said = hook(event, home, **call)
+        if bool(said) == is_silent:
+            raise SystemExit(f"The hook did not work as it should at {arguments}: {said}")
+        return took
+
+    failure = "\n".join([*corpus.facts(100, seed=6), "Error: ledger is sealed"])
     ways = {
         "python -c pass": lambda _: run("-c", "pass")[0],
         "Prompt hook": lambda question: hook("prompt", home, question)[0],
         "Start hook": lambda _: hook("start", home)[0],
         "A hook with nothing to say (stop)": lambda _: hook("stop", home)[0],
         "A hook with nothing to say (a prompt of 'ok')": lambda _: hook("prompt", home, "ok")[0],
+        "At a file with a memory": lambda _: tool("tool", False, file_path="part7/unit7.py"),
+        "At a file with none": lambda _: tool("tool", True, file_path="part8/unit8.py"),
+        "Before a command": lambda _: tool("attempt", True, command="make deploy"),
+        "After a command that failed": lambda _: tool(
+            "tool", False, failure, command="make deploy"
+        ),
         "carnet mcp, spawn to first recall": lambda question: first_recall(home, question),
         "carnet recall": lambda question: run("-m", "carnet", "recall", question)[0],
     }
     # Each way has questions of its own, so that none profits from the one before.
     questions = iter(corpus.questions(ROUNDS * len(ways), seed=5))
-    with daemon_up(home):
+    with daemon_up(home), tempfile.TemporaryDirectory() as project:
+        project_with_rules(Path(project))
         rounds = [[way(next(questions)) for way in ways.values()] for _ in range(ROUNDS)]
     medians = dict(zip(ways, map(median, zip(*rounds, strict=True)), strict=True))
     for label, took in medians.items():

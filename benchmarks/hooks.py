@@ -28,8 +28,8 @@ def run(*arguments: str, sent: object = None) -> tuple[float, str]:
     return (time.perf_counter() - start) * 1000, done.stdout
 
 
-def hook(event: str, home: Path, prompt: str = "") -> tuple[float, str]:
-    sent = {"session_id": str(time.time_ns()), "cwd": str(home.parent), "prompt": prompt}
+def hook(event: str, home: Path, prompt: str = "", **given: object) -> tuple[float, str]:
+    sent = {"session_id": str(time.time_ns()), "cwd": str(home.parent), "prompt": prompt} | given
     return run(
         "-m", "carnet", "hook", event, "--client", "opencode", "--home", str(home), sent=sent
     )

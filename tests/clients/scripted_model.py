@@ -10,7 +10,7 @@ class Own(str):
 
 
 def _named(tool, prefix):
-    return tool if isinstance(tool, Own) else prefix + tool
+    return tool if isinstance(tool, Own) else f"{prefix}{tool}"
 
 
 class ScriptedModel(ThreadingHTTPServer):

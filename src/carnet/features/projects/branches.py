@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
 from carnet.domain.frontmatter import Fields
 from carnet.domain.memory import Memory
@@ -36,9 +37,17 @@ def is_elsewhere(caller: Caller, memory: Memory) -> bool:
         return False
     names = (f"refs/heads/{branch}", f"refs/remotes/*/{branch}")
     tips = repository.ask("for-each-ref", "--format=%(objectname)", *names).split()
-    own = {*(tips or [memory.text("branch_has")])} - {memory.text("branch_from")}
+    tips = tips or [_last_left_at(repository, branch) or memory.text("branch_has")]
+    own = set(tips) - {memory.text("branch_from")}
     commits = frozenset(commit for commit in own if re.fullmatch(r"[0-9a-f]{40,64}", commit))
     return not _is_merged(repository, repository.commit(), branch, commits)
+
+
+def _last_left_at(repository: Repository, branch: str) -> str:
+    """A branch that was deleted is still in the record of this clone's checkouts."""
+    moves = repository.ask("reflog", "-2000", "--format=%H %gs").split("\n")
+    left = (old for new, old in pairwise(moves) if f" checkout: moving from {branch} to " in new)
+    return next(left, "").partition(" ")[0]
 
 
 @lru_cache(maxsize=256)
