@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/delivery.py CLONE... [--only PART...] [--misses] [--held-out] [--starts]
 
-Without --held-out, only the half of the labelled lines that may be tuned on is used.
+Without --held-out, only the labelled lines that may be tuned on are used.
 """
 
 import argparse
@@ -57,14 +57,20 @@ def at_files(memory: Carnet, clone: Path, misses: bool) -> str:
         or (note.module and path.removeprefix(f"{note.module}/") in plain[note.id])
         or ("." in (name := Path(path).name) and names[name] == 1 and name in plain[note.id])
     ]
-    everything = "\n".join(note.text for note in notes)
+    everything = "\n".join(note.text for note in notes).lower()
     parts = re.findall(r"[\w.@*/-]*/[\w.@*/-]*", everything)
-    folders = {word.strip("/*.@") for word in parts} | {n.module for n in notes if n.module}
+    folders = {word.rstrip("/*.").removeprefix("./").lstrip("/*@") for word in parts} | {
+        n.module for n in notes if n.module
+    }
     patterns = [glob for note in notes for glob in note.paths]
 
     def is_named(path: str) -> bool:
-        in_folder = any(f"/{folder}/" in f"/{path}" for folder in folders if folder)
-        return in_folder or Path(path).name in everything or any(fnmatch(path, g) for g in patterns)
+        in_folder = any(f"/{folder}/" in f"/{path.lower()}" for folder in folders if folder)
+        return (
+            in_folder
+            or Path(path).name.lower() in everything
+            or any(fnmatch(path, g) for g in patterns)
+        )
 
     unnamed = [path for path in files if not is_named(path)]
     quiet = random.Random(1).sample(unnamed, min(QUIET_FILES, len(unnamed)))
@@ -82,25 +88,24 @@ def at_files(memory: Carnet, clone: Path, misses: bool) -> str:
 
 def labelled(name: str, held_out: bool) -> Iterator[tuple[str, str]]:
     """Each line with the name of its section."""
-    section, lines = "", (HERE / name).read_text(encoding="utf-8").splitlines()
-    count = 0
-    for line in (line for line in lines if not line.startswith("#")):
+    section, parts = "", (HERE / name).read_text(encoding="utf-8").split("\n---\n")
+    for line in parts[held_out].splitlines():
         if heading := re.fullmatch(r"\[([\w-]+)\]", line):
             section = heading[1]
-        elif (count := count + 1) % 2 != held_out:
+        elif not line.startswith("#"):
             yield section, line
 
 
-def at_failures(memory: Carnet, held_out: bool, misses: bool) -> str:
+def at_failures(memory: Carnet, others: list[Carnet], held_out: bool, misses: bool) -> str:
     rows = [line.split(" || ") for _, line in labelled("failures.txt", held_out)]
     ids = [memory.remember(text).id for text, _, _ in rows]
 
-    def given(error: str) -> list[str]:
+    def given(error: str, memory: Carnet = memory) -> list[str]:
         output = f"{LOG}{TRACE}{error}\nELIFECYCLE Command failed.".replace("\\n", "\n")
         return memory.context(error=output).ids
 
     lost = [row[1] for id, row in zip(ids, rows, strict=True) if id not in given(row[1])]
-    noisy = [row[2] for row in rows if given(row[2])]
+    noisy = [row[2] for row in rows if any(given(row[2], m) for m in [memory, *others])]
     if misses:
         print(*lost, *noisy, sep="\n")
     return f"arrives {len(rows) - len(lost)}, silent {len(rows) - len(noisy)}, of {len(rows)} each"
@@ -148,9 +153,9 @@ def main() -> None:
         if "prompts" in given.only:
             print(f"Prompts: {at_prompts(memories, given.held_out, given.misses)}")
         if "failures" in given.only:
-            with Carnet(scratch / "failures", given.clones[0]) as memory:
-                import_rules(memory, given.clones[0].resolve())
-                print(f"Failures: {at_failures(memory, given.held_out, given.misses)}")
+            with Carnet(scratch / "failures", scratch) as memory:
+                others = list(memories.values())
+                print(f"Failures: {at_failures(memory, others, given.held_out, given.misses)}")
 
 
 def fleet_facts() -> list[str]:

@@ -2,8 +2,9 @@
 
 import builtins
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from carnet.domain.cues.paths import READ_CHARS
@@ -26,7 +27,7 @@ SIGN = re.compile(
 _TELLS = re.compile(
     r"\b(?:error|exception|fail\w*|crash\w*|throw\w*|threw|rais\w+|di(?:es|ed)|complain\w*|abort\w*"
     r"|panic\w*|breaks|broke|hangs?|exits?|warn\w*|says|you (?:see|get|hit)|means)\b"
-    r"|ошибк|пада|упал",
+    r"|\b(?:reports|prints|fix\w*)\b|ошибк|пада|упал",
     re.IGNORECASE,
 )
 _QUOTE = re.compile(
@@ -36,7 +37,12 @@ _QUOTE = re.compile(
 _CODE = (
     r"[A-Z][A-Za-z]+(?:Error|Exception)|E(?:[A-Z]{4,}|AI_[A-Z]+)|[A-Z][A-Z_]{0,20}-?\d{3,6}"
     r"|(?:[A-Z]+_)*ERR(?:OR)?(?:_[A-Z0-9]+)+"
+    r"|(?:[A-Z]+_)+(?:ERROR|FAILED|FAILURE|DENIED|REFUSED|NOT_FOUND|EXCEEDED|UNAVAILABLE|EXPIRED)"
+    r"|(?:[A-Z][a-z]+)+(?:(?:Does)?Not[A-Z][a-z]+|Denied|Failed|Failure|Exceeded|Exists|BackOff)"
+    r"|(?:NoSuch|Invalid|Inconsistent|Missing|Unknown|TooMany)(?:[A-Z][a-z]+)+"
 )
+# Such as ENABLED, SHA256 and a ticket's number.
+_MAY_BE_A_NAME = re.compile(r"E(?!CONN|ADDR|AI_|NOT|NOSPC|TIMEDOUT)[A-Z]+|[A-Z_]+-\d+|[A-Z]{3,}\d+")
 _CLAUSE = (
     r"((?:(?! (?:when|because|if|unless|until|means|so|after|since|whenever|happens|comes|then"
     r"|is (?:fixed|caused)|[-–—→]|->) )(?![,;.](?:\s|$))[^\n`\"“(]){0,200})"
@@ -53,6 +59,11 @@ _COMMON = {name.casefold() for name in dir(builtins)} | frozenset(
 )
 _VARYING = re.compile(r"<[^<>]{1,40}>|\$?\{[^{}]{1,40}\}|(?<!\S)['\"]?[~.]*/\S+|\S*/|\x1b\[[\d;]*m")
 _CIRCUMSTANCE = re.compile(r" (?:on|in|from|at|behind|during|while|and|with|under|is|needs) ")
+_BREAK = re.compile(r"[,;.:](?:\s|$)|\n\s*[-*\n]|[—()]")
+_STRETCH = 4
+_SMALL = frozenset(
+    "a an the is are was be it to of in on at by for and if when that this we".split()  # noqa: SIM905
+)
 _WORD = re.compile(r"\w+")
 _INNER = re.compile(r"(?<!\w)['\"‘“`]([^'\"’”`]+)['\"’”`]")
 _NUMBERED = frozenset(["code", "status", "errno", "error", "http", "signal", "exit"])
@@ -64,6 +75,7 @@ class Quote(NamedTuple):
     needed: frozenset[str]
     """The names that tell it from other errors of its kind."""
     start: int
+    is_exact: bool = False
 
     @property
     def keys(self) -> list[str]:
@@ -73,12 +85,15 @@ class Quote(NamedTuple):
 class Output:
     def __init__(self, text: str) -> None:
         self.words = _WORD.findall(re.sub(r"\x1b\[[\d;]*m", "", text).casefold())
+        self._joined = f" {' '.join(self.words)} "
         self.places: dict[str, list[int]] = {}
         for position, word in enumerate(self.words):
             self.places.setdefault(word, []).append(position)
 
     def has(self, quote: Quote) -> bool:
         """All of a short quote, or four words in five of a long one, close together."""
+        if quote.is_exact:
+            return f" {' '.join(quote.words)} " in self._joined
         rare = min(filter(None, map(self.places.get, quote.keys)), key=len, default=[])
         wanted, reach = set(quote.words), len(quote.words)
         for place in rare[:20] + rare[20:][-20:]:
@@ -112,7 +127,33 @@ def quoted_errors(text: str) -> tuple[Quote, ...]:
             needed = {word for name in names for word in _WORD.findall(name.casefold())}
             needed = needed.difference(_COMMON).intersection(words)
             found.setdefault(words, Quote(words, frozenset(needed), start))
-    return tuple(found.values())
+    return (*found.values(), *islice(_stretches(text[:READ_CHARS], found.values()), _MOST))
+
+
+def _stretches(text: str, quotes: Iterable[Quote]) -> Iterator[Quote]:
+    """People seldom use quotation marks. A few words in a row, around a failure, are the error's.
+
+    Where an error is marked off, its words stand together, and a part of them is another error.
+    """
+    marked = {sentence_at(text, quote.start) for quote in quotes if len(quote.words) > 1}
+    prose = "\n".join(" " * len(line) if in_code else line for line, in_code in marked_lines(text))
+    for sign in islice(SIGN.finditer(prose), _MOST):
+        if sentence_at(text, sign.start()) in marked or not _is_wording(sign[0]):
+            continue
+        clause = _BREAK.split(prose[max(sign.start() - 80, 0) : sign.start()])[-1]
+        before, own = _WORD.findall(clause.casefold())[-3:], _WORD.findall(sign[0].casefold())
+        after = _WORD.findall(_BREAK.split(prose[sign.end() : sign.end() + 80])[0].casefold())
+        words = [*before, *own, *after]
+        for first in range(max(len(before) + len(own) - _STRETCH, 0), len(before) + 1):
+            some = tuple(words[first : first + _STRETCH])
+            telling = {word for word in some if len(word) > 1} - _COMMON - _SMALL - set(own)
+            if len(some) == _STRETCH and telling and not {some[0], some[-1]} & _SMALL:
+                yield Quote(some, frozenset(telling), sign.start(), is_exact=True)
+
+
+def _is_wording(sign: str) -> bool:
+    """As against the writer's own words about it."""
+    return not re.fullmatch(r"errors?|exceptions?|fails?|failing", sign, re.IGNORECASE)
 
 
 def _candidates(text: str) -> Iterator[tuple[str, int]]:
@@ -156,7 +197,7 @@ def _in_prose(text: str, line: str, start: int) -> Iterator[tuple[str, int]]:
             yield from _in_prose(text, clause, start + found.start(3))
         elif message or (clause and SIGN.search(clause)):
             yield _without_circumstances(f"{code or ''} {message or clause}"), start + found.start()
-        elif code and is_told(found.start()):
+        elif code and (is_told(found.start()) or not _MAY_BE_A_NAME.fullmatch(code)):
             yield code, start + found.start()
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from carnet.domain.cues.errors import SIGN
+from carnet.domain.sections import SECTION_CHARS
 from carnet.features.deliver.at_command import at_error
 from carnet.features.deliver.delivery import Bond, Cue
 from carnet.features.projects.caller import Caller
@@ -18,7 +19,8 @@ _CHATTER = frozenset(
     terms(
         """yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next
         line file code function thing one change add make try work look good keep still right wrong
-        again now last need want use run get new explain show"""
+        again now last need want use run get new explain show undo revert summarize far stop open
+        put back way"""
     )
 )
 # The model knows these only when they are written out.
@@ -40,6 +42,9 @@ _QUESTION_CHARS = 1500
 _MOST_LINES = 6
 _MOST_RESULTS = 3
 _EMBEDDING_SECONDS = 0.3
+# The meaning that is asked of a log's line and of a long note, which both have many stray words.
+_CLEAR = 0.5
+_MOST_WORDS = 0.6
 # Of the best score: nobody asked, so a runner-up has to be nearly as good.
 _RUNNER_UP = 0.6
 
@@ -52,19 +57,20 @@ def typed_part(prompt: str) -> str:
 
 def at_prompt(caller: Caller, typed: str) -> Iterator[Cue]:
     yield from at_error(caller, typed)
-    for question in _questions(typed):
-        if telling := set(query_terms(question)) - _CHATTER:
-            yield from _answers(caller, question, telling)
+    own, errors = _parted(typed)
+    for question, least in {**dict.fromkeys(errors, _CLEAR), _written_out(own): 0.0}.items():
+        if set(query_terms(question)) - _CHATTER:
+            yield from _answers(caller, question, least)
 
 
-def _questions(typed: str) -> list[str]:
+def _parted(typed: str) -> tuple[str, list[str]]:
     """Of a pasted log, the person's words around it and the error near its end."""
     lines = [line.strip()[:_QUESTION_CHARS] for line in typed.split("\n") if line.strip()]
     if len(lines) <= _MOST_LINES and len(typed) <= _QUESTION_CHARS:
-        return [_written_out(typed)]
+        return typed, []
     own = " ".join(filter(_is_prose, dict.fromkeys([*lines[:_MOST_LINES], *lines[-2:]])))
     errors = [line[-300:] for line in lines[-200:] if SIGN.search(line)][-2:]
-    return list(dict.fromkeys(filter(None, [_written_out(own[:_QUESTION_CHARS]), *errors])))
+    return own[:_QUESTION_CHARS], errors
 
 
 def _is_prose(line: str) -> bool:
@@ -80,14 +86,14 @@ def _written_out(text: str) -> str:
     return re.sub(r"(?<!\S)\w+(?=[?!.,]?(?:\s|$))", with_meaning, text)
 
 
-def _answers(caller: Caller, question: str, telling: set[str]) -> Iterator[Cue]:
+def _answers(caller: Caller, question: str, least: float) -> Iterator[Cue]:
     store, visibility = caller.store, caller.visibility()
     if embedder := store.embedder():
         catch_up(store, _EMBEDDING_SECONDS)
     with store.database.snapshot():
         hits = ranked(caller, question, visibility, embedder, _MOST_RESULTS)
-        hits = [hit for hit in hits if _is_sure(hit, telling, is_first=hit is hits[0])]
         hits = [hit for hit in hits if hit.match.score >= _RUNNER_UP * hits[0].match.score]
+        hits = [h for h in hits if _is_sure(h, least) or (h is hits[0] and _is_named(h, question))]
         found = follow_corrections(
             caller, hits[:_MOST_RESULTS], visibility, Wordings(store), history=False, as_of=None
         )
@@ -96,11 +102,19 @@ def _answers(caller: Caller, question: str, telling: set[str]) -> Iterator[Cue]:
         yield Cue(finding.memory, Bond.PROMPT, "it matches the prompt", start)
 
 
-def _is_sure(hit: Hit, telling: set[str], *, is_first: bool) -> bool:
-    if hit.match.strength == "strong":
-        return True
-    # "cut a release" is far from "Release steps: ..." for the model, but names its subject.
+def _is_sure(hit: Hit, least: float) -> bool:
+    match = hit.match
+    if match.strength != "strong":
+        return False
+    is_long = len(hit.memory.content) > SECTION_CHARS
+    is_clear = match.meaning >= _CLEAR and match.keywords > 0
+    return match.keywords >= _MOST_WORDS or (is_clear if is_long else match.meaning >= least)
+
+
+def _is_named(hit: Hit, question: str) -> bool:
+    """For the model "cut a release" is far from "Release steps: ...", but it names that subject."""
     label, colon, _ = hit.memory.title.partition(":")
     subject = set(terms(label)) if colon and not hit.memory.is_excerpt else set()
-    is_named = len(subject) <= 4 and len(telling) <= 3 and bool(subject & telling)
-    return is_first and is_named and hit.match.strength == "weak"
+    telling = set(query_terms(question)) - _CHATTER
+    is_brief = len(subject) <= 4 and len(telling) <= 3
+    return hit.match.strength != "none" and is_brief and bool(subject & telling)
