@@ -35,7 +35,7 @@ lint: $(TOOLS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# WORK is where the large homes are kept between runs.
+# WORK is where the large homes are kept between runs, and CLONES are real repositories.
 bench: $(TOOLS)
 	$(if $(DATA),,$(error Name the folder of data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m compileall -q src
@@ -46,6 +46,7 @@ bench: $(TOOLS)
 	$(BIN)/python benchmarks/sync.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/daemon.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/hooks.py "$(DATA)"
+	$(if $(CLONES),$(BIN)/python benchmarks/delivery.py $(CLONES) --held-out)
 	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/invoke.py
 	$(BIN)/python benchmarks/hub.py

@@ -9,7 +9,7 @@ Words = tuple[str, ...]
 
 _READ_CHARS = 20_000
 _MOST_COMMANDS = 40
-_HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?(?:\n\s*\2\b|\Z)", re.DOTALL)
+_HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]{0,300})\n.*?(?:\n\s*\2\b|\Z)", re.DOTALL)
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _PARTING = "();|&\n`"
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
@@ -18,7 +18,8 @@ _SHELLS = frozenset(["sh", "bash", "zsh", "dash"])
 # Each runs the rest of its line as another command.
 _WRAPPER = re.compile(
     r"(?:sudo(?: -[ug] \S+)?|env|time|nohup|nice|exec|command|xargs|timeout|npx|bunx|uvx"
-    r"|(?:uv|poetry|pipenv|pdm) run|(?:pnpm|npm|yarn|bundle) (?:exec|dlx)|python[\d.]* -m)"
+    r"|(?:uv|poetry|pipenv|pdm) run|(?:pnpm|npm|yarn|bundle) (?:exec|dlx)"
+    r"|(?:pnpm|yarn)(?! (?:run|test|dev|build|lint|check|install|add)\b)|python[\d.]* -m)"
     r"(?: (?:-\S*|\d+[smh]?))* "
 )
 

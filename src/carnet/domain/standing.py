@@ -39,7 +39,9 @@ def standing_of(memory: Memory) -> Standing | None:
     is_passing = any(name.startswith("handoff:") for name in memory.sources[:1]) and not (
         memory.is_on("lasting") or memory.is_human_verified
     )
-    if is_passing or (is_called_for and not always):
+    # Claude Code begins every CLAUDE.md that it writes so.
+    is_preamble = memory.content.startswith("This file provides guidance to")
+    if is_passing or is_preamble or (is_called_for and not always):
         return None
     by_person = is_a_person_s(memory)
     # A long imported note has some rule in it, whatever it is about.

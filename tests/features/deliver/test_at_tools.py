@@ -121,7 +121,7 @@ class TestRot:
         return {entry.text: entry.gone for entry in memory.list().memories if entry.flags}
 
     def test_a_renamed_or_deleted_file_flags_what_names_it(self, memory, shop):
-        texts = ["Totals are in src/cart/total.py", "See guide.md", "ledger.py rounds up"]
+        texts = ["The old totals are in src/cart/total.py", "See guide.md", "ledger.py rounds up"]
         ids = [memory.remember(text).id for text in texts]
         memory.remember("We run Node.js, and write out/report.csv")
         assert self.flags(memory) == {}
@@ -150,8 +150,13 @@ class TestBranches:
         assert flags() == ["other-branch"]
         git(shop, "checkout", "-q", "euros")
         write(shop / "src/billing/ledger.py", "CURRENCY = 'EUR'\n")
-        git(shop, "commit", "-qam", "Add a currency")
+        write(shop / "src/__init__.py", "")
+        git(shop, "add", ".")
+        git(shop, "commit", "-qm", "Add a currency")
         git(shop, "checkout", "-q", "main")
+        if merge != ["--ff-only"]:
+            git(shop, "checkout", "euros", "--", "src/__init__.py")
+            git(shop, "commit", "-qm", "Take one file")
         assert flags() == ["other-branch"]
         git(shop, "merge", "-q", *merge, "euros")
         git(shop, "commit", "-q", "--allow-empty", "-m", "Go on")

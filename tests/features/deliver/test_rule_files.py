@@ -60,7 +60,7 @@ def test_only_an_always_rule_of_cursor_s_starts_a_session(memory, shop):
 
 
 def test_a_nested_file_belongs_to_its_folder(memory, open_memory, shop):
-    memory.import_path(write(shop / "web/AGENTS.md", RULES))
+    memory.import_path(write(shop / "web/AGENTS.md", f"<!-- BEGIN -->\n\n{RULES}"))
     assert {entry.module for entry in memory.list().memories} == {"web"}
     assert len(memory.context(file="web/app.tsx", client="codex").ids) == 2
     assert open_memory(shop / "web").context(client="codex").ids == []

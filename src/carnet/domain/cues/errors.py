@@ -39,6 +39,8 @@ _CODE = (
     r"|(?:[A-Z]+_)*ERR(?:OR)?(?:_[A-Z0-9]+)+"
     r"|(?:[A-Z]+_)+(?:ERROR|FAILED|FAILURE|DENIED|REFUSED|NOT_FOUND|EXCEEDED|UNAVAILABLE|EXPIRED)"
     r"|(?:[A-Z][a-z]+)+(?:(?:Does)?Not[A-Z][a-z]+|Denied|Failed|Failure|Exceeded|Exists|BackOff)"
+    r"|(?:[A-Z]+_)+(?:FAILED|INVALID)(?:_[A-Z]+)+|(?:[A-Z]+_)+(?:EXHAUSTED|TIMEOUT_EXCEEDED)"
+    r"|(?:invalid|unauthorized|unsupported|insufficient)_[a-z_]+|[a-z_]+_(?:denied|exceeded|expired)"
     r"|(?:NoSuch|Invalid|Inconsistent|Missing|Unknown|TooMany)(?:[A-Z][a-z]+)+"
 )
 # Such as ENABLED, SHA256 and a ticket's number.
@@ -48,22 +50,29 @@ _CLAUSE = (
     r"|is (?:fixed|caused)|[-–—→]|->) )(?![,;.](?:\s|$))[^\n`\"“(]){0,200})"
 )
 _UNQUOTED = re.compile(
-    rf"\b(?:((?:{_CODE}|fatal|error|panic)\b)(?:: {_CLAUSE})?"
-    rf"|(?i:(?:fail|crash|die|abort)\w* with|you (?:see|get|hit)):? (?!an? |the ){_CLAUSE})"
+    rf"\b(?:((?:ECONNREFUSED \S*:\d+|exit code \d{{2,3}}|{_CODE}|fatal|error|panic)\b)"
+    rf"(?:: {_CLAUSE})?"
+    r"|(?i:(?:fail|crash|die|abort)\w*(?: \w+){0,4}? with|you (?:see|get|hit)|says|prints|gives"
+    rf"|answers|complains(?: that)?):? (?!an? |the ){_CLAUSE})"
 )
 # Too many failures have these for one to say which it is.
-_COMMON = {name.casefold() for name in dir(builtins)} | frozenset(
+_COMMON = {
+    name.casefold() for name in dir(builtins) if name.endswith(("Error", "Exception"))
+} | frozenset(
     """error errors enoent eacces eperm eexist einval elifecycle rangeerror nullpointerexception
     runtimeexception failed exit code status with command fatal not found permission denied no
     such file or directory err test tests build""".split()  # noqa: SIM905
 )
-_VARYING = re.compile(r"<[^<>]{1,40}>|\$?\{[^{}]{1,40}\}|(?<!\S)['\"]?[~.]*/\S+|\S*/|\x1b\[[\d;]*m")
+_VARYING = re.compile(r"<[^<>]{1,40}>|\$?\{[^{}]{1,40}\}|(?<!\S)['\"]?~?/\S+|\S*/|\x1b\[[\d;]*m")
 _CIRCUMSTANCE = re.compile(r" (?:on|in|from|at|behind|during|while|and|with|under|is|needs) ")
-_BREAK = re.compile(r"[,;.:](?:\s|$)|\n\s*[-*\n]|[—()]")
+_BREAK = re.compile(r"[,;.:](?:\s|$)|\n\s*[-*\n]|—| (?:on|in|during|when|means) ")
 _STRETCH = 4
 _SMALL = frozenset(
     "a an the is are was be it to of in on at by for and if when that this we".split()  # noqa: SIM905
 )
+_COMMAND_LIKE = re.compile(r"^[^A-Z](?:\S* \S+ \S+ \S+$|.*(?: -|[=(|&<]))")
+# Which service is down is told by its port alone.
+_ADDRESS = re.compile(r"(?<=ECONNREFUSED )\S*:(?=\d+\b)")
 _WORD = re.compile(r"\w+")
 _INNER = re.compile(r"(?<!\w)['\"‘“`]([^'\"’”`]+)['\"’”`]")
 _NUMBERED = frozenset(["code", "status", "errno", "error", "http", "signal", "exit"])
@@ -84,7 +93,7 @@ class Quote(NamedTuple):
 
 class Output:
     def __init__(self, text: str) -> None:
-        self.words = _WORD.findall(re.sub(r"\x1b\[[\d;]*m", "", text).casefold())
+        self.words = _WORD.findall(_ADDRESS.sub("", re.sub(r"\x1b\[[\d;]*m", "", text)).casefold())
         self._joined = f" {' '.join(self.words)} "
         self.places: dict[str, list[int]] = {}
         for position, word in enumerate(self.words):
@@ -147,7 +156,8 @@ def _stretches(text: str, quotes: Iterable[Quote]) -> Iterator[Quote]:
         for first in range(max(len(before) + len(own) - _STRETCH, 0), len(before) + 1):
             some = tuple(words[first : first + _STRETCH])
             telling = {word for word in some if len(word) > 1} - _COMMON - _SMALL - set(own)
-            if len(some) == _STRETCH and telling and not {some[0], some[-1]} & _SMALL:
+            is_enough = len(some) == _STRETCH or (len(some) == len(words) == _STRETCH - 1)
+            if is_enough and telling and not {some[0], some[-1]} & _SMALL:
                 yield Quote(some, frozenset(telling), sign.start(), is_exact=True)
 
 
@@ -179,23 +189,23 @@ def _in_prose(text: str, line: str, start: int) -> Iterator[tuple[str, int]]:
         before = line[max(quote.start() - 24, 0) : quote.start()]
         is_announced = re.search(r"(?i)\b(?:with|error|says|see|throws|message|prints):? $", before)
         is_message = len(said.split()) > 1 and (SIGN.search(said) or re.match(_CODE, said))
-        is_sentence = len(said.split()) > 3 and re.match(r"[A-Z]", said)
+        is_sentence = len(said.split()) > 3 and not _COMMAND_LIKE.search(said)
         return bool(
             is_message or is_sentence or (is_announced and " " in said and is_told(quote.start()))
         )
 
-    quotes = list(filter(taken, _QUOTE.finditer(line)))
+    quotes = list(filter(taken, islice(_QUOTE.finditer(line), 4 * _MOST)))
     for quote in quotes:
         said = quote[quote.lastindex or 0]
         yield said, start + quote.start()
         line = line[: quote.start()] + "`" * len(quote[0]) + line[quote.end() :]
         # Tools reword their messages, and keep their codes.
         line += "".join(f" {code}" for code in re.findall(r"\b(?:[A-Z]+_)+E\w+", said))
-    for found in _UNQUOTED.finditer(line):
+    for found in islice(_UNQUOTED.finditer(line), _MOST):
         code, message, clause = found.groups()
         if clause and re.search(_CODE, clause):
             yield from _in_prose(text, clause, start + found.start(3))
-        elif message or (clause and SIGN.search(clause)):
+        elif message or (clause and (SIGN.search(clause) or len(clause.split()) > 2)):
             yield _without_circumstances(f"{code or ''} {message or clause}"), start + found.start()
         elif code and (is_told(found.start()) or not _MAY_BE_A_NAME.fullmatch(code)):
             yield code, start + found.start()
@@ -211,7 +221,7 @@ def _without_circumstances(said: str) -> str:
 
 
 def _lasting_words(said: str) -> tuple[str, ...]:
-    words = _WORD.findall(_VARYING.sub(" ", said).casefold())
+    words = _WORD.findall(_VARYING.sub(" ", _ADDRESS.sub("", said)).casefold())
     pairs = zip(["", *words], words, strict=False)
     is_brief = len(words) <= 3
     return tuple(w for before, w in pairs if _lasts(w) or is_brief or before in _NUMBERED)

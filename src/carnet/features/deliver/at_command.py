@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from carnet.domain.cues import COMMAND, ERROR
-from carnet.domain.cues.commands import begins_with, declared_command, leading_pairs, named_at
+from carnet.domain.cues.commands import begins_with, declared_command, named_at, phrases_for
 from carnet.domain.cues.errors import Output, quoted_errors
 from carnet.domain.memory import Memory
 from carnet.domain.shell import Words, arguments_in, commands_in
@@ -43,8 +43,8 @@ def declared_for(caller: Caller, line: str) -> Iterator[Cue]:
 def at_command(caller: Caller, line: str) -> Iterator[Cue]:
     yield from declared_for(caller, line)
     store, commands = caller.store, [run for run in commands_in(line) if not _reads(run)]
-    pairs = [pair for run in commands for pair in leading_pairs(run)]
-    found = store.files.numbered(holding(store.database, pairs, caller.visibility())).values()
+    phrases = [phrase for run in commands for phrase in phrases_for(run)]
+    found = store.files.numbered(holding(store.database, phrases, caller.visibility())).values()
     named = [
         Cue(memory, Bond.NAMED, f"it names {clip(' '.join(run), 60)}", start)
         for memory in found
@@ -89,5 +89,5 @@ def _applies_here(caller: Caller, memory: Memory) -> bool:
 
 def _says_more(memory: Memory, run: Words) -> bool:
     prose = re.sub(r"`[^`]*`", "", memory.content[:1000])
-    forbids = re.search(r"(?i)\b(?:never|not|don.t|avoid)\b", prose)
+    forbids = re.search(r"(?i)\b(?:never|not|don.t|avoid|before|must|always)\b", prose)
     return bool(forbids) or len(set(re.findall(r"\w+", prose)) - set(run)) >= _WORTH_SAYING

@@ -95,7 +95,8 @@ def _bond(memory: Memory, named: Named, path: str, files: Listing | None) -> Bon
     if not (is_about and globs.matches(pattern, path)):
         return None
     is_narrow = files.count(pattern) <= max(_MOST_FILES, _LARGEST_SHARE * len(files.files))
-    return Bond.WIDE if is_narrow else None
+    # Whoever spells out a long path means that very folder.
+    return Bond.WIDE if is_narrow or name.strip("/*").count("/") > 1 else None
 
 
 def _is_the_one(name: str, path: str, module: str | None, files: Listing | None) -> bool:

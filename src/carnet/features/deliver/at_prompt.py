@@ -32,12 +32,12 @@ _SHORTHAND = {
     "prod": "production",
     "k8s": "Kubernetes",
 }
-_INJECTED = re.compile(
+_TAG = (
     r"<(task-notification|system-reminder|local-command-\w+|command-(?:name|message)|ide_\w+"
     r"|teammate-message|channel|subagent_notification|environment_context|hook_context"
-    r"|bash-(?:input|stdout|stderr))\b.*?(?:</\1>|\Z)",
-    re.DOTALL,
+    r"|bash-(?:input|stdout|stderr))\b"
 )
+_INJECTED = re.compile(rf"{_TAG}.{{0,100000}}?</\1>", re.DOTALL)
 _QUESTION_CHARS = 1500
 _MOST_LINES = 6
 _MOST_RESULTS = 3
@@ -52,7 +52,7 @@ _RUNNER_UP = 0.6
 def typed_part(prompt: str) -> str:
     """Clients send notices of their own down the same way."""
     typed = _INJECTED.sub("", prompt).strip()
-    return "" if re.match(r"/[\w:-]+(?:\s|$)", typed) else typed
+    return "" if re.fullmatch(r"/[\w:-]+", typed) or re.match(_TAG, typed) else typed
 
 
 def at_prompt(caller: Caller, typed: str) -> Iterator[Cue]:

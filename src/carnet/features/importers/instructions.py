@@ -97,6 +97,8 @@ def read_rules(source: Source) -> list[Note | Skip]:
                 kept.append((number, line, in_code))
         headings = [clip(name, 200) for name in section.headings if name.lower() != source.name]
         for number, lead, text, rule in _parts(kept, headings[-1] if headings else ""):
+            if not re.sub(r"(?s)<!--.*?-->", "", text).strip():
+                continue
             origin = f"{source.origin}#{folded('/'.join(headings))}"
             origin += f"#{fingerprint(text)}" if rule else ""
             seen[origin] += 1

@@ -193,7 +193,8 @@ class _Stored:
 
 
 def _lines(text: str) -> set[str]:
-    return {" ".join(re.findall(r"\w+", line)) for line in text.split("\n")} - {""}
+    lines = re.sub(r"<!--.*?-->", "", text).split("\n")
+    return {" ".join(re.findall(r"\w+", line)) for line in lines} - {""}
 
 
 def _is_untouched(memory: Memory) -> bool:

@@ -10,7 +10,7 @@ from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.repository import Repository
 
-_MOST_COMPARED = 3
+_MOST_COMPARED = 6
 
 
 def tie_to_branch(caller: Caller) -> Fields:
@@ -64,9 +64,10 @@ def _has_work_of(repository: Repository, tip: str) -> bool:
     """A squash or a rebase makes other commits, but the same contents of files."""
     if (base := repository.ask("merge-base", tip, "HEAD")) in (tip, ""):
         return base == tip
-    changes = repository.ask("diff-tree", "-r", "--diff-filter=AM", base, tip).split("\n")
-    blobs = [line.split()[3] for line in changes if line][:_MOST_COMPARED]
-    return any(
-        repository.ask("log", "-1", "--format=%H", f"--find-object={blob}", f"{base}..HEAD")
-        for blob in blobs
+    changes = repository.ask("diff-tree", "-r", "-z", "--diff-filter=AM", base, tip).split("\0")
+    files = list(zip(changes[::2], changes[1::2], strict=False))[:_MOST_COMPARED]
+    looking = ("--literal-pathspecs", "log", "-1", "--format=%H", f"{base}..HEAD")
+    return bool(files) and all(
+        repository.ask(*looking, f"--find-object={about.split()[3]}", "--", path)
+        for about, path in files
     )

@@ -11,8 +11,8 @@ from carnet.features.projects.caller import Caller
 from carnet.features.projects.listing import Listing, ends_in, listing
 
 _KNOWS = re.compile(
-    r"\b(?:removed|deleted|renamed|moved|replace[sd]|gone|dropped|retired|former(?:ly)?|was|old"
-    r"|no longer|used to)\b|→|->|удал[её]н|переименован",
+    r"\b(?:removed|deleted|renamed|moved|replaced|is gone|dropped|retired|formerly|no longer"
+    r"|used to)\b|\0`? ?(?:→|->)|удал[её]н|переименован",
     re.IGNORECASE,
 )
 
@@ -37,7 +37,7 @@ def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
             continue
         successor = "" if listed and not _is_sparse(caller) else _successor(files, named, since)
         said = sentence_at(memory.content, named.start) if named.start >= 0 else ""
-        if successor is not None and not _KNOWS.search(said.replace(named.path, "")):
+        if successor is not None and not _KNOWS.search(said.replace(named.path, "\0")):
             found[named.path] = successor
     return found
 

@@ -29,7 +29,7 @@ def cued(database: Database, keys: Iterable[str], visibility: Visibility) -> set
 
 def holding(database: Database, phrases: Iterable[str], visibility: Visibility) -> set[int]:
     """Those that have the words of any phrase next to each other."""
-    spelt = [words for phrase in phrases if len(words := terms(phrase[:200])) > 1]
+    spelt = [words for phrase in phrases if (words := terms(phrase[:200]))]
     seen, parameters = visibility.condition()
     sql = (
         "SELECT file FROM words CROSS JOIN sections ON sections.n = words.rowid WHERE words MATCH ?"
