@@ -1,5 +1,6 @@
 """`carnet serve` over plain HTTP: who gets in, and the tools."""
 
+import html
 import http.client
 import os
 import re
@@ -16,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from carnet.doors.web.app import ROUTES
 from dashboard import furnish, served
-from helpers import call, git, texts
+from helpers import call, git, texts, write
 from machines import bare_remote, objects
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -173,3 +174,21 @@ def test_sync_now(cli, server, tmp_path):
         form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page)[1]}
         assert "in sync" in browser.post("/sync", data=form).text
     assert b"Zanzibar" in objects(remote)
+
+
+def test_the_agent_s_view_shows_what_would_arrive_and_why(server, open_memory, repository):
+    for name in ("a/index.ts", "b/index.ts", "c/index.ts", "d/index.ts", "d/<i>.ts"):
+        write(repository / name, "")
+    git(repository, "add", ".")
+    memory = open_memory(repository)
+    memory.remember("An index.ts only exports")
+    memory.remember("Keep it <b>small</b>", path="d/**")
+    expected = memory.context(file="d/index.ts")
+    assert len(expected.ids) == 1
+    with httpx2.Client(base_url=server.base) as browser:
+        browser.get(server.url)
+        asked = {"project": "shop", "moment": "file", "q": "d/index.ts"}
+        page = browser.get("/preview", params=asked).text
+        assert html.unescape(re.search(r'(?s)id="reply">(.*?)</pre>', page)[1]) == expected.text
+        assert ("its paths have d/**" in page, "<b>small" in page) == (True, False)
+        assert "Nothing would arrive" in browser.get("/preview", params=asked | {"q": "x"}).text

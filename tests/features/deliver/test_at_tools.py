@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import fields_of, git, make_repository, refused, write
+from helpers import fields_of, git, make_repository, refused, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -163,3 +163,11 @@ class TestBranches:
         assert flags() == []
         git(shop, "branch", "-qD", "euros")
         assert flags() == []
+
+
+def test_words_that_many_memories_have_are_no_error_of_any(memory, tmp_path):
+    lines = [{"text": f"Job {n} runs out of memory on Mondays"} for n in range(25)]
+    memory.import_path(write_lines(tmp_path / "few.jsonl", lines[:2]))
+    assert len(memory.context(error="it runs out of memory").ids) == 2
+    memory.import_path(write_lines(tmp_path / "all.jsonl", lines))
+    assert memory.context(error="it runs out of memory").ids == []

@@ -88,13 +88,24 @@ class Quote(NamedTuple):
 
     @property
     def keys(self) -> list[str]:
+        if self.is_exact:
+            return [" ".join(self.words)]
         return sorted(self.needed or self.words, key=lambda word: (len(word), word))[-2:]
 
 
 class Output:
     def __init__(self, text: str) -> None:
-        self.words = _WORD.findall(_ADDRESS.sub("", re.sub(r"\x1b\[[\d;]*m", "", text)).casefold())
-        self._joined = f" {' '.join(self.words)} "
+        text = _ADDRESS.sub("", re.sub(r"\x1b\[[\d;]*m", "", text))
+        self.words = _WORD.findall(text.casefold())
+        failing = [line[:500] for line in text.split("\n") if SIGN.search(line[:500])]
+        self.stretches = {
+            " ".join(words[first : first + length])
+            for words in (
+                _WORD.findall(line.casefold()) for line in failing[:20] + failing[20:][-60:]
+            )
+            for length in (_STRETCH - 1, _STRETCH)
+            for first in range(len(words) - length + 1)
+        }
         self.places: dict[str, list[int]] = {}
         for position, word in enumerate(self.words):
             self.places.setdefault(word, []).append(position)
@@ -102,7 +113,7 @@ class Output:
     def has(self, quote: Quote) -> bool:
         """All of a short quote, or four words in five of a long one, close together."""
         if quote.is_exact:
-            return f" {' '.join(quote.words)} " in self._joined
+            return quote.keys[0] in self.stretches
         rare = min(filter(None, map(self.places.get, quote.keys)), key=len, default=[])
         wanted, reach = set(quote.words), len(quote.words)
         for place in rare[:20] + rare[20:][-20:]:

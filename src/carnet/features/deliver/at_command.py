@@ -21,6 +21,7 @@ _READERS = re.compile(
 )
 _MOST_FILES = 8
 _MOST_NAMED = 3
+_COMMON_ERROR = 25
 # With fewer words than this besides the command, a memory only says that the command exists.
 _WORTH_SAYING = 5
 _HEAD_CHARS, _TAIL_CHARS = 20_000, 40_000
@@ -72,8 +73,9 @@ def at_error(caller: Caller, text: str) -> Iterator[Cue]:
     if len(text) > _HEAD_CHARS + _TAIL_CHARS:
         text = f"{text[:_HEAD_CHARS]}\n{text[-_TAIL_CHARS:]}"
     store, output = caller.store, Output(text)
-    keys = (ERROR + word for word in output.places)
-    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+    keys = (ERROR + words for words in (*output.places, *output.stretches))
+    numbers = cued(store.database, keys, caller.visibility(), rarer_than=_COMMON_ERROR)
+    for memory in store.files.numbered(numbers).values():
         if quote := next(filter(output.has, quoted_errors(memory.content)), None):
             why = f"it quotes the error: {clip(' '.join(quote.words), 80)}"
             yield Cue(memory, Bond.ERROR, why, quote.start)

@@ -13,8 +13,13 @@ _MOST_A_KEY = 300
 _AROUND = "(module IS NULL OR substr(? || '/', 1, length(module) + 1) = module || '/')"
 
 
-def cued(database: Database, keys: Iterable[str], visibility: Visibility) -> set[int]:
-    """The newest of each key, so that a common one crowds out no other."""
+def cued(
+    database: Database, keys: Iterable[str], visibility: Visibility, *, rarer_than: int = 0
+) -> set[int]:
+    """The newest of each key, so that a common one crowds out no other.
+
+    A key that is not `rarer_than` so many memories tells none of them apart, and is passed over.
+    """
     known = database.rows(
         "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM cues WHERE cues.key = value)",
         (json.dumps(list(keys)),),
@@ -22,9 +27,10 @@ def cued(database: Database, keys: Iterable[str], visibility: Visibility) -> set
     seen, parameters = visibility.condition()
     sql = (
         f"SELECT n FROM cues CROSS JOIN files ON n = file WHERE cues.key = ? AND {seen}"
-        f" ORDER BY file DESC LIMIT {_MOST_A_KEY}"
+        f" ORDER BY file DESC LIMIT {rarer_than or _MOST_A_KEY}"
     )
-    return {n for (key,) in known for (n,) in database.rows(sql, (key, *parameters))}
+    found = (database.rows(sql, (key, *parameters)) for (key,) in known)
+    return {n for rows in found if len(rows) != rarer_than for (n,) in rows}
 
 
 def holding(database: Database, phrases: Iterable[str], visibility: Visibility) -> set[int]:
