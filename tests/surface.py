@@ -42,7 +42,12 @@ def surface():
                 place = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {n}"
                 lines.add(f"python Carnet.{name} {parameter.name}{place}")
     for path, command in commands():
-        lines |= {f"cli {path} {flag}" for p in command.params for flag in p.opts if flag[0] == "-"}
+        lines |= {
+            f"cli {path} {flag}"
+            for p in command.params
+            for flag in (p.opts + p.secondary_opts)
+            if flag[0] == "-"
+        }
     for tool in TOOLS:
         lines |= {
             f"mcp {tool.name} {name}" for name in tool.required | tool.optional | tool.unlisted

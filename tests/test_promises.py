@@ -77,7 +77,11 @@ def test_the_manual_names_only_commands_flags_and_pages_that_exist(page):
     for line in re.findall(r"(?:^(?:\$ )?|`)(carnet [a-z][^`\n#]*)", text, re.MULTILINE):
         words = line.split()
         command = known.get(" ".join(words[:3])) or known[" ".join(words[:2])]
-        flags = {flag for parameter in command.params for flag in parameter.opts}
+        flags = {
+            flag
+            for parameter in command.params
+            for flag in parameter.opts + parameter.secondary_opts
+        }
         assert {word for word in words if re.fullmatch(r"--[\w-]+", word)} <= flags, line
     for target, heading in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / (target or page.name)

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from carnet import Carnet
 from helpers import refused
 
-pytestmark = pytest.mark.usefixtures("keywords_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
 
 keys = st.sampled_from([None, "a", "b"])
 scopes = st.sampled_from(["global", "project"])

@@ -22,7 +22,7 @@ from helpers import call, git, refused, texts, write
 from machines import bare_remote
 from ssh_server import ssh_server
 
-pytestmark = pytest.mark.usefixtures("keywords_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
 
 
 @pytest.fixture(scope="module")
