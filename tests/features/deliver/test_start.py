@@ -124,6 +124,7 @@ def test_prompts_as_people_type_them(memory):
         ("<task-notification>Release steps are done</task-notification>", []),
         ("what does this line do", []),
         ("/release", []),
+        (f"{log}KeyError: no such machines", []),
         ("/tmp is full, <channel> says: ledger is sealed", [fix.id]),
     ]:
         assert memory.context(prompt=prompt).ids == ids, prompt[-40:]

@@ -12,7 +12,7 @@ from carnet.features.recall.answer import catch_up, ranked
 from carnet.features.recall.earlier_wordings import Wordings
 from carnet.features.recall.resolve import follow_corrections
 from carnet.storage.index.search import Hit
-from carnet.storage.index.terms import query_terms, terms
+from carnet.storage.index.terms import identifier_terms, query_terms, terms
 
 # These fit any work, so a prompt that has no others is about what the agent already sees.
 _CHATTER = frozenset(
@@ -74,6 +74,8 @@ def _parted(typed: str) -> tuple[str, list[str]]:
 
 
 def _is_prose(line: str) -> bool:
+    if re.match(r"[\w.]*(?:Error|Exception|error|fatal|panic):", line):
+        return False
     words = line.split()
     return 4 * sum(bool(re.fullmatch(r"[^\W\d]+\W?", word)) for word in words) >= 3 * len(words)
 
@@ -93,7 +95,11 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Cue]:
     with store.database.snapshot():
         hits = ranked(caller, question, visibility, embedder, _MOST_RESULTS)
         hits = [hit for hit in hits if hit.match.score >= _RUNNER_UP * hits[0].match.score]
-        hits = [h for h in hits if _is_sure(h, least) or (h is hits[0] and _is_named(h, question))]
+        hits = [
+            h
+            for h in hits
+            if _is_sure(h, question, least) or (h is hits[0] and _is_named(h, question))
+        ]
         found = follow_corrections(
             caller, hits[:_MOST_RESULTS], visibility, Wordings(store), history=False, as_of=None
         )
@@ -102,11 +108,15 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Cue]:
         yield Cue(finding.memory, Bond.PROMPT, "it matches the prompt", start)
 
 
-def _is_sure(hit: Hit, least: float) -> bool:
+def _is_sure(hit: Hit, question: str, least: float) -> bool:
     match = hit.match
     if match.strength != "strong":
         return False
     is_long = len(hit.memory.content) > SECTION_CHARS
+    telling = set(query_terms(question)) - _CHATTER
+    # One word can be found somewhere in any long note.
+    if is_long and len(telling) == 1 and not identifier_terms(question):
+        return telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
     is_clear = match.meaning >= _CLEAR and match.keywords > 0
     return match.keywords >= _MOST_WORDS or (is_clear if is_long else match.meaning >= least)
 
