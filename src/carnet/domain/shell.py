@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 Words = tuple[str, ...]
 
@@ -31,7 +32,7 @@ def commands_in(line: str) -> list[Words]:
 
 def arguments_in(line: str) -> list[Words]:
     """As they were written, so that a program's path is kept."""
-    return list(_simple_commands(line[:_READ_CHARS]))[:_MOST_COMMANDS]
+    return list(_simple_commands(line[:_READ_CHARS])[:_MOST_COMMANDS])
 
 
 def _commands(line: str, depth: int) -> Iterator[Words]:
@@ -49,7 +50,13 @@ def _commands(line: str, depth: int) -> Iterator[Words]:
             words = words[wrapper[0].count(" ") :] if wrapper else ()
 
 
-def _simple_commands(line: str) -> Iterator[Words]:
+@lru_cache(maxsize=16)
+def _simple_commands(line: str) -> tuple[Words, ...]:
+    """Cached, since a hook asks several things of one line, and shlex is slow on a long one."""
+    return tuple(_split(line))
+
+
+def _split(line: str) -> Iterator[Words]:
     line = _COMMENT.sub("", _HERE_DOCUMENT.sub(r"\3", line.replace("\\\n", " ")))
     lexer = shlex.shlex(line, posix=True, punctuation_chars=_PARTING + "<>")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""

@@ -41,14 +41,12 @@ from carnet.storage.vault.commit import commit_pending
 from carnet.storage.vault.deletions import HANDFUL
 from carnet.storage.vault.files import Vault, is_indexed, mistakes_ignored
 from carnet.storage.vault.history import as_memory
-from carnet.storage.vault.sync_record import has_remote
 
 if TYPE_CHECKING:
     from carnet.storage.index.embedder import Embedder
 
 # About 2,000 memories.
 _LARGE_INDEX_BYTES = 5_000_000
-_SYNC_POLL_SECONDS = 0.05
 
 ITSELF = "carnet"
 """The author of bookkeeping that nobody asked for, and that `undo` passes over."""
@@ -171,19 +169,6 @@ class Store:
         self._connect()
         if not self._lookout.is_complete:
             self.refresh(seconds)
-        return not self.unread
-
-    def wait_for_sync(self, seconds: float) -> bool:
-        """Take in what a sync that is due or running brings. False if it takes longer."""
-        deadline = time.monotonic() + seconds
-        vaults = list(filter(has_remote, self.vaults.values()))
-        if not vaults:
-            return True
-        while self.is_syncing(self) or any(vault.sync_lock.is_taken() for vault in vaults):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(_SYNC_POLL_SECONDS)
-        self.refresh(max(deadline - time.monotonic(), 1), to_read=True)
         return not self.unread
 
     def save(

@@ -1,12 +1,11 @@
-"""The memories that apply to a shell line, and to the failure in a tool's output."""
+"""The memories that apply to a shell line."""
 
 import os
 import re
 from collections.abc import Iterator
 
-from carnet.domain.cues import COMMAND, ERROR
+from carnet.domain.cues import COMMAND
 from carnet.domain.cues.commands import begins_with, declared_command, named_at, phrases_for
-from carnet.domain.cues.errors import Output, quoted_errors
 from carnet.domain.memory import Memory
 from carnet.domain.shell import Words, arguments_in, commands_in
 from carnet.domain.text import clip
@@ -21,10 +20,8 @@ _READERS = re.compile(
 )
 _MOST_FILES = 8
 _MOST_NAMED = 3
-_COMMON_ERROR = 25
 # With fewer words than this besides the command, a memory only says that the command exists.
 _WORTH_SAYING = 5
-_HEAD_CHARS, _TAIL_CHARS = 20_000, 40_000
 
 
 def only_reads(line: str) -> bool:
@@ -67,18 +64,6 @@ def files_in(caller: Caller, line: str) -> list[str]:
         paths = (str(folder / word) for word in words[:40] if not word.startswith("-"))
         found += filter(os.path.isfile, paths)
     return list(dict.fromkeys(found))[:_MOST_FILES]
-
-
-def at_error(caller: Caller, text: str) -> Iterator[Cue]:
-    if len(text) > _HEAD_CHARS + _TAIL_CHARS:
-        text = f"{text[:_HEAD_CHARS]}\n{text[-_TAIL_CHARS:]}"
-    store, output = caller.store, Output(text)
-    keys = (ERROR + words for words in (*output.places, *output.stretches))
-    numbers = cued(store.database, keys, caller.visibility(), rarer_than=_COMMON_ERROR)
-    for memory in store.files.numbered(numbers).values():
-        if quote := next(filter(output.has, quoted_errors(memory.content)), None):
-            why = f"it quotes the error: {clip(' '.join(quote.words), 80)}"
-            yield Cue(memory, Bond.ERROR, why, quote.start)
 
 
 def _reads(run: Words) -> bool:

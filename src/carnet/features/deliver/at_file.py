@@ -15,7 +15,7 @@ from carnet.domain.memory import Memory
 from carnet.features.deliver.delivery import Bond, Cue
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.listing import Listing, ends_in, listing
-from carnet.features.projects.locate import locate
+from carnet.features.projects.locate import elsewhere
 from carnet.storage.index.delivery import cued
 
 # A name that more files have does not say which is meant.
@@ -36,8 +36,7 @@ def placed(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
     whole = Path(os.path.abspath(caller.path(given)))
     nearest = next(folder for folder in whole.parents or [whole] if os.path.isdir(folder))
     whole = nearest.resolve() / whole.relative_to(nearest)
-    origin = replace(caller.origin, folder=nearest.resolve(), module=None)
-    there = locate(caller.store, origin, dry_run=True)
+    there = elsewhere(caller, folder=nearest.resolve(), project=caller.origin.project, dry_run=True)
     if there.root:
         path = whole.relative_to(there.root).as_posix()
         return replace(there, folder=posixpath.dirname(path)), path
@@ -55,7 +54,7 @@ def at_file(caller: Caller, path: str) -> Iterator[Cue]:
     for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
         is_its_source = memory.sources[:1] == [f"repo:{path}"]
         # Another project's paths are those of another repository.
-        if not is_its_source and (not memory.scope.project or caller.is_at_home(memory)):
+        if not is_its_source and (not memory.scope.project or caller.is_at_home(memory.scope)):
             yield from _cues(memory, path, files)
 
 

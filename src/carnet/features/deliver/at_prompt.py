@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from carnet.domain.cues.errors import SIGN
 from carnet.domain.sections import SECTION_CHARS
-from carnet.features.deliver.at_command import at_error
+from carnet.features.deliver.at_error import at_error
 from carnet.features.deliver.delivery import Bond, Cue
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.answer import catch_up, ranked

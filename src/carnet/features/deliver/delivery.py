@@ -1,7 +1,7 @@
 """What arrives at one moment, and the memories that a file, command, error or prompt calls up."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from carnet.domain.memory import Memory
@@ -129,8 +129,7 @@ def _resolved(
         is_overridden = "overridden" in line.entry.flags
         before = [*exceptions(caller, memory), *winners(caller, memory)] if is_overridden else []
         if corrections := corrections_of(caller, memory, (other.memory for other in cues)):
-            flags = [*line.entry.flags, "maybe-outdated"]
-            line = replace(line, entry=replace(line.entry, flags=flags))
+            line = line.maybe_outdated()
         for other in (m for m in before + corrections[:1] if not is_known(m)):
             why = f"it {'overrides' if is_overridden else 'may correct'} {memory.id}"
             found.setdefault(other.id, (Cue(other, cue.bond, why), Line.of(caller, other)))

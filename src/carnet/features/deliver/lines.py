@@ -1,7 +1,7 @@
 """A memory as a line of a delivery: whole, or by something that stands alone. Never cut."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from carnet.domain.kinds import infer_type
 from carnet.domain.layout import PERSONAL
@@ -27,6 +27,10 @@ class Line:
     @classmethod
     def of(cls, caller: Caller, memory: Memory) -> "Line":
         return cls(memory, flagged(caller, memory))
+
+    def maybe_outdated(self) -> "Line":
+        flags = [*self.entry.flags, "maybe-outdated"]
+        return replace(self, entry=replace(self.entry, flags=flags))
 
     def whole(self) -> str:
         return self._saying(self._with_subject(self.memory.content))

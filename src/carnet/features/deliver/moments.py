@@ -8,7 +8,8 @@ from carnet.domain.memory import Memory
 from carnet.domain.results import Context
 from carnet.domain.text import clip, one_line
 from carnet.errors import CarnetError
-from carnet.features.deliver.at_command import at_command, at_error, declared_for, files_in
+from carnet.features.deliver.at_command import at_command, declared_for, files_in
+from carnet.features.deliver.at_error import at_error
 from carnet.features.deliver.at_file import at_file, placed
 from carnet.features.deliver.at_prompt import at_prompt, typed_part
 from carnet.features.deliver.delivery import MOST_TOKENS, Bond, Cue, Delivery, deliver
@@ -53,7 +54,7 @@ def context(
         found = for_prompt(caller, prompt, client, lambda _: False, budget or PROMPT_TOKENS)
     elif at_a_tool:
         files, tokens = [file] if file else [], budget or MOST_TOKENS
-        found = for_attempt(caller, command, ()) if command and not error else Delivery()
+        found = for_attempt(caller, stopping(caller, command) if command and not error else [])
         if not found.stops:
             found = for_tool(caller, files, command, error, client, lambda _: False, tokens)
     else:
@@ -95,8 +96,11 @@ def for_tool(
     )
 
 
-def for_attempt(caller: Caller, command: str, heeded: Sequence[str]) -> Delivery:
-    cues = [cue for cue in declared_for(caller, command) if caller.stops(cue.memory)]
+def stopping(caller: Caller, command: str) -> list[Cue]:
+    return [cue for cue in declared_for(caller, command) if caller.stops(cue.memory)]
+
+
+def for_attempt(caller: Caller, cues: list[Cue], heeded: Sequence[str] = ()) -> Delivery:
     found = deliver(caller, _STOPPED, cues, lambda memory: memory.id in heeded)
     return replace(found, stops=bool(found.text))
 

@@ -18,6 +18,7 @@ from carnet.features.deliver.moments import (
     for_attempt,
     for_prompt,
     for_tool,
+    stopping,
 )
 from carnet.features.deliver.progress import Progress, drop_old, progress_of
 from carnet.features.deliver.start import at_start
@@ -100,11 +101,11 @@ def tool(
 
 def attempt(caller: Caller, command: str) -> Context:
     """Before a command runs."""
-    if not for_attempt(caller, command, ()).stops:
+    if not (cues := stopping(caller, command)):
         return Delivery().context()
     # If the attempt cannot be noted nothing is said, or the command could never run.
     with progress_of(caller, must_keep=True) as progress:
-        found = for_attempt(caller, command, progress.heeded)
+        found = for_attempt(caller, cues, progress.heeded)
         progress.heeded += found.why
         progress.note(found)
     return _given(caller, found)

@@ -48,15 +48,14 @@ class _Selection:
         shown = (m for _, m, _ in self.chosen.values())
         line = Line.of(caller, memory)
         corrections = corrections_of(caller, memory, others)
-        is_repeat = group not in (_BINDING, _PINNED) and not (corrections or line.entry.flags)
+        may_be_dropped = group not in (_BINDING, _PINNED) and not (corrections or line.entry.flags)
         if "overridden" in line.entry.flags or (
-            is_repeat and any(repeats(caller, memory, other) for other in shown)
+            may_be_dropped and any(repeats(caller, memory, other) for other in shown)
         ):
             self.needless.add(memory.id)
             return True
         if corrections:
-            flags = [*line.entry.flags, "maybe-outdated"]
-            line = replace(line, entry=replace(line.entry, flags=flags))
+            line = line.maybe_outdated()
         line = replace(line, is_under_heading=group == heading_of(memory))
         lines = [*(Line.of(caller, m) for m in corrections[:1] if m.id not in self.chosen), line]
         texts = [self._text(group, each) for each in lines]
@@ -87,8 +86,7 @@ def at_start(
     """`only` names those that have come in since the session started."""
     store, visibility, loaded = caller.store, caller.visibility(), Loaded(caller, client)
     is_whole = with_work and only is None
-    notices = [*store.notices(), *doubts(caller, writes=False) * bool(caller.relative)]
-    closing = [f"Note: {notice}" for notice in notices] if is_whole else []
+    closing = _notices(caller) if is_whole else []
     types = Counter(index.count_types(store.database, visibility) if only is None else {})
     waiting = store.files.count_seen(visibility, "draft") if is_whole else 0
     frame = [_OPENING, _FOOTER, _what_else(types, waiting), *closing]
@@ -138,6 +136,11 @@ def at_start(
     )
 
 
+def _notices(caller: Caller) -> list[str]:
+    how_to_join = doubts(caller, writes=False) if caller.relative else []
+    return [f"Note: {notice}" for notice in [*caller.store.notices(), *how_to_join]]
+
+
 def _standing(caller: Caller) -> tuple[list[Memory], int]:
     """Those with the most authority, and how many there are in all."""
     store, visibility = caller.store, caller.visibility()
@@ -179,8 +182,8 @@ def _place(caller: Caller, memory: Memory) -> tuple[int, str]:
 
 
 def _position(group: str, memory: Memory) -> tuple[bool, float]:
-    is_listed = group not in _GROUPS and memory.affirmed
-    return group == _DECISIONS, memory.affirmed.timestamp() if is_listed and memory.affirmed else 0
+    written = None if group in _GROUPS else memory.affirmed
+    return group == _DECISIONS, written.timestamp() if written else 0
 
 
 def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
@@ -188,7 +191,7 @@ def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
     scope, when = memory.scope, memory.affirmed.timestamp() if memory.affirmed else 0.0
     age = (-(when // 600), when) if "imported" in memory.fields else (-(when // 600), -when)
     said_again = len(memory.entries("verified"))
-    return -len(scope.module or ""), not caller.is_at_home(memory), -said_again, *age
+    return -len(scope.module or ""), not caller.is_at_home(memory.scope), -said_again, *age
 
 
 def _what_else(types: Counter[str], waiting: int) -> str:

@@ -14,6 +14,7 @@ from carnet.features.handoff.briefing import briefing
 from carnet.features.handoff.whereabouts import for_briefing
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.locate import locate
+from carnet.storage.sync_wait import wait_for_sync
 
 MIN_BUDGET = 60
 
@@ -25,12 +26,12 @@ _SYNC_SECONDS = 8.0
 def resume(caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET) -> Resumed:
     if budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
-    is_behind = False
-    if not id and not candidates(caller):
+    found, is_behind = [find_handoff(caller, id)] if id else candidates(caller), False
+    if not found:
         # On a machine that has just woken up, the handoff is most likely on its way.
-        is_behind = not caller.store.wait_for_sync(_SYNC_SECONDS)
+        is_behind = not wait_for_sync(caller.store, _SYNC_SECONDS)
         caller = locate(caller.store, caller.origin) if caller.origin.folder else caller
-    found = [find_handoff(caller, id)] if id else candidates(caller)
+        found = candidates(caller)
     if id and found[0].state == "draft" and not caller.is_human:
         raise CarnetError("policy", "That handoff awaits review. Ask the user to approve it.")
     room = budget * BYTES_PER_TOKEN - 1
@@ -238,8 +239,7 @@ def _age(handoff: Memory) -> str:
 
 def _progress(caller: Caller, handoff: Memory) -> str | None:
     commit = handoff.text("commit")
-    is_here = caller.project and handoff.scope.project in caller.project.folders
-    if not (commit and caller.repository and is_here):
+    if not (commit and caller.repository and caller.is_at_home(handoff.scope)):
         return None
     count = caller.repository.commits_since(commit)
     return _NOT_HERE if count is None else f"{counted(count, 'commit')} since"

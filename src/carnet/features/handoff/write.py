@@ -62,7 +62,7 @@ def hand_off(
     path = placement.path(vault, scope, HANDOFFS, title, id)
     new = Memory(vault, path, id, {name: v for name, v in fields.items() if v}, markdown(packet))
     held = objection(caller, new)
-    learned = _lessons(caller, packet, lasting, vault, placement)
+    learned = _lessons(caller, packet, lessons(lasting), vault, placement)
     embeddings = store.embeddings_for(learned)
     with store.saving():
         earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
@@ -159,7 +159,7 @@ def _project(caller: Caller) -> dict[str, str] | None:
 
 
 def _lessons(
-    caller: Caller, packet: Packet, lasting: Packet, vault: str, placement: Placement
+    caller: Caller, packet: Packet, lasting: list[tuple[str, str]], vault: str, placement: Placement
 ) -> list[Memory]:
     """They become ordinary memories, so that they outlast the handoff and can be corrected."""
     memories, task = [], clip(one_line(packet["goal"]), 120)
@@ -167,7 +167,7 @@ def _lessons(
         request = Request(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
         try:
             memory = compose(caller, request, placement)
-            marks = {"task": task} | ({"lasting": True} if (type, text) in lessons(lasting) else {})
+            marks = {"task": task} | ({"lasting": True} if (type, text) in lasting else {})
             memories.append(replace(memory, fields=memory.fields | marks))
             objection(caller, memories[-1])
         except CarnetError as error:

@@ -10,6 +10,9 @@ from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.repository import Repository
 
+UNTIED: Fields = dict.fromkeys(("on_branch", "branch_has", "branch_from"))
+
+_BRANCHES = ("refs/heads", "refs/remotes")
 _MOST_COMPARED = 6
 
 
@@ -23,15 +26,11 @@ def tie_to_branch(caller: Caller) -> Fields:
     return {"on_branch": branch, "branch_has" if is_own else "branch_from": repository.commit()}
 
 
-_BRANCHES = ("refs/heads", "refs/remotes")
-UNTIED: Fields = dict.fromkeys(("on_branch", "branch_has", "branch_from"))
-
-
 def is_elsewhere(caller: Caller, memory: Memory) -> bool:
     """Whether its branch is neither the one that is checked out, nor merged into that."""
     if not (branch := memory.text("on_branch")):
         return False
-    if not (repository := caller.repository) or not caller.is_at_home(memory):
+    if not (repository := caller.repository) or not caller.is_at_home(memory.scope):
         return True
     if repository.branch() == branch:
         return False
@@ -52,12 +51,12 @@ def _last_left_at(repository: Repository, branch: str) -> str:
 
 @lru_cache(maxsize=256)
 def _is_merged(repository: Repository, head: str | None, branch: str, tips: frozenset[str]) -> bool:
-    if any(_has_work_of(repository, tip) for tip in tips):
-        return True
+    if tips:
+        return any(_has_work_of(repository, tip) for tip in tips)
     # The branch may have been deleted, and then only the merge's message is left of it.
     subjects = repository.ask("log", "-20", "--merges", "--format=%s", "-F", f"--grep={branch}")
     merged = rf"(?:branch '(?:origin/)?|from \S+?/){re.escape(branch)}(?:'|$)"
-    return not tips and bool(re.search(merged, subjects, re.MULTILINE))
+    return bool(re.search(merged, subjects, re.MULTILINE))
 
 
 def _has_work_of(repository: Repository, tip: str) -> bool:

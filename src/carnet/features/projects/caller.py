@@ -143,9 +143,9 @@ class Caller:
         is_trusted = memory.vault == PERSONAL or self.store.config.vaults[memory.vault].binding
         return memory.is_on("stop") and is_trusted
 
-    def is_at_home(self, memory: Memory) -> bool:
+    def is_at_home(self, scope: Scope) -> bool:
         """Whether it is this very project's, so that its paths are this repository's."""
-        return bool(self.project and memory.scope.project in self.project.folders)
+        return bool(self.project and scope.project in self.project.folders)
 
     def project_of(self, folder: str) -> Project:
         here = self.project

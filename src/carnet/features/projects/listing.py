@@ -13,6 +13,7 @@ from carnet.storage.config import replace_file
 
 _COMMITS = 1000
 """So far back are deletions looked for."""
+_CHANGES = ("-z", "--name-status", "--diff-filter=DR", "-M", "-l100", "--no-ext-diff")
 
 Gone = dict[str, tuple[float, str]]
 """By path: when it went, and its new path if it was renamed."""
@@ -62,17 +63,16 @@ class Listing:
         if not (head := self._repository.commit()) or head == seen:
             return gone
         if not seen or ask("merge-base", seen, head) != seen:
-            seen, gone = "", {}
-        commits = ask("rev-list", "--first-parent", f"-{_COMMITS}", head, "--").split()
-        span = f"{seen}..{head}" if seen else f"{commits[-1]}..{head}"
+            seen, gone = (
+                ask("rev-list", "--first-parent", f"-{_COMMITS}", head, "--").split()[-1],
+                {},
+            )
+        span = f"{seen}..{head}"
         log = ask("log", "--first-parent", "-m", "--reverse", "--format=%ct", *_CHANGES, span, "--")
         gone |= _parsed(log)
         with suppress(OSError):
             replace_file(file, json.dumps([head, gone]).encode(), durable=False)
         return gone
-
-
-_CHANGES = ("-z", "--name-status", "--diff-filter=DR", "-M", "-l100", "--no-ext-diff")
 
 
 def listing(repository: Repository, cache: Path) -> Listing:

@@ -19,7 +19,7 @@ _KNOWS = re.compile(
 
 def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
     """Each name with its file's new path, if it has one. A name that was never a file is none."""
-    if not (caller.repository and caller.is_at_home(memory)) or memory.state != "current":
+    if not (caller.repository and caller.is_at_home(memory.scope)) or memory.state != "current":
         return {}
     declared = (Named(path, -1) for path in memory.paths if not is_glob(path))
     accepted = as_list(memory.fields.get("known_gone"))

@@ -55,7 +55,7 @@ def renewed(caller: Caller, memory: Memory) -> list[Fields] | None:
 
 
 def _root_for(caller: Caller, scope: Scope) -> Path | None:
-    return caller.root if caller.project and scope.project in caller.project.folders else None
+    return caller.root if caller.is_at_home(scope) else None
 
 
 def _digest_now(root: Path, entry: Fields) -> str | None:

@@ -129,7 +129,7 @@ def ranked(
 def _nearness(caller: Caller, hit: Hit) -> float:
     """Of two that answer about as well, the one for the module being worked in comes first."""
     module = hit.memory.scope.module
-    is_here = module and caller.is_at_home(hit.memory) and caller.is_inside(module)
+    is_here = module and caller.is_at_home(hit.memory.scope) and caller.is_inside(module)
     return _OWN_MODULE if is_here and hit.match.strength == "strong" else 1.0
 
 

@@ -119,7 +119,7 @@ def is_disputed(files: Files, memory: Memory) -> bool:
 def _rank(caller: Caller, memory: Memory) -> tuple[int, ...]:
     """Lower comes first."""
     vault, scope = caller.store.config.vaults[memory.vault], memory.scope
-    own = bool(caller.project and scope.project in caller.project.folders)
+    own = caller.is_at_home(scope)
     if scope.module:
         level = _MODULE if own and caller.is_inside(scope.module) else _OTHER_MODULE
     else:
