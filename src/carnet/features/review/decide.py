@@ -54,6 +54,11 @@ def _settle(
 
     with store.writing():
         memories, record, left = find_all(caller, ids), Seen(store.home), []
+        for memory in memories:
+            # A file watcher can be late, and the decision would then be about the index's text.
+            on_disk = store.vaults[memory.vault].stamps(memory.path)
+            if on_disk != store.files.stamps(memory.vault, memory.path):
+                raise CarnetError("changed", f"{memory.id} has just changed. Review it again.")
         meant = [_meant(m.id, standing(m.id), given, record) for m in memories]
         # One at a time, because settling one matter can change or end the next.
         for position, matter in enumerate(meant):
