@@ -1,4 +1,4 @@
-"""The pages of the manual that are generated from the code. `surface.py` writes them."""
+"""The pages of the manual that are generated from the code. Run this file to write them."""
 
 import ast
 import inspect
@@ -87,6 +87,6 @@ def _page(blocks):
 PAGES = {"commands.md": command_page, "tools.md": tool_page, "python.md": python_page}
 
 
-def write_pages():
+if __name__ == "__main__":
     for name, page in PAGES.items():
         (Path(__file__).parents[1] / "docs" / name).write_text(page(), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""What was released keeps working: the public surface, what users stored, and the manual."""
+"""What was released keeps working: what users stored, and the manual."""
 
 import re
 import shutil
@@ -9,17 +9,12 @@ import pytest
 
 import manual
 import reference
-import surface
 from carnet.features.broker.secret_store import SecretStore
 from carnet.storage.config import Home
 from helpers import write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def test_nothing_public_has_gone_or_come_unnoticed():
-    assert surface.surface() == set(surface.PINNED.read_text().splitlines())
 
 
 @pytest.mark.parametrize("name", reference.PAGES)

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-import surface
+from carnet.doors.hub.app import HUB_ROUTES
+from carnet.doors.hub.routes.git import routes as git_routes
+from carnet.doors.hub.routes.oauth import routes as oauth_routes
 from carnet.doors.mcp.tools import TOOLS
 from dashboard import CAPABILITY
 from helpers import git
@@ -247,7 +249,9 @@ def check(hub, world, rows, send):
 def test_the_matrix_leaves_out_no_route_and_no_tool():
     rows = [*API, *PAGES, *(row for rows in API_ENDINGS + PAGE_ENDINGS for row in rows)]
     covered = {route.partition("?")[0] for route, _, _ in rows} | {*PUBLIC, "POST /mcp"}
-    assert covered == surface.hub_routes()
+    routes = [*HUB_ROUTES, *git_routes(object()), *oauth_routes(None, "https://hub.example.com")]
+    served = {f"{m} {r.path}" for r in routes for m in r.methods - {"HEAD", "OPTIONS"}}
+    assert covered == served | {"POST /mcp"}
     assert {tool for tool, _, _ in CALLS} == {tool.name for tool in TOOLS}
 
 
