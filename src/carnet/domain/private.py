@@ -1,0 +1,50 @@
+"""Text between `<private>` and `</private>`, which Carnet never stores."""
+
+import re
+from collections.abc import Iterator
+
+LEFT_OUT = "The text marked <private> was left out."
+
+_TAG = r"<(?P<closes>/?)private(?:\s[^<>\n]{0,200})?>"
+_ANY_TAG = re.compile(_TAG, re.IGNORECASE)
+_TOKEN = re.compile(rf"{_TAG}|`+|\n", re.IGNORECASE)
+_MENTION = re.compile(r"</?private>(?:[ .…]{0,5}</private>)?`", re.IGNORECASE)
+
+
+def without_private(text: str) -> str:
+    """The text without its private parts. Text that has none is returned unchanged."""
+    kept, reached = [], 0
+    for start, end in private_spans(text):
+        kept.append(text[reached:start])
+        # A part that stood between two spaces, or on lines of its own, leaves no double gap.
+        before = text[start - 1 : start] or "\n"
+        gaps = {" ": (" ",), "\n": ("\r\n", "\n", " ")}.get(before, ())
+        reached = end + next((len(gap) for gap in gaps if text.startswith(gap, end)), 0)
+    return "".join(kept) + text[reached:]
+
+
+def private_spans(text: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each private part, with its tags.
+
+    Tags match in any letter case and may nest. One that is never closed runs to the end of the
+    text. A tag that is all there is between backticks is only being mentioned.
+    """
+    if not _ANY_TAG.search(text):
+        return
+    depth, start, in_code, mention_end = 0, 0, False, 0
+    for token in _TOKEN.finditer(text):
+        if token["closes"] is None:
+            in_code = token[0] != "\n" and not in_code
+            if in_code and (mention := _MENTION.match(text, token.end())):
+                mention_end = mention.end()
+        elif token.start() < mention_end or token[0].endswith("/>"):
+            continue
+        elif not token["closes"]:
+            start = start if depth else token.start()
+            depth += 1
+        elif depth:
+            depth -= 1
+            if not depth:
+                yield start, token.end()
+    if depth:
+        yield start, len(text)
