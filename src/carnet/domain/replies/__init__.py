@@ -16,6 +16,7 @@ from carnet.domain.replies import (
 from carnet.domain.replies.parts import lines_of
 from carnet.domain.results import Result
 from carnet.domain.text import one_line, printable
+from carnet.domain.wrappers import inert
 
 __all__ = [
     "administration",
@@ -31,4 +32,4 @@ __all__ = [
 
 def render(result: Result) -> str:
     notes = (f"Note: {one_line(note)}" for note in result.notes)
-    return printable("\n".join([*lines_of(result), *notes]))
+    return inert(printable("\n".join([*lines_of(result), *notes])))

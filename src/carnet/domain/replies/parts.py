@@ -13,6 +13,7 @@ from carnet.domain.results import (
     Result,
 )
 from carnet.domain.text import clip, one_line
+from carnet.domain.wrappers import inert
 
 DEFAULT_BUDGET = 900
 OPENINGS = {
@@ -25,7 +26,7 @@ MOST_REMARKS = 12
 FRAME = re.compile(
     "|".join(map(re.escape, [*OPENINGS.values(), SAID]))
     + r"|[\d,]+ more; |More: |Note: |Scope: (?:global|project|module)\b|\(replaced\b|From Carnet\b"
-    r"|\(learned in the task: |\(it names what is gone: |Also known"
+    r"|\(learned in the task: |\(it names what is gone: |\(may be replaced by |Also known"
 )
 """The lines that a reply puts around the memories that it quotes."""
 
@@ -45,7 +46,8 @@ def entry_block(entry: Entry) -> str:
     if old := entry.replaced:
         when = f" on {entry.date[:10]}" if entry.date else ""
         lines.append(f"  (replaced{when}: [{old.id}] {old.text})")
-    return "\n".join(lines)
+    # Escaped here as well as in the whole reply, so that a budget counts the escapes.
+    return inert("\n".join(lines))
 
 
 def entry_line(entry: Entry) -> str:

@@ -14,6 +14,7 @@ from carnet import __version__
 from carnet.domain.layout import PERSONAL
 from carnet.domain.replies import render
 from carnet.domain.text import printable
+from carnet.domain.wrappers import inert
 from carnet.doors.mcp.tools import INSTRUCTIONS, TOOLS, Schema, Tool
 from carnet.errors import CarnetError
 from carnet.runtime.backend import Requester, existing_folder
@@ -60,7 +61,7 @@ def build_server(
                 await before_call(context)
             text = await anyio.to_thread.run_sync(answer, context, call)
         except CarnetError as error:
-            return _reply(printable(f"Error ({error.code}): {error.message}"), failed=True)
+            return _reply(inert(printable(f"Error ({error.code}): {error.message}")), failed=True)
         return _reply(text, failed=False)
 
     def answer(context: Context, call: types.CallToolRequestParams) -> str:

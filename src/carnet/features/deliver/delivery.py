@@ -8,6 +8,7 @@ from carnet.domain.memory import Memory
 from carnet.domain.results import Context
 from carnet.domain.sentences import passage_at
 from carnet.domain.text import BYTES_PER_TOKEN, printable, size
+from carnet.domain.wrappers import inert
 from carnet.features.deliver.lines import Line
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.precedence import exceptions, winners
@@ -60,7 +61,11 @@ class Delivery:
 
     def context(self) -> Context:
         return Context(
-            text=self.text, ids=list(self.why), omitted=self.omitted, why=self.why, stops=self.stops
+            text=inert(self.text),
+            ids=list(self.why),
+            omitted=self.omitted,
+            why=self.why,
+            stops=self.stops,
         )
 
 

@@ -9,6 +9,7 @@ from carnet.domain.memory import Memory, title_of
 from carnet.domain.results import Entry
 from carnet.domain.standing import WHOLE_BYTES, rule_in
 from carnet.domain.text import clip, folded, one_line, size
+from carnet.domain.wrappers import inert
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.precedence import flagged
 
@@ -64,7 +65,7 @@ class Line:
         text = text if "```" in text else _WRAPPED.sub(" ", text)
         # Indented, so that no line of a memory can pass for another memory.
         text = "\n  ".join(line.rstrip() for line in text.split("\n") if line.strip())
-        return f"- [{entry.id}] {text}" + (f" ({', '.join(remarks)})" if remarks else "")
+        return inert(f"- [{entry.id}] {text}" + (f" ({', '.join(remarks)})" if remarks else ""))
 
 
 def has_short_form(memory: Memory) -> bool:

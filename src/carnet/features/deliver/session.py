@@ -106,7 +106,7 @@ def stop(caller: Caller) -> Context:
     with progress_of(caller, must_keep=True) as progress:
         progress.stops += 1
         asked = [to_save_lessons(caller, progress), to_hand_off(caller, progress)]
-    return Context(text="\n".join(filter(None, asked)), ids=[], omitted=0)
+    return Delivery(text="\n".join(filter(None, asked))).context()
 
 
 def _news(caller: Caller, progress: Progress, tokens: int) -> Delivery:

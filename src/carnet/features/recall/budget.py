@@ -8,6 +8,7 @@ from carnet.domain.replies.conversations import passage_block
 from carnet.domain.replies.parts import OPENINGS, SAID, entry_block
 from carnet.domain.results import Entry, Passage, Recalled
 from carnet.domain.text import BYTES_PER_TOKEN, clip, one_line, size
+from carnet.domain.wrappers import inert
 
 # Less than this of a text that follows another is noise. The first gets whatever room there is.
 _WORTH_QUOTING = 200
@@ -73,7 +74,7 @@ def _shortened(quoted: Quoted, room: int) -> Passage:
 
 
 def _passage_cost(passage: Passage) -> int:
-    return size(passage_block(passage)) + 1
+    return size(inert(passage_block(passage))) + 1
 
 
 def fit(reply: Recalled, budget: int) -> Recalled:

@@ -6,6 +6,7 @@ from carnet.domain.ids import PATTERN
 from carnet.domain.memory import Memory
 from carnet.domain.replies.parts import FRAME
 from carnet.domain.text import folded, one_line, printable
+from carnet.domain.wrappers import inert
 from carnet.features.projects.caller import Caller
 
 _HEADING = re.compile(rf"\[({PATTERN})\] (?:[^|:]{{1,30}}(?: \| .*|(?: \([a-z, -]+\))?: ))?")
@@ -21,6 +22,7 @@ def echoed(caller: Caller, text: str) -> Memory | None:
     if not quoted:
         return _note_quoted(caller, text)
     texts = [printable(f"{m.title}\n{m.content}\n{one_line(m.content)}") for m in quoted]
+    texts += map(inert, list(texts))
     lines = {folded(line).strip("# ") for text in texts for line in text.split("\n")} | {""}
     whole = folded(" ".join(texts))
 
