@@ -32,16 +32,18 @@ def cases(is_held_out):
 
 
 def measure(memory, is_held_out):
-    found, seconds = [], []
+    found, seconds, plans = [], [], 0
     for request, right in cases(is_held_out):
         start = time.perf_counter()
         result = memory.query(request)
         seconds.append(time.perf_counter() - start)
+        plans += bool(result.steps)
         found.append(
             [plain(own.capability + own.action.name) in right for own in result.candidates]
         )
     first, among = sum(any(own[:1]) for own in found), sum(map(any, found))
     print(f"of {len(found)} requests: first {first}, in the top three {among}")
+    print(f"{plans} got a plan, which none should: this vault has no procedure")
     print(f"median {statistics.median(seconds):.2f} s")
 
 

@@ -1,8 +1,9 @@
-"""How often `query` plans the right action with no language model.
+"""How often `query`, with no language model, offers the right action or gives a wrong plan.
 
 A model wrote the capabilities, memories and requests. Each case has two requests that avoid the
 words of its description: the first is for tuning, and the second is held out. The plain requests
-call things by their usual names, and were written after the tuning.
+call things by their usual names, and were written after the tuning. The opposites use a
+procedure's words to ask for something else, so any plan for them is wrong.
 
     python benchmarks/planning.py [tuning|held-out|plain]
 """
@@ -179,6 +180,29 @@ UNRELATED = [
     ("rename this variable", "sort the imports"),
 ]
 
+OPPOSITES = """
+close the bug
+don't file a bug for this
+cancel the release
+the outage is over
+undo the schema migration
+offboard the new hire
+the customer no longer wants to cancel
+move the domain back
+revert the hotfix
+delete the postmortem
+withdraw the feature that we launched
+schedule a sales demo
+cancel my holiday
+delete the flaky test
+redo the deploy
+call off the planned maintenance
+decline the audit request
+back up the database to prevent data loss
+close the sprint
+cancel the interview
+"""
+
 
 def rows(table):
     return [line.split(" | ") for line in table.strip().split("\n")]
@@ -218,28 +242,32 @@ def main(parts):
         with Carnet(folder, folder) as memory:
             for part in parts:
                 measure(memory, cases, part)
+            requests = OPPOSITES.strip().split("\n")
+            planned = [request for request in requests if memory.query(request).steps]
+            print(f"opposites: {len(planned)}/{len(requests)} got a plan {planned}")
 
 
 def measure(memory, cases, part):
     right, total = Counter(), Counter(kind for kind, *_ in cases)
-    longer = close = 0
+    plans = Counter()
     for (kind, wanted, requests), plain in zip(cases, PLAIN.strip().split("\n"), strict=True):
         request = [*requests, plain][SETS.index(part)]
         result = memory.query(request)
         planned = [step.action for step in result.steps]
+        offered = planned + [candidate.action.name for candidate in result.candidates]
         if kind == "question":
             good = result.status == "answer" and wanted in result.citations
         else:
-            good = wanted in planned if wanted else not planned
+            good = wanted in offered if wanted else not planned
         right[kind] += good
-        longer += good and kind == "action" and len(planned) > 1
+        if planned:
+            # A procedure that merely contains the one action asked for does too much.
+            is_right = planned == [wanted] or (kind == "procedure" and wanted in planned)
+            plans["right" if is_right else "wrong"] += 1
         if not good:
-            close += wanted in [candidate.action.name for candidate in result.candidates]
-            print(f"  missed {request!r}: {result.status} {planned}")
+            print(f"  missed {request!r}: {result.status} {offered}")
     print(f"{part}: " + ", ".join(f"{kind} {right[kind]}/{total[kind]}" for kind in total))
-    share = (right["action"] + right["procedure"]) / (total["action"] + total["procedure"])
-    print(f"  right action {share:.0%}; {longer} single actions came inside a procedure")
-    print(f"  {close} of the missed actions were among the candidates")
+    print(f"  plans: {plans['right']} right, {plans['wrong']} wrong")
 
 
 if __name__ == "__main__":

@@ -161,7 +161,8 @@ def test_a_plan_keeps_only_what_exists(memory, model):
 def test_a_failing_model_gives_the_model_free_result(memory, model, reply, said):
     model.replies = [reply]
     result = memory.query("close issue #42")
-    assert (result.model, [s.params for s in result.steps]) == (None, [{"number": 42}])
+    assert (result.model, result.steps) == (None, [])
+    assert result.candidates[0].action.name == "close_issue"
     assert said in result.notes[0]
     assert KEY not in render(result)
     assert len(model.requests) == 1

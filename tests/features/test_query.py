@@ -20,6 +20,29 @@ def actions(result):
     return [step.action for step in result.steps]
 
 
+def candidates(result):
+    return [candidate.action.name for candidate in result.candidates]
+
+
+@pytest.mark.parametrize("embedding", ["", "none"])
+def test_a_backup_is_never_planned_as_a_restore(open_memory, vault, monkeypatch, embedding):
+    monkeypatch.setenv("CARNET_EMBEDDING_MODEL", embedding)
+    restore = {"description": "Restore the database from a backup", "method": "POST", "path": "/"}
+    restore["params"] = {"id": {"required": True}}
+    fields = {"base_url": "https://example.com", "actions": {"restore_backup": restore}}
+    write(vault / "_capabilities/db.md", f"---\n{json.dumps(fields)}\n---\n")
+    memory = open_memory()
+    for request in ("make a backup of the database", "restore the database", "db.restore_backup"):
+        result = memory.query(request)
+        assert (result.status, result.steps) == ("none", [])
+        assert result.candidates[0].action.params["id"]["required"]
+    id = memory.remember("To restore a database backup: db.restore_backup.", type="procedure").id
+    for request in ("make a backup of the database", "backup the database", "database backup"):
+        result = memory.query(request)
+        assert (result.steps, result.citations) == ([], [id])
+    assert actions(memory.query("restore the database backup id=7")) == ["restore_backup"]
+
+
 @pytest.mark.parametrize("embedding", ["", "none"])
 def test_a_procedure_gives_the_steps_and_a_question_gets_an_answer(
     open_memory, monkeypatch, embedding
@@ -36,7 +59,8 @@ def test_a_procedure_gives_the_steps_and_a_question_gets_an_answer(
         ("tracker", "create_issue", {"title": "Export fails", "priority": "high"}, [], id),
     ]
     assert [step.missing for step in memory.query("file a bug").steps] == [["query"], ["title"]]
-    assert actions(memory.query("please close #42")) == ["close_issue"]
+    unplanned = memory.query("please close #42")
+    assert (unplanned.steps, candidates(unplanned)[0]) == ([], "close_issue")
 
     answer = memory.query("who may close an issue?")
     assert (answer.status, answer.steps, answer.citations[0]) == ("answer", [], rule)
@@ -56,7 +80,7 @@ def test_actions_are_embedded_once_and_late_ones_are_matched_by_keyword(
 ):
     monkeypatch.setattr("carnet.features.query.evidence._EMBEDDING_SECONDS", 0)
     hurried = open_memory().query("please close #42")
-    assert actions(hurried) == ["close_issue"]
+    assert candidates(hurried)[0] == "close_issue"
     assert "3 new actions were matched by keyword only" in hurried.notes[0]
     open_memory().reindex()
     assert open_memory().query("please close #42").notes == []
@@ -66,8 +90,46 @@ def test_actions_are_embedded_once_and_late_ones_are_matched_by_keyword(
 
 @pytest.mark.usefixtures("keywords_only")
 class TestByKeywords:
-    def test_a_question_never_plans_a_change(self, memory):
-        assert "close_issue" not in actions(memory.query("should we close issue #4?"))
+    @pytest.mark.parametrize(
+        ("opening", "words", "is_followed"),
+        [
+            ("To file a bug:", "Could you please file the bug about exports?", True),
+            ("# Filing bugs\r\n\r\n1.", "I need to file a bug", True),
+            ("When asked to file a bug in the tracker, use", "file a bug", True),
+            ("How to file a bug - run", "FILE A BUG", True),
+            ("To file a bug call", "file a bug", True),
+            ("To file a bug:", "file a new billing bug", True),
+            ("To create a database:", "create a backup of the database", False),
+            ("To file a bug:", "should we file a bug?", False),
+            ("To file a bug:", "don't file a bug", False),
+            ("To file a bug:", "file a bug without tracker.create_issue", False),
+            ("To file a bug in the shop:", "file a bug in the warehouse", False),
+            ("For a hotfix:", "revert the hotfix", False),
+            ("To turn on alerts:", "turn off alerts", False),
+            ("To copy staging to production:", "copy production to staging", False),
+            ("To close:", "close issue #4", False),
+        ],
+    )
+    def test_a_procedure_is_followed_only_for_its_own_purpose(
+        self, memory, opening, words, is_followed
+    ):
+        id = memory.remember(f"{opening} tracker.create_issue", type="procedure").id
+        result = memory.query(words)
+        assert (actions(result), result.citations) == (["create_issue"] * is_followed, [id])
+
+    def test_other_words_get_the_procedure_s_actions_as_candidates(self, memory):
+        id = memory.remember(PROCEDURE, type="procedure", find_by=["log a defect"]).id
+        result = memory.query("report a bug")
+        assert (result.status, result.citations) == ("answer", [id])
+        assert set(candidates(result)) == {"search_issues", "create_issue"}
+        assert actions(memory.query("log a defect")) == ["search_issues", "create_issue"]
+
+    def test_the_closer_of_two_procedures_is_followed_and_neither_of_two_alike(self, memory):
+        memory.remember("To triage a bug: tracker.search_issues.", type="procedure")
+        memory.remember("To triage a bug twice reported: tracker.close_issue.", type="procedure")
+        assert actions(memory.query("triage a bug twice reported")) == ["close_issue"]
+        memory.remember("Triage bugs: always open one with tracker.create_issue.", type="procedure")
+        assert actions(memory.query("triage a bug")) == []
 
     def test_a_corrected_procedure_is_not_followed(self, memory):
         old = memory.remember(PROCEDURE, type="procedure").id
@@ -82,7 +144,7 @@ class TestByKeywords:
         steps = "To file a bug: if it does not exist, create_issue."
         memory.remember(f"{steps} {warning}", type="procedure")
         assert actions(memory.query("file a bug")) == ["create_issue"]
-        assert "close_issue" not in repr(memory.query(f"close the window. {warning}").steps)
+        assert "close_issue" not in candidates(memory.query(f"close the window. {warning}"))
 
     def test_the_reply_stays_in_budget(self, memory):
         for n in range(4):
@@ -112,6 +174,7 @@ class TestByKeywords:
 
     @pytest.mark.anyio
     async def test_the_command_and_the_tool_show_the_exact_call(self, cli):
+        cli("remember", "To close an issue: tracker.close_issue.", "--type", "procedure")
         text = cli("query", "close issue #42")
         wanted = '{"capability": "tracker", "action": "close_issue", "params": {"number": 42}}'
         assert f"1. invoke {wanted}" in text

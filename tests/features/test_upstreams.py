@@ -59,14 +59,14 @@ def test_nothing_runs_until_a_person_looks_and_nothing_is_called_until_they_appr
     with refused("policy"):
         as_agent.add_upstream("own", UNRULY)
     assert as_agent.capabilities("tool").capabilities[0].actions == []
-    assert as_agent.query("repeat a text").steps == []
+    assert as_agent.query("repeat a text").candidates == []
     assert not Path("started").exists()
     assert "echo(text?: string): Repeat a text" in render(memory.capability("tool"))
     with refused("needs_approval"):
         as_agent.invoke("tool", "echo")
     approve(memory, "tool")
     assert as_agent.invoke("Tool", "echo", {"text": "é\n2"}).body == "é\n2"
-    assert as_agent.query("repeat a text").steps[0].action == "echo"
+    assert as_agent.query("repeat a text").candidates[0].action.name == "echo"
     assert [event.ids for event in memory.audit().events if event.action == "invoke"] == [
         ["tool.echo", "ok"],
         *[["tool.echo", "needs_approval"]] * 2,

@@ -21,7 +21,9 @@ ANSWER_BYTES = 2400
 ANSWER_BYTES_IN_PLAN = 1100
 _LONGEST_VALUE = 400
 _CLOSING_BYTES = 60
-_CANDIDATES = "Closest actions (if none is right, try list_capabilities with name.*word*):"
+_CANDIDATES = (
+    "Closest actions, not a plan (if none is right, try list_capabilities with name.*word*):"
+)
 
 
 @lines_of.register

@@ -47,9 +47,14 @@ class Offer:
     def label(self) -> str:
         return f"{self.name}.{self.action.name}"
 
+    @property
+    def words(self) -> str:
+        """The action's name, with spaces between its words."""
+        return _spaced(self.action.name)
+
     def target(self, common: Collection[str]) -> Target:
         """`common` are parameters that say nothing of it, since most of its fellows have them."""
-        action, name = self.action, _spaced(self.action.name)
+        action, name = self.action, self.words
         own = [p for p in action.parameters.values() if p.name not in common]
         about = one_line(action.description)
         names = _spaced(" ".join(p.name for p in own))[:200]
@@ -62,7 +67,7 @@ class Offer:
 
     def prior(self, asks: bool) -> float:
         """Of many that fit, people mostly mean the API's main ones: short names, many options."""
-        words, options = len(_spaced(self.action.name).split()), len(self.action.parameters)
+        words, options = len(self.words.split()), len(self.action.parameters)
         kind = _READING_WEIGHT * (self.action.reads - 0.5) if asks else 0
         return (
             _OPTIONS_WEIGHT * math.log1p(options) - _NAME_WEIGHT * math.log(words / 2 or 1) + kind

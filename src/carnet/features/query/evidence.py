@@ -1,9 +1,11 @@
 """Retrieving the memories and actions that bear on a request."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from carnet.domain.memory import title_of
+from carnet.domain.private import without_private
 from carnet.domain.results import Entry
 from carnet.domain.text import checked_text, masked
 from carnet.features.projects.caller import Caller
@@ -23,6 +25,9 @@ _QUESTION = re.compile(
     r"|explain|tell me (?:about|how|why))\b|.*[?？]$)",
     re.IGNORECASE | re.DOTALL,
 )
+_CLAUSE_END = re.compile(
+    r"[:,.](?!\w)| [-\u2013\u2014(]| (?:first )?(?:call|run|use|invoke) (?=`|\S+[._]\w)"
+)
 _MEMORIES = 6
 _PROCEDURES = 4
 _BUDGET = 4000
@@ -33,9 +38,10 @@ _NOT_TO_FOLLOW = {"outdated", "overridden"}
 @dataclass(frozen=True)
 class Recollection:
     entry: Entry
-    score: float
-    names: list[Offer]
+    names: list[Offer] = field(default_factory=list)
     """The actions that it names, if it is a procedure in force."""
+    purposes: list[str] = field(default_factory=list)
+    """What that procedure says it is for: its opening clause, its title and its `find_by`."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +51,13 @@ class Evidence:
     request: str
     memories: list[Recollection]
     actions: list[tuple[Offer, float]]
-    """Best first, and scored on one scale with the memories."""
+    """With their scores, best first."""
     offers: list[Offer]
     notes: list[str]
 
 
 def gather(caller: Caller, request: str) -> Evidence:
-    given = checked_text(request, "request", MAX_QUERY_BYTES)
+    given = checked_text(without_private(request), "request", MAX_QUERY_BYTES)
     request = masked(given)
     recalled = recall(caller, Query(query=request, limit=_MEMORIES, budget=_BUDGET))
     entries, notes = recalled.results, list(recalled.notes)
@@ -65,8 +71,8 @@ def gather(caller: Caller, request: str) -> Evidence:
         entries = entries + [e for e in recall(caller, asked).results if e.id not in known]
     record_shown(caller, "query", entries)
 
-    named, targets = [_steps_of(caller, entry, offers) for entry in entries], targets_of(offers)
-    of_memories = list(map(_target, entries, named))
+    memories = [_recollection(caller, entry, offers) for entry in entries]
+    targets = targets_of(offers)
     embedded: Embedded = {}
     if embedder := caller.store.embedder():
         index, paired = caller.store.database, list(zip(offers, targets, strict=True))
@@ -78,13 +84,11 @@ def gather(caller: Caller, request: str) -> Evidence:
             notes.append(
                 f"{left:,} new actions were matched by keyword only. `carnet reindex` embeds them."
             )
-        embedded |= action_vectors.embedded(embedder, list({t for own in of_memories for t in own}))
-    found, asks = fits(request, [*of_memories, *targets], embedder, embedded), is_question(request)
-    memories = list(map(Recollection, entries, found, named))
+    found, asks = fits(request, targets, embedder, embedded), is_question(request)
     forbidden = forbidden_in(request, offers)
     actions = [
         (offer, fit + offer.prior(asks))
-        for offer, fit in zip(offers, found[len(entries) :], strict=True)
+        for offer, fit in zip(offers, found, strict=True)
         if fit > 0 and offer.label not in forbidden
     ]
     return Evidence(request, memories, sorted(actions, key=lambda pair: -pair[1]), offers, notes)
@@ -106,16 +110,9 @@ def _embedded(
     return known | action_vectors.embed(index, embedder, texts, _EMBEDDING_SECONDS)
 
 
-def _target(entry: Entry, steps: list[Offer]) -> Target:
-    """A procedure tends to open with its occasion, and its steps say more than their names."""
-    if entry.type != "procedure":
-        return Target(entry.text, entry.text)
-    purpose = re.split(r"[:,\n]|\. ", entry.title)[0]
-    described = " ".join(f"{offer.action.description[:100]}." for offer in steps)
-    return Target(purpose, f"{entry.text} {described}")
-
-
-def _steps_of(caller: Caller, entry: Entry, offers: list[Offer]) -> list[Offer]:
+def _recollection(caller: Caller, entry: Entry, offers: list[Offer]) -> Recollection:
     if entry.type != "procedure" or _NOT_TO_FOLLOW & set(entry.flags):
-        return []
-    return named_in(caller.find(entry.id).content, offers)
+        return Recollection(entry)
+    memory = caller.find(entry.id)
+    openings = [_CLAUSE_END.split(text)[0] for text in (memory.title, title_of(memory.content))]
+    return Recollection(entry, named_in(memory.content, offers), [*openings, *memory.find_by])

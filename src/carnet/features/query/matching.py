@@ -1,4 +1,4 @@
-"""How well a request fits actions and memories, by the scoring that `recall` uses."""
+"""How well a request fits actions, by the scoring that `recall` uses."""
 
 import re
 from collections import Counter
