@@ -97,6 +97,7 @@ def test_each_branch_resumes_its_own(memory, open_memory, repository, tmp_path):
     git(repository, "worktree", "add", "-q", "-b", "three", tmp_path / "three")
     second, third = open_memory(tmp_path / "two"), open_memory(tmp_path / "three")
     memory.handoff(brief("Ticket one, begun"))
+    memory.resume()
     one = memory.handoff(brief("Ticket one"))
     assert third.resume().packet["goal"] == "Ticket one"
     two = second.handoff(brief("Ticket two"))

@@ -126,6 +126,7 @@ def test_a_handoff_from_a_clock_that_is_ahead_is_still_replaced(
         desk.handoff({"goal": "First", "next_step": "Go on"})
     converge(desk, laptop)
     for goal in ("Second", "Third"):
+        laptop.resume()
         laptop.handoff({"goal": goal, "next_step": "Go on"})
         converge(laptop, desk)
         assert desk.resume().packet["goal"] == goal

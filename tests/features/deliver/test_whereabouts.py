@@ -68,6 +68,7 @@ def test_a_handoff_says_where_its_work_is(machine, remote, shop):
     git(shop, "update-ref", "refs/remotes/origin/main", "HEAD")
     desk, laptop = machine("desk", remote, cwd=shop), machine("laptop", remote, cwd=elsewhere)
     assert desk.handoff({"goal": "Begin", "next_step": "Go"}).notes == []
+    desk.resume()
     git(shop, "commit", "-q", "--allow-empty", "-m", "Half")
     write(shop / "web/new file.ts", "")
     warning = desk.handoff({"goal": "Ship", "next_step": "Go"}).notes[-1]

@@ -82,7 +82,7 @@ def _text_of(file: str) -> str:
 @click.argument("id", required=False)
 @_budget_option
 def resume(asking: Requester, id: str | None, budget: int) -> Result:
-    """Show the briefing to continue from: this branch's latest, or the only open one."""
+    """Show the briefing to continue from: this branch's open handoff, or the only one."""
     return asking.call("resume", id=id, budget=budget)
 
 
@@ -102,14 +102,14 @@ def show(asking: Requester, id: str, chain: bool) -> Result:
     """Show all of one handoff."""
     if chain:
         return asking.call("handoff_chain", id=id)
-    return asking.call("resume", id=id, budget=_MOST_FILE_BYTES)
+    return asking.call("resume", id=id, budget=_MOST_FILE_BYTES, only_look=True)
 
 
 @command("export", handoffs)
 @click.argument("id")
 def export(asking: Requester, id: str) -> None:
     """Print a handoff's packet as JSON."""
-    print_json(asking.get(Resumed, "resume", id=id).packet)
+    print_json(asking.get(Resumed, "resume", id=id, only_look=True).packet)
 
 
 @command("close", handoffs)

@@ -36,6 +36,8 @@ class Relay:
             "folder": own_folder(),
             "environment": dict(os.environ),
             "project": project,
+            # It tells two sessions of one client apart, and outlasts a restart of the daemon.
+            "session": os.urandom(8).hex(),
         }
         self._input = channel.Input()
         self._daemon: Connection | None = None

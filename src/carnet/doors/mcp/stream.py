@@ -47,8 +47,9 @@ def serve(
     def requester(context: Context) -> Requester:
         is_used.set()
         first_sent = repeats.pop(context.request_id, None)
+        actor, session = client_name(context), greeting.get("session")
         return Requester(
-            backend(), replace(origin(), actor=client_name(context), first_sent=first_sent)
+            backend(), replace(origin(), actor=actor, session=session, first_sent=first_sent)
         )
 
     def warm_up() -> None:

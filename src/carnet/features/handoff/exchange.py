@@ -12,6 +12,7 @@ from carnet.features.handoff.resume import describe, packet_id, packet_of
 from carnet.features.handoff.write import hand_off
 from carnet.features.lifecycle.forget import forgetting
 from carnet.features.projects.caller import Caller
+from carnet.features.remember.screen import protection
 
 
 def push(caller: Caller, packet: Packet, vault: str) -> HandedOff:
@@ -58,6 +59,9 @@ def remove(caller: Caller, id: str) -> Changed:
             raise CarnetError("forbidden", "Only its author or an owner can delete a packet.")
         # One id can be in several vaults. Sharing a packet and then deleting it removes both.
         writable = [h for h in own if not store.config.vaults[h.vault].read_only] or own
+        for handoff in writable:
+            if handoff.is_human_verified and (reason := protection(caller, handoff)):
+                raise CarnetError("forbidden", reason)
         store.save([forgetting(caller, handoff) for handoff in writable], caller.actor)
     return Changed(status="removed", ids=[id], paths=[])
 

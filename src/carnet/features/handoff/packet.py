@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from carnet.domain.dates import format_time, now, parse_time
+from carnet.domain.private import without_private
 from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
@@ -18,6 +19,8 @@ Packet = dict[str, Any]
 
 MAX_BYTES = 32 * 1024
 
+# Deeper than any valid packet. What lies below fails the schema.
+_MAX_DEPTH = 5
 _UNREDACTED = {
     "an absolute path": r"(?<![\w./~-])(?<!GET )(?<!POST )(?<!PUT )"
     r"/(?:home|Users|root|etc|var|usr|opt|tmp|private|mnt|srv|Library|Volumes|System)/[\w.]"
@@ -177,6 +180,23 @@ def without_marks(given: Packet) -> tuple[Packet, Packet]:
             packet[name] = [{k: v for k, v in r.items() if k != "lasting"} for r in records]
             lasting[name] = [record for record in records if record.get("lasting") is True]
     return packet, lasting
+
+
+def without_private_parts(value: Any, depth: int = _MAX_DEPTH) -> Any:
+    """A packet without its `<private>` text, and without the items that were wholly private."""
+    if isinstance(value, str):
+        return without_private(value)
+    if depth and isinstance(value, dict):
+        return {name: without_private_parts(part, depth - 1) for name, part in value.items()}
+    if depth and isinstance(value, list):
+        return [without_private_parts(item, depth - 1) for item in value if not _is_private(item)]
+    return value
+
+
+def _is_private(item: object) -> bool:
+    subject = item.get("what") or item.get("tried") if isinstance(item, dict) else item
+    is_said = isinstance(subject, str) and subject.strip()
+    return bool(is_said) and not without_private(str(subject)).strip()
 
 
 def _texts(value: object, where: str) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,8 @@
 """Finding the handoff to continue from."""
 
-from datetime import datetime, timedelta
+from collections import defaultdict
+from datetime import timedelta
+from itertools import pairwise
 
 from carnet.domain.dates import format_time, now
 from carnet.domain.frontmatter import Fields
@@ -8,9 +10,10 @@ from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory, as_list, as_text, time_of
 from carnet.domain.replies.parts import DEFAULT_BUDGET, counted
 from carnet.domain.results import HandoffInfo, Handoffs, Resumed
-from carnet.domain.text import BYTES_PER_TOKEN, clip, masked, one_line, printable, size
+from carnet.domain.text import BYTES_PER_TOKEN, clip, digest, masked, one_line, printable, size
 from carnet.errors import CarnetError
 from carnet.features.handoff.briefing import briefing
+from carnet.features.handoff.resumed import note_resumed
 from carnet.features.handoff.whereabouts import for_briefing
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.locate import locate
@@ -23,7 +26,10 @@ _NOT_HERE = "its commit is not in this clone"
 _SYNC_SECONDS = 8.0
 
 
-def resume(caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET) -> Resumed:
+def resume(
+    caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET, *, only_look: bool = False
+) -> Resumed:
+    """The caller's next handoff will follow this one, unless the caller is to `only_look` at it."""
     if budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     found, is_behind = [find_handoff(caller, id)] if id else candidates(caller), False
@@ -43,18 +49,27 @@ def resume(caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET) 
         return Resumed(
             status="ambiguous" if found else "none", packet=None, briefing=text, candidates=listed
         )
-    caller.store.audit.record(caller.actor, "resume", [found[0].id])
-    text = brief(caller, found[0], room)
-    return Resumed(status="ok", packet=packet_of(found[0]), briefing=text, candidates=[])
+    [handoff] = found
+    caller.store.audit.record(caller.actor, "resume", [handoff.id])
+    text = brief(caller, handoff, room)
+    if not (only_look or note_resumed(caller, handoff) or caller.is_human):
+        advice = printable(f"\nIf you hand this work on, give {packet_id(handoff)} as parent_id.")
+        text += advice if size(text + advice) <= room else ""
+    return Resumed(status="ok", packet=packet_of(handoff), briefing=text, candidates=[])
+
+
+def open_handoffs(caller: Caller) -> list[Memory]:
+    """The project's open handoffs, newest first."""
+    known = _handoffs(caller, all_projects=False)
+    states = _states(caller, known)
+    return [handoff for handoff in known if states[handoff.id] == "open"]
 
 
 def candidates(caller: Caller) -> list[Memory]:
-    """This branch's latest if it is open, and otherwise all that are, newest first."""
-    known = _handoffs(caller, all_projects=False)
-    states = _states(caller, known)
-    still_open = [handoff for handoff in known if states[handoff.id] == "open"]
-    branch = caller.repository.branch() if still_open and caller.repository else None
-    return [h for h in still_open if branch and h.text("branch") == branch][:1] or still_open
+    """The open handoffs of this branch, or all of the project's if the branch has none."""
+    found = open_handoffs(caller)
+    branch = caller.repository.branch() if found and caller.repository else None
+    return [h for h in found if branch and h.text("branch") == branch] or found
 
 
 def list_handoffs(
@@ -90,17 +105,42 @@ def chain_around(caller: Caller, id: str) -> tuple[list[HandoffInfo], list[Hando
 
 
 def _continued(caller: Caller, newest_first: list[Memory]) -> dict[str, Memory]:
-    """For each handoff: its parent, or else the one before it on its branch."""
-    by_packet = {packet_id(handoff): handoff for handoff in newest_first}
-    found: dict[str, Memory] = {}
-    last: dict[tuple[object, ...], Memory] = {}
-    for handoff in reversed(newest_first):
-        branch, parent = _branch(caller, handoff), as_text(packet_of(handoff).get("parent_id"))
-        if before := by_packet.get(parent) or last.get(branch):
-            found[handoff.id] = before
-        if handoff.state != "draft":
-            last[branch] = handoff
+    """By each handoff's id, the one that it continues."""
+    found = {
+        later.id: earlier
+        for line in _branch_lines(caller, newest_first)
+        for later, earlier in pairwise(line)
+    }
+    return found | _parents(newest_first)
+
+
+def _parents(handoffs: list[Memory]) -> dict[str, Memory]:
+    """By each handoff's id, the one that it names as its parent or that its author resumed."""
+    by_packet, by_id = {packet_id(h): h for h in handoffs}, {h.id: h for h in handoffs}
+    found = {}
+    for handoff in handoffs:
+        named = by_packet.get(as_text(packet_of(handoff).get("parent_id")))
+        parent = named or by_id.get(next(iter(handoff.ids("follows")), ""))
+        if parent and parent.id != handoff.id:
+            found[handoff.id] = parent
     return found
+
+
+def _branch_lines(caller: Caller, newest_first: list[Memory]) -> list[list[Memory]]:
+    """The handoffs that earlier releases stored, branch by branch, the latest first.
+
+    These have no `follows`. Each took the place of the one before it on its branch, and its author
+    was told so. Reopening them all would offer every step of long finished work again.
+    """
+    old = [h for h in newest_first if "follows" not in h.fields and h.state != "draft"]
+    # `replaces` gives the order where a clock was ahead.
+    records = (record for handoff in old for record in handoff.entries("replaces"))
+    replaced = {(as_text(record.get("id")), time_of(record.get("at"))) for record in records}
+    lines = defaultdict(list)
+    for handoff in sorted(old, key=lambda handoff: (handoff.id, handoff.date) in replaced):
+        project = handoff.scope.project and caller.project_of(handoff.scope.project).folders
+        lines[handoff.vault, project, handoff.text("branch") or handoff.id].append(handoff)
+    return list(lines.values())
 
 
 def find_handoff(caller: Caller, reference: str) -> Memory:
@@ -115,7 +155,9 @@ def find_handoff(caller: Caller, reference: str) -> Memory:
         shown = clip(masked(one_line(wanted[:500])), 64)
         raise CarnetError("not_found", f"No handoff has the id {shown!r}. See `carnet handoffs`.")
     if len({handoff.id for handoff in found}) > 1:
-        raise CarnetError("ambiguous", "Several handoffs' ids begin so. Give more of it.")
+        raise CarnetError(
+            "ambiguous", "More than one handoff has an id that starts so. Give more of it."
+        )
     return found[0]
 
 
@@ -128,17 +170,21 @@ def brief(caller: Caller, handoff: Memory, room: int) -> str:
     facts[1:1] = ["CLOSED"] if handoff.fields.get("closed") else []
     facts.append(for_briefing(caller, handoff, has_commit=progress not in (None, _NOT_HERE)))
     heading = " | ".join(filter(None, facts))
+    if handoff.text("body_digest") not in ("", digest(handoff.body)):
+        # Someone has edited the prose, which is then more recent than the packet.
+        return printable(clip(f"{heading}\n{handoff.body}", room))
     return printable(briefing(_with_inherited(caller, handoff), heading, room))
 
 
 def _with_inherited(caller: Caller, handoff: Memory) -> Fields:
     """What bound the earlier steps of the work, and what failed in them, still counts."""
     packet = dict(packet_of(handoff))
-    if not packet.get("parent_id"):
+    if not (packet.get("parent_id") or handoff.ids("follows")):
         return packet
-    known = {packet_id(h): h for h in _handoffs(caller, all_projects=True) if h.state != "draft"}
+    others = [h for h in _handoffs(caller, all_projects=True) if h.state != "draft"]
+    parents = _parents([*others, handoff])
     parent: Memory | None = handoff
-    while parent := parent and known.pop(as_text(packet_of(parent).get("parent_id")), None):
+    while parent := parent and parents.pop(parent.id, None):
         earlier, own = packet_of(parent), as_list(packet.get("constraints"))
         added = [text for text in as_list(earlier.get("constraints")) if text not in own]
         attempts = [a for a in as_list(packet.get("attempts")) if isinstance(a, dict)]
@@ -201,52 +247,14 @@ def _handoffs(caller: Caller, *, all_projects: bool) -> list[Memory]:
 
 
 def _states(caller: Caller, newest_first: list[Memory]) -> dict[str, str]:
-    """A handoff is continued by its child, and by any later one on its branch."""
     published = [handoff for handoff in newest_first if handoff.state != "draft"]
-    parents = {as_text(packet_of(h).get("parent_id")) for h in published}
+    continued = {parent.id for parent in _parents(published).values()}
+    continued |= {earlier.id for line in _branch_lines(caller, published) for earlier in line[1:]}
     states = dict.fromkeys((handoff.id for handoff in newest_first), "draft")
-    replaced, branches = _replaced(published), set()
     for handoff in published:
-        branch = _branch(caller, handoff)
-        is_replaced = (handoff.id, handoff.date) in replaced
-        is_own_parent = packet_of(handoff).get("parent_id") == packet_id(handoff)
-        has_child = packet_id(handoff) in parents and not is_own_parent
-        continued = is_replaced or has_child or branch in branches
-        closed = handoff.fields.get("closed")
-        states[handoff.id] = "closed" if closed else "continued" if continued else "open"
-        # Its date may be from a clock that was ahead.
-        if not is_replaced:
-            branches.add(branch)
+        state = "continued" if handoff.id in continued else "open"
+        states[handoff.id] = "closed" if handoff.fields.get("closed") else state
     return states
-
-
-def displaced_by(caller: Caller, new: Memory) -> list[Fields]:
-    """What a new handoff records of those on its branch, so that no clock has to say who is last.
-
-    Each has its time, because a packet that is stored again is the latest once more.
-    """
-    known = [h for h in _handoffs(caller, all_projects=False) if h.state != "draft"]
-    replaced, branch = _replaced([h for h in known if h.id != new.id]), _branch(caller, new)
-    standing = [
-        (handoff.id, handoff.date)
-        for handoff in known
-        if _branch(caller, handoff) == branch and handoff.id != new.id
-    ]
-    return [
-        {"id": id, "at": format_time(date)}
-        for position, (id, date) in enumerate(pair for pair in standing if pair not in replaced)
-        if date and (not position or date >= (new.date or date))
-    ]
-
-
-def _replaced(handoffs: list[Memory]) -> set[tuple[str, datetime | None]]:
-    records = (record for handoff in handoffs for record in handoff.entries("replaces"))
-    return {(as_text(record.get("id")), time_of(record.get("at"))) for record in records}
-
-
-def _branch(caller: Caller, handoff: Memory) -> tuple[object, ...]:
-    project = handoff.scope.project and caller.project_of(handoff.scope.project).folders
-    return handoff.vault, project, handoff.text("branch") or handoff.id
 
 
 def _age(handoff: Memory) -> str:

@@ -6,18 +6,19 @@ from carnet.domain.dates import format_time, now
 from carnet.domain.ids import derived_id
 from carnet.domain.layout import HANDOFFS, PERSONAL
 from carnet.domain.memory import Memory, title_of
+from carnet.domain.private import LEFT_OUT
 from carnet.domain.results import Changed, HandedOff
-from carnet.domain.text import clip, one_line
+from carnet.domain.text import clip, digest, one_line
 from carnet.errors import CarnetError
 from carnet.features.handoff.briefing import lessons, markdown
-from carnet.features.handoff.packet import Packet, completed, without_marks
+from carnet.features.handoff.packet import Packet, completed, without_marks, without_private_parts
 from carnet.features.handoff.resume import (
-    candidates,
-    displaced_by,
     find_handoff,
+    open_handoffs,
     packet_id,
     packet_of,
 )
+from carnet.features.handoff.resumed import clear_resumed, resumed_ids
 from carnet.features.handoff.whereabouts import warning, whereabouts
 from carnet.features.lifecycle.forget import forgetting
 from carnet.features.projects.caller import Caller
@@ -27,6 +28,8 @@ from carnet.features.remember.request import Request, compose
 from carnet.features.remember.screen import draft_fields, objection, protection
 from carnet.storage.saving import Change
 
+_LINKS = ("follows", "replaces")
+_MOST_NAMED = 3
 _WAITS = "It was drawn from a handoff that awaits review, and is settled with it."
 
 
@@ -34,6 +37,10 @@ def hand_off(
     caller: Caller, packet: Packet, *, vault: str | None = None, allow_unredacted: bool = False
 ) -> HandedOff:
     store, repository = caller.store, caller.repository
+    if allow_unredacted and not caller.is_human:
+        raise CarnetError("policy", "Only a person can let absolute paths and public keys through.")
+    given, packet = packet, without_private_parts(packet)
+    left_out = [LEFT_OUT] if packet != given else []
     if caller.origin.first_sent:
         for begun in map(packet_of, filter(caller.saved_before, store.files.handoffs(None))):
             if begun.get("goal") == packet.get("goal"):
@@ -43,11 +50,12 @@ def hand_off(
     packet = completed(packet, _project(caller), allow_unredacted=allow_unredacted)
     if not caller.project and (named := packet.get("project", {}).get("name")):
         caller = replace(caller, project=caller.projects.named(named))
-    open_before = candidates(caller)
+    open_before = open_handoffs(caller)
     vault, scope = store.writable(vault or store.default_vault), caller.scope(None, None)
     id, title = derived_id("handoff", packet["id"]), title_of(one_line(packet["goal"]))
     if store.vaults[vault].is_purged(id):
         raise CarnetError("purged", "A handoff with this id was purged. Leave out the id.")
+    body = markdown(packet)
     fields = {
         "type": "handoff",
         "id": id,
@@ -57,10 +65,11 @@ def hand_off(
         "commit": repository and repository.commit(),
         "where": whereabouts(caller),
         "packet": packet,
+        "body_digest": digest(body),
     }
     placement = Placement(store.files)
     path = placement.path(vault, scope, HANDOFFS, title, id)
-    new = Memory(vault, path, id, {name: v for name, v in fields.items() if v}, markdown(packet))
+    new = Memory(vault, path, id, {name: v for name, v in fields.items() if v}, body)
     held = objection(caller, new)
     learned = _lessons(caller, packet, lessons(lasting), vault, placement)
     embeddings = store.embeddings_for(learned)
@@ -70,9 +79,15 @@ def hand_off(
             return _answer(caller, earlier, [])
         if earlier and (held or not caller.same_scope(earlier.scope, scope)):
             raise CarnetError("exists", "Another handoff has this packet's id. Leave out the id.")
-        new = replace(new, path=earlier.path if earlier else path)
-        if displaced := displaced_by(caller, new):
-            new = replace(new, fields=new.fields | {"replaces": displaced})
+        if earlier and (reason := protection(caller, earlier)):
+            raise CarnetError("policy", f"{reason} Leave out the id.")
+        resumed = None if earlier else _resumed(caller, new, open_before)
+        if earlier:
+            links = {name: v for name, v in earlier.fields.items() if name in _LINKS}
+            new = replace(new, path=earlier.path, fields=new.fields | links)
+        else:
+            # Written even when it is empty, which tells this handoff from an earlier release's.
+            new = replace(new, fields=new.fields | {"follows": [resumed.id] if resumed else []})
         new = replace(new, fields=new.fields | draft_fields(held)) if held else new
         store.save(creation(caller, new, "Handoff"), caller.actor)
         if earlier:
@@ -89,21 +104,33 @@ def hand_off(
                 changes = creation(caller, waiting, "Proposal") if held else plan.changes
                 store.save(changes, caller.actor, embeddings)
                 kept.append(plan.memory.id)
-    others = [h for h in open_before if h.id != id and packet_id(h) != packet.get("parent_id")]
-    answer = _answer(caller, new, kept)
-    about = _about(others, new)
-    store.audit.mention(caller.actor, (other.id for other in others[: len(about)]))
-    return replace(answer, notes=[*about, *warning(new), *answer.notes])
+    clear_resumed(caller)
+    branch, answer = new.text("branch"), _answer(caller, new, kept)
+    others = [h for h in open_handoffs(caller) if h.id != id and h.text("branch") == branch]
+    about = [] if held else _about(caller, resumed, others)
+    return replace(answer, notes=[*about, *left_out, *warning(new), *answer.notes])
 
 
-def _about(others: list[Memory], new: Memory) -> list[str]:
-    """What the new handoff means for the one that was open here, which may be other work."""
-    if not others or new.state == "draft" or others[0].text("branch") != new.text("branch"):
-        return []
-    other = f"{packet_id(others[0])} ({clip(others[0].title, 60)})"
-    if new.text("branch") and others[0].vault == new.vault:
-        return [f"It takes the place of {other} on this branch. That can still be resumed by id."]
-    return [f"{other} is open too. If this continues it, close it or name it as parent_id."]
+def _resumed(caller: Caller, new: Memory, still_open: list[Memory]) -> Memory | None:
+    """The handoff that a new one follows because its author resumed it, if that is certain."""
+    if packet_of(new).get("parent_id"):
+        return None
+    ids = resumed_ids(caller)
+    # A shared file must say nothing of another vault.
+    found = [h for h in still_open if h.id in ids and new.vault in (h.vault, PERSONAL)]
+    if len(found) > 1:
+        found = [handoff for handoff in found if handoff.title == new.title]
+    return found[0] if len(found) == 1 else None
+
+
+def _about(caller: Caller, resumed: Memory | None, others: list[Memory]) -> list[str]:
+    """What a new handoff means for the one that was resumed, and for its branch's open ones."""
+    notes = [(resumed, "It continues {}, which you resumed.")] if resumed else []
+    notes += [
+        (other, "{} is open too. If this continues it, close it.") for other in others[:_MOST_NAMED]
+    ]
+    caller.store.audit.mention(caller.actor, (handoff.id for handoff, _ in notes))
+    return [note.format(f"{packet_id(h)} ({clip(h.title, 60)})") for h, note in notes]
 
 
 def _made_lasting(caller: Caller, lessons: list[Memory]) -> list[Change]:
@@ -128,7 +155,10 @@ def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[C
 
 def close(caller: Caller, id: str) -> Changed:
     with caller.store.saving():
-        handoff = _own(caller, id)
+        handoff = find_handoff(caller, id)
+        # Finishing the user's work is an agent's job, and a closed handoff can still be resumed.
+        if handoff.vault != PERSONAL:
+            _check_unprotected(caller, handoff)
         mark = {"closed": {"by": caller.actor, "at": format_time(now())}}
         caller.store.save([caller.store.revision(handoff, "Close", mark)], caller.actor)
     return _changed(caller, "closed", handoff)
@@ -137,17 +167,16 @@ def close(caller: Caller, id: str) -> Changed:
 def remove(caller: Caller, id: str) -> Changed:
     """Its lessons are memories of their own by now, and stay."""
     with caller.store.saving():
-        handoff = _own(caller, id)
+        handoff = find_handoff(caller, id)
+        _check_unprotected(caller, handoff)
         caller.store.save([forgetting(caller, handoff)], caller.actor)
     note = f"`carnet restore {handoff.id}` brings it back, and `forget --purge` erases it."
     return replace(_changed(caller, "removed", handoff), notes=[note])
 
 
-def _own(caller: Caller, id: str) -> Memory:
-    handoff = find_handoff(caller, id)
-    if handoff.vault != PERSONAL and (reason := protection(caller, handoff)):
+def _check_unprotected(caller: Caller, handoff: Memory) -> None:
+    if reason := protection(caller, handoff):
         raise CarnetError("policy", reason)
-    return handoff
 
 
 def _project(caller: Caller) -> dict[str, str] | None:
