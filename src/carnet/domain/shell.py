@@ -1,72 +1,215 @@
-"""The commands in a shell line. Nothing is run or expanded."""
+"""The commands in a shell line, as Bash's grammar reads them. Nothing is run or expanded."""
+
+from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 Words = tuple[str, ...]
 
-_READ_CHARS = 20_000
-_MOST_COMMANDS = 40
-_HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]{0,300})\n.*?(?:\n\s*\2\b|\Z)", re.DOTALL)
-_COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
-_PARTING = "();|&\n`"
-_ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
-_KEYWORDS = frozenset(["if", "then", "else", "elif", "do", "while", "until", "!", "{", "$"])
-_SHELLS = frozenset(["sh", "bash", "zsh", "dash"])
-# Each runs the rest of its line as another command.
-_WRAPPER = re.compile(
-    r"(?:sudo(?: -[ug] \S+)?|env|time|nohup|nice|exec|command|xargs|timeout|npx|bunx|uvx"
-    r"|(?:uv|poetry|pipenv|pdm) run|(?:pnpm|npm|yarn|bundle) (?:exec|dlx)"
-    r"|(?:pnpm|yarn)(?! (?:run|test|dev|build|lint|check|install|add)\b)|python[\d.]* -m)"
-    r"(?: (?:-\S*|\d+[smh]?))* "
-)
+_READ_CHARS = 1_000_000
+_MOST_NESTING = 6
+_ASSIGNMENT = re.compile(r"\w+\+?=.*", re.DOTALL)
+_ESCAPED = re.compile(r"_u((?:0[0-9a-f]|10)[0-9a-f]{4})_")
+_SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh", "fish"])
+_COMMAND_NODES = ("command", "declaration_command", "unset_command")
+# Programs that run the rest of their arguments as a command, each with its options that take a
+# value.
+_WRAPPERS = {
+    "sudo": "-u -g -C -D -h -p -R -T -U --user --group --chdir",
+    "doas": "-u -C",
+    "env": "-u -C --unset --chdir",
+    "exec": "-a",
+    "time": "-f -o",
+    "timeout": "-s -k --signal --kill-after",
+    "nice": "-n",
+    "ionice": "-c -n",
+    "stdbuf": "-i -o -e",
+    "xargs": "-I -n -P -L -d -a -E -s",
+    "watch": "-n --interval",
+    "npx": "-p --package",
+    "uvx": "-p --python --from --with",
+    "uv run": "-p --python --with --project --directory --package --group --extra --env-file",
+    **dict.fromkeys(("nohup", "setsid", "command", "builtin", "bunx", "caffeinate"), ""),
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "pipx run", "python -m"), ""),
+    **dict.fromkeys(("pnpm exec", "npm exec", "yarn exec", "bundle exec"), ""),
+    **dict.fromkeys(("pnpm dlx", "yarn dlx", "pnpm", "yarn"), ""),
+}
+# After `pnpm` or `yarn`, any other word may be a program that the project has installed.
+_PACKAGE_MANAGER_VERBS = ("run", "test", "dev", "build", "lint", "check", "install", "add")
+
+
+@dataclass(frozen=True)
+class Command:
+    """One simple command, with its quotes taken off."""
+
+    words: Words
+    assignments: Words = ()
+    """The variables that it sets, each as `NAME=value`."""
+    outputs: Words = ()
+    """The files that its output is redirected to."""
+    sources: Words = ()
+    """The files that its input is redirected from."""
+    input: str = ""
+    """A here-document or here-string, or what `echo` pipes into it."""
+
+    @property
+    def program(self) -> str:
+        return self.words[0].rpartition("/")[2].removesuffix(".exe") if self.words else ""
 
 
 def commands_in(line: str) -> list[Words]:
-    """Each begins with its program's name. `sudo make` gives both itself and `make`."""
-    return list(dict.fromkeys(_commands(line[:_READ_CHARS], depth=3)))[:_MOST_COMMANDS]
-
-
-def arguments_in(line: str) -> list[Words]:
-    """As they were written, so that a program's path is kept."""
-    return list(_simple_commands(line[:_READ_CHARS])[:_MOST_COMMANDS])
-
-
-def _commands(line: str, depth: int) -> Iterator[Words]:
-    for words in _simple_commands(line):
-        for _ in range(depth):
-            while words and (words[0] in _KEYWORDS or _ASSIGNMENT.fullmatch(words[0])):
-                words = words[1:]
-            if not words:
-                break
-            words = (words[0].rpartition("/")[2].removesuffix(".exe"), *words[1:])
-            yield words
-            if words[0] in _SHELLS and words[2:] and re.fullmatch(r"-\w*c", words[1]):
-                yield from _commands(words[2], depth - 1)
-            wrapper = _WRAPPER.match(" ".join(words))
-            words = words[wrapper[0].count(" ") :] if wrapper else ()
+    """Each command that the line runs, by its program's name. `sudo make` gives `make` too."""
+    return list(dict.fromkeys((c.program, *c.words[1:]) for c in parse(line) if c.words))
 
 
 @lru_cache(maxsize=16)
-def _simple_commands(line: str) -> tuple[Words, ...]:
-    """Cached, since a hook asks several things of one line, and shlex is slow on a long one."""
-    return tuple(_split(line))
+def parse(line: str, nesting: int = _MOST_NESTING) -> tuple[Command, ...]:
+    """The line's commands in order, each followed by those that it runs for its caller."""
+    from tree_sitter import Language, Parser
+    from tree_sitter_bash import language
+
+    # Bash joins continued lines before it reads words, and the grammar does not.
+    source = line[:_READ_CHARS].replace("\r\n", "\n").replace("\\\n", "")
+    if "<<" in source:
+        # The grammar takes quadratic time over a long line of a here-document.
+        source = re.sub(r"(?m)^(.{4000}).+(.{4000})$", r"\1\2", source)
+    # The grammar's scanner crashes the process on some characters outside ASCII.
+    source = re.sub(r"[^\x01-\x7f]", lambda found: f"_u{ord(found[0]):06x}_", source)
+    root = Parser(Language(language())).parse(source.encode()).root_node
+    found = _simple_commands(root)
+    return tuple(inner for command in found for inner in _with_inner_commands(command, nesting))
 
 
-def _split(line: str) -> Iterator[Words]:
-    line = _COMMENT.sub("", _HERE_DOCUMENT.sub(r"\3", line.replace("\\\n", " ")))
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=_PARTING + "<>")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    words: list[str] = []
-    # What came before an unclosed quote is still known.
-    with suppress(ValueError):
-        for token in lexer:
-            if token and not token.strip(_PARTING):
-                yield from [tuple(words)] * bool(words)
-                words = []
-            elif token.strip("<>&"):
-                words.append(token)
-    yield from [tuple(words)] * bool(words)
+def _simple_commands(root: Node) -> Iterator[Command]:
+    # A stack, since a long `&&` list is nested deeper than Python recurses.
+    waiting: list[tuple[Node, list[Node], str]] = [(root, [], "")]
+    while waiting:
+        node, redirections, piped = waiting.pop()
+        children = node.named_children
+        below: list[tuple[Node, list[Node], str]] = [(child, [], "") for child in children]
+        if node.type in _COMMAND_NODES:
+            yield _redirected(_command_of(node, piped), [*children, *redirections])
+        elif node.type == "redirected_statement" and node.child_by_field_name("body"):
+            below[0] = children[0], [*children[1:], *redirections], piped
+        elif node.type in ("list", "pipeline", "negated_command") and children:
+            if node.type == "pipeline":
+                below[1:] = [(after, [], _echoed(before)) for before, after in pairwise(children)]
+            # The grammar hangs the `> file` of `a && b > file` on the whole list.
+            below[-1] = children[-1], redirections, below[-1][2]
+        elif node.type == "variable_assignment":
+            yield Command((), (_unquoted(node),))
+        elif redirections or node.type == "redirected_statement":
+            yield _redirected(Command(()), redirections or children)
+        waiting += reversed(below)
+
+
+def _command_of(node: Node, piped: str) -> Command:
+    parts = [part for part in node.children if not part.type.endswith(("_redirect", "comment"))]
+    if node.type == "command":
+        parts = [part for part in parts if part.type != "variable_assignment"]
+    return Command(tuple(map(_unquoted, parts)), input=piped)
+
+
+def _redirected(command: Command, nodes: list[Node]) -> Command:
+    for node in nodes:
+        # The grammar takes the arguments that follow a redirection for a part of it.
+        if node.type == "file_redirect":
+            targets = tuple(map(_unquoted, node.children_by_field_name("destination")))
+            command = replace(command, words=command.words + targets[1:])
+            operators = {part.type for part in node.children}
+            if operators & {">", ">>", "&>", "&>>", ">|"}:
+                command = replace(command, outputs=command.outputs + targets[:1])
+            elif "<" in operators:
+                command = replace(command, sources=command.sources + targets[:1])
+        elif node.type == "heredoc_redirect":
+            arguments = tuple(map(_unquoted, node.children_by_field_name("argument")))
+            body = "".join(_text(part) for part in node.children if part.type == "heredoc_body")
+            command = replace(command, words=command.words + arguments, input=body)
+            command = _redirected(command, node.children)
+        elif node.type == "herestring_redirect":
+            command = replace(command, input=_unquoted(node.children[-1]))
+    return command
+
+
+def _echoed(node: Node) -> str:
+    name = node.child_by_field_name("name") if node.type == "command" else None
+    if name and _text(name) in ("echo", "printf"):
+        return " ".join(map(_unquoted, node.children_by_field_name("argument")))
+    return ""
+
+
+def _with_inner_commands(command: Command, nesting: int) -> Iterator[Command]:
+    yield command
+    if not (command.words and nesting):
+        return
+    if script := _script_of(command):
+        yield from parse(script, nesting - 1)
+    elif words := _wrapped_words(command):
+        count = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), 0)
+        inner = Command(words[count:], words[:count], input=command.input)
+        yield from _with_inner_commands(inner, nesting - 1)
+
+
+def _script_of(command: Command) -> str:
+    """The shell code that a command is given to run."""
+    arguments = command.words[1:]
+    if command.program == "eval":
+        return " ".join(arguments)
+    if command.program not in _SHELLS:
+        return ""
+    for position, word in enumerate(arguments):
+        if re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", word):
+            return next((rest for rest in arguments[position:] if not rest.startswith("-")), "")
+    return command.input if all(word.startswith("-") for word in arguments) else ""
+
+
+def _wrapped_words(command: Command) -> Words:
+    """The command that a wrapper such as `sudo` or `find -exec` runs."""
+    program, rest = re.sub(r"^python[\d.]+$", "python", command.program), command.words[1:]
+    if program == "python":
+        rest = rest[rest.index("-m") :] if "-m" in rest[:3] else rest
+    if program == "find":
+        starts = (n + 1 for n, word in enumerate(rest) if word in ("-exec", "-execdir"))
+        return rest[next(starts, len(rest)) :]
+    # As in `aws-vault exec prod -- terraform apply`.
+    if rest[:1] in (("exec",), ("run",)) and "--" in rest and program not in _WRAPPERS:
+        is_script = program in ("npm", "bun", "cargo") and rest[0] == "run"
+        if not is_script and f"{program} {rest[0]}" not in _WRAPPERS:
+            return rest[rest.index("--") + 1 :]
+    if rest and f"{program} {rest[0]}" in _WRAPPERS:
+        program, rest = f"{program} {rest[0]}", rest[1:]
+    if program not in _WRAPPERS or not rest:
+        return ()
+    if program in ("pnpm", "yarn") and rest[0] in _PACKAGE_MANAGER_VERBS:
+        return ()
+    if program == "command" and rest[0] in ("-v", "-V"):
+        return ()
+    position, with_value = 0, _WRAPPERS[program].split()
+    while rest[position:] and re.fullmatch(r"-.*|[\d.]+[smhd]?", rest[position]):
+        position += 2 if rest[position] in with_value else 1
+    return rest[position:]
+
+
+def _unquoted(node: Node) -> str:
+    text = _text(node)
+    if node.type == "raw_string":
+        return text[1:-1]
+    if node.type == "string":
+        return re.sub(r'\\([$`"\\])', r"\1", text[1:-1])
+    if node.type == "ansi_c_string":
+        return text[2:-1].replace("\\n", "\n").replace("\\'", "'")
+    if node.type in ("concatenation", "command_name", "variable_assignment"):
+        return "".join(map(_unquoted, node.children))
+    return re.sub(r"\\(.)", r"\1", text) if node.type == "word" else text
+
+
+def _text(node: Node) -> str:
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), (node.text or b"").decode())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from carnet.domain.cues import COMMAND
 from carnet.domain.cues.commands import begins_with, declared_command, named_at, phrases_for
 from carnet.domain.memory import Memory
-from carnet.domain.shell import Words, arguments_in, commands_in
+from carnet.domain.shell import Words, commands_in, parse
 from carnet.domain.text import clip
 from carnet.features.deliver.delivery import Bond, Cue
 from carnet.features.projects.caller import Caller
@@ -19,6 +19,7 @@ _READERS = re.compile(
     r"|diff|tree|(?:ba|z)?sh -\w*c|carnet|git (?:--no-pager )?(?:diff|show|log|grep|blame|status)"
 )
 _MOST_FILES = 8
+_MOST_COMMANDS = 40
 _MOST_NAMED = 3
 # With fewer words than this besides the command, a memory only says that the command exists.
 _WORTH_SAYING = 5
@@ -40,7 +41,8 @@ def declared_for(caller: Caller, line: str) -> Iterator[Cue]:
 
 def at_command(caller: Caller, line: str) -> Iterator[Cue]:
     yield from declared_for(caller, line)
-    store, commands = caller.store, [run for run in commands_in(line) if not _reads(run)]
+    store = caller.store
+    commands = [run for run in commands_in(line) if not _reads(run)][:_MOST_COMMANDS]
     phrases = [phrase for run in commands for phrase in phrases_for(run)]
     found = store.files.numbered(holding(store.database, phrases, caller.visibility())).values()
     named = [
@@ -56,12 +58,11 @@ def at_command(caller: Caller, line: str) -> Iterator[Cue]:
 def files_in(caller: Caller, line: str) -> list[str]:
     """Some clients read and write through the shell."""
     folder, found = caller.path("."), []
-    for words in arguments_in(line):
-        if words[0] == "cd" and words[1:]:
-            folder /= expanded(words[1])
-        elif words[0].rpartition("/")[2] in ("sh", "bash", "zsh") and words[2:]:
-            found += files_in(caller, words[2]) if words[2] != line else []
-        paths = (str(folder / word) for word in words[:40] if not word.startswith("-"))
+    for command in parse(line)[:_MOST_COMMANDS]:
+        if command.program == "cd" and command.words[1:]:
+            folder /= expanded(command.words[1])
+        words = [*command.words[:40], *command.outputs, *command.sources]
+        paths = (str(folder / word) for word in words if not word.startswith("-"))
         found += filter(os.path.isfile, paths)
     return list(dict.fromkeys(found))[:_MOST_FILES]
 
