@@ -111,8 +111,8 @@ constraints:
 	cp "$$scratch/constraints.txt" constraints.txt
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
-	"Carnet needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else \
+	"Carnet needs Python 3.11 to 3.14. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
 $(PRODUCT): pyproject.toml constraints.txt | $(BIN)/python

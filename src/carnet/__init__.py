@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from carnet.errors import CarnetError
 
 __all__ = ["Carnet", "CarnetError", "__version__"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:
