@@ -563,6 +563,10 @@ class MovableServer:
     left_out: list[str]
     """Patterns for the tools that a client forbids, or asks about."""
     obstacle: str | None
+    inherited: list[str] = field(default_factory=list)
+    """The plain variables that it got from the client's environment, and keeps."""
+    withheld: list[str] = field(default_factory=list)
+    """The keys in that environment that it no longer gets."""
 
 
 @record
@@ -621,7 +625,7 @@ class Queried(Result):
     dropped: list[str] = field(default_factory=list)
     """What the model named that does not exist."""
     candidates: list[Candidate] = field(default_factory=list)
-    """The actions that fit the request best, with their parameters."""
+    """The actions that fit the request best, with their parameters. They are not a plan."""
 
 
 @record
