@@ -56,6 +56,8 @@ class Entry:
     """The goal of the handoff that it was learned in."""
     gone: list[str] = field(default_factory=list)
     """Files that it names, and that were renamed or deleted since."""
+    questioned_by: list[Mention] = field(default_factory=list)
+    """Newer memories that may replace it. Nobody has said yet whether they do."""
 
 
 @record

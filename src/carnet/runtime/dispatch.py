@@ -81,7 +81,7 @@ def _shown(value: object) -> Iterator[tuple[str, object]]:
             yield from _shown(part)
     elif isinstance(value, Entry):
         yield value.id, value
-        yield from _shown(value.replaced)
+        yield from _shown([value.replaced, *value.questioned_by])
     elif is_dataclass(value):
         if isinstance(value, HandoffInfo):
             yield value.file_id, value

@@ -145,7 +145,7 @@ _OPERATIONS = [
     _hook("session_start", "deliver.session:start"),
     _hook("session_prompt", "deliver.session:prompt"),
     _hook("session_tool", "deliver.session:tool", index_seconds=0.3),
-    _hook("session_attempt", "deliver.session:attempt", index_seconds=0.3),
+    _hook("session_attempt", "deliver.session:attempt", index_seconds=5),
     _hook("session_stop", "deliver.session:stop"),
     # Conversations, which no hub has
     _long("add_conversations", "conversations.adding:add", writes=True, only_a_person_can=_ARCHIVE),

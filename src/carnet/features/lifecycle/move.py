@@ -139,6 +139,8 @@ def _without_private(memory: Memory) -> Fields:
     return {
         "related": None,
         "distinct_from": None,
+        "may_replace": None,
+        "may_be_replaced_by": None,
         "overrides": None,
         "imported_from": None,
         **sources,
