@@ -16,6 +16,7 @@ import click
 from carnet import __version__
 from carnet.domain.results import Context, Handoffs, Listed, Recalled, Result, Resumed
 from carnet.domain.text import masked, printable
+from carnet.domain.wrappers import inert, inert_json
 from carnet.doors.cli.terminal import show
 from carnet.errors import CarnetError, disk_errors
 from carnet.runtime.backend import Requester, origin_at
@@ -127,7 +128,7 @@ def as_typed(words: Sequence[str]) -> list[str]:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, ensure_ascii=False))
+    click.echo(inert_json(json.dumps(value, ensure_ascii=False)))
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -162,5 +163,6 @@ def _fail(code: str, message: str, as_json: bool, exit_code: int = 1) -> NoRetur
     if as_json:
         print_json({"error": {"code": code, "message": message}})
     else:
-        click.echo(f"{click.style('Error:', fg='red', bold=True)} {printable(message)}", err=True)
+        label = click.style("Error:", fg="red", bold=True)
+        click.echo(f"{label} {inert(printable(message))}", err=True)
     sys.exit(exit_code)
