@@ -9,7 +9,7 @@ from carnet.domain.policy import ACTIONS
 
 _SETS = {
     *("supersedes", "overrides", "related", "distinct_from", "tags", "sources", "verified"),
-    *("aliases", "uses", "rules"),
+    *("aliases", "uses", "rules", "may_replace", "may_be_replaced_by"),
 }
 _TABLES = {"modules", "policy"}
 
