@@ -20,10 +20,11 @@ from carnet.storage.index.database import Database
 from carnet.storage.index.files import Files
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.locks import PATIENCE_SECONDS
-from carnet.storage.lookout import WHOLE_VAULT, Lookout
+from carnet.storage.lookout import Lookout
 from carnet.storage.vault import journal
 from carnet.storage.vault.catalog import MARK
 from carnet.storage.vault.files import Vault
+from carnet.storage.vault.watch import WHOLE_VAULT
 
 BATCH = 250
 """The lock is given up after so many files, so that a rebuild starves no other process."""

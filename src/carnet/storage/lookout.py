@@ -10,9 +10,7 @@ from carnet.domain.layout import kind_of
 from carnet.storage.index.files import Files
 from carnet.storage.index.lookup import LoadedVectors
 from carnet.storage.vault.files import Vault, is_indexed
-from carnet.storage.vault.watch import Watcher
-
-WHOLE_VAULT = ""
+from carnet.storage.vault.watch import WHOLE_VAULT, Watcher
 
 # Past this, a look at every file is quicker than a look at each of them.
 _MOST_SUSPECTS = 1000
@@ -117,5 +115,5 @@ class Lookout:
         if self._watches:
             # No folder yet, or the system has run out of watches: looking at every file works too.
             with suppress(OSError):
-                self._watchers[vault.name] = Watcher(vault.root)
+                self._watchers[vault.name] = Watcher(vault.root, vault.scratch)
         return {WHOLE_VAULT}
