@@ -36,7 +36,7 @@ from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.indexer import BATCH, Indexer
 from carnet.storage.locks import HomeLocks
-from carnet.storage.lookout import WHOLE_VAULT, Lookouts
+from carnet.storage.lookout import Lookouts
 from carnet.storage.notices import notices
 from carnet.storage.programs import Programs
 from carnet.storage.running import Running
@@ -47,6 +47,7 @@ from carnet.storage.vault.commit import commit_pending
 from carnet.storage.vault.deletions import HANDFUL
 from carnet.storage.vault.files import Vault, is_indexed, mistakes_ignored
 from carnet.storage.vault.history import as_memory
+from carnet.storage.vault.watch import WHOLE_VAULT
 from carnet.system.processes import forked
 
 if TYPE_CHECKING:
@@ -405,9 +406,9 @@ class Store:
             vault, listing, lambda id: bool(self.files.with_id(id)), by, deletions
         )
         if steps := steps_by_hand(vault, done):
-            # They were there before any of Carnet's own that share their commit.
-            began = parse_time(done.began) if done.began else now()
-            change = self.changes.record_apart(by, steps, int(began.timestamp() * 1e9) - 1000)
+            # They take their place among Carnet's own changes that share their commit.
+            until = parse_time(done.followed_at) if done.followed_at else now()
+            change = self.changes.record_apart(by, steps, int(until.timestamp() * 1e9) - 1000)
             self._record(by, steps, change)
         if done.made:
             self.changes.drop_old()

@@ -19,9 +19,11 @@ from carnet.storage.store import Store
 from carnet.storage.vault.history import as_memory
 from carnet.storage.vault.objects import contents
 
-# Use changes these all the time, and none of them is a reason to keep a memory that is undone.
+# Use changes these all the time, so they do not stop an earlier edit from being undone.
 _INCIDENTAL = ("verified", "stale_after", "related", "watch")
 _MOST_SHOWN = 200
+# A session's start imports Claude Code's memory under this name. An `import` is its caller's.
+_AUTOMATIC = "process:import"
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,10 @@ def take_back(caller: Caller, change: Recorded, *, dry_run: bool) -> Undone:
 
 
 def _chosen(store: Store, reference: str | None) -> Recorded:
-    """With no reference, each undo goes one further back."""
+    """With no reference, each undo goes one further back, past the imports nobody asked for."""
     wanted, undone, purge = typed_id(reference or ""), set(), None
-    for position, change in enumerate(store.changes.newest_first()):
+    changes = (c for c in store.changes.newest_first() if wanted or c.by != _AUTOMATIC)
+    for position, change in enumerate(changes):
         if wanted and change.id.startswith(wanted) and len(wanted) > 3:
             if change.id in undone:
                 raise CarnetError("undone", f"The change {change.id} has been undone already.")
@@ -166,6 +169,8 @@ def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None
     names = [name for name in old | new if old.get(name) != new.get(name)]
     if any(present.get(n) not in (old.get(n), new.get(n)) for n in names if n not in _INCIDENTAL):
         raise _ChangedSince
+    if step.verb == "Import" and "" in names and not _is_as_made(after, now):
+        raise _ChangedSince
     # By a higher count, or another machine's copy of the mark would win the next merge.
     forgotten = mark(caller, now) | ({} if old.get("forgotten") else {"restored": True})
     marked: Fields = {"forgotten": forgotten} if "forgotten" in names else {}
@@ -182,8 +187,9 @@ def _facts(memory: Memory) -> Fields:
 
 
 def _is_as_made(made: Memory, now: Memory) -> bool:
+    """Whether nobody has changed, repeated or confirmed it. Whoever did expects it to stay."""
     first, last = _facts(made), _facts(now)
-    return all(first.get(n) == last.get(n) for n in first | last if n not in _INCIDENTAL)
+    return all(first.get(n) == last.get(n) for n in first | last if n != "related")
 
 
 def _carry_out(caller: Caller, change: Recorded, files: list[_File], changes: list[Change]) -> None:
@@ -213,7 +219,11 @@ def _report(caller: Caller, change: Recorded, files: list[_File], left: list[str
     listed = [file for file in files if file.before or file.step.id not in is_move]
     listed = [file for file in listed if is_id(file.step.id)] or listed
     reversals = [_reversal(file, file.step.id in is_move) for file in listed[:_MOST_SHOWN]]
-    notes = [f"Changed since, and left as they are: {', '.join(left[:20])}."] if left else []
+    notes = (
+        [f"Changed or repeated since, and left as they are: {', '.join(left[:20])}."]
+        if left
+        else []
+    )
     verbs = Counter(step.verb for step in change.steps if is_id(step.id) or not is_move)
     return Undone(
         status="planned",

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import dropwhile, zip_longest
 
 from carnet.domain.concerns import has_conflict_markers
 from carnet.domain.dates import format_time, now
@@ -20,6 +20,7 @@ from carnet.storage.vault.history import ids_of
 from carnet.storage.vault.journal import OUTSIDE, Event, Pending
 from carnet.storage.vault.objects import (
     EMPTY_TREE,
+    PLAIN,
     Blob,
     Difference,
     blob_sha,
@@ -41,8 +42,8 @@ class Commit:
     made: bool = False
     by_hand: list[tuple[Event, Blob | None, Blob | None]] = field(default_factory=list)
     """What was changed outside Carnet, with each file's contents before and after."""
-    began: str = ""
-    """When the first of Carnet's own changes in it was made."""
+    followed_at: str = ""
+    """When Carnet made its first change after those by hand, if it made one."""
 
 
 def commit_pending(
@@ -107,9 +108,16 @@ def commit_pending(
         for path, change in staged.items()
         if path not in own and path not in kept and not is_generated(path)
     }
-    done = Commit(began=min((event.at for event in events), default=""))
+    later = dropwhile(lambda event: event != OUTSIDE, pending.events)
+    done = Commit(followed_at=next((event.at for event in later if event.verb), ""))
+    # A person may have changed what Carnet had just written, and an undo must go back to that.
+    written = {
+        path: Blob(PLAIN, blob_sha(data)) if data else None
+        for path, data in pending.written.items()
+        if path in outside
+    }
     done.by_hand = [
-        (event, *outside[event.path])
+        (event, written.get(event.path, outside[event.path][0]), outside[event.path][1])
         for event in _events_of(vault, outside, by)
         if head or event.path != SETTINGS
     ]
