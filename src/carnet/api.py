@@ -45,7 +45,7 @@ from carnet.domain.results import (
     Undone,
 )
 from carnet.domain.text import Several
-from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.backend import Requester, local_origin
 from carnet.runtime.local import LocalBackend
 from carnet.storage.config import Home
 
@@ -60,6 +60,7 @@ class Carnet:
     `home` defaults to `CARNET_HOME` or `~/.carnet`, and `cwd` to the current folder. `project`
     (or `CARNET_PROJECT`) names the project instead of working it out from `cwd`. `actor` is who
     is recorded as the author, such as `my-agent/1.0`; by default, the person who is logged in.
+    A program that a coding agent runs is that agent, and cannot name a person as its `actor`.
     """
 
     def __init__(
@@ -70,8 +71,9 @@ class Carnet:
         project: str | None = None,
         actor: str | None = None,
     ) -> None:
-        origin = origin_at(cwd or ".", os.environ, project=project, actor=actor)
-        self._backend = LocalBackend(Home(home), lasting=True)
+        opened = Home(home)
+        origin = local_origin(opened.root, cwd or ".", project=project, actor=actor)
+        self._backend = LocalBackend(opened, lasting=True)
         self._asking = Requester(self._backend, origin)
 
     def __enter__(self) -> Self:

@@ -107,8 +107,10 @@ class Memory:
 
     @property
     def is_human_verified(self) -> bool:
+        """Only a person can pin a memory or have it stop a command, so that counts too."""
         authors = (as_text(entry.get("by")).lower() for entry in self.entries("verified"))
-        return any(author.startswith("human:") for author in authors)
+        is_marked = self.is_on("pinned") or self.is_on("stop")
+        return is_marked or any(author.startswith("human:") for author in authors)
 
     @property
     def by(self) -> str | None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from carnet.errors import CarnetError
+
 Progress = Callable[[str, int, int], None]
 """Told the stage, how much of it is done, and how much there is."""
 SignIn = Callable[[str, str], None]
@@ -20,6 +22,8 @@ class Origin:
     """None for a caller on another machine."""
     project: str | None = None
     """A name wins over what the folder says."""
+    only_project: bool = False
+    """Set by `--project`: what would otherwise cover every project keeps to this one."""
     module: str | None = None
     session: str | None = None
     """The coding client's, for a hook."""
@@ -37,3 +41,9 @@ class Origin:
     @property
     def is_human(self) -> bool:
         return self.actor.startswith("human:")
+
+    def require_person(self, action: str) -> None:
+        """Refuse an agent. `action` completes "Only a person can"."""
+        if not self.is_human:
+            where = " to do it in a terminal of their own" if self.is_command else ""
+            raise CarnetError("policy", f"Only a person can {action}. Ask the user{where}.")

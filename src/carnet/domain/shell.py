@@ -64,6 +64,11 @@ class Command:
     def program(self) -> str:
         return self.words[0].rpartition("/")[2].removesuffix(".exe") if self.words else ""
 
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether it only starts other commands, which `parse` gives after it."""
+        return self.program != "find" and bool(_script_of(self) or _wrapped_words(self))
+
 
 def commands_in(line: str) -> list[Words]:
     """Each command that the line runs, by its program's name. `sudo make` gives `make` too."""

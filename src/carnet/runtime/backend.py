@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
+from carnet.domain.agents import client_of
 from carnet.domain.origin import Origin
 from carnet.domain.results import Result
 from carnet.errors import CarnetError, disk_errors
-from carnet.storage.environment import expanded, login_name, using
+from carnet.storage.environment import expanded, login_name, using, variables
+from carnet.system.ancestors import starting_environments
 
 T = TypeVar("T")
 
@@ -54,6 +56,34 @@ def origin_at(
             folder=None if folder is None else existing_folder(expanded(folder)),
             project=project or environment.get("CARNET_PROJECT"),
         )
+
+
+def local_origin(
+    home: str | os.PathLike[str],
+    folder: str | os.PathLike[str] | None,
+    *,
+    project: str | None = None,
+    actor: str | None = None,
+) -> Origin:
+    """The origin of this very process. Under a coding client it is never a person."""
+    origin = origin_at(folder, variables(), project=project, actor=actor)
+    client = _client_above(home) if origin.is_human else None
+    return replace(origin, actor=f"{client}/shell") if client else origin
+
+
+def _client_above(home: str | os.PathLike[str]) -> str | None:
+    has_terminal = any(map(os.isatty, range(3)))
+    if client := client_of(variables(), has_terminal=has_terminal):
+        return client
+    # A script may have dropped the variables. That is harmless if it works in another home than
+    # the agent's own, as a test suite does.
+    for environment in starting_environments():
+        if client := client_of(environment, has_terminal=has_terminal):
+            with using(environment):
+                agents_home = expanded(environment.get("CARNET_HOME") or "~/.carnet")
+            if os.path.realpath(agents_home) == os.path.realpath(home):
+                return client
+    return None
 
 
 def existing_folder(path: str | Path) -> Path:

@@ -47,9 +47,8 @@ def perform(
 
 
 def _check(operation: Operation, arguments: Mapping[str, Any], origin: Origin) -> None:
-    if operation.only_a_person_can and not origin.is_human:
-        message = f"Only a person can {operation.only_a_person_can}. Ask the user."
-        raise CarnetError("policy", message)
+    if operation.only_a_person_can:
+        origin.require_person(operation.only_a_person_can)
     if origin.first_sent and not (operation.repeatable or arguments.get("dry_run")):
         raise CarnetError(
             "interrupted",

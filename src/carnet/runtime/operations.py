@@ -121,7 +121,7 @@ _OPERATIONS = [
     ),
     _long("purge", "sync.purge:purge", writes=True, only_a_person_can="purge; an agent can forget"),
     # Review
-    _read("review", "review.inbox:inbox", least_limit=0),
+    _read("review", "review.inbox:inbox", least_limit=0, only_a_person_can="review"),
     _write("confirm", "review.decide:confirm"),
     _decision("approve", "review.decide:approve"),
     _decision("reject", "review.decide:reject"),
@@ -163,7 +163,7 @@ _OPERATIONS = [
     _setting("exclude_conversations", "conversations.following:exclude"),
     # Capabilities
     _read("capabilities", "broker.catalog:list_capabilities"),
-    _read("capability", "broker.catalog:show", only_a_person_can="see all of a capability"),
+    _read("capability", "broker.catalog:show", only_a_person_can="inspect or approve this"),
     _setting("add_capability", "broker.adding:add", in_own_process=True),
     _capability("approve_capability", "broker.catalog:approve"),
     _capability("revoke_capability", "broker.catalog:revoke"),
@@ -199,7 +199,7 @@ _OPERATIONS = [
     Operation("commit", "maintenance:commit", writes=True),
     # In and out
     _long("import", "importers.run:import_at", writes=True),
-    _long("export", "export:export"),
+    _long("export", "export:export", only_a_person_can="export a vault"),
     _long("capture", "capture.sources:capture_from", writes=True),
     # Maintenance
     _long("doctor", "doctor:diagnose", writes=True),

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import io
 import json
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,17 +13,26 @@ from typing import Any, NoReturn
 import click
 
 from carnet import __version__
+from carnet.domain.origin import Origin
 from carnet.domain.results import Context, Handoffs, Listed, Recalled, Result, Resumed
 from carnet.domain.text import masked, printable
 from carnet.domain.wrappers import inert, inert_json
 from carnet.doors.cli.terminal import show
 from carnet.errors import CarnetError, disk_errors
-from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.backend import Requester, local_origin
 from carnet.runtime.daemon.backend import DaemonBackend
 from carnet.storage.home_root import home_root
 
 _USAGE_EXIT = 2
 _SENTENCE = r"-[^=\s]*\s"
+# Commands, and whole families of them, that no project bears on.
+_NO_PROJECT = {
+    *("setup", "doctor", "reindex", "embedding", "daemon", "completion", "hook", "hub"),
+    *("sync", "join", "vault", "undo", "policy", "audit", "project list"),
+    *("secret", "upstream", "connect", "disconnect", "invoke", "artifacts"),
+    *(f"capabilities {name}" for name in ("show", "add", "program", "revoke", "remove")),
+    *("conversations show", "conversations follow"),
+}
 _READ_IN_A_PROJECT = (Recalled, Listed, Resumed, Handoffs, Context)
 
 
@@ -39,6 +47,7 @@ def command(
     name: str, group: click.Group = carnet, **settings: Any
 ) -> Callable[[Callable[..., Result | None]], click.Command]:
     """Register a function that takes a `Requester` and its options, and returns a result."""
+    is_placed = takes_project(name if group is carnet else f"{group.name} {name}")
 
     def register(function: Callable[..., Result | None]) -> click.Command:
         @functools.wraps(function)
@@ -49,6 +58,10 @@ def command(
                 project or context.meta.get("project") or context.find_root().params["project"]
             )
             context.meta["project"] = project
+            if not is_placed:
+                refuse_project(project)
+            if project and options.get("all_projects") and group is not carnet:
+                raise click.UsageError("Give --project or --all-projects, but not both.")
             with requester(project) as asking, disk_errors():
                 result = function(asking, **options)
                 # A misspelt name would pass for a project of which nothing is remembered.
@@ -58,7 +71,7 @@ def command(
             report(result)
 
         made = group.command(name, **settings)(run)
-        made.params += common_options()
+        made.params += common_options(with_project=is_placed)
         assert isinstance(made, click.Command)
         return made
 
@@ -68,7 +81,12 @@ def command(
 @contextmanager
 def requester(project: str | None = None) -> Iterator[Requester]:
     with DaemonBackend(home_root()) as backend:
-        yield Requester(backend, origin_at(".", os.environ, project=project)).but(is_command=True)
+        yield Requester(backend, own_origin(project))
+
+
+def own_origin(project: str | None = None) -> Origin:
+    origin = local_origin(home_root(), ".", project=project)
+    return dataclasses.replace(origin, is_command=True, only_project=bool(project))
 
 
 def report(result: Result | None) -> None:
@@ -91,18 +109,29 @@ def family(name: str, help: str, default: str) -> click.Group:
         if not context.invoked_subcommand:
             context.invoke(group.commands[default])
 
-    group = click.Group(
-        name, callback=run, help=help, params=common_options(), invoke_without_command=True
-    )
+    params = common_options(with_project=takes_project(name))
+    group = click.Group(name, callback=run, help=help, params=params, invoke_without_command=True)
     carnet.add_command(group)
     return group
 
 
-def common_options() -> list[click.Parameter]:
+def common_options(*, with_project: bool = True) -> list[click.Parameter]:
+    """Without `with_project`, `--project` is still parsed, so that its refusal can say why."""
+    said = "Use this project, whatever the folder."
     return [
-        click.Option(["--project"], metavar="NAME", help="Use this project, whatever the folder."),
+        click.Option(["--project"], metavar="NAME", help=said, hidden=not with_project),
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
     ]
+
+
+def takes_project(path: str) -> bool:
+    """Whether `--project` means anything to this command, such as `secret set`."""
+    return _NO_PROJECT.isdisjoint([path, path.partition(" ")[0]])
+
+
+def refuse_project(project: str | None) -> None:
+    if project or click.get_current_context().find_root().params["project"]:
+        raise click.UsageError("This command is the same in every project. Leave out --project.")
 
 
 def named_project() -> str | None:

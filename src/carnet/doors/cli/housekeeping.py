@@ -4,7 +4,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from carnet.domain.results import Result
-from carnet.doors.cli.command import carnet, command, family, print_json
+from carnet.doors.cli.command import carnet, command, family, print_json, refuse_project
 from carnet.doors.cli.terminal import progress_bar
 from carnet.runtime.backend import Requester
 from carnet.runtime.daemon import control
@@ -61,6 +61,7 @@ def completion(shell: str, as_json: bool) -> None:
 
     For example, put `eval "$(carnet completion bash)"` in ~/.bashrc.
     """
+    refuse_project(None)
     completer = get_completion_class(shell)
     assert completer
     script = completer(carnet, {}, "carnet", "_CARNET_COMPLETE").source()

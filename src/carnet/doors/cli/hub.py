@@ -9,7 +9,16 @@ from typing import Any
 import click
 
 from carnet.domain.results import Backup, Changed, Result
-from carnet.doors.cli.command import agreed, carnet, common_options, print_json, report, wants_json
+from carnet.doors.cli.command import (
+    agreed,
+    carnet,
+    common_options,
+    own_origin,
+    print_json,
+    refuse_project,
+    report,
+    wants_json,
+)
 from carnet.errors import CarnetError, disk_errors
 from carnet.storage.environment import login_name
 from carnet.storage.home_root import home_root
@@ -32,8 +41,12 @@ def _command(name: str) -> Callable[[Callable[..., Result | None]], None]:
 
     def register(function: Callable[..., Result | None]) -> None:
         @functools.wraps(function)
-        def run(*, folder: str | None, as_json: bool, project: None, **options: Any) -> None:
+        def run(*, folder: str | None, as_json: bool, project: str | None, **options: Any) -> None:
             click.get_current_context().meta["json"] = as_json
+            refuse_project(project)
+            # The others print a person's token, or read or change every member's vault.
+            if name not in ("serve", "users"):
+                own_origin().require_person("administer a hub")
             if not all(map(importlib.util.find_spec, _EXTRA)):
                 raise CarnetError(
                     "missing_extra",
@@ -45,7 +58,7 @@ def _command(name: str) -> Callable[[Callable[..., Result | None]], None]:
 
         where = "The hub's folder. By default, CARNET_HUB or hub/ in Carnet's home."
         option = click.Option(["--folder"], envvar="CARNET_HUB", metavar="PATH", help=where)
-        hub.command(name)(run).params += [option, *common_options()]
+        hub.command(name)(run).params += [option, *common_options(with_project=False)]
 
     return register
 

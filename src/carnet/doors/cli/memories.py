@@ -108,6 +108,8 @@ def browse(asking: Requester, target: str | None, cursor: str | None) -> Result:
 @click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
 def list_(asking: Requester, everything: bool, limit: int | None, **given: Any) -> Result:
     """List the memories that apply here, newest first."""
+    if everything and limit is not None:
+        raise click.UsageError("Give --all or --limit, but not both.")
     if everything or limit is not None or wants_json():
         return asking.call("list", limit=limit, **given)
     return first_page(asking.get(Listed, "list", limit=200, **given))

@@ -37,6 +37,8 @@ def set_(asking: Requester, name: str) -> Result:
 @click.option("--remove", is_flag=True, help="Drop the name. The module's memories stay.")
 def module(asking: Requester, name: str, path: str, remove: bool) -> Result:
     """Name a module. PATH is from the repository's top; by default, this folder."""
+    if remove and path != ".":
+        raise click.UsageError("--remove takes only the module's name.")
     return asking.call("name_module", name=name, path=None if remove else path)
 
 

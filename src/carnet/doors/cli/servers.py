@@ -2,7 +2,7 @@
 
 import click
 
-from carnet.doors.cli.command import carnet, common_options, print_json
+from carnet.doors.cli.command import carnet, common_options, own_origin, print_json
 from carnet.errors import disk_errors
 
 
@@ -39,6 +39,7 @@ def serve(
 
     The link signs a browser in. The token is for agents, and cannot approve or administer anything.
     """
+    own_origin().require_person("run the dashboard, whose link signs in as them")
     from carnet.doors.web.app import serve
     from carnet.storage.config import Home
 

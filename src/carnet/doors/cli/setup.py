@@ -69,6 +69,7 @@ def setup(
     from carnet.features.clients.setup import Setup, short
     from carnet.storage.config import Home
 
+    asking.origin.require_person("change how Carnet is set up")
     if remove and (importing or remote or conversations):
         raise click.UsageError("--remove cannot go with --import, --remote or --conversations.")
     work = Setup(Home(), [name.lower() for name in names], remove=remove)

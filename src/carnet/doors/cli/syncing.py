@@ -1,11 +1,12 @@
 """`carnet sync`, `carnet join` and `carnet vault`."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
 
-from carnet.domain.results import Result
+from carnet.domain.results import Result, Synced
 from carnet.doors.cli.command import command, family, wants_json
 from carnet.doors.cli.terminal import text_or_input
 from carnet.errors import CarnetError
@@ -27,7 +28,11 @@ def sync(asking: Requester, remote: str | None, vault: str | None, status: bool)
     if status and remote:
         raise click.UsageError("--status changes nothing, so it cannot go with --remote.")
     if status:
-        return asking.call("sync_status")
+        found = asking.get(Synced, "sync_status")
+        named = [own for own in found.vaults if not vault or own.name == vault.strip().lower()]
+        if not named:
+            raise CarnetError("not_found", f"There is no vault {vault}. See `carnet vault list`.")
+        return replace(found, vaults=named)
     return asking.call("sync", remote=remote, vault=vault, prompts=_may_prompt())
 
 

@@ -12,7 +12,7 @@ from carnet.domain.replies.parts import counted, entry_line
 from carnet.domain.results import Browsed, Changed, Result, Undone
 from carnet.domain.text import printable
 from carnet.doors.cli import options
-from carnet.doors.cli.command import agreed, command, wants_json
+from carnet.doors.cli.command import agreed, command, named_project, wants_json
 from carnet.errors import CarnetError
 from carnet.runtime.backend import Requester
 
@@ -25,7 +25,7 @@ def _selecting(function: Callable[..., Result]) -> Callable[..., Result]:
         _dry_run_option,
         click.option("--deleted", is_flag=True, help="The files whose deletion is held back."),
         click.option("--source", metavar="PATH", help="All from this file, folder or URL."),
-        click.option("--tag", help="All with this tag, in every project."),
+        click.option("--tag", help="All with this tag, in every project unless one is named."),
         click.argument("ids", metavar="[ID...]", nargs=-1, shell_complete=options.complete_id),
     ):
         function = option(function)
@@ -39,11 +39,14 @@ def forget(
     asking: Requester, ids: tuple[str, ...], purge: bool, yes: bool, dry_run: bool, **which: Any
 ) -> Result:
     """Stop using memories. `restore` brings them back, unless they were purged."""
-    if dry_run or not purge:
+    if not purge:
         question = "Delete {} on every machine?" if which["deleted"] else "Forget {}?"
         return _after_showing(asking, "forget", question, ids, which, yes, dry_run)
-    if _names_many(ids, which):
-        plan = asking.get(Changed, "forget", ids=ids, **which, dry_run=True)
+    asking.origin.require_person("purge; an agent can forget")
+    if _names_many(ids, which) or dry_run or named_project():
+        plan = asking.get(Changed, "forget", ids=ids, **which, with_forgotten=True, dry_run=True)
+        if dry_run:
+            return plan
         ids, what = tuple(plan.ids), counted(len(plan.ids), "memory", "memories")
         _show_first(plan)
     else:

@@ -21,13 +21,13 @@ _SESSION: Events = {
 EVENTS: dict[str, Events] = {
     "claude-code": {
         **_SESSION,
-        "PreToolUse": ("attempt", "Bash"),
+        "PreToolUse": ("attempt", "Bash|Edit|MultiEdit|Write"),
         "PostToolUse": ("tool", "Read|Edit|MultiEdit|Write|NotebookEdit|Bash"),
         "PostToolUseFailure": ("tool", ""),
     },
     "codex": {
         **_SESSION,
-        "PreToolUse": ("attempt", "Bash"),
+        "PreToolUse": ("attempt", "Bash|apply_patch"),
         "PostToolUse": ("tool", "Bash|apply_patch"),
     },
     # VS Code applies no matchers.
@@ -35,7 +35,7 @@ EVENTS: dict[str, Events] = {
     "gemini": {
         "SessionStart": ("start", ""),
         "BeforeAgent": ("prompt", ""),
-        "BeforeTool": ("attempt", "run_shell_command"),
+        "BeforeTool": ("attempt", "write_file|replace|run_shell_command"),
         "AfterTool": ("tool", "read_file|write_file|replace|run_shell_command"),
         "AfterAgent": ("stop", ""),
     },
@@ -43,14 +43,14 @@ EVENTS: dict[str, Events] = {
         "sessionStart": ("start", ""),
         "subagentStart": ("subagent", ""),
         "userPromptSubmitted": ("prompt", ""),
-        "preToolUse": ("attempt", "bash|powershell"),
+        "preToolUse": ("attempt", "edit|create|apply_patch|bash|powershell"),
         "postToolUse": ("tool", "view|edit|create|apply_patch|bash|powershell"),
         "postToolUseFailure": ("tool", ""),
         "agentStop": ("stop", ""),
     },
     "cursor": {
         "sessionStart": ("start", ""),
-        "preToolUse": ("attempt", "Shell"),
+        "preToolUse": ("attempt", "Write|Shell"),
         "postToolUse": ("tool", "Read|Write|Shell"),
         "postToolUseFailure": ("tool", ""),
         "stop": ("stop", ""),
@@ -69,7 +69,10 @@ EVENTS: dict[str, Events] = {
     },
     "antigravity": {
         "PreInvocation": ("prompt", ""),
-        "PreToolUse": ("attempt", "run_command"),
+        "PreToolUse": (
+            "attempt",
+            "write_to_file|replace_file_content|multi_replace_file_content|run_command",
+        ),
         "PostToolUse": (
             "tool",
             "view_file|write_to_file|replace_file_content|multi_replace_file_content|run_command",

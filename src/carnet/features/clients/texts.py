@@ -85,7 +85,7 @@ export const Carnet = async ({ directory }) => {
       if (text) part.text += "\\n\\n" + text
     },
     "tool.execute.before": async ({ tool, sessionID }, { args }) => {
-      if (tool !== "bash") return
+      if (tool === "read" || !TOOLS.includes(tool)) return
       const call = { session_id: sessionID, cwd: directory, tool_name: tool, tool_input: args }
       const text = await hook("attempt", call)
       if (text) throw new Error(text)

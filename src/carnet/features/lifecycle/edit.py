@@ -23,7 +23,7 @@ from carnet.features.remember.triggers import check_marks, checked_command, chec
 
 
 def editable(caller: Caller, id: str) -> Editable:
-    memory = caller.find(id)
+    memory = caller.find_here(id)
     return Editable(memory=caller.entry(memory), version=version_of(memory))
 
 
@@ -48,7 +48,7 @@ def edit(
     """`seen` is the version that the editor started from, to be sure that it still stands."""
     store = caller.store
     with store.saving():
-        memory = caller.find(id)
+        memory = caller.find_here(id)
         if seen is not None and seen != version_of(memory):
             raise CarnetError(
                 "changed",
@@ -86,7 +86,8 @@ def edit(
             return changed(caller, "unchanged", [memory])
         if since := memory.date if is_same_fact else _holds_since(memory, text):
             fields.setdefault("valid_from", format_time(since))
-        fields["generated"] = {"by": caller.actor, "at": format_time(now())}
+        author = caller.actor if _takes_over(caller, memory, text, fields) else memory.by
+        fields["generated"] = ({"by": author} if author else {}) | {"at": format_time(now())}
         if pin or stop:
             so_far = replace(memory, fields=memory.fields | fields)
             fields["verified"] = confirmation(caller, so_far)["verified"]
@@ -99,6 +100,18 @@ def edit(
         if caller.is_human and text is not None:
             store.admit(edited)
     return changed(caller, "pending" if held else "edited", [memory], *filter(None, [held]))
+
+
+def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields) -> bool:
+    """Whether the editor becomes the author.
+
+    A person does so only by saying something else. An agent does so by any change to what is
+    delivered or when, or its choice would pass for the person's.
+    """
+    if caller.is_human:
+        return text is not None and not is_rewording(memory.body, text)
+    changes = {name for name, value in fields.items() if value != memory.fields.get(name)}
+    return text not in (None, memory.body) or bool(changes - {"tags", "find_by", "valid_from"})
 
 
 def _without_the_old_text(caller: Caller, memory: Memory) -> Fields:

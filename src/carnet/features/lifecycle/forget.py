@@ -6,7 +6,7 @@ from dataclasses import replace
 from carnet.domain.dates import format_time, now
 from carnet.domain.frontmatter import Fields
 from carnet.domain.layout import PERSONAL
-from carnet.domain.memory import Memory
+from carnet.domain.memory import Memory, as_text
 from carnet.domain.results import Changed
 from carnet.domain.text import digest
 from carnet.errors import CarnetError
@@ -55,6 +55,10 @@ def restore(caller: Caller, ids: Sequence[str]) -> Changed:
                     f"{memory.id} is {memory.state}, not forgotten: nothing to restore. "
                     "`carnet undo` takes back an edit or a replacement.",
                 )
+            # A mark with no author was typed into the file.
+            by = next((as_text(entry.get("by")) for entry in memory.entries("forgotten")), "")
+            if not by or by.startswith("human:") or protection(caller, memory):
+                caller.origin.require_person(f"restore {memory.id}")
             fields = {"forgotten": mark(caller, memory) | {"restored": True}}
             changes.append(caller.store.revision(memory, "Restore", fields))
         caller.store.save(changes, caller.actor)
@@ -91,7 +95,7 @@ def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
     """All of them or an error, so that a mistyped id changes nothing."""
     if not ids:
         raise CarnetError("invalid", "Give the id of a memory.")
-    return list({memory.id: memory for memory in map(caller.find, ids)}.values())
+    return list({memory.id: memory for memory in map(caller.find_here, ids)}.values())
 
 
 def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:

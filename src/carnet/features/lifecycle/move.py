@@ -32,7 +32,9 @@ def move(
     if not (scope or module or vault) and topic is None:
         raise CarnetError("invalid", "Say where to: give a scope, a module, a topic or a vault.")
     with caller.store.writing():
-        memories = find_all(caller, ids)
+        # Here `--project` says where to.
+        anywhere = replace(caller, origin=replace(caller.origin, only_project=False))
+        memories = find_all(anywhere, ids)
         for memory in memories:
             _check(caller, memory, vault)
         to_scope = caller.scope(scope, module) if scope or module else None

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from carnet.domain.dates import format_time
 from carnet.domain.ids import typed_id
-from carnet.domain.layout import CATALOG, PERSONAL, forwarding_note, sibling
+from carnet.domain.layout import CATALOG, PERSONAL, forwarding_note, scope_of, sibling
 from carnet.domain.memory import Memory
 from carnet.domain.results import Changed, Entry, History, Listed, Version
 from carnet.domain.secrets import find_secret
@@ -39,7 +39,7 @@ def history(caller: Caller, id: str) -> History:
     store = caller.store
     current = present(caller, id)
     former = [version for vault in _vaults(caller) for version in _former(store, vault)]
-    memory = current or _among(_deleted(store, former), id).memory
+    memory = caller.find_here(id) if current else _among(_deleted(store, former), id).memory
     paths, own = {memory.path}, {_sha_of(store, memory)}
     # A file with no written id is followed through renames by its unchanged contents.
     for _ in range(2):
@@ -110,7 +110,12 @@ def settle_deletions(
             store.reconcile(vault)
             held = deletions.held(vault)
             named = ids_of(vault, held)
-            held = {path: blob for path, blob in held.items() if not only or named[path] in only}
+            held = {
+                path: blob
+                for path, blob in held.items()
+                if (not only or named[path] in only)
+                and (not caller.origin.only_project or caller.is_at_home(scope_of(path)))
+            }
             ids += (named[path] for path in held)
             paths += [str(vault.root / path) for path in held]
             if dry_run:
@@ -139,8 +144,7 @@ def _put_back(caller: Caller, vault: Vault, held: dict[str, Blob], ids: dict[str
 
 def _vaults(caller: Caller) -> list[Vault]:
     # The past has drafts and forgotten texts in it, which agents are not shown.
-    if not caller.is_human:
-        raise CarnetError("policy", "Only a person can look at what was deleted. Ask the user.")
+    caller.origin.require_person("look at what was deleted")
     return [vault for vault in caller.store.vaults.values() if vault.git.folder.is_dir()]
 
 

@@ -1,4 +1,4 @@
-"""Forgetting and restoring many memories at once, in every project."""
+"""Forgetting and restoring many memories at once."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -21,6 +21,8 @@ class Selection:
     dry_run: bool = False
     deleted: bool = False
     """The files whose deletion is held back: all, or those with the `ids`."""
+    with_forgotten: bool = False
+    """For planning a purge, which has to reach what is forgotten already."""
 
     def __post_init__(self) -> None:
         if self.is_filter and (self.ids or self.deleted):
@@ -34,7 +36,8 @@ class Selection:
 def forget_all(caller: Caller, which: Selection) -> Changed:
     if which.deleted:
         return settle_deletions(caller, which.ids, restore=False, dry_run=which.dry_run)
-    return _apply(forget, caller, which, ("current", "outdated", "draft"))
+    states: tuple[State, ...] = ("current", "outdated", "draft")
+    return _apply(forget, caller, which, (*states, "forgotten") if which.with_forgotten else states)
 
 
 def restore_all(caller: Caller, which: Selection) -> Changed:
@@ -64,7 +67,7 @@ def _selected(caller: Caller, which: Selection, states: tuple[State, ...]) -> li
         memory
         for state in states
         for memory in store.files.seen(visibility, state)
-        if not store.config.vaults[memory.vault].read_only
+        if not store.config.vaults[memory.vault].read_only and caller.covers(memory)
     ]
     found = list(filter(Filter(tag=which.tag, source=which.source).test(caller), found))
     if not found:

@@ -22,6 +22,10 @@ from carnet.storage.index.files import Visibility
 from carnet.storage.saving import Change
 from carnet.storage.store import Store
 
+_WITHHELD = "(not shown to agents)"
+# The fields of a draft or a forgotten memory that hold none of its author's words.
+_SHOWN_ANYWAY = ("type", "status", "forgotten", "valid_from", "generated")
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -147,6 +151,10 @@ class Caller:
         """Whether it is this very project's, so that its paths are this repository's."""
         return bool(self.project and scope.project in self.project.folders)
 
+    def covers(self, memory: Memory) -> bool:
+        """Whether a command over many memories takes in this one, given its `--project`."""
+        return not self.origin.only_project or self.is_at_home(memory.scope)
+
     def project_of(self, folder: str) -> Project:
         here = self.project
         return here if here and folder in here.folders else self.projects.in_folder(folder)
@@ -186,8 +194,23 @@ class Caller:
             )
         return min(found, key=lambda memory: (memory.state != "current", memory.vault != PERSONAL))
 
+    def find_here(self, reference: str) -> Memory:
+        """Like `find`, but a memory that is foreign to the `--project` given is an error."""
+        memory = self.find(reference)
+        own, projects = memory.scope.project, self.visibility().projects or ()
+        if self.origin.only_project and own and own not in projects:
+            raise CarnetError(
+                "not_found",
+                f"{memory.id} belongs to the project {self.project_of(own).name}. "
+                "Name that one, or leave out --project.",
+            )
+        return memory
+
     def entry(self, memory: Memory) -> Entry:
         scope = memory.scope
+        if memory.state in ("forgotten", "draft") and not self.is_human:
+            shown = {name: memory.fields[name] for name in _SHOWN_ANYWAY if name in memory.fields}
+            memory = replace(memory, fields=shown | {"title": _WITHHELD}, body=_WITHHELD)
         return Entry(
             id=memory.id,
             text=memory.content,

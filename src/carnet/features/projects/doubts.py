@@ -22,8 +22,8 @@ def doubts(caller: Caller, *, writes: bool) -> list[str]:
         ]
     if not caller.origin.folder:
         return []
-    if caller.is_human:
-        # A person sees where they are, and a command warns them of a misspelt name.
+    if caller.is_human or caller.origin.is_command:
+        # A person or a shell knows its own folder, and a command warns them of a misspelt name.
         return [_NO_PROJECT] if writes and caller.origin.is_command and not caller.project else []
     if named and not known.named(named):
         return [f"Until now, {unknown_name(caller, named)} Or pass cwd, the repository's folder."]

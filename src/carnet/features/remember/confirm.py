@@ -12,6 +12,7 @@ from carnet.features.projects.rot import gone_files
 from carnet.features.projects.watched import renewed
 
 _MOST_SOURCES = 20
+_AN_AGENT_MAY_ADD = ("verified", "sources", "tags", "find_by")
 
 
 def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -> Fields:
@@ -40,6 +41,9 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
     if repeat:
         watched = {e.get("path"): e for e in [*(fields["watch"] or ()), *repeat.entries("watch")]}
         fields |= absorbed(memory, repeat) | {"watch": list(watched.values()) or None}
+    if memory.is_human_verified and not caller.is_human:
+        # When it is next looked at, and when it arrives, is for the person to say.
+        return {name: value for name, value in fields.items() if name in _AN_AGENT_MAY_ADD}
     return fields
 
 

@@ -146,12 +146,9 @@ def _onto_copy(
     if not caller.is_human and objection(caller, new) and not losers:
         return Plan("duplicate", copy)
     fields = confirmation(caller, copy, new)
-    if deadline:
+    may_change = caller.is_human or not copy.is_human_verified
+    if deadline and may_change:
         fields["stale_after"] = new.fields["stale_after"]
-    if not caller.is_human and copy.is_human_verified:
-        # When it is next looked at, and for which files, is for the person to say.
-        del fields["stale_after"], fields["watch"]
-        fields = {name: v for name, v in fields.items() if name not in ("paths", "commands")}
     if added := [id for id in new.ids("overrides") if id not in copy.ids("overrides")]:
         fields |= {name: [*copy.ids(name), *added] for name in ("overrides", "related")}
     if apart := [id for id in new.ids("distinct_from") if id != copy.id]:
@@ -161,7 +158,7 @@ def _onto_copy(
         del fields["verified"]
     fields |= {"key": new.key} if new.key and not copy.key else {}
     fields |= heading_gained(caller, copy, new)
-    if losers and copy.type == infer_type(copy.body):
+    if losers and may_change and copy.type == infer_type(copy.body):
         # Its own was only guessed.
         fields["type"] = new.type
     changes = supersession(
