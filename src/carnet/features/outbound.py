@@ -47,6 +47,8 @@ def _route(url: str) -> tuple[str, str | None, str | None]:
         return given.get(f"{name}_proxy", given.get(f"{name.upper()}_PROXY", ""))
 
     proxy = setting(parts.scheme) or setting("all")
+    # GNOME exports its proxy so, and the HTTP client knows only the scheme with a version.
+    proxy = proxy.replace("socks://", "socks5://", 1)
     # No proxy sees plain HTTP to this machine.
     if is_loopback(parts.hostname or "") or proxy_bypass_environment(
         parts.netloc, {"no": setting("no")}

@@ -106,6 +106,10 @@ def convert(folder: Path) -> bytes:
 def _download(name: str) -> Path:
     from huggingface_hub import hf_hub_download, model_info
 
+    # GNOME exports its proxy so, and the HTTP client knows only the scheme with a version.
+    for variable, value in list(os.environ.items()):
+        if variable.lower().endswith("_proxy") and value.startswith("socks://"):
+            os.environ[variable] = value.replace("socks", "socks5", 1)
     try:
         # A download retries for minutes without a network, whereas this gives up quickly.
         info = model_info(name, timeout=_PROBE_SECONDS)
