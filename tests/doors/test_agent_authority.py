@@ -183,13 +183,13 @@ def persons_part(person):
         or m.pinned
         or m.stops
     }
-    events = person.audit(by="human", limit=1000).events
+    events = person.audit(limit=1000).events
     return {
         "marked": marked,
         "current": RULE in person.context().text,
         "held": DRAFT in [m.text for m in person.list(state="draft").memories],
         "forgotten": FORGOTTEN in [m.text for m in person.list(state="forgotten").memories],
-        "changes": [event for event in events if event.change],
+        "changes": [event for event in events if event.change and event.by.startswith("human:")],
         "capabilities": [(c.name, c.state) for c in person.capabilities().capabilities],
         "vaults": [(v.name, v.remote) for v in person.sync_status(ask_remotes=False).vaults],
         "settings": with_store(person, lambda store: store.home.config_file.exists()),
@@ -201,10 +201,10 @@ def test_no_command_of_an_agent_s_does_what_only_a_person_may(
 ):
     before = persons_part(person)
     monkeypatch.chdir(repository)
+    monkeypatch.setenv("CLAUDECODE", "1")
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"typed")))
     for line in COMMANDS:
-        with monkeypatch.context() as shell, pytest.raises(SystemExit) as ended:
-            shell.setenv("CLAUDECODE", "1")
+        with pytest.raises(SystemExit) as ended:
             main(shlex.split(line.lstrip("! ").format(**names)))
         said = "".join(capsys.readouterr())
         assert ended.value.code != 2, said

@@ -85,3 +85,12 @@ def test_the_status_of_one_vault_leaves_out_the_others(run, remote):
     run(f"vault add team {remote}")
     assert [vault["name"] for vault in run("sync --status --vault team")["vaults"]] == ["team"]
     assert run("sync --status --vault other", code=1)["error"]["code"] == "not_found"
+
+
+def test_a_repeat_takes_the_type_and_title_that_it_is_given(run):
+    id = run("remember 'The port is 80'")["id"]
+    again = run("remember 'The port is 80' --type convention --title Ports")
+    assert (again["status"], again["type"]) == ("duplicate", "convention")
+    run("remember 'The port is 80'")
+    kept = run(f"browse {id}")["memory"]
+    assert (kept["type"], kept["title"]) == ("convention", "Ports")

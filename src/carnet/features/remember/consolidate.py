@@ -10,9 +10,11 @@ from carnet.domain.facts import split_heading
 from carnet.domain.frontmatter import Fields
 from carnet.domain.kinds import infer_type
 from carnet.domain.layout import PERSONAL
-from carnet.domain.memory import Memory, differ_as_code, fingerprint
+from carnet.domain.memory import Memory, differ_as_code, fingerprint, is_title_of
+from carnet.domain.standing import is_a_person_s
 from carnet.domain.text import one_line
 from carnet.errors import CarnetError
+from carnet.features.projects.branches import UNTIED
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.lineage import latest, overriders
 from carnet.features.recall.precedence import rivals
@@ -161,17 +163,34 @@ def _onto_copy(
     if losers and may_change and copy.type == infer_type(copy.body):
         # Its own was only guessed.
         fields["type"] = new.type
+    if may_change and not losers:
+        fields |= _chosen_anew(caller, new, copy)
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added or apart else "Confirmation"
     )
-    gained = {
-        name: fields[name] for name in ("paths", "commands", "pinned", "stop") if name in fields
-    }
+    shown = ("type", "paths", "commands", "pinned", "stop")
+    gained = {name: fields[name] for name in shown if name in fields}
     copy = replace(
         copy, fields=copy.fields | gained | {"overrides": [*copy.ids("overrides"), *added]}
     )
     said = [f"It is kept apart from {', '.join(apart)}, on every machine."] * bool(apart)
     return Plan("superseded" if losers else "duplicate", copy, changes, losers, said)
+
+
+def _chosen_anew(caller: Caller, new: Memory, copy: Memory) -> Fields:
+    """The type, title and branch that a repeat was given, as against those that were inferred.
+
+    An agent only fills in what nobody had chosen, or repeats would change them back and forth.
+    """
+    fields: Fields = {}
+    is_open = copy.type == infer_type(copy.body) and not is_a_person_s(copy)
+    if new.type != infer_type(new.body) and (caller.is_human or is_open):
+        fields["type"] = new.type
+    if caller.is_human and not is_title_of(new.text("title"), new.body):
+        fields["title"] = new.text("title")
+    if caller.is_human and "on_branch" in new.fields:
+        fields |= {name: new.fields.get(name) for name in UNTIED}
+    return fields
 
 
 def heading_gained(caller: Caller, copy: Memory, new: Memory) -> Fields:
