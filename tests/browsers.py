@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -42,6 +43,16 @@ def browsing(base, *also_allowed):
         yield page
         browser.close()
     assert faults == []
+
+
+def plain(url):
+    """An address without the secret prefix of the browser's session."""
+    return re.sub(r"/s/[0-9a-f]{32}", "", url)
+
+
+def in_session(page, path):
+    """A page's address under that prefix, where it is answered at once."""
+    return page.evaluate("localStorage.prefix") + plain(path)
 
 
 def press(page, name, within=None):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from browsers import IN_A_BROWSER, browsing, press
+from browsers import IN_A_BROWSER, browsing, in_session, plain, press
 from carnet import Carnet
 from carnet.storage.artifacts import Artifacts
 from carnet.storage.config import Home
@@ -129,11 +129,11 @@ def test_hostile_text_stays_text_in_every_field(page, home):
     seen = set()
     while waiting:
         seen.add(path := waiting.pop())
-        assert page.goto(path).status in (200, 404), path
+        assert page.goto(in_session(page, path)).status in (200, 404), path
         assert page.locator("main :is(img, script, #x, [onerror])").count() == 0, path
         links = page.eval_on_selector_all("a", "all => all.map(a => a.getAttribute('href'))")
         assert all(link.startswith(("/", "#", "http://127.0.0.1:1/")) for link in links), path
-        pages = (link.partition("#")[0] for link in links if link.startswith("/"))
+        pages = (plain(link).partition("#")[0] for link in links if link.startswith("/"))
         waiting |= {link for link in pages if "download" not in link and link.count("=") < 3} - seen
     assert len(seen) > 20
     page.goto(f"/memory/{id}")

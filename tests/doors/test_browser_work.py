@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from browsers import IN_A_BROWSER, browsing, faults_of, press, serious_faults
+from browsers import IN_A_BROWSER, browsing, faults_of, in_session, press, serious_faults
 from carnet.doors.web.app import ROUTES
 from carnet.storage.artifacts import Artifacts
 from carnet.storage.config import Home
@@ -271,7 +271,10 @@ def test_understanding_what_happened(page, home, open_memory, repository):
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert download.value.path().read_bytes() == b"<script>1</script>"
-    assert (page.goto("/nowhere").status, page.inner_text("h1")) == (404, "There is no such page")
+    assert (page.goto(in_session(page, "/nowhere")).status, page.inner_text("h1")) == (
+        404,
+        "There is no such page",
+    )
 
 
 def test_the_check_of_accessibility_finds_a_fault_in_either_theme():
@@ -296,7 +299,7 @@ def test_no_page_has_a_serious_fault_of_accessibility(page, home, memory):
     paths += " /preview /conversations /conversations?q=hello /capabilities /artifacts /audit"
     paths += f" /memory/{ids.corrected}?done=saved&change=abcd /artifacts/{ids.artifact}"
     paths += f" /conversations/{talk}?at=0 /handoffs/{handoff} /settings"
-    assert [path for path in paths.split() if not page.request.get(path).ok] == []
+    assert [path for path in paths.split() if not page.request.get(in_session(page, path)).ok] == []
     left_out = {
         route.path
         for route in ROUTES
@@ -354,7 +357,7 @@ def test_working_on_a_hub(tmp_path):
 
         page.goto("/audit?action=move")
         assert page.locator("td", has_text="move").count() >= 2
-        assert (page.goto("/nowhere").status, page.inner_text("h1")) == (
+        assert (page.goto(in_session(page, "/nowhere")).status, page.inner_text("h1")) == (
             404,
             "There is no such page",
         )

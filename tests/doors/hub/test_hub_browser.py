@@ -4,7 +4,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from browsers import IN_A_BROWSER, browsing, press, serious_faults
+from browsers import IN_A_BROWSER, browsing, plain, press, serious_faults
 
 pytestmark = IN_A_BROWSER
 
@@ -70,7 +70,7 @@ def test_signing_in_returns_to_the_page_or_the_invitation(page, hub, owner, team
     sign_in(page, "a slip", address)
     assert "does not sign in" in page.get_by_role("alert").inner_text()
     sign_in(page, member.token)
-    assert page.url == hub.url + address
+    assert plain(page.url) == hub.url + address
 
     press(page, "Sign out")
     page.goto(owner.invitation(team, "reader")["url"])

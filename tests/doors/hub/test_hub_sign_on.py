@@ -14,7 +14,7 @@ import httpx2
 import pytest
 from sqlalchemy import update
 
-from browsers import IN_A_BROWSER, browsing, press, serious_faults
+from browsers import IN_A_BROWSER, browsing, plain, press, serious_faults
 from carnet.doors.hub.accounts import schema
 from carnet.doors.hub.accounts.database import Database
 from carnet.doors.hub.settings import HubSettings
@@ -147,7 +147,7 @@ class TestInABrowser:
         page.goto(address := "/explore?q=ship+%26+%E6%9D%8E&vault=platform")
         page.get_by_role("link", name="Sign in with Acme ID").click()
         self.log_in(page, company.person(name="李明", groups=["开发"]))
-        assert (page.url, page.inner_text(".account span")) == (hub.url + address, "李明")
+        assert (plain(page.url), page.inner_text(".account span")) == (hub.url + address, "李明")
 
         page.goto("/tokens")
         assert f"carnet join {hub.url}" in page.inner_text("main")

@@ -10,8 +10,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp
 
-from carnet.doors.web.guard import Guard, Guest, cookie_name, is_from_elsewhere, is_key
+from carnet.doors.web.guard import Guard, Guest, is_from_elsewhere, is_key
 from carnet.doors.web.pages import PageRequest
+from carnet.doors.web.sessions import session_secret, start_session
 from carnet.runtime.backend import Requester
 from carnet.storage.config import Home
 
@@ -59,7 +60,7 @@ class LocalGuard(Guard):
             return PlainTextResponse("Requests from other sites are refused.", 403)
         if request.scope["path"].rstrip("/") == "/mcp":
             return self._refusal_of_agent(request)
-        is_signed_in = is_key(request.cookies.get(cookie_name(request)), self._keys.cookie)
+        is_signed_in = is_key(session_secret(request), self._keys.cookie)
         request.state.guest = self._guest if is_signed_in else None
         request.state.agent_token = self._keys.agent
         is_link = request.method != "POST" and "token" in request.query_params
@@ -76,8 +77,4 @@ class LocalGuard(Guard):
         asked = PageRequest(request, request.query_params)
         if not is_key(asked["token"].rpartition("token=")[2].strip(), self._keys.sign_in):
             return asked.show("sign_in", 401, refused=True)
-        response = RedirectResponse("/", 303)
-        secure = request.url.scheme == "https"
-        name = cookie_name(request)
-        response.set_cookie(name, self._keys.cookie, httponly=True, samesite="lax", secure=secure)
-        return response
+        return start_session(request, RedirectResponse("/", 303), self._keys.cookie)

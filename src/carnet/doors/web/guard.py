@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from carnet.doors.web.sessions import take_prefix
 from carnet.runtime.backend import Requester
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -60,8 +61,11 @@ class Guard(ABC):
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                if headers.get("location", "").startswith("/"):
+                    headers["location"] = scope["state"]["prefix"] + headers["location"]
             await send(message)
 
+        take_prefix(scope)
         request, waiting = Request(scope, receive), list[Message]()
         refusal = await self.refusal(request)
         if not refusal and not self.is_streamed(request):
@@ -86,11 +90,6 @@ def is_key(given: str | None, key: str) -> bool:
 def is_from_elsewhere(request: Request) -> bool:
     host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
     return origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}")
-
-
-def cookie_name(request: Request) -> str:
-    # Browsers do not keep one port's cookies from another's.
-    return f"carnet-{request.url.port or 80}"
 
 
 async def _bounded_body(request: Request) -> bytes | None:

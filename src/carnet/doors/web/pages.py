@@ -26,6 +26,7 @@ from carnet.domain.views import LastChange
 from carnet.doors.web.guard import Guest, is_key
 from carnet.doors.web.markup import difference, markdown
 from carnet.doors.web.repeats import once
+from carnet.doors.web.sessions import with_prefixed_links
 from carnet.errors import CarnetError
 from carnet.runtime.backend import Requester
 
@@ -179,7 +180,11 @@ class PageRequest:
 
     def show(self, template: str, status: int = 200, /, **values: Any) -> Response:
         done = self.request.query_params.get("done")
+        is_get = self.request.method == "GET"
         common = {
+            "prefix": self.request.state.prefix,
+            # For session.js: whether to keep the prefix, or to try this page under a kept one.
+            "session": "open" if self.guest else "sought" if is_get else "",
             "csrf": self.guest.form_key if self.guest else "",
             "hub": self.hub_url,
             "entrance": getattr(self.request.state, "entrance", None),
@@ -192,9 +197,8 @@ class PageRequest:
             "error": None,
             "unsaved": "",
         }
-        return HTMLResponse(
-            _TEMPLATES.get_template(f"{template}.html").render(common | values), status
-        )
+        html = _TEMPLATES.get_template(f"{template}.html").render(common | values)
+        return HTMLResponse(with_prefixed_links(self.request, html), status)
 
 
 def onwards(path: str, done: str, **query: str) -> Response:

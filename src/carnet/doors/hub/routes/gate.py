@@ -18,7 +18,8 @@ from carnet.doors.hub.accounts import tokens
 from carnet.doors.hub.backend import hub_requester
 from carnet.doors.hub.replica import Replica
 from carnet.doors.hub.routes.entrance import Entrance, lapse
-from carnet.doors.web.guard import Guard, Guest, cookie_name, is_from_elsewhere
+from carnet.doors.web.guard import Guard, Guest, is_from_elsewhere
+from carnet.doors.web.sessions import session_secret
 from carnet.errors import CarnetError
 
 # Git asks once without credentials before each exchange, and an office may share one address.
@@ -95,7 +96,7 @@ class Gate(Guard):
         is_own = request.headers.get("origin") == self._url
         if door not in _OAUTH and is_from_elsewhere(request) and not is_own:
             return self.error(request, "Requests from other sites are refused.", 403)
-        secret = _credential(request) if door in _ACCEPTED else _cookie(request)
+        secret = _credential(request) if door in _ACCEPTED else session_secret(request)
         try:
             database = self._replica.hub.database
             access = (
@@ -141,10 +142,6 @@ class Gate(Guard):
 
 def _door(request: Request) -> str:
     return str(request.scope["path"].lstrip("/").partition("/")[0])
-
-
-def _cookie(request: Request) -> str | None:
-    return request.cookies.get(cookie_name(request))
 
 
 def _credential(request: Request) -> str | None:

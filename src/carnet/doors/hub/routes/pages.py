@@ -9,8 +9,8 @@ from carnet.doors.hub.access import ROLES, Access
 from carnet.doors.hub.accounts import invitations, teams
 from carnet.doors.hub.accounts.trail import spelled
 from carnet.doors.hub.hub import Hub
-from carnet.doors.web.guard import cookie_name
 from carnet.doors.web.pages import PageRequest, onwards, page
+from carnet.doors.web.sessions import session_secret
 from carnet.errors import CarnetError
 
 PAGES: list[Route] = []
@@ -22,7 +22,8 @@ def caller(asked: PageRequest) -> tuple[Hub, Access]:
 
 def secret_of_form(asked: PageRequest) -> str:
     """Digits that only this browser gets, and gets again on any replica if it resends the form."""
-    session = asked.request.cookies[cookie_name(asked.request)]
+    session = session_secret(asked.request)
+    assert session
     form = f"{asked.address} {asked.given}"
     return hmac.new(session.encode(), form.encode(), "sha256").hexdigest() if asked["once"] else ""
 

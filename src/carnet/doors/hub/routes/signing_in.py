@@ -12,12 +12,14 @@ from starlette.routing import Route
 from carnet.domain.layout import PERSONAL
 from carnet.doors.hub.access import hashed
 from carnet.doors.hub.accounts import invitations, tokens
+from carnet.doors.hub.accounts.expiry import BROWSER_SECONDS
 from carnet.doors.hub.replica import unrevealed
-from carnet.doors.hub.routes.entrance import lapse, own_page, with_session
+from carnet.doors.hub.routes.entrance import lapse, own_page
 from carnet.doors.hub.routes.pages import PAGES, caller
-from carnet.doors.web.guard import cookie_name, is_key
+from carnet.doors.web.guard import is_key
 from carnet.doors.web.pages import Page, PageRequest, page, status_of
 from carnet.doors.web.repeats import once
+from carnet.doors.web.sessions import choose_prefix, end_session, start_session
 from carnet.errors import CarnetError
 
 
@@ -35,7 +37,8 @@ def public(path: str, method: str = "GET") -> Callable[[Page], Page]:
                         return await once(asked.address.encode() + await request.body(), act)
                     return await act()
             except CarnetError as error:
-                return asked.show("turned_away", status_of(error), reason=error.message)
+                # Asking again under a session's prefix would hide the reason: a code works once.
+                return asked.show("turned_away", status_of(error), reason=error.message, session="")
 
         PAGES.append(Route(path, endpoint, methods=[method]))
         return function
@@ -61,16 +64,14 @@ def sign_in(asked: PageRequest) -> Response:
     if why := lapse(asked.request, access):
         raise CarnetError("forbidden", why)
     session = tokens.sign_in(database, access)
-    return with_session(asked.request, RedirectResponse(onward, 303), session)
+    return start_session(asked.request, RedirectResponse(onward, 303), session, BROWSER_SECONDS)
 
 
 @page("/sign-out", "POST", PAGES)
 def sign_out(asked: PageRequest) -> Response:
     hub, access = caller(asked)
     tokens.sign_out(hub.database, access)
-    response = RedirectResponse("/", 303)
-    response.delete_cookie(cookie_name(asked.request))
-    return response
+    return end_session(asked.request, RedirectResponse("/", 303))
 
 
 @public("/v1/invites/{code}")
@@ -118,5 +119,6 @@ def _join_with_a_new_account(asked: PageRequest) -> Response:
     access = tokens.authenticate(hub.database, token)
     assert access
     team = next((name for name in access.places if name != PERSONAL), PERSONAL)
-    welcome = asked.show("join", team=team, made=token, user=access.user)
-    return with_session(asked.request, welcome, tokens.sign_in(hub.database, access))
+    choose_prefix(asked.request, session := tokens.sign_in(hub.database, access))
+    welcome = asked.show("join", team=team, made=token, user=access.user, session="open")
+    return start_session(asked.request, welcome, session, BROWSER_SECONDS)

@@ -2,6 +2,7 @@
 // and "/".
 const filters = document.querySelector("[data-live]");
 const search = filters?.elements.q;
+const { prefix } = document.documentElement.dataset;
 let asking, timer;
 
 function queryOf(changes = {}) {
@@ -14,7 +15,7 @@ async function refresh() {
   asking = new AbortController();
   const query = queryOf();
   try {
-    const response = await fetch(`/explore/results?${query}`, { signal: asking.signal });
+    const response = await fetch(`${prefix}/explore/results?${query}`, { signal: asking.signal });
     if (!response.ok) return filters.submit();
     // Rendered and escaped by the server, like the rest of the page.
     const results = document.getElementById("results");
@@ -55,7 +56,7 @@ document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.ctrlKey || event.metaKey) return;
   if (event.target.matches("input, textarea, select")) return;
   event.preventDefault();
-  search ? search.focus() : location.assign("/explore");
+  search ? search.focus() : location.assign(`${prefix}/explore`);
 });
 
 document.addEventListener("click", async ({ target }) => {
