@@ -10,6 +10,7 @@ from carnet.domain.memory import Memory
 from carnet.domain.results import HandedOff, HandoffInfo, Resumed
 from carnet.domain.text import printable
 from carnet.domain.views import PacketList
+from carnet.domain.wrappers import inert
 from carnet.doors.hub.access import Access, Limits, Place
 from carnet.doors.hub.accounts import publications
 from carnet.doors.hub.accounts.publications import Publication
@@ -87,7 +88,7 @@ def show_published(call: Call) -> Response:
         return PlainTextResponse("No packet is published at this address.", 404, _UNLISTED)
     if call["code"].endswith(".json"):
         return _as_json(packet, _UNLISTED)
-    return PlainTextResponse(printable(markdown(packet)) + "\n", headers=_UNLISTED)
+    return PlainTextResponse(inert(printable(markdown(packet))) + "\n", headers=_UNLISTED)
 
 
 @route("GET", "/v1/packets/{id:path}")
