@@ -2,18 +2,24 @@
 
 import json
 import os
+import posixpath
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from carnet.domain import frontmatter
-from carnet.domain.layout import CATALOG, PERSONAL, SETTINGS, kind_of
-from carnet.domain.memory import Memory
+from carnet.domain.ids import is_id
+from carnet.domain.layout import CATALOG, PERSONAL, SETTINGS, kind_of, scope_of, slug
+from carnet.domain.links import redirected
+from carnet.domain.memory import Memory, as_list, as_text, title_of
 from carnet.domain.results import Exported
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
 from carnet.storage.vault.catalog import catalog_page
 from carnet.storage.vault.files import FORMAT
+
+_LINK_FIELDS = ("supersedes", "overrides", "related", "distinct_from", "conflict_of", "follows")
 
 
 def export(
@@ -24,6 +30,7 @@ def export(
     vault: str = PERSONAL,
     with_forgotten: bool = False,
 ) -> Exported:
+    """If the caller names a project, nothing of any other is written, and nothing global."""
     path = caller.path(path)
     format = (format or ("jsonl" if path.suffix.lower() == ".jsonl" else "okf")).lower()
     if format not in ("okf", "jsonl"):
@@ -39,13 +46,28 @@ def export(
         if memory.vault == vault and (with_forgotten or memory.state != "forgotten")
     ]
     others = [f for f in files.of_kind("project") + files.of_kind("capability") if f.vault == vault]
+    unread = [file for where, file, _ in files.problems() if where == vault]
+    notes = []
+    if caller.origin.project:
+        project = caller.needed_project()
+        if project not in caller.projects.all:
+            raise CarnetError(
+                "not_found", f"No project is called {project.name!r}. Check the name."
+            )
+        memories, others = (_of_project(caller, some) for some in (memories, others))
+        unread = [file for file in unread if scope_of(file).project in project.folders]
+        notes.append(f"It holds only the project {project.name}.")
+    if missing := len(set(unread) - {file.path for file in [*memories, *others]}):
+        notes.append(
+            f"Files that could not be read were left out: {missing:,}. See `carnet doctor`."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     if format == "jsonl":
         _write_lines(caller, path, memories, others)
     else:
         _write_bundle(path, memories, others)
     caller.store.audit.record(caller.actor, "export", [memory.id for memory in memories])
-    return Exported(path=str(path), format=format, count=len(memories))
+    return Exported(path=str(path), format=format, count=len(memories), notes=notes)
 
 
 def _standalone(memory: Memory) -> Memory:
@@ -54,6 +76,52 @@ def _standalone(memory: Memory) -> Memory:
     if memory.superseded and memory.status == "stable":
         fields["status"] = "deprecated"
     return replace(memory, fields=fields)
+
+
+def _of_project(caller: Caller, files: list[Memory]) -> list[Memory]:
+    """The files of the caller's project, without their references to the rest of the vault."""
+    own = [file for file in files if caller.is_at_home(file.scope)]
+    ids = {file.id for file in own}
+    cleaned = {file.path: _self_contained(caller, file, ids) for file in own}
+    renamed = {path: file.path for path, file in cleaned.items() if file.path != path}
+    return [
+        replace(file, body=redirected(file.path, file.path, file.body, renamed.get))
+        for file in cleaned.values()
+    ]
+
+
+def _self_contained(caller: Caller, file: Memory, ids: set[str]) -> Memory:
+    """A file whose links lead only into its own project, which has the memories with these ids."""
+    folders = caller.needed_project().folders
+
+    def is_outside(target: str) -> bool:
+        project = scope_of(target).project
+        if project:
+            return project not in folders
+        # A rule file's links lead into its repository, and are no paths of the vault.
+        return target.startswith("global/") or bool(caller.store.files.stamps(file.vault, target))
+
+    def is_foreign(value: Any) -> bool:
+        if isinstance(value, dict):
+            return is_foreign(value.get("resource")) or is_foreign(value.get("replace_with"))
+        text = as_text(value)
+        if is_id(text.lower()):
+            return text.lower() not in ids
+        return text.startswith("/") and text != "/" and is_outside(text[1:])
+
+    fields = {name: value for name, value in file.fields.items() if name != "uses"}
+    for name in fields.keys() & {*_LINK_FIELDS, "sources", "resource", "disputed"}:
+        kept = [value for value in as_list(fields[name]) if not is_foreign(value)]
+        if len(kept) < len(as_list(fields[name])):
+            fields[name] = kept
+    # The name of a memory's file gives away its project and its title.
+    body = redirected(file.path, file.path, file.body, lambda t: CATALOG if is_outside(t) else None)
+    if title_of(body) != title_of(file.body) == file.title:
+        # Its own title and name were made from a sentence that has such a link.
+        fields["title"] = title_of(body)
+        name = f"{slug(fields['title'], 'memory')}-{file.id}.md"
+        file = replace(file, path=posixpath.join(posixpath.dirname(file.path), name))
+    return replace(file, fields=fields, body=body)
 
 
 def _write_lines(caller: Caller, path: Path, memories: list[Memory], others: list[Memory]) -> None:

@@ -7,7 +7,7 @@ import click
 from carnet.domain.layout import PERSONAL
 from carnet.domain.results import Result
 from carnet.doors.cli import options
-from carnet.doors.cli.command import command
+from carnet.doors.cli.command import command, named_project
 from carnet.doors.cli.terminal import progress_bar
 from carnet.runtime.backend import Requester
 
@@ -25,6 +25,10 @@ def import_(asking: Requester, path: str, **given: Any) -> Result:
     records, an instruction file (CLAUDE.md, AGENTS.md, Cursor rules), a .jsonl file, or the store
     or export of mem0, the MCP memory server, basic-memory, IHMT, claude-mem or engram.
     """
+    if named_project() and str(given["scope"]).lower() == "global":
+        raise click.UsageError("A global memory has no project. Give --project or --scope global.")
+    if named_project() and not given["module"]:
+        given["scope"] = given["scope"] or "project"
     with progress_bar() as progress:
         return asking.but(progress=progress).call("import", path=path, **given)
 
@@ -39,5 +43,5 @@ def import_(asking: Requester, path: str, **given: Any) -> Result:
 @click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
 @click.option("--with-forgotten", is_flag=True, help="Forgotten memories too.")
 def export(asking: Requester, path: str, **given: Any) -> Result:
-    """Write a whole vault to a new OKF bundle or JSONL file."""
+    """Write a vault, or with --project one project of it, to a new OKF bundle or JSONL file."""
     return asking.call("export", path=path, **given)

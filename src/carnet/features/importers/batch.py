@@ -1,14 +1,17 @@
 """What an import has yet to save, and its account of all that it was given."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from carnet.domain import frontmatter
 from carnet.domain.facts import fact_key
+from carnet.domain.frontmatter import Fields
 from carnet.domain.memory import Memory
 from carnet.domain.results import Remark
 from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
+from carnet.features.importers.authority import protection_from_files
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.sameness import is_one_fact
 from carnet.features.remember.consolidate import creation, heading_gained
@@ -18,29 +21,44 @@ from carnet.storage.saving import Change
 
 
 class Batch:
-    def __init__(self, caller: Caller, vault: str, *, dry_run: bool) -> None:
-        self.caller, self.vault = caller, vault
+    def __init__(self, caller: Caller, vault: str, *, dry_run: bool, is_trusted: bool) -> None:
+        """`is_trusted` says that a person imports the source, and that it is no agent's memory."""
+        self.caller, self.vault, self.is_trusted = caller, vault, is_trusted
         self.files = caller.store.files
         self.placement = Placement(self.files)
         self.counts: Counter[str] = Counter()
         self.skipped: list[Remark] = []
         self.warnings: list[Remark] = []
+        self.added: list[Memory] = []
         self._dry_run = dry_run
         self._unsaved: dict[tuple[str, str], Change] = {}
         self._texts: dict[tuple[object, ...], list[Memory]] = {}
         self._keys: set[str | None] = set()
 
-    def create(self, caller: Caller, new: Memory, source: str, *, always: bool = False) -> None:
-        """Queue a memory, unless one beside it says the same."""
+    def create(
+        self,
+        caller: Caller,
+        new: Memory,
+        source: str,
+        check: Callable[[Memory], Memory] = lambda memory: memory,
+        *,
+        always: bool = False,
+    ) -> None:
+        """Queue a memory as `check` leaves it, unless one beside it says the same."""
         self.refuse_purged(new)
         refuse_secret(frontmatter.render(new.fields, ""), "note")
         new = screened(caller, new)
         if always or not (copy := self.copy_of(caller, new)):
+            new = check(new)
             self.queue(creation(caller, new, "Import"), "created", new)
             self.report_draft(source, new)
-        elif (title := heading_gained(caller, copy, new)) and not self._dry_run:
+        elif (
+            (title := heading_gained(caller, copy, new))
+            and not self._dry_run
+            and not protection_from_files(caller, copy)
+        ):
             self.save()
-            self.queue([caller.store.revision(copy, "Import", title)], "duplicate")
+            self.revise(copy, title, "duplicate")
             self.save()
         else:
             self.counts["duplicate"] += 1
@@ -60,8 +78,12 @@ class Batch:
         self._unsaved |= {(change.vault, change.path): change for change in changes}
         self.counts[outcome] += 1
         if new:
+            self.added.append(new)
             self._texts.setdefault(_sameness(new), []).append(new)
             self._keys.add(new.key)
+
+    def revise(self, memory: Memory, fields: Fields, outcome: str) -> None:
+        self.queue([self.caller.store.revision(memory, "Import", fields)], outcome)
 
     def has_path(self, memory: Memory) -> bool:
         return (memory.vault, memory.path) in self._unsaved

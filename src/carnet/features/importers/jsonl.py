@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from carnet.domain.memory import as_list
+from carnet.domain.private import LEFT_OUT
 from carnet.domain.structured import load_json
 from carnet.domain.text import MAX_FILE_BYTES, decode, digest
 from carnet.errors import CarnetError
-from carnet.features.importers.note import Note, Skip
-from carnet.features.importers.tools import graph, mem0
+from carnet.features.importers.note import Note, Notice, Skip, public
+from carnet.features.importers.tools import exports
 from carnet.features.importers.whole import Whole, whole_files
 from carnet.features.remember.request import Request
 
@@ -33,10 +34,11 @@ class Line:
     unknown: list[str]
 
 
-def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip]:
+def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
     if not file.is_file():
         raise CarnetError("not_found", f"{file} is not a file. Check the path.")
     seen: Counter[str] = Counter()
+    foreign: list[tuple[str, Any]] = []
     for number, data in enumerate(_lines(file), 1):
         path, given = f"{file}:{number}", None
         try:
@@ -45,8 +47,8 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip]:
             if not (text := decode(data).strip()):
                 continue
             value = _parsed(text)
-            if tool := next((tool for tool in (graph, mem0) if tool.is_item(value)), None):
-                yield from tool.read_item(file, path, value)
+            if exports.is_known(value):
+                foreign.append((path, value))
                 continue
             given = _request(value)
             if isinstance(given.get("carnet"), dict):
@@ -57,12 +59,15 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip]:
             seen[content] += 1
             known = {name: _value(name, given[name]) for name in given if name in _OPTIONS}
             origin = f"{content}#{seen[content]}"
-            yield Line(path, number, origin, known, sorted(given.keys() - known))
+            if (options := public(known)) != known:
+                yield Notice(LEFT_OUT)
+            yield Line(path, number, origin, options, sorted(given.keys() - known))
         except CarnetError as error:
             yield Skip(path, error.message, is_foreign=not given and error.code != "too_large")
         except RecursionError:
             # Python 3.14 reads more levels than it can write.
             yield Skip(path, "The line is nested too deeply.")
+    yield from exports.read(file, foreign)
 
 
 def _lines(file: Path) -> Iterator[bytes]:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from carnet.domain.frontmatter import Fields
+from carnet.domain.private import without_private
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,10 @@ class Place:
     """None for what holds everywhere."""
     folders: tuple[str, ...] = ()
     """Where that project was worked on, if the tool says."""
+    or_worktree_of: str | None = None
+    """The project to use if this one, named `parent/child`, turns out to be its worktree."""
+    is_parent_known: bool = False
+    """The tool has memories of that parent too."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,12 @@ class Note:
     store: str | None = None
     """The file of another tool that holds it. Its origin is then the same in any such file."""
     place: Place | None = None
+    is_snapshot: bool = False
+    """Its store lists all that the tool holds, so whatever the store lacks has been deleted."""
+    is_concept: bool = False
+    """It is part of an OKF bundle, whose authors and verifications a person's import keeps."""
+    lacks_user: bool = False
+    """Its store mixes the memories of all users, and does not say whose this one is."""
 
 
 @dataclass(frozen=True)
@@ -47,3 +59,21 @@ class Skip:
     reason: str
     is_foreign: bool = False
     """No reader made anything of it, as opposed to one that had its reasons to leave it out."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something to tell the user about the source as a whole."""
+
+    text: str
+    is_partial: bool = False
+    """The source is only a part of what its tool holds."""
+
+
+def public(value: Any) -> Any:
+    """A field's value, or a whole mapping of fields, without any `<private>` text."""
+    if isinstance(value, dict):
+        return {name: public(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [public(part) for part in value]
+    return without_private(value) if isinstance(value, str) else value

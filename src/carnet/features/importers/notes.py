@@ -52,6 +52,10 @@ def is_change_log(document: Document) -> bool:
     return as_text(document.fields.get("type")).lower() == "log" or all(map(_LOG_LINE.match, lines))
 
 
+def is_claude_topic(document: Document) -> bool:
+    return bool(_claude_type(document.fields))
+
+
 def _claude_type(fields: Fields) -> str | None:
     nested = fields.get("metadata")
     kind = as_text(fields.get("type") or (isinstance(nested, dict) and nested.get("type"))).lower()

@@ -11,6 +11,7 @@ from carnet.domain.text import folded
 from carnet.features.importers.note import Note, Place
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.locate import elsewhere
+from carnet.features.projects.projects import NAMED
 from carnet.features.projects.repository import find_repository
 
 _MOST_NAMED = 10
@@ -29,9 +30,18 @@ class Places:
         if not note.place.project:
             return self._caller, Scope()
         if note.place not in self._callers:
-            self._callers[note.place] = self._caller_in(note.place.project, note.place.folders)
+            self._callers[note.place] = self._caller_for(note.place, note.place.project)
         there = self._callers[note.place]
         return there, there.scope("project", None)
+
+    def was_merged(self, note: Note, scope: Scope) -> bool:
+        """Whether an earlier release filed the note of `owner/name` under a project `owner`."""
+        parent = note.place and note.place.or_worktree_of
+        if not (parent and scope.project):
+            return False
+        is_parent_s = folded(self._caller.project_of(scope.project).name) == folded(parent)
+        there, own = self.of(note)
+        return is_parent_s and not there.same_scope(scope, own)
 
     def advice(self) -> list[str]:
         if not (names := list(self._unfound)):
@@ -51,28 +61,44 @@ class Places:
         is_a_client_s = any(name.startswith(".") for name in names)
         return Scope(self._scope.project, None if is_a_client_s else "/".join(names) or None)
 
-    def _caller_in(self, name: str, folders: tuple[str, ...]) -> Caller:
-        """A project that has only a name would never be found from its repository."""
+    def _caller_for(self, place: Place, name: str) -> Caller:
+        if found := self._known(name, place.folders):
+            return found
+        if parent := place.or_worktree_of:
+            found = self._known(parent, ())
+            # A project that has only that name may be an earlier release's mix of several.
+            aliases = found.needed_project().aliases if found else ()
+            is_repository = any(not alias.startswith(NAMED) for alias in aliases)
+            if found and (is_repository or place.is_parent_known):
+                return found
+            name = parent if place.is_parent_known else name
+        there = elsewhere(self._caller, project=name, dry_run=True)
+        self._unfound[there.needed_project().name] = None
+        return there
+
+    def _known(self, name: str, folders: tuple[str, ...]) -> Caller | None:
+        """The caller in the repository or known project that a tool means by this name."""
         here = self._caller
         root = next(filter(None, map(_repository_at, folders)), None)
         if not root and here.root and _is_called(here.root, name):
             return here
-        if not root and not here.projects.called(name):
+        if not root and "/" in name and not here.projects.called(name):
+            hosted = [p for p in here.projects.all if any(_ends_in(a, name) for a in p.aliases)]
+            name = hosted[0].folders[0] if len(hosted) == 1 else name
+        if not root and here.projects.called(name):
+            return elsewhere(here, project=name, dry_run=True)
+        if not root:
             roots = {_repository_at(path) for path in self._worked_in if _is_called(path, name)}
             root = only.pop() if len(only := roots - {None}) == 1 else None
-        if root and (there := elsewhere(here, folder=root, dry_run=True)).project:
-            return there
-        there = elsewhere(here, project=name, dry_run=True)
-        if there.project not in there.projects.all:
-            self._unfound[there.needed_project().name] = None
-        return there
+        there = elsewhere(here, folder=root, dry_run=True) if root else None
+        return there if there and there.project else None
 
     @cached_property
     def _worked_in(self) -> list[Path]:
         """With the folders above them, since a session may begin below a repository's top."""
         from carnet.features.clients.existing import listed_projects
 
-        return [path for folder in listed_projects() for path in (folder, *folder.parents)]
+        return list({path for folder in listed_projects() for path in (folder, *folder.parents)})
 
 
 def _repository_at(folder: str | Path) -> Path | None:
@@ -84,4 +110,12 @@ def _repository_at(folder: str | Path) -> Path | None:
 
 
 def _is_called(folder: Path, name: str) -> bool:
-    return folded(folder.name) == folded(name)
+    """A name such as `acme/web` is the end of the folder's path, or of its repository's remote."""
+    if _ends_in(folder.as_posix(), name):
+        return True
+    repository = "/" in name and os.path.exists(folder / ".git") and find_repository(folder)
+    return bool(repository and _ends_in(repository.remote or "", name))
+
+
+def _ends_in(path: str, name: str) -> bool:
+    return folded(path).endswith(f"/{folded(name)}")

@@ -11,9 +11,10 @@ from carnet.domain.layout import PERSONAL
 from carnet.domain.results import Imported
 from carnet.domain.text import masked, one_line
 from carnet.errors import CarnetError
+from carnet.features.importers.authority import is_written_by_agents
 from carnet.features.importers.batch import Batch
 from carnet.features.importers.jsonl import Line, read_lines
-from carnet.features.importers.note import Note, Skip
+from carnet.features.importers.note import Note, Notice, Skip
 from carnet.features.importers.sources import read_notes
 from carnet.features.importers.store_lines import LineImporter
 from carnet.features.importers.store_notes import NoteImporter
@@ -27,7 +28,7 @@ from carnet.features.recall.languages import advice_on_vault
 from carnet.features.remember.request import Request
 from carnet.storage.bulk_embedding import embedding_alongside
 
-Item = Note | Line | Whole | Skip
+Item = Note | Line | Whole | Skip | Notice
 
 # Other processes get the lock between batches.
 _BATCH = 250
@@ -67,6 +68,16 @@ def import_at(
     items = list(_read(source))
     if all(isinstance(item, Skip) and item.is_foreign for item in items):
         _refuse(source, items)
+    memories = [item for item in items if isinstance(item, Note | Line | Whole)]
+    is_placed = module or (
+        scope and (scope != "global" or any(isinstance(m, Whole) for m in memories))
+    )
+    if is_placed and memories and all(map(_has_own_scope, memories)):
+        raise CarnetError(
+            "invalid",
+            f"Every memory in {shown(source)} says where it belongs. Leave out the scope, module "
+            "and project.",
+        )
     if not dry_run:
         note_checkout(caller)
     with nullcontext() if dry_run else embedding_alongside(caller.store):
@@ -75,7 +86,11 @@ def import_at(
 
 def import_path(caller: Caller, path: Path, target: Target) -> Imported:
     """For a folder that is watched, where finding nothing is no fault."""
-    return _store(caller, path, list(_read(path)), target)
+    return _store(caller, path, list(read_notes(path)), target)
+
+
+def _has_own_scope(item: Note | Line | Whole) -> bool:
+    return isinstance(item, Whole) or (isinstance(item, Note) and bool(item.place))
 
 
 def _refuse(path: Path, items: list[Item]) -> NoReturn:
@@ -88,7 +103,9 @@ def _refuse(path: Path, items: list[Item]) -> NoReturn:
 
 def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imported:
     store, progress = caller.store, caller.report
-    batch = Batch(caller, store.writable(target.vault or PERSONAL), dry_run=target.dry_run)
+    vault = store.writable(target.vault or PERSONAL)
+    is_trusted = caller.is_human and not is_written_by_agents(path)
+    batch = Batch(caller, vault, dry_run=target.dry_run, is_trusted=is_trusted)
     scope = caller.scope(target.scope, target.module)
     defaults = Request(text="", vault=target.vault, scope=target.scope, module=target.module)
     notes = NoteImporter(batch, path, scope, [item for item in items if isinstance(item, Note)])
@@ -98,15 +115,20 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
     for start, end in _batches(items):
         with store.saving():
             for item in items[start:end]:
-                _take(item, batch, notes, lines)
+                if not isinstance(item, Notice):
+                    _take(item, batch, notes, lines)
             batch.save()
         progress("Importing", end, len(items))
     with store.saving():
-        notes.mark_vanished(target.deleted)
+        notes.retire_vanished_rules(target.deleted)
+        if not any(map(_leaves_gaps, items)):
+            notes.retire_vanished_records()
+            lines.retire_reworded()
         batch.save()
     embeds = target.embed and not target.dry_run
     no_model = embeds and not store.embed_all(lambda *done: progress("Embedding", *done))
-    said = [f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else []
+    said = list(dict.fromkeys(item.text for item in items if isinstance(item, Notice)))
+    said += [f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else []
     said += advice_on_vault(store) if embeds and batch.counts["created"] else []
     said += notes.places.advice()
     if merged := batch.counts["merged"]:
@@ -119,6 +141,13 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
         warnings=batch.warnings,
         dry_run=target.dry_run,
         notes=said,
+    )
+
+
+def _leaves_gaps(item: Item) -> bool:
+    """Whether a memory may be missing from the items though its source still has it."""
+    return (
+        item.is_foreign if isinstance(item, Skip) else isinstance(item, Notice) and item.is_partial
     )
 
 
@@ -154,7 +183,9 @@ def _chars(item: Item) -> int:
     return 0
 
 
-def _take(item: Item, batch: Batch, notes: NoteImporter, lines: LineImporter) -> None:
+def _take(
+    item: Note | Line | Whole | Skip, batch: Batch, notes: NoteImporter, lines: LineImporter
+) -> None:
     try:
         match item:
             case Skip():

@@ -33,6 +33,7 @@ class Source:
     document: Document
     first_line: int
     """Where the body begins in the file."""
+    had_private_text: bool = False
 
     @property
     def name(self) -> str:

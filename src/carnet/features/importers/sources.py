@@ -3,18 +3,22 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from carnet.domain.frontmatter import parse
 from carnet.domain.layout import CATALOG, LOG, MARKDOWN
 from carnet.domain.memory import as_text
+from carnet.domain.private import LEFT_OUT
 from carnet.domain.text import MAX_FILE_BYTES, decode
 from carnet.errors import CarnetError, disk_errors
+from carnet.features.importers.authority import is_claude_memory
 from carnet.features.importers.decisions import link_successors
+from carnet.features.importers.ignored import ignored_below, is_ignored
 from carnet.features.importers.instructions import is_instructions, read_rules
-from carnet.features.importers.note import Note, Skip
-from carnet.features.importers.notes import is_catalog, is_change_log, read_note
+from carnet.features.importers.note import Note, Notice, Skip, public
+from carnet.features.importers.notes import is_catalog, is_change_log, is_claude_topic, read_note
 from carnet.features.importers.source_file import Source
 from carnet.features.importers.tools.basic_memory import (
     is_basic_memory,
@@ -29,30 +33,48 @@ _AGENT_FOLDERS = (".claude", ".clinerules", ".cursor", ".github", ".windsurf")
 # Cursor puts one of its own above that of a rule that is pasted in.
 _BLANK_HEADER = re.compile(r"\A---\ndescription: *\nglobs: *\nalwaysApply: false\n---\n+(?=---\n)")
 _INSTALLED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
+_IGNORED = "Git ignores it. To import it all the same, name it."
 
 
-def read_notes(path: Path) -> Iterator[Note | Skip]:
+def read_notes(path: Path) -> Iterator[Note | Skip | Notice]:
     """All that a file or folder holds, in order of name, with a reason for whatever is left out."""
     with disk_errors():
         if not path.exists():
             raise CarnetError("not_found", f"{shown(path)} does not exist. Check the path.")
-        root, files = (path, walk(path)) if path.is_dir() else (path.parent, iter([path]))
+        root = path if path.is_dir() else path.parent
+        repository = find_repository(root.resolve())
+    # Naming an ignored folder is asking for what it holds. Dotfiles often ignore a client's own.
+    is_filtered = repository and root == path and not (is_claude_memory(path) or is_ignored(path))
+    ignored = ignored_below(path) if is_filtered else None
+
+    def exclusion(found: Path) -> str | None:
+        if ignored and ignored(found):
+            return _IGNORED
+        if os.path.exists(found / ".git") or is_claude_memory(found):
+            return "It belongs to another project. Import it by name, from that project's folder."
+        return None
+
+    files = walk(path, exclusion) if root == path else iter([path])
     loaded = [f if isinstance(f, Skip) else _load(f, root, named=f == path) for f in files]
-    loaded += _included(loaded, root)
+    loaded += [
+        Skip(shown(file), _IGNORED) if is_ignored(file) else _load(file, root.resolve(), named=True)
+        for file in (_included(loaded, repository.root) if repository else ())
+    ]
     sources = [s for s in loaded if isinstance(s, Source) and s.name not in (CATALOG, LOG)]
     bundle = sum("type" in source.document.fields for source in sources) * 2 > len(sources)
-    items = [item for source in loaded for item in _read(source, bundle)]
-    return link_successors(link_replaced(items), sources)
+    has_catalog = any(isinstance(s, Source) and s.origin == CATALOG for s in loaded)
+    items = [item for source in loaded for item in _read(source, bundle, has_catalog)]
+    yield from link_successors(link_replaced(items), sources)
+    if any(source.had_private_text for source in sources):
+        yield Notice(LEFT_OUT)
 
 
-def _included(loaded: list[Source | Skip], root: Path) -> list[Source | Skip]:
+def _included(loaded: list[Source | Skip], top: Path) -> list[Path]:
     sources = [source for source in loaded if isinstance(source, Source)]
-    if not (repository := find_repository(root.resolve())):
-        return []
     known = {source.file.resolve() for source in sources}
     including = (source.file for source in sources if is_instructions(source.file))
-    files = dict.fromkeys(f for file in including for f in included_by(file, repository.root))
-    return [_load(file, root.resolve(), named=True) for file in files if file not in known]
+    files = dict.fromkeys(f for file in including for f in included_by(file, top))
+    return [file for file in files if file not in known]
 
 
 def read_file(path: Path, most: int = MAX_FILE_BYTES) -> str:
@@ -70,12 +92,15 @@ def read_file(path: Path, most: int = MAX_FILE_BYTES) -> str:
         raise CarnetError(code, _unreadable(error)) from error
 
 
-def walk(root: Path) -> Iterator[Path | Skip]:
+def walk(
+    root: Path, exclusion: Callable[[Path], str | None] = lambda _: None
+) -> Iterator[Path | Skip]:
+    """The files below a folder. `exclusion` gives any further reason to leave a path out."""
     pending = [root]
     while pending:
         path = pending.pop()
         try:
-            if path != root and (reason := _passed_over(path)):
+            if path != root and (reason := _passed_over(path) or exclusion(path)):
                 yield Skip(shown(path), reason, is_foreign=True)
             elif path.is_dir():
                 names = sorted(set(os.listdir(path)) - {".git"}, reverse=True)
@@ -110,17 +135,18 @@ def _load(file: Path, root: Path, named: bool) -> Source | Skip:
         document = parse(_BLANK_HEADER.sub("", text) if suffix == ".mdc" else text)
     except CarnetError as error:
         return Skip(path, error.message, is_foreign=error.code != "too_large")
-    if not (
-        document.body or any(as_text(document.fields.get(f)) for f in ("description", "title"))
-    ):
-        return Skip(path, "It is empty.", is_foreign=True)
     first_line = text.count("\n") - document.body.count("\n") + 1
-    return Source(
-        file, path, shown(Path(os.path.relpath(file, root)).as_posix()), document, first_line
-    )
+    fields, body = public(document.fields), public(document.body).strip()
+    is_cut = (fields, body) != (document.fields, document.body)
+    if not (body or any(as_text(fields.get(name)) for name in ("description", "title"))):
+        reason = "All of it is marked <private>." if is_cut else "It is empty."
+        return Skip(path, reason, is_foreign=not is_cut)
+    origin = shown(Path(os.path.relpath(file, root)).as_posix())
+    document = replace(document, fields=fields, body=body)
+    return Source(file, path, origin, document, first_line, had_private_text=is_cut)
 
 
-def _read(source: Source | Skip, bundle: bool) -> list[Note | Skip]:
+def _read(source: Source | Skip, bundle: bool, has_catalog: bool) -> list[Note | Skip]:
     if isinstance(source, Skip):
         return [source]
     if source.name == CATALOG and is_catalog(source.document):
@@ -129,7 +155,10 @@ def _read(source: Source | Skip, bundle: bool) -> list[Note | Skip]:
         return [Skip(source.path, "It is the bundle's change log.")]
     if is_basic_memory(source):
         return [read_basic_memory(source)]
-    return read_rules(source) if is_instructions(source.file) else [read_note(source)]
+    if is_instructions(source.file):
+        return read_rules(source)
+    is_concept = bundle and has_catalog and not is_claude_topic(source.document)
+    return [replace(read_note(source), is_concept=is_concept)]
 
 
 def _unreadable(error: OSError) -> str:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from carnet.domain.ids import derived_id
 from carnet.domain.layout import PERSONAL
-from carnet.domain.memory import Memory
+from carnet.domain.memory import Memory, fingerprint
 from carnet.domain.text import clip, digest
 from carnet.errors import CarnetError
 from carnet.features.importers.batch import Batch
 from carnet.features.importers.jsonl import Line
+from carnet.features.importers.vanished import Additions, reinstate, retire
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.locate import elsewhere
 from carnet.features.projects.source_names import shown, source_of
@@ -21,9 +22,10 @@ from carnet.features.remember.request import Request, compose
 class LineImporter:
     def __init__(self, batch: Batch, path: Path, defaults: Request, lines: list[Line]) -> None:
         """`defaults` has the vault, scope and module of the lines that name none."""
-        self._batch, self._defaults = batch, defaults
+        self._batch, self._defaults, self._lines = batch, defaults, lines
         prefix, _ = source_of(path, batch.caller.store.config.machine) if lines else ("", "")
         self._source = prefix + shown(path.name)
+        self._repeated: set[str] = set()
         self._elsewhere: dict[str, Caller] = {}
         self._reached = next((line.number for line in lines[::-1] if self._is_stored(line)), 0)
         """How far an earlier import of this file got."""
@@ -36,8 +38,10 @@ class LineImporter:
         if line.unknown:
             names = clip(str(line.unknown), 200)
             batch.warn(line.path, f"These are not options of remember, and were left out: {names}")
-        if batch.files.with_id(id):
-            batch.counts["duplicate"] += 1
+        if stored := batch.files.with_id(id):
+            self._repeated.add(id)
+            if not reinstate(batch, stored[0]):
+                batch.counts["duplicate"] += 1
             return
         if request.replaces:
             batch.save()
@@ -52,6 +56,20 @@ class LineImporter:
             self._correct(caller, new, line.path, dated=bool(request.date))
         else:
             batch.create(caller, new, line.path)
+
+    def retire_reworded(self) -> None:
+        """Make history of the lines that have been reworded since the file's last import."""
+        batch = self._batch
+        # With no line in common it is a new batch under an old name, and not an edited file.
+        if not (self._repeated and batch.added):
+            return
+        texts = {fingerprint(line.options["text"]) for line in self._lines}
+        additions = Additions(batch, batch.added)
+        for memory in batch.files.quoting(self._source):
+            is_there = memory.id in self._repeated or fingerprint(memory.body) in texts
+            is_own = memory.text("imported_from") == self._source
+            if is_own and not is_there and additions.reword(memory):
+                retire(batch, memory, self._source, is_withdrawn=True)
 
     def _correct(self, caller: Caller, new: Memory, source: str, *, dated: bool) -> None:
         batch = self._batch

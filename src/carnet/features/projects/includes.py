@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from carnet.domain.layout import MARKDOWN
+from carnet.domain.private import without_private
 from carnet.domain.sections import marked_lines
 from carnet.domain.text import decode
 from carnet.errors import CarnetError
@@ -31,7 +32,7 @@ def included_by(file: Path, root: Path) -> list[Path]:
 def _mentions(file: Path) -> list[str]:
     with suppress(OSError, CarnetError):
         if os.path.isfile(file) and file.stat().st_size <= _MOST_BYTES:
-            lines = marked_lines(decode(file.read_bytes()))
+            lines = marked_lines(without_private(decode(file.read_bytes())))
             prose = (re.sub(r"`[^`]*`", "", line) for line, in_code in lines if not in_code)
             return [name for line in prose for name in _MENTION.findall(line)]
     return []

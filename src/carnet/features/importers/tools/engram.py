@@ -1,7 +1,9 @@
 """engram: the observations in its database, or in what `engram export` writes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from carnet.domain.memory import as_text
@@ -34,10 +36,9 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
     for row in observations:
         session = sessions.get(as_text(row.get("session_id")), {})
         project = as_text(row.get("project") or session.get("project"))
-        # Its own session's folder first, since two repositories may have one name.
-        own = [str(session.get("directory") or "")] * (session.get("project") == project)
+        own = str(session.get("directory") or "") if session.get("project") == project else ""
         is_everywhere = not project or row.get("scope") in ("personal", "global")
-        place = Place(None) if is_everywhere else Place(project, (*own, *folders[project]))
+        place = Place(None) if is_everywhere else _place(project, own, tuple(folders[project]))
         fields = typed(row.get("type"), _TYPES) | {
             "title": row.get("title"),
             "key": as_text(row.get("topic_key")),
@@ -49,6 +50,26 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
         yield record(
             file.name, path, name, text, fields, place=place, replaces=replaced.get(name, ())
         )
+
+
+@lru_cache(maxsize=256)
+def _place(project: str, own: str, folders: tuple[str, ...]) -> Place:
+    """Two repositories on one machine may have one name, which their parent folders then extend."""
+    top = _top(project, own)
+    tops = {_top(project, folder) for folder in folders}
+    # Another machine's home folder begins differently.
+    if top and any(other != top and other[:3] == top[:3] for other in tops):
+        return Place(
+            "/".join(top[-2:]), tuple(f for f in (own, *folders) if _top(project, f) == top)
+        )
+    return Place(project, (own, *folders))
+
+
+def _top(project: str, folder: str) -> tuple[str, ...]:
+    """The parts of a folder's path up to the project's name, if that is among them."""
+    parts = tuple(re.split(r"[/\\]", folder))
+    ends = [end for end, part in enumerate(parts, 1) if part.casefold() == project.casefold()]
+    return parts[: ends[-1]] if ends else ()
 
 
 def _name(row: Row) -> str:

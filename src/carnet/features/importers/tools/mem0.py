@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from carnet.domain.dates import format_time, now
-from carnet.domain.memory import as_text, time_of
-from carnet.domain.text import digest
-from carnet.features.importers.note import Note, Place, Skip
+from carnet.domain.memory import Memory, as_text, time_of, title_of
+from carnet.domain.text import clip, digest, folded
+from carnet.features.importers.note import Note, Notice, Place, Skip
 from carnet.features.importers.tools.records import (
     Row,
     Tables,
@@ -20,18 +21,58 @@ from carnet.features.importers.tools.records import (
     typed,
 )
 from carnet.features.projects.source_names import shown
+from carnet.storage.environment import login_name
 
 TABLES = ("history",)
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OWNERS = ("user", "agent", "app")
+_AT_THE_START = ("preference", "convention", "decision")
+_MOST_NAMED = 5
 
 
 def is_item(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("memory"), str) and "text" not in value
 
 
-def read_item(file: Path, path: str, item: Row) -> Iterator[Note | Skip]:
+def read_items(file: Path, items: list[tuple[str, Row]]) -> Iterator[Note | Skip | Notice]:
+    """Of several users, only the one with this machine's login name is taken for the user."""
+    # In a group chat, all speakers share one user id.
+    has_speakers = len({as_text(item.get("actor_id")) for _, item in items} - {""}) > 1
+    fields = ("actor_id", "user_id") if has_speakers else ("user_id",)
+    users = [next(filter(None, (as_text(item.get(f)) for f in fields)), "") for _, item in items]
+    named = set(users) - {""}
+    others = {u for u in named if folded(u) != folded(login_name())} if len(named) > 1 else set()
+    for (path, item), user in zip(items, users, strict=True):
+        found = _read_item(file, path, item)
+        yield _attributed(found, user) if user in others and isinstance(found, Note) else found
+    if others:
+        names = ", ".join(clip(name, 40) for name in sorted(others)[:_MOST_NAMED])
+        yield Notice(
+            f"It holds the memories of {len(named):,} users. Those of {names}"
+            f"{' and others' if len(others) > _MOST_NAMED else ''} name their user, and start no "
+            "session. If one of them is you, import an export of that user alone as well."
+        )
+
+
+def with_user_of(memory: Memory, note: Note) -> Note:
+    """A note of the history, with what an export has said of its user and its type."""
+    if user := memory.text("source_user"):
+        return _attributed(note, user)
+    if any(tag.partition(":")[0] in _OWNERS for tag in memory.tags):
+        return replace(note, fields=note.fields | {"type": memory.type})
+    return note
+
+
+def _attributed(note: Note, user: str) -> Note:
+    """Another user's memory. It names them, and has no type that sessions start with."""
+    kind = "person" if note.fields["type"] in _AT_THE_START else note.fields["type"]
+    text = f"{user}: {note.text}"
+    own = {"type": kind, "title": title_of(text), "source_user": user}
+    return replace(note, text=text, fields=note.fields | own)
+
+
+def _read_item(file: Path, path: str, item: Row) -> Note | Skip:
     metadata = mapping(item.get("metadata"))
     owners = [f"{who}:{name}" for who in _OWNERS if (name := as_text(item.get(f"{who}_id")))]
     labels = (metadata.get(name) for name in ("tags", "category", "categories"))
@@ -47,15 +88,20 @@ def read_item(file: Path, path: str, item: Row) -> Iterator[Note | Skip]:
     }
     place = Place(project) if (project := as_text(metadata.get("project"))) else None
     name = _name(item.get("id"), item["memory"])
-    yield record(file.name, path, name, item["memory"], fields, place=place)
+    return record(file.name, path, name, item["memory"], fields, place=place)
 
 
 def is_history(tables: Tables) -> bool:
     return "history" in tables and all("new_memory" in row for row in rows(tables, "history"))
 
 
-def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip]:
-    """Every wording of every memory. Its metadata is only in the vector store."""
+def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
+    """Every wording of every memory. Its user and its metadata are only in the vector store."""
+    if rows(tables, "history"):
+        yield Notice(
+            "mem0's history does not say whose a memory is, so none of them starts a session. "
+            "Import an export of your own memories for that."
+        )
     events: dict[str, list[Row]] = defaultdict(list)
     for row in rows(tables, "history"):
         events[as_text(row.get("memory_id"))].append(row)
@@ -73,8 +119,14 @@ def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip]:
             elif changes[-1].get("event") == "DELETE":
                 fields["deleted"] = _date(changes[-1]) or True
             path = f"{shown(file)}#{id}"
-            yield record(file.name, path, name, row["new_memory"], fields, replaces=older)
+            found = record(file.name, path, name, row["new_memory"], fields, replaces=older)
+            yield _of_no_known_user(found) if isinstance(found, Note) else found
             older = [name]
+
+
+def _of_no_known_user(note: Note) -> Note:
+    kind = "fact" if note.fields["type"] in _AT_THE_START else note.fields["type"]
+    return replace(note, fields=note.fields | {"type": kind}, lacks_user=True)
 
 
 def _name(id: object, text: str) -> str:

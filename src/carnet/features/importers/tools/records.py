@@ -11,9 +11,12 @@ from carnet.domain.frontmatter import Fields, checked
 from carnet.domain.kinds import infer_type
 from carnet.domain.layout import TYPES
 from carnet.domain.memory import as_list, as_text, title_of
+from carnet.domain.private import LEFT_OUT, without_private
 from carnet.domain.text import MAX_FILE_BYTES, checked_text, clip
 from carnet.errors import CarnetError
-from carnet.features.importers.note import Note, Place, Skip
+from carnet.features.importers.authority import IMPORTER
+from carnet.features.importers.note import Note, Place, Skip, public
+from carnet.features.importers.source_file import joined
 from carnet.features.projects.source_names import shown
 
 Row = dict[str, Any]
@@ -44,13 +47,18 @@ def record(
         except CarnetError as error:
             fields["source_date"], warning = as_text(date), error.message
     if deleted := fields.pop("deleted", None):
-        fields["forgotten"] = {"count": 1, "by": "process:import"}
+        fields["forgotten"] = {"count": 1, "by": IMPORTER}
         with suppress(CarnetError):
             fields["forgotten"]["at"] = format_time(moment(deleted))
     try:
-        body = checked_text(text if isinstance(text, str) else "", limit=MAX_FILE_BYTES)
+        given = checked_text(text if isinstance(text, str) else "", limit=MAX_FILE_BYTES)
+        if not (body := without_private(given).strip()):
+            return Skip(path, "All of it is marked <private>.")
+        whole = checked(fields)
+        if (body, fields := public(whole)) != (given, whole):
+            warning = joined(warning, LEFT_OUT)
         fields["title"] = clip(as_text(fields.get("title")), 200) or title_of(body)
-        fields = checked({"type": fields.get("type") or infer_type(body)} | fields)
+        fields = {"type": fields.get("type") or infer_type(body)} | fields
     except CarnetError as error:
         return Skip(path, error.message)
     older = tuple(replaces)

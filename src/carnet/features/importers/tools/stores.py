@@ -1,13 +1,14 @@
 """Telling by its contents which tool wrote a database, a JSON file or a folder."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from carnet.domain.structured import load_json
 from carnet.errors import CarnetError, disk_errors
-from carnet.features.importers.note import Note, Skip
+from carnet.features.importers.note import Note, Notice, Skip
 from carnet.features.importers.sources import read_file
-from carnet.features.importers.tools import claude_mem, engram, graph, ihmt, mem0
+from carnet.features.importers.tools import claude_mem, engram, exports, ihmt, mem0
 from carnet.features.importers.tools.database import is_database, read_tables
 from carnet.features.importers.tools.records import Tables
 from carnet.features.projects.source_names import shown
@@ -17,21 +18,24 @@ _TABLES = {*claude_mem.TABLES, *engram.TABLES, *mem0.TABLES}
 _MAX_JSON_BYTES = 200 * 2**20
 
 
-def read_store(path: Path) -> list[Note | Skip] | None:
+Found = list[Note | Skip | Notice]
+
+
+def read_store(path: Path) -> Found | None:
     """None if it is for the readers of Markdown and of JSON lines."""
     with disk_errors():
         found = _read_folder(path) if path.is_dir() else _read_file(path)
     return [Skip(shown(path), "It holds no memories.")] if found == [] else found
 
 
-def _read_folder(folder: Path) -> list[Note | Skip] | None:
+def _read_folder(folder: Path) -> Found | None:
     for file in (folder / name for name in _DATABASES):
         if not file.is_symlink() and is_database(file) and (found := _read_db(file)) is not None:
             return found
     return list(ihmt.read(folder, store)) if (store := ihmt.store_in(folder)) else None
 
 
-def _read_file(file: Path) -> list[Note | Skip] | None:
+def _read_file(file: Path) -> Found | None:
     if is_database(file):
         foreign = Skip(shown(file), "It is the database of some other tool.", is_foreign=True)
         return [foreign] if (found := _read_db(file)) is None else found
@@ -48,31 +52,25 @@ def _read_file(file: Path) -> list[Note | Skip] | None:
         return [Skip(shown(file), f"It is not valid JSON: {error}.", is_foreign=True)]
 
 
-def _read_db(file: Path) -> list[Note | Skip] | None:
+def _read_db(file: Path) -> Found | None:
     tables = read_tables(file, _TABLES)
-    if mem0.is_history(tables):
-        return list(mem0.read_history(file, tables))
-    return _read_observations(file, tables)
+    is_mem0 = mem0.is_history(tables)
+    found = list(mem0.read_history(file, tables)) if is_mem0 else _read_observations(file, tables)
+    return found and [replace(i, is_snapshot=True) if isinstance(i, Note) else i for i in found]
 
 
-def _read_observations(file: Path, tables: Tables) -> list[Note | Skip] | None:
+def _read_observations(file: Path, tables: Tables) -> Found | None:
     tool = next((tool for tool in (claude_mem, engram) if tool.is_store(tables)), None)
     return list(tool.read(file, tables)) if tool else None
 
 
-def _read_json(file: Path, value: Any) -> list[Note | Skip] | None:
+def _read_json(file: Path, value: Any) -> Found | None:
     if isinstance(value, dict):
         if (found := _read_observations(file, value)) is not None:
             return found
         if "text" in value:
             return None
-        value = graph.items_in(value) if "entities" in value else value.get("results", [value])
-    items: list[Note | Skip] = []
-    for number, item in enumerate(value if isinstance(value, list) else [value], 1):
-        path = f"{shown(file)}#{number}"
-        if tool := next((tool for tool in (graph, mem0) if tool.is_item(item)), None):
-            items += tool.read_item(file, path, item)
-        else:
-            reason = 'It has no "memory", as mem0 writes, and is no entity or relation.'
-            items.append(Skip(path, reason, is_foreign=True))
-    return items
+    if isinstance(value, list):
+        values = [(f"{shown(file)}#{number}", item) for number, item in enumerate(value, 1)]
+        return list(exports.read(file, values))
+    return list(exports.read(file, [(shown(file), value)]))
