@@ -1,126 +1,236 @@
-"""Secrets missed, and lines flagged, in real documentation: Carnet beside two scanners.
+"""How many secrets the screen keeps out, and how many real notes it refuses.
 
-Real docs hold few real secrets, but they show where one goes. So each stand-in that names itself
-(`my-secret-pw`, `YOUR_API_KEY`, `changeme`) is replaced by a made-up value, whatever surrounds it.
-A miss is such a line that is not flagged. The docs are also screened as they are: a flagged line is
-then a false alarm or a realistic example, and `--show` prints them to tell which. A line that is
-repeated counts once.
+    python benchmarks/screening.py --everyday [--half tuning|aside] [--show]
+    python benchmarks/screening.py --planted FILE [--show]
+    python benchmarks/screening.py --notes FOLDER... [--show]
+    python benchmarks/screening.py --sessions FOLDER [--show]
 
-    python benchmarks/screening.py FOLDER [--gitleaks PROGRAM] [--detect-secrets PROGRAM] [--show]
+--planted reads JSON lines, each {"id", "secret", "kind": "note", "text"} or {"id", "secret",
+"kind": "transcript", "rows": [rows of a Claude Code transcript]}. Each goes through `remember` or
+`conversations add` in a scratch home of its own, and the secret is then sought in what is stored.
+--everyday does the same with made-up values in the lines of everyday_secrets.txt.
+--notes screens each distinct Markdown file as `remember` would, whole and by paragraph.
+--sessions counts what would be redacted from what was said in Claude Code transcripts.
 """
 
 import argparse
+import base64
 import json
+import os
 import random
 import re
+import sqlite3
 import string
-import subprocess
 import tempfile
-from functools import partial
+import time
+import uuid
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
-from carnet.domain.secrets import find_secrets
+from carnet import Carnet, CarnetError
+from carnet.domain.secrets import find_secret, find_secrets
 
-SUFFIXES = {".md", ".mdx", ".mdc", ".rst", ".adoc", ".apt"}
-STAND_IN = re.compile(
-    r"""(?<![\w${/.#-])(?P<open>[<\[])?(?:
-        (?:my(?!sql)|your(?!ls)|some|example|top|super(?!user)|test(?!link))[-_]?(?:[a-z]+[-_]){0,3}?
-        (?:(?:secret)?(?:pass(?:word|wd|phrase)?|pwd?)|(?P<key>token|(?:api|secret|access)[-_]?key))
-        (?:[-_]here)?
-      | your[-_](?:[a-z]+[-_]){0,3}(?P<other>secret|key)(?:[-_]here)?
-      | change[-_]?(?:me|it) | (?:top|super)[-_]?secret | s3cre?3?t | hunter2 | p[a@]ssw0rd
-      | (?:password|secret|pass)123\d*
-    )(?(open)[>\]])(?![\w(/=-]|\.\w|["']?\ ?[:=]\s)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-WORDS = ("Harbour", "Falcon", "Marmalade", "Tundra", "Velvet", "Juniper", "Orbit")
+SUFFIXES = {".md", ".mdx", ".mdc"}
+ALNUM = string.ascii_letters + string.digits
+WORDS = (  # noqa: SIM905
+    "harbour falcon marmalade tundra velvet juniper orbit summer tiger coffee maple rocket dragon "
+    "winter pickle banjo lantern otter biscuit thunder purple monkey garden copper island waffle"
+).split()
+# A part of a secret that is this long gives too much of it away.
+LEAKED_CHARS = 16
 
 
-def made_up(stand_in, chance):
-    """Keys are generated. Half of the passwords are too, and half are as people choose them."""
-    letters = string.ascii_letters + string.digits
-    if stand_in["key"] or stand_in["other"]:
-        return "".join(chance.choices(chance.choice([letters, "0123456789abcdef"]), k=32))
-    if chance.random() < 0.5:
-        return "".join(chance.choices(letters, k=16))
-    return f"{chance.choice(WORDS)}{chance.randrange(10, 2030)}{chance.choice(['', '!'])}"
+def made_up(kind, chance):
+    """A value of one of the kinds that everyday_secrets.txt names."""
 
+    def drawn(alphabet, length):
+        return "".join(chance.choices(alphabet, k=length))
 
-def carnet(folder, stored):
-    for file in folder.iterdir():
-        text = file.read_text(encoding="utf-8")
-        for secret in find_secrets(text, stored=stored):
-            yield file.name, text.count("\n", 0, secret.start) + 1
+    def words(count):
+        return chance.sample(WORDS, count)
 
+    def encoded(data):
+        return base64.b64encode(data).decode()
 
-def gitleaks(folder, program):
-    command = [program, "dir", ".", "--exit-code=0", "--report-format=json", "--report-path=-"]
-    for leak in json.loads(output(command, folder)):
-        # A finding may span lines, and ends with its value.
-        yield leak["File"], leak["EndLine"]
-
-
-def detect_secrets(folder, program):
-    # Without --no-verify it would try what it finds against the providers' servers.
-    found = json.loads(output([program, "scan", "--all-files", "--no-verify"], folder))
-    for name, leaks in found["results"].items():
-        yield from ((name, leak["line_number"]) for leak in leaks)
-
-
-def output(command, folder):
-    return subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
-
-
-def flagged(scan, documents):
-    """The lines flagged, by the number of the document and of the line."""
-    with tempfile.TemporaryDirectory() as folder:
-        for number, text in documents.items():
-            Path(folder, f"{number}.md").write_text(text, encoding="utf-8")
-        return {(int(Path(name).stem), line) for name, line in scan(Path(folder))}
-
-
-def measure(folder, scanners, show):
-    files = sorted(file for file in folder.rglob("*") if file.suffix in SUFFIXES and file.is_file())
-    texts = dict(enumerate(file.read_text(encoding="utf-8", errors="replace") for file in files))
-    lines = {
-        (number, place): line.strip()
-        for number, text in texts.items()
-        for place, line in enumerate(text.split("\n"), 1)
+    alphabets = {
+        "alnum": ALNUM,
+        "hex": "0123456789abcdef",
+        "public": "0123456789abcdef",
+        "HEX": "0123456789ABCDEF",
+        "lower": string.ascii_lowercase + string.digits * (kind != "lower16"),
+        "urlsafe": ALNUM + "-_",
     }
-    # Backwards, so that the first of equal lines is the one kept.
-    slots = {line: where for where, line in reversed(lines.items()) if STAND_IN.search(line)}
-    plant = partial(made_up, chance=random.Random(0))
-    planted = {n: STAND_IN.sub(plant, texts[n]) for n in sorted({n for n, _ in slots.values()})}
-    print(f"{len(files):,} files, {len(set(lines.values())):,} lines, {len(slots)} planted")
-    for name, scan in scanners.items():
-        caught = flagged(scan, planted)
-        missed = sorted(line for line, where in slots.items() if where not in caught)
-        alarms = sorted({lines[where] for where in flagged(scan, texts)})
-        print(
-            f"{name}: missed {len(missed)} ({len(missed) / max(len(slots), 1):.0%}); flagged "
-            f"{len(alarms)} as they are, {len(slots.keys() & alarms)} of them with a stand-in"
-        )
-        if show:
-            print(*(f"  missed   {line[:200]}" for line in missed), sep="\n")
-            print(*(f"  flagged  {line[:200]}" for line in alarms), sep="\n")
+    if (sized := re.fullmatch(r"(\D+)(\d+)", kind)) and sized[1] in alphabets:
+        return drawn(alphabets[sized[1]], int(sized[2]))
+    number = str(chance.choice([chance.randrange(1, 100), chance.randrange(1970, 2030)]))
+    name, symbol = "".join(words(chance.choice([1, 1, 2]))).title(), chance.choice("!!!#@$*_")
+    chosen = chance.choice([name + number + symbol, name + symbol + number, name + number])
+    return {
+        "chosen": chosen,
+        "lowerchosen": "".join(words(chance.choice([1, 2]))) + number,
+        "leet": name.translate(str.maketrans("aeio", "4310")) + symbol + number,
+        "word": "".join(words(2)),
+        "phrase": "-".join(words(chance.choice([3, 4]))) + chance.choice(["", "", "-" + number]),
+        "words": " ".join(words(4)),
+        "mnemonic": " ".join(words(12)),
+        "symbols": drawn(ALNUM, 5) + drawn("!#%^&*", 1) + drawn(ALNUM + "!#$%^&*()?", 10),
+        "slashed": f"{drawn(ALNUM, 3)}/{drawn(ALNUM + '+/', 12)}",
+        "django": drawn(string.ascii_lowercase + string.digits + "!@#$%^&*(-_=+)", 50),
+        "base64": encoded(chance.randbytes(32)),
+        "base64long": encoded(chance.randbytes(64)),
+        "aws": encoded(chance.randbytes(30)),
+        "encoded": encoded((chosen + "x9").encode()),
+        "base32": drawn(string.ascii_uppercase + "234567", chance.choice([16, 32])),
+        "uuid": str(uuid.UUID(int=chance.getrandbits(128), version=4)),
+        "telegram": f"{drawn(string.digits, 10)}:AA{drawn(ALNUM + '-_', 33)}",
+        "azure": f"{drawn(ALNUM, 3)}8Q~{drawn(ALNUM + '~._-', 34)}",
+        "vault": "s." + drawn(ALNUM, 24),
+        "kubeadm": f"{drawn(alphabets['lower'], 6)}.{drawn(alphabets['lower'], 16)}",
+        "pin": drawn(string.digits, 6),
+        "groups": " ".join(drawn(string.ascii_lowercase, 4) for _ in range(4)),
+        "licence": "-".join(drawn(string.ascii_uppercase + string.digits, 5) for _ in range(5)),
+        "code": f"{drawn(alphabets['hex'], 5)}-{drawn(alphabets['hex'], 5)}",
+    }[kind]
+
+
+def everyday(half=None, seed=0):
+    """Each shape with a made-up value: its line, its text and its secret."""
+    lines = Path(__file__).with_name("everyday_secrets.txt").read_text("utf-8").splitlines()
+    shapes = [line for line in lines if not line.startswith("# ")]
+    chance = random.Random(seed)
+    for shape in {None: shapes, "tuning": shapes[::2], "aside": shapes[1::2]}[half]:
+        parts = re.split("«(.*?)»", shape.replace("⏎", "\n"))
+        parts[1::2] = [made_up(kind, chance) for kind in parts[1::2]]
+        yield shape, "".join(parts), parts[-2]
+
+
+def as_planted(shapes):
+    for shape, text, secret in shapes:
+        row = {
+            "type": "user",
+            "sessionId": "planted",
+            "uuid": "1",
+            "timestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "message": {"role": "user", "content": f"Carry on with the deployment.\n\n{text}"},
+        }
+        yield {"id": shape, "secret": secret, "kind": "note", "text": text}
+        yield {"id": shape, "secret": secret, "kind": "transcript", "rows": [row]}
+
+
+def stored_text(home):
+    """Every Markdown file, and every text in the archive's tables."""
+    texts = [file.read_text("utf-8") for file in home.rglob("*.md")]
+    for archive in home.rglob("archive.sqlite"):
+        with closing(sqlite3.connect(archive)) as database:
+            tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+            for (table,) in database.execute(tables).fetchall():
+                rows = database.execute(f'SELECT * FROM "{table}"')
+                texts += [value for row in rows for value in row if isinstance(value, str)]
+    return "\n".join(texts)
+
+
+def outcome(case):
+    """Whether the secret was "kept out" or "stored", or why the case shows neither."""
+    with tempfile.TemporaryDirectory() as folder:
+        home, transcript = Path(folder, "home"), Path(folder, "session.jsonl")
+        with Carnet(home=home, cwd=folder) as carnet:
+            try:
+                if case["kind"] == "note":
+                    carnet.remember(case["text"], scope="global")
+                else:
+                    rows = "".join(json.dumps(row) + "\n" for row in case["rows"])
+                    transcript.write_text(rows, encoding="utf-8")
+                    carnet.add_conversations(str(transcript))
+            except CarnetError as error:
+                return "kept out" if error.code == "secret" else f"failed ({error.code})"
+        if not (stored := stored_text(home)):
+            return "failed (nothing was stored)"
+    secret = case["secret"]
+    # Of a URL or a private key's armour, a long part may be public. Its random parts are not.
+    parts = [run for run in re.findall(r"[A-Za-z\d]+", secret) if not run.isalpha()]
+    pieces = [
+        part[start : start + LEAKED_CHARS]
+        for part in parts
+        for start in range(len(part) - LEAKED_CHARS + 1)
+    ]
+    return "stored" if any(piece in stored for piece in [secret, *pieces]) else "kept out"
+
+
+def report_planted(cases, show):
+    counts = {}
+    for case in cases:
+        result = outcome(case)
+        for kind in (case["kind"], "all"):
+            counts.setdefault(kind, Counter())[result] += 1
+        if show and result != "kept out":
+            print(f"  {result}: {case['kind']} {case['id']}")
+    for kind, own in sorted(counts.items()):
+        others = "".join(f", {n} {result}" for result, n in own.items() if result != "kept out")
+        print(f"{kind}: {own['kept out']} of {own.total()} kept out{others}")
+
+
+def report_notes(folders, show):
+    files = sorted(f for folder in folders for f in folder.rglob("*") if f.suffix in SUFFIXES)
+    notes = {file.read_text("utf-8", "replace"): file for file in files if file.is_file()}
+    began = time.process_time()
+    found = {text: list(find_secrets(text)) for text in notes}
+    seconds, size = time.process_time() - began, sum(map(len, notes))
+    paragraphs = {part for text in notes for part in re.split(r"\n\s*\n", text) if part.strip()}
+    for name, refused, total in [
+        ("files", sum(map(bool, found.values())), len(notes)),
+        ("paragraphs", sum(bool(find_secret(part)) for part in paragraphs), len(paragraphs)),
+    ]:
+        print(f"{name}: {refused} of {total:,} refused ({refused / max(total, 1):.2%})")
+    print(f"{size / 1e6:.1f} MB at {seconds / max(size, 1) * 1e6:.2f} ms of processor time a KB")
+    for text, secrets in found.items() if show else ():
+        for secret in secrets:
+            print(f"  {notes[text]}: {in_context(text, secret)}")
+
+
+def report_sessions(folder, show):
+    said = set()
+    for file in sorted(folder.rglob("*.jsonl")):
+        lines = file.read_text("utf-8").split("\n")
+        for row in (json.loads(line) for line in lines if line.startswith("{")):
+            content = row.get("message", {}).get("content", [])
+            blocks = [{"text": content}] if isinstance(content, str) else content
+            said |= {block["text"] for block in blocks if "text" in block}
+    found = [(text, secret) for text in sorted(said) for secret in find_secrets(text)]
+    print(f"{len({text for text, _ in found})} of {len(said):,} messages have something redacted")
+    for text, secret in found if show else ():
+        print(f"  {in_context(text, secret)}")
+
+
+def in_context(text, secret):
+    before, after = text[max(secret.start - 60, 0) : secret.start], text[secret.end :][:20]
+    return f"{secret.kind}: {f'{before}«{text[secret.start : secret.end][:80]}»{after}'!r}"
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--gitleaks", metavar="PROGRAM")
-    parser.add_argument("--detect-secrets", metavar="PROGRAM")
-    parser.add_argument("--show", action="store_true")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--everyday", action="store_true")
+    what.add_argument("--planted", type=Path, metavar="FILE")
+    what.add_argument("--notes", type=Path, nargs="+", metavar="FOLDER")
+    what.add_argument("--sessions", type=Path, metavar="FOLDER")
+    parser.add_argument("--half", choices=["tuning", "aside"])
+    parser.add_argument("--show", action="store_true", help="print each miss or refusal")
     given = parser.parse_args()
-    scanners = {
-        "Carnet, new text": partial(carnet, stored=False),
-        "Carnet, stored files": partial(carnet, stored=True),
-    }
-    if given.gitleaks:
-        scanners["gitleaks"] = partial(gitleaks, program=given.gitleaks)
-    if given.detect_secrets:
-        scanners["detect-secrets"] = partial(detect_secrets, program=given.detect_secrets)
-    measure(given.folder, scanners, given.show)
+    if given.half and not given.everyday:
+        parser.error("--half goes with --everyday")
+    os.environ["CARNET_EMBEDDING_MODEL"] = "none"
+    if given.everyday:
+        report_planted(as_planted(everyday(given.half)), given.show)
+    elif given.planted:
+        lines = given.planted.read_text("utf-8-sig").split("\n")
+        report_planted([json.loads(line) for line in lines if line.strip()], given.show)
+    elif given.notes:
+        report_notes(given.notes, given.show)
+    else:
+        report_sessions(given.sessions, given.show)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ def test_private_parts_are_taken_out(text, kept):
         "Wrap it in `<private>` and `</private>`, and it is not stored.",
         "Text in `<private>…</private>` or ``<private>...</private>`` is dropped.",
         "ssh -i <private-key> or <privateKey>, <private/>, <private />",
+        "It keeps a QScopedPointer<Private> d, as Qt does.",
         "A stray </private>  closes nothing. ",
     ],
 )

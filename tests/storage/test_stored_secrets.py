@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import refused, texts, write
-from machines import Machine, bare_remote, converge
+from machines import Machine, converge
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -22,12 +22,11 @@ def test_no_way_in_takes_a_secret_in_markup(memory, tmp_path):
     assert (imported.created, len(imported.skipped)) == (0, 2)
 
 
-def test_a_stored_one_is_still_read_edited_synced_and_forgotten(tmp_path):
-    remote = bare_remote(tmp_path / "remote.git")
+def test_a_stored_one_is_still_read_edited_synced_and_forgotten(tmp_path, remote, by_hand):
     with Machine(tmp_path / "desk") as desk, Machine(tmp_path / "laptop") as laptop:
-        write(desk.vault / "global/mirror.md", f"The mirror takes {SETTING}")
-        for machine in (desk, laptop):
-            machine.sync(remote=remote)
+        desk.sync(remote=remote)
+        by_hand(lambda clone: write(clone / "global/mirror.md", f"The mirror takes {SETTING}"))
+        laptop.sync(remote=remote)
         [entry] = laptop.list().memories
         laptop.edit(entry.id, f"The old mirror takes {SETTING}")
         converge(laptop, desk)

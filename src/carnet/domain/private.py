@@ -9,6 +9,12 @@ _TAG = r"<(?P<closes>/?)private(?:\s[^<>\n]{0,200})?>"
 _ANY_TAG = re.compile(_TAG, re.IGNORECASE)
 _TOKEN = re.compile(rf"{_TAG}|`+|\n", re.IGNORECASE)
 _MENTION = re.compile(r"</?private>(?:[ .…]{0,5}</private>)?`", re.IGNORECASE)
+_TYPE_ARGUMENT = re.compile(r"(?<=\w)<Private>")
+
+
+def has_tag(text: str) -> bool:
+    """A quick test, which is also true of a mere mention."""
+    return _ANY_TAG.search(text) is not None
 
 
 def without_private(text: str) -> str:
@@ -23,14 +29,23 @@ def without_private(text: str) -> str:
     return "".join(kept) + text[reached:]
 
 
+def has_private(value: object) -> bool:
+    """Whether a text, or any in a list of them, has a private part."""
+    if isinstance(value, list | tuple):
+        return any(map(has_private, value))
+    return isinstance(value, str) and any(private_spans(value))
+
+
 def private_spans(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each private part, with its tags.
 
     Tags match in any letter case and may nest. One that is never closed runs to the end of the
-    text. A tag that is all there is between backticks is only being mentioned.
+    text. A tag that is all there is between backticks is only being mentioned, and the one in
+    `Pointer<Private>` is the name of a type.
     """
-    if not _ANY_TAG.search(text):
+    if not has_tag(text):
         return
+    has_closing_tag = "</private" in text.lower()
     depth, start, in_code, mention_end = 0, 0, False, 0
     for token in _TOKEN.finditer(text):
         if token["closes"] is None:
@@ -40,8 +55,9 @@ def private_spans(text: str) -> Iterator[tuple[int, int]]:
         elif token.start() < mention_end or token[0].endswith("/>"):
             continue
         elif not token["closes"]:
-            start = start if depth else token.start()
-            depth += 1
+            if has_closing_tag or not _TYPE_ARGUMENT.match(text, token.start()):
+                start = start if depth else token.start()
+                depth += 1
         elif depth:
             depth -= 1
             if not depth:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from carnet.domain.private import without_private
 from carnet.domain.secrets import find_secret, refuse_secret
 from carnet.errors import CarnetError
 
@@ -33,16 +34,20 @@ def decode(data: bytes) -> str:
 
 
 def checked_text(text: str, what: str = "text", limit: int = MAX_TEXT_BYTES) -> str:
-    """A caller's text, cleaned as a file's would be. Refuses one that is empty or too long."""
+    """A caller's text, cleaned as a file's would be, and without its private parts.
+
+    Refuses one that is empty or too long.
+    """
     data = text[: limit + 1].encode(errors="surrogatepass")
     if len(data) > limit:
         raise CarnetError(
             "too_large",
             f"The {what} is over the limit of {limit:,} bytes. Shorten it or split it up.",
         )
-    cleaned = decode(data).strip()
-    if not cleaned:
+    if not (whole := decode(data).strip()):
         raise CarnetError("invalid", f"The {what} is empty. Give some words.")
+    if not (cleaned := without_private(whole).strip()):
+        raise CarnetError("invalid", f"All of the {what} is marked <private>, so nothing is left.")
     return cleaned
 
 

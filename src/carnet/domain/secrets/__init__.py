@@ -1,7 +1,7 @@
 """Finding credentials in text, so that they are refused before anything is stored.
 
-New text is held to all the rules. What may be in a vault already (`stored`) is held only to those
-that every version applies, so that an upgrade hides nothing and stops no sync.
+New text is held to all the rules, and judged by its values. What may be in a vault already
+(`stored`) is held only to the basic rules, which every version applies.
 
 Every repeat in a pattern is bounded or can start only once in a run of characters, which keeps
 the search linear.
@@ -16,6 +16,9 @@ from heapq import merge
 
 from ahocorasick_rs import AhoCorasick
 
+from carnet.domain.secrets.chosen import chosen_passwords
+from carnet.domain.secrets.generated import generated_secrets
+from carnet.domain.secrets.known import Known, known_secrets
 from carnet.domain.secrets.rules import KEY_CLUES, RULES, Rule
 from carnet.domain.secrets.shapes import PASSWORD_CLUES, SHAPES
 from carnet.domain.secrets.tables import table_secrets
@@ -23,6 +26,8 @@ from carnet.domain.secrets.values import compiled, is_placeholder
 from carnet.errors import CarnetError
 
 INVISIBLE = "[\xad\u034f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]+"
+STORED = "a value from the secret store"
+ADVICE = "Store where the secret lives, not its value, and rotate it if it has leaked."
 
 
 @dataclass(frozen=True)
@@ -32,24 +37,26 @@ class Secret:
     end: int
 
 
-def find_secrets(text: str, *, stored: bool = False) -> Iterator[Secret]:
+def find_secrets(text: str, *, stored: bool = False, known: Known = ()) -> Iterator[Secret]:
     """In order, none inside another. Where rules agree on the place, the more specific names it."""
     visible = text if text.isascii() else re.sub(INVISIBLE, "", text)
     # The dotted capital is the one letter that grows when lowered, which would shift positions.
     lowered = visible.replace("İ", "i").lower()
     clues = _clues(lowered)
-    found = [
-        _matches(rule, visible if rule.cased else lowered, visible, clues)
-        for rule in _rules_for(frozenset(clues), stored)
-    ]
+    found: list[Iterator[Secret]] = [(Secret(STORED, *at) for at in known_secrets(visible, known))]
+    for rule in _rules_for(frozenset(clues), stored):
+        found.append(_matches(rule, visible if rule.cased else lowered, visible, clues))
     if not stored and not clues.keys().isdisjoint(PASSWORD_CLUES + KEY_CLUES):
         found.append(Secret(*cell) for cell in table_secrets(visible))
-    if not found:
-        return
+    if not stored:
+        found.append(Secret("a secret key or token", *at) for at in generated_secrets(visible))
+        found.append(Secret("a password", *at) for at in chosen_passwords(visible))
     places, shifts = _hidden(text) if len(visible) < len(text) else ([], [0])
     reached = 0
     for secret in merge(*found, key=lambda secret: secret.start):
-        if secret.end > reached and not is_placeholder(visible, secret.start, secret.end):
+        if secret.end > reached and (
+            secret.kind == STORED or not is_placeholder(visible, secret.start, secret.end)
+        ):
             start, reached = max(secret.start, reached), secret.end
             yield Secret(
                 secret.kind,
@@ -58,8 +65,8 @@ def find_secrets(text: str, *, stored: bool = False) -> Iterator[Secret]:
             )
 
 
-def find_secret(text: str, *, stored: bool = False) -> Secret | None:
-    return next(find_secrets(text, stored=stored), None)
+def find_secret(text: str, *, stored: bool = False, known: Known = ()) -> Secret | None:
+    return next(find_secrets(text, stored=stored, known=known), None)
 
 
 def refuse_secret(text: str, where: str = "text", *, stored: bool = False, was: str = "") -> None:
@@ -67,11 +74,7 @@ def refuse_secret(text: str, where: str = "text", *, stored: bool = False, was: 
     kept = {was[secret.start : secret.end] for secret in find_secrets(was)} if was else set()
     for secret in find_secrets(text, stored=stored):
         if text[secret.start : secret.end] not in kept:
-            raise CarnetError(
-                "secret",
-                f"The {where} holds {described(secret, text)}. "
-                "Store where the secret lives, not its value, and rotate it if it has leaked.",
-            )
+            raise CarnetError("secret", f"The {where} holds {described(secret, text)}. {ADVICE}")
 
 
 def described(secret: Secret, text: str) -> str:

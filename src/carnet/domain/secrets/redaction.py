@@ -3,6 +3,7 @@
 import re
 
 from carnet.domain.secrets import Secret, find_secrets
+from carnet.domain.secrets.known import Known
 
 MARK = "[redacted]"
 
@@ -20,13 +21,15 @@ _MOST_RECALLED = 200
 class Redactor:
     """For one conversation. A value that was once given away is known wherever it comes again."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Known = ()) -> None:
+        self.known = known
+        """The fingerprints of the secret store. They can be replaced when the store changes."""
         self.count = 0
         self._values: dict[str, None] = {}
 
     def redacted(self, text: str) -> str:
         # Taking one out can bring a name and another value together.
-        while secrets := list(find_secrets(text)):
+        while secrets := list(find_secrets(text, known=self.known)):
             kept, reached = [], 0
             for secret in secrets:
                 if secret.start >= reached:
@@ -49,6 +52,11 @@ class Redactor:
         is_word = value.isalpha() and value[1:].islower() and len(value) < 16
         if len(value) >= _LEAST_RECALLED and not is_word and len(self._values) < _MOST_RECALLED:
             self._values[value] = None
+
+
+def secret_values(text: str) -> list[str]:
+    """The whole value of each secret in the text."""
+    return [text[secret.start : _end(text, secret)] for secret in find_secrets(text)]
 
 
 def _end(text: str, secret: Secret) -> int:

@@ -4,12 +4,16 @@ import binascii
 import re
 from collections.abc import Callable
 
+from carnet.domain.secrets.randomness import randomness
 from carnet.domain.secrets.rules import ASSIGNED, KEY, KEY_CLUES, NAME_REACH, VALUE, Rule, prefixed
 from carnet.domain.secrets.values import (
     has,
     is_chosen,
     is_generated,
     is_key_like,
+    is_made_up,
+    is_passphrase,
+    is_stand_in,
     is_word_or_chosen,
 )
 
@@ -213,4 +217,100 @@ _ISSUED = (
     prefixed("a model provider's key", "sk-or-v1- gsk_ xai- pplx- r8_", r"[A-Za-z\d]{36,}"),
     prefixed("a Discord webhook", "discord.com/api/webhooks/", r"\d{15,22}/[\w-]{60,}"),
 )
-SHAPES = (*_ISSUED, *_MARKUP, *_SETTINGS, *_FILES, *_COMMANDS)
+_IS = (
+    r"(?: (?:for|of|on|to|at)(?: [\w.@'-]{1,30}+){1,5}?)?"
+    r"(?: (?:is|was)(?: now)?:?|:\**| to| =)\s"
+)
+_CLAUSE_END = r"(?=[\"'`]|[.,;)]?(?:\s*\n|\s*$)|[.,;)] | \()"
+_DESCRIBES = (
+    r"(?:ed|ing|ble|al|ive|[oa]ry|[ea]nt|ect|ous|ly|less|ic|ion|ure|ate|ete|own|where|ten)$"
+)
+
+
+def _is_spelled_out(value: str, match: re.Match[str]) -> bool:
+    """A passphrase, or one word that is too long and too odd to describe the password."""
+    is_quoted = match.string[match.start("value") - 1] in "\"'"
+    if has(r"^(?:[a-z]{4} ){3}[a-z]{4}$", value) and randomness(value.replace(" ", "")) > 8:
+        return True
+    if has(r"^[a-z]+$", value):
+        is_odd = len(value) >= (6 if is_quoted else 9) and not has(_DESCRIBES, value)
+        return is_odd and is_made_up(value) and not is_stand_in(value)
+    if has(r"^(?:[A-Z][a-z]{2,}){2}$|^[A-Z][A-Za-z]+!$", value):
+        return len(value) >= (8 if "!" in value else 11) and is_made_up(value)
+    is_set_off = " " not in value or is_quoted or "phrase" in match[0]
+    return is_set_off and is_passphrase(value) and (is_quoted or not has(r"[._]|ed$", value))
+
+
+def _is_url_password(value: str, _: re.Match[str]) -> bool:
+    """After a colon may also come a port, and then a path with an @ in it."""
+    return not has(r"^\d{1,5}(?:/|$)", value) and (randomness(value) > 12 or is_chosen(value))
+
+
+_WORDS = (
+    Rule(
+        "a password",
+        ("passw", "passphrase", "pw", "secret"),
+        rf"(?:password|passphrase|\bpw|shared secret){_IS}[\"'`]?"
+        rf"(?P<value>[a-z][a-z\d]{{0,30}}+(?:[ ._+-][a-z\d]{{1,20}}+){{0,7}}?!?){_CLAUSE_END}",
+        _is_spelled_out,
+        reach=NAME_REACH,
+    ),
+    Rule(
+        "a password",
+        ("pass", "secret", "salt", "pepper"),
+        r"(?:pass(?:word|phrase)?|(?<!existing)secret(?:_key)?|salt|pepper)"
+        r"[\"']? ?(?:=|: ?(?=[\"'])) ?[\"']?"
+        r"(?P<value>[a-z]{2,20}+(?:[ +-][a-z\d]{1,20}+){2,7}+)(?![\w(./])",
+        _by(is_passphrase),
+        reach=NAME_REACH,
+    ),
+    Rule(
+        "a recovery phrase",
+        ("mnemonic", "seed", "recovery"),
+        r"(?:mnemonic|(?:seed|recovery)[ _](?:phrase|words))[^\n:=]{0,40}?(?:[:=]| is| are)"
+        r"[\s\"'`*]{1,9}(?P<value>[a-z]{3,9}+(?: [a-z]{3,9}+){11,23}+)",
+        lambda value, _: not has(r"\b(?:the|and|for|are|with|from|not|your)\b", value),
+    ),
+    Rule(
+        "a PIN",
+        ("pin ", "pin:", "pin=", "passcode"),
+        rf"(?:(?<![a-z])(?:the|my|our|sim|door|card) pin(?: code)?|passcode)(?:{_IS}|[= ])[\"'`]?"
+        r"(?P<value>\d{4,10}+)(?![\w-]|\.\d)",
+        lambda value, _: value not in "0123456789" and len(set(value)) > 1,
+    ),
+    Rule(
+        "a recovery code",
+        ("backup code", "recovery code"),
+        r"(?:backup|recovery) codes?[^\n:]{0,40}+:[\s`]{1,9}"
+        r"(?P<value>(?:(?=[a-z-]{0,20}\d)[a-z\d-]{8,24}+[\s,]{0,3}){1,20}+)",
+        lambda value, _: not is_stand_in(value),
+    ),
+)
+_ANY_CHARACTERS = (
+    # Pasted into a URL as it is, a password may hold a slash, a hash sign or an @ of its own.
+    Rule(
+        "a password in a URL",
+        ("://",),
+        r"://[\w.%+@-]{0,100}+:(?P<value>[^\s\"'`<>]{6,200})@[\w\[]",
+        _is_url_password,
+    ),
+    Rule(
+        "a cookie",
+        ("cookie", "sess"),
+        r"(?:cookie[\"']?[:=] ?[\"']?(?:[\w.-]{1,60}+=[^\s;]{0,200}+; ?){0,9}?[\w.-]{1,60}+"
+        r"|sess(?:ion)?id)=(?P<value>[\w%.+/=:|~-]{16,200}+)",
+        _by(is_generated),
+    ),
+    _password(
+        "secret",
+        r"(?:echo|printf)(?: -n| [\"']?%s(?:\\n)?[\"']?)? [\"']?(?P<value>[^\n\"'|]{4,200}?)"
+        r"[\"']? ?\|[^\n|]{0,80}?\bsecrets? (?:set|put|add|create)",
+        lambda value: not is_stand_in(value),
+    ),
+    _password(
+        "<<<",
+        r"secrets? (?:set|put|add|create)[^\n<]{0,100}+<<< ?[\"']?(?P<value>[^\n\"']{4,200}+)",
+        lambda value: not is_stand_in(value),
+    ),
+)
+SHAPES = (*_ISSUED, *_MARKUP, *_SETTINGS, *_FILES, *_COMMANDS, *_WORDS, *_ANY_CHARACTERS)

@@ -172,3 +172,37 @@ def is_key_like(value: str) -> bool:
     return is_generated(value) or (
         len(value) >= 10 and not has("[-_./:]", value) and is_chosen(value)
     )
+
+
+# What the names of things are made of, and the words of a sentence about a password.
+_VOCABULARY = (
+    r"pass\w*|pwd?|secrets?|tokens?|keys?|creds|credentials?|auth\w*|api|app|db|dev|test\w*|local"
+    r"|prod\w*|staging|demo|user\w*|admin|name|id|env|config|file|vault|jwt|tls|ssl|cert|session"
+    r"|client|server|service|change\w*|replace|random\w*|generated?|default|value|string|chars?"
+    r"|characters?|bytes?|bits?|least|min|max|long|strong|same|only|not?|non|one|time|per|auto|the"
+    r"|an?|to|in|of|on|or|and|for|is|be|by|as|at|it|use|set|my|our|this|that|with|from|here|must"
+    r"|sha|aes|rsa|ecdsa|ed|base|utf|argon|bcrypt|pbkdf|oauth|http|port|node|python|java|postgres"
+    r"|postgresql|mysql|redis|ubuntu|debian|windows|win|amd|arm|int|uint|float|step|version|line"
+    r"|private|public|e?mail|enter|screen|page|form|flow|field|reset|oidc|sso|src|office|phase|latin|x"
+)
+
+
+def is_made_up(value: str) -> bool:
+    """Whether it has a word of its own, as `falcon42` does and `postgres16` does not."""
+    words = compiled(r"[A-Z]?[a-z]+|[A-Z]+").findall(value)
+    return has("[!@#$%^&*]", value) or not all(map(_is_technical, words))
+
+
+def is_passphrase(value: str) -> bool:
+    """Several words that have nothing to do with one another, or with software."""
+    words = compiled(r"[A-Z]?[a-z]+|[A-Z]+").findall(value)
+    return (
+        len(words) >= 3
+        and has(r"^[A-Za-z]+\d*(?:([ ._+-])[A-Za-z\d]+(?:\1[A-Za-z\d]+)*)?!?$", value)
+        and not any(map(_is_technical, words))
+        and not has(_PLACEHOLDER, value.lower())
+    )
+
+
+def _is_technical(word: str) -> bool:
+    return compiled(_VOCABULARY).fullmatch(word.lower()) is not None

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from carnet.errors import CarnetError
 from carnet.features.broker.keyring_access import use_keyring
 from carnet.storage.config import Home
 from carnet.storage.environment import variables
+from carnet.storage.fingerprints import is_fingerprinted, keep_fingerprints
 from carnet.storage.locks import Lock
 
 DEFAULT_CONNECTION = "default"
@@ -43,11 +44,14 @@ class SecretStore:
         }
 
     def get(self, name: str, connection: str) -> str | None:
-        label, state = _label(name, connection), self._home.read_state(_FILE)
-        if sealed := state.get("entries", {}).get(label):
-            return _unseal(state["salt"], label, sealed)
-        is_kept = label in state.get("entries", {})
-        return use_keyring("get_password", self._service, label) if is_kept else None
+        label = _label(name, connection)
+        value = self._read(label)
+        # The first release kept no fingerprints. Failing to add one must not fail the call.
+        with suppress(OSError, CarnetError):
+            if value and not is_fingerprinted(self._home, label, value):
+                with self._lock().held():
+                    keep_fingerprints(self._home, label, self._read(label))
+        return value
 
     def set(self, name: str, connection: str, value: str) -> None:
         if not (is_grant(name) or (0 < len(value) <= MAX_CHARS and value.isprintable())):
@@ -65,6 +69,7 @@ class SecretStore:
             else:
                 use_keyring("set_password", self._service, label, value)
                 entries[label] = None
+            keep_fingerprints(self._home, label, value)
 
     def remove(self, name: str, connection: str) -> None:
         label = _label(name, connection)
@@ -74,17 +79,28 @@ class SecretStore:
             is_sealed = state["entries"].pop(label)
             if not is_sealed and use_keyring("get_password", self._service, label):
                 use_keyring("delete_password", self._service, label)
+            keep_fingerprints(self._home, label, None)
 
     def grants(self, like: "GrantName") -> list[tuple["GrantName", str]]:
         """All of one owner's, with their connections, wherever they were meant to go."""
         kept = ((n, account) for n, account in self.places() if isinstance(n, GrantName))
         return [(name, account) for name, account in kept if name.owner == like.owner]
 
+    def _read(self, label: str) -> str | None:
+        state = self._home.read_state(_FILE)
+        if sealed := state.get("entries", {}).get(label):
+            return _unseal(state["salt"], label, sealed)
+        is_kept = label in state.get("entries", {})
+        return use_keyring("get_password", self._service, label) if is_kept else None
+
+    def _lock(self) -> Lock:
+        """A lock of its own, because a token is refreshed while no store is held."""
+        return Lock(self._home.state / "secrets.lock")
+
     @contextmanager
     def _changing(self) -> Iterator[dict[str, Any]]:
-        """With a lock of its own, because a token is refreshed while no store is held."""
         self._home.create()
-        with Lock(self._home.state / "secrets.lock").held():
+        with self._lock().held():
             state = self._home.read_state(_FILE)
             yield state
             self._home.save_state(_FILE, json.dumps(state, indent=1))

@@ -1,6 +1,6 @@
 """What a caller asks to have remembered, checked and turned into a memory that is not yet saved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from carnet.domain.concerns import is_temporary
@@ -10,6 +10,7 @@ from carnet.domain.ids import new_id
 from carnet.domain.kinds import infer_type
 from carnet.domain.layout import PERSONAL, Scope, checked_topic, folder_name, kind_of
 from carnet.domain.memory import MOST_FIND_BY, Memory, known_type, title_of
+from carnet.domain.private import without_private
 from carnet.domain.retention import TEMPORARY, life_of
 from carnet.domain.secrets import refuse_secret
 from carnet.domain.spans import length_of
@@ -64,10 +65,13 @@ def compose(
     `holder` has the key until now. The new value is to arrive where that one did.
     """
     text = checked_text(request.text)
+    topic = request.topic and without_private(request.topic).strip()
+    request = replace(request, text=text, topic=topic)
     # Before anything else, since other complaints quote what they complain of.
-    for name, value in (vars(request) | {"text": text}).items():
+    for name, value in vars(request).items():
         for part in value if isinstance(value, list | tuple) else [value]:
-            refuse_secret(part[:MAX_TEXT_BYTES] if isinstance(part, str) else "", name)
+            if isinstance(part, str):
+                refuse_secret(without_private(part[:MAX_TEXT_BYTES]), name)
     replaced = [caller.find(id) for id in labels(request.replaces, "id")]
     old = replaced[0] if replaced else None
     scope = _scope(caller, request, text, replaced)
@@ -157,7 +161,7 @@ def labels(values: Several, what: str, most: int = _MOST_VALUES) -> list[str]:
 
 def _label(value: str | None, what: str) -> str | None:
     # Agents fill the arguments that they have no use for with empty strings.
-    return checked_label(value, what) if value and value.strip() else None
+    return checked_label(value, what) if value and without_private(value).strip() else None
 
 
 def _review_date(caller: Caller, request: Request, vault: str, type: str, made: datetime) -> Fields:

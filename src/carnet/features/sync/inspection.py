@@ -2,19 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from carnet.domain.concerns import has_conflict_markers
-from carnet.domain.layout import PERSONAL, SETTINGS
-from carnet.domain.secrets import find_secret
+from carnet.domain.layout import PERSONAL, SETTINGS, is_generated
+from carnet.domain.secrets import STORED
+from carnet.domain.secrets.known import Known, known_secrets
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
 from carnet.features.sync.remote import not_a_vault
 from carnet.storage.config import Settings
 from carnet.storage.consent import is_held
+from carnet.storage.fingerprints import fingerprints
 from carnet.storage.index.files import Files
+from carnet.storage.screening import PRIVATE, Finding, History, baseline, basic_finding, findings
+from carnet.storage.vault.catalog import MARK
 from carnet.storage.vault.files import Vault, check_format, mistakes_ignored
-from carnet.storage.vault.git import Git
+from carnet.storage.vault.git import EMAIL, Git
 from carnet.storage.vault.objects import contents, difference, introduced, new_commit
 
 # What hosting sites offer to put in a new repository.
@@ -68,7 +72,7 @@ def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
         return tip
     # When it is only in commits that never left this machine, they can be left behind.
     squashed = new_commit(vault.git, f"{tip}^{{tree}}", [theirs], "Record local changes\n")
-    if leak := _leak(vault, squashed, theirs):
+    if leak := _leak(vault, squashed, theirs, trusts_carnet=False):
         raise CarnetError(
             "secret",
             f"Nothing was pushed, because {leak}. Take it out of the file, commit that if the "
@@ -77,23 +81,78 @@ def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
     return squashed
 
 
-def _leak(vault: Vault, tip: str, theirs: str | None) -> str | None:
-    return next(filter(None, screened(vault.git, tip, theirs, f"{vault.root}/")), None)
+def _leak(vault: Vault, tip: str, theirs: str | None, trusts_carnet: bool = True) -> str | None:
+    reasons = screened(
+        vault.git,
+        tip,
+        theirs,
+        f"{vault.root}/",
+        accepted=[baseline(vault.git, vault.scratch)],
+        known=fingerprints(vault.home),
+        trusts_carnet=trusts_carnet,
+    )
+    return next(filter(None, reasons), None)
 
 
-def screened(git: Git, tip: str, theirs: str | None, root: str = "") -> Iterator[str | None]:
-    """For each object that is new to the remote, why it must not go there, or None."""
+def screened(
+    git: Git,
+    tip: str,
+    theirs: str | None,
+    root: str = "",
+    *,
+    accepted: Sequence[str | None] | None = None,
+    known: Known = (),
+    trusts_carnet: bool = True,
+) -> Iterator[str | None]:
+    """For each object that is new to the remote, why it must not go there, or None.
+
+    What Carnet committed passed the screen of its day, and now needs only pass the basic rules.
+    What a person committed gets the whole screen, unless the `accepted` commits already had it.
+    By default those are a history that joins from elsewhere, since a hub cannot know its age.
+    """
     paths = introduced(git, tip, theirs)
+    by_hand = _committed_by_hand(git, tip, theirs) if trusts_carnet else paths.keys()
+    old = History(git, lambda: [theirs, *(accepted or _joining(git, tip, theirs))])
     # Trees are read too, for the names in them, and commits for their messages.
     for sha, data in contents(git, paths):
-        secret = data and find_secret(data.decode(errors="replace"), stored=True)
-        if data is not None and not secret:
+        path, text = paths[sha], (data or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        if sha in by_hand and "\0" not in text and not (is_generated(path) and MARK in text):
+            # A commit's header is hashes and perhaps a signature.
+            suspects = findings(text if path else text.partition("\n\n")[2], known)
+        else:
+            suspects = (Finding(STORED, text[a:b], "") for a, b in known_secrets(text, known))
+        found = basic_finding(text) or next((f for f in suspects if not old.has(f, path)), None)
+        if data is not None and not found:
             yield None
             continue
-        where = masked(os.fsencode(root + paths[sha]).decode(errors="replace"))
-        where = where or "a commit's message or a file's name"
-        yield (
-            f"{where} holds what looks like {secret.kind}"
-            if secret
-            else f"{where} is over 10 MB, too large to check for secrets"
-        )
+        where = masked(os.fsencode(root + path).decode(errors="replace"))
+        where = where if path else "a commit's message or a file's name"
+        if not found:
+            yield f"{where} is over 10 MB, too large to check for secrets"
+        else:
+            yield f"{where} holds {'' if found.kind == PRIVATE else 'what looks like '}{found.kind}"
+
+
+def _committed_by_hand(git: Git, tip: str, theirs: str | None) -> set[str]:
+    """The commits that Carnet did not make, and the files that they changed."""
+    between = [tip, *(["--not", theirs] if theirs else []), "--"]
+    commits = (
+        line.partition(" ") for line in git.text("log", "--format=%H %ce", *between).split("\n")
+    )
+    found = {sha for sha, _, email in commits if sha and email != EMAIL}
+    if not found:
+        return found
+    options = ("--stdin", "-r", "--root", "-c", "--raw", "--no-renames", "--no-commit-id")
+    changes = git.text("diff-tree", *options, input="\n".join([*found, ""]).encode())
+    return found | {line.partition("\t")[0].split()[-2] for line in changes.split("\n") if line}
+
+
+def _joining(git: Git, tip: str, theirs: str | None) -> list[str]:
+    """The last commits before `tip` that descend from none of the remote's."""
+    between = [tip, *(["--not", theirs] if theirs else []), "--"]
+    listing = git.text("rev-list", "--parents", "--topo-order", "--reverse", *between)
+    apart: dict[str, list[str]] = {}
+    for sha, *parents in map(str.split, listing.splitlines()):
+        if all(parent in apart for parent in parents):
+            apart[sha] = parents
+    return list(apart.keys() - {parent for parents in apart.values() for parent in parents})

@@ -8,11 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from carnet.domain.layout import PERSONAL, SETTINGS, TOMBSTONES, is_generated, is_tracked
-from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import MAX_FILE_BYTES, decode
 from carnet.errors import CarnetError
 from carnet.storage.config import Home, Settings
+from carnet.storage.fingerprints import fingerprints
 from carnet.storage.locks import HomeLocks, Lock
+from carnet.storage.screening import first_new, for_the_index, note_baseline
 from carnet.storage.vault.branch import detour
 from carnet.storage.vault.git import Git
 from carnet.system import files as disk
@@ -62,6 +63,7 @@ class Vault:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.git.create()
         self.scratch.mkdir(exist_ok=True)
+        note_baseline(self.git, self.scratch)
 
     def is_purged(self, id: str) -> bool:
         return os.path.exists(f"{self.root}/{TOMBSTONES}/{id}")
@@ -88,6 +90,7 @@ class Vault:
         """A mistake in the settings stops writes, which need the policy, but not reading."""
         with mistakes_ignored():
             check_format(self.settings())
+        note_baseline(self.git, self.scratch)
 
     def spelled(self, path: str) -> str:
         """Where a disk ignores case, the one spelling under which a file is indexed and in git."""
@@ -141,14 +144,24 @@ class Vault:
             return None
 
     def read_screened(self, path: str) -> str:
-        """For the index and for git, which a secret must not reach."""
+        """For the index and for git, which secrets and private text must not reach."""
         text = self.read(path)
         try:
-            refuse_secret(text, "file", stored=True)
-            refuse_secret(path, "file's name", stored=True)
+            self.screen(path, text, "file")
         except CarnetError as error:
-            raise CarnetError("secret", f"{HELD_BACK} {error.message}") from None
-        return text
+            raise CarnetError(error.code, f"{HELD_BACK} {error.message}") from None
+        return for_the_index(text)
+
+    def screen(self, path: str, text: str, where: str, custodian: Home | None = None) -> None:
+        """Refuse a file that would add a secret or private text to the vault.
+
+        `custodian` has the vault's stored secrets, if they are not in its home.
+        """
+        known = fingerprints(custodian or self.home)
+        if found := first_new(self.git, self.scratch, path, text, known):
+            raise found.refusal(where)
+        if found := first_new(self.git, self.scratch, path, path.removesuffix(".md"), known):
+            raise found.refusal(f"{where}'s name")
 
     def read_bytes(self, path: str) -> bytes:
         file = self._inside(path)

@@ -1,0 +1,202 @@
+"""Keys and tokens that no rule knows, found by how random they are and by the words beside them.
+
+A random mix of both cases is a secret unless something says that it is public. Commit hashes,
+digests and ids look just like hexadecimal keys, so for those the nearest telling word decides.
+"""
+
+import binascii
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from carnet.domain.secrets.randomness import randomness
+from carnet.domain.secrets.values import compiled, has, is_chosen
+
+_TOKEN = r"(?<![\w+/~.-])[\w+/~.-]{16,}+={0,2}"
+_MIXED = r"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z]{2}|[A-Z][a-z]{1,2}[A-Z]"
+_UUID = r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
+_HEXADECIMAL = rf"(?i)(?:^|[/_.-]|0x)(?P<digits>{_UUID}|[\da-f]{{16,}}+)(?:-\w{{1,5}})?$"
+_FILLER = (
+    r"(?i)xxxx|example|0123456|1234567|abcdefg|a1b2c3|1a2b3c|abc123|deadbeef|([^A])\1{6}|\.\.\."
+    r"|^(?:\w{1,6}[/._]){4,}\w{0,6}$"
+)
+_PATH = r"^[~.]{0,2}/[\w.-]*[a-z]{3}[\w.-]*/|(?:^|/)[a-z_.-]{4,}/|[a-z]\.[a-z]{2,5}/"
+_FILE = r"\.[a-z][a-z\d]{1,4}$"
+# Ids that name their kind, and ULIDs.
+_ID = (
+    r"^(?:(?:srv)?toolu|tooluse|call|msg|req|resp|chatcmpl|cmpl|run|thread|asst|file|batch|ses|wf"
+    r"|session|org|proj|prj|team|user|usr|acct|cus|sub|price|prod|plan|pi|pm|ch|in|evt|txn|cs|dpl"
+    r"|pk|id|[A-Z]{1,6}(?=_[kl]\w{2}O))[_-]|^(?:app|tbl|rec|fld|viw)\w{14}$|^UC[\w-]{22}$"
+    r"|^01[\dA-HJKMNP-TV-Z]{24}$"
+)
+# Public keys and addresses, integrity hashes, and the first bytes of images and certificates.
+_PUBLIC = (
+    r"^(?:pk_(?:live|test)_|phc_|pub[_-]|sha\d{1,3}-|AAAA[BCE]\dN|AAAAE2V|age1|pk\.|iVBOR|R0lGOD"
+    r"|/9j/|MI[IG]|MFkw|MCow|Qm\w{44}$|baf[ky]|0x\w{40}$)"
+)
+_PUBLIC_LEAD = r"(?:base64,|\bh1:|\barn:.*|(?i:sha-?\d+|md5):|[@#$%\\]|\$\w{1,10}\$\S*)$"
+_SECRET_ADDRESS = r"(?i)hooks?[./]|/bot\d|infura|alchemy|[/_-](?:token|secret|key|reset|magic)/"
+_SECRET_PARAMETER = r"(?i)(?:key|token|secret|sig|signature|auth|code|appid|pass|pwd|session|sid)=$"
+
+_SECRET_WORD = (
+    r"(?!mon|hot|pub|tur)[a-z]*(?:key|token)s?|\w*secrets?|salt|pepper|seed|sk|pat|psk|iv|t?otp"
+    r"|\w*pass(?:word|wd|phrase)s?|pwd?|creds|credentials?|auth(?:orization|enticat\w+)?|bearer"
+    r"|dsn|cookies?|hmac|signing|(?:en|de)crypt\w*|licen[cs]e|rand|\w*sessid|j?sessionid"
+)
+_PUBLIC_WORD = (
+    r"[gu]?u?ids?|ulid|cuid|oid|sid|identifiers?|hash(?:e[sd])?|sha(?:\d+|s|\d*sum)?|md5\w*"
+    r"|blake\w*|xxh\w*|crc|digests?|checksums?|integrity|etag|(?:finger|thumb)prints?|commit\w*"
+    r"|git|checkout|rev(?:ision|ert\w*)?s?|cherry|merged?|branch|ref|head|blob|tree|version"
+    r"|trace\w*|span|nonce|cursor|pub(?:lic|lishable|key\d*)?|cert(?:ificate)?|address"
+    r"|tenant|verification|challenge"
+)
+# Things that have ids. They say less than the words above, since they have keys too.
+_THING = (
+    r"user|account|channel|database|table|voice|project|workspace|page|session|request|zone|gist"
+    r"|subscription|container|image|conversation|resume|transaction|tx|slug|folder|document|doc"
+    r"|sheet|file|run|job|task|event|message|thread|video|playlist|record|build|model|(?:re)?source"
+)
+# Not every key or token opens something.
+_HARMLESS_KEY = (
+    r"\b(?:pub|public|publishable|site|cache|idempotency|primary|foreign|partition|sort|row|object"
+    r"|gpg|pgp|host|page|next|continuation|sync|recv|kms|dedupe?|lookup|unique|li)"
+    r" (?:key|token)s?\b"
+)
+_WORD = r"[A-Z]?[a-z]++\d*+|[A-Z]++\d*+(?![a-z])"
+_INTRODUCED = r"(?:[:=>|→–—-]|\b(?:is|was|to|now|use|with)|\n)[\s\"'`*]*$"
+_WORDS_BEFORE = 12
+_WORDS_AFTER = 5
+_CONTEXT_CHARS = 160
+# The evidence that is needed, in bits, beside a word such as "key" and with no such word.
+_LIKELY, _CERTAIN = 10, 18
+
+
+class _Label(NamedTuple):
+    """What the nearest telling word says of a token, and how many words away it is."""
+
+    is_secret: bool = False
+    is_public: bool = False
+    distance: int = 0
+
+
+def generated_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each."""
+    data_end = -_CONTEXT_CHARS
+    for match in compiled(_TOKEN).finditer(text):
+        token = match[0].rstrip(".")
+        if not has(_MIXED, token) or (match[0].endswith("...") and len(token) <= 40):
+            continue
+        start, end = match.start(), match.start() + len(token)
+        # The lines of a certificate, or of any wrapped base64, go the way of the first.
+        is_continued = start - data_end < 20 and has(r"^\r?\n *$", text[data_end:start])
+        if not is_continued and _is_secret(text, start, end):
+            account = compiled(r"[a-z]{3,}/").match(token)
+            yield start + (account.end() if account else 0), end
+        elif len(token) in (64, 70, 76) and has(r"^(?=.*[G-Z])[A-Za-z\d+/]+$", token):
+            data_end = end
+
+
+def _is_secret(text: str, start: int, end: int) -> bool:
+    token = text[start:end]
+    hexadecimal = compiled(_HEXADECIMAL).search(token) if len(token) < 300 else None
+    evidence = randomness(token.rstrip("="))
+    if (evidence < _LIKELY and not hexadecimal) or has(_FILLER, token[:300]):
+        return False
+    before = text[max(start - _CONTEXT_CHARS, 0) : start]
+    after = text[end : end + _CONTEXT_CHARS].partition("\n")[0]
+    # What is written onto the token's front, such as the rest of a URL.
+    joined = "" if before[-1:].isspace() else "".join(before.rsplit(maxsplit=1)[-1:])
+    if has(r"://[^\"'`<>]*$", joined + token[:2]) or has(r"[?&][\w.-]+=$", joined):
+        return _is_secret_in_url(joined, token, after)
+    if has(_PUBLIC_LEAD, joined) or has(_PUBLIC, token) or _is_path(token):
+        return False
+    label = _label(before + token[: hexadecimal.start()] if hexadecimal else before, after)
+    is_named = label.is_secret and (label.distance <= 2 or has(_INTRODUCED, before))
+    if has(_ID, token) and not (is_named or "secret" in token):
+        return False
+    if hexadecimal:
+        return _is_hexadecimal_key(hexadecimal, label, is_named, after)
+    if token in (token.lower(), token.upper()):
+        is_long = evidence >= _CERTAIN and has(r"^(?=.*\d)(?:\w{2,8}_)?[A-Za-z\d]{26,}$", token)
+        return (is_named and _has_long_run(token)) or (is_long and not label.is_public)
+    if label.is_secret:
+        return evidence >= _CERTAIN or _has_long_run(token)
+    if label.is_public and label.distance <= 3:
+        return False
+    if decoded := _decoded(token):
+        is_login = is_chosen(decoded.rpartition(":")[2]) and not has(r'[{"/]', decoded)
+        return is_login or has(r'(?i)private.key|"(?:s|secret|token|password)":', decoded)
+    # Long base64 with no word for it is data, such as an image.
+    return evidence >= _CERTAIN and len(token) <= 256
+
+
+def _is_hexadecimal_key(found: re.Match[str], label: _Label, is_named: bool, after: str) -> bool:
+    digits = found["digits"]
+    if not has("[A-Fa-f]", digits) or len(set(digits)) < 8:
+        return False
+    if "-" in digits or len(digits) < 32 or len(digits) == 40:
+        # Most UUIDs are ids, and most strings of 40 digits name a commit. In capitals, a GPG key.
+        return is_named and not (digits.isupper() and len(digits) in (16, 40))
+    # sha256sum and its like put a file's name after the digest.
+    is_bare = len(digits) <= 64 and has(r"^(?:[a-z]{2,6}[_-])?$", found.string[: found.start(1)])
+    return label.is_secret or (is_bare and not label.is_public and not has("^ [ *-]", after))
+
+
+def _is_secret_in_url(joined: str, token: str, after: str) -> bool:
+    """Most random parts of a URL are the ids of documents."""
+    if joined.endswith("="):
+        name = compiled(r"[\w.-]*=$").findall(joined[-40:])[0]
+        is_public = _label(name, "").is_public or has(r"badge|\.svg\?", joined)
+        return has(_SECRET_PARAMETER, name) and not is_public
+    if has(r"github\.com/|gitlab\.com/|/docs?[/.]", joined + token[:300]):
+        return after.startswith("@") and _has_long_run(token)
+    last = token.rstrip("/").rpartition("/")[2] if "/bot" not in joined else token
+    is_key = (len(last) >= 16 and _has_long_run(last)) or has(_HEXADECIMAL, last[:300])
+    return is_key and (after.startswith("@") or has(_SECRET_ADDRESS, joined + token[:300]))
+
+
+def _is_path(token: str) -> bool:
+    """Base64 has slashes too, but seldom a word between two of them."""
+    if has(_FILE, token[-6:]):
+        return True
+    return has(_PATH, token[:200]) and randomness(token[:16]) < _CERTAIN and "+" not in token
+
+
+def _has_long_run(token: str) -> bool:
+    """As opposed to a name with a short random suffix, like a pod's, or with a version."""
+    runs = compiled(r"[A-Za-z\d]{13,}|(?:[A-Z\d]{4,6}-){3,}[A-Z\d]{4,6}").findall(token[:300])
+    return any(
+        randomness(run) >= _LIKELY and not has("(?:[A-Z][a-z]{2,}){2}$", run) for run in runs
+    )
+
+
+def _decoded(token: str) -> str | None:
+    """The text that a token spells in base64, if it spells any."""
+    try:
+        text = binascii.a2b_base64(token + "==").decode("ascii").strip()
+    except ValueError:
+        return None
+    return text if "".join(text.split()).isprintable() else None
+
+
+def _label(before: str, after: str) -> _Label:
+    *above, line = before.split("\n")
+    # A value on a line of its own is introduced by the line above.
+    worded = [own for own in above if has("[A-Za-z]", own) and "```" not in own]
+    preceding = _words(worded[-1] if worded and not has("[A-Za-z]", line) else line)[::-1]
+    is_described = has(r"^\W*(?:is|was|as|for|[#(]|//)", after)
+    following = _words(re.split(r"[.;] ", after)[0]) if is_described else []
+    for words, nearest in ((preceding[:_WORDS_BEFORE], 1), (following[:_WORDS_AFTER], 3)):
+        for distance, word in enumerate(words, nearest):
+            if compiled(_SECRET_WORD).fullmatch(word):
+                return _Label(is_secret=True, distance=distance)
+            if compiled(_PUBLIC_WORD).fullmatch(word):
+                return _Label(is_public=True, distance=distance)
+    return _Label(is_public=has(rf"^(?:is )?(?:{_THING})s?\b", " ".join(preceding[:2])))
+
+
+def _words(line: str) -> list[str]:
+    # Another token on the line would fall apart into many short words.
+    plain = compiled(r"[A-Za-z\d]{20,}+").sub(lambda run: run[0] if run[0].isalpha() else "", line)
+    words = " ".join(compiled(_WORD).findall(plain)).lower()
+    return compiled(_HARMLESS_KEY).sub("public", words).split()
