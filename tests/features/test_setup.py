@@ -253,7 +253,8 @@ def test_hooks_are_listed_as_each_client_s_documentation_has_them(user):
     assert windsurf["post_read_code"] == [{"command": hook_line("tool", "windsurf", "linux")}]
     antigravity = values(user / ".gemini/config/hooks.json")["carnet"]
     assert antigravity["PreInvocation"] == [handler("prompt", "antigravity")]
-    guard = {"matcher": "run_command", "hooks": [handler("attempt", "antigravity")]}
+    tools = "write_to_file|replace_file_content|multi_replace_file_content|run_command"
+    guard = {"matcher": tools, "hooks": [handler("attempt", "antigravity")]}
     assert antigravity["PreToolUse"] == [guard]
     vscode = values(user / ".copilot/hooks/carnet.json")["hooks"]
     assert vscode["PostToolUse"] == [handler("tool", "vscode")]
