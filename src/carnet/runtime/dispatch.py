@@ -6,6 +6,7 @@ from typing import Any
 
 from carnet.domain.ids import is_id
 from carnet.domain.origin import Origin
+from carnet.domain.private import LEFT_OUT, has_private
 from carnet.domain.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
 from carnet.errors import CarnetError
 from carnet.features.projects.checkouts import note_checkout
@@ -32,6 +33,8 @@ def perform(
         caller = locate(store, origin, dry_run=bool(arguments.get("dry_run")))
         result = function(caller)
         _record_shown(store, operation, origin, result)
+        if operation.name in ("remember", "edit") and has_private(list(arguments.values())):
+            result.notes.append(LEFT_OUT)
         if operation.minds_project:
             note_checkout(caller)
         is_placed = str(arguments.get("scope")).lower() != "global" and operation.minds_project
