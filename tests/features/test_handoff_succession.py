@@ -118,6 +118,12 @@ def test_an_agent_cannot_replace_or_remove_what_a_person_confirmed(memory, sessi
     assert states(memory) == {"Tax": "closed"}
 
 
+def test_a_named_project_limits_which_handoff_an_id_can_mean(cli, memory):
+    saved = memory.handoff(work("Tax"))
+    failure = cli.json("handoffs", "close", saved.id, "--project", "blog", code=1)
+    assert (failure["error"]["code"], states(memory)) == ("not_found", {"Tax": "open"})
+
+
 def test_only_a_person_lets_absolute_paths_through(sessions):
     with refused("policy", "Only a person"):
         sessions[0].handoff(work("See /etc/hosts"), allow_unredacted=True)

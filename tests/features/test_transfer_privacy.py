@@ -54,6 +54,14 @@ def test_a_misspelt_project_exports_nothing(memory, open_memory, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_the_project_s_variable_does_not_cut_a_backup_short(open_memory, tmp_path, monkeypatch):
+    monkeypatch.setenv("CARNET_PROJECT", "shop")
+    memory = open_memory()
+    for scope in ("project", "global"):
+        memory.remember("A fact", scope=scope)
+    assert memory.export(tmp_path / "out").count == 2
+
+
 def test_an_export_says_what_it_could_not_read(memory, vault, tmp_path):
     memory.remember("A fact")
     write(vault / "latin.md", b"caf\xe9")

@@ -13,6 +13,7 @@ from carnet.domain.ids import is_id
 from carnet.domain.layout import CATALOG, PERSONAL, SETTINGS, kind_of, scope_of, slug
 from carnet.domain.links import redirected
 from carnet.domain.memory import Memory, as_list, as_text, title_of
+from carnet.domain.origin import Origin
 from carnet.domain.results import Exported
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
@@ -48,7 +49,7 @@ def export(
     others = [f for f in files.of_kind("project") + files.of_kind("capability") if f.vault == vault]
     unread = [file for where, file, _ in files.problems() if where == vault]
     notes = []
-    if caller.origin.project:
+    if _is_for_one_project(caller.origin):
         project = caller.needed_project()
         if project not in caller.projects.all:
             raise CarnetError(
@@ -76,6 +77,14 @@ def _standalone(memory: Memory) -> Memory:
     if memory.superseded and memory.status == "stable":
         fields["status"] = "deprecated"
     return replace(memory, fields=fields)
+
+
+def _is_for_one_project(origin: Origin) -> bool:
+    """`CARNET_PROJECT` only stands in for the folder, and must not cut a backup short."""
+    return origin.only_project or origin.project not in (
+        None,
+        origin.environment.get("CARNET_PROJECT"),
+    )
 
 
 def _of_project(caller: Caller, files: list[Memory]) -> list[Memory]:

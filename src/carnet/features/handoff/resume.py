@@ -145,7 +145,8 @@ def _branch_lines(caller: Caller, newest_first: list[Memory]) -> list[list[Memor
 
 def find_handoff(caller: Caller, reference: str) -> Memory:
     """By its packet's id or its file's, or by a beginning that only one has."""
-    known, wanted = _handoffs(caller, all_projects=True), reference.strip().strip("[]")
+    known = _handoffs(caller, all_projects=not caller.origin.only_project)
+    wanted = reference.strip().strip("[]")
     found = [h for h in known if packet_of(h).get("id") in (reference, wanted)] or [
         h
         for h in known

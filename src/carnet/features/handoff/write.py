@@ -37,8 +37,8 @@ def hand_off(
     caller: Caller, packet: Packet, *, vault: str | None = None, allow_unredacted: bool = False
 ) -> HandedOff:
     store, repository = caller.store, caller.repository
-    if allow_unredacted and not caller.is_human:
-        raise CarnetError("policy", "Only a person can let absolute paths and public keys through.")
+    if allow_unredacted:
+        caller.origin.require_person("let absolute paths and public keys through")
     given, packet = packet, without_private_parts(packet)
     left_out = [LEFT_OUT] if packet != given else []
     if caller.origin.first_sent:

@@ -32,8 +32,7 @@ def is_claude_memory(folder: Path) -> bool:
 def is_written_by_agents(path: Path) -> bool:
     """Whether a file or folder belongs to the memory that a coding client keeps for itself."""
     path = path.resolve()
-    folder = path if os.path.isdir(path) else path.parent
-    return os.path.isfile(folder / "MEMORY.md") or any(map(is_claude_memory, (path, *path.parents)))
+    return os.path.isfile(path / "MEMORY.md") or any(map(is_claude_memory, (path, *path.parents)))
 
 
 def without_authority(memory: Memory) -> Memory:

@@ -131,6 +131,8 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
     said += [f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else []
     said += advice_on_vault(store) if embeds and batch.counts["created"] else []
     said += notes.places.advice()
+    if not is_trusted and any(isinstance(item, Whole) for item in items):
+        said.append("Pins, confirmations and human authors come back only when a person imports.")
     if merged := batch.counts["merged"]:
         said.append(f"Pieces from an earlier import that are now part of a whole note: {merged:,}.")
     return Imported(

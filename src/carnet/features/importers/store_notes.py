@@ -276,10 +276,10 @@ class NoteImporter:
 
     def _withdraw_proposals(self, memory: Memory) -> None:
         """Forget the waiting changes to a memory that its source has since moved on from."""
-        if memory.state == "current" and protection_from_files(self._caller, memory):
-            for draft in self._files.with_origin(_imported(memory).get("origin", "")):
-                if draft.state == "draft" and draft.ids("supersedes") == [memory.id]:
-                    self._batch.queue([forgetting(self._caller, draft)], "withdrawn")
+        for draft in self._files.linking_to(memory.id, "supersedes"):
+            is_own = _imported(draft).get("origin") == _imported(memory).get("origin")
+            if is_own and draft.state == "draft" and not protection_from_files(self._caller, draft):
+                self._batch.queue([forgetting(self._caller, draft)], "withdrawn")
 
     def retire_vanished_rules(self, deleted: Iterable[str]) -> None:
         """Deal with the rules that have left a file, and with the notes of `deleted` files."""
