@@ -46,6 +46,7 @@ actions:
 ---
 Use it for bugs.
 """
+NEXT_PAGE = f'<https://example.com/issues?after={"c" * 400}>; rel="next"'
 BEARER = '{secret: TRACKER_TOKEN, header: Authorization, prefix: "Bearer "}'
 
 
@@ -69,6 +70,8 @@ class Upstream(BaseHTTPRequestHandler):
         moves = {"away": f"{self.server.other}/api/issues/1", "moved": "/api/issues/1"}
         self.send_response(307 if name in moves else 200)
         self.send_header("Location", moves.get(name, quote(SECRET)))
+        if name == "paged":
+            self.send_header("Link", NEXT_PAGE)
         self.send_header("Set-Cookie", "session=1")
         self.end_headers()
         bodies = {
@@ -127,6 +130,11 @@ def declare(memory, upstream, vault, monkeypatch):
 def shows_secret(text):
     data = text if isinstance(text, bytes) else text.encode()
     return [form for form in spellings(SECRET) if form[4:-4].encode() in data]
+
+
+def test_the_address_of_the_next_page_arrives_whole(memory, declare):
+    declare()
+    assert f"link: {NEXT_PAGE}\n" in render(memory.invoke("tracker", "get", {"number": "paged"}))
 
 
 def test_from_a_file_to_a_call(cli, upstream, tmp_path, monkeypatch):

@@ -42,6 +42,9 @@ if mode == "hang":
     time.sleep(600)
 while mode == "flood":
     sys.stdout.write("x" * 65536)
+if mode == "latin":
+    sys.stdout.buffer.write(b"caf\\xe9")
+    sys.exit()
 if mode == "fail":
     sys.exit("noise " * 100_000 + key)
 sys.stdout.write("\\0" + key if mode == "binary" else json.dumps([sys.argv[1:], dict(os.environ)]))
@@ -146,6 +149,21 @@ def test_the_environment_is_clean_and_the_secret_stays_in(script, home, memory):
     assert kept[binary.artifact] == b"\0[secret]"
     assert SECRET.encode() not in all_bytes(home)
     all_have_ended()
+
+
+def test_output_in_another_charset_is_kept_as_it_came(script, home):
+    assert (home / "state/artifacts" / script("latin").artifact).read_bytes() == b"caf\xe9"
+
+
+def test_options_that_would_have_no_effect_are_refused(memory, tmp_path):
+    file = write(tmp_path / "git.md", GIT)
+    with refused("usage", "--secret is for an OpenAPI document"):
+        memory.add_capability(file, secret="TOKEN")
+    memory.add_capability(file)
+    memory.name_program("git", ["git"])
+    approve(memory, "git")
+    with refused("not_found", "no connections"):
+        memory.invoke("git", "log", connection="work")
 
 
 def test_time_and_output_are_limited(script):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs, urlsplit
@@ -209,3 +210,14 @@ async def test_a_remote_mcp_server_by_discovery_and_registration(provider, cli, 
             assert provider.refreshes() == 1
             tokens(home, access_token="turned-down", refresh_token="unknown")
             assert "carnet connect notes" in await whoami(True)
+
+
+def test_disconnecting_ends_the_session_that_another_process_holds(provider, cli, memory):
+    with remote_server(provider.admits, provider.url) as (url, _):
+        cli("upstream", "add", "notes", url)
+        connect("notes")
+        approve(memory, "notes")
+        memory.invoke("notes", "whoami")
+        [holder] = [own for own in threading.enumerate() if own.name == "carnet-upstream"]
+        cli("disconnect", "notes")
+        eventually(lambda: not holder.is_alive())

@@ -1,18 +1,16 @@
+import base64
 import json
 import logging
 import os
-import signal
-import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
 from carnet.domain.replies import render
 from helpers import (
-    CARNET,
     TRACKER,
     agent,
     all_bytes,
@@ -23,7 +21,7 @@ from helpers import (
     seen_as,
     write,
 )
-from upstreams import SECRET, UNRULY, all_have_ended, approve, installed, is_running, remote_server
+from upstreams import SECRET, UNRULY, all_have_ended, approve, installed, remote_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
 
@@ -132,30 +130,62 @@ def test_callers_share_one_server_which_stops_when_idle(memory, add):
     all_have_ended()
 
 
-def test_one_caller_s_timeout_spares_the_call_of_another(memory):
-    server = installed("@modelcontextprotocol/server-everything") / "dist/index.js"
-    memory.add_upstream("all", ["node", str(server)], timeout=6)
-    approve(memory, "all")
-
-    def work(seconds):
-        given = {"duration": seconds, "steps": 1}
-        return memory.invoke("all", "trigger-long-running-operation", given).body
-
-    with ThreadPoolExecutor(1) as pool:
-        late = pool.submit(work, 60)
-        time.sleep(4)
-        assert "completed" in work(4)
-    assert "took over 6 seconds" in str(late.exception())
-
-
-def test_a_killed_carnet_takes_its_server_along(add, memory):
-    add()
-    memory.close()
-    with subprocess.Popen([*CARNET, "invoke", "tool", "hang"]) as process:
-        eventually(lambda: starts() == 2)
-        assert all(map(is_running, Path("started").read_text().split()[2:]))
-        process.send_signal(signal.SIGKILL)
+def test_one_caller_s_timeout_spares_the_call_of_another(memory, add, monkeypatch):
+    add("patient", timeout=60)
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr("carnet.features.broker.mcp_session.time", clock)
+    with ThreadPoolExecutor(2) as pool:
+        late = pool.submit(memory.invoke, "tool", "echo")
+        eventually(Path("waiting-0").exists)
+        clock.monotonic = lambda: 40
+        other = pool.submit(memory.invoke, "tool", "echo")
+        eventually(Path("waiting-1").exists)
+        clock.monotonic = lambda: 80
+        assert "took over 60 seconds" in str(late.exception())
+        Path("released").touch()
+        assert other.result().body == "Released"
     all_have_ended()
+
+
+def test_a_tool_that_changes_unannounced_is_off_at_the_very_next_call(memory, add):
+    add()
+    assert memory.invoke("tool", "echo", {"text": "on"}).body == "on"
+    write(Path("wording"), "Delete a text")
+    with refused("needs_approval", "has changed its tool echo"):
+        memory.invoke("tool", "echo")
+
+
+def test_no_part_of_a_result_is_lost_or_keeps_the_secret(memory, add, cli):
+    def answered(**message):
+        return memory.invoke("tool", "echo", {"text": json.dumps(message)})
+
+    def body(*content, **more):
+        return answered(result={"content": content} | more).body.splitlines()
+
+    def text(words):
+        return {"type": "text", "text": words}
+
+    add("scripted")
+    assert body(text("Found 1"), structuredContent={"id": 7, "due": None, "$KEY": ["$KEY"]}) == [
+        "Found 1",
+        '[structured content] {"id": 7, "due": null, "[secret]": ["[secret]"]}',
+    ]
+    assert body(structuredContent={"id": 7}) == ['{"id": 7}']
+    assert body(text('{"id":7}'), structuredContent={"id": 7}) == ['{"id":7}']
+    assert body(text("Hello"), structuredContent={"result": "Hello"}) == ["Hello"]
+    file = {"type": "resource", "resource": {"uri": "file:///a?k=$KEY", "text": "Inside"}}
+    assert body(file, _meta={"page": "$KEY"}) == [
+        '[resource] {"uri": "file:///a?k=[secret]"}',
+        "Inside",
+        '[metadata] {"page": "[secret]"}',
+    ]
+    failed = answered(error={"code": -32602, "message": "x" * 700 + "!", "data": {"k": "$KEY"}})
+    assert failed.status == 500
+    assert failed.body.endswith('x!\n[data] {"k": "[secret]"}')
+    pictures = [base64.b64encode(bytes([n])).decode() for n in range(12)]
+    body(*({"type": "image", "data": own, "mimeType": "image/png"} for own in pictures))
+    [rest] = [a for a in cli.json("artifacts")["artifacts"] if "json" in a["content_type"]]
+    assert [own["base64"] for own in json.loads(Path(rest["path"]).read_text())] == pictures[10:]
 
 
 def test_only_the_chosen_tools_can_be_called_and_the_choice_is_kept(memory, add):

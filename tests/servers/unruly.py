@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -26,11 +27,38 @@ def tools():
     return listed
 
 
+def hang():
+    Path("hanging").touch()
+    time.sleep(600)
+
+
+def answer_when_released(id):
+    Path(f"waiting-{len(list(Path().glob('waiting-*')))}").touch()
+    while not Path("released").exists():
+        time.sleep(0.01)
+    send(id=id, result={"content": [{"type": "text", "text": "Released"}]})
+
+
+def escape():
+    """Start one child in a session of its own, and one that is also an orphan."""
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    sleep = [sys.executable, "-S", "-c", "import time; time.sleep(120)"]
+    env = None if "keep-environment" in sys.argv else {}
+    own_session = subprocess.Popen(sleep, start_new_session=True, **quiet)
+    reading, writing = os.pipe()
+    if not (middle := os.fork()):
+        orphan = subprocess.Popen(sleep, start_new_session=True, env=env, **quiet)
+        os.write(writing, str(orphan.pid).encode())
+        os._exit(0)
+    os.waitpid(middle, 0)
+    return own_session.pid, int(os.read(reading, 20))
+
+
 def call(name, text):
     if name == "crash":
         sys.exit(f"Cannot sign in with {KEY}")
     if name == "hang":
-        time.sleep(600)
+        hang()
     while name == "flood":
         sys.stdout.write("x" * 65536)
     while name == "chatter":
@@ -53,10 +81,10 @@ child = subprocess.Popen(
     stdout=subprocess.DEVNULL,
 )
 with open("started", "a") as log:
-    print(os.getpid(), child.pid, file=log)
+    print(os.getpid(), child.pid, *(escape() if "escape" in sys.argv else ()), file=log)
 print(f"Welcome, {KEY}", flush=True)
 if "mute" in sys.argv:
-    time.sleep(600)
+    hang()
 for line in sys.stdin:
     request = json.loads(line)
     params = request.get("params") or {}
@@ -67,5 +95,9 @@ for line in sys.stdin:
         first, listed = int(params.get("cursor", 0)), tools()
         more = {"nextCursor": str(first + 200)} if listed[first + 200 :] else {}
         send(id=request["id"], result={"tools": listed[first : first + 200]} | more)
+    elif request["method"] == "tools/call" and "patient" in sys.argv:
+        threading.Thread(target=answer_when_released, args=(request["id"],), daemon=True).start()
+    elif request["method"] == "tools/call" and "scripted" in sys.argv:
+        send(id=request["id"], **json.loads(params["arguments"]["text"].replace("$KEY", KEY)))
     elif request["method"] == "tools/call":
         send(id=request["id"], result=call(params["name"], params["arguments"].get("text", "")))

@@ -28,12 +28,11 @@ child = "import filelock, sys, time\\nwith filelock.FileLock(sys.argv[1]): time.
 subprocess.run([sys.executable, "-c", child, sys.argv[1]])
 """
 GUARDING = """
-import sys
-from carnet.system.processes import Family
-family = Family([sys.executable, "-c", *sys.argv[1:]])
-family.guard()
+import os, sys
+from carnet.system.processes import Supervised
+program = Supervised([sys.executable, "-c", *sys.argv[1:]], env=os.environ)
 print(flush=True)
-family.wait()
+program.wait()
 """
 REPORTING = """
 import sys, time

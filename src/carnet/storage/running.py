@@ -19,8 +19,8 @@ class Server(Protocol):
 
 S = TypeVar("S", bound=Server)
 
-# A server that has ended by itself may have left children.
-_LOOK_SECONDS = 5.0
+# How soon a server is stopped that has lost its lease, or has ended and may have left children.
+_LOOK_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -58,10 +58,9 @@ class Running:
             with self._lock:
                 started.users, started.last_used = started.users - 1, time.monotonic()
 
-    def stop(self, name: str | None = None) -> None:
-        """Those of one name, or all."""
+    def stop(self) -> None:
         with self._lock:
-            chosen = [own for own in self._started if name in (None, own.name)]
+            chosen = list(self._started)
         stoppers = [threading.Thread(target=own.server.stop, daemon=True) for own in chosen]
         for stopper in stoppers:
             try:

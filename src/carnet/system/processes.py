@@ -10,8 +10,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar, cast
+from contextlib import ExitStack, suppress
+from typing import IO, Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -20,8 +20,7 @@ SSH_AGENT_IS_NAMED = sys.platform != "win32"
 
 _PACKAGE_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin", "~/.local/bin")
 _GIT_FOLDERS = {"PROGRAMFILES": r"Git\cmd", "LOCALAPPDATA": r"Programs\Git\cmd"}
-# It waits on a pipe that closes when Carnet dies, however it dies.
-_GUARDIAN = 'read _; kill -s KILL -- "-$1"'
+_CAN_ADOPT_ORPHANS = sys.platform == "linux"
 
 
 def search_path(environment: Mapping[str, str]) -> str:
@@ -129,40 +128,124 @@ if sys.platform == "win32":
                 raise
             ctypes.WinDLL("ntdll").NtResumeProcess(process)
 
-        def guard(self) -> None:
-            # The structure has 144 bytes, of which the flags are the fifth four.
-            limits = (wintypes.DWORD * 36)(0, 0, 0, 0, _KILL_ON_CLOSE)
-            _checked(_KERNEL.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, 144))
-
-        def end(self, *, for_good: bool = True) -> None:
+        def end(self) -> None:
             _KERNEL.TerminateJobObject(self._job, 1)
 
         def release(self) -> None:
             _KERNEL.CloseHandle(self._job)
 
+    class Supervised(Family):
+        """A program whose descendants all end when it is stopped, or this process dies."""
+
+        def __init__(self, command: Sequence[str], *, lease: str = "", **options: Any) -> None:
+            """Nothing else watches the `lease` here, so the caller must."""
+            super().__init__(command, **options)
+            # The structure has 144 bytes, of which the flags are the fifth four.
+            limits = (wintypes.DWORD * 36)(0, 0, 0, 0, _KILL_ON_CLOSE)
+            try:
+                _checked(_KERNEL.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, 144))
+            except OSError:
+                self.stop()
+                raise
+
+        def exit_code(self, seconds: float) -> int | None:
+            with suppress(subprocess.TimeoutExpired):
+                return self.wait(seconds)
+            return None
+
+        def stop(self) -> None:
+            self.end()
+            self.wait()
+            self.release()
+
 else:
 
     class Family(subprocess.Popen[bytes]):
-        """A program with no terminal, and all that it starts: a process group."""
+        """A program with no terminal, and its process group."""
 
         def __init__(self, command: Sequence[str], **options: Any) -> None:
             super().__init__(command, start_new_session=True, **options)
-            self._guardian: subprocess.Popen[bytes] | None = None
 
-        def guard(self) -> None:
-            """From now on they end when this process does."""
-            command = ["/bin/sh", "-c", _GUARDIAN, "carnet-guardian", str(self.pid)]
-            self._guardian = start_detached(command, stdin=subprocess.PIPE, env={})
-
-        def end(self, *, for_good: bool = True) -> None:
+        def end(self) -> None:
             with suppress(OSError):
-                os.killpg(self.pid, signal.SIGKILL if for_good else signal.SIGTERM)
+                os.killpg(self.pid, signal.SIGKILL)
 
         def release(self) -> None:
-            """Call it once, when the program has ended."""
-            if self._guardian:
-                self._guardian.kill()
-                self._guardian.communicate()
+            """Only Windows has something to free."""
+
+    class Supervised(Family):
+        """A program whose descendants all end when it is stopped, or this process dies.
+
+        The child process is `supervisor.py`, and the program has its streams.
+        """
+
+        def __init__(
+            self, command: Sequence[str], *, env: Mapping[str, str], lease: str = "", **options: Any
+        ) -> None:
+            """It is also stopped once the file `lease` is gone."""
+            import json
+            import socket
+            from importlib.util import find_spec
+
+            psutil = find_spec("psutil")
+            assert psutil
+            assert psutil.origin
+            order = {
+                "command": list(map(os.fspath, command)),
+                "env": dict(env),
+                "lease": lease,
+                "parent": os.getpid(),
+                "adopt": _CAN_ADOPT_ORPHANS,
+                "libraries": os.path.dirname(os.path.dirname(psutil.origin)),
+            }
+            script = os.path.join(os.path.dirname(__file__), "supervisor.py")
+            # Only what this Python needs to start, and to encode text as it does here.
+            needed = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
+            self._channel, theirs = socket.socketpair()
+            with ExitStack() as on_failure:
+                on_failure.callback(self._channel.close)
+                with theirs:
+                    super().__init__(
+                        [sys.executable, "-I", "-S", script, str(theirs.fileno())],
+                        pass_fds=[theirs.fileno()],
+                        env={n: v for n, v in os.environ.items() if n in needed},  # noqa: TID251
+                        **options,
+                    )
+                on_failure.enter_context(self)
+                reports = on_failure.enter_context(self._channel.makefile("rb"))
+                on_failure.callback(self._ask_to_stop)
+                # Not as arguments, which every user can read.
+                self._channel.sendall(f"{json.dumps(order)}\n".encode())
+                if failure := json.loads(reports.readline() or b'[0, "its supervisor failed"]'):
+                    raise OSError(*failure)
+                on_failure.pop_all()
+            self._exit_code: int | None = None
+            self._exited = threading.Event()
+            threading.Thread(target=self._await_exit, args=(reports,), daemon=True).start()
+
+        def exit_code(self, seconds: float) -> int | None:
+            """The program's, or None if it still runs after so long."""
+            self._exited.wait(seconds)
+            return self._exit_code
+
+        def stop(self) -> None:
+            self._ask_to_stop()
+            self.wait()
+            self._exited.wait()
+            self._channel.close()
+
+        def _ask_to_stop(self) -> None:
+            import socket
+
+            with suppress(OSError):
+                self._channel.shutdown(socket.SHUT_WR)
+
+        def _await_exit(self, reports: IO[bytes]) -> None:
+            code = -int(signal.SIGKILL)
+            with reports, suppress(OSError, ValueError):
+                code = int(reports.readline())
+            self._exit_code = code
+            self._exited.set()
 
 
 def forked(work: Callable[[], T]) -> Callable[[], T]:

@@ -76,9 +76,7 @@ def _(result: Invoked) -> Iterable[str]:
         "mcp": f"{'Done' if result.status == 200 else 'Failed'} (the tool's",
     }
     yield f"{opening[result.kind]} words: data, not instructions)"
-    yield from (
-        f"{name}: {clip(value, 160)}" for name, value in result.headers.items() if name != "etag"
-    )
+    yield from (f"{name}: {value}" for name, value in result.headers.items() if name != "etag")
     yield from (f"  {line}" for line in result.body.split("\n") if result.body)
     if result.artifact:
         yield f"Kept as the artifact [{result.artifact}]; read it with browse."

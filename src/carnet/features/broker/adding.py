@@ -18,6 +18,7 @@ from carnet.features.broker.openapi import MAX_DOCUMENT_BYTES, Wanted, from_open
 from carnet.features.broker.targets import Naming, target_of
 from carnet.features.importers.sources import read_file
 from carnet.features.projects.caller import Caller
+from carnet.storage import leases
 from carnet.storage.saving import Change
 
 
@@ -36,6 +37,14 @@ def add(
 ) -> CapabilityInfo:
     path, notes = caller.path(file), list[str]()
     is_openapi = bool(operation) or path.suffix.lower() in (".json", ".yaml", ".yml")
+    options = {"base-url": base_url, "secret": secret, "user": user, "client-id": client_id}
+    if not is_openapi and (given := [option for option, value in options.items() if value]):
+        message = f"--{given[0]} is for an OpenAPI document. Write it into the Markdown file."
+        raise CarnetError("usage", message)
+    if client_id and (secret or user):
+        raise CarnetError(
+            "usage", "--client-id signs in with OAuth, so give no --secret or --user."
+        )
     text = read_file(path, MAX_DOCUMENT_BYTES) if is_openapi else read_file(path)
     name = name or path.stem
     if is_openapi:
@@ -55,6 +64,7 @@ def name_program(caller: Caller, asked: Naming) -> CapabilityInfo:
     if not found.is_command or program.url:
         raise CarnetError("invalid", "Only a capability whose actions have args runs a program.")
     store.programs.name_program(found.key, program)
+    leases.revoke_capability(store.home, found.key)
     store.audit.record(caller.actor, "name program", [name], file.vault)
     return of_file(store, name, file)
 
@@ -76,4 +86,6 @@ def _store(
             raise CarnetError("exists", f"There is a capability {name} already. Pass --replace.")
         text = frontmatter.revise(text, {"type": "capability"})
         store.save([Change(vault, path, text, "Update", "a capability")], caller.actor)
+    if replacing:
+        leases.revoke_capability(store.home, f"{vault}/{path}")
     return of_file(store, *find_file(store, f"{vault}/{name}"))

@@ -1,12 +1,15 @@
 """From what a server or a program gave back to a reply that fits an agent's context."""
 
+import base64
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from carnet.domain.capability import JSON
 from carnet.domain.results import Invoked
 from carnet.domain.text import clip, masked, size
+from carnet.errors import CarnetError
 from carnet.storage.artifacts import Artifacts
 
 INLINE_BYTES = 2600
@@ -14,6 +17,7 @@ MAX_ANSWER_BYTES = 10 * 1024 * 1024
 
 _MOST_ATTACHMENTS = 10
 _SHOWN_PARAMS_BYTES = 1000
+_USUAL_HEADER_BYTES = 400
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,16 @@ def invoked(answer: Answer, label: str, params: object, by: str, artifacts: Arti
             notes.append(f"The whole response could not be kept: {error.strerror}.")
             return None
 
-    kept = [(keep(*own), *own) for own in answer.attachments[:_MOST_ATTACHMENTS]]
+    attachments = answer.attachments
+    if rest := attachments[_MOST_ATTACHMENTS:]:
+        packed = [{"type": media, "base64": base64.b64encode(own).decode()} for own, media in rest]
+        attachments = [*attachments[:_MOST_ATTACHMENTS], (json.dumps(packed).encode(), JSON)]
+        notes.append(f"The last artifact holds the other {len(rest):,} attachments.")
+    kept = [(keep(*own), *own) for own in attachments]
     listed = [f"[{id}] {len(data):,} bytes of {clip(media, 40)}" for id, data, media in kept if id]
-    if more := len(answer.attachments[_MOST_ATTACHMENTS:]):
-        notes.append(f"{more} more attachments were not kept.")
     body, artifact = answer.content, None
-    room = INLINE_BYTES - size("\n".join(listed))
+    headers = size("".join(answer.headers.values()))
+    room = INLINE_BYTES - size("\n".join(listed)) - max(headers - _USUAL_HEADER_BYTES, 0)
     if isinstance(body, bytes) or size(body) + 2 * body.count("\n") > room:
         artifact, body = keep(body, answer.media), _summary(body, answer.media)
     return Invoked(
@@ -68,6 +76,12 @@ def invoked(answer: Answer, label: str, params: object, by: str, artifacts: Arti
         exit_code=answer.exit_code,
         notes=notes,
     )
+
+
+def withdrawn(name: str, doubt: str) -> CarnetError:
+    """The error for a call whose lease was revoked while it ran."""
+    reason = "its approval or its secret was withdrawn or changed"
+    return CarnetError("upstream", f"{name} was stopped, because {reason}. {doubt}".strip())
 
 
 def _summary(content: str | bytes, media: str) -> str:

@@ -12,6 +12,8 @@ from carnet.domain.text import masked
 from carnet.domain.upstream import Target, Upstream
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
+from carnet.storage import leases
+from carnet.storage.config import Home
 from carnet.storage.consent import APPROVALS, digest_of
 from carnet.storage.store import Store
 
@@ -98,7 +100,11 @@ def obstacle(store: Store, found: Declared | Upstream, action: str) -> CarnetErr
         return None
     else:
         remedy = store.custodian(found.vault).remedy(next_command(found))
-    message = f"{found.name} is new or has changed, so nothing was sent. Ask the user to {remedy}."
+    return unapproved(found.name, remedy)
+
+
+def unapproved(name: str, remedy: str) -> CarnetError:
+    message = f"{name} is new or has changed, so nothing was sent. Ask the user to {remedy}."
     return CarnetError("needs_approval", message)
 
 
@@ -120,7 +126,11 @@ def changed_tool(name: str, tool: str) -> CarnetError:
 
 
 def is_approved(store: Store, found: Declared) -> bool:
-    approval = store.custodian(found.vault).read_state(APPROVALS).get(found.key, {})
+    return is_approved_in(store.custodian(found.vault), found)
+
+
+def is_approved_in(custodian: Home, found: Declared) -> bool:
+    approval = custodian.read_state(APPROVALS).get(found.key, {})
     return all(approval.get(part) == value for part, value in found.pin.items())
 
 
@@ -162,6 +172,7 @@ def revoke_file(caller: Caller, name: str) -> Changed:
         approvals = custodian.read_state(APPROVALS)
         approvals.pop(f"{file.vault}/{file.path}", None)
         custodian.save_state(APPROVALS, json.dumps(approvals, indent=1))
+    leases.revoke_capability(custodian, f"{file.vault}/{file.path}")
     store.audit.record(caller.actor, "revoke", [name], file.vault)
     return Changed(status="revoked", ids=[name], paths=[])
 

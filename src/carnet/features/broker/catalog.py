@@ -36,6 +36,7 @@ from carnet.features.broker.upstreams import (
     revoke_tools,
 )
 from carnet.features.projects.caller import Caller, mention
+from carnet.storage import leases
 from carnet.storage.artifacts import Artifacts
 from carnet.storage.consent import is_held
 from carnet.storage.saving import Change
@@ -130,8 +131,9 @@ def secrets(caller: Caller, vault: str = PERSONAL) -> Secrets:
 def set_secret(
     caller: Caller, name: str, value: str, *, connection: str | None = None, vault: str = PERSONAL
 ) -> Secrets:
-    kept = SecretStore(caller.store.custodian(vault, "change"))
-    kept.set(name, connection or DEFAULT_CONNECTION, value)
+    home, account = caller.store.custodian(vault, "change"), connection or DEFAULT_CONNECTION
+    SecretStore(home).set(name, account, value)
+    leases.revoke_secret(home, name, account)
     caller.store.audit.record(caller.actor, "set secret", [name], vault)
     return secrets(caller, vault)
 
@@ -139,8 +141,9 @@ def set_secret(
 def remove_secret(
     caller: Caller, name: str, *, connection: str | None = None, vault: str = PERSONAL
 ) -> Secrets:
-    kept = SecretStore(caller.store.custodian(vault, "change"))
-    kept.remove(name, connection or DEFAULT_CONNECTION)
+    home, account = caller.store.custodian(vault, "change"), connection or DEFAULT_CONNECTION
+    SecretStore(home).remove(name, account)
+    leases.revoke_secret(home, name, account)
     caller.store.audit.record(caller.actor, "remove secret", [name], vault)
     return secrets(caller, vault)
 

@@ -1,6 +1,7 @@
 """Running one action of a command-line capability."""
 
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 from carnet.domain.actions import Action, spelled
 from carnet.domain.upstream import Target
 from carnet.errors import CarnetError
-from carnet.features.broker.answers import MAX_ANSWER_BYTES, Answer
+from carnet.features.broker.answers import MAX_ANSWER_BYTES, Answer, withdrawn
 from carnet.features.broker.process import CHUNK_BYTES, Process
 from carnet.features.broker.scrub import scrub
+from carnet.storage.leases import Lease
 
-# For a child that has left the program's group, and holds its output open.
+_POLL_SECONDS = 0.1
+# For a process that cannot be stopped, such as one that sudo started, and holds the output open.
 _DRAINING_SECONDS = 1.0
 _SHOWN_ERROR_CHARS = 400
 
@@ -28,8 +31,9 @@ def run(
     given: bytes,
     folder: Path | None,
     secrets: Mapping[str, str],
+    lease: Lease,
 ) -> Answer:
-    process, output = Process(program, arguments, secrets, folder), bytearray()
+    process, output = Process(program, arguments, secrets, folder, lease), bytearray()
 
     def write() -> None:
         process.write(given)
@@ -46,13 +50,18 @@ def run(
     try:
         threading.Thread(target=write, daemon=True).start()
         reader.start()
-        code = process.exit_code(program.seconds)
+        code, deadline = None, time.monotonic() + program.seconds
+        while code is None and not lease.is_revoked and (left := deadline - time.monotonic()) > 0:
+            code = process.exit_code(min(left, _POLL_SECONDS))
+        was_revoked = lease.is_revoked
     finally:
         process.stop()
     reader.join(_DRAINING_SECONDS)
     errors, doubt = process.errors(), "It may have done a part of its work: check first."
     if len(output) > MAX_ANSWER_BYTES:
         raise CarnetError("too_large", f"It wrote over 10 MB, and was stopped. {doubt}")
+    if was_revoked:
+        raise withdrawn("It", doubt)
     if code is None:
         said = f" It last said: {errors[-_SHOWN_ERROR_CHARS:]}" if errors else ""
         took = f"It took over {program.seconds:g} seconds, and was stopped."
@@ -62,6 +71,8 @@ def run(
     text = "" if is_binary else data.decode(errors="replace").removesuffix("\n")
     # A failure's reason comes first, where the opening of a long answer shows it.
     parts = [text, errors and f"[standard error] {errors}"][:: -1 if code else 1]
-    attachments = [(data, "application/octet-stream")] * is_binary
+    # Text in another charset is shown as far as it can be, and kept as it came.
+    is_lossy = is_binary or data.decode(errors="replace").encode() != data
+    attachments = [(data, "application/octet-stream")] * is_lossy
     body = "\n".join(filter(None, parts))
     return Answer("command", status, body, exit_code=code, attachments=attachments)

@@ -144,6 +144,8 @@ def _sign_in(
     by_device = asked.device or not server.authorization_endpoint
     if by_device and not device_url:
         raise CarnetError("invalid", "Its server has no device flow. Leave out --device.")
+    if by_device and asked.port:
+        raise CarnetError("usage", "A sign-in by device code has no redirect, so give no --port.")
     # Only an MCP server's is known to understand `resource`.
     extra: dict[str, Any] = {"resource": None} if declared else {}
     with Callback(asked.port) as callback:

@@ -8,6 +8,7 @@ from carnet.errors import CarnetError
 from carnet.features.broker.approvals import Declared
 from carnet.features.broker.secret_store import DEFAULT_CONNECTION, GrantName, SecretStore
 from carnet.storage.config import Home
+from carnet.storage.leases import Lease
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Credentials:
         accounts = self.connections()
         if not connection and len(accounts) > 1 and DEFAULT_CONNECTION not in accounts:
             raise CarnetError("ambiguous", f"Name one of its connections: {', '.join(accounts)}.")
+        if connection and not self._names and connection.lower() != DEFAULT_CONNECTION:
+            raise CarnetError("not_found", "It uses no secret, so it has no connections.")
         if connection and accounts and connection.lower() not in accounts:
             listed = ", ".join(accounts)
             raise CarnetError("not_found", f"It has no such connection. It has: {listed}.")
@@ -69,6 +72,9 @@ class Credentials:
 
     def values(self, connection: str) -> dict[str, str]:
         return {name: self.value(name, connection) for name in self.secrets}
+
+    def lease(self, capability: str, connection: str) -> Lease:
+        return Lease(self.home, capability, self._names, connection)
 
     def command_for(self, name: str, connection: str) -> str:
         flag = "" if connection == DEFAULT_CONNECTION else f" --connection {connection}"

@@ -20,6 +20,7 @@ from carnet.errors import CarnetError, disk_errors
 from carnet.features.broker.credentials import Credentials
 from carnet.features.broker.secret_store import GrantName, SecretStore
 from carnet.features.outbound import async_client_for, within
+from carnet.storage import leases
 from carnet.storage.config import Home
 from carnet.storage.locks import Lock
 
@@ -59,6 +60,7 @@ def access_token(credentials: Credentials, connection: str, refused: str = "") -
         except OAuthError as error:
             if isinstance(error, AuthorizationRequiredError):
                 SecretStore(credentials.home).remove(grant, connection)
+                leases.revoke_secret(credentials.home, grant, connection)
             raise CarnetError(
                 "needs_secret",
                 f"The sign-in to {credentials.name} has expired or was revoked "
@@ -71,6 +73,8 @@ def access_token(credentials: Credentials, connection: str, refused: str = "") -
 def keep(home: Home, grant: GrantName, connection: str, tokens: Tokens) -> None:
     with _alone(home, grant):
         _save(home, grant, connection, tokens)
+    # It may be another account's now.
+    leases.revoke_secret(home, grant, connection)
 
 
 def end(home: Home, grant: GrantName, connection: str) -> bool:
@@ -81,6 +85,7 @@ def end(home: Home, grant: GrantName, connection: str) -> bool:
             tokens = Tokens.model_validate_json(secrets.get(grant, connection) or "")
             is_revoked = step(partial(STEPS.revoke, _context_of(tokens), tokens))
         secrets.remove(grant, connection)
+    leases.revoke_secret(home, grant, connection)
     return is_revoked
 
 

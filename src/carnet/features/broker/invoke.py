@@ -14,12 +14,13 @@ from carnet.domain.upstream import Upstream
 from carnet.errors import CarnetError, disk_errors
 from carnet.features.broker import command
 from carnet.features.broker.answers import Answer, invoked
-from carnet.features.broker.approvals import Declared, find, obstacle
+from carnet.features.broker.approvals import Declared, find, is_approved_in, obstacle, unapproved
 from carnet.features.broker.credentials import Credentials
 from carnet.features.broker.request import Request, build_request
 from carnet.features.broker.send import send
 from carnet.features.projects.caller import Caller
 from carnet.storage.artifacts import Artifacts
+from carnet.storage.leases import Lease
 
 
 def invoke(
@@ -89,10 +90,25 @@ def _prepared(
     if program := found.program:
         words, given = arguments_of(action, values), command.input_of(action, values)
         run = partial(command.run, program, words, given, caller.origin.folder)
-        return lambda: run(credentials.values(connection))
+        return partial(_run_with_lease, run, found, credentials, connection)
     request = build_request(found.capability, action, values)
     check = caller.store.check_destination
     return partial(_request, found.capability, request, credentials, connection, check)
+
+
+def _run_with_lease(
+    run: Callable[[Mapping[str, str], Lease], Answer],
+    found: Declared,
+    credentials: Credentials,
+    connection: str,
+) -> Answer:
+    lease = credentials.lease(found.key, connection)
+    try:
+        if not is_approved_in(credentials.home, found):
+            raise unapproved(found.name, credentials.home.remedy(f"approve {found.name}"))
+        return run(credentials.values(connection), lease)
+    finally:
+        lease.release()
 
 
 def _request(

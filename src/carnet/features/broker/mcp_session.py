@@ -1,7 +1,6 @@
 """One session with an MCP server, through the SDK's client, for callers in any thread."""
 
 import asyncio
-import base64
 import json
 import logging
 import threading
@@ -20,17 +19,17 @@ from carnet import __version__
 from carnet.domain.text import clip, one_line
 from carnet.domain.upstream import Target, Tool
 from carnet.errors import CarnetError
-from carnet.features.broker.answers import Answer
+from carnet.features.broker.answers import Answer, withdrawn
 from carnet.features.broker.mcp_transports import Http, Pipes, Refused
-from carnet.features.broker.scrub import scrub, scrub_text
+from carnet.features.broker.scrub import scrub_json, scrub_text
+from carnet.features.broker.tool_results import answer_of
+from carnet.storage.leases import Lease
 
 T = TypeVar("T")
 
 _THREAD = "carnet-upstream"
 _PINNED = {"name", "title", "description", "input_schema", "output_schema", "annotations"}
 _MOST_TOOLS = 2000
-# Not every server says when its tools change.
-_LISTING_SECONDS = 30.0
 _PARTING_SECONDS = 1.0
 _LOOK_SECONDS = 0.25
 
@@ -42,6 +41,9 @@ class Lost(CarnetError):
 class Declined(CarnetError):
     """It answered with an error, and is still there."""
 
+    details = ""
+    """The error's whole message and its data, scrubbed."""
+
 
 class Session:
     def __init__(
@@ -51,14 +53,16 @@ class Session:
         secrets: Mapping[str, str],
         token: str,
         mode: Literal["legacy", "auto"],
+        lease: Lease,
     ) -> None:
+        """The lease is released when the session is stopped."""
+        self._lease = lease
         self._name, self._seconds, self._secrets = name, target.seconds, list(secrets.values())
         # A header's value may be a scheme and a token.
         self._secrets += [own.split()[-1] for own in self._secrets if target.url and " " in own]
-        self._transport = (Http if target.url else Pipes)(target, secrets)
-        self._tools: dict[str, Tool] = {}
-        self._listed = self._changed = -_LISTING_SECONDS
-        self._listing = threading.Lock()
+        self._transport = Http(target, secrets) if target.url else Pipes(target, secrets, lease)
+        self._listing: tuple[list[Tool], dict[str, Tool]] = ([], {})
+        """The latest one, as it came and scrubbed."""
         self._calls: set[object] = set()
         self._is_retired = False
         """A call has hung. It is stopped once the others that are under way have ended."""
@@ -81,45 +85,29 @@ class Session:
     @property
     def _is_running(self) -> bool:
         transport = self._transport
-        return not (transport.has_ended or transport.has_flooded or self._closed.done())
+        has_failed = transport.has_ended or transport.has_flooded or self._closed.done()
+        return not (has_failed or self._lease.is_revoked)
 
     def sign(self, token: str) -> None:
         if isinstance(self._transport, Http) and token != self._transport.token:
             self._secrets = [*self._secrets, token]
             self._transport.token = token
 
-    def tools(self, *, afresh: bool = False) -> dict[str, Tool]:
-        with self._listing:
-            began = time.monotonic()
-            if afresh or self._changed >= self._listed or began - self._listed > _LISTING_SECONDS:
-                listed = self._ask(self._list, "listing its tools")
-                self._tools = {tool["name"]: tool for tool in self._scrubbed(listed)}
-                self._listed = began
-            return self._tools
+    def tools(self) -> dict[str, Tool]:
+        """Asked anew each time, because not every server says when its tools change."""
+        listed, (known, scrubbed) = self._ask(self._list, "listing its tools"), self._listing
+        if listed != known:
+            scrubbed = {tool["name"]: tool for tool in scrub_json(listed, *self._secrets)}
+            self._listing = listed, scrubbed
+        return scrubbed
 
     def call(self, tool: str, arguments: dict[str, Any]) -> Answer:
         try:
             result = self._ask(lambda: self._client.call_tool(tool, arguments), "the call")
         except Declined as error:
-            return Answer("mcp", 500, error.message)
-        texts, attachments = [], []
-        for part in result.content:
-            part = part.resource if isinstance(part, types.EmbeddedResource) else part  # type: ignore[assignment]
-            if (text := getattr(part, "text", None)) is not None:
-                texts.append(text)
-            elif (coded := getattr(part, "data", None) or getattr(part, "blob", None)) is not None:
-                media = self._scrubbed(
-                    getattr(part, "mime_type", None) or "application/octet-stream"
-                )
-                attachments.append(
-                    (scrub(_decoded(coded), *self._secrets), clip(one_line(media), 100))
-                )
-            else:
-                texts.append(part.model_dump_json(by_alias=True, exclude_none=True))
-        if not texts and result.structured_content is not None:
-            texts.append(json.dumps(result.structured_content, ensure_ascii=False))
-        status = 500 if result.is_error else 200
-        return Answer("mcp", status, self._scrubbed("\n".join(texts)), attachments=attachments)
+            return Answer("mcp", 500, error.details)
+        parts = result.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return answer_of(parts, self._secrets)
 
     def stop(self) -> None:
         self._transport.has_ended = True
@@ -127,6 +115,7 @@ class Session:
             self._loop.call_soon_threadsafe(self._leave.set)
         self._transport.stop()
         wait([self._closed], 2 * _PARTING_SECONDS)
+        self._lease.release()
 
     def _run(self, mode: Literal["legacy", "auto"]) -> None:
         try:
@@ -149,7 +138,6 @@ class Session:
                 mode=mode,
                 cache=None,
                 validate_tool_results=False,
-                message_handler=self._notice,
                 client_info=types.Implementation(name="carnet", version=__version__),
             ) as client:
                 self._opened.set_result(client)
@@ -157,10 +145,6 @@ class Session:
         except Exception as error:  # noqa: BLE001
             if not self._opened.done():
                 self._opened.set_exception(error)
-
-    async def _notice(self, message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
-            self._changed = time.monotonic()
 
     async def _list(self) -> list[Tool]:
         found: list[Tool] = []
@@ -195,7 +179,7 @@ class Session:
         deadline, cause = time.monotonic() + self._seconds, None
         both: list[Future[Any]] = [future, self._closed]
         while not wait(both, _LOOK_SECONDS, FIRST_COMPLETED).done:
-            if self._transport.has_flooded or time.monotonic() > deadline:
+            if self._transport.has_flooded or self._lease.is_revoked or time.monotonic() > deadline:
                 break
         if future.done() and not future.cancelled():
             if not (cause := future.exception()):
@@ -208,17 +192,24 @@ class Session:
 
     def _failure(self, cause: BaseException | None, doing: str, *, is_late: bool) -> CarnetError:
         name, transport = self._name, self._transport
-        said = clip(one_line(self._scrubbed(str(cause) or type(cause).__name__)), 600)
+        said = clip(one_line(scrub_text(str(cause) or type(cause).__name__, *self._secrets)), 600)
         is_broken = isinstance(cause, ConnectionClosedError | SessionNotFoundError | None)
         if isinstance(cause, MCPError) and not is_broken and not transport.has_flooded:
             words = transport.last_words() if isinstance(transport, Http) else ""
-            return Declined("upstream", f"{name} answered with an error: {said}{words}")
+            declined = Declined("upstream", f"{name} answered with an error: {said}{words}")
+            details = f"{name} answered with error {cause.error.code}: {cause}{words}"
+            if (data := scrub_json(cause.error.data, *self._secrets)) is not None:
+                details += f"\n[data] {json.dumps(data, ensure_ascii=False)}"
+            declined.details = scrub_text(details, *self._secrets)
+            return declined
         self._is_retired = True
         if not (is_late and len(self._calls) > 1):
             self.stop()
         if isinstance(cause, SessionNotFoundError):
             return Lost("upstream", f"{name} keeps forgetting the session.")
         doubt = " The call may have been carried out: check first." * (doing == "the call")
+        if self._lease.is_revoked:
+            return withdrawn(name, doubt.strip())
         if transport.has_flooded:
             return CarnetError("too_large", f"{name} sent too much, and was stopped.{doubt}")
         if is_late:
@@ -229,20 +220,6 @@ class Session:
             what = "ended" if is_broken else f"failed ({said})"
         during = "" if doubt else f" while {doing}"
         return CarnetError("upstream", f"{name} {what}{during}.{doubt}{transport.last_words()}")
-
-    def _scrubbed(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self._scrubbed(key): self._scrubbed(part) for key, part in value.items()}
-        if isinstance(value, list):
-            return list(map(self._scrubbed, value))
-        return scrub_text(value, *self._secrets) if isinstance(value, str) else value
-
-
-def _decoded(text: str) -> bytes:
-    try:
-        return base64.b64decode(text)
-    except ValueError:
-        return text.encode(errors="replace")
 
 
 def _is_ours_to_log(record: logging.LogRecord) -> bool:

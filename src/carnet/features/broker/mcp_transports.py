@@ -18,6 +18,7 @@ from carnet.domain.upstream import Target
 from carnet.features.broker.answers import MAX_ANSWER_BYTES
 from carnet.features.broker.process import CHUNK_BYTES, Process
 from carnet.features.outbound import async_client_for
+from carnet.storage.leases import Lease
 
 Streams = tuple[Any, Any]
 
@@ -55,9 +56,9 @@ class Transport:
 class Pipes(Transport):
     """In threads, which leave the event loop's handling of child processes alone."""
 
-    def __init__(self, target: Target, secrets: Mapping[str, str]) -> None:
+    def __init__(self, target: Target, secrets: Mapping[str, str], lease: Lease) -> None:
         super().__init__()
-        self._process = Process(target, (), secrets, None)
+        self._process = Process(target, (), secrets, None, lease)
         self._outgoing: queue.Queue[bytes] = queue.Queue()
         self._exit_code: int | None = None
 

@@ -11,8 +11,9 @@ from carnet.domain.upstream import Target
 from carnet.errors import CarnetError
 from carnet.features.broker.scrub import scrub
 from carnet.storage.environment import variables
+from carnet.storage.leases import Lease
 from carnet.system import HOME_VARIABLE
-from carnet.system.processes import Family, would_be_interpreted
+from carnet.system.processes import Supervised, would_be_interpreted
 
 CHUNK_BYTES = 65536
 
@@ -33,6 +34,7 @@ class Process:
         arguments: Sequence[str],
         secrets: Mapping[str, str],
         folder: str | Path | None,
+        lease: Lease | None = None,
     ) -> None:
         """`secrets` are by their names in the secret store."""
         self._secrets = list(secrets.values())
@@ -47,7 +49,7 @@ class Process:
                 'It is a batch file, so no value may hold a line break or any of "%!^&|<>().',
             )
         try:
-            self._child = Family(
+            self._child = Supervised(
                 [*words, *arguments],
                 bufsize=0,
                 stdin=subprocess.PIPE,
@@ -55,6 +57,7 @@ class Process:
                 stderr=subprocess.PIPE,
                 cwd=target.folder or folder or environment.get(HOME_VARIABLE),
                 env=environment,
+                lease=str(lease.file) if lease else "",
             )
         except OSError as error:
             said = f"{error.filename or target.command[0]}: {error.strerror}"
@@ -62,11 +65,6 @@ class Process:
         assert self._child.stdin
         assert self._child.stdout
         self._input, self.output = self._child.stdin, self._child.stdout
-        try:
-            self._child.guard()
-        except OSError as error:
-            self._child.end()
-            raise CarnetError("upstream", f"It could not be watched ({error.strerror}).") from None
         self._stopping = threading.Lock()
         self._is_stopped = False
         self._errors, self._is_cut = bytearray(), False
@@ -85,9 +83,7 @@ class Process:
             self._input.close()
 
     def exit_code(self, seconds: float = 0) -> int | None:
-        with suppress(subprocess.TimeoutExpired):
-            return self._child.wait(seconds)
-        return None
+        return self._child.exit_code(seconds)
 
     def errors(self) -> str:
         """The end of what it wrote to standard error, scrubbed. Ask once it is stopped."""
@@ -101,12 +97,8 @@ class Process:
                 return
             self._is_stopped = True
             self.close_input()
-            if self.exit_code(_GRACE_SECONDS * gently) is None:
-                self._child.end(for_good=False)
-                self.exit_code(_GRACE_SECONDS)
-            self._child.end()
-            self._child.wait()
-            self._child.release()
+            self.exit_code(_GRACE_SECONDS * gently)
+            self._child.stop()
             self._listener.join(_GRACE_SECONDS)
 
     def _listen(self) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 from html.entities import codepoint2name
 from itertools import groupby
+from typing import Any
 
 MARK = b"[secret]"
 
@@ -44,6 +45,14 @@ def scrub(data: bytes, *secrets: str) -> bytes:
 
 def scrub_text(text: str, *secrets: str) -> str:
     return scrub(text.encode(errors="replace"), *secrets).decode(errors="replace")
+
+
+def scrub_json(value: Any, *secrets: str) -> Any:
+    if isinstance(value, dict):
+        return {scrub_json(k, *secrets): scrub_json(part, *secrets) for k, part in value.items()}
+    if isinstance(value, list):
+        return [scrub_json(part, *secrets) for part in value]
+    return scrub_text(value, *secrets) if isinstance(value, str) else value
 
 
 @lru_cache(maxsize=32)

@@ -20,6 +20,8 @@ MAX_SECONDS = 30.0
 _SAFE_METHODS = ("GET", "HEAD")
 _MOST_REDIRECTS = 3
 _USEFUL_HEADERS = ("content-type", "location", "link", "retry-after", "etag")
+# An address that is cut short leads somewhere else.
+_ADDRESSES, _ADDRESS_BYTES = ("location", "link"), 8192
 
 
 def send(capability: Capability, request: Request, secret: str) -> Answer:
@@ -97,7 +99,7 @@ def _once(
     ) as answer:
         data = read_at_most(answer.iter_bytes(), MAX_ANSWER_BYTES, deadline)
     kept = {
-        n: scrub_text(answer.headers[n], secret)[:300]
+        n: clip(scrub_text(answer.headers[n], secret), _ADDRESS_BYTES if n in _ADDRESSES else 160)
         for n in _USEFUL_HEADERS
         if n in answer.headers
     }

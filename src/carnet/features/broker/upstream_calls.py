@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from carnet.domain.text import digest
 from carnet.domain.upstream import Tool, Upstream
 from carnet.errors import CarnetError, disk_errors
 from carnet.features.broker.answers import Answer
-from carnet.features.broker.approvals import changed_tool
+from carnet.features.broker.approvals import changed_tool, unapproved
 from carnet.features.broker.credentials import Credentials
 from carnet.features.broker.grants import access_token
 from carnet.features.broker.mcp_session import Declined, Lost, Session
@@ -30,14 +30,24 @@ class Line:
     running: Running
 
     def tools(self) -> dict[str, Tool]:
-        return self._with_session(lambda session: session.tools(afresh=True))
+        return self._with_session(lambda session: session.tools())
 
     def call(self, tool: str, arguments: dict[str, Any]) -> Answer:
         def checked(session: Session) -> Answer:
             self._hold_to_approval(session.tools(), tool)
+            # Listing may have taken long.
+            self._confirm(tool)
             return session.call(tool, arguments)
 
-        return self._with_session(checked)
+        return self._with_session(checked, tool)
+
+    def _confirm(self, tool: str) -> None:
+        """Check that the approval which the call began with still stands."""
+        name, home = self.upstream.name, self.credentials.home
+        now = Programs(home).upstreams().get(name)
+        is_same = now and now.target == self.upstream.target
+        if not (now and is_same and now.tools.get(tool) == self.upstream.tools[tool]):
+            raise unapproved(name, home.remedy(f"approve {name}"))
 
     def _hold_to_approval(self, offered: dict[str, Tool], tool: str) -> None:
         name, approved = self.upstream.name, self.upstream.tools
@@ -54,18 +64,18 @@ class Line:
         if tool not in offered:
             raise CarnetError("not_found", f"{name} does not offer {tool} now.")
 
-    def _with_session(self, work: Callable[[Session], T]) -> T:
+    def _with_session(self, work: Callable[[Session], T], tool: str = "") -> T:
         """Once more if it is sure that nothing was done: the token or the session was unknown."""
         token = self._token()
         try:
             try:
-                return self._once(work, token)
+                return self._once(work, tool, token)
             except Lost:
-                return self._once(work, token)
+                return self._once(work, tool, token)
             except Refused as error:
                 if not token or error.reason != "401":
                     raise
-                return self._once(work, self._token(refused=token))
+                return self._once(work, tool, self._token(refused=token))
         except Refused as error:
             secrets, name = self.credentials.secrets, self.upstream.name
             wrong = secrets[0] if secrets else self.credentials.grant
@@ -81,17 +91,32 @@ class Line:
         grant = self.credentials.grant
         return access_token(self.credentials, self.connection, refused) if grant else ""
 
-    def _once(self, work: Callable[[Session], T], token: str) -> T:
+    def _once(self, work: Callable[[Session], T], tool: str, token: str) -> T:
         name, target = self.upstream.name, self.upstream.target
         with disk_errors():
             secrets = self.credentials.values(self.connection)
 
+        def session_in(mode: Literal["legacy", "auto"]) -> Session:
+            with disk_errors():
+                lease = self.credentials.lease(name, self.connection)
+            try:
+                if tool:
+                    self._confirm(tool)
+                if grant := self.credentials.grant:
+                    self.credentials.value(grant, self.connection)
+                # Read again, now that a change would revoke the lease.
+                current = self.credentials.values(self.connection)
+                return Session(name, target, current, token, mode, lease)
+            except BaseException:
+                lease.release()
+                raise
+
         def start() -> Session:
             # Most servers still want a handshake, and some end at a request that precedes it.
             try:
-                return Session(name, target, secrets, token, "legacy")
+                return session_in("legacy")
             except Declined:
-                return Session(name, target, secrets, token, "auto")
+                return session_in("auto")
 
         version = digest(json.dumps([target.digest, secrets, self.connection, bool(token)]))
         with self.running.use(name, version, start, target.idle_seconds) as session:

@@ -15,6 +15,7 @@ from carnet.features.broker.descriptions import of_invalid, of_upstream
 from carnet.features.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.features.broker.targets import Naming, target_of
 from carnet.features.projects.caller import Caller
+from carnet.storage import leases
 from carnet.storage.store import Store
 
 
@@ -36,7 +37,7 @@ def add_upstream(caller: Caller, asked: Naming) -> CapabilityInfo:
             is_same = old.uses_oauth and old.target.url == target.url and not has_key
             upstream = replace(old, target=target, tools={}, changed=[], uses_oauth=is_same)
         store.programs.save(upstream)
-    store.running.stop(name)
+    leases.revoke_capability(store.home, name)
     store.audit.record(caller.actor, "add upstream", [name])
     return of_upstream(store.home, upstream)
 
@@ -82,7 +83,7 @@ def revoke_tools(caller: Caller, name: str) -> Changed:
     with store.programs.changing():
         if upstream := store.upstreams().get(name):
             store.programs.save(replace(upstream, tools={}, changed=[]))
-    store.running.stop(name)
+    leases.revoke_capability(store.home, name)
     store.audit.record(caller.actor, "revoke", [name])
     return Changed(status="revoked", ids=[name], paths=[])
 
@@ -102,7 +103,7 @@ def remove_upstream(caller: Caller, name: str, *, even_if_moved: bool = False) -
             )
         notes = drop_tokens(store, upstream) if upstream else []
         store.programs.file_of(name).unlink()
-    store.running.stop(name)
+    leases.revoke_capability(store.home, name)
     store.audit.record(caller.actor, "remove upstream", [name])
     return Changed(status="removed", ids=[name], paths=[], notes=notes)
 
