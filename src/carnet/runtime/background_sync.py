@@ -6,6 +6,7 @@ from contextlib import closing
 from carnet.errors import CarnetError
 from carnet.features.sync.exchange import Exchange
 from carnet.features.sync.remote import Remote
+from carnet.features.sync.stale_saves import merge_stale_save
 from carnet.runtime.sync_schedule import UNREACHABLE
 from carnet.storage.config import Home
 from carnet.storage.index.embedder_loader import EmbedderLoader
@@ -47,6 +48,7 @@ def _main() -> None:
     end_after(_MOST_SECONDS, by_exception=True)
     home = Home(sys.argv[1])
     with closing(Store(home, EmbedderLoader(home.cache))) as store:
+        store.on_hand_edit = merge_stale_save
         sys.exit(surviving_damage(store, _sync_all))
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from carnet.domain.origin import Origin
 from carnet.errors import CarnetError, disk_errors
 from carnet.features.maintenance import finish_up
+from carnet.features.sync.stale_saves import merge_stale_save
 from carnet.runtime.dispatch import Work, perform
 from carnet.runtime.follower import Follower
 from carnet.runtime.operations import Operation, find
@@ -191,7 +192,7 @@ class LocalBackend:
         store = Store(self._home, self._loader, self._lookouts)
         store.on_change, store.on_commit = self._wake, self._want_sync
         store.on_conversations, store.running = self._follow, self._running
-        store.is_syncing = self._schedule.is_running
+        store.is_syncing, store.on_hand_edit = self._schedule.is_running, merge_stale_save
         return store
 
     def _wake(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from carnet.domain import frontmatter
-from carnet.domain.ids import PATTERN, derived_id, is_id
+from carnet.domain.ids import PATTERN, derived_id
 from carnet.domain.layout import claim, kind_of
 from carnet.domain.memory import Memory, date_problem
 from carnet.domain.policy import Policy
@@ -24,6 +24,7 @@ from carnet.storage.lookout import Lookout
 from carnet.storage.vault import journal
 from carnet.storage.vault.catalog import MARK
 from carnet.storage.vault.files import Vault
+from carnet.storage.vault.history import was_purged
 from carnet.storage.vault.watch import WHOLE_VAULT
 
 BATCH = 250
@@ -37,6 +38,7 @@ class Owner(Protocol):
     """The store: it has the user's own decisions about a vault, and wants to hear of changes."""
 
     on_change: Callable[[], None]
+    on_hand_edit: Callable[[Vault, str], list[str]]
 
     def custodian(self, vault: str) -> Home: ...
 
@@ -94,6 +96,7 @@ class Indexer:
             with suppress(OSError, CarnetError):
                 vault.create()
                 journal.record(vault, [journal.OUTSIDE])
+                paths += [new for path in paths for new in self._owner.on_hand_edit(vault, path)]
             self._owner.on_change()
         self.index(vault, paths, embeddings)
 
@@ -148,7 +151,9 @@ def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
         return None, "It is a stray copy of a generated page, and is not read. Delete it."
     fields = {name: value for name, value in document.fields.items() if name != consent.HELD}
     memory = Memory.of_file(vault.name, path, fields, document.body)
-    while not is_id(memory.text("id").lower()) and vault.is_purged(memory.id):
+    if was_purged(vault, memory):
+        return None, "Its memory was purged. Delete it, or remove its id to keep it as a new one."
+    while vault.is_purged(memory.id):
         # A new file at the path of a purged one must not inherit its id, and with it its fate.
         memory = replace(memory, id=derived_id(memory.id))
     return memory, document.problem or date_problem(document.fields)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from carnet.storage.changes import PURGE, Step
-from carnet.storage.vault import journal
+from carnet.storage.vault import journal, overwritten
 from carnet.storage.vault.branch import detour
 from carnet.storage.vault.commit import Commit
 from carnet.storage.vault.files import Vault
@@ -33,11 +33,14 @@ def write_changes(vault: Vault, changes: list[Change], by: str, at: str) -> list
         journal.keep(vault, after, own=True)
         if detour(vault.git):
             journal.note_detour(vault, after)
-    shas = {
-        path: [blob_sha(d) if d else None for d in (before[path], after[path])] for path in after
-    }
+    shas = {path: (_sha(before[path]), _sha(after[path])) for path in after}
+    overwritten.note(vault, shas)
     steps = (Step(vault.name, c.path, c.id, c.verb, *shas[c.path]) for c in changes)
     return [step.erased() if step.verb == PURGE else step for step in steps]
+
+
+def _sha(data: bytes | None) -> str | None:
+    return blob_sha(data) if data else None
 
 
 def steps_by_hand(vault: Vault, done: Commit) -> list[Step]:

@@ -84,6 +84,8 @@ class Store:
         """Whether `refresh` has missed so many files that the next commit may hold them back."""
         self.on_change: Callable[[], None] = lambda: None
         self.on_commit: Callable[[], None] = lambda: None
+        self.on_hand_edit: Callable[[Vault, str], list[str]] = lambda vault, path: []
+        """Called before a file that was changed from outside is indexed. Returns what it wrote."""
         self.on_conversations: Callable[[], None] = lambda: None
         """Called when the archive has work that can be left to the background."""
         self.is_syncing: Callable[[Store], bool] = lambda _: False
@@ -243,7 +245,11 @@ class Store:
             # A clone that is yet to get its first files must not be given settings of its own.
             if journal.is_pending(vault) or vault.git.resolve("HEAD"):
                 vault.create()
-                journal.record(vault, [journal.OUTSIDE])
+                # The place of an earlier mark says when an edit by hand was made.
+                if not (
+                    journal.is_pending(vault) and journal.OUTSIDE in journal.pending(vault).events
+                ):
+                    journal.record(vault, [journal.OUTSIDE])
             self.commit(vault, deletions)
 
     def settle(self, vault: Vault) -> None:

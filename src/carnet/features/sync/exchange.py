@@ -114,6 +114,8 @@ class Exchange:
         store, vault = self.store, self.vault
         if theirs:
             check_incoming(vault, theirs)
+        # An old buffer that was saved during the fetch has to be merged before it is committed.
+        store.refresh()
         with store.running_git():
             with suppress(Overtaken):
                 return self._merge_now(theirs, may_rewrite)

@@ -55,8 +55,13 @@ class Version:
         return Version(self.path, frontmatter.revise(self.text or "", fields, body).encode())
 
 
-def merge_versions(base: Version | None, ours: Version, theirs: Version) -> list[Version]:
-    """The merged file, and after it a copy of whatever text could not be merged into it."""
+def merge_versions(
+    base: Version | None, ours: Version, theirs: Version, stays: Version | None = None
+) -> list[Version]:
+    """The merged file, and after it a copy of whatever text could not be merged into it.
+
+    In a conflict, the text of `stays` keeps the file. Without it, every machine chooses alike.
+    """
     paths = {ours.path, theirs.path}
     path = min(paths - {base.path} or paths if base else paths)
     first, second = sorted([ours, theirs], key=lambda version: version.sha)
@@ -67,7 +72,7 @@ def merge_versions(base: Version | None, ours: Version, theirs: Version) -> list
     if (text := _merge_special(base, first, second)) is not None:
         return [Version(path, text.encode())]
     if first.document and second.document and (first.memory or kind_of(path) == "project"):
-        return _merge_documents(base.document if base else None, first, second, path)
+        return _merge_documents(base.document if base else None, first, second, path, stays)
     aside = sibling(path, derived_id(path, second.sha))
     return [replace(first, path=path), replace(second, path=aside)]
 
@@ -104,7 +109,7 @@ def _merge_settings(base: str, one: str, other: str) -> str | None:
 
 
 def _merge_documents(
-    base: Document | None, first: Version, second: Version, path: str
+    base: Document | None, first: Version, second: Version, path: str, stays: Version | None
 ) -> list[Version]:
     assert first.document
     assert second.document
@@ -116,7 +121,8 @@ def _merge_documents(
     bodies = {version.document.body: version for version in (first, second) if version.document}
     if base and len(bodies) > 1:
         bodies.pop(base.body, None)
-    kept, *rivals = (bodies[body] for body in sorted(bodies, key=digest))
+    order = sorted(bodies, key=lambda body: (bodies[body] is not stays, digest(body)))
+    kept, *rivals = (bodies[body] for body in order)
     if not rivals:
         return [replace(_with(kept, fields), path=path)]
     if not kept.memory:

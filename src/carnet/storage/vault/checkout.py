@@ -16,7 +16,7 @@ from carnet.domain.layout import is_generated, kind_of, sibling, tombstone_of
 from carnet.domain.text import decode
 from carnet.errors import CarnetError
 from carnet.storage.config import replace_file
-from carnet.storage.vault import journal
+from carnet.storage.vault import journal, overwritten
 from carnet.storage.vault.files import FORBIDDEN_NAME, Vault
 from carnet.storage.vault.git import listed
 from carnet.storage.vault.history import as_memory
@@ -112,6 +112,7 @@ def _write_files(vault: Vault, changes: Difference) -> Checkout:
             vault.write(files)
             files = {}
     vault.write(files)
+    overwritten.note(vault, {p: (a.sha, b.sha) for p, (a, b) in changes.items() if a and b})
     if any(vault.spelled(path) != path for path in done.arrived):
         # It went into a folder that is spelled otherwise here, and git has to follow it.
         journal.record(vault, [journal.OUTSIDE])

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile, zip_longest
+from itertools import takewhile, zip_longest
 
 from carnet.domain.concerns import has_conflict_markers
 from carnet.domain.dates import format_time, now
@@ -16,7 +16,7 @@ from carnet.storage.vault.catalog import summarise
 from carnet.storage.vault.checkout import unwritten
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.git import listed
-from carnet.storage.vault.history import ids_of
+from carnet.storage.vault.history import as_memory, ids_of, was_purged
 from carnet.storage.vault.journal import OUTSIDE, Event, Pending
 from carnet.storage.vault.objects import (
     EMPTY_TREE,
@@ -108,8 +108,8 @@ def commit_pending(
         for path, change in staged.items()
         if path not in own and path not in kept and not is_generated(path)
     }
-    later = dropwhile(lambda event: event != OUTSIDE, pending.events)
-    done = Commit(followed_at=next((event.at for event in later if event.verb), ""))
+    later = takewhile(lambda event: event != OUTSIDE, reversed(pending.events))
+    done = Commit(followed_at=min((event.at for event in later if event.verb), default=""))
     # A person may have changed what Carnet had just written, and an undo must go back to that.
     written = {
         path: Blob(PLAIN, blob_sha(data)) if data else None
@@ -155,7 +155,10 @@ def _may_commit(vault: Vault, path: str, *, own: bool) -> bool:
         if isinstance(error, CarnetError) and error.code == "secret":
             log.warning("%s: %s", masked(str(vault.root / path)), error)
         return False
-    return own or not has_conflict_markers(text)
+    if own:
+        return True
+    memory = as_memory(vault.name, path, text.encode()) if kind_of(path) else None
+    return not (has_conflict_markers(text) or (memory and was_purged(vault, memory)))
 
 
 def _is_overtaken(staged: Difference, path: str, written: bytes | None) -> bool:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from carnet.domain import frontmatter
-from carnet.domain.ids import PATTERN, derived_id
+from carnet.domain.ids import PATTERN, derived_id, is_id
 from carnet.domain.layout import kind_of
 from carnet.domain.memory import Memory
 from carnet.domain.text import decode
@@ -83,6 +83,11 @@ def as_memory(vault: str, path: str, data: bytes | None) -> Memory | None:
             document = frontmatter.parse(decode(data))
             return Memory.of_file(vault, path, document.fields, document.body)
     return None
+
+
+def was_purged(vault: Vault, memory: Memory) -> bool:
+    """Whether a file has a purged memory's id written in it, as when an editor saves it again."""
+    return is_id(memory.text("id").lower()) and vault.is_purged(memory.id)
 
 
 def read_versions(
