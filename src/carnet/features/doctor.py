@@ -8,7 +8,6 @@ from functools import partial
 from carnet.domain.layout import PERSONAL, is_generated, is_tracked
 from carnet.domain.replies.parts import connecting, counted
 from carnet.domain.results import Check, Diagnosis
-from carnet.domain.secrets import described, find_secret
 from carnet.domain.text import clip, masked
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
@@ -18,9 +17,11 @@ from carnet.storage.archive.reading import Reach, count_talks
 from carnet.storage.archive.writing import sources
 from carnet.storage.bulk_embedding import embedding_alongside
 from carnet.storage.consent import is_held
+from carnet.storage.fingerprints import fingerprints
 from carnet.storage.index import action_vectors
 from carnet.storage.index.files import Visibility
 from carnet.storage.notices import held_deletions, moved_away
+from carnet.storage.screening import findings
 from carnet.storage.store import Store
 from carnet.storage.vault.branch import detour
 from carnet.storage.vault.checkout import unwritten
@@ -168,11 +169,13 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
 
 
 def _likely_secrets(store: Store, vault: Vault) -> Iterator[tuple[str, str]]:
-    """What would be refused as new text, but was typed into a file or stored by an older Carnet."""
+    """What would be refused as new text, but was stored before or came from a remote."""
+    known = fingerprints(store.custodian(vault.name))
     for memory in store.files.in_vault(vault.name):
-        if secret := find_secret(memory.body):
-            remedy = f"If it is one, rotate it and run `carnet forget --purge {memory.id}`."
-            yield memory.path, f"Its text holds {described(secret, memory.body)}. {remedy}"
+        with suppress(OSError, CarnetError):
+            if found := next(findings(vault.read(memory.path), known), None):
+                remedy = f"If it is secret, rotate it and run `carnet forget --purge {memory.id}`."
+                yield memory.path, f"It holds {found.described}. {remedy}"
 
 
 def _in_git_only(vault: Vault) -> dict[str, str]:

@@ -16,7 +16,6 @@ from carnet.domain.ids import is_id
 from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory, as_text
 from carnet.domain.policy import Policy
-from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import folded
 from carnet.domain.upstream import Upstream
 from carnet.errors import CarnetError, disk_errors
@@ -196,12 +195,18 @@ class Store:
             self.refresh(seconds)
         return not self.unread
 
+    def screen(self, change: Change, where: str = "file to be written") -> None:
+        """Refuse a change that would add a secret or private text to its vault."""
+        if change.text is not None:
+            custodian = self.custodian(change.vault)
+            self.vaults[change.vault].screen(change.path, change.text, where, custodian)
+
     def save(
         self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
     ) -> None:
         """Make changes durable, in order. Call it while `writing` or `saving`."""
         for change in changes:
-            refuse_secret(f"{change.text}\n{change.path}", "file to be written", stored=True)
+            self.screen(change)
         at, embeddings = format_time(now()), dict(embeddings or {})
         names = dict.fromkeys(change.vault for change in changes)
         parts = {self.vaults[name]: [c for c in changes if c.vault == name] for name in names}
