@@ -36,6 +36,7 @@ def sync(
     """Sync one vault, or all that have a remote. One that fails does not stop the others."""
     store = caller.store
     if remote is not None:
+        caller.origin.require_person("choose where the memory is sent")
         url = checked_url(remote, caller.path("."))
         return _report(store, [_connect(store, store.vault(vault or PERSONAL), url, prompts)])
     vaults = [store.vault(vault)] if vault else store.vaults.values()
