@@ -74,7 +74,8 @@ class Carnet:
         opened = Home(home)
         origin = local_origin(opened.root, cwd or ".", project=project, actor=actor)
         self._backend = LocalBackend(opened, lasting=True)
-        self._asking = Requester(self._backend, origin)
+        # Each instance is a session: its handoff continues only what it has resumed itself.
+        self._asking = Requester(self._backend, origin).but(session=os.urandom(8).hex())
 
     def __enter__(self) -> Self:
         return self
@@ -324,7 +325,10 @@ class Carnet:
         vault: str = PERSONAL,
         with_forgotten: bool = False,
     ) -> Exported:
-        """Write a vault to a new `.jsonl` file, or to a new folder as an OKF bundle."""
+        """Write a vault to a new `.jsonl` file, or to a new folder as an OKF bundle.
+
+        If this instance was given a `project`, only that project is written.
+        """
         return self._call(Exported, "export", locals())
 
     def purge(self, id: Ids, *ids: str) -> Changed:

@@ -200,7 +200,8 @@ def _import(asking: Requester, existing: "Existing", steps: list[str]) -> Check:
     name, scope = f"import {short(existing.path)}", "project" if existing.repository else "global"
     try:
         there = asking.but(folder=existing_folder(existing.repository or Path.home()), project=None)
-        done = there.get(Imported, "import", path=existing.path, scope=scope)
+        placing = {} if existing.names_projects else {"scope": scope}
+        done = there.get(Imported, "import", path=existing.path, **placing)
     except CarnetError as error:
         return Check(name=name, status="failed", detail=error.message)
     steps += [note for note in done.notes if note not in steps]
