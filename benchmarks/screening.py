@@ -1,6 +1,6 @@
 """How many secrets the screen keeps out, and how many real notes it refuses.
 
-    python benchmarks/screening.py --everyday [--half tuning|aside] [--show]
+    python benchmarks/screening.py --everyday [--show]
     python benchmarks/screening.py --planted FILE [--show]
     python benchmarks/screening.py --notes FOLDER... [--show]
     python benchmarks/screening.py --sessions FOLDER [--show]
@@ -59,6 +59,8 @@ def made_up(kind, chance):
         "public": "0123456789abcdef",
         "HEX": "0123456789ABCDEF",
         "lower": string.ascii_lowercase + string.digits * (kind != "lower16"),
+        "UPPER": string.ascii_uppercase + string.digits,
+        "digits": string.digits,
         "urlsafe": ALNUM + "-_",
     }
     if (sized := re.fullmatch(r"(\D+)(\d+)", kind)) and sized[1] in alphabets:
@@ -72,6 +74,9 @@ def made_up(kind, chance):
         "leet": name.translate(str.maketrans("aeio", "4310")) + symbol + number,
         "word": "".join(words(2)),
         "phrase": "-".join(words(chance.choice([3, 4]))) + chance.choice(["", "", "-" + number]),
+        "short": chance.choice(WORDS),
+        "recovery": "-".join(drawn(string.digits, 6) for _ in range(8)),
+        "spaced": " ".join(drawn(string.ascii_uppercase + "234567", 4) for _ in range(8)),
         "words": " ".join(words(4)),
         "mnemonic": " ".join(words(12)),
         "symbols": drawn(ALNUM, 5) + drawn("!#%^&*", 1) + drawn(ALNUM + "!#$%^&*()?", 10),
@@ -94,15 +99,15 @@ def made_up(kind, chance):
     }[kind]
 
 
-def everyday(half=None, seed=0):
-    """Each shape with a made-up value: its line, its text and its secret."""
+def everyday(seed=0):
+    """Each shape with made-up values: its line, its text and the longest of those values."""
     lines = Path(__file__).with_name("everyday_secrets.txt").read_text("utf-8").splitlines()
     shapes = [line for line in lines if not line.startswith("# ")]
     chance = random.Random(seed)
-    for shape in {None: shapes, "tuning": shapes[::2], "aside": shapes[1::2]}[half]:
+    for shape in shapes:
         parts = re.split("«(.*?)»", shape.replace("⏎", "\n"))
         parts[1::2] = [made_up(kind, chance) for kind in parts[1::2]]
-        yield shape, "".join(parts), parts[-2]
+        yield shape, "".join(parts), max(reversed(parts[1::2]), key=len)
 
 
 def as_planted(shapes):
@@ -216,14 +221,11 @@ def main():
     what.add_argument("--planted", type=Path, metavar="FILE")
     what.add_argument("--notes", type=Path, nargs="+", metavar="FOLDER")
     what.add_argument("--sessions", type=Path, metavar="FOLDER")
-    parser.add_argument("--half", choices=["tuning", "aside"])
     parser.add_argument("--show", action="store_true", help="print each miss or refusal")
     given = parser.parse_args()
-    if given.half and not given.everyday:
-        parser.error("--half goes with --everyday")
     os.environ["CARNET_EMBEDDING_MODEL"] = "none"
     if given.everyday:
-        report_planted(as_planted(everyday(given.half)), given.show)
+        report_planted(as_planted(everyday()), given.show)
     elif given.planted:
         lines = given.planted.read_text("utf-8-sig").split("\n")
         report_planted([json.loads(line) for line in lines if line.strip()], given.show)

@@ -83,7 +83,7 @@ PLACEHOLDERS = [
     *("$PASSWORD", "{{password}}", "%PASSWORD%", "xxxx", "********", "password", "secret"),
     *("mysecretpassword", "my-secret-pw", "SuperSecret", "top-secret", "s3cr3t", "[REDACTED]"),
     *("strong-password", "EnterPasswordHere", "not-a-real-password", "password-goes-here"),
-    *("__PASSWORD__", "@db.password@", "TODO", "fill-me-in"),
+    *("__PASSWORD__", "@db.password@", "TODO", "fill-me-in", "password123", "TestPass123!"),
 ]
 
 

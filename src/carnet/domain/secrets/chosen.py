@@ -7,12 +7,14 @@ The more a value looks like nothing but a password, the less its surroundings ha
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from carnet.domain.secrets.randomness import randomness
-from carnet.domain.secrets.values import compiled, has, is_chosen, is_made_up
+from carnet.domain.secrets.values import compiled, has, is_chosen, is_made_up, runs
 
-# A run of characters with a digit or one of a password's symbols in it.
-_CANDIDATE = r"(?<![^\s\"'`|<>])(?=[^\s\"'`|<>]{6})[^\s\"'`|<>\d!@#$%^&*]*+[^\s\"'`|<>]++"
+_ALPHABET = r"[^\s\"'`|<>]"
+# A digit or a symbol beside a letter.
+_MIXED = r"[\d!@#$%^&*](?:(?<=[A-Za-z_].)(?<!\*)|(?<!\*)[A-Za-z]|(?<=\w\*)\w)"
 _LEAD = r"(?:[\w.@/-]{1,60}[=:]|[\w.@-]{1,40}[/,]|[a-z]{2,20}%(?=[A-Z])|-p){1,3}"
 _WORDS_AND_NUMBER = r"^\d{0,4}(?:[A-Za-z][a-z]{2,}+[_.-]?){1,4}\d{1,8}[A-Za-z]{0,12}_?$"
 _LEET = (
@@ -21,7 +23,10 @@ _LEET = (
 )
 # A decorator, a variable, a colour, a package's version, a numbered issue, a share or a glob.
 _REFERENCE = r"^[@#$%&*]|^[a-z\d._-]+[@#][a-z\d_.-]+$|^[\d.]+%|[_.-]\*|\*[_.-]|^[a-z_]+\d?\*"
-_UNMISTAKABLE = r"^(?:[A-Z][a-z]{2,}+){1,4}(?:\d{2,6}[!#$@]{1,3}|[!$]\d{2,6}[!#$@]?)$"
+_UNMISTAKABLE = (
+    r"^(?:[A-Z][a-z]{2,}+){1,4}"
+    r"(?:\d{2,6}[!#$@]{1,3}|(?:[!$]\d{1,6}|@\d{3,6}|#20\d\d)[!#$@]?)$"
+)
 _CODE = (
     r"\(\)|\]\(|\w\([\w.]*(?:[,)]|$)|\w\[[\w:-]*\]|[$%#]\{|&\w+[=;]|%[23][\dA-F]|\\|//"
     r"|[=!~<>]=|\*\*|@[\w-]+\.\w|@[~^v]?\d+\.|^[\w.-]+/[\w./-]+|\{\d|[a-z]-[a-z].*\]"
@@ -29,9 +34,9 @@ _CODE = (
 )
 
 _PASSWORD = (
-    r"pass(?:word|wd|phrase|code|wort)s?|(?<![a-z])(?:pwd?|psk)|contraseña|senha|mot de passe"
+    r"pass(?:word|wd|phrase|code|wort)s?|(?<![a-z])(?:pwd?|p/w|psk)|contraseña|senha|mot de passe"
     r"|kennwort|wachtwoord|пароль|密码|パスワード"
-    r"|(?<=[a-z_.-])(?<!by)(?<!com)(?<!proxy_)pass|(?:admin|root|db|wifi|the|my|and|user) pass"
+    r"|(?<=[a-z_.-])(?<!by)(?<!com)(?<!proxy_)pass|(?:admin|root|db|wifi|the|my|and|user|,) pass"
 )
 # In "password hashing" or "password reset", the subject is not a password.
 _SUBJECT = (
@@ -48,63 +53,79 @@ _LOGIN = (
 # Commands, calls and settings that take a password by its position.
 _TAKES_PASSWORD = (
     r"(?:add_user|change_password|wpa_passphrase|net use|smbclient |securestring|lftp|xfreerdp"
-    r"|secrets? (?:set|put|add)|snmp.*community|http -a|ssh-keygen.* -[np])(?:.*[\s\"':,%=])?$"
-    r"|(?:login|credentials?|connect(?:ion)?|auth|authenticate|bind) ?[=:]? ?[(\[][^(]*, ?[\"']$"
+    r"|mc alias set|secrets? (?:set|put|add)|"
+    r"snmp.*community|http -a|ssh-keygen.* -[np])(?:.*[\s\"':,%=])?$"
+    r"|(?:login|credentials?|connect(?:ion)?|auth|authenticate|bind|create_?\w*user)"
+    r" ?[=:]? ?[(\[][^(]*, ?[\"']$"
     r"|(?:masterauth|bindpw|rootpw|^auth|(?:enable|\d) secret(?: 0)?) [\"']?$"
-    r"|(?:_auth\w*|salt|pepper|secret(?:[_-]?key)?)[\"']? ?[:=] ?[\"']?(?:\w+[:/])?$"
+    r"|(?:_auth\w*|salt|pepper|credential|(?:secret|shared)[_-]?key|secret)"
+    r"[\"']? ?[:=] ?[\"']?(?:\w+[:/])?$"
 )
 _PIPED_TO_LOGIN = r"^[\"']? ?\|.*(?:sudo -s|secret|passw|login)"
 _LEADS_TO_VALUE = (
-    r"(?:\b(?:is|was|to|be|with|use|using|try|and|now|still|enter|type|ist|es|est)|'s|[:=/(>|→–—-]"
+    r"(?:\b(?:is|was|to|be|with|use|using|try|tried|and|now|still|enter|type|ist|es|est)|'s|[:=/(>|→–—-]|是"
     rf"|{_PASSWORD})[\s\"'`*]*$"
 )
 _AFTER_ACCOUNT = (
     r"(?:(?<![\w-])(?:[a-z][\w.-]*|Admin\w*)[`\"'*]*(?: ?/ ?|:)|@[\w.-]+[`*]*(?:,| and| with)? "
     r"|(?:\bas \S+|locked|crypted|protected) (?:with|using) |\b(?:are|is) \S+ and )[\"'`*]*$"
 )
-_FLAG = r"(?:\s-[pw] ?|/p:)[\"']?$"
+_ENDS_CLAUSE = r"^(?:\W*$|[\"'`*.,;)]| [(~-]| (?:works|for|on|if|when|and|to|at|as|then|now)\b)"
+_ACCESS = (
+    rf"{_SUBJECT}|\b(?:log ?ins?|creds|credentials?|basic auth|htaccess|wi-?fi|vpn|pass|key is)\b"
+    r"|\buse \w+ and \s"
+)
+_FLAG = r"(?:\s-[pw] ?|/p:|openssl.* -k |snmp.* -c |setuser.*>)[\"']?$"
 _TAKES_A_NAME = (
     r"mkdir|cargo|mvn|compose|nix|pytest|tsc|npx|conda|npm|yarn|msbuild|dotnet|git |claude"
 )
 _CONTEXT_CHARS = 120
-_POSSIBLE, _LIKELY, _CERTAIN = 1, 2, 3
+_POSSIBLE, _PLAUSIBLE, _LIKELY, _CERTAIN = 1, 2, 3, 4
 
 
 def chosen_passwords(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each."""
-    for match in compiled(_CANDIDATE).finditer(text):
-        if len(match[0]) <= _CONTEXT_CHARS and has(r"[A-Za-z]", match[0]):
-            for start, end in _readings(match):
-                if _is_password(text, start, end):
-                    yield start, end
+    for begins, ends in runs(text, _ALPHABET, 6, having=_MIXED):
+        if ends - begins <= _CONTEXT_CHARS:
+            for start, end, looks in _readings(text[begins:ends]):
+                if _is_password(text, begins + start, begins + end, looks):
+                    yield begins + start, begins + end
                     break
 
 
-def _readings(match: re.Match[str]) -> Iterator[tuple[int, int]]:
-    """The run without the punctuation around it, and without a name or an account in front."""
-    run = match[0].removeprefix("**").lstrip("([")
-    start = match.end() - len(run)
-    run = run.rstrip(".,;:)]}").removesuffix("**")
+@lru_cache(maxsize=4096)
+def _readings(whole: str) -> list[tuple[int, int, int]]:
+    """Where in a run a password may be, and how much it looks like one.
+
+    That is without the punctuation around it, and without a name or an account in front.
+    """
+    run = re.sub(r"^(?:[^\x00-\u024f]+|\*\*)?[(\[]*", "", whole)
+    start = len(whole) - len(run)
+    run = run.rstrip(".,;:)]}。").removesuffix("**")
     lead = compiled(_LEAD).match(run)
-    if lead:
-        yield start + lead.end(), start + len(run)
-    if not lead or randomness(lead[0][:-1]) > 8:
-        yield start, start + len(run)
+    starts = [lead.end()] if lead else []
+    if not lead or (has("[!@#$%^&*]", run) and randomness(lead[0][:-1]) > 8):
+        starts.append(0)
+    return [(start + at, start + len(run), looks) for at in starts if (looks := _looks(run[at:]))]
 
 
-def _is_password(text: str, start: int, end: int) -> bool:
+def _is_password(text: str, start: int, end: int, looks: int) -> bool:
+    if looks == _CERTAIN:
+        return True
     value = text[start:end]
-    looks = _looks(value)
-    if not looks or looks == _CERTAIN:
-        return bool(looks)
     written, after = _sentence(text, start, end)
     before, after = written.lower(), after.lower()
     if has(_TAKES_PASSWORD, before) or has(_PIPED_TO_LOGIN, after):
         return True
     if has(_FLAG, before) and not has(_TAKES_A_NAME, before):
-        return looks == _LIKELY or has(r"^[A-Z].*\d\d", value)
+        return looks >= _PLAUSIBLE or has(r"^[A-Z][a-z]{4}|^[a-z]{5,}\d\d$", value)
     if looks == _LIKELY:
         return has(f"{_PASSWORD}|{_LOGIN}", f"{before} {after}") or has(_AFTER_ACCOUNT, written)
+    if looks == _PLAUSIBLE and has(_ENDS_CLAUSE, after):
+        is_given = has(_LEADS_TO_VALUE, before) or has(_AFTER_ACCOUNT, written)
+        is_argument = has(r"(?:[\"'`]|tried )$", before) and has(_PASSWORD, before)
+        if is_argument or (is_given and has(_ACCESS, f"{before} {after}")):
+            return True
     return (
         (has(_SUBJECT, before) and has(_LEADS_TO_VALUE, before))
         or has(rf"^[\"'`*]* (?:is|was|as|for) (?:\w+ ){{0,3}}{_SUBJECT}", after)
@@ -125,11 +146,17 @@ def _looks(value: str) -> int:
         return _CERTAIN
     if not has_symbol:
         is_leet = has(_LEET, value) and has("[g-z].*[g-z]", value)
-        return _POSSIBLE if is_leet or has(_WORDS_AND_NUMBER, value) else 0
+        if not (is_leet or has(_WORDS_AND_NUMBER, value)):
+            return 0
+        # Machines and steps are numbered 1 or 01, and few products have reached version 30.
+        is_odd = len(value) >= 8 and has(
+            r"[a-z\d](?:[3-9]\d|[1-9]\d{2,3})_?$|[a-z]{10}\d\d?$", value
+        )
+        return _PLAUSIBLE if is_odd else _POSSIBLE
     if has(_REFERENCE, value):
         return 0
     may_be_numbered = has(r"^[A-Za-z]+(?:@\d\d?|#\d+)$", value)
-    return _LIKELY if has(r"\d", value) and len(value) >= 8 and not may_be_numbered else _POSSIBLE
+    return _LIKELY if has(r"\d", value) and len(value) >= 8 and not may_be_numbered else _PLAUSIBLE
 
 
 def _looks_drawn(value: str, has_symbol: bool) -> int:
@@ -154,5 +181,9 @@ def _sentence(text: str, start: int, end: int) -> tuple[str, str]:
     # A line that ends in a colon or a backslash goes on in the next, or in a block of code.
     before = compiled(r"([:\\])\**\s*\n\s*(?:```\w*\s*)?").sub(r"\1 ", before)
     after = text[end : end + _CONTEXT_CHARS]
+    above, _, line = before.rpartition("\n")
+    if not line.strip(" \t`"):
+        # A value on a line of its own is introduced by the line above.
+        before = above.rstrip().rpartition("\n")[2] + ": "
     ends = compiled(r"\n|(?<=[a-z]{2})[.?] ")
     return ends.split(before)[-1], ends.split(after)[0]

@@ -4,16 +4,14 @@ A random mix of both cases is a secret unless something says that it is public. 
 digests and ids look just like hexadecimal keys, so for those the nearest telling word decides.
 """
 
-import binascii
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from carnet.domain.secrets.randomness import randomness
-from carnet.domain.secrets.values import compiled, has, is_chosen
+from carnet.domain.secrets.values import compiled, decoded, has, is_chosen, runs
 
-_TOKEN = r"(?<![\w+/~.-])[\w+/~.-]{16,}+={0,2}"
-_MIXED = r"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z]{2}|[A-Z][a-z]{1,2}[A-Z]"
+_ALPHABET = r"[\w+/~.-]"
 _UUID = r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
 _HEXADECIMAL = rf"(?i)(?:^|[/_.-]|0x)(?P<digits>{_UUID}|[\da-f]{{16,}}+)(?:-\w{{1,5}})?$"
 _FILLER = (
@@ -35,13 +33,16 @@ _PUBLIC = (
     r"|/9j/|MI[IG]|MFkw|MCow|Qm\w{44}$|baf[ky]|0x\w{40}$)"
 )
 _PUBLIC_LEAD = r"(?:base64,|\bh1:|\barn:.*|(?i:sha-?\d+|md5):|[@#$%\\]|\$\w{1,10}\$\S*)$"
-_SECRET_ADDRESS = r"(?i)hooks?[./]|/bot\d|infura|alchemy|[/_-](?:token|secret|key|reset|magic)/"
+_SECRET_ADDRESS = (
+    r"(?i)hooks?[./]|/bot\d|infura|alchemy|hc-ping|[/_-](?:token|secret|key|reset|magic)/"
+)
 _SECRET_PARAMETER = r"(?i)(?:key|token|secret|sig|signature|auth|code|appid|pass|pwd|session|sid)=$"
+_PUBLIC_PARAMETER = r"(?i)id=|list|state|utm|page|data|hl=|^(?:q|v|d|s|ved|ei|gs_\w+|_ga|_gl)="
 
 _SECRET_WORD = (
     r"(?!mon|hot|pub|tur)[a-z]*(?:key|token)s?|\w*secrets?|salt|pepper|seed|sk|pat|psk|iv|t?otp"
     r"|\w*pass(?:word|wd|phrase)s?|pwd?|creds|credentials?|auth(?:orization|enticat\w+)?|bearer"
-    r"|dsn|cookies?|hmac|signing|(?:en|de)crypt\w*|licen[cs]e|rand|\w*sessid|j?sessionid"
+    r"|rotated|dsn|cookies?|hmac|signing|(?:en|de)crypt\w*|licen[cs]e|rand|\w*sessid|j?sessionid"
 )
 _PUBLIC_WORD = (
     r"[gu]?u?ids?|ulid|cuid|oid|sid|identifiers?|hash(?:e[sd])?|sha(?:\d+|s|\d*sum)?|md5\w*"
@@ -63,7 +64,7 @@ _HARMLESS_KEY = (
     r" (?:key|token)s?\b"
 )
 _WORD = r"[A-Z]?[a-z]++\d*+|[A-Z]++\d*+(?![a-z])"
-_INTRODUCED = r"(?:[:=>|→–—-]|\b(?:is|was|to|now|use|with)|\n)[\s\"'`*]*$"
+_INTRODUCED = r"(?:[:=>|)→–—-]|\b(?:is|was|to|now|use|with)|\n)[\s\"'`*]*$"
 _WORDS_BEFORE = 12
 _WORDS_AFTER = 5
 _CONTEXT_CHARS = 160
@@ -82,11 +83,12 @@ class _Label(NamedTuple):
 def generated_secrets(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each."""
     data_end = -_CONTEXT_CHARS
-    for match in compiled(_TOKEN).finditer(text):
-        token = match[0].rstrip(".")
-        if not has(_MIXED, token) or (match[0].endswith("...") and len(token) <= 40):
+    for start, end in runs(text, _ALPHABET, 16):
+        token = text[start:end].rstrip(".")
+        if not _may_be_generated(token) or (len(token) <= 40 and text.endswith("...", 0, end)):
             continue
-        start, end = match.start(), match.start() + len(token)
+        end = start + len(token)
+        end += 2 if text.startswith("==", end) else text.startswith("=", end)
         # The lines of a certificate, or of any wrapped base64, go the way of the first.
         is_continued = start - data_end < 20 and has(r"^\r?\n *$", text[data_end:start])
         if not is_continued and _is_secret(text, start, end):
@@ -96,9 +98,17 @@ def generated_secrets(text: str) -> Iterator[tuple[int, int]]:
             data_end = end
 
 
+def _may_be_generated(token: str) -> bool:
+    """A quick test that rules out most names and paths."""
+    return has(r"\d[A-Za-z]|[A-Z][A-Z\d][a-z]|[A-Z][a-z]{1,2}[A-Z]|[A-Z]{16}", token)
+
+
 def _is_secret(text: str, start: int, end: int) -> bool:
     token = text[start:end]
     hexadecimal = compiled(_HEXADECIMAL).search(token) if len(token) < 300 else None
+    # A key in two parts, of which the second is hexadecimal.
+    if has(r"^(?:[A-Z]{2,6}-[\da-f]{16,}-|(?=\w*[G-Z])\w{14,}\.)[\da-f]{32,}$", token):
+        return True
     evidence = randomness(token.rstrip("="))
     if (evidence < _LIKELY and not hexadecimal) or has(_FILLER, token[:300]):
         return False
@@ -115,17 +125,21 @@ def _is_secret(text: str, start: int, end: int) -> bool:
     if has(_ID, token) and not (is_named or "secret" in token):
         return False
     if hexadecimal:
-        return _is_hexadecimal_key(hexadecimal, label, is_named, after)
+        # A variable that is set to an id or a commit nearly always says so in its name.
+        is_set = has(r"\b[A-Z]+_[A-Z_]+=[\"']?$", before) and not label.is_public
+        return _is_hexadecimal_key(hexadecimal, label, is_named or is_set, after)
     if token in (token.lower(), token.upper()):
-        is_long = evidence >= _CERTAIN and has(r"^(?=.*\d)(?:\w{2,8}_)?[A-Za-z\d]{26,}$", token)
+        is_long = evidence >= _CERTAIN and has(
+            r"^(?=.*\d)(?:\w{2,8}_|[A-Z]{2,6}-)?[A-Za-z\d]{26,}$", token
+        )
         return (is_named and _has_long_run(token)) or (is_long and not label.is_public)
     if label.is_secret:
         return evidence >= _CERTAIN or _has_long_run(token)
     if label.is_public and label.distance <= 3:
         return False
-    if decoded := _decoded(token):
-        is_login = is_chosen(decoded.rpartition(":")[2]) and not has(r'[{"/]', decoded)
-        return is_login or has(r'(?i)private.key|"(?:s|secret|token|password)":', decoded)
+    if plain := decoded(token):
+        is_login = is_chosen(plain.rpartition(":")[2]) and not has(r'[{"/]', plain)
+        return is_login or has(r'(?i)private.key|"(?:s|secret|token|password)":', plain)
     # Long base64 with no word for it is data, such as an image.
     return evidence >= _CERTAIN and len(token) <= 256
 
@@ -134,12 +148,14 @@ def _is_hexadecimal_key(found: re.Match[str], label: _Label, is_named: bool, aft
     digits = found["digits"]
     if not has("[A-Fa-f]", digits) or len(set(digits)) < 8:
         return False
-    if "-" in digits or len(digits) < 32 or len(digits) == 40:
+    prefix = found.string[: found.start("digits")]
+    is_issued = has(r"^(?!main|master|dev|test|pr|ci|tmp)[a-z]{2,6}[_-]$", prefix)
+    if "-" in digits or len(digits) < 32 or (len(digits) == 40 and not is_issued):
         # Most UUIDs are ids, and most strings of 40 digits name a commit. In capitals, a GPG key.
         return is_named and not (digits.isupper() and len(digits) in (16, 40))
+    is_bare = len(digits) <= 64 and (is_issued or not prefix)
     # sha256sum and its like put a file's name after the digest.
-    is_bare = len(digits) <= 64 and has(r"^(?:[a-z]{2,6}[_-])?$", found.string[: found.start(1)])
-    return label.is_secret or (is_bare and not label.is_public and not has("^ [ *-]", after))
+    return label.is_secret or (is_bare and not label.is_public and not has("^ (?:[ *]|->)", after))
 
 
 def _is_secret_in_url(joined: str, token: str, after: str) -> bool:
@@ -147,7 +163,9 @@ def _is_secret_in_url(joined: str, token: str, after: str) -> bool:
     if joined.endswith("="):
         name = compiled(r"[\w.-]*=$").findall(joined[-40:])[0]
         is_public = _label(name, "").is_public or has(r"badge|\.svg\?", joined)
-        return has(_SECRET_PARAMETER, name) and not is_public
+        is_long = len(token) >= 28 and has(r"^(?=.*[g-z])(?=.*[G-Z])[\w-]+$", token)
+        is_unexplained = is_long and not has(_PUBLIC_PARAMETER, name)
+        return (has(_SECRET_PARAMETER, name) or is_unexplained) and not is_public
     if has(r"github\.com/|gitlab\.com/|/docs?[/.]", joined + token[:300]):
         return after.startswith("@") and _has_long_run(token)
     last = token.rstrip("/").rpartition("/")[2] if "/bot" not in joined else token
@@ -170,22 +188,13 @@ def _has_long_run(token: str) -> bool:
     )
 
 
-def _decoded(token: str) -> str | None:
-    """The text that a token spells in base64, if it spells any."""
-    try:
-        text = binascii.a2b_base64(token + "==").decode("ascii").strip()
-    except ValueError:
-        return None
-    return text if "".join(text.split()).isprintable() else None
-
-
 def _label(before: str, after: str) -> _Label:
     *above, line = before.split("\n")
     # A value on a line of its own is introduced by the line above.
     worded = [own for own in above if has("[A-Za-z]", own) and "```" not in own]
     preceding = _words(worded[-1] if worded and not has("[A-Za-z]", line) else line)[::-1]
     is_described = has(r"^\W*(?:is|was|as|for|[#(]|//)", after)
-    following = _words(re.split(r"[.;] ", after)[0]) if is_described else []
+    following = _words(after.partition(". ")[0]) if is_described else []
     for words, nearest in ((preceding[:_WORDS_BEFORE], 1), (following[:_WORDS_AFTER], 3)):
         for distance, word in enumerate(words, nearest):
             if compiled(_SECRET_WORD).fullmatch(word):

@@ -1,12 +1,12 @@
 """The rules that only new text is held to: settings in more syntaxes, and more issuers' keys."""
 
-import binascii
 import re
 from collections.abc import Callable
 
 from carnet.domain.secrets.randomness import randomness
 from carnet.domain.secrets.rules import ASSIGNED, KEY, KEY_CLUES, NAME_REACH, VALUE, Rule, prefixed
 from carnet.domain.secrets.values import (
+    decoded,
     has,
     is_chosen,
     is_generated,
@@ -61,11 +61,7 @@ def _is_said(value: str, match: re.Match[str]) -> bool:
 
 
 def _is_encoded_login(value: str, _: re.Match[str]) -> bool:
-    try:
-        login = binascii.a2b_base64(value).decode()
-    except ValueError:
-        return False
-    return is_word_or_chosen(login.partition(":")[2])
+    return is_word_or_chosen(decoded(value).partition(":")[2])
 
 
 def _named(
@@ -158,6 +154,12 @@ _FILES = (
         "login",
         rf"(?:machine \S{{1,100}}+|default)\s{{1,40}}+login \S{{1,80}}+\s{{1,40}}+password {_BARE}",
     ),
+    Rule(
+        "a password",
+        ("kind: secret",),
+        rf"\n {{2,12}}+[\w.-]{{1,60}}+: [\"']?(?P<value>[a-z\d+/]{{8,200}}+=?=?){_LINE_END}",
+        lambda value, _: is_chosen(text := decoded(value)) and is_made_up(text),
+    ),
     # .pgpass
     _password(
         ":543 :643 :*:",
@@ -215,15 +217,17 @@ _ISSUED = (
     prefixed("a Linear key", "lin_api_", r"[A-Za-z\d]{32,}"),
     prefixed("an Atlassian token", "ATATT3", r"[\w-]{40,}"),
     prefixed("a model provider's key", "sk-or-v1- gsk_ xai- pplx- r8_", r"[A-Za-z\d]{36,}"),
+    Rule("a Telegram token", (":AA",), r"\d{8,12}:AA[\w-]{30,}", cased=True, reach=12),
     prefixed("a Discord webhook", "discord.com/api/webhooks/", r"\d{15,22}/[\w-]{60,}"),
 )
 _IS = (
-    r"(?: (?:for|of|on|to|at)(?: [\w.@'-]{1,30}+){1,5}?)?"
-    r"(?: (?:is|was)(?: now)?:?|:\**| to| =)\s"
+    r"(?: (?:for|of|on|to|at)(?: [\w.@'-]{1,30}+){1,5}?)?(?: \([^()\n]{1,40}+\))?"
+    r"(?:(?: is| was|'s)(?: now| still)?:?|:\**| to| =)\s"
 )
 _CLAUSE_END = r"(?=[\"'`]|[.,;)]?(?:\s*\n|\s*$)|[.,;)] | \()"
 _DESCRIBES = (
-    r"(?:ed|ing|ble|al|ive|[oa]ry|[ea]nt|ect|ous|ly|less|ic|ion|ure|ate|ete|own|where|ten)$"
+    r"(?:ed|ing|ble|al|ive|[oa]ry|[eam]nt|ect|ous|ly|ss|ic|ion|ure|ate|ete|own|where|ten|ize|ify"
+    r"|[ae]nce|ity)$"
 )
 
 
@@ -233,11 +237,15 @@ def _is_spelled_out(value: str, match: re.Match[str]) -> bool:
     if has(r"^(?:[a-z]{4} ){3}[a-z]{4}$", value) and randomness(value.replace(" ", "")) > 8:
         return True
     if has(r"^[a-z]+$", value):
-        is_odd = len(value) >= (6 if is_quoted else 9) and not has(_DESCRIBES, value)
+        is_odd = len(value) >= (6 if is_quoted else 8) and not has(_DESCRIBES, value)
         return is_odd and is_made_up(value) and not is_stand_in(value)
     if has(r"^(?:[A-Z][a-z]{2,}){2}$|^[A-Z][A-Za-z]+!$", value):
         return len(value) >= (8 if "!" in value else 11) and is_made_up(value)
-    is_set_off = " " not in value or is_quoted or "phrase" in match[0]
+    if value.isalpha() and len(value) >= 10 and randomness(value) >= 10:
+        return not is_stand_in(value)
+    words = value.split()
+    is_nonsense = len(words) > 3 and not any(len(w) < 4 or has(_DESCRIBES, w) for w in words)
+    is_set_off = len(words) == 1 or is_quoted or is_nonsense or "phrase" in match[0]
     return is_set_off and is_passphrase(value) and (is_quoted or not has(r"[._]|ed$", value))
 
 
@@ -249,20 +257,51 @@ def _is_url_password(value: str, _: re.Match[str]) -> bool:
 _WORDS = (
     Rule(
         "a password",
-        ("passw", "passphrase", "pw", "secret"),
+        ("passw", "passphrase", "pw", "shared secret"),
         rf"(?:password|passphrase|\bpw|shared secret){_IS}[\"'`]?"
         rf"(?P<value>[a-z][a-z\d]{{0,30}}+(?:[ ._+-][a-z\d]{{1,20}}+){{0,7}}?!?){_CLAUSE_END}",
         _is_spelled_out,
         reach=NAME_REACH,
     ),
+    # Two words run together are odd enough, whatever follows.
     Rule(
         "a password",
-        ("pass", "secret", "salt", "pepper"),
-        r"(?:pass(?:word|phrase)?|(?<!existing)secret(?:_key)?|salt|pepper)"
-        r"[\"']? ?(?:=|: ?(?=[\"'])) ?[\"']?"
+        ("password",),
+        rf"password(?:{_IS}|(?<=, password) )(?P<value>[a-z]{{11,30}}+)(?<!s)(?=\s|$)",
+        _is_spelled_out,
+        reach=NAME_REACH,
+    ),
+    Rule(
+        "a password",
+        ("pass", "secret", "salt", "pepper", "psk"),
+        r"(?:pass(?:word|phrase)?|(?<!existing)secret(?:_key)?|salt|pepper|psk)[\"']?"
+        r" ?(?:=|\|\||\?\?|: ?(?=[\"'])) ?[\"']?"
         r"(?P<value>[a-z]{2,20}+(?:[ +-][a-z\d]{1,20}+){2,7}+)(?![\w(./])",
         _by(is_passphrase),
         reach=NAME_REACH,
+    ),
+    # In capitals it is a variable of the environment, and not the name of a Kubernetes object.
+    Rule(
+        "a password",
+        ("_SECRET", "PW=", "_PASS"),
+        r"(?:_SECRET|(?<![A-Z])PW|_PASS)(?:=|: )[\"']?"
+        rf"(?P<value>[a-z]{{3,40}}+(?:-[a-z\d]{{2,20}}+){{0,7}}+){_LINE_END}",
+        _is_spelled_out,
+        cased=True,
+    ),
+    Rule(
+        "a password",
+        ("login(", "auth=(", "auth: ", "ssh-keygen"),
+        r"(?:(?:login\(|auth=\()[^\n(),]{1,80}+, ?[\"']|basic auth: \w{1,40}+:"
+        r"|ssh-keygen[^\n]{0,80}? -n [\"'])(?P<value>[a-z][a-z\d -]{9,80}+)(?:[\"']|\n|$)",
+        _is_spelled_out,
+    ),
+    Rule(
+        "a secret key or token",
+        ("recovery key", "secret", "seed"),
+        r"(?:recovery key|secret|seed)(?: is|:) "
+        r"(?P<value>(?:[a-z\d]{4,6}+[ -]){5,12}[a-z\d]{4,6}+)",
+        lambda value, _: has(r"\d.*\d", value) and value == value.upper(),
     ),
     Rule(
         "a recovery phrase",
@@ -274,7 +313,8 @@ _WORDS = (
     Rule(
         "a PIN",
         ("pin ", "pin:", "pin=", "passcode"),
-        rf"(?:(?<![a-z])(?:the|my|our|sim|door|card) pin(?: code)?|passcode)(?:{_IS}|[= ])[\"'`]?"
+        rf"(?:(?<![a-z])(?:the|my|our|sim|door|card) pin(?: code)?|passcode|_pin(?==))"
+        rf"(?:{_IS}|[= ])[\"'`]?"
         r"(?P<value>\d{4,10}+)(?![\w-]|\.\d)",
         lambda value, _: value not in "0123456789" and len(set(value)) > 1,
     ),
@@ -287,6 +327,15 @@ _WORDS = (
     ),
 )
 _ANY_CHARACTERS = (
+    # Django's keys and WordPress's salts are drawn from the whole keyboard.
+    Rule(
+        "a secret key or token",
+        ("salt", "_key", "secret"),
+        r"(?:salt|(?:secret|auth|nonce|in)_key|secret)[\"']? ?[,=:] ?[\"']"
+        r"(?P<value>[^\s\"']{32,200}+)",
+        lambda value, _: has("[!@#^&*]", value) and randomness(re.sub(r"[\W_]", "", value)) > 24,
+        reach=NAME_REACH,
+    ),
     # Pasted into a URL as it is, a password may hold a slash, a hash sign or an @ of its own.
     Rule(
         "a password in a URL",

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from carnet.domain.secrets.shapes import KEY_NAME, PASSWORD_NAME
+from carnet.domain.secrets.rules import KEY_CLUES
+from carnet.domain.secrets.shapes import KEY_NAME, PASSWORD_CLUES, PASSWORD_NAME
 from carnet.domain.secrets.values import compiled, has, is_chosen, is_key_like, is_word_or_chosen
 
 _WRAPPING = " \t\r`*\"'"
@@ -38,19 +39,19 @@ def table_secrets(text: str) -> Iterator[tuple[str, int, int]]:
 
 def _tables(text: str) -> Iterator[list[list[_Cell]]]:
     """Runs of lines with the same separator. One row may have been copied without its heading."""
-    rows: list[list[_Cell]] = []
+    lines: list[tuple[str, int]] = []
     separator, start = "", 0
-    for line in text.split("\n"):
+    for line in [*text.split("\n"), ""]:
         own = _separator(line, separator)
-        if rows and own != separator:
-            yield rows
-            rows = []
+        if lines and own != separator:
+            lowered = text[lines[0][1] : start].lower()
+            if any(clue in lowered for clue in PASSWORD_CLUES + KEY_CLUES):
+                yield [_cells(inner, separator, at) for inner, at in lines]
+            lines = []
         if separator := own:
             inner = line.lstrip(" >").removeprefix("|")
-            rows.append(_cells(inner, own, start + len(line) - len(inner)))
+            lines.append((inner, start + len(line) - len(inner)))
         start += len(line) + 1
-    if rows:
-        yield rows
 
 
 def _separator(line: str, current: str) -> str:

@@ -1,6 +1,8 @@
 """Telling a credential from what stands in its place: a placeholder, a name or a description."""
 
+import binascii
 import re
+from collections.abc import Iterator
 from functools import cache
 
 
@@ -11,6 +13,40 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 def has(pattern: str, value: str) -> bool:
     return compiled(pattern).search(value) is not None
+
+
+def runs(text: str, alphabet: str, least: int, having: str = "") -> Iterator[tuple[int, int]]:
+    """The start and end of each long run of these characters, several times as fast as a pattern.
+
+    With `having`, only of those in which that pattern is found.
+    """
+    mask = text.encode("ascii", "replace").translate(_mask(alphabet)) + b" "
+    end = 0
+    while True:
+        if having:
+            found = compiled(having).search(text, end)
+            inside = found.start() if found else -1
+        else:
+            inside = mask.find(b"x" * least, end)
+        if inside < 0:
+            return
+        start, end = mask.rfind(b" ", 0, inside) + 1, mask.find(b" ", inside + 1)
+        if end - start >= least:
+            yield start, end
+
+
+@cache
+def _mask(alphabet: str) -> bytes:
+    return bytes(ord("x" if has(alphabet, chr(code)) else " ") for code in range(256))
+
+
+def decoded(token: str) -> str:
+    """The text that a token spells in base64, or nothing if it spells none."""
+    try:
+        text = binascii.a2b_base64(token + "==").decode().strip()
+    except ValueError:
+        return ""
+    return text if "".join(text.split()).isprintable() else ""
 
 
 _PLACEHOLDER = (
@@ -126,6 +162,11 @@ _PHRASE = (
     r"|enter|put|type|choose|pick|paste|fill|fixme|set|use|changed?|please|goes|here|from|this|that"
     r"|some|the|new|old|not|my|me|it|in|is|to|be|of|an?)++$"
 )
+# What tests and tutorials use: `password123`, `TestPass123!`.
+_SAMPLE = (
+    r"^(?:[_-]|my|new|old|test|secure|strong|valid|wrong|mock|demo|user|api|pass(?:word)?|secret"
+    r"|token|key)++@?123(?:45?6?)?!?$"
+)
 _TEMPLATE = r"^(?:__\w+__|@@?[\w.-]+@@?|%%\w+%%|#[A-Za-z_]+#|«.*»|‹.*›|(?i:tbc|n/a|x+[-\dx]*x))$"
 
 
@@ -134,6 +175,7 @@ def is_placeholder(text: str, start: int, end: int) -> bool:
     value = text[start:end]
     return len(value) <= 200 and (
         has(_PHRASE, value.lower())
+        or has(_SAMPLE, value.lower())
         or has(_TEMPLATE, value)
         # Part of the public name of a .NET assembly.
         or text.endswith(("PublicKeyToken=", 'publicKeyToken="'), 0, start)
@@ -184,6 +226,8 @@ _VOCABULARY = (
     r"|sha|aes|rsa|ecdsa|ed|base|utf|argon|bcrypt|pbkdf|oauth|http|port|node|python|java|postgres"
     r"|postgresql|mysql|redis|ubuntu|debian|windows|win|amd|arm|int|uint|float|step|version|line"
     r"|private|public|e?mail|enter|screen|page|form|flow|field|reset|oidc|sso|src|office|phase|latin|x"
+    r"|replica|worker|host|web|cluster|instance|member|alice|bob|issue|bug|fix|error|build|release"
+    r"|plaintext|cleartext|whatever|mismatch|never|always|over|when|than|then|have|been|into|also"
 )
 
 
