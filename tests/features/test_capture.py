@@ -8,8 +8,8 @@ from carnet.domain.lasting_statements import extract
 from carnet.domain.own_words import own_words
 from carnet.domain.replies import render
 from carnet.domain.turns import Turn
+from carnet.features.capture import sources
 from carnet.features.capture.plain_text import read_text
-from carnet.features.capture.run import capture
 from carnet.features.transcripts import records
 from carnet.features.transcripts.exports import read_export
 from carnet.features.transcripts.files import read_lines
@@ -165,8 +165,9 @@ def test_another_extractor_sees_only_the_users_words_and_the_reply_stays_short(
     memory, tmp_path, monkeypatch
 ):
     file = write(tmp_path / "a.txt", f"User: hello\nAssistant: Hi.\n{FOREIGN}\n")
-    wordy = {"extractor": lambda text: [(f"{text} {n} " * 30, "fact") for n in range(40)]}
-    monkeypatch.setattr(capture, "__kwdefaults__", capture.__kwdefaults__ | wordy)
+    monkeypatch.setattr(
+        sources, "extract", lambda text: [(f"{text} {n} " * 30, "fact") for n in range(40)]
+    )
     result = run(memory, file, dry_run=True)
     assert {text.split()[0] for text in proposed(result)} == {"hello"}
     assert len(render(result).encode()) < 900 * 4

@@ -25,3 +25,14 @@ class Turn(NamedTuple):
     """The same in every copy of the conversation."""
     id: str = ""
     """The client's own for this message, if it has one."""
+    remote: str = ""
+    """The remote of the working folder's repository, if the client recorded it."""
+
+
+class Evidence(NamedTuple):
+    """Text that is not stored, such as a tool's output. It can show that a value is secret."""
+
+    text: str
+    session: str
+    is_credentials: bool = False
+    """Whether it answers a call such as `cat .env`, so that a value needs no telling name."""

@@ -83,12 +83,14 @@ class Follower:
     def _finish(self, store: Store) -> bool:
         from carnet.features.conversations.forgetting import expire
         from carnet.features.conversations.repeated import embed_statements, note_statements
+        from carnet.features.conversations.scrubbing import scrub
         from carnet.storage.archive.embedding import backlog, embed_for
 
         archive = store.archive
         if time.monotonic() > self._expired + _EXPIRY_SECONDS and archive.writers.acquire(0):
             try:
                 self._expired = time.monotonic()
+                scrub(store)
                 expire(store)
             finally:
                 archive.writers.release()

@@ -112,7 +112,7 @@ def test_no_secret_reaches_any_file(memory, home, tmp_path):
         Ran(f"login {PASSWORD}", f"Error: bad key {made_up_key()}"),
         f"So DB_PASSWORD={PASSWORD} is set.",
     ]
-    assert memory.add_conversations(transcript(tmp_path / "a.jsonl", *turns)).secrets == 4
+    assert memory.add_conversations(transcript(tmp_path / "a.jsonl", *turns)).secrets == 5
     stored = all_bytes(home).lower()
     assert b"thanks" in stored
     for secret in (made_up_key(), "Marm4lade", "Zm9vYg", *(line[-32:] for line in body)):

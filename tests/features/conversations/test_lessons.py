@@ -133,7 +133,8 @@ class TestWhatWasSaidOften:
         assert say("no, we use pnpm, not npm", "Run the tests", "Run the tests") == []
         [item] = say("Use pnpm instead of npm!", "Again, don't use npm, use pnpm.")
         assert (item.reason, item.memory.project) == ("You said this in 3 sessions.", "shop")
-        assert seen_as(memory, actor="agent/1").review().items == []
+        with refused("policy"):
+            seen_as(memory, actor="agent/1").review()
         [path] = memory.approve(item.id[:8]).paths
         assert len(fields_of(path)["sources"]) == 3
         assert texts(open_memory(repository).recall("pnpm")) == ["Don't use npm, use pnpm."]

@@ -28,7 +28,8 @@ def add(asking: Requester, paths: tuple[str, ...]) -> Result:
     """Take transcripts into this machine's archive. Doing it again reads only what is new.
 
     PATH is a transcript of Claude Code, Codex, Gemini, Copilot CLI or Cursor, opencode's database,
-    an export of ChatGPT or Claude, or a folder of those.
+    an export of ChatGPT or Claude, or a folder of those. --project gives a project to the
+    conversations that have none.
     """
     with progress_bar() as progress:
         added = asking.but(progress=progress).get(Archived, "add_conversations", paths=paths)
@@ -41,10 +42,12 @@ def add(asking: Requester, paths: tuple[str, ...]) -> Result:
 @options.all_projects_option
 @options.since_option
 @options.until_option
-@click.option("--limit", type=int, help="So many instead of one page.")
+@click.option("--limit", type=click.IntRange(min=1), help="So many instead of one page.")
 @click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
 def list_(asking: Requester, everything: bool, limit: int | None, **given: Any) -> Result:
     """List this project's conversations, the latest first."""
+    if everything and limit:
+        raise click.UsageError("Give --limit or --all, but not both.")
     is_page = limit is None and not (everything or wants_json())
     return asking.call("conversations", limit=_PAGE if is_page else limit, **given)
 
@@ -77,7 +80,7 @@ def forget(
 
     A passage's id erases its turn alone.
     """
-    which |= {"ids": ids, "project": None if ids else named_project()}
+    which |= {"ids": ids, "project": named_project()}
     if not ids or dry_run:
         plan = asking.get(Erased, "forget_conversations", dry_run=True, **which)
         if dry_run:
@@ -99,11 +102,15 @@ def follow(asking: Requester, off: bool) -> Result:
 
 @command("exclude", conversations)
 @click.argument("target", metavar="[FOLDER|PROJECT]", required=False)
-@click.option("--remove", is_flag=True, help="Take it in again.")
+@click.option("--remove", is_flag=True, help="Take it in, and show it, again.")
 def exclude(asking: Requester, target: str | None, remove: bool) -> Result:
-    """Keep a folder's or a project's sessions out of the archive. Alone, show the settings."""
+    """Keep a folder's or a project's sessions out, and hide them. Alone, show the settings."""
+    if target and named_project():
+        raise click.UsageError("Give a folder or project, or --project, but not both.")
     if target := target or named_project():
         return asking.call("exclude_conversations", target=target, remove=remove)
+    if remove:
+        raise click.UsageError("Give the folder or project to take in again.")
     return asking.call("following")
 
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from carnet.domain.own_words import own_lines
+from carnet.domain.private import private_spans
 from carnet.domain.results import Remark
-from carnet.domain.turns import Turn
+from carnet.domain.turns import Evidence, Turn
 from carnet.features.transcripts.records import lines
 
 _SPEAKER = re.compile(
@@ -15,22 +16,33 @@ _SPEAKER = re.compile(
 )
 
 
-def read_text(name: str, chunks: Iterable[bytes]) -> Iterator[Turn | Remark]:
-    for number, line in own_lines(_user_lines(chunks)):
+def read_text(name: str, chunks: Iterable[bytes]) -> Iterator[Turn | Evidence | Remark]:
+    text = "\n".join(data.decode("utf-8-sig", "surrogateescape") for data, _ in lines(chunks))
+    yield Evidence(text, name)
+    for number, line in own_lines(_user_lines(text)):
         if re.search("[\0\ud800-\udfff]", line):
             yield Remark(path=f"{name}:{number}", reason="It is not UTF-8. Save it as UTF-8.")
         else:
-            yield Turn("user", line, name, f":{number}")
+            yield Turn("user", line, name, f":{number}", session=name)
 
 
-def _user_lines(chunks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
+def _user_lines(text: str) -> Iterator[tuple[int, str]]:
     """All is the user's, but for what follows another speaker's label."""
     speaking, in_code = True, False
-    for number, (data, _) in enumerate(lines(chunks), 1):
-        line = data.decode("utf-8-sig", "surrogateescape")
-        in_code ^= line.lstrip().startswith(("```", "~~~"))
+    both = zip(text.split("\n"), _blanked(text).split("\n"), strict=True)
+    for number, (whole, line) in enumerate(both, 1):
+        in_code ^= whole.lstrip().startswith(("```", "~~~"))
         # A label in a code block belongs to a sample.
-        if not in_code and (label := _SPEAKER.match(line)):
-            speaking, line = bool(label["user"]), line[label.end() :]
+        if not in_code and (label := _SPEAKER.match(whole)):
+            speaking, line = bool(label["user"]), line.removeprefix(label[0])
             yield number, ""
         yield number, line if speaking else ""
+
+
+def _blanked(text: str) -> str:
+    """Without its private parts, but with their line breaks, so that lines keep their numbers."""
+    kept, reached = [], 0
+    for start, end in private_spans(text):
+        kept += [text[reached:start], "\n" * text.count("\n", start, end)]
+        reached = end
+    return "".join(kept) + text[reached:]

@@ -10,12 +10,15 @@ from pathlib import Path
 from carnet.domain.dates import format_time
 from carnet.domain.lasting_statements import Extractor, extract, is_personal
 from carnet.domain.memory import Memory, fingerprint
+from carnet.domain.replies.parts import counted
 from carnet.domain.results import Captured, Proposal, Remark
 from carnet.domain.secrets import find_secret
+from carnet.domain.secrets.redaction import MARK
 from carnet.domain.text import digest, masked, printable
 from carnet.domain.turns import Turn
 from carnet.errors import CarnetError
 from carnet.features.conversations.citing import source_at
+from carnet.features.conversations.places import is_visible, place_at, seen_from
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.locate import elsewhere
 from carnet.features.remember.consolidate import creation
@@ -32,6 +35,11 @@ _SKIPS = {
     "policy": "refused",
     "invalid": "malformed",
     "too_large": "malformed",
+}
+_NOTES = {
+    "unplaced": "Skipped {} from folders that are gone or are no part of this project. "
+    "`--project NAME` gives them to a project.",
+    "elsewhere": "The project that you named did not get {}, said in other projects' folders.",
 }
 
 
@@ -59,7 +67,12 @@ def capture(
         counts.update(turns=1, secrets=secrets)
         for text, type in extractor(words) if words else []:
             try:
-                there = caller_in(turn.cwd)
+                if not (there := caller_in(turn.cwd, turn.remote)) and not is_personal(text, type):
+                    counts["unplaced"] += 1
+                    continue
+                there = there or caller
+                if caller.origin.project and there.scope(None, None) != caller.scope(None, None):
+                    counts["elsewhere"] += 1
                 draft = _draft(there, turn, text, type)
                 sameness = draft.scope, fingerprint(draft.body)
                 if sameness not in seen and _propose(there, draft, dry_run):
@@ -80,22 +93,30 @@ def capture(
         malformed=counts["malformed"],
         problems=problems,
         dry_run=dry_run,
+        notes=[
+            note.format(counted(counts[name], "statement"))
+            for name, note in _NOTES.items()
+            if counts[name]
+        ],
     )
 
 
 def without_secrets(text: str) -> tuple[str, int]:
-    """Before extraction, which could cut a secret off from the words that give it away."""
+    """The lines in which nothing was redacted, and how many others there were."""
     lines = text.split("\n")
-    clean = [line for line in lines if not find_secret(line)]
-    words, dropped = "\n".join(clean), len(lines) - len(clean)
-    return ("", dropped + 1) if len(clean) > 1 and find_secret(words) else (words, dropped)
+    # Joining wrapped lines can bring a name and its value together.
+    clean = [line for line in lines if MARK not in line and not find_secret(line)]
+    return "\n".join(clean), len(lines) - len(clean)
 
 
-def _caller_in(caller: Caller, dry_run: bool, cwd: str) -> Caller:
-    if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
-        return caller
-    there = elsewhere(caller, folder=Path(cwd).resolve(), dry_run=dry_run)
-    return there if there.project else caller
+def _caller_in(caller: Caller, dry_run: bool, cwd: str, remote: str) -> Caller | None:
+    """None for a folder that has no project, and nothing to do with the caller's."""
+    place = place_at(caller, cwd, remote)
+    if not place.project:
+        return caller if caller.origin.project or is_visible(caller, place) else None
+    if not os.path.isdir(cwd):
+        return seen_from(caller, place)
+    return elsewhere(caller, folder=Path(cwd).resolve(), dry_run=dry_run)
 
 
 def _draft(caller: Caller, turn: Turn, text: str, type: str) -> Memory:

@@ -23,9 +23,7 @@ def cited(caller: Caller, source: str) -> Said | None:
 
 
 def source_of(said: Said) -> str:
-    # In a file without lines, the locator is the same for a whole conversation.
-    within = "" if said.locator.startswith(":") else f":{said.turn}"
-    return source_at(said.file, said.locator + within)
+    return source_at(said.file, said.cited_at)
 
 
 def source_at(file: str, locator: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from carnet.domain.passages import PASSAGE_CHARS
 from carnet.features.conversations.following import recent_transcripts, take_in
-from carnet.features.conversations.places import visible_places
+from carnet.features.conversations.places import reach_of
 from carnet.features.conversations.ranking import (
     Ranked,
     best_first,
@@ -16,6 +16,7 @@ from carnet.features.conversations.ranking import (
     remarks,
 )
 from carnet.features.conversations.recap import recap
+from carnet.features.conversations.scrubbing import open_archive
 from carnet.features.conversations.showing import NONE_YET, as_passages
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.budget import Quoted
@@ -57,13 +58,13 @@ def find_passages(
     if store.config.conversations.follow:
         files = recent_transcripts(caller, (), everywhere=True)
         take_in(caller, files, _FRESH_SECONDS, largest=_FRESH_BYTES)
-    if not archive.open():
+    if not open_archive(caller):
         return [], [] if unasked else [NONE_YET]
     embedder = store.embedder()
     notes = _catch_up(caller, embedder) if embedder else []
     with archive.transaction("DEFERRED"):
-        places = None if all_projects else visible_places(caller)
-        reach = Reach(places, narrowing.span, _from_source(caller, narrowing))
+        reach = reach_of(caller, all_projects=all_projects, span=narrowing.span)
+        reach = replace(reach, conversations=_from_source(caller, narrowing))
         then = replace(reach, span=reach.span.within(asked.span))
         under_way = _exchange_under_way(caller)
         if not asked.subject:
@@ -94,7 +95,7 @@ def find_passages(
         for ranked in filter(None, (_answering(archive, ranked) for ranked in best)):
             answers.setdefault(ranked.heard.said.n, ranked)
         best = list(answers.values())[:limit]
-        if not (best or unasked or places is None):
+        if not (best or unasked or reach.places is None):
             notes.append("Other projects' conversations were not searched; all_projects does that.")
         passages = as_passages(caller, (ranked.heard.said for ranked in best))
     return [

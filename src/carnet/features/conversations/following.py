@@ -11,11 +11,12 @@ from carnet.domain.results import Following
 from carnet.domain.text import checked_label, folded
 from carnet.errors import CarnetError
 from carnet.features.conversations.intake import Intake
-from carnet.features.conversations.places import is_excluded, is_folder
+from carnet.features.conversations.places import Exclusions, is_folder
+from carnet.features.conversations.scrubbing import open_archive
 from carnet.features.projects.caller import Caller
 from carnet.features.transcripts.files import files_at, shortened
 from carnet.features.transcripts.folders import clients_transcripts
-from carnet.storage.archive.reading import Reach, count_talks, places
+from carnet.storage.archive.reading import Reach, count_talks
 
 _PATIENCE_SECONDS = 0.3
 
@@ -46,13 +47,13 @@ def exclude(caller: Caller, target: str, *, remove: bool = False) -> Following:
     if remove and others == entries:
         raise CarnetError("not_found", f"{target!r} is not excluded.")
     result = _configure(caller, "exclude", others if remove else [*others, target])
-    archive = caller.store.archive
-    if not remove and archive.open():
-        kept = [n for n, place in places(archive).items() if is_excluded(caller, place)]
-        if count := count_talks(archive, Reach(kept)):
+    if not remove and open_archive(caller):
+        hidden = Exclusions(caller).hidden_conversations()
+        if count := count_talks(caller.store.archive, Reach(conversations=hidden)):
             result.notes.append(
-                f"The archive has {counted(count, 'conversation')} from there already. "
-                f"To erase that, run `carnet conversations forget --project {shlex.quote(target)}`."
+                f"The archive has {counted(count, 'excluded conversation')}, which it no longer "
+                "shows. To erase what was said there, run "
+                f"`carnet conversations forget --project {shlex.quote(target)}`."
             )
     return result
 

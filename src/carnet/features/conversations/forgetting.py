@@ -9,9 +9,11 @@ from carnet.domain.results import Erased
 from carnet.domain.spans import Span, span_between
 from carnet.errors import CarnetError
 from carnet.features.conversations.places import places_of
+from carnet.features.conversations.scrubbing import open_archive
 from carnet.features.conversations.showing import find_talk, turn_at
 from carnet.features.projects.caller import Caller
 from carnet.storage.archive import writing
+from carnet.storage.archive.database import Archive
 from carnet.storage.archive.reading import Reach, passages_of, talks
 from carnet.storage.environment import local_now
 from carnet.storage.store import Store
@@ -21,7 +23,12 @@ Chosen = dict[int, set[int] | None]
 
 # So that the next few sessions do not each cost a rewriting of the keywords' index.
 _AFTER_TRIMMING = 0.9
-_SLACK_SECONDS = 86400
+_DAY = 86400
+# Longer than a long holiday. A clock that has moved further is believed once it has stayed there.
+_LONGEST_LEAP = 45 * _DAY
+_PROBATION = 30 * _DAY
+# What a passage's vectors and rows take, in characters of text.
+_PASSAGE_OVERHEAD = 300
 
 
 def forget(
@@ -37,9 +44,9 @@ def forget(
         raise CarnetError("invalid", "Give ids, or else a project, an age or all of them.")
     archive = caller.store.archive
     old = Span(end=span_between(before, None, local_now()).start) if before else Span()
-    if not archive.open() and not ids:
+    if not open_archive(caller) and not ids:
         return Erased(status="planned" if dry_run else "forgotten", ids=[], passages=0)
-    named = [(find_talk(caller, id), read_passage_id(id)) for id in ids]
+    named = [(find_talk(caller, id, even_excluded=True), read_passage_id(id)) for id in ids]
     with archive.writers.held():
         chosen: Chosen = {}
         for talk, passage in named:
@@ -62,9 +69,20 @@ def forget(
                 if (some := chosen.setdefault(n, set())) is not None:
                     some.add(passage)
             found = {talk.n: talk for talk in talks(archive, Reach(conversations=chosen))}
+        if not (ids or dry_run):
+            # What was dropped for age or size could otherwise be added again.
+            archive.rows(
+                "UPDATE taken SET conversation = NULL"
+                " WHERE conversation IN (SELECT n FROM conversations WHERE NOT passages)"
+            )
         if chosen and not dry_run:
-            writing.delete(archive, chosen)
-            writing.erase_deleted(archive)
+            writing.forget(archive, chosen)
+            if not writing.erase_remnants(archive):
+                raise CarnetError(
+                    "busy",
+                    "It is forgotten, but another process is reading the archive, whose log still "
+                    "has the text. Run `carnet daemon stop` to have that erased.",
+                )
     notes = ["The clients' own transcripts stay, and so do memories that were made from these."]
     if project and caller.store.config.conversations.follow:
         notes.append("`carnet conversations exclude` keeps its new sessions out.")
@@ -79,26 +97,53 @@ def forget(
 
 
 def expire(store: Store) -> int:
-    """The oldest go first. Returns how many. Call it while holding `Archive.writers`."""
+    """Drop what is past the age or the size limit, and say how many. Hold `Archive.writers`."""
     archive, settings = store.archive, store.config.conversations
-    oldest = time.time() - settings.keep_days * 86400
-    used, most = archive.used_bytes(), settings.max_megabytes * 1_000_000
+    oldest = _believed_time(archive) - settings.keep_days * _DAY
     # What was added by hand is kept from that day, or an old export would be dropped at once.
-    rows = archive.rows(
-        "SELECT n, passages, max(ended, added) AS age FROM conversations WHERE passages"
-        " ORDER BY age, ended"
+    sql = "SELECT n FROM conversations WHERE passages AND max(ended, added) < ?"
+    # With a day's slack, so that they go in batches.
+    chosen = (
+        [n for (n,) in archive.rows(sql, (oldest,))] if archive.rows(sql, (oldest - _DAY,)) else []
     )
-    if not rows or (used <= most and rows[0][2] > oldest - _SLACK_SECONDS):
-        return 0
-    total = sum(row[1] for row in rows)
-    excess = total * (1 - _AFTER_TRIMMING * most / used) if used > most else 0
-    chosen: Chosen = {}
-    for n, passages, age in rows:
-        if age < oldest or excess > 0:
-            # Not as forgotten, so that a session that is resumed has its new turns kept.
-            sql = "SELECT n FROM passages WHERE conversation = ?"
-            chosen[n] = {own for (own,) in archive.rows(sql, (n,))}
-            excess -= passages
-    writing.delete(archive, chosen)
-    archive.rows("PRAGMA wal_checkpoint(PASSIVE)")
-    return len(chosen)
+    count, most = 0, settings.max_megabytes * 1_000_000
+    while chosen := chosen or _oldest_beyond(archive, most):
+        writing.drop(archive, chosen)
+        count, chosen = count + len(chosen), []
+    if count:
+        archive.rows("PRAGMA wal_checkpoint(PASSIVE)")
+    return count
+
+
+def _oldest_beyond(archive: Archive, most_bytes: int) -> list[int]:
+    """The conversations to drop next for size, by when they were held and not when added."""
+    if (used := archive.used_bytes()) <= most_bytes:
+        return []
+    rows = archive.rows(
+        "SELECT n, ended, (SELECT total(length(text) + ?) FROM passages WHERE conversation = c.n)"
+        " FROM conversations AS c WHERE passages ORDER BY ended",
+        (_PASSAGE_OVERHEAD,),
+    )
+    excess = sum(weight for _, _, weight in rows) * (1 - _AFTER_TRIMMING * most_bytes / used)
+    chosen, previous = [], rows[0][1] if rows else 0
+    for n, ended, weight in rows:
+        # The excess is an estimate, so the size is measured again before much newer ones go.
+        if excess <= 0 or ended > previous + 30 * _DAY:
+            break
+        chosen.append(n)
+        excess, previous = excess - weight, ended
+    return chosen
+
+
+def _believed_time(archive: Archive) -> float:
+    """The time by which conversations age, which a clock that is set wrongly does not move."""
+    now = time.time()
+    [(believed, leap)] = archive.rows("SELECT clock, leap FROM totals")
+    if leap and now >= leap + _PROBATION:
+        believed, leap = leap, None
+    if now <= believed + _LONGEST_LEAP:
+        believed, leap = now, None
+    else:
+        leap = min(leap or now, now)
+    archive.rows("UPDATE totals SET clock = ?, leap = ?", (believed, leap))
+    return float(believed)

@@ -7,49 +7,62 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import Self
 
 from carnet.domain.ids import derived_id
 from carnet.domain.passages import PASSAGE_CHARS
 from carnet.domain.results import Remark
-from carnet.domain.secrets import find_secret
-from carnet.domain.secrets.redaction import MARK
 from carnet.domain.text import digest, masked, printable
-from carnet.domain.turns import FAILED, Turn
-from carnet.features.conversations.places import is_excluded, place_at
-from carnet.features.conversations.preparing import Prepared, SecondCore, Texts, is_known, prepare
+from carnet.domain.turns import FAILED, Evidence, Turn
+from carnet.features.conversations.known_secrets import Fingerprint
+from carnet.features.conversations.places import Exclusions, is_gone
+from carnet.features.conversations.preparing import Prepared, SecondCore, Unprepared, prepare
+from carnet.features.conversations.purged_words import purged_words
+from carnet.features.conversations.scrubbing import (
+    archived_fingerprints,
+    open_archive,
+    redact_stored,
+)
+from carnet.features.conversations.trail import Trail
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.source_names import shown
-from carnet.features.transcripts.files import read_file, seal
+from carnet.features.transcripts.files import is_copy, opening_of, read_file, seal
+from carnet.features.transcripts.folders import cursor_folder
 from carnet.features.transcripts.reading import Bookmark
-from carnet.storage.archive import writing
-from carnet.storage.archive.reading import Place, mentions
+from carnet.storage.archive import reading, writing
 from carnet.storage.archive.writing import NewTurn, Source
+from carnet.storage.fingerprints import fingerprints
 
 _BATCH_CHARS = 2_000_000
 _MOST_PROBLEMS = 100
 _UUID_CHARS = 36
 _TELLING_CHARS = 12
+_NO_CONVERSATION = -1
 
 
 @dataclass(slots=True)
 class _Waiting:
     turn: Turn
-    conversation: str
     number: int
-    place: int | None
+    place: int
     file: int
     time: float
     key: int
 
 
-class _Batch(NamedTuple):
-    turns: list[_Waiting]
-    keys: list[int]
-    read: list[Source]
-    prepared: Callable[[], Prepared]
+@dataclass
+class _Batch:
+    turns: list[_Waiting] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
+    chars: int = 0
+    read: dict[int, Source] = field(default_factory=dict)
+    visits: set[tuple[int, int]] = field(default_factory=set)
+    moves: list[tuple[int, int, int]] = field(default_factory=list)
+    excluded: set[int] = field(default_factory=set)
+    """The conversations that have just turned out to be excluded."""
+    keys: dict[int, int] = field(default_factory=dict)
 
 
 class Intake:
@@ -58,21 +71,24 @@ class Intake:
     def __init__(
         self, caller: Caller, *, by_hand: bool, pause: Callable[[], None] = lambda: None
     ) -> None:
+        open_archive(caller)
         self.counts: Counter[str] = Counter()
         self.conversations: set[int] = set()
-        self.kept_out: dict[str, set[str]] = {"excluded": set(), "forgotten": set()}
+        self.kept_out: dict[str, set[str]] = {"excluded": set(), "gone": set(), "forgotten": set()}
         self.problems: list[Remark] = []
         self._caller, self._archive, self._pause = caller, caller.store.archive, pause
         self._added = time.time() if by_hand else 0.0
         self._known = writing.sources(self._archive)
-        self._exclusions = digest(repr(caller.store.config.conversations.exclude))
-        self._places: dict[str, tuple[int, Place] | None] = {}
-        self._numbers: dict[str, tuple[str, int]] = {}
-        self._waiting: list[_Waiting] = []
-        self._chars = 0
-        self._read: dict[int, Source] = {}
-        self._earlier: Texts = []
-        self._batch: _Batch | None = None
+        trusts_gone = bool(by_hand and caller.origin.project)
+        self._trail = Trail(caller, trusts_gone=trusts_gone)
+        self._exclusions = digest(f"{caller.store.config.conversations.exclude} {trusts_gone}")
+        self._number_of_place = cache(partial(writing.number_of_place, self._archive))
+        self._stored = fingerprints(caller.store.home)
+        self._purged = purged_words(caller.store.home)
+        self._numbers: dict[str, int] = {}
+        """Each session's conversation, or 0 if that was forgotten."""
+        self._batch = _Batch()
+        self._preparing: tuple[_Batch, Callable[[], Prepared]] | None = None
         self._second_core: SecondCore | None = None
 
     def __enter__(self) -> Self:
@@ -82,16 +98,22 @@ class Intake:
         try:
             if not failure:
                 self._flush()
-                assert self._batch
-                self._store(self._batch, self._batch.prepared())
+                assert self._preparing
+                self._store(self._preparing[0], self._preparing[1]())
+                writing.erase_remnants(self._archive)
         finally:
             if self._second_core:
                 self._second_core.close()
 
+    @property
+    def met(self) -> set[int]:
+        """The conversations of the turns that were read, new or not."""
+        return set(self._numbers.values())
+
     def unread_bytes(self, path: str) -> int:
-        """Roughly. It is 0 only if the file has not changed."""
+        """Roughly. It is 0 only if there is nothing to read."""
         source = self._known.get(shown(path))
-        if not source or not source.stamp:
+        if not source or not source.stamp or source.is_unscreened or self._is_wanted_back(source):
             return max(_size(path), 1)
         if source.stamp in (stamp := _stamp(path), f"{stamp} {self._exclusions}"):
             return 0
@@ -103,26 +125,27 @@ class Intake:
             return
         stamp, name = _stamp(path), shown(path)
         source = self._known.get(name) or writing.source_at(self._archive, name)
-        bookmark = Bookmark(**json.loads(source.bookmark or "{}"))
-        # What was left out before may be wanted now.
-        if bookmark.exclusions not in ("", self._exclusions):
-            bookmark = Bookmark()
-        elif bookmark.exclusions:
-            self.kept_out["excluded"].add(bookmark.session)
-        self._recall_secrets(path, bookmark)
+        if source.is_unscreened:
+            source = self._screen(path, source)
+            if not self.unread_bytes(path):
+                return
+        bookmark = self._bookmark(path, source)
+        source = source._replace(has_dropped=source.has_dropped and not self._added)
         problem, changed = None, time.time()
         with suppress(OSError):
             changed = os.path.getmtime(path)
-        for found in read_file(path, bookmark):
+        for found in read_file(path, bookmark, evidence=True):
             self._pause()
             if isinstance(found, Remark):
                 self.report(found)
                 problem = problem or printable(f"{masked(found.path)}: {found.reason}")
                 # A file that could not be opened is tried again, though it has not changed.
                 stamp = "" if found.path == path else stamp
+            elif isinstance(found, Evidence):
+                self._note_evidence(found)
             elif not self._keep(found, source.n, changed):
                 bookmark.exclusions = self._exclusions
-            if self._chars > _BATCH_CHARS:
+            if self._batch.chars > _BATCH_CHARS:
                 self._note_read(path, source._replace(stamp=None), bookmark)
                 self._flush()
         problem = problem or (source.problem if bookmark.has_skipped else None)
@@ -137,46 +160,172 @@ class Intake:
                 Remark(path=printable(masked(problem.path)), reason=problem.reason)
             )
 
-    def _recall_secrets(self, path: str, bookmark: Bookmark) -> None:
-        """No value is stored, so one that an earlier process found has to be found again."""
-        id = derived_id("conversation", bookmark.session)
-        if (
-            bookmark.session
-            and (self._added or not is_known(id))
-            and mentions(self._archive, id, MARK)
-        ):
-            for turn in read_file(path, Bookmark()):
-                self._pause()
-                if isinstance(turn, Turn) and find_secret(turn.text):
-                    self._earlier.append((id, turn.text))
+    def _is_wanted_back(self, source: Source) -> bool:
+        return bool(self._added and source.has_dropped)
+
+    def _bookmark(self, path: str, source: Source) -> Bookmark:
+        if not source.bookmark:
+            return self._bookmark_of_copy(path) or Bookmark()
+        bookmark = Bookmark(**json.loads(source.bookmark))
+        # What was left out before may be wanted now.
+        if bookmark.exclusions not in ("", self._exclusions) or self._is_wanted_back(source):
+            return self._bookmark_of_copy(path) or Bookmark()
+        return bookmark
+
+    def _bookmark_of_copy(self, path: str) -> Bookmark | None:
+        """Cursor's transcripts hold no id, so a renamed one is known by what it holds."""
+        with suppress(OSError):
+            for original, known in self._cursor_files.get(opening_of(path), {}).items():
+                if cursor_folder(path) in ("", known.cwd) and is_copy(path, original, known):
+                    return Bookmark(session=known.session, cwd=known.cwd)
+        return None
+
+    @cached_property
+    def _cursor_files(self) -> dict[str, dict[str, Bookmark]]:
+        """Their bookmarks, by their opening and then their path."""
+        found: dict[str, dict[str, Bookmark]] = {}
+        for path, source in self._known.items():
+            if '"client": "cursor"' in (source.bookmark or ""):
+                bookmark = Bookmark(**json.loads(source.bookmark or ""))
+                found.setdefault(bookmark.opening, {})[path] = bookmark
+        return found
+
+    def _screen(self, path: str, source: Source) -> Source:
+        """Learn the secrets in a file that version 1 read without its tools' output."""
+        for found in read_file(path, Bookmark(), evidence=True):
+            self._pause()
+            if isinstance(found, Evidence):
+                self._note_evidence(found)
+            elif isinstance(found, Turn):
+                self._note_evidence(Evidence(found.text, found.session))
+            if self._batch.chars > _BATCH_CHARS:
+                self._flush()
+        bookmark = Bookmark(**json.loads(source.bookmark or "{}"))
+        with suppress(OSError):
+            bookmark.opening = opening_of(path)
+        self._note_source(path, source._replace(is_unscreened=False), bookmark)
+        return self._known[shown(path)]
+
+    def _note_evidence(self, evidence: Evidence) -> None:
+        self._batch.evidence.append(evidence)
+        self._batch.chars += len(evidence.text)
+
+    def _keep(self, turn: Turn, file: int, changed: float) -> bool:
+        """False if it is excluded."""
+        if turn.session not in self._numbers:
+            self._numbers[turn.session] = self._conversation(turn)
+        if not (number := self._numbers[turn.session]):
+            self.kept_out["forgotten"].add(turn.session)
+            return True
+        if turn.session in self._trail.excluded:
+            if turn.session not in self.kept_out["gone"]:
+                self.kept_out["excluded"].add(turn.session)
+            return False
+        batch, step = self._batch, self._trail.step(turn)
+        if step.is_excluded:
+            batch.excluded.add(number)
+            # Noted, so that a worktree is still known for what it was once it is gone.
+            self._number_of_place(step.visited[0])
+            # A folder that is gone is only a suspicion, so what is stored is hidden and not erased.
+            gone = [self._number_of_place(there) for there in step.visited if is_gone(there)]
+            batch.visits.update((number, there) for there in gone)
+            self.kept_out["gone" if gone else "excluded"].add(turn.session)
+            return False
+        place = self._number_of_place(step.place)
+        batch.visits.update((number, self._number_of_place(there)) for there in step.visited)
+        if step.replaces:
+            batch.moves.append((number, self._number_of_place(step.replaces), place))
+        if not self._purged.is_source(turn.file, turn.locator):
+            said_at = turn.time.timestamp() if turn.time else changed
+            batch.turns.append(_Waiting(turn, number, place, file, said_at, _key(turn)))
+            batch.chars += len(turn.text) + 200
+        return True
+
+    def _conversation(self, turn: Turn) -> int:
+        """Its number, or 0 if it was forgotten. The trail goes on from where it had come to."""
+        id = derived_id("conversation", turn.session)
+        rows = self._archive.rows(
+            "SELECT n, forgotten, excluded_by, (SELECT place FROM passages"
+            " WHERE conversation = c.n ORDER BY position DESC LIMIT 1)"
+            " FROM conversations AS c WHERE id = ?",
+            (id,),
+        )
+        if not rows:
+            place = self._number_of_place(self._trail.place_at(turn.cwd, turn.remote))
+            return writing.new_conversation(self._archive, id, turn.client, place)
+        [(n, is_forgotten, excluded_by, place)] = rows
+        if excluded_by == self._exclusions:
+            self._trail.excluded.add(turn.session)
+        if place:
+            self._trail.current[turn.session] = reading.places(self._archive, place)[place]
+        return 0 if is_forgotten else int(n)
 
     def _flush(self) -> None:
         """The batch before this one is stored while this one is prepared."""
-        taken = writing.taken_among(self._archive, (waiting.key for waiting in self._waiting))
-        taken.update(self._batch.keys if self._batch else ())
+        batch, self._batch, before = self._batch, _Batch(), self._preparing
+        taken = writing.taken_among(self._archive, (waiting.key for waiting in batch.turns))
+        taken.update(before[0].keys if before else ())
         new: dict[int, _Waiting] = {}
-        for waiting in self._waiting:
+        for waiting in self._without_openings_of_excluded(batch):
             if waiting.key not in taken:
                 new.setdefault(waiting.key, waiting)
         merged = list(_merged(new.values()))
-        texts = [(waiting.conversation, text) for waiting, text in merged]
-        before, prepared = self._batch, self._batch and self._batch.prepared()
-        if self._added and not self._second_core and self._chars > _BATCH_CHARS:
+        batch.turns = [waiting for waiting, _ in merged]
+        batch.keys = {key: waiting.number for key, waiting in new.items()}
+        evidence = [
+            (self._number_of_session(own.session), own.text, own.is_credentials)
+            for own in dict.fromkeys(batch.evidence)
+        ]
+        prepared = before[1]() if before else None
+        salt, known = self._fingerprints if merged or evidence else (b"", [])
+        if prepared and prepared.fresh:
+            self._fingerprints[1].extend(own.fingerprint for own in prepared.fresh)
+        texts = [(waiting.number, text) for waiting, text in merged]
+        work = Unprepared(texts, evidence, salt, known, self._stored, self._purged.record)
+        if self._added and not self._second_core and batch.chars > _BATCH_CHARS:
             self._second_core = SecondCore()
         core = self._second_core
-        preparing = (
-            core.begin(texts, self._earlier)
-            if core
-            else partial(prepare, texts, self._earlier, self._pause)
-        )
-        self._batch = _Batch(
-            [w for w, _ in merged], list(new), list(self._read.values()), preparing
-        )
-        self._waiting, self._chars, self._read, self._earlier = [], 0, {}, []
+        self._preparing = batch, core.begin(work) if core else partial(prepare, work, self._pause)
         if before and prepared:
-            self._store(before, prepared)
+            self._store(before[0], prepared)
+
+    @cached_property
+    def _fingerprints(self) -> tuple[bytes, list[Fingerprint]]:
+        return archived_fingerprints(self._archive)
+
+    def _number_of_session(self, session: str) -> int:
+        """A subagent's file is read apart from its session, which may have no conversation yet."""
+        if not (number := self._numbers.get(session)):
+            id = derived_id("conversation", session)
+            number = self._archive.value("SELECT n FROM conversations WHERE id = ?", (id,))
+        return number or _NO_CONVERSATION
+
+    def _without_openings_of_excluded(self, batch: _Batch) -> list[_Waiting]:
+        """What a session said in no project, before it went to an excluded one, was about that."""
+        places = reading.places(self._archive) if batch.excluded else {}
+        claimed = {number for number, _, _ in batch.moves}
+        return [
+            waiting
+            for waiting in batch.turns
+            if waiting.number not in batch.excluded
+            or waiting.number in claimed
+            or places[waiting.place].project
+        ]
+
+    def _drop_openings_of_excluded(self, batch: _Batch) -> None:
+        """The same for what an earlier batch stored. What is hidden already is left as it is."""
+        archive, claimed = self._archive, {number for number, _, _ in batch.moves}
+        sql = (
+            "SELECT max(project) = '' FROM passages CROSS JOIN places ON places.n = place"
+            " WHERE conversation = ?"
+        )
+        unplaced = {n for n in batch.excluded - claimed if archive.value(sql, (n,))}
+        if unplaced and (unplaced := unplaced - Exclusions(self._caller).hidden_conversations()):
+            writing.note_remnants(archive)
+            writing.drop(archive, unplaced)
 
     def _store(self, batch: _Batch, prepared: Prepared) -> None:
+        archive = self._archive
         turns = [
             NewTurn(
                 own.number,
@@ -187,49 +336,36 @@ class Intake:
                 printable(own.turn.locator),
                 passages,
             )
-            for own, passages in zip(batch.turns, prepared[0], strict=True)
+            for own, passages in zip(batch.turns, prepared.passages, strict=True)
+            if passages
         ]
-        if turns or batch.read:
-            writing.append(self._archive, turns, batch.keys, batch.read, self._added)
-        self.counts.update(secrets=prepared[1], passages=sum(map(len, prepared[0])))
+        # Before the bookmarks move, so that after a crash the same is found and done again.
+        redact_stored(archive, prepared.fresh)
+        if batch.excluded:
+            writing.note_visits(archive, batch.visits)
+            self._drop_openings_of_excluded(batch)
+        if batch.read or batch.turns:
+            with archive.transaction():
+                writing.append(archive, turns, self._added)
+                writing.note_visits(archive, batch.visits)
+                for move in batch.moves:
+                    writing.move(archive, *move)
+                sql = "UPDATE conversations SET excluded_by = ? WHERE n = ?"
+                archive.for_each(sql, ((self._exclusions, n) for n in batch.excluded))
+                writing.note_read(archive, batch.read.values(), batch.keys)
+        self.counts.update(secrets=prepared.secrets, passages=sum(map(len, prepared.passages)))
         self.conversations.update(turn.conversation for turn in turns)
-
-    def _keep(self, turn: Turn, file: int, changed: float) -> bool:
-        """False if it is excluded."""
-        if turn.cwd not in self._places:
-            there = place_at(self._caller, turn.cwd, by_hand=bool(self._added))
-            is_out = is_excluded(self._caller, there)
-            self._places[turn.cwd] = (
-                None if is_out else (writing.number_of_place(self._archive, there), there)
-            )
-        # Once a session has been in an excluded folder, all that follows may be about it.
-        if not (place := self._places[turn.cwd]) or turn.session in self.kept_out["excluded"]:
-            self.kept_out["excluded"].add(turn.session)
-            return False
-        if turn.session not in self._numbers:
-            self._numbers[turn.session] = self._conversation(turn, place[0])
-        id, number = self._numbers[turn.session]
-        if not number:
-            self.kept_out["forgotten"].add(id)
-            return True
-        said_at = turn.time.timestamp() if turn.time else changed
-        moved_to = place[0] if place[1].project else None
-        self._waiting.append(_Waiting(turn, id, number, moved_to, file, said_at, _key(turn)))
-        self._chars += len(turn.text) + 200
-        return True
-
-    def _conversation(self, turn: Turn, place: int) -> tuple[str, int]:
-        """Its id, and its number unless it was forgotten."""
-        id = derived_id("conversation", turn.session)
-        if known := writing.known_conversation(self._archive, id):
-            return id, 0 if known[1] else known[0]
-        return id, writing.new_conversation(self._archive, id, turn.client, place)
 
     def _note_read(self, path: str, source: Source, bookmark: Bookmark) -> None:
         with suppress(OSError):
             seal(path, bookmark)
-        self._read[source.n] = source._replace(bookmark=json.dumps(vars(bookmark)))
-        self._known[shown(path)] = self._read[source.n]
+        self._note_source(path, source, bookmark)
+
+    def _note_source(self, path: str, source: Source, bookmark: Bookmark) -> None:
+        source = source._replace(bookmark=json.dumps(vars(bookmark)))
+        self._batch.read[source.n] = self._known[shown(path)] = source
+        if bookmark.client == "cursor":
+            self._cursor_files.setdefault(bookmark.opening, {})[path] = bookmark
 
 
 def _key(turn: Turn) -> int:
@@ -254,7 +390,11 @@ def _merged(turns: Iterable[_Waiting]) -> Iterator[tuple[_Waiting, str]]:
             if turn.kind == "tool" and turn.cwd
             else turn.text
         )
-        goes_on = first and turn.kind == "tool" and waiting.number == first.number
+        goes_on = (
+            first
+            and turn.kind == "tool"
+            and (waiting.number, waiting.place) == (first.number, first.place)
+        )
         if goes_on and line.startswith((lines[-1] + FAILED, FAILED)):
             lines[-1] += line.removeprefix(lines[-1])
         elif goes_on and length + len(line) < PASSAGE_CHARS:

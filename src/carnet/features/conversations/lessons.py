@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from carnet.domain.lasting_statements import correction_in, extract
 from carnet.domain.own_words import own_words
+from carnet.domain.private import without_private
 from carnet.domain.shell import commands_in
 from carnet.domain.turns import FAILED, RAN, Kind
 
@@ -48,7 +49,7 @@ def lessons_in(turns: Sequence[tuple[Kind, str]], *, has_begun: bool = False) ->
     found = list(_fixes((n, text) for n, (kind, text) in enumerate(turns) if kind == "tool"))
     for n, (kind, text) in enumerate(turns):
         has_begun |= kind != "user"
-        if kind == "user" and (words := own_words(text)):
+        if kind == "user" and (words := own_words(without_private(text))):
             if stated := extract(words):
                 found += [Lesson("rule", n, sentence) for sentence, _ in stated[:3]]
             elif has_begun and (correction := correction_in(words)):

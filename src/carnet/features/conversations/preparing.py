@@ -1,44 +1,62 @@
 """Redacting turns and cutting them into passages: here, or for much text on a second core."""
 
-import marshal
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 from carnet.domain.passages import cut_into_passages
+from carnet.domain.secrets.known import Known
 from carnet.domain.secrets.redaction import Redactor
+from carnet.features.conversations.known_secrets import Fingerprint, KnownSecrets, Learnt
+from carnet.features.conversations.purged_words import PurgedWords
 from carnet.storage.index.terms import spaced_terms
 
-Texts = list[tuple[str, str]]
-"""Each turn's conversation and text."""
-Prepared = tuple[list[list[tuple[str, str]]], int]
-"""For each turn, its passages with their terms. And how many secrets there were."""
+
+class Unprepared(NamedTuple):
+    turns: list[tuple[int, str]]
+    """Each one's conversation and text."""
+    evidence: list[tuple[int, str, bool]]
+    """The same for text that only shows what is secret, and whether it is known for credentials."""
+    salt: bytes
+    fingerprints: list[Fingerprint]
+    stored: Known
+    """The fingerprints of the values in the secret store."""
+    purged: dict[str, Any]
 
 
-def prepare(texts: Texts, earlier: Texts, pause: Callable[[], None] = lambda: None) -> Prepared:
-    """`earlier` turns are stored already, and only tell which values are secret."""
-    redactors = {conversation: _redactor(conversation) for conversation, _ in earlier + texts}
-    for conversation, text in earlier:
-        redactors[conversation].redacted(_storable(text))
-    before, clean, turns = sum(own.count for own in redactors.values()), [], []
-    for conversation, text in texts:
+class Prepared(NamedTuple):
+    passages: list[list[tuple[str, str]]]
+    """For each turn, its passages with their terms."""
+    secrets: int
+    fresh: list[Learnt]
+
+
+def prepare(batch: Unprepared, pause: Callable[[], None] = lambda: None) -> Prepared:
+    known, purged = KnownSecrets(batch.salt, batch.fingerprints), PurgedWords(batch.purged)
+    for conversation, text, is_credentials in batch.evidence:
         pause()
-        clean.append((conversation, redactors[conversation].redacted(_storable(text))))
-    for conversation, text in clean:
+        known.learn(conversation, _storable(text), is_credentials=is_credentials)
+    screened, secrets = [], 0
+    for conversation, text in batch.turns:
         pause()
-        # A later turn may have shown that a word in this one is a secret.
-        parts = cut_into_passages(redactors[conversation].without_known(text))
-        turns.append([(part, spaced_terms(part)) for part in parts])
-    return turns, sum(own.count for own in redactors.values()) - before
-
-
-def is_known(conversation: str) -> bool:
-    """Whether this process has met secrets of it."""
-    return bool(_redactor(conversation).count)
+        redactor = Redactor(batch.stored)
+        screened.append((conversation, text := _storable(text), redactor.redacted(text)))
+        if redactor.count:
+            secrets += redactor.count
+            known.learn(conversation, text)
+    turns = []
+    for conversation, text, clean in screened:
+        pause()
+        # Known values go first, since a rule may find only a part of one.
+        if (without_known := known.redacted(conversation, text)) != text:
+            clean = Redactor(batch.stored).redacted(without_known)
+        parts = cut_into_passages(purged.erased(clean))
+        turns.append([(part, spaced_terms(part)) for part in parts if part])
+    return Prepared(turns, secrets, known.fresh)
 
 
 class SecondCore:
@@ -49,25 +67,25 @@ class SecondCore:
         with suppress(OSError):
             if (os.cpu_count() or 1) > 1:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__],
+                    [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                 )
 
-    def begin(self, texts: Texts, earlier: Texts) -> Callable[[], Prepared]:
+    def begin(self, batch: Unprepared) -> Callable[[], Prepared]:
         """Returns what waits for the result. If the process fails, that does the work itself."""
         process = self._process
         with suppress(OSError):
             if process and process.stdin:
-                process.stdin.write(marshal.dumps(marshal.dumps((texts, earlier))))
+                pickle.dump(batch, process.stdin)
                 process.stdin.flush()
 
         def result() -> Prepared:
-            with suppress(OSError, EOFError, ValueError):
+            with suppress(OSError, EOFError, pickle.UnpicklingError):
                 if process and process.stdout:
-                    return cast(Prepared, marshal.loads(marshal.load(process.stdout)))
-            return prepare(texts, earlier)
+                    return cast(Prepared, pickle.load(process.stdout))
+            return prepare(batch)
 
         return result
 
@@ -77,25 +95,13 @@ class SecondCore:
                 self._process.kill()
 
 
-@lru_cache(maxsize=64)
-def _redactor(conversation: str) -> Redactor:
-    """Kept in memory only, since the daemon takes a session in a few turns at a time."""
-    return Redactor()
-
-
 def _storable(text: str) -> str:
     text = text.replace("\r\n", "\n").replace("\0", "")
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _serve() -> None:
-    # Wrapped as bytes, since marshal would read anything else from a pipe a few bytes at a time.
+def serve() -> None:
     with suppress(EOFError):
         while True:
-            given = marshal.loads(marshal.load(sys.stdin.buffer))
-            sys.stdout.buffer.write(marshal.dumps(marshal.dumps(prepare(*given))))
+            pickle.dump(prepare(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
             sys.stdout.buffer.flush()
-
-
-if __name__ == "__main__":
-    _serve()

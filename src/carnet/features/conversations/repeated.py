@@ -1,5 +1,6 @@
 """What the user has had to say in several sessions. Until it is approved, no vault has it."""
 
+import json
 import re
 import time
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ from carnet.domain.lasting_statements import instructions_in, is_personal, names
 from carnet.domain.own_words import own_words
 from carnet.domain.text import digest
 from carnet.features.conversations.citing import cited_sources, source_of
+from carnet.features.conversations.places import Exclusions
+from carnet.features.conversations.scrubbing import open_archive
 from carnet.features.projects.caller import Caller
 from carnet.features.remember.request import Request
 from carnet.storage.archive import reading, writing
@@ -62,7 +65,7 @@ def note_statements(store: Store, seconds: float) -> bool:
     """Look through the user's new turns for about so long. Says whether any are left."""
     archive, deadline = store.archive, time.monotonic() + seconds
     while time.monotonic() < deadline:
-        reached = archive.value("SELECT scanned_for_statements FROM totals")
+        [(reached, epoch)] = archive.rows("SELECT scanned_for_statements, epoch FROM totals")
         new = "p.n > ? AND kind = 'user' ORDER BY p.n LIMIT ?"
         if not (found := reading.where(archive, new, (reached, _SCANNED_AT_ONCE))):
             return False
@@ -72,13 +75,13 @@ def note_statements(store: Store, seconds: float) -> bool:
         turns, last = (turns[:-1], turns[-1].n - 1) if is_full else (turns, found[-1].n)
         rows = [(turn.n, *own) for turn in turns for own in instructions_in(own_words(turn.text))]
         with archive.transaction():
-            claim = "UPDATE totals SET scanned_for_statements = ? WHERE scanned_for_statements = ?"
-            if archive.rows(f"{claim} RETURNING 1", (last, reached)):
-                # Unless the turn was erased meanwhile.
-                sql = (
-                    "INSERT INTO statements SELECT NULL, n, ?2, ?3, NULL FROM passages WHERE n = ?1"
-                )
-                archive.for_each(sql, rows)
+            # Unless another process was quicker, or a turn was erased or redacted meanwhile.
+            claim = (
+                "UPDATE totals SET scanned_for_statements = ?"
+                " WHERE scanned_for_statements = ? AND epoch = ? RETURNING 1"
+            )
+            if archive.rows(claim, (last, reached, epoch)):
+                archive.for_each("INSERT INTO statements VALUES (NULL, ?, ?, ?, NULL)", rows)
     return True
 
 
@@ -90,20 +93,21 @@ def embed_statements(store: Store, seconds: float) -> bool:
             return True
         use_model(archive, embedder.identity)
         embeddings = embed(embedder, (text for _, text in rows))
-        vectors = [(embeddings[text].vector, n) for n, text in rows]
-        archive.for_each("UPDATE statements SET vector = ? WHERE n = ?", vectors)
+        vectors = [(embeddings[text].vector, n, text) for n, text in rows]
+        archive.for_each("UPDATE statements SET vector = ? WHERE n = ? AND text = ?", vectors)
     return False
 
 
 def repeated(caller: Caller, seconds: float) -> list[Repeated]:
     """The most often said first, each in its latest wording."""
     store, archive = caller.store, caller.store.archive
-    if not (caller.is_human and store.is_local and archive.open()):
+    if not (caller.is_human and store.is_local and open_archive(caller)):
         return []
     note_statements(store, seconds)
     embed_statements(store, seconds)
     places, found = reading.places(archive), list[Repeated]()
-    groups = [group for group in _grouped(_statements(archive), places) if _sessions(group) > 1]
+    statements = _statements(archive, Exclusions(caller).hidden_conversations())
+    groups = [group for group in _grouped(statements, places) if _sessions(group) > 1]
     cited = cited_sources(caller) if groups else set()
     for group in sorted(groups, key=lambda group: -_sessions(group)):
         latest, keys = group[0], [int(digest(f"settled {own.text}")[:14], 16) for own in group]
@@ -128,11 +132,14 @@ def repeated(caller: Caller, seconds: float) -> list[Repeated]:
     return found
 
 
-def _statements(archive: Archive) -> list[_Statement]:
+def _statements(archive: Archive, hidden: set[int]) -> list[_Statement]:
     """The latest first."""
-    sql = "SELECT n, passage, text, type, vector FROM statements ORDER BY n DESC LIMIT ?"
+    sql = (
+        "SELECT s.n, passage, s.text, type, vector FROM statements AS s CROSS JOIN passages AS p"
+        f" ON p.n = passage WHERE conversation NOT {reading.AMONG} ORDER BY s.n DESC LIMIT ?"
+    )
     with archive.transaction("DEFERRED"):
-        rows = archive.rows(sql, (_MOST_STATEMENTS,))
+        rows = archive.rows(sql, (json.dumps(list(hidden)), _MOST_STATEMENTS))
         said = {own.n: own for own in reading.numbered(archive, {row[1] for row in rows})}
     found = [_Statement(n, said[passage], *rest) for n, passage, *rest in rows]
     return sorted(found, key=lambda own: (own.said.time, own.n), reverse=True)

@@ -14,10 +14,11 @@ from carnet.domain.results import Conversation, Conversations, Passage, Transcri
 from carnet.domain.spans import span_between
 from carnet.domain.text import clip, masked, one_line, size
 from carnet.errors import CarnetError
-from carnet.features.conversations.places import name_of, visible_places
+from carnet.features.conversations.places import Exclusions, name_of, reach_of
+from carnet.features.conversations.scrubbing import open_archive
 from carnet.features.projects.caller import Caller
 from carnet.storage.archive import reading
-from carnet.storage.archive.reading import Reach, Said, Talk
+from carnet.storage.archive.reading import Said, Talk
 from carnet.storage.archive.writing import sources
 from carnet.storage.environment import local_now, time_zone
 
@@ -37,13 +38,13 @@ def list_conversations(
     start: int = 0,
 ) -> Conversations:
     archive, span = caller.store.archive, span_between(since, until, local_now())
-    if not archive.open():
+    if not open_archive(caller):
         return Conversations(conversations=[], omitted=0, notes=[NONE_YET])
     with archive.transaction("DEFERRED"):
-        reach = Reach(None if all_projects else visible_places(caller), span)
+        reach = reach_of(caller, all_projects=all_projects, span=span)
         found = reading.talks(archive, reach, min(limit or -1, 2**31), start)
         count = reading.count_talks(archive, reach)
-        others = reading.count_talks(archive, Reach(span=span)) - count
+        others = reading.count_talks(archive, replace(reach, places=None)) - count
         faulty = [source.problem for source in sources(archive).values() if source.problem]
         notes = [f"Other projects have {others:,} more; use --all-projects."] * bool(others)
         if faulty:
@@ -79,11 +80,13 @@ def page_around(caller: Caller, id: str, cursor: int | None) -> Transcript:
     return _transcript(caller, talk, found)
 
 
-def find_talk(caller: Caller, reference: str) -> Talk:
+def find_talk(caller: Caller, reference: str, *, even_excluded: bool = False) -> Talk:
     """By its id, the start of that, or the id of one of its passages."""
     archive, prefix = caller.store.archive, typed_id(reference[:40]).partition("#")[0]
     is_prefix = prefix.isascii() and prefix.isalnum()
-    found = reading.talks_called(archive, prefix) if is_prefix and archive.open() else []
+    found = reading.talks_called(archive, prefix) if is_prefix and open_archive(caller) else []
+    hidden = Exclusions(caller).hidden_conversations() if found and not even_excluded else set()
+    found = [talk for talk in found if talk.n not in hidden]
     if len(found) > 1:
         ids = ", ".join(talk.id for talk in found)
         raise CarnetError("ambiguous", f"Several ids begin with {prefix}: {ids}. Give more of it.")

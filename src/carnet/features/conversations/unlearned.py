@@ -9,11 +9,12 @@ from carnet.domain.results import Lessons, Passage
 from carnet.domain.text import clip, size
 from carnet.features.conversations.citing import cited_sources, source_of
 from carnet.features.conversations.lessons import lessons_in
-from carnet.features.conversations.places import visible_places
+from carnet.features.conversations.places import reach_of
+from carnet.features.conversations.scrubbing import open_archive
 from carnet.features.conversations.showing import NONE_YET, as_passages
 from carnet.features.projects.caller import Caller
 from carnet.storage.archive import reading
-from carnet.storage.archive.reading import Reach, Talk
+from carnet.storage.archive.reading import Talk
 
 _TASK = (
     "No memory cites these. Remember what will still matter, one fact a call, with source set to "
@@ -27,10 +28,10 @@ _LESSON_BYTES = 400
 def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool = False) -> Lessons:
     """The latest added first. A cursor is a conversation's number and a lesson's, as one number."""
     archive = caller.store.archive
-    if not archive.open():
+    if not open_archive(caller):
         return Lessons(passages=[], notes=[NONE_YET])
     first, skipped = divmod(read_cursor(cursor), _MOST_IN_ONE) if cursor else (2**62, 0)
-    every = reading.talks(archive, Reach(None if all_projects else visible_places(caller)))
+    every = reading.talks(archive, reach_of(caller, all_projects=all_projects))
     talks = sorted((talk for talk in every if talk.n <= first), reverse=True)
     cited, room, page = cited_sources(caller), PAGE_BYTES - 300, list[Passage]()
     done = partial(Lessons, passages=page)

@@ -9,9 +9,15 @@ from carnet.domain.layout import PERSONAL, TOMBSTONES
 from carnet.domain.memory import Memory
 from carnet.domain.results import Changed
 from carnet.errors import CarnetError
+from carnet.features.conversations.purged_words import note_purged
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.lineage import drawn_from, history, predecessors, successors, variants
-from carnet.features.sync.remnants import erase_remnants, holders, unreadable_versions
+from carnet.features.sync.remnants import (
+    erase_conversations,
+    erase_remnants,
+    holders,
+    unreadable_versions,
+)
 from carnet.features.sync.rewrite import Tombstones, purged_versions, read_tombstones, rewrite
 from carnet.features.sync.topics import Topics
 from carnet.features.sync.versions import Version
@@ -61,8 +67,7 @@ def purge(caller: Caller, references: Sequence[str]) -> Changed:
         notes.append(f"Copies and earlier versions remain: {', '.join(sorted(kept)[:10])}.")
     if drawn:
         notes.append(f"Memories that were drawn from it remain: {', '.join(sorted(drawn))}.")
-    if store.archive.path.exists():
-        notes.append("If it was said to an agent, `carnet conversations forget` erases that too.")
+    notes += erase_conversations(store)
     return Changed(status="purged", ids=sorted(ids), paths=[], notes=notes)
 
 
@@ -81,6 +86,7 @@ def bury_topics(store: Store, vault: Vault, theirs: str) -> bool:
     if not (ids := {id for id in arriving.ids if not vault.is_purged(id)}):
         return False
     versions = list(purged_versions(git, Tombstones(ids, arriving.blobs), "HEAD", None))
+    _note_words(store, versions)
     if not versions or not (unknown := Topics(git, versions).catalogs() - arriving.blobs.keys()):
         return False
     id = min(ids)
@@ -128,11 +134,19 @@ def _bury(store: Store, vault: Vault, found: dict[str, list[Version]], by: str) 
     with vault.sync_lock.held(), store.writing():
         store.reconcile(vault)
         replace_file(vault.purge_marker, b"")
-        topics = Topics(vault.git, [version for group in found.values() for version in group])
+        versions = [version for group in found.values() for version in group]
+        _note_words(store, versions)
+        topics = Topics(vault.git, versions)
         store.save(_burial(store, vault, found, topics.catalogs()), by)
         finish(store, vault)
         folders = [f"The history keeps the folder name {name}." for name in topics.remaining()]
         return [*holders(vault), *folders]
+
+
+def _note_words(store: Store, versions: list[Version]) -> None:
+    """So that the archive of conversations can erase the same words, and keep them out."""
+    if store.is_local:
+        note_purged(store.home, (version.memory for version in versions if version.memory))
 
 
 def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]:

@@ -53,6 +53,25 @@ def erase_remnants(store: Store, vault: Vault, *, is_disposable: bool = False) -
     vault.purge_marker.unlink(missing_ok=True)
 
 
+def erase_conversations(store: Store) -> list[str]:
+    """Erase purged words from the archive, and return notes. It is slow, so hold no vault's lock.
+
+    If it fails, the archive does it before it next serves anything.
+    """
+    from carnet.features.conversations.scrubbing import scrub
+
+    try:
+        if not (store.is_local and store.archive.open()):
+            return []
+        scrub(store)
+    except CarnetError as error:
+        return [f"The archive of conversations has yet to erase the same words. {error.message}"]
+    return [
+        "The same words are erased from the archive of conversations. If it was said in other "
+        "words too, `carnet conversations forget` erases those."
+    ]
+
+
 def holders(vault: Vault) -> Iterator[str]:
     """What may still hold purged text here, and is not Carnet's to change."""
     git = vault.git

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from carnet.domain.results import Remark
-from carnet.domain.turns import Turn
+from carnet.domain.turns import Evidence, Turn
 from carnet.features.transcripts.reading import Bookmark, Reading
 from carnet.features.transcripts.records import at, listed, objects, parsed, string
 from carnet.features.transcripts.rows import gemini
@@ -12,12 +12,14 @@ from carnet.features.transcripts.rows import gemini
 Talk = dict[str, Any]
 
 
-def read_export(file: str, chunks: Iterable[str]) -> Iterator[Turn | Remark]:
+def read_export(
+    file: str, chunks: Iterable[str], *, evidence: bool = False
+) -> Iterator[Turn | Evidence | Remark]:
     for number, record in enumerate(objects(chunks), 1):
         if isinstance(talk := parsed(record), str):
             yield Remark(path=f"{file}#{number}", reason=talk)
             continue
-        reading = Reading(file, Bookmark())
+        reading = Reading(file, Bookmark(), evidence=evidence)
         id = next((talk[key] for key in ("id", "conversation_id", "uuid") if key in talk), None)
         reading.in_session(id)
         reading.locator = f"#{string(id)[:80] or number}"
@@ -31,12 +33,12 @@ def read_export(file: str, chunks: Iterable[str]) -> Iterator[Turn | Remark]:
         else:
             reason = "It is not a conversation of ChatGPT, Claude or Gemini."
             yield Remark(path=f"{file}#{number}", reason=reason)
-        yield from reading.turns
+        yield from reading.found_in(talk)
 
 
 def _chatgpt(talk: Talk, reading: Reading) -> None:
     last = talk.get("current_node") or next(reversed(talk["mapping"]), None)
-    for node in _branch(talk["mapping"], last, "parent"):
+    for node in _branch(dict(talk["mapping"]), last, "parent"):
         message = at(node, "message")
         role, parts = at(message, "author", "role"), at(message, "content", "parts")
         if (

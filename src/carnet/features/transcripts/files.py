@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,20 +14,21 @@ from typing import IO
 
 from carnet.domain.results import Remark
 from carnet.domain.text import digest, masked
-from carnet.domain.turns import Turn
+from carnet.domain.turns import Evidence, Turn
 from carnet.errors import CarnetError
 from carnet.features.transcripts.exports import read_export
 from carnet.features.transcripts.opencode import read_opencode
 from carnet.features.transcripts.reading import Bookmark, Reading
-from carnet.features.transcripts.records import MAX_RECORD_CHARS, lines, parsed
-from carnet.features.transcripts.rows import is_mere_output, read_row
+from carnet.features.transcripts.records import lines, parsed
+from carnet.features.transcripts.rows import read_row
 from carnet.storage.environment import expanded
 
-Found = Iterator[Turn | Remark]
+Found = Iterator[Turn | Evidence | Remark]
 TextReader = Callable[[str, Iterable[bytes]], Found]
 
 _CHUNK_BYTES = 1 << 18
 _CHECKED_BYTES = 256
+_OPENING_BYTES = 4096
 _EXPORT = r"conversations(?:-\d+)?\.json"
 # Clients keep tool output in text files beside their transcripts, so a folder's are left alone.
 _TRANSCRIPT = re.compile(rf".*\.jsonl|{_EXPORT}|session-.*\.json|opencode\.db", re.IGNORECASE)
@@ -47,7 +49,7 @@ def files_at(path: str) -> Iterator[str | Remark]:
         return
     errors: list[OSError] = []
     for folder, folders, names in os.walk(os.path.realpath(path), onerror=errors.append):
-        folders[:] = sorted(name for name in folders if name != "subagents")
+        folders.sort()
         files = (
             os.path.join(folder, name) for name in sorted(filter(_TRANSCRIPT.fullmatch, names))
         )
@@ -55,26 +57,34 @@ def files_at(path: str) -> Iterator[str | Remark]:
     yield from (_unreadable(error.filename, error) for error in errors)
 
 
-def read_file(path: str, bookmark: Bookmark, text_reader: TextReader | None = None) -> Found:
-    """What comes after the bookmark, which moves along."""
+def read_file(
+    path: str, bookmark: Bookmark, text_reader: TextReader | None = None, *, evidence: bool = False
+) -> Found:
+    """The turns after the bookmark, which moves along. With `evidence`, all other text too."""
     try:
         with open(path, "rb") as stream:
             magic = stream.peek(16)
             if magic.startswith(b"SQLite format 3"):
-                yield from read_opencode(path, bookmark)
+                yield from read_opencode(path, bookmark, evidence=evidence)
             elif magic.startswith(b"PK\3\4"):
-                yield from _read_zip(path, stream)
+                yield from _read_zip(path, stream, evidence)
             else:
                 if bookmark.offset and bookmark.check != _check(stream, bookmark.offset):
                     vars(bookmark).update(vars(Bookmark()))
                     stream.seek(0)
-                yield from read_stream(path, stream, bookmark, text_reader)
+                bookmark.delegated |= "subagents" in Path(path).parts[-4:-1]
+                yield from read_stream(path, stream, bookmark, text_reader, evidence=evidence)
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         yield _unreadable(path, error)
 
 
 def read_stream(
-    name: str, stream: IO[bytes], bookmark: Bookmark, text_reader: TextReader | None = None
+    name: str,
+    stream: IO[bytes],
+    bookmark: Bookmark,
+    text_reader: TextReader | None = None,
+    *,
+    evidence: bool = False,
 ) -> Found:
     head = stream.read(_CHUNK_BYTES)
     chunks = chain([head], iter(partial(stream.read, _CHUNK_BYTES), b""))
@@ -83,23 +93,22 @@ def read_stream(
     if b"\0" in head[:4] and not bookmark.offset:
         yield Remark(path=name, reason="It is not UTF-8. Save it as UTF-8.")
     elif not is_lines and (_WHOLE.match(opening[:9000]) or _is_gemini_s(ending, opening)):
-        yield from read_export(name, codecs.iterdecode(chunks, "utf-8-sig", "replace"))
+        texts = codecs.iterdecode(chunks, "utf-8-sig", "replace")
+        yield from read_export(name, texts, evidence=evidence)
     elif is_lines or ending == "json" or opening.lstrip().startswith(b"{"):
-        yield from read_lines(name, chunks, bookmark)
+        yield from read_lines(name, chunks, bookmark, evidence=evidence)
     elif text_reader:
         yield from text_reader(name, chunks)
     elif opening.strip():
         yield Remark(path=name, reason="It is not a client's transcript, or an export.")
 
 
-def read_lines(name: str, chunks: Iterable[bytes], bookmark: Bookmark) -> Found:
-    reading = Reading(name, bookmark)
+def read_lines(
+    name: str, chunks: Iterable[bytes], bookmark: Bookmark, *, evidence: bool = False
+) -> Found:
+    reading = Reading(name, bookmark, evidence=evidence)
     for line, length in lines(chunks):
         is_whole = length > len(line)
-        if is_whole and length <= MAX_RECORD_CHARS and is_mere_output(line):
-            bookmark.offset += length
-            bookmark.line += 1
-            continue
         text = line.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
         row = parsed(text) if text and not text.isspace() else {}
         reading.locator = f":{bookmark.line + 1}"
@@ -111,8 +120,7 @@ def read_lines(name: str, chunks: Iterable[bytes], bookmark: Bookmark) -> Found:
             bookmark.has_skipped = True
         else:
             read_row(row, reading)
-            yield from reading.turns
-            reading.turns.clear()
+            yield from reading.found_in(row)
         bookmark.offset += length
         bookmark.line += is_whole
 
@@ -121,6 +129,23 @@ def seal(path: str, bookmark: Bookmark) -> None:
     """Before a bookmark is stored."""
     with open(path, "rb") as stream:
         bookmark.check = _check(stream, bookmark.offset)
+    bookmark.opening = opening_of(path)
+
+
+def opening_of(path: str) -> str:
+    with open(path, "rb") as stream:
+        return digest(stream.readline(_OPENING_BYTES).hex())
+
+
+def is_copy(path: str, original: str, bookmark: Bookmark) -> bool:
+    """Whether a file begins with all that was read of another, or is an earlier state of it."""
+    with suppress(OSError), open(path, "rb") as stream:
+        if (size := os.path.getsize(path)) >= bookmark.offset:
+            return _check(stream, bookmark.offset) == bookmark.check
+        with open(original, "rb") as longer:
+            # A session that has only its first prompt may yet become another.
+            return len(stream.readline()) < size and _check(stream, size) == _check(longer, size)
+    return False
 
 
 def shortened(path: str) -> str:
@@ -142,14 +167,14 @@ def _is_gemini_s(ending: str, opening: bytes) -> bool:
     return ending == "json" and b'"projectHash"' in opening[:300]
 
 
-def _read_zip(path: str, stream: IO[bytes]) -> Found:
+def _read_zip(path: str, stream: IO[bytes], evidence: bool) -> Found:
     with zipfile.ZipFile(stream) as archive:
         names = [name for name in archive.namelist() if re.search(rf"(?:^|/){_EXPORT}$", name)]
         if not names:
             yield Remark(path=path, reason="It has no conversations.json in it.")
         for name in names:
             with archive.open(name) as member:
-                yield from read_stream(path, member, Bookmark())
+                yield from read_stream(path, member, Bookmark(), evidence=evidence)
 
 
 def _unreadable(name: str, error: Exception) -> Remark:

@@ -34,17 +34,26 @@ def cursor_folder(transcript: str) -> str:
     """Its project's folder is named after the path, with dashes for all else than letters."""
     for folder in Path(transcript).parents:
         if folder.name == "agent-transcripts":
-            slug = _slug(folder.parent.name)
-            return next(_spelled(folder.anchor, slug), None) or os.path.join(folder.anchor, slug)
+            paths = list(_spelled(folder.anchor, _slug(folder.parent.name)))
+            return next(filter(os.path.isdir, paths), None) or max(paths, key=_depth)
     return ""
 
 
 def _spelled(folder: str, slug: str) -> Iterator[str]:
+    """The paths that a slug can stand for, also as a folder that is gone."""
     with suppress(OSError):
         for name in sorted(os.listdir(folder)):
             own, path = _slug(name), os.path.join(folder, name)
             if own and f"{slug}-".startswith(f"{own}-") and os.path.isdir(path):
-                yield from [path] if own == slug else _spelled(path, slug[len(own) + 1 :])
+                below = [path] if own == slug else _spelled(path, slug[len(own) + 1 :])
+                # A deleted `api-v2` is not the folder `v2` of the repository `api`.
+                is_repository = os.path.exists(os.path.join(path, ".git"))
+                yield from filter(os.path.isdir, below) if is_repository else below
+    yield os.path.join(folder, slug)
+
+
+def _depth(path: str) -> int:
+    return len(Path(path).parts)
 
 
 def _slug(name: str) -> str:

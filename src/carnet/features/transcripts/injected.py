@@ -3,6 +3,7 @@
 import re
 
 from carnet.domain.ids import PATTERN
+from carnet.domain.private import without_private
 
 # They are a client's wherever they stand. Any other tag is taken for part of what was typed.
 _TAG = re.compile(
@@ -35,8 +36,20 @@ _PASTED_CHARS = 6000
 UNSPACED_ASCII = "".join(map(chr, range(33, 127)))
 
 
-def typed_text(message: str) -> str:
-    """A paste is kept, between `<pasted>` tags, since people paste their own words too."""
+def typed_text(*blocks: str) -> str:
+    """What the user typed in a message's blocks, without its private parts.
+
+    A paste is kept, between `<pasted>` tags, since people paste their own words too.
+    """
+    # Private parts go before a paste is clipped, which could take one of their tags away.
+    text = without_private("\n\n".join(filter(None, map(_without_injected, blocks))))
+    first, *pastes = text.split("<pasted>\n")
+    parts = (paste.partition("\n</pasted>") for paste in pastes)
+    clipped = (head(paste, _PASTED_CHARS) + end + rest for paste, end, rest in parts)
+    return "<pasted>\n".join([first, *clipped]).strip()
+
+
+def _without_injected(message: str) -> str:
     if _WHOLLY.match(message):
         return ""
     if _EDITOR_S_OPENING.match(message) or message.startswith("## My request"):
@@ -65,7 +78,7 @@ def _without_blocks(text: str) -> str:
             end = len(text)
         kept.append(text[reached : tag.start()])
         if tag[1] == "pasted_content":
-            kept.append(f"\n<pasted>\n{head(text[tag.end() : end], _PASTED_CHARS)}\n</pasted>\n")
+            kept.append(f"\n<pasted>\n{text[tag.end() : end].strip()}\n</pasted>\n")
         reached = end + len(closing)
     return "".join(kept) + text[reached:]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from carnet.domain.results import Remark
-from carnet.domain.turns import Turn
+from carnet.domain.turns import Evidence, Turn
 from carnet.features.transcripts.reading import Bookmark, Reading
 from carnet.features.transcripts.records import at, parsed
 
@@ -16,26 +16,31 @@ from carnet.features.transcripts.records import at, parsed
 _OVERLAP_MILLISECONDS = 60_000
 _ABANDONED_MILLISECONDS = 3_600_000
 _MESSAGES = (
-    "SELECT message.id, session.id, directory, message.time_created, message.time_updated, data"
+    "SELECT message.id, session.id, directory, message.time_created, message.time_updated, data,"
+    " parent_id"
     " FROM message JOIN session ON session.id = session_id"
-    " WHERE message.time_updated >= ? AND parent_id IS NULL"
+    " WHERE message.time_updated >= ?"
     " ORDER BY session.id, message.time_created, message.id"
 )
 
 
-def read_opencode(file: str, bookmark: Bookmark) -> Iterator[Turn | Remark]:
+def read_opencode(
+    file: str, bookmark: Bookmark, *, evidence: bool = False
+) -> Iterator[Turn | Evidence | Remark]:
     """The bookmark's offset is the time of the latest change that was read."""
     try:
         with closing(sqlite3.connect(f"{Path(file).as_uri()}?mode=ro", uri=True)) as database:
-            yield from _turns(file, database, bookmark)
+            yield from _turns(file, database, bookmark, evidence)
     except sqlite3.Error as error:
         yield Remark(path=file, reason=f"It cannot be read as opencode's database: {error}.")
 
 
-def _turns(file: str, database: sqlite3.Connection, bookmark: Bookmark) -> Iterator[Turn | Remark]:
+def _turns(
+    file: str, database: sqlite3.Connection, bookmark: Bookmark, evidence: bool
+) -> Iterator[Turn | Evidence | Remark]:
     latest = bookmark.offset
     rows = database.execute(_MESSAGES, (latest - _OVERLAP_MILLISECONDS,))
-    for id, session, cwd, created, updated, data in rows:
+    for id, session, cwd, created, updated, data, parent in rows:
         if isinstance(message := parsed(str(data)), str):
             yield Remark(path=f"{file}#{session}", reason=message)
             continue
@@ -44,8 +49,9 @@ def _turns(file: str, database: sqlite3.Connection, bookmark: Bookmark) -> Itera
         is_under_way = at(message, "time", "created") and not at(message, "time", "completed")
         if role != "user" and (message.get("summary") is True or (is_under_way and is_recent)):
             continue
-        reading, latest = Reading(file, Bookmark()), max(latest, updated)
-        reading.in_session(f"opencode session {session}", cwd)
+        latest = max(latest, updated)
+        reading = Reading(file, Bookmark(delegated=parent is not None), evidence=evidence)
+        reading.in_session(f"opencode session {parent or session}", cwd)
         reading.at_row("opencode", created, id)
         reading.locator = f"#{session}"
         for (text,) in database.execute(
@@ -55,7 +61,7 @@ def _turns(file: str, database: sqlite3.Connection, bookmark: Bookmark) -> Itera
                 yield Remark(path=f"{file}#{session}", reason=part)
             else:
                 _read_part(part, role == "user", reading)
-        yield from reading.turns
+                yield from reading.found_in(part)
     bookmark.offset = latest
 
 
@@ -65,5 +71,6 @@ def _read_part(part: dict[str, Any], is_user_s: bool, reading: Reading) -> None:
     elif part.get("type") == "tool":
         id, state = part.get("callID"), part.get("state")
         reading.call(id, part.get("tool"), at(state, "input"))
+        reading.output(id, at(state, "output"))
         if at(state, "status") == "error" or at(state, "metadata", "exit"):
             reading.failure(id, at(state, "error") or at(state, "output"))

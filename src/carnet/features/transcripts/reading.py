@@ -1,14 +1,21 @@
 """What every client's reader shares: making turns, and knowing how far it has come."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from carnet.domain.memory import time_of
+from carnet.domain.private import without_private
 from carnet.domain.text import digest, one_line
 from carnet.domain.tool_calls import files_and_command
-from carnet.domain.turns import FAILED, RAN, REMEMBERED, Kind, Turn
+from carnet.domain.turns import FAILED, RAN, REMEMBERED, Evidence, Kind, Turn
+from carnet.features.transcripts.evidence import (
+    asks_for_credentials,
+    readable_texts,
+    without_line_numbers,
+)
 from carnet.features.transcripts.injected import UNSPACED_ASCII, head, typed_text
 from carnet.features.transcripts.records import at, string
 
@@ -38,10 +45,13 @@ class Bookmark:
     line: int = 0
     check: str = ""
     """A digest of what comes before the offset, by which a rewritten file is known."""
+    opening: str = ""
+    """A digest of the first line, by which a copy of a transcript that has no id is found."""
     client: str = ""
     session: str = ""
     session_id: str = ""
     cwd: str = ""
+    remote: str = ""
     delegated: bool = False
     """In a subagent's transcript the "user" is another agent."""
     has_skipped: bool = False
@@ -50,19 +60,34 @@ class Bookmark:
     """If something was left out by the user's settings: a digest of those."""
     recent: list[str] = field(default_factory=list)
     """Clients record some things twice."""
+    credential_calls: list[str] = field(default_factory=list)
+    """Digests of the ids of the latest calls whose output is likely to hold credentials."""
 
 
 class Reading:
     """A client's reader is given one row at a time, and tells this what it found there."""
 
-    def __init__(self, file: str, bookmark: Bookmark) -> None:
+    def __init__(self, file: str, bookmark: Bookmark, *, evidence: bool = False) -> None:
         self.file, self.bookmark = file, bookmark
+        self._wants_evidence = evidence
+        self._credentials: list[str] = []
         self.locator = ""
         self.turns: list[Turn] = []
         self._time: object = None
         self._id = ""
         self._calls: dict[str, str | None] = {}
         """By id. None for Carnet's reads, whose errors teach nothing."""
+
+    def found_in(self, row: object) -> Iterator[Turn | Evidence]:
+        """The turns that a row gave, and if evidence is wanted, all the other text in it."""
+        turns, credentials, self.turns, self._credentials = self.turns, self._credentials, [], []
+        yield from turns
+        if self._wants_evidence:
+            session, stored = self._session(), {turn.text for turn in turns}
+            yield from (Evidence(text, session, is_credentials=True) for text in credentials)
+            for text in dict.fromkeys(readable_texts(row)):
+                if text not in stored:
+                    yield Evidence(text, session)
 
     def at_row(self, client: str, time: object, id: object = None) -> None:
         self.bookmark.client, self._time, self._id = client, time, string(id)
@@ -80,10 +105,10 @@ class Reading:
         return is_new
 
     def user(self, content: object) -> None:
-        self._say("user", "\n\n".join(filter(None, map(typed_text, texts_of(content)))))
+        self._say("user", typed_text(*texts_of(content)))
 
     def assistant(self, content: object) -> None:
-        self._say("assistant", "\n\n".join(texts_of(content)).strip())
+        self._say("assistant", without_private("\n\n".join(texts_of(content))).strip())
 
     def call(self, id: object, tool: object, arguments: object) -> None:
         tool = string(tool)
@@ -93,11 +118,23 @@ class Reading:
                 self._add("tool", REMEMBERED)
             return
         files, command = files_and_command(tool, arguments)
+        command = command and without_private(command)
         # What follows `<<` is a file's contents.
         line = RAN + one_line(head(command.partition("<<")[0], _COMMAND_CHARS)) if command else ""
         if line := line or (head(f"{tool} {' '.join(files)}", _COMMAND_CHARS) if files else ""):
             self._add("tool", line)
         self._calls[string(id)] = line or tool[:80]
+        if asks_for_credentials(line):
+            calls = self.bookmark.credential_calls
+            calls[:] = [*calls[-_RECENT:], digest(string(id))]
+
+    def output(self, id: object, output: object, command: str = "") -> None:
+        """Note a tool's output as credentials, if its call or its `command` asked for those."""
+        is_asked = digest(string(id)) in self.bookmark.credential_calls
+        if self._wants_evidence and (is_asked or asks_for_credentials(command)):
+            text = _AFTERWORD.split(without_line_numbers("\n".join(texts_of(output))))[0]
+            lines = (line for line in text.split("\n") if not _FRAME.match(line))
+            self._credentials.append("\n".join(line.removeprefix("Output: ") for line in lines))
 
     def failure(self, id: object, output: object) -> None:
         """The call is left out if an earlier reading took it."""
@@ -117,14 +154,18 @@ class Reading:
         bookmark = self.bookmark
         if bookmark.delegated:
             return
-        if not bookmark.session:
+        if not self._session():
             # An id that may not be unique needs the opening too.
-            is_unique = len(bookmark.session_id) >= _UNIQUE_ID_CHARS
-            opening = "" if is_unique else f"{bookmark.cwd} {self._time} {text}"
             name = bookmark.session_id or self.file.replace("\\", "/").rpartition("/")[2]
-            bookmark.session = digest(f"{name} {opening}")
-        where = bookmark.cwd, bookmark.client, bookmark.session, self._id
+            bookmark.session = digest(f"{name} {bookmark.cwd} {self._time} {text}")
+        where = bookmark.cwd, bookmark.client, bookmark.session, self._id, bookmark.remote
         self.turns.append(Turn(kind, text, self.file, self.locator, _time(self._time), *where))
+
+    def _session(self) -> str:
+        bookmark = self.bookmark
+        if not bookmark.session and len(bookmark.session_id) >= _UNIQUE_ID_CHARS:
+            bookmark.session = digest(f"{bookmark.session_id} ")
+        return bookmark.session
 
 
 def texts_of(content: object) -> list[str]:
@@ -140,6 +181,7 @@ def texts_of(content: object) -> list[str]:
 
 def _error_head(output: str) -> str:
     """From the first line that reads as an error, since a build prints much before it fails."""
+    output = without_private(output)
     output = output if len(output) < 8000 else output[:4000].rpartition("\n")[0] + output[-4000:]
     output = re.sub(r"\x1b\[[\d;]*m|</?tool_use_error>", "", _AFTERWORD.split(output)[0])
     first = _ERROR_LINE.search(output.lower())

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from carnet.domain.tool_calls import texts_in, unwrapped
+from carnet.features.projects.repository import remote_identity
 from carnet.features.transcripts.folders import cursor_folder, gemini_folder
 from carnet.features.transcripts.reading import Reading, texts_of
 from carnet.features.transcripts.records import at, listed, string
@@ -13,22 +14,7 @@ Row = dict[str, Any]
 _NOT_SAID = ("isSidechain", "isMeta", "isCompactSummary", "isApiErrorMessage")
 _REFUSAL = "The user doesn't want to"
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:|Exit Code:) -?[1-9]", re.MULTILINE)
-_WORTH_SKIPPING = 1000
-_OPENING_BYTES = 600
-_CODEX_S_OUTPUT = re.compile(rb'"CommandExecution"|"function_call_output".*?exited with code 0\\n')
 _QUERY = re.compile(r"<user_query>(.*)</user_query>", re.DOTALL)
-
-
-def is_mere_output(line: bytes) -> bool:
-    """Whether it is a tool's success, as most of a transcript's bytes are, and need not be parsed.
-
-    Within a text, JSON escapes these quotation marks.
-    """
-    if len(line) < _WORTH_SKIPPING or not line.endswith((b"}", b"}\r")):
-        return False
-    if line.find(b'"tool_result"', 0, _OPENING_BYTES) > 0:
-        return b'"is_error":true' not in line and b'"is_error": true' not in line
-    return bool(_CODEX_S_OUTPUT.search(line, 0, _OPENING_BYTES))
 
 
 def read_row(row: Row, reading: Reading) -> None:
@@ -45,7 +31,8 @@ def read_row(row: Row, reading: Reading) -> None:
 
 
 def _claude_code(row: Row, reading: Reading) -> None:
-    if any(map(row.get, _NOT_SAID)):
+    # A subagent has its own file, whose outputs are evidence for the session that started it.
+    if any(map(row.get, _NOT_SAID)) and not reading.bookmark.delegated:
         return
     reading.at_row("claude-code", row.get("timestamp"), row.get("uuid"))
     reading.in_session(row.get("sessionId"), row.get("cwd"))
@@ -55,6 +42,7 @@ def _claude_code(row: Row, reading: Reading) -> None:
     elif kind == "user":
         results = [block for block in listed(content) if at(block, "type") == "tool_result"]
         for result in results:
+            reading.output(result.get("tool_use_id"), result.get("content"))
             if result.get("is_error"):
                 _claude_code_s_failure(result, reading)
         if not (results or row.get("toolUseResult")) and _is_human(row):
@@ -87,7 +75,7 @@ def _claude_code_s_failure(result: Row, reading: Reading) -> None:
 
 def _cursor(row: Row, reading: Reading) -> None:
     reading.at_row("cursor", row.get("timestamp"))
-    if not reading.bookmark.session:
+    if not (reading.bookmark.session or reading.bookmark.cwd):
         reading.in_session(None, cursor_folder(reading.file))
     content = at(row, "message", "content")
     if row.get("role") == "assistant":
@@ -107,9 +95,13 @@ def _codex(row: Row, reading: Reading) -> None:
             # A fork repeats the session that it came from, opening and all, and goes on with it.
             id = payload.get("forked_from_id") or reading.bookmark.session_id or payload.get("id")
             reading.in_session(id, payload.get("cwd"))
+            url = string(at(payload, "git", "repository_url"))
+            reading.bookmark.remote = remote_identity(url) or ""
             if at(payload, "source", "subagent") or payload.get("thread_source") == "subagent":
                 reading.bookmark.delegated = True
         case "turn_context", {"cwd": cwd}:
+            if cwd != reading.bookmark.cwd:
+                reading.bookmark.remote = ""
             reading.in_session(None, cwd)
         case "response_item", {"role": "user" | "assistant" as role, "content": content}:
             kinds = at(payload, "internal_chat_message_metadata_passthrough", "content_item_kinds")
@@ -121,6 +113,9 @@ def _codex(row: Row, reading: Reading) -> None:
             _codex_message(kind, content, reading)
         case "event_msg", {"item": {"type": "UserMessage" | "AgentMessage" as kind} as item}:
             _codex_message(kind, item.get("content"), reading)
+        case "event_msg", {"item": {"type": "CommandExecution"} as item}:
+            command = " ".join(texts_of(item.get("command")))
+            reading.output(item.get("id"), item.get("aggregated_output"), command)
         case "response_item", {"type": "function_call" | "custom_tool_call" | "local_shell_call"}:
             tool = string(payload.get("namespace")) + string(payload.get("name"))
             arguments = payload.get("arguments") or payload.get("input") or payload.get("action")
@@ -128,6 +123,7 @@ def _codex(row: Row, reading: Reading) -> None:
         case "response_item", {"output": output}:
             result = unwrapped(output) if string(output).startswith('{"output"') else output
             text = "\n".join(texts_of(at(result, "output") or result))
+            reading.output(payload.get("call_id"), text)
             if at(result, "metadata", "exit_code") or _EXIT.search(text[:200]):
                 reading.failure(payload.get("call_id"), text)
 
@@ -160,6 +156,8 @@ def _copilot(row: Row, reading: Reading) -> None:
             reading.failure(data.get("toolCallId"), at(data, "error", "message"))
         case "tool.execution_complete" if at(data, "shellExecution", "exitCode"):
             reading.failure(data.get("toolCallId"), at(data, "result", "content"))
+        case "tool.execution_complete":
+            reading.output(data.get("toolCallId"), at(data, "result", "content"))
 
 
 def gemini(row: Row, reading: Reading) -> None:
@@ -182,5 +180,6 @@ def gemini(row: Row, reading: Reading) -> None:
                     at(r, "functionResponse", "response") for r in listed(call.get("result"))
                 ]
                 output = "\n".join(texts_in(responses))
+                reading.output(call_id, output)
                 if status == "error" or (at(call, "args", "command") and _EXIT.search(output)):
                     reading.failure(call_id, output)

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,9 +11,9 @@ from carnet.errors import CarnetError
 from carnet.storage.config import Home
 from carnet.storage.locks import Lock
 
-VERSION = 1
+VERSION = 2
 
-_SCHEMA = f"""
+_TO_VERSION_1 = """
 PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 -- `epoch` changes whenever something is deleted, so that what processes hold in memory is dropped.
@@ -65,7 +66,48 @@ CREATE TABLE IF NOT EXISTS statements (
     n INTEGER PRIMARY KEY, passage INTEGER NOT NULL, text TEXT NOT NULL, type TEXT NOT NULL,
     vector BLOB
 );
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+
+_TO_VERSION_2 = """
+BEGIN IMMEDIATE;
+-- For the fingerprints of secrets.
+ALTER TABLE totals ADD salt BLOB;
+-- A digest of the purges and the stored secrets that have been erased here.
+ALTER TABLE totals ADD scrubbed_for TEXT NOT NULL DEFAULT '';
+-- Set until erased text has also left the free pages and the write-ahead log.
+ALTER TABLE totals ADD has_remnants INTEGER NOT NULL DEFAULT 0;
+-- Set until what version 1 stored has been screened by today's rules.
+ALTER TABLE totals ADD is_unscreened INTEGER NOT NULL DEFAULT 0;
+-- The last reading of the clock that was believed, and the first since then that was not.
+ALTER TABLE totals ADD clock REAL;
+ALTER TABLE totals ADD leap REAL;
+UPDATE totals SET salt = randomblob(16), is_unscreened = passages > 0, clock = min(
+    {now}, coalesce((SELECT max(max(ended, added)) FROM conversations), {now})
+);
+
+-- Version 1 did not look for secrets in tools' output.
+ALTER TABLE files ADD is_unscreened INTEGER NOT NULL DEFAULT 0;
+UPDATE files SET is_unscreened = 1;
+-- Set when one of its conversations was dropped for age or size.
+ALTER TABLE files ADD has_dropped INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE places ADD root TEXT NOT NULL DEFAULT '';
+-- A digest of the exclusions under which the rest of it stays out.
+ALTER TABLE conversations ADD excluded_by TEXT NOT NULL DEFAULT '';
+-- Null for a turn that may never be taken in again.
+ALTER TABLE taken ADD conversation INTEGER;
+
+-- The places that a conversation has been in or has named.
+CREATE TABLE visits (
+    conversation INTEGER, place INTEGER, PRIMARY KEY (conversation, place)
+) WITHOUT ROWID;
+-- Salted hashes of the values that were shown to be secret. Conversation 0 stands for all.
+CREATE TABLE secrets (
+    conversation INTEGER, anchor INTEGER, length INTEGER, digest BLOB,
+    PRIMARY KEY (conversation, digest)
+) WITHOUT ROWID;
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -148,10 +190,9 @@ class Archive:
             if version > VERSION:
                 message = f"A newer Carnet wrote {self.path}. Upgrade this one to use it."
                 raise CarnetError("storage", message)
-            if not version:
+            if version < VERSION:
                 with self.writers.held():
-                    connection.execute("PRAGMA page_size = 16384")
-                    connection.executescript(_SCHEMA)
+                    _migrate(connection)
         except BaseException:
             connection.close()
             raise
@@ -177,3 +218,12 @@ class Archive:
             else "Check its folder's permissions and the free space, then try again."
         )
         return CarnetError("storage", f"Cannot use the archive of conversations: {error}. {remedy}")
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    # Read again, since another process may have migrated it while this one waited for the lock.
+    [(version,)] = connection.execute("PRAGMA user_version")
+    if not version:
+        connection.execute("PRAGMA page_size = 16384")
+    for script in (_TO_VERSION_1, _TO_VERSION_2.format(now=time.time()))[version:]:
+        connection.executescript(script)

@@ -65,11 +65,12 @@ def embed_for(
             if archive.value("SELECT model FROM totals") != embedder.identity:
                 return False
             for n, place, conversation, said_at, text in rows:
-                # Another process may have embedded it meanwhile, or erased it.
+                # Another process may have embedded it meanwhile, or erased, redacted or moved it.
                 claim = (
-                    "DELETE FROM unembedded WHERE is_user_s IN (0, 1) AND passage = ? RETURNING 1"
+                    "DELETE FROM unembedded WHERE is_user_s IN (0, 1) AND passage ="
+                    " (SELECT n FROM passages WHERE n = ? AND place = ? AND text = ?) RETURNING 1"
                 )
-                if archive.rows(claim, (n,)):
+                if archive.rows(claim, (n, place, text)):
                     _, vector, signs = embeddings[text]
                     sql = "INSERT INTO vectors VALUES (NULL, ?, ?) RETURNING n"
                     drawn = sketch(n, place, conversation, said_at, vector)

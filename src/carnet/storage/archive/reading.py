@@ -31,6 +31,8 @@ class Place(NamedTuple):
     """The project's folder in a vault, which it may not have been given yet."""
     name: str = ""
     aliases: frozenset[str] = frozenset()
+    root: str = ""
+    """The repository's main work tree, or a plain folder itself. Empty if it was never seen."""
 
 
 class Talk(NamedTuple):
@@ -63,6 +65,11 @@ class Said(NamedTuple):
     def id(self) -> str:
         return passage_id(self.conversation, self.position)
 
+    @property
+    def cited_at(self) -> str:
+        """What follows the file's name in a source. An export has one locator for all its turns."""
+        return self.locator if self.locator.startswith(":") else f"{self.locator}:{self.turn}"
+
 
 @dataclass(frozen=True)
 class Reach:
@@ -71,6 +78,8 @@ class Reach:
     places: Collection[int] | None = None
     span: Span = Span()  # noqa: RUF009
     conversations: Collection[int] | None = None
+    hidden: Collection[int] = ()
+    """Conversations to leave out."""
 
     def condition(self, number: str, first: str, last: str) -> tuple[str, list[object]]:
         """As SQL, given the columns for a conversation's number and for the row's times."""
@@ -79,14 +88,24 @@ class Reach:
             if wanted is not None:
                 sql.append(f"+{column} {AMONG}")
                 parameters.append(json.dumps(list(wanted)))
+        if self.hidden:
+            sql.append(f"+{number} NOT {AMONG}")
+            parameters.append(json.dumps(list(self.hidden)))
         return " AND ".join(sql), parameters
 
 
-def places(archive: Archive) -> dict[int, Place]:
+def places(archive: Archive, only: int | None = None) -> dict[int, Place]:
+    rows = archive.rows("SELECT * FROM places WHERE n = coalesce(?, n) ORDER BY n", (only,))
     return {
-        n: Place(folder, project, name, frozenset(aliases.split("\n")) - {""})
-        for n, folder, project, name, aliases in archive.rows("SELECT * FROM places")
+        n: Place(folder, project, name, frozenset(aliases.split("\n")) - {""}, root)
+        for n, folder, project, name, aliases, root in rows
     }
+
+
+def visitors(archive: Archive, numbers: Iterable[int]) -> set[int]:
+    """The conversations that have been in one of these places, or have named it."""
+    sql = f"SELECT conversation FROM visits WHERE place {AMONG}"
+    return {n for (n,) in archive.rows(sql, (json.dumps(list(numbers)),))}
 
 
 def talks(archive: Archive, reach: Reach, limit: int = -1, start: int = 0) -> list[Talk]:
@@ -138,12 +157,6 @@ def last_reply(archive: Archive, said: Said) -> Said | None:
     return found[0] if found else None
 
 
-def mentions(archive: Archive, conversation: str, text: str) -> bool:
-    own = "conversation = (SELECT n FROM conversations WHERE id = ?)"
-    sql = f"SELECT 1 FROM passages WHERE {own} AND instr(text, ?) LIMIT 1"
-    return bool(archive.rows(sql, (conversation, text)))
-
-
 def numbered(archive: Archive, numbers: Iterable[int]) -> list[Said]:
     return where(archive, f"p.n {AMONG}", (json.dumps(list(numbers)),))
 
@@ -152,7 +165,10 @@ def where(archive: Archive, condition: str, parameters: Sequence[object]) -> lis
     return [Said(*row) for row in archive.rows(f"{_PASSAGES} WHERE {condition}", parameters)]
 
 
+def by_turn(passages: Iterable[Said]) -> list[list[Said]]:
+    return [list(own) for _, own in groupby(passages, lambda p: (p.conversation, p.turn))]
+
+
 def whole_turns(passages: Iterable[Said]) -> list[Said]:
     """Each as its first passage, with the text of all of them."""
-    turns = (list(own) for _, own in groupby(passages, lambda p: (p.conversation, p.turn)))
-    return [turn[0]._replace(text="".join(p.text for p in turn)) for turn in turns]
+    return [turn[0]._replace(text="".join(p.text for p in turn)) for turn in by_turn(passages)]

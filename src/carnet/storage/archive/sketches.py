@@ -20,6 +20,11 @@ def sketch(passage: int, place: int, conversation: int, time: float, vector: byt
     return _LABEL.pack(passage, place, conversation, int(time)) + _bits(vector).tobytes()
 
 
+def moved(drawn: bytes, place: int) -> bytes:
+    passage, _, conversation, time = _LABEL.unpack_from(drawn)
+    return _LABEL.pack(passage, place, conversation, time) + drawn[_LABEL.size :]
+
+
 class Sketches:
     """Safe to share between threads. It follows the archive by appending."""
 
@@ -83,6 +88,8 @@ def _inside(labels: NDArray[np.int64], reach: Reach) -> NDArray[np.intp] | None:
     for column, wanted in ((_PLACE, reach.places), (_CONVERSATION, reach.conversations)):
         if wanted is not None:
             masks.append(np.isin(labels[column], np.array(list(wanted), np.int64), kind="table"))
+    if reach.hidden:
+        masks.append(~np.isin(labels[_CONVERSATION], np.array(list(reach.hidden), np.int64)))
     return np.flatnonzero(np.logical_and.reduce(masks)) if masks else None
 
 
