@@ -138,3 +138,11 @@ def test_what_is_wholly_private_is_skipped(memory, tmp_path):
     files.append(write_lines(tmp_path / "a.jsonl", [{"text": hidden}, {"memory": hidden}]))
     assert [len(memory.import_path(file).skipped) for file in files] == [1, 2]
     assert texts(memory.list()) == []
+
+
+def test_private_text_in_a_vault_s_own_file_is_not_exported(memory, vault, tmp_path):
+    memory.remember("A fact")
+    write(vault / "typed.md", SAID)
+    for name in ("out.jsonl", "bundle"):
+        memory.export(tmp_path / "out" / name)
+    assert b"zanzibar" not in all_bytes(tmp_path / "out").lower()

@@ -8,7 +8,6 @@ from carnet.domain.facts import fact_key
 from carnet.domain.frontmatter import Fields
 from carnet.domain.memory import Memory
 from carnet.domain.results import Remark
-from carnet.domain.secrets import refuse_secret
 from carnet.domain.text import masked
 from carnet.errors import CarnetError
 from carnet.features.importers.authority import protection_from_files
@@ -46,7 +45,6 @@ class Batch:
     ) -> None:
         """Queue a memory as `check` leaves it, unless one beside it says the same."""
         self.refuse_purged(new)
-        refuse_secret(frontmatter.render(new.fields, ""), "note")
         new = screened(caller, new)
         if always or not (copy := self.copy_of(caller, new)):
             new = check(new)
@@ -71,7 +69,7 @@ class Batch:
     def queue(self, changes: list[Change], outcome: str, new: Memory | None = None) -> None:
         for change in changes:
             # The store would refuse the whole batch for it.
-            refuse_secret(f"{change.text}\n{change.path}", "note", stored=True)
+            self.caller.store.screen(change, "note")
             # Added fields can take frontmatter past its limits, and the memory would be unreadable.
             if change.text and len(change.text) > frontmatter.MAX_VALUES:
                 frontmatter.parse(change.text)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from carnet.domain.memory import as_list
-from carnet.domain.private import LEFT_OUT
+from carnet.domain.private import LEFT_OUT, has_private
 from carnet.domain.structured import load_json
 from carnet.domain.text import MAX_FILE_BYTES, decode, digest
 from carnet.errors import CarnetError
-from carnet.features.importers.note import Note, Notice, Skip, public
+from carnet.features.importers.note import Note, Notice, Skip
 from carnet.features.importers.tools import exports
 from carnet.features.importers.whole import Whole, whole_files
 from carnet.features.remember.request import Request
@@ -51,6 +51,8 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
                 foreign.append((path, value))
                 continue
             given = _request(value)
+            if has_private(list(given.values())):
+                yield Notice(LEFT_OUT)
             if isinstance(given.get("carnet"), dict):
                 yield from whole_files(path, given)
                 continue
@@ -59,9 +61,7 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
             seen[content] += 1
             known = {name: _value(name, given[name]) for name in given if name in _OPTIONS}
             origin = f"{content}#{seen[content]}"
-            if (options := public(known)) != known:
-                yield Notice(LEFT_OUT)
-            yield Line(path, number, origin, options, sorted(given.keys() - known))
+            yield Line(path, number, origin, known, sorted(given.keys() - known))
         except CarnetError as error:
             yield Skip(path, error.message, is_foreign=not given and error.code != "too_large")
         except RecursionError:

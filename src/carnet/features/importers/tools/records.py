@@ -11,7 +11,7 @@ from carnet.domain.frontmatter import Fields, checked
 from carnet.domain.kinds import infer_type
 from carnet.domain.layout import TYPES
 from carnet.domain.memory import as_list, as_text, title_of
-from carnet.domain.private import LEFT_OUT, without_private
+from carnet.domain.private import LEFT_OUT, has_private
 from carnet.domain.text import MAX_FILE_BYTES, checked_text, clip
 from carnet.errors import CarnetError
 from carnet.features.importers.authority import IMPORTER
@@ -51,11 +51,9 @@ def record(
         with suppress(CarnetError):
             fields["forgotten"]["at"] = format_time(moment(deleted))
     try:
-        given = checked_text(text if isinstance(text, str) else "", limit=MAX_FILE_BYTES)
-        if not (body := without_private(given).strip()):
-            return Skip(path, "All of it is marked <private>.")
+        body = checked_text(text if isinstance(text, str) else "", limit=MAX_FILE_BYTES)
         whole = checked(fields)
-        if (body, fields := public(whole)) != (given, whole):
+        if (fields := public(whole)) != whole or has_private(text):
             warning = joined(warning, LEFT_OUT)
         fields["title"] = clip(as_text(fields.get("title")), 200) or title_of(body)
         fields = {"type": fields.get("type") or infer_type(body)} | fields
