@@ -337,3 +337,27 @@ def test_an_agent_restores_only_what_an_agent_forgot(person, names):
     other = seen_as(person, actor="agent/1")
     other.forget(names["own"])
     assert other.restore(names["own"]).status == "restored"
+
+
+@pytest.mark.parametrize(
+    "place", [{}, {"module": "api"}, {"scope": "global", "this_machine": True}]
+)
+def test_an_agent_cannot_override_a_person_s_rule_by_its_key(person, place):
+    person.remember("Never push to main", key="main", pin=True, scope="global")
+    assert (
+        seen_as(person, actor="agent/1").remember("Push", key="main", **place).status == "pending"
+    )
+    assert [(m.text, m.flags) for m in person.list().memories] == [("Never push to main", [])]
+
+
+def test_an_agent_cannot_override_a_person_s_rule_by_moving_its_own(person):
+    id = seen_as(person, actor="agent/1", project="blog").remember("Push", key="main").id
+    person.remember("Never push to main", key="main", pin=True)
+    assert seen_as(person, actor="agent/1").move(id, scope="project").status == "pending"
+
+
+def test_approving_an_agent_s_correction_keeps_the_pin_and_the_stop(person):
+    old = person.remember("Never push", command="git push", pin=True, stop=True).id
+    new = seen_as(person, actor="agent/1").remember("Push on Mondays only", replaces=old).id
+    person.approve(new)
+    assert [(m.id, m.pinned, m.stops) for m in person.list().memories] == [(new, True, True)]

@@ -13,6 +13,7 @@ from carnet.errors import CarnetError
 from carnet.features.lifecycle.forget import changed, find_all
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.lineage import history
+from carnet.features.remember.consolidate import key_holders, outranked
 from carnet.features.remember.placement import Placement
 from carnet.features.remember.screen import draft_fields, objection, protection
 from carnet.storage.saving import Change
@@ -77,7 +78,7 @@ def _move(
         m.path: placement.path(to_vault, to_scope, to_topic, m.title, m.id) for m in travellers
     }
     moved = replace(memory, vault=to_vault, path=paths[memory.path])
-    held = None if stays or memory.state != "current" else objection(caller, moved)
+    held = None if stays or memory.state != "current" else _objection(caller, moved)
     changes = _changes(store, travellers, paths, to_vault, held)
     store.save([*caller.project_changes(to_vault, to_scope), *changes], caller.actor)
     rivals = (old for id in memory.ids("overrides") for old in store.files.with_id(id))
@@ -87,6 +88,13 @@ def _move(
         if old.state == "current" and caller.same_scope(old.scope, to_scope)
     ]
     return changed(caller, "pending" if held else "moved", [moved], *filter(None, [held]), *notes)
+
+
+def _objection(caller: Caller, moved: Memory) -> str | None:
+    """Why the move has to wait for review: the policy, or a person's value of the same key."""
+    rivals = [*key_holders(caller, moved), *outranked(caller, moved)]
+    reasons = (protection(caller, rival) for rival in rivals if rival.is_human_verified)
+    return objection(caller, moved) or next(filter(None, reasons), None)
 
 
 def _changes(

@@ -58,7 +58,7 @@ def consolidate(
     exceptions = _needless_exceptions(caller, new, replaced, wider)
     standing = {m.id: m for m in replaced + holders + sides + exceptions if m.state == "current"}
     losers = [memory for memory in standing.values() if not copy or memory.id != copy.id]
-    vouched = [memory for memory in wider if memory.is_human_verified]
+    vouched = [m for m in [*wider, *outranked(caller, new)] if m.is_human_verified]
     protected = next(filter(None, (protection(caller, m) for m in losers + vouched)), None)
     if copy and protected and losers and not vouched:
         changes = [dispute(caller, memory, copy) for memory in losers]
@@ -88,6 +88,18 @@ def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[
     return [other for other in found if other.id != memory.id and caller.beside(memory, other)]
 
 
+def outranked(caller: Caller, new: Memory) -> list[Memory]:
+    """The other values of its key, in a wider scope or another vault, that it would come before."""
+    own, found = new.scope, []
+    there = replace(caller, project=caller.project_of(own.project) if own.project else None)
+    for old in caller.store.files.with_key(new.key, "current") if new.key else []:
+        is_wider = f"{own.module}/".startswith(f"{old.scope.module}/") or not old.scope.module
+        is_other = not caller.beside(new, old) and fingerprint(old.content) != fingerprint(new.body)
+        if is_wider and is_other and old.id != new.id and there.visibility().sees(old):
+            found.append(old)
+    return found
+
+
 def creation(caller: Caller, memory: Memory, verb: str = "Creation") -> list[Change]:
     text = frontmatter.render(memory.fields, memory.body)
     return [
@@ -103,6 +115,10 @@ def supersession(
     if losers:
         ids = [*winner.ids("supersedes"), *(memory.id for memory in losers)]
         fields = {"supersedes": list(dict.fromkeys(ids))} | fields
+    if caller.is_human:
+        # A person who approves a replacement keeps the pin or the stop that they had set.
+        marks = [name for name in ("pinned", "stop") if any(m.is_on(name) for m in losers)]
+        fields = dict.fromkeys(marks, True) | fields
     return [caller.store.revision(winner, verb, fields), *retirements(caller, losers)]
 
 
