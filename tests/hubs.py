@@ -129,6 +129,9 @@ class Person:
         made = self.ok("POST", "/v1/tokens", {"name": name, **limits})
         return Person(self.url, made["token"], self.name)
 
+    def machine(self, name="laptop"):
+        return self.with_token(name, invoke=True, push=True)
+
     def revoke(self, name):
         for token in self.ok("GET", "/v1/tokens")["tokens"]:
             if token["name"] == name:

@@ -296,7 +296,9 @@ def test_no_page_has_a_serious_fault_of_accessibility(page, home, memory):
     talk = memory.conversations(all_projects=True).conversations[0].id
     handoff = memory.handoffs(all_projects=True).handoffs[0].id
     paths = "/ /new /explore /explore?q=zzz /preview?q=logs /review /review?kind=pending /handoffs"
-    paths += " /preview /conversations /conversations?q=hello /capabilities /artifacts /audit"
+    paths += (
+        " /deleted /preview /conversations /conversations?q=hello /capabilities /artifacts /audit"
+    )
     paths += f" /memory/{ids.corrected}?done=saved&change=abcd /artifacts/{ids.artifact}"
     paths += f" /conversations/{talk}?at=0 /handoffs/{handoff} /settings"
     assert [path for path in paths.split() if not page.request.get(in_session(page, path)).ok] == []

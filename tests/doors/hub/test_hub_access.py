@@ -52,7 +52,7 @@ def world(hub, owner, team, tracker, tmp_path):
         team=team,
         memory=owner.remember("The aardvark ships on Mondays.", vault=team),
         member=owner.invite(team, name="Zebulon").name,
-        token=owner.ok("GET", "/v1/tokens")["tokens"][0]["id"],
+        token=owner.ok("GET", "/v1/tokens")["tokens"][1]["id"],
         artifact=re.search(r"\b[0-9a-z]{12}\b", big.partition("rtifact")[2])[0],
         digest=digest,
     )
@@ -80,6 +80,7 @@ API = [
     ("POST /v1/teams/{team}/invites", None, (404, 403, 403, 201)),
     ("PUT /v1/teams/{team}/members/{user}", {"role": "reader"}, (404, 403, 403, 204)),
     ("DELETE /v1/teams/{team}/members/{user}", None, (404, 403, 403, 204)),
+    ("GET /v1/teams/{team}/may-purge?ids={memory}", None, (404, 403, 403, 200)),
     ("GET /v1/tokens", None, (200, 200, 200, 200)),
     ("POST /v1/tokens", {"name": "x", "vaults": ["{team}"]}, (404, 201, 201, 201)),
     ("GET /git/{vault}/info/refs?service=git-upload-pack", None, (404, 200, 200, 200)),
@@ -99,6 +100,8 @@ SEEN_BY_ALL = (
 )
 PAGES = [
     *((f"GET {path}?q=ships", None, (200, 200, 200, 200)) for path in SEEN_BY_ALL.split()),
+    ("GET /deleted", None, (200, 200, 200, 200)),
+    ("POST /deleted", {"id": "zzzzzzzzzzzz"}, (404, 404, 404, 404)),
     ("GET /new", None, (200, 200, 200, 200)),
     ("GET /artifacts", None, (200, 200, 200, 200)),
     ("GET /artifacts/{id}/download", None, (404, 404, 404, 200)),

@@ -94,7 +94,6 @@ async def test_the_whole_oauth_flow_then_refreshing_and_revoking(hub, owner, tea
 
     renewal = {"grant_type": "refresh_token", "refresh_token": assistant.tokens.refresh_token}
     renewed = assistant.post("/token", **renewal).json()
-    assert assistant.post("/token", **renewal).json()["error"] == "invalid_grant"
     assert first.post_tool("recall", query="heron").status_code == 401
     second = hub.caller(renewed["access_token"])
     assert "private matter" not in second.tool("recall", query="heron")

@@ -69,7 +69,7 @@ def test_the_hub_s_keeper_replaces_a_lost_token(hub, owner):
     assert token_names(owner) == ["account", "laptop", "account"]
     new = hub.caller(hub.folder.command("token", owner.name)["token"])
     statuses = [one.ask("GET", "/v1/me").status_code for one in (owner, spare, machine, new)]
-    assert statuses == [401, 401, 200, 200]
+    assert statuses == [401, 401, 401, 200]
     assert browser.get("/").status_code == 401
 
 

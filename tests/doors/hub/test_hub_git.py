@@ -139,7 +139,9 @@ def test_join_keeps_an_existing_remote_and_follows_a_change_of_role(
 
     owner.ok("PUT", f"/v1/teams/{team}/members/{joined['user']}", {"role": "writer"})
     second = owner.new_team()
-    again = cli.json("join", owner.invitation(second)["url"])
+    link = owner.invitation(second)["url"]
+    assert cli.json("join", link, input=b"", code=1)["error"]["code"] == "needs_token"
+    again = cli.json("join", link, input=joined["token"].encode())
     assert (again["user"], again["token"]) == (joined["user"], None)
     assert {v["name"]: v["read_only"] for v in again["vaults"]} == {team: False, second: False}
 

@@ -83,7 +83,7 @@ def company(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory, company):
-    with company.folder(tmp_path_factory.mktemp("hub"), "days = 30").served() as running:
+    with company.folder(tmp_path_factory.mktemp("hub")).served() as running:
         yield running
     assert "ERROR" not in running.folder.log.read_text()
 
@@ -114,7 +114,7 @@ def signed_on(hub, login, linking=None):
 
 
 def machine_of(hub, browser):
-    page = browser.post("/tokens", name="laptop", use="write").text
+    page = browser.post("/tokens", name="laptop", use="machine").text
     return hub.caller(re.search(r'id="once">(\w+)', page)[1])
 
 
@@ -152,6 +152,7 @@ class TestInABrowser:
         page.goto("/tokens")
         assert f"carnet join {hub.url}" in page.inner_text("main")
         page.get_by_label("Name of the machine").fill("laptop")
+        page.get_by_label("May").select_option("machine")
         press(page, "Create")
         joined = memory.join(hub.url, token=page.inner_text("#once"))
         assert (joined.ok, joined.user) == (True, "李明")

@@ -53,10 +53,12 @@ class Limits:
     invoke: bool = False
     account: bool = False
     """Whether it signs in to the dashboard, and manages teams and tokens."""
+    push: bool = False
+    """A push can name any author and skip review, so an agent's token cannot make one."""
 
 
-ACCOUNT = Limits(invoke=True, account=True)
-MACHINE = Limits(invoke=True)
+ACCOUNT = Limits(invoke=True, account=True, push=True)
+MACHINE = Limits(invoke=True, push=True)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Access:
     kind: Kind = "token"
     signed_on: float | None = None
     """When the sign-on provider last vouched for the user, if it ever has."""
+    credential_id: str = ""
+    """The parent of what this request makes: its token, or what signed its browser in."""
 
     @property
     def person(self) -> str:
@@ -111,6 +115,16 @@ class Access:
         if not self.may_write(place := self.place(name)):
             why = "You are a reader of it" if place.role == "reader" else "This token only reads"
             raise CarnetError("forbidden", f"The vault {place.name} was not changed. {why}.")
+        return place
+
+    def pushable(self, name: str) -> Place:
+        place = self.writable(name)
+        if not self.limits.push:
+            raise CarnetError(
+                "forbidden",
+                "This token is an agent's, which writes through /mcp and cannot push. "
+                "To sync, make a machine's token on the hub's Tokens page.",
+            )
         return place
 
     def team(self, name: str) -> Place:

@@ -30,19 +30,21 @@ def init(folder: Path, owner: str, *, url: str | None, database: str | None) -> 
 
 
 def account_token(folder: Path, name: str, *, new_user: bool, keep: bool) -> HubToken:
+    if new_user and keep:
+        raise CarnetError("invalid", "A new user has no tokens to keep. Leave out --keep.")
     with Hub(folder) as hub:
         if new_user:
             user, token = users.create(hub, name)
             return HubToken(user=user.name, token=token)
         access = users.named(hub, name)
-        identities.vouch_for(hub.database, access.user)
+        identities.vouch_for(hub, access)
         if keep:
             token = tokens.create(hub.database, access, "account", ACCOUNT)
             return HubToken(user=access.user.name, token=token)
         token = tokens.replace_all(hub.database, access)
     note = (
-        "Their other account tokens have ended, and their browsers are signed out. Machines and "
-        "assistants keep their tokens, which the Tokens page lists."
+        "Their other account tokens have ended, with the tokens, invitations, public links and "
+        "sign-on link that those made. Their browsers are signed out."
     )
     return HubToken(user=access.user.name, token=token, notes=[note])
 

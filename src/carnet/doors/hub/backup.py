@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import delete, insert, nulls_first, select
+from sqlalchemy import delete, insert, select, update
 
 from carnet.doors.hub.accounts.database import Database
-from carnet.doors.hub.accounts.schema import metadata, vaults
+from carnet.doors.hub.accounts.schema import metadata, tokens, vaults
 from carnet.doors.hub.hub import Hub
 from carnet.doors.hub.repository import MAIN
 from carnet.doors.hub.settings import configure, with_values
@@ -98,10 +98,12 @@ def _copy(source: Database, target: Database) -> list[str]:
     with source.snapshot() as reading, target.writing() as writing:
         for table in metadata.sorted_tables:
             writing.execute(delete(table))
-            # The log is numbered anew, and a session comes after the token that it is from.
-            columns = [column for column in table.c if column.name != "n"]
-            order = [table.c[name] for name in ("n", "parent_id") if name in table.c]
-            rows = reading.execute(select(*columns).order_by(*map(nulls_first, order)))
+            # The log is numbered anew, and a token gets its parent once that is sure to be there.
+            left_out = "parent_id" if table is tokens else "n"
+            columns = [column for column in table.c if column.name != left_out]
+            rows = reading.execute(select(*columns).order_by(*table.primary_key))
             for batch in rows.mappings().partitions(2000):
                 writing.execute(insert(table), list(map(dict, batch)))
+        for id, parent_id in reading.execute(select(tokens.c.id, tokens.c.parent_id)):
+            writing.execute(update(tokens).where(tokens.c.id == id).values(parent_id=parent_id))
         return list(reading.scalars(select(vaults.c.id)))

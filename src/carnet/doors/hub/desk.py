@@ -6,7 +6,7 @@ It has no other vault's index or files open, so no search or look-up can find an
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from carnet.domain.layout import PERSONAL
@@ -143,7 +143,7 @@ class Desk(Store):
         return self._access.wrote(handoff)
 
     def may_administer(self, vault: str) -> bool:
-        return self._access.place(vault).role == "owner"
+        return self._access.place(vault).role == "owner" and self._access.limits.account
 
     def check_destination(self, origin: str) -> None:
         # Anyone can approve a capability of their own vault, and so could aim the hub at its
@@ -159,6 +159,10 @@ class Desk(Store):
             earlier = self.files.with_id(change.id) if change.verb == "Handoff" else ()
             if any(m.vault == change.vault and not self.is_own(m) for m in earlier):
                 raise CarnetError("taken", "Someone else's packet has that id. Use a new one.")
+            if _leaves(change, changes) and not self.may_administer(change.vault):
+                raise CarnetError(
+                    "forbidden", f"Only an owner of {change.vault} can move a memory out of it."
+                )
         for place in places:
             if place.name not in self._changed:
                 room = self._hub.settings.vault_bytes
@@ -201,8 +205,21 @@ class Desk(Store):
         # A vault that loses a memory by a move comes last: a crash leaves a copy, never a loss.
         holders = {vault for _, vault in self.files.vaults_of([id for id, _ in self._written])}
         for name in sorted(self._changed, key=lambda name: name not in holders):
-            if not self._stores[name].publish(self._changed[name]):
+            store, before = self._stores[name], self._changed[name]
+            if not store.publish(before):
                 raise StartAgain
+            if name != PERSONAL and store.copy.at:
+                # The write stands, and without this record only an owner can purge it.
+                with suppress(CarnetError, OSError):
+                    contributions = store.copy.repository.contributions
+                    contributions.record(self._access.user.id, before, store.copy.at)
+
+
+def _leaves(change: Change, changes: Sequence[Change]) -> bool:
+    """Whether it is the half of a move that takes a memory out of a team's vault."""
+    if (change.verb, change.text) != ("Move", None) or change.vault == PERSONAL:
+        return False
+    return any(other.id == change.id and other.vault != change.vault for other in changes)
 
 
 def within(stores: Mapping[str, CopyStore], seconds: float) -> Iterator[tuple[CopyStore, float]]:

@@ -1,7 +1,7 @@
 """The pre-receive hook: git runs this while a push is still in quarantine.
 
-The arguments are the vault's kind and how many bytes it may hold. What is printed reaches the
-person who pushed.
+The arguments are the vault's kind and how many bytes it may hold. CARNET_WRITER names the user who
+pushes, unless they own the vault. What is printed reaches that person.
 """
 
 import os
@@ -78,7 +78,11 @@ def _check(kind: str, room: int) -> str | None:
             b"".join(os.fsencode(source) + b"\n" for source in sources)
         )
         used = real.size() + sum(file.stat().st_size for file in Path(sources[0]).rglob("*"))
-        return objection(trial.git, old, new, shared=kind != PERSONAL, room=room, used=used)
+        wanted, done = read_tombstones(trial.git, new), read_tombstones(trial.git, old)
+        writer = os.environ["CARNET_WRITER"] if wanted != done else ""
+        return (writer and real.contributions.objection(writer, old, wanted, done)) or objection(
+            trial.git, old, new, shared=kind != PERSONAL, room=room, used=used
+        )
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from carnet.domain.layout import SETTINGS, TOMBSTONES
+from carnet.doors.hub.contributions import Contributions
 from carnet.features.sync.rewrite import purged_versions, read_tombstones, rewrite
 from carnet.storage.config import Home, replace_file
 from carnet.storage.vault.files import new_settings
@@ -38,6 +39,7 @@ class Repository:
     def __init__(self, folder: Path) -> None:
         self.custodian = Custodian(folder)
         self.git = Git(folder / "repository.git")
+        self.contributions = Contributions(self.git, self.custodian.state)
         self._checked = self.git.folder / "checked-for-purges"
         self._blank = self.git.folder / "blank-at"
 

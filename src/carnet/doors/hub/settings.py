@@ -70,6 +70,11 @@ def with_values(config: bytes, **values: str | None) -> bytes:
 
 def configure(root: Path, **values: str | None) -> None:
     """Create the folder, and set those of the values that are given."""
+    database, overriding = values.get("database"), os.environ.get("CARNET_HUB_DATABASE")
+    if database and overriding and database != overriding:
+        raise CarnetError(
+            "invalid", "CARNET_HUB_DATABASE names another database than --database. Give only one."
+        )
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     file = root / "config.toml"
     # For its complaint, which names the file, if that is not TOML.

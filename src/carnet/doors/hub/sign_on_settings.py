@@ -16,6 +16,8 @@ _KEYS = (
     *("issuer", "client_id", "name", "domains", "scopes", "groups_claim", "verified_claim"),
     *("guests", "days", "teams"),
 )
+# The provider tells the hub nothing when someone leaves, so this is how long they keep access.
+_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class SignOn:
     verified_claim: str
     guests: bool
     """Whether an invitation can make an account for someone who has not signed on."""
-    days: int | None
+    days: int
     """For how long after a sign-on the person's tokens work."""
     teams: dict[str, dict[str, list[str]]]
     """For each team and role, the groups that give it."""
@@ -70,7 +72,7 @@ class SignOn:
             groups_claim=text("groups_claim", "groups"),
             verified_claim=text("verified_claim", "email_verified"),
             guests=settings.get("sign_on.guests", bool) is not False,
-            days=days,
+            days=days or _DAYS,
             teams=_teams(settings),
         )
 
@@ -91,7 +93,7 @@ class SignOn:
         }
 
     def has_lapsed(self, signed_on: float | None) -> bool:
-        return bool(self.days and signed_on and signed_on < time.time() - self.days * 86400)
+        return bool(signed_on and signed_on < time.time() - self.days * 86400)
 
 
 def _teams(settings: Settings) -> dict[str, dict[str, list[str]]]:

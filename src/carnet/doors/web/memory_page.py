@@ -9,11 +9,12 @@ from starlette.responses import Response
 from carnet.domain.layout import TYPES
 from carnet.domain.memory import title_of
 from carnet.domain.replies.parts import counted
-from carnet.domain.results import Changed, Remembered, Undone
-from carnet.domain.views import Choices, MemoryPage
+from carnet.domain.results import Changed, Listed, Remembered, Undone
+from carnet.domain.views import Choices, MemoryPage, Paging
 from carnet.doors.web.pages import PageRequest, onwards, page, status_of
 from carnet.errors import CarnetError
 
+_PAGE = 50
 _LABELS = ("title", "type", "tags", "paths", "commands")
 _NEW = ("text", *_LABELS, "project", "new_project", "module", "vault", "key", "pin")
 
@@ -123,6 +124,19 @@ def act_on_many(asked: PageRequest) -> Response:
         **{name: asked[name] for name in ("act", "tag", "vault")},
     )
     return asked.changed(asked.back("/explore"), _outcome(result), result.ids[0])
+
+
+@page("/deleted")
+def deleted(asked: PageRequest) -> Response:
+    every = asked.asking.get(Listed, "list", state="deleted", all_projects=True).memories
+    paging = Paging(start=asked.number("start") or 0, size=_PAGE, total=len(every))
+    return asked.show("deleted", memories=every[paging.start :][:_PAGE], paging=paging)
+
+
+@page("/deleted", "POST")
+def restore_deleted(asked: PageRequest) -> Response:
+    id = asked.asking.get(Changed, "restore", ids=[asked["id"]]).ids[0]
+    return asked.changed(f"/memory/{id}", "restored", id)
 
 
 @page("/undo", "POST")

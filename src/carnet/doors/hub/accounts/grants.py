@@ -3,12 +3,13 @@
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, cast
 
 from sqlalchemy import ColumnElement, Row, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
+from carnet.domain.ids import new_id
 from carnet.domain.layout import PERSONAL
 from carnet.doors.hub.access import Access, Limits, hashed
 from carnet.doors.hub.accounts import tokens, trail
@@ -22,6 +23,8 @@ TOKEN_SECONDS = 3600
 
 _CONSENT_SECONDS = 900
 _CODE_SECONDS = 300
+# Each refresh token of a grant begins like the one before it: `carnet_` and 16 digits.
+_FAMILY_CHARS = 23
 
 Json = dict[str, Any]
 
@@ -68,6 +71,7 @@ def answer(database: Database, access: Access, ticket: str, limits: Limits | Non
             connection.execute(delete(grants).where(waiting))
             return None
         values = {"hash": hashed(code), "user_id": access.user.id, "limits": asdict(limits)}
+        values["parent_id"] = access.credential_id
         granted = (
             update(grants).where(waiting).values(expires=time.time() + _CODE_SECONDS, **values)
         )
@@ -83,29 +87,45 @@ def granted(database: Database, code: str) -> Row[Any] | None:
 
 
 def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None:
-    """A token and a refresh token, for whoever brings the code first."""
-    refresh, spend = tokens.new_secret(), delete(grants).where(_open(code, granted=True))
+    """A token and a refresh token. A code that is brought twice ends what it first gave."""
+    refresh, id = tokens.new_secret(), new_id()
     with database.writing() as connection:
-        if not (row := connection.execute(spend.returning(grants)).first()):
+        found = select(grants).where(_open(code, granted=True)).with_for_update()
+        if not (row := connection.execute(found).first()):
             return None
-        more = {"client_id": row.client_id, **_renewal(refresh)}
-        return tokens.issue(connection, row.user_id, name, Limits(**row.limits), **more), refresh
+        # Once it is spent, a code's parent is the token that it gave.
+        gave = issued.c.id == row.parent_id, issued.c.client_id.is_not(None)
+        if connection.execute(delete(issued).where(*gave)).rowcount:
+            return None
+        more = {"id": id, "client_id": row.client_id, "parent_id": row.parent_id}
+        limits = Limits(**row.limits)
+        token = tokens.issue(connection, row.user_id, name, limits, **more, **_renewal(refresh))
+        connection.execute(update(grants).where(grants.c.hash == row.hash).values(parent_id=id))
+        return token, refresh
 
 
 def holder(database: Database, secret: str, *, refresh: bool) -> str | None:
-    """The id of the client that has this token."""
+    """The id of the client that has this token. A refresh token is known even once it is spent."""
     with database.reading() as connection:
         found = select(issued.c.client_id).where(_is(secret, refresh=refresh))
         return cast(str | None, connection.scalar(found))
 
 
 def renew(database: Database, old_refresh: str) -> tuple[str, str] | None:
-    """Both tokens are replaced, so a refresh token works once."""
-    token, refresh = tokens.new_secret(), tokens.new_secret()
-    renewed = update(issued).where(_is(old_refresh, refresh=True))
+    """Replace both tokens. A refresh token that comes again has been copied, so its grant ends."""
+    token = tokens.new_secret()
+    refresh = old_refresh[:_FAMILY_CHARS] + tokens.new_secret()[_FAMILY_CHARS:]
+    family = _is(old_refresh, refresh=True)
+    renewed = update(issued).where(family, issued.c.refresh_hash == hashed(old_refresh))
     with database.writing() as connection:
-        done = connection.execute(renewed.values(hash=hashed(token), **_renewal(refresh)))
-        return (token, refresh) if done.rowcount else None
+        if connection.execute(renewed.values(hash=hashed(token), **_renewal(refresh))).rowcount:
+            return token, refresh
+        ended = connection.execute(delete(issued).where(family).returning(issued)).first()
+    if ended and (access := tokens.access_of(database, ended.user_id, Limits())):
+        with database.writing() as connection:
+            by = replace(access, token_name=ended.name)
+            trail.note(connection, by, access.places[PERSONAL].id, "reuse token", ended.name)
+    return None
 
 
 def revoke(database: Database, secret: str) -> None:
@@ -116,12 +136,20 @@ def revoke(database: Database, secret: str) -> None:
 
 
 def _renewal(refresh: str) -> Json:
-    return {"refresh_hash": hashed(refresh), "expires": time.time() + TOKEN_SECONDS}
+    return {
+        "refresh_hash": hashed(refresh),
+        "refresh_family": hashed(refresh[:_FAMILY_CHARS]),
+        "expires": time.time() + TOKEN_SECONDS,
+    }
 
 
 def _is(secret: str, *, refresh: bool) -> ColumnElement[bool]:
-    column = issued.c.refresh_hash if refresh else issued.c.hash
-    return (column == hashed(secret)) & (issued.c.expires > time.time() - REFRESH_SECONDS)
+    is_known = issued.c.hash == hashed(secret)
+    if refresh:
+        is_known = issued.c.refresh_family == hashed(secret[:_FAMILY_CHARS])
+        # A grant from database 4 gets its family when it is next renewed.
+        is_known |= issued.c.refresh_hash == hashed(secret)
+    return is_known & (issued.c.expires > time.time() - REFRESH_SECONDS)
 
 
 def _open(secret: str, *, granted: bool) -> ColumnElement[bool]:

@@ -22,7 +22,7 @@ from carnet.doors.hub.access import (
 )
 from carnet.doors.hub.accounts import teams, tokens, trail, users
 from carnet.doors.hub.accounts.repeats import make_once
-from carnet.doors.hub.accounts.schema import invitations, vaults
+from carnet.doors.hub.accounts.schema import identities, invitations, vaults
 from carnet.doors.hub.hub import Hub
 from carnet.errors import CarnetError
 
@@ -49,7 +49,10 @@ def create(hub: Hub, access: Access, team: str, role: str, digits: str = "") -> 
     def make(connection: Connection) -> None:
         if is_full:
             raise CarnetError("invalid", f"{MOST_OPEN} invitations are open. Withdraw one first.")
-        connection.execute(insert(invitations), row | {"role": role, "expires": expires})
+        connection.execute(
+            insert(invitations),
+            row | {"role": role, "expires": expires, "parent_id": access.credential_id},
+        )
         trail.note(connection, access, place.id, "invite", role)
 
     make_once(hub.database, invitations, code, make)
@@ -83,8 +86,8 @@ def redeem(
     secret: str = "",
 ) -> Welcome:
     """Without `access` it makes a user, and for a `machine` a second token that cannot sign in."""
-    if access and (access.limits.read_only or access.limits.vaults is not None):
-        raise CarnetError("forbidden", "A limited token cannot join a team.")
+    if access:
+        access.needs_account()
     if not access and hub.settings.sign_on and not hub.settings.sign_on.guests:
         raise CarnetError(
             "forbidden",
@@ -97,6 +100,9 @@ def redeem(
         spent = connection.execute(delete(invitations).where(*valid).returning(invitations)).first()
         if not spent:
             raise CarnetError("spent", "That invitation is used or has expired. Ask for a new one.")
+        signed_on = select(identities.c.signed_on).where(identities.c.user_id == spent.user_id)
+        if hub.settings.sign_on and hub.settings.sign_on.has_lapsed(connection.scalar(signed_on)):
+            raise CarnetError("forbidden", "Whoever invited you has to sign in again first.")
         user = access.user if access else users.add(hub, connection, display)
         token = None if access else tokens.issue(connection, user.id, "account", ACCOUNT, secret)
         name = connection.scalar(select(vaults.c.team).where(vaults.c.id == spent.vault_id))
@@ -109,11 +115,11 @@ def redeem(
 def _give_role(connection: Connection, access: Access, team: Place) -> None:
     """A member gets it only if it is higher than the one that they have."""
     user = access.user
-    held = next((m.role for m in teams.members_of(connection, team) if m.user == user), None)
+    held = next((m for m in teams.members_of(connection, team) if m.user == user), None)
     if not held:
         teams.add_member(connection, team.id, user.id, team.role)
-    elif ROLES.index(team.role) > ROLES.index(held):
-        teams.set_membership(connection, team.id, user.id, team.role)
+    elif ROLES.index(team.role) > ROLES.index(held.role):
+        teams.set_membership(connection, team.id, user.id, team.role, group_role=held.group_role)
     else:
         return
     trail.note(connection, access, team.id, "join", team.role)

@@ -23,6 +23,7 @@ class Publication:
     version: str
     user_id: str
     published: float
+    parent_id: str
 
     def is_of(self, packet: dict[str, Any]) -> bool:
         """What is pushed later under the same id is not what someone chose to make public."""
@@ -33,10 +34,19 @@ def publish(
     database: Database, access: Access, place: Place, file_id: str, packet: dict[str, Any]
 ) -> Publication:
     """Doing it again keeps the link."""
+    access.needs_account()
     which = _of(place, file_id)
     with database.locked(["publications"]), database.writing() as connection:
         code = earlier.code if (earlier := _first(connection, which)) else secrets.token_hex(16)
-        new = Publication(place.id, file_id, code, _version(packet), access.user.id, time.time())
+        new = Publication(
+            place.id,
+            file_id,
+            code,
+            _version(packet),
+            access.user.id,
+            time.time(),
+            access.credential_id,
+        )
         connection.execute(delete(publications).where(which))
         connection.execute(insert(publications), vars(new))
         trail.note(connection, access, place.id, "publish", file_id)

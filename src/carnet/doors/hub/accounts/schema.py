@@ -6,7 +6,6 @@ Times are seconds since 1970. Tokens, invitations and authorisation codes are ke
 from sqlalchemy import (
     JSON,
     BigInteger,
-    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -16,7 +15,6 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
-    false,
 )
 
 metadata = MetaData()
@@ -43,6 +41,7 @@ identities = Table(
     Column("subject", Text, nullable=False),
     Column("email", Text, nullable=False),
     Column("signed_on", Double, nullable=False),
+    Column("parent_id", Text, _of("tokens")),
     UniqueConstraint("issuer", "subject", name="one_account_each"),
 )
 
@@ -62,7 +61,8 @@ members = Table(
     Column("vault_id", Text, _of("vaults"), primary_key=True, index=True),
     Column("role", Text, nullable=False),
     Column("joined", Double, nullable=False),
-    Column("by_group", Boolean, nullable=False, server_default=false()),
+    # What the sign-on provider's groups give, if they give this team. `role` may be higher.
+    Column("group_role", Text),
 )
 
 clients = Table(
@@ -73,7 +73,7 @@ clients = Table(
     Column("created", Double, nullable=False),
 )
 
-# A browser's session expires and has no client. If a token signed it in, it ends with that parent.
+# A browser's session expires and has no client. `lineage.py` explains parents and stand-ins.
 tokens = Table(
     "tokens",
     metadata,
@@ -88,6 +88,8 @@ tokens = Table(
     Column("parent_id", Text, _of("tokens")),
     Column("client_id", Text, _of("clients")),
     Column("refresh_hash", Text, unique=True),
+    Column("refresh_family", Text, index=True),
+    Column("stands_for", Text),
 )
 
 invitations = Table(
@@ -99,6 +101,7 @@ invitations = Table(
     Column("user_id", Text, _of("users"), nullable=False),
     Column("role", Text, nullable=False),
     Column("expires", Double, nullable=False),
+    Column("parent_id", Text, _of("tokens")),
 )
 
 # An OAuth request that awaits consent, and then, with a user and a new hash, its code.
@@ -111,6 +114,7 @@ grants = Table(
     Column("user_id", Text, _of("users")),
     Column("limits", JSON),
     Column("expires", Double, nullable=False),
+    Column("parent_id", Text, _of("tokens")),
 )
 
 # Outlives the token or invitation, so that reloading the page which made it cannot bring it back.
@@ -131,6 +135,7 @@ publications = Table(
     Column("version", Text, nullable=False),
     Column("user_id", Text, _of("users"), nullable=False),
     Column("published", Double, nullable=False),
+    Column("parent_id", Text, _of("tokens")),
 )
 
 events = Table(

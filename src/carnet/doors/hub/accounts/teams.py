@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from carnet.domain.ids import new_id
 from carnet.domain.layout import PERSONAL
 from carnet.domain.text import folded
-from carnet.doors.hub.access import Access, Place, User, checked_role
+from carnet.doors.hub.access import ROLES, Access, Place, User, checked_role
 from carnet.doors.hub.accounts import trail
 from carnet.doors.hub.accounts.schema import events, invitations, members, users, vaults
 from carnet.doors.hub.hub import Hub, note_erasure
@@ -26,7 +26,8 @@ class Member:
     user: User
     role: str
     joined: float
-    by_group: bool
+    group_role: str | None
+    """What the sign-on provider's groups give. If they do, the membership ends with them."""
 
 
 def create(hub: Hub, access: Access, name: str) -> Place:
@@ -62,10 +63,10 @@ def remove(hub: Hub, access: Access, name: str) -> None:
 
 def members_of(connection: Connection, place: Place) -> list[Member]:
     """The earliest first."""
-    joined = select(users, members.c.role, members.c.joined, members.c.by_group).join(members)
+    joined = select(users, members.c.role, members.c.joined, members.c.group_role).join(members)
     rows = connection.execute(joined.where(members.c.vault_id == place.id).order_by("joined"))
     return [
-        Member(User(row.id, row.name, row.display), row.role, row.joined, row.by_group)
+        Member(User(row.id, row.name, row.display), row.role, row.joined, row.group_role)
         for row in rows
     ]
 
@@ -104,6 +105,14 @@ def leave(hub: Hub, access: Access, name: str) -> None:
         _change(hub, connection, access, place, access.user.id, None)
 
 
+def leave_groups(connection: Connection, access: Access) -> None:
+    """End the memberships that groups gave, once the provider no longer vouches for them."""
+    theirs = members.c.user_id == access.user.id, members.c.group_role.is_not(None)
+    for id in connection.scalars(select(members.c.vault_id).where(*theirs)).all():
+        set_membership(connection, id, access.user.id, None)
+        trail.note(connection, access, id, "leave by group", access.user.name)
+
+
 def add_vault(hub: Hub, connection: Connection, team: str | None) -> str:
     id = new_id()
     connection.execute(insert(vaults), {"id": id, "team": team, "created": time.time()})
@@ -119,14 +128,19 @@ def drop_vault(connection: Connection, id: str) -> None:
 
 
 def add_member(
-    connection: Connection, vault_id: str, user_id: str, role: str, *, by_group: bool = False
+    connection: Connection, vault_id: str, user_id: str, role: str, *, group_role: str | None = None
 ) -> None:
     row = {"vault_id": vault_id, "user_id": user_id, "role": role, "joined": time.time()}
-    connection.execute(insert(members), row | {"by_group": by_group})
+    connection.execute(insert(members), row | {"group_role": group_role})
 
 
 def set_membership(
-    connection: Connection, vault_id: str, user_id: str, role: str | None, *, by_group: bool = False
+    connection: Connection,
+    vault_id: str,
+    user_id: str,
+    role: str | None,
+    *,
+    group_role: str | None = None,
 ) -> None:
     """No role ends it."""
     if role != "owner":
@@ -135,7 +149,7 @@ def set_membership(
         connection.execute(delete(invitations).where(*theirs))
     row = members.c.vault_id == vault_id, members.c.user_id == user_id
     if role:
-        connection.execute(update(members).where(*row).values(role=role, by_group=by_group))
+        connection.execute(update(members).where(*row).values(role=role, group_role=group_role))
     else:
         connection.execute(delete(members).where(*row))
         note_erasure(connection)
@@ -156,13 +170,19 @@ def _change(
     hub: Hub, connection: Connection, access: Access, place: Place, who: str, role: str | None
 ) -> None:
     user = (found := member(connection, place, who)).user
-    if role and found.by_group and hub.settings.sign_on:
+    group_role = found.group_role if hub.settings.sign_on else None
+    # An owner can take back what an invitation added, and no more.
+    if (
+        role
+        and group_role
+        and (found.role == group_role or role in ROLES[: ROLES.index(group_role)])
+    ):
         raise CarnetError(
             "invalid", f"The role of {user.name} comes from a group. Change it at the provider."
         )
     if role != "owner":
         keep_an_owner(connection, place, user.id)
-    set_membership(connection, place.id, user.id, role)
+    set_membership(connection, place.id, user.id, role, group_role=group_role)
     action = f"make {role}" if role else "remove member"
     trail.note(connection, access, place.id, action, user.name)
 

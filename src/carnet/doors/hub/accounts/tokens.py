@@ -11,7 +11,7 @@ from carnet.domain.ids import new_id
 from carnet.domain.layout import PERSONAL
 from carnet.domain.text import checked_label
 from carnet.doors.hub.access import ACCOUNT, Access, Kind, Limits, Place, User, hashed
-from carnet.doors.hub.accounts import trail
+from carnet.doors.hub.accounts import lineage, trail
 from carnet.doors.hub.accounts.database import Database
 from carnet.doors.hub.accounts.expiry import BROWSER_SECONDS
 from carnet.doors.hub.accounts.repeats import make_once
@@ -24,16 +24,16 @@ MOST_TOKENS = 200
 _USE_NOTED_SECONDS = 600
 _NEW_SECONDS = 300
 _IS_SESSION = tokens.c.expires.is_not(None) & tokens.c.client_id.is_(None)
+_IS_LISTED = ~_IS_SESSION & tokens.c.stands_for.is_(None)
 _PLACES = (
     select(users, members.c.vault_id, members.c.role, vaults.c.team)
     .select_from(users.join(members).join(vaults))
-    .add_columns(vaults.c.created.label("founded"))
+    .add_columns(vaults.c.created.label("founded"), identities.c.signed_on)
+    .outerjoin(identities, identities.c.user_id == users.c.id)
 )
 _BY_HASH = (
     _PLACES.add_columns(*(column.label(f"token_{column.name}") for column in tokens.c))
     .join(tokens, tokens.c.user_id == users.c.id)
-    .add_columns(identities.c.signed_on)
-    .outerjoin(identities, identities.c.user_id == users.c.id)
     .where(tokens.c.hash == bindparam("hash"))
 )
 
@@ -65,6 +65,11 @@ def issue(
     return secret
 
 
+def parent_of(access: Access) -> str | None:
+    """None for what is made from a shell on the hub's machine."""
+    return access.credential_id or None
+
+
 def chosen_limits(
     access: Access,
     vaults: list[str] | None,
@@ -72,6 +77,7 @@ def chosen_limits(
     read_only: bool,
     invoke: bool,
     account: bool = False,
+    push: bool = False,
 ) -> Limits:
     """From vaults' names."""
     if vaults == []:
@@ -82,8 +88,10 @@ def chosen_limits(
         raise CarnetError(
             "invalid", "A call can change things, so a read-only token cannot invoke."
         )
+    if push and read_only:
+        raise CarnetError("invalid", "A read-only token cannot push.")
     ids = vaults and sorted({access.place(name).id for name in vaults})
-    return Limits(ids, read_only, invoke or account, account)
+    return Limits(ids, read_only, invoke or account, account, push or account)
 
 
 def create(database: Database, access: Access, name: str, limits: Limits, secret: str = "") -> str:
@@ -94,43 +102,43 @@ def create(database: Database, access: Access, name: str, limits: Limits, secret
         if len(_listed(connection, access)) >= MOST_TOKENS:
             raise CarnetError("invalid", f"You have {MOST_TOKENS} tokens. Revoke one first.")
         trail.note(connection, access, access.places[PERSONAL].id, "new token", name)
-        issue(connection, access.user.id, name, limits, secret)
+        issue(connection, access.user.id, name, limits, secret, parent_id=parent_of(access))
 
     make_once(database, tokens, secret, make)
     return secret
 
 
 def replace(database: Database, access: Access, id: str, secret: str) -> None:
-    """The old account token ends with its sessions, except the one that is asking."""
+    """The old account token ends with all that it made, except the session that is asking."""
 
     def make(connection: Connection) -> None:
         if not (old := _own(connection, access, id)).limits.account:
             raise CarnetError("invalid", "That is no account token. Revoke it, and make another.")
-        issue(connection, access.user.id, old.name, old.limits, secret, id=(successor := new_id()))
-        asking = tokens.c.id == access.token_id, tokens.c.parent_id == old.id
-        connection.execute(update(tokens).where(*asking).values(parent_id=successor))
-        connection.execute(delete(tokens).where(tokens.c.id == old.id))
+        more = {"id": (successor := new_id()), "parent_id": access.credential_id}
+        issue(connection, access.user.id, old.name, old.limits, secret, **more)
+        lineage.end(connection, access, [old.id], successor)
         trail.note(connection, access, access.places[PERSONAL].id, "replace token", old.name)
 
     make_once(database, tokens, secret, make)
 
 
 def replace_all(database: Database, access: Access) -> str:
-    """One account token in place of all that the user has, and of every session."""
+    """One account token in place of the user's others, their sessions and all that they made."""
     with database.writing() as connection:
         lost = [token.id for token in _listed(connection, access) if token.limits.account]
-        theirs = tokens.c.user_id == access.user.id
-        connection.execute(delete(tokens).where(theirs, tokens.c.id.in_(lost) | _IS_SESSION))
+        # A link can outlive the token that made it, if it is used to revoke that token.
+        others = tokens.c.stands_for.in_([lineage.LINK, lineage.UNRECORDED]) | _IS_SESSION
+        lost += connection.scalars(
+            select(tokens.c.id).where(tokens.c.user_id == access.user.id, others)
+        )
+        lineage.end(connection, access, lost)
         trail.note(connection, access, access.places[PERSONAL].id, "replace token", "account")
         return issue(connection, access.user.id, "account", ACCOUNT)
 
 
 def sign_in(database: Database, access: Access, seconds: float = BROWSER_SECONDS) -> str:
     """The secret for a browser's cookie."""
-    ending: dict[str, Any] = {
-        "parent_id": access.token_id or None,
-        "expires": time.time() + seconds,
-    }
+    ending: dict[str, Any] = {"parent_id": access.credential_id, "expires": time.time() + seconds}
     with database.writing() as connection:
         trail.note(connection, access, access.places[PERSONAL].id, "sign in")
         return issue(connection, access.user.id, access.token_name, access.limits, **ending)
@@ -163,7 +171,14 @@ def authenticate(database: Database, secret: str) -> Access | None:
     kind: Kind = "oauth" if row.token_client_id else "browser" if row.token_expires else "token"
     user = User(row.id, row.name, row.display)
     return Access(
-        user, _places(rows, limits), limits, row.token_id, row.token_name, kind, row.signed_on
+        user,
+        _places(rows, limits),
+        limits,
+        row.token_id,
+        row.token_name,
+        kind,
+        row.signed_on,
+        credential_id=row.token_parent_id if kind == "browser" else row.token_id,
     )
 
 
@@ -179,7 +194,8 @@ def access_of(database: Database, user_id: str, limits: Limits) -> Access | None
         rows = connection.execute(_PLACES.where(users.c.id == user_id)).all()
     if not rows:
         return None
-    return Access(User(user_id, rows[0].name, rows[0].display), _places(rows, limits), limits)
+    user = User(user_id, rows[0].name, rows[0].display)
+    return Access(user, _places(rows, limits), limits, signed_on=rows[0].signed_on)
 
 
 def listed(database: Database, access: Access) -> list[Token]:
@@ -192,29 +208,36 @@ def own(database: Database, access: Access, id: str) -> Token:
         return _own(connection, access, id)
 
 
+def ending_with(database: Database, access: Access, id: str) -> list[str]:
+    """The names of the other tokens, and of any sign-on link, that end when this token does."""
+    with database.reading() as connection:
+        names = {token.id: token.name for token in _listed(connection, access)}
+        return [
+            names.get(row.id, "your single sign-on link")
+            for row in lineage.descendants(connection, access, id)
+            if row.id in names or row.stands_for == lineage.LINK
+        ]
+
+
 def revoke(hub: Hub, access: Access, id: str) -> None:
     with hub.database.writing() as connection:
-        # Locked, so that two account tokens cannot each go in the belief that the other stays.
-        connection.execute(
-            select(users).where(users.c.id == access.user.id).with_for_update(key_share=True)
-        )
         gone = _own(connection, access, id)
-        connection.execute(delete(tokens).where(tokens.c.id == gone.id))
-        signs_on = hub.settings.sign_on and access.signed_on
+        lineage.end(connection, access, [gone.id])
+        signs_on = hub.settings.sign_on and lineage.is_linked(connection, access)
         if gone.limits.account and not (
             signs_on or any(token.limits.account for token in _listed(connection, access))
         ):
             raise CarnetError(
                 "invalid",
-                "That is your only account token. Make another first, or you are locked out.",
+                "That would end your only account token, or the only ones that you made with it. "
+                "Replace it instead, or revoke it with another.",
             )
         trail.note(connection, access, access.places[PERSONAL].id, "revoke token", gone.name)
 
 
 def _listed(connection: Connection, access: Access) -> list[Token]:
     access.needs_account()
-    parent = connection.scalar(select(tokens.c.parent_id).where(tokens.c.id == access.token_id))
-    theirs = select(tokens).where(tokens.c.user_id == access.user.id, ~_IS_SESSION)
+    theirs = select(tokens).where(tokens.c.user_id == access.user.id, _IS_LISTED)
     return [
         Token(
             row.id,
@@ -223,7 +246,7 @@ def _listed(connection: Connection, access: Access) -> list[Token]:
             row.created,
             row.used,
             is_oauth=bool(row.client_id),
-            is_in_use=row.id in (access.token_id, parent),
+            is_in_use=row.id == access.credential_id,
         )
         for row in connection.execute(theirs.order_by(tokens.c.created))
     ]

@@ -17,9 +17,9 @@ from carnet.doors.hub.access import Access
 from carnet.doors.hub.accounts.database import Database
 from carnet.doors.hub.accounts.schema import events
 from carnet.errors import CarnetError
-from carnet.storage.audit import Audit, Sought, last_uses
+from carnet.storage.audit import USES, Audit, Sought
 
-# What the overview and the search for unused memories go by. The log itself has no such limit.
+# What the overview's chart of recent days goes by. The log itself has no such limit.
 _MOST_SUMMED = 20_000
 
 _MOST_IDS = 250
@@ -96,7 +96,17 @@ class Trail(Audit):
         return self._select(conditions, start, limit), total or 0
 
     def last_uses(self) -> dict[str, str]:
-        return last_uses({}, self._select([], 0, _MOST_SUMMED))
+        """From the whole log, or a busy team's older uses would count as none."""
+        is_look = (events.c.action == "browse") & events.c.actor.startswith("human:")
+        ids = cast(events.c.ids, Text)
+        uses = select(ids, func.max(events.c.at)).group_by(ids)
+        uses = uses.where(self._within(), events.c.action.in_(USES), ~is_look)
+        with self._database.reading() as connection:
+            first = connection.scalar(select(func.min(events.c.at)).where(self._within()))
+            latest = {"": first} if first else {}
+            for listed, at in connection.execute(uses.order_by(func.max(events.c.at))):
+                latest.update(dict.fromkeys(json.loads(listed), at))
+        return {id: spelled(at)[:10] for id, at in latest.items()}
 
     def _within(self) -> ColumnElement[bool]:
         return events.c.vault_id.in_([place.id for place in self._places])

@@ -75,8 +75,8 @@ def remove(hub: Hub, access: Access) -> None:
         for place in access.places.values():
             if place is not personal:
                 # A group's next member to sign on owns the team, so it is not left for good.
-                by_group = teams.member(connection, place, access.user.id).by_group
-                if not (by_group and hub.settings.sign_on):
+                member = teams.member(connection, place, access.user.id)
+                if not (member.role == member.group_role and hub.settings.sign_on):
                     teams.keep_an_owner(connection, place, access.user.id)
                 trail.note(connection, access, place.id, "leave")
         teams.drop_vault(connection, personal.id)

@@ -8,10 +8,12 @@ from carnet.doors.hub.accounts import invitations, teams, tokens
 from carnet.doors.hub.accounts.trail import spelled
 from carnet.doors.hub.routes.api import Call, route
 from carnet.errors import CarnetError
+from carnet.features.sync.rewrite import Tombstones, read_tombstones
 
 Json = dict[str, Any]
 
 _LEAST_FREE_BYTES = 2**20
+_RIGHTS = ("read_only", "invoke", "push", "account")
 
 
 @route("GET", "/healthz", public=True)
@@ -32,6 +34,7 @@ def me(call: Call) -> Json:
     return {
         "user": vars(access.user),
         "account": access.limits.account,
+        "push": access.limits.push,
         "vaults": [
             {"name": place.name, "role": place.role, "read_only": not access.may_write(place)}
             | {"remote": place.remote}
@@ -92,6 +95,19 @@ def leave(call: Call) -> None:
     teams.leave(call.hub, call.access, call["team"])
 
 
+@route("GET", "/v1/teams/{team}/may-purge")
+def may_purge(call: Call) -> Json:
+    """Asked before a machine rewrites its copy, which could not sync if its push were refused."""
+    place = call.access.pushable(call.access.team(call["team"]).name)
+    if place.role != "owner":
+        repository, user = call.hub.repository(place.id), call.access.user
+        done = read_tombstones(repository.git, tip := repository.tip())
+        wanted = Tombstones(done.ids | set(call["ids"].split(",")), done.blobs)
+        if reason := repository.contributions.objection(user.id, tip, wanted, done):
+            raise CarnetError("forbidden", f"Nothing was purged, because {reason}.")
+    return {"ok": True}
+
+
 @route("POST", "/v1/teams/{team}/invites", 201)
 def invite(call: Call) -> Json:
     role = call.field("role", "writer")
@@ -118,13 +134,13 @@ def accept(call: Call) -> Json:
 def create_token(call: Call) -> Json:
     call.access.needs_account()
     # A misspelt limit would silently limit nothing.
-    if unknown := call.body.keys() - {"name", "vaults", "read_only", "invoke", "account"}:
+    if unknown := call.body.keys() - {"name", "vaults", *_RIGHTS}:
         raise CarnetError("invalid", f"A token has no {min(unknown)[:40]!r}.")
     names = list(map(str, call.field("vaults", list[object]())))
     limits = tokens.chosen_limits(
         call.access,
         None if call.body.get("vaults") is None else names,
-        **{name: call.field(name, False) for name in ("read_only", "invoke", "account")},
+        **{name: call.field(name, False) for name in _RIGHTS},
     )
     return {"token": tokens.create(call.hub.database, call.access, call.field("name", ""), limits)}
 

@@ -113,6 +113,9 @@ class Gate(Guard):
             if access.kind == "browser":
                 asking = hub_requester(self._replica, access, access.person)
                 state.guest = Guest(asking, hashed(f"form {secret}"))
+        elif access and door == "v1":
+            # Or it would pass for a stranger, to whom an invitation gives an account.
+            return self.error(request, "That token does not work at this address.", 401)
         return self._over_the_rate(request, state.access)
 
     def is_streamed(self, request: Request) -> bool:

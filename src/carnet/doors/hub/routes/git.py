@@ -67,7 +67,7 @@ class GitDoor:
         try:
             if id and id != access.place(name).id:
                 raise CarnetError("not_found", f"That {name} was deleted, and this is another.")
-            place = access.writable(name) if service == _PUSH else access.place(name)
+            place = access.pushable(name) if service == _PUSH else access.place(name)
             with unrevealed(), tempfile.TemporaryFile(dir=self._replica.folder) as body:
                 await self._receive(request, body)
                 environment = self._environment(request, place, path, service)
@@ -116,6 +116,7 @@ class GitDoor:
             "HTTP_GIT_PROTOCOL": request.headers.get("git-protocol", ""),
             "CARNET_KIND": PERSONAL if place.name == PERSONAL else "team",
             "CARNET_ROOM": str(self._hub.settings.vault_bytes),
+            "CARNET_WRITER": "" if place.role == "owner" else request.state.access.user.id,
         }
 
     def _fetch(self, access: Access, place: Place, answer: Iterator[Message], send: Send) -> None:
@@ -140,6 +141,8 @@ class GitDoor:
             with _or_later():
                 if (after := repository.tip()) != before:
                     self._note(access, place, "push", after)
+                    if place.name != PERSONAL:
+                        repository.contributions.record(access.user.id, before, after)
                 self._hub.carry_purges(place.id)
         with _or_later():
             self._replica.sweep()

@@ -81,7 +81,8 @@ def show_published(call: Call) -> Response:
     link = publications.with_code(database, code) if call.hub.settings.public_packets else None
     reading = link and access_of(database, link.user_id, Limits([link.vault_id], read_only=True))
     packet = None
-    if link and reading:
+    sign_on = call.hub.settings.sign_on
+    if link and reading and not (sign_on and sign_on.has_lapsed(reading.signed_on)):
         found = call.replica.run(reading, lambda store: store.files.with_id(link.file_id))
         packet = next((packet_of(handoff) for handoff in found if _is_shown(handoff)), None)
     if not (link and packet and link.is_of(packet)):

@@ -109,7 +109,7 @@ def leave(asked: PageRequest) -> Response:
 
 
 def _way_back(member: teams.Member) -> str:
-    if member.by_group:
+    if member.group_role:
         return "Unless the group changes at the provider, the next sign-in brings the team back."
     return "Coming back takes a new invitation."
 

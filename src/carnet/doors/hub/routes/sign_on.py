@@ -50,7 +50,7 @@ def callback(asked: PageRequest) -> Response:
         raise CarnetError("forbidden", f"The provider did not sign you in ({why}).")
     identity = provider.identity_of(settings, attempt, asked["code"])
     roles = settings.roles_of(identity.groups)
-    admitted = identities.admit(hub, identity, roles, access.user if is_linking else None)
+    admitted = identities.admit(hub, identity, roles, access if is_linking else None)
     response = RedirectResponse(own_page(unquote(onward)), 303)
     response.delete_cookie(name)
     session = tokens.sign_in(hub.database, admitted, _SESSION_SECONDS)

@@ -57,8 +57,8 @@ def consent(asked: PageRequest) -> Response:
     hub, access = caller(asked)
     request, _ = grants.asked(hub.database, asked["ticket"])
     limits = _limits(asked) if "allow" in asked.given else None
-    if limits and limits.account:
-        raise CarnetError("invalid", "An assistant cannot be given your account.")
+    if limits and limits.push:
+        raise CarnetError("invalid", "An assistant cannot be given your account, or push.")
     code = grants.answer(hub.database, access, asked["ticket"], limits)
     outcome = {"code": code} if code else {"error": "access_denied"}
     issuer = request.get("iss", asked.hub_url)
@@ -90,6 +90,10 @@ def _before_ending(asked: PageRequest, id: str, verb: str) -> Response | None:
         loss = "It stops working at once, and browsers that it signed in are signed out."
     else:
         loss = "The machine or assistant that has it loses its access at once."
+    if token.limits.account:
+        loss += " Its open invitations and public links end. People who have joined a team stay."
+    if names := tokens.ending_with(hub.database, access, id):
+        loss += f"\nThese may have been made with it, and end too: {', '.join(names)}."
     return asked.question(f"{verb} the token {token.name}?", loss, verb, "/tokens")
 
 
@@ -105,7 +109,8 @@ def _limits(asked: PageRequest) -> Limits:
     return tokens.chosen_limits(
         caller(asked)[1],
         asked.given.getlist("vault") or None,
-        read_only=use not in ("write", "invoke", "account"),
-        invoke=use == "invoke",
+        read_only=use not in ("write", "invoke", "machine", "account"),
+        invoke=use in ("invoke", "machine"),
+        push=use == "machine",
         account=use == "account",
     )
