@@ -36,7 +36,9 @@ def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
         (relation == "sibling", memory, other)
         for memory in store.files.seen(visibility, limit=COMPARED)
         for other, relation in find_related(caller, memory, embeddings_at(store.database, memory))
-        if caller.beside(memory, other) and not are_kept_apart(memory, other)
+        if caller.covers(memory)
+        and caller.beside(memory, other)
+        and not are_kept_apart(memory, other)
     ]
     pairs: list[Pair] = []
     for _, *both in sorted(close, key=lambda found: found[0]):

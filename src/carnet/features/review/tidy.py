@@ -23,7 +23,9 @@ def plan(caller: Caller) -> Tidied:
     memories = [
         memory
         for memory in store.files.seen(caller.visibility(all_projects=True))
-        if not store.config.vaults[memory.vault].read_only and not protection(caller, memory)
+        if not store.config.vaults[memory.vault].read_only
+        and caller.covers(memory)
+        and not protection(caller, memory)
     ]
     steps = {step.id: step for step in _merges(caller, memories)}
     kept = {step.into for step in steps.values()}
@@ -50,6 +52,12 @@ def apply(caller: Caller, steps: Sequence[TidyStep]) -> Tidied:
         for step in steps:
             memory, into = caller.find(step.id), caller.find(step.into or step.id)
             if memory.state != "current" or into.state != "current":
+                continue
+            # A caller in Python can make up steps. A proposal changes nothing until it is approved.
+            if not step.replaces and (
+                reason := protection(caller, memory) or protection(caller, into)
+            ):
+                notes.append(f"{step.id} was left as it is. {reason}")
                 continue
             if step.replaces:
                 try:
