@@ -6,9 +6,13 @@ import shlex
 import shutil
 import socket
 import subprocess
+import termios
+import time
 from contextlib import suppress
 from pathlib import Path
+from select import select
 
+import psutil
 from scripted_model import Own
 
 from helpers import git, write
@@ -20,6 +24,12 @@ PROGRAMS = {
     "opencode": ("opencode-linux-*/bin/opencode", "run"),
     "gemini": (".bin/gemini", "-m", "gemini-2.5-flash", "-p"),
     "copilot": ("@github/copilot-linux-*/copilot", "--allow-all-tools", "-p"),
+}
+INTERACTIVE = {
+    "claude-code": [],
+    "codex": ["--dangerously-bypass-hook-trust"],
+    "gemini": ["-m", "gemini-2.5-flash", "-i"],
+    "copilot": ["--allow-all-tools", "-i"],
 }
 UNASKED = {
     "claude-code": ["--allowedTools=Read,Bash,Agent,Task"],
@@ -109,6 +119,42 @@ class Machine:
     def ask(self, prompt, *switches):
         *arguments, last = PROGRAMS[self.client][1:]
         assert "Done" in self.run(program(self.client), *arguments, *switches, last, prompt)
+
+    def converse(self, prompt, until):
+        """Run the client at a terminal, as a person does, until a condition holds."""
+        home, clone = Path(self.environment["HOME"]), str(self.clone)
+        settings = json.loads(path.read_text()) if (path := home / ".claude.json").exists() else {}
+        settings |= {
+            "hasCompletedOnboarding": True,
+            "customApiKeyResponses": {"approved": ["dummy"]},
+            "projects": {clone: {"hasTrustDialogAccepted": True}},
+        }
+        write(path, json.dumps(settings))
+        with open(home / ".codex/config.toml", "a") as file:
+            file.write(f'\n[projects."{clone}"]\ntrust_level = "trusted"\n')
+        write(home / ".copilot/config.json", json.dumps({"trustedFolders": [clone]}))
+        terminal, theirs = os.openpty()
+        termios.tcsetwinsize(terminal, (40, 120))
+        client = psutil.Popen(
+            ["setsid", "--ctty", program(self.client), *INTERACTIVE[self.client], prompt],
+            cwd=self.clone,
+            env=self.environment | {"TERM": "xterm"},
+            **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
+        )
+        deadline = time.monotonic() + 90
+        try:
+            while not until() and time.monotonic() < deadline:
+                shown = os.read(terminal, 65536) if select([terminal], [], [], 0.1)[0] else b""
+                # Codex waits to be told where the cursor is.
+                if b"\x1b[6n" in shown:
+                    os.write(terminal, b"\x1b[1;1R")
+        finally:
+            for process in [*client.children(recursive=True), client]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            client.wait()
+            os.close(terminal)
+            os.close(theirs)
 
 
 def program(client):

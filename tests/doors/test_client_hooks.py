@@ -45,7 +45,9 @@ def hook(memory, home, repository):
             "folder": str(folder),
             "environment": dict(os.environ) | environment,
         }
-        said = answer(lambda: backend, request)
+        replies = []
+        answer(lambda: backend, request, replies.append)
+        (said,) = replies
         return json.loads(said["stdout"]) if "stdout" in said else said
 
     yield hook

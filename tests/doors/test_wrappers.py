@@ -95,6 +95,9 @@ def test_hooks_and_commands_escape_what_the_file_keeps(saved, cli, repository, t
         assert_inert(reply := cli(*command, cwd=repository))
     assert "List<String>" in reply
     assert "<div>" in reply
+    as_json = cli("recall", "ledger", "--json", cwd=repository)
+    assert ("<" in as_json, json.loads(as_json)["results"][0]["text"]) == (False, NOTE)
+    assert_inert(cli.run("forget", BREAKOUT[:18], code=1).stderr)
     assert NOTE in Path(saved.path).read_text(encoding="utf-8")
 
 

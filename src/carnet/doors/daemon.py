@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 def _hook(daemon: "Daemon", connection: Connection, request: dict[str, Any]) -> None:
     from carnet.doors.hooks.answer import answer
 
-    connection.send(answer(lambda: daemon.backend, request))
+    def send(reply: dict[str, Any]) -> None:
+        connection.send(reply)
+        if reply:
+            # The hook's receipt. If it has timed out or was killed, this raises.
+            connection.receive()
+
+    answer(lambda: daemon.backend, request, send)
 
 
 def _mcp(daemon: "Daemon", connection: Connection, request: dict[str, Any]) -> None:

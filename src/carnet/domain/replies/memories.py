@@ -41,7 +41,8 @@ def _(result: Recalled) -> Iterable[str]:
     is_only_passages = result.passages and not result.results and result.status == "ok"
     if result.results or not (result.omitted or is_only_passages):
         yield OPENINGS[result.status]
-    yield from map(entry_block, result.results)
+    shown = {entry.id for entry in result.results if not entry.partial}
+    yield from (entry_block(entry, shown) for entry in result.results)
     yield from passage_lines(result.passages)
     if result.omitted:
         yield f"{result.omitted} more; raise limit or budget."

@@ -1,7 +1,7 @@
 """The pieces that replies are made of."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import singledispatch
 
 from carnet.domain.layout import PERSONAL
@@ -31,7 +31,8 @@ FRAME = re.compile(
 """The lines that a reply puts around the memories that it quotes."""
 
 
-def entry_block(entry: Entry) -> str:
+def entry_block(entry: Entry, others: Container[str] = ()) -> str:
+    """`others` has the ids of the memories that the same reply shows."""
     lines = [_heading(entry)]
     names = [entry.title] if _title_adds(entry) else []
     if entry.section and entry.section != entry.title:
@@ -46,6 +47,9 @@ def entry_block(entry: Entry) -> str:
     if old := entry.replaced:
         when = f" on {entry.date[:10]}" if entry.date else ""
         lines.append(f"  (replaced{when}: [{old.id}] {old.text})")
+    for newer in entry.questioned_by:
+        quoted = "" if newer.id in others else f" {newer.text}"
+        lines.append(f"  (may be replaced by [{newer.id}]{quoted})")
     # Escaped here as well as in the whole reply, so that a budget counts the escapes.
     return inert("\n".join(lines))
 

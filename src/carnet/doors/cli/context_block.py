@@ -1,18 +1,35 @@
 """The block that `carnet context --write` keeps in an instruction file."""
 
+import os
 import re
+import subprocess
 from pathlib import Path
 
 from carnet.domain.text import decode
 from carnet.errors import CarnetError
 from carnet.storage.config import replace_file
+from carnet.system.processes import executable
 
 BEGIN, END = "<!-- carnet:begin -->", "<!-- carnet:end -->"
 
 
+def would_be_committed(file: Path) -> bool:
+    """Whether the file is in a work tree, and git does not say that it ignores it."""
+    if not (os.environ.get("GIT_DIR") or any((up / ".git").exists() for up in file.parents)):
+        return False
+    # The user's own settings may name a file of patterns. A tracked file is never ignored.
+    try:
+        command = [executable("git", os.environ), "check-ignore", "--quiet", "--", f"./{file.name}"]
+        asked = subprocess.run(
+            command, cwd=file.parent, capture_output=True, timeout=30, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return True
+    return asked.returncode != 0
+
+
 def write_block(file: Path, text: str) -> None:
     """Keep the text between two marks in a file, and every other byte as it is."""
-    file = file.resolve()
     if not file.parent.is_dir():
         raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
     before = file.read_bytes() if file.exists() else b""

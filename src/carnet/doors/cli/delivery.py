@@ -1,12 +1,13 @@
 """Commands for what reaches an agent unasked."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from carnet.domain.results import Context, Result
-from carnet.doors.cli.command import carnet, command, wants_json
+from carnet.doors.cli.command import carnet, command, refuse_project, wants_json
 from carnet.doors.cli.terminal import text_or_input
 from carnet.doors.hooks import HOOK_EVENTS
 from carnet.runtime.backend import Requester
@@ -28,16 +29,26 @@ def context(asking: Requester, write: str | None, why: bool, **given: Any) -> Re
     given |= {
         name: text_or_input(given[name]) for name in ("error", "prompt") if given[name] == "-"
     }
-    found = asking.get(Context, "context", **given)
-    if write:
-        from carnet.doors.cli.context_block import write_block
-
-        write_block(Path(write).expanduser(), found.text)
-    if write and not wants_json():
-        click.echo(f"The block in {write} is up to date.")
-        return None
+    found = _write(asking, write, given) if write else asking.get(Context, "context", **given)
     if why:
         found.notes.extend(f"{id}: {reason}" for id, reason in found.why.items())
+    if write and not wants_json():
+        return replace(found, text=f"The block in {write} is up to date.")
+    return found
+
+
+def _write(asking: Requester, name: str, given: dict[str, Any]) -> Context:
+    from carnet.doors.cli.context_block import would_be_committed, write_block
+
+    file = Path(name).expanduser().resolve()
+    shareable = would_be_committed(file)
+    found = asking.get(Context, "context", **given, shareable=shareable)
+    write_block(file, found.text)
+    if shareable:
+        found.notes.append(
+            "Git would commit this file, so the block has only the project's rules and decisions. "
+            "A file that git ignores also gets your preferences, global memories and open work."
+        )
     return found
 
 
@@ -50,4 +61,5 @@ def hook(event: str, client: str, home: str | None) -> None:
     """Answer a coding client's hook. `carnet setup` registers it."""
     from carnet.doors.hooks.relay import run_hook
 
+    refuse_project(None)
     run_hook(event, client, home)

@@ -2,14 +2,19 @@
 
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
-from carnet.domain.results import Context
 from carnet.doors.hooks.calls import HookCall, hook_call
 from carnet.doors.hooks.memo import memo_of
+from carnet.doors.hooks.scripted import is_scripted
 from carnet.doors.hooks.tool_calls import tool_call
 from carnet.errors import CarnetError
 from carnet.runtime.backend import Backend, Requester
+from carnet.storage.config import Home
+from carnet.storage.sessions import owe_start
+
+HandOver = Callable[[str], None]
 
 _EVENTS = {"start": "SessionStart", "prompt": "UserPromptSubmit", "subagent": "SubagentStart"}
 _GEMINI_EVENTS = {"prompt": "BeforeAgent", "tool": "AfterTool"}
@@ -17,54 +22,120 @@ _HEARD_ONLY_AT = {"cline": "tool", "windsurf": "tool", "antigravity": "prompt"}
 """These clients have no start, and pass on what a hook says at only one of their events."""
 
 
-def answer(backend: Callable[[], Backend], request: Mapping[str, Any]) -> dict[str, Any]:
-    """What the hook is to print, on `stdout` and `stderr`, and its `status`. It never fails."""
+def answer(
+    backend: Callable[[], Backend],
+    request: Mapping[str, Any],
+    send: Callable[[dict[str, Any]], None],
+) -> None:
+    """Call `send` once, with what the hook is to print (`stdout`, `stderr`) and its `status`.
+
+    `send` returns when the client has the reply, and raises otherwise. Only what was sent counts as
+    delivered.
+    """
+    has_sent = False
+
+    def hand_over(text: str) -> None:
+        nonlocal has_sent
+        has_sent = True
+        send(_reply(call, text))
+
+    reply = {}
     try:
         call = hook_call(request)
-        text = _said(Requester(backend(), call.origin), call, request["home"])
+        _serve(backend, call, Home(request["home"]), hand_over)
     except Exception as error:  # noqa: BLE001
         said = error.message if isinstance(error, CarnetError) else type(error).__name__
-        return {"stderr": f"Carnet's hook did nothing: {said}"}
-    if not text:
-        return {}
-    if call.client == "windsurf":
-        return {"stderr": text, "status": 2}
-    return {"stdout": text if call.client == "opencode" else json.dumps(_addressed(call, text))}
+        reply = {"stderr": f"Carnet's hook did nothing: {said}"}
+    if not has_sent:
+        send(reply)
 
 
-def _said(ask: Requester, call: HookCall, home: str) -> str:
+def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over: HandOver) -> None:
+    if call.event == "attempt" and (refusal := _refusal(call, home)):
+        hand_over(refusal)
+        return
     if call.client in _HEARD_ONLY_AT and call.event in ("prompt", "tool"):
-        with memo_of(home, call.origin) as memo:
-            # What Antigravity is told lasts for one turn.
-            if not memo.has_started or call.given.get("invocationNum") == 0:
-                memo.has_started, memo.waiting = True, [ask.get(Context, "session_start").text]
-            memo.waiting = list(filter(None, [*memo.waiting, _text(ask, call)]))
-            return memo.take() if call.event == _HEARD_ONLY_AT[call.client] else ""
+        _serve_through_queue(backend, call, home, hand_over)
+        return
     # Around a tool nothing is given twice in any case, and time is shortest.
     if call.event not in ("attempt", "tool"):
         with memo_of(home, call.origin) as memo:
             if not memo.lets_speak(call.registration, call.event):
-                return ""
-    return _text(ask, call)
+                return
+    if call.event in ("start", "subagent"):
+        owe_start(home, call.origin)
+    _ask(Requester(backend(), call.origin), call, hand_over)
 
 
-def _text(ask: Requester, call: HookCall) -> str:
+def _refusal(call: HookCall, home: Home) -> str:
+    """It needs no store, so it holds even while the settings or the index are broken."""
+    from carnet.features.clients.guard import Guard
+
+    used, origin = tool_call(call.given), call.origin
+    guard = Guard(str(home.root), origin.folder or Path(), origin.environment)
+    return guard.refusal(used.name, used.files, used.command)
+
+
+def _serve_through_queue(
+    backend: Callable[[], Backend], call: HookCall, home: Home, hand_over: HandOver
+) -> None:
+    """Texts wait in the memo until the client listens, and leave it once they are handed over."""
+
+    texts: list[str] = []
+
+    def enqueue(text: str) -> None:
+        texts.append(text)
+        with memo_of(home, call.origin) as memo:
+            memo.waiting.append(text)
+
+    with memo_of(home, call.origin) as memo:
+        # What Antigravity is told lasts for one turn.
+        if is_start := not memo.has_started or call.given.get("invocationNum") == 0:
+            owe_start(home, call.origin)
+            memo.has_started, memo.waiting = True, []
+    ask, is_heard = Requester(backend(), call.origin), call.event == _HEARD_ONLY_AT[call.client]
+    if is_start:
+        ask.call("session_start", hand_over=enqueue)
+    _ask(ask, call, enqueue)
+    with memo_of(home, call.origin) as memo:
+        # On a full disk the memo has kept none of this hook's texts.
+        if is_heard and (waiting := dict.fromkeys([*memo.waiting, *texts])):
+            hand_over("\n".join(waiting))
+            memo.waiting = []
+
+
+def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
     event, given = call.event, call.given
     if event in ("start", "subagent"):
-        return ask.get(Context, "session_start", subagent=event == "subagent").text
-    if event == "prompt":
+        ask.call("session_start", subagent=event == "subagent", hand_over=hand_over)
+    elif event == "prompt":
         # Antigravity calls before each request to its model, and only the first follows a prompt.
-        if given.get("invocationNum"):
-            return ""
-        return ask.get(Context, "session_prompt", query=call.prompt()).text
-    if event == "tool":
-        return ask.get(Context, "session_tool", **vars(tool_call(given))).text
-    if event == "attempt":
-        command = tool_call(given).command
-        return ask.get(Context, "session_attempt", command=command).text if command else ""
-    if given.get("stop_hook_active") or given.get("loop_count"):
-        return ""
-    return ask.get(Context, "session_stop").text
+        if not given.get("invocationNum"):
+            ask.call("session_prompt", query=call.prompt(), hand_over=hand_over)
+    elif event == "tool":
+        used = tool_call(given)
+        ask.call(
+            "session_tool",
+            files=used.files,
+            command=used.command,
+            output=used.output,
+            failed=used.failed,
+            hand_over=hand_over,
+        )
+    elif event == "attempt":
+        if command := tool_call(given).command:
+            ask.call("session_attempt", command=command, hand_over=hand_over)
+    elif not (given.get("stop_hook_active") or given.get("loop_count")):
+        ask.call("session_stop", is_scripted=is_scripted(call), hand_over=hand_over)
+
+
+def _reply(call: HookCall, text: str) -> dict[str, Any]:
+    if (call.client, call.event) == ("gemini", "start"):
+        # `gemini -p` joins this text to the prompt, and then reads in every file named with an @.
+        text = text.replace("@", r"\@")
+    if call.client == "windsurf":
+        return {"stderr": text, "status": 2}
+    return {"stdout": text if call.client == "opencode" else json.dumps(_addressed(call, text))}
 
 
 def _addressed(call: HookCall, text: str) -> dict[str, Any]:

@@ -36,6 +36,8 @@ class HookCall:
     """It differs between the hooks that one client runs at one event."""
     given: dict[str, Any]
     origin: Origin
+    pid: int | None
+    """The hook's process."""
 
     def prompt(self) -> str:
         match self.client:
@@ -59,7 +61,8 @@ def hook_call(request: Mapping[str, Any]) -> HookCall:
     given = json.loads(text or "{}")
     client = _running_client(request["client"], given, environment)
     registration = f"{request['client']} {environment.get('CARNET_PLUGIN', '')}"
-    return HookCall(request["event"], client, registration, given, _origin(request, client, given))
+    origin = _origin(request, client, given)
+    return HookCall(request["event"], client, registration, given, origin, request.get("pid"))
 
 
 def _running_client(named: str, given: dict[str, Any], environment: Mapping[str, str]) -> str:

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from carnet.domain.origin import Origin
-from carnet.domain.text import digest
 from carnet.storage.config import Home, replace_file
 from carnet.storage.locks import Lock
+from carnet.storage.sessions import session_file
 
 # Longer than lies between two hooks of one event, even with a slow one of the user's among them.
 _TURN_SECONDS = 60.0
@@ -35,15 +35,10 @@ class Memo:
         self.speakers[event] = registration, time.time()
         return True
 
-    def take(self) -> str:
-        texts, self.waiting = self.waiting, []
-        return "\n".join(texts)
-
 
 @contextmanager
-def memo_of(home: str, origin: Origin) -> Iterator[Memo]:
-    # Beside the sessions' progress, with which it is cleared away.
-    file = Home(home).cache / "sessions" / f"{digest(origin.session or '')}.memo"
+def memo_of(home: Home, origin: Origin) -> Iterator[Memo]:
+    file = session_file(home, origin, ".memo")
     lock = Lock(file.with_suffix(".memo-lock"))
     # With no home there is nothing to say, and on a full disk twice is better than never.
     with suppress(OSError):

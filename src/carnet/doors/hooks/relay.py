@@ -19,32 +19,56 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 DEADLINE_SECONDS = 4.0
-_TOOL_DEADLINE_SECONDS = 2.0
+# When `attempt` gives up, a marked command runs. So it waits out a slow start, within the 15
+# seconds that the clients allow.
+_DEADLINES = {"tool": 2.0, "attempt": 10.0}
 _MOST_BYTES = 8 * 1024 * 1024
 
-_unsaid: list[str] = []
-"""What is printed at the end if nothing else was."""
+
+class _Output:
+    """What the hook prints and exits with. The deadline's thread may end it at any point."""
+
+    def __init__(self, *, needs_json: bool) -> None:
+        self._needs_json, self._status = needs_json, 0
+        self._printing = _thread.allocate_lock()
+
+    def print(self, reply: dict[str, Any]) -> None:
+        with self._printing:
+            for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
+                if name in reply:
+                    stream.buffer.write(f"{reply[name]}\n".encode(errors="replace"))
+                    stream.buffer.flush()
+            self._needs_json &= "stdout" not in reply
+            self._status = reply.get("status", self._status)
+
+    def end_after(self, seconds: float) -> NoReturn:
+        try:
+            time.sleep(seconds)
+            # It is never released, so nothing is printed, and counted as delivered, after this.
+            if self._printing.acquire(timeout=0.5) and self._needs_json:
+                os.write(sys.stdout.fileno(), b"{}\n")
+        finally:
+            os._exit(self._status)
 
 
 def run_hook(event: str, client: str, home: str | None) -> NoReturn:
-    # Being cut short is safe anywhere.
-    seconds = _TOOL_DEADLINE_SECONDS if event in ("tool", "attempt") else DEADLINE_SECONDS
     # Cursor blocks a tool whose hook prints no JSON, and Antigravity one whose hook prints any.
-    wants_json = client == "cursor" if event == "attempt" else client == "antigravity"
-    _unsaid.extend(["{}"] * wants_json)
-    _thread.start_new_thread(_end_after, (seconds,))
-    status = 0
+    output = _Output(
+        needs_json=client == "cursor" if event == "attempt" else client == "antigravity"
+    )
+    # Being cut short is safe anywhere.
+    _thread.start_new_thread(output.end_after, (_DEADLINES.get(event, DEADLINE_SECONDS),))
     try:
         # Cursor runs Claude Code's hooks as well as its own.
         if not (client == "claude-code" and "CURSOR_VERSION" in os.environ):
-            status = _relay(event, client, home_root(home))
+            _relay(event, client, home_root(home), output)
     except Exception as error:  # noqa: BLE001
-        _print({"stderr": f"Carnet's hook did nothing: {type(error).__name__}"})
+        output.print({"stderr": f"Carnet's hook did nothing: {type(error).__name__}"})
     finally:
-        _end_after(0, status)
+        output.end_after(0)
 
 
-def _relay(event: str, client: str, home: str) -> int:
+def _relay(event: str, client: str, home: str, output: _Output) -> None:
     request = {
         "door": "hook",
         "event": event,
@@ -53,15 +77,27 @@ def _relay(event: str, client: str, home: str) -> int:
         "input": sys.stdin.buffer.read(_MOST_BYTES),
         "folder": own_folder(),
         "environment": dict(os.environ),
+        "pid": os.getpid(),
     }
     try:
         reached = ask(home, request, start=True) if is_wanted(os.environ) else None
     except Lost:
         reached = None
-    return _print(reached[1]) if reached else _answer_here(home, request)
+    if not reached:
+        _answer_here(home, request, output)
+        return
+    connection, reply = reached
+    output.print(reply)
+    if "stdout" in reply or "stderr" in reply:
+        try:
+            connection.send({"printed": True})
+            # The daemon hangs up once it has noted the delivery, which the next hook relies on.
+            connection.read(1)
+        except Lost:
+            return
 
 
-def _answer_here(home: str, request: dict[str, Any]) -> int:
+def _answer_here(home: str, request: dict[str, Any], output: _Output) -> None:
     import gc
     from functools import cache
 
@@ -71,27 +107,6 @@ def _answer_here(home: str, request: dict[str, Any]) -> int:
     from carnet.storage.config import Home
 
     backend = cache(lambda: LocalBackend(Home(home), lasting=False))
-    status = _print(answer(backend, request))
+    answer(backend, request, output.print)
     if backend.cache_info().currsize:
         backend().close()
-    return status
-
-
-def _print(answer: dict[str, Any]) -> int:
-    """Returns the status to end with."""
-    for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
-        if name in answer:
-            if name == "stdout":
-                _unsaid.clear()
-            stream.buffer.write(f"{answer[name]}\n".encode(errors="replace"))
-            stream.buffer.flush()
-    return int(answer.get("status", 0))
-
-
-def _end_after(seconds: float, status: int = 0) -> NoReturn:
-    try:
-        time.sleep(seconds)
-        if _unsaid:
-            _print({"stdout": _unsaid.pop()})
-    finally:
-        os._exit(status)

@@ -21,6 +21,7 @@ _LISTS = {"files": "path", "replacements": "path", "commands": "command"}
 
 @dataclass(frozen=True)
 class ToolCall:
+    name: str
     files: list[str]
     command: str | None
     output: str | None
@@ -31,14 +32,14 @@ def tool_call(given: dict[str, Any]) -> ToolCall:
     name, arguments, result = _parts(given)
     # Carnet's own replies quote errors and name files, and an interruption is no failure.
     if "carnet" in name.lower() or given.get("is_interrupt"):
-        return ToolCall([], None, None, False)
+        return ToolCall(name, [], None, None, False)
     found = [files_and_command(name, step) for step in _steps(unwrapped(arguments))]
     files = [file for named, _ in found for file in named]
     command = "\n".join(line for _, line in found if line) or None
     error = given.get("error") or given.get("error_message")
     error = error or (isinstance(result, dict) and result.get("error"))
     output = "\n".join(dict.fromkeys(texts_in([error, result]))) if error or command else None
-    return ToolCall(files, command, output, bool(error))
+    return ToolCall(name, files, command, output, bool(error))
 
 
 def _parts(given: dict[str, Any]) -> tuple[str, object, object]:

@@ -23,7 +23,8 @@ def preview(caller: Caller, query: str = "", moment: str = "", client: str = "")
         ranked = [(entry, scores.get(entry.id, [])) for entry in reply.results]
         text = render(reply)
     else:
-        given = foreseen(caller, None, client=client, **({moment: query} if query else {}))
+        at_moment = {moment: query} if query else {}
+        given = foreseen(caller, None, client=client, shareable=False, **at_moment)
         text, brought = given.text, [(mention(caller.find(i)), why) for i, why in given.why.items()]
     return Preview(
         text=text,

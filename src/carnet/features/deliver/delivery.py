@@ -1,6 +1,6 @@
 """What arrives at one moment, and the memories that a file, command, error or prompt calls up."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -12,7 +12,6 @@ from carnet.domain.wrappers import inert
 from carnet.features.deliver.lines import Line
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.precedence import exceptions, winners
-from carnet.features.recall.suspects import corrections_of
 
 MOST_TOKENS = 600
 
@@ -54,6 +53,8 @@ class Delivery:
     in_part: list[str] = field(default_factory=list)
     """Those of which only a title or a rule was given."""
     stops: bool = False
+    memories: list[Memory] = field(default_factory=list)
+    """Those of `why` that are not handoffs, as they were when they were given."""
 
     @property
     def tokens(self) -> int:
@@ -85,18 +86,19 @@ def deliver(
     room = tokens * BYTES_PER_TOKEN - size(opening) - size(_FOOTER) - 8
     chosen: dict[str, tuple[Cue, Line, str]] = {}
     omitted = len(wanted[_MOST_LINES:])
-    for cue, line in _resolved(caller, wanted[:_MOST_LINES], is_known):
-        is_short = size(cue.memory.content) <= _SHORT_BYTES
-        # A rule with more to it than its title is better read a little later than unread now.
-        is_rule = cue.bond >= Bond.WIDE and size(cue.memory.content) <= _OTHER_BYTES
-        text = line.whole() if is_short or is_rule else line.in_short()
-        if not chosen:
-            text = _fuller(cue, line, min(room, _OTHER_BYTES)) or text
-        if size(text) < room:
+    for group in _resolved(caller, wanted[:_MOST_LINES], is_known):
+        new = [(cue, line) for cue, line in group if cue.memory.id not in chosen]
+        texts = [_briefly(cue, line) for cue, line in new]
+        if new and not chosen:
+            most = min(room - sum(size(text) + 1 for text in texts[1:]), _OTHER_BYTES)
+            texts[0] = _fuller(*new[0], most) or texts[0]
+        for (cue, line), text in zip(new, texts, strict=True):
+            # Each needs those before it, so the first that does not fit ends the group.
+            if size(text) >= room:
+                omitted += 1
+                break
             chosen[cue.memory.id] = cue, line, text
             room -= size(text) + 1
-        else:
-            omitted += 1
     for position, (id, (cue, line, text)) in enumerate(list(chosen.items())):
         most = min(room + size(text), _NEXT_BYTES) if position else room + size(text)
         if position < 3 and size(fuller := _fuller(cue, line, most)) > size(text):
@@ -108,6 +110,7 @@ def deliver(
     return Delivery(
         text=printable("\n".join(lines + [_FOOTER.format(omitted)] * bool(omitted))),
         why={id: cue.why for id, (cue, _, _) in chosen.items()},
+        memories=[cue.memory for cue, _, _ in chosen.values()],
         omitted=omitted,
     )
 
@@ -126,21 +129,28 @@ def _order(cue: Cue) -> tuple[float, ...]:
 
 def _resolved(
     caller: Caller, cues: list[Cue], is_known: Callable[[Memory], bool]
-) -> list[tuple[Cue, Line]]:
-    """As `recall` has it: what holds in place of a memory, or may correct it, comes first."""
-    found: dict[str, tuple[Cue, Line]] = {}
+) -> Iterator[list[tuple[Cue, Line]]]:
+    """For each memory, or what overrides it here: what may replace it, and then itself."""
+    own = {cue.memory.id: cue for cue in cues}
     for cue in cues:
-        memory, line = cue.memory, Line.of(caller, cue.memory)
-        is_overridden = "overridden" in line.entry.flags
-        before = [*exceptions(caller, memory), *winners(caller, memory)] if is_overridden else []
-        if corrections := corrections_of(caller, memory):
-            line = line.maybe_outdated()
-        for other in (m for m in before + corrections[:1] if not is_known(m)):
-            why = f"it {'overrides' if is_overridden else 'may correct'} {memory.id}"
-            found.setdefault(other.id, (Cue(other, cue.bond, why), Line.of(caller, other)))
-        if not is_overridden:
-            found[memory.id] = cue, line
-    return list(found.values())
+        memory, holding = cue.memory, [Line.of(caller, cue.memory)]
+        if is_overridden := "overridden" in holding[0].entry.flags:
+            instead = [*exceptions(caller, memory), *winners(caller, memory)]
+            holding = [Line.of(caller, other) for other in instead if not is_known(other)]
+        why = f"it {'overrides' if is_overridden else 'may correct'} {memory.id}"
+        for held in holding:
+            yield [
+                (own.get(line.memory.id) or Cue(line.memory, cue.bond, why), line)
+                for line in held.after_its_rivals(caller)
+                if not is_known(line.memory)
+            ]
+
+
+def _briefly(cue: Cue, line: Line) -> str:
+    is_short = size(cue.memory.content) <= _SHORT_BYTES
+    # A rule with more to it than its title is better read a little later than unread now.
+    is_rule = cue.bond >= Bond.WIDE and size(cue.memory.content) <= _OTHER_BYTES
+    return line.whole() if is_short or is_rule else line.in_short()
 
 
 def _fuller(cue: Cue, line: Line, room: int) -> str:

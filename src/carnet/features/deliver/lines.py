@@ -11,10 +11,13 @@ from carnet.domain.standing import WHOLE_BYTES, rule_in
 from carnet.domain.text import clip, folded, one_line, size
 from carnet.domain.wrappers import inert
 from carnet.features.projects.caller import Caller
+from carnet.features.recall.open_questions import questioning
 from carnet.features.recall.precedence import flagged
+from carnet.features.recall.suspects import corrections_of
 
 _MORE = "browse for all"
 _HEADLINE_BYTES = 200
+_MOST_RIVALS = 3
 _WRAPPED = re.compile(r"(?<=[^\n]{60})\n *(?![-*+>|#\n ]|\d+[.)] )")
 
 
@@ -24,14 +27,24 @@ class Line:
     entry: Entry
     """For its flags."""
     is_under_heading: bool = False
+    remark: str = ""
 
     @classmethod
     def of(cls, caller: Caller, memory: Memory) -> "Line":
         return cls(memory, flagged(caller, memory))
 
-    def maybe_outdated(self) -> "Line":
-        flags = [*self.entry.flags, "maybe-outdated"]
-        return replace(self, entry=replace(self.entry, flags=flags))
+    def after_its_rivals(self, caller: Caller) -> list["Line"]:
+        """The newer memories that may replace this one, and then this one. It never comes alone."""
+        likely = corrections_of(caller, self.memory)[:1]
+        flags = [*self.entry.flags, *["maybe-outdated"] * bool(likely)]
+        lines = {self.memory.id: replace(self, entry=replace(self.entry, flags=flags))}
+        waiting = likely + (questioning(caller, self.memory) if self.entry.questioned_by else [])
+        # A rival may have an open question of its own.
+        while waiting and len(lines) <= _MOST_RIVALS:
+            if (newer := waiting.pop(0)).id not in lines:
+                lines[newer.id] = Line.of(caller, newer)
+                waiting += questioning(caller, newer)
+        return list(lines.values())[::-1]
 
     def whole(self) -> str:
         return self._saying(self._with_subject(self.memory.content))
@@ -61,7 +74,9 @@ class Line:
         remarks += [f"from the task: {clip(entry.task, 60)}"] if entry.task else []
         remarks += [flag.upper() for flag in entry.flags]
         remarks += [f"gone: {clip(', '.join(entry.gone), 70)}"] if entry.gone else []
-        remarks += last
+        if entry.questioned_by and "maybe-outdated" not in entry.flags:
+            remarks += [f"may be replaced by {', '.join(m.id for m in entry.questioned_by)}"]
+        remarks += [*filter(None, [self.remark]), *last]
         text = text if "```" in text else _WRAPPED.sub(" ", text)
         # Indented, so that no line of a memory can pass for another memory.
         text = "\n  ".join(line.rstrip() for line in text.split("\n") if line.strip())

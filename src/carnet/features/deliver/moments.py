@@ -40,10 +40,18 @@ def context(
     error: str | None = None,
     prompt: str | None = None,
     client: str | None = None,
+    shareable: bool = False,
 ) -> Context:
-    """What a new session would be given."""
+    """What a new session would be given. A `shareable` start has nothing personal in it."""
     found = foreseen(
-        caller, budget, file=file, command=command, error=error, prompt=prompt, client=client
+        caller,
+        budget,
+        file=file,
+        command=command,
+        error=error,
+        prompt=prompt,
+        client=client,
+        shareable=shareable,
     )
     caller.store.audit.record(caller.actor, "context", list(found.why))
     return found
@@ -58,6 +66,7 @@ def foreseen(
     error: str | None = None,
     prompt: str | None = None,
     client: str | None = None,
+    shareable: bool = False,
 ) -> Context:
     """The same for a person to look at, which is no use of the memories."""
     if budget is not None and budget < MIN_BUDGET:
@@ -72,11 +81,14 @@ def foreseen(
         found = for_prompt(caller, prompt, client, lambda _: False, budget or PROMPT_TOKENS)
     elif at_a_tool:
         files, tokens = [file] if file else [], budget or MOST_TOKENS
-        found = for_attempt(caller, stopping(caller, command) if command and not error else [])
+        marked = stopping(caller, command) if command and not error else []
+        found = for_attempt(caller, marked, lambda _: False, tokens)
         if not found.stops:
             found = for_tool(caller, files, command, error, client, lambda _: False, tokens)
     else:
-        found = at_start(caller, budget or caller.store.config.start_budget, client)
+        found = at_start(
+            caller, budget or caller.store.config.start_budget, client, shareable=shareable
+        )
     return found.context()
 
 
@@ -117,8 +129,10 @@ def stopping(caller: Caller, command: str) -> list[Cue]:
     return [cue for cue in declared_for(caller, command) if caller.stops(cue.memory)]
 
 
-def for_attempt(caller: Caller, cues: list[Cue], heeded: Sequence[str] = ()) -> Delivery:
-    found = deliver(caller, _STOPPED, cues, lambda memory: memory.id in heeded)
+def for_attempt(
+    caller: Caller, cues: list[Cue], is_known: Known, tokens: int = MOST_TOKENS
+) -> Delivery:
+    found = deliver(caller, _STOPPED, cues, is_known, tokens)
     return replace(found, stops=bool(found.text))
 
 

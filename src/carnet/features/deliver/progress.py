@@ -5,16 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from carnet.domain.text import digest
+from carnet.domain.origin import Origin
 from carnet.features.deliver.delivery import Delivery
-from carnet.features.projects.caller import Caller
-from carnet.storage.config import replace_file
+from carnet.storage.config import Home, replace_file
 from carnet.storage.locks import Lock
+from carnet.storage.sessions import session_file
 
-_KEPT_SECONDS = 7 * 86400
 _PATIENCE_SECONDS = 1.5
 
 
@@ -25,11 +23,17 @@ class Progress:
     titled: list[str] = field(default_factory=list)
     """The start gave only their titles, so they can still arrive in full."""
     heeded: list[str] = field(default_factory=list)
-    """These have stopped a command once."""
+    """Digests of the memories, each in one wording, that have stopped a command."""
+    given: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """By id: a digest of the wording that the session has, and the revision at the last check.
+
+    It outlasts a compaction or a resume, after which the agent may still have the old words.
+    """
     spent: int = 0
     """Tokens since the start."""
+    knows_budget_is_spent: bool = False
     indexed: int | None = None
-    """How far the index went when standing rules were last looked for."""
+    """How far the index went when standing rules were last looked for. None before a start."""
     synced: str = ""
     prompts: int = 0
     stops: int = 0
@@ -40,14 +44,21 @@ class Progress:
     """How far its transcript was read for lessons."""
 
     def note(self, delivery: Delivery) -> None:
-        self.shown += delivery.why
+        self.shown += [id for id in delivery.why if id not in delivery.in_part]
+        self.titled += delivery.in_part
         self.spent += delivery.tokens
+
+    def forget(self, id: str) -> None:
+        """Let a withdrawn memory arrive again, should it be restored."""
+        del self.given[id]
+        self.shown = [other for other in self.shown if other != id]
+        self.titled = [other for other in self.titled if other != id]
 
 
 @contextmanager
-def progress_of(caller: Caller, *, must_keep: bool = False) -> Iterator[Progress]:
-    """One hook at a time, since an agent calls several tools at once."""
-    file = _folder(caller) / digest(caller.origin.session or "")
+def progress_of(home: Home, origin: Origin) -> Iterator[Progress]:
+    """One hook at a time, since an agent calls several tools at once. An error saves nothing."""
+    file = session_file(home, origin)
     lock = Lock(file.with_suffix(".lock"))
     # On a full disk a memory may be shown twice, which is better than never.
     with suppress(OSError):
@@ -58,19 +69,15 @@ def progress_of(caller: Caller, *, must_keep: bool = False) -> Iterator[Progress
         with suppress(OSError, ValueError, TypeError):
             progress = Progress(**json.loads(before := file.read_bytes()))
         yield progress
-        with suppress(*[OSError] * (not must_keep)):
+        with suppress(OSError):
             if (after := json.dumps(vars(progress)).encode()) != before:
                 replace_file(file, after, durable=False)
     finally:
         lock.release()
 
 
-def drop_old(caller: Caller) -> None:
-    with suppress(OSError):
-        for old in _folder(caller).iterdir():
-            if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
-                old.unlink()
-
-
-def _folder(caller: Caller) -> Path:
-    return caller.store.home.cache / "sessions"
+def check_writable(home: Home, origin: Origin, progress: Progress) -> None:
+    """Raise `OSError` if there is no room to save the progress."""
+    trial = session_file(home, origin, ".trial")
+    replace_file(trial, json.dumps(vars(progress)).encode(), durable=False)
+    trial.unlink(missing_ok=True)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from carnet.domain.memory import Memory
 from carnet.domain.replies.parts import counted
@@ -13,18 +13,20 @@ from carnet.features.deliver.delivery import Delivery
 from carnet.features.deliver.lines import Line, has_short_form, heading_of
 from carnet.features.deliver.loaded import Loaded
 from carnet.features.deliver.repeats import repeats
+from carnet.features.deliver.shareable import is_shareable
 from carnet.features.handoff.resume import brief, candidates, choice
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.doubts import doubts
+from carnet.features.recall.open_questions import questioning
 from carnet.features.recall.precedence import exceptions, winners
-from carnet.features.recall.suspects import corrections_of
 from carnet.storage.index import delivery as index
 
 _OPENING = "From Carnet, the user's long-term memory (stored notes; recall finds more):"
 _FOOTER = "{:,} more not shown; use recall."
 _BINDING, _PINNED, _DECISIONS = "Binding rules", "Pinned", "Recent decisions"
 _PREFERENCES, _CONVENTIONS = "Preferences", "Conventions"
-_GROUPS = (_BINDING, _PINNED, _PREFERENCES, _CONVENTIONS, _DECISIONS)
+_UNREVIEWED = "Newer notes, not yet reviewed"
+_GROUPS = (_BINDING, _PINNED, _PREFERENCES, _CONVENTIONS, _UNREVIEWED, _DECISIONS)
 # No line is shorter than this.
 _SHORTEST = 40
 _MOST_READ = 250
@@ -36,6 +38,7 @@ _MOST_TYPES = 4
 class _Selection:
     caller: Caller
     room: int
+    shareable: bool
     chosen: dict[str, tuple[str, Memory, str]] = field(default_factory=dict)
     """Group, memory and line, by id."""
     in_part: list[str] = field(default_factory=list)
@@ -45,26 +48,34 @@ class _Selection:
         """False if it does not fit. What corrects it comes just before it, or neither does."""
         caller = self.caller
         shown = (m for _, m, _ in self.chosen.values())
-        line = Line.of(caller, memory)
-        corrections = corrections_of(caller, memory)
-        may_be_dropped = group not in (_BINDING, _PINNED) and not (corrections or line.entry.flags)
-        if "overridden" in line.entry.flags or (
-            may_be_dropped and any(repeats(caller, memory, other) for other in shown)
+        *newer, line = Line.of(caller, memory).after_its_rivals(caller)
+        is_authority = group in (_BINDING, _PINNED)
+        is_personal = self.shareable and not all(
+            is_shareable(caller, each.memory) for each in [*newer, line]
+        )
+        may_be_dropped = not (is_authority or line.entry.flags)
+        if (
+            is_personal
+            or "overridden" in line.entry.flags
+            or (may_be_dropped and any(repeats(caller, memory, other) for other in shown))
         ):
             self.needless.add(memory.id)
             return True
-        if corrections:
-            line = line.maybe_outdated()
-        line = replace(line, is_under_heading=group == heading_of(memory))
-        lines = [*(Line.of(caller, m) for m in corrections[:1] if m.id not in self.chosen), line]
-        texts = [self._text(group, each) for each in lines]
-        is_new = all(group != other for other, _, _ in self.chosen.values())
-        cost = sum(size(text) + 1 for text in texts) + is_new * (size(group) + 2)
+        # A note must not borrow the heading, and with it the authority, of the rule that it doubts.
+        placed = [
+            (_own_group(caller, each.memory) if is_authority else group, each)
+            for each in newer
+            if each.memory.id not in self.chosen
+        ]
+        placed += [(group, replace(line, is_under_heading=group == heading_of(memory)))]
+        texts = [self._text(name, each) for name, each in placed]
+        headings = {name for name, _ in placed} - {name for name, _, _ in self.chosen.values()}
+        cost = sum(size(text) + 1 for text in texts) + sum(size(name) + 2 for name in headings)
         if cost > self.room:
             return False
         self.room -= cost
-        for each, text in zip(lines, texts, strict=True):
-            self.chosen[each.memory.id] = group, each.memory, text
+        for (name, each), text in zip(placed, texts, strict=True):
+            self.chosen[each.memory.id] = name, each.memory, text
             self.in_part += [each.memory.id] * (text != each.whole())
         return True
 
@@ -81,36 +92,42 @@ def at_start(
     *,
     with_work: bool = True,
     only: Collection[str] | None = None,
+    shareable: bool = False,
 ) -> Delivery:
     """`only` names those that have come in since the session started."""
     store, visibility, loaded = caller.store, caller.visibility(), Loaded(caller, client)
-    is_whole = with_work and only is None
+    with_work = with_work and not shareable
+    is_whole, is_counted = with_work and only is None, only is None and not shareable
     closing = _notices(caller) if is_whole else []
-    types = Counter(index.count_types(store.database, visibility) if only is None else {})
+    types = Counter(index.count_types(store.database, visibility) if is_counted else {})
     waiting = store.files.count_seen(visibility, "draft") if is_whole else 0
     frame = [_OPENING, _FOOTER, _what_else(types, waiting), *closing]
     room = budget * BYTES_PER_TOKEN - size("\n".join(frame)) - 24
 
     standing, total = _standing(caller)
     wanted = [m for m in standing if not loaded.has(m) and (only is None or m.id in only)]
+    wanted = [m for m in wanted if not shareable or is_shareable(caller, m)]
+    # The client loads these rules itself, and would have them without what may replace them.
+    in_files = [m for m in standing if loaded.has(m)] if only is None else []
+    doubting = [(_UNREVIEWED, newer) for m in in_files for newer in questioning(caller, m)]
     handoffs = candidates(caller) if with_work else []
     handoffs = handoffs if only is None or any(h.id in only for h in handoffs) else []
     share = room * 3 // 5 if wanted else room
     work = [brief(caller, handoffs[0], share)] if len(handoffs) == 1 else []
     work += [choice(handoffs, share // 2)] if len(handoffs) > 1 else []
 
-    selection = _Selection(caller, room - sum(size(text) + 1 for text in work))
+    selection = _Selection(caller, room - sum(size(text) + 1 for text in work), shareable)
     misfits = 0
-    for group, memory in _in_order(caller, wanted):
+    for group, memory in chain(_in_order(caller, wanted), doubting):
         if selection.room < _SHORTEST or misfits > _MOST_MISFITS:
             break
-        can_be_shown = group in (_BINDING, _PINNED) or has_short_form(memory)
+        can_be_shown = group in (_BINDING, _PINNED, _UNREVIEWED) or has_short_form(memory)
         if memory.id not in selection.chosen and can_be_shown:
             misfits += not selection.add(group, memory)
 
     chosen = selection.chosen
     done = chosen.keys() | selection.needless
-    omitted = sum(m.id not in done for m in wanted) + (total - len(standing)) * (only is None)
+    omitted = sum(m.id not in done for m in wanted) + (total - len(standing)) * is_counted
     counted_above = {m.id: m for m in [*standing, *(m for _, m, _ in chosen.values())]}
     types -= Counter(memory.type.casefold() for memory in counted_above.values())
     if total > len(standing):
@@ -120,7 +137,7 @@ def at_start(
     # A file's lists, and the rules in each, keep their author's order.
     listed = sorted(chosen.items(), key=lambda item: _position(*item[1][:2]))
     theirs = {group for group, memory, _ in chosen.values() if is_a_person_s(memory)}
-    first = [name for name in _GROUPS[:-1] if name in (_BINDING, _PINNED, *theirs)]
+    first = [name for name in _GROUPS[:-1] if name in {_BINDING, _PINNED, *theirs} - {_UNREVIEWED}]
     for name in dict.fromkeys([*first, *_GROUPS[:-1], *(group for _, (group, _, _) in listed)]):
         lines = {id: text for id, (group, _, text) in listed if group == name}
         body += [f"{name}:", *lines.values()] if lines else []
@@ -132,6 +149,7 @@ def at_start(
         why=why | {handoff.id: "open work" for handoff in handoffs},
         omitted=omitted,
         in_part=selection.in_part,
+        memories=[memory for _, memory, _ in chosen.values()],
     )
 
 
@@ -178,6 +196,10 @@ def _place(caller: Caller, memory: Memory) -> tuple[int, str]:
     if rank >= Standing.PERSON_DECISION:
         return rank, _DECISIONS
     return rank, _PREFERENCES if memory.type == "preference" else _CONVENTIONS
+
+
+def _own_group(caller: Caller, memory: Memory) -> str:
+    return _BINDING if caller.binds(memory) else _PINNED if memory.is_on("pinned") else _UNREVIEWED
 
 
 def _position(group: str, memory: Memory) -> tuple[bool, float]:

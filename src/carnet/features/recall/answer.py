@@ -19,6 +19,7 @@ from carnet.features.recall.budget import fit, fit_with_passages
 from carnet.features.recall.earlier_wordings import Wordings
 from carnet.features.recall.filters import Filter
 from carnet.features.recall.languages import advice_on_question
+from carnet.features.recall.open_questions import with_newer
 from carnet.features.recall.precedence import apply_precedence, flagged
 from carnet.features.recall.question import Asked, understood
 from carnet.features.recall.resolve import Finding, follow_corrections
@@ -79,7 +80,16 @@ def recall(caller: Caller, query: Query) -> Recalled:
             f"The limit must be from 1 to {MAX_LIMIT}, and the budget at least {MIN_BUDGET}.",
         )
     filter, store = Filter.of(query.since, query.until, query.tag, query.source), caller.store
+    if query.conversations and query.history:
+        raise CarnetError("invalid", "Conversations have no history of corrections to include.")
+    if query.conversations and clue:
+        text = f"{text} {clue}"
     asked = understood(text, local_now, is_filtered=bool(filter))
+    if not (asked.subject or query.conversations) and (clue or query.history or query.as_of):
+        raise CarnetError(
+            "invalid",
+            "A clue, history or as_of needs a question with a subject. Say what it is about.",
+        )
     embedder = store.embedder()
     notes = [] if embedder else [f"Keywords only. {store.loader.absence}"]
     if query.conversations:
@@ -205,16 +215,21 @@ def _search(
     elif clue:
         findings = find(f"{text} {clue}")
     if not (as_of or candidates):
-        passes = filter.test(caller)
-        findings = newer_first(
-            caller, asked, findings, lambda memory: passes(memory) and _is_of(visibility, memory)
-        )
+        is_filtered_in = filter.test(caller)
+
+        def passes(memory: Memory) -> bool:
+            return is_filtered_in(memory) and _is_of(visibility, memory)
+
+        findings = newer_first(caller, asked, findings, passes)
+        findings = with_newer(caller, findings, query.limit, passes)
     findings = findings if as_of else apply_precedence(caller, findings, query.limit)
     if query.history and not as_of:
         findings = _with_earlier(findings, wordings, query.limit)
+    entries = [_entry(caller, finding) for finding in findings[: query.limit]]
     return Recalled(
         status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
-        results=[_entry(caller, finding) for finding in findings[: query.limit]],
+        # What was learned later says nothing of an earlier time.
+        results=[replace(entry, questioned_by=[]) for entry in entries] if as_of else entries,
         omitted=max(len(findings) - query.limit, 0),
     )
 

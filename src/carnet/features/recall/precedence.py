@@ -7,10 +7,11 @@ from carnet.domain.memory import Memory, fingerprint
 from carnet.domain.results import Entry
 from carnet.domain.retention import is_due
 from carnet.features.projects.branches import is_elsewhere
-from carnet.features.projects.caller import Caller
+from carnet.features.projects.caller import Caller, mention
 from carnet.features.projects.rot import described, gone_files
 from carnet.features.projects.watched import changed_paths
 from carnet.features.recall.lineage import forks, overriders
+from carnet.features.recall.open_questions import questioning
 from carnet.features.recall.resolve import Finding
 from carnet.storage.config import KINDS
 from carnet.storage.index.files import Files
@@ -18,6 +19,7 @@ from carnet.storage.index.files import Files
 _BINDING, _MODULE, _PROJECT, _USED, _GLOBAL, _OTHER_MODULE = range(6)
 # Further down, a result is still flagged, but its rivals are not brought in.
 _CHECKED = 10
+_MOST_QUOTED, _QUOTED_BYTES = 3, 300
 
 
 def apply_precedence(caller: Caller, findings: list[Finding], limit: int) -> list[Finding]:
@@ -44,7 +46,8 @@ def flagged(caller: Caller, memory: Memory) -> Entry:
     flags = _standing(caller, memory)
     flags += ["stale"] if gone or _has_lapsed(caller, memory) else []
     flags += ["other-branch"] if is_elsewhere(caller, memory) else []
-    return replace(caller.entry(memory), flags=flags, gone=gone)
+    newer = [mention(m, _QUOTED_BYTES) for m in questioning(caller, memory)[:_MOST_QUOTED]]
+    return replace(caller.entry(memory), flags=flags, gone=gone, questioned_by=newer)
 
 
 def is_stale(caller: Caller, memory: Memory) -> bool:

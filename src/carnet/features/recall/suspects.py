@@ -92,7 +92,13 @@ def _applying(caller: Caller, memory: Memory, found: list[Memory]) -> list[Memor
 
 
 def may_follow(caller: Caller, old: Memory, new: Memory) -> bool:
-    """Whether anything but their texts says that the one cannot correct the other."""
+    """Whether their times and places let the one correct the other."""
+    is_later = bool(old.affirmed and new.affirmed and old.affirmed < new.affirmed)
+    return is_later and could_replace(caller, old, new)
+
+
+def could_replace(caller: Caller, old: Memory, new: Memory) -> bool:
+    """Whether their places, keys and verdicts let the one correct the other."""
     is_narrower = bool(new.scope.project) and (
         not old.scope.project
         or (
@@ -102,8 +108,7 @@ def may_follow(caller: Caller, old: Memory, new: Memory) -> bool:
         )
     )
     return (
-        bool(old.affirmed and new.affirmed and old.affirmed < new.affirmed)
-        and old.state == new.state == "current"
+        old.state == new.state == "current"
         and old.machine == new.machine
         and (caller.same_scope(old.scope, new.scope) or (is_narrower and not caller.binds(old)))
         # The values of one key are put in order by precedence, not by age.

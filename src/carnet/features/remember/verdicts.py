@@ -3,15 +3,23 @@
 import re
 from dataclasses import replace
 
+from carnet.domain import frontmatter
+from carnet.domain.frontmatter import Fields
 from carnet.domain.ids import is_id, typed_id
 from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.compare import Relation
-from carnet.features.recall.suspects import closeness, may_follow
+from carnet.features.recall.open_questions import questioning
+from carnet.features.recall.suspects import may_follow
+from carnet.features.remember.consolidate import Plan
 from carnet.features.remember.request import Request
 from carnet.storage.index.correction_odds import PLAUSIBLE, odds_of_correction
+from carnet.storage.index.delivery import vector_of
+from carnet.storage.index.review_candidates import MAY_BE_REPLACED_BY, MAY_REPLACE
+from carnet.storage.index.search import cosine
+from carnet.storage.index.sections import Embeddings, passages
 from carnet.storage.saving import Change
 
 _VERY_CLOSE = 0.8
@@ -66,25 +74,49 @@ def keeping_apart(caller: Caller, memory: Memory, other: Memory, verb: str) -> C
     return caller.store.revision(memory, verb, {"distinct_from": ids})
 
 
-def ask_for_verdict(
-    caller: Caller, kept: Memory, related: list[tuple[Memory, Relation]]
-) -> list[str]:
+def doubted(
+    caller: Caller, kept: Memory, related: list[tuple[Memory, Relation]], embeddings: Embeddings
+) -> Memory | None:
+    """The older memory about which whoever saves `kept` is to be asked."""
+    database, stored = caller.store.database, embeddings.get(next(iter(passages(kept)), ""))
+    vector = stored.vector if stored else vector_of(database, kept)
+    # A draft's question waits in its file until it is approved.
+    new = replace(kept, fields=kept.fields | {"status": None}) if kept.state == "draft" else kept
     for old, relation in related:
-        if relation == "same" or not may_follow(caller, old, kept):
+        if relation == "same" or not may_follow(caller, old, new):
             continue
-        if relation in ("corrects", "restates") or _is_doubtful(caller, old, kept):
-            return [_how_to_settle(caller, old, kept)]
-    return []
+        likeness = cosine(vector_of(database, old), vector)
+        if (
+            relation in ("corrects", "restates")
+            or (likeness or 0) >= _VERY_CLOSE
+            or odds_of_correction(old.content, kept.content, likeness) >= PLAUSIBLE
+        ):
+            return old
+    return None
 
 
-def _is_doubtful(caller: Caller, old: Memory, new: Memory) -> bool:
-    likeness = closeness(caller, old, new)
-    is_very_close = (likeness or 0) >= _VERY_CLOSE
-    return is_very_close or odds_of_correction(old.content, new.content, likeness) >= PLAUSIBLE
+def with_question(caller: Caller, plan: Plan, old: Memory) -> list[Change]:
+    """The plan's changes, which also record that its memory may replace the old one."""
+    new = plan.memory
+    # A shared file must say nothing of a personal one.
+    holder, name, other = (
+        (old, MAY_BE_REPLACED_BY, new)
+        if old.vault == PERSONAL != new.vault
+        else (new, MAY_REPLACE, old)
+    )
+    if other.id in holder.ids(name) or old in questioning(caller, new):
+        return plan.changes
+    fields: Fields = {name: [*holder.ids(name), other.id]}
+    changes = list(plan.changes)
+    for position, change in enumerate(changes):
+        if change.id == holder.id and change.text:
+            changes[position] = replace(change, text=frontmatter.revise(change.text, fields))
+            return changes
+    return [*changes, caller.store.revision(holder, "Update", fields)]
 
 
-def _how_to_settle(caller: Caller, old: Memory, new: Memory) -> str:
-    if caller.is_human:
+def how_to_settle(caller: Caller, old: Memory, new: Memory) -> str:
+    if caller.is_human or caller.origin.is_command:
         call, either, other = f"`carnet remember {new.id}`", "--replaces ", "--distinct-from "
     else:
         call, either, other = f"remember, text={new.id}", "replaces=", "distinct_from="

@@ -18,10 +18,12 @@ from carnet.features.remember.related import find_related
 from carnet.features.remember.request import Request, compose
 from carnet.features.remember.triggers import advice_on_wording, forecast
 from carnet.features.remember.verdicts import (
-    ask_for_verdict,
+    doubted,
+    how_to_settle,
     keeping_apart,
     memory_meant,
     restated,
+    with_question,
     without_personal_ids,
 )
 from carnet.storage.index.database import DamagedIndex
@@ -63,18 +65,25 @@ def remember(caller: Caller, request: Request) -> Remembered:
             same=same,
         )
         apart = [keeping_apart(caller, memory, plan.memory, "Update") for memory in personal]
-        store.save([*plan.changes, *apart], caller.actor, embeddings)
+        related = _unsettled(new, plan, close)
+        old = doubted(caller, plan.memory, related, embeddings) if plan.changes else None
+        changes = with_question(caller, plan, old) if old else plan.changes
+        store.save([*changes, *apart], caller.actor, embeddings)
     with suppress(CarnetError, DamagedIndex):
         store.relate(_RELATING_SECONDS)
+    return _answer(caller, plan, related, old)
+
+
+def _unsettled(
+    new: Memory, plan: Plan, close: list[tuple[Memory, Relation]]
+) -> list[tuple[Memory, Relation]]:
     settled = {memory.id for memory in [plan.memory, *plan.superseded]} | {
         id
         for memory in (new, plan.memory)
         for name in ("supersedes", "overrides", "distinct_from")
         for id in memory.ids(name)
     }
-    return _answer(
-        caller, plan, [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
-    )
+    return [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
 
 
 def _with_passages_named(caller: Caller, request: Request) -> Request:
@@ -98,8 +107,11 @@ def _linked(new: Memory, close: list[tuple[Memory, Relation]]) -> Memory:
     return replace(new, fields=new.fields | {"related": ids}) if ids else new
 
 
-def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) -> Remembered:
+def _answer(
+    caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]], old: Memory | None = None
+) -> Remembered:
     entry = caller.entry(plan.memory)
+    is_current = plan.memory.state == "current"
     return Remembered(
         status=plan.status,
         id=entry.id,
@@ -117,7 +129,7 @@ def _answer(caller: Caller, plan: Plan, related: list[tuple[Memory, Relation]]) 
         delivery=forecast(caller, plan.memory) if plan.status != "pending" else "",
         notes=[
             *plan.notes,
-            *ask_for_verdict(caller, plan.memory, related),
+            *([how_to_settle(caller, old, plan.memory)] if old and is_current else []),
             *advice_on_wording(plan.memory),
             *caller.store.notices(),
         ],

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from carnet.domain.ids import typed_id
+from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory
 from carnet.domain.results import Changed
 from carnet.domain.text import Several
@@ -121,7 +122,7 @@ def _approve(caller: Caller, matter: Matter) -> None:
         store.save(creation(there, vouched, "Approval"), caller.actor)
         return
     if matter.kind == "correction":
-        store.save([_confirming(caller, _replace(caller, memory, matter.others[0]))], caller.actor)
+        _correct(caller, memory, matter.others[0])
         return
     if matter.kind == "pending" and memory.state == "current" and matter.others:
         _replace(caller, matter.others[0], memory)
@@ -168,6 +169,22 @@ def _approval(caller: Caller, matter: Matter) -> list[Change]:
     return [*supersession(caller, memory, beside, fields, "Approval"), *apart]
 
 
+def _correct(caller: Caller, newer: Memory, older: Memory) -> None:
+    is_override = newer.vault == PERSONAL and not caller.same_scope(older.scope, newer.scope)
+    if older.vault == newer.vault or is_override:
+        changes = [_confirming(caller, _replace(caller, newer, older))]
+    elif older.vault == PERSONAL:
+        changes = [forgetting(caller, older)]
+    else:
+        raise CarnetError(
+            "invalid",
+            f"{older.id} is in the vault {older.vault}, whose readers do not see {newer.id}. To "
+            f"correct it for them, run `carnet move {newer.id} --vault {older.vault}` and then "
+            f"`carnet remember {newer.id} --replaces {older.id}`.",
+        )
+    caller.store.save(changes, caller.actor)
+
+
 def _replace(caller: Caller, newer: Memory, older: Memory) -> Memory:
     """All that `--replaces` does: the key, tags, paths and marks pass on, or it is an override."""
     there, request = restated(caller, newer, Request(text="", replaces=older.id))
@@ -191,7 +208,9 @@ def _rejection(caller: Caller, matter: Matter) -> list[Change]:
     if matter.kind == "pending" and memory.state == "current":
         return [caller.store.revision(memory, "Rejection", {"disputed": None})]
     if matter.kind in ("correction", "duplicate"):
-        return [keeping_apart(caller, memory, matter.others[0], "Rejection")]
+        # A shared file must say nothing of a personal one.
+        keeper, other = sorted([memory, matter.others[0]], key=lambda m: m.vault != PERSONAL)
+        return [keeping_apart(caller, keeper, other, "Rejection")]
     return [forgetting(caller, memory, "Rejection")]
 
 

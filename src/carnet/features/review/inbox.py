@@ -16,14 +16,15 @@ from carnet.features.projects.caller import Caller, mention
 from carnet.features.projects.checkouts import at_home_of
 from carnet.features.projects.rot import described, gone_files
 from carnet.features.projects.watched import changed_paths
-from carnet.features.recall.lineage import predecessors_to_be
+from carnet.features.recall.lineage import history, predecessors_to_be
+from carnet.features.recall.open_questions import questioning
 from carnet.features.recall.precedence import rivals
-from carnet.features.recall.suspects import are_kept_apart, may_follow
+from carnet.features.recall.suspects import are_kept_apart, corrections_of, may_follow
 from carnet.features.remember.consolidate import key_holders
 from carnet.features.remember.related import find_related
 from carnet.features.review.seen import Seen
 from carnet.storage.consent import is_held
-from carnet.storage.index.review_candidates import suspects
+from carnet.storage.index.review_candidates import doubted_by, suspects
 from carnet.storage.index.sections import embeddings_at
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 UNUSED = timedelta(days=180)
 COMPARED = 200
 """Only so many of the newest memories are compared with the rest, since each takes a search."""
+_MAY_CORRECT = "It may correct an older memory."
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> 
     found = [matter for matter in matters(caller) if kind in (None, matter.kind)]
     shown = found[:limit]
     store = caller.store
-    Seen(store.home).note_shown(versions(caller, shown), is_whole=not kind and shown == found)
+    is_whole = not (kind or caller.origin.only_project) and shown == found
+    Seen(store.home).note_shown(versions(caller, shown), is_whole=is_whole)
     return Inbox(
         items=[item(caller, matter) for matter in shown],
         omitted=len(found) - len(shown),
@@ -93,13 +96,13 @@ def item(caller: Caller, matter: Matter) -> ReviewItem:
 
 
 def matters(caller: Caller) -> list[Matter]:
-    """Those of every project, the most pressing first, and at most one a memory."""
+    """Those of every project, or of the one named: the most pressing first, one a memory."""
     return some_matters(caller, -1, COMPARED)[0]
 
 
 def some_matters(caller: Caller, most: int, compared: int) -> tuple[list[Matter], bool]:
     """From at most so many suspects of each kind, and whether there are no more."""
-    store, visibility = caller.store, caller.visibility(all_projects=True)
+    store, visibility = caller.store, caller.visibility(all_projects=not caller.origin.only_project)
     store.embed_backlog(0.1 if store.has_upkeep else 5)
     uses, idle_since = store.audit.last_uses(), format_time(now() - UNUSED)
     used = [id for id, day in uses.items() if day >= idle_since]
@@ -114,7 +117,7 @@ def some_matters(caller: Caller, most: int, compared: int) -> tuple[list[Matter]
         if (
             memory.id in listed
             or (store.config.vaults[memory.vault].read_only and not is_held(memory))
-            or not visibility.sees(memory)
+            or not (visibility.sees(memory) and caller.covers(memory))
         ):
             continue
         listed.add(memory.id)
@@ -135,6 +138,7 @@ def proposed(caller: Caller) -> list[Matter]:
     return [
         Matter("pending", memory, reason.format(said.sessions), proposal=(said, there))
         for said, there, memory in proposals(caller)
+        if caller.covers(memory)
     ]
 
 
@@ -167,6 +171,7 @@ def _troubles(
         yield Matter("conflict", memory, "These disagree, and none comes first.", contradicting)
     if compare:
         yield from _likenesses(caller, memory)
+    yield from _questions(caller, memory)
     if paths := memory.watched and changed_paths(at_home_of(caller, memory), memory):
         yield Matter("stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone.")
     if gone := described(gone_files(caller, memory)):
@@ -181,6 +186,18 @@ def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
     touched = last_touched(memory)
     seen = [uses.get("", "9"), uses.get(memory.id, ""), format_time(touched) if touched else ""]
     return max(seen) < format_time(now() - UNUSED)
+
+
+def _questions(caller: Caller, memory: Memory) -> Iterator[Matter]:
+    """Its open questions and the index's likely corrections, which need no search."""
+    files, scope = caller.store.files, memory.scope
+    ids = doubted_by(caller.store.database, [m.id for m in [memory, *history(files, memory)]])
+    project = caller.project_of(scope.project) if ids and scope.project else None
+    there = replace(caller, project=project, folder=scope.module or "")
+    for old in (old for id in ids for old in files.with_id(id)):
+        is_likely = caller.beside(memory, old) and memory in corrections_of(there, old)
+        if is_likely or memory in questioning(there, old):
+            yield Matter("correction", memory, _MAY_CORRECT, [old])
 
 
 def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
@@ -205,6 +222,6 @@ def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
         if relation == "corrects" and not may_follow(there, other, memory):
             continue
         if relation == "corrects" or differ_as_code(memory.content, other.content):
-            yield Matter("correction", memory, "It may correct an older memory.", [other])
+            yield Matter("correction", memory, _MAY_CORRECT, [other])
         elif relation in ("same", "restates"):
             yield Matter("duplicate", memory, "It may repeat an older memory.", [other])

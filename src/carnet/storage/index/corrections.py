@@ -7,10 +7,9 @@ from typing import NamedTuple
 from carnet.domain.memory import Memory
 from carnet.storage.index.correction_odds import LONGEST, SURE, odds_of_correction
 from carnet.storage.index.database import Database
+from carnet.storage.index.review_candidates import MAY_CORRECT
 from carnet.storage.index.search import Comparable, Search
 
-MAY_CORRECT = "may_correct"
-"""The link from the newer. Whether it counts, given scopes and verdicts, is for a reader to say."""
 TOGETHER_SECONDS = 60
 
 _BATCH = 128

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 
 from carnet.domain.memory import Memory
 from carnet.domain.standing import Standing
+from carnet.domain.text import digest
 from carnet.storage.index.database import Database
 from carnet.storage.index.files import Visibility
+from carnet.storage.index.review_candidates import MAY_CORRECT, MAY_REPLACE
 from carnet.storage.index.terms import terms
 
 _MOST_A_KEY = 300
@@ -88,6 +90,20 @@ def arrived(database: Database, since: int) -> list[tuple[str, str, str | None]]
         " AND (+standing NOT NULL OR +kind = 'handoff' OR instr(fields, '\"binding\"'))",
         (since,),
     )
+
+
+def revisions(database: Database, ids: Iterable[str]) -> dict[str, str]:
+    """By id: a value that changes with the memory's file, and with any that may take its place."""
+    rows = database.rows(
+        "SELECT id, group_concat(stamp || ' ' || coalesce(("
+        "  SELECT group_concat(other.stamp) FROM links CROSS JOIN files AS other ON other.n = file"
+        "  WHERE relation IN ('supersedes', 'related', ?2, ?3) AND target = own.id"
+        " ), '') || ' ' || coalesce(("
+        "  SELECT group_concat(other.stamp) FROM files AS other WHERE other.key = own.key"
+        " ), '')) FROM files AS own WHERE id IN (SELECT value FROM json_each(?1)) GROUP BY id",
+        (json.dumps(list(ids)), MAY_REPLACE, MAY_CORRECT),
+    )
+    return {id: digest(stamps) for id, stamps in rows}
 
 
 def vector_of(database: Database, memory: Memory) -> bytes | None:

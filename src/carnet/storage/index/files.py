@@ -19,11 +19,11 @@ from carnet.domain.spans import Span
 from carnet.domain.standing import standing_of
 from carnet.domain.text import folded
 from carnet.storage.index.database import DamagedIndex, Database
-from carnet.storage.index.review_candidates import is_marked
+from carnet.storage.index.review_candidates import MAY_BE_REPLACED_BY, MAY_REPLACE, is_marked
 from carnet.storage.index.sections import Embeddings, add_sections, embeddings_of
 from carnet.storage.index.terms import terms
 
-LINKS = ("supersedes", "related", "conflict_of")
+LINKS = ("supersedes", "related", "conflict_of", MAY_REPLACE, MAY_BE_REPLACED_BY)
 
 
 @dataclass(frozen=True)
