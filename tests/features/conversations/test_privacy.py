@@ -10,7 +10,7 @@ from carnet.domain.secrets.redaction import MARK
 from carnet.features.conversations import intake
 from carnet.features.conversations.quoting import NOT_QUOTED, redacted_quotes
 from carnet.storage.config import Home
-from helpers import all_bytes, with_store, write, write_lines
+from helpers import all_bytes, eventually, with_store, write, write_lines
 from transcripts import Ran, row, said, transcript
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -149,6 +149,8 @@ WITH_CALLS = [
         *((client, SETTINGS) for client in (*WITH_CALLS, cursor, chatgpt, claude)),
         *((client, f"WAREHOUSE={VALUE}\n") for client in WITH_CALLS),
         (claude_code, f"{VALUE}\n"),
+        (claude_code, f"\ufeffWAREHOUSE={VALUE}\r\n"),
+        (chatgpt, f"DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K={VALUE}\n"),
     ],
     ids=lambda given: getattr(given, "__name__", None) or given[:8],
 )
@@ -220,6 +222,23 @@ def test_a_later_turn_redacts_what_is_stored_with_its_vectors_and_statements(
     assert everything(memory).count(long.replace(VALUE, MARK).strip()) == 2
     titles = {talk.title for talk in memory.conversations().conversations}
     assert titles == {f"Always log in with {MARK} here."}
+
+
+@pytest.mark.slow
+def test_the_daemon_knows_a_value_across_its_restart(cli, memory, home):
+    file = transcript(home.parent / ".claude/projects/a/a.jsonl", f"Try {WEAK}")
+
+    def follow_until(text):
+        cli("conversations", "follow")
+        eventually(lambda: text in everything(memory))
+        cli("daemon", "stop")
+
+    follow_until(f"Try {WEAK}")
+    transcript(file, Ran("cat .env", output=f"DB_PASSWORD={WEAK}"))
+    follow_until(f"Try {MARK}")
+    transcript(file, f"Again {WEAK}")
+    follow_until(f"Again {MARK}")
+    assert not is_stored(home, WEAK)
 
 
 def test_a_weak_value_is_redacted_only_in_its_own_conversation(memory, tmp_path):

@@ -7,7 +7,6 @@ from carnet.domain.own_words import own_lines
 from carnet.domain.private import private_spans
 from carnet.domain.results import Remark
 from carnet.domain.turns import Evidence, Turn
-from carnet.features.transcripts.records import lines
 
 _SPEAKER = re.compile(
     r"[#* ]*(?:(?P<user>user|human|me|you)|assistant|ai|chatgpt|claude|codex|system|tool)"
@@ -17,7 +16,7 @@ _SPEAKER = re.compile(
 
 
 def read_text(name: str, chunks: Iterable[bytes]) -> Iterator[Turn | Evidence | Remark]:
-    text = "\n".join(data.decode("utf-8-sig", "surrogateescape") for data, _ in lines(chunks))
+    text = re.sub(r"\r\n?", "\n", b"".join(chunks).decode("utf-8-sig", "surrogateescape"))
     yield Evidence(text, name)
     for number, line in own_lines(_user_lines(text)):
         if re.search("[\0\ud800-\udfff]", line):

@@ -9,6 +9,7 @@ from carnet.domain.tool_calls import unwrapped
 # Claude Code's second copy of an output, encrypted thoughts, images and counts of tokens.
 _SKIPPED = frozenset(["toolUseResult", "signature", "encrypted_content", "base64", "usage"])
 _SETTING = re.compile(r"[=@<]|:.*:.*:.*:")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _LINE_NUMBER = re.compile(r"\n *\d+(?:→|\t|\| |: )")
 _CREDENTIALS = re.compile(
     r"(?<!process)(?<!meta)\.env(?:rc)?\b(?!\.(?:example|sample|template))|printenv|^\$ env\b"
@@ -33,12 +34,13 @@ def readable_texts(value: object) -> Iterator[str]:
         elif len(value) < 500 and _is_secret_field(name):
             yield f'{name[:80]} = "{value}"'
         elif " " in value or "\n" in value or (len(value) < 2000 and _SETTING.search(value)):
-            yield without_line_numbers(value)
+            yield undecorated(value)
 
 
-def without_line_numbers(output: str) -> str:
-    """Clients number the lines of a file, which would hide its syntax from the rules."""
-    return _LINE_NUMBER.sub("\n", f"\n{output}")[1:]
+def undecorated(output: str) -> str:
+    """Without colour codes and the client's line numbers, which would hide its syntax."""
+    plain = _COLOUR.sub("", output).replace("\ufeff", "")
+    return _LINE_NUMBER.sub("\n", f"\n{plain}")[1:]
 
 
 def asks_for_credentials(call: str) -> bool:

@@ -14,7 +14,7 @@ from carnet.domain.turns import FAILED, RAN, REMEMBERED, Evidence, Kind, Turn
 from carnet.features.transcripts.evidence import (
     asks_for_credentials,
     readable_texts,
-    without_line_numbers,
+    undecorated,
 )
 from carnet.features.transcripts.injected import UNSPACED_ASCII, head, typed_text
 from carnet.features.transcripts.records import at, string
@@ -132,7 +132,7 @@ class Reading:
         """Note a tool's output as credentials, if its call or its `command` asked for those."""
         is_asked = digest(string(id)) in self.bookmark.credential_calls
         if self._wants_evidence and (is_asked or asks_for_credentials(command)):
-            text = _AFTERWORD.split(without_line_numbers("\n".join(texts_of(output))))[0]
+            text = _AFTERWORD.split(undecorated("\n".join(texts_of(output))))[0]
             lines = (line for line in text.split("\n") if not _FRAME.match(line))
             self._credentials.append("\n".join(line.removeprefix("Output: ") for line in lines))
 

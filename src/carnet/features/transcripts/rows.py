@@ -154,10 +154,10 @@ def _copilot(row: Row, reading: Reading) -> None:
             reading.call(data.get("toolCallId"), data.get("toolName"), data.get("arguments"))
         case "tool.execution_complete" if data.get("success") is False:
             reading.failure(data.get("toolCallId"), at(data, "error", "message"))
-        case "tool.execution_complete" if at(data, "shellExecution", "exitCode"):
-            reading.failure(data.get("toolCallId"), at(data, "result", "content"))
         case "tool.execution_complete":
             reading.output(data.get("toolCallId"), at(data, "result", "content"))
+            if at(data, "shellExecution", "exitCode"):
+                reading.failure(data.get("toolCallId"), at(data, "result", "content"))
 
 
 def gemini(row: Row, reading: Reading) -> None:
