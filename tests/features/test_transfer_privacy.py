@@ -73,6 +73,9 @@ def test_an_import_refuses_a_scope_that_it_would_ignore(cli, memory, tmp_path):
     file = memory.export(tmp_path / "out.jsonl").path
     with refused("invalid", "says where it belongs"):
         memory.import_path(file, scope="global")
+    placed = [{"memory": "A fact", "metadata": {"project": "blog"}}]
+    with refused("invalid", "says where it belongs"):
+        memory.import_path(write_lines(tmp_path / "mem0.jsonl", placed), scope="global")
     assert cli.json("import", file, "--project", "blog", code=1)["error"]["code"] == "invalid"
 
 

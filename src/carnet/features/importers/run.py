@@ -69,10 +69,7 @@ def import_at(
     if all(isinstance(item, Skip) and item.is_foreign for item in items):
         _refuse(source, items)
     memories = [item for item in items if isinstance(item, Note | Line | Whole)]
-    is_placed = module or (
-        scope and (scope != "global" or any(isinstance(m, Whole) for m in memories))
-    )
-    if is_placed and memories and all(map(_has_own_scope, memories)):
+    if (scope or module) and memories and all(map(_has_own_scope, memories)):
         raise CarnetError(
             "invalid",
             f"Every memory in {shown(source)} says where it belongs. Leave out the scope, module "
