@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Sequence
 
 from carnet.domain.concerns import has_conflict_markers
@@ -115,7 +116,7 @@ def screened(
     old = History(git, lambda: [theirs, *(accepted or _joining(git, tip, theirs))])
     # Trees are read too, for the names in them, and commits for their messages.
     for sha, data in contents(git, paths):
-        path, text = paths[sha], (data or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        path, text = paths[sha], _text_of(data or b"")
         if sha in by_hand and "\0" not in text and not (is_generated(path) and MARK in text):
             # A commit's header is hashes and perhaps a signature.
             suspects = findings(text if path else text.partition("\n\n")[2], known)
@@ -131,6 +132,12 @@ def screened(
             yield f"{where} is over 10 MB, too large to check for secrets"
         else:
             yield f"{where} holds {'' if found.kind == PRIVATE else 'what looks like '}{found.kind}"
+
+
+def _text_of(data: bytes) -> str:
+    """PowerShell's redirections write UTF-16."""
+    encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, "replace").replace("\r\n", "\n")
 
 
 def _committed_by_hand(git: Git, tip: str, theirs: str | None) -> set[str]:

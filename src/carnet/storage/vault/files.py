@@ -163,6 +163,10 @@ class Vault:
         if found := first_new(self.git, self.scratch, path, path.removesuffix(".md"), known):
             raise found.refusal(f"{where}'s name")
 
+    def is_fit(self, path: str, text: str) -> bool:
+        """Whether a version of a file passes the screen, which one committed by hand may not."""
+        return not first_new(self.git, self.scratch, path, text, fingerprints(self.home))
+
     def read_bytes(self, path: str) -> bytes:
         file = self._inside(path)
         status = file.stat()
