@@ -77,6 +77,16 @@ def test_a_path_that_is_gone_hides_what_a_session_said_and_erases_nothing(memory
     assert found(memory) == ["Zanzibar"]
 
 
+@pytest.mark.parametrize(("folder", "passages"), [("output", 3), ("billing-fix", 1)])
+def test_beside_a_known_repository_only_a_deleted_folder_of_an_excluded_name_counts(
+    memory, two, tmp_path, folder, passages
+):
+    memory.exclude_conversations("billing")
+    turns = reading(two / "a.py"), reading(two.parent / folder / "a.py"), "Thanks", "Done"
+    file = transcript(tmp_path / "a.jsonl", *turns, cwd=two.parent)
+    assert memory.add_conversations(file).passages == passages
+
+
 def test_a_folder_that_is_gone_is_placed_by_its_remote_or_by_the_user(
     memory, open_memory, one, two, target, tmp_path
 ):

@@ -79,6 +79,11 @@ class Exclusions:
         # It may have been a worktree of what is excluded.
         return bool(self.entries) and not self._trusts_gone and is_gone(place)
 
+    def resembles(self, place: Place) -> bool:
+        """Whether its path has an excluded name in it, as a worktree's often does."""
+        names = self._names.union(folded(os.path.basename(own)) for own in self._folders)
+        return any(name in folded(place.folder) for name in names)
+
     def folder_around(self, path: str) -> str | None:
         return next((own for own in self._folders if PurePath(path).is_relative_to(own)), None)
 

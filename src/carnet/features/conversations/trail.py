@@ -59,6 +59,9 @@ class Trail:
             gone = (there for there in (here, *below) if is_gone(there))
             place = next((there for there in gone if _is_below(there, before)), before)
         self.current[turn.session] = place
+        if place.project:
+            # Beside a known repository, a folder that is gone is most often one for scratch files.
+            named = [own for own in named if not is_gone(own) or self._exclusions.resembles(own)]
         # Once a session has been in an excluded folder, all that follows may be about it.
         if self._exclusions.entries and any(map(self._is_excluded, [here, *named])):
             self.excluded.add(turn.session)
