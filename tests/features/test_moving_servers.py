@@ -1,11 +1,14 @@
 import json
+import re
+import sys
 import tomllib
 
 import pytest
 import tomlkit
 
+from carnet.features.clients import server_rules
 from carnet.features.clients.catalog import known_clients
-from helpers import all_bytes, write
+from helpers import all_bytes, refused, write
 from upstreams import SECRET, UNRULY, remote_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
@@ -134,3 +137,181 @@ def test_what_a_client_has_switched_off_stays_off(cli, memory, home):
     assert cli.json("upstream", "move", "--yes")["ids"] == ["tool"]
     allowed = {action.name for action in memory.capabilities("tool").capabilities[0].actions}
     assert (len(allowed), allowed & {"flood", "crash", "hang"}) == (7, set())
+
+
+def test_a_project_s_rules_hold_whether_it_is_known_before_or_after(
+    cli, open_memory, home, tmp_path
+):
+    def forbid(file, kind, tool):
+        write(tmp_path / file, json.dumps({"permissions": {kind: [f"mcp__tool__{tool}"]}}))
+
+    file = configure("claude-code", tool=ENTRY)
+    file.write_text(json.dumps(read(file) | {"projects": {str(tmp_path / "shop/web"): {}}}))
+    forbid("shop/.claude/settings.json", "deny", "crash")
+    forbid("shop/web/.claude/settings.local.json", "ask", "hang")
+    forbid("here/.claude/settings.json", "deny", "flood")
+    cli("upstream", "move", "--yes", cwd=tmp_path / "here")
+    allowed = {action.name for action in open_memory().capabilities("tool").capabilities[0].actions}
+    assert (len(allowed), allowed & {"flood", "crash", "hang"}) == (7, set())
+    forbid("later/.claude/settings.json", "deny", "echo")
+    with refused("policy", "forbidden.*later"):
+        open_memory(tmp_path / "later").invoke("tool", "echo")
+    assert open_memory().invoke("tool", "echo", {"text": "on"}).body == "on"
+
+
+def permissions(*rules):
+    return {"permissions": {"deny": rules}}
+
+
+def policy(**rule):
+    return {"rule": [{"decision": "deny"} | rule]}
+
+
+ZED = {"agent": {"tool_permissions": {"tools": {"mcp:my.db:drop_table": {"default": "confirm"}}}}}
+PROMPT = {"mcp_servers": {"my.db": {"tools": {"drop_table": {"approval_mode": "prompt"}}}}}
+RULES = [
+    ("claude-code", "etc/claude-code/managed-settings.json", permissions("mcp__my_db__drop*")),
+    ("claude-code", "etc/claude-code/managed-settings.d/a.json", permissions("mcp__*__drop_table")),
+    ("claude-code", "user/.claude/remote-settings.json", permissions("mcp__my*table")),
+    ("codex", "shop/.codex/config.toml", {"mcp_servers": {"my.db": {"enabled_tools": ["read"]}}}),
+    ("codex", "etc/codex/managed_config.toml", PROMPT),
+    ("cursor", "shop/.cursor/cli.json", permissions("Mcp(my.db:drop_*)", "Mcp(other:*)")),
+    ("gemini", "shop/.gemini/settings.json", {"tools": {"exclude": ["mcp_my.db_drop_table"]}}),
+    ("gemini", "user/.gemini/policies/a.toml", policy(mcpName="my.db", toolName="drop_table")),
+    ("gemini", "etc/gemini-cli/policies/a.toml", policy(toolName=["mcp_*_drop_table"])),
+    ("opencode", "shop/opencode.jsonc", {"permission": {"*_drop_*": "ask", "my_dbx_*": "deny"}}),
+    ("opencode", "etc/opencode/opencode.json", {"agent": {"a": {"tools": {"my_db_d*": False}}}}),
+    (
+        "vscode",
+        "shop/.vscode/settings.json",
+        {"chat.tools.eligibleForAutoApproval": {"my.db/drop_table": False}},
+    ),
+    ("zed", "shop/.zed/settings.json", ZED),
+    ("antigravity", "user/.gemini/antigravity-cli/settings.json", permissions("mcp(my.db/drop*)")),
+]
+
+
+@pytest.fixture
+def rules_with(tmp_path, monkeypatch):
+    monkeypatch.setattr(server_rules, "SYSTEM_ROOT", tmp_path)
+
+    def rules_with(client, file, settings):
+        text = tomlkit.dumps(settings) if file.endswith(".toml") else json.dumps(settings, indent=1)
+        write(tmp_path / file, "\ufeff" + text.replace("\n", "\r\n"))
+        server = server_rules.Server(client, "my.db", ["db-server"])
+        return server_rules.all_rules(server, configure(client), [tmp_path / "shop/src"])
+
+    return rules_with
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Managed settings are in /etc.")
+
+
+@on_linux
+@pytest.mark.parametrize(("client", "file", "settings"), RULES, ids=[own[1] for own in RULES])
+def test_each_client_s_rules_are_read_at_each_level(rules_with, client, file, settings):
+    rules = rules_with(client, file, settings)
+    assert file.rpartition("/")[2] in rules.objection_to("drop_table")
+    assert rules.objection_to("read") == ""
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("client", "file", "settings"),
+    [
+        ("claude-code", "shop/.claude/settings.json", permissions("mcp__my_db")),
+        ("claude-code", "shop/.claude/settings.json", {"permissions": 3}),
+        ("claude-code", "etc/claude-code/managed-settings.json", {"allowedMcpServers": []}),
+        ("claude-code", "etc/claude-code/managed-mcp.json", {"mcpServers": {}}),
+        (
+            "claude-code",
+            "user/.claude/settings.json",
+            {"hooks": {"PreToolUse": [{"matcher": "mcp__my_db__.*"}]}},
+        ),
+        (
+            "copilot",
+            "etc/github-copilot/managed-settings.json",
+            {"deniedMcpServers": [{"serverCommand": ["db-server"]}]},
+        ),
+        ("codex", "etc/codex/requirements.toml", {"mcp_servers": {"other": {"identity": {}}}}),
+        ("codex", "shop/.codex/config.toml", PROMPT),
+        ("gemini", "user/.gemini/mcp-server-enablement.json", {"my.db": {"enabled": False}}),
+        ("opencode", "shop/.opencode/opencode.json", {"mcp": {"my.db": {"enabled": False}}}),
+    ],
+)
+def test_a_server_stays_where_a_rule_cannot_be_carried_over(rules_with, client, file, settings):
+    rules = rules_with(client, file, settings)
+    assert file.rpartition("/")[2] in rules.closed + rules.needed
+
+
+def test_a_server_keeps_what_it_inherited(cli, memory, home, monkeypatch):
+    keys = {name: f"{SECRET}-{name}" for name in ("AWS_SECRET_ACCESS_KEY", "NPM_TOKEN", "X_TOKEN")}
+    shell = {"AWS_PROFILE": "staging", "SSH_AUTH_SOCK": "/tmp/then"} | keys
+    configure("claude-code", aws=ENTRY)
+    write(home.parent / ".claude/settings.json", '{"env": {"AWS_REGION": "eu-west-1"}}')
+    [found] = cli.json("upstream", "move", "--dry-run", env=shell)["servers"]
+    assert "AWS_PROFILE" in found["inherited"]
+    assert {"NPM_TOKEN", "X_TOKEN"} <= set(found["withheld"])
+    said = cli("upstream", "move", "--yes", "--secret", "X_TOKEN", env=shell)
+    assert re.search("does not get .*NPM_TOKEN", said)
+    monkeypatch.setenv("AWS_PROFILE", "production")
+    monkeypatch.setenv("SSH_AUTH_SOCK", "/tmp/now")
+    got = json.loads(memory.invoke("aws", "about").body)["env"]
+    assert [got.get(name) for name in ("AWS_REGION", *shell, "CARNET_SECRETS_KEY")] == [
+        *("eu-west-1", "staging", "/tmp/now"),
+        *("[secret]", None, "[secret]", None),
+    ]
+    assert SECRET.encode() not in all_bytes(home.parent)
+
+
+def test_a_password_inside_a_value_is_readable_nowhere(cli, memory, home, monkeypatch):
+    monkeypatch.setenv("DB_HOST", "localhost")
+    shapes = [
+        "postgres://app:{}@localhost/app",
+        "--url=redis://:{}@localhost",
+        "mysql://app:a/b@{}@localhost/app",
+        "postgres://app:{}@${{DB_HOST}}/app",
+        "jdbc:postgresql://localhost/app?user=app&password={}",
+        "Server=localhost;User Id=app;Password={};",
+        "app:{}@tcp(localhost)/app",
+        "X-Api-Key: {}",
+    ]
+    passwords = [f"heron{letter}wades" for letter in "abcdefghij"]
+    words = [shape.format(own) for shape, own in zip(shapes, passwords, strict=False)]
+    plain = ["https://localhost:8443/@scope/docs", "@scope/server@1.2.3", "--region=us-east-1"]
+    env = {"HEADERS": json.dumps({"Authorization": f"Bearer {passwords[8]}"})}
+    env["DATABASE_URL"] = f"postgres://app:{passwords[9]}@localhost"
+    entry = ENTRY | {"args": [*UNRULY[1:], *words, *plain], "env": env}
+    file = configure("claude-code", tool=entry)
+    before = read(file)
+    copies = [
+        home / "state/backups/1/claude-code/.claude.json",
+        file.with_name(".claude.json.backup"),
+    ]
+    for copy in copies:
+        write(copy, file.read_text())
+    said = cli("upstream", "move", "--yes")
+    assert [
+        own for own in passwords if own.encode() in all_bytes(home.parent) + said.encode()
+    ] == []
+    assert all(own in said for own in plain)
+    assert [list(read(copy)["mcpServers"]) for copy in copies] == [["carnet"]] * 2
+    echoed = " ".join(passwords[:2] + passwords[3:])
+    assert set(memory.invoke("tool", "echo", {"text": echoed}).body.split()) == {"[secret]"}
+    cli("upstream", "restore", "tool")
+    assert read(file) == before
+
+
+def test_a_key_in_a_remote_server_s_url_is_never_shown_or_recorded(cli, memory):
+    token = "x7Kq2" + "mP9vL4tR8wZ3nB"
+    urls = [f"https://app:{token[:5]}@localhost:1/mcp", f"https://localhost:1/s/{token}/mcp"]
+    configure("cursor", **{f"s{n}": {"url": url} for n, url in enumerate(urls)})
+    said = cli("upstream", "move", "--dry-run")
+    assert (said.count("Its URL holds a key"), token[:5] in said) == (2, False)
+    with refused("secret"):
+        memory.add_upstream("db", ["sh", "postgres://app:" + "heron@localhost/app"])
+
+
+def test_a_misspelt_correction_is_refused(cli):
+    configure("cursor", tool=ENTRY)
+    assert "'COLOR'" in cli.run("upstream", "move", "--yes", "--secret", "COLOR", code=1).stderr

@@ -1,6 +1,7 @@
 """What only this machine's own settings can name: a program to run, or an MCP server to call."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -32,6 +33,8 @@ class Target:
     """The PATH of whoever named it. Apps that start from a desktop have a bare one."""
     seconds: float = 60.0
     idle_seconds: float = 300.0
+    inherited: dict[str, str | None] = field(default_factory=dict)
+    """What a moved server got from its client. None stands for the value at each start."""
 
     @property
     def shown(self) -> str:
@@ -39,7 +42,9 @@ class Target:
 
     @cached_property
     def digest(self) -> str:
-        return digest(json.dumps(asdict(self), sort_keys=True))
+        # Approvals pin this, and those that were given before `inherited` existed must hold.
+        parts = {name: own for name, own in asdict(self).items() if own or name != "inherited"}
+        return digest(json.dumps(parts, sort_keys=True))
 
 
 @dataclass(frozen=True)
@@ -66,15 +71,26 @@ class Upstream:
         wanted = [pattern for pattern in self.chosen if not pattern.startswith("!")] or ["*"]
         unwanted = [pattern[1:] for pattern in self.chosen if pattern.startswith("!")]
 
-        def fits(name: str, patterns: list[str]) -> bool:
-            return any(name == own or fnmatchcase(name.lower(), own.lower()) for own in patterns)
-
         return {
             name: tool
             for name, tool in offered.items()
-            if fits(name, wanted) and not fits(name, unwanted)
+            if any(_fits(name, pattern) for pattern in wanted)
+            if not any(is_named_by(name, pattern) for pattern in unwanted)
             if _reads(tool) or not self.read_only
         }
+
+
+def spelled_by_clients(name: str) -> str:
+    """A server's or a tool's name as clients write it in their permission rules."""
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+
+
+def is_named_by(tool: str, rule: str) -> bool:
+    return _fits(tool, rule) or _fits(spelled_by_clients(tool), rule)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name.lower(), pattern.lower())
 
 
 def action_of(tool: Tool) -> Action:

@@ -91,6 +91,8 @@ def _(result: MovableServers) -> Iterable[str]:
             "in": [server.folder] * ("://" not in server.runs.partition(" ")[0]),
             "to the secret store": server.secrets,
             "stays readable": server.plain,
+            "keeps from your environment": server.inherited,
+            "no longer gets (--secret NAME keeps one)": server.withheld,
             "without the tools": server.left_out,
         }
         if not server.obstacle:

@@ -117,8 +117,9 @@ def _warnings(upstream: Upstream, tools: dict[str, Tool]) -> list[str]:
 
 def _running(target: Target) -> dict[str, Any]:
     secrets = {variable: f"the secret {name}" for variable, name in target.secrets.items()}
+    inherited = dict.fromkeys(target.inherited, "as in its client's environment")
     return {
         "program": shlex.join(target.command) or None,
-        "variables": target.variables | secrets,
+        "variables": inherited | target.variables | secrets,
         "folder": target.folder or None,
     }

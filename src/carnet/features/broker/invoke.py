@@ -47,6 +47,11 @@ def invoke(
     def note(outcome: str) -> None:
         audit.record(actor, "invoke", [label, outcome], vault)
 
+    if not refusal and isinstance(found, Upstream) and found.moved_from:
+        # Slow to import, since it knows every client.
+        from carnet.features.broker.moving import refusal_by_project
+
+        refusal = refusal_by_project(found, caller.origin.folder, action)
     if refusal:
         note(refusal.code)
         raise refusal

@@ -4,41 +4,36 @@ import itertools
 import json
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from carnet.domain.layout import slug
 from carnet.domain.results import Changed, MovableServer, MovableServers
-from carnet.domain.secrets import find_secret
 from carnet.domain.text import masked
 from carnet.domain.upstream import Upstream
 from carnet.errors import CarnetError
 from carnet.features.broker.approvals import find_upstream
 from carnet.features.broker.credentials import Credentials
 from carnet.features.broker.descriptions import of_upstream
-from carnet.features.broker.secret_store import DEFAULT_CONNECTION, SecretStore
+from carnet.features.broker.inheritance import Inheritance, inheritance_of
+from carnet.features.broker.recognition import credentials_in, is_secret
+from carnet.features.broker.secret_store import DEFAULT_CONNECTION, MAX_CHARS, SecretStore
 from carnet.features.broker.targets import MOST_SECONDS, Naming, target_of
 from carnet.features.broker.upstreams import offered_by, remove_upstream
-from carnet.features.clients.servers import Configured, configured_servers, write_entry
+from carnet.features.clients.servers import (
+    Configured,
+    clear_backups,
+    configured_servers,
+    objection_in,
+    write_entry,
+)
 from carnet.features.projects.caller import Caller
+from carnet.storage import leases
 from carnet.storage.environment import expanded
 
 _ASSIGNED = re.compile(r"(([\w-]+)(?:=|: ?)(?:Bearer )?)(.+)")
-_TELLING = re.compile(
-    r"key|token|secret|passw(?:or)?d|passphrase|credential|authorization|cookie|webhook"
-    r"|\b(?:pass|pwd|auth|dsn|pat)\b"
-)
-# Names that speak of a secret and hold none.
-_ABOUT = re.compile(
-    r"\b(?:no|max|min|project|public|space|sort|partition)\b|keyword|tokenizer"
-    r"|\b(?:mode|name|type|method|file|path|dir|limit|header|id|user|provider|enabled)$"
-    r"|^(?!.*webhook).*\b(?:url|uri|endpoint|host)$"
-)
-# Scrubbing anything shorter would garble every reply.
-_SHORTEST_SECRET = 4
 _KEPT = re.compile(r"<the secret (\w+)>")
 
 
@@ -51,6 +46,9 @@ class _Plan:
     fixed: dict[str, str]
     hidden: dict[str, str]
     """By variable: the values that become secrets."""
+    inheritance: Inheritance
+    settings: set[str]
+    """The names of its variables, headers and options."""
     obstacle: str
 
 
@@ -64,14 +62,15 @@ class Told:
     def is_secret(self, name: str, value: str) -> bool:
         if name in self.secret or name in self.plain:
             return name in self.secret
-        words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
-        is_told = _TELLING.search(words) and not _ABOUT.search(words)
-        could_be = len(value) >= _SHORTEST_SECRET and value[0] not in "/~$"
-        is_switch = value.lower() in ("true", "false", "none", "default")
-        return bool((is_told and could_be and not is_switch) or find_secret(f"{name}={value}"))
+        return is_secret(name, value)
 
 
 def movable(caller: Caller, told: Told) -> MovableServers:
+    plans = _plans(caller, told)
+    known = {name for plan in plans for name in plan.settings}
+    if unknown := [name for name in (*told.secret, *told.plain) if name not in known]:
+        said = masked(unknown[0][:200])
+        raise CarnetError("not_found", f"No server has a variable, header or option {said!r}.")
     servers = [
         MovableServer(
             name=plan.name,
@@ -80,10 +79,12 @@ def movable(caller: Caller, told: Told) -> MovableServers:
             secrets=list(plan.hidden),
             plain=list(plan.fixed),
             folder=plan.entries[0].folder or "~",
-            left_out=sorted({tool for entry in plan.entries for tool in entry.denied}),
+            left_out=sorted({tool for entry in plan.entries for tool in entry.rules.denied}),
+            inherited=list(plan.inheritance.plain),
+            withheld=plan.inheritance.withheld,
             obstacle=plan.obstacle or None,
         )
-        for plan in _plans(told)
+        for plan in plans
     ]
     advice = [
         "Check what stays readable. --secret NAME and --plain NAME correct a wrong guess.",
@@ -96,7 +97,7 @@ def move(
     caller: Caller, name: str, *, secret: Sequence[str] = (), plain: Sequence[str] = ()
 ) -> Changed:
     """No client loses it before it has been seen to work here."""
-    store, plans = caller.store, _plans(Told(secret, plain))
+    store, plans = caller.store, _plans(caller, Told(secret, plain))
     plan = next((own for own in plans if own.name == name.lower()), None)
     if not plan:
         raise CarnetError("not_found", f"No client has a server called {masked(name[:200])!r}.")
@@ -115,23 +116,34 @@ def move(
     if known:
         # What the person has chosen here stands, less what this client forbids.
         denied = [own for own in upstream.chosen if own.startswith("!")]
-        upstream = replace(
-            known, chosen=[*known.chosen, *denied] if known.tools else upstream.chosen
-        )
-    new = [own for own in names if not secrets.get(names[own], DEFAULT_CONNECTION)]
+        denied += [f"!{tool}" for tool in known.tools.keys() - upstream.wanted(known.tools).keys()]
+        chosen = list(dict.fromkeys([*known.chosen, *denied])) if known.tools else upstream.chosen
+        target = replace(known.target, inherited=upstream.target.inherited | known.target.inherited)
+        upstream = replace(known, chosen=chosen, target=target)
+    values = {names[own]: value for own, value in plan.hidden.items()}
+    for number, text in enumerate(_templates(plan, values), 1):
+        values[_secret_name(secrets, f"{plan.name}_entry_{number}", text)] = text
+    if not all(value.isprintable() and 0 < len(value) <= MAX_CHARS for value in values.values()):
+        message = "One of its keys is empty, very long or of several lines, and cannot be stored."
+        raise CarnetError("invalid", f"{plan.name} cannot be moved. {message}")
+    new = [own for own in values if not secrets.get(own, DEFAULT_CONNECTION)]
     for own in new:
-        secrets.set(names[own], DEFAULT_CONNECTION, plan.hidden[own])
+        secrets.set(own, DEFAULT_CONNECTION, values[own])
+    advice = _advice(plan.inheritance)
     try:
         offered = offered_by(store, upstream)()
+        if not (tools := upstream.wanted(known.tools if known and known.tools else offered)):
+            raise CarnetError("invalid", f"The clients' rules leave no tool of {plan.name}.")
     except CarnetError as error:
         for own in new:
-            secrets.remove(names[own], DEFAULT_CONNECTION)
+            secrets.remove(own, DEFAULT_CONNECTION)
+        if not known:
+            leases.revoke_capability(store.home, plan.name)
         if error.code == "needs_secret" and not names:
             with store.programs.changing():
                 store.programs.save(upstream)
-        raise CarnetError(error.code, f"{error.message} It has not been moved.") from None
-    tools = upstream.wanted(known.tools if known and known.tools else offered)
-    values = {names[own]: value for own, value in plan.hidden.items()}
+        message = " ".join([error.message, "It has not been moved.", *advice])
+        raise CarnetError(error.code, message) from None
     kept = [
         {
             "client": own.client,
@@ -148,19 +160,25 @@ def move(
         store.programs.save(upstream)
     store.audit.record(caller.actor, "approve", [plan.name])
     paths = [str(write_entry(own.client, own.name, None)) for own in plan.entries]
-    backups = store.home.state / "backups"
-    is_copied = any(
-        value.encode() in file.read_bytes()
-        for file in backups.glob("*/*/*")
-        for value in values.values()
-    )
+    keys = [part for value in plan.hidden.values() for part in (value, *credentials_in(value))]
+    copies = [str(copy) for own in plan.entries for copy in clear_backups(store.home, own, keys)]
     notes = [
         f"Agents can call {len(tools)} of its {len(offered)} tools with invoke. "
         f"`carnet upstream restore {plan.name}` undoes this.",
         *of_upstream(store.home, upstream, offered).notes,
-        *[f"Its key is still in the copies that setup made, in {backups}."] * is_copied,
+        *advice,
+        *[f"Its key is also in {', '.join(copies)}. Delete it there."] * bool(copies),
     ]
     return Changed(status="moved", ids=[plan.name], paths=paths, notes=notes)
+
+
+def refusal_by_project(upstream: Upstream, folder: Path | None, tool: str) -> CarnetError | None:
+    """A project may get a rule after the move, or may not have been known then."""
+    command = upstream.target.command or [upstream.target.url]
+    for own in upstream.moved_from:
+        if reason := folder and objection_in(folder, own["client"], own["name"], command, tool):
+            return CarnetError("policy", f"{upstream.name}.{tool} was not called. {reason}")
+    return None
 
 
 def restore(caller: Caller, name: str) -> Changed:
@@ -175,18 +193,19 @@ def restore(caller: Caller, name: str) -> Changed:
     entries = [own | {"entry": _each_text(own["entry"], filled)} for own in upstream.moved_from]
     paths = [str(write_entry(own["client"], own["name"], own["entry"])) for own in entries]
     remove_upstream(caller, upstream.name, even_if_moved=True)
-    left = f"Still among the secrets: {', '.join(credentials.secrets)}."
+    names = dict.fromkeys([*credentials.secrets, *_KEPT.findall(json.dumps(upstream.moved_from))])
+    left = f"Still among the secrets: {', '.join(names)}."
     return Changed(
         status="restored",
         ids=[upstream.name],
         paths=paths,
-        notes=[left] * bool(credentials.secrets),
+        notes=[left] * bool(names),
     )
 
 
-def _plans(told: Told) -> list[_Plan]:
+def _plans(caller: Caller, told: Told) -> list[_Plan]:
     alike: dict[str, list[Configured]] = {}
-    for own in configured_servers():
+    for own in configured_servers(filter(None, [caller.origin.folder])):
         key = [slug(own.name, "server", 40), own.command, own.variables, own.folder, own.obstacle]
         alike.setdefault(json.dumps(key, sort_keys=True), []).append(own)
     plans: dict[str, _Plan] = {}
@@ -208,23 +227,71 @@ def _plan(name: str, entries: list[Configured], told: Told) -> _Plan:
         if told.is_secret(own, value)
     }
     fixed = {own: value for own, value in first.variables.items() if own not in hidden}
-    command, obstacle = first.command[:1], first.obstacle
+    command, obstacle, settings = first.command[:1], first.obstacle, set(first.variables)
     for before, word in itertools.pairwise(first.command):
         assigned = _ASSIGNED.fullmatch(word)
-        option = before if before.startswith("-") else ""
+        option = before if before.startswith("-") and not word.startswith("--") else ""
         opening, named, value = assigned.groups() if assigned else ("", option, word)
-        if assigned and not told.is_secret(named, value):
+        settings |= {option, named}
+        if assigned and named not in told.plain and not _is_the_value(told, named, value):
             opening, named, value = "", option, word
-        if told.is_secret(named, value) and not value.startswith("--"):
+        if told.is_secret(named, value):
             hidden[variable := f"ARGUMENT_{len(command)}"] = value
             word = f"{opening}${{{variable}}}"
         command.append(word)
-    if is_remote and (
-        find_secret(command[0])
-        or any(told.is_secret(*p) for p in parse_qsl(urlsplit(command[0]).query))
-    ):
+    if is_remote and told.is_secret("URL", command[0]):
         obstacle = "Its URL holds a key. Give the key as a header, with `carnet upstream add`."
-    return _Plan(name, entries, command, fixed, hidden, obstacle)
+
+    def is_key(variable: str, value: str) -> bool:
+        # The entry may have taken its key from a variable with a harmless name.
+        return value in hidden.values() or told.is_secret(variable, value)
+
+    inheritance = inheritance_of(entries, is_key, [*told.secret, *told.plain])
+    settings |= {"URL", *(variable for own in entries for variable in own.environment)}
+    hidden |= inheritance.secret
+    return _Plan(name, entries, command, fixed, hidden, inheritance, settings, obstacle)
+
+
+def _is_the_value(told: Told, name: str, value: str) -> bool:
+    """Whether `name=value` is a secret setting, and not just the opening of a URL."""
+    return not value.startswith("//") and told.is_secret(name, value)
+
+
+def _advice(inheritance: Inheritance) -> list[str]:
+    if not inheritance.withheld:
+        return []
+    names = ", ".join(inheritance.withheld)
+    return [f"It does not get {names} from your environment. --secret NAME would store one for it."]
+
+
+def _templates(plan: _Plan, secrets: dict[str, str]) -> list[str]:
+    """The entries' texts that would still show a key once the secrets are taken out.
+
+    `postgres://app:password@${HOST}` is one, and so is a variable that is not carried over.
+    """
+    plain = {*plan.command, *plan.fixed.values()}
+    inner = [part for value in secrets.values() for part in credentials_in(value)]
+    found = []
+    for name, text in (pair for own in plan.entries for pair in _texts(own.entry)):
+        if text not in plain and _without(text, secrets) == text:
+            is_key = any(part in text for part in inner) or credentials_in(text)
+            if is_key or ("$" not in text and "{" not in text and _holds_key(name, text)):
+                found.append(text)
+    return list(dict.fromkeys(found))
+
+
+def _holds_key(name: str, text: str) -> bool:
+    """Codex's `bearer_token_env_var` and the like hold only the name of a variable."""
+    return not re.fullmatch(r"[A-Z_]+", text) and is_secret(name, text)
+
+
+def _texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in an entry, with the key that it is under."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(part, key if isinstance(key, str) else name)
 
 
 def _secret_name(secrets: SecretStore, wanted: str, value: str) -> str:
@@ -244,10 +311,11 @@ def _upstream(caller: Caller, plan: _Plan, secrets: dict[str, str]) -> Upstream:
         folder=plan.entries[0].folder or None,
         timeout=min(max(Naming.timeout, *(own.seconds for own in plan.entries)), MOST_SECONDS),
     )
-    lists = [set(own.allowed) for own in plan.entries if own.allowed is not None]
+    lists = [set(names) for own in plan.entries for names in own.rules.allowed]
     allowed = (sorted(set.intersection(*lists)) or ["!*"]) if lists else ["*"]
-    denied = sorted({f"!{tool}" for own in plan.entries for tool in own.denied})
-    return Upstream(plan.name, target_of(caller, naming, Path(expanded("~"))), allowed + denied)
+    denied = sorted({f"!{tool}" for own in plan.entries for tool in own.rules.denied})
+    target = target_of(caller, naming, Path(expanded("~")))
+    return Upstream(plan.name, replace(target, inherited=plan.inheritance.plain), allowed + denied)
 
 
 def _is_same(one: Upstream, other: Upstream) -> bool:

@@ -17,7 +17,7 @@ from carnet.system.processes import Supervised, would_be_interpreted
 
 CHUNK_BYTES = 65536
 
-_INHERITED = (
+ALWAYS_PASSED = (
     *("HOME", "LOGNAME", "USER", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"),
     *("SYSTEMROOT", "APPDATA", "LOCALAPPDATA", "USERPROFILE", "TEMP", "PATHEXT", "COMSPEC"),
 )
@@ -39,7 +39,9 @@ class Process:
         """`secrets` are by their names in the secret store."""
         self._secrets = list(secrets.values())
         own = target.variables | {variable: secrets[n] for variable, n in target.secrets.items()}
-        environment = {name: variables()[name] for name in _INHERITED if name in variables()}
+        current = [*ALWAYS_PASSED, *target.inherited]
+        environment = {name: variables()[name] for name in current if name in variables()}
+        environment |= {name: v for name, v in target.inherited.items() if v is not None}
         environment |= {"PATH": target.search_path, "NO_COLOR": "1", "TERM": "dumb"} | own
         # Only in the words that the person gave: a caller's value must not draw a secret in.
         words = [re.sub(r"\$\{(\w+)\}", lambda m: own.get(m[1], m[0]), w) for w in target.command]

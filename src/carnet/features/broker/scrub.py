@@ -14,12 +14,15 @@ from html.entities import codepoint2name
 from itertools import groupby
 from typing import Any
 
+from carnet.features.broker.recognition import credentials_in
+
 MARK = b"[secret]"
 
 # Wrapped lines, escaped or not, and the zero bytes of UTF-16.
 _GAP = rb"(?:[\r\n\0]|\\[rn]){0,3}"
 _SHORTEST_FRAGMENT = 5
-_IN_URL = re.compile(r"[\w+:-]+://[^:/@]*:([^@]{6,})@")
+# A shorter password inside a secret is too likely to be a common word.
+_SHORTEST_PASSWORD = 6
 _END_CHARS = 64
 _MOST_BYTES_FOR_ONE = 32
 _LOST = "\ufffd"
@@ -36,11 +39,17 @@ _AS_BROWSERS_READ = {
 
 
 def scrub(data: bytes, *secrets: str) -> bytes:
-    passwords = [found[1] for own in secrets if (found := _IN_URL.match(own))]
-    # One may be a part of another.
-    for secret in sorted({*filter(None, secrets), *passwords}, key=len, reverse=True):
+    for secret in _with_their_parts(secrets):
         data = _pattern(secret).sub(MARK, data)
     return data
+
+
+@lru_cache(maxsize=32)
+def _with_their_parts(secrets: tuple[str, ...]) -> list[str]:
+    """Longest first, since one may be a part of another."""
+    parts = {part for own in secrets for part in credentials_in(own)}
+    parts = {part for part in parts if len(part) >= _SHORTEST_PASSWORD}
+    return sorted({*filter(None, secrets), *parts}, key=len, reverse=True)
 
 
 def scrub_text(text: str, *secrets: str) -> str:

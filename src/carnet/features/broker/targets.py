@@ -10,6 +10,7 @@ from carnet.domain.capability import SECRET_NAME, checked_endpoint, header_name
 from carnet.domain.secrets import find_secret
 from carnet.domain.upstream import Target
 from carnet.errors import CarnetError
+from carnet.features.broker.recognition import passwords_in_urls
 from carnet.features.projects.caller import Caller
 from carnet.storage.environment import variables
 from carnet.system.processes import find_program, search_path
@@ -44,9 +45,8 @@ def target_of(caller: Caller, asked: Naming, default_folder: Path | None) -> Tar
     if not all(re.fullmatch(SECRET_NAME, n) and not find_secret(n) for n in secrets.values()):
         raise _invalid("--secret takes a secret's name. Its value goes to `carnet secret set`.")
     fixed = dict(map(_variable, asked.env))
-    if any(
-        find_secret(word) for word in [" ".join(words), *(f"{n}={v}" for n, v in fixed.items())]
-    ):
+    texts = [" ".join(words), *(f"{name}={value}" for name, value in fixed.items())]
+    if any(map(find_secret, texts)) or any(map(passwords_in_urls, [*words, *fixed.values()])):
         raise CarnetError(
             "secret",
             "That holds what looks like a secret. Store it with `carnet secret set NAME`, and give "

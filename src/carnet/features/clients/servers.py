@@ -3,10 +3,9 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,22 @@ from carnet.domain.memory import as_list
 from carnet.errors import CarnetError, disk_errors
 from carnet.features.clients.catalog import Client, known_clients
 from carnet.features.clients.changes import read, registered
-from carnet.features.clients.files import SettingsFile
-from carnet.storage.config import replace_file
+from carnet.features.clients.places import claude_folder
+from carnet.features.clients.server_rules import (
+    Rules,
+    Server,
+    all_rules,
+    known_projects,
+    project_rules,
+    settings_in,
+)
+from carnet.storage.config import Home, replace_file
 from carnet.storage.environment import expanded, variables
 
 _REFERENCE = r"\$\{(?:env:)?([^{}]+?)(?::-([^{}]*))?\}|\{((?:env|file):[^{}]+)\}"
 _BARE_REFERENCE = r"\$([A-Za-z_]\w*)"
+# These give a server only a few variables of their own environment.
+_PASSING_NOTHING = ("codex", "claude-desktop")
 
 
 class _Stays(Exception):
@@ -36,15 +45,19 @@ class Configured:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     """For a URL, its headers."""
     folder: str = ""
-    allowed: list[str] | None = None
-    denied: list[str] = field(default_factory=list)
+    rules: Rules = field(default_factory=Rules)
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
+    """What a program inherits from the client, if that is started from this shell."""
     seconds: float = 0
     """How long the client waits for a call, if its entry says."""
     obstacle: str = ""
 
 
-def configured_servers() -> Iterator[Configured]:
-    for client in known_clients().values():
+def configured_servers(folders: Iterable[Path]) -> Iterator[Configured]:
+    """`folders` are projects to look for rules in, beside those that the clients know."""
+    clients = known_clients()
+    projects = [*folders, *known_projects({n: own.registry.path for n, own in clients.items()})]
+    for client in clients.values():
         servers = None
         with suppress(CarnetError, ValueError, RecursionError):
             document = client.registry.parse(read(client.registry.path))
@@ -53,11 +66,39 @@ def configured_servers() -> Iterator[Configured]:
             if name == "carnet" or not isinstance(entry, dict):
                 continue
             try:
-                yield _read(client, name, entry)
+                yield _read(client, name, entry, projects)
             except _Stays as reason:
                 yield Configured(client.name, name, entry, obstacle=str(reason))
             except (TypeError, AttributeError, ValueError):
                 yield Configured(client.name, name, entry, obstacle="Its entry is not understood.")
+
+
+def objection_in(folder: Path, client: str, name: str, command: Sequence[str], tool: str) -> str:
+    """Why a project's own settings for a client would not let it call a tool, or nothing."""
+    return project_rules(Server(client, name, command), folder).objection_to(tool)
+
+
+def clear_backups(home: Home, server: Configured, values: Iterable[str]) -> list[Path]:
+    """Take a server out of the copies that `setup` and Claude Code have made of its settings.
+
+    Returns the copies, the user's own among them, that still hold one of the values.
+    """
+    registry = known_clients()[server.client].registry
+    keys, name = (registry.edits[0].keys[0], server.name), registry.path.name
+    copies = list((home.state / "backups").glob(f"*/{server.client}/{name}"))
+    if server.client == "claude-code":
+        for folder in (registry.path.parent, claude_folder() / "backups"):
+            copies += folder.glob(f"{name}.backup*")
+    for copy in copies:
+        with suppress(OSError, ValueError, LookupError, RecursionError):
+            if registry.parse(old := copy.read_bytes()).get(keys) is not None:
+                replace_file(copy, registry.with_value(old, keys, None) or b"")
+    left, wanted = [], [os.fsencode(value) for value in values]
+    for copy in dict.fromkeys([*copies, *registry.path.parent.glob(f"{name}?*")]):
+        with suppress(OSError):
+            if copy.is_file() and any(map(copy.read_bytes().__contains__, wanted)):
+                left.append(copy)
+    return left
 
 
 def write_entry(client_name: str, name: str, entry: dict[str, Any] | None) -> Path:
@@ -82,11 +123,11 @@ def write_entry(client_name: str, name: str, entry: dict[str, Any] | None) -> Pa
     return registry.path
 
 
-def _read(client: Client, name: str, entry: dict[str, Any]) -> Configured:
+def _read(client: Client, name: str, entry: dict[str, Any], projects: list[Path]) -> Configured:
     if not registered(client):
         raise _Stays(f"It would be lost to {client.name}. First run `carnet setup {client.name}`.")
-    if entry.get("disabled") or entry.get("enabled") is False or _is_off(client, name):
-        raise _Stays("It is switched off, everywhere or in some project.")
+    if entry.get("disabled") or entry.get("enabled") is False:
+        raise _Stays("It is switched off.")
     if not os.access(client.registry.path, os.W_OK):
         raise _Stays("The file is read-only.")
     if unknown := [key for key in ("envFile", "headersHelper", "oauth", "auth") if entry.get(key)]:
@@ -104,30 +145,29 @@ def _read(client: Client, name: str, entry: dict[str, Any]) -> Configured:
     if not words or not (url or own.get("command")):
         raise _Stays("It names no program and no URL.")
     given = _headers(entry) if url else own.get("env") or own.get("environment") or {}
-    passed = {
-        n: variables()[n]
-        for n in entry.get("env_vars", ())
-        if isinstance(n, str) and n in variables()
-    }
+    forwarded = (n.get("name") if isinstance(n, dict) else n for n in entry.get("env_vars", ()))
+    passed = {variable: _value(variable) for variable in forwarded}
     command = [_filled(client, str(word)) for word in words]
     folder = _filled(client, entry.get("cwd") or "")
     is_relative = any(map(_is_relative, command[1:])) or command[0].startswith(("./", "../"))
     if (is_relative or folder) and not os.path.isabs(expanded(folder)):
         raise _Stays("It depends on the folder that the client runs in.")
     values = passed | {key: _filled(client, str(value)) for key, value in given.items()}
-    allowed = next(
-        (entry[k] for k in ("enabled_tools", "includeTools", "tools") if k in entry), None
-    )
-    denied = [
-        *entry.get("disabled_tools", ()),
-        *entry.get("disabledTools", ()),
-        *entry.get("excludeTools", ()),
-        *_denied(client, name),
-    ]
-    allowed = None if allowed is None or "*" in allowed else list(map(str, as_list(allowed)))
+    rules = all_rules(Server(client.name, name, command), client.registry.path, projects)
+    if rules.closed or rules.needed:
+        raise _Stays(rules.closed or rules.needed)
     seconds = float(entry.get("tool_timeout_sec") or entry.get("timeout", 0) / 1000)
-    denied = list(map(str, denied))
-    return Configured(client.name, name, entry, command, values, folder, allowed, denied, seconds)
+    inherited = {} if url else _environment(client)
+    return Configured(client.name, name, entry, command, values, folder, rules, inherited, seconds)
+
+
+def _environment(client: Client) -> dict[str, str]:
+    environment = {} if client.name in _PASSING_NOTHING else dict(variables())
+    if client.name == "claude-code":
+        with suppress(FileNotFoundError):
+            own = settings_in(claude_folder() / "settings.json").get("env") or {}
+            environment |= {name: str(value) for name, value in own.items()}
+    return environment
 
 
 def _is_relative(word: str) -> bool:
@@ -138,20 +178,13 @@ def _is_relative(word: str) -> bool:
     return word.startswith(("./", "../")) or any(map(os.path.exists, places))
 
 
-def _is_off(client: Client, name: str) -> bool:
-    values = client.registry.parse(read(client.registry.path)).values
-    if client.name == "gemini":
-        lists = values.get("mcp") or {}
-        return name in lists.get("excluded", ()) or name not in lists.get("allowed", [name])
-    projects = (values.get("projects") or {}).values() if client.name == "claude-code" else ()
-    return any(name in project.get("disabledMcpServers", ()) for project in projects)
-
-
 def _headers(entry: dict[str, Any]) -> dict[str, str]:
     """Codex names the variables that hold them."""
     named = {header: _value(name) for header, name in entry.get("env_http_headers", {}).items()}
     if token := entry.get("bearer_token_env_var"):
         named["Authorization"] = f"Bearer {_value(token)}"
+    elif token := entry.get("bearer_token"):
+        named["Authorization"] = f"Bearer {token}"
     return dict(entry.get("headers") or entry.get("http_headers") or {}) | named
 
 
@@ -174,27 +207,3 @@ def _value(name: str, default: str | None = None) -> str:
     if (value := variables().get(name, default)) is None:
         raise _Stays(f"It uses {name[:60]}, which has no value here.")
     return value
-
-
-def _denied(client: Client, server: str) -> Iterator[str]:
-    """What Claude Code and opencode forbid is not in the entry, and must stay forbidden.
-
-    So must what they ask about each time, since a person who allows `invoke` is asked no more.
-    """
-    for file in client.files:
-        if not isinstance(file, SettingsFile):
-            continue
-        values = file.parse(read(file.path)).values
-        if client.name == "claude-code":
-            rules = values.get("permissions") or {}
-            for rule in (*rules.get("deny", ()), *rules.get("ask", ())):
-                kind, servers, tools = [*rule.split("__", 2), "*", "*"][:3]
-                if kind == "mcp" and fnmatchcase(server, servers):
-                    yield tools
-        elif client.name == "opencode":
-            tables = (values.get(key) for key in ("tools", "permission"))
-            for rule, says in (
-                item for own in tables if isinstance(own, dict) for item in own.items()
-            ):
-                if says in (False, "deny", "ask") and rule.startswith(server):
-                    yield rule.removeprefix(server).removeprefix("_")
