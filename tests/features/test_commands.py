@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from carnet import CarnetError
 from carnet.domain.capability import read_capability
 from carnet.domain.command_line import arguments_of
+from carnet.domain.upstream import Target
 from helpers import agent, all_bytes, call, git, refused, write
 from upstreams import SECRET, all_have_ended, approve
 
@@ -164,6 +165,10 @@ def test_options_that_would_have_no_effect_are_refused(memory, tmp_path):
     approve(memory, "git")
     with refused("not_found", "no connections"):
         memory.invoke("git", "log", connection="work")
+
+
+def test_a_program_keeps_the_digest_that_earlier_releases_approved():
+    assert Target(["/bin/git"]).digest == "bf17fc21783829685cc0b8bb"
 
 
 def test_time_and_output_are_limited(script):

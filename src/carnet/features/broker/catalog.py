@@ -39,6 +39,7 @@ from carnet.features.projects.caller import Caller, mention
 from carnet.storage import leases
 from carnet.storage.artifacts import Artifacts
 from carnet.storage.consent import is_held
+from carnet.storage.fingerprints import telling_parts
 from carnet.storage.saving import Change
 from carnet.storage.store import Store
 
@@ -135,7 +136,13 @@ def set_secret(
     SecretStore(home).set(name, account, value)
     leases.revoke_secret(home, name, account)
     caller.store.audit.record(caller.actor, "set secret", [name], vault)
-    return secrets(caller, vault)
+    result = secrets(caller, vault)
+    if not telling_parts(value):
+        result.notes.append(
+            "That value is easy to guess, so Carnet keeps no fingerprint by which to keep it out "
+            "of memories."
+        )
+    return result
 
 
 def remove_secret(

@@ -9,9 +9,12 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from carnet.features.broker.process import ALWAYS_PASSED
-from carnet.features.clients.servers import Configured
+
+if TYPE_CHECKING:
+    from carnet.features.clients.servers import Configured
 
 # They describe the terminal, the shell, the client or Carnet.
 _INCIDENTAL = re.compile(
@@ -40,7 +43,7 @@ class Inheritance:
 
 
 def inheritance_of(
-    entries: list[Configured], is_secret: Callable[[str, str], bool], wanted: list[str]
+    entries: list["Configured"], is_secret: Callable[[str, str], bool], wanted: list[str]
 ) -> Inheritance:
     """A key is kept if it is `wanted`, or the server's name, entry or script points to it."""
     first, found = entries[0], Inheritance()

@@ -52,14 +52,14 @@ def target_of(caller: Caller, asked: Naming, default_folder: Path | None) -> Tar
             "That holds what looks like a secret. Store it with `carnet secret set NAME`, and give "
             "--secret VARIABLE=NAME. An argument can then hold ${VARIABLE}.",
         )
-    times = {"seconds": float(asked.timeout), "idle_seconds": float(asked.idle)}
+    times = float(asked.timeout), float(asked.idle)
     if re.match(r"(?i)https?://", words[0]):
         if words[1:] or asked.folder:
             raise _invalid("A URL takes no arguments and no folder.")
         for header, value in (secrets | fixed).items():
             if not re.fullmatch(r"[!-~](?:[ -~]*[!-~])?", value) or not header_name(header):
                 raise _invalid(f"The header {header} must be one line of ASCII.")
-        return Target([], checked_endpoint(words[0], "The URL"), secrets, fixed, "", "", **times)
+        return Target([], checked_endpoint(words[0], "The URL"), secrets, fixed, "", "", *times)
     if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in secrets | fixed):
         raise _invalid("A variable's name is letters, digits and _, as in API_KEY=MY_SECRET.")
     folder = caller.path(asked.folder).resolve() if asked.folder else default_folder
@@ -73,7 +73,7 @@ def target_of(caller: Caller, asked: Naming, default_folder: Path | None) -> Tar
     if not program:
         raise CarnetError("not_found", f"There is no program {words[0][:200]!r} to run.")
     return Target(
-        [os.path.abspath(program), *words[1:]], "", secrets, fixed, str(folder or ""), path, **times
+        [os.path.abspath(program), *words[1:]], "", secrets, fixed, str(folder or ""), path, *times
     )
 
 

@@ -145,7 +145,9 @@ def _read(client: Client, name: str, entry: dict[str, Any], projects: list[Path]
     if not words or not (url or own.get("command")):
         raise _Stays("It names no program and no URL.")
     given = _headers(entry) if url else own.get("env") or own.get("environment") or {}
-    forwarded = (n.get("name") if isinstance(n, dict) else n for n in entry.get("env_vars", ()))
+    forwarded = (
+        str(n.get("name")) if isinstance(n, dict) else n for n in entry.get("env_vars", ())
+    )
     passed = {variable: _value(variable) for variable in forwarded}
     command = [_filled(client, str(word)) for word in words]
     folder = _filled(client, entry.get("cwd") or "")
