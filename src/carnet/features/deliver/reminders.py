@@ -8,7 +8,6 @@ from copy import deepcopy
 from datetime import UTC, datetime
 
 from carnet.domain.dates import sortable
-from carnet.domain.secrets.redaction import Redactor
 from carnet.domain.text import clip, one_line, printable
 from carnet.domain.turns import FAILED, REMEMBERED, Turn
 from carnet.features.deliver.progress import Progress
@@ -63,6 +62,7 @@ def to_save_lessons(caller: Caller, progress: Progress) -> str:
         return ""
     from carnet.features.conversations.citing import source_at
     from carnet.features.conversations.lessons import lessons_in
+    from carnet.features.conversations.quoting import redacted_quotes
 
     has_begun, turns = bool(progress.bookmark), _new_turns(caller, progress)
     calls = [FAILED in turn.text for turn in turns if turn.text.startswith(REMEMBERED)]
@@ -71,12 +71,13 @@ def to_save_lessons(caller: Caller, progress: Progress) -> str:
     lessons = lessons_in([(turn.kind, turn.text) for turn in turns], has_begun=has_begun)
     if not lessons or progress.has_saved or _has_remembered(caller, progress):
         return ""
-    progress.has_saved, lines, redactor = True, [_SAVE], Redactor()
-    for lesson in sorted(lessons, key=lambda lesson: lesson.kind == "fix")[:_MOST_LESSONS]:
+    progress.has_saved, lines = True, [_SAVE]
+    lessons = sorted(lessons, key=lambda lesson: lesson.kind == "fix")[:_MOST_LESSONS]
+    texts = [lesson.text for lesson in lessons]
+    texts = redacted_quotes(caller.store.home, turns[0].file, texts, 2 * _READING_SECONDS)
+    for lesson, text in zip(lessons, texts, strict=True):
         turn = turns[lesson.turn]
-        # The whole turn first, since a sentence alone may not give its secret away.
-        redactor.redacted(turn.text)
-        quote = clip(printable(one_line(redactor.redacted(lesson.text))), _QUOTED_BYTES)
+        quote = clip(printable(one_line(text)), _QUOTED_BYTES)
         source = printable(one_line(source_at(turn.file, turn.locator)))
         lines.append(
             f"- {_LABELS[lesson.kind]}: {json.dumps(quote, ensure_ascii=False)} (source {source})"
