@@ -276,7 +276,7 @@ _WORDS = (
         ("pass", "secret", "salt", "pepper", "psk"),
         r"(?:pass(?:word|phrase)?|(?<!existing)secret(?:_key)?|salt|pepper|psk)[\"']?"
         r" ?(?:=|\|\||\?\?|: ?(?=[\"'])) ?[\"']?"
-        r"(?P<value>[a-z]{2,20}+(?:[ +-][a-z\d]{1,20}+){2,7}+)(?![\w(./])",
+        r"(?P<value>[a-z]{2,20}+(?>[ +-][a-z\d]{1,20}+){2,7}+)(?![\w(./])",
         _by(is_passphrase),
         reach=NAME_REACH,
     ),
@@ -285,7 +285,7 @@ _WORDS = (
         "a password",
         ("_SECRET", "PW=", "_PASS"),
         r"(?:_SECRET|(?<![A-Z])PW|_PASS)(?:=|: )[\"']?"
-        rf"(?P<value>[a-z]{{3,40}}+(?:-[a-z\d]{{2,20}}+){{0,7}}+){_LINE_END}",
+        rf"(?P<value>[a-z]{{3,40}}+(?>-[a-z\d]{{2,20}}+){{0,7}}+){_LINE_END}",
         _is_spelled_out,
         cased=True,
     ),
@@ -307,7 +307,7 @@ _WORDS = (
         "a recovery phrase",
         ("mnemonic", "seed", "recovery"),
         r"(?:mnemonic|(?:seed|recovery)[ _](?:phrase|words))[^\n:=]{0,40}?(?:[:=]| is| are)"
-        r"[\s\"'`*]{1,9}(?P<value>[a-z]{3,9}+(?: [a-z]{3,9}+){11,23}+)",
+        r"[\s\"'`*]{1,9}(?P<value>[a-z]{3,9}+(?> [a-z]{3,9}+){11,23}+)",
         lambda value, _: not has(r"\b(?:the|and|for|are|with|from|not|your)\b", value),
     ),
     Rule(
@@ -322,7 +322,7 @@ _WORDS = (
         "a recovery code",
         ("backup code", "recovery code"),
         r"(?:backup|recovery) codes?[^\n:]{0,40}+:[\s`]{1,9}"
-        r"(?P<value>(?:(?=[a-z-]{0,20}\d)[a-z\d-]{8,24}+[\s,]{0,3}){1,20}+)",
+        r"(?P<value>(?>(?=[a-z-]{0,20}\d)[a-z\d-]{8,24}+[\s,]{0,3}){1,20}+)",
         lambda value, _: not is_stand_in(value),
     ),
 )

@@ -164,7 +164,7 @@ _PHRASE = (
 )
 # What tests and tutorials use: `password123`, `TestPass123!`.
 _SAMPLE = (
-    r"^(?:[_-]|my|new|old|test|secure|strong|valid|wrong|mock|demo|user|api|pass(?:word)?|secret"
+    r"^(?>[_-]|my|new|old|test|secure|strong|valid|wrong|mock|demo|user|api|pass(?:word)?|secret"
     r"|token|key)++@?123(?:45?6?)?!?$"
 )
 _TEMPLATE = r"^(?:__\w+__|@@?[\w.-]+@@?|%%\w+%%|#[A-Za-z_]+#|«.*»|‹.*›|(?i:tbc|n/a|x+[-\dx]*x))$"
