@@ -58,6 +58,8 @@ def join(
     except CarnetError as error:
         if error.code != "needs_token":
             raise
+        if sys.stdin.isatty():
+            click.echo(error.message, err=True)
     if sys.stdin.isatty():
         return with_token(
             click.prompt("Token (the hub's Tokens page makes one)", hide_input=True, err=True)
