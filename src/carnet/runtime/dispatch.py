@@ -33,7 +33,9 @@ def perform(
         caller = locate(store, origin, dry_run=bool(arguments.get("dry_run")))
         result = function(caller)
         _record_shown(store, operation, origin, result)
-        if operation.name in ("remember", "edit") and has_private(list(arguments.values())):
+        if operation.name in ("remember", "edit", "correct") and has_private(
+            list(arguments.values())
+        ):
             result.notes.append(LEFT_OUT)
         if operation.minds_project:
             note_checkout(caller)

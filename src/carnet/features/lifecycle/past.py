@@ -10,7 +10,6 @@ from carnet.domain.ids import typed_id
 from carnet.domain.layout import CATALOG, PERSONAL, forwarding_note, scope_of, sibling
 from carnet.domain.memory import Memory
 from carnet.domain.results import Changed, Entry, History, Listed, Version
-from carnet.domain.secrets import find_secret
 from carnet.errors import CarnetError
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.earlier_wordings import dated_end
@@ -176,7 +175,7 @@ def _former(store: Store, vault: Vault) -> Iterator[Former]:
     for memory, blob, raw in read_versions(vault, versions):
         text = raw.decode(errors="replace")
         is_purged = memory.text("id") and vault.is_purged(memory.id)
-        if not is_purged and not find_secret(text, stored=True):
+        if not is_purged and vault.is_fit(memory.path, text):
             is_renamed = (memory.path, blob) in renamed and not memory.text("id")
             is_moved = vault.name == PERSONAL and forwarding_note(memory.id) in indexed
             lives_on = is_renamed or is_moved or memory.path in in_git_only
