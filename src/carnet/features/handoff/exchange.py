@@ -60,7 +60,7 @@ def remove(caller: Caller, id: str) -> Changed:
         # One id can be in several vaults. Sharing a packet and then deleting it removes both.
         writable = [h for h in own if not store.config.vaults[h.vault].read_only] or own
         for handoff in writable:
-            if handoff.is_human_verified and (reason := protection(caller, handoff)):
+            if handoff.state != "draft" and (reason := protection(caller, handoff)):
                 raise CarnetError("forbidden", reason)
         store.save([forgetting(caller, handoff) for handoff in writable], caller.actor)
     return Changed(status="removed", ids=[id], paths=[])
