@@ -102,6 +102,15 @@ def _home(store: Store) -> Iterator[Check]:
         yield Check(name="home", status="warning", detail=detail)
     else:
         yield Check(name="home", status="ok", detail=str(root))
+    if local := store.home.local:
+        detail = f"It is not on a local disk, so its index and its daemon's socket are in {local}."
+        yield Check(name="home", status="ok", detail=detail)
+    usual = store.home.state / "conversations"
+    if store.home.archive.parent != usual:
+        detail = f"This machine's conversations are in {store.home.archive.parent}."
+        if is_left := usual.exists():
+            detail += f" Delete {usual} unless another machine uses it: no purge here reaches it."
+        yield Check(name="home", status="warning" if is_left else "ok", detail=detail)
     if unknown := store.home.unknown_settings():
         names = clip(masked(", ".join(unknown)), 300)
         detail = f"These are not settings, and have no effect: {names}. Check their spelling."

@@ -47,6 +47,9 @@ def _main() -> None:
     # By an exception, so that a git that is still running is stopped too.
     end_after(_MOST_SECONDS, by_exception=True)
     home = Home(sys.argv[1])
+    if not home.state.is_dir():
+        return
+    home.pin()
     with closing(Store(home, EmbedderLoader(home.cache))) as store:
         store.on_hand_edit = merge_stale_save
         sys.exit(surviving_damage(store, _sync_all))

@@ -39,6 +39,7 @@ class LocalBackend:
     def __init__(self, home: Home, *, lasting: bool) -> None:
         """A `lasting` one commits and embeds in the background; any commits as it closes."""
         self._home, self._lasting = home, lasting
+        home.pin()
         self._loader, self._lookouts = EmbedderLoader(home.cache), Lookouts(watch=lasting)
         self._schedule, self._running = Schedule(), Running()
         self._upkeep = Upkeep(self._keep_up, self._schedule.seconds_to_wait, _LULL_SECONDS)
@@ -82,7 +83,7 @@ class LocalBackend:
     @property
     def has_home(self) -> bool:
         """Work that nobody has asked for must not make a deleted home again."""
-        return self._home.state.is_dir()
+        return self._home.state.is_dir() and not self._home.has_moved
 
     def load(self) -> None:
         """Before any caller is known: an embedder that is on disk takes a second to load."""
@@ -176,6 +177,8 @@ class LocalBackend:
 
     @contextmanager
     def _store(self) -> Iterator[Store]:
+        self._home.pin()
+        self._home.require_unmoved()
         with self._turns:
             store = self._idle.pop() if self._idle else None
         with disk_errors():

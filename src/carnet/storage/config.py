@@ -5,17 +5,19 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from carnet.domain.layout import PERSONAL
 from carnet.domain.policy import Policy
 from carnet.domain.text import decode, folded
-from carnet.errors import CarnetError
+from carnet.errors import CarnetError, disk_errors
 from carnet.storage.environment import variables
-from carnet.storage.home_root import home_root
+from carnet.storage.home_root import home_id, home_root
+from carnet.storage.local_disk import bring_archive, local_archive, make_local_folder
 from carnet.system import files as disk
+from carnet.system.disks import disk_of
 
 KINDS = (PERSONAL, "team", "org")
 VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
@@ -76,14 +78,59 @@ class Home:
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         self.root = Path(home_root(root))
         self.config_file = self.root / "config.toml"
-        self.cache = self.root / "cache"
         self.state = self.root / "state"
         self.artifacts = self.state / "artifacts"
-        self.archive = self.state / "conversations" / "archive.sqlite"
+        self._pinned: str | None = None
+
+    @cached_property
+    def local(self) -> Path | None:
+        """Its folder on this machine's own disk, if it is on a network or in a synced folder."""
+        with disk_errors():
+            return make_local_folder(self.root)
+
+    @cached_property
+    def cache(self) -> Path:
+        return (self.local or self.root) / "cache"
+
+    @cached_property
+    def locks(self) -> Path:
+        """On a network disk they stay in the home, where they keep other machines out too."""
+        return self.local if self.local and disk_of(self.state) != "network" else self.state
+
+    @cached_property
+    def archive(self) -> Path:
+        """Once it has been brought to a local disk, it stays there wherever the home goes."""
+        usual = self.state / "conversations"
+        if self.local:
+            self.create()
+        own = local_archive(id := home_id(str(self.root)))
+        if self.local and id and not own.is_dir():
+            bring_archive(usual, own)
+        return (own if own.is_dir() else usual) / "archive.sqlite"
+
+    def pin(self, id: str = "") -> None:
+        """Keep to one home from now on: the one with this id, or else the first that is found."""
+        self._pinned = self._pinned or id or home_id(str(self.root))
+
+    @property
+    def has_moved(self) -> bool:
+        return bool(self._pinned) and self._pinned != home_id(str(self.root))
+
+    def require_unmoved(self) -> None:
+        if self.has_moved:
+            raise CarnetError(
+                "home_moved",
+                f"Carnet's home {self.root} was moved, deleted or replaced while in use, so "
+                "nothing was read or saved. The user can put it back, or set CARNET_HOME to its "
+                "new place and restart this program.",
+            )
 
     def create(self) -> None:
+        self.require_unmoved()
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.state.mkdir(mode=0o700, exist_ok=True)
+        if self._pinned == "":
+            self.pin()
 
     def remedy(self, command: str) -> str:
         """What a user does to approve a capability of this home, or to give it a secret."""

@@ -19,7 +19,7 @@ from carnet.storage.config import Home, replace_file
 from carnet.storage.index.database import Database
 from carnet.storage.index.files import Files
 from carnet.storage.index.sections import Embeddings
-from carnet.storage.locks import PATIENCE_SECONDS
+from carnet.storage.locks import PATIENCE_SECONDS, Suspended, wait_for
 from carnet.storage.lookout import Lookout
 from carnet.storage.vault import journal
 from carnet.storage.vault.catalog import MARK
@@ -69,24 +69,30 @@ class Indexer:
     def read_changed(
         self, vault: Vault, lookout: Lookout, deadline: float, is_written: Callable[[], bool]
     ) -> None:
-        """It waits for another indexer, but not for long while the vault `is_written`."""
+        """It waits for another indexer, but not for a suspended one, nor while `is_written`."""
         embeddings: Embeddings = {}
-        lock, last_turn = vault.files_lock, time.monotonic()
+        lock = vault.files_lock
+
+        def may_go_on(seconds: float) -> bool:
+            end = min(time.monotonic() + seconds, deadline)
+            while not lock.acquire(_ONE_WRITE_SECONDS) and not is_written():
+                if time.monotonic() > end:
+                    return end == deadline
+            return True
+
         while lookout.unread(vault.name) and time.monotonic() < deadline:
             vault.home.create()
-            if not lock.acquire(_ONE_WRITE_SECONDS):
-                if is_written():
-                    return
-                if time.monotonic() > last_turn + PATIENCE_SECONDS:
+            with suppress(Suspended):
+                if not wait_for(lock.path, may_go_on, PATIENCE_SECONDS):
                     raise lock.busy()
-                continue
+            if not lock.is_held:
+                return
             try:
                 batch = lookout.next_batch(vault.name, BATCH)
                 self._take_in(vault, list(batch), embeddings)
                 lookout.note_read(vault.name, batch)
             finally:
                 lock.release()
-            last_turn = time.monotonic()
 
     def _take_in(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
         # Another process may have indexed them while this one waited for the lock.

@@ -11,6 +11,7 @@ from carnet.storage.index.files import Files
 from carnet.storage.index.lookup import LoadedVectors
 from carnet.storage.vault.files import Vault, is_indexed
 from carnet.storage.vault.watch import WHOLE_VAULT, Watcher
+from carnet.system.disks import disk_of
 
 # Past this, a look at every file is quicker than a look at each of them.
 _MOST_SUSPECTS = 1000
@@ -48,6 +49,7 @@ class Lookout:
         self._watches = watch
         self._mutex = threading.Lock()
         self._watchers: dict[str, Watcher] = {}
+        self._remote: set[str] = set()
         self._suspects: dict[str, set[str]] = defaultdict(set)
         self._unread: dict[str, dict[str, object]] = defaultdict(dict)
         """Each path has a token, which is replaced when the file is seen to change again."""
@@ -112,7 +114,10 @@ class Lookout:
                 return watcher.changes()
             except OSError:
                 self._watchers.pop(vault.name).close()
-        if self._watches:
+        # A watcher hears nothing of other machines' changes, and its markers would be synced.
+        if self._watches and vault.name not in self._remote and disk_of(vault.root) != "local":
+            self._remote.add(vault.name)
+        if self._watches and vault.name not in self._remote:
             # No folder yet, or the system has run out of watches: looking at every file works too.
             with suppress(OSError):
                 self._watchers[vault.name] = Watcher(vault.root, vault.scratch)

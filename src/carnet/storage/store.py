@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -34,7 +34,7 @@ from carnet.storage.index.lookup import Lookup
 from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.indexer import BATCH, Indexer
-from carnet.storage.locks import HomeLocks
+from carnet.storage.locks import HomeLocks, Suspended
 from carnet.storage.lookout import Lookouts
 from carnet.storage.notices import notices
 from carnet.storage.programs import Programs
@@ -89,7 +89,9 @@ class Store:
         """Called when the archive has work that can be left to the background."""
         self.is_syncing: Callable[[Store], bool] = lambda _: False
         """Whether this process has a background sync going. It starts one that is due."""
-        self._locks = HomeLocks(home.state)
+        self._locks = HomeLocks(home.locks)
+        self._obstacle: Suspended | None = None
+        """Why the `saving` under way has no lock, if it has none."""
         self._opened: dict[str, Vault] = {}
         self.audit = Audit(home)
         self.changes = Changes(home)
@@ -111,9 +113,18 @@ class Store:
 
     @contextmanager
     def saving(self) -> Iterator[None]:
-        """`writing` for a change that only adds or rewrites files. It waits for no commit."""
+        """`writing` for a change that only adds or rewrites files. It waits for no commit.
+
+        While a suspended process has the lock, it goes ahead without, and `save` takes only what
+        is safe beside that process.
+        """
         self.home.create()
-        with self._locks.saving():
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self._locks.saving())
+            except Suspended as obstacle:
+                stack.callback(setattr, self, "_obstacle", self._obstacle)
+                self._obstacle = obstacle
             self.database.require_current()
             if self._locks.whole.is_held:
                 self._tie_loose_ends()
@@ -211,6 +222,8 @@ class Store:
         names = dict.fromkeys(change.vault for change in changes)
         parts = {self.vaults[name]: [c for c in changes if c.vault == name] for name in names}
         for vault, own in parts.items():
+            if self._obstacle and not _needs_no_lock(vault, own):
+                raise self._obstacle
             # Git would put the old text back on its way to the branch, or refuse to go there.
             if detour(vault.git) and any(vault.scan(c.path) or not c.text for c in own):
                 refuse_detour(
@@ -460,6 +473,15 @@ class Store:
         # A new file can have the inode of the one that it replaces.
         afresh = self.database.open() and (was_connected or self.database.is_new)
         self._lookout = self._lookouts.of(self.database.inode, afresh=afresh)
+
+
+def _needs_no_lock(vault: Vault, changes: list[Change]) -> bool:
+    """Whether nothing is lost if the lock's holder later overwrites these files as it read them.
+
+    It has not read a new file, and a correction holds by its own link without the old one's mark.
+    """
+    rewrites = {change.verb for change in changes if vault.scan(change.path)}
+    return not vault.lacks_settings() and rewrites <= {"Deprecation", "Confirmation"}
 
 
 def _has_loose_ends(vault: Vault) -> bool:

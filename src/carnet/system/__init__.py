@@ -3,6 +3,7 @@
 `channel` is how a daemon is started and reached: `sockets` and `pipes` have the same names.
 """
 
+import os
 import sys
 
 if sys.platform == "win32":
@@ -10,6 +11,27 @@ if sys.platform == "win32":
 else:
     from carnet.system import sockets as channel
 
-__all__ = ["HOME_VARIABLE", "channel"]
+__all__ = ["HOME_VARIABLE", "channel", "private_folders"]
 
 HOME_VARIABLE = "USERPROFILE" if sys.platform == "win32" else "HOME"
+
+
+def private_folders() -> list[str]:
+    """Where Carnet may keep files outside a home, best first. Only the first is never cleared.
+
+    They depend on no variable that a coding client might strip, so all processes agree on them.
+    """
+    user = os.path.expanduser("~")  # noqa: TID251
+    if sys.platform == "win32":
+        return [os.path.join(user, "AppData", "Local", "carnet")]
+    shared = (f"{parent}/carnet-{os.getuid()}" for parent in ("/var/tmp", "/tmp"))
+    return [os.path.join(user, ".local", "state", "carnet"), *filter(_is_private, shared)]
+
+
+def _is_private(folder: str) -> bool:
+    """Whether a folder is this user's alone, or has yet to be made."""
+    try:
+        status = os.lstat(folder)
+    except OSError:
+        return True
+    return sys.platform == "win32" or (status.st_uid == os.getuid() and not status.st_mode & 0o077)

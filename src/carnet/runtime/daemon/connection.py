@@ -11,6 +11,7 @@ import os
 import sys
 import time
 
+from carnet.storage.home_root import local_folder
 from carnet.system import channel
 
 TYPE_CHECKING = False
@@ -46,7 +47,7 @@ def installation() -> str:
 class Address:
     def __init__(self, home: str) -> None:
         self.home = home
-        self.folder = os.path.join(home, "state", "daemon")
+        self.folder = os.path.join(local_folder(home) or os.path.join(home, "state"), "daemon")
         self.lock = os.path.join(self.folder, "lock")
         """The daemon holds it, says in it who it is, and keeps touching it."""
         self.log = os.path.join(self.folder, "log")
@@ -194,7 +195,7 @@ def _started(address: Address) -> Connection | None:
 def _start(address: Address) -> bool:
     """False if another caller is at it. It listens here, so nobody waits for the daemon to load."""
     os.makedirs(address.home, mode=0o700, exist_ok=True)
-    for folder in (os.path.dirname(address.folder), address.folder):
+    for folder in (os.path.join(address.home, "state"), address.folder):
         os.makedirs(folder, mode=0o700, exist_ok=True)
     # -P, so that no module of the user's current folder is imported by accident.
     arguments = ["-P", "-m", "carnet.doors.daemon", address.home]

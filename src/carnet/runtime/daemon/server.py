@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from carnet.errors import CarnetError
-from carnet.runtime.daemon.connection import Connection, Lost, installation
+from carnet.runtime.daemon.connection import Address, Connection, Lost, installation
 from carnet.runtime.daemon.plain import flattened, restored
 from carnet.runtime.local import LocalBackend
 from carnet.runtime.operations import TABLE, find
@@ -39,7 +39,9 @@ _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 class Daemon:
     def __init__(self, home: str, listener: channel.Listener, doors: Mapping[str, Door]) -> None:
         self.leaving = threading.Event()
-        self._home, self._listener = home, listener
+        self._home, self._listener = Home(home), listener
+        self._home.pin()
+        self._lock = Address(home).lock
         self._doors = {"call": _call, "start": _start, "status": _status, **doors}
         self._installation, self._code = installation(), _code_stamp()
         self._mutex = threading.Lock()
@@ -51,7 +53,7 @@ class Daemon:
     def backend(self) -> LocalBackend:
         """Made on first use, so that a mistake in the settings is told to a caller."""
         with self._mutex:
-            self._backend = self._backend or LocalBackend(Home(self._home), lasting=True)
+            self._backend = self._backend or LocalBackend(self._home, lasting=True)
             return self._backend
 
     def run(self) -> NoReturn:
@@ -97,12 +99,14 @@ class Daemon:
         with suppress(OSError):
             self._listener.touch()
         with suppress(OSError):
-            return self._listener.is_reachable()
+            # The address changes once the home is found not to be on a local disk.
+            is_current = Address(str(self._home.root)).lock == self._lock
+            return is_current and self._listener.is_reachable() and not self._home.has_moved
         return False
 
     def _has_its_home(self) -> bool:
         with suppress(OSError):
-            return self._listener.has_its_lock()
+            return self._listener.has_its_lock() and not self._home.has_moved
         return False
 
     def _suits(self, request: dict[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.storage.index.schema import VERSION, schema
+from carnet.storage.locks import wait_for
 from carnet.storage.requirements import require_sqlite, require_sqlite_features
 
 _ERRORS = (sqlite3.Error, UnicodeDecodeError)
@@ -36,6 +37,7 @@ _CANNOT_WRITE = {
 NUMBERS = 2**32
 """How many files and sections an index can number, from its `first_number` on."""
 
+_PATIENCE_SECONDS = 60
 _WORTH_RETURNING = 1024 * 1024
 # Equal inodes mean one index, and no two copies are that.
 _NO_INODES = itertools.count(-1, -1)
@@ -184,7 +186,8 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         assert self._connection
-        self.run("BEGIN IMMEDIATE")
+        if not wait_for(self.path, self._begin, _PATIENCE_SECONDS):
+            raise unusable(self.path, "another process keeps it locked")
         try:
             yield
             self.run("COMMIT")
@@ -204,6 +207,19 @@ class Database:
             with suppress(sqlite3.Error):
                 self._connection.rollback()
 
+    def _begin(self, seconds: float) -> bool:
+        """False if another connection was writing for that long."""
+        self.run(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        try:
+            self.run("BEGIN IMMEDIATE")
+        except CarnetError as error:
+            if _is_busy(error):
+                return False
+            raise
+        finally:
+            self.run(f"PRAGMA busy_timeout = {_PATIENCE_SECONDS * 1000}")
+        return True
+
     def _open_file(self) -> bool:
         """False if there is none yet."""
         self.inode, self._is_frozen = self._current_inode(), False
@@ -213,8 +229,7 @@ class Database:
             self._connect()
         except (NoRoom, CarnetError) as error:
             self.close()
-            is_busy = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-            if is_busy or self._has_log():
+            if _is_busy(error) or self._has_log():
                 raise
             # Even a reader needs room for SQLite's shared memory, which a full disk lacks.
             self._is_frozen, self._lacked_room = True, False
@@ -325,8 +340,14 @@ class Database:
             raise self._fault(error) from error
 
 
+def _is_busy(error: Exception) -> bool:
+    return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
 def connected(uri: str) -> sqlite3.Connection:
-    return sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(
+        uri, uri=True, timeout=_PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+    )
 
 
 def unusable(path: Path, error: Exception | str) -> CarnetError:
