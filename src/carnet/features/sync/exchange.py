@@ -12,7 +12,7 @@ from carnet.features.sync import purge
 from carnet.features.sync.inspection import check_incoming, fit_to_leave, refuse_unmerged
 from carnet.features.sync.machines import call_in
 from carnet.features.sync.merge import merge
-from carnet.features.sync.remnants import erase_remnants, holders
+from carnet.features.sync.remnants import erase_conversations, erase_remnants, holders
 from carnet.features.sync.remote import Remote
 from carnet.features.sync.rewrite import purged_versions, read_tombstones, rewrite
 from carnet.storage.config import replace_file
@@ -64,6 +64,8 @@ class Exchange:
         finally:
             if self.vault.name == PERSONAL:
                 purge.spread(self.store, set(filter(None, map(tombstone_of, self.received))))
+            if any(map(tombstone_of, self.received)):
+                self.notes += erase_conversations(self.store)
         # Its start, since what was committed after that may not have gone out.
         SyncRecord(record.last_attempt, format_time(now().replace(microsecond=0))).save(self.vault)
         if self.vault.name == PERSONAL:
