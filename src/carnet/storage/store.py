@@ -26,11 +26,12 @@ from carnet.storage.changes import Changes, Step
 from carnet.storage.config import Home, VaultConfig
 from carnet.storage.environment import login_name
 from carnet.storage.index import sections
-from carnet.storage.index.corrections import MAY_CORRECT, correcting_elsewhere, relate_some
+from carnet.storage.index.corrections import correcting_elsewhere, relate_some
 from carnet.storage.index.database import DamagedIndex, Database, unusable
 from carnet.storage.index.embedder_loader import OFF, EmbedderLoader
 from carnet.storage.index.files import Files
 from carnet.storage.index.lookup import Lookup
+from carnet.storage.index.review_candidates import MAY_CORRECT
 from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.indexer import BATCH, Indexer
