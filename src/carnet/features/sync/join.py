@@ -2,19 +2,16 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
-
-import httpx2
 
 from carnet.domain.capability import is_loopback
 from carnet.domain.layout import PERSONAL
 from carnet.domain.results import Joined, Synced
-from carnet.domain.text import clip, one_line
 from carnet.errors import CarnetError
-from carnet.features.outbound import client_for
 from carnet.features.projects.caller import Caller
 from carnet.features.sync import commands
+from carnet.features.sync.hub_client import HubClient
 from carnet.features.sync.remote import HUB_TOKENS, Remote
 from carnet.storage.config import VaultConfig
 from carnet.storage.environment import login_name
@@ -24,35 +21,6 @@ from carnet.storage.vault.sync_record import shown
 _LINK = re.compile(
     r"(https?://([\w.-]+|\[[\w:]+\])(?::\d+)?)(?:/(?:v1/invites|join)/(\w+))?/?", re.I
 )
-_CODES = {401: "unauthorized", 403: "forbidden", 410: "spent"}
-
-
-@dataclass(frozen=True)
-class _Hub:
-    url: str
-
-    def ask(self, method: str, path: str, token: str | None, body: object = None) -> Any:
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        try:
-            client = client_for(self.url)
-            answer = client.request(method, self.url + path, headers=headers, json=body, timeout=60)
-            said = answer.json()
-            if not answer.is_success:
-                message = f"The hub says: {clip(one_line(str(said['error'])), 300)}"
-                raise CarnetError(_CODES.get(answer.status_code, "remote"), message)
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise CarnetError("remote", f"Cannot reach {self.url}: {error}") from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise CarnetError("remote", f"{self.url} is not a Carnet hub. Check it.") from error
-        return said
-
-    def accepts(self, token: str | None) -> bool:
-        try:
-            return bool(self.ask("GET", "/v1/me", token))
-        except CarnetError as error:
-            if error.code != "unauthorized":
-                raise
-            return False
 
 
 def join(
@@ -65,15 +33,22 @@ def join(
 ) -> Joined:
     """Run again with the hub's URL, it picks up new teams and changed roles.
 
-    Raises `needs_token` if there is no invitation, and this machine has no token that works.
+    Raises `needs_token` if there is no invitation and this machine has no token that works, or
+    if an invitation is for the account that this machine has joined already.
     """
     store, name, given = caller.store, name or login_name(), token
     if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):
         raise CarnetError("invalid", "Give an invitation's link, or the URL of a hub.")
-    hub, code, machine = _Hub(parts[1].lower()), parts[3], store.config.machine
+    hub, code, machine = HubClient(parts[1].lower()), parts[3], store.config.machine
     # Before anything is spent, to be sure that its token can be kept.
     token = _keep(store, hub, None)
     token, account = token if hub.accepts(token) else None, None
+    if code and (token or given is not None) and not (given := (given or "").strip()):
+        raise CarnetError(
+            "needs_token",
+            "A machine's token cannot accept an invitation. Give your account token, or open the "
+            f"link in a browser and then run `carnet join {hub.url}`.",
+        )
     if given is not None:
         token = _machine_token(hub, given.strip(), machine)
     elif not (token or code):
@@ -82,7 +57,7 @@ def join(
         )
     if code:
         body = {"display": name, "machine": machine}
-        welcome = hub.ask("POST", f"/v1/invites/{code}/accept", token, body)
+        welcome = hub.ask("POST", f"/v1/invites/{code}/accept", given, body)
         token, account = welcome.get("machine_token", token), welcome.get("token")
     _keep(store, hub, token)
 
@@ -94,7 +69,13 @@ def join(
         me = hub.ask("GET", "/v1/me", token)
     except CarnetError as error:
         return replace(joined, ok=False, notes=[f"{error} Run `carnet join {hub.url}` again."])
+    if not me["push"]:
+        joined.notes.append(
+            "This token cannot push, so teams' vaults are read-only here, and your personal one "
+            f"does not sync. Make a machine's token at {hub.url}/tokens, and join with --new-token."
+        )
     for vault in me["vaults"]:
+        vault["read_only"] |= not me["push"]
         try:
             synced = _connect(caller, hub, vault, personal)
         except CarnetError as error:
@@ -111,23 +92,24 @@ def join(
     return replace(joined, user=me["user"]["name"])
 
 
-def _machine_token(hub: _Hub, given: str, machine: str) -> str:
+def _machine_token(hub: HubClient, given: str, machine: str) -> str:
     """An account token is not left where an agent with a shell could read it."""
     if not re.fullmatch(r"\w+", given, re.ASCII):
         raise CarnetError("invalid", f"Give a token from {hub.url}/tokens on standard input.")
     if not hub.ask("GET", "/v1/me", given)["account"]:
         return given
-    return str(hub.ask("POST", "/v1/tokens", given, {"name": machine, "invoke": True})["token"])
+    wanted = {"name": machine, "invoke": True, "push": True}
+    return str(hub.ask("POST", "/v1/tokens", given, wanted)["token"])
 
 
-def _keep(store: Store, hub: _Hub, token: str | None) -> str | None:
+def _keep(store: Store, hub: HubClient, token: str | None) -> str | None:
     with store.writing():
         tokens = store.home.read_state(HUB_TOKENS) | ({hub.url: token} if token else {})
         store.home.save_state(HUB_TOKENS, json.dumps(tokens))
     return tokens.get(hub.url)
 
 
-def _connect(caller: Caller, hub: _Hub, vault: dict[str, Any], personal: bool) -> Synced:
+def _connect(caller: Caller, hub: HubClient, vault: dict[str, Any], personal: bool) -> Synced:
     store = caller.store
     name, read_only, url = vault["name"], vault["read_only"], hub.url + vault["remote"]
     if name != PERSONAL:
