@@ -13,6 +13,7 @@ from carnet.domain.layout import kind_of
 from carnet.domain.memory import Memory
 from carnet.domain.text import decode
 from carnet.errors import CarnetError
+from carnet.storage.screening import for_the_index
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.git import EMAIL, Git
 from carnet.storage.vault.objects import Blob, contents, raw_change
@@ -80,7 +81,7 @@ def named_id(path: str) -> str | None:
 def as_memory(vault: str, path: str, data: bytes | None) -> Memory | None:
     with suppress(CarnetError):
         if data is not None:
-            document = frontmatter.parse(decode(data))
+            document = frontmatter.parse(for_the_index(decode(data)))
             return Memory.of_file(vault, path, document.fields, document.body)
     return None
 
