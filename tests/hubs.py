@@ -1,18 +1,23 @@
 """A real `carnet hub serve`, and people who use it. `HUB_TEST_POSTGRES` puts it on PostgreSQL."""
 
+import base64
+import hashlib
 import json
 import os
 import re
 import secrets
 import subprocess
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from carnet.doors.hub.accounts.database import Database
+from carnet.doors.hub.settings import HubSettings
 from helpers import CARNET, git, write
 
 POSTGRES = os.environ.get("HUB_TEST_POSTGRES")
@@ -56,6 +61,13 @@ class Folder:
         done = subprocess.run(command, capture_output=True, env=self.env, timeout=120)
         assert done.returncode == code, done.stdout + done.stderr
         return json.loads(done.stdout)
+
+    @contextmanager
+    def database(self):
+        """A transaction in the hub's own database."""
+        url = HubSettings.read(self.root).database
+        with closing(Database(url)) as database, database.writing() as connection:
+            yield connection
 
     @contextmanager
     def served(self):
@@ -201,6 +213,36 @@ class Browser:
         found = re.search(r'name="csrf" value="(\w+)"', self.get("/teams").text)
         form = {"csrf": found[1] if found else ""} | form
         return _HTTP.post(self.url + path, data=form, headers={"Cookie": self.cookie})
+
+
+class Assistant:
+    """An OAuth client, to which the user of this browser has just given a code."""
+
+    def __init__(self, browser, use="invoke"):
+        self.nobody, callback = Person(browser.url, None), "http://127.0.0.1:1/callback"
+        client = {"redirect_uris": [callback], "token_endpoint_auth_method": "none"}
+        self.id = self.nobody.ok("POST", "/register", client | {"client_name": "Helper"})[
+            "client_id"
+        ]
+        verifier = "v" * 43
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())[:43]
+        asked = {
+            "client_id": self.id,
+            "response_type": "code",
+            "code_challenge": challenge.decode(),
+        }
+        consent = urlsplit(self.nobody.ask("GET", "/authorize", params=asked).headers["location"])
+        back = urlsplit(browser.post(consent.path, allow="", use=use).headers["location"])
+        self.proof = {"code": dict(parse_qsl(back.query))["code"], "code_verifier": verifier}
+
+    def exchange(self):
+        return self._token(grant_type="authorization_code", **self.proof)
+
+    def renew(self, tokens):
+        return self._token(grant_type="refresh_token", refresh_token=tokens["refresh_token"])
+
+    def _token(self, **form):
+        return self.nobody.ask("POST", "/token", data=form | {"client_id": self.id}).json()
 
 
 def commit(folder, files):

@@ -6,7 +6,7 @@ import re
 import secrets
 import subprocess
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,11 +16,10 @@ from sqlalchemy import update
 
 from browsers import IN_A_BROWSER, browsing, plain, press, serious_faults
 from carnet.doors.hub.accounts import schema
-from carnet.doors.hub.accounts.database import Database
 from carnet.doors.hub.settings import HubSettings
 from carnet.errors import CarnetError
 from helpers import all_bytes, eventually, texts, write
-from hubs import Browser, Folder, new_database
+from hubs import Browser, Folder, new_database, packet
 from upstreams import FOLDER, SECRET, installed, node
 
 pytestmark = pytest.mark.slow
@@ -116,6 +115,22 @@ def signed_on(hub, login, linking=None):
 def machine_of(hub, browser):
     page = browser.post("/tokens", name="laptop", use="machine").text
     return hub.caller(re.search(r'id="once">(\w+)', page)[1])
+
+
+def account_of(hub, browser):
+    page = browser.post("/tokens", name="spare", use="account").text
+    return hub.caller(re.search(r'id="once">(\w+)', page)[1])
+
+
+def invitation_from(browser, role):
+    page = browser.post("/teams/platform/invitations", role=role).text
+    return re.search(r"/v1/invites/(\w+)", page)[1]
+
+
+def last_signed_on(hub, login, days_ago):
+    theirs = update(schema.identities).where(schema.identities.c.subject == login)
+    with hub.folder.database() as connection:
+        connection.execute(theirs.values(signed_on=time.time() - days_ago * 86400))
 
 
 def teams_of(person):
@@ -270,6 +285,68 @@ def test_an_invitation_gives_more_than_a_group_did(hub, company):
     assert teams_of(machine_of(hub, signed_on(hub, login)))["platform"] == "writer"
 
 
+def test_a_promoted_member_still_goes_with_their_group(hub, company):
+    lead = signed_on(hub, company.person(groups=["leads"]))
+    browser = signed_on(hub, login := company.person(groups=["engineers"]))
+    browser.post("/join/" + invitation_from(lead, "owner"))
+    machine = machine_of(hub, signed_on(hub, company.person(login, groups=["staff"])))
+    assert teams_of(machine)["platform"] == "owner"
+    assert lead.post("/teams/platform/members", user=login, role="writer").status_code == 303
+    signed_on(hub, login)
+    assert teams_of(machine)["platform"] == "writer"
+    signed_on(hub, company.person(login, groups=[]))
+    assert teams_of(machine) == {}
+
+
+def test_someone_who_never_signs_on_again_loses_everything_after_a_week(hub, company):
+    browser = signed_on(hub, login := company.person(groups=["leads"]))
+    machine, code = machine_of(hub, browser), invitation_from(browser, "owner")
+    account = account_of(hub, browser)
+    account.ok("POST", "/v1/packets?team=platform", packet(login * 2))
+    public = account.ok("POST", f"/v1/packets/{login * 2}/publish")["public_url"]
+
+    def statuses():
+        return [
+            machine.post_tool("recall", query="a").status_code,
+            hub.caller().ask("GET", public.removeprefix(hub.url)).status_code,
+        ]
+
+    last_signed_on(hub, login, days_ago=6)
+    assert statuses() == [200, 200]
+    last_signed_on(hub, login, days_ago=8)
+    assert statuses() == [403, 404]
+    assert hub.caller().ask("POST", f"/v1/invites/{code}/accept").status_code == 403
+    # Whoever runs the hub can renew the account, but cannot say which groups it is in.
+    assert teams_of(hub.caller(hub.folder.command("token", login)["token"])) == {}
+    assert teams_of(machine) == {}
+
+
+@pytest.mark.parametrize("revokes_it", [False, True])
+def test_a_link_made_with_a_lost_token_ends_with_all_that_it_made(hub, company, owner, revokes_it):
+    id = owner.ok("GET", "/v1/tokens")["tokens"][0]["id"]
+    finder = signed_on(hub, login := company.person(groups=["staff"]), owner.browser())
+    machine = machine_of(hub, finder)
+    if revokes_it:
+        assert finder.post("/tokens", revoke=id).status_code == 303
+        assert user_of(machine)["name"] == owner.name
+        new = hub.folder.command("token", owner.name)["token"]
+    else:
+        own_browser = owner.browser()
+        assert "your single sign-on link" in own_browser.post("/tokens", replace=id, ask="").text
+        new = re.search(r'id="once">(\w+)', own_browser.post("/tokens", replace=id).text)[1]
+    assert (finder.get("/").status_code, machine.ask("GET", "/v1/me").status_code) == (401, 401)
+    assert teams_of(hub.caller(new)) == {}
+    assert user_of(machine_of(hub, signed_on(hub, login)))["name"] != owner.name
+
+
+def test_the_sign_on_that_made_an_account_outlasts_a_lost_token(hub, company):
+    browser = signed_on(hub, login := company.person(groups=["staff"]))
+    machine, lost = machine_of(hub, browser), account_of(hub, browser)
+    hub.folder.command("token", login)
+    assert (lost.ask("GET", "/v1/me").status_code, "handbook" in teams_of(machine)) == (401, True)
+    assert user_of(machine_of(hub, signed_on(hub, login))) == user_of(machine)
+
+
 def test_a_group_s_only_owner_can_be_removed(hub, company):
     machine = machine_of(hub, signed_on(hub, login := company.person(groups=["counsel"])))
     assert teams_of(machine) == {"legal": "owner"}
@@ -326,13 +403,7 @@ def test_an_identity_is_linked_to_one_account(hub, company, owner):
 def test_tokens_pause_when_their_user_has_not_signed_on_for_too_long(hub, company, owner):
     browser = signed_on(hub, login := company.person(), owner.browser())
 
-    def a_month_passes():
-        theirs = update(schema.identities).where(schema.identities.c.subject == login)
-        url = HubSettings.read(hub.folder.root).database
-        with closing(Database(url)) as database, database.writing() as connection:
-            connection.execute(theirs.values(signed_on=time.time() - 31 * 86400))
-
-    a_month_passes()
+    last_signed_on(hub, login, days_ago=31)
     for answer in (
         owner.ask("GET", "/v1/me"),
         owner.ask("GET", "/git/personal.git/info/refs"),
@@ -343,7 +414,7 @@ def test_tokens_pause_when_their_user_has_not_signed_on_for_too_long(hub, compan
     assert (browser.get("/").status_code, user_of(hub.first)["name"]) == (401, "root")
     signed_on(hub, login)
     assert user_of(owner)["name"] == owner.name
-    a_month_passes()
+    last_signed_on(hub, login, days_ago=31)
     assert hub.caller(hub.folder.command("token", owner.name)["token"]).browser().cookie
     assert browser.get("/").status_code == 401
 
