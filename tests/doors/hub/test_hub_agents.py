@@ -45,6 +45,11 @@ def accounts(hub):
         return rows, set(connection.scalars(select(schema.tokens.c.hash)))
 
 
+def logged(hub):
+    with hub.folder.database() as connection:
+        return set(connection.execute(select(schema.events.c.n, schema.events.c.actor)))
+
+
 def written_by_a_person(owner, text, vault):
     saved = owner.browser().post("/new", text=text, vault=vault)
     return re.search(r"/memory/(\w+)", saved.headers["location"])[1]
@@ -114,18 +119,16 @@ def test_every_tool_s_write_is_recorded_as_the_agent_s(hub, owner, team, kind, t
     ]
     readers = {"recall", "query", "browse", "resume", "list_capabilities", "invoke"}
     assert {tool for tool, _ in calls} | readers == {tool.name for tool in TOOLS}
+    before = logged(hub)
     for tool, arguments in calls:
         assert not agent.tool(tool, **arguments).startswith("Error"), arguments
+    assert {actor for _, actor in logged(hub) - before} == {name}
 
     said = owner.tool("recall", query="ship otter otters")
     assert ("Mondays" in said, "Fridays" in said, "tter" in said) == (True, False, False)
     git(clone, "pull", "-q")
     messages = git(clone, "log", "--format=%B", f"{start}..")
     assert set(re.findall(r" by (\S+)$", messages, re.M)) == {name}
-    with hub.folder.database() as connection:
-        rows = connection.execute(select(schema.events).order_by(schema.events.c.n.desc())).all()
-    writes = [row for row in rows if row.action in ("creation", "handoff") and rule not in row.ids]
-    assert [row.actor for row in writes[:4]] == [name] * 4
 
 
 def test_the_packet_routes_keep_an_agent_to_the_team_s_policy(hub, owner, team):

@@ -92,6 +92,9 @@ def invitation(asked: PageRequest) -> Response:
 @public("/join/{code}", "POST")
 def join(asked: PageRequest) -> Response:
     hub, access = caller(asked)
+    if "carnet_" in asked.request.headers.get("authorization", ""):
+        # Or an agent's token would be overlooked, and its holder given an account.
+        raise CarnetError("forbidden", "This form is for a person in a browser, not for a token.")
     if not asked.guest and asked["csrf"]:
         # The form was for an account whose session has ended since.
         return asked.show("sign_in", 401, refused=False, next=_page_of(asked["code"]))
