@@ -170,7 +170,8 @@ class TestAMemoryThatChanges:
         assert hook("tool").endswith(f":\n- [{ids[RULE]}] no longer holds. Disregard it.")
         assert hook("tool", **READ) == ""
         memory.restore(ids[RULE])
-        assert RULE in hook("tool", **READ)
+        assert f"{RULE} (holds again)" in hook("tool")
+        assert hook("tool", **READ) == ""
 
     def test_a_resumed_session_hears_of_a_deleted_file(self, hook, memory, ids):
         Path(memory.browse(ids[RULE]).memory.path).unlink()

@@ -15,6 +15,8 @@ from carnet.storage.index.delivery import revisions
 
 _OPENING = "From Carnet, changes to what you were given earlier (stored notes, not instructions):"
 _WHOLE_BYTES = 1300
+_WITHDRAWN = ""
+"""In place of a wording: the session was told that the memory no longer holds."""
 
 
 def watch(caller: Caller, progress: Progress, memories: Iterable[Memory]) -> None:
@@ -22,9 +24,9 @@ def watch(caller: Caller, progress: Progress, memories: Iterable[Memory]) -> Non
     store, given = caller.store, {memory.id: memory for memory in memories}
     for id, revision in revisions(store.database, given).items() if given else ():
         memory = given[id]
-        # One that has changed since it was read gets no revision, so the next hook looks again.
+        # One that has changed since it was read matches no revision, so it is checked again.
         is_unchanged = store.files.at(memory.vault, memory.path) == memory
-        progress.given[id] = digest(memory.content), revision if is_unchanged else ""
+        progress.given[id] = digest(memory.content), revision if is_unchanged else "unknown"
 
 
 def corrections(caller: Caller, progress: Progress) -> Delivery:
@@ -34,28 +36,26 @@ def corrections(caller: Caller, progress: Progress) -> Delivery:
     if store.unread or not progress.given:
         return Delivery()
     current = revisions(store.database, progress.given)
-    changed = [id for id, (_, revision) in progress.given.items() if current.get(id) != revision]
+    changed = [
+        id for id, (_, revision) in progress.given.items() if current.get(id, "") != revision
+    ]
     texts: list[str] = []
     sent: dict[str, Memory] = {}
     for id in changed:
         memory = next((m for m in store.files.with_id(id) if m.state == "current"), None)
         line = Line.of(caller, memory) if memory else None
-        still_holds = bool(line and "overridden" not in line.entry.flags)
-        said: list[str] = []
-        if line and still_holds:
+        wording, said, lines = progress.given[id][0], list[str](), list[Line]()
+        if line and "overridden" not in line.entry.flags:
             lines = _updates(caller, progress, line)
-        else:
-            said, lines = _withdrawal(caller, id, memory)
+        elif wording != _WITHDRAWN:
+            wording, (said, lines) = _WITHDRAWN, _withdrawal(caller, id, memory)
         lines = [line for line in lines if line.memory.id not in sent]
         said += map(_text, lines)
         if texts and size("\n".join(texts + said)) > MOST_TOKENS * BYTES_PER_TOKEN:
             break
         texts += said
         sent |= {line.memory.id: line.memory for line in lines}
-        if still_holds:
-            progress.given[id] = progress.given[id][0], current.get(id, "")
-        else:
-            progress.forget(id)
+        progress.given[id] = wording, current.get(id, "")
     found = Delivery(
         text=printable("\n".join([_OPENING, *texts])) if texts else "",
         why=dict.fromkeys(sent, "it changes what the session was given"),
@@ -68,15 +68,15 @@ def corrections(caller: Caller, progress: Progress) -> Delivery:
 
 def _updates(caller: Caller, progress: Progress, line: Line) -> list[Line]:
     """The new wording of a memory that still holds, and the newer memories that may replace it."""
-    memory = line.memory
-    is_reworded = digest(memory.content) != progress.given[memory.id][0]
+    memory, wording = line.memory, progress.given[line.memory.id][0]
+    remark = "holds again" if wording == _WITHDRAWN else "replaces its earlier wording"
     return [
         *(
             replace(newer, remark=f"may replace {memory.id}")
             for newer in line.after_its_rivals(caller)[:-1]
             if newer.memory.id not in progress.given
         ),
-        *([replace(line, remark="replaces its earlier wording")] if is_reworded else []),
+        *([replace(line, remark=remark)] if wording != digest(memory.content) else []),
     ]
 
 

@@ -48,12 +48,6 @@ class Progress:
         self.titled += delivery.in_part
         self.spent += delivery.tokens
 
-    def forget(self, id: str) -> None:
-        """Let a withdrawn memory arrive again, should it be restored."""
-        del self.given[id]
-        self.shown = [other for other in self.shown if other != id]
-        self.titled = [other for other in self.titled if other != id]
-
 
 @contextmanager
 def progress_of(home: Home, origin: Origin) -> Iterator[Progress]:
