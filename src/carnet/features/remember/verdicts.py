@@ -79,7 +79,10 @@ def doubted(
 ) -> Memory | None:
     """The older memory about which whoever saves `kept` is to be asked."""
     database, stored = caller.store.database, embeddings.get(next(iter(passages(kept)), ""))
-    vector = stored.vector if stored else vector_of(database, kept)
+    vector = stored.vector if stored else None
+    # On a hub, a vault has no index to ask before its first memory.
+    if not stored and caller.store.files.at(kept.vault, kept.path):
+        vector = vector_of(database, kept)
     # A draft's question waits in its file until it is approved.
     new = replace(kept, fields=kept.fields | {"status": None}) if kept.state == "draft" else kept
     for old, relation in related:
