@@ -76,6 +76,12 @@ class TestAtTheStop:
         assert stop("Never use eval.", "Right.") is None
         assert not (home / "state/conversations").exists()
 
+    def test_no_secret_from_an_earlier_output_and_no_private_text_is_quoted(self, stop):
+        assert stop("Go", Ran("cat .env", output="DB_PASSWORD=" + "otter92"), "Done.") is None
+        asked = stop("Always log in with otter92 here. <private>Never tell zanzibar.</private>")
+        assert '"Always log in with [redacted] here."' in asked
+        assert "zanzibar" not in asked
+
     def test_it_is_not_asked_if_something_was_remembered_or_that_is_turned_off(
         self, stop, memory, home
     ):

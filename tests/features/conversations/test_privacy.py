@@ -194,8 +194,8 @@ def test_a_value_is_known_after_a_restart_and_without_its_transcript(
     file = transcript(tmp_path / "a.jsonl", "Go", Ran("cat .env", output=f"DB_PASSWORD={value}"))
     open_memory().add_conversations(file)
     file.unlink()
-    open_memory().add_conversations(transcript(file, f"Then mysql took -p{value}"))
-    assert everything(open_memory())[-1] == f"Then mysql took -p{MARK}"
+    open_memory().add_conversations(transcript(file, f"Then it took -p{value}"))
+    assert everything(open_memory())[-1] == f"Then it took -p{MARK}"
     assert not is_stored(home, value)
 
 
@@ -376,4 +376,5 @@ def test_a_purge_on_another_machine_reaches_the_archive_by_sync(pair, tmp_path):
     desk.purge(id)
     desk.sync()
     laptop.sync()
+    assert not is_stored(tmp_path / "laptop", "zanzibar")
     assert everything(laptop) == LEFT
