@@ -12,6 +12,7 @@ from carnet.errors import CarnetError
 from carnet.features.conversations.purged_words import note_purged
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.lineage import drawn_from, history, predecessors, successors, variants
+from carnet.features.sync.hub_client import check_purge
 from carnet.features.sync.remnants import (
     erase_conversations,
     erase_remnants,
@@ -56,6 +57,8 @@ def purge(caller: Caller, references: Sequence[str]) -> Changed:
     traces = {vault: _traces(store, vault, ids) for vault in _writable(store)}
     if unknown := ids.difference(*traces.values()):
         raise CarnetError("not_found", f"No memory has or had the id {min(unknown)}.")
+    for vault, found in traces.items():
+        check_purge(vault, found)
     notes = [OUT_OF_REACH]
     for vault, found in traces.items():
         notes += _bury(store, vault, found, caller.actor)
