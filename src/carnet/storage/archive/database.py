@@ -10,11 +10,11 @@ from typing import Any
 from carnet.errors import CarnetError
 from carnet.storage.config import Home
 from carnet.storage.locks import Lock
+from carnet.system.disks import disk_of
 
 VERSION = 2
 
 _TO_VERSION_1 = """
-PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 -- `epoch` changes whenever something is deleted, so that what processes hold in memory is dropped.
 CREATE TABLE IF NOT EXISTS totals (
@@ -182,7 +182,9 @@ class Archive:
             self.path, timeout=60, isolation_level=None, check_same_thread=False
         )
         try:
-            connection.execute("PRAGMA synchronous = NORMAL")
+            if not (is_local := disk_of(self.path) == "local"):
+                _leave_wal(connection)
+            connection.execute(f"PRAGMA synchronous = {'NORMAL' if is_local else 'FULL'}")
             connection.execute("PRAGMA fullfsync = ON")
             connection.execute("PRAGMA secure_delete = ON")
             connection.execute("PRAGMA cache_size = -16000")
@@ -192,7 +194,7 @@ class Archive:
                 raise CarnetError("storage", message)
             if version < VERSION:
                 with self.writers.held():
-                    _migrate(connection)
+                    _migrate(connection, is_local=is_local)
         except BaseException:
             connection.close()
             raise
@@ -220,10 +222,19 @@ class Archive:
         return CarnetError("storage", f"Cannot use the archive of conversations: {error}. {remedy}")
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
+def _leave_wal(connection: sqlite3.Connection) -> None:
+    """A write-ahead log needs shared memory, which machines on a network disk do not have."""
+    # With an exclusive lock, SQLite reads an existing log without that memory.
+    for setting in ("locking_mode = EXCLUSIVE", "journal_mode = DELETE", "locking_mode = NORMAL"):
+        connection.execute(f"PRAGMA {setting}")
+
+
+def _migrate(connection: sqlite3.Connection, *, is_local: bool) -> None:
     # Read again, since another process may have migrated it while this one waited for the lock.
     [(version,)] = connection.execute("PRAGMA user_version")
     if not version:
         connection.execute("PRAGMA page_size = 16384")
+        if is_local:
+            connection.execute("PRAGMA journal_mode = WAL")
     for script in (_TO_VERSION_1, _TO_VERSION_2.format(now=time.time()))[version:]:
         connection.executescript(script)
