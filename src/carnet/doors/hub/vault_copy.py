@@ -31,6 +31,9 @@ _CACHE_KILOBYTES = 1000
 class HubHome(Home):
     """Its settings are the hub's, with these vaults."""
 
+    # One replica alone uses it, and deletes it whole, so nothing of it may lie elsewhere.
+    local = None
+
     def __init__(self, folder: Path, hub: Hub, read_only: dict[str, bool]) -> None:
         super().__init__(folder)
         vaults = {
