@@ -178,7 +178,7 @@ RULES = [
     ("cursor", "shop/.cursor/cli.json", permissions("Mcp(my.db:drop_*)", "Mcp(other:*)")),
     ("gemini", "shop/.gemini/settings.json", {"tools": {"exclude": ["mcp_my.db_drop_table"]}}),
     ("gemini", "user/.gemini/policies/a.toml", policy(mcpName="my.db", toolName="drop_table")),
-    ("gemini", "etc/gemini-cli/policies/a.toml", policy(toolName=["mcp_*_drop_table"])),
+    ("gemini", "etc/gemini-cli/policies/a.toml", policy(toolName=["mcp_*_drop*"], decision="Deny")),
     ("opencode", "shop/opencode.jsonc", {"permission": {"*_drop_*": "ask", "my_dbx_*": "deny"}}),
     ("opencode", "etc/opencode/opencode.json", {"agent": {"a": {"tools": {"my_db_d*": False}}}}),
     (

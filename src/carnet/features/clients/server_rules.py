@@ -118,7 +118,7 @@ def settings_in(file: Path) -> Settings:
             values |= Toml(base64.b64decode(values[key]).decode()).values
         return values
     text = data.decode("utf-8-sig")
-    return (Toml(text) if file.suffix == ".toml" else Json(text, strict=False)).values
+    return (Toml(text) if file.suffix.lower() == ".toml" else Json(text, strict=False)).values
 
 
 def _project_files(client: str, projects: Iterable[Path]) -> list[Path]:
@@ -306,7 +306,7 @@ def _by_gemini(settings: Settings, server: Server) -> Iterator[str]:
     tools = settings.get("tools") or {}
     names = [*tools.get("exclude", ()), *tools.get("confirmationRequired", ())]
     for rule in settings.get("rule", ()):
-        if rule.get("decision") in ("deny", "ask_user"):
+        if str(rule.get("decision")).lower() in ("deny", "ask_user"):
             own = as_list(rule.get("toolName", "*"))
             if "mcpName" not in rule:
                 names += own
