@@ -146,11 +146,11 @@ def outcome(case):
                 else:
                     rows = "".join(json.dumps(row) + "\n" for row in case["rows"])
                     transcript.write_text(rows, encoding="utf-8")
-                    carnet.add_conversations(str(transcript))
+                    if not carnet.add_conversations(str(transcript)).passages:
+                        return "failed (nothing was archived)"
             except CarnetError as error:
                 return "kept out" if error.code == "secret" else f"failed ({error.code})"
-        if not (stored := stored_text(home)):
-            return "failed (nothing was stored)"
+        stored = stored_text(home)
     secret = case["secret"]
     # Of a URL or a private key's armour, a long part may be public. Its random parts are not.
     parts = [run for run in re.findall(r"[A-Za-z\d]+", secret) if not run.isalpha()]
