@@ -39,7 +39,7 @@ class Vault:
         self.git = Git(self.root, locks.whole)
         self.files_lock = locks.files
         """Whoever is `running_git` takes it for the moments in which no file may change."""
-        self.sync_lock = Lock(home.state / f"sync-{name}.lock")
+        self.sync_lock = Lock(home.locks / f"sync-{name}.lock")
         """Held for a whole sync or purge, and taken before the home's lock."""
         self.scratch = self.git.folder / "carnet"
         """For Carnet's own working files: on the vault's file system, and never committed."""
@@ -182,9 +182,9 @@ class Vault:
         All are written out before any is put in place, so a full disk changes nothing.
         """
         targets = {self._inside(path): content for path, content in files.items()}
-        # One process at a time holds that lock, and one more can be committing.
-        kind = "" if self.files_lock.is_held else "git-"
-        drafts = {target: self.scratch / f"{kind}{n}.tmp" for n, target in enumerate(targets)}
+        # Not every writer has the lock, so no two may share a name.
+        batch = os.urandom(4).hex()
+        drafts = {target: self.scratch / f"{batch}-{n}.tmp" for n, target in enumerate(targets)}
         changed_folders = set()
         last = next((t for t in reversed(targets) if targets[t] is not None), None)
         try:
