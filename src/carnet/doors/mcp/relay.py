@@ -13,7 +13,7 @@ import time
 from contextlib import closing, suppress
 
 from carnet.runtime.daemon.connection import Connection, Lost, ask, is_wanted, own_folder
-from carnet.storage.home_root import home_root
+from carnet.storage.home_root import home_id, home_root
 from carnet.system import channel
 
 TYPE_CHECKING = False
@@ -39,6 +39,7 @@ class Relay:
             # It tells two sessions of one client apart, and outlasts a restart of the daemon.
             "session": os.urandom(8).hex(),
         }
+        self._home_id = ""
         self._input = channel.Input()
         self._daemon: Connection | None = None
         self._is_own = False
@@ -139,8 +140,12 @@ class Relay:
     def _connect(self) -> None:
         repeats = {id: sent for id, (_, sent) in self._unanswered.items()}
         greeting = self._greeting | {"repeats": repeats}
-        shared = self._shared(greeting)
-        self._daemon, self._is_own = shared or _own_server(self._home, greeting), not shared
+        # A daemon would make a new, empty home in a moved one's place. Its own server refuses.
+        has_moved = self._home_id and self._home_id != home_id(self._home)
+        shared = None if has_moved else self._shared(greeting)
+        self._home_id = self._home_id or home_id(self._home)
+        self._daemon = shared or _own_server(self._home, self._home_id, greeting)
+        self._is_own = not shared
         self._heard = time.monotonic()
         opening = [(id, line) for id, line in self._opening if _key(id) not in self._unanswered]
         self._answered_before = {id for id, _ in opening if _key(id) is not None}
@@ -177,7 +182,7 @@ def serve_stdio(project: str | None) -> NoReturn:
         os._exit(0)
 
 
-def _own_server(home: str, greeting: dict[str, Any]) -> Connection:
+def _own_server(home: str, id: str, greeting: dict[str, Any]) -> Connection:
     import threading
     from functools import cache
 
@@ -185,7 +190,8 @@ def _own_server(home: str, greeting: dict[str, Any]) -> Connection:
     from carnet.runtime.local import LocalBackend
     from carnet.storage.config import Home
 
-    backend = cache(lambda: LocalBackend(Home(home), lasting=True))
+    (pinned := Home(home)).pin(id)
+    backend = cache(lambda: LocalBackend(pinned, lasting=True))
     near, far = channel.pair()
 
     def run() -> None:
