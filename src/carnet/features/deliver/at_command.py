@@ -57,7 +57,8 @@ def at_command(caller: Caller, line: str) -> Iterator[Cue]:
 
 def files_in(caller: Caller, line: str) -> list[str]:
     """Some clients read and write through the shell."""
-    folder, found = caller.path("."), []
+    folder = caller.path(".")
+    found: list[str] = []
     for command in parse(line)[:_MOST_COMMANDS]:
         if command.program == "cd" and command.words[1:]:
             folder /= expanded(command.words[1])
