@@ -36,7 +36,7 @@ class TestMoved:
     @pytest.mark.slow
     @pytest.mark.anyio
     @pytest.mark.parametrize("daemon", ["1", "0"])
-    async def test_so_is_an_agent_and_its_hooks_make_no_new_one(self, cli, home, daemon):
+    async def test_so_is_an_agent_and_no_hook_or_command_makes_a_new_one(self, cli, home, daemon):
         async with agent(env={"CARNET_DAEMON": daemon}) as client:
             await call(client, "remember", text="Before")
             pid = control.status(str(home)).pid
@@ -44,8 +44,8 @@ class TestMoved:
             assert "moved" in await call(client, "remember", text="At once", failing=True)
             eventually(lambda: not (pid and _is_running(pid)))
             assert "moved" in await call(client, "recall", query="before", failing=True)
-            for event, given in [("prompt", {"prompt": "Go on"}), ("start", {"source": "compact"})]:
-                cli("hook", event, "--client", "claude-code", input=json.dumps(given).encode())
+            cli("hook", "start", "--client", "claude-code", input=b'{"session_id": "one"}')
+            assert cli.json("remember", "By command", code=1)["error"]["code"] == "home_moved"
             assert not home.exists()
             moved.rename(home)
             assert "Before" in await call(client, "recall", query="before")
@@ -130,8 +130,7 @@ def test_the_daemon_of_a_synced_home_listens_on_a_local_disk(cli, home, tmp_path
     home.symlink_to(synced)
     try:
         cli("daemon", "start")
-        eventually(lambda: not cli("remember", "Synced") or not unsafe_files(synced))
-        cli("daemon", "start")
+        cli("remember", "Synced")
         assert control.status(str(home)).running
         assert "Synced" in cli("list")
         assert unsafe_files(synced) == []

@@ -14,7 +14,7 @@ from carnet.domain.policy import Policy
 from carnet.domain.text import decode, folded
 from carnet.errors import CarnetError, disk_errors
 from carnet.storage.environment import variables
-from carnet.storage.home_root import home_id, home_root
+from carnet.storage.home_root import home_id, home_root, was_moved_away
 from carnet.storage.local_disk import bring_archive, local_archive, make_local_folder
 from carnet.system import files as disk
 from carnet.system.disks import disk_of
@@ -117,12 +117,12 @@ class Home:
         return bool(self._pinned) and self._pinned != home_id(str(self.root))
 
     def require_unmoved(self) -> None:
-        if self.has_moved:
+        if self.has_moved or was_moved_away(str(self.root)):
             raise CarnetError(
                 "home_moved",
                 f"Carnet's home {self.root} was moved, deleted or replaced while in use, so "
                 "nothing was read or saved. The user can put it back, or set CARNET_HOME to its "
-                "new place and restart this program.",
+                "new place and restart the agents and programs that use it.",
             )
 
     def create(self) -> None:

@@ -4,6 +4,7 @@ import os
 import zlib
 
 from carnet.system import private_folders
+from carnet.system.presence import is_announced
 
 _ID_LENGTH = 16
 
@@ -28,6 +29,11 @@ def home_id(root: str) -> str:
         except OSError:
             continue
     return ""
+
+
+def was_moved_away(root: str) -> bool:
+    """Whether a home is missing from under a connected agent. No new one may take its place."""
+    return not os.path.isdir(root) and is_announced(root)
 
 
 def local_name(root: str) -> str:

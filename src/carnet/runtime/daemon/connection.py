@@ -11,7 +11,7 @@ import os
 import sys
 import time
 
-from carnet.storage.home_root import local_folder
+from carnet.storage.home_root import local_folder, was_moved_away
 from carnet.system import channel
 
 TYPE_CHECKING = False
@@ -194,6 +194,8 @@ def _started(address: Address) -> Connection | None:
 
 def _start(address: Address) -> bool:
     """False if another caller is at it. It listens here, so nobody waits for the daemon to load."""
+    if was_moved_away(address.home):
+        raise FileNotFoundError(address.home)
     os.makedirs(address.home, mode=0o700, exist_ok=True)
     for folder in (os.path.join(address.home, "state"), address.folder):
         os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -22,6 +22,10 @@ def status(home: str) -> DaemonStatus:
 def start(home: str) -> DaemonStatus:
     if not is_wanted(os.environ):
         raise CarnetError("no_daemon", "No daemon was started, because CARNET_DAEMON turns it off.")
+    from carnet.storage.config import Home
+
+    # Off a local disk this makes the folder for the socket.
+    Home(home).local  # noqa: B018
     # The first may be one that has hung.
     for _ in range(2):
         with suppress(Lost):
