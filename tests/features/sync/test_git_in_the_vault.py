@@ -366,3 +366,13 @@ def test_a_move_to_a_vault_that_the_other_machine_lacks_is_explained(pair, tmp_p
     laptop.purge(id)
     converge(laptop, desk)
     assert b"need a ticket" not in objects(desk.vault) + all_bytes(desk.home)
+
+
+def test_a_person_s_own_git_pull_does_not_merge(pair):
+    desk, laptop = pair
+    converge(desk, laptop)
+    laptop.remember("From the laptop")
+    laptop.sync()
+    git(desk.vault, "commit", "--allow-empty", "-m", "By hand")
+    with pytest.raises(AssertionError, match="Not possible to fast-forward"):
+        git(desk.vault, "-c", "pull.rebase=false", "pull", "origin", "main")

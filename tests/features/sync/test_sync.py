@@ -458,3 +458,8 @@ def test_a_damaged_vault_holds_up_no_other(vault, tmp_path, cli):
     cli("remember", "Standups are at ten", "--vault", "team")
     cli("sync", "--vault", "team")
     assert b"Standups" in objects(team)
+
+
+def test_a_name_for_a_hub_s_account_needs_an_invitation(cli):
+    error = cli.json("join", "http://127.0.0.1:1", "--name", "Ann", code=1)["error"]
+    assert (error["code"], "invitation" in error["message"]) == ("invalid", True)

@@ -76,6 +76,7 @@ class Exchange:
         with self.store.writing():
             refuse_detour(self.vault.git, "Nothing was synced.")
             self.vault.git.sweep_locks()
+            self.vault.git.guard_against_merges()
             if self.vault.purge_marker.exists():
                 purge.finish(self.store, self.vault)
         try:

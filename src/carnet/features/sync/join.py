@@ -36,10 +36,12 @@ def join(
     Raises `needs_token` if there is no invitation and this machine has no token that works, or
     if an invitation is for the account that this machine has joined already.
     """
-    store, name, given = caller.store, name or login_name(), token
+    store, given = caller.store, token
     if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):
         raise CarnetError("invalid", "Give an invitation's link, or the URL of a hub.")
     hub, code, machine = HubClient(parts[1].lower()), parts[3], store.config.machine
+    if name and not code:
+        raise CarnetError("invalid", "A name is for the account that an invitation makes.")
     # Before anything is spent, to be sure that its token can be kept.
     token = _keep(store, hub, None)
     token, account = token if hub.accepts(token) else None, None
@@ -56,7 +58,7 @@ def join(
             "needs_token", f"Give an invitation's link, or a token from {hub.url}/tokens."
         )
     if code:
-        body = {"display": name, "machine": machine}
+        body = {"display": name or login_name(), "machine": machine}
         welcome = hub.ask("POST", f"/v1/invites/{code}/accept", given, body)
         token, account = welcome.get("machine_token", token), welcome.get("token")
     _keep(store, hub, token)

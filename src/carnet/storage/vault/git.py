@@ -119,6 +119,15 @@ class Git:
             attributes.parent.mkdir(exist_ok=True)
             attributes.write_bytes(b"* -text -filter -ident -working-tree-encoding\n")
 
+    def guard_against_merges(self) -> None:
+        """Keep a person's own `git pull` from moving a change onto the wrong memory.
+
+        Git takes files with similar frontmatter for renames of each other.
+        """
+        if b"[pull]" not in (self.folder / "config").read_bytes():
+            self.run("config", "merge.renames", "false")
+            self.run("config", "pull.ff", "only")
+
     def options(self, settings: Mapping[str, str] | None = None) -> list[str]:
         """What goes before any command that is run in the vault's folder."""
         overrides = _OVERRIDES | (_KEEP_LOGS if self._lock else {}) | dict(settings or {})
