@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from carnet.runtime.daemon.connection import Connection, Lost, ask, is_wanted, own_folder
 from carnet.storage.home_root import home_id, home_root
 from carnet.system import channel
+from carnet.system.presence import announce
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -108,6 +109,7 @@ class Relay:
 
     def _pass_back(self, daemon: Connection) -> None:
         self._heard = time.monotonic()
+        self._note_home()
         for line in _whole_lines(self._from_daemon, daemon.read(_MOST_AT_ONCE)):
             message = _parsed(line)
             id = None if "method" in message else _key(message.get("id"))
@@ -143,7 +145,7 @@ class Relay:
         # A daemon would make a new, empty home in a moved one's place. Its own server refuses.
         has_moved = self._home_id and self._home_id != home_id(self._home)
         shared = None if has_moved else self._shared(greeting)
-        self._home_id = self._home_id or home_id(self._home)
+        self._note_home()
         self._daemon = shared or _own_server(self._home, self._home_id, greeting)
         self._is_own = not shared
         self._heard = time.monotonic()
@@ -154,6 +156,12 @@ class Relay:
         is_open = len(opening) == len(self._opening)
         said = [line for _, line in opening]
         self._unsent += b"".join(said + lines if is_open else lines[:1] + said + lines[1:])
+
+    def _note_home(self) -> None:
+        """Once there is a home, keep hooks and commands from making a new one if it is moved."""
+        if not self._home_id and (found := home_id(self._home)):
+            self._home_id = found
+            announce(self._home)
 
     def _shared(self, greeting: dict[str, Any]) -> Connection | None:
         while is_wanted(os.environ) and max(self._losses, self._displaced) < _MOST_TRIES:
