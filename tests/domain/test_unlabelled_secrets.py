@@ -19,6 +19,9 @@ VALUES = {
     "chosen": "harbour" + "1987",
     "phrase": "velvet-otter-" + "lantern-biscuit",
     "word": "copper" + "waffle",
+    "words": "velvet otter " + "lantern biscuit",
+    "grouped": "qzwj-" + "xkvb-" + "jfqz-" + "wvxk",
+    "leet": "Marm!" + "t3Jam",
 }
 
 SECRETS = [
@@ -45,11 +48,20 @@ SECRETS = [
     "The wifi password at the office is {phrase}",
     "The sudo password on the Pi is {word}, as ever",
     "WEBHOOK_SECRET={word}",
+    "Alerts go to https://chat.example.com/hooks/T01/{key} for now",
+    "Run `tracker login {sha}` first",
+    "upload -u ios@example.com -p {grouped}",
+    'The backup unlocks with the passphrase "{words}".',
+    "{leet}",
+    "When it asks for the passphrase, type «{words}».",
     "cqlsh -u cassandra -p {chosen} db1",
     'requests.get(url, auth=("deploy", "{chosen}"))',
 ]
 HARMLESS = [
     "Fixed the token refresh race in {sha}.",
+    "Fixed the login page in {sha}.",
+    "docker run -u node -p 8080:80 web",
+    "journalctl -u nginx -p warning",
     "- {sha} add API key rotation",
     "uses: actions/checkout@{sha}",
     "BASE_COMMIT={sha}",

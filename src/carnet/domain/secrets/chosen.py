@@ -119,6 +119,9 @@ def _is_password(text: str, start: int, end: int, looks: int) -> bool:
         return True
     if has(_FLAG, before) and not has(_TAKES_A_NAME, before):
         return looks >= _PLAUSIBLE or has(r"^[A-Z][a-z]{4}|^[a-z]{5,}\d\d$", value)
+    # A message that is nothing else is an answer to a prompt for it.
+    if looks == _LIKELY and len(text) < 2 * _CONTEXT_CHARS and text.strip(" \n`'\"") == value:
+        return True
     if looks == _LIKELY:
         return has(f"{_PASSWORD}|{_LOGIN}", f"{before} {after}") or has(_AFTER_ACCOUNT, written)
     if looks == _PLAUSIBLE and has(_ENDS_CLAUSE, after):

@@ -42,7 +42,7 @@ _PUBLIC_PARAMETER = r"(?i)id=|list|state|utm|page|data|hl=|^(?:q|v|d|s|ved|ei|gs
 _SECRET_WORD = (
     r"(?!mon|hot|pub|tur)[a-z]*(?:key|token)s?|\w*secrets?|salt|pepper|seed|sk|pat|psk|iv|t?otp"
     r"|\w*pass(?:word|wd|phrase)s?|pwd?|creds|credentials?|auth(?:orization|enticat\w+)?|bearer"
-    r"|rotated|dsn|cookies?|hmac|signing|(?:en|de)crypt\w*|licen[cs]e|rand|\w*sessid|j?sessionid"
+    r"|login|rotated|dsn|cookies?|hmac|signing|(?:en|de)crypt\w*|licen[cs]e|rand|\w*sessid|j?sessionid"
 )
 _PUBLIC_WORD = (
     r"[gu]?u?ids?|ulid|cuid|oid|sid|identifiers?|hash(?:e[sd])?|sha(?:\d+|s|\d*sum)?|md5\w*"
@@ -110,7 +110,9 @@ def _is_secret(text: str, start: int, end: int) -> bool:
     if has(r"^(?:[A-Z]{2,6}-[\da-f]{16,}-|(?=\w*[G-Z])\w{14,}\.)[\da-f]{32,}$", token):
         return True
     evidence = randomness(token.rstrip("="))
-    if (evidence < _LIKELY and not hexadecimal) or has(_FILLER, token[:300]):
+    # A URL's host and folders say nothing of whether its last part is a placeholder.
+    own = token.rstrip("/").rpartition("/")[2] if token.startswith("//") else token
+    if (evidence < _LIKELY and not hexadecimal) or has(_FILLER, own[:300]):
         return False
     before = text[max(start - _CONTEXT_CHARS, 0) : start]
     after = text[end : end + _CONTEXT_CHARS].partition("\n")[0]

@@ -64,6 +64,12 @@ def _is_encoded_login(value: str, _: re.Match[str]) -> bool:
     return is_word_or_chosen(decoded(value).partition(":")[2])
 
 
+def _is_grouped(value: str) -> bool:
+    """Four groups of four random letters, as Apple and Google issue passwords for apps."""
+    is_shaped = has(r"^(?:[a-z]{4}[ -]){3}[a-z]{4}$", value)
+    return is_shaped and randomness(re.sub("[ -]", "", value)) > 8
+
+
 def _named(
     pattern: str, is_password: Callable[[str, re.Match[str]], bool] = _is_set, lead: int = 0
 ) -> tuple[Rule, Rule]:
@@ -197,6 +203,12 @@ _COMMANDS = (
         "login mongo mongosh mongodump mongorestore sqlcmd bcp mosquitto_pub mosquitto_sub", "-p"
     ),
     _flag("redis-cli valkey-cli", "-a"),
+    # After a user's name, `-p` is a password whatever the command, unless it is a port or a path.
+    _password(
+        "-u",
+        rf"\s--?u(?:ser(?:name)?)?[ =]\S{{1,80}}+ -p {_ARGUMENT}",
+        lambda value: (is_chosen(value) or _is_grouped(value)) and not has("[:/]", value),
+    ),
     _flag("ldapsearch ldapadd ldapmodify ldapwhoami", "-w"),
     _password(
         "htpasswd", rf"htpasswd -\w{{0,4}}b\w{{0,4}} (?:\S{{1,200}}+ ){{1,2}}{_ARGUMENT}{_LINE_END}"
@@ -234,7 +246,7 @@ _DESCRIBES = (
 def _is_spelled_out(value: str, match: re.Match[str]) -> bool:
     """A passphrase, or one word that is too long and too odd to describe the password."""
     is_quoted = match.string[match.start("value") - 1] in "\"'"
-    if has(r"^(?:[a-z]{4} ){3}[a-z]{4}$", value) and randomness(value.replace(" ", "")) > 8:
+    if _is_grouped(value):
         return True
     if has(r"^[a-z]+$", value):
         is_odd = len(value) >= (6 if is_quoted else 8) and not has(_DESCRIBES, value)
@@ -261,6 +273,15 @@ _WORDS = (
         rf"(?:password|passphrase|\bpw|shared secret){_IS}[\"'`]?"
         rf"(?P<value>[a-z][a-z\d]{{0,30}}+(?:[ ._+-][a-z\d]{{1,20}}+){{0,7}}?!?){_CLAUSE_END}",
         _is_spelled_out,
+        reach=NAME_REACH,
+    ),
+    # Quotation marks set a passphrase off without any verb.
+    Rule(
+        "a password",
+        ("password", "passphrase"),
+        r"(?:password |passphrase\b[^\n.\"'`«“]{1,40}+)[\"'`«“]"
+        r"(?P<value>[a-z]{2,20}+(?>[ ._-][a-z\d]{1,20}+){2,9}+)[\"'`»”]",
+        _by(is_passphrase),
         reach=NAME_REACH,
     ),
     # Two words run together are odd enough, whatever follows.
@@ -350,6 +371,8 @@ _ANY_CHARACTERS = (
         r"|sess(?:ion)?id)=(?P<value>[\w%.+/=:|~-]{16,200}+)",
         _by(is_generated),
     ),
+    # Express signs its session cookies so.
+    Rule("a cookie", ("s%3a",), r"\bs%3a[\w-]{20,80}+\.[\w%]{30,200}+", _by(is_generated)),
     _password(
         "secret",
         r"(?:echo|printf)(?: -n| [\"']?%s(?:\\n)?[\"']?)? [\"']?(?P<value>[^\n\"'|]{4,200}?)"
