@@ -1,6 +1,6 @@
 """The index's tables. It is a cache: a change here takes a new version, never a migration."""
 
-VERSION = 5
+VERSION = 6
 
 _TABLES = """
 CREATE TABLE files (
