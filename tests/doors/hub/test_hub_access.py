@@ -283,7 +283,8 @@ def test_public_routes_tell_nobody_anything(hub, owner):
     for route, status in PUBLIC.items():
         for person in (hub.caller(), owner):
             answer = person.ask(*route.replace("{code}", "unknown").split())
-            assert answer.status_code == status, route
+            takes_no_token = route == "POST /join/{code}" and person.token
+            assert answer.status_code == (403 if takes_no_token else status), route
             assert owner.name not in answer.text
 
 

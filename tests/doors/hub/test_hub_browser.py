@@ -133,7 +133,7 @@ def test_two_roles_are_saved_at_once_and_removing_and_leaving_ask_first(page, ow
     assert roles(second, team) == ["owner"]
 
 
-def test_revoking_asks_first_and_warns_of_the_token_in_use(page, owner):
+def test_revoking_asks_first_and_warns_of_the_token_in_use(page, hub, owner):
     laptop = owner.with_token("laptop")
     sign_in(page, owner.token, "/tokens")
     press(page, "Revoke", row(page, "laptop"))
@@ -144,7 +144,7 @@ def test_revoking_asks_first_and_warns_of_the_token_in_use(page, owner):
     press(page, "Revoke")
     press(page, "Revoke")
     assert "only account token" in page.inner_text("main")
-    owner.with_token("spare", account=True)
+    hub.folder.command("token", owner.name, "--keep")
     page.goto("/tokens")
     press(page, "Revoke", row(page, "signed you in"))
     assert "you will be signed out" in page.inner_text("main")

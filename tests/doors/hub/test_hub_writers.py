@@ -120,3 +120,5 @@ def test_a_use_counts_however_much_was_logged_after_it(hub, owner, team):
         connection.execute(insert(schema.events), [row | {"ids": []}] * 20_001)
     page = owner.browser().get("/explore?only=unused").text
     assert set(re.findall(r'href="/memory/(\w+)', page)) & {used, unused} == {unused}
+    owner.tool("recall", query="retros")
+    assert unused not in owner.browser().get("/explore?only=unused").text

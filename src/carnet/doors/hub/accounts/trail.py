@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, insert, or_, select
@@ -17,12 +18,17 @@ from carnet.doors.hub.access import Access
 from carnet.doors.hub.accounts.database import Database
 from carnet.doors.hub.accounts.schema import events
 from carnet.errors import CarnetError
-from carnet.storage.audit import USES, Audit, Sought
+from carnet.storage.audit import Audit, Sought, last_uses
 
 # What the overview's chart of recent days goes by. The log itself has no such limit.
 _MOST_SUMMED = 20_000
 
 _MOST_IDS = 250
+
+# Concurrent transactions can commit their entries out of order.
+_READ_AGAIN = 1000
+_uses_by_vault: dict[str, tuple[int, dict[str, str]]] = {}
+"""The number of the last entry that this process has read, and the uses up to there."""
 
 log = logging.getLogger("carnet")
 
@@ -97,16 +103,12 @@ class Trail(Audit):
 
     def last_uses(self) -> dict[str, str]:
         """From the whole log, or a busy team's older uses would count as none."""
-        is_look = (events.c.action == "browse") & events.c.actor.startswith("human:")
-        ids = cast(events.c.ids, Text)
-        uses = select(ids, func.max(events.c.at)).group_by(ids)
-        uses = uses.where(self._within(), events.c.action.in_(USES), ~is_look)
         with self._database.reading() as connection:
-            first = connection.scalar(select(func.min(events.c.at)).where(self._within()))
-            latest = {"": first} if first else {}
-            for listed, at in connection.execute(uses.order_by(func.max(events.c.at))):
-                latest.update(dict.fromkeys(json.loads(listed), at))
-        return {id: spelled(at)[:10] for id, at in latest.items()}
+            vaults = [_uses_in(connection, place.id) for place in self._places]
+        days = dict(sorted((use for own in vaults for use in own.items()), key=itemgetter(1)))
+        # The empty id stands for the day on which the records begin.
+        beginnings = [own[""] for own in vaults if "" in own]
+        return days | ({"": min(beginnings)} if beginnings else {})
 
     def _within(self) -> ColumnElement[bool]:
         return events.c.vault_id.in_([place.id for place in self._places])
@@ -121,10 +123,7 @@ class Trail(Audit):
         newest = select(events).where(self._within(), *conditions).order_by(events.c.n.desc())
         with self._database.reading() as connection:
             rows = connection.execute(newest.offset(start).limit(limit)).all()
-        return [
-            {"at": spelled(row.at), "by": row.actor, "action": row.action, "ids": row.ids}
-            for row in rows
-        ]
+        return list(map(_entry, rows))
 
     def _insert(self, rows: list[dict[str, Any]]) -> None:
         try:
@@ -134,6 +133,22 @@ class Trail(Audit):
         except CarnetError:
             # What it would have told of has happened, and an error would invite a repeat.
             log.error("%d audit entries were lost.", len(rows))
+
+
+def _uses_in(connection: Connection, vault_id: str) -> dict[str, str]:
+    """The day of each memory's last use. Only what was logged since the last call is read."""
+    read_to, days = _uses_by_vault.get(vault_id, (0, {}))
+    days, start = dict(days), read_to - _READ_AGAIN
+    entries = select(events).where(events.c.vault_id == vault_id).order_by(events.c.n)
+    while rows := connection.execute(entries.where(events.c.n > start).limit(_MOST_SUMMED)).all():
+        last_uses(days, map(_entry, rows))
+        start = read_to = rows[-1].n
+    _uses_by_vault[vault_id] = read_to, days
+    return days
+
+
+def _entry(row: Any) -> dict[str, Any]:
+    return {"at": spelled(row.at), "by": row.actor, "action": row.action, "ids": row.ids}
 
 
 def _row(access: Access, vault_id: str, by: str, action: str, ids: Sequence[str]) -> dict[str, Any]:
