@@ -9,10 +9,15 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, insert, select
 
 from carnet.doors.hub.accounts import identities
+from carnet.doors.hub.accounts.database import Database
 from carnet.doors.hub.hub import Hub
 from carnet.doors.hub.provider import Identity
+from carnet.doors.hub.settings import configure
 from hubs import Browser, Folder, new_database, packet
 
 pytestmark = pytest.mark.slow
@@ -43,7 +48,29 @@ def folder(tmp_path):
             for column in columns:
                 database.execute(f"UPDATE {table} SET {column} = {column} + ?", [shift])
     folder.secrets = json.loads((folder.root / "made-up-secrets.json").read_text())
+    for url in new_database()[1:]:
+        copy_at_revision_4(f"sqlite:///{folder.root / 'hub.sqlite'}", url)
+        configure(folder.root, database=url)
     return folder
+
+
+def copy_at_revision_4(source_url, target_url):
+    """So that the migration also meets these rows on PostgreSQL."""
+    config, tables = Config(), MetaData()
+    config.set_main_option("script_location", "carnet.doors.hub.accounts:migrations")
+    with (
+        closing(Database(source_url)) as source,
+        closing(Database(target_url)) as target,
+        source.reading() as reading,
+        target.writing() as writing,
+    ):
+        config.attributes["connection"] = writing
+        command.upgrade(config, "4")
+        tables.reflect(reading, only=lambda name, _: name not in ("alembic_version", "erasures"))
+        for table in tables.sorted_tables:
+            columns = [column for column in table.c if column.name != "n"]
+            for row in reading.execute(select(*columns)).mappings().all():
+                writing.execute(insert(table).values(dict(row)))
 
 
 def working(hub, secrets):
