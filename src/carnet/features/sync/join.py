@@ -64,7 +64,7 @@ def join(
     _keep(store, hub, token)
 
     # From here on a failure is only reported, or a new account's token would never be shown.
-    joined = Joined(hub=hub.url, user=name, token=account, vaults=[], ok=True)
+    joined = Joined(hub=hub.url, user=name or login_name(), token=account, vaults=[], ok=True)
     if hub.url.startswith("http:") and not is_loopback(parts[2].strip("[]").lower()):
         joined.notes.append("This hub is on plain HTTP, so the network can read your token.")
     try:
