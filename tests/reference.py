@@ -22,7 +22,8 @@ def commands(group=root, path="carnet"):
 def command_page():
     blocks = [
         "# Commands",
-        "Generated from `--help`. Every command also takes `--json` and `--project NAME`.",
+        "Generated from `--help`. Every command also takes `--json`, and `--project NAME` if a "
+        "project bears on it.",
     ]
     for path, command in commands():
         context = click.Context(command, info_name=path)

@@ -1,5 +1,7 @@
 """`context --write` puts nothing personal into a file that git would commit."""
 
+from pathlib import Path
+
 import pytest
 
 from helpers import git, write
@@ -62,3 +64,10 @@ def test_a_link_from_outside_counts_as_the_file_that_it_leads_to(cli, repository
     (tmp_path / "link.md").symlink_to(write(repository / "AGENTS.md", ""))
     cli("context", "--write", tmp_path / "link.md")
     assert held(repository / "AGENTS.md") == SHARED
+
+
+def test_it_writes_into_no_file_of_the_home(cli, memory, repository):
+    file = Path(memory.remember("Atlantis applies", pin=True).path)
+    before = file.read_bytes()
+    cli("context", "--write", file, cwd=repository, code=1)
+    assert file.read_bytes() == before

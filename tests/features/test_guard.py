@@ -85,6 +85,10 @@ def test_a_line_that_changes_the_home_or_reads_its_secrets_is_refused(refusal, l
         "cd ~/.carnet/vault && ls; cd ~/shop && rm -rf build",
         "echo '~/.carnet/state' >> .gitignore",
         "rm -rf ~/.carnet-old",
+        "ssh host 'grep carnet notes.txt'",
+        "cp ~/.carnet/config.toml /tmp/c.toml",
+        "tar czf /tmp/b.tgz ~/.carnet/vault",
+        "awk 1 ~/.carnet/config.toml",
     ],
 )
 def test_an_everyday_line_goes_through(refusal, line):

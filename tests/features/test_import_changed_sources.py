@@ -34,7 +34,7 @@ class TestSeveralUsers:
     @pytest.mark.parametrize("save", [dump, write_lines])
     def test_only_the_user_s_own_preferences_start_a_session(self, memory, tmp_path, save):
         done = memory.import_path(save(tmp_path / "all.json", self.ITEMS))
-        assert "3 users" in done.notes[0]
+        assert "bob, mara name their user" in done.notes[0]
         assert set(texts(memory.list())) == {
             "mara: Prefers tabs",
             "bob: Prefers tabs",
@@ -180,3 +180,27 @@ class TestProjects:
         file = dump(tmp_path / "a.json", {"sessions": sessions, "observations": rows})
         assert open_memory(two).import_path(file).created == 2
         assert texts(open_memory(two).list()) == ["Fact 2"]
+
+
+def test_a_page_with_one_user_is_not_taken_for_the_user_s_own(memory, tmp_path):
+    item = mem0(1, "Prefers vim keybindings", "carl") | {"metadata": {"type": "preference"}}
+    page = {"count": 2, "next": "https://example.com/?page=2", "results": [item]}
+    memory.import_path(dump(tmp_path / "page.json", page))
+    assert [entry.text for entry in memory.list().memories] == ["carl: Prefers vim keybindings"]
+    assert memory.context().ids == []
+
+
+def test_a_rule_that_gave_way_to_another_in_its_file_is_history(memory, tmp_path):
+    for rule in ("Use yarn", "Install packages with pnpm only"):
+        memory.import_path(write(tmp_path / "GEMINI.md", f"- Squash commits\n- {rule}\n"))
+    assert [entry.text for entry in memory.list(state="outdated").memories] == ["Use yarn"]
+
+
+def test_a_changed_line_in_what_may_be_a_new_batch_is_a_question_for_review(memory, tmp_path):
+    for version in (6, 7):
+        line = {"text": f"Reporting runs on MongoDB {version}"}
+        memory.import_path(write_lines(tmp_path / "n.jsonl", [line]))
+    (item,) = memory.review().items
+    assert (item.kind, item.memory.text[-1], item.others[0].text[-1]) == ("correction", "7", "6")
+    old = next(entry for entry in memory.recall("MongoDB 6").results if entry.text[-1] == "6")
+    assert [newer.id for newer in old.questioned_by] == [item.id]

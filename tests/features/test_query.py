@@ -206,3 +206,17 @@ def test_only_what_is_plainly_given_is_filled_in(words, params):
     assert (
         given_in(words, Action("edit", "", declared, False, "POST", "/issues/{number}")) == params
     )
+
+
+@pytest.mark.usefixtures("keywords_only")
+@pytest.mark.parametrize(
+    "ending",
+    [
+        ". If it was a mistake, close_issue.",
+        ", and if it is a repeat close_issue.",
+        "\nTo undo: close_issue",
+    ],
+)
+def test_what_a_procedure_does_only_in_some_cases_is_no_step(memory, ending):
+    memory.remember(f"To file a bug: call tracker.create_issue{ending}", type="procedure")
+    assert actions(memory.query("file a bug")) == ["create_issue"]

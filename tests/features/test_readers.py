@@ -22,7 +22,7 @@ def read(tmp_path):
 
 def test_a_missing_path_is_an_error(tmp_path):
     with pytest.raises(CarnetError) as caught:
-        read_notes(tmp_path / "nowhere")
+        list(read_notes(tmp_path / "nowhere"))
     assert caught.value.code == "not_found"
 
 

@@ -50,7 +50,9 @@ def test_its_arguments_and_result_are_typed_and_can_be_sent(operation):
     if typing.get_origin(result) is collections.abc.Callable:
         result = typing.get_args(result)[1]
     assert dataclasses.is_dataclass(result)
-    for hint in [result, *(p.annotation for p in operation.signature.parameters.values())]:
+    # A hook's operations are called inside the daemon, and hand their text to the waiting client.
+    sent = [p for p in operation.signature.parameters.values() if p.name != "hand_over"]
+    for hint in [result, *(p.annotation for p in sent)]:
         assert can_be_sent(hint), hint
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from carnet.domain.ids import is_id
 from carnet.domain.origin import Origin
-from carnet.domain.private import LEFT_OUT, has_private
+from carnet.domain.private import LEFT_OUT, has_private, without_private
 from carnet.domain.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
+from carnet.domain.tool_calls import texts_in
 from carnet.errors import CarnetError
 from carnet.features.projects.checkouts import note_checkout
 from carnet.features.projects.doubts import doubts
@@ -31,12 +32,12 @@ def perform(
 
     def work(store: Store) -> object:
         caller = locate(store, origin, dry_run=bool(arguments.get("dry_run")))
+        if operation.stores_text:
+            _refuse_known_secrets(store, arguments)
         result = function(caller)
         _record_shown(store, operation, origin, result)
-        if operation.name in ("remember", "edit", "correct") and has_private(
-            list(arguments.values())
-        ):
-            result.notes.append(LEFT_OUT)
+        if operation.stores_text and has_private(list(arguments.values())):
+            result.notes.extend({LEFT_OUT} - set(result.notes))
         if operation.minds_project:
             note_checkout(caller)
         is_placed = str(arguments.get("scope")).lower() != "global" and operation.minds_project
@@ -62,6 +63,20 @@ def _check(operation: Operation, arguments: Mapping[str, Any], origin: Origin) -
         )
     if (limit := arguments.get("limit")) is not None and limit < operation.least_limit:
         raise CarnetError("invalid", f"The limit must be at least {operation.least_limit}.")
+
+
+def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
+    if store.is_local and store.archive.path.exists():
+        from carnet.features.conversations.scrubbing import refuse_known_secrets
+
+        texts = map(without_private, texts_in(dict(arguments)))
+        try:
+            if store.archive.open():
+                refuse_known_secrets(store.archive, texts)
+        except CarnetError as error:
+            # A damaged archive must not keep anything from being remembered.
+            if error.code == "secret":
+                raise
 
 
 def _record_shown(store: Store, operation: Operation, origin: Origin, result: object) -> None:

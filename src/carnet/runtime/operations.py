@@ -25,6 +25,8 @@ class Operation:
     """The function's, below `features`. Imported on first use, since a command needs just one."""
     _: KW_ONLY
     writes: bool = False
+    stores_text: bool = False
+    """Whether its arguments are the caller's own words, on their way into a vault."""
     repeatable: bool = True
     """Whether doing it twice is like doing it once, so that a lost answer can be asked again."""
     only_a_person_can: str = ""
@@ -94,7 +96,13 @@ _CAPABILITY = "approve or change a capability or its secret"
 _capability = partial(Operation, writes=True, hub="reader", only_a_person_can=_CAPABILITY)
 
 _OPERATIONS = [
-    _write("remember", "remember.write:remember", uses_embedder=True, minds_project=True),
+    _write(
+        "remember",
+        "remember.write:remember",
+        stores_text=True,
+        uses_embedder=True,
+        minds_project=True,
+    ),
     _read(
         "recall",
         "recall.answer:recall",
@@ -107,7 +115,7 @@ _OPERATIONS = [
     _read("browse", "browse:browse", audit="list"),
     _read("list", "lifecycle.listing:list_memories", audit="list"),
     _page("editable", "lifecycle.edit:editable"),
-    _write("edit", "lifecycle.edit:edit"),
+    _write("edit", "lifecycle.edit:edit", stores_text=True),
     _write("move", "lifecycle.move:move"),
     _write("forget", "lifecycle.selection:forget_all"),
     _write("restore", "lifecycle.selection:restore_all", repeatable=False),
@@ -130,7 +138,7 @@ _OPERATIONS = [
     _read("policy", "review.records:describe_policy"),
     _read("audit", "review.records:read_audit"),
     # Handoffs
-    _write("handoff", "handoff.write:hand_off", minds_project=True),
+    _write("handoff", "handoff.write:hand_off", stores_text=True, minds_project=True),
     _read("resume", "handoff.resume:resume", minds_project=True),
     _read("handoffs", "handoff.resume:list_handoffs"),
     _read("handoff_chain", "handoff.resume:chain"),
@@ -215,7 +223,7 @@ _OPERATIONS = [
     _page("handoffs_page", "dashboard.handoffs:handoffs_page"),
     _page("handoff_page", "dashboard.handoffs:handoff_page"),
     _page("choices", "dashboard.writing:choices"),
-    _form("correct", "dashboard.writing:correct", uses_embedder=True),
+    _form("correct", "dashboard.writing:correct", stores_text=True, uses_embedder=True),
     _form("move_one", "dashboard.writing:move_one"),
     _form("act_on", "dashboard.writing:act_on"),
     _page("last_change", "dashboard.undoing:last_change"),

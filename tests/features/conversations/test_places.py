@@ -232,3 +232,10 @@ def test_naming_a_project_gives_it_what_has_none_and_says_what_has_another(
 def test_an_option_that_could_not_count_is_refused(cli, words):
     code, kind = (1, "invalid") if words.startswith("forget") else (2, "usage")
     assert cli.json("conversations", *words.split(), code=code)["error"]["code"] == kind
+
+
+def test_a_file_that_is_mentioned_with_an_at_sign_keeps_its_session_out(memory, one, tmp_path):
+    memory.exclude_conversations("billing")
+    prompt = "Summarise the zanzibar terms in @api/README"
+    memory.add_conversations(transcript(tmp_path / "a.jsonl", prompt, cwd=one.parent))
+    assert found(memory, all_projects=True) == []

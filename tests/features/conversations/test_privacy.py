@@ -10,7 +10,7 @@ from carnet.domain.secrets.redaction import MARK
 from carnet.features.conversations import intake
 from carnet.features.conversations.quoting import NOT_QUOTED, redacted_quotes
 from carnet.storage.config import Home
-from helpers import all_bytes, eventually, with_store, write, write_lines
+from helpers import all_bytes, eventually, refused, with_store, write, write_lines
 from transcripts import Ran, row, said, transcript
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -378,3 +378,24 @@ def test_a_purge_on_another_machine_reaches_the_archive_by_sync(pair, tmp_path):
     laptop.sync()
     assert not is_stored(tmp_path / "laptop", "zanzibar")
     assert everything(laptop) == LEFT
+
+
+def test_a_value_in_a_file_of_credentials_needs_no_telling_name(memory, tmp_path):
+    chosen, region = "plum-" + "otter-77", "eu-west-12"
+    output = f"MAILER={chosen}\nAWS_REGION={region}\n"
+    turns = "Connect", Ran("cat .env", output=output), f"I see {chosen} in {region}."
+    memory.add_conversations(transcript(tmp_path / "a.jsonl", *turns))
+    assert everything(memory)[-1] == f"I see {MARK} in {region}."
+
+
+def test_a_value_that_a_conversation_showed_to_be_secret_is_not_remembered(memory, tmp_path):
+    id = memory.remember("The db is called shop").id
+    memory.add_conversations(claude_code(tmp_path, SETTINGS))
+    text = f"The db likes {VALUE}"
+    for attempt in (
+        lambda: memory.remember(text),
+        lambda: memory.edit(id, text),
+        lambda: memory.handoff({"goal": "Ship", "next_step": text}),
+    ):
+        with refused("secret", "a conversation showed"):
+            attempt()

@@ -10,7 +10,9 @@ from carnet.domain.results import Context, Result
 from carnet.doors.cli.command import carnet, command, refuse_project, wants_json
 from carnet.doors.cli.terminal import text_or_input
 from carnet.doors.hooks import HOOK_EVENTS
+from carnet.errors import CarnetError
 from carnet.runtime.backend import Requester
+from carnet.storage.home_root import home_root
 
 
 @command("context")
@@ -41,6 +43,8 @@ def _write(asking: Requester, name: str, given: dict[str, Any]) -> Context:
     from carnet.doors.cli.context_block import would_be_committed, write_block
 
     file = Path(name).expanduser().resolve()
+    if file.is_relative_to(Path(home_root()).resolve()):
+        raise CarnetError("invalid", "That file is in Carnet's home. Name one such as AGENTS.md.")
     shareable = would_be_committed(file)
     found = asking.get(Context, "context", **given, shareable=shareable)
     write_block(file, found.text)

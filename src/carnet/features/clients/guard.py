@@ -25,7 +25,8 @@ _OWN_FILES = (
 
 _MARKER = re.compile(rf"(?<![A-Z_])(?:{'|'.join(MARKERS)})\b")
 _RUNS_CARNET = re.compile(
-    r"(?<![\w.-])carnet(?:\.exe)?[\"']?,? +[\"']?(?:[a-z$]|--project)|\b(?:import|from) carnet\b"
+    r"(?<![\w.-])carnet(?:\.exe)?[\"']?,? +[\"']?(?:[a-z-]+(?![\w./-])|\$)"
+    r"|\b(?:import|from) carnet\b"
 )
 # These start a command with a new environment, or on a terminal, as if a person had typed it.
 _LAUNCHERS = re.compile(
@@ -77,6 +78,8 @@ class Guard:
         named = [word.rpartition("=")[2] for word in arguments if re.match(r"[^-]|.*=", word)]
         if _INTERPRETERS.fullmatch(program):
             named += re.findall(r"[~$/][\w${}./-]+", " ".join([*arguments, command.input]))
+        if program in ("cp", "rsync") and not self._parts(named[-1:]):
+            return bool(self._parts(named) - set(_READABLE))
         if _only_reads(command):
             return bool(self._parts(named) - set(_READABLE))
         return bool(self._parts([*named, "."]))
@@ -138,6 +141,10 @@ def _only_reads(command: Command) -> bool:
             return not _GIT_READS.isdisjoint(arguments[:4])
         case "sed":
             return not any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in arguments)
+        case "tar":
+            return bool(re.match(r"-?[a-z]*[ct]", arguments[0] if arguments else ""))
+        case "awk":
+            return "-i" not in arguments
         case "find":
             return not {"-delete", "-exec", "-execdir"} & set(arguments)
     return bool(_READERS.fullmatch(command.program))

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from carnet.domain.private import private_spans
 from carnet.domain.secrets.redaction import MARK, secret_values
-from carnet.domain.secrets.values import is_chosen, is_generated, is_key_like
+from carnet.domain.secrets.values import is_chosen, is_generated, is_key_like, is_made_up
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,8 +28,15 @@ _PRIVATE_CHARS = 2000
 _ANCHOR_BITS = 16
 _MANY = 20
 _SETTING = re.compile(
-    r"""^(?:\S{1,200}?:)?[ \t]*(?:export )?[\w.-]+ ?= ?(?:"([^"\n]+)"|'([^'\n]+)'|(\S+))""",
+    r"""^(?:\S{1,200}?:)?[ \t]*(?:export )?([\w.-]+) ?= ?(?:"([^"\n]+)"|'([^'\n]+)'|(\S+))""",
     re.MULTILINE,
+)
+
+# Variables whose values are names, places and options, however odd they look.
+_PLAIN_SETTING = re.compile(
+    r"HOST|UR[LI]|PORT|ADDR|DOMAIN|SERVER|ENDPOINT|REGION|ZONE|NAME|USER|MAIL$|ENV|VERSION|PATH|DIR"
+    r"|HOME|FILE|BUCKET|MODEL|IMAGE|TAG|BRANCH|DATABASE$|DB$|SCHEMA|QUEUE|PROJECT|PROFILE|TYPE|MODE"
+    r"|LEVEL|LANG|LC_|TERM|SHELL|TZ|SIZE|TIME|FLAGS|OPTS|ID$"
 )
 
 
@@ -126,7 +133,10 @@ def _secrets_in(text: str, is_credentials: bool) -> set[str]:
     found = set(secret_values(text))
     if is_credentials:
         for setting in _SETTING.finditer(text):
-            value = setting[1] or setting[2] or setting[3]
+            value = setting[2] or setting[3] or setting[4]
+            is_unexplained = setting[1].isupper() and not _PLAIN_SETTING.search(setting[1])
+            if is_unexplained and is_chosen(value) and is_made_up(value) and "/" not in value:
+                found.add(value)
             # A rule stops at punctuation that a password may have in it.
             if is_key_like(value) or (found and value.startswith(tuple(found))):
                 found.add(value)

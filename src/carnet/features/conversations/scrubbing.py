@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from carnet.domain.private import without_private
+from carnet.domain.secrets import ADVICE
 from carnet.domain.secrets.known import Known, known_secrets
 from carnet.domain.secrets.redaction import Redactor
 from carnet.domain.text import digest
@@ -68,6 +69,15 @@ def archived_fingerprints(archive: Archive) -> tuple[bytes, list[Fingerprint]]:
     """The archive's salt, and the secrets that it knows."""
     rows = archive.rows("SELECT conversation, anchor, length, digest FROM secrets")
     return archive.value("SELECT salt FROM totals"), [Fingerprint(*row) for row in rows]
+
+
+def refuse_known_secrets(archive: Archive, texts: Iterable[str]) -> None:
+    """Refuse text with a value that a conversation has shown to be a secret wherever it stands."""
+    salt, found = archived_fingerprints(archive)
+    known = KnownSecrets(salt, (own for own in found if own.conversation == EVERYWHERE))
+    if any(known.redacted(EVERYWHERE, text) != text for text in texts):
+        said = "The text holds a value that a conversation showed to be a secret."
+        raise CarnetError("secret", f"{said} {ADVICE}")
 
 
 def redact_stored(archive: Archive, fresh: list[Learnt]) -> None:

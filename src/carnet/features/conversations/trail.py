@@ -71,7 +71,8 @@ class Trail:
     def _places_named(self, turn: Turn, here: Place) -> Iterator[Place]:
         if not os.path.isabs(here.folder):
             return
-        text, is_call = turn.text, turn.kind == "tool"
+        # Clients take `@path` in a prompt for that file.
+        text, is_call = re.sub(r"(?<!\S)@", "", turn.text), turn.kind == "tool"
         paths = dict.fromkeys(_OUTWARD.findall(text), is_call)
         if not here.project or self._exclusions.entries:
             names = self._names_in(here.folder)

@@ -17,6 +17,7 @@ from carnet.features.projects.locate import elsewhere
 from carnet.features.projects.source_names import shown, source_of
 from carnet.features.remember.consolidate import consolidate
 from carnet.features.remember.request import Request, compose
+from carnet.storage.index.review_candidates import MAY_BE_REPLACED_BY
 
 
 class LineImporter:
@@ -60,16 +61,24 @@ class LineImporter:
     def retire_reworded(self) -> None:
         """Make history of the lines that have been reworded since the file's last import."""
         batch = self._batch
-        # With no line in common it is a new batch under an old name, and not an edited file.
-        if not (self._repeated and batch.added):
+        if not batch.added:
             return
         texts = {fingerprint(line.options["text"]) for line in self._lines}
         additions = Additions(batch, batch.added)
         for memory in batch.files.quoting(self._source):
             is_there = memory.id in self._repeated or fingerprint(memory.body) in texts
             is_own = memory.text("imported_from") == self._source
-            if is_own and not is_there and additions.reword(memory):
+            if not is_own or is_there or not (newer := additions.rewording(memory)):
+                continue
+            if self._repeated:
                 retire(batch, memory, self._source, is_withdrawn=True)
+            elif memory.state == "current":
+                # With no line in common it may be a new batch under an old name.
+                batch.warn(
+                    self._source, f"{newer.id} may replace {memory.id}. See `carnet review`."
+                )
+                asked = [*memory.ids(MAY_BE_REPLACED_BY), newer.id]
+                batch.revise(memory, {MAY_BE_REPLACED_BY: asked}, "questioned")
 
     def _correct(self, caller: Caller, new: Memory, source: str, *, dated: bool) -> None:
         batch = self._batch

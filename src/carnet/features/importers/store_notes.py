@@ -30,7 +30,13 @@ from carnet.features.importers.links import Links
 from carnet.features.importers.note import Note
 from carnet.features.importers.places import Places
 from carnet.features.importers.tools.mem0 import with_user_of
-from carnet.features.importers.vanished import GONE, Additions, reinstate, reinstatement, retire
+from carnet.features.importers.vanished import (
+    GONE,
+    Additions,
+    reinstate,
+    reinstatement,
+    retire,
+)
 from carnet.features.lifecycle.forget import forgetting
 from carnet.features.projects.source_names import origin_of, source_of
 from carnet.features.remember.consolidate import dispute
@@ -293,17 +299,25 @@ class NoteImporter:
             added[as_text(_imported(new).get("origin")).partition(":")[0]].append(new)
         for file, note in files.items():
             additions = Additions(self._batch, added[file])
-            for memory in self._files.with_origin(file, prefix=True):
-                is_there = _imported(memory).get("origin") in origins
-                if is_there or memory.state != "current" or memory.vault != self._vault:
-                    continue
+            missing = [
+                memory
+                for memory in self._files.with_origin(file, prefix=True)
+                if _imported(memory).get("origin") not in origins
+                and (memory.state, memory.vault) == ("current", self._vault)
+            ]
+            removed = [m for m in missing if m.id not in present and not m.is_on(GONE)]
+            # As many rules came as went, so the file was revised and not emptied into Carnet.
+            is_revised = len(added[file]) >= len(removed)
+            for memory in missing:
                 is_free = _is_untouched(memory) and not self._protection(note, memory)
                 if is_free and memory.id not in present and stored.holds(file, memory):
                     gone_now = Change(memory.vault, memory.path, None, "Import", memory.id)
                     self._batch.queue([gone_now], "merged")
                 elif memory.id not in present:
                     # A rule that was only removed may have been moved into Carnet on purpose.
-                    is_withdrawn = memory.is_as_imported and additions.reword(memory)
+                    is_withdrawn = memory.is_as_imported and (
+                        is_revised or bool(additions.rewording(memory))
+                    )
                     path = re.sub(r":\d*$", "", note.path)
                     retire(self._batch, memory, path, is_withdrawn=is_withdrawn)
 
@@ -324,7 +338,7 @@ class NoteImporter:
             # Without a mark, as earlier releases left it, it may be from another machine's file.
             mark = _imported(memory).get("store")
             is_own = mark in marks
-            is_reworded = (is_own or not mark) and additions.reword(memory)
+            is_reworded = (is_own or not mark) and bool(additions.rewording(memory))
             if is_own or is_reworded:
                 is_withdrawn = memory.is_as_imported and (note.is_snapshot or is_reworded)
                 retire(self._batch, memory, note.store or "", is_withdrawn=is_withdrawn)

@@ -24,11 +24,11 @@ class Additions:
         self._caller = batch.caller
         self._added = [(new, _words(new)) for new in added if new.state == "current"]
 
-    def reword(self, old: Memory) -> bool:
-        """Whether one of them has at least half of its words in common with the old memory."""
+    def rewording(self, old: Memory) -> Memory | None:
+        """One of them that has at least half of its words in common with the old memory."""
         own = _words(old)
         alike = (new for new, words in self._added if 4 * len(own & words) >= len(own) + len(words))
-        return any(self._caller.beside(old, new) for new in alike)
+        return next((new for new in alike if self._caller.beside(old, new)), None)
 
 
 def retire(batch: Batch, memory: Memory, path: str, *, is_withdrawn: bool) -> None:

@@ -28,6 +28,12 @@ _QUESTION = re.compile(
 _CLAUSE_END = re.compile(
     r"[:,.](?!\w)| [-\u2013\u2014(]| (?:first )?(?:call|run|use|invoke) (?=`|\S+[._]\w)"
 )
+_CLAUSE_BREAK = re.compile(r"(?<=[.;!])\s|\n|,? (?:and|but|or|then) (?=if |unless |otherwise )")
+_CONDITION = re.compile(
+    r"\b(?:if|unless|otherwise|in case|should (?:it|that|this)|on failure)\b"
+    r"|^\W*(?:to )?(?:undo|revert|roll ?back)\b",
+    re.IGNORECASE,
+)
 _MEMORIES = 6
 _PROCEDURES = 4
 _BUDGET = 4000
@@ -115,4 +121,7 @@ def _recollection(caller: Caller, entry: Entry, offers: list[Offer]) -> Recollec
         return Recollection(entry)
     memory = caller.find(entry.id)
     openings = [_CLAUSE_END.split(text)[0] for text in (memory.title, title_of(memory.content))]
-    return Recollection(entry, named_in(memory.content, offers), [*openings, *memory.find_by])
+    # A rollback, or anything else that is done only in some cases, is for the caller to decide.
+    purpose, *rest = _CLAUSE_BREAK.split(memory.content)
+    always = [purpose, *(part for part in rest if not _CONDITION.search(part))]
+    return Recollection(entry, named_in("\n".join(always), offers), [*openings, *memory.find_by])

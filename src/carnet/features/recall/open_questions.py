@@ -31,7 +31,7 @@ def questioning(caller: Caller, memory: Memory) -> list[Memory]:
         if newer.id != memory.id
         and memory.id not in newer.ids("overrides")
         and (caller.visibility().sees(newer) or caller.beside(newer, memory))
-        and could_replace(caller, memory, newer)
+        and could_replace(caller, memory, newer, was_asked=True)
     }
     return sorted(found.values(), key=lambda newer: str(newer.date), reverse=True)
 

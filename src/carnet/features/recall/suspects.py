@@ -97,7 +97,7 @@ def may_follow(caller: Caller, old: Memory, new: Memory) -> bool:
     return is_later and could_replace(caller, old, new)
 
 
-def could_replace(caller: Caller, old: Memory, new: Memory) -> bool:
+def could_replace(caller: Caller, old: Memory, new: Memory, *, was_asked: bool = False) -> bool:
     """Whether their places, keys and verdicts let the one correct the other."""
     is_narrower = bool(new.scope.project) and (
         not old.scope.project
@@ -114,7 +114,7 @@ def could_replace(caller: Caller, old: Memory, new: Memory) -> bool:
         # The values of one key are put in order by precedence, not by age.
         and not (old.key and new.key)
         and not are_kept_apart(old, new)
-        and not _came_together(old, new)
+        and (was_asked or not _came_together(old, new))
         and (old.text("on_branch") == new.text("on_branch") or not is_elsewhere(caller, new))
     )
 

@@ -26,9 +26,13 @@ def read(file: Path, values: list[tuple[str, Any]]) -> Iterator[Note | Skip | No
             pages += [value] if _is_page(value) else []
         else:
             items.append((path, value))
-    yield from _missing(pages)
+    notices = list(_missing(pages))
+    yield from notices
+    is_paged = any(page.get("next") or page.get("previous") for page in pages)
+    is_a_page = is_paged and any(notice.is_partial for notice in notices)
     yield from graph.read_items(file, [pair for pair in items if graph.is_item(pair[1])])
-    yield from mem0.read_items(file, [pair for pair in items if mem0.is_item(pair[1])])
+    of_mem0 = [pair for pair in items if mem0.is_item(pair[1])]
+    yield from mem0.read_items(file, of_mem0, is_a_page=is_a_page)
     reason = 'It has no "memory", as mem0 writes, and is no entity or relation.'
     for path, item in items:
         if not (graph.is_item(item) or mem0.is_item(item)):
@@ -45,8 +49,8 @@ def _missing(pages: list[Row]) -> Iterator[Notice]:
     if total > held or (pages and (has_next or has_previous)):
         share = f"{held:,} of {total:,}" if total > held else f"only {held:,} of mem0's"
         yield Notice(
-            f"This is part of a paged export, with {share} memories. Import the other pages too, "
-            "or put all pages in one file as a list.",
+            f"This is part of a paged export, with {share} memories. Import each of the other "
+            "pages too, or put all pages in one file as a list.",
             is_partial=True,
         )
     elif len(pages) == 1 and held == _DEFAULT_TOP_K and not total:

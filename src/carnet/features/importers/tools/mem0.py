@@ -35,23 +35,29 @@ def is_item(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("memory"), str) and "text" not in value
 
 
-def read_items(file: Path, items: list[tuple[str, Row]]) -> Iterator[Note | Skip | Notice]:
-    """Of several users, only the one with this machine's login name is taken for the user."""
+def read_items(
+    file: Path, items: list[tuple[str, Row]], *, is_a_page: bool
+) -> Iterator[Note | Skip | Notice]:
+    """Of several users, only the one with this machine's login name is taken for the user.
+
+    One page of an export cannot show that its user is the only one.
+    """
     # In a group chat, all speakers share one user id.
     has_speakers = len({as_text(item.get("actor_id")) for _, item in items} - {""}) > 1
     fields = ("actor_id", "user_id") if has_speakers else ("user_id",)
     users = [next(filter(None, (as_text(item.get(f)) for f in fields)), "") for _, item in items]
     named = set(users) - {""}
-    others = {u for u in named if folded(u) != folded(login_name())} if len(named) > 1 else set()
+    is_shared = len(named) > 1 or is_a_page
+    others = {user for user in named if is_shared and folded(user) != folded(login_name())}
     for (path, item), user in zip(items, users, strict=True):
         found = _read_item(file, path, item)
         yield _attributed(found, user) if user in others and isinstance(found, Note) else found
     if others:
         names = ", ".join(clip(name, 40) for name in sorted(others)[:_MOST_NAMED])
         yield Notice(
-            f"It holds the memories of {len(named):,} users. Those of {names}"
+            f"The store may have several users. The memories of {names}"
             f"{' and others' if len(others) > _MOST_NAMED else ''} name their user, and start no "
-            "session. If one of them is you, import an export of that user alone as well."
+            "session. If one of them is you, import a whole export of that user alone as well."
         )
 
 
