@@ -92,3 +92,7 @@ def main() -> None:
         reason = "git could not read it" if error.code == "git" else error.message.rstrip(".")
     if reason:
         sys.exit(f"The hub took nothing, because {reason}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -18,6 +18,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from carnet.domain.layout import PERSONAL
+from carnet.doors.hub import push_check
 from carnet.doors.hub.access import Access, Place
 from carnet.doors.hub.accounts import trail
 from carnet.doors.hub.replica import Replica, log, unrevealed
@@ -29,7 +30,7 @@ from carnet.storage.vault.git import ISOLATION, git_environment
 _FETCH, _PUSH = "git-upload-pack", "git-receive-pack"
 _MOST_AT_ONCE = 8
 _STALLED_SECONDS = 60
-_HOOK = '#!/bin/sh\nexec {} -P -m carnet.hub.push_check "$CARNET_KIND" "$CARNET_ROOM"\n'
+_HOOK = '#!/bin/sh\nexec {python} -P -m {module} "$CARNET_KIND" "$CARNET_ROOM"\n'
 
 
 class GitDoor:
@@ -39,7 +40,9 @@ class GitDoor:
         self._hooks = replica.folder / "hooks"
         self._hooks.mkdir(exist_ok=True)
         hook = self._hooks / "pre-receive"
-        replace_file(hook, os.fsencode(_HOOK.format(shlex.quote(sys.executable))), 0o700)
+        # Written at every start and kept out of the repositories, so it always names this code.
+        script = _HOOK.format(python=shlex.quote(sys.executable), module=push_check.__name__)
+        replace_file(hook, os.fsencode(script), 0o700)
         # Git passes over a hook that it cannot run, and would take every push unchecked.
         if not os.access(hook, os.X_OK):
             raise CarnetError(
