@@ -10,7 +10,7 @@ from carnet.features.broker.secret_store import SecretStore
 from carnet.features.sync.inspection import screened
 from carnet.storage.config import Home
 from carnet.storage.fingerprints import fingerprints
-from carnet.storage.vault.git import Git
+from carnet.storage.vault.git import EMAIL, Git
 from helpers import all_bytes, git, refused, texts, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -175,10 +175,30 @@ def test_a_commit_made_by_hand_is_neither_served_nor_pushed(machine, remote, unf
     assert unfit not in history(remote)
 
 
-def test_what_was_committed_before_the_upgrade_opens_and_syncs(machine, remote):
-    desk, text = machine("desk"), f"Staging is odd.\n\n{UNFIT['secret']}"
+def test_a_secret_that_was_committed_before_the_upgrade_and_never_pushed_stays_here(
+    machine, remote
+):
+    desk = machine("desk", remote)
+    write(desk.vault / "global/notes/staging.md", f"Staging is odd.\n\n{UNFIT['secret']}")
+    git(desk.vault, "add", "-A")
+    git(desk.vault, "-c", f"user.email={EMAIL}", "commit", "-qm", "Record")
+    as_before_the_upgrade(desk.vault)
+    (found,) = desk.recall("staging").results
+    with refused("secret", "Nothing was pushed"):
+        desk.sync()
+    desk.edit(found.id, "Staging is odd.")
+    desk.sync()
+    assert ("Staging is odd" in history(remote), UNFIT["secret"] in history(remote)) == (
+        True,
+        False,
+    )
+
+
+def test_what_was_pushed_before_the_upgrade_opens_and_syncs(machine, remote):
+    desk, text = machine("desk", remote), f"Staging is odd.\n\n{UNFIT['secret']}"
     desk.remember("Deploys go out at noon.")
     commit_by_hand(desk.vault, text)
+    git(desk.vault, "push", "-q", remote, "HEAD:main")
     as_before_the_upgrade(desk.vault)
     (found,) = desk.recall("staging").results
     assert found.text == text

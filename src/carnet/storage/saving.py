@@ -34,7 +34,7 @@ def write_changes(vault: Vault, changes: list[Change], by: str, at: str) -> list
         if detour(vault.git):
             journal.note_detour(vault, after)
     shas = {path: (_sha(before[path]), _sha(after[path])) for path in after}
-    overwritten.note(vault, shas)
+    overwritten.note(vault, shas, by_others=not by.startswith("human:"))
     steps = (Step(vault.name, c.path, c.id, c.verb, *shas[c.path]) for c in changes)
     return [step.erased() if step.verb == PURGE else step for step in steps]
 

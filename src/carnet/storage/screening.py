@@ -1,7 +1,7 @@
 """The screen for a vault's files, before they are written, indexed, committed or pushed.
 
 A file answers only for what it adds. What the vault held before this screen, or what its remote
-has, is held to the basic rules alone, so that an upgrade hides nothing and stops no sync.
+has, is held to the basic rules alone, so that an upgrade hides nothing.
 """
 
 import re

@@ -24,7 +24,9 @@ def test_private_text_is_left_out_of_what_a_tool_remembers(owner):
     assert "Ask Ana about narwhals." in owner.tool("recall", query="narwhals")
 
 
-def test_a_vault_from_before_the_upgrade_can_join(hub, owner, team, cli, open_memory, tmp_path):
+def test_a_vault_from_before_the_upgrade_joins_once_its_secret_is_taken_out(
+    hub, owner, team, cli, open_memory, tmp_path
+):
     home = tmp_path / "laptop"
     with open_memory(home=home) as memory:
         memory.remember("I prefer tabs.")
@@ -33,5 +35,9 @@ def test_a_vault_from_before_the_upgrade_can_join(hub, owner, team, cli, open_me
     git(home / "vault", "commit", "-qm", "By hand")
     (home / "vault/.git/carnet/screened-2").unlink()
     link = owner.invitation(team)["url"]
-    joined = cli.json("join", link, "--name", "Zoë", env={"CARNET_HOME": home})
-    assert SETTING in hub.caller(joined["token"]).tool("recall", query="narwhal")
+    said = cli.run("join", link, "--name", "Zoë", env={"CARNET_HOME": home}, code=1)
+    assert "Nothing was pushed" in said.stdout + said.stderr
+    write(home / "vault/global/staging.md", "The narwhal service has a salt")
+    assert all(
+        vault["ahead"] == 0 for vault in cli.json("sync", env={"CARNET_HOME": home})["vaults"]
+    )

@@ -64,6 +64,24 @@ class TestAfterASync:
         converge(desk, laptop)
         assert texts(laptop.list(state="forgotten")) == [f"{OLD}\n{ADDED}"]
 
+    def test_a_buffer_with_no_change_of_its_own_undoes_no_edit(self, pair, opened):
+        (desk, laptop), (id, path, buffer) = pair, opened
+        laptop.edit(id, NEW)
+        converge(laptop, desk)
+        write(path, buffer)
+        converge(desk, laptop)
+        assert conflicts(desk) == conflicts(laptop) == [OLD, NEW]
+
+    def test_a_move_and_a_forget_hold(self, pair, opened):
+        (desk, laptop), (id, path, buffer) = pair, opened
+        laptop.move(id, topic="tools")
+        laptop.forget(id)
+        converge(laptop, desk)
+        write(path, f"{buffer}{ADDED}\n")
+        converge(desk, laptop)
+        assert (texts(laptop.list()), path.exists()) == ([], False)
+        assert texts(laptop.list(state="forgotten")) == [f"{OLD}\n{ADDED}"]
+
     def test_a_purge_holds(self, pair, opened):
         (desk, laptop), (id, path, buffer) = pair, opened
         laptop.purge(id)
@@ -92,6 +110,22 @@ def test_an_agent_s_correction_holds(memory):
     write(Path(made.path), f"{buffer}{ADDED}\n")
     assert texts(memory.list(state="outdated")) == [f"{OLD}\n{ADDED}"]
     assert fields_of(made.path)["status"] == "deprecated"
+
+
+def test_a_buffer_with_no_change_of_its_own_undoes_no_forget(memory, opened):
+    id, path, buffer = opened
+    seen_as(memory, actor="agent/1").forget(id)
+    write(path, f"{buffer}\n")
+    assert texts(memory.list()) == []
+
+
+def test_an_edit_at_the_old_path_follows_a_memory_that_has_moved(memory, opened):
+    id, path, buffer = opened
+    (moved,) = memory.move(id, topic="tools").paths
+    write(path, f"{buffer}{ADDED}\n")
+    assert [(m.id, m.text, m.path) for m in memory.list().memories] == [
+        (id, f"{OLD}\n{ADDED}", moved)
+    ]
 
 
 def test_saving_again_and_again_loses_nothing(memory, opened):

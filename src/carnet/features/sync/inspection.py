@@ -3,7 +3,7 @@
 import os
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from carnet.domain.concerns import has_conflict_markers
 from carnet.domain.layout import PERSONAL, SETTINGS, is_generated
@@ -88,7 +88,7 @@ def _leak(vault: Vault, tip: str, theirs: str | None, trusts_carnet: bool = True
         tip,
         theirs,
         f"{vault.root}/",
-        accepted=[baseline(vault.git, vault.scratch)],
+        unscreened=baseline(vault.git, vault.scratch) or "",
         known=fingerprints(vault.home),
         trusts_carnet=trusts_carnet,
     )
@@ -101,19 +101,23 @@ def screened(
     theirs: str | None,
     root: str = "",
     *,
-    accepted: Sequence[str | None] | None = None,
+    unscreened: str | None = None,
     known: Known = (),
     trusts_carnet: bool = True,
 ) -> Iterator[str | None]:
     """For each object that is new to the remote, why it must not go there, or None.
 
-    What Carnet committed passed the screen of its day, and now needs only pass the basic rules.
-    What a person committed gets the whole screen, unless the `accepted` commits already had it.
-    By default those are a history that joins from elsewhere, since a hub cannot know its age.
+    What Carnet committed has passed the whole screen, and now needs only pass the basic rules.
+    What a person committed gets the whole screen, and so does all up to the commit `unscreened`.
+    A hub cannot know that commit and gives None, which trusts a history that joins from elsewhere.
     """
     paths = introduced(git, tip, theirs)
     by_hand = _committed_by_hand(git, tip, theirs) if trusts_carnet else paths.keys()
-    old = History(git, lambda: [theirs, *(accepted or _joining(git, tip, theirs))])
+    if unscreened:
+        by_hand = by_hand | introduced(git, unscreened, theirs).keys()
+    old = History(
+        git, lambda: [theirs, *(_joining(git, tip, theirs) if unscreened is None else ())]
+    )
     # Trees are read too, for the names in them, and commits for their messages.
     for sha, data in contents(git, paths):
         path, text = paths[sha], _text_of(data or b"")

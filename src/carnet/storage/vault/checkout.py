@@ -112,7 +112,8 @@ def _write_files(vault: Vault, changes: Difference) -> Checkout:
             vault.write(files)
             files = {}
     vault.write(files)
-    overwritten.note(vault, {p: (a.sha, b.sha) for p, (a, b) in changes.items() if a and b})
+    shas = {path: (a.sha, b.sha if b else None) for path, (a, b) in changes.items() if a}
+    overwritten.note(vault, shas, by_others=True)
     if any(vault.spelled(path) != path for path in done.arrived):
         # It went into a folder that is spelled otherwise here, and git has to follow it.
         journal.record(vault, [journal.OUTSIDE])

@@ -11,17 +11,26 @@ from carnet.storage.vault.files import Vault
 
 STALE_SAVE = "!"
 """Follows the hash of a version that was saved from an old buffer, and so was never in force."""
+BY_OTHERS = "?"
+"""Follows the hash of a version that a sync or an agent replaced, perhaps unnoticed."""
+GONE = "-"
+"""In place of the last hash, for a file that Carnet has moved away or deleted."""
 
 _MOST_VERSIONS = 50
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
-def note(vault: Vault, changes: Mapping[str, tuple[str | None, str | None]]) -> None:
+def note(
+    vault: Vault, changes: Mapping[str, tuple[str | None, str | None]], *, by_others: bool
+) -> None:
     """Record each file's blob hashes before and after a write. Call it with the files' lock."""
     for path, (before, after) in changes.items():
-        if before and after and before != after and not is_generated(path):
+        if before and before != after and not is_generated(path):
             known = versions(vault, path)
-            record(vault, path, [*(known if known[-1:] == [before] else [before]), after])
+            earlier = known[:-1] if known[-1:] == [before] else []
+            record(
+                vault, path, [*earlier, before + (BY_OTHERS if by_others else ""), after or GONE]
+            )
 
 
 def versions(vault: Vault, path: str) -> list[str]:
