@@ -57,6 +57,14 @@ def is_interrupted(vault: Vault) -> bool:
     return (vault.scratch / "checkout").exists()
 
 
+def has_files_to_write(vault: Vault) -> bool:
+    """Whether a checkout died before it had written all its files. Ask with the files lock held."""
+    try:
+        return not (vault.scratch / "checkout").read_bytes().endswith(b"\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 def check_out(vault: Vault, old: str | None, new: str) -> Checkout:
     """Call it after a commit. Raises `Overtaken` if what was saved since is in the way."""
     changes, may_be_overtaken = difference(vault.git, old, new), not vault.files_lock.is_held
@@ -67,11 +75,14 @@ def check_out(vault: Vault, old: str | None, new: str) -> Checkout:
                 raise Overtaken
         replace_file(vault.scratch / "checkout", f"{new} {old or ''}".encode())
         done = _write_files(vault, changes)
+        # The line break tells `has_files_to_write` that only git's own records remain to be made.
+        with (vault.scratch / "checkout").open("ab") as note:
+            note.write(b"\n")
     return _record(vault, old, new, changes, done)
 
 
 def resume(vault: Vault) -> Checkout:
-    new, _, old = (vault.scratch / "checkout").read_text(encoding="ascii").partition(" ")
+    new, _, old = (vault.scratch / "checkout").read_text(encoding="ascii").strip().partition(" ")
     changes = difference(vault.git, old or None, new)
     return _record(vault, old, new, changes, _write_files(vault, changes))
 
