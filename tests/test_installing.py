@@ -27,7 +27,9 @@ def test_every_library_that_is_imported_is_declared():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
-    providers = packages_distributions()
+    # pywin32 is installed only on Windows.
+    providers = {name: ["pywin32"] for name in ("pywintypes", "win32con", "win32job")}
+    providers |= packages_distributions()
     for module in imported - sys.stdlib_module_names - {"carnet"}:
         assert declared & set(map(canonicalize_name, providers[module])), module
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from carnet.system import processes
+from carnet.system import process_groups
 from helpers import CARNET, agent, call, eventually, refused, write
 from upstreams import SECRET, UNRULY, all_have_ended, approve, is_running
 
@@ -128,7 +128,7 @@ def test_a_program_that_has_finished_leaves_no_descendant(add, memory, home):
 def test_a_system_that_cannot_adopt_orphans_finds_them_by_their_environment(
     add, memory, monkeypatch
 ):
-    monkeypatch.setattr(processes, "_CAN_ADOPT_ORPHANS", False)
+    monkeypatch.setattr(process_groups, "_CAN_ADOPT_ORPHANS", False)
     add("program", "escape", "keep-environment")
     assert memory.invoke("tool", "finish").exit_code == 0
     assert running() == []

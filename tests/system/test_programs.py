@@ -16,6 +16,7 @@ from carnet.features.sync import remote as remotes
 from carnet.storage.locks import Lock
 from carnet.storage.vault.git import checked_version
 from carnet.system import processes
+from carnet.system.process_groups import ProcessGroup
 from helpers import eventually, refused, with_store, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -29,8 +30,8 @@ subprocess.run([sys.executable, "-c", child, sys.argv[1]])
 """
 GUARDING = """
 import os, sys
-from carnet.system.processes import Supervised
-program = Supervised([sys.executable, "-c", *sys.argv[1:]], env=os.environ)
+from carnet.system.process_groups import SupervisedProcess
+program = SupervisedProcess([sys.executable, "-c", *sys.argv[1:]], env=os.environ)
 print(flush=True)
 program.wait()
 """
@@ -76,13 +77,13 @@ class TestEnding:
     def test_a_transfer_lasts_for_as_long_as_it_reports_progress(self, memory, monkeypatch):
         def transfer(reports, silence):
             command = [sys.executable, "-c", REPORTING.format(reports, silence)]
-            monkeypatch.setattr(remotes, "Family", Slow)
+            monkeypatch.setattr(remotes, "ProcessGroup", Slow)
             Slow.command = command
             return with_store(
                 memory, lambda store: remotes.Remote(store.vault("personal"), patience=3)._run()
             )
 
-        class Slow(processes.Family):
+        class Slow(ProcessGroup):
             def __init__(self, _, **options):
                 super().__init__(self.command, **options)
 

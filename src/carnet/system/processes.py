@@ -1,4 +1,4 @@
-"""Programs: finding them, starting them apart from this one, and ending them with their own."""
+"""Finding other programs and starting them, where operating systems differ."""
 
 import _thread
 import marshal
@@ -10,21 +10,20 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from typing import IO, Any, TypeVar, cast
+from contextlib import suppress
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
 SSH_AGENT_IS_NAMED = sys.platform != "win32"
-"""By SSH_AUTH_SOCK."""
+"""Whether ssh finds its agent through SSH_AUTH_SOCK. On Windows the agent is a fixed pipe."""
 
 _PACKAGE_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin", "~/.local/bin")
 _GIT_FOLDERS = {"PROGRAMFILES": r"Git\cmd", "LOCALAPPDATA": r"Programs\Git\cmd"}
-_CAN_ADOPT_ORPHANS = sys.platform == "linux"
 
 
 def search_path(environment: Mapping[str, str]) -> str:
-    """The PATH, with what a terminal would have and an app that a click has started may lack."""
+    """Return the PATH, plus the usual folders that an app started from the desktop may lack."""
     folders = environment.get("PATH", os.defpath).split(os.pathsep)
     usual: list[str] = []
     if sys.platform == "darwin":
@@ -40,7 +39,7 @@ def search_path(environment: Mapping[str, str]) -> str:
 
 
 def find_program(name: str, path: str) -> str | None:
-    """Never in the current folder, where Windows would look first."""
+    """Find a program on `path`, and never in the current folder, where Windows looks first."""
     if sys.platform != "win32":
         return shutil.which(name, path=path)
     endings = (".com", ".exe", ".bat", ".cmd")
@@ -50,7 +49,7 @@ def find_program(name: str, path: str) -> str | None:
 
 
 def executable(name: str, environment: Mapping[str, str]) -> str:
-    """The first word of a command. Windows would not seek it on the PATH that it is given."""
+    """Return what to give Popen for a program. Windows ignores the PATH in the child's `env`."""
     if sys.platform != "win32":
         return name
     if found := find_program(f"{name}.exe", environment.get("PATH", "")):
@@ -59,18 +58,18 @@ def executable(name: str, environment: Mapping[str, str]) -> str:
 
 
 def would_be_interpreted(program: str, argument: str) -> bool:
-    """Windows gives the arguments of a batch file to its shell, and no quoting is safe there."""
+    """Whether Windows' shell would act on this argument of a batch file, however it is quoted."""
     is_batch = sys.platform == "win32" and program.lower().endswith((".bat", ".cmd"))
     return is_batch and bool(re.search(r'["%!^&|<>()\r\n]', argument))
 
 
 def inheritable(descriptors: tuple[int, ...]) -> tuple[int, ...]:
-    """For `pass_fds`, which Windows lacks."""
+    """Return the descriptors to give Popen as `pass_fds`: none on Windows, which lacks that."""
     return () if sys.platform == "win32" else descriptors
 
 
 def start_detached(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-    """It has no terminal, and outlives this process."""
+    """Start a program that has no terminal and outlives this process."""
     options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | options
     if sys.platform != "win32":
         return subprocess.Popen(command, start_new_session=True, **options)
@@ -84,7 +83,7 @@ def start_detached(command: Sequence[str], **options: Any) -> "subprocess.Popen[
 
 
 def end_after(seconds: int, *, by_exception: bool = False) -> None:
-    """End this process then, whatever it is doing. Call it from the main thread."""
+    """End this process after `seconds`, whatever it is doing. Call this from the main thread."""
     if sys.platform == "win32":
         timer = threading.Timer(
             seconds, lambda: _thread.interrupt_main() if by_exception else os._exit(1)
@@ -95,157 +94,6 @@ def end_after(seconds: int, *, by_exception: bool = False) -> None:
         if by_exception:
             signal.signal(signal.SIGALRM, lambda *_: sys.exit(1))
         signal.alarm(seconds)
-
-
-if sys.platform == "win32":
-    import ctypes
-    from ctypes import wintypes
-
-    _KERNEL = ctypes.WinDLL("kernel32", use_last_error=True)
-    _KERNEL.CreateJobObjectW.restype = wintypes.HANDLE
-    _SUSPENDED = 0x4
-    _EXTENDED_LIMITS = 9
-    _KILL_ON_CLOSE = 0x2000
-
-    def _checked(result: int) -> int:
-        if not result:
-            raise ctypes.WinError(ctypes.get_last_error())
-        return result
-
-    class Family(subprocess.Popen[bytes]):
-        """A program with no terminal, and all that it starts: a job object."""
-
-        def __init__(self, command: Sequence[str], **options: Any) -> None:
-            # Suspended, or it could start a child before it is in the job.
-            flags = subprocess.CREATE_NO_WINDOW | _SUSPENDED
-            super().__init__(command, creationflags=flags, **options)
-            process = wintypes.HANDLE(self._handle)  # type: ignore[attr-defined]
-            try:
-                self._job = wintypes.HANDLE(_checked(_KERNEL.CreateJobObjectW(None, None)))
-                _checked(_KERNEL.AssignProcessToJobObject(self._job, process))
-            except OSError:
-                self.kill()
-                raise
-            ctypes.WinDLL("ntdll").NtResumeProcess(process)
-
-        def end(self) -> None:
-            _KERNEL.TerminateJobObject(self._job, 1)
-
-        def release(self) -> None:
-            _KERNEL.CloseHandle(self._job)
-
-    class Supervised(Family):
-        """A program whose descendants all end when it is stopped, or this process dies."""
-
-        def __init__(self, command: Sequence[str], *, lease: str = "", **options: Any) -> None:
-            """Nothing else watches the `lease` here, so the caller must."""
-            super().__init__(command, **options)
-            # The structure has 144 bytes, of which the flags are the fifth four.
-            limits = (wintypes.DWORD * 36)(0, 0, 0, 0, _KILL_ON_CLOSE)
-            try:
-                _checked(_KERNEL.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, 144))
-            except OSError:
-                self.stop()
-                raise
-
-        def exit_code(self, seconds: float) -> int | None:
-            with suppress(subprocess.TimeoutExpired):
-                return self.wait(seconds)
-            return None
-
-        def stop(self) -> None:
-            self.end()
-            self.wait()
-            self.release()
-
-else:
-
-    class Family(subprocess.Popen[bytes]):
-        """A program with no terminal, and its process group."""
-
-        def __init__(self, command: Sequence[str], **options: Any) -> None:
-            super().__init__(command, start_new_session=True, **options)
-
-        def end(self) -> None:
-            with suppress(OSError):
-                os.killpg(self.pid, signal.SIGKILL)
-
-        def release(self) -> None:
-            """Only Windows has something to free."""
-
-    class Supervised(Family):
-        """A program whose descendants all end when it is stopped, or this process dies.
-
-        The child process is `supervisor.py`, and the program has its streams.
-        """
-
-        def __init__(
-            self, command: Sequence[str], *, env: Mapping[str, str], lease: str = "", **options: Any
-        ) -> None:
-            """It is also stopped once the file `lease` is gone."""
-            import json
-            import socket
-            from importlib.util import find_spec
-
-            psutil = find_spec("psutil")
-            assert psutil
-            assert psutil.origin
-            order = {
-                "command": list(map(os.fspath, command)),
-                "env": dict(env),
-                "lease": lease,
-                "parent": os.getpid(),
-                "adopt": _CAN_ADOPT_ORPHANS,
-                "libraries": os.path.dirname(os.path.dirname(psutil.origin)),
-            }
-            script = os.path.join(os.path.dirname(__file__), "supervisor.py")
-            # Only what this Python needs to start, and to encode text as it does here.
-            needed = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
-            self._channel, theirs = socket.socketpair()
-            with ExitStack() as on_failure:
-                on_failure.callback(self._channel.close)
-                with theirs:
-                    super().__init__(
-                        [sys.executable, "-I", "-S", script, str(theirs.fileno())],
-                        pass_fds=[theirs.fileno()],
-                        env={n: v for n, v in os.environ.items() if n in needed},  # noqa: TID251
-                        **options,
-                    )
-                on_failure.enter_context(self)
-                reports = on_failure.enter_context(self._channel.makefile("rb"))
-                on_failure.callback(self._ask_to_stop)
-                # Not as arguments, which every user can read.
-                self._channel.sendall(f"{json.dumps(order)}\n".encode())
-                if failure := json.loads(reports.readline() or b'[0, "its supervisor failed"]'):
-                    raise OSError(*failure)
-                on_failure.pop_all()
-            self._exit_code: int | None = None
-            self._exited = threading.Event()
-            threading.Thread(target=self._await_exit, args=(reports,), daemon=True).start()
-
-        def exit_code(self, seconds: float) -> int | None:
-            """The program's, or None if it still runs after so long."""
-            self._exited.wait(seconds)
-            return self._exit_code
-
-        def stop(self) -> None:
-            self._ask_to_stop()
-            self.wait()
-            self._exited.wait()
-            self._channel.close()
-
-        def _ask_to_stop(self) -> None:
-            import socket
-
-            with suppress(OSError):
-                self._channel.shutdown(socket.SHUT_WR)
-
-        def _await_exit(self, reports: IO[bytes]) -> None:
-            code = -int(signal.SIGKILL)
-            with reports, suppress(OSError, ValueError):
-                code = int(reports.readline())
-            self._exit_code = code
-            self._exited.set()
 
 
 def forked(work: Callable[[], T]) -> Callable[[], T]:

@@ -1,7 +1,7 @@
 """The parent of a program that Carnet runs on POSIX, which ends it and all that it has started.
 
 It runs as a script in a process of its own, so that it still acts when Carnet has been killed or
-is suspended. `processes.Supervised` is the other end of its socket: it receives one line of JSON
+is suspended. `SupervisedProcess` is the other end of its socket: it receives one line of JSON
 that says what to run, and answers with a line once the program has started and another once it has
 exited. The end of the stream tells it to stop.
 

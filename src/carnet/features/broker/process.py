@@ -13,7 +13,8 @@ from carnet.features.broker.scrub import scrub
 from carnet.storage.environment import variables
 from carnet.storage.leases import Lease
 from carnet.system import HOME_VARIABLE
-from carnet.system.processes import Supervised, would_be_interpreted
+from carnet.system.process_groups import SupervisedProcess
+from carnet.system.processes import would_be_interpreted
 
 CHUNK_BYTES = 65536
 
@@ -51,7 +52,7 @@ class Process:
                 'It is a batch file, so no value may hold a line break or any of "%!^&|<>().',
             )
         try:
-            self._child = Supervised(
+            self._child = SupervisedProcess(
                 [*words, *arguments],
                 bufsize=0,
                 stdin=subprocess.PIPE,

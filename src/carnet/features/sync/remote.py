@@ -14,7 +14,8 @@ from carnet.storage.environment import expanded, variables
 from carnet.storage.vault.files import Vault
 from carnet.storage.vault.git import BRANCH, TRACKING, git_environment, git_program
 from carnet.storage.vault.sync_record import CREDENTIALS, remote_url, shown
-from carnet.system.processes import SSH_AGENT_IS_NAMED, Family
+from carnet.system.process_groups import ProcessGroup
+from carnet.system.processes import SSH_AGENT_IS_NAMED
 
 HUB_TOKENS = "hubs.json"
 """Under `state/`: this machine's token for each hub, by the hub's URL."""
@@ -148,7 +149,7 @@ class Remote:
             environment |= _NO_PROMPTS | {"GIT_ASKPASS": ""}
         command = [git_program(environment), "-C", str(self._vault.root), *options, *arguments]
         # With no terminal of its own, ssh cannot ask for anything either.
-        process = (subprocess.Popen if self._prompts else Family)(
+        process = (subprocess.Popen if self._prompts else ProcessGroup)(
             command,
             bufsize=0,
             stdin=subprocess.DEVNULL,
@@ -160,9 +161,9 @@ class Remote:
             output, errors = self._wait(process)
         finally:
             if process.poll() is None:
-                process.end() if isinstance(process, Family) else process.kill()
+                process.kill_all() if isinstance(process, ProcessGroup) else process.kill()
                 process.wait()
-            if isinstance(process, Family):
+            if isinstance(process, ProcessGroup):
                 process.release()
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
