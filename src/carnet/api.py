@@ -204,6 +204,7 @@ class Carnet:
         module: str | None = None,
         topic: str | None = None,
         vault: str | None = None,
+        dry_run: bool = False,
     ) -> Changed:
         """Give memories another scope, topic or vault. They keep their ids."""
         return self._call(Changed, "move", _with_ids(locals()))
@@ -235,7 +236,7 @@ class Carnet:
         """Bring back forgotten or deleted memories, chosen as for `forget`."""
         return self._call(Changed, "restore", _with_ids(locals()))
 
-    def confirm(self, id: Ids, *ids: str) -> Changed:
+    def confirm(self, id: Ids, *ids: str, dry_run: bool = False) -> Changed:
         """Say that these memories still hold, which renews them."""
         return self._call(Changed, "confirm", _with_ids(locals()))
 
@@ -243,11 +244,11 @@ class Carnet:
         """What needs a person's judgement, in every project."""
         return self._call(Inbox, "review", locals())
 
-    def approve(self, id: Ids, *ids: str, seen: Several = None) -> Changed:
+    def approve(self, id: Ids, *ids: str, seen: Several = None, dry_run: bool = False) -> Changed:
         """Accept what `review` proposes. `seen` has the `version` of each item as it was shown."""
         return self._call(Changed, "approve", _with_ids(locals()))
 
-    def reject(self, id: Ids, *ids: str, seen: Several = None) -> Changed:
+    def reject(self, id: Ids, *ids: str, seen: Several = None, dry_run: bool = False) -> Changed:
         """Turn down what `review` proposes. `seen` is as for `approve`."""
         return self._call(Changed, "reject", _with_ids(locals()))
 

@@ -1,7 +1,9 @@
 """No command accepts an option and ignores it."""
 
 import json
+import re
 import shlex
+from pathlib import Path
 
 import click
 import pytest
@@ -94,3 +96,33 @@ def test_a_repeat_takes_the_type_and_title_that_it_is_given(run):
     run("remember 'The port is 80'")
     kept = run(f"browse {id}")["memory"]
     assert (kept["type"], kept["title"]) == ("convention", "Ports")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "move {shop} {blog} --scope global",
+        "confirm {shop} {blog}",
+        "approve {shop} {blog}",
+        "reject {shop} {blog}",
+        "project forget --project shop --yes",
+        "tidy --yes",
+    ],
+)
+def test_a_dry_run_says_what_would_change_and_changes_nothing(run, ids, line):
+    temporary = run("remember 'For today, use the old port' --project shop")
+    file = Path(temporary["path"])
+    file.write_text(re.sub("stale_after: .*", "stale_after: 2020-01-01", file.read_text()))
+    before = run("list --all-projects")
+    plan = run(f"{line.format(**ids)} --dry-run")
+    assert plan.get("steps") or ids["shop"] in plan["ids"]
+    assert run("list --all-projects") == before
+
+
+def test_the_first_screen_has_every_command_under_a_task_and_cuts_nothing_off(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    screen = capsys.readouterr().out.partition("Everyday:\n")[2]
+    names = re.findall(r"(?m)^  (\w+) ", screen)
+    assert sorted(names) == [path[7:] for path, _ in reference.commands() if path.count(" ") == 1]
+    assert (names[0], "..." in screen, "Other commands" in screen) == ("remember", False, False)

@@ -204,3 +204,10 @@ def test_a_changed_line_in_what_may_be_a_new_batch_is_a_question_for_review(memo
     assert (item.kind, item.memory.text[-1], item.others[0].text[-1]) == ("correction", "7", "6")
     old = next(entry for entry in memory.recall("MongoDB 6").results if entry.text[-1] == "6")
     assert [newer.id for newer in old.questioned_by] == [item.id]
+
+
+def test_a_line_takes_a_list_wherever_remember_does(memory, tmp_path):
+    other = memory.remember("Staging is reset on Fridays").id
+    line = {"text": "Deploys go out at noon", "find_by": ["shipping"], "distinct_from": [other]}
+    assert memory.import_path(write_lines(tmp_path / "n.jsonl", [line])).skipped == []
+    assert texts(memory.recall("shipping"))[0] == line["text"]

@@ -17,6 +17,7 @@ from carnet.domain.origin import Origin
 from carnet.domain.results import Context, Handoffs, Listed, Recalled, Result, Resumed
 from carnet.domain.text import masked, printable
 from carnet.domain.wrappers import inert, inert_json
+from carnet.doors.cli.sections import SectionedGroup
 from carnet.doors.cli.terminal import show
 from carnet.errors import CarnetError, disk_errors
 from carnet.runtime.backend import Requester, local_origin
@@ -36,7 +37,10 @@ _NO_PROJECT = {
 _READ_IN_A_PROJECT = (Recalled, Listed, Resumed, Handoffs, Context)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=SectionedGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, message="carnet %(version)s")
 @click.option("--project", metavar="NAME", help="Use this project, whatever the folder.")
 def carnet(project: str | None) -> None:

@@ -160,8 +160,9 @@ def edit(asking: Requester, id: str, text: str | None, **given: Any) -> Result:
 @options.module_option
 @options.topic_option
 @options.vault_option
-def move(asking: Requester, ids: tuple[str, ...], **given: Any) -> Result:
+@options.dry_run_option
+def move(asking: Requester, ids: tuple[str, ...], dry_run: bool, **given: Any) -> Result:
     """Give memories another scope, topic or vault. With only --project, move them there."""
     if named_project() and all(value is None for value in given.values()):
         given["scope"] = "project"
-    return asking.call("move", ids=ids, **given)
+    return asking.call("move", ids=ids, dry_run=dry_run, **given)

@@ -35,6 +35,7 @@ ids_argument = click.argument(
     "ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_id
 )
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
 type_option = click.option(
     "--type", metavar="TYPE", shell_complete=_complete_type, help=f"Such as {', '.join(TYPES)}."
 )

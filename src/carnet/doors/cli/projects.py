@@ -52,11 +52,14 @@ def uses(asking: Requester, name: str, remove: bool) -> Result:
 
 @command("forget", project)
 @click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
+@options.dry_run_option
 @options.yes_option
-def forget(asking: Requester, vault: str, yes: bool) -> Result:
+def forget(asking: Requester, vault: str, dry_run: bool, yes: bool) -> Result:
     """Forget all of this project's memories. `restore` brings them back."""
-    ids = asking.get(Changed, "forget_project", vault=vault, dry_run=True).ids
-    if not ids:
+    plan = asking.get(Changed, "forget_project", vault=vault, dry_run=True)
+    if dry_run:
+        return plan
+    if not (ids := plan.ids):
         return Changed(status="forgotten", ids=[], paths=[])
     name = asking.get(ProjectInfo, "project").name
     agreed(f"Forget {counted(len(ids), 'memory', 'memories')} of {name}?", yes)

@@ -86,18 +86,23 @@ def _ask(asking: Requester, item: ReviewItem) -> bool:
     help="Of an MCP server: allow only these. After ! it takes tools out.",
 )
 @click.option("--read-only", is_flag=True, help="Of an MCP server: only tools that say they read.")
+@options.dry_run_option
 @options.yes_option
-def approve(asking: Requester, ids: tuple[str, ...], yes: bool, **choice: Any) -> Result:
+def approve(
+    asking: Requester, ids: tuple[str, ...], dry_run: bool, yes: bool, **choice: Any
+) -> Result:
     """Accept what `review` proposes for these memories, or allow a capability on this machine."""
     try:
         shown = asking.get(CapabilityInfo, "capability", name=" ".join(ids), **choice)
     except CarnetError as error:
         if error.code != "not_found" or any(choice.values()):
             raise
-        return asking.call("approve", ids=ids)
+        return asking.call("approve", ids=ids, dry_run=dry_run)
     if not shown.digest:
         state = "is invalid" if shown.state == "invalid" else "has no program yet"
         raise CarnetError("invalid", f"{shown.name} {state}. {shown.reason}")
+    if dry_run:
+        return shown
     if not wants_json():
         # Its reason would tell the person to run what they are running.
         show(replace(shown, reason=None))
@@ -114,27 +119,30 @@ def approve(asking: Requester, ids: tuple[str, ...], yes: bool, **choice: Any) -
 
 @command("reject")
 @options.ids_argument
-def reject(asking: Requester, ids: tuple[str, ...]) -> Result:
+@options.dry_run_option
+def reject(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
     """Turn down what `review` proposes for these memories."""
-    return asking.call("reject", ids=ids)
+    return asking.call("reject", ids=ids, dry_run=dry_run)
 
 
 @command("confirm")
 @options.ids_argument
-def confirm(asking: Requester, ids: tuple[str, ...]) -> Result:
+@options.dry_run_option
+def confirm(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
     """Vouch that memories still hold. That renews them, and agents can no longer overrule them."""
-    return asking.call("confirm", ids=ids)
+    return asking.call("confirm", ids=ids, dry_run=dry_run)
 
 
 @command("tidy")
+@options.dry_run_option
 @options.yes_option
-def tidy(asking: Requester, yes: bool) -> Result | None:
+def tidy(asking: Requester, dry_run: bool, yes: bool) -> Result | None:
     """Merge repeats and retire what has expired, after showing the plan.
 
     With a language model, it also proposes drafts for overlaps and contradictions.
     """
     plan = asking.get(Tidied, "plan_tidy")
-    if not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
+    if dry_run or not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
         return plan
     if not yes:
         show(plan)

@@ -16,13 +16,11 @@ from carnet.doors.cli.command import agreed, command, named_project, wants_json
 from carnet.errors import CarnetError
 from carnet.runtime.backend import Requester
 
-_dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what would change.")
-
 
 def _selecting(function: Callable[..., Result]) -> Callable[..., Result]:
     for option in (
         options.yes_option,
-        _dry_run_option,
+        options.dry_run_option,
         click.option("--deleted", is_flag=True, help="The files whose deletion is held back."),
         click.option("--source", metavar="PATH", help="All from this file, folder or URL."),
         click.option("--tag", help="All with this tag, in every project unless one is named."),
@@ -70,7 +68,7 @@ def restore(
 
 @command("undo")
 @click.argument("change", required=False)
-@_dry_run_option
+@options.dry_run_option
 @options.yes_option
 def undo(asking: Requester, change: str | None, dry_run: bool, yes: bool) -> Result:
     """Take back the last change made on this machine, or a CHANGE that `audit` lists.

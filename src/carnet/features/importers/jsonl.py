@@ -3,24 +3,25 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from carnet.domain.memory import as_list
 from carnet.domain.private import LEFT_OUT, has_private
 from carnet.domain.structured import load_json
-from carnet.domain.text import MAX_FILE_BYTES, decode, digest
+from carnet.domain.text import MAX_FILE_BYTES, Several, decode, digest
 from carnet.errors import CarnetError
 from carnet.features.importers.note import Note, Notice, Skip
 from carnet.features.importers.tools import exports
 from carnet.features.importers.whole import Whole, whole_files
 from carnet.features.remember.request import Request
 
-_OPTIONS = {option.name for option in fields(Request)} | {"project"}
+_TYPES = get_type_hints(Request)
+_OPTIONS = _TYPES.keys() | {"project"}
 _PLURALS = {"tags": "tag", "sources": "source", "paths": "path", "commands": "command"}
-_LISTS = {"tag", "source", "replaces", "watch", "path", "command"}
-_SWITCHES = {"this_machine", "binding", "this_branch", "pin", "stop"}
+_LISTS = {name for name, kind in _TYPES.items() if kind == Several}
+_SWITCHES = {name for name, kind in _TYPES.items() if kind is bool}
 # An exported note of 10 MB grows when it is escaped.
 _MAX_LINE_BYTES = 3 * MAX_FILE_BYTES
 

@@ -10,7 +10,7 @@ from carnet.domain.links import relinked
 from carnet.domain.memory import Memory, as_text
 from carnet.domain.results import Changed
 from carnet.errors import CarnetError
-from carnet.features.lifecycle.forget import changed, find_all
+from carnet.features.lifecycle.forget import changed, find_all, planned
 from carnet.features.projects.caller import Caller
 from carnet.features.recall.lineage import history
 from carnet.features.remember.consolidate import key_holders, outranked
@@ -29,6 +29,7 @@ def move(
     module: str | None = None,
     topic: str | None = None,
     vault: str | None = None,
+    dry_run: bool = False,
 ) -> Changed:
     if not (scope or module or vault) and topic is None:
         raise CarnetError("invalid", "Say where to: give a scope, a module, a topic or a vault.")
@@ -39,6 +40,8 @@ def move(
         for memory in memories:
             _check(caller, memory, vault)
         to_scope = caller.scope(scope, module) if scope or module else None
+        if dry_run:
+            return planned(caller, memories)
         # Each is found anew, since an earlier move may have mended its links or taken it along.
         done = [_move(caller, caller.find(m.id), to_scope, topic, vault) for m in memories]
     moved = [own for own in done if own.status != "unchanged"] or done

@@ -9,7 +9,7 @@ from carnet.domain.memory import Memory
 from carnet.domain.results import Changed
 from carnet.domain.text import Several
 from carnet.errors import CarnetError
-from carnet.features.lifecycle.forget import changed, find_all, forgetting
+from carnet.features.lifecycle.forget import changed, find_all, forgetting, planned
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.checkouts import at_home_of
 from carnet.features.recall.lineage import drawn_from
@@ -26,7 +26,7 @@ from carnet.storage.consent import is_held
 from carnet.storage.saving import Change
 
 
-def confirm(caller: Caller, ids: Sequence[str]) -> Changed:
+def confirm(caller: Caller, ids: Sequence[str], *, dry_run: bool = False) -> Changed:
     with caller.store.saving():
         memories = find_all(caller, ids)
         for memory in memories:
@@ -34,6 +34,8 @@ def confirm(caller: Caller, ids: Sequence[str]) -> Changed:
                 raise CarnetError("outdated", f"{memory.id} is {memory.state}, not current.")
             if not memory.is_human_verified and (reason := protection(caller, memory)):
                 raise CarnetError("policy", reason)
+        if dry_run:
+            return planned(caller, memories)
         caller.store.save([_confirming(caller, memory) for memory in memories], caller.actor)
     notes = [
         f"{memory.id} watches files that are not at hand. Where they have changed, it stays stale "
@@ -44,12 +46,16 @@ def confirm(caller: Caller, ids: Sequence[str]) -> Changed:
     return changed(caller, "confirmed", memories, *notes[:5])
 
 
-def approve(caller: Caller, ids: Sequence[str], seen: Several = None) -> Changed:
-    return _settle(caller, ids, seen, _approve, "approved")
+def approve(
+    caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
+) -> Changed:
+    return _settle(caller, ids, seen, _approve, "approved", dry_run)
 
 
-def reject(caller: Caller, ids: Sequence[str], seen: Several = None) -> Changed:
-    return _settle(caller, ids, seen, _reject, "rejected")
+def reject(
+    caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
+) -> Changed:
+    return _settle(caller, ids, seen, _reject, "rejected", dry_run)
 
 
 def _settle(
@@ -58,6 +64,7 @@ def _settle(
     seen: Several,
     decide: Callable[[Caller, Matter], None],
     status: str,
+    dry_run: bool,
 ) -> Changed:
     store, given = caller.store, {seen} if isinstance(seen, str) else set(seen or ())
     uses = store.audit.last_uses()
@@ -79,6 +86,10 @@ def _settle(
             if on_disk != store.files.stamps(memory.vault, memory.path):
                 raise CarnetError("changed", f"{memory.id} has just changed. Review it again.")
         meant = [_meant(m.id, standing(m.id), given, record) for m in memories]
+        if dry_run:
+            # An approval also changes what it replaces.
+            replaced = [m for matter in meant for m in matter.others if decide is _approve]
+            return planned(caller, [*memories, *replaced])
         # One at a time, because settling one matter can change or end the next.
         for position, matter in enumerate(meant):
             others = standing(matter.memory.id) if position else [matter]
