@@ -1,9 +1,15 @@
 import copy
+import functools
+import io
 import json
 import os
+import re
 import subprocess
 import sys
+import tarfile
+import tempfile
 import time
+import zlib
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
@@ -117,12 +123,53 @@ def made_up_key():
 
 
 def all_bytes(folder):
-    """Every name and every byte below a folder.
+    """Every name and every byte below a folder, and the contents of the git objects there.
 
-    Read by another process: closing a file here would drop this one's locks on an open database.
+    Objects are found by their files and not by asking a repository, so that those of a push in
+    quarantine or of a half-deleted repository count too.
+    """
+    archive = _snapshot(folder)
+    loose, packs = [], []
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        for member in filter(tarfile.TarInfo.isfile, tar):
+            if _LOOSE_OBJECT.search(member.name):
+                # Unlike `zlib.decompress`, this reads as much as there is of a file cut short.
+                loose.append(zlib.decompressobj().decompress(tar.extractfile(member).read()))
+            elif _PACK.search(member.name):
+                packs.append((member.name, tar.extractfile(member).read()))
+    return b"".join([archive, *loose, _unpacked(packs) if packs else b""])
+
+
+_LOOSE_OBJECT = re.compile(r"/[0-9a-f]{2}/([0-9a-f]{38}|tmp_obj_\w+)$")
+_PACK = re.compile(r"/pack/([^/]+\.pack|tmp_pack_\w+)$")
+
+
+def _snapshot(folder):
+    """A tar archive of a folder, read in a pass during which nothing in it changed.
+
+    Another process reads it: closing a file here would drop this one's locks on an open database.
     """
     assert folder.is_dir()
-    return subprocess.run(["tar", "-cf", "-", "-C", folder, "."], capture_output=True).stdout
+    for _ in range(50):
+        done = subprocess.run(["tar", "-cf", "-", "-C", folder, "."], capture_output=True)
+        if done.returncode == 0:
+            return done.stdout
+    raise AssertionError(f"Cannot read all of {folder}: {done.stderr.decode(errors='replace')}")
+
+
+def _unpacked(packs):
+    """The contents of the objects in git's pack files, with their deltas applied."""
+    with tempfile.TemporaryDirectory() as scratch:
+        git(scratch, "init", "-q", "--bare", "--template=")
+        run = functools.partial(subprocess.run, cwd=scratch, capture_output=True)
+        command = ["git", "--git-dir=."]
+        for name, data in packs:
+            if name.endswith(".pack"):
+                run([*command, "index-pack", "--stdin"], input=data, check=True)
+            else:
+                # Git was still writing this one, so it may fail after the objects that are whole.
+                run([*command, "unpack-objects", "-r"], input=data)
+        return run([*command, "cat-file", "--batch", "--batch-all-objects"], check=True).stdout
 
 
 TRACKER = """---

@@ -55,9 +55,10 @@ def objects(repository, reachable=False):
     """The contents of a repository's objects, names in trees included."""
     command = ["git", "-C", repository, "cat-file", "--batch"]
     if not reachable:
-        return subprocess.run([*command, "--batch-all-objects"], capture_output=True).stdout
+        command.append("--batch-all-objects")
+        return subprocess.run(command, capture_output=True, check=True).stdout
     listing = git(repository, "rev-list", "--all", "--objects", "--no-object-names")
-    return subprocess.run(command, input=listing.encode(), capture_output=True).stdout
+    return subprocess.run(command, input=listing.encode(), capture_output=True, check=True).stdout
 
 
 def converge(*machines):

@@ -90,15 +90,11 @@ def test_two_homes_join_share_and_purge(hub, owner, team, cli, open_memory, tmp_
     first.sync()
     second.sync()
     assert "nine million" in owner.tool("recall", query="kinkajou")
+    assert b"kinkajou" in all_bytes(_bare(hub, owner, team))
     first.purge(leaked.id)
     assert not first.sync().notes
     # Before anyone asks again: idle copies are cleaned too.
     assert b"kinkajou" not in all_bytes(hub.folder.root)
-    for repository in [
-        _bare(hub, owner, team),
-        *hub.folder.root.glob(f"cache/*/*/*/vaults/{team}"),
-    ]:
-        assert b"kinkajou" not in objects(repository)
 
     second.remember("Retros are on Fridays.", vault=team)
     second.sync()
