@@ -18,7 +18,7 @@ from mcp import ClientSession, StdioServerParameters, stdio_client
 
 import speed
 from carnet.storage.index.embedder import load_embedder
-from carnet.storage.index.models import DEFAULT_MODEL, FORMER_MODEL
+from carnet.storage.index.models import DEFAULT_MODEL, SMALL_MODEL
 from carnet.storage.index.terms import STOP_WORDS
 
 WORKER = str(Path(__file__).resolve().with_name("peer_worker.py"))
@@ -40,7 +40,7 @@ def fetch_models(work: Path) -> None:
     for cache in (work / "fastembed", work / "fastembed-hybrid"):
         if not (folder := cache / "fast-all-MiniLM-L6-v2").joinpath("model.onnx").exists():
             patterns = ["*.json", "onnx/model.onnx"]
-            source = Path(snapshot_download(FORMER_MODEL, allow_patterns=patterns))
+            source = Path(snapshot_download(SMALL_MODEL, allow_patterns=patterns))
             folder.mkdir(parents=True, exist_ok=True)
             for file in (*source.glob("*.json"), source / "onnx/model.onnx"):
                 shutil.copy(file, folder)

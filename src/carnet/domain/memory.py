@@ -217,7 +217,7 @@ def title_of(body: str) -> str:
 
 
 def is_title_of(title: str, body: str) -> bool:
-    """Whether it only repeats the opening. The first release took a glob's stars out of it."""
+    """Whether a title only repeats the body's opening. Stored titles may lack a glob's `**`."""
     return title in (title_of(body), title_of(body.replace("**", "")))
 
 

@@ -216,9 +216,6 @@ def _index(store: Store) -> Iterator[Check]:
     if not store.embedder():
         detail = f"Recall uses keywords only. {store.loader.absence}"
         yield Check(name="embedding model", status="warning", detail=detail)
-    elif store.loader.is_stand_in:
-        detail = f"The smaller model of the first release stands in. {store.loader.absence}"
-        yield Check(name="embedding model", status="warning", detail=detail)
     elif waiting := store.embed_backlog(2):
         detail = f"{counted(waiting, 'section')} still to embed. Run `carnet reindex`."
         yield Check(name="index", status="warning", detail=detail)

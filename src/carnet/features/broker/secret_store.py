@@ -46,7 +46,8 @@ class SecretStore:
     def get(self, name: str, connection: str) -> str | None:
         label = _label(name, connection)
         value = self._read(label)
-        # The first release kept no fingerprints. Failing to add one must not fail the call.
+        # A missing fingerprint can be made only now, while the keyring or the passphrase is at
+        # hand. Failing to add one must not fail the call.
         with suppress(OSError, CarnetError):
             if value and not is_fingerprinted(self._home, label, value):
                 with self._lock().held():

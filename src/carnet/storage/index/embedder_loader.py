@@ -1,12 +1,11 @@
-"""Loading the embedding model once for a whole process, and doing without it meanwhile."""
+"""Loads the embedding model once per process, and says why when it is not available."""
 
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from carnet.storage.index.models import FORMER_MODEL, NICKNAMES
+from carnet.storage.index.models import NICKNAMES
 
 if TYPE_CHECKING:
     from carnet.storage.index.embedder import Embedder
@@ -15,10 +14,9 @@ OFF = "none"
 
 _WAIT_SECONDS = 15
 _LOADING_SECONDS = 2.5
-# It has not been checked yet, and may be far over the limit.
+# A question is embedded ahead of its length check, so it may be far over the limit.
 _LONGEST_ANTICIPATED = 2000
 _DOWNLOAD_AGAIN_SECONDS = 60
-_LOOK_AGAIN_SECONDS = 2
 
 
 class EmbedderLoader:
@@ -26,10 +24,7 @@ class EmbedderLoader:
         self.absence = ""
         """Why `load` last returned None."""
         self.has_failed = False
-        """Whether the last try found no model that works."""
-        self.is_stand_in = False
-        """Whether the first release's model is used, for want of the default."""
-        self._next_look = 0.0
+        """Whether the last `load` found no model that works."""
         self._cache = cache
         self._loading = threading.Lock()
         self._name: str | None = None
@@ -37,7 +32,7 @@ class EmbedderLoader:
         self._next_download = 0.0
 
     def load(self, name: str | None, *, download: bool = True) -> "Embedder | None":
-        """The model of this name (None for the default), if it can be had."""
+        """The model of this name (None for the default), or None if it is off or unavailable."""
         if name and name.lower() == OFF:
             self.absence = "The embedding model is turned off."
             return None
@@ -47,28 +42,16 @@ class EmbedderLoader:
         try:
             if name != self._name:
                 self._name, self._embedder, self._next_download = name, None, 0.0
-            if not self._embedder or (self.is_stand_in and time.monotonic() >= self._next_look):
-                self._next_look = time.monotonic() + _LOOK_AGAIN_SECONDS
-                found = self._find(name, download)
-                self._embedder, self.is_stand_in = found or self._embedder, not (found or name)
-                self._embedder = self._embedder or (None if name else self._stand_in())
+            self._embedder = self._embedder or self._find(name, download)
             self.has_failed = not self._embedder
             return self._embedder
         finally:
             self._loading.release()
 
     def anticipate(self, question: str) -> None:
-        """If the model is loaded, it embeds this while the files and the keywords are looked at."""
+        """Start embedding a question in the background, if the model is already loaded."""
         if self._embedder and len(question) < _LONGEST_ANTICIPATED:
             self._embedder.anticipate(question.strip())
-
-    def _stand_in(self) -> "Embedder | None":
-        """For someone who upgrades while offline."""
-        from carnet.storage.index.embedder import ModelUnavailable, load_embedder
-
-        with suppress(ModelUnavailable):
-            return load_embedder(FORMER_MODEL, self._cache, download=False)
-        return None
 
     def _find(self, name: str | None, may_download: bool) -> "Embedder | None":
         from carnet.storage.index.embedder import ModelUnavailable, load_embedder

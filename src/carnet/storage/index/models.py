@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L12-v2"
-FORMER_MODEL = "Xenova/all-MiniLM-L6-v2"
-"""The first release's. It stands in for the default while that cannot be had."""
+SMALL_MODEL = "Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-NICKNAMES = {"default": DEFAULT_MODEL, "small": FORMER_MODEL, "multilingual": MULTILINGUAL_MODEL}
+NICKNAMES = {"default": DEFAULT_MODEL, "small": SMALL_MODEL, "multilingual": MULTILINGUAL_MODEL}
 
 
 class Traits(NamedTuple):
