@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import manual
 import reference
 from carnet.features.broker.secret_store import SecretStore
 from carnet.storage.config import Home
-from helpers import write
+from helpers import all_bytes, git, texts, write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,6 +49,45 @@ def test_a_home_of_format_1_opens_whole(open_memory, home, monkeypatch):
     monkeypatch.setenv("CARNET_SECRETS_KEY", "fixture")
     assert SecretStore(Home(home)).get("TRACKER_TOKEN", "default") == "made up"
     assert memory.review().files == []
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_a_home_made_by_6fb023f_opens_whole(open_memory, home, repository, monkeypatch):
+    """Unlike `format-1` it has its git history and its record for `undo`. Its cache is left out."""
+    with tarfile.open(ROOT / "tests/fixtures/home-6fb023f.tgz") as archive:
+        archive.extractall(home, filter="data")
+    memory = open_memory(repository)
+
+    assert sorted((e.scope, e.vault, e.text) for e in memory.list().memories) == [
+        ("global", "personal", "I prefer short answers"),
+        ("module", "personal", "Amounts are whole cents"),
+        ("project", "personal", "Never force-push to main"),
+        ("project", "personal", "Never use default exports"),
+        ("project", "personal", "Reporting runs on PostgreSQL"),
+        ("project", "personal", "Standups are at ten"),
+        ("project", "personal", "The desk builds with ninja"),
+        ("project", "team", "Commits are squashed"),
+    ]
+    assert texts(memory.list(state="outdated")) == ["Reporting runs on MongoDB"]
+    assert texts(memory.list(state="forgotten")) == ["The mascot is a heron"]
+    assert b"walrus" not in all_bytes(home)
+    assert "whole cents" in memory.context(file="pay/charge.py").text
+    assert "force-push" in memory.context(command="git push --force").text
+    assert [(h.goal, h.state) for h in memory.handoffs().handoffs] == [
+        ("Make the export resumable", "open"),
+        ("Draft the export", "continued"),
+    ]
+    assert [(c.name, c.state) for c in memory.capabilities().capabilities] == [("tracker", "ready")]
+    monkeypatch.setenv("CARNET_SECRETS_KEY", "fixture")
+    assert SecretStore(Home(home)).get("TRACKER_TOKEN", "default") == "made up"
+    assert memory.review().files == []
+    for vault in (home / "vault", home / "vaults/team"):
+        assert git(vault, "status", "--porcelain") == ""
+
+    rules = write(repository / "AGENTS.md", "- Never use default exports\n")
+    assert memory.import_path(rules).created == 0
+    memory.undo()
+    assert texts(memory.recall("standups")) == ["Standups are at nine"]
 
 
 @pytest.mark.parametrize(

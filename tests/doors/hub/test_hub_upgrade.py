@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import sys
 import tarfile
 import time
 from contextlib import closing
@@ -18,6 +19,7 @@ from carnet.doors.hub.accounts.database import Database
 from carnet.doors.hub.hub import Hub
 from carnet.doors.hub.provider import Identity
 from carnet.doors.hub.settings import configure
+from helpers import made_up_key, write
 from hubs import Browser, Folder, new_database, packet
 
 pytestmark = pytest.mark.slow
@@ -113,6 +115,17 @@ def test_it_opens_whole_and_only_browsers_sign_in_again(folder, tmp_path):
         assert renewed.post_tool("list_capabilities").is_success
         assert hub.caller().ask("POST", "/token", data=form).status_code == 400
         assert renewed.post_tool("list_capabilities").status_code == 401
+
+
+def test_the_hook_that_it_left_in_its_cache_is_replaced_and_pushes_are_checked(folder, tmp_path):
+    script = f"#!/bin/sh\nexec {sys.executable} -P -m carnet.hub.push_check\n"
+    hook = write(folder.root / "cache/1/hooks/pre-receive", script)
+    with folder.served() as hub:
+        dev, clone = hub.caller(folder.secrets["desktop"]), tmp_path / "clone"
+        assert hook.read_text() != script
+        assert dev.publish("shop", clone, {"global/new.md": "Retros are on Fridays."})[0] == 0
+        leak = {"global/key.md": f"It is {made_up_key()}"}
+        assert "holds what looks like an AWS" in dev.publish("shop", clone, leak)[1]
 
 
 def test_any_old_account_token_is_taken_to_have_made_all_that_is_as_old(folder):
