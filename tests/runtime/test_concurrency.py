@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from carnet.storage.home_store import HomeStore
 from carnet.storage.locks import Lock
-from carnet.storage.store import Store
 from helpers import eventually, git, texts, write, write_lines
 from machines import converge
 
@@ -102,13 +102,13 @@ def test_an_import_holds_up_no_read(memory, tmp_path, monkeypatch):
     lines = write_lines(tmp_path / "x.jsonl", ({"text": f"Fact {n}"} for n in range(80)))
     reached, released = threading.Event(), threading.Event()
 
-    def index(self, vault, paths, embeddings, index=Store._index):
+    def index(self, vault, paths, embeddings, index=HomeStore._index):
         if len(paths) > 50:
             reached.set()
             assert released.wait(60)
         index(self, vault, paths, embeddings)
 
-    monkeypatch.setattr("carnet.storage.store.Store._index", index)
+    monkeypatch.setattr("carnet.storage.home_store.HomeStore._index", index)
     with ThreadPoolExecutor(1) as pool:
         importing = pool.submit(memory.import_path, lines)
         assert reached.wait(60)

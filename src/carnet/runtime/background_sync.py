@@ -9,6 +9,7 @@ from carnet.features.sync.remote import Remote
 from carnet.features.sync.stale_saves import merge_stale_save
 from carnet.runtime.sync_schedule import UNREACHABLE
 from carnet.storage.config import Home
+from carnet.storage.home_store import HomeStore
 from carnet.storage.index.embedder_loader import EmbedderLoader
 from carnet.storage.store import Store, surviving_damage
 from carnet.storage.vault.files import Vault
@@ -50,7 +51,7 @@ def _main() -> None:
     if not home.state.is_dir():
         return
     home.pin()
-    with closing(Store(home, EmbedderLoader(home.cache))) as store:
+    with closing(HomeStore(home, EmbedderLoader(home.cache))) as store:
         store.on_hand_edit = merge_stale_save
         sys.exit(surviving_damage(store, _sync_all))
 

@@ -18,6 +18,7 @@ from carnet.runtime.sync_schedule import Schedule
 from carnet.runtime.upkeep import Upkeep, catch_up
 from carnet.storage.config import Home
 from carnet.storage.environment import using
+from carnet.storage.home_store import HomeStore
 from carnet.storage.index.embedder_loader import EmbedderLoader
 from carnet.storage.lookout import Lookouts
 from carnet.storage.running import Running
@@ -27,29 +28,29 @@ T = TypeVar("T")
 
 _LULL_SECONDS = 0.7
 _WARMING_SECONDS = 0.5
-_PARTING_SECONDS = 2.0
+_SYNC_AT_CLOSE_SECONDS = 2.0
 _MOST_IDLE_STORES = 4
 
 log = logging.getLogger("carnet")
 
 
 class LocalBackend:
-    """Each call has a store to itself. They share the embedder, vectors, watchers and servers."""
+    """Runs each call on a store of its own. The stores share the model, vectors and watchers."""
 
     def __init__(self, home: Home, *, lasting: bool) -> None:
-        """A `lasting` one commits and embeds in the background; any commits as it closes."""
+        """A `lasting` backend commits and embeds in the background. All commit on closing."""
         self._home, self._lasting = home, lasting
         home.pin()
         self._loader, self._lookouts = EmbedderLoader(home.cache), Lookouts(watch=lasting)
         self._schedule, self._running = Schedule(), Running()
         self._upkeep = Upkeep(self._keep_up, self._schedule.seconds_to_wait, _LULL_SECONDS)
         self._follower = Follower(lambda step: self._in_background(step, self._follow))
-        self._turns = threading.Condition()
+        self._state_changed = threading.Condition()
         self._calls: list[Operation] = []
-        """Those under way."""
+        """The operations that are running now."""
         self._is_closed = False
         self._environment: Mapping[str, str] | None = None
-        """The latest caller's, for the work that nobody has asked for."""
+        """The latest caller's environment, which background work runs in."""
         with disk_errors():
             self._idle = [self._new_store()]
         if lasting:
@@ -73,7 +74,7 @@ class LocalBackend:
 
     @property
     def is_busy(self) -> bool:
-        """Whether it has conversations left to read or embed."""
+        """Whether there are conversations left to read or embed."""
         return self._follower.is_busy
 
     @property
@@ -82,15 +83,15 @@ class LocalBackend:
 
     @property
     def has_home(self) -> bool:
-        """Work that nobody has asked for must not make a deleted home again."""
+        """Whether the home is still there. Background work must not recreate a deleted one."""
         return self._home.state.is_dir() and not self._home.has_moved
 
     def load(self) -> None:
-        """Before any caller is known: an embedder that is on disk takes a second to load."""
+        """Load the embedding model ahead of the first call, if it needs no download."""
         self._loader.load(self._home.config().embedding_model, download=False)
 
     def warm_up(self, environment: Mapping[str, str]) -> None:
-        """For a new agent: get the index and the embedder ready, and ask the remotes for news."""
+        """Prepare for a new agent: refresh the index, start a sync and load the model."""
 
         def work(store: Store) -> None:
             store.refresh(_WARMING_SECONDS, to_read=True)
@@ -110,11 +111,11 @@ class LocalBackend:
         self._follow()
 
     def wait_until_idle(self) -> None:
-        with self._turns:
-            self._turns.wait_for(lambda: not self._calls)
+        with self._state_changed:
+            self._state_changed.wait_for(lambda: not self._calls)
 
     def close(self) -> None:
-        with self._turns:
+        with self._state_changed:
             if self._is_closed:
                 return
             self._is_closed = True
@@ -132,16 +133,16 @@ class LocalBackend:
         while self._idle:
             self._idle.pop().close()
         if self._lasting:
-            self._schedule.wait(_PARTING_SECONDS)
+            self._schedule.wait(_SYNC_AT_CLOSE_SECONDS)
 
     def _run(self, operation: Operation, work: Work) -> object:
-        def refreshed(store: Store) -> object:
+        def refreshed(store: HomeStore) -> object:
             store.changes.begin()
             store.refresh(operation.index_seconds, to_read=not operation.writes)
             if store.has_lost_many and not store.unread:
-                # So that this very reply can tell of it.
+                # Commit now, so that this reply can already warn of deletions that are held back.
                 store.has_lost_many = False
-                _quietly(store, Store.commit)
+                _quietly(store, HomeStore.commit)
             return work(store)
 
         with self._store() as store:
@@ -152,7 +153,7 @@ class LocalBackend:
 
     @contextmanager
     def _under_way(self, operation: Operation, environment: Mapping[str, str]) -> Iterator[None]:
-        with self._turns:
+        with self._state_changed:
             self._note_caller(environment)
             self._calls.append(operation)
             if operation.is_hook:
@@ -162,11 +163,11 @@ class LocalBackend:
         finally:
             if operation.syncs:
                 self._schedule.note_sync()
-            with self._turns:
+            with self._state_changed:
                 self._calls.remove(operation)
                 if not any(call.is_hook for call in self._calls):
                     self._follower.no_hook.set()
-                self._turns.notify_all()
+                self._state_changed.notify_all()
 
     def _note_caller(self, environment: Mapping[str, str]) -> None:
         if self._is_closed:
@@ -176,24 +177,24 @@ class LocalBackend:
             self._wake()
 
     @contextmanager
-    def _store(self) -> Iterator[Store]:
+    def _store(self) -> Iterator[HomeStore]:
         self._home.pin()
         self._home.require_unmoved()
-        with self._turns:
+        with self._state_changed:
             store = self._idle.pop() if self._idle else None
         with disk_errors():
             store = store or self._new_store()
         try:
             yield store
         finally:
-            with self._turns:
+            with self._state_changed:
                 self._idle.append(store)
                 if len(self._idle) > _MOST_IDLE_STORES:
                     self._idle.pop(0).close()
 
-    def _new_store(self) -> Store:
-        store = Store(self._home, self._loader, self._lookouts)
-        store.on_change, store.on_commit = self._wake, self._want_sync
+    def _new_store(self) -> HomeStore:
+        store = HomeStore(self._home, self._loader, self._lookouts, on_change=self._wake)
+        store.on_commit = self._want_sync
         store.on_conversations, store.running = self._follow, self._running
         store.is_syncing, store.on_hand_edit = self._schedule.is_running, merge_stale_save
         return store
@@ -211,7 +212,7 @@ class LocalBackend:
         self._wake()
 
     def _keep_up(self) -> bool:
-        def step(store: Store) -> bool:
+        def step(store: HomeStore) -> bool:
             if store.complete(_WARMING_SECONDS):
                 _quietly(store, finish_up)
             self._schedule.tick(store)
@@ -219,7 +220,9 @@ class LocalBackend:
 
         return self._in_background(step, self._wake)
 
-    def _in_background(self, step: Callable[[Store], bool], postpone: Callable[[], None]) -> bool:
+    def _in_background(
+        self, step: Callable[[HomeStore], bool], postpone: Callable[[], None]
+    ) -> bool:
         if not self.has_home:
             return False
         # A long import is left in peace.
@@ -231,8 +234,8 @@ class LocalBackend:
             return surviving_damage(store, step)
 
 
-def _quietly(store: Store, work: Callable[[Store], object]) -> None:
-    """For work beside the answer: the files are safe, and the next command tries again."""
+def _quietly(store: HomeStore, work: Callable[[HomeStore], object]) -> None:
+    """Run a commit, and only log a failure: the files are safe, and the next command retries."""
     try:
         surviving_damage(store, work)
     except CarnetError as error:

@@ -1,4 +1,4 @@
-"""The slow work behind a process that lasts: a server, the daemon or a hub."""
+"""Background work in a long-lived process: a server, the daemon or a hub."""
 
 import logging
 import threading
@@ -31,10 +31,10 @@ def catch_up(store: Store) -> bool:
 
 
 class Upkeep:
-    """A thread that takes steps for as long as each says that there is more to do."""
+    """A background thread that repeats `step` for as long as it returns True."""
 
     def __init__(self, step: Callable[[], bool], pause: Callable[[], float], lull: float) -> None:
-        """It starts again after a `pause`, or once it is woken and then left alone for a `lull`."""
+        """Work resumes after `pause()` seconds, or `lull` seconds after the last `wake`."""
         self._step, self._pause, self._lull = step, pause, lull
         self._woken, self._closing = threading.Event(), threading.Event()
         self._starting = threading.Lock()
@@ -47,7 +47,7 @@ class Upkeep:
                 self._thread.start()
 
     def stop(self) -> bool:
-        """False if it is still at work, as in a download, which is safe to abandon."""
+        """Stop the thread. False if it is still busy, as with a download, which is safe to drop."""
         with self._starting:
             self._closing.set()
         self._woken.set()
@@ -63,7 +63,7 @@ class Upkeep:
                 pass
 
     def _await_lull(self) -> None:
-        """Writes that come close together share a commit."""
+        """Wait until the wake-ups stop, so that writes that come close together share a commit."""
         latest = time.monotonic() + _LONGEST_LULL_WAIT_SECONDS
         while self._woken.is_set() and time.monotonic() < latest:
             self._woken.clear()
@@ -78,6 +78,6 @@ class Upkeep:
             log.warning("Upkeep failed, and will be tried again. %s", error)
         except Exception:
             log.exception("Upkeep failed, and will be tried again.")
-        # At once, it would fail again, and fill the log of a disk that may be full already.
+        # An immediate retry would fail too, and fill the log of a disk that may be full already.
         self._closing.wait(_AFTER_FAILURE_SECONDS)
         return False

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from carnet.errors import CarnetError
+from carnet.storage.home_store import HomeStore
 from carnet.storage.index import sections
 from carnet.storage.index.database import DamagedIndex, Database
 from carnet.storage.store import Store
@@ -17,10 +18,13 @@ _IDLE_SECONDS = 0.2
 
 @contextmanager
 def embedding_alongside(store: Store) -> Iterator[None]:
-    """It takes the oldest sections, and the store the newest, so that they meet only at the end."""
-    # Hours of embedding would be lost with the process.
+    """Embed in a second thread while the caller imports or indexes many files.
+
+    The thread takes the oldest sections and the store the newest, so they meet only at the end.
+    """
+    # In an index that is only in memory, hours of embedding would be lost with the process.
     store.database.require_file()
-    done, index = threading.Event(), Store(store.home, store.loader).database
+    done, index = threading.Event(), HomeStore(store.home, store.loader).database
 
     def work() -> None:
         # Whatever stops it stops the store's own embedding too, which reports it.

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 import pytest
 
 from carnet.domain.results import Recalled
-from carnet.doors.hub import copies
+from carnet.doors.hub import mirrors
 from carnet.doors.hub.accounts import invitations, teams, tokens, users
 from carnet.doors.hub.backend import hub_requester
 from carnet.doors.hub.hub import Hub
@@ -213,8 +213,12 @@ def test_no_member_reads_a_write_that_is_not_acknowledged(owner, team, inside):
 
 
 def test_what_stays_open_and_in_memory_is_bounded(owner, team, start, monkeypatch):
-    for name, most in {"MOST_STORES": 2, "MOST_JOINED": 2, "MOST_VECTOR_BYTES": 60_000}.items():
-        monkeypatch.setattr(copies, name, most)
+    for name, most in {
+        "MOST_CONNECTIONS": 2,
+        "MOST_JOINED": 2,
+        "MOST_VECTOR_BYTES": 60_000,
+    }.items():
+        monkeypatch.setattr(mirrors, name, most)
     inside, members = start(), [owner.invite(team) for _ in range(8)]
     for n, member in enumerate(members):
         member.remember(f"My desk is number {n}.")
@@ -226,7 +230,7 @@ def test_what_stays_open_and_in_memory_is_bounded(owner, team, start, monkeypatc
         with suppress(OSError):
             opened.add(os.readlink(descriptor))
     assert len(opened.intersection(map(str, inside.indexes()))) == 2
-    known = inside.replica._copies._known.values()
+    known = inside.replica._mirrors._known.values()
     assert 0 < sum(copy.lookouts.latest.vectors.size for copy in known) <= 60_000
 
 

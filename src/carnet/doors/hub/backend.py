@@ -24,7 +24,7 @@ class HubBackend:
         found, access = find(operation), self.access
         if not found.hub:
             raise CarnetError("forbidden", f"A hub does not offer {operation}.")
-        # Which vaults it writes to is known only as it does, and the desk checks those.
+        # Refuse a read-only token early. The store checks each vault as it is written to.
         if found.hub == "writer" and not any(map(access.may_write, access.places.values())):
             access.writable(arguments.get("vault") or next(iter(access.places), PERSONAL))
         with unrevealed():

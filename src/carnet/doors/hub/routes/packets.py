@@ -17,7 +17,7 @@ from carnet.doors.hub.accounts.publications import Publication
 from carnet.doors.hub.accounts.tokens import access_of
 from carnet.doors.hub.accounts.trail import spelled
 from carnet.doors.hub.backend import hub_requester
-from carnet.doors.hub.desk import default_vault
+from carnet.doors.hub.request_store import default_vault
 from carnet.doors.hub.routes.api import Call, route
 from carnet.errors import CarnetError
 from carnet.features.handoff.briefing import markdown

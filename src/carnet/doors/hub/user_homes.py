@@ -1,4 +1,4 @@
-"""What a replica keeps for each user between requests. No text of a vault is among it."""
+"""The home that a replica keeps for each user between requests. It holds no text of any vault."""
 
 import json
 import shutil
@@ -10,9 +10,8 @@ from carnet.domain.layout import PERSONAL
 from carnet.domain.text import digest
 from carnet.doors.hub.access import Access, Limits
 from carnet.doors.hub.accounts import tokens
-from carnet.doors.hub.copies import DISUSED_SECONDS
 from carnet.doors.hub.hub import Hub
-from carnet.doors.hub.vault_copy import HubHome
+from carnet.doors.hub.mirrors import DISUSED_SECONDS, HubHome
 from carnet.storage.artifacts import Artifacts
 from carnet.storage.config import Home, replace_file
 
@@ -20,39 +19,42 @@ _LABEL = "user.json"
 _CLEARED = "cleared"
 
 
-class Drawers:
+class UserHomes:
+    """Creates and cleans users' homes, and their artifacts, which all replicas share."""
+
     def __init__(self, hub: Hub, folder: Path) -> None:
         self.folder = folder
         self._hub = hub
         self._shared = hub.settings.root / "artifacts"
 
     def of(self, access: Access) -> Home:
-        """A token that is limited to some vaults gets one of its own, with its own artifacts."""
+        """The home for a request. A token limited to some vaults has its own, and own artifacts."""
         home = self._home(access)
         if not (label := home.root / _LABEL).exists():
             home.create()
-            whose = json.dumps([access.user.id, access.limits.vaults])
-            replace_file(label, whose.encode(), durable=False)
+            owner = json.dumps([access.user.id, access.limits.vaults])
+            replace_file(label, owner.encode(), durable=False)
         label.touch()
-        self._note_reach(home, access)
+        self._record_vaults(home, access)
         return home
 
-    def known(self) -> set[str]:
-        """Their keys, with those whose artifacts came through another replica or a lost cache."""
+    def all_keys(self) -> set[str]:
+        """The keys of all homes here, and of all artifact folders, whichever replica made them."""
         return {path.stem for folder in (self.folder, self._shared) for path in folder.glob("*")}
 
     def clean(self, key: str) -> None:
-        folder, note = self.folder / key, self._note(key)
+        """Delete a home that is disused, and the artifacts that its user may no longer have."""
+        folder, note = self.folder / key, self._owner_file(key)
         label, access = folder / _LABEL, None
-        if whose := _read(note) or _read(label):
-            access = tokens.access_of(self._hub.database, whose[0], Limits(whose[1]))
+        if owner := _read(note) or _read(label):
+            access = tokens.access_of(self._hub.database, owner[0], Limits(owner[1]))
         if access and access.places:
-            self._note_reach(home := self._home(access), access)
-            # Which deletes those that have expired.
+            self._record_vaults(home := self._home(access), access)
+            # Listing the artifacts deletes those that have expired.
             Artifacts(home).all()
             if label.exists() and label.stat().st_mtime > time.time() - DISUSED_SECONDS:
                 return
-        elif whose:
+        elif owner:
             shutil.rmtree(self._shared / key, ignore_errors=True)
             note.unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
@@ -65,18 +67,19 @@ class Drawers:
         home.artifacts = self._shared / key
         return home
 
-    def _note(self, key: str) -> Path:
-        """Whose the artifacts are, and of which vaults. Beside them, so that it lasts as long."""
+    def _owner_file(self, key: str) -> Path:
+        """The file beside a folder of artifacts that names its user and that user's vaults."""
         return self._shared / f"{key}.json"
 
-    def _note_reach(self, home: Home, access: Access) -> None:
-        now, note = sorted(p.id for p in access.places.values()), self._note(home.root.name)
+    def _record_vaults(self, home: Home, access: Access) -> None:
+        """Record which vaults a user reaches, and delete their artifacts if they have lost one."""
+        now, note = sorted(p.id for p in access.places.values()), self._owner_file(home.root.name)
         before = set(noted[2] if (noted := _read(note)) else ())
         if home.root.exists() and not (cleared := home.root / _CLEARED).exists():
-            before |= _clear_old_desk(home)
+            before |= _delete_old_clones(home)
             cleared.touch()
         if not before <= set(now):
-            # Some may be what that team's capabilities answered.
+            # Some artifacts may be answers from the capabilities of the vault that was lost.
             shutil.rmtree(home.artifacts, ignore_errors=True)
         if noted != (news := [access.user.id, access.limits.vaults, now]):
             self._shared.mkdir(mode=0o700, exist_ok=True)
@@ -90,8 +93,8 @@ def _read(file: Path) -> Any:
         return None
 
 
-def _clear_old_desk(home: Home) -> set[str]:
-    """The first release kept clones and an index here. Returns the ids of its teams' vaults."""
+def _delete_old_clones(home: Home) -> set[str]:
+    """Delete the clones that the first release kept here. Return the team vaults' ids."""
     labels = home.root.glob("vaults/*/.git/carnet/hub-vault")
     ids = {label.read_text(encoding="ascii") for label in labels}
     for name in ("vault", "vaults", "cache", "state"):

@@ -1,4 +1,4 @@
-"""The store for one request: the copies of the vaults that its token reaches, read as one.
+"""The store for one request: the mirrors of the vaults that its token reaches, read as one.
 
 It has no other vault's index or files open, so no search or look-up can find anything else.
 """
@@ -13,31 +13,34 @@ from carnet.domain.layout import PERSONAL
 from carnet.domain.memory import Memory
 from carnet.doors.hub.access import Access, Place
 from carnet.doors.hub.accounts.trail import Trail
-from carnet.doors.hub.copies import StartAgain
 from carnet.doors.hub.destinations import check_destination
 from carnet.doors.hub.hub import Hub
-from carnet.doors.hub.vault_copy import CopyStore
+from carnet.doors.hub.mirrors import MirrorConnection, Retry
 from carnet.errors import CarnetError
-from carnet.storage.config import Home
+from carnet.storage.access import Purpose
+from carnet.storage.config import Home, VaultConfig
+from carnet.storage.home_store import HomeStore
 from carnet.storage.index.embedder_loader import EmbedderLoader
 from carnet.storage.index.files import Files
 from carnet.storage.index.joint import JointIndex
 from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
+from carnet.storage.locks import HomeLocks
 from carnet.storage.saving import Change
-from carnet.storage.store import Purpose, Store
+from carnet.storage.store import Store
+from carnet.storage.vault.checkout import Checkout
 from carnet.storage.vault.files import Vault
 
 T = TypeVar("T")
 
 
 def default_vault(access: Access) -> str:
-    """A token that reaches just one vault means that one."""
+    """The vault that a request means if it names none: its only one, or else the personal one."""
     return next(iter(access.places)) if len(access.places) == 1 else PERSONAL
 
 
-class Desk(Store):
-    """Its own home has no vault in it, and stands in for any that is blank or out of reach."""
+class RequestStore(Store):
+    """Reads through a joint index, and passes each permitted write to its vault's mirror."""
 
     is_local = False
 
@@ -47,24 +50,24 @@ class Desk(Store):
         home: Home,
         loader: EmbedderLoader,
         access: Access,
-        stores: Mapping[str, CopyStore],
+        connections: Mapping[str, MirrorConnection],
         index: JointIndex,
         held: Collection[str],
     ) -> None:
-        """`held` are the ids of the vaults whose locks the request has."""
-        super().__init__(home, loader)
-        self._hub, self._access, self._stores, self._held = hub, access, stores, held
+        """`home` is the user's, and has no vault in it. `held` has the ids of the locked vaults."""
+        super().__init__(home, loader, on_change=self._wake_upkeep)
+        self._hub, self._access, self._connections, self._held = hub, access, connections, held
+        self._stores = {name: connection.store for name, connection in connections.items()}
         self.database, self.files = index, Files(index)
-        self.search = Search(index, self.files, [store.lookup for store in stores.values()])
+        self.search = Search(index, self.files, [store.lookup for store in self._stores.values()])
         self.audit = self._trail = Trail(hub.database, access, self._vaults_of)
-        self.on_change = self._wake_upkeep
         self._changed: dict[str, str] = {}
-        """For each vault that the work has written to, the commit that it started from."""
+        """For each vault that the request has written to, the commit that it started from."""
         self._written: list[tuple[str, str]] = []
-        """Ids, each with its vault."""
+        """The id and the vault of each memory that the request has written."""
 
     def serve(self, work: Callable[[Store], T]) -> T:
-        """Work is stopped by `StartAgain` at its first write to a vault that is not held."""
+        """Run `work` and push its changes. A write to a vault that is not held raises `Retry`."""
         try:
             result = work(self)
         except CarnetError:
@@ -77,7 +80,7 @@ class Desk(Store):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """No copy changes while a request reads it."""
+        """No further lock is needed: the request holds those of its mirrors throughout."""
         yield
 
     saving = running_git = writing
@@ -95,24 +98,26 @@ class Desk(Store):
         return sum(store.unread for store in self._stores.values())
 
     def open_vault(self, name: str) -> Vault:
-        return self._stores[name].clone if name in self._stores else super().open_vault(name)
+        if name in self._connections:
+            return self._connections[name].clone
+        # A blank vault has no mirror, so a folder that does not exist stands in for it.
+        return Vault(name, self.home, HomeLocks(self.home.locks))
 
     def refresh(self, seconds: float = math.inf, *, to_read: bool = False) -> None:
         self.complete(seconds)
 
     def complete(self, seconds: float = math.inf) -> bool:
-        for store, left in within(self._stores, seconds):
+        for store, left in sharing_time(self._stores.values(), seconds):
             store.complete(left)
         return not self.unread
 
-    def embed_backlog(self, seconds: float = math.inf) -> int:
-        return sum(store.embed_backlog(left) for store, left in within(self._stores, seconds))
-
     def relate(self, seconds: float = math.inf) -> bool:
-        return any(store.relate(left) for store, left in within(self._stores, seconds))
+        return any(
+            store.relate(left) for store, left in sharing_time(self._stores.values(), seconds)
+        )
 
     def commit(self, only: Vault | None = None, deletions: Collection[str] = ()) -> None:
-        """Nobody edits a copy by hand, so only this request can have left anything pending."""
+        """Nobody edits a mirror by hand, so only this request can have left anything pending."""
         for name in self._changed:
             if not only or only.name == name:
                 self._stores[name].commit(None, deletions)
@@ -120,9 +125,18 @@ class Desk(Store):
     def reconcile(self, vault: Vault, deletions: Collection[str] = ()) -> None:
         self.commit(vault, deletions)
 
+    def settle(self, vault: Vault) -> None:
+        raise _does_not_sync()
+
+    def advance(self, vault: Vault, old: str | None, new: str) -> Checkout:
+        raise _does_not_sync()
+
+    def configure_vault(self, name: str, how: VaultConfig | None) -> None:
+        raise _does_not_sync()
+
     def admit(self, memory: Memory, *, withdraw: bool = False) -> None:
-        # It holds for all of the vault's members.
-        self._need([self._access.writable(memory.vault)])
+        # An admission holds for all of the vault's members, so it counts as a write.
+        self._require_locks([self._access.writable(memory.vault)])
         self._stores[memory.vault].admit(memory, withdraw=withdraw)
 
     def writable(self, name: str) -> str:
@@ -136,7 +150,7 @@ class Desk(Store):
             why = "Readers cannot" if place.role == "reader" else "This token may not"
             raise CarnetError("forbidden", f"{why} invoke capabilities, so nothing was sent.")
         if purpose == "change":
-            self._need([self._access.owned(place)])
+            self._require_locks([self._access.owned(place)])
         return self._hub.repository(place.id).custodian
 
     def is_own(self, handoff: Memory) -> bool:
@@ -154,12 +168,12 @@ class Desk(Store):
         self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
     ) -> None:
         places = [self._access.writable(name) for name in {change.vault for change in changes}]
-        self._need(places)
+        self._require_locks(places)
         for change in changes:
             earlier = self.files.with_id(change.id) if change.verb == "Handoff" else ()
             if any(m.vault == change.vault and not self.is_own(m) for m in earlier):
                 raise CarnetError("taken", "Someone else's packet has that id. Use a new one.")
-            if _leaves(change, changes) and not self.may_administer(change.vault):
+            if _moves_out_of_team(change, changes) and not self.may_administer(change.vault):
                 raise CarnetError(
                     "forbidden", f"Only an owner of {change.vault} can move a memory out of it."
                 )
@@ -172,57 +186,58 @@ class Desk(Store):
                         f"The vault {place.name} is over its {room // 2**20:,} MB. Purge from it, "
                         "or have the hub's vault_megabytes raised.",
                     )
-                copy = self._stores[place.name].copy
-                assert copy.at
-                self._changed[place.name], copy.at = copy.at, None
+                mirror = self._connections[place.name].mirror
+                assert mirror.commit
+                self._changed[place.name], mirror.commit = mirror.commit, None
         self._written += [(change.id, change.vault) for change in changes]
         for name in dict.fromkeys(change.vault for change in changes):
             store = self._stores[name]
-            own_audit, store.audit = store.audit, self.audit
-            try:
-                with store.writing():
-                    store.save([c for c in changes if c.vault == name], by, embeddings)
-            finally:
-                store.audit = own_audit
+            with store.writing():
+                store.save([c for c in changes if c.vault == name], by, embeddings, self.audit)
 
-    def _need(self, places: Iterable[Place]) -> None:
+    def _require_locks(self, places: Iterable[Place]) -> None:
         if missing := {place.id for place in places}.difference(self._held):
-            raise StartAgain(missing)
+            raise Retry(missing)
 
     def _wake_upkeep(self) -> None:
         for store in self._stores.values():
             store.on_change()
 
     def _vaults_of(self, ids: Sequence[str]) -> Iterable[tuple[str, str]]:
-        """With those that the ids were just moved out of, or deleted from."""
+        """Pair each id with its vaults, including any that it was just moved or deleted from."""
         found = {*self.files.vaults_of(ids), *self._written}
         return [(id, vault) for id in ids for vault in self.vaults if (id, vault) in found]
 
     def _publish(self) -> None:
+        """Commit what the request has written, and push it to the vaults' repositories."""
         if not self._changed:
             return
         self.commit()
         # A vault that loses a memory by a move comes last: a crash leaves a copy, never a loss.
         holders = {vault for _, vault in self.files.vaults_of([id for id, _ in self._written])}
         for name in sorted(self._changed, key=lambda name: name not in holders):
-            store, before = self._stores[name], self._changed[name]
-            if not store.publish(before):
-                raise StartAgain
-            if name != PERSONAL and store.copy.at:
+            connection, before = self._connections[name], self._changed[name]
+            if not connection.publish(before):
+                raise Retry
+            if name != PERSONAL and connection.mirror.commit:
                 # The write stands, and without this record only an owner can purge it.
                 with suppress(CarnetError, OSError):
-                    contributions = store.copy.repository.contributions
-                    contributions.record(self._access.user.id, before, store.copy.at)
+                    contributions = connection.mirror.repository.contributions
+                    contributions.record(self._access.user.id, before, connection.mirror.commit)
 
 
-def _leaves(change: Change, changes: Sequence[Change]) -> bool:
-    """Whether it is the half of a move that takes a memory out of a team's vault."""
+def _does_not_sync() -> CarnetError:
+    return CarnetError("forbidden", "A hub does not sync with remotes or add their vaults.")
+
+
+def _moves_out_of_team(change: Change, changes: Sequence[Change]) -> bool:
+    """Whether `change` is the half of a move that takes a memory out of a team's vault."""
     if (change.verb, change.text) != ("Move", None) or change.vault == PERSONAL:
         return False
     return any(other.id == change.id and other.vault != change.vault for other in changes)
 
 
-def within(stores: Mapping[str, CopyStore], seconds: float) -> Iterator[tuple[CopyStore, float]]:
-    """Each store, with what is left of the time when its turn comes."""
+def sharing_time(stores: Iterable[HomeStore], seconds: float) -> Iterator[tuple[HomeStore, float]]:
+    """Yield each store with what remains of `seconds` when its turn comes."""
     deadline = time.monotonic() + seconds
-    return ((store, deadline - time.monotonic()) for store in stores.values())
+    return ((store, deadline - time.monotonic()) for store in stores)
