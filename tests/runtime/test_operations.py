@@ -1,11 +1,11 @@
 """Walking the table of operations."""
 
 import collections.abc
+import copy
 import dataclasses
 import inspect
 import marshal
 import os
-import re
 import types
 import typing
 from datetime import UTC, date, datetime
@@ -14,7 +14,6 @@ from types import NoneType, UnionType
 
 import pytest
 
-import carnet
 from carnet.doors.hub.backend import HubBackend
 from carnet.runtime.daemon.plain import flattened, restored
 from carnet.runtime.operations import TABLE
@@ -23,7 +22,6 @@ from transcripts import transcript
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
-SOURCE = Path(carnet.__file__).parent
 PLAIN = (str, int, float, bool, NoneType, date, datetime, typing.Any)
 CONTAINERS = (
     *(list, tuple, dict, UnionType, typing.Union, os.PathLike),
@@ -56,21 +54,28 @@ def test_its_arguments_and_result_are_typed_and_can_be_sent(operation):
         assert can_be_sent(hint), hint
 
 
-def test_the_doors_name_each_operation_and_no_other():
-    files = [*SOURCE.glob("doors/**/*.py"), *SOURCE.glob("runtime/daemon/*.py"), SOURCE / "api.py"]
-    text = "".join(file.read_text() for file in files)
-    called = r'(?:\.call\(|_operation\(|(?:\.get|\._call)\(\s*[A-Z]\w+,)\s*"(\w+)"'
-    assert set(re.findall(called, text)) == set(TABLE)
+def test_each_python_method_passes_what_its_operation_takes(memory):
+    """Every parameter is given, so one that the operation lacks or names otherwise fails."""
+    reached = set()
 
+    class Reached(Exception):
+        pass
 
-def test_the_python_methods_pass_what_their_operations_take():
-    passing = re.findall(
-        r'def (\w+)\((?:(?!\n    def ).)*?"(\w+)", locals', (SOURCE / "api.py").read_text(), re.S
-    )
-    assert len(passing) > 30
-    for method, name in passing:
-        given = list(inspect.signature(getattr(carnet.Carnet, method)).parameters)[1:]
-        TABLE[name].signature.bind(**dict.fromkeys(given))
+    class Binding:
+        def call(self, operation, arguments, origin):
+            TABLE[operation].signature.bind(**arguments)
+            reached.add(operation)
+            raise Reached
+
+    other = copy.copy(memory)
+    other._asking = dataclasses.replace(memory._asking, backend=Binding())
+    methods = inspect.getmembers(other, inspect.ismethod)
+    for name, method in methods:
+        if not name.startswith("_") and name != "close":
+            parameters = inspect.signature(method).parameters.values()
+            with pytest.raises(Reached):
+                method(**{p.name: "" for p in parameters if p.kind is not p.VAR_POSITIONAL})
+    assert len(reached) > 50
 
 
 def test_an_agent_is_refused_what_only_a_person_can_do(memory):

@@ -76,6 +76,8 @@ def command(
 
         made = group.command(name, **settings)(run)
         made.params += common_options(with_project=is_placed)
+        # In a family's help, click would cut the first sentence off at the end of the line.
+        made.short_help = made.get_short_help_str(limit=200)
         assert isinstance(made, click.Command)
         return made
 
