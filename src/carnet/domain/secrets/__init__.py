@@ -12,15 +12,14 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from heapq import merge
 
-from ahocorasick_rs import AhoCorasick
+from ahocorasick_rs import AhoCorasick, Implementation
 
 from carnet.domain.secrets.chosen import chosen_passwords
 from carnet.domain.secrets.generated import generated_secrets
 from carnet.domain.secrets.known import Known, known_secrets
-from carnet.domain.secrets.rules import KEY_CLUES, RULES, Rule
-from carnet.domain.secrets.shapes import PASSWORD_CLUES, SHAPES
+from carnet.domain.secrets.rules import RULES, Rule
+from carnet.domain.secrets.shapes import KEY_NAME_CLUES, PASSWORD_CLUES, SHAPES
 from carnet.domain.secrets.tables import table_secrets
 from carnet.domain.secrets.values import compiled, is_placeholder
 from carnet.errors import CarnetError
@@ -28,6 +27,7 @@ from carnet.errors import CarnetError
 INVISIBLE = "[\xad\u034f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]+"
 STORED = "a value from the secret store"
 ADVICE = "Store where the secret lives, not its value, and rotate it if it has leaked."
+_TABLE_CLUES = frozenset(PASSWORD_CLUES + KEY_NAME_CLUES)
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,19 @@ def find_secrets(text: str, *, stored: bool = False, known: Known = ()) -> Itera
     # The dotted capital is the one letter that grows when lowered, which would shift positions.
     lowered = visible.replace("İ", "i").lower()
     clues = _clues(lowered)
-    found: list[Iterator[Secret]] = [(Secret(STORED, *at) for at in known_secrets(visible, known))]
-    for rule in _rules_for(frozenset(clues), stored):
-        found.append(_matches(rule, visible if rule.cased else lowered, visible, clues))
-    if not stored and not clues.keys().isdisjoint(PASSWORD_CLUES + KEY_CLUES):
-        found.append(Secret(*cell) for cell in table_secrets(visible))
+    found = [Secret(STORED, *at) for at in known_secrets(visible, known)] if known else []
+    for rule in _rules_for(frozenset(clues), stored) if clues else ():
+        found += _matches(rule, visible if rule.cased else lowered, visible, clues)
     if not stored:
-        found.append(Secret("a secret key or token", *at) for at in generated_secrets(visible))
-        found.append(Secret("a password", *at) for at in chosen_passwords(visible))
+        if not _TABLE_CLUES.isdisjoint(clues):
+            found += [Secret(*cell) for cell in table_secrets(visible)]
+        found += [Secret("a secret key or token", *at) for at in generated_secrets(visible)]
+        found += [Secret("a password", *at) for at in chosen_passwords(visible)]
+    if not found:
+        return
     places, shifts = _hidden(text) if len(visible) < len(text) else ([], [0])
     reached = 0
-    for secret in merge(*found, key=lambda secret: secret.start):
+    for secret in sorted(found, key=lambda secret: secret.start):
         if secret.end > reached and (
             secret.kind == STORED or not is_placeholder(visible, secret.start, secret.end)
         ):
@@ -96,8 +98,9 @@ def _clues(lowered: str) -> dict[str, list[int]]:
 
 @cache
 def _finder() -> tuple[AhoCorasick, list[str]]:
-    clues = sorted({clue.lower() for rule in RULES + SHAPES for clue in rule.clues})
-    return AhoCorasick(clues), clues
+    clues = sorted({clue.lower() for rule in RULES + SHAPES for clue in rule.clues + rule.anchors})
+    # A DFA takes a millisecond to build, and searches twice as fast as the default.
+    return AhoCorasick(clues, implementation=Implementation.DFA), clues
 
 
 @lru_cache(maxsize=1024)

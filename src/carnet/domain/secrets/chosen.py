@@ -143,14 +143,14 @@ def _looks(value: str) -> int:
     has_symbol = has(r".[!@#$%^&*]", value)
     if drawn := _looks_drawn(value, has_symbol):
         return drawn
-    if not is_chosen(value) or not is_made_up(value) or has(r"[][(){}:;,/=]", value):
+    # The quick tests come first, since most values here are names in source code.
+    if has(r"[][(){}:;,/=]", value) or not (has_symbol or _is_word_with_digits(value)):
+        return 0
+    if not is_chosen(value) or not is_made_up(value):
         return 0
     if has(_UNMISTAKABLE, value):
         return _CERTAIN
     if not has_symbol:
-        is_leet = has(_LEET, value) and has("[g-z].*[g-z]", value)
-        if not (is_leet or has(_WORDS_AND_NUMBER, value)):
-            return 0
         # Machines and steps are numbered 1 or 01, and few products have reached version 30.
         is_odd = len(value) >= 8 and has(
             r"[a-z\d](?:[3-9]\d|[1-9]\d{2,3})_?$|[a-z]{10}\d\d?$", value
@@ -160,6 +160,11 @@ def _looks(value: str) -> int:
         return 0
     may_be_numbered = has(r"^[A-Za-z]+(?:@\d\d?|#\d+)$", value)
     return _LIKELY if has(r"\d", value) and len(value) >= 8 and not may_be_numbered else _PLAUSIBLE
+
+
+def _is_word_with_digits(value: str) -> bool:
+    """Whether a value is words and a number, or a word with digits in place of letters."""
+    return has(_WORDS_AND_NUMBER, value) or (has(_LEET, value) and has("[g-z].*[g-z]", value))
 
 
 def _looks_drawn(value: str, has_symbol: bool) -> int:

@@ -55,11 +55,14 @@ ASSIGNED = (
 )
 _SAID = r"(?: (?:for|of|to|on)(?: [\w.@-]{1,30}+){1,4}?)?(?: (?:is|was)(?: now)?:?|:) "
 _PASSWORD = r"pass(?:word|wd|phrase|code)|(?:_|db |\b(?=pass=))pass\b|pwd|_pw\b"
-_KEY_USES = ("api", "access", "secret", "private", "auth", "signing", "encryption", "master")
+KEY_USES = (
+    *("api", "access", "secret", "private", "auth", "signing", "encryption", "master"),
+    *("account", "app", "license", "subscription"),
+)
 KEY = (
     r"secret|token(?<!page.token)(?<!pagetoken)(?<!next.token)(?<!nexttoken)(?<!potency.token)"
     r"(?<!svg\?token)"  # A badge's token is published on purpose.
-    rf"|(?:{'|'.join(_KEY_USES)}|account|app|license|subscription)[_ -]?key"
+    rf"|(?:{'|'.join(KEY_USES)})[_ -]?key"
 )
 
 

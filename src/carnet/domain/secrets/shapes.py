@@ -4,7 +4,16 @@ import re
 from collections.abc import Callable
 
 from carnet.domain.secrets.randomness import randomness
-from carnet.domain.secrets.rules import ASSIGNED, KEY, KEY_CLUES, NAME_REACH, VALUE, Rule, prefixed
+from carnet.domain.secrets.rules import (
+    ASSIGNED,
+    KEY,
+    KEY_CLUES,
+    KEY_USES,
+    NAME_REACH,
+    VALUE,
+    Rule,
+    prefixed,
+)
 from carnet.domain.secrets.values import (
     decoded,
     has,
@@ -35,6 +44,13 @@ PASSWORD_NAME = (
 )
 KEY_NAME = rf"(?:{KEY}|(?:secret|api|access|shared|client)[._-]?key(?:-data)?|credentials?){_STAGE}"
 PASSWORD_CLUES = ("pass", "pw", "psk", *_ELSEWHERE)
+# Every match of KEY_NAME holds one of these. A bare "key" would run the rules on most source code.
+KEY_NAME_CLUES = (
+    "secret",
+    "token",
+    "credential",
+    *(f"{use}{gap}key" for use in (*KEY_USES, "shared", "client") for gap in ("", *"_ -.")),
+)
 
 _BARE = r"(?P<value>[^\s\"'`]{4,200}+)"
 _QUOTED = r"\\?[\"'`](?P<value>[^\s\"'`\\]{4,200}+)\\?[\"'`]"
@@ -81,7 +97,14 @@ def _named(
     password, key = (pattern.replace("NAME", f"(?P<name>{n})") for n in (PASSWORD_NAME, KEY_NAME))
     return (
         Rule("a password", PASSWORD_CLUES, password, is_password, reach=reach),
-        Rule("a secret key or token", KEY_CLUES, key, _by(is_key_like), reach=reach),
+        Rule(
+            "a secret key or token",
+            KEY_NAME_CLUES,
+            key,
+            _by(is_key_like),
+            reach=reach,
+            anchors=KEY_CLUES,
+        ),
     )
 
 

@@ -21,13 +21,12 @@ def runs(text: str, alphabet: str, least: int, having: str = "") -> Iterator[tup
     With `having`, only of those in which that pattern is found.
     """
     mask = text.encode("ascii", "replace").translate(_mask(alphabet)) + b" "
-    end = 0
+    search, shortest, end = compiled(having).search, b"x" * least, 0
     while True:
         if having:
-            found = compiled(having).search(text, end)
-            inside = found.start() if found else -1
+            inside = found.start() if (found := search(text, end)) else -1
         else:
-            inside = mask.find(b"x" * least, end)
+            inside = mask.find(shortest, end)
         if inside < 0:
             return
         start, end = mask.rfind(b" ", 0, inside) + 1, mask.find(b" ", inside + 1)
