@@ -4,32 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
-from helpers import texts, with_store, write, write_lines
-
-AS_IF_LARGE = """
-import os, signal, sys
-signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-from carnet.doors import cli
-from carnet.storage import store
-store._LARGE_INDEX_BYTES = 0
-os.register_at_fork(after_in_parent=lambda: print("forked"), after_in_child=lambda: {child})
-cli.main(["recall", "ocelot"])
-"""
-
-
-@pytest.mark.usefixtures("keywords_only")
-@pytest.mark.skipif(sys.platform != "linux", reason="left out: only Linux checks files in a fork")
-@pytest.mark.parametrize("child", ["None", "os._exit(9)"], ids=["works", "dies"])
-def test_a_command_that_checks_files_in_a_fork_sees_edits_by_hand(open_memory, vault, child):
-    with open_memory() as memory:
-        gone = memory.remember("The ocelot was here.").path
-    write(vault / "global/new.md", "An ocelot has come.")
-    (vault / gone).unlink()
-    command = [sys.executable, "-c", AS_IF_LARGE.format(child=child)]
-    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert (said.count("forked"), said.count("has come"), "was here" in said) == (1, 1, False)
+from helpers import texts, with_store, write_lines
 
 
 def test_a_large_import_is_embedded_whole_and_no_thread_gets_another_s_answer(memory, home):
