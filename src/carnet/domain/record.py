@@ -1,4 +1,4 @@
-"""Frozen dataclasses that are quick to define, since every command loads some sixty of them."""
+"""Frozen dataclasses that are quick to define, since every command loads dozens of result types."""
 
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, TypeVar, dataclass_transform
@@ -8,7 +8,11 @@ T = TypeVar("T")
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(Field, field))
 def record(kind: type[T]) -> type[T]:
-    """`dataclass` would compile these three methods for each class, and work out a docstring."""
+    """Make a class a frozen, keyword-only dataclass that shares its comparison, hash and repr.
+
+    `dataclass` would compile those methods for each class, and work out a docstring. That adds a
+    fifth to the work of a command that the daemon answers.
+    """
     for method in (__eq__, __hash__, __repr__):
         setattr(kind, method.__name__, method)
     kind.__doc__ = kind.__doc__ or kind.__name__

@@ -9,12 +9,12 @@ from carnet.domain.record import record
 @record
 class Result:
     notes: list[str] = field(default_factory=list)
-    """What the caller should know besides, such as that only keywords were searched."""
+    """Remarks for the caller, such as that only keywords were searched."""
 
 
 @record
 class Mention:
-    """Another memory, in short."""
+    """A short reference to a related memory."""
 
     id: str
     text: str
@@ -43,21 +43,21 @@ class Entry:
     section: str | None = None
     """The heading above `text`, when that is a part of a long note."""
     partial: bool = False
-    """There is more to read with `browse`."""
+    """Whether `text` is only a part of the memory. `browse` shows the rest."""
     replaced: Mention | None = None
     """The superseded memory whose wording the question matched."""
     paths: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     pinned: bool = False
     stops: bool = False
-    """It stops the first attempt at one of its `commands`."""
+    """Whether this memory blocks an agent's first attempt at one of its `commands`."""
     branch: str | None = None
     task: str | None = None
-    """The goal of the handoff that it was learned in."""
+    """The goal of the handoff in which this memory was learned."""
     gone: list[str] = field(default_factory=list)
-    """Files that it names, and that were renamed or deleted since."""
+    """Files that this memory names, and that were renamed or deleted since."""
     questioned_by: list[Mention] = field(default_factory=list)
-    """Newer memories that may replace it. Nobody has said yet whether they do."""
+    """Newer memories that may replace this one, and have not been reviewed yet."""
 
 
 @record
@@ -77,7 +77,7 @@ class Remembered(Result):
     paths: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     delivery: str = ""
-    """When it will reach an agent that does not ask for it."""
+    """A description of when the memory will reach an agent that does not ask for it."""
 
 
 @record
@@ -88,13 +88,13 @@ class Passage:
     text: str
     role: Literal["user", "assistant"]
     date: str
-    """In the user's time zone."""
+    """When the passage was said, in the user's time zone."""
     conversation: str
     project: str | None
     source: str
     client: str
     tools: bool = False
-    """It lists the assistant's commands and files, and the heads of their errors."""
+    """Whether the passage lists the assistant's commands and files, and how their errors begin."""
     partial: bool = False
     flags: list[str] = field(default_factory=list)
 
@@ -102,7 +102,7 @@ class Passage:
 @record
 class Recalled(Result):
     status: Literal["ok", "ambiguous", "none"]
-    """It speaks of the memories, unless only conversations were searched."""
+    """The outcome for memories, or for passages if only conversations were searched."""
     results: list[Entry]
     omitted: int
     passages: list[Passage] = field(default_factory=list)
@@ -117,7 +117,7 @@ class Conversation:
     project: str | None
     began: str
     date: str
-    """Of its last turn."""
+    """The date of the conversation's last turn."""
     passages: int
     source: str
 
@@ -132,14 +132,14 @@ class Conversations(Result):
 class Transcript(Result):
     conversation: Conversation
     passages: list[Passage]
-    """A whole turn each, unless it is `partial`."""
+    """One passage for each turn, which is whole unless it is marked `partial`."""
     cursor: str | None = None
 
 
 @record
 class Lessons(Result):
     passages: list[Passage]
-    """Each is flagged as a `rule`, `correction` or `fix`."""
+    """Passages that teach something, each flagged as a `rule`, `correction` or `fix`."""
     cursor: str | None = None
 
 
@@ -153,7 +153,7 @@ class Erased(Result):
 @record
 class Following(Result):
     follow: bool | None
-    """None until the user has been asked."""
+    """Whether new sessions are archived as they happen. None until the user has been asked."""
     exclude: list[str]
     keep_days: int
     max_megabytes: int
@@ -181,7 +181,7 @@ class Version:
     date: str | None
     by: str | None
     until: str | None
-    """When git last saw it. None for the present one."""
+    """When git last saw this version. None for the current version."""
 
 
 @record
@@ -189,14 +189,14 @@ class History(Result):
     id: str
     deleted: bool
     versions: list[Version]
-    """Newest first."""
+    """The memory's versions, newest first."""
 
 
 @record
 class Reversal:
     id: str
     effect: str
-    """`remove`, `bring back`, `revert` or `move back`."""
+    """What undoing does to the memory: `remove`, `bring back`, `revert` or `move back`."""
     text: str
 
 
@@ -225,10 +225,10 @@ class Artifact:
     content_type: str
     is_text: bool
     source: str
-    """The capability and action that returned it."""
+    """The capability and action that returned this artifact."""
     expires: str
     params: str = ""
-    """What that call was given, as JSON, and cut short if it is long."""
+    """The parameters of the call that returned this artifact, as JSON, cut short if long."""
     by: str = ""
     at: str = ""
 
@@ -251,13 +251,13 @@ class Browsed(Result):
     replaced_by: list[Mention] = field(default_factory=list)
     links: list[Mention] = field(default_factory=list)
     earlier: list[Mention] = field(default_factory=list)
-    """Its own wordings before it was edited, each with the date on which that ended."""
+    """The memory's wordings before it was edited, each with the date on which it was replaced."""
     artifact: Artifact | None = None
     text: str | None = None
     """This page of the artifact; base64 if it is not text."""
     cursor: str | None = None
     conversations: list[Conversation] = field(default_factory=list)
-    """Those in the folder `conversations`, or the one that `passages` are from."""
+    """The conversations in the folder `conversations`, or the one that `passages` are from."""
     passages: list[Passage] = field(default_factory=list)
 
 
@@ -270,12 +270,12 @@ class Remark:
 @record
 class Archived(Result):
     conversations: int
-    """How many got new passages."""
+    """How many conversations got new passages."""
     passages: int
     secrets: int
     malformed: int
     problems: list[Remark]
-    """The first of what was malformed."""
+    """The first of the malformed files and lines."""
     files: int
     unembedded: int
     """How many passages can be found by keywords only as yet."""
@@ -302,7 +302,7 @@ class Exported(Result):
 @record
 class ProjectInfo(Result):
     name: str | None
-    """None outside any project."""
+    """The project's name, or None outside any project."""
     folders: list[str] = field(default_factory=list)
     aliases: list[str] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)
@@ -324,7 +324,7 @@ class Diagnosis(Result):
 
 ReviewKind = Literal["pending", "conflict", "correction", "duplicate", "stale", "unused"]
 REVIEW_KINDS: tuple[ReviewKind, ...] = get_args(ReviewKind)
-"""The most pressing first."""
+"""The kinds of review item, the most urgent first."""
 
 
 @record
@@ -335,7 +335,7 @@ class ReviewItem(Result):
     memory: Entry
     others: list[Mention]
     version: str = ""
-    """For `approve` and `reject`, which then refuse if the matter has changed since."""
+    """Give this to `approve` or `reject`, and they refuse if the item has changed since."""
 
 
 @record
@@ -405,7 +405,7 @@ class VaultStatus:
     received: int
     """How many files this sync brought in or changed."""
     deleted: int = 0
-    """How many it removed, because another machine had."""
+    """How many files this sync removed, because another machine had."""
     pushed: bool
     skipped: list[Remark]
 
@@ -422,7 +422,7 @@ class Joined(Result):
     hub: str
     user: str
     token: str | None
-    """The account token, if the account is new. It is kept nowhere."""
+    """The account token, if the account is new. Carnet does not store it."""
     vaults: list[VaultStatus]
 
 
@@ -438,9 +438,9 @@ class HubUser:
     name: str
     display: str
     teams: dict[str, str]
-    """Their role in each."""
+    """The user's role in each of their teams."""
     email: str | None = None
-    """What they sign on with."""
+    """The address by which single sign-on knows the user."""
 
 
 @record
@@ -462,7 +462,7 @@ class HandedOff(Result):
     path: str
     project: str | None
     memories: list[str]
-    """The ids of the dead ends and decisions that were remembered from it."""
+    """The ids of the dead ends and decisions that were remembered from the handoff."""
 
 
 @record
@@ -502,9 +502,9 @@ class Context(Result):
     ids: list[str]
     omitted: int
     why: dict[str, str] = field(default_factory=dict)
-    """What brought each of `ids`."""
+    """The reason why each of `ids` was delivered."""
     stops: bool = False
-    """The command is stopped at its first attempt, and this is shown in its place."""
+    """Whether the command's first attempt is blocked, and this context is shown instead."""
 
 
 @record
@@ -513,10 +513,10 @@ class ActionInfo:
     description: str
     method: str
     path: str
-    """For a command, its arguments."""
+    """An HTTP action's path, or a command's arguments."""
     params: dict[str, dict[str, Any]]
     reads: bool = False
-    """Whether it changes nothing, by its method or by its own word."""
+    """Whether the action changes nothing, going by its HTTP method or its own description."""
 
 
 @record
@@ -539,7 +539,7 @@ class CapabilityInfo(Result):
     kind: Literal["http", "command", "mcp"] = "http"
     program: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
-    """What a program finds in its environment, or a remote server in its headers."""
+    """The environment variables of a program, or the headers that are sent to a remote server."""
     folder: str | None = None
     oauth: dict[str, str] = field(default_factory=dict)
     unlisted: list[str] = field(default_factory=list)
@@ -560,15 +560,15 @@ class MovableServer:
     secrets: list[str]
     """The variables whose values would go into the secret store."""
     plain: list[str]
-    """The others."""
+    """The variables that are not secret."""
     folder: str
     left_out: list[str]
     """Patterns for the tools that a client forbids, or asks about."""
     obstacle: str | None
     inherited: list[str] = field(default_factory=list)
-    """The plain variables that it got from the client's environment, and keeps."""
+    """The plain variables that the server got from the client's environment, and keeps."""
     withheld: list[str] = field(default_factory=list)
-    """The keys in that environment that it no longer gets."""
+    """The keys in the client's environment that the server no longer gets."""
 
 
 @record
@@ -579,7 +579,7 @@ class MovableServers(Result):
 @record
 class Invoked(Result):
     status: int
-    """HTTP's. For a tool or a command, 200, or 500 if it says that it failed."""
+    """The HTTP status. A tool or a command gives 200, or 500 if it reports a failure."""
     body: str
     """The response's text, or a summary of it when it became an artifact."""
     artifact: str | None
@@ -633,7 +633,7 @@ class Queried(Result):
 @record
 class Proposal:
     id: str | None
-    """None in a dry run."""
+    """The proposed memory's id, or None in a dry run."""
     text: str
     type: str
     project: str | None
@@ -650,7 +650,7 @@ class Captured(Result):
     refused: int
     malformed: int
     problems: list[Remark]
-    """The first of what was malformed."""
+    """The first of the malformed files and lines."""
     dry_run: bool
 
 

@@ -48,9 +48,9 @@ class Use:
 @record
 class Overview:
     attention: dict[str, int]
-    """How many matters of each kind await review."""
+    """How many items of each kind await review."""
     is_whole: bool
-    """Whether there can be no more of them."""
+    """Whether the counts in `attention` are complete."""
     problems: int
     memories: int
     projects: int
@@ -62,9 +62,9 @@ class Overview:
     days: dict[str, dict[str, int]]
     """Each day's `reads` and `writes`."""
     actors: list[tuple[str, dict[str, int], str]]
-    """Who, their `reads` and `writes`, and when they were last seen."""
+    """Each actor's name, their `reads` and `writes`, and when they were last seen."""
     machines: list[tuple[str, str]]
-    """The user's other ones, each with when it last synced."""
+    """The user's other machines, each with when it last synced."""
 
 
 @record
@@ -72,7 +72,7 @@ class ReviewCard:
     kind: str
     reason: str
     sides: list[tuple[Entry, str | None]]
-    """The memory in question comes first. Each has the machine that it is limited to."""
+    """The memories to compare, the reviewed one first, each with the machine it is limited to."""
     answers: list[tuple[str, str]]
     """For approving and for rejecting: a button's words, and what it does."""
 
@@ -85,7 +85,7 @@ class ReviewPage:
     paging: Paging
     is_whole: bool
     compared: int
-    """How many of the newest were compared with the rest, or 0 if all were."""
+    """How many of the newest memories were compared with the rest, or 0 if all were."""
     problems: list[tuple[str, str]]
     more_problems: int
 
@@ -111,7 +111,7 @@ class HandoffsPage:
     handoffs: list[HandoffInfo]
     paging: Paging
     counts: dict[str, int]
-    """By state."""
+    """The number of handoffs in each state."""
 
 
 @record
@@ -119,7 +119,7 @@ class HandoffPage:
     handoff: HandoffInfo
     briefing: str
     chain: list[HandoffInfo]
-    """Newest first, itself among them."""
+    """This handoff and the others in its chain, newest first."""
     paging: Paging
 
 
@@ -137,7 +137,7 @@ class MemoryPage(Editable):
     review: str
     file: str
     project: str | None
-    """Its folder."""
+    """The folder of the memory's project."""
     topic: str
     machine: str | None
     due: str | None
@@ -149,15 +149,15 @@ class MemoryPage(Editable):
     is_writable: bool
     is_memory: bool
     place: str
-    """What a move is bound to."""
+    """The memory's present place. A move sends it back, and is refused if it has changed."""
     wordings: list[Wording]
-    """Newest first."""
+    """The memory's wordings, newest first."""
     earlier: int
-    """How many more there were before those."""
+    """How many wordings are older than those in `wordings`."""
     readers: list[tuple[str, int, str]]
-    """Who, how often, and when last."""
+    """Each reader's name, how often they read the memory, and when they last did."""
     readers_since: str | None
-    """If the log has earlier entries than those that were counted."""
+    """When the count of `readers` begins, if the audit log goes back further."""
     links: list[Entry]
     more_links: int
     delivery: str
@@ -176,7 +176,7 @@ class Found:
     entries: list[Entry]
     versions: list[str]
     places: list[str]
-    """What a move is bound to."""
+    """Each memory's present place. A move sends it back, and is refused if it has changed."""
     notes: list[str]
     paging: Paging
     tree: list[Branch]
@@ -185,7 +185,7 @@ class Found:
 
 @record
 class Choices:
-    """What a form can offer."""
+    """The options that the dashboard's forms offer."""
 
     projects: list[ProjectInfo]
     vaults: list[str]
@@ -196,9 +196,9 @@ class Choices:
 class Preview:
     text: str
     ranked: list[tuple[Entry, list[float]]]
-    """Each with its meaning, keywords and score, if it matched by itself."""
+    """The results. A direct match has its scores for meaning, for keywords and in all."""
     brought: list[tuple[Mention, str]]
-    """What arrives unasked, each with the reason."""
+    """The memories that would be delivered unasked, each with the reason."""
     clients: list[str]
     project: str | None
     projects: list[ProjectInfo]
@@ -227,7 +227,7 @@ class ConversationsPage:
     conversations: list[Conversation]
     total: int
     passages: list[Passage]
-    """What a search found."""
+    """The passages that a search of the conversations found."""
     previous: int | None
     next: int | None
     follow: bool
@@ -240,6 +240,6 @@ class ConversationPage:
     passages: list[Passage]
     chosen: Passage | None
     chosen_turn: str | None
-    """The one of `passages` that has the chosen passage in it."""
+    """The turn in `passages` that contains the chosen passage."""
     previous: int | None
     next: int | None

@@ -1,4 +1,4 @@
-"""Using a second core while the first does something else."""
+"""Running work that releases the GIL, such as the embedding model, in a background thread."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def in_thread(work: Callable[[], T]) -> Callable[[], T]:
-    """Start work that lets go of the interpreter, as the model does. Returns what waits for it."""
+    """Start `work` in a thread, and return a function that waits for its result."""
     try:
         return _pool(os.getpid()).submit(work).result
     except RuntimeError:
@@ -22,7 +22,7 @@ def in_thread(work: Callable[[], T]) -> Callable[[], T]:
 
 @cache
 def _pool(process: int) -> "ThreadPoolExecutor":
-    """One for each process, since its threads do not survive a caller's fork."""
+    """Return the thread pool for a process id. A pool's threads do not survive a fork."""
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="carnet")

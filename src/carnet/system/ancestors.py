@@ -7,7 +7,7 @@ from contextlib import suppress
 
 
 def starting_environments() -> Iterator[dict[str, str]]:
-    """This process's first. Those that it may not read, such as another user's, are left out."""
+    """Yield the environments of this process and then its ancestors, except unreadable ones."""
     if sys.platform == "linux":
         # Importing psutil would add a tenth to the time of every command.
         yield from _from_proc()

@@ -1,4 +1,4 @@
-"""Files: making them durable, replacing them, and the names that a disk takes for one."""
+"""File operations that differ between systems: flushing, replacing, deleting and naming."""
 
 import os
 import re
@@ -13,9 +13,9 @@ from functools import lru_cache
 from pathlib import Path
 
 FOLDS_NAMES = sys.platform != "linux"
-"""Whether a disk may take two spellings of a name for one."""
+"""Whether this system's disks may treat two spellings of a name as the same file."""
 LIMITS_NAMES = sys.platform == "win32"
-"""Whether it refuses some names, and long paths, that other systems take."""
+"""Whether this system refuses some names, and long paths, that other systems take."""
 
 _IN_USE_SECONDS = 3.0
 # The last is the short name by which Windows also knows `.git`.
@@ -26,7 +26,7 @@ _NOT_ON_WINDOWS = re.compile(
 
 
 def flush(descriptor: int, *, is_last: bool = True) -> None:
-    """On macOS that only reaches the drive's cache, which the last of a batch empties for all."""
+    """Flush a file to disk. On macOS, only the last of a batch also empties the drive's cache."""
     if sys.platform == "darwin" and is_last:
         import fcntl
 
@@ -38,7 +38,7 @@ def flush(descriptor: int, *, is_last: bool = True) -> None:
 
 
 def flush_folders(folders: Iterable[Path]) -> None:
-    """A new name is durable only once its folder is. Windows has no such call."""
+    """Flush folders so that new names in them are durable. Windows has no such call."""
     waiting = [] if sys.platform == "win32" else [f for f in folders if f.is_dir()]
     while waiting:
         descriptor = os.open(waiting.pop(), os.O_RDONLY)
@@ -53,12 +53,12 @@ def replace(source: Path, target: Path) -> None:
 
 
 def remove(file: Path) -> None:
-    """If it is there."""
+    """Delete a file, if it exists."""
     _when_free(lambda: _writable(file).unlink(missing_ok=True))
 
 
 def remove_tree(folder: Path) -> None:
-    """As much of it as can be."""
+    """Delete a folder and its contents, skipping whatever cannot be deleted."""
     if sys.platform == "win32":
         for parent, _, names in os.walk(folder := unlimited(folder)):
             for name in names:
@@ -75,12 +75,12 @@ def change_mark(status: os.stat_result) -> int:
 
 
 def is_open_to_others(folder: Path) -> bool:
-    """Windows has no modes. There a folder has the rights of the user's own, which it is in."""
+    """Whether a folder's mode lets other users in. Never on Windows, which has no modes."""
     return sys.platform != "win32" and bool(folder.stat().st_mode & 0o077)
 
 
 def allow_open_files(wanted: int) -> int:
-    """How many of them this process may have, after asking. A service starts with 1,024."""
+    """Try to raise the limit on open files, which is 1,024 for a service. Return the limit."""
     if sys.platform == "win32":
         return wanted
     import resource
@@ -104,7 +104,7 @@ def unlimited(folder: Path) -> Path:
 
 @contextmanager
 def entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
-    """Through a descriptor where possible, which spares the system a walk down each path."""
+    """List a folder, through a descriptor where possible, which makes each `stat` quicker."""
     with ExitStack() as stack:
         opened: int | str
         if sys.platform == "win32":
@@ -116,12 +116,12 @@ def entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 
 
 def is_forbidden(name: str) -> bool:
-    """Whether this system has no files of that name, though another may."""
+    """Whether this system forbids a file name that another system may allow."""
     return LIMITS_NAMES and bool(_NOT_ON_WINDOWS.search(name))
 
 
 def folded(path: str) -> str:
-    """The same for paths that macOS or Windows takes for one: by case, or by how é is encoded."""
+    """Fold a path's case and Unicode form, which macOS or Windows ignores when comparing."""
     return unicodedata.normalize("NFD", path).casefold()
 
 
@@ -146,7 +146,7 @@ def _names_in(folder: Path, changed: int) -> tuple[frozenset[str], dict[str, str
 
 
 def _writable(file: Path) -> Path:
-    """Windows deletes no file that is read-only, as git's objects are."""
+    """Make a file writable, since Windows deletes no read-only file, such as a git object."""
     if sys.platform == "win32":
         with suppress(OSError):
             file.chmod(stat.S_IWRITE)
@@ -154,7 +154,7 @@ def _writable(file: Path) -> Path:
 
 
 def _when_free(change: Callable[[], object]) -> None:
-    """Windows refuses while the file is open, as it is for a moment in any reader or scanner."""
+    """Run `change`, retrying while Windows refuses because another program has the file open."""
     if sys.platform == "win32":
         deadline = time.monotonic() + _IN_USE_SECONDS
         while time.monotonic() < deadline:

@@ -60,7 +60,7 @@ class Stream:
         return data
 
     def send(self, data: bytes | bytearray | memoryview) -> int:
-        """It returns once the write has begun, and the next one waits for it."""
+        """Begin a write and return at once. The next write waits for this one."""
         if not _happens(self.room(), self._seconds):
             raise TimeoutError
         part, earlier, self._writing = bytes(data[:_BUFFER_BYTES]), self._writing, None
@@ -87,7 +87,7 @@ class Stream:
         return handle
 
     def arrival(self) -> int | None:
-        """The event after which `recv` will not wait, or None if it would not now."""
+        """Return the event that signals data for `recv`, or None if it would not block now."""
         if not (self._reading or self._arrived or self._has_ended):
             try:
                 self._reading = _winapi.ReadFile(self._handle, _BUFFER_BYTES, overlapped=True)[0]
@@ -96,7 +96,7 @@ class Stream:
         return self._reading.event if self._reading else None
 
     def room(self) -> int | None:
-        """The same for `send`."""
+        """Return the event that signals room for `send`, or None if it would not block now."""
         return self._writing.event if self._writing else None
 
 
@@ -109,7 +109,7 @@ def place(lock: str) -> str:
 
 
 def connect(lock: str, seconds: float) -> Stream:
-    """Raises TimeoutError while a daemon is there but takes no caller."""
+    """Connect to the daemon's pipe. Raise TimeoutError if it exists but accepts no caller."""
     name = place(lock)
     try:
         stream = _open(name)
@@ -133,7 +133,7 @@ def connect(lock: str, seconds: float) -> Stream:
 
 
 def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, str]) -> bool:
-    """Run Python with these arguments and two more for `Listener`. False if the lock is taken."""
+    """Start a daemon with these Python arguments. Return False if another holds the lock."""
     import subprocess
     from contextlib import ExitStack
 
@@ -167,7 +167,7 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
 
 
 class Listener:
-    """The daemon's end."""
+    """The daemon's end of the connection."""
 
     def __init__(self, lock: str, held: int, listening: int) -> None:
         for handle in (held, listening):
@@ -221,7 +221,7 @@ class Input:
     def wait(
         self, stream: Stream | None, seconds: float | None, *, writing: bool
     ) -> tuple[bool, bool, bool]:
-        """Whether there is input, whether the stream can be read, and whether written."""
+        """Wait, and return whether stdin has input, and the stream is readable and writable."""
         events = [self._near.arrival()]
         if stream:
             events += [stream.arrival(), *[stream.room()] * writing]
@@ -242,7 +242,7 @@ async def becomes_readable(stream: Stream, seconds: float) -> bool:
 
 
 def is_stopped(pid: int) -> bool:
-    """A suspended process is found out by its silence."""
+    """Return False: on Windows, a suspended daemon is noticed only by its silence."""
     return False
 
 

@@ -26,7 +26,7 @@ def announce(path: str) -> None:
 
 
 def is_announced(path: str) -> bool:
-    """Whether another process uses it. Asking withdraws this process's own announcements."""
+    """Whether another process uses the path. Asking withdraws this process's own announcements."""
     if sys.platform != "win32":
         import fcntl
 

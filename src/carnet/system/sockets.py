@@ -48,7 +48,7 @@ def connect(lock: str, seconds: float) -> Stream:
 
 
 def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, str]) -> bool:
-    """Run Python with these arguments and two more for `Listener`. False if the lock is taken."""
+    """Start a daemon with these Python arguments. Return False if another holds the lock."""
     import fcntl
     import subprocess
 
@@ -89,7 +89,7 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
 
 
 class Listener:
-    """The daemon's end. Making one turns this process into the daemon."""
+    """The daemon's end of the connection. Making one turns this process into the daemon."""
 
     def __init__(self, lock: str, held: int, listening: int) -> None:
         # So that the starter has no child to wait for, and no client takes it for its own.
@@ -103,7 +103,7 @@ class Listener:
         self._path = self._socket.getsockname()
 
     def accept(self) -> Stream:
-        """The socket's folder keeps other users out everywhere. Linux can keep out root too."""
+        """Accept a caller. The socket's folder keeps other users out, and Linux also root."""
         while True:
             stream = self._socket.accept()[0]
             if sys.platform == "linux":
@@ -146,7 +146,7 @@ class Input:
     def wait(
         self, stream: Stream | None, seconds: float | None, *, writing: bool
     ) -> tuple[bool, bool, bool]:
-        """Whether there is input, whether the stream can be read, and whether written."""
+        """Wait, and return whether stdin has input, and the stream is readable and writable."""
         import select
 
         other = [stream.fileno()] if stream else []
@@ -179,7 +179,7 @@ def is_stopped(pid: int) -> bool:
 
 
 def _namespaces() -> bytes:
-    """They differ between a sandbox or container and what is outside it."""
+    """Identify this process's namespaces, which differ inside a sandbox or container."""
     try:
         return b" ".join(os.readlink(b"/proc/self/ns/" + name) for name in (b"mnt", b"pid"))
     except OSError:
@@ -187,7 +187,7 @@ def _namespaces() -> bytes:
 
 
 def _check_private(folder: str) -> None:
-    """Or a caller's environment could go to another user's process, as under sudo."""
+    """Refuse another user's socket folder, as under sudo: callers send their environment."""
     status = os.lstat(folder)
     if status.st_uid != os.getuid() or status.st_mode & 0o077:
         raise PermissionError(f"{folder} is not this user's alone")
