@@ -29,22 +29,22 @@ test-postgres: $(TOOLS)
 # dependencies: once as a plugin asks for them, and once as the bundle does.
 test-clients: $(TOOLS) $(CLIENTS) $(BIN)/uv
 	$(BIN)/pytest --quiet --setup-only tests/clients/real_clients.py >/dev/null
-	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cp -R src "$$scratch" && \
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cp -RL plugins "$$scratch" && \
 	UV_TOOL_DIR="$$scratch/tools" UV_TOOL_BIN_DIR="$$scratch/bin" $(BIN)/uv tool install --quiet \
-		--cache-dir tests/clients/node_modules/.cache/uv --python $(BIN)/python "$$scratch/src" && \
+		--cache-dir tests/clients/node_modules/.cache/uv --python $(BIN)/python "$$scratch/plugins" && \
 	$(BIN)/uv sync --quiet --cache-dir tests/clients/node_modules/.cache/uv \
-		--python $(BIN)/python --project "$$scratch/src"
+		--python $(BIN)/python --project "$$scratch/plugins"
 	unshare --map-root-user --net sh -c \
 		'ip link set lo up && $(BIN)/pytest tests/clients/real_*.py'
 
-# Run it after changing a hook, a tool, the skill, a dependency or the version.
+# Run it after changing a hook, a tool, the skill or the version.
 plugins: $(PRODUCT)
 	$(BIN)/python scripts/plugins.py
 
 # For Claude Desktop, and with it the entry for the MCP registry.
 bundle: plugins
 	mkdir -p dist
-	npx --yes @anthropic-ai/mcpb@2.1.2 pack src dist/carnet.mcpb
+	npx --yes @anthropic-ai/mcpb@2.1.2 pack plugins dist/carnet.mcpb
 	$(BIN)/python scripts/plugins.py dist/carnet.mcpb
 
 # Debian only: Windows' Python and git under Wine. docs/systems.md says what it needs and covers.

@@ -1,7 +1,10 @@
 """Writes the plugins, marketplaces and manifests from Carnet's own list of hooks and tools.
 
-`src` is the plugin and the bundle, so that each carries Carnet's source and little else. Gemini
-takes an extension only from the top of a repository, and the others would misread its hooks there.
+A client copies only its plugin's folder, which must have Carnet's source in order to install it:
+
+- Claude Code, Copilot CLI and the bundle take `plugins`, and copy what its links point to.
+  They cannot take the whole repository, where Claude Code would run Gemini's `hooks/hooks.json`.
+- Codex drops links, and Gemini takes only the top of a repository, so both take all of it.
 
 With the path of a packed bundle, it writes beside that the `server.json` for a release.
 """
@@ -14,8 +17,6 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from carnet import __version__
 from carnet.doors.mcp.tools import TOOLS
 from carnet.features.clients.events import hooks
@@ -23,8 +24,7 @@ from carnet.features.clients.texts import skill
 from carnet.features.clients.variables import PLAIN, SENSITIVE
 
 ROOT = Path(__file__).parents[1]
-SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-PROJECT = SETTINGS["project"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 NOTICE = "Written by scripts/plugins.py."
 MAKER = {"name": "The Carnet project"}
 ABOUT = {"name": "carnet", "version": __version__, "description": PROJECT["description"]}
@@ -52,22 +52,23 @@ def files(repository: str | None = PROJECT.get("urls", {}).get("Repository")) ->
     documents = {
         # Copilot CLI reads this marketplace too.
         ".claude-plugin/marketplace.json": listed
-        | {"owner": MAKER, "plugins": [listed | {"source": "./src"}]},
+        | {"owner": MAKER, "plugins": [listed | {"source": "./plugins"}]},
         ".agents/plugins/marketplace.json": {
             "name": "carnet",
-            "plugins": [listed | {"source": {"source": "local", "path": "./src"}}],
+            # As a git URL, so that Codex copies a clone without its untracked files.
+            "plugins": [listed | {"source": {"source": "url", "url": "./"}}],
         },
         **claude_code(about),
         **codex(about),
         **copilot(about),
         **gemini(),
-        "src/manifest.json": bundle(about),
+        "plugins/manifest.json": bundle(about),
         "server.json": registry_entry(repository),
     }
     return {path: spelled(document) for path, document in documents.items()} | {
-        "src/pyproject.toml": package(),
-        "src/skills/carnet/SKILL.md": skill(NOTICE),
+        # Gemini looks only at the top, and Claude Code's validator refuses a link to it.
         "skills/carnet/SKILL.md": skill(NOTICE),
+        "plugins/skills/carnet/SKILL.md": skill(NOTICE),
     }
 
 
@@ -75,12 +76,12 @@ def claude_code(about: Json) -> dict[str, Json]:
     root = "${CLAUDE_PLUGIN_ROOT}"
     server = launched(root, "claude-code") | {"alwaysLoad": True}
     manifest = about | {"mcpServers": {"carnet": server}, "hooks": hook_table(root, "claude-code")}
-    return {"src/.claude-plugin/plugin.json": manifest}
+    return {"plugins/.claude-plugin/plugin.json": manifest}
 
 
 def codex(about: Json) -> dict[str, Json]:
     # Codex tells a server where its plugin is only by starting it there, and not in the project.
-    cached = '"${CODEX_HOME:-$HOME/.codex}"/plugins/cache/*/carnet/*/launch.sh'
+    cached = '"${CODEX_HOME:-$HOME/.codex}"/plugins/cache/*/carnet/*/plugins/launch.sh'
     server = {
         "command": "sh",
         "args": ["-c", f'for script in {cached}; do exec sh "$script" codex mcp; done'],
@@ -88,11 +89,11 @@ def codex(about: Json) -> dict[str, Json]:
         "required": True,
         "startup_timeout_sec": INSTALL_SECONDS,
     }
-    parts = {"mcpServers": "./.codex-plugin/mcp.json", "hooks": "./.codex-plugin/hooks.json"}
+    parts = {"mcpServers": "./plugins/codex/mcp.json", "hooks": "./plugins/codex/hooks.json"}
     return {
-        "src/.codex-plugin/plugin.json": about | parts | {"skills": "./skills/"},
-        "src/.codex-plugin/mcp.json": {"mcpServers": {"carnet": server}},
-        "src/.codex-plugin/hooks.json": {"hooks": hook_table("${PLUGIN_ROOT}", "codex")},
+        ".codex-plugin/plugin.json": about | parts | {"skills": "./skills/"},
+        "plugins/codex/mcp.json": {"mcpServers": {"carnet": server}},
+        "plugins/codex/hooks.json": {"hooks": hook_table("${PLUGIN_ROOT}/plugins", "codex")},
     }
 
 
@@ -102,13 +103,13 @@ def copilot(about: Json) -> dict[str, Json]:
     server = launched(root, "copilot") | {"cwd": ".", "tools": ["*"]}
     parts = {"mcpServers": {"carnet": server}, "hooks": "./.plugin/hooks.json"}
     return {
-        "src/.plugin/plugin.json": about | parts,
-        "src/.plugin/hooks.json": {"version": 1, "hooks": hook_table(root, "copilot")},
+        "plugins/.plugin/plugin.json": about | parts,
+        "plugins/.plugin/hooks.json": {"version": 1, "hooks": hook_table(root, "copilot")},
     }
 
 
 def gemini() -> dict[str, Json]:
-    root = "${extensionPath}/src"
+    root = "${extensionPath}/plugins"
     server = launched(root, "gemini") | {"env": {name: f"${name}" for name in SENSITIVE}}
     return {
         # Under the name that `setup` uses, Gemini would start that one's server twice.
@@ -128,7 +129,7 @@ def bundle(about: Json) -> Json:
         "manifest_version": "0.4",
         **about,
         "display_name": "Carnet",
-        "server": {"type": "uv", "entry_point": "carnet/__main__.py", "mcp_config": start},
+        "server": {"type": "uv", "entry_point": "src/carnet/__main__.py", "mcp_config": start},
         "tools": [{"name": tool.name, "description": tool.description} for tool in TOOLS],
         "compatibility": {"runtimes": {"python": PROJECT["requires-python"]}},
     }
@@ -156,15 +157,6 @@ def registry_entry(repository: str | None, packed: bytes | None = None) -> Json:
         }
         entry["packages"] = [release]
     return entry
-
-
-def package() -> str:
-    """What installs `src` alone. By the version's ending, launch.sh knows what it may upgrade."""
-    kept = ("license", "requires-python", "classifiers", "dependencies", "scripts")
-    project = ABOUT | {"version": f"{__version__}+plugin"} | {key: PROJECT[key] for key in kept}
-    document = tomlkit.item({"build-system": SETTINGS["build-system"], "project": project})
-    document["project"]["dependencies"].multiline(True)
-    return f"# {NOTICE}\n" + tomlkit.dumps(document)
 
 
 def launched(root: str, client: str) -> Json:

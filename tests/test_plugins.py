@@ -69,12 +69,12 @@ def launch(tmp_path):
     if shutil.which("uv", path="/usr/local/bin:/opt/homebrew/bin"):
         pytest.skip("This machine has a uv that the script would find")
     (tmp_path / "bin").mkdir()
-    for tool in ("sh", "sed", "sort", "tail"):
+    for tool in ("sh", "cat", "cp", "sed", "sort", "tail"):
         (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
 
     def launch(*arguments, client="codex"):
         return subprocess.run(
-            ["sh", ROOT / "src/launch.sh", client, *arguments],
+            ["sh", ROOT / "plugins/launch.sh", client, *arguments],
             env=os.environ | {"PATH": str(tmp_path / "bin")},
             input="{}",
             capture_output=True,
@@ -98,17 +98,30 @@ def test_it_starts_the_carnet_that_setup_registered(launch):
 
 
 @pytest.mark.parametrize(
-    ("installed", "is_upgraded"),
-    [("0.0.9+plugin", True), ("0.0.9", False), ("0.100.0+plugin", False)],
+    ("installed", "plugin_receipt", "is_upgraded"),
+    [
+        ("0.0.9", "from here", True),
+        ("0.0.9+plugin", None, True),
+        ("0.0.9", None, False),
+        ("0.0.9", "from elsewhere", False),
+        ("0.100.0", "from here", False),
+        (__version__, "from here", False),
+    ],
 )
 def test_it_upgrades_only_an_older_copy_that_a_plugin_installed(
-    launch, home, installed, is_upgraded
+    launch, home, tmp_path, installed, plugin_receipt, is_upgraded
 ):
+    write(tmp_path / "tools/carnet/uv-receipt.toml", "from here")
+    copy = tmp_path / "tools/carnet/plugin-receipt.toml"
+    if plugin_receipt:
+        write(copy, plugin_receipt)
+    answers = f'list) echo "carnet v{installed}" ;; dir) echo "{tmp_path}/tools" ;;'
     programs = {
-        "uv": f'[ "$2" = list ] && echo "carnet v{installed}" || echo "uv $*" >&2',
+        "uv": f'case $2 in {answers} *) echo "uv $*" >&2 ;; esac',
         "carnet": 'echo "$CARNET_PLUGIN $*"',
     }
     for name, line in programs.items():
         write(home.parent / ".local/bin" / name, f"#!/bin/sh\n{line}\n").chmod(0o700)
     done = launch("mcp")
     assert (done.stdout, "uv tool install" in done.stderr) == ("codex mcp\n", is_upgraded)
+    assert not is_upgraded or copy.read_text() == "from here"

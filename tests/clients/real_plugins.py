@@ -39,7 +39,10 @@ def published(tmp_path_factory):
     """The working tree, as a repository of its own."""
     folder = make_repository(tmp_path_factory.mktemp("published") / "carnet")
     for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
-        if (ROOT / name).is_file():
+        if (ROOT / name).is_symlink():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).symlink_to((ROOT / name).readlink())
+        elif (ROOT / name).is_file():
             write(folder / name, (ROOT / name).read_bytes())
     git(folder, "add", ".")
     git(folder, "commit", "-qm", "Publish")
@@ -143,7 +146,7 @@ def test_without_uv_the_client_still_works(machine, model, published, client):
     ("client", "line"),
     [
         ("claude-code", "plugin validate --strict {}/.claude-plugin/marketplace.json"),
-        ("claude-code", "plugin validate --strict {}/src"),
+        ("claude-code", "plugin validate --strict {}/plugins"),
         ("gemini", "extensions validate {}"),
     ],
 )
@@ -153,8 +156,8 @@ def test_its_maker_s_validator_accepts_it(machine, published, client, line):
 
 def test_the_bundle_is_valid_and_serves_as_its_manifest_says(machine, published, tmp_path):
     mcpb, packed, folder = PACKAGES / ".bin/mcpb", tmp_path / "carnet.mcpb", tmp_path / "unpacked"
-    machine.run(mcpb, "validate", published / "src/manifest.json")
-    machine.run(mcpb, "pack", published / "src", packed)
+    machine.run(mcpb, "validate", published / "plugins/manifest.json")
+    machine.run(mcpb, "pack", published / "plugins", packed)
     with zipfile.ZipFile(packed) as archive:
         archive.extractall(folder)
     start = json.loads((folder / "manifest.json").read_text())["server"]["mcp_config"]

@@ -2,12 +2,14 @@
 # How the plugins start Carnet: sh launch.sh CLIENT ARGUMENT...
 #
 # All clients share one installed Carnet, and so one daemon. If there is none, the first session
-# installs the copy beside this file. Every later hook runs no program but Carnet itself.
+# installs the source that came with the plugin. Every later hook runs no program but Carnet itself.
 
 CARNET_PLUGIN=$1
 export CARNET_PLUGIN
 shift
-here=${0%/*}
+# A client has either replaced this folder's links with copies, or taken the whole repository.
+source=${0%/*}
+[ -d "$source/src" ] && [ ! -L "$source/src" ] || source=$source/..
 # An app that was started from the Dock has a bare PATH.
 uv_bin=${UV_TOOL_BIN_DIR:-${XDG_BIN_HOME:-${XDG_DATA_HOME:+$XDG_DATA_HOME/../bin}}}
 PATH=$PATH:${uv_bin:-$HOME/.local/bin}:$HOME/.local/bin:/opt/homebrew/bin:/usr/local/bin
@@ -42,7 +44,9 @@ give_up() {
 
 # uv has a lock of its own, so the server and the start hook may both be here.
 install_own_copy() {
-    uv tool install --quiet "$here" </dev/null >&2 || return
+    uv tool install --quiet "$source" </dev/null >&2 || return
+    installed=$(uv tool dir)/carnet
+    cp "$installed/uv-receipt.toml" "$installed/plugin-receipt.toml"
     # The first answer compiles what Carnet imports, which takes longer than a hook may.
     if [ "$opening" = hook ]; then
         (cd / && carnet daemon start && carnet context --command true) </dev/null >/dev/null 2>&1
@@ -50,10 +54,19 @@ install_own_copy() {
     return 0
 }
 
-# Only a Carnet that a plugin installed has this ending to its version. The user's own is left alone.
+# uv's receipt names the source, so it differs from our copy once the user has installed their own.
+is_installed_by_plugin() {
+    installed=$(uv tool dir 2>/dev/null)/carnet
+    [ -f "$installed/plugin-receipt.toml" ] &&
+        [ "$(cat "$installed/plugin-receipt.toml")" = "$(cat "$installed/uv-receipt.toml")" ]
+}
+
+# The user's own installation is left alone. One from before the receipts is marked in its version.
 is_outdated() {
-    theirs=$(uv tool list 2>/dev/null | sed -n 's/^carnet v\(.*\)+plugin$/\1/p')
-    ours=$(sed -n 's/^version = "\(.*\)+plugin"$/\1/p' "$here/pyproject.toml")
+    theirs=$(uv tool list 2>/dev/null | sed -n 's/^carnet v//p')
+    [ "$theirs" != "${theirs%+plugin}" ] || is_installed_by_plugin || return
+    theirs=${theirs%+plugin}
+    ours=$(sed -n 's/^__version__ = "\(.*\)".*/\1/p' "$source/src/carnet/__init__.py")
     newest=$(printf '%s\n' "$theirs" "$ours" | sort -t . -k 1,1n -k 2,2n -k 3,3n | tail -n 1)
     [ -n "$theirs" ] && [ "$theirs" != "$newest" ]
 }
