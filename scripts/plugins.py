@@ -19,8 +19,8 @@ from typing import Any
 
 from carnet import __version__
 from carnet.doors.mcp.tools import TOOLS
-from carnet.features.clients.events import hooks
-from carnet.features.clients.texts import skill
+from carnet.features.clients.catalog import SKILL, hooks
+from carnet.features.clients.registry import client_named
 from carnet.features.clients.variables import PLAIN, SENSITIVE
 
 ROOT = Path(__file__).parents[1]
@@ -67,8 +67,8 @@ def files(repository: str | None = PROJECT.get("urls", {}).get("Repository")) ->
     }
     return {path: spelled(document) for path, document in documents.items()} | {
         # Gemini looks only at the top, and Claude Code's validator refuses a link to it.
-        "skills/carnet/SKILL.md": skill(NOTICE),
-        "plugins/skills/carnet/SKILL.md": skill(NOTICE),
+        "skills/carnet/SKILL.md": SKILL.format(NOTICE),
+        "plugins/skills/carnet/SKILL.md": SKILL.format(NOTICE),
     }
 
 
@@ -168,7 +168,10 @@ def hook_table(root: str, client: str) -> Json:
         # Whatever has become of the plugin or of Carnet, no tool is refused for it.
         return f'sh "{root}/launch.sh" {client} hook {event} --client {client}; exit 0'
 
-    return {str(hook.keys[-1]): [hook.entry] for hook in hooks(client, line, INSTALL_SECONDS)}
+    return {
+        str(hook.keys[-1]): [hook.entry]
+        for hook in hooks(client_named(client), line, INSTALL_SECONDS)
+    }
 
 
 def spelled(document: Json) -> str:

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import reference
-from carnet.domain.agents import MARKERS
 from carnet.doors.cli import main
 from carnet.doors.mcp.tools import TOOLS
+from carnet.features.clients.registry import agent_variables
 from carnet.runtime.daemon.backend import DaemonBackend
 from carnet.runtime.operations import TABLE
 from helpers import (
@@ -262,7 +262,7 @@ async def test_no_tool_of_an_agent_s_does_what_only_a_person_may(person, names, 
     assert persons_part(person) == before
 
 
-@pytest.mark.parametrize("marker", MARKERS)
+@pytest.mark.parametrize("marker", agent_variables())
 def test_each_client_s_variable_marks_an_agent(open_memory, monkeypatch, marker):
     monkeypatch.setenv(marker, "1")
     memory = open_memory()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from carnet.domain import frontmatter
-from carnet.features.clients.claude_memory import slug
+from carnet.features.clients.known.claude_code import slug
 from helpers import TRACKER, fields_of, seen_as, texts, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("keywords_only")

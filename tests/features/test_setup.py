@@ -37,7 +37,7 @@ CLAUDE = ".claude/settings.json"
 @pytest.fixture
 def user(home, monkeypatch):
     monkeypatch.setattr(
-        "carnet.features.clients.catalog.Client.is_installed", lambda c: c.folder.is_dir()
+        "carnet.features.clients.catalog.ClientSettings.is_installed", lambda c: c.folder.is_dir()
     )
     return home.parent
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import watchfiles
 
-from carnet.features.clients.claude_memory import slug
+from carnet.features.clients.known.claude_code import slug
 from helpers import refused, texts, write, write_lines
 from machines import converge
 

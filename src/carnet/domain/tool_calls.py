@@ -1,24 +1,27 @@
-"""The files and the command in a tool's arguments, whichever client named them."""
+"""Reading tool calls and messages out of JSON of any shape, whichever client wrote it."""
 
 import json
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
-_PATCHED = re.compile(r"^\*\*\* (?:(?:Update|Add|Delete) File|Move to): (.+)$", re.MULTILINE)
+_TEXT_BLOCKS = ("text", "input_text", "output_text", "Text", None)
+_PATCHED = r"(?m)^\*\*\* (?:(?:Update|Add|Delete) File|Move to): (.+)$"
 
 
 def files_and_command(tool: str, arguments: object) -> tuple[list[str], str | None]:
     arguments, tool = unwrapped(arguments), tool.lower()
     if "patch" in tool:
-        return [file for text in texts_in(arguments) for file in _PATCHED.findall(text)], None
+        return [file for text in texts_in(arguments) for file in re.findall(_PATCHED, text)], None
     if not isinstance(arguments, dict):
         return [], None
     files = [file for key in _PATH_KEYS if (file := arguments.get(key)) and isinstance(file, str)]
     command = arguments.get("command") or arguments.get("cmd")
     if isinstance(command, list):
+        import shlex
+
         command = shlex.join(map(str, command))
     return files, command if isinstance(command, str) and not (files and "edit" in tool) else None
 
@@ -37,3 +40,29 @@ def texts_in(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
             yield from texts_in(part)
+
+
+def texts_of(content: object) -> list[str]:
+    """The texts of a message, which is a string or a list of blocks, without a model's thoughts."""
+    if not isinstance(content, list):
+        return [string(content)]
+    return [
+        block if isinstance(block, str) else string(at(block, "text"))
+        for block in content
+        if at(block, "type") in _TEXT_BLOCKS and not at(block, "thought")
+    ]
+
+
+def at(value: Any, *names: str) -> Any:
+    """The value under these nested keys, or None."""
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def string(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
-from carnet.domain.agents import client_of
 from carnet.domain.origin import Origin
 from carnet.domain.results import Result
 from carnet.errors import CarnetError, disk_errors
+from carnet.features.clients.registry import client_of
 from carnet.storage.environment import expanded, login_name, using, variables
 from carnet.system.ancestors import starting_environments
 

@@ -26,6 +26,7 @@ from carnet.doors.cli import options
 from carnet.doors.cli.command import agreed, command, wants_json
 from carnet.doors.cli.conversations import start_following
 from carnet.errors import CarnetError
+from carnet.features.clients.registry import all_clients
 from carnet.runtime.backend import Requester, existing_folder
 from carnet.runtime.daemon import control
 
@@ -61,8 +62,7 @@ def setup(
 ) -> Result:
     """Connect your agents: all that are installed, or those that you name. Safe to repeat.
 
-    CLIENT is claude-code, codex, copilot, gemini, opencode, cline, cursor, vscode, windsurf,
-    antigravity, zed or claude-desktop.
+    CLIENT is one of {clients}.
     """
     from carnet.features.clients.checks import check_clients, round_trips
     from carnet.features.clients.lasting import is_in_a_cache
@@ -85,7 +85,7 @@ def setup(
         refused = {check.name for check in checks}
         connected = [client for client in work.clients.values() if client.name not in refused]
         changed = {change.client for change in changes}
-        steps += [c.last_step for c in connected if c.last_step and c.name in changed]
+        steps += [step for c in connected if (step := c.client.manual_step) and c.name in changed]
         is_guided = not yes and _has_terminal()
         checks += asking.get(Diagnosis, "fetch_embedder").checks
         # Before importing, so that what another machine has imported is known as a duplicate.
@@ -113,6 +113,9 @@ def setup(
         backups=shown(backups) if backups.exists() else None,
         next_steps=steps,
     )
+
+
+setup.help = (setup.help or "").format(clients=", ".join(client.name for client in all_clients()))
 
 
 def _hand_over_to_an_installed_copy(yes: bool) -> NoReturn:

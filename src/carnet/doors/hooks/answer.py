@@ -1,6 +1,5 @@
 """From what a client gives its hook to an operation, and back in the form that the client takes."""
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,6 @@ from carnet.storage.config import Home
 from carnet.storage.sessions import owe_start
 
 HandOver = Callable[[str], None]
-
-_EVENTS = {"start": "SessionStart", "prompt": "UserPromptSubmit", "subagent": "SubagentStart"}
-_GEMINI_EVENTS = {"prompt": "BeforeAgent", "tool": "AfterTool"}
-_HEARD_ONLY_AT = {"cline": "tool", "windsurf": "tool", "antigravity": "prompt"}
-"""These clients have no start, and pass on what a hook says at only one of their events."""
 
 
 def answer(
@@ -37,7 +31,7 @@ def answer(
     def hand_over(text: str) -> None:
         nonlocal has_sent
         has_sent = True
-        send(_reply(call, text))
+        send(call.client.reply(call.event, text, call.given))
 
     reply = {}
     try:
@@ -54,7 +48,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
     if call.event == "attempt" and (refusal := _refusal(call, home)):
         hand_over(refusal)
         return
-    if call.client in _HEARD_ONLY_AT and call.event in ("prompt", "tool"):
+    if call.client.listens_only_at and call.event in ("prompt", "tool"):
         _serve_through_queue(backend, call, home, hand_over)
         return
     # Around a tool nothing is given twice in any case, and time is shortest.
@@ -68,10 +62,10 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
 
 
 def _refusal(call: HookCall, home: Home) -> str:
-    """It needs no store, so it holds even while the settings or the index are broken."""
+    """Why the guard refuses a tool call, or nothing. It works even while the store is broken."""
     from carnet.features.clients.guard import Guard
 
-    used, origin = tool_call(call.given), call.origin
+    used, origin = tool_call(call), call.origin
     guard = Guard(str(home.root), origin.folder or Path(), origin.environment)
     return guard.refusal(used.name, used.files, used.command)
 
@@ -89,11 +83,10 @@ def _serve_through_queue(
             memo.waiting.append(text)
 
     with memo_of(home, call.origin) as memo:
-        # What Antigravity is told lasts for one turn.
-        if is_start := not memo.has_started or call.given.get("invocationNum") == 0:
+        if is_start := not memo.has_started or call.client.has_lost_context(call.given):
             owe_start(home, call.origin)
             memo.has_started, memo.waiting = True, []
-    ask, is_heard = Requester(backend(), call.origin), call.event == _HEARD_ONLY_AT[call.client]
+    ask, is_heard = Requester(backend(), call.origin), call.event == call.client.listens_only_at
     if is_start:
         ask.call("session_start", hand_over=enqueue)
     _ask(ask, call, enqueue)
@@ -109,11 +102,10 @@ def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
     if event in ("start", "subagent"):
         ask.call("session_start", subagent=event == "subagent", hand_over=hand_over)
     elif event == "prompt":
-        # Antigravity calls before each request to its model, and only the first follows a prompt.
-        if not given.get("invocationNum"):
-            ask.call("session_prompt", query=call.prompt(), hand_over=hand_over)
+        if (prompt := call.client.prompt(given, call.origin.transcript)) is not None:
+            ask.call("session_prompt", query=prompt, hand_over=hand_over)
     elif event == "tool":
-        used = tool_call(given)
+        used = tool_call(call)
         ask.call(
             "session_tool",
             files=used.files,
@@ -123,55 +115,7 @@ def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
             hand_over=hand_over,
         )
     elif event == "attempt":
-        if command := tool_call(given).command:
+        if command := tool_call(call).command:
             ask.call("session_attempt", command=command, hand_over=hand_over)
-    elif not (given.get("stop_hook_active") or given.get("loop_count")):
+    elif not call.client.is_repeated_stop(given):
         ask.call("session_stop", is_scripted=is_scripted(call), hand_over=hand_over)
-
-
-def _reply(call: HookCall, text: str) -> dict[str, Any]:
-    if (call.client, call.event) == ("gemini", "start"):
-        # `gemini -p` joins this text to the prompt, and then reads in every file named with an @.
-        text = text.replace("@", r"\@")
-    if call.client == "windsurf":
-        return {"stderr": text, "status": 2}
-    return {"stdout": text if call.client == "opencode" else json.dumps(_addressed(call, text))}
-
-
-def _addressed(call: HookCall, text: str) -> dict[str, Any]:
-    """The text in the form that this client takes at this event."""
-    denial = {"permissionDecision": "deny", "permissionDecisionReason": text}
-    block = {"decision": "block", "reason": text}
-    match call.event, call.client:
-        case "stop", "cursor":
-            return {"followup_message": text}
-        case "stop", "antigravity":
-            return {"decision": "continue", "reason": text}
-        case "stop", "vscode":
-            return {"hookSpecificOutput": {"hookEventName": "Stop", **block}}
-        case "stop", _:
-            return block
-        case "attempt", "cursor":
-            return {"permission": "deny", "agent_message": text}
-        case "attempt", "gemini" | "antigravity":
-            return {"decision": "deny", "reason": text}
-        case "attempt", "copilot":
-            return denial
-        case "attempt", "cline" if "tool_call" in call.given:
-            # Cline's command would end the run at a refusal, and show nobody the reason.
-            return {"overrideInput": {"commands": ["exit 1"]}, "contextModification": text}
-        case "attempt", "cline":
-            return {"cancel": True, "errorMessage": text}
-        case "attempt", _:
-            return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **denial}}
-        case _, "cursor":
-            return {"additional_context": text}
-        case _, "copilot":
-            return {"additionalContext": text}
-        case _, "cline":
-            return {"cancel": False, "contextModification": text}
-        case _, "antigravity":
-            return {"injectSteps": [{"ephemeralMessage": text}]}
-    names = _EVENTS | _GEMINI_EVENTS if call.client == "gemini" else _EVENTS
-    name = names.get(call.event) or call.given.get("hook_event_name") or "PostToolUse"
-    return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}

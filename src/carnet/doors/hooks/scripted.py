@@ -7,30 +7,17 @@ from contextlib import suppress
 
 from carnet.doors.hooks.calls import HookCall
 
-# For each client: its program, and the arguments with which that runs one prompt and exits.
-_ONE_SHOT = {
-    "codex": (r"codex", {"exec", "e", "review", "mcp-server"}),
-    "gemini": (r"gemini", {"-p", "--prompt"}),
-    "copilot": (r"copilot", {"-p", "--prompt", "--headless"}),
-    "cursor": (r"cursor-agent", {"-p", "--print"}),
-    "antigravity": (r"\bagy\b", {"-p", "--print", "--prompt"}),
-}
-# These also run one prompt and exit when their input or output is not a terminal.
-_NEED_A_TERMINAL = ("gemini", "copilot")
-
 
 def is_scripted(call: HookCall) -> bool:
-    environment = call.origin.environment
-    if call.client == "claude-code":
-        # `claude -p` is sdk-cli, and the Agent SDK is sdk-ts or sdk-py.
-        is_sdk = environment.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
-        return is_sdk or environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
-    if call.client not in _ONE_SHOT or not call.pid:
+    client = call.client
+    if client.says_it_is_scripted(call.origin.environment):
+        return True
+    if not client.one_shot_program or not call.pid:
         return False
-    # The other clients do not tell their hooks, so their process has to show it.
+    # Most clients do not tell their hooks, so their process has to show it.
     import psutil
 
-    name, flags = _ONE_SHOT[call.client]
+    name, flags = client.one_shot_program, set(client.one_shot_arguments)
     with suppress(psutil.Error):
         process: psutil.Process | None = psutil.Process(call.pid)
         # Past the shells and launchers, which all have the hook's own arguments.
@@ -41,7 +28,7 @@ def is_scripted(call: HookCall) -> bool:
         if process and re.search(name, " ".join([w for w in words if not w.startswith("-")][:2])):
             if flags & {word.partition("=")[0] for word in words}:
                 return True
-            if sys.platform != "win32" and call.client in _NEED_A_TERMINAL:
+            if sys.platform != "win32" and client.is_one_shot_without_terminal:
                 return not _reads_keys(process.terminal())
     return False
 

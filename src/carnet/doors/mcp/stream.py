@@ -18,7 +18,7 @@ from carnet.doors.mcp.tools import TOOLS
 from carnet.doors.mcp.workspace import Workspace
 from carnet.errors import CarnetError
 from carnet.features.clients.plugins import is_second_server
-from carnet.features.clients.variables import without_empty_forwards
+from carnet.features.clients.registry import all_clients
 from carnet.runtime.backend import Requester, origin_at
 from carnet.runtime.local import LocalBackend
 from carnet.storage.config import Home
@@ -36,7 +36,9 @@ def serve(
     leaving: threading.Event,
 ) -> None:
     """Until the relay has no more to say, or the daemon is `leaving`."""
-    environment = without_empty_forwards(greeting["environment"])
+    environment = greeting["environment"]
+    for client in all_clients():
+        environment = client.repair_environment(environment)
     workspace = cache(lambda: Workspace(greeting["folder"], environment))
     repeats = dict(greeting["repeats"])
     is_used = threading.Event()

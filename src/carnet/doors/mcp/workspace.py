@@ -9,8 +9,8 @@ from urllib.request import url2pathname
 from mcp import types
 
 from carnet.doors.mcp.server import Context
+from carnet.features.clients.registry import all_clients
 
-_VARIABLES = ("CLAUDE_PROJECT_DIR", "CURSOR_PROJECT_DIR", "GEMINI_PROJECT_DIR")
 _PATIENCE_SECONDS = 2.0
 
 
@@ -18,8 +18,7 @@ class Workspace:
     def __init__(self, started_in: str, environment: Mapping[str, str]) -> None:
         self.folder = started_in
         self._is_settled = bool(_only_repository([started_in]))
-        named = [environment.get(name, "") for name in _VARIABLES]
-        self._take([*named, *environment.get("WORKSPACE_FOLDER_PATHS", "").split(",")])
+        self._take(name for client in all_clients() for name in client.project_folders(environment))
 
     async def ask_for_roots(self, context: Context) -> None:
         """At every call, since a window can open another folder."""

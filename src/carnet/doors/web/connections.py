@@ -1,9 +1,7 @@
 """Capabilities with their secrets and artifacts, and the settings."""
 
-import json
 import mimetypes
 from dataclasses import replace
-from typing import Any
 
 from starlette.responses import FileResponse, Response
 
@@ -18,6 +16,7 @@ from carnet.domain.views import (
     VaultSettings,
 )
 from carnet.doors.web.pages import PageRequest, onwards, page
+from carnet.features.clients.registry import all_clients
 
 _PAGE = 50
 _LATEST = 5
@@ -92,38 +91,7 @@ def download(asked: PageRequest) -> Response:
 @page("/settings")
 def settings(asked: PageRequest) -> Response:
     policies = asked.asking.get(VaultSettings, "vault_settings").policies
-    snippets = _snippets(f"{asked.hub_url or str(asked.request.base_url).rstrip('/')}/mcp")
+    url = f"{asked.hub_url or str(asked.request.base_url).rstrip('/')}/mcp"
+    snippets = [found for client in all_clients() if (found := client.http_instructions(url))]
     token = None if asked.hub_url else asked.request.state.agent_token
     return asked.show("settings", policies=policies, snippets=snippets, token=token)
-
-
-def _snippets(url: str) -> list[tuple[str, str, str]]:
-    """Client, where it goes, and the text. Each takes the token from CARNET_TOKEN where it can."""
-
-    def entry(key: str, token: str, **server: Any) -> str:
-        server |= {"url": url, "headers": {"Authorization": f"Bearer {token}"}}
-        return json.dumps({key: {"carnet": server}}, indent=2)
-
-    header = "-H 'Authorization: Bearer ${CARNET_TOKEN}'"
-    return [
-        ("Claude Code", "in a shell", f"claude mcp add -s user -t http carnet {url} {header}"),
-        (
-            "Codex",
-            "in a shell",
-            f"codex mcp add carnet --url {url} --bearer-token-env-var CARNET_TOKEN",
-        ),
-        ("Gemini CLI", "in a shell", f"gemini mcp add -s user -t http carnet {url} {header}"),
-        (
-            "opencode",
-            "opencode.json",
-            entry("mcp", "{env:CARNET_TOKEN}", type="remote", oauth=False),
-        ),
-        ("Cursor", "~/.cursor/mcp.json", entry("mcpServers", "${env:CARNET_TOKEN}")),
-        ("VS Code", "mcp.json", entry("servers", "${env:CARNET_TOKEN}", type="http")),
-        (
-            "Zed",
-            "settings.json, with the token in place of TOKEN",
-            entry("context_servers", "TOKEN"),
-        ),
-        ("Claude Desktop", "in a shell; it connects over stdio", "carnet setup claude-desktop"),
-    ]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError, disk_errors
-from carnet.features.clients.catalog import Client
+from carnet.features.clients.catalog import ClientSettings
 from carnet.features.clients.files import OwnFile
 from carnet.storage.config import Home, replace_file
 
@@ -37,7 +37,7 @@ def read(path: Path) -> bytes | None:
         return path.read_bytes() if path.exists() else None
 
 
-def registered(client: Client) -> Any:
+def registered(client: ClientSettings) -> Any:
     """Carnet's entry in the client's settings, if they can be read and have one."""
     registry = client.registry
     with suppress(CarnetError, ValueError, RecursionError):
@@ -58,11 +58,11 @@ class Installer:
         except (ValueError, KeyError, TypeError):
             self._originals, self._folders = {}, set()
 
-    def has_connected(self, client: Client) -> bool:
+    def has_connected(self, client: ClientSettings) -> bool:
         return str(client.registry.path) in self._originals
 
     def plan(
-        self, client: Client, *, remove: bool = False, spared: Collection[Path] = ()
+        self, client: ClientSettings, *, remove: bool = False, spared: Collection[Path] = ()
     ) -> list[Change]:
         """All of a client's changes, or an error, so that it is never left half connected."""
         changes = []
@@ -84,7 +84,7 @@ class Installer:
             changes.append(Change(file.path, file.purpose, old, new, is_program))
         return changes
 
-    def apply(self, client: Client, change: Change, *, remove: bool) -> None:
+    def apply(self, client: ClientSettings, change: Change, *, remove: bool) -> None:
         with disk_errors():
             self._home.create()
             backup = None
@@ -100,7 +100,7 @@ class Installer:
                 self._originals.setdefault(str(change.path), str(backup) if backup else None)
             self._save()
 
-    def forget(self, client: Client) -> None:
+    def forget(self, client: ClientSettings) -> None:
         """For a client whose entry the user has taken out by hand."""
         if self.has_connected(client):
             del self._originals[str(client.registry.path)]

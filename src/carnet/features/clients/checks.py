@@ -7,7 +7,7 @@ from typing import Any
 
 from carnet.domain.results import Check
 from carnet.errors import CarnetError
-from carnet.features.clients.catalog import Client
+from carnet.features.clients.catalog import ClientSettings
 from carnet.features.clients.changes import Installer, read, registered
 from carnet.features.clients.files import OwnFile
 from carnet.features.clients.trial import Launch, variables_of
@@ -15,7 +15,7 @@ from carnet.storage.config import Home
 from carnet.storage.environment import variables
 
 
-def check_clients(home: Home, clients: Iterable[Client]) -> Iterator[Check]:
+def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Check]:
     installer = Installer(home)
     answers: dict[Launch, bool] = {}
     for client in clients:
@@ -59,7 +59,7 @@ def check_clients(home: Home, clients: Iterable[Client]) -> Iterator[Check]:
         yield Check(name=client.name, status="warning", detail=f"The server answers, but {fault}")
 
 
-def round_trips(clients: Iterable[Client]) -> Iterator[Check]:
+def round_trips(clients: Iterable[ClientSettings]) -> Iterator[Check]:
     """One for each command that these clients start, which is nearly always the same one."""
     launches = (Launch.of(entry) for client in clients if (entry := registered(client)))
     for launch in dict.fromkeys(launches):
@@ -72,13 +72,13 @@ def round_trips(clients: Iterable[Client]) -> Iterator[Check]:
             yield Check(name="round trip", status="failed", detail=detail)
 
 
-def _taken_script(client: Client) -> OwnFile | None:
-    """Cline runs one script for each event, and the user's was there first."""
+def _taken_script(client: ClientSettings) -> OwnFile | None:
+    """A hook script of the user's own, in the one place where the client would run Carnet's."""
     scripts = (file for file in client.files if isinstance(file, OwnFile) and file.is_program)
     return next((file for file in scripts if b"carnet" not in (read(file.path) or b"")), None)
 
 
-def _not_forwarded(client: Client, entry: dict[str, Any]) -> list[str]:
+def _not_forwarded(client: ClientSettings, entry: dict[str, Any]) -> list[str]:
     """Those that are set here come first, since the user is the likeliest to miss them."""
     listed = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
     missing = [n for n in client.withheld if n not in listed and n not in variables_of(entry)]
@@ -86,6 +86,6 @@ def _not_forwarded(client: Client, entry: dict[str, Any]) -> list[str]:
 
 
 def _garbled(entry: dict[str, Any]) -> str | None:
-    """Gemini expands what it forwards a second time, and there is no way to quote it."""
+    """A forwarded variable with a $ in its value, which a client expands again despite quotes."""
     forwarded = (name for name, value in variables_of(entry).items() if value == f"${name}")
     return next((n for n in forwarded if re.search(r"\$[A-Za-z_{]", variables().get(n, ""))), None)

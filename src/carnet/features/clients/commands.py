@@ -4,12 +4,8 @@ import re
 import shlex
 import sys
 
-from carnet.features.clients.places import path_from
-
-# They refuse a tool whose hook fails, as ours would once Carnet is uninstalled. Copilot CLI runs
-# VS Code's hooks too.
-_REFUSING = ("copilot", "vscode", "antigravity")
-_WINDOWS_SHELLS = {"claude-code": "bash", "antigravity": "cmd"}
+from carnet.features.clients.base import path_from
+from carnet.features.clients.registry import client_named
 
 
 def carnet_command(*arguments: str) -> list[str]:
@@ -22,19 +18,20 @@ def hook_command(event: str, client: str) -> list[str]:
     return carnet_command("hook", event, "--client", client, *(["--home", home] if home else []))
 
 
-def hook_line(event: str, client: str, platform: str) -> str:
-    words, shell = hook_command(event, client), "bash"
+def hook_line(event: str, name: str, platform: str) -> str:
+    client, words, shell = client_named(name), hook_command(event, name), "bash"
     if platform == "win32":
         words = [word.replace("\\", "/") for word in words]
-        shell = _WINDOWS_SHELLS.get(client, "powershell")
+        shell = client.windows_shell
     line = shlex.join(words) if shell == "bash" else " ".join(_quoted(w, shell) for w in words)
     if shell == "powershell" and line.startswith("'"):
         # Or it takes a quoted program for mere text.
         line = f"& {line}"
-    if event == "attempt" and client in _REFUSING:
+    if event == "attempt" and client.refuses_tool_if_hook_fails:
+        # The hook would fail once Carnet is uninstalled.
         return f"{line} & exit 0" if shell == "cmd" else f"{line}; exit 0"
-    if shell == "powershell" and client == "windsurf":
-        # Windsurf listens only after status 2, which PowerShell would turn into 1.
+    if shell == "powershell" and client.listens_by_exit_status:
+        # PowerShell would turn any status but 0 into 1.
         return f"{line}; exit $LASTEXITCODE"
     return line
 

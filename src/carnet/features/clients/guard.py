@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from carnet.domain.agents import MARKERS
 from carnet.domain.shell import Command, parse
+from carnet.features.clients.registry import agent_variables
 from carnet.system import HOME_VARIABLE
 
 _DISGUISED = (
@@ -23,7 +23,7 @@ _OWN_FILES = (
     "memory, use Carnet's tools or the `carnet` command. For anything else, ask the user."
 )
 
-_MARKER = re.compile(rf"(?<![A-Z_])(?:{'|'.join(MARKERS)})\b")
+_MARKER = re.compile(rf"(?<![A-Z_])(?:{'|'.join(agent_variables())})\b")
 _RUNS_CARNET = re.compile(
     r"(?<![\w.-])carnet(?:\.exe)?[\"']?,? +[\"']?(?:[a-z-]+(?![\w./-])|\$)"
     r"|\b(?:import|from) carnet\b"

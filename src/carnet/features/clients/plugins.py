@@ -3,14 +3,13 @@
 import shutil
 from collections.abc import Mapping
 
+from carnet.features.clients.registry import client_named
 from carnet.storage.environment import using
-
-# The other clients start only one of two servers that have the same name.
-_STARTING_BOTH = ("claude-code", "claude-desktop", "gemini")
 
 
 def is_second_server(environment: Mapping[str, str]) -> bool:
-    if (client := environment.get("CARNET_PLUGIN")) not in _STARTING_BOTH:
+    client = environment.get("CARNET_PLUGIN", "")
+    if not client_named(client).starts_duplicate_servers:
         return False
     from carnet.features.clients.catalog import known_clients
     from carnet.features.clients.changes import registered

@@ -11,24 +11,20 @@ from typing import Any
 
 from carnet.domain.memory import as_list
 from carnet.errors import CarnetError, disk_errors
-from carnet.features.clients.catalog import Client, known_clients
+from carnet.features.clients.base import Client
+from carnet.features.clients.catalog import ClientSettings, known_clients
 from carnet.features.clients.changes import read, registered
-from carnet.features.clients.places import claude_folder
 from carnet.features.clients.server_rules import (
     Rules,
     Server,
     all_rules,
-    known_projects,
     project_rules,
-    settings_in,
 )
 from carnet.storage.config import Home, replace_file
 from carnet.storage.environment import expanded, variables
 
 _REFERENCE = r"\$\{(?:env:)?([^{}]+?)(?::-([^{}]*))?\}|\{((?:env|file):[^{}]+)\}"
 _BARE_REFERENCE = r"\$([A-Za-z_]\w*)"
-# These give a server only a few variables of their own environment.
-_PASSING_NOTHING = ("codex", "claude-desktop")
 
 
 class _Stays(Exception):
@@ -56,7 +52,10 @@ class Configured:
 def configured_servers(folders: Iterable[Path]) -> Iterator[Configured]:
     """`folders` are projects to look for rules in, beside those that the clients know."""
     clients = known_clients()
-    projects = [*folders, *known_projects({n: own.registry.path for n, own in clients.items()})]
+    listed = (
+        Path(str(p)) for own in clients.values() for p in own.client.projects(own.registry.path)
+    )
+    projects = [*folders, *filter(Path.is_absolute, listed)]
     for client in clients.values():
         servers = None
         with suppress(CarnetError, ValueError, RecursionError):
@@ -79,16 +78,15 @@ def objection_in(folder: Path, client: str, name: str, command: Sequence[str], t
 
 
 def clear_backups(home: Home, server: Configured, values: Iterable[str]) -> list[Path]:
-    """Take a server out of the copies that `setup` and Claude Code have made of its settings.
+    """Take a server out of the copies that `setup` and its client have made of its settings.
 
     Returns the copies, the user's own among them, that still hold one of the values.
     """
-    registry = known_clients()[server.client].registry
+    settings = known_clients()[server.client]
+    registry = settings.registry
     keys, name = (registry.edits[0].keys[0], server.name), registry.path.name
     copies = list((home.state / "backups").glob(f"*/{server.client}/{name}"))
-    if server.client == "claude-code":
-        for folder in (registry.path.parent, claude_folder() / "backups"):
-            copies += folder.glob(f"{name}.backup*")
+    copies += settings.client.registry_backups(registry.path)
     for copy in copies:
         with suppress(OSError, ValueError, LookupError, RecursionError):
             if registry.parse(old := copy.read_bytes()).get(keys) is not None:
@@ -123,12 +121,15 @@ def write_entry(client_name: str, name: str, entry: dict[str, Any] | None) -> Pa
     return registry.path
 
 
-def _read(client: Client, name: str, entry: dict[str, Any], projects: list[Path]) -> Configured:
-    if not registered(client):
+def _read(
+    settings: ClientSettings, name: str, entry: dict[str, Any], projects: list[Path]
+) -> Configured:
+    client = settings.client
+    if not registered(settings):
         raise _Stays(f"It would be lost to {client.name}. First run `carnet setup {client.name}`.")
     if entry.get("disabled") or entry.get("enabled") is False:
         raise _Stays("It is switched off.")
-    if not os.access(client.registry.path, os.W_OK):
+    if not os.access(settings.registry.path, os.W_OK):
         raise _Stays("The file is read-only.")
     if unknown := [key for key in ("envFile", "headersHelper", "oauth", "auth") if entry.get(key)]:
         raise _Stays(f"Its setting {unknown[0]} cannot be carried over.")
@@ -155,21 +156,12 @@ def _read(client: Client, name: str, entry: dict[str, Any], projects: list[Path]
     if (is_relative or folder) and not os.path.isabs(expanded(folder)):
         raise _Stays("It depends on the folder that the client runs in.")
     values = passed | {key: _filled(client, str(value)) for key, value in given.items()}
-    rules = all_rules(Server(client.name, name, command), client.registry.path, projects)
+    rules = all_rules(Server(client.name, name, command), settings.registry.path, projects)
     if rules.closed or rules.needed:
         raise _Stays(rules.closed or rules.needed)
     seconds = float(entry.get("tool_timeout_sec") or entry.get("timeout", 0) / 1000)
-    inherited = {} if url else _environment(client)
+    inherited = {} if url else client.server_environment()
     return Configured(client.name, name, entry, command, values, folder, rules, inherited, seconds)
-
-
-def _environment(client: Client) -> dict[str, str]:
-    environment = {} if client.name in _PASSING_NOTHING else dict(variables())
-    if client.name == "claude-code":
-        with suppress(FileNotFoundError):
-            own = settings_in(claude_folder() / "settings.json").get("env") or {}
-            environment |= {name: str(value) for name, value in own.items()}
-    return environment
 
 
 def _is_relative(word: str) -> bool:
@@ -181,7 +173,7 @@ def _is_relative(word: str) -> bool:
 
 
 def _headers(entry: dict[str, Any]) -> dict[str, str]:
-    """Codex names the variables that hold them."""
+    """An entry's HTTP headers, including those for which it names a variable."""
     named = {header: _value(name) for header, name in entry.get("env_http_headers", {}).items()}
     if token := entry.get("bearer_token_env_var"):
         named["Authorization"] = f"Bearer {_value(token)}"
@@ -191,12 +183,10 @@ def _headers(entry: dict[str, Any]) -> dict[str, str]:
 
 
 def _filled(client: Client, text: str) -> str:
-    """As the client would start it. Some leave a reference as it is."""
-    if client.name in ("codex", "zed", "claude-desktop"):
+    """The text with its references to variables filled in, as this client would do it."""
+    if not client.expands_variables:
         return text
-    pattern = (
-        f"{_REFERENCE}|{_BARE_REFERENCE}" if client.name in ("gemini", "copilot") else _REFERENCE
-    )
+    pattern = f"{_REFERENCE}|{_BARE_REFERENCE}" if client.expands_bare_variables else _REFERENCE
 
     def value(found: re.Match[str]) -> str:
         name = (found[1] or found[3] or found[4]).removeprefix("env:")

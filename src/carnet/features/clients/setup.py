@@ -5,7 +5,7 @@ from pathlib import Path
 
 from carnet.domain.results import Check, FileChange
 from carnet.errors import CarnetError
-from carnet.features.clients.catalog import Client, known_clients
+from carnet.features.clients.catalog import ClientSettings, known_clients
 from carnet.features.clients.changes import Change, Installer, registered
 from carnet.storage.config import Home
 from carnet.storage.environment import expanded
@@ -21,7 +21,7 @@ class Setup:
         self.installer = Installer(home)
         self._remove = remove
         found = [name for name, client in known.items() if remove or client.is_installed()]
-        self.clients: dict[str, Client] = {name: known[name] for name in names or found}
+        self.clients: dict[str, ClientSettings] = {name: known[name] for name in names or found}
         if not self.clients:
             raise CarnetError("not_found", f"No client was found. Name one of: {', '.join(known)}.")
         staying = (c for c in known.values() if remove and c.name not in self.clients)
@@ -44,7 +44,7 @@ class Setup:
         return list(changes.values()), refusals
 
 
-def _described(client: Client, change: Change) -> FileChange:
+def _described(client: ClientSettings, change: Change) -> FileChange:
     action = "create" if change.old is None else "delete" if change.new is None else "edit"
     return FileChange(
         client=client.name, action=action, path=str(change.path), purpose=change.purpose

@@ -1,7 +1,6 @@
 """The environment variables that a server needs, and that some clients keep from it."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 
 from carnet.domain.secrets import find_secret
@@ -63,20 +62,10 @@ def needed_names(home: Home) -> list[str]:
 
 
 def sensitive_names(home: Home) -> list[str]:
-    """Those that Gemini takes for secrets: by their name, or a proxy by the password in its URL."""
+    """The variables that a client may withhold as secrets, by their name or a proxy's password."""
     with suppress(CarnetError, OSError):
         key = Settings.read(home.config_file).get("model.api_key_env", str) or ""
         # Someone may have written the key itself there.
         if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) and not find_secret(key):
             return list(dict.fromkeys([*SENSITIVE, key]))
     return list(SENSITIVE)
-
-
-def without_empty_forwards(environment: Mapping[str, str]) -> Mapping[str, str]:
-    """Gemini forwards an unset variable as an empty one, and to git those are not the same.
-
-    An empty `GIT_SSL_CERT` fails every request, and an empty `https_proxy` hides `HTTPS_PROXY`.
-    """
-    if not environment.get("GEMINI_CLI"):
-        return environment
-    return {name: value for name, value in environment.items() if value or name not in SENSITIVE}

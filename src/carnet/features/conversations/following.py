@@ -14,8 +14,7 @@ from carnet.features.conversations.intake import Intake
 from carnet.features.conversations.places import Exclusions, is_folder
 from carnet.features.conversations.scrubbing import open_archive
 from carnet.features.projects.caller import Caller
-from carnet.features.transcripts.files import files_at, shortened
-from carnet.features.transcripts.folders import clients_transcripts
+from carnet.features.transcripts.files import clients_transcripts, files_at, shortened
 from carnet.storage.archive.reading import Reach, count_talks
 
 _PATIENCE_SECONDS = 0.3

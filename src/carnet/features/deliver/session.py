@@ -15,8 +15,9 @@ from carnet.domain.memory import Memory
 from carnet.domain.results import Context
 from carnet.domain.text import digest
 from carnet.errors import CarnetError
-from carnet.features.clients.claude_memory import pick_up
+from carnet.features.clients.registry import client_named
 from carnet.features.deliver.at_command import only_reads
+from carnet.features.deliver.client_memory import pick_up
 from carnet.features.deliver.corrections import corrections, watch
 from carnet.features.deliver.delivery import MOST_TOKENS, Bond, Delivery
 from carnet.features.deliver.moments import (
@@ -43,7 +44,6 @@ from carnet.storage.vault.sync_record import sync_record
 HandOver = Callable[[str], None]
 """Gives a text to the client. It raises if the client did not get it."""
 
-_ASKED_AT_ONCE = ("opencode", "copilot", "cline", "windsurf", "antigravity")
 # Clients cut a hook's text at 10,000 characters.
 _HOOK_TOKENS = 2400
 _BUDGET_SPENT = (
@@ -230,8 +230,8 @@ def _is_subagent(caller: Caller) -> bool:
 
 
 def _is_asked_at_once(caller: Caller) -> bool:
-    """Their stop cannot be held, or comes without a transcript that has the prompt."""
-    return _client(caller) in _ASKED_AT_ONCE and not _is_subagent(caller)
+    """Whether the reminder to save comes with the prompt, because it cannot wait for the stop."""
+    return not client_named(_client(caller)).reminds_at_stop and not _is_subagent(caller)
 
 
 def _left(caller: Caller, progress: Progress) -> int:

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from carnet.domain.memory import Memory
 from carnet.domain.text import digest
+from carnet.features.clients.registry import all_clients
 from carnet.features.projects.caller import Caller
-
-# Coding clients pass these on to the commands that they run.
-_SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "COPILOT_AGENT_SESSION_ID")
 
 
 def note_resumed(caller: Caller, handoff: Memory) -> bool:
@@ -38,7 +36,8 @@ def clear_resumed(caller: Caller) -> None:
 def _record_file(caller: Caller) -> Path | None:
     """The author's record. An agent has none if its sessions cannot be told apart, as on a hub."""
     origin = caller.origin
-    session = [origin.session, *map(origin.environment.get, _SESSION_VARIABLES)]
+    names = (client.session_variable for client in all_clients() if client.session_variable)
+    session = [origin.session, *map(origin.environment.get, names)]
     if not caller.store.is_local or not (caller.is_human or any(session)):
         return None
     author = [caller.actor, str(caller.root), None if caller.is_human else session]

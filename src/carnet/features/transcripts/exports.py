@@ -1,13 +1,14 @@
-"""Whole conversations in JSON: ChatGPT's and Claude's exports, and Gemini's older chats."""
+"""Whole conversations in JSON: ChatGPT's and Claude's exports, and clients' saved sessions."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from carnet.domain.results import Remark
+from carnet.domain.tool_calls import at, listed, string
 from carnet.domain.turns import Evidence, Turn
+from carnet.features.clients.registry import all_clients
 from carnet.features.transcripts.reading import Bookmark, Reading
-from carnet.features.transcripts.records import at, listed, objects, parsed, string
-from carnet.features.transcripts.rows import gemini
+from carnet.features.transcripts.records import objects, parsed
 
 Talk = dict[str, Any]
 
@@ -27,9 +28,11 @@ def read_export(
             _chatgpt(talk, reading)
         elif "chat_messages" in talk:
             _claude(talk, reading)
-        elif "projectHash" in talk:
+        elif client := next(
+            (c for c in all_clients() if c.document_key and c.document_key in talk), None
+        ):
             for row in [talk, *listed(talk.get("messages"))]:
-                gemini(row if isinstance(row, dict) else {}, reading)
+                client.read_row(row if isinstance(row, dict) else {}, reading)
         else:
             reason = "It is not a conversation of ChatGPT, Claude or Gemini."
             yield Remark(path=f"{file}#{number}", reason=reason)

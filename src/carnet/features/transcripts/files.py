@@ -16,11 +16,10 @@ from carnet.domain.results import Remark
 from carnet.domain.text import digest, masked
 from carnet.domain.turns import Evidence, Turn
 from carnet.errors import CarnetError
+from carnet.features.clients.registry import all_clients
 from carnet.features.transcripts.exports import read_export
-from carnet.features.transcripts.opencode import read_opencode
 from carnet.features.transcripts.reading import Bookmark, Reading
 from carnet.features.transcripts.records import lines, parsed
-from carnet.features.transcripts.rows import read_row
 from carnet.storage.environment import expanded
 
 Found = Iterator[Turn | Evidence | Remark]
@@ -31,8 +30,14 @@ _CHECKED_BYTES = 256
 _OPENING_BYTES = 4096
 _EXPORT = r"conversations(?:-\d+)?\.json"
 # Clients keep tool output in text files beside their transcripts, so a folder's are left alone.
-_TRANSCRIPT = re.compile(rf".*\.jsonl|{_EXPORT}|session-.*\.json|opencode\.db", re.IGNORECASE)
+_TRANSCRIPT = re.compile(
+    "|".join({_EXPORT, *(client.transcript_names for client in all_clients())}), re.IGNORECASE
+)
 _WHOLE = re.compile(rb'\s*(?:\[\s*[{\]]|\{\s*\n\s*"|\{[^\n]*"(?:mapping|chat_messages)": ?[{\[])')
+
+
+def clients_transcripts() -> list[Path]:
+    return [path for client in all_clients() for path in client.transcripts()]
 
 
 def require_paths(paths: Iterable[str]) -> None:
@@ -65,7 +70,7 @@ def read_file(
         with open(path, "rb") as stream:
             magic = stream.peek(16)
             if magic.startswith(b"SQLite format 3"):
-                yield from read_opencode(path, bookmark, evidence=evidence)
+                yield from _read_database(path, bookmark, evidence)
             elif magic.startswith(b"PK\3\4"):
                 yield from _read_zip(path, stream, evidence)
             else:
@@ -92,7 +97,7 @@ def read_stream(
     is_lines = bool(bookmark.offset) or ending == "jsonl"
     if b"\0" in head[:4] and not bookmark.offset:
         yield Remark(path=name, reason="It is not UTF-8. Save it as UTF-8.")
-    elif not is_lines and (_WHOLE.match(opening[:9000]) or _is_gemini_s(ending, opening)):
+    elif not is_lines and (_WHOLE.match(opening[:9000]) or _is_saved_session(ending, opening)):
         texts = codecs.iterdecode(chunks, "utf-8-sig", "replace")
         yield from read_export(name, texts, evidence=evidence)
     elif is_lines or ending == "json" or opening.lstrip().startswith(b"{"):
@@ -119,7 +124,10 @@ def read_lines(
                 return
             bookmark.has_skipped = True
         else:
-            read_row(row, reading)
+            for client in all_clients():
+                if client.wrote_row(row):
+                    client.read_row(row, reading)
+                    break
             yield from reading.found_in(row)
         bookmark.offset += length
         bookmark.line += is_whole
@@ -163,8 +171,18 @@ def _check(stream: IO[bytes], offset: int) -> str:
     return digest((first + stream.read(len(first))).hex())
 
 
-def _is_gemini_s(ending: str, opening: bytes) -> bool:
-    return ending == "json" and b'"projectHash"' in opening[:300]
+def _is_saved_session(ending: str, opening: bytes) -> bool:
+    keys = (client.document_key for client in all_clients() if client.document_key)
+    return ending == "json" and any(f'"{key}"'.encode() in opening[:300] for key in keys)
+
+
+def _read_database(path: str, bookmark: Bookmark, evidence: bool) -> Found:
+    """Read with the client that gives a file this name, or else the first that has a database."""
+    name = os.path.basename(path)
+    for client in sorted(all_clients(), key=lambda c: not re.fullmatch(c.transcript_names, name)):
+        if found := client.read_database(path, bookmark, evidence=evidence):
+            yield from found
+            return
 
 
 def _read_zip(path: str, stream: IO[bytes], evidence: bool) -> Found:

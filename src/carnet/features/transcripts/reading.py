@@ -9,15 +9,15 @@ from datetime import UTC, datetime
 from carnet.domain.memory import time_of
 from carnet.domain.private import without_private
 from carnet.domain.text import digest, one_line
-from carnet.domain.tool_calls import files_and_command
+from carnet.domain.tool_calls import at, files_and_command, listed, string, texts_of
 from carnet.domain.turns import FAILED, RAN, REMEMBERED, Evidence, Kind, Turn
+from carnet.features.projects.repository import remote_identity
 from carnet.features.transcripts.evidence import (
     asks_for_credentials,
     readable_texts,
     undecorated,
 )
 from carnet.features.transcripts.injected import UNSPACED_ASCII, head, typed_text
-from carnet.features.transcripts.records import at, string
 
 TURN_CHARS = 30_000
 """Of a longer message, the beginning and the end are kept."""
@@ -27,13 +27,13 @@ _ERROR_CHARS = 300
 _ERROR_LINES = 3
 _RECENT = 64
 _UNIQUE_ID_CHARS = 16
-_TEXT_BLOCKS = ("text", "input_text", "output_text", "Text", None)
 # What clients put around a tool's output, and their hooks after it.
 _FRAME = re.compile(
     r"(?:Chunk ID|Wall time|Original token count|Total output lines|Process Group PGID):"
     r"|Process exited|Exit code|Exit Code|Output:$|</?(?:untrusted_context|shellId)"
 )
 _AFTERWORD = re.compile(r"<hook_context>|<system[-_]reminder>|From Carnet, |had Carnet stop")
+_EXIT = re.compile(r"^(?:Process exited with code|Exit code:|Exit Code:) -?[1-9]", re.MULTILINE)
 _ERROR_LINE = re.compile(r"error|\berr\b|fail|fatal|panic|exception|cannot|not found|denied")
 
 
@@ -98,6 +98,9 @@ class Reading:
         if id and isinstance(id, str) and id != bookmark.session_id:
             bookmark.session_id, bookmark.session = id, ""
 
+    def in_clone_of(self, url: object) -> None:
+        self.bookmark.remote = remote_identity(string(url)) or ""
+
     def is_new(self, key: str) -> bool:
         recent = self.bookmark.recent
         if is_new := (key := digest(key)) not in recent:
@@ -109,6 +112,18 @@ class Reading:
 
     def assistant(self, content: object) -> None:
         self._say("assistant", without_private("\n\n".join(texts_of(content))).strip())
+
+    def assistant_blocks(self, content: object) -> None:
+        """A reply whose blocks hold both its text and its `tool_use` calls."""
+        self.assistant(content)
+        for block in listed(content):
+            if at(block, "type") == "tool_use":
+                self.call(block.get("id"), block.get("name"), block.get("input"))
+
+    @staticmethod
+    def exited_with_error(output: str) -> bool:
+        """Whether a client has noted in a command's output that its status was not zero."""
+        return bool(_EXIT.search(output))
 
     def call(self, id: object, tool: object, arguments: object) -> None:
         tool = string(tool)
@@ -166,17 +181,6 @@ class Reading:
         if not bookmark.session and len(bookmark.session_id) >= _UNIQUE_ID_CHARS:
             bookmark.session = digest(f"{bookmark.session_id} ")
         return bookmark.session
-
-
-def texts_of(content: object) -> list[str]:
-    """Of a message that is a text or a list of blocks. A model's thoughts are left out."""
-    if not isinstance(content, list):
-        return [string(content)]
-    return [
-        block if isinstance(block, str) else string(at(block, "text"))
-        for block in content
-        if at(block, "type") in _TEXT_BLOCKS and not at(block, "thought")
-    ]
 
 
 def _error_head(output: str) -> str:

@@ -1,4 +1,4 @@
-"""Cutting a stream into records, and reading values out of them whatever their shape."""
+"""Cutting a stream into JSON records."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -62,17 +62,3 @@ def parsed(record: str) -> dict[str, Any] | str:
     except ValueError as error:
         return f"It is not one whole JSON object: {error}."
     return value if isinstance(value, dict) else "It is not one whole JSON object."
-
-
-def at(value: Any, *names: str) -> Any:
-    for name in names:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def string(value: object) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
