@@ -132,7 +132,7 @@ class TestALostHook:
         slug = re.sub(r"\W|_", "-", str(repository))
         write(Path.home() / ".claude/projects" / slug / "memory/tabs.md", "Indent with tabs")
         sent = json.dumps({"session_id": "one", "cwd": str(repository)}).encode()
-        with open(home / "state/lock", "a") as lock:
+        with open(home / "state/files.lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             assert cli("hook", "start", input=sent) == ""
             assert STANDING in cli("hook", "prompt", input=sent)

@@ -118,16 +118,38 @@ def test_an_import_holds_up_no_read(memory, tmp_path, monkeypatch):
     assert len(texts(memory.list())) == 81
 
 
-def test_the_first_release_s_lock_keeps_writers_out_and_lets_readers_in(memory, home):
+def test_the_git_lock_holds_up_neither_a_save_nor_a_read(memory, home):
     path = Path(memory.remember("The port is 80").path)
+    with Lock(home / "state/lock").held():
+        write(path, path.read_text().replace("\nThe port is 80", "\nThe port is 81"))
+        assert texts(memory.recall("port")) == ["The port is 81"]
+        assert memory.remember("Later").status == "created"
+
+
+def test_a_save_waits_for_a_half_written_checkout_to_be_finished(
+    machine, remote, open_memory, home, monkeypatch
+):
+    desk, here = machine("desk", remote), open_memory()
+    desk.remember("Shared note")
+    desk.sync()
+    here.sync(remote=remote)
+    old = desk.remember("The port is 80", key="port")
+    desk.sync()
+
+    def die(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("carnet.storage.vault.checkout._write_files", die)
+        with pytest.raises(KeyboardInterrupt):
+            here.sync()
     with ThreadPoolExecutor(1) as pool:
+        # As a git process that outlived the sync would hold it.
         with Lock(home / "state/lock").held():
-            write(path, path.read_text().replace("\nThe port is 80", "\nThe port is 81"))
-            assert texts(memory.recall("port")) == ["The port is 81"]
-            saving = pool.submit(memory.remember, "Later")
+            saving = pool.submit(here.remember, "The port is 81", key="port")
             with pytest.raises(TimeoutError):
                 saving.result(0.3)
-        assert saving.result().status == "created"
+        assert saving.result().superseded == [old.id]
 
 
 def test_reads_run_beside_each_other(memory, monkeypatch):

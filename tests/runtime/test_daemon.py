@@ -59,8 +59,8 @@ def hook(cli, prompt, **options):
 def caught_in_a_write(home, moment):
     """Gives what waits until the daemon is before its file, or between the file and the answer."""
     if moment == "before the file":
-        with Lock(home / "state/lock").held():
-            yield lambda: eventually(Lock(home / "state/files.lock").is_taken)
+        with Lock(home / "state/files.lock").held():
+            yield lambda: eventually(Lock(home / "state/queue.lock").is_taken)
         return
     count = len(list(home.glob("vault/**/*-*.md")))
     with closing(sqlite3.connect(next(home.glob("cache/index-*.sqlite")))) as index:
@@ -185,7 +185,7 @@ class TestFailures:
         with ThreadPoolExecutor(1) as pool:
             with Lock(home / "state/lock").held():
                 undoing = pool.submit(cli.json, "undo", "--yes", code=1)
-                eventually(lambda: waits_for_the_lock(pid, home))
+                eventually(lambda: waits_for(pid, home / "state/lock"))
                 os.kill(pid, signal.SIGKILL)
             assert undoing.result()["error"]["code"] == "interrupted"
         assert listed(cli) == ["One", "Two"]
@@ -235,11 +235,11 @@ class TestFailures:
             assert daemons(home) == before
 
 
-def waits_for_the_lock(pid, home):
+def waits_for(pid, lock):
     """It has the file open only for the moment of each try."""
     for link in [f"/proc/{pid}/fd/{n}" for n in range(3, 30)] * 200:
         with suppress(OSError):
-            if os.readlink(link) == str(home / "state/lock"):
+            if os.readlink(link) == str(lock):
                 return True
     return False
 
@@ -298,10 +298,10 @@ class TestCallers:
         cli("remember", "First")
         command = [*CARNET, "remember", "Second"]
         with (
-            Lock(home / "state/lock").held(),
+            Lock(home / "state/files.lock").held(),
             subprocess.Popen(command, stderr=subprocess.PIPE) as run,
         ):
-            eventually(lambda: waits_for_the_lock(pid, home))
+            eventually(lambda: waits_for(pid, home / "state/files.lock"))
             run.send_signal(signal.SIGINT)
             assert (run.wait(30), run.stderr.read().strip()) == (1, b"Error: Cancelled.")
         assert daemons(home) == [pid]

@@ -82,7 +82,7 @@ class HomeStore(Store):
         """Set while `saving` goes ahead without the lock, because its holder is suspended."""
         self._opened: dict[str, Vault] = {}
         self.audit = Audit(home)
-        self.database = Database(home.cache, self._alone)
+        self.database = Database(home.cache, self._exclusive)
         if hosting:
             self.database.first_number = hosting.first_number
             self.database.cache_kilobytes = hosting.cache_kilobytes
@@ -143,14 +143,14 @@ class HomeStore(Store):
         deadline = time.monotonic() + seconds
         self.config = self.home.config()
         self._connect()
-        if any(map(_needs_recovery, self.vaults.values())) and not self._locks.whole.is_taken():
+        if any(map(_needs_recovery, self.vaults.values())) and not self._locks.git.is_taken():
             # Without room to finish it, the files can still be read as they are.
             with suppress(OSError, CarnetError), self.writing():
                 pass
         for name in self.files.vaults() - self.vaults.keys():
             self.files.drop_vault(name)
             self._lookout.suspect(name, [WHOLE_VAULT])
-        is_written = self._locks.whole.is_taken if to_read else lambda: False
+        is_written = self._locks.git.is_taken if to_read else lambda: False
         for vault in self.vaults.values():
             vault.check_format()
             self._indexer.screen_again(vault, self._lookout)
@@ -207,7 +207,7 @@ class HomeStore(Store):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with self._alone():
+        with self._exclusive():
             self._recover()
             yield
 
@@ -216,21 +216,21 @@ class HomeStore(Store):
         self.home.create()
         with ExitStack() as stack:
             try:
-                stack.enter_context(self._locks.saving())
+                stack.enter_context(self._locks.saving(needs_git=self._is_half_checked_out))
             except Suspended as obstacle:
                 stack.callback(setattr, self, "_obstacle", self._obstacle)
                 self._obstacle = obstacle
             self.database.require_current()
-            if self._locks.whole.is_held:
+            if self._locks.git.is_held:
                 self._recover()
             yield
 
     @contextmanager
     def running_git(self) -> Iterator[None]:
-        if self._locks.whole.is_held:
+        if self._locks.git.is_held:
             yield
             return
-        with self.writing(), self._locks.inviting():
+        with self.writing(), self._locks.files_released():
             yield
 
     def save(
@@ -271,10 +271,17 @@ class HomeStore(Store):
             self._index(vault, [memory.path], {})
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _exclusive(self) -> Iterator[None]:
         self.home.create()
-        with self._locks.alone():
+        with self._locks.exclusive():
             yield
+
+    def _is_half_checked_out(self) -> bool:
+        """Whether a sync died while replacing files, which must be finished before any save."""
+        return any(
+            checkout.has_files_to_write(vault) and not detour(vault.git)
+            for vault in self.vaults.values()
+        )
 
     def _recover(self) -> None:
         """Finish an interrupted checkout, and restore files saved while git was off its branch."""

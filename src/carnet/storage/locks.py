@@ -20,11 +20,14 @@ _POLL_SECONDS = 0.002
 
 
 class Suspended(CarnetError):
-    """A lock's holder is stopped, so waiting for it would not help."""
+    """A lock's holder is suspended, as by Ctrl-Z, so waiting for it would not help."""
 
 
 def wait_for(file: Path, attempt: Callable[[float], bool], patience: float) -> bool:
-    """Repeat an attempt to lock a file, given the seconds that it may take. Raises `Suspended`."""
+    """Repeat `attempt(timeout)` until it has locked `file`. False after `patience` seconds.
+
+    Raises `Suspended` if a suspended process has the file open.
+    """
     deadline = time.monotonic() + patience
     while not attempt(max(min(_TURN_SECONDS, deadline - time.monotonic()), 0)):
         if time.monotonic() >= deadline:
@@ -39,10 +42,10 @@ def wait_for(file: Path, attempt: Callable[[float], bool], patience: float) -> b
 
 
 class Lock:
-    """Re-entrant for its holder."""
+    """A lock between processes or threads, on a file. It is re-entrant for its holder."""
 
     def __init__(self, path: Path, queue: "Lock | None" = None) -> None:
-        """A waiter holds the `queue`, so that a holder who lets go cannot come straight back."""
+        """A waiter holds `queue`, so that the last holder cannot retake the lock ahead of it."""
         self.path, self._queue = path, queue
         self._lock: BaseFileLock | None = None
         self._descriptor = -1
@@ -59,7 +62,7 @@ class Lock:
             self.path, poll_interval=_POLL_SECONDS, preserve_lock_file=True, on_acquired=self._keep
         )
         queue = self._queue if patience and not self.is_held else None
-        # Only for a moment, since whoever is first in the queue may be suspended.
+        # Wait for the queue only briefly, since whoever is first in it may be suspended.
         is_first = queue and queue.acquire(min(patience, _QUEUE_SECONDS))
         try:
             self._lock.acquire(timeout=patience)
@@ -84,7 +87,7 @@ class Lock:
             self.release()
 
     def is_taken(self) -> bool:
-        """Whether someone else holds it."""
+        """Whether another process or thread holds this lock."""
         if is_free := self.acquire(0):
             self.release()
         return not is_free
@@ -97,7 +100,7 @@ class Lock:
         )
 
     def descriptors(self) -> tuple[int, ...]:
-        """What a child process inherits to keep the lock held if its parent is killed."""
+        """The file descriptors by which a child keeps the lock held if its parent is killed."""
         return (self._descriptor,) if self.is_held else ()
 
     def _keep(self, descriptor: int) -> None:
@@ -105,53 +108,48 @@ class Lock:
 
 
 class HomeLocks:
-    """Git is slow in a large vault, so whoever runs it lets others save memories meanwhile."""
+    """The two locks of a home. Git is slow in a large vault, so a save needs only the other one.
+
+    To rule out a deadlock, nobody waits for the git lock while holding only the files lock.
+    """
 
     def __init__(self, folder: Path) -> None:
         queue = Lock(folder / "queue.lock")
-        self.whole = Lock(folder / "lock", queue)
-        """The only one that the first release knows, which takes it for any change."""
+        self.git = Lock(folder / "lock", queue)
+        """For changing a repository. Git inherits it, so it stays held if Carnet is killed."""
         self.files = Lock(folder / "files.lock", queue)
         """For changing memories' files, the journal and the index."""
-        self._invitation = Lock(folder / "invitation.lock")
-        """Held by a holder of `whole` that is prepared for files to change under it."""
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        assert self.whole.is_held or not self.files.is_held, "the two would wait for each other"
-        with self.whole.held(), self.files.held():
+    def exclusive(self) -> Iterator[None]:
+        """Take both locks."""
+        assert self.git.is_held or not self.files.is_held, "this order could deadlock"
+        with self.git.held(), self.files.held():
             yield
 
     @contextmanager
-    def inviting(self) -> Iterator[None]:
-        """Within `alone`, and no deeper: others may be `saving` until this ends."""
-        with self._invitation.held():
-            self.files.release()
-            try:
-                yield
-            finally:
-                if not self.files.acquire(PATIENCE_SECONDS):
-                    raise self.files.busy()
+    def files_released(self) -> Iterator[None]:
+        """Within one `exclusive`, give up the files lock so that others can save while git runs."""
+        self.files.release()
+        try:
+            yield
+        finally:
+            if not self.files.acquire(PATIENCE_SECONDS):
+                raise self.files.busy()
 
     @contextmanager
-    def saving(self) -> Iterator[None]:
-        """Alone, or as a guest of whoever is `inviting`. A guest must not run git's writes."""
-        is_nested = self.files.is_held
+    def saving(self, needs_git: Callable[[], bool] = lambda: False) -> Iterator[None]:
+        """Take the files lock, and the git lock too if it is free.
 
-        def enter(seconds: float) -> bool:
-            deadline = time.monotonic() + seconds
-            while True:
-                stack.enter_context(self.files.held())
-                if is_alone := not is_nested and self.whole.acquire(0):
-                    stack.callback(self.whole.release)
-                if is_nested or is_alone or self._invitation.is_taken():
-                    return True
-                stack.close()
-                if time.monotonic() >= deadline:
-                    return False
-                time.sleep(_POLL_SECONDS)
-
+        The git lock lets the holder repair what a crash left, and tells readers that a writer is
+        at work, whom they do not wait for. It is waited for only if `needs_git`, which is asked
+        with the files lock held.
+        """
         with ExitStack() as stack:
-            if not wait_for(self.whole.path, enter, PATIENCE_SECONDS):
-                raise self.whole.busy()
+            stack.enter_context(self.files.held())
+            if self.git.acquire(0):
+                stack.callback(self.git.release)
+            elif needs_git():
+                stack.close()
+                stack.enter_context(self.exclusive())
             yield

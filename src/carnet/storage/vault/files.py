@@ -36,11 +36,11 @@ class Vault:
         self.root = home.vault_root(name)
         self.disk = disk.unlimited(self.root)
         """The root, for reaching the files below it. It is not for showing, nor for git."""
-        self.git = Git(self.root, locks.whole)
+        self.git = Git(self.root, locks.git)
         self.files_lock = locks.files
-        """Whoever is `running_git` takes it for the moments in which no file may change."""
+        """Code within `running_git` takes this lock for the moments when no file may change."""
         self.sync_lock = Lock(home.locks / f"sync-{name}.lock")
-        """Held for a whole sync or purge, and taken before the home's lock."""
+        """Held for a whole sync or purge, and taken before the home's locks."""
         self.scratch = self.git.folder / "carnet"
         """For Carnet's own working files: on the vault's file system, and never committed."""
         self.purge_marker = self.scratch / "purging"
