@@ -1,16 +1,15 @@
 """The parts of a transcript that are never stored, but can show which values are secret."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from carnet.domain.tool_calls import unwrapped
 
 # Claude Code's second copy of an output, encrypted thoughts, images and counts of tokens.
 _SKIPPED = frozenset(["toolUseResult", "signature", "encrypted_content", "base64", "usage"])
-_SETTING = re.compile(r"[=@<]|:.*:.*:.*:")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-_LINE_NUMBER = re.compile(r"\n *\d+(?:→|\t|\| |: )")
+_LINE_NUMBER = re.compile(r"\n *+\d++(?:→|\t|\| |: )")
 _CREDENTIALS = re.compile(
     r"(?<!process)(?<!meta)\.env(?:rc)?\b(?!\.(?:example|sample|template))|printenv|^\$ env\b"
     r"|secret|passw|token(?!i[sz])|credential|pgpass|netrc|(?:_|api.?)key"
@@ -20,26 +19,33 @@ _CREDENTIALS = re.compile(
 
 def readable_texts(value: object) -> Iterator[str]:
     """Every text in a parsed row, whichever client wrote it, except ids and encoded data."""
-    waiting = [("", value)]
+    # Only containers are queued, since a row has dozens of short fields.
+    waiting: list[Iterable[tuple[str, object]]] = [[("", value)]]
     while waiting:
-        name, value = waiting.pop()
-        if isinstance(value, dict):
-            waiting += [field for field in value.items() if field[0] not in _SKIPPED]
-        elif isinstance(value, list):
-            waiting += [(name, part) for part in value]
-        elif not isinstance(value, str) or not value:
-            continue
-        elif value[0] == "{" and (inner := unwrapped(value)) is not value:
-            waiting.append((name, inner))
-        elif len(value) < 500 and _is_secret_field(name):
-            yield f'{name[:80]} = "{value}"'
-        elif " " in value or "\n" in value or (len(value) < 2000 and _SETTING.search(value)):
-            yield undecorated(value)
+        for name, field in waiting.pop():
+            if name in _SKIPPED or not field:
+                continue
+            if isinstance(field, str):
+                if field[0] == "{" and (inner := unwrapped(field)) is not field:
+                    waiting.append([(name, inner)])
+                elif len(field) < 500 and _is_secret_field(name):
+                    yield f'{name[:80]} = "{field}"'
+                elif " " in field or "\n" in field or _may_be_setting(field):
+                    yield undecorated(field)
+            elif isinstance(field, dict):
+                waiting.append(field.items())
+            elif isinstance(field, list):
+                waiting.append([(name, part) for part in field])
+
+
+def _may_be_setting(word: str) -> bool:
+    """Whether text with no space may be an assignment, a URL, an XML element or a .pgpass line."""
+    return len(word) < 2000 and ("=" in word or "@" in word or "<" in word or word.count(":") > 3)
 
 
 def undecorated(output: str) -> str:
-    """Without colour codes and the client's line numbers, which would hide its syntax."""
-    plain = _COLOUR.sub("", output).replace("\ufeff", "")
+    """Remove colour codes and the client's line numbers, which would hide an output's syntax."""
+    plain = (_COLOUR.sub("", output) if "\x1b" in output else output).replace("\ufeff", "")
     return _LINE_NUMBER.sub("\n", f"\n{plain}")[1:]
 
 
