@@ -42,21 +42,24 @@ give_up() {
     exit 0
 }
 
+# The first answer compiles what Carnet imports, which takes longer than a hook may.
+warm_up() {
+    [ "$opening" = hook ] && [ -d "$installed" ] && [ ! -e "$installed/plugin-warmed" ] || return 0
+    (cd / && carnet daemon start && carnet context --command true) </dev/null >/dev/null 2>&1
+    true >"$installed/plugin-warmed"
+}
+
 # uv has a lock of its own, so the server and the start hook may both be here.
 install_own_copy() {
     uv tool install --quiet "$source" </dev/null >&2 || return
-    installed=$(uv tool dir)/carnet
     cp "$installed/uv-receipt.toml" "$installed/plugin-receipt.toml"
-    # The first answer compiles what Carnet imports, which takes longer than a hook may.
-    if [ "$opening" = hook ]; then
-        (cd / && carnet daemon start && carnet context --command true) </dev/null >/dev/null 2>&1
-    fi
+    rm -f "$installed/plugin-warmed"
+    warm_up
     return 0
 }
 
 # uv's receipt names the source, so it differs from our copy once the user has installed their own.
 is_installed_by_plugin() {
-    installed=$(uv tool dir 2>/dev/null)/carnet
     [ -f "$installed/plugin-receipt.toml" ] &&
         [ "$(cat "$installed/plugin-receipt.toml")" = "$(cat "$installed/uv-receipt.toml")" ]
 }
@@ -77,8 +80,10 @@ case "$1 $2" in
 *) opening= ;;
 esac
 
-if [ -n "$opening" ] && has uv && is_outdated; then
-    install_own_copy
+installed=
+if [ -n "$opening" ] && has uv; then
+    installed=$(uv tool dir 2>/dev/null)/carnet
+    is_outdated && install_own_copy
 fi
 
 # `carnet setup` notes the Python that it has registered.
@@ -94,4 +99,6 @@ Install uv, then start a new session."
     install_own_copy || give_up "Carnet's plugin could not install Carnet. Check the network, \
 then start a new session. The log of its MCP server has the reason."
 fi
+# The server may have installed Carnet while this hook waited for uv's lock.
+warm_up
 exec carnet "$@"

@@ -69,7 +69,7 @@ def launch(tmp_path):
     if shutil.which("uv", path="/usr/local/bin:/opt/homebrew/bin"):
         pytest.skip("This machine has a uv that the script would find")
     (tmp_path / "bin").mkdir()
-    for tool in ("sh", "cat", "cp", "sed", "sort", "tail"):
+    for tool in ("sh", "cat", "cp", "rm", "sed", "sort", "tail"):
         (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
 
     def launch(*arguments, client="codex"):
@@ -125,3 +125,16 @@ def test_it_upgrades_only_an_older_copy_that_a_plugin_installed(
     done = launch("mcp")
     assert (done.stdout, "uv tool install" in done.stderr) == ("codex mcp\n", is_upgraded)
     assert not is_upgraded or copy.read_text() == "from here"
+
+
+def test_the_first_start_hook_warms_up_a_carnet_that_the_server_installed(launch, home, tmp_path):
+    (tmp_path / "tools/carnet").mkdir(parents=True)
+    programs = {
+        "uv": f'[ "$2" = dir ] && echo "{tmp_path}/tools"',
+        "carnet": f'echo "$1" >> "{tmp_path}/calls"',
+    }
+    for name, line in programs.items():
+        write(home.parent / ".local/bin" / name, f"#!/bin/sh\n{line}\n").chmod(0o700)
+    launch(*START)
+    launch(*START)
+    assert (tmp_path / "calls").read_text().split() == ["daemon", "context", "hook", "hook"]
