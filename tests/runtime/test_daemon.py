@@ -321,7 +321,9 @@ class TestCallers:
         heavy -= set(bare.stderr.decode().split())
         assert imported("mcp").isdisjoint(heavy)
         assert imported("hook", "stop", "--client", "codex").isdisjoint({*heavy, "json"})
-        assert {"sqlite3", "numpy", "carnet.features"}.isdisjoint(imported("recall", "x"))
+        assert {"sqlite3", "numpy", "tomlkit", "carnet.features.projects"}.isdisjoint(
+            imported("recall", "x")
+        )
 
 
 RING = """
