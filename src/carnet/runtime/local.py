@@ -16,11 +16,11 @@ from carnet.runtime.follower import Follower
 from carnet.runtime.operations import Operation, find
 from carnet.runtime.sync_schedule import Schedule
 from carnet.runtime.upkeep import Upkeep, catch_up
+from carnet.storage.change_tracker import ChangeTrackers
 from carnet.storage.config import Home
 from carnet.storage.environment import using
 from carnet.storage.home_store import HomeStore
 from carnet.storage.index.embedder_loader import EmbedderLoader
-from carnet.storage.lookout import Lookouts
 from carnet.storage.running import Running
 from carnet.storage.store import Store, surviving_damage
 
@@ -41,7 +41,7 @@ class LocalBackend:
         """A `lasting` backend commits and embeds in the background. All commit on closing."""
         self._home, self._lasting = home, lasting
         home.pin()
-        self._loader, self._lookouts = EmbedderLoader(home.cache), Lookouts(watch=lasting)
+        self._loader, self._trackers = EmbedderLoader(home.cache), ChangeTrackers(watch=lasting)
         self._schedule, self._running = Schedule(), Running()
         self._upkeep = Upkeep(self._keep_up, self._schedule.seconds_to_wait, _LULL_SECONDS)
         self._follower = Follower(lambda step: self._in_background(step, self._follow))
@@ -129,7 +129,7 @@ class LocalBackend:
                 if not store.unread:
                     _quietly(store, finish_up)
                     self._schedule.tick(store, last_chance=True)
-        self._lookouts.latest.close()
+        self._trackers.latest.close()
         while self._idle:
             self._idle.pop().close()
         if self._lasting:
@@ -147,8 +147,6 @@ class LocalBackend:
 
         with self._store() as store:
             store.may_download = operation.may_download
-            if operation.uses_embedder and not self._lasting:
-                store.load_while_looking()
             return surviving_damage(store, refreshed)
 
     @contextmanager
@@ -193,7 +191,7 @@ class LocalBackend:
                     self._idle.pop(0).close()
 
     def _new_store(self) -> HomeStore:
-        store = HomeStore(self._home, self._loader, self._lookouts, on_change=self._wake)
+        store = HomeStore(self._home, self._loader, self._trackers, on_change=self._wake)
         store.on_commit = self._want_sync
         store.on_conversations, store.running = self._follow, self._running
         store.is_syncing, store.on_hand_edit = self._schedule.is_running, merge_stale_save

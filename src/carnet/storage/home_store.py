@@ -15,6 +15,7 @@ from carnet.errors import CarnetError
 from carnet.storage import consent
 from carnet.storage.access import Purpose
 from carnet.storage.audit import Audit
+from carnet.storage.change_tracker import ChangeTrackers
 from carnet.storage.changes import Step
 from carnet.storage.config import Home, VaultConfig
 from carnet.storage.environment import login_name
@@ -27,7 +28,6 @@ from carnet.storage.index.search import Search
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.indexer import BATCH, Indexer
 from carnet.storage.locks import HomeLocks, Suspended
-from carnet.storage.lookout import Lookouts
 from carnet.storage.saving import Change, steps_by_hand, write_changes
 from carnet.storage.store import ITSELF, Store
 from carnet.storage.vault import checkout, journal
@@ -37,10 +37,6 @@ from carnet.storage.vault.deletions import HANDFUL
 from carnet.storage.vault.files import Vault, is_indexed
 from carnet.storage.vault.history import as_memory
 from carnet.storage.vault.watch import WHOLE_VAULT
-from carnet.system.processes import forked
-
-# About 2,000 memories.
-_LARGE_INDEX_BYTES = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,7 @@ class HomeStore(Store):
         self,
         home: Home,
         loader: EmbedderLoader,
-        lookouts: Lookouts | None = None,
+        trackers: ChangeTrackers | None = None,
         on_change: Callable[[], None] = lambda: None,
         hosting: Hosting | None = None,
     ) -> None:
@@ -74,9 +70,8 @@ class HomeStore(Store):
         self.on_hand_edit: Callable[[Vault, str], list[str]] = lambda vault, path: []
         """Called before a file that was changed from outside is indexed. Returns paths it wrote."""
         self._custodian = hosting.custodian if hosting else home
-        self._lookouts = lookouts or Lookouts(watch=False)
-        self._lookout = self._lookouts.latest
-        self._scans: dict[str, Callable[[], dict[str, str]]] = {}
+        self._trackers = trackers or ChangeTrackers(watch=False)
+        self._tracker = self._trackers.latest
         self._locks = HomeLocks(home.locks)
         self._obstacle: Suspended | None = None
         """Set while `saving` goes ahead without the lock, because its holder is suspended."""
@@ -88,7 +83,7 @@ class HomeStore(Store):
             self.database.cache_kilobytes = hosting.cache_kilobytes
             self.database.writes = hosting.writes
         self.files = Files(self.database)
-        self.lookup = Lookup(self.database, lambda: self._lookout.vectors)
+        self.lookup = Lookup(self.database, lambda: self._tracker.vectors)
         self.search = Search(self.database, self.files, [self.lookup])
         self._indexer = Indexer(self.database, self.files, self)
 
@@ -133,11 +128,11 @@ class HomeStore(Store):
 
     @property
     def has_upkeep(self) -> bool:
-        return self._lookouts.watch
+        return self._trackers.watch
 
     @property
     def unread(self) -> int:
-        return sum(map(self._lookout.unread, self.config.vaults))
+        return sum(map(self._tracker.unread, self.config.vaults))
 
     def refresh(self, seconds: float = math.inf, *, to_read: bool = False) -> None:
         deadline = time.monotonic() + seconds
@@ -149,30 +144,21 @@ class HomeStore(Store):
                 pass
         for name in self.files.vaults() - self.vaults.keys():
             self.files.drop_vault(name)
-            self._lookout.suspect(name, [WHOLE_VAULT])
+            self._tracker.suspect(name, [WHOLE_VAULT])
         is_written = self._locks.git.is_taken if to_read else lambda: False
         for vault in self.vaults.values():
             vault.check_format()
-            self._indexer.screen_again(vault, self._lookout)
-            scan_all = self._scans.pop(vault.name, vault.scan)
-            found = self._lookout.look(vault, self.files, is_written, scan_all)
+            self._indexer.screen_again(vault, self._tracker)
+            found = self._tracker.find_changes(vault, self.files, is_written)
             self.has_lost_many |= bool(found[HANDFUL:]) and not vault.scan(found[HANDFUL])
-            self._indexer.read_changed(vault, self._lookout, deadline, is_written)
-        self._lookout.is_complete = not self.unread
+            self._indexer.read_changed(vault, self._tracker, deadline, is_written)
+        self._tracker.is_complete = not self.unread
 
     def complete(self, seconds: float = math.inf) -> bool:
         self._connect()
-        if not self._lookout.is_complete:
+        if not self._tracker.is_complete:
             self.refresh(seconds)
         return not self.unread
-
-    def load_while_looking(self) -> None:
-        """Load the embedding model while forked processes check a large home's files."""
-        with suppress(OSError):
-            if self.database.path.stat().st_size > _LARGE_INDEX_BYTES:
-                for vault in self.vaults.values():
-                    self._scans[vault.name] = forked(vault.scan)
-                self.loader.load(self.config.embedding_model, download=self.may_download)
 
     def relate(self, seconds: float = math.inf) -> bool:
         deadline = time.monotonic() + seconds
@@ -185,23 +171,23 @@ class HomeStore(Store):
         was_connected = bool(self.database.inode)
         # A new file can have the inode of the one that it replaces.
         afresh = self.database.open() and (was_connected or self.database.is_new)
-        self._lookout = self._lookouts.of(self.database.inode, afresh=afresh)
+        self._tracker = self._trackers.for_index(self.database.inode, afresh=afresh)
 
     def _index(self, vault: Vault, paths: list[str], embeddings: Embeddings) -> None:
         try:
             self._indexer.index(vault, paths, embeddings)
         except BaseException:
-            self._lookout.suspect(vault.name, paths)
+            self._tracker.suspect(vault.name, paths)
             raise
 
     def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
         """Index a few checked-out files now. Leave many to `refresh`, which works in batches."""
         paths = list(filter(is_indexed, done.paths))
-        if len(paths) <= BATCH and self._lookout.is_complete:
+        if len(paths) <= BATCH and self._tracker.is_complete:
             with self._locks.files.held():
                 self._index(vault, paths, {})
         else:
-            self._lookout.suspect(vault.name, paths)
+            self._tracker.suspect(vault.name, paths)
 
     # Writing
 

@@ -15,12 +15,12 @@ from carnet.domain.policy import Policy
 from carnet.domain.text import decode
 from carnet.errors import CarnetError
 from carnet.storage import consent
+from carnet.storage.change_tracker import ChangeTracker
 from carnet.storage.config import Home, replace_file
 from carnet.storage.index.database import Database
 from carnet.storage.index.files import Files
 from carnet.storage.index.sections import Embeddings
 from carnet.storage.locks import PATIENCE_SECONDS, Suspended, wait_for
-from carnet.storage.lookout import Lookout
 from carnet.storage.vault import journal
 from carnet.storage.vault.catalog import MARK
 from carnet.storage.vault.files import Vault
@@ -51,7 +51,7 @@ class Indexer:
         self._database = database
         self._files = files
 
-    def screen_again(self, vault: Vault, lookout: Lookout) -> None:
+    def screen_again(self, vault: Vault, tracker: ChangeTracker) -> None:
         """Have a shared vault's files judged anew if they were indexed under another policy."""
         policy = self._owner.arrival_policy(vault.name)
         if not policy:
@@ -64,10 +64,10 @@ class Indexer:
         with suppress(OSError, CarnetError), vault.files_lock.held():
             self._files.distrust(vault.name)
             replace_file(note, wanted, durable=False)
-        lookout.suspect(vault.name, [WHOLE_VAULT])
+        tracker.suspect(vault.name, [WHOLE_VAULT])
 
     def read_changed(
-        self, vault: Vault, lookout: Lookout, deadline: float, is_written: Callable[[], bool]
+        self, vault: Vault, tracker: ChangeTracker, deadline: float, is_written: Callable[[], bool]
     ) -> None:
         """It waits for another indexer, but not for a suspended one, nor while `is_written`."""
         embeddings: Embeddings = {}
@@ -80,7 +80,7 @@ class Indexer:
                     return end == deadline
             return True
 
-        while lookout.unread(vault.name) and time.monotonic() < deadline:
+        while tracker.unread(vault.name) and time.monotonic() < deadline:
             vault.home.create()
             with suppress(Suspended):
                 if not wait_for(lock.path, may_go_on, PATIENCE_SECONDS):
@@ -88,9 +88,9 @@ class Indexer:
             if not lock.is_held:
                 return
             try:
-                batch = lookout.next_batch(vault.name, BATCH)
+                batch = tracker.next_batch(vault.name, BATCH)
                 self._take_in(vault, list(batch), embeddings)
-                lookout.note_read(vault.name, batch)
+                tracker.note_read(vault.name, batch)
             finally:
                 lock.release()
 

@@ -231,7 +231,7 @@ def test_what_stays_open_and_in_memory_is_bounded(owner, team, start, monkeypatc
             opened.add(os.readlink(descriptor))
     assert len(opened.intersection(map(str, inside.indexes()))) == 2
     known = inside.replica._mirrors._known.values()
-    assert 0 < sum(copy.lookouts.latest.vectors.size for copy in known) <= 60_000
+    assert 0 < sum(copy.trackers.latest.vectors.size for copy in known) <= 60_000
 
 
 def test_a_damaged_index_is_rebuilt_and_its_neighbour_kept(owner, team, inside):

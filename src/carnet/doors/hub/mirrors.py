@@ -21,12 +21,12 @@ from carnet.doors.hub.repository import MAIN
 from carnet.errors import CarnetError
 from carnet.features.sync.remnants import erase_remnants
 from carnet.runtime.upkeep import catch_up
+from carnet.storage.change_tracker import ChangeTrackers
 from carnet.storage.config import Config, Home, VaultConfig
 from carnet.storage.home_store import HomeStore, Hosting
 from carnet.storage.index.database import NUMBERS, DamagedIndex, Writes
 from carnet.storage.index.embedder_loader import EmbedderLoader
 from carnet.storage.index.joint import JointIndex
-from carnet.storage.lookout import Lookouts
 from carnet.storage.store import surviving_damage
 from carnet.storage.vault import checkout, journal
 from carnet.storage.vault.git import TRACKING
@@ -80,7 +80,7 @@ class Mirror:
         """Held for writing until a change is pushed, so nobody reads what may yet be undone."""
         self.commit: str | None = None
         """The commit that the clone is known to match. None while it may differ from any."""
-        self.lookouts = Lookouts(watch=False)
+        self.trackers = ChangeTrackers(watch=False)
         self.writes = Writes()
 
 
@@ -97,7 +97,7 @@ class MirrorConnection:
             writes=mirror.writes,
         )
         self.mirror = mirror
-        self.store = HomeStore(mirror.home, loader, mirror.lookouts, on_change, hosting)
+        self.store = HomeStore(mirror.home, loader, mirror.trackers, on_change, hosting)
         self.clone = self.store.open_vault(mirror.name)
 
     def close(self) -> None:
@@ -263,7 +263,7 @@ class MirrorCache:
             mirror.commit = None
             self._connections.close(lambda own: own is mirror)
             self._close_joints(mirror)
-            mirror.lookouts.of(0, afresh=True)
+            mirror.trackers.for_index(0, afresh=True)
             shutil.rmtree(mirror.home.root, ignore_errors=True)
         if not name:
             self._known.pop(id, None)
@@ -306,8 +306,8 @@ class MirrorCache:
         with self._mutex:
             sizes = self._vector_bytes
             sizes.pop(mirror, None)
-            sizes[mirror] = mirror.lookouts.latest.vectors.size
+            sizes[mirror] = mirror.trackers.latest.vectors.size
             while len(sizes) > 1 and sum(sizes.values()) > MOST_VECTOR_BYTES:
                 oldest = next(iter(sizes))
-                oldest.lookouts.latest.vectors.unload()
+                oldest.trackers.latest.vectors.unload()
                 del sizes[oldest]
