@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from carnet import Carnet
-from carnet.domain.agents import MARKERS
+from carnet.features.clients.registry import agent_variables
 from carnet.storage.index.embedder import DEFAULT_MODEL, Embedder, load_embedder
 from carnet.storage.index.model_files import hub_folder
 from helpers import Cli, git, make_repository, stop_daemons
@@ -44,7 +44,7 @@ def model_folder(tmp_path_factory):
 def home(tmp_path, monkeypatch):
     """Carnet's home, inside a scratch HOME, with the test run from a folder outside any project."""
     for name in list(os.environ):
-        if name.startswith(("CARNET_", "GIT_", "XDG_", "CLAUDE_", "CODEX_", *MARKERS)):
+        if name.startswith(("CARNET_", "GIT_", "XDG_", "CLAUDE_", "CODEX_", *agent_variables())):
             monkeypatch.delenv(name)
     user = tmp_path / "user"
     user.mkdir()
