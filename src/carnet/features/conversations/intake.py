@@ -16,6 +16,7 @@ from carnet.domain.passages import PASSAGE_CHARS
 from carnet.domain.results import Remark
 from carnet.domain.text import digest, masked, printable
 from carnet.domain.turns import FAILED, Evidence, Turn
+from carnet.features.clients.registry import all_clients, client_named
 from carnet.features.conversations.known_secrets import Fingerprint
 from carnet.features.conversations.places import Exclusions, is_gone
 from carnet.features.conversations.preparing import Prepared, SecondCore, Unprepared, prepare
@@ -29,7 +30,6 @@ from carnet.features.conversations.trail import Trail
 from carnet.features.projects.caller import Caller
 from carnet.features.projects.source_names import shown
 from carnet.features.transcripts.files import is_copy, opening_of, read_file, seal
-from carnet.features.transcripts.folders import cursor_folder
 from carnet.features.transcripts.reading import Bookmark
 from carnet.storage.archive import reading, writing
 from carnet.storage.archive.writing import NewTurn, Source
@@ -173,19 +173,21 @@ class Intake:
         return bookmark
 
     def _bookmark_of_copy(self, path: str) -> Bookmark | None:
-        """Cursor's transcripts hold no id, so a renamed one is known by what it holds."""
+        """The bookmark for a renamed transcript that has no id, which is known by its content."""
         with suppress(OSError):
-            for original, known in self._cursor_files.get(opening_of(path), {}).items():
-                if cursor_folder(path) in ("", known.cwd) and is_copy(path, original, known):
+            for original, known in self._files_without_ids.get(opening_of(path), {}).items():
+                cwd = client_named(known.client).transcript_cwd(path)
+                if cwd in ("", known.cwd) and is_copy(path, original, known):
                     return Bookmark(session=known.session, cwd=known.cwd)
         return None
 
     @cached_property
-    def _cursor_files(self) -> dict[str, dict[str, Bookmark]]:
+    def _files_without_ids(self) -> dict[str, dict[str, Bookmark]]:
         """Their bookmarks, by their opening and then their path."""
         found: dict[str, dict[str, Bookmark]] = {}
+        marks = [f'"client": "{c.name}"' for c in all_clients() if not c.has_session_ids]
         for path, source in self._known.items():
-            if '"client": "cursor"' in (source.bookmark or ""):
+            if any(mark in (source.bookmark or "") for mark in marks):
                 bookmark = Bookmark(**json.loads(source.bookmark or ""))
                 found.setdefault(bookmark.opening, {})[path] = bookmark
         return found
@@ -364,16 +366,16 @@ class Intake:
     def _note_source(self, path: str, source: Source, bookmark: Bookmark) -> None:
         source = source._replace(bookmark=json.dumps(vars(bookmark)))
         self._batch.read[source.n] = self._known[shown(path)] = source
-        if bookmark.client == "cursor":
-            self._cursor_files.setdefault(bookmark.opening, {})[path] = bookmark
+        if not client_named(bookmark.client).has_session_ids:
+            self._files_without_ids.setdefault(bookmark.opening, {})[path] = bookmark
 
 
 def _key(turn: Turn) -> int:
     """A resumed or forked session repeats its parent's messages, under their own ids."""
     scope = "" if len(turn.id) == _UUID_CHARS else turn.session
     when = turn.time.timestamp() if turn.time else turn.locator
-    # Codex dates a fork's copies anew, and Cursor has neither times nor ids.
-    if turn.client in ("codex", "cursor") and (turn.id or len(turn.text) > _TELLING_CHARS):
+    has_stable_time = client_named(turn.client).has_stable_times
+    if not has_stable_time and (turn.id or len(turn.text) > _TELLING_CHARS):
         when = ""
     text = f"{scope} {turn.id} {when} {turn.kind} {turn.text}"
     hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=7)
