@@ -63,8 +63,14 @@ def move_one(caller: Caller, asked: Moving) -> Changed:
     if module and asked.is_global:
         raise CarnetError("invalid", "A module belongs to a project. Choose one.")
     scope = "module" if module else "global" if asked.is_global else "project"
-    where = {"module": module or None, "topic": asked.topic, "vault": asked.vault}
-    return move(caller, [memory.id], scope=scope, **where)
+    return move(
+        caller,
+        [memory.id],
+        scope=scope,
+        module=module or None,
+        topic=asked.topic,
+        vault=asked.vault,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,13 +71,15 @@ def join(
         me = hub.ask("GET", "/v1/me", token)
     except CarnetError as error:
         return replace(joined, ok=False, notes=[f"{error} Run `carnet join {hub.url}` again."])
-    if not me["push"]:
+    # A hub that has no such right lets every token push.
+    may_push = me.get("push", True)
+    if not may_push:
         joined.notes.append(
             "This token cannot push, so teams' vaults are read-only here, and your personal one "
             f"does not sync. Make a machine's token at {hub.url}/tokens, and join with --new-token."
         )
     for vault in me["vaults"]:
-        vault["read_only"] |= not me["push"]
+        vault["read_only"] |= not may_push
         try:
             synced = _connect(caller, hub, vault, personal)
         except CarnetError as error:
