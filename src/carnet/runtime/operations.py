@@ -40,7 +40,6 @@ class Operation:
     syncs: bool = False
     audit: str = "mention"
     """How the audit log puts it that the result's memories were shown."""
-    uses_embedder: bool = False
     index_seconds: float = math.inf
     """How long it waits for changed files to be indexed."""
     may_download: bool = True
@@ -100,18 +99,16 @@ _OPERATIONS = [
         "remember",
         "remember.write:remember",
         stores_text=True,
-        uses_embedder=True,
         minds_project=True,
     ),
     _read(
         "recall",
         "recall.answer:recall",
         audit="recall",
-        uses_embedder=True,
         index_seconds=5,
         minds_project=True,
     ),
-    _read("query", "query.run:query", uses_embedder=True, index_seconds=5),
+    _read("query", "query.run:query", index_seconds=5),
     _read("browse", "browse:browse", audit="list"),
     _read("list", "lifecycle.listing:list_memories", audit="list"),
     _page("editable", "lifecycle.edit:editable"),
@@ -223,7 +220,7 @@ _OPERATIONS = [
     _page("handoffs_page", "dashboard.handoffs:handoffs_page"),
     _page("handoff_page", "dashboard.handoffs:handoff_page"),
     _page("choices", "dashboard.writing:choices"),
-    _form("correct", "dashboard.writing:correct", stores_text=True, uses_embedder=True),
+    _form("correct", "dashboard.writing:correct", stores_text=True),
     _form("move_one", "dashboard.writing:move_one"),
     _form("act_on", "dashboard.writing:act_on"),
     _page("last_change", "dashboard.undoing:last_change"),
