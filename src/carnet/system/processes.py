@@ -1,7 +1,6 @@
 """Finding other programs and starting them, where operating systems differ."""
 
 import _thread
-import marshal
 import os
 import re
 import shutil
@@ -9,11 +8,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any
 
 SSH_AGENT_IS_NAMED = sys.platform != "win32"
 """Whether ssh finds its agent through SSH_AUTH_SOCK. On Windows the agent is a fixed pipe."""
@@ -94,39 +91,3 @@ def end_after(seconds: int, *, by_exception: bool = False) -> None:
         if by_exception:
             signal.signal(signal.SIGALRM, lambda *_: sys.exit(1))
         signal.alarm(seconds)
-
-
-def forked(work: Callable[[], T]) -> Callable[[], T]:
-    """Start work in a copy of this process. Returns what waits for it. It must use no database.
-
-    Where a fork is not safe, or it fails, the work is done by whoever waits for it.
-    """
-    if sys.platform != "linux" or threading.active_count() > 1:
-        return work
-    reading, writing = os.pipe()
-    try:
-        child = os.fork()
-    except OSError:
-        child = -1
-    if not child:
-        try:
-            os.close(reading)
-            with open(writing, "wb") as pipe:
-                pipe.write(marshal.dumps(cast(Any, work())))
-        finally:
-            os._exit(0)
-    os.close(writing)
-
-    def result() -> T:
-        with open(reading, "rb") as pipe:
-            data = pipe.read()
-        # It is gone already if whoever started this process has SIGCHLD ignored.
-        with suppress(ChildProcessError):
-            if child > 0:
-                os.waitpid(child, 0)
-        try:
-            return cast(T, marshal.loads(data))
-        except EOFError:
-            return work()
-
-    return result

@@ -1,4 +1,4 @@
-"""From transcripts to passages: only what is new, and with no secret in it."""
+"""Reading what is new in transcripts, and storing it in the archive as redacted passages."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from carnet.domain.turns import FAILED, Evidence, Turn
 from carnet.features.clients.registry import all_clients, client_named
 from carnet.features.conversations.known_secrets import Fingerprint
 from carnet.features.conversations.places import Exclusions, is_gone
-from carnet.features.conversations.preparing import Prepared, SecondCore, Unprepared, prepare
+from carnet.features.conversations.preparing import Prepared, Unprepared, WorkerProcess, prepare
 from carnet.features.conversations.purged_words import purged_words
 from carnet.features.conversations.scrubbing import (
     archived_fingerprints,
@@ -66,7 +66,7 @@ class _Batch:
 
 
 class Intake:
-    """One run of taking in. Use it while holding `Archive.writers`. All is stored as it ends."""
+    """One run of archiving transcripts, stored in full on exit. Hold `Archive.writers` for it."""
 
     def __init__(
         self, caller: Caller, *, by_hand: bool, pause: Callable[[], None] = lambda: None
@@ -89,7 +89,7 @@ class Intake:
         """Each session's conversation, or 0 if that was forgotten."""
         self._batch = _Batch()
         self._preparing: tuple[_Batch, Callable[[], Prepared]] | None = None
-        self._second_core: SecondCore | None = None
+        self._worker: WorkerProcess | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -102,16 +102,16 @@ class Intake:
                 self._store(self._preparing[0], self._preparing[1]())
                 writing.erase_remnants(self._archive)
         finally:
-            if self._second_core:
-                self._second_core.close()
+            if self._worker:
+                self._worker.close()
 
     @property
     def met(self) -> set[int]:
-        """The conversations of the turns that were read, new or not."""
+        """The numbers of the conversations whose turns were read, whether new or not."""
         return set(self._numbers.values())
 
     def unread_bytes(self, path: str) -> int:
-        """Roughly. It is 0 only if there is nothing to read."""
+        """Estimate how much of a transcript is unread. It is 0 only if nothing is."""
         source = self._known.get(shown(path))
         if not source or not source.stamp or source.is_unscreened or self._is_wanted_back(source):
             return max(_size(path), 1)
@@ -183,7 +183,7 @@ class Intake:
 
     @cached_property
     def _files_without_ids(self) -> dict[str, dict[str, Bookmark]]:
-        """Their bookmarks, by their opening and then their path."""
+        """The bookmarks of transcripts that have no session id, by their opening and path."""
         found: dict[str, dict[str, Bookmark]] = {}
         marks = [f'"client": "{c.name}"' for c in all_clients() if not c.has_session_ids]
         for path, source in self._known.items():
@@ -213,7 +213,7 @@ class Intake:
         self._batch.chars += len(evidence.text)
 
     def _keep(self, turn: Turn, file: int, changed: float) -> bool:
-        """False if it is excluded."""
+        """Add a turn to the batch, unless it was forgotten. Return False if it is excluded."""
         if turn.session not in self._numbers:
             self._numbers[turn.session] = self._conversation(turn)
         if not (number := self._numbers[turn.session]):
@@ -244,7 +244,7 @@ class Intake:
         return True
 
     def _conversation(self, turn: Turn) -> int:
-        """Its number, or 0 if it was forgotten. The trail goes on from where it had come to."""
+        """Return the number of a turn's conversation, or 0 if forgotten, and resume its trail."""
         id = derived_id("conversation", turn.session)
         rows = self._archive.rows(
             "SELECT n, forgotten, excluded_by, (SELECT place FROM passages"
@@ -263,7 +263,7 @@ class Intake:
         return 0 if is_forgotten else int(n)
 
     def _flush(self) -> None:
-        """The batch before this one is stored while this one is prepared."""
+        """Start preparing the current batch, and meanwhile store the previous one."""
         batch, self._batch, before = self._batch, _Batch(), self._preparing
         taken = writing.taken_among(self._archive, (waiting.key for waiting in batch.turns))
         taken.update(before[0].keys if before else ())
@@ -284,10 +284,13 @@ class Intake:
             self._fingerprints[1].extend(own.fingerprint for own in prepared.fresh)
         texts = [(waiting.number, text) for waiting, text in merged]
         work = Unprepared(texts, evidence, salt, known, self._stored, self._purged.record)
-        if self._added and not self._second_core and batch.chars > _BATCH_CHARS:
-            self._second_core = SecondCore()
-        core = self._second_core
-        self._preparing = batch, core.begin(work) if core else partial(prepare, work, self._pause)
+        if self._added and not self._worker and batch.chars > _BATCH_CHARS:
+            self._worker = WorkerProcess()
+        worker = self._worker
+        self._preparing = (
+            batch,
+            worker.begin(work) if worker else partial(prepare, work, self._pause),
+        )
         if before and prepared:
             self._store(before[0], prepared)
 
@@ -303,7 +306,7 @@ class Intake:
         return number or _NO_CONVERSATION
 
     def _without_openings_of_excluded(self, batch: _Batch) -> list[_Waiting]:
-        """What a session said in no project, before it went to an excluded one, was about that."""
+        """Drop the turns that a session had in no project before it entered an excluded one."""
         places = reading.places(self._archive) if batch.excluded else {}
         claimed = {number for number, _, _ in batch.moves}
         return [
@@ -315,7 +318,7 @@ class Intake:
         ]
 
     def _drop_openings_of_excluded(self, batch: _Batch) -> None:
-        """The same for what an earlier batch stored. What is hidden already is left as it is."""
+        """Erase stored turns that led up to an excluded project, unless they are hidden already."""
         archive, claimed = self._archive, {number for number, _, _ in batch.moves}
         sql = (
             "SELECT max(project) = '' FROM passages CROSS JOIN places ON places.n = place"
@@ -371,7 +374,7 @@ class Intake:
 
 
 def _key(turn: Turn) -> int:
-    """A resumed or forked session repeats its parent's messages, under their own ids."""
+    """Hash a turn so that its copy in a resumed or forked session gets the same key."""
     scope = "" if len(turn.id) == _UUID_CHARS else turn.session
     when = turn.time.timestamp() if turn.time else turn.locator
     has_stable_time = client_named(turn.client).has_stable_times
@@ -383,7 +386,7 @@ def _key(turn: Turn) -> int:
 
 
 def _merged(turns: Iterable[_Waiting]) -> Iterator[tuple[_Waiting, str]]:
-    """Calls in a row share a passage, and a failure takes the place of its call."""
+    """Join consecutive tool calls into one passage, and append each failure to its call."""
     first, lines, length = None, list[str](), 0
     for waiting in turns:
         turn = waiting.turn
@@ -413,7 +416,7 @@ def _merged(turns: Iterable[_Waiting]) -> Iterator[tuple[_Waiting, str]]:
 
 
 def _stamp(path: str) -> str:
-    """A database changes in its log first."""
+    """Return a file's size and time, and for a database also its log's, which changes first."""
     stamps = []
     for file in (path, f"{path}-wal") if path.endswith(".db") else (path,):
         with suppress(OSError):

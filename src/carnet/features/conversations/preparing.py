@@ -1,4 +1,4 @@
-"""Redacting turns and cutting them into passages: here, or for much text on a second core."""
+"""Redacting turns and cutting them into passages, in this process or in a worker process."""
 
 import os
 import pickle
@@ -18,9 +18,9 @@ from carnet.storage.index.terms import spaced_terms
 
 class Unprepared(NamedTuple):
     turns: list[tuple[int, str]]
-    """Each one's conversation and text."""
+    """Each turn's conversation number and text."""
     evidence: list[tuple[int, str, bool]]
-    """The same for text that only shows what is secret, and whether it is known for credentials."""
+    """Text that is only searched for secrets: conversation, text, and if it lists credentials."""
     salt: bytes
     fingerprints: list[Fingerprint]
     stored: Known
@@ -59,8 +59,8 @@ def prepare(batch: Unprepared, pause: Callable[[], None] = lambda: None) -> Prep
     return Prepared(turns, secrets, known.fresh)
 
 
-class SecondCore:
-    """A process that prepares one batch at a time. It ends with its input, and so with this one."""
+class WorkerProcess:
+    """A second process that prepares one batch at a time, and exits when its input closes."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -74,7 +74,7 @@ class SecondCore:
                 )
 
     def begin(self, batch: Unprepared) -> Callable[[], Prepared]:
-        """Returns what waits for the result. If the process fails, that does the work itself."""
+        """Send a batch. The returned function waits for it, or prepares it if the worker fails."""
         process = self._process
         with suppress(OSError):
             if process and process.stdin:
