@@ -34,6 +34,7 @@ INTERACTIVE = {
 UNASKED = {
     "claude-code": ["--allowedTools=Read,Bash,Agent,Task"],
     "codex": ["--dangerously-bypass-approvals-and-sandbox"],
+    "copilot": ["--allow-all-paths"],
     "gemini": ["--yolo"],
 }
 """So that the scripted model may run the client's own tools, in a scratch clone."""
