@@ -242,7 +242,10 @@ def test_understanding_what_happened(page, home, open_memory, repository):
     assert not [text for text in listed(page) if "PostgreSQL" in text]
 
     git(repository, "switch", "-c", "export")
-    steps = [memory.handoff({"goal": f"Step {n}", "next_step": "Go on"}).id for n in range(3)]
+    steps = []
+    for n in range(3):
+        parent = {"parent_id": steps[-1]} if steps else {}
+        steps.append(memory.handoff({"goal": f"Step {n}", "next_step": "Go on"} | parent).id)
     page.goto(f"/handoffs/{steps[1]}")
     assert page.locator("a.lead").all_inner_texts() == ["Step 2", "Step 1", "Step 0"]
 

@@ -2,6 +2,7 @@ import json
 import re
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 import tomlkit
@@ -35,6 +36,13 @@ def configure(client, connected=True, **servers):
     )
 
 
+def about(memory, server):
+    """What the server was started with. A large environment arrives as an artifact."""
+    reply = memory.invoke(server, "about")
+    paths = {artifact.id: Path(artifact.path) for artifact in memory.artifacts().artifacts}
+    return json.loads(paths[reply.artifact].read_text() if reply.artifact else reply.body)
+
+
 def read(file):
     return (tomllib if file.suffix == ".toml" else json).loads(file.read_text())
 
@@ -55,7 +63,7 @@ def test_one_server_leaves_three_clients_and_comes_back(cli, memory, home):
     assert "8 of its 10 tools" in said
     assert SECRET.encode() not in all_bytes(home.parent) + (offered.stdout + said).encode()
     assert [list(*read(file).values()) for file in files] == [["carnet"]] * 3
-    environment = json.loads(memory.invoke("tool", "about").body)["env"]
+    environment = about(memory, "tool")["env"]
     assert (environment["KEY"], environment["COLOUR"]) == ("[secret]", "red")
     cli("upstream", "restore", "tool")
     assert list(map(read, files)) == before
@@ -72,7 +80,7 @@ def test_keys_in_arguments_headers_and_variables(cli, memory, home, monkeypatch)
         before = read(file)
         assert cli.json("upstream", "move", "--yes")["ids"] == ["tool", "notes"]
         assert memory.invoke("notes", "whoami").body == "Bearer [secret]"
-    given = json.loads(memory.invoke("tool", "about").body)["words"]
+    given = about(memory, "tool")["words"]
     assert given == ["--api-key", "[secret]", "--token=[secret]", "--mode", "careful"]
     assert SECRET.encode() not in all_bytes(home.parent)
     for name in ("tool", "notes"):
@@ -256,7 +264,7 @@ def test_a_server_keeps_what_it_inherited(cli, memory, home, monkeypatch):
     assert re.search("does not get .*NPM_TOKEN", said)
     monkeypatch.setenv("AWS_PROFILE", "production")
     monkeypatch.setenv("SSH_AUTH_SOCK", "/tmp/now")
-    got = json.loads(memory.invoke("aws", "about").body)["env"]
+    got = about(memory, "aws")["env"]
     assert [got.get(name) for name in ("AWS_REGION", *shell, "CARNET_SECRETS_KEY")] == [
         *("eu-west-1", "staging", "/tmp/now"),
         *("[secret]", None, "[secret]", None),

@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -297,9 +298,11 @@ class TestCallers:
         pid = cli.json("daemon", "start")["pid"]
         cli("remember", "First")
         command = [*CARNET, "remember", "Second"]
+        # A test run in a shell's background would pass on that it ignores Ctrl-C.
+        listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
         with (
             Lock(home / "state/files.lock").held(),
-            subprocess.Popen(command, stderr=subprocess.PIPE) as run,
+            subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=listen) as run,
         ):
             eventually(lambda: waits_for(pid, home / "state/files.lock"))
             run.send_signal(signal.SIGINT)
