@@ -137,6 +137,7 @@ def test_the_address_of_the_next_page_arrives_whole(memory, declare):
     assert f"link: {NEXT_PAGE}\n" in render(memory.invoke("tracker", "get", {"number": "paged"}))
 
 
+@pytest.mark.slow
 def test_from_a_file_to_a_call(cli, upstream, tmp_path, monkeypatch):
     def state():
         return cli.json("capabilities")["capabilities"][0]["state"]
@@ -206,6 +207,7 @@ def test_the_upstream_gets_the_secret_and_nobody_else(
     st.text(st.characters(exclude_categories=["C", "Z"]), min_size=8, max_size=16),
     st.binary(max_size=5),
 )
+@pytest.mark.slow
 def test_any_secret_is_scrubbed_in_any_encoding(secret, lead):
     raw = secret.encode()
     for encoded in (

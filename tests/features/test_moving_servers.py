@@ -39,8 +39,8 @@ def configure(client, connected=True, **servers):
 def about(memory, server):
     """What the server was started with. A large environment arrives as an artifact."""
     reply = memory.invoke(server, "about")
-    paths = {artifact.id: Path(artifact.path) for artifact in memory.artifacts().artifacts}
-    return json.loads(paths[reply.artifact].read_text() if reply.artifact else reply.body)
+    whole = reply.artifact and next(Path.home().rglob(reply.artifact)).read_text()
+    return json.loads(whole or reply.body)
 
 
 def read(file):

@@ -359,6 +359,7 @@ def test_only_installed_or_named_clients_are_touched(user):
     assert {change.client for change in set_up()} == {"cursor"}
 
 
+@pytest.mark.slow
 def test_it_asks_first_and_doctor_watches_the_connection(user, cli):
     assert cli.json("setup", "codex", code=1)["error"]["code"] == "needs_confirmation"
     assert tree(user) == {}
@@ -380,6 +381,7 @@ def test_it_asks_first_and_doctor_watches_the_connection(user, cli):
     assert "codex" not in [check["name"] for check in cli.json("doctor")["checks"]]
 
 
+@pytest.mark.slow
 def test_a_person_is_offered_a_remote_and_their_memories(user, tmp_path, open_memory):
     shop, blog = (make_repository(tmp_path / name) for name in ("my_shop.v2", "blog"))
     projects = user / ".claude/projects"

@@ -211,6 +211,7 @@ class TestUndo:
 
 
 class TestManyAtOnce:
+    @pytest.mark.slow
     def test_by_tag_after_showing_them(self, cli):
         for text, tag in [("One", "Sprint-9"), ("Two", "sprint-9"), ("Three", "sprint-90")]:
             cli("remember", text, "--tag", tag)

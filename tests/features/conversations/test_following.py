@@ -55,6 +55,7 @@ def test_once_it_is_off_nothing_more_is_read(memory, home):
 
 
 @pytest.mark.parametrize(("answer", "follow"), [("y", True), ("", False)])
+@pytest.mark.slow
 def test_setup_asks_once_and_yes_alone_does_not_turn_it_on(cli, monkeypatch, answer, follow):
     monkeypatch.setenv("CARNET_DAEMON", "0")
 

@@ -316,6 +316,7 @@ class TestSharedVaults:
         ann.sync()
         assert texts(ann.recall("builds")) == ["Builds run nightly"]
 
+    @pytest.mark.slow
     def test_read_only_listing_and_removal(self, cli, team, remote, home):
         team[0].remember("Licence is MIT", vault="team", key="licence", binding=True)
         team[0].sync()
@@ -450,6 +451,7 @@ class TestPurgeCorners:
         assert "purged" in desk.import_path(file).skipped[0].reason
 
 
+@pytest.mark.slow
 def test_a_damaged_vault_holds_up_no_other(vault, tmp_path, cli):
     cli("vault", "add", "team", team := bare_remote(tmp_path / "shared.git"))
     cli("remember", "First")
