@@ -23,7 +23,7 @@ test-slow: $(TOOLS) $(if $(shell command -v npm),$(SERVERS))
 
 # The hub's tests again, on a scratch PostgreSQL server.
 test-postgres: $(TOOLS)
-	sh tests/with_postgres.sh $(BIN)/pytest -n 2 tests/doors/hub
+	sh tests/with_postgres.sh $(BIN)/pytest -n 2 tests/hub
 
 # Linux only. The clients get no network but loopback, so the model is fetched first, and so are the
 # dependencies: once as a plugin asks for them, and once as the bundle does.

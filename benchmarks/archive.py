@@ -25,8 +25,8 @@ from statistics import median, quantiles
 from unittest.mock import patch
 
 from carnet import Carnet
-from carnet.domain.passages import cut_into_passages
-from carnet.storage.archive import embedding
+from carnet.store.archive import embedding
+from carnet.text.passages import cut_into_passages
 from conversations import beam_messages, beam_questions, row
 
 SIZES = (2_000, 200_000)

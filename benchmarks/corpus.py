@@ -19,7 +19,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from carnet import Carnet
-from carnet.storage.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.store.index.embedder import DEFAULT_MODEL, load_embedder
 
 DEFAULT_WORK = Path(tempfile.gettempdir(), "carnet-benchmarks")
 

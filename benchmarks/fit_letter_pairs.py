@@ -1,4 +1,4 @@
-"""Print the table of letter pairs in carnet/domain/secrets/randomness.py.
+"""Print the table of letter pairs in carnet/text/secrets/generated.py.
 
 It is counted from the distinct words in the names, comments and strings of Python's standard
 library, which has both English and programmers' abbreviations.

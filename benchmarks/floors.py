@@ -17,8 +17,8 @@ from tokenizers import Tokenizer
 
 import corpus
 from carnet import Carnet
-from carnet.storage.index.embedder import DEFAULT_MODEL, load_embedder
-from carnet.storage.index.model_files import hub_folder
+from carnet.store.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.store.index.model_files import hub_folder
 from hooks import run
 
 EMBED_ONE = """

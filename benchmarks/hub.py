@@ -31,7 +31,7 @@ from statistics import median, quantiles
 
 import corpus
 from carnet import Carnet
-from carnet.domain.ids import derived_id
+from carnet.text.ids import derived_id
 
 CARNET = [sys.executable, "-m", "carnet"]
 SETTINGS = '[hub]\nrequests_per_minute = 1000000\n[policy]\nshared_writes = "store"\n'

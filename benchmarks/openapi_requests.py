@@ -23,9 +23,9 @@ from openapi_core.testing import MockRequest
 from werkzeug.datastructures import MultiDict
 
 from carnet import CarnetError
-from carnet.domain.capability import read_capability
-from carnet.features.broker.openapi import Wanted, from_openapi
-from carnet.features.broker.request import build_request, encoded
+from carnet.broker.http import build_request, encoded
+from carnet.broker.openapi import Wanted, from_openapi
+from carnet.model.capability import read_capability
 
 FORMATS = {
     "date": "2026-03-01",

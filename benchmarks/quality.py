@@ -19,9 +19,9 @@ from statistics import mean
 from typing import Any
 
 from carnet import Carnet
-from carnet.domain import frontmatter
-from carnet.domain.replies import render
-from carnet.domain.results import Imported, Recalled
+from carnet.model.replies import render
+from carnet.model.results import Imported, Recalled
+from carnet.text import frontmatter
 
 TOP = 5
 ABSENT_TOPICS = 15

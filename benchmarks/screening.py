@@ -29,7 +29,7 @@ from contextlib import closing
 from pathlib import Path
 
 from carnet import Carnet, CarnetError
-from carnet.domain.secrets import find_secret, find_secrets
+from carnet.text.secrets import find_secret, find_secrets
 
 SUFFIXES = {".md", ".mdx", ".mdc"}
 ALNUM = string.ascii_letters + string.digits

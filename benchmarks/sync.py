@@ -15,7 +15,7 @@ from statistics import median
 
 import corpus
 from carnet import Carnet
-from carnet.storage.index.sections import backlog
+from carnet.store.index.sections import backlog
 
 
 def git(folder: Path, *arguments: object) -> None:

@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from carnet import __version__
-from carnet.doors.mcp.tools import TOOLS
-from carnet.features.clients.catalog import SKILL, hooks
-from carnet.features.clients.registry import client_named
-from carnet.features.clients.variables import PLAIN, SENSITIVE
+from carnet.clients.catalog import SKILL, hooks
+from carnet.clients.registry import client_named
+from carnet.clients.variables import PLAIN, SENSITIVE
+from carnet.mcp.tools import TOOLS
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]

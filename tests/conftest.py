@@ -9,9 +9,9 @@ import pytest
 from hypothesis import settings
 
 from carnet import Carnet
-from carnet.features.clients.registry import agent_variables
-from carnet.storage.index.embedder import DEFAULT_MODEL, Embedder, load_embedder
-from carnet.storage.index.model_files import hub_folder
+from carnet.clients.registry import agent_variables
+from carnet.store.index.embedder import DEFAULT_MODEL, Embedder, load_embedder
+from carnet.store.index.model_files import hub_folder
 from helpers import Cli, git, make_repository, stop_daemons
 from machines import Machine, bare_remote
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from carnet import Carnet
-from carnet.storage.artifacts import Artifacts
-from carnet.storage.config import Home
+from carnet.store.artifacts import Artifacts
+from carnet.store.config import Home
 from helpers import CARNET, seen_as, write
 
 CAPABILITY = """---

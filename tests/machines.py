@@ -13,10 +13,10 @@ import tempfile
 from pathlib import Path
 
 from carnet import Carnet, CarnetError
-from carnet.features.sync.remote import Remote
 from carnet.runtime.backend import Requester, origin_at
 from carnet.runtime.local import LocalBackend
-from carnet.storage.config import Home
+from carnet.store.config import Home
+from carnet.sync.remote import Remote
 from helpers import all_bytes, git, write
 
 

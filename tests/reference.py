@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from carnet import Carnet
-from carnet.doors.cli.command import carnet as root
-from carnet.doors.mcp.tools import INSTRUCTIONS, TOOLS
+from carnet.cli.command import carnet as root
+from carnet.mcp.tools import INSTRUCTIONS, TOOLS
 
 
 def commands(group=root, path="carnet"):

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from carnet import __version__
-from carnet.features.clients.plugins import is_second_server
-from carnet.features.clients.setup import Setup
-from carnet.storage.config import Home
+from carnet.clients.plugins import is_second_server
+from carnet.clients.setup import Setup
+from carnet.store.config import Home
 from helpers import write
 
 ROOT = Path(__file__).parents[1]

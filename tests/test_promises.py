@@ -10,8 +10,8 @@ import pytest
 
 import manual
 import reference
-from carnet.features.broker.secret_store import SecretStore
-from carnet.storage.config import Home
+from carnet.broker.secret_store import SecretStore
+from carnet.store.config import Home
 from helpers import all_bytes, git, texts, write
 
 ROOT = Path(__file__).parents[1]

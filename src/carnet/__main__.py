@@ -3,26 +3,26 @@
 import gc
 import sys
 
-from carnet.doors.hooks import HOOK_EVENTS
+from carnet.hooks import HOOK_EVENTS
 
 
 def main() -> None:
     # A client waits for these two, as `setup` registers them, so they skip loading the commands.
     match sys.argv[1:]:
         case ["mcp"]:
-            from carnet.doors.mcp.relay import serve_stdio
+            from carnet.mcp.relay import serve_stdio
 
             serve_stdio(None)
         case ["hook", event, "--client", client, *home] if event in HOOK_EVENTS and (
             not home or (home[0], len(home)) == ("--home", 2)
         ):
-            from carnet.doors.hooks.relay import run_hook
+            from carnet.hooks.relay import run_hook
 
             run_hook(event, client, home[1] if home else None)
         case _:
             # Nothing that is imported ever becomes garbage.
             gc.disable()
-            from carnet.doors import cli
+            from carnet import cli
 
             gc.freeze()
             gc.enable()

@@ -4,11 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, TypeVar
 
-from carnet.domain.dates import When
-from carnet.domain.layout import PERSONAL
-from carnet.domain.origin import Progress
-from carnet.domain.replies.parts import DEFAULT_BUDGET
-from carnet.domain.results import (
+from carnet.model.layout import PERSONAL
+from carnet.model.origin import Progress
+from carnet.model.replies.parts import DEFAULT_BUDGET
+from carnet.model.results import (
     Archived,
     AuditLog,
     Browsed,
@@ -44,10 +43,11 @@ from carnet.domain.results import (
     Transcript,
     Undone,
 )
-from carnet.domain.text import Several
 from carnet.runtime.backend import Requester, local_origin
 from carnet.runtime.local import LocalBackend
-from carnet.storage.config import Home
+from carnet.store.config import Home
+from carnet.text.dates import When
+from carnet.text.plain import Several
 
 T = TypeVar("T")
 Ids = str | Sequence[str]

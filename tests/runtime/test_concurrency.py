@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from carnet.storage.home_store import HomeStore
-from carnet.storage.locks import Lock
+from carnet.store.home_store import HomeStore
+from carnet.store.locks import Lock
 from helpers import eventually, git, texts, write, write_lines
 from machines import converge
 
@@ -108,7 +108,7 @@ def test_an_import_holds_up_no_read(memory, tmp_path, monkeypatch):
             assert released.wait(60)
         index(self, vault, paths, embeddings)
 
-    monkeypatch.setattr("carnet.storage.home_store.HomeStore._index", index)
+    monkeypatch.setattr("carnet.store.home_store.HomeStore._index", index)
     with ThreadPoolExecutor(1) as pool:
         importing = pool.submit(memory.import_path, lines)
         assert reached.wait(60)
@@ -140,7 +140,7 @@ def test_a_save_waits_for_a_half_written_checkout_to_be_finished(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("carnet.storage.vault.checkout._write_files", die)
+        patch.setattr("carnet.store.vault.checkout._write_files", die)
         with pytest.raises(KeyboardInterrupt):
             here.sync()
     with ThreadPoolExecutor(1) as pool:
@@ -155,7 +155,7 @@ def test_a_save_waits_for_a_half_written_checkout_to_be_finished(
 def test_reads_run_beside_each_other(memory, monkeypatch):
     memory.remember("Herons nest here")
     together = threading.Barrier(4, timeout=60)
-    monkeypatch.setattr("carnet.storage.store.Store.notices", lambda _: [str(together.wait())])
+    monkeypatch.setattr("carnet.store.store.Store.notices", lambda _: [str(together.wait())])
     with ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(memory.recall, ["herons"] * 4))
     assert {reply.notes[-1] for reply in replies} == set("0123")

@@ -17,7 +17,7 @@ import anyio
 import pytest
 
 import carnet
-from carnet.storage.locks import Lock
+from carnet.store.locks import Lock
 from helpers import (
     CARNET,
     TRACKER,
@@ -42,7 +42,7 @@ def daemons(home):
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             words = (process / "cmdline").read_bytes().split(b"\0")
-            if b"carnet.doors.daemon" in words and os.fsencode(home) in words:
+            if b"carnet.daemon" in words and os.fsencode(home) in words:
                 found.append(int(process.name))
     return found
 
@@ -311,7 +311,7 @@ class TestCallers:
 
     def test_the_relays_import_next_to_nothing(self, cli):
         cli("daemon", "start")
-        heavy = {"click", "typing", "dataclasses", "socket", "pathlib", "mcp", "carnet.domain"}
+        heavy = {"click", "typing", "dataclasses", "socket", "pathlib", "mcp", "carnet.model"}
 
         def imported(*arguments):
             env = {"PYTHONPROFILEIMPORTTIME": 1}
@@ -324,7 +324,7 @@ class TestCallers:
         heavy -= set(bare.stderr.decode().split())
         assert imported("mcp").isdisjoint(heavy)
         assert imported("hook", "stop", "--client", "codex").isdisjoint({*heavy, "json"})
-        assert {"sqlite3", "numpy", "tomlkit", "carnet.features.projects"}.isdisjoint(
+        assert {"sqlite3", "numpy", "tomlkit", "carnet.projects"}.isdisjoint(
             imported("recall", "x")
         )
 

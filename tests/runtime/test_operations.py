@@ -14,7 +14,7 @@ from types import NoneType, UnionType
 
 import pytest
 
-from carnet.doors.hub.backend import HubBackend
+from carnet.hub.backend import HubBackend
 from carnet.runtime.daemon.plain import flattened, restored
 from carnet.runtime.operations import TABLE
 from helpers import TRACKER, git, refused, seen_as, write
@@ -32,7 +32,7 @@ CONTAINERS = (
 def can_be_sent(hint):
     if dataclasses.is_dataclass(hint):
         parts = typing.get_type_hints(hint).values()
-        return hint.__module__.startswith("carnet.domain.") and all(map(can_be_sent, parts))
+        return hint.__module__.startswith("carnet.model.") and all(map(can_be_sent, parts))
     origin = typing.get_origin(hint)
     if origin in CONTAINERS:
         return all(map(can_be_sent, typing.get_args(hint)))

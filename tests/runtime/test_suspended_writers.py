@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from carnet.storage.locks import HomeLocks, Lock
+from carnet.store.locks import HomeLocks, Lock
 from helpers import eventually, git, refused, seen_as, texts, write_lines
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
@@ -19,7 +19,7 @@ import importlib, os, signal, sys
 from carnet import Carnet
 
 module, owner, name = sys.argv[1].split(":")
-owner = getattr(importlib.import_module("carnet.storage." + module), owner)
+owner = getattr(importlib.import_module("carnet.store." + module), owner)
 original = getattr(owner, name)
 
 def stop_once(*arguments, **options):
@@ -84,8 +84,8 @@ def test_what_could_be_overwritten_is_refused_and_names_the_process(
 
 
 def test_a_running_import_lets_a_waiting_save_in_between_its_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("carnet.storage.locks._QUEUE_SECONDS", 60)
-    monkeypatch.setattr("carnet.storage.locks._TURN_SECONDS", 60)
+    monkeypatch.setattr("carnet.store.locks._QUEUE_SECONDS", 60)
+    monkeypatch.setattr("carnet.store.locks._TURN_SECONDS", 60)
     importing, order = HomeLocks(tmp_path), []
 
     def save():

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from carnet.features.projects.repository import stamp_of
-from carnet.storage.config import replace_file
+from carnet.projects.repository import stamp_of
+from carnet.store.config import replace_file
 from carnet.system import files
 from helpers import git, texts, with_store, write
 

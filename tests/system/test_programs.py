@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from carnet.domain.upstream import Target
-from carnet.features.broker.process import Process
-from carnet.features.broker.targets import Naming, target_of
-from carnet.features.sync import remote as remotes
-from carnet.storage.locks import Lock
-from carnet.storage.vault.git import checked_version
+from carnet.broker.process import Process
+from carnet.broker.targets import Naming, target_of
+from carnet.model.capability import Target
+from carnet.store.locks import Lock
+from carnet.store.vault.git import checked_version
+from carnet.sync import remote as remotes
 from carnet.system import processes
 from carnet.system.process_groups import ProcessGroup
 from helpers import eventually, refused, with_store, write

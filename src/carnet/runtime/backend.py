@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
-from carnet.domain.origin import Origin
-from carnet.domain.results import Result
+from carnet.clients.registry import client_of
 from carnet.errors import CarnetError, disk_errors
-from carnet.features.clients.registry import client_of
-from carnet.storage.environment import expanded, login_name, using, variables
+from carnet.model.origin import Origin
+from carnet.model.results import Result
 from carnet.system.ancestors import starting_environments
+from carnet.system.environment import expanded, login_name, using, variables
 
 T = TypeVar("T")
 

@@ -4,17 +4,17 @@ import sys
 from contextlib import closing
 
 from carnet.errors import CarnetError
-from carnet.features.sync.exchange import Exchange
-from carnet.features.sync.remote import Remote
-from carnet.features.sync.stale_saves import merge_stale_save
 from carnet.runtime.sync_schedule import UNREACHABLE
-from carnet.storage.config import Home
-from carnet.storage.home_store import HomeStore
-from carnet.storage.index.embedder_loader import EmbedderLoader
-from carnet.storage.store import Store, surviving_damage
-from carnet.storage.vault.files import Vault
-from carnet.storage.vault.git import TRACKING
-from carnet.storage.vault.sync_record import has_remote
+from carnet.store.config import Home
+from carnet.store.home_store import HomeStore
+from carnet.store.index.embedder_loader import EmbedderLoader
+from carnet.store.store import Store, surviving_damage
+from carnet.store.vault.files import Vault
+from carnet.store.vault.git import TRACKING
+from carnet.store.vault.sync_record import has_remote
+from carnet.sync.exchange import Exchange
+from carnet.sync.remote import Remote
+from carnet.sync.stale_saves import merge_stale_save
 from carnet.system.processes import end_after
 
 _MOST_SECONDS = 300

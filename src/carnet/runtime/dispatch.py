@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from carnet.domain.ids import is_id
-from carnet.domain.origin import Origin
-from carnet.domain.private import LEFT_OUT, has_private, without_private
-from carnet.domain.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
-from carnet.domain.tool_calls import texts_in
 from carnet.errors import CarnetError
-from carnet.features.projects.checkouts import note_checkout
-from carnet.features.projects.doubts import doubts
-from carnet.features.projects.locate import locate
+from carnet.model.origin import Origin
+from carnet.model.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
+from carnet.model.turns import texts_in
+from carnet.projects.checkouts import note_checkout
+from carnet.projects.locate import locate
+from carnet.projects.settings import doubts
 from carnet.runtime.operations import Operation
-from carnet.storage.environment import using
-from carnet.storage.store import Store
+from carnet.store.store import Store
+from carnet.system.environment import using
+from carnet.text.ids import is_id
+from carnet.text.private import LEFT_OUT, has_private, without_private
 
 Work = Callable[[Store], object]
 
@@ -67,7 +67,7 @@ def _check(operation: Operation, arguments: Mapping[str, Any], origin: Origin) -
 
 def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
     if store.is_local and store.archive.path.exists():
-        from carnet.features.conversations.scrubbing import refuse_known_secrets
+        from carnet.conversations.scrubbing import refuse_known_secrets
 
         texts = map(without_private, texts_in(dict(arguments)))
         try:

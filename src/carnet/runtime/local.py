@@ -7,22 +7,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar
 
-from carnet.domain.origin import Origin
 from carnet.errors import CarnetError, disk_errors
-from carnet.features.maintenance import finish_up
-from carnet.features.sync.stale_saves import merge_stale_save
+from carnet.model.origin import Origin
 from carnet.runtime.dispatch import Work, perform
-from carnet.runtime.follower import Follower
+from carnet.runtime.maintenance import finish_up
 from carnet.runtime.operations import Operation, find
 from carnet.runtime.sync_schedule import Schedule
-from carnet.runtime.upkeep import Upkeep, catch_up
-from carnet.storage.change_tracker import ChangeTrackers
-from carnet.storage.config import Home
-from carnet.storage.environment import using
-from carnet.storage.home_store import HomeStore
-from carnet.storage.index.embedder_loader import EmbedderLoader
-from carnet.storage.running import Running
-from carnet.storage.store import Store, surviving_damage
+from carnet.runtime.upkeep import Follower, Upkeep, catch_up
+from carnet.store.change_tracker import ChangeTrackers
+from carnet.store.config import Home
+from carnet.store.home_store import HomeStore
+from carnet.store.index.embedder_loader import EmbedderLoader
+from carnet.store.programs import Running
+from carnet.store.store import Store, surviving_damage
+from carnet.sync.stale_saves import merge_stale_save
+from carnet.system.environment import using
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from carnet.storage.store import Store
-from carnet.storage.vault.sync_record import has_remote, sync_record
+from carnet.store.store import Store
+from carnet.store.vault.sync_record import has_remote, sync_record
 from carnet.system.processes import start_detached
 
 INTERVAL_SECONDS = 300.0

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from carnet.domain.origin import Origin
 from carnet.errors import CarnetError
+from carnet.model.origin import Origin
 from carnet.runtime.daemon.connection import Lost, ask, is_wanted
 from carnet.runtime.daemon.plain import flattened, restored
 
@@ -50,7 +50,7 @@ class DaemonBackend:
                 return restored(answer["result"])
         if not self._local:
             from carnet.runtime.local import LocalBackend
-            from carnet.storage.config import Home
+            from carnet.store.config import Home
 
             self._local = LocalBackend(Home(self._home), lasting=False)
         return self._local.call(operation, arguments, origin)

@@ -11,8 +11,8 @@ import os
 import sys
 import time
 
-from carnet.storage.home_root import local_folder, was_moved_away
 from carnet.system import channel
+from carnet.system.home_root import local_folder, was_moved_away
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -200,7 +200,7 @@ def _start(address: Address) -> bool:
     for folder in (os.path.join(address.home, "state"), address.folder):
         os.makedirs(folder, mode=0o700, exist_ok=True)
     # -P, so that no module of the user's current folder is imported by accident.
-    arguments = ["-P", "-m", "carnet.doors.daemon", address.home]
+    arguments = ["-P", "-m", "carnet.daemon", address.home]
     # It outlives this caller, and is given each caller's with each request.
     environment = {k: v for k, v in os.environ.items() if k != "CARNET_SECRETS_KEY"}
     return channel.start(address.lock, address.log, arguments, environment)

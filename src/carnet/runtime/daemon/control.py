@@ -3,8 +3,8 @@
 import os
 from contextlib import closing, suppress
 
-from carnet.domain.results import Check, DaemonStatus
 from carnet.errors import CarnetError
+from carnet.model.results import Check, DaemonStatus
 from carnet.runtime.daemon.connection import Address, Lost, ask, connect, is_wanted
 from carnet.system import channel
 
@@ -22,7 +22,7 @@ def status(home: str) -> DaemonStatus:
 def start(home: str) -> DaemonStatus:
     if not is_wanted(os.environ):
         raise CarnetError("no_daemon", "No daemon was started, because CARNET_DAEMON turns it off.")
-    from carnet.storage.config import Home
+    from carnet.store.config import Home
 
     # Off a local disk this makes the folder for the socket.
     Home(home).local  # noqa: B018

@@ -8,7 +8,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-_HOMES = ("carnet.domain.origin", "carnet.domain.results", "carnet.domain.views")
+_HOMES = ("carnet.model.origin", "carnet.model.results", "carnet.model.views")
 
 
 def flattened(value: object) -> Any:

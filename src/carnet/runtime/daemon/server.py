@@ -18,7 +18,7 @@ from carnet.runtime.daemon.connection import Address, Connection, Lost, installa
 from carnet.runtime.daemon.plain import flattened, restored
 from carnet.runtime.local import LocalBackend
 from carnet.runtime.operations import TABLE, find
-from carnet.storage.config import Home
+from carnet.store.config import Home
 from carnet.system import channel
 from carnet.system.processes import end_after
 

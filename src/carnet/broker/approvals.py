@@ -1,0 +1,181 @@
+"""A capability is inert until the user has approved these very bytes on this machine."""
+
+import json
+from dataclasses import dataclass
+
+from carnet.errors import CarnetError
+from carnet.model.actions import Action
+from carnet.model.capability import Capability, Target, Upstream, read_capability
+from carnet.model.memory import Memory
+from carnet.model.results import Changed
+from carnet.projects.caller import Caller
+from carnet.store import programs
+from carnet.store.config import Home
+from carnet.store.consent import APPROVALS, digest_of
+from carnet.store.store import Store
+from carnet.text.dates import format_time, now
+from carnet.text.plain import masked
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A capability as its file has it now, and not as the index last saw it."""
+
+    name: str
+    vault: str
+    key: str
+    capability: Capability
+    text_digest: str
+    program: Target | None
+    """What this machine runs for a command."""
+
+    @property
+    def actions(self) -> dict[str, Action]:
+        return self.capability.actions
+
+    @property
+    def is_command(self) -> bool:
+        return not self.capability.base_url
+
+    @property
+    def digest(self) -> str:
+        """Of all that the user is shown."""
+        return (
+            digest_of(self.text_digest + self.program.digest) if self.program else self.text_digest
+        )
+
+    @property
+    def pin(self) -> dict[str, str | None]:
+        auth = self.capability.auth
+        return {
+            "digest": self.text_digest,
+            "origin": self.capability.origin,
+            "secret": (auth and auth.secret) or None,
+            "program": self.program.digest if self.program else None,
+        }
+
+
+def find(store: Store, name: str) -> Declared | Upstream:
+    return find_upstream(store, name) or declared(store, *find_file(store, name))
+
+
+def find_upstream(store: Store, name: str) -> Upstream | None:
+    """It wins over a vault's capability of its name, which is still there as `vault/name`."""
+    return store.upstreams().get(name.strip().lower())
+
+
+def find_file(store: Store, name: str) -> tuple[str, Memory]:
+    files, wanted = store.capabilities(), name.strip().lower()
+    for known, file in files.items():
+        if wanted in (known, f"{file.vault}/{known}"):
+            return known, file
+    names = [*files, *store.upstreams()]
+    others = f"There is: {', '.join(names[:20])}." if names else "None has been added yet."
+    raise CarnetError("not_found", f"No capability is called {masked(name[:500])[:64]!r}. {others}")
+
+
+def declared(store: Store, name: str, file: Memory) -> Declared:
+    text, key = store.vaults[file.vault].read(file.path), f"{file.vault}/{file.path}"
+    capability = read_capability(file.vault, file.path, text)
+    if not store.is_local and (
+        not capability.base_url or (capability.auth and capability.auth.oauth)
+    ):
+        raise CarnetError(
+            "invalid", "A hub runs no program and signs in nowhere. Use it on your machine."
+        )
+    program = None if capability.base_url else store.programs.program_of(key)
+    return Declared(name, file.vault, key, capability, digest_of(text), program)
+
+
+def obstacle(store: Store, found: Declared | Upstream, action: str) -> CarnetError | None:
+    """What keeps it inert."""
+    if isinstance(found, Upstream):
+        if action in found.changed:
+            return changed_tool(found.name, action)
+        if found.tools:
+            return None
+        remedy = store.home.remedy(f"approve {found.name}")
+    elif is_approved(store, found):
+        return None
+    else:
+        remedy = store.custodian(found.vault).remedy(next_command(found))
+    return unapproved(found.name, remedy)
+
+
+def unapproved(name: str, remedy: str) -> CarnetError:
+    message = f"{name} is new or has changed, so nothing was sent. Ask the user to {remedy}."
+    return CarnetError("needs_approval", message)
+
+
+def next_command(found: Declared) -> str:
+    lacks_program = found.is_command and not found.program
+    return (
+        f"capabilities program {found.name} -- PROGRAM"
+        if lacks_program
+        else f"approve {found.name}"
+    )
+
+
+def changed_tool(name: str, tool: str) -> CarnetError:
+    return CarnetError(
+        "needs_approval",
+        f"{name} has changed its tool {tool} since it was approved, so nothing was sent. "
+        f"Ask the user to run `carnet approve {name}` here.",
+    )
+
+
+def is_approved(store: Store, found: Declared) -> bool:
+    return is_approved_in(store.custodian(found.vault), found)
+
+
+def is_approved_in(custodian: Home, found: Declared) -> bool:
+    approval = custodian.read_state(APPROVALS).get(found.key, {})
+    return all(approval.get(part) == value for part, value in found.pin.items())
+
+
+def other_origins(store: Store, found: Declared) -> list[str]:
+    """Where else its secret has been allowed to go. A new place for it deserves a second look."""
+    secret, approvals = (
+        found.pin["secret"],
+        store.custodian(found.vault).read_state(APPROVALS).values(),
+    )
+    origins = {
+        approval["origin"] for approval in approvals if secret and approval["secret"] == secret
+    }
+    return sorted(origins - {found.capability.origin})
+
+
+def approve_file(caller: Caller, name: str, digest: str) -> Changed:
+    """`digest` is that of the content which the user was shown."""
+    store = caller.store
+    with store.writing():
+        name, file = find_file(store, name)
+        found = declared(store, name, file)
+        custodian = store.custodian(found.vault, "change")
+        if found.is_command and not found.program:
+            raise CarnetError("invalid", f"First run `carnet {next_command(found)}`.")
+        check_unchanged(found.name, found.digest, digest)
+        approval = found.pin | {"at": format_time(now())}
+        approvals = custodian.read_state(APPROVALS) | {found.key: approval}
+        custodian.save_state(APPROVALS, json.dumps(approvals, indent=1))
+        store.admit(file)
+    store.audit.record(caller.actor, "approve", [found.name], found.vault)
+    return Changed(status="approved", ids=[found.name], paths=[store.path_of(file)])
+
+
+def revoke_file(caller: Caller, name: str) -> Changed:
+    store = caller.store
+    with store.writing():
+        name, file = find_file(store, name)
+        custodian = store.custodian(file.vault, "change")
+        approvals = custodian.read_state(APPROVALS)
+        approvals.pop(f"{file.vault}/{file.path}", None)
+        custodian.save_state(APPROVALS, json.dumps(approvals, indent=1))
+    programs.revoke_capability(custodian, f"{file.vault}/{file.path}")
+    store.audit.record(caller.actor, "revoke", [name], file.vault)
+    return Changed(status="revoked", ids=[name], paths=[])
+
+
+def check_unchanged(name: str, digest: str | None, shown: str) -> None:
+    if digest != shown:
+        raise CarnetError("changed", f"{name} changed while you were looking. Look again.")

@@ -1,0 +1,320 @@
+"""`connect` and `disconnect`: a person signs in with OAuth, through a browser or with a device
+code.
+"""
+
+import hmac
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, Self
+from urllib.parse import parse_qs, quote, urlsplit
+
+import httpx2
+from mcp.client.oauth import (
+    AuthorizationServerMetadata,
+    Discovery,
+    OAuthError,
+    OAuthUnavailableError,
+    PreRegistrationRequiredError,
+    RegisteredClient,
+    StepContext,
+    Tokens,
+)
+
+from carnet.broker import credentials
+from carnet.broker.approvals import Declared, find, is_approved
+from carnet.broker.credentials import STEPS, Credentials, grant_of, step
+from carnet.broker.scrub import scrub_text
+from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
+from carnet.errors import CarnetError
+from carnet.model.capability import OAuth, Upstream, checked_endpoint
+from carnet.model.origin import SignIn
+from carnet.model.results import Changed
+from carnet.projects.caller import Caller
+from carnet.system.http import TooLong, client_for, read_at_most, within
+from carnet.text.plain import clip, one_line
+from carnet.text.structured import load_json
+
+_PATH = "/callback"
+
+_WAIT_SECONDS = 600
+_DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+_MOST_BYTES = 64 * 1024
+
+
+class _Server(ThreadingTCPServer):
+    daemon_threads = allow_reuse_address = True
+
+
+class Callback:
+    def __init__(self, port: int) -> None:
+        self._state = ""
+        self._queries: queue.Queue[str] = queue.Queue()
+        take = self._take
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 10
+
+            def do_GET(self) -> None:
+                status, text = take(self.path)
+                self.send_response(status)
+                self.send_header("Content-Type", "text/plain; charset=utf-8")
+                self.end_headers()
+                self.wfile.write(text.encode())
+
+            def log_message(self, *_: object) -> None:
+                """The address holds the code."""
+
+        try:
+            self._server = _Server(("127.0.0.1", port), Handler)
+        except (OSError, OverflowError):
+            raise CarnetError("busy", f"Port {port} is not free. Give another --port.") from None
+        self.url = f"http://127.0.0.1:{self._server.server_address[1]}{_PATH}"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def wait(self, state: str, begin: Callable[[], None], seconds: float) -> str:
+        """The address that the browser was sent to."""
+        self._state = state
+        begin()
+        try:
+            return f"{self.url}?{self._queries.get(timeout=seconds)}"
+        except queue.Empty:
+            raise CarnetError(
+                "cancelled",
+                f"No browser came back in {seconds / 60:.0f} minutes. "
+                "If yours is on another machine, use --device.",
+            ) from None
+
+    def _take(self, address: str) -> tuple[int, str]:
+        parts = urlsplit(address)
+        state = parse_qs(parts.query).get("state", [""])[0].encode()
+        # Any page can send a browser here, and must not be able to end the wait.
+        if parts.path != _PATH or not state or not hmac.compare_digest(state, self._state.encode()):
+            return 404, "This is not the sign-in that Carnet waits for."
+        self._queries.put(parts.query)
+        return 200, "Carnet has the answer. Close this page, and go back to the terminal."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connecting:
+    name: str
+    device: bool = False
+    connection: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    """A secret's name."""
+    scope: Sequence[str] = ()
+    port: int = 0
+
+
+def connect(caller: Caller, asked: Connecting) -> Callable[[], Changed]:
+    store, found = caller.store, find(caller.store, asked.name)
+    home, programs, audit, sign_in = store.home, store.programs, store.audit, caller.origin.sign_in
+    if not sign_in:
+        raise CarnetError(
+            "usage", "Nobody is there to sign in. Run `carnet connect` in a terminal."
+        )
+    url, declared = _server_of(found)
+    if isinstance(found, Declared) and not is_approved(store, found):
+        raise CarnetError("needs_approval", f"First run `carnet approve {found.name}`.")
+    connection = (asked.connection or DEFAULT_CONNECTION).lower()
+    # Reading checks the connection's name, and that the secrets are not locked.
+    SecretStore(home).get(grant_of(found), connection)
+
+    def run() -> Changed:
+        secret = ""
+        if name := asked.client_secret or (declared and declared.client_secret):
+            secret = Credentials(home, found.name, (name,)).value(name, DEFAULT_CONNECTION)
+        try:
+            tokens = _sign_in(url, declared, asked, secret, sign_in)
+        except PreRegistrationRequiredError:
+            message = (
+                "Its server takes only clients that it knows. Register one, and give --client-id."
+            )
+            raise CarnetError("upstream", message) from None
+        except (OAuthError, ValueError) as error:
+            said = scrub_text(f"{error}. {getattr(error, 'description', '') or ''}", secret)
+            raise CarnetError(
+                "upstream", f"Signing in failed. {clip(one_line(said), 400)}"
+            ) from None
+        credentials.keep(home, grant_of(found), connection, tokens)
+        with programs.changing():
+            if isinstance(found, Upstream) and (now := programs.upstreams().get(found.name)):
+                programs.save(replace(now, uses_oauth=True))
+        audit.record(caller.actor, "connect", [found.name])
+        notes = [f"It may: {clip(' '.join(tokens.scopes), 300)}."] * bool(tokens.scopes)
+        if not tokens.refresh_token and tokens.expires_at:
+            minutes = (tokens.expires_at - time.time()) / 60
+            notes.append(f"The server gave no refresh token, so this lasts {minutes:.0f} minutes.")
+        if isinstance(found, Upstream) and not found.tools:
+            notes.append(f"Now choose its tools: `carnet approve {found.name}`.")
+        return Changed(status="connected", ids=[found.name], paths=[], notes=notes)
+
+    return run
+
+
+def disconnect(caller: Caller, name: str, connection: str | None = None) -> Callable[[], Changed]:
+    found, home, audit = find(caller.store, name), caller.store.home, caller.store.audit
+    every = SecretStore(home).grants(grant_of(found))
+    kept = [(grant, own) for grant, own in every if own == (connection or own).lower()]
+    if not kept:
+        raise CarnetError("not_found", f"{found.name} is not connected.")
+
+    def run() -> Changed:
+        revoked = [credentials.end(home, grant, account) for grant, account in kept]
+        audit.record(caller.actor, "disconnect", [found.name])
+        doubt = (
+            "Its server did not confirm it. To be sure, revoke the access in your account there."
+        )
+        return Changed(
+            status="disconnected", ids=[found.name], paths=[], notes=[doubt] * (not all(revoked))
+        )
+
+    return run
+
+
+def _server_of(found: Declared | Upstream) -> tuple[str, OAuth | None]:
+    if isinstance(found, Upstream):
+        if found.target.url:
+            return found.target.url, None
+    elif (auth := found.capability.auth) and auth.oauth:
+        return auth.oauth.token_url, auth.oauth
+    raise CarnetError("invalid", f"{found.name} does not use OAuth. See `carnet secret set`.")
+
+
+def _sign_in(
+    url: str, declared: OAuth | None, asked: Connecting, secret: str, show: SignIn
+) -> Tokens:
+    scopes = " ".join(asked.scope).split() or (declared and declared.scopes)
+    discovery = (
+        _declared(declared) if declared else step(partial(STEPS.discover, credentials.context(url)))
+    )
+    server = discovery.authorization_server
+    device_url = (
+        declared.device_url
+        if declared
+        else server.model_dump().get("device_authorization_endpoint")
+    )
+    by_device = asked.device or not server.authorization_endpoint
+    if by_device and not device_url:
+        raise CarnetError("invalid", "Its server has no device flow. Leave out --device.")
+    if by_device and asked.port:
+        raise CarnetError("usage", "A sign-in by device code has no redirect, so give no --port.")
+    # Only an MCP server's is known to understand `resource`.
+    extra: dict[str, Any] = {"resource": None} if declared else {}
+    with Callback(asked.port) as callback:
+        ways = [_DEVICE_GRANT if by_device else "authorization_code", "refresh_token"]
+        context = credentials.context(
+            url,
+            scopes=scopes,
+            redirect_uri=callback.url,
+            # It listens for one server's answer only, so no other can be taken for it.
+            allow_fixed_redirect_uri=True,
+            assume_pkce_support=bool(declared),
+            registration_params={"grant_types": ways}
+            | ({"response_types": []} if by_device else {}),
+        )
+        wanted = step(partial(STEPS.select_scopes, context, discovery))
+        if client_id := asked.client_id or (declared and declared.client_id):
+            method = None if secret else "none"
+            client = RegisteredClient(
+                issuer=server.issuer,
+                client_id=client_id,
+                client_secret=secret or None,
+                token_endpoint_auth_method=method,
+            )
+        else:
+            client = step(partial(STEPS.get_client, context, discovery, wanted))
+        if by_device:
+            url = checked_endpoint(str(device_url), "The device endpoint")
+            return _by_device(url, context, discovery, client, wanted, extra, show)
+        pending = step(
+            partial(STEPS.start_authorization, context, discovery, client, wanted, **extra)
+        )
+        answered = callback.wait(pending.state, partial(show, pending.url, ""), _WAIT_SECONDS)
+    return step(partial(STEPS.finish_authorization, context, pending, answered, **extra))
+
+
+def _declared(oauth: OAuth) -> Discovery:
+    server = AuthorizationServerMetadata(
+        issuer=oauth.issuer,
+        token_endpoint=oauth.token_url,
+        authorization_endpoint=oauth.authorization_url or None,
+        revocation_endpoint=oauth.revocation_url or None,
+    )
+    return Discovery(authorization_server=server, resource="")
+
+
+def _by_device(
+    url: str,
+    context: StepContext,
+    discovery: Discovery,
+    client: RegisteredClient,
+    scopes: list[str],
+    extra: dict[str, Any],
+    show: SignIn,
+) -> Tokens:
+    """RFC 8628. The library has the token request, and not the one that starts it."""
+    form = {
+        "client_id": client.client_id,
+        "scope": " ".join(scopes),
+        "resource": discovery.resource,
+    }
+    said = _ask_for_code(url, {name: value for name, value in form.items() if value}, client)
+    try:
+        page = (
+            said.get("verification_uri_complete")
+            or said.get("verification_uri")
+            or said["verification_url"]
+        )
+        poll = {"grant_type": _DEVICE_GRANT, "device_code": said["device_code"], "scope": None}
+        pause = max(1.0, float(said.get("interval", 5)))
+        deadline = time.monotonic() + min(float(said.get("expires_in", _WAIT_SECONDS)), 1800)
+        code = clip(one_line(said["user_code"]), 40)
+    except (KeyError, TypeError, AttributeError):
+        raise OAuthError(f"It gave no device code ({clip(str(said.get('error')), 60)})") from None
+    show(checked_endpoint(page, "The page for the code"), code)
+    while time.monotonic() + pause < deadline:
+        time.sleep(pause)
+        try:
+            return step(
+                partial(STEPS.request_tokens, context, discovery, client, scopes, **poll, **extra)
+            )
+        except OAuthError as error:
+            if error.error_code == "slow_down" or isinstance(error, OAuthUnavailableError):
+                pause += 5
+            elif error.error_code != "authorization_pending":
+                raise
+    raise OAuthError("The code ran out before it was entered")
+
+
+def _ask_for_code(url: str, form: dict[str, str], client: RegisteredClient) -> dict[str, Any]:
+    auth = None
+    if client.client_secret and client.token_endpoint_auth_method == "client_secret_post":
+        form = form | {"client_secret": client.client_secret}
+    elif client.client_secret:
+        auth = (quote(client.client_id, safe=""), quote(client.client_secret, safe=""))
+
+    def post(deadline: float) -> dict[str, Any]:
+        headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
+        with client_for(url).stream("POST", url, data=form, auth=auth, headers=headers) as answer:
+            return dict(
+                load_json(read_at_most(answer.iter_bytes(), _MOST_BYTES, deadline).decode())
+            )
+
+    try:
+        return within(30, post)
+    except (httpx2.HTTPError, TooLong, TimeoutError, ValueError, TypeError) as error:
+        raise OAuthError(f"Its device endpoint gave no answer ({type(error).__name__})") from None

@@ -1,0 +1,133 @@
+"""`invoke`: one call, with the secret added on the way out and removed from the reply."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from carnet.broker import process
+from carnet.broker.answers import Answer, invoked
+from carnet.broker.approvals import Declared, find, is_approved_in, obstacle, unapproved
+from carnet.broker.credentials import Credentials
+from carnet.broker.http import Request, build_request, send
+from carnet.errors import CarnetError, disk_errors
+from carnet.model.actions import Action, arguments_of
+from carnet.model.capability import Capability, Upstream
+from carnet.model.layout import PERSONAL
+from carnet.model.results import Invoked
+from carnet.projects.caller import Caller
+from carnet.store.artifacts import Artifacts
+from carnet.store.programs import Lease
+from carnet.text.plain import clip, masked
+
+
+def invoke(
+    caller: Caller,
+    capability: str,
+    action: str,
+    params: Mapping[str, Any] | None = None,
+    connection: str | None = None,
+) -> Callable[[], Invoked]:
+    """What it returns needs no store, so other requests go on while the call is under way."""
+    store, actor, found = caller.store, caller.actor, find(caller.store, capability)
+    vault = found.vault if isinstance(found, Declared) else PERSONAL
+    custodian, audit, artifacts = (
+        store.custodian(vault, "invoke"),
+        store.audit,
+        Artifacts(store.home),
+    )
+    refusal = obstacle(store, found, action)
+    if action not in found.actions and not (refusal and isinstance(found, Upstream)):
+        known, said = clip(", ".join(found.actions), 600), masked(action[:500])[:64]
+        raise CarnetError("not_found", f"{found.name} has no action {said!r}. It has: {known}.")
+    label = f"{found.name}.{masked(action[:500])[:128]}"
+
+    def note(outcome: str) -> None:
+        audit.record(actor, "invoke", [label, outcome], vault)
+
+    if not refusal and isinstance(found, Upstream) and found.moved_from:
+        # Slow to import, since it knows every client.
+        from carnet.broker.moving import refusal_by_project
+
+        refusal = refusal_by_project(found, caller.origin.folder, action)
+    if refusal:
+        note(refusal.code)
+        raise refusal
+    chosen = found.actions[action]
+    values, credentials = chosen.checked(params or {}), Credentials.of(custodian, found)
+    call = _prepared(caller, found, chosen, values, credentials, credentials.chosen(connection))
+
+    def perform() -> Invoked:
+        outcome = "failed"
+        try:
+            with disk_errors():
+                answer = call()
+            outcome = answer.outcome
+        except CarnetError as error:
+            outcome = error.code
+            # Of the plain kind, and without a context that may quote the secret.
+            failure = CarnetError(error.code, error.message)
+        else:
+            return invoked(answer, label, values, actor, artifacts)
+        finally:
+            note(outcome)
+        raise failure
+
+    return perform
+
+
+def _prepared(
+    caller: Caller,
+    found: Declared | Upstream,
+    action: Action,
+    values: dict[str, Any],
+    credentials: Credentials,
+    connection: str,
+) -> Callable[[], Answer]:
+    if isinstance(found, Upstream):
+        # The SDK takes a second to import.
+        from carnet.broker.upstream_calls import Line
+
+        line = Line(found, credentials, connection, caller.store.running)
+        return partial(line.call, action.name, values)
+    if program := found.program:
+        words, given = arguments_of(action, values), process.input_of(action, values)
+        run = partial(process.run, program, words, given, caller.origin.folder)
+        return partial(_run_with_lease, run, found, credentials, connection)
+    request = build_request(found.capability, action, values)
+    check = caller.store.check_destination
+    return partial(_request, found.capability, request, credentials, connection, check)
+
+
+def _run_with_lease(
+    run: Callable[[Mapping[str, str], Lease], Answer],
+    found: Declared,
+    credentials: Credentials,
+    connection: str,
+) -> Answer:
+    lease = credentials.lease(found.key, connection)
+    try:
+        if not is_approved_in(credentials.home, found):
+            raise unapproved(found.name, credentials.home.remedy(f"approve {found.name}"))
+        return run(credentials.values(connection), lease)
+    finally:
+        lease.release()
+
+
+def _request(
+    capability: Capability,
+    request: Request,
+    credentials: Credentials,
+    connection: str,
+    check_destination: Callable[[str], None],
+) -> Answer:
+    check_destination(capability.origin)
+    if not credentials.grant:
+        return send(capability, request, "".join(credentials.values(connection).values()))
+    from carnet.broker.credentials import access_token
+
+    token = access_token(credentials, connection)
+    answer = send(capability, request, token)
+    # A request that was turned away at the door has not been carried out.
+    if answer.status == 401:
+        return send(capability, request, access_token(credentials, connection, refused=token))
+    return answer

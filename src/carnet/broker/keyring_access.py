@@ -1,0 +1,50 @@
+"""The caller's own keyring. The library finds it by the process's environment, and keeps it."""
+
+import json
+import os
+import subprocess
+import sys
+
+from carnet.errors import CarnetError
+from carnet.system.environment import variables
+
+_CHOOSING = (
+    *("DBUS_SESSION_BUS_ADDRESS", "PYTHON_KEYRING_BACKEND", "HOME", "XDG_CURRENT_DESKTOP"),
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"),
+)
+_UNLOCKING_SECONDS = 120
+
+
+def use_keyring(function: str, *arguments: str) -> str | None:
+    """Call one of the library's `get_password`, `set_password` and `delete_password`."""
+    try:
+        if all(variables().get(name) == os.environ.get(name) for name in _CHOOSING):  # noqa: TID251
+            return _call(function, *arguments)
+        said = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            input=json.dumps([function, *arguments]).encode(),
+            env=variables(),
+            capture_output=True,
+            timeout=_UNLOCKING_SECONDS,
+            check=True,
+        )
+        value: str | None = json.loads(said.stdout)
+    except Exception:  # noqa: BLE001
+        # Each backend fails in ways of its own, and what it says may quote the value.
+        raise CarnetError(
+            "secrets_locked",
+            "The system's keyring is missing or locked. Unlock it, or set CARNET_SECRETS_KEY to a "
+            "passphrase to use an encrypted file instead.",
+        ) from None
+    return value
+
+
+def _call(function: str, *arguments: str) -> str | None:
+    import keyring
+
+    value: str | None = getattr(keyring, function)(*arguments)
+    return value
+
+
+if __name__ == "__main__":
+    print(json.dumps(_call(*json.load(sys.stdin))))

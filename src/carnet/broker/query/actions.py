@@ -1,0 +1,256 @@
+"""The actions that a plan can name, how well each fits a request, and the values for its
+parameters.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from carnet.errors import CarnetError
+from carnet.model.actions import Action, Parameter, info_of
+from carnet.model.capability import read_capability
+from carnet.model.layout import PERSONAL
+from carnet.model.results import Candidate, Step
+from carnet.store.consent import is_held
+from carnet.store.index.action_vectors import Embedded
+from carnet.store.index.scoring import Question, score
+from carnet.store.index.search import candidates_of
+from carnet.store.index.terms import query_terms, spaced_terms
+from carnet.store.store import Store
+from carnet.text.plain import one_line
+
+if TYPE_CHECKING:
+    from carnet.store.index.embedder import Embedder
+
+# The actions of one API share their words far more than memories do.
+_KEYWORD_DISCOUNT = 0.28
+_VALUE = re.compile(r"\"[^\"]*\"|“[^”]*”|(?<!\S)(?=\S*[\d@/=])\S+")
+
+_QUOTED = r"\"[^\"]+\"|“[^”]+”|`[^`]+`|(?<!\w)'[^']+'(?!\w)"
+_ASSIGNED = re.compile(rf"(?<!\S)([\w$][\w.$-]*)=({_QUOTED}|\S+?(?=[,;.]?(?:\s|$)))")
+_NUMBERED = re.compile(r"(?<!\w)#(\d+)\b")
+_IDENTIFIER = re.compile(r"(?:^|_)(?:id|number|iid)$|[a-z](?:Id|Number)$")
+_WORDING = ("title", "subject", "summary", "text", "message", "body", "query", "q")
+_NEGATION = r"\b(?:not|no|non|except|without)\W+(?:\w+\W+)?"
+
+_NAME_WEIGHT = 0.15
+_OPTIONS_WEIGHT = 0.04
+_READING_WEIGHT = 0.2
+_LEAST_COMMON = 10
+_NAME = r"`?[\w/-]+(?:\.[\w-]+)?`?"
+_FORBIDDING = re.compile(
+    r"\b(?:never|(?:do|must|should)(?: not|n['\u2019]t)|avoid|instead of|rather than|without)"
+    r"(?: (?:ever|use|using|call|calling|run|running|invoke|invoking|the))* "
+    rf"({_NAME}(?:(?:, {_NAME}){{0,20}},? n?or {_NAME})?)",
+    re.IGNORECASE,
+)
+_MENTION = re.compile(r"(`?)(?:([\w/-]{1,110})\.)?([\w-]+)")
+
+
+class Target(NamedTuple):
+    """Two texts, since a request may say what is to be done or only with what."""
+
+    purpose: str
+    details: str
+
+
+def fits(
+    request: str, targets: Sequence[Target], embedder: "Embedder | None", embedded: Embedded
+) -> list[float]:
+    # Names, numbers and quoted words are values for parameters, and no description has them.
+    request = " ".join(_VALUE.sub(" ", request).split()) or request
+    embedding, wanted = embedder.embed_query(request) if embedder else None, query_terms(request)
+    views = []
+    for texts in zip(*targets, strict=True):
+        terms = list(map(spaced_terms, texts))
+        holders = Counter(term for own in terms for term in set(own.split()))
+        question = Question(request, {t: holders[t] for t in wanted}, len(texts), embedding)
+        vectors = (embedded.get(text, (None, None)) for text in texts)
+        stored = [(own, vector, signs) for own, (vector, signs) in zip(terms, vectors, strict=True)]
+        matches = zip(score(question, candidates_of(question, stored)), texts, strict=True)
+        views.append(
+            [m.score - _KEYWORD_DISCOUNT * m.keywords * (t in embedded) for m, t in matches]
+        )
+    return list(map(fmean, zip(*views, strict=True)))
+
+
+def given_in(request: str, action: Action) -> dict[str, Any]:
+    """What the request plainly gives: `name=value`, quoted text, `#42`, or one of the choices."""
+    declared = action.parameters
+    found = {name: _unquoted(value) for name, value in _ASSIGNED.findall(request)}
+    rest = _ASSIGNED.sub(" ", request)
+    quotes = []
+    for word, quote in re.findall(rf"(?:\b(\w+):? +)?({_QUOTED})", rest):
+        names = [n for n in declared if word.lower() in (n.lower(), f"{n.lower()}d")]
+        if names:
+            found.setdefault(names[0], _unquoted(quote))
+        else:
+            quotes.append(_unquoted(quote))
+    rest = re.sub(_QUOTED, " ", rest)
+
+    left = [parameter for name, parameter in declared.items() if name not in found]
+    numbers, numbered = _NUMBERED.findall(rest), [p for p in left if _IDENTIFIER.search(p.name)]
+    numbered = [p for p in numbered if p.required] or numbered
+    # `issue 42`, for an action whose path has `/issues/{number}`.
+    for noun in re.findall(r"(\w\w+?)s?/\{", action.path)[-1:]:
+        numbers = numbers or re.findall(rf"\b{noun} (\d+)(?![\w-]|[.,:]\d)", rest, re.IGNORECASE)
+    if len(numbers) == len(numbered) == 1:
+        found[numbered[0].name] = numbers[0]
+    free = [p for p in left if p.type == "string" and not p.choices and p not in numbered]
+    worded = [p for name in _WORDING for p in free if p.name == name]
+    targets = sorted(worded, key=lambda p: not p.required)[:1] or [p for p in free if p.required]
+    if len(quotes) == len(targets) == 1:
+        found[targets[0].name] = quotes[0]
+    for parameter in left:
+        chosen = [choice for choice in parameter.choices if _chooses(rest, str(choice))]
+        if len(chosen) == 1:
+            found.setdefault(parameter.name, chosen[0])
+    values = {name: typed(p, found[name]) for name, p in declared.items() if name in found}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def typed(parameter: Parameter, value: Any) -> Any:
+    """The value as the parameter takes it, or None if it cannot."""
+    with suppress(CarnetError):
+        return None if value == "" else parameter.typed(value)
+    if parameter.type == "array" and isinstance(value, str):
+        # Prose lists its items without brackets.
+        with suppress(CarnetError):
+            return parameter.typed(f"[{value}]")
+        with suppress(CarnetError):
+            return parameter.typed(value.split(","))
+    return None
+
+
+def _chooses(request: str, choice: str) -> bool:
+    word = rf"(?<![\w-]){re.escape(choice)}(?![\w-])"
+    # The first word is the verb: "open a ticket" does not ask for the state `open`.
+    said = re.search(word, request.strip().partition(" ")[2], re.IGNORECASE)
+    return bool(said) and not re.search(_NEGATION + word, request, re.IGNORECASE)
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if re.fullmatch(_QUOTED, value) else value
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One action of one capability."""
+
+    name: str
+    """The capability's, as `invoke` knows it."""
+    setting: str
+    """What the capability says of itself."""
+    action: Action
+    vault: str = PERSONAL
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}.{self.action.name}"
+
+    @property
+    def words(self) -> str:
+        """The action's name, with spaces between its words."""
+        return _spaced(self.action.name)
+
+    def target(self, common: Collection[str]) -> Target:
+        """`common` are parameters that say nothing of it, since most of its fellows have them."""
+        action, name = self.action, self.words
+        own = [p for p in action.parameters.values() if p.name not in common]
+        about = one_line(action.description)
+        names = _spaced(" ".join(p.name for p in own))[:200]
+        said = (f"{p.description[:80]} {' '.join(map(str, p.choices[:8]))}" for p in own)
+        summary = re.split(r"\n|\. ", action.description)[0][:120] or name
+        return Target(
+            f"{self.name}: {name}. {about[:300]} {names}",
+            f"{summary}. {one_line(' '.join(said))[:400]} {self.setting}",
+        )
+
+    def prior(self, asks: bool) -> float:
+        """Of many that fit, people mostly mean the API's main ones: short names, many options."""
+        words, options = len(self.words.split()), len(self.action.parameters)
+        kind = _READING_WEIGHT * (self.action.reads - 0.5) if asks else 0
+        return (
+            _OPTIONS_WEIGHT * math.log1p(options) - _NAME_WEIGHT * math.log(words / 2 or 1) + kind
+        )
+
+    def candidate(self) -> Candidate:
+        return Candidate(capability=self.name, action=info_of(self.action))
+
+    def step(self, params: dict[str, Any], procedure: str | None) -> Step:
+        required = (name for name, p in self.action.parameters.items() if p.required)
+        return Step(
+            capability=self.name,
+            action=self.action.name,
+            params=params,
+            missing=[name for name in required if name not in params],
+            procedure=procedure,
+        )
+
+
+def offers_in(store: Store) -> list[Offer]:
+    found = [
+        Offer(name, "", action)
+        for name, upstream in store.upstreams().items()
+        for action in upstream.actions.values()
+    ]
+    for name, file in store.capabilities().items():
+        if is_held(file):
+            continue
+        with suppress(CarnetError, OSError):
+            read = read_capability(file.vault, file.path, store.vaults[file.vault].read(file.path))
+            # Among many actions it tells none from another.
+            is_small = len(read.actions) < _LEAST_COMMON
+            setting = one_line(f"{read.title[:100]}. {read.prose[:200]}") * is_small
+            found += [Offer(name, setting, action, file.vault) for action in read.actions.values()]
+    return found
+
+
+def targets_of(offers: list[Offer]) -> list[Target]:
+    sizes = Counter(offer.name for offer in offers)
+    takers = Counter((offer.name, name) for offer in offers for name in offer.action.parameters)
+    common = defaultdict(set)
+    for (capability, name), count in takers.items():
+        if count >= max(_LEAST_COMMON, sizes[capability] / 10):
+            common[capability].add(name)
+    return [offer.target(common[offer.name]) for offer in offers]
+
+
+def named_in(text: str, offers: list[Offer]) -> list[Offer]:
+    """The actions that a text names, in its order, and not in order to forbid them."""
+    return _mentioned(_FORBIDDING.sub(" ", text), offers)
+
+
+def forbidden_in(text: str, offers: list[Offer]) -> set[str]:
+    """Their labels."""
+    names = " ".join(_FORBIDDING.findall(text))
+    return {offer.label for offer in _mentioned(names, offers)} if names else set()
+
+
+def _mentioned(text: str, offers: list[Offer]) -> list[Offer]:
+    by_action = defaultdict(list)
+    for offer in offers:
+        by_action[offer.action.name.lower()].append(offer)
+    words = set(re.findall(r"[\w/-]+", text.lower()))
+    found: dict[str, Offer] = {}
+    for tick, capability, name in _MENTION.findall(text):
+        fitting = by_action.get(name.lower(), [])
+        if capability:
+            fitting = [offer for offer in fitting if offer.name == capability.lower()]
+        elif not tick and _spaced(name) == name:
+            # An action called `send` is not meant by every sentence that has the word.
+            continue
+        elif len(fitting) > 1:
+            fitting = [offer for offer in fitting if offer.name in words]
+        if len(fitting) == 1:
+            found.setdefault(fitting[0].label, fitting[0])
+    return list(found.values())
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"[_/-]|(?<=[a-z])(?=[A-Z])", " ", name)

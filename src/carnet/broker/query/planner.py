@@ -1,0 +1,130 @@
+"""`query`: a stored procedure's steps or candidate actions, or a language model's answer if one
+is configured.
+
+Similarity cannot tell a request from its opposite: "restore the backup" is very close to "make a
+backup". So it only chooses what to show, and steps need the procedure's own words.
+"""
+
+import re
+from collections.abc import Callable
+
+from carnet.broker.query.actions import Offer, forbidden_in, given_in, named_in
+from carnet.broker.query.evidence import Evidence, Recollection, gather, is_question
+from carnet.memory.budget import fit
+from carnet.model.replies.broker import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MOST_STEPS
+from carnet.model.replies.parts import entry_block
+from carnet.model.results import Queried, Recalled
+from carnet.projects.caller import Caller
+from carnet.store.index.terms import STOP_WORDS, terms
+from carnet.text.plain import BYTES_PER_TOKEN, clip
+
+_CANDIDATES = 3
+_QUOTED_MEMORIES = 3
+_LEAST_SCORE = 0.2
+_LEAD_IN = re.compile(
+    r"^(?:\W*(?:please|(?:can|could|would|will) you|let'?s|help me|how|steps|procedure|to|for"
+    r"|when|whenever|if|asked|i|we|you|need|want)(?![\w'-]))+",
+    re.IGNORECASE,
+)
+_ARTICLES = re.compile(r"\b(?:an?|the|this|that|my|our)\b(?!-)", re.IGNORECASE)
+_SMALL_WORDS = frozenset(terms(" ".join(STOP_WORDS) + " no not off out up down back"))
+_MEANS = re.compile(r"\b(?:in|with|using|via|through)\b", re.IGNORECASE)
+
+
+def plan(evidence: Evidence) -> Queried:
+    procedure, memories = _procedure_asked_for(evidence), evidence.memories
+    steps = []
+    if procedure:
+        steps = [
+            offer.step(given_in(evidence.request, offer.action), procedure.entry.id)
+            for offer in procedure.names
+        ]
+        others = (m for m in memories if not m.names and "weak" not in m.entry.flags)
+        memories = [procedure, *others]
+    candidates = _candidates(evidence, [] if procedure else memories[:_QUOTED_MEMORIES])
+    is_task = bool(steps or candidates) and not is_question(evidence.request)
+    entries = [memory.entry for memory in memories[:_QUOTED_MEMORIES]]
+    room = ANSWER_BYTES_IN_PLAN if is_task else ANSWER_BYTES
+    quoted = fit(Recalled(status="ok", results=entries, omitted=0), room // BYTES_PER_TOKEN).results
+    cut = [f"Only the first {MOST_STEPS} steps are planned."] if steps[MOST_STEPS:] else []
+    return Queried(
+        status="plan" if steps else "answer" if quoted else "none",
+        answer="\n".join(map(entry_block, quoted)),
+        citations=[entry.id for entry in quoted],
+        steps=steps[:MOST_STEPS],
+        candidates=[offer.candidate() for offer in candidates],
+        notes=[clip(note, 200) for note in [*cut, *evidence.notes][:3]],
+    )
+
+
+def _candidates(evidence: Evidence, quoted: list[Recollection]) -> list[Offer]:
+    """The closest actions, and then those of the first quoted procedure."""
+    closest = named_in(evidence.request, evidence.offers) or [
+        offer for offer, score in evidence.actions if score >= _LEAST_SCORE
+    ]
+    of_procedure = next((memory.names for memory in quoted if memory.names), [])
+    offers = [*closest[:_CANDIDATES], *of_procedure[:MOST_STEPS]]
+    forbidden = forbidden_in(evidence.request, evidence.offers)
+    return list({o.label: o for o in offers if o.label not in forbidden}.values())
+
+
+def _procedure_asked_for(evidence: Evidence) -> Recollection | None:
+    """The one procedure whose purpose the request opens with. The longest purpose wins."""
+    request = evidence.request
+    if is_question(request):
+        return None
+    lengths = [
+        (max((_words_in_common(request, own) for own in memory.purposes), default=0), memory)
+        for memory in evidence.memories
+        if memory.names
+    ]
+    longest = max((length for length, _ in lengths), default=0)
+    fitting = [memory for length, memory in lengths if length == longest > 0]
+    if not fitting or any(memory.names != fitting[0].names for memory in fitting):
+        return None
+    steps = {offer.label for offer in fitting[0].names}
+    # "Delete the database backup" opens like "To delete a database", and names another action.
+    words = set(terms(request))
+    spelled_out = (
+        offer
+        for offer, _ in evidence.actions[:1]
+        if len(offer.words.split()) > 1 and words.issuperset(terms(offer.words))
+    )
+    if any(offer.label not in steps for offer in spelled_out):
+        return None
+    return None if steps & forbidden_in(request, evidence.offers) else fitting[0]
+
+
+def _words_in_common(request: str, purpose: str) -> int:
+    """How many words of the purpose the request opens with: all of them, or it counts as none.
+
+    A closing "in the tracker" may be left out, by a request that names no other such place.
+    """
+    asked, wordings = _words(request), [_words(purpose)]
+    if (means := _MEANS.search(purpose)) and not set(_words(means[0])) & set(asked):
+        shorter = _words(purpose[: means.start()])
+        wordings += [shorter] if len(shorter) > 1 else []
+    return next((len(words) for words in wordings if _opens_with(asked, words)), 0)
+
+
+def _opens_with(asked: list[str], words: list[str]) -> bool:
+    """Two words may describe the object, as in "launch the new billing feature"."""
+    return asked[:1] == words[:1] and any(
+        asked[start : start + len(words) - 1] == words[1:]
+        for start in (1, 2, 3)
+        if _SMALL_WORDS.isdisjoint(asked[1:start])
+    )
+
+
+def _words(text: str) -> list[str]:
+    """The stems, in order. Small words such as "on", "off" and "not" count."""
+    return terms(_ARTICLES.sub(" ", _LEAD_IN.sub("", text.strip())))
+
+
+def query(caller: Caller, request: str) -> Callable[[], Queried]:
+    evidence, model = gather(caller, request), caller.store.config.language_model
+    if not model:
+        return lambda: plan(evidence)
+    from carnet.broker.query.generated_answer import generated
+
+    return lambda: generated(model, evidence, plan(evidence))

@@ -1,0 +1,171 @@
+"""Secrets live in the system's keyring, or in a file encrypted with `CARNET_SECRETS_KEY`."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+from carnet.broker.keyring_access import use_keyring
+from carnet.errors import CarnetError
+from carnet.model.capability import NAME, SECRET_NAME
+from carnet.store.config import Home
+from carnet.store.fingerprints import is_fingerprinted, keep_fingerprints
+from carnet.store.locks import Lock
+from carnet.system.environment import variables
+from carnet.text.plain import digest
+from carnet.text.secrets import find_secret
+
+DEFAULT_CONNECTION = "default"
+MAX_CHARS = 8192
+
+_FILE = "secrets.json"
+_KEYRING, _ENCRYPTED = "keyring", "file"
+
+
+class SecretStore:
+    """One file says which secrets there are and where, so that listing them needs no key."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._service = f"carnet:{home.root}"
+
+    def places(self) -> dict[tuple[str, str], str]:
+        """Where each name and connection is kept."""
+        entries = self._home.read_state(_FILE).get("entries", {})
+        return {
+            (GrantName(name) if "#" in name else name, account): _ENCRYPTED if sealed else _KEYRING
+            for label, sealed in sorted(entries.items())
+            for name, _, account in [label.partition("@")]
+        }
+
+    def get(self, name: str, connection: str) -> str | None:
+        label = _label(name, connection)
+        value = self._read(label)
+        # A missing fingerprint can be made only now, while the keyring or the passphrase is at
+        # hand. Failing to add one must not fail the call.
+        with suppress(OSError, CarnetError):
+            if value and not is_fingerprinted(self._home, label, value):
+                with self._lock().held():
+                    keep_fingerprints(self._home, label, self._read(label))
+        return value
+
+    def set(self, name: str, connection: str, value: str) -> None:
+        if not (is_grant(name) or (0 < len(value) <= MAX_CHARS and value.isprintable())):
+            raise CarnetError("invalid", f"A secret is one line of up to {MAX_CHARS:,} characters.")
+        label = _label(name, connection)
+        with self._changing() as state:
+            entries = state.setdefault("entries", {})
+            salt = state.setdefault("salt", os.urandom(16).hex())
+            if variables().get("CARNET_SECRETS_KEY"):
+                # A mistyped passphrase must not leave a file that no single one opens.
+                for other, sealed in entries.items():
+                    if sealed and other != label:
+                        _unseal(salt, other, sealed)
+                entries[label] = _seal(salt, label, value)
+            else:
+                use_keyring("set_password", self._service, label, value)
+                entries[label] = None
+            keep_fingerprints(self._home, label, value)
+
+    def remove(self, name: str, connection: str) -> None:
+        label = _label(name, connection)
+        with self._changing() as state:
+            if label not in state.get("entries", {}):
+                raise CarnetError("not_found", "There is no such secret. See `carnet secret list`.")
+            is_sealed = state["entries"].pop(label)
+            if not is_sealed and use_keyring("get_password", self._service, label):
+                use_keyring("delete_password", self._service, label)
+            keep_fingerprints(self._home, label, None)
+
+    def grants(self, like: "GrantName") -> list[tuple["GrantName", str]]:
+        """All of one owner's, with their connections, wherever they were meant to go."""
+        kept = ((n, account) for n, account in self.places() if isinstance(n, GrantName))
+        return [(name, account) for name, account in kept if name.owner == like.owner]
+
+    def _read(self, label: str) -> str | None:
+        state = self._home.read_state(_FILE)
+        if sealed := state.get("entries", {}).get(label):
+            return _unseal(state["salt"], label, sealed)
+        is_kept = label in state.get("entries", {})
+        return use_keyring("get_password", self._service, label) if is_kept else None
+
+    def _lock(self) -> Lock:
+        """A lock of its own, because a token is refreshed while no store is held."""
+        return Lock(self._home.state / "secrets.lock")
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Any]]:
+        self._home.create()
+        with self._lock().held():
+            state = self._home.read_state(_FILE)
+            yield state
+            self._home.save_state(_FILE, json.dumps(state, indent=1))
+
+
+class GrantName(str):
+    """What OAuth's tokens are kept under. No text that a user or a file gives is one."""
+
+    @classmethod
+    def of(cls, owner: str, binding: str) -> "GrantName":
+        return cls(f"{digest(owner)[:16]}#{digest(binding)[:16]}")
+
+    @property
+    def owner(self) -> str:
+        return self.partition("#")[0]
+
+
+def is_grant(name: str) -> bool:
+    return isinstance(name, GrantName)
+
+
+def _label(name: str, connection: str) -> str:
+    is_name = is_grant(name) or (re.fullmatch(SECRET_NAME, name) and not find_secret(name))
+    if not (is_name and re.fullmatch(NAME, connection)):
+        raise CarnetError(
+            "invalid",
+            "The name of a secret or a connection is letters, digits, - and _, as in "
+            "TRACKER_TOKEN. The value goes on standard input, never in an argument.",
+        )
+    return f"{name}@{connection.lower()}"
+
+
+def _seal(salt: str, label: str, value: str) -> str:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    nonce = os.urandom(12)
+    # The label is authenticated, so that one secret cannot be passed off as another.
+    sealed = AESGCM(_key(salt, _passphrase())).encrypt(nonce, value.encode(), label.encode())
+    return base64.b64encode(nonce + sealed).decode()
+
+
+def _unseal(salt: str, label: str, sealed: str) -> str:
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    try:
+        data = base64.b64decode(sealed)
+        return (
+            AESGCM(_key(salt, _passphrase())).decrypt(data[:12], data[12:], label.encode()).decode()
+        )
+    except (InvalidTag, ValueError):
+        raise CarnetError(
+            "secrets_locked", "CARNET_SECRETS_KEY is not the passphrase of the stored secrets."
+        ) from None
+
+
+def _passphrase() -> str:
+    if not (passphrase := variables().get("CARNET_SECRETS_KEY")):
+        raise CarnetError("secrets_locked", "Set CARNET_SECRETS_KEY to open the stored secrets.")
+    return passphrase
+
+
+@lru_cache(maxsize=1024)
+def _key(salt: str, passphrase: str) -> bytes:
+    """Slow on purpose, and so done once for a process."""
+    secret, cost = os.fsencode(passphrase), {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}
+    return hashlib.scrypt(secret, salt=salt.encode(), dklen=32, **cost)

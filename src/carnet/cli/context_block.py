@@ -1,0 +1,52 @@
+"""The block that `carnet context --write` keeps in an instruction file."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from carnet.errors import CarnetError
+from carnet.store.config import replace_file
+from carnet.system.processes import executable
+from carnet.text.plain import decode
+
+BEGIN, END = "<!-- carnet:begin -->", "<!-- carnet:end -->"
+
+
+def would_be_committed(file: Path) -> bool:
+    """Whether the file is in a work tree, and git does not say that it ignores it."""
+    if not (os.environ.get("GIT_DIR") or any((up / ".git").exists() for up in file.parents)):
+        return False
+    # The user's own settings may name a file of patterns. A tracked file is never ignored.
+    try:
+        command = [executable("git", os.environ), "check-ignore", "--quiet", "--", f"./{file.name}"]
+        asked = subprocess.run(
+            command, cwd=file.parent, capture_output=True, timeout=30, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return True
+    return asked.returncode != 0
+
+
+def write_block(file: Path, text: str) -> None:
+    """Keep the text between two marks in a file, and every other byte as it is."""
+    if not file.parent.is_dir():
+        raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
+    before = file.read_bytes() if file.exists() else b""
+    decode(before)
+    newline = b"\r\n" if b"\r\n" in before else b"\n"
+    # No memory can end the block early, or have a client pull in a file with an @.
+    inside = re.sub(r"(?<!\S)@(?=\S)", r"\\@", text.replace("<!--", "<! --"))
+    block = "\n".join(filter(None, [BEGIN, inside, END])).encode().replace(b"\n", newline)
+    marks = [found.span() for found in re.finditer(f"{BEGIN}|{END}".encode(), before)]
+    if not marks:
+        gap = newline * (2 - before.endswith(b"\n")) if before.strip() else b""
+        after = before + gap + block + newline
+    elif [before[start:end].decode() for start, end in marks] == [BEGIN, END]:
+        after = before[: marks[0][0]] + block + before[marks[1][1] :]
+    else:
+        raise CarnetError(
+            "invalid", f"{file} must hold {BEGIN} and then {END}, once each or not at all."
+        )
+    if after != before:
+        replace_file(file, after, file.stat().st_mode & 0o777 if file.exists() else 0o644)

@@ -1,0 +1,121 @@
+"""`carnet conversations`."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from carnet.cli import options
+from carnet.cli.command import agreed, command, family, named_project, wants_json
+from carnet.cli.terminal import progress_bar
+from carnet.errors import CarnetError
+from carnet.model.replies import render
+from carnet.model.results import Archived, Erased, Following, Result
+from carnet.runtime.backend import Requester
+from carnet.runtime.daemon import control
+from carnet.runtime.daemon.connection import is_wanted
+from carnet.system.home_root import home_root
+
+_PAGE = 20
+
+conversations = family("conversations", "Keep and read what was said to your agents.", "list")
+
+
+@command("add", conversations)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+def add(asking: Requester, paths: tuple[str, ...]) -> Result:
+    """Take transcripts into this machine's archive. Doing it again reads only what is new.
+
+    PATH is a transcript of Claude Code, Codex, Gemini, Copilot CLI or Cursor, opencode's database,
+    an export of ChatGPT or Claude, or a folder of those. --project gives a project to the
+    conversations that have none.
+    """
+    with progress_bar() as progress:
+        added = asking.but(progress=progress).get(Archived, "add_conversations", paths=paths)
+    if added.unembedded:
+        start_following()
+    return added
+
+
+@command("list", conversations)
+@options.all_projects_option
+@options.since_option
+@options.until_option
+@click.option("--limit", type=click.IntRange(min=1), help="So many instead of one page.")
+@click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
+def list_(asking: Requester, everything: bool, limit: int | None, **given: Any) -> Result:
+    """List this project's conversations, the latest first."""
+    if everything and limit:
+        raise click.UsageError("Give --limit or --all, but not both.")
+    is_page = limit is None and not (everything or wants_json())
+    return asking.call("conversations", limit=_PAGE if is_page else limit, **given)
+
+
+@command("show", conversations)
+@click.argument("id")
+def show(asking: Requester, id: str) -> Result:
+    """Print a whole conversation. `browse` reads around one passage."""
+    return asking.call("conversation", id=id)
+
+
+@command("lessons", conversations)
+@options.all_projects_option
+@click.option("--cursor", help="Where the page before left off.")
+def lessons(asking: Requester, **given: Any) -> Result:
+    """List the rules, corrections and fixes that no memory was made from."""
+    return asking.call("lessons", **given)
+
+
+@command("forget", conversations)
+@click.argument("ids", metavar="[ID...]", nargs=-1)
+@click.option("--older-than", "--before", "before", metavar="SPAN|DATE", help="Such as 90d.")
+@click.option("--all", "everything", is_flag=True, help="The whole archive.")
+@click.option("--dry-run", is_flag=True, help="Only say how much would be erased.")
+@options.yes_option
+def forget(
+    asking: Requester, ids: tuple[str, ...], dry_run: bool, yes: bool, **which: Any
+) -> Result:
+    """Erase conversations for good: by ID, by --project or by age. They are not taken in again.
+
+    A passage's id erases its turn alone.
+    """
+    which |= {"ids": ids, "project": named_project()}
+    if not ids or dry_run:
+        plan = asking.get(Erased, "forget_conversations", dry_run=True, **which)
+        if dry_run:
+            return plan
+        if plan.ids:
+            agreed(f"{render(plan)} This cannot be undone. Go on?", yes)
+    return asking.call("forget_conversations", **which)
+
+
+@command("follow", conversations)
+@click.option("--off", is_flag=True, help="Stop. What is in the archive stays.")
+def follow(asking: Requester, off: bool) -> Result:
+    """Take in every agent's sessions as they go, and the past ones that are still there."""
+    settings = asking.get(Following, "follow_conversations", on=not off)
+    if not off:
+        start_following()
+    return settings
+
+
+@command("exclude", conversations)
+@click.argument("target", metavar="[FOLDER|PROJECT]", required=False)
+@click.option("--remove", is_flag=True, help="Take it in, and show it, again.")
+def exclude(asking: Requester, target: str | None, remove: bool) -> Result:
+    """Keep a folder's or a project's sessions out, and hide them. Alone, show the settings."""
+    if target and named_project():
+        raise click.UsageError("Give a folder or project, or --project, but not both.")
+    if target := target or named_project():
+        return asking.call("exclude_conversations", target=target, remove=remove)
+    if remove:
+        raise click.UsageError("Give the folder or project to take in again.")
+    return asking.call("following")
+
+
+def start_following() -> None:
+    """The daemon does the rest of the work. Without one, `recall` and `reindex` do."""
+    if is_wanted(os.environ):
+        with suppress(CarnetError):
+            control.start(home_root())

@@ -1,0 +1,71 @@
+"""Commands for what reaches an agent unasked, and the block that `context --write` keeps in a
+file.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from carnet.cli.command import carnet, command, refuse_project, wants_json
+from carnet.cli.terminal import text_or_input
+from carnet.errors import CarnetError
+from carnet.hooks import HOOK_EVENTS
+from carnet.model.results import Context, Result
+from carnet.runtime.backend import Requester
+from carnet.system.home_root import home_root
+
+
+@command("context")
+@click.option("--file", metavar="PATH", help="What arrives when this file is read or edited.")
+@click.option("--command", metavar="LINE", help="What arrives at this shell line.")
+@click.option("--error", metavar="TEXT", help="What arrives at this failure. With -, read input.")
+@click.option("--prompt", metavar="TEXT", help="What arrives at this prompt. With -, read input.")
+@click.option("--client", metavar="NAME", help="Leave out what this client loads by itself.")
+@click.option("--why", is_flag=True, help="Say what brought each memory.")
+@click.option("--budget", type=int, help="The most tokens. By default, as for a hook.")
+@click.option("--write", metavar="FILE", type=click.Path(), help="Keep it in a block of this file.")
+def context(asking: Requester, write: str | None, why: bool, **given: Any) -> Result | None:
+    """Show what an agent is given unasked: as it starts, or at a file, command, error or prompt."""
+    if write and any(given[name] is not None for name in ("file", "command", "error", "prompt")):
+        raise click.UsageError("--write is for the start context alone.")
+    given |= {
+        name: text_or_input(given[name]) for name in ("error", "prompt") if given[name] == "-"
+    }
+    found = _write(asking, write, given) if write else asking.get(Context, "context", **given)
+    if why:
+        found.notes.extend(f"{id}: {reason}" for id, reason in found.why.items())
+    if write and not wants_json():
+        return replace(found, text=f"The block in {write} is up to date.")
+    return found
+
+
+def _write(asking: Requester, name: str, given: dict[str, Any]) -> Context:
+    from carnet.cli.context_block import would_be_committed, write_block
+
+    file = Path(name).expanduser().resolve()
+    if file.is_relative_to(Path(home_root()).resolve()):
+        raise CarnetError("invalid", "That file is in Carnet's home. Name one such as AGENTS.md.")
+    shareable = would_be_committed(file)
+    found = asking.get(Context, "context", **given, shareable=shareable)
+    write_block(file, found.text)
+    if shareable:
+        found.notes.append(
+            "Git would commit this file, so the block has only the project's rules and decisions. "
+            "A file that git ignores also gets your preferences, global memories and open work."
+        )
+    return found
+
+
+@carnet.command()
+@click.argument("event", type=click.Choice(HOOK_EVENTS))
+@click.option("--client", default="claude-code", show_default=True, help="Whose format to speak.")
+@click.option("--home", metavar="PATH", help="Carnet's home, for a client that drops CARNET_HOME.")
+@click.option("--json", is_flag=True, expose_value=False, hidden=True)
+def hook(event: str, client: str, home: str | None) -> None:
+    """Answer a coding client's hook. `carnet setup` registers it."""
+    from carnet.hooks.relay import run_hook
+
+    refuse_project(None)
+    run_hook(event, client, home)

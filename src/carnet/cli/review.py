@@ -1,0 +1,182 @@
+"""Commands for keeping the memory true: review, tidy, capture, the policy and the audit log."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from carnet.cli import options
+from carnet.cli.command import agreed, command, wants_json
+from carnet.cli.terminal import show
+from carnet.errors import CarnetError
+from carnet.model.layout import PERSONAL
+from carnet.model.results import (
+    REVIEW_KINDS,
+    Capabilities,
+    CapabilityInfo,
+    Inbox,
+    Result,
+    ReviewItem,
+    Tidied,
+)
+from carnet.runtime.backend import Requester
+
+_MEANINGS = {
+    "pending": ("carry it out", "turn it down"),
+    "conflict": ("keep only this one", "forget this one"),
+    "correction": ("replace the older", "both are true"),
+    "duplicate": ("replace the older", "they differ"),
+    "stale": ("still true", "forget it"),
+    "unused": ("keep it", "forget it"),
+}
+_PAGE = 6
+
+
+@command("review")
+@click.option(
+    "--kind", type=click.Choice(REVIEW_KINDS, case_sensitive=False), help="Only this kind."
+)
+@click.option("--list", "just_list", is_flag=True, help="List them all instead of asking.")
+def review(asking: Requester, kind: str | None, just_list: bool) -> Result | None:
+    """Go through pending writes, conflicts, likely corrections and duplicates, and old memories.
+
+    In a terminal it asks about each. Otherwise it lists them for `approve` and `reject`.
+    """
+    if just_list or wants_json():
+        return asking.call("review", kind=kind)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return asking.call("review", kind=kind, limit=_PAGE)
+    inbox = asking.get(Inbox, "review", kind=kind)
+    for position, item in enumerate(inbox.items, 1):
+        click.secho(f"\n{position} of {len(inbox.items)}", dim=True)
+        if not _ask(asking, item):
+            break
+    return Inbox(items=[], omitted=0, files=inbox.files) if inbox.files or not inbox.items else None
+
+
+def _ask(asking: Requester, item: ReviewItem) -> bool:
+    """False when the person has had enough."""
+    show(item)
+    yes, no = _MEANINGS[item.kind]
+    answer = click.prompt(
+        f"[a]pprove ({yes}), [r]eject ({no}), [s]kip, [q]uit",
+        type=click.Choice("arsq", case_sensitive=False),
+        default="s",
+        show_choices=False,
+    )
+    try:
+        if answer in "ar":
+            decision = "approve" if answer == "a" else "reject"
+            show(asking.call(decision, ids=[item.id], seen=item.version))
+    except CarnetError as error:
+        click.secho(error.message, fg="yellow")
+    return bool(answer != "q")
+
+
+@command("approve")
+@click.argument(
+    "ids", metavar="ID...|CAPABILITY", nargs=-1, required=True, shell_complete=options.complete_id
+)
+@click.option(
+    "--tool",
+    "tools",
+    multiple=True,
+    metavar="PATTERN",
+    help="Of an MCP server: allow only these. After ! it takes tools out.",
+)
+@click.option("--read-only", is_flag=True, help="Of an MCP server: only tools that say they read.")
+@options.dry_run_option
+@options.yes_option
+def approve(
+    asking: Requester, ids: tuple[str, ...], dry_run: bool, yes: bool, **choice: Any
+) -> Result:
+    """Accept what `review` proposes for these memories, or allow a capability on this machine."""
+    try:
+        shown = asking.get(CapabilityInfo, "capability", name=" ".join(ids), **choice)
+    except CarnetError as error:
+        if error.code != "not_found" or any(choice.values()):
+            raise
+        return asking.call("approve", ids=ids, dry_run=dry_run)
+    if not shown.digest:
+        state = "is invalid" if shown.state == "invalid" else "has no program yet"
+        raise CarnetError("invalid", f"{shown.name} {state}. {shown.reason}")
+    if dry_run:
+        return shown
+    if not wants_json():
+        # Its reason would tell the person to run what they are running.
+        show(replace(shown, reason=None))
+    what = {
+        "http": f"call {shown.origin} like this",
+        "command": f"run {shown.program} like this",
+        "mcp": f"call these {len(shown.actions)} tools",
+    }
+    agreed(f"Let agents on this machine {what[shown.kind]}?", yes)
+    approved = asking.call("approve_capability", name=shown.name, digest=shown.digest, **choice)
+    lacking = asking.get(Capabilities, "capabilities", name=shown.name).capabilities[0].reason
+    return replace(approved, notes=[f"It is not ready yet. {lacking}"] if lacking else [])
+
+
+@command("reject")
+@options.ids_argument
+@options.dry_run_option
+def reject(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
+    """Turn down what `review` proposes for these memories."""
+    return asking.call("reject", ids=ids, dry_run=dry_run)
+
+
+@command("confirm")
+@options.ids_argument
+@options.dry_run_option
+def confirm(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
+    """Vouch that memories still hold. That renews them, and agents can no longer overrule them."""
+    return asking.call("confirm", ids=ids, dry_run=dry_run)
+
+
+@command("tidy")
+@options.dry_run_option
+@options.yes_option
+def tidy(asking: Requester, dry_run: bool, yes: bool) -> Result | None:
+    """Merge repeats and retire what has expired, after showing the plan.
+
+    With a language model, it also proposes drafts for overlaps and contradictions.
+    """
+    plan = asking.get(Tidied, "plan_tidy")
+    if dry_run or not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
+        return plan
+    if not yes:
+        show(plan)
+        agreed("Carry this out?", yes)
+    done = asking.call("tidy", steps=plan.steps)
+    return replace(done, notes=[*plan.notes, *done.notes]) if yes else done
+
+
+@command("policy")
+@click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
+def policy(asking: Requester, vault: str) -> Result:
+    """Show which writes are stored, wait for review, or are refused."""
+    return asking.call("policy", vault=vault)
+
+
+@command("audit")
+@click.option("--id", help="Only what touched this memory, capability or secret.")
+@click.option("--action", help="Only this action, such as recall or forget.")
+@click.option("--by", metavar="NAME", help="Only this agent or person.")
+@click.option("--since", metavar="DATE", help="Only from this date on.")
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+def audit(asking: Requester, **given: Any) -> Result:
+    """Show who read or wrote which memory, newest first."""
+    return asking.call("audit", **given)
+
+
+@command("capture")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--dry-run", is_flag=True, help="Say what would be proposed, and store nothing.")
+@click.option("--no-model", is_flag=True, help="Send nothing to the configured language model.")
+def capture_(asking: Requester, paths: tuple[str, ...], dry_run: bool, no_model: bool) -> Result:
+    """Propose memories from what you said in past conversations, for `carnet review`.
+
+    PATH is a Claude Code or Codex transcript, a ChatGPT conversations.json, a folder of those,
+    a text file, or - for standard input.
+    """
+    return asking.call("capture", paths=paths, dry_run=dry_run, use_model=not no_model)

@@ -1,0 +1,236 @@
+"""Commands that connect agents, and check that all is well."""
+
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from carnet.cli import options
+from carnet.cli.command import agreed, command, wants_json
+from carnet.cli.conversations import start_following
+from carnet.clients.registry import all_clients
+from carnet.errors import CarnetError
+from carnet.model.replies.administration import change_line
+from carnet.model.replies.parts import lines_of
+from carnet.model.results import (
+    Check,
+    Diagnosis,
+    Following,
+    Imported,
+    MovableServers,
+    Result,
+    SetUp,
+    Synced,
+)
+from carnet.runtime.backend import Requester, existing_folder
+from carnet.runtime.daemon import control
+from carnet.text.plain import printable
+
+if TYPE_CHECKING:
+    from carnet.clients.existing import Existing
+    from carnet.clients.setup import Setup
+
+_ARCHIVE = (
+    "Carnet can keep what you and your agents say, past sessions too, so that any agent can search "
+    "it.\nSecrets are redacted, and it never leaves this machine but in a reply to your agent."
+)
+
+
+@command("setup")
+@click.argument("names", metavar="[CLIENT]...", nargs=-1)
+@options.yes_option
+@click.option("--remove", is_flag=True, help="Undo it. Your memories stay.")
+@click.option("--import", "importing", is_flag=True, help="Import what the clients know already.")
+@click.option("--remote", metavar="URL", help="Sync with this git remote from now on.")
+@click.option(
+    "--conversations/--no-conversations",
+    default=None,
+    help="Keep a searchable archive of their sessions on this machine. --yes alone does not.",
+)
+def setup(
+    asking: Requester,
+    names: tuple[str, ...],
+    yes: bool,
+    remove: bool,
+    importing: bool,
+    remote: str | None,
+    conversations: bool | None,
+) -> Result:
+    """Connect your agents: all that are installed, or those that you name. Safe to repeat.
+
+    CLIENT is one of {clients}.
+    """
+    from carnet.clients.checks import check_clients, round_trips
+    from carnet.clients.lasting import is_in_a_cache
+    from carnet.clients.setup import Setup, short
+    from carnet.store.config import Home
+
+    asking.origin.require_person("change how Carnet is set up")
+    if remove and (importing or remote or conversations):
+        raise click.UsageError("--remove cannot go with --import, --remote or --conversations.")
+    work = Setup(Home(), [name.lower() for name in names], remove=remove)
+    if not remove and is_in_a_cache():
+        _hand_over_to_an_installed_copy(yes)
+    if not yes and (planned := work.run(apply=False)[0]):
+        _say(change_line(replace(change, path=short(change.path))) for change in planned)
+        agreed("Make these changes?", yes)
+    changes, checks = work.run(apply=True)
+
+    steps: list[str] = []
+    if not remove:
+        refused = {check.name for check in checks}
+        connected = [client for client in work.clients.values() if client.name not in refused]
+        changed = {change.client for change in changes}
+        steps += [step for c in connected if (step := c.client.manual_step) and c.name in changed]
+        is_guided = not yes and _has_terminal()
+        checks += asking.get(Diagnosis, "fetch_embedder").checks
+        # Before importing, so that what another machine has imported is known as a duplicate.
+        checks += _offer_remote(asking, remote, is_guided, steps)
+        checks += _offer_import(asking, work, importing, is_guided, steps)
+        checks += _offer_archive(asking, conversations, is_guided, steps)
+        checks += (tried := list(check_clients(Home(), connected)))
+        checks += round_trips(work.clients[c.name] for c in tried if c.status != "failed")
+        servers = asking.get(MovableServers, "movable_servers").servers
+        if movable := [server.name for server in servers if not server.obstacle]:
+            steps.append(
+                f"To give every agent {', '.join(movable[:5])}, with no key in any client's "
+                "settings, run `carnet upstream move`."
+            )
+    elif (conversations is False or not names) and asking.get(Following, "following").follow:
+        asking.call("follow_conversations", on=False)
+        steps.append(
+            "Sessions are no longer kept. `carnet conversations forget --all` erases them."
+        )
+    backups, shown = work.installer.backups, str if wants_json() else short
+    return SetUp(
+        ok=_all_well(checks),
+        changes=[replace(change, path=shown(change.path)) for change in changes],
+        checks=checks,
+        backups=shown(backups) if backups.exists() else None,
+        next_steps=steps,
+    )
+
+
+setup.help = (setup.help or "").format(clients=", ".join(client.name for client in all_clients()))
+
+
+def _hand_over_to_an_installed_copy(yes: bool) -> NoReturn:
+    from carnet.clients.lasting import install, own_source
+
+    source = own_source()
+    _say(
+        ["This Carnet runs from a cache that may be emptied, and your agents need one that stays."]
+    )
+    agreed("Install it with `uv tool install`?", yes)
+    sys.exit(subprocess.call([install(source), *sys.argv[1:]]))
+
+
+def _offer_remote(
+    asking: Requester, url: str | None, is_guided: bool, steps: list[str]
+) -> list[Check]:
+    if not url and asking.get(Synced, "sync_status", ask_remotes=False).vaults[0].remote:
+        return []
+    if not url and is_guided:
+        question = "A private git remote to share memory between your machines (Enter for none)"
+        url = click.prompt(question, default="", show_default=False, err=True).strip()
+    if url:
+        return [_set_remote(asking, url)]
+    steps.append("To share memory between your machines, run `carnet sync --remote URL` on each.")
+    return []
+
+
+def _offer_import(
+    asking: Requester, work: "Setup", importing: bool, is_guided: bool, steps: list[str]
+) -> list[Check]:
+    from carnet.clients.existing import find_existing
+    from carnet.clients.setup import short
+
+    found, homeless = find_existing(work.clients)
+    if found and is_guided and not importing:
+        _say(f"{short(e.path)} -> {_destination(e)}" for e in found)
+        importing = click.confirm("Import what your agents know already?", default=True, err=True)
+    if not importing:
+        if found:
+            steps.append("To import what your agents know already, run `carnet setup --import`.")
+        return []
+    unplaced = "Its repository was not found. Run `carnet import` on it from there."
+    return [_import(asking, existing, steps) for existing in found] + [
+        Check(name=f"import {short(path)}", status="warning", detail=unplaced) for path in homeless
+    ]
+
+
+def _destination(existing: "Existing") -> str:
+    from carnet.clients.setup import short
+
+    return "its own projects" if existing.names_projects else short(existing.repository or "global")
+
+
+def _offer_archive(
+    asking: Requester, wanted: bool | None, is_guided: bool, steps: list[str]
+) -> list[Check]:
+    if wanted is None and asking.get(Following, "following").follow is None:
+        if is_guided:
+            _say([_ARCHIVE])
+            wanted = click.confirm("Keep your conversations?", default=False, err=True)
+        else:
+            steps.append("To make past sessions searchable, run `carnet conversations follow`.")
+    if wanted is not None:
+        asking.call("follow_conversations", on=wanted)
+    if not wanted:
+        return []
+    start_following()
+    detail = "Sessions are taken in as they go. `carnet conversations exclude` keeps some out."
+    return [Check(name="conversations", status="ok", detail=detail)]
+
+
+def _set_remote(asking: Requester, url: str) -> Check:
+    try:
+        vaults = asking.get(Synced, "sync", remote=url, prompts=_has_terminal()).vaults
+    except CarnetError as error:
+        return Check(name="sync", status="failed", detail=error.message)
+    if failure := next((vault.last_error for vault in vaults if vault.last_error), None):
+        return Check(name="sync", status="failed", detail=failure)
+    return Check(name="sync", status="ok", detail="In step with the remote.")
+
+
+def _import(asking: Requester, existing: "Existing", steps: list[str]) -> Check:
+    from carnet.clients.setup import short
+
+    name, scope = f"import {short(existing.path)}", "project" if existing.repository else "global"
+    try:
+        there = asking.but(folder=existing_folder(existing.repository or Path.home()), project=None)
+        placing = {} if existing.names_projects else {"scope": scope}
+        done = there.get(Imported, "import", path=existing.path, **placing)
+    except CarnetError as error:
+        return Check(name=name, status="failed", detail=error.message)
+    steps += [note for note in done.notes if note not in steps]
+    return Check(name=name, status="ok", detail=next(iter(lines_of(done))))
+
+
+@command("doctor")
+def doctor(asking: Requester) -> Result:
+    """Check git, vaults, index, model, daemon and agents. Exits with 1 if one is broken."""
+    from carnet.clients.catalog import known_clients
+    from carnet.clients.checks import check_clients
+    from carnet.store.config import Home
+
+    own, home = asking.get(Diagnosis, "doctor"), Home()
+    checks = [*own.checks, control.check(str(home.root))]
+    checks += check_clients(home, known_clients().values())
+    return Diagnosis(ok=_all_well(checks), checks=checks, notes=own.notes)
+
+
+def _all_well(checks: list[Check]) -> bool:
+    return all(check.status != "failed" for check in checks)
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty() and not wants_json()
+
+
+def _say(lines: Iterable[str]) -> None:
+    click.echo(printable("\n".join(lines)), err=True)

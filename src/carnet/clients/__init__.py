@@ -1,0 +1,1 @@
+"""The coding clients that Carnet serves: their settings, hooks and transcripts."""

@@ -1,0 +1,284 @@
+"""Claude Code, which also keeps a memory folder of its own."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from carnet.clients.base import (
+    APPROVED_TOOLS,
+    SESSION_EVENTS,
+    UNREADABLE,
+    Client,
+    Json,
+    Managed,
+    folder_from,
+    has_text,
+    settings_files,
+    user_folder,
+)
+from carnet.model.turns import at, listed, texts_of
+from carnet.system.environment import expanded
+
+if TYPE_CHECKING:
+    from carnet.clients.catalog import ClientSettings, SettingsBuilder
+    from carnet.clients.transcripts.reading import Reading
+    from carnet.model.memory import Memory
+    from carnet.projects.caller import Caller
+
+_NOT_SAID = ("isSidechain", "isMeta", "isCompactSummary", "isApiErrorMessage")
+_REFUSAL = "The user doesn't want to"
+_OPENING_LINES = 20
+# Claude Code cuts a longer folder name here, and adds a hash of its own.
+_SLUG_LENGTH = 200
+
+
+class ClaudeCode(Client):
+    agent_variables = ("CLAUDE_CODE_CHILD_SESSION",)
+    ambiguous_variables = ("CLAUDECODE",)
+    session_variable = "CLAUDE_CODE_SESSION_ID"
+    program = "claude"
+    starts_duplicate_servers = True
+    windows_shell = "bash"
+    rule_files = (r"(?:.*/)?CLAUDE(?:\.local)?\.md", r"\.claude/rules/.*")
+    user_rule_files = r"~/\.claude/(?:CLAUDE\.md|rules/.*|projects/[^/]+/memory/MEMORY\.md)"
+    including_files = ("CLAUDE.md", ".claude/CLAUDE.md")
+    user_instructions = "CLAUDE.md"
+    project_settings = (".claude/settings.json", ".claude/settings.local.json")
+    managed_settings = Managed(
+        etc="claude-code",
+        macos="ClaudeCode",
+        windows=("PROGRAMFILES", "ClaudeCode"),
+        profile="com.anthropic.claudecode",
+    )
+    hook_events = (
+        *SESSION_EVENTS,
+        ("PreToolUse", "attempt", "Bash|Edit|MultiEdit|Write"),
+        ("PostToolUse", "tool", "Read|Edit|MultiEdit|Write|NotebookEdit|Bash"),
+        ("PostToolUseFailure", "tool", ""),
+    )
+
+    def settings(self, build: SettingsBuilder) -> ClientSettings:
+        from carnet.clients.files import Allowed, Hook, SettingsFile
+
+        folder, entry = _folder(), build.stdio_entry | {"alwaysLoad": True}
+        tools = [f"mcp__carnet__{tool}" for tool in APPROVED_TOOLS]
+        edits: list[Hook | Allowed] = [*build.hooks(), Allowed(("permissions", "allow"), tools)]
+        return build.settings(
+            folder,
+            build.registry(_registry(), "mcpServers", entry, strict=True),
+            SettingsFile(folder / "settings.json", "hooks and approved tools", edits, strict=True),
+            build.skill(folder),
+        )
+
+    def http_instructions(self, url: str) -> tuple[str, str, str]:
+        header = "-H 'Authorization: Bearer ${CARNET_TOKEN}'"
+        return "Claude Code", "in a shell", f"claude mcp add -s user -t http carnet {url} {header}"
+
+    def project_folders(self, environment: Mapping[str, str]) -> list[str]:
+        return [environment.get("CLAUDE_PROJECT_DIR", "")]
+
+    def groups_hooks(self, tools: str) -> bool:
+        return True
+
+    def hook_runner(self, given: Json, environment: Mapping[str, str]) -> str:
+        from carnet.clients.known.copilot import CLIENT as COPILOT
+
+        # Copilot CLI and VS Code run these hooks too. Unlike Claude Code, they send a time.
+        if "timestamp" in given and "CLAUDE_CODE_ENTRYPOINT" not in environment:
+            return COPILOT.borrower(given, environment) or self.name
+        return self.name
+
+    def says_it_is_scripted(self, environment: Mapping[str, str]) -> bool:
+        # `claude -p` is sdk-cli, and the Agent SDK is sdk-ts or sdk-py.
+        is_sdk = environment.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+        return is_sdk or environment.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
+
+    def transcripts(self) -> list[Path]:
+        return [_folder() / "projects"]
+
+    def wrote_row(self, row: Json) -> bool:
+        return "type" in row if "message" in row else "attachment" in row
+
+    def read_row(self, row: Json, reading: Reading) -> None:
+        # A subagent has its own file, whose outputs are evidence for the session that started it.
+        if any(map(row.get, _NOT_SAID)) and not reading.bookmark.delegated:
+            return
+        reading.at_row(self.name, row.get("timestamp"), row.get("uuid"))
+        reading.in_session(row.get("sessionId"), row.get("cwd"))
+        kind, content = row.get("type"), at(row, "message", "content")
+        if kind == "assistant":
+            reading.assistant_blocks(content)
+        elif kind == "user":
+            results = [block for block in listed(content) if at(block, "type") == "tool_result"]
+            for result in results:
+                reading.output(result.get("tool_use_id"), result.get("content"))
+                if result.get("is_error"):
+                    _read_failure(result, reading)
+            if not (results or row.get("toolUseResult")) and _is_human(row):
+                reading.user(content)
+        elif at(row, "attachment", "type") == "queued_command":
+            # Typed while the agent was at work. Notices of finished tasks come the same way.
+            queued = row["attachment"]
+            if (
+                queued.get("commandMode") in ("prompt", None)
+                and _is_human(queued)
+                and _is_human(row)
+            ):
+                reading.user(None if queued.get("isMeta") else queued.get("prompt"))
+
+    def loads_rule_file(self, path: str, memory: Memory, caller: Caller) -> bool:
+        folder, _, name = path.rpartition("/")
+        if name == "AGENTS.md" and (root := caller.root):
+            is_linked = (root / folder / "CLAUDE.md").resolve() == root / path
+            if is_linked or not (root / "CLAUDE.md").exists():
+                return True
+        return super().loads_rule_file(path, memory, caller)
+
+    def memory_in_use(self, root: Path) -> tuple[Path, bool] | None:
+        own = _project_memory(root)
+        if not own and (shared := _shared_memory()):
+            return shared, True
+        folder = own or _default_memory(root)
+        return (folder, False) if folder else None
+
+    def memory_folders(self) -> tuple[list[tuple[Path, Path | None]], list[Path]]:
+        from carnet.projects.repository import find_repository
+
+        found: list[tuple[Path, Path | None]] = []
+        orphans, projects = [], self.memory_projects()
+        if shared := _shared_memory():
+            found.append((shared, None))
+        for root in projects:
+            if (own := _project_memory(root)) and find_repository(root):
+                found.append((own, root))
+        for folder in sorted(_folder().glob("projects/*/memory")):
+            if not any(map(has_text, folder.glob("*.md"))):
+                continue
+            matches = list(filter(find_repository, _paths_named_by(folder.parent, projects)))
+            if len(matches) == 1:
+                found.append((folder, matches[0]))
+            else:
+                orphans.append(folder)
+        return found, orphans
+
+    def memory_projects(self) -> list[Path]:
+        with suppress(*UNREADABLE, KeyError):
+            return [Path(path) for path in json.loads(_registry().read_bytes())["projects"]]
+        return []
+
+    def user_settings(self, registry: Path) -> list[Path]:
+        return settings_files(
+            _folder(), "settings.json", "settings.local.json", "remote-settings.json"
+        )
+
+    def windows_policies(self) -> Iterator[tuple[Path, str]]:
+        if sys.platform == "win32":
+            import winreg
+
+            path = r"SOFTWARE\Policies\ClaudeCode"
+            for name, root in (
+                ("HKLM", winreg.HKEY_LOCAL_MACHINE),
+                ("HKCU", winreg.HKEY_CURRENT_USER),
+            ):
+                with suppress(OSError), winreg.OpenKey(root, path) as key:
+                    yield Path(name, path), str(winreg.QueryValueEx(key, "Settings")[0])
+        yield from ()
+
+    def denied_tools(self, settings: Json, server: str) -> Iterable[str]:
+        from carnet.clients.server_rules import denied_by_permissions
+
+        return denied_by_permissions(settings, server)
+
+    def server_environment(self) -> dict[str, str]:
+        from carnet.clients.server_rules import settings_in
+
+        environment = super().server_environment()
+        with suppress(FileNotFoundError):
+            own = settings_in(_folder() / "settings.json").get("env") or {}
+            environment |= {name: str(value) for name, value in own.items()}
+        return environment
+
+    def registry_backups(self, registry: Path) -> Iterator[Path]:
+        for folder in (registry.parent, _folder() / "backups"):
+            yield from folder.glob(f"{registry.name}.backup*")
+
+
+def _folder() -> Path:
+    return folder_from("CLAUDE_CONFIG_DIR", user_folder() / ".claude")
+
+
+def _registry() -> Path:
+    return folder_from("CLAUDE_CONFIG_DIR", user_folder()) / ".claude.json"
+
+
+def _is_human(row: Json) -> bool:
+    return (at(row, "origin", "kind") or "human") == "human"
+
+
+def _read_failure(result: Json, reading: Reading) -> None:
+    text = "\n".join(texts_of(result.get("content")))
+    if text.startswith(_REFUSAL):
+        reading.user(text.partition("the user said:")[2].partition("\n\nNote: The user")[0])
+    else:
+        reading.failure(result.get("tool_use_id"), text)
+
+
+def _shared_memory() -> Path | None:
+    """The memory folder that the user's settings name. Claude Code reads it in every project."""
+    return _chosen_in(_folder() / "settings.json")
+
+
+def _project_memory(root: Path) -> Path | None:
+    # Not the repository's settings.json: whoever wrote that must not choose what is imported.
+    return _chosen_in(root / ".claude/settings.local.json")
+
+
+def slug(path: Path) -> str:
+    """The name of the folder under `projects` that Claude Code gives to a path."""
+    return re.sub(r"[^A-Za-z0-9]", "-", str(path))
+
+
+def _chosen_in(settings: Path) -> Path | None:
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        if settings.is_file():
+            given = json.loads(settings.read_bytes())["autoMemoryDirectory"]
+            folder = Path(expanded(given))
+            # Without Claude Code's index it could be any folder of the user's notes.
+            if folder.is_absolute() and (folder / "MEMORY.md").is_file():
+                return folder
+    return None
+
+
+def _default_memory(root: Path) -> Path | None:
+    name = slug(root)
+    pattern = name if len(name) <= _SLUG_LENGTH else f"{name[:_SLUG_LENGTH]}*"
+    found = list((_folder() / "projects").glob(f"{pattern}/memory"))
+    return found[0] if len(found) == 1 else None
+
+
+def _paths_named_by(project: Path, listed: list[Path]) -> list[Path]:
+    """The known folders whose slug is this folder's name. A slug cannot be turned back."""
+    started_in = (*listed, *_transcript_folders(project))
+    paths = {path for cwd in started_in for path in (cwd, *cwd.parents)}
+    name = project.name[:_SLUG_LENGTH]
+    return [path for path in paths if slug(path)[:_SLUG_LENGTH] == name and os.path.isdir(path)]
+
+
+def _transcript_folders(project: Path) -> Iterator[Path]:
+    for transcript in project.glob("*.jsonl"):
+        with suppress(OSError), transcript.open("rb") as lines:
+            for line in islice(lines, _OPENING_LINES):
+                with suppress(ValueError, KeyError, TypeError):
+                    yield Path(json.loads(line)["cwd"])
+                    break
+
+
+CLIENT = ClaudeCode("claude-code")

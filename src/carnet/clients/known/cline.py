@@ -1,0 +1,91 @@
+"""Cline: the editor extension, and its command. Its hooks are scripts, one for each event."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from carnet.clients.base import APPROVED_TOOLS, Client, Json, folder_from, user_folder
+
+if TYPE_CHECKING:
+    from carnet.clients.catalog import ClientSettings, SettingsBuilder
+
+
+class Cline(Client):
+    is_app = True
+    agent_variables = ("CLINE_ACTIVE", "CLINE_CONNECTOR_CLI_LAUNCH")
+    session_key = "taskId"
+    roots_key = "workspaceRoots"
+    listens_only_at = "tool"
+    reminds_at_stop = False
+    rule_files = (r"AGENTS\.md|\.clinerules(?:/.*)?",)
+    hook_events = (
+        ("UserPromptSubmit", "prompt", ""),
+        ("PreToolUse", "attempt", ""),
+        ("PostToolUse", "tool", ""),
+    )
+
+    def settings(self, build: SettingsBuilder) -> ClientSettings:
+        from carnet.clients.commands import hook_line
+        from carnet.clients.files import MARK, Allowed, Default, OwnFile
+
+        folder = folder_from("CLINE_DIR", user_folder() / ".cline")
+        file = folder_from("CLINE_DATA_DIR", folder / "data") / "settings/cline_mcp_settings.json"
+        approved = Allowed(("mcpServers", "carnet", "autoApprove"), APPROVED_TOOLS)
+        # Or it goes on without a server that has not started within 10 seconds.
+        timeout = Default(("mcpServers", "carnet", "timeout"), 60)
+        # Without a byte-order mark, Windows PowerShell misreads a path that is not ASCII.
+        suffix, opening = (".ps1", "\ufeff") if build.platform == "win32" else ("", "#!/bin/sh\n")
+        # The one folder of hooks that both the extension and the command read.
+        scripts = [
+            OwnFile(
+                user_folder() / "Documents/Cline/Hooks" / (name + suffix),
+                "hook",
+                f"{opening}# {MARK}\n{hook_line(event, self.name, build.platform)}\n",
+                is_program=True,
+            )
+            for name, event, _ in self.hook_events
+        ]
+        registry = build.registry(file, "mcpServers", build.entry, [approved, timeout], strict=True)
+        return build.settings(folder, registry, *scripts, build.skill())
+
+    def subagent_id(self, given: Json) -> str:
+        # Cline gives the main agent an id too.
+        return ""
+
+    def prompt(self, given: Json, transcript: str | None) -> str:
+        typed = given.get("userPromptSubmit", {}).get("prompt") or ""
+        # Cline's own reminders to the model come this way too.
+        if typed.startswith("[SYSTEM]"):
+            return ""
+        return re.sub(r"</?user_input\b[^>]*>", "", typed).strip()
+
+    def tool_call(self, given: Json) -> tuple[str, object, object]:
+        if not (call := given.get("postToolUse") or given.get("preToolUse")):
+            return super().tool_call(given)
+        arguments = {name: _decoded(text) for name, text in call.get("parameters", {}).items()}
+        result = _decoded(call.get("result"))
+        failed = call.get("success") is False
+        return str(call.get("toolName")), arguments, {"error": result} if failed else result
+
+    def refusal_reply(self, text: str, given: Json) -> Json:
+        if "tool_call" in given:
+            # Cline's command would end the run at a refusal, and show nobody the reason.
+            return {"overrideInput": {"commands": ["exit 1"]}, "contextModification": text}
+        return {"cancel": True, "errorMessage": text}
+
+    def context_reply(self, event: str, text: str, given: Json) -> Json:
+        return {"cancel": False, "contextModification": text}
+
+
+def _decoded(value: object) -> object:
+    """Cline sends every value that is not a string as JSON."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+CLIENT = Cline("cline")

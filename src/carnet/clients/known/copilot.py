@@ -1,0 +1,126 @@
+"""GitHub's Copilot CLI."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from carnet.clients.base import (
+    AGENTS_MD,
+    Client,
+    Json,
+    Managed,
+    folder_from,
+    settings_files,
+    user_folder,
+)
+from carnet.model.turns import at
+
+if TYPE_CHECKING:
+    from carnet.clients.catalog import ClientSettings, SettingsBuilder
+    from carnet.clients.transcripts.reading import Reading
+
+
+class Copilot(Client):
+    agent_variables = ("COPILOT_CLI",)
+    session_variable = "COPILOT_AGENT_SESSION_ID"
+    refuses_tool_if_hook_fails = True
+    one_shot_program = "copilot"
+    one_shot_arguments = ("-p", "--prompt", "--headless")
+    is_one_shot_without_terminal = True
+    reminds_at_stop = False
+    rule_files = (
+        AGENTS_MD,
+        r"(?:.*/)?(?:CLAUDE(?:\.local)?|GEMINI)\.md",
+        r"\.claude/rules/.*",
+        r"\.github/copilot-instructions\.md|\.github/instructions/.*",
+    )
+    including_files = ("CLAUDE.md", "AGENTS.md", "GEMINI.md")
+    expands_bare_variables = True
+    project_settings = (".github/copilot/settings.json", ".github/copilot/settings.local.json")
+    managed_settings = Managed(
+        etc="github-copilot",
+        macos="GitHubCopilot",
+        windows=("PROGRAMFILES", "GitHubCopilot"),
+        profile="com.github.copilot",
+    )
+    hook_events = (
+        ("sessionStart", "start", ""),
+        ("subagentStart", "subagent", ""),
+        ("userPromptSubmitted", "prompt", ""),
+        ("preToolUse", "attempt", "edit|create|apply_patch|bash|powershell"),
+        ("postToolUse", "tool", "view|edit|create|apply_patch|bash|powershell"),
+        ("postToolUseFailure", "tool", ""),
+        ("agentStop", "stop", ""),
+    )
+
+    def settings(self, build: SettingsBuilder) -> ClientSettings:
+        folder, entry = _folder(), build.stdio_entry | {"tools": ["*"]}
+        return build.settings(
+            # VS Code has files in the folder above too.
+            folder / "session-state",
+            build.registry(folder / "mcp-config.json", "mcpServers", entry),
+            build.hook_file(folder / "hooks/carnet-cli.json", version=1),
+            build.skill(),
+        )
+
+    def hook_handler(self, command: str, seconds: int) -> Json:
+        return {"type": "command", "command": command, "timeoutSec": seconds}
+
+    def hook_runner(self, given: Json, environment: Mapping[str, str]) -> str:
+        return self.borrower(given, environment) or self.name
+
+    def borrower(self, given: Json, environment: Mapping[str, str]) -> str | None:
+        """Which of Copilot CLI and VS Code runs a hook. Both run hooks written for others."""
+        if "COPILOT_HOOK_DIR" in environment:
+            return self.name
+        return "vscode" if "hook_event_name" in given or "hookEventName" in given else None
+
+    def refusal_reply(self, text: str, given: Json) -> Json:
+        return {"permissionDecision": "deny", "permissionDecisionReason": text}
+
+    def context_reply(self, event: str, text: str, given: Json) -> Json:
+        return {"additionalContext": text}
+
+    def transcripts(self) -> Iterable[Path]:
+        return _folder().glob("session-state/*/events.jsonl")
+
+    def wrote_row(self, row: Json) -> bool:
+        return "data" in row and "message" not in row
+
+    def read_row(self, row: Json, reading: Reading) -> None:
+        data = row["data"]
+        if row.get("agentId") or at(data, "parentToolCallId") or not isinstance(data, dict):
+            return
+        reading.at_row(self.name, row.get("timestamp"), row.get("id"))
+        match row.get("type"):
+            case "session.start":
+                reading.in_session(data.get("sessionId"), at(data, "context", "cwd"))
+            case "user.message" if not (data.get("source") or data.get("agentId")):
+                reading.user(data.get("content"))
+            case "assistant.message":
+                reading.assistant(data.get("content"))
+            case "tool.execution_start":
+                reading.call(data.get("toolCallId"), data.get("toolName"), data.get("arguments"))
+            case "tool.execution_complete" if data.get("success") is False:
+                reading.failure(data.get("toolCallId"), at(data, "error", "message"))
+            case "tool.execution_complete":
+                reading.output(data.get("toolCallId"), at(data, "result", "content"))
+                if at(data, "shellExecution", "exitCode"):
+                    reading.failure(data.get("toolCallId"), at(data, "result", "content"))
+
+    def user_settings(self, registry: Path) -> list[Path]:
+        return settings_files(registry.parent, "settings.json")
+
+    def denied_tools(self, settings: Json, server: str) -> Iterable[str]:
+        from carnet.clients.server_rules import denied_by_permissions
+
+        return denied_by_permissions(settings, server)
+
+
+def _folder() -> Path:
+    return folder_from("COPILOT_HOME", user_folder() / ".copilot")
+
+
+CLIENT = Copilot("copilot")

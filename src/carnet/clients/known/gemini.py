@@ -1,0 +1,202 @@
+"""Google's Gemini CLI."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from carnet.clients.base import (
+    APPROVED_TOOLS,
+    SESSION_EVENTS,
+    UNREADABLE,
+    Client,
+    Json,
+    Managed,
+    folder_from,
+    path_from,
+    settings_files,
+    user_folder,
+)
+from carnet.model.turns import at, listed, string, texts_in
+
+if TYPE_CHECKING:
+    from carnet.clients.catalog import ClientSettings, SettingsBuilder
+    from carnet.clients.transcripts.reading import Reading
+
+_APPROVAL = '\n[[rule]]\nmcpName = "carnet"\ntoolName = "{}"\ndecision = "allow"\npriority = 100\n'
+_ENABLEMENT = "mcp-server-enablement.json"
+
+
+class Gemini(Client):
+    agent_variables = ("GEMINI_CLI",)
+    manual_step = "Gemini starts servers only in folders that you have told it to trust."
+    starts_duplicate_servers = True
+    one_shot_program = "gemini"
+    one_shot_arguments = ("-p", "--prompt")
+    is_one_shot_without_terminal = True
+    transcript_names = r".*\.jsonl|session-.*\.json"
+    document_key = "projectHash"
+    rule_files = (r"(?:.*/)?GEMINI\.md",)
+    user_rule_files = r"~/\.gemini/GEMINI\.md"
+    including_files = ("GEMINI.md",)
+    user_instructions = "GEMINI.md"
+    expands_bare_variables = True
+    project_settings = (".gemini/settings.json", ".gemini/policies/*.toml")
+    managed_settings = Managed(
+        etc="gemini-cli", macos="GeminiCli", windows=("PROGRAMDATA", "gemini-cli"), profile=""
+    )
+    hook_events = (
+        ("SessionStart", "start", ""),
+        ("BeforeAgent", "prompt", ""),
+        ("BeforeTool", "attempt", "write_file|replace|run_shell_command"),
+        ("AfterTool", "tool", "read_file|write_file|replace|run_shell_command"),
+        ("AfterAgent", "stop", ""),
+    )
+
+    def settings(self, build: SettingsBuilder) -> ClientSettings:
+        from carnet.clients.files import MARK, Default, OwnFile
+        from carnet.clients.variables import sensitive_names
+        from carnet.store.config import Home
+
+        folder, sensitive = _folder(), sensitive_names(Home())
+        forwarded = [
+            Default(("mcpServers", "carnet", "env", name), f"${name}") for name in sensitive
+        ]
+        entry = build.entry | {"type": None}
+        # The entry's own `trust` would approve `invoke` too.
+        policy = f"# {MARK}\n" + "".join(map(_APPROVAL.format, APPROVED_TOOLS))
+        return build.settings(
+            folder,
+            build.registry(
+                folder / "settings.json", "mcpServers", entry, [*forwarded, *build.hooks()]
+            ),
+            OwnFile(folder / "policies/carnet.toml", "approved tools", policy),
+            build.skill(),
+            withheld=sensitive,
+        )
+
+    def http_instructions(self, url: str) -> tuple[str, str, str]:
+        header = "-H 'Authorization: Bearer ${CARNET_TOKEN}'"
+        return "Gemini CLI", "in a shell", f"gemini mcp add -s user -t http carnet {url} {header}"
+
+    def project_folders(self, environment: Mapping[str, str]) -> list[str]:
+        return [environment.get("GEMINI_PROJECT_DIR", "")]
+
+    def repair_environment(self, environment: Mapping[str, str]) -> Mapping[str, str]:
+        """Gemini forwards an unset variable as an empty one, and to git those are not the same.
+
+        An empty `GIT_SSL_CERT` fails every request, and an empty `https_proxy` hides `HTTPS_PROXY`.
+        """
+        from carnet.clients.variables import SENSITIVE
+
+        if not environment.get("GEMINI_CLI"):
+            return environment
+        return {
+            name: value for name, value in environment.items() if value or name not in SENSITIVE
+        }
+
+    def hook_handler(self, command: str, seconds: int) -> Json:
+        return {"type": "command", "command": command, "timeout": seconds * 1000}
+
+    def groups_hooks(self, tools: str) -> bool:
+        return True
+
+    def prompt(self, given: Json, transcript: str | None) -> str:
+        # Gemini puts what the start hook said in front of the prompt.
+        return str(given.get("prompt") or "").rpartition("</hook_context>")[2].strip()
+
+    def refusal_reply(self, text: str, given: Json) -> Json:
+        return {"decision": "deny", "reason": text}
+
+    def context_reply(self, event: str, text: str, given: Json) -> Json:
+        if event == "start":
+            # `gemini -p` joins this text to the prompt, and then reads every file named with an @.
+            text = text.replace("@", r"\@")
+        names = {ours: theirs for theirs, ours, _ in (*SESSION_EVENTS, *self.hook_events)}
+        return {"hookSpecificOutput": {"hookEventName": names[event], "additionalContext": text}}
+
+    def transcripts(self) -> Iterable[Path]:
+        return _folder().glob("tmp/*/chats")
+
+    def transcript_cwd(self, transcript: str) -> str:
+        with suppress(OSError, ValueError):
+            return (Path(transcript).parent.parent / ".project_root").read_text("utf-8-sig").strip()
+        return ""
+
+    def wrote_row(self, row: Json) -> bool:
+        is_own = self.document_key in row or row.get("type") in ("user", "gemini")
+        return is_own and "message" not in row
+
+    def read_row(self, row: Json, reading: Reading) -> None:
+        """Gemini writes a message again, whole, whenever one of its tool calls moves on."""
+        id = string(row.get("id"))
+        reading.at_row(self.name, row.get("timestamp"), id)
+        if "projectHash" in row or not reading.bookmark.session:
+            reading.in_session(row.get("sessionId"), self.transcript_cwd(reading.file))
+            reading.bookmark.delegated |= row.get("kind") == "subagent"
+        if row.get("type") == "user":
+            reading.user(row.get("content"))
+        elif row.get("type") == "gemini":
+            if (content := row.get("content")) and reading.is_new(f"{id} {content}"):
+                reading.assistant(content)
+            for call in listed(row.get("toolCalls")):
+                status, call_id = at(call, "status"), at(call, "id")
+                if status in ("success", "error") and reading.is_new(f"{id} {call_id}"):
+                    reading.call(call_id, call.get("name"), call.get("args"))
+                    responses = [
+                        at(r, "functionResponse", "response") for r in listed(call.get("result"))
+                    ]
+                    output = "\n".join(texts_in(responses))
+                    reading.output(call_id, output)
+                    if status == "error" or (
+                        at(call, "args", "command") and reading.exited_with_error(output)
+                    ):
+                        reading.failure(call_id, output)
+
+    def user_settings(self, registry: Path) -> list[Path]:
+        own = settings_files(registry.parent, "policies/*.toml", _ENABLEMENT)
+        variables = ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+        named = (Path(path) for path in map(path_from, variables) if path)
+        return [*own, *filter(Path.is_file, named)]
+
+    def projects(self, registry: Path) -> Iterator[str]:
+        from carnet.clients.server_rules import settings_in
+
+        with suppress(*UNREADABLE, KeyError):
+            yield from settings_in(registry.with_name("projects.json"))["projects"]
+        with suppress(*UNREADABLE):
+            yield from settings_in(registry.with_name("trustedFolders.json"))
+
+    def denied_tools(self, settings: Json, server: str) -> Iterator[str]:
+        from carnet.clients.server_rules import patterns_after
+        from carnet.model.memory import as_list
+
+        tools = settings.get("tools") or {}
+        names = [*tools.get("exclude", ()), *tools.get("confirmationRequired", ())]
+        for rule in settings.get("rule", ()):
+            if str(rule.get("decision")).lower() in ("deny", "ask_user"):
+                own = as_list(rule.get("toolName", "*"))
+                if "mcpName" not in rule:
+                    names += own
+                elif fnmatchcase(server.lower(), rule["mcpName"].lower()):
+                    yield from own
+        for name in names:
+            yield from patterns_after(f"mcp_{server}_", name) or patterns_after(f"{server}__", name)
+
+    def switches_off(self, settings: Json, server: str, file: Path) -> bool:
+        name = server.lower()
+        if file.name == _ENABLEMENT:
+            return settings.get(name, {}).get("enabled") is False
+        lists = settings.get("mcp") or {}
+        is_allowed = name in map(str.lower, lists.get("allowed", [name]))
+        return name in map(str.lower, lists.get("excluded", ())) or not is_allowed
+
+
+def _folder() -> Path:
+    return folder_from("GEMINI_CLI_HOME", user_folder()) / ".gemini"
+
+
+CLIENT = Gemini("gemini")

@@ -1,0 +1,45 @@
+"""Finding the clients in `known`, and telling from its variables which one runs a shell."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+
+from carnet.clients import known
+from carnet.clients.base import Client
+
+# A convention across clients. Its value is the client's name.
+_GENERIC_VARIABLE = "AI_AGENT"
+
+
+@cache
+def all_clients() -> tuple[Client, ...]:
+    """Every client, by name, but with apps last: the others may run in an app's terminal."""
+    # Not `pkgutil`, which imports too much for the start of every command.
+    files = (file for file in os.listdir(known.__path__[0]) if file[0].isalpha())
+    modules = (f"{known.__name__}.{file[:-3]}" for file in files if file.endswith(".py"))
+    clients = (import_module(module).CLIENT for module in modules)
+    return tuple(sorted(clients, key=lambda client: (client.is_app, client.name)))
+
+
+def client_named(name: str) -> Client:
+    """The client of this name. An unknown one, such as a user's own harness, gets the defaults."""
+    return next((client for client in all_clients() if client.name == name), None) or Client(name)
+
+
+def agent_variables() -> list[str]:
+    """The environment variables that mark a shell as an agent's."""
+    own = (name for c in all_clients() for name in (*c.agent_variables, *c.ambiguous_variables))
+    return [*own, _GENERIC_VARIABLE]
+
+
+def client_of(environment: Mapping[str, str], *, has_terminal: bool) -> str | None:
+    """The name of the client that a process with this environment runs under, if any."""
+    clients = all_clients()
+    names = {variable: c.name for c in clients for variable in c.agent_variables}
+    if not has_terminal:
+        names |= {variable: c.name for c in clients for variable in c.ambiguous_variables}
+        generic = environment.get(_GENERIC_VARIABLE, "")
+        names[_GENERIC_VARIABLE] = re.sub(r"[^\w.+-]+", "-", generic)[:40]
+    return next((name for variable, name in names.items() if environment.get(variable)), None)

@@ -1,0 +1,198 @@
+"""Finding the files to read, and the reader for each."""
+
+import codecs
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from carnet.clients.registry import all_clients
+from carnet.clients.transcripts.exports import read_export
+from carnet.clients.transcripts.reading import Bookmark, Reading, lines, parsed
+from carnet.errors import CarnetError
+from carnet.model.results import Remark
+from carnet.model.turns import Evidence, Turn
+from carnet.system.environment import expanded
+from carnet.text.plain import digest, masked
+
+Found = Iterator[Turn | Evidence | Remark]
+TextReader = Callable[[str, Iterable[bytes]], Found]
+
+_CHUNK_BYTES = 1 << 18
+_CHECKED_BYTES = 256
+_OPENING_BYTES = 4096
+_EXPORT = r"conversations(?:-\d+)?\.json"
+# Clients keep tool output in text files beside their transcripts, so a folder's are left alone.
+_TRANSCRIPT = re.compile(
+    "|".join({_EXPORT, *(client.transcript_names for client in all_clients())}), re.IGNORECASE
+)
+_WHOLE = re.compile(rb'\s*(?:\[\s*[{\]]|\{\s*\n\s*"|\{[^\n]*"(?:mapping|chat_messages)": ?[{\[])')
+
+
+def clients_transcripts() -> list[Path]:
+    return [path for client in all_clients() for path in client.transcripts()]
+
+
+def require_paths(paths: Iterable[str]) -> None:
+    for path in paths:
+        if not os.path.exists(path):
+            message = f"{masked(path)[:200]!r} does not exist. Check the path."
+            raise CarnetError("not_found", message)
+
+
+def files_at(path: str) -> Iterator[str | Remark]:
+    """A file itself, or the transcripts below a folder."""
+    if not os.path.isdir(path):
+        yield os.path.realpath(path)
+        return
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(os.path.realpath(path), onerror=errors.append):
+        folders.sort()
+        files = (
+            os.path.join(folder, name) for name in sorted(filter(_TRANSCRIPT.fullmatch, names))
+        )
+        yield from filter(os.path.isfile, files)
+    yield from (_unreadable(error.filename, error) for error in errors)
+
+
+def read_file(
+    path: str, bookmark: Bookmark, text_reader: TextReader | None = None, *, evidence: bool = False
+) -> Found:
+    """The turns after the bookmark, which moves along. With `evidence`, all other text too."""
+    try:
+        with open(path, "rb") as stream:
+            magic = stream.peek(16)
+            if magic.startswith(b"SQLite format 3"):
+                yield from _read_database(path, bookmark, evidence)
+            elif magic.startswith(b"PK\3\4"):
+                yield from _read_zip(path, stream, evidence)
+            else:
+                if bookmark.offset and bookmark.check != _check(stream, bookmark.offset):
+                    vars(bookmark).update(vars(Bookmark()))
+                    stream.seek(0)
+                bookmark.delegated |= "subagents" in Path(path).parts[-4:-1]
+                yield from read_stream(path, stream, bookmark, text_reader, evidence=evidence)
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        yield _unreadable(path, error)
+
+
+def read_stream(
+    name: str,
+    stream: IO[bytes],
+    bookmark: Bookmark,
+    text_reader: TextReader | None = None,
+    *,
+    evidence: bool = False,
+) -> Found:
+    head = stream.read(_CHUNK_BYTES)
+    chunks = chain([head], iter(partial(stream.read, _CHUNK_BYTES), b""))
+    opening, ending = head.removeprefix(codecs.BOM_UTF8), name.lower().rpartition(".")[2]
+    is_lines = bool(bookmark.offset) or ending == "jsonl"
+    if b"\0" in head[:4] and not bookmark.offset:
+        yield Remark(path=name, reason="It is not UTF-8. Save it as UTF-8.")
+    elif not is_lines and (_WHOLE.match(opening[:9000]) or _is_saved_session(ending, opening)):
+        texts = codecs.iterdecode(chunks, "utf-8-sig", "replace")
+        yield from read_export(name, texts, evidence=evidence)
+    elif is_lines or ending == "json" or opening.lstrip().startswith(b"{"):
+        yield from read_lines(name, chunks, bookmark, evidence=evidence)
+    elif text_reader:
+        yield from text_reader(name, chunks)
+    elif opening.strip():
+        yield Remark(path=name, reason="It is not a client's transcript, or an export.")
+
+
+def read_lines(
+    name: str, chunks: Iterable[bytes], bookmark: Bookmark, *, evidence: bool = False
+) -> Found:
+    reading = Reading(name, bookmark, evidence=evidence)
+    for line, length in lines(chunks):
+        is_whole = length > len(line)
+        text = line.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
+        row = parsed(text) if text and not text.isspace() else {}
+        reading.locator = f":{bookmark.line + 1}"
+        if isinstance(row, str):
+            yield Remark(path=name + reading.locator, reason=row)
+            if not is_whole:
+                # Its client may be in the middle of writing it.
+                return
+            bookmark.has_skipped = True
+        else:
+            for client in all_clients():
+                if client.wrote_row(row):
+                    client.read_row(row, reading)
+                    break
+            yield from reading.found_in(row)
+        bookmark.offset += length
+        bookmark.line += is_whole
+
+
+def seal(path: str, bookmark: Bookmark) -> None:
+    """Before a bookmark is stored."""
+    with open(path, "rb") as stream:
+        bookmark.check = _check(stream, bookmark.offset)
+    bookmark.opening = opening_of(path)
+
+
+def opening_of(path: str) -> str:
+    with open(path, "rb") as stream:
+        return digest(stream.readline(_OPENING_BYTES).hex())
+
+
+def is_copy(path: str, original: str, bookmark: Bookmark) -> bool:
+    """Whether a file begins with all that was read of another, or is an earlier state of it."""
+    with suppress(OSError), open(path, "rb") as stream:
+        if (size := os.path.getsize(path)) >= bookmark.offset:
+            return _check(stream, bookmark.offset) == bookmark.check
+        with open(original, "rb") as longer:
+            # A session that has only its first prompt may yet become another.
+            return len(stream.readline()) < size and _check(stream, size) == _check(longer, size)
+    return False
+
+
+def shortened(path: str) -> str:
+    """As a source: printable, and without the name of the user's folder."""
+    file, home = Path(path), os.path.realpath(expanded("~"))
+    short = "~" / file.relative_to(home) if file.is_relative_to(home) else file
+    return os.fsencode(short.as_posix()).decode(errors="backslashreplace")
+
+
+def _check(stream: IO[bytes], offset: int) -> str:
+    """It leaves the stream at the offset."""
+    stream.seek(0)
+    first = stream.read(min(offset, _CHECKED_BYTES))
+    stream.seek(offset - len(first))
+    return digest((first + stream.read(len(first))).hex())
+
+
+def _is_saved_session(ending: str, opening: bytes) -> bool:
+    keys = (client.document_key for client in all_clients() if client.document_key)
+    return ending == "json" and any(f'"{key}"'.encode() in opening[:300] for key in keys)
+
+
+def _read_database(path: str, bookmark: Bookmark, evidence: bool) -> Found:
+    """Read with the client that gives a file this name, or else the first that has a database."""
+    name = os.path.basename(path)
+    for client in sorted(all_clients(), key=lambda c: not re.fullmatch(c.transcript_names, name)):
+        if found := client.read_database(path, bookmark, evidence=evidence):
+            yield from found
+            return
+
+
+def _read_zip(path: str, stream: IO[bytes], evidence: bool) -> Found:
+    with zipfile.ZipFile(stream) as archive:
+        names = [name for name in archive.namelist() if re.search(rf"(?:^|/){_EXPORT}$", name)]
+        if not names:
+            yield Remark(path=path, reason="It has no conversations.json in it.")
+        for name in names:
+            with archive.open(name) as member:
+                yield from read_stream(path, member, Bookmark(), evidence=evidence)
+
+
+def _unreadable(name: str, error: Exception) -> Remark:
+    return Remark(path=name, reason=f"It cannot be read: {getattr(error, 'strerror', 0) or error}.")

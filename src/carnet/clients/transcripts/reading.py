@@ -1,0 +1,271 @@
+"""What every client's reader shares: cutting a stream into records, making turns, and knowing
+how far it has read.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from carnet.clients.transcripts.evidence import asks_for_credentials, readable_texts, undecorated
+from carnet.clients.transcripts.injected import UNSPACED_ASCII, head, typed_text
+from carnet.model.memory import time_of
+from carnet.model.turns import (
+    FAILED,
+    RAN,
+    REMEMBERED,
+    Evidence,
+    Kind,
+    Turn,
+    at,
+    files_and_command,
+    listed,
+    string,
+    texts_of,
+)
+from carnet.projects.repository import remote_identity
+from carnet.text.plain import digest, one_line
+from carnet.text.private import without_private
+from carnet.text.structured import load_json
+
+TURN_CHARS = 30_000
+"""Of a longer message, the beginning and the end are kept."""
+
+_COMMAND_CHARS = 400
+_ERROR_CHARS = 300
+_ERROR_LINES = 3
+_RECENT = 64
+_UNIQUE_ID_CHARS = 16
+# What clients put around a tool's output, and their hooks after it.
+_FRAME = re.compile(
+    r"(?:Chunk ID|Wall time|Original token count|Total output lines|Process Group PGID):"
+    r"|Process exited|Exit code|Exit Code|Output:$|</?(?:untrusted_context|shellId)"
+)
+_AFTERWORD = re.compile(r"<hook_context>|<system[-_]reminder>|From Carnet, |had Carnet stop")
+_EXIT = re.compile(r"^(?:Process exited with code|Exit code:|Exit Code:) -?[1-9]", re.MULTILINE)
+_ERROR_LINE = re.compile(r"error|\berr\b|fail|fatal|panic|exception|cannot|not found|denied")
+
+MAX_RECORD_CHARS = 32_000_000
+
+_TO_BRACE = re.compile(r'(?>[^"{}]++|"(?>[^"\\]++|\\.)*+")*+([{}"]|\Z)', re.DOTALL)
+
+
+@dataclass
+class Bookmark:
+    """Where the next reading of a file goes on. It is stored, so it holds nothing that was said."""
+
+    offset: int = 0
+    line: int = 0
+    check: str = ""
+    """A digest of what comes before the offset, by which a rewritten file is known."""
+    opening: str = ""
+    """A digest of the first line, by which a copy of a transcript that has no id is found."""
+    client: str = ""
+    session: str = ""
+    session_id: str = ""
+    cwd: str = ""
+    remote: str = ""
+    delegated: bool = False
+    """In a subagent's transcript the "user" is another agent."""
+    has_skipped: bool = False
+    """Whether a faulty line is behind it."""
+    exclusions: str = ""
+    """If something was left out by the user's settings: a digest of those."""
+    recent: list[str] = field(default_factory=list)
+    """Clients record some things twice."""
+    credential_calls: list[str] = field(default_factory=list)
+    """Digests of the ids of the latest calls whose output is likely to hold credentials."""
+
+
+class Reading:
+    """A client's reader is given one row at a time, and tells this what it found there."""
+
+    def __init__(self, file: str, bookmark: Bookmark, *, evidence: bool = False) -> None:
+        self.file, self.bookmark = file, bookmark
+        self._wants_evidence = evidence
+        self._credentials: list[str] = []
+        self.locator = ""
+        self.turns: list[Turn] = []
+        self._time: object = None
+        self._id = ""
+        self._calls: dict[str, str | None] = {}
+        """By id. None for Carnet's reads, whose errors teach nothing."""
+
+    def found_in(self, row: object) -> Iterator[Turn | Evidence]:
+        """The turns that a row gave, and if evidence is wanted, all the other text in it."""
+        turns, credentials, self.turns, self._credentials = self.turns, self._credentials, [], []
+        yield from turns
+        if self._wants_evidence:
+            session, stored = self._session(), {turn.text for turn in turns}
+            yield from (Evidence(text, session, is_credentials=True) for text in credentials)
+            for text in dict.fromkeys(readable_texts(row)):
+                if text not in stored:
+                    yield Evidence(text, session)
+
+    def at_row(self, client: str, time: object, id: object = None) -> None:
+        self.bookmark.client, self._time, self._id = client, time, string(id)
+
+    def in_session(self, id: object, cwd: object = None) -> None:
+        bookmark = self.bookmark
+        bookmark.cwd = string(cwd) or bookmark.cwd
+        if id and isinstance(id, str) and id != bookmark.session_id:
+            bookmark.session_id, bookmark.session = id, ""
+
+    def in_clone_of(self, url: object) -> None:
+        self.bookmark.remote = remote_identity(string(url)) or ""
+
+    def is_new(self, key: str) -> bool:
+        recent = self.bookmark.recent
+        if is_new := (key := digest(key)) not in recent:
+            recent[:] = [*recent[-_RECENT:], key]
+        return is_new
+
+    def user(self, content: object) -> None:
+        self._say("user", typed_text(*texts_of(content)))
+
+    def assistant(self, content: object) -> None:
+        self._say("assistant", without_private("\n\n".join(texts_of(content))).strip())
+
+    def assistant_blocks(self, content: object) -> None:
+        """A reply whose blocks hold both its text and its `tool_use` calls."""
+        self.assistant(content)
+        for block in listed(content):
+            if at(block, "type") == "tool_use":
+                self.call(block.get("id"), block.get("name"), block.get("input"))
+
+    @staticmethod
+    def exited_with_error(output: str) -> bool:
+        """Whether a client has noted in a command's output that its status was not zero."""
+        return bool(_EXIT.search(output))
+
+    def call(self, id: object, tool: object, arguments: object) -> None:
+        tool = string(tool)
+        if "carnet" in tool.lower():
+            self._calls[string(id)] = REMEMBERED if tool.endswith("remember") else None
+            if tool.endswith("remember"):
+                self._add("tool", REMEMBERED)
+            return
+        files, command = files_and_command(tool, arguments)
+        command = command and without_private(command)
+        # What follows `<<` is a file's contents.
+        line = RAN + one_line(head(command.partition("<<")[0], _COMMAND_CHARS)) if command else ""
+        if line := line or (head(f"{tool} {' '.join(files)}", _COMMAND_CHARS) if files else ""):
+            self._add("tool", line)
+        self._calls[string(id)] = line or tool[:80]
+        if asks_for_credentials(line):
+            calls = self.bookmark.credential_calls
+            calls[:] = [*calls[-_RECENT:], digest(string(id))]
+
+    def output(self, id: object, output: object, command: str = "") -> None:
+        """Note a tool's output as credentials, if its call or its `command` asked for those."""
+        is_asked = digest(string(id)) in self.bookmark.credential_calls
+        if self._wants_evidence and (is_asked or asks_for_credentials(command)):
+            text = _AFTERWORD.split(undecorated("\n".join(texts_of(output))))[0]
+            lines = (line for line in text.split("\n") if not _FRAME.match(line))
+            self._credentials.append("\n".join(line.removeprefix("Output: ") for line in lines))
+
+    def failure(self, id: object, output: object) -> None:
+        """The call is left out if an earlier reading took it."""
+        if (call := self._calls.pop(string(id), "")) is not None:
+            self._add("tool", call + FAILED + _error_head("\n".join(texts_of(output))))
+
+    def _say(self, kind: Kind, text: str) -> None:
+        if len(text) > TURN_CHARS:
+            # From a line's start, so that a value does not lose the name that gives it away.
+            end = text[-TURN_CHARS // 3 :]
+            end = end.partition("\n")[2] or end.lstrip(UNSPACED_ASCII)
+            text = f"{head(text, TURN_CHARS * 2 // 3)}\n{end}"
+        if text:
+            self._add(kind, text)
+
+    def _add(self, kind: Kind, text: str) -> None:
+        bookmark = self.bookmark
+        if bookmark.delegated:
+            return
+        if not self._session():
+            # An id that may not be unique needs the opening too.
+            name = bookmark.session_id or self.file.replace("\\", "/").rpartition("/")[2]
+            bookmark.session = digest(f"{name} {bookmark.cwd} {self._time} {text}")
+        where = bookmark.cwd, bookmark.client, bookmark.session, self._id, bookmark.remote
+        self.turns.append(Turn(kind, text, self.file, self.locator, _time(self._time), *where))
+
+    def _session(self) -> str:
+        bookmark = self.bookmark
+        if not bookmark.session and len(bookmark.session_id) >= _UNIQUE_ID_CHARS:
+            bookmark.session = digest(f"{bookmark.session_id} ")
+        return bookmark.session
+
+
+def _error_head(output: str) -> str:
+    """From the first line that reads as an error, since a build prints much before it fails."""
+    output = without_private(output)
+    output = output if len(output) < 8000 else output[:4000].rpartition("\n")[0] + output[-4000:]
+    output = re.sub(r"\x1b\[[\d;]*m|</?tool_use_error>", "", _AFTERWORD.split(output)[0])
+    first = _ERROR_LINE.search(output.lower())
+    start = output.rfind("\n", 0, first.start()) + 1 if first else 0
+    lines = (line.strip() for line in output[start:].split("\n", 12)[:12])
+    told = [line.removeprefix("Output: ") for line in lines if line and not _FRAME.match(line)]
+    return head("\n  ".join(told[:_ERROR_LINES]), _ERROR_CHARS)
+
+
+def _time(value: object) -> datetime | None:
+    if isinstance(value, int | float):
+        with suppress(ValueError, OverflowError, OSError):
+            # As seconds, a count of milliseconds would be after the year 5000.
+            return datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
+    return time_of(string(value))
+
+
+def lines(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Each with its length in the stream. One over the cap is cut short, and stays over it."""
+    held: list[bytes] = []
+    length = 0
+    for chunk in chunks:
+        start = 0
+        while (end := chunk.find(b"\n", start)) >= 0:
+            if length:
+                yield b"".join([*held, chunk[start:end]]), length + end + 1 - start
+                held, length = [], 0
+            else:
+                yield chunk[start:end], end + 1 - start
+            start = end + 1
+        if length <= MAX_RECORD_CHARS and start < len(chunk):
+            held.append(chunk[start:])
+        length += len(chunk) - start
+    if length:
+        yield b"".join(held), length
+
+
+def objects(chunks: Iterable[str]) -> Iterator[str]:
+    """The objects of a JSON array. Found by their braces, so a faulty one spoils no other."""
+    depth, held, carried = 0, "", ""
+    for chunk in chunks:
+        text, start, carried = carried + chunk, len(carried), ""
+        for found in _TO_BRACE.finditer(text):
+            if found[1] == '"':
+                # The string goes on in the next chunk, perhaps in the middle of an escape.
+                carried = '"' + "\\" * ((len(text) - len(text.rstrip("\\"))) % 2)
+                break
+            if found[1] == "{":
+                start, depth = start if depth else found.start(1), depth + 1
+            elif found[1] == "}" and depth:
+                depth -= 1
+                if not depth:
+                    yield held + text[start : found.end()]
+                    held = ""
+        held += text[start:] if depth and len(held) <= MAX_RECORD_CHARS else ""
+    if depth:
+        yield held
+
+
+def parsed(record: str) -> dict[str, Any] | str:
+    """The object, or why there is none."""
+    if len(record) > MAX_RECORD_CHARS:
+        return f"It is over the limit of {MAX_RECORD_CHARS:,} characters."
+    try:
+        value = load_json(record)
+    except ValueError as error:
+        return f"It is not one whole JSON object: {error}."
+    return value if isinstance(value, dict) else "It is not one whole JSON object."

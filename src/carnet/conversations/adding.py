@@ -1,0 +1,194 @@
+"""`conversations add`, `follow` and `exclude`: choosing the transcripts to take in."""
+
+import json
+import os
+import shlex
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from carnet.clients.transcripts.files import clients_transcripts, files_at, require_paths, shortened
+from carnet.conversations.forgetting import expire
+from carnet.conversations.intake import Intake
+from carnet.conversations.places import Exclusions, belongs, is_folder
+from carnet.conversations.scrubbing import open_archive
+from carnet.errors import CarnetError
+from carnet.model.replies.parts import counted
+from carnet.model.results import Archived, Following, Remark
+from carnet.projects.caller import Caller
+from carnet.projects.repository import shown
+from carnet.store.archive import writing
+from carnet.store.archive.embedding import backlog, embed_for
+from carnet.store.archive.reading import AMONG, Reach, count_talks, places
+from carnet.text.plain import checked_label, folded
+
+# About half a minute's work. More is left to the background.
+_WORTH_WAITING = 1500
+_LEFT_OUT = {
+    "excluded": "Left out {} that you had excluded.",
+    "forgotten": "Left out {} that you had forgotten.",
+    "gone": "Left out {} whose folder is gone, and may have been a worktree of what you excluded. "
+    "`conversations add FILE --project NAME` takes one in.",
+}
+
+_PATIENCE_SECONDS = 0.3
+
+
+def add(caller: Caller, paths: Sequence[str | os.PathLike[str]]) -> Archived:
+    given = [str(caller.path(path)) for path in paths]
+    require_paths(given)
+    store, archive = caller.store, caller.store.archive
+    archive.open(create=True)
+    found = list(dict.fromkeys(file for path in given for file in files_at(path)))
+    with archive.writers.held():
+        with Intake(caller, by_hand=True) as intake:
+            for done, file in enumerate(found):
+                caller.report("Reading", done, len(found))
+                intake.report(file) if isinstance(file, Remark) else intake.take(file)
+        files = [file for file in found if isinstance(file, str)]
+        notes = _give_project(caller, files, intake.met) if caller.origin.project else []
+        expired = expire(store)
+    waiting = backlog(archive)
+    if 0 < waiting <= _WORTH_WAITING and (embedder := store.embedder()):
+        while embed_for(archive, embedder, 0.5, on_two_cores=True):
+            caller.report("Embedding", waiting - backlog(archive, waiting), waiting)
+    store.on_conversations()
+    notes += [
+        _LEFT_OUT[why].format(counted(len(ids), "conversation"))
+        for why, ids in intake.kept_out.items()
+        if ids
+    ]
+    notes += [f"Dropped {counted(expired, 'old conversation')}, for age or size."] * bool(expired)
+    if unknown := intake.counts["unknown"]:
+        notes.append(f"Of {counted(unknown, 'file')}, no row is in the shape of a known client.")
+    notes += ["No transcript or export was found there."] * (not found)
+    return Archived(
+        conversations=len(intake.conversations),
+        passages=intake.counts["passages"],
+        secrets=intake.counts["secrets"],
+        malformed=intake.counts["malformed"],
+        problems=intake.problems,
+        files=intake.counts["files"],
+        unembedded=0 if store.has_no_embedder else backlog(archive),
+        notes=notes,
+    )
+
+
+def _give_project(caller: Caller, files: list[str], met: set[int]) -> list[str]:
+    """Give the named project to these conversations, new or not, where they have none."""
+    archive, project = caller.store.archive, caller.needed_project()
+    sql = (
+        f"SELECT DISTINCT conversation, place FROM passages WHERE conversation {AMONG}"
+        f" OR file IN (SELECT n FROM files WHERE path {AMONG})"
+    )
+    rows = archive.rows(sql, (json.dumps(list(met)), json.dumps(list(map(shown, files)))))
+    known, given, others = places(archive), set(), set()
+    with archive.transaction():
+        for conversation, old in rows:
+            if not known[old].project:
+                place = known[old]._replace(
+                    project=project.folders[0], name=project.name, aliases=project.aliases
+                )
+                new = writing.number_of_place(archive, place)
+                writing.move(archive, conversation, old, new)
+                sql = (
+                    "UPDATE OR REPLACE visits SET place = ?3 WHERE conversation = ?1 AND place = ?2"
+                )
+                archive.rows(sql, (conversation, old, new))
+                given.add(conversation)
+            elif not belongs(known[old], [project]):
+                others.add(conversation)
+    return [
+        text.format(counted(len(numbers), "conversation"), project.name)
+        for text, numbers in (
+            ("Gave {} to the project {}.", given),
+            ("Did not give {} to {}: they were held in another project.", others),
+        )
+        if numbers
+    ]
+
+
+def following(caller: Caller) -> Following:
+    settings = caller.store.config.conversations
+    return Following(
+        follow=settings.follow,
+        exclude=list(settings.exclude),
+        keep_days=settings.keep_days,
+        max_megabytes=settings.max_megabytes,
+    )
+
+
+def follow(caller: Caller, on: bool = True) -> Following:
+    return _configure(caller, "follow", on)
+
+
+def exclude(caller: Caller, target: str, *, remove: bool = False) -> Following:
+    """A folder if it is written as a path or is one, and otherwise a project's name."""
+    target, entries = checked_label(target, "folder or project"), following(caller).exclude
+    is_listed = folded(target) in map(folded, entries)
+    path = caller.path(target)
+    if not is_listed and (is_folder(target) or target.startswith(".") or os.path.isdir(path)):
+        is_name = caller.projects.called(target) and not is_folder(target)
+        target = target if is_name else shortened(os.path.realpath(path))
+    others = [entry for entry in entries if folded(entry) != folded(target)]
+    if remove and others == entries:
+        raise CarnetError("not_found", f"{target!r} is not excluded.")
+    result = _configure(caller, "exclude", others if remove else [*others, target])
+    if not remove and open_archive(caller):
+        hidden = Exclusions(caller).hidden_conversations()
+        if count := count_talks(caller.store.archive, Reach(conversations=hidden)):
+            result.notes.append(
+                f"The archive has {counted(count, 'excluded conversation')}, which it no longer "
+                "shows. To erase what was said there, run "
+                f"`carnet conversations forget --project {shlex.quote(target)}`."
+            )
+    return result
+
+
+def recent_transcripts(
+    caller: Caller,
+    named: Iterable[str],
+    *,
+    everywhere: bool,
+    pause: Callable[[], None] = lambda: None,
+) -> list[str]:
+    """The latest last. `named` are those that hooks have told of, wherever they are."""
+    roots = [*named, *(map(str, clients_transcripts()) if everywhere else ())]
+    oldest = time.time() - 86400 * caller.store.config.conversations.keep_days
+    changed = {}
+    for file in (f for root in roots for f in files_at(root) if isinstance(f, str)):
+        pause()
+        with suppress(OSError):
+            changed[file] = os.path.getmtime(file)
+    return sorted((file for file in changed if changed[file] > oldest), key=changed.__getitem__)
+
+
+def take_in(
+    caller: Caller,
+    files: list[str],
+    seconds: float,
+    *,
+    largest: float = float("inf"),
+    pause: Callable[[], None] = lambda: None,
+) -> None:
+    """For about so long, from the end of the list. What is left stays in it."""
+    archive, deadline = caller.store.archive, time.monotonic() + seconds
+    if not (files and archive.open(create=True) and archive.writers.acquire(_PATIENCE_SECONDS)):
+        return
+    try:
+        with Intake(caller, by_hand=False, pause=pause) as intake:
+            while files and time.monotonic() < deadline:
+                pause()
+                if 0 < intake.unread_bytes(file := files.pop()) <= largest:
+                    intake.take(file)
+    finally:
+        archive.writers.release()
+
+
+def _configure(caller: Caller, name: str, value: object) -> Following:
+    store = caller.store
+    with store.saving():
+        store.home.configure("conversations", name, value)
+    store.config = store.home.config()
+    store.on_conversations()
+    return following(caller)

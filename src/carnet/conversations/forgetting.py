@@ -1,0 +1,148 @@
+"""Erasing conversations: when the user says so, and when the archive is past its age or size."""
+
+import time
+from collections.abc import Sequence
+
+from carnet.conversations.places import places_of
+from carnet.conversations.reading import find_talk, turn_at
+from carnet.conversations.scrubbing import open_archive
+from carnet.errors import CarnetError
+from carnet.model.results import Erased
+from carnet.projects.caller import Caller
+from carnet.store.archive import writing
+from carnet.store.archive.database import Archive
+from carnet.store.archive.reading import Reach, passages_of, talks
+from carnet.store.store import Store
+from carnet.system.environment import local_now
+from carnet.text.dates import Span, When, span_between
+from carnet.text.passages import read_passage_id
+
+Chosen = dict[int, set[int] | None]
+"""By conversation: some of its passages, or None for all of it."""
+
+# So that the next few sessions do not each cost a rewriting of the keywords' index.
+_AFTER_TRIMMING = 0.9
+_DAY = 86400
+# Longer than a long holiday. A clock that has moved further is believed once it has stayed there.
+_LONGEST_LEAP = 45 * _DAY
+_PROBATION = 30 * _DAY
+# What a passage's vectors and rows take, in characters of text.
+_PASSAGE_OVERHEAD = 300
+
+
+def forget(
+    caller: Caller,
+    ids: Sequence[str] = (),
+    *,
+    project: str | None = None,
+    before: When = None,
+    everything: bool = False,
+    dry_run: bool = False,
+) -> Erased:
+    if bool(ids) == bool(project or before or everything):
+        raise CarnetError("invalid", "Give ids, or else a project, an age or all of them.")
+    archive = caller.store.archive
+    old = Span(end=span_between(before, None, local_now()).start) if before else Span()
+    if not open_archive(caller) and not ids:
+        return Erased(status="planned" if dry_run else "forgotten", ids=[], passages=0)
+    named = [(find_talk(caller, id, even_excluded=True), read_passage_id(id)) for id in ids]
+    with archive.writers.held():
+        chosen: Chosen = {}
+        for talk, passage in named:
+            if not passage or passage[1] is None:
+                chosen[talk.n] = None
+            elif (some := chosen.setdefault(talk.n, set())) is not None:
+                some.update(said.n for said in turn_at(caller, talk, passage[1]))
+        found = {talk.n: talk for talk, _ in named}
+        if not ids:
+            reach = Reach(places_of(caller, project) if project else None, old)
+            found = {talk.n: talk for talk in talks(archive, reach)}
+            for n, talk in found.items():
+                is_whole = talk.ended < old.seconds[1]
+                own = () if is_whole else passages_of(archive, talk)
+                chosen[n] = None if is_whole else {p.n for p in own if p.time < old.seconds[1]}
+            # A session that began elsewhere may have come there later.
+            sql, given = reach.condition("conversation", "time", "time")
+            visits = f"SELECT conversation, n FROM passages WHERE {sql}"
+            for n, passage in archive.rows(visits, given) if project else ():
+                if (some := chosen.setdefault(n, set())) is not None:
+                    some.add(passage)
+            found = {talk.n: talk for talk in talks(archive, Reach(conversations=chosen))}
+        if not (ids or dry_run):
+            # What was dropped for age or size could otherwise be added again.
+            archive.rows(
+                "UPDATE taken SET conversation = NULL"
+                " WHERE conversation IN (SELECT n FROM conversations WHERE NOT passages)"
+            )
+        if chosen and not dry_run:
+            writing.forget(archive, chosen)
+            if not writing.erase_remnants(archive):
+                raise CarnetError(
+                    "busy",
+                    "It is forgotten, but another process is reading the archive, whose log still "
+                    "has the text. Run `carnet daemon stop` to have that erased.",
+                )
+    notes = ["The clients' own transcripts stay, and so do memories that were made from these."]
+    if project and caller.store.config.conversations.follow:
+        notes.append("`carnet conversations exclude` keeps its new sessions out.")
+    return Erased(
+        status="planned" if dry_run else "forgotten",
+        ids=[talk.id for talk in found.values()],
+        passages=sum(
+            found[n].passages if some is None else len(some) for n, some in chosen.items()
+        ),
+        notes=notes if chosen and not dry_run else [],
+    )
+
+
+def expire(store: Store) -> int:
+    """Drop what is past the age or the size limit, and say how many. Hold `Archive.writers`."""
+    archive, settings = store.archive, store.config.conversations
+    oldest = _believed_time(archive) - settings.keep_days * _DAY
+    # What was added by hand is kept from that day, or an old export would be dropped at once.
+    sql = "SELECT n FROM conversations WHERE passages AND max(ended, added) < ?"
+    # With a day's slack, so that they go in batches.
+    chosen = (
+        [n for (n,) in archive.rows(sql, (oldest,))] if archive.rows(sql, (oldest - _DAY,)) else []
+    )
+    count, most = 0, settings.max_megabytes * 1_000_000
+    while chosen := chosen or _oldest_beyond(archive, most):
+        writing.drop(archive, chosen)
+        count, chosen = count + len(chosen), []
+    if count:
+        archive.rows("PRAGMA wal_checkpoint(PASSIVE)")
+    return count
+
+
+def _oldest_beyond(archive: Archive, most_bytes: int) -> list[int]:
+    """The conversations to drop next for size, by when they were held and not when added."""
+    if (used := archive.used_bytes()) <= most_bytes:
+        return []
+    rows = archive.rows(
+        "SELECT n, ended, (SELECT total(length(text) + ?) FROM passages WHERE conversation = c.n)"
+        " FROM conversations AS c WHERE passages ORDER BY ended",
+        (_PASSAGE_OVERHEAD,),
+    )
+    excess = sum(weight for _, _, weight in rows) * (1 - _AFTER_TRIMMING * most_bytes / used)
+    chosen, previous = [], rows[0][1] if rows else 0
+    for n, ended, weight in rows:
+        # The excess is an estimate, so the size is measured again before much newer ones go.
+        if excess <= 0 or ended > previous + 30 * _DAY:
+            break
+        chosen.append(n)
+        excess, previous = excess - weight, ended
+    return chosen
+
+
+def _believed_time(archive: Archive) -> float:
+    """The time by which conversations age, which a clock that is set wrongly does not move."""
+    now = time.time()
+    [(believed, leap)] = archive.rows("SELECT clock, leap FROM totals")
+    if leap and now >= leap + _PROBATION:
+        believed, leap = leap, None
+    if now <= believed + _LONGEST_LEAP:
+        believed, leap = now, None
+    else:
+        leap = min(leap or now, now)
+    archive.rows("UPDATE totals SET clock = ?, leap = ?", (believed, leap))
+    return float(believed)

@@ -1,0 +1,424 @@
+"""Reading what is new in transcripts, and storing it in the archive as redacted passages."""
+
+import hashlib
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import Self
+
+from carnet.clients.registry import all_clients, client_named
+from carnet.clients.transcripts.files import is_copy, opening_of, read_file, seal
+from carnet.clients.transcripts.reading import Bookmark
+from carnet.conversations.known_secrets import Fingerprint
+from carnet.conversations.places import Exclusions, Trail, is_gone
+from carnet.conversations.preparing import Prepared, Unprepared, WorkerProcess, prepare
+from carnet.conversations.purged_words import purged_words
+from carnet.conversations.scrubbing import archived_fingerprints, open_archive, redact_stored
+from carnet.model.results import Remark
+from carnet.model.turns import FAILED, Evidence, Turn
+from carnet.projects.caller import Caller
+from carnet.projects.repository import shown
+from carnet.store.archive import reading, writing
+from carnet.store.archive.writing import NewTurn, Source
+from carnet.store.fingerprints import fingerprints
+from carnet.text.ids import derived_id
+from carnet.text.passages import PASSAGE_CHARS
+from carnet.text.plain import digest, masked, printable
+
+_BATCH_CHARS = 2_000_000
+_MOST_PROBLEMS = 100
+_UUID_CHARS = 36
+_TELLING_CHARS = 12
+_NO_CONVERSATION = -1
+
+
+@dataclass(slots=True)
+class _Waiting:
+    turn: Turn
+    number: int
+    place: int
+    file: int
+    time: float
+    key: int
+
+
+@dataclass
+class _Batch:
+    turns: list[_Waiting] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
+    chars: int = 0
+    read: dict[int, Source] = field(default_factory=dict)
+    visits: set[tuple[int, int]] = field(default_factory=set)
+    moves: list[tuple[int, int, int]] = field(default_factory=list)
+    excluded: set[int] = field(default_factory=set)
+    """The conversations that have just turned out to be excluded."""
+    keys: dict[int, int] = field(default_factory=dict)
+
+
+class Intake:
+    """One run of archiving transcripts, stored in full on exit. Hold `Archive.writers` for it."""
+
+    def __init__(
+        self, caller: Caller, *, by_hand: bool, pause: Callable[[], None] = lambda: None
+    ) -> None:
+        open_archive(caller)
+        self.counts: Counter[str] = Counter()
+        self.conversations: set[int] = set()
+        self.kept_out: dict[str, set[str]] = {"excluded": set(), "gone": set(), "forgotten": set()}
+        self.problems: list[Remark] = []
+        self._caller, self._archive, self._pause = caller, caller.store.archive, pause
+        self._added = time.time() if by_hand else 0.0
+        self._known = writing.sources(self._archive)
+        trusts_gone = bool(by_hand and caller.origin.project)
+        self._trail = Trail(caller, trusts_gone=trusts_gone)
+        self._exclusions = digest(f"{caller.store.config.conversations.exclude} {trusts_gone}")
+        self._number_of_place = cache(partial(writing.number_of_place, self._archive))
+        self._stored = fingerprints(caller.store.home)
+        self._purged = purged_words(caller.store.home)
+        self._numbers: dict[str, int] = {}
+        """Each session's conversation, or 0 if that was forgotten."""
+        self._batch = _Batch()
+        self._preparing: tuple[_Batch, Callable[[], Prepared]] | None = None
+        self._worker: WorkerProcess | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        try:
+            if not failure:
+                self._flush()
+                assert self._preparing
+                self._store(self._preparing[0], self._preparing[1]())
+                writing.erase_remnants(self._archive)
+        finally:
+            if self._worker:
+                self._worker.close()
+
+    @property
+    def met(self) -> set[int]:
+        """The numbers of the conversations whose turns were read, whether new or not."""
+        return set(self._numbers.values())
+
+    def unread_bytes(self, path: str) -> int:
+        """Estimate how much of a transcript is unread. It is 0 only if nothing is."""
+        source = self._known.get(shown(path))
+        if not source or not source.stamp or source.is_unscreened or self._is_wanted_back(source):
+            return max(_size(path), 1)
+        if source.stamp in (stamp := _stamp(path), f"{stamp} {self._exclusions}"):
+            return 0
+        return max(_size(path) - int(source.stamp.partition(" ")[0]), 1)
+
+    def take(self, path: str) -> None:
+        self.counts["files"] += 1
+        if not self.unread_bytes(path):
+            return
+        stamp, name = _stamp(path), shown(path)
+        source = self._known.get(name) or writing.source_at(self._archive, name)
+        if source.is_unscreened:
+            source = self._screen(path, source)
+            if not self.unread_bytes(path):
+                return
+        bookmark = self._bookmark(path, source)
+        source = source._replace(has_dropped=source.has_dropped and not self._added)
+        problem, changed = None, time.time()
+        with suppress(OSError):
+            changed = os.path.getmtime(path)
+        for found in read_file(path, bookmark, evidence=True):
+            self._pause()
+            if isinstance(found, Remark):
+                self.report(found)
+                problem = problem or printable(f"{masked(found.path)}: {found.reason}")
+                # A file that could not be opened is tried again, though it has not changed.
+                stamp = "" if found.path == path else stamp
+            elif isinstance(found, Evidence):
+                self._note_evidence(found)
+            elif not self._keep(found, source.n, changed):
+                bookmark.exclusions = self._exclusions
+            if self._batch.chars > _BATCH_CHARS:
+                self._note_read(path, source._replace(stamp=None), bookmark)
+                self._flush()
+        problem = problem or (source.problem if bookmark.has_skipped else None)
+        self.counts["unknown"] += bool(bookmark.line and not (bookmark.client or problem))
+        stamp = f"{stamp} {bookmark.exclusions}".rstrip() if stamp else ""
+        self._note_read(path, source._replace(stamp=stamp, problem=problem), bookmark)
+
+    def report(self, problem: Remark) -> None:
+        self.counts["malformed"] += 1
+        if len(self.problems) < _MOST_PROBLEMS:
+            self.problems.append(
+                Remark(path=printable(masked(problem.path)), reason=problem.reason)
+            )
+
+    def _is_wanted_back(self, source: Source) -> bool:
+        return bool(self._added and source.has_dropped)
+
+    def _bookmark(self, path: str, source: Source) -> Bookmark:
+        if not source.bookmark:
+            return self._bookmark_of_copy(path) or Bookmark()
+        bookmark = Bookmark(**json.loads(source.bookmark))
+        # What was left out before may be wanted now.
+        if bookmark.exclusions not in ("", self._exclusions) or self._is_wanted_back(source):
+            return self._bookmark_of_copy(path) or Bookmark()
+        return bookmark
+
+    def _bookmark_of_copy(self, path: str) -> Bookmark | None:
+        """The bookmark for a renamed transcript that has no id, which is known by its content."""
+        with suppress(OSError):
+            for original, known in self._files_without_ids.get(opening_of(path), {}).items():
+                cwd = client_named(known.client).transcript_cwd(path)
+                if cwd in ("", known.cwd) and is_copy(path, original, known):
+                    return Bookmark(session=known.session, cwd=known.cwd)
+        return None
+
+    @cached_property
+    def _files_without_ids(self) -> dict[str, dict[str, Bookmark]]:
+        """The bookmarks of transcripts that have no session id, by their opening and path."""
+        found: dict[str, dict[str, Bookmark]] = {}
+        marks = [f'"client": "{c.name}"' for c in all_clients() if not c.has_session_ids]
+        for path, source in self._known.items():
+            if any(mark in (source.bookmark or "") for mark in marks):
+                bookmark = Bookmark(**json.loads(source.bookmark or ""))
+                found.setdefault(bookmark.opening, {})[path] = bookmark
+        return found
+
+    def _screen(self, path: str, source: Source) -> Source:
+        """Learn the secrets in a file that version 1 read without its tools' output."""
+        for found in read_file(path, Bookmark(), evidence=True):
+            self._pause()
+            if isinstance(found, Evidence):
+                self._note_evidence(found)
+            elif isinstance(found, Turn):
+                self._note_evidence(Evidence(found.text, found.session))
+            if self._batch.chars > _BATCH_CHARS:
+                self._flush()
+        bookmark = Bookmark(**json.loads(source.bookmark or "{}"))
+        with suppress(OSError):
+            bookmark.opening = opening_of(path)
+        self._note_source(path, source._replace(is_unscreened=False), bookmark)
+        return self._known[shown(path)]
+
+    def _note_evidence(self, evidence: Evidence) -> None:
+        self._batch.evidence.append(evidence)
+        self._batch.chars += len(evidence.text)
+
+    def _keep(self, turn: Turn, file: int, changed: float) -> bool:
+        """Add a turn to the batch, unless it was forgotten. Return False if it is excluded."""
+        if turn.session not in self._numbers:
+            self._numbers[turn.session] = self._conversation(turn)
+        if not (number := self._numbers[turn.session]):
+            self.kept_out["forgotten"].add(turn.session)
+            return True
+        if turn.session in self._trail.excluded:
+            if turn.session not in self.kept_out["gone"]:
+                self.kept_out["excluded"].add(turn.session)
+            return False
+        batch, step = self._batch, self._trail.step(turn)
+        if step.is_excluded:
+            batch.excluded.add(number)
+            # Noted, so that a worktree is still known for what it was once it is gone.
+            self._number_of_place(step.visited[0])
+            # A folder that is gone is only a suspicion, so what is stored is hidden and not erased.
+            gone = [self._number_of_place(there) for there in step.visited if is_gone(there)]
+            batch.visits.update((number, there) for there in gone)
+            self.kept_out["gone" if gone else "excluded"].add(turn.session)
+            return False
+        place = self._number_of_place(step.place)
+        batch.visits.update((number, self._number_of_place(there)) for there in step.visited)
+        if step.replaces:
+            batch.moves.append((number, self._number_of_place(step.replaces), place))
+        if not self._purged.is_source(turn.file, turn.locator):
+            said_at = turn.time.timestamp() if turn.time else changed
+            batch.turns.append(_Waiting(turn, number, place, file, said_at, _key(turn)))
+            batch.chars += len(turn.text) + 200
+        return True
+
+    def _conversation(self, turn: Turn) -> int:
+        """Return the number of a turn's conversation, or 0 if forgotten, and resume its trail."""
+        id = derived_id("conversation", turn.session)
+        rows = self._archive.rows(
+            "SELECT n, forgotten, excluded_by, (SELECT place FROM passages"
+            " WHERE conversation = c.n ORDER BY position DESC LIMIT 1)"
+            " FROM conversations AS c WHERE id = ?",
+            (id,),
+        )
+        if not rows:
+            place = self._number_of_place(self._trail.place_at(turn.cwd, turn.remote))
+            return writing.new_conversation(self._archive, id, turn.client, place)
+        [(n, is_forgotten, excluded_by, place)] = rows
+        if excluded_by == self._exclusions:
+            self._trail.excluded.add(turn.session)
+        if place:
+            self._trail.current[turn.session] = reading.places(self._archive, place)[place]
+        return 0 if is_forgotten else int(n)
+
+    def _flush(self) -> None:
+        """Start preparing the current batch, and meanwhile store the previous one."""
+        batch, self._batch, before = self._batch, _Batch(), self._preparing
+        taken = writing.taken_among(self._archive, (waiting.key for waiting in batch.turns))
+        taken.update(before[0].keys if before else ())
+        new: dict[int, _Waiting] = {}
+        for waiting in self._without_openings_of_excluded(batch):
+            if waiting.key not in taken:
+                new.setdefault(waiting.key, waiting)
+        merged = list(_merged(new.values()))
+        batch.turns = [waiting for waiting, _ in merged]
+        batch.keys = {key: waiting.number for key, waiting in new.items()}
+        evidence = [
+            (self._number_of_session(own.session), own.text, own.is_credentials)
+            for own in dict.fromkeys(batch.evidence)
+        ]
+        prepared = before[1]() if before else None
+        salt, known = self._fingerprints if merged or evidence else (b"", [])
+        if prepared and prepared.fresh:
+            self._fingerprints[1].extend(own.fingerprint for own in prepared.fresh)
+        texts = [(waiting.number, text) for waiting, text in merged]
+        work = Unprepared(texts, evidence, salt, known, self._stored, self._purged.record)
+        if self._added and not self._worker and batch.chars > _BATCH_CHARS:
+            self._worker = WorkerProcess()
+        worker = self._worker
+        self._preparing = (
+            batch,
+            worker.begin(work) if worker else partial(prepare, work, self._pause),
+        )
+        if before and prepared:
+            self._store(before[0], prepared)
+
+    @cached_property
+    def _fingerprints(self) -> tuple[bytes, list[Fingerprint]]:
+        return archived_fingerprints(self._archive)
+
+    def _number_of_session(self, session: str) -> int:
+        """A subagent's file is read apart from its session, which may have no conversation yet."""
+        if not (number := self._numbers.get(session)):
+            id = derived_id("conversation", session)
+            number = self._archive.value("SELECT n FROM conversations WHERE id = ?", (id,))
+        return number or _NO_CONVERSATION
+
+    def _without_openings_of_excluded(self, batch: _Batch) -> list[_Waiting]:
+        """Drop the turns that a session had in no project before it entered an excluded one."""
+        places = reading.places(self._archive) if batch.excluded else {}
+        claimed = {number for number, _, _ in batch.moves}
+        return [
+            waiting
+            for waiting in batch.turns
+            if waiting.number not in batch.excluded
+            or waiting.number in claimed
+            or places[waiting.place].project
+        ]
+
+    def _drop_openings_of_excluded(self, batch: _Batch) -> None:
+        """Erase stored turns that led up to an excluded project, unless they are hidden already."""
+        archive, claimed = self._archive, {number for number, _, _ in batch.moves}
+        sql = (
+            "SELECT max(project) = '' FROM passages CROSS JOIN places ON places.n = place"
+            " WHERE conversation = ?"
+        )
+        unplaced = {n for n in batch.excluded - claimed if archive.value(sql, (n,))}
+        if unplaced and (unplaced := unplaced - Exclusions(self._caller).hidden_conversations()):
+            writing.note_remnants(archive)
+            writing.drop(archive, unplaced)
+
+    def _store(self, batch: _Batch, prepared: Prepared) -> None:
+        archive = self._archive
+        turns = [
+            NewTurn(
+                own.number,
+                own.place,
+                own.turn.kind,
+                own.time,
+                own.file,
+                printable(own.turn.locator),
+                passages,
+            )
+            for own, passages in zip(batch.turns, prepared.passages, strict=True)
+            if passages
+        ]
+        # Before the bookmarks move, so that after a crash the same is found and done again.
+        redact_stored(archive, prepared.fresh)
+        if batch.excluded:
+            writing.note_visits(archive, batch.visits)
+            self._drop_openings_of_excluded(batch)
+        if batch.read or batch.turns:
+            with archive.transaction():
+                writing.append(archive, turns, self._added)
+                writing.note_visits(archive, batch.visits)
+                for move in batch.moves:
+                    writing.move(archive, *move)
+                sql = "UPDATE conversations SET excluded_by = ? WHERE n = ?"
+                archive.for_each(sql, ((self._exclusions, n) for n in batch.excluded))
+                writing.note_read(archive, batch.read.values(), batch.keys)
+        self.counts.update(secrets=prepared.secrets, passages=sum(map(len, prepared.passages)))
+        self.conversations.update(turn.conversation for turn in turns)
+
+    def _note_read(self, path: str, source: Source, bookmark: Bookmark) -> None:
+        with suppress(OSError):
+            seal(path, bookmark)
+        self._note_source(path, source, bookmark)
+
+    def _note_source(self, path: str, source: Source, bookmark: Bookmark) -> None:
+        source = source._replace(bookmark=json.dumps(vars(bookmark)))
+        self._batch.read[source.n] = self._known[shown(path)] = source
+        if not client_named(bookmark.client).has_session_ids:
+            self._files_without_ids.setdefault(bookmark.opening, {})[path] = bookmark
+
+
+def _key(turn: Turn) -> int:
+    """Hash a turn so that its copy in a resumed or forked session gets the same key."""
+    scope = "" if len(turn.id) == _UUID_CHARS else turn.session
+    when = turn.time.timestamp() if turn.time else turn.locator
+    has_stable_time = client_named(turn.client).has_stable_times
+    if not has_stable_time and (turn.id or len(turn.text) > _TELLING_CHARS):
+        when = ""
+    text = f"{scope} {turn.id} {when} {turn.kind} {turn.text}"
+    hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=7)
+    return int.from_bytes(hashed.digest())
+
+
+def _merged(turns: Iterable[_Waiting]) -> Iterator[tuple[_Waiting, str]]:
+    """Join consecutive tool calls into one passage, and append each failure to its call."""
+    first, lines, length = None, list[str](), 0
+    for waiting in turns:
+        turn = waiting.turn
+        line = (
+            turn.text.replace(f" {turn.cwd}/", " ")
+            if turn.kind == "tool" and turn.cwd
+            else turn.text
+        )
+        goes_on = (
+            first
+            and turn.kind == "tool"
+            and (waiting.number, waiting.place) == (first.number, first.place)
+        )
+        if goes_on and line.startswith((lines[-1] + FAILED, FAILED)):
+            lines[-1] += line.removeprefix(lines[-1])
+        elif goes_on and length + len(line) < PASSAGE_CHARS:
+            lines.append(line)
+        else:
+            if first:
+                yield first, "\n".join(lines)
+            first, lines, length = waiting if turn.kind == "tool" else None, [line.lstrip("\n")], 0
+            if not first:
+                yield waiting, line
+        length += len(line) + 1
+    if first:
+        yield first, "\n".join(lines)
+
+
+def _stamp(path: str) -> str:
+    """Return a file's size and time, and for a database also its log's, which changes first."""
+    stamps = []
+    for file in (path, f"{path}-wal") if path.endswith(".db") else (path,):
+        with suppress(OSError):
+            status = os.stat(file)
+            stamps.append(f"{status.st_size} {status.st_mtime_ns}")
+    return " ".join(stamps) or "0 gone"
+
+
+def _size(path: str) -> int:
+    return int(_stamp(path).partition(" ")[0])

@@ -1,0 +1,93 @@
+"""The rules, corrections and fixes in conversations that may be worth remembering."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from carnet.model.turns import FAILED, RAN, Kind
+from carnet.text.private import without_private
+from carnet.text.prose import own_words
+from carnet.text.shell import commands_in
+from carnet.text.statements import correction_in, extract
+
+_CALL = re.compile(
+    rf"^(?:{re.escape(RAN)}(.*)|(?!failed: |  ).*)(?:{FAILED}(.*(?:\n  .*)*))?", re.MULTILINE
+)
+_MERE_LOOKING = frozenset(
+    "ls cat sed grep rg find head tail cd echo which test [ diff wc awk stat pwd sleep true".split()  # noqa: SIM905
+)
+# Writing code and making its checks pass is the work itself, and teaches nothing by itself.
+_OF_THE_CODE = re.compile(
+    r"(?i)assert|expect|\d+ (?:tests? )?(?:failed|failing|errors?|problems?)|^FAIL|FAILURES"
+    r"|\bTS\d{4}|error\[E\d|(?:Syntax|Type|Name|Attribute|Indentation|Reference|Key|Value)Error"
+    r"|\.\w{1,4}:\d+:|would reformat|nothing to commit"
+)
+_STUBBORN = 3
+
+
+class Lesson(NamedTuple):
+    kind: Literal["rule", "correction", "fix"]
+    turn: int
+    """Its place among the turns that were given."""
+    text: str
+
+
+@dataclass
+class _Trouble:
+    turn: int
+    command: str
+    error: str
+    failures: int = 1
+    since: list[str] = field(default_factory=list)
+    """What else was run, or "" for a file that was touched, after the last failure."""
+    passed: str = ""
+
+
+def lessons_in(turns: Sequence[tuple[Kind, str]], *, has_begun: bool = False) -> list[Lesson]:
+    """`has_begun` if the assistant had spoken before these turns, and so can be corrected."""
+    found = list(_fixes((n, text) for n, (kind, text) in enumerate(turns) if kind == "tool"))
+    for n, (kind, text) in enumerate(turns):
+        has_begun |= kind != "user"
+        if kind == "user" and (words := own_words(without_private(text))):
+            if stated := extract(words):
+                found += [Lesson("rule", n, sentence) for sentence, _ in stated[:3]]
+            elif has_begun and (correction := correction_in(words)):
+                found.append(Lesson("correction", n, correction))
+    return sorted(found, key=lambda lesson: lesson.turn)
+
+
+def _fixes(calls: Iterable[tuple[int, str]]) -> Iterator[Lesson]:
+    troubles: dict[tuple[str, ...], _Trouble] = {}
+    last = ""
+    for n, text in calls:
+        for call in filter(lambda call: call[0], _CALL.finditer(f"\n{text}")):
+            # A failure may have been read after its call, and then it names none.
+            command, error = (call[1] or "") if call[0].partition("\n")[0] else last, call[2]
+            # Most sessions have hundreds of commands and few failures, and parsing one is slow.
+            purpose, last = _purpose(command) if troubles or error is not None else (), command
+            for known, trouble in troubles.items():
+                if known != purpose and not trouble.passed:
+                    trouble.since.append(command if purpose else "")
+            if purpose and error is not None:
+                trouble = troubles.setdefault(purpose, _Trouble(n, command, error, 0))
+                trouble.failures, trouble.passed = trouble.failures + 1, ""
+            elif purpose in troubles:
+                troubles[purpose].passed = troubles[purpose].passed or command
+    for trouble in troubles.values():
+        was_changed = trouble.since or trouble.passed != trouble.command
+        is_routine = _OF_THE_CODE.search(trouble.error) and trouble.failures < _STUBBORN
+        if trouble.passed and trouble.error and was_changed and not is_routine:
+            error = " ".join(trouble.error.split())
+            yield Lesson(
+                "fix", trouble.turn, f"`{trouble.command}` failed, and later worked: {error}"
+            )
+
+
+def _purpose(line: str) -> tuple[str, ...]:
+    """The last program that does something, and its subcommand: the same with other options."""
+    for words in reversed(commands_in(line) if line else []):
+        if words[0] not in _MERE_LOOKING:
+            plain = [word for word in words[1:3] if re.fullmatch(r"[a-z][\w:.-]*", word)]
+            return words[0], *plain[: 1 + (plain[:1] == ["run"])]
+    return ()

@@ -1,0 +1,337 @@
+"""Which project a conversation belongs to, turn by turn, and whether it is excluded."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from carnet.errors import CarnetError
+from carnet.model.turns import FAILED, RAN, Turn
+from carnet.projects.caller import Caller
+from carnet.projects.locate import elsewhere
+from carnet.projects.projects import REMOTE, UNBORN, Project
+from carnet.projects.repository import shown
+from carnet.store.archive.reading import Place, Reach, places, visitors
+from carnet.system.environment import expanded
+from carnet.text.dates import Span
+from carnet.text.plain import folded
+
+_PARENTS_OF_HOMES = re.compile(r"(?:[A-Za-z]:)?[\\/]?(?:home|Users)?")
+# On another machine, what comes before a project's own path is the user's folder or a mount point.
+_LEADING = re.compile(r"^(?:[A-Za-z]:|\.)?/?(?:(?:home|Users)/)?[^/]+/")
+_REPOSITORY_DEPTH = 3
+
+_WORD = re.compile(r"[\w~./\\:@+-]+")
+# Only these can lead out of the folder that a session is in.
+_OUTWARD = re.compile(r"(?<![\w~./\\:@+<-])(?:[/~]|\.\.|[A-Za-z]:[\\/])[\w~./\\@+-]*")
+_QUOTED = re.compile(r"""["'`]([^"'`\n]{1,300})["'`]""")
+_ENTERED = re.compile(r"""\b(?:cd|pushd|git -C) ["']?([\w~./\\:@+-]+)""")
+_MOST_CHARS = 1000
+
+
+def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
+    """The place of a working folder. `remote` is its repository's, if the client recorded that.
+
+    A folder that is gone, as a worktree soon is, is known by that remote, by what the archive
+    noted while it was there, or by the repository around it.
+    """
+    cwd = cwd[:1000].encode(errors="replace").decode().replace("\0", "")
+    place = _place_on_disk(caller, cwd) if os.path.isabs(cwd) else Place(shown(cwd))
+    if not cwd or (os.path.isabs(cwd) and os.path.isdir(cwd)):
+        return place
+    if remote:
+        alias = REMOTE + remote
+        known = caller.projects.with_alias(alias)
+        project = known[0] if known else Project.new(remote.rpartition("/")[2], [alias])
+        if not belongs(place, [project]):
+            return Place(place.folder, project.folders[0], project.name, project.aliases)
+    return _as_noted(caller, place.folder) or place
+
+
+def is_gone(place: Place) -> bool:
+    """Whether it was a folder of this machine, and nothing is known of what it held."""
+    return not (place.root or place.project) and _was_deleted(place.folder)
+
+
+def seen_from(caller: Caller, place: Place) -> Caller:
+    """For a memory that is made from what was said there."""
+    known = (project for project in caller.projects.all if belongs(place, [project]))
+    project = next(known, Project(place.name, (place.project,), place.aliases))
+    project_or_none = project if place.project else None
+    return replace(
+        caller, project=project_or_none, root=None, repository=None, folder="", parents=()
+    )
+
+
+class Exclusions:
+    """The folders and projects that the user keeps out of the archive."""
+
+    def __init__(self, caller: Caller, *, trusts_gone: bool = False) -> None:
+        self.entries = caller.store.config.conversations.exclude
+        self._caller, self._trusts_gone = caller, trusts_gone
+        self._folders = [os.path.realpath(expanded(e)) for e in self.entries if is_folder(e)]
+        self._names = {folded(entry) for entry in self.entries if not is_folder(entry)}
+
+    def covers(self, place: Place) -> bool:
+        # Another worktree of an excluded clone can be anywhere.
+        if any(map(self.folder_around, (place.folder, place.root))):
+            return True
+        names = {folded(name_of(self._caller, place) or ""), folded(place.name), _last_name(place)}
+        if not self._names.isdisjoint(names if place.root else names | set(_tail(place))):
+            return True
+        if place.project:
+            return not place.root and belongs(place, self._projects)
+        # It may have been a worktree of what is excluded.
+        return bool(self.entries) and not self._trusts_gone and is_gone(place)
+
+    def resembles(self, place: Place) -> bool:
+        """Whether its path has an excluded name in it, as a worktree's often does."""
+        names = self._names.union(folded(os.path.basename(own)) for own in self._folders)
+        return any(name in folded(place.folder) for name in names)
+
+    def folder_around(self, path: str) -> str | None:
+        return next((own for own in self._folders if PurePath(path).is_relative_to(own)), None)
+
+    def hidden_conversations(self) -> set[int]:
+        """Those that were archived before they were excluded."""
+        archive = self._caller.store.archive
+        known = places(archive) if self.entries else {}
+        return visitors(archive, (n for n, place in known.items() if self.covers(place)))
+
+    @cached_property
+    def _projects(self) -> list[Project]:
+        """Those of the repositories in the excluded folders."""
+        patterns = ["*/" * depth + ".git" for depth in range(_REPOSITORY_DEPTH)]
+        marks = (mark for own in self._folders for p in patterns for mark in Path(own).glob(p))
+        found = (elsewhere(self._caller, folder=mark.parent, dry_run=True) for mark in marks)
+        return [there.project for there in found if there.project]
+
+
+def is_folder(entry: str) -> bool:
+    """As against a project's name."""
+    return entry.startswith("~") or os.path.isabs(entry)
+
+
+def reach_of(caller: Caller, *, all_projects: bool, span: Span = Span()) -> Reach:  # noqa: B008
+    """The part of the archive that the caller sees."""
+    known = {} if all_projects else places(caller.store.archive)
+    seen = [n for n, place in known.items() if is_visible(caller, place)]
+    hidden = Exclusions(caller).hidden_conversations()
+    return Reach(None if len(seen) == len(known) else seen, span, hidden=hidden)
+
+
+def places_of(caller: Caller, name: str) -> list[int]:
+    """Of a project, or at and below a folder."""
+    known = places(caller.store.archive)
+    if is_folder(name) or name.startswith(("./", "../")):
+        folder = os.path.realpath(caller.path(name))
+        return [
+            n
+            for n, place in known.items()
+            if any(PurePath(own).is_relative_to(folder) for own in (place.folder, place.root))
+        ]
+    project = caller.projects.named(name)
+    return [
+        n
+        for n, place in known.items()
+        if (project and belongs(place, [project]))
+        or folded(name) in (folded(place.name), place.project, _last_name(place))
+    ]
+
+
+def name_of(caller: Caller, place: Place) -> str | None:
+    if not place.project:
+        return None
+    known = caller.project_of(place.project)
+    return known.name if known.aliases else place.name
+
+
+def is_visible(caller: Caller, place: Place) -> bool:
+    if belongs(place, map(caller.project_of, caller.visibility().projects or ())):
+        return True
+    is_identified = any(not alias.startswith(UNBORN) for alias in place.aliases)
+    if is_identified or not (place.folder and caller.project):
+        return not (is_identified or (place.project and not caller.project))
+    # What was said in a folder above a project, such as the user's own, may be about it.
+    here, there = caller.root, PurePath(place.folder)
+    is_near = here and (there.is_relative_to(here) or here.is_relative_to(there))
+    if is_near or place.project or place.root or _was_deleted(place.folder):
+        return bool(is_near)
+    # On another machine, `one/api` is the project that is at `one/api` here, and no other `api`.
+    own = [folded(name) for name in (here.parts if here else [caller.project.name])]
+    tail = _tail(place)
+    return own[-len(tail) :] == tail or tail == [folded(caller.project.name)]
+
+
+def belongs(place: Place, projects: Iterable[Project]) -> bool:
+    """By alias too, since a project that has no memory yet may still change its folder's name."""
+    remotes = {alias for alias in place.aliases if alias.startswith(REMOTE)}
+    return any(
+        place.project in project.folders
+        or not project.aliases.isdisjoint(
+            remotes if remotes and project.has_remote else place.aliases
+        )
+        for project in projects
+    )
+
+
+def _place_on_disk(caller: Caller, cwd: str) -> Place:
+    folder = Path(os.path.realpath(cwd))
+    nearest = _nearest(folder)
+    there = elsewhere(caller, folder=nearest, dry_run=True)
+    # Some people keep their whole home folder in git.
+    if not (project := there.project) or (nearest != folder and there.root == _user_folder()):
+        return Place(shown(folder), root=shown(folder) if nearest == folder else "")
+    root = there.repository.main if there.repository else there.root
+    return Place(
+        shown(folder), project.folders[0], project.name, project.aliases, shown(root or "")
+    )
+
+
+def _as_noted(caller: Caller, folder: str) -> Place | None:
+    """The latest place at or above a deleted folder, from when it was still there."""
+    archive = caller.store.archive
+    known: dict[int, Place] = {}
+    # `capture` has to work beside a damaged archive, which `doctor` reports.
+    with suppress(CarnetError):
+        known = places(archive) if _was_deleted(folder) and archive.open() else {}
+    for place in reversed(known.values()):
+        is_around = place.root and PurePath(folder).is_relative_to(place.folder)
+        if is_around and (place.folder == folder or place.project) and _was_deleted(place.folder):
+            return place._replace(folder=folder)
+    return None
+
+
+def _was_deleted(folder: str) -> bool:
+    """As against a folder that is there, or one of another machine."""
+    if not os.path.isabs(folder) or os.path.isdir(folder):
+        return False
+    nearest = _nearest(Path(folder))
+    return nearest == _user_folder() or not _PARENTS_OF_HOMES.fullmatch(str(nearest))
+
+
+def _nearest(folder: Path) -> Path:
+    return next(filter(os.path.isdir, [folder, *folder.parents]), Path(folder.anchor))
+
+
+def _tail(place: Place) -> list[str]:
+    """The names in a folder's path that may be the same on every machine."""
+    path = place.folder.replace("\\", "/").rstrip("/")
+    return [folded(name) for name in _LEADING.sub("", path).lstrip("/").split("/")]
+
+
+def _last_name(place: Place) -> str:
+    """All that tells the project of a folder that is not here."""
+    return "" if place.project else _tail(place)[-1]
+
+
+def _user_folder() -> Path:
+    return Path(expanded("~")).resolve()
+
+
+class Step(NamedTuple):
+    place: Place
+    """Where the turn belongs."""
+    replaces: Place | None
+    """The folder above, if this turn has shown that the earlier ones there belong here too."""
+    visited: list[Place]
+    """The turn's own folder, and the others that it names."""
+    is_excluded: bool
+
+
+class Trail:
+    """The file system is asked once about each path, so use a new one for each run."""
+
+    def __init__(self, caller: Caller, *, trusts_gone: bool = False) -> None:
+        """`trusts_gone` is for when the user has named the project of folders that are gone."""
+        self.current: dict[str, Place] = {}
+        """For each session, where its latest turn belongs."""
+        self.excluded: set[str] = set()
+        self.place_at = cache(partial(place_at, caller))
+        self._exclusions = Exclusions(caller, trusts_gone=trusts_gone)
+        self._is_excluded = cache(self._exclusions.covers)
+        self._place_of_path = cache(self._place_of_path_uncached)
+        self._names_in = cache(_names_in)
+        self._top = cache(_top)
+
+    def step(self, turn: Turn, here: Place | None = None) -> Step:
+        here = here or self.place_at(turn.cwd, turn.remote)
+        named = list(dict.fromkeys(self._places_named(turn, here)))
+        before = place = self.current.get(turn.session, here)
+        below = [there for there in named if turn.kind == "tool" and _is_below(there, here)]
+        if here.project:
+            place = here
+        elif projects := [there for there in below if there.project]:
+            place = projects[0]
+        elif not before.project:
+            gone = (there for there in (here, *below) if is_gone(there))
+            place = next((there for there in gone if _is_below(there, before)), before)
+        self.current[turn.session] = place
+        if place.project:
+            # Beside a known repository, a folder that is gone is most often one for scratch files.
+            named = [own for own in named if not is_gone(own) or self._exclusions.resembles(own)]
+        # Once a session has been in an excluded folder, all that follows may be about it.
+        if self._exclusions.entries and any(map(self._is_excluded, [here, *named])):
+            self.excluded.add(turn.session)
+        replaces = before if not before.project and _is_below(place, before) else None
+        return Step(place, replaces, [here, *named], turn.session in self.excluded)
+
+    def _places_named(self, turn: Turn, here: Place) -> Iterator[Place]:
+        if not os.path.isabs(here.folder):
+            return
+        # Clients take `@path` in a prompt for that file.
+        text, is_call = re.sub(r"(?<!\S)@", "", turn.text), turn.kind == "tool"
+        paths = dict.fromkeys(_OUTWARD.findall(text), is_call)
+        if not here.project or self._exclusions.entries:
+            names = self._names_in(here.folder)
+            for word in [*_WORD.findall(text), *_QUOTED.findall(text)]:
+                first, *rest = re.split(r"[/\\]", word.removeprefix("./").rstrip(".:"), maxsplit=1)
+                # In a project, a bare word of prose is hardly meant as one of its folders.
+                is_inside = first in names and (rest or is_call or not here.project)
+                if is_inside or (" " in word and _OUTWARD.match(word)):
+                    paths.setdefault(word, False)
+            for line in text.partition(FAILED)[0].split("\n") if is_call else ():
+                given = _ENTERED.findall(line) if line.startswith(RAN) else line.split(" ", 1)[1:]
+                paths |= dict.fromkeys(given, True)
+        for path, is_certain in paths.items():
+            # Looking at a network share would connect to it.
+            if len(path) < _MOST_CHARS and path.isprintable() and path[:2] not in ("//", "\\\\"):
+                there = self._place_of_path(path.rstrip(":"), here)
+                if there and (is_certain or not is_gone(there)):
+                    yield there
+
+    def _place_of_path_uncached(self, path: str, here: Place) -> Place | None:
+        """An excluded folder, another repository, or a folder below one that is no project."""
+        path = os.path.normpath(os.path.join(here.folder, expanded(path)))
+        path = os.path.realpath(path if path.endswith("..") else path.rstrip("."))
+        if excluded := self._exclusions.folder_around(path):
+            return Place(excluded, root=excluded)
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        if (top := self._top(folder)) and top != self._top(here.folder):
+            return self.place_at(top, "")
+        if here.project or not _is_below(Place(folder), here):
+            return None
+        # Agents look for settings in hidden folders that may never have existed.
+        is_hidden = f"{os.sep}." in folder.removeprefix(here.folder)
+        return None if is_hidden else self.place_at(folder, "")
+
+
+def _is_below(place: Place, above: Place) -> bool:
+    is_other = bool(above.folder) and place.folder != above.folder
+    return is_other and PurePath(place.folder).is_relative_to(above.folder)
+
+
+def _names_in(folder: str) -> frozenset[str]:
+    try:
+        return frozenset(os.listdir(folder))
+    except OSError:
+        return frozenset()
+
+
+def _top(folder: str) -> str | None:
+    around = (PurePath(folder), *PurePath(folder).parents)
+    return next((str(top) for top in around if os.path.exists(top / ".git")), None)

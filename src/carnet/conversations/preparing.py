@@ -1,0 +1,107 @@
+"""Redacting turns and cutting them into passages, in this process or in a worker process."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
+
+from carnet.conversations.known_secrets import Fingerprint, KnownSecrets, Learnt
+from carnet.conversations.purged_words import PurgedWords
+from carnet.store.index.terms import spaced_terms
+from carnet.text.passages import cut_into_passages
+from carnet.text.secrets.known import Known
+from carnet.text.secrets.redaction import Redactor
+
+
+class Unprepared(NamedTuple):
+    turns: list[tuple[int, str]]
+    """Each turn's conversation number and text."""
+    evidence: list[tuple[int, str, bool]]
+    """Text that is only searched for secrets: conversation, text, and if it lists credentials."""
+    salt: bytes
+    fingerprints: list[Fingerprint]
+    stored: Known
+    """The fingerprints of the values in the secret store."""
+    purged: dict[str, Any]
+
+
+class Prepared(NamedTuple):
+    passages: list[list[tuple[str, str]]]
+    """For each turn, its passages with their terms."""
+    secrets: int
+    fresh: list[Learnt]
+
+
+def prepare(batch: Unprepared, pause: Callable[[], None] = lambda: None) -> Prepared:
+    known, purged = KnownSecrets(batch.salt, batch.fingerprints), PurgedWords(batch.purged)
+    for conversation, text, is_credentials in batch.evidence:
+        pause()
+        known.learn(conversation, _storable(text), is_credentials=is_credentials)
+    screened, secrets = [], 0
+    for conversation, text in batch.turns:
+        pause()
+        redactor = Redactor(batch.stored)
+        screened.append((conversation, text := _storable(text), redactor.redacted(text)))
+        if redactor.count:
+            secrets += redactor.count
+            known.learn(conversation, text)
+    turns = []
+    for conversation, text, clean in screened:
+        pause()
+        # Known values go first, since a rule may find only a part of one.
+        if (without_known := known.redacted(conversation, text)) != text:
+            clean = Redactor(batch.stored).redacted(without_known)
+        parts = cut_into_passages(purged.erased(clean))
+        turns.append([(part, spaced_terms(part)) for part in parts if part])
+    return Prepared(turns, secrets, known.fresh)
+
+
+class WorkerProcess:
+    """A second process that prepares one batch at a time, and exits when its input closes."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        with suppress(OSError):
+            if (os.cpu_count() or 1) > 1:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                )
+
+    def begin(self, batch: Unprepared) -> Callable[[], Prepared]:
+        """Send a batch. The returned function waits for it, or prepares it if the worker fails."""
+        process = self._process
+        with suppress(OSError):
+            if process and process.stdin:
+                pickle.dump(batch, process.stdin)
+                process.stdin.flush()
+
+        def result() -> Prepared:
+            with suppress(OSError, EOFError, pickle.UnpicklingError):
+                if process and process.stdout:
+                    return cast(Prepared, pickle.load(process.stdout))
+            return prepare(batch)
+
+        return result
+
+    def close(self) -> None:
+        if self._process:
+            with suppress(OSError), self._process:
+                self._process.kill()
+
+
+def _storable(text: str) -> str:
+    text = text.replace("\r\n", "\n").replace("\0", "")
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def serve() -> None:
+    with suppress(EOFError):
+        while True:
+            pickle.dump(prepare(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            sys.stdout.buffer.flush()

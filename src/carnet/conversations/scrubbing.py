@@ -1,0 +1,176 @@
+"""Taking out of stored passages what has turned out since to be secret, private or purged."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+
+from carnet.conversations.known_secrets import EVERYWHERE, Fingerprint, KnownSecrets, Learnt
+from carnet.conversations.places import Trail, place_at
+from carnet.conversations.purged_words import PurgedWords, purged_words
+from carnet.errors import CarnetError
+from carnet.model.turns import Turn
+from carnet.projects.caller import Caller
+from carnet.store.archive import reading, writing
+from carnet.store.archive.database import Archive
+from carnet.store.archive.reading import Reach, Said
+from carnet.store.fingerprints import fingerprints
+from carnet.store.index.terms import terms
+from carnet.store.store import Store
+from carnet.text.plain import digest
+from carnet.text.private import without_private
+from carnet.text.secrets import ADVICE
+from carnet.text.secrets.known import Known, known_secrets
+from carnet.text.secrets.redaction import Redactor
+
+_PATIENCE_SECONDS = 10
+_CLIPPED_PRIVATE = re.compile(r"(?<=\[…\])(?:(?!\[…\]).)*?</private>", re.IGNORECASE | re.DOTALL)
+
+Rewritten = list[tuple[list[Said], str]]
+
+
+def open_archive(caller: Caller) -> bool:
+    """Open the archive, and first erase what it may no longer serve. False if there is none."""
+    archive = caller.store.archive
+    if not archive.open():
+        return False
+    if archive.value("SELECT is_unscreened FROM totals"):
+        with archive.writers.held():
+            _screen_version_1(caller)
+    scrub(caller.store)
+    return True
+
+
+def scrub(store: Store) -> None:
+    """Erase the words of purged memories and the values of stored secrets, if any are new."""
+    archive, purged, stored = store.archive, purged_words(store.home), fingerprints(store.home)
+    latest = digest(json.dumps([purged.record, stored])) if purged.record or stored else ""
+    if archive.value("SELECT scrubbed_for FROM totals") != latest:
+        with archive.writers.held(_PATIENCE_SECONDS):
+            writing.rewrite(archive, _unfit(archive, purged, stored))
+            archive.rows("UPDATE totals SET scrubbed_for = ?", (latest,))
+    if archive.value("SELECT has_remnants FROM totals") and archive.writers.acquire(0):
+        try:
+            # It takes room for a second copy. Without that, the archive can still be read.
+            with suppress(CarnetError):
+                writing.erase_remnants(archive)
+        finally:
+            archive.writers.release()
+
+
+def archived_fingerprints(archive: Archive) -> tuple[bytes, list[Fingerprint]]:
+    """The archive's salt, and the secrets that it knows."""
+    rows = archive.rows("SELECT conversation, anchor, length, digest FROM secrets")
+    return archive.value("SELECT salt FROM totals"), [Fingerprint(*row) for row in rows]
+
+
+def refuse_known_secrets(archive: Archive, texts: Iterable[str]) -> None:
+    """Refuse text with a value that a conversation has shown to be a secret wherever it stands."""
+    salt, found = archived_fingerprints(archive)
+    known = KnownSecrets(salt, (own for own in found if own.conversation == EVERYWHERE))
+    if any(known.redacted(EVERYWHERE, text) != text for text in texts):
+        said = "The text holds a value that a conversation showed to be a secret."
+        raise CarnetError("secret", f"{said} {ADVICE}")
+
+
+def redact_stored(archive: Archive, fresh: list[Learnt]) -> None:
+    """Redact values that were just found to be secret, and keep their fingerprints."""
+    if not fresh:
+        return
+    known = KnownSecrets(
+        archive.value("SELECT salt FROM totals"), (own.fingerprint for own in fresh)
+    )
+    conversations = {own.conversation for own in fresh}
+    for value in {own.value for own in fresh if own.fingerprint.conversation == EVERYWHERE}:
+        conversations.update(_conversations_that_may_have(archive, value))
+    changed: Rewritten = []
+    for n in conversations:
+        passages = reading.where(archive, "conversation = ? ORDER BY position", (n,))
+        changed += _changed(passages, partial(_redacted, known, n))
+    writing.rewrite(archive, changed)
+    _keep_fingerprints(archive, fresh)
+
+
+def _redacted(known: KnownSecrets, conversation: int, _: Said, text: str) -> str:
+    return known.redacted(conversation, text)
+
+
+def _keep_fingerprints(archive: Archive, fresh: list[Learnt]) -> None:
+    with archive.transaction():
+        sql = "INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)"
+        archive.for_each(sql, (own.fingerprint for own in fresh))
+
+
+def _conversations_that_may_have(archive: Archive, value: str) -> Iterable[int]:
+    """By the keyword index, since reading every passage for each new secret would be slow."""
+    longest = max(re.findall(r"[^\W_]+", value), key=len, default="")
+    sql = (
+        "SELECT DISTINCT conversation FROM words CROSS JOIN passages ON n = words.rowid"
+        " WHERE words MATCH ?"
+    )
+    return [n for term in terms(longest)[:1] for (n,) in archive.rows(sql, (f'"{term}"',))]
+
+
+def _unfit(archive: Archive, purged: PurgedWords, stored: Known) -> Rewritten:
+    def erased(said: Said, text: str) -> str:
+        text = Redactor(stored).redacted(text) if known_secrets(text, stored) else text
+        return "" if purged.is_source(said.file, said.cited_at) else purged.erased(text)
+
+    talks = reading.talks(archive, Reach())
+    return [own for talk in talks for own in _changed(reading.passages_of(archive, talk), erased)]
+
+
+def _changed(passages: list[Said], change: Callable[[Said, str], str]) -> Rewritten:
+    """Whole turns are changed, since a value or a sentence can cross passages."""
+    changed = []
+    for turn in reading.by_turn(passages):
+        text = "".join(said.text for said in turn)
+        if (new := change(turn[0], text)) != text:
+            changed.append((turn, new))
+    return changed
+
+
+def _screen_version_1(caller: Caller) -> None:
+    """Version 1 kept private text, knew fewer secrets, and did not note where a session went."""
+    archive = caller.store.archive
+    if not archive.value("SELECT is_unscreened FROM totals"):
+        return
+    places, known = reading.places(archive), KnownSecrets(*archived_fingerprints(archive))
+    for place in places.values():
+        if (now := place_at(caller, place.folder)).project == place.project:
+            writing.number_of_place(archive, place._replace(root=now.root))
+    talks, trail = reading.talks(archive, Reach()), Trail(caller)
+    for talk in talks:
+        turns = reading.whole_turns(reading.passages_of(archive, talk))
+        _retrace(archive, trail, talk.n, turns, places)
+        for turn in turns:
+            known.learn(talk.n, turn.text)
+    changed: Rewritten = []
+    for talk in talks:
+        changed += _changed(reading.passages_of(archive, talk), partial(_screened, known, talk.n))
+    writing.rewrite(archive, changed)
+    _keep_fingerprints(archive, known.fresh)
+    archive.rows("UPDATE totals SET is_unscreened = 0")
+
+
+def _screened(known: KnownSecrets, conversation: int, _: Said, text: str) -> str:
+    # A long message may have lost the opening tag with its middle.
+    text = _CLIPPED_PRIVATE.sub("", without_private(text))
+    return Redactor().redacted(known.redacted(conversation, text))
+
+
+def _retrace(
+    archive: Archive, trail: Trail, n: int, turns: list[Said], places: dict[int, reading.Place]
+) -> None:
+    with archive.transaction():
+        for said in turns:
+            here = places[said.place]
+            step = trail.step(Turn(said.kind, said.text, "", "", session=said.conversation), here)
+            visited = [writing.number_of_place(archive, place) for place in step.visited]
+            writing.note_visits(archive, ((n, place) for place in visited))
+            if step.replaces:
+                old, new = (
+                    writing.number_of_place(archive, p) for p in (step.replaces, step.place)
+                )
+                writing.move(archive, n, old, new)

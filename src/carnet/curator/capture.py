@@ -1,0 +1,303 @@
+"""`capture`: turning what the user said in transcripts or text files into drafts for review."""
+
+import os
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import chain, count
+from pathlib import Path
+
+from carnet.clients.transcripts.files import (
+    files_at,
+    read_file,
+    read_stream,
+    require_paths,
+    shortened,
+)
+from carnet.clients.transcripts.reading import Bookmark
+from carnet.conversations.known_secrets import KnownSecrets
+from carnet.conversations.places import Trail, is_visible, place_at, seen_from
+from carnet.conversations.purged_words import PURGED, purged_words
+from carnet.conversations.reading import source_at
+from carnet.errors import CarnetError
+from carnet.memory.authority import draft_fields, objection
+from carnet.memory.consolidate import creation
+from carnet.memory.remember import find_related
+from carnet.memory.request import Placement, Request, compose
+from carnet.model.memory import Memory, fingerprint
+from carnet.model.replies.parts import counted
+from carnet.model.results import Captured, Proposal, Remark
+from carnet.model.turns import Evidence, Turn
+from carnet.projects.caller import Caller
+from carnet.projects.locate import elsewhere
+from carnet.store.fingerprints import fingerprints
+from carnet.text.dates import format_time
+from carnet.text.plain import digest, masked, printable
+from carnet.text.private import private_spans
+from carnet.text.prose import own_lines, own_words
+from carnet.text.secrets import find_secret
+from carnet.text.secrets.redaction import MARK, Redactor
+from carnet.text.statements import Extractor, extract, is_personal
+
+_ACTOR = "process:capture"
+_REASON = "Captured from a conversation."
+_MOST_PROBLEMS = 100
+_SKIPS = {
+    "secret": "secrets",
+    "policy": "refused",
+    "invalid": "malformed",
+    "too_large": "malformed",
+}
+_NOTES = {
+    "unplaced": "Skipped {} from folders that are gone or are no part of this project. "
+    "`--project NAME` gives them to a project.",
+    "elsewhere": "The project that you named did not get {}, said in other projects' folders.",
+}
+
+_SPEAKER = re.compile(
+    r"[#* ]*(?:(?P<user>user|human|me|you)|assistant|ai|chatgpt|claude|codex|system|tool)"
+    r"(?: said)?\**(?::\**\s*|\s*$)",
+    re.IGNORECASE,
+)
+
+
+def capture(
+    caller: Caller,
+    turns: Iterable[Turn | Remark],
+    *,
+    dry_run: bool = False,
+    extractor: Extractor = extract,
+) -> Captured:
+    caller = caller.acting_as(_ACTOR)
+    # Only the last is kept, since a project that is saved changes how the next is named.
+    caller_in = lru_cache(maxsize=1)(partial(_caller_in, caller, dry_run))
+    counts: Counter[str] = Counter()
+    proposals: list[Proposal] = []
+    problems: list[Remark] = []
+    seen: set[object] = set()
+    for turn in turns:
+        if isinstance(turn, Remark):
+            counts["malformed"] += 1
+            if len(problems) < _MOST_PROBLEMS:
+                problems.append(replace(turn, path=printable(masked(turn.path))))
+            continue
+        words, secrets = without_secrets(turn.text)
+        counts.update(turns=1, secrets=secrets)
+        for text, type in extractor(words) if words else []:
+            try:
+                if not (there := caller_in(turn.cwd, turn.remote)) and not is_personal(text, type):
+                    counts["unplaced"] += 1
+                    continue
+                there = there or caller
+                if caller.origin.project and there.scope(None, None) != caller.scope(None, None):
+                    counts["elsewhere"] += 1
+                draft = _draft(there, turn, text, type)
+                sameness = draft.scope, fingerprint(draft.body)
+                if sameness not in seen and _propose(there, draft, dry_run):
+                    proposals.append(_proposal(there, draft, turn, dry_run))
+                else:
+                    counts["duplicate"] += 1
+                seen.add(sameness)
+            except CarnetError as error:
+                if error.code not in _SKIPS:
+                    raise
+                counts[_SKIPS[error.code]] += 1
+    return Captured(
+        proposals=proposals,
+        turns=counts["turns"],
+        duplicate=counts["duplicate"],
+        secrets=counts["secrets"],
+        refused=counts["refused"],
+        malformed=counts["malformed"],
+        problems=problems,
+        dry_run=dry_run,
+        notes=[
+            note.format(counted(counts[name], "statement"))
+            for name, note in _NOTES.items()
+            if counts[name]
+        ],
+    )
+
+
+def without_secrets(text: str) -> tuple[str, int]:
+    """The lines in which nothing was redacted, and how many others there were."""
+    lines = text.split("\n")
+    # Joining wrapped lines can bring a name and its value together.
+    clean = [line for line in lines if MARK not in line and not find_secret(line)]
+    return "\n".join(clean), len(lines) - len(clean)
+
+
+def _caller_in(caller: Caller, dry_run: bool, cwd: str, remote: str) -> Caller | None:
+    """None for a folder that has no project, and nothing to do with the caller's."""
+    place = place_at(caller, cwd, remote)
+    if not place.project:
+        return caller if caller.origin.project or is_visible(caller, place) else None
+    if not os.path.isdir(cwd):
+        return seen_from(caller, place)
+    return elsewhere(caller, folder=Path(cwd).resolve(), dry_run=dry_run)
+
+
+def _draft(caller: Caller, turn: Turn, text: str, type: str) -> Memory:
+    scope = "global" if is_personal(text, type) else None
+    source = source_at(turn.file, turn.locator)
+    request = Request(text=text, type=type, scope=scope, source=source, date=turn.time)
+    new = compose(caller, request, Placement(caller.store.files))
+    reason = " ".join(filter(None, [_REASON, objection(caller, new)]))
+    # By this it is known again after the draft was reworded or moved, or its folder is gone.
+    origin = digest(f"{_ACTOR}\0{'' if scope else turn.cwd}\0{fingerprint(new.body)}")
+    return replace(new, fields=new.fields | draft_fields(reason) | {"imported": {"origin": origin}})
+
+
+def _propose(caller: Caller, draft: Memory, dry_run: bool) -> bool:
+    store = caller.store
+    if _is_known(caller, draft):
+        return False
+    close = find_related(caller, draft, store.embeddings_for([draft]))
+    if any(relation == "same" for _, relation in close):
+        return False
+    with store.saving():
+        # Another capture may have got there while this one waited for the lock.
+        new = not _is_known(caller, draft)
+        if new and not dry_run:
+            store.save(creation(caller, draft, "Proposal"), caller.actor)
+    return new
+
+
+def _is_known(caller: Caller, draft: Memory) -> bool:
+    """In any state, so that what was rejected or corrected does not come back."""
+    files = caller.store.files
+    earlier = files.with_origin(draft.fields["imported"]["origin"])
+    return bool(earlier) or any(map(caller.visibility().sees, files.with_text(draft.body)))
+
+
+def _proposal(caller: Caller, draft: Memory, turn: Turn, dry_run: bool) -> Proposal:
+    return Proposal(
+        id=None if dry_run else draft.id,
+        text=draft.body,
+        type=draft.type,
+        project=caller.entry(draft).project,
+        source=draft.sources[0],
+        date=format_time(turn.time) if turn.time else None,
+    )
+
+
+def read_text(name: str, chunks: Iterable[bytes]) -> Iterator[Turn | Evidence | Remark]:
+    text = re.sub(r"\r\n?", "\n", b"".join(chunks).decode("utf-8-sig", "surrogateescape"))
+    yield Evidence(text, name)
+    for number, line in own_lines(_user_lines(text)):
+        if re.search("[\0\ud800-\udfff]", line):
+            yield Remark(path=f"{name}:{number}", reason="It is not UTF-8. Save it as UTF-8.")
+        else:
+            yield Turn("user", line, name, f":{number}", session=name)
+
+
+def _user_lines(text: str) -> Iterator[tuple[int, str]]:
+    """All is the user's, but for what follows another speaker's label."""
+    speaking, in_code = True, False
+    both = zip(text.split("\n"), _blanked(text).split("\n"), strict=True)
+    for number, (whole, line) in enumerate(both, 1):
+        in_code ^= whole.lstrip().startswith(("```", "~~~"))
+        # A label in a code block belongs to a sample.
+        if not in_code and (label := _SPEAKER.match(whole)):
+            speaking, line = bool(label["user"]), line.removeprefix(label[0])
+            yield number, ""
+        yield number, line if speaking else ""
+
+
+def _blanked(text: str) -> str:
+    """Without its private parts, but with their line breaks, so that lines keep their numbers."""
+    kept, reached = [], 0
+    for start, end in private_spans(text):
+        kept += [text[reached:start], "\n" * text.count("\n", start, end)]
+        reached = end
+    return "".join(kept) + text[reached:]
+
+
+def capture_from(
+    caller: Caller,
+    paths: Sequence[str | os.PathLike[str]],
+    *,
+    dry_run: bool = False,
+    use_model: bool = True,
+) -> Captured:
+    """`-` is standard input."""
+    trail = Trail(caller, trusts_gone=bool(caller.origin.project))
+    given = ["-" if path == "-" else str(caller.path(path)) for path in paths]
+    turns = list(_screened(caller, read_turns(given, trail)))
+    extractor: Extractor = extract
+    notes: list[str] = []
+    if use_model and (model := caller.store.config.language_model):
+        from carnet.curator.extraction import extractor_for
+
+        extractor, notes = extractor_for(model, turns)
+    if trail.excluded:
+        left_out = counted(len(trail.excluded), "conversation")
+        notes.append(f"Left out {left_out} that `carnet conversations exclude` covers.")
+    done = capture(caller, turns, dry_run=dry_run, extractor=extractor)
+    return replace(done, notes=[*notes, *done.notes])
+
+
+def read_turns(paths: Sequence[str], trail: Trail | None = None) -> Iterator[Turn | Remark]:
+    """The user's own words, with secrets redacted. With a trail, none that are excluded.
+
+    All is read first, since a later turn can show that a value in an earlier one is secret.
+    """
+    require_paths(path for path in paths if path != "-")
+    known, numbers = KnownSecrets(os.urandom(16)), defaultdict[str, int](count(1).__next__)
+    sessions: defaultdict[str, list[Turn]] = defaultdict(list)
+    for found in chain.from_iterable(map(_read, paths)):
+        if isinstance(found, Remark):
+            yield replace(found, path=shortened(found.path))
+            continue
+        is_credentials = isinstance(found, Evidence) and found.is_credentials
+        known.learn(numbers[found.session], found.text, is_credentials=is_credentials)
+        if isinstance(found, Turn):
+            _place(found, sessions[found.session], trail)
+    for turn in chain.from_iterable(sessions.values()):
+        if words := own_words(
+            Redactor().redacted(known.redacted(numbers[turn.session], turn.text))
+        ):
+            yield turn._replace(text=words)
+
+
+def _place(turn: Turn, earlier: list[Turn], trail: Trail | None) -> None:
+    """Add a turn of the user's to its session's, under the folder of the project it is about."""
+    if trail and turn.session in trail.excluded:
+        return
+    if trail:
+        step = trail.step(turn)
+        if step.is_excluded:
+            earlier[:] = [own for own in earlier if trail.place_at(own.cwd, own.remote).project]
+            return
+        if step.place != step.visited[0]:
+            turn = turn._replace(cwd=step.place.folder)
+        if step.replaces:
+            earlier[:] = [own._replace(cwd=turn.cwd) for own in earlier]
+    if turn.kind == "user":
+        earlier.append(turn)
+
+
+def _screened(caller: Caller, turns: Iterator[Turn | Remark]) -> Iterator[Turn | Remark]:
+    """Without the words of purged memories and the values in the secret store."""
+    purged, redactor = purged_words(caller.store.home), Redactor(fingerprints(caller.store.home))
+    for turn in turns:
+        if isinstance(turn, Remark):
+            yield turn
+        elif not (turn.client and purged.is_source(turn.file, turn.locator)):
+            yield turn._replace(
+                text=redactor.redacted(purged.erased(turn.text).replace(PURGED, ""))
+            )
+
+
+def _read(path: str) -> Iterator[Turn | Evidence | Remark]:
+    if path == "-":
+        yield from read_stream("stdin", sys.stdin.buffer, Bookmark(), read_text, evidence=True)
+        return
+    for file in files_at(path):
+        if isinstance(file, Remark):
+            yield file
+        else:
+            yield from read_file(file, Bookmark(), read_text, evidence=True)

@@ -1,0 +1,217 @@
+"""The pages for finding memories: the list with its filters, the tree, and what an agent would
+be told.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from urllib.parse import unquote
+
+from carnet.dashboard.changes import choices, place_of
+from carnet.delivery.loaded import CLIENTS
+from carnet.delivery.moments import foreseen
+from carnet.errors import CarnetError
+from carnet.memory.browse import address
+from carnet.memory.forget import version_of
+from carnet.memory.precedence import flagged
+from carnet.memory.recall import CATCH_UP_SECONDS, MAX_QUERY_BYTES, Query, catch_up, recall
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory
+from carnet.model.replies import render
+from carnet.model.results import Entry
+from carnet.model.views import Branch, Found, Paging, Preview
+from carnet.projects.caller import Caller, mention
+from carnet.projects.checkouts import at_home_of, in_checkout
+from carnet.store.index.files import Visibility
+from carnet.store.index.queries import Narrowing, Shelf
+from carnet.text.dates import format_time, now
+from carnet.text.ids import typed_id
+from carnet.text.plain import checked_text
+
+_PAGE = 30
+_MOST_BRANCHES = 40
+_RANKED = 40
+_MOST_WEAK = 5
+# With more than this, it is quicker to rank all and to drop those that do not pass.
+_RANKED_AMONG = 3000
+_SHORTEST_ID = 5
+_STATES = ("current", "outdated", "draft", "forgotten")
+
+
+def vault_and_folder(shown: str) -> tuple[str, str]:
+    vault, _, folder = shown[1:].partition("/")
+    return (vault, folder) if shown.startswith("@") else (PERSONAL, shown)
+
+
+def tree(caller: Caller, chosen: str) -> list[Branch]:
+    """Each vault's scopes, and the way down to the chosen folder with its subfolders."""
+    topics: Counter[tuple[str, str]] = Counter()
+    for vault, folder, count in caller.store.files.folders():
+        # A one-letter folder only spreads a full one's files out.
+        while folder[-2:-1] == "/":
+            folder = folder[:-2]
+        topics[vault, folder] += count
+    counts: Counter[tuple[str, ...]] = Counter()
+    for (vault, folder), count in topics.items():
+        names = [vault, *filter(None, folder.split("/"))]
+        for depth in range(1, len(names) + 1):
+            counts[tuple(names[:depth])] += count
+    open_path = (vault_and_folder(chosen)[0], *vault_and_folder(chosen)[1].split("/"))
+    branches = []
+    for path in sorted(counts, key=lambda path: (path[0] != PERSONAL, path)):
+        vault, *names = path
+        is_scope = len(names) <= 1 or (names[0] == "projects" and len(names) == 2)
+        is_child = path[:-1] == open_path[: len(path) - 1]
+        if names != ["projects"] and (is_scope or is_child):
+            in_project = names[:1] == ["projects"]
+            label = (
+                caller.project_of(names[1]).name if in_project and is_scope else unquote(path[-1])
+            )
+            branches.append(
+                Branch(
+                    label=label.removeprefix("_"),
+                    depth=min(len(names) - in_project, 4),
+                    folder=address(vault, "/".join(names)) or f"@{vault}",
+                    count=counts[path],
+                )
+            )
+    return branches
+
+
+def preview(caller: Caller, query: str = "", moment: str = "", client: str = "") -> Preview:
+    """`moment` says what the query is: a file, command, error or prompt. Without, a question."""
+    caller, ranked, brought = in_checkout(caller), [], []
+    if moment not in ("", "file", "command", "error", "prompt"):
+        raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
+    if query and not moment:
+        store, reply = caller.store, recall(caller, Query(query=query))
+        hits = store.search.rank(query, caller.visibility(), store.embedder(), 10, past=False)
+        scores = {h.memory.id: [h.match.meaning, h.match.keywords, h.match.score] for h in hits}
+        ranked = [(entry, scores.get(entry.id, [])) for entry in reply.results]
+        text = render(reply)
+    else:
+        at_moment = {moment: query} if query else {}
+        given = foreseen(caller, None, client=client, shareable=False, **at_moment)
+        text, brought = given.text, [(mention(caller.find(i)), why) for i, why in given.why.items()]
+    return Preview(
+        text=text,
+        brought=brought,
+        clients=list(CLIENTS),
+        ranked=ranked,
+        project=caller.project.folders[0] if caller.project else None,
+        projects=choices(caller).projects,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exploring:
+    query: str = ""
+    folder: str = ""
+    project: str = ""
+    """Its folder, or `/` for none."""
+    vault: str = ""
+    state: str = ""
+    type: str = ""
+    tag: str = ""
+    by: str = ""
+    only: str = ""
+    """`pinned`, `due` or `unused`."""
+    start: int = 0
+    branches: str = "none"
+    """Or `some`, or `all`."""
+
+
+def explore(caller: Caller, asked: Exploring) -> Found:
+    store, shelf = caller.store, Shelf(caller.store.database, _narrowing(caller, asked))
+    first: list[Memory] = []
+    notes: list[str] = []
+    if asked.query:
+        query = checked_text(asked.query, "search", MAX_QUERY_BYTES)
+        notes = catch_up(store, CATCH_UP_SECONDS) if store.embedder() else []
+        first = _with_id(caller, query) or _closest(caller, asked, query, shelf)
+        shelf.leave_out([n for _, n in shelf.numbers_of([memory.id for memory in first])])
+        shelf.having(query)
+    rest = shelf.count()
+    paging = page_of(asked.start, _PAGE, len(first) + rest)
+    memories = first[paging.start : paging.start + _PAGE]
+    numbers = shelf.newest(max(paging.start - len(first), 0), _PAGE - len(memories), rest)
+    numbered = store.files.numbered(numbers)
+    memories += [numbered[n] for n in numbers if n in numbered]
+    branches = [] if asked.branches == "none" else tree(caller, asked.folder)
+    shown = branches if asked.branches == "all" else _some(branches, asked.folder)
+    return Found(
+        entries=[_entry(caller, memory) for memory in memories],
+        versions=list(map(version_of, memories)),
+        places=list(map(place_of, memories)),
+        notes=notes,
+        paging=paging,
+        tree=shown,
+        more_branches=len(branches) - len(shown),
+    )
+
+
+def page_of(start: int, size: int, total: int) -> Paging:
+    """The last one, if the list has shrunk since the link was made."""
+    return Paging(start=min(start, max(total - 1, 0) // size * size), size=size, total=total)
+
+
+def _narrowing(caller: Caller, asked: Exploring) -> Narrowing:
+    if (state := asked.state or "current") not in _STATES:
+        raise CarnetError("invalid", f"The state must be one of {', '.join(_STATES)}.")
+    vault, folder = vault_and_folder(asked.folder) if asked.folder else (asked.vault, "")
+    folders = [[folder]] if folder else []
+    if asked.project == "/":
+        folders.append(["global"])
+    elif asked.project:
+        folders.append([f"projects/{own}" for own in caller.project_of(asked.project).folders])
+    return Narrowing(
+        state=state,
+        vault=vault,
+        folders=folders,
+        type=asked.type.strip(),
+        tag=asked.tag.strip().lstrip("#"),
+        by=asked.by.strip(),
+        is_pinned=asked.only == "pinned",
+        due_by=format_time(now()) if asked.only == "due" else "",
+        without=caller.store.audit.last_uses() if asked.only == "unused" else (),
+    )
+
+
+def _with_id(caller: Caller, query: str) -> list[Memory]:
+    """Whatever the filters say: there is no doubt what is meant."""
+    prefix = typed_id(query)
+    is_like_one = len(prefix) >= _SHORTEST_ID and prefix.isascii() and prefix.isalnum()
+    return caller.store.files.with_id(prefix) if is_like_one else []
+
+
+def _closest(caller: Caller, asked: Exploring, query: str, shelf: Shelf) -> list[Memory]:
+    if asked.state not in ("", "current", "outdated"):
+        return []
+    store, among = caller.store, None
+    is_narrowed = asked != Exploring(query=asked.query, start=asked.start, branches=asked.branches)
+    if is_narrowed and (total := shelf.count()) < _RANKED_AMONG:
+        among = shelf.newest(0, total, total)
+    everywhere, past = Visibility(None, None), asked.state == "outdated"
+    hits = store.search.rank(query, everywhere, store.embedder(), _RANKED, past=past, among=among)
+    passing = dict(shelf.numbers_of([hit.memory.id for hit in hits]))
+    hits = [hit for hit in hits if hit.memory.id in passing]
+    return [
+        hit.memory
+        for position, hit in enumerate(hits)
+        if hit.match.strength == "strong" or position < _MOST_WEAK
+    ]
+
+
+def _some(branches: list[Branch], chosen: str) -> list[Branch]:
+    """The first, every vault, and the way to the chosen folder."""
+    return [
+        branch
+        for position, branch in enumerate(branches)
+        if position < _MOST_BRANCHES
+        or not branch.depth
+        or f"{chosen}/".startswith(f"{branch.folder}/")
+    ]
+
+
+def _entry(caller: Caller, memory: Memory) -> Entry:
+    entry = flagged(at_home_of(caller, memory) if memory.watched else caller, memory)
+    return replace(entry, text=entry.text[:400])

@@ -1,0 +1,98 @@
+"""All about one memory."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from carnet.dashboard.changes import place_of
+from carnet.memory.browse import linked
+from carnet.memory.earlier_wordings import Wordings
+from carnet.memory.forget import version_of
+from carnet.memory.lineage import history, latest
+from carnet.memory.precedence import flagged
+from carnet.memory.request import forecast
+from carnet.model.layout import kind_of, topic_of
+from carnet.model.memory import Memory, as_text, is_title_of, review_date
+from carnet.model.views import MemoryPage, Wording
+from carnet.projects.caller import Caller
+from carnet.projects.checkouts import at_home_of
+from carnet.store.audit import USES, Sought
+from carnet.text.plain import MAX_TEXT_BYTES, clip
+
+_MOST_WORDINGS = 30
+_MOST_READS = 5000
+_MOST_LINKS = 12
+
+
+def memory_page(caller: Caller, id: str) -> MemoryPage:
+    memory, vaults = caller.find(id), caller.store.config.vaults
+    project = memory.scope.project
+    caller = at_home_of(caller, memory) if project else replace(caller, project=None)
+    wordings, links = _wordings(caller, memory), linked(caller, memory)
+    logged, total = caller.store.audit.search(Sought(id=memory.id), 0, _MOST_READS)
+    entry, due = flagged(caller, memory), review_date(memory)
+    text = clip(entry.text, MAX_TEXT_BYTES)
+    return MemoryPage(
+        memory=replace(entry, text=text),
+        version=version_of(memory),
+        state=memory.state,
+        review=memory.text("review"),
+        file=memory.path,
+        project=project,
+        topic=topic_of(memory.path, memory.id),
+        machine=memory.machine,
+        due=str(due.date()) if due else None,
+        confirmations=[
+            (as_text(check.get("by")), as_text(check.get("at")))
+            for check in memory.entries("verified")
+        ],
+        sources=memory.sources,
+        watches=[as_text(file.get("path")) for file in memory.entries("watch")],
+        own_title="" if is_title_of(memory.title, memory.content) else memory.title,
+        is_whole=text == entry.text,
+        is_writable=not vaults[memory.vault].read_only,
+        is_memory=kind_of(memory.path) == "memory",
+        place=place_of(memory),
+        wordings=wordings[:_MOST_WORDINGS],
+        earlier=len(wordings[_MOST_WORDINGS:]),
+        readers=_readers(caller, logged),
+        readers_since=logged[-1]["at"] if total > _MOST_READS else None,
+        links=list(map(caller.entry, links[:_MOST_LINKS])),
+        more_links=len(links[_MOST_LINKS:]),
+        delivery=forecast(caller, memory) if kind_of(memory.path) == "memory" else "",
+    )
+
+
+def _wordings(caller: Caller, memory: Memory) -> list[Wording]:
+    """The corrections around it, and its own edits."""
+    store = caller.store
+    newest = next(iter(latest(store.files, memory)), memory)
+    line = [newest, *history(store.files, newest)]
+    caller.store.audit.mention(caller.actor, (own.id for own in line if own.id != memory.id))
+    found = []
+    for own in line:
+        edits = Wordings(store, own).before(own) if own.id == memory.id else []
+        versions = [own, *(edit.memory for edit in edits)]
+        found += [
+            Wording(
+                id=own.id,
+                text=clip(version.content, MAX_TEXT_BYTES),
+                date=next((as_text(e.get("at")) for e in version.entries("generated")), None),
+                by=version.by,
+                how="edited"
+                if version is not versions[-1]
+                else "written"
+                if own is line[-1]
+                else "corrected",
+                is_current=version.state == "current",
+            )
+            for version in versions
+        ]
+    return found
+
+
+def _readers(caller: Caller, entries: list[dict[str, Any]]) -> list[tuple[str, int, str]]:
+    """The latest first. The caller's own looks are left out."""
+    reads = [e for e in entries if e["action"] in USES and e["by"] != caller.actor]
+    last = {entry["by"]: entry["at"] for entry in reversed(reads)}
+    return [(by, count, last[by]) for by, count in Counter(entry["by"] for entry in reads).items()]

@@ -1,0 +1,121 @@
+"""The pages for handoffs, conversations, artifacts and a vault's settings."""
+
+from collections import Counter
+
+from carnet.broker.catalog import secrets
+from carnet.conversations import reading
+from carnet.conversations.places import seen_from
+from carnet.dashboard.explore import page_of
+from carnet.errors import CarnetError
+from carnet.handoff.resume import brief, chain_around, list_handoffs
+from carnet.memory.audit import describe_policy
+from carnet.memory.recall import Query, recall
+from carnet.memory.remember import remember
+from carnet.memory.request import Request
+from carnet.model.results import Remembered
+from carnet.model.views import (
+    ArtifactPage,
+    ConversationPage,
+    ConversationsPage,
+    HandoffPage,
+    HandoffsPage,
+    VaultSettings,
+)
+from carnet.projects.caller import Caller
+from carnet.store.archive.reading import places
+from carnet.store.artifacts import Artifacts
+from carnet.text.passages import read_passage_id
+
+_PAGE = 30
+_BRIEFING_BYTES = 40_000
+
+_PASSAGES = 80
+
+_ARTIFACT_CHARS = 50_000
+
+
+def handoffs_page(caller: Caller, state: str = "", start: int = 0) -> HandoffsPage:
+    """The open ones come first."""
+    every = list_handoffs(caller, all_projects=True).handoffs
+    chosen = [handoff for handoff in every if state in ("", handoff.state)]
+    chosen.sort(key=lambda handoff: handoff.state != "open")
+    paging = page_of(start, _PAGE, len(chosen))
+    return HandoffsPage(
+        handoffs=chosen[paging.start : paging.start + _PAGE],
+        paging=paging,
+        counts=dict(Counter(handoff.state for handoff in every)),
+    )
+
+
+def handoff_page(caller: Caller, id: str, start: int | None = None) -> HandoffPage:
+    later, earlier = chain_around(caller, id)
+    own = len(later) // _PAGE * _PAGE
+    paging = page_of(own if start is None else start, _PAGE, len(later) + len(earlier))
+    chain = [*later, *earlier][paging.start : paging.start + _PAGE]
+    briefing = brief(caller, caller.find(earlier[0].file_id), _BRIEFING_BYTES)
+    return HandoffPage(handoff=earlier[0], briefing=briefing, chain=chain, paging=paging)
+
+
+def conversations_page(caller: Caller, query: str = "", start: int = 0) -> ConversationsPage:
+    listed = reading.list_conversations(caller, all_projects=True, limit=_PAGE, start=start)
+    is_empty = not (listed.conversations or start)
+    asked = Query(query=query, conversations=True, all_projects=True, limit=_PAGE, budget=20_000)
+    found = recall(caller, asked) if query and not is_empty else None
+    notes = [] if is_empty else (found or listed).notes
+    if found and (found.omitted or len(found.passages) >= _PAGE):
+        notes = [*notes, f"Only the best {len(found.passages)} are shown. Add a word or a time."]
+    return ConversationsPage(
+        conversations=listed.conversations,
+        total=start + len(listed.conversations) + listed.omitted,
+        passages=found.passages if found else [],
+        previous=max(start - _PAGE, 0) if start else None,
+        next=start + _PAGE if listed.omitted else None,
+        follow=bool(caller.store.config.conversations.follow),
+        notes=notes,
+    )
+
+
+def conversation_page(caller: Caller, id: str, start: int | None = None) -> ConversationPage:
+    """A passage's id chooses that passage, and the page begins shortly before its exchange."""
+    talk, position = reading.find_talk(caller, id), (read_passage_id(id) or ("", None))[1]
+    turn = reading.turn_at(caller, talk, position) if position is not None else []
+    if start is None:
+        start = max(turn[0].exchange, turn[0].turn - _PASSAGES // 2) if turn else 0
+    shown = reading.show(caller, talk.id, start, _PASSAGES)
+    chosen = reading.as_passages(caller, (said for said in turn if said.position == position))
+    return ConversationPage(
+        conversation=shown.conversation,
+        passages=shown.passages,
+        chosen=next(iter(chosen), None),
+        chosen_turn=turn[0].id if turn else None,
+        previous=max(start - _PASSAGES, 0) if start else None,
+        next=int(shown.cursor) if shown.cursor else None,
+    )
+
+
+def remember_passage(
+    caller: Caller, id: str, text: str, type: str = "", scope: str = ""
+) -> Remembered:
+    """In the project where it was said, which may have no memory yet."""
+    talk = reading.find_talk(caller, id)
+    place = places(caller.store.archive)[talk.place]
+    request = Request(text=text, type=type or None, scope=scope or None, source=id)
+    return remember(seen_from(caller, place), request)
+
+
+def vault_settings(caller: Caller) -> VaultSettings:
+    names = list(caller.store.vaults)
+    return VaultSettings(
+        policies=[describe_policy(caller, name) for name in names],
+        secrets={name: secrets(caller, name).secrets for name in names},
+    )
+
+
+def artifact_page(caller: Caller, id: str) -> ArtifactPage:
+    artifacts = Artifacts(caller.store.home)
+    if not (found := artifacts.find(id)):
+        raise CarnetError("not_found", "There is no such artifact. It may have expired.")
+    text = artifacts.text(found) if found.is_text else ""
+    return ArtifactPage(
+        artifact=found, text=text[:_ARTIFACT_CHARS], cut=len(text) > _ARTIFACT_CHARS
+    )

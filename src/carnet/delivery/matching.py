@@ -1,0 +1,206 @@
+"""Finding the memories that a file, a shell line or a tool's failure triggers.
+
+These are look-ups, with no model.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+from carnet.delivery.message import Bond, Cue
+from carnet.model.layout import relative_parts
+from carnet.model.memory import Memory
+from carnet.model.triggers import COMMAND, ERROR, FILE, MODULE
+from carnet.model.triggers.commands import begins_with, declared_command, named_at, phrases_for
+from carnet.model.triggers.errors import Output, quoted_errors
+from carnet.model.triggers.paths import Named, named_paths
+from carnet.projects.caller import Caller
+from carnet.projects.locate import elsewhere
+from carnet.projects.staleness import Listing, ends_in, listing
+from carnet.store.index.queries import cued, holding
+from carnet.system.environment import expanded
+from carnet.text import globs
+from carnet.text.plain import clip
+from carnet.text.shell import Words, commands_in, parse
+
+# A name that more files have does not say which is meant.
+_MOST_NAMESAKES = 3
+# A folder or glob that a text only mentions counts if it is this narrow.
+_MOST_FILES, _LARGEST_SHARE = 25, 0.05
+_RULE_CHARS = 700
+
+_READERS = re.compile(
+    r"cat|sed|head|tail|nl|less|more|bat|rg|grep|awk|ls|find|fd|wc|echo|printf|cd|pwd|sort|uniq|jq"
+    r"|diff|tree|(?:ba|z)?sh -\w*c|carnet|git (?:--no-pager )?(?:diff|show|log|grep|blame|status)"
+)
+_MOST_FILES_IN_A_LINE = 8
+_MOST_COMMANDS = 40
+_MOST_NAMED = 3
+# With fewer words than this besides the command, a memory only says that the command exists.
+_WORTH_SAYING = 5
+
+_COMMON_ERROR = 25
+_HEAD_CHARS, _TAIL_CHARS = 20_000, 40_000
+
+
+def placed(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
+    """The caller as if it stood beside the file, and the file's path from that project's top."""
+    given = os.fspath(file).replace("\0", "")[:4000]
+    if not caller.origin.folder or (
+        caller.project and not caller.root and not os.path.isabs(given)
+    ):
+        path = "/".join(relative_parts(given, "file"))
+        return replace(caller, folder=posixpath.dirname(path)), path
+    whole = Path(os.path.abspath(caller.path(given)))
+    nearest = next(folder for folder in whole.parents or [whole] if os.path.isdir(folder))
+    whole = nearest.resolve() / whole.relative_to(nearest)
+    there = elsewhere(caller, folder=nearest.resolve(), project=caller.origin.project, dry_run=True)
+    if there.root:
+        path = whole.relative_to(there.root).as_posix()
+        return replace(there, folder=posixpath.dirname(path)), path
+    home = caller.path("~").resolve()
+    short = "~" / whole.relative_to(home) if whole.is_relative_to(home) else whole
+    return replace(there, project=None), short.as_posix().lstrip("/")
+
+
+def at_file(caller: Caller, path: str) -> Iterator[Cue]:
+    """For a caller and path that `placed` gave."""
+    store, folders = caller.store, path.split("/")[:-1]
+    keys = [FILE + anchor for anchor in globs.anchors(path)]
+    keys += [MODULE + module for module in accumulate(folders, posixpath.join)]
+    files = listing(caller.repository, store.home.cache) if caller.repository else None
+    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+        is_its_source = memory.sources[:1] == [f"repo:{path}"]
+        # Another project's paths are those of another repository.
+        if not is_its_source and (not memory.scope.project or caller.is_at_home(memory.scope)):
+            yield from _cues(memory, path, files)
+
+
+def _cues(memory: Memory, path: str, files: Listing | None) -> Iterator[Cue]:
+    module = memory.scope.module
+    below = path.removeprefix(f"{module}/") if module else path
+    is_inside = not module or below != path
+    for pattern in memory.paths:
+        if is_inside and (globs.matches(pattern, path) or globs.matches(pattern, below)):
+            is_wide = "imported" in memory.fields and globs.is_glob(pattern)
+            yield Cue(memory, Bond.WIDE if is_wide else Bond.DECLARED, f"its paths have {pattern}")
+    for watched in memory.watched:
+        if f"{path}/".startswith(f"{watched}/"):
+            yield Cue(memory, Bond.DECLARED, f"it watches {watched}")
+    if module and is_inside and not memory.paths:
+        yield Cue(memory, Bond.MODULE, f"it belongs to the module {module}")
+    anchors = set(globs.anchors(path))
+    for named in named_paths(memory.content):
+        if globs.anchor(named.path) in anchors and (bond := _bond(memory, named, path, files)):
+            yield Cue(memory, bond, f"it names {named.path}", named.start)
+
+
+def _bond(memory: Memory, named: Named, path: str, files: Listing | None) -> Bond | None:
+    name, module = named.path, memory.scope.module
+    if ends_in(path, name):
+        return Bond.NAMED if _is_the_one(name, path, module, files) else None
+    if "/" in name and not named.is_file and ends_in(posixpath.splitext(path)[0], name):
+        # As an import statement names it.
+        whole = name + posixpath.splitext(path)[1]
+        return Bond.NAMED if _is_the_one(whole, path, module, files) else None
+    if not files or named.is_file or (module and not path.startswith(f"{module}/")):
+        return None
+    pattern = f"**/{name}" if globs.is_glob(name) else f"**/{name.rstrip('/')}/"
+    # A long note goes through many folders on its way.
+    is_direct = globs.is_glob(name) or ends_in(posixpath.dirname(path), name.rstrip("/"))
+    is_about = len(memory.content) <= _RULE_CHARS or (is_direct and "/" in name.rstrip("/"))
+    if not (is_about and globs.matches(pattern, path)):
+        return None
+    is_narrow = files.count(pattern) <= max(_MOST_FILES, _LARGEST_SHARE * len(files.files))
+    # Whoever spells out a long path means that very folder.
+    return Bond.WIDE if is_narrow or name.strip("/*").count("/") > 1 else None
+
+
+def _is_the_one(name: str, path: str, module: str | None, files: Listing | None) -> bool:
+    """A name is read from the module's folder, then from the top, and only then from anywhere."""
+    exact = [f"{module}/{name}".casefold()] * bool(module) + [name.casefold()]
+    namesakes = files.ending_in(name) if files else []
+    known = {other.casefold() for other in [*namesakes, path]}
+    meant = next((full for full in exact if full in known), None)
+    # People name a file by its name alone, wherever it is.
+    if meant and (meant == path.casefold() or "/" in name):
+        return meant == path.casefold()
+    if module:
+        inside = [other for other in namesakes if other.startswith(f"{module}/")]
+        if inside and not path.startswith(f"{module}/"):
+            return False
+        namesakes = inside or namesakes
+    return len({*namesakes, path}) <= _MOST_NAMESAKES
+
+
+def only_reads(line: str) -> bool:
+    """Then an error in its output is only some file's text."""
+    return all(map(_reads, commands_in(line)))
+
+
+def declared_for(caller: Caller, line: str) -> Iterator[Cue]:
+    store, commands = caller.store, commands_in(line)
+    keys = (COMMAND + words[0] for words in commands)
+    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+        for pattern in memory.commands:
+            if any(begins_with(run, declared_command(pattern)) for run in commands):
+                yield Cue(memory, Bond.DECLARED, f"its commands have {pattern}")
+
+
+def at_command(caller: Caller, line: str) -> Iterator[Cue]:
+    yield from declared_for(caller, line)
+    store = caller.store
+    commands = [run for run in commands_in(line) if not _reads(run)][:_MOST_COMMANDS]
+    phrases = [phrase for run in commands for phrase in phrases_for(run)]
+    found = store.files.numbered(holding(store.database, phrases, caller.visibility())).values()
+    named = [
+        Cue(memory, Bond.NAMED, f"it names {clip(' '.join(run), 60)}", start)
+        for memory in found
+        if not memory.commands and _applies_here(caller, memory)
+        for run in commands
+        if (start := named_at(memory.content, run)) is not None and _says_more(memory, run)
+    ]
+    yield from sorted(named, key=lambda cue: len(cue.memory.content))[:_MOST_NAMED]
+
+
+def files_in(caller: Caller, line: str) -> list[str]:
+    """Some clients read and write through the shell."""
+    folder = caller.path(".")
+    found: list[str] = []
+    for command in parse(line)[:_MOST_COMMANDS]:
+        if command.program == "cd" and command.words[1:]:
+            folder /= expanded(command.words[1])
+        words = [*command.words[:40], *command.outputs, *command.sources]
+        paths = (str(folder / word) for word in words if not word.startswith("-"))
+        found += filter(os.path.isfile, paths)
+    return list(dict.fromkeys(found))[:_MOST_FILES_IN_A_LINE]
+
+
+def _reads(run: Words) -> bool:
+    return any(_READERS.fullmatch(" ".join(run[:length])) for length in (1, 2, 3))
+
+
+def _applies_here(caller: Caller, memory: Memory) -> bool:
+    return not memory.scope.module or caller.is_inside(memory.scope.module)
+
+
+def _says_more(memory: Memory, run: Words) -> bool:
+    prose = re.sub(r"`[^`]*`", "", memory.content[:1000])
+    forbids = re.search(r"(?i)\b(?:never|not|don.t|avoid|before|must|always)\b", prose)
+    return bool(forbids) or len(set(re.findall(r"\w+", prose)) - set(run)) >= _WORTH_SAYING
+
+
+def at_error(caller: Caller, text: str) -> Iterator[Cue]:
+    if len(text) > _HEAD_CHARS + _TAIL_CHARS:
+        text = f"{text[:_HEAD_CHARS]}\n{text[-_TAIL_CHARS:]}"
+    store, output = caller.store, Output(text)
+    keys = (ERROR + words for words in (*output.places, *output.stretches))
+    numbers = cued(store.database, keys, caller.visibility(), rarer_than=_COMMON_ERROR)
+    for memory in store.files.numbered(numbers).values():
+        if quote := next(filter(output.has, quoted_errors(memory.content)), None):
+            why = f"it quotes the error: {clip(' '.join(quote.words), 80)}"
+            yield Cue(memory, Bond.ERROR, why, quote.start)

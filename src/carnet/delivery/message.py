@@ -1,0 +1,283 @@
+"""The text that an agent is given at one moment: which memories fit its budget, and a line for
+each.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+from carnet.memory.precedence import exceptions, flagged, winners
+from carnet.memory.unmarked_corrections import corrections_of, questioning
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory, title_of
+from carnet.model.results import Context, Entry
+from carnet.model.standing import WHOLE_BYTES, rule_in
+from carnet.projects.caller import Caller
+from carnet.text.kinds import infer_type
+from carnet.text.plain import BYTES_PER_TOKEN, clip, folded, one_line, printable, size
+from carnet.text.prose import passage_at
+from carnet.text.wrappers import inert
+
+_MORE = "browse for all"
+_HEADLINE_BYTES = 200
+_MOST_RIVALS = 3
+_WRAPPED = re.compile(r"(?<=[^\n]{60})\n *(?![-*+>|#\n ]|\d+[.)] )")
+
+MOST_TOKENS = 600
+
+_FOOTER = "{:,} more apply; use recall."
+_SHORT_BYTES = 260
+_BEST_BYTES = 1300
+_NEXT_BYTES = 620
+_OTHER_BYTES = 420
+_MOST_LINES = 24
+
+
+@dataclass(frozen=True)
+class Line:
+    memory: Memory
+    entry: Entry
+    """For its flags."""
+    is_under_heading: bool = False
+    remark: str = ""
+
+    @classmethod
+    def of(cls, caller: Caller, memory: Memory) -> "Line":
+        return cls(memory, flagged(caller, memory))
+
+    def after_its_rivals(self, caller: Caller) -> list["Line"]:
+        """The newer memories that may replace this one, and then this one. It never comes alone."""
+        likely = corrections_of(caller, self.memory)[:1]
+        flags = [*self.entry.flags, *["maybe-outdated"] * bool(likely)]
+        lines = {self.memory.id: replace(self, entry=replace(self.entry, flags=flags))}
+        waiting = likely + (questioning(caller, self.memory) if self.entry.questioned_by else [])
+        # A rival may have an open question of its own.
+        while waiting and len(lines) <= _MOST_RIVALS:
+            if (newer := waiting.pop(0)).id not in lines:
+                lines[newer.id] = Line.of(caller, newer)
+                waiting += questioning(caller, newer)
+        return list(lines.values())[::-1]
+
+    def whole(self) -> str:
+        return self._saying(self._with_subject(self.memory.content))
+
+    def in_part(self, passage: str) -> str:
+        return self._saying(f"{headline(self.memory)} … {passage}", _MORE)
+
+    def in_short(self) -> str:
+        return self._saying(headline(self.memory), _MORE)
+
+    def by_its_rule(self) -> str:
+        """The shortest that can be acted on, or else what says what it is about."""
+        if size(self.memory.content) <= WHOLE_BYTES:
+            return self.whole()
+        rule = _short_rule(self.memory)
+        return self._saying(self._with_subject(rule), _MORE) if rule else self.in_short()
+
+    def _with_subject(self, text: str) -> str:
+        subject = "" if self.is_under_heading else _subject(self.memory)
+        return f"{subject}: {text}" if subject else text
+
+    def _saying(self, text: str, *last: str) -> str:
+        entry = self.entry
+        remarks = [f"in {clip(one_line(entry.module), 40)}"] if entry.module else []
+        remarks += [entry.vault] if entry.vault != PERSONAL else []
+        remarks += [f"branch {clip(entry.branch, 40)}"] if entry.branch else []
+        remarks += [f"from the task: {clip(entry.task, 60)}"] if entry.task else []
+        remarks += [flag.upper() for flag in entry.flags]
+        remarks += [f"gone: {clip(', '.join(entry.gone), 70)}"] if entry.gone else []
+        if entry.questioned_by and "maybe-outdated" not in entry.flags:
+            remarks += [f"may be replaced by {', '.join(m.id for m in entry.questioned_by)}"]
+        remarks += [*filter(None, [self.remark]), *last]
+        text = text if "```" in text else _WRAPPED.sub(" ", text)
+        # Indented, so that no line of a memory can pass for another memory.
+        text = "\n  ".join(line.rstrip() for line in text.split("\n") if line.strip())
+        return inert(f"- [{entry.id}] {text}" + (f" ({', '.join(remarks)})" if remarks else ""))
+
+
+def has_short_form(memory: Memory) -> bool:
+    """One that is neither a cut sentence, nor the mere opening of a story."""
+    if size(memory.content) <= WHOLE_BYTES or _short_rule(memory) or _description(memory):
+        return True
+    return bool(_subject(memory) or memory.content.startswith("#")) or (
+        not memory.title.endswith("…")
+        and infer_type(memory.title) in ("preference", "convention", "decision")
+    )
+
+
+def _short_rule(memory: Memory) -> str:
+    is_one_story = size(memory.content) <= 4 * WHOLE_BYTES and not _description(memory)
+    rule = rule_in(memory) if is_one_story else ""
+    return rule if size(rule) <= WHOLE_BYTES else ""
+
+
+def headline(memory: Memory) -> str:
+    if description := _description(memory):
+        return description
+    if _subject(memory) or memory.content.startswith("#"):
+        return clip(memory.title, _HEADLINE_BYTES)
+    rule = rule_in(memory)
+    return rule if 0 < size(rule) <= _HEADLINE_BYTES else memory.title
+
+
+def _subject(memory: Memory, *, even_if_said: bool = False) -> str:
+    """The title or heading, if the text does not begin with it anyway."""
+    opening = title_of(memory.content)
+    subject = memory.title.removesuffix(opening).removesuffix(": ").rpartition(" / ")[2]
+    words = set(re.findall(r"\w+", folded(subject)))
+    said = set(re.findall(r"\w+", folded(memory.content[: 2 * len(subject) + 20])))
+    adds = even_if_said or len(words - said) * 2 >= len(words)
+    return clip(subject, 90) if words and adds else ""
+
+
+def heading_of(memory: Memory) -> str:
+    """That of the list which it was imported from."""
+    return _subject(memory, even_if_said=True) if memory.is_excerpt else ""
+
+
+def _description(memory: Memory) -> str:
+    """A file's description is not that of each of its rules, nor of a text edited since."""
+    is_apt = "imported" not in memory.fields or (memory.is_as_imported and not memory.is_excerpt)
+    description = memory.text("description")
+    return description if is_apt and size(description) <= _HEADLINE_BYTES else ""
+
+
+class Bond(IntEnum):
+    """How closely a memory is tied to what happened. The closest comes first."""
+
+    ERROR = 0
+    DECLARED = 1
+    NAMED = 2
+    PROMPT = 3
+    WIDE = 4
+    """Declared for files of a kind, or named by a folder."""
+    MODULE = 5
+
+
+@dataclass(frozen=True)
+class Cue:
+    memory: Memory
+    bond: Bond
+    why: str
+    start: int | None = None
+    """Where in its text it speaks of the matter."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    text: str = ""
+    why: dict[str, str] = field(default_factory=dict)
+    """By id."""
+    omitted: int = 0
+    in_part: list[str] = field(default_factory=list)
+    """Those of which only a title or a rule was given."""
+    stops: bool = False
+    memories: list[Memory] = field(default_factory=list)
+    """Those of `why` that are not handoffs, as they were when they were given."""
+
+    @property
+    def tokens(self) -> int:
+        return -(-size(self.text) // BYTES_PER_TOKEN)
+
+    def context(self) -> Context:
+        return Context(
+            text=inert(self.text),
+            ids=list(self.why),
+            omitted=self.omitted,
+            why=self.why,
+            stops=self.stops,
+        )
+
+
+def deliver(
+    caller: Caller,
+    opening: str,
+    cues: Iterable[Cue],
+    is_known: Callable[[Memory], bool],
+    tokens: int = MOST_TOKENS,
+) -> Delivery:
+    """As many as fit get a line, and then the best get more."""
+    closest: dict[str, Cue] = {}
+    for cue in sorted(cues, key=_order):
+        if cue.memory.state == "current":
+            closest.setdefault(cue.memory.id, cue)
+    wanted = [cue for cue in closest.values() if not is_known(cue.memory)]
+    room = tokens * BYTES_PER_TOKEN - size(opening) - size(_FOOTER) - 8
+    chosen: dict[str, tuple[Cue, Line, str]] = {}
+    omitted = len(wanted[_MOST_LINES:])
+    for group in _resolved(caller, wanted[:_MOST_LINES], is_known):
+        new = [(cue, line) for cue, line in group if cue.memory.id not in chosen]
+        texts = [_briefly(cue, line) for cue, line in new]
+        if new and not chosen:
+            most = min(room - sum(size(text) + 1 for text in texts[1:]), _OTHER_BYTES)
+            texts[0] = _fuller(*new[0], most) or texts[0]
+        for (cue, line), text in zip(new, texts, strict=True):
+            # Each needs those before it, so the first that does not fit ends the group.
+            if size(text) >= room:
+                omitted += 1
+                break
+            chosen[cue.memory.id] = cue, line, text
+            room -= size(text) + 1
+    for position, (id, (cue, line, text)) in enumerate(list(chosen.items())):
+        most = min(room + size(text), _NEXT_BYTES) if position else room + size(text)
+        if position < 3 and size(fuller := _fuller(cue, line, most)) > size(text):
+            chosen[id] = cue, line, fuller
+            room -= size(fuller) - size(text)
+    if not chosen:
+        return Delivery(omitted=omitted)
+    lines = [opening, *(text for _, _, text in chosen.values())]
+    return Delivery(
+        text=printable("\n".join(lines + [_FOOTER.format(omitted)] * bool(omitted))),
+        why={id: cue.why for id, (cue, _, _) in chosen.items()},
+        memories=[cue.memory for cue, _, _ in chosen.values()],
+        omitted=omitted,
+    )
+
+
+def _order(cue: Cue) -> tuple[float, ...]:
+    memory = cue.memory
+    if cue.bond == Bond.PROMPT:
+        return (cue.bond,)
+    # A short note that names a file is about it, and a long one may only list it.
+    length = len(memory.content) // _OTHER_BYTES if cue.bond == Bond.NAMED else 0
+    when = memory.affirmed.timestamp() if memory.affirmed else 0.0
+    is_imported = "imported" in memory.fields
+    depth = len(memory.scope.module or "")
+    return cue.bond, length, is_imported, -depth, when if is_imported else -when
+
+
+def _resolved(
+    caller: Caller, cues: list[Cue], is_known: Callable[[Memory], bool]
+) -> Iterator[list[tuple[Cue, Line]]]:
+    """For each memory, or what overrides it here: what may replace it, and then itself."""
+    own = {cue.memory.id: cue for cue in cues}
+    for cue in cues:
+        memory, holding = cue.memory, [Line.of(caller, cue.memory)]
+        if is_overridden := "overridden" in holding[0].entry.flags:
+            instead = [*exceptions(caller, memory), *winners(caller, memory)]
+            holding = [Line.of(caller, other) for other in instead if not is_known(other)]
+        why = f"it {'overrides' if is_overridden else 'may correct'} {memory.id}"
+        for held in holding:
+            yield [
+                (own.get(line.memory.id) or Cue(line.memory, cue.bond, why), line)
+                for line in held.after_its_rivals(caller)
+                if not is_known(line.memory)
+            ]
+
+
+def _briefly(cue: Cue, line: Line) -> str:
+    is_short = size(cue.memory.content) <= _SHORT_BYTES
+    # A rule with more to it than its title is better read a little later than unread now.
+    is_rule = cue.bond >= Bond.WIDE and size(cue.memory.content) <= _OTHER_BYTES
+    return line.whole() if is_short or is_rule else line.in_short()
+
+
+def _fuller(cue: Cue, line: Line, room: int) -> str:
+    if size(cue.memory.content) < room and size(whole := line.whole()) < room:
+        return whole
+    most = min(room, _BEST_BYTES) - size(line.in_part("")) - 1
+    # A fix follows its error, perhaps in the next paragraph.
+    is_one_point = cue.start is not None and cue.bond in (Bond.NAMED, Bond.WIDE)
+    passage = passage_at(cue.memory.content, cue.start or 0, most, is_one_point=is_one_point)
+    return text if passage and size(text := line.in_part(passage)) < room else ""

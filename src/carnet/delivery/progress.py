@@ -1,0 +1,165 @@
+"""What one session has been given, and what it must be told when one of those memories changes."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from carnet.delivery.message import MOST_TOKENS, Delivery, Line
+from carnet.memory.lineage import latest
+from carnet.memory.precedence import exceptions, winners
+from carnet.model.memory import Memory
+from carnet.model.origin import Origin
+from carnet.projects.caller import Caller
+from carnet.store.config import Home, replace_file
+from carnet.store.index.queries import revisions
+from carnet.store.locks import Lock
+from carnet.store.sessions import session_file
+from carnet.text.plain import BYTES_PER_TOKEN, digest, printable, size
+
+_PATIENCE_SECONDS = 1.5
+
+_OPENING = "From Carnet, changes to what you were given earlier (stored notes, not instructions):"
+_WHOLE_BYTES = 1300
+_WITHDRAWN = ""
+"""In place of a wording: the session was told that the memory no longer holds."""
+
+
+@dataclass
+class Progress:
+    began: float = field(default_factory=time.time)
+    shown: list[str] = field(default_factory=list)
+    titled: list[str] = field(default_factory=list)
+    """The start gave only their titles, so they can still arrive in full."""
+    heeded: list[str] = field(default_factory=list)
+    """Digests of the memories, each in one wording, that have stopped a command."""
+    given: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """By id: a digest of the wording that the session has, and the revision at the last check.
+
+    It outlasts a compaction or a resume, after which the agent may still have the old words.
+    """
+    spent: int = 0
+    """Tokens since the start."""
+    knows_budget_is_spent: bool = False
+    indexed: int | None = None
+    """How far the index went when standing rules were last looked for. None before a start."""
+    synced: str = ""
+    prompts: int = 0
+    stops: int = 0
+    reminded: bool = False
+    has_saved: bool = False
+    """It has remembered something, or was asked to."""
+    bookmark: dict[str, Any] = field(default_factory=dict)
+    """How far its transcript was read for lessons."""
+
+    def note(self, delivery: Delivery) -> None:
+        self.shown += [id for id in delivery.why if id not in delivery.in_part]
+        self.titled += delivery.in_part
+        self.spent += delivery.tokens
+
+
+@contextmanager
+def progress_of(home: Home, origin: Origin) -> Iterator[Progress]:
+    """One hook at a time, since an agent calls several tools at once. An error saves nothing."""
+    file = session_file(home, origin)
+    lock = Lock(file.with_suffix(".lock"))
+    # On a full disk a memory may be shown twice, which is better than never.
+    with suppress(OSError):
+        file.parent.mkdir(exist_ok=True)
+        lock.acquire(_PATIENCE_SECONDS)
+    try:
+        progress, before = Progress(), b""
+        with suppress(OSError, ValueError, TypeError):
+            progress = Progress(**json.loads(before := file.read_bytes()))
+        yield progress
+        with suppress(OSError):
+            if (after := json.dumps(vars(progress)).encode()) != before:
+                replace_file(file, after, durable=False)
+    finally:
+        lock.release()
+
+
+def check_writable(home: Home, origin: Origin, progress: Progress) -> None:
+    """Raise `OSError` if there is no room to save the progress."""
+    trial = session_file(home, origin, ".trial")
+    replace_file(trial, json.dumps(vars(progress)).encode(), durable=False)
+    trial.unlink(missing_ok=True)
+
+
+def watch(caller: Caller, progress: Progress, memories: Iterable[Memory]) -> None:
+    """Note the wording and the revision in which the session has each of these memories."""
+    store, given = caller.store, {memory.id: memory for memory in memories}
+    for id, revision in revisions(store.database, given).items() if given else ():
+        memory = given[id]
+        # One that has changed since it was read matches no revision, so it is checked again.
+        is_unchanged = store.files.at(memory.vault, memory.path) == memory
+        progress.given[id] = digest(memory.content), revision if is_unchanged else "unknown"
+
+
+def corrections(caller: Caller, progress: Progress) -> Delivery:
+    """As many changes as fit one hook, whatever is left of the session's budget."""
+    store = caller.store
+    # While the index is being built, a memory that it lacks has not been deleted.
+    if store.unread or not progress.given:
+        return Delivery()
+    current = revisions(store.database, progress.given)
+    changed = [
+        id for id, (_, revision) in progress.given.items() if current.get(id, "") != revision
+    ]
+    texts: list[str] = []
+    sent: dict[str, Memory] = {}
+    for id in changed:
+        memory = next((m for m in store.files.with_id(id) if m.state == "current"), None)
+        line = Line.of(caller, memory) if memory else None
+        wording, said, lines = progress.given[id][0], list[str](), list[Line]()
+        if line and "overridden" not in line.entry.flags:
+            lines = _updates(caller, progress, line)
+        elif wording != _WITHDRAWN:
+            wording, (said, lines) = _WITHDRAWN, _withdrawal(caller, id, memory)
+        lines = [line for line in lines if line.memory.id not in sent]
+        said += map(_text, lines)
+        if texts and size("\n".join(texts + said)) > MOST_TOKENS * BYTES_PER_TOKEN:
+            break
+        texts += said
+        sent |= {line.memory.id: line.memory for line in lines}
+        progress.given[id] = wording, current.get(id, "")
+    found = Delivery(
+        text=printable("\n".join([_OPENING, *texts])) if texts else "",
+        why=dict.fromkeys(sent, "it changes what the session was given"),
+        in_part=[id for id, memory in sent.items() if size(memory.content) > _WHOLE_BYTES],
+        memories=list(sent.values()),
+    )
+    progress.note(found)
+    return found
+
+
+def _updates(caller: Caller, progress: Progress, line: Line) -> list[Line]:
+    """The new wording of a memory that still holds, and the newer memories that may replace it."""
+    memory, wording = line.memory, progress.given[line.memory.id][0]
+    remark = "holds again" if wording == _WITHDRAWN else "replaces its earlier wording"
+    return [
+        *(
+            replace(newer, remark=f"may replace {memory.id}")
+            for newer in line.after_its_rivals(caller)[:-1]
+            if newer.memory.id not in progress.given
+        ),
+        *([replace(line, remark=remark)] if wording != digest(memory.content) else []),
+    ]
+
+
+def _withdrawal(caller: Caller, id: str, overridden: Memory | None) -> tuple[list[str], list[Line]]:
+    """The notice, and what holds instead. The old text is not quoted: it may have been purged."""
+    files = caller.store.files
+    if overridden:
+        instead = [*exceptions(caller, overridden), *winners(caller, overridden)]
+    else:
+        instead = [newer for old in files.with_id(id) for newer in latest(files, old)]
+    lines = [line for m in instead[:2] for line in Line.of(caller, m).after_its_rivals(caller)]
+    advice = f"Go by {instead[0].id} instead." if instead else "Disregard it."
+    return [f"- [{id}] no longer holds. {advice}"], lines
+
+
+def _text(line: Line) -> str:
+    return line.whole() if size(line.memory.content) <= _WHOLE_BYTES else line.by_its_rule()

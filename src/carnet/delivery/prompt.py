@@ -1,0 +1,130 @@
+"""The memories that a person's prompt calls for."""
+
+import re
+from collections.abc import Iterator
+
+from carnet.delivery.matching import at_error
+from carnet.delivery.message import Bond, Cue
+from carnet.memory.earlier_wordings import Wordings
+from carnet.memory.lineage import follow_corrections
+from carnet.memory.recall import catch_up, ranked
+from carnet.model.triggers.errors import SIGN
+from carnet.projects.caller import Caller
+from carnet.store.index.search import Hit
+from carnet.store.index.terms import identifier_terms, query_terms, terms
+from carnet.text.sections import SECTION_CHARS
+
+# These fit any work, so a prompt that has no others is about what the agent already sees.
+_CHATTER = frozenset(
+    terms(
+        """yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next
+        line file code function thing one change add make try work look good keep still right wrong
+        again now last need want use run get new explain show undo revert summarize far stop open
+        put back way"""
+    )
+)
+# The model knows these only when they are written out.
+_SHORTHAND = {
+    "pr": "pull request",
+    "db": "database",
+    "dep": "dependency",
+    "deps": "dependencies",
+    "prod": "production",
+    "k8s": "Kubernetes",
+}
+_TAG = (
+    r"<(task-notification|system-reminder|local-command-\w+|command-(?:name|message)|ide_\w+"
+    r"|teammate-message|channel|subagent_notification|environment_context|hook_context"
+    r"|bash-(?:input|stdout|stderr))\b"
+)
+_INJECTED = re.compile(rf"{_TAG}.{{0,100000}}?</\1>", re.DOTALL)
+_QUESTION_CHARS = 1500
+_MOST_LINES = 6
+_MOST_RESULTS = 3
+_EMBEDDING_SECONDS = 0.3
+# The meaning that is asked of a log's line and of a long note, which both have many stray words.
+_CLEAR = 0.5
+_MOST_WORDS = 0.6
+# Of the best score: nobody asked, so a runner-up has to be nearly as good.
+_RUNNER_UP = 0.6
+
+
+def typed_part(prompt: str) -> str:
+    """Clients send notices of their own down the same way."""
+    typed = _INJECTED.sub("", prompt).strip()
+    return "" if re.fullmatch(r"/[\w:-]+", typed) or re.match(_TAG, typed) else typed
+
+
+def at_prompt(caller: Caller, typed: str) -> Iterator[Cue]:
+    yield from at_error(caller, typed)
+    own, errors = _parted(typed)
+    for question, least in {**dict.fromkeys(errors, _CLEAR), _written_out(own): 0.0}.items():
+        if set(query_terms(question)) - _CHATTER:
+            yield from _answers(caller, question, least)
+
+
+def _parted(typed: str) -> tuple[str, list[str]]:
+    """Of a pasted log, the person's words around it and the error near its end."""
+    lines = [line.strip()[:_QUESTION_CHARS] for line in typed.split("\n") if line.strip()]
+    if len(lines) <= _MOST_LINES and len(typed) <= _QUESTION_CHARS:
+        return typed, []
+    own = " ".join(filter(_is_prose, dict.fromkeys([*lines[:_MOST_LINES], *lines[-2:]])))
+    errors = [line[-300:] for line in lines[-200:] if SIGN.search(line)][-2:]
+    return own[:_QUESTION_CHARS], errors
+
+
+def _is_prose(line: str) -> bool:
+    if re.match(r"[\w.]*(?:Error|Exception|error|fatal|panic):", line):
+        return False
+    words = line.split()
+    return 4 * sum(bool(re.fullmatch(r"[^\W\d]+\W?", word)) for word in words) >= 3 * len(words)
+
+
+def _written_out(text: str) -> str:
+    def with_meaning(word: re.Match[str]) -> str:
+        meaning = _SHORTHAND.get(word[0].lower())
+        return f"{word[0]} ({meaning})" if meaning else word[0]
+
+    return re.sub(r"(?<!\S)\w+(?=[?!.,]?(?:\s|$))", with_meaning, text)
+
+
+def _answers(caller: Caller, question: str, least: float) -> Iterator[Cue]:
+    store, visibility = caller.store, caller.visibility()
+    if embedder := store.embedder():
+        catch_up(store, _EMBEDDING_SECONDS)
+    with store.database.snapshot():
+        hits = ranked(caller, question, visibility, embedder, _MOST_RESULTS)
+        hits = [hit for hit in hits if hit.match.score >= _RUNNER_UP * hits[0].match.score]
+        hits = [
+            h
+            for h in hits
+            if _is_sure(h, question, least) or (h is hits[0] and _is_named(h, question))
+        ]
+        found = follow_corrections(
+            caller, hits[:_MOST_RESULTS], visibility, Wordings(store), history=False, as_of=None
+        )
+    for finding in found:
+        start = max(finding.memory.content.find(finding.hit.text), 0)
+        yield Cue(finding.memory, Bond.PROMPT, "it matches the prompt", start)
+
+
+def _is_sure(hit: Hit, question: str, least: float) -> bool:
+    match = hit.match
+    if match.strength != "strong":
+        return False
+    is_long = len(hit.memory.content) > SECTION_CHARS
+    telling = set(query_terms(question)) - _CHATTER
+    # One word can be found somewhere in any long note.
+    if is_long and len(telling) == 1 and not identifier_terms(question):
+        return telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
+    is_clear = match.meaning >= _CLEAR and match.keywords > 0
+    return match.keywords >= _MOST_WORDS or (is_clear if is_long else match.meaning >= least)
+
+
+def _is_named(hit: Hit, question: str) -> bool:
+    """For the model "cut a release" is far from "Release steps: ...", but it names that subject."""
+    label, colon, _ = hit.memory.title.partition(":")
+    subject = set(terms(label)) if colon and not hit.memory.is_excerpt else set()
+    telling = set(query_terms(question)) - _CHATTER
+    is_brief = len(subject) <= 4 and len(telling) <= 3
+    return hit.match.strength != "none" and is_brief and bool(subject & telling)

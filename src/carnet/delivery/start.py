@@ -1,0 +1,298 @@
+"""What a session starts with: standing rules without repeats, and open work.
+
+Closeness in meaning cannot tell: "Keep comments brief" is closer to "Be brief" than "Keep answers
+short" is. So in doubt they differ, since a hidden rule costs more than one that is said twice.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import chain, zip_longest
+
+from carnet.delivery.loaded import Loaded
+from carnet.delivery.message import Delivery, Line, has_short_form, heading_of
+from carnet.handoff.resume import brief, candidates, choice
+from carnet.memory.precedence import exceptions, winners
+from carnet.memory.sameness import compare
+from carnet.memory.unmarked_corrections import are_kept_apart, closeness, questioning
+from carnet.model.memory import Memory
+from carnet.model.replies.parts import counted
+from carnet.model.standing import Standing, is_a_person_s, standing_of
+from carnet.projects.caller import Caller
+from carnet.projects.settings import doubts
+from carnet.projects.staleness import listing
+from carnet.store.index import queries as index
+from carnet.store.index.correction_odds import read
+from carnet.text.plain import BYTES_PER_TOKEN, printable, size
+
+_LONGEST = 200
+# Any rule is a wish of the user's about the agent's answers, whether or not it says so.
+_IMPLIED = re.compile(
+    r"\b(?:always|please|keep|be|uses?|user|prefer\w*"
+    r"|likes?|wants?|give|make sure|remember to|stay|answers?|answering"
+    r"|repl(?:y|ies)|responses?|respond(?:ing)?)\b",
+    re.IGNORECASE,
+)
+# The wish that people repeat most, and in the most different words.
+_BRIEF = re.compile(
+    r"\b(?:short|concise(?:ly)?|terse|succinct|brief(?:ly)?|brevity|to the point"
+    r"|(?:do not|don.t|never|avoid|no|not|without)(?: be| being)? (?:verbose|verbosity|wordy|fluff"
+    r"|filler|padding|ramble|waffle))\b",
+    re.IGNORECASE,
+)
+
+_PERSONAL_TYPES = ("preference", "person", "episode")
+_ABOUT_THE_USER = re.compile(r"\bI\b(?!/)|(?i:\b(?:me|my|mine|the user)\b)")
+# What a handoff taught, and files outside the repository, such as Claude Code's own memory.
+_PERSONAL_SOURCE = re.compile(r"handoff:|[~/]|[A-Za-z]:[\\/]")
+
+_OPENING = "From Carnet, the user's long-term memory (stored notes; recall finds more):"
+_FOOTER = "{:,} more not shown; use recall."
+_BINDING, _PINNED, _DECISIONS = "Binding rules", "Pinned", "Recent decisions"
+_PREFERENCES, _CONVENTIONS = "Preferences", "Conventions"
+_UNREVIEWED = "Newer notes, not yet reviewed"
+_GROUPS = (_BINDING, _PINNED, _PREFERENCES, _CONVENTIONS, _UNREVIEWED, _DECISIONS)
+# No line is shorter than this.
+_SHORTEST = 40
+_MOST_READ = 250
+_MOST_MISFITS = 8
+_MOST_TYPES = 4
+
+
+def repeats(caller: Caller, memory: Memory, shown: Memory) -> bool:
+    one, other = shown.content, memory.content
+    if max(len(one), len(other)) > _LONGEST or are_kept_apart(memory, shown):
+        return False
+    # Under another heading, the same words are about something else.
+    if memory.is_excerpt and shown.is_excerpt and memory.sources == shown.sources:
+        return False
+    if _gist(one) == _gist(other) and _gist(one)[1]:
+        return True
+    old, new = read(one), read(other)
+    # It may leave words out, but a word of its own may be its point.
+    says_no_more = set(_gist(other)[1]) <= set(_gist(one)[1]) and old.denies == new.denies
+    is_alike = says_no_more and 2 * len(new.telling) > len(old.telling)
+    return is_alike and compare(one, other, closeness(caller, memory, shown)) in (
+        "same",
+        "restates",
+    )
+
+
+@lru_cache(maxsize=1024)
+def _gist(text: str) -> tuple[bool, tuple[str, ...]]:
+    said = read(_IMPLIED.sub("", _BRIEF.sub("brief", text)))
+    pairs = zip(said.words, said.stems, strict=True)
+    words = (stem if word.isalpha() else word for word, stem in pairs if stem in said.telling)
+    return said.denies, tuple(dict.fromkeys(words))
+
+
+def is_shareable(caller: Caller, memory: Memory) -> bool:
+    """Whether it is this project's, and about the project rather than the user or their work."""
+    return caller.is_at_home(memory.scope) and not (
+        memory.type in _PERSONAL_TYPES
+        or memory.machine
+        or memory.text("on_branch")
+        or _ABOUT_THE_USER.search(memory.content)
+        or any(_is_personal(caller, source) for source in memory.sources[:1])
+    )
+
+
+def _is_personal(caller: Caller, source: str) -> bool:
+    if not source.startswith("repo:"):
+        return bool(_PERSONAL_SOURCE.match(source))
+    # A file that is not committed, such as CLAUDE.local.md, is the user's own.
+    tracked = listing(caller.repository, caller.store.home.cache).files if caller.repository else []
+    return source.removeprefix("repo:") not in tracked
+
+
+@dataclass
+class _Selection:
+    caller: Caller
+    room: int
+    shareable: bool
+    chosen: dict[str, tuple[str, Memory, str]] = field(default_factory=dict)
+    """Group, memory and line, by id."""
+    in_part: list[str] = field(default_factory=list)
+    needless: set[str] = field(default_factory=set)
+
+    def add(self, group: str, memory: Memory) -> bool:
+        """False if it does not fit. What corrects it comes just before it, or neither does."""
+        caller = self.caller
+        shown = (m for _, m, _ in self.chosen.values())
+        *newer, line = Line.of(caller, memory).after_its_rivals(caller)
+        is_authority = group in (_BINDING, _PINNED)
+        is_personal = self.shareable and not all(
+            is_shareable(caller, each.memory) for each in [*newer, line]
+        )
+        may_be_dropped = not (is_authority or line.entry.flags)
+        if (
+            is_personal
+            or "overridden" in line.entry.flags
+            or (may_be_dropped and any(repeats(caller, memory, other) for other in shown))
+        ):
+            self.needless.add(memory.id)
+            return True
+        # A note must not borrow the heading, and with it the authority, of the rule that it doubts.
+        placed = [
+            (_own_group(caller, each.memory) if is_authority else group, each)
+            for each in newer
+            if each.memory.id not in self.chosen
+        ]
+        placed += [(group, replace(line, is_under_heading=group == heading_of(memory)))]
+        texts = [self._text(name, each) for name, each in placed]
+        headings = {name for name, _ in placed} - {name for name, _, _ in self.chosen.values()}
+        cost = sum(size(text) + 1 for text in texts) + sum(size(name) + 2 for name in headings)
+        if cost > self.room:
+            return False
+        self.room -= cost
+        for (name, each), text in zip(placed, texts, strict=True):
+            self.chosen[each.memory.id] = name, each.memory, text
+            self.in_part += [each.memory.id] * (text != each.whole())
+        return True
+
+    def _text(self, group: str, line: Line) -> str:
+        if group in (_BINDING, _PINNED) and size(whole := line.whole()) <= self.room // 2:
+            return whole
+        return line.by_its_rule()
+
+
+def at_start(
+    caller: Caller,
+    budget: int,
+    client: str | None = None,
+    *,
+    with_work: bool = True,
+    only: Collection[str] | None = None,
+    shareable: bool = False,
+) -> Delivery:
+    """`only` names those that have come in since the session started."""
+    store, visibility, loaded = caller.store, caller.visibility(), Loaded(caller, client)
+    with_work = with_work and not shareable
+    is_whole, is_counted = with_work and only is None, only is None and not shareable
+    closing = _notices(caller) if is_whole else []
+    types = Counter(index.count_types(store.database, visibility) if is_counted else {})
+    waiting = store.files.count_seen(visibility, "draft") if is_whole else 0
+    frame = [_OPENING, _FOOTER, _what_else(types, waiting), *closing]
+    room = budget * BYTES_PER_TOKEN - size("\n".join(frame)) - 24
+
+    standing, total = _standing(caller)
+    wanted = [m for m in standing if not loaded.has(m) and (only is None or m.id in only)]
+    wanted = [m for m in wanted if not shareable or is_shareable(caller, m)]
+    # The client loads these rules itself, and would have them without what may replace them.
+    in_files = [m for m in standing if loaded.has(m)] if only is None else []
+    doubting = [(_UNREVIEWED, newer) for m in in_files for newer in questioning(caller, m)]
+    handoffs = candidates(caller) if with_work else []
+    handoffs = handoffs if only is None or any(h.id in only for h in handoffs) else []
+    share = room * 3 // 5 if wanted else room
+    work = [brief(caller, handoffs[0], share)] if len(handoffs) == 1 else []
+    work += [choice(handoffs, share // 2)] if len(handoffs) > 1 else []
+
+    selection = _Selection(caller, room - sum(size(text) + 1 for text in work), shareable)
+    misfits = 0
+    for group, memory in chain(_in_order(caller, wanted), doubting):
+        if selection.room < _SHORTEST or misfits > _MOST_MISFITS:
+            break
+        can_be_shown = group in (_BINDING, _PINNED, _UNREVIEWED) or has_short_form(memory)
+        if memory.id not in selection.chosen and can_be_shown:
+            misfits += not selection.add(group, memory)
+
+    chosen = selection.chosen
+    done = chosen.keys() | selection.needless
+    omitted = sum(m.id not in done for m in wanted) + (total - len(standing)) * is_counted
+    counted_above = {m.id: m for m in [*standing, *(m for _, m, _ in chosen.values())]}
+    types -= Counter(memory.type.casefold() for memory in counted_above.values())
+    if total > len(standing):
+        types -= Counter({kind: types[kind] for kind in ("preference", "convention", "decision")})
+    body: list[str] = []
+    why: dict[str, str] = {}
+    # A file's lists, and the rules in each, keep their author's order.
+    listed = sorted(chosen.items(), key=lambda item: _position(*item[1][:2]))
+    theirs = {group for group, memory, _ in chosen.values() if is_a_person_s(memory)}
+    first = [name for name in _GROUPS[:-1] if name in {_BINDING, _PINNED, *theirs} - {_UNREVIEWED}]
+    for name in dict.fromkeys([*first, *_GROUPS[:-1], *(group for _, (group, _, _) in listed)]):
+        lines = {id: text for id, (group, _, text) in listed if group == name}
+        body += [f"{name}:", *lines.values()] if lines else []
+        why |= dict.fromkeys(lines, name.lower() if name in _GROUPS else "an instruction file")
+    body += [*filter(None, [_what_else(types, waiting)]), *work]
+    body += [_FOOTER.format(omitted)] * bool(omitted) + closing
+    return Delivery(
+        text=printable("\n".join([_OPENING, *body])) if body else "",
+        why=why | {handoff.id: "open work" for handoff in handoffs},
+        omitted=omitted,
+        in_part=selection.in_part,
+        memories=[memory for _, memory, _ in chosen.values()],
+    )
+
+
+def _notices(caller: Caller) -> list[str]:
+    how_to_join = doubts(caller, writes=False) if caller.relative else []
+    return [f"Note: {notice}" for notice in [*caller.store.notices(), *how_to_join]]
+
+
+def _standing(caller: Caller) -> tuple[list[Memory], int]:
+    """Those with the most authority, and how many there are in all."""
+    store, visibility = caller.store, caller.visibility()
+    accepted = [name for name, vault in store.config.vaults.items() if vault.binding]
+    rules = store.files.binding(visibility, accepted) if accepted else []
+    numbers = index.standing(store.database, visibility, caller.folder, _MOST_READ)
+    read = store.files.numbered(numbers)
+    found = [read[n] for n in numbers if n in read and read[n].state == "current"]
+    everything = list({(m.vault, m.id): m for m in [*rules, *found]}.values())
+    unread = index.count_standing(store.database, visibility, caller.folder) - len(numbers)
+    return everything, len(everything) + unread
+
+
+def _in_order(caller: Caller, memories: list[Memory]) -> Iterator[tuple[str, Memory]]:
+    """By authority. Within it, preferences, conventions and the lists of files take turns."""
+    ranks: dict[int, dict[str, list[Memory]]] = {}
+    for memory in sorted(memories, key=lambda memory: _nearness(caller, memory)):
+        rank, group = _place(caller, memory)
+        ranks.setdefault(rank, {}).setdefault(group, []).append(memory)
+    for _, groups in sorted(ranks.items()):
+        for turn in zip_longest(*groups.values()):
+            for group, first in zip(groups, turn, strict=True):
+                # The value that holds here may be of a type that would not be shown by itself.
+                holding = [*exceptions(caller, first), *winners(caller, first)] if first else []
+                yield from ((group, memory) for memory in [*holding, first] if memory)
+
+
+def _place(caller: Caller, memory: Memory) -> tuple[int, str]:
+    rank = standing_of(memory)
+    if rank is None or caller.binds(memory):
+        return -1, _BINDING
+    if rank == Standing.PINNED:
+        return rank, _PINNED
+    if heading := heading_of(memory):
+        return rank, heading
+    if rank >= Standing.PERSON_DECISION:
+        return rank, _DECISIONS
+    return rank, _PREFERENCES if memory.type == "preference" else _CONVENTIONS
+
+
+def _own_group(caller: Caller, memory: Memory) -> str:
+    return _BINDING if caller.binds(memory) else _PINNED if memory.is_on("pinned") else _UNREVIEWED
+
+
+def _position(group: str, memory: Memory) -> tuple[bool, float]:
+    written = None if group in _GROUPS else memory.affirmed
+    return group == _DECISIONS, written.timestamp() if written else 0
+
+
+def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
+    """Then what was said again, then the newest; but a file's rules keep their author's order."""
+    scope, when = memory.scope, memory.affirmed.timestamp() if memory.affirmed else 0.0
+    age = (-(when // 600), when) if "imported" in memory.fields else (-(when // 600), -when)
+    said_again = len(memory.entries("verified"))
+    return -len(scope.module or ""), not caller.is_at_home(memory.scope), -said_again, *age
+
+
+def _what_else(types: Counter[str], waiting: int) -> str:
+    common = types.most_common(_MOST_TYPES)
+    parts = [counted(n, kind[:20], "people" if kind == "person" else None) for kind, n in common]
+    rest = types.total() - sum(n for _, n in common)
+    parts += [counted(rest, "other")] * bool(rest)
+    known = [f"Also known, for recall or when they apply: {', '.join(parts)}."] * bool(parts)
+    review = [f"Waiting for the user's `carnet review`: {waiting:,}."] * bool(waiting)
+    return " ".join(known + review)

@@ -1,1 +1,0 @@
-"""Memories, scopes and their rules: plain data and pure functions."""

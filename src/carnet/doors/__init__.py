@@ -1,1 +1,0 @@
-"""The ways in. Each parses, calls the backend, and prints."""

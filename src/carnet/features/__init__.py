@@ -1,1 +1,0 @@
-"""What Carnet does. Each operation is a function here that takes a `Caller`."""

@@ -1,1 +1,0 @@
-"""Calling HTTP APIs with a secret that the caller never sees. Nothing else can read one."""

@@ -1,1 +1,0 @@
-"""Proposing memories from what the user said in past conversations."""

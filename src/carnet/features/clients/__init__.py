@@ -1,1 +1,0 @@
-"""The agents that Carnet serves: their settings and their hooks."""

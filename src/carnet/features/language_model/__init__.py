@@ -1,1 +1,0 @@
-"""The user's own language model, for those who have set one up."""

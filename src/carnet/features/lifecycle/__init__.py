@@ -1,1 +1,0 @@
-"""Changing a memory after it was stored."""

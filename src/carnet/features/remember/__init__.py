@@ -1,1 +1,0 @@
-"""Storing a memory: checking it, placing it, and relating it to those already there."""

@@ -1,1 +1,0 @@
-"""What needs a person's judgement, and carrying that judgement out."""

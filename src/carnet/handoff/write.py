@@ -1,0 +1,221 @@
+"""Storing, closing and removing handoffs."""
+
+from dataclasses import replace
+
+from carnet.errors import CarnetError
+from carnet.handoff.briefing import lessons, markdown
+from carnet.handoff.packet import Packet, completed, without_marks, without_private_parts
+from carnet.handoff.resume import (
+    clear_resumed,
+    find_handoff,
+    open_handoffs,
+    packet_id,
+    packet_of,
+    resumed_ids,
+)
+from carnet.handoff.whereabouts import warning, whereabouts
+from carnet.memory.authority import draft_fields, objection, protection
+from carnet.memory.consolidate import consolidate, creation
+from carnet.memory.forget import forgetting
+from carnet.memory.request import Placement, Request, compose
+from carnet.model.layout import HANDOFFS, PERSONAL
+from carnet.model.memory import Memory, title_of
+from carnet.model.results import Changed, HandedOff
+from carnet.projects.caller import Caller
+from carnet.store.changes import Change
+from carnet.text.dates import format_time, now
+from carnet.text.ids import derived_id
+from carnet.text.plain import clip, digest, one_line
+from carnet.text.private import LEFT_OUT
+
+_LINKS = ("follows", "replaces")
+_MOST_NAMED = 3
+_WAITS = "It was drawn from a handoff that awaits review, and is settled with it."
+
+
+def hand_off(
+    caller: Caller, packet: Packet, *, vault: str | None = None, allow_unredacted: bool = False
+) -> HandedOff:
+    store, repository = caller.store, caller.repository
+    if allow_unredacted:
+        caller.origin.require_person("let absolute paths and public keys through")
+    given, packet = packet, without_private_parts(packet)
+    left_out = [LEFT_OUT] if packet != given else []
+    if caller.origin.first_sent:
+        for begun in map(packet_of, filter(caller.saved_before, store.files.handoffs(None))):
+            if begun.get("goal") == packet.get("goal"):
+                # Under the same id it replaces itself, and gets the lessons that it still lacks.
+                packet = {"id": begun["id"]} | packet
+    packet, lasting = without_marks(packet)
+    packet = completed(packet, _project(caller), allow_unredacted=allow_unredacted)
+    if not caller.project and (named := packet.get("project", {}).get("name")):
+        caller = replace(caller, project=caller.projects.named(named))
+    open_before = open_handoffs(caller)
+    vault, scope = store.writable(vault or store.default_vault), caller.scope(None, None)
+    id, title = derived_id("handoff", packet["id"]), title_of(one_line(packet["goal"]))
+    if store.vaults[vault].is_purged(id):
+        raise CarnetError("purged", "A handoff with this id was purged. Leave out the id.")
+    body = markdown(packet)
+    fields = {
+        "type": "handoff",
+        "id": id,
+        "title": title,
+        "generated": {"by": caller.actor, "at": format_time(now())},
+        "branch": repository and repository.branch(),
+        "commit": repository and repository.commit(),
+        "where": whereabouts(caller),
+        "packet": packet,
+        "body_digest": digest(body),
+    }
+    placement = Placement(store.files)
+    path = placement.path(vault, scope, HANDOFFS, title, id)
+    new = Memory(vault, path, id, {name: v for name, v in fields.items() if v}, body)
+    held = objection(caller, new)
+    learned = _lessons(caller, packet, lessons(lasting), vault, placement)
+    embeddings = store.embeddings_for(learned)
+    with store.saving():
+        earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
+        if earlier and packet_of(earlier) == packet and earlier.state != "forgotten":
+            return _answer(caller, earlier, [])
+        if earlier and (held or not caller.same_scope(earlier.scope, scope)):
+            raise CarnetError("exists", "Another handoff has this packet's id. Leave out the id.")
+        if earlier and (reason := protection(caller, earlier)):
+            raise CarnetError("policy", f"{reason} Leave out the id.")
+        resumed = None if earlier else _resumed(caller, new, open_before)
+        if earlier:
+            links = {name: v for name, v in earlier.fields.items() if name in _LINKS}
+            new = replace(new, path=earlier.path, fields=new.fields | links)
+        else:
+            # Written even when it is empty, which tells this handoff from an earlier release's.
+            new = replace(new, fields=new.fields | {"follows": [resumed.id] if resumed else []})
+        new = replace(new, fields=new.fields | draft_fields(held)) if held else new
+        store.save(creation(caller, new, "Handoff"), caller.actor)
+        if earlier:
+            store.save(_withdrawn(caller, earlier, learned), caller.actor)
+        kept = []
+        for memory in learned:
+            plan = consolidate(caller, memory, dated=False)
+            # A chain repeats its lessons, which is no confirmation, and no reason to revive one.
+            known = [m for m in store.files.with_text(memory.body) if caller.beside(memory, m)]
+            if memory.is_on("lasting") and not held:
+                store.save(_made_lasting(caller, known), caller.actor)
+            if plan.status != "duplicate" and not known:
+                waiting = replace(memory, fields=memory.fields | draft_fields(_WAITS))
+                changes = creation(caller, waiting, "Proposal") if held else plan.changes
+                store.save(changes, caller.actor, embeddings)
+                kept.append(plan.memory.id)
+    clear_resumed(caller)
+    branch, answer = new.text("branch"), _answer(caller, new, kept)
+    others = [h for h in open_handoffs(caller) if h.id != id and h.text("branch") == branch]
+    about = [] if held else _about(caller, resumed, others)
+    return replace(answer, notes=[*about, *left_out, *warning(new), *answer.notes])
+
+
+def _resumed(caller: Caller, new: Memory, still_open: list[Memory]) -> Memory | None:
+    """The handoff that a new one follows because its author resumed it, if that is certain."""
+    if packet_of(new).get("parent_id"):
+        return None
+    ids = resumed_ids(caller)
+    # A shared file must say nothing of another vault.
+    found = [h for h in still_open if h.id in ids and new.vault in (h.vault, PERSONAL)]
+    if len(found) > 1:
+        found = [handoff for handoff in found if handoff.title == new.title]
+    return found[0] if len(found) == 1 else None
+
+
+def _about(caller: Caller, resumed: Memory | None, others: list[Memory]) -> list[str]:
+    """What a new handoff means for the one that was resumed, and for its branch's open ones."""
+    notes = [(resumed, "It continues {}, which you resumed.")] if resumed else []
+    notes += [
+        (other, "{} is open too. If this continues it, close it.") for other in others[:_MOST_NAMED]
+    ]
+    caller.store.audit.mention(caller.actor, (handoff.id for handoff, _ in notes))
+    return [note.format(f"{packet_id(h)} ({clip(h.title, 60)})") for h, note in notes]
+
+
+def _made_lasting(caller: Caller, lessons: list[Memory]) -> list[Change]:
+    passing = (m for m in lessons if m.state == "current" and not m.is_on("lasting"))
+    mark = {"lasting": True}
+    return [caller.store.revision(m, "Update", mark) for m in passing if not protection(caller, m)]
+
+
+def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
+    """The lessons of a packet's earlier version that its new one no longer has."""
+    dropped = {text for _, text in lessons(packet_of(earlier))} - {m.body for m in learned}
+    return [
+        forgetting(caller, memory)
+        for text in dropped
+        for memory in caller.store.files.with_text(text)
+        if memory.state == "current"
+        and memory.sources == [f"handoff:{packet_id(earlier)}"]
+        and caller.beside(memory, earlier)
+        and not protection(caller, memory)
+    ]
+
+
+def close(caller: Caller, id: str) -> Changed:
+    with caller.store.saving():
+        handoff = find_handoff(caller, id)
+        # Finishing the user's work is an agent's job, and a closed handoff can still be resumed.
+        if handoff.vault != PERSONAL:
+            _check_unprotected(caller, handoff)
+        mark = {"closed": {"by": caller.actor, "at": format_time(now())}}
+        caller.store.save([caller.store.revision(handoff, "Close", mark)], caller.actor)
+    return _changed(caller, "closed", handoff)
+
+
+def remove(caller: Caller, id: str) -> Changed:
+    """Its lessons are memories of their own by now, and stay."""
+    with caller.store.saving():
+        handoff = find_handoff(caller, id)
+        _check_unprotected(caller, handoff)
+        caller.store.save([forgetting(caller, handoff)], caller.actor)
+    note = f"`carnet restore {handoff.id}` brings it back, and `forget --purge` erases it."
+    return replace(_changed(caller, "removed", handoff), notes=[note])
+
+
+def _check_unprotected(caller: Caller, handoff: Memory) -> None:
+    if reason := protection(caller, handoff):
+        raise CarnetError("policy", reason)
+
+
+def _project(caller: Caller) -> dict[str, str] | None:
+    if not caller.project:
+        return None
+    remote = caller.repository and caller.repository.remote
+    ref = {"ref": remote[:256]} if remote and not remote.startswith("file:") else {}
+    return {"name": caller.project.name[:128], **ref}
+
+
+def _lessons(
+    caller: Caller, packet: Packet, lasting: list[tuple[str, str]], vault: str, placement: Placement
+) -> list[Memory]:
+    """They become ordinary memories, so that they outlast the handoff and can be corrected."""
+    memories, task = [], clip(one_line(packet["goal"]), 120)
+    for type, text in lessons(packet):
+        request = Request(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
+        try:
+            memory = compose(caller, request, placement)
+            marks = {"task": task} | ({"lasting": True} if (type, text) in lasting else {})
+            memories.append(replace(memory, fields=memory.fields | marks))
+            objection(caller, memories[-1])
+        except CarnetError as error:
+            if error.code != "policy":
+                raise
+            memories.pop()
+    return memories
+
+
+def _answer(caller: Caller, handoff: Memory, kept: list[str]) -> HandedOff:
+    return HandedOff(
+        id=packet_id(handoff),
+        status="pending" if handoff.state == "draft" else "stored",
+        path=caller.store.path_of(handoff),
+        project=caller.entry(handoff).project,
+        memories=kept,
+        notes=[*filter(None, [handoff.text("review")]), *caller.store.notices()],
+    )
+
+
+def _changed(caller: Caller, status: str, handoff: Memory) -> Changed:
+    return Changed(status=status, ids=[packet_id(handoff)], paths=[caller.store.path_of(handoff)])

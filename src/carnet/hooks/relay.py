@@ -1,0 +1,112 @@
+"""`carnet hook`: it hands what the client gave to the daemon, and prints the answer.
+
+A hook must never get in the agent's way: whatever goes wrong, it prints nothing and succeeds.
+A client waits for it at every prompt and tool, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+
+from carnet.runtime.daemon.connection import Lost, ask, is_wanted, own_folder
+from carnet.system.home_root import home_root
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+DEADLINE_SECONDS = 4.0
+# When `attempt` gives up, a marked command runs. So it waits out a slow start, within the 15
+# seconds that the clients allow.
+_DEADLINES = {"tool": 2.0, "attempt": 10.0}
+_MOST_BYTES = 8 * 1024 * 1024
+
+
+class _Output:
+    """What the hook prints and exits with. The deadline's thread may end it at any point."""
+
+    def __init__(self, *, needs_json: bool) -> None:
+        self._needs_json, self._status = needs_json, 0
+        self._printing = _thread.allocate_lock()
+
+    def print(self, reply: dict[str, Any]) -> None:
+        with self._printing:
+            for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
+                if name in reply:
+                    stream.buffer.write(f"{reply[name]}\n".encode(errors="replace"))
+                    stream.buffer.flush()
+            self._needs_json &= "stdout" not in reply
+            self._status = reply.get("status", self._status)
+
+    def end_after(self, seconds: float) -> NoReturn:
+        try:
+            time.sleep(seconds)
+            # It is never released, so nothing is printed, and counted as delivered, after this.
+            if self._printing.acquire(timeout=0.5) and self._needs_json:
+                os.write(sys.stdout.fileno(), b"{}\n")
+        finally:
+            os._exit(self._status)
+
+
+def run_hook(event: str, client: str, home: str | None) -> NoReturn:
+    # Cursor blocks a tool whose hook prints no JSON, and Antigravity one whose hook prints any.
+    output = _Output(
+        needs_json=client == "cursor" if event == "attempt" else client == "antigravity"
+    )
+    # Being cut short is safe anywhere.
+    _thread.start_new_thread(output.end_after, (_DEADLINES.get(event, DEADLINE_SECONDS),))
+    try:
+        # Cursor runs Claude Code's hooks as well as its own.
+        if not (client == "claude-code" and "CURSOR_VERSION" in os.environ):
+            _relay(event, client, home_root(home), output)
+    except Exception as error:  # noqa: BLE001
+        output.print({"stderr": f"Carnet's hook did nothing: {type(error).__name__}"})
+    finally:
+        output.end_after(0)
+
+
+def _relay(event: str, client: str, home: str, output: _Output) -> None:
+    request = {
+        "door": "hook",
+        "event": event,
+        "client": client,
+        "home": home,
+        "input": sys.stdin.buffer.read(_MOST_BYTES),
+        "folder": own_folder(),
+        "environment": dict(os.environ),
+        "pid": os.getpid(),
+    }
+    try:
+        reached = ask(home, request, start=True) if is_wanted(os.environ) else None
+    except Lost:
+        reached = None
+    if not reached:
+        _answer_here(home, request, output)
+        return
+    connection, reply = reached
+    output.print(reply)
+    if "stdout" in reply or "stderr" in reply:
+        try:
+            connection.send({"printed": True})
+            # The daemon hangs up once it has noted the delivery, which the next hook relies on.
+            connection.read(1)
+        except Lost:
+            return
+
+
+def _answer_here(home: str, request: dict[str, Any], output: _Output) -> None:
+    import gc
+    from functools import cache
+
+    gc.disable()  # It ends before there is garbage worth the search.
+    from carnet.hooks.answer import answer
+    from carnet.runtime.local import LocalBackend
+    from carnet.store.config import Home
+
+    backend = cache(lambda: LocalBackend(Home(home), lasting=False))
+    answer(backend, request, output.print)
+    if backend.cache_info().currsize:
+        backend().close()

@@ -1,0 +1,170 @@
+"""What one request may do: its user's roles, narrowed by its token's limits."""
+
+import hashlib
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+from carnet.errors import CarnetError
+from carnet.model.layout import PERSONAL, slug
+from carnet.model.memory import Memory
+from carnet.text.plain import folded, masked
+
+ROLES = ("reader", "writer", "owner")
+"""Each can do all that the one before it can."""
+
+Kind = Literal["token", "browser", "oauth"]
+
+_NAME_CHARS = 24
+# Apostrophes, joiners, Hangul's fillers and variation selectors.
+_UNSEEN = "['’\u200c\u200d\u115f\u1160\ufe00-\ufe0f]"
+
+
+@dataclass(frozen=True)
+class User:
+    id: str
+    name: str
+    display: str
+
+
+@dataclass(frozen=True)
+class Place:
+    """A vault as one of its members knows it."""
+
+    id: str
+    name: str
+    role: str
+    created: float = 0
+
+    @property
+    def remote(self) -> str:
+        """Its path. With the id, so that no clone syncs with a later team of the same name."""
+        return (
+            f"/git/{self.name}.git" if self.name == PERSONAL else f"/git/{self.name}.{self.id}.git"
+        )
+
+
+@dataclass(frozen=True)
+class Limits:
+    vaults: list[str] | None = None
+    """Ids, so that a later team of the same name is not included. None stands for all."""
+    read_only: bool = False
+    invoke: bool = False
+    account: bool = False
+    """Whether it signs in to the dashboard, and manages teams and tokens."""
+    push: bool = False
+    """A push can name any author and skip review, so an agent's token cannot make one."""
+
+
+ACCOUNT = Limits(invoke=True, account=True, push=True)
+MACHINE = Limits(invoke=True, push=True)
+
+
+@dataclass(frozen=True)
+class Access:
+    user: User
+    places: dict[str, Place]
+    """By name, the personal vault first. Only those that the token reaches."""
+    limits: Limits
+    token_id: str = ""
+    token_name: str = ""
+    kind: Kind = "token"
+    signed_on: float | None = None
+    """When the sign-on provider last vouched for the user, if it ever has."""
+    credential_id: str = ""
+    """The parent of what this request makes: its token, or what signed its browser in."""
+
+    @property
+    def person(self) -> str:
+        return f"human:{self.user.name}"
+
+    @property
+    def agent(self) -> str:
+        """The user and the token. Without a colon, it cannot pass for the person."""
+        return f"{self.user.name}/{short_name(self.token_name, 'agent')}"
+
+    @property
+    def holder(self) -> str:
+        """Only an account token is sure to be in a person's hands."""
+        return self.person if self.limits.account else self.agent
+
+    def wrote(self, memory: Memory) -> bool:
+        return self.is_author(memory.vault, memory.by or "")
+
+    def is_author(self, vault: str, by: str) -> bool:
+        return vault == PERSONAL or by == self.person or by.startswith(f"{self.user.name}/")
+
+    def may_write(self, place: Place) -> bool:
+        return place.role != "reader" and not self.limits.read_only
+
+    def names_of(self, ids: list[str]) -> list[str]:
+        return [place.name for place in self.places.values() if place.id in ids]
+
+    def place(self, name: str) -> Place:
+        """A vault that does not exist and one that is someone else's get the same answer."""
+        if place := self.places.get(folded(name)):
+            return place
+        raise CarnetError(
+            "not_found",
+            f"You have no vault or team called {masked(name[:200])[:40]!r} with this token. "
+            f"Name one of: {', '.join(self.places) or 'none'}.",
+        )
+
+    def writable(self, name: str) -> Place:
+        if not self.may_write(place := self.place(name)):
+            why = "You are a reader of it" if place.role == "reader" else "This token only reads"
+            raise CarnetError("forbidden", f"The vault {place.name} was not changed. {why}.")
+        return place
+
+    def pushable(self, name: str) -> Place:
+        place = self.writable(name)
+        if not self.limits.push:
+            raise CarnetError(
+                "forbidden",
+                "This token is an agent's, which writes through /mcp and cannot push. "
+                "To sync, make a machine's token on the hub's Tokens page.",
+            )
+        return place
+
+    def team(self, name: str) -> Place:
+        if (place := self.place(name)).name == PERSONAL:
+            raise CarnetError("not_found", "The personal vault is not a team.")
+        return place
+
+    def owned(self, place: Place) -> Place:
+        if place.role != "owner":
+            raise CarnetError("forbidden", f"Only an owner of {place.name} can do that.")
+        self.needs_account()
+        return place
+
+    def needs_account(self) -> None:
+        if not self.limits.account:
+            raise CarnetError(
+                "forbidden", "That takes your account token, not one for an agent or a machine."
+            )
+
+
+def short_name(text: str, fallback: str) -> str:
+    """Lower-case words of any script, joined by dashes. Latin letters lose their accents."""
+    kept = ""
+    for char in re.sub(_UNSEEN, "", unicodedata.normalize("NFKD", text).casefold()):
+        kind = unicodedata.category(char)[0]
+        # In many scripts the marks are the vowels.
+        if kind != "M" or not kept[-1:].isascii():
+            kept += char if kind in "LMN" else " "
+    if kept.isascii():
+        return slug(kept, fallback, _NAME_CHARS)
+    return "-".join(folded(kept).split())[:_NAME_CHARS].rstrip("-")
+
+
+def checked_role(role: str) -> str:
+    # The ltm client's word for those who are not owners is "member".
+    if (role := {"member": "writer"}.get(folded(role.strip()), folded(role.strip()))) not in ROLES:
+        raise CarnetError("invalid", f"A role is one of: {', '.join(ROLES)}.")
+    return role
+
+
+def hashed(secret: str) -> str:
+    """A quick hash is enough, because every secret here is long and random."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,161 @@
+"""OAuth's records: registered clients, requests that await consent, codes and refresh tokens."""
+
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any, cast
+
+from sqlalchemy import ColumnElement, Row, delete, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from carnet.errors import CarnetError
+from carnet.hub.access import Access, Limits, hashed
+from carnet.hub.accounts import tokens, trail
+from carnet.hub.accounts.database import Database
+from carnet.hub.accounts.expiry import REFRESH_SECONDS
+from carnet.hub.accounts.schema import clients, grants
+from carnet.hub.accounts.schema import tokens as issued
+from carnet.model.layout import PERSONAL
+from carnet.text.ids import new_id
+
+TOKEN_SECONDS = 3600
+
+_CONSENT_SECONDS = 900
+_CODE_SECONDS = 300
+# Each refresh token of a grant begins like the one before it: `carnet_` and 16 digits.
+_FAMILY_CHARS = 23
+
+Json = dict[str, Any]
+
+
+def register(database: Database, id: str, registration: Json) -> None:
+    """Again, for a client whose metadata document has been fetched anew."""
+    values = {"registration": registration, "created": time.time()}
+    # If two replicas fetch a new client's document at once, either's copy will do.
+    with suppress(IntegrityError), database.writing() as connection:
+        if not connection.execute(update(clients).where(clients.c.id == id), values).rowcount:
+            connection.execute(insert(clients), values | {"id": id})
+
+
+def registration(database: Database, id: str) -> Json | None:
+    found = select(clients.c.registration).where(clients.c.id == id)
+    with database.reading() as connection:
+        return connection.scalar(found) if id.isprintable() else None
+
+
+def ask(database: Database, client_id: str, request: Json) -> str:
+    """The ticket by which the consent page finds this request."""
+    ticket, expires = secrets.token_hex(24), time.time() + _CONSENT_SECONDS
+    with database.writing() as connection:
+        row = {"hash": hashed(ticket), "client_id": client_id, "request": request}
+        connection.execute(insert(grants), row | {"expires": expires})
+    return ticket
+
+
+def asked(database: Database, ticket: str) -> tuple[Json, Json]:
+    """The request, and the registration of the client that made it."""
+    found = select(grants.c.request, clients.c.registration).join(clients)
+    with database.reading() as connection:
+        row = connection.execute(found.where(_open(ticket, granted=False))).first()
+    if not row:
+        raise _too_late()
+    return row.request, row.registration
+
+
+def answer(database: Database, access: Access, ticket: str, limits: Limits | None) -> str | None:
+    """The code, or None if there are no limits to grant it within."""
+    code, waiting = secrets.token_hex(24), _open(ticket, granted=False)
+    with database.writing() as connection:
+        if not limits:
+            connection.execute(delete(grants).where(waiting))
+            return None
+        values = {"hash": hashed(code), "user_id": access.user.id, "limits": asdict(limits)}
+        values["parent_id"] = access.credential_id
+        granted = (
+            update(grants).where(waiting).values(expires=time.time() + _CODE_SECONDS, **values)
+        )
+        if not connection.execute(granted).rowcount:
+            raise _too_late()
+        trail.note(connection, access, access.places[PERSONAL].id, "connect assistant")
+    return code
+
+
+def granted(database: Database, code: str) -> Row[Any] | None:
+    with database.reading() as connection:
+        return connection.execute(select(grants).where(_open(code, granted=True))).first()
+
+
+def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None:
+    """A token and a refresh token. A code that is brought twice ends what it first gave."""
+    refresh, id = tokens.new_secret(), new_id()
+    with database.writing() as connection:
+        found = select(grants).where(_open(code, granted=True)).with_for_update()
+        if not (row := connection.execute(found).first()):
+            return None
+        # Once it is spent, a code's parent is the token that it gave.
+        gave = issued.c.id == row.parent_id, issued.c.client_id.is_not(None)
+        if connection.execute(delete(issued).where(*gave)).rowcount:
+            return None
+        more = {"id": id, "client_id": row.client_id, "parent_id": row.parent_id}
+        limits = Limits(**row.limits)
+        token = tokens.issue(connection, row.user_id, name, limits, **more, **_renewal(refresh))
+        connection.execute(update(grants).where(grants.c.hash == row.hash).values(parent_id=id))
+        return token, refresh
+
+
+def holder(database: Database, secret: str, *, refresh: bool) -> str | None:
+    """The id of the client that has this token. A refresh token is known even once it is spent."""
+    with database.reading() as connection:
+        found = select(issued.c.client_id).where(_is(secret, refresh=refresh))
+        return cast(str | None, connection.scalar(found))
+
+
+def renew(database: Database, old_refresh: str) -> tuple[str, str] | None:
+    """Replace both tokens. A refresh token that comes again has been copied, so its grant ends."""
+    token = tokens.new_secret()
+    refresh = old_refresh[:_FAMILY_CHARS] + tokens.new_secret()[_FAMILY_CHARS:]
+    family = _is(old_refresh, refresh=True)
+    renewed = update(issued).where(family, issued.c.refresh_hash == hashed(old_refresh))
+    with database.writing() as connection:
+        if connection.execute(renewed.values(hash=hashed(token), **_renewal(refresh))).rowcount:
+            return token, refresh
+        ended = connection.execute(delete(issued).where(family).returning(issued)).first()
+    if ended and (access := tokens.access_of(database, ended.user_id, Limits())):
+        with database.writing() as connection:
+            by = replace(access, token_name=ended.name)
+            trail.note(connection, by, access.places[PERSONAL].id, "reuse token", ended.name)
+    return None
+
+
+def revoke(database: Database, secret: str) -> None:
+    with database.writing() as connection:
+        connection.execute(
+            delete(issued).where(_is(secret, refresh=True) | _is(secret, refresh=False))
+        )
+
+
+def _renewal(refresh: str) -> Json:
+    return {
+        "refresh_hash": hashed(refresh),
+        "refresh_family": hashed(refresh[:_FAMILY_CHARS]),
+        "expires": time.time() + TOKEN_SECONDS,
+    }
+
+
+def _is(secret: str, *, refresh: bool) -> ColumnElement[bool]:
+    is_known = issued.c.hash == hashed(secret)
+    if refresh:
+        is_known = issued.c.refresh_family == hashed(secret[:_FAMILY_CHARS])
+        # A grant from database 4 gets its family when it is next renewed.
+        is_known |= issued.c.refresh_hash == hashed(secret)
+    return is_known & (issued.c.expires > time.time() - REFRESH_SECONDS)
+
+
+def _open(secret: str, *, granted: bool) -> ColumnElement[bool]:
+    stage = grants.c.user_id.is_not(None) if granted else grants.c.user_id.is_(None)
+    return (grants.c.hash == hashed(secret)) & (grants.c.expires > time.time()) & stage
+
+
+def _too_late() -> CarnetError:
+    return CarnetError("spent", "That request has expired. Connect again from the assistant.")

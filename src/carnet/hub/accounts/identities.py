@@ -1,0 +1,100 @@
+"""The accounts of people who sign on, and the teams that their groups give them."""
+
+import time
+from dataclasses import replace
+from typing import cast
+
+from sqlalchemy import Connection, insert, select, update
+
+from carnet.errors import CarnetError
+from carnet.hub.access import ACCOUNT, ROLES, Access, User
+from carnet.hub.accounts import teams, tokens, trail, users
+from carnet.hub.accounts import tokens as lineage
+from carnet.hub.accounts.database import Database
+from carnet.hub.accounts.schema import identities, members, vaults
+from carnet.hub.accounts.schema import users as user_rows
+from carnet.hub.hub import Hub
+from carnet.hub.provider import Identity
+
+
+def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access | None) -> Access:
+    """By issuer and subject alone, because an address can pass to someone else."""
+    same = identities.c.issuer == identity.issuer, identities.c.subject == identity.subject
+    latest = {"email": identity.email, "signed_on": time.time()}
+    with hub.database.locked(["users"]), hub.database.writing() as connection:
+        found = select(user_rows, identities.c.parent_id).join(identities).where(*same)
+        known = connection.execute(found).first()
+        if linking and known and known.id != linking.user.id:
+            raise CarnetError(
+                "taken",
+                f"{identity.email} already signs in to the account {known.name}. To link it here "
+                f"instead, ask whoever runs this hub to run `carnet hub remove-user {known.name}`.",
+            )
+        if known:
+            user, parent_id = User(known.id, known.name, known.display), known.parent_id
+            connection.execute(update(identities).where(*same).values(latest))
+        else:
+            user = linking.user if linking else users.add(hub, connection, identity.name[:60])
+            parent_id = (
+                _new_link(connection, linking)
+                if linking
+                else lineage.add_stand_in(connection, user.id, lineage.SIGN_UP, "")
+            )
+            row = {"issuer": identity.issuer, "subject": identity.subject, "user_id": user.id}
+            connection.execute(insert(identities), row | latest | {"parent_id": parent_id})
+        _follow_groups(hub, connection, Access(user, {}, ACCOUNT), roles)
+    access = tokens.access_of(hub.database, user.id, ACCOUNT)
+    assert access
+    if linking and known:
+        tokens.sign_out(hub.database, linking)
+    elif linking:
+        tokens.end_sessions(hub.database, access, "link sign-on")
+    return replace(access, credential_id=parent_id)
+
+
+def email_of(database: Database, user: User) -> str | None:
+    with database.reading() as connection:
+        theirs = select(identities.c.email).where(identities.c.user_id == user.id)
+        return cast(str | None, connection.scalar(theirs))
+
+
+def vouch_for(hub: Hub, access: Access) -> None:
+    """Renew a user's tokens while the provider cannot be used. Only it can renew their groups."""
+    sign_on = hub.settings.sign_on
+    with hub.database.writing() as connection:
+        if sign_on and sign_on.has_lapsed(access.signed_on):
+            teams.leave_groups(connection, access)
+            theirs = update(identities).where(identities.c.user_id == access.user.id)
+            connection.execute(theirs.values(signed_on=time.time()))
+
+
+def _new_link(connection: Connection, access: Access) -> str:
+    """The id of the link's stand-in. An earlier link ends, with all that was made through it."""
+    id = lineage.add_stand_in(connection, access.user.id, lineage.LINK, access.credential_id)
+    earlier = select(identities.c.parent_id).where(identities.c.user_id == access.user.id)
+    lineage.end(connection, access, connection.scalars(earlier).all(), id)
+    return id
+
+
+def _follow_groups(hub: Hub, connection: Connection, access: Access, roles: dict[str, str]) -> None:
+    """Even a team's last owner goes with their group: the provider's word is final."""
+    user = access.user
+    theirs = select(members, vaults.c.team).join(vaults).where(members.c.user_id == user.id)
+    held = {row.team: row for row in connection.execute(theirs)}
+    for team, row in held.items():
+        role = group_role = roles.get(team)
+        if not row.group_role and not (role and ROLES.index(role) >= ROLES.index(row.role)):
+            # An invitation gave the team, and no group has given as much.
+            continue
+        if role and row.role != row.group_role:
+            # A promotion lasts for as long as some group still gives the team.
+            role = max(role, row.role, key=ROLES.index)
+        if (role, group_role) != (row.role, row.group_role):
+            teams.set_membership(connection, row.vault_id, user.id, role, group_role=group_role)
+            action = f"make {role} by group" if role else "leave by group"
+            trail.note(connection, access, row.vault_id, action, user.name)
+    for team in sorted(roles.keys() - held.keys()):
+        id = connection.scalar(select(vaults.c.id).where(vaults.c.team == team))
+        id = id or teams.add_vault(hub, connection, team)
+        teams.add_member(connection, id, user.id, roles[team], group_role=roles[team])
+        trail.note(connection, access, id, "join by group", roles[team])

@@ -1,0 +1,116 @@
+"""Invitations to a team: each works once, for seven days."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select
+
+from carnet.errors import CarnetError
+from carnet.hub.access import ACCOUNT, MACHINE, ROLES, Access, Place, User, checked_role, hashed
+from carnet.hub.accounts import teams, tokens, trail, users
+from carnet.hub.accounts.repeats import make_once
+from carnet.hub.accounts.schema import identities, invitations, vaults
+from carnet.hub.hub import Hub
+from carnet.text.ids import is_id, new_id
+from carnet.text.plain import checked_label
+
+LIFE_SECONDS = 7 * 86400
+MOST_OPEN = 200
+
+
+@dataclass(frozen=True)
+class Welcome:
+    user: User
+    team: Place
+    token: str | None
+    """A new user's account token."""
+    machine_token: str | None
+
+
+def create(hub: Hub, access: Access, team: str, role: str, digits: str = "") -> tuple[str, float]:
+    """The code, and when it expires."""
+    place, role = access.owned(access.team(team)), checked_role(role)
+    code, expires = digits[:40] or secrets.token_hex(20), time.time() + LIFE_SECONDS
+    row = {"id": new_id(), "hash": hashed(code), "vault_id": place.id, "user_id": access.user.id}
+    is_full = len(still_open(hub, access, team)) >= MOST_OPEN
+
+    def make(connection: Connection) -> None:
+        if is_full:
+            raise CarnetError("invalid", f"{MOST_OPEN} invitations are open. Withdraw one first.")
+        connection.execute(
+            insert(invitations),
+            row | {"role": role, "expires": expires, "parent_id": access.credential_id},
+        )
+        trail.note(connection, access, place.id, "invite", role)
+
+    make_once(hub.database, invitations, code, make)
+    return code, expires
+
+
+def still_open(hub: Hub, access: Access, team: str) -> Sequence[Any]:
+    place = access.owned(access.team(team))
+    found = select(invitations.c.id, invitations.c.role, invitations.c.expires).where(
+        invitations.c.vault_id == place.id, invitations.c.expires > time.time()
+    )
+    with hub.database.reading() as connection:
+        return connection.execute(found.order_by(invitations.c.expires)).all()
+
+
+def withdraw(hub: Hub, access: Access, team: str, id: str) -> None:
+    place = access.owned(access.team(team))
+    chosen = invitations.c.vault_id == place.id, invitations.c.id == (id if is_id(id) else "")
+    with hub.database.writing() as connection:
+        if not connection.execute(delete(invitations).where(*chosen)).rowcount:
+            raise CarnetError("not_found", "There is no such invitation. It may have been used.")
+        trail.note(connection, access, place.id, "withdraw invitation")
+
+
+def redeem(
+    hub: Hub,
+    code: str,
+    access: Access | None,
+    display: str,
+    machine: str | None = None,
+    secret: str = "",
+) -> Welcome:
+    """Without `access` it makes a user, and for a `machine` a second token that cannot sign in."""
+    if access:
+        access.needs_account()
+    if not access and hub.settings.sign_on and not hub.settings.sign_on.guests:
+        raise CarnetError(
+            "forbidden",
+            "This hub makes accounts only by single sign-on. Open the invitation's link in a "
+            "browser, and then make a token for this machine on the Tokens page.",
+        )
+    machine = machine and checked_label(machine, "machine's name")[:60]
+    valid = invitations.c.hash == hashed(code.strip().lower()), invitations.c.expires > time.time()
+    with hub.database.locked(["users"]), hub.database.writing() as connection:
+        spent = connection.execute(delete(invitations).where(*valid).returning(invitations)).first()
+        if not spent:
+            raise CarnetError("spent", "That invitation is used or has expired. Ask for a new one.")
+        signed_on = select(identities.c.signed_on).where(identities.c.user_id == spent.user_id)
+        if hub.settings.sign_on and hub.settings.sign_on.has_lapsed(connection.scalar(signed_on)):
+            raise CarnetError("forbidden", "Whoever invited you has to sign in again first.")
+        user = access.user if access else users.add(hub, connection, display)
+        token = None if access else tokens.issue(connection, user.id, "account", ACCOUNT, secret)
+        name = connection.scalar(select(vaults.c.team).where(vaults.c.id == spent.vault_id))
+        team = Place(spent.vault_id, name or "", spent.role)
+        _give_role(connection, access or Access(user, {}, ACCOUNT), team)
+        second = tokens.issue(connection, user.id, machine, MACHINE) if token and machine else None
+    return Welcome(user, team, token, second)
+
+
+def _give_role(connection: Connection, access: Access, team: Place) -> None:
+    """A member gets it only if it is higher than the one that they have."""
+    user = access.user
+    held = next((m for m in teams.members_of(connection, team) if m.user == user), None)
+    if not held:
+        teams.add_member(connection, team.id, user.id, team.role)
+    elif ROLES.index(team.role) > ROLES.index(held.role):
+        teams.set_membership(connection, team.id, user.id, team.role, group_role=held.group_role)
+    else:
+        return
+    trail.note(connection, access, team.id, "join", team.role)

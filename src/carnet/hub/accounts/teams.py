@@ -1,0 +1,191 @@
+"""Teams and their members. A team keeps an owner, unless the sign-on provider takes the last."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from carnet.errors import CarnetError
+from carnet.hub.access import ROLES, Access, Place, User, checked_role
+from carnet.hub.accounts import trail
+from carnet.hub.accounts.schema import events, invitations, members, users, vaults
+from carnet.hub.hub import Hub, note_erasure
+from carnet.model.layout import PERSONAL
+from carnet.store.config import VAULT_NAME
+from carnet.text.ids import new_id
+from carnet.text.plain import folded
+
+MOST_OWNED = 50
+
+
+@dataclass(frozen=True)
+class Member:
+    user: User
+    role: str
+    joined: float
+    group_role: str | None
+    """What the sign-on provider's groups give. If they do, the membership ends with them."""
+
+
+def create(hub: Hub, access: Access, name: str) -> Place:
+    access.needs_account()
+    if not re.fullmatch(VAULT_NAME, name := name.strip()) or name == PERSONAL:
+        raise CarnetError(
+            "invalid",
+            "A team's name is up to 40 small letters, digits, - and _, and not 'personal'.",
+        )
+    if sum(place.role == "owner" for place in access.places.values()) > MOST_OWNED:
+        raise CarnetError("invalid", f"You own {MOST_OWNED} teams. Delete one first.")
+    # Or whoever took the name would own the team that a whole group is then put into.
+    if hub.settings.sign_on and name in hub.settings.sign_on.teams:
+        raise _taken(name)
+    try:
+        with hub.database.writing() as connection:
+            id = add_vault(hub, connection, name)
+            add_member(connection, id, access.user.id, "owner")
+            trail.note(connection, access, id, "new team", name)
+    except IntegrityError:
+        raise _taken(name) from None
+    return Place(id, name, "owner")
+
+
+def remove(hub: Hub, access: Access, name: str) -> None:
+    """With its vault, its secrets and its log."""
+    place = access.owned(access.team(name))
+    with hub.database.writing() as connection:
+        drop_vault(connection, place.id)
+        trail.note(connection, access, access.places[PERSONAL].id, "delete team", place.name)
+    hub.remove_vault(place.id)
+
+
+def members_of(connection: Connection, place: Place) -> list[Member]:
+    """The earliest first."""
+    joined = select(users, members.c.role, members.c.joined, members.c.group_role).join(members)
+    rows = connection.execute(joined.where(members.c.vault_id == place.id).order_by("joined"))
+    return [
+        Member(User(row.id, row.name, row.display), row.role, row.joined, row.group_role)
+        for row in rows
+    ]
+
+
+def member(connection: Connection, place: Place, who: str) -> Member:
+    """By id, or else by name."""
+    known = members_of(connection, place)
+    found = [m for m in known if m.user.id == who] or [
+        m for m in known if m.user.name == folded(who)
+    ]
+    if not found:
+        raise CarnetError("not_found", f"{place.name} has no such member.")
+    return found[0]
+
+
+def set_roles(hub: Hub, access: Access, name: str, roles: Mapping[str, str]) -> None:
+    """All of them or none."""
+    place = access.owned(access.team(name))
+    checked = {who: checked_role(role) for who, role in roles.items()}
+    with hub.database.writing() as connection:
+        # New owners first, so that the only owner can hand a team over in one step.
+        for who in sorted(checked, key=lambda who: checked[who] != "owner"):
+            _change(hub, connection, access, place, who, checked[who])
+
+
+def remove_member(hub: Hub, access: Access, name: str, who: str) -> None:
+    place = access.owned(access.team(name))
+    with hub.database.writing() as connection:
+        _change(hub, connection, access, place, who, None)
+
+
+def leave(hub: Hub, access: Access, name: str) -> None:
+    place = access.team(name)
+    access.needs_account()
+    with hub.database.writing() as connection:
+        _change(hub, connection, access, place, access.user.id, None)
+
+
+def leave_groups(connection: Connection, access: Access) -> None:
+    """End the memberships that groups gave, once the provider no longer vouches for them."""
+    theirs = members.c.user_id == access.user.id, members.c.group_role.is_not(None)
+    for id in connection.scalars(select(members.c.vault_id).where(*theirs)).all():
+        set_membership(connection, id, access.user.id, None)
+        trail.note(connection, access, id, "leave by group", access.user.name)
+
+
+def add_vault(hub: Hub, connection: Connection, team: str | None) -> str:
+    id = new_id()
+    connection.execute(insert(vaults), {"id": id, "team": team, "created": time.time()})
+    # Before the commit, so that no replica ever knows of a vault that has no repository.
+    hub.repository(id).create(shared=bool(team))
+    return id
+
+
+def drop_vault(connection: Connection, id: str) -> None:
+    connection.execute(delete(vaults).where(vaults.c.id == id))
+    connection.execute(delete(events).where(events.c.vault_id == id))
+    note_erasure(connection)
+
+
+def add_member(
+    connection: Connection, vault_id: str, user_id: str, role: str, *, group_role: str | None = None
+) -> None:
+    row = {"vault_id": vault_id, "user_id": user_id, "role": role, "joined": time.time()}
+    connection.execute(insert(members), row | {"group_role": group_role})
+
+
+def set_membership(
+    connection: Connection,
+    vault_id: str,
+    user_id: str,
+    role: str | None,
+    *,
+    group_role: str | None = None,
+) -> None:
+    """No role ends it."""
+    if role != "owner":
+        # Or someone who is no owner any more could come back as one.
+        theirs = invitations.c.vault_id == vault_id, invitations.c.user_id == user_id
+        connection.execute(delete(invitations).where(*theirs))
+    row = members.c.vault_id == vault_id, members.c.user_id == user_id
+    if role:
+        connection.execute(update(members).where(*row).values(role=role, group_role=group_role))
+    else:
+        connection.execute(delete(members).where(*row))
+        note_erasure(connection)
+
+
+def keep_an_owner(connection: Connection, place: Place, leaving_id: str) -> None:
+    # Locked, so that two owners cannot each leave in the belief that the other stays.
+    connection.execute(select(vaults).where(vaults.c.id == place.id).with_for_update())
+    owners = {m.user.id for m in members_of(connection, place) if m.role == "owner"}
+    if owners == {leaving_id}:
+        raise CarnetError(
+            "invalid",
+            f"That is the only owner of {place.name}. Make another first, or delete the team.",
+        )
+
+
+def _change(
+    hub: Hub, connection: Connection, access: Access, place: Place, who: str, role: str | None
+) -> None:
+    user = (found := member(connection, place, who)).user
+    group_role = found.group_role if hub.settings.sign_on else None
+    # An owner can take back what an invitation added, and no more.
+    if (
+        role
+        and group_role
+        and (found.role == group_role or role in ROLES[: ROLES.index(group_role)])
+    ):
+        raise CarnetError(
+            "invalid", f"The role of {user.name} comes from a group. Change it at the provider."
+        )
+    if role != "owner":
+        keep_an_owner(connection, place, user.id)
+    set_membership(connection, place.id, user.id, role, group_role=group_role)
+    action = f"make {role}" if role else "remove member"
+    trail.note(connection, access, place.id, action, user.name)
+
+
+def _taken(name: str) -> CarnetError:
+    return CarnetError("taken", f"The name {name} is taken. Choose another.")

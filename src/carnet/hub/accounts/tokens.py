@@ -1,0 +1,358 @@
+"""Issuing, recognising and revoking tokens, and ending all that was made with one.
+
+Nothing is cached.
+
+Tokens, browser sessions, OAuth codes, invitations, public links and the sign-on identity each name
+a parent in `tokens`, and the database deletes them with it. What is made in a browser belongs to
+the token that signed the browser in. A row that `stands_for` something is a parent with no secret.
+"""
+
+import secrets
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+
+from carnet.errors import CarnetError
+from carnet.hub.access import ACCOUNT, Access, Kind, Limits, Place, User, hashed
+from carnet.hub.accounts import teams, trail
+from carnet.hub.accounts.database import Database
+from carnet.hub.accounts.expiry import BROWSER_SECONDS
+from carnet.hub.accounts.repeats import make_once
+from carnet.hub.accounts.schema import identities, members, tokens, users, vaults
+from carnet.hub.hub import Hub
+from carnet.model.layout import PERSONAL
+from carnet.text.ids import new_id
+from carnet.text.plain import checked_label
+
+SIGN_UP = "sign-up"
+"""The sign-on identity that made the account."""
+LINK = "link"
+"""A sign-on identity that was linked to an existing account."""
+UNRECORDED = "unrecorded"
+"""Whichever credential made something before the hub recorded parents."""
+
+Rows = dict[str, Row[Any]]
+
+MOST_TOKENS = 200
+
+_USE_NOTED_SECONDS = 600
+_NEW_SECONDS = 300
+_IS_SESSION = tokens.c.expires.is_not(None) & tokens.c.client_id.is_(None)
+_IS_LISTED = ~_IS_SESSION & tokens.c.stands_for.is_(None)
+_PLACES = (
+    select(users, members.c.vault_id, members.c.role, vaults.c.team)
+    .select_from(users.join(members).join(vaults))
+    .add_columns(vaults.c.created.label("founded"), identities.c.signed_on)
+    .outerjoin(identities, identities.c.user_id == users.c.id)
+)
+_BY_HASH = (
+    _PLACES.add_columns(*(column.label(f"token_{column.name}") for column in tokens.c))
+    .join(tokens, tokens.c.user_id == users.c.id)
+    .where(tokens.c.hash == bindparam("hash"))
+)
+
+
+def add_stand_in(connection: Connection, user_id: str, stands_for: str, parent_id: str) -> str:
+    id = new_id()
+    row = {"id": id, "hash": f"none {id}", "user_id": user_id, "name": stands_for}
+    row |= {"stands_for": stands_for}
+    more = {"limits": asdict(ACCOUNT), "created": time.time(), "parent_id": parent_id or None}
+    connection.execute(insert(tokens), row | more)
+    return id
+
+
+def end(connection: Connection, access: Access, ids: Collection[str], successor: str = "") -> None:
+    """Delete these credentials and their descendants.
+
+    The credential that is asking is spared if it is only a descendant. If it is itself one of
+    them, its `successor` is spared, and takes over the browser session that is asking.
+    """
+    # Locked, so that two credentials cannot each end the other and both be spared.
+    connection.execute(
+        select(users).where(users.c.id == access.user.id).with_for_update(key_share=True)
+    )
+    rows = _rows(connection, access)
+    ending = _with_unrecorded(rows, ids)
+    spared = successor if access.credential_id in ids else access.credential_id
+    if ended_ancestors := [id for id in _line(rows, spared) if id in ending]:
+        _adopt(connection, spared, rows[ended_ancestors[-1]].parent_id)
+    if spared == successor and access.kind == "browser" and successor:
+        _adopt(connection, access.token_id, successor)
+    connection.execute(delete(tokens).where(tokens.c.id.in_(ending)))
+    if not is_linked(connection, access):
+        teams.leave_groups(connection, access)
+
+
+def descendants(connection: Connection, access: Access, id: str) -> list[Row[Any]]:
+    """The other rows of `tokens` that `end` would delete along with this one."""
+    rows = _rows(connection, access)
+    ending = _with_unrecorded(rows, [id])
+    spared = "" if access.credential_id == id else access.credential_id
+
+    def is_lost(own: str) -> bool:
+        return next((a for a in _line(rows, own) if a in ending or a == spared), spared) != spared
+
+    return [row for row in rows.values() if row.id != id and is_lost(row.id)]
+
+
+def is_linked(connection: Connection, access: Access) -> bool:
+    theirs = select(identities.c.user_id).where(identities.c.user_id == access.user.id)
+    return bool(connection.scalar(theirs))
+
+
+def _rows(connection: Connection, access: Access) -> Rows:
+    theirs = select(tokens).where(tokens.c.user_id == access.user.id).order_by(tokens.c.created)
+    return {row.id: row for row in connection.execute(theirs)}
+
+
+def _with_unrecorded(rows: Rows, ids: Collection[str]) -> set[str]:
+    """Any account credential from before parents were recorded may have made anything as old."""
+    makers = [row for row in rows.values() if row.id in ids and row.limits["account"]]
+    return set(ids) | {
+        row.id
+        for row in rows.values()
+        if row.stands_for == UNRECORDED and any(maker.created <= row.created for maker in makers)
+    }
+
+
+def _line(rows: Rows, id: str | None) -> Iterator[str]:
+    """A credential, and then its ancestors."""
+    while id in rows:
+        yield id
+        id = rows[id].parent_id
+
+
+def _adopt(connection: Connection, id: str, parent_id: str | None) -> None:
+    connection.execute(update(tokens).where(tokens.c.id == id).values(parent_id=parent_id))
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    name: str
+    limits: Limits
+    created: float
+    used: float | None
+    is_oauth: bool
+    is_in_use: bool
+    """Whether it is the one that is asking, or that signed in the browser which is."""
+
+
+def new_secret(digits: str = "") -> str:
+    """With a prefix, so that it is known for a secret wherever it is pasted."""
+    return f"carnet_{digits[:48] or secrets.token_hex(24)}"
+
+
+def issue(
+    connection: Connection, user_id: str, name: str, limits: Limits, secret: str = "", **more: Any
+) -> str:
+    secret = secret or new_secret()
+    row = {"id": new_id(), "user_id": user_id, "created": time.time()}
+    row |= {"hash": hashed(secret), "name": name, "limits": asdict(limits)}
+    connection.execute(insert(tokens), row | more)
+    return secret
+
+
+def parent_of(access: Access) -> str | None:
+    """None for what is made from a shell on the hub's machine."""
+    return access.credential_id or None
+
+
+def chosen_limits(
+    access: Access,
+    vaults: list[str] | None,
+    *,
+    read_only: bool,
+    invoke: bool,
+    account: bool = False,
+    push: bool = False,
+) -> Limits:
+    """From vaults' names."""
+    if vaults == []:
+        raise CarnetError("invalid", "Choose at least one vault.")
+    if account and (vaults or read_only):
+        raise CarnetError("invalid", "An account token can make other tokens, so it has no limits.")
+    if invoke and read_only:
+        raise CarnetError(
+            "invalid", "A call can change things, so a read-only token cannot invoke."
+        )
+    if push and read_only:
+        raise CarnetError("invalid", "A read-only token cannot push.")
+    ids = vaults and sorted({access.place(name).id for name in vaults})
+    return Limits(ids, read_only, invoke or account, account, push or account)
+
+
+def create(database: Database, access: Access, name: str, limits: Limits, secret: str = "") -> str:
+    access.needs_account()
+    name, secret = checked_label(name, "token's name")[:60], secret or new_secret()
+
+    def make(connection: Connection) -> None:
+        if len(_listed(connection, access)) >= MOST_TOKENS:
+            raise CarnetError("invalid", f"You have {MOST_TOKENS} tokens. Revoke one first.")
+        trail.note(connection, access, access.places[PERSONAL].id, "new token", name)
+        issue(connection, access.user.id, name, limits, secret, parent_id=parent_of(access))
+
+    make_once(database, tokens, secret, make)
+    return secret
+
+
+def replace(database: Database, access: Access, id: str, secret: str) -> None:
+    """The old account token ends with all that it made, except the session that is asking."""
+
+    def make(connection: Connection) -> None:
+        if not (old := _own(connection, access, id)).limits.account:
+            raise CarnetError("invalid", "That is no account token. Revoke it, and make another.")
+        more = {"id": (successor := new_id()), "parent_id": access.credential_id}
+        issue(connection, access.user.id, old.name, old.limits, secret, **more)
+        end(connection, access, [old.id], successor)
+        trail.note(connection, access, access.places[PERSONAL].id, "replace token", old.name)
+
+    make_once(database, tokens, secret, make)
+
+
+def replace_all(database: Database, access: Access) -> str:
+    """One account token in place of the user's others, their sessions and all that they made."""
+    with database.writing() as connection:
+        lost = [token.id for token in _listed(connection, access) if token.limits.account]
+        # A link can outlive the token that made it, if it is used to revoke that token.
+        others = tokens.c.stands_for.in_([LINK, UNRECORDED]) | _IS_SESSION
+        lost += connection.scalars(
+            select(tokens.c.id).where(tokens.c.user_id == access.user.id, others)
+        )
+        end(connection, access, lost)
+        trail.note(connection, access, access.places[PERSONAL].id, "replace token", "account")
+        return issue(connection, access.user.id, "account", ACCOUNT)
+
+
+def sign_in(database: Database, access: Access, seconds: float = BROWSER_SECONDS) -> str:
+    """The secret for a browser's cookie."""
+    ending: dict[str, Any] = {"parent_id": access.credential_id, "expires": time.time() + seconds}
+    with database.writing() as connection:
+        trail.note(connection, access, access.places[PERSONAL].id, "sign in")
+        return issue(connection, access.user.id, access.token_name, access.limits, **ending)
+
+
+def sign_out(database: Database, access: Access) -> None:
+    with database.writing() as connection:
+        connection.execute(delete(tokens).where(tokens.c.id == access.token_id))
+        trail.note(connection, access, access.places[PERSONAL].id, "sign out", access.token_name)
+
+
+def end_sessions(database: Database, access: Access, action: str) -> None:
+    """In all of the user's browsers."""
+    with database.writing() as connection:
+        connection.execute(delete(tokens).where(tokens.c.user_id == access.user.id, _IS_SESSION))
+        trail.note(connection, access, access.places[PERSONAL].id, action)
+
+
+def authenticate(database: Database, secret: str) -> Access | None:
+    with database.reading() as connection:
+        rows = connection.execute(_BY_HASH, {"hash": hashed(secret)}).all()
+    if not rows or (rows[0].token_expires or float("inf")) < time.time():
+        return None
+    row = rows[0]
+    if (row.token_used or 0) < time.time() - _USE_NOTED_SECONDS:
+        with database.writing() as connection:
+            used = update(tokens).where(tokens.c.id == row.token_id).values(used=time.time())
+            connection.execute(used)
+    limits = Limits(**row.token_limits)
+    kind: Kind = "oauth" if row.token_client_id else "browser" if row.token_expires else "token"
+    user = User(row.id, row.name, row.display)
+    return Access(
+        user,
+        _places(rows, limits),
+        limits,
+        row.token_id,
+        row.token_name,
+        kind,
+        row.signed_on,
+        credential_id=row.token_parent_id if kind == "browser" else row.token_id,
+    )
+
+
+def is_new(database: Database, secret: str) -> bool:
+    found = select(tokens.c.created).where(tokens.c.hash == hashed(secret))
+    with database.reading() as connection:
+        return bool((connection.scalar(found) or 0) > time.time() - _NEW_SECONDS)
+
+
+def access_of(database: Database, user_id: str, limits: Limits) -> Access | None:
+    """What a token with these limits would reach now."""
+    with database.reading() as connection:
+        rows = connection.execute(_PLACES.where(users.c.id == user_id)).all()
+    if not rows:
+        return None
+    user = User(user_id, rows[0].name, rows[0].display)
+    return Access(user, _places(rows, limits), limits, signed_on=rows[0].signed_on)
+
+
+def listed(database: Database, access: Access) -> list[Token]:
+    with database.reading() as connection:
+        return _listed(connection, access)
+
+
+def own(database: Database, access: Access, id: str) -> Token:
+    with database.reading() as connection:
+        return _own(connection, access, id)
+
+
+def ending_with(database: Database, access: Access, id: str) -> list[str]:
+    """The names of the other tokens, and of any sign-on link, that end when this token does."""
+    with database.reading() as connection:
+        names = {token.id: token.name for token in _listed(connection, access)}
+        return [
+            names.get(row.id, "your single sign-on link")
+            for row in descendants(connection, access, id)
+            if row.id in names or row.stands_for == LINK
+        ]
+
+
+def revoke(hub: Hub, access: Access, id: str) -> None:
+    with hub.database.writing() as connection:
+        gone = _own(connection, access, id)
+        end(connection, access, [gone.id])
+        signs_on = hub.settings.sign_on and is_linked(connection, access)
+        if gone.limits.account and not (
+            signs_on or any(token.limits.account for token in _listed(connection, access))
+        ):
+            raise CarnetError(
+                "invalid",
+                "That would end your only account token, or the only ones that you made with it. "
+                "Replace it instead, or revoke it with another.",
+            )
+        trail.note(connection, access, access.places[PERSONAL].id, "revoke token", gone.name)
+
+
+def _listed(connection: Connection, access: Access) -> list[Token]:
+    access.needs_account()
+    theirs = select(tokens).where(tokens.c.user_id == access.user.id, _IS_LISTED)
+    return [
+        Token(
+            row.id,
+            row.name,
+            Limits(**row.limits),
+            row.created,
+            row.used,
+            is_oauth=bool(row.client_id),
+            is_in_use=row.id == access.credential_id,
+        )
+        for row in connection.execute(theirs.order_by(tokens.c.created))
+    ]
+
+
+def _own(connection: Connection, access: Access, id: str) -> Token:
+    for token in _listed(connection, access):
+        if token.id == id:
+            return token
+    raise CarnetError("not_found", "You have no such token.")
+
+
+def _places(rows: Any, limits: Limits) -> dict[str, Place]:
+    return {
+        row.team or PERSONAL: Place(row.vault_id, row.team or PERSONAL, row.role, row.founded)
+        for row in sorted(rows, key=lambda row: row.team or "")
+        if limits.vaults is None or row.vault_id in limits.vaults
+    }

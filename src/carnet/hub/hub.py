@@ -1,0 +1,72 @@
+"""What all replicas of a hub share: its settings, its database and its vaults."""
+
+import shutil
+from pathlib import Path
+from typing import Self
+
+from sqlalchemy import Connection, select, update
+
+from carnet.errors import CarnetError
+from carnet.hub.accounts.database import Database
+from carnet.hub.accounts.schema import erasures, users
+from carnet.hub.repository import Repository
+from carnet.hub.settings import HubSettings
+
+
+class Hub:
+    def __init__(self, root: Path, *, new: bool = False) -> None:
+        """Open the hub in a folder, or with `new`, a folder and a database that have none yet."""
+        self.settings = HubSettings.read(root)
+        self.vaults = self.settings.root / "vaults"
+        missing = CarnetError(
+            "no_hub", f"There is no hub in {root}. Run `carnet hub init`, or give its --folder."
+        )
+        if not new and not self.vaults.is_dir():
+            raise missing
+        self.database = Database(self.settings.database)
+        try:
+            self.database.migrate()
+            with self.database.reading() as connection:
+                has_users = connection.scalar(select(users.c.id).limit(1))
+            if new and (has_users or any(self.vaults.glob("*"))):
+                raise CarnetError(
+                    "exists",
+                    f"{root} or its database holds a hub already. For a lost token, run "
+                    "`carnet hub token USER`.",
+                )
+            if not new and not has_users:
+                raise missing
+        except BaseException:
+            self.database.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.database.close()
+
+    def repository(self, vault_id: str) -> Repository:
+        return Repository(self.vaults / vault_id)
+
+    def remove_vault(self, vault_id: str) -> None:
+        """Its files, once the database has let go of it."""
+        with self.database.locked([vault_id]):
+            shutil.rmtree(self.vaults / vault_id, ignore_errors=True)
+
+    def carry_purges(self, vault_id: str) -> None:
+        """Finish any purge that has reached a vault. Call it with the vault's lock held."""
+
+        def announce() -> None:
+            with self.database.writing() as connection:
+                note_erasure(connection)
+
+        self.repository(vault_id).carry_purges(announce)
+
+    def erasures(self) -> int:
+        with self.database.reading() as connection:
+            return int(connection.scalar(select(erasures.c.total)) or 0)
+
+
+def note_erasure(connection: Connection) -> None:
+    connection.execute(update(erasures).values(total=erasures.c.total + 1))

@@ -1,0 +1,313 @@
+"""A replica's mirrors of vaults: for each a clone and an index, which all its members read.
+
+A mirror is disposable, since no write is acknowledged until it is in the vault's bare repository.
+"""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from carnet.errors import CarnetError
+from carnet.hub.access import Place
+from carnet.hub.concurrency import Pool, ReadWriteLock
+from carnet.hub.hub import Hub
+from carnet.hub.repository import MAIN
+from carnet.model.layout import PERSONAL, SETTINGS
+from carnet.runtime.upkeep import catch_up
+from carnet.store.change_tracker import ChangeTrackers
+from carnet.store.config import Config, Home, VaultConfig
+from carnet.store.home_store import HomeStore, Hosting
+from carnet.store.index.database import NUMBERS, DamagedIndex, Writes
+from carnet.store.index.embedder_loader import EmbedderLoader
+from carnet.store.index.joint import JointIndex
+from carnet.store.store import surviving_damage
+from carnet.store.vault import checkout, journal
+from carnet.store.vault.git import TRACKING
+from carnet.sync.remnants import erase_remnants
+from carnet.system.files import allow_open_files
+from carnet.text.plain import digest
+
+DISUSED_SECONDS = 30 * 86400
+"""How long an unused mirror or user's home is kept."""
+
+MOST_CONNECTIONS = 256
+MOST_JOINED = 448
+# Each pooled connection or joined index takes up to three files, and sockets need some too.
+_OPEN_FILES = 4096
+MOST_VECTOR_BYTES = 256 * 2**20
+# Small, since many indexes are open at once.
+_CACHE_KILOBYTES = 1000
+
+
+class Retry(Exception):
+    """A request has to be run again, with the write locks of these vaults held."""
+
+    def __init__(self, vault_ids: Iterable[str] = ()) -> None:
+        self.vault_ids = set(vault_ids)
+
+
+class HubHome(Home):
+    """A home in a replica's cache. It has the hub's settings, and lists the given vaults."""
+
+    # One replica alone uses it, and deletes it whole, so nothing of it may lie elsewhere.
+    local = None
+
+    def __init__(self, folder: Path, hub: Hub, read_only: dict[str, bool]) -> None:
+        super().__init__(folder)
+        vaults = {
+            name: VaultConfig(PERSONAL if name == PERSONAL else "team", is_read_only)
+            for name, is_read_only in read_only.items()
+        }
+        self._config = replace(hub.settings.core, vaults=vaults)
+
+    def config(self) -> Config:
+        return self._config
+
+
+class Mirror:
+    """The state that all connections to one mirror share. It holds no file open."""
+
+    def __init__(self, hub: Hub, folder: Path, name: str) -> None:
+        self.id, self.name = folder.name, name
+        self.home = HubHome(folder, hub, {name: False})
+        self.repository = hub.repository(self.id)
+        self.lock = ReadWriteLock()
+        """Held for writing until a change is pushed, so nobody reads what may yet be undone."""
+        self.commit: str | None = None
+        """The commit that the clone is known to match. None while it may differ from any."""
+        self.trackers = ChangeTrackers(watch=False)
+        self.writes = Writes()
+
+
+class MirrorConnection:
+    """One thread's store on a mirror, which it can update from the repository and push to it."""
+
+    def __init__(
+        self, mirror: Mirror, loader: EmbedderLoader, on_change: Callable[[], None]
+    ) -> None:
+        hosting = Hosting(
+            custodian=mirror.repository.custodian,
+            first_number=int(digest(mirror.id)[:8], 16) // 2 * NUMBERS,
+            cache_kilobytes=_CACHE_KILOBYTES,
+            writes=mirror.writes,
+        )
+        self.mirror = mirror
+        self.store = HomeStore(mirror.home, loader, mirror.trackers, on_change, hosting)
+        self.clone = self.store.open_vault(mirror.name)
+
+    def close(self) -> None:
+        self.store.close()
+
+    def update(self) -> None:
+        """Undo unacknowledged writes and check out new commits. It needs the write lock."""
+        mirror, tip = self.mirror, self.mirror.repository.tip()
+        if mirror.commit == tip:
+            return
+        mirror.commit = None
+        self.store.on_change()
+        if self.clone.scratch.is_dir():
+            with suppress(CarnetError):
+                mirror.commit = tip if self._is_at(tip) else self._check_out()
+                return
+        shutil.rmtree(self.clone.root, ignore_errors=True)
+        self.store.home.create()
+        self.clone.create_repository()
+        if self.store.database.path.exists():
+            # The index may have what has been purged since.
+            self.clone.purge_marker.touch()
+            self.store.refresh(0)
+        mirror.commit = self._check_out()
+
+    def publish(self, start: str) -> bool:
+        """Push what was committed since `start`. False if the repository has moved on."""
+        git, repository = self.clone.git, self.mirror.repository
+        head = git.text("rev-parse", "HEAD")
+        repository.git.sweep_locks()
+        lease = f"--force-with-lease={MAIN}:{start}"
+        try:
+            git.run("push", "-q", lease, str(repository.git.folder), f"{head}:{MAIN}")
+        except CarnetError:
+            # The git of a replica that died can outlive its lock.
+            if repository.tip() not in (head, start):
+                return False
+            raise
+        self.mirror.commit = head
+        return True
+
+    def _is_at(self, tip: str) -> bool:
+        """Whether the clone is clean and at `tip`. It starts no git, to keep start-up quick."""
+        clone, branch = self.clone, self.clone.git.folder / MAIN
+        has_loose_ends = (
+            journal.is_pending(clone)
+            or checkout.is_interrupted(clone)
+            or clone.purge_marker.exists()
+        )
+        return not has_loose_ends and branch.is_file() and branch.read_bytes()[:-1] == tip.encode()
+
+    def _check_out(self) -> str:
+        """Fetch and check out the repository's latest commit, and return its hash."""
+        clone, git, source = self.clone, self.clone.git, str(self.mirror.repository.git.folder)
+        self.store.complete(0)
+        with self.store.writing():
+            self.store.commit(clone)
+            git.run(
+                "fetch", "-q", "--no-tags", "--no-write-fetch-head", source, f"+{MAIN}:{TRACKING}"
+            )
+            head, tip = git.resolve("HEAD"), git.text("rev-parse", TRACKING)
+            if head != tip:
+                if head and not git.leads_to(head, tip):
+                    clone.purge_marker.touch()
+                if SETTINGS in self.store.advance(clone, head, tip).paths:
+                    # Its files may have to be judged by another policy.
+                    self.store.refresh(0)
+                git.pack_if_due()
+            if clone.purge_marker.exists():
+                erase_remnants(self.store, clone, is_disposable=True)
+        return tip
+
+
+_Indexes = tuple[tuple[Mirror, int, bool], ...]
+"""What identifies a joint index: each mirror, its index's inode, and whether that is on disk."""
+
+
+class MirrorCache:
+    """All mirrors of one replica, with limits on what they keep open and in memory."""
+
+    def __init__(self, hub: Hub, folder: Path, loader: EmbedderLoader) -> None:
+        self.folder = folder
+        self._hub, self._loader = hub, loader
+        self._mutex = threading.Lock()
+        self._known: dict[str, Mirror] = {}
+        self._with_backlog: set[Mirror] = set()
+        share = allow_open_files(_OPEN_FILES) / _OPEN_FILES
+        self._connections: Pool[Mirror, MirrorConnection] = Pool(int(MOST_CONNECTIONS * share))
+        self._joints: Pool[_Indexes, JointIndex] = Pool(int(MOST_JOINED * share))
+        self._vector_bytes: dict[Mirror, int] = {}
+        """The size of each mirror's loaded vectors, the least recently used first."""
+
+    @contextmanager
+    def opened(
+        self, places: Collection[Place], writing: Collection[str]
+    ) -> Iterator[dict[str, MirrorConnection]]:
+        """Update and lock the mirrors of these vaults, and yield a connection to each by name.
+
+        `writing` has the ids of those to lock for writing. A vault that is blank and is only read
+        is left out.
+        """
+        mirrors = [
+            mirror
+            for mirror in (self._mirror(place.id, place.name) for place in places)
+            if mirror.commit or mirror.id in writing or not mirror.repository.is_blank()
+        ]
+        for mirror in mirrors:
+            self._update(mirror)
+        with ExitStack() as stack:
+            # Always in one order, so that no two requests wait for each other.
+            for mirror in sorted(mirrors, key=lambda mirror: mirror.id):
+                stack.enter_context(
+                    mirror.lock.writing() if mirror.id in writing else mirror.lock.reading()
+                )
+                if not mirror.commit:
+                    raise Retry
+                os.utime(mirror.home.root)
+            yield {mirror.name: stack.enter_context(self._connection(mirror)) for mirror in mirrors}
+
+    @contextmanager
+    def joined(self, connections: Mapping[str, MirrorConnection]) -> Iterator[JointIndex]:
+        """Yield one read-only index over the indexes of these mirrors."""
+        parts = {name: connection.store.database for name, connection in connections.items()}
+        key = tuple(
+            (connections[name].mirror, part.inode, part.is_on_disk) for name, part in parts.items()
+        )
+        joint = self._joints.take(key)
+        try:
+            joint = joint or JointIndex(self.folder, parts)
+            joint.use(parts)
+            yield joint
+        except DamagedIndex:
+            if joint:
+                joint.close()
+                joint = None
+            # Discard only the damaged indexes, since a team's takes long to embed again.
+            for part in parts.values():
+                if not part.is_sound():
+                    part.discard()
+            raise
+        finally:
+            if joint:
+                self._joints.put(key, joint, len(key) or 1)
+
+    def keep_up(self) -> bool:
+        """Index and embed a little, and say whether there is more to do."""
+        for mirror in list(self._with_backlog):
+            self._with_backlog.discard(mirror)
+            with mirror.lock.reading():
+                if mirror.commit:
+                    with self._connection(mirror) as connection:
+                        if surviving_damage(connection.store, catch_up):
+                            self._with_backlog.add(mirror)
+        return bool(self._with_backlog)
+
+    def clean(self, id: str, name: str | None) -> None:
+        """Erase purged text from a mirror. Delete it if disused, or if its vault has no `name`."""
+        mirror = self._mirror(id, name or id)
+        if name and mirror.home.root.stat().st_mtime > time.time() - DISUSED_SECONDS:
+            self._update(mirror)
+            return
+        with mirror.lock.writing():
+            mirror.commit = None
+            self._connections.close(lambda own: own is mirror)
+            self._close_joints(mirror)
+            mirror.trackers.for_index(0, afresh=True)
+            shutil.rmtree(mirror.home.root, ignore_errors=True)
+        if not name:
+            self._known.pop(id, None)
+
+    def close(self) -> None:
+        self._joints.close()
+        self._connections.close()
+
+    def _mirror(self, id: str, name: str) -> Mirror:
+        with self._mutex:
+            if id not in self._known:
+                self._known[id] = Mirror(self._hub, self.folder / id, name)
+            return self._known[id]
+
+    def _update(self, mirror: Mirror) -> None:
+        if mirror.commit == mirror.repository.tip():
+            return
+        with mirror.lock.writing(), self._connection(mirror) as connection:
+            if mirror.commit != mirror.repository.tip():
+                # Joint indexes may hold copies of rows that are about to be purged.
+                self._close_joints(mirror)
+                surviving_damage(connection.store, lambda _: connection.update())
+
+    def _close_joints(self, mirror: Mirror) -> None:
+        self._joints.close(lambda key: any(own is mirror for own, *_ in key))
+
+    @contextmanager
+    def _connection(self, mirror: Mirror) -> Iterator[MirrorConnection]:
+        connection = self._connections.take(mirror) or MirrorConnection(
+            mirror, self._loader, lambda: self._with_backlog.add(mirror)
+        )
+        try:
+            yield connection
+        finally:
+            self._connections.put(mirror, connection)
+            self._note_vectors(mirror)
+
+    def _note_vectors(self, mirror: Mirror) -> None:
+        """Mark a mirror's vectors as just used, and unload the oldest while over the limit."""
+        with self._mutex:
+            sizes = self._vector_bytes
+            sizes.pop(mirror, None)
+            sizes[mirror] = mirror.trackers.latest.vectors.size
+            while len(sizes) > 1 and sum(sizes.values()) > MOST_VECTOR_BYTES:
+                oldest = next(iter(sizes))
+                oldest.trackers.latest.vectors.unload()
+                del sizes[oldest]

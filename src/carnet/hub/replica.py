@@ -1,0 +1,202 @@
+"""One process of a hub: its mirrors of vaults, the model that they share, and their upkeep."""
+
+import itertools
+import logging
+import math
+import re
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Self, TypeVar
+
+from sqlalchemy import select
+
+from carnet.errors import CarnetError, disk_errors
+from carnet.hub.access import Access
+from carnet.hub.accounts.expiry import remove_expired
+from carnet.hub.accounts.schema import vaults
+from carnet.hub.hub import Hub
+from carnet.hub.mirrors import MirrorCache, Retry
+from carnet.hub.request_store import RequestStore, sharing_time
+from carnet.hub.user_homes import UserHomes
+from carnet.model.layout import PERSONAL
+from carnet.runtime.upkeep import Upkeep
+from carnet.store.config import Home
+from carnet.store.home_store import HomeStore
+from carnet.store.index.database import DamagedIndex, unusable
+from carnet.store.index.embedder_loader import EmbedderLoader
+from carnet.store.locks import Lock
+from carnet.store.store import Store, surviving_damage
+
+T = TypeVar("T")
+
+# The names on disk stay as released, so that a purge still reaches what is already cached.
+_MIRRORS, _USER_HOMES = "copies", "desks"
+_MOST_ATTEMPTS = 8
+_POLL_SECONDS = 2.0
+_CHORES_SECONDS = 3600
+# The messages of errors with these codes name this machine's paths.
+_FAULTS = ("git", "storage", "busy")
+# One request can embed while another runs Python. More only contend for the GIL, at half the rate.
+_WORKERS = threading.Semaphore(2)
+
+log = logging.getLogger("carnet")
+
+
+class Replica:
+    """Runs requests against mirrors in a cache folder that no other process uses."""
+
+    def __init__(self, hub: Hub, cache: Path) -> None:
+        self.hub = hub
+        self._cleanup = ExitStack()
+        self.folder = self._claim(cache)
+        self._loader = EmbedderLoader(cache)
+        self._mirrors = MirrorCache(hub, self.folder / _MIRRORS, self._loader)
+        self._cleanup.callback(self._mirrors.close)
+        self._user_homes = UserHomes(hub, self.folder / _USER_HOMES)
+        self._sweeping = threading.Lock()
+        self._erasures = -1
+        self._chores_due = 0.0
+        self._upkeep = Upkeep(self._keep_up, lambda: _POLL_SECONDS, lull=0)
+
+    def __enter__(self) -> Self:
+        self._upkeep.wake()
+        self._cleanup.callback(self._upkeep.stop)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def run(self, access: Access, work: Callable[[Store], T], seconds: float = math.inf) -> T:
+        """Run `work` on a store of the vaults in `access`, after indexing for up to `seconds`."""
+        with unrevealed():
+            try:
+                return self._serve(access, work, seconds)
+            except CarnetError as error:
+                if error.code in _FAULTS:
+                    raise
+                message = re.sub(rf"{re.escape(str(self.folder))}/\w+/[\w-]+/", "", error.message)
+                raise CarnetError(error.code, message) from error
+
+    def sweep(self) -> None:
+        """Erase from this cache whatever has been purged or removed through any replica."""
+        with self._sweeping:
+            if (erasures := self.hub.erasures()) == self._erasures:
+                return
+            self._erasures = erasures
+            # List the folders first, or a vault that is made meanwhile would pass for deleted.
+            mirrors = list(self._mirrors.folder.glob("*"))
+            with self.hub.database.reading() as connection:
+                rows = connection.execute(select(vaults.c.id, vaults.c.team))
+                names = {id: team or PERSONAL for id, team in rows}
+            for folder in mirrors:
+                with self._cleaning(folder):
+                    self._mirrors.clean(folder.name, names.get(folder.name))
+            for key in self._user_homes.all_keys():
+                with self._cleaning(self._user_homes.folder / key):
+                    self._user_homes.clean(key)
+            (self.folder / "swept").write_text(str(self._erasures), encoding="ascii")
+            for other in {lock.parent for lock in self.folder.parent.glob("*/lock")} - {
+                self.folder
+            }:
+                # What a stopped replica left in the same cache has no one else to clean it.
+                with suppress(CarnetError, OSError), Lock(other / "lock").held(patience=0):
+                    swept = other / "swept"
+                    is_clean = swept.exists() and swept.read_bytes() == str(erasures).encode()
+                    if not is_clean or any(other.glob(f"{_USER_HOMES}/*/cache/index-*")):
+                        for name in (_MIRRORS, _USER_HOMES):
+                            shutil.rmtree(other / name, ignore_errors=True)
+
+    def _serve(self, access: Access, work: Callable[[Store], T], seconds: float) -> T:
+        """Run `work` without write locks, and again with each lock that it turns out to need."""
+        home, held, was_damaged = self._user_homes.of(access), set[str](), False
+        for _ in range(_MOST_ATTEMPTS):
+            try:
+                with (
+                    self.hub.database.locked(held),
+                    self._store(access, home, held, seconds) as store,
+                ):
+                    return store.serve(partial(_throttled, work))
+            except Retry as retry:
+                held |= retry.vault_ids
+            except DamagedIndex as error:
+                if was_damaged:
+                    raise unusable(self._mirrors.folder, error) from error
+                was_damaged = True
+        raise CarnetError("unavailable", "The vault kept changing. Try again in a moment.")
+
+    @contextmanager
+    def _store(
+        self, access: Access, home: Home, held: set[str], seconds: float
+    ) -> Iterator[RequestStore]:
+        with self._mirrors.opened(access.places.values(), held) as connections:
+            for store, left in sharing_time((c.store for c in connections.values()), seconds):
+                surviving_damage(store, partial(HomeStore.complete, seconds=left))
+            with self._mirrors.joined(connections) as index:
+                yield RequestStore(self.hub, home, self._loader, access, connections, index, held)
+
+    @contextmanager
+    def _cleaning(self, folder: Path) -> Iterator[None]:
+        """Log a failure to clean a folder, and have the next sweep try again."""
+        try:
+            with disk_errors():
+                yield
+        except CarnetError as error:
+            log.error("%s is not clean yet. %s", folder, error)
+            self._erasures = -1
+
+    def _claim(self, cache: Path) -> Path:
+        """Lock and return the first numbered folder in the cache that no other process is using."""
+        for number in itertools.count(1):
+            (folder := cache / str(number)).mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(CarnetError):
+                self._cleanup.enter_context(Lock(folder / "lock").held(patience=0))
+                break
+        return folder
+
+    def _keep_up(self) -> bool:
+        if time.monotonic() > self._chores_due:
+            self._chores_due = time.monotonic() + _CHORES_SECONDS
+            self._loader.load(self.hub.settings.core.embedding_model)
+            self._do_chores()
+        self.sweep()
+        return self._mirrors.keep_up()
+
+    def _do_chores(self) -> None:
+        with self.hub.database.writing() as connection:
+            remove_expired(connection)
+            ids = connection.scalars(select(vaults.c.id)).all()
+        self._erasures = -1
+        # A replica may have died between taking a purge and finishing it.
+        for id in ids:
+            with self.hub.database.locked([id]):
+                self.hub.carry_purges(id)
+
+
+def _throttled(work: Callable[[Store], T], store: Store) -> T:
+    """Run `work` when one of the worker slots is free, or after a second in any case."""
+    has_slot = _WORKERS.acquire(timeout=1)
+    try:
+        return work(store)
+    finally:
+        if has_slot:
+            _WORKERS.release()
+
+
+@contextmanager
+def unrevealed() -> Iterator[None]:
+    """Log failures of the hub's own disk or git, and give the user an error without details."""
+    try:
+        with disk_errors():
+            yield
+    except CarnetError as error:
+        if error.code not in _FAULTS:
+            raise
+        log.error("%s", error)
+        raise CarnetError(
+            "unavailable", "The hub could not use its storage. Its log says why."
+        ) from error

@@ -1,0 +1,162 @@
+"""JSON routes for teams, invitations and tokens: the ltm client's, and those of `carnet join`."""
+
+import shutil
+from typing import Any
+
+from carnet.errors import CarnetError
+from carnet.hub.accounts import invitations, teams, tokens
+from carnet.hub.accounts.trail import spelled
+from carnet.hub.routes.api import Call, route
+from carnet.model.layout import PERSONAL
+from carnet.sync.rewrite import Tombstones, read_tombstones
+
+Json = dict[str, Any]
+
+_LEAST_FREE_BYTES = 2**20
+_RIGHTS = ("read_only", "invoke", "push", "account")
+
+
+@route("GET", "/healthz", public=True)
+@route("GET", "/v1/healthz", public=True)
+def health(call: Call) -> Json:
+    """The version is that of the newest packets, which is what the ltm client expects here."""
+    call.hub.erasures()
+    # Asked and not tried, because anyone may call this as often as they like.
+    folders = (call.hub.vaults, call.replica.folder)
+    if any(shutil.disk_usage(folder).free < _LEAST_FREE_BYTES for folder in folders):
+        raise CarnetError("unavailable", "The hub's disk is full.")
+    return {"ok": True, "version": "0.2"}
+
+
+@route("GET", "/v1/me")
+def me(call: Call) -> Json:
+    access = call.access
+    return {
+        "user": vars(access.user),
+        "account": access.limits.account,
+        "push": access.limits.push,
+        "vaults": [
+            {"name": place.name, "role": place.role, "read_only": not access.may_write(place)}
+            | {"remote": place.remote}
+            for place in access.places.values()
+        ],
+    }
+
+
+@route("POST", "/v1/teams", 201)
+def create_team(call: Call) -> Json:
+    team = teams.create(call.hub, call.access, call.field("name", ""))
+    return {"team": {"id": team.id, "name": team.name, "owner_id": call.access.user.id}}
+
+
+@route("GET", "/v1/teams")
+def list_teams(call: Call) -> Json:
+    found = []
+    with call.hub.database.reading() as connection:
+        for place in call.access.places.values():
+            owners = [m.user.id for m in teams.members_of(connection, place) if m.role == "owner"]
+            if place.name != PERSONAL:
+                team = {"id": place.id, "name": place.name, "owner_id": owners[0] if owners else ""}
+                found.append(team | {"created_at": spelled(place.created)})
+    return {"teams": found}
+
+
+@route("DELETE", "/v1/teams/{team}")
+def delete_team(call: Call) -> None:
+    teams.remove(call.hub, call.access, call["team"])
+    call.replica.sweep()
+
+
+@route("GET", "/v1/teams/{team}/members")
+def list_members(call: Call) -> Json:
+    with call.hub.database.reading() as connection:
+        found = teams.members_of(connection, call.access.team(call["team"]))
+    return {
+        "members": [
+            {"user_id": m.user.id, "name": m.user.name, "display": m.user.display}
+            | {"role": m.role, "joined_at": spelled(m.joined)}
+            for m in found
+        ]
+    }
+
+
+@route("PUT", "/v1/teams/{team}/members/{user}")
+def set_role(call: Call) -> None:
+    teams.set_roles(call.hub, call.access, call["team"], {call["user"]: call.field("role", "")})
+
+
+@route("DELETE", "/v1/teams/{team}/members/{user}")
+def remove_member(call: Call) -> None:
+    teams.remove_member(call.hub, call.access, call["team"], call["user"])
+
+
+@route("POST", "/v1/teams/{team}/leave")
+def leave(call: Call) -> None:
+    teams.leave(call.hub, call.access, call["team"])
+
+
+@route("GET", "/v1/teams/{team}/may-purge")
+def may_purge(call: Call) -> Json:
+    """Asked before a machine rewrites its copy, which could not sync if its push were refused."""
+    place = call.access.pushable(call.access.team(call["team"]).name)
+    if place.role != "owner":
+        repository, user = call.hub.repository(place.id), call.access.user
+        done = read_tombstones(repository.git, tip := repository.tip())
+        wanted = Tombstones(done.ids | set(call["ids"].split(",")), done.blobs)
+        if reason := repository.contributions.objection(user.id, tip, wanted, done):
+            raise CarnetError("forbidden", f"Nothing was purged, because {reason}.")
+    return {"ok": True}
+
+
+@route("POST", "/v1/teams/{team}/invites", 201)
+def invite(call: Call) -> Json:
+    role = call.field("role", "writer")
+    code, expires = invitations.create(call.hub, call.access, call["team"], role)
+    url = f"{call.request.state.hub_url}/v1/invites/{code}"
+    return {"code": code, "url": url, "expires_at": spelled(expires)}
+
+
+@route("POST", "/v1/invites/{code}/accept", 201, public=True)
+def accept(call: Call) -> Json:
+    display, machine = call.field("display", "").strip() or "member", call.field("machine", "")
+    welcome = invitations.redeem(
+        call.hub, call["code"], call.request.state.access, display, machine
+    )
+    made = {"token": welcome.token, "machine_token": welcome.machine_token}
+    return {
+        "user": vars(welcome.user),
+        "team": {"id": welcome.team.id, "name": welcome.team.name},
+        **{name: token for name, token in made.items() if token},
+    }
+
+
+@route("POST", "/v1/tokens", 201)
+def create_token(call: Call) -> Json:
+    call.access.needs_account()
+    # A misspelt limit would silently limit nothing.
+    if unknown := call.body.keys() - {"name", "vaults", *_RIGHTS}:
+        raise CarnetError("invalid", f"A token has no {min(unknown)[:40]!r}.")
+    names = list(map(str, call.field("vaults", list[object]())))
+    limits = tokens.chosen_limits(
+        call.access,
+        None if call.body.get("vaults") is None else names,
+        **{name: call.field(name, False) for name in _RIGHTS},
+    )
+    return {"token": tokens.create(call.hub.database, call.access, call.field("name", ""), limits)}
+
+
+@route("GET", "/v1/tokens")
+def list_tokens(call: Call) -> Json:
+    return {
+        "tokens": [
+            {"id": token.id, "name": token.name, **vars(token.limits)}
+            | {"vaults": token.limits.vaults and call.access.names_of(token.limits.vaults)}
+            | {"created_at": spelled(token.created), "used_at": token.used and spelled(token.used)}
+            for token in tokens.listed(call.hub.database, call.access)
+        ]
+    }
+
+
+@route("DELETE", "/v1/tokens/{id}")
+def revoke_token(call: Call) -> None:
+    tokens.revoke(call.hub, call.access, call["id"])

@@ -1,0 +1,156 @@
+"""Who is calling, whether they are calling too often, and a line in the log without content."""
+
+import base64
+import logging
+import math
+import time
+from collections import defaultdict
+from contextlib import nullcontext, suppress
+
+import anyio
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from carnet.errors import CarnetError
+from carnet.hub.access import Access, Kind, hashed
+from carnet.hub.accounts import tokens
+from carnet.hub.backend import hub_requester
+from carnet.hub.replica import Replica
+from carnet.hub.routes.signing_in import Entrance, lapse
+from carnet.web.guard import Guard, Guest, is_from_elsewhere, session_secret
+
+# Git asks once without credentials before each exchange, and an office may share one address.
+_STRANGERS_SHARE = 10
+_FREE = ("static", "healthz")
+# They take no cookie, and the SDK opens them to clients that run in a browser.
+_OAUTH = (".well-known", "token", "register", "revoke")
+_ACCEPTED: dict[str, tuple[Kind, ...]] = {
+    "mcp": ("token", "oauth"),
+    "git": ("token",),
+    "v1": ("token",),
+}
+_AT_ONCE = 4
+_MOST_CALLERS = 50_000
+
+log = logging.getLogger("carnet")
+
+
+class Rates:
+    """Each caller's allowance, which fills up again evenly over a minute."""
+
+    def __init__(self) -> None:
+        self._full_at: dict[str, float] = {}
+
+    def seconds_to_wait(self, caller: str, per_minute: float) -> float:
+        now = time.monotonic()
+        if len(self._full_at) > _MOST_CALLERS:
+            self._full_at.clear()
+        full_at = max(self._full_at.get(caller, 0), now) + 60 / per_minute
+        if full_at - now <= 60:
+            self._full_at[caller] = full_at
+        return max(full_at - now - 60, 0)
+
+
+class Gate(Guard):
+    """Leaves `access`, or None, in the request's state. Each door decides what that allows."""
+
+    def __init__(self, app: ASGIApp, replica: Replica, url: str | None) -> None:
+        super().__init__(self._in_turn)
+        self._app = app
+        self._turns: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(_AT_ONCE))
+        self._replica = replica
+        self._url = url
+        self._rates = Rates()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+
+        async def send_logged(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                access = scope.get("state", {}).get("access")
+                # The route's pattern and not the path, which may hold an invitation or a name.
+                route = getattr(scope.get("route"), "path", "-")
+                who, spent = access.user.name if access else "-", time.perf_counter() - started
+                line = scope["method"], route, message["status"], who, spent * 1000
+                log.info("%s %s %d %s %.0f ms", *line)
+            await send(message)
+
+        await super().__call__(scope, receive, send_logged)
+
+    async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """One user's burst waits here, and not in the threads that all users share."""
+        access = scope.get("state", {}).get("access")
+        async with self._turns[access.user.id] if access else nullcontext():
+            await self._app(scope, receive, send)
+
+    async def refusal(self, request: Request) -> Response | None:
+        state, door = request.state, _door(request)
+        state.replica, state.access, state.guest = self._replica, None, None
+        state.hub_url = self._url or str(request.base_url).rstrip("/")
+        state.entrance = Entrance(request, self._replica.hub.settings.sign_on)
+        if door in _FREE or request.scope["path"] == "/v1/healthz":
+            return None
+        is_own = request.headers.get("origin") == self._url
+        if door not in _OAUTH and is_from_elsewhere(request) and not is_own:
+            return self.error(request, "Requests from other sites are refused.", 403)
+        secret = _credential(request) if door in _ACCEPTED else session_secret(request)
+        try:
+            database = self._replica.hub.database
+            access = (
+                await run_in_threadpool(tokens.authenticate, database, secret) if secret else None
+            )
+        except CarnetError as error:
+            return self.error(request, error.message, 503)
+        if access and (why := lapse(request, access)):
+            # Not 401, on which git and `carnet join` would take the token for a dead one.
+            if door in _ACCEPTED:
+                return self._over_the_rate(request, access) or self.error(request, why, 403)
+        elif access and access.kind in _ACCEPTED.get(door, ("browser",)):
+            state.access = access
+            if access.kind == "browser":
+                asking = hub_requester(self._replica, access, access.person)
+                state.guest = Guest(asking, hashed(f"form {secret}"))
+        elif access and door == "v1":
+            # Or it would pass for a stranger, to whom an invitation gives an account.
+            return self.error(request, "That token does not work at this address.", 401)
+        return self._over_the_rate(request, state.access)
+
+    def is_streamed(self, request: Request) -> bool:
+        return _door(request) == "git"
+
+    def error(self, request: Request, message: str, status: int) -> Response:
+        if _door(request) == "v1":
+            return JSONResponse({"error": message}, status)
+        return PlainTextResponse(message, status)
+
+    def _over_the_rate(self, request: Request, access: Access | None) -> Response | None:
+        allowed = self._replica.hub.settings.requests_per_minute
+        address = request.client.host if request.client else ""
+        wait = self._rates.seconds_to_wait(
+            *(
+                (access.user.id, allowed)
+                if access
+                else (address, max(allowed / _STRANGERS_SHARE, 10))
+            )
+        )
+        if not wait:
+            return None
+        response = self.error(request, "Too many requests. Wait a moment.", 429)
+        response.headers["Retry-After"] = str(math.ceil(wait))
+        return response
+
+
+def _door(request: Request) -> str:
+    return str(request.scope["path"].lstrip("/").partition("/")[0])
+
+
+def _credential(request: Request) -> str | None:
+    """A bearer token, or what git sends: any name, with the token as the password."""
+    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic" and _door(request) == "git":
+        with suppress(ValueError):
+            name, _, password = base64.b64decode(value).decode().partition(":")
+            return password.strip() or name
+    return value.strip() if scheme.lower() == "bearer" else None

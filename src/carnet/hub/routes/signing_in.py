@@ -1,0 +1,231 @@
+"""Signing in to the dashboard and out again, with a token or through the company's provider."""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from carnet.errors import CarnetError
+from carnet.hub import provider
+from carnet.hub.access import Access, hashed
+from carnet.hub.accounts import identities, invitations, tokens
+from carnet.hub.accounts.expiry import BROWSER_SECONDS
+from carnet.hub.replica import unrevealed
+from carnet.hub.routes.pages import PAGES, caller
+from carnet.hub.settings import SignOn
+from carnet.model.layout import PERSONAL
+from carnet.web.guard import (
+    choose_prefix,
+    end_session,
+    is_key,
+    set_cookie,
+    split_prefix,
+    start_session,
+)
+from carnet.web.pages import Page, PageRequest, once, page, status_of
+
+_ATTEMPT_SECONDS = 900
+# Short, because groups are read only at a sign-on, and another takes one click.
+_SESSION_SECONDS = 86400
+
+
+@dataclass(frozen=True)
+class Entrance:
+    """The gate leaves one in `request.state.entrance`."""
+
+    request: Request
+    sign_on: SignOn | None
+
+    @property
+    def onward(self) -> str:
+        """The page that was asked for. For a form, that is the page which it was on."""
+        scope = self.request.scope
+        if self.request.method == "POST":
+            page = re.sub(r"^https?://[^/]*", "", self.request.headers.get("referer", ""))
+            return own_page(split_prefix(page)[1])
+        query = scope["query_string"].decode("latin-1")
+        return own_page(quote(scope["path"]) + (f"?{query}" if query else ""))
+
+
+def lapse(request: Request, access: Access) -> str | None:
+    """Why this user's tokens do not work for now, if they have not signed on for too long."""
+    sign_on: SignOn | None = request.state.entrance.sign_on
+    if not (sign_on and sign_on.has_lapsed(access.signed_on)):
+        return None
+    return f"Sign in with {sign_on.name} at {request.state.hub_url}, and this token works again."
+
+
+def own_page(address: str) -> str:
+    """Browsers read a backslash as a slash and skip tabs, so `/\\host` is another site too."""
+    return address if re.fullmatch(r"/(?![/\\])[!-~]{0,2000}", address) else "/"
+
+
+def public(path: str, method: str = "GET") -> Callable[[Page], Page]:
+    def register(function: Page) -> Page:
+        async def endpoint(request: Request) -> Response:
+            asked = await PageRequest.of(request)
+
+            async def act() -> Response:
+                return await run_in_threadpool(function, asked)
+
+            try:
+                with unrevealed():
+                    if method == "POST" and asked.guest and asked["once"]:
+                        return await once(asked.address.encode() + await request.body(), act)
+                    return await act()
+            except CarnetError as error:
+                # Asking again under a session's prefix would hide the reason: a code works once.
+                return asked.show("turned_away", status_of(error), reason=error.message, session="")
+
+        PAGES.append(Route(path, endpoint, methods=[method]))
+        return function
+
+    return register
+
+
+@public("/sign-in")
+def sign_in_page(asked: PageRequest) -> Response:
+    onward = own_page(asked["next"])
+    if asked.guest:
+        return RedirectResponse(onward, 303)
+    return asked.show("sign_in", refused=False, next=onward)
+
+
+@public("/sign-in", "POST")
+def sign_in(asked: PageRequest) -> Response:
+    database = caller(asked)[0].database
+    access = tokens.authenticate(database, asked["token"].strip())
+    onward = own_page(asked["next"])
+    if not (access and access.kind == "token" and access.limits.account):
+        return asked.show("sign_in", 401, refused=True, next=onward)
+    if why := lapse(asked.request, access):
+        raise CarnetError("forbidden", why)
+    session = tokens.sign_in(database, access)
+    return start_session(asked.request, RedirectResponse(onward, 303), session, BROWSER_SECONDS)
+
+
+@page("/sign-out", "POST", PAGES)
+def sign_out(asked: PageRequest) -> Response:
+    hub, access = caller(asked)
+    tokens.sign_out(hub.database, access)
+    return end_session(asked.request, RedirectResponse("/", 303))
+
+
+@public("/v1/invites/{code}")
+def invitation_link(asked: PageRequest) -> Response:
+    """To a path where the cookie counts."""
+    return RedirectResponse(_page_of(asked["code"]), 303)
+
+
+@public("/join/{code}")
+def invitation(asked: PageRequest) -> Response:
+    """It says nothing of the team, and looking does not spend it."""
+    if asked.guest and asked["joined"] in caller(asked)[1].places:
+        return asked.show("join", team=asked["joined"], made=None)
+    link = f"{asked.hub_url}/v1/invites/{asked['code']}"
+    return asked.show("join", link=link, seed=secrets.token_hex(24), team=None)
+
+
+@public("/join/{code}", "POST")
+def join(asked: PageRequest) -> Response:
+    hub, access = caller(asked)
+    if "carnet_" in asked.request.headers.get("authorization", ""):
+        # Or an agent's token would be overlooked, and its holder given an account.
+        raise CarnetError("forbidden", "This form is for a person in a browser, not for a token.")
+    if not asked.guest and asked["csrf"]:
+        # The form was for an account whose session has ended since.
+        return asked.show("sign_in", 401, refused=False, next=_page_of(asked["code"]))
+    if not asked.guest or asked["seed"]:
+        return _join_with_a_new_account(asked)
+    if not is_key(asked["csrf"], asked.guest.form_key):
+        raise CarnetError("forbidden", "That form is from another site. Reload the page.")
+    welcome = invitations.redeem(hub, asked["code"], access, "")
+    return RedirectResponse(f"{_page_of(asked['code'])}?joined={welcome.team.name}", 303)
+
+
+def _page_of(code: str) -> str:
+    return f"/join/{re.sub(r'[^0-9A-Za-z]', '', code) or '0'}"
+
+
+def _join_with_a_new_account(asked: PageRequest) -> Response:
+    """The token follows from the form, because a double click throws the first answer away."""
+    hub = caller(asked)[0]
+    token = tokens.new_secret(asked["seed"] and hashed(f"{asked['seed']} {asked['code']}"))
+    try:
+        invitations.redeem(hub, asked["code"], None, asked["name"], secret=token)
+    except CarnetError as error:
+        if error.code != "spent" or not tokens.is_new(hub.database, token):
+            raise
+    access = tokens.authenticate(hub.database, token)
+    assert access
+    team = next((name for name in access.places if name != PERSONAL), PERSONAL)
+    choose_prefix(asked.request, session := tokens.sign_in(hub.database, access))
+    welcome = asked.show("join", team=team, made=token, user=access.user, session="open")
+    return start_session(asked.request, welcome, session, BROWSER_SECONDS)
+
+
+@public("/sign-on")
+def sign_on(asked: PageRequest) -> Response:
+    return _to_the_provider(asked, own_page(asked["next"]), is_linking=False)
+
+
+@page("/sign-on", "POST", PAGES)
+def link(asked: PageRequest) -> Response:
+    return _to_the_provider(asked, "/tokens?done=saved", is_linking=True)
+
+
+@public("/sign-on/callback")
+def callback(asked: PageRequest) -> Response:
+    (hub, access), settings = caller(asked), _settings(asked)
+    name = _cookie_for(asked["state"])
+    secret, _, onward = asked.request.cookies.get(name, "").partition(".")
+    is_linking = bool(asked.guest) and is_key(asked["state"], _attempt(asked, secret, True).state)
+    attempt = _attempt(asked, secret, is_linking)
+    if not (secret and is_key(asked["state"], attempt.state)):
+        # If it is a link, this page's script brings it back under the prefix of its session.
+        reason = "That sign-in has expired, or began in another browser. Try again."
+        return asked.show("turned_away", 410, reason=reason)
+    if not asked["code"]:
+        # Only its code, because anyone can put a description into a link.
+        why = asked["error"] if re.fullmatch(r"[a-z_]{1,40}", asked["error"]) else "no reason"
+        raise CarnetError("forbidden", f"The provider did not sign you in ({why}).")
+    identity = provider.identity_of(settings, attempt, asked["code"])
+    roles = settings.roles_of(identity.groups)
+    admitted = identities.admit(hub, identity, roles, access if is_linking else None)
+    response = RedirectResponse(own_page(unquote(onward)), 303)
+    response.delete_cookie(name)
+    session = tokens.sign_in(hub.database, admitted, _SESSION_SECONDS)
+    return start_session(asked.request, response, session, _SESSION_SECONDS)
+
+
+def _to_the_provider(asked: PageRequest, onward: str, *, is_linking: bool) -> Response:
+    secret = secrets.token_hex(32)
+    attempt = _attempt(asked, secret, is_linking)
+    response = RedirectResponse(provider.where_to_sign_on(_settings(asked), attempt), 303)
+    name, value = _cookie_for(attempt.state), f"{secret}.{quote(onward, safe='')}"
+    set_cookie(asked.request, response, name, value, _ATTEMPT_SECONDS, "/")
+    return response
+
+
+def _attempt(asked: PageRequest, secret: str, is_linking: bool) -> provider.Attempt:
+    """A link is tied to its session, so that a planted cookie cannot link a stranger's identity."""
+    session = asked.guest.form_key if asked.guest and is_linking else ""
+    parts = (hashed(f"{part} {secret} {session}") for part in ("state", "nonce", "verifier"))
+    return provider.Attempt(f"{asked.hub_url}/sign-on/callback", *parts)
+
+
+def _cookie_for(state: str) -> str:
+    """One for each attempt, so that two tabs do not undo each other."""
+    return f"carnet-sign-on-{hashed(state)[:8]}"
+
+
+def _settings(asked: PageRequest) -> SignOn:
+    if settings := caller(asked)[0].settings.sign_on:
+        return settings
+    raise CarnetError("not_found", "This hub has no single sign-on. Sign in with an account token.")

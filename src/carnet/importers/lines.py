@@ -1,0 +1,244 @@
+"""JSON lines: reading them, and storing each as `remember` would.
+
+A line's id derives from it, so it is stored once.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from carnet.errors import CarnetError
+from carnet.importers.batch import Additions, Batch, reinstate, retire
+from carnet.importers.exported import Whole, whole_files
+from carnet.importers.note import Note, Notice, Skip
+from carnet.importers.tools import stores
+from carnet.memory.consolidate import consolidate
+from carnet.memory.request import Request, compose
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory, as_list, fingerprint
+from carnet.projects.caller import Caller
+from carnet.projects.locate import elsewhere
+from carnet.projects.repository import shown, source_of
+from carnet.store.index.review_candidates import MAY_BE_REPLACED_BY
+from carnet.text.ids import derived_id
+from carnet.text.plain import MAX_FILE_BYTES, Several, clip, decode, digest
+from carnet.text.private import LEFT_OUT, has_private
+from carnet.text.structured import load_json
+
+_TYPES = get_type_hints(Request)
+_OPTIONS = _TYPES.keys() | {"project"}
+_PLURALS = {"tags": "tag", "sources": "source", "paths": "path", "commands": "command"}
+_LISTS = {name for name, kind in _TYPES.items() if kind == Several}
+_SWITCHES = {name for name, kind in _TYPES.items() if kind is bool}
+# An exported note of 10 MB grows when it is escaped.
+_MAX_LINE_BYTES = 3 * MAX_FILE_BYTES
+
+
+@dataclass(frozen=True)
+class Line:
+    path: str
+    number: int
+    origin: str
+    options: dict[str, Any]
+    unknown: list[str]
+
+
+def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
+    if not file.is_file():
+        raise CarnetError("not_found", f"{file} is not a file. Check the path.")
+    seen: Counter[str] = Counter()
+    foreign: list[tuple[str, Any]] = []
+    for number, data in enumerate(_lines(file), 1):
+        path, given = f"{file}:{number}", None
+        try:
+            if len(data) > _MAX_LINE_BYTES:
+                raise CarnetError("too_large", "The line is over the limit of 30 MB.")
+            if not (text := decode(data).strip()):
+                continue
+            value = _parsed(text)
+            if stores.is_known(value):
+                foreign.append((path, value))
+                continue
+            given = _request(value)
+            if has_private(list(given.values())):
+                yield Notice(LEFT_OUT)
+            if isinstance(given.get("carnet"), dict):
+                yield from whole_files(path, given)
+                continue
+            # The same line twice is two events when a key changed in between.
+            content = digest(json.dumps(given, sort_keys=True))
+            seen[content] += 1
+            known = {name: _value(name, given[name]) for name in given if name in _OPTIONS}
+            origin = f"{content}#{seen[content]}"
+            yield Line(path, number, origin, known, sorted(given.keys() - known))
+        except CarnetError as error:
+            yield Skip(path, error.message, is_foreign=not given and error.code != "too_large")
+        except RecursionError:
+            # Python 3.14 reads more levels than it can write.
+            yield Skip(path, "The line is nested too deeply.")
+    yield from stores.read(file, foreign)
+
+
+def _lines(file: Path) -> Iterator[bytes]:
+    """Still as bytes, so that one line that is not UTF-8 spoils no other."""
+    with file.open(encoding="latin-1") as stream:
+        while line := stream.readline(_MAX_LINE_BYTES + 1):
+            yield line.encode("latin-1")
+            while len(line) > _MAX_LINE_BYTES and not line.endswith("\n"):
+                line = stream.readline(_MAX_LINE_BYTES + 1)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return load_json(text)
+    except ValueError as error:
+        raise CarnetError("invalid", f"The line is not one whole JSON object: {error}.") from error
+
+
+def _request(given: Any) -> dict[str, Any]:
+    if isinstance(given, dict):
+        given = _with_plain_names(given)
+    if not isinstance(given, dict) or not isinstance(given.get("text"), str):
+        raise CarnetError("invalid", 'The line is not an object with a string under "text".')
+    return given
+
+
+def _with_plain_names(given: dict[str, Any]) -> dict[str, Any]:
+    """Two spellings of a list's name add up. Of any other name, the later counts."""
+    named: dict[str, Any] = {}
+    for spelling, value in given.items():
+        name = spelling.strip().lower().replace("-", "_")
+        name = _PLURALS.get(name, name)
+        if value is not None:
+            adds = name in _LISTS and name in named
+            named[name] = [*as_list(named[name]), *as_list(value)] if adds else value
+    return named
+
+
+def _value(name: str, value: object) -> object:
+    if name in _SWITCHES and isinstance(value, bool):
+        return value
+    if name in _LISTS and isinstance(value, list) and all(type(v) in (str, int) for v in value):
+        return [str(item) for item in value]
+    if name not in _SWITCHES and type(value) in (str, int):
+        return str(value)
+    wanted = "true or false" if name in _SWITCHES else "a string"
+    raise CarnetError("invalid", f'"{name}" must be {wanted}.')
+
+
+class LineImporter:
+    def __init__(self, batch: Batch, path: Path, defaults: Request, lines: list[Line]) -> None:
+        """`defaults` has the vault, scope and module of the lines that name none."""
+        self._batch, self._defaults, self._lines = batch, defaults, lines
+        prefix, _ = source_of(path, batch.caller.store.config.machine) if lines else ("", "")
+        self._source = prefix + shown(path.name)
+        self._repeated: set[str] = set()
+        self._elsewhere: dict[str, Caller] = {}
+        self._reached = next((line.number for line in lines[::-1] if self._is_stored(line)), 0)
+        """How far an earlier import of this file got."""
+        # They were located before the import had saved the project that they may name.
+        self._elsewhere.clear()
+
+    def take(self, line: Line) -> None:
+        batch = self._batch
+        caller, request, id = self._asked(line)
+        if line.unknown:
+            names = clip(str(line.unknown), 200)
+            batch.warn(line.path, f"These are not options of remember, and were left out: {names}")
+        if stored := batch.files.with_id(id):
+            self._repeated.add(id)
+            if not reinstate(batch, stored[0]):
+                batch.counts["duplicate"] += 1
+            return
+        if request.replaces:
+            batch.save()
+        new = compose(caller, request, batch.placement, id)
+        # Not among its sources, which are the line's own to give.
+        new = replace(new, fields=new.fields | {"imported_from": self._source})
+        batch.refuse_purged(new)
+        if line.number < self._reached and self._was_said(caller, new, bool(request.date)):
+            batch.counts["duplicate"] += 1
+            batch.warn(line.path, "It repeats a replaced memory, which stays replaced.")
+        elif new.key or request.replaces:
+            self._correct(caller, new, line.path, dated=bool(request.date))
+        else:
+            batch.create(caller, new, line.path)
+
+    def retire_reworded(self) -> None:
+        """Make history of the lines that have been reworded since the file's last import."""
+        batch = self._batch
+        if not batch.added:
+            return
+        texts = {fingerprint(line.options["text"]) for line in self._lines}
+        additions = Additions(batch, batch.added)
+        for memory in batch.files.quoting(self._source):
+            is_there = memory.id in self._repeated or fingerprint(memory.body) in texts
+            is_own = memory.text("imported_from") == self._source
+            if not is_own or is_there or not (newer := additions.rewording(memory)):
+                continue
+            if self._repeated:
+                retire(batch, memory, self._source, is_withdrawn=True)
+            elif memory.state == "current":
+                # With no line in common it may be a new batch under an old name.
+                batch.warn(
+                    self._source, f"{newer.id} may replace {memory.id}. See `carnet review`."
+                )
+                asked = [*memory.ids(MAY_BE_REPLACED_BY), newer.id]
+                batch.revise(memory, {MAY_BE_REPLACED_BY: asked}, "questioned")
+
+    def _correct(self, caller: Caller, new: Memory, source: str, *, dated: bool) -> None:
+        batch = self._batch
+        if batch.bears_on(new):
+            batch.save()
+        plan = consolidate(caller, new, dated=dated)
+        if plan.status == "duplicate" and new.key and not plan.memory.key:
+            # The copy takes the key, or a later value would not replace it.
+            batch.queue(plan.changes, "duplicate")
+            batch.save()
+        elif plan.status == "duplicate" or (plan.status == "pending" and plan.memory.id != new.id):
+            batch.counts["duplicate"] += 1
+        else:
+            batch.queue(plan.changes, "created", new)
+            batch.report_draft(source, plan.memory)
+            if plan.superseded:
+                batch.save()
+
+    def _was_said(self, caller: Caller, new: Memory, dated: bool) -> bool:
+        """A repeat left no file of its own, and must not revive what later lines replaced.
+
+        A key's value with a date of its own is no such risk: the date gives it its place.
+        """
+        return any(
+            copy.state == "outdated"
+            and not (dated and new.key and copy.date != new.date)
+            and new.key in (None, copy.key)
+            and caller.beside(new, copy)
+            for copy in self._batch.files.with_text(new.body)
+        )
+
+    def _is_stored(self, line: Line) -> bool:
+        try:
+            return bool(self._batch.files.with_id(self._asked(line)[2]))
+        except CarnetError:
+            return False
+
+    def _asked(self, line: Line) -> tuple[Caller, Request, str]:
+        """Who asks, for what, and the id that its memory is to have."""
+        options = dict(line.options)
+        caller = self._caller_in(options.pop("project", None))
+        if options.keys() & {"scope", "module", "replaces"}:
+            options = {"scope": None, "module": None} | options
+        request = replace(self._defaults, **options)
+        project = caller.project if request.scope != "global" else None
+        place = [request.vault or PERSONAL, request.scope, request.module]
+        origin = json.dumps([*place, project and project.folders[0], line.origin])
+        return caller, request, derived_id(digest(origin))
+
+    def _caller_in(self, project: str | None) -> Caller:
+        here = self._batch.caller
+        if project and project not in self._elsewhere:
+            self._elsewhere[project] = elsewhere(here, project=project)
+        return self._elsewhere[project] if project else here

@@ -1,0 +1,174 @@
+"""What a reader hands to the import: a note, and the source file that it came from."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from carnet.errors import CarnetError
+from carnet.model.memory import as_list, as_text
+from carnet.text.dates import format_time, parse_time
+from carnet.text.frontmatter import Document, Fields
+from carnet.text.private import without_private
+from carnet.text.sections import marked_lines
+
+_NAMES = r"(status|date|created|super[sc]edes|super[sc]eded[ _-]by)"
+_LABEL = re.compile(rf"[-+>|#\s]*{_NAMES}\s*[:|](.*)", re.I)
+_LABEL_HEADING = re.compile(rf"#*\s*{_NAMES}[:#\s]*", re.I)
+_SUCCESSION = re.compile(r"[-+>\s]*(super[sc]edes|super[sc]eded by)\s(.*)", re.I)
+_EMPHASIS = re.compile(r"\*|`|(?<![^\W_])_|_(?![^\W_])|~~[^~]*~~")
+_NAME_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(0[1-9]|1[0-2])\2([0-3]\d)(?!\d)")
+RETIRED = (
+    r"(?:super[sc]eded|replaced|deprecated|obsoleted?|outdated|retired|rejected|declined|withdrawn"
+    r"|abandoned|cancell?ed|dropped|discarded|reverted|reversed|revoked|rescinded|repealed"
+    r"|retracted|overturned|overruled|undone|rolled[ _-]back|no longer|not (?:accepted|adopted))\b"
+)
+"""The words for a status that is out of force."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where another tool had filed a memory."""
+
+    project: str | None
+    """None for what holds everywhere."""
+    folders: tuple[str, ...] = ()
+    """Where that project was worked on, if the tool says."""
+    or_worktree_of: str | None = None
+    """The project to use if this one, named `parent/child`, turns out to be its worktree."""
+    is_parent_known: bool = False
+    """The tool has memories of that parent too."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """One memory to be, as its source has it."""
+
+    path: str
+    """The file that it came from (with `:line` for a part of one), for the import's account."""
+    origin: str
+    """Names it among the notes of its source, so that importing again updates it."""
+    text: str
+    fields: Fields = field(default_factory=dict)
+    """Frontmatter in Carnet's terms: type, title, valid_from, status, and all unknown keys."""
+    topic: str | None = None
+    replaces: tuple[str, ...] = ()
+    """The origins of the notes that this one supersedes."""
+    warning: str | None = None
+    """What was wrong with the file, though it could be read."""
+    folder: Path | None = None
+    """Set if it applies to this folder alone, as a nested AGENTS.md does."""
+    is_rule_file: bool = False
+    """Its links lead to files of its repository, and stay as they are."""
+    store: str | None = None
+    """The file of another tool that holds it. Its origin is then the same in any such file."""
+    place: Place | None = None
+    is_snapshot: bool = False
+    """Its store lists all that the tool holds, so whatever the store lacks has been deleted."""
+    is_concept: bool = False
+    """It is part of an OKF bundle, whose authors and verifications a person's import keeps."""
+    lacks_user: bool = False
+    """Its store mixes the memories of all users, and does not say whose this one is."""
+
+
+@dataclass(frozen=True)
+class Skip:
+    path: str
+    reason: str
+    is_foreign: bool = False
+    """No reader made anything of it, as opposed to one that had its reasons to leave it out."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something to tell the user about the source as a whole."""
+
+    text: str
+    is_partial: bool = False
+    """The source is only a part of what its tool holds."""
+
+
+def public(value: Any) -> Any:
+    """A field's value, or a whole mapping of fields, without any `<private>` text."""
+    if isinstance(value, dict):
+        return {name: public(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [public(part) for part in value]
+    return without_private(value) if isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class Source:
+    file: Path
+    path: str
+    origin: str
+    document: Document
+    first_line: int
+    """Where the body begins in the file."""
+    had_private_text: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.origin.rpartition("/")[2].lower()
+
+    @property
+    def topic(self) -> str | None:
+        return self.origin.rpartition("/")[0].replace("../", "").removesuffix("..") or None
+
+    @cached_property
+    def labels(self) -> dict[str, list[str]]:
+        """What the opening of the text gives as `Status: x`, in a table or under `## Status`."""
+        labels: dict[str, list[str]] = {}
+        under = None
+        for text, in_code in marked_lines(self.document.body[:20_000]):
+            line = _EMPHASIS.sub("", text[:500]).strip()
+            if in_code or not line.strip("-="):
+                continue
+            if heading := _LABEL_HEADING.fullmatch(line):
+                under = heading[1].lower()
+            elif label := _LABEL.match(line) or _SUCCESSION.match(line):
+                labels.setdefault(label_name(label[1]), []).append(label[2].strip(" \t|"))
+            elif line.startswith("#"):
+                under = None
+            elif under:
+                labels.setdefault(label_name(under), []).append(line.lstrip("-+> "))
+        return labels
+
+
+def label_name(text: str) -> str:
+    return re.sub(r"[ _-]", "_", text.lower()).replace("superc", "supers")
+
+
+def set_date(fields: Fields, source: Source, in_text: bool) -> str | None:
+    """Set `valid_from` to the date that the source gives first, or say why it cannot be used."""
+    made = [e.get("at") for e in as_list(fields.get("generated")) if isinstance(e, dict)]
+    given = [fields.pop("valid_from", None), fields.get("date"), fields.get("created"), *made]
+    given += [fields.get("timestamp"), fields.get("modified")]
+    if in_text:
+        lines = source.labels.get("date", []) + source.labels.get("created", [])
+        # A remark may follow the date, and the head of a table has none.
+        given += [re.split(r" [(|]", line)[0] for line in lines if re.search(r"\d", line)]
+        given += [f"{y}-{m}-{d}" for y, _, m, d in _NAME_DATE.findall(source.name)]
+    if date := next(filter(None, map(as_text, given)), None):
+        try:
+            fields["valid_from"] = format_time(parse_time(date))
+        except CarnetError as error:
+            fields["source_date"] = date
+            return error.message
+    return None
+
+
+def set_status(fields: Fields, word: str, kept: tuple[str, ...] = ("stable", "deprecated")) -> None:
+    """Leave `status` one of OKF's values, and any other word in `source_status`."""
+    fields.pop("status", None)
+    if word.lower() in kept:
+        fields["status"] = word.lower()
+    elif word:
+        fields["source_status"] = word
+        if re.match(rf"\W*{RETIRED}", word, re.I):
+            fields["status"] = "deprecated"
+
+
+def joined(*warnings: str | None) -> str | None:
+    return " ".join(filter(None, warnings)) or None

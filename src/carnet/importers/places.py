@@ -1,0 +1,121 @@
+"""The scope that each note goes to. Other tools know a project only by its folder's name."""
+
+import os
+import shlex
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from carnet.importers.note import Note, Place
+from carnet.model.layout import Scope
+from carnet.projects.caller import Caller
+from carnet.projects.locate import elsewhere
+from carnet.projects.projects import NAMED
+from carnet.projects.repository import find_repository
+from carnet.text.plain import folded
+
+_MOST_NAMED = 10
+
+
+class Places:
+    def __init__(self, caller: Caller, scope: Scope) -> None:
+        """`scope` is for the notes that do not say where they belong."""
+        self._caller, self._scope = caller, scope
+        self._callers: dict[Place, Caller] = {}
+        self._unfound: dict[str, None] = {}
+
+    def of(self, note: Note) -> tuple[Caller, Scope]:
+        if not note.place:
+            return self._caller, self._module_of(note)
+        if not note.place.project:
+            return self._caller, Scope()
+        if note.place not in self._callers:
+            self._callers[note.place] = self._caller_for(note.place, note.place.project)
+        there = self._callers[note.place]
+        return there, there.scope("project", None)
+
+    def was_merged(self, note: Note, scope: Scope) -> bool:
+        """Whether an earlier release filed the note of `owner/name` under a project `owner`."""
+        parent = note.place and note.place.or_worktree_of
+        if not (parent and scope.project):
+            return False
+        is_parent_s = folded(self._caller.project_of(scope.project).name) == folded(parent)
+        there, own = self.of(note)
+        return is_parent_s and not there.same_scope(scope, own)
+
+    def advice(self) -> list[str]:
+        if not (names := list(self._unfound)):
+            return []
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        return [
+            f"No repository was found for these projects: {', '.join(names[:_MOST_NAMED])}{more}. "
+            f"To have their memories arrive, run `carnet project set {shlex.quote(names[0])}` "
+            "in that project's folder, and likewise for any other."
+        ]
+
+    def _module_of(self, note: Note) -> Scope:
+        root, folder = self._caller.root, note.folder and note.folder.resolve()
+        if not (root and folder and self._scope.kind == "project" and folder.is_relative_to(root)):
+            return self._scope
+        names = folder.relative_to(root).parts
+        is_a_client_s = any(name.startswith(".") for name in names)
+        return Scope(self._scope.project, None if is_a_client_s else "/".join(names) or None)
+
+    def _caller_for(self, place: Place, name: str) -> Caller:
+        if found := self._known(name, place.folders):
+            return found
+        if parent := place.or_worktree_of:
+            found = self._known(parent, ())
+            # A project that has only that name may be an earlier release's mix of several.
+            aliases = found.needed_project().aliases if found else ()
+            is_repository = any(not alias.startswith(NAMED) for alias in aliases)
+            if found and (is_repository or place.is_parent_known):
+                return found
+            name = parent if place.is_parent_known else name
+        there = elsewhere(self._caller, project=name, dry_run=True)
+        self._unfound[there.needed_project().name] = None
+        return there
+
+    def _known(self, name: str, folders: tuple[str, ...]) -> Caller | None:
+        """The caller in the repository or known project that a tool means by this name."""
+        here = self._caller
+        root = next(filter(None, map(_repository_at, folders)), None)
+        if not root and here.root and _is_called(here.root, name):
+            return here
+        if not root and "/" in name and not here.projects.called(name):
+            hosted = [p for p in here.projects.all if any(_ends_in(a, name) for a in p.aliases)]
+            name = hosted[0].folders[0] if len(hosted) == 1 else name
+        if not root and here.projects.called(name):
+            return elsewhere(here, project=name, dry_run=True)
+        if not root:
+            roots = {_repository_at(path) for path in self._worked_in if _is_called(path, name)}
+            root = only.pop() if len(only := roots - {None}) == 1 else None
+        there = elsewhere(here, folder=root, dry_run=True) if root else None
+        return there if there and there.project else None
+
+    @cached_property
+    def _worked_in(self) -> list[Path]:
+        """With the folders above them, since a session may begin below a repository's top."""
+        from carnet.clients.existing import listed_projects
+
+        return list({path for folder in listed_projects() for path in (folder, *folder.parents)})
+
+
+def _repository_at(folder: str | Path) -> Path | None:
+    with suppress(OSError, ValueError):
+        is_here = os.path.isabs(folder) and os.path.isdir(folder)
+        if is_here and (repository := find_repository(Path(folder).resolve())):
+            return repository.main
+    return None
+
+
+def _is_called(folder: Path, name: str) -> bool:
+    """A name such as `acme/web` is the end of the folder's path, or of its repository's remote."""
+    if _ends_in(folder.as_posix(), name):
+        return True
+    repository = "/" in name and os.path.exists(folder / ".git") and find_repository(folder)
+    return bool(repository and _ends_in(repository.remote or "", name))
+
+
+def _ends_in(path: str, name: str) -> bool:
+    return folded(path).endswith(f"/{folded(name)}")

@@ -1,0 +1,198 @@
+"""`import`: storing what the readers found, so that doing it again adds nothing."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from carnet.errors import CarnetError
+from carnet.importers.batch import Batch, is_written_by_agents
+from carnet.importers.exported import Whole, is_exported_bundle, read_bundle, store_whole
+from carnet.importers.lines import Line, LineImporter, read_lines
+from carnet.importers.note import Note, Notice, Skip
+from carnet.importers.sources import read_notes
+from carnet.importers.store_notes import NoteImporter
+from carnet.importers.tools.stores import read_store
+from carnet.memory.languages import advice_on_vault
+from carnet.memory.request import Request
+from carnet.model.layout import PERSONAL
+from carnet.model.results import Imported
+from carnet.projects.caller import Caller
+from carnet.projects.checkouts import note_checkout
+from carnet.projects.repository import shown
+from carnet.store.bulk_embedding import embedding_alongside
+from carnet.text.plain import masked, one_line
+
+Item = Note | Line | Whole | Skip | Notice
+
+# Other processes get the lock between batches.
+_BATCH = 250
+_BATCH_CHARS = 2_000_000
+_FATAL = ("storage", "busy", "git")
+_MOST_REASONS = 3
+_EXPECTED = (
+    'Carnet expected Markdown notes or rules, JSON lines with a "text", its own export, or the '
+    "store or export of mem0, the MCP memory server, basic-memory, IHMT, claude-mem or engram."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Where memories go when their source does not say."""
+
+    scope: str | None = None
+    module: str | None = None
+    vault: str | None = None
+    dry_run: bool = False
+    embed: bool = True
+    deleted: tuple[str, ...] = ()
+    """Files that the source is known to have had, and has no more."""
+
+
+def import_at(
+    caller: Caller,
+    path: str | os.PathLike[str],
+    *,
+    scope: str | None = None,
+    module: str | None = None,
+    vault: str | None = None,
+    dry_run: bool = False,
+) -> Imported:
+    target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
+    source = caller.path(path)
+    items = list(_read(source))
+    if all(isinstance(item, Skip) and item.is_foreign for item in items):
+        _refuse(source, items)
+    memories = [item for item in items if isinstance(item, Note | Line | Whole)]
+    if (scope or module) and memories and all(map(_has_own_scope, memories)):
+        raise CarnetError(
+            "invalid",
+            f"Every memory in {shown(source)} says where it belongs. Leave out the scope, module "
+            "and project.",
+        )
+    if not dry_run:
+        note_checkout(caller)
+    with nullcontext() if dry_run else embedding_alongside(caller.store):
+        return _store(caller, source, items, target)
+
+
+def import_path(caller: Caller, path: Path, target: Target) -> Imported:
+    """For a folder that is watched, where finding nothing is no fault."""
+    return _store(caller, path, list(read_notes(path)), target)
+
+
+def _has_own_scope(item: Note | Line | Whole) -> bool:
+    return isinstance(item, Whole) or (isinstance(item, Note) and bool(item.place))
+
+
+def _refuse(path: Path, items: list[Item]) -> NoReturn:
+    skips = [item for item in items if isinstance(item, Skip)]
+    said = [f"{os.path.basename(skip.path)}: {skip.reason}" for skip in skips[:_MOST_REASONS]]
+    said += [f"{len(skips) - len(said):,} more were skipped."] * (len(skips) > len(said))
+    lines = [f"Nothing in {shown(path)} could be read as a memory.", *(said or ["It is empty."])]
+    raise CarnetError("invalid", " ".join([*(masked(one_line(s)) for s in lines), _EXPECTED]))
+
+
+def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imported:
+    store, progress = caller.store, caller.report
+    vault = store.writable(target.vault or PERSONAL)
+    is_trusted = caller.is_human and not is_written_by_agents(path)
+    batch = Batch(caller, vault, dry_run=target.dry_run, is_trusted=is_trusted)
+    scope = caller.scope(target.scope, target.module)
+    defaults = Request(text="", vault=target.vault, scope=target.scope, module=target.module)
+    notes = NoteImporter(batch, path, scope, [item for item in items if isinstance(item, Note)])
+    lines = LineImporter(batch, path, defaults, [item for item in items if isinstance(item, Line)])
+    if items:
+        progress("Importing", 0, len(items))
+    for start, end in _batches(items):
+        with store.saving():
+            for item in items[start:end]:
+                if not isinstance(item, Notice):
+                    _take(item, batch, notes, lines)
+            batch.save()
+        progress("Importing", end, len(items))
+    with store.saving():
+        notes.retire_vanished_rules(target.deleted)
+        if not any(map(_leaves_gaps, items)):
+            notes.retire_vanished_records()
+            lines.retire_reworded()
+        batch.save()
+    embeds = target.embed and not target.dry_run
+    no_model = embeds and not store.embed_all(lambda *done: progress("Embedding", *done))
+    said = list(dict.fromkeys(item.text for item in items if isinstance(item, Notice)))
+    said += [f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else []
+    said += advice_on_vault(store) if embeds and batch.counts["created"] else []
+    said += notes.places.advice()
+    if not is_trusted and any(isinstance(item, Whole) for item in items):
+        said.append("Pins, confirmations and human authors come back only when a person imports.")
+    if merged := batch.counts["merged"]:
+        said.append(f"Pieces from an earlier import that are now part of a whole note: {merged:,}.")
+    return Imported(
+        created=batch.counts["created"],
+        updated=batch.counts["updated"],
+        duplicate=batch.counts["duplicate"],
+        skipped=batch.skipped,
+        warnings=batch.warnings,
+        dry_run=target.dry_run,
+        notes=said,
+    )
+
+
+def _leaves_gaps(item: Item) -> bool:
+    """Whether a memory may be missing from the items though its source still has it."""
+    return (
+        item.is_foreign if isinstance(item, Skip) else isinstance(item, Notice) and item.is_partial
+    )
+
+
+def _read(path: Path) -> Iterable[Item]:
+    if is_exported_bundle(path):
+        return list(read_bundle(path)) or [Skip(shown(path), "It holds no memories.")]
+    if (found := read_store(path)) is not None:
+        return found
+    # The MCP memory server once wrote its lines to a file named .json.
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") and not path.is_dir():
+        return read_lines(path)
+    return read_notes(path)
+
+
+def _batches(items: list[Item]) -> Iterator[tuple[int, int]]:
+    """By size too: 250 long notes would hold the lock for longer than other processes wait."""
+    start = chars = 0
+    for end, item in enumerate(items, 1):
+        chars += _chars(item)
+        if end - start == _BATCH or chars >= _BATCH_CHARS or end == len(items):
+            yield start, end
+            start, chars = end, 0
+
+
+def _chars(item: Item) -> int:
+    match item:
+        case Note():
+            return len(item.text)
+        case Whole():
+            return len(item.body)
+        case Line():
+            return len(item.options["text"])
+    return 0
+
+
+def _take(
+    item: Note | Line | Whole | Skip, batch: Batch, notes: NoteImporter, lines: LineImporter
+) -> None:
+    try:
+        match item:
+            case Skip():
+                batch.skip(item.path, item.reason)
+            case Note():
+                notes.take(item)
+            case Line():
+                lines.take(item)
+            case Whole():
+                store_whole(batch, item)
+    except CarnetError as error:
+        if error.code in _FATAL:
+            raise
+        batch.skip(item.path, error.message)

@@ -1,0 +1,89 @@
+"""engram: the observations in its database, or in what `engram export` writes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from carnet.importers.note import Note, Place, Skip
+from carnet.importers.tools.records import Row, Tables, record, rows, typed
+from carnet.model.memory import as_text
+from carnet.projects.repository import shown
+
+TABLES = ("observations", "sessions", "memory_relations")
+
+_TYPES = {
+    "architecture": "decision",
+    "pattern": "convention",
+    **dict.fromkeys(("config", "discovery", "learning"), "fact"),
+    **dict.fromkeys(("bugfix", "session_summary", "tool_use", "command", "search"), "episode"),
+    **dict.fromkeys(("file_change", "file_read"), "episode"),
+}
+
+
+def is_store(tables: Tables) -> bool:
+    has_tables = "observations" in tables and "sessions" in tables
+    return has_tables and all("content" in row for row in rows(tables, "observations"))
+
+
+def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
+    sessions = {as_text(row.get("id")): row for row in rows(tables, "sessions")}
+    folders: dict[str, dict[str, None]] = defaultdict(dict)
+    for session in reversed(sessions.values()):
+        folders[as_text(session.get("project"))][str(session.get("directory") or "")] = None
+    observations, replaced = rows(tables, "observations"), _replaced(tables)
+    for row in observations:
+        session = sessions.get(as_text(row.get("session_id")), {})
+        project = as_text(row.get("project") or session.get("project"))
+        own = str(session.get("directory") or "") if session.get("project") == project else ""
+        is_everywhere = not project or row.get("scope") in ("personal", "global")
+        place = Place(None) if is_everywhere else _place(project, own, tuple(folders[project]))
+        fields = typed(row.get("type"), _TYPES) | {
+            "title": row.get("title"),
+            "key": as_text(row.get("topic_key")),
+            "date": row.get("updated_at") or row.get("created_at"),
+            "deleted": row.get("deleted_at"),
+        }
+        path, name = f"{shown(file)}#{as_text(row.get('id'))}", _name(row)
+        text = row["content"] or row.get("title")
+        yield record(
+            file.name, path, name, text, fields, place=place, replaces=replaced.get(name, ())
+        )
+
+
+@lru_cache(maxsize=256)
+def _place(project: str, own: str, folders: tuple[str, ...]) -> Place:
+    """Two repositories on one machine may have one name, which their parent folders then extend."""
+    top = _top(project, own)
+    tops = {_top(project, folder) for folder in folders}
+    # Another machine's home folder begins differently.
+    if top and any(other != top and other[:3] == top[:3] for other in tops):
+        return Place(
+            "/".join(top[-2:]), tuple(f for f in (own, *folders) if _top(project, f) == top)
+        )
+    return Place(project, (own, *folders))
+
+
+def _top(project: str, folder: str) -> tuple[str, ...]:
+    """The parts of a folder's path up to the project's name, if that is among them."""
+    parts = tuple(re.split(r"[/\\]", folder))
+    ends = [end for end, part in enumerate(parts, 1) if part.casefold() == project.casefold()]
+    return parts[: ends[-1]] if ends else ()
+
+
+def _name(row: Row) -> str:
+    """Every database counts from 1."""
+    return "engram:" + as_text([row.get("id"), row.get("session_id"), row.get("created_at")])
+
+
+def _replaced(tables: Tables) -> dict[str, list[str]]:
+    """Newer versions have an agent judge whether one observation supersedes another."""
+    names = {as_text(row.get("sync_id")): _name(row) for row in rows(tables, "observations")}
+    replaced = defaultdict(list)
+    for row in rows(tables, "memory_relations"):
+        new, old = (names.get(as_text(row.get(end)) or "?") for end in ("source_id", "target_id"))
+        is_judged = row.get("judgment_status") == "judged"
+        if new and old and is_judged and row.get("relation") == "supersedes":
+            replaced[new].append(old)
+    return replaced

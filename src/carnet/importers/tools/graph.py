@@ -1,0 +1,78 @@
+"""The MCP reference server's knowledge graph: entities with observations, and relations."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from carnet.importers.note import Note, Skip
+from carnet.importers.tools.records import Row, record, rows, tags_of
+from carnet.model.memory import as_list, as_text
+from carnet.system.environment import login_name
+from carnet.text.kinds import infer_type
+from carnet.text.plain import digest, folded
+from carnet.text.private import without_private
+
+_NEEDS = {"entity": ("name",), "relation": ("from", "relationType", "to")}
+_THE_USER = ("user", "default user", "current user", "the user", "me")
+_PERSON = re.compile(
+    r"\b(?:person|people|human|user|employee|colleague|teammate|member|customer|contact|developer"
+    r"|engineer|manager|friend)$"
+)
+
+
+def is_item(value: Any) -> bool:
+    needed = _NEEDS.get(_kind(value)) if isinstance(value, dict) else None
+    return needed is not None and "text" not in value and all(as_text(value.get(n)) for n in needed)
+
+
+def items_in(graph: Row) -> list[Row]:
+    """The answer of `read_graph`, as the file would have it."""
+    kinds = {"entities": "entity", "relations": "relation"}
+    return [row | {"type": kind} for name, kind in kinds.items() for row in rows(graph, name)]
+
+
+def read_items(file: Path, items: list[tuple[str, Row]]) -> Iterator[Note | Skip]:
+    """Each observation is a memory, so that one can be corrected without the others."""
+    users = {as_text(item.get("name")) for _, item in items if _is_a_user(item)}
+    for path, item in items:
+        for found in _read_item(file, path, item, has_several_users=len(users) > 1):
+            yield replace(found, is_snapshot=True) if isinstance(found, Note) else found
+
+
+def _read_item(file: Path, path: str, item: Row, has_several_users: bool) -> Iterator[Note | Skip]:
+    if _kind(item) == "relation":
+        one, verb, other = (as_text(item[name]) for name in _NEEDS["relation"])
+        text = f"{one} {verb.replace('_', ' ')} {other}"
+        yield record(file.name, path, f"graph:{digest(text)}", text, {"tags": tags_of(one, other)})
+        return
+    name, kind = as_text(item["name"]), as_text(item.get("entityType"))
+    observations = [str(said).strip() for said in as_list(item.get("observations")) if said]
+    # Only the user's own preferences are for every session.
+    is_own = _spaced(name) in (*_THE_USER, _spaced(login_name())) or (
+        _is_a_user(item) and not has_several_users
+    )
+    is_other_person = not is_own and (_is_a_user(item) or bool(_PERSON.search(_spaced(kind))))
+    for said in filter(None, observations or [kind or name]):
+        if not without_private(said).strip():
+            yield Skip(path, "One of its observations is marked <private>.")
+            continue
+        # "Written in Go" is true of many.
+        is_named = re.search(rf"(?<![\w-]){re.escape(_spaced(name))}(?![\w-])", _spaced(said))
+        text, type = said if is_named else f"{name}: {said}", infer_type(said)
+        fields = {"type": "person" if is_other_person else type, "tags": tags_of(name, kind)}
+        yield record(file.name, path, f"graph:{digest(text)}", text, fields)
+
+
+def _is_a_user(item: Row) -> bool:
+    kind, name = (_spaced(as_text(item.get(field))) for field in ("entityType", "name"))
+    return kind == "user" or (bool(_PERSON.search(kind)) and "user" in name.split())
+
+
+def _kind(item: Row) -> str:
+    return as_text(item.get("type")).lower()
+
+
+def _spaced(text: str) -> str:
+    return folded(text.replace("_", " "))

@@ -1,0 +1,143 @@
+"""What the readers of other tools' stores share: opening a database, and turning a row into a
+note.
+"""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from carnet.errors import CarnetError, disk_errors
+from carnet.importers.batch import IMPORTER
+from carnet.importers.note import Note, Place, Skip, joined, public
+from carnet.model.layout import TYPES
+from carnet.model.memory import as_list, as_text, title_of
+from carnet.projects.repository import shown
+from carnet.text.dates import format_time, parse_time
+from carnet.text.frontmatter import Fields, checked
+from carnet.text.kinds import infer_type
+from carnet.text.plain import MAX_FILE_BYTES, checked_text, clip
+from carnet.text.private import LEFT_OUT, has_private
+
+Row = dict[str, Any]
+Tables = Mapping[str, Any]
+"""A database's rows by table, or an export, which has the same shape."""
+
+_MOST_TAGS = 50
+
+_MAGIC = b"SQLite format 3\0"
+_WRITE_AHEAD = b"\2\2"
+
+
+def record(
+    file: str,
+    path: str,
+    name: str,
+    text: object,
+    fields: Fields,
+    *,
+    place: Place | None = None,
+    replaces: Iterable[str] = (),
+) -> Note | Skip:
+    """`name` is what the tool knows it by, and `replaces` has other such names.
+
+    Of the fields, `date` is when it became true, and `deleted` when the tool's user deleted it.
+    """
+    fields, warning = {key: value for key, value in fields.items() if value}, None
+    if date := fields.pop("date", None):
+        try:
+            fields["valid_from"] = format_time(moment(date))
+        except CarnetError as error:
+            fields["source_date"], warning = as_text(date), error.message
+    if deleted := fields.pop("deleted", None):
+        fields["forgotten"] = {"count": 1, "by": IMPORTER}
+        with suppress(CarnetError):
+            fields["forgotten"]["at"] = format_time(moment(deleted))
+    try:
+        body = checked_text(text if isinstance(text, str) else "", limit=MAX_FILE_BYTES)
+        whole = checked(fields)
+        if (fields := public(whole)) != whole or has_private(text):
+            warning = joined(warning, LEFT_OUT)
+        fields["title"] = clip(as_text(fields.get("title")), 200) or title_of(body)
+        fields = {"type": fields.get("type") or infer_type(body)} | fields
+    except CarnetError as error:
+        return Skip(path, error.message)
+    older = tuple(replaces)
+    return Note(path, name, body, fields, None, older, warning, store=shown(file), place=place)
+
+
+def moment(value: object) -> datetime:
+    """JSON has no dates, so a number is a count of seconds or of milliseconds."""
+    if isinstance(value, int | float) and 1e8 < value < 1e13:
+        return datetime.fromtimestamp(value / 1000 if value > 1e10 else value, UTC)
+    return parse_time(value)
+
+
+def typed(kind: object, meanings: Mapping[str, str]) -> Fields:
+    """Carnet's type for a tool's own, which is kept beside it."""
+    word = as_text(kind).lower()
+    own = meanings.get(word, word if word in TYPES else None)
+    return {"type": own, "source_type": word if word != own else None}
+
+
+def tags_of(*values: object) -> list[str]:
+    tags = (clip(as_text(tag), 100) for value in values for tag in listed(value))
+    return list(dict.fromkeys(filter(None, tags)))[:_MOST_TAGS]
+
+
+def listed(value: object) -> list[Any]:
+    """A list, which a database holds as JSON text."""
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(value))
+    return as_list(value)
+
+
+def rows(tables: Tables, name: str) -> list[Row]:
+    return [row for row in as_list(tables.get(name)) if isinstance(row, dict)]
+
+
+def mapping(value: object) -> Row:
+    return value if isinstance(value, dict) else {}
+
+
+def is_database(file: Path) -> bool:
+    return file.is_file() and _header(file).startswith(_MAGIC)
+
+
+def read_tables(file: Path, names: Collection[str]) -> dict[str, list[Row]]:
+    """Those of the tables that it has, all as of one moment, though its tool may be running."""
+    file = file.resolve()
+    # With no log there is no writer, and even a reader would leave two new files beside it.
+    is_at_rest = _header(file)[18:20] == _WRITE_AHEAD and not Path(f"{file}-wal").exists()
+    address = f"{file.as_uri()}?mode=ro{'&immutable=1' * is_at_rest}"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            # engram cuts a long text at a byte, which may be inside a character.
+            database.text_factory = lambda data: data.decode(errors="replace")
+            database.row_factory = sqlite3.Row
+            database.execute("BEGIN")
+            found = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            return {
+                name: list(map(_plain, database.execute(f"SELECT * FROM {name} ORDER BY rowid")))
+                for (name,) in found.fetchall()
+                if name in names
+            }
+    except sqlite3.Error as error:
+        raise CarnetError(
+            "invalid",
+            f"The database {shown(file)} cannot be read: {error}. "
+            "Stop the tool that uses it, or import that tool's export.",
+        ) from error
+
+
+def _plain(row: sqlite3.Row) -> Row:
+    return {name: value for name, value in dict(row).items() if not isinstance(value, bytes)}
+
+
+def _header(file: Path) -> bytes:
+    with disk_errors(), file.open("rb") as stream:
+        return stream.read(20)

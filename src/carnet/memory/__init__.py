@@ -1,0 +1,1 @@
+"""Storing, finding, changing and reviewing memories."""

@@ -1,0 +1,40 @@
+"""Showing the policy in force and the audit log."""
+
+from dataclasses import asdict
+
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import CLASSES, DAYS
+from carnet.model.results import AuditEvent, AuditLog, PolicyInfo
+from carnet.projects.caller import Caller
+from carnet.store.audit import Audit, Sought
+from carnet.text.dates import format_time, parse_time
+
+
+def describe_policy(caller: Caller, vault: str = PERSONAL) -> PolicyInfo:
+    store = caller.store
+    name = store.vault(vault).name
+    policy = asdict(store.policy(name))
+    policy["rules"] = list(policy["rules"])
+    review_days = {type: DAYS[kind] for type, kind in CLASSES.items()}
+    return PolicyInfo(vault=name, review_days=review_days, **policy)
+
+
+def read_audit(
+    caller: Caller,
+    *,
+    id: str | None = None,
+    by: str | None = None,
+    since: str | None = None,
+    action: str | None = None,
+    start: int = 0,
+    limit: int = 20,
+) -> AuditLog:
+    earliest = format_time(parse_time(since)) if since else ""
+    sought = Sought(id=id or "", by=by or "", action=action or "", since=earliest)
+    return audit_log(caller.store.audit, sought, start, limit)
+
+
+def audit_log(audit: Audit, sought: Sought, start: int, limit: int) -> AuditLog:
+    found, total = audit.search(sought, start, min(limit, 2**31))
+    omitted = max(total - start - len(found), 0)
+    return AuditLog(events=[AuditEvent(**entry) for entry in found], omitted=omitted)

@@ -1,0 +1,116 @@
+"""Fitting a reply into its budget."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from carnet.model.replies import render
+from carnet.model.replies.conversations import passage_block
+from carnet.model.replies.parts import OPENINGS, SAID, entry_block
+from carnet.model.results import Entry, Passage, Recalled
+from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
+from carnet.text.wrappers import inert
+
+# Less than this of a text that follows another is noise. The first gets whatever room there is.
+_WORTH_QUOTING = 200
+
+# Passages are shortened until there is room for so many.
+_WORTH_SEEING = 5
+
+
+class Quoted(NamedTuple):
+    passage: Passage
+    focus: int = 0
+    """Where its text is most to the point, in case there is room for only a part."""
+
+
+def fit_with_passages(reply: Recalled, quoted: list[Quoted], budget: int) -> Recalled:
+    """Memories come first, but leave the passages up to half of the room."""
+    wanted = sum(_passage_cost(own.passage) for own in quoted) + size(SAID) + 1 if quoted else 0
+    kept_back = min(wanted // BYTES_PER_TOKEN + 1, budget // 2) if quoted and reply.results else 0
+    reply = fit(reply, budget - kept_back)
+    more = replace(reply, omitted=reply.omitted + len(quoted))
+    room = (
+        budget * BYTES_PER_TOKEN
+        - size(render(more))
+        - size(SAID)
+        - size(OPENINGS["none"]) * (not reply.results)
+        - 3
+    )
+    costs = sorted(_passage_cost(own.passage) for own in quoted[:_WORTH_SEEING])
+    # The longest give way first.
+    shares = ((room - sum(costs[:n])) // (len(costs) - n) for n in range(len(costs)))
+    most = max([*shares, 2 * _WORTH_QUOTING]) if sum(costs) > room else room
+    kept: list[Passage] = []
+    for own in quoted:
+        passage = _shortened(own, min(most, room))
+        if passage is not own.passage and size(passage.text) < (_WORTH_QUOTING if kept else 10):
+            break
+        kept.append(passage)
+        room -= _passage_cost(passage)
+    return replace(more, passages=kept, omitted=more.omitted - len(kept))
+
+
+def _shortened(quoted: Quoted, room: int) -> Passage:
+    passage, focus = quoted
+    if _passage_cost(passage) <= room:
+        return passage
+    allowed, text = (
+        room - _passage_cost(replace(passage, text="", partial=True)) - 3,
+        one_line(passage.text),
+    )
+    if focus and size(passage.text[:focus]) > allowed // 2:
+        # From the focus, or from before it if the rest is short.
+        start = max(
+            min(
+                len(one_line(passage.text[:focus])),
+                len(text) - allowed * len(text) // size(text) + 4,
+            ),
+            0,
+        )
+        text = (
+            "…" + text[start:].partition(" ")[2] if start and " " in text[start:] else text[start:]
+        )
+    return replace(passage, text=clip(text, allowed) if allowed > 10 else "", partial=True)
+
+
+def _passage_cost(passage: Passage) -> int:
+    return size(inert(passage_block(passage))) + 1
+
+
+def fit(reply: Recalled, budget: int) -> Recalled:
+    """Keep the best results that fit, the last perhaps in part, and count the rest."""
+    total = len(reply.results) + reply.omitted
+    room = budget * BYTES_PER_TOKEN - 1  # A command ends its output with a line break.
+    notes = [clip(note, max(room // 4 // len(reply.notes), 20)) for note in reply.notes]
+    reply = replace(reply, notes=notes)
+    if size(render(reply)) <= room:
+        return reply
+    if reply.results:
+        first = reply.results[:1]
+        frame = render(replace(reply, results=first, omitted=total - 1))
+        room -= size(frame) - size(entry_block(first[0])) - 1
+
+    kept: list[Entry] = []
+    for entry in reply.results:
+        if _cost(entry) > room:
+            part = excerpt(entry, room)
+            kept += [part] if size(part.text) >= (_WORTH_QUOTING if kept else 10) else []
+            break
+        kept.append(entry)
+        room -= _cost(entry)
+    fitted = replace(reply, results=kept, omitted=total - len(kept))
+    return fitted if size(render(fitted)) < budget * BYTES_PER_TOKEN else replace(fitted, notes=[])
+
+
+def excerpt(entry: Entry, room: int) -> Entry:
+    """The entry with as much of its text as lets it fit in so many bytes, perhaps none."""
+    entry = replace(entry, partial=True, text=clip(entry.text, max(room, 0)))
+    while entry.text and (over := _cost(entry) - room) > 0:
+        # Each line costs its indent too, so removing all that is over would remove too much.
+        allowed = size(entry.text) - (over + 1) // 2
+        entry = replace(entry, text=clip(entry.text, allowed) if allowed > size("…") else "")
+    return entry
+
+
+def _cost(entry: Entry) -> int:
+    return size(entry_block(entry)) + 1

@@ -1,0 +1,226 @@
+"""Approving, rejecting and confirming."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from carnet.errors import CarnetError
+from carnet.memory.authority import protection
+from carnet.memory.consolidate import confirmation, consolidate, creation, is_later, supersession
+from carnet.memory.forget import changed, find_all, forgetting, planned
+from carnet.memory.lineage import drawn_from
+from carnet.memory.remember import keeping_apart, restated
+from carnet.memory.request import Placement, Request, compose
+from carnet.memory.review import Matter, Seen, matters_of, proposed
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory
+from carnet.model.results import Changed
+from carnet.projects.caller import Caller
+from carnet.projects.checkouts import at_home_of
+from carnet.store.archive.writing import note_taken
+from carnet.store.changes import Change
+from carnet.store.consent import is_held
+from carnet.text.ids import typed_id
+from carnet.text.plain import Several
+
+
+def confirm(caller: Caller, ids: Sequence[str], *, dry_run: bool = False) -> Changed:
+    with caller.store.saving():
+        memories = find_all(caller, ids)
+        for memory in memories:
+            if memory.state != "current":
+                raise CarnetError("outdated", f"{memory.id} is {memory.state}, not current.")
+            if not memory.is_human_verified and (reason := protection(caller, memory)):
+                raise CarnetError("policy", reason)
+        if dry_run:
+            return planned(caller, memories)
+        caller.store.save([_confirming(caller, memory) for memory in memories], caller.actor)
+    notes = [
+        f"{memory.id} watches files that are not at hand. Where they have changed, it stays stale "
+        "until it is confirmed there."
+        for memory in memories
+        if memory.watched and not at_home_of(caller, memory).root
+    ]
+    return changed(caller, "confirmed", memories, *notes[:5])
+
+
+def approve(
+    caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
+) -> Changed:
+    return _settle(caller, ids, seen, _approve, "approved", dry_run)
+
+
+def reject(
+    caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
+) -> Changed:
+    return _settle(caller, ids, seen, _reject, "rejected", dry_run)
+
+
+def _settle(
+    caller: Caller,
+    ids: Sequence[str],
+    seen: Several,
+    decide: Callable[[Caller, Matter], None],
+    status: str,
+    dry_run: bool,
+) -> Changed:
+    store, given = caller.store, {seen} if isinstance(seen, str) else set(seen or ())
+    uses = store.audit.last_uses()
+    store.embed_backlog(5)
+
+    unstored = {matter.memory.id: matter for matter in _proposals_among(caller, ids)}
+
+    def standing(id: str) -> list[Matter]:
+        return [unstored[id]] if id in unstored else list(matters_of(caller, caller.find(id), uses))
+
+    with store.writing():
+        others_ids = [id for id in ids if not any(own.startswith(typed_id(id)) for own in unstored)]
+        stored = find_all(caller, others_ids) if others_ids or not unstored else []
+        memories = [*stored, *(matter.memory for matter in unstored.values())]
+        record, left = Seen(store.home), []
+        for memory in stored:
+            # A file watcher can be late, and the decision would then be about the index's text.
+            on_disk = store.vaults[memory.vault].stamps(memory.path)
+            if on_disk != store.files.stamps(memory.vault, memory.path):
+                raise CarnetError("changed", f"{memory.id} has just changed. Review it again.")
+        meant = [_meant(m.id, standing(m.id), given, record) for m in memories]
+        if dry_run:
+            # An approval also changes what it replaces.
+            replaced = [m for matter in meant for m in matter.others if decide is _approve]
+            return planned(caller, [*memories, *replaced])
+        # One at a time, because settling one matter can change or end the next.
+        for position, matter in enumerate(meant):
+            others = standing(matter.memory.id) if position else [matter]
+            if same := next((m for m in others if m.version == matter.version), None):
+                decide(caller, same)
+            elif others:
+                left.append(matter.memory.id)
+        following = {m.id: next((t.version for t in standing(m.id)), None) for m in stored}
+        record.note_settled(dict.fromkeys(unstored) | following)
+    notes = [f"An earlier decision changed {id}, which was left. Review it again." for id in left]
+    return changed(caller, status, [m for m in memories if m.id not in left], *notes)
+
+
+def _proposals_among(caller: Caller, ids: Sequence[str]) -> list[Matter]:
+    unknown = [own for own in map(typed_id, ids) if own and not caller.store.files.with_id(own)]
+    waiting = proposed(caller) if unknown else []
+    named = ([matter for matter in waiting if matter.memory.id.startswith(own)] for own in unknown)
+    return [found[0] for found in named if len(found) == 1]
+
+
+def _meant(id: str, standing: list[Matter], given: set[str], record: Seen) -> Matter:
+    """The matter that the person was shown, and not what it has become."""
+    if not standing:
+        raise CarnetError("not_found", f"Nothing about {id} awaits review. See `carnet review`.")
+    shown = given or set(filter(None, [record.version(id)]))
+    for matter in standing if shown else standing[:1]:
+        if matter.version in shown or not (shown or record.is_unseen(id, matter.version)):
+            return matter
+    raise CarnetError(
+        "changed",
+        f"Nothing was decided, because the question about {id} is not the one that was shown. "
+        "Review it again.",
+    )
+
+
+def _approve(caller: Caller, matter: Matter) -> None:
+    store, memory = caller.store, matter.memory
+    if matter.proposal:
+        there = matter.proposal[1]
+        vouched = replace(memory, fields=memory.fields | confirmation(there, memory))
+        store.save(creation(there, vouched, "Approval"), caller.actor)
+        return
+    if matter.kind == "correction":
+        _correct(caller, memory, matter.others[0])
+        return
+    if matter.kind == "pending" and memory.state == "current" and matter.others:
+        _replace(caller, matter.others[0], memory)
+        return
+    lessons = [lesson for lesson in _lessons(caller, memory) if lesson.state == "draft"]
+    for own in [matter, *(Matter("pending", lesson, "") for lesson in lessons)]:
+        if not (is_held(own.memory) and store.config.vaults[memory.vault].read_only):
+            store.save(_approval(caller, own), caller.actor)
+        if own.memory.state == "draft":
+            store.admit(own.memory)
+
+
+def _reject(caller: Caller, matter: Matter) -> None:
+    if matter.proposal:
+        note_taken(caller.store.archive, matter.proposal[0].keys)
+        return
+    lessons = [m for m in _lessons(caller, matter.memory) if m.state in ("current", "draft")]
+    changes = [forgetting(caller, lesson, "Rejection") for lesson in lessons]
+    caller.store.save([*_rejection(caller, matter), *changes], caller.actor)
+
+
+def _lessons(caller: Caller, handoff: Memory) -> list[Memory]:
+    """They stand or fall with their handoff, unless someone else has said so too."""
+    drawn = drawn_from(caller.store.files, handoff)
+    return [memory for memory in drawn if len(memory.sources) == 1 and not memory.is_human_verified]
+
+
+def _approval(caller: Caller, matter: Matter) -> list[Change]:
+    memory = matter.memory
+    if is_held(memory):
+        return [caller.store.revision(memory, "Approval", confirmation(caller, memory))]
+    if matter.kind == "pending" and memory.state == "draft":
+        return _publication(caller, memory, matter.others)
+    if matter.kind == "pending":
+        if any(proposal.get("replace_with") for proposal in memory.entries("disputed")):
+            raise CarnetError("outdated", f"What was to replace {memory.id} is gone. Reject it.")
+        return [forgetting(caller, memory)]
+    beside = [other for other in matter.others if caller.beside(memory, other)]
+    fields = confirmation(caller, memory, beside[0] if matter.kind == "duplicate" else None)
+    if matter.kind != "conflict":
+        fields |= {"key": beside[0].key} if beside and beside[0].key and not memory.key else {}
+    # A rival in another vault or scope cannot be superseded from here.
+    apart = [forgetting(caller, other) for other in matter.others if other not in beside]
+    return [*supersession(caller, memory, beside, fields, "Approval"), *apart]
+
+
+def _correct(caller: Caller, newer: Memory, older: Memory) -> None:
+    is_override = newer.vault == PERSONAL and not caller.same_scope(older.scope, newer.scope)
+    if older.vault == newer.vault or is_override:
+        changes = [_confirming(caller, _replace(caller, newer, older))]
+    elif older.vault == PERSONAL:
+        changes = [forgetting(caller, older)]
+    else:
+        raise CarnetError(
+            "invalid",
+            f"{older.id} is in the vault {older.vault}, whose readers do not see {newer.id}. To "
+            f"correct it for them, run `carnet move {newer.id} --vault {older.vault}` and then "
+            f"`carnet remember {newer.id} --replaces {older.id}`.",
+        )
+    caller.store.save(changes, caller.actor)
+
+
+def _replace(caller: Caller, newer: Memory, older: Memory) -> Memory:
+    """All that `--replaces` does: the key, tags, paths and marks pass on, or it is an override."""
+    there, request = restated(caller, newer, Request(text="", replaces=older.id))
+    new = compose(there, request, Placement(caller.store.files))
+    caller.store.save(consolidate(there, new, dated=False, same=[newer]).changes, caller.actor)
+    return caller.find(newer.id)
+
+
+def _publication(caller: Caller, draft: Memory, replaced: list[Memory]) -> list[Change]:
+    fields = {"status": None, "review": None, "verified": confirmation(caller, draft)["verified"]}
+    return supersession(caller, draft, losers_to(draft, replaced), fields, "Approval")
+
+
+def losers_to(draft: Memory, rivals: list[Memory]) -> list[Memory]:
+    """What was stored while the draft waited may be later than it, and then it is a conflict."""
+    return [m for m in rivals if m.id in draft.ids("supersedes") or not is_later(m, draft)]
+
+
+def _rejection(caller: Caller, matter: Matter) -> list[Change]:
+    memory = matter.memory
+    if matter.kind == "pending" and memory.state == "current":
+        return [caller.store.revision(memory, "Rejection", {"disputed": None})]
+    if matter.kind in ("correction", "duplicate"):
+        # A shared file must say nothing of a personal one.
+        keeper, other = sorted([memory, matter.others[0]], key=lambda m: m.vault != PERSONAL)
+        return [keeping_apart(caller, keeper, other, "Rejection")]
+    return [forgetting(caller, memory, "Rejection")]
+
+
+def _confirming(caller: Caller, memory: Memory) -> Change:
+    return caller.store.revision(memory, "Confirmation", confirmation(caller, memory))

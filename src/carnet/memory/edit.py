@@ -1,0 +1,155 @@
+"""Changing a memory in place. Git keeps its earlier wordings."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from carnet.errors import CarnetError
+from carnet.memory.authority import draft_fields, objection, protection
+from carnet.memory.consolidate import confirmation
+from carnet.memory.forget import changed, version_of
+from carnet.memory.request import (
+    check_marks,
+    checked_command,
+    checked_path,
+    labels,
+    words_to_find_by,
+)
+from carnet.memory.sameness import is_rewording
+from carnet.model.memory import PATH_FIELDS, Memory, is_due, is_title_of, known_type, title_of
+from carnet.model.results import Changed
+from carnet.model.views import Editable
+from carnet.projects.caller import Caller
+from carnet.projects.staleness import UNTIED, tie_to_branch
+from carnet.text.dates import When, format_time, now, parse_time
+from carnet.text.frontmatter import Fields
+from carnet.text.plain import MAX_TEXT_BYTES, Several, checked_label, checked_text, size
+from carnet.text.secrets import refuse_secret
+
+
+def editable(caller: Caller, id: str) -> Editable:
+    memory = caller.find_here(id)
+    return Editable(memory=caller.entry(memory), version=version_of(memory))
+
+
+def edit(
+    caller: Caller,
+    id: str,
+    text: str | None = None,
+    *,
+    title: str | None = None,
+    type: str | None = None,
+    tag: Several = None,
+    date: When = None,
+    path: Several = None,
+    command: Several = None,
+    pin: bool | None = None,
+    stop: bool | None = None,
+    this_branch: bool | None = None,
+    find_by: Several = None,
+    seen: str | None = None,
+    is_same_fact: bool = False,
+) -> Changed:
+    """`seen` is the version that the editor started from, to be sure that it still stands."""
+    store = caller.store
+    with store.saving():
+        memory = caller.find_here(id)
+        if seen is not None and seen != version_of(memory):
+            raise CarnetError(
+                "changed",
+                f"{memory.id} was changed since you opened it, so your edit was not saved.",
+            )
+        if reason := protection(caller, memory):
+            raise CarnetError("policy", reason)
+        fields = _triggers(caller, memory, path, command, pin, stop)
+        if this_branch is not None:
+            fields |= UNTIED | (tie_to_branch(caller) if this_branch else {})
+        if text is not None:
+            # An imported note may be longer than anything that can be remembered.
+            text = checked_text(text, limit=size(memory.body) + MAX_TEXT_BYTES)
+            if size(memory.body) <= MAX_TEXT_BYTES:
+                checked_text(text)
+            refuse_secret(text, was=memory.body)
+            if is_title_of(memory.text("title"), memory.body):
+                fields["title"] = title_of(text)
+            if memory.body and not is_rewording(memory.body, text):
+                fields |= _without_the_old_text(caller, memory)
+        if title is not None:
+            fields["title"] = checked_label(title, "title")
+        if type is not None:
+            fields["type"] = known_type(checked_label(type, "type"))
+        if tag is not None:
+            fields["tags"] = labels(tag, "tag") or None
+        if find_by is not None:
+            fields["find_by"] = words_to_find_by(find_by) or None
+        if date and parse_time(date) > now() + timedelta(1):
+            raise CarnetError("invalid", "That date is in the future, and an edit holds at once.")
+        if date:
+            fields["valid_from"] = format_time(parse_time(date))
+        same = all(memory.fields.get(name) == value for name, value in fields.items())
+        if same and text in (None, memory.body):
+            return changed(caller, "unchanged", [memory])
+        if since := memory.date if is_same_fact else _holds_since(memory, text):
+            fields.setdefault("valid_from", format_time(since))
+        author = caller.actor if _takes_over(caller, memory, text, fields) else memory.by
+        fields["generated"] = ({"by": author} if author else {}) | {"at": format_time(now())}
+        if pin or stop:
+            so_far = replace(memory, fields=memory.fields | fields)
+            fields["verified"] = confirmation(caller, so_far)["verified"]
+        edited = replace(memory, fields=memory.fields | fields, body=text or memory.body)
+        # A person who edits a memory is reviewing it, so only a refusal stops them.
+        held = objection(caller, edited)
+        held = None if caller.is_human or memory.state != "current" else held
+        fields |= draft_fields(held) if held else {}
+        store.save([store.revision(memory, "Update", fields, text)], caller.actor)
+        if caller.is_human and text is not None:
+            store.admit(edited)
+    return changed(caller, "pending" if held else "edited", [memory], *filter(None, [held]))
+
+
+def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields) -> bool:
+    """Whether the editor becomes the author.
+
+    A person does so only by saying something else. An agent does so by any change to what is
+    delivered or when, or its choice would pass for the person's.
+    """
+    if caller.is_human:
+        return text is not None and not is_rewording(memory.body, text)
+    changes = {name for name, value in fields.items() if value != memory.fields.get(name)}
+    return text not in (None, memory.body) or bool(changes - {"tags", "find_by", "valid_from"})
+
+
+def _without_the_old_text(caller: Caller, memory: Memory) -> Fields:
+    """Its summary, the word of those who confirmed it, and the doubt that it had grown stale."""
+    renewal = confirmation(caller, memory)
+    # What a person has vouched for stays protected, now on the word of whoever reworded it.
+    vouched = renewal.pop("verified")[-1:]
+    if not is_due(memory, now()):
+        del renewal["stale_after"]
+    return renewal | {
+        "description": None,
+        "verified": vouched if memory.is_human_verified else None,
+    }
+
+
+def _triggers(
+    caller: Caller,
+    memory: Memory,
+    path: Several,
+    command: Several,
+    pin: bool | None,
+    stop: bool | None,
+) -> Fields:
+    fields: Fields = {}
+    if path is not None:
+        fields = dict.fromkeys(name for name in memory.fields if name.lower() in PATH_FIELDS)
+        fields["paths"] = [checked_path(caller, glob) for glob in labels(path, "path")] or None
+    if command is not None:
+        fields["commands"] = list(map(checked_command, labels(command, "command"))) or None
+    check_marks(caller, pin=pin, stop=stop, commands=fields.get("commands", memory.commands))
+    marks = {"pinned": pin, "stop": stop}
+    return fields | {name: mark or None for name, mark in marks.items() if mark is not None}
+
+
+def _holds_since(memory: Memory, text: str | None) -> datetime | None:
+    """In doubt the fact has changed: a date that is too recent misleads less than an old one."""
+    return memory.date if text is None or is_rewording(memory.body, text) else now()

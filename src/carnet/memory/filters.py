@@ -1,0 +1,152 @@
+"""Narrowing memories by date, tag, source or author, as options give them or a question names
+them.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from carnet.model.memory import Memory, as_text
+from carnet.projects.caller import Caller
+from carnet.projects.repository import origin_of, shown, source_of
+from carnet.store.index.periods import named_periods, without_periods
+from carnet.store.index.terms import STOP_WORDS, terms
+from carnet.system.environment import local_now
+from carnet.text.dates import Span, When, calendar, named_span, span_between
+from carnet.text.plain import checked_label, folded
+
+_DECIDING = frozenset(terms("decide decision agree choose chose settle"))
+# With only these, a question is about whatever there was.
+_ANY_SUBJECT = _DECIDING | frozenset(
+    terms(
+        """done work happen discuss talk say said tell told learn learnt remember save get got make
+        made change go went up finish last time left leave off stop recap summary summarize
+        summarise everything thing stuff recent recently lately earlier session conversation list
+        show remind please give progress accomplish achieve complete project repo repository
+        morning afternoon evening night since previous far"""
+    )
+)
+_STOPS = frozenset(terms(" ".join(STOP_WORDS)))
+_LAST_SESSION = re.compile(r"(?i)\b(?:last|previous) (?:session|conversation|time)\b")
+_LATELY = re.compile(r"(?i)\b(?:recently|lately)\b")
+
+
+@dataclass(frozen=True)
+class Filter:
+    span: Span = Span()  # noqa: RUF009
+    tag: str | None = None
+    source: str | os.PathLike[str] | None = None
+    vault: str | None = None
+    by: str | None = None
+
+    @classmethod
+    def of(
+        cls, since: When, until: When, tag: str | None, source: str | os.PathLike[str] | None
+    ) -> "Filter":
+        """Agents fill the arguments that they have no use for with empty strings."""
+        span = span_between(since, until, local_now()) if since or until else Span()
+        return cls(span, tag or None, source or None)
+
+    def __bool__(self) -> bool:
+        return bool(self.span) or bool(self._fields())
+
+    def test(self, caller: Caller) -> Callable[[Memory], bool]:
+        """A memory has to pass all. A folder stands for all that is below it."""
+        tests: list[Callable[[Memory], bool]] = [lambda memory: self.span.holds(memory.date)]
+        if self.tag is not None:
+            wanted = folded(checked_label(self.tag, "tag")).lstrip("#")
+            tests.append(lambda m: wanted in (folded(own).lstrip("#") for own in m.tags))
+        if self.source is not None:
+            tests.append(_is_from(caller, checked_label(os.fspath(self.source), "source")))
+        if self.vault is not None:
+            vault = caller.store.vault(self.vault).name
+            tests.append(lambda memory: memory.vault == vault)
+        if self.by is not None:
+            author = folded(checked_label(self.by, "author"))
+            tests.append(lambda memory: author in folded(memory.by or ""))
+        return lambda memory: all(test(memory) for test in tests)
+
+    def numbers(self, caller: Caller) -> list[int] | None:
+        """The index's, of the memories that pass. None if all do."""
+        if not self:
+            return None
+        files = caller.store.files
+        if not (words := self._fields()):
+            return files.dated_within(self.span)
+        numbers = {n for word in words for n in files.dated_within(self.span, word)}
+        passes = self.test(caller)
+        return [n for n, memory in files.numbered(numbers).items() if passes(memory)]
+
+    def _fields(self) -> list[str]:
+        """Whatever passes has one of these words in its fields. Empty if only dates are asked."""
+        if self.tag is not None:
+            return ["tags"]
+        if self.source is not None:
+            return ["sources", "imported_from"]
+        return [""] if self.vault is not None or self.by is not None else []
+
+
+def _is_from(caller: Caller, given: str) -> Callable[[Memory], bool]:
+    path = caller.path(given).resolve()
+    # The source may be gone by now, and its name is still worked out from what is left around it.
+    folder = next(place for place in [path, *path.parents] if place.is_dir())
+    prefix, owner = source_of(folder, caller.store.config.machine)
+    name = prefix + shown(path.relative_to(folder).as_posix()) if folder != path else prefix
+
+    def is_from(memory: Memory) -> bool:
+        sources = [*memory.sources, memory.text("imported_from")]
+        if any(is_within(source, given) or is_within(source, str(path)) for source in sources):
+            return True
+        own = next((source for source in sources if is_within(source, name)), None)
+        if not (own and name.startswith("repo:")):
+            return bool(own)
+        # Every repository has its CLAUDE.md.
+        origin = next((as_text(entry.get("origin")) for entry in memory.entries("imported")), "")
+        here = caller.project and memory.scope.project in caller.project.folders
+        is_exact = origin.startswith(origin_of(memory.vault, memory.scope, owner, own))
+        return is_exact or bool(here and caller.root and folder.is_relative_to(caller.root))
+
+    return is_from
+
+
+def is_within(source: str, place: str) -> bool:
+    below = place if place.endswith(("/", "repo:")) else f"{place}/"
+    return bool(source) and (
+        source == place or source.startswith((below, f"{place}#", f"{place}:"))
+    )
+
+
+@dataclass(frozen=True)
+class Asked:
+    text: str
+    subject: str
+    """The text without the time. Empty if it asks for all that there was then."""
+    span: Span
+    """The time that it names. What is from then comes first."""
+    wants_decisions: bool
+
+
+def understood(text: str, now: Callable[[], datetime], *, is_filtered: bool) -> Asked:
+    span, subject = named_span(text, now)
+    own = set(terms(without_periods(subject))) - _STOPS
+    if own - _ANY_SUBJECT:
+        return Asked(text, subject, span, False)
+    span = (
+        span or _dated(text, now()) or named_span("past week" * bool(_LATELY.search(text)), now)[0]
+    )
+    is_recap = span or is_filtered or _LAST_SESSION.search(text)
+    return Asked(text, "" if is_recap else text, span, bool(own & _DECIDING))
+
+
+def _dated(text: str, now: datetime) -> Span:
+    """With no year, the latest such day or month."""
+    for year, month, day in named_periods(text)[:1]:
+        with suppress(ValueError):
+            year = year or now.year - ((month, day) > (now.month, now.day))
+            unit = "day" if day else "month" if month else "year"
+            span = calendar(unit, date(year, month or 1, day or 1), now)
+            return Span(span.start) if "since" in text.lower() else span
+    return Span()

@@ -1,0 +1,186 @@
+"""`forget` and `restore`, by id or for a whole tag or source.
+
+The file stays and records which came last.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from carnet.errors import CarnetError
+from carnet.memory.authority import protection
+from carnet.memory.consolidate import dispute
+from carnet.memory.filters import Filter
+from carnet.memory.history import present, revivals, settle_deletions
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory, State, as_text
+from carnet.model.results import Changed
+from carnet.projects.caller import Caller
+from carnet.store.changes import Change
+from carnet.store.index.files import Visibility
+from carnet.text.dates import format_time, now
+from carnet.text.frontmatter import Fields
+from carnet.text.plain import digest
+
+
+def forget(caller: Caller, ids: Sequence[str]) -> Changed:
+    with caller.store.saving():
+        memories = find_all(caller, ids)
+        changes, objections = [], []
+        for memory in (m for m in memories if m.state != "forgotten"):
+            if not (objection := protection(caller, memory)):
+                changes.append(forgetting(caller, memory))
+            elif memory.state == "current":
+                changes.append(dispute(caller, memory, None))
+                objections.append(f"{objection} It stays until the user approves.")
+            else:
+                raise CarnetError("policy", objection)
+        caller.store.save(changes, caller.actor)
+    left = (
+        m for gone in memories for m in caller.store.files.with_id(gone.id) if m.vault != gone.vault
+    )
+    twins = [f"The vault {m.vault} has a copy of {m.id} too." for m in left if m.state == "current"]
+    return changed(
+        caller, "pending" if objections else "forgotten", memories, *[*objections, *twins][:5]
+    )
+
+
+def restore(caller: Caller, ids: Sequence[str]) -> Changed:
+    """Forgotten memories, and those whose files were deleted."""
+    with caller.store.writing():
+        gone = [id for id in ids if not present(caller, id)]
+        revived = revivals(caller, gone) if gone else []
+        others = [id for id in ids if id not in gone]
+        memories = find_all(caller, others) if others or not gone else []
+        changes = list(revived)
+        for memory in memories:
+            if memory.state != "forgotten":
+                raise CarnetError(
+                    "invalid",
+                    f"{memory.id} is {memory.state}, not forgotten: nothing to restore. "
+                    "`carnet undo` takes back an edit or a replacement.",
+                )
+            # A mark with no author was typed into the file.
+            by = next((as_text(entry.get("by")) for entry in memory.entries("forgotten")), "")
+            if not by or by.startswith("human:") or protection(caller, memory):
+                caller.origin.require_person(f"restore {memory.id}")
+            fields = {"forgotten": mark(caller, memory) | {"restored": True}}
+            changes.append(caller.store.revision(memory, "Restore", fields))
+        caller.store.save(changes, caller.actor)
+    back = (caller.store.files.at(change.vault, change.path) for change in revived)
+    return changed(caller, "restored", [*memories, *filter(None, back)])
+
+
+def planned(caller: Caller, memories: Sequence[Memory]) -> Changed:
+    return replace(changed(caller, "planned", memories), memories=list(map(caller.entry, memories)))
+
+
+def forget_project(caller: Caller, vault: str = PERSONAL, *, dry_run: bool = False) -> Changed:
+    """All that the caller's project has in a vault and has not forgotten, on any machine."""
+    visibility = Visibility(None, frozenset(caller.needed_project().folders))
+    files, vault = caller.store.files, caller.store.vault(vault).name
+    found = [
+        *files.seen(visibility),
+        *files.seen(visibility, "outdated"),
+        *files.seen(visibility, "draft"),
+    ]
+    found += [h for h in files.handoffs(visibility.projects) if h.state != "forgotten"]
+    own = [memory for memory in found if memory.scope.project and memory.vault == vault]
+    if dry_run:
+        return planned(caller, own)
+    return forget(caller, [m.id for m in own]) if own else changed(caller, "forgotten", [])
+
+
+def version_of(memory: Memory) -> str:
+    shown = [memory.content, memory.title, memory.type, memory.tags, memory.state]
+    return digest(repr(shown + [own for own in (memory.paths, memory.commands) if own]))
+
+
+def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
+    """All of them or an error, so that a mistyped id changes nothing."""
+    if not ids:
+        raise CarnetError("invalid", "Give the id of a memory.")
+    return list({memory.id: memory for memory in map(caller.find_here, ids)}.values())
+
+
+def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:
+    return caller.store.revision(
+        memory, verb, {"forgotten": mark(caller, memory), "disputed": None}
+    )
+
+
+def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str) -> Changed:
+    return Changed(
+        status=status,
+        ids=[memory.id for memory in memories],
+        paths=[caller.store.path_of(memory) for memory in memories],
+        notes=list(notes),
+    )
+
+
+def mark(caller: Caller, memory: Memory) -> Fields:
+    """The count lets machines agree on the last forget or restore without trusting clocks."""
+    return {"count": memory.times_marked + 1, "by": caller.actor, "at": format_time(now())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    ids: Sequence[str] = ()
+    tag: str | None = None
+    source: str | os.PathLike[str] | None = None
+    dry_run: bool = False
+    deleted: bool = False
+    """The files whose deletion is held back: all, or those with the `ids`."""
+    with_forgotten: bool = False
+    """For planning a purge, which has to reach what is forgotten already."""
+
+    def __post_init__(self) -> None:
+        if self.is_filter and (self.ids or self.deleted):
+            raise CarnetError("invalid", "Give ids, or a tag or source, but not both.")
+
+    @property
+    def is_filter(self) -> bool:
+        return self.tag is not None or self.source is not None
+
+
+def forget_all(caller: Caller, which: Selection) -> Changed:
+    if which.deleted:
+        return settle_deletions(caller, which.ids, restore=False, dry_run=which.dry_run)
+    states: tuple[State, ...] = ("current", "outdated", "draft")
+    return _apply(forget, caller, which, (*states, "forgotten") if which.with_forgotten else states)
+
+
+def restore_all(caller: Caller, which: Selection) -> Changed:
+    if which.deleted:
+        return settle_deletions(caller, which.ids, restore=True, dry_run=which.dry_run)
+    return _apply(restore, caller, which, ("forgotten",))
+
+
+def _apply(
+    change: Callable[[Caller, Sequence[str]], Changed],
+    caller: Caller,
+    which: Selection,
+    states: tuple[State, ...],
+) -> Changed:
+    if not (which.is_filter or which.dry_run):
+        return change(caller, which.ids)
+    found = _selected(caller, which, states) if which.is_filter else find_all(caller, which.ids)
+    return (
+        planned(caller, found) if which.dry_run else change(caller, [memory.id for memory in found])
+    )
+
+
+def _selected(caller: Caller, which: Selection, states: tuple[State, ...]) -> list[Memory]:
+    """Those with both, if both are given."""
+    visibility, store = caller.visibility(all_projects=True), caller.store
+    found = [
+        memory
+        for state in states
+        for memory in store.files.seen(visibility, state)
+        if not store.config.vaults[memory.vault].read_only and caller.covers(memory)
+    ]
+    found = list(filter(Filter(tag=which.tag, source=which.source).test(caller), found))
+    if not found:
+        what = "forgotten memory" if states == ("forgotten",) else "memory"
+        raise CarnetError("not_found", f"No {what} has that {'source' if which.source else 'tag'}.")
+    return found

@@ -1,0 +1,187 @@
+"""The passages of past conversations that `recall` adds to its reply."""
+
+import os
+import re
+import time
+from dataclasses import replace
+from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
+
+from carnet.conversations.adding import recent_transcripts, take_in
+from carnet.conversations.places import reach_of
+from carnet.conversations.ranking import Ranked, best_first, changes_first, in_context, remarks
+from carnet.conversations.reading import NONE_YET, as_passages
+from carnet.conversations.scrubbing import open_archive
+from carnet.memory.budget import Quoted
+from carnet.memory.filters import Asked, Filter, is_within
+from carnet.projects.caller import Caller
+from carnet.store.archive import reading
+from carnet.store.archive.database import Archive
+from carnet.store.archive.embedding import backlog, embed_for
+from carnet.store.archive.reading import Reach, Said
+from carnet.store.archive.search import Heard, candidates
+from carnet.store.index.terms import query_terms
+from carnet.text.passages import PASSAGE_CHARS
+from carnet.text.plain import clip, one_line
+from carnet.text.prose import sentence_at
+
+if TYPE_CHECKING:
+    from carnet.store.index.embedder import Embedder
+
+_MOST_CONVERSATIONS = 30
+_MOST_PASSAGES = 400
+_BYTES = 260
+# Shorter than this is "yes", "go on" or "Done".
+_TELLING_CHARS = 25
+_DECISION = re.compile(
+    r"\b(?:decid(?:ed|e to)|decision|agreed|chose|settled on|go(?:ing)? with|went with|stick with"
+    r"|let['’]s (?:use|keep|drop|switch)|we(?:['’]ll| will) (?:use|keep|drop)|switch(?:ed|ing)? to"
+    r"|from now on)\b",
+    re.IGNORECASE,
+)
+
+_FRESH_SECONDS = 0.5
+_FRESH_BYTES = 8_000_000
+_WORTH_WAITING = 300
+_UNDER_WAY_SECONDS = 1800
+# So many are put in order of time. The reply's budget seldom holds more.
+_COMPARED = 5
+# What is asked of a passage that nobody asked for.
+_CLOSE = 0.3
+_FOR_LENGTH = 0.5
+_COVERING = 0.55
+
+
+def recap(archive: Archive, reach: Reach, limit: int, *, decisions: bool) -> list[Said]:
+    """Each conversation in turn gives its task, its outcome, and then what else was asked."""
+    during = "conversation = ? AND time >= ? AND time < ? AND kind != 'tool' ORDER BY position"
+    ranks, decided = [], []
+    for talk in reading.talks(archive, reach, _MOST_CONVERSATIONS):
+        given = (talk.n, *reach.span.seconds, _MOST_PASSAGES)
+        ends = (reading.where(archive, f"{during} {way} LIMIT ?", given) for way in ("ASC", "DESC"))
+        own = sorted(set(chain.from_iterable(ends)))
+        turns = [said for said in own if said.position == said.turn]
+        asked, answered = (
+            _telling([s for s in turns if s.kind == k]) for k in ("user", "assistant")
+        )
+        rest = sorted(asked[1:], key=lambda said: -len(said.text))
+        ranks.append([*asked[:1], *answered[-1:], *rest])
+        for said in reversed(own) if decisions else ():
+            if found := _DECISION.search(said.text):
+                decided.append(said._replace(text=sentence_at(said.text, found.start())))
+    decided.sort(key=lambda said: said.kind != "user")
+    chosen: dict[int, Said] = {}
+    for said in filter(None, chain(decided, *zip_longest(*ranks))):
+        chosen.setdefault(said.n, said)
+    return [s._replace(text=clip(one_line(s.text), _BYTES)) for s in list(chosen.values())[:limit]]
+
+
+def _telling(turns: list[Said]) -> list[Said]:
+    return [said for said in turns if len(said.text) >= _TELLING_CHARS] or turns
+
+
+def find_passages(
+    caller: Caller,
+    asked: Asked,
+    narrowing: Filter,
+    limit: int,
+    *,
+    all_projects: bool,
+    unasked: bool,
+) -> tuple[list[Quoted], list[str]]:
+    """And notes. Those that come `unasked`, beside memories, have to match better."""
+    store, archive = caller.store, caller.store.archive
+    if store.config.conversations.follow:
+        files = recent_transcripts(caller, (), everywhere=True)
+        take_in(caller, files, _FRESH_SECONDS, largest=_FRESH_BYTES)
+    if not open_archive(caller):
+        return [], [] if unasked else [NONE_YET]
+    embedder = store.embedder()
+    notes = _catch_up(caller, embedder) if embedder else []
+    with archive.transaction("DEFERRED"):
+        reach = reach_of(caller, all_projects=all_projects, span=narrowing.span)
+        reach = replace(reach, conversations=_from_source(caller, narrowing))
+        then = replace(reach, span=reach.span.within(asked.span))
+        under_way = _exchange_under_way(caller)
+        if not asked.subject:
+            told = recap(archive, then, limit + 1, decisions=asked.wants_decisions)
+            passages = as_passages(
+                caller,
+                [said for said in told if (said.conversation, said.exchange) != under_way][:limit],
+            )
+            return [Quoted(replace(p, partial=p.text.endswith("…"))) for p in passages], notes
+
+        def search(text: str, within: Reach, *, strictly: bool) -> list[Ranked]:
+            question, found = candidates(archive, text, within, embedder, limit)
+            found = [
+                heard
+                for heard in found
+                if (heard.said.conversation, heard.said.exchange) != under_way
+            ]
+            scored = in_context(question, found)
+            ranked = best_first(scored, max(limit, _COMPARED))
+            spare = ranked[:_COMPARED] + remarks(scored)
+            ranked = [r for r in ranked if _is_sure(r.heard)] if strictly else ranked
+            first = changes_first(ranked[:_COMPARED], spare, text)
+            return first + ranked[_COMPARED:]
+
+        best = search(asked.subject, then, strictly=True) if asked.span else []
+        best += search(asked.text, reach, strictly=unasked)
+        answers: dict[int, Ranked] = {}
+        for ranked in filter(None, (_answering(archive, ranked) for ranked in best)):
+            answers.setdefault(ranked.heard.said.n, ranked)
+        best = list(answers.values())[:limit]
+        if not (best or unasked or reach.places is None):
+            notes.append("Other projects' conversations were not searched; all_projects does that.")
+        passages = as_passages(caller, (ranked.heard.said for ranked in best))
+    return [
+        Quoted(replace(p, flags=["weak"] * (not _is_sure(r.heard))), r.focus[2])
+        for p, r in zip(passages, best, strict=True)
+    ], notes * (bool(best) or not unasked)
+
+
+def _answering(archive: Archive, ranked: Ranked) -> Ranked | None:
+    """The same question, asked before, tells nothing, so the reply that it got stands in for it."""
+    said = ranked.heard.said
+    own = set(query_terms(said.text)) - ranked.weights.keys()
+    adds_nothing = len(own) <= 1 and all(map(str.isalpha, own))
+    if not (said.kind == "user" and said.text.rstrip('" \n').endswith("?") and adds_nothing):
+        return ranked
+    if reply := reading.last_reply(archive, said):
+        return replace(ranked, heard=ranked.heard._replace(said=reply))
+    return None if said.time > time.time() - _UNDER_WAY_SECONDS else ranked
+
+
+def _is_sure(heard: Heard) -> bool:
+    """Among thousands of passages some are close by chance, and the longer the likelier."""
+    match, length = heard.match, min(len(heard.said.text) / PASSAGE_CHARS, 1)
+    is_close = match.meaning >= _CLOSE + _FOR_LENGTH * length
+    return match.strength == "strong" and (is_close or match.keywords >= _COVERING)
+
+
+def _catch_up(caller: Caller, embedder: "Embedder") -> list[str]:
+    archive = caller.store.archive
+    waiting = backlog(archive, _WORTH_WAITING + 1)
+    if not embed_for(archive, embedder, 5 if waiting <= _WORTH_WAITING else 0):
+        return []
+    caller.store.on_conversations()
+    return ["Some passages can be found by keywords only as yet. `carnet reindex` finishes them."]
+
+
+def _from_source(caller: Caller, narrowing: Filter) -> list[int] | None:
+    if narrowing.source is None:
+        return None
+    path = os.path.realpath(caller.path(narrowing.source))
+    return [n for n, file in reading.files_of_talks(caller.store.archive) if is_within(file, path)]
+
+
+def _exchange_under_way(caller: Caller) -> tuple[str, int] | None:
+    """The request that an agent is working on is in the archive too, and would match best."""
+    archive, client = caller.store.archive, caller.actor.lower()
+    for talk in [] if caller.is_human else reading.talks(archive, Reach(), 8):
+        is_recent = talk.ended > time.time() - _UNDER_WAY_SECONDS
+        if is_recent and client.startswith(talk.client.partition("-")[0]):
+            ending = "conversation = ? ORDER BY position DESC LIMIT 1"
+            [last] = reading.where(archive, ending, (talk.n,))
+            return None if last.kind == "assistant" else (talk.id, last.exchange)
+    return None

@@ -1,0 +1,138 @@
+"""Which of several current values of one key holds here, and when none can claim to."""
+
+from dataclasses import replace
+
+from carnet.memory.lineage import Finding, forks, overriders
+from carnet.memory.unmarked_corrections import questioning
+from carnet.model.memory import Memory, fingerprint, is_due
+from carnet.model.results import Entry
+from carnet.projects.caller import Caller, mention
+from carnet.projects.staleness import changed_paths, described, gone_files, is_elsewhere
+from carnet.store.config import KINDS
+from carnet.store.index.files import Files
+from carnet.text.dates import now
+
+_BINDING, _MODULE, _PROJECT, _USED, _GLOBAL, _OTHER_MODULE = range(6)
+# Further down, a result is still flagged, but its rivals are not brought in.
+_CHECKED = 10
+_MOST_QUOTED, _QUOTED_BYTES = 3, 300
+
+
+def apply_precedence(caller: Caller, findings: list[Finding], limit: int) -> list[Finding]:
+    """Put the value that holds before one that it overrides, and all sides of a tie together."""
+    own = {(f.memory.vault, f.memory.id): f for f in findings}
+    ordered: dict[tuple[str, str], Finding] = {}
+    for position, finding in enumerate(findings):
+        if position >= limit:
+            ordered.setdefault(finding.key, finding)
+            continue
+        memory = finding.memory
+        beside = rivals(caller, memory) if position < _CHECKED else []
+        for other in [*exceptions(caller, memory), *winners(caller, memory), memory, *beside]:
+            if (key := (other.vault, other.id)) not in ordered:
+                ordered[key] = own.get(key) or Finding(other, finding.hit)
+    return list(ordered.values())
+
+
+def flagged(caller: Caller, memory: Memory) -> Entry:
+    """A memory with the flags that say whether it can be relied on here."""
+    if memory.state != "current":
+        return caller.entry(memory)
+    gone = described(gone_files(caller, memory))
+    flags = _standing(caller, memory)
+    flags += ["stale"] if gone or _has_lapsed(caller, memory) else []
+    flags += ["other-branch"] if is_elsewhere(caller, memory) else []
+    newer = [mention(m, _QUOTED_BYTES) for m in questioning(caller, memory)[:_MOST_QUOTED]]
+    return replace(caller.entry(memory), flags=flags, gone=gone, questioned_by=newer)
+
+
+def is_stale(caller: Caller, memory: Memory) -> bool:
+    return _has_lapsed(caller, memory) or bool(gone_files(caller, memory))
+
+
+def _has_lapsed(caller: Caller, memory: Memory) -> bool:
+    return is_due(memory, now()) or bool(changed_paths(caller, memory))
+
+
+def _standing(caller: Caller, memory: Memory) -> list[str]:
+    if exceptions(caller, memory):
+        return ["overridden"]
+    best = winners(caller, memory)
+    if best and all(fingerprint(m.content) != fingerprint(memory.content) for m in best):
+        # Another module's value is right where it is, and only beaten from inside a module.
+        elsewhere = _rank(caller, memory)[0] == _OTHER_MODULE
+        if not elsewhere or _rank(caller, best[0])[0] <= _MODULE:
+            return ["overridden"]
+    disputed = is_disputed(caller.store.files, memory)
+    return ["conflict"] if disputed or rivals(caller, memory) else []
+
+
+def exceptions(caller: Caller, memory: Memory) -> list[Memory]:
+    """The memories that were stored to override this one, and that apply here."""
+    found = overriders(caller.store.files, memory) if memory.state == "current" else []
+    return [
+        m for m in found if caller.visibility().sees(m) and _rank(caller, m) < _rank(caller, memory)
+    ]
+
+
+def winners(caller: Caller, memory: Memory) -> list[Memory]:
+    """The values of this memory's key that come first here."""
+    if (
+        not memory.key
+        or memory.state != "current"
+        or not (visibility := caller.visibility()).sees(memory)
+    ):
+        return []
+    values = [m for m in caller.store.files.with_key(memory.key, "current") if visibility.sees(m)]
+    best = min((_rank(caller, value) for value in values), default=None)
+    if not best or best[0] == _OTHER_MODULE:
+        return []
+    return [value for value in values if _rank(caller, value) == best]
+
+
+def rivals(caller: Caller, memory: Memory) -> list[Memory]:
+    """The current memories that contradict this one and have the same claim to be right."""
+    if memory.state != "current":
+        return []
+    files = caller.store.files
+    # One id is in two vaults when it was moved on one machine and edited on another.
+    twins = files.with_id(memory.id) if len(caller.store.config.vaults) > 1 else []
+    found = [*forks(files, memory), *(m for m in twins if m.state == "current")]
+    if not (found or memory.key):
+        return []
+    if memory.key:
+        found += [m for m in files.with_key(memory.key, "current") if caller.beside(memory, m)]
+        tied = winners(caller, memory)
+        found += tied if memory in tied else []
+    visibility = caller.visibility(all_projects=True)
+    return list(
+        {
+            (other.vault, other.id): other
+            for other in found
+            if visibility.sees(other) and fingerprint(other.content) != fingerprint(memory.content)
+        }.values()
+    )
+
+
+def is_disputed(files: Files, memory: Memory) -> bool:
+    """Whether a change that would replace or forget this memory awaits review."""
+    if memory.state != "current":
+        return False
+    proposals = files.linking_to(memory.id, "supersedes")
+    drafts = (m for m in proposals if m.state == "draft" and m.vault == memory.vault)
+    return bool(memory.entries("disputed")) or any(drafts)
+
+
+def _rank(caller: Caller, memory: Memory) -> tuple[int, ...]:
+    """Lower comes first."""
+    vault, scope = caller.store.config.vaults[memory.vault], memory.scope
+    own = caller.is_at_home(scope)
+    if scope.module:
+        level = _MODULE if own and caller.is_inside(scope.module) else _OTHER_MODULE
+    else:
+        level = _PROJECT if own else _USED if scope.project else _GLOBAL
+    place = (level, -len(scope.module or ""))
+    sharers, everywhere = KINDS.index(vault.kind), memory.machine is None
+    if caller.binds(memory) and level != _OTHER_MODULE:
+        return _BINDING, -sharers, *place, everywhere
+    return *place, sharers, everywhere

@@ -1,0 +1,315 @@
+"""`recall`: from a question to the memories and passages that answer it."""
+
+import os
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from carnet.errors import CarnetError
+from carnet.memory.ambiguity import bearers, choose, narrowed
+from carnet.memory.budget import fit, fit_with_passages
+from carnet.memory.earlier_wordings import Wordings
+from carnet.memory.filters import Asked, Filter, understood
+from carnet.memory.languages import advice_on_question
+from carnet.memory.lineage import Finding, follow_corrections
+from carnet.memory.precedence import apply_precedence, flagged
+from carnet.memory.unmarked_corrections import newer_first, with_newer
+from carnet.model.memory import Memory, time_of
+from carnet.model.replies.parts import DEFAULT_BUDGET, counted
+from carnet.model.results import Entry, Recalled
+from carnet.projects.caller import Caller, mention
+from carnet.store.index.files import Visibility
+from carnet.store.index.scoring import Match
+from carnet.store.index.search import Hit
+from carnet.store.index.sections import backlog
+from carnet.store.store import Store
+from carnet.system.environment import local_now
+from carnet.text.dates import Span, When, parse_time
+from carnet.text.plain import checked_text
+from carnet.text.sections import split_sections
+
+if TYPE_CHECKING:
+    from carnet.store.index.embedder import Embedder
+
+MAX_QUERY_BYTES = 8 * 1024
+MAX_LIMIT = 1000
+MIN_BUDGET = 15
+CATCH_UP_SECONDS = 5.0
+"""How long a question waits for sections to be embedded."""
+
+# With more than this to embed, a server answers at once and lets its background thread do it.
+_WORTH_WAITING = 600
+_RELATING_SECONDS = 0.2
+_FEW_PASSAGES = 3
+_OWN_MODULE = 1.5
+_BY_EARLIER_WORDS = Match(0.0, "strong", 0.0, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    query: str
+    limit: int = 10
+    budget: int = DEFAULT_BUDGET
+    type: str | None = None
+    all_projects: bool = False
+    history: bool = False
+    as_of: str | date | datetime | None = None
+    clue: str | None = None
+    conversations: bool = False
+    since: When = None
+    until: When = None
+    tag: str | None = None
+    source: str | os.PathLike[str] | None = None
+
+
+def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
+    """For an operation that gives them as text."""
+    caller.store.audit.record(caller.actor, action, [entry.id for entry in entries])
+    caller.store.audit.mention(caller.actor, (e.replaced.id for e in entries if e.replaced))
+
+
+def recall(caller: Caller, query: Query) -> Recalled:
+    text = checked_text(query.query, "query", MAX_QUERY_BYTES)
+    clue = query.clue and query.clue.strip() and checked_text(query.clue, "clue", MAX_QUERY_BYTES)
+    if not 1 <= query.limit <= MAX_LIMIT or query.budget < MIN_BUDGET:
+        raise CarnetError(
+            "invalid",
+            f"The limit must be from 1 to {MAX_LIMIT}, and the budget at least {MIN_BUDGET}.",
+        )
+    filter, store = Filter.of(query.since, query.until, query.tag, query.source), caller.store
+    if query.conversations and query.history:
+        raise CarnetError("invalid", "Conversations have no history of corrections to include.")
+    if query.conversations and clue:
+        text = f"{text} {clue}"
+    asked = understood(text, local_now, is_filtered=bool(filter))
+    if not (asked.subject or query.conversations) and (clue or query.history or query.as_of):
+        raise CarnetError(
+            "invalid",
+            "A clue, history or as_of needs a question with a subject. Say what it is about.",
+        )
+    embedder = store.embedder()
+    notes = [] if embedder else [f"Keywords only. {store.loader.absence}"]
+    if query.conversations:
+        reply = Recalled(status="none", results=[], omitted=0, notes=notes)
+    else:
+        notes = catch_up(store, CATCH_UP_SECONDS) if embedder else notes
+        if store.unread:
+            building = counted(store.unread, "file")
+            notes = [f"Incomplete: the index is still building ({building} to go)."]
+        store.relate(_RELATING_SECONDS)
+        with store.database.snapshot():
+            reply = (
+                _search(caller, query, asked, filter, clue)
+                if asked.subject
+                else _all_of_then(caller, query, asked, filter)
+            )
+        is_doubted = all("weak" in entry.flags for entry in reply.results)
+        notes += advice_on_question(store, text) if is_doubted else []
+        reply.notes.extend([*notes, *store.notices()])
+    if asked.span and not asked.subject:
+        reply.notes.append(f"This is from {asked.span}, in the user's time zone.")
+    return _with_passages(caller, query, asked, filter, reply)
+
+
+def _with_passages(
+    caller: Caller, query: Query, asked: Asked, filter: Filter, reply: Recalled
+) -> Recalled:
+    """And within the budget."""
+    store, is_for_memories = caller.store, query.type or filter.tag
+    if query.conversations and (is_for_memories or not store.is_local):
+        why = (
+            "have no type or tag" if is_for_memories else "stay on the machine where they were held"
+        )
+        raise CarnetError("invalid", f"Conversations {why}.")
+    is_answered = asked.subject and any(
+        "weak" not in entry.flags and asked.span.holds(time_of(entry.date))
+        for entry in reply.results
+    )
+    is_kept = store.config.conversations.follow or store.archive.path.exists()
+    if not query.conversations and (
+        is_answered or is_for_memories or not (is_kept and store.is_local)
+    ):
+        return fit(reply, query.budget)
+    # Most recalls need none of this, and a command has to load it.
+    from carnet.memory.passages import find_passages
+
+    if query.as_of:
+        filter = replace(filter, span=filter.span.within(Span(end=_end_of(query.as_of))))
+    limit = (
+        query.limit if query.conversations or not asked.subject else min(query.limit, _FEW_PASSAGES)
+    )
+    try:
+        found, notes = find_passages(
+            caller,
+            asked,
+            filter,
+            limit,
+            all_projects=query.all_projects,
+            unasked=not query.conversations,
+        )
+    except CarnetError as error:
+        if query.conversations:
+            raise
+        found, notes = [], [error.message]
+    status = "ok" if found and query.conversations else reply.status
+    return fit_with_passages(
+        replace(reply, status=status, notes=reply.notes + notes), found, query.budget
+    )
+
+
+def _all_of_then(caller: Caller, query: Query, asked: Asked, filter: Filter) -> Recalled:
+    """For "what did we do yesterday?", the latest first."""
+    files = caller.store.files
+    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    among = replace(filter, span=filter.span.within(asked.span)).numbers(caller)
+    first = (
+        replace(visibility, type=visibility.type or "decision") if asked.wants_decisions else None
+    )
+    memories = {
+        (memory.vault, memory.id): memory
+        for shown in [first, visibility]
+        if shown
+        for memory in files.seen(shown, "current", query.limit, among)
+    }
+    results = [_opening(caller, memory) for memory in list(memories.values())[: query.limit]]
+    omitted = max(files.count_seen(visibility, "current", among) - len(results), 0)
+    return Recalled(status="ok" if results else "none", results=results, omitted=omitted)
+
+
+def _opening(caller: Caller, memory: Memory) -> Entry:
+    text = next((section.text for section in split_sections(memory.content)), "")
+    return replace(flagged(caller, memory), text=text, partial=text != memory.content)
+
+
+def _search(
+    caller: Caller, query: Query, asked: Asked, filter: Filter, clue: str | None
+) -> Recalled:
+    store, text = caller.store, asked.text
+    as_of = _end_of(query.as_of) if query.as_of else None
+    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    embedder, among = store.embedder(), filter.numbers(caller)
+    wordings = Wordings(store)
+
+    def find(words: str) -> list[Finding]:
+        past = query.history or bool(as_of)
+        hits = ranked(caller, words, visibility, embedder, query.limit, past=past, among=among)
+        if asked.span:
+            then = replace(filter, span=filter.span.within(asked.span)).numbers(caller)
+            first = ranked(caller, asked.subject, visibility, embedder, query.limit, among=then)
+            first = [hit for hit in first if hit.match.strength == "strong"]
+            known = {hit.memory.id for hit in first}
+            hits = first + [hit for hit in hits if hit.memory.id not in known]
+        hits += _once_matching(words, wordings, visibility, hits) if past and not filter else []
+        return follow_corrections(
+            caller, hits, visibility, wordings, history=query.history, as_of=as_of
+        )
+
+    findings = find(text)
+    candidates = bearers(text, findings, embedder)
+    chosen = choose(clue, candidates, embedder) if clue and candidates else None
+    if candidates:
+        findings = narrowed(findings, candidates, chosen)
+    elif clue:
+        findings = find(f"{text} {clue}")
+    if not (as_of or candidates):
+        is_filtered_in = filter.test(caller)
+
+        def passes(memory: Memory) -> bool:
+            return is_filtered_in(memory) and _is_of(visibility, memory)
+
+        findings = newer_first(caller, asked, findings, passes)
+        findings = with_newer(caller, findings, query.limit, passes)
+    findings = findings if as_of else apply_precedence(caller, findings, query.limit)
+    if query.history and not as_of:
+        findings = _with_earlier(findings, wordings, query.limit)
+    entries = [_entry(caller, finding) for finding in findings[: query.limit]]
+    return Recalled(
+        status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
+        # What was learned later says nothing of an earlier time.
+        results=[replace(entry, questioned_by=[]) for entry in entries] if as_of else entries,
+        omitted=max(len(findings) - query.limit, 0),
+    )
+
+
+def ranked(
+    caller: Caller,
+    question: str,
+    visibility: Visibility,
+    embedder: "Embedder | None",
+    limit: int,
+    *,
+    past: bool = False,
+    among: list[int] | None = None,
+) -> list[Hit]:
+    search = caller.store.search
+    hits = search.rank(question, visibility, embedder, limit, past=past, among=among)
+    return sorted(hits, key=lambda hit: -hit.match.score * _nearness(caller, hit))
+
+
+def _nearness(caller: Caller, hit: Hit) -> float:
+    """Of two that answer about as well, the one for the module being worked in comes first."""
+    module = hit.memory.scope.module
+    is_here = module and caller.is_at_home(hit.memory.scope) and caller.is_inside(module)
+    return _OWN_MODULE if is_here and hit.match.strength == "strong" else 1.0
+
+
+def catch_up(store: Store, seconds: float) -> list[str]:
+    waiting = backlog(store.database)
+    if waiting and not store.unread and not (store.has_upkeep and waiting > _WORTH_WAITING):
+        waiting = store.embed_backlog(seconds)
+    if not waiting:
+        return []
+    store.on_change()
+    return [
+        f"Incomplete: the index is still building, and {counted(waiting, 'section')} can be found "
+        "by keywords only. `carnet reindex` finishes it."
+    ]
+
+
+def _once_matching(
+    question: str, wordings: Wordings, visibility: Visibility, hits: list[Hit]
+) -> list[Hit]:
+    known = {(hit.memory.vault, hit.memory.id) for hit in hits}
+    return [
+        Hit(memory, "", split_sections(memory.content)[0].text, _BY_EARLIER_WORDS)
+        for memory in wordings.matching(question)
+        if (memory.vault, memory.id) not in known
+        and memory.content
+        and visibility.sees(memory)
+        and _is_of(visibility, memory)
+    ]
+
+
+def _is_of(visibility: Visibility, memory: Memory) -> bool:
+    return (visibility.type or memory.type).casefold() == memory.type.casefold()
+
+
+def _with_earlier(findings: list[Finding], wordings: Wordings, limit: int) -> list[Finding]:
+    shown = []
+    for position, finding in enumerate(findings):
+        earlier = wordings.before(finding.memory) if position < limit else []
+        shown += [finding, *(Finding(wording.memory, finding.hit) for wording in earlier)]
+    return shown
+
+
+def _entry(caller: Caller, finding: Finding) -> Entry:
+    memory, hit = finding.memory, finding.hit
+    entry = flagged(caller, memory)
+    matched = (hit.memory.id, hit.memory.content) == (memory.id, memory.content)
+    text = hit.text if matched else split_sections(memory.content)[0].text
+    weak = ["weak"] if hit.match.strength == "weak" else []
+    return replace(
+        entry,
+        text=text,
+        section=hit.heading or None if matched else None,
+        partial=text != memory.content,
+        flags=[*entry.flags, *finding.flags, *weak],
+        replaced=mention(finding.replaced, 100) if finding.replaced else None,
+    )
+
+
+def _end_of(when: str | date | datetime) -> datetime:
+    """A day with no time stands for all of that day."""
+    moment = parse_time(when)
+    is_day = ":" not in str(when) and not (moment.hour or moment.minute)
+    return moment + timedelta(days=1, microseconds=-1) if is_day and moment.year < 9999 else moment

@@ -1,0 +1,248 @@
+"""Rules that the user has stated in several sessions, as proposals for review.
+
+No vault has one until it is approved.
+"""
+
+import json
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+
+from carnet.conversations.places import Exclusions, seen_from
+from carnet.conversations.reading import cited_sources, source_of
+from carnet.conversations.scrubbing import open_archive
+from carnet.errors import CarnetError
+from carnet.memory.authority import objection
+from carnet.memory.request import Placement, Request, compose
+from carnet.model.memory import Memory
+from carnet.projects.caller import Caller
+from carnet.store.archive import reading, writing
+from carnet.store.archive.database import Archive
+from carnet.store.archive.embedding import use_model
+from carnet.store.archive.reading import Place, Said
+from carnet.store.index.search import cosine
+from carnet.store.index.sections import Stored, embed
+from carnet.store.index.terms import query_terms, terms
+from carnet.store.store import Store
+from carnet.text.ids import derived_id
+from carnet.text.plain import digest
+from carnet.text.prose import own_words
+from carnet.text.statements import instructions_in, is_personal, names_project
+
+_SCANNED_AT_ONCE = 200
+_MOST_STATEMENTS = 1500
+_MOST_PROPOSALS = 20
+_MOST_SOURCES = 5
+_ALIKE = 0.78
+# How a rule is worded, as against what it is about.
+_WORDING = frozenset(
+    terms("always never use instead please stop ever only make sure again remember prefer rather")
+)
+_NUMBER = re.compile(r"\d[\d.]*\d|\d")
+_AGAINST = frozenset(terms("not never stop avoid no"))
+
+
+@dataclass(frozen=True)
+class _Statement:
+    n: int
+    said: Said
+    text: str
+    type: str
+    vector: bytes | None
+
+    @cached_property
+    def subject(self) -> frozenset[str]:
+        return _subject(self.text)
+
+
+@dataclass(frozen=True)
+class Repeated:
+    id: str
+    request: Request
+    place: Place
+    sessions: int
+    keys: list[int]
+    """Once these are `taken`, it was rejected."""
+
+
+def note_statements(store: Store, seconds: float) -> bool:
+    """Look through the user's new turns for about so long. Says whether any are left."""
+    archive, deadline = store.archive, time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        [(reached, epoch)] = archive.rows("SELECT scanned_for_statements, epoch FROM totals")
+        new = "p.n > ? AND kind = 'user' ORDER BY p.n LIMIT ?"
+        if not (found := reading.where(archive, new, (reached, _SCANNED_AT_ONCE))):
+            return False
+        turns = reading.whole_turns(found)
+        # The last may be cut short. No turn fills a whole batch.
+        is_full = len(found) == _SCANNED_AT_ONCE
+        turns, last = (turns[:-1], turns[-1].n - 1) if is_full else (turns, found[-1].n)
+        rows = [(turn.n, *own) for turn in turns for own in instructions_in(own_words(turn.text))]
+        with archive.transaction():
+            # Unless another process was quicker, or a turn was erased or redacted meanwhile.
+            claim = (
+                "UPDATE totals SET scanned_for_statements = ?"
+                " WHERE scanned_for_statements = ? AND epoch = ? RETURNING 1"
+            )
+            if archive.rows(claim, (last, reached, epoch)):
+                archive.for_each("INSERT INTO statements VALUES (NULL, ?, ?, ?, NULL)", rows)
+    return True
+
+
+def embed_statements(store: Store, seconds: float) -> bool:
+    archive, deadline = store.archive, time.monotonic() + seconds
+    sql = "SELECT n, text FROM statements WHERE vector IS NULL ORDER BY n DESC LIMIT 16"
+    while (rows := archive.rows(sql)) and (embedder := store.embedder()):
+        if time.monotonic() > deadline:
+            return True
+        use_model(archive, embedder.identity)
+        embeddings = embed(embedder, (text for _, text in rows))
+        vectors = [(embeddings[text].vector, n, text) for n, text in rows]
+        archive.for_each("UPDATE statements SET vector = ? WHERE n = ? AND text = ?", vectors)
+    return False
+
+
+def repeated(caller: Caller, seconds: float) -> list[Repeated]:
+    """The most often said first, each in its latest wording."""
+    store, archive = caller.store, caller.store.archive
+    if not (caller.is_human and store.is_local and open_archive(caller)):
+        return []
+    note_statements(store, seconds)
+    embed_statements(store, seconds)
+    places, found = reading.places(archive), list[Repeated]()
+    statements = _statements(archive, Exclusions(caller).hidden_conversations())
+    groups = [group for group in _grouped(statements, places) if _sessions(group) > 1]
+    cited = cited_sources(caller) if groups else set()
+    for group in sorted(groups, key=lambda group: -_sessions(group)):
+        latest, keys = group[0], [int(digest(f"settled {own.text}")[:14], 16) for own in group]
+        sources = list(dict.fromkeys(source_of(own.said) for own in group))
+        projects = {places[own.said.place].project for own in group}
+        is_wide = len(projects) > 1 and not names_project(latest.text)
+        place = (
+            Place("")
+            if is_wide or is_personal(latest.text, latest.type)
+            else places[latest.said.place]
+        )
+        if len(found) == _MOST_PROPOSALS:
+            break
+        if writing.taken_among(archive, keys) or _is_known(caller, latest, place, cited, sources):
+            continue
+        said_at = datetime.fromtimestamp(min(latest.said.time, time.time()), UTC)
+        request = Request(
+            text=latest.text, type=latest.type, source=sources[:_MOST_SOURCES], date=said_at
+        )
+        id = derived_id("repeated", group[-1].said.id, group[-1].text)
+        found.append(Repeated(id, request, place, _sessions(group), keys))
+    return found
+
+
+def _statements(archive: Archive, hidden: set[int]) -> list[_Statement]:
+    """The latest first."""
+    sql = (
+        "SELECT s.n, passage, s.text, type, vector FROM statements AS s CROSS JOIN passages AS p"
+        f" ON p.n = passage WHERE conversation NOT {reading.AMONG} ORDER BY s.n DESC LIMIT ?"
+    )
+    with archive.transaction("DEFERRED"):
+        rows = archive.rows(sql, (json.dumps(list(hidden)), _MOST_STATEMENTS))
+        said = {own.n: own for own in reading.numbered(archive, {row[1] for row in rows})}
+    found = [_Statement(n, said[passage], *rest) for n, passage, *rest in rows]
+    return sorted(found, key=lambda own: (own.said.time, own.n), reverse=True)
+
+
+def _grouped(statements: list[_Statement], places: dict[int, Place]) -> list[list[_Statement]]:
+    groups: list[list[_Statement]] = []
+    by_term: dict[str, list[int]] = {}
+    for own in statements:
+        near = sorted({n for term in own.subject for n in by_term.get(term, [])[-40:]})
+        # "In this repo" means another thing in each.
+        if names_project(own.text):
+            near = [
+                n
+                for n in near
+                if places[groups[n][0].said.place].project == places[own.said.place].project
+            ]
+        same = (
+            n
+            for n in near
+            if _is_same(own, groups[n][0].text, cosine(own.vector, groups[n][0].vector))
+        )
+        if (number := next(same, None)) is not None:
+            groups[number].append(own)
+            continue
+        for term in own.subject:
+            by_term.setdefault(term, []).append(len(groups))
+        groups.append([own])
+    return groups
+
+
+def _sessions(group: list[_Statement]) -> int:
+    return len({own.said.conversation for own in group})
+
+
+def _subject(text: str) -> frozenset[str]:
+    return frozenset(query_terms(text)) - _WORDING
+
+
+def _is_same(own: _Statement, text: str, likeness: float | None) -> bool:
+    other = _subject(text)
+    shared, fewer = len(own.subject & other), min(len(own.subject), len(other))
+    is_alike = (likeness or 0) >= _ALIKE and shared > 0.5 * fewer
+    if not (is_alike or (shared and shared >= 0.75 * len(own.subject | other))):
+        return False
+    both = own.subject & other
+    # "Use pnpm, not npm" and "Don't use npm" agree. "Use npm" does not.
+    sides = [
+        (_ruled_out(t) & both, _put_first(t) & both, _NUMBER.findall(t)) for t in (own.text, text)
+    ]
+    return sides[0] == sides[1]
+
+
+def _put_first(text: str) -> frozenset[str]:
+    """As in "staging before production"."""
+    first, *others = re.split(r" (?:before|over|then) ", text)
+    return _subject(first if others else "")
+
+
+def _ruled_out(text: str) -> frozenset[str]:
+    """The first thing that it names after each word against."""
+    words, subject = (
+        terms(text.replace("instead of", "not").replace("rather than", "not")),
+        _subject(text),
+    )
+    after = (words[n + 1 :] for n, word in enumerate(words) if word in _AGAINST)
+    return frozenset(next((word for word in rest if word in subject), "") for rest in after) - {""}
+
+
+def _is_known(
+    caller: Caller, own: _Statement, place: Place, cited: set[str], sources: list[str]
+) -> bool:
+    store = caller.store
+    if store.files.with_text(own.text) or not cited.isdisjoint(sources):
+        return True
+    embedder = store.embedder()
+    stored = Stored(embedder.identity, own.vector, b"") if embedder and own.vector else None
+    folders = caller.project_of(place.project).folders if place.project else ()
+    visibility = replace(caller.visibility(), projects=frozenset(folders))
+    close = store.search.neighbours(own.text, visibility, stored, 5)
+    return any(_is_same(own, memory.content[:400], likeness) for memory, likeness in close)
+
+
+def proposals(caller: Caller) -> list[tuple[Repeated, Caller, Memory]]:
+    """Each with the caller as seen from its project, and the memory that approving would store."""
+    found, waiting = [], []
+    # A damaged archive must not hold up the memories' own review. `doctor` reports it.
+    with suppress(CarnetError):
+        waiting = repeated(caller, 1 if caller.store.has_upkeep else 5)
+    for said in waiting:
+        there = seen_from(caller, said.place)
+        try:
+            memory = compose(there, said.request, Placement(caller.store.files), said.id)
+            objection(there, memory)
+        except CarnetError:
+            # The policy refuses it.
+            continue
+        found.append((said, there, memory))
+    return found

@@ -1,0 +1,268 @@
+"""`review`: finding what needs a person's decision.
+
+It all follows from the files, so no queue is kept.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from carnet.errors import CarnetError
+from carnet.memory.consolidate import key_holders
+from carnet.memory.lineage import history, predecessors_to_be
+from carnet.memory.precedence import rivals
+from carnet.memory.remember import find_related
+from carnet.memory.unmarked_corrections import (
+    are_kept_apart,
+    corrections_of,
+    may_follow,
+    questioning,
+)
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory, as_text, differ_as_code, is_due, last_touched
+from carnet.model.results import REVIEW_KINDS, Entry, Inbox, Remark, ReviewItem, ReviewKind
+from carnet.projects.caller import Caller, mention
+from carnet.projects.checkouts import at_home_of
+from carnet.projects.staleness import changed_paths, described, gone_files
+from carnet.store.config import Home
+from carnet.store.consent import is_held
+from carnet.store.index.review_candidates import doubted_by, suspects
+from carnet.store.index.sections import embeddings_at
+from carnet.text.dates import format_time, now
+from carnet.text.plain import digest, masked
+
+if TYPE_CHECKING:
+    from carnet.memory.repeated import Repeated
+
+_FILE = "reviewed.json"
+_NOT_YET = "!"
+
+UNUSED = timedelta(days=180)
+COMPARED = 200
+"""Only so many of the newest memories are compared with the rest, since each takes a search."""
+_MAY_CORRECT = "It may correct an older memory."
+
+
+class Seen:
+    """For a decision that names only an id: what this machine's last `review` showed under it."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._versions: dict[str, str] = {}
+        with suppress(CarnetError):
+            self._versions = home.read_state(_FILE)
+
+    def version(self, id: str) -> str | None:
+        shown = self._versions.get(id, _NOT_YET)
+        return None if shown.startswith(_NOT_YET) else shown
+
+    def is_unseen(self, id: str, version: str) -> bool:
+        return self._versions.get(id) == _NOT_YET + version
+
+    def note_shown(self, versions: Mapping[str, str], *, is_whole: bool) -> None:
+        self._save(dict(versions) if is_whole else self._versions | dict(versions))
+
+    def note_settled(self, following: Mapping[str, str | None]) -> None:
+        """One decision can uncover the next matter, which a repeat of it must not settle too."""
+        kept = {id: version for id, version in self._versions.items() if id not in following}
+        self._save(kept | {id: _NOT_YET + version for id, version in following.items() if version})
+
+    def _save(self, versions: dict[str, str]) -> None:
+        if versions != self._versions:
+            self._versions = versions
+            with suppress(OSError):
+                self._home.save_state(_FILE, json.dumps(versions))
+
+
+@dataclass(frozen=True)
+class Matter:
+    kind: ReviewKind
+    memory: Memory
+    reason: str
+    others: list[Memory] = field(default_factory=list)
+    """What it would replace; for a disputed memory, what would replace it."""
+    proposal: tuple["Repeated", Caller] | None = None
+    """For a memory that is not stored yet: what was said, and the caller in that project."""
+
+    def entry(self, caller: Caller) -> Entry:
+        if not self.proposal:
+            return caller.entry(self.memory)
+        return replace(self.proposal[1].entry(self.memory), path="", flags=["draft"])
+
+    @property
+    def version(self) -> str:
+        """It changes with anything that the person was shown, or that a decision acts on."""
+        involved = [(m.id, m.state, m.content, m.key) for m in [self.memory, *self.others]]
+        reason = self.reason if self.kind == "pending" else ""
+        return digest(repr([self.kind, reason, involved[0], sorted(involved, key=str)]))
+
+
+def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> Inbox:
+    if kind and kind not in REVIEW_KINDS:
+        raise CarnetError("invalid", f"The kind must be one of {', '.join(REVIEW_KINDS)}.")
+    found = [matter for matter in matters(caller) if kind in (None, matter.kind)]
+    shown = found[:limit]
+    store = caller.store
+    is_whole = not (kind or caller.origin.only_project) and shown == found
+    Seen(store.home).note_shown(versions(caller, shown), is_whole=is_whole)
+    return Inbox(
+        items=[item(caller, matter) for matter in shown],
+        omitted=len(found) - len(shown),
+        files=[
+            Remark(path=masked(str(store.vaults[vault].root / path)), reason=problem)
+            for vault, path, problem in store.files.problems()[:20]
+        ],
+    )
+
+
+def versions(caller: Caller, shown: list[Matter]) -> dict[str, str]:
+    """By the id that decides each. A conflict can be decided for any of its sides."""
+    conflicts = (matter for matter in shown if matter.kind == "conflict")
+    sides = [replace(m, memory=o, others=rivals(caller, o)) for m in conflicts for o in m.others]
+    return {matter.memory.id: matter.version for matter in [*sides, *shown]}
+
+
+def item(caller: Caller, matter: Matter) -> ReviewItem:
+    return ReviewItem(
+        id=matter.memory.id,
+        kind=matter.kind,
+        reason=matter.reason,
+        memory=matter.entry(caller),
+        others=[mention(other, 400) for other in matter.others[:5]],
+        version=matter.version,
+    )
+
+
+def matters(caller: Caller) -> list[Matter]:
+    """Those of every project, or of the one named: the most pressing first, one a memory."""
+    return some_matters(caller, -1, COMPARED)[0]
+
+
+def some_matters(caller: Caller, most: int, compared: int) -> tuple[list[Matter], bool]:
+    """From at most so many suspects of each kind, and whether there are no more."""
+    store, visibility = caller.store, caller.visibility(all_projects=not caller.origin.only_project)
+    store.embed_backlog(0.1 if store.has_upkeep else 5)
+    uses, idle_since = store.audit.last_uses(), format_time(now() - UNUSED)
+    used = [id for id, day in uses.items() if day >= idle_since]
+    # Until the records go back far enough, nothing can be called unused.
+    idle_since = idle_since if uses.get("", "9") < idle_since else ""
+    numbers, is_whole = suspects(store.database, format_time(now()), idle_since, used, most)
+    newest = store.files.seen(visibility, limit=compared)
+    drafts = [handoff for handoff in store.files.handoffs(None) if handoff.state == "draft"]
+    found: list[Matter] = []
+    listed: set[str] = set()
+    for position, memory in enumerate([*newest, *store.files.numbered(numbers).values(), *drafts]):
+        if (
+            memory.id in listed
+            or (store.config.vaults[memory.vault].read_only and not is_held(memory))
+            or not (visibility.sees(memory) and caller.covers(memory))
+        ):
+            continue
+        listed.add(memory.id)
+        if matter := next(matters_of(caller, memory, uses, compare=position < len(newest)), None):
+            found.append(matter)
+            listed.update(other.id for other in matter.others if matter.kind == "conflict")
+    return sorted(
+        found + proposed(caller), key=lambda matter: REVIEW_KINDS.index(matter.kind)
+    ), is_whole
+
+
+def proposed(caller: Caller) -> list[Matter]:
+    if not caller.store.archive.path.exists():
+        return []
+    from carnet.memory.repeated import proposals
+
+    reason = "You said this in {} sessions."
+    return [
+        Matter("pending", memory, reason.format(said.sessions), proposal=(said, there))
+        for said, there, memory in proposals(caller)
+        if caller.covers(memory)
+    ]
+
+
+def matters_of(
+    caller: Caller, memory: Memory, uses: dict[str, str], *, compare: bool = True
+) -> Iterator[Matter]:
+    """The most pressing first."""
+    if memory.state == "draft":
+        would_replace = [
+            *predecessors_to_be(caller.store.files, memory),
+            *key_holders(caller, memory),
+        ]
+        reason = memory.text("review") or "It is a draft."
+        yield Matter("pending", memory, reason, list({m.id: m for m in would_replace}.values()))
+    elif memory.state == "current":
+        yield from _troubles(caller, memory, uses, compare)
+
+
+def _troubles(
+    caller: Caller, memory: Memory, uses: dict[str, str], compare: bool
+) -> Iterator[Matter]:
+    for proposal in memory.entries("disputed"):
+        by, id = as_text(proposal.get("by")), as_text(proposal.get("replace_with"))
+        successors = (
+            [m for m in caller.store.files.with_id(id) if m.state == "current"] if id else []
+        )
+        wish = f"replace it with {id}" if id else "forget it"
+        yield Matter("pending", memory, f"{by} asks to {wish}.", successors[:1])
+    if contradicting := rivals(caller, memory):
+        yield Matter("conflict", memory, "These disagree, and none comes first.", contradicting)
+    if compare:
+        yield from _likenesses(caller, memory)
+    yield from _questions(caller, memory)
+    if paths := memory.watched and changed_paths(at_home_of(caller, memory), memory):
+        yield Matter("stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone.")
+    if gone := described(gone_files(caller, memory)):
+        yield Matter("stale", memory, f"It names {', '.join(gone[:3])}, since renamed or deleted.")
+    if is_due(memory, now()):
+        yield Matter("stale", memory, "Its review date has passed.")
+    if is_unused(memory, uses):
+        yield Matter("unused", memory, f"Nobody has recalled it here for {UNUSED.days} days.")
+
+
+def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
+    touched = last_touched(memory)
+    seen = [uses.get("", "9"), uses.get(memory.id, ""), format_time(touched) if touched else ""]
+    return max(seen) < format_time(now() - UNUSED)
+
+
+def _questions(caller: Caller, memory: Memory) -> Iterator[Matter]:
+    """Its open questions and the index's likely corrections, which need no search."""
+    files, scope = caller.store.files, memory.scope
+    ids = doubted_by(caller.store.database, [m.id for m in [memory, *history(files, memory)]])
+    project = caller.project_of(scope.project) if ids and scope.project else None
+    there = replace(caller, project=project, folder=scope.module or "")
+    for old in (old for id in ids for old in files.with_id(id)):
+        is_likely = caller.beside(memory, old) and memory in corrections_of(there, old)
+        if is_likely or memory in questioning(there, old):
+            yield Matter("correction", memory, _MAY_CORRECT, [old])
+
+
+def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
+    """With older memories only, so that a pair is raised once, on its newer side."""
+    project = memory.scope.project
+    there = replace(caller, project=caller.project_of(project) if project else None)
+    embeddings = embeddings_at(caller.store.database, memory)
+    for other, relation in find_related(there, memory, embeddings):
+        is_older = (str(other.affirmed or ""), other.id) < (str(memory.affirmed or ""), memory.id)
+        is_exception = (
+            relation == "corrects"
+            and other.id not in memory.ids("overrides")
+            and not other.scope.project
+            and bool(project)
+        )
+        if (
+            are_kept_apart(memory, other)
+            or not is_older
+            or not (caller.beside(memory, other) or (is_exception and memory.vault == PERSONAL))
+        ):
+            continue
+        if relation == "corrects" and not may_follow(there, other, memory):
+            continue
+        if relation == "corrects" or differ_as_code(memory.content, other.content):
+            yield Matter("correction", memory, _MAY_CORRECT, [other])
+        elif relation in ("same", "restates"):
+            yield Matter("duplicate", memory, "It may repeat an older memory.", [other])

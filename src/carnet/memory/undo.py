@@ -1,0 +1,246 @@
+"""Taking back one change that was made on this machine, and nothing that came after it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from carnet.errors import CarnetError
+from carnet.memory.forget import mark
+from carnet.model.layout import SETTINGS, kind_of, tombstone_of
+from carnet.model.memory import Memory
+from carnet.model.results import Reversal, Undone
+from carnet.projects.caller import Caller, mention
+from carnet.store.changes import PURGE, Change, Recorded, Step
+from carnet.store.notices import held_deletions
+from carnet.store.store import Store
+from carnet.store.vault.history import as_memory
+from carnet.store.vault.objects import contents
+from carnet.text import frontmatter
+from carnet.text.frontmatter import Fields
+from carnet.text.ids import is_id, typed_id
+
+# Use changes these all the time, so they do not stop an earlier edit from being undone.
+_INCIDENTAL = ("verified", "stale_after", "related", "watch")
+_MOST_SHOWN = 200
+# A session's start imports Claude Code's memory under this name. An `import` is its caller's.
+_AUTOMATIC = "process:import"
+
+
+@dataclass(frozen=True)
+class _File:
+    step: Step
+    before: bytes | None
+    after: bytes | None
+    now: bytes | None
+
+    def read(self, data: bytes | None) -> Memory | None:
+        return as_memory(self.step.vault, self.step.path, data) if kind_of(self.step.path) else None
+
+
+class _ChangedSince(Exception):
+    pass
+
+
+def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False) -> Undone:
+    store = caller.store
+    with store.writing():
+        # Which also records what was last changed by hand.
+        store.commit()
+        if not reference and (
+            held := next(filter(None, map(held_deletions, store.vaults.values())), "")
+        ):
+            # They are what the user means, and no change has been recorded for them yet.
+            raise CarnetError("needs_confirmation", f"Nothing was undone. {held}")
+        return take_back(caller, _chosen(store, reference), dry_run=dry_run)
+
+
+def take_back(caller: Caller, change: Recorded, *, dry_run: bool) -> Undone:
+    """Call it while `writing`."""
+    store = caller.store
+    files, left = _files(store, change), []
+    changes: dict[Step, Change] = {}
+    for file in files:
+        try:
+            if (text := _undone(caller, file, files)) != file.now:
+                written = None if text is None else text.decode(errors="replace")
+                step = file.step
+                changes[step] = Change(step.vault, step.path, written, "Undo", step.id)
+        except _ChangedSince:
+            left.append(file.step.id)
+    if left and any(file.step.verb != "Import" for file in files if is_id(file.step.id)):
+        raise _overtaken(change, left[0])
+    if left and not changes:
+        raise _overtaken(change, left[0])
+    done = _report(caller, change, [file for file in files if file.step in changes], left)
+    if not dry_run:
+        _carry_out(caller, change, files, list(changes.values()))
+    return done if dry_run else replace(done, status="undone")
+
+
+def _chosen(store: Store, reference: str | None) -> Recorded:
+    """With no reference, each undo goes one further back, past the imports nobody asked for."""
+    wanted, undone, purge = typed_id(reference or ""), set(), None
+    changes = (c for c in store.changes.newest_first() if wanted or c.by != _AUTOMATIC)
+    for position, change in enumerate(changes):
+        if wanted and change.id.startswith(wanted) and len(wanted) > 3:
+            if change.id in undone:
+                raise CarnetError("undone", f"The change {change.id} has been undone already.")
+            return change
+        if change.id in undone:
+            continue
+        if change.undoes:
+            undone.add(change.undoes)
+        elif not wanted and _is_purged(change):
+            # Whoever has just purged means the purge, and not some change before it.
+            purge = purge if position else change
+        elif not wanted and purge:
+            raise _purged(purge, f"`carnet undo {change.id}` takes back the one before it.")
+        elif not wanted:
+            return change
+    if purge:
+        return purge
+    missing = "No change of this machine has that id." if wanted else "There is nothing to undo."
+    raise CarnetError("not_found", f"{missing} `carnet audit` lists the changes.")
+
+
+def _is_erased(step: Step) -> bool:
+    return step.verb == PURGE or bool(tombstone_of(step.path))
+
+
+def _is_purged(change: Recorded) -> bool:
+    """The rest of an import can still be undone."""
+    return any(map(_is_erased, change.steps)) and all(s.verb != "Import" for s in change.steps)
+
+
+def _purged(change: Recorded, advice: str) -> CarnetError:
+    return CarnetError(
+        "purged",
+        f"The change {change.id} purged a memory, or was to one that has been purged since, "
+        f"and cannot be undone. {advice}",
+    )
+
+
+def _files(store: Store, change: Recorded) -> list[_File]:
+    """Each file once, however often the change wrote it."""
+    steps: dict[tuple[str, str], Step] = {}
+    for step in change.steps:
+        first = steps.get((step.vault, step.path), step)
+        steps[step.vault, step.path] = first._replace(after=step.after)
+    if _is_purged(change):
+        raise _purged(change, "`carnet audit` lists the others.")
+    kept = [step for step in steps.values() if not _is_erased(step)]
+    # Another machine may have memories in a project that this change was the first to use.
+    if any(is_id(step.id) for step in kept):
+        kept = [step for step in kept if step.before or kind_of(step.path) != "project"]
+    kept = [step for step in kept if step.before or step.path != SETTINGS]
+    files = []
+    for name in dict.fromkeys(step.vault for step in kept):
+        vault, own = store.vaults[store.writable(name)], [s for s in kept if s.vault == name]
+        store.reconcile(vault)
+        data = dict(contents(vault.git, (sha for s in own for sha in (s.before, s.after) if sha)))
+        if None in data.values():
+            raise CarnetError("not_found", f"Git no longer has what {change.id} replaced.")
+        for step in own:
+            before, after = (data.get(sha or "") for sha in (step.before, step.after))
+            # A file that cannot be read is there all the same, and equals no version.
+            now = vault.committable(step.path) or (b"" if vault.scan(step.path) else None)
+            files.append(_File(step, before, after, now))
+    return files
+
+
+def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None:
+    """What the file is to hold."""
+    store, step = caller.store, file.step
+    before, after, now = map(file.read, (file.before, file.after, file.now))
+    if file.now is None and is_id(step.id):
+        elsewhere = {(m.vault, m.path) for m in store.files.with_id(step.id)}
+        is_moved = elsewhere and not any(f.step.id == step.id and f.now for f in all_files)
+        if is_moved or (file.before and store.vaults[step.vault].is_purged(step.id)):
+            raise _ChangedSince
+    if file.now == file.before:
+        return file.now
+    if file.before is None and after and now and _is_as_made(after, now):
+        return None
+    if not (before and after and now):
+        if file.now != file.after:
+            raise _ChangedSince
+        return file.before
+    old, new, present = _facts(before), _facts(after), _facts(now)
+    names = [name for name in old | new if old.get(name) != new.get(name)]
+    if any(present.get(n) not in (old.get(n), new.get(n)) for n in names if n not in _INCIDENTAL):
+        raise _ChangedSince
+    if step.verb == "Import" and "" in names and not _is_as_made(after, now):
+        raise _ChangedSince
+    # By a higher count, or another machine's copy of the mark would win the next merge.
+    forgotten = mark(caller, now) | ({} if old.get("forgotten") else {"restored": True})
+    marked: Fields = {"forgotten": forgotten} if "forgotten" in names else {}
+    if file.now == file.after and not marked:
+        return file.before
+    fields = {name: before.fields.get(name) for name in names if name} | marked
+    text = store.vaults[step.vault].read(step.path)
+    return frontmatter.revise(text, fields, before.body if "" in names else None).encode()
+
+
+def _facts(memory: Memory) -> Fields:
+    """Its fields, with its body under the empty name."""
+    return memory.fields | {"": memory.body, "forgotten": memory.state == "forgotten" or None}
+
+
+def _is_as_made(made: Memory, now: Memory) -> bool:
+    """Whether nobody has changed, repeated or confirmed it. Whoever did expects it to stay."""
+    first, last = _facts(made), _facts(now)
+    return all(first.get(n) == last.get(n) for n in first | last if n != "related")
+
+
+def _carry_out(caller: Caller, change: Recorded, files: list[_File], changes: list[Change]) -> None:
+    store = caller.store
+    store.changes.undoes = change.id
+    # Noted even if the files are as they were already, so that the next undo goes further back.
+    store.changes.record(caller.actor, [])
+    for file in files:
+        if file.step.verb == "Approval" and (approved := file.read(file.after)):
+            store.admit(approved, withdraw=True)
+    # New files first: a crash in between leaves a copy, never a loss.
+    store.save(sorted(changes, key=lambda change: change.text is None), caller.actor)
+
+
+def _overtaken(change: Recorded, id: str) -> CarnetError:
+    return CarnetError(
+        "changed",
+        f"Nothing was undone, because {id} has changed again since {change.id}. "
+        "If that was on this machine, undo it first (see `carnet audit`). "
+        f"`carnet history {id}` has the earlier texts.",
+    )
+
+
+def _report(caller: Caller, change: Recorded, files: list[_File], left: list[str]) -> Undone:
+    times = Counter(file.step.id for file in files)
+    is_move = {id for id, count in times.items() if count > 1 and is_id(id)}
+    listed = [file for file in files if file.before or file.step.id not in is_move]
+    listed = [file for file in listed if is_id(file.step.id)] or listed
+    reversals = [_reversal(file, file.step.id in is_move) for file in listed[:_MOST_SHOWN]]
+    notes = (
+        [f"Changed or repeated since, and left as they are: {', '.join(left[:20])}."]
+        if left
+        else []
+    )
+    verbs = Counter(step.verb for step in change.steps if is_id(step.id) or not is_move)
+    return Undone(
+        status="planned",
+        change=change.id,
+        action=next(iter(v for v in verbs if v != "Update"), "Update").lower(),
+        at=change.at,
+        by=change.by,
+        reversals=reversals,
+        omitted=len(listed) - len(reversals),
+        notes=[*notes, *caller.store.notices()],
+    )
+
+
+def _reversal(file: _File, is_move: bool) -> Reversal:
+    memory = file.read(file.before or file.after)
+    effect = "remove" if not file.before else "bring back" if not file.after else "revert"
+    return Reversal(
+        id=file.step.id,
+        effect="move back" if is_move else effect,
+        text=mention(memory).text if memory and is_id(file.step.id) else file.step.path,
+    )

@@ -1,0 +1,226 @@
+"""Corrections that nobody marked: those that Carnet suspects, and those that it has asked about.
+
+Weak evidence reorders a pair. Strong evidence also flags the older memory.
+
+The newer memory's file records the question. It is open until the two are told apart, or one of
+them is replaced by the other or forgotten. Until then the older is never shown without the newer.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from carnet.memory.filters import Asked
+from carnet.memory.lineage import Finding, latest
+from carnet.model.memory import Memory
+from carnet.projects.caller import Caller
+from carnet.projects.staleness import is_elsewhere
+from carnet.store.index.correction_odds import LONGEST, overlap, read
+from carnet.store.index.corrections import TOGETHER_SECONDS
+from carnet.store.index.periods import named_periods
+from carnet.store.index.queries import vector_of
+from carnet.store.index.review_candidates import MAY_BE_REPLACED_BY, MAY_REPLACE
+from carnet.store.index.search import cosine
+from carnet.store.index.terms import query_terms, spaced_terms
+
+_CHECKED = 10
+_REORDERED = 5
+# What makes two memories close, and on one subject.
+_NEARLY_AS_GOOD = 0.55
+_ALIKE = 0.5
+_VERY_ALIKE = 0.7
+_SHARED = 0.3
+
+
+def newer_first(
+    caller: Caller, heard: Asked, findings: list[Finding], passes: Callable[[Memory], bool]
+) -> list[Finding]:
+    """What likely corrects a memory is brought in if it `passes`, though it may not match."""
+    question = heard.text
+    own = {finding.key: finding for finding in findings}
+    ordered: dict[tuple[str, str], Finding] = {}
+    asked, entered = set(query_terms(question)), set()
+    # At once, which on a hub is much quicker than one by one.
+    first = [finding.memory for finding in findings[:_CHECKED]]
+    suspected = {
+        (memory.vault, memory.id): _applying(caller, memory, found)
+        for memory, found in zip(first, caller.store.correcting(first), strict=True)
+    }
+
+    def place(finding: Finding, position: int) -> None:
+        if finding.key in entered:
+            return
+        entered.add(finding.key)
+        memory = finding.memory
+        corrections = suspected.get((memory.vault, memory.id))
+        if corrections is None:
+            corrections = corrections_of(caller, memory) if position < _CHECKED else []
+        if any(caller.same_scope(memory.scope, newer.scope) for newer in corrections):
+            finding = replace(finding, flags=[*finding.flags, "maybe-outdated"])
+        corrections = list(filter(passes, corrections))
+        if corrections and (
+            _is_asked_for(question, memory, corrections[0])
+            or _is_of_the_time_named(heard, memory, corrections[0])
+        ):
+            ordered[finding.key] = finding
+        for newer in corrections:
+            # It answers the question as well as what it corrects does.
+            known = own.get((newer.vault, newer.id))
+            hit = (
+                replace(known.hit, match=finding.hit.match)
+                if known
+                else replace(finding.hit, vector=None)
+            )
+            place(
+                known if known and known.hit.match.strength == "strong" else Finding(newer, hit),
+                position,
+            )
+        for other in findings[position + 1 : _REORDERED]:
+            if _goes_before(caller, question, asked, other, finding) and not _is_of_the_time_named(
+                heard, memory, other.memory
+            ):
+                place(other, findings.index(other))
+        ordered[finding.key] = finding
+
+    for position, finding in enumerate(findings):
+        place(finding, position)
+    return list(ordered.values())
+
+
+def corrections_of(caller: Caller, memory: Memory) -> list[Memory]:
+    """The newest first."""
+    return _applying(caller, memory, caller.store.correcting([memory])[0])
+
+
+def _applying(caller: Caller, memory: Memory, found: list[Memory]) -> list[Memory]:
+    newer = [m for m in found if caller.visibility().sees(m) or caller.beside(m, memory)]
+    newer = [other for other in newer if may_follow(caller, memory, other)]
+    return sorted(newer, key=lambda other: str(other.affirmed), reverse=True)[:3]
+
+
+def may_follow(caller: Caller, old: Memory, new: Memory) -> bool:
+    """Whether their times and places let the one correct the other."""
+    is_later = bool(old.affirmed and new.affirmed and old.affirmed < new.affirmed)
+    return is_later and could_replace(caller, old, new)
+
+
+def could_replace(caller: Caller, old: Memory, new: Memory, *, was_asked: bool = False) -> bool:
+    """Whether their places, keys and verdicts let the one correct the other."""
+    is_narrower = bool(new.scope.project) and (
+        not old.scope.project
+        or (
+            caller.is_at_home(old.scope)
+            and not old.scope.module
+            and caller.is_inside(new.scope.module or "")
+        )
+    )
+    return (
+        old.state == new.state == "current"
+        and old.machine == new.machine
+        and (caller.same_scope(old.scope, new.scope) or (is_narrower and not caller.binds(old)))
+        # The values of one key are put in order by precedence, not by age.
+        and not (old.key and new.key)
+        and not are_kept_apart(old, new)
+        and (was_asked or not _came_together(old, new))
+        and (old.text("on_branch") == new.text("on_branch") or not is_elsewhere(caller, new))
+    )
+
+
+def are_kept_apart(one: Memory, other: Memory) -> bool:
+    """Whether someone has said that these are two facts."""
+    if one.key and other.key and one.key != other.key:
+        return True
+    return one.id in other.ids("distinct_from") or other.id in one.ids("distinct_from")
+
+
+def closeness(caller: Caller, one: Memory, other: Memory) -> float | None:
+    """By the vectors that the index has, so no model is loaded."""
+    return cosine(*(vector_of(caller.store.database, memory) for memory in (one, other)))
+
+
+def _came_together(old: Memory, new: Memory) -> bool:
+    """As parts of one file, or in one go from one source or import."""
+    is_one_source = bool(old.sources) and old.sources == new.sources
+    is_import = all(m.fields.get("imported") or m.text("imported_from") for m in (old, new))
+    gap = (new.date - old.date).total_seconds() if old.date and new.date else 0
+    is_one_go = abs(gap) < TOGETHER_SECONDS and (is_one_source or is_import)
+    return is_one_go or (is_one_source and old.is_excerpt and new.is_excerpt)
+
+
+def _goes_before(
+    caller: Caller, question: str, asked: set[str], newer: Finding, older: Finding
+) -> bool:
+    old, new = older.memory, newer.memory
+    if newer.hit.match.score < _NEARLY_AS_GOOD * older.hit.match.score:
+        return False
+    if max(len(old.content), len(new.content)) > LONGEST or not may_follow(caller, old, new):
+        return False
+    shared, likeness = overlap(read(old.content), read(new.content)), older.cosine(newer)
+    is_close = (
+        shared >= 0.5
+        if likeness is None
+        else likeness >= _VERY_ALIKE or (likeness >= _ALIKE and shared >= _SHARED)
+    )
+    held = [asked.intersection(spaced_terms(memory.content).split()) for memory in (old, new)]
+    return is_close and held[0] <= held[1] and not _quotes(question, old)
+
+
+def _is_asked_for(question: str, old: Memory, correction: Memory) -> bool:
+    """Whoever asks by a memory's words or number wants it first, unless it was withdrawn."""
+    older, newer = read(old.content), read(correction.content)
+    is_withdrawn = newer.tells_change or older.denies != newer.denies
+    asked, own = read(question).telling, older.telling - newer.telling
+    is_picked = (bool(own) and older.telling <= asked) or any(w[:1].isdigit() for w in own & asked)
+    return (is_picked or _quotes(question, old)) and not is_withdrawn
+
+
+def _is_of_the_time_named(asked: Asked, old: Memory, new: Memory) -> bool:
+    periods = named_periods(asked.text)
+
+    def fit(memory: Memory) -> float:
+        fits = [period.fit(memory.date.isoformat()) for period in periods if memory.date]
+        return max(fits, default=0) + asked.span.holds(memory.date)
+
+    return fit(old) > fit(new)
+
+
+def _quotes(question: str, memory: Memory) -> bool:
+    return re.findall(r"\w+", question.casefold()) == re.findall(r"\w+", memory.content.casefold())
+
+
+def questioning(caller: Caller, memory: Memory) -> list[Memory]:
+    """The memories that apply here and have an open question against this one, newest first."""
+    if memory.state != "current":
+        return []
+    files = caller.store.files
+    asked = files.linking_to(memory.id, MAY_REPLACE)
+    asked += [newer for id in memory.ids(MAY_BE_REPLACED_BY) for newer in files.with_id(id)]
+    # The question passes to whatever has replaced the memory that raised it.
+    found = {
+        newer.id: newer
+        for first in asked
+        if not are_kept_apart(first, memory)
+        for newer in latest(files, first)
+        if newer.id != memory.id
+        and memory.id not in newer.ids("overrides")
+        and (caller.visibility().sees(newer) or caller.beside(newer, memory))
+        and could_replace(caller, memory, newer, was_asked=True)
+    }
+    return sorted(found.values(), key=lambda newer: str(newer.date), reverse=True)
+
+
+def with_newer(
+    caller: Caller, findings: list[Finding], limit: int, passes: Callable[[Memory], bool]
+) -> list[Finding]:
+    """Move or add what questions a result to just after it, unless that comes earlier already."""
+    own = {finding.key: finding for finding in findings}
+    ordered: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        ordered.setdefault(finding.key, finding)
+        is_shown = len(ordered) <= limit
+        for newer in filter(passes, questioning(caller, finding.memory)[:1] if is_shown else ()):
+            key = newer.vault, newer.id
+            ordered.setdefault(
+                key, own.get(key) or Finding(newer, replace(finding.hit, vector=None))
+            )
+    return list(ordered.values())

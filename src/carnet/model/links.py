@@ -1,0 +1,66 @@
+"""Markdown links from one file of a vault to another."""
+
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from urllib.parse import quote, unquote
+
+from carnet.model.layout import MARKDOWN
+from carnet.text.sections import marked_lines
+
+# Inline links and reference definitions, with or without angle brackets.
+_LINK = re.compile(
+    r"(\]\(|^ {0,3}\[[^\]\n]{1,200}+\]: ++)(?:<([^>#\n]{1,500})|([^\s)#<]{1,500}))", re.M
+)
+_WIKI_LINK = re.compile(r"\[\[([^\[\]|#\n]{1,200}+)[^\[\]\n]{0,200}+\]\]")
+
+
+def linked_paths(path: str, body: str) -> list[str]:
+    """The files that the body of the file at `path` links to, from the same top."""
+    targets = (_resolved(path, link) for link in _LINK.finditer(body)) if "]" in body else ()
+    return list(dict.fromkeys(filter(None, targets)))
+
+
+def linked_names(body: str) -> list[str]:
+    """The targets of `[[name]]` links, without any `#heading` or `|alias`."""
+    # In a table, the bar before an alias has a backslash.
+    return [name.rstrip("\\").strip() for name in _WIKI_LINK.findall(body)]
+
+
+def relinked(path: str, body: str, moves: Mapping[str, str], exists: Callable[[str], bool]) -> str:
+    """The body with its links still working once some files, perhaps its own, have moved."""
+
+    def place(target: str) -> str | None:
+        return moves.get(target) or (target if path in moves and exists(target) else None)
+
+    return redirected(path, moves.get(path, path), body, place)
+
+
+def redirected(path: str, new_path: str, body: str, place: Callable[[str], str | None]) -> str:
+    """The body as it must read at `new_path`. `place` says where a target is now, if it knows."""
+
+    def rewrite(link: re.Match[str]) -> str:
+        if not (target := _resolved(path, link)) or not (target := place(target)):
+            return link[0]
+        from_top, folder = (link[2] or link[3]).startswith("/"), posixpath.dirname(new_path)
+        written = f"/{target}" if from_top else posixpath.relpath(f"/{target}", f"/{folder}")
+        return link[1] + ("<" if link[2] else "") + quote(written)
+
+    if not linked_paths(path, body):
+        return body
+    lines = marked_lines(body)
+    return "\n".join(line if in_code else _LINK.sub(rewrite, line) for line, in_code in lines)
+
+
+def without_paths(body: str) -> str:
+    """The body with nothing of its links to other files but their words."""
+    if "]" not in body:
+        return body
+    return _LINK.sub(lambda link: link[1] if _resolved("", link) else link[0], body)
+
+
+def _resolved(path: str, link: re.Match[str]) -> str | None:
+    target = unquote(link[2] or link[3])
+    if ":" in target or not target.lower().endswith(MARKDOWN):
+        return None
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), target)).lstrip("/")

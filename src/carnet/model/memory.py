@@ -1,0 +1,307 @@
+"""A memory: one Markdown file, what its fields mean, and how long it is trusted."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal
+
+from carnet.errors import CarnetError
+from carnet.model.layout import TYPES, Scope, scope_of
+from carnet.model.links import without_paths
+from carnet.text.dates import parse_time
+from carnet.text.frontmatter import Fields
+from carnet.text.globs import listed_globs
+from carnet.text.ids import derived_id, is_id
+from carnet.text.plain import clip, digest, folded, one_line
+
+State = Literal["current", "outdated", "draft", "forgotten"]
+
+MOST_FIND_BY = 8
+"""Of more, the latest are searched."""
+PATH_FIELDS = ("paths", "globs", "applyto")
+
+_MOST_PATTERNS = 100
+_MARKUP = re.compile(r"^(?:#+|[-*+>]|\d+[.)])\s+|`")
+# Not the stars of a glob, as in src/** or **/*.py.
+BOLD = re.compile(r"(?<![\w/*])\*\*(?![\s/*.])(.+?)(?<![\s/*])\*\*(?![\w/])")
+# Flags, units, and names with an underscore or a slash.
+_CASED = re.compile(r"(?<!\S)--?[A-Za-z]+|(?<![\w.])\d+ ?[A-Za-z]{1,2}\b|\b[^\W_]*+[_/][\w/]+")
+_SENTENCE_END = re.compile(r"(?<=\w\w)[.!?](?:\s|$)|[。！？]")
+
+TEMPORARY = "temporary"
+DAYS = {"lasting": 730, "standing": 365, "changing": 180}
+CLASSES = {
+    **dict.fromkeys(("preference", "term", "episode"), "lasting"),
+    **dict.fromkeys(("convention", "decision", "person"), "standing"),
+    **dict.fromkeys(("fact", "procedure"), "changing"),
+}
+
+_HEADING = re.compile(
+    r"#{1,6}[ \t\xa0]++([^\n]{1,200}+)\n|\*\*([^\n*]{1,200}+)\*\*[ \t]*+\n"
+    r"|([^\n]{1,200}+)\n(?:={3,}+|-{3,}+)[ \t]*+\n"
+)
+_ONE_ITEM = re.compile(r"[-*+][ \t]++([^\n]++)")
+# Under such a heading, a sentence holds only sometimes, or not at all.
+_QUALIFIES = re.compile(
+    r"\b(?:never|no|not|don.?ts?|avoid|forbidden|banned|wrong|bad|myths?|mistakes?|anti-?patterns?"
+    r"|old|former(?:ly)?|outdated|obsolete|deprecated|rejected|reverted|super[sc]eded|proposed"
+    r"|ideas?|to-?do|maybe|when|if|unless|until|before|after|only|except)\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Memory:
+    vault: str
+    path: str
+    """Relative to the vault, with forward slashes."""
+    id: str
+    fields: Fields
+    body: str
+    superseded: bool = False
+    """Another file says that it supersedes this one, whatever this one says itself."""
+
+    @classmethod
+    def of_file(cls, vault: str, path: str, fields: Fields, body: str) -> "Memory":
+        written = as_text(fields.get("id")).lower()
+        return cls(vault, path, written if is_id(written) else derived_id(path), fields, body)
+
+    @cached_property
+    def scope(self) -> Scope:
+        return scope_of(self.path)
+
+    @cached_property
+    def type(self) -> str:
+        return known_type(self.text("type")) or "fact"
+
+    @cached_property
+    def title(self) -> str:
+        name = self.path.rpartition("/")[2].rpartition(".")[0]
+        return self.text("title") or self.text("name") or title_of(self.body) or name
+
+    @cached_property
+    def content(self) -> str:
+        """The body, or what a file that is all frontmatter has to say."""
+        return self.body or self.text("description") or self.text("title")
+
+    @cached_property
+    def key(self) -> str | None:
+        return folded(self.text("key")) or None
+
+    @cached_property
+    def machine(self) -> str | None:
+        return folded(self.text("machine")) or None
+
+    @cached_property
+    def status(self) -> str:
+        return self.text("status").lower() or "stable"
+
+    @cached_property
+    def state(self) -> State:
+        forgotten = self.fields.get("forgotten")
+        if forgotten and not (isinstance(forgotten, dict) and forgotten.get("restored")):
+            return "forgotten"
+        if self.status == "draft":
+            return "draft"
+        retired = self.superseded or self.status in ("deprecated", "superseded")
+        return "outdated" if retired else "current"
+
+    @property
+    def times_marked(self) -> int:
+        """How often it has been forgotten or restored."""
+        count = next((mark.get("count") for mark in self.entries("forgotten")), None)
+        return count if isinstance(count, int) else int(bool(self.fields.get("forgotten")))
+
+    @cached_property
+    def date(self) -> datetime | None:
+        """When it became true. A file that gives no date has none: its mtime says nothing."""
+        made = [entry.get("at") for entry in self.entries("generated")]
+        dated = [self.fields.get("valid_from"), self.fields.get("date"), *made]
+        return next(filter(None, map(time_of, [*dated, self.fields.get("timestamp")])), None)
+
+    @cached_property
+    def affirmed(self) -> datetime | None:
+        """When it was last said to be true: its date, or a later confirmation."""
+        confirmed = (time_of(entry.get("at")) for entry in self.entries("verified"))
+        return max(filter(None, [self.date, *confirmed]), default=None)
+
+    @property
+    def is_human_verified(self) -> bool:
+        """Only a person can pin a memory or have it stop a command, so that counts too."""
+        authors = (as_text(entry.get("by")).lower() for entry in self.entries("verified"))
+        is_marked = self.is_on("pinned") or self.is_on("stop")
+        return is_marked or any(author.startswith("human:") for author in authors)
+
+    @property
+    def by(self) -> str | None:
+        return next((as_text(e.get("by")) for e in self.entries("generated")), None) or None
+
+    @property
+    def sources(self) -> list[str]:
+        listed = as_list(self.fields.get("sources"))
+        names = (as_text(e.get("resource") if isinstance(e, dict) else e) for e in listed)
+        return [name for name in names if name]
+
+    @property
+    def find_by(self) -> list[str]:
+        """Other words for it, or questions that it answers."""
+        return [words for words in map(as_text, as_list(self.fields.get("find_by"))) if words][:50]
+
+    @property
+    def tags(self) -> list[str]:
+        tags = self.fields.get("tags")
+        listed = tags.split(",") if isinstance(tags, str) else as_list(tags)
+        return [tag for tag in map(as_text, listed) if tag]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """The files that it applies to, under whichever name a client's rule file gave them."""
+        given = (value for name, value in self.fields.items() if name.lower() in PATH_FIELDS)
+        return [glob for value in given for glob in listed_globs(value)][:_MOST_PATTERNS]
+
+    @property
+    def commands(self) -> list[str]:
+        return list(filter(None, map(as_text, as_list(self.fields.get("commands")))))[
+            :_MOST_PATTERNS
+        ]
+
+    @property
+    def watched(self) -> list[str]:
+        return list(filter(None, (as_text(entry.get("path")) for entry in self.entries("watch"))))
+
+    @property
+    def is_excerpt(self) -> bool:
+        """Whether it was imported as one of several rules or sections of a file."""
+        return any(":" in as_text(entry.get("origin")) for entry in self.entries("imported"))
+
+    @property
+    def is_as_imported(self) -> bool:
+        return any(entry.get("text") == digest(self.body) for entry in self.entries("imported"))
+
+    def is_on(self, field: str) -> bool:
+        return self.text(field).lower() in ("true", "yes")
+
+    def text(self, field: str) -> str:
+        return as_text(self.fields[field]) if field in self.fields else ""
+
+    def entries(self, field: str) -> list[Fields]:
+        """A field's mappings. OKF lets a single one stand for a list of one."""
+        return [entry for entry in as_list(self.fields.get(field)) if isinstance(entry, dict)]
+
+    def ids(self, field: str) -> list[str]:
+        if field not in self.fields:
+            return []
+        listed = (as_text(value).lower() for value in as_list(self.fields[field]))
+        return [id for id in listed if is_id(id) and id != self.id]
+
+
+def as_text(value: object) -> str:
+    """A field's value as one line, whatever YAML made of it."""
+    if isinstance(value, list):
+        return ", ".join(map(as_text, value))
+    return "" if value is None or isinstance(value, dict) else one_line(str(value))
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def time_of(value: object) -> datetime | None:
+    try:
+        return parse_time(value) if value else None
+    except CarnetError:
+        return None
+
+
+def date_problem(fields: Fields) -> str | None:
+    for field in ("valid_from", "date", "stale_after"):
+        try:
+            if fields.get(field):
+                parse_time(fields[field])
+        except CarnetError as error:
+            return f"{field}: {error}"
+    return None
+
+
+def known_type(name: str) -> str:
+    """Carnet's own types in lower case; any other as it was written."""
+    plain = unicodedata.normalize("NFKC", name).lower().rstrip(".")
+    return plain if plain in TYPES else name
+
+
+def title_of(body: str) -> str:
+    """The first heading or sentence."""
+    lines = (line.strip() for line in body[:2000].splitlines() if not line.startswith("```"))
+    first = one_line(_MARKUP.sub("", next((line for line in lines if line.strip("-# ")), "")))
+    return clip(_SENTENCE_END.split(BOLD.sub(r"\1", first), maxsplit=1)[0], 90)
+
+
+def is_title_of(title: str, body: str) -> bool:
+    """Whether a title only repeats the body's opening. Stored titles may lack a glob's `**`."""
+    return title in (title_of(body), title_of(body.replace("**", "")))
+
+
+def fingerprint(body: str) -> str:
+    """Equal for texts that differ only in letter case, spacing or a closing full stop."""
+    return digest(folded(body).rstrip(".!。 "))
+
+
+def differ_as_code(one: str, other: str) -> bool:
+    """For texts that are alike as prose: `-d` is not `-D`, nor 10 Mb 10 MB, and indents count."""
+    if one.isupper() or other.isupper():
+        return False
+    spellings = [set(_CASED.findall(text)) for text in (one, other)]
+    folds = [{word.lower() for word in words} for words in spellings]
+    recased = any(word.lower() in folds[0] & folds[1] for word in spellings[0] ^ spellings[1])
+    indents = [re.findall(r"\n([ \t]*)\S", text) for text in (one, other)]
+    return recased or (len(indents[0]) == len(indents[1]) and indents[0] != indents[1])
+
+
+def life_of(type: str) -> timedelta:
+    return timedelta(days=DAYS[CLASSES.get(type, "standing")])
+
+
+def last_touched(memory: Memory) -> datetime | None:
+    """When it was last written or confirmed, however long before that it became true."""
+    entries = [*memory.entries("generated"), *memory.entries("verified")]
+    return max(filter(None, (time_of(entry.get("at")) for entry in entries)), default=None)
+
+
+def review_date(memory: Memory) -> datetime | None:
+    """A file that gives none has its type's."""
+    if date := time_of(memory.fields.get("stale_after")):
+        return date
+    touched = last_touched(memory)
+    return touched + life_of(memory.type) if touched and touched.year < 9000 else None
+
+
+def is_due(memory: Memory, moment: datetime) -> bool:
+    date = review_date(memory)
+    return bool(date and date <= moment)
+
+
+def split_heading(text: str) -> tuple[str, str]:
+    """The heading and the rest. One that the rest cannot do without stays with it."""
+    headings: list[str] = []
+    rest = text.strip()
+    while len(headings) < 6 and (found := _HEADING.match(rest)):
+        headings.append(BOLD.sub(r"\1", found[1] or found[2] or found[3]).strip("#: \t"))
+        rest = rest[found.end() :].lstrip("\n")
+    if item := _ONE_ITEM.fullmatch(rest):
+        rest = item[1]
+    # "Yes", or a number, says nothing by itself.
+    is_terse = len(rest[:100].split()) < 2 and len(rest.encode(errors="replace")) < 20
+    if not headings or is_terse or any(map(qualifies, headings)):
+        return "", text
+    return " / ".join(headings), rest
+
+
+def qualifies(heading: str) -> bool:
+    return bool(_QUALIFIES.search(heading))
+
+
+def fact_key(text: str) -> str:
+    """Equal for one fact under any heading, and wherever the files that it links to have moved."""
+    return fingerprint(without_paths(split_heading(text)[1]))

@@ -1,0 +1,105 @@
+"""A turn of a conversation, whichever client recorded it, and the files and command of a tool
+call.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+Kind = Literal["user", "assistant", "tool"]
+
+RAN = "$ "
+"""How a tool's turn begins for a command."""
+FAILED = "\nfailed: "
+"""In a tool's turn, what parts a call from the head of its error."""
+REMEMBERED = f"{RAN}carnet remember"
+
+_PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
+_TEXT_BLOCKS = ("text", "input_text", "output_text", "Text", None)
+_PATCHED = r"(?m)^\*\*\* (?:(?:Update|Add|Delete) File|Move to): (.+)$"
+
+
+class Turn(NamedTuple):
+    kind: Kind
+    text: str
+    file: str
+    locator: str
+    """Where in the file: `:LINE`, or `#CONVERSATION` for one that has no lines to speak of."""
+    time: datetime | None = None
+    cwd: str = ""
+    client: str = ""
+    session: str = ""
+    """The same in every copy of the conversation."""
+    id: str = ""
+    """The client's own for this message, if it has one."""
+    remote: str = ""
+    """The remote of the working folder's repository, if the client recorded it."""
+
+
+class Evidence(NamedTuple):
+    """Text that is not stored, such as a tool's output. It can show that a value is secret."""
+
+    text: str
+    session: str
+    is_credentials: bool = False
+    """Whether it answers a call such as `cat .env`, so that a value needs no telling name."""
+
+
+def files_and_command(tool: str, arguments: object) -> tuple[list[str], str | None]:
+    arguments, tool = unwrapped(arguments), tool.lower()
+    if "patch" in tool:
+        return [file for text in texts_in(arguments) for file in re.findall(_PATCHED, text)], None
+    if not isinstance(arguments, dict):
+        return [], None
+    files = [file for key in _PATH_KEYS if (file := arguments.get(key)) and isinstance(file, str)]
+    command = arguments.get("command") or arguments.get("cmd")
+    if isinstance(command, list):
+        import shlex
+
+        command = shlex.join(map(str, command))
+    return files, command if isinstance(command, str) and not (files and "edit" in tool) else None
+
+
+def unwrapped(value: object) -> object:
+    """Some clients send an object as its JSON."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(part)
+
+
+def texts_of(content: object) -> list[str]:
+    """The texts of a message, which is a string or a list of blocks, without a model's thoughts."""
+    if not isinstance(content, list):
+        return [string(content)]
+    return [
+        block if isinstance(block, str) else string(at(block, "text"))
+        for block in content
+        if at(block, "type") in _TEXT_BLOCKS and not at(block, "thought")
+    ]
+
+
+def at(value: Any, *names: str) -> Any:
+    """The value under these nested keys, or None."""
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def string(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

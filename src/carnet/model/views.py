@@ -1,0 +1,245 @@
+"""What the dashboard's operations return. Unlike `results`, these are no public interface."""
+
+from typing import Literal
+
+from carnet.model.record import record
+from carnet.model.results import (
+    Artifact,
+    Conversation,
+    Entry,
+    HandoffInfo,
+    Mention,
+    Passage,
+    PolicyInfo,
+    ProjectInfo,
+    SecretInfo,
+)
+
+
+@record
+class RecentChange:
+    at: str
+    verb: str
+    what: str
+    by: str
+    entry: Entry | None
+
+
+@record
+class Paging:
+    """Where one page of a list stands."""
+
+    start: int
+    size: int
+    total: int
+
+
+@record
+class Use:
+    """Memories that reached an agent at one moment."""
+
+    at: str
+    by: str
+    action: str
+    memories: list[Mention]
+    others: int
+
+
+@record
+class Overview:
+    attention: dict[str, int]
+    """How many items of each kind await review."""
+    is_whole: bool
+    """Whether the counts in `attention` are complete."""
+    problems: int
+    memories: int
+    projects: int
+    unused: int
+    used_since: str | None
+    """The day on which the records of use begin."""
+    uses: list[Use]
+    changes: list[RecentChange]
+    days: dict[str, dict[str, int]]
+    """Each day's `reads` and `writes`."""
+    actors: list[tuple[str, dict[str, int], str]]
+    """Each actor's name, their `reads` and `writes`, and when they were last seen."""
+    machines: list[tuple[str, str]]
+    """The user's other machines, each with when it last synced."""
+
+
+@record
+class ReviewCard:
+    kind: str
+    reason: str
+    sides: list[tuple[Entry, str | None]]
+    """The memories to compare, the reviewed one first, each with the machine it is limited to."""
+    answers: list[tuple[str, str]]
+    """For approving and for rejecting: a button's words, and what it does."""
+
+
+@record
+class ReviewPage:
+    cards: list[ReviewCard]
+    versions: list[str]
+    counts: dict[str, int]
+    paging: Paging
+    is_whole: bool
+    compared: int
+    """How many of the newest memories were compared with the rest, or 0 if all were."""
+    problems: list[tuple[str, str]]
+    more_problems: int
+
+
+@record
+class LastChange:
+    reference: str
+    """What `undo_change` takes. Empty if the memory's latest change is not the caller's."""
+
+
+@record
+class Wording:
+    id: str
+    text: str
+    date: str | None
+    by: str | None
+    how: Literal["written", "corrected", "edited"]
+    is_current: bool
+
+
+@record
+class HandoffsPage:
+    handoffs: list[HandoffInfo]
+    paging: Paging
+    counts: dict[str, int]
+    """The number of handoffs in each state."""
+
+
+@record
+class HandoffPage:
+    handoff: HandoffInfo
+    briefing: str
+    chain: list[HandoffInfo]
+    """This handoff and the others in its chain, newest first."""
+    paging: Paging
+
+
+@record
+class Editable:
+    """A memory's whole text, with the `version` that an edit of it is bound to."""
+
+    memory: Entry
+    version: str
+
+
+@record
+class MemoryPage(Editable):
+    state: str
+    review: str
+    file: str
+    project: str | None
+    """The folder of the memory's project."""
+    topic: str
+    machine: str | None
+    due: str | None
+    confirmations: list[tuple[str, str]]
+    sources: list[str]
+    watches: list[str]
+    own_title: str
+    is_whole: bool
+    is_writable: bool
+    is_memory: bool
+    place: str
+    """The memory's present place. A move sends it back, and is refused if it has changed."""
+    wordings: list[Wording]
+    """The memory's wordings, newest first."""
+    earlier: int
+    """How many wordings are older than those in `wordings`."""
+    readers: list[tuple[str, int, str]]
+    """Each reader's name, how often they read the memory, and when they last did."""
+    readers_since: str | None
+    """When the count of `readers` begins, if the audit log goes back further."""
+    links: list[Entry]
+    more_links: int
+    delivery: str
+
+
+@record
+class Branch:
+    label: str
+    depth: int
+    folder: str
+    count: int
+
+
+@record
+class Found:
+    entries: list[Entry]
+    versions: list[str]
+    places: list[str]
+    """Each memory's present place. A move sends it back, and is refused if it has changed."""
+    notes: list[str]
+    paging: Paging
+    tree: list[Branch]
+    more_branches: int
+
+
+@record
+class Choices:
+    """The options that the dashboard's forms offer."""
+
+    projects: list[ProjectInfo]
+    vaults: list[str]
+    writable: list[str]
+
+
+@record
+class Preview:
+    text: str
+    ranked: list[tuple[Entry, list[float]]]
+    """The results. A direct match has its scores for meaning, for keywords and in all."""
+    brought: list[tuple[Mention, str]]
+    """The memories that would be delivered unasked, each with the reason."""
+    clients: list[str]
+    project: str | None
+    projects: list[ProjectInfo]
+
+
+@record
+class VaultSettings:
+    policies: list[PolicyInfo]
+    secrets: dict[str, list[SecretInfo]]
+
+
+@record
+class ArtifactPage:
+    artifact: Artifact
+    text: str
+    cut: bool
+
+
+@record
+class PacketList:
+    packets: list[dict[str, str | None]]
+
+
+@record
+class ConversationsPage:
+    conversations: list[Conversation]
+    total: int
+    passages: list[Passage]
+    """The passages that a search of the conversations found."""
+    previous: int | None
+    next: int | None
+    follow: bool
+    notes: list[str]
+
+
+@record
+class ConversationPage:
+    conversation: Conversation
+    passages: list[Passage]
+    chosen: Passage | None
+    chosen_turn: str | None
+    """The turn in `passages` that contains the chosen passage."""
+    previous: int | None
+    next: int | None

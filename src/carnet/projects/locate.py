@@ -1,0 +1,149 @@
+"""Working out a caller's project. Its identity never depends on a path if git offers one."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from carnet.errors import CarnetError
+from carnet.model.layout import PERSONAL
+from carnet.model.origin import Origin
+from carnet.projects.caller import Caller, project_change
+from carnet.projects.projects import (
+    FIRST_COMMIT,
+    NAMED,
+    REMOTE,
+    UNBORN,
+    Project,
+    Projects,
+    bind,
+    bound_folder,
+)
+from carnet.projects.repository import Repository, find_repository
+from carnet.store.store import ITSELF, Store
+from carnet.text.ids import derived_id
+from carnet.text.plain import checked_label, folded
+
+
+def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
+    """A repository's new alias is saved on the way, except for a `dry_run`."""
+    projects, cwd, name = known_projects(store), origin.folder, origin.project
+    # A vault is a git repository too, but no project.
+    cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
+    repository = find_repository(cwd) if cwd else None
+    root = repository.root if repository else None
+    bound = bound_folder(store.home, cwd) if cwd else None
+    if bound and root and not bound[0].is_relative_to(root):
+        bound = None
+
+    project = None
+    if name:
+        name = checked_label(name, "project's name")
+        project = projects.named(name) or Project.new(name, [NAMED + folded(name)])
+        own = {alias for alias in project.aliases if alias.startswith((REMOTE, FIRST_COMMIT))}
+        is_its_remote = repository and f"{REMOTE}{repository.remote}" in own
+        if own and not is_its_remote and own.isdisjoint(repository_aliases(repository)):
+            # This is another project's repository, whose files and branches say nothing of it.
+            root, repository = None, None
+    elif repository:
+        project = _project_of(store, projects, repository, bound[1] if bound else None, dry_run)
+    elif bound:
+        root, project = bound[0], projects.in_folder(bound[1])
+    folder = "/".join(cwd.relative_to(root).parts) if cwd and root else ""
+    parents = _parents(store, projects, repository)
+    relative = _relative(projects, project) if project and not name else None
+    caller = Caller(store, origin, projects, project, root, folder, repository, parents, relative)
+    # A caller that has no folder here names its module.
+    return replace(caller, folder=caller.module_path(origin.module)) if origin.module else caller
+
+
+def elsewhere(
+    caller: Caller, *, folder: Path | None = None, project: str | None = None, dry_run: bool = False
+) -> Caller:
+    origin = replace(caller.origin, folder=folder, project=project, module=None)
+    return locate(caller.store, origin, dry_run=dry_run)
+
+
+def known_projects(store: Store) -> Projects:
+    files = store.files.of_kind("project")
+    described = {file.scope.project for file in files}
+    return Projects(files, sorted(store.files.project_folders() - described))
+
+
+def repository_aliases(repository: Repository | None) -> list[str]:
+    first_commit = repository and repository.first_commit()
+    remote = [REMOTE + repository.remote] if repository and repository.remote else []
+    return remote + ([FIRST_COMMIT + first_commit] if first_commit else [])
+
+
+def _project_of(
+    store: Store, projects: Projects, repository: Repository, bound: str | None, dry_run: bool
+) -> Project:
+    if repository.remote and (known := projects.with_alias(REMOTE + repository.remote)):
+        return known[0]
+    if not bound and (under_other_name := _by_other_remote(projects, repository)):
+        return under_other_name
+    aliases = repository_aliases(repository)
+    relatives = projects.with_alias(aliases[-1]) if aliases else []
+    without_remote = [project for project in relatives if not project.has_remote]
+    matches = without_remote or ([] if repository.remote else relatives)
+    if len(matches) != 1 and not bound:
+        name = repository.name
+        if projects.called(name):
+            name = "/".join((repository.remote or repository.main.as_posix()).split("/")[-2:])
+        return Project.new(name, aliases or [_unborn_alias(store, repository)])
+    project = matches[0] if len(matches) == 1 else projects.in_folder(bound or "")
+    is_news = not project.aliases.issuperset(aliases)
+    project = replace(project, aliases=project.aliases.union(aliases)) if is_news else project
+    if is_news and not dry_run:
+        # Noted at once, so that a shallow clone made later is found by its remote alone.
+        with suppress(CarnetError, OSError), store.saving():
+            store.save([project_change(store, PERSONAL, project.folders[0], project)], ITSELF)
+            bind(store.home, repository.root, None)
+    return project
+
+
+def _by_other_remote(projects: Projects, repository: Repository) -> Project | None:
+    """Nothing is saved of this, since it lasts only as long as the clone's remotes say so."""
+    others = [repository.upstream] if repository.remote else list(repository.remotes)
+    found = [project for url in others if url for project in projects.with_alias(REMOTE + url)]
+    if found or not repository.remote or repository.remote.startswith("file:"):
+        return next(iter(found), None)
+    host, _, path = repository.remote.partition("/")
+    first_commit = repository.first_commit()
+
+    def is_same(project: Project, alias: str) -> bool:
+        other_host, _, other_path = alias.removeprefix(REMOTE).partition("/")
+        if not alias.startswith(REMOTE) or other_path != path:
+            return False
+        roots = {alias for alias in project.aliases if alias.startswith(FIRST_COMMIT)}
+        if first_commit and roots:
+            return FIRST_COMMIT + first_commit in roots
+        return _is_ssh_alias(host, other_host) or _is_ssh_alias(other_host, host)
+
+    found = [p for p in projects.all if any(is_same(p, alias) for alias in p.aliases)]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_ssh_alias(name: str, host: str) -> bool:
+    """Such as `work` or `github.com-work`."""
+    return "." not in name or name.startswith(f"{host}-")
+
+
+def _parents(store: Store, projects: Projects, repository: Repository | None) -> tuple[str, ...]:
+    folders: tuple[str, ...] = ()
+    while repository := repository and repository.parent():
+        folders += _project_of(store, projects, repository, None, dry_run=True).folders
+    return folders
+
+
+def _relative(projects: Projects, project: Project) -> Project | None:
+    """A repository that was renamed looks just like another that was made from one template."""
+    if project.folders[0] in projects.folders:
+        return None
+    roots = (alias for alias in project.aliases if alias.startswith(FIRST_COMMIT))
+    return next((known for alias in roots for known in projects.with_alias(alias)), None)
+
+
+def _unborn_alias(store: Store, repository: Repository) -> str:
+    """The same for all who write there at once, and for no repository on another machine."""
+    return UNBORN + derived_id(store.config.machine, str(repository.main))

@@ -1,0 +1,182 @@
+"""The user's git repository, which is only ever read: its identity, its files and the names of
+its sources.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from carnet.model.layout import Scope
+from carnet.store.vault.git import run_git
+from carnet.system.environment import expanded
+from carnet.system.files import change_mark
+from carnet.text.plain import digest
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:.*@)?(?P<host>\[.*\]|[^/:]*)(?::\d*)?(?P<path>/.*)?")
+_SCP = re.compile(r"(?:[^/]*@)?(?P<host>[^/:\\]{2,}):(?P<path>.*)")
+_SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
+_MOST_HOPS = 5
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    """The top of this work tree."""
+    main: Path
+    """The same for all worktrees of one clone."""
+    remote: str | None
+    shallow: bool
+    common: Path
+    """Git's own folder."""
+    upstream: str | None = None
+    """What it is a fork of."""
+    remotes: tuple[str, ...] = ()
+    """All that it fetches from, for when none is called `origin`."""
+
+    @property
+    def name(self) -> str:
+        return (self.remote.rpartition("/")[2] if self.remote else "") or self.main.name
+
+    def first_commit(self) -> str | None:
+        """Slow in a long history, so ask only when the remote does not settle the matter."""
+        if self.shallow:
+            return None
+        moved = stamp_of(self.common / "logs/HEAD")
+        return (_first_commit if moved else _first_commit.__wrapped__)(self.main, moved) or None
+
+    def parent(self) -> "Repository | None":
+        """The repository of which this is a submodule."""
+        above = find_repository(self.root.parent) if self.root != self.root.parent else None
+        listed = above and stamp_of(above.root / ".gitmodules")
+        return above if above and listed and self.root in _submodules(above.root, listed) else None
+
+    def ask(self, *arguments: str) -> str:
+        """What a git command that only reads prints. Empty if it fails."""
+        return _git(self.root, *arguments)
+
+    def branch(self) -> str | None:
+        return _git(self.root, "symbolic-ref", "--quiet", "--short", "HEAD") or None
+
+    def commit(self) -> str | None:
+        return _git(self.root, "rev-parse", "--quiet", "--verify", "HEAD") or None
+
+    def commits_since(self, commit: str) -> int | None:
+        """None when this clone does not have the commit."""
+        is_hash = re.fullmatch(r"[0-9a-f]{7,64}", commit)
+        count = _git(self.root, "rev-list", "--count", f"{commit}..HEAD", "--") if is_hash else ""
+        return int(count) if count else None
+
+
+def find_repository(folder: Path) -> Repository | None:
+    for root in (folder, *folder.parents):
+        marker = root / ".git"
+        if os.path.exists(marker):
+            common = _common_folder(root, marker.stat().st_ino)
+            if common and (config := common / "config").exists():
+                return _repository(root, common, change_mark(config.stat()), _is_shallow(common))
+            _common_folder.cache_clear()
+    return None
+
+
+def remote_identity(url: str) -> str | None:
+    """`host/path` for a URL in any of git's spellings, without credentials; None for a path."""
+    url = url.strip().lower()
+    parts = _URL.fullmatch(url) or _SCP.fullmatch(url)
+    if not parts or url.startswith("file:"):
+        return None
+    host = _SSH_HOSTS.get(parts["host"], parts["host"])
+    path = unquote(re.split(r"[?#]", parts["path"] or "")[0]).strip("/").removesuffix(".git")
+    if host.endswith("dev.azure.com"):
+        host, path = "dev.azure.com", path.removeprefix("v3/").replace("/_git/", "/")
+    return f"{host}/{path}"
+
+
+def stamp_of(file: Path) -> int:
+    """It changes whenever the file does, and is 0 without one."""
+    try:
+        return change_mark(file.stat())
+    except OSError:
+        return 0
+
+
+@lru_cache(maxsize=64)
+def _first_commit(main: Path, head_moved: int) -> str:
+    # An orphan branch in a worktree has a first commit of its own.
+    return _git(main, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--")
+
+
+@lru_cache(maxsize=64)
+def _submodules(root: Path, changed: int) -> list[Path]:
+    listed = _git(root, "config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$")
+    return [root / entry.partition("\n")[2] for entry in listed.split("\0") if entry]
+
+
+@lru_cache(maxsize=64)
+def _common_folder(root: Path, inode: int) -> Path | None:
+    found = _git(root, "rev-parse", "--git-common-dir")
+    return (root / found).resolve() if found else None
+
+
+@lru_cache(maxsize=64)
+def _repository(root: Path, common: Path, config_changed: int, shallow: bool) -> Repository:
+    """Cached for a server, which asks at every request, until git's settings change."""
+    main = common.parent if common.name == ".git" else common
+    urls = _urls(main)
+    known = {name: identity for name, url in urls.items() if (identity := remote_identity(url))}
+    remote = _remote(main, urls, _MOST_HOPS)
+    return Repository(
+        root, main, remote, shallow, common, known.get("upstream"), (*known.values(),)
+    )
+
+
+def _is_shallow(common: Path) -> bool:
+    return (common / "shallow").exists()
+
+
+def _urls(folder: Path) -> dict[str, str]:
+    return dict(re.findall(r"^(\S+)\t(.*) \(fetch\)", _git(folder, "remote", "-v"), re.MULTILINE))
+
+
+def _remote(folder: Path, urls: dict[str, str], hops: int) -> str | None:
+    url = urls.get("origin") or (next(iter(urls.values())) if len(urls) == 1 else None)
+    if not url or (identity := remote_identity(url)):
+        return url and identity
+    source = (folder / url.removeprefix("file://")).resolve()
+    work_tree = source.parent if source.name == ".git" else source
+    if (work_tree / ".git").exists():
+        # A clone of a working copy is whatever that copy is.
+        return _remote(work_tree, _urls(work_tree), hops - 1) if hops else None
+    is_bare = source.exists() or source.suffix == ".git" or source.with_suffix(".git").exists()
+    return f"file:{source.as_posix().removesuffix('.git')}" if is_bare else None
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    # These commands run nothing from the repository, so it may well belong to another user.
+    settings = ("safe.directory=*", "core.fsmonitor=false", "log.showSignature=false")
+    done = run_git([*(word for s in settings for word in ("-c", s)), *arguments], folder)
+    return "" if done.returncode else done.stdout.decode(errors="replace").strip()
+
+
+def source_of(path: Path, machine: str) -> tuple[str, str]:
+    """What goes before the name of a file at or below this path, and whose file that is."""
+    folder = path.resolve() if path.is_dir() else path.resolve().parent
+    if repository := find_repository(folder):
+        below = "".join(f"{name}/" for name in folder.relative_to(repository.root).parts)
+        owner = repository.remote or repository.first_commit() or shown(repository.main)
+        return shown(f"repo:{below}"), owner
+    home = Path(expanded("~")).resolve()
+    short = Path("~") / folder.relative_to(home) if folder.is_relative_to(home) else folder
+    # The same path on another machine is another file.
+    return shown(f"{short.as_posix()}/"), machine
+
+
+def origin_of(vault: str, scope: Scope, owner: str, source: str) -> str:
+    return digest(f"{vault}\0{scope.folder}\0{owner}\0{source}")
+
+
+def shown(path: Path | str) -> str:
+    """A name that can be written as UTF-8, and still differs from every other."""
+    return os.fsencode(path).decode(errors="backslashreplace")

@@ -1,0 +1,135 @@
+"""`project`: showing, naming and joining projects, and telling a caller that it may be in
+another than it thinks.
+"""
+
+import shlex
+from dataclasses import replace
+from difflib import get_close_matches
+
+from carnet.errors import CarnetError
+from carnet.model.layout import PERSONAL, Scope, relative_parts
+from carnet.model.results import ProjectInfo, ProjectNames
+from carnet.projects.caller import Caller, project_change
+from carnet.projects.locate import repository_aliases
+from carnet.projects.projects import NAMED, Project, bind
+from carnet.text.plain import checked_label, clip, folded, masked
+
+_NO_PROJECT = (
+    "This folder is in no project, so this went to the global scope, for every project. "
+    "`carnet project set NAME` makes the folder one."
+)
+
+
+def doubts(caller: Caller, *, writes: bool) -> list[str]:
+    known, named = caller.projects, caller.origin.project
+    if caller.relative:
+        name = clip(caller.relative.name, 60)
+        return [
+            f"This repository has the same first commit as the project {name}, but another remote. "
+            f"If they are one, `carnet project set {shlex.quote(name)}` joins them."
+        ]
+    if not caller.origin.folder:
+        return []
+    if caller.is_human or caller.origin.is_command:
+        # A person or a shell knows its own folder, and a command warns them of a misspelt name.
+        return [_NO_PROJECT] if writes and caller.origin.is_command and not caller.project else []
+    if named and not known.named(named):
+        return [f"Until now, {unknown_name(caller, named)} Or pass cwd, the repository's folder."]
+    if not caller.project and (writes or known.all):
+        effect = "this went to the global scope" if writes else "only global memories count"
+        return [f"The project is unknown, so {effect}. If you work in a repository, pass its cwd."]
+    return []
+
+
+def unknown_name(caller: Caller, name: str) -> str:
+    close = get_close_matches(name, [project.name for project in caller.projects.all], 1)
+    return f"no project is called {masked(name)}." + "".join(f" Did you mean {c}?" for c in close)
+
+
+def show(caller: Caller) -> ProjectInfo:
+    return describe(caller, caller.project)
+
+
+def names(caller: Caller) -> ProjectNames:
+    known, named = sorted(project.name for project in caller.projects.all), caller.origin.project
+    if not named or caller.projects.named(named):
+        return ProjectNames(names=known)
+    return ProjectNames(names=known, notes=[unknown_name(caller, named)])
+
+
+def describe(caller: Caller, project: Project | None) -> ProjectInfo:
+    if not project:
+        return ProjectInfo(name=None)
+    return ProjectInfo(
+        name=project.name,
+        folders=list(project.folders),
+        aliases=sorted(project.aliases),
+        modules=project.modules,
+        uses=sorted({caller.projects.in_folder(folder).name for folder in project.uses}),
+    )
+
+
+def set_project(caller: Caller, name: str) -> ProjectInfo:
+    """Name this project, join it to the one that has the name, or bind a folder without git."""
+    name, cwd = checked_label(name, "project's name"), caller.path(".")
+    alias = NAMED + folded(name)
+    aliases = repository_aliases(caller.repository)
+    # A bound folder is bound anew; only a repository carries its project along.
+    own = caller.project if caller.repository or caller.root == cwd else None
+    if (existing := caller.projects.named(name)) and not caller.repository:
+        own = None
+    if existing and own and existing.folders != own.folders:
+        project = existing.joined(own if own in caller.projects.all else replace(own, folders=()))
+    else:
+        project = existing or own or Project.new(name, [alias])
+        kept = {other for other in project.aliases if not other.startswith(NAMED)}
+        if not existing:
+            project = replace(project, name=name, aliases=frozenset(kept))
+    # The name is what ties the folders together when they have nothing else in common.
+    project = replace(project, aliases=project.aliases | {NAMED + folded(project.name), *aliases})
+    with caller.store.writing():
+        _save(caller, project)
+        if not aliases:
+            folder = caller.repository.root if caller.repository else cwd
+            bind(caller.store.home, folder, project.folders[0])
+    return describe(caller, project)
+
+
+def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:
+    """Name a folder of the repository, or with no path, drop the name."""
+    project, name = caller.needed_project(), checked_label(name, "module's name")
+    modules = {other: p for other, p in project.modules.items() if folded(other) != folded(name)}
+    if path is not None:
+        folder = caller.folder if path == "." else checked_label(path, "module's path")
+        if not (parts := relative_parts(folder, "module")):
+            raise CarnetError("invalid", "A module is a folder below the repository's top.")
+        modules[name] = "/".join(parts)
+    elif modules == project.modules:
+        raise CarnetError("not_found", f"No module is called {name}. See `carnet project`.")
+    return _update(caller, replace(project, modules=modules))
+
+
+def use_project(caller: Caller, name: str, *, remove: bool = False) -> ProjectInfo:
+    project, used = caller.needed_project(), caller.projects.named(name)
+    if not used:
+        raise CarnetError(
+            "not_found",
+            f"No project is called {name}. Remember something in it first, with --project.",
+        )
+    if used.folders == project.folders:
+        raise CarnetError("invalid", "A project cannot use itself. Name another.")
+    uses = project.uses.difference(used.folders) if remove else project.uses | {used.folders[0]}
+    return _update(caller, replace(project, uses=uses))
+
+
+def _update(caller: Caller, project: Project) -> ProjectInfo:
+    with caller.store.writing():
+        caller.store.save(caller.project_changes(PERSONAL, Scope(project.folders[0])), caller.actor)
+        _save(caller, project)
+    return describe(caller, project)
+
+
+def _save(caller: Caller, project: Project) -> None:
+    store = caller.store
+    changes = [project_change(store, PERSONAL, folder, project) for folder in project.folders]
+    store.save(changes, caller.actor)

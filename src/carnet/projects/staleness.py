@@ -1,0 +1,317 @@
+"""What makes a memory stale in a checkout: files that it watches or names, and branches that are
+not merged.
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from pathlib import Path
+
+from carnet.errors import CarnetError
+from carnet.model.layout import Scope, relative_parts
+from carnet.model.memory import Memory, as_list, as_text
+from carnet.model.triggers.paths import Named, named_paths
+from carnet.projects.caller import Caller
+from carnet.projects.repository import Repository, stamp_of
+from carnet.store.config import replace_file
+from carnet.store.vault.git import run_git
+from carnet.system.files import change_mark
+from carnet.text import globs
+from carnet.text.frontmatter import Fields
+from carnet.text.globs import is_glob
+from carnet.text.plain import digest
+from carnet.text.prose import sentence_at
+
+# Recall looks at them for each result, so they have to be few.
+_MOST_FILES = 500
+_MOST_BYTES = 50 * 1024 * 1024
+
+_COMMITS = 1000
+"""So far back are deletions looked for."""
+_CHANGES = ("-z", "--name-status", "--diff-filter=DR", "-M", "-l100", "--no-ext-diff")
+
+Gone = dict[str, tuple[float, str]]
+"""By path: when it went, and its new path if it was renamed."""
+
+UNTIED: Fields = dict.fromkeys(("on_branch", "branch_has", "branch_from"))
+
+_BRANCHES = ("refs/heads", "refs/remotes")
+_MOST_COMPARED = 6
+
+_KNOWS = re.compile(
+    r"\b(?:removed|deleted|renamed|moved|replaced|is gone|dropped|retired|formerly|no longer"
+    r"|used to)\b|\0`? ?(?:→|->)|удал[её]н|переименован",
+    re.IGNORECASE,
+)
+
+
+def watch(caller: Caller, scope: Scope, paths: Iterable[str]) -> list[Fields]:
+    """The `watch` field for paths given from the caller's folder or from the repository's top."""
+    watched = []
+    for path in paths:
+        if not (root := _root_for(caller, scope)):
+            raise CarnetError(
+                "no_project", "Only a project's memory can watch files, from inside that project."
+            )
+        tries = [(root / caller.folder / path).resolve(), (root / path).resolve()]
+        file = next((file for file in tries if file.is_relative_to(root) and file.exists()), None)
+        if not file:
+            raise CarnetError("not_found", f"{path} is not a file or folder of this repository.")
+        name = file.relative_to(root).as_posix()
+        watched.append({"path": name, "digest": _digest(root, name)})
+    return watched
+
+
+def changed_paths(caller: Caller, memory: Memory) -> list[str]:
+    """Outside the memory's own repository there is nothing to compare with, and so none."""
+    root = _root_for(caller, memory.scope) if "watch" in memory.fields else None
+    return [
+        as_text(entry.get("path"))
+        for entry in memory.entries("watch")
+        if root and _digest_now(root, entry) != entry.get("digest")
+    ]
+
+
+def renewed(caller: Caller, memory: Memory) -> list[Fields] | None:
+    """The `watch` field as the files are now. One that is gone is no longer watched."""
+    root, entries = _root_for(caller, memory.scope), memory.entries("watch")
+    if root:
+        entries = [e | {"digest": now} for e in entries if (now := _digest_now(root, e))]
+    return entries or None
+
+
+def _root_for(caller: Caller, scope: Scope) -> Path | None:
+    return caller.root if caller.is_at_home(scope) else None
+
+
+def _digest_now(root: Path, entry: Fields) -> str | None:
+    # The path comes from a vault, which may be somebody else's.
+    try:
+        name = "/".join(relative_parts(as_text(entry.get("path")), "path"))
+        return _digest(root, name) if (root / name).resolve().is_relative_to(root) else None
+    except (CarnetError, OSError, RuntimeError):
+        return None
+
+
+def _digest(root: Path, name: str) -> str:
+    names = _files_in(root, name) if (root / name).is_dir() else [name]
+    files = {name: (root / name).stat() for name in names}
+    if len(files) > _MOST_FILES or sum(status.st_size for status in files.values()) > _MOST_BYTES:
+        raise CarnetError(
+            "too_large", f"{name} holds over {_MOST_FILES} files or 50 MB. Watch less of it."
+        )
+    return digest(
+        "\0".join(f"{name}\0{_content(root / name, change_mark(s))}" for name, s in files.items())
+    )
+
+
+def _files_in(root: Path, folder: str) -> list[str]:
+    """As git sees them, so that build products do not count."""
+    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", folder or "."]
+    done = run_git(["-c", "core.fsmonitor=false", "--literal-pathspecs", *listing], root)
+    if done.returncode:
+        raise CarnetError("invalid", f"{folder} is a folder outside git. Watch its files instead.")
+    names = sorted(set(os.fsdecode(done.stdout).split("\0")))
+    return [name for name in names if (root / name).is_file() and not (root / name).is_symlink()]
+
+
+@lru_cache(maxsize=4096)
+def _content(file: Path, changed: int) -> str:
+    # A checkout on Windows has other line endings, and is no change.
+    data = file.read_bytes() if file.is_file() else b""
+    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+
+
+class Listing:
+    """As of one state of git's index."""
+
+    def __init__(self, repository: Repository, cache: Path) -> None:
+        self._repository, self._cache = repository, cache
+        self._counts: dict[str, int] = {}
+
+    @cached_property
+    def files(self) -> list[str]:
+        return list(filter(None, self._repository.ask("ls-files", "-z").split("\0")))
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self.files:
+            found[path.rpartition("/")[2].casefold()].append(path)
+        return found
+
+    def ending_in(self, tail: str) -> list[str]:
+        alike = self._by_name.get(tail.rpartition("/")[2].casefold(), [])
+        return [path for path in alike if ends_in(path, tail)]
+
+    def count(self, pattern: str) -> int:
+        if pattern not in self._counts:
+            part = globs.anchor(pattern).lstrip("*")
+            near = (path for path in self.files if part in path.casefold())
+            self._counts[pattern] = sum(globs.matches(pattern, path) for path in near)
+        return self._counts[pattern]
+
+    @cached_property
+    def gone(self) -> Gone:
+        staged = self._repository.ask("diff-index", "--cached", *_CHANGES, "HEAD", "--")
+        return self._gone_in_history() | _parsed(staged)
+
+    def _gone_in_history(self) -> Gone:
+        """Kept on disk and added to, since a long history takes a second to read."""
+        ask, gone, seen = self._repository.ask, {}, ""
+        file = self._cache / f"gone-{digest(str(self._repository.root))}"
+        with suppress(OSError, ValueError, TypeError):
+            known, listed = json.loads(file.read_bytes())
+            seen, gone = known, {path: (when, new) for path, (when, new) in dict(listed).items()}
+        if not (head := self._repository.commit()) or head == seen:
+            return gone
+        if not seen or ask("merge-base", seen, head) != seen:
+            seen, gone = (
+                ask("rev-list", "--first-parent", f"-{_COMMITS}", head, "--").split()[-1],
+                {},
+            )
+        span = f"{seen}..{head}"
+        log = ask("log", "--first-parent", "-m", "--reverse", "--format=%ct", *_CHANGES, span, "--")
+        gone |= _parsed(log)
+        with suppress(OSError):
+            replace_file(file, json.dumps([head, gone]).encode(), durable=False)
+        return gone
+
+
+def listing(repository: Repository, cache: Path) -> Listing:
+    marker = repository.root / ".git"
+    own = marker if marker.is_dir() else _linked_folder(repository, stamp_of(marker))
+    return _listing(repository, cache, stamp_of(own / "index"), stamp_of(own / "logs/HEAD"))
+
+
+def ends_in(path: str, tail: str) -> bool:
+    return f"/{path}".casefold().endswith(f"/{tail}".casefold())
+
+
+@lru_cache(maxsize=8)
+def _listing(repository: Repository, cache: Path, *stamps: int) -> Listing:
+    return Listing(repository, cache)
+
+
+@lru_cache(maxsize=64)
+def _linked_folder(repository: Repository, stamp: int) -> Path:
+    return repository.root / repository.ask("rev-parse", "--git-dir")
+
+
+def _parsed(changes: str) -> Gone:
+    """What is not committed yet has no time, and counts as later than anything."""
+    gone: Gone = {}
+    fields, when = iter(changes.split("\0")), 1e12
+    for field in map(str.strip, fields):
+        if field.isdigit():
+            when = int(field)
+        elif field[:1] in ("D", "R"):
+            path = next(fields, "")
+            gone[path] = when, next(fields, "") if field[0] == "R" else ""
+    return gone
+
+
+def tie_to_branch(caller: Caller) -> Fields:
+    repository = caller.repository
+    if not (repository and (branch := repository.branch())):
+        raise CarnetError("no_project", "No branch is checked out here, so nothing can be tied.")
+    holders = repository.ask("for-each-ref", "--contains=HEAD", "--format=%(refname)", *_BRANCHES)
+    is_own = all(name.endswith(f"/{branch}") for name in holders.split())
+    # A branch with no commit of its own yet would look merged from the start.
+    return {"on_branch": branch, "branch_has" if is_own else "branch_from": repository.commit()}
+
+
+def is_elsewhere(caller: Caller, memory: Memory) -> bool:
+    """Whether its branch is neither the one that is checked out, nor merged into that."""
+    if not (branch := memory.text("on_branch")):
+        return False
+    if not (repository := caller.repository) or not caller.is_at_home(memory.scope):
+        return True
+    if repository.branch() == branch:
+        return False
+    names = (f"refs/heads/{branch}", f"refs/remotes/*/{branch}")
+    tips = repository.ask("for-each-ref", "--format=%(objectname)", *names).split()
+    tips = tips or [_last_left_at(repository, branch) or memory.text("branch_has")]
+    own = set(tips) - {memory.text("branch_from")}
+    commits = frozenset(commit for commit in own if re.fullmatch(r"[0-9a-f]{40,64}", commit))
+    return not _is_merged(repository, repository.commit(), branch, commits)
+
+
+def _last_left_at(repository: Repository, branch: str) -> str:
+    """A branch that was deleted is still in the record of this clone's checkouts."""
+    moves = repository.ask("reflog", "-2000", "--format=%H %gs").split("\n")
+    left = (old for new, old in pairwise(moves) if f" checkout: moving from {branch} to " in new)
+    return next(left, "").partition(" ")[0]
+
+
+@lru_cache(maxsize=256)
+def _is_merged(repository: Repository, head: str | None, branch: str, tips: frozenset[str]) -> bool:
+    if tips:
+        return any(_has_work_of(repository, tip) for tip in tips)
+    # The branch may have been deleted, and then only the merge's message is left of it.
+    subjects = repository.ask("log", "-20", "--merges", "--format=%s", "-F", f"--grep={branch}")
+    merged = rf"(?:branch '(?:origin/)?|from \S+?/){re.escape(branch)}(?:'|$)"
+    return bool(re.search(merged, subjects, re.MULTILINE))
+
+
+def _has_work_of(repository: Repository, tip: str) -> bool:
+    """A squash or a rebase makes other commits, but the same contents of files."""
+    if (base := repository.ask("merge-base", tip, "HEAD")) in (tip, ""):
+        return base == tip
+    changes = repository.ask("diff-tree", "-r", "-z", "--diff-filter=AM", base, tip).split("\0")
+    files = list(zip(changes[::2], changes[1::2], strict=False))[:_MOST_COMPARED]
+    looking = ("--literal-pathspecs", "log", "-1", "--format=%H", f"{base}..HEAD")
+    return bool(files) and all(
+        repository.ask(*looking, f"--find-object={about.split()[3]}", "--", path)
+        for about, path in files
+    )
+
+
+def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
+    """Each name with its file's new path, if it has one. A name that was never a file is none."""
+    if not (caller.repository and caller.is_at_home(memory.scope)) or memory.state != "current":
+        return {}
+    declared = (Named(path, -1) for path in memory.paths if not is_glob(path))
+    accepted = as_list(memory.fields.get("known_gone"))
+    names = [n for n in (*declared, *named_paths(memory.content)) if n.is_file]
+    if not (names := [named for named in names if named.path not in accepted]):
+        return {}
+    root, files = caller.repository.root, listing(caller.repository, caller.store.home.cache)
+    # An undated note was written some time before it was imported.
+    is_dated = "imported" not in memory.fields or "valid_from" in memory.fields
+    since = int(memory.date.timestamp()) if memory.date and is_dated else 0
+    found = {}
+    for named in names:
+        listed = files.ending_in(named.path)
+        if any(os.path.lexists(root / path) for path in [*listed[:20], named.path]):
+            continue
+        successor = "" if listed and not _is_sparse(caller) else _successor(files, named, since)
+        said = sentence_at(memory.content, named.start) if named.start >= 0 else ""
+        if successor is not None and not _KNOWS.search(said.replace(named.path, "\0")):
+            found[named.path] = successor
+    return found
+
+
+def described(gone: dict[str, str]) -> list[str]:
+    return [f"{old} (now {new})" if new else old for old, new in gone.items()]
+
+
+def _is_sparse(caller: Caller) -> bool:
+    """Then git lists files that were never on this disk."""
+    return bool(caller.repository and (caller.repository.common / "info/sparse-checkout").exists())
+
+
+def _successor(files: Listing, named: Named, since: int) -> str | None:
+    name = named.path.rpartition("/")[2]
+    went = [went for old, went in files.gone.items() if name in old and ends_in(old, named.path)]
+    when, new = max(went, default=(-1, ""))
+    for _ in range(10):
+        if new in files.gone and not files.ending_in(new):
+            new = files.gone[new][1]
+    return new if when >= since else None

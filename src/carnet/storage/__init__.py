@@ -1,1 +1,0 @@
-"""What is on disk: the vaults, the index, the settings and the records."""

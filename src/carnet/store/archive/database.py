@@ -1,0 +1,240 @@
+"""The archive's file. Clients delete their transcripts, so unlike the index it is no cache."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from carnet.errors import CarnetError
+from carnet.store.config import Home
+from carnet.store.locks import Lock
+from carnet.system.disks import disk_of
+
+VERSION = 2
+
+_TO_VERSION_1 = """
+BEGIN IMMEDIATE;
+-- `epoch` changes whenever something is deleted, so that what processes hold in memory is dropped.
+CREATE TABLE IF NOT EXISTS totals (
+    one INTEGER PRIMARY KEY, epoch BLOB NOT NULL, passages INTEGER NOT NULL, model TEXT NOT NULL,
+    scanned_for_statements INTEGER NOT NULL
+);
+INSERT OR IGNORE INTO totals VALUES (1, randomblob(8), 0, '', 0);
+
+CREATE TABLE IF NOT EXISTS files (
+    n INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, stamp TEXT, bookmark TEXT, problem TEXT
+);
+CREATE TABLE IF NOT EXISTS places (
+    n INTEGER PRIMARY KEY, folder TEXT NOT NULL, project TEXT NOT NULL, name TEXT NOT NULL,
+    aliases TEXT NOT NULL, UNIQUE (folder, project)
+);
+-- A forgotten one keeps its row and nothing else, so that it is not taken in again.
+CREATE TABLE IF NOT EXISTS conversations (
+    n INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, client TEXT NOT NULL, place INTEGER NOT NULL,
+    began REAL, ended REAL, added REAL NOT NULL DEFAULT 0, passages INTEGER NOT NULL DEFAULT 0,
+    positions INTEGER NOT NULL DEFAULT 0, exchange INTEGER NOT NULL DEFAULT 0,
+    forgotten INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX IF NOT EXISTS conversations_by_end ON conversations (ended);
+-- A short hash of each turn that was taken in, and of each proposal that was settled.
+CREATE TABLE IF NOT EXISTS taken (key INTEGER PRIMARY KEY);
+
+-- `turn` and `exchange` are the positions at which those begin.
+CREATE TABLE IF NOT EXISTS passages (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, conversation INTEGER NOT NULL, place INTEGER NOT NULL,
+    position INTEGER NOT NULL, turn INTEGER NOT NULL, exchange INTEGER NOT NULL,
+    kind TEXT NOT NULL, time REAL NOT NULL, file INTEGER NOT NULL, locator TEXT NOT NULL,
+    text TEXT NOT NULL
+);
+CREATE UNIQUE INDEX IF NOT EXISTS passages_in_order ON passages (conversation, position);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (terms, tokenize = ascii);
+CREATE VIRTUAL TABLE IF NOT EXISTS vocabulary USING fts5vocab (words, row);
+
+CREATE TABLE IF NOT EXISTS unembedded (
+    is_user_s INTEGER, passage INTEGER, PRIMARY KEY (is_user_s, passage)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS vectors (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, passage INTEGER NOT NULL UNIQUE, vector BLOB NOT NULL
+);
+-- Apart from the vectors, so that all of these are quick to load.
+CREATE TABLE IF NOT EXISTS sketches (n INTEGER PRIMARY KEY, sketch BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS word_vectors (passage INTEGER PRIMARY KEY, signs BLOB NOT NULL);
+
+CREATE TABLE IF NOT EXISTS statements (
+    n INTEGER PRIMARY KEY, passage INTEGER NOT NULL, text TEXT NOT NULL, type TEXT NOT NULL,
+    vector BLOB
+);
+PRAGMA user_version = 1;
+COMMIT;
+"""
+
+_TO_VERSION_2 = """
+BEGIN IMMEDIATE;
+-- For the fingerprints of secrets.
+ALTER TABLE totals ADD salt BLOB;
+-- A digest of the purges and the stored secrets that have been erased here.
+ALTER TABLE totals ADD scrubbed_for TEXT NOT NULL DEFAULT '';
+-- Set until erased text has also left the free pages and the write-ahead log.
+ALTER TABLE totals ADD has_remnants INTEGER NOT NULL DEFAULT 0;
+-- Set until what version 1 stored has been screened by today's rules.
+ALTER TABLE totals ADD is_unscreened INTEGER NOT NULL DEFAULT 0;
+-- The last reading of the clock that was believed, and the first since then that was not.
+ALTER TABLE totals ADD clock REAL;
+ALTER TABLE totals ADD leap REAL;
+UPDATE totals SET salt = randomblob(16), is_unscreened = passages > 0, clock = min(
+    {now}, coalesce((SELECT max(max(ended, added)) FROM conversations), {now})
+);
+
+-- Version 1 did not look for secrets in tools' output.
+ALTER TABLE files ADD is_unscreened INTEGER NOT NULL DEFAULT 0;
+UPDATE files SET is_unscreened = 1;
+-- Set when one of its conversations was dropped for age or size.
+ALTER TABLE files ADD has_dropped INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE places ADD root TEXT NOT NULL DEFAULT '';
+-- A digest of the exclusions under which the rest of it stays out.
+ALTER TABLE conversations ADD excluded_by TEXT NOT NULL DEFAULT '';
+-- Null for a turn that may never be taken in again.
+ALTER TABLE taken ADD conversation INTEGER;
+
+-- The places that a conversation has been in or has named.
+CREATE TABLE visits (
+    conversation INTEGER, place INTEGER, PRIMARY KEY (conversation, place)
+) WITHOUT ROWID;
+-- Salted hashes of the values that were shown to be secret. Conversation 0 stands for all.
+CREATE TABLE secrets (
+    conversation INTEGER, anchor INTEGER, length INTEGER, digest BLOB,
+    PRIMARY KEY (conversation, digest)
+) WITHOUT ROWID;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+
+
+class Archive:
+    """One thread's connection. Call `open` before each piece of work."""
+
+    def __init__(self, home: Home) -> None:
+        self.path = home.archive
+        self.writers = Lock(self.path.with_name("lock"))
+        """Held to add or erase passages, so that nothing forgotten is half-way in."""
+        self._home = home
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+
+    def open(self, *, create: bool = False) -> bool:
+        """False if there is none."""
+        if create and not self.path.exists():
+            self._home.create()
+            self.path.parent.mkdir(mode=0o700, exist_ok=True)
+            self.path.touch(mode=0o600)
+        try:
+            inode = self.path.stat().st_ino
+        except FileNotFoundError:
+            self.close()
+            return False
+        if not self._connection or inode != self._inode:
+            self.close()
+            with self._errors():
+                self._connection, self._inode = self._connected(), inode
+        return True
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        assert self._connection
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._fault(error) from error
+
+    def value(self, sql: str, parameters: Sequence[object] = ()) -> Any:
+        rows = self.rows(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def for_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        assert self._connection
+        with self._errors():
+            self._connection.executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
+        """A `DEFERRED` one is for reads that have to see one state."""
+        assert self._connection
+        self.rows(f"BEGIN {kind}")
+        try:
+            yield
+            self.rows("COMMIT")
+        finally:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+
+    def used_bytes(self) -> int:
+        pages = self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count")
+        return int(pages * self.value("PRAGMA page_size"))
+
+    def _connected(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.path, timeout=60, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if not (is_local := disk_of(self.path) == "local"):
+                _leave_wal(connection)
+            connection.execute(f"PRAGMA synchronous = {'NORMAL' if is_local else 'FULL'}")
+            connection.execute("PRAGMA fullfsync = ON")
+            connection.execute("PRAGMA secure_delete = ON")
+            connection.execute("PRAGMA cache_size = -16000")
+            [(version,)] = connection.execute("PRAGMA user_version")
+            if version > VERSION:
+                message = f"A newer Carnet wrote {self.path}. Upgrade this one to use it."
+                raise CarnetError("storage", message)
+            if version < VERSION:
+                with self.writers.held():
+                    _migrate(connection, is_local=is_local)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise self._fault(error) from error
+
+    def _fault(self, error: sqlite3.DatabaseError) -> Exception:
+        if isinstance(error, sqlite3.ProgrammingError):
+            return error
+        is_damaged = error.sqlite_errorcode & 0xFF in (
+            sqlite3.SQLITE_CORRUPT,
+            sqlite3.SQLITE_NOTADB,
+        )
+        remedy = (
+            f"Restore or delete {os.fspath(self.path.parent)}, then add your transcripts again."
+            if is_damaged
+            else "Check its folder's permissions and the free space, then try again."
+        )
+        return CarnetError("storage", f"Cannot use the archive of conversations: {error}. {remedy}")
+
+
+def _leave_wal(connection: sqlite3.Connection) -> None:
+    """A write-ahead log needs shared memory, which machines on a network disk do not have."""
+    # With an exclusive lock, SQLite reads an existing log without that memory.
+    for setting in ("locking_mode = EXCLUSIVE", "journal_mode = DELETE", "locking_mode = NORMAL"):
+        connection.execute(f"PRAGMA {setting}")
+
+
+def _migrate(connection: sqlite3.Connection, *, is_local: bool) -> None:
+    # Read again, since another process may have migrated it while this one waited for the lock.
+    [(version,)] = connection.execute("PRAGMA user_version")
+    if not version:
+        connection.execute("PRAGMA page_size = 16384")
+        if is_local:
+            connection.execute("PRAGMA journal_mode = WAL")
+    for script in (_TO_VERSION_1, _TO_VERSION_2.format(now=time.time()))[version:]:
+        connection.executescript(script)

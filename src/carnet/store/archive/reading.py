@@ -1,0 +1,174 @@
+"""Reading conversations and their passages back."""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from carnet.model.turns import Kind
+from carnet.store.archive.database import Archive
+from carnet.text.dates import Span
+from carnet.text.passages import passage_id
+
+AMONG = "IN (SELECT value FROM json_each(?))"
+
+_PASSAGES = (
+    "SELECT p.n, c.id, client, p.place, position, turn, p.exchange, kind, time, path, locator, text"
+    " FROM passages AS p CROSS JOIN conversations AS c ON c.n = conversation"
+    " CROSS JOIN files ON files.n = file"
+)
+_CONVERSATIONS = (
+    "SELECT n, id, client, place, began, ended, passages FROM conversations WHERE passages"
+)
+
+
+class Place(NamedTuple):
+    """Where conversations were held. All but the folder is empty outside any project."""
+
+    folder: str
+    project: str = ""
+    """The project's folder in a vault, which it may not have been given yet."""
+    name: str = ""
+    aliases: frozenset[str] = frozenset()
+    root: str = ""
+    """The repository's main work tree, or a plain folder itself. Empty if it was never seen."""
+
+
+class Talk(NamedTuple):
+    n: int
+    id: str
+    client: str
+    place: int
+    began: float
+    ended: float
+    passages: int
+
+
+class Said(NamedTuple):
+    """A passage, as it is stored."""
+
+    n: int
+    conversation: str
+    client: str
+    place: int
+    position: int
+    turn: int
+    exchange: int
+    kind: Kind
+    time: float
+    file: str
+    locator: str
+    text: str
+
+    @property
+    def id(self) -> str:
+        return passage_id(self.conversation, self.position)
+
+    @property
+    def cited_at(self) -> str:
+        """What follows the file's name in a source. An export has one locator for all its turns."""
+        return self.locator if self.locator.startswith(":") else f"{self.locator}:{self.turn}"
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The part of the archive that a question is put to. None stands for all."""
+
+    places: Collection[int] | None = None
+    span: Span = Span()  # noqa: RUF009
+    conversations: Collection[int] | None = None
+    hidden: Collection[int] = ()
+    """Conversations to leave out."""
+
+    def condition(self, number: str, first: str, last: str) -> tuple[str, list[object]]:
+        """As SQL, given the columns for a conversation's number and for the row's times."""
+        sql, parameters = [f"{last} >= ? AND {first} < ?"], list[object](self.span.seconds)
+        for column, wanted in (("place", self.places), (number, self.conversations)):
+            if wanted is not None:
+                sql.append(f"+{column} {AMONG}")
+                parameters.append(json.dumps(list(wanted)))
+        if self.hidden:
+            sql.append(f"+{number} NOT {AMONG}")
+            parameters.append(json.dumps(list(self.hidden)))
+        return " AND ".join(sql), parameters
+
+
+def places(archive: Archive, only: int | None = None) -> dict[int, Place]:
+    rows = archive.rows("SELECT * FROM places WHERE n = coalesce(?, n) ORDER BY n", (only,))
+    return {
+        n: Place(folder, project, name, frozenset(aliases.split("\n")) - {""}, root)
+        for n, folder, project, name, aliases, root in rows
+    }
+
+
+def visitors(archive: Archive, numbers: Iterable[int]) -> set[int]:
+    """The conversations that have been in one of these places, or have named it."""
+    sql = f"SELECT conversation FROM visits WHERE place {AMONG}"
+    return {n for (n,) in archive.rows(sql, (json.dumps(list(numbers)),))}
+
+
+def talks(archive: Archive, reach: Reach, limit: int = -1, start: int = 0) -> list[Talk]:
+    """The latest first."""
+    sql, parameters = reach.condition("n", "began", "ended")
+    order = "ORDER BY ended DESC, n DESC LIMIT ? OFFSET ?"
+    rows = archive.rows(f"{_CONVERSATIONS} AND {sql} {order}", [*parameters, limit, start])
+    return [Talk(*row) for row in rows]
+
+
+def count_talks(archive: Archive, reach: Reach) -> int:
+    sql, parameters = reach.condition("n", "began", "ended")
+    return int(archive.value(f"SELECT count(*) FROM ({_CONVERSATIONS} AND {sql})", parameters))
+
+
+def talks_called(archive: Archive, prefix: str) -> list[Talk]:
+    sql = f"{_CONVERSATIONS} AND id >= ?1 AND id < ?1 || '~' LIMIT 6"
+    return [Talk(*row) for row in archive.rows(sql, (prefix,))]
+
+
+def files_of_talks(archive: Archive) -> list[tuple[int, str]]:
+    """Each conversation's number, with the file that its first passage came from."""
+    return archive.rows(
+        "SELECT c.n, path FROM conversations AS c CROSS JOIN files ON files.n ="
+        " (SELECT file FROM passages WHERE conversation = c.n ORDER BY position LIMIT 1)"
+    )
+
+
+def passages_of(archive: Archive, talk: Talk, start: int = 0, limit: int = -1) -> list[Said]:
+    order = "ORDER BY position LIMIT ?"
+    return where(archive, f"conversation = ? AND position >= ? {order}", (talk.n, start, limit))
+
+
+def opening_of(archive: Archive, talk: Talk) -> Said:
+    """The user's first words, if there are any."""
+    first = "conversation = ? AND kind = 'user' ORDER BY position LIMIT 1"
+    return (where(archive, first, (talk.n,)) or passages_of(archive, talk, limit=1))[0]
+
+
+def last_reply(archive: Archive, said: Said) -> Said | None:
+    """How the assistant's last turn in the same exchange begins."""
+    replies = (
+        "position BETWEEN ?2 AND ?2 + 999 AND p.exchange = ?2 AND kind = 'assistant'"
+        " AND conversation = (SELECT n FROM conversations WHERE id = ?1) AND position = turn"
+    )
+    found = where(
+        archive, f"{replies} ORDER BY position DESC LIMIT 1", (said.conversation, said.exchange)
+    )
+    return found[0] if found else None
+
+
+def numbered(archive: Archive, numbers: Iterable[int]) -> list[Said]:
+    return where(archive, f"p.n {AMONG}", (json.dumps(list(numbers)),))
+
+
+def where(archive: Archive, condition: str, parameters: Sequence[object]) -> list[Said]:
+    return [Said(*row) for row in archive.rows(f"{_PASSAGES} WHERE {condition}", parameters)]
+
+
+def by_turn(passages: Iterable[Said]) -> list[list[Said]]:
+    return [list(own) for _, own in groupby(passages, lambda p: (p.conversation, p.turn))]
+
+
+def whole_turns(passages: Iterable[Said]) -> list[Said]:
+    """Each as its first passage, with the text of all of them."""
+    return [turn[0]._replace(text="".join(p.text for p in turn)) for turn in by_turn(passages)]

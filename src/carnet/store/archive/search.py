@@ -1,0 +1,140 @@
+"""The passages that may answer a question, by keywords and by meaning, each judged by itself."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from carnet.store.archive.database import Archive
+from carnet.store.archive.reading import AMONG, Reach, Said, numbered
+from carnet.store.index.scoring import Match, Question, score
+from carnet.store.index.search import candidates_of
+from carnet.store.index.sections import quantise
+from carnet.store.index.terms import query_terms
+from carnet.store.parallel import in_thread
+
+if TYPE_CHECKING:
+    from carnet.store.archive.sketches import Sketches
+    from carnet.store.index.embedder import Embedder, QueryEmbedding
+
+_BY_KEYWORD = 50
+_BY_MEANING = 50
+# So many are chosen by their sketches, and then compared in full.
+_SHORTLIST = 400
+_MOST_TERMS = 32
+# FTS5 scores every passage that holds any term, so the commonest terms are left out of the look-up.
+_MOST_POSTINGS = 3000
+# Counting a common term reads all of its postings, and its count matters only roughly.
+_COMMON = 200
+_MOST_COUNTS = 20_000
+
+
+class Heard(NamedTuple):
+    said: Said
+    match: Match
+    terms: list[str]
+    vector: bytes | None
+
+
+@dataclass
+class _Loaded:
+    """What the threads of a process share of one archive, until something is deleted from it."""
+
+    counts: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each common term: how many passages held it, and of how many."""
+
+    @cached_property
+    def sketches(self) -> "Sketches":
+        from carnet.store.archive.sketches import Sketches
+
+        return Sketches()
+
+
+@lru_cache(maxsize=2)
+def _loaded(epoch: bytes) -> _Loaded:
+    return _Loaded()
+
+
+def candidates(
+    archive: Archive, text: str, reach: Reach, embedder: "Embedder | None", limit: int
+) -> tuple[Question, list[Heard]]:
+    depth = max(1, limit / 20)
+    [(epoch, total, model)] = archive.rows("SELECT epoch, passages, model FROM totals")
+    loaded, by_meaning = _loaded(epoch), None
+    if embedder and embedder.identity == model:
+        # On another core, while this one looks up the keywords.
+        scanner = loaded.sketches.scanner(archive, reach, int(_SHORTLIST * depth))
+        by_meaning = _begin(embedder.begin_query(text), scanner)
+    frequencies = {t: _holders(archive, loaded, t, total) for t in query_terms(text)[:_MOST_TERMS]}
+    numbers = set(_by_keyword(archive, frequencies, reach, int(_BY_KEYWORD * depth)))
+    embedding, shortlist = by_meaning() if by_meaning else (None, [])
+    question = Question(text, frequencies, total, embedding)
+    vectors: dict[int, bytes] = {}
+    if embedding:
+        sql = f"SELECT passage, vector FROM vectors WHERE passage {AMONG}"
+        vectors = dict(archive.rows(sql, (json.dumps([*numbers, *shortlist]),)))
+        cosines = _cosines(quantise(embedding.vector), vectors)
+        focused = _cosines(quantise(embedding.weighted(question.word_rarities)), vectors)
+        nearest = sorted(vectors, key=lambda n: -cosines[n] - focused[n])
+        numbers.update(nearest[: int(_BY_MEANING * depth)])
+    rows = archive.rows(
+        "SELECT words.rowid, terms, signs FROM words"
+        f" LEFT JOIN word_vectors ON passage = words.rowid WHERE words.rowid {AMONG}",
+        (json.dumps(list(numbers)),),
+    )
+    judged = candidates_of(question, [(terms, vectors.get(n), signs) for n, terms, signs in rows])
+    own = dict(zip((n for n, _, _ in rows), judged, strict=True))
+    matches = dict(zip(own, score(question, list(own.values())), strict=True))
+    found = numbered(archive, own)
+    return question, [Heard(s, matches[s.n], own[s.n].terms, vectors.get(s.n)) for s in found]
+
+
+def _begin(
+    embedded: Callable[[], "QueryEmbedding"], nearest: Callable[[bytes], list[int]]
+) -> Callable[[], tuple["QueryEmbedding", list[int]]]:
+    return in_thread(lambda: (embedding := embedded(), nearest(quantise(embedding.vector))))
+
+
+def _cosines(vector: bytes, others: dict[int, bytes]) -> dict[int, float]:
+    from carnet.store.index.vectors import cosines
+
+    return dict(zip(others, cosines(vector, list(others.values())), strict=True))
+
+
+def _holders(archive: Archive, loaded: _Loaded, term: str, total: int) -> int:
+    count, then = loaded.counts.get(term, (0, 0))
+    if not then <= total < then * 1.1:
+        count = archive.value("SELECT doc FROM vocabulary WHERE term = ?", (term,)) or 0
+        if count >= _COMMON and len(loaded.counts) < _MOST_COUNTS:
+            loaded.counts[term] = count, total
+    return count
+
+
+def _by_keyword(
+    archive: Archive, frequencies: dict[str, int], reach: Reach, most: int
+) -> list[int]:
+    waiting = sorted(
+        (term for term in frequencies if frequencies[term]), key=frequencies.__getitem__
+    )
+    inside, parameters = reach.condition("conversation", "time", "time")
+    # Sorted first, so that only the best few passages have to be read for where they are.
+    sql = (
+        "SELECT n FROM (SELECT rowid AS found FROM words WHERE words MATCH ? ORDER BY {} LIMIT -1)"
+        f" CROSS JOIN passages ON n = found WHERE {inside} LIMIT ?"
+    )
+    found: list[int] = []
+    # The rare terms may all be in other projects, and then the next ones get their turn.
+    while waiting and len(found) < most / 2:
+        terms = [waiting.pop(0)]
+        postings = frequencies[terms[0]]
+        if postings > _MOST_POSTINGS:
+            # No term is rare, so take the latest passages that have two of them, or else one.
+            others = " OR ".join(f'"{term}"' for term in waiting[:3])
+            match, order = f'"{terms[0]}"' + f" AND ({others})" * bool(others), "rowid DESC"
+        else:
+            while waiting and (postings := postings + frequencies[waiting[0]]) <= _MOST_POSTINGS:
+                terms.append(waiting.pop(0))
+            match, order = " OR ".join(f'"{term}"' for term in terms), "bm25(words)"
+        found += [n for (n,) in archive.rows(sql.format(order), [match, *parameters, most])]
+    return found

@@ -1,0 +1,97 @@
+"""One bit for each dimension of each vector, in memory: an eighth of the size, and as quick."""
+
+import struct
+import threading
+from collections.abc import Callable
+
+import numpy as np
+import simsimd
+from numpy.typing import NDArray
+
+from carnet.store.archive.database import Archive
+from carnet.store.archive.reading import Reach
+
+_LABEL = struct.Struct("<4q")
+_PASSAGE, _PLACE, _CONVERSATION, _TIME = range(4)
+_LOADED_AT_ONCE = 8192
+
+
+def sketch(passage: int, place: int, conversation: int, time: float, vector: bytes) -> bytes:
+    return _LABEL.pack(passage, place, conversation, int(time)) + _bits(vector).tobytes()
+
+
+def moved(drawn: bytes, place: int) -> bytes:
+    passage, _, conversation, time = _LABEL.unpack_from(drawn)
+    return _LABEL.pack(passage, place, conversation, time) + drawn[_LABEL.size :]
+
+
+class Sketches:
+    """Safe to share between threads. It follows the archive by appending."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._last = self._count = 0
+        self._labels = np.zeros((4, 0), np.int64)
+        self._bits = np.zeros((0, 0), np.uint8)
+
+    def scanner(self, archive: Archive, reach: Reach, most: int) -> Callable[[bytes], list[int]]:
+        """What finds so many passages near a vector. That needs no database, so any thread can."""
+        with self._mutex:
+            self._catch_up(archive)
+            labels, bits = self._labels[:, : self._count], self._bits[: self._count]
+
+        def nearest(vector: bytes) -> list[int]:
+            if not len(bits):
+                return []
+            distances = np.asarray(
+                simsimd.cdist(
+                    _bits(vector)[None], bits, metric="hamming", dtype="bin8", out_dtype="float32"
+                )
+            ).reshape(-1)
+            inside = _inside(labels, reach)
+            rows = (
+                _least(distances, most)
+                if inside is None
+                else inside[_least(distances[inside], most)]
+            )
+            found: list[int] = labels[_PASSAGE, rows].tolist()
+            return found
+
+        return nearest
+
+    def _catch_up(self, archive: Archive) -> None:
+        sql = "SELECT n, sketch FROM sketches WHERE n > ? ORDER BY n LIMIT ?"
+        while rows := archive.rows(sql, (self._last, _LOADED_AT_ONCE)):
+            added = np.frombuffer(b"".join([row[1] for row in rows]), np.uint8).reshape(
+                len(rows), -1
+            )
+            start, end = self._count, self._count + len(rows)
+            if end > len(self._bits):
+                labels = np.zeros((4, 2 * end), np.int64)
+                bits = np.zeros((2 * end, added.shape[1] - _LABEL.size), np.uint8)
+                if start:
+                    labels[:, :start], bits[:start] = self._labels[:, :start], self._bits[:start]
+                self._labels, self._bits = labels, bits
+            self._labels[:, start:end] = added[:, : _LABEL.size].copy().view("<i8").T
+            self._bits[start:end] = added[:, _LABEL.size :]
+            self._last, self._count = rows[-1][0], end
+
+
+def _bits(vector: bytes) -> NDArray[np.uint8]:
+    return np.packbits(np.frombuffer(vector, np.int8) > 0)
+
+
+def _inside(labels: NDArray[np.int64], reach: Reach) -> NDArray[np.intp] | None:
+    """The rows within reach, or None for all."""
+    start, end = reach.span.seconds
+    masks = [(labels[_TIME] >= int(start)) & (labels[_TIME] < end)] if reach.span else []
+    for column, wanted in ((_PLACE, reach.places), (_CONVERSATION, reach.conversations)):
+        if wanted is not None:
+            masks.append(np.isin(labels[column], np.array(list(wanted), np.int64), kind="table"))
+    if reach.hidden:
+        masks.append(~np.isin(labels[_CONVERSATION], np.array(list(reach.hidden), np.int64)))
+    return np.flatnonzero(np.logical_and.reduce(masks)) if masks else None
+
+
+def _least(values: NDArray[np.float32], most: int) -> NDArray[np.intp]:
+    return np.argpartition(values, most)[:most] if len(values) > most else np.arange(len(values))

@@ -1,0 +1,250 @@
+"""Adding to the archive and erasing from it. Call these while holding `Archive.writers`."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby, zip_longest
+from typing import NamedTuple
+
+from carnet.model.turns import Kind
+from carnet.store.archive.database import Archive
+from carnet.store.archive.reading import AMONG, Place, Said
+from carnet.store.index.terms import spaced_terms
+from carnet.text.passages import cut_into_passages
+
+_SOURCE = "n, stamp, bookmark, problem, is_unscreened, has_dropped"
+_IN_PAGES, _IN_LOG = 1, 2
+
+
+class NewTurn(NamedTuple):
+    conversation: int
+    place: int
+    """A session can move on to another project."""
+    kind: Kind
+    time: float
+    file: int
+    locator: str
+    passages: list[tuple[str, str]]
+    """Each one's text and terms."""
+
+
+class Source(NamedTuple):
+    """A transcript's file, and how far it was read."""
+
+    n: int
+    stamp: str | None
+    bookmark: str | None
+    problem: str | None
+    """The first that its latest reading met."""
+    is_unscreened: bool
+    """Whether the part that was read has yet to be searched for the values of secrets."""
+    has_dropped: bool
+    """Whether one of its conversations was dropped for age or size."""
+
+
+def sources(archive: Archive) -> dict[str, Source]:
+    rows = archive.rows(f"SELECT path, {_SOURCE} FROM files")
+    return {path: Source(*rest) for path, *rest in rows}
+
+
+def source_at(archive: Archive, path: str) -> Source:
+    sql = f"SELECT {_SOURCE} FROM files WHERE path = ?"
+    insert = f"INSERT INTO files (path) VALUES (?) RETURNING {_SOURCE}"
+    return Source(*(archive.rows(sql, (path,)) or archive.rows(insert, (path,)))[0])
+
+
+def number_of_place(archive: Archive, place: Place) -> int:
+    sql = (
+        "INSERT INTO places VALUES (NULL, ?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE"
+        " SET name = ?3, aliases = ?4, root = coalesce(nullif(?5, ''), root) RETURNING n"
+    )
+    return int(archive.value(sql, (*place[:3], "\n".join(sorted(place.aliases)), place.root)))
+
+
+def new_conversation(archive: Archive, id: str, client: str, place: int) -> int:
+    sql = "INSERT INTO conversations (id, client, place) VALUES (?, ?, ?) RETURNING n"
+    return int(archive.value(sql, (id, client, place)))
+
+
+def note_visits(archive: Archive, visits: Iterable[tuple[int, int]]) -> None:
+    archive.for_each("INSERT OR IGNORE INTO visits VALUES (?, ?)", visits)
+
+
+def move(archive: Archive, conversation: int, old: int, new: int) -> None:
+    """Give another place to what a conversation said in one. Call it in a transaction."""
+    sql = "UPDATE passages SET place = ?3 WHERE conversation = ?1 AND place = ?2 RETURNING n"
+    numbers = [n for (n,) in archive.rows(sql, (conversation, old, new))]
+    sql = "UPDATE conversations SET place = ?3 WHERE n = ?1 AND place = ?2"
+    archive.rows(sql, (conversation, old, new))
+    sql = f"SELECT n, sketch FROM vectors JOIN sketches USING (n) WHERE passage {AMONG}"
+    if drawn := archive.rows(sql, (json.dumps(numbers),)):
+        from carnet.store.archive.sketches import moved
+
+        sketches = ((moved(sketch, new), n) for n, sketch in drawn)
+        archive.for_each("UPDATE sketches SET sketch = ? WHERE n = ?", sketches)
+        archive.rows("UPDATE totals SET epoch = randomblob(8)")
+
+
+def taken_among(archive: Archive, keys: Iterable[int]) -> set[int]:
+    rows = archive.rows(f"SELECT key FROM taken WHERE key {AMONG}", (json.dumps(list(keys)),))
+    return {key for (key,) in rows}
+
+
+def note_taken(archive: Archive, keys: Iterable[int]) -> None:
+    sql = "INSERT OR IGNORE INTO taken (key) SELECT value FROM json_each(?)"
+    archive.rows(sql, (json.dumps(sorted(keys)),))
+
+
+def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
+    """Call it in the transaction that notes how far their files were read."""
+    first = archive.value("SELECT seq + 1 FROM sqlite_sequence WHERE name = 'passages'") or 1
+    rows: list[tuple[object, ...]] = []
+    terms: list[str] = []
+    for conversation, own in groupby(turns, lambda turn: turn.conversation):
+        sql = "SELECT positions, exchange FROM conversations WHERE n = ?"
+        [(position, exchange)] = archive.rows(sql, (conversation,))
+        before, times = position, []
+        for _, place, kind, time, file, locator, passages in own:
+            turn, exchange = position, position if kind == "user" else exchange
+            times.append(time)
+            for text, words in passages:
+                where = conversation, place, position, turn, exchange
+                rows.append((first + len(rows), *where, kind, time, file, locator, text))
+                terms.append(words)
+                position += 1
+        archive.rows(
+            "UPDATE conversations SET positions = ?, exchange = ?, passages = passages + ?,"
+            " began = min(coalesce(began, ?4), ?4), ended = max(coalesce(ended, ?5), ?5),"
+            " added = max(added, ?6) WHERE n = ?7",
+            (position, exchange, position - before, min(times), max(times), added, conversation),
+        )
+    archive.for_each("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    archive.for_each("INSERT INTO words (rowid, terms) VALUES (?, ?)", enumerate(terms, first))
+    await_embedding(archive, first)
+    archive.rows("UPDATE totals SET passages = passages + ?", (len(rows),))
+
+
+def note_read(archive: Archive, read: Iterable[Source], keys: Mapping[int, int]) -> None:
+    """`keys` has the hash of each turn that was taken in, with its conversation's number."""
+    archive.for_each("INSERT OR IGNORE INTO taken VALUES (?, ?)", sorted(keys.items()))
+    archive.for_each(f"UPDATE files SET ({_SOURCE}) = (?1, ?2, ?3, ?4, ?5, ?6) WHERE n = ?1", read)
+
+
+def await_embedding(archive: Archive, first: int) -> None:
+    """Commands and paths are found by their words."""
+    archive.rows(
+        "INSERT OR IGNORE INTO unembedded"
+        " SELECT kind = 'user', n FROM passages WHERE n >= ? AND kind != 'tool'",
+        (first,),
+    )
+
+
+def rewrite(archive: Archive, turns: Sequence[tuple[list[Said], str]]) -> None:
+    """Give each of these stored turns another text, or with an empty one delete it."""
+    if not turns:
+        return
+    with archive.transaction():
+        listed = json.dumps([said.n for old, _ in turns for said in old])
+        sql = f"SELECT DISTINCT conversation FROM passages WHERE n {AMONG}"
+        conversations = [n for (n,) in archive.rows(sql, (listed,))]
+        _unindex(archive, listed)
+        for old, text in turns:
+            # Later turns keep their ids, so this one cannot have more passages than before.
+            parts, last = cut_into_passages(text), len(old) - 1
+            for said, part in zip_longest(old, [*parts[:last], "".join(parts[last:])]):
+                if not part:
+                    archive.rows("DELETE FROM passages WHERE n = ?", (said.n,))
+                    continue
+                archive.rows("UPDATE passages SET text = ? WHERE n = ?", (part, said.n))
+                sql = "INSERT INTO words (rowid, terms) VALUES (?, ?)"
+                archive.rows(sql, (said.n, spaced_terms(part)))
+        archive.rows(
+            "INSERT INTO unembedded"
+            f" SELECT kind = 'user', n FROM passages WHERE n {AMONG} AND kind != 'tool'",
+            (listed,),
+        )
+        # Statements quote the user's turns, so they are looked for again from the first of these.
+        if first := min((old[0].n for old, _ in turns if old[0].kind == "user"), default=0):
+            archive.rows("DELETE FROM statements WHERE passage >= ?", (first,))
+            sql = "UPDATE totals SET scanned_for_statements = min(scanned_for_statements, ?)"
+            archive.rows(sql, (first - 1,))
+        _recount(archive, conversations)
+        note_remnants(archive)
+
+
+def forget(archive: Archive, chosen: Mapping[int, Collection[int] | None]) -> None:
+    """By conversation: some of its passages, or with None all that it has and ever will have."""
+    with archive.transaction():
+        whole = json.dumps([n for n, some in chosen.items() if some is None])
+        archive.rows(f"UPDATE conversations SET forgotten = 1 WHERE n {AMONG}", (whole,))
+        sql = f"UPDATE taken SET conversation = NULL WHERE conversation {AMONG}"
+        archive.rows(sql, (json.dumps(list(chosen)),))
+        _delete(archive, chosen)
+        note_remnants(archive)
+
+
+def drop(archive: Archive, conversations: Collection[int]) -> None:
+    """Delete conversations, so that they can be added again, and their new turns are kept."""
+    with archive.transaction():
+        listed = (json.dumps(list(conversations)),)
+        files = f"SELECT file FROM passages WHERE conversation {AMONG}"
+        archive.rows(f"UPDATE files SET has_dropped = 1 WHERE n IN ({files})", listed)
+        archive.rows(f"DELETE FROM taken WHERE conversation {AMONG}", listed)
+        _delete(archive, dict.fromkeys(conversations))
+
+
+def note_remnants(archive: Archive) -> None:
+    archive.rows("UPDATE totals SET has_remnants = ?", (_IN_PAGES,))
+
+
+def erase_remnants(archive: Archive) -> bool:
+    """Erase the copies of deleted text in the gaps of pages and in the write-ahead log.
+
+    False if a reader keeps the log from being emptied. The next call then tries again.
+    """
+    remnants = archive.value("SELECT has_remnants FROM totals")
+    if remnants == _IN_PAGES:
+        archive.rows("VACUUM")
+        archive.rows("UPDATE totals SET has_remnants = ?", (_IN_LOG,))
+    if remnants:
+        if archive.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            return False
+        archive.rows("UPDATE totals SET has_remnants = 0")
+    return True
+
+
+def _delete(archive: Archive, chosen: Mapping[int, Collection[int] | None]) -> None:
+    for conversation, some in chosen.items():
+        own = "SELECT json_group_array(n) FROM passages WHERE conversation = ?"
+        listed = archive.value(own, (conversation,)) if some is None else json.dumps(list(some))
+        _unindex(archive, listed)
+        archive.rows(f"DELETE FROM passages WHERE n {AMONG}", (listed,))
+    archive.rows(
+        "DELETE FROM statements WHERE NOT EXISTS (SELECT 1 FROM passages WHERE n = passage)"
+    )
+    _recount(archive, chosen)
+
+
+def _unindex(archive: Archive, listed: str) -> None:
+    for rows in (
+        f"sketches WHERE n IN (SELECT n FROM vectors WHERE passage {AMONG})",
+        f"vectors WHERE passage {AMONG}",
+        f"word_vectors WHERE passage {AMONG}",
+        f"unembedded WHERE is_user_s IN (0, 1) AND passage {AMONG}",
+        f"words WHERE rowid {AMONG}",
+    ):
+        archive.rows(f"DELETE FROM {rows}", (listed,))
+
+
+def _recount(archive: Archive, conversations: Iterable[int]) -> None:
+    archive.for_each(
+        "UPDATE conversations SET (passages, began, ended) ="
+        " (SELECT count(*), min(time), max(time) FROM passages WHERE conversation = ?1)"
+        " WHERE n = ?1",
+        ((n,) for n in conversations),
+    )
+    archive.rows(
+        "UPDATE totals SET epoch = randomblob(8),"
+        " passages = (SELECT total(passages) FROM conversations)"
+    )
+    # Until its segments are merged, FTS5 keeps the words of what was deleted.
+    archive.rows("INSERT INTO words (words) VALUES ('optimize')")

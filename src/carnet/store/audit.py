@@ -1,0 +1,147 @@
+"""Who read or wrote which id, and when. It holds no memory's text and no query."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from carnet.store.config import Home
+from carnet.text.dates import format_time, now
+from carnet.text.ids import typed_id
+
+MAX_BYTES = 4 * 1024 * 1024
+"""Of each of two files. When the newer one is full, it takes the older one's place."""
+
+USES = ("recall", "browse", "context", "deliver", "query", "resume")
+"""The reads that show a memory to be of use, as a listing does not."""
+
+_IDS_A_LINE = 250
+_GLANCE_SECONDS = 120
+_MOST_GLANCED = 20_000
+
+_glanced: dict[tuple[str, str], float] = {}
+"""Until when it need not be recorded again that someone saw an id in a list."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sought:
+    """Which entries are wanted. Whatever is empty leaves them all in."""
+
+    id: str = ""
+    """The beginning of a memory's id, or of a name such as a capability's."""
+    by: str = ""
+    action: str = ""
+    since: str = ""
+
+    @cached_property
+    def beginnings(self) -> tuple[str, ...]:
+        """As it was typed, and with the letters that no id has read as digits."""
+        return (self.id.strip().lower(), typed_id(self.id)) if self.id.strip() else ()
+
+    def holds(self, entry: dict[str, Any]) -> bool:
+        return (
+            entry["at"] >= self.since
+            and self.by.strip().lower() in entry["by"].lower()
+            and self.action.strip().lower() in ("", entry["action"])
+            and (
+                not self.beginnings
+                or any(i.lower().startswith(self.beginnings) for i in entry["ids"])
+            )
+        )
+
+
+class Audit:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._newer = home.state / "audit.jsonl"
+        self._older = home.state / "audit.1.jsonl"
+
+    def record(
+        self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
+    ) -> None:
+        """Never fails: a full disk must not stop a recall.
+
+        A hub keeps a log for each vault, and needs `vault` where the ids are not memories'.
+        `change` is what `undo` knows a write by.
+        """
+        entry = {"at": format_time(now().replace(microsecond=0)), "by": by, "action": action}
+        entry |= {"change": change} if change else {}
+        with suppress(OSError):
+            for start in range(0, len(ids) or 1, _IDS_A_LINE):
+                line = json.dumps(entry | {"ids": ids[start : start + _IDS_A_LINE]})
+                # One unbuffered append, so that the lines of several processes stay whole.
+                with self._newer.open("ab", buffering=0) as log:
+                    log.write(f"{line}\n".encode())
+                    full = log.tell() > MAX_BYTES
+                if full:
+                    self._roll_over()
+
+    def mention(self, by: str, ids: Iterable[str]) -> None:
+        """For memories whose text was shown beside what was asked for."""
+        if shown := list(dict.fromkeys(ids)):
+            self.record(by, "mention", shown)
+
+    def glance(self, by: str, ids: Iterable[str]) -> None:
+        """For a list that is shown again at each key that is typed: only what is new in it."""
+        moment = time.monotonic()
+        if len(_glanced) > _MOST_GLANCED:
+            _glanced.clear()
+        if new := [id for id in ids if moment >= _glanced.get((by, id), 0)]:
+            _glanced.update(((by, id), moment + _GLANCE_SECONDS) for id in new)
+            self.record(by, "list", new)
+
+    def entries(self) -> Iterator[dict[str, Any]]:
+        """Newest first."""
+        for path in (self._newer, self._older):
+            yield from _read(path)
+
+    def search(self, sought: Sought, start: int, limit: int) -> tuple[list[dict[str, Any]], int]:
+        """Some of those that are sought, newest first, and how many there are in all."""
+        clues = [json.dumps(own)[1:-1].encode() for own in sought.beginnings if own.isascii()]
+        read = (entry for path in (self._newer, self._older) for entry in _read(path, clues))
+        found = list(filter(sought.holds, read))
+        return found[start : start + limit], len(found)
+
+    def last_uses(self) -> dict[str, str]:
+        """The day on which each id was last used; under "", the day on which records begin."""
+        days: dict[str, str] = {}
+        with suppress(OSError, ValueError, TypeError):
+            days = dict(json.loads((self._home.state / "last-uses.json").read_bytes()))
+        return last_uses(days, self.entries())
+
+    def _roll_over(self) -> None:
+        self._home.save_state("last-uses.json", json.dumps(self.last_uses()))
+        # Another process may have been quicker.
+        if self._newer.stat().st_size > MAX_BYTES:
+            self._newer.replace(self._older)
+
+
+def is_use(entry: dict[str, Any]) -> bool:
+    """A person who opens a memory, if only to see why nobody uses it, has not used it."""
+    is_look = entry["action"] == "browse" and entry["by"].startswith("human:")
+    return entry["action"] in USES and not is_look
+
+
+def last_uses(days: dict[str, str], entries: Iterable[dict[str, Any]]) -> dict[str, str]:
+    for entry in entries:
+        day = entry["at"][:10]
+        days[""] = min(days.get("", day), day)
+        for id in entry["ids"] if is_use(entry) else ():
+            days[id] = max(days.get(id, day), day)
+    return days
+
+
+def _read(path: Path, clues: Sequence[bytes] = ()) -> Iterator[dict[str, Any]]:
+    """A line that has none of the `clues` is not worth parsing."""
+    with suppress(FileNotFoundError):
+        for line in reversed(path.read_bytes().splitlines()):
+            if clues and not any(clue in line.lower() for clue in clues):
+                continue
+            with suppress(ValueError, KeyError, TypeError):
+                entry = json.loads(line)
+                known = {name: entry[name] for name in ("at", "by", "action", "ids")}
+                yield known | {"change": entry.get("change")}

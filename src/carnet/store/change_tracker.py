@@ -1,0 +1,131 @@
+"""Tracking which files in the vaults differ from the index, for all stores of one process."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+
+from carnet.model.layout import kind_of
+from carnet.store.index.files import Files
+from carnet.store.index.lookup import LoadedVectors
+from carnet.store.vault.files import Vault, is_indexed
+from carnet.store.vault.watch import WHOLE_VAULT, Watcher
+from carnet.system.disks import disk_of
+
+# With more suspect paths than this, one scan of the whole vault is quicker than checking each.
+_MOST_SUSPECTS = 1000
+_FEW_SUSPECTS = 50
+
+
+class ChangeTrackers:
+    """Holds the current index's `ChangeTracker`, and replaces it when the index is replaced."""
+
+    def __init__(self, *, watch: bool) -> None:
+        self.watch = watch
+        """Whether to use file watchers, which pay only in a long-lived process."""
+        self._mutex = threading.Lock()
+        self._index = 0
+        self.latest = ChangeTracker(watch=watch)
+
+    def for_index(self, index: int, *, afresh: bool) -> "ChangeTracker":
+        """Return the tracker of the index file with this inode, or a new one if `afresh`."""
+        with self._mutex:
+            earlier = self.latest
+            if afresh or index != self._index:
+                self._index, self.latest = index, ChangeTracker(watch=self.watch)
+            found = self.latest
+        if found is not earlier:
+            earlier.close()
+        return found
+
+
+class ChangeTracker:
+    """Finds the files that changed since they were indexed, and queues them to be read again.
+
+    No method waits for a file lock, so any of them can be called while one is held.
+    """
+
+    def __init__(self, *, watch: bool) -> None:
+        self.is_complete = False
+        """Whether every file has been indexed, apart from changes since the last check."""
+        self.vectors = LoadedVectors()
+        self._watches = watch
+        self._mutex = threading.Lock()
+        self._watchers: dict[str, Watcher] = {}
+        self._remote: set[str] = set()
+        self._suspects: dict[str, set[str]] = defaultdict(set)
+        self._unread: dict[str, dict[str, object]] = defaultdict(dict)
+        """Each vault's queued paths, with a token that is replaced if the file changes again."""
+
+    def suspect(self, vault: str, paths: list[str]) -> None:
+        """Have the next `find_changes` check these paths."""
+        with self._mutex:
+            self._suspects[vault].update(paths)
+            self.is_complete = False
+
+    def find_changes(
+        self, vault: Vault, files: Files, is_being_written: Callable[[], bool]
+    ) -> list[str]:
+        """Queue and return the paths that are newly found to differ from the index.
+
+        Deleted files come first, so that a moved file keeps its id.
+        """
+        with self._mutex:
+            suspects = self._suspects[vault.name]
+            suspects |= self._touched(vault)
+            # Many changes during a write are an import's or a sync's, which indexes them itself.
+            if not suspects or (len(suspects) > _FEW_SUSPECTS and is_being_written()):
+                return []
+            is_many = len(suspects) > _MOST_SUSPECTS or not all(map(str.isprintable, suspects))
+            on_disk: dict[str, str] = {}
+            indexed: dict[str, str] = {}
+            for path in {WHOLE_VAULT} if is_many or WHOLE_VAULT in suspects else suspects:
+                indexed |= files.stamps(vault.name, path)
+                if (own := vault.spelled(path)) != path:
+                    indexed |= files.stamps(vault.name, own)
+                on_disk |= vault.scan(own)
+            differing = [path for path, stamp in on_disk.items() if indexed.pop(path, "") != stamp]
+            differing = [*filter(is_indexed, differing), *indexed]
+            differing.sort(key=lambda path: (path in on_disk, kind_of(path) != "project", path))
+            self._unread[vault.name] |= dict.fromkeys(differing, object())
+            suspects.clear()
+            return differing
+
+    def unread(self, vault: str) -> int:
+        """Count the changed files that wait to be indexed."""
+        return len(self._unread[vault])
+
+    def next_batch(self, vault: str, most: int) -> dict[str, object]:
+        """Return queued paths. They stay queued until `note_read`, for other threads to wait on."""
+        with self._mutex:
+            return dict(islice(self._unread[vault].items(), most))
+
+    def note_read(self, vault: str, batch: dict[str, object]) -> None:
+        """Take an indexed batch off the queue, except the files that have changed again."""
+        with self._mutex:
+            unread = self._unread[vault]
+            for path in [path for path, token in batch.items() if unread.get(path) is token]:
+                del unread[path]
+
+    def close(self) -> None:
+        with self._mutex:
+            self._watches = False
+            while self._watchers:
+                self._watchers.popitem()[1].close()
+
+    def _touched(self, vault: Vault) -> set[str]:
+        """Return the paths that the vault's watcher reports, or the whole vault if it has none."""
+        if watcher := self._watchers.get(vault.name):
+            try:
+                return watcher.changes()
+            except OSError:
+                self._watchers.pop(vault.name).close()
+        # A watcher hears nothing of other machines' changes, and its markers would be synced.
+        if self._watches and vault.name not in self._remote and disk_of(vault.root) != "local":
+            self._remote.add(vault.name)
+        if self._watches and vault.name not in self._remote:
+            # No folder yet, or the system has run out of watches: looking at every file works too.
+            with suppress(OSError):
+                self._watchers[vault.name] = Watcher(vault.root, vault.scratch)
+        return {WHOLE_VAULT}

@@ -1,0 +1,321 @@
+"""Carnet's home folder and the settings in its `config.toml`."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from carnet.errors import CarnetError, disk_errors
+from carnet.model.layout import PERSONAL
+from carnet.model.policy import Policy
+from carnet.store.local_disk import bring_archive, local_archive, make_local_folder
+from carnet.system import files as disk
+from carnet.system.disks import disk_of
+from carnet.system.environment import variables
+from carnet.system.home_root import home_id, home_root, was_moved_away
+from carnet.text.plain import decode, folded
+
+KINDS = (PERSONAL, "team", "org")
+VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
+
+# The policy refuses what it does not know by itself.
+_HOME_KEYS = (
+    r"machine|embedding\.model|model\.(?:base_url|name|api_key_env|timeout)"
+    r"|vaults\.[^.]+\.(?:kind|read_only|binding)|policy\..+"
+    r"|delivery\.(?:(?:start|session)_budget|lessons)"
+    r"|conversations\.(?:follow|exclude|keep_days|max_megabytes)"
+)
+
+
+@dataclass(frozen=True)
+class VaultConfig:
+    kind: str = PERSONAL
+    read_only: bool = False
+    binding: bool = False
+    """Whether the user accepts this vault's binding rules."""
+
+
+@dataclass(frozen=True)
+class LanguageModelConfig:
+    """The user's own language model, behind an OpenAI-compatible endpoint."""
+
+    base_url: str
+    name: str
+    api_key_env: str
+    timeout: float
+
+
+@dataclass(frozen=True)
+class ConversationsConfig:
+    follow: bool | None = None
+    """None until the user has been asked."""
+    exclude: tuple[str, ...] = ()
+    """Folders, and names of projects."""
+    keep_days: int = 365
+    max_megabytes: int = 2000
+
+
+@dataclass(frozen=True)
+class Config:
+    machine: str
+    embedding_model: str | None
+    """A hub id, a folder or "none". None stands for the default model."""
+    vaults: dict[str, VaultConfig]
+    policy: Policy
+    language_model: LanguageModelConfig | None = None
+    start_budget: int = 900
+    session_budget: int = 8000
+    """Tokens for all that arrives unasked after the start, until the context is compacted."""
+    asks_for_lessons: bool = True
+    conversations: ConversationsConfig = ConversationsConfig()
+
+
+class Home:
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        self.root = Path(home_root(root))
+        self.config_file = self.root / "config.toml"
+        self.state = self.root / "state"
+        self.artifacts = self.state / "artifacts"
+        self._pinned: str | None = None
+
+    @cached_property
+    def local(self) -> Path | None:
+        """Its folder on this machine's own disk, if it is on a network or in a synced folder."""
+        with disk_errors():
+            return make_local_folder(self.root)
+
+    @cached_property
+    def cache(self) -> Path:
+        return (self.local or self.root) / "cache"
+
+    @cached_property
+    def locks(self) -> Path:
+        """On a network disk they stay in the home, where they keep other machines out too."""
+        return self.local if self.local and disk_of(self.state) != "network" else self.state
+
+    @cached_property
+    def archive(self) -> Path:
+        """Once it has been brought to a local disk, it stays there wherever the home goes."""
+        usual = self.state / "conversations"
+        if self.local:
+            self.create()
+        own = local_archive(id := home_id(str(self.root)))
+        if self.local and id and not own.is_dir():
+            bring_archive(usual, own)
+        return (own if own.is_dir() else usual) / "archive.sqlite"
+
+    def pin(self, id: str = "") -> None:
+        """Keep to one home from now on: the one with this id, or else the first that is found."""
+        self._pinned = self._pinned or id or home_id(str(self.root))
+
+    @property
+    def has_moved(self) -> bool:
+        return bool(self._pinned) and self._pinned != home_id(str(self.root))
+
+    def require_unmoved(self) -> None:
+        if self.has_moved or was_moved_away(str(self.root)):
+            raise CarnetError(
+                "home_moved",
+                f"Carnet's home {self.root} was moved, deleted or replaced while in use, so "
+                "nothing was read or saved. The user can put it back, or set CARNET_HOME to its "
+                "new place and restart the agents and programs that use it.",
+            )
+
+    def create(self) -> None:
+        self.require_unmoved()
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        if self._pinned == "":
+            self.pin()
+
+    def remedy(self, command: str) -> str:
+        """What a user does to approve a capability of this home, or to give it a secret."""
+        return f"run `carnet {command}` here"
+
+    def read_state(self, name: str) -> dict[str, Any]:
+        """A JSON object under `state/`, or an empty one if there is none yet."""
+        path = self.state / name
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError) as error:
+            raise CarnetError("config", f"{path} is damaged. Restore it or delete it.") from error
+
+    def save_state(self, name: str, text: str) -> None:
+        self.create()
+        replace_file(self.state / name, text.encode())
+
+    def vault_root(self, name: str) -> Path:
+        return self.root / "vault" if name == PERSONAL else self.root / "vaults" / name
+
+    def configure(self, table: str, key: str, value: object) -> None:
+        """Set a value in `config.toml`, or with None remove it. Comments are kept."""
+        import tomlkit
+
+        file = self.config_file.resolve()
+        document = tomlkit.parse(decode(file.read_bytes()) if file.exists() else "")
+        table = next((name for name in document if name.lower() == table), table)
+        values = document.setdefault(table, tomlkit.table(is_super_table=isinstance(value, dict)))
+        key = next((name for name in values if name.lower() == key), key)
+        if value is None:
+            values.pop(key, None)
+        else:
+            values[key] = value
+        replace_file(file, tomlkit.dumps(document).encode())
+
+    def config(self) -> Config:
+        settings = Settings.read(self.config_file)
+        return Config(
+            machine=folded(settings.get("machine", str) or _host_name()),
+            embedding_model=variables().get("CARNET_EMBEDDING_MODEL")
+            or settings.get("embedding.model", str),
+            vaults={PERSONAL: VaultConfig()} | _shared_vaults(settings),
+            policy=settings.policy(Policy().amended),
+            language_model=_language_model(settings),
+            # Clients cut a hook's text at 10,000 characters.
+            start_budget=_budget(settings, "start_budget", 150, 2400),
+            session_budget=_budget(settings, "session_budget", 0, 1_000_000),
+            asks_for_lessons=settings.get("delivery.lessons", bool) is not False,
+            conversations=_conversations(settings),
+        )
+
+    def unknown_settings(self) -> list[str]:
+        """They are no error, because a newer Carnet may share this file."""
+        keys = _dotted_keys(Settings.read(self.config_file).values)
+        return [key for key in keys if not re.fullmatch(_HOME_KEYS, key.lower().replace("-", "_"))]
+
+
+class Settings:
+    """A TOML file that people edit, so every complaint names the file and the key."""
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
+        try:
+            self.values = _parsed(data) if data else {}
+        except (ValueError, CarnetError, RecursionError) as error:
+            raise self.error(f"is not valid TOML ({error})") from error
+
+    @classmethod
+    def read(cls, path: Path) -> "Settings":
+        return cls(str(path), path.read_bytes() if path.is_file() else b"")
+
+    def get(self, key: str, kind: type) -> Any:
+        """The value of a dotted key, in any letter case, or None."""
+        value: Any = self.values
+        names = key.lower().split(".")
+        for depth, name in enumerate(names, 1):
+            if not isinstance(value, dict):
+                raise self.error(f"has a value where {key} needs a table")
+            dashed = name.replace("_", "-") if depth == len(names) else name
+            found = ([v for k, v in value.items() if k.lower() == way] for way in (name, dashed))
+            value, *others = next(filter(None, found), [None])
+            if others:
+                raise self.error(f"spells {name} in two ways")
+            if value is None:
+                return None
+        if kind is float and type(value) is int:
+            return value
+        if type(value) is not kind:
+            wanted = {str: "quoted text", int: "a number", bool: "true or false", dict: "a table"}
+            wanted[list] = "a list"
+            raise self.error(f"needs {wanted[int if kind is float else kind]} for {key}")
+        return value
+
+    def policy(self, read: Callable[[dict[str, Any]], Policy]) -> Policy:
+        try:
+            return read(self.get("policy", dict) or {})
+        except ValueError as error:
+            raise self.error(f"has a mistake in its policy: {error}") from error
+
+    def error(self, what: str) -> CarnetError:
+        return CarnetError("config", f"{self.name} {what}. Correct the file.")
+
+
+@lru_cache(maxsize=32)
+def _parsed(data: bytes) -> dict[str, Any]:
+    """A server reads the same few files at every request."""
+    import tomllib
+
+    # A dotted key costs tomllib the square of its length, and a shared vault can send one.
+    if len(data) > 64 * 1024 or any(line.count(b".") > 500 for line in data.split(b"\n")):
+        raise ValueError("it is over 64 KB, or has a line with over 500 dots")
+    return tomllib.loads(decode(data))
+
+
+def _dotted_keys(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in table.items():
+        # No setting lies deeper than a vault's.
+        if isinstance(value, dict) and prefix.count(".") < 2:
+            yield from _dotted_keys(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o600, *, durable: bool = True) -> None:
+    """Give a file new contents, so that a reader or a crash finds either the old or the new."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            if durable:
+                disk.flush(file.fileno())
+        disk.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _shared_vaults(settings: Settings) -> dict[str, VaultConfig]:
+    vaults = {}
+    for name in settings.get("vaults", dict) or {}:
+        if name == PERSONAL or not re.fullmatch(VAULT_NAME, name):
+            raise settings.error(f"cannot call a shared vault {name!r}")
+        kind = (settings.get(f"vaults.{name}.kind", str) or "team").lower()
+        if kind not in KINDS[1:]:
+            raise settings.error(f"needs team or org for vaults.{name}.kind")
+        switches = (settings.get(f"vaults.{name}.{key}", bool) for key in ("read_only", "binding"))
+        vaults[name] = VaultConfig(kind, *map(bool, switches))
+    return vaults
+
+
+def _budget(settings: Settings, name: str, least: int, most: int) -> int:
+    tokens = settings.get(f"delivery.{name}", int)
+    if tokens is not None and not least <= tokens <= most:
+        raise settings.error(f"needs from {least} to {most:,} tokens for delivery.{name}")
+    return int(getattr(Config, name) if tokens is None else tokens)
+
+
+def _conversations(settings: Settings) -> ConversationsConfig:
+    exclude = settings.get("conversations.exclude", list) or []
+    if not all(isinstance(entry, str) for entry in exclude):
+        raise settings.error("needs quoted folders and names for conversations.exclude")
+    limits = {}
+    for name in ("keep_days", "max_megabytes"):
+        if (limit := settings.get(f"conversations.{name}", int)) is not None:
+            if not 0 < limit <= 1_000_000:
+                raise settings.error(f"needs from 1 to 1,000,000 for conversations.{name}")
+            limits[name] = limit
+    return ConversationsConfig(settings.get("conversations.follow", bool), tuple(exclude), **limits)
+
+
+def _language_model(settings: Settings) -> LanguageModelConfig | None:
+    url = variables().get("CARNET_MODEL_URL") or settings.get("model.base_url", str) or ""
+    name = variables().get("CARNET_MODEL_NAME") or settings.get("model.name", str) or ""
+    if url.lower() == "none" or not (url or name):
+        return None
+    timeout = settings.get("model.timeout", float)
+    if timeout is not None and not 0 < timeout <= 3600:
+        raise settings.error("needs more than 0 and at most 3600 seconds for model.timeout")
+    return LanguageModelConfig(
+        url, name, settings.get("model.api_key_env", str) or "", timeout or 30
+    )
+
+
+def _host_name() -> str:
+    name = os.uname().nodename if hasattr(os, "uname") else variables().get("COMPUTERNAME", "")
+    return name.partition(".")[0] or "localhost"

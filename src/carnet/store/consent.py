@@ -1,0 +1,83 @@
+"""What a person here has agreed to. It is kept outside the vaults, where no push can forge it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from carnet.model.memory import Memory
+from carnet.model.policy import Policy, wording
+from carnet.store.config import Home
+from carnet.text.concerns import UNMERGED, find_concerns, has_conflict_markers
+
+APPROVALS = "approvals.json"
+HELD = "_held"
+"""In the index only: the memory counts as a draft here, whatever its file says."""
+
+_ADMITTED = "admitted.json"
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def void_approval(home: Home, capability: str, text: str | None) -> None:
+    """Once a capability is seen to differ, its approval is gone even if the old text comes back."""
+    approvals = home.read_state(APPROVALS)
+    if approvals.get(capability, {}).get("digest") not in (None, text and digest_of(text)):
+        # The origin stays, to warn of a new place for the same secret.
+        approvals[capability]["digest"] = None
+        home.save_state(APPROVALS, json.dumps(approvals, indent=1))
+
+
+def doubts(memory: Memory, policy: Policy | None) -> dict[str, str]:
+    """Why a file should not reach an agent unseen, by the digest of each text that gives cause.
+
+    `policy` is that of a shared vault, whose files anyone with push access may have written.
+    """
+    if memory.state not in ("current", "outdated"):
+        return {}
+    found = {digest_of(memory.body): UNMERGED} if has_conflict_markers(memory.body) else {}
+    if not policy:
+        return found
+    texts = [memory.body, re.sub(r"[\W_]+", " ", memory.path), *_strings(memory.fields)]
+    concerns = {concern.rule: concern.reason for concern in find_concerns("\n".join(texts))}
+    if "instructions" in concerns and policy.instructions != "store":
+        culprits = [text for text in texts if _has(text, "instructions")] or ["\n".join(texts)]
+        found |= dict.fromkeys(map(digest_of, culprits), concerns["instructions"])
+    # A teammate's word will do for personal data, which is no danger to whoever reads it.
+    is_settled = policy.sensitive == "store" or memory.is_human_verified
+    if "sensitive" in concerns and not is_settled and _has(wording(memory), "sensitive"):
+        found.setdefault(digest_of(wording(memory)), concerns["sensitive"])
+    return found
+
+
+def held_unless_admitted(home: Home, memory: Memory, found: dict[str, str]) -> Memory:
+    admitted = home.read_state(_ADMITTED)
+    reason = next((why for digest, why in found.items() if digest not in admitted), None)
+    hold = {"status": "draft", "review": reason, HELD: True}
+    return replace(memory, fields=memory.fields | hold) if reason else memory
+
+
+def admit(home: Home, found: dict[str, str], *, withdraw: bool) -> None:
+    if found:
+        known = home.read_state(_ADMITTED).keys()
+        admitted = known - found.keys() if withdraw else known | found.keys()
+        home.save_state(_ADMITTED, json.dumps(dict.fromkeys(sorted(admitted), 1)))
+
+
+def is_held(memory: Memory) -> bool:
+    return HELD in memory.fields and memory.state == "draft"
+
+
+def _has(text: str, rule: str) -> bool:
+    return any(concern.rule == rule for concern in find_concerns(text))
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(part)

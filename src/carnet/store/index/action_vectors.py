@@ -1,0 +1,64 @@
+"""Embeddings of the texts that describe actions. One large API has thousands."""
+
+import hashlib
+import itertools
+import time
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+from carnet.store.index.database import Database
+from carnet.store.index.sections import quantise
+
+if TYPE_CHECKING:
+    from carnet.store.index.embedder import Embedder
+
+Embedded = dict[str, tuple[bytes, bytes]]
+"""For a text, its vector and its words' signs."""
+
+_AT_ONCE = 16
+
+
+def keep_only(database: Database, texts: Collection[str]) -> Embedded:
+    """What is known of these. The others of them wait for `embed`, and all else is dropped."""
+    wanted = {_digest(text): text for text in texts}
+    rows = database.rows("SELECT digest, vector, signs FROM action_vectors")
+    if (held := {digest for digest, _, _ in rows}) != wanted.keys():
+        with database.transaction():
+            for digest in held - wanted.keys():
+                database.run("DELETE FROM action_vectors WHERE digest = ?", (digest,))
+            for digest in wanted.keys() - held:
+                sql = "INSERT OR IGNORE INTO action_vectors (digest, waiting) VALUES (?, ?)"
+                database.run(sql, (digest, wanted[digest]))
+    return {wanted[own]: (vector, signs) for own, vector, signs in rows if vector and own in wanted}
+
+
+def waiting(database: Database) -> list[str]:
+    sql = "SELECT waiting FROM action_vectors WHERE waiting IS NOT NULL"
+    return [text for (text,) in database.rows(sql)]
+
+
+def embed(
+    database: Database, embedder: "Embedder", texts: Iterable[str], seconds: float
+) -> Embedded:
+    """In their order, for about so long."""
+    deadline, left = time.monotonic() + seconds, iter(texts)
+    done: Embedded = {}
+    while time.monotonic() < deadline and (batch := list(itertools.islice(left, _AT_ONCE))):
+        done |= embedded(embedder, batch)
+        with database.transaction():
+            for text in batch:
+                database.run(
+                    "UPDATE action_vectors SET waiting = NULL, vector = ?, signs = ?"
+                    " WHERE digest = ? AND ? = (SELECT model FROM totals)",
+                    (*done[text], _digest(text), embedder.identity),
+                )
+    return done
+
+
+def embedded(embedder: "Embedder", texts: list[str]) -> Embedded:
+    pairs = zip(texts, embedder.embed(texts), strict=True)
+    return {text: (quantise(own.vector), own.tokens) for text, own in pairs}
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:16]

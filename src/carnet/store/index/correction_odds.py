@@ -1,0 +1,174 @@
+"""How likely it is that a newer text corrects an older one: a logistic model on how they differ.
+
+Closeness cannot tell a correction from a neighbouring fact. Where they differ can: a correction
+keeps the subject and changes a value, and a neighbour changes the subject or adds a case.
+`benchmarks/fit_corrections.py` fits the weights.
+"""
+
+import math
+import re
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import NamedTuple
+
+from carnet.store.index.terms import STOP_WORDS, spaced_terms
+
+LONGEST = 600
+"""A longer text says too many things to be judged as one."""
+SURE = 0.7
+"""Enough to flag the older."""
+PLAUSIBLE = 0.2
+"""Enough to ask whoever has just saved the newer."""
+
+WEIGHTS = {
+    "always": -4.31,
+    "closeness": 2.18,
+    "shared words": 3.15,
+    "words in common": 3.75,
+    "one word for another": 0.88,
+    "a value for another": 3.02,
+    "a number for another": -0.37,
+    "only numbers differ": 3.49,
+    "the subject differs": -1.68,
+    "several places differ": -1.58,
+    "it only adds": -1.64,
+    "it tells of change": 2.47,
+    "it tells of more": -2.48,
+    "it denies the same words": 1.75,
+    "a rule of the same form": -1.53,
+    "both forbid": -1.07,
+}
+
+_LEAST_SHARED = 0.2
+_TOKEN = re.compile(
+    r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:[-./:@'’][a-zA-Z0-9]+)*"
+)
+_CHANGE = re.compile(
+    r"\b(?:now|no longer|any ?more|instead(?! of)|these days|(?<!\w )actually"
+    r"|(?<!are )(?<!is )(?:mov|switch|chang"
+    r"|replac|migrat|renam|dropp|stopp|rais|lower|reduc|increas|extend)ed|taken over)\b"
+    r"|теперь|больше не|ahora|ya no|jetzt|désormais|改为|不再|现在",
+    re.IGNORECASE,
+)
+# A standing preference is put this way too, so it only tells of change to what it turns down.
+_TURNED_DOWN = re.compile(r"\b(?:instead of|rather than|вместо|en lugar de)\b", re.IGNORECASE)
+_ADDITION = re.compile(
+    r"\b(?:also|too|as well|another|except|unless)\b|также|también|也", re.IGNORECASE
+)
+_DENIAL = re.compile(
+    r"\b(?:not|no(?! longer)|never|avoid|не|никогда|nunca|nicht)\b|n['’]t\b|不", re.IGNORECASE
+)
+_ORDER = re.compile(
+    r"\W*(?:always|never|do not|don.t|avoid|use|run|prefer|keep|add|no)\b", re.IGNORECASE
+)
+_COUNTS = frozenset(spaced_terms("one two three four five six ten twelve").split())
+_LINKS = frozenset(["is", "are", "on", "in", "at", "to", "with", "as", "by", "uses", "has", "是"])
+
+
+class Reading(NamedTuple):
+    words: tuple[str, ...]
+    """As written."""
+    stems: tuple[str, ...]
+    telling: frozenset[str]
+    """The stems of all but the stop words, and the words that tell of change or deny."""
+    tells_change: bool
+    denies: bool
+
+
+@lru_cache(maxsize=4096)
+def read(text: str) -> Reading:
+    words = tuple(_TOKEN.findall(text := text[:LONGEST]))
+    stems = tuple(spaced_terms(word).partition(" ")[0] for word in words)
+    telling = frozenset(
+        stem
+        for word, stem in zip(words, stems, strict=True)
+        if word.lower() not in STOP_WORDS and not (_CHANGE.fullmatch(word) or _DENIAL.search(word))
+    )
+    return Reading(words, stems, telling, bool(_CHANGE.search(text)), bool(_DENIAL.search(text)))
+
+
+def overlap(old: Reading, new: Reading) -> float:
+    return 2 * len(old.telling & new.telling) / (len(old.telling) + len(new.telling) or 1)
+
+
+def odds_of_correction(older: str, newer: str, cosine: float | None) -> float:
+    old, new = read(older), read(newer)
+    if max(len(older), len(newer)) > LONGEST or overlap(old, new) < _LEAST_SHARED:
+        return 0.0
+    if old.telling == new.telling and _denied(older) == _denied(newer) and not new.tells_change:
+        return 0.0
+    total = sum(WEIGHTS[name] * value for name, value in features(older, newer, cosine).items())
+    return 1 / (1 + math.exp(-total))
+
+
+def trusted(cosine: float | None, text: str) -> float | None:
+    """To an English model, any two texts in Chinese or Russian look alike."""
+    return cosine if 2 * len(text.encode(errors="replace")) < 3 * len(text) else None
+
+
+def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
+    old, new = read(older), read(newer)
+    shared = overlap(old, new)
+    if (cosine := trusted(cosine, older)) is None:
+        cosine = 0.3 + 0.65 * shared
+    gone, come = old.telling - new.telling, new.telling - old.telling
+    places = [
+        (start, end, first, last)
+        for tag, start, end, first, last in SequenceMatcher(
+            None, old.stems, new.stems, False
+        ).get_opcodes()
+        if tag != "equal"
+        and (gone.intersection(old.stems[start:end]) or come.intersection(new.stems[first:last]))
+    ]
+    swaps = [place for place in places if place[0] < place[1] and place[2] < place[3]]
+    is_one_swap = len(places) == len(swaps) == 1
+    start = places[0][0] if places else 0
+    in_subject = (
+        bool(places) and not any(word.lower() in _LINKS for word in old.words[:start]) and start < 4
+    )
+    numbers = [
+        {stem for stem in side if stem[:1].isdigit() or stem in _COUNTS} for side in (gone, come)
+    ]
+    announces = (new.tells_change and not old.tells_change) or _turns_down(newer, older)
+    is_rule = bool(_ORDER.match(older))
+    is_short = is_one_swap and max(swaps[0][1] - start, swaps[0][3] - swaps[0][2]) <= 2
+    follows_link = is_short and start > 0 and old.words[start - 1].lower() in _LINKS
+    is_turned_round = _denied(older) != _denied(newer) and old.denies and new.denies
+    return {
+        "always": 1,
+        "closeness": cosine,
+        "shared words": shared,
+        "words in common": min(len(old.telling & new.telling), 12) / 12,
+        "one word for another": is_short,
+        "a value for another": follows_link and not is_rule,
+        "a number for another": all(numbers),
+        "only numbers differ": all(numbers)
+        and len(gone | come) <= len(numbers[0] | numbers[1]) + 2
+        and is_one_swap,
+        "the subject differs": in_subject and bool(come) and not announces,
+        "several places differ": len(swaps) > 1,
+        "it only adds": not gone and bool(come) and not announces,
+        "it tells of change": announces,
+        "it tells of more": bool(_ADDITION.search(newer)) and not _ADDITION.search(older),
+        "it denies the same words": (old.denies != new.denies or is_turned_round)
+        and not (gone and come)
+        and len(come) < 2,
+        "a rule of the same form": is_rule
+        and bool(_ORDER.match(newer))
+        and bool(gone)
+        and not announces,
+        "both forbid": old.denies and new.denies and bool(gone),
+    }
+
+
+def _turns_down(newer: str, older: str) -> bool:
+    """Whether what follows its "instead of" is what the older asks for."""
+    if not (found := _TURNED_DOWN.search(newer)) or read(older).denies:
+        return False
+    wanted, refused = read(newer[: found.start()]), read(newer[found.end() :])
+    first = next((stem for stem in refused.stems if stem in refused.telling - wanted.telling), "")
+    return first in read(_TURNED_DOWN.split(older)[0]).telling
+
+
+def _denied(text: str) -> frozenset[str]:
+    return read(text[found.end() :]).telling if (found := _DENIAL.search(text)) else frozenset()

@@ -1,0 +1,123 @@
+"""Finding, as a memory is indexed, those that it may correct or be corrected by."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from carnet.model.memory import Memory
+from carnet.store.index.correction_odds import LONGEST, SURE, odds_of_correction
+from carnet.store.index.database import Database
+from carnet.store.index.review_candidates import MAY_CORRECT
+from carnet.store.index.search import Comparable, Search
+
+TOGETHER_SECONDS = 60
+
+_BATCH = 128
+_CLOSE = 0.4
+# Without vectors each takes a search of its own, which a large import cannot wait for.
+_MOST_BY_KEYWORDS = 500
+_TEXTS = (
+    "SELECT s.n, file, id, unixepoch,"
+    ' origin NOT NULL OR instr(fields, \'"imported_from": "\'), text, project, vector'
+    " FROM sections AS s CROSS JOIN"
+    " (SELECT *, julianday(date) * 86400 AS unixepoch FROM files) AS f ON f.n = file"
+    " LEFT JOIN vectors ON section = s.n"
+    " WHERE date NOT NULL AND state = 'current' AND length(body) < 2 * length(text)"
+)
+_NUMBERED = "s.n IN (SELECT value FROM json_each(?))"
+_AT_PATHS = (
+    "s.file IN (SELECT n FROM files WHERE vault = ? AND path IN (SELECT value FROM json_each(?)))"
+)
+
+
+class _Text(NamedTuple):
+    section: int
+    file: int
+    id: str
+    seconds: float
+    is_imported: bool
+    said: Comparable
+
+
+def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool:
+    """The newest that have not been compared yet. False if there were none."""
+    waiting = (
+        f"SELECT n FROM sections WHERE NOT related AND embedded >= {by_meaning:d} ORDER BY n DESC"
+    )
+    numbers = [n for (n,) in database.rows(f"{waiting} LIMIT ?", (_BATCH,))]
+    if not numbers:
+        return False
+    own = _texts([database], _NUMBERED, (json.dumps(numbers),))
+    links = {
+        (newer.file, MAY_CORRECT, older.id)
+        for older, newer, cosine in _close_pairs(search, own, [database], by_meaning)
+        if _may_correct(older, newer, cosine)
+    }
+    with database.transaction():
+        for text in own:
+            # What was found of its earlier wording.
+            database.run(
+                "DELETE FROM links WHERE relation = ? AND target = ?", (MAY_CORRECT, text.id)
+            )
+        for link in links:
+            sql = "INSERT INTO links SELECT n, ?2, ?3 FROM files WHERE n = ?1"
+            database.run(sql, link)
+        done = "UPDATE sections SET related = 1 WHERE n IN"
+        database.run(f"{done} (SELECT value FROM json_each(?))", (json.dumps(numbers),))
+        if not by_meaning:
+            database.run(f"{done} ({waiting} LIMIT -1 OFFSET ?)", (_MOST_BY_KEYWORDS,))
+    return True
+
+
+def correcting_elsewhere(
+    database: Database, search: Search, memories: Sequence[Memory], *, by_meaning: bool
+) -> set[tuple[str, str, int]]:
+    """The vault and id of one of these, with each file of another part that may correct it.
+
+    No link is kept from one vault's index to another's, since their readers differ.
+    """
+    found: set[tuple[str, str, int]] = set()
+    for vault in {memory.vault for memory in memories} if len(database.parts) > 1 else ():
+        part = database.part(vault)
+        paths = [m.path for m in memories if m.vault == vault and len(m.content) <= LONGEST]
+        own = _texts([part], _AT_PATHS, (vault, json.dumps(paths)))
+        others = [other for other in database.parts if other is not part]
+        found |= {
+            (vault, older.id, newer.file)
+            for older, newer, cosine in _close_pairs(search, own, others, by_meaning)
+            if part.has_number(older.file) and _may_correct(older, newer, cosine)
+        }
+    return found
+
+
+def _close_pairs(
+    search: Search, own: list[_Text], parts: list[Database], by_meaning: bool
+) -> Iterator[tuple[_Text, _Text, float | None]]:
+    """Each with those of its closest neighbours that are in `parts`, the older first."""
+    said = [text.said for text in own]
+    close = search.within(parts).closest_to_each(said, _CLOSE, by_meaning=by_meaning)
+    numbers = json.dumps([n for found in close for n in found])
+    others = {text.section: text for text in _texts(parts, _NUMBERED, (numbers,))}
+    for text, found in zip(own, close, strict=True):
+        for n, cosine in found.items():
+            if n in others and others[n].file != text.file:
+                older, newer = sorted((text, others[n]), key=lambda t: (t.seconds, t.section))
+                yield older, newer, cosine
+
+
+def _may_correct(older: _Text, newer: _Text, cosine: float | None) -> bool:
+    return (
+        not _of_one_import(older, newer)
+        and odds_of_correction(older.said.text, newer.said.text, cosine) >= SURE
+    )
+
+
+def _texts(parts: list[Database], condition: str, parameters: Sequence[object]) -> list[_Text]:
+    rows = (row for part in parts for row in part.rows(f"{_TEXTS} AND {condition}", parameters))
+    return [_Text._make((*row[:5], Comparable(*row[5:]))) for row in rows]
+
+
+def _of_one_import(older: _Text, newer: _Text) -> bool:
+    """A reader would ignore the link, so this only saves weighing each pair of a large import."""
+    is_import = older.is_imported and newer.is_imported
+    return is_import and newer.seconds - older.seconds < TOGETHER_SECONDS

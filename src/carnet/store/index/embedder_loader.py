@@ -1,0 +1,71 @@
+"""Loads the embedding model once per process, and says why when it is not available."""
+
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from carnet.store.index.models import NICKNAMES
+
+if TYPE_CHECKING:
+    from carnet.store.index.embedder import Embedder
+
+OFF = "none"
+
+_WAIT_SECONDS = 15
+_LOADING_SECONDS = 2.5
+# A question is embedded ahead of its length check, so it may be far over the limit.
+_LONGEST_ANTICIPATED = 2000
+_DOWNLOAD_AGAIN_SECONDS = 60
+
+
+class EmbedderLoader:
+    def __init__(self, cache: Path) -> None:
+        self.absence = ""
+        """Why `load` last returned None."""
+        self.has_failed = False
+        """Whether the last `load` found no model that works."""
+        self._cache = cache
+        self._loading = threading.Lock()
+        self._name: str | None = None
+        self._embedder: Embedder | None = None
+        self._next_download = 0.0
+
+    def load(self, name: str | None, *, download: bool = True) -> "Embedder | None":
+        """The model of this name (None for the default), or None if it is off or unavailable."""
+        if name and name.lower() == OFF:
+            self.absence = "The embedding model is turned off."
+            return None
+        if not self._loading.acquire(timeout=_WAIT_SECONDS if download else _LOADING_SECONDS):
+            self.absence = "The embedding model is still downloading."
+            return None
+        try:
+            if name != self._name:
+                self._name, self._embedder, self._next_download = name, None, 0.0
+            self._embedder = self._embedder or self._find(name, download)
+            self.has_failed = not self._embedder
+            return self._embedder
+        finally:
+            self._loading.release()
+
+    def anticipate(self, question: str) -> None:
+        """Start embedding a question in the background, if the model is already loaded."""
+        if self._embedder and len(question) < _LONGEST_ANTICIPATED:
+            self._embedder.anticipate(question.strip())
+
+    def _find(self, name: str | None, may_download: bool) -> "Embedder | None":
+        from carnet.store.index.embedder import ModelUnavailable, load_embedder
+
+        download = may_download and time.monotonic() >= self._next_download
+        try:
+            return load_embedder(
+                NICKNAMES.get((name or "default").lower(), name or ""),
+                self._cache,
+                download=download,
+            )
+        except ModelUnavailable as error:
+            if download:
+                self._next_download = time.monotonic() + _DOWNLOAD_AGAIN_SECONDS
+            if download or not self.absence:
+                self.absence = str(error)
+            return None

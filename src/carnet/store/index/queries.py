@@ -1,0 +1,254 @@
+"""Look-ups in the index for browsing and for delivery, which read no memory's text."""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from carnet.model.memory import Memory
+from carnet.model.standing import Standing
+from carnet.store.index.database import Database
+from carnet.store.index.files import Visibility
+from carnet.store.index.review_candidates import MAY_CORRECT, MAY_REPLACE
+from carnet.store.index.terms import query_terms, spaced_terms, terms
+from carnet.text.plain import digest, folded
+
+# Fewer than this are quicker to sort than to find among all in the order of their dates.
+_FEW = 2000
+_MOST_TERMS = 32
+_LISTED = "(SELECT value FROM json_each(?))"
+
+Condition = tuple[str, Sequence[object]]
+
+_MOST_A_KEY = 300
+_AROUND = "(module IS NULL OR substr(? || '/', 1, length(module) + 1) = module || '/')"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Narrowing:
+    """Whatever is empty leaves all in. A state goes by each file's own word."""
+
+    state: str = "current"
+    vault: str = ""
+    folders: Sequence[Sequence[str]] = ()
+    """It has to be at or below one of each group."""
+    type: str = ""
+    tag: str = ""
+    by: str = ""
+    is_pinned: bool = False
+    due_by: str = ""
+    without: Collection[str] = ()
+    """Ids."""
+
+
+class Shelf:
+    def __init__(self, database: Database, narrowing: Narrowing) -> None:
+        self._database = database
+        self._state = narrowing.state
+        self._place = _place(narrowing)
+        self._others = _others(narrowing)
+
+    def having(self, words: str) -> None:
+        """Keep only those with all these words, of which the last may be half typed."""
+        wanted = query_terms(words)[:_MOST_TERMS] or ["?"]
+        if self._state in ("current", "outdated"):
+            holding = (
+                "SELECT group_concat(file) FROM words CROSS JOIN sections"
+                " ON sections.n = words.rowid WHERE words MATCH ?"
+            )
+            match = " ".join(f'"{term}"' for term in wanted) + "*"
+            lists = (own for (own,) in self._database.rows_of_parts(holding, [match]) if own)
+            self._others.append((f"n IN {_LISTED}", [f"[{','.join(lists)}]"]))
+            return
+        # What agents are never given is not indexed by its words.
+        sql, given = self._where()
+        patterns = [*(f" {term} " for term in wanted[:-1]), f" {wanted[-1]}"]
+        rows = self._database.rows(f"SELECT n, body FROM files WHERE {sql}", given)
+        texts = ((n, f" {spaced_terms(body)} ") for n, body in rows)
+        found = [n for n, text in texts if all(pattern in text for pattern in patterns)]
+        self._others.append((f"n IN {_LISTED}", [json.dumps(found)]))
+
+    def leave_out(self, numbers: Collection[int]) -> None:
+        self._others.append((f"+n NOT IN {_LISTED}", [json.dumps(list(numbers))]))
+
+    def count(self) -> int:
+        if self._state == "current" and not self._others:
+            sql, given = _joined(self._place)
+            return int(
+                self._database.value(f"SELECT total(memories) FROM folders WHERE {sql}", given)
+            )
+        sql, given = self._where()
+        return int(self._database.value(f"SELECT count(*) FROM files WHERE {sql}", given))
+
+    def numbers_of(self, ids: Collection[str]) -> list[tuple[str, int]]:
+        """Each of these ids that passes, with its file's number."""
+        sql, given = self._where(by_folder=False)
+        found = f"SELECT id, n FROM files WHERE id IN {_LISTED} AND {sql}"
+        return self._database.rows(found, [json.dumps(list(ids)), *given])
+
+    def newest(self, start: int, limit: int, total: int) -> list[int]:
+        if not total:
+            return []
+        sql, given = self._where(by_folder=total < _FEW)
+        order = f"ORDER BY {'+' * (total < _FEW)}date DESC, n DESC LIMIT ? OFFSET ?"
+        rows = self._database.rows(
+            f"SELECT n FROM files WHERE {sql} {order}", [*given, limit, start]
+        )
+        return [n for (n,) in rows]
+
+    def _where(self, *, by_folder: bool = True) -> Condition:
+        # Saying "not current" lets SQLite use the small index of the other states.
+        is_current = self._state == "current"
+        state = "+state = ?" if is_current else "state != 'current' AND state = ?"
+        conditions = [(f"+kind = 'memory' AND {state}", [self._state]), *self._others]
+        sql, given = _joined(self._place)
+        if self._place and is_current and by_folder:
+            sql = f"(vault, folder) IN (SELECT vault, folder FROM folders WHERE {sql})"
+        elif self._place:
+            # As a value, so that SQLite takes no index for it.
+            sql = f"({sql}) IS TRUE"
+        return _joined([*conditions, (sql, given)])
+
+
+def _place(narrowing: Narrowing) -> list[Condition]:
+    """For the table of files and for that of folders alike."""
+    found: list[Condition] = [("vault = ?", [narrowing.vault])] * bool(narrowing.vault)
+    for group in narrowing.folders:
+        inside = " OR ".join(["instr(folder || '/', ?) = 1"] * len(group))
+        found.append((f"({inside})", [f"{folder}/" for folder in group]))
+    return found
+
+
+def _others(narrowing: Narrowing) -> list[Condition]:
+    conditions: list[tuple[object, Condition]] = [
+        (narrowing.type, ("type = ?", [narrowing.type.casefold()])),
+        (narrowing.tag, ("instr(tags, ?)", [f",{folded(narrowing.tag)},"])),
+        (narrowing.by, ("instr(author, ?)", [folded(narrowing.by)])),
+        (
+            narrowing.is_pinned,
+            ("lower(json_extract(fields, '$.pinned')) IN ('1', 'true', 'yes')", []),
+        ),
+        (
+            narrowing.is_pinned and narrowing.state == "current",
+            ("standing = ?", [int(Standing.PINNED)]),
+        ),
+        (narrowing.due_by, ("due <= ?", [narrowing.due_by])),
+        (narrowing.without, (f"+id NOT IN {_LISTED}", [json.dumps(list(narrowing.without))])),
+    ]
+    return [condition for is_wanted, condition in conditions if is_wanted]
+
+
+def _joined(conditions: Sequence[Condition]) -> Condition:
+    sql = " AND ".join(sql for sql, _ in conditions) or "TRUE"
+    return sql, [value for _, given in conditions for value in given]
+
+
+def cued(
+    database: Database, keys: Iterable[str], visibility: Visibility, *, rarer_than: int = 0
+) -> set[int]:
+    """The newest of each key, so that a common one crowds out no other.
+
+    A key that is not `rarer_than` so many memories tells none of them apart, and is passed over.
+    """
+    known = database.rows_of_parts(
+        "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM cues WHERE cues.key = value)",
+        (json.dumps(list(keys)),),
+    )
+    seen, parameters = visibility.condition()
+    sql = (
+        f"SELECT n FROM cues CROSS JOIN files ON n = file WHERE cues.key = ? AND {seen}"
+        f" ORDER BY file DESC LIMIT {rarer_than or _MOST_A_KEY}"
+    )
+    found = (database.rows_of_parts(sql, (key, *parameters)) for (key,) in set(known))
+    return {n for rows in found if not 0 < rarer_than <= len(rows) for (n,) in rows}
+
+
+def holding(database: Database, phrases: Iterable[str], visibility: Visibility) -> set[int]:
+    """Those that have the words of any phrase next to each other."""
+    spelt = [words for phrase in phrases if (words := terms(phrase[:200]))]
+    seen, parameters = visibility.condition()
+    sql = (
+        "SELECT file FROM words CROSS JOIN sections ON sections.n = words.rowid WHERE words MATCH ?"
+        f" AND shelf IN (SELECT n FROM shelves WHERE state = 'current' AND {seen})"
+        f" ORDER BY words.rowid DESC LIMIT {_MOST_A_KEY}"
+    )
+    wanted = " OR ".join(f'"{" ".join(words)}"' for words in spelt)
+    return {n for (n,) in database.rows_of_parts(sql, (wanted, *parameters))} if spelt else set()
+
+
+def standing(database: Database, visibility: Visibility, folder: str, most: int) -> list[int]:
+    """By authority, and then newest first. A project's own and the global ones each get `most`."""
+    seen, parameters = visibility.condition()
+    sql = (
+        f"SELECT n FROM files WHERE standing = ? AND {seen} AND {_AROUND}"
+        " AND (project IS NULL) = ? ORDER BY date DESC LIMIT ?"
+    )
+    found: list[int] = []
+    for is_global in (False, True) if visibility.projects else (True,):
+        end = len(found) + most
+        for rank in Standing:
+            given = (rank, *parameters, folder, is_global, end - len(found))
+            found += [n for (n,) in database.rows(sql, given)]
+    return found
+
+
+def count_standing(database: Database, visibility: Visibility, folder: str) -> int:
+    seen, parameters = visibility.condition()
+    sql = f"SELECT count(*) FROM files WHERE standing NOT NULL AND {seen} AND {_AROUND}"
+    return int(database.value(sql, (*parameters, folder)))
+
+
+def count_types(database: Database, visibility: Visibility) -> dict[str, int]:
+    seen, parameters = visibility.condition()
+    sql = (
+        f"SELECT type, count(*) FROM files WHERE {seen} AND +kind = 'memory'"
+        " AND +state = 'current' GROUP BY type"
+    )
+    return dict(database.rows(sql, parameters))
+
+
+def latest(database: Database) -> int:
+    return int(database.value("SELECT max(n) FROM files") or 0)
+
+
+def arrived(database: Database, since: int) -> list[tuple[str, str, str | None]]:
+    """Id, time and author of what a session would start with, if indexed after that."""
+    return database.rows(
+        "SELECT id, touched, json_extract(fields, '$.generated.by') FROM files WHERE n > ?"
+        " AND (+standing NOT NULL OR +kind = 'handoff' OR instr(fields, '\"binding\"'))",
+        (since,),
+    )
+
+
+def revisions(database: Database, ids: Iterable[str]) -> dict[str, str]:
+    """By id: a value that changes with the memory's file, and with any that may take its place."""
+    rows = database.rows(
+        "SELECT id, group_concat(stamp || ' ' || coalesce(("
+        "  SELECT group_concat(other.stamp) FROM links CROSS JOIN files AS other ON other.n = file"
+        "  WHERE relation IN ('supersedes', 'related', ?2, ?3) AND target = own.id"
+        " ), '') || ' ' || coalesce(("
+        "  SELECT group_concat(other.stamp) FROM files AS other WHERE other.key = own.key"
+        " ), '')) FROM files AS own WHERE id IN (SELECT value FROM json_each(?1)) GROUP BY id",
+        (json.dumps(list(ids)), MAY_REPLACE, MAY_CORRECT),
+    )
+    return {id: digest(stamps) for id, stamps in rows}
+
+
+def vector_of(database: Database, memory: Memory) -> bytes | None:
+    """That of its first section, once it is embedded."""
+    vector: bytes | None = database.part(memory.vault).value(
+        "SELECT vector FROM files JOIN sections ON file = files.n JOIN vectors"
+        " ON section = sections.n WHERE vault = ? AND path = ? ORDER BY sections.n LIMIT 1",
+        (memory.vault, memory.path),
+    )
+    return vector
+
+
+def authors_since(database: Database, time: str, visibility: Visibility) -> list[str]:
+    """Of the memories that were written or confirmed since then."""
+    sql, parameters = visibility.condition()
+    rows = database.rows(
+        "SELECT DISTINCT json_extract(fields, '$.generated.by') FROM files"
+        f" WHERE touched >= ? AND +kind = 'memory' AND origin IS NULL AND {sql}",
+        [time, *parameters],
+    )
+    return [str(author) for (author,) in rows]

@@ -1,0 +1,276 @@
+"""Rank candidate sections by meaning and keywords, and say how far each can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from carnet.store.index.models import Traits
+from carnet.store.index.terms import identifier_terms, is_unspaced, name_terms, terms
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from carnet.store.index.embedder import QueryEmbedding
+
+Strength = Literal["strong", "weak", "none"]
+
+# BM25's usual constants.
+_SATURATION = 1.2
+_LENGTH_WEIGHT = 0.75
+
+# Any two texts on a topic align this well, so only the excess tells them apart.
+_CHANCE_ALIGNMENT = 0.35
+_ALIGNMENT_WEIGHT = 2.0
+_BLANDNESS_WEIGHT = 0.5
+_KEYWORD_WEIGHT = 0.5
+# A share of the score, so that the right date cannot make up for the wrong subject.
+_DATE_BONUS = 0.4
+# So many sections' words fit the processor's cache, and are too few for BLAS to start threads.
+_ALIGNED_AT_ONCE = 12
+
+# A question that names something no section mentions is probably about something else.
+_UNKNOWN_NAME_MARGIN = 0.15
+# Bars for coverage, the share of the question's keywords that a section holds.
+_STRONG_COVERAGE = 0.6
+_WEAK_COVERAGE = 0.45
+# Once something answers, the others are measured against it.
+_RUNNER_UP = 0.55
+_TAIL = 0.25
+
+
+@dataclass(frozen=True)
+class Question:
+    """A query, with how many of the index's `sections` hold each of its terms."""
+
+    text: str
+    frequencies: dict[str, int]
+    sections: int
+    embedding: QueryEmbedding | None
+
+    @property
+    def is_multilingual(self) -> bool:
+        return bool(self.embedding and self.embedding.traits.is_multilingual)
+
+    @cached_property
+    def word_rarities(self) -> NDArray[np.float32]:
+        """How rare each word of the embedding is."""
+        import numpy as np
+
+        words = self.embedding.words if self.embedding else []
+        return np.array([_rarity(_holders(w, self), self.sections) for w in words], np.float32)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A section that might answer. `cosine` and `tokens` are None until it is embedded."""
+
+    terms: list[str]
+    cosine: float | None
+    tokens: bytes | None
+    focused: float | None = None
+    """The cosine when the question's rare words count most. It ranks, and `cosine` judges."""
+    whole: float | None = None
+    """The cosine with the question as it stands, which is what a paraphrase has to go by."""
+    blandness: float = 0.0
+    """How much closer than most it is to the other candidates, and so to any question like this."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """A candidate's score, and the two kinds of evidence behind it."""
+
+    score: float
+    strength: Strength
+    meaning: float
+    keywords: float
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    score: float
+    meaning: float
+    keywords: float
+    coverage: float
+    closeness: float | None
+    has_identifier: bool
+    is_illegible: bool
+
+
+def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
+    """Judge each candidate, in the order given."""
+    if not candidates:
+        return []
+    evidence = _weigh(question, candidates)
+    strong, weak = _closeness_bars(question)
+    closest = max(item.closeness or 0.0 for item in evidence)
+    if closest >= weak:
+        weak = _RUNNER_UP * min(closest, strong)
+    # In another language all words are unknown, and German gives every noun a capital.
+    is_foreign = question.is_multilingual and 2 * sum(
+        map(bool, question.frequencies.values())
+    ) < len(question.frequencies)
+    if not is_foreign and any(
+        question.frequencies.get(name) == 0 for name in name_terms(question.text)
+    ):
+        strong += _UNKNOWN_NAME_MARGIN
+    floor = _TAIL * max(item.score for item in evidence)
+    return [
+        Match(
+            item.score,
+            _strength(item, strong, weak) if item.score >= floor else "none",
+            item.meaning,
+            item.keywords,
+        )
+        for item in evidence
+    ]
+
+
+def dated(score: float, fit: float) -> float:
+    """The score of something whose date fits a time that the question names."""
+    return score * (1 + _DATE_BONUS * fit)
+
+
+def _closeness_bars(question: Question) -> tuple[float, float]:
+    """The strong and weak bars. The more sections, the closer the best one comes by chance."""
+    traits = question.embedding.traits if question.embedding else Traits()
+    decades = math.log10(max(question.sections, 1) / 100)
+    # That rise is steep over the first few sections, then flattens.
+    rises = (0.03, 0.06) if decades < 0 else (0.02, 0.02)
+    return traits.strong + rises[0] * decades, traits.weak + rises[1] * decades
+
+
+def _strength(item: _Evidence, strong: float, weak: float) -> Strength:
+    # In a language that the model cannot read, words are all that there is to go by.
+    enough = _WEAK_COVERAGE if item.is_illegible else _STRONG_COVERAGE
+    if item.has_identifier or item.coverage >= enough:
+        return "strong"
+    if item.closeness is None:
+        # With no meaning to say otherwise, any shared keyword is worth showing.
+        return "weak" if item.coverage > 0 else "none"
+    if item.closeness >= strong:
+        return "strong"
+    return "weak" if item.closeness >= weak or item.coverage >= _WEAK_COVERAGE else "none"
+
+
+def _weigh(question: Question, candidates: Sequence[Candidate]) -> list[_Evidence]:
+    weights = term_weights(question)
+    identifiers = set(identifier_terms(question.text))
+    phrase = terms(question.text)
+    mean_length = sum(len(candidate.terms) for candidate in candidates) / len(candidates) or 1.0
+    legibility = question.embedding.legibility if question.embedding else 0.0
+
+    is_illegible = bool(question.embedding) and not legibility and not question.text.isascii()
+    evidence = []
+    for candidate, alignment in zip(candidates, _alignments(question, candidates), strict=True):
+        held = weights.keys() & candidate.terms
+        coverage = math.fsum(weights[term] for term in held)
+        keywords = math.fsum(
+            weights[term] * _saturated(term, candidate.terms, mean_length) for term in held
+        )
+        closeness = None
+        if candidate.cosine is not None and candidate.tokens and legibility:
+            meaning = _meaning(candidate.focused or candidate.cosine, alignment)
+            closeness = (3 * candidate.cosine + alignment) / 4 * min(1.0, legibility + 0.25)
+        else:
+            # What sections with these keywords typically get, so that both kinds rank together.
+            meaning = _meaning(0.25 + 0.4 * keywords, 0.25 + 0.5 * keywords) if held else 0.0
+        if closeness is not None:
+            total = _rank(candidate, alignment) + _KEYWORD_WEIGHT * keywords
+        else:
+            total = meaning + _KEYWORD_WEIGHT * keywords**2
+        total += _quoted_share(phrase, candidate.terms)
+        evidence.append(
+            _Evidence(
+                total,
+                meaning,
+                keywords,
+                coverage,
+                closeness,
+                bool(held & identifiers),
+                is_illegible,
+            )
+        )
+    return evidence
+
+
+def _rank(candidate: Candidate, alignment: float) -> float:
+    cosine = sum(way or candidate.cosine or 0 for way in (candidate.focused, candidate.whole)) / 2
+    aligned = max(0.0, alignment - _CHANCE_ALIGNMENT)
+    return cosine + aligned - _BLANDNESS_WEIGHT * candidate.blandness
+
+
+def _meaning(cosine: float, alignment: float) -> float:
+    return cosine + _ALIGNMENT_WEIGHT * max(0.0, alignment - _CHANCE_ALIGNMENT)
+
+
+def _rarity(holders: int, sections: int) -> float:
+    """Inverse document frequency, padded so that a term in a tiny index is not called common."""
+    return math.log((max(sections, holders) + 10) / (holders + 0.5))
+
+
+def term_weights(question: Question) -> dict[str, float]:
+    """Each term's share of the question's total rarity."""
+    rarities = {
+        term: _rarity(holders, question.sections) for term, holders in question.frequencies.items()
+    }
+    for term, holders in question.frequencies.items():
+        if not holders and is_unspaced(term):
+            # Most pairs of characters that appear nowhere straddle two words.
+            rarities[term] /= 4
+    total = sum(rarities.values())
+    return {term: rarity / total for term, rarity in rarities.items()}
+
+
+def _saturated(term: str, section: list[str], mean_length: float) -> float:
+    """BM25's term frequency: 1 for a single mention in a section of average length."""
+    count = section.count(term)
+    length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(section) / mean_length
+    return count * (_SATURATION + 1) / (count + _SATURATION * length)
+
+
+def _quoted_share(phrase: list[str], section: list[str]) -> float:
+    """How much of a section the question repeats word for word, stop words included."""
+    if phrase and phrase[0] in section and f" {' '.join(phrase)} " in f" {' '.join(section)} ":
+        return len(phrase) / len(section)
+    return 0.0
+
+
+def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[float]:
+    """How well each candidate's closest words match the question's, rare words counting most."""
+    embedding = question.embedding
+    if embedding is None or not embedding.words:
+        return [0.0] * len(candidates)
+    import numpy as np
+    import simsimd
+
+    rarities = question.word_rarities
+    dimensions = embedding.word_vectors.shape[1]
+    width = (dimensions + 7) // 8
+    # The signs of a unit vector keep sqrt(2 / pi) of its length along itself.
+    words = (embedding.word_vectors / math.sqrt(dimensions * 2 / math.pi)).astype(np.float32)
+    offsets = words.sum(axis=1)
+
+    closest = np.zeros((len(candidates), len(words)), dtype=np.float32)
+    signs = [
+        (n, c.tokens) for n, c in enumerate(candidates) if c.tokens and not len(c.tokens) % width
+    ]
+    for first in range(0, len(signs), _ALIGNED_AT_ONCE):
+        rows, blobs = zip(*signs[first : first + _ALIGNED_AT_ONCE], strict=True)
+        packed = np.frombuffer(b"".join(blobs), dtype=np.uint8).reshape(-1, width)
+        bits = np.unpackbits(packed, axis=1, count=dimensions).astype(np.float32)
+        starts = np.cumsum([0, *(len(blob) // width for blob in blobs[:-1])])
+        # Not numpy's product: that wakes OpenBLAS's threads, which then spin on the other cores.
+        dots = np.asarray(simsimd.cdist(bits, words, metric="dot", out_dtype="float32"))
+        closest[list(rows)] = 2 * np.maximum.reduceat(dots, starts) - offsets
+    alignments: list[float] = (closest @ rarities / rarities.sum()).tolist()
+    return alignments
+
+
+def _holders(word: str, question: Question) -> int:
+    """How many sections hold a word as the model's tokenizer cut it. Unknown ones count as rare."""
+    return min((question.frequencies.get(term, 0) for term in terms(word)), default=0)

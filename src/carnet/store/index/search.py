@@ -1,0 +1,304 @@
+"""Finding the sections that may answer a question, by keywords and by meaning, and ranking them."""
+
+import heapq
+import json
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from carnet.model.memory import Memory
+from carnet.store.index.database import Database
+from carnet.store.index.files import Files, Visibility
+from carnet.store.index.lookup import Lookup, Section
+from carnet.store.index.periods import named_periods
+from carnet.store.index.scoring import Candidate, Match, Question, dated, score, term_weights
+from carnet.store.index.sections import Stored, backlog, quantise
+from carnet.store.index.terms import query_terms
+from carnet.store.parallel import in_thread
+from carnet.text.sections import split_sections
+
+if TYPE_CHECKING:
+    from carnet.store.index.embedder import Embedder, QueryEmbedding
+    from carnet.store.index.vectors import Scan, Vectors
+
+_BY_MEANING = 40
+_BY_KEYWORD = 20
+_NEIGHBOURS = 8
+_MOST_TERMS = 64
+# FTS5 scores every section that holds any term, so the commonest terms are left out of the
+# look-up once the rarer ones reach this many sections. They still count in the ranking.
+_MOST_POSTINGS = 2000
+
+
+_Best = dict[int, tuple[Section, Match]]
+"""For each file, the section that speaks for it."""
+_Shelves = dict[Lookup, list[int]]
+_Scans = dict[Lookup, "Scan"]
+
+
+class Comparable(NamedTuple):
+    text: str
+    project: str | None
+    vector: bytes | None
+
+
+@dataclass(frozen=True)
+class Hit:
+    memory: Memory
+    heading: str
+    text: str
+    match: Match
+    vector: bytes | None = None
+
+
+def cosine(one: bytes | None, other: bytes | None) -> float | None:
+    """How close two stored vectors are, if both texts have one."""
+    if not one or not other or len(one) != len(other):
+        return None
+    from carnet.store.index import vectors
+
+    return vectors.cosine(one, other)
+
+
+def candidates_of(
+    question: Question, stored: list[tuple[str, bytes | None, bytes | None]]
+) -> list[Candidate]:
+    """From each one's terms, vector and word vectors."""
+    embedded = {n: vector for n, (_, vector, _) in enumerate(stored) if vector}
+    measures: dict[int, list[float]] = {}
+    if (asked := question.embedding) and embedded:
+        from carnet.store.index.vectors import likenesses
+
+        ways = [asked.vector, asked.weighted(question.word_rarities), asked.whole]
+        measures = dict(zip(embedded, likenesses(ways, list(embedded.values())), strict=True))
+    return [
+        Candidate(terms.split(), own[0], signs, own[1], own[2], own[3])
+        if (own := measures.get(n))
+        else Candidate(terms.split(), None, None)
+        for n, (terms, _, signs) in enumerate(stored)
+    ]
+
+
+class Search:
+    """Over several indexes it ranks as over one: the words' statistics are those of all of them."""
+
+    def __init__(self, database: Database, files: Files, lookups: Sequence[Lookup]) -> None:
+        self._database = database
+        self._files = files
+        self.lookups = lookups
+
+    def within(self, parts: Sequence[Database]) -> "Search":
+        """Over these of its indexes alone."""
+        lookups = [own for own in self.lookups if own.database in parts]
+        return Search(self._database, self._files, lookups)
+
+    def rank(
+        self,
+        query: str,
+        visibility: Visibility,
+        embedder: "Embedder | None",
+        limit: int,
+        *,
+        past: bool,
+        among: list[int] | None = None,
+    ) -> list[Hit]:
+        """The memories that match, best first, each with its best section.
+
+        Superseded ones get places of their own, few unless the `past` is asked for, so that a
+        long history cannot crowd out the present. `among` has the numbers of the only files
+        to consider.
+        """
+        depth = max(1, limit / 20)
+        current, outdated = self._shelves(visibility)
+        groups = [(current, depth), (outdated, depth if past else depth / 4)]
+        # On another core, while this one looks up the keywords.
+        by_meaning = self._begin_by_meaning(embedder, query) if embedder else None
+        asked = self._question(query)
+        only = None if among is None else [n for o in self.lookups for n in o.sections_of(among)]
+        rows: dict[int, Section] = {}
+        for shelves, share in groups:
+            rows |= self._by_keyword(asked, shelves, int(_BY_KEYWORD * share), only)
+        embedding, scans = by_meaning() if by_meaning else (None, {})
+        question = replace(asked, embedding=embedding)
+        if scans:
+            wanted = [(shelves, int(_BY_MEANING * share)) for shelves, share in groups]
+            scans = scans if only is None else {own: s.among(only) for own, s in scans.items()}
+            self._by_meaning(scans, wanted, rows)
+        found = [rows[n] for n in sorted(rows, reverse=True)]
+        matches = score(
+            question, candidates_of(question, [(r.terms, r.vector, r.signs) for r in found])
+        )
+        best: _Best = {}
+        for match, row in zip(matches, found, strict=True):
+            if row.file not in best or _merit(match) > _merit(best[row.file][1]):
+                best[row.file] = (row, match)
+        best = _in_order(best | self._by_date(query, best))
+        kept = {file: found for file, found in best.items() if found[1].strength != "none"}
+        memories = self._files.numbered(kept)
+        return [
+            Hit(
+                memories[file], row.heading, row.text or _opening(memories[file]), match, row.vector
+            )
+            for file, (row, match) in kept.items()
+            if file in memories
+        ]
+
+    def neighbours(
+        self, text: str, visibility: Visibility, stored: Stored | None, most: int
+    ) -> list[tuple[Memory, float | None]]:
+        """The current memories that are most like a text, each with its cosine if that is known."""
+        current, _ = self._shelves(visibility)
+        # Keywords are slow for a whole text, and needed only where meaning cannot see.
+        is_blind = not (stored and stored.signs and text.isascii()) or backlog(self._database)
+        rows = self._by_keyword(self._question(text), current, most) if is_blind else {}
+        cosines = {}
+        if stored and self.lookups:
+            loaded = {own: own.vectors(stored.model, len(stored.vector)) for own in self.lookups}
+            cosines = self._by_meaning(_scans(loaded, stored.vector), [(current, most)], rows)
+        closest: dict[int, float | None] = {}
+        for n in sorted(rows, key=lambda n: (-cosines.get(n, 0), -n)):
+            closest.setdefault(rows[n].file, cosines.get(n))
+        memories = self._files.numbered(closest)
+        return [(memories[file], cosine) for file, cosine in closest.items() if file in memories]
+
+    def closest_to_each(
+        self, texts: Sequence[Comparable], least: float, *, by_meaning: bool
+    ) -> list[dict[int, float | None]]:
+        """A few sections for each, in any scope. By meaning, their cosines are `least` or more."""
+        everywhere = self._shelves(Visibility(None, None))[0]
+        groups = {}
+        for project in {text.project for text in texts}:
+            # Its own project has places of its own, which copies in other projects cannot take.
+            near = self._shelves(Visibility(None, frozenset(filter(None, [project]))))[0]
+            groups[project] = [near] + [everywhere] * (near != everywhere)
+        found: list[dict[int, float | None]] = [{} for _ in texts]
+        if not by_meaning:
+            for close, text in zip(found, texts, strict=True):
+                asked = self._question(text.text)
+                for shelves in groups[text.project]:
+                    close |= dict.fromkeys(self._by_keyword(asked, shelves, _NEIGHBOURS))
+            return found
+        embedded = [(c, t.vector, t.project) for c, t in zip(found, texts, strict=True) if t.vector]
+        of_each_index = [
+            own.closest_to_each(
+                [(v, [shelves.get(own, []) for shelves in groups[p]]) for _, v, p in embedded],
+                _NEIGHBOURS,
+                least,
+            )
+            for own in (everywhere if embedded else ())
+        ]
+        for (close, *_), *answers in zip(embedded, *of_each_index, strict=True):
+            for group in zip(*answers, strict=True):
+                close |= _closest(group, _NEIGHBOURS)
+        return found
+
+    def _shelves(self, visibility: Visibility) -> tuple[_Shelves, _Shelves]:
+        found = [(own, *own.shelves(visibility)) for own in self.lookups]
+        current = {own: shelves for own, shelves, _ in found if shelves}
+        return current, {own: shelves for own, _, shelves in found if shelves}
+
+    def _question(self, text: str) -> Question:
+        frequencies = {
+            term: sum(own.frequency(term) for own in self.lookups)
+            for term in query_terms(text)[:_MOST_TERMS]
+        }
+        return Question(text, frequencies, sum(own.count() for own in self.lookups), None)
+
+    def _by_keyword(
+        self, question: Question, shelves: _Shelves, most: int, only: list[int] | None = None
+    ) -> dict[int, Section]:
+        frequencies = question.frequencies
+        places: dict[int, int] = {}
+        waiting = sorted((t for t in frequencies if frequencies[t]), key=frequencies.__getitem__)
+        # The rare terms may all belong to other projects, and then the next ones get their turn.
+        while waiting and shelves and not places:
+            terms = [waiting.pop(0)]
+            postings = frequencies[terms[0]]
+            while waiting and (postings := postings + frequencies[waiting[0]]) <= _MOST_POSTINGS:
+                terms.append(waiting.pop(0))
+            for own, numbers in shelves.items():
+                found = own.matching(terms, numbers, most, only)
+                places |= {n: place for place, n in enumerate(found)}
+        rows = self._sections(places)
+        if len(rows) <= most:
+            return rows
+        # Each index scores by its own statistics, so their scores cannot be compared.
+        weights = term_weights(question)
+
+        def lack(n: int) -> tuple[float, int]:
+            held = weights.keys() & rows[n].terms.split()
+            return -math.fsum(weights[term] for term in held), places[n]
+
+        return {n: rows[n] for n in sorted(rows, key=lack)[:most]}
+
+    def _begin_by_meaning(
+        self, embedder: "Embedder", query: str
+    ) -> Callable[[], tuple["QueryEmbedding", _Scans]]:
+        embedded = embedder.begin_query(query)
+        loaded = {own: own.vectors(embedder.identity, embedder.width) for own in self.lookups}
+
+        def work() -> tuple["QueryEmbedding", _Scans]:
+            embedding = embedded()
+            return embedding, _scans(loaded, quantise(embedding.vector))
+
+        return in_thread(work)
+
+    def _by_meaning(
+        self, scans: _Scans, groups: list[tuple[_Shelves, int]], rows: dict[int, Section]
+    ) -> dict[int, float]:
+        """Add the nearest sections to `rows`, and return the cosines of all that are embedded."""
+        while True:
+            nearest: set[int] = set()
+            for shelves, most in groups:
+                found = (
+                    scans[o].vectors.nearest(scans[o], own, most) for o, own in shelves.items()
+                )
+                nearest.update(_closest(found, most))
+            rows |= self._sections(nearest - rows.keys())
+            cosines = self._cosines(next(iter(scans.values())).vector, rows)
+            if not (removed := nearest - cosines.keys()):
+                return cosines
+            for own, scan in scans.items():
+                scan.vectors.drop_removed(own.database, len(scan.closeness), removed)
+
+    def _cosines(self, vector: bytes, rows: dict[int, Section]) -> dict[int, float]:
+        from carnet.store.index.vectors import cosines
+
+        stored = {n: row.vector for n, row in rows.items() if row.vector}
+        return dict(zip(stored, cosines(vector, list(stored.values())), strict=True))
+
+    def _by_date(self, query: str, best: _Best) -> _Best:
+        """New matches for the memories from a time that the question names."""
+        if not (periods := named_periods(query)):
+            return {}
+        sql = "SELECT n, date FROM files WHERE n IN (SELECT value FROM json_each(?))"
+        return {
+            file: (best[file][0], replace(best[file][1], score=dated(best[file][1].score, fit)))
+            for file, date in self._database.rows(sql, (json.dumps(list(best)),))
+            if date and (fit := max(period.fit(date) for period in periods))
+        }
+
+    def _sections(self, numbers: Collection[int]) -> dict[int, Section]:
+        return {n: row for own in self.lookups for n, row in own.sections(numbers).items()}
+
+
+def _closest(of_each_index: Iterable[dict[int, float]], most: int) -> dict[int, float]:
+    pairs = (pair for close in of_each_index for pair in close.items())
+    return dict(heapq.nlargest(most, pairs, key=lambda pair: pair[1]))
+
+
+def _scans(loaded: dict[Lookup, tuple["Vectors", int]], vector: bytes) -> _Scans:
+    return {own: vectors.scan(vector, count) for own, (vectors, count) in loaded.items()}
+
+
+def _opening(memory: Memory) -> str:
+    return split_sections(memory.content)[0].text
+
+
+def _merit(match: Match) -> tuple[bool, float]:
+    return match.strength != "none", match.score
+
+
+def _in_order(best: _Best) -> _Best:
+    return dict(sorted(best.items(), key=lambda item: -item[1][1].score))

@@ -1,0 +1,170 @@
+"""The searchable sections of memories, and the embeddings kept for them."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from carnet.model.memory import MOST_FIND_BY, Memory, title_of
+from carnet.store.index.correction_odds import LONGEST
+from carnet.store.index.database import Database
+from carnet.store.index.terms import spaced_terms
+from carnet.text.plain import size
+from carnet.text.sections import split_sections
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from carnet.store.index.embedder import Embedder
+
+_SLOW_CHARS = 1_000_000
+
+log = logging.getLogger("carnet")
+
+
+class Stored(NamedTuple):
+    """An embedding as the index keeps it."""
+
+    model: str
+    vector: bytes
+    signs: bytes
+
+
+Embeddings = dict[str, Stored]
+"""By the text that was embedded."""
+
+
+def embed(embedder: "Embedder", passages: Iterable[str]) -> Embeddings:
+    unique = list(dict.fromkeys(passages))
+    return {
+        passage: Stored(embedder.identity, quantise(embedding.vector), embedding.tokens)
+        for passage, embedding in zip(unique, embedder.embed(unique), strict=True)
+    }
+
+
+def quantise(vector: "NDArray[np.float32]") -> bytes:
+    """One byte a dimension. Cosines ignore scale, so each vector uses the whole range."""
+    return bytes((vector * (127 / (abs(vector).max() or 1))).round().astype("int8"))
+
+
+def passages(memory: Memory) -> list[str]:
+    """The texts to embed for a memory."""
+    return [context + text for _, context, text in _sections(memory)]
+
+
+def add_sections(database: Database, file: int, memory: Memory, embeddings: Embeddings) -> None:
+    if len(memory.content) > _SLOW_CHARS:
+        # Any command can be the one that meets it, and most show no progress.
+        megabytes = size(memory.content) / 1e6
+        log.warning("Indexing %r (%.1f MB), which takes a while.", memory.path, megabytes)
+    shelf = _shelf(database, memory)
+    labels = " ".join([*memory.tags, memory.key or ""])
+    for heading, context, text in _sections(memory):
+        n = database.run(
+            "INSERT INTO sections VALUES (NULL, ?, ?, 0, ?, ?, ?, ?)",
+            (file, shelf, len(memory.content) > LONGEST or not text, heading, context, text),
+        )
+        words = spaced_terms(f"{context}{text} {labels}")
+        database.run("INSERT INTO words (rowid, terms) VALUES (?, ?)", (n, words))
+        if stored := embeddings.get(context + text):
+            attach(database, n, stored)
+
+
+def attach(database: Database, section: int, stored: Stored) -> None:
+    """Keep an embedding, unless another process was quicker or has changed the model."""
+    shelf = database.value(
+        "UPDATE sections SET embedded = 1"
+        " WHERE n = ? AND NOT embedded AND ? = (SELECT model FROM totals) RETURNING shelf",
+        (section, stored.model),
+    )
+    if shelf is not None:
+        database.run("INSERT INTO vectors VALUES (NULL, ?, ?, ?)", (section, shelf, stored.vector))
+        database.run("INSERT INTO word_vectors VALUES (?, ?)", (section, stored.signs))
+
+
+def embeddings_of(database: Database, file: int) -> Embeddings:
+    rows = database.rows(
+        "SELECT context || text, (SELECT model FROM totals), vector, signs FROM sections"
+        " JOIN vectors ON vectors.section = sections.n"
+        " JOIN word_vectors ON word_vectors.section = sections.n WHERE file = ?",
+        (file,),
+    )
+    return {passage: Stored(*stored) for passage, *stored in rows}
+
+
+def embeddings_at(database: Database, memory: Memory) -> Embeddings:
+    sql = "SELECT n FROM files WHERE vault = ? AND path = ?"
+    part = database.part(memory.vault)
+    return embeddings_of(part, part.value(sql, (memory.vault, memory.path)))
+
+
+def use_model(database: Database, identity: str) -> None:
+    """Forget the embeddings of any other model: vectors of two models cannot be compared."""
+    with_other = "SELECT model != ? FROM totals"
+    if database.value(with_other, (identity,)):
+        with database.transaction():
+            if database.value(with_other, (identity,)):
+                database.run("DELETE FROM vectors")
+                database.run("DELETE FROM word_vectors")
+                database.run("DELETE FROM action_vectors")
+                database.run("UPDATE sections SET embedded = 0")
+                database.run("UPDATE totals SET model = ?", (identity,))
+
+
+def backlog(database: Database) -> int:
+    sql = "SELECT count(*) FROM sections WHERE NOT embedded"
+    return sum(count for (count,) in database.rows_of_parts(sql))
+
+
+def has_backlog_over(database: Database, count: int) -> bool:
+    """Without counting them all."""
+    return bool(
+        database.rows("SELECT 1 FROM sections WHERE NOT embedded LIMIT 1 OFFSET ?", (count,))
+    )
+
+
+def embed_some(
+    database: Database, embedder: "Embedder", most: int = 32, *, oldest: bool = False
+) -> int:
+    """Embed the newest sections that have no embedding yet, and say how many there were."""
+    rows = database.rows(
+        "SELECT n, context || text FROM sections WHERE NOT embedded"
+        f" ORDER BY n {'ASC' if oldest else 'DESC'} LIMIT ?",
+        (most,),
+    )
+    if rows:
+        embeddings = embed(embedder, (passage for _, passage in rows))
+        with database.transaction():
+            for n, passage in rows:
+                attach(database, n, embeddings[passage])
+    return len(rows)
+
+
+def _sections(memory: Memory) -> Iterator[tuple[str, str, str]]:
+    """Each section's heading, the words that put it in context, and its text."""
+    for position, section in enumerate(split_sections(memory.content)):
+        opens_with_title = position == 0 and memory.title == title_of(section.text)
+        names = ["" if opens_with_title else memory.title[:200], *section.headings]
+        if position == 0 and memory.body:
+            names.append(memory.text("description")[:400])
+        context = "".join(f"{name}\n" for name in dict.fromkeys(names) if name)
+        yield (section.headings[-1] if section.headings else ""), context, section.text
+    # Each by itself, so that a question meets it undiluted. It has no text of its own to show.
+    for words in memory.find_by[-MOST_FIND_BY:]:
+        yield "", words[:300], ""
+
+
+def _shelf(database: Database, memory: Memory) -> int:
+    shelf = (
+        memory.vault,
+        memory.scope.project,
+        memory.machine,
+        memory.type.casefold(),
+        memory.state,
+    )
+    n = database.value(
+        "SELECT n FROM shelves"
+        " WHERE vault = ? AND project IS ? AND machine IS ? AND type = ? AND state = ?",
+        shelf,
+    )
+    return n or database.run("INSERT INTO shelves VALUES (NULL, ?, ?, ?, ?, ?)", shelf)

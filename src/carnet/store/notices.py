@@ -1,0 +1,59 @@
+"""What is amiss and will stay so until the user acts."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from carnet.model.layout import MOVED, PERSONAL
+from carnet.store.index.files import Files
+from carnet.store.vault import deletions
+from carnet.store.vault.files import HELD_BACK, Vault
+from carnet.store.vault.git import detour
+from carnet.store.vault.history import as_memory, named_id
+from carnet.store.vault.sync_record import sync_record
+from carnet.text.plain import clip
+
+_MOST_NAMED = 3
+
+
+def notices(files: Files, vaults: Iterable[Vault]) -> Iterator[str]:
+    """In few words, since replies to agents carry them."""
+    if held := sum(problem.startswith(HELD_BACK) for _, _, problem in files.problems()):
+        yield f"Files held back for a secret: {held}. See `carnet doctor`."
+    failing = []
+    for vault in vaults:
+        if detour(vault.git):
+            yield f"The vault {vault.name} is off its git branch. See `carnet doctor`."
+        elif waiting := held_deletions(vault):
+            yield waiting
+        failing += [vault.name] if sync_record(vault).keeps_failing else []
+    if failing:
+        yield f"Sync keeps failing ({', '.join(failing)}). See `carnet sync --status`."
+
+
+def held_deletions(vault: Vault) -> str | None:
+    if count := len(deletions.held(vault)):
+        return (
+            f"Deleted files held back in the vault {vault.name}: {count:,}. The user can run "
+            "`carnet restore --deleted`, or `carnet forget --deleted` if it was meant."
+        )
+    return None
+
+
+def moved_away(files: Files, personal: Vault, names: Iterable[str]) -> Iterator[str]:
+    """What the user has moved, on another machine, into shared vaults that this one lacks."""
+    lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for path in files.stamps(PERSONAL, MOVED):
+        if files.with_id(named_id(path) or "~"):
+            continue
+        note = as_memory(PERSONAL, path, personal.committable(path))
+        if note and note.text("vault") not in names:
+            what = f"[{named_id(path)}] {clip(note.title, 60)}"
+            lacking[note.text("vault"), note.text("remote")].append(what)
+    for (vault, remote), moved in lacking.items():
+        more = f" and {len(moved) - _MOST_NAMED:,} more" if moved[_MOST_NAMED:] else ""
+        command = shlex.join(["carnet", "vault", "add", vault, remote or "URL"])
+        yield (
+            f"Moved to the vault {vault}, which this machine lacks: "
+            f"{', '.join(moved[:_MOST_NAMED])}{more}. Add it with `{command}`."
+        )

@@ -1,0 +1,238 @@
+"""The programs and MCP servers that this machine's user has named, those that are running, and
+the leases that stop them.
+
+Whoever starts one takes a lease first, and then checks its approval and reads its secrets. Whoever
+withdraws an approval or a secret does that first, and then revokes the leases. So in any order of
+the two, nothing is left running.
+"""
+
+import json
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, fields
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from carnet.errors import CarnetError, disk_errors
+from carnet.model.capability import Target, Upstream
+from carnet.store.config import Home, replace_file
+from carnet.store.locks import Lock
+from carnet.system import files
+
+T = TypeVar("T", Target, Upstream)
+
+_COMMANDS = "programs.json"
+
+_FOLDER = "leases"
+_HELD, _REVOKED = ".held", ".revoked"
+_STOPPING_SECONDS = 5.0
+
+
+class Programs:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._folder = home.state / "upstreams"
+
+    def file_of(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+    def upstreams(self) -> dict[str, Upstream]:
+        """A damaged one is left out, and `damaged` has it."""
+        return {name: own for name, own in self._read_all().items() if own}
+
+    def damaged(self) -> list[str]:
+        return [name for name, own in self._read_all().items() if not own]
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Hold this from reading to saving. It needs no store."""
+        with disk_errors():
+            self._home.create()
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            with Lock(self._folder / "lock").held():
+                yield
+
+    def save(self, upstream: Upstream) -> None:
+        replace_file(self.file_of(upstream.name), json.dumps(asdict(upstream), indent=1).encode())
+
+    def program_of(self, capability: str) -> Target | None:
+        """By the `vault/path` of a command's file."""
+        saved = self._home.read_state(_COMMANDS).get(capability)
+        try:
+            return _made(Target, saved) if saved else None
+        except (TypeError, AttributeError) as error:
+            path = self._home.state / _COMMANDS
+            raise CarnetError("config", f"{path} is damaged. Restore it or delete it.") from error
+
+    def name_program(self, capability: str, program: Target | None) -> None:
+        with self.changing():
+            named = self._home.read_state(_COMMANDS) | {capability: program and asdict(program)}
+            kept = {key: own for key, own in named.items() if own}
+            self._home.save_state(_COMMANDS, json.dumps(kept, indent=1))
+
+    def _read_all(self) -> dict[str, Upstream | None]:
+        found = {}
+        for file in sorted(self._folder.glob("*.json")):
+            with suppress(FileNotFoundError):
+                status = file.stat()
+                found[file.stem] = _read(file, (status.st_ino, status.st_mtime_ns, status.st_size))
+        return found
+
+
+@lru_cache(maxsize=256)
+def _read(file: Path, stamp: tuple[int, ...]) -> Upstream | None:
+    try:
+        saved = json.loads(file.read_bytes())
+        return _made(
+            Upstream, saved | {"name": file.stem, "target": _made(Target, saved["target"])}
+        )
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return None
+
+
+def _made(kind: type[T], saved: dict[str, Any]) -> T:
+    """A later release may have written more."""
+    known = {own.name for own in fields(kind)}
+    return kind(**{name: value for name, value in saved.items() if name in known})
+
+
+class Server(Protocol):
+    @property
+    def is_alive(self) -> bool: ...
+
+    def stop(self) -> None:
+        """Safe to call twice, and from any thread."""
+
+
+S = TypeVar("S", bound=Server)
+
+# How soon a server is stopped that has lost its lease, or has ended and may have left children.
+_LOOK_SECONDS = 0.1
+
+
+@dataclass(eq=False)
+class _Started:
+    name: str
+    version: str
+    server: Any
+    idle_seconds: float
+    users: int = 1
+    last_used: float = field(default_factory=time.monotonic)
+
+
+class Running:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._starting: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
+        self._started: list[_Started] = []
+
+    @contextmanager
+    def use(
+        self, name: str, version: str, start: Callable[[], S], idle_seconds: float
+    ) -> Iterator[S]:
+        """`version` stands for all that it was started with, such as an account's secrets."""
+        with self._lock:
+            starting = self._starting[name, version]
+        with starting:
+            if not (started := self._claim(name, version)):
+                started = _Started(name, version, start(), idle_seconds)
+                with self._lock:
+                    self._started.append(started)
+                threading.Thread(target=self._watch, args=(started,), daemon=True).start()
+        try:
+            yield started.server
+        finally:
+            with self._lock:
+                started.users, started.last_used = started.users - 1, time.monotonic()
+
+    def stop(self) -> None:
+        with self._lock:
+            chosen = list(self._started)
+        stoppers = [threading.Thread(target=own.server.stop, daemon=True) for own in chosen]
+        for stopper in stoppers:
+            try:
+                stopper.start()
+            except RuntimeError:
+                # Python starts no thread while it exits.
+                stopper.run()
+        for stopper in stoppers:
+            if stopper.ident:
+                stopper.join()
+
+    def _claim(self, name: str, version: str) -> _Started | None:
+        with self._lock:
+            for started in self._started:
+                if (started.name, started.version) == (name, version) and started.server.is_alive:
+                    started.users += 1
+                    return started
+        return None
+
+    def _watch(self, started: _Started) -> None:
+        while True:
+            time.sleep(min(_LOOK_SECONDS, started.idle_seconds / 2))
+            with self._lock:
+                is_idle = time.monotonic() - started.last_used >= started.idle_seconds
+                if not started.users and (is_idle or not started.server.is_alive):
+                    self._started.remove(started)
+                    break
+        started.server.stop()
+
+
+class Lease:
+    def __init__(self, home: Home, capability: str, secrets: Iterable[str], account: str) -> None:
+        """`capability` is an upstream's name, or the `vault/path` of a command's file."""
+        folder = home.state / _FOLDER
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self.file = folder / f"{os.getpid()}-{os.urandom(8).hex()}{_HELD}"
+        self._was_revoked: bool | None = None
+        needs = [capability, *(f"{secret}@{account}" for secret in secrets)]
+        replace_file(self.file, json.dumps(needs).encode(), durable=False)
+
+    @property
+    def is_revoked(self) -> bool:
+        is_gone = not os.path.exists(self.file)
+        return is_gone if self._was_revoked is None else self._was_revoked
+
+    def release(self) -> None:
+        """Call it once everything has stopped. A second call does nothing."""
+        self._was_revoked = self.is_revoked
+        for file in (self.file, self.file.with_suffix(_REVOKED)):
+            with suppress(OSError):
+                file.unlink()
+
+
+def revoke_capability(home: Home, capability: str) -> None:
+    """Stop what runs for a capability, in any process, and wait for that."""
+    _revoke(home, capability)
+
+
+def revoke_secret(home: Home, secret: str, account: str) -> None:
+    """Stop what was given a secret, in any process, and wait for that."""
+    _revoke(home, f"{secret}@{account.lower()}")
+
+
+def _revoke(home: Home, need: str) -> None:
+    revoked = []
+    for file in (home.state / _FOLDER).glob(f"*{_HELD}"):
+        with suppress(FileNotFoundError, ValueError):
+            if need in json.loads(file.read_bytes()):
+                files.replace(file, file.with_suffix(_REVOKED))
+                revoked.append(file.with_suffix(_REVOKED))
+    # A holder that is suspended never answers. Its program's supervisor stops that all the same.
+    deadline = time.monotonic() + _STOPPING_SECONDS
+    while any(map(_is_awaited, revoked)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for file in revoked:
+        with suppress(OSError):
+            file.unlink()
+
+
+def _is_awaited(file: Path) -> bool:
+    import psutil
+
+    return file.exists() and psutil.pid_exists(int(file.name.partition("-")[0]))

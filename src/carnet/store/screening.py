@@ -1,0 +1,143 @@
+"""The screen for a vault's files, before they are written, indexed, committed or pushed.
+
+A file answers only for what it adds. What the vault held before this screen, or what its remote
+has, is held to the basic rules alone, so that an upgrade hides nothing.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from carnet.errors import CarnetError
+from carnet.model.memory import as_text, is_title_of
+from carnet.store.config import replace_file
+from carnet.store.vault.git import TRACKING, Git
+from carnet.text import frontmatter
+from carnet.text.private import has_tag, private_spans
+from carnet.text.secrets import ADVICE, STORED, Secret, described, find_secret, find_secrets
+from carnet.text.secrets.known import Known
+
+PRIVATE = "text marked <private>"
+
+# A release whose screen finds more takes a new name, so that what is committed by then still opens.
+_BASELINE = "screened-2"
+# In frontmatter, this is the name of a fact and not of a credential.
+_KEY_FIELD = re.compile(r"(?mi)^key(?=:)")
+_TITLE_FIELD = re.compile(r"(?mi)^title:.*(?:\n[ \t].*)*")
+
+
+class Finding(NamedTuple):
+    kind: str
+    value: str
+    described: str
+    """Its kind and place, never its value."""
+
+    def refusal(self, where: str) -> CarnetError:
+        advice = "Move that to a file outside the vault." if self.kind == PRIVATE else ADVICE
+        return CarnetError("secret", f"The {where} holds {self.described}. {advice}")
+
+
+def basic_finding(text: str) -> Finding | None:
+    """What no file may hold, however long it has been in the vault."""
+    secret = find_secret(text, stored=True)
+    return _finding(secret, text) if secret else None
+
+
+def findings(text: str, known: Known) -> Iterator[Finding]:
+    """All that a file must not add to a vault."""
+    yield from private_findings(text)
+    header_end = text.find("\n---", 3) if text.startswith("---") else 0
+    neutral = _KEY_FIELD.sub("id ", text[: max(header_end, 0)]) + text[max(header_end, 0) :]
+    for secret in find_secrets(neutral, known=known):
+        yield _finding(secret, text)
+
+
+def private_findings(text: str) -> Iterator[Finding]:
+    if not has_tag(text):
+        return
+    document = frontmatter.Document({}, text)
+    with suppress(CarnetError):
+        document = frontmatter.parse(text)
+    header = document.header
+    # A title that was cut from the text has lost the backticks around a mention of the tag.
+    if is_title_of(as_text(document.fields.get("title")), document.body):
+        header = _TITLE_FIELD.sub("", header)
+    for part in (*header.split("\n"), document.body):
+        for start, end in private_spans(part):
+            line = text.count("\n", 0, text.find(part) + start) + 1
+            yield Finding(PRIVATE, part[start:end], f"{PRIVATE} at line {line}")
+
+
+def for_the_index(text: str) -> str:
+    """A file that was committed with private parts stays as it is, but no agent gets those.
+
+    A tag that was never closed hides nothing here, since it may not have been meant as one.
+    """
+    for finding in list(private_findings(text)):
+        if "</private" in finding.value.lower():
+            text = text.replace(finding.value, "")
+    return text
+
+
+def _finding(secret: Secret, text: str) -> Finding:
+    return Finding(secret.kind, text[secret.start : secret.end], described(secret, text))
+
+
+class History:
+    """What the files of some commits and of their ancestors hold. Git is asked only on demand."""
+
+    def __init__(self, git: Git, tips: Callable[[], Sequence[str | None]]) -> None:
+        self._git = git
+        self._tips = cache(lambda: [tip for tip in dict.fromkeys(tips()) if tip])
+        self._everything: bytes | None = None
+
+    def has(self, finding: Finding, path: str = "") -> bool:
+        lines = [line.strip().encode(errors="replace") for line in finding.value.split("\n")]
+        return any(all(line in data for line in lines) for data in self._contents(path))
+
+    def _contents(self, path: str) -> Iterator[bytes]:
+        for tip in self._tips() if path else ():
+            yield self._git.run("cat-file", "blob", f"{tip}:{path}", may_fail=True)
+        if self._tips():
+            if self._everything is None:
+                options = ("--patch", "--text", "--unified=0", "--no-textconv", "--format=%B")
+                self._everything = self._git.run("log", *options, *self._tips(), "--")
+            yield self._everything
+
+
+def note_baseline(git: Git, scratch: Path) -> None:
+    """The first time that this screen meets a vault, note how far its history goes.
+
+    It is the latest commit's time, which unlike its hash outlasts a purge.
+    """
+    if not (scratch / _BASELINE).exists() and git.folder.is_dir():
+        with suppress(OSError, CarnetError):
+            time = git.run("log", "-1", "--format=%ct", "HEAD", "--", may_fail=True)
+            scratch.mkdir(exist_ok=True)
+            replace_file(scratch / _BASELINE, time.strip())
+
+
+def baseline(git: Git, scratch: Path) -> str | None:
+    """The last commit from before this screen."""
+    try:
+        time = (scratch / _BASELINE).read_text(encoding="ascii")
+    except (OSError, ValueError):
+        return git.resolve("HEAD") if git.folder.is_dir() else None
+    return time and git.text("rev-list", "-1", f"--min-age={time}", "HEAD", "--", may_fail=True)
+
+
+def first_new(git: Git, scratch: Path, path: str, text: str, known: Known) -> Finding | None:
+    """The first thing in a vault's file, or in its name, that keeps it out of the index and git."""
+    found = list(findings(text, known))
+    if not found or not git.folder.is_dir():
+        return next(iter(found), None)
+    if basic := basic_finding(text):
+        return basic
+    old = History(git, lambda: [baseline(git, scratch), git.resolve(TRACKING)])
+    # A value that was remembered first and stored as a secret later must stay in reach of a purge.
+    committed = History(git, lambda: [git.resolve("HEAD")])
+    new = (f for f in found if not (committed if f.kind == STORED else old).has(f, path))
+    return next(new, None)

@@ -1,0 +1,113 @@
+"""What a vault's files used to hold, read from git."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from carnet.errors import CarnetError
+from carnet.model.layout import kind_of
+from carnet.model.memory import Memory
+from carnet.store.screening import for_the_index
+from carnet.store.vault.files import Vault
+from carnet.store.vault.git import EMAIL, Git
+from carnet.store.vault.objects import Blob, contents, raw_change
+from carnet.text import frontmatter
+from carnet.text.ids import PATTERN, derived_id, is_id
+from carnet.text.plain import decode
+
+_NAMED = re.compile(rf"-({PATTERN})\.md$")
+
+
+class Revision(NamedTuple):
+    """What one commit did to one file."""
+
+    path: str
+    before: Blob | None
+    after: Blob | None
+    commit: str
+    at: datetime
+    by_hand: bool
+
+    @property
+    def is_note(self) -> bool:
+        return kind_of(self.path) in ("memory", "handoff")
+
+
+def revisions(
+    git: Git, *selection: str, kinds: str = "AMD", paths: Sequence[str] = ()
+) -> list[Revision]:
+    """Newest first. A merge adds none, since each text in it came from one of its parents."""
+    flags = ("-z", "--raw", "--no-abbrev", "--no-renames", "--date-order", "--format=%H %ct %ce")
+    chosen = (f"--diff-filter={kinds}", *selection, "--", *paths)
+    output = git.run("log", *flags, *chosen, may_fail=True)
+    words = iter(os.fsdecode(output).split("\0")[:-1])
+    found: list[Revision] = []
+    commit, at, by_hand = "", datetime.now(UTC), False
+    for word in words:
+        if (word := word.lstrip("\n")).startswith(":"):
+            found.append(Revision(next(words), *raw_change(word), commit, at, by_hand))
+        elif word:
+            commit, seconds, email = word.split(" ", 2)
+            at, by_hand = datetime.fromtimestamp(int(seconds), UTC), email != EMAIL
+    return found
+
+
+def revisions_of(git: Git, memory: Memory) -> list[Revision]:
+    """Those that wrote one memory, through Carnet's moves, without reading the whole log."""
+    found: list[Revision] = []
+    path, start = memory.path, "HEAD"
+    while own := revisions(git, start, kinds="AM", paths=[path]):
+        found += own
+        left = revisions(git, "--no-walk", "--grep=^Move ", own[-1].commit, kinds="D")
+        if not (path := next((r.path for r in left if named_id(r.path) == memory.id), "")):
+            break
+        start = f"{own[-1].commit}^"
+    return found
+
+
+def everywhere(git: Git, kinds: str) -> list[Revision]:
+    """On other branches too, in stashes, and in commits that a reset or rebase left behind."""
+    return revisions(git, "--all", "--reflog", kinds=kinds) + _stashed(git, kinds)
+
+
+def named_id(path: str) -> str | None:
+    """The id in a file's name, which is all that most look-ups need to read."""
+    return named[1] if (named := _NAMED.search(path)) else None
+
+
+def as_memory(vault: str, path: str, data: bytes | None) -> Memory | None:
+    with suppress(CarnetError):
+        if data is not None:
+            document = frontmatter.parse(for_the_index(decode(data)))
+            return Memory.of_file(vault, path, document.fields, document.body)
+    return None
+
+
+def was_purged(vault: Vault, memory: Memory) -> bool:
+    """Whether a file has a purged memory's id written in it, as when an editor saves it again."""
+    return is_id(memory.text("id").lower()) and vault.is_purged(memory.id)
+
+
+def read_versions(
+    vault: Vault, versions: list[tuple[str, Blob]]
+) -> Iterator[tuple[Memory, Blob, bytes]]:
+    """Those that can be read as memories, in the order given."""
+    data = dict(contents(vault.git, (blob.sha for _, blob in versions if blob.is_file)))
+    for path, blob in versions:
+        if (raw := data.get(blob.sha)) and (memory := as_memory(vault.name, path, raw)):
+            yield memory, blob, raw
+
+
+def ids_of(vault: Vault, files: Mapping[str, Blob]) -> dict[str, str]:
+    unnamed = [(path, blob) for path, blob in files.items() if not named_id(path)]
+    written = {memory.path: memory.id for memory, _, _ in read_versions(vault, unnamed)}
+    return {path: named_id(path) or written.get(path) or derived_id(path) for path in files}
+
+
+def _stashed(git: Git, kinds: str) -> list[Revision]:
+    """A stash is a merge, and what was not staged is in none of its parents."""
+    flags = ("--walk-reflogs", "--first-parent", "-m")
+    return revisions(git, *flags, "refs/stash", kinds=kinds) if git.resolve("refs/stash") else []

@@ -1,0 +1,169 @@
+"""Looking at what is about to arrive, and at what is about to leave."""
+
+import os
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator
+
+from carnet.errors import CarnetError
+from carnet.model.layout import PERSONAL, SETTINGS, is_generated
+from carnet.store.config import Settings
+from carnet.store.consent import is_held
+from carnet.store.fingerprints import fingerprints
+from carnet.store.index.files import Files
+from carnet.store.screening import PRIVATE, Finding, History, baseline, basic_finding, findings
+from carnet.store.vault.catalog import MARK
+from carnet.store.vault.files import Vault, check_format, mistakes_ignored
+from carnet.store.vault.git import EMAIL, Git
+from carnet.store.vault.objects import contents, difference, introduced, new_commit
+from carnet.sync.remote import not_a_vault
+from carnet.text.concerns import has_conflict_markers
+from carnet.text.plain import masked
+from carnet.text.secrets import STORED
+from carnet.text.secrets.known import Known, known_secrets
+
+# What hosting sites offer to put in a new repository.
+_BOILERPLATE = re.compile(r"(?:readme|licen[cs]e|copying)(?:\.\w+)?|\.git\w+", re.IGNORECASE)
+
+
+def check_incoming(vault: Vault, theirs: str) -> None:
+    """Refuse a remote that this vault must not be merged with."""
+    if is_shared(vault.git, theirs) and vault.name == PERSONAL:
+        raise CarnetError(
+            "shared_remote",
+            "That remote is a shared vault, and your personal memories must not go there. "
+            "Use `carnet vault add NAME URL` for it.",
+        )
+
+
+def is_shared(git: Git, theirs: str) -> bool | None:
+    """What a commit says of itself, or None if it is as good as empty. Raises if it is no vault."""
+    top = dict(line.split("\t", 1)[::-1] for line in git.paths("ls-tree", "-z", theirs))
+    if SETTINGS not in top:
+        if foreign := [name for name in top if not _BOILERPLATE.fullmatch(name)]:
+            raise not_a_vault(f"it has {masked(foreign[0])!r}, and no {SETTINGS}")
+        return None
+    mode, _, sha = top[SETTINGS].split()
+    data = dict(contents(git, [sha]))[sha] if mode.startswith("100") else None
+    if data is None:
+        raise not_a_vault(f"its {SETTINGS} is not a small, plain file")
+    # Or a mistake in it could never be mended by a push.
+    with mistakes_ignored():
+        check_format(Settings(f"The remote's {SETTINGS}", data))
+    return bool(re.search(rb"(?mi)^\s*shared\s*=\s*true", data))
+
+
+def refuse_unmerged(vault: Vault, files: Files, tip: str, theirs: str | None) -> None:
+    """Conflict markers that a person has committed would be a fact on the other machines."""
+    for path, (_, blob) in difference(vault.git, theirs, tip).items():
+        memory = blob and files.at(vault.name, path)
+        if blob and memory and is_held(memory) and has_conflict_markers(memory.body):
+            text = (dict(contents(vault.git, [blob.sha]))[blob.sha] or b"").decode(errors="replace")
+            if has_conflict_markers(text):
+                raise CarnetError(
+                    "unmerged",
+                    f"Nothing was pushed, because {masked(str(vault.root / path))} holds git's "
+                    "conflict markers. Keep one version, and sync again.",
+                )
+
+
+def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
+    """A commit with the same files as `tip`, and no secret in anything new to the remote."""
+    if not _leak(vault, tip, theirs):
+        return tip
+    # When it is only in commits that never left this machine, they can be left behind.
+    squashed = new_commit(vault.git, f"{tip}^{{tree}}", [theirs], "Record local changes\n")
+    if leak := _leak(vault, squashed, theirs, trusts_carnet=False):
+        raise CarnetError(
+            "secret",
+            f"Nothing was pushed, because {leak}. Take it out of the file, commit that if the "
+            "file is not Markdown, and sync again. Local commits that hold it will be left behind.",
+        )
+    return squashed
+
+
+def _leak(vault: Vault, tip: str, theirs: str | None, trusts_carnet: bool = True) -> str | None:
+    reasons = screened(
+        vault.git,
+        tip,
+        theirs,
+        f"{vault.root}/",
+        unscreened=baseline(vault.git, vault.scratch) or "",
+        known=fingerprints(vault.home),
+        trusts_carnet=trusts_carnet,
+    )
+    return next(filter(None, reasons), None)
+
+
+def screened(
+    git: Git,
+    tip: str,
+    theirs: str | None,
+    root: str = "",
+    *,
+    unscreened: str | None = None,
+    known: Known = (),
+    trusts_carnet: bool = True,
+) -> Iterator[str | None]:
+    """For each object that is new to the remote, why it must not go there, or None.
+
+    What Carnet committed has passed the whole screen, and now needs only pass the basic rules.
+    What a person committed gets the whole screen, and so does all up to the commit `unscreened`.
+    A hub cannot know that commit and gives None, which trusts a history that joins from elsewhere.
+    """
+    paths = introduced(git, tip, theirs)
+    by_hand = _committed_by_hand(git, tip, theirs) if trusts_carnet else paths.keys()
+    if unscreened:
+        by_hand = by_hand | introduced(git, unscreened, theirs).keys()
+    old = History(
+        git, lambda: [theirs, *(_joining(git, tip, theirs) if unscreened is None else ())]
+    )
+    # Trees are read too, for the names in them, and commits for their messages.
+    for sha, data in contents(git, paths):
+        path, text = paths[sha], _text_of(data or b"")
+        if sha in by_hand and "\0" not in text and not (is_generated(path) and MARK in text):
+            # A commit's header is hashes and perhaps a signature.
+            suspects = findings(text if path else text.partition("\n\n")[2], known)
+        else:
+            suspects = (Finding(STORED, text[a:b], "") for a, b in known_secrets(text, known))
+        found = basic_finding(text) or next((f for f in suspects if not old.has(f, path)), None)
+        if data is not None and not found:
+            yield None
+            continue
+        where = masked(os.fsencode(root + path).decode(errors="replace"))
+        where = where if path else "a commit's message or a file's name"
+        if not found:
+            yield f"{where} is over 10 MB, too large to check for secrets"
+        else:
+            yield f"{where} holds {'' if found.kind == PRIVATE else 'what looks like '}{found.kind}"
+
+
+def _text_of(data: bytes) -> str:
+    """PowerShell's redirections write UTF-16."""
+    encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, "replace").replace("\r\n", "\n")
+
+
+def _committed_by_hand(git: Git, tip: str, theirs: str | None) -> set[str]:
+    """The commits that Carnet did not make, and the files that they changed."""
+    between = [tip, *(["--not", theirs] if theirs else []), "--"]
+    commits = (
+        line.partition(" ") for line in git.text("log", "--format=%H %ce", *between).split("\n")
+    )
+    found = {sha for sha, _, email in commits if sha and email != EMAIL}
+    if not found:
+        return found
+    options = ("--stdin", "-r", "--root", "-c", "--raw", "--no-renames", "--no-commit-id")
+    changes = git.text("diff-tree", *options, input="\n".join([*found, ""]).encode())
+    return found | {line.partition("\t")[0].split()[-2] for line in changes.split("\n") if line}
+
+
+def _joining(git: Git, tip: str, theirs: str | None) -> list[str]:
+    """The last commits before `tip` that descend from none of the remote's."""
+    between = [tip, *(["--not", theirs] if theirs else []), "--"]
+    listing = git.text("rev-list", "--parents", "--topo-order", "--reverse", *between)
+    apart: dict[str, list[str]] = {}
+    for sha, *parents in map(str.split, listing.splitlines()):
+        if all(parent in apart for parent in parents):
+            apart[sha] = parents
+    return list(apart.keys() - {parent for parents in apart.values() for parent in parents})

@@ -1,0 +1,222 @@
+"""`forget --purge`: a memory's text leaves files, names, catalogs, history and cache."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from carnet.conversations.purged_words import note_purged
+from carnet.errors import CarnetError
+from carnet.memory.lineage import drawn_from, history, predecessors, successors, variants
+from carnet.model.layout import PERSONAL, TOMBSTONES
+from carnet.model.memory import Memory
+from carnet.model.results import Changed
+from carnet.projects.caller import Caller
+from carnet.store.changes import Change
+from carnet.store.config import replace_file
+from carnet.store.store import ITSELF, Store
+from carnet.store.vault.files import Vault
+from carnet.store.vault.git import TRACKING
+from carnet.store.vault.sync_record import has_remote
+from carnet.sync.hub_client import check_purge
+from carnet.sync.remnants import erase_conversations, erase_remnants, holders, unreadable_versions
+from carnet.sync.rewrite import Tombstones, Topics, purged_versions, read_tombstones, rewrite
+from carnet.sync.versions import Version
+from carnet.system.environment import login_name
+from carnet.text.ids import derived_id, is_id, typed_id
+
+OUT_OF_REACH = (
+    "A purge cannot reach a remote's own tags and other branches, or its unreachable objects until "
+    "its gc. Nor clones that never sync again, backups and exports, or what an agent has already "
+    "read. If it was a secret, rotate it."
+)
+
+
+def purge(caller: Caller, references: Sequence[str]) -> Changed:
+    store = caller.store
+    ids = {_full_id(caller, reference) for reference in references}
+    known = [memory for id in ids for memory in store.files.with_id(id)]
+    for memory in known:
+        store.writable(memory.vault)
+    ids |= {variant.id for memory in known for variant in variants(store.files, memory)}
+    copies = [copy for memory in known for copy in store.files.with_text(memory.content)]
+    ids |= {copy.id for copy in copies if copy.state == "forgotten"}
+    kept = {old.id for memory in known for old in history(store.files, memory)}
+    kept = kept.union(copy.id for copy in copies) - ids
+
+    drawn = {m.id for handoff in known for m in drawn_from(store.files, handoff)} - ids
+
+    for vault in _writable(store):
+        store.reconcile(vault)
+    # A memory that was moved to another vault is still in the history of the first.
+    traces = {vault: _traces(store, vault, ids) for vault in _writable(store)}
+    if unknown := ids.difference(*traces.values()):
+        raise CarnetError("not_found", f"No memory has or had the id {min(unknown)}.")
+    for vault, found in traces.items():
+        check_purge(vault, found)
+    notes = [OUT_OF_REACH]
+    for vault, found in traces.items():
+        notes += _bury(store, vault, found, caller.actor)
+
+    store.on_commit()
+    if any(found and has_remote(vault) for vault, found in traces.items()):
+        notes.insert(0, "The remote, and each other machine, follows at its next sync.")
+    if kept:
+        notes.append(f"Copies and earlier versions remain: {', '.join(sorted(kept)[:10])}.")
+    if drawn:
+        notes.append(f"Memories that were drawn from it remain: {', '.join(sorted(drawn))}.")
+    notes += erase_conversations(store)
+    return Changed(status="purged", ids=sorted(ids), paths=[], notes=notes)
+
+
+def spread(store: Store, ids: set[str]) -> None:
+    """Follow the user's own purge into shared vaults, where this machine has moved it since."""
+    for vault in _writable(store):
+        moved = {id for id in ids if any(m.vault == vault.name for m in store.files.with_id(id))}
+        if moved and vault.name != PERSONAL:
+            _bury(store, vault, _traces(store, vault, moved), f"human:{login_name()}")
+
+
+def bury_topics(store: Store, vault: Vault, theirs: str) -> bool:
+    """A machine that was behind has listed a purged topic in catalogs that no tombstone knows."""
+    git = vault.git
+    arriving = read_tombstones(git, theirs)
+    if not (ids := {id for id in arriving.ids if not vault.is_purged(id)}):
+        return False
+    versions = list(purged_versions(git, Tombstones(ids, arriving.blobs), "HEAD", None))
+    _note_words(store, versions)
+    if not versions or not (unknown := Topics(git, versions).catalogs() - arriving.blobs.keys()):
+        return False
+    id = min(ids)
+    text = "".join(
+        f"{line}\n" for line in [*(f"blob {sha}" for sha in sorted(unknown)), f"purged {id}"]
+    )
+    with store.writing():
+        store.save([Change(vault.name, f"{TOMBSTONES}/{id}", text, "Purge", id)], ITSELF)
+        replace_file(vault.purge_marker, b"")
+        store.commit(vault)
+    return True
+
+
+def finish_if_idle(store: Store, vault: Vault) -> None:
+    """Finish what a crash cut short. If a sync is running, it will."""
+    with suppress(CarnetError), vault.sync_lock.held(patience=0), store.writing():
+        if vault.purge_marker.exists():
+            finish(store, vault)
+
+
+def finish(store: Store, vault: Vault) -> None:
+    """Rewrite this clone's history and erase what is left over. Call it with both locks held."""
+    store.reconcile(vault)
+    git = vault.git
+    head, tracked = git.resolve("HEAD"), git.resolve(TRACKING)
+    if head and (tombstones := read_tombstones(git, head)).ids:
+        refs = ["HEAD", *([TRACKING] if tracked else [])]
+        rewritten = rewrite(git, tombstones, refs)
+        if head in rewritten:
+            store.advance(vault, head, rewritten[head])
+        if tracked and tracked in rewritten:
+            git.run("update-ref", TRACKING, rewritten[tracked])
+    erase_remnants(store, vault)
+
+
+def _writable(store: Store) -> list[Vault]:
+    vaults = (v for name, v in store.vaults.items() if not store.config.vaults[name].read_only)
+    return [vault for vault in vaults if vault.git.folder.is_dir()]
+
+
+def _bury(store: Store, vault: Vault, found: dict[str, list[Version]], by: str) -> list[str]:
+    """Returns what is left of them in this vault."""
+    if not found:
+        return []
+    with vault.sync_lock.held(), store.writing():
+        store.reconcile(vault)
+        replace_file(vault.purge_marker, b"")
+        versions = [version for group in found.values() for version in group]
+        _note_words(store, versions)
+        topics = Topics(vault.git, versions)
+        store.save(_burial(store, vault, found, topics.catalogs()), by)
+        finish(store, vault)
+        folders = [f"The history keeps the folder name {name}." for name in topics.remaining()]
+        return [*holders(vault), *folders]
+
+
+def _note_words(store: Store, versions: list[Version]) -> None:
+    """So that the archive of conversations can erase the same words, and keep them out."""
+    if store.is_local:
+        note_purged(store.home, (version.memory for version in versions if version.memory))
+
+
+def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]:
+    """A file with no written id went by another before a person renamed it."""
+    nameless = [v.sha for v in versions if v.memory and not v.memory.text("id")]
+    finding = [f"--find-object={sha}" for sha in nameless]
+    log = ("log", "-z", "--format=", "--name-only", "--no-renames", *finding, "HEAD", "--")
+    paths = os.fsdecode(vault.git.run(*log, may_fail=True)).split("\0") if finding else []
+    return {derived_id(path) for path in paths if path and not store.files.stamps(vault.name, path)}
+
+
+def _full_id(caller: Caller, reference: str) -> str:
+    """A whole id needs no memory: its file may be held back, deleted, or purged once already."""
+    typed = typed_id(reference)
+    return typed if is_id(typed) else caller.find(reference).id
+
+
+def _traces(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version]]:
+    """For each id that this vault knows of, its versions in history and in unreadable files."""
+    wanted = Tombstones(ids, {})
+    found: dict[str, list[Version]] = {id: [] for id in ids if vault.is_purged(id)}
+    committed = [
+        *purged_versions(vault.git, wanted, "--all", None),
+        *purged_versions(vault.git, wanted, "--reflog", "--all"),
+    ]
+    for version in [*committed, *unreadable_versions(store, vault)]:
+        if owner := wanted.owner(version):
+            # A conflict copy belongs to its original, and has an id of its own too.
+            for id in ids & {owner[0], version.memory.id if version.memory else ""}:
+                found.setdefault(id, []).append(version)
+    former = _former_ids(store, vault, [version for group in found.values() for version in group])
+    return _traces(store, vault, ids | former) if former - ids else found
+
+
+def _burial(
+    store: Store, vault: Vault, found: dict[str, list[Version]], catalogs: set[str]
+) -> list[Change]:
+    """The tombstones first: with them in place, any later sync finishes the job."""
+    files = store.files
+    memories = [m for id in found for m in files.with_id(id) if m.vault == vault.name]
+    changes = []
+    for id, versions in found.items():
+        lines = {f"blob {v.sha}" for v in versions if not (v.memory and v.memory.text("id"))}
+        lines |= {f"blob {sha}" for sha in catalogs if id == min(found)}
+        lines |= {
+            f"supersedes {old}" for m in memories if m.id == id for old in m.ids("supersedes")
+        }
+        with suppress(FileNotFoundError):
+            lines.update(vault.read(f"{TOMBSTONES}/{id}").splitlines())
+        text = "".join(f"{line}\n" for line in sorted(lines | {f"purged {id}"}))
+        changes.append(Change(vault.name, f"{TOMBSTONES}/{id}", text, "Purge", id))
+    for memory in memories:
+        changes += _bridge(store, memory, set(found))
+    tombstones = Tombstones(set(found), {})
+    for id, versions in found.items():
+        for path in {version.path for version in versions}:
+            with suppress(CarnetError, OSError):
+                if tombstones.owner(Version(path, vault.read_bytes(path))):
+                    changes.append(Change(vault.name, path, None, "Purge", id))
+    return changes
+
+
+def _bridge(store: Store, memory: Memory, purged: set[str]) -> list[Change]:
+    """What it replaced stays replaced, and still leads to what replaced it in turn."""
+    older = [m for m in predecessors(store.files, memory) if m.id not in purged]
+    older = [] if memory.status == "draft" else older
+    changes = [
+        store.revision(m, "Deprecation", {"status": "deprecated"})
+        for m in older
+        if m.status == "stable"
+    ]
+    for newer in successors(store.files, memory):
+        if older and newer.id not in purged:
+            ids = list(dict.fromkeys([*newer.ids("supersedes"), *(m.id for m in older)]))
+            changes.append(store.revision(newer, "Update", {"supersedes": ids}))
+    return changes

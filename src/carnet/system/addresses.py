@@ -1,0 +1,10 @@
+"""Telling this machine's own network addresses from others."""
+
+import ipaddress
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

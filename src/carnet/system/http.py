@@ -1,0 +1,109 @@
+"""Calling an HTTP server with the caller's proxy and certificates, in bounded time and space."""
+
+import atexit
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import lru_cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpx2
+
+from carnet.system.addresses import is_loopback
+from carnet.system.environment import variables
+
+T = TypeVar("T")
+
+
+class TooLong(Exception):
+    pass
+
+
+def client_for(url: str) -> httpx2.Client:
+    return _client(*_route(url))
+
+
+def async_client_for(url: str, **options: Any) -> httpx2.AsyncClient:
+    """A new one each time, since it belongs to one event loop."""
+    return httpx2.AsyncClient(**options_for(url), **options)
+
+
+def options_for(url: str) -> dict[str, Any]:
+    """For a library that makes a client of its own."""
+    return _options(*_route(url))
+
+
+def _route(url: str) -> tuple[str, str | None, str | None]:
+    parts, given = urlsplit(url), variables()
+
+    def setting(name: str) -> str:
+        return given.get(f"{name}_proxy", given.get(f"{name.upper()}_PROXY", ""))
+
+    proxy = setting(parts.scheme) or setting("all")
+    # GNOME exports its proxy so, and the HTTP client knows only the scheme with a version.
+    proxy = proxy.replace("socks://", "socks5://", 1)
+    # No proxy sees plain HTTP to this machine.
+    if is_loopback(parts.hostname or "") or proxy_bypass_environment(
+        parts.netloc, {"no": setting("no")}
+    ):
+        proxy = ""
+    return proxy, given.get("SSL_CERT_FILE"), given.get("SSL_CERT_DIR")
+
+
+def within(seconds: float, work: Callable[[float], T]) -> T:
+    """`work` is given its deadline. Raises TimeoutError once that has passed.
+
+    In a thread of its own, because a server that drips its answer never trips a read time-out.
+    """
+    outcome: Future[T] = Future()
+    deadline = time.monotonic() + seconds
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(deadline))
+        except Exception as error:  # noqa: BLE001
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    return outcome.result(seconds)
+
+
+def read_at_most(chunks: Iterable[bytes], most: int, deadline: float) -> bytes:
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > most:
+            raise TooLong
+        if time.monotonic() > deadline:
+            raise TimeoutError
+    return bytes(data)
+
+
+@lru_cache(maxsize=8)
+def _client(proxy: str, certificates: str | None, folder: str | None) -> httpx2.Client:
+    client = httpx2.Client(**_options(proxy, certificates, folder))
+    atexit.register(client.close)
+    return client
+
+
+def _options(proxy: str, certificates: str | None, folder: str | None) -> dict[str, Any]:
+    # They log each URL and each response's headers, and either may hold a secret.
+    for name in ("httpx2", "httpcore2"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    own = certificates or folder
+    return {
+        "proxy": (proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
+        "verify": ssl.create_default_context(cafile=certificates, capath=folder) if own else True,
+        "trust_env": False,
+        # No account's cookie goes out with another's request.
+        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        # A kept connection that the server has closed would fail a call that cannot be retried.
+        "limits": httpx2.Limits(keepalive_expiry=2),
+    }

@@ -1,0 +1,219 @@
+"""Instants and spans of time: read as people write them, kept in UTC, and written as ISO 8601."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from itertools import islice
+
+from carnet.errors import CarnetError
+
+When = str | date | datetime | None
+
+
+_YEAR_FIRST = re.compile(r"\d{4}")
+_last = datetime.min.replace(tzinfo=UTC)
+
+_UNITS = {"h": 1 / 24, "d": 1, "w": 7, "m": 30, "y": 365}
+_LENGTH = re.compile(r"(\d{1,4}) ?([hdwmy])(?:ours?|ays?|eeks?|onths?|ears?)?(?: ago)?")
+_NUMBERS = {"a": 1, "one": 1, "two": 2, "couple of": 2, "three": 3, "few": 4, "four": 4}
+_NUMBERS |= {"five": 5, "six": 6, "seven": 7, "ten": 10}
+_COUNT = rf"\d{{1,3}}|(?:a )?(?:{'|'.join(_NUMBERS)})"
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_NAMED = re.compile(
+    r"(?<![\w./-])(?:(?P<since>since )|(?P<before>before ))?"
+    r"(?:(?P<day>(?:the )?day before yesterday|yesterday|last night"
+    r"|today|tonight|this (?:morning|afternoon|evening))"
+    rf"|(?:the )?(?:(?:last|past) (?P<count>{_COUNT})|past) (?P<units>hour|day|week|month|year)s?"
+    r"|(?P<which>this|last) (?P<unit>week|month|year)"
+    rf"|(?P<ago>{_COUNT}) (?P<back>day|week|month)s? ago"
+    rf"|(?:on |last )?(?P<weekday>{'|'.join(_WEEKDAYS)}))(?:['’]s)?(?![\w(])",
+    re.IGNORECASE,
+)
+_DAY = timedelta(1)
+
+
+def now() -> datetime:
+    """The present, later at every call, so that two quick writes keep their order."""
+    global _last
+    _last = max(datetime.now(UTC), _last + timedelta(microseconds=1))
+    return _last
+
+
+def format_time(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def sortable(moment: datetime | None) -> str | None:
+    """Text that sorts as the times do. A Z would sort after a fraction of a second."""
+    return format_time(moment).rstrip("Z") if moment else None
+
+
+def parse_time(value: object, zone: tzinfo = UTC) -> datetime:
+    """Read a date or a time. One without an offset is UTC by default, so machines agree."""
+    text = str(value).strip()
+    try:
+        if text.isdigit() and len(text) in (10, 13):
+            raise ValueError(
+                "a count of seconds or milliseconds, whose digits could pass for a date"
+            )
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            moment = _parse_spelled(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+    except (ValueError, ArithmeticError, Warning) as error:
+        raise CarnetError(
+            "invalid", f"{text[:60]!r} is not a date. Write it as YYYY-MM-DD."
+        ) from error
+
+
+def _parse_spelled(text: str) -> datetime:
+    from dateutil import parser
+
+    if len(text) > 100:
+        raise ValueError("too long for a date")
+    # JavaScript and people mean GMT+2 as ahead of GMT, and dateutil would take it as behind.
+    text = re.sub(r"(?i)\b(?:GMT|UTC)(?=[+-]\d)", "", text)
+    # Two readings that differ in their defaults and their order expose what the text leaves open.
+    one, other = datetime(2000, 1, 1), datetime(2004, 3, 3)  # noqa: DTZ001
+    with warnings.catch_warnings(action="error"):
+        month_first = parser.parse(text, default=one)
+        if month_first != parser.parse(text, default=other):
+            raise ValueError("the year, month or day is missing")
+        day_first = parser.parse(text, default=one, dayfirst=True)
+    if day_first != month_first and not _YEAR_FIRST.match(text):
+        raise CarnetError(
+            "invalid",
+            f"The date {text!r} can mean {month_first:%Y-%m-%d} or {day_first:%Y-%m-%d}. "
+            "Write it as YYYY-MM-DD.",
+        )
+    return month_first
+
+
+@dataclass(frozen=True)
+class Span:
+    start: datetime | None = None
+    end: datetime | None = None
+    """The first instant after it."""
+
+    def __bool__(self) -> bool:
+        return bool(self.start or self.end)
+
+    def __str__(self) -> str:
+        ends = (self.start, self.end and self.end - timedelta(seconds=1))
+        return " to ".join(dict.fromkeys(f"{end:%Y-%m-%d}" if end else "…" for end in ends))
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        return (
+            self.start.timestamp() if self.start else -1e12,
+            self.end.timestamp() if self.end else 1e12,
+        )
+
+    def within(self, other: "Span") -> "Span":
+        return Span(
+            max(filter(None, (self.start, other.start)), default=None),
+            min(filter(None, (self.end, other.end)), default=None),
+        )
+
+    def holds(self, moment: datetime | None) -> bool:
+        """A date with no time is stored as midnight in UTC, and is that day in any zone."""
+        if not (moment and (bound := self.start or self.end)):
+            return not self
+        if moment.astimezone(UTC).time() == time():
+            moment = moment.astimezone(UTC).replace(tzinfo=bound.tzinfo)
+        return not (self.start and moment < self.start) and not (self.end and moment >= self.end)
+
+
+def span_between(since: When, until: When, now: datetime) -> Span:
+    """Both are included: `until` a day means until its end."""
+    span = Span(
+        _given(since, now).start if since else None, _given(until, now).end if until else None
+    )
+    if span.start and span.end and span.start >= span.end:
+        raise CarnetError("invalid", "`since` has to be before `until`.")
+    return span
+
+
+def named_span(question: str, now: Callable[[], datetime]) -> tuple[Span, str]:
+    """The time that it names by how long ago that was, and the question without those words."""
+    spans = []
+    for found in islice(_NAMED.finditer(question), 4):
+        named = {name: value.lower() for name, value in found.groupdict().items() if value}
+        span = _named(named, now())
+        spans.append(
+            Span(span.start)
+            if "since" in named
+            else Span(end=span.start)
+            if "before" in named
+            else span
+        )
+    if not spans:
+        return Span(), question
+    # "Yesterday and today" is all from the one to the other.
+    first, last = min(spans, key=lambda s: s.seconds[0]), max(spans, key=lambda s: s.seconds[1])
+    return Span(first.start, last.end), _NAMED.sub("", question)
+
+
+def length_of(text: str) -> timedelta | None:
+    """Such as `7d` or `3 weeks`."""
+    found = _LENGTH.fullmatch(text.strip().lower())
+    return timedelta(min(int(found[1]) * _UNITS[found[2]], 36500)) if found else None
+
+
+def _given(when: When, now: datetime) -> Span:
+    text = str(when).strip()
+    if (length := length_of(text)) is not None:
+        return Span(now - length, now - length)
+    if _NAMED.fullmatch(text):
+        span = named_span(text, lambda: now)[0]
+        return Span(span.start, span.end or now)
+    moment = parse_time(text, now.tzinfo or UTC).astimezone(now.tzinfo)
+    if not 1970 < moment.year < 9000:
+        raise CarnetError("invalid", f"{text[:60]!r} is too far off. Write it as YYYY-MM-DD.")
+    is_day = ":" not in text and moment.time() == time()
+    return Span(moment, moment + (_DAY if is_day else timedelta(microseconds=1)))
+
+
+def _named(named: dict[str, str], now: datetime) -> Span:
+    today = now.date()
+    if day := named.get("day"):
+        back = 2 if "before" in day else 1 if day in ("yesterday", "last night") else 0
+        # An evening's work goes on past midnight.
+        after = timedelta(hours=6 * (day == "last night"))
+        return Span(
+            _midnight(today - back * _DAY, now), _midnight(today + (1 - back) * _DAY, now) + after
+        )
+    if units := named.get("units"):
+        return Span(now - timedelta(_count(named.get("count", "1")) * _UNITS[units[0]]))
+    if weekday := named.get("weekday"):
+        return calendar(
+            "day", today - ((today.weekday() - _WEEKDAYS.index(weekday)) % 7 or 7) * _DAY, now
+        )
+    unit = named.get("unit") or named["back"]
+    span = calendar(unit, today, now)
+    for _ in range(_count(named["ago"]) if "ago" in named else named["which"] == "last"):
+        span = calendar(unit, (span.start or now).date() - _DAY, now)
+    return span
+
+
+def calendar(unit: str, day: date, now: datetime) -> Span:
+    """The day, week (from Monday), month or year that a day is in."""
+    first, days = {
+        "day": (day, 1),
+        "week": (day - day.weekday() * _DAY, 7),
+        "month": (day.replace(day=1), 31),
+        "year": (day.replace(month=1, day=1), 366),
+    }[unit]
+    after = first + days * _DAY
+    return Span(_midnight(first, now), _midnight(after.replace(day=1) if days > 7 else after, now))
+
+
+def _midnight(day: date, now: datetime) -> datetime:
+    return datetime.combine(day, time(), now.tzinfo)
+
+
+def _count(text: str) -> int:
+    return int(text) if text.isdigit() else _NUMBERS[text.removeprefix("a ")]

@@ -1,0 +1,182 @@
+"""Markdown with YAML frontmatter: read forgivingly, changed without disturbing the rest."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from carnet.errors import CarnetError
+from carnet.text.structured import YamlReader
+
+Fields = dict[str, Any]
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 20_000
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
+_KEY = re.compile(r"^([^\W\d][\w .-]{0,80}):(?=\s|$)", re.MULTILINE)
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z", re.ASCII)
+# People type `Title:` and `valid-from:` too. Keys that mean nothing to Carnet keep their spelling.
+_KNOWN_KEYS = {
+    *("type", "id", "title", "description", "name", "key", "tags", "status", "date", "metadata"),
+    *("valid_from", "stale_after", "generated", "verified", "sources", "supersedes", "machine"),
+    *("forgotten", "timestamp", "modified", "created", "updated", "binding", "related", "watch"),
+}
+_SWITCHES = ("binding", "forgotten")
+_ANSWERS = {"yes": True, "no": False}
+
+
+@dataclass(frozen=True)
+class Document:
+    fields: Fields
+    body: str
+    problem: str | None = None
+    """What is wrong with the frontmatter, when its fields were salvaged one by one."""
+    header: str = ""
+    """The frontmatter as it was written."""
+
+
+def parse(text: str) -> Document:
+    """Split a file into fields and body. Raises only when the frontmatter is past a limit."""
+    opening = _OPENING.match(text)
+    if not opening:
+        return Document({}, text.strip())
+    closing = _CLOSING.search(text, opening.end())
+    if not closing:
+        unclosed = _KEY.match(text, opening.end())
+        problem = "The frontmatter has no closing --- line, so it is read as text."
+        return Document({}, text.strip(), problem if unclosed else None)
+    header, body = text[opening.end() : closing.start()], text[closing.end() :].strip()
+    try:
+        return Document(_load(header, _reader()), body, header=header)
+    except ValueError as error:
+        if not _KEY.search(header):
+            # Prose between two horizontal rules.
+            return Document({}, text.strip())
+        problem = f"The frontmatter is not valid YAML ({error}), so it is read key by key."
+        return Document(_salvage(header), body, problem, header)
+
+
+def render(fields: Mapping[str, Any], body: str) -> str:
+    return _join(_dump(fields), body)
+
+
+def checked(fields: Fields) -> Fields:
+    """Fields from elsewhere, held to the limits of those read from a file."""
+    try:
+        return _load(_dump(fields), _reader())
+    except (ValueError, RecursionError) as error:
+        raise CarnetError("invalid", "The fields cannot be written as frontmatter.") from error
+
+
+def revise(text: str, changes: Mapping[str, Any], body: str | None = None) -> str:
+    """Set fields (None removes one), keeping the comments and the layout of the others."""
+    document = parse(text)
+    body = document.body if body is None else body
+    wanted = {
+        key: value
+        for key, value in (document.fields | dict(changes)).items()
+        if value is not None or key not in changes
+    }
+    remaining = dict(changes)
+    header = ""
+    for key, block in _blocks(document.header):
+        if key not in changes:
+            header += block
+            continue
+        value = remaining.pop(key, None)
+        header += "" if value is None else _dump({key: value})
+        header += "".join(line for line in block.splitlines(True) if line.startswith("#"))
+    header += _dump({key: value for key, value in remaining.items() if value is not None})
+    revised = _join(header, body)
+    # Anchors and flow style can tie one key's lines to another's.
+    result = parse(revised)
+    is_sound = result.fields == wanted and (document.problem or not result.problem)
+    return revised if is_sound else render(wanted, body)
+
+
+def _join(header: str, body: str) -> str:
+    # An escape in JSON or YAML can bring one in, and the file could then not be read back.
+    if "\0" in body:
+        raise CarnetError("invalid", "The text holds a NUL character. Take it out.")
+    return f"---\n{header}---\n{body}\n"
+
+
+def _blocks(header: str) -> list[tuple[str, str]]:
+    """The header cut before each top-level key. What precedes the first has the key ""."""
+    starts = [(0, ""), *((m.start(), _spelled(m[1].strip())) for m in _KEY.finditer(header))]
+    ends = [start for start, _ in starts[1:]] + [len(header)]
+    return [(key, header[start:end]) for (start, key), end in zip(starts, ends, strict=True)]
+
+
+def _salvage(header: str) -> Fields:
+    fields: Fields = {}
+    reader = _reader()
+    for key, block in _blocks(header):
+        try:
+            fields |= _load(block, reader)
+        except ValueError:
+            fields[key or "unparsed"] = (block.partition(":")[2] if key else block).strip()
+    return fields
+
+
+def _spelled(key: str) -> str:
+    plain = key.lower().replace("-", "_").replace(" ", "_")
+    return plain if plain in _KNOWN_KEYS else key
+
+
+def _reader() -> YamlReader:
+    return YamlReader("frontmatter", MAX_DEPTH, MAX_VALUES, first_line=2)
+
+
+def _load(header: str, reader: YamlReader) -> Fields:
+    if len(header) > MAX_BYTES:
+        raise reader.too_large(f"is longer than {MAX_BYTES // 1024} KB")
+    if not isinstance(loaded := reader.load(header), dict | None):
+        raise ValueError("it is not a list of keys and values")
+    # Beside the real key, one that only resembles it is some other field.
+    exact = {key.lower() for key in loaded or ()}
+    fields = {
+        key if _spelled(key) in exact - {key.lower()} else _spelled(key): value
+        for key, value in (loaded or {}).items()
+    }
+    for key in _SWITCHES:
+        if isinstance(answer := fields.get(key), str):
+            fields[key] = _ANSWERS.get(answer.lower(), answer)
+    return fields
+
+
+@cache
+def _dumper() -> Any:
+    import yaml
+
+    from carnet.text.ids import is_id
+
+    class Dumper(yaml.CSafeDumper):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+    def text(dumper: Dumper, value: str) -> yaml.ScalarNode:
+        if _TIME.fullmatch(value):
+            return dumper.represent_scalar("tag:yaml.org,2002:timestamp", value)
+        # Other readers would take some ids for numbers, and a line of a value must not pass for
+        # the end of the frontmatter.
+        quoted = is_id(value) or not value.isprintable()
+        return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"' if quoted else None)
+
+    Dumper.add_representer(str, text)
+    return Dumper
+
+
+def _dump(fields: Mapping[str, Any]) -> str:
+    import yaml
+
+    if not fields:
+        return ""
+    dumped: str = yaml.dump(
+        dict(fields), Dumper=_dumper(), sort_keys=False, allow_unicode=True, width=2**30
+    )
+    return dumped

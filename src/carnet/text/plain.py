@@ -1,0 +1,95 @@
+"""Text on its way in and out: decoding, limits, clipping and token counts."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from carnet.errors import CarnetError
+from carnet.text.private import without_private
+from carnet.text.secrets import find_secret, refuse_secret
+
+Several = str | Sequence[str] | None
+"""Labels, of which one can be given by itself."""
+
+MAX_TEXT_BYTES = 64 * 1024
+MAX_FILE_BYTES = 10 * 1024 * 1024
+MAX_LABEL_CHARS = 500
+BYTES_PER_TOKEN = 4
+
+# Escape sequences would drive the reader's terminal; direction overrides would disguise a line.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decode(data: bytes) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CarnetError(
+            "invalid", f"The text is not UTF-8 (at byte {error.start}). Save it as UTF-8."
+        ) from error
+    if "\0" in text:
+        raise CarnetError("invalid", "The text holds NUL bytes. Save it as plain UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def checked_text(text: str, what: str = "text", limit: int = MAX_TEXT_BYTES) -> str:
+    """A caller's text, cleaned as a file's would be, and without its private parts.
+
+    Refuses one that is empty or too long.
+    """
+    data = text[: limit + 1].encode(errors="surrogatepass")
+    if len(data) > limit:
+        raise CarnetError(
+            "too_large",
+            f"The {what} is over the limit of {limit:,} bytes. Shorten it or split it up.",
+        )
+    if not (whole := decode(data).strip()):
+        raise CarnetError("invalid", f"The {what} is empty. Give some words.")
+    if not (cleaned := without_private(whole).strip()):
+        raise CarnetError("invalid", f"All of the {what} is marked <private>, so nothing is left.")
+    return cleaned
+
+
+def checked_label(text: str, what: str) -> str:
+    """A short value of one line: a title, tag, key, source or name."""
+    label = one_line(checked_text(text, what, MAX_LABEL_CHARS))
+    refuse_secret(label, what)
+    return label
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("?", text)
+
+
+def masked(text: str) -> str:
+    """For a message that quotes a name or a value, which may itself be a secret."""
+    while secret := find_secret(text):
+        text = f"{text[: secret.start]}…"
+    return text
+
+
+def folded(text: str) -> str:
+    """The form in which names and keys are compared."""
+    return unicodedata.normalize("NFC", one_line(text).casefold())
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` bytes of the text, cut between words where there are any."""
+    if size(text) <= limit:
+        return text
+    kept = text.encode(errors="replace")[: max(limit - size("…"), 0)].decode(errors="ignore")
+    space = kept.rfind(" ")
+    return (kept[:space] if space > len(kept) * 0.7 else kept).rstrip() + "…"

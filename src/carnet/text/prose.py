@@ -1,0 +1,120 @@
+"""Reading prose: its whole sentences, and a user's own words among pasted or quoted ones."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from carnet.text.ids import PATTERN
+from carnet.text.plain import one_line, size
+
+# A line break ends one only before a blank line, an item or a heading: people wrap their prose.
+_END = re.compile(
+    r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\bincl)(?<!\b\d)[.!?。]\**\s+(?![a-z])"
+    r"|\n(?=\s*(?:\n|[-*+>|#]+\s|\d+[.)] |```))"
+)
+_REACH = 1000
+
+MAX_LINE_CHARS = 10_000
+
+# Each opens a block that lasts until its closing mark. A tag in mid-line may be a placeholder.
+_OPENING = re.compile(
+    r"^\s*(?P<fence>`{3,}|~{3,}|\"\"\")|(?P<late>```|\"\"\")|(?P<key>-----BEGIN )"
+    r"|(?P<marked><!-- ?(?:begin:? carnet|carnet:? ?(?:begin|start)))|(?P<comment><!--)"
+    r"|(?:^\s*<|<(?=system-|command-|local-command|hook_|ide_|carnet))"
+    r"(?P<tag>[a-z][\w-]*)(?: [^<>]*)?(?<!/)>",
+    re.IGNORECASE,
+)
+_CLOSINGS = {"key": "-----END .*", "marked": "<!--(?=[^<>]*carnet)[^<>]*-->", "comment": "-->"}
+_BEFORE_PASTE = re.compile(
+    rf"Stored notes \(|^(?:- )?\[{PATTERN}\]|^Traceback |^diff --git|^\$ "
+    r"|\b(?:says?|said|wrote|reads|logs?|output|errors?|e-?mail|message|readme|text|prompt|got"
+    r"|translate|summari[sz]e|proofread|rewrite|here(?:'s| is| are)(?!.{0,60}\brules))\b.{0,60}:$",
+    re.IGNORECASE,
+)
+_NOT_PROSE = re.compile(
+    r"^(?: {4}|\t)|^\s*(?:[>|{\[/@+⏺⎿│]|#{2,}|\d\S*:\d\d|\d{4}-\d\d|[\w./-]+:\d+"
+    r"|(?:ERROR|WARN|WARNING|INFO|DEBUG|FATAL)\b)|[{};]\s*$|\":\s?[\"{\[]"
+)
+
+
+def sentences(text: str) -> list[str]:
+    ends = [found.end() for found in _END.finditer(text)]
+    parts = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
+    return list(filter(None, map(one_line, parts)))
+
+
+def sentence_at(text: str, position: int) -> str:
+    start, end = max(position - _REACH, 0), position + _REACH
+    for found in _END.finditer(text, start, end):
+        if found.end() > position:
+            return one_line(text[start : found.end()])
+        start = found.end()
+    return one_line(text[start:end])
+
+
+def passage_at(text: str, position: int, most: int, *, is_one_point: bool = False) -> str:
+    """The sentence there, and those after it, in so many bytes. Empty if none fits.
+
+    For `is_one_point`, it ends with its paragraph or list item.
+    """
+    start = max(position - _REACH, 0)
+    start = max([start, *(end.end() for end in _END.finditer(text, start, position + 1))])
+    start = min(start, position)
+    if line_end := is_one_point and re.compile(r"[^:\s]\n(?=\s*[-*+>|#\n])").search(text, position):
+        text = text[: line_end.end() - 1]
+    ends = (found.start() + 1 for found in _END.finditer(text, position, start + most + 2))
+    last = [len(text)] * (len(text) <= start + most)
+    for end in reversed([*ends, *last]):
+        passage = text[start:end].strip()
+        # A heading or a lead-in is no place to end, and neither is the middle of some code.
+        is_open = re.search(r"(?:^|\n)#.*$|:\**$", passage) or passage.count("```") % 2
+        if size(passage) <= most and not is_open:
+            return re.sub(r"\A(?:#.*\n+|[-*+] )", "", passage)
+    return ""
+
+
+def own_words(message: str) -> str:
+    return "\n".join(line for _, line in own_lines(enumerate(message.splitlines())))
+
+
+def own_lines(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Numbered lines of prose, with those that an editor wrapped joined again."""
+    start, held = 0, ""
+    for number, line in _prose(lines):
+        if 60 < len(held) < MAX_LINE_CHARS and held[-1] not in ".!?:" and line[:1].islower():
+            held += f" {line}"
+            continue
+        if held:
+            yield start, held
+        start, held = number, line
+    if held:
+        yield start, held
+
+
+def _prose(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Every line, left empty if it is not the user's."""
+    closing, pasting, begun, gap = "", False, False, False
+    for number, whole in lines:
+        line, closing = _outside_blocks(whole[:MAX_LINE_CHARS].rstrip(), closing)
+        if whole.strip():
+            # A paste runs until a paragraph after its first that is not indented.
+            pasting = pasting and not (begun and gap and not whole[0].isspace())
+            begun = True
+            if _BEFORE_PASTE.search(line):
+                pasting, begun = True, not line.endswith(":")
+        gap = not whole.strip()
+        foreign = pasting or len(whole) > MAX_LINE_CHARS or _NOT_PROSE.search(line)
+        yield number, "" if foreign else one_line(line)
+
+
+def _outside_blocks(line: str, closing: str) -> tuple[str, str]:
+    """What is left of a line, and the pattern that ends the block still open after it."""
+    kept = ""
+    while True:
+        if closing:
+            if not (end := re.search(closing, line, re.IGNORECASE)):
+                return kept, closing
+            line = line[end.end() :]
+        if not (start := _OPENING.search(line)):
+            return kept + line, ""
+        kept, line, kind = kept + line[: start.start()], line[start.end() :], str(start.lastgroup)
+        closing = f"</{start[kind]}>" if kind == "tag" else _CLOSINGS.get(kind, start[kind])

@@ -1,0 +1,266 @@
+"""The pages for finding, reading and changing memories, and for the overview and the review
+inbox.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from starlette.responses import Response
+
+from carnet.errors import CarnetError
+from carnet.model.layout import TYPES
+from carnet.model.memory import title_of
+from carnet.model.replies.parts import counted
+from carnet.model.results import REVIEW_KINDS, Changed, Listed, Remembered, Synced, Undone
+from carnet.model.views import Choices, Found, MemoryPage, Overview, Paging, Preview, ReviewPage
+from carnet.text.plain import BYTES_PER_TOKEN, size
+from carnet.web.pages import PageRequest, onwards, page, status_of
+
+_PAGE = 50
+_LABELS = ("title", "type", "tags", "paths", "commands")
+_NEW = ("text", *_LABELS, "project", "new_project", "module", "vault", "key", "pin")
+
+_FILTERS = ("project", "vault", "state", "type", "tag", "by", "only")
+
+
+@page("/new")
+def new(asked: PageRequest) -> Response:
+    return _new(asked, 200, None)
+
+
+@page("/new", "POST")
+def add(asked: PageRequest) -> Response:
+    project, module = asked["new_project"].strip() or asked["project"], asked["module"].strip()
+    try:
+        if module and not project:
+            raise CarnetError("invalid", "A module belongs to a project. Choose one.")
+        saved = asked.at(project).get(
+            Remembered,
+            "remember",
+            **{name: asked[name] for name in ("text", "title", "type", "key", "vault")},
+            scope="module" if module else "project" if project else "global",
+            module=module or None,
+            tag=asked["tags"].split(","),
+            path=asked.lines("paths"),
+            command=asked.lines("commands"),
+            pin=bool(asked["pin"]),
+        )
+    except CarnetError as error:
+        return _new(asked, status_of(error), f"{error.message} Your text is kept below.")
+    done = "saved" if saved.status == "created" else saved.status
+    return asked.changed(f"/memory/{saved.id}", done, saved.id)
+
+
+@page("/memory/{id}")
+def show(asked: PageRequest) -> Response:
+    return asked.show("memory", draft=None, **_about(asked))
+
+
+@page("/memory/{id}/edit", "POST")
+def edit(asked: PageRequest) -> Response:
+    lists = {
+        name: asked.lines(f"{name}s") for name in ("path", "command") if f"{name}s" in asked.given
+    }
+
+    def save() -> tuple[str, str]:
+        edited = asked.asking.get(
+            Changed,
+            "edit",
+            id=asked["id"],
+            text=asked["text"],
+            # Left empty, the title follows the text.
+            title=asked["title"].strip() or title_of(asked["text"]) or None,
+            type=asked["type"] or None,
+            tag=asked["tags"].split(","),
+            seen=asked["seen"],
+            is_same_fact=True,
+            **lists,
+        )
+        return edited.ids[0], edited.status
+
+    return _keeping_the_text(asked, "edit", save)
+
+
+@page("/memory/{id}/correct", "POST")
+def correct(asked: PageRequest) -> Response:
+    def save() -> tuple[str, str]:
+        given = {name: asked[name] for name in ("id", "text", "seen")}
+        saved = asked.asking.get(Remembered, "correct", **given)
+        return saved.id, saved.status
+
+    return _keeping_the_text(asked, "correct", save)
+
+
+@page("/memory/{id}/move", "POST")
+def move(asked: PageRequest) -> Response:
+    try:
+        moved = asked.at(asked["project"]).get(
+            Changed,
+            "move_one",
+            **{name: asked[name].strip() for name in ("id", "place", "module", "vault")},
+            is_global=not asked["project"],
+            topic=asked.given.get("topic"),
+        )
+    except CarnetError as error:
+        draft = asked.typed("vault", "project", "module", "topic") | {"form": "move"}
+        about = _about(asked) | {"error": error.message}
+        return asked.show("memory", status_of(error), draft=draft, **about)
+    return asked.changed(f"/memory/{moved.ids[0]}", moved.status, moved.ids[0])
+
+
+@page("/memory/{id}/{act}", "POST")
+def act(asked: PageRequest) -> Response:
+    given = {"ids": [asked["id"]], "act": asked["act"], "seen": [asked["seen"]]}
+    result = asked.asking.get(Changed, "act_on", **given)
+    return asked.changed(f"/memory/{result.ids[0]}", _outcome(result), result.ids[0])
+
+
+@page("/memories", "POST")
+def act_on_many(asked: PageRequest) -> Response:
+    project = asked["project"]
+    result = asked.at("" if project == "/" else project).get(
+        Changed,
+        "act_on",
+        ids=asked.given.getlist("id"),
+        seen=asked.given.getlist("seen"),
+        places=asked.given.getlist("place"),
+        scope="global" if project == "/" else "project" if project else "",
+        **{name: asked[name] for name in ("act", "tag", "vault")},
+    )
+    return asked.changed(asked.back("/explore"), _outcome(result), result.ids[0])
+
+
+@page("/deleted")
+def deleted(asked: PageRequest) -> Response:
+    every = asked.asking.get(Listed, "list", state="deleted", all_projects=True).memories
+    paging = Paging(start=asked.number("start") or 0, size=_PAGE, total=len(every))
+    return asked.show("deleted", memories=every[paging.start :][:_PAGE], paging=paging)
+
+
+@page("/deleted", "POST")
+def restore_deleted(asked: PageRequest) -> Response:
+    id = asked.asking.get(Changed, "restore", ids=[asked["id"]]).ids[0]
+    return asked.changed(f"/memory/{id}", "restored", id)
+
+
+@page("/undo", "POST")
+def undo(asked: PageRequest) -> Response:
+    back, is_asking = asked.back("/explore"), "ask" in asked.given
+    undone = asked.asking.get(Undone, "undo_change", change=asked["change"], dry_run=is_asking)
+    effects = [f"{own.effect.capitalize()}: {own.text}" for own in undone.reversals]
+    effects += [f"And {counted(undone.omitted, 'other')}."] * bool(undone.omitted)
+    said = "\n".join([*effects, *undone.notes]) or "It has been taken back already."
+    if question := asked.question(f"Undo this {undone.action}?", said, "Undo", back):
+        return question
+    gone = [own.id for own in undone.reversals if own.effect == "remove"]
+    if any(id in back for id in gone):
+        left = [own.id for own in undone.reversals if own.id not in gone]
+        back = f"/memory/{left[0]}" if left else "/explore"
+    return onwards(back, "undone" if undone.reversals else "unchanged")
+
+
+def _outcome(result: Changed) -> str:
+    return "unwatched" if result.status == "confirmed" and result.notes else result.status
+
+
+def _keeping_the_text(
+    asked: PageRequest, form: str, save: Callable[[], tuple[str, str]]
+) -> Response:
+    try:
+        id, status = save()
+    except CarnetError as error:
+        draft = asked.typed("text", *_LABELS) | {"form": form}
+        kept = {"error": f"{error.message} Your text is kept below.", "unsaved": asked.unsaved()}
+        return asked.show("memory", status_of(error), draft=draft, **kept, **_about(asked))
+    return asked.changed(f"/memory/{id}", status, id)
+
+
+def _new(asked: PageRequest, status: int, error: str | None) -> Response:
+    choices = asked.asking.get(Choices, "choices")
+    return asked.show(
+        "new", status, form=asked.typed(*_NEW), error=error, types=TYPES, choices=choices
+    )
+
+
+def _about(asked: PageRequest) -> dict[str, Any]:
+    shown = asked.asking.get(MemoryPage, "memory_page", id=asked["id"])
+    timeline = list(pairwise([*shown.wordings, None])) if shown.wordings[1:] else []
+    more = {"timeline": timeline, "types": TYPES, "choices": asked.asking.get(Choices, "choices")}
+    return vars(shown) | {"entry": shown.memory} | more
+
+
+@page("/explore")
+def explore(asked: PageRequest) -> Response:
+    return asked.show("explore", **_found(asked, "all" if asked["tree"] else "some"))
+
+
+@page("/explore/results")
+def results(asked: PageRequest) -> Response:
+    return asked.show("results", **_found(asked, "none"))
+
+
+@page("/preview")
+def preview(asked: PageRequest) -> Response:
+    chosen = {"moment": asked["moment"], "client": asked["client"]}
+    shown = asked.at(asked["project"]).get(
+        Preview, "preview_page", query=asked["q"].strip(), **chosen
+    )
+    tokens = math.ceil(size(shown.text) / BYTES_PER_TOKEN)
+    return asked.show("preview", q=asked["q"], tokens=tokens, **chosen, **vars(shown))
+
+
+def _found(asked: PageRequest, branches: str) -> dict[str, Any]:
+    chosen = {name: asked[name] for name in _FILTERS} | {"folder": asked["folder"].strip("/")}
+    query, start = asked["q"].strip(), asked.number("start") or 0
+    found = asked.asking.get(
+        Found, "explore_page", query=query, start=start, branches=branches, **chosen
+    )
+    offered = {"choices": asked.asking.get(Choices, "choices"), "types": TYPES}
+    return vars(found) | offered | {"q": query, "chosen": chosen}
+
+
+@page("/")
+def overview(asked: PageRequest) -> Response:
+    return show_overview(asked, [])
+
+
+def show_overview(asked: PageRequest, tokens: Sequence[tuple[str, str]]) -> Response:
+    """A hub knows machines by their `tokens`, each with when it was last used."""
+    asking = asked.asking
+    vaults = [] if asked.hub_url else asking.get(Synced, "sync_status", ask_remotes=False).vaults
+    shown = asking.get(Overview, "overview_page")
+    busiest = max(1, *(sum(counts.values()) for counts in shown.days.values()))
+    shown = replace(shown, machines=[*shown.machines, *tokens])
+    return asked.show("overview", vaults=vaults, busiest=busiest, **vars(shown))
+
+
+@page("/sync", "POST")
+def sync(asked: PageRequest) -> Response:
+    asked.asking.call("sync")
+    return onwards("/", "synced")
+
+
+@page("/review")
+def review(asked: PageRequest) -> Response:
+    chosen = {"kind": asked["kind"], "depth": asked.number("depth") or 1}
+    shown = asked.asking.get(ReviewPage, "review_page", start=asked.number("start") or 0, **chosen)
+    return asked.show("review", kinds=REVIEW_KINDS, **chosen, **vars(shown))
+
+
+@page("/review", "POST")
+def decide(asked: PageRequest) -> Response:
+    """One item's button names its id; the buttons for all that are ticked name none."""
+    decision = "approve" if "approve" in asked.given else "reject"
+    ids = [asked[decision]] if asked[decision] else asked.given.getlist("id")
+    if not ids:
+        raise CarnetError("invalid", "Tick at least one.")
+    result = asked.asking.get(Changed, decision, ids=ids, seen=asked.given.getlist("seen"))
+    back, done = asked.back("/review"), "partly" if result.notes else result.status
+    # A proposal that was rejected is no memory, and left nothing to undo.
+    with suppress(CarnetError, IndexError):
+        return asked.changed(back, done, result.ids[0])
+    return onwards(back, done)

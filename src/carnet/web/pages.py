@@ -1,0 +1,280 @@
+"""What every page has: a signed-in person, a form that is acted on once, and a template to
+answer with.
+"""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+import anyio
+import jinja2
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from carnet.errors import CarnetError
+from carnet.model.memory import time_of
+from carnet.model.replies.parts import counted, where
+from carnet.model.views import LastChange
+from carnet.runtime.backend import Requester
+from carnet.text.dates import now
+from carnet.text.ids import is_id, new_id
+from carnet.text.plain import clip, printable
+from carnet.text.secrets.redaction import Redactor
+from carnet.web.guard import Guest, is_key, with_prefixed_links
+from carnet.web.markup import difference, markdown
+
+_MOST_FORMS = 2000
+
+Page = Callable[["PageRequest"], Response]
+
+ROUTES: list[Route] = []
+
+# A link can ask only for one of these, so it cannot put words in Carnet's mouth.
+_OUTCOMES = {
+    **{
+        word: f"{word.capitalize()}."
+        for word in (
+            *("approved", "confirmed", "edited", "moved", "forgotten", "restored"),
+            *("closed", "revoked", "saved", "removed", "synced", "created", "unpinned", "tagged"),
+        )
+    },
+    # Its button may have said "Both are true" or "Forget".
+    "rejected": "Settled.",
+    "unchanged": "Nothing was different, so nothing was changed.",
+    "pending": "It waits for review. Agents do not get it yet.",
+    "duplicate": "That was remembered already. This is it.",
+    "superseded": "Corrected. The old text is kept as history.",
+    "pinned": "Pinned: it comes first at the start of sessions.",
+    "undone": "Undone.",
+    "erased": "Erased for good.",
+    "unwatched": "Confirmed, but the files that it watches are not at hand. Where they have "
+    "changed, agents still see it as stale until someone runs `carnet confirm` there.",
+    "partly": "Some were left, because an earlier decision changed them. Look at them again.",
+}
+_TYPED = ("text", "title", "tags", "tag", "paths", "commands", "key")
+_PASSING = ("done", "change", "start")
+_STATUSES = {
+    "unauthorized": 401,
+    **dict.fromkeys(("policy", "forbidden"), 403),
+    "not_found": 404,
+    **dict.fromkeys(("changed", "taken"), 409),
+    "spent": 410,
+    "too_large": 413,
+    "unavailable": 503,
+}
+
+
+@dataclass
+class _Form:
+    turn: anyio.Lock = field(default_factory=anyio.Lock)
+    led_to: str | None = None
+
+
+_forms: dict[bytes, _Form] = {}
+
+
+async def once(form: bytes, act: Callable[[], Awaitable[Response]]) -> Response:
+    """Each showing of a form has a random field, so equal bytes are the same sending."""
+    seen = _forms.setdefault(hashlib.sha256(form).digest(), _Form())
+    if len(_forms) > _MOST_FORMS:
+        del _forms[next(iter(_forms))]
+    async with seen.turn:
+        if seen.led_to:
+            return RedirectResponse(seen.led_to, 303)
+        response = await act()
+        # A refusal has changed nothing, and may be tried again.
+        seen.led_to = response.headers.get("location")
+        return response
+
+
+def _ago(time: str | None) -> str:
+    if not (moment := time_of(time)):
+        return "undated"
+    age = now() - moment
+    if age >= timedelta(30) or age < -timedelta(minutes=5):
+        return f"{moment.day} {moment:%b %Y}"
+    spans = (("day", timedelta(1)), ("hour", timedelta(hours=1)), ("minute", timedelta(minutes=1)))
+    return next(
+        (f"{counted(age // span, unit)} ago" for unit, span in spans if age >= span), "just now"
+    )
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("carnet.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_TEMPLATES.filters.update(markdown=markdown, ago=_ago, where=where, clip=clip, counted=counted)
+_TEMPLATES.filters.update(segment=lambda text: quote(text, safe=""), number="{:,}".format)
+_TEMPLATES.filters.update(
+    pairs=lambda names: [(name, name) for name in names],
+    projects=lambda projects: [(project.folders[0], project.name) for project in projects],
+)
+_TEMPLATES.globals.update(difference=difference, nonce=new_id)
+_TEMPLATES.tests.update(id=is_id)
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    request: Request
+    given: QueryParams
+    """The form, or the query of a GET."""
+
+    @classmethod
+    async def of(cls, request: Request) -> "PageRequest":
+        is_post = request.method == "POST"
+        return cls(request, QueryParams(await request.body()) if is_post else request.query_params)
+
+    @property
+    def guest(self) -> Guest | None:
+        guest: Guest | None = self.request.state.guest
+        return guest
+
+    @property
+    def asking(self) -> Requester:
+        assert self.guest
+        return self.guest.asking
+
+    @property
+    def hub_url(self) -> str | None:
+        """None under `carnet serve`."""
+        return getattr(self.request.state, "hub_url", None)
+
+    @property
+    def address(self) -> str:
+        """The path and the query."""
+        return f"{self.request.url.path}?{self.request.url.query}".rstrip("?")
+
+    def link(self, **changes: object) -> str:
+        """To this page, with some of its query changed, and from the start of its list."""
+        kept = {k: v for k, v in self.request.query_params.items() if k not in _PASSING} | changes
+        path = self.request.url.path.removesuffix("/results")
+        return f"{path}?{urlencode({k: v for k, v in kept.items() if v})}".rstrip("?")
+
+    def lines(self, name: str) -> list[str]:
+        return [line.strip() for line in self[name].splitlines() if line.strip()]
+
+    def typed(self, *names: str) -> dict[str, str]:
+        """To be shown again after a refusal. No reply should hold a secret."""
+        return {name: Redactor().redacted(self[name]) for name in names}
+
+    def unsaved(self) -> str:
+        """All that was typed, to be copied where its form cannot be shown again."""
+        return "\n\n".join(self.typed(*(name for name in _TYPED if self[name].strip())).values())
+
+    def back(self, default: str) -> str:
+        """The page of this site that the form was on."""
+        return self["back"] if re.fullmatch(r"/(?:\w[!-~]*)?", self["back"]) else default
+
+    def changed(self, path: str, done: str, id: str) -> Response:
+        """Onwards, with an offer to undo what was just done to this memory."""
+        is_change = done not in ("unchanged", "duplicate")
+        change = self.asking.get(LastChange, "last_change", id=id).reference if is_change else ""
+        return onwards(path, done, change=change)
+
+    def __getitem__(self, name: str) -> str:
+        return str(self.request.path_params.get(name) or self.given.get(name, "")).replace(
+            "\r\n", "\n"
+        )
+
+    def number(self, name: str) -> int | None:
+        return int(self[name]) if self[name].isdecimal() and len(self[name]) < 9 else None
+
+    def at(self, project: str) -> Requester:
+        return self.asking.but(project=project) if project else self.asking
+
+    def question(self, title: str, consequence: str, button: str, back: str) -> Response | None:
+        """For a form that has `ask`: a page that sends it again without, once the person agrees."""
+        if "ask" not in self.given:
+            return None
+        fields = [
+            pair for pair in self.given.multi_items() if pair[0] not in ("ask", "csrf", "once")
+        ]
+        words = {"question": title, "consequence": consequence, "button": button}
+        return self.show("question", fields=fields, back=back, **words)
+
+    def show(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        done = self.request.query_params.get("done")
+        is_get = self.request.method == "GET"
+        common = {
+            "prefix": self.request.state.prefix,
+            # For session.js: whether to keep the prefix, or to try this page under a kept one.
+            "session": "open" if self.guest else "sought" if is_get else "",
+            "csrf": self.guest.form_key if self.guest else "",
+            "hub": self.hub_url,
+            "entrance": getattr(self.request.state, "entrance", None),
+            "access": getattr(self.request.state, "access", None) if self.guest else None,
+            "here": self.request.url.path,
+            "address": self.address,
+            "done": _OUTCOMES.get(done or ""),
+            "change": self.request.query_params.get("change"),
+            "linked": self.link,
+            "error": None,
+            "unsaved": "",
+        }
+        html = _TEMPLATES.get_template(f"{template}.html").render(common | values)
+        return HTMLResponse(with_prefixed_links(self.request, html), status)
+
+
+def onwards(path: str, done: str, **query: str) -> Response:
+    path, _, had = path.partition("?")
+    kept = {k: v for k, v in parse_qsl(had) if k not in ("done", "change")} | query | {"done": done}
+    return RedirectResponse(f"{path}?{urlencode({k: v for k, v in kept.items() if v})}", 303)
+
+
+def status_of(error: CarnetError) -> int:
+    return _STATUSES.get(error.code, 400)
+
+
+def page(path: str, method: str = "GET", routes: list[Route] = ROUTES) -> Callable[[Page], Page]:
+    """Register a page. It is reached only by a signed-in person, and a POST only from a form."""
+
+    def register(function: Page) -> Page:
+        routes.append(Route(path, _endpoint(function), methods=[method]))
+        return function
+
+    return register
+
+
+def no_such_page(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    asked = PageRequest(request, request.query_params)
+    return asked.show("missing", error.status_code, is_unknown=error.status_code == 404)
+
+
+def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        asked = await PageRequest.of(request)
+        is_post = request.method == "POST"
+        # A page left open across a restart is refused, but what was typed into it is not lost.
+        unsaved = asked.unsaved() if is_post else ""
+        if not asked.guest:
+            return asked.show("sign_in", 401, refused=False, unsaved=unsaved)
+        if is_post and not is_key(asked.given.get("csrf"), asked.guest.form_key):
+            message = (
+                "That form is from another site or an earlier run. Go back and reload the page."
+            )
+            return asked.show("error", 403, error=message, unsaved=unsaved)
+        act: Callable[[], Awaitable[Response]] = partial(
+            run_in_threadpool, partial(function, asked)
+        )
+        try:
+            if is_post and asked["once"]:
+                return await once(asked.address.encode() + await request.body(), act)
+            return await act()
+        except CarnetError as error:
+            return asked.show("error", status_of(error), error=error.message, unsaved=unsaved)
+
+    return endpoint

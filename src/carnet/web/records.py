@@ -1,0 +1,98 @@
+"""The pages for handoffs, conversations and the audit log."""
+
+from collections.abc import Callable
+from typing import Any
+
+from starlette.responses import Response
+
+from carnet.errors import CarnetError
+from carnet.model.layout import TYPES
+from carnet.model.results import AuditLog, Changed, Remembered
+from carnet.model.views import (
+    ConversationPage,
+    ConversationsPage,
+    HandoffPage,
+    HandoffsPage,
+    Paging,
+)
+from carnet.web.pages import PageRequest, onwards, page, status_of
+
+_PAGE = 50
+
+
+@page("/handoffs")
+def handoffs(asked: PageRequest) -> Response:
+    state, start = asked["state"], asked.number("start") or 0
+    shown = asked.asking.get(HandoffsPage, "handoffs_page", state=state, start=start)
+    return asked.show("handoffs", state=state, **vars(shown))
+
+
+@page("/handoffs/{id}")
+def handoff(asked: PageRequest) -> Response:
+    shown = asked.asking.get(
+        HandoffPage, "handoff_page", id=asked["id"], start=asked.number("start")
+    )
+    return asked.show("handoff", **vars(shown))
+
+
+@page("/handoffs/{id}/close", "POST")
+def close(asked: PageRequest) -> Response:
+    return onwards("/handoffs", asked.asking.get(Changed, "close_handoff", id=asked["id"]).status)
+
+
+@page("/conversations")
+def listing(asked: PageRequest) -> Response:
+    query, start = asked["q"].strip(), asked.number("start") or 0
+    shown = asked.asking.get(ConversationsPage, "conversations_page", query=query, start=start)
+    return asked.show("conversations", q=query, **vars(shown))
+
+
+@page("/conversations/{id}")
+def show(asked: PageRequest) -> Response:
+    return asked.show("conversation", draft=None, **_about(asked))
+
+
+@page("/conversations/{id}/remember", "POST")
+def remember(asked: PageRequest) -> Response:
+    given = {name: asked[name] for name in ("text", "type", "scope")}
+    try:
+        saved = asked.asking.get(Remembered, "remember_passage", id=_passage(asked), **given)
+    except CarnetError as error:
+        draft = asked.typed(*given)
+        about = _about(asked) | {"error": error.message}
+        return asked.show("conversation", status_of(error), draft=draft, **about)
+    done = "saved" if saved.status == "created" else saved.status
+    return asked.changed(f"/memory/{saved.id}", done, saved.id)
+
+
+@page("/conversations/{id}/forget", "POST")
+def forget(asked: PageRequest) -> Response:
+    if not asked["sure"]:
+        raise CarnetError("needs_confirmation", "Tick the box to say that it can go for good.")
+    asked.asking.call("forget_conversations", ids=[asked["id"]])
+    return onwards("/conversations", "erased")
+
+
+def _passage(asked: PageRequest) -> str:
+    return asked["id"] + (f"#{asked['at']}" if asked["at"] else "")
+
+
+def _about(asked: PageRequest) -> dict[str, Any]:
+    id, start = _passage(asked), asked.number("start")
+    shown = asked.asking.get(ConversationPage, "conversation_page", id=id, start=start)
+    return vars(shown) | {"types": TYPES}
+
+
+@page("/audit")
+def audit(asked: PageRequest) -> Response:
+    return show_log(asked, lambda **given: asked.asking.get(AuditLog, "audit", **given))
+
+
+def show_log(asked: PageRequest, read: Callable[..., AuditLog], team: str = "") -> Response:
+    sought, start = (
+        {name: asked[name] for name in ("id", "by", "action")},
+        asked.number("start") or 0,
+    )
+    log = read(start=start, limit=_PAGE, **sought)
+    paging = Paging(start=start, size=_PAGE, total=start + len(log.events) + log.omitted)
+    return asked.show("audit", events=log.events, paging=paging, team=team, **sought)

@@ -1,0 +1,257 @@
+"""What a session is still owed: what a hook failed to hand over, and what has changed since."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from carnet.hooks.answer import answer
+from carnet.runtime.local import LocalBackend
+from carnet.store.config import Home
+from helpers import CARNET, write, write_lines
+
+pytestmark = pytest.mark.usefixtures("keywords_only")
+
+STANDING, RULE, WARNING = "Never push to main", "Round half up", "Ask before a release"
+READ = {"tool_name": "Read", "tool_input": {"file_path": "src/a.py"}}
+DEPLOY = {"tool_name": "Bash", "tool_input": {"command": "make deploy"}}
+
+
+@pytest.fixture
+def memory(open_memory, repository):
+    write(repository / "src/a.py", "")
+    return open_memory(repository)
+
+
+@pytest.fixture
+def ids(memory):
+    return {
+        STANDING: memory.remember(STANDING, scope="global").id,
+        RULE: memory.remember(RULE, path="src/*.py").id,
+        WARNING: memory.remember(WARNING, command="make deploy", stop=True).id,
+    }
+
+
+@pytest.fixture
+def hook(ids, home, repository):
+    """What the client gets. A `lost` reply is one that it no longer waits for."""
+
+    def hook(event, client="opencode", *, lost=False, environment=(), **given):
+        replies = []
+
+        def send(reply):
+            if lost and reply:
+                raise BrokenPipeError
+            replies.append(reply)
+
+        request = {
+            "event": event,
+            "client": client,
+            "home": str(home),
+            "input": json.dumps({"session_id": "one"} | given).encode(),
+            "folder": str(repository),
+            "environment": dict(os.environ) | dict(environment),
+        }
+        with LocalBackend(Home(), lasting=False) as backend:
+            answer(lambda: backend, request, send)
+        assert "did nothing" not in str(replies)
+        return "".join(reply.get("stdout", "") for reply in replies)
+
+    return hook
+
+
+@pytest.fixture
+def long_transcript(tmp_path):
+    rows = [{"type": "assistant", "message": {"content": [{"type": "tool_use"}]}}] * 20
+    return str(write_lines(tmp_path / "transcript.jsonl", rows))
+
+
+class TestALostHook:
+    @pytest.mark.parametrize("event", ["prompt", "tool"])
+    def test_the_next_hook_makes_up_for_a_start_and_for_a_compaction_s(self, hook, event):
+        for _ in ("start", "compaction"):
+            hook("start", lost=True)
+            hook(event, lost=True)
+            assert STANDING in hook(event)
+            assert hook(event) == ""
+
+    def test_a_subagent_s_start_is_made_up_for_without_open_work(self, hook, memory):
+        memory.handoff({"goal": "Ship the export", "next_step": "Tag it"})
+        hook("subagent", lost=True, agent_id="a")
+        assert hook("tool") == ""
+        said = hook("tool", agent_id="a")
+        assert (STANDING in said, "Ship the export" in said) == (True, False)
+
+    def test_so_is_a_start_that_never_reached_carnet(self, hook, long_transcript):
+        assert STANDING in hook("prompt", transcript_path=long_transcript)
+        assert hook("prompt", transcript_path=long_transcript) == ""
+
+    def test_a_rule_a_stop_and_a_reminder_are_still_due(self, hook, memory, ids, long_transcript):
+        hook("start")
+        for event, given, text in [
+            ("tool", READ, RULE),
+            ("attempt", DEPLOY, WARNING),
+            ("stop", {"transcript_path": long_transcript}, "handoff"),
+        ]:
+            hook(event, lost=True, **given)
+            assert text in hook(event, **given)
+            assert hook(event, **given) == ""
+        assert len(memory.audit(id=ids[RULE], action="deliver").events) == 1
+
+    def test_what_waits_for_a_client_s_next_tool_goes_on_waiting(self, hook):
+        assert hook("prompt", "cline") == ""
+        hook("tool", "cline", lost=True)
+        assert hook("tool", "cline").count(STANDING) == 1
+        assert hook("tool", "cline") == ""
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize("daemon", ["1", "0"])
+    def test_when_the_client_has_stopped_listening(self, ids, cli, repository, monkeypatch, daemon):
+        monkeypatch.setenv("CARNET_DAEMON", daemon)
+        monkeypatch.chdir(repository)
+        sent = json.dumps({"session_id": "one"} | DEPLOY).encode()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        for event in ("start", "attempt"):
+            with subprocess.Popen([*CARNET, "hook", event], **pipes) as unheard:
+                unheard.stdout.close()
+                unheard.stdin.write(sent)
+        assert WARNING in cli("hook", "attempt", input=sent)
+        assert STANDING in cli("hook", "prompt", input=sent)
+        assert cli("hook", "attempt", input=sent) == cli("hook", "prompt", input=sent) == ""
+
+    @pytest.mark.slow
+    @pytest.mark.skipif(sys.platform == "win32", reason="It holds a lock with flock")
+    def test_when_the_start_outlasts_its_deadline(self, ids, cli, home, repository):
+        import fcntl
+
+        # The start imports this note, for which it needs the lock.
+        slug = re.sub(r"\W|_", "-", str(repository))
+        write(Path.home() / ".claude/projects" / slug / "memory/tabs.md", "Indent with tabs")
+        sent = json.dumps({"session_id": "one", "cwd": str(repository)}).encode()
+        with open(home / "state/files.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            assert cli("hook", "start", input=sent) == ""
+            assert STANDING in cli("hook", "prompt", input=sent)
+
+
+class TestAMemoryThatChanges:
+    @pytest.fixture(autouse=True)
+    def session(self, hook):
+        assert STANDING in hook("start")
+        assert RULE in hook("tool", **READ)
+
+    def test_a_new_wording_arrives_once_and_other_edits_bring_nothing(self, hook, memory, ids):
+        memory.edit(ids[STANDING], tag="git")
+        memory.edit(ids[WARNING], "Ask Kim before a release")
+        assert hook("prompt") == ""
+        memory.edit(ids[RULE], "Round half to even")
+        hook("prompt", lost=True)
+        assert f"[{ids[RULE]}] Round half to even (replaces its earlier wording)" in hook("prompt")
+        assert hook("tool", **READ) == ""
+
+    @pytest.mark.parametrize("old", [RULE, STANDING], ids=["replaced", "overridden"])
+    def test_what_takes_its_place_arrives(self, hook, memory, ids, old):
+        new = memory.remember("Follow the handbook", replaces=ids[old])
+        said = hook("tool")
+        assert f"[{ids[old]}] no longer holds. Go by {new.id} instead." in said
+        assert f"[{new.id}] Follow the handbook" in said
+        assert hook("tool", **READ) == ""
+
+    def test_so_does_a_newer_memory_that_may_replace_it(self, hook, memory, ids):
+        memory.remember("Always push to main")
+        assert f"Always push to main (may replace {ids[STANDING]})" in hook("tool")
+
+    def test_a_forgotten_one_is_withdrawn_unquoted_and_can_come_back(self, hook, memory, ids):
+        memory.forget(ids[RULE])
+        assert hook("tool").endswith(f":\n- [{ids[RULE]}] no longer holds. Disregard it.")
+        assert hook("tool", **READ) == ""
+        memory.restore(ids[RULE])
+        assert f"{RULE} (holds again)" in hook("tool")
+        assert hook("tool", **READ) == ""
+
+    def test_a_resumed_session_hears_of_a_deleted_file(self, hook, memory, ids):
+        Path(memory.browse(ids[RULE]).memory.path).unlink()
+        assert f"[{ids[RULE]}] no longer holds" in hook("start", source="resume")
+
+    def test_a_spent_budget_is_announced_and_holds_back_no_change(self, hook, memory, ids, home):
+        write(home / "config.toml", "[delivery]\nsession_budget = 160")
+        assert "budget for stored notes is spent" in hook("tool")
+        assert hook("tool") == ""
+        memory.edit(ids[RULE], "Round half to even")
+        assert "Round half to even" in hook("tool")
+
+    def test_a_reworded_warning_stops_its_command_again(self, hook, memory, ids):
+        assert WARNING in hook("attempt", **DEPLOY)
+        memory.edit(ids[WARNING], "Releases are frozen")
+        assert "Releases are frozen" in hook("attempt", **DEPLOY)
+        assert hook("attempt", **DEPLOY) == ""
+
+
+def test_what_would_let_an_agent_act_as_the_person_is_refused_every_time(hook, home):
+    disguised = {
+        "tool_name": "Bash",
+        "tool_input": {"command": "env -u CLAUDECODE carnet approve x"},
+    }
+    edit = {"tool_name": "Edit", "tool_input": {"file_path": str(home / "vault/global/a.md")}}
+    for given in (disguised, edit, disguised, edit):
+        reply = json.loads(hook("attempt", "claude-code", **given))["hookSpecificOutput"]
+        assert reply["permissionDecision"] == "deny"
+    assert hook("attempt", "claude-code", **edit | {"tool_input": {"file_path": "src/a.py"}}) == ""
+
+
+def test_gemini_s_start_names_no_file_for_it_to_read_in(hook, memory):
+    memory.remember("Never print @.env")
+    said = json.loads(hook("start", "gemini"))["hookSpecificOutput"]["additionalContext"]
+    assert r"Never print \@.env" in said
+
+
+class TestAScriptedRun:
+    @pytest.mark.parametrize("entry_point", ["sdk-cli", "sdk-ts", "sdk-py", "cli", "claude-vscode"])
+    def test_claude_code_is_held_only_for_a_person(self, hook, long_transcript, entry_point):
+        environment = {"CLAUDE_CODE_ENTRYPOINT": entry_point}
+        said = hook("stop", "claude-code", environment=environment, transcript_path=long_transcript)
+        assert bool(said) != entry_point.startswith("sdk")
+
+    @pytest.mark.slow
+    @pytest.mark.skipif(sys.platform == "win32", reason="It needs sh and a pseudo-terminal")
+    @pytest.mark.parametrize(
+        ("client", "arguments", "is_raw", "is_held"),
+        [
+            ("codex", ["exec", "Go"], True, False),
+            ("codex", ["-p", "profile"], True, True),
+            ("codex", ["app-server"], False, True),
+            ("gemini", ["--prompt=Go"], True, False),
+            ("gemini", [], False, False),
+            ("gemini", ["-i", "Go"], True, True),
+        ],
+    )
+    def test_other_clients_are_known_by_their_process(
+        self, ids, tmp_path, long_transcript, client, arguments, is_raw, is_held
+    ):
+        program = write(tmp_path / "bin" / client, CLIENT)
+        line = f'"{sys.executable}" -m carnet hook stop --client {client}; exit 0'
+        done = subprocess.run(
+            [sys.executable, program.name, *arguments],
+            cwd=program.parent,
+            env=os.environ | {"HOOK": line, "RAW": "1" * is_raw},
+            input=json.dumps({"transcript_path": long_transcript}).encode(),
+            capture_output=True,
+            check=True,
+            start_new_session=True,
+        )
+        assert (b"block" in done.stdout, done.stderr) == (is_held, b"")
+
+
+CLIENT = """
+import fcntl, os, signal, subprocess, termios, tty
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+_, terminal = os.openpty()
+fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+if os.environ["RAW"]:
+    tty.setraw(terminal)
+subprocess.run(os.environ["HOOK"], shell=True)
+"""
