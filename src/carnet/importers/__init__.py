@@ -1,1 +1,1 @@
-"""Bringing in memories from other tools' files."""
+"""Importing memories from notes, rule files and other tools, and exporting a vault."""

@@ -1,5 +1,4 @@
-"""What an import has yet to save, what its files may claim, and the memories that left their
-source.
+"""An import's pending writes, the limits on its authority, and retiring removed memories.
 
 An agent may have written any file, so a file has an agent's authority whoever imports it. The
 exception is a person's import of an export or an OKF bundle, whose fields are kept.
@@ -36,11 +35,11 @@ _RESERVED = ("verified", "pinned", "stop", "binding", "disputed", "conflict_of")
 Protection = Callable[[Memory], str | None]
 
 GONE = "gone_from_source"
-"""The field that lets a later import bring the memory back."""
+"""The field that marks a memory as missing from its source, so a later import can restore it."""
 
 
 def is_claude_memory(folder: Path) -> bool:
-    """Whether this is where Claude Code keeps its memory of one project."""
+    """Whether the folder is where Claude Code keeps its memory of one project."""
     return folder.name == "memory" and folder.parent.parent.name == "projects"
 
 
@@ -71,8 +70,8 @@ def without_authority(memory: Memory) -> Memory:
 
 
 def protection_from_files(caller: Caller, memory: Memory) -> str | None:
-    """Why an imported file can only propose to change this memory."""
-    # A person who imports into a shared vault has agreed to that write, but not to lose their word.
+    """The reason why an imported file may only propose a change to this memory, or None."""
+    # Importing into a shared vault permits the write, but not overriding a person's memories.
     as_personal = replace(memory, vault=PERSONAL)
     return protection(caller, memory) or protection(caller.acting_as(IMPORTER), as_personal)
 
@@ -87,7 +86,7 @@ def as_proposal_if_overruling(caller: Caller, new: Memory, protected: Protection
         elif (reason := protected(old)) and new.state == old.state == "current":
             reasons.append(reason)
         elif reason and new.state != "draft" and old.state != "outdated":
-            # History is never reviewed, and its link alone would retire the other memory.
+            # A non-current memory is never reviewed, yet its link would retire the old one.
             others = [id for id in new.ids("supersedes") if id != old.id]
             new = replace(new, fields=new.fields | {"supersedes": others})
     if new.state != "current":
@@ -129,7 +128,7 @@ class Batch:
         *,
         always: bool = False,
     ) -> None:
-        """Queue a memory as `check` leaves it, unless one beside it says the same."""
+        """Queue `check(new)` for saving, unless its scope has a duplicate and `always` is false."""
         self.refuse_purged(new)
         new = screened(caller, new)
         if always or not (copy := self.copy_of(caller, new)):
@@ -154,7 +153,7 @@ class Batch:
 
     def queue(self, changes: list[Change], outcome: str, new: Memory | None = None) -> None:
         for change in changes:
-            # The store would refuse the whole batch for it.
+            # Screen each change here, or the store would refuse the whole batch for one bad file.
             self.caller.store.screen(change, "note")
             # Added fields can take frontmatter past its limits, and the memory would be unreadable.
             if change.text and len(change.text) > frontmatter.MAX_VALUES:
@@ -173,7 +172,7 @@ class Batch:
         return (memory.vault, memory.path) in self._unsaved
 
     def bears_on(self, new: Memory) -> bool:
-        """Whether something unsaved, which the index cannot show yet, has its key or its text."""
+        """Whether a queued memory, which is not indexed yet, has the same key or text as `new`."""
         return bool(new.key and new.key in self._keys) or _sameness(new) in self._texts
 
     def save(self) -> None:
@@ -203,7 +202,7 @@ def _sameness(memory: Memory) -> tuple[object, ...]:
 
 
 def _says_the_same(copy: Memory, new: Memory) -> bool:
-    # A note's links are rewritten as it is stored, and its version is that of its source.
+    # Links are rewritten on import, so compare the versions of the sources as well as the texts.
     versions = [entry.get("version") for m in (copy, new) for entry in m.entries("imported")[:1]]
     is_one_source = len(versions) == 2 and versions[0] == versions[1] and copy.is_as_imported
     return copy.state == new.state and (is_one_source or is_one_fact(copy, new))
@@ -217,18 +216,18 @@ class Additions:
         self._added = [(new, _words(new)) for new in added if new.state == "current"]
 
     def rewording(self, old: Memory) -> Memory | None:
-        """One of them that has at least half of its words in common with the old memory."""
+        """An added memory in the same scope that shares about half its words or more with `old`."""
         own = _words(old)
         alike = (new for new, words in self._added if 4 * len(own & words) >= len(own) + len(words))
         return next((new for new in alike if self._caller.beside(old, new)), None)
 
 
 def retire(batch: Batch, memory: Memory, path: str, *, is_withdrawn: bool) -> None:
-    """Make a memory history if its source has withdrawn it, and otherwise flag it for a person."""
+    """Deprecate a memory that its source has withdrawn, or else flag it as stale for review."""
     if memory.state != "current" or memory.is_on(GONE):
         return
     missing = f"The memory {memory.id} is no longer in it"
-    # A vault that refuses this writer keeps the memory as it is.
+    # If the vault refuses the write, leave the memory unchanged.
     with suppress(CarnetError):
         if reason := protection_from_files(batch.caller, memory):
             batch.warn(path, f"{missing}, and is kept. {reason}")

@@ -31,7 +31,7 @@ def export(
     vault: str = PERSONAL,
     with_forgotten: bool = False,
 ) -> Exported:
-    """If the caller names a project, nothing of any other is written, and nothing global."""
+    """Write a vault to `path`. If the caller names a project, write only that project's files."""
     path = caller.path(path)
     format = (format or ("jsonl" if path.suffix.lower() == ".jsonl" else "okf")).lower()
     if format not in ("okf", "jsonl"):
@@ -72,7 +72,7 @@ def export(
 
 
 def _standalone(memory: Memory) -> Memory:
-    """With all that a person's file leaves unsaid, and that only its vault knows."""
+    """The memory with an explicit type, id and status, so it reads the same outside its vault."""
     fields = memory.fields | {"type": memory.type, "id": memory.id}
     if memory.superseded and memory.status == "stable":
         fields["status"] = "deprecated"
@@ -80,7 +80,7 @@ def _standalone(memory: Memory) -> Memory:
 
 
 def _is_for_one_project(origin: Origin) -> bool:
-    """`CARNET_PROJECT` only stands in for the folder, and must not cut a backup short."""
+    """Whether a project was asked for. `CARNET_PROJECT` alone must not make a backup partial."""
     return origin.only_project or origin.project not in (
         None,
         origin.environment.get("CARNET_PROJECT"),
@@ -100,14 +100,14 @@ def _of_project(caller: Caller, files: list[Memory]) -> list[Memory]:
 
 
 def _self_contained(caller: Caller, file: Memory, ids: set[str]) -> Memory:
-    """A file whose links lead only into its own project, which has the memories with these ids."""
+    """The file without links that leave the caller's project. `ids` are the project's memories."""
     folders = caller.needed_project().folders
 
     def is_outside(target: str) -> bool:
         project = scope_of(target).project
         if project:
             return project not in folders
-        # A rule file's links lead into its repository, and are no paths of the vault.
+        # A rule file's links point into its repository, so check that the path is in the vault.
         return target.startswith("global/") or bool(caller.store.files.stamps(file.vault, target))
 
     def is_foreign(value: Any) -> bool:
@@ -126,7 +126,7 @@ def _self_contained(caller: Caller, file: Memory, ids: set[str]) -> Memory:
     # The name of a memory's file gives away its project and its title.
     body = redirected(file.path, file.path, file.body, lambda t: CATALOG if is_outside(t) else None)
     if title_of(body) != title_of(file.body) == file.title:
-        # Its own title and name were made from a sentence that has such a link.
+        # The title and file name came from a sentence with a removed link, so regenerate them.
         fields["title"] = title_of(body)
         name = f"{slug(fields['title'], 'memory')}-{file.id}.md"
         file = replace(file, path=posixpath.join(posixpath.dirname(file.path), name))

@@ -36,7 +36,7 @@ from carnet.text.private import LEFT_OUT, without_private
 class Whole:
     path: str
     target: str
-    """Its path in a vault."""
+    """The file's path in a vault."""
     fields: Fields
     body: str
 
@@ -109,19 +109,19 @@ def store_whole(batch: Batch, whole: Whole) -> None:
 
 
 def _as_an_agent_may(batch: Batch, file: Memory) -> Memory:
-    """An exported file, less all that an agent could not have stored through `remember`."""
+    """The exported file without anything that an agent could not have stored through `remember`."""
     caller, kind = batch.caller, kind_of(file.path)
     if kind == "capability":
         raise CarnetError("policy", "Only a person can add a capability.")
     if kind == "project":
         if file.scope.project in caller.projects.folders:
             raise CarnetError("policy", "Only a person can change a project that is known here.")
-        # One alias finds the repository. Two could join two projects, as `uses` would.
+        # Keep one alias, to find the repository. Two could join two projects, as `uses` would.
         aliases = map(as_text, as_list(file.fields.get("aliases")))
         first = sorted(aliases, key=lambda alias: not alias.startswith(REMOTE))[:1]
         fields = {"type": "project", "title": file.text("title"), "aliases": first}
         return replace(file, fields=fields, body="")
     protected = partial(protection_from_files, caller)
     memory = as_proposal_if_overruling(caller, without_authority(file), protected)
-    # Whatever its state, since history can be recalled and a forgotten memory restored.
+    # Screen in any state: outdated memories can be recalled, and forgotten ones restored.
     return screened(caller, memory)

@@ -42,13 +42,13 @@ _ITEMISES = re.compile(r"(?:^|[.!]\s+)(?:in particular|specifically):$", re.I)
 _QUALIFIES = re.compile(r"\b(?:when|if|unless|before|after|only|not|never|avoid|don.t)\b", re.I)
 _FORBIDS = re.compile(r"\b(?:never|not(?: to)?|don.?ts?|avoid|forbidden)(?: do)?\W*$", re.I)
 _FREE_FORM = re.compile(r"^(?:globs|paths|applyTo|description):.*\n(?:[ \t-].*\n)*", re.I | re.M)
-# A part of one account, which says nothing by itself.
+# A label such as "Why:", which marks text that makes no sense without its neighbours.
 _DEPENDS = re.compile(r"^\W*(?:why|how to apply|reason|context|symptom|cause|fix)\W*:", re.I | re.M)
 # An entry in a map of the code, or in a list of files or commands.
 _DESCRIBES = re.compile(r"\W*`[^`]+`\W*(?:$|[-–—:(→|,])|[\w./()\[\]-]+/[\w./()\[\]-]+$")
 
 Line = tuple[int, str, bool]
-"""Its number, its text, and whether it is code."""
+"""A line's number, its text, and whether it is code."""
 
 
 @dataclass
@@ -56,7 +56,7 @@ class _Block:
     number: int
     lines: list[str]
     indent: int | None = None
-    """Of a list item; None for a paragraph."""
+    """The indentation of a list item, or None for a paragraph."""
     rule: bool = False
 
 
@@ -123,7 +123,7 @@ def read_rules(source: Source) -> list[Note | Skip]:
 
 
 def _is_list(source: Source) -> bool:
-    """Whether it is mostly rules that each stand alone, and not an account of one subject."""
+    """Whether a file is mostly independent rules, rather than a text about one subject."""
     body = source.document.body
     blocks = [b for section in _sections(source, body) for b in _blocks(section.lines)]
     rules = [block for block in blocks if block.rule and not _describes(block)]
@@ -156,7 +156,7 @@ def _shared_fields(source: Source) -> tuple[Fields, str | None]:
         fields["alwaysApply"] = fields.pop(key)
     if source.name.endswith(".mdc"):
         fields.setdefault("alwaysApply", False)
-    # These name one memory: rules that shared a key would supersede each other.
+    # These fields belong to a single memory: rules that shared a key would supersede each other.
     for key in ("id", "key", "type", "title", "supersedes"):
         if key in fields:
             fields[f"source_{key}"] = fields.pop(key)
@@ -191,7 +191,7 @@ def _underlines(line: str, above: list[Line]) -> bool:
 
 
 def _filled(section: _Section) -> _Section:
-    """A heading of several words with nothing under it is itself the rule."""
+    """The section, with its heading turned into a rule if it has over two words and no body."""
     empty = not any(line.strip() for _, line, _ in section.lines)
     if empty and section.headings and len(section.headings[-1].split()) > 2:
         section.lines = [(section.number, f"- {section.headings.pop()}", False)]
@@ -229,7 +229,7 @@ def _continues(block: _Block, line: str) -> bool:
 
 
 def _parts(lines: list[Line], heading: str) -> Iterator[tuple[int, str, str, bool]]:
-    """Each rule and then all the prose: line number, lead-in, text, and whether it is a rule."""
+    """Yield (line number, lead-in, text, is_rule) for each rule, then once for all the prose."""
     prose: list[_Block] = []
     lead, bound = "", heading.endswith(":") or bool(_FORBIDS.search(heading))
     opening = heading if bound else ""

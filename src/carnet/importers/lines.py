@@ -68,7 +68,7 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
             if isinstance(given.get("carnet"), dict):
                 yield from whole_files(path, given)
                 continue
-            # The same line twice is two events when a key changed in between.
+            # Count repeats: a line that occurs twice is two events if its key changed in between.
             content = digest(json.dumps(given, sort_keys=True))
             seen[content] += 1
             known = {name: _value(name, given[name]) for name in given if name in _OPTIONS}
@@ -77,13 +77,13 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
         except CarnetError as error:
             yield Skip(path, error.message, is_foreign=not given and error.code != "too_large")
         except RecursionError:
-            # Python 3.14 reads more levels than it can write.
+            # Python 3.14 parses deeper JSON nesting than it can serialise.
             yield Skip(path, "The line is nested too deeply.")
     yield from stores.read(file, foreign)
 
 
 def _lines(file: Path) -> Iterator[bytes]:
-    """Still as bytes, so that one line that is not UTF-8 spoils no other."""
+    """Yield a file's lines as bytes, so that invalid UTF-8 in one line does not affect the rest."""
     with file.open(encoding="latin-1") as stream:
         while line := stream.readline(_MAX_LINE_BYTES + 1):
             yield line.encode("latin-1")
@@ -107,7 +107,7 @@ def _request(given: Any) -> dict[str, Any]:
 
 
 def _with_plain_names(given: dict[str, Any]) -> dict[str, Any]:
-    """Two spellings of a list's name add up. Of any other name, the later counts."""
+    """Normalise option names. If a name repeats, merge lists, and otherwise keep the last value."""
     named: dict[str, Any] = {}
     for spelling, value in given.items():
         name = spelling.strip().lower().replace("-", "_")
@@ -138,8 +138,8 @@ class LineImporter:
         self._repeated: set[str] = set()
         self._elsewhere: dict[str, Caller] = {}
         self._reached = next((line.number for line in lines[::-1] if self._is_stored(line)), 0)
-        """How far an earlier import of this file got."""
-        # They were located before the import had saved the project that they may name.
+        """The number of the last line that an earlier import of this file stored."""
+        # Drop the cached callers: they were resolved before the import saved their projects.
         self._elsewhere.clear()
 
     def take(self, line: Line) -> None:
@@ -156,7 +156,7 @@ class LineImporter:
         if request.replaces:
             batch.save()
         new = compose(caller, request, batch.placement, id)
-        # Not among its sources, which are the line's own to give.
+        # Record the file outside `sources`, which the line itself may set.
         new = replace(new, fields=new.fields | {"imported_from": self._source})
         batch.refuse_purged(new)
         if line.number < self._reached and self._was_said(caller, new, bool(request.date)):
@@ -168,7 +168,7 @@ class LineImporter:
             batch.create(caller, new, line.path)
 
     def retire_reworded(self) -> None:
-        """Make history of the lines that have been reworded since the file's last import."""
+        """Retire the memories whose lines have been reworded since the file's last import."""
         batch = self._batch
         if not batch.added:
             return
@@ -182,7 +182,7 @@ class LineImporter:
             if self._repeated:
                 retire(batch, memory, self._source, is_withdrawn=True)
             elif memory.state == "current":
-                # With no line in common it may be a new batch under an old name.
+                # With no line in common, the file may be a new batch under an old name.
                 batch.warn(
                     self._source, f"{newer.id} may replace {memory.id}. See `carnet review`."
                 )
@@ -195,7 +195,7 @@ class LineImporter:
             batch.save()
         plan = consolidate(caller, new, dated=dated)
         if plan.status == "duplicate" and new.key and not plan.memory.key:
-            # The copy takes the key, or a later value would not replace it.
+            # Give the key to the existing duplicate, or a later value would not replace it.
             batch.queue(plan.changes, "duplicate")
             batch.save()
         elif plan.status == "duplicate" or (plan.status == "pending" and plan.memory.id != new.id):
@@ -207,10 +207,9 @@ class LineImporter:
                 batch.save()
 
     def _was_said(self, caller: Caller, new: Memory, dated: bool) -> bool:
-        """A repeat left no file of its own, and must not revive what later lines replaced.
-
-        A key's value with a date of its own is no such risk: the date gives it its place.
-        """
+        """Whether `new` repeats an outdated memory, which a second import must not revive. A
+        duplicate left no file of its own. A keyed value with its own date is safe: the date orders
+        it."""
         return any(
             copy.state == "outdated"
             and not (dated and new.key and copy.date != new.date)
@@ -226,7 +225,7 @@ class LineImporter:
             return False
 
     def _asked(self, line: Line) -> tuple[Caller, Request, str]:
-        """Who asks, for what, and the id that its memory is to have."""
+        """The caller, the `remember` request and the memory id for a line."""
         options = dict(line.options)
         caller = self._caller_in(options.pop("project", None))
         if options.keys() & {"scope", "module", "replaces"}:

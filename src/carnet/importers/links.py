@@ -1,4 +1,4 @@
-"""Which of an import's notes a link means, and how it reads once both are in the vault."""
+"""Resolving links between imported notes, and rewriting them to paths in the vault."""
 
 import posixpath
 from collections import defaultdict
@@ -14,7 +14,7 @@ from carnet.text.frontmatter import Fields
 from carnet.text.plain import folded
 
 Home = Callable[[Note], Memory | None]
-"""The memory that a note has or gets."""
+"""A function that returns a note's existing or future memory."""
 
 
 class Links:
@@ -33,7 +33,7 @@ class Links:
         return [self._notes[origin] for origin in note.replaces if origin in self._notes]
 
     def named(self, name: str, beside: Note) -> Note | None:
-        """`[[name]]` gives a path or its end, a title, an alias or a permalink."""
+        """The note that `[[name]]` refers to, by path, path suffix, title, alias or permalink."""
         name, folder = _plain(name.removeprefix("memory://")), posixpath.dirname(_file(beside))
         relative = _plain(posixpath.normpath(posixpath.join(folder, name)))
         for wanted in (relative, name.lstrip("/")):
@@ -43,13 +43,13 @@ class Links:
         return next((n for n in found if n.topic == beside.topic), next(iter(found), None))
 
     def redirected(self, note: Note, path: str, body: str, home: Home) -> str:
-        """A body of the note's, for a memory at this path."""
+        """The note's `body`, with its links rewritten for a memory stored at `path`."""
         if note.is_rule_file or note.store:
             return body
         return redirected(note.origin, path, body, lambda target: self._place(target, home))
 
     def with_resources_redirected(self, note: Note, fields: Fields, home: Home) -> Fields:
-        """OKF names other concepts under `resource` too, from the file or from the top."""
+        """Rewrite OKF's `resource` links, which are relative to the file or the bundle's root."""
 
         def rewritten(value: Any, name: str = "") -> Any:
             if isinstance(value, dict):
@@ -83,7 +83,7 @@ class Links:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Note]]:
-        """File names come before titles."""
+        """The notes by path suffix, title, alias and permalink. Path suffixes take precedence."""
         names: dict[str, list[Note]] = defaultdict(list)
         for path, note in sorted(self._by_path.items()):
             parts = path.split("/")

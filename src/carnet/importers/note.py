@@ -1,4 +1,4 @@
-"""What a reader hands to the import: a note, and the source file that it came from."""
+"""The types that readers return to the import, and helpers for a note's date and status."""
 
 import re
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ RETIRED = (
     r"|abandoned|cancell?ed|dropped|discarded|reverted|reversed|revoked|rescinded|repealed"
     r"|retracted|overturned|overruled|undone|rolled[ _-]back|no longer|not (?:accepted|adopted))\b"
 )
-"""The words for a status that is out of force."""
+"""A pattern for the status words that mean a note no longer applies."""
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,23 @@ class Place:
     """Where another tool had filed a memory."""
 
     project: str | None
-    """None for what holds everywhere."""
+    """The project's name, or None for a global memory."""
     folders: tuple[str, ...] = ()
-    """Where that project was worked on, if the tool says."""
+    """The folders in which the project was worked on, if the tool records them."""
     or_worktree_of: str | None = None
     """The project to use if this one, named `parent/child`, turns out to be its worktree."""
     is_parent_known: bool = False
-    """The tool has memories of that parent too."""
+    """Whether the tool also has memories of the parent project."""
 
 
 @dataclass(frozen=True)
 class Note:
-    """One memory to be, as its source has it."""
+    """A memory to import, as read from its source."""
 
     path: str
-    """The file that it came from (with `:line` for a part of one), for the import's account."""
+    """The source file (with `:line` for a part of a file), as shown in the import's report."""
     origin: str
-    """Names it among the notes of its source, so that importing again updates it."""
+    """The note's identifier within its source, by which a later import updates its memory."""
     text: str
     fields: Fields = field(default_factory=dict)
     """Frontmatter in Carnet's terms: type, title, valid_from, status, and all unknown keys."""
@@ -56,20 +56,20 @@ class Note:
     replaces: tuple[str, ...] = ()
     """The origins of the notes that this one supersedes."""
     warning: str | None = None
-    """What was wrong with the file, though it could be read."""
+    """A problem with the source file that did not prevent reading it."""
     folder: Path | None = None
-    """Set if it applies to this folder alone, as a nested AGENTS.md does."""
+    """The only folder to which the note applies, as for a nested AGENTS.md."""
     is_rule_file: bool = False
-    """Its links lead to files of its repository, and stay as they are."""
+    """Whether the note is from a rule file, whose links point into a repository and are kept."""
     store: str | None = None
-    """The file of another tool that holds it. Its origin is then the same in any such file."""
+    """The other tool's file that holds the note. If set, `origin` is the same in any such file."""
     place: Place | None = None
     is_snapshot: bool = False
-    """Its store lists all that the tool holds, so whatever the store lacks has been deleted."""
+    """Whether the note's store is complete, so that any record missing from it was deleted."""
     is_concept: bool = False
-    """It is part of an OKF bundle, whose authors and verifications a person's import keeps."""
+    """Whether the note is in an OKF bundle. A person's import keeps its authors and verifiers."""
     lacks_user: bool = False
-    """Its store mixes the memories of all users, and does not say whose this one is."""
+    """Whether the note's store mixes all users' memories without saying whose each is."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Skip:
     path: str
     reason: str
     is_foreign: bool = False
-    """No reader made anything of it, as opposed to one that had its reasons to leave it out."""
+    """Whether no reader recognised the input, as opposed to a reader leaving it out on purpose."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Notice:
 
     text: str
     is_partial: bool = False
-    """The source is only a part of what its tool holds."""
+    """Whether the source is only a part of what its tool holds."""
 
 
 def public(value: Any) -> Any:
@@ -105,7 +105,7 @@ class Source:
     origin: str
     document: Document
     first_line: int
-    """Where the body begins in the file."""
+    """The number of the line at which the body begins."""
     had_private_text: bool = False
 
     @property
@@ -118,7 +118,7 @@ class Source:
 
     @cached_property
     def labels(self) -> dict[str, list[str]]:
-        """What the opening of the text gives as `Status: x`, in a table or under `## Status`."""
+        """The labelled values near the top of the body: `Status: x`, table rows or `## Status`."""
         labels: dict[str, list[str]] = {}
         under = None
         for text, in_code in marked_lines(self.document.body[:20_000]):
@@ -147,7 +147,7 @@ def set_date(fields: Fields, source: Source, in_text: bool) -> str | None:
     given += [fields.get("timestamp"), fields.get("modified")]
     if in_text:
         lines = source.labels.get("date", []) + source.labels.get("created", [])
-        # A remark may follow the date, and the head of a table has none.
+        # A remark may follow the date, and a table's header row has no date.
         given += [re.split(r" [(|]", line)[0] for line in lines if re.search(r"\d", line)]
         given += [f"{y}-{m}-{d}" for y, _, m, d in _NAME_DATE.findall(source.name)]
     if date := next(filter(None, map(as_text, given)), None):
@@ -160,7 +160,7 @@ def set_date(fields: Fields, source: Source, in_text: bool) -> str | None:
 
 
 def set_status(fields: Fields, word: str, kept: tuple[str, ...] = ("stable", "deprecated")) -> None:
-    """Leave `status` one of OKF's values, and any other word in `source_status`."""
+    """Set `status` to one of OKF's values, and keep any other word in `source_status`."""
     fields.pop("status", None)
     if word.lower() in kept:
         fields["status"] = word.lower()

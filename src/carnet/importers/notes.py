@@ -65,7 +65,7 @@ def is_record(source: Source) -> bool:
     headings = {heading.lower() for heading in _HEADING.findall(source.document.body)}
     status = record_status(source)
     filed = _FOLDER.fullmatch(source.file.absolute().parent.name) or source.name.startswith("adr")
-    # Any one sign is also found in ordinary notes.
+    # Require two signs, since any single sign also occurs in ordinary notes.
     signs: list[object] = [_NUMBER.match(source.name), filed]
     signs += [_STATUS.match(status), "decision" in headings]
     signs += [len(headings) == 2, kind, status.lower().startswith(("supersed", "superced"))]
@@ -73,7 +73,7 @@ def is_record(source: Source) -> bool:
 
 
 def record_status(source: Source) -> str:
-    """The record's own word for its status. A later end or a successor outweighs `Accepted`."""
+    """A decision record's status word. Later retirement or a successor overrides `Accepted`."""
     lines = _stated(source, "status")
     word = re.search(r"[^\W\d_][\w ]*", next(iter(lines), ""))
     if word and re.match("super[sc]eded", word[0], re.I):
@@ -89,7 +89,7 @@ def record_status(source: Source) -> str:
 
 
 def link_successors(items: list[Note | Skip], sources: list[Source]) -> Iterator[Note | Skip]:
-    """The same items, with `replaces` set on each record that supersedes another of them."""
+    """Yield the items, with `replaces` set on each decision record that supersedes another."""
     origins = {item.origin for item in items if isinstance(item, Note)}
     whole = [source for source in sources if source.origin in origins]
     known: dict[tuple[str, str | int], list[str]] = defaultdict(list)
@@ -101,7 +101,7 @@ def link_successors(items: list[Note | Skip], sources: list[Source]) -> Iterator
     replaced: dict[str, set[str]] = defaultdict(set)
     for source in filter(is_record, whole):
         for relation, text in _relations(source):
-            # A number that two files share names neither.
+            # Ignore a number or name that several files share.
             for [other] in (known[key] for key in _targets(source, text) if len(known[key]) == 1):
                 if relation == "superseded_by":
                     replaced[other].add(source.origin)
@@ -118,7 +118,7 @@ def link_successors(items: list[Note | Skip], sources: list[Source]) -> Iterator
 def _stated(source: Source, label: str) -> list[str]:
     fields = source.document.fields
     given = [as_text(value)[:500] for key, value in fields.items() if label_name(key) == label]
-    # A template lists every choice between braces or bars.
+    # Skip unfilled templates, which list every choice between braces or bars.
     lines = given + source.labels.get(label, [])
     return [
         line for line in lines if not _NOBODY.fullmatch(line) and not re.search(r"{| \| ", line)
@@ -136,7 +136,7 @@ def _relations(source: Source) -> Iterator[tuple[str, str]]:
         relation = "superseded_by" if verb.endswith("by") else "supersedes"
         is_undone = relation == "superseded_by" and any(map(_REINSTATED.search, lines))
         if not (is_undone or _HEDGE.search(_LINK.sub("", line))):
-            # What is "reverted by #12" was reverted by a pull request, and not by record 12.
+            # "Reverted by #12" refers to a pull request, not to record 12.
             yield relation, text if verb.startswith("super") else _PULL_REQUEST.sub("", text)
 
 
@@ -147,7 +147,7 @@ def _targets(source: Source, text: str) -> list[tuple[str, str | int]]:
         path = posixpath.normpath(posixpath.join(folder, unquote("".join(link)).lower()))
         parent, name = posixpath.split(path.lstrip("/"))
         targets.append((parent, re.sub(r"\.(?:md|markdown)$", "", name)))
-        # Records get renamed, and keep their number.
+        # Match by number too, since a renamed record keeps its number.
         if number := _NUMBER.match(name):
             targets.append((parent, int(number[1])))
     return targets + [(folder, int(number)) for number in _CITED.findall(_LINK.sub("", text))]

@@ -66,7 +66,7 @@ class Places:
             return found
         if parent := place.or_worktree_of:
             found = self._known(parent, ())
-            # A project that has only that name may be an earlier release's mix of several.
+            # A project known only by name may be several that an earlier release merged.
             aliases = found.needed_project().aliases if found else ()
             is_repository = any(not alias.startswith(NAMED) for alias in aliases)
             if found and (is_repository or place.is_parent_known):
@@ -95,7 +95,7 @@ class Places:
 
     @cached_property
     def _worked_in(self) -> list[Path]:
-        """With the folders above them, since a session may begin below a repository's top."""
+        """The folders that clients have worked in, and their parents, which may be the roots."""
         from carnet.clients.existing import listed_projects
 
         return list({path for folder in listed_projects() for path in (folder, *folder.parents)})
@@ -110,7 +110,7 @@ def _repository_at(folder: str | Path) -> Path | None:
 
 
 def _is_called(folder: Path, name: str) -> bool:
-    """A name such as `acme/web` is the end of the folder's path, or of its repository's remote."""
+    """Whether a name such as `acme/web` ends the folder's path or its repository's remote."""
     if _ends_in(folder.as_posix(), name):
         return True
     repository = "/" in name and os.path.exists(folder / ".git") and find_repository(folder)

@@ -1,4 +1,4 @@
-"""`import`: storing what the readers found, so that doing it again adds nothing."""
+"""The `import` operation: reads a source and stores its memories. Repeating it adds nothing."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -48,7 +48,7 @@ class Target:
     dry_run: bool = False
     embed: bool = True
     deleted: tuple[str, ...] = ()
-    """Files that the source is known to have had, and has no more."""
+    """The files that are known to have been deleted from the source."""
 
 
 def import_at(
@@ -79,7 +79,7 @@ def import_at(
 
 
 def import_path(caller: Caller, path: Path, target: Target) -> Imported:
-    """For a folder that is watched, where finding nothing is no fault."""
+    """Import the notes in a watched folder, where finding nothing is not an error."""
     return _store(caller, path, list(read_notes(path)), target)
 
 
@@ -159,7 +159,7 @@ def _read(path: Path) -> Iterable[Item]:
 
 
 def _batches(items: list[Item]) -> Iterator[tuple[int, int]]:
-    """By size too: 250 long notes would hold the lock for longer than other processes wait."""
+    """Yield (start, end) per batch, capped by size too so that lock waiters don't time out."""
     start = chars = 0
     for end, item in enumerate(items, 1):
         chars += _chars(item)

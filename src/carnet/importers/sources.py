@@ -1,6 +1,4 @@
-"""Walking a file or folder, and giving each file that git does not ignore to the reader of its
-format.
-"""
+"""Walking a file or folder, and passing each file that git does not ignore to its reader."""
 
 import os
 import re
@@ -31,12 +29,12 @@ from carnet.text.frontmatter import parse
 from carnet.text.plain import MAX_FILE_BYTES, decode
 from carnet.text.private import LEFT_OUT
 
-# These commands run nothing from the repository, so it may well belong to another user.
+# These commands run nothing from the repository, so it is safe if another user owns it.
 _SETTINGS = ("-c", "safe.directory=*", "-c", "core.fsmonitor=false")
 _LIST = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 
 _AGENT_FOLDERS = (".claude", ".clinerules", ".cursor", ".github", ".windsurf")
-# Cursor puts one of its own above that of a rule that is pasted in.
+# Cursor adds a blank header above the frontmatter of a pasted rule.
 _BLANK_HEADER = re.compile(r"\A---\ndescription: *\nglobs: *\nalwaysApply: false\n---\n+(?=---\n)")
 _INSTALLED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 _IGNORED = "Git ignores it. To import it all the same, name it."
@@ -50,7 +48,7 @@ def is_ignored(path: Path) -> bool:
 
 
 def ignored_below(folder: Path) -> Callable[[Path], bool]:
-    """A test for the paths that a walk of this folder meets. It runs git only once."""
+    """A predicate for whether git ignores a path below the folder. Git runs only once."""
     done = run_git([*_SETTINGS, *_LIST], folder)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[:200]
@@ -65,13 +63,13 @@ def _comparable(path: Path) -> str:
 
 
 def read_notes(path: Path) -> Iterator[Note | Skip | Notice]:
-    """All that a file or folder holds, in order of name, with a reason for whatever is left out."""
+    """Yield the notes in a file or folder, in order of name, and a `Skip` for each omission."""
     with disk_errors():
         if not path.exists():
             raise CarnetError("not_found", f"{shown(path)} does not exist. Check the path.")
         root = path if path.is_dir() else path.parent
         repository = find_repository(root.resolve())
-    # Naming an ignored folder is asking for what it holds. Dotfiles often ignore a client's own.
+    # Read an ignored folder if the user names it. Dotfiles often ignore a client's memory folder.
     is_filtered = repository and root == path and not (is_claude_memory(path) or is_ignored(path))
     ignored = ignored_below(path) if is_filtered else None
 

@@ -1,4 +1,4 @@
-"""Storing notes and rules. Each is known by its origin, so a changed one updates its memory."""
+"""Storing notes and rules. Each is identified by its origin, so a change updates its memory."""
 
 import json
 import posixpath
@@ -55,9 +55,9 @@ class NoteImporter:
         self._links = Links(notes)
         self._ids: dict[str, str] = {}
         self._homes: dict[str, Memory | None] = {}
-        """By origin, the memory of each note that was taken or linked to."""
+        """The memory of each note that has been imported or linked to, by origin."""
         self._promised: dict[str, Memory] = {}
-        """Those that were linked to before their turn, and have yet to be created."""
+        """The memories that other notes already link to, but that are not yet created."""
         self._assign_ids(notes)
         self._own_ids = set(self._ids.values())
 
@@ -69,7 +69,7 @@ class NoteImporter:
             if earlier := self._earlier(note):
                 id = earlier.id
             elif not is_id(id) or id in taken or self._files.with_id(id):
-                # Two machines that import one repository's notes then make the same files.
+                # Derive the id, so that two machines importing one repository make the same files.
                 id = derived_id(self._origin(note))
             taken.add(self._ids.setdefault(note.origin, id))
 
@@ -89,13 +89,13 @@ class NoteImporter:
             promised = self._promised.pop(note.origin, None)
             home = self._homes[note.origin] = promised or self._copy_or_new(note)
             new = self._linked(note, home) if home.id == id else self._memory(note)
-            # A link that is already written must not lead nowhere.
+            # If a link to this memory is already written, create it even if it is a duplicate.
             always, there = bool(promised), self.places.of(note)[0]
             self._batch.create(there, new, note.path, partial(self._checked, note), always=always)
 
     def _keep(self, memory: Memory, note: Note) -> None:
-        """Account for a note that has not changed, though it may have been away."""
-        # An older export knows nothing of what has been deleted since.
+        """Count an unchanged note, and reinstate its memory if the note has returned."""
+        # Only a snapshot or the same file can reinstate: an old export predates any deletion.
         is_back = note.is_snapshot or _imported(memory).get("store") == self._store_mark(note)
         if not (is_back and reinstate(self._batch, memory)):
             self._withdraw_proposals(memory)
@@ -105,7 +105,7 @@ class NoteImporter:
         return note.is_concept and self._batch.is_trusted
 
     def _protection(self, note: Note, memory: Memory) -> str | None:
-        """Why a note can only propose to change or replace a memory."""
+        """The reason why a note may only propose to change or replace a memory, or None."""
         if self._is_trusted(note) and memory.id in self._own_ids:
             # A bundle can revise what its own authors verified, but not what the user did.
             own = [e for e in memory.entries("verified") if e.get("by") == self._caller.actor]
@@ -119,7 +119,7 @@ class NoteImporter:
     def _is_up_to_date(self, memory: Memory, note: Note) -> bool:
         date = time_of(note.fields.get("valid_from"))
         if note.store and date and memory.date and date < memory.date:
-            # An export that is older than the one before it.
+            # Ignore an export that is older than the one already imported.
             return True
         if _imported(memory).get("version") != self._version(note):
             return False
@@ -127,7 +127,7 @@ class NoteImporter:
             return False
         if memory.vault != self._vault or not memory.is_as_imported:
             return True
-        # What it links to may have been imported since.
+        # The note's link targets may have been imported since.
         body = self._links.redirected(note, memory.path, memory.body, self._home)
         return body == memory.body and set(self._related(note)) <= set(memory.ids("related"))
 
@@ -137,10 +137,10 @@ class NoteImporter:
         return digest(json.dumps(said, sort_keys=True))
 
     def _home(self, note: Note) -> Memory | None:
-        """Its memory: the one that it has, one that says the same, or the one that it is to get."""
+        """A note's memory: the existing one, a duplicate, or the one that will be created."""
         if note.origin not in self._homes:
             self._homes[note.origin] = None
-            # One that cannot be stored is reported in its own turn.
+            # A note that cannot be stored is reported when `take` reaches it.
             with suppress(CarnetError):
                 earlier = self._earlier(note)
                 found = self._homes[note.origin] = earlier or self._copy_or_new(note)
@@ -150,18 +150,18 @@ class NoteImporter:
         return home if home and home.vault == self._vault else None
 
     def _copy_or_new(self, note: Note) -> Memory:
-        # Its title is in the name of its file, which other notes are about to quote.
+        # Screen the title too: it goes into the file name, which other notes will link to.
         refuse_secret(f"{note.text}\n{as_text(note.fields.get('title'))}\n{note.origin}", "note")
         new = self._memory(note)
         copy = self._batch.copy_of(self.places.of(note)[0], new)
         return copy or replace(new, path=self._new_path(note, new))
 
     def _memory(self, note: Note, path: str | None = None) -> Memory:
-        """With its links as its source has them. Until it has a file, its path gives its scope."""
+        """Build a note's memory, links unchanged. The default path only encodes the scope."""
         id = self._ids[note.origin]
         fields = {"type": note.fields.get("type") or infer_type(note.text), "id": id}
         fields = fields | note.fields | fields
-        # Whoever wrote the file, an agent perhaps, cannot make a person's marks.
+        # An agent may have written the file, so it cannot set fields reserved for people.
         fields |= {f"source_{name}": fields.pop(name) for name in _MARKS if name in fields}
         if as_text(note.fields.get("id")).lower() not in ("", id):
             fields["source_id"] = note.fields["id"]
@@ -192,7 +192,7 @@ class NoteImporter:
         return earlier.path
 
     def _linked(self, note: Note, memory: Memory) -> Memory:
-        """Its files get new names here, so links between them are rewritten, and kept as ids."""
+        """The memory with its links rewritten to the new file names, and recorded as ids."""
         body = self._links.redirected(note, memory.path, note.text, self._home)
         fields = self._links.with_resources_redirected(note, memory.fields, self._home)
         fields["imported"] = fields["imported"] | {"text": digest(body)}
@@ -218,7 +218,7 @@ class NoteImporter:
                 "changed", f"It has changed, but its memory was moved to the vault {memory.vault}."
             )
         if before.get("text") != digest(memory.body) and before.get("text") in unchanged:
-            # Only the way of importing has changed, and what was edited here stands.
+            # The source's text is unchanged, so keep the edits that were made to the memory.
             text, kept = memory.body, ("title", "description", "type", "generated", "valid_from")
             fields = {name: value for name, value in fields.items() if name not in kept}
         elif before.get("text") != digest(memory.body) and memory.body != text:
@@ -229,10 +229,10 @@ class NoteImporter:
             self._propose(memory, replace(new, fields=fields, body=text), note, reason)
             return
         fields = reinstatement(self._batch, memory) | {GONE: None} | fields
-        # Only the source's own word can change the status: a correction made here stands.
+        # A memory that was superseded in Carnet stays deprecated when its source changes.
         if memory.state == "outdated" and self._files.linking_to(memory.id, "supersedes"):
             fields["status"] = "deprecated"
-        # Another file of a tool's may know less of the same record, such as that it expired.
+        # Another file from the same tool may omit the record's status, such as its expiry.
         if not (note.store and new.date == memory.date):
             fields.setdefault("status", None)
         if memory.times_marked:
@@ -242,9 +242,9 @@ class NoteImporter:
             dict.fromkeys(["review", "source_user", *dropped * (memory.by == IMPORTER)]) | fields
         )
         if memory.status == "draft" and (memory.text("review") or not self._is_trusted(note)):
-            # Changing the file is no way to have a draft approved.
+            # Editing the source file must not approve a draft.
             fields |= {"status": "draft", "review": memory.fields.get("review")}
-        # It is judged whole, since fields from before, such as a key, may take effect again.
+        # Check the merged memory, since earlier fields, such as a key, may take effect again.
         whole = Memory(memory.vault, path, memory.id, memory.fields | fields, text)
         updated = screened(self._caller, self._checked(note, whole))
         self._batch.report_draft(note.path, updated)
@@ -279,14 +279,14 @@ class NoteImporter:
         return any(note.origin in other.replaces for other in self._notes)
 
     def _withdraw_proposals(self, memory: Memory) -> None:
-        """Forget the waiting changes to a memory that its source has since moved on from."""
+        """Forget the pending drafts from earlier imports that propose to replace this memory."""
         for draft in self._files.linking_to(memory.id, "supersedes"):
             is_own = _imported(draft).get("origin") == _imported(memory).get("origin")
             if is_own and draft.state == "draft" and not protection_from_files(self._caller, draft):
                 self._batch.queue([forgetting(self._caller, draft)], "withdrawn")
 
     def retire_vanished_rules(self, deleted: Iterable[str]) -> None:
-        """Deal with the rules that have left a file, and with the notes of `deleted` files."""
+        """Retire the memories of rules removed from a file, and of the notes in `deleted` files."""
         origins = {self._origin(note): note for note in self._notes if not note.store}
         files = {origin.partition(":")[0]: note for origin, note in origins.items()}
         stored, present = _Stored(self._files, origins), self._present()
@@ -304,7 +304,7 @@ class NoteImporter:
                 and (memory.state, memory.vault) == ("current", self._vault)
             ]
             removed = [m for m in missing if m.id not in present and not m.is_on(GONE)]
-            # As many rules came as went, so the file was revised and not emptied into Carnet.
+            # If as many rules were added as removed, the file was revised, not moved into Carnet.
             is_revised = len(added[file]) >= len(removed)
             for memory in missing:
                 is_free = _is_untouched(memory) and not self._protection(note, memory)
@@ -320,7 +320,7 @@ class NoteImporter:
                     retire(self._batch, memory, path, is_withdrawn=is_withdrawn)
 
     def retire_vanished_records(self) -> None:
-        """Deal with the records that have left another tool's store since its last import."""
+        """Retire the memories whose records have left a tool's store since the last import."""
         notes = [note for note in self._notes if note.store]
         stores = {(note.store, bool(note.place)): note for note in notes}.values()
         marks = {self._store_mark(note): note for note in stores}
@@ -333,7 +333,7 @@ class NoteImporter:
         for memory in self._files.quoting(name):
             if memory.id in present or memory.vault != self._vault or name not in memory.sources:
                 continue
-            # Without a mark, as earlier releases left it, it may be from another machine's file.
+            # A memory that an earlier release left unmarked may be from another machine's file.
             mark = _imported(memory).get("store")
             is_own = mark in marks
             is_reworded = (is_own or not mark) and bool(additions.rewording(memory))
@@ -342,11 +342,11 @@ class NoteImporter:
                 retire(self._batch, memory, note.store or "", is_withdrawn=is_withdrawn)
 
     def _present(self) -> set[str]:
-        """The ids of the memories that say what the source says now."""
+        """The ids of the memories that match the source's current contents."""
         return self._own_ids | {home.id for home in self._homes.values() if home}
 
     def _earlier(self, note: Note) -> Memory | None:
-        # One file of a tool's may name a record's project, and another not.
+        # Look in the global scope too: only some of a tool's files name a record's project.
         origins = [self._origin(note)]
         origins += [origin_of(self._vault, Scope(), "", note.origin)] if note.store else []
         found = next(filter(None, map(self._files.with_origin, origins)), [])
@@ -354,7 +354,7 @@ class NoteImporter:
         return min(found, key=lambda m: (m.status == "draft", m.superseded), default=None)
 
     def _store_mark(self, note: Note) -> str | None:
-        """Identifies the very file, on this machine, that a tool's record came from."""
+        """An identifier for the file, on this machine, that another tool's record came from."""
         scope = Scope() if note.place else self._scope
         return origin_of(self._vault, scope, self._owner, self._name(note)) if note.store else None
 
@@ -380,13 +380,13 @@ class _Stored:
         self._lines: dict[str, set[str]] = {}
 
     def holds(self, file: str, memory: Memory) -> bool:
-        """Whether a memory is only a piece of the same text, from when it was cut another way."""
+        """Whether the file's new memories hold all of a memory's lines, split differently."""
         if file not in self._lines:
             found = self._files.with_origin(file, prefix=True)
             own = (m for m in found if _imported(m).get("origin") in self._origins)
             texts = ("\n".join([*re.split(" / |: ", m.title), m.body]) for m in own)
             self._lines[file] = _lines("\n".join(texts))
-        # Whole lines, or a rule that has since gained a "not" would pass for a piece.
+        # Compare whole lines, or a rule that has since gained a "not" would still match.
         return _lines(memory.body) <= self._lines[file]
 
 

@@ -35,7 +35,7 @@ def read_basic_memory(source: Source) -> Note:
     if tags := tags_of(given.split(",") if isinstance(given, str) else given, inline):
         fields["tags"] = tags
     if as_text(fields.get("type")).lower() == "note":
-        # Every note is one unless it says otherwise, so its observations tell more.
+        # "note" is basic-memory's default type, so infer the type from the observations.
         kinds = {found[1].lower() for found in observations}
         is_of_one_kind = len(kinds) == 1 and kinds <= set(TYPES)
         fields["type"] = kinds.pop() if is_of_one_kind else "fact"
@@ -43,7 +43,7 @@ def read_basic_memory(source: Source) -> Note:
 
 
 def link_replaced(items: list[Note | Skip]) -> list[Note | Skip]:
-    """The same items, with `replaces` set where a relation says that one supersedes another."""
+    """The items, with `replaces` set where a relation says that one note supersedes another."""
     notes = [item for item in items if isinstance(item, Note)]
     links, replaced = Links(notes), defaultdict(list)
     for note in (note for note in notes if "permalink" in note.fields):

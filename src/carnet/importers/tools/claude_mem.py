@@ -32,7 +32,7 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
     for row in rows(tables, "observations"):
         fields = typed(row.get("type"), _TYPES) | {"tags": tags_of(row.get("concepts"))}
         if row.get("subtitle") == _BY_HAND:
-            # All of these are filed as discoveries, under their first words.
+            # claude-mem files every manual memory as a discovery, titled with its first words.
             fields = {}
         elif row.get("type") == "sensitive":
             fields |= draft_fields("claude-mem marked it as sensitive.")
@@ -50,7 +50,7 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
 def _account(row: Row) -> str:
     subtitle = row.get("subtitle") if row.get("subtitle") != _BY_HAND else None
     facts = "\n".join(f"- {as_text(fact)}" for fact in listed(row.get("facts")) if fact)
-    # Named in the text, a file brings the memory up when an agent opens it.
+    # List the files in the text, so that opening one of them triggers the memory.
     files = ", ".join(f"`{as_text(name)}`" for name in listed(row.get("files_modified")) if name)
     said = [subtitle, row.get("narrative") or row.get("text"), facts]
     parts = [str(part).strip() for part in said if part] or [as_text(row.get("title"))]

@@ -54,10 +54,10 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
 
 @lru_cache(maxsize=256)
 def _place(project: str, own: str, folders: tuple[str, ...]) -> Place:
-    """Two repositories on one machine may have one name, which their parent folders then extend."""
+    """A record's place. Two repositories with one name get their parent folders as prefixes."""
     top = _top(project, own)
     tops = {_top(project, folder) for folder in folders}
-    # Another machine's home folder begins differently.
+    # Compare only paths under the same home folder: others are from another machine.
     if top and any(other != top and other[:3] == top[:3] for other in tops):
         return Place(
             "/".join(top[-2:]), tuple(f for f in (own, *folders) if _top(project, f) == top)
@@ -73,12 +73,12 @@ def _top(project: str, folder: str) -> tuple[str, ...]:
 
 
 def _name(row: Row) -> str:
-    """Every database counts from 1."""
+    """A unique name for an observation. The id is not enough: every database counts from 1."""
     return "engram:" + as_text([row.get("id"), row.get("session_id"), row.get("created_at")])
 
 
 def _replaced(tables: Tables) -> dict[str, list[str]]:
-    """Newer versions have an agent judge whether one observation supersedes another."""
+    """The observations that each observation supersedes, as judged by an agent in newer engram."""
     names = {as_text(row.get("sync_id")): _name(row) for row in rows(tables, "observations")}
     replaced = defaultdict(list)
     for row in rows(tables, "memory_relations"):

@@ -28,13 +28,13 @@ def is_item(value: Any) -> bool:
 
 
 def items_in(graph: Row) -> list[Row]:
-    """The answer of `read_graph`, as the file would have it."""
+    """Convert a `read_graph` response to the items that the server's file would hold."""
     kinds = {"entities": "entity", "relations": "relation"}
     return [row | {"type": kind} for name, kind in kinds.items() for row in rows(graph, name)]
 
 
 def read_items(file: Path, items: list[tuple[str, Row]]) -> Iterator[Note | Skip]:
-    """Each observation is a memory, so that one can be corrected without the others."""
+    """Yield a note per relation and per observation, so that each can be corrected separately."""
     users = {as_text(item.get("name")) for _, item in items if _is_a_user(item)}
     for path, item in items:
         for found in _read_item(file, path, item, has_several_users=len(users) > 1):
@@ -49,7 +49,7 @@ def _read_item(file: Path, path: str, item: Row, has_several_users: bool) -> Ite
         return
     name, kind = as_text(item["name"]), as_text(item.get("entityType"))
     observations = [str(said).strip() for said in as_list(item.get("observations")) if said]
-    # Only the user's own preferences are for every session.
+    # Only the user's own preferences should be delivered to every session.
     is_own = _spaced(name) in (*_THE_USER, _spaced(login_name())) or (
         _is_a_user(item) and not has_several_users
     )
@@ -58,7 +58,7 @@ def _read_item(file: Path, path: str, item: Row, has_several_users: bool) -> Ite
         if not without_private(said).strip():
             yield Skip(path, "One of its observations is marked <private>.")
             continue
-        # "Written in Go" is true of many.
+        # Prefix the entity's name if it is missing: "Written in Go" does not say what is.
         is_named = re.search(rf"(?<![\w-]){re.escape(_spaced(name))}(?![\w-])", _spaced(said))
         text, type = said if is_named else f"{name}: {said}", infer_type(said)
         fields = {"type": "person" if is_other_person else type, "tags": tags_of(name, kind)}

@@ -75,7 +75,7 @@ def _leaf(file: Path) -> Row | Skip:
 
 
 def _successions(leaves: dict[str, Row], facts: list[Row]) -> Iterator[tuple[str, str]]:
-    """Each leaf that IHMT shows as outdated, with the one that it shows in its place."""
+    """Yield (old, new) ids for each leaf that IHMT shows as outdated, and its replacement."""
     for id, leaf in leaves.items():
         corrections = [
             row.get("leaf_id") for row in rows(mapping(leaf.get("extra")), "superseded_by")

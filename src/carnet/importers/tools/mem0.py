@@ -30,9 +30,9 @@ def is_item(value: Any) -> bool:
 def read_items(
     file: Path, items: list[tuple[str, Row]], *, is_a_page: bool
 ) -> Iterator[Note | Skip | Notice]:
-    """Of several users, only the one with this machine's login name is taken for the user.
+    """Yield a note per mem0 item. Of several users, only the login name counts as our user.
 
-    One page of an export cannot show that its user is the only one.
+    One page of an export counts as several users, since other pages may have more.
     """
     # In a group chat, all speakers share one user id.
     has_speakers = len({as_text(item.get("actor_id")) for _, item in items} - {""}) > 1
@@ -54,7 +54,7 @@ def read_items(
 
 
 def with_user_of(memory: Memory, note: Note) -> Note:
-    """A note of the history, with what an export has said of its user and its type."""
+    """A note from mem0's history, with the user and type that an export gave its memory."""
     if user := memory.text("source_user"):
         return _attributed(note, user)
     if any(tag.partition(":")[0] in _OWNERS for tag in memory.tags):
@@ -63,7 +63,7 @@ def with_user_of(memory: Memory, note: Note) -> Note:
 
 
 def _attributed(note: Note, user: str) -> Note:
-    """Another user's memory. It names them, and has no type that sessions start with."""
+    """The note as another user's: prefixed with their name, and never sent at session start."""
     kind = "person" if note.fields["type"] in _AT_THE_START else note.fields["type"]
     text = f"{user}: {note.text}"
     own = {"type": kind, "title": title_of(text), "source_user": user}
@@ -79,7 +79,7 @@ def _read_item(file: Path, path: str, item: Row) -> Note | Skip:
         "date": item.get("updated_at") or item.get("created_at"),
         "tags": tags_of(item.get("categories"), *labels, owners),
         "stale_after": expiry and format_time(expiry),
-        # mem0 shows it up to the end of that day.
+        # mem0 keeps showing a memory until the end of its expiry day.
         "status": "deprecated" if expiry and expiry.date() < now().date() else None,
         "source_metadata": metadata,
         "source_run": as_text(item.get("run_id")),
@@ -94,7 +94,7 @@ def is_history(tables: Tables) -> bool:
 
 
 def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
-    """Every wording of every memory. Its user and its metadata are only in the vector store."""
+    """Yield every version of every memory. Users and metadata are only in mem0's vector store."""
     if rows(tables, "history"):
         yield Notice(
             "mem0's history does not say whose a memory is, so none of them starts a session. "
@@ -104,7 +104,7 @@ def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
     for row in rows(tables, "history"):
         events[as_text(row.get("memory_id"))].append(row)
     for id, changes in events.items():
-        # An update of nothing but metadata is an event too.
+        # The history also has an event for each update that changed only metadata.
         said = [row for row in changes if row.get("new_memory")]
         pairs = zip([{}, *said], said, strict=False)
         wordings = [row for before, row in pairs if before.get("new_memory") != row["new_memory"]]
@@ -128,7 +128,7 @@ def _of_no_known_user(note: Note) -> Note:
 
 
 def _name(id: object, text: str) -> str:
-    """An id such as 1 was given by some script, and another file may have it too."""
+    """A memory's origin: its UUID, or else a hash of its text, as an id like 1 is not unique."""
     return f"mem0:{id if _UUID.fullmatch(as_text(id)) else digest(text)}"
 
 

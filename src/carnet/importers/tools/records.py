@@ -1,6 +1,4 @@
-"""What the readers of other tools' stores share: opening a database, and turning a row into a
-note.
-"""
+"""Helpers for reading other tools' stores: opening a database, and turning a row into a note."""
 
 import json
 import sqlite3
@@ -42,7 +40,7 @@ def record(
     place: Place | None = None,
     replaces: Iterable[str] = (),
 ) -> Note | Skip:
-    """`name` is what the tool knows it by, and `replaces` has other such names.
+    """Build a note from a tool's record. `name` and `replaces` are the tool's identifiers.
 
     Of the fields, `date` is when it became true, and `deleted` when the tool's user deleted it.
     """
@@ -70,14 +68,14 @@ def record(
 
 
 def moment(value: object) -> datetime:
-    """JSON has no dates, so a number is a count of seconds or of milliseconds."""
+    """Parse a date, or a Unix timestamp in seconds or milliseconds."""
     if isinstance(value, int | float) and 1e8 < value < 1e13:
         return datetime.fromtimestamp(value / 1000 if value > 1e10 else value, UTC)
     return parse_time(value)
 
 
 def typed(kind: object, meanings: Mapping[str, str]) -> Fields:
-    """Carnet's type for a tool's own, which is kept beside it."""
+    """The `type` field for another tool's type, which is kept in `source_type` if it differs."""
     word = as_text(kind).lower()
     own = meanings.get(word, word if word in TYPES else None)
     return {"type": own, "source_type": word if word != own else None}
@@ -89,7 +87,7 @@ def tags_of(*values: object) -> list[str]:
 
 
 def listed(value: object) -> list[Any]:
-    """A list, which a database holds as JSON text."""
+    """The value as a list, decoding it if a database stored it as JSON text."""
     if isinstance(value, str) and value.startswith("["):
         with suppress(ValueError, RecursionError):
             return list(json.loads(value))
@@ -109,9 +107,9 @@ def is_database(file: Path) -> bool:
 
 
 def read_tables(file: Path, names: Collection[str]) -> dict[str, list[Row]]:
-    """Those of the tables that it has, all as of one moment, though its tool may be running."""
+    """Read the named tables that exist, in one transaction, since the tool may be running."""
     file = file.resolve()
-    # With no log there is no writer, and even a reader would leave two new files beside it.
+    # With no WAL file there is no writer. Open as immutable, or SQLite leaves two new files.
     is_at_rest = _header(file)[18:20] == _WRITE_AHEAD and not Path(f"{file}-wal").exists()
     address = f"{file.as_uri()}?mode=ro{'&immutable=1' * is_at_rest}"
     try:

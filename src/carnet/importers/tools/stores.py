@@ -1,4 +1,4 @@
-"""Telling by its contents which tool wrote a database, a JSON file or a folder."""
+"""Detecting which tool wrote a database, JSON file or folder, and calling that tool's reader."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,7 +29,7 @@ def is_known(value: Any) -> bool:
 
 
 def read(file: Path, values: list[tuple[str, Any]]) -> Iterator[Note | Skip | Notice]:
-    """`values` has the file's JSON values, each with the path under which it is reported."""
+    """Yield the notes in a file's JSON `values`, each paired with the path to report it under."""
     items, pages = [], []
     for path, value in values:
         if _is_page(value) or _is_graph(value):
@@ -52,7 +52,7 @@ def read(file: Path, values: list[tuple[str, Any]]) -> Iterator[Note | Skip | No
 
 
 def _missing(pages: list[Row]) -> Iterator[Notice]:
-    """What mem0 holds beyond these answers of `get_all`."""
+    """Yield notices about what mem0 holds that these `get_all` responses leave out."""
     held = sum(len(page["results"]) for page in pages)
     counts = [page.get(name) for page in pages for name in ("count", "total")]
     total = max((count for count in counts if isinstance(count, int)), default=0)
@@ -86,7 +86,7 @@ def _is_graph(value: Any) -> bool:
 
 
 def read_store(path: Path) -> Found | None:
-    """None if it is for the readers of Markdown and of JSON lines."""
+    """Read another tool's store, or return None if the path should be read as Markdown or JSONL."""
     with disk_errors():
         found = _read_folder(path) if path.is_dir() else _read_file(path)
     return [Skip(shown(path), "It holds no memories.")] if found == [] else found
