@@ -1,7 +1,7 @@
-"""What Carnet needs to know about a coding client, with defaults, and helpers for subclasses.
+"""The `Client` base class, which describes a coding client, and helpers for its subclasses.
 
-Every command imports this module and all of `known` as it starts, to tell an agent's shell from a
-person's. So they import at the top only what a command has loaded anyway, and the rest on use.
+Every command imports this module and all of `known` at startup, to tell an agent's shell from a
+person's. So these modules import lazily whatever a command has not loaded anyway.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 APPROVED_TOOLS = ("remember", "recall", "forget", "browse", "handoff", "resume")
-"""The tools that touch only the memory. `invoke` reaches other servers, so the user is asked."""
+"""The pre-approved tools, which touch only the memory. `invoke` reaches other servers."""
 
 SESSION_EVENTS = (
     ("SessionStart", "start", ""),
@@ -41,7 +41,7 @@ SESSION_EVENTS = (
 
 AGENTS_MD = r"(?:.*/)?AGENTS\.md"
 UNREADABLE = (OSError, ValueError, TypeError, AttributeError, RecursionError)
-"""What reading another program's settings raises if they are missing or misshapen."""
+"""The errors from reading another program's settings when they are missing or malformed."""
 
 _RESULT_KEYS = ("tool_response", "toolResult", "tool_result", "tool_output")
 
@@ -50,57 +50,57 @@ class Client:
     """A coding client. A subclass overrides `settings`, and whatever else differs for it."""
 
     is_app = False
-    """Whether it is an editor or a desktop app, rather than a program in a terminal."""
+    """Whether the client is an editor or a desktop app, rather than a terminal program."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    # Its shell
+    # The client's shell
 
     agent_variables: tuple[str, ...] = ()
-    """Environment variables that it sets only for an agent's commands."""
+    """Environment variables that the client sets only for an agent's commands."""
     ambiguous_variables: tuple[str, ...] = ()
-    """Variables that a person's terminal may have too, so they count only without a terminal."""
+    """Variables that mark an agent only without a terminal, as a person may have them too."""
     session_variable = ""
     """The variable in which an agent's commands get the session's id."""
 
-    # Its settings
+    # The client's settings
 
     program = ""
-    """The command by which `setup` sees that it is installed, if that is not its name."""
+    """The command that `setup` looks for to detect the client, if it differs from `name`."""
     manual_step = ""
     """What the user must still do after `setup`."""
     starts_duplicate_servers = False
-    """Whether it starts both a plugin's MCP server and the one that `setup` registered."""
+    """Whether the client starts both a plugin's MCP server and the one from `setup`."""
 
     def settings(self, build: SettingsBuilder) -> ClientSettings:
-        """Where its settings are, and what `setup` puts in them."""
+        """The client's settings files, and what `setup` puts in them."""
         raise NotImplementedError
 
     def http_instructions(self, url: str) -> tuple[str, str, str] | None:
-        """How to connect it over HTTP: its title, where the text goes, and the text."""
+        """How to connect the client over HTTP: (title, where the text goes, text)."""
         return None
 
     def project_folders(self, environment: Mapping[str, str]) -> list[str]:
-        """The project's folders, as it names them in the environment of an MCP server."""
+        """The project's folders, as the client names them in an MCP server's environment."""
         return []
 
     def repair_environment(self, environment: Mapping[str, str]) -> Mapping[str, str]:
         """An MCP server's environment, corrected if this client started it and garbled it."""
         return environment
 
-    # Registering its hooks
+    # Registering hooks
 
     hook_events: tuple[tuple[str, str, str], ...] = ()
     """For each hook: the client's event, Carnet's event, and a pattern for the tools, if any."""
     hook_table = "hooks"
-    """The key under which its settings list the hooks."""
+    """The key under which the client's settings list the hooks."""
     windows_shell = "powershell"
     refuses_tool_if_hook_fails = False
     listens_by_exit_status = False
 
     def hook_handler(self, command: str, seconds: int) -> Json:
-        """The entry in its settings that runs a shell command with a time limit."""
+        """The settings entry for a hook that runs a shell command with a time limit."""
         return {"type": "command", "command": command, "timeout": seconds}
 
     def groups_hooks(self, tools: str) -> bool:
@@ -113,14 +113,14 @@ class Client:
     roots_key = ""
     """The key under which a hook is given the workspace's folders."""
     argument_names: tuple[tuple[str, str], ...] = ()
-    """Its own names for a tool's arguments, each with `path` or `command`."""
+    """The client's names for tool arguments, each paired with `path` or `command`."""
     one_shot_program = ""
     one_shot_arguments: tuple[str, ...] = ()
-    """With one of these, a process that matches `one_shot_program` runs one prompt and exits."""
+    """The arguments with which `one_shot_program` runs a single prompt and exits."""
     is_one_shot_without_terminal = False
 
     def hook_runner(self, given: Json, environment: Mapping[str, str]) -> str:
-        """The name of the client that is running a hook that was registered for this one."""
+        """The name of the client that is really running a hook registered for this client."""
         return self.name
 
     def hook_folder(self, given: Json, environment: Mapping[str, str]) -> str | None:
@@ -141,7 +141,7 @@ class Client:
         return str(name), given.get("tool_input") or given.get("toolArgs"), unwrapped(result)
 
     def has_lost_context(self, given: Json) -> bool:
-        """Whether the model no longer has what earlier hooks of the session told it."""
+        """Whether the model has lost the text that the session's earlier hooks delivered."""
         return False
 
     def is_repeated_stop(self, given: Json) -> bool:
@@ -155,9 +155,9 @@ class Client:
     # Answering a hook
 
     listens_only_at = ""
-    """For a client with no start hook: the one event at which it passes on what a hook says."""
+    """For a client with no start hook: the only event whose output reaches the model."""
     reminds_at_stop = True
-    """False if its stop cannot be held, or comes without a transcript that has the prompt."""
+    """Whether a stop hook can keep the agent going, and gets a transcript with the prompt."""
 
     def reply(self, event: str, text: str, given: Json) -> Json:
         """What the hook prints (`stdout`, `stderr`) and exits with (`status`) to deliver a text."""
@@ -181,30 +181,30 @@ class Client:
         name = names.get(event) or given.get("hook_event_name") or "PostToolUse"
         return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}
 
-    # Its transcripts
+    # Transcripts
 
     transcript_names = r".*\.jsonl"
-    """A pattern for the names of its transcripts."""
+    """A pattern for the file names of the client's transcripts."""
     document_key = ""
-    """If it has saved sessions as whole JSON documents: a key by which those are recognised."""
+    """A key that identifies the client's sessions, if it saves them as whole JSON documents."""
     has_session_ids = True
     has_stable_times = True
     """Whether a message keeps its time when a session is resumed or forked."""
 
     def transcripts(self) -> Iterable[Path]:
-        """The files and folders that hold its transcripts. They need not exist."""
+        """The files and folders that hold the client's transcripts. They need not exist."""
         return ()
 
     def transcript_cwd(self, transcript: str) -> str:
-        """The folder that a session worked in, if only the transcript's location tells."""
+        """A session's working folder, for clients that record it only by transcript location."""
         return ""
 
     def wrote_row(self, row: Json) -> bool:
-        """Whether a row of JSON lines has this client's shape. No two may claim the same row."""
+        """Whether a JSONL row has this client's format. No two clients may claim a row."""
         return False
 
     def read_row(self, row: Json, reading: Reading) -> None:
-        """Tell `reading` what one of this client's rows holds."""
+        """Pass the contents of one of this client's transcript rows to `reading`."""
 
     def read_database(
         self, file: str, bookmark: Bookmark, *, evidence: bool
@@ -212,43 +212,43 @@ class Client:
         """The turns in an SQLite file, or None if this client keeps none in a database."""
         return None
 
-    # The rule files that it loads, and its own memory
+    # The client's rule files and its own memory
 
     rule_files: tuple[str, ...] = ()
-    """Patterns for the paths in a repository that it loads by itself."""
+    """Patterns for the rule files in a repository that the client loads by itself."""
     user_rule_files = ""
-    """A pattern for the paths under `~` that it loads by itself."""
+    """A pattern for the rule files under `~` that the client loads by itself."""
     including_files: tuple[str, ...] = ()
-    """The rule files whose `@path` references it follows."""
+    """The rule files whose `@path` references the client follows."""
     user_instructions = ""
-    """The file in its settings' folder that `setup` offers to import."""
+    """The instructions file in the client's settings folder that `setup` offers to import."""
 
     def loads_rule_file(self, path: str, memory: Memory, caller: Caller) -> bool:
-        """Whether it loads the repository's file from which a memory was imported."""
+        """Whether the client loads the repository file from which a memory was imported."""
         return any(re.fullmatch(pattern, path) for pattern in self.rule_files)
 
     def memory_in_use(self, root: Path) -> tuple[Path, bool] | None:
-        """The memory folder that it writes while in `root`, and whether all projects share it."""
+        """The client's memory folder for `root`, and whether all projects share it."""
         return None
 
     def memory_folders(self) -> tuple[list[tuple[Path, Path | None]], list[Path]]:
-        """Its memory folders with their repositories (None for all), and those that lost theirs."""
+        """The client's (memory folder, repository or None if global) pairs, and its orphans."""
         return [], []
 
     def memory_projects(self) -> list[Path]:
-        """The folders for which it may have kept a memory."""
+        """The project folders for which the client may have kept its own memory."""
         return []
 
-    # Its other MCP servers, and its rules for them. `registry` is the file that lists them.
+    # The client's other MCP servers, and its rules for them. `registry` is the file listing them.
 
     expands_variables = True
-    """Whether it fills in `${NAME}` in a server's entry."""
+    """Whether the client expands `${NAME}` in a server's entry."""
     expands_bare_variables = False
-    """Whether it fills in `$NAME` too."""
+    """Whether the client expands `$NAME`, without braces, in a server's entry."""
     merges_server_entries = False
     """Whether one settings file can add to a server's entry in another."""
     project_settings: tuple[str, ...] = ()
-    """Globs for its settings in a project."""
+    """Globs for the client's settings files in a project."""
     managed_settings: Managed | None = None
 
     def user_settings(self, registry: Path) -> list[Path]:
@@ -256,11 +256,11 @@ class Client:
         return []
 
     def windows_policies(self) -> Iterable[tuple[Path, str]]:
-        """Its managed settings in the Windows registry: each one's key, and its JSON."""
+        """The client's managed settings in the Windows registry, as (key, JSON) pairs."""
         return ()
 
     def projects(self, registry: Path) -> Iterable[str | Path]:
-        """The folders that it says it has worked in."""
+        """The project folders that the client has recorded working in."""
         return self.memory_projects()
 
     def denied_tools(self, settings: Json, server: str) -> Iterable[str]:
@@ -272,11 +272,11 @@ class Client:
         return False
 
     def server_environment(self) -> dict[str, str]:
-        """The variables that its servers inherit, if it is started from the caller's shell."""
+        """The variables that the client's servers inherit if it starts in the caller's shell."""
         return dict(variables())
 
     def registry_backups(self, registry: Path) -> Iterable[Path]:
-        """The copies that it has made of the registry."""
+        """The backups that the client has made of the file that lists its MCP servers."""
         return ()
 
 
@@ -289,7 +289,7 @@ class Managed:
         self.macos = macos
         """The folder under /Library/Application Support, or empty if macOS uses /etc too."""
         self.windows = windows
-        """The variable that names the folder's parent, and the folder."""
+        """The environment variable that names the parent folder on Windows, and the subfolder."""
         self.profile = profile
         """The domain in a macOS configuration profile."""
 

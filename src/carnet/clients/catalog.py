@@ -63,10 +63,10 @@ class ClientSettings:
     client: Client
     folder: Path
     registry: SettingsFile
-    """The file that lists its MCP servers. Carnet's entry is the first edit."""
+    """The file that lists the client's MCP servers. Carnet's entry is its first edit."""
     extras: Sequence[SettingsFile | OwnFile]
     withheld: Sequence[str]
-    """The variables that a server needs, and gets only if its entry names them."""
+    """The variables that Carnet's server needs, but gets only if its entry names them."""
 
     @property
     def name(self) -> str:
@@ -81,7 +81,7 @@ class ClientSettings:
 
 
 class SettingsBuilder:
-    """The folders, server entries and files from which `Client.settings` makes its answer."""
+    """The folders, server entries and files from which `Client.settings` builds its result."""
 
     def __init__(self, client: Client, platform: str) -> None:
         self._client, self.platform = client, platform
@@ -107,7 +107,7 @@ class SettingsBuilder:
         *extras: SettingsFile | OwnFile,
         withheld: Sequence[str] = (),
     ) -> ClientSettings:
-        """The finished description. The client counts as installed if `folder` exists."""
+        """Build the `ClientSettings`. The client counts as installed if `folder` exists."""
         return ClientSettings(self._client, folder, registry, extras, withheld)
 
     def registry(
@@ -126,12 +126,12 @@ class SettingsBuilder:
         return hooks(self._client, lambda event: hook_line(event, self._client.name, self.platform))
 
     def hook_file(self, path: Path, *, strict: bool = False, version: int = 0) -> SettingsFile:
-        """A file of hooks, which some clients want to state the `version` of its format."""
+        """A settings file for hooks, with the format's `version` for clients that require it."""
         stated = [Default(("version",), version, needed_by="hooks")] if version else []
         return SettingsFile(path, "hooks", [*self.hooks(), *stated], strict)
 
     def skill(self, folder: Path | None = None) -> OwnFile:
-        """The skill in a client's folder, or else in the one that many clients share."""
+        """The skill file, in the given client folder or else in the shared `~/.agents`."""
         folder = folder or user_folder() / ".agents"
         return OwnFile(folder / "skills/carnet/SKILL.md", "skill", SKILL.format(MARK))
 

@@ -1,4 +1,4 @@
-"""Working out what connecting a client changes on disk, and doing it with a way back."""
+"""Planning the file changes that connect a client, and applying them with backups."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from carnet.store.config import Home, replace_file
 
 _RECORD = "clients.json"
 _PYTHON = "python"
-"""The plugins start the Python that this file names, so that all share one Carnet and daemon."""
+"""The state file naming the Python that plugins run, so that all share one Carnet and daemon."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def registered(client: ClientSettings) -> Any:
 
 
 class Installer:
-    """It keeps a record of what was there first, which tells removal what is the user's own."""
+    """Edits clients' files, and records the originals so that removal keeps the user's parts."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -64,7 +64,7 @@ class Installer:
     def plan(
         self, client: ClientSettings, *, remove: bool = False, spared: Collection[Path] = ()
     ) -> list[Change]:
-        """All of a client's changes, or an error, so that it is never left half connected."""
+        """Plan all of a client's changes or raise, so that it is never left half connected."""
         changes = []
         for file in client.files:
             old = read(file.path)
@@ -89,7 +89,7 @@ class Installer:
             self._home.create()
             backup = None
             if change.old is not None:
-                # Not beside the file: settings hold keys, and dotfiles are often published.
+                # Back up in Carnet's home: settings hold keys, and dotfiles are often published.
                 backup = self.backups / client.name / change.path.name
                 backup.parent.mkdir(parents=True, exist_ok=True)
                 replace_file(backup, change.old)
@@ -101,7 +101,7 @@ class Installer:
             self._save()
 
     def forget(self, client: ClientSettings) -> None:
-        """For a client whose entry the user has taken out by hand."""
+        """Drop the record that a client is connected, as when its entry was removed by hand."""
         if self.has_connected(client):
             del self._originals[str(client.registry.path)]
             self._save()
@@ -116,7 +116,7 @@ class Installer:
         return read(Path(backup)) if backup else None
 
     def _write(self, change: Change) -> None:
-        # Through any link, which then still leads into the user's dotfiles.
+        # Write to a symlink's target, so that a link into the user's dotfiles survives.
         target = Path(os.path.realpath(change.path))
         if change.new is None:
             target.unlink()

@@ -1,4 +1,4 @@
-"""Does each connected client have what it needs, and does the server that it names answer?"""
+"""Checking that each connected client is set up correctly, and that its server answers."""
 
 import re
 import shutil
@@ -60,7 +60,7 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
 
 
 def round_trips(clients: Iterable[ClientSettings]) -> Iterator[Check]:
-    """One for each command that these clients start, which is nearly always the same one."""
+    """Check saving and recalling with each distinct server command that the clients start."""
     launches = (Launch.of(entry) for client in clients if (entry := registered(client)))
     for launch in dict.fromkeys(launches):
         if launch.remembers():
@@ -73,13 +73,13 @@ def round_trips(clients: Iterable[ClientSettings]) -> Iterator[Check]:
 
 
 def _taken_script(client: ClientSettings) -> OwnFile | None:
-    """A hook script of the user's own, in the one place where the client would run Carnet's."""
+    """The Carnet hook script whose path is taken by a script of the user's own, if any."""
     scripts = (file for file in client.files if isinstance(file, OwnFile) and file.is_program)
     return next((file for file in scripts if b"carnet" not in (read(file.path) or b"")), None)
 
 
 def _not_forwarded(client: ClientSettings, entry: dict[str, Any]) -> list[str]:
-    """Those that are set here come first, since the user is the likeliest to miss them."""
+    """The needed variables that the entry does not forward, with those that are set first."""
     listed = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
     missing = [n for n in client.withheld if n not in listed and n not in variables_of(entry)]
     return sorted(missing, key=lambda name: name not in variables())

@@ -9,7 +9,7 @@ from carnet.clients.registry import client_named
 
 
 def carnet_command(*arguments: str) -> list[str]:
-    # It needs no PATH. Without -P, a module in the user's repository could stand in for ours.
+    # This needs no PATH. Without -P, a module in the user's repository could shadow Carnet's.
     return [sys.executable, "-P", "-m", "carnet", *arguments]
 
 
@@ -25,10 +25,10 @@ def hook_line(event: str, name: str, platform: str) -> str:
         shell = client.windows_shell
     line = shlex.join(words) if shell == "bash" else " ".join(_quoted(w, shell) for w in words)
     if shell == "powershell" and line.startswith("'"):
-        # Or it takes a quoted program for mere text.
+        # Without `&`, PowerShell treats a quoted program name as a string.
         line = f"& {line}"
     if event == "attempt" and client.refuses_tool_if_hook_fails:
-        # The hook would fail once Carnet is uninstalled.
+        # Always exit 0, or the failing hook would block tools once Carnet is uninstalled.
         return f"{line} & exit 0" if shell == "cmd" else f"{line}; exit 0"
     if shell == "powershell" and client.listens_by_exit_status:
         # PowerShell would turn any status but 0 into 1.
@@ -39,5 +39,5 @@ def hook_line(event: str, name: str, platform: str) -> str:
 def _quoted(word: str, shell: str) -> str:
     if re.fullmatch(r"[\w:/.-]+", word):
         return word
-    # PowerShell expands a $ between double quotes, and ends a text at a curly quote too.
+    # PowerShell expands $ in double quotes, and also ends a string at a curly quote.
     return f'"{word}"' if shell == "cmd" else "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"

@@ -19,7 +19,7 @@ _DECODER = json.JSONDecoder()
 
 
 class Document(ABC):
-    """Raises `ValueError` for text that it cannot read, or that has an unexpected shape."""
+    """An editable JSON or TOML text. Raises `ValueError` if it is invalid or wrongly shaped."""
 
     text: str
     values: dict[str, Any]
@@ -73,8 +73,8 @@ class Toml(Document):
             del table[keys[-1]], self.get(keys[:-1])[keys[-1]]
         else:
             table[keys[-1]] = self.get(keys[:-1])[keys[-1]] = value
-        # tomlkit counts the comments above a table as part of the one before, and so moves or
-        # drops them. It is the second choice, for single values and inline tables.
+        # Try a line edit first: tomlkit attaches a table's leading comments to the previous table,
+        # and so moves or drops them. It is the fallback for single values and inline tables.
         by_lines = _without(self.text, keys) if value is None else _with(self.text, keys, value)
         for text in (by_lines, document.as_string()):
             with suppress(tomllib.TOMLDecodeError):
@@ -91,7 +91,7 @@ def _with(text: str, keys: Keys, value: Any) -> str:
 
 
 def _without(text: str, keys: Keys) -> str:
-    """The text less a table and those below it, but with the comments that follow them."""
+    """The TOML text without a table and its subtables, keeping the comments after them."""
     name = re.escape(".".join(map(str, keys)))
     return re.sub(
         rf"(?m)^\n?\[{name}[].].*\n?(?:(?:[ \t]*(?:#.*)?\n)*[ \t]*[^\s#[].*\n?)*", "", text
@@ -99,7 +99,7 @@ def _without(text: str, keys: Keys) -> str:
 
 
 def _filled(value: Any) -> Any:
-    """Without empty tables, which TOML need not spell out."""
+    """The value without its empty tables, which TOML need not spell out."""
     if not isinstance(value, dict):
         return value
     return {key: kept for key, item in value.items() if (kept := _filled(item)) != {}}
@@ -107,7 +107,7 @@ def _filled(value: Any) -> Any:
 
 class _Span(NamedTuple):
     start: int
-    """Of the key, if there is one."""
+    """The offset of the key, or of the value if there is no key."""
     value: int
     end: int
 
@@ -122,7 +122,7 @@ class Json(Document):
         self._step = indented[1] if indented else "  "
 
     def _read(self, text: str) -> None:
-        # Blanked and not cut out, so that a position means the same in all three texts.
+        # Blank out comments and trailing commas, so that offsets match in all three texts.
         self.text = text
         self._bare = text if self._strict else _COMMENT.sub(_blanked, text)
         if not self._bare.strip():

@@ -1,4 +1,4 @@
-"""Finding what the user's agents know already."""
+"""Finding the instructions and memories on this machine that `setup` can offer to import."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from carnet.projects.repository import find_repository
 from carnet.system.environment import expanded
 
 _GRAPH_SERVER = "node_modules/@modelcontextprotocol/server-memory"
-# The same in JSON and in TOML, wherever a client keeps its servers.
+# This matches in both JSON and TOML, wherever a client keeps its servers.
 _GRAPH_SETTING = re.compile(r"""\bMEMORY_FILE_PATH"?\s*[:=]\s*("(?:[^"\\\n]|\\.)*"|'[^'\n]*')""")
 
 
@@ -23,7 +23,7 @@ _GRAPH_SETTING = re.compile(r"""\bMEMORY_FILE_PATH"?\s*[:=]\s*("(?:[^"\\\n]|\\.)
 class Existing:
     path: Path
     repository: Path | None
-    """None for what holds everywhere."""
+    """The repository that the source belongs to, or None if it is global."""
     names_projects: bool = False
 
 
@@ -42,7 +42,7 @@ def find_existing(clients: Mapping[str, ClientSettings]) -> tuple[list[Existing]
 
 
 def _other_tools(clients: Mapping[str, ClientSettings]) -> list[Existing]:
-    """Their stores name their own projects, if any, except for those kept in a repository."""
+    """Other memory tools' stores on this machine, with a repository if they lie inside one."""
     user = Path(expanded("~"))
     stores = [
         folder_from("CLAUDE_MEM_DATA_DIR", user / ".claude-mem") / "claude-mem.db",
@@ -66,7 +66,7 @@ def _other_tools(clients: Mapping[str, ClientSettings]) -> list[Existing]:
 
 
 def _graph_files(user: Path, clients: Mapping[str, ClientSettings]) -> Iterator[Path]:
-    """The MCP memory server writes where a client's settings tell it to, or beside its own code."""
+    """The MCP memory server's possible files: as set by `MEMORY_FILE_PATH`, or beside its code."""
     if given := path_from("MEMORY_FILE_PATH"):
         yield Path(given)
     for file in (file.path for client in clients.values() for file in client.files):
@@ -84,7 +84,7 @@ def _basic_memory_projects(user: Path) -> list[Path]:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         settings = folder_from("BASIC_MEMORY_CONFIG_DIR", usual) / "config.json"
         projects = json.loads(settings.read_bytes())["projects"].values()
-        # Earlier versions give the path alone.
+        # Earlier versions of basic-memory store only the path.
         paths = (project if isinstance(project, str) else project["path"] for project in projects)
         return [path for path in map(Path, map(expanded, paths)) if path.is_absolute()]
     return []

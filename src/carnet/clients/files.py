@@ -17,7 +17,7 @@ _OUR_HOOK = re.compile(r"-m carnet hook \w+ --client ")
 
 @dataclass(frozen=True)
 class Server:
-    """Carnet's entry. It is merged into one that is there; None takes a key out."""
+    """Carnet's server entry. It is merged into any existing entry; None removes a key."""
 
     keys: Keys
     value: dict[str, Any]
@@ -36,15 +36,15 @@ class Server:
 
 @dataclass(frozen=True)
 class Default:
-    """A setting on which the user's own choice wins."""
+    """A setting that is added only if the user has not set it."""
 
     keys: Keys
     value: str | int
     needed_by: str | None = None
-    """It stays while the table of this name holds something."""
+    """The name of a table. Removal keeps the setting while that table has any entries."""
 
     def add(self, document: Document) -> None:
-        # A plain value in place of the table is a choice too.
+        # A plain value in place of the parent table also counts as the user's choice.
         with suppress(ValueError):
             if document.get(self.keys) is None:
                 document.put(self.keys, self.value)
@@ -59,7 +59,7 @@ class Default:
 
 @dataclass(frozen=True)
 class Allowed:
-    """Names in a list."""
+    """Names to add to a list in the settings, such as the approved tools."""
 
     keys: Keys
     names: Sequence[str]
@@ -85,7 +85,7 @@ class Hook:
     value: dict[str, Any]
     grouped: bool = True
     tools: str = ""
-    """A pattern for the tools that it is run for. Empty for all."""
+    """A pattern for the tools that trigger the hook, or empty for all tools."""
 
     @property
     def entry(self) -> dict[str, Any]:
@@ -114,13 +114,13 @@ class Hook:
 
 @dataclass(frozen=True)
 class SettingsFile:
-    """A file that belongs to the client. Contents of None stand for no file."""
+    """A client's own file, with Carnet's edits to it. None as content means no file."""
 
     path: Path
     purpose: str
     edits: Sequence[Server | Default | Allowed | Hook]
     strict: bool = False
-    """The client reads no comments, so a file that has some is broken already."""
+    """Whether the client rejects comments, so that a file with any is already broken."""
 
     def parse(self, content: bytes | None) -> Document:
         text = (content or b"").decode("utf-8-sig")
@@ -137,7 +137,7 @@ class SettingsFile:
         if b"carnet" not in (content or b""):
             return content
         if original and _OUR_COMMAND.search(original):
-            # It had been set up before, from another home.
+            # The original had been set up from another Carnet home, so clean it too.
             original = self.removed(original, None)
         document, before = self.parse(content), self.parse(original)
         for edit in self.edits:
@@ -156,7 +156,7 @@ class SettingsFile:
         return self._written(document, content)
 
     def with_value(self, content: bytes | None, keys: Keys, value: Any) -> bytes | None:
-        """None takes the value out."""
+        """The content with `value` set at `keys`, or with that key removed if it is None."""
         document = self.parse(content)
         document.delete(keys) if value is None else document.put(keys, value)
         return self._written(document, content)
@@ -170,7 +170,7 @@ class SettingsFile:
 
 @dataclass(frozen=True)
 class OwnFile:
-    """A file that is all Carnet's, for as long as it bears the mark."""
+    """A file that Carnet writes whole, and owns for as long as it contains `MARK`."""
 
     path: Path
     purpose: str

@@ -40,7 +40,7 @@ _LISTERS = re.compile(r"cd|pushd|popd|pwd|ls|stat|du|tree|test|echo|printf|file|
 _READERS = re.compile(r"cat|head|tail|less|nl|wc|grep|rg|diff|bat|sort|uniq|cut|jq")
 _GIT_READS = frozenset(["log", "show", "diff", "status", "blame", "grep", "ls-files"])
 _EDITING_TOOL = re.compile(r"edit|write|creat|replace|patch|insert|delete", re.IGNORECASE)
-# Tokens, secrets and every project's conversations are in these.
+# These folders hold tokens, secrets and every project's conversations.
 _PRIVATE = ("state", "hub")
 _READABLE = ("vault", "vaults", "cache", "config.toml")
 
@@ -51,7 +51,7 @@ class Guard:
         self._before, self._variables = folder, dict(environment)
 
     def refusal(self, tool: str, files: Sequence[str], line: str | None) -> str:
-        """What the agent is told in place of running this tool. Empty if it may run."""
+        """The message with which to refuse a tool call, or empty if the call may run."""
         commands = parse(line) if line else ()
         if any(map(_runs_carnet, commands)) and any(map(_hides_the_client, commands)):
             return _DISGUISED
@@ -61,7 +61,7 @@ class Guard:
         return _OWN_FILES if edits or any(map(self._trespasses, commands)) else ""
 
     def _trespasses(self, command: Command) -> bool:
-        """Call it on a line's commands in order, since it follows `cd` and assignments."""
+        """Whether a command misuses Carnet's files or secrets. Call in order: it tracks `cd`."""
         program, arguments = command.program, command.words[1:]
         for name, _, value in (pair.partition("=") for pair in command.assignments):
             self._variables[name] = self._expanded(value)
@@ -85,7 +85,7 @@ class Guard:
         return bool(self._parts([*named, "."]))
 
     def _parts(self, paths: Iterable[str]) -> set[str]:
-        """Which of the home's own files and folders these paths lead into. `*` is all of it."""
+        """The top-level entries of Carnet's home that the paths are in. `*` is the home itself."""
         found = set()
         for path in paths:
             if len(path) < 4096 and "\0" not in path:

@@ -1,4 +1,4 @@
-"""Carnet run by `uvx` lives in a cache, so `setup` first installs it where it will stay."""
+"""Installing Carnet permanently, which `setup` does first if it runs from `uvx`'s cache."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from carnet.system.environment import variables
 
 
 def is_in_a_cache() -> bool:
-    """uv and pipx tag their caches. uv tags every environment too, hence only the folders above."""
+    """Whether Carnet runs from a uv or pipx cache. Check only parents: uv tags every venv too."""
     return any((folder / "CACHEDIR.TAG").is_file() for folder in Path(sys.prefix).resolve().parents)
 
 
@@ -28,10 +28,10 @@ def own_source() -> str:
 
 
 def install(source: str) -> Path:
-    """The installed command."""
+    """Install Carnet from `source` with `uv tool install`, and return its command's path."""
     if not (uv := variables().get("UV") or shutil.which("uv")):
         raise _install_it("uv is not there to install it")
-    # Or an older copy from the same place would be left as it is.
+    # Without --reinstall-package, uv would keep an older copy from the same source.
     _run(uv, "tool", "install", "--reinstall-package", "carnet", f"carnet @ {source}")
     return Path(_run(uv, "tool", "dir", "--bin"), "carnet")
 

@@ -1,4 +1,4 @@
-"""Finding the clients in `known`, and telling from its variables which one runs a shell."""
+"""Finding the clients in `known`, and detecting from its environment which one runs a shell."""
 
 import os
 import re
@@ -9,14 +9,14 @@ from importlib import import_module
 from carnet.clients import known
 from carnet.clients.base import Client
 
-# A convention across clients. Its value is the client's name.
+# Several clients set this variable to their name.
 _GENERIC_VARIABLE = "AI_AGENT"
 
 
 @cache
 def all_clients() -> tuple[Client, ...]:
-    """Every client, by name, but with apps last: the others may run in an app's terminal."""
-    # Not `pkgutil`, which imports too much for the start of every command.
+    """Every client, sorted by name with apps last, since others may run in an app's terminal."""
+    # Avoid `pkgutil`, whose imports would slow the start of every command.
     files = (file for file in os.listdir(known.__path__[0]) if file[0].isalpha())
     modules = (f"{known.__name__}.{file[:-3]}" for file in files if file.endswith(".py"))
     clients = (import_module(module).CLIENT for module in modules)

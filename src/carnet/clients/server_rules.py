@@ -33,14 +33,14 @@ class Rules:
     denied: dict[str, Path] = field(default_factory=dict)
     """Patterns for tools, each with a file that forbids it."""
     allowed: dict[tuple[str, ...], Path] = field(default_factory=dict)
-    """Lists that a tool must be in, each with its file."""
+    """The allow lists that a tool must be in, each with the file that has it."""
     closed: str = ""
-    """Why none of its tools may be called."""
+    """The reason why none of the server's tools may be called, or empty."""
     needed: str = ""
-    """Why the client must keep its entry."""
+    """The reason why the client must keep the server's entry, or empty."""
 
     def objection_to(self, tool: str) -> str:
-        """Why the tool may not be called, or nothing."""
+        """The reason why the tool may not be called, or an empty string."""
         files = [file for pattern, file in self.denied.items() if is_named_by(tool, pattern)]
         files += [file for names, file in self.allowed.items() if tool not in names]
         return f"It is forbidden or asked about in {files[0]}." if files else self.closed
@@ -50,9 +50,9 @@ class Rules:
 class Server:
     client: str
     name: str
-    """As that client spells it."""
+    """The server's name, as its client spells it."""
     command: Sequence[str]
-    """Or one URL."""
+    """The server's command line, or its URL as the only item."""
 
 
 def all_rules(server: Server, registry: Path, projects: Iterable[Path]) -> Rules:
@@ -73,7 +73,7 @@ def settings_in(file: Path) -> Settings:
     data = file.read_bytes()
     if file.suffix == ".plist":
         values = dict(plistlib.loads(data))
-        # Codex wraps whole files in its profile.
+        # Codex embeds whole TOML files, in base64, in its macOS profile.
         for key in [key for key in values if key.endswith("_toml_base64")]:
             values |= Toml(base64.b64decode(values[key]).decode()).values
         return values
@@ -82,7 +82,7 @@ def settings_in(file: Path) -> Settings:
 
 
 def _project_files(client: Client, projects: Iterable[Path]) -> list[Path]:
-    """Clients look in the folders above too. What is in the user's folder is the user's own."""
+    """The client's settings files in the projects and their parent folders, except for `~`."""
     folders = dict.fromkeys(folder for own in projects for folder in (own, *own.parents))
     folders.pop(Path(expanded("~")), None)
     return [file for own in folders for file in settings_files(own, *client.project_settings)]
@@ -181,7 +181,7 @@ def _has_hook(settings: Settings, name: str) -> bool:
 
 
 def denied_by_permissions(settings: Settings, server: str) -> Iterator[str]:
-    """The tools in `permissions`, as `mcp__server__tool`, `Mcp(server:tool)` or with a slash."""
+    """Denied or ask-first tools, written as `mcp__server__tool`, `Mcp(server:tool)` or with `/`."""
     permissions, name = settings.get("permissions") or {}, spelled_by_clients(server)
     for rule in (*as_list(permissions.get("deny")), *as_list(permissions.get("ask"))):
         if call := re.fullmatch(r"(?i)mcp\(([^:/,]+)(?:[:/,] *(.+))?\)", rule):

@@ -23,7 +23,7 @@ _BARE_REFERENCE = r"\$([A-Za-z_]\w*)"
 
 
 class _Stays(Exception):
-    """The message says why."""
+    """Raised when a server must stay in its client's settings. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,20 @@ class Configured:
     name: str
     entry: dict[str, Any] = field(repr=False)
     command: list[str] = field(default_factory=list, repr=False)
-    """Or one URL."""
+    """The server's command line, or its URL as the only item."""
     variables: dict[str, str] = field(default_factory=dict, repr=False)
-    """For a URL, its headers."""
+    """The server's environment variables, or its HTTP headers if it has a URL."""
     folder: str = ""
     rules: Rules = field(default_factory=Rules)
     environment: dict[str, str] = field(default_factory=dict, repr=False)
-    """What a program inherits from the client, if that is started from this shell."""
+    """The variables that the server inherits if its client is started from this shell."""
     seconds: float = 0
     """How long the client waits for a call, if its entry says."""
     obstacle: str = ""
 
 
 def configured_servers(folders: Iterable[Path]) -> Iterator[Configured]:
-    """`folders` are projects to look for rules in, beside those that the clients know."""
+    """Yield each client's other servers. `folders` are extra projects to search for rules."""
     clients = known_clients()
     listed = (
         Path(str(p)) for own in clients.values() for p in own.client.projects(own.registry.path)
@@ -68,7 +68,7 @@ def configured_servers(folders: Iterable[Path]) -> Iterator[Configured]:
 
 
 def objection_in(folder: Path, client: str, name: str, command: Sequence[str], tool: str) -> str:
-    """Why a project's own settings for a client would not let it call a tool, or nothing."""
+    """The reason why a project's settings forbid a client to call a tool, or an empty string."""
     return project_rules(Server(client, name, command), folder).objection_to(tool)
 
 
@@ -95,7 +95,7 @@ def clear_backups(home: Home, server: Configured, values: Iterable[str]) -> list
 
 
 def write_entry(client_name: str, name: str, entry: dict[str, Any] | None) -> Path:
-    """None takes it out. No copy of the file is made, since it would hold the keys."""
+    """Write a server's entry, or remove it if None. Makes no backup, as that would hold keys."""
     registry = known_clients()[client_name].registry
     old, keys = read(registry.path), (registry.edits[0].keys[0], name)
     try:
@@ -106,7 +106,7 @@ def write_entry(client_name: str, name: str, entry: dict[str, Any] | None) -> Pa
         new = registry.with_value(old, keys, entry)
     except (ValueError, LookupError, RecursionError) as error:
         raise CarnetError("config", f"{registry.path} cannot be edited ({error}).") from error
-    # Through any link, which then still leads into the user's dotfiles.
+    # Write to a symlink's target, so that a link into the user's dotfiles survives.
     target = Path(os.path.realpath(registry.path))
     with disk_errors():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -131,7 +131,7 @@ def _read(
     url = entry.get("httpUrl") or entry.get("serverUrl") or entry.get("url")
     if url and (entry.get("type") == "sse" or url.rstrip("/").endswith("/sse")):
         raise _Stays("It uses the old SSE transport.")
-    # Zed has had the program in a table of its own.
+    # Some versions of Zed nest the command in a table of its own.
     own = (
         entry["command"] | {"command": entry["command"].get("path")}
         if isinstance(entry.get("command"), dict)
@@ -160,7 +160,7 @@ def _read(
 
 
 def _is_relative(word: str) -> bool:
-    """From any other folder it would name another file, or none."""
+    """Whether an argument looks like a relative path, which depends on the working folder."""
     if not word or os.path.isabs(word) or word.startswith("~"):
         return False
     places = (word, os.path.join(expanded("~"), word))

@@ -1,4 +1,4 @@
-"""`carnet setup`: connect clients or disconnect them, and say what came of it."""
+"""`carnet setup`: connecting or disconnecting clients, and reporting the result."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +28,7 @@ class Setup:
         self._spared = {file.path for c in staying if registered(c) for file in c.files}
 
     def run(self, *, apply: bool) -> tuple[list[FileChange], list[Check]]:
-        """The changes and the refusals. Files are read anew, for clients rewrite them at will."""
+        """Return the changes and failures. Rereads each file, as clients often rewrite them."""
         changes: dict[Path, FileChange] = {}
         refusals = []
         for client in self.clients.values():

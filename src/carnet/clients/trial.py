@@ -13,7 +13,7 @@ from carnet import __version__
 from carnet.system.environment import variables
 
 _WAIT_SECONDS = 30
-# As little as the most sparing client passes on.
+# Pass on only as much of the environment as the strictest client does.
 _INHERITED = ("HOME", "PATH", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE", "APPDATA", "TEMP")
 _HELLO = {
     "protocolVersion": "2025-06-18",
@@ -38,7 +38,7 @@ class Launch:
         return "recall" in self._last_answer([{"method": "tools/list"}])
 
     def remembers(self) -> bool:
-        """In a home of its own, since even a forgotten memory would stay in the user's history."""
+        """Whether the server saves and recalls. Uses a temporary home, to keep history clean."""
         word = os.urandom(3).hex()
         with tempfile.TemporaryDirectory(prefix="carnet-", ignore_cleanup_errors=True) as home:
             apart = {"CARNET_HOME": home, "CARNET_DAEMON": "0", "CARNET_EMBEDDING_MODEL": "none"}
@@ -49,7 +49,7 @@ class Launch:
             return word in self._last_answer(calls, **apart)
 
     def _last_answer(self, requests: list[dict[str, Any]], **settings: str) -> str:
-        """Empty if anything goes wrong. By hand, since the SDK takes a second to import."""
+        """The last request's result, or "" on failure. Avoids the SDK, which is slow to import."""
         messages: list[dict[str, Any]] = [
             {"id": 0, "method": "initialize", "params": _HELLO},
             {"method": "notifications/initialized"},
@@ -63,7 +63,7 @@ class Launch:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                # With so little, a sync would fail and be recorded against the remote.
+                # In this bare environment a sync would fail, and be recorded as the remote's fault.
                 env=inherited | dict(self.environment) | settings | {"CARNET_AUTO_SYNC": "0"},
             ) as server,
         ):

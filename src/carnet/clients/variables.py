@@ -1,4 +1,4 @@
-"""The environment variables that a server needs, and that some clients keep from it."""
+"""The environment variables that Carnet's server needs, and that some clients withhold."""
 
 import re
 from contextlib import suppress
@@ -57,7 +57,7 @@ PLAIN = (
 
 
 def needed_names(home: Home) -> list[str]:
-    """Set or not: an agent's socket, for one, may be missing from the shell that runs `setup`."""
+    """All variables to forward, even unset ones: the shell running `setup` may lack ssh-agent."""
     return list(dict.fromkeys([*sensitive_names(home), *PLAIN]))
 
 
@@ -65,7 +65,7 @@ def sensitive_names(home: Home) -> list[str]:
     """The variables that a client may withhold as secrets, by their name or a proxy's password."""
     with suppress(CarnetError, OSError):
         key = Settings.read(home.config_file).get("model.api_key_env", str) or ""
-        # Someone may have written the key itself there.
+        # Someone may have put the key itself in this setting, instead of a variable's name.
         if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) and not find_secret(key):
             return list(dict.fromkeys([*SENSITIVE, key]))
     return list(SENSITIVE)

@@ -1,4 +1,4 @@
-"""One module for each coding client, which names its `Client` as `CLIENT`.
+"""One module for each coding client, which exports its `Client` as `CLIENT`.
 
 `registry` finds every module here, so a new client needs no other change.
 """

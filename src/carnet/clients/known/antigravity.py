@@ -71,7 +71,7 @@ class Antigravity(Client):
         return super().tool_call(given)
 
     def has_lost_context(self, given: Json) -> bool:
-        # What Antigravity is told lasts for one turn.
+        # Antigravity keeps a hook's message for only one turn.
         return given.get("invocationNum") == 0
 
     def stop_reply(self, text: str) -> Json:

@@ -91,7 +91,7 @@ class ClaudeCode(Client):
     def hook_runner(self, given: Json, environment: Mapping[str, str]) -> str:
         from carnet.clients.known.copilot import CLIENT as COPILOT
 
-        # Copilot CLI and VS Code run these hooks too. Unlike Claude Code, they send a time.
+        # Copilot CLI and VS Code run these hooks too. Unlike Claude Code, they send a timestamp.
         if "timestamp" in given and "CLAUDE_CODE_ENTRYPOINT" not in environment:
             return COPILOT.borrower(given, environment) or self.name
         return self.name
@@ -125,7 +125,7 @@ class ClaudeCode(Client):
             if not (results or row.get("toolUseResult")) and _is_human(row):
                 reading.user(content)
         elif at(row, "attachment", "type") == "queued_command":
-            # Typed while the agent was at work. Notices of finished tasks come the same way.
+            # A prompt typed while the agent was working. Task notifications look the same.
             queued = row["attachment"]
             if (
                 queued.get("commandMode") in ("prompt", None)
@@ -237,7 +237,7 @@ def _shared_memory() -> Path | None:
 
 
 def _project_memory(root: Path) -> Path | None:
-    # Not the repository's settings.json: whoever wrote that must not choose what is imported.
+    # Ignore the repository's settings.json: its author must not choose what is imported.
     return _chosen_in(root / ".claude/settings.local.json")
 
 
@@ -251,7 +251,7 @@ def _chosen_in(settings: Path) -> Path | None:
         if settings.is_file():
             given = json.loads(settings.read_bytes())["autoMemoryDirectory"]
             folder = Path(expanded(given))
-            # Without Claude Code's index it could be any folder of the user's notes.
+            # Require Claude Code's MEMORY.md, or this could be any folder of the user's notes.
             if folder.is_absolute() and (folder / "MEMORY.md").is_file():
                 return folder
     return None
@@ -265,7 +265,7 @@ def _default_memory(root: Path) -> Path | None:
 
 
 def _paths_named_by(project: Path, listed: list[Path]) -> list[Path]:
-    """The known folders whose slug is this folder's name. A slug cannot be turned back."""
+    """The known folders whose slug is this folder's name. A slug cannot be reversed."""
     started_in = (*listed, *_transcript_folders(project))
     paths = {path for cwd in started_in for path in (cwd, *cwd.parents)}
     name = project.name[:_SLUG_LENGTH]

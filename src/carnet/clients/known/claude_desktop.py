@@ -19,7 +19,7 @@ class ClaudeDesktop(Client):
     def settings(self, build: SettingsBuilder) -> ClientSettings:
         folder = build.app_data_folder / "Claude"
         if build.platform == "win32":
-            # As an MSIX package, it has a copy of the roaming folder that hides the real one.
+            # The MSIX package has its own roaming folder, which hides the real one.
             packages = folder_from("LOCALAPPDATA", user_folder() / "AppData/Local") / "Packages"
             folder = min(packages.glob("Claude_*/LocalCache/Roaming/Claude"), default=folder)
         file = folder / "claude_desktop_config.json"

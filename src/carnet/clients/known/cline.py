@@ -34,7 +34,7 @@ class Cline(Client):
         folder = folder_from("CLINE_DIR", user_folder() / ".cline")
         file = folder_from("CLINE_DATA_DIR", folder / "data") / "settings/cline_mcp_settings.json"
         approved = Allowed(("mcpServers", "carnet", "autoApprove"), APPROVED_TOOLS)
-        # Or it goes on without a server that has not started within 10 seconds.
+        # By default Cline gives up on a server that has not started within 10 seconds.
         timeout = Default(("mcpServers", "carnet", "timeout"), 60)
         # Without a byte-order mark, Windows PowerShell misreads a path that is not ASCII.
         suffix, opening = (".ps1", "\ufeff") if build.platform == "win32" else ("", "#!/bin/sh\n")
@@ -57,7 +57,7 @@ class Cline(Client):
 
     def prompt(self, given: Json, transcript: str | None) -> str:
         typed = given.get("userPromptSubmit", {}).get("prompt") or ""
-        # Cline's own reminders to the model come this way too.
+        # Cline's own reminders to the model also arrive as prompts.
         if typed.startswith("[SYSTEM]"):
             return ""
         return re.sub(r"</?user_input\b[^>]*>", "", typed).strip()
@@ -72,7 +72,7 @@ class Cline(Client):
 
     def refusal_reply(self, text: str, given: Json) -> Json:
         if "tool_call" in given:
-            # Cline's command would end the run at a refusal, and show nobody the reason.
+            # On a refusal, Cline's CLI would end the run without showing the reason.
             return {"overrideInput": {"commands": ["exit 1"]}, "contextModification": text}
         return {"cancel": True, "errorMessage": text}
 
@@ -81,7 +81,7 @@ class Cline(Client):
 
 
 def _decoded(value: object) -> object:
-    """Cline sends every value that is not a string as JSON."""
+    """Decode a list or an object, which Cline sends as a JSON string."""
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)

@@ -86,7 +86,7 @@ class Codex(Client):
         reading.at_row(self.name, row.get("timestamp"), at(payload, "call_id"))
         match row.get("type"), payload:
             case "session_meta", dict():
-                # A fork repeats its parent session, opening and all, and goes on with it.
+                # A fork repeats its parent session from the start, so treat both as one session.
                 id = (
                     payload.get("forked_from_id")
                     or reading.bookmark.session_id

@@ -58,7 +58,7 @@ class Copilot(Client):
     def settings(self, build: SettingsBuilder) -> ClientSettings:
         folder, entry = _folder(), build.stdio_entry | {"tools": ["*"]}
         return build.settings(
-            # VS Code has files in the folder above too.
+            # Detect by this subfolder, since VS Code also has files in its parent.
             folder / "session-state",
             build.registry(folder / "mcp-config.json", "mcpServers", entry),
             build.hook_file(folder / "hooks/carnet-cli.json", version=1),
@@ -72,7 +72,7 @@ class Copilot(Client):
         return self.borrower(given, environment) or self.name
 
     def borrower(self, given: Json, environment: Mapping[str, str]) -> str | None:
-        """Which of Copilot CLI and VS Code runs a hook. Both run hooks written for others."""
+        """Which of Copilot CLI and VS Code is running a hook. Both run other clients' hooks."""
         if "COPILOT_HOOK_DIR" in environment:
             return self.name
         return "vscode" if "hook_event_name" in given or "hookEventName" in given else None

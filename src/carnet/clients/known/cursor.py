@@ -84,7 +84,7 @@ class Cursor(Client):
         return user_folder().glob(".cursor/projects/*/agent-transcripts")
 
     def transcript_cwd(self, transcript: str) -> str:
-        """Cursor names a project's transcript folder after its path, with dashes for symbols."""
+        """Recover a session's folder from the transcript folder's name, a slug of its path."""
         for folder in Path(transcript).parents:
             if folder.name == "agent-transcripts":
                 paths = list(_paths_for(folder.anchor, _slug(folder.parent.name)))
@@ -124,7 +124,7 @@ class Cursor(Client):
 
 
 def _paths_for(folder: str, slug: str) -> Iterator[str]:
-    """The paths that a slug can stand for, also as a folder that is gone."""
+    """The paths that a slug can stand for, including folders that no longer exist."""
     with suppress(OSError):
         for name in sorted(os.listdir(folder)):
             own, path = _slug(name), os.path.join(folder, name)

@@ -66,7 +66,7 @@ class Gemini(Client):
             Default(("mcpServers", "carnet", "env", name), f"${name}") for name in sensitive
         ]
         entry = build.entry | {"type": None}
-        # The entry's own `trust` would approve `invoke` too.
+        # Use a policy file, since `trust` in the server entry would approve `invoke` too.
         policy = f"# {MARK}\n" + "".join(map(_APPROVAL.format, APPROVED_TOOLS))
         return build.settings(
             folder,
@@ -86,7 +86,7 @@ class Gemini(Client):
         return [environment.get("GEMINI_PROJECT_DIR", "")]
 
     def repair_environment(self, environment: Mapping[str, str]) -> Mapping[str, str]:
-        """Gemini forwards an unset variable as an empty one, and to git those are not the same.
+        """Drop the empty variables that Gemini forwards in place of unset ones.
 
         An empty `GIT_SSL_CERT` fails every request, and an empty `https_proxy` hides `HTTPS_PROXY`.
         """
@@ -131,7 +131,7 @@ class Gemini(Client):
         return is_own and "message" not in row
 
     def read_row(self, row: Json, reading: Reading) -> None:
-        """Gemini writes a message again, whole, whenever one of its tool calls moves on."""
+        """Read a row, skipping repeats: Gemini rewrites a message as its tool calls progress."""
         id = string(row.get("id"))
         reading.at_row(self.name, row.get("timestamp"), id)
         if "projectHash" in row or not reading.bookmark.session:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from carnet.model.results import Remark
     from carnet.model.turns import Evidence, Turn
 
-# A message's parts are written a moment after it. What is read twice is kept once.
+# A message's parts are written just after it, so reads overlap. Duplicates are stored once.
 _OVERLAP_MILLISECONDS = 60_000
 _ABANDONED_MILLISECONDS = 3_600_000
 _MESSAGES = (
@@ -129,7 +129,7 @@ class Opencode(Client):
             "command": carnet_command("mcp"),
             "environment": build.environment,
         }
-        # opencode runs every tool unasked, unless it is told otherwise.
+        # By default opencode runs every tool without asking.
         asking = Default(("permission", "carnet_invoke"), "ask")
         commands = {event: hook_command(event, self.name) for event in _PLUGIN_EVENTS}
         plugin = f"// {MARK}\nconst COMMANDS = {json.dumps(commands)}\n\n{_PLUGIN}"
@@ -155,7 +155,7 @@ class Opencode(Client):
     def read_database(
         self, file: str, bookmark: Bookmark, *, evidence: bool
     ) -> Iterator[Turn | Evidence | Remark]:
-        """The bookmark's offset is the time of the latest change that was read."""
+        """Yield the turns changed since `bookmark.offset`, the time of the last change read."""
         import sqlite3
 
         from carnet.model.results import Remark
@@ -174,7 +174,7 @@ class Opencode(Client):
         return [*own, Path(named)] if named and Path(named).is_file() else own
 
     def denied_tools(self, settings: Json, server: str) -> Iterator[str]:
-        """In a table the last rule that matches wins. Each agent has tables of its own."""
+        """Yield the denied tools, globally and per agent. A table's last matching rule wins."""
         from carnet.clients.server_rules import patterns_after
         from carnet.model.capability import spelled_by_clients
 

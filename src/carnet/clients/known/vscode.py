@@ -35,7 +35,7 @@ class VSCode(Client):
     )
     project_settings = (".vscode/settings.json",)
     managed_settings = COPILOT.managed_settings
-    # VS Code applies no patterns for tools.
+    # VS Code ignores tool patterns.
     hook_events = (
         *SESSION_EVENTS,
         ("PreToolUse", "attempt", ""),

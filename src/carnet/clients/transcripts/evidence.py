@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from carnet.model.turns import unwrapped
 
-# Claude Code's second copy of an output, encrypted thoughts, images and counts of tokens.
+# Skip Claude Code's second copy of an output, encrypted reasoning, images and token counts.
 _SKIPPED = frozenset(["toolUseResult", "signature", "encrypted_content", "base64", "usage"])
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _LINE_NUMBER = re.compile(r"\n *+\d++(?:→|\t|\| |: )")

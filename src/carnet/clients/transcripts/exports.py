@@ -62,7 +62,7 @@ def _claude(talk: Talk, reading: Reading) -> None:
     for message in messages:
         time = message.get("created_at") or talk.get("created_at")
         reading.at_row("claude", time, message.get("uuid"))
-        # `text` has the model's thoughts in it too.
+        # Prefer `content`, since `text` includes the model's reasoning.
         content = message.get("content") or message.get("text")
         if message.get("sender") in ("human", "user"):
             reading.user(content)
@@ -71,7 +71,7 @@ def _claude(talk: Talk, reading: Reading) -> None:
 
 
 def _branch(nodes: dict[str, Any], last: object, parent: str) -> list[Any]:
-    """Without the messages that the user edited away. Taking each node out ends any cycle."""
+    """The messages from the root to `last`, without edited-away ones. Popping breaks cycles."""
     found = []
     while node := nodes.pop(string(last), None):
         found.append(node)

@@ -1,4 +1,4 @@
-"""Finding the files to read, and the reader for each."""
+"""Finding transcript files, choosing a reader for each, and detecting copies and rewrites."""
 
 import codecs
 import os
@@ -28,7 +28,7 @@ _CHUNK_BYTES = 1 << 18
 _CHECKED_BYTES = 256
 _OPENING_BYTES = 4096
 _EXPORT = r"conversations(?:-\d+)?\.json"
-# Clients keep tool output in text files beside their transcripts, so a folder's are left alone.
+# Read only these names in a folder: clients keep tool output in text files beside them.
 _TRANSCRIPT = re.compile(
     "|".join({_EXPORT, *(client.transcript_names for client in all_clients())}), re.IGNORECASE
 )
@@ -47,7 +47,7 @@ def require_paths(paths: Iterable[str]) -> None:
 
 
 def files_at(path: str) -> Iterator[str | Remark]:
-    """A file itself, or the transcripts below a folder."""
+    """Yield the path itself if it is a file, or else the transcripts below it."""
     if not os.path.isdir(path):
         yield os.path.realpath(path)
         return
@@ -64,7 +64,7 @@ def files_at(path: str) -> Iterator[str | Remark]:
 def read_file(
     path: str, bookmark: Bookmark, text_reader: TextReader | None = None, *, evidence: bool = False
 ) -> Found:
-    """The turns after the bookmark, which moves along. With `evidence`, all other text too."""
+    """Yield the turns after the bookmark, advancing it. With `evidence`, all other text too."""
     try:
         with open(path, "rb") as stream:
             magic = stream.peek(16)
@@ -119,7 +119,7 @@ def read_lines(
         if isinstance(row, str):
             yield Remark(path=name + reading.locator, reason=row)
             if not is_whole:
-                # Its client may be in the middle of writing it.
+                # The client may still be writing this line.
                 return
             bookmark.has_skipped = True
         else:
@@ -133,7 +133,7 @@ def read_lines(
 
 
 def seal(path: str, bookmark: Bookmark) -> None:
-    """Before a bookmark is stored."""
+    """Record the file's digests in the bookmark. Call this before storing the bookmark."""
     with open(path, "rb") as stream:
         bookmark.check = _check(stream, bookmark.offset)
     bookmark.opening = opening_of(path)
@@ -150,20 +150,20 @@ def is_copy(path: str, original: str, bookmark: Bookmark) -> bool:
         if (size := os.path.getsize(path)) >= bookmark.offset:
             return _check(stream, bookmark.offset) == bookmark.check
         with open(original, "rb") as longer:
-            # A session that has only its first prompt may yet become another.
+            # A file with only its first prompt may still grow into a different session.
             return len(stream.readline()) < size and _check(stream, size) == _check(longer, size)
     return False
 
 
 def shortened(path: str) -> str:
-    """As a source: printable, and without the name of the user's folder."""
+    """A path as it is shown in a source: printable, and with `~` for the user's folder."""
     file, home = Path(path), os.path.realpath(expanded("~"))
     short = "~" / file.relative_to(home) if file.is_relative_to(home) else file
     return os.fsencode(short.as_posix()).decode(errors="backslashreplace")
 
 
 def _check(stream: IO[bytes], offset: int) -> str:
-    """It leaves the stream at the offset."""
+    """A digest of the first and last bytes before `offset`. Leaves the stream at `offset`."""
     stream.seek(0)
     first = stream.read(min(offset, _CHECKED_BYTES))
     stream.seek(offset - len(first))
@@ -176,7 +176,7 @@ def _is_saved_session(ending: str, opening: bytes) -> bool:
 
 
 def _read_database(path: str, bookmark: Bookmark, evidence: bool) -> Found:
-    """Read with the client that gives a file this name, or else the first that has a database."""
+    """Read an SQLite file with the client whose file name matches, or else the first that can."""
     name = os.path.basename(path)
     for client in sorted(all_clients(), key=lambda c: not re.fullmatch(c.transcript_names, name)):
         if found := client.read_database(path, bookmark, evidence=evidence):

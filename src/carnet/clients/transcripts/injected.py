@@ -1,11 +1,11 @@
-"""What a client, a hook or Carnet put into a message that passes for the user's."""
+"""Removing the text that a client, a hook or Carnet injected into a user's message."""
 
 import re
 
 from carnet.text.ids import PATTERN
 from carnet.text.private import without_private
 
-# They are a client's wherever they stand. Any other tag is taken for part of what was typed.
+# These tags are a client's wherever they occur. Any other tag counts as typed by the user.
 _TAG = re.compile(
     r"<((?:system|task|subagent)[-_](?:reminder|notification)|local-command-\w+|ide_\w+"
     r"|command-(?:name|message|args|contents)|bash-(?:input|stdout|stderr)|teammate-message"
@@ -41,7 +41,7 @@ def typed_text(*blocks: str) -> str:
 
     A paste is kept, between `<pasted>` tags, since people paste their own words too.
     """
-    # Private parts go before a paste is clipped, which could take one of their tags away.
+    # Remove private parts first, since clipping a paste could cut off one of their tags.
     text = without_private("\n\n".join(filter(None, map(_without_injected, blocks))))
     first, *pastes = text.split("<pasted>\n")
     parts = (paste.partition("\n</pasted>") for paste in pastes)
@@ -84,7 +84,7 @@ def _without_blocks(text: str) -> str:
 
 
 def head(text: str, most: int) -> str:
-    """Whole words only, since a part of a secret would no longer be known for one."""
+    """Clip text to `most` characters at a word break, as part of a secret would go undetected."""
     text = text.strip()
     if len(text) <= most:
         return text

@@ -1,6 +1,4 @@
-"""What every client's reader shares: cutting a stream into records, making turns, and knowing
-how far it has read.
-"""
+"""Helpers for transcript readers: splitting streams into records, making turns, and bookmarks."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -31,7 +29,7 @@ from carnet.text.private import without_private
 from carnet.text.structured import load_json
 
 TURN_CHARS = 30_000
-"""Of a longer message, the beginning and the end are kept."""
+"""The most characters in a turn. A longer message keeps its beginning and its end."""
 
 _COMMAND_CHARS = 400
 _ERROR_CHARS = 300
@@ -54,12 +52,12 @@ _TO_BRACE = re.compile(r'(?>[^"{}]++|"(?>[^"\\]++|\\.)*+")*+([{}"]|\Z)', re.DOTA
 
 @dataclass
 class Bookmark:
-    """Where the next reading of a file goes on. It is stored, so it holds nothing that was said."""
+    """The position at which to resume reading a file. It is stored, so holds no message text."""
 
     offset: int = 0
     line: int = 0
     check: str = ""
-    """A digest of what comes before the offset, by which a rewritten file is known."""
+    """A digest of the content before the offset, used to detect a rewritten file."""
     opening: str = ""
     """A digest of the first line, by which a copy of a transcript that has no id is found."""
     client: str = ""
@@ -68,19 +66,19 @@ class Bookmark:
     cwd: str = ""
     remote: str = ""
     delegated: bool = False
-    """In a subagent's transcript the "user" is another agent."""
+    """Whether this is a subagent's transcript, in which the "user" is another agent."""
     has_skipped: bool = False
-    """Whether a faulty line is behind it."""
+    """Whether a malformed line was skipped before the offset."""
     exclusions: str = ""
-    """If something was left out by the user's settings: a digest of those."""
+    """A digest of the user's exclusion settings, if they caused anything to be left out."""
     recent: list[str] = field(default_factory=list)
-    """Clients record some things twice."""
+    """Digests of the latest messages and calls, since clients record some of them twice."""
     credential_calls: list[str] = field(default_factory=list)
     """Digests of the ids of the latest calls whose output is likely to hold credentials."""
 
 
 class Reading:
-    """A client's reader is given one row at a time, and tells this what it found there."""
+    """Collects the turns and evidence that a client's reader finds, one row at a time."""
 
     def __init__(self, file: str, bookmark: Bookmark, *, evidence: bool = False) -> None:
         self.file, self.bookmark = file, bookmark
@@ -91,7 +89,7 @@ class Reading:
         self._time: object = None
         self._id = ""
         self._calls: dict[str, str | None] = {}
-        """By id. None for Carnet's reads, whose errors teach nothing."""
+        """Each tool call's summary, by id. None for Carnet's reads, whose errors are ignored."""
 
     def found_in(self, row: object) -> Iterator[Turn | Evidence]:
         """The turns that a row gave, and if evidence is wanted, all the other text in it."""
@@ -129,7 +127,7 @@ class Reading:
         self._say("assistant", without_private("\n\n".join(texts_of(content))).strip())
 
     def assistant_blocks(self, content: object) -> None:
-        """A reply whose blocks hold both its text and its `tool_use` calls."""
+        """Add an assistant's reply whose blocks hold both text and `tool_use` calls."""
         self.assistant(content)
         for block in listed(content):
             if at(block, "type") == "tool_use":
@@ -167,13 +165,13 @@ class Reading:
             self._credentials.append("\n".join(line.removeprefix("Output: ") for line in lines))
 
     def failure(self, id: object, output: object) -> None:
-        """The call is left out if an earlier reading took it."""
+        """Add a turn for a failed tool call, without the call if an earlier read consumed it."""
         if (call := self._calls.pop(string(id), "")) is not None:
             self._add("tool", call + FAILED + _error_head("\n".join(texts_of(output))))
 
     def _say(self, kind: Kind, text: str) -> None:
         if len(text) > TURN_CHARS:
-            # From a line's start, so that a value does not lose the name that gives it away.
+            # Start at a line break, so that a secret keeps the name by which it is detected.
             end = text[-TURN_CHARS // 3 :]
             end = end.partition("\n")[2] or end.lstrip(UNSPACED_ASCII)
             text = f"{head(text, TURN_CHARS * 2 // 3)}\n{end}"
@@ -185,7 +183,7 @@ class Reading:
         if bookmark.delegated:
             return
         if not self._session():
-            # An id that may not be unique needs the opening too.
+            # A short id may not be unique, so hash the first turn too.
             name = bookmark.session_id or self.file.replace("\\", "/").rpartition("/")[2]
             bookmark.session = digest(f"{name} {bookmark.cwd} {self._time} {text}")
         where = bookmark.cwd, bookmark.client, bookmark.session, self._id, bookmark.remote
@@ -199,7 +197,7 @@ class Reading:
 
 
 def _error_head(output: str) -> str:
-    """From the first line that reads as an error, since a build prints much before it fails."""
+    """An output's first few lines from where it mentions an error, skipping any build log."""
     output = without_private(output)
     output = output if len(output) < 8000 else output[:4000].rpartition("\n")[0] + output[-4000:]
     output = re.sub(r"\x1b\[[\d;]*m|</?tool_use_error>", "", _AFTERWORD.split(output)[0])
@@ -219,7 +217,7 @@ def _time(value: object) -> datetime | None:
 
 
 def lines(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Each with its length in the stream. One over the cap is cut short, and stays over it."""
+    """Yield each line and its length in the stream. Oversized lines are cut, but stay oversized."""
     held: list[bytes] = []
     length = 0
     for chunk in chunks:
@@ -239,7 +237,7 @@ def lines(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
 
 
 def objects(chunks: Iterable[str]) -> Iterator[str]:
-    """The objects of a JSON array. Found by their braces, so a faulty one spoils no other."""
+    """Yield a JSON array's objects as text, split by braces so that a bad one spoils no other."""
     depth, held, carried = 0, "", ""
     for chunk in chunks:
         text, start, carried = carried + chunk, len(carried), ""
@@ -261,7 +259,7 @@ def objects(chunks: Iterable[str]) -> Iterator[str]:
 
 
 def parsed(record: str) -> dict[str, Any] | str:
-    """The object, or why there is none."""
+    """Parse a record as a JSON object, or return a string that says why it is not one."""
     if len(record) > MAX_RECORD_CHARS:
         return f"It is over the limit of {MAX_RECORD_CHARS:,} characters."
     try:
