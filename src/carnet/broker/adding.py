@@ -55,7 +55,7 @@ def add(
 
 
 def name_program(caller: Caller, asked: Naming) -> CapabilityInfo:
-    """Say what this machine runs for a command's actions."""
+    """Set the program that this machine runs for a command-line capability."""
     store = caller.store
     name, file = find_file(store, asked.name)
     found, program = declared(store, name, file), target_of(caller, asked, None)

@@ -28,7 +28,7 @@ _WRAPPERS = ("result", "content")
 
 @dataclass(frozen=True)
 class Answer:
-    """Scrubbed already."""
+    """The response of an API, a program or an MCP server, with secrets already removed."""
 
     kind: Literal["http", "command", "mcp"]
     status: int
@@ -37,11 +37,11 @@ class Answer:
     headers: dict[str, str] = field(default_factory=dict)
     exit_code: int | None = None
     attachments: list[tuple[bytes, str]] = field(default_factory=list)
-    """What is not text and came beside it, with its media type."""
+    """The binary parts of the response, each with its media type."""
 
     @property
     def outcome(self) -> str:
-        """For the audit log."""
+        """The call's result as the audit log records it."""
         if self.kind == "mcp":
             return "ok" if self.status == 200 else "error"
         return f"exit {self.exit_code}" if self.kind == "command" else str(self.status)
@@ -105,11 +105,11 @@ def _summary(content: str | bytes, media: str) -> str:
 
 
 def answer_of(result: dict[str, Any], secrets: Sequence[str]) -> Answer:
-    """`result` is a `CallToolResult` as JSON."""
+    """Convert an MCP `CallToolResult`, given as JSON, to an `Answer` without the secrets."""
     lines, texts, attachments = [], [], []
 
     def add_json(label: str, value: Any) -> None:
-        # Before encoding too, which would escape once more a secret that is escaped already.
+        # Scrub before encoding too, since encoding would escape an escaped secret again.
         lines.append(label + json.dumps(scrub_json(value, *secrets), ensure_ascii=False))
 
     for part in result.get("content", ()):

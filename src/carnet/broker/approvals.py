@@ -1,4 +1,4 @@
-"""A capability is inert until the user has approved these very bytes on this machine."""
+"""Approvals: a capability runs only once the user approves its exact bytes on this machine."""
 
 import json
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from carnet.text.plain import masked
 
 @dataclass(frozen=True)
 class Declared:
-    """A capability as its file has it now, and not as the index last saw it."""
+    """A capability read from its file, which may be newer than the index."""
 
     name: str
     vault: str
@@ -27,7 +27,7 @@ class Declared:
     capability: Capability
     text_digest: str
     program: Target | None
-    """What this machine runs for a command."""
+    """The program that this machine runs, for a command-line capability."""
 
     @property
     def actions(self) -> dict[str, Action]:
@@ -39,7 +39,7 @@ class Declared:
 
     @property
     def digest(self) -> str:
-        """Of all that the user is shown."""
+        """A digest of all that the user is shown for approval: the file and the program."""
         return (
             digest_of(self.text_digest + self.program.digest) if self.program else self.text_digest
         )
@@ -60,7 +60,7 @@ def find(store: Store, name: str) -> Declared | Upstream:
 
 
 def find_upstream(store: Store, name: str) -> Upstream | None:
-    """It wins over a vault's capability of its name, which is still there as `vault/name`."""
+    """Find an upstream. It shadows a capability of the same name, which `vault/name` reaches."""
     return store.upstreams().get(name.strip().lower())
 
 
@@ -88,7 +88,7 @@ def declared(store: Store, name: str, file: Memory) -> Declared:
 
 
 def obstacle(store: Store, found: Declared | Upstream, action: str) -> CarnetError | None:
-    """What keeps it inert."""
+    """The error to raise if the action is not approved, or None if it is."""
     if isinstance(found, Upstream):
         if action in found.changed:
             return changed_tool(found.name, action)
@@ -134,7 +134,7 @@ def is_approved_in(custodian: Home, found: Declared) -> bool:
 
 
 def other_origins(store: Store, found: Declared) -> list[str]:
-    """Where else its secret has been allowed to go. A new place for it deserves a second look."""
+    """The other origins approved for the capability's secret. A new origin deserves a warning."""
     secret, approvals = (
         found.pin["secret"],
         store.custodian(found.vault).read_state(APPROVALS).values(),
@@ -146,7 +146,7 @@ def other_origins(store: Store, found: Declared) -> list[str]:
 
 
 def approve_file(caller: Caller, name: str, digest: str) -> Changed:
-    """`digest` is that of the content which the user was shown."""
+    """Approve a capability, if it still matches the `digest` of what the user was shown."""
     store = caller.store
     with store.writing():
         name, file = find_file(store, name)

@@ -42,7 +42,7 @@ _MOST_ACTIONS = 200
 
 
 def list_capabilities(caller: Caller, name: str | None = None) -> Capabilities:
-    """`name` is a capability's name, `capability.action`, or that with a `*` in the action."""
+    """List all capabilities, or the one in `name`: `capability[.action]`, with `*` in actions."""
     store = caller.store
     if name:
         name, _, action = name.partition(".")
@@ -82,7 +82,7 @@ def show(
 def approve(
     caller: Caller, name: str, digest: str, *, tools: Sequence[str] = (), read_only: bool = False
 ) -> Changed | Callable[[], Changed]:
-    """`digest` is that of what the user was shown."""
+    """Approve a capability or upstream, if it matches the `digest` of what the user was shown."""
     if upstream := _choosing(caller.store, name, tools, read_only):
         return approve_tools(caller, upstream, digest)
     return approve_file(caller, name, digest)
@@ -150,7 +150,7 @@ def remove_secret(
 
 
 def _listed(caller: Caller, name: str, file: Memory) -> CapabilityInfo:
-    """An agent learns only the name of one whose wording the policy holds back."""
+    """Describe a capability. Agents get only its name if the policy holds back its text."""
     info = of_file(caller.store, name, file)
     if caller.is_human or not is_held(file) or info.state not in ("needs_approval", "invalid"):
         return info
@@ -161,14 +161,14 @@ def _listed(caller: Caller, name: str, file: Memory) -> CapabilityInfo:
 
 
 def _in_short(info: CapabilityInfo) -> CapabilityInfo:
-    """A server's tools and a large API's actions are given only when asked for by name."""
+    """Cut an MCP server's or a large API's actions down to their names, for the full list."""
     if info.kind != "mcp" and len(info.actions) <= _MOST_ACTIONS:
         return info
     return replace(info, actions=[], unlisted=[action.name for action in info.actions])
 
 
 def _choosing(store: Store, name: str, tools: Sequence[str], read_only: bool) -> Upstream | None:
-    """Without a new choice, the last one stands."""
+    """The named upstream with the given choice of tools, or its last choice if none is given."""
     upstream = find_upstream(store, name)
     if not (tools or read_only):
         return upstream
@@ -176,7 +176,7 @@ def _choosing(store: Store, name: str, tools: Sequence[str], read_only: bool) ->
         find_file(store, name)
         raise CarnetError("invalid", "Only an MCP server has tools to choose among.")
     if all(pattern.startswith("!") for pattern in tools):
-        # What only narrows must not bring back a tool that was left out before.
+        # Exclusions add to the earlier choice, so that no excluded tool comes back.
         chosen = list(dict.fromkeys([*upstream.chosen, *tools]))
         return replace(upstream, chosen=chosen, read_only=read_only or upstream.read_only)
     return replace(upstream, chosen=list(tools), read_only=read_only)

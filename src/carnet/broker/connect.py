@@ -1,6 +1,4 @@
-"""`connect` and `disconnect`: a person signs in with OAuth, through a browser or with a device
-code.
-"""
+"""`connect` and `disconnect`: signing in with OAuth, by a browser or a device code."""
 
 import hmac
 import queue
@@ -68,7 +66,7 @@ class Callback:
                 self.wfile.write(text.encode())
 
             def log_message(self, *_: object) -> None:
-                """The address holds the code."""
+                """Log nothing, because the request's URL holds the authorization code."""
 
         try:
             self._server = _Server(("127.0.0.1", port), Handler)
@@ -85,7 +83,7 @@ class Callback:
         self._server.server_close()
 
     def wait(self, state: str, begin: Callable[[], None], seconds: float) -> str:
-        """The address that the browser was sent to."""
+        """Call `begin`, wait for the browser's redirect, and return its URL."""
         self._state = state
         begin()
         try:
@@ -114,7 +112,7 @@ class Connecting:
     connection: str | None = None
     client_id: str | None = None
     client_secret: str | None = None
-    """A secret's name."""
+    """The name of the stored secret that holds the OAuth client secret."""
     scope: Sequence[str] = ()
     port: int = 0
 
@@ -212,7 +210,7 @@ def _sign_in(
         raise CarnetError("invalid", "Its server has no device flow. Leave out --device.")
     if by_device and asked.port:
         raise CarnetError("usage", "A sign-in by device code has no redirect, so give no --port.")
-    # Only an MCP server's is known to understand `resource`.
+    # Only an MCP server's authorization server is known to understand `resource`.
     extra: dict[str, Any] = {"resource": None} if declared else {}
     with Callback(asked.port) as callback:
         ways = [_DEVICE_GRANT if by_device else "authorization_code", "refresh_token"]
@@ -220,7 +218,7 @@ def _sign_in(
             url,
             scopes=scopes,
             redirect_uri=callback.url,
-            # It listens for one server's answer only, so no other can be taken for it.
+            # The callback awaits only one server's answer, so no other can be mistaken for it.
             allow_fixed_redirect_uri=True,
             assume_pkce_support=bool(declared),
             registration_params={"grant_types": ways}
@@ -266,7 +264,7 @@ def _by_device(
     extra: dict[str, Any],
     show: SignIn,
 ) -> Tokens:
-    """RFC 8628. The library has the token request, and not the one that starts it."""
+    """Sign in by device code (RFC 8628). The SDK has the token request, but not the first one."""
     form = {
         "client_id": client.client_id,
         "scope": " ".join(scopes),

@@ -1,6 +1,4 @@
-"""What a capability signs in with: a stored secret, or OAuth tokens that one caller refreshes
-for all.
-"""
+"""A capability's credentials: stored secrets, or OAuth tokens that one caller refreshes for all."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -38,11 +36,11 @@ _STEP_SECONDS = 100.0
 
 @dataclass(frozen=True)
 class Credentials:
-    """It needs no store."""
+    """The names of a capability's secrets and OAuth grant. Reading them needs no open store."""
 
     home: Home
     name: str
-    """The capability's."""
+    """The capability's name."""
     secrets: tuple[str, ...]
     grant: GrantName | None = None
 
@@ -63,13 +61,13 @@ class Credentials:
         return [*self.secrets, *filter(None, [self.grant])]
 
     def connections(self) -> list[str]:
-        """Those that have all that it needs."""
+        """The connections that have every secret and grant that the capability needs."""
         places = SecretStore(self.home).places() if self._names else {}
         accounts = _once(account for name, account in places if name in self._names)
         return [own for own in accounts if all((name, own) in places for name in self._names)]
 
     def lacking(self) -> str | None:
-        """The command that would make it usable, if it is not."""
+        """The command that supplies a missing credential, or None if the capability is usable."""
         if not self._names or self.connections():
             return None
         places = SecretStore(self.home).places()
@@ -107,7 +105,7 @@ class Credentials:
 
 
 def grant_of(found: Declared | Upstream) -> GrantName:
-    """Bound to where the tokens go, so that an edit cannot send old ones to a new place."""
+    """The grant's name, tied to the tokens' destination so that an edit cannot redirect them."""
     if isinstance(found, Upstream):
         return GrantName.of(found.name, found.target.url)
     auth = found.capability.auth
@@ -120,7 +118,7 @@ def _once(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def access_token(credentials: Credentials, connection: str, refused: str = "") -> str:
-    """`refused` is one that the server has just turned down."""
+    """An access token, refreshed if it is due or is the one that the server just `refused`."""
     grant = credentials.grant
     assert grant
 
@@ -161,12 +159,12 @@ def access_token(credentials: Credentials, connection: str, refused: str = "") -
 def keep(home: Home, grant: GrantName, connection: str, tokens: Tokens) -> None:
     with _alone(home, grant):
         _save(home, grant, connection, tokens)
-    # It may be another account's now.
+    # The new tokens may be another account's, so stop whatever uses the old ones.
     programs.revoke_secret(home, grant, connection)
 
 
 def end(home: Home, grant: GrantName, connection: str) -> bool:
-    """Delete it. Returns whether its server has revoked it too."""
+    """Delete a grant's tokens, and return whether the server revoked them too."""
     secrets, is_revoked = SecretStore(home), False
     with _alone(home, grant):
         with suppress(OAuthError, CarnetError, ValueError):
@@ -187,7 +185,7 @@ def context(url: str, **settings: Any) -> StepContext:
 
 
 def step(work: Callable[[], Awaitable[T]]) -> T:
-    """In a thread of its own, since the caller may be in an event loop."""
+    """Run an async OAuth step in its own thread, since the caller may be in an event loop."""
 
     async def run() -> T:
         return await work()
@@ -203,7 +201,7 @@ def _context_of(tokens: Tokens) -> StepContext:
 
 
 def _save(home: Home, grant: GrantName, connection: str, tokens: Tokens) -> None:
-    # What else came with them, such as an identity token, is of no use here.
+    # Whatever else came with the tokens, such as an identity token, is not needed.
     SecretStore(home).set(grant, connection, tokens.model_dump_json(exclude={"extra"}))
 
 

@@ -1,4 +1,4 @@
-"""A capability or an upstream, as a person or an agent is shown it."""
+"""Describing a capability or an upstream for a person or an agent."""
 
 import json
 import shlex
@@ -61,7 +61,7 @@ def of_file(store: Store, name: str, file: Memory) -> CapabilityInfo:
 def of_upstream(
     home: Home, upstream: Upstream, offered: dict[str, Tool] | None = None
 ) -> CapabilityInfo:
-    """With what its server has `offered` now, it is what an approval would allow."""
+    """Describe an upstream. Given its `offered` tools, describe what an approval would allow."""
     name, credentials = upstream.name, Credentials.of(home, upstream)
     tools = upstream.tools if offered is None else upstream.wanted(offered)
     actions = upstream.actions.values() if offered is None else map(action_of, tools.values())

@@ -1,6 +1,4 @@
-"""Calling an HTTP API: building the request from the caller's values, and sending it with the
-secret.
-"""
+"""Building an HTTP request from the caller's values, and sending it with the secret."""
 
 import base64
 import json
@@ -39,13 +37,13 @@ MAX_SECONDS = 30.0
 _SAFE_METHODS = ("GET", "HEAD")
 _MOST_REDIRECTS = 3
 _USEFUL_HEADERS = ("content-type", "location", "link", "retry-after", "etag")
-# An address that is cut short leads somewhere else.
+# Headers with URLs get a higher limit, since a truncated URL leads somewhere else.
 _ADDRESSES, _ADDRESS_BYTES = ("location", "link"), 8192
 
 
 @dataclass(frozen=True)
 class Request:
-    """Still without its credential."""
+    """An HTTP request before its credential is added."""
 
     method: str
     url: str
@@ -55,7 +53,7 @@ class Request:
 
 
 def build_request(capability: Capability, action: Action, values: Mapping[str, Any]) -> Request:
-    """The `values` have been checked against the action."""
+    """Build an action's request from `values` that have already been validated."""
 
     def placed(*places: str) -> Given:
         declared = action.parameters
@@ -71,7 +69,7 @@ def build_request(capability: Capability, action: Action, values: Mapping[str, A
 
 
 def encoded(pairs: Pairs) -> str:
-    # Some servers split a list before they decode it.
+    # Leave commas unescaped: some servers split a list before they decode it.
     return urlencode(pairs, safe=",", quote_via=quote)
 
 
@@ -118,7 +116,7 @@ def _parts(parameter: Parameter, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _file(parameter: Parameter, value: Any) -> tuple[str, bytes, str | None]:
-    """Its name, contents and type. No file of this machine is ever read for a caller."""
+    """An upload's name, contents and media type. No local file is ever read for a caller."""
     value = {"text": value} if isinstance(value, str) else value
     try:
         if not is_file(value) or not re.fullmatch(MEDIA_TYPE, value.get("type", JSON), re.ASCII):
@@ -144,7 +142,7 @@ def _pairs(parameter: Parameter, value: Any) -> Pairs:
     if isinstance(value, dict) and style == "repeat":
         return [(key, spelled(name, part)) for key, part in value.items()]
     items = value if isinstance(value, list) else [value]
-    # OpenAPI's default for an object in a form.
+    # OpenAPI's default is to send an object in a form as JSON.
     as_json = parameter.place == "form"
     return [
         (name, json.dumps(item) if as_json and isinstance(item, dict) else spelled(name, item))
@@ -193,7 +191,7 @@ def send(capability: Capability, request: Request, secret: str) -> Answer:
     except Exception as error:  # noqa: BLE001
         said = clip(scrub_text(f"{type(error).__name__}: {error}", secret), 200)
         failure = _failure(capability, request, f"failed ({said})")
-    # Out here, so that no exception which may quote the request travels on as its context.
+    # Raise outside `except`, so that no exception which may quote the request becomes the context.
     raise CarnetError(failure.code, scrub_text(failure.message, secret))
 
 
@@ -214,7 +212,7 @@ def _follow(capability: Capability, request: Request, secret: str, deadline: flo
                 f"{capability.origin} redirects to another origin, which was not followed. "
                 "If it has moved, change the capability's base_url.",
             )
-        # To follow would send a second time what may have been carried out already.
+        # Following the redirect would resend a request that may have been carried out already.
         if request.method not in _SAFE_METHODS:
             return response
         moved = httpx2.URL(target)

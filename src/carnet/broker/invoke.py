@@ -27,7 +27,7 @@ def invoke(
     params: Mapping[str, Any] | None = None,
     connection: str | None = None,
 ) -> Callable[[], Invoked]:
-    """What it returns needs no store, so other requests go on while the call is under way."""
+    """Return a function that makes the call. It needs no store, so it blocks no other request."""
     store, actor, found = caller.store, caller.actor, find(caller.store, capability)
     vault = found.vault if isinstance(found, Declared) else PERSONAL
     custodian, audit, artifacts = (
@@ -45,7 +45,7 @@ def invoke(
         audit.record(actor, "invoke", [label, outcome], vault)
 
     if not refusal and isinstance(found, Upstream) and found.moved_from:
-        # Slow to import, since it knows every client.
+        # Imported late: the module loads every client, which is slow.
         from carnet.broker.moving import refusal_by_project
 
         refusal = refusal_by_project(found, caller.origin.folder, action)
@@ -64,7 +64,7 @@ def invoke(
             outcome = answer.outcome
         except CarnetError as error:
             outcome = error.code
-            # Of the plain kind, and without a context that may quote the secret.
+            # Make a plain `CarnetError`, with no context that may quote the secret.
             failure = CarnetError(error.code, error.message)
         else:
             return invoked(answer, label, values, actor, artifacts)
@@ -127,7 +127,7 @@ def _request(
 
     token = access_token(credentials, connection)
     answer = send(capability, request, token)
-    # A request that was turned away at the door has not been carried out.
+    # A request that got a 401 was not carried out, so it is safe to retry.
     if answer.status == 401:
         return send(capability, request, access_token(credentials, connection, refused=token))
     return answer

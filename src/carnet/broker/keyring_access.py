@@ -1,4 +1,8 @@
-"""The caller's own keyring. The library finds it by the process's environment, and keeps it."""
+"""Access to the caller's keyring.
+
+The library picks a keyring by the process's environment and caches it, so a caller with a different
+environment is served by a subprocess.
+"""
 
 import json
 import os
@@ -30,7 +34,7 @@ def use_keyring(function: str, *arguments: str) -> str | None:
         )
         value: str | None = json.loads(said.stdout)
     except Exception:  # noqa: BLE001
-        # Each backend fails in ways of its own, and what it says may quote the value.
+        # Each backend raises its own exceptions, and their messages may quote the secret.
         raise CarnetError(
             "secrets_locked",
             "The system's keyring is missing or locked. Unlock it, or set CARNET_SECRETS_KEY to a "

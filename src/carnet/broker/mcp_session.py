@@ -1,6 +1,4 @@
-"""A session with an MCP server through the SDK's client, over transports that bound what it may
-send.
-"""
+"""A session with an MCP server, over transports that limit how much the server may send."""
 
 import asyncio
 import json
@@ -34,7 +32,7 @@ from mcp import types
 
 Streams = tuple[Any, Any]
 
-# Between one call and the next, answers and notifications together.
+# Limits on what a server sends from one call to the next, answers and notifications together.
 _MOST_BYTES = 4 * MAX_ANSWER_BYTES
 _MOST_MESSAGES = 20_000
 _SHOWN_ERROR_CHARS = 400
@@ -61,7 +59,7 @@ class Transport:
         self._bytes = self._messages = 0
 
     def last_words(self) -> str:
-        """Ask once it is stopped."""
+        """Details of the server's failure, for an error message. Call this after `stop`."""
         return ""
 
     def stop(self) -> None:
@@ -74,7 +72,7 @@ class Transport:
 
 
 class Pipes(Transport):
-    """In threads, which leave the event loop's handling of child processes alone."""
+    """The stdio transport. It uses threads, to stay out of asyncio's child process handling."""
 
     def __init__(self, target: Target, secrets: Mapping[str, str], lease: Lease) -> None:
         super().__init__()
@@ -136,7 +134,7 @@ class Pipes(Transport):
                 *ends, rest = chunk.split(b"\n")
                 for end in ends:
                     line, pending = pending + end, bytearray()
-                    # Many servers print a greeting.
+                    # Skip lines that are not JSON-RPC: many servers print a greeting.
                     with suppress(ValueError):
                         parsed = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
                         yield SessionMessage(parsed)
@@ -148,7 +146,7 @@ class Http(Transport):
     def __init__(self, target: Target, secrets: Mapping[str, str]) -> None:
         super().__init__()
         self.token = ""
-        """OAuth's, which changes while a session lasts."""
+        """The OAuth access token, which can change during a session."""
         self.last_status = 0
         self._url = target.url
         headers = httpx2.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
@@ -185,7 +183,7 @@ class Http(Transport):
             self.last_status = response.status_code
             if response.status_code in (401, 403):
                 raise Refused(f"HTTP {response.status_code}", reason=str(response.status_code))
-        # Unasked for, and a small one may unpack to any size.
+        # Compression was not requested, and a small body may unpack to any size.
         if response.headers.get("content-encoding", "identity") != "identity":
             raise httpx2.DecodingError("It compressed its answer")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
@@ -220,7 +218,7 @@ class Lost(CarnetError):
 
 
 class Declined(CarnetError):
-    """It answered with an error, and is still there."""
+    """The server answered with an error, and is still running."""
 
     details = ""
     """The error's whole message and its data, scrubbed."""
@@ -236,17 +234,17 @@ class Session:
         mode: Literal["legacy", "auto"],
         lease: Lease,
     ) -> None:
-        """The lease is released when the session is stopped."""
+        """Open the session. Stopping it releases the `lease`."""
         self._lease = lease
         self._name, self._seconds, self._secrets = name, target.seconds, list(secrets.values())
         # A header's value may be a scheme and a token.
         self._secrets += [own.split()[-1] for own in self._secrets if target.url and " " in own]
         self._transport = Http(target, secrets) if target.url else Pipes(target, secrets, lease)
         self._listing: tuple[list[Tool], dict[str, Tool]] = ([], {})
-        """The latest one, as it came and scrubbed."""
+        """The latest list of tools, both as received and with secrets removed."""
         self._calls: set[object] = set()
         self._is_retired = False
-        """A call has hung. It is stopped once the others that are under way have ended."""
+        """Whether a call has hung or failed. The session stops once its other calls end."""
         self._opened: Future[Client] = Future()
         self._closed: Future[None] = Future()
         self._loop, self._leave = asyncio.new_event_loop(), asyncio.Event()
@@ -275,7 +273,7 @@ class Session:
             self._transport.token = token
 
     def tools(self) -> dict[str, Tool]:
-        """Asked anew each time, because not every server says when its tools change."""
+        """List the server's tools, uncached because not every server announces changes."""
         listed, (known, scrubbed) = self._ask(self._list, "listing its tools"), self._listing
         if listed != known:
             scrubbed = {tool["name"]: tool for tool in scrub_json(listed, *self._secrets)}
@@ -309,7 +307,7 @@ class Session:
         holding = asyncio.create_task(self._hold(mode))
         leaving = asyncio.create_task(self._leave.wait())
         await asyncio.wait([holding, leaving], return_when=asyncio.FIRST_COMPLETED)
-        # A remote server is told that the session is over. What is left is then cancelled.
+        # Allow time to tell a remote server that the session is over, then cancel what is left.
         await asyncio.wait([holding], timeout=_PARTING_SECONDS * self._opened.done())
 
     async def _hold(self, mode: Literal["legacy", "auto"]) -> None:
@@ -408,7 +406,7 @@ def _is_ours_to_log(record: logging.LogRecord) -> bool:
 
 
 def _silence_the_sdk() -> None:
-    """Its records quote what a server sent, which may hold the secret."""
+    """Drop the SDK's log records from session threads, since they may quote a secret."""
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in ("mcp", "client", "asyncio"):
             logging.getLogger(name).addFilter(_is_ours_to_log)

@@ -1,8 +1,8 @@
-"""`upstream move` and `restore`: taking a server out of the clients' settings with its keys and
-variables, and putting it back.
+"""`upstream move` and `restore`: moving an MCP server from the clients' settings, and back.
 
-Nothing says which of them it reads. So it keeps all that are plain, with the values that they have
-now: an agent that could set one at a call, such as NODE_OPTIONS, could get at the server's keys.
+Nothing says which environment variables a server reads, so it keeps all that are not secret, frozen
+at their current values. An agent that could set one for a call, such as NODE_OPTIONS, could get at
+the server's keys.
 """
 
 import itertools
@@ -42,14 +42,14 @@ from carnet.text.plain import masked
 if TYPE_CHECKING:
     from carnet.clients.servers import Configured
 
-# They describe the terminal, the shell, the client or Carnet.
+# Variables that describe the terminal, the shell, the client or Carnet, and are not carried over.
 _INCIDENTAL = re.compile(
     r"_\w*|PATH|(?:OLD)?PWD|SHLVL|PS\d|PROMPT\w*|HIST\w+|LINES|COLUMNS|LS_?COLORS|LESS\w*|MAIL"
     r"|(?:COLOR)?TERM(?:_\w+|INFO\w*|CAP)?|(?:NO|FORCE)_COLOR|TMUX\w*|STY|WINDOWID|GPG_TTY"
     r"|SSH_(?:TTY|CLIENT|CONNECTION)|XDG_(?:SESSION|SEAT|VTNR)\w*|CLAUDECODE"
     r"|(?:CARNET|CLAUDE|CODEX|GEMINI_CLI|OPENCODE|CURSOR|VSCODE|ITERM|KITTY|WT|ZSH|BASH|XPC)_\w+"
 )
-# They change with each login, so they are read at each start.
+# Variables that change with each login, and so are read each time the server starts.
 _OF_THE_LOGIN = (
     *("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),
     *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"),
@@ -65,16 +65,19 @@ _KEPT = re.compile(r"<the secret (\w+)>")
 @dataclass(frozen=True)
 class Inheritance:
     plain: dict[str, str | None] = field(default_factory=dict)
-    """None stands for the value at each start."""
+    """The variables that are not secret. None means to read the value at each start."""
     secret: dict[str, str] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
-    """Keys that seem to be for something else."""
+    """The names of secret variables that seem to be meant for another program."""
 
 
 def inheritance_of(
     entries: list["Configured"], is_secret: Callable[[str, str], bool], wanted: list[str]
 ) -> Inheritance:
-    """A key is kept if it is `wanted`, or the server's name, entry or script points to it."""
+    """Choose the environment variables that a moved server keeps.
+
+    A secret is kept if it is `wanted`, or the server's name, entry or script points to it.
+    """
     first, found = entries[0], Inheritance()
     environment = {name: value for own in entries for name, value in own.environment.items()}
     described = " ".join([first.name, *map(os.path.basename, first.command), *first.variables])
@@ -111,20 +114,20 @@ def _script(word: str) -> str:
 class _Plan:
     name: str
     entries: list[Configured]
-    """The same server, in one client or several."""
+    """The server's entry in each client that has it."""
     command: list[str]
     fixed: dict[str, str]
     hidden: dict[str, str]
-    """By variable: the values that become secrets."""
+    """The values to store as secrets, by variable name."""
     inheritance: Inheritance
     settings: set[str]
-    """The names of its variables, headers and options."""
+    """The names of the server's variables, headers and options."""
     obstacle: str
 
 
 @dataclass(frozen=True)
 class Told:
-    """What the person says of variables, headers and options, where a guess would be wrong."""
+    """The variables, headers and options that the user marked as secret or as plain."""
 
     secret: Sequence[str] = ()
     plain: Sequence[str] = ()
@@ -166,7 +169,7 @@ def movable(caller: Caller, told: Told) -> MovableServers:
 def move(
     caller: Caller, name: str, *, secret: Sequence[str] = (), plain: Sequence[str] = ()
 ) -> Changed:
-    """No client loses it before it has been seen to work here."""
+    """Move a server into Carnet, removing it from the clients only after it has worked here."""
     store, plans = caller.store, _plans(caller, Told(secret, plain))
     plan = next((own for own in plans if own.name == name.lower()), None)
     if not plan:
@@ -184,7 +187,7 @@ def move(
             "exists", f"Carnet has another {plan.name}. Remove or rename one of them."
         )
     if known:
-        # What the person has chosen here stands, less what this client forbids.
+        # Keep the user's earlier choice of tools, minus those that this client forbids.
         denied = [own for own in upstream.chosen if own.startswith("!")]
         denied += [f"!{tool}" for tool in known.tools.keys() - upstream.wanted(known.tools).keys()]
         chosen = list(dict.fromkeys([*known.chosen, *denied])) if known.tools else upstream.chosen
@@ -243,7 +246,7 @@ def move(
 
 
 def refusal_by_project(upstream: Upstream, folder: Path | None, tool: str) -> CarnetError | None:
-    """A project may get a rule after the move, or may not have been known then."""
+    """The error if a project's client rules forbid the tool. The move may not have seen them."""
     command = upstream.target.command or [upstream.target.url]
     for own in upstream.moved_from:
         if reason := folder and objection_in(folder, own["client"], own["name"], command, tool):
@@ -351,7 +354,7 @@ def _templates(plan: _Plan, secrets: dict[str, str]) -> list[str]:
 
 
 def _holds_key(name: str, text: str) -> bool:
-    """Codex's `bearer_token_env_var` and the like hold only the name of a variable."""
+    """Whether a setting holds a key, not a variable's name like Codex's `bearer_token_env_var`."""
     return not re.fullmatch(r"[A-Z_]+", text) and is_secret(name, text)
 
 
@@ -365,14 +368,14 @@ def _texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _secret_name(secrets: SecretStore, wanted: str, value: str) -> str:
-    """One that is free, or that has this value already."""
+    """A secret name based on `wanted` that is unused, or already holds this value."""
     stem = re.sub(r"\W|^(?=\d)", "_", wanted.upper(), flags=re.ASCII)[:60]
     names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
     return next(name for name in names if secrets.get(name, DEFAULT_CONNECTION) in (None, value))
 
 
 def _upstream(caller: Caller, plan: _Plan, secrets: dict[str, str]) -> Upstream:
-    """It allows no tool that one of the clients forbade."""
+    """Build the upstream for a plan, allowing no tool that any of its clients forbade."""
     naming = Naming(
         name=plan.name,
         command=plan.command,

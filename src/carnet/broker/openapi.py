@@ -20,7 +20,7 @@ from carnet.text.plain import clip, masked, one_line, printable
 from carnet.text.structured import YamlReader, load_json
 
 _DELIMITED = {"spacedelimited": "space", "pipedelimited": "pipe"}
-# OpenAPI says that parameters for these are to be ignored.
+# OpenAPI says to ignore parameters that describe these headers.
 _IGNORED_HEADERS = ("accept", "content-type", "authorization")
 _MARKUP = re.compile(
     r"</?[a-z][^<>]{0,300}>|(?<=\])\([^()\s]{0,300}\)|\[(?=[^]]{0,200}\]\()|\](?=\()"
@@ -31,7 +31,7 @@ MAX_DOCUMENT_BYTES = 50 * 1024 * 1024
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 _MAX_DEPTH = 100
 _MAX_VALUES = 1_000_000
-# Well within the frontmatter's limits.
+# The most characters of actions to put in the frontmatter, well within its limits.
 _INLINE_CHARS = 50_000
 _MOST_NOTES = 20
 
@@ -74,11 +74,11 @@ class Operation:
         return self.item[self.method]  # type: ignore[no-any-return]
 
     def action(self, name: str, auth: Fields) -> tuple[Fields, list[str]]:
-        """Its fields, and the optional parts that could not be expressed."""
+        """The action's fields, and the optional parts that could not be expressed."""
         schemas, left_out = Schemas(self.root), []
         params: dict[str, Fields] = {}
         listed = [*self.item.get("parameters", ()), *self._own.get("parameters", ())]
-        # The operation's own replace those of its path.
+        # The operation's parameters override those of its path.
         unique = {(word(p["in"]), p["name"]): p for p in map(schemas.resolved, listed)}
         for (place, sent_as), parameter in sorted(unique.items(), key=lambda p: p[0][0] != "path"):
             is_ignored = place == "header" and sent_as.lower() in _IGNORED_HEADERS
@@ -118,7 +118,7 @@ class Operation:
         return clip(f"{summary.rstrip('.')}. {more}", 300) if more else summary
 
     def _body(self, schemas: Schemas, body: Fields, params: dict[str, Fields]) -> str:
-        """Adds its parameters, and returns its media type."""
+        """Add the request body's parameters to `params`, and return the body's media type."""
         if not body["content"]:
             return ""
         kind = min(body["content"], key=_preference)
@@ -172,7 +172,7 @@ def _parameter(schemas: Schemas, parameter: Fields, place: str) -> Fields:
 
 
 def _style(name: str, about: Fields, how: Fields, place: str) -> str:
-    """Empty where the default is right."""
+    """A parameter's serialization style, or "" where the default is right."""
     types = set(as_list(about["type"]))
     style = word(how.get("style")) or ("simple" if place in ("path", "header") else "form")
     explodes = is_set(how, "explode") if "explode" in how else style == "form"
@@ -217,14 +217,14 @@ def _about(schemas: Schemas, schema: Any, untyped: str, required: bool) -> Field
 
 
 def _add(params: dict[str, Fields], name: str, about: Fields) -> None:
-    """One name can stand both in the path and in the body, as when a thing is renamed."""
+    """Add a parameter, prefixed by its place if the name is taken, as in both path and body."""
     if name in params:
         name, about = f"{about['in']}_{name}", about | {"as": name}
     params[name] = {key: value for key, value in about.items() if value}
 
 
 def plain(value: object, most: int = 200) -> str:
-    """Without markup, and only up to any example of a key, which no vault would take."""
+    """A description without markup, cut off at any example key, which a vault would refuse."""
     if not isinstance(value, str):
         return ""
     return masked(clip(one_line(html.unescape(_MARKUP.sub("", value[: 5 * most]))), most))
@@ -237,17 +237,17 @@ def word(value: object) -> str:
 @dataclass(frozen=True)
 class Wanted:
     operations: Sequence[str]
-    """Each by its id, as `GET /path`, as `tag:NAME`, or by a pattern with `*`."""
+    """The operations to import, each by id, as `GET /path`, as `tag:NAME`, or by a `*` pattern."""
     secret: str
     insists_on_secret: bool = False
-    """Whether to send it as a bearer token where the document, like GitHub's, asks for none."""
+    """Whether to send a bearer token even if the document, like GitHub's, asks for none."""
     base_url: str | None = None
     user: str | None = None
     client_id: str | None = None
 
 
 def from_openapi(text: str, wanted: Wanted) -> tuple[str, list[str]]:
-    """The capability's file, and notes on what is not in it."""
+    """Convert an OpenAPI document to a capability's file, with notes on what was left out."""
     is_json = text.lstrip().startswith("{")
     load = load_json if is_json else YamlReader("document", _MAX_DEPTH, _MAX_VALUES).load
     try:
@@ -303,7 +303,7 @@ class _Document:
         return _file(fields, actions, plain(info.get("description"))), notes
 
     def _picked(self) -> dict[Operation, bool]:
-        """With whether each was asked for by its own name."""
+        """The selected operations, each with whether it was asked for by its own name."""
         operations = [
             Operation(self._root, path, method, item)
             for path, reference in self._root["paths"].items()
@@ -358,7 +358,7 @@ class _Document:
         return None
 
     def _check_auth(self, operation: Operation, auth: Fields | None) -> None:
-        """A capability has one credential, which must meet one whole requirement."""
+        """Raise unless the capability's one credential meets a whole security requirement."""
         sent = auth or {}
         is_bearer = "oauth" in sent or sent.get("prefix") == "Bearer "
 

@@ -1,6 +1,4 @@
-"""Running a command-line capability, with none of the caller's environment and nothing left
-behind.
-"""
+"""Running a capability's program in a minimal environment, leaving no process behind."""
 
 import re
 import subprocess
@@ -30,11 +28,11 @@ ALWAYS_PASSED = (
 )
 _GRACE_SECONDS = 0.5
 _KEPT_ERROR_BYTES = 256 * 1024
-# Longer than any spelling of a secret that the cut may have parted.
+# Dropped from the start of truncated error output: longer than any encoded secret cut in two.
 _DOUBTFUL_BYTES = 128 * 1024
 
 _POLL_SECONDS = 0.1
-# For a process that cannot be stopped, such as one that sudo started, and holds the output open.
+# How long to wait for output held open by an unstoppable process, such as one that sudo started.
 _DRAINING_SECONDS = 1.0
 _SHOWN_ERROR_CHARS = 400
 
@@ -48,14 +46,14 @@ class Process:
         folder: str | Path | None,
         lease: Lease | None = None,
     ) -> None:
-        """`secrets` are by their names in the secret store."""
+        """Start the program. `secrets` maps names in the secret store to their values."""
         self._secrets = list(secrets.values())
         own = target.variables | {variable: secrets[n] for variable, n in target.secrets.items()}
         current = [*ALWAYS_PASSED, *target.inherited]
         environment = {name: variables()[name] for name in current if name in variables()}
         environment |= {name: v for name, v in target.inherited.items() if v is not None}
         environment |= {"PATH": target.search_path, "NO_COLOR": "1", "TERM": "dumb"} | own
-        # Only in the words that the person gave: a caller's value must not draw a secret in.
+        # Expand ${NAME} only in the user's command: a caller's argument must not pull in a secret.
         words = [re.sub(r"\$\{(\w+)\}", lambda m: own.get(m[1], m[0]), w) for w in target.command]
         if any(would_be_interpreted(words[0], argument) for argument in arguments):
             raise CarnetError(
@@ -86,7 +84,7 @@ class Process:
         self._listener.start()
 
     def write(self, data: bytes) -> None:
-        """A program that has stopped reading tells the rest by its output or its exit."""
+        """Write to standard input. Errors are ignored: the output or exit code will show why."""
         with suppress(OSError, ValueError):
             rest = memoryview(data)
             while rest:
@@ -100,7 +98,7 @@ class Process:
         return self._child.exit_code(seconds)
 
     def errors(self) -> str:
-        """The end of what it wrote to standard error, scrubbed. Ask once it is stopped."""
+        """The end of the program's standard error, without secrets. Call this after `stop`."""
         data = scrub(bytes(self._errors), *self._secrets)
         kept = b"[...]" + data[_DOUBTFUL_BYTES:] if self._is_cut else data
         return kept.decode(errors="replace").strip()

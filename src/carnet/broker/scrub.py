@@ -46,7 +46,7 @@ def scrub(data: bytes, *secrets: str) -> bytes:
 
 @lru_cache(maxsize=32)
 def _with_their_parts(secrets: tuple[str, ...]) -> list[str]:
-    """Longest first, since one may be a part of another."""
+    """The secrets and the passwords inside them, longest first since one may contain another."""
     parts = {part for own in secrets for part in credentials_in(own)}
     parts = {part for part in parts if len(part) >= _SHORTEST_PASSWORD}
     return sorted({*filter(None, secrets), *parts}, key=len, reverse=True)
@@ -82,7 +82,7 @@ def _pattern(secret: str) -> re.Pattern[bytes]:
 
 
 def _rest(form: str) -> bytes:
-    """A long one is known by its two ends: all of a signed token would take seconds to compile."""
+    """A pattern for `form`. A long one matches by its ends: a whole token compiles for seconds."""
     if (middle := len(form) - 2 * _END_CHARS) > 0:
         between = rb"(?s:.{%d,%d}?)" % (middle, middle * _MOST_BYTES_FOR_ONE)
         return _rest(form[:_END_CHARS]) + between + _rest(form[-_END_CHARS:])
@@ -103,7 +103,7 @@ def _in(charsets: Iterable[str], text: str) -> set[bytes]:
 
 
 def _transcoded(secret: str) -> set[str]:
-    """Normalised, written in another charset, or sent as UTF-8 and read as something else."""
+    """The secret normalised, encoded in other charsets, or sent as UTF-8 and misread."""
     raw = secret.encode()
     normal = {secret, unicodedata.normalize("NFC", secret), unicodedata.normalize("NFD", secret)}
     written = {_spelled(data).replace("\0", "") for data in _in(_CHARSETS, secret)}
@@ -114,7 +114,7 @@ def _transcoded(secret: str) -> set[str]:
 
 
 def _damaged(secret: str) -> set[str]:
-    """With the letters beyond ASCII replaced or dropped, if enough is left to give it away."""
+    """The secret with non-ASCII letters replaced or dropped, if enough is left to reveal it."""
     rest = secret.encode("ascii", "ignore").decode()
     if len(rest) < _SHORTEST_FRAGMENT:
         return set()
@@ -123,7 +123,7 @@ def _damaged(secret: str) -> set[str]:
 
 
 def _wrapped(data: bytes) -> set[str]:
-    """As hexadecimal and as base64."""
+    """The hexadecimal and base64 encodings of `data`."""
     forms = {data.hex(), data.hex().upper()} if len(data) >= _SHORTEST_FRAGMENT else set()
     # Inside longer base64, a secret has one of three spellings, by what comes before it.
     for shift in range(3):
@@ -136,7 +136,7 @@ def _wrapped(data: bytes) -> set[str]:
 
 @lru_cache(maxsize=1024)
 def _character(character: str) -> bytes:
-    """A character as itself, or escaped once or twice for a URL, JSON, HTML or a string literal."""
+    """A pattern for a character, plain or escaped up to twice for URLs, JSON, HTML or literals."""
     code = ord(character)
     units = character.encode("utf-16-be").hex(" ", 2).split()
     name = "apos" if character == "'" else codepoint2name.get(code)

@@ -1,4 +1,4 @@
-"""Secrets live in the system's keyring, or in a file encrypted with `CARNET_SECRETS_KEY`."""
+"""Storing secrets in the system's keyring, or in a file encrypted with `CARNET_SECRETS_KEY`."""
 
 import base64
 import hashlib
@@ -28,14 +28,14 @@ _KEYRING, _ENCRYPTED = "keyring", "file"
 
 
 class SecretStore:
-    """One file says which secrets there are and where, so that listing them needs no key."""
+    """A home's secrets. One file lists their names and places, so listing them needs no key."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self._service = f"carnet:{home.root}"
 
     def places(self) -> dict[tuple[str, str], str]:
-        """Where each name and connection is kept."""
+        """Where each secret is stored ("keyring" or "file"), by its name and connection."""
         entries = self._home.read_state(_FILE).get("entries", {})
         return {
             (GrantName(name) if "#" in name else name, account): _ENCRYPTED if sealed else _KEYRING
@@ -62,7 +62,8 @@ class SecretStore:
             entries = state.setdefault("entries", {})
             salt = state.setdefault("salt", os.urandom(16).hex())
             if variables().get("CARNET_SECRETS_KEY"):
-                # A mistyped passphrase must not leave a file that no single one opens.
+                # Check the passphrase, so that a typo cannot leave secrets under two different
+                # ones.
                 for other, sealed in entries.items():
                     if sealed and other != label:
                         _unseal(salt, other, sealed)
@@ -83,7 +84,7 @@ class SecretStore:
             keep_fingerprints(self._home, label, None)
 
     def grants(self, like: "GrantName") -> list[tuple["GrantName", str]]:
-        """All of one owner's, with their connections, wherever they were meant to go."""
+        """All grants with the same owner as `like`, for any destination, with their connections."""
         kept = ((n, account) for n, account in self.places() if isinstance(n, GrantName))
         return [(name, account) for name, account in kept if name.owner == like.owner]
 
@@ -95,7 +96,7 @@ class SecretStore:
         return use_keyring("get_password", self._service, label) if is_kept else None
 
     def _lock(self) -> Lock:
-        """A lock of its own, because a token is refreshed while no store is held."""
+        """The secrets' own lock, needed because tokens are refreshed while no store is held."""
         return Lock(self._home.state / "secrets.lock")
 
     @contextmanager
@@ -108,7 +109,7 @@ class SecretStore:
 
 
 class GrantName(str):
-    """What OAuth's tokens are kept under. No text that a user or a file gives is one."""
+    """The name that OAuth tokens are stored under. No text from a user or a file has this type."""
 
     @classmethod
     def of(cls, owner: str, binding: str) -> "GrantName":
@@ -166,6 +167,6 @@ def _passphrase() -> str:
 
 @lru_cache(maxsize=1024)
 def _key(salt: str, passphrase: str) -> bytes:
-    """Slow on purpose, and so done once for a process."""
+    """Derive the encryption key. This is slow on purpose, so each process caches the result."""
     secret, cost = os.fsencode(passphrase), {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}
     return hashlib.scrypt(secret, salt=salt.encode(), dklen=32, **cost)

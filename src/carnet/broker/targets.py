@@ -14,20 +14,20 @@ from carnet.system.environment import variables
 from carnet.system.processes import find_program, search_path
 from carnet.text.secrets import find_secret
 
-# Scrubbing anything shorter would garble every reply.
+# Scrubbing a secret shorter than this would garble every reply.
 _SHORTEST_SECRET = 4
 _TELLING = re.compile(
     r"key|token|secret|passw(?:or)?d|passphrase|credential|authorization|cookie|webhook"
     r"|\b(?:pass|pwd?|auth|dsn|pat|sig|signature|salt)\b"
 )
-# Names that speak of a secret and hold none.
+# Names that mention a secret but do not hold one, such as `key_file`.
 _ABOUT = re.compile(
     r"\b(?:no|max|min|project|public|space|sort|partition)\b|keyword|tokenizer"
     r"|\b(?:mode|name|type|method|file|path|dir|limit|header|id|user|provider|enabled)$"
     r"|^(?!.*webhook).*\b(?:url|uri|endpoint|host)$"
 )
 _IDENTIFYING = re.compile(r"\b(?:id|name|profile|model|region|bucket|version|tenant|org)\b")
-# The password runs to the last @, since people leave / and @ in it unescaped. A port is none.
+# The password runs to the last @, since people leave / and @ unescaped. A port is not a password.
 _URL_PASSWORD = re.compile(r"://[^\s:/]*:(?!\d+[/?])(\S+)@|^[\w.-]+:(\S+)@(?:tcp|unix)\(")
 _PAIR = re.compile(
     r"""(?<![\w-])(?=([\w-]+)["']?(?:=|: ?(?!//)) ?(?:["']([^"']+)["']|([^\s&;"']+)))"""
@@ -77,7 +77,7 @@ def _is_named_so(name: str, value: str) -> bool:
 
 
 def _looks_random(value: str) -> bool:
-    """Letters and digits that keep changing places, as they seldom do in a name or a version."""
+    """Whether letters and digits alternate often, as they seldom do in a name or a version."""
     changes = re.findall(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])", value)
     return len(changes) >= 4 and bool(re.fullmatch(r"[^\s/\\@:.-][^\s/\\@:]{7,}", value))
 
@@ -92,9 +92,9 @@ class Naming:
     command: Sequence[str]
     """A program and its arguments, or one URL."""
     secret: Sequence[str] = ()
-    """Each as `VARIABLE=SECRET`, or one name for both."""
+    """The secrets to pass, each as `VARIABLE=SECRET`, or one name for both."""
     env: Sequence[str] = ()
-    """Each as `VARIABLE=VALUE`, or a name whose present value is taken."""
+    """The variables to set, each as `VARIABLE=VALUE`, or a name to take its current value."""
     folder: str | os.PathLike[str] | None = None
     timeout: float = Target.seconds
     idle: float = Target.idle_seconds
@@ -133,7 +133,7 @@ def target_of(caller: Caller, asked: Naming, default_folder: Path | None) -> Tar
     folder = caller.path(asked.folder).resolve() if asked.folder else default_folder
     if folder and not folder.is_dir():
         raise CarnetError("not_found", f"{folder} is not a folder.")
-    # A relative entry would run whatever an agent has put into its own folder.
+    # A relative PATH entry would run whatever an agent has put into its own folder.
     entries = (fixed.pop("PATH", None) or search_path(variables())).split(os.pathsep)
     path = os.pathsep.join(filter(os.path.isabs, entries))
     named = str(caller.path(words[0])) if os.path.dirname(words[0]) else words[0]

@@ -1,4 +1,4 @@
-"""Reaching an upstream: starting it if need be, signing in, and holding it to what was approved."""
+"""Calling an upstream MCP server: starting it, signing in, and enforcing what was approved."""
 
 import json
 from collections.abc import Callable
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Line:
-    """To one upstream, for one account. It needs no store."""
+    """A connection to one upstream, for one account. It needs no open store."""
 
     upstream: Upstream
     credentials: Credentials
@@ -32,7 +32,7 @@ class Line:
     def call(self, tool: str, arguments: dict[str, Any]) -> Answer:
         def checked(session: Session) -> Answer:
             self._hold_to_approval(session.tools(), tool)
-            # Listing may have taken long.
+            # The approval may have been revoked while the tools were being listed.
             self._confirm(tool)
             return session.call(tool, arguments)
 
@@ -52,7 +52,7 @@ class Line:
         if changed:
             programs = Programs(self.credentials.home)
             with programs.changing():
-                # Unless the person has approved them anew meanwhile.
+                # Disable the changed tools, unless the user has approved them again meanwhile.
                 if (now := programs.upstreams().get(name)) and now.tools == approved:
                     kept = {own: pin for own, pin in approved.items() if own not in changed}
                     programs.save(replace(now, tools=kept, changed=[*now.changed, *changed]))
@@ -62,7 +62,7 @@ class Line:
             raise CarnetError("not_found", f"{name} does not offer {tool} now.")
 
     def _with_session(self, work: Callable[[Session], T], tool: str = "") -> T:
-        """Once more if it is sure that nothing was done: the token or the session was unknown."""
+        """Run `work` in a session. Retry once if a bad token or session means nothing ran."""
         token = self._token()
         try:
             try:
@@ -109,7 +109,7 @@ class Line:
                 raise
 
         def start() -> Session:
-            # Most servers still want a handshake, and some end at a request that precedes it.
+            # Most servers still want a handshake, and some exit if a request comes before it.
             try:
                 return session_in("legacy")
             except Declined:

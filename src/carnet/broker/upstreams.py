@@ -19,7 +19,7 @@ from carnet.text.plain import clip, masked
 
 
 def add_upstream(caller: Caller, asked: Naming) -> CapabilityInfo:
-    """It is only recorded. Nothing runs until the person asks to see its tools."""
+    """Record an MCP server. Nothing runs until the user asks to see its tools."""
     store, name = caller.store, asked.name.strip().lower()
     if not re.fullmatch(NAME, name):
         raise CarnetError("invalid", "An upstream's name is up to 64 letters, digits, - and _.")
@@ -88,7 +88,7 @@ def revoke_tools(caller: Caller, name: str) -> Changed:
 
 
 def remove_upstream(caller: Caller, name: str, *, even_if_moved: bool = False) -> Changed:
-    """Its secrets stay, since others may use them. Its OAuth tokens go."""
+    """Remove an upstream and its OAuth tokens. Its secrets stay, since others may use them."""
     store, name = caller.store, name.strip().lower()
     with store.programs.changing():
         upstream = store.upstreams().get(name)
@@ -108,7 +108,7 @@ def remove_upstream(caller: Caller, name: str, *, even_if_moved: bool = False) -
 
 
 def drop_tokens(store: Store, found: Declared | Upstream) -> list[str]:
-    """With its capability gone, nothing would list them or could revoke them."""
+    """Delete a removed capability's OAuth tokens, which nothing could list or revoke later."""
     secrets = SecretStore(store.home)
     kept = secrets.grants(grant_of(found)) if store.is_local else []
     for grant, account in kept:

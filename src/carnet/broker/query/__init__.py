@@ -1,1 +1,1 @@
-"""The vault agent: it answers, plans and proposes. It never acts, and cannot read a secret."""
+"""`query`, which answers questions and proposes actions. It never acts or reads a secret."""

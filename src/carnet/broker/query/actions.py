@@ -1,6 +1,4 @@
-"""The actions that a plan can name, how well each fits a request, and the values for its
-parameters.
-"""
+"""Listing actions, scoring them against a request, and finding their parameters' values in it."""
 
 import math
 import re
@@ -27,7 +25,7 @@ from carnet.text.plain import one_line
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
-# The actions of one API share their words far more than memories do.
+# Keywords count for less here: one API's actions share far more words than memories do.
 _KEYWORD_DISCOUNT = 0.28
 _VALUE = re.compile(r"\"[^\"]*\"|“[^”]*”|(?<!\S)(?=\S*[\d@/=])\S+")
 
@@ -53,7 +51,7 @@ _MENTION = re.compile(r"(`?)(?:([\w/-]{1,110})\.)?([\w-]+)")
 
 
 class Target(NamedTuple):
-    """Two texts, since a request may say what is to be done or only with what."""
+    """An action's two search texts, since a request may name the task or only its inputs."""
 
     purpose: str
     details: str
@@ -80,7 +78,7 @@ def fits(
 
 
 def given_in(request: str, action: Action) -> dict[str, Any]:
-    """What the request plainly gives: `name=value`, quoted text, `#42`, or one of the choices."""
+    """The parameter values that a request states: `name=value`, quoted text, `#42` or a choice."""
     declared = action.parameters
     found = {name: _unquoted(value) for name, value in _ASSIGNED.findall(request)}
     rest = _ASSIGNED.sub(" ", request)
@@ -96,7 +94,7 @@ def given_in(request: str, action: Action) -> dict[str, Any]:
     left = [parameter for name, parameter in declared.items() if name not in found]
     numbers, numbered = _NUMBERED.findall(rest), [p for p in left if _IDENTIFIER.search(p.name)]
     numbered = [p for p in numbered if p.required] or numbered
-    # `issue 42`, for an action whose path has `/issues/{number}`.
+    # Match `issue 42` for an action whose path has `/issues/{number}`.
     for noun in re.findall(r"(\w\w+?)s?/\{", action.path)[-1:]:
         numbers = numbers or re.findall(rf"\b{noun} (\d+)(?![\w-]|[.,:]\d)", rest, re.IGNORECASE)
     if len(numbers) == len(numbered) == 1:
@@ -143,9 +141,9 @@ class Offer:
     """One action of one capability."""
 
     name: str
-    """The capability's, as `invoke` knows it."""
+    """The capability's name, as `invoke` takes it."""
     setting: str
-    """What the capability says of itself."""
+    """The capability's title and opening text. Empty for a large API or an MCP server."""
     action: Action
     vault: str = PERSONAL
 
@@ -159,7 +157,7 @@ class Offer:
         return _spaced(self.action.name)
 
     def target(self, common: Collection[str]) -> Target:
-        """`common` are parameters that say nothing of it, since most of its fellows have them."""
+        """The action's search texts, without the `common` parameters that many actions share."""
         action, name = self.action, self.words
         own = [p for p in action.parameters.values() if p.name not in common]
         about = one_line(action.description)
@@ -172,7 +170,7 @@ class Offer:
         )
 
     def prior(self, asks: bool) -> float:
-        """Of many that fit, people mostly mean the API's main ones: short names, many options."""
+        """A score bonus for an API's main actions, usually meant: short names, many options."""
         words, options = len(self.words.split()), len(self.action.parameters)
         kind = _READING_WEIGHT * (self.action.reads - 0.5) if asks else 0
         return (
@@ -204,7 +202,7 @@ def offers_in(store: Store) -> list[Offer]:
             continue
         with suppress(CarnetError, OSError):
             read = read_capability(file.vault, file.path, store.vaults[file.vault].read(file.path))
-            # Among many actions it tells none from another.
+            # In a large API, the shared description does not help to tell actions apart.
             is_small = len(read.actions) < _LEAST_COMMON
             setting = one_line(f"{read.title[:100]}. {read.prose[:200]}") * is_small
             found += [Offer(name, setting, action, file.vault) for action in read.actions.values()]
@@ -222,12 +220,12 @@ def targets_of(offers: list[Offer]) -> list[Target]:
 
 
 def named_in(text: str, offers: list[Offer]) -> list[Offer]:
-    """The actions that a text names, in its order, and not in order to forbid them."""
+    """The actions that a text names, in order, except where it names them to forbid them."""
     return _mentioned(_FORBIDDING.sub(" ", text), offers)
 
 
 def forbidden_in(text: str, offers: list[Offer]) -> set[str]:
-    """Their labels."""
+    """The labels of the actions that a text forbids, as in "never use X"."""
     names = " ".join(_FORBIDDING.findall(text))
     return {offer.label for offer in _mentioned(names, offers)} if names else set()
 

@@ -52,19 +52,19 @@ _NOT_TO_FOLLOW = {"outdated", "overridden"}
 class Recollection:
     entry: Entry
     names: list[Offer] = field(default_factory=list)
-    """The actions that it names, if it is a procedure in force."""
+    """The actions that the memory names, if it is a procedure in force."""
     purposes: list[str] = field(default_factory=list)
-    """What that procedure says it is for: its opening clause, its title and its `find_by`."""
+    """What the procedure says it is for: its opening clause, its title and its `find_by`."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """It holds nothing of the store, so it can be used after the store is let go."""
+    """The memories and actions found for a request. It stays usable after the store is released."""
 
     request: str
     memories: list[Recollection]
     actions: list[tuple[Offer, float]]
-    """With their scores, best first."""
+    """The matching actions with their scores, best first."""
     offers: list[Offer]
     notes: list[str]
 
@@ -114,7 +114,7 @@ def is_question(request: str) -> bool:
 def _embedded(
     index: Database, embedder: "Embedder", request: str, targets: list[Target]
 ) -> Embedded:
-    """An action takes some milliseconds to embed, so keywords say which come first."""
+    """The actions' embeddings. New ones take milliseconds each, so keyword matches go first."""
     known = action_vectors.keep_only(index, {text for own in targets for text in own})
     if not (new := [target for target in targets if not known.keys() >= set(target)]):
         return known

@@ -1,4 +1,4 @@
-"""The answer or the plan that a language model writes, held to the evidence that it was shown."""
+"""Asking a language model for an answer or a plan, and checking it against the evidence."""
 
 import re
 from dataclasses import replace
@@ -37,7 +37,7 @@ _CITATION = re.compile(r" ?(?<!\w)\[((?=[a-z]*\d|[a-z]{12})[a-z0-9]{6,32})\]")
 
 
 def generated(model: LanguageModelConfig, evidence: Evidence, retrieved: Queried) -> Queried:
-    """Falls back on the `retrieved` result, and says why."""
+    """Ask the model for a result. If that fails, return `retrieved` with a note that says why."""
     if not evidence.memories and not evidence.offers:
         return retrieved
     check = _Check(evidence)
@@ -150,7 +150,7 @@ class _Check:
         if parameter.choices:
             return value
         if parameter.place == "path":
-            # It says which thing is acted on, so it must not be made up.
+            # A path parameter says which thing is acted on, so its value must not be made up.
             whole = rf"(?i)(?<!\w){re.escape(str(value))}(?!\w)"
             return value if re.search(whole, known) else None
         # Small models fill a gap with a placeholder, or with the parameter's own description.

@@ -58,7 +58,7 @@ def plan(evidence: Evidence) -> Queried:
 
 
 def _candidates(evidence: Evidence, quoted: list[Recollection]) -> list[Offer]:
-    """The closest actions, and then those of the first quoted procedure."""
+    """The closest actions, followed by the actions of the first quoted procedure."""
     closest = named_in(evidence.request, evidence.offers) or [
         offer for offer, score in evidence.actions if score >= _LEAST_SCORE
     ]
@@ -96,9 +96,9 @@ def _procedure_asked_for(evidence: Evidence) -> Recollection | None:
 
 
 def _words_in_common(request: str, purpose: str) -> int:
-    """How many words of the purpose the request opens with: all of them, or it counts as none.
+    """The number of words in `purpose` if the request starts with all of them, or else 0.
 
-    A closing "in the tracker" may be left out, by a request that names no other such place.
+    A request may leave out a closing "in the tracker" if it names no other such place.
     """
     asked, wordings = _words(request), [_words(purpose)]
     if (means := _MEANS.search(purpose)) and not set(_words(means[0])) & set(asked):
@@ -108,7 +108,7 @@ def _words_in_common(request: str, purpose: str) -> int:
 
 
 def _opens_with(asked: list[str], words: list[str]) -> bool:
-    """Two words may describe the object, as in "launch the new billing feature"."""
+    """Whether `asked` starts with `words`, allowing two extra: "launch the new billing feature"."""
     return asked[:1] == words[:1] and any(
         asked[start : start + len(words) - 1] == words[1:]
         for start in (1, 2, 3)
@@ -117,7 +117,7 @@ def _opens_with(asked: list[str], words: list[str]) -> bool:
 
 
 def _words(text: str) -> list[str]:
-    """The stems, in order. Small words such as "on", "off" and "not" count."""
+    """A text's word stems, in order. Small words such as "on", "off" and "not" are kept."""
     return terms(_ARTICLES.sub(" ", _LEAD_IN.sub("", text.strip())))
 
 
