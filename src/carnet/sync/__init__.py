@@ -1,1 +1,1 @@
-"""Keeping the clones of a vault alike, through any git remote."""
+"""Syncing the clones of a vault through any git remote, and purging memories from them."""

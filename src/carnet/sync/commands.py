@@ -1,4 +1,4 @@
-"""`carnet sync` and `carnet vault`: which vaults sync with what, and how that stands."""
+"""`carnet sync` and `carnet vault`: syncing, reporting status, and adding or removing vaults."""
 
 import os
 import re
@@ -84,7 +84,7 @@ def add_vault(
     accept_rules: bool = False,
     prompts: bool = False,
 ) -> Synced:
-    """Adding one again, with the same URL, changes how it is used."""
+    """Add a shared vault and sync it. Adding it again with the same URL changes its options."""
     store, name = caller.store, name.strip().lower()
     how, url = VaultConfig(kind, read_only, accept_rules), checked_url(url, caller.path("."))
     if name == PERSONAL or not re.fullmatch(VAULT_NAME, name) or how.kind not in KINDS[1:]:
@@ -125,7 +125,7 @@ def remove_vault(caller: Caller, name: str, *, force: bool = False) -> Synced:
     if vault.git.folder.is_dir() and not force:
         store.reconcile(vault)
         changed = vault.git.paths("ls-files", "-z", "--modified", "--others")
-        # A person's own branches and stashes too.
+        # Unpushed commits count on the user's own branches and stashes too.
         local = ("rev-list", "-1", "--branches", "--glob=refs/stas[h]", "--not", "--remotes")
         if changed or vault.git.text(*local):
             raise CarnetError(
@@ -159,7 +159,7 @@ def _connect(store: Store, vault: Vault, url: str, prompts: bool) -> Exchange:
         try:
             exchange.run()
         except BaseException as error:
-            # What stops only the push leaves a good remote, whose files have been taken in.
+            # If only the push failed, the remote is good and its files are merged, so keep it.
             pulled = isinstance(error, CarnetError) and error.code in _STOPS_A_PUSH
             if before != url and not pulled:
                 remote.point_at(before)
@@ -170,7 +170,7 @@ def _connect(store: Store, vault: Vault, url: str, prompts: bool) -> Exchange:
 
 
 def _adopt_branch(url: str) -> None:
-    """A new bare repository may name another default branch, and then a clone of it is empty."""
+    """Point a local bare remote's unborn HEAD at our branch, or clones of it would be empty."""
     folder = Path(url.removeprefix("file://"))
     if folder.is_absolute() and (folder / "HEAD").is_file():
         unborn = run_git(["--git-dir=.", "rev-parse", "--verify", "-q", "HEAD"], folder).returncode
@@ -196,7 +196,7 @@ def _report(store: Store, exchanges: list[Exchange]) -> Synced:
 
 
 def _amiss(store: Store) -> list[str]:
-    """What "in sync" would hide."""
+    """Notes on problems that a status of "in sync" would hide."""
     notes = [*store.notices(), *moved_away(store.files, store.vault(PERSONAL), store.vaults)]
     drafts = store.files.seen(Visibility(None, None), "draft")
     if held := sum(map(is_held, drafts)):
@@ -205,7 +205,7 @@ def _amiss(store: Store) -> list[str]:
 
 
 def _losses(store: Store, exchange: Exchange) -> int:
-    """Files that went, less those that were only moved or that a purge took."""
+    """The number of files that a sync deleted, not counting moved or purged ones."""
     vault = exchange.vault
     ids = (named_id(path) or derived_id(path) for path in exchange.deleted if kind_of(path))
     return sum(

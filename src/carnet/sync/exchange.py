@@ -36,7 +36,10 @@ HISTORY_KEPT = (
 
 @dataclass
 class Exchange:
-    """Call `run` with the vault's sync lock held. The home's lock is never held over a network."""
+    """One sync of one vault, and its results.
+
+    Call `run` with the vault's sync lock held. It never holds the home's locks over the network.
+    """
 
     store: Store
     vault: Vault
@@ -65,7 +68,7 @@ class Exchange:
                 purge.spread(self.store, set(filter(None, map(tombstone_of, self.received))))
             if any(map(tombstone_of, self.received)):
                 self.notes += erase_conversations(self.store)
-        # Its start, since what was committed after that may not have gone out.
+        # Keep the sync's start time, since later commits may not have been pushed.
         SyncRecord(record.last_attempt, format_time(now().replace(microsecond=0))).save(self.vault)
         if self.vault.name == PERSONAL:
             call_in(self.vault, self.store.config.machine)
@@ -112,11 +115,11 @@ class Exchange:
         raise CarnetError("busy", "Other machines kept pushing first. Sync again in a moment.")
 
     def _merge(self, theirs: str | None, may_rewrite: bool) -> tuple[str, str | None]:
-        """Take in the remote's commit. Returns what to push, and the commit that it builds on."""
+        """Merge the remote's commit. Return the commit to push, and the one that it builds on."""
         store, vault = self.store, self.vault
         if theirs:
             check_incoming(vault, theirs)
-        # An old buffer that was saved during the fetch has to be merged before it is committed.
+        # A stale editor buffer saved during the fetch must be merged before it is committed.
         store.refresh()
         with store.running_git():
             with suppress(Overtaken):
@@ -154,7 +157,7 @@ class Exchange:
         return tip, base
 
     def _without_purged(self, ours: str | None, theirs: str) -> tuple[str | None, str]:
-        """Both histories rewritten alike, if either holds something that has been purged."""
+        """Both tips, after rewriting their histories alike if either holds a purged memory."""
         git = self.vault.git
         tombstones = read_tombstones(git, ours, theirs)
         sides = ((ours, theirs), (theirs, ours)) if tombstones.ids and ours else ()
@@ -165,7 +168,7 @@ class Exchange:
         return rewritten.get(ours or "", ours), rewritten.get(theirs, theirs)
 
     def _on_top_of(self, theirs: str, commit: str) -> str:
-        """The same files, as an ordinary commit that a protected branch accepts."""
+        """A commit with the files of `commit` on top of `theirs`, which needs no force push."""
         git = self.vault.git
         if git.resolve(f"{commit}^{{tree}}") == git.resolve(f"{theirs}^{{tree}}"):
             return theirs

@@ -47,7 +47,7 @@ class HubClient:
 def check_purge(vault: Vault, ids: Collection[str]) -> None:
     """Raise if this is a team's vault on a hub that would refuse the purge of these ids.
 
-    A copy whose purge is refused could not sync again, so the hub is asked beforehand.
+    A clone whose purge is refused could not sync again, so the hub is asked beforehand.
     """
     url, _, name = (Remote(vault).url or "").rpartition("/git/")
     if (
@@ -60,6 +60,6 @@ def check_purge(vault: Vault, ids: Collection[str]) -> None:
     try:
         HubClient(url).ask("GET", path, token)
     except CarnetError as error:
-        # The copy of a team that is gone, or that the user has left, is theirs alone.
+        # If the team is gone or the user has left it, the clone is the user's own to purge.
         if error.code != "not_found":
             raise

@@ -1,4 +1,4 @@
-"""Looking at what is about to arrive, and at what is about to leave."""
+"""Checks on incoming commits (the right kind of vault) and outgoing ones (secrets, conflicts)."""
 
 import os
 import re
@@ -37,7 +37,7 @@ def check_incoming(vault: Vault, theirs: str) -> None:
 
 
 def is_shared(git: Git, theirs: str) -> bool | None:
-    """What a commit says of itself, or None if it is as good as empty. Raises if it is no vault."""
+    """Whether a commit is a shared vault's, or None if nearly empty. Raise if it is not a vault."""
     top = dict(line.split("\t", 1)[::-1] for line in git.paths("ls-tree", "-z", theirs))
     if SETTINGS not in top:
         if foreign := [name for name in top if not _BOILERPLATE.fullmatch(name)]:
@@ -47,14 +47,14 @@ def is_shared(git: Git, theirs: str) -> bool | None:
     data = dict(contents(git, [sha]))[sha] if mode.startswith("100") else None
     if data is None:
         raise not_a_vault(f"its {SETTINGS} is not a small, plain file")
-    # Or a mistake in it could never be mended by a push.
+    # Tolerate mistakes in the remote's settings, or no push could ever fix them.
     with mistakes_ignored():
         check_format(Settings(f"The remote's {SETTINGS}", data))
     return bool(re.search(rb"(?mi)^\s*shared\s*=\s*true", data))
 
 
 def refuse_unmerged(vault: Vault, files: Files, tip: str, theirs: str | None) -> None:
-    """Conflict markers that a person has committed would be a fact on the other machines."""
+    """Refuse to push committed conflict markers, which other machines would take as fact."""
     for path, (_, blob) in difference(vault.git, theirs, tip).items():
         memory = blob and files.at(vault.name, path)
         if blob and memory and is_held(memory) and has_conflict_markers(memory.body):
@@ -71,7 +71,7 @@ def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
     """A commit with the same files as `tip`, and no secret in anything new to the remote."""
     if not _leak(vault, tip, theirs):
         return tip
-    # When it is only in commits that never left this machine, they can be left behind.
+    # If the secret is only in unpushed commits, squashing them leaves it behind.
     squashed = new_commit(vault.git, f"{tip}^{{tree}}", [theirs], "Record local changes\n")
     if leak := _leak(vault, squashed, theirs, trusts_carnet=False):
         raise CarnetError(
@@ -105,11 +105,11 @@ def screened(
     known: Known = (),
     trusts_carnet: bool = True,
 ) -> Iterator[str | None]:
-    """For each object that is new to the remote, why it must not go there, or None.
+    """Yield, for each object that is new to the remote, why it must not go there, or None.
 
-    What Carnet committed has passed the whole screen, and now needs only pass the basic rules.
-    What a person committed gets the whole screen, and so does all up to the commit `unscreened`.
-    A hub cannot know that commit and gives None, which trusts a history that joins from elsewhere.
+    Carnet's own commits have passed the full secret scan, so they get only the basic rules. A
+    person's commits get the full scan, and so does everything up to the commit `unscreened`. A hub
+    cannot know that commit and passes None, which trusts a merged-in unrelated history.
     """
     paths = introduced(git, tip, theirs)
     by_hand = _committed_by_hand(git, tip, theirs) if trusts_carnet else paths.keys()
@@ -122,7 +122,7 @@ def screened(
     for sha, data in contents(git, paths):
         path, text = paths[sha], _text_of(data or b"")
         if sha in by_hand and "\0" not in text and not (is_generated(path) and MARK in text):
-            # A commit's header is hashes and perhaps a signature.
+            # Skip a commit's header, which is hashes and perhaps a signature.
             suspects = findings(text if path else text.partition("\n\n")[2], known)
         else:
             suspects = (Finding(STORED, text[a:b], "") for a, b in known_secrets(text, known))
@@ -139,7 +139,7 @@ def screened(
 
 
 def _text_of(data: bytes) -> str:
-    """PowerShell's redirections write UTF-16."""
+    """Decode a file as UTF-8, or as UTF-16 if it has that BOM, as PowerShell's output does."""
     encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
     return data.decode(encoding, "replace").replace("\r\n", "\n")
 

@@ -1,4 +1,4 @@
-"""`join`: from an invitation or a token to vaults that sync with a hub."""
+"""`join`: using an invitation or a token to set up vaults that sync with a hub."""
 
 import json
 import re
@@ -31,10 +31,10 @@ def join(
     token: str | None = None,
     personal: bool = True,
 ) -> Joined:
-    """Run again with the hub's URL, it picks up new teams and changed roles.
+    """Join a hub and sync its vaults. Joining again by its URL picks up new teams and roles.
 
-    Raises `needs_token` if there is no invitation and this machine has no token that works, or
-    if an invitation is for the account that this machine has joined already.
+    Raises `needs_token` if there is no invitation and this machine has no token that works, or if
+    an invitation is for the account that this machine has joined already.
     """
     store, given = caller.store, token
     if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):
@@ -42,7 +42,7 @@ def join(
     hub, code, machine = HubClient(parts[1].lower()), parts[3], store.config.machine
     if name and not code:
         raise CarnetError("invalid", "A name is for the account that an invitation makes.")
-    # Before anything is spent, to be sure that its token can be kept.
+    # Write the token file first, so that no invitation is spent on a token that cannot be saved.
     token = _keep(store, hub, None)
     token, account = token if hub.accepts(token) else None, None
     if code and (token or given is not None) and not (given := (given or "").strip()):
@@ -71,7 +71,7 @@ def join(
         me = hub.ask("GET", "/v1/me", token)
     except CarnetError as error:
         return replace(joined, ok=False, notes=[f"{error} Run `carnet join {hub.url}` again."])
-    # A hub that has no such right lets every token push.
+    # A hub that has no push permission in its reply lets every token push.
     may_push = me.get("push", True)
     if not may_push:
         joined.notes.append(
@@ -97,7 +97,7 @@ def join(
 
 
 def _machine_token(hub: HubClient, given: str, machine: str) -> str:
-    """An account token is not left where an agent with a shell could read it."""
+    """Trade an account token for a machine token, since an agent could read what is stored."""
     if not re.fullmatch(r"\w+", given, re.ASCII):
         raise CarnetError("invalid", f"Give a token from {hub.url}/tokens on standard input.")
     if not hub.ask("GET", "/v1/me", given)["account"]:

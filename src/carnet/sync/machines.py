@@ -1,7 +1,7 @@
 """When each of the user's machines last synced.
 
-Each leaves a ref on the personal vault's remote, to an empty commit with the time. That is outside
-the history, so it adds no commit, cannot conflict, and is ignored by versions that do not know it.
+Each machine pushes a ref to the personal vault's remote, pointing to an empty commit with the time.
+The ref is outside the branch's history, so it cannot conflict, and older versions ignore it.
 """
 
 import time
@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 5
 
 
 def call_in(vault: Vault, machine: str) -> None:
-    """After a sync. It costs two connections, so it is done hourly, and never fails."""
+    """Publish this machine's sync time, hourly since it takes two connections. Never raises."""
     git, ref = vault.git, _REFS + quote(machine, safe="").replace(".", "%2E").replace("~", "%7E")
     with suppress(CarnetError, OSError):
         if 0 <= time.time() - last_syncs(vault).get(machine, 0) < _EVERY_SECONDS:
@@ -29,7 +29,7 @@ def call_in(vault: Vault, machine: str) -> None:
 
 
 def last_syncs(vault: Vault) -> dict[str, int]:
-    """By machine, in seconds since 1970."""
+    """The Unix time of each machine's last sync, by machine name."""
     if not vault.git.folder.is_dir():
         return {}
     shape = "--format=%(refname:lstrip=3) %(committerdate:unix)"

@@ -18,7 +18,7 @@ from carnet.system.files import folded
 from carnet.text.ids import derived_id
 
 Versions = dict[str, Version]
-"""By id, or by path for a file that has none."""
+"""File versions by memory id, or by path for a file that has no id."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def merge(vault: Vault, ours: str | None, theirs: str) -> Merge:
 
     changed = our_changes | their_changes
     before = _by_id(versions((path, old) for path, (old, _) in changed.items()), {})
-    # Over all the paths that either side touched, so that a copy is not taken for a move.
+    # Look at every path that either side touched, so that a copy is not taken for a move.
     our_files, their_files = (
         _by_id(versions((p, own[p][1] if p in own else changed[p][0]) for p in changed), before)
         for own in (our_changes, their_changes)
@@ -62,7 +62,7 @@ def merge(vault: Vault, ours: str | None, theirs: str) -> Merge:
 
 
 def _by_id(versions: list[Version], before: Versions) -> Versions:
-    """When a person has copied a file, the id stays with the one that had it."""
+    """Key versions by id. If a person has copied a file, the id stays with the original."""
 
     def rank(version: Version) -> tuple[object, ...]:
         id = version.memory.id if version.memory else ""
@@ -85,7 +85,7 @@ def _merge_one(base: Version | None, ours: Version | None, theirs: Version | Non
 
 
 def _without_circles(versions: list[Version]) -> list[Version]:
-    """Two machines can settle a conflict in opposite ways. Then both sides stand again."""
+    """Break `supersedes` cycles, which arise when two machines settle a conflict oppositely."""
     edges = {v.memory.id: v.memory.ids("supersedes") for v in versions if v.memory}
 
     def reaches(start: str, goal: str) -> bool:
@@ -108,7 +108,7 @@ def _without_circles(versions: list[Version]) -> list[Version]:
 
 
 def _placed(versions: list[Version]) -> dict[str, Version]:
-    """Two different files can want one path, and a file can stand where a folder has to be."""
+    """Give each version a path, renaming any that collides with another file or with a folder."""
     folders = {v.path[:end] for v in versions for end, c in enumerate(v.path) if c == "/"}
     placed: dict[str, Version] = {}
     for version in sorted(versions, key=lambda version: (version.blob is None, version.sha)):
@@ -133,7 +133,7 @@ def _without_case_collisions(vault: Vault, ours: str | None, merge: Merge) -> Me
     renames: dict[str, Blob | None] = {}
     pages = dict(contents(vault.git, (b.sha for p, b in added.items() if is_generated(p))))
     for path in sorted(added, reverse=True):
-        # Under another name a generated page would be a memory, and in a clash it is no loss.
+        # Never rename a generated page: it would become a memory, and losing it does no harm.
         if MARK.encode() in (pages.get(added[path].sha) or b""):
             continue
         if folded(path) in taken and not os.path.basename(path).startswith("."):

@@ -1,4 +1,4 @@
-"""`forget --purge`: a memory's text leaves files, names, catalogs, history and cache."""
+"""`forget --purge`: erasing a memory's text from files, names, catalogs, history and caches."""
 
 import os
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ def purge(caller: Caller, references: Sequence[str]) -> Changed:
 
 
 def spread(store: Store, ids: set[str]) -> None:
-    """Follow the user's own purge into shared vaults, where this machine has moved it since."""
+    """Apply the user's purge to shared vaults that this machine has since moved the memories to."""
     for vault in _writable(store):
         moved = {id for id in ids if any(m.vault == vault.name for m in store.files.with_id(id))}
         if moved and vault.name != PERSONAL:
@@ -77,7 +77,10 @@ def spread(store: Store, ids: set[str]) -> None:
 
 
 def bury_topics(store: Store, vault: Vault, theirs: str) -> bool:
-    """A machine that was behind has listed a purged topic in catalogs that no tombstone knows."""
+    """Add to a tombstone the local catalogs that list a topic which `theirs` has purged.
+
+    A machine that was behind has catalog versions that no tombstone lists. Return whether any did.
+    """
     git = vault.git
     arriving = read_tombstones(git, theirs)
     if not (ids := {id for id in arriving.ids if not vault.is_purged(id)}):
@@ -98,14 +101,14 @@ def bury_topics(store: Store, vault: Vault, theirs: str) -> bool:
 
 
 def finish_if_idle(store: Store, vault: Vault) -> None:
-    """Finish what a crash cut short. If a sync is running, it will."""
+    """Finish a purge that a crash interrupted, unless a running sync will finish it."""
     with suppress(CarnetError), vault.sync_lock.held(patience=0), store.writing():
         if vault.purge_marker.exists():
             finish(store, vault)
 
 
 def finish(store: Store, vault: Vault) -> None:
-    """Rewrite this clone's history and erase what is left over. Call it with both locks held."""
+    """Rewrite this clone's history and erase what is left. Hold the sync and write locks."""
     store.reconcile(vault)
     git = vault.git
     head, tracked = git.resolve("HEAD"), git.resolve(TRACKING)
@@ -125,7 +128,7 @@ def _writable(store: Store) -> list[Vault]:
 
 
 def _bury(store: Store, vault: Vault, found: dict[str, list[Version]], by: str) -> list[str]:
-    """Returns what is left of them in this vault."""
+    """Purge the `found` memories from one vault, and return notes on what remains of them."""
     if not found:
         return []
     with vault.sync_lock.held(), store.writing():
@@ -141,13 +144,13 @@ def _bury(store: Store, vault: Vault, found: dict[str, list[Version]], by: str) 
 
 
 def _note_words(store: Store, versions: list[Version]) -> None:
-    """So that the archive of conversations can erase the same words, and keep them out."""
+    """Record purged words, so that the conversation archive can erase them and keep them out."""
     if store.is_local:
         note_purged(store.home, (version.memory for version in versions if version.memory))
 
 
 def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]:
-    """A file with no written id went by another before a person renamed it."""
+    """The ids derived from earlier paths of renamed files that have no id in their frontmatter."""
     nameless = [v.sha for v in versions if v.memory and not v.memory.text("id")]
     finding = [f"--find-object={sha}" for sha in nameless]
     log = ("log", "-z", "--format=", "--name-only", "--no-renames", *finding, "HEAD", "--")
@@ -156,7 +159,7 @@ def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]
 
 
 def _full_id(caller: Caller, reference: str) -> str:
-    """A whole id needs no memory: its file may be held back, deleted, or purged once already."""
+    """Resolve a reference. A full id is taken as is: its file may be held back, gone or purged."""
     typed = typed_id(reference)
     return typed if is_id(typed) else caller.find(reference).id
 
@@ -181,7 +184,7 @@ def _traces(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version
 def _burial(
     store: Store, vault: Vault, found: dict[str, list[Version]], catalogs: set[str]
 ) -> list[Change]:
-    """The tombstones first: with them in place, any later sync finishes the job."""
+    """The file changes for a purge. Tombstones come first, so any later sync can finish it."""
     files = store.files
     memories = [m for id in found for m in files.with_id(id) if m.vault == vault.name]
     changes = []
@@ -207,7 +210,7 @@ def _burial(
 
 
 def _bridge(store: Store, memory: Memory, purged: set[str]) -> list[Change]:
-    """What it replaced stays replaced, and still leads to what replaced it in turn."""
+    """Changes that keep a purged memory's predecessors superseded, and linked to its successors."""
     older = [m for m in predecessors(store.files, memory) if m.id not in purged]
     older = [] if memory.status == "draft" else older
     changes = [

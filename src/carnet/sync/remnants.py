@@ -1,4 +1,4 @@
-"""What git and SQLite keep of a purged text once it has left the vault's own branch."""
+"""Erasing purged text that git, SQLite, caches and the archive keep outside the vault's branch."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,10 @@ _LEFT_BEHIND = "refs/carnet/left-behind/"
 
 
 def erase_remnants(store: Store, vault: Vault, *, is_disposable: bool = False) -> None:
-    """Call it with both locks held. Only in a disposable clone does anything else go with them."""
+    """Erase the remaining copies of purged text. Hold the sync and write locks.
+
+    The user's branches, stashes and reflog-only commits are rewritten, unless `is_disposable`.
+    """
     git = vault.git
     git.sweep_locks()
     if deletions.is_holding(vault):
@@ -56,7 +59,7 @@ def erase_remnants(store: Store, vault: Vault, *, is_disposable: bool = False) -
 def erase_conversations(store: Store) -> list[str]:
     """Erase purged words from the archive, and return notes. It is slow, so hold no vault's lock.
 
-    If it fails, the archive does it before it next serves anything.
+    If this fails, the archive erases them before it next serves anything.
     """
     from carnet.conversations.scrubbing import scrub
 
@@ -73,7 +76,7 @@ def erase_conversations(store: Store) -> list[str]:
 
 
 def holders(vault: Vault) -> Iterator[str]:
-    """What may still hold purged text here, and is not Carnet's to change."""
+    """Yield warnings about tags and worktrees that may hold purged text. Carnet leaves those."""
     git = vault.git
     head = git.resolve("HEAD")
     for name, kind, _ in _refs(git):
@@ -88,7 +91,7 @@ def holders(vault: Vault) -> Iterator[str]:
 
 
 def unreadable_versions(store: Store, vault: Vault) -> Iterator[Version]:
-    """Files that are held back are in neither git nor the index."""
+    """Yield the vault's files that are held back, and so are in neither git nor the index."""
     for name, path, _ in store.files.problems():
         if name == vault.name:
             with suppress(CarnetError, OSError):
@@ -96,7 +99,7 @@ def unreadable_versions(store: Store, vault: Vault) -> Iterator[Version]:
 
 
 def _rewrite_side_work(git: Git, tombstones: Tombstones) -> None:
-    """A person's branches and stashes build on the old history, so they are rewritten alike."""
+    """Rewrite the user's branches and stashes too, since they build on the old history."""
     own = (git.text("symbolic-ref", "HEAD"), TRACKING, _STASH)
     refs = {name: sha for name, kind, sha in _refs(git) if kind == "commit" and name not in own}
     log = git.text("log", "--walk-reflogs", "--format=%H %gs", _STASH, "--", may_fail=True)
@@ -108,7 +111,7 @@ def _rewrite_side_work(git: Git, tombstones: Tombstones) -> None:
         if sha in new:
             git.run("update-ref", name, new[sha], sha)
     if any(sha in new for sha, _ in stashes):
-        # The new ones first, so that a crash leaves a stash twice and never loses one.
+        # Add the new stashes first, so that a crash may duplicate a stash but never loses one.
         for sha, message in reversed(stashes):
             git.run("update-ref", "--create-reflog", "-m", message, _STASH, new.get(sha, sha))
         for _ in stashes:
@@ -119,14 +122,14 @@ def _rewrite_side_work(git: Git, tombstones: Tombstones) -> None:
 
 
 def _refs(git: Git) -> list[tuple[str, str, str]]:
-    """Name, kind and hash of each one that is not just another's name."""
+    """The name, object type and hash of each ref that is not symbolic."""
     listing = git.text("for-each-ref", "--format=%(refname) %(objecttype) %(objectname) %(symref)")
     lines = (line.split() for line in listing.splitlines())
     return [(words[0], words[1], words[2]) for words in lines if len(words) == 3]
 
 
 def _strays(git: Git, stashes: list[str]) -> list[str]:
-    """The tips of what a reset, a rebase or a detached HEAD has left in git's logs alone."""
+    """The tips of commits that only the reflog reaches, after a reset, rebase or detached HEAD."""
     listing = git.text("rev-list", "--parents", "--reflog", "--not", "--all", *stashes, "--")
     commits = [line.split() for line in listing.splitlines()]
     parents = {parent for commit in commits for parent in commit[1:]}

@@ -18,9 +18,9 @@ from carnet.system.processes import SSH_AGENT_IS_NAMED
 from carnet.text.plain import clip, one_line
 
 HUB_TOKENS = "hubs.json"
-"""Under `state/`: this machine's token for each hub, by the hub's URL."""
+"""The file under `state/` with this machine's token for each hub, by the hub's URL."""
 SILENCE_SECONDS = 20.0
-"""A remote that says nothing for so long has hung. Transfers report progress, so they may last."""
+"""How long a silent remote has before it counts as hung. Transfers report progress meanwhile."""
 
 _BRANCH = f"refs/heads/{BRANCH}"
 _TRANSPORT_VARIABLES = ("GIT_SSH", "GIT_SSL", "GIT_HTTP", "GIT_PROXY", "GIT_CONFIG_", "GIT_ASKPASS")
@@ -44,7 +44,7 @@ _NO_PROMPTS = {
 _DISK_IS_FULL = re.compile(
     rb"^(?:fatal|error): .*(?:No space left|Out of diskspace|quota exceeded)", re.MULTILINE
 )
-# A changed key is followed by the words for an unknown one, so the order matters.
+# The order matters: ssh follows its message for a changed key with that for an unknown key.
 _SSH_REMEDIES = {
     rb"REMOTE HOST IDENTIFICATION HAS CHANGED": (
         "The server's host key is not the one that ssh knows. Ask whoever runs it whether the key "
@@ -88,7 +88,7 @@ class Remote:
             git.run("config", "remote.origin.fetch", f"+{_BRANCH}:{TRACKING}")
 
     def fetch(self) -> str | None:
-        """The remote's latest commit, or None if it is empty."""
+        """Fetch, and return the remote's latest commit, or None if the remote is empty."""
         flags = ("--progress", "--no-tags", "--no-write-fetch-head")
         fetched = self._run("fetch", *flags, "origin", f"+{_BRANCH}:{TRACKING}")
         if not fetched.returncode:
@@ -112,7 +112,7 @@ class Remote:
         return None
 
     def push(self, commit: str, expected: str | None) -> CarnetError | None:
-        """Make a commit the remote's latest, if `expected` still is. Returns any refusal."""
+        """Push `commit` if the remote is still at `expected`. Return the error if it refuses."""
         lease = f"--force-with-lease={_BRANCH}:{expected or ''}"
         flags = ("--progress", "--porcelain", "--no-verify", lease)
         pushed = self._run("push", *flags, "origin", f"{commit}:{_BRANCH}")
@@ -124,8 +124,8 @@ class Remote:
         return CarnetError("refused", f"The remote refused the push: {self._said(pushed)}")
 
     def swap_refs(self, own: str, pattern: str) -> None:
-        """Send one ref and fetch the others like it, where the remote takes that."""
-        # A hub takes only the branch, and knows by itself when a machine has called.
+        """Push the ref `own` and, if the remote accepts it, fetch the refs matching `pattern`."""
+        # A hub accepts only the branch, and records by itself when a machine has synced.
         if (
             not self._hub_token
             and not self._run("push", "--no-verify", "origin", f"+{own}:{own}").returncode
@@ -141,7 +141,7 @@ class Remote:
         }
         options = self._vault.git.options(_OVERRIDES)
         if token := self._hub_token:
-            # Through the environment, since any user of the machine can read a command line.
+            # Pass the token in the environment, since any local user can read a command line.
             environment["CARNET_HEADER"] = f"Authorization: Bearer {token}"
             options += ["--config-env=http.extraHeader=CARNET_HEADER"]
             options += ["-c", "http.followRedirects=false", "-c", "credential.helper="]
@@ -168,7 +168,7 @@ class Remote:
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
     def _wait(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
-        """By threads, since on Windows `communicate` tells nothing of progress until the end."""
+        """Collect git's output in threads, since `communicate` shows no progress on Windows."""
         output, errors = bytearray(), bytearray()
         readers = [
             threading.Thread(target=_collect, args=pair, daemon=True)
@@ -192,8 +192,8 @@ class Remote:
         return bytes(output), bytes(errors)
 
     def _failure(self, done: subprocess.CompletedProcess[bytes]) -> CarnetError:
-        """Git has one exit code for everything, so only its words can tell the remedy."""
-        # Asking for a name is how it answers a 401.
+        """The error for a failed git command, chosen by its message since exit codes are alike."""
+        # Git responds to a 401 by asking for a user name.
         if self._hub_token and b"could not read Username" in done.stderr:
             return CarnetError(
                 "remote",

@@ -40,7 +40,7 @@ _CATALOG_LINK = re.compile(r"\* \[(?:\\.|[^\\\]])*\]\(([^)]*)\)")
 class Tombstones:
     ids: set[str]
     blobs: dict[str, str]
-    """The purged id that each version without a written id belonged to."""
+    """For each purged blob that has no id in its frontmatter, the id that it belonged to."""
 
     def owner(self, version: Version) -> tuple[str, bool] | None:
         """The purged id that a file is a version of, and whether the file itself says so."""
@@ -60,7 +60,7 @@ class _Commit:
     """Author, committer and message, as fast-import takes them."""
     parents: list[bytes] = field(default_factory=list)
     changes: list[tuple[bytes, str | None, str]] = field(default_factory=list)
-    """Each as a line, the blob that it sets, and its path."""
+    """The file changes, each as its fast-export line, the blob that it sets, and its path."""
 
 
 def read_tombstones(git: Git, *tips: str | None) -> Tombstones:
@@ -82,7 +82,7 @@ def read_tombstones(git: Git, *tips: str | None) -> Tombstones:
 def purged_versions(
     git: Git, tombstones: Tombstones, tip: str | None, known: str | None
 ) -> Iterator[Version]:
-    """Those that lead up to one commit and not to a known one."""
+    """Yield the versions of purged memories that `tip` reaches and `known` does not."""
     paths = {s: p for s, p in introduced(git, tip, known).items() if "." in p} if tip else {}
     for sha, data in contents(git, paths):
         version = Version(paths[sha], data)
@@ -91,7 +91,7 @@ def purged_versions(
 
 
 def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, str]:
-    """For each commit of these refs that changes, the commit to stand in its place."""
+    """Rewrite these refs' history, and map each changed commit to its replacement."""
     flags = ("--no-data", "--show-original-ids", "--reencode=no", "--signed-tags=strip")
     commits = _parse(git.run("fast-export", *flags, *refs))
     owners, mentions = _survey(git, tombstones, commits.values())
@@ -115,7 +115,7 @@ def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, 
         for line, blob, path in commit.changes:
             quoted = line.split(b" ", 3)[-1]
             id, explicit = owners.get((blob or "", path), ("", False))
-            # After the purge, a new file at an old path has nothing to do with it.
+            # A file created at the same path after the purge is unrelated to the purged memory.
             if id and (explicit or id not in buried[mark]):
                 line = b"D " + quoted
             elif blob and (text := texts.get(blob)):
@@ -164,14 +164,14 @@ def _survey(
 
 
 def _may_be_purged(version: Version, tombstones: Tombstones) -> bool:
-    """A quick look, so that the frontmatter of a whole history need not be parsed."""
+    """Rule out most files cheaply, to avoid parsing the frontmatter of a whole history."""
     text = (version.data or b"").decode(errors="replace").lower()
     has_id = re.match(rf'---\n(?:type: .*\n)?id: "{PATTERN}"\n', text)
     return not has_id or any(id in text or id in version.path for id in tombstones.ids)
 
 
 def _scrubbed(path: str, data: bytes, tombstones: Tombstones, gone: set[str]) -> bytes:
-    """Catalog lines quote titles, and file names in links spell them out."""
+    """Remove purged memories' titles from a file: from catalog lines, and file names in links."""
     folder, name = posixpath.split(path)
 
     def is_purged(line: bytes) -> bool:
@@ -223,7 +223,7 @@ def _unquoted(path: bytes) -> str:
 
 
 class Topics:
-    """The folders that someone named for these versions, in one vault's history."""
+    """The topic folders that someone named for the given versions, in one vault's history."""
 
     def __init__(self, git: Git, versions: Sequence[Version]) -> None:
         self._git = git
@@ -243,7 +243,7 @@ class Topics:
         }
 
     def catalogs(self) -> set[str]:
-        """The versions of catalogs that are in, or that list, a folder with nothing else in it."""
+        """The catalog blobs that are in, or that list, a folder with only purged memories."""
         others = [p for p in self._blobs if p not in self._purged and not is_generated(p)]
         own = [f for f in self._folders if not any(p.startswith(f"{f}/") for p in others)]
         inside = tuple(f"{folder}/" for folder in own)
@@ -257,7 +257,7 @@ class Topics:
         return found.difference(*(s for path, s in self._blobs.items() if path not in pages))
 
     def remaining(self) -> list[str]:
-        """Those that the history has now."""
+        """The topic folders that are still in the history."""
         touching = ("rev-list", "-1", "--full-history", "HEAD", "--")
         return sorted(folder for folder in self._folders if self._git.text(*touching, folder))
 

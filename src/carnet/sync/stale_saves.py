@@ -31,9 +31,9 @@ log = logging.getLogger("carnet")
 
 
 def merge_stale_save(vault: Vault, path: str) -> list[str]:
-    """Look at a file that was changed from outside, and return the paths that this rewrote.
+    """Merge an externally changed file if it is a stale save, and return the rewritten paths.
 
-    Call it with the files' lock, before the file is indexed.
+    Call this with the files lock held, before the file is indexed.
     """
     hashes = overwritten.versions(vault, path)
     data = vault.committable(path) if hashes else None
@@ -76,7 +76,7 @@ def merge_stale_save(vault: Vault, path: str) -> list[str]:
 
 
 def _moved(vault: Vault, saved: Version) -> Version | None:
-    """The file that has the saved memory's id now. Carnet puts that in the name as it moves one."""
+    """Find where the saved memory was moved to. Carnet puts the id in a moved file's name."""
     for file in vault.root.glob(f"[!.]*/**/*-{_id(saved)}.md") if saved.memory else ():
         path = file.relative_to(vault.root).as_posix()
         if path != saved.path and _id(found := Version(path, vault.committable(path))) == _id(
@@ -103,7 +103,7 @@ def _body(version: Version) -> str:
 
 
 def _read(vault: Vault, path: str, hashes: list[str]) -> dict[str, Version]:
-    """Those that the journal or git still has, newest first."""
+    """The versions in `hashes` that the journal or git still has, newest first."""
     shas = {
         entry: entry.rstrip(STALE_SAVE + BY_OTHERS) for entry in reversed(hashes) if entry != GONE
     }
@@ -134,7 +134,7 @@ def _is_revert(saved: Version, base: Version, known: dict[str, Version]) -> bool
 
 
 def _predates(saved: Version, older: Version, current: Version) -> bool:
-    """Whether a save is of the older version, and lacks what has changed since."""
+    """Whether a save is based on the `older` version, and lacks what has changed since."""
     own, then, latest = map(_fields, (saved, older, current))
     if own.get("id") != then.get("id"):
         return False

@@ -29,7 +29,7 @@ _OF_THE_BODY = ("title", "generated")
 
 
 def merge_fields(base: Fields, ours: Fields, theirs: Fields) -> Fields:
-    # Where nothing better decides, the side that was written later does.
+    # When no other rule decides, the side that was written later wins.
     earlier, later = sorted(
         [ours, theirs], key=lambda side: (_at(side.get("generated")), _key(side))
     )
@@ -64,7 +64,7 @@ def _merge(name: str, base: Any, earlier: Any, later: Any) -> Any:
 
 
 def _forget_order(mark: object) -> tuple[int, bool, str]:
-    """The higher count is the later act. At equal counts, to forget is the safer one."""
+    """Sort key for `forgotten` marks: a higher count is later, and in a tie forgetting wins."""
     if not isinstance(mark, dict):
         return int(bool(mark)), bool(mark), ""
     count = mark.get("count")
@@ -83,9 +83,9 @@ def _key(value: object) -> str:
 class Version:
     path: str
     data: bytes | None
-    """None for what is not a file, or is too large to read."""
+    """The contents, or None if this is not a regular file or is too large to read."""
     blob: Blob | None = None
-    """None until git has it."""
+    """The git blob, or None until git has stored the contents."""
 
     @cached_property
     def text(self) -> str | None:
@@ -119,7 +119,7 @@ def merge_versions(
 ) -> list[Version]:
     """The merged file, and after it a copy of whatever text could not be merged into it.
 
-    In a conflict, the text of `stays` keeps the file. Without it, every machine chooses alike.
+    In a conflict the text of `stays` keeps the path. Without `stays`, all machines choose alike.
     """
     paths = {ours.path, theirs.path}
     path = min(paths - {base.path} or paths if base else paths)
