@@ -1,4 +1,4 @@
-"""The `carnet` command: parse, call Carnet, print."""
+"""The `carnet` command, which parses arguments, calls an operation and prints the result."""
 
 # Importing a module registers its commands.
 from carnet.cli import (  # noqa: F401

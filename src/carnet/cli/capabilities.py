@@ -80,7 +80,7 @@ def remove(asking: Requester, name: str) -> Result:
 @options.connection_option
 def set_secret(asking: Requester, name: str, connection: str | None) -> Result:
     """Store a secret. Its value is asked for, or read from standard input."""
-    # Click's own complaint would print it.
+    # Click's own error for an extra argument would print the secret.
     if click.get_current_context().args:
         raise click.UsageError("The value goes on standard input, never in an argument.")
     value = (

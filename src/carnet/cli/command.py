@@ -25,7 +25,7 @@ from carnet.text.wrappers import inert, inert_json
 
 _USAGE_EXIT = 2
 _SENTENCE = r"-[^=\s]*\s"
-# Commands, and whole families of them, that no project bears on.
+# Commands and command groups to which `--project` does not apply.
 _NO_PROJECT = {
     *("setup", "doctor", "reindex", "embedding", "daemon", "completion", "hook", "hub"),
     *("sync", "join", "vault", "undo", "policy", "audit", "project list"),
@@ -67,7 +67,7 @@ def command(
                 raise click.UsageError("Give --project or --all-projects, but not both.")
             with requester(project) as asking, disk_errors():
                 result = function(asking, **options)
-                # A misspelt name would pass for a project of which nothing is remembered.
+                # Warn of an unknown project, or a misspelt name would look like an empty one.
                 if project and isinstance(result, _READ_IN_A_PROJECT):
                     for note in asking.call("projects").notes:
                         click.echo(printable(f"Warning: {note}"), err=True)
@@ -75,7 +75,7 @@ def command(
 
         made = group.command(name, **settings)(run)
         made.params += common_options(with_project=is_placed)
-        # In a family's help, click would cut the first sentence off at the end of the line.
+        # In a group's help, click would cut the first sentence off at the end of the line.
         made.short_help = made.get_short_help_str(limit=200)
         assert isinstance(made, click.Command)
         return made
@@ -106,7 +106,7 @@ def report(result: Result | None) -> None:
 
 
 def family(name: str, help: str, default: str) -> click.Group:
-    """A command with subcommands, which by itself does the `default` one."""
+    """Register a command group, which runs its `default` subcommand when given none."""
 
     @click.pass_context
     def run(context: click.Context, /, *, as_json: bool, project: str | None) -> None:
@@ -121,7 +121,7 @@ def family(name: str, help: str, default: str) -> click.Group:
 
 
 def common_options(*, with_project: bool = True) -> list[click.Parameter]:
-    """Without `with_project`, `--project` is still parsed, so that its refusal can say why."""
+    """`--json` and `--project`. The latter is parsed even if hidden, so its refusal can say why."""
     said = "Use this project, whatever the folder."
     return [
         click.Option(["--project"], metavar="NAME", help=said, hidden=not with_project),
@@ -140,7 +140,7 @@ def refuse_project(project: str | None) -> None:
 
 
 def named_project() -> str | None:
-    """By `--project`, as against the folder or the environment."""
+    """The project named by `--project`, ignoring the folder and the environment."""
     return click.get_current_context().meta.get("project")
 
 
@@ -157,7 +157,7 @@ def agreed(question: str, yes: bool) -> None:
 
 
 def as_typed(words: Sequence[str]) -> list[str]:
-    """Without the space that `main` has put before what is not an option."""
+    """Remove the space that `main` put before arguments that only look like options."""
     return [word[1:] if re.match(f" {_SENTENCE}", word) else word for word in words]
 
 
@@ -172,7 +172,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
-    # Looked for here, because an error can come before the options are parsed.
+    # Look for --json here, because an error can come before the options are parsed.
     as_json = "--json" in arguments[: [*arguments, "--"].index("--")]
     try:
         code = carnet.main(arguments, prog_name="carnet", standalone_mode=False)

@@ -17,7 +17,7 @@ def would_be_committed(file: Path) -> bool:
     """Whether the file is in a work tree, and git does not say that it ignores it."""
     if not (os.environ.get("GIT_DIR") or any((up / ".git").exists() for up in file.parents)):
         return False
-    # The user's own settings may name a file of patterns. A tracked file is never ignored.
+    # Ask git, since the user's settings may name an ignore file. A tracked file is never ignored.
     try:
         command = [executable("git", os.environ), "check-ignore", "--quiet", "--", f"./{file.name}"]
         asked = subprocess.run(
@@ -29,13 +29,13 @@ def would_be_committed(file: Path) -> bool:
 
 
 def write_block(file: Path, text: str) -> None:
-    """Keep the text between two marks in a file, and every other byte as it is."""
+    """Write the text between the file's two markers, leaving every other byte as it is."""
     if not file.parent.is_dir():
         raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
     before = file.read_bytes() if file.exists() else b""
     decode(before)
     newline = b"\r\n" if b"\r\n" in before else b"\n"
-    # No memory can end the block early, or have a client pull in a file with an @.
+    # Escape the text, so that no memory can end the block or have a client include a file by @.
     inside = re.sub(r"(?<!\S)@(?=\S)", r"\\@", text.replace("<!--", "<! --"))
     block = "\n".join(filter(None, [BEGIN, inside, END])).encode().replace(b"\n", newline)
     marks = [found.span() for found in re.finditer(f"{BEGIN}|{END}".encode(), before)]

@@ -1,4 +1,4 @@
-"""`carnet conversations`."""
+"""`carnet conversations`: commands for the archive of past conversations."""
 
 import os
 from contextlib import suppress
@@ -115,7 +115,7 @@ def exclude(asking: Requester, target: str | None, remove: bool) -> Result:
 
 
 def start_following() -> None:
-    """The daemon does the rest of the work. Without one, `recall` and `reindex` do."""
+    """Start the daemon to finish archiving. Without one, `recall` and `reindex` do that work."""
     if is_wanted(os.environ):
         with suppress(CarnetError):
             control.start(home_root())

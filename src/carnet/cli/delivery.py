@@ -1,6 +1,4 @@
-"""Commands for what reaches an agent unasked, and the block that `context --write` keeps in a
-file.
-"""
+"""`carnet context` and `carnet hook`: the commands for what an agent is given unasked."""
 
 from dataclasses import replace
 from pathlib import Path

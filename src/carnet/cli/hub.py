@@ -1,4 +1,4 @@
-"""`carnet hub`, for whoever runs one."""
+"""`carnet hub`: commands for running and administering a hub."""
 
 import functools
 import importlib.util
@@ -44,7 +44,7 @@ def _command(name: str) -> Callable[[Callable[..., Result | None]], None]:
         def run(*, folder: str | None, as_json: bool, project: str | None, **options: Any) -> None:
             click.get_current_context().meta["json"] = as_json
             refuse_project(project)
-            # The others print a person's token, or read or change every member's vault.
+            # All other commands print a user's token, or read or change every member's vault.
             if name not in ("serve", "users"):
                 own_origin().require_person("administer a hub")
             if not all(map(importlib.util.find_spec, _EXTRA)):

@@ -261,7 +261,7 @@ def _after_showing(
     _show_first(plan)
     names = ("file", "files") if which["deleted"] else ("memory", "memories")
     agreed(question.format(counted(len(plan.ids), *names)), yes)
-    # Those that were shown, and not what has come to match since.
+    # Change the memories that were shown, not whatever has come to match since.
     return change(ids=plan.ids, deleted=which["deleted"])
 
 

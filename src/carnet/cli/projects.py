@@ -1,4 +1,4 @@
-"""`carnet project`."""
+"""`carnet project`: commands that show and configure projects."""
 
 import click
 

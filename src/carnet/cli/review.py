@@ -1,4 +1,4 @@
-"""Commands for keeping the memory true: review, tidy, capture, the policy and the audit log."""
+"""Commands for curating memories: review, approval, tidy, capture, the policy and the audit log."""
 
 import sys
 from dataclasses import replace
@@ -56,7 +56,7 @@ def review(asking: Requester, kind: str | None, just_list: bool) -> Result | Non
 
 
 def _ask(asking: Requester, item: ReviewItem) -> bool:
-    """False when the person has had enough."""
+    """Ask the user about one review item and apply the answer. Return False if they quit."""
     show(item)
     yes, no = _MEANINGS[item.kind]
     answer = click.prompt(
@@ -104,7 +104,7 @@ def approve(
     if dry_run:
         return shown
     if not wants_json():
-        # Its reason would tell the person to run what they are running.
+        # Hide the reason, which would tell the user to run the command that they are running.
         show(replace(shown, reason=None))
     what = {
         "http": f"call {shown.origin} like this",

@@ -1,6 +1,4 @@
-"""Commands for Carnet's own processes and index: the servers, the daemon and the embedding
-model.
-"""
+"""Commands for the servers, the daemon, the index, the embedding model and shell completion."""
 
 import click
 from click.shell_completion import get_completion_class

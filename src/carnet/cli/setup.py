@@ -1,4 +1,4 @@
-"""Commands that connect agents, and check that all is well."""
+"""`carnet setup` and `carnet doctor`: connecting agents, and checking the installation."""
 
 import subprocess
 import sys
@@ -88,7 +88,7 @@ def setup(
         steps += [step for c in connected if (step := c.client.manual_step) and c.name in changed]
         is_guided = not yes and _has_terminal()
         checks += asking.get(Diagnosis, "fetch_embedder").checks
-        # Before importing, so that what another machine has imported is known as a duplicate.
+        # Sync before importing, so that another machine's imports are seen as duplicates.
         checks += _offer_remote(asking, remote, is_guided, steps)
         checks += _offer_import(asking, work, importing, is_guided, steps)
         checks += _offer_archive(asking, conversations, is_guided, steps)

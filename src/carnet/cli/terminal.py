@@ -1,7 +1,4 @@
-"""What a person sees at a terminal: help, colour, progress and questions.
-
-Piped output stays plain.
-"""
+"""Terminal input and output: help, colour and progress. Piped output stays plain."""
 
 import os
 import re
@@ -139,7 +136,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
 
 @contextmanager
 def _progress_lines() -> Iterator[Callable[[str, int, int], None]]:
-    """For an agent or a log, which would take silence for a hang. Quick work prints nothing."""
+    """Print progress lines so that an agent or a log sees no hang. Quick work prints nothing."""
     began, finished, latest = time.monotonic(), threading.Event(), "Reading"
 
     def note(stage: str, done: int, total: int) -> None:
@@ -147,7 +144,7 @@ def _progress_lines() -> Iterator[Callable[[str, int, int], None]]:
         latest = f"{stage}: {done:,} of {total:,}"
 
     def tell() -> None:
-        # Ever more seldom, so that an hour's work does not fill an agent's context.
+        # Print less and less often, so that an hour's work does not fill an agent's context.
         with suppress(OSError):
             while not finished.wait(max(_QUIET_SECONDS, (time.monotonic() - began) / 4)):
                 click.echo(f"{latest} ({time.monotonic() - began:.0f} s)", err=True)
