@@ -1,6 +1,6 @@
-"""All that differs between Linux, macOS and Windows. Nothing else asks which one this is.
+"""All that differs between Linux, macOS and Windows. No other package checks the platform.
 
-`channel` is how a daemon is started and reached: `sockets` and `pipes` have the same names.
+`channel` starts and reaches a daemon. It is `sockets` or `pipes`, which define the same names.
 """
 
 import os

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 Disk = Literal["local", "network", "mounted", "synced"]
-"""File locks on a `network` disk reach other machines. On the last two kinds they may not."""
+"""A kind of disk. Locks reach other machines on `network`, but maybe not `mounted` or `synced`."""
 
 _NETWORK = re.compile(r"nfs\d?|cifs|smb\w*|afpfs|lustre|gpfs|ceph|gfs2|ocfs2")
 # Any FUSE file system, such as sshfs or rclone, and the shared folders of virtual machines.

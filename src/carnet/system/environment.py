@@ -1,4 +1,4 @@
-"""The environment of whoever is asking. In the daemon, that is not the process's own."""
+"""The caller's environment variables, which in the daemon differ from the process's own."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ _current: ContextVar[Mapping[str, str]] = ContextVar("environment", default=os.e
 
 
 def variables() -> Mapping[str, str]:
-    """A new thread starts with the process's own, so read what it needs before it starts."""
+    """The caller's variables. A new thread sees the process's, so read them before starting one."""
     return _current.get()
 
 
@@ -26,7 +26,7 @@ def using(environment: Mapping[str, str]) -> Iterator[None]:
 
 
 def expanded(path: str | os.PathLike[str]) -> str:
-    """With the user's folder in place of a leading `~`."""
+    """Expand a leading `~` in a path to the caller's home folder."""
     path, user = os.fspath(path), variables().get(HOME_VARIABLE)
     is_own = user and (path == "~" or path.startswith(("~/", f"~{os.sep}")))
     return f"{user}{path[1:]}" if is_own else os.path.expanduser(path)
@@ -40,7 +40,7 @@ def login_name() -> str:
 def time_zone() -> tzinfo:
     from dateutil import tz
 
-    # With no name it would read this process's own TZ, and ":" asks for the system's zone.
+    # Given no name, gettz would read this process's own TZ. ":" asks for the system's zone.
     return tz.gettz(variables().get("TZ") or ":") or tz.UTC
 
 

@@ -18,7 +18,7 @@ LIMITS_NAMES = sys.platform == "win32"
 """Whether this system refuses some names, and long paths, that other systems take."""
 
 _IN_USE_SECONDS = 3.0
-# The last is the short name by which Windows also knows `.git`.
+# Names that Windows forbids. The last pattern is its short name for `.git`.
 _NOT_ON_WINDOWS = re.compile(
     r'[<>:"|?*\\\0-\x1f]|[ .]$|^(?:con|prn|aux|nul|(?:com|lpt)[1-9¹²³]) *(?:\.|$)|^git~\d+$',
     re.IGNORECASE,
@@ -30,7 +30,7 @@ def flush(descriptor: int, *, is_last: bool = True) -> None:
     if sys.platform == "darwin" and is_last:
         import fcntl
 
-        # A network disk does not know it.
+        # A network disk does not support F_FULLFSYNC.
         with suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
@@ -69,7 +69,7 @@ def remove_tree(folder: Path) -> None:
 def change_mark(status: os.stat_result) -> int:
     """A number that differs once a file has changed."""
     if sys.platform == "win32":
-        # There `st_ctime` is when the file was made.
+        # On Windows, `st_ctime` is the creation time.
         return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size))
     return status.st_ctime_ns
 

@@ -1,4 +1,4 @@
-"""Where a home is. A hook needs this, and cannot wait for the settings to load."""
+"""Locating and identifying a Carnet home without loading settings, which is too slow for hooks."""
 
 import os
 import zlib
@@ -21,7 +21,7 @@ def home_id(root: str) -> str:
         try:
             with open(file, mode) as opened:
                 if mode != "rb":
-                    # Of several processes that append at once, all read the first one's.
+                    # If several processes append at once, all read the id that was written first.
                     opened.write(os.urandom(_ID_LENGTH // 2).hex().encode())
                     opened.seek(0)
                 if found := opened.read(_ID_LENGTH):
@@ -32,18 +32,18 @@ def home_id(root: str) -> str:
 
 
 def was_moved_away(root: str) -> bool:
-    """Whether a home is missing from under a connected agent. No new one may take its place."""
+    """Whether a home is missing while an agent still uses it. It must not be recreated then."""
     return not os.path.isdir(root) and is_announced(root)
 
 
 def local_name(root: str) -> str:
-    """What a home's folder on a local disk is called."""
+    """The name of the local folder for a home that is not on a local disk."""
     real = os.path.realpath(root)
     return f"{os.path.basename(real).lstrip('.')[:20]}-{zlib.crc32(os.fsencode(real)):08x}"
 
 
 def local_folder(root: str) -> str | None:
-    """The folder on this machine's own disk of a home that is not on one, once it has been made."""
+    """The local folder for a home that is not on a local disk, or None if none has been made."""
     name = local_name(root)
     folders = (os.path.join(parent, name) for parent in private_folders())
     return next(filter(os.path.isdir, folders), None)

@@ -31,12 +31,12 @@ def client_for(url: str) -> httpx2.Client:
 
 
 def async_client_for(url: str, **options: Any) -> httpx2.AsyncClient:
-    """A new one each time, since it belongs to one event loop."""
+    """Create an async client. It is not cached, since it belongs to one event loop."""
     return httpx2.AsyncClient(**options_for(url), **options)
 
 
 def options_for(url: str) -> dict[str, Any]:
-    """For a library that makes a client of its own."""
+    """The client options for a URL, for a library that creates its own HTTP client."""
     return _options(*_route(url))
 
 
@@ -47,9 +47,9 @@ def _route(url: str) -> tuple[str, str | None, str | None]:
         return given.get(f"{name}_proxy", given.get(f"{name.upper()}_PROXY", ""))
 
     proxy = setting(parts.scheme) or setting("all")
-    # GNOME exports its proxy so, and the HTTP client knows only the scheme with a version.
+    # GNOME exports its proxy as socks://, but the HTTP client needs a version in the scheme.
     proxy = proxy.replace("socks://", "socks5://", 1)
-    # No proxy sees plain HTTP to this machine.
+    # Bypass the proxy for loopback, which may be plain HTTP, and for hosts in NO_PROXY.
     if is_loopback(parts.hostname or "") or proxy_bypass_environment(
         parts.netloc, {"no": setting("no")}
     ):
@@ -58,9 +58,9 @@ def _route(url: str) -> tuple[str, str | None, str | None]:
 
 
 def within(seconds: float, work: Callable[[float], T]) -> T:
-    """`work` is given its deadline. Raises TimeoutError once that has passed.
+    """Call `work` with its deadline, and raise TimeoutError once that has passed.
 
-    In a thread of its own, because a server that drips its answer never trips a read time-out.
+    It runs in a thread, because a server that drips its answer never trips a read timeout.
     """
     outcome: Future[T] = Future()
     deadline = time.monotonic() + seconds
@@ -94,7 +94,7 @@ def _client(proxy: str, certificates: str | None, folder: str | None) -> httpx2.
 
 
 def _options(proxy: str, certificates: str | None, folder: str | None) -> dict[str, Any]:
-    # They log each URL and each response's headers, and either may hold a secret.
+    # These libraries log each URL and response header, and either may hold a secret.
     for name in ("httpx2", "httpcore2"):
         logging.getLogger(name).setLevel(logging.WARNING)
     own = certificates or folder
@@ -102,7 +102,7 @@ def _options(proxy: str, certificates: str | None, folder: str | None) -> dict[s
         "proxy": (proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
         "verify": ssl.create_default_context(cafile=certificates, capath=folder) if own else True,
         "trust_env": False,
-        # No account's cookie goes out with another's request.
+        # Keep no cookies, so that one account's cookie never goes out with another's request.
         "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         # A kept connection that the server has closed would fail a call that cannot be retried.
         "limits": httpx2.Limits(keepalive_expiry=2),

@@ -1,8 +1,8 @@
-"""The way to a daemon on Windows: a named pipe, and a file that only its holder can write.
+"""Starting and reaching a daemon on Windows, with a named pipe and an exclusive lock file.
 
 The lock's first line has the pipe's name, and the second its holder's pid. By Windows' default
-rights, another user can neither write to the pipe nor add an instance to it. A hook imports this,
-so at first it uses only what Python has built in.
+rights, another user can neither write to the pipe nor add an instance to it. Hooks import this
+module, so its top-level imports are only modules that are built in or already loaded.
 """
 
 from __future__ import annotations
@@ -29,9 +29,9 @@ _SHARING_VIOLATION = 32
 
 
 class Stream:
-    """As much of a socket as Carnet uses, for one thread: Windows cancels what an ended one began.
+    """A socket-like pipe. Use it from one thread: Windows cancels the I/O of a thread that ends.
 
-    A pipe cannot be closed by halves, so an empty message stands for that.
+    A pipe cannot be half-closed, so an empty message stands for that.
     """
 
     def __init__(self, handle: int) -> None:
@@ -78,7 +78,7 @@ class Stream:
     def close(self) -> None:
         if self._handle:
             _happens(self.room(), self._seconds)
-            # Dropping them cancels them, which needs the handle.
+            # Dropping the pending operations cancels them, which needs the handle still open.
             self._reading = self._writing = None
             _winapi.CloseHandle(self.detach())
 
@@ -155,13 +155,13 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
         for handle in (handed := [held, listening]):
             os.set_handle_inheritable(handle, True)
         daemon = start_detached(
-            # Past a virtual environment's launcher, which would keep both for as long as it ran.
+            # Bypass a virtual environment's launcher, which would hold both handles while it ran.
             [getattr(sys, "_base_executable", sys.executable), *arguments, *map(str, handed)],
             env={**environment, "__PYVENV_LAUNCHER__": sys.executable},
             stderr=stack.enter_context(open(log, "wb")),
             startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handed}),
         )
-        # Nobody waits for it, which Python would otherwise warn of.
+        # Nobody waits for the daemon, so suppress Python's warning that it is still running.
         daemon.returncode = 0
     return True
 
@@ -180,7 +180,7 @@ class Listener:
         try:
             _winapi.ConnectNamedPipe(self._waiting, overlapped=True).GetOverlappedResult(True)
         except OSError as error:
-            # The caller has come and gone, which reading will tell.
+            # ERROR_NO_DATA means that the caller has already left, which the first read will show.
             if error.winerror != _winapi.ERROR_NO_DATA:
                 raise
         taken, self._waiting = self._waiting, _instance(self._name, is_first=False)

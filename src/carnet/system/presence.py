@@ -1,7 +1,7 @@
-"""Letting other processes see that a path is in use, even once nothing is at that path.
+"""Letting other processes see that a path is in use, even after it is moved or deleted.
 
-Each path has one byte of a file, which its users lock until they end. The relays import this.
-Windows needs none of it, since a folder with open files cannot be moved there.
+Each path maps to one byte of a shared file, which its users lock until they exit. The relays import
+this module. Windows needs none of it, since it cannot move a folder with open files.
 """
 
 import os
@@ -10,12 +10,12 @@ import zlib
 
 from carnet.system import private_folders
 
-# Past every path's byte. Those who ask take turns on it, or one would take another for a user.
+# A byte beyond every path's. Checks lock it to take turns, or one would mistake another for a user.
 _ASKING = 2**32
 
 
 def announce(path: str) -> None:
-    """Say that this process uses the path, for as long as it lives."""
+    """Mark the path as in use for as long as this process lives."""
     if sys.platform != "win32":
         import fcntl
 
@@ -26,7 +26,7 @@ def announce(path: str) -> None:
 
 
 def is_announced(path: str) -> bool:
-    """Whether another process uses the path. Asking withdraws this process's own announcements."""
+    """Whether another process uses the path. Calling this drops this process's own marks."""
     if sys.platform != "win32":
         import fcntl
 

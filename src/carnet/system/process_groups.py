@@ -119,7 +119,8 @@ else:
                 "libraries": os.path.dirname(os.path.dirname(psutil.origin)),
             }
             script = os.path.join(os.path.dirname(__file__), "supervisor.py")
-            # Only what this Python needs to start, and to encode text as it does here.
+            # Pass only the variables that Python needs to start, and to encode text as it does
+            # here.
             needed = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
             self._channel, theirs = socket.socketpair()
             with ExitStack() as on_failure:
@@ -134,7 +135,7 @@ else:
                 on_failure.enter_context(self)
                 reports = on_failure.enter_context(self._channel.makefile("rb"))
                 on_failure.callback(self._ask_to_stop)
-                # The order goes over the socket, since every user can read a process's arguments.
+                # Send the command over the socket, since every user can read a process's arguments.
                 self._channel.sendall(f"{json.dumps(order)}\n".encode())
                 if failure := json.loads(reports.readline() or b'[0, "its supervisor failed"]'):
                     raise OSError(*failure)

@@ -70,7 +70,7 @@ def start_detached(command: Sequence[str], **options: Any) -> "subprocess.Popen[
     options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | options
     if sys.platform != "win32":
         return subprocess.Popen(command, start_new_session=True, **options)
-    # A hidden console: with none at all, each git that it runs would open a window.
+    # Give it a hidden console: with none at all, each git that it runs would open a window.
     flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
     # A client may keep its children in a job, and may forbid them to leave it.
     with suppress(PermissionError):

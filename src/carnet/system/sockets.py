@@ -1,7 +1,7 @@
-"""The way to a daemon on Linux and macOS: a Unix socket, beside a locked file.
+"""Starting and reaching a daemon on Linux and macOS, with a Unix socket and a lock file.
 
-The lock's first line has its holder's namespaces, and the second its pid. A hook imports this, so
-at first it uses only what Python has loaded already or has built in.
+The lock's first line has its holder's namespaces, and the second its pid. Hooks import this module,
+so its top-level imports are only modules that are built in or already loaded.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Stream = _socket.socket
 
-# On macOS. Linux allows 107.
+# The longest socket path that macOS allows. Linux allows 107.
 _LONGEST_PATH = 103
 
 
@@ -26,7 +26,7 @@ def place(lock: str) -> str:
     path = os.path.join(os.path.dirname(lock), "socket")
     if len(os.fsencode(path)) <= _LONGEST_PATH:
         return path
-    # Not TMPDIR, which differs from one client to the next, and on macOS is long itself.
+    # Avoid TMPDIR, which differs from one client to the next, and on macOS is long itself.
     status = os.stat(lock)
     return f"/tmp/carnet-{os.getuid()}/{status.st_dev}-{status.st_ino}"
 
@@ -68,7 +68,7 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
         try:
             listener.bind(path)
             listener.listen(128)
-            # A sandbox may allow the one and not the other, and no daemon should start inside it.
+            # A sandbox may allow listening but not connecting, and no daemon should start there.
             connect(lock, 1).close()
             handed = (held.fileno(), listener.fileno())
             with open(log, "wb") as errors:
@@ -92,7 +92,7 @@ class Listener:
     """The daemon's end of the connection. Making one turns this process into the daemon."""
 
     def __init__(self, lock: str, held: int, listening: int) -> None:
-        # So that the starter has no child to wait for, and no client takes it for its own.
+        # Fork, so that the starter has no child to wait for, and no client takes it for its own.
         if os.fork():
             os._exit(0)
         os.write(held, str(os.getpid()).encode())
@@ -103,7 +103,7 @@ class Listener:
         self._path = self._socket.getsockname()
 
     def accept(self) -> Stream:
-        """Accept a caller. The socket's folder keeps other users out, and Linux also root."""
+        """Accept a caller. The folder keeps other users out; on Linux, root is refused too."""
         while True:
             stream = self._socket.accept()[0]
             if sys.platform == "linux":

@@ -1,13 +1,12 @@
-"""The parent of a program that Carnet runs on POSIX, which ends it and all that it has started.
+"""The parent of a program that Carnet runs on POSIX, which ends it and all its descendants.
 
-It runs as a script in a process of its own, so that it still acts when Carnet has been killed or
-is suspended. `SupervisedProcess` is the other end of its socket: it receives one line of JSON
-that says what to run, and answers with a line once the program has started and another once it has
-exited. The end of the stream tells it to stop.
+It runs as a script in its own process, so that it still acts when Carnet is killed or suspended.
+`SupervisedProcess` sends it one line of JSON over a socket, saying what to run. It answers with a
+line when the program starts and another when it exits, and stops at the end of the stream.
 
-On Linux it adopts the program's orphans, so no descendant can get away. Other systems have no such
-call. There it remembers the descendants that it has seen, and finds the rest by a variable that
-they inherit.
+On Linux it adopts the program's orphans, so no descendant can escape. Other systems have no such
+call, so there it remembers the descendants that it has seen, and finds the rest by an environment
+variable that they inherit.
 """
 
 import json
@@ -46,14 +45,14 @@ if sys.platform != "win32":
                 order["command"],
                 env=order["env"] | ({} if self._adopts else {_MARKER: self._marker}),
                 start_new_session=True,
-                # In case this process is itself killed.
+                # On Linux, have the program killed if the supervisor itself is killed.
                 preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )
             self._group: int | None = self._program.pid
 
         def watch(self) -> None:
-            """Return when Carnet says so or is gone, or the lease has been revoked."""
-            # Or Carnet would not see the program close its streams.
+            """Wait until Carnet asks to stop or is gone, or the lease has been revoked."""
+            # Let go of the standard streams, or Carnet would not see the program close them.
             for stream in (0, 1, 2):
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
             _report(self._channel, None)
@@ -78,7 +77,8 @@ if sys.platform != "win32":
                 while self._program.returncode is None and time.monotonic() < deadline:
                     time.sleep(0.005)
                     self._reap()
-            # Again and again, since one may fork meanwhile. One that sudo started cannot be ended.
+            # Repeat, since a process may fork meanwhile. Give up in the end: sudo's cannot be
+            # killed.
             deadline = time.monotonic() + _KILLING_SECONDS
             while self._signal_all(signal.SIGKILL) and time.monotonic() < deadline:
                 time.sleep(0.005)
@@ -96,7 +96,7 @@ if sys.platform != "win32":
             return True
 
         def _signal_all(self, number: int) -> bool:
-            """Returns whether anything was left to signal."""
+            """Signal all of the program's processes, and return whether any was left."""
             has_children = self._reap()
             if self._adopts and not has_children:
                 return False
@@ -109,7 +109,7 @@ if sys.platform != "win32":
             import psutil
 
             for process in self._seen:
-                # Those in the group have had it, and a second SIGTERM often means "at once".
+                # Skip the group, already signalled: a second SIGTERM often means "exit at once".
                 with suppress(psutil.Error, OSError):
                     if os.getpgid(process.pid) != self._group:
                         process.send_signal(number)
@@ -120,7 +120,7 @@ if sys.platform != "win32":
                 if self._group:
                     os.killpg(self._group, number)
             except OSError:
-                # The number of an empty group may go to another.
+                # Forget an empty group, since its id may be reused.
                 self._group = None
 
         def _descendants(self) -> "set[psutil.Process]":

@@ -9,7 +9,7 @@ from pathlib import Path
 def suspended_user_of(file: Path) -> int | None:
     """The id of a process that has this file open and is stopped, by Ctrl-Z or a debugger."""
     if sys.platform == "win32":
-        # It has no job control, and suspends idle apps whose open files are slow to list.
+        # Windows has no job control, and suspends idle apps whose open files are slow to list.
         return None
     import psutil
 
