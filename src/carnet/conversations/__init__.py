@@ -1,1 +1,1 @@
-"""The archive of what was said to agents: taking it in, searching it, and learning from it."""
+"""The archive of conversations with agents: ingesting, searching and learning from them."""

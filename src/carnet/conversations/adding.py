@@ -1,4 +1,4 @@
-"""`conversations add`, `follow` and `exclude`: choosing the transcripts to take in."""
+"""`conversations add`, `follow` and `exclude`: choosing the transcripts to archive."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from carnet.store.archive.embedding import backlog, embed_for
 from carnet.store.archive.reading import AMONG, Reach, count_talks, places
 from carnet.text.plain import checked_label, folded
 
-# About half a minute's work. More is left to the background.
+# Passages that take about half a minute to embed. A larger backlog is left to the background.
 _WORTH_WAITING = 1500
 _LEFT_OUT = {
     "excluded": "Left out {} that you had excluded.",
@@ -75,7 +75,7 @@ def add(caller: Caller, paths: Sequence[str | os.PathLike[str]]) -> Archived:
 
 
 def _give_project(caller: Caller, files: list[str], met: set[int]) -> list[str]:
-    """Give the named project to these conversations, new or not, where they have none."""
+    """Assign the caller's project to the conversations just read, where they have none."""
     archive, project = caller.store.archive, caller.needed_project()
     sql = (
         f"SELECT DISTINCT conversation, place FROM passages WHERE conversation {AMONG}"
@@ -123,7 +123,7 @@ def follow(caller: Caller, on: bool = True) -> Following:
 
 
 def exclude(caller: Caller, target: str, *, remove: bool = False) -> Following:
-    """A folder if it is written as a path or is one, and otherwise a project's name."""
+    """Exclude a folder, or a project if `target` is not a path. `remove` undoes that."""
     target, entries = checked_label(target, "folder or project"), following(caller).exclude
     is_listed = folded(target) in map(folded, entries)
     path = caller.path(target)
@@ -152,7 +152,7 @@ def recent_transcripts(
     everywhere: bool,
     pause: Callable[[], None] = lambda: None,
 ) -> list[str]:
-    """The latest last. `named` are those that hooks have told of, wherever they are."""
+    """Recently changed transcripts, oldest first. `named` are paths that hooks have reported."""
     roots = [*named, *(map(str, clients_transcripts()) if everywhere else ())]
     oldest = time.time() - 86400 * caller.store.config.conversations.keep_days
     changed = {}
@@ -171,7 +171,7 @@ def take_in(
     largest: float = float("inf"),
     pause: Callable[[], None] = lambda: None,
 ) -> None:
-    """For about so long, from the end of the list. What is left stays in it."""
+    """Archive files for about `seconds`, popping them from the end of the list."""
     archive, deadline = caller.store.archive, time.monotonic() + seconds
     if not (files and archive.open(create=True) and archive.writers.acquire(_PATIENCE_SECONDS)):
         return

@@ -1,4 +1,4 @@
-"""Erasing conversations: when the user says so, and when the archive is past its age or size."""
+"""Erasing conversations, on request or when the archive exceeds its age or size limit."""
 
 import time
 from collections.abc import Sequence
@@ -18,15 +18,15 @@ from carnet.text.dates import Span, When, span_between
 from carnet.text.passages import read_passage_id
 
 Chosen = dict[int, set[int] | None]
-"""By conversation: some of its passages, or None for all of it."""
+"""The passage numbers to erase, by conversation. None means the whole conversation."""
 
-# So that the next few sessions do not each cost a rewriting of the keywords' index.
+# Trim to this share of the limit, so that the next sessions do not each rewrite the keyword index.
 _AFTER_TRIMMING = 0.9
 _DAY = 86400
-# Longer than a long holiday. A clock that has moved further is believed once it has stayed there.
+# Longer than a long holiday. A bigger clock jump is trusted only once `_PROBATION` has passed.
 _LONGEST_LEAP = 45 * _DAY
 _PROBATION = 30 * _DAY
-# What a passage's vectors and rows take, in characters of text.
+# The space that a passage's vectors and rows take, in characters of text.
 _PASSAGE_OVERHEAD = 300
 
 
@@ -61,7 +61,7 @@ def forget(
                 is_whole = talk.ended < old.seconds[1]
                 own = () if is_whole else passages_of(archive, talk)
                 chosen[n] = None if is_whole else {p.n for p in own if p.time < old.seconds[1]}
-            # A session that began elsewhere may have come there later.
+            # Also erase the passages of sessions that began elsewhere and entered the project.
             sql, given = reach.condition("conversation", "time", "time")
             visits = f"SELECT conversation, n FROM passages WHERE {sql}"
             for n, passage in archive.rows(visits, given) if project else ():
@@ -69,7 +69,7 @@ def forget(
                     some.add(passage)
             found = {talk.n: talk for talk in talks(archive, Reach(conversations=chosen))}
         if not (ids or dry_run):
-            # What was dropped for age or size could otherwise be added again.
+            # Forget conversations dropped for age or size too, or they could be added again.
             archive.rows(
                 "UPDATE taken SET conversation = NULL"
                 " WHERE conversation IN (SELECT n FROM conversations WHERE NOT passages)"
@@ -96,12 +96,12 @@ def forget(
 
 
 def expire(store: Store) -> int:
-    """Drop what is past the age or the size limit, and say how many. Hold `Archive.writers`."""
+    """Drop conversations past the age or size limit, and count them. Hold `Archive.writers`."""
     archive, settings = store.archive, store.config.conversations
     oldest = _believed_time(archive) - settings.keep_days * _DAY
-    # What was added by hand is kept from that day, or an old export would be dropped at once.
+    # A manual addition ages from the day it was added, or an old export would be dropped at once.
     sql = "SELECT n FROM conversations WHERE passages AND max(ended, added) < ?"
-    # With a day's slack, so that they go in batches.
+    # Wait until one is a day overdue, so that conversations are dropped in batches.
     chosen = (
         [n for (n,) in archive.rows(sql, (oldest,))] if archive.rows(sql, (oldest - _DAY,)) else []
     )
@@ -115,7 +115,7 @@ def expire(store: Store) -> int:
 
 
 def _oldest_beyond(archive: Archive, most_bytes: int) -> list[int]:
-    """The conversations to drop next for size, by when they were held and not when added."""
+    """The next conversations to drop for size, by when they ended, not when they were added."""
     if (used := archive.used_bytes()) <= most_bytes:
         return []
     rows = archive.rows(
@@ -126,7 +126,7 @@ def _oldest_beyond(archive: Archive, most_bytes: int) -> list[int]:
     excess = sum(weight for _, _, weight in rows) * (1 - _AFTER_TRIMMING * most_bytes / used)
     chosen, previous = [], rows[0][1] if rows else 0
     for n, ended, weight in rows:
-        # The excess is an estimate, so the size is measured again before much newer ones go.
+        # The excess is an estimate, so measure again before dropping much newer conversations.
         if excess <= 0 or ended > previous + 30 * _DAY:
             break
         chosen.append(n)
@@ -135,7 +135,7 @@ def _oldest_beyond(archive: Archive, most_bytes: int) -> list[int]:
 
 
 def _believed_time(archive: Archive) -> float:
-    """The time by which conversations age, which a clock that is set wrongly does not move."""
+    """The current time for expiry, ignoring a large forward clock jump until it has persisted."""
     now = time.time()
     [(believed, leap)] = archive.rows("SELECT clock, leap FROM totals")
     if leap and now >= leap + _PROBATION:

@@ -106,7 +106,7 @@ class Intake:
         return set(self._numbers.values())
 
     def unread_bytes(self, path: str) -> int:
-        """Estimate how much of a transcript is unread. It is 0 only if nothing is."""
+        """Estimate a transcript's unread bytes. Returns 0 only if all of it has been read."""
         source = self._known.get(shown(path))
         if not source or not source.stamp or source.is_unscreened or self._is_wanted_back(source):
             return max(_size(path), 1)
@@ -162,13 +162,13 @@ class Intake:
         if not source.bookmark:
             return self._bookmark_of_copy(path) or Bookmark()
         bookmark = Bookmark(**json.loads(source.bookmark))
-        # What was left out before may be wanted now.
+        # Reread from the start if turns that were excluded or dropped may be wanted again.
         if bookmark.exclusions not in ("", self._exclusions) or self._is_wanted_back(source):
             return self._bookmark_of_copy(path) or Bookmark()
         return bookmark
 
     def _bookmark_of_copy(self, path: str) -> Bookmark | None:
-        """The bookmark for a renamed transcript that has no id, which is known by its content."""
+        """The bookmark for a renamed transcript that has no id, matched by its content."""
         with suppress(OSError):
             for original, known in self._files_without_ids.get(opening_of(path), {}).items():
                 cwd = client_named(known.client).transcript_cwd(path)
@@ -188,7 +188,7 @@ class Intake:
         return found
 
     def _screen(self, path: str, source: Source) -> Source:
-        """Learn the secrets in a file that version 1 read without its tools' output."""
+        """Learn the secrets in a file that archive version 1 read without its tool output."""
         for found in read_file(path, Bookmark(), evidence=True):
             self._pause()
             if isinstance(found, Evidence):
@@ -221,9 +221,9 @@ class Intake:
         batch, step = self._batch, self._trail.step(turn)
         if step.is_excluded:
             batch.excluded.add(number)
-            # Noted, so that a worktree is still known for what it was once it is gone.
+            # Record the place, so that a worktree is still recognised after it is deleted.
             self._number_of_place(step.visited[0])
-            # A folder that is gone is only a suspicion, so what is stored is hidden and not erased.
+            # A deleted folder is only suspect, so its stored turns are hidden and not erased.
             gone = [self._number_of_place(there) for there in step.visited if is_gone(there)]
             batch.visits.update((number, there) for there in gone)
             self.kept_out["gone" if gone else "excluded"].add(turn.session)
@@ -239,7 +239,7 @@ class Intake:
         return True
 
     def _conversation(self, turn: Turn) -> int:
-        """Return the number of a turn's conversation, or 0 if forgotten, and resume its trail."""
+        """A turn's conversation number, or 0 if forgotten. Restores its state in `_trail`."""
         id = derived_id("conversation", turn.session)
         rows = self._archive.rows(
             "SELECT n, forgotten, excluded_by, (SELECT place FROM passages"
@@ -294,7 +294,7 @@ class Intake:
         return archived_fingerprints(self._archive)
 
     def _number_of_session(self, session: str) -> int:
-        """A subagent's file is read apart from its session, which may have no conversation yet."""
+        """A session's conversation number. It may have none if a subagent's file came first."""
         if not (number := self._numbers.get(session)):
             id = derived_id("conversation", session)
             number = self._archive.value("SELECT n FROM conversations WHERE id = ?", (id,))
@@ -339,7 +339,7 @@ class Intake:
             for own, passages in zip(batch.turns, prepared.passages, strict=True)
             if passages
         ]
-        # Before the bookmarks move, so that after a crash the same is found and done again.
+        # Redact before the bookmarks advance, so that a crash only causes this to be repeated.
         redact_stored(archive, prepared.fresh)
         if batch.excluded:
             writing.note_visits(archive, batch.visits)
@@ -411,7 +411,7 @@ def _merged(turns: Iterable[_Waiting]) -> Iterator[tuple[_Waiting, str]]:
 
 
 def _stamp(path: str) -> str:
-    """Return a file's size and time, and for a database also its log's, which changes first."""
+    """A file's size and mtime, plus those of a database's WAL file, which changes first."""
     stamps = []
     for file in (path, f"{path}-wal") if path.endswith(".db") else (path,):
         with suppress(OSError):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 EVERYWHERE = 0
-"""In place of a conversation's number, for a value that cannot mean anything else."""
+"""The conversation number of a value that is treated as secret in every conversation."""
 
 # A shorter value would turn up in other words.
 _LEAST_CHARS = 6
@@ -43,13 +43,13 @@ _PLAIN_SETTING = re.compile(
 class Fingerprint(NamedTuple):
     conversation: int
     anchor: int
-    """A few bits of a hash of its first characters, which tell where in a text to look."""
+    """A short hash of the value's first characters, used to find candidate positions."""
     length: int
     digest: bytes
 
 
 class Learnt(NamedTuple):
-    """A new secret. Its value is held only until the stored text has been searched for it."""
+    """A newly found secret. Its value is kept only until stored text has been searched for it."""
 
     fingerprint: Fingerprint
     value: str
@@ -137,7 +137,7 @@ def _secrets_in(text: str, is_credentials: bool) -> set[str]:
             is_unexplained = setting[1].isupper() and not _PLAIN_SETTING.search(setting[1])
             if is_unexplained and is_chosen(value) and is_made_up(value) and "/" not in value:
                 found.add(value)
-            # A rule stops at punctuation that a password may have in it.
+            # Take the whole value: a rule may stop at punctuation inside a password.
             if is_key_like(value) or (found and value.startswith(tuple(found))):
                 found.add(value)
         if is_chosen(whole := text.strip()) and not _SETTING.fullmatch(whole):
@@ -146,14 +146,14 @@ def _secrets_in(text: str, is_credentials: bool) -> set[str]:
         # In source code and manuals, a password that is a plain word is an example.
         found = {value for value in found if not _is_plain_word(value)}
         if len(found) > _MANY:
-            # A list of hashes would fill the table, and the screen knows each of those by itself.
+            # Skip values that the rules detect alone, or a list of hashes would fill the table.
             found = {value for value in found if secret_values(value) != [value]}
     lines = (line for value in found for line in re.split(r"\s|\\n", value))
     return found.union(map(unquote, found), filter(is_generated, lines))
 
 
 def _private_values(text: str) -> Iterator[str]:
-    """A short private part, and its numbers and addresses, which the assistant may repeat."""
+    """Yield short `<private>` parts and their numbers and addresses, which a reply may repeat."""
     for start, end in private_spans(text):
         inner, is_closed, _ = text[start:end].partition(">")[2].rpartition("</")
         if is_closed and len(inner) < _PRIVATE_CHARS:

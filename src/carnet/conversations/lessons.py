@@ -17,7 +17,7 @@ _CALL = re.compile(
 _MERE_LOOKING = frozenset(
     "ls cat sed grep rg find head tail cd echo which test [ diff wc awk stat pwd sleep true".split()  # noqa: SIM905
 )
-# Writing code and making its checks pass is the work itself, and teaches nothing by itself.
+# Ordinary test, compiler and lint failures are part of the work, and are not lessons.
 _OF_THE_CODE = re.compile(
     r"(?i)assert|expect|\d+ (?:tests? )?(?:failed|failing|errors?|problems?)|^FAIL|FAILURES"
     r"|\bTS\d{4}|error\[E\d|(?:Syntax|Type|Name|Attribute|Indentation|Reference|Key|Value)Error"
@@ -29,7 +29,7 @@ _STUBBORN = 3
 class Lesson(NamedTuple):
     kind: Literal["rule", "correction", "fix"]
     turn: int
-    """Its place among the turns that were given."""
+    """The turn's index in the list given to `lessons_in`."""
     text: str
 
 
@@ -40,12 +40,12 @@ class _Trouble:
     error: str
     failures: int = 1
     since: list[str] = field(default_factory=list)
-    """What else was run, or "" for a file that was touched, after the last failure."""
+    """The other commands run since the first failure, with "" for a file access."""
     passed: str = ""
 
 
 def lessons_in(turns: Sequence[tuple[Kind, str]], *, has_begun: bool = False) -> list[Lesson]:
-    """`has_begun` if the assistant had spoken before these turns, and so can be corrected."""
+    """The lessons in the turns. `has_begun` means the assistant spoke before the first turn."""
     found = list(_fixes((n, text) for n, (kind, text) in enumerate(turns) if kind == "tool"))
     for n, (kind, text) in enumerate(turns):
         has_begun |= kind != "user"
@@ -62,7 +62,7 @@ def _fixes(calls: Iterable[tuple[int, str]]) -> Iterator[Lesson]:
     last = ""
     for n, text in calls:
         for call in filter(lambda call: call[0], _CALL.finditer(f"\n{text}")):
-            # A failure may have been read after its call, and then it names none.
+            # A failure that was read separately from its call has no command, so use the last one.
             command, error = (call[1] or "") if call[0].partition("\n")[0] else last, call[2]
             # Most sessions have hundreds of commands and few failures, and parsing one is slow.
             purpose, last = _purpose(command) if troubles or error is not None else (), command
@@ -85,7 +85,7 @@ def _fixes(calls: Iterable[tuple[int, str]]) -> Iterator[Lesson]:
 
 
 def _purpose(line: str) -> tuple[str, ...]:
-    """The last program that does something, and its subcommand: the same with other options."""
+    """A command line's last significant program and subcommand, to match retries of it."""
     for words in reversed(commands_in(line) if line else []):
         if words[0] not in _MERE_LOOKING:
             plain = [word for word in words[1:3] if re.fullmatch(r"[a-z][\w:.-]*", word)]

@@ -26,7 +26,7 @@ _LEADING = re.compile(r"^(?:[A-Za-z]:|\.)?/?(?:(?:home|Users)/)?[^/]+/")
 _REPOSITORY_DEPTH = 3
 
 _WORD = re.compile(r"[\w~./\\:@+-]+")
-# Only these can lead out of the folder that a session is in.
+# Absolute, `~` and `..` paths: the only ones that can lead out of a session's folder.
 _OUTWARD = re.compile(r"(?<![\w~./\\:@+<-])(?:[/~]|\.\.|[A-Za-z]:[\\/])[\w~./\\@+-]*")
 _QUOTED = re.compile(r"""["'`]([^"'`\n]{1,300})["'`]""")
 _ENTERED = re.compile(r"""\b(?:cd|pushd|git -C) ["']?([\w~./\\:@+-]+)""")
@@ -34,10 +34,10 @@ _MOST_CHARS = 1000
 
 
 def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
-    """The place of a working folder. `remote` is its repository's, if the client recorded that.
+    """The `Place` of a working folder. `remote` is its repository's, if the client recorded it.
 
-    A folder that is gone, as a worktree soon is, is known by that remote, by what the archive
-    noted while it was there, or by the repository around it.
+    A deleted folder, such as an old worktree, is identified by that remote, by what the archive
+    recorded while it existed, or by the repository around it.
     """
     cwd = cwd[:1000].encode(errors="replace").decode().replace("\0", "")
     place = _place_on_disk(caller, cwd) if os.path.isabs(cwd) else Place(shown(cwd))
@@ -53,12 +53,12 @@ def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
 
 
 def is_gone(place: Place) -> bool:
-    """Whether it was a folder of this machine, and nothing is known of what it held."""
+    """Whether the place is a deleted folder of this machine, with no known project or root."""
     return not (place.root or place.project) and _was_deleted(place.folder)
 
 
 def seen_from(caller: Caller, place: Place) -> Caller:
-    """For a memory that is made from what was said there."""
+    """The caller in the place's project, for saving a memory from what was said there."""
     known = (project for project in caller.projects.all if belongs(place, [project]))
     project = next(known, Project(place.name, (place.project,), place.aliases))
     project_or_none = project if place.project else None
@@ -85,11 +85,11 @@ class Exclusions:
             return True
         if place.project:
             return not place.root and belongs(place, self._projects)
-        # It may have been a worktree of what is excluded.
+        # An unidentified deleted folder may have been a worktree of an excluded project.
         return bool(self.entries) and not self._trusts_gone and is_gone(place)
 
     def resembles(self, place: Place) -> bool:
-        """Whether its path has an excluded name in it, as a worktree's often does."""
+        """Whether the place's path contains an excluded name, as a worktree's often does."""
         names = self._names.union(folded(os.path.basename(own)) for own in self._folders)
         return any(name in folded(place.folder) for name in names)
 
@@ -97,14 +97,14 @@ class Exclusions:
         return next((own for own in self._folders if PurePath(path).is_relative_to(own)), None)
 
     def hidden_conversations(self) -> set[int]:
-        """Those that were archived before they were excluded."""
+        """The numbers of the conversations that were archived before they were excluded."""
         archive = self._caller.store.archive
         known = places(archive) if self.entries else {}
         return visitors(archive, (n for n, place in known.items() if self.covers(place)))
 
     @cached_property
     def _projects(self) -> list[Project]:
-        """Those of the repositories in the excluded folders."""
+        """The projects of the repositories in the excluded folders."""
         patterns = ["*/" * depth + ".git" for depth in range(_REPOSITORY_DEPTH)]
         marks = (mark for own in self._folders for p in patterns for mark in Path(own).glob(p))
         found = (elsewhere(self._caller, folder=mark.parent, dry_run=True) for mark in marks)
@@ -112,7 +112,7 @@ class Exclusions:
 
 
 def is_folder(entry: str) -> bool:
-    """As against a project's name."""
+    """Whether an exclusion entry is a folder's path rather than a project's name."""
     return entry.startswith("~") or os.path.isabs(entry)
 
 
@@ -125,7 +125,7 @@ def reach_of(caller: Caller, *, all_projects: bool, span: Span = Span()) -> Reac
 
 
 def places_of(caller: Caller, name: str) -> list[int]:
-    """Of a project, or at and below a folder."""
+    """The numbers of the places in the named project, or at or below the named folder."""
     known = places(caller.store.archive)
     if is_folder(name) or name.startswith(("./", "../")):
         folder = os.path.realpath(caller.path(name))
@@ -168,7 +168,7 @@ def is_visible(caller: Caller, place: Place) -> bool:
 
 
 def belongs(place: Place, projects: Iterable[Project]) -> bool:
-    """By alias too, since a project that has no memory yet may still change its folder's name."""
+    """Whether a place is in any of the projects. Aliases count: a new project may be renamed."""
     remotes = {alias for alias in place.aliases if alias.startswith(REMOTE)}
     return any(
         place.project in project.folders
@@ -193,7 +193,7 @@ def _place_on_disk(caller: Caller, cwd: str) -> Place:
 
 
 def _as_noted(caller: Caller, folder: str) -> Place | None:
-    """The latest place at or above a deleted folder, from when it was still there."""
+    """The latest place that the archive recorded at or above a folder before it was deleted."""
     archive = caller.store.archive
     known: dict[int, Place] = {}
     # `capture` has to work beside a damaged archive, which `doctor` reports.
@@ -207,7 +207,7 @@ def _as_noted(caller: Caller, folder: str) -> Place | None:
 
 
 def _was_deleted(folder: str) -> bool:
-    """As against a folder that is there, or one of another machine."""
+    """Whether the folder was deleted from this machine, rather than being another machine's."""
     if not os.path.isabs(folder) or os.path.isdir(folder):
         return False
     nearest = _nearest(Path(folder))
@@ -225,7 +225,7 @@ def _tail(place: Place) -> list[str]:
 
 
 def _last_name(place: Place) -> str:
-    """All that tells the project of a folder that is not here."""
+    """The last folder name of a place with no project, which is the only hint of its project."""
     return "" if place.project else _tail(place)[-1]
 
 
@@ -235,21 +235,21 @@ def _user_folder() -> Path:
 
 class Step(NamedTuple):
     place: Place
-    """Where the turn belongs."""
+    """The place to which the turn belongs."""
     replaces: Place | None
-    """The folder above, if this turn has shown that the earlier ones there belong here too."""
+    """A parent place whose earlier turns should move to `place`, if there is one."""
     visited: list[Place]
-    """The turn's own folder, and the others that it names."""
+    """The places of the turn's working folder and of the other folders that it mentions."""
     is_excluded: bool
 
 
 class Trail:
-    """The file system is asked once about each path, so use a new one for each run."""
+    """Tracks each session's place, turn by turn. It caches paths, so use a new one per run."""
 
     def __init__(self, caller: Caller, *, trusts_gone: bool = False) -> None:
-        """`trusts_gone` is for when the user has named the project of folders that are gone."""
+        """`trusts_gone` means that the user has named the project of any deleted folders."""
         self.current: dict[str, Place] = {}
-        """For each session, where its latest turn belongs."""
+        """The place of each session's latest turn."""
         self.excluded: set[str] = set()
         self.place_at = cache(partial(place_at, caller))
         self._exclusions = Exclusions(caller, trusts_gone=trusts_gone)
@@ -272,7 +272,7 @@ class Trail:
             place = next((there for there in gone if _is_below(there, before)), before)
         self.current[turn.session] = place
         if place.project:
-            # Beside a known repository, a folder that is gone is most often one for scratch files.
+            # In a known project, a deleted folder is usually a scratch folder, so ignore it.
             named = [own for own in named if not is_gone(own) or self._exclusions.resembles(own)]
         # Once a session has been in an excluded folder, all that follows may be about it.
         if self._exclusions.entries and any(map(self._is_excluded, [here, *named])):
@@ -283,14 +283,14 @@ class Trail:
     def _places_named(self, turn: Turn, here: Place) -> Iterator[Place]:
         if not os.path.isabs(here.folder):
             return
-        # Clients take `@path` in a prompt for that file.
+        # Clients treat `@path` in a prompt as a reference to that file.
         text, is_call = re.sub(r"(?<!\S)@", "", turn.text), turn.kind == "tool"
         paths = dict.fromkeys(_OUTWARD.findall(text), is_call)
         if not here.project or self._exclusions.entries:
             names = self._names_in(here.folder)
             for word in [*_WORD.findall(text), *_QUOTED.findall(text)]:
                 first, *rest = re.split(r"[/\\]", word.removeprefix("./").rstrip(".:"), maxsplit=1)
-                # In a project, a bare word of prose is hardly meant as one of its folders.
+                # In a project, a bare word of prose is unlikely to mean one of its folders.
                 is_inside = first in names and (rest or is_call or not here.project)
                 if is_inside or (" " in word and _OUTWARD.match(word)):
                     paths.setdefault(word, False)
@@ -305,7 +305,7 @@ class Trail:
                     yield there
 
     def _place_of_path_uncached(self, path: str, here: Place) -> Place | None:
-        """An excluded folder, another repository, or a folder below one that is no project."""
+        """A path's place if it is excluded, in another repository, or below a non-project."""
         path = os.path.normpath(os.path.join(here.folder, expanded(path)))
         path = os.path.realpath(path if path.endswith("..") else path.rstrip("."))
         if excluded := self._exclusions.folder_around(path):

@@ -20,7 +20,7 @@ class Unprepared(NamedTuple):
     turns: list[tuple[int, str]]
     """Each turn's conversation number and text."""
     evidence: list[tuple[int, str, bool]]
-    """Text that is only searched for secrets: conversation, text, and if it lists credentials."""
+    """Text that is only searched for secrets, as (conversation, text, is_credentials)."""
     salt: bytes
     fingerprints: list[Fingerprint]
     stored: Known
@@ -51,7 +51,7 @@ def prepare(batch: Unprepared, pause: Callable[[], None] = lambda: None) -> Prep
     turns = []
     for conversation, text, clean in screened:
         pause()
-        # Known values go first, since a rule may find only a part of one.
+        # Redact known values first, since a rule may match only part of a value.
         if (without_known := known.redacted(conversation, text)) != text:
             clean = Redactor(batch.stored).redacted(without_known)
         parts = cut_into_passages(purged.erased(clean))
@@ -74,7 +74,7 @@ class WorkerProcess:
                 )
 
     def begin(self, batch: Unprepared) -> Callable[[], Prepared]:
-        """Send a batch. The returned function waits for it, or prepares it if the worker fails."""
+        """Send a batch, and return a function that awaits the result or else computes it."""
         process = self._process
         with suppress(OSError):
             if process and process.stdin:

@@ -1,6 +1,6 @@
-"""The words of purged memories, recognised in conversations without being kept anywhere.
+"""Recognising the words of purged memories in conversations, without storing the words.
 
-Each sentence is kept as salted hashes of its runs of three words. They are in a file of their own,
+Each sentence is kept as salted hashes of its runs of three words. The hashes have their own file,
 since the archive may be turned on only after the purge, and then reads past sessions.
 """
 
@@ -24,11 +24,11 @@ PURGED = "[purged]"
 
 _FILE = "purged-words.json"
 _RUN = 3
-# A sentence is there if this share of its runs are found close together, or this many.
+# A sentence matches if `_SHARE` of its runs, or `_ENOUGH` of them, occur close together.
 _SHARE = 0.7
 _ENOUGH = 5
 _GAP = 6
-# The stored hashes depend on these two, so a change to either needs a migration.
+# The stored hashes depend on `_WORD` and `_FILLERS`, so changing either needs a migration.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+(?:[-_./@][^\W_\u3040-\u9fff]+)*")
 _FILLERS = frozenset("a an the is are was were be s my our your i we you user that please".split())  # noqa: SIM905
 _BOUNDARY = re.compile(r"[.!?](?=\s|$)|[。\n]")
@@ -96,7 +96,7 @@ def purged_words(home: Home) -> PurgedWords:
 
 
 def note_purged(home: Home, memories: Iterable[Memory]) -> None:
-    """Call it with the home's lock held, before the memories' text is gone."""
+    """Record hashes of the memories' text before it is purged. Hold the home's lock."""
     record = home.read_state(_FILE)
     salt = bytes.fromhex(record.get("salt") or os.urandom(16).hex())
     known = {(length, tuple(runs)) for length, runs in record.get("sentences", ())}
@@ -105,7 +105,7 @@ def note_purged(home: Home, memories: Iterable[Memory]) -> None:
         sources.update(_hashed(salt, source) for source in memory.sources)
         for words in _telling_phrases(memory):
             length = min(len(words), _RUN)
-            # Sorted, so that their order is not kept either.
+            # Sort the hashes, so that they do not reveal the order of the words.
             known.add((length, tuple(sorted(set(_runs(salt, words, length))))))
     if known or sources:
         record = {"salt": salt.hex(), "sentences": sorted(known), "sources": sorted(sources)}
@@ -113,7 +113,7 @@ def note_purged(home: Home, memories: Iterable[Memory]) -> None:
 
 
 def _telling_phrases(memory: Memory) -> Iterator[list[str]]:
-    """Not a long note's short sentences, such as "Run the tests", which any session may say."""
+    """Yield a memory's distinctive phrases, skipping a long note's short ones ("Run the tests")."""
     own = sentences(memory.content)
     title = memory.text("title")
     for sentence in own if is_title_of(title, memory.content) else [*own, title]:
@@ -121,7 +121,7 @@ def _telling_phrases(memory: Memory) -> Iterator[list[str]]:
         has_name = re.search(r"\d|\w [A-Z]", sentence)
         if len(words) > (1 if own == [sentence] or has_name else _RUN):
             yield words
-    # A credential that the screen missed may have been said in any sentence.
+    # Yield credential-like words alone too, since they may occur in any sentence.
     for word in memory.content.split():
         if is_generated(word) or re.search(r"[A-Za-z]\d.*[!#$%^&*]\w|\w{4}[!#$%^&*]\w*\d", word):
             yield from filter(None, [_words(word)])

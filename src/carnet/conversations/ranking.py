@@ -1,4 +1,4 @@
-"""The order of the passages that match: by their surroundings too, and what changed first."""
+"""Ranking matching passages by score and context, with later changes before what they change."""
 
 import re
 from dataclasses import dataclass, replace
@@ -11,14 +11,14 @@ from carnet.store.index.scoring import Question, dated, term_weights
 from carnet.store.index.search import cosine
 from carnet.store.index.terms import spaced_terms
 
-# An assistant says much, and repeats the user's words in saying it.
+# Weigh the assistant less: it says a lot, and repeats the user's words.
 _WEIGHTS = {"user": 1.0, "assistant": 0.7, "tool": 0.6}
 _FROM_NEIGHBOUR = 0.3
 _FROM_CONVERSATION = 0.3
-# For a conversation that is among the results already.
+# The score factor for a passage whose conversation is already among the results.
 _AGAIN = 0.7
 
-# What it takes for a later passage to change an earlier one.
+# Thresholds for deciding that a later passage changes an earlier one.
 _NEARLY_AS_GOOD = 0.5
 _WORTH_A_LOOK = 0.2
 _ALIKE = 0.4
@@ -41,11 +41,11 @@ class Ranked:
     heard: Heard
     score: float
     weights: dict[str, float]
-    """The question's terms, each with its share."""
+    """The question's terms, each with its share of the total weight."""
 
     @cached_property
     def focus(self) -> tuple[set[str], str, int]:
-        """Where it has most of the question: those terms, the words around, and their offset."""
+        """The passage's best-matching window: its question terms, its text, and its offset."""
         words = list(re.finditer(r"\S+", self.heard.said.text))
         held = [self.weights.keys() & spaced_terms(word[0]).split() for word in words]
         windows = {
@@ -84,7 +84,7 @@ def in_context(question: Question, found: list[Heard]) -> list[Ranked]:
 
 
 def best_first(scored: list[Ranked], limit: int) -> list[Ranked]:
-    """One for each exchange, and after those, what the other side said in them."""
+    """The best passage of each exchange, followed by the other speaker's best in each."""
     waiting = [ranked for ranked in scored if ranked.heard.match.strength != "none"]
     chosen: list[Ranked] = []
     others: list[Ranked] = []
@@ -109,9 +109,9 @@ def best_first(scored: list[Ranked], limit: int) -> list[Ranked]:
 
 
 def changes_first(best: list[Ranked], spare: list[Ranked], question: str) -> list[Ranked]:
-    """A later passage that says something else of the same thing goes before the earlier one.
+    """Reorder `best` so that a later passage comes before an earlier one that it changes.
 
-    One of the `spare` comes in if it changes the very best, and then it answers as well.
+    A `spare` passage is added if it changes the top result, and inherits that result's match.
     """
     asked, waiting, ordered = set(_NUMBER.findall(question)), list(best), []
 
@@ -131,7 +131,7 @@ def changes_first(best: list[Ranked], spare: list[Ranked], question: str) -> lis
 
 
 def remarks(scored: list[Ranked]) -> list[Ranked]:
-    """The user's short ones that say that something has changed, the latest first."""
+    """The user's short passages that say that something has changed, latest first."""
     short = (
         r for r in scored if r.heard.said.kind == "user" and len(r.heard.said.text) < _REMARK_CHARS
     )
@@ -158,7 +158,7 @@ def _changes(later: Ranked, earlier: Ranked, asked: set[str]) -> bool:
     if _exchange(later) == _exchange(earlier):
         return False
     (old_terms, old, _), (new_terms, new, _) = earlier.focus, later.focus
-    # A remark of a line or two has one subject, so likeness says more of it than of a paragraph.
+    # A short remark has one subject, so similarity is stronger evidence than for a paragraph.
     are_remarks = kinds[0] == "user" and all(
         len(r.heard.said.text) < _REMARK_CHARS for r in (later, earlier)
     )

@@ -57,7 +57,7 @@ def list_conversations(
 
 
 def show(caller: Caller, id: str, start: int = 0, limit: int | None = None) -> Transcript:
-    """Whole turns: all of them, or those in about `limit` passages from the position `start`."""
+    """A conversation's whole turns: all, or those in about `limit` passages from `start`."""
     talk, archive = find_talk(caller, id), caller.store.archive
     found = reading.passages_of(archive, talk, start, min(limit or -1, 2**31))
     if found and limit:
@@ -66,7 +66,7 @@ def show(caller: Caller, id: str, start: int = 0, limit: int | None = None) -> T
 
 
 def page_around(caller: Caller, id: str, cursor: int | None) -> Transcript:
-    """As much as a reply takes. It begins a little before the passage, if the id names one."""
+    """One page of a conversation, starting a little before the passage if the id names one."""
     talk, archive = find_talk(caller, id), caller.store.archive
     position = (read_passage_id(id) or ("", None))[1]
     first = max((position or 0) - 3, 0) if cursor is None else cursor
@@ -83,7 +83,7 @@ def page_around(caller: Caller, id: str, cursor: int | None) -> Transcript:
 
 
 def find_talk(caller: Caller, reference: str, *, even_excluded: bool = False) -> Talk:
-    """By its id, the start of that, or the id of one of its passages."""
+    """Find a conversation by its id, a prefix of its id, or the id of one of its passages."""
     archive, prefix = caller.store.archive, typed_id(reference[:40]).partition("#")[0]
     is_prefix = prefix.isascii() and prefix.isalnum()
     found = reading.talks_called(archive, prefix) if is_prefix and open_archive(caller) else []
@@ -163,13 +163,13 @@ def _transcript(caller: Caller, talk: Talk, found: list[Said]) -> Transcript:
 
 
 def _local_time(seconds: float) -> str:
-    # A transcript can give any time, and not every zone can.
+    # Clamp the time: a transcript may give one that the time zone cannot represent.
     moment = datetime.fromtimestamp(min(max(seconds, 86400), 3e10), time_zone())
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def cited(caller: Caller, source: str) -> Said | None:
-    """The turn that a source names by a passage's id. An id means nothing on another machine."""
+    """The turn that a source names by passage id, or None. Such ids are local to a machine."""
     id, position = read_passage_id(source) or ("", None)
     with suppress(CarnetError):
         if position is not None and caller.store.is_local:
@@ -186,7 +186,7 @@ def source_at(file: str, locator: str) -> str:
 
 
 def cited_sources(caller: Caller) -> set[str]:
-    """By memories in any state, so that what was forgotten is not offered again."""
+    """The transcript sources that any memory cites, so forgotten ones are not offered again."""
     files = caller.store.files
     found = (memory for ending in (".json", ".db#", ".zip#") for memory in files.quoting(ending))
     return {source for memory in found for source in memory.sources}

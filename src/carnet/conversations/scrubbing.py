@@ -1,4 +1,4 @@
-"""Taking out of stored passages what has turned out since to be secret, private or purged."""
+"""Removing text from stored passages that has since been found secret, private or purged."""
 
 import json
 import re
@@ -52,7 +52,7 @@ def scrub(store: Store) -> None:
             archive.rows("UPDATE totals SET scrubbed_for = ?", (latest,))
     if archive.value("SELECT has_remnants FROM totals") and archive.writers.acquire(0):
         try:
-            # It takes room for a second copy. Without that, the archive can still be read.
+            # Erasing needs disk space for a second copy. If it fails, the archive is still usable.
             with suppress(CarnetError):
                 writing.erase_remnants(archive)
         finally:
@@ -60,13 +60,13 @@ def scrub(store: Store) -> None:
 
 
 def archived_fingerprints(archive: Archive) -> tuple[bytes, list[Fingerprint]]:
-    """The archive's salt, and the secrets that it knows."""
+    """The archive's salt, and the fingerprints of the secrets that it knows."""
     rows = archive.rows("SELECT conversation, anchor, length, digest FROM secrets")
     return archive.value("SELECT salt FROM totals"), [Fingerprint(*row) for row in rows]
 
 
 def refuse_known_secrets(archive: Archive, texts: Iterable[str]) -> None:
-    """Refuse text with a value that a conversation has shown to be a secret wherever it stands."""
+    """Raise if a text has a value that a conversation showed to be secret in any context."""
     salt, found = archived_fingerprints(archive)
     known = KnownSecrets(salt, (own for own in found if own.conversation == EVERYWHERE))
     if any(known.redacted(EVERYWHERE, text) != text for text in texts):
@@ -103,7 +103,7 @@ def _keep_fingerprints(archive: Archive, fresh: list[Learnt]) -> None:
 
 
 def _conversations_that_may_have(archive: Archive, value: str) -> Iterable[int]:
-    """By the keyword index, since reading every passage for each new secret would be slow."""
+    """The conversations that may contain a value, by keyword index, since a scan is slow."""
     longest = max(re.findall(r"[^\W_]+", value), key=len, default="")
     sql = (
         "SELECT DISTINCT conversation FROM words CROSS JOIN passages ON n = words.rowid"
@@ -122,7 +122,7 @@ def _unfit(archive: Archive, purged: PurgedWords, stored: Known) -> Rewritten:
 
 
 def _changed(passages: list[Said], change: Callable[[Said, str], str]) -> Rewritten:
-    """Whole turns are changed, since a value or a sentence can cross passages."""
+    """The turns that `change` alters. It gets whole turns, as a value can span passages."""
     changed = []
     for turn in reading.by_turn(passages):
         text = "".join(said.text for said in turn)
@@ -132,7 +132,7 @@ def _changed(passages: list[Said], change: Callable[[Said, str], str]) -> Rewrit
 
 
 def _screen_version_1(caller: Caller) -> None:
-    """Version 1 kept private text, knew fewer secrets, and did not note where a session went."""
+    """Upgrade a version 1 archive: remove private text and more secrets, and record visits."""
     archive = caller.store.archive
     if not archive.value("SELECT is_unscreened FROM totals"):
         return
@@ -155,7 +155,7 @@ def _screen_version_1(caller: Caller) -> None:
 
 
 def _screened(known: KnownSecrets, conversation: int, _: Said, text: str) -> str:
-    # A long message may have lost the opening tag with its middle.
+    # Clipping the middle of a long message may have removed an opening `<private>` tag.
     text = _CLIPPED_PRIVATE.sub("", without_private(text))
     return Redactor().redacted(known.redacted(conversation, text))
 

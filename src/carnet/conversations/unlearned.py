@@ -25,7 +25,7 @@ _LESSON_BYTES = 400
 
 
 def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool = False) -> Lessons:
-    """The latest added first. A cursor is a conversation's number and a lesson's, as one number."""
+    """A page of uncited lessons, latest added first. A cursor encodes conversation and lesson."""
     archive = caller.store.archive
     if not open_archive(caller):
         return Lessons(passages=[], notes=[NONE_YET])
@@ -46,7 +46,7 @@ def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool =
 
 
 def _lessons_of(caller: Caller, talk: Talk) -> list[tuple[Passage, str]]:
-    """Each with the source by which a memory would cite it."""
+    """A conversation's lessons as passages, each with the source that a memory would cite."""
     turns = reading.whole_turns(reading.passages_of(caller.store.archive, talk))
     lessons = lessons_in([(turn.kind, turn.text) for turn in turns])[: _MOST_IN_ONE - 1]
     found = [turns[lesson.turn] for lesson in lessons]
