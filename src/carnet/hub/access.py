@@ -12,7 +12,7 @@ from carnet.model.memory import Memory
 from carnet.text.plain import folded, masked
 
 ROLES = ("reader", "writer", "owner")
-"""Each can do all that the one before it can."""
+"""The roles in ascending order. Each can do all that the one before it can."""
 
 Kind = Literal["token", "browser", "oauth"]
 
@@ -30,7 +30,7 @@ class User:
 
 @dataclass(frozen=True)
 class Place:
-    """A vault as one of its members knows it."""
+    """A vault with the name and the role that one of its members has for it."""
 
     id: str
     name: str
@@ -39,7 +39,7 @@ class Place:
 
     @property
     def remote(self) -> str:
-        """Its path. With the id, so that no clone syncs with a later team of the same name."""
+        """The git URL path. A team's has its id, so no clone syncs with a later namesake."""
         return (
             f"/git/{self.name}.git" if self.name == PERSONAL else f"/git/{self.name}.{self.id}.git"
         )
@@ -48,13 +48,13 @@ class Place:
 @dataclass(frozen=True)
 class Limits:
     vaults: list[str] | None = None
-    """Ids, so that a later team of the same name is not included. None stands for all."""
+    """The allowed vaults, or None for all. Ids, so that a later namesake team is excluded."""
     read_only: bool = False
     invoke: bool = False
     account: bool = False
-    """Whether it signs in to the dashboard, and manages teams and tokens."""
+    """Whether the token can sign in to the dashboard, and manage teams and tokens."""
     push: bool = False
-    """A push can name any author and skip review, so an agent's token cannot make one."""
+    """Whether the token can push. An agent's cannot: a push can name any author and skip review."""
 
 
 ACCOUNT = Limits(invoke=True, account=True, push=True)
@@ -65,7 +65,7 @@ MACHINE = Limits(invoke=True, push=True)
 class Access:
     user: User
     places: dict[str, Place]
-    """By name, the personal vault first. Only those that the token reaches."""
+    """The vaults that the token reaches, by name, the personal vault first."""
     limits: Limits
     token_id: str = ""
     token_name: str = ""
@@ -73,7 +73,7 @@ class Access:
     signed_on: float | None = None
     """When the sign-on provider last vouched for the user, if it ever has."""
     credential_id: str = ""
-    """The parent of what this request makes: its token, or what signed its browser in."""
+    """The parent of what this request creates: its token, or the credential behind its session."""
 
     @property
     def person(self) -> str:
@@ -81,12 +81,12 @@ class Access:
 
     @property
     def agent(self) -> str:
-        """The user and the token. Without a colon, it cannot pass for the person."""
+        """The agent's actor name, `user/token`. It has no colon, so it cannot pass for a person."""
         return f"{self.user.name}/{short_name(self.token_name, 'agent')}"
 
     @property
     def holder(self) -> str:
-        """Only an account token is sure to be in a person's hands."""
+        """The caller's actor name: the person for an account token, and otherwise the agent."""
         return self.person if self.limits.account else self.agent
 
     def wrote(self, memory: Memory) -> bool:
@@ -102,7 +102,7 @@ class Access:
         return [place.name for place in self.places.values() if place.id in ids]
 
     def place(self, name: str) -> Place:
-        """A vault that does not exist and one that is someone else's get the same answer."""
+        """Find a vault by name. A missing vault and someone else's raise the same error."""
         if place := self.places.get(folded(name)):
             return place
         raise CarnetError(
@@ -146,11 +146,11 @@ class Access:
 
 
 def short_name(text: str, fallback: str) -> str:
-    """Lower-case words of any script, joined by dashes. Latin letters lose their accents."""
+    """Turn text in any script into lower-case words joined by dashes, without Latin accents."""
     kept = ""
     for char in re.sub(_UNSEEN, "", unicodedata.normalize("NFKD", text).casefold()):
         kind = unicodedata.category(char)[0]
-        # In many scripts the marks are the vowels.
+        # Keep combining marks after non-ASCII letters: in many scripts they are the vowels.
         if kind != "M" or not kept[-1:].isascii():
             kept += char if kind in "LMN" else " "
     if kept.isascii():
@@ -166,5 +166,5 @@ def checked_role(role: str) -> str:
 
 
 def hashed(secret: str) -> str:
-    """A quick hash is enough, because every secret here is long and random."""
+    """Hash a secret. A fast hash is enough, because every secret here is long and random."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,4 +1,4 @@
-"""What only someone with a shell on the hub's machine can do to its accounts."""
+"""The account commands that need a shell on the hub's machine."""
 
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +20,7 @@ def init(folder: Path, owner: str, *, url: str | None, database: str | None) -> 
             f"{folder} holds a hub already. For a lost token, run `carnet hub token USER`.",
         )
     if database:
-        # Tried first, so that a mistyped URL is not written down.
+        # Connect first, so that a mistyped URL is not saved.
         with closing(Database(database)) as given, given.reading():
             pass
     configure(folder, url=url and checked_base(url), database=database)

@@ -49,7 +49,7 @@ def serve(
     handler.setFormatter(_WithoutContent())
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("carnet").setLevel(logging.INFO)
-    # Or a thread that comes back from each small query waits 5 ms for the interpreter.
+    # By default, a thread waits 5 ms for the GIL after each small query.
     sys.setswitchinterval(0.0005)
     listener, url = Listener(host, port), url or hub.settings.url
     with Replica(hub, cache) as replica:
@@ -67,10 +67,10 @@ def _failure(request: Request, error: Exception) -> Response:
 
 
 class _WithoutContent(logging.Formatter):
-    """Libraries' messages and any exception's may quote a request, so only their place is kept."""
+    """A log formatter that omits libraries' and exceptions' messages, which may quote a request."""
 
     def format(self, record: logging.LogRecord) -> str:
-        # A memory's file is named after its title.
+        # Hide the paths of memories, since their files are named after their titles.
         text = re.sub(r"(/copies/[\w-]+/vault(?:s/[\w-]+)?)/[^:]*", r"\1/…", record.getMessage())
         if record.name != "carnet":
             text = f"{record.levelname} in {record.name}, line {record.lineno}"

@@ -1,4 +1,4 @@
-"""One file that holds a whole hub, whichever database it came from or goes to."""
+"""Backing up a whole hub to one file, and restoring it to either kind of database."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ _BUNDLE = "vault.bundle"
 
 
 def back_up(hub: Hub, file: Path) -> int:
-    """Safe while the hub runs. Returns how many vaults there are."""
+    """Write a backup, which is safe while the hub runs. Return the number of vaults."""
     if file.exists():
         raise CarnetError("exists", f"{file} exists already. Give a new name.")
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".carnet-") as scratch:
@@ -51,7 +51,7 @@ def back_up(hub: Hub, file: Path) -> int:
 
 
 def restore(file: Path, root: Path, database: str | None) -> int:
-    """Into a folder and a database that hold no hub. Returns how many vaults there are."""
+    """Restore a backup into a folder and a database with no hub. Return the number of vaults."""
     if root.exists() and any(root.iterdir()):
         raise CarnetError("exists", f"{root} is not empty. Restore into a new --folder.")
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def restore(file: Path, root: Path, database: str | None) -> int:
                 repository.create_empty()
                 repository.git.run("fetch", "-q", str(saved / _BUNDLE), f"{MAIN}:{MAIN}")
                 shutil.copytree(saved / "state", repository.custodian.state, dirs_exist_ok=True)
-            # Last, and in one transaction: until then the database holds no hub.
+            # Copy the accounts last, in one transaction: until then the database holds no hub.
             count = len(_copy(accounts, hub.database))
     except BaseException:
         for made in root.iterdir():
@@ -87,18 +87,18 @@ def _unpack(file: Path, folder: Path) -> Path:
 
 @contextmanager
 def _accounts_in(folder: Path) -> Iterator[Database]:
-    """As SQLite, so that an old backup is brought up to date by the same migrations."""
+    """Open a backup's accounts. They are in SQLite, so the usual migrations upgrade old backups."""
     with closing(Database(f"sqlite:///{folder / _ACCOUNTS}")) as database:
         database.migrate()
         yield database
 
 
 def _copy(source: Database, target: Database) -> list[str]:
-    """Every row as of one moment. Returns the vaults' ids."""
+    """Replace the target's rows with a snapshot of the source's. Return the vaults' ids."""
     with source.snapshot() as reading, target.writing() as writing:
         for table in metadata.sorted_tables:
             writing.execute(delete(table))
-            # The log is numbered anew, and a token gets its parent once that is sure to be there.
+            # Events are renumbered, and tokens get their parents once all tokens are inserted.
             left_out = "parent_id" if table is tokens else "n"
             columns = [column for column in table.c if column.name != left_out]
             rows = reading.execute(select(*columns).order_by(*table.primary_key))

@@ -1,4 +1,4 @@
-"""What lets a replica's threads share things: a read-write lock, and a pool of connections."""
+"""A read-write lock and a connection pool, for a replica's threads."""
 
 import threading
 from collections.abc import Callable, Iterator

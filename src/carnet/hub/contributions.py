@@ -24,13 +24,13 @@ class Contributions:
         self._listed_to = folder / "contributions-listed-to"
 
     def record(self, user_id: str, before: str, after: str) -> None:
-        """Note a write. Call it with the vault's lock held."""
+        """Record a write's new files as the user's. The caller holds the vault's lock."""
         if not self._git.leads_to(before, after):
-            # A purge has rewritten other people's files too.
+            # This was a purge, which rewrites other people's files too.
             return
         users = dict.fromkeys(self._objects(after, before), user_id)
         if not self._listed_to.exists() or self._listed_to.read_bytes() != before.encode():
-            # What came before the list, or by a purge, cannot be claimed by pushing it again.
+            # Assign unlisted older or rewritten files to nobody, so a new push cannot claim them.
             users |= dict.fromkeys(self._objects(before, None) - self._users().keys(), _NOBODY)
         with self._list.open("a", encoding="ascii") as listed:
             # The line break comes first, in case a crash has cut the last line short.
@@ -38,7 +38,7 @@ class Contributions:
         replace_file(self._listed_to, after.encode(), durable=False)
 
     def objection(self, user_id: str, tip: str, wanted: Tombstones, done: Tombstones) -> str | None:
-        """Why a writer may not add to a vault's tombstones, if that erases someone else's work."""
+        """The reason to refuse a writer's purge if it erases someone else's work, or else None."""
         users, paths = self._users(), dict[str, set[str]]()
         log = ("log", "--format=", "--raw", "-z", "-m", "--root", "--no-renames", "--no-abbrev")
         words = self._git.paths(*log, tip, "--")

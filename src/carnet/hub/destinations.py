@@ -1,4 +1,4 @@
-"""Where the hub may connect to when someone else names the address."""
+"""The check on outgoing connections to addresses that users or clients supply."""
 
 import ipaddress
 import socket
@@ -11,7 +11,7 @@ from carnet.model.capability import origin_of
 
 
 def check_destination(settings: HubSettings, origin: str) -> None:
-    """A name that changes its address after this look fails on its certificate."""
+    """Refuse a private origin unless it is listed. DNS rebinding later fails the TLS check."""
     if origin not in map(origin_of, settings.private_origins) and _is_private(origin):
         raise CarnetError(
             "forbidden",
@@ -21,7 +21,7 @@ def check_destination(settings: HubSettings, origin: str) -> None:
 
 
 def _is_private(origin: str) -> bool:
-    # A name that has no address yet gets no benefit of the doubt.
+    # A name that does not resolve counts as private.
     with suppress(OSError, ValueError):
         found = socket.getaddrinfo(urlsplit(origin).hostname, None)
         return not all(ipaddress.ip_address(address[0]).is_global for *_, address in found)

@@ -50,7 +50,7 @@ class Hub:
         return Repository(self.vaults / vault_id)
 
     def remove_vault(self, vault_id: str) -> None:
-        """Its files, once the database has let go of it."""
+        """Delete a vault's files. Call it after the vault is deleted from the database."""
         with self.database.locked([vault_id]):
             shutil.rmtree(self.vaults / vault_id, ignore_errors=True)
 

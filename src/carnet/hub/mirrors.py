@@ -54,7 +54,7 @@ class Retry(Exception):
 class HubHome(Home):
     """A home in a replica's cache. It has the hub's settings, and lists the given vaults."""
 
-    # One replica alone uses it, and deletes it whole, so nothing of it may lie elsewhere.
+    # Only one replica uses this home and deletes it whole, so all its files must be inside it.
     local = None
 
     def __init__(self, folder: Path, hub: Hub, read_only: dict[str, bool]) -> None:
@@ -77,7 +77,7 @@ class Mirror:
         self.home = HubHome(folder, hub, {name: False})
         self.repository = hub.repository(self.id)
         self.lock = ReadWriteLock()
-        """Held for writing until a change is pushed, so nobody reads what may yet be undone."""
+        """A lock that a writer holds until its push, so nobody reads what may be undone."""
         self.commit: str | None = None
         """The commit that the clone is known to match. None while it may differ from any."""
         self.trackers = ChangeTrackers(watch=False)
@@ -104,7 +104,7 @@ class MirrorConnection:
         self.store.close()
 
     def update(self) -> None:
-        """Undo unacknowledged writes and check out new commits. It needs the write lock."""
+        """Undo unacknowledged writes and check out new commits. The caller holds the write lock."""
         mirror, tip = self.mirror, self.mirror.repository.tip()
         if mirror.commit == tip:
             return
@@ -118,7 +118,7 @@ class MirrorConnection:
         self.store.home.create()
         self.clone.create_repository()
         if self.store.database.path.exists():
-            # The index may have what has been purged since.
+            # The old index may hold text that has since been purged.
             self.clone.purge_marker.touch()
             self.store.refresh(0)
         mirror.commit = self._check_out()
@@ -132,7 +132,7 @@ class MirrorConnection:
         try:
             git.run("push", "-q", lease, str(repository.git.folder), f"{head}:{MAIN}")
         except CarnetError:
-            # The git of a replica that died can outlive its lock.
+            # A dead replica's git process can outlive its lock, and push meanwhile.
             if repository.tip() not in (head, start):
                 return False
             raise
@@ -163,7 +163,7 @@ class MirrorConnection:
                 if head and not git.leads_to(head, tip):
                     clone.purge_marker.touch()
                 if SETTINGS in self.store.advance(clone, head, tip).paths:
-                    # Its files may have to be judged by another policy.
+                    # The policy may have changed, so check the vault's files again.
                     self.store.refresh(0)
                 git.pack_if_due()
             if clone.purge_marker.exists():
@@ -207,7 +207,7 @@ class MirrorCache:
         for mirror in mirrors:
             self._update(mirror)
         with ExitStack() as stack:
-            # Always in one order, so that no two requests wait for each other.
+            # Lock in a fixed order, to avoid deadlock.
             for mirror in sorted(mirrors, key=lambda mirror: mirror.id):
                 stack.enter_context(
                     mirror.lock.writing() if mirror.id in writing else mirror.lock.reading()
@@ -243,7 +243,7 @@ class MirrorCache:
                 self._joints.put(key, joint, len(key) or 1)
 
     def keep_up(self) -> bool:
-        """Index and embed a little, and say whether there is more to do."""
+        """Do a little of the indexing and embedding backlog. Return whether any remains."""
         for mirror in list(self._with_backlog):
             self._with_backlog.discard(mirror)
             with mirror.lock.reading():

@@ -1,4 +1,4 @@
-"""Asking the company's OpenID Connect provider who someone is. Authlib checks what it says."""
+"""Identifying a user through the company's OpenID Connect provider, with Authlib."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Attempt:
-    """What ties the provider's answer to the browser that asked."""
+    """The values that tie the provider's response to the browser that began the sign-on."""
 
     redirect_uri: str
     state: str
@@ -50,7 +50,7 @@ def where_to_sign_on(settings: SignOn, attempt: Attempt) -> str:
 
 
 def identity_of(settings: SignOn, attempt: Attempt, code: str) -> Identity:
-    """Of someone whose address is verified, and in an allowed domain."""
+    """Exchange a code for an identity, whose email must be verified and in an allowed domain."""
     with _failures(settings):
         client = _client(settings)
         token = client.fetch_access_token(
@@ -58,7 +58,7 @@ def identity_of(settings: SignOn, attempt: Attempt, code: str) -> Identity:
         )
         if not (signed := client.parse_id_token(token, attempt.nonce)):
             raise ValueError("It gave no ID token.")
-        # Providers differ in which claims they put in the ID token, and which they only tell.
+        # Providers differ in which claims are in the ID token, and which only in userinfo.
         wanted = {
             "email",
             settings.verified_claim,
@@ -68,7 +68,7 @@ def identity_of(settings: SignOn, attempt: Attempt, code: str) -> Identity:
         if wanted - signed.keys() and "userinfo_endpoint" in client.server_metadata:
             told = client.userinfo(token={**token, "userinfo": signed})
     claims = {**told, **signed}
-    # From one source, so that one address cannot pass on the strength of another.
+    # Take the email and its verified flag from one source, so that both mean the same address.
     email = _allowed_email(
         settings, signed if {"email", settings.verified_claim} <= signed.keys() else told
     )
@@ -86,7 +86,7 @@ def identity_of(settings: SignOn, attempt: Attempt, code: str) -> Identity:
 
 def _allowed_email(settings: SignOn, claims: Mapping[str, Any]) -> str:
     email = _line(claims.get("email"))
-    # Amazon Cognito says it as text.
+    # Amazon Cognito sends the flag as a string.
     if not email or claims.get(settings.verified_claim) not in (True, "true"):
         raise CarnetError(
             "forbidden",
@@ -101,7 +101,7 @@ def _allowed_email(settings: SignOn, claims: Mapping[str, Any]) -> str:
 
 
 def _client(settings: SignOn) -> _Client:
-    """A new one each time, so that changed keys and addresses need no restart."""
+    """Build a new client for each use, so that changed keys and endpoints need no restart."""
     options = {"scope": " ".join(settings.scopes), "code_challenge_method": "S256"}
     client = _Client(
         FrameworkIntegration("sign-on"),

@@ -1,7 +1,7 @@
-"""The pre-receive hook: git runs this while a push is still in quarantine.
+"""The pre-receive hook, which git runs while a push is still in quarantine.
 
 The arguments are the vault's kind and how many bytes it may hold. CARNET_WRITER names the user who
-pushes, unless they own the vault. What is printed reaches that person.
+pushes, unless they own the vault. That user sees whatever the hook prints.
 """
 
 import os
@@ -22,7 +22,7 @@ from carnet.sync.rewrite import read_tombstones, rewrite
 
 MOST_FILES = 1_000_000
 
-# A client gives up on a remote that stays silent.
+# How often to print progress, since a client gives up on a silent remote.
 _SPEAK_SECONDS = 3
 
 
@@ -30,7 +30,7 @@ def objection(git: Git, old: str, new: str, *, shared: bool, room: int, used: in
     if is_shared(git, new) is not shared:
         kind = "a shared vault's" if shared else "a personal vault's"
         return f"its {SETTINGS} is missing, or is not {kind}"
-    # A mistake there would stop every member's writes.
+    # Validate the policy, since a mistake in it would stop every member's writes.
     Settings(f"its {SETTINGS}", git.run("show", f"{new}:{SETTINGS}")).policy(Policy().tightened)
     tombstones, before = read_tombstones(git, new), read_tombstones(git, old)
     if not tombstones.ids >= before.ids:
@@ -53,7 +53,7 @@ def objection(git: Git, old: str, new: str, *, shared: bool, room: int, used: in
 
 
 def _fits(git: Git, commit: str, room: int) -> bool:
-    """Unpacked. Read a line at a time, because a few small trees can name a billion files."""
+    """Whether a checkout fits the limits. It streams: small trees can name a billion files."""
     command = ["git", "-C", str(git.root), *git.options(), "ls-tree", "-r", "-l", commit]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=git_environment()) as listing:
         for count, line in enumerate(listing.stdout or ()):
@@ -69,7 +69,7 @@ def _check(kind: str, room: int) -> str | None:
     if others or ref != MAIN or not int(new, 16):
         return f"a vault has one branch, {BRANCH}, which cannot be deleted"
     real = Repository(Path.cwd().parent)
-    # A repository of its own that borrows the objects, so that a rewrite can be tried in it.
+    # Try the rewrite in a temporary repository that borrows the real one's objects.
     with tempfile.TemporaryDirectory() as folder:
         trial = Repository(Path(folder))
         trial.create_empty()

@@ -34,7 +34,7 @@ from carnet.store.store import Store, surviving_damage
 
 T = TypeVar("T")
 
-# The names on disk stay as released, so that a purge still reaches what is already cached.
+# These folder names must match earlier releases', so that a purge reaches their caches too.
 _MIRRORS, _USER_HOMES = "copies", "desks"
 _MOST_ATTEMPTS = 8
 _POLL_SECONDS = 2.0
@@ -88,7 +88,7 @@ class Replica:
             if (erasures := self.hub.erasures()) == self._erasures:
                 return
             self._erasures = erasures
-            # List the folders first, or a vault that is made meanwhile would pass for deleted.
+            # List the folders first, or a vault created meanwhile would look deleted.
             mirrors = list(self._mirrors.folder.glob("*"))
             with self.hub.database.reading() as connection:
                 rows = connection.execute(select(vaults.c.id, vaults.c.team))
@@ -103,7 +103,7 @@ class Replica:
             for other in {lock.parent for lock in self.folder.parent.glob("*/lock")} - {
                 self.folder
             }:
-                # What a stopped replica left in the same cache has no one else to clean it.
+                # Clean the cache folders of stopped replicas, since no other process will.
                 with suppress(CarnetError, OSError), Lock(other / "lock").held(patience=0):
                     swept = other / "swept"
                     is_clean = swept.exists() and swept.read_bytes() == str(erasures).encode()
@@ -171,7 +171,7 @@ class Replica:
             remove_expired(connection)
             ids = connection.scalars(select(vaults.c.id)).all()
         self._erasures = -1
-        # A replica may have died between taking a purge and finishing it.
+        # A replica may have died between receiving a purge and finishing it.
         for id in ids:
             with self.hub.database.locked([id]):
                 self.hub.carry_purges(id)

@@ -51,7 +51,7 @@ class Repository:
             config.write(_CONFIG)
 
     def create(self, *, shared: bool) -> None:
-        """With a first commit, so that a plain clone of it is a vault."""
+        """Create the repository with a first commit, so that a plain clone of it is a vault."""
         try:
             self.create_empty()
             settings = new_blob(self.git, new_settings(shared=shared).encode())
@@ -61,7 +61,7 @@ class Repository:
             self.git.run("update-ref", MAIN, first)
             replace_file(self._blank, first.encode(), durable=False)
         except BaseException:
-            # No account will know of it, and a first vault's remains would stop `hub init`.
+            # No account will refer to this folder, and its remains could block `hub init`.
             shutil.rmtree(self.custodian.root, ignore_errors=True)
             raise
 
@@ -69,11 +69,11 @@ class Repository:
         try:
             return (self.git.folder / MAIN).read_text(encoding="ascii").strip()
         except FileNotFoundError:
-            # Someone has run `git pack-refs` here, or else this fails as it should.
+            # The ref may have been packed by `git pack-refs`. If it is missing, this raises.
             return self.git.text("rev-parse", "--verify", MAIN)
 
     def is_blank(self) -> bool:
-        """Whether it is known to have only its first commit, and so nothing to find."""
+        """Whether the vault is known to have only its first commit, and so no memories."""
         return self._blank.exists() and self._blank.read_bytes() == self.tip().encode()
 
     def size(self) -> int:
@@ -81,7 +81,7 @@ class Repository:
         return (int(counts["size"]) + int(counts["size-pack"])) * 1024
 
     def carry_purges(self, announce: Callable[[], None]) -> None:
-        """Rewrite history if a client has not, and erase what is left. A crash only delays it."""
+        """Rewrite history for purges if no client has, and prune. A crash only delays the purge."""
         git, tip = self.git, self.tip()
         checked = self._checked.read_text(encoding="ascii") if self._checked.exists() else ""
         if tip == checked:
@@ -97,7 +97,7 @@ class Repository:
             git.run("update-ref", MAIN, clean, tip)
             tip = clean
             git.run("repack", "-a", "-d", "-q")
-            # This takes the folders of pushes that were cut short, too.
+            # Pruning also removes the temporary folders of interrupted pushes.
             git.run("prune", "--expire=now")
             announce()
         replace_file(self._checked, tip.encode())

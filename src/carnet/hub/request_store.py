@@ -80,7 +80,7 @@ class RequestStore(Store):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """No further lock is needed: the request holds those of its mirrors throughout."""
+        """Take no lock, since the request holds its mirrors' locks throughout."""
         yield
 
     saving = running_git = writing
@@ -117,7 +117,7 @@ class RequestStore(Store):
         )
 
     def commit(self, only: Vault | None = None, deletions: Collection[str] = ()) -> None:
-        """Nobody edits a mirror by hand, so only this request can have left anything pending."""
+        """Commit this request's writes. Nothing else is pending: nobody edits a mirror by hand."""
         for name in self._changed:
             if not only or only.name == name:
                 self._stores[name].commit(None, deletions)
@@ -160,8 +160,8 @@ class RequestStore(Store):
         return self._access.place(vault).role == "owner" and self._access.limits.account
 
     def check_destination(self, origin: str) -> None:
-        # Anyone can approve a capability of their own vault, and so could aim the hub at its
-        # neighbours.
+        # Anyone can approve a capability in their own vault, and so could point the hub at hosts on
+        # its private network.
         check_destination(self._hub.settings, origin)
 
     def save(
@@ -213,14 +213,14 @@ class RequestStore(Store):
         if not self._changed:
             return
         self.commit()
-        # A vault that loses a memory by a move comes last: a crash leaves a copy, never a loss.
+        # Push a move's source vault last, so that a crash leaves a copy and never a loss.
         holders = {vault for _, vault in self.files.vaults_of([id for id, _ in self._written])}
         for name in sorted(self._changed, key=lambda name: name not in holders):
             connection, before = self._connections[name], self._changed[name]
             if not connection.publish(before):
                 raise Retry
             if name != PERSONAL and connection.mirror.commit:
-                # The write stands, and without this record only an owner can purge it.
+                # The write has succeeded. If this record fails, only an owner can purge the write.
                 with suppress(CarnetError, OSError):
                     contributions = connection.mirror.repository.contributions
                     contributions.record(self._access.user.id, before, connection.mirror.commit)

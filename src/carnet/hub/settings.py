@@ -1,6 +1,4 @@
-"""A hub's folder, which replicas share, and the `[hub]` and `[sign_on]` tables of its
-`config.toml`.
-"""
+"""A hub's settings: the `[hub]` and `[sign_on]` tables of its shared `config.toml`."""
 
 import os
 import re
@@ -22,7 +20,7 @@ _KEYS = (
     *("issuer", "client_id", "name", "domains", "scopes", "groups_claim", "verified_claim"),
     *("guests", "days", "teams"),
 )
-# The provider tells the hub nothing when someone leaves, so this is how long they keep access.
+# The provider does not report that someone has left, so they keep access for this many days.
 _DAYS = 7
 
 _MEGABYTE = 1024 * 1024
@@ -41,7 +39,7 @@ class SignOn:
     guests: bool
     """Whether an invitation can make an account for someone who has not signed on."""
     days: int
-    """For how long after a sign-on the person's tokens work."""
+    """The number of days that a user's tokens work after a sign-on."""
     teams: dict[str, dict[str, list[str]]]
     """For each team and role, the groups that give it."""
 
@@ -49,7 +47,7 @@ class SignOn:
     def read(cls, settings: Settings) -> "SignOn | None":
         if (table := settings.get("sign_on", dict)) is None:
             return None
-        # A misspelt restriction would silently restrict nothing.
+        # Reject unknown keys, since a misspelt restriction would silently restrict nothing.
         if unknown := [key for key in table if key.lower().replace("-", "_") not in _KEYS]:
             raise settings.error(f"has sign_on.{unknown[0]}, which is none of {', '.join(_KEYS)}")
 
@@ -86,13 +84,13 @@ class SignOn:
 
     def allows(self, email: str) -> bool:
         name, _, domain = email.rpartition("@")
-        # Not lower(), which turns the Kelvin sign into a k.
+        # Lower-case only ASCII: str.lower() turns the Kelvin sign into a k.
         return bool(name) and (
             "*" in self.domains or domain.encode().lower().decode() in self.domains
         )
 
     def roles_of(self, groups: Collection[str]) -> dict[str, str]:
-        """By team, the highest that these groups give."""
+        """The highest role that these groups give in each team."""
         return {
             team: role
             for team, giving in self.teams.items()
@@ -128,7 +126,7 @@ def _texts(settings: Settings, key: str, value: object) -> list[str]:
 class HubSettings:
     root: Path
     core: Config
-    """The models and the policy, which are set as in a home."""
+    """The model and policy settings, in the same format as a home's."""
     database: str
     url: str | None
     requests_per_minute: int
@@ -152,7 +150,7 @@ class HubSettings:
         url = settings.get("hub.url", str)
         return cls(
             root=home.root,
-            # One name for all replicas, so that each sees the same memories.
+            # All replicas use one machine name, so that each sees the same memories.
             core=replace(home.config(), machine="hub"),
             database=os.environ.get("CARNET_HUB_DATABASE")
             or settings.get("hub.database", str)
@@ -168,7 +166,7 @@ class HubSettings:
 
 
 def with_values(config: bytes, **values: str | None) -> bytes:
-    """A `config.toml` with these of its `[hub]` values set, or with None removed."""
+    """Return a `config.toml` with these `[hub]` values set. A value of None removes its key."""
     document = tomlkit.parse(decode(config))
     table = document.setdefault(next((k for k in document if k.lower() == "hub"), "hub"), {})
     for name in [name for name in table if name.lower() in values]:
@@ -178,7 +176,7 @@ def with_values(config: bytes, **values: str | None) -> bytes:
 
 
 def configure(root: Path, **values: str | None) -> None:
-    """Create the folder, and set those of the values that are given."""
+    """Create a hub's folder, and save the non-empty values in its `config.toml`."""
     database, overriding = values.get("database"), os.environ.get("CARNET_HUB_DATABASE")
     if database and overriding and database != overriding:
         raise CarnetError(
@@ -186,7 +184,7 @@ def configure(root: Path, **values: str | None) -> None:
         )
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     file = root / "config.toml"
-    # For its complaint, which names the file, if that is not TOML.
+    # Read the file first, for an error that names it if it is not valid TOML.
     Settings.read(file)
     given = {name: value for name, value in values.items() if value}
     replace_file(file, with_values(file.read_bytes() if file.exists() else b"", **given))

@@ -28,7 +28,7 @@ class UserHomes:
         self._shared = hub.settings.root / "artifacts"
 
     def of(self, access: Access) -> Home:
-        """The home for a request. A token limited to some vaults has its own, and own artifacts."""
+        """The home for a request. A vault-limited token gets its own home and artifacts."""
         home = self._home(access)
         if not (label := home.root / _LABEL).exists():
             home.create()

@@ -1,1 +1,1 @@
-"""Who there is and what they may do, as the hub's database has it."""
+"""The hub's users, teams, credentials and audit log, as stored in its database."""

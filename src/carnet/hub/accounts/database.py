@@ -1,6 +1,4 @@
-"""The hub's database, SQLite or PostgreSQL: connections, migrations and the locks that replicas
-share.
-"""
+"""The hub's SQLite or PostgreSQL database: connections, migrations and locks across replicas."""
 
 import hashlib
 import logging
@@ -43,7 +41,7 @@ class Database:
         # Transactions are begun by hand, because Python's sqlite3 begins them too late.
         options |= {"isolation_level": "AUTOCOMMIT", "hide_parameters": True}
         self._engine = create_engine(address, **options)
-        # Apart from the pool, which those who wait for a lock would otherwise drain.
+        # Locks use unpooled connections, or threads that wait for one would drain the pool.
         self._for_locks = create_engine(address, poolclass=NullPool, **options)
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._writers = threading.Lock()
@@ -57,7 +55,7 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """For reading several tables as of one moment."""
+        """Yield a connection that reads all tables as of one moment."""
         with self.reading() as connection:
             isolation = "" if self.file else "ISOLATION LEVEL REPEATABLE READ"
             connection.exec_driver_sql(f"BEGIN {isolation}")
@@ -65,10 +63,10 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """All or nothing."""
+        """Yield a connection in a transaction, which commits unless the block raises."""
         with ExitStack() as stack:
             if self.file:
-                # SQLite's own waiting is by sleeping, ever longer.
+                # Queue on a lock, since SQLite waits by sleeping for ever longer intervals.
                 stack.enter_context(self._writers)
             connection = stack.enter_context(self.reading())
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.file else "BEGIN")
@@ -78,9 +76,9 @@ class Database:
 
     @contextmanager
     def locked(self, names: Iterable[str]) -> Iterator[None]:
-        """Shut out every other thread and replica. The locks end with the process that has them."""
+        """Hold the named locks across all threads and replicas. They end if the process dies."""
         with ExitStack() as stack:
-            # Always in one order, so that no two holders wait for each other.
+            # Lock in a fixed order, to avoid deadlock.
             for name in sorted(names):
                 if not self._turns[name].acquire(timeout=_PATIENCE_SECONDS):
                     raise CarnetError("unavailable", "The vault is busy. Try again in a moment.")

@@ -1,4 +1,4 @@
-"""What the database lets go of in time."""
+"""Deleting expired rows from the hub's database."""
 
 import time
 
@@ -11,7 +11,7 @@ REFRESH_SECONDS = 90 * 86400
 """How long after its last token has expired an OAuth client can still get another."""
 
 _EVENT_SECONDS = 365 * 86400
-# Anyone can register one, so they cannot all be kept.
+# Anyone can register an OAuth client, so unused ones cannot be kept for ever.
 _UNUSED_CLIENT_SECONDS = 30 * 86400
 
 
@@ -22,7 +22,7 @@ def remove_expired(connection: Connection) -> None:
         delete(grants).where(grants.c.expires < now),
         delete(tokens).where(tokens.c.expires < now, tokens.c.client_id.is_(None)),
         delete(tokens).where(tokens.c.expires < now - REFRESH_SECONDS),
-        # A form gives its secret only in the session that it was sent in.
+        # A form yields the same secret only within one session, so older records are not needed.
         delete(spent_secrets).where(spent_secrets.c.created < now - BROWSER_SECONDS),
         delete(events).where(events.c.at < now - _EVENT_SECONDS),
         delete(clients).where(

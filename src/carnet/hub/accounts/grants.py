@@ -23,14 +23,14 @@ TOKEN_SECONDS = 3600
 
 _CONSENT_SECONDS = 900
 _CODE_SECONDS = 300
-# Each refresh token of a grant begins like the one before it: `carnet_` and 16 digits.
+# All refresh tokens of a grant share a prefix of this length: `carnet_` and 16 digits.
 _FAMILY_CHARS = 23
 
 Json = dict[str, Any]
 
 
 def register(database: Database, id: str, registration: Json) -> None:
-    """Again, for a client whose metadata document has been fetched anew."""
+    """Store a client's registration, or update it when its metadata document is fetched again."""
     values = {"registration": registration, "created": time.time()}
     # If two replicas fetch a new client's document at once, either's copy will do.
     with suppress(IntegrityError), database.writing() as connection:
@@ -45,7 +45,7 @@ def registration(database: Database, id: str) -> Json | None:
 
 
 def ask(database: Database, client_id: str, request: Json) -> str:
-    """The ticket by which the consent page finds this request."""
+    """Store an authorization request, and return the ticket by which the consent page finds it."""
     ticket, expires = secrets.token_hex(24), time.time() + _CONSENT_SECONDS
     with database.writing() as connection:
         row = {"hash": hashed(ticket), "client_id": client_id, "request": request}
@@ -54,7 +54,7 @@ def ask(database: Database, client_id: str, request: Json) -> str:
 
 
 def asked(database: Database, ticket: str) -> tuple[Json, Json]:
-    """The request, and the registration of the client that made it."""
+    """The request that a ticket refers to, and the registration of the client that made it."""
     found = select(grants.c.request, clients.c.registration).join(clients)
     with database.reading() as connection:
         row = connection.execute(found.where(_open(ticket, granted=False))).first()
@@ -64,7 +64,7 @@ def asked(database: Database, ticket: str) -> tuple[Json, Json]:
 
 
 def answer(database: Database, access: Access, ticket: str, limits: Limits | None) -> str | None:
-    """The code, or None if there are no limits to grant it within."""
+    """Grant a request and return its code. With no `limits`, deny it and return None."""
     code, waiting = secrets.token_hex(24), _open(ticket, granted=False)
     with database.writing() as connection:
         if not limits:
@@ -87,13 +87,13 @@ def granted(database: Database, code: str) -> Row[Any] | None:
 
 
 def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None:
-    """A token and a refresh token. A code that is brought twice ends what it first gave."""
+    """Exchange a code for an access and a refresh token. Reusing the code revokes them."""
     refresh, id = tokens.new_secret(), new_id()
     with database.writing() as connection:
         found = select(grants).where(_open(code, granted=True)).with_for_update()
         if not (row := connection.execute(found).first()):
             return None
-        # Once it is spent, a code's parent is the token that it gave.
+        # A spent code's parent is the token that it was exchanged for.
         gave = issued.c.id == row.parent_id, issued.c.client_id.is_not(None)
         if connection.execute(delete(issued).where(*gave)).rowcount:
             return None
@@ -105,14 +105,14 @@ def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None
 
 
 def holder(database: Database, secret: str, *, refresh: bool) -> str | None:
-    """The id of the client that has this token. A refresh token is known even once it is spent."""
+    """The id of the client that has this token. Spent refresh tokens are recognised too."""
     with database.reading() as connection:
         found = select(issued.c.client_id).where(_is(secret, refresh=refresh))
         return cast(str | None, connection.scalar(found))
 
 
 def renew(database: Database, old_refresh: str) -> tuple[str, str] | None:
-    """Replace both tokens. A refresh token that comes again has been copied, so its grant ends."""
+    """Replace a grant's two tokens. A reused refresh token was copied, so it ends the grant."""
     token = tokens.new_secret()
     refresh = old_refresh[:_FAMILY_CHARS] + tokens.new_secret()[_FAMILY_CHARS:]
     family = _is(old_refresh, refresh=True)
@@ -147,7 +147,7 @@ def _is(secret: str, *, refresh: bool) -> ColumnElement[bool]:
     is_known = issued.c.hash == hashed(secret)
     if refresh:
         is_known = issued.c.refresh_family == hashed(secret[:_FAMILY_CHARS])
-        # A grant from database 4 gets its family when it is next renewed.
+        # A grant from schema version 4 has no family until it is next renewed.
         is_known |= issued.c.refresh_hash == hashed(secret)
     return is_known & (issued.c.expires > time.time() - REFRESH_SECONDS)
 

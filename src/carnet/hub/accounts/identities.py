@@ -1,4 +1,4 @@
-"""The accounts of people who sign on, and the teams that their groups give them."""
+"""The accounts of single sign-on users, and the team memberships that their groups give."""
 
 import time
 from dataclasses import replace
@@ -18,7 +18,7 @@ from carnet.hub.provider import Identity
 
 
 def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access | None) -> Access:
-    """By issuer and subject alone, because an address can pass to someone else."""
+    """Find, link or create an identity's account. Match issuer and subject: emails change hands."""
     same = identities.c.issuer == identity.issuer, identities.c.subject == identity.subject
     latest = {"email": identity.email, "signed_on": time.time()}
     with hub.database.locked(["users"]), hub.database.writing() as connection:
@@ -59,7 +59,7 @@ def email_of(database: Database, user: User) -> str | None:
 
 
 def vouch_for(hub: Hub, access: Access) -> None:
-    """Renew a user's tokens while the provider cannot be used. Only it can renew their groups."""
+    """Renew a user's lapsed sign-on without the provider. Their group memberships end."""
     sign_on = hub.settings.sign_on
     with hub.database.writing() as connection:
         if sign_on and sign_on.has_lapsed(access.signed_on):
@@ -69,7 +69,7 @@ def vouch_for(hub: Hub, access: Access) -> None:
 
 
 def _new_link(connection: Connection, access: Access) -> str:
-    """The id of the link's stand-in. An earlier link ends, with all that was made through it."""
+    """Add a sign-on link's stand-in and return its id. End any earlier link and its descendants."""
     id = lineage.add_stand_in(connection, access.user.id, lineage.LINK, access.credential_id)
     earlier = select(identities.c.parent_id).where(identities.c.user_id == access.user.id)
     lineage.end(connection, access, connection.scalars(earlier).all(), id)
@@ -77,14 +77,14 @@ def _new_link(connection: Connection, access: Access) -> str:
 
 
 def _follow_groups(hub: Hub, connection: Connection, access: Access, roles: dict[str, str]) -> None:
-    """Even a team's last owner goes with their group: the provider's word is final."""
+    """Update a user's memberships to match their groups, even if a team loses its last owner."""
     user = access.user
     theirs = select(members, vaults.c.team).join(vaults).where(members.c.user_id == user.id)
     held = {row.team: row for row in connection.execute(theirs)}
     for team, row in held.items():
         role = group_role = roles.get(team)
         if not row.group_role and not (role and ROLES.index(role) >= ROLES.index(row.role)):
-            # An invitation gave the team, and no group has given as much.
+            # The membership came from an invitation, and no group has given as high a role.
             continue
         if role and row.role != row.group_role:
             # A promotion lasts for as long as some group still gives the team.

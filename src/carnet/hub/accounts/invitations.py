@@ -31,7 +31,7 @@ class Welcome:
 
 
 def create(hub: Hub, access: Access, team: str, role: str, digits: str = "") -> tuple[str, float]:
-    """The code, and when it expires."""
+    """Create an invitation, and return its code and expiry time."""
     place, role = access.owned(access.team(team)), checked_role(role)
     code, expires = digits[:40] or secrets.token_hex(20), time.time() + LIFE_SECONDS
     row = {"id": new_id(), "hash": hashed(code), "vault_id": place.id, "user_id": access.user.id}
@@ -76,7 +76,7 @@ def redeem(
     machine: str | None = None,
     secret: str = "",
 ) -> Welcome:
-    """Without `access` it makes a user, and for a `machine` a second token that cannot sign in."""
+    """Accept an invitation. Without `access`, create a user, plus a token for any `machine`."""
     if access:
         access.needs_account()
     if not access and hub.settings.sign_on and not hub.settings.sign_on.guests:
@@ -104,7 +104,7 @@ def redeem(
 
 
 def _give_role(connection: Connection, access: Access, team: Place) -> None:
-    """A member gets it only if it is higher than the one that they have."""
+    """Add the user to a team, or promote a member if the invitation's role is higher."""
     user = access.user
     held = next((m for m in teams.members_of(connection, team) if m.user == user), None)
     if not held:

@@ -1,4 +1,4 @@
-"""Public links to packets. The packet stays in its vault, so a purge leaves nothing of it here."""
+"""Public links to handoff packets. No packet is copied here, so a purge leaves nothing behind."""
 
 import json
 import secrets
@@ -26,14 +26,14 @@ class Publication:
     parent_id: str
 
     def is_of(self, packet: dict[str, Any]) -> bool:
-        """What is pushed later under the same id is not what someone chose to make public."""
+        """Whether `packet` is the published version, and not a later push under the same id."""
         return self.version == _version(packet)
 
 
 def publish(
     database: Database, access: Access, place: Place, file_id: str, packet: dict[str, Any]
 ) -> Publication:
-    """Doing it again keeps the link."""
+    """Make a packet public. Publishing it again keeps the same link."""
     access.needs_account()
     which = _of(place, file_id)
     with database.locked(["publications"]), database.writing() as connection:
@@ -54,7 +54,7 @@ def publish(
 
 
 def withdraw(database: Database, access: Access, file_id: str, place: Place | None = None) -> None:
-    """The link in that vault, and the user's own links to the packet in any."""
+    """Delete a packet's link in `place`, and the user's own links to it in any writable vault."""
     writable = [other.id for other in access.places.values() if access.may_write(other)]
     own = (publications.c.user_id == access.user.id) & publications.c.vault_id.in_(writable)
     which = own & (publications.c.file_id == file_id)
@@ -78,7 +78,7 @@ def with_code(database: Database, code: str) -> Publication | None:
 
 
 def _first(connection: Connection, which: ColumnElement[bool]) -> Publication | None:
-    """A link ends when whoever made it leaves the team."""
+    """The first matching link whose creator has stayed in the vault since publishing it."""
     is_member = (
         (members.c.user_id == publications.c.user_id)
         & (members.c.vault_id == publications.c.vault_id)

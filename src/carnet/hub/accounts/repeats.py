@@ -1,4 +1,4 @@
-"""A form that is sent again gives the same secret, and nothing is made of a secret twice."""
+"""Idempotent creation of tokens and invitations, since a resent form yields the same secret."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from carnet.hub.accounts.schema import spent_secrets
 def make_once(
     database: Database, table: Table, secret: str, make: Callable[[Connection], object]
 ) -> None:
-    """A repeat does nothing, and is refused if `table` no longer has what the first time made."""
+    """Run `make` once per secret. A repeat does nothing, or raises if its `table` row is gone."""
     try:
         with database.writing() as connection:
             row = {"hash": hashed(secret), "created": time.time()}

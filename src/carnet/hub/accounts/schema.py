@@ -61,7 +61,7 @@ members = Table(
     Column("vault_id", Text, _of("vaults"), primary_key=True, index=True),
     Column("role", Text, nullable=False),
     Column("joined", Double, nullable=False),
-    # What the sign-on provider's groups give, if they give this team. `role` may be higher.
+    # The role that the sign-on provider's groups give in this team, if any. `role` may be higher.
     Column("group_role", Text),
 )
 
@@ -73,7 +73,7 @@ clients = Table(
     Column("created", Double, nullable=False),
 )
 
-# A browser's session expires and has no client. `lineage.py` explains parents and stand-ins.
+# A browser session has an expiry and no client. `tokens.py` explains parents and stand-ins.
 tokens = Table(
     "tokens",
     metadata,
@@ -117,7 +117,7 @@ grants = Table(
     Column("parent_id", Text, _of("tokens")),
 )
 
-# Outlives the token or invitation, so that reloading the page which made it cannot bring it back.
+# Kept after a token or invitation is deleted, so that reloading its page cannot recreate it.
 spent_secrets = Table(
     "spent_secrets",
     metadata,
@@ -151,5 +151,5 @@ events = Table(
     Index("events_by_vault", "vault_id", "n"),
 )
 
-# One row. It counts purges and removals, after each of which every replica cleans its copies.
+# One row that counts purges and removals. Every replica cleans its cache when the count changes.
 erasures = Table("erasures", metadata, Column("total", BigInteger, nullable=False))

@@ -1,4 +1,4 @@
-"""Teams and their members. A team keeps an owner, unless the sign-on provider takes the last."""
+"""Teams and their members. A team always has an owner, unless sign-on groups remove the last."""
 
 import re
 import time
@@ -27,7 +27,7 @@ class Member:
     role: str
     joined: float
     group_role: str | None
-    """What the sign-on provider's groups give. If they do, the membership ends with them."""
+    """The role that sign-on groups give, if any. The membership then ends with those groups."""
 
 
 def create(hub: Hub, access: Access, name: str) -> Place:
@@ -39,7 +39,7 @@ def create(hub: Hub, access: Access, name: str) -> Place:
         )
     if sum(place.role == "owner" for place in access.places.values()) > MOST_OWNED:
         raise CarnetError("invalid", f"You own {MOST_OWNED} teams. Delete one first.")
-    # Or whoever took the name would own the team that a whole group is then put into.
+    # Names in `sign_on.teams` are reserved, or their taker would own the team that a group joins.
     if hub.settings.sign_on and name in hub.settings.sign_on.teams:
         raise _taken(name)
     try:
@@ -53,7 +53,7 @@ def create(hub: Hub, access: Access, name: str) -> Place:
 
 
 def remove(hub: Hub, access: Access, name: str) -> None:
-    """With its vault, its secrets and its log."""
+    """Delete a team with its vault, secrets and audit log."""
     place = access.owned(access.team(name))
     with hub.database.writing() as connection:
         drop_vault(connection, place.id)
@@ -62,7 +62,7 @@ def remove(hub: Hub, access: Access, name: str) -> None:
 
 
 def members_of(connection: Connection, place: Place) -> list[Member]:
-    """The earliest first."""
+    """A vault's members, in the order in which they joined."""
     joined = select(users, members.c.role, members.c.joined, members.c.group_role).join(members)
     rows = connection.execute(joined.where(members.c.vault_id == place.id).order_by("joined"))
     return [
@@ -72,7 +72,7 @@ def members_of(connection: Connection, place: Place) -> list[Member]:
 
 
 def member(connection: Connection, place: Place, who: str) -> Member:
-    """By id, or else by name."""
+    """Find a vault's member by id, or else by name."""
     known = members_of(connection, place)
     found = [m for m in known if m.user.id == who] or [
         m for m in known if m.user.name == folded(who)
@@ -83,7 +83,7 @@ def member(connection: Connection, place: Place, who: str) -> Member:
 
 
 def set_roles(hub: Hub, access: Access, name: str, roles: Mapping[str, str]) -> None:
-    """All of them or none."""
+    """Change several members' roles in one transaction."""
     place = access.owned(access.team(name))
     checked = {who: checked_role(role) for who, role in roles.items()}
     with hub.database.writing() as connection:
@@ -116,7 +116,7 @@ def leave_groups(connection: Connection, access: Access) -> None:
 def add_vault(hub: Hub, connection: Connection, team: str | None) -> str:
     id = new_id()
     connection.execute(insert(vaults), {"id": id, "team": team, "created": time.time()})
-    # Before the commit, so that no replica ever knows of a vault that has no repository.
+    # Create the repository before the commit, so that no replica sees a vault without one.
     hub.repository(id).create(shared=bool(team))
     return id
 
@@ -142,9 +142,9 @@ def set_membership(
     *,
     group_role: str | None = None,
 ) -> None:
-    """No role ends it."""
+    """Set a member's role. A role of None ends the membership."""
     if role != "owner":
-        # Or someone who is no owner any more could come back as one.
+        # Delete their invitations, or a former owner could use one to become an owner again.
         theirs = invitations.c.vault_id == vault_id, invitations.c.user_id == user_id
         connection.execute(delete(invitations).where(*theirs))
     row = members.c.vault_id == vault_id, members.c.user_id == user_id
@@ -156,7 +156,7 @@ def set_membership(
 
 
 def keep_an_owner(connection: Connection, place: Place, leaving_id: str) -> None:
-    # Locked, so that two owners cannot each leave in the belief that the other stays.
+    # Lock the row, so that two owners cannot leave at the same time.
     connection.execute(select(vaults).where(vaults.c.id == place.id).with_for_update())
     owners = {m.user.id for m in members_of(connection, place) if m.role == "owner"}
     if owners == {leaving_id}:
@@ -171,7 +171,7 @@ def _change(
 ) -> None:
     user = (found := member(connection, place, who)).user
     group_role = found.group_role if hub.settings.sign_on else None
-    # An owner can take back what an invitation added, and no more.
+    # An owner can undo a promotion, but cannot take away the role that a group gives.
     if (
         role
         and group_role

@@ -28,11 +28,11 @@ from carnet.text.ids import new_id
 from carnet.text.plain import checked_label
 
 SIGN_UP = "sign-up"
-"""The sign-on identity that made the account."""
+"""The `stands_for` value for a sign-on identity that created its account."""
 LINK = "link"
-"""A sign-on identity that was linked to an existing account."""
+"""The `stands_for` value for a sign-on identity that was linked to an existing account."""
 UNRECORDED = "unrecorded"
-"""Whichever credential made something before the hub recorded parents."""
+"""The `stands_for` value for the unknown parent of rows from before parents were recorded."""
 
 Rows = dict[str, Row[Any]]
 
@@ -67,10 +67,10 @@ def add_stand_in(connection: Connection, user_id: str, stands_for: str, parent_i
 def end(connection: Connection, access: Access, ids: Collection[str], successor: str = "") -> None:
     """Delete these credentials and their descendants.
 
-    The credential that is asking is spared if it is only a descendant. If it is itself one of
-    them, its `successor` is spared, and takes over the browser session that is asking.
+    The caller's credential is spared if it is only a descendant. If it is in `ids` itself, its
+    `successor` is spared, and becomes the parent of the caller's browser session.
     """
-    # Locked, so that two credentials cannot each end the other and both be spared.
+    # Lock the user's row, so that two credentials cannot end each other and both be spared.
     connection.execute(
         select(users).where(users.c.id == access.user.id).with_for_update(key_share=True)
     )
@@ -109,7 +109,7 @@ def _rows(connection: Connection, access: Access) -> Rows:
 
 
 def _with_unrecorded(rows: Rows, ids: Collection[str]) -> set[str]:
-    """Any account credential from before parents were recorded may have made anything as old."""
+    """`ids`, plus each `UNRECORDED` stand-in that an older account credential in `ids` may be."""
     makers = [row for row in rows.values() if row.id in ids and row.limits["account"]]
     return set(ids) | {
         row.id
@@ -119,7 +119,7 @@ def _with_unrecorded(rows: Rows, ids: Collection[str]) -> set[str]:
 
 
 def _line(rows: Rows, id: str | None) -> Iterator[str]:
-    """A credential, and then its ancestors."""
+    """Yield a credential's id, and then its ancestors' ids."""
     while id in rows:
         yield id
         id = rows[id].parent_id
@@ -138,11 +138,11 @@ class Token:
     used: float | None
     is_oauth: bool
     is_in_use: bool
-    """Whether it is the one that is asking, or that signed in the browser which is."""
+    """Whether this token made the request, or signed in the browser that made it."""
 
 
 def new_secret(digits: str = "") -> str:
-    """With a prefix, so that it is known for a secret wherever it is pasted."""
+    """Make a token's secret, with a prefix by which it is recognised wherever it is pasted."""
     return f"carnet_{digits[:48] or secrets.token_hex(24)}"
 
 
@@ -157,7 +157,7 @@ def issue(
 
 
 def parent_of(access: Access) -> str | None:
-    """None for what is made from a shell on the hub's machine."""
+    """The parent id for a new credential, or None if it is made from the hub's shell."""
     return access.credential_id or None
 
 
@@ -170,7 +170,7 @@ def chosen_limits(
     account: bool = False,
     push: bool = False,
 ) -> Limits:
-    """From vaults' names."""
+    """Validate a new token's options and return its limits. `vaults` holds names, not ids."""
     if vaults == []:
         raise CarnetError("invalid", "Choose at least one vault.")
     if account and (vaults or read_only):
@@ -200,7 +200,7 @@ def create(database: Database, access: Access, name: str, limits: Limits, secret
 
 
 def replace(database: Database, access: Access, id: str, secret: str) -> None:
-    """The old account token ends with all that it made, except the session that is asking."""
+    """Replace an account token, ending all of its descendants except the caller's session."""
 
     def make(connection: Connection) -> None:
         if not (old := _own(connection, access, id)).limits.account:
@@ -214,10 +214,10 @@ def replace(database: Database, access: Access, id: str, secret: str) -> None:
 
 
 def replace_all(database: Database, access: Access) -> str:
-    """One account token in place of the user's others, their sessions and all that they made."""
+    """Issue one account token, and end the user's others, their sessions and their descendants."""
     with database.writing() as connection:
         lost = [token.id for token in _listed(connection, access) if token.limits.account]
-        # A link can outlive the token that made it, if it is used to revoke that token.
+        # A sign-on link can outlive the token that made it, if it is used to revoke that token.
         others = tokens.c.stands_for.in_([LINK, UNRECORDED]) | _IS_SESSION
         lost += connection.scalars(
             select(tokens.c.id).where(tokens.c.user_id == access.user.id, others)
@@ -228,7 +228,7 @@ def replace_all(database: Database, access: Access) -> str:
 
 
 def sign_in(database: Database, access: Access, seconds: float = BROWSER_SECONDS) -> str:
-    """The secret for a browser's cookie."""
+    """Start a browser session, and return the secret for its cookie."""
     ending: dict[str, Any] = {"parent_id": access.credential_id, "expires": time.time() + seconds}
     with database.writing() as connection:
         trail.note(connection, access, access.places[PERSONAL].id, "sign in")
@@ -242,7 +242,7 @@ def sign_out(database: Database, access: Access) -> None:
 
 
 def end_sessions(database: Database, access: Access, action: str) -> None:
-    """In all of the user's browsers."""
+    """Sign the user out of every browser."""
     with database.writing() as connection:
         connection.execute(delete(tokens).where(tokens.c.user_id == access.user.id, _IS_SESSION))
         trail.note(connection, access, access.places[PERSONAL].id, action)
@@ -280,7 +280,7 @@ def is_new(database: Database, secret: str) -> bool:
 
 
 def access_of(database: Database, user_id: str, limits: Limits) -> Access | None:
-    """What a token with these limits would reach now."""
+    """The access that a token of this user with these limits would have, if the user exists."""
     with database.reading() as connection:
         rows = connection.execute(_PLACES.where(users.c.id == user_id)).all()
     if not rows:

@@ -20,21 +20,21 @@ from carnet.store.audit import Audit, Sought, last_uses
 from carnet.text.dates import format_time, parse_time
 from carnet.text.plain import printable
 
-# What the overview's chart of recent days goes by. The log itself has no such limit.
+# The most entries that the overview's chart of recent days counts. The log has no such limit.
 _MOST_SUMMED = 20_000
 
 _MOST_IDS = 250
 
-# Concurrent transactions can commit their entries out of order.
+# How many entry numbers to read again, since concurrent transactions can commit out of order.
 _READ_AGAIN = 1000
 _uses_by_vault: dict[str, tuple[int, dict[str, str]]] = {}
-"""The number of the last entry that this process has read, and the uses up to there."""
+"""By vault: the number of the last entry read, and each memory's last use up to that entry."""
 
 log = logging.getLogger("carnet")
 
 
 def note(connection: Connection, access: Access, vault_id: str, action: str, *what: str) -> None:
-    """For what is done to accounts and repositories, as part of the transaction that does it."""
+    """Log an action on an account or a repository, in the transaction that performs it."""
     connection.execute(insert(events), _row(access, vault_id, access.holder, action, what))
 
 
@@ -43,9 +43,9 @@ def spelled(seconds: float) -> str:
 
 
 class Trail(Audit):
-    """One request's view of the log. What it records is held until the request is known to stand.
+    """One request's view of the audit log. New entries are buffered until `release` is called.
 
-    A member sees what they did themselves, and an owner all that was done in their vault.
+    A member sees their own actions, and an owner sees all actions in the vault.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class Trail(Audit):
             self._held += rows
 
     def release(self) -> None:
-        """Write what was held, and from now on write at once."""
+        """Write the buffered entries, and stop buffering."""
         held, self._held = self._held, None
         self._insert(held or [])
 
@@ -102,7 +102,7 @@ class Trail(Audit):
         return self._select(conditions, start, limit), total or 0
 
     def last_uses(self) -> dict[str, str]:
-        """From the whole log, or a busy team's older uses would count as none."""
+        """The day of each memory's last use, from the whole log so that old uses count too."""
         with self._database.reading() as connection:
             vaults = [_uses_in(connection, place.id) for place in self._places]
         days = dict(sorted((use for own in vaults for use in own.items()), key=itemgetter(1)))
@@ -131,7 +131,7 @@ class Trail(Audit):
                 with self._database.writing() as connection:
                     connection.execute(insert(events), rows)
         except CarnetError:
-            # What it would have told of has happened, and an error would invite a repeat.
+            # The action has already happened, and an error would invite the caller to repeat it.
             log.error("%d audit entries were lost.", len(rows))
 
 

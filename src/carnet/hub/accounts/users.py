@@ -17,7 +17,7 @@ from carnet.text.plain import checked_label, folded
 
 
 def add(hub: Hub, connection: Connection, display: str) -> User:
-    """Call it with the lock `users` held."""
+    """Add a user and their personal vault. The caller holds the `users` lock."""
     display = checked_label(display, "name")[:60]
     name = plain = short_name(display, "user")
     while connection.scalar(select(users.c.id).where(users.c.name == name)):
@@ -29,7 +29,7 @@ def add(hub: Hub, connection: Connection, display: str) -> User:
 
 
 def create(hub: Hub, display: str) -> tuple[User, str]:
-    """The user, and their account token."""
+    """Create a user, and return them with their account token."""
     with hub.database.locked(["users"]), hub.database.writing() as connection:
         user = add(hub, connection, display)
         return user, tokens.issue(connection, user.id, "account", ACCOUNT)
@@ -42,13 +42,13 @@ def everyone(hub: Hub) -> list[Access]:
 
 
 def emails(database: Database) -> dict[str, str]:
-    """By user, of those who sign on."""
+    """The email address of each single sign-on user, by user id."""
     with database.reading() as connection:
         return {row.user_id: row.email for row in connection.execute(select(identities))}
 
 
 def named(hub: Hub, name: str) -> Access:
-    """By name, by id, or by the address that they sign on with."""
+    """Find a user by name, id or sign-on email, and return their full access."""
     addresses = emails(hub.database)
     found = [
         access
@@ -69,12 +69,12 @@ def named(hub: Hub, name: str) -> Access:
 
 
 def remove(hub: Hub, access: Access) -> None:
-    """With their personal vault. What they wrote for teams stays, so their name stays taken."""
+    """Delete a user and their personal vault. Their team memories stay, so the name stays taken."""
     personal = access.places[PERSONAL]
     with hub.database.writing() as connection:
         for place in access.places.values():
             if place is not personal:
-                # A group's next member to sign on owns the team, so it is not left for good.
+                # An owner by group may go: the group's next member to sign on will own the team.
                 member = teams.member(connection, place, access.user.id)
                 if not (member.role == member.group_role and hub.settings.sign_on):
                     teams.keep_an_owner(connection, place, access.user.id)

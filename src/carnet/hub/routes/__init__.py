@@ -1,1 +1,1 @@
-"""The ways into a hub: git, JSON, OAuth and pages. Each parses, calls, and answers."""
+"""The hub's HTTP routes: git, JSON, MCP, OAuth and pages."""

@@ -19,9 +19,9 @@ _RIGHTS = ("read_only", "invoke", "push", "account")
 @route("GET", "/healthz", public=True)
 @route("GET", "/v1/healthz", public=True)
 def health(call: Call) -> Json:
-    """The version is that of the newest packets, which is what the ltm client expects here."""
+    """Check the database and disks. `version` is the newest packet format, as ltm expects."""
     call.hub.erasures()
-    # Asked and not tried, because anyone may call this as often as they like.
+    # Check the free space without writing, because anyone may call this at any rate.
     folders = (call.hub.vaults, call.replica.folder)
     if any(shutil.disk_usage(folder).free < _LEAST_FREE_BYTES for folder in folders):
         raise CarnetError("unavailable", "The hub's disk is full.")
@@ -97,7 +97,7 @@ def leave(call: Call) -> None:
 
 @route("GET", "/v1/teams/{team}/may-purge")
 def may_purge(call: Call) -> Json:
-    """Asked before a machine rewrites its copy, which could not sync if its push were refused."""
+    """Check a purge before a machine rewrites its clone, which could not sync after a refusal."""
     place = call.access.pushable(call.access.team(call["team"]).name)
     if place.role != "owner":
         repository, user = call.hub.repository(place.id), call.access.user
@@ -133,7 +133,7 @@ def accept(call: Call) -> Json:
 @route("POST", "/v1/tokens", 201)
 def create_token(call: Call) -> Json:
     call.access.needs_account()
-    # A misspelt limit would silently limit nothing.
+    # Reject unknown keys, since a misspelt limit would silently limit nothing.
     if unknown := call.body.keys() - {"name", "vaults", *_RIGHTS}:
         raise CarnetError("invalid", f"A token has no {min(unknown)[:40]!r}.")
     names = list(map(str, call.field("vaults", list[object]())))

@@ -1,4 +1,4 @@
-"""What every JSON route has: a caller, a body, and errors as `{"error": message}`."""
+"""The plumbing of JSON routes: the caller, the body, and errors as `{"error": message}`."""
 
 import json
 from collections.abc import Callable
@@ -61,7 +61,7 @@ class Call:
         return body
 
     def field(self, name: str, default: T) -> T:
-        """A value of the body, which has to be of the same type as its default."""
+        """A field of the JSON body, which must have the same type as `default`."""
         value = self.body.get(name)
         if value is not None and type(value) is not type(default):
             raise CarnetError("invalid", f"{name} must be {_KINDS[type(default)]}.")
@@ -71,7 +71,7 @@ class Call:
 def route(
     method: str, path: str, status: int = 200, *, public: bool = False
 ) -> Callable[[Handler], Handler]:
-    """Register a route. One that answers None answers 204."""
+    """Register a JSON route. A handler that returns None responds with 204."""
 
     def register(handler: Handler) -> Handler:
         def answer(call: Call) -> Response:

@@ -1,4 +1,4 @@
-"""Who is calling, whether they are calling too often, and a line in the log without content."""
+"""The hub's middleware: authentication, rate limits, and a request log without content."""
 
 import base64
 import logging
@@ -24,7 +24,7 @@ from carnet.web.guard import Guard, Guest, is_from_elsewhere, session_secret
 # Git asks once without credentials before each exchange, and an office may share one address.
 _STRANGERS_SHARE = 10
 _FREE = ("static", "healthz")
-# They take no cookie, and the SDK opens them to clients that run in a browser.
+# These routes take no cookie, and the SDK opens them to clients that run in a browser.
 _OAUTH = (".well-known", "token", "register", "revoke")
 _ACCEPTED: dict[str, tuple[Kind, ...]] = {
     "mcp": ("token", "oauth"),
@@ -38,7 +38,7 @@ log = logging.getLogger("carnet")
 
 
 class Rates:
-    """Each caller's allowance, which fills up again evenly over a minute."""
+    """A rate limiter. Each caller's allowance refills evenly over a minute."""
 
     def __init__(self) -> None:
         self._full_at: dict[str, float] = {}
@@ -54,7 +54,7 @@ class Rates:
 
 
 class Gate(Guard):
-    """Leaves `access`, or None, in the request's state. Each door decides what that allows."""
+    """Middleware that sets `request.state.access`, or None. Each route decides what that allows."""
 
     def __init__(self, app: ASGIApp, replica: Replica, url: str | None) -> None:
         super().__init__(self._in_turn)
@@ -70,7 +70,7 @@ class Gate(Guard):
         async def send_logged(message: Message) -> None:
             if message["type"] == "http.response.start":
                 access = scope.get("state", {}).get("access")
-                # The route's pattern and not the path, which may hold an invitation or a name.
+                # Log the route's pattern, since the path may hold an invitation or a name.
                 route = getattr(scope.get("route"), "path", "-")
                 who, spent = access.user.name if access else "-", time.perf_counter() - started
                 line = scope["method"], route, message["status"], who, spent * 1000
@@ -80,7 +80,7 @@ class Gate(Guard):
         await super().__call__(scope, receive, send_logged)
 
     async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """One user's burst waits here, and not in the threads that all users share."""
+        """Limit a user's concurrent requests, so that a burst cannot fill the shared threads."""
         access = scope.get("state", {}).get("access")
         async with self._turns[access.user.id] if access else nullcontext():
             await self._app(scope, receive, send)
@@ -104,7 +104,7 @@ class Gate(Guard):
         except CarnetError as error:
             return self.error(request, error.message, 503)
         if access and (why := lapse(request, access)):
-            # Not 401, on which git and `carnet join` would take the token for a dead one.
+            # Avoid 401, which makes git and `carnet join` treat the token as revoked.
             if door in _ACCEPTED:
                 return self._over_the_rate(request, access) or self.error(request, why, 403)
         elif access and access.kind in _ACCEPTED.get(door, ("browser",)):
@@ -113,7 +113,7 @@ class Gate(Guard):
                 asking = hub_requester(self._replica, access, access.person)
                 state.guest = Guest(asking, hashed(f"form {secret}"))
         elif access and door == "v1":
-            # Or it would pass for a stranger, to whom an invitation gives an account.
+            # Refuse, or the caller would count as anonymous and could get an account by invitation.
             return self.error(request, "That token does not work at this address.", 401)
         return self._over_the_rate(request, state.access)
 
@@ -147,7 +147,7 @@ def _door(request: Request) -> str:
 
 
 def _credential(request: Request) -> str | None:
-    """A bearer token, or what git sends: any name, with the token as the password."""
+    """The request's token: a bearer token, or the password that git sends with any user name."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic" and _door(request) == "git":
         with suppress(ValueError):

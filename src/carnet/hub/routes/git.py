@@ -40,15 +40,15 @@ class GitDoor:
         self._hooks = replica.folder / "hooks"
         self._hooks.mkdir(exist_ok=True)
         hook = self._hooks / "pre-receive"
-        # Written at every start and kept out of the repositories, so it always names this code.
+        # Write the hook at every start, outside the repositories, so it always runs this code.
         script = _HOOK.format(python=shlex.quote(sys.executable), module=push_check.__name__)
         replace_file(hook, os.fsencode(script), 0o700)
-        # Git passes over a hook that it cannot run, and would take every push unchecked.
+        # Git skips a hook that it cannot run, and would accept every push unchecked.
         if not os.access(hook, os.X_OK):
             raise CarnetError(
                 "config", f"Programs cannot run in {self._hooks}. Use another --cache."
             )
-        # Threads of its own, so that slow transfers hold up no other kind of request.
+        # Git has its own threads, so that slow transfers delay no other kind of request.
         self._threads = anyio.CapacityLimiter(_MOST_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,7 +86,7 @@ class GitDoor:
         return None
 
     async def _receive(self, request: Request, body: IO[bytes]) -> None:
-        """All of it first, so that a slow sender never holds the vault's lock."""
+        """Save the whole request body first, so that a slow sender never holds the vault's lock."""
         most = self._hub.settings.push_bytes
         too_large = CarnetError("too_large", f"A push can be {most // 2**20:,} MB at most.")
         if int(request.headers.get("content-length") or 0) > most:
@@ -125,7 +125,7 @@ class GitDoor:
     def _fetch(self, access: Access, place: Place, answer: Iterator[Message], send: Send) -> None:
         tip, has_objects = self._hub.repository(place.id).tip(), False
         for message in answer:
-            # A look at the branches, which every sync begins with, has no pack.
+            # Listing the branches, which every sync begins with, sends no pack.
             has_objects |= b"PACK" in message.get("body", b"")
             if not anyio.from_thread.run(_delivered, send, message):
                 break
@@ -134,7 +134,7 @@ class GitDoor:
                 self._note(access, place, "fetch", tip)
 
     def _push(self, access: Access, place: Place, answer: Iterator[Message], send: Send) -> None:
-        """Its answer ends only once any purge in it has been carried through."""
+        """Relay a push under the vault's lock. The response ends only after any purge is done."""
         repository = self._hub.repository(place.id)
         with self._hub.database.locked([place.id]):
             before, is_listening = repository.tip(), True
@@ -163,7 +163,7 @@ def routes(door: ASGIApp) -> list[Route]:
 
 
 def _backend(environment: dict[str, str], body: IO[bytes], cwd: Path) -> Generator[Message]:
-    """What the CGI program answers, as ASGI messages, without the last."""
+    """Run `git http-backend`, and yield its response as ASGI messages, except the closing one."""
     with subprocess.Popen(
         ["git", "http-backend"],
         stdin=body,
@@ -191,7 +191,7 @@ async def _delivered(send: Send, message: Message) -> bool:
 
 @contextmanager
 def _or_later() -> Iterator[None]:
-    """Once git has answered, a failure can no longer be told. Upkeep finishes any purge."""
+    """Log a failure that comes too late to report to git's client. Upkeep finishes any purge."""
     try:
         with disk_errors():
             yield

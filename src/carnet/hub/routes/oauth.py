@@ -53,14 +53,14 @@ from carnet.web.pages import PageRequest
 
 MOST_BYTES = 8 * 1024
 SCOPES = ("memory", "offline_access")
-"""Any client may ask for these. The first is the resource's own."""
+"""The scopes that any client may ask for. The first is the MCP resource's own."""
 
 _MOST_URL_CHARS = 500
 _FETCH_SECONDS = 5
 _USUALLY_FRESH_SECONDS = 300
 _AT_MOST_FRESH_SECONDS = 86400
 _RUN_BY_BROWSERS = ("javascript", "data", "vbscript", "file", "blob", "about")
-# Apart from the threads that requests share, because anyone can name a host that is slow to find.
+# DNS lookups have their own threads, because anyone can name a host that is slow to resolve.
 _LOOKUPS = anyio.CapacityLimiter(4)
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class KnownClient(OAuthClientInformationFull):
         return super().validate_scope(" ".join(others))
 
     def validate_redirect_uri(self, redirect_uri: AnyUrl | None) -> AnyUrl:
-        """A program on the user's machine listens on whichever port is free (RFC 8252, 7.3)."""
+        """Accept any loopback port, since local programs pick a free one (RFC 8252, 7.3)."""
         registered = map(_without_port, self.redirect_uris or ())
         if redirect_uri and is_local(redirect_uri) and _without_port(redirect_uri) in registered:
             return redirect_uri
@@ -95,7 +95,7 @@ def is_local(url: AnyUrl) -> bool:
 
 
 def is_safe(url: AnyUrl) -> bool:
-    """An editor may have a scheme of its own."""
+    """Whether a URL is https, loopback http, or a custom scheme such as an editor's."""
     return is_local(url) or url.scheme not in ("http", *_RUN_BY_BROWSERS)
 
 
@@ -104,7 +104,7 @@ def is_document(client_id: str) -> bool:
 
 
 async def fetch_document(settings: HubSettings, url: str) -> tuple[KnownClient, int]:
-    """The client, and for how many seconds it need not be fetched again."""
+    """Fetch a client's metadata document. Return the client, and the seconds to cache it for."""
     if not re.match(r"https://[^/?]+/[^?]", url) or re.search(r"/\.\.?(/|\?|$)", url):
         raise _faulty("must be at an https URL with a path, and no . or .. in it")
     if len(url) > _MOST_URL_CHARS:
@@ -147,7 +147,7 @@ def _client_in(data: bytes, url: str) -> KnownClient:
         raise _faulty("needs a client_name and redirect_uris")
     if not all(map(is_safe, client.redirect_uris)):
         raise _faulty("has a redirect URI that is neither https nor a loopback address")
-    # ChatGPT's names private_key_jwt as its method, and lists none as another that it can use.
+    # ChatGPT's document names private_key_jwt as its method, and also lists "none" as supported.
     others = json.loads(data).get("token_endpoint_auth_methods_supported")
     methods = [
         client.token_endpoint_auth_method or "none",
@@ -182,11 +182,11 @@ def _faulty(what: str) -> CarnetError:
 
 
 def routes(hub: Hub, url: str) -> list[Route]:
-    """None for a hub on plain HTTP, where OAuth 2.1 is not allowed and only bearer tokens work."""
+    """The OAuth routes. Plain HTTP, except on loopback, gets none and needs bearer tokens."""
     if not is_safe(AnyUrl(url)):
         return []
     addresses = {"issuer_url": url, "resource_server_url": f"{url}/mcp"}
-    # For its URLs, which unlike a bare pydantic one gain no slash.
+    # AuthSettings parses the URLs without the trailing slash that pydantic would add.
     auth = AuthSettings.model_validate(addresses | {"validate_token_resource": False})
     assert auth.resource_server_url
     options = None, ClientRegistrationOptions(enabled=True), RevocationOptions(enabled=True)
@@ -208,14 +208,14 @@ def routes(hub: Hub, url: str) -> list[Route]:
 
 
 class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]):
-    """Scopes grant nothing: the user chooses a token's limits on the consent page."""
+    """The hub's OAuth provider. Scopes grant nothing: the user sets limits on the consent page."""
 
     def __init__(self, hub: Hub, url: str) -> None:
         self._hub = hub
         self._url = url
 
     async def answer_authorization(self, request: Request) -> Response:
-        """The SDK's answer, once the client's document is at hand, with the issuer in an error."""
+        """Refresh the client's document, run the SDK's handler, and add the issuer to an error."""
         given = await request.form() if request.method == "POST" else request.query_params
         is_browser = "text/html" in request.headers.get("accept", "")
         try:
@@ -232,8 +232,8 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
             return _turned_away(request, _UNKNOWN) if is_browser else response
         if not back.startswith(f"{self._url}/consent/"):
             response.headers["location"] = back = construct_redirect_uri(back, iss=self._url)
-            # Anyone can register a site, and a link to the hub would then lead straight there
-            # (RFC 9700, 4.11.2).
+            # Do not redirect: anyone can register a site, which would make the hub an open
+            # redirector (RFC 9700, 4.11.2).
             if is_browser and not is_local(address := AnyUrl(back)):
                 why = dict(address.query_params())["error"]
                 site = f"{address.scheme}://{address.host or ''}"
@@ -242,7 +242,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         return response
 
     async def get_client(self, client_id: str) -> Client | None:
-        """A document is not fetched here, so its host being down stops no token's renewal."""
+        """Look up a stored client. Nothing is fetched, so tokens renew while its host is down."""
         found = await self._ask(grants.registration, client_id)
         return KnownClient.model_validate(found) if found else None
 

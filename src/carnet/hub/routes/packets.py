@@ -39,7 +39,7 @@ def push(call: Call) -> dict[str, Any]:
     except CarnetError as error:
         if error.code != "too_large":
             raise
-        # To this client, a packet that is too large is an invalid one.
+        # The ltm client expects an oversized packet to be reported as invalid.
         raise CarnetError("invalid", error.message) from None
 
 
@@ -50,7 +50,7 @@ def listing(call: Call) -> dict[str, Any]:
     return vars(_holder(call).get(PacketList, "list_packets", vault=vault, limit=limit or 50))
 
 
-# Before the routes whose id would take "/publish" in.
+# Registered before the routes whose `{id:path}` would also match "/publish".
 @route("POST", "/v1/packets/{id:path}/publish")
 def publish(call: Call) -> dict[str, Any]:
     packet, handoff = _pulled(call)
@@ -76,7 +76,7 @@ def unpublish(call: Call) -> None:
 
 @route("GET", "/p/{code}", public=True)
 def show_published(call: Call) -> Response:
-    """As plain text, in which nothing that a packet says can run or load."""
+    """Serve a published packet as plain text or JSON, so that nothing in it can run or load."""
     database, code = call.hub.database, call["code"].removesuffix(".json")
     link = publications.with_code(database, code) if call.hub.settings.public_packets else None
     reading = link and access_of(database, link.user_id, Limits([link.vault_id], read_only=True))
@@ -109,7 +109,7 @@ def pull(call: Call) -> Response:
 @route("DELETE", "/v1/packets/{id:path}")
 def remove(call: Call) -> None:
     _holder(call).call("remove_packet", id=call["id"])
-    # Or pushing it again would bring its link back.
+    # Delete the public link too, or pushing the packet again would revive it.
     publications.withdraw(call.hub.database, call.access, derived_id("handoff", call["id"]))
 
 

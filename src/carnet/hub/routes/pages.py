@@ -1,4 +1,4 @@
-"""The pages that a hub adds to the dashboard: teams, tokens, machines and a team's audit log."""
+"""The pages that a hub adds to the dashboard: teams, tokens, consent, machines and team audits."""
 
 import hmac
 from urllib.parse import urlsplit
@@ -30,7 +30,7 @@ def caller(asked: PageRequest) -> tuple[Hub, Access]:
 
 
 def secret_of_form(asked: PageRequest) -> str:
-    """Digits that only this browser gets, and gets again on any replica if it resends the form."""
+    """Derive a secret from the session and form, so a resend gets the same one on any replica."""
     session = session_secret(asked.request)
     assert session
     form = f"{asked.address} {asked.given}"
@@ -66,7 +66,7 @@ def _team(asked: PageRequest, link: str | None) -> Response:
 def change_members(asked: PageRequest) -> Response:
     if "remove" in asked.given:
         return _remove_member(asked)
-    # Only those that were changed on the page, so that an old tab undoes nobody else's change.
+    # Apply only the roles changed on the page, so that a stale tab undoes nobody else's change.
     roles = {
         id: asked[f"role-{id}"]
         for id in asked.given.getlist("member")
@@ -214,13 +214,13 @@ def _before_ending(asked: PageRequest, id: str, verb: str) -> Response | None:
 
 
 def _leading_away(response: Response) -> Response:
-    """Without form-action, by which a browser would refuse to follow a form to another site."""
+    """Drop the policy's `form-action`, which would stop a form from redirecting to another site."""
     response.headers["Content-Security-Policy"] = CONTENT_POLICY
     return response
 
 
 def _limits(asked: PageRequest) -> Limits:
-    """From the form that tokens and consent share. Ticking no vault means all of them."""
+    """The limits chosen on the token or consent form. Ticking no vault means all of them."""
     use = asked["use"]
     return tokens.chosen_limits(
         caller(asked)[1],

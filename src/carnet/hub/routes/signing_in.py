@@ -31,20 +31,20 @@ from carnet.web.guard import (
 from carnet.web.pages import Page, PageRequest, once, page, status_of
 
 _ATTEMPT_SECONDS = 900
-# Short, because groups are read only at a sign-on, and another takes one click.
+# Sign-on sessions are short: groups are read only at sign-on, and another takes one click.
 _SESSION_SECONDS = 86400
 
 
 @dataclass(frozen=True)
 class Entrance:
-    """The gate leaves one in `request.state.entrance`."""
+    """What the sign-in form needs to know. `Gate` puts one in `request.state.entrance`."""
 
     request: Request
     sign_on: SignOn | None
 
     @property
     def onward(self) -> str:
-        """The page that was asked for. For a form, that is the page which it was on."""
+        """The page to return to after sign-in: the one requested, or the one that a form was on."""
         scope = self.request.scope
         if self.request.method == "POST":
             page = re.sub(r"^https?://[^/]*", "", self.request.headers.get("referer", ""))
@@ -54,7 +54,7 @@ class Entrance:
 
 
 def lapse(request: Request, access: Access) -> str | None:
-    """Why this user's tokens do not work for now, if they have not signed on for too long."""
+    """The error message for a user whose sign-on has lapsed, or None if it has not."""
     sign_on: SignOn | None = request.state.entrance.sign_on
     if not (sign_on and sign_on.has_lapsed(access.signed_on)):
         return None
@@ -62,7 +62,7 @@ def lapse(request: Request, access: Access) -> str | None:
 
 
 def own_page(address: str) -> str:
-    """Browsers read a backslash as a slash and skip tabs, so `/\\host` is another site too."""
+    """`address` if it is a local path, else `/`. Browsers skip tabs and read `/\\x` as `//x`."""
     return address if re.fullmatch(r"/(?![/\\])[!-~]{0,2000}", address) else "/"
 
 
@@ -80,7 +80,7 @@ def public(path: str, method: str = "GET") -> Callable[[Page], Page]:
                         return await once(asked.address.encode() + await request.body(), act)
                     return await act()
             except CarnetError as error:
-                # Asking again under a session's prefix would hide the reason: a code works once.
+                # A retry under a session's prefix would hide this error: a code works once.
                 return asked.show("turned_away", status_of(error), reason=error.message, session="")
 
         PAGES.append(Route(path, endpoint, methods=[method]))
@@ -119,13 +119,13 @@ def sign_out(asked: PageRequest) -> Response:
 
 @public("/v1/invites/{code}")
 def invitation_link(asked: PageRequest) -> Response:
-    """To a path where the cookie counts."""
+    """Redirect to the invitation's page, since `/v1` ignores the session cookie."""
     return RedirectResponse(_page_of(asked["code"]), 303)
 
 
 @public("/join/{code}")
 def invitation(asked: PageRequest) -> Response:
-    """It says nothing of the team, and looking does not spend it."""
+    """Show an invitation without spending it or revealing its team."""
     if asked.guest and asked["joined"] in caller(asked)[1].places:
         return asked.show("join", team=asked["joined"], made=None)
     link = f"{asked.hub_url}/v1/invites/{asked['code']}"
@@ -136,7 +136,7 @@ def invitation(asked: PageRequest) -> Response:
 def join(asked: PageRequest) -> Response:
     hub, access = caller(asked)
     if "carnet_" in asked.request.headers.get("authorization", ""):
-        # Or an agent's token would be overlooked, and its holder given an account.
+        # Refuse, or an agent's token would be ignored and its holder given an account.
         raise CarnetError("forbidden", "This form is for a person in a browser, not for a token.")
     if not asked.guest and asked["csrf"]:
         # The form was for an account whose session has ended since.
@@ -154,7 +154,7 @@ def _page_of(code: str) -> str:
 
 
 def _join_with_a_new_account(asked: PageRequest) -> Response:
-    """The token follows from the form, because a double click throws the first answer away."""
+    """Join as a new user. The token derives from the form: a double click loses the first reply."""
     hub = caller(asked)[0]
     token = tokens.new_secret(asked["seed"] and hashed(f"{asked['seed']} {asked['code']}"))
     try:
@@ -188,11 +188,11 @@ def callback(asked: PageRequest) -> Response:
     is_linking = bool(asked.guest) and is_key(asked["state"], _attempt(asked, secret, True).state)
     attempt = _attempt(asked, secret, is_linking)
     if not (secret and is_key(asked["state"], attempt.state)):
-        # If it is a link, this page's script brings it back under the prefix of its session.
+        # When linking an account, this page's script retries under the session's prefix.
         reason = "That sign-in has expired, or began in another browser. Try again."
         return asked.show("turned_away", 410, reason=reason)
     if not asked["code"]:
-        # Only its code, because anyone can put a description into a link.
+        # Show only the error code, because anyone can put a description into a link.
         why = asked["error"] if re.fullmatch(r"[a-z_]{1,40}", asked["error"]) else "no reason"
         raise CarnetError("forbidden", f"The provider did not sign you in ({why}).")
     identity = provider.identity_of(settings, attempt, asked["code"])
@@ -214,14 +214,14 @@ def _to_the_provider(asked: PageRequest, onward: str, *, is_linking: bool) -> Re
 
 
 def _attempt(asked: PageRequest, secret: str, is_linking: bool) -> provider.Attempt:
-    """A link is tied to its session, so that a planted cookie cannot link a stranger's identity."""
+    """Derive an attempt. Linking is bound to the session, so a planted cookie links no stranger."""
     session = asked.guest.form_key if asked.guest and is_linking else ""
     parts = (hashed(f"{part} {secret} {session}") for part in ("state", "nonce", "verifier"))
     return provider.Attempt(f"{asked.hub_url}/sign-on/callback", *parts)
 
 
 def _cookie_for(state: str) -> str:
-    """One for each attempt, so that two tabs do not undo each other."""
+    """The name of an attempt's cookie. Each has its own, so that two tabs do not interfere."""
     return f"carnet-sign-on-{hashed(state)[:8]}"
 
 

@@ -1,4 +1,4 @@
-"""The MCP tools, for each user over their own vaults."""
+"""The hub's MCP endpoint, which serves each user the tools over their own vaults."""
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -15,7 +15,7 @@ from carnet.web.app import GUARDED_ELSEWHERE
 
 
 def tools_app(replica: Replica, oauth_url: str | None) -> Starlette:
-    """It keeps no sessions, so that any replica can answer any request."""
+    """Build the MCP application. It is stateless, so that any replica can answer any request."""
     server = build_server(
         lambda context: hub_requester(replica, _access(context), _access(context).agent),
         remote=True,
@@ -49,7 +49,7 @@ def _for_users_only(app: ASGIApp, oauth_url: str | None) -> ASGIApp:
         if not request.state.access:
             answer = JSONResponse(refusal, 401, challenge)
         elif request.method != "POST":
-            # Nothing is ever announced, so a stream would only tie up a connection.
+            # The server sends no notifications, so a stream would only tie up a connection.
             answer = Response(status_code=405, headers={"Allow": "POST"})
         await answer(scope, receive, send)
 
