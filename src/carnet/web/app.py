@@ -1,6 +1,4 @@
-"""The web application and `carnet serve`, with who may reach it: a person with its link, and
-agents with its token.
-"""
+"""The `carnet serve` application, which admits a person by its link and agents by its token."""
 
 import json
 import os
@@ -35,7 +33,7 @@ __all__ = ["GUARDED_ELSEWHERE", "ROUTES", "STATIC", "serve"]
 
 STATIC = Mount("/static", StaticFiles(packages=[("carnet.web", "static")]))
 GUARDED_ELSEWHERE = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-"""A guard checks Host and Origin for the pages and the tools alike."""
+"""Settings that turn off the SDK's Host and Origin checks, leaving them to a `Guard`."""
 
 
 def _random() -> str:
@@ -44,7 +42,7 @@ def _random() -> str:
 
 @dataclass(frozen=True)
 class Keys:
-    """Only the agents' token is stored, so that clients' settings outlast a restart."""
+    """The server's secrets. Only `agent` is stored, so that clients' settings survive a restart."""
 
     agent: str
     sign_in: str = field(default_factory=_random)
@@ -72,7 +70,7 @@ class LocalGuard(Guard):
             is_known = urlsplit(f"//{host}").hostname in self._names and "@" not in host
         except ValueError:
             is_known = False
-        # A hostile page can point a name of its own at this address.
+        # Guard against DNS rebinding: a hostile page can point its own host name at this address.
         if not is_known:
             return PlainTextResponse("Unknown host. Start the server with --allow-host NAME.", 421)
         if is_from_elsewhere(request):

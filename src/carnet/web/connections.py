@@ -1,4 +1,4 @@
-"""Capabilities with their secrets and artifacts, and the settings."""
+"""The pages for capabilities, their secrets and artifacts, and the settings."""
 
 import mimetypes
 from dataclasses import replace
@@ -31,7 +31,7 @@ def capabilities(asked: PageRequest) -> Response:
         capabilities=[
             replace(own, notes=short.notes) for own, short in zip(whole, listed, strict=True)
         ],
-        # Only a hub keeps each vault's apart.
+        # Only a hub keeps separate secrets for each vault.
         secrets=secrets if asked.hub_url else {PERSONAL: secrets[PERSONAL]},
         kept=asking.get(ArtifactList, "artifacts", limit=_LATEST),
     )
@@ -75,7 +75,7 @@ def artifact(asked: PageRequest) -> Response:
 
 @page("/artifacts/{id}/download")
 def download(asked: PageRequest) -> Response:
-    """Never as its own type, which could have a browser run it as a page of this site."""
+    """Send an artifact as plain bytes, so that no browser runs it as a page of this site."""
     own = asked.asking.get(ArtifactPage, "artifact_page", id=asked["id"]).artifact
     ending = mimetypes.guess_extension(own.content_type.partition(";")[0].strip()) or ""
     return FileResponse(own.path, media_type="application/octet-stream", filename=own.id + ending)

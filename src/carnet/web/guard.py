@@ -1,9 +1,9 @@
-"""What every request passes first: its host and origin, its session cookie, and repeated forms.
+"""The middleware for every request: origin checks, security headers, body limits and sessions.
 
 A browser sends a cookie to every port of a host, but only to addresses under the cookie's path. So
 where the host may be shared, a session lives under a secret path, `/s/RANDOM`, which no other
-server can ask the browser to visit. Routes never see that prefix: it is taken off each request,
-and put on each link and redirect. `static/session.js` leads a plain address to it.
+server can ask the browser to visit. Routes never see that prefix: it is taken off each request, and
+put on each link and redirect. `static/session.js` redirects a plain address to the prefixed one.
 """
 
 import hashlib
@@ -34,7 +34,7 @@ CONTENT_POLICY = (
 _HEADERS = {
     "Content-Security-Policy": f"{CONTENT_POLICY}; form-action 'self'",
     "X-Content-Type-Options": "nosniff",
-    # Not no-referrer, with which browsers send forms with an Origin of null.
+    # With no-referrer, browsers would send forms with an Origin of null.
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
@@ -61,10 +61,10 @@ def session_secret(request: Request) -> str | None:
 
 
 def choose_prefix(request: Request, secret: str) -> None:
-    """Make the rest of this request's answer lead to the pages of a new session."""
+    """Set the path prefix of a new session, which this response's links and redirects will use."""
     site = urlsplit(_site(request))
     has_own_host = site.scheme == "https" and not is_loopback(site.hostname or "")
-    # A script's cookie jar follows nobody's links, and runs no `session.js`.
+    # Scripts get no prefix: they follow no hostile links, and cannot run `session.js`.
     is_browser = "Mozilla/" in request.headers.get("user-agent", "") or (
         "sec-fetch-dest" in request.headers
     )
@@ -98,7 +98,7 @@ def _site(request: Request) -> str:
 
 
 def _cookie_name(request: Request) -> str:
-    """Named after the prefix, so that another server cannot set a cookie that hides this one."""
+    """The session cookie's name, which includes the prefix so no other server can shadow it."""
     return f"carnet-{request.state.prefix.rpartition('/')[2] or request.url.port or 80}"
 
 
@@ -116,10 +116,10 @@ class Guard(ABC):
 
     @abstractmethod
     async def refusal(self, request: Request) -> Response | None:
-        """The answer, if the request is to go no further."""
+        """Return a response that ends the request here, or None to pass it on."""
 
     def is_streamed(self, request: Request) -> bool:
-        """Whether the route bounds the request's body by itself."""
+        """Whether the route limits the size of the request's body itself."""
         return False
 
     def error(self, request: Request, message: str, status: int) -> Response:

@@ -24,7 +24,7 @@ class Listener:
                 "address",
                 f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port.",
             ) from error
-        # Otherwise each small answer waits 40 ms for an acknowledgement.
+        # Without TCP_NODELAY, each small response waits 40 ms for an acknowledgement.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if not is_loopback(host):
             logging.getLogger("carnet").warning(
@@ -38,7 +38,7 @@ class Listener:
             app,
             log_config=None,
             log_level="warning",
-            # Queries, invitations and the sign-in link would be in it.
+            # An access log would record queries, invitations and the sign-in link.
             access_log=False,
             ws="none",
             timeout_graceful_shutdown=parting_seconds,
@@ -46,8 +46,8 @@ class Listener:
             timeout_keep_alive=130,
         )
         server = uvicorn.Server(config)
-        # For before uvicorn takes signals over, and for when it passes them on: the last writes are
-        # not committed yet by then. An exception could land in an import, and be lost there.
+        # Handle signals before uvicorn does, and when it re-raises them with the last writes still
+        # uncommitted. Set a flag, since an exception raised during an import could be lost.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         with self._socket:

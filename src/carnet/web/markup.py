@@ -1,4 +1,4 @@
-"""The only two places where a user's text becomes HTML other than by being escaped."""
+"""Rendering Markdown and diffs, the only places where users' text is more than escaped."""
 
 import re
 from collections.abc import Sequence
@@ -23,8 +23,8 @@ class _Markdown(MarkdownIt):
         return re.match(r"https?://|mailto:", url, re.IGNORECASE) is not None
 
 
-# A memory is mostly typed and not composed, so whatever would swallow a character of a path or a
-# command is off. So are images, which would tell another host that a memory is being read.
+# Memories are mostly plain text, so rules that would swallow a character of a path or a command are
+# off. So are images, which would tell another host that a memory is being read.
 _LOSSY = ["emphasis", "escape", "entity", "newline", "reference", "lheading", "blockquote", "image"]
 _MARKDOWN = _Markdown("commonmark", {"html": False}).enable("table").disable(_LOSSY)
 
@@ -36,7 +36,7 @@ def _text(_: object, tokens: Sequence[Token], at: int, *__: object) -> str:
 
 
 def _with_its_mark(renderer: RendererHTML, tokens: Sequence[Token], at: int, *more: Any) -> str:
-    """A line that begins with #, + or a number may be a comment, a diff or a version."""
+    """Render a heading or list item with its marker, which may be a comment, diff or version."""
     token = tokens[at]
     if token.type == "heading_open":
         return f'<p class="heading"><span class="faint">{token.markup}</span> '
@@ -50,7 +50,7 @@ def _with_its_mark(renderer: RendererHTML, tokens: Sequence[Token], at: int, *mo
 
 
 def _fence(_: object, tokens: Sequence[Token], at: int, *__: object) -> str:
-    """What follows the opening backticks is mostly a language, and sometimes the first command."""
+    """Render a code block with its info string, which is sometimes a command and not a language."""
     info, code = escape(tokens[at].info.strip()), escape(tokens[at].content)
     label = f'<span class="faint">{info}</span>\n' if info else ""
     return f"<pre>{label}<code>{code}</code></pre>\n"
@@ -68,12 +68,12 @@ def markdown(text: str) -> Markup:
     if not _keeps_all(text, tokens):
         return Markup('<p class="said">{}</p>').format(text)
     html = _MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})
-    # The policy of these pages allows no style attribute.
+    # The content security policy allows no style attribute.
     return Markup(re.sub(r'<(t[hd]) style="text-align:(\w+)"', r'<\1 class="\2"', html))
 
 
 def _keeps_all(text: str, tokens: Sequence[Token]) -> bool:
-    """A table drops the cells that its heading lacks, and a code span joins its lines."""
+    """Whether parsing lost nothing. Tables drop extra cells, and code spans join their lines."""
     kept = " ".join(f"{token.info} {token.content}" for token in tokens)
     return re.findall(r"\w+", kept) == re.findall(r"\w+", text) and all(
         token.content.count("\n") == sum(part.content.count("\n") for part in token.children)
@@ -104,7 +104,7 @@ def difference(old: str, new: str) -> Markup:
 
 
 def _alike(one: list[str], other: list[str]) -> int:
-    """How many words they begin with in common."""
+    """The number of leading words that two lists have in common."""
     return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 

@@ -1,6 +1,4 @@
-"""The pages for finding, reading and changing memories, and for the overview and the review
-inbox.
-"""
+"""The pages for finding, reading and changing memories, the overview and the review inbox."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -229,7 +227,7 @@ def overview(asked: PageRequest) -> Response:
 
 
 def show_overview(asked: PageRequest, tokens: Sequence[tuple[str, str]]) -> Response:
-    """A hub knows machines by their `tokens`, each with when it was last used."""
+    """Render the overview. `tokens` are a hub's machines, each with its time of last use."""
     asking = asked.asking
     vaults = [] if asked.hub_url else asking.get(Synced, "sync_status", ask_remotes=False).vaults
     shown = asking.get(Overview, "overview_page")
@@ -253,14 +251,14 @@ def review(asked: PageRequest) -> Response:
 
 @page("/review", "POST")
 def decide(asked: PageRequest) -> Response:
-    """One item's button names its id; the buttons for all that are ticked name none."""
+    """Approve or reject the item that the button names, or all ticked items if it names none."""
     decision = "approve" if "approve" in asked.given else "reject"
     ids = [asked[decision]] if asked[decision] else asked.given.getlist("id")
     if not ids:
         raise CarnetError("invalid", "Tick at least one.")
     result = asked.asking.get(Changed, decision, ids=ids, seen=asked.given.getlist("seen"))
     back, done = asked.back("/review"), "partly" if result.notes else result.status
-    # A proposal that was rejected is no memory, and left nothing to undo.
+    # A rejected proposal never became a memory, so there is nothing to undo.
     with suppress(CarnetError, IndexError):
         return asked.changed(back, done, result.ids[0])
     return onwards(back, done)

@@ -1,6 +1,4 @@
-"""What every page has: a signed-in person, a form that is acted on once, and a template to
-answer with.
-"""
+"""The plumbing of every page: the sign-in check, handling each form once, and templates."""
 
 import hashlib
 import re
@@ -38,7 +36,7 @@ Page = Callable[["PageRequest"], Response]
 
 ROUTES: list[Route] = []
 
-# A link can ask only for one of these, so it cannot put words in Carnet's mouth.
+# The status messages. A link can only pick one, so it cannot make a page show its own text.
 _OUTCOMES = {
     **{
         word: f"{word.capitalize()}."
@@ -47,7 +45,7 @@ _OUTCOMES = {
             *("closed", "revoked", "saved", "removed", "synced", "created", "unpinned", "tagged"),
         )
     },
-    # Its button may have said "Both are true" or "Forget".
+    # The reject button may have been labelled "Both are true" or "Forget".
     "rejected": "Settled.",
     "unchanged": "Nothing was different, so nothing was changed.",
     "pending": "It waits for review. Agents do not get it yet.",
@@ -83,7 +81,7 @@ _forms: dict[bytes, _Form] = {}
 
 
 async def once(form: bytes, act: Callable[[], Awaitable[Response]]) -> Response:
-    """Each showing of a form has a random field, so equal bytes are the same sending."""
+    """Handle a form once, and repeat its redirect for a resend. Each form has a random field."""
     seen = _forms.setdefault(hashlib.sha256(form).digest(), _Form())
     if len(_forms) > _MOST_FORMS:
         del _forms[next(iter(_forms))]
@@ -91,7 +89,7 @@ async def once(form: bytes, act: Callable[[], Awaitable[Response]]) -> Response:
         if seen.led_to:
             return RedirectResponse(seen.led_to, 303)
         response = await act()
-        # A refusal has changed nothing, and may be tried again.
+        # An error page has no location, so a refused form can be tried again.
         seen.led_to = response.headers.get("location")
         return response
 
@@ -130,7 +128,7 @@ _TEMPLATES.tests.update(id=is_id)
 class PageRequest:
     request: Request
     given: QueryParams
-    """The form, or the query of a GET."""
+    """The fields of a POST's form, or of a GET's query."""
 
     @classmethod
     async def of(cls, request: Request) -> "PageRequest":
@@ -149,16 +147,16 @@ class PageRequest:
 
     @property
     def hub_url(self) -> str | None:
-        """None under `carnet serve`."""
+        """The hub's URL, or None under `carnet serve`."""
         return getattr(self.request.state, "hub_url", None)
 
     @property
     def address(self) -> str:
-        """The path and the query."""
+        """The request's path and query."""
         return f"{self.request.url.path}?{self.request.url.query}".rstrip("?")
 
     def link(self, **changes: object) -> str:
-        """To this page, with some of its query changed, and from the start of its list."""
+        """A link to this page with some query parameters changed, and its paging reset."""
         kept = {k: v for k, v in self.request.query_params.items() if k not in _PASSING} | changes
         path = self.request.url.path.removesuffix("/results")
         return f"{path}?{urlencode({k: v for k, v in kept.items() if v})}".rstrip("?")
@@ -167,11 +165,11 @@ class PageRequest:
         return [line.strip() for line in self[name].splitlines() if line.strip()]
 
     def typed(self, *names: str) -> dict[str, str]:
-        """To be shown again after a refusal. No reply should hold a secret."""
+        """The named fields with secrets redacted, for refilling a form after an error."""
         return {name: Redactor().redacted(self[name]) for name in names}
 
     def unsaved(self) -> str:
-        """All that was typed, to be copied where its form cannot be shown again."""
+        """All the text that was typed, for the user to copy if the form cannot be shown again."""
         return "\n\n".join(self.typed(*(name for name in _TYPED if self[name].strip())).values())
 
     def back(self, default: str) -> str:
@@ -179,7 +177,7 @@ class PageRequest:
         return self["back"] if re.fullmatch(r"/(?:\w[!-~]*)?", self["back"]) else default
 
     def changed(self, path: str, done: str, id: str) -> Response:
-        """Onwards, with an offer to undo what was just done to this memory."""
+        """Redirect to `path`, with an offer to undo the last change to this memory."""
         is_change = done not in ("unchanged", "duplicate")
         change = self.asking.get(LastChange, "last_change", id=id).reference if is_change else ""
         return onwards(path, done, change=change)
@@ -196,7 +194,7 @@ class PageRequest:
         return self.asking.but(project=project) if project else self.asking
 
     def question(self, title: str, consequence: str, button: str, back: str) -> Response | None:
-        """For a form that has `ask`: a page that sends it again without, once the person agrees."""
+        """A confirmation page that resends the form without `ask`, or None if it has no `ask`."""
         if "ask" not in self.given:
             return None
         fields = [
@@ -210,7 +208,7 @@ class PageRequest:
         is_get = self.request.method == "GET"
         common = {
             "prefix": self.request.state.prefix,
-            # For session.js: whether to keep the prefix, or to try this page under a kept one.
+            # Tells session.js to store the prefix, or to retry this page under a stored one.
             "session": "open" if self.guest else "sought" if is_get else "",
             "csrf": self.guest.form_key if self.guest else "",
             "hub": self.hub_url,
@@ -239,7 +237,7 @@ def status_of(error: CarnetError) -> int:
 
 
 def page(path: str, method: str = "GET", routes: list[Route] = ROUTES) -> Callable[[Page], Page]:
-    """Register a page. It is reached only by a signed-in person, and a POST only from a form."""
+    """Register a page that needs a signed-in person and, for a POST, the form's CSRF token."""
 
     def register(function: Page) -> Page:
         routes.append(Route(path, _endpoint(function), methods=[method]))
@@ -258,7 +256,7 @@ def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         asked = await PageRequest.of(request)
         is_post = request.method == "POST"
-        # A page left open across a restart is refused, but what was typed into it is not lost.
+        # A form left open across a restart is refused, so show its text for copying.
         unsaved = asked.unsaved() if is_post else ""
         if not asked.guest:
             return asked.show("sign_in", 401, refused=False, unsaved=unsaved)
