@@ -1,1 +1,1 @@
-"""Gathering what each page of the dashboard shows."""
+"""The operations behind the dashboard: what each page shows and changes."""

@@ -1,7 +1,6 @@
-"""A person's changes from the dashboard, each bound to what their page showed, and undoing the
-last one.
+"""Changes made from the dashboard, each checked against what the page showed, and their undo.
 
-A machine keeps a record of its changes. A hub makes a commit for each, so there it goes by those.
+Undo uses a machine's record of its changes, or on a hub the commit made for each change.
 """
 
 import re
@@ -49,7 +48,7 @@ def place_of(memory: Memory) -> str:
 
 
 def correct(caller: Caller, id: str, text: str, seen: str) -> Remembered:
-    """The fact has changed. The old memory stays, as history."""
+    """Replace a memory whose fact has changed. The old memory stays as history."""
     memory = caller.find(id)
     _check_seen([memory], [seen])
     if text.strip() == memory.content:
@@ -63,7 +62,7 @@ def correct(caller: Caller, id: str, text: str, seen: str) -> Remembered:
 class Moving:
     id: str
     place: str = ""
-    """Where the page showed it to be."""
+    """The vault and path that the page showed for the memory."""
     is_global: bool = False
     module: str = ""
     topic: str | None = None
@@ -73,7 +72,7 @@ class Moving:
 def move_one(caller: Caller, asked: Moving) -> Changed:
     memory = caller.find(asked.id)
     _check_places([memory], [asked.place])
-    # The form still names the module that it is leaving.
+    # A form that moves a memory to global scope still names its old module.
     module = "" if asked.is_global and asked.module == memory.scope.module else asked.module
     if module and asked.is_global:
         raise CarnetError("invalid", "A module belongs to a project. Choose one.")
@@ -97,11 +96,11 @@ class Acting:
     tag: str = ""
     vault: str = ""
     scope: str = ""
-    """For a move: `global`, the caller's `project`, or empty to leave each in its own."""
+    """A move's target: `global`, the caller's `project`, or empty to keep each memory's scope."""
 
 
 def act_on(caller: Caller, asked: Acting) -> Changed:
-    """As one change, so that one undo takes it back."""
+    """Apply an action to the chosen memories as one change, so that one undo reverts it."""
     if not asked.ids:
         raise CarnetError("invalid", "Tick at least one memory.")
     with caller.store.writing():
@@ -195,7 +194,7 @@ def undo_change(caller: Caller, change: str, *, dry_run: bool = False) -> Undone
 
 
 def _last_commits(caller: Caller, memory: Memory) -> list[str]:
-    """Two, if it came from another vault: one alone would take the memory out of both."""
+    """The commits to undo a memory's last change. A move between vaults needs both, or loses it."""
     vault = caller.store.vaults[memory.vault]
     latest = revisions(vault.git, "-1", "HEAD", paths=[memory.path])
     if not (latest and _is_own(caller, vault, latest[0].commit)):

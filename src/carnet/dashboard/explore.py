@@ -1,6 +1,4 @@
-"""The pages for finding memories: the list with its filters, the tree, and what an agent would
-be told.
-"""
+"""The data for the explore pages: the filtered list, the folder tree and the agent's preview."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -31,7 +29,7 @@ _PAGE = 30
 _MOST_BRANCHES = 40
 _RANKED = 40
 _MOST_WEAK = 5
-# With more than this, it is quicker to rank all and to drop those that do not pass.
+# With more candidates than this, it is quicker to rank all memories and filter afterwards.
 _RANKED_AMONG = 3000
 _SHORTEST_ID = 5
 _STATES = ("current", "outdated", "draft", "forgotten")
@@ -43,10 +41,10 @@ def vault_and_folder(shown: str) -> tuple[str, str]:
 
 
 def tree(caller: Caller, chosen: str) -> list[Branch]:
-    """Each vault's scopes, and the way down to the chosen folder with its subfolders."""
+    """The folder tree: each vault's scopes, and the chosen folder's ancestors and subfolders."""
     topics: Counter[tuple[str, str]] = Counter()
     for vault, folder, count in caller.store.files.folders():
-        # A one-letter folder only spreads a full one's files out.
+        # A one-letter folder is only a shard of a full folder, so count it with its parent.
         while folder[-2:-1] == "/":
             folder = folder[:-2]
         topics[vault, folder] += count
@@ -78,7 +76,7 @@ def tree(caller: Caller, chosen: str) -> list[Branch]:
 
 
 def preview(caller: Caller, query: str = "", moment: str = "", client: str = "") -> Preview:
-    """`moment` says what the query is: a file, command, error or prompt. Without, a question."""
+    """Preview what an agent gets. `moment` is file, command, error, prompt, or empty for recall."""
     caller, ranked, brought = in_checkout(caller), [], []
     if moment not in ("", "file", "command", "error", "prompt"):
         raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
@@ -107,17 +105,17 @@ class Exploring:
     query: str = ""
     folder: str = ""
     project: str = ""
-    """Its folder, or `/` for none."""
+    """The folder of the project to filter by, or `/` for global memories."""
     vault: str = ""
     state: str = ""
     type: str = ""
     tag: str = ""
     by: str = ""
     only: str = ""
-    """`pinned`, `due` or `unused`."""
+    """An extra filter: `pinned`, `due` or `unused`."""
     start: int = 0
     branches: str = "none"
-    """Or `some`, or `all`."""
+    """How much of the folder tree to return: `none`, `some` or `all`."""
 
 
 def explore(caller: Caller, asked: Exploring) -> Found:
@@ -150,7 +148,7 @@ def explore(caller: Caller, asked: Exploring) -> Found:
 
 
 def page_of(start: int, size: int, total: int) -> Paging:
-    """The last one, if the list has shrunk since the link was made."""
+    """The page at `start`, or the last page if the list has shrunk since the link was made."""
     return Paging(start=min(start, max(total - 1, 0) // size * size), size=size, total=total)
 
 
@@ -177,7 +175,7 @@ def _narrowing(caller: Caller, asked: Exploring) -> Narrowing:
 
 
 def _with_id(caller: Caller, query: str) -> list[Memory]:
-    """Whatever the filters say: there is no doubt what is meant."""
+    """The memories whose id starts with the query, regardless of the filters."""
     prefix = typed_id(query)
     is_like_one = len(prefix) >= _SHORTEST_ID and prefix.isascii() and prefix.isalnum()
     return caller.store.files.with_id(prefix) if is_like_one else []
@@ -202,7 +200,7 @@ def _closest(caller: Caller, asked: Exploring, query: str, shelf: Shelf) -> list
 
 
 def _some(branches: list[Branch], chosen: str) -> list[Branch]:
-    """The first, every vault, and the way to the chosen folder."""
+    """Trim the tree to its first branches, every vault, and the path to the chosen folder."""
     return [
         branch
         for position, branch in enumerate(branches)

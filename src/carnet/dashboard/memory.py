@@ -1,4 +1,4 @@
-"""All about one memory."""
+"""The data for a single memory's page."""
 
 from collections import Counter
 from dataclasses import replace
@@ -64,7 +64,7 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
 
 
 def _wordings(caller: Caller, memory: Memory) -> list[Wording]:
-    """The corrections around it, and its own edits."""
+    """A memory's versions: its chain of corrections, and its own edits."""
     store = caller.store
     newest = next(iter(latest(store.files, memory)), memory)
     line = [newest, *history(store.files, newest)]
@@ -92,7 +92,7 @@ def _wordings(caller: Caller, memory: Memory) -> list[Wording]:
 
 
 def _readers(caller: Caller, entries: list[dict[str, Any]]) -> list[tuple[str, int, str]]:
-    """The latest first. The caller's own looks are left out."""
+    """Each reader with their count of reads and last read, latest first, without the caller."""
     reads = [e for e in entries if e["action"] in USES and e["by"] != caller.actor]
     last = {entry["by"]: entry["at"] for entry in reversed(reads)}
     return [(by, count, last[by]) for by, count in Counter(entry["by"] for entry in reads).items()]

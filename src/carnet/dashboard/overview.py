@@ -1,4 +1,4 @@
-"""The overview page and the review inbox."""
+"""The data for the overview page and the review inbox."""
 
 import re
 from collections import Counter
@@ -38,12 +38,12 @@ _LOOKS = ("mention", "list", "export")
 
 
 def pressing_matters(caller: Caller, depth: int = 1) -> tuple[list[Matter], bool]:
-    """And whether that is all of them. The `depth` multiplies how far it looks."""
+    """The items to review, and whether that is all. `depth` multiplies the search limits."""
     return some_matters(caller, _SUSPECTS * depth, _COMPARED * depth)
 
 
 def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) -> ReviewPage:
-    """Without a kind, the first few of each."""
+    """A page of review items of one kind, or without `kind` the first few of each."""
     found, is_whole = pressing_matters(caller, depth)
     of_kind = [matter for matter in found if matter.kind == kind]
     paging, files = page_of(start, _PAGE, len(of_kind)), caller.store.files
@@ -148,7 +148,7 @@ def overview(caller: Caller) -> Overview:
 
 
 def _kind_of(entry: dict[str, Any]) -> str | None:
-    """Signing in changes no memory, and a person's looking through them helps no agent."""
+    """Classify an audit entry: `reads` by an agent, `writes` to a memory, or else None."""
     if entry["action"] in USES:
         return None if entry["by"].startswith("human:") else "reads"
     return "writes" if entry["action"] not in _LOOKS and any(map(is_id, entry["ids"])) else None
@@ -171,7 +171,7 @@ def _machines(caller: Caller) -> list[tuple[str, str]]:
 
 
 def _recent_changes(caller: Caller) -> list[RecentChange]:
-    """From the vaults' logs, which have other machines' changes too."""
+    """The latest changes to memories, from the vaults' logs, which cover other machines too."""
     entries = set()
     for vault in caller.store.vaults.values():
         with suppress(OSError, CarnetError):

@@ -1,4 +1,4 @@
-"""The pages for handoffs, conversations, artifacts and a vault's settings."""
+"""The data for the pages on handoffs, conversations, artifacts and vault settings."""
 
 from collections import Counter
 
@@ -35,7 +35,7 @@ _ARTIFACT_CHARS = 50_000
 
 
 def handoffs_page(caller: Caller, state: str = "", start: int = 0) -> HandoffsPage:
-    """The open ones come first."""
+    """A page of all projects' handoffs, the open ones first."""
     every = list_handoffs(caller, all_projects=True).handoffs
     chosen = [handoff for handoff in every if state in ("", handoff.state)]
     chosen.sort(key=lambda handoff: handoff.state != "open")
@@ -76,7 +76,7 @@ def conversations_page(caller: Caller, query: str = "", start: int = 0) -> Conve
 
 
 def conversation_page(caller: Caller, id: str, start: int | None = None) -> ConversationPage:
-    """A passage's id chooses that passage, and the page begins shortly before its exchange."""
+    """A page of a conversation. Given a passage's id, select it and start shortly before it."""
     talk, position = reading.find_talk(caller, id), (read_passage_id(id) or ("", None))[1]
     turn = reading.turn_at(caller, talk, position) if position is not None else []
     if start is None:
@@ -96,7 +96,7 @@ def conversation_page(caller: Caller, id: str, start: int | None = None) -> Conv
 def remember_passage(
     caller: Caller, id: str, text: str, type: str = "", scope: str = ""
 ) -> Remembered:
-    """In the project where it was said, which may have no memory yet."""
+    """Save a passage as a memory in its conversation's project, which may have no memories yet."""
     talk = reading.find_talk(caller, id)
     place = places(caller.store.archive)[talk.place]
     request = Request(text=text, type=type or None, scope=scope or None, source=id)
