@@ -1,7 +1,7 @@
-"""`carnet mcp`: it passes an agent's lines to the daemon and back, and outlives any one daemon.
+"""`carnet mcp`: a relay between an agent and the daemon, which survives the daemon's restarts.
 
-It reads no more of a message than its id and method, so as to tell a new daemon what the last one
-had been told. A client waits for it as it starts, so it imports next to nothing.
+It reads only a message's id and method, in order to replay the handshake and unanswered requests to
+a new daemon. A client waits for it at start-up, so it imports next to nothing.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Relay:
             "folder": own_folder(),
             "environment": dict(os.environ),
             "project": project,
-            # It tells two sessions of one client apart, and outlasts a restart of the daemon.
+            # This id distinguishes two sessions of one client, and survives a daemon restart.
             "session": os.urandom(8).hex(),
         }
         self._home_id = ""
@@ -47,12 +47,12 @@ class Relay:
         """Whether a thread of this process stands in for the daemon."""
         self._opening: list[tuple[object, bytes]] = []
         self._unanswered: dict[object, tuple[bytes, float]] = {}
-        """By id: each request, and when a daemon was first given it."""
+        """Each unanswered request by id, with the time when it was first sent to a daemon."""
         self._answered_before: set[object] = set()
         self._losses = 0
-        """Daemons lost since the last answer. One request may be what kills them."""
+        """The number of daemons lost since the last answer. One request may be what kills them."""
         self._displaced = 0
-        """Two installations that both have agents would put each other's daemon out for ever."""
+        """How many daemons this relay has displaced. Two installations could do that for ever."""
         self._unsent = bytearray()
         self._from_agent, self._from_daemon = bytearray(), bytearray()
         self._heard = time.monotonic()
@@ -77,7 +77,7 @@ class Relay:
                 return
 
     def finish(self) -> None:
-        """The daemon answers what it has begun, commits, and then hangs up."""
+        """Send what is left, and relay answers until the daemon has committed and disconnected."""
         deadline = time.monotonic() + _PARTING_SECONDS
         try:
             if self._daemon:
@@ -90,7 +90,7 @@ class Relay:
             pass
 
     def _pass_on(self) -> bool:
-        """False once the agent has closed its end."""
+        """Queue the agent's input for the daemon. Return False once that input is closed."""
         data = self._input.read(_MOST_AT_ONCE)
         for line in _whole_lines(self._from_agent, data or b"\n" * bool(self._from_agent)):
             if not self._daemon:
@@ -116,7 +116,7 @@ class Relay:
             if id in self._answered_before:
                 self._answered_before.remove(id)
                 continue
-            # A client that tires of a slow start tries both protocols, and one is refused.
+            # After a slow start a client may try both protocols, and one handshake is refused.
             if "error" in message and self._opening and id == self._opening[0][0]:
                 self._opening = []
             self._unanswered.pop(id, None)
@@ -128,7 +128,7 @@ class Relay:
                 raise SystemExit from None
 
     def _lose(self) -> None:
-        """With nothing to ask, no daemon is started until there is."""
+        """Drop a lost daemon's connection, and reconnect only if a request is unanswered."""
         if self._is_own or not self._daemon:
             sys.exit()
         self._daemon.close()
@@ -142,7 +142,7 @@ class Relay:
     def _connect(self) -> None:
         repeats = {id: sent for id, (_, sent) in self._unanswered.items()}
         greeting = self._greeting | {"repeats": repeats}
-        # A daemon would make a new, empty home in a moved one's place. Its own server refuses.
+        # A daemon would recreate a moved home, empty. The in-process server refuses to.
         has_moved = self._home_id and self._home_id != home_id(self._home)
         shared = None if has_moved else self._shared(greeting)
         self._note_home()
@@ -152,7 +152,7 @@ class Relay:
         opening = [(id, line) for id, line in self._opening if _key(id) not in self._unanswered]
         self._answered_before = {id for id, _ in opening if _key(id) is not None}
         lines = [line for line, _ in self._unanswered.values()]
-        # An opening that is itself unanswered comes before what followed it.
+        # An unanswered `initialize` must be replayed before the messages that followed it.
         is_open = len(opening) == len(self._opening)
         said = [line for _, line in opening]
         self._unsent += b"".join(said + lines if is_open else lines[:1] + said + lines[1:])
@@ -186,7 +186,7 @@ def serve_stdio(project: str | None) -> NoReturn:
             relay.run()
         relay.finish()
     finally:
-        # No thread that loads the embedder will stop.
+        # Exit at once, since a thread that is loading the embedder cannot be stopped.
         os._exit(0)
 
 
@@ -223,7 +223,7 @@ def _whole_lines(waiting: bytearray, data: bytes) -> list[bytes]:
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
-    """What is wrong with a message is the server's to say."""
+    """Parse a message, or return {} if it is malformed, which is for the server to report."""
     try:
         message = json.loads(line)
     except (ValueError, RecursionError):

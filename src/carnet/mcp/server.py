@@ -1,4 +1,4 @@
-"""The MCP server, whatever carries its messages."""
+"""The MCP server, independent of its transport."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -39,7 +39,7 @@ def build_server(
     on_listed: Callable[[], None] = lambda: None,
     before_call: Callable[[Context], Awaitable[None]] | None = None,
 ) -> Server[Any]:
-    """A `remote` caller names its project, since no path on this machine is its business.
+    """Build the MCP server. A `remote` caller names a project instead of a path on this machine.
 
     `shared` names the vaults that the agent may write to, besides the personal one.
     """
@@ -48,7 +48,7 @@ def build_server(
     tools = [tool.without("watch").without("this_branch") for tool in tools] if remote else tools
     listed, accepted = (_PROJECT, _PROJECT | _MODULE) if remote else (_CWD, _CWD | _PROJECT)
 
-    # The SDK's lower layer, because schemas made from signatures take twice the tokens.
+    # Use the SDK's low-level API: schemas generated from signatures take twice the tokens.
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         on_listed()
         return types.ListToolsResult(tools=[tool.listing(listed) for tool in tools])
@@ -96,12 +96,12 @@ def shared_vaults(home: Home) -> list[str]:
     try:
         vaults = home.config().vaults
     except CarnetError:
-        return []  # The agent is told what is wrong with the settings at its first call.
+        return []  # The agent gets the settings error at its first call.
     return [name for name, how in vaults.items() if name != PERSONAL and not how.read_only]
 
 
 def client_name(context: Context) -> str:
-    """`name/version`. Without a colon, no client can pass for a `human:`."""
+    """The client's `name/version`. It has no colon, so no client can pass for a `human:`."""
     parameters = context.session.client_params
     client = parameters and parameters.client_info
     parts = (client.name, client.version) if client else ("", "")

@@ -1,4 +1,4 @@
-"""One agent's MCP session, on the socket that its relay is at the other end of."""
+"""One agent's MCP session, served over the socket to its relay."""
 
 import re
 import threading
@@ -25,7 +25,7 @@ from carnet.store.config import Home
 from carnet.system import channel
 
 _LOOK_SECONDS = 0.25
-# For the answer of the last call to be written.
+# How long to wait at shutdown for the last call's answer to be written.
 _LAST_WORDS_SECONDS = 0.05
 
 
@@ -35,7 +35,7 @@ def serve(
     stream: channel.Stream,
     leaving: threading.Event,
 ) -> None:
-    """Until the relay has no more to say, or the daemon is `leaving`."""
+    """Serve an MCP session until the relay disconnects or the daemon sets `leaving`."""
     environment = greeting["environment"]
     for client in all_clients():
         environment = client.repair_environment(environment)
@@ -55,11 +55,11 @@ def serve(
         )
 
     def warm_up() -> None:
-        # Whatever is wrong is told to the agent at its first call.
+        # The agent gets any error at its first call.
         with suppress(CarnetError):
             backend().warm_up(environment)
 
-    # Not before the tools are listed, which a client waits for as it starts.
+    # Warm up only after the tools are listed, which a client waits for at start-up.
     timer = threading.Timer(0.05, warm_up)
     timer.daemon = True
     server = build_server(
@@ -78,7 +78,7 @@ def serve(
         ):
             await server.run(reader, writer, server.create_initialization_options())
 
-    # The relay has gone, and with it whoever could be told.
+    # An OSError means that the relay has gone, so there is nobody to report it to.
     try:
         anyio.run(session)
     except* OSError:
@@ -90,7 +90,7 @@ def serve(
 
 
 class _Lines:
-    """As much of a file as the SDK reads."""
+    """A socket reader with just the part of the file interface that the SDK uses."""
 
     def __init__(
         self, stream: channel.Stream, leaving: threading.Event, finish: Callable[[], None]
@@ -115,9 +115,9 @@ class _Lines:
 
 
 def _handshake_first(lines: list[bytes]) -> list[bytes]:
-    """A client that tires of waiting for `server/discover` sends `initialize` after it.
+    """Put `initialize` before a `server/discover` that the client gave up waiting for.
 
-    The SDK would keep to the protocol of the first, and refuse the second.
+    The SDK would otherwise keep to the protocol of `server/discover`, and refuse `initialize`.
     """
     if lines and b'"server/discover"' in lines[0]:
         return sorted(lines, key=lambda line: not re.search(rb'"method": ?"initialize"', line))
@@ -125,7 +125,7 @@ def _handshake_first(lines: list[bytes]) -> list[bytes]:
 
 
 class _Writer:
-    """As much of a file as the SDK writes. Each session has a thread of its own to block."""
+    """A file-like socket writer for the SDK. It may block: each session has its own thread."""
 
     def __init__(self, stream: channel.Stream) -> None:
         self._stream = stream

@@ -1,4 +1,4 @@
-"""Where an agent works, when its client has started the server somewhere else."""
+"""Finding an agent's working folder when its client has started the server somewhere else."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -20,7 +20,7 @@ class Workspace:
         self._take(name for client in all_clients() for name in client.project_folders(environment))
 
     async def ask_for_roots(self, context: Context) -> None:
-        """At every call, since a window can open another folder."""
+        """Update the folder from the client's roots. Runs per call: a window can change folders."""
         session = context.session
         offers = session.client_capabilities and session.client_capabilities.roots
         if offers and session.can_send_request and not self._is_settled:
@@ -28,7 +28,7 @@ class Workspace:
                 asked = types.ListRootsRequest()
                 found = await session.send_request(asked, types.ListRootsResult, _PATIENCE_SECONDS)
             except Exception:  # noqa: BLE001
-                # A client that cannot say is not waited for again.
+                # Do not wait again for a client that failed to list its roots.
                 self._is_settled = True
                 return
             self._take(url2pathname(urlsplit(str(root.uri)).path) for root in found.roots)
@@ -41,7 +41,7 @@ class Workspace:
 
 
 def _only_repository(folders: list[str]) -> str | None:
-    """Of several, the agent has to say which. A home folder under git is nobody's project."""
+    """A folder in the only repository among `folders`, or None. A home under git does not count."""
     roots = {}
     for folder in folders:
         above = (Path(folder), *Path(folder).parents)
