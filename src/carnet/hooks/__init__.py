@@ -1,3 +1,3 @@
-"""What a coding client runs as a session goes on."""
+"""The hooks that a coding client runs during a session."""
 
 HOOK_EVENTS = ("start", "subagent", "prompt", "attempt", "tool", "stop")

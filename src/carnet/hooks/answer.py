@@ -1,4 +1,4 @@
-"""From what a client gives its hook to an operation, and back in the form that the client takes."""
+"""Answering a hook: from the client's input to an operation, and back to the client's format."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -51,7 +51,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
     if call.client.listens_only_at and call.event in ("prompt", "tool"):
         _serve_through_queue(backend, call, home, hand_over)
         return
-    # Around a tool nothing is given twice in any case, and time is shortest.
+    # Skip this check in tool hooks, which never repeat a text and have the least time.
     if call.event not in ("attempt", "tool"):
         with memo_of(home, call.origin) as memo:
             if not memo.lets_speak(call.registration, call.event):
@@ -62,7 +62,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
 
 
 def _refusal(call: HookCall, home: Home) -> str:
-    """Why the guard refuses a tool call, or nothing. It works even while the store is broken."""
+    """The guard's reason to refuse a tool call, or "". It works even while the store is broken."""
     from carnet.clients.guard import Guard
 
     used, origin = tool_call(call), call.origin
@@ -73,7 +73,7 @@ def _refusal(call: HookCall, home: Home) -> str:
 def _serve_through_queue(
     backend: Callable[[], Backend], call: HookCall, home: Home, hand_over: HandOver
 ) -> None:
-    """Texts wait in the memo until the client listens, and leave it once they are handed over."""
+    """Queue texts in the memo, and deliver them at the one event where the client reads output."""
 
     texts: list[str] = []
 

@@ -1,4 +1,4 @@
-"""Who calls a hook, from where and in which session, whichever client's words it comes in."""
+"""Parsing any client's hook input into its caller, folder and session."""
 
 import json
 from collections.abc import Mapping
@@ -17,11 +17,11 @@ class HookCall:
     client: Client
     """The client that runs the hook, which may have been registered for another."""
     registration: str
-    """Tells apart the hooks that one client runs at one event, such as a plugin's and setup's."""
+    """The registration that ran this hook. A plugin and `setup` may each have one per event."""
     given: dict[str, Any]
     origin: Origin
     pid: int | None
-    """The hook's process."""
+    """The id of the hook's process."""
 
 
 def hook_call(request: Mapping[str, Any]) -> HookCall:

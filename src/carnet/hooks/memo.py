@@ -1,4 +1,4 @@
-"""What one hook of a session leaves for the next. It is disposable."""
+"""Disposable state that one hook of a session leaves for the next."""
 
 import json
 import time
@@ -11,7 +11,7 @@ from carnet.store.config import Home, replace_file
 from carnet.store.locks import Lock
 from carnet.store.sessions import session_file
 
-# Longer than lies between two hooks of one event, even with a slow one of the user's among them.
+# Longer than the gap between two hooks of one event, even with a slow user's hook between them.
 _TURN_SECONDS = 60.0
 _PATIENCE_SECONDS = 1.5
 
@@ -22,12 +22,12 @@ class Memo:
     """By event: the registration that answered it last, and when."""
     has_started: bool = False
     waiting: list[str] = field(default_factory=list)
-    """Texts for the next event at which the client listens."""
+    """The texts queued for the next event at which the client reads a hook's output."""
 
     def lets_speak(self, registration: str, event: str) -> bool:
-        """Of a plugin's hook and `setup`'s, the first to call answers.
+        """Whether this registration answers the event. Of a plugin's and `setup`'s, the first wins.
 
-        Their settings could not tell us: a hook that is there may be untrusted, off or broken.
+        The client's settings cannot decide it: a listed hook may be untrusted, off or broken.
         """
         speaker, since = self.speakers.get(event, (registration, 0.0))
         if speaker != registration and abs(time.time() - since) < _TURN_SECONDS:
@@ -40,7 +40,7 @@ class Memo:
 def memo_of(home: Home, origin: Origin) -> Iterator[Memo]:
     file = session_file(home, origin, ".memo")
     lock = Lock(file.with_suffix(".memo-lock"))
-    # With no home there is nothing to say, and on a full disk twice is better than never.
+    # Ignore errors: a missing home has no texts, and on a full disk a repeat beats silence.
     with suppress(OSError):
         for folder in (file.parents[1], file.parent):
             folder.mkdir(exist_ok=True)

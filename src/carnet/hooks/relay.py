@@ -1,7 +1,7 @@
-"""`carnet hook`: it hands what the client gave to the daemon, and prints the answer.
+"""`carnet hook`: a relay that passes the client's input to the daemon, and prints the answer.
 
-A hook must never get in the agent's way: whatever goes wrong, it prints nothing and succeeds.
-A client waits for it at every prompt and tool, so it imports next to nothing.
+A hook must never get in the agent's way: whatever goes wrong, it gives the agent nothing and
+succeeds. A client waits for it at every prompt and tool, so it imports next to nothing.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 DEADLINE_SECONDS = 4.0
-# When `attempt` gives up, a marked command runs. So it waits out a slow start, within the 15
-# seconds that the clients allow.
+# If `attempt` times out, a marked command runs unchecked. So its deadline allows for a slow start,
+# within the 15 seconds that the clients allow.
 _DEADLINES = {"tool": 2.0, "attempt": 10.0}
 _MOST_BYTES = 8 * 1024 * 1024
 
 
 class _Output:
-    """What the hook prints and exits with. The deadline's thread may end it at any point."""
+    """The hook's output and exit status. The deadline's thread may end the process at any point."""
 
     def __init__(self, *, needs_json: bool) -> None:
         self._needs_json, self._status = needs_json, 0
@@ -44,7 +44,7 @@ class _Output:
     def end_after(self, seconds: float) -> NoReturn:
         try:
             time.sleep(seconds)
-            # It is never released, so nothing is printed, and counted as delivered, after this.
+            # The lock is never released, so nothing more is printed or counted as delivered.
             if self._printing.acquire(timeout=0.5) and self._needs_json:
                 os.write(sys.stdout.fileno(), b"{}\n")
         finally:
@@ -56,7 +56,7 @@ def run_hook(event: str, client: str, home: str | None) -> NoReturn:
     output = _Output(
         needs_json=client == "cursor" if event == "attempt" else client == "antigravity"
     )
-    # Being cut short is safe anywhere.
+    # Start the deadline's thread. The hook is safe to interrupt at any point.
     _thread.start_new_thread(output.end_after, (_DEADLINES.get(event, DEADLINE_SECONDS),))
     try:
         # Cursor runs Claude Code's hooks as well as its own.
@@ -91,7 +91,7 @@ def _relay(event: str, client: str, home: str, output: _Output) -> None:
     if "stdout" in reply or "stderr" in reply:
         try:
             connection.send({"printed": True})
-            # The daemon hangs up once it has noted the delivery, which the next hook relies on.
+            # Wait for the daemon to record the delivery and hang up. The next hook relies on it.
             connection.read(1)
         except Lost:
             return
@@ -101,7 +101,7 @@ def _answer_here(home: str, request: dict[str, Any], output: _Output) -> None:
     import gc
     from functools import cache
 
-    gc.disable()  # It ends before there is garbage worth the search.
+    gc.disable()  # The process ends before there is garbage worth collecting.
     from carnet.hooks.answer import answer
     from carnet.runtime.local import LocalBackend
     from carnet.store.config import Home

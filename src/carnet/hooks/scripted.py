@@ -1,4 +1,4 @@
-"""Whether a script runs the client, and so takes the agent's last message for the result."""
+"""Detecting whether a script runs the client, and so takes the last message as its result."""
 
 import os
 import re
@@ -14,13 +14,13 @@ def is_scripted(call: HookCall) -> bool:
         return True
     if not client.one_shot_program or not call.pid:
         return False
-    # Most clients do not tell their hooks, so their process has to show it.
+    # Most clients do not report this to their hooks, so inspect the client's process.
     import psutil
 
     name, flags = client.one_shot_program, set(client.one_shot_arguments)
     with suppress(psutil.Error):
         process: psutil.Process | None = psutil.Process(call.pid)
-        # Past the shells and launchers, which all have the hook's own arguments.
+        # Skip the shells and launchers, which all have the hook's own arguments.
         while process and re.search(r"\bhook\W+stop\W+--client\b", " ".join(process.cmdline())):
             process = process.parent()
         words = process.cmdline() if process else []

@@ -1,11 +1,11 @@
-"""What a tool did, from any client's account of it."""
+"""Parsing any client's report of a tool call into its files, command and output."""
 
 from dataclasses import dataclass
 
 from carnet.hooks.calls import HookCall
 from carnet.model.turns import files_and_command, texts_in, unwrapped
 
-# One call may be for several files or commands: the argument, and what each text in it is.
+# The arguments that list several files or commands, and what each string in them is.
 _LISTS = {"files": "path", "replacements": "path", "commands": "command"}
 
 
@@ -21,7 +21,7 @@ class ToolCall:
 def tool_call(call: HookCall) -> ToolCall:
     given = call.given
     name, arguments, result = call.client.tool_call(given)
-    # Carnet's own replies quote errors and name files, and an interruption is no failure.
+    # Ignore Carnet's own tools, whose replies quote errors and files, and interrupted calls.
     if "carnet" in name.lower() or given.get("is_interrupt"):
         return ToolCall(name, [], None, None, False)
     steps = _steps(unwrapped(arguments), dict(call.client.argument_names))
