@@ -1,4 +1,4 @@
-"""The daemon's process. Its starter gives it the home, the held lock and the listening socket."""
+"""The daemon's entry point. Its parent passes the home, the held lock and the listening socket."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ def _hook(daemon: "Daemon", connection: Connection, request: dict[str, Any]) -> 
     def send(reply: dict[str, Any]) -> None:
         connection.send(reply)
         if reply:
-            # The hook's receipt. If it has timed out or was killed, this raises.
+            # Wait for the hook's acknowledgement. If it has timed out or was killed, this raises.
             connection.receive()
 
     answer(lambda: daemon.backend, request, send)
@@ -36,7 +36,7 @@ def _main(home: str, held: int, listening: int) -> None:
     from carnet.runtime.daemon.server import Daemon
 
     daemon = Daemon(home, listener, {"hook": _hook, "mcp": _mcp})
-    # Or it would keep its starter's folder, and a disk, in use.
+    # Leave the parent's folder, which would otherwise stay in use along with its disk.
     os.chdir("/")
     daemon.run()
 

@@ -1,11 +1,11 @@
-"""The one exception that Carnet raises on purpose."""
+"""`CarnetError`, the exception that Carnet's callers see, and its conversion from `OSError`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class CarnetError(Exception):
-    """Something was refused or failed.
+    """An operation was refused or failed.
 
     `code` is stable and meant for programs; `message` names the cause and the remedy.
     """
@@ -21,7 +21,7 @@ class CarnetError(Exception):
 
 @contextmanager
 def disk_errors() -> Iterator[None]:
-    """Turn what the operating system refuses into an error that a person can act on."""
+    """Turn an `OSError` into a `CarnetError` that a person can act on."""
     try:
         yield
     except OSError as error:
