@@ -40,7 +40,7 @@ class Artifacts:
         return file.name
 
     def all(self) -> list[Artifact]:
-        """Newest first. Those that have expired, or no longer fit, are deleted on the way."""
+        """List the artifacts, newest first, deleting any that expired or no longer fit."""
         found = [self._describe(file) for file in self._folder.glob("*") if is_id(file.name)]
         kept, room = [], MAX_TOTAL_BYTES
         for artifact in sorted(filter(None, found), key=lambda a: a.expires, reverse=True):
@@ -55,7 +55,7 @@ class Artifacts:
         return self._describe(self._folder / id) if is_id(id) else None
 
     def text(self, artifact: Artifact) -> str:
-        """Base64 for one that is not text."""
+        """Return an artifact's contents as text, or as Base64 if they are binary."""
         data = Path(artifact.path).read_bytes()
         return (
             data.decode(errors="replace") if artifact.is_text else base64.b64encode(data).decode()

@@ -1,4 +1,4 @@
-"""Who read or wrote which id, and when. It holds no memory's text and no query."""
+"""The audit log: who read or wrote which id, and when. It holds no memory's text or query."""
 
 import json
 import time
@@ -14,22 +14,22 @@ from carnet.text.dates import format_time, now
 from carnet.text.ids import typed_id
 
 MAX_BYTES = 4 * 1024 * 1024
-"""Of each of two files. When the newer one is full, it takes the older one's place."""
+"""The size limit of each of the two log files. When the newer is full, it replaces the older."""
 
 USES = ("recall", "browse", "context", "deliver", "query", "resume")
-"""The reads that show a memory to be of use, as a listing does not."""
+"""The actions that count as using a memory. Merely listing a memory does not."""
 
 _IDS_A_LINE = 250
 _GLANCE_SECONDS = 120
 _MOST_GLANCED = 20_000
 
 _glanced: dict[tuple[str, str], float] = {}
-"""Until when it need not be recorded again that someone saw an id in a list."""
+"""For each actor and id, the time until which another listing need not be logged."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sought:
-    """Which entries are wanted. Whatever is empty leaves them all in."""
+    """A filter for audit log entries. An empty field matches every entry."""
 
     id: str = ""
     """The beginning of a memory's id, or of a name such as a capability's."""
@@ -39,7 +39,7 @@ class Sought:
 
     @cached_property
     def beginnings(self) -> tuple[str, ...]:
-        """As it was typed, and with the letters that no id has read as digits."""
+        """The id prefix as typed, and again with look-alike letters read as digits."""
         return (self.id.strip().lower(), typed_id(self.id)) if self.id.strip() else ()
 
     def holds(self, entry: dict[str, Any]) -> bool:
@@ -63,10 +63,10 @@ class Audit:
     def record(
         self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
     ) -> None:
-        """Never fails: a full disk must not stop a recall.
+        """Append an entry, ignoring disk errors: a full disk must not stop a recall.
 
         A hub keeps a log for each vault, and needs `vault` where the ids are not memories'.
-        `change` is what `undo` knows a write by.
+        `change` is the id by which `undo` finds the write.
         """
         entry = {"at": format_time(now().replace(microsecond=0)), "by": by, "action": action}
         entry |= {"change": change} if change else {}
@@ -81,12 +81,12 @@ class Audit:
                     self._roll_over()
 
     def mention(self, by: str, ids: Iterable[str]) -> None:
-        """For memories whose text was shown beside what was asked for."""
+        """Log the memories whose text was shown beside what was asked for."""
         if shown := list(dict.fromkeys(ids)):
             self.record(by, "mention", shown)
 
     def glance(self, by: str, ids: Iterable[str]) -> None:
-        """For a list that is shown again at each key that is typed: only what is new in it."""
+        """Log a list that is redrawn at each keystroke, skipping the ids logged lately."""
         moment = time.monotonic()
         if len(_glanced) > _MOST_GLANCED:
             _glanced.clear()
@@ -95,19 +95,19 @@ class Audit:
             self.record(by, "list", new)
 
     def entries(self) -> Iterator[dict[str, Any]]:
-        """Newest first."""
+        """Yield the log's entries, newest first."""
         for path in (self._newer, self._older):
             yield from _read(path)
 
     def search(self, sought: Sought, start: int, limit: int) -> tuple[list[dict[str, Any]], int]:
-        """Some of those that are sought, newest first, and how many there are in all."""
+        """Return one page of the matching entries, newest first, and their total count."""
         clues = [json.dumps(own)[1:-1].encode() for own in sought.beginnings if own.isascii()]
         read = (entry for path in (self._newer, self._older) for entry in _read(path, clues))
         found = list(filter(sought.holds, read))
         return found[start : start + limit], len(found)
 
     def last_uses(self) -> dict[str, str]:
-        """The day on which each id was last used; under "", the day on which records begin."""
+        """Return the day of each id's last use. The key "" has the day the log begins."""
         days: dict[str, str] = {}
         with suppress(OSError, ValueError, TypeError):
             days = dict(json.loads((self._home.state / "last-uses.json").read_bytes()))
@@ -115,13 +115,13 @@ class Audit:
 
     def _roll_over(self) -> None:
         self._home.save_state("last-uses.json", json.dumps(self.last_uses()))
-        # Another process may have been quicker.
+        # Another process may have rotated the log already.
         if self._newer.stat().st_size > MAX_BYTES:
             self._newer.replace(self._older)
 
 
 def is_use(entry: dict[str, Any]) -> bool:
-    """A person who opens a memory, if only to see why nobody uses it, has not used it."""
+    """Whether a log entry counts as using a memory. A person's browsing does not count."""
     is_look = entry["action"] == "browse" and entry["by"].startswith("human:")
     return entry["action"] in USES and not is_look
 
@@ -136,7 +136,7 @@ def last_uses(days: dict[str, str], entries: Iterable[dict[str, Any]]) -> dict[s
 
 
 def _read(path: Path, clues: Sequence[bytes] = ()) -> Iterator[dict[str, Any]]:
-    """A line that has none of the `clues` is not worth parsing."""
+    """Yield a log file's entries, newest first. Given `clues`, skip lines that have none."""
     with suppress(FileNotFoundError):
         for line in reversed(path.read_bytes().splitlines()):
             if clues and not any(clue in line.lower() for clue in clues):

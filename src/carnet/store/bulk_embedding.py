@@ -11,7 +11,7 @@ from carnet.store.index import sections
 from carnet.store.index.database import DamagedIndex, Database
 from carnet.store.store import Store
 
-# Each batch waits for its turn to write, so it should be long beside that wait.
+# Each batch waits for the write lock, so it should take much longer than that wait.
 _BATCH = 96
 _IDLE_SECONDS = 0.2
 
@@ -27,7 +27,7 @@ def embedding_alongside(store: Store) -> Iterator[None]:
     done, index = threading.Event(), HomeStore(store.home, store.loader).database
 
     def work() -> None:
-        # Whatever stops it stops the store's own embedding too, which reports it.
+        # An error here also stops the store's own embedding, which reports it.
         with (
             suppress(CarnetError, DamagedIndex, OSError),
             closing(index),

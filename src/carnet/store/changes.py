@@ -55,22 +55,22 @@ class Changes:
         self.undoes: str | None = None
 
     def begin(self) -> None:
-        """All that is recorded from now until the next call is one change."""
+        """Start a change, which groups all steps recorded until the next `begin`."""
         self._name, self._is_open, self.undoes = None, True, None
 
     def record(self, by: str, steps: Iterable[Step]) -> str | None:
-        """The change's id. Where nobody has called `begin`, as on a hub, nothing is recorded."""
+        """Add steps to the open change and return its id. None without `begin`, as on a hub."""
         if not self._is_open:
             return None
         self._name = self._name or self._new_name(time.time_ns())
         return self._append(self._name, by, steps, self.undoes)
 
     def record_apart(self, by: str, steps: Iterable[Step], nanoseconds: int) -> str | None:
-        """A change of its own, which is noticed only after it was made."""
+        """Record a separate change that was noticed late, and sort it at the given time."""
         return self._append(f"{nanoseconds:020}-{new_id()[:8]}", by, steps, None)
 
     def newest_first(self, id: str = "") -> Iterator[Recorded]:
-        """All of them, or those whose id begins so."""
+        """Yield the recorded changes whose id starts with `id`, newest first."""
         for name in reversed(self._names()):
             if name.partition("-")[2].startswith(id) and (change := _read(self._folder / name)):
                 yield change
@@ -80,7 +80,7 @@ class Changes:
             (self._folder / name).unlink(missing_ok=True)
 
     def erase(self, vault: str, absent: Callable[[set[str]], set[str]]) -> None:
-        """A file's name quotes its text, so steps whose contents git has lost keep only an id."""
+        """Blank all but the id in steps whose blobs were purged: a path quotes its memory."""
         changes = {name: _read(self._folder / name) for name in self._names()}
         steps = [s for c in changes.values() if c for s in c.steps if s.vault == vault]
         gone = absent({sha for step in steps for sha in (step.before, step.after) if sha})
@@ -92,7 +92,7 @@ class Changes:
                 replace_file(self._folder / name, "\n".join(lines).encode())
 
     def _new_name(self, nanoseconds: int) -> str:
-        # After the newest, even if the clock has been set back since.
+        # Sort after the newest change, even if the clock has been set back since.
         newest = max((int(name[:20]) for name in self._names()[-1:]), default=0)
         return f"{max(nanoseconds, newest + 2):020}-{new_id()[:8]}"
 
@@ -124,7 +124,7 @@ def _read(path: Path) -> Recorded | None:
 def _steps(lines: list[str]) -> list[Step]:
     steps = []
     for line in lines:
-        # A crash can cut the last one short.
+        # A crash can cut the last line short.
         with suppress(ValueError, TypeError):
             steps.append(Step(*json.loads(line)))
     return steps
@@ -132,7 +132,7 @@ def _steps(lines: list[str]) -> list[Step]:
 
 @dataclass(frozen=True)
 class Change:
-    """New contents for a file, or None to delete it, and how the log is to put it."""
+    """A file's new contents (None deletes it), with the verb and id for the change log."""
 
     vault: str
     path: str

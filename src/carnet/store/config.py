@@ -22,7 +22,7 @@ from carnet.text.plain import decode, folded
 KINDS = (PERSONAL, "team", "org")
 VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
 
-# The policy refuses what it does not know by itself.
+# Any `policy` key matches here, because the policy rejects unknown keys itself.
 _HOME_KEYS = (
     r"machine|embedding\.model|model\.(?:base_url|name|api_key_env|timeout)"
     r"|vaults\.[^.]+\.(?:kind|read_only|binding)|policy\..+"
@@ -52,9 +52,9 @@ class LanguageModelConfig:
 @dataclass(frozen=True)
 class ConversationsConfig:
     follow: bool | None = None
-    """None until the user has been asked."""
+    """Whether to archive new conversations automatically. None until the user is asked."""
     exclude: tuple[str, ...] = ()
-    """Folders, and names of projects."""
+    """The folders and project names whose conversations stay out of the archive."""
     keep_days: int = 365
     max_megabytes: int = 2000
 
@@ -63,13 +63,13 @@ class ConversationsConfig:
 class Config:
     machine: str
     embedding_model: str | None
-    """A hub id, a folder or "none". None stands for the default model."""
+    """A Hugging Face id, a folder or "none". None stands for the default model."""
     vaults: dict[str, VaultConfig]
     policy: Policy
     language_model: LanguageModelConfig | None = None
     start_budget: int = 900
     session_budget: int = 8000
-    """Tokens for all that arrives unasked after the start, until the context is compacted."""
+    """The token limit on unasked context after a session's start. Compaction resets it."""
     asks_for_lessons: bool = True
     conversations: ConversationsConfig = ConversationsConfig()
 
@@ -84,7 +84,7 @@ class Home:
 
     @cached_property
     def local(self) -> Path | None:
-        """Its folder on this machine's own disk, if it is on a network or in a synced folder."""
+        """The home's folder on a local disk, if the home is on a network disk or is synced."""
         with disk_errors():
             return make_local_folder(self.root)
 
@@ -94,12 +94,12 @@ class Home:
 
     @cached_property
     def locks(self) -> Path:
-        """On a network disk they stay in the home, where they keep other machines out too."""
+        """The folder for lock files. A network home keeps them, to lock out other machines."""
         return self.local if self.local and disk_of(self.state) != "network" else self.state
 
     @cached_property
     def archive(self) -> Path:
-        """Once it has been brought to a local disk, it stays there wherever the home goes."""
+        """The archive's path. Once moved to a local disk, it stays there if the home moves."""
         usual = self.state / "conversations"
         if self.local:
             self.create()
@@ -109,7 +109,7 @@ class Home:
         return (own if own.is_dir() else usual) / "archive.sqlite"
 
     def pin(self, id: str = "") -> None:
-        """Keep to one home from now on: the one with this id, or else the first that is found."""
+        """Bind this object to the home with this id, or else to the first home it finds."""
         self._pinned = self._pinned or id or home_id(str(self.root))
 
     @property
@@ -133,7 +133,7 @@ class Home:
             self.pin()
 
     def remedy(self, command: str) -> str:
-        """What a user does to approve a capability of this home, or to give it a secret."""
+        """Return advice on how a user approves a capability here, or gives it a secret."""
         return f"run `carnet {command}` here"
 
     def read_state(self, name: str) -> dict[str, Any]:
@@ -185,13 +185,13 @@ class Home:
         )
 
     def unknown_settings(self) -> list[str]:
-        """They are no error, because a newer Carnet may share this file."""
+        """List unrecognised keys. They are no error, as a newer Carnet may share the file."""
         keys = _dotted_keys(Settings.read(self.config_file).values)
         return [key for key in keys if not re.fullmatch(_HOME_KEYS, key.lower().replace("-", "_"))]
 
 
 class Settings:
-    """A TOML file that people edit, so every complaint names the file and the key."""
+    """A TOML settings file. People edit it, so every error names the file and the key."""
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
@@ -238,10 +238,10 @@ class Settings:
 
 @lru_cache(maxsize=32)
 def _parsed(data: bytes) -> dict[str, Any]:
-    """A server reads the same few files at every request."""
+    """Parse TOML, with a cache because a server reads the same few files at every request."""
     import tomllib
 
-    # A dotted key costs tomllib the square of its length, and a shared vault can send one.
+    # tomllib takes quadratic time on a dotted key, and a shared vault can supply a long one.
     if len(data) > 64 * 1024 or any(line.count(b".") > 500 for line in data.split(b"\n")):
         raise ValueError("it is over 64 KB, or has a line with over 500 dots")
     return tomllib.loads(decode(data))

@@ -1,4 +1,4 @@
-"""What a person here has agreed to. It is kept outside the vaults, where no push can forge it."""
+"""The user's approvals and admissions, kept outside the vaults so no push can forge them."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from carnet.text.concerns import UNMERGED, find_concerns, has_conflict_markers
 
 APPROVALS = "approvals.json"
 HELD = "_held"
-"""In the index only: the memory counts as a draft here, whatever its file says."""
+"""A field set only in the index: the memory counts as a draft here, whatever its file says."""
 
 _ADMITTED = "admitted.json"
 
@@ -23,16 +23,16 @@ def digest_of(text: str) -> str:
 
 
 def void_approval(home: Home, capability: str, text: str | None) -> None:
-    """Once a capability is seen to differ, its approval is gone even if the old text comes back."""
+    """Void a capability's approval if its text has changed. Restoring the text does not undo it."""
     approvals = home.read_state(APPROVALS)
     if approvals.get(capability, {}).get("digest") not in (None, text and digest_of(text)):
-        # The origin stays, to warn of a new place for the same secret.
+        # Keep the origin, to warn if the same secret is later sent to another one.
         approvals[capability]["digest"] = None
         home.save_state(APPROVALS, json.dumps(approvals, indent=1))
 
 
 def doubts(memory: Memory, policy: Policy | None) -> dict[str, str]:
-    """Why a file should not reach an agent unseen, by the digest of each text that gives cause.
+    """Return the reasons to hold a memory for review, by the digest of each offending text.
 
     `policy` is that of a shared vault, whose files anyone with push access may have written.
     """
@@ -46,7 +46,7 @@ def doubts(memory: Memory, policy: Policy | None) -> dict[str, str]:
     if "instructions" in concerns and policy.instructions != "store":
         culprits = [text for text in texts if _has(text, "instructions")] or ["\n".join(texts)]
         found |= dict.fromkeys(map(digest_of, culprits), concerns["instructions"])
-    # A teammate's word will do for personal data, which is no danger to whoever reads it.
+    # A teammate's verification is enough for personal data, which cannot harm its reader.
     is_settled = policy.sensitive == "store" or memory.is_human_verified
     if "sensitive" in concerns and not is_settled and _has(wording(memory), "sensitive"):
         found.setdefault(digest_of(wording(memory)), concerns["sensitive"])

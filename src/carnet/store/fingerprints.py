@@ -23,15 +23,15 @@ def is_fingerprinted(home: Home, label: str, value: str) -> bool:
 
 
 def keep_fingerprints(home: Home, label: str, value: str | None) -> None:
-    """Replace one secret's, or with None remove them. Call it under the secret store's lock."""
+    """Replace a secret's fingerprints, or with None remove them. Hold the secret store's lock."""
     kept = _read(home) | {label: [fingerprint(part) for part in telling_parts(value or "")]}
     home.save_state(_FILE, json.dumps({name: own for name, own in kept.items() if own}))
 
 
 def telling_parts(value: str) -> list[str]:
-    """What to recognise a stored value by.
+    """Return the parts of a secret's value that are hard enough to guess to be fingerprinted.
 
-    Of a URL, a header or JSON it is the credentials inside. The rest is easy to guess, and would
+    In a URL, a header or JSON only the credentials count. The rest is easy to guess, and would
     make a weak password seem strong.
     """
     value = value.strip()

@@ -43,12 +43,12 @@ class Hosting:
     """What differs for a home that is a hub's mirror of one vault."""
 
     custodian: Home
-    """Keeps the vault's approvals and secrets, which must outlast the mirror."""
+    """The home that keeps the vault's approvals and secrets, which must outlast the mirror."""
     first_number: int
     """Where the index starts numbering its rows, so that it can be joined with other mirrors'."""
     cache_kilobytes: int
     writes: Writes
-    """Shared by all connections to the mirror's index."""
+    """The last-write marker that all connections to the mirror's index share."""
 
 
 class HomeStore(Store):
@@ -116,7 +116,7 @@ class HomeStore(Store):
         return True
 
     def check_destination(self, origin: str) -> None:
-        """A user may aim their own capabilities anywhere."""
+        """Allow every origin: on their own machine, a user's capabilities may call any."""
 
     def configure_vault(self, name: str, how: VaultConfig | None) -> None:
         with self.writing():
@@ -138,7 +138,7 @@ class HomeStore(Store):
         self.config = self.home.config()
         self._connect()
         if any(map(_needs_recovery, self.vaults.values())) and not self._locks.git.is_taken():
-            # Without room to finish it, the files can still be read as they are.
+            # If recovery fails, as on a full disk, the files can still be read as they are.
             with suppress(OSError, CarnetError), self.writing():
                 pass
         for name in self.files.vaults() - self.vaults.keys():
@@ -225,7 +225,7 @@ class HomeStore(Store):
         embeddings: Embeddings | None = None,
         audit: Audit | None = None,
     ) -> None:
-        """A hub passes the `audit` log of the request that makes the changes."""
+        """Write and index changes. A hub passes the `audit` log of the current request."""
         for change in changes:
             self.screen(change)
         at, embeddings = format_time(now()), dict(embeddings or {})
@@ -234,7 +234,7 @@ class HomeStore(Store):
         for vault, own in parts.items():
             if self._obstacle and not _needs_no_lock(vault, own):
                 raise self._obstacle
-            # Git would put the old text back on its way to the branch, or refuse to go there.
+            # Returning to the branch, git would restore the old text or refuse to switch.
             if detour(vault.git) and any(vault.scan(c.path) or not c.text for c in own):
                 refuse_detour(
                     vault.git, f"For now, the vault {vault.name} takes only new memories."
@@ -243,7 +243,7 @@ class HomeStore(Store):
             steps = write_changes(vault, own, by, at)
             change_id = None if by == ITSELF else self.changes.record(by, steps)
             _log_steps(audit or self.audit, by, steps, change_id)
-            # The files are safe by now. If the index cannot follow, the next refresh sees to it.
+            # The files are on disk. If indexing fails, the next refresh indexes them.
             with suppress(CarnetError, DamagedIndex):
                 self._index(vault, [change.path for change in own], embeddings)
         self.on_change()
@@ -300,7 +300,7 @@ class HomeStore(Store):
             # A clone that is yet to get its first files must not be given settings of its own.
             if journal.is_pending(vault) or vault.git.resolve("HEAD"):
                 vault.create()
-                # The place of an earlier mark says when an edit by hand was made.
+                # Add no second marker: the first one's position dates the edit by hand.
                 if not (
                     journal.is_pending(vault) and journal.OUTSIDE in journal.pending(vault).events
                 ):

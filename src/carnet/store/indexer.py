@@ -28,14 +28,14 @@ from carnet.text.ids import PATTERN, derived_id
 from carnet.text.plain import decode
 
 BATCH = 250
-"""The lock is given up after so many files, so that a rebuild starves no other process."""
+"""How many files are indexed per hold of the lock, so that a rebuild starves no other process."""
 
 _ONE_WRITE_SECONDS = 0.05
 _RENAMED_PAGE = re.compile(rf"(?:^|/)(?:index|log)-{PATTERN}\.md$")
 
 
 class Owner(Protocol):
-    """The store: it has the user's own decisions about a vault, and wants to hear of changes."""
+    """What the indexer needs from its store: the user's vault policies, and change callbacks."""
 
     on_change: Callable[[], None]
     on_hand_edit: Callable[[Vault, str], list[str]]
@@ -52,7 +52,7 @@ class Indexer:
         self._files = files
 
     def screen_again(self, vault: Vault, tracker: ChangeTracker) -> None:
-        """Have a shared vault's files judged anew if they were indexed under another policy."""
+        """Queue a shared vault's files for re-indexing if its policy has changed."""
         policy = self._owner.arrival_policy(vault.name)
         if not policy:
             return
@@ -69,7 +69,7 @@ class Indexer:
     def read_changed(
         self, vault: Vault, tracker: ChangeTracker, deadline: float, is_written: Callable[[], bool]
     ) -> None:
-        """It waits for another indexer, but not for a suspended one, nor while `is_written`."""
+        """Index queued files. Wait for the lock, unless its holder is suspended or writing."""
         embeddings: Embeddings = {}
         lock = vault.files_lock
 
@@ -114,7 +114,7 @@ class Indexer:
             with suppress(OSError, CarnetError):
                 consent.void_approval(home, f"{vault.name}/{path}", (data and decode(data)) or None)
         with self._database.transaction():
-            # Within it, so that whoever indexes a file last has read it last.
+            # Read inside the transaction, so that the last to index a file has read it last.
             stamps = {path: vault.stamps(path).get(path) for path in paths}
             for path in paths:
                 self._files.remove(vault.name, path, embeddings)
@@ -141,7 +141,7 @@ class Indexer:
 
 
 def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
-    """A file as a memory, and what is wrong with it. One bad file never stops the rest."""
+    """Read a file as a memory, and return any problem with it instead of raising an error."""
     kind = kind_of(path)
     if kind == "stray":
         return None, "It is in no project's folder, so it has no scope. Move it."
@@ -160,6 +160,6 @@ def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
     if was_purged(vault, memory):
         return None, "Its memory was purged. Delete it, or remove its id to keep it as a new one."
     while vault.is_purged(memory.id):
-        # A new file at the path of a purged one must not inherit its id, and with it its fate.
+        # A new file at a purged file's path must not inherit its id and so count as purged.
         memory = replace(memory, id=derived_id(memory.id))
     return memory, document.problem or date_problem(document.fields)

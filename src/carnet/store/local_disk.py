@@ -32,12 +32,12 @@ def make_local_folder(root: Path) -> Path | None:
 
 
 def local_archive(home_id: str) -> Path:
-    """It is named by the home's id, so that it is still found once the home has been moved."""
+    """The archive's folder on a local disk, named by the home's id so that the home can move."""
     return Path(private_folders()[0], f"conversations-{home_id}")
 
 
 def bring_archive(usual: Path, local: Path) -> None:
-    """Take the archive of conversations to a local disk, if it has to go and can.
+    """Move the conversation archive to a local disk, if that is needed and possible.
 
     Where locks reach other machines it stays, and is opened without a write-ahead log. It also
     stays if the only local folders are ones that the system clears, since it is no cache.
@@ -54,7 +54,7 @@ def bring_archive(usual: Path, local: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """The target appears only once it is whole. The log has the latest of what was stored."""
+    """Copy the archive's folder atomically, with the write-ahead log that has the latest data."""
     remove_tree(draft := target.with_suffix(".tmp"))
     draft.mkdir(mode=0o700)
     for file in source.glob("*"):

@@ -45,7 +45,7 @@ class Lock:
     """A lock between processes or threads, on a file. It is re-entrant for its holder."""
 
     def __init__(self, path: Path, queue: "Lock | None" = None) -> None:
-        """A waiter holds `queue`, so that the last holder cannot retake the lock ahead of it."""
+        """Make a lock. Waiters hold `queue`, so that the last holder cannot overtake them."""
         self.path, self._queue = path, queue
         self._lock: BaseFileLock | None = None
         self._descriptor = -1
@@ -108,7 +108,7 @@ class Lock:
 
 
 class HomeLocks:
-    """The two locks of a home. Git is slow in a large vault, so a save needs only the other one.
+    """A home's git lock and files lock. Git can be slow, so a save needs only the files lock.
 
     To rule out a deadlock, nobody waits for the git lock while holding only the files lock.
     """
@@ -116,9 +116,9 @@ class HomeLocks:
     def __init__(self, folder: Path) -> None:
         queue = Lock(folder / "queue.lock")
         self.git = Lock(folder / "lock", queue)
-        """For changing a repository. Git inherits it, so it stays held if Carnet is killed."""
+        """The lock for changing a repository. Git inherits it, so it outlives a killed Carnet."""
         self.files = Lock(folder / "files.lock", queue)
-        """For changing memories' files, the journal and the index."""
+        """The lock for changing memories' files, the journal and the index."""
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

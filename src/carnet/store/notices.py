@@ -1,4 +1,4 @@
-"""What is amiss and will stay so until the user acts."""
+"""Warnings about problems that last until the user acts."""
 
 import shlex
 from collections import defaultdict
@@ -17,7 +17,7 @@ _MOST_NAMED = 3
 
 
 def notices(files: Files, vaults: Iterable[Vault]) -> Iterator[str]:
-    """In few words, since replies to agents carry them."""
+    """Yield warnings about the vaults. They are brief, since replies to agents carry them."""
     if held := sum(problem.startswith(HELD_BACK) for _, _, problem in files.problems()):
         yield f"Files held back for a secret: {held}. See `carnet doctor`."
     failing = []
@@ -41,7 +41,7 @@ def held_deletions(vault: Vault) -> str | None:
 
 
 def moved_away(files: Files, personal: Vault, names: Iterable[str]) -> Iterator[str]:
-    """What the user has moved, on another machine, into shared vaults that this one lacks."""
+    """Yield warnings about memories moved, elsewhere, to shared vaults this machine lacks."""
     lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
     for path in files.stamps(PERSONAL, MOVED):
         if files.with_id(named_id(path) or "~"):

@@ -1,9 +1,8 @@
-"""The programs and MCP servers that this machine's user has named, those that are running, and
-the leases that stop them.
+"""The user's registered programs and MCP servers, the running ones, and their leases.
 
-Whoever starts one takes a lease first, and then checks its approval and reads its secrets. Whoever
-withdraws an approval or a secret does that first, and then revokes the leases. So in any order of
-the two, nothing is left running.
+To start one, take a lease first, then check its approval and read its secrets. To withdraw an
+approval or a secret, do that first, then revoke the leases. However the two interleave, nothing
+is left running.
 """
 
 import json
@@ -42,7 +41,7 @@ class Programs:
         return self._folder / f"{name}.json"
 
     def upstreams(self) -> dict[str, Upstream]:
-        """A damaged one is left out, and `damaged` has it."""
+        """Return the registered MCP servers by name, except those that `damaged` lists."""
         return {name: own for name, own in self._read_all().items() if own}
 
     def damaged(self) -> list[str]:
@@ -50,7 +49,7 @@ class Programs:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Hold this from reading to saving. It needs no store."""
+        """Lock the registry for a whole read, change and save. This needs no store."""
         with disk_errors():
             self._home.create()
             self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -61,7 +60,7 @@ class Programs:
         replace_file(self.file_of(upstream.name), json.dumps(asdict(upstream), indent=1).encode())
 
     def program_of(self, capability: str) -> Target | None:
-        """By the `vault/path` of a command's file."""
+        """Return the program registered for a command, given its file's `vault/path`."""
         saved = self._home.read_state(_COMMANDS).get(capability)
         try:
             return _made(Target, saved) if saved else None
@@ -96,7 +95,7 @@ def _read(file: Path, stamp: tuple[int, ...]) -> Upstream | None:
 
 
 def _made(kind: type[T], saved: dict[str, Any]) -> T:
-    """A later release may have written more."""
+    """Build a dataclass from saved fields, ignoring any that a later release added."""
     known = {own.name for own in fields(kind)}
     return kind(**{name: value for name, value in saved.items() if name in known})
 
@@ -106,12 +105,12 @@ class Server(Protocol):
     def is_alive(self) -> bool: ...
 
     def stop(self) -> None:
-        """Safe to call twice, and from any thread."""
+        """Stop the server. Safe to call twice, and from any thread."""
 
 
 S = TypeVar("S", bound=Server)
 
-# How soon a server is stopped that has lost its lease, or has ended and may have left children.
+# How often to check for a server that lost its lease, or ended and may have left children.
 _LOOK_SECONDS = 0.1
 
 
@@ -135,7 +134,7 @@ class Running:
     def use(
         self, name: str, version: str, start: Callable[[], S], idle_seconds: float
     ) -> Iterator[S]:
-        """`version` stands for all that it was started with, such as an account's secrets."""
+        """Yield a server, started if need be. `version` identifies its settings and secrets."""
         with self._lock:
             starting = self._starting[name, version]
         with starting:
@@ -185,7 +184,7 @@ class Running:
 
 class Lease:
     def __init__(self, home: Home, capability: str, secrets: Iterable[str], account: str) -> None:
-        """`capability` is an upstream's name, or the `vault/path` of a command's file."""
+        """Take a lease. `capability` is an upstream's name or a command file's `vault/path`."""
         folder = home.state / _FOLDER
         folder.mkdir(mode=0o700, exist_ok=True)
         self.file = folder / f"{os.getpid()}-{os.urandom(8).hex()}{_HELD}"
@@ -199,7 +198,7 @@ class Lease:
         return is_gone if self._was_revoked is None else self._was_revoked
 
     def release(self) -> None:
-        """Call it once everything has stopped. A second call does nothing."""
+        """Give up the lease, once its processes have stopped. A second call does nothing."""
         self._was_revoked = self.is_revoked
         for file in (self.file, self.file.with_suffix(_REVOKED)):
             with suppress(OSError):
@@ -207,12 +206,12 @@ class Lease:
 
 
 def revoke_capability(home: Home, capability: str) -> None:
-    """Stop what runs for a capability, in any process, and wait for that."""
+    """Stop a capability's programs, whichever process started them, and wait for them to end."""
     _revoke(home, capability)
 
 
 def revoke_secret(home: Home, secret: str, account: str) -> None:
-    """Stop what was given a secret, in any process, and wait for that."""
+    """Stop the programs given a secret, whichever process started them, and wait for them."""
     _revoke(home, f"{secret}@{account.lower()}")
 
 

@@ -7,9 +7,9 @@ from contextlib import closing
 from carnet.errors import CarnetError
 
 SQLITE = (3, 35)
-"""For `RETURNING`, and `ON CONFLICT` without a column."""
+"""The oldest SQLite with `RETURNING`, and with `ON CONFLICT` without a column."""
 GIT = (2, 32)
-"""For `GIT_CONFIG_GLOBAL`. An older one would quietly apply the user's settings to a vault."""
+"""The oldest git with `GIT_CONFIG_GLOBAL`. Older ones apply the user's settings to a vault."""
 
 _OTHER_PYTHON = "Install Carnet with a Python that has one, such as a current release."
 
@@ -24,7 +24,7 @@ def require_sqlite() -> None:
 
 
 def require_sqlite_features() -> None:
-    """A build can leave them out. Trying takes a while, so call it once something has failed."""
+    """Raise if SQLite lacks FTS5 or JSON. The check is slow, so call it only after a failure."""
     trials = {"FTS5": "CREATE VIRTUAL TABLE t USING fts5 (a)", "JSON": "SELECT json('1')"}
     with closing(sqlite3.connect(":memory:")) as connection:
         for feature, sql in trials.items():
@@ -39,7 +39,7 @@ def require_sqlite_features() -> None:
 
 
 def require_git(said: str) -> None:
-    """Given what `git --version` printed. A wrapper that prints no version is trusted."""
+    """Raise if the output of `git --version` shows too old a git. Output with no version passes."""
     found = re.search(r"git version ((\d+)\.(\d+)\S*)", said)
     if found and (int(found[2]), int(found[3])) < GIT:
         raise CarnetError(

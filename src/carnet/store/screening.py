@@ -1,7 +1,7 @@
-"""The screen for a vault's files, before they are written, indexed, committed or pushed.
+"""Checking files for secrets and private text before a write, indexing, a commit or a push.
 
-A file answers only for what it adds. What the vault held before this screen, or what its remote
-has, is held to the basic rules alone, so that an upgrade hides nothing.
+Only what a file adds is checked in full. Text that the vault held before these rules, or that its
+remote has, need pass only the basic rules, so that an upgrade hides nothing.
 """
 
 import re
@@ -22,9 +22,9 @@ from carnet.text.secrets.known import Known
 
 PRIVATE = "text marked <private>"
 
-# A release whose screen finds more takes a new name, so that what is committed by then still opens.
+# Rename this when a release adds rules, so that files committed before then stay readable.
 _BASELINE = "screened-2"
-# In frontmatter, this is the name of a fact and not of a credential.
+# In frontmatter, `key:` names a fact and not a credential.
 _KEY_FIELD = re.compile(r"(?mi)^key(?=:)")
 _TITLE_FIELD = re.compile(r"(?mi)^title:.*(?:\n[ \t].*)*")
 
@@ -33,7 +33,7 @@ class Finding(NamedTuple):
     kind: str
     value: str
     described: str
-    """Its kind and place, never its value."""
+    """The finding's kind and location, never its value."""
 
     def refusal(self, where: str) -> CarnetError:
         advice = "Move that to a file outside the vault." if self.kind == PRIVATE else ADVICE
@@ -41,13 +41,13 @@ class Finding(NamedTuple):
 
 
 def basic_finding(text: str) -> Finding | None:
-    """What no file may hold, however long it has been in the vault."""
+    """Find a secret that no file may hold, however long the file has been in the vault."""
     secret = find_secret(text, stored=True)
     return _finding(secret, text) if secret else None
 
 
 def findings(text: str, known: Known) -> Iterator[Finding]:
-    """All that a file must not add to a vault."""
+    """Yield every secret and private span in a text, none of which a file may add to a vault."""
     yield from private_findings(text)
     header_end = text.find("\n---", 3) if text.startswith("---") else 0
     neutral = _KEY_FIELD.sub("id ", text[: max(header_end, 0)]) + text[max(header_end, 0) :]
@@ -72,7 +72,7 @@ def private_findings(text: str) -> Iterator[Finding]:
 
 
 def for_the_index(text: str) -> str:
-    """A file that was committed with private parts stays as it is, but no agent gets those.
+    """Strip private spans from a file's text, so that agents never get any that were committed.
 
     A tag that was never closed hides nothing here, since it may not have been meant as one.
     """
@@ -87,7 +87,7 @@ def _finding(secret: Secret, text: str) -> Finding:
 
 
 class History:
-    """What the files of some commits and of their ancestors hold. Git is asked only on demand."""
+    """The text in some commits and their ancestors, read from git only on demand."""
 
     def __init__(self, git: Git, tips: Callable[[], Sequence[str | None]]) -> None:
         self._git = git
@@ -109,9 +109,9 @@ class History:
 
 
 def note_baseline(git: Git, scratch: Path) -> None:
-    """The first time that this screen meets a vault, note how far its history goes.
+    """Record how far a vault's history goes, the first time that these rules run on it.
 
-    It is the latest commit's time, which unlike its hash outlasts a purge.
+    The record is the latest commit's time, which unlike its hash outlasts a purge.
     """
     if not (scratch / _BASELINE).exists() and git.folder.is_dir():
         with suppress(OSError, CarnetError):
@@ -121,7 +121,7 @@ def note_baseline(git: Git, scratch: Path) -> None:
 
 
 def baseline(git: Git, scratch: Path) -> str | None:
-    """The last commit from before this screen."""
+    """Return the last commit made before the current screening rules first ran on the vault."""
     try:
         time = (scratch / _BASELINE).read_text(encoding="ascii")
     except (OSError, ValueError):
@@ -130,7 +130,7 @@ def baseline(git: Git, scratch: Path) -> str | None:
 
 
 def first_new(git: Git, scratch: Path, path: str, text: str, known: Known) -> Finding | None:
-    """The first thing in a vault's file, or in its name, that keeps it out of the index and git."""
+    """Return the first finding in a file's text or name that keeps it out of the index and git."""
     found = list(findings(text, known))
     if not found or not git.folder.is_dir():
         return next(iter(found), None)

@@ -16,7 +16,7 @@ def session_file(home: Home, origin: Origin, suffix: str = "") -> Path:
 
 
 def owe_start(home: Home, origin: Origin) -> None:
-    """Record that a context has begun, before any work that might outlast its start hook."""
+    """Mark a session's opening context as undelivered, before work that may outlast the hook."""
     with suppress(OSError):
         session_file(home, origin, ".owed").touch(0o600)
 

@@ -9,7 +9,7 @@ _POLL_SECONDS = 0.05
 
 
 def wait_for_sync(store: Store, seconds: float) -> bool:
-    """Take in what a sync that is due or running brings. False if it takes longer."""
+    """Wait for a due or running sync and index its changes. False if time runs out."""
     deadline = time.monotonic() + seconds
     vaults = list(filter(has_remote, store.vaults.values()))
     if not vaults:

@@ -1,4 +1,4 @@
-"""The archive's file. Clients delete their transcripts, so unlike the index it is no cache."""
+"""The archive's SQLite file. Clients delete their transcripts, so it cannot be rebuilt."""
 
 import os
 import sqlite3
@@ -113,18 +113,18 @@ COMMIT;
 
 
 class Archive:
-    """One thread's connection. Call `open` before each piece of work."""
+    """One thread's connection to the archive. Call `open` before each piece of work."""
 
     def __init__(self, home: Home) -> None:
         self.path = home.archive
         self.writers = Lock(self.path.with_name("lock"))
-        """Held to add or erase passages, so that nothing forgotten is half-way in."""
+        """The lock for adding or erasing passages, so nothing is forgotten while half added."""
         self._home = home
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
 
     def open(self, *, create: bool = False) -> bool:
-        """False if there is none."""
+        """Connect to the archive if need be. Return False if its file does not exist."""
         if create and not self.path.exists():
             self._home.create()
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -163,7 +163,7 @@ class Archive:
 
     @contextmanager
     def transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
-        """A `DEFERRED` one is for reads that have to see one state."""
+        """Run a block in a transaction. Use `DEFERRED` for reads that must see one state."""
         assert self._connection
         self.rows(f"BEGIN {kind}")
         try:
@@ -223,7 +223,7 @@ class Archive:
 
 
 def _leave_wal(connection: sqlite3.Connection) -> None:
-    """A write-ahead log needs shared memory, which machines on a network disk do not have."""
+    """Turn off the write-ahead log, which needs shared memory that a network disk cannot give."""
     # With an exclusive lock, SQLite reads an existing log without that memory.
     for setting in ("locking_mode = EXCLUSIVE", "journal_mode = DELETE", "locking_mode = NORMAL"):
         connection.execute(f"PRAGMA {setting}")

@@ -1,4 +1,4 @@
-"""Giving passages their vectors, some time after they were added."""
+"""Embedding the archive's passages, some time after they were added."""
 
 import time
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _WAITING = (
 
 
 def backlog(archive: Archive, most: int = -1) -> int:
-    """Counted no further than `most`."""
+    """Count the passages that wait to be embedded, stopping at `most`."""
     return int(archive.value("SELECT count(*) FROM (SELECT 1 FROM unembedded LIMIT ?)", (most,)))
 
 
@@ -46,7 +46,7 @@ def embed_for(
     *,
     on_two_cores: bool = False,
 ) -> bool:
-    """The user's words first, and the latest first. Says whether any are left."""
+    """Embed passages for `seconds`, the user's and the newest first. True if any are left."""
     from carnet.store.archive.sketches import sketch
 
     use_model(archive, embedder.identity)

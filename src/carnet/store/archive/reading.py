@@ -24,7 +24,7 @@ _CONVERSATIONS = (
 
 
 class Place(NamedTuple):
-    """Where conversations were held. All but the folder is empty outside any project."""
+    """Where conversations were held. Outside a project, its project fields are empty."""
 
     folder: str
     project: str = ""
@@ -67,13 +67,13 @@ class Said(NamedTuple):
 
     @property
     def cited_at(self) -> str:
-        """What follows the file's name in a source. An export has one locator for all its turns."""
+        """The suffix for citing the file. An export's turns share a locator, so add the turn."""
         return self.locator if self.locator.startswith(":") else f"{self.locator}:{self.turn}"
 
 
 @dataclass(frozen=True)
 class Reach:
-    """The part of the archive that a question is put to. None stands for all."""
+    """The part of the archive that a query searches. A field that is None allows everything."""
 
     places: Collection[int] | None = None
     span: Span = Span()  # noqa: RUF009
@@ -82,7 +82,7 @@ class Reach:
     """Conversations to leave out."""
 
     def condition(self, number: str, first: str, last: str) -> tuple[str, list[object]]:
-        """As SQL, given the columns for a conversation's number and for the row's times."""
+        """Return this filter as SQL, given the columns for conversation number and times."""
         sql, parameters = [f"{last} >= ? AND {first} < ?"], list[object](self.span.seconds)
         for column, wanted in (("place", self.places), (number, self.conversations)):
             if wanted is not None:
@@ -109,7 +109,7 @@ def visitors(archive: Archive, numbers: Iterable[int]) -> set[int]:
 
 
 def talks(archive: Archive, reach: Reach, limit: int = -1, start: int = 0) -> list[Talk]:
-    """The latest first."""
+    """List the conversations that match `reach`, the latest first."""
     sql, parameters = reach.condition("n", "began", "ended")
     order = "ORDER BY ended DESC, n DESC LIMIT ? OFFSET ?"
     rows = archive.rows(f"{_CONVERSATIONS} AND {sql} {order}", [*parameters, limit, start])
@@ -140,13 +140,13 @@ def passages_of(archive: Archive, talk: Talk, start: int = 0, limit: int = -1) -
 
 
 def opening_of(archive: Archive, talk: Talk) -> Said:
-    """The user's first words, if there are any."""
+    """Return a conversation's first passage by the user, or else its very first passage."""
     first = "conversation = ? AND kind = 'user' ORDER BY position LIMIT 1"
     return (where(archive, first, (talk.n,)) or passages_of(archive, talk, limit=1))[0]
 
 
 def last_reply(archive: Archive, said: Said) -> Said | None:
-    """How the assistant's last turn in the same exchange begins."""
+    """Return the first passage of the assistant's last turn in the same exchange as `said`."""
     replies = (
         "position BETWEEN ?2 AND ?2 + 999 AND p.exchange = ?2 AND kind = 'assistant'"
         " AND conversation = (SELECT n FROM conversations WHERE id = ?1) AND position = turn"
@@ -170,5 +170,5 @@ def by_turn(passages: Iterable[Said]) -> list[list[Said]]:
 
 
 def whole_turns(passages: Iterable[Said]) -> list[Said]:
-    """Each as its first passage, with the text of all of them."""
+    """Merge each turn's passages into one: its first passage, with the text of them all."""
     return [turn[0]._replace(text="".join(p.text for p in turn)) for turn in by_turn(passages)]

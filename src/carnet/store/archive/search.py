@@ -1,4 +1,4 @@
-"""The passages that may answer a question, by keywords and by meaning, each judged by itself."""
+"""Finding archived passages by keywords and by meaning, and scoring each one separately."""
 
 import json
 from collections.abc import Callable
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _BY_KEYWORD = 50
 _BY_MEANING = 50
-# So many are chosen by their sketches, and then compared in full.
+# How many passages are chosen by their sketches, to be compared by their full vectors.
 _SHORTLIST = 400
 _MOST_TERMS = 32
 # FTS5 scores every passage that holds any term, so the commonest terms are left out of the look-up.
@@ -39,10 +39,10 @@ class Heard(NamedTuple):
 
 @dataclass
 class _Loaded:
-    """What the threads of a process share of one archive, until something is deleted from it."""
+    """A process's cache for one archive, valid until something is deleted from the archive."""
 
     counts: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """For each common term: how many passages held it, and of how many."""
+    """For each common term: how many passages held it, and the total number at that time."""
 
     @cached_property
     def sketches(self) -> "Sketches":
@@ -63,7 +63,7 @@ def candidates(
     [(epoch, total, model)] = archive.rows("SELECT epoch, passages, model FROM totals")
     loaded, by_meaning = _loaded(epoch), None
     if embedder and embedder.identity == model:
-        # On another core, while this one looks up the keywords.
+        # Search by meaning on another core, while this one looks up the keywords.
         scanner = loaded.sketches.scanner(archive, reach, int(_SHORTLIST * depth))
         by_meaning = _begin(embedder.begin_query(text), scanner)
     frequencies = {t: _holders(archive, loaded, t, total) for t in query_terms(text)[:_MOST_TERMS]}
@@ -118,7 +118,7 @@ def _by_keyword(
         (term for term in frequencies if frequencies[term]), key=frequencies.__getitem__
     )
     inside, parameters = reach.condition("conversation", "time", "time")
-    # Sorted first, so that only the best few passages have to be read for where they are.
+    # Sort first, so that only the best few passages have to be read to apply the filter.
     sql = (
         "SELECT n FROM (SELECT rowid AS found FROM words WHERE words MATCH ? ORDER BY {} LIMIT -1)"
         f" CROSS JOIN passages ON n = found WHERE {inside} LIMIT ?"

@@ -1,4 +1,4 @@
-"""One bit for each dimension of each vector, in memory: an eighth of the size, and as quick."""
+"""Sketches: vectors cut to one bit a dimension, an eighth of the size, for scans in memory."""
 
 import struct
 import threading
@@ -26,7 +26,7 @@ def moved(drawn: bytes, place: int) -> bytes:
 
 
 class Sketches:
-    """Safe to share between threads. It follows the archive by appending."""
+    """An archive's sketches in memory. Thread-safe, and kept current by appending new rows."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
@@ -35,7 +35,7 @@ class Sketches:
         self._bits = np.zeros((0, 0), np.uint8)
 
     def scanner(self, archive: Archive, reach: Reach, most: int) -> Callable[[bytes], list[int]]:
-        """What finds so many passages near a vector. That needs no database, so any thread can."""
+        """Return a function that finds the `most` nearest passages. Any thread can call it."""
         with self._mutex:
             self._catch_up(archive)
             labels, bits = self._labels[:, : self._count], self._bits[: self._count]
@@ -82,7 +82,7 @@ def _bits(vector: bytes) -> NDArray[np.uint8]:
 
 
 def _inside(labels: NDArray[np.int64], reach: Reach) -> NDArray[np.intp] | None:
-    """The rows within reach, or None for all."""
+    """Return the rows that match `reach`, or None if it filters nothing."""
     start, end = reach.span.seconds
     masks = [(labels[_TIME] >= int(start)) & (labels[_TIME] < end)] if reach.span else []
     for column, wanted in ((_PLACE, reach.places), (_CONVERSATION, reach.conversations)):

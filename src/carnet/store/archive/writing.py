@@ -18,13 +18,13 @@ _IN_PAGES, _IN_LOG = 1, 2
 class NewTurn(NamedTuple):
     conversation: int
     place: int
-    """A session can move on to another project."""
+    """The number of the turn's place, since a session can move on to another project."""
     kind: Kind
     time: float
     file: int
     locator: str
     passages: list[tuple[str, str]]
-    """Each one's text and terms."""
+    """The text and the search terms of each of the turn's passages."""
 
 
 class Source(NamedTuple):
@@ -34,7 +34,7 @@ class Source(NamedTuple):
     stamp: str | None
     bookmark: str | None
     problem: str | None
-    """The first that its latest reading met."""
+    """The first problem met when the file was last read."""
     is_unscreened: bool
     """Whether the part that was read has yet to be searched for the values of secrets."""
     has_dropped: bool
@@ -70,7 +70,7 @@ def note_visits(archive: Archive, visits: Iterable[tuple[int, int]]) -> None:
 
 
 def move(archive: Archive, conversation: int, old: int, new: int) -> None:
-    """Give another place to what a conversation said in one. Call it in a transaction."""
+    """Move a conversation's passages from one place to another. Call it in a transaction."""
     sql = "UPDATE passages SET place = ?3 WHERE conversation = ?1 AND place = ?2 RETURNING n"
     numbers = [n for (n,) in archive.rows(sql, (conversation, old, new))]
     sql = "UPDATE conversations SET place = ?3 WHERE n = ?1 AND place = ?2"
@@ -95,7 +95,7 @@ def note_taken(archive: Archive, keys: Iterable[int]) -> None:
 
 
 def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
-    """Call it in the transaction that notes how far their files were read."""
+    """Add turns to the archive, in the transaction that records how far their files were read."""
     first = archive.value("SELECT seq + 1 FROM sqlite_sequence WHERE name = 'passages'") or 1
     rows: list[tuple[object, ...]] = []
     terms: list[str] = []
@@ -124,13 +124,13 @@ def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
 
 
 def note_read(archive: Archive, read: Iterable[Source], keys: Mapping[int, int]) -> None:
-    """`keys` has the hash of each turn that was taken in, with its conversation's number."""
+    """Record how far files were read. `keys` maps each added turn's hash to its conversation."""
     archive.for_each("INSERT OR IGNORE INTO taken VALUES (?, ?)", sorted(keys.items()))
     archive.for_each(f"UPDATE files SET ({_SOURCE}) = (?1, ?2, ?3, ?4, ?5, ?6) WHERE n = ?1", read)
 
 
 def await_embedding(archive: Archive, first: int) -> None:
-    """Commands and paths are found by their words."""
+    """Queue passages from `first` on for embedding, except tool calls, which keywords find."""
     archive.rows(
         "INSERT OR IGNORE INTO unembedded"
         " SELECT kind = 'user', n FROM passages WHERE n >= ? AND kind != 'tool'",
@@ -172,7 +172,7 @@ def rewrite(archive: Archive, turns: Sequence[tuple[list[Said], str]]) -> None:
 
 
 def forget(archive: Archive, chosen: Mapping[int, Collection[int] | None]) -> None:
-    """By conversation: some of its passages, or with None all that it has and ever will have."""
+    """Erase the chosen passages of each conversation. None erases all, and bars future ones."""
     with archive.transaction():
         whole = json.dumps([n for n, some in chosen.items() if some is None])
         archive.rows(f"UPDATE conversations SET forgotten = 1 WHERE n {AMONG}", (whole,))

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
 Embedded = dict[str, tuple[bytes, bytes]]
-"""For a text, its vector and its words' signs."""
+"""Each text's vector, and the sign bits of its word vectors."""
 
 _AT_ONCE = 16
 
 
 def keep_only(database: Database, texts: Collection[str]) -> Embedded:
-    """What is known of these. The others of them wait for `embed`, and all else is dropped."""
+    """Return the stored embeddings of `texts`, queue the missing ones, and drop all others."""
     wanted = {_digest(text): text for text in texts}
     rows = database.rows("SELECT digest, vector, signs FROM action_vectors")
     if (held := {digest for digest, _, _ in rows}) != wanted.keys():
@@ -40,7 +40,7 @@ def waiting(database: Database) -> list[str]:
 def embed(
     database: Database, embedder: "Embedder", texts: Iterable[str], seconds: float
 ) -> Embedded:
-    """In their order, for about so long."""
+    """Embed and store texts in order for about `seconds`, and return their embeddings."""
     deadline, left = time.monotonic() + seconds, iter(texts)
     done: Embedded = {}
     while time.monotonic() < deadline and (batch := list(itertools.islice(left, _AT_ONCE))):

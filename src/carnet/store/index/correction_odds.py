@@ -1,6 +1,6 @@
 """How likely it is that a newer text corrects an older one: a logistic model on how they differ.
 
-Closeness cannot tell a correction from a neighbouring fact. Where they differ can: a correction
+Similarity cannot tell a correction from a neighbouring fact, but the differences can: a correction
 keeps the subject and changes a value, and a neighbour changes the subject or adds a case.
 `benchmarks/fit_corrections.py` fits the weights.
 """
@@ -14,11 +14,11 @@ from typing import NamedTuple
 from carnet.store.index.terms import STOP_WORDS, spaced_terms
 
 LONGEST = 600
-"""A longer text says too many things to be judged as one."""
+"""The most characters in a text that is compared. A longer one says too many things."""
 SURE = 0.7
-"""Enough to flag the older."""
+"""The probability from which the older memory is flagged."""
 PLAUSIBLE = 0.2
-"""Enough to ask whoever has just saved the newer."""
+"""The probability from which whoever has just saved the newer memory is asked about the pair."""
 
 WEIGHTS = {
     "always": -4.31,
@@ -50,7 +50,7 @@ _CHANGE = re.compile(
     r"|теперь|больше не|ahora|ya no|jetzt|désormais|改为|不再|现在",
     re.IGNORECASE,
 )
-# A standing preference is put this way too, so it only tells of change to what it turns down.
+# Lasting preferences use these phrases too, so they signal a change only to what they reject.
 _TURNED_DOWN = re.compile(r"\b(?:instead of|rather than|вместо|en lugar de)\b", re.IGNORECASE)
 _ADDITION = re.compile(
     r"\b(?:also|too|as well|another|except|unless)\b|также|también|也", re.IGNORECASE
@@ -67,10 +67,10 @@ _LINKS = frozenset(["is", "are", "on", "in", "at", "to", "with", "as", "by", "us
 
 class Reading(NamedTuple):
     words: tuple[str, ...]
-    """As written."""
+    """The text's words, as written."""
     stems: tuple[str, ...]
     telling: frozenset[str]
-    """The stems of all but the stop words, and the words that tell of change or deny."""
+    """The stems of the content words: no stop words, and no words of change or negation."""
     tells_change: bool
     denies: bool
 
@@ -102,7 +102,7 @@ def odds_of_correction(older: str, newer: str, cosine: float | None) -> float:
 
 
 def trusted(cosine: float | None, text: str) -> float | None:
-    """To an English model, any two texts in Chinese or Russian look alike."""
+    """Return the cosine, or None for largely non-ASCII text, which an English model finds alike."""
     return cosine if 2 * len(text.encode(errors="replace")) < 3 * len(text) else None
 
 
@@ -162,7 +162,7 @@ def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
 
 
 def _turns_down(newer: str, older: str) -> bool:
-    """Whether what follows its "instead of" is what the older asks for."""
+    """Whether the newer text rejects, with "instead of" or the like, what the older asks for."""
     if not (found := _TURNED_DOWN.search(newer)) or read(older).denies:
         return False
     wanted, refused = read(newer[: found.start()]), read(newer[found.end() :])

@@ -1,4 +1,4 @@
-"""Finding, as a memory is indexed, those that it may correct or be corrected by."""
+"""Finding the memories that a newly indexed memory may correct or be corrected by."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ TOGETHER_SECONDS = 60
 
 _BATCH = 128
 _CLOSE = 0.4
-# Without vectors each takes a search of its own, which a large import cannot wait for.
+# Without vectors each section takes a search of its own, which a large import cannot wait for.
 _MOST_BY_KEYWORDS = 500
 _TEXTS = (
     "SELECT s.n, file, id, unixepoch,"
@@ -40,7 +40,7 @@ class _Text(NamedTuple):
 
 
 def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool:
-    """The newest that have not been compared yet. False if there were none."""
+    """Link likely corrections for a batch of the newest unchecked sections. False if none wait."""
     waiting = (
         f"SELECT n FROM sections WHERE NOT related AND embedded >= {by_meaning:d} ORDER BY n DESC"
     )
@@ -55,7 +55,7 @@ def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool
     }
     with database.transaction():
         for text in own:
-            # What was found of its earlier wording.
+            # Drop the links that were found for the memory's earlier wording.
             database.run(
                 "DELETE FROM links WHERE relation = ? AND target = ?", (MAY_CORRECT, text.id)
             )
@@ -72,7 +72,7 @@ def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool
 def correcting_elsewhere(
     database: Database, search: Search, memories: Sequence[Memory], *, by_meaning: bool
 ) -> set[tuple[str, str, int]]:
-    """The vault and id of one of these, with each file of another part that may correct it.
+    """Return (vault, id, file number) for each memory that another vault's file may correct.
 
     No link is kept from one vault's index to another's, since their readers differ.
     """
@@ -93,7 +93,7 @@ def correcting_elsewhere(
 def _close_pairs(
     search: Search, own: list[_Text], parts: list[Database], by_meaning: bool
 ) -> Iterator[tuple[_Text, _Text, float | None]]:
-    """Each with those of its closest neighbours that are in `parts`, the older first."""
+    """Yield (older, newer, cosine) for each text and each of its close neighbours in `parts`."""
     said = [text.said for text in own]
     close = search.within(parts).closest_to_each(said, _CLOSE, by_meaning=by_meaning)
     numbers = json.dumps([n for found in close for n in found])
@@ -118,6 +118,6 @@ def _texts(parts: list[Database], condition: str, parameters: Sequence[object]) 
 
 
 def _of_one_import(older: _Text, newer: _Text) -> bool:
-    """A reader would ignore the link, so this only saves weighing each pair of a large import."""
+    """Whether two texts came in one import. Readers ignore such links, so skipping saves time."""
     is_import = older.is_imported and newer.is_imported
     return is_import and newer.seconds - older.seconds < TOGETHER_SECONDS

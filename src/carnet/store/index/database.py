@@ -39,20 +39,20 @@ NUMBERS = 2**32
 
 _PATIENCE_SECONDS = 60
 _WORTH_RETURNING = 1024 * 1024
-# Equal inodes mean one index, and no two copies are that.
+# Fake inodes for copies in memory. Each is unique, since equal inodes mean the same index.
 _NO_INODES = itertools.count(-1, -1)
 
 
 class DamagedIndex(Exception):
-    """The cache holds something that Carnet never wrote."""
+    """The index holds something that Carnet never wrote."""
 
 
 class NoRoom(DamagedIndex):
-    """The file cannot be written to. The remedy is the same: `discard`, and try again."""
+    """The index file cannot be written to. As for damage, call `discard` and try again."""
 
 
 class Writes:
-    """Connections to one file can share this, to learn that one of them has changed it."""
+    """A marker shared by connections to one index file. `latest` changes at each commit."""
 
     latest = object()
 
@@ -64,22 +64,22 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self.inode = 0
         self._is_frozen = False
-        """Whether it is open as a file that nobody can write to."""
+        """Whether the file is open in SQLite's immutable, read-only mode."""
         self._lacked_room = False
         """Whether the last fault was a `NoRoom`."""
         self._too_little: int | None = None
         """While the index is in memory: the free bytes that were not enough."""
         self.cache_kilobytes = 24_000
-        """Enough for the inner pages of a large index. Only what is read takes memory."""
+        """The page cache's limit, enough for a large index's inner pages. It fills on demand."""
         self.first_number = 0
-        """Indexes that are read as one must number their files and sections apart."""
+        """The base for file and section numbers, which must not overlap among joined indexes."""
         self.writes = Writes()
         self.is_new = False
         """Whether the last `open` had to make the file."""
 
     @property
     def parts(self) -> Collection["Database"]:
-        """Where to ask for sections, words, vectors and cues. A hub has a part for each vault."""
+        """The indexes to query for sections, words, vectors and triggers. One a vault on a hub."""
         return (self,)
 
     def part(self, vault: str) -> "Database":
@@ -87,7 +87,7 @@ class Database:
 
     @property
     def is_on_disk(self) -> bool:
-        """Whether another connection to its `path` would read the same."""
+        """Whether another connection to `path` would read the same data."""
         return self._too_little is None and not self._is_frozen
 
     def has_number(self, n: int) -> bool:
@@ -114,13 +114,13 @@ class Database:
         return True
 
     def require_current(self) -> None:
-        """Others write to the file that has taken this one's place."""
+        """Raise `DamagedIndex` if the index file was deleted or replaced since it was opened."""
         if self._connection and self._too_little is None and self.inode != self._current_inode():
             self._lacked_room = False
             raise DamagedIndex("it was deleted while in use")
 
     def discard(self) -> None:
-        """After a `DamagedIndex`. A file that only lacked room is kept, and copied to memory."""
+        """Delete the index after a `DamagedIndex`. If it only lacked room, use a memory copy."""
         if self._lacked_room:
             self._leave_the_disk()
             return
@@ -131,7 +131,7 @@ class Database:
                 self._delete()
 
     def is_sound(self) -> bool:
-        """After a `DamagedIndex` that any of several may have caused. It reads the whole file."""
+        """Check the whole file, to learn which of several indexes raised `DamagedIndex`."""
         odd = (
             "SELECT 1 FROM memories WHERE NOT json_valid(fields) UNION ALL SELECT 1 FROM vectors"
             " WHERE length(vector) != (SELECT max(length(vector)) FROM vectors)"
@@ -142,12 +142,12 @@ class Database:
         return False
 
     def require_file(self) -> None:
-        """For work whose whole point is to change the file."""
+        """Raise if the index is only in memory. Call it before work that must change the file."""
         if self._too_little is not None:
             raise unusable(self.path, "the disk is full or read-only")
 
     def erase_deleted(self) -> None:
-        """Deleted rows linger in free pages, in FTS5's old segments and in the write-ahead log."""
+        """Erase deleted rows from free pages, FTS5's old segments and the write-ahead log."""
         self.require_file()
         self.run("DELETE FROM folders WHERE NOT memories")
         self.run("INSERT INTO words (words) VALUES ('optimize')")
@@ -164,7 +164,7 @@ class Database:
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         assert self._connection
-        # Spelled out, because a context manager would take as long as most queries.
+        # No `_errors` here, because a context manager would take as long as most queries.
         try:
             return self._connection.execute(sql, parameters).fetchall()
         except _ERRORS as error:
@@ -198,7 +198,7 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """For many reads: they see one state, and share one lock instead of each taking its own."""
+        """Run many reads in one transaction, so that they see one state and share one lock."""
         assert self._connection
         self.run("BEGIN")
         try:
@@ -208,7 +208,7 @@ class Database:
                 self._connection.rollback()
 
     def _begin(self, seconds: float) -> bool:
-        """False if another connection was writing for that long."""
+        """Begin a write transaction. False if another connection wrote for all of `seconds`."""
         self.run(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
         try:
             self.run("BEGIN IMMEDIATE")
@@ -221,7 +221,7 @@ class Database:
         return True
 
     def _open_file(self) -> bool:
-        """False if there is none yet."""
+        """Connect to the index file. False if none of the current version exists yet."""
         self.inode, self._is_frozen = self._current_inode(), False
         if not self.inode:
             return False
@@ -262,7 +262,7 @@ class Database:
         self._too_little, self._lacked_room = self._room(), False
 
     def _open_copy(self) -> None:
-        """What the file lacks is then read from the vaults, as after any change by hand."""
+        """Copy the index into memory. The next refresh reads what it lacks from the vaults."""
         copy = connected(":memory:")
         try:
             with suppress(CarnetError, DamagedIndex, *_ERRORS):
@@ -283,14 +283,14 @@ class Database:
             self._connection = connected(self.path.as_uri() + "?immutable=1" * self._is_frozen)
         self.inode = self._current_inode()
         self.run("PRAGMA synchronous = NORMAL")
-        # Only macOS heeds it, where a power cut could otherwise damage the file.
+        # Only macOS honours this setting. There, a power cut could otherwise damage the file.
         self.run("PRAGMA fullfsync = ON")
         self.run("PRAGMA foreign_keys = ON")
         self.run(f"PRAGMA cache_size = -{self.cache_kilobytes}")
         return self._connection
 
     def _has_log(self) -> bool:
-        """A frozen file is read without its write-ahead log, and may be half-written without it."""
+        """Whether the write-ahead log has data. If so, the file alone may be half-written."""
         with suppress(OSError):
             return os.path.getsize(f"{self.path}-wal") > 0
         return False

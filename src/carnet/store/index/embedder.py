@@ -45,7 +45,7 @@ _LAYOUT = 2
 # A section of prose fits, and attention's cost grows with the square of the length.
 _MAX_TOKENS = 384
 _LEAST_LEGIBILITY = 0.3
-# Some models put all texts in one narrow cone. These show where it points.
+# Some models put all vectors in one narrow cone. These unrelated texts show where it points.
 _UNRELATED = (
     "The river froze early that winter",
     "Compile the kernel with debugging symbols",
@@ -88,11 +88,11 @@ class QueryEmbedding:
     legibility: float
     is_mean_of_words: bool
     whole: NDArray[np.float32]
-    """With every word in it, as a text's is."""
+    """The vector pooled over all tokens, stop words included, as for a stored text."""
     traits: Traits
 
     def weighted(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The question's vector when each word counts so much, if the model pools by the mean."""
+        """Return the question's vector with its words weighted, if the model pools by mean."""
         return _unit(weights @ self.word_vectors) if self.is_mean_of_words else self.vector
 
 
@@ -139,7 +139,7 @@ class Embedder:
         recipe = (_LAYOUT, version, weights and weights.name, self._first_token, traits[2:])
         self.identity = _digest(repr(recipe))
         self._centres: dict[str, NDArray[np.float32]] = {}
-        # Which also shows that the model runs.
+        # This first embedding also shows that the model runs.
         one, other = self.embed(_UNRELATED[:2])
         self.width = len(one.vector)
         if one.vector @ other.vector > _NARROW:
@@ -167,7 +167,7 @@ class Embedder:
         return self.begin_query(text)()
 
     def begin_query(self, text: str) -> Callable[[], QueryEmbedding]:
-        """What waits for an anticipated question's embedding, or else makes it."""
+        """Return a function that gives a question's embedding, reusing an anticipated one."""
         return self._anticipated.pop(text, None) or (lambda: self._embed_query(text))
 
     def _embed_query(self, text: str) -> QueryEmbedding:
@@ -190,7 +190,7 @@ class Embedder:
         return _unit(states[0] if self._first_token else states.mean(axis=0))
 
     def _centre(self) -> None:
-        """Take out what all texts share, so that one scale of cosines serves every model."""
+        """Find the mean vector to subtract, so that one scale of cosines serves every model."""
         import numpy as np
 
         for prefix in {self.traits.query_prefix, self.traits.passage_prefix}:
@@ -214,7 +214,7 @@ class Embedder:
         outputs = self._session.run(None, {name: inputs[name] for name in self._inputs})
         states = outputs[0][0].astype(np.float32, copy=False) - self._centres.get(prefix, 0)
         if prefix:
-            # Between the opening token and the closing one.
+            # The prefix's tokens, which lie between the opening token and the closing one.
             skipped = range(1, len(self._tokenizer.encode(prefix.strip()).ids) - 1)
             ids, states = [ids[0], *ids[skipped.stop :]], np.delete(states, skipped, axis=0)
         return ids, states

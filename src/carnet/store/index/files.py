@@ -28,13 +28,13 @@ class Visibility:
     """Which memories a caller can see."""
 
     machine: str | None
-    """None stands for all of them."""
+    """The caller's machine. None matches the memories of every machine."""
     projects: frozenset[str] | None
-    """Project folders, besides the global scope. None stands for all of them."""
+    """The visible project folders, besides the global scope. None means every project."""
     type: str | None = None
 
     def condition(self) -> tuple[str, list[object]]:
-        """As SQL, for a table of files or of shelves."""
+        """Return this filter as SQL and parameters, for the `files` or `shelves` table."""
         sql = "coalesce(machine = ?, TRUE)"
         parameters: list[object] = [self.machine]
         if self.projects is not None:
@@ -75,7 +75,7 @@ class Files:
         problem: str | None,
         embeddings: Embeddings,
     ) -> None:
-        """Index a file. `embeddings` lends those at hand, and gains the file's old ones."""
+        """Index a file, reusing `embeddings`, to which the file's old embeddings are added."""
         self.remove(vault, path, embeddings)
         kind = kind_of(path) if memory else None
         row: dict[str, object] = {"vault": vault, "path": path, "stamp": stamp, "kind": kind}
@@ -133,7 +133,7 @@ class Files:
         return {name for (name,) in found}
 
     def vaults_of(self, ids: Sequence[str]) -> list[tuple[str, str]]:
-        """Each of these ids with each vault that has it."""
+        """Return (id, vault) for each vault that has one of these ids."""
         sql = "SELECT id, vault FROM files WHERE id IN (SELECT value FROM json_each(?))"
         return self._database.rows(sql, (json.dumps(ids),))
 
@@ -142,7 +142,7 @@ class Files:
             self._database.run("DELETE FROM files WHERE vault = ?", (vault,))
 
     def distrust(self, vault: str) -> None:
-        """Have all of a vault's files read again. They keep their embeddings."""
+        """Mark all of a vault's files to be indexed again. They keep their embeddings."""
         with self._database.transaction():
             self._database.run("UPDATE files SET stamp = '?' WHERE vault = ?", (vault,))
 
@@ -155,7 +155,7 @@ class Files:
         return dict(self._database.rows(f"{select} AND path = ?2 UNION ALL {below}", (vault, path)))
 
     def problems(self) -> list[tuple[str, str, str]]:
-        """Vault, path and complaint for each file that is not as it should be."""
+        """Return the vault, path and message for each file that has a problem."""
         return sorted(
             self._database.rows("SELECT vault, path, problem FROM files WHERE problem IS NOT NULL")
         )
@@ -165,11 +165,11 @@ class Files:
         return int(self._database.value(sql, (vault, folder)))
 
     def of_kind(self, kind: str) -> list[Memory]:
-        """The files that are not memories but are read like them, such as projects' own."""
+        """Return the files of a kind other than memory, such as project files, sorted by path."""
         return sorted(self._others("kind = ?", (kind,)), key=lambda file: file.path)
 
     def capabilities(self) -> dict[str, Memory]:
-        """By name. One in a shared vault whose name is taken goes by `vault/name`."""
+        """Return capability files by name, or `vault/name` if a shared one's name is taken."""
         found: dict[str, Memory] = {}
         for file in sorted(
             self.of_kind("capability"), key=lambda f: (f.vault != PERSONAL, f.vault)
@@ -179,7 +179,7 @@ class Files:
         return found
 
     def handoffs(self, projects: Iterable[str] | None) -> list[Memory]:
-        """Newest first: of these project folders, where "" is the global scope, or of all."""
+        """List these projects' handoffs, newest first. "" is the global scope, and None all."""
         within = "?1 IS NULL OR coalesce(project, '') IN (SELECT value FROM json_each(?1))"
         listed = None if projects is None else json.dumps(list(projects))
         return self._others(f"kind = 'handoff' AND ({within}) ORDER BY date DESC, id", (listed,))
@@ -200,7 +200,7 @@ class Files:
         return self._where(f"{inside} ORDER BY path LIMIT ?3", (vault, start, limit))
 
     def with_id(self, prefix: str) -> list[Memory]:
-        """Memories, or if there are none, handoffs: those can be forgotten and approved too."""
+        """Find memories by id prefix, or else handoffs, which can be forgotten and approved."""
         begins = "id >= ?1 AND id < ?1 || '~' LIMIT 6"
         return self._where(begins, (prefix,)) or self._others(
             f"+kind = 'handoff' AND {begins}", (prefix,)
@@ -214,7 +214,7 @@ class Files:
         return [memory for memory in found if fingerprint(memory.content) == fingerprint(text)]
 
     def with_fact(self, text: str) -> list[Memory]:
-        """Also those that say it under another heading, or under none."""
+        """Find the memories that state this text, under any heading or none."""
         return self._where("fingerprint = ?", (fact_key(text),))
 
     def with_section(self, opening: str, visibility: Visibility) -> list[Memory]:
@@ -237,7 +237,7 @@ class Files:
         return self._where("origin BETWEEN ? AND ?", (origin, origin + "~" * prefix))
 
     def quoting(self, text: str) -> list[Memory]:
-        """Those with this text somewhere in their fields. It reads every row."""
+        """Find the memories with this text anywhere in their fields. This reads every row."""
         return self._where("instr(lower(fields), ?)", (json.dumps(text)[1:-1].lower(),))
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Memory]:
@@ -268,13 +268,13 @@ class Files:
         limit: int = -1,
         among: list[int] | None = None,
     ) -> list[Memory]:
-        """Newest first. `among` has the numbers of the only files to consider."""
+        """List the visible memories, newest first. `among` limits them to these file numbers."""
         sql, parameters = _narrowed(visibility, among)
         order = "ORDER BY date DESC LIMIT ?"
         return self._where(f"{sql} AND {_IN_STATE[state]} {order}", [*parameters, limit])
 
     def dated_within(self, span: Span, field: str = "") -> list[int]:
-        """The numbers of the memories from then whose fields have this word somewhere."""
+        """Return the file numbers of the memories dated in `span` whose fields contain `field`."""
         # A day wider, since a date with no time is no instant.
         ends = (span.start and span.start - timedelta(1), span.end and span.end + timedelta(1))
         rows = self._database.rows(
@@ -295,7 +295,7 @@ class Files:
     def count_seen(
         self, visibility: Visibility, state: State = "current", among: list[int] | None = None
     ) -> int:
-        """By each file's own word, which is quick, and wrong only for a half-written correction."""
+        """Count visible memories by stored state: fast, and wrong only mid-correction."""
         sql, parameters = _narrowed(visibility, among)
         count = f"SELECT count(*) FROM files WHERE {sql} AND +kind = 'memory' AND state = ?"
         return int(self._database.value(count, [*parameters, state]))
@@ -341,5 +341,5 @@ def _memory(row: Sequence[str]) -> Memory:
         raise DamagedIndex("a file's fields cannot be read") from error
 
 
-# A session's questions keep meeting the same memories, whose dates and states are then known.
+# A session's queries keep finding the same memories, so cache them with their dates and states.
 _recent = lru_cache(maxsize=2048)(_memory)

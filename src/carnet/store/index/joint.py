@@ -1,7 +1,7 @@
-"""Several vaults' indexes, read as one. It opens no other, so no query can reach another vault.
+"""Several vaults' indexes, read as one. No other is opened, so no query can reach another vault.
 
-`files`, `memories`, `folders` and `links` are views over all of them. What has to do with sections,
-words or vectors is asked of each of the `parts`.
+`files`, `memories`, `folders` and `links` are views over all of them. Queries for sections,
+words or vectors must go to each of the `parts`.
 """
 
 import re
@@ -15,7 +15,7 @@ from carnet.store.index.database import Database, connected
 from carnet.store.index.schema import schema
 
 MOST_ATTACHED = 10
-"""SQLite's own limit. The rows of any further vaults are copied."""
+"""SQLite's limit on attached databases. The rows of any further vaults are copied."""
 
 _TABLES = ("files", "folders", "links")
 _JOINED = (*_TABLES, "memories")
@@ -24,7 +24,7 @@ _CACHE_KILOBYTES = 500
 
 
 class JointIndex(Database):
-    """Read-only. It can serve any request that reaches the same index files."""
+    """A read-only union of indexes, reusable by any request that reaches the same index files."""
 
     def __init__(self, cache: Path, parts: Mapping[str, Database]) -> None:
         super().__init__(cache, nullcontext)
@@ -48,7 +48,7 @@ class JointIndex(Database):
         return self._parts[vault]
 
     def use(self, parts: Mapping[str, Database]) -> None:
-        """Other connections to the indexes that it was made for."""
+        """Switch to other connections to the same index files."""
         self._parts = parts
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
@@ -118,7 +118,7 @@ class JointIndex(Database):
 
 
 def _only_what_is_joined(action: int, table: str | None, *_: str | None) -> int:
-    """SQLite would look for any other table in the first vault alone, and answer for that one."""
+    """Deny ATTACH, and reads of unjoined tables, which SQLite would take from the first vault."""
     is_refused = action == sqlite3.SQLITE_ATTACH or (
         action == sqlite3.SQLITE_READ and table in _APART
     )

@@ -1,4 +1,4 @@
-"""What a search asks of one index: its shelves, its words and its vectors."""
+"""The queries that a search runs on one index: for shelves (filter groups), words and vectors."""
 
 import json
 import threading
@@ -31,7 +31,7 @@ class LoadedVectors:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The memory that the loaded vectors take, in bytes."""
         return vectors.size if (vectors := self._vectors) else 0
 
     def of(self, model: str, width: int) -> "Vectors":
@@ -53,7 +53,7 @@ class Lookup:
         self._loaded = loaded
 
     def shelves(self, visibility: Visibility) -> tuple[list[int], list[int]]:
-        """Those of current memories, and those of superseded ones."""
+        """Return the visible shelf numbers: for current memories, and for superseded ones."""
         sql, parameters = visibility.condition()
         rows = self.database.rows(f"SELECT n, state FROM shelves WHERE {sql}", parameters)
         current = [n for n, state in rows if state == "current"]
@@ -102,14 +102,14 @@ class Lookup:
         return [n for (n,) in self.database.rows(sql, (json.dumps(files),))]
 
     def vectors(self, model: str, width: int) -> tuple["Vectors", int]:
-        """And how many of them this connection sees."""
+        """Return the index's loaded vectors, and how many of them this connection sees."""
         vectors = self._loaded().of(model, width)
         return vectors, vectors.catch_up(self.database)
 
     def closest_to_each(
         self, wanted: list[tuple[bytes, list[list[int]]]], most: int, least: float
     ) -> list[list[dict[int, float]]]:
-        """For each vector, so many of the closest sections on each group of shelves."""
+        """For each vector, find the `most` closest sections in each group of shelves."""
         model = self.database.value("SELECT model FROM totals")
         vectors, count = self.vectors(model, len(wanted[0][0]))
         sql = "SELECT section FROM vectors WHERE section IN (SELECT value FROM json_each(?))"

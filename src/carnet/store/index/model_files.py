@@ -1,4 +1,4 @@
-"""The embedding models that Carnet knows, and finding or downloading a model's files."""
+"""Finding, downloading and converting an embedding model's files."""
 
 import json
 import os
@@ -26,7 +26,7 @@ class ModelUnavailable(Exception):
 
 
 def hub_folder(name: str, note: Path, *, download: bool) -> Path:
-    """Find a model in the Hugging Face cache. The note saves importing the hub's client."""
+    """Find or download a Hugging Face model. `note` caches its folder, to save a slow import."""
     noted = read_json(note)
     if isinstance(known := noted.get("folder"), str) and weights_in(Path(known)):
         return Path(known)
@@ -76,7 +76,7 @@ def _cached_folder(name: str) -> Path | None:
 
 
 def _converted(snapshot: Path) -> Path | None:
-    """An ONNX model made of the weights there. It is kept beside the hub's cache, for all homes."""
+    """Convert a snapshot to ONNX and return its folder, beside the Hugging Face cache for reuse."""
     if not all(os.path.isfile(snapshot / file) for file in (_CONFIG, _UNCONVERTED)):
         return None
     from huggingface_hub import cached_assets_path
@@ -106,7 +106,7 @@ def convert(folder: Path) -> bytes:
 def _download(name: str) -> Path:
     from huggingface_hub import hf_hub_download, model_info
 
-    # GNOME exports its proxy so, and the HTTP client knows only the scheme with a version.
+    # GNOME exports its proxy as socks://, and the HTTP client needs the version in the scheme.
     for variable, value in list(os.environ.items()):
         if variable.lower().endswith("_proxy") and value.startswith("socks://"):
             os.environ[variable] = value.replace("socks", "socks5", 1)
@@ -145,7 +145,7 @@ def weights_in(folder: Path) -> Path | None:
 
 
 def fingerprint(folder: Path) -> str:
-    """Sizes and times stand in for contents, which would take too long to hash at each start."""
+    """Identify a model by its files' sizes and times, as hashing them at each start is too slow."""
     files = (
         TOKENIZER,
         TOKENIZER_CONFIG,

@@ -11,13 +11,13 @@ NICKNAMES = {"default": DEFAULT_MODEL, "small": SMALL_MODEL, "multilingual": MUL
 class Traits(NamedTuple):
     strong: float = 0.29
     weak: float = 0.23
-    """The bars for closeness, in an index of a hundred sections."""
+    """The closeness thresholds for a strong and a weak match, in an index of 100 sections."""
     query_prefix: str = ""
     passage_prefix: str = ""
     is_multilingual: bool = False
 
 
-# By a part of the name, so that a mirror or a folder is known too. The first that fits counts.
+# Keyed by part of the name, so that a mirror or a folder matches too. The first match counts.
 _KNOWN = {
     "multilingual-e5": Traits(0.27, 0.2, "query: ", "passage: ", is_multilingual=True),
     "e5-": Traits(0.27, 0.2, "query: ", "passage: "),

@@ -10,7 +10,7 @@ _MONTH = (
 )
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b"
 _YEAR = r"(?P<year>(?:19|20)\d\d)\b"
-# The fullest first. Alone, a month may be a person and a year any number.
+# The fullest patterns come first. Alone, a month may be a person's name and a year any number.
 _SPELLINGS = (
     rf"{_YEAR}-(?P<month>0[1-9]|1[0-2])(?:-(?P<day>\d\d))?(?!\d)",
     rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?",
@@ -24,14 +24,14 @@ _MOST = 8
 
 
 class Period(NamedTuple):
-    """A part that the question leaves open is 0."""
+    """A year, month or day that a question names. An unspecified part is 0."""
 
     year: int
     month: int
     day: int
 
     def fit(self, date: str) -> float:
-        """1 for a date in the month or year; 2 on the very day, 0.5 on another of its month."""
+        """Score a date: 1 in the named month or year, 2 on the named day, 0.5 in its month."""
         year, month, day = map(int, date[:10].split("-"))
         if self.year not in (0, year) or self.month not in (0, month):
             return 0.0

@@ -12,7 +12,7 @@ from carnet.store.index.review_candidates import MAY_CORRECT, MAY_REPLACE
 from carnet.store.index.terms import query_terms, spaced_terms, terms
 from carnet.text.plain import digest, folded
 
-# Fewer than this are quicker to sort than to find among all in the order of their dates.
+# With fewer matches than this, sorting them is quicker than walking the index of dates.
 _FEW = 2000
 _MOST_TERMS = 32
 _LISTED = "(SELECT value FROM json_each(?))"
@@ -25,19 +25,19 @@ _AROUND = "(module IS NULL OR substr(? || '/', 1, length(module) + 1) = module |
 
 @dataclass(frozen=True, kw_only=True)
 class Narrowing:
-    """Whatever is empty leaves all in. A state goes by each file's own word."""
+    """Filters for browsing memories. Empty ones match all. `state` is as each file stores it."""
 
     state: str = "current"
     vault: str = ""
     folders: Sequence[Sequence[str]] = ()
-    """It has to be at or below one of each group."""
+    """Groups of folders. A memory must be at or below one folder of each group."""
     type: str = ""
     tag: str = ""
     by: str = ""
     is_pinned: bool = False
     due_by: str = ""
     without: Collection[str] = ()
-    """Ids."""
+    """The ids of memories to leave out."""
 
 
 class Shelf:
@@ -48,7 +48,7 @@ class Shelf:
         self._others = _others(narrowing)
 
     def having(self, words: str) -> None:
-        """Keep only those with all these words, of which the last may be half typed."""
+        """Keep only the memories with all these words, of which the last may be half typed."""
         wanted = query_terms(words)[:_MOST_TERMS] or ["?"]
         if self._state in ("current", "outdated"):
             holding = (
@@ -59,7 +59,7 @@ class Shelf:
             lists = (own for (own,) in self._database.rows_of_parts(holding, [match]) if own)
             self._others.append((f"n IN {_LISTED}", [f"[{','.join(lists)}]"]))
             return
-        # What agents are never given is not indexed by its words.
+        # Drafts and forgotten memories are not in the keyword index, so read their text.
         sql, given = self._where()
         patterns = [*(f" {term} " for term in wanted[:-1]), f" {wanted[-1]}"]
         rows = self._database.rows(f"SELECT n, body FROM files WHERE {sql}", given)
@@ -80,7 +80,7 @@ class Shelf:
         return int(self._database.value(f"SELECT count(*) FROM files WHERE {sql}", given))
 
     def numbers_of(self, ids: Collection[str]) -> list[tuple[str, int]]:
-        """Each of these ids that passes, with its file's number."""
+        """Return the id and file number of each of these memories that passes the filters."""
         sql, given = self._where(by_folder=False)
         found = f"SELECT id, n FROM files WHERE id IN {_LISTED} AND {sql}"
         return self._database.rows(found, [json.dumps(list(ids)), *given])
@@ -104,13 +104,13 @@ class Shelf:
         if self._place and is_current and by_folder:
             sql = f"(vault, folder) IN (SELECT vault, folder FROM folders WHERE {sql})"
         elif self._place:
-            # As a value, so that SQLite takes no index for it.
+            # Wrap the condition as a value, so that SQLite uses no index for it.
             sql = f"({sql}) IS TRUE"
         return _joined([*conditions, (sql, given)])
 
 
 def _place(narrowing: Narrowing) -> list[Condition]:
-    """For the table of files and for that of folders alike."""
+    """Return the vault and folder conditions, which suit both the `files` and `folders` tables."""
     found: list[Condition] = [("vault = ?", [narrowing.vault])] * bool(narrowing.vault)
     for group in narrowing.folders:
         inside = " OR ".join(["instr(folder || '/', ?) = 1"] * len(group))
@@ -145,9 +145,9 @@ def _joined(conditions: Sequence[Condition]) -> Condition:
 def cued(
     database: Database, keys: Iterable[str], visibility: Visibility, *, rarer_than: int = 0
 ) -> set[int]:
-    """The newest of each key, so that a common one crowds out no other.
+    """Find the newest files for each trigger key, so that a common key crowds out no other.
 
-    A key that is not `rarer_than` so many memories tells none of them apart, and is passed over.
+    If `rarer_than` is set, a key with that many memories or more is skipped as too common.
     """
     known = database.rows_of_parts(
         "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM cues WHERE cues.key = value)",
@@ -163,7 +163,7 @@ def cued(
 
 
 def holding(database: Database, phrases: Iterable[str], visibility: Visibility) -> set[int]:
-    """Those that have the words of any phrase next to each other."""
+    """Return the file numbers of current memories with any phrase's words next to each other."""
     spelt = [words for phrase in phrases if (words := terms(phrase[:200]))]
     seen, parameters = visibility.condition()
     sql = (
@@ -176,7 +176,7 @@ def holding(database: Database, phrases: Iterable[str], visibility: Visibility) 
 
 
 def standing(database: Database, visibility: Visibility, folder: str, most: int) -> list[int]:
-    """By authority, and then newest first. A project's own and the global ones each get `most`."""
+    """List session-start memories by rank, then newest: `most` project ones and `most` global."""
     seen, parameters = visibility.condition()
     sql = (
         f"SELECT n FROM files WHERE standing = ? AND {seen} AND {_AROUND}"
@@ -211,7 +211,7 @@ def latest(database: Database) -> int:
 
 
 def arrived(database: Database, since: int) -> list[tuple[str, str, str | None]]:
-    """Id, time and author of what a session would start with, if indexed after that."""
+    """Return id, time and author of the session-start files indexed after file number `since`."""
     return database.rows(
         "SELECT id, touched, json_extract(fields, '$.generated.by') FROM files WHERE n > ?"
         " AND (+standing NOT NULL OR +kind = 'handoff' OR instr(fields, '\"binding\"'))",
@@ -220,7 +220,7 @@ def arrived(database: Database, since: int) -> list[tuple[str, str, str | None]]
 
 
 def revisions(database: Database, ids: Iterable[str]) -> dict[str, str]:
-    """By id: a value that changes with the memory's file, and with any that may take its place."""
+    """Return for each id a digest that changes with its file, or with any that may replace it."""
     rows = database.rows(
         "SELECT id, group_concat(stamp || ' ' || coalesce(("
         "  SELECT group_concat(other.stamp) FROM links CROSS JOIN files AS other ON other.n = file"
@@ -234,7 +234,7 @@ def revisions(database: Database, ids: Iterable[str]) -> dict[str, str]:
 
 
 def vector_of(database: Database, memory: Memory) -> bytes | None:
-    """That of its first section, once it is embedded."""
+    """Return the vector of a memory's first section, or None until it is embedded."""
     vector: bytes | None = database.part(memory.vault).value(
         "SELECT vector FROM files JOIN sections ON file = files.n JOIN vectors"
         " ON section = sections.n WHERE vault = ? AND path = ? ORDER BY sections.n LIMIT 1",
@@ -244,7 +244,7 @@ def vector_of(database: Database, memory: Memory) -> bytes | None:
 
 
 def authors_since(database: Database, time: str, visibility: Visibility) -> list[str]:
-    """Of the memories that were written or confirmed since then."""
+    """List the authors of the memories written or confirmed since `time`, except imports."""
     sql, parameters = visibility.condition()
     rows = database.rows(
         "SELECT DISTINCT json_extract(fields, '$.generated.by') FROM files"

@@ -7,14 +7,14 @@ from carnet.model.memory import Memory
 from carnet.store.index.database import Database
 
 MAY_REPLACE, MAY_BE_REPLACED_BY = "may_replace", "may_be_replaced_by"
-"""The fields, and their links, that record an open question on the newer or the older memory."""
+"""The fields and links that record a possible replacement, on the newer or the older memory."""
 MAY_CORRECT = "may_correct"
-"""The index's own guess, linked from the newer. Scopes and verdicts decide whether it counts."""
+"""The link for a guessed correction, from the newer memory. Scopes and verdicts can void it."""
 
 _CURRENT = "kind = 'memory' AND state = 'current'"
 _SIGNS = ("disputed", "conflict_of", "watch")
 _QUERIES = (
-    # Each by itself, so that many of one kind hide none of another.
+    # One query for each reason, so that many memories of one kind hide none of another.
     *(
         f"SELECT n FROM files WHERE marked AND +kind = 'memory' AND {sign} ORDER BY date DESC"
         for sign in (
@@ -30,7 +30,7 @@ _QUERIES = (
     " IN (SELECT target FROM links WHERE relation = 'supersedes' GROUP BY 1 HAVING count(*) > 1)"
     " UNION SELECT file FROM heirs JOIN files USING (n) CROSS JOIN links"
     " ON target = id AND relation = 'supersedes') SELECT n FROM heirs",
-    # The newer side of a question, and whatever has corrected that since.
+    # The newer memory of a possible replacement, and whatever has corrected that since.
     "WITH RECURSIVE heirs (n) AS (SELECT file FROM links"
     " CROSS JOIN files AS older ON older.id = target CROSS JOIN files AS newer ON newer.n = file"
     f" WHERE relation IN ('{MAY_REPLACE}', '{MAY_CORRECT}') AND +older.state = 'current'"
@@ -43,13 +43,13 @@ _QUERIES = (
 
 
 def is_marked(memory: Memory) -> bool:
-    """Whether its own fields give a reason to look at it."""
+    """Whether a memory's own fields give a reason to review it."""
     signs = memory.fields.keys() & _SIGNS
     return memory.state == "draft" or (memory.state == "current" and bool(signs))
 
 
 def doubted_by(database: Database, ids: Collection[str]) -> list[str]:
-    """The ids of older memories that these have a question with, or seem to correct."""
+    """Return the ids of older memories that these memories may replace or seem to correct."""
     rows = database.rows(
         "SELECT target FROM files CROSS JOIN links ON file = n"
         " WHERE id IN (SELECT value FROM json_each(?1)) AND +relation IN (?2, ?3)"
@@ -63,9 +63,9 @@ def doubted_by(database: Database, ids: Collection[str]) -> list[str]:
 def suspects(
     database: Database, now: str, idle_since: str, used: Collection[str], most: int
 ) -> tuple[list[int], bool]:
-    """Files by number: at most so many for each kind of reason, or all for -1.
+    """Return the numbers of the files to review, and whether the list is complete.
 
-    And whether that is all of them.
+    Each kind of reason gives at most `most` files, or all of them for -1.
     """
     queries: list[tuple[str, tuple[str, ...]]] = [(sql, ()) for sql in _QUERIES]
     queries += [

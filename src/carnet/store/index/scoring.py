@@ -30,15 +30,15 @@ _BLANDNESS_WEIGHT = 0.5
 _KEYWORD_WEIGHT = 0.5
 # A share of the score, so that the right date cannot make up for the wrong subject.
 _DATE_BONUS = 0.4
-# So many sections' words fit the processor's cache, and are too few for BLAS to start threads.
+# This many sections' words fit the processor's cache, and are too few for BLAS to start threads.
 _ALIGNED_AT_ONCE = 12
 
 # A question that names something no section mentions is probably about something else.
 _UNKNOWN_NAME_MARGIN = 0.15
-# Bars for coverage, the share of the question's keywords that a section holds.
+# Thresholds for coverage, the share of the question's keywords that a section holds.
 _STRONG_COVERAGE = 0.6
 _WEAK_COVERAGE = 0.45
-# Once something answers, the others are measured against it.
+# Shares of the best candidate's closeness and score that the others need to count as matches.
 _RUNNER_UP = 0.55
 _TAIL = 0.25
 
@@ -73,11 +73,11 @@ class Candidate:
     cosine: float | None
     tokens: bytes | None
     focused: float | None = None
-    """The cosine when the question's rare words count most. It ranks, and `cosine` judges."""
+    """The cosine with rare words weighted most. It affects rank, and `cosine` sets strength."""
     whole: float | None = None
-    """The cosine with the question as it stands, which is what a paraphrase has to go by."""
+    """The cosine with the whole question, stop words included, which finds paraphrases."""
     blandness: float = 0.0
-    """How much closer than most it is to the other candidates, and so to any question like this."""
+    """How much closer than average this section is to the others, and so to any like question."""
 
 
 @dataclass(frozen=True)
@@ -131,12 +131,12 @@ def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
 
 
 def dated(score: float, fit: float) -> float:
-    """The score of something whose date fits a time that the question names."""
+    """Return a score raised by how well its date fits a time that the question names."""
     return score * (1 + _DATE_BONUS * fit)
 
 
 def _closeness_bars(question: Question) -> tuple[float, float]:
-    """The strong and weak bars. The more sections, the closer the best one comes by chance."""
+    """Return the strong and weak thresholds, which rise with index size as chance matches do."""
     traits = question.embedding.traits if question.embedding else Traits()
     decades = math.log10(max(question.sections, 1) / 100)
     # That rise is steep over the first few sections, then flattens.

@@ -32,7 +32,7 @@ _MOST_POSTINGS = 2000
 
 
 _Best = dict[int, tuple[Section, Match]]
-"""For each file, the section that speaks for it."""
+"""The best section of each file, with its match, by file number."""
 _Shelves = dict[Lookup, list[int]]
 _Scans = dict[Lookup, "Scan"]
 
@@ -64,7 +64,7 @@ def cosine(one: bytes | None, other: bytes | None) -> float | None:
 def candidates_of(
     question: Question, stored: list[tuple[str, bytes | None, bytes | None]]
 ) -> list[Candidate]:
-    """From each one's terms, vector and word vectors."""
+    """Build candidates for scoring from each section's terms, vector and word vectors."""
     embedded = {n: vector for n, (_, vector, _) in enumerate(stored) if vector}
     measures: dict[int, list[float]] = {}
     if (asked := question.embedding) and embedded:
@@ -81,7 +81,7 @@ def candidates_of(
 
 
 class Search:
-    """Over several indexes it ranks as over one: the words' statistics are those of all of them."""
+    """A search over one or more indexes, which it ranks as one by summing word statistics."""
 
     def __init__(self, database: Database, files: Files, lookups: Sequence[Lookup]) -> None:
         self._database = database
@@ -89,7 +89,7 @@ class Search:
         self.lookups = lookups
 
     def within(self, parts: Sequence[Database]) -> "Search":
-        """Over these of its indexes alone."""
+        """Return a search over only these indexes."""
         lookups = [own for own in self.lookups if own.database in parts]
         return Search(self._database, self._files, lookups)
 
@@ -105,14 +105,14 @@ class Search:
     ) -> list[Hit]:
         """The memories that match, best first, each with its best section.
 
-        Superseded ones get places of their own, few unless the `past` is asked for, so that a
+        Superseded memories have their own quota, small unless `past` is set, so that a
         long history cannot crowd out the present. `among` has the numbers of the only files
         to consider.
         """
         depth = max(1, limit / 20)
         current, outdated = self._shelves(visibility)
         groups = [(current, depth), (outdated, depth if past else depth / 4)]
-        # On another core, while this one looks up the keywords.
+        # Search by meaning on another core, while this one looks up the keywords.
         by_meaning = self._begin_by_meaning(embedder, query) if embedder else None
         asked = self._question(query)
         only = None if among is None else [n for o in self.lookups for n in o.sections_of(among)]
@@ -149,7 +149,7 @@ class Search:
     ) -> list[tuple[Memory, float | None]]:
         """The current memories that are most like a text, each with its cosine if that is known."""
         current, _ = self._shelves(visibility)
-        # Keywords are slow for a whole text, and needed only where meaning cannot see.
+        # Keywords are slow for a whole text, and needed only where embeddings could miss a match.
         is_blind = not (stored and stored.signs and text.isascii()) or backlog(self._database)
         rows = self._by_keyword(self._question(text), current, most) if is_blind else {}
         cosines = {}
@@ -165,11 +165,11 @@ class Search:
     def closest_to_each(
         self, texts: Sequence[Comparable], least: float, *, by_meaning: bool
     ) -> list[dict[int, float | None]]:
-        """A few sections for each, in any scope. By meaning, their cosines are `least` or more."""
+        """Find a few sections near each text, in any scope. Cosines are `least` or more."""
         everywhere = self._shelves(Visibility(None, None))[0]
         groups = {}
         for project in {text.project for text in texts}:
-            # Its own project has places of its own, which copies in other projects cannot take.
+            # A text's own project gets its own quota, which copies in other projects cannot fill.
             near = self._shelves(Visibility(None, frozenset(filter(None, [project]))))[0]
             groups[project] = [near] + [everywhere] * (near != everywhere)
         found: list[dict[int, float | None]] = [{} for _ in texts]
@@ -269,7 +269,7 @@ class Search:
         return dict(zip(stored, cosines(vector, list(stored.values())), strict=True))
 
     def _by_date(self, query: str, best: _Best) -> _Best:
-        """New matches for the memories from a time that the question names."""
+        """Return rescored matches for the memories from a time that the question names."""
         if not (periods := named_periods(query)):
             return {}
         sql = "SELECT n, date FROM files WHERE n IN (SELECT value FROM json_each(?))"

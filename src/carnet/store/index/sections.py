@@ -31,7 +31,7 @@ class Stored(NamedTuple):
 
 
 Embeddings = dict[str, Stored]
-"""By the text that was embedded."""
+"""Stored embeddings, keyed by the text that was embedded."""
 
 
 def embed(embedder: "Embedder", passages: Iterable[str]) -> Embeddings:
@@ -43,7 +43,7 @@ def embed(embedder: "Embedder", passages: Iterable[str]) -> Embeddings:
 
 
 def quantise(vector: "NDArray[np.float32]") -> bytes:
-    """One byte a dimension. Cosines ignore scale, so each vector uses the whole range."""
+    """Pack a vector as one byte a dimension. Cosines ignore scale, so it uses the whole range."""
     return bytes((vector * (127 / (abs(vector).max() or 1))).round().astype("int8"))
 
 
@@ -54,7 +54,7 @@ def passages(memory: Memory) -> list[str]:
 
 def add_sections(database: Database, file: int, memory: Memory, embeddings: Embeddings) -> None:
     if len(memory.content) > _SLOW_CHARS:
-        # Any command can be the one that meets it, and most show no progress.
+        # Any command may be the one that indexes a large file, and most show no progress.
         megabytes = size(memory.content) / 1e6
         log.warning("Indexing %r (%.1f MB), which takes a while.", memory.path, megabytes)
     shelf = _shelf(database, memory)
@@ -71,7 +71,7 @@ def add_sections(database: Database, file: int, memory: Memory, embeddings: Embe
 
 
 def attach(database: Database, section: int, stored: Stored) -> None:
-    """Keep an embedding, unless another process was quicker or has changed the model."""
+    """Store a section's embedding, unless another process was quicker or changed the model."""
     shelf = database.value(
         "UPDATE sections SET embedded = 1"
         " WHERE n = ? AND NOT embedded AND ? = (SELECT model FROM totals) RETURNING shelf",
@@ -117,7 +117,7 @@ def backlog(database: Database) -> int:
 
 
 def has_backlog_over(database: Database, count: int) -> bool:
-    """Without counting them all."""
+    """Whether more than `count` sections wait to be embedded, without counting them all."""
     return bool(
         database.rows("SELECT 1 FROM sections WHERE NOT embedded LIMIT 1 OFFSET ?", (count,))
     )
@@ -149,7 +149,7 @@ def _sections(memory: Memory) -> Iterator[tuple[str, str, str]]:
             names.append(memory.text("description")[:400])
         context = "".join(f"{name}\n" for name in dict.fromkeys(names) if name)
         yield (section.headings[-1] if section.headings else ""), context, section.text
-    # Each by itself, so that a question meets it undiluted. It has no text of its own to show.
+    # Each `find_by` phrase is its own section, to match undiluted. It has no text to show.
     for words in memory.find_by[-MOST_FIND_BY:]:
         yield "", words[:300], ""
 

@@ -53,7 +53,7 @@ _UNSPACED = re.compile(f"([{_HAN}{_KANA_AND_HANGUL}{_THAI_LAO_MYANMAR_KHMER}]+)"
 _PARTICLES = re.compile("[\u3041-\u3096]+$")
 _LETTERS = rf"(?>[^\W_]|[{_INDIC}])++"
 _NAME = re.compile(rf"{_LETTERS}(?>(?:_++|::|[-./\\:@]){_LETTERS})*+")
-# From the loosest joint to the tightest: a path, a dotted name, an identifier.
+# Separators, from the loosest to the tightest: of a path, a dotted name, an identifier.
 _JOINTS = (re.compile(r"[/\\@]"), re.compile(r"::|(?<!\d)[.:]|[.:](?!\d)"), re.compile(r"[-_]+"))
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _NUMBERED = re.compile(r"([A-Za-z]{3,})(\d[\d.]*)|(\d[\d.]*)([A-Za-z]{2,})")
@@ -77,7 +77,7 @@ def terms(text: str) -> list[str]:
 
 
 def spaced_terms(text: str) -> str:
-    """The same, as the index stores them. Far quicker, since most words have been met before."""
+    """Return a text's terms joined by spaces, as indexed. A word cache makes this far quicker."""
     return " ".join(map(_TERMS_OF.__getitem__, text.split()))
 
 

@@ -1,4 +1,4 @@
-"""All section vectors in memory, scanned exactly. It follows the database by appending."""
+"""All section vectors in memory, scanned exactly, and kept current by appending new rows."""
 
 import threading
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ _SHORTLIST = 160
 
 
 class Scan(NamedTuple):
-    """How close one vector is to each of the others, and the places of the closest."""
+    """How close one vector is to each stored vector, and the row numbers of the closest."""
 
     vectors: "Vectors"
     vector: bytes
@@ -30,7 +30,7 @@ class Scan(NamedTuple):
 
 
 class Vectors:
-    """Safe to share between threads. Each sees the first `count`, as its own snapshot has them."""
+    """An index's vectors in memory. Thread-safe: each thread reads its snapshot's `count` rows."""
 
     def __init__(self, model: str, width: int) -> None:
         self.model = model
@@ -48,7 +48,7 @@ class Vectors:
         return sum(array.nbytes for array in arrays)
 
     def catch_up(self, database: Database) -> int:
-        """Returns the count."""
+        """Load any new vectors, and return how many rows this connection's snapshot has."""
         sql = "SELECT n, section, shelf, vector FROM vectors WHERE n > ? ORDER BY n LIMIT ?"
         newest = database.value("SELECT max(n) FROM vectors") or 0
         with self._mutex:
@@ -75,7 +75,7 @@ class Vectors:
         return Scan(self, vector, closeness, _best(closeness, _SHORTLIST))
 
     def nearest(self, scan: Scan, shelves: Collection[int], most: int) -> dict[int, float]:
-        """So many of these shelves' sections that are closest to the vector, with how close."""
+        """Return the `most` sections on these shelves nearest to the vector, with closeness."""
         closeness, closest, count = scan.closeness, scan.closest, len(scan.closeness)
         # The closest of all usually hold enough, which saves looking at every row's shelf.
         inside = closest[np.isin(self._shelves[closest], list(shelves), kind="table")]
@@ -87,7 +87,7 @@ class Vectors:
     def closest(
         self, vector: bytes, count: int, groups: Sequence[list[int]], most: int, least: float
     ) -> list[dict[int, float]]:
-        """For each group of shelves, so many of its closest sections, with their cosines."""
+        """For each group of shelves, return its `most` closest sections with their cosines."""
         if not count:
             return [{} for _ in groups]
         one = _unpack([vector], len(vector))
@@ -138,7 +138,7 @@ def likenesses(asked: Sequence[NDArray[np.float32]], stored: Sequence[bytes]) ->
     many = _unpack(stored, len(asked[0]))
     units = many * _scales(many)[:, None]
     columns = units @ np.stack([*asked, units.mean(axis=0)], axis=1)
-    # Without its own part in the mean, which is much of that when there are few.
+    # Remove each vector's own share of the mean, which is large when there are few.
     columns[:, -1] -= 1 / len(stored)
     columns[:, -1] -= columns[:, -1].mean()
     found: list[list[float]] = columns.tolist()
@@ -164,7 +164,7 @@ def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
 
 
 def _best(values: NDArray[np.float32], most: int) -> NDArray[np.intp]:
-    """The places of the largest values, in no order."""
+    """Return the indices of the `most` largest values, in no order."""
     return np.argpartition(values, -most)[-most:] if len(values) > most else np.arange(len(values))
 
 

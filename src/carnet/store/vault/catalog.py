@@ -1,5 +1,4 @@
-"""A vault's generated pages, a catalog in each folder and the change log, and keeping them up to
-date on disk.
+"""Building and writing a vault's generated pages: each folder's catalog, and the change log.
 
 They depend only on the files and on the changes' own times, so every machine writes the same.
 """
@@ -28,13 +27,13 @@ _LOG_LINE = re.compile(r"\* \*\*[^*]+\*\*: .* at (\d\d:\d\d:\d\d)Z")
 _GENERATED_LINE = re.compile(
     r'|---|okf_version: "[\d.]+"|# (?:Folders|Memories|Superseded|Change log)|## [\d-]{10}'
     rf"|And [\d,]+ more\.|\* \[.*\]\(\S*\)(?: - .*)?|{_LOG_LINE.pattern}|{re.escape(MARK)}"
-    # What a person's own merge leaves in it.
+    # Conflict markers left by a person's own merge.
     r"|(?:<{7}|>{7}|\|{7}) .*|={7}"
 )
 _MOST_NAMED = 50
 
 Listing = Callable[[str], Sequence[Memory]]
-"""The memories directly in a folder."""
+"""A function that returns the memories directly in a folder."""
 
 
 def catalog_page(folder: str, subfolders: Iterable[str], memories: Sequence[Memory]) -> str:
@@ -52,7 +51,7 @@ def catalog_page(folder: str, subfolders: Iterable[str], memories: Sequence[Memo
 
 
 def log_page(earlier_pages: Iterable[str], events: Sequence[Event]) -> str:
-    """The newest entries of these pages and events. Older ones live on in commit messages."""
+    """Build the log from the newest entries of pages and events. Commit messages keep the rest."""
     entries = {
         (at[:10], at[11:19], f"* **{verb}**: {what} by {_escape(by)} at {at[11:19]}Z")
         for at, verb, what, by in summarise(events)
@@ -74,7 +73,7 @@ def typed_into(page: str) -> str:
 
 
 def log_entries(page: str) -> set[tuple[str, str, str]]:
-    """Day, time and line of each entry."""
+    """Return the day, time and line of each entry in a change log page."""
     entries, day = set(), ""
     for line in page.splitlines():
         if line.startswith("## "):
@@ -85,7 +84,7 @@ def log_entries(page: str) -> set[tuple[str, str, str]]:
 
 
 def summarise(events: Sequence[Event]) -> list[tuple[str, str, str, str]]:
-    """Time, verb, subject and actor of each change; a bulk of one kind becomes its count."""
+    """Return each event's time, verb, subject and actor. Many of one kind become one count."""
     counts = Counter((event.verb, event.by) for event in events)
     lines = {}
     for at, verb, id, by, _ in events:
@@ -151,7 +150,7 @@ def generated_text(vault: Vault, path: str) -> str | None:
 
 
 def _rescue(vault: Vault, page: str, text: str) -> None:
-    """What a person has added to a generated page becomes a note beside it."""
+    """Save any lines that a person added to a generated page as a note beside that page."""
     if typed := typed_into(text):
         name = f"typed-into-{page.rpartition('/')[2].removesuffix('.md')}.{digest(typed)[:8]}.md"
         with vault.files_lock.held():

@@ -1,7 +1,7 @@
 """Bringing a vault's files from one commit to another, so that a crash at any point loses nothing.
 
-Git's own checkout leaves empty files when it is killed. Here the two commits are noted first, each
-file is replaced by a rename, and whoever finds the note does it all again.
+Git's own checkout leaves empty files when it is killed. Here the two commits are recorded first,
+each file is replaced by a rename, and a process that finds the record repeats the checkout.
 """
 
 import os
@@ -38,14 +38,14 @@ _WRITTEN_AT_ONCE = 500
 
 
 class Overtaken(Exception):
-    """Nothing was changed. Commit and merge again, this time while `writing`."""
+    """A save got in a checkout's way, so nothing changed. Commit and merge again in `writing`."""
 
 
 @dataclass
 class Checkout:
     paths: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
-    """What stays in git without being written, and why."""
+    """The paths that stay in git without being written to disk, each with the reason."""
     deleted: set[str] = field(default_factory=set)
 
     @property
@@ -66,7 +66,7 @@ def has_files_to_write(vault: Vault) -> bool:
 
 
 def check_out(vault: Vault, old: str | None, new: str) -> Checkout:
-    """Call it after a commit. Raises `Overtaken` if what was saved since is in the way."""
+    """Check out `new` after a commit. Raises `Overtaken` if a later save is in the way."""
     changes, may_be_overtaken = difference(vault.git, old, new), not vault.files_lock.is_held
     with vault.files_lock.held():
         if may_be_overtaken and journal.is_pending(vault):
@@ -97,7 +97,7 @@ def _write_files(vault: Vault, changes: Difference) -> Checkout:
     gone: dict[str, bytes | None] = {}
     large = oversize(git, (after.sha for _, after in changes.values() if after))
     for path, (before, after) in changes.items():
-        # The old wording of such a file goes too, or it would be served as the present one.
+        # If the new version is skipped, delete the old one, or it would be served as current.
         if after and not (reason := _objection(path, after, large)):
             arriving[after.sha].append(path)
             continue
@@ -126,7 +126,7 @@ def _write_files(vault: Vault, changes: Difference) -> Checkout:
     shas = {path: (a.sha, b.sha if b else None) for path, (a, b) in changes.items() if a}
     overwritten.note(vault, shas, by_others=True)
     if any(vault.spelled(path) != path for path in done.arrived):
-        # It went into a folder that is spelled otherwise here, and git has to follow it.
+        # A file went into a folder that is spelled differently here, so git must be updated.
         journal.record(vault, [journal.OUTSIDE])
     return done
 
@@ -139,7 +139,7 @@ def _record(
     git.reset_index(old or EMPTY_TREE)
     set_entries(git, {path: after for path, (_, after) in changes.items()})
     if done.skipped:
-        # So that git does not show them as deleted.
+        # Keep git from showing the skipped files as deleted.
         git.run("update-index", "--skip-worktree", "-z", "--stdin", input=listed(done.skipped))
     if len(changes) > _WRITTEN_AT_ONCE:
         git.run("update-index", "-q", "--refresh", may_fail=True)
@@ -149,7 +149,7 @@ def _record(
 
 
 def unwritten(vault: Vault, missing: Mapping[str, Blob]) -> dict[str, str]:
-    """Those of these files that no checkout would have written here, and why."""
+    """Return the missing files that no checkout would have written here, each with the reason."""
     large = oversize(vault.git, (blob.sha for blob in missing.values()))
     reasons = {
         path: _objection(path, blob, large) or vault.obstacle(path)
@@ -161,7 +161,7 @@ def unwritten(vault: Vault, missing: Mapping[str, Blob]) -> dict[str, str]:
 def _arrival(
     vault: Vault, path: str, before: Blob | None, data: bytes, done: Checkout
 ) -> dict[str, bytes]:
-    """What to write for a file that arrives, so that nothing typed here is overwritten."""
+    """Return the files to write for an incoming version, so that no local edit is lost."""
     here = _on_disk(vault, path)
     if here == data:
         return {}
@@ -209,7 +209,7 @@ def _id_of(path: str, data: bytes) -> str | None:
 
 
 def _set_aside(vault: Vault, path: str, data: bytes, done: Checkout) -> dict[str, bytes]:
-    """A file that matches neither commit was edited by hand meanwhile, and becomes a rival."""
+    """Return a conflict copy of a file that was edited by hand and matches neither commit."""
     id = derived_id(path, blob_sha(data))
     if kind_of(path) == "memory" and (original := _id_of(path, data)):
         text = frontmatter.revise(decode(data), {"id": id, "conflict_of": original})

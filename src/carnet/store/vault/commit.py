@@ -40,9 +40,9 @@ log = logging.getLogger("carnet")
 class Commit:
     made: bool = False
     by_hand: list[tuple[Event, Blob | None, Blob | None]] = field(default_factory=list)
-    """What was changed outside Carnet, with each file's contents before and after."""
+    """The changes made outside Carnet, with each file's blob before and after."""
     followed_at: str = ""
-    """When Carnet made its first change after those by hand, if it made one."""
+    """The time of Carnet's first change after the edits by hand, or "" if there was none."""
 
 
 def commit_pending(
@@ -52,7 +52,7 @@ def commit_pending(
     by: str,
     agreed: Collection[str] = (),
 ) -> Commit:
-    """Call it while `running_git`, with the vault on its branch.
+    """Commit the journal's changes. Call it in `running_git`, with the vault on its branch.
 
     `by` is credited with what was changed outside Carnet. `is_known` says whether an id still has
     a file, and `agreed` has the paths whose deletion a person has confirmed.
@@ -76,7 +76,7 @@ def commit_pending(
     git.stage(sorted(p for p in paths if is_tracked(p) and _may_commit(vault, p, own=p in own)))
     staged = staged_difference(git, base)
     if unseen := [p for p, data in pending.written.items() if data and p not in staged]:
-        # A person may have told git to assume that they never change.
+        # A person may have marked these files as assume-unchanged in git.
         git.run(
             "update-index",
             "--no-assume-unchanged",
@@ -136,7 +136,7 @@ def commit_pending(
 
 
 def _respelled(vault: Vault, paths: set[str]) -> set[str]:
-    """What to stage for these paths. Git would keep a file under each spelling that opens it."""
+    """Return the paths to stage, spelled as on disk, or git would keep a file under each case."""
     known = vault.git.paths("ls-files", "-z")
     spellings = Counter(map(folded, {*known, *paths}))
     paths = paths | {path for path in known if spellings[folded(path)] > 1}
@@ -173,7 +173,7 @@ def _not_deleted(
     is_known: Callable[[str], bool],
     agreed: Collection[str],
 ) -> dict[str, Blob]:
-    """The files that are missing, and are to stay in git all the same."""
+    """Return the files that are missing from disk but must stay in git."""
     missing = deletions.committed_by_hand(vault)
     missing |= {p: old for p, (old, new) in staged.items() if old and not new and p not in own}
     # Without its tombstone, a purged memory could come back from a machine that was offline.
@@ -185,7 +185,7 @@ def _not_deleted(
 
 
 def _passing_versions(vault: Vault, pending: Pending, staged: Difference) -> dict[str, list[bytes]]:
-    """What files have held that is neither in the last commit nor going into this one."""
+    """Return each file's interim versions, which are in neither the last commit nor this one."""
     passing = {}
     for path, versions in pending.versions.items():
         known = {blob.sha for blob in staged.get(path, ()) if blob}

@@ -1,4 +1,4 @@
-"""Files that have gone from a vault without Carnet. Past a handful, that is likely an accident."""
+"""Holding back deletions made outside Carnet, since more than a handful is likely an accident."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from carnet.store.vault.objects import Blob, Difference
 
 HANDFUL = 5
 
-# Deletions with no longer pause between them count as one, since a script can be slow.
+# Deletions at most this far apart count as one batch, since a script can be slow.
 _PAUSE_SECONDS = 3600
 _HELD = "deleted.json"
 # File names quote their memories, and a purge removes every `.tmp` file.
@@ -56,9 +56,9 @@ def hold(
     is_known: Callable[[str], bool],
     agreed: Collection[str],
 ) -> dict[str, Blob]:
-    """Which of the missing files are to stay in git. One that was only moved is not missed.
+    """Record and return the missing files that must stay in git. A moved file is not missing.
 
-    Those deleted shortly before count too, and go back into git once they are too many.
+    Recent deletions count too, and go back into git once there are too many.
     """
     lately = _let_through_lately(vault)
     arrived = {new.sha for path, (_, new) in staged.items() if new and kind_of(path)}
@@ -87,7 +87,7 @@ def hold(
 
 
 def committed_by_hand(vault: Vault) -> dict[str, Blob]:
-    """What a person's own commits, not yet pushed, have deleted."""
+    """Return the files deleted by a person's own commits that are not yet pushed."""
     log = revisions(vault.git, f"{TRACKING}..HEAD", kinds="D")
     last = {revision.path: revision for revision in reversed(log)}
     return {

@@ -34,20 +34,20 @@ class Vault:
         self.home = home
         self.root = home.vault_root(name)
         self.disk = disk.unlimited(self.root)
-        """The root, for reaching the files below it. It is not for showing, nor for git."""
+        """The root in the form for file access. Do not show it or pass it to git."""
         self.git = Git(self.root, locks.git)
         self.files_lock = locks.files
         """Code within `running_git` takes this lock for the moments when no file may change."""
         self.sync_lock = Lock(home.locks / f"sync-{name}.lock")
-        """Held for a whole sync or purge, and taken before the home's locks."""
+        """The lock held for a whole sync or purge. Take it before the home's locks."""
         self.scratch = self.git.folder / "carnet"
-        """For Carnet's own working files: on the vault's file system, and never committed."""
+        """The folder for working files. It is on the vault's file system, and never committed."""
         self.purge_marker = self.scratch / "purging"
-        """There from before a purge begins or arrives until all of its traces are erased."""
+        """A file that exists from before a purge begins or arrives until all traces are erased."""
 
     def create(self) -> None:
         self.create_repository()
-        # Off the branch, a new file of that name would keep git from going back.
+        # Off the branch, a new settings file would keep git from switching back.
         if self.lacks_settings() and not detour(self.git):
             settings = self._last_settings() or new_settings(shared=self.name != PERSONAL)
             self.write({SETTINGS: settings})
@@ -86,13 +86,13 @@ class Vault:
         return Settings.read(self.root / SETTINGS)
 
     def check_format(self) -> None:
-        """A mistake in the settings stops writes, which need the policy, but not reading."""
+        """Raise if the vault's format is too new. Invalid settings stop only writes."""
         with mistakes_ignored():
             check_format(self.settings())
         note_baseline(self.git, self.scratch)
 
     def spelled(self, path: str) -> str:
-        """Where a disk ignores case, the one spelling under which a file is indexed and in git."""
+        """Return a path's spelling for the index and git, where the disk ignores case."""
         return disk.spelled(self.disk, path)
 
     def stamps(self, path: str = "") -> dict[str, str]:
@@ -104,9 +104,9 @@ class Vault:
         }
 
     def scan(self, path: str = "") -> dict[str, str]:
-        """Like `stamps`, for all but folders and hidden files. What is no plain file has "".
+        """Return a stamp for each non-hidden file at or below a path, "" if it is not regular.
 
-        Every command does this for the whole vault, so the loop is kept bare.
+        Every command does this for the whole vault, so the loop is kept minimal.
         """
         found, folders = {}, []
         with _if_there(), suppress(CarnetError):
@@ -143,7 +143,7 @@ class Vault:
             return None
 
     def read_screened(self, path: str) -> str:
-        """For the index and for git, which secrets and private text must not reach."""
+        """Read a file for the index or git. Raises if it adds a secret or private text."""
         text = self.read(path)
         try:
             self.screen(path, text, "file")
@@ -209,7 +209,7 @@ class Vault:
         disk.flush_folders(changed_folders)
 
     def _last_settings(self) -> bytes | None:
-        """The defaults in their place would take a team's policy away, on every machine."""
+        """Return the last committed settings, since defaults would wipe a team's policy."""
         commits = self.git.text("rev-list", "-20", "HEAD", "--", SETTINGS, may_fail=True).split()
         found = (
             self.git.run("cat-file", "blob", f"{c}:{SETTINGS}", may_fail=True) for c in commits
@@ -256,7 +256,7 @@ def check_format(settings: Settings) -> None:
 
 @contextmanager
 def _if_there() -> Iterator[None]:
-    """Another machine can commit a name that is too long for this one."""
+    """Ignore a missing path, or one too long for this machine, which another may have committed."""
     try:
         yield
     except OSError as error:

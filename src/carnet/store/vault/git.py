@@ -1,6 +1,4 @@
-"""Running git so that none of the user's settings can change the outcome, and noticing a vault
-that is off its branch.
-"""
+"""Running git in isolation from the user's settings, and detecting a vault off its branch."""
 
 import os
 import re
@@ -30,7 +28,7 @@ _OVERRIDES = {
     "core.autocrlf": "false",
     "core.fsmonitor": "false",
     "core.fsync": "loose-object,reference",
-    # On macOS this one ends with F_FULLFSYNC, and the default does not.
+    # On macOS this method ends with F_FULLFSYNC, and the default does not.
     "core.fsyncMethod": "batch",
     # Git is to see each name as the disk spells it, which is what the index sees.
     "core.ignoreCase": "false",
@@ -67,7 +65,7 @@ _UNDERWAY = {
 
 
 def git_environment() -> dict[str, str]:
-    """Without the variables, such as GIT_DIR, that a calling hook or tool has set."""
+    """Return the environment for git, without variables such as GIT_DIR that a caller has set."""
     kept = {name: value for name, value in variables().items() if not name.startswith("GIT_")}
     return kept | {"LC_ALL": "C", "PATH": search_path(kept)}
 
@@ -102,7 +100,7 @@ def run_git(
 
 
 def checked_version(cwd: Path) -> str:
-    """It starts a process, so it is for a new vault, a sync and `doctor`, not for every write."""
+    """Check and return git's version. Too slow for every write: for new vaults, sync, `doctor`."""
     require_git(said := run_git(["--version"], cwd).stdout.decode(errors="replace").strip())
     return said
 
@@ -113,7 +111,7 @@ def listed(paths: Iterable[str]) -> bytes:
 
 
 class Git:
-    """A vault's repository. With no lock to pass on, it is a bare one."""
+    """A vault's git repository. It is treated as bare if no lock is given."""
 
     def __init__(self, root: Path, lock: Lock | None = None) -> None:
         self.root = root
@@ -122,7 +120,7 @@ class Git:
 
     def create(self) -> None:
         attributes = self.folder / "info" / "attributes"
-        # Written last, so that a start that was cut short is repeated.
+        # The attributes file is written last, so that an interrupted `init` is repeated.
         if not attributes.exists():
             checked_version(self.root)
             self.sweep_locks()
@@ -140,7 +138,7 @@ class Git:
             self.run("config", "pull.ff", "only")
 
     def options(self, settings: Mapping[str, str] | None = None) -> list[str]:
-        """What goes before any command that is run in the vault's folder."""
+        """Return the options that precede every git command run in the vault's folder."""
         overrides = _OVERRIDES | (_KEEP_LOGS if self._lock else {}) | dict(settings or {})
         flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
         place = ["--git-dir=.git", "--work-tree=."] if self._lock else ["--git-dir=."]
@@ -183,9 +181,9 @@ class Git:
         )
 
     def reset_index(self, commit: str) -> bool:
-        """Make git's index that of a commit, and say whether it was not.
+        """Reset git's index to a commit, and return whether the two differed.
 
-        It may be missing, damaged, old or staged by hand, and a commit is made from all of it.
+        The index may be missing, damaged, old or staged by hand, and a commit takes all of it.
         """
         try:
             if not self.run("diff-index", "--cached", "--name-only", commit):
@@ -210,14 +208,14 @@ class Git:
                 pass  # Its owner was alive after all, and has finished.
 
     def pack_if_due(self) -> None:
-        # Git's own estimate, from one of 256 folders, saves starting it after every commit.
+        # Estimate as git does, from one of 256 folders, to avoid running gc after every commit.
         sample = self.folder / "objects" / "17"
         if sample.is_dir() and len(os.listdir(sample)) > 30:
             self.run("gc", "--auto", "--quiet", may_fail=True)
 
 
 def detour(git: Git) -> str | None:
-    """Where the vault is instead, and the way back. Usually found out without starting git."""
+    """Say how a vault is off its branch and how to return, or None. Usually starts no git."""
     try:
         names, head = os.listdir(git.folder), (git.folder / "HEAD").read_bytes()
     except OSError:

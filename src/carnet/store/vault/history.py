@@ -39,7 +39,7 @@ class Revision(NamedTuple):
 def revisions(
     git: Git, *selection: str, kinds: str = "AMD", paths: Sequence[str] = ()
 ) -> list[Revision]:
-    """Newest first. A merge adds none, since each text in it came from one of its parents."""
+    """List file revisions, newest first. Merges add none, as their texts come from a parent."""
     flags = ("-z", "--raw", "--no-abbrev", "--no-renames", "--date-order", "--format=%H %ct %ce")
     chosen = (f"--diff-filter={kinds}", *selection, "--", *paths)
     output = git.run("log", *flags, *chosen, may_fail=True)
@@ -56,7 +56,7 @@ def revisions(
 
 
 def revisions_of(git: Git, memory: Memory) -> list[Revision]:
-    """Those that wrote one memory, through Carnet's moves, without reading the whole log."""
+    """List the revisions that wrote a memory, across moves, without reading the whole log."""
     found: list[Revision] = []
     path, start = memory.path, "HEAD"
     while own := revisions(git, start, kinds="AM", paths=[path]):
@@ -69,7 +69,7 @@ def revisions_of(git: Git, memory: Memory) -> list[Revision]:
 
 
 def everywhere(git: Git, kinds: str) -> list[Revision]:
-    """On other branches too, in stashes, and in commits that a reset or rebase left behind."""
+    """List the revisions on all branches, in stashes, and in commits left by a reset or rebase."""
     return revisions(git, "--all", "--reflog", kinds=kinds) + _stashed(git, kinds)
 
 
@@ -94,7 +94,7 @@ def was_purged(vault: Vault, memory: Memory) -> bool:
 def read_versions(
     vault: Vault, versions: list[tuple[str, Blob]]
 ) -> Iterator[tuple[Memory, Blob, bytes]]:
-    """Those that can be read as memories, in the order given."""
+    """Yield the file versions that can be read as memories, in the order given."""
     data = dict(contents(vault.git, (blob.sha for _, blob in versions if blob.is_file)))
     for path, blob in versions:
         if (raw := data.get(blob.sha)) and (memory := as_memory(vault.name, path, raw)):
@@ -108,6 +108,6 @@ def ids_of(vault: Vault, files: Mapping[str, Blob]) -> dict[str, str]:
 
 
 def _stashed(git: Git, kinds: str) -> list[Revision]:
-    """A stash is a merge, and what was not staged is in none of its parents."""
+    """List the revisions in stashes, which are merges with unstaged changes in no parent."""
     flags = ("--walk-reflogs", "--first-parent", "-m")
     return revisions(git, *flags, "refs/stash", kinds=kinds) if git.resolve("refs/stash") else []

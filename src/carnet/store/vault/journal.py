@@ -1,4 +1,4 @@
-"""Changes that are on disk but not yet committed. Whichever process comes next commits them."""
+"""The journal of changes that are on disk but not committed. The next process commits them."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -22,16 +22,16 @@ class Event(NamedTuple):
 
 
 OUTSIDE = Event("", "", "", "", "")
-"""Files were changed by something other than Carnet, so git has to be asked which."""
+"""The event for files changed outside Carnet. Git has to be asked which they are."""
 
 
 @dataclass
 class Pending:
     events: list[Event] = field(default_factory=list)
     versions: dict[str, list[bytes]] = field(default_factory=dict)
-    """All that each file has held since the last commit, as far as Carnet has seen it."""
+    """Every version of each file that Carnet has seen since the last commit."""
     written: dict[str, bytes | None] = field(default_factory=dict)
-    """What Carnet last put at each path."""
+    """The contents that Carnet last wrote at each path, or None for a deletion."""
 
     @property
     def paths(self) -> set[str]:
@@ -39,7 +39,7 @@ class Pending:
 
 
 def stale(catalog: str) -> Event:
-    """A catalog page has to be written again, though nothing beside it awaits a commit."""
+    """Return an event that has a catalog page rewritten, though no file beside it changed."""
     return Event("", "", "", "", catalog)
 
 
@@ -48,7 +48,7 @@ def record(vault: Vault, events: Iterable[Event]) -> None:
 
 
 def keep(vault: Vault, files: Mapping[str, bytes | None], *, own: bool) -> None:
-    """Hold these contents until a commit has them, whatever happens to the files meanwhile."""
+    """Copy file contents to the journal, so they reach a commit even if the files change."""
     texts = ((path, data and data.decode(errors="surrogateescape")) for path, data in files.items())
     _append(vault, ({"path": path, "text": text or None, "own": own} for path, text in texts))
 
@@ -58,7 +58,7 @@ def is_pending(vault: Vault) -> bool:
 
 
 def lines(vault: Vault) -> list[bytes]:
-    """It only grows until `clear`, so those past an earlier count were added since."""
+    """Read the journal's lines. Until `clear`, new lines are only ever appended."""
     return (vault.scratch / "pending").read_bytes().strip().split(b"\n")
 
 
@@ -88,7 +88,7 @@ def parsed(lines: Iterable[bytes], without: Collection[str] = ()) -> Pending:
 
 
 def clear(vault: Vault, count: int, but: Collection[str]) -> None:
-    """Drop the first so many lines, except those about these paths."""
+    """Drop the journal's first `count` lines, except those about the paths in `but`."""
     with vault.files_lock.held():
         present = lines(vault)
         kept = [
@@ -101,7 +101,7 @@ def clear(vault: Vault, count: int, but: Collection[str]) -> None:
 
 
 def note_detour(vault: Vault, paths: Iterable[str]) -> None:
-    """These files were made while the vault was off its branch, and may not come along to it."""
+    """Record files written while the vault is off its branch, as switching back may drop them."""
     with (vault.scratch / "detour").open("a", encoding="utf-8") as note:
         note.writelines(f"{path}\n" for path in paths)
 
@@ -111,7 +111,7 @@ def has_detour(vault: Vault) -> bool:
 
 
 def bring_back(vault: Vault) -> list[str]:
-    """Once the vault is on its branch again, write those of them that are missing."""
+    """Restore missing files that were saved off the branch. Call it once the vault is back."""
     note = vault.scratch / "detour"
     written = pending(vault).written if is_pending(vault) else {}
     paths = [

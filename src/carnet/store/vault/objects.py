@@ -21,12 +21,12 @@ class Blob(NamedTuple):
 
     @property
     def is_file(self) -> bool:
-        """As opposed to a symbolic link or a submodule."""
+        """Whether the entry is a regular file, and not a symbolic link or a submodule."""
         return self.mode.startswith("100")
 
 
 Difference = dict[str, tuple[Blob | None, Blob | None]]
-"""For each path that differs, what is there before and after."""
+"""The blobs before and after, for each path that differs."""
 
 
 def difference(git: Git, before: str | None, after: str) -> Difference:
@@ -44,13 +44,13 @@ def raw_change(line: str) -> tuple[Blob | None, Blob | None]:
 
 
 def introduced(git: Git, tip: str, known: str | None) -> dict[str, str]:
-    """The objects that lead up to a commit and not to a known one, each with a path that it has."""
+    """Return the objects reachable from `tip` but not from `known`, each with one of its paths."""
     listing = git.run("rev-list", "--objects", tip, *(["--not", known] if known else []), "--")
     return {line[:40]: line[41:] for line in os.fsdecode(listing).split("\n") if line}
 
 
 def contents(git: Git, shas: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
-    """What these objects hold, a batch in memory at a time. None for one that is too large."""
+    """Yield each object's hash and contents, read in batches. None if missing or too large."""
     batch: list[tuple[str, int]] = []
     waiting = 0
     for sha, size in _sizes(git, shas):
@@ -91,8 +91,8 @@ def absent(git: Git, shas: Iterable[str]) -> set[str]:
 def tree_with(git: Git, commit: str, entries: Mapping[str, Blob | None]) -> str:
     """A commit's tree with some files set or removed.
 
-    Through fast-import, which loads only the folders that change. The commit that it makes on the
-    way is never given a name.
+    This uses fast-import, which loads only the folders that change. The commit that it makes on
+    the way gets no ref.
     """
     lines = [f"commit {_NAMELESS}", "committer <> 0 +0000", "data 0", f"from {commit}"]
     for path, blob in sorted(entries.items(), key=lambda entry: entry[1] is not None):

@@ -10,11 +10,11 @@ from carnet.store.vault.files import Vault
 from carnet.text.plain import digest
 
 STALE_SAVE = "!"
-"""Follows the hash of a version that was saved from an old buffer, and so was never in force."""
+"""The suffix on the hash of a version that was saved from an old buffer and never took effect."""
 BY_OTHERS = "?"
-"""Follows the hash of a version that a sync or an agent replaced, perhaps unnoticed."""
+"""The suffix on the hash of a version that a sync or an agent replaced, perhaps unnoticed."""
 GONE = "-"
-"""In place of the last hash, for a file that Carnet has moved away or deleted."""
+"""The stand-in for the last hash of a file that Carnet has moved away or deleted."""
 
 _MOST_VERSIONS = 50
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -42,12 +42,12 @@ def versions(vault: Vault, path: str) -> list[str]:
 
 
 def record(vault: Vault, path: str, hashes: list[str]) -> None:
-    # The write that this is about must not fail for it.
+    # A failure here must not fail the write that is being recorded.
     with suppress(OSError):
         (file := _file(vault, path)).parent.mkdir(exist_ok=True)
         file.write_text(" ".join(hashes[-_MOST_VERSIONS:]), encoding="ascii")
 
 
 def _file(vault: Vault, path: str) -> Path:
-    """Named by a digest, because a path quotes its memory and a purge would miss it here."""
+    """Return a record's path, named by digest: a purge would miss a name that quotes a memory."""
     return vault.scratch / "overwritten" / digest(ascii(path))

@@ -9,7 +9,7 @@ from carnet.store.config import replace_file
 from carnet.store.vault.files import Vault
 from carnet.text.plain import masked
 
-# One or two failures are a train journey. These codes, though, will not pass by themselves.
+# A failure or two may be a brief outage. Error codes outside `_PASSING` never clear by themselves.
 _FAILURES_WORTH_MENTIONING = 3
 _PASSING = ("remote", "busy", "off_branch")
 CREDENTIALS = re.compile(r"(?<=://)[^\s'\"]*@|(?<=[?&])[^\s'\"=&]*=[^\s'\"&]*")
@@ -40,14 +40,14 @@ def sync_record(vault: Vault) -> SyncRecord:
 
 
 def has_remote(vault: Vault) -> bool:
-    """Without starting git, since every command asks."""
+    """Whether a vault has a remote. Every command asks, so this does not start git."""
     with suppress(OSError):
         return b'[remote "origin"]' in (vault.git.folder / "config").read_bytes()
     return False
 
 
 def remote_url(vault: Vault) -> str | None:
-    """With its credentials. Pass it through `shown` for anyone's eyes."""
+    """Return the remote's URL with its credentials. Pass it through `shown` before display."""
     if not vault.git.folder.is_dir():
         return None
     return vault.git.text("config", "remote.origin.url", may_fail=True) or None

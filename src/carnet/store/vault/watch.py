@@ -19,7 +19,7 @@ class Watcher:
     """
 
     def __init__(self, root: Path, scratch: Path) -> None:
-        """`scratch` is a hidden folder below the root, for the marker files."""
+        """Start watching `root`. `scratch` is a hidden folder below it, for marker files."""
         from watchfiles import watch
 
         self._inode = root.stat().st_ino
