@@ -12,7 +12,7 @@ from carnet.store.index.terms import STOP_WORDS, query_terms, terms
 
 _MOST_COMPARED = 20
 _MOST_WORDS = 24
-# A lead of this much in score means that the question's other words have chosen.
+# A score lead this large means that the question's other words settle who is meant.
 _DECISIVE_LEAD = 0.6
 _DECISIVE_CLUE = 0.04
 _ALIKE_DESCRIPTIONS = 0.4
@@ -29,17 +29,17 @@ _DESCRIPTION = re.compile(
 
 @dataclass
 class Bearer:
-    """One of those who go by a name, and the memories about them."""
+    """One of the people or things that share a name, with the memories about them."""
 
     other_name: str = ""
     description: str = ""
     is_loose: bool = False
-    """`X is a cyclist` may be said of someone who is also `the test lead`."""
+    """Whether the description is indefinite: "a cyclist" may also be "the test lead"."""
     findings: list[Finding] = field(default_factory=list)
 
 
 def bearers(question: str, findings: list[Finding], embedder: Embedder | None) -> list[Bearer]:
-    """Those whom the question may be about, if it leaves that open. Otherwise none."""
+    """Return the people or things that an ambiguous name in the question may mean, if any."""
     top = [f for f in findings[:_MOST_COMPARED] if f.memory.state == "current"]
     if len(top) < 2:
         return []
@@ -54,7 +54,7 @@ def bearers(question: str, findings: list[Finding], embedder: Embedder | None) -
 
 
 def choose(clue: str, found: list[Bearer], embedder: Embedder | None) -> Bearer | None:
-    """The one that the clue points to, unless it fits several equally."""
+    """Return the candidate that the clue points to, or None if several fit equally well."""
     wanted = set(query_terms(clue))
     asked = embedder.embed_query(clue).vector if embedder else None
 
@@ -62,7 +62,7 @@ def choose(clue: str, found: list[Bearer], embedder: Embedder | None) -> Bearer 
         keywords = len(wanted & _terms(bearer)) / (len(wanted) or 1)
         if not embedder or asked is None:
             return keywords
-        # The shared name weighs on each memory's vector, so the description is heard alone too.
+        # The shared name dominates each memory's vector, so compare the description alone too.
         whole = max(cosine(quantise(asked), f.hit.vector) or 0 for f in bearer.findings)
         if not all(other.description for other in found):
             return keywords + 2 * whole
@@ -74,7 +74,7 @@ def choose(clue: str, found: list[Bearer], embedder: Embedder | None) -> Bearer 
 
 
 def narrowed(findings: list[Finding], found: list[Bearer], chosen: Bearer | None) -> list[Finding]:
-    """The candidates, each once before any twice; or the chosen one, and what names no other."""
+    """Drop the other candidates' findings, or with none chosen, put each one's best first."""
     if not chosen:
         return [b.findings[0] for b in found] + [f for b in found for f in b.findings[1:]]
     taken = {finding.key for bearer in found for finding in bearer.findings}
@@ -82,7 +82,7 @@ def narrowed(findings: list[Finding], found: list[Bearer], chosen: Bearer | None
 
 
 def _naming(word: str, finding: Finding) -> tuple[str, str] | None:
-    """What comes before and after the word, where a memory writes it as a name."""
+    """Return the text before and after the word, where a memory writes it as a name."""
     text = finding.memory.content[:LONGEST]
     if word not in text.lower():
         return None
@@ -140,7 +140,7 @@ def _may_be_one(one: Bearer, other: Bearer, is_news: bool, embedder: Embedder | 
 
 
 def _fitting(question: str, found: list[Bearer], best: Finding) -> list[Bearer]:
-    """Those that the question's other words do not rule out, if that leaves several."""
+    """Return the candidates that the question's other words allow, if there are several."""
     asked = set(query_terms(question))
     held = [len(asked & _terms(bearer)) for bearer in found]
     if len(asked & set(terms(best.memory.content[:LONGEST]))) > max(held):

@@ -10,7 +10,7 @@ from carnet.text.frontmatter import Fields
 
 
 def objection(caller: Caller, memory: Memory) -> str | None:
-    """Why this write has to wait for review, if it has to. Raises if it is refused."""
+    """Return why a write must wait for review, or None. Raise if the policy refuses it."""
     policy = caller.store.policy(memory.vault)
     verdict = policy.judge(memory, human=caller.is_human, shared=memory.vault != PERSONAL)
     if verdict.action == "refuse":
@@ -19,7 +19,7 @@ def objection(caller: Caller, memory: Memory) -> str | None:
 
 
 def protection(caller: Caller, memory: Memory) -> str | None:
-    """Why this caller can only propose to replace or forget a memory."""
+    """Return why the caller may only propose to replace or forget a memory, or None."""
     if caller.is_human:
         return None
     if memory.is_human_verified:
@@ -37,7 +37,7 @@ def draft_fields(reason: str) -> Fields:
 
 
 def screened(caller: Caller, memory: Memory) -> Memory:
-    """The memory, as a draft if the policy wants it reviewed."""
+    """Return the memory, as a draft if the policy requires a review."""
     reason = objection(caller, memory)
     if not reason or memory.state == "draft":
         return memory

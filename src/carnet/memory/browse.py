@@ -54,7 +54,7 @@ def browse(caller: Caller, id: str | None = None, cursor: str | None = None) -> 
 
 
 def address(vault: str, folder: str) -> str:
-    """How `browse` names a folder. Another vault's are under `@name`."""
+    """Return a folder's name in `browse`, under `@vault` unless the vault is the personal one."""
     return folder if vault == PERSONAL else f"@{vault}/{folder}".rstrip("/")
 
 
@@ -87,7 +87,7 @@ def _folder(caller: Caller, target: str, start: int) -> Browsed:
 
 
 def _conversations(caller: Caller, target: str, start: int | None) -> Browsed | None:
-    """The archive's two folders, a conversation, or what is around a passage."""
+    """Browse the archive: the two folders, a conversation, or the text around a passage."""
     if not (caller.store.is_local and caller.store.archive.open()):
         return None
     if target.lower() == _LESSONS:
@@ -148,7 +148,7 @@ def _artifact(artifact: Artifact, text: str, start: int) -> Browsed:
 
 
 def linked(caller: Caller, memory: Memory) -> list[Memory]:
-    """In both directions. A link to a memory that was corrected leads to the correction."""
+    """Return the memories linked to or from a memory, following each to its correction."""
     files = caller.store.files
     paths = (files.at(memory.vault, path) for path in linked_paths(memory.path, memory.body)[:50])
     found = [
@@ -193,7 +193,7 @@ def list_memories(
     files, visibility = caller.store.files, caller.visibility(all_projects=all_projects, type=type)
     among = filter.numbers(caller)
     if stale:
-        # It depends on the checkout's files, so the index cannot tell.
+        # Staleness depends on the checkout's files, so the index cannot filter by it.
         memories = [m for m in files.seen(visibility, among=among) if is_stale(caller, m)]
         memories, omitted = memories[:limit], len(memories[limit:]) if limit else 0
     else:

@@ -1,4 +1,4 @@
-"""Fitting a reply into its budget."""
+"""Fitting a `recall` reply into its token budget."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,21 +10,21 @@ from carnet.model.results import Entry, Passage, Recalled
 from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
 from carnet.text.wrappers import inert
 
-# Less than this of a text that follows another is noise. The first gets whatever room there is.
+# The fewest bytes worth quoting of a text. The first result is quoted even with less room.
 _WORTH_QUOTING = 200
 
-# Passages are shortened until there is room for so many.
+# Passages are shortened until this many fit.
 _WORTH_SEEING = 5
 
 
 class Quoted(NamedTuple):
     passage: Passage
     focus: int = 0
-    """Where its text is most to the point, in case there is room for only a part."""
+    """The offset of the most relevant text, used when only part of the passage fits."""
 
 
 def fit_with_passages(reply: Recalled, quoted: list[Quoted], budget: int) -> Recalled:
-    """Memories come first, but leave the passages up to half of the room."""
+    """Fit memories and then passages into the budget, reserving up to half for the passages."""
     wanted = sum(_passage_cost(own.passage) for own in quoted) + size(SAID) + 1 if quoted else 0
     kept_back = min(wanted // BYTES_PER_TOKEN + 1, budget // 2) if quoted and reply.results else 0
     reply = fit(reply, budget - kept_back)
@@ -37,7 +37,7 @@ def fit_with_passages(reply: Recalled, quoted: list[Quoted], budget: int) -> Rec
         - 3
     )
     costs = sorted(_passage_cost(own.passage) for own in quoted[:_WORTH_SEEING])
-    # The longest give way first.
+    # Shorten the longest passages first.
     shares = ((room - sum(costs[:n])) // (len(costs) - n) for n in range(len(costs)))
     most = max([*shares, 2 * _WORTH_QUOTING]) if sum(costs) > room else room
     kept: list[Passage] = []
@@ -59,7 +59,7 @@ def _shortened(quoted: Quoted, room: int) -> Passage:
         one_line(passage.text),
     )
     if focus and size(passage.text[:focus]) > allowed // 2:
-        # From the focus, or from before it if the rest is short.
+        # Start at the focus, or earlier if little text follows it.
         start = max(
             min(
                 len(one_line(passage.text[:focus])),
@@ -103,10 +103,10 @@ def fit(reply: Recalled, budget: int) -> Recalled:
 
 
 def excerpt(entry: Entry, room: int) -> Entry:
-    """The entry with as much of its text as lets it fit in so many bytes, perhaps none."""
+    """Return the entry with its text cut, perhaps to nothing, so that it fits in `room` bytes."""
     entry = replace(entry, partial=True, text=clip(entry.text, max(room, 0)))
     while entry.text and (over := _cost(entry) - room) > 0:
-        # Each line costs its indent too, so removing all that is over would remove too much.
+        # Each line also costs its indent, so cutting the whole excess would cut too much.
         allowed = size(entry.text) - (over + 1) // 2
         entry = replace(entry, text=clip(entry.text, allowed) if allowed > size("…") else "")
     return entry

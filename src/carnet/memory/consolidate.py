@@ -38,10 +38,10 @@ _AN_AGENT_MAY_ADD = ("verified", "sources", "tags", "find_by")
 
 
 def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -> Fields:
-    """The fields that renew a memory. A `repeat` of its text brings its own sources and tags."""
+    """Return the fields that renew a memory. A `repeat` of its text adds its sources and tags."""
     moment, caller = now(), at_home_of(caller, memory)
     due, touched = time_of(memory.fields.get("stale_after")), last_touched(memory)
-    # It gets the life that it had before, which may have been chosen for it.
+    # Keep the memory's previous review interval, which its author may have chosen.
     life = due - touched if due and touched else timedelta(0)
     life = (
         timedelta(round(life / timedelta(1)))
@@ -49,7 +49,7 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
         else life_of(memory.type)
     )
     life = min(life, timedelta(36500))
-    # One entry an author, whatever its version, so that the list stays short.
+    # Keep one entry per author, ignoring the client's version, so that the list stays short.
     others = [
         e for e in memory.entries("verified") if _author(e.get("by")) != _author(caller.actor)
     ]
@@ -64,13 +64,13 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
         watched = {e.get("path"): e for e in [*(fields["watch"] or ()), *repeat.entries("watch")]}
         fields |= absorbed(memory, repeat) | {"watch": list(watched.values()) or None}
     if memory.is_human_verified and not caller.is_human:
-        # When it is next looked at, and when it arrives, is for the person to say.
+        # Only a person may change a verified memory's review date or delivery triggers.
         return {name: value for name, value in fields.items() if name in _AN_AGENT_MAY_ADD}
     return fields
 
 
 def absorbed(memory: Memory, repeat: Memory) -> Fields:
-    """What a memory gains from another that says the same."""
+    """Return the fields that a memory gains from a duplicate."""
     fields: Fields = {"binding": True} if repeat.fields.get("binding") is True else {}
     if added := [{"resource": name} for name in repeat.sources if name not in memory.sources]:
         sources = [*as_list(memory.fields.get("sources")), *added]
@@ -92,7 +92,7 @@ def _author(actor: object) -> str:
 class Plan:
     status: Literal["created", "duplicate", "superseded", "pending"]
     memory: Memory
-    """The one that holds the text once the changes are saved."""
+    """The memory that holds the text once the changes are saved."""
     changes: list[Change] = field(default_factory=list)
     superseded: list[Memory] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -101,7 +101,7 @@ class Plan:
 def consolidate(
     caller: Caller, new: Memory, *, dated: bool, deadline: bool = False, same: Sequence[Memory] = ()
 ) -> Plan:
-    """Call it with the lock held.
+    """Plan how to store a new memory among the existing ones. Call with the write lock held.
 
     `dated` and `deadline` say whether its author chose its date and its review date.
     """
@@ -117,7 +117,7 @@ def consolidate(
     for memory in [*replaced, *wider]:
         if memory.state != "current" and not (copy and memory.id in copy.ids("supersedes")):
             raise _no_longer_current(caller, memory)
-    # To correct one side of a conflict is to settle it.
+    # Correcting one side of a conflict also supersedes the other sides.
     sides = [m for old in replaced for m in rivals(caller, old) if caller.beside(new, m)]
     exceptions = _needless_exceptions(caller, new, replaced, wider)
     standing = {m.id: m for m in replaced + holders + sides + exceptions if m.state == "current"}
@@ -140,7 +140,7 @@ def consolidate(
 def _needless_exceptions(
     caller: Caller, new: Memory, replaced: list[Memory], wider: list[Memory]
 ) -> list[Memory]:
-    """One in the new memory's own place, and one that says what is now to hold everywhere."""
+    """Return the overrides to retire: those in the new memory's scope, or with its text."""
     files, text = caller.store.files, fingerprint(new.body)
     earlier = [m for old in wider for m in overriders(files, old) if caller.beside(new, m)]
     narrower = (m for old in replaced for m in overriders(files, old) if m.vault == new.vault)
@@ -153,7 +153,7 @@ def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[
 
 
 def outranked(caller: Caller, new: Memory) -> list[Memory]:
-    """The other values of its key, in a wider scope or another vault, that it would come before."""
+    """Return the other values of its key, in a wider scope or other vault, that `new` outranks."""
     own, found = new.scope, []
     there = replace(caller, project=caller.project_of(own.project) if own.project else None)
     for old in caller.store.files.with_key(new.key, "current") if new.key else []:
@@ -175,7 +175,7 @@ def creation(caller: Caller, memory: Memory, verb: str = "Creation") -> list[Cha
 def supersession(
     caller: Caller, winner: Memory, losers: list[Memory], fields: Fields, verb: str = "Update"
 ) -> list[Change]:
-    """Have a stored memory replace others, and take on some fields as it does."""
+    """Return the changes that make `winner` supersede `losers` and take on `fields`."""
     if losers:
         ids = [*winner.ids("supersedes"), *(memory.id for memory in losers)]
         fields = {"supersedes": list(dict.fromkeys(ids))} | fields
@@ -204,7 +204,7 @@ def is_later(memory: Memory, than: Memory) -> bool:
 
 def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) -> Memory | None:
     files = caller.store.files
-    # Those judged the same were found before the lock was taken, and may have changed since.
+    # The memories in `same` were found before the lock was taken, and may have changed since.
     unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
     headed = [memory for memory in files.with_fact(new.body) if is_one_fact(memory, new)]
     for memory in [*files.with_text(new.body), *unchanged, *headed]:
@@ -213,7 +213,7 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
         if differ_as_code(memory.content, new.body) and memory not in headed:
             continue
         corrects_it = memory.id in new.ids("supersedes") or (new.key and new.key == memory.key)
-        # A correction may be about nothing but a capital letter.
+        # A correction may change only capitalisation.
         if corrects_it and one_line(memory.content) != one_line(new.body):
             continue
         if not new.key or memory.key in (None, new.key):
@@ -224,7 +224,7 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
 def _onto_copy(
     caller: Caller, new: Memory, copy: Memory, losers: list[Memory], deadline: bool
 ) -> Plan:
-    """The text is there already, so that memory is confirmed, and takes on key and corrections."""
+    """Plan to confirm the stored copy of a text, adding the new memory's key and corrections."""
     if not caller.is_human and objection(caller, new) and not losers:
         return Plan("duplicate", copy)
     fields = confirmation(caller, copy, new)
@@ -236,12 +236,12 @@ def _onto_copy(
     if apart := [id for id in new.ids("distinct_from") if id != copy.id]:
         fields["distinct_from"] = list(dict.fromkeys([*copy.ids("distinct_from"), *apart]))
     if losers or added or apart:
-        # Being told to replace something is no second witness, and must not make it untouchable.
+        # Replacing another memory is no confirmation, and must not make the copy protected.
         del fields["verified"]
     fields |= {"key": new.key} if new.key and not copy.key else {}
     fields |= heading_gained(caller, copy, new)
     if losers and may_change and copy.type == infer_type(copy.body):
-        # Its own was only guessed.
+        # The copy's type was only inferred.
         fields["type"] = new.type
     if may_change and not losers:
         fields |= _chosen_anew(caller, new, copy)
@@ -258,7 +258,7 @@ def _onto_copy(
 
 
 def _chosen_anew(caller: Caller, new: Memory, copy: Memory) -> Fields:
-    """The type, title and branch that a repeat was given, as against those that were inferred.
+    """Return the type, title and branch that a repeat was given explicitly, not by inference.
 
     An agent only fills in what nobody had chosen, or repeats would change them back and forth.
     """
@@ -274,7 +274,7 @@ def _chosen_anew(caller: Caller, new: Memory, copy: Memory) -> Fields:
 
 
 def heading_gained(caller: Caller, copy: Memory, new: Memory) -> Fields:
-    """A repeat's heading becomes the title, so that the same words under a third one stay apart."""
+    """Title the copy by a repeat's heading, so the text under another heading stays distinct."""
     is_news = split_heading(new.body)[0] and subject_of(new) and is_plain(copy)
     may_change = caller.is_human or (copy.vault == PERSONAL and not copy.is_human_verified)
     return {"title": subject_of(new)} if is_news and may_change else {}
@@ -292,7 +292,7 @@ def _as_draft(caller: Caller, new: Memory, reason: str) -> Plan:
 
 
 def _as_history(caller: Caller, new: Memory) -> Plan:
-    """Slot a backdated value of a key in between the values before and after it."""
+    """Plan to insert a backdated value of a key between the values before and after it."""
     versions = [*key_holders(caller, new), *key_holders(caller, new, "outdated")]
     for memory in versions:
         if one_line(memory.content) == one_line(new.body) and memory.date == new.date:

@@ -1,4 +1,4 @@
-"""Approving, rejecting and confirming."""
+"""Approving and rejecting review items, and confirming memories."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -78,16 +78,16 @@ def _settle(
         memories = [*stored, *(matter.memory for matter in unstored.values())]
         record, left = Seen(store.home), []
         for memory in stored:
-            # A file watcher can be late, and the decision would then be about the index's text.
+            # The file watcher may lag, and the decision would then apply to outdated indexed text.
             on_disk = store.vaults[memory.vault].stamps(memory.path)
             if on_disk != store.files.stamps(memory.vault, memory.path):
                 raise CarnetError("changed", f"{memory.id} has just changed. Review it again.")
         meant = [_meant(m.id, standing(m.id), given, record) for m in memories]
         if dry_run:
-            # An approval also changes what it replaces.
+            # An approval also changes the memories that the approved one replaces.
             replaced = [m for matter in meant for m in matter.others if decide is _approve]
             return planned(caller, [*memories, *replaced])
-        # One at a time, because settling one matter can change or end the next.
+        # One at a time, because deciding one review item can change or remove the next.
         for position, matter in enumerate(meant):
             others = standing(matter.memory.id) if position else [matter]
             if same := next((m for m in others if m.version == matter.version), None):
@@ -108,7 +108,7 @@ def _proposals_among(caller: Caller, ids: Sequence[str]) -> list[Matter]:
 
 
 def _meant(id: str, standing: list[Matter], given: set[str], record: Seen) -> Matter:
-    """The matter that the person was shown, and not what it has become."""
+    """Return the review item that the person was shown. Raise if it has changed since."""
     if not standing:
         raise CarnetError("not_found", f"Nothing about {id} awaits review. See `carnet review`.")
     shown = given or set(filter(None, [record.version(id)]))
@@ -153,7 +153,7 @@ def _reject(caller: Caller, matter: Matter) -> None:
 
 
 def _lessons(caller: Caller, handoff: Memory) -> list[Memory]:
-    """They stand or fall with their handoff, unless someone else has said so too."""
+    """Return the lessons decided with a handoff: those with no other source or human check."""
     drawn = drawn_from(caller.store.files, handoff)
     return [memory for memory in drawn if len(memory.sources) == 1 and not memory.is_human_verified]
 
@@ -194,7 +194,7 @@ def _correct(caller: Caller, newer: Memory, older: Memory) -> None:
 
 
 def _replace(caller: Caller, newer: Memory, older: Memory) -> Memory:
-    """All that `--replaces` does: the key, tags, paths and marks pass on, or it is an override."""
+    """Apply `--replaces`: `newer` inherits the key, tags, paths and marks, or is an override."""
     there, request = restated(caller, newer, Request(text="", replaces=older.id))
     new = compose(there, request, Placement(caller.store.files))
     caller.store.save(consolidate(there, new, dated=False, same=[newer]).changes, caller.actor)
@@ -207,7 +207,7 @@ def _publication(caller: Caller, draft: Memory, replaced: list[Memory]) -> list[
 
 
 def losers_to(draft: Memory, rivals: list[Memory]) -> list[Memory]:
-    """What was stored while the draft waited may be later than it, and then it is a conflict."""
+    """Return the rivals that a draft supersedes. A later one that it does not name conflicts."""
     return [m for m in rivals if m.id in draft.ids("supersedes") or not is_later(m, draft)]
 
 

@@ -25,29 +25,29 @@ from carnet.text.dates import now
 from carnet.text.ids import derived_id
 from carnet.text.secrets import find_secret
 
-# A question about the past reads only so many of the latest edits for words that have since gone.
+# A question about the past searches only this many recent edits for removed words.
 _MOST_SEARCHED = 2000
 
 
 @dataclass(frozen=True)
 class Wording:
     memory: Memory
-    """As it was then, but outdated."""
+    """The memory as it was then, marked as outdated."""
     until: datetime
 
 
 def dated_end(old: Memory, newer: Memory) -> datetime | None:
-    """An edit that changed the fact says itself since when."""
+    """Return when the old wording stopped holding, if the edit changed the fact's date."""
     made = [time_of(entry.get("at")) for m in (old, newer) for entry in m.entries("generated")[:1]]
     is_undo = len(made) == 2 and made[0] and made[1] and made[1] < made[0]
     return newer.date if old.date and newer.date != old.date and not is_undo else None
 
 
 class Wordings:
-    """For one request. It reads each vault's log once, and shows only what agents could see."""
+    """Earlier wordings that agents may see. Caches each vault's git log for one request."""
 
     def __init__(self, store: Store, only: Memory | None = None) -> None:
-        """For a question about `only` one memory, it reads just that one's part of the log."""
+        """With `only`, read just that memory's part of the git log."""
         self._store = store
         self._only = only
         self._log = cache(self._log_of)
@@ -55,13 +55,13 @@ class Wordings:
         self._known: dict[tuple[str, str], list[Wording]] = {}
 
     def before(self, memory: Memory) -> list[Wording]:
-        """Newest first."""
+        """Return a memory's earlier wordings, newest first."""
         if (memory.vault, memory.id) not in self._known:
             self._known[memory.vault, memory.id] = list(self._before(memory))
         return self._known[memory.vault, memory.id]
 
     def at(self, memory: Memory, moment: datetime) -> Memory:
-        """The memory in the words that it had then, or else in its first."""
+        """Return the memory as it was worded at `moment`, or else in its first wording."""
         for wording in self.before(memory):
             if wording.until <= moment:
                 break
@@ -70,7 +70,7 @@ class Wordings:
         return memory
 
     def matching(self, question: str) -> list[Memory]:
-        """The memories that once had most of a question's words, which the index has dropped."""
+        """Return the memories whose earlier, unindexed wording had most of a question's words."""
         asked = set(query_terms(question))
         found: dict[tuple[str, str], Memory] = {}
         for name, vault in self._store.vaults.items():
@@ -87,7 +87,7 @@ class Wordings:
 
     def _before(self, memory: Memory) -> Iterator[Wording]:
         newer, ended = memory, now()
-        # What was moved to a shared vault has its past in the user's own.
+        # A memory that was moved to a shared vault has its history in the personal vault.
         vaults = dict.fromkeys([memory.vault, PERSONAL])
         for old, began in (found for vault in vaults for found in self._versions(memory, vault)):
             if old.content != newer.content and self._may_show(old):
@@ -100,7 +100,7 @@ class Wordings:
             ended = began
 
     def _versions(self, memory: Memory, vault: str) -> list[tuple[Memory, datetime]]:
-        """Newest first, each with the time at which it was written."""
+        """Return a memory's versions in a vault, newest first, each with its write time."""
         written = {
             (r.path, r.after): r.at
             for r in self._log(vault)

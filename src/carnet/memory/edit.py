@@ -49,7 +49,7 @@ def edit(
     seen: str | None = None,
     is_same_fact: bool = False,
 ) -> Changed:
-    """`seen` is the version that the editor started from, to be sure that it still stands."""
+    """Edit a memory in place. Fail if `seen`, the version that the editor opened, is outdated."""
     store = caller.store
     with store.saving():
         memory = caller.find_here(id)
@@ -109,7 +109,7 @@ def edit(
 def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields) -> bool:
     """Whether the editor becomes the author.
 
-    A person does so only by saying something else. An agent does so by any change to what is
+    A person does so only by changing the meaning. An agent does so by any change to what is
     delivered or when, or its choice would pass for the person's.
     """
     if caller.is_human:
@@ -119,9 +119,9 @@ def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields
 
 
 def _without_the_old_text(caller: Caller, memory: Memory) -> Fields:
-    """Its summary, the word of those who confirmed it, and the doubt that it had grown stale."""
+    """Return fields that reset a rewritten memory's description, confirmations and staleness."""
     renewal = confirmation(caller, memory)
-    # What a person has vouched for stays protected, now on the word of whoever reworded it.
+    # A verified memory stays protected, with the editor as its verifier.
     vouched = renewal.pop("verified")[-1:]
     if not is_due(memory, now()):
         del renewal["stale_after"]
@@ -151,5 +151,5 @@ def _triggers(
 
 
 def _holds_since(memory: Memory, text: str | None) -> datetime | None:
-    """In doubt the fact has changed: a date that is too recent misleads less than an old one."""
+    """Return an edited fact's date. In doubt use now: too recent misleads less than too old."""
     return memory.date if text is None or is_rewording(memory.body, text) else now()

@@ -1,6 +1,4 @@
-"""Narrowing memories by date, tag, source or author, as options give them or a question names
-them.
-"""
+"""Filtering memories by date, tag, source or author, from options or a question's words."""
 
 import os
 import re
@@ -19,7 +17,7 @@ from carnet.text.dates import Span, When, calendar, named_span, span_between
 from carnet.text.plain import checked_label, folded
 
 _DECIDING = frozenset(terms("decide decision agree choose chose settle"))
-# With only these, a question is about whatever there was.
+# A question with only these words has no subject, and asks for a recap.
 _ANY_SUBJECT = _DECIDING | frozenset(
     terms(
         """done work happen discuss talk say said tell told learn learnt remember save get got make
@@ -46,7 +44,7 @@ class Filter:
     def of(
         cls, since: When, until: When, tag: str | None, source: str | os.PathLike[str] | None
     ) -> "Filter":
-        """Agents fill the arguments that they have no use for with empty strings."""
+        """Build a filter, treating empty strings as unset: agents send them for unused options."""
         span = span_between(since, until, local_now()) if since or until else Span()
         return cls(span, tag or None, source or None)
 
@@ -54,7 +52,7 @@ class Filter:
         return bool(self.span) or bool(self._fields())
 
     def test(self, caller: Caller) -> Callable[[Memory], bool]:
-        """A memory has to pass all. A folder stands for all that is below it."""
+        """Return a predicate for all the conditions. A source folder matches all below it."""
         tests: list[Callable[[Memory], bool]] = [lambda memory: self.span.holds(memory.date)]
         if self.tag is not None:
             wanted = folded(checked_label(self.tag, "tag")).lstrip("#")
@@ -70,7 +68,7 @@ class Filter:
         return lambda memory: all(test(memory) for test in tests)
 
     def numbers(self, caller: Caller) -> list[int] | None:
-        """The index's, of the memories that pass. None if all do."""
+        """Return the index's row numbers of the matching memories, or None with no filter."""
         if not self:
             return None
         files = caller.store.files
@@ -81,7 +79,7 @@ class Filter:
         return [n for n, memory in files.numbered(numbers).items() if passes(memory)]
 
     def _fields(self) -> list[str]:
-        """Whatever passes has one of these words in its fields. Empty if only dates are asked."""
+        """Return words of which a match's fields must hold one. Empty if only dates filter."""
         if self.tag is not None:
             return ["tags"]
         if self.source is not None:
@@ -91,7 +89,7 @@ class Filter:
 
 def _is_from(caller: Caller, given: str) -> Callable[[Memory], bool]:
     path = caller.path(given).resolve()
-    # The source may be gone by now, and its name is still worked out from what is left around it.
+    # The source may have been deleted, so derive its name from the nearest existing folder.
     folder = next(place for place in [path, *path.parents] if place.is_dir())
     prefix, owner = source_of(folder, caller.store.config.machine)
     name = prefix + shown(path.relative_to(folder).as_posix()) if folder != path else prefix
@@ -103,7 +101,7 @@ def _is_from(caller: Caller, given: str) -> Callable[[Memory], bool]:
         own = next((source for source in sources if is_within(source, name)), None)
         if not (own and name.startswith("repo:")):
             return bool(own)
-        # Every repository has its CLAUDE.md.
+        # A name such as CLAUDE.md occurs in many repositories, so check which one it came from.
         origin = next((as_text(entry.get("origin")) for entry in memory.entries("imported")), "")
         here = caller.project and memory.scope.project in caller.project.folders
         is_exact = origin.startswith(origin_of(memory.vault, memory.scope, owner, own))
@@ -123,9 +121,9 @@ def is_within(source: str, place: str) -> bool:
 class Asked:
     text: str
     subject: str
-    """The text without the time. Empty if it asks for all that there was then."""
+    """The question without its time phrase. Empty if it asks for a recap of a period."""
     span: Span
-    """The time that it names. What is from then comes first."""
+    """The period that the question names. Memories from that period rank first."""
     wants_decisions: bool
 
 
@@ -142,7 +140,7 @@ def understood(text: str, now: Callable[[], datetime], *, is_filtered: bool) -> 
 
 
 def _dated(text: str, now: datetime) -> Span:
-    """With no year, the latest such day or month."""
+    """Return the period that the text names. With no year, take the latest such day or month."""
     for year, month, day in named_periods(text)[:1]:
         with suppress(ValueError):
             year = year or now.year - ((month, day) > (now.month, now.day))

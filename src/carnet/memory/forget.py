@@ -1,6 +1,6 @@
 """`forget` and `restore`, by id or for a whole tag or source.
 
-The file stays and records which came last.
+A forgotten memory's file stays, and records whether it was last forgotten or restored.
 """
 
 import os
@@ -46,7 +46,7 @@ def forget(caller: Caller, ids: Sequence[str]) -> Changed:
 
 
 def restore(caller: Caller, ids: Sequence[str]) -> Changed:
-    """Forgotten memories, and those whose files were deleted."""
+    """Restore forgotten memories, and memories whose files were deleted."""
     with caller.store.writing():
         gone = [id for id in ids if not present(caller, id)]
         revived = revivals(caller, gone) if gone else []
@@ -60,7 +60,7 @@ def restore(caller: Caller, ids: Sequence[str]) -> Changed:
                     f"{memory.id} is {memory.state}, not forgotten: nothing to restore. "
                     "`carnet undo` takes back an edit or a replacement.",
                 )
-            # A mark with no author was typed into the file.
+            # A `forgotten` field with no author was added to the file by hand.
             by = next((as_text(entry.get("by")) for entry in memory.entries("forgotten")), "")
             if not by or by.startswith("human:") or protection(caller, memory):
                 caller.origin.require_person(f"restore {memory.id}")
@@ -76,7 +76,7 @@ def planned(caller: Caller, memories: Sequence[Memory]) -> Changed:
 
 
 def forget_project(caller: Caller, vault: str = PERSONAL, *, dry_run: bool = False) -> Changed:
-    """All that the caller's project has in a vault and has not forgotten, on any machine."""
+    """Forget all of the caller's project in one vault, including other machines' memories."""
     visibility = Visibility(None, frozenset(caller.needed_project().folders))
     files, vault = caller.store.files, caller.store.vault(vault).name
     found = [
@@ -97,7 +97,7 @@ def version_of(memory: Memory) -> str:
 
 
 def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
-    """All of them or an error, so that a mistyped id changes nothing."""
+    """Find every id or raise, so that a mistyped id changes nothing."""
     if not ids:
         raise CarnetError("invalid", "Give the id of a memory.")
     return list({memory.id: memory for memory in map(caller.find_here, ids)}.values())
@@ -119,7 +119,7 @@ def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str
 
 
 def mark(caller: Caller, memory: Memory) -> Fields:
-    """The count lets machines agree on the last forget or restore without trusting clocks."""
+    """Build a `forgotten` field. Its count orders forgets and restores without trusting clocks."""
     return {"count": memory.times_marked + 1, "by": caller.actor, "at": format_time(now())}
 
 
@@ -130,9 +130,9 @@ class Selection:
     source: str | os.PathLike[str] | None = None
     dry_run: bool = False
     deleted: bool = False
-    """The files whose deletion is held back: all, or those with the `ids`."""
+    """Select the deleted files whose deletion is not yet committed: all, or those in `ids`."""
     with_forgotten: bool = False
-    """For planning a purge, which has to reach what is forgotten already."""
+    """Also select forgotten memories, which the plan for a purge has to include."""
 
     def __post_init__(self) -> None:
         if self.is_filter and (self.ids or self.deleted):
@@ -171,7 +171,7 @@ def _apply(
 
 
 def _selected(caller: Caller, which: Selection, states: tuple[State, ...]) -> list[Memory]:
-    """Those with both, if both are given."""
+    """Return the writable memories with the tag and the source, whichever are given."""
     visibility, store = caller.visibility(all_projects=True), caller.store
     found = [
         memory

@@ -31,7 +31,7 @@ class Former:
     sha: str
     at: datetime
     lives_on: bool
-    """Under another name, in a vault that this machine lacks, or as a file that only git has."""
+    """Whether the memory survives: renamed, in a vault this machine lacks, or only in git."""
 
 
 def history(caller: Caller, id: str) -> History:
@@ -66,7 +66,7 @@ def list_deleted(
     type: str | None,
     limit: int | None,
 ) -> Listed:
-    """The latest to go first."""
+    """List the deleted memories, most recently deleted first."""
     visibility = caller.visibility(all_projects=all_projects, type=type)
     found = [
         gone.memory
@@ -87,7 +87,7 @@ def deleted(caller: Caller) -> list[Former]:
 
 
 def revivals(caller: Caller, references: Sequence[str]) -> list[Change]:
-    """What brings these deleted memories back, each as it last was."""
+    """Return the changes that restore these deleted memories, each in its last version."""
     gone, changes = deleted(caller), []
     for version in {id(v): v for v in (_among(gone, r) for r in references)}.values():
         memory, vault = version.memory, caller.store.writable(version.memory.vault)
@@ -101,7 +101,7 @@ def revivals(caller: Caller, references: Sequence[str]) -> list[Change]:
 def settle_deletions(
     caller: Caller, only: Sequence[str], *, restore: bool, dry_run: bool
 ) -> Changed:
-    """Bring back the deleted files that were held back, or let them go."""
+    """Restore the deleted files whose deletion was held back, or commit their deletion."""
     store, paths, shown = caller.store, [], []
     ids: list[str] = []
     with store.writing():
@@ -142,7 +142,7 @@ def _put_back(caller: Caller, vault: Vault, held: dict[str, Blob], ids: dict[str
 
 
 def _vaults(caller: Caller) -> list[Vault]:
-    # The past has drafts and forgotten texts in it, which agents are not shown.
+    # Git history holds drafts and forgotten texts, which agents may not see.
     caller.origin.require_person("look at what was deleted")
     return [vault for vault in caller.store.vaults.values() if vault.git.folder.is_dir()]
 
@@ -157,8 +157,8 @@ def present(caller: Caller, reference: str) -> Memory | None:
 
 
 def _former(store: Store, vault: Vault) -> Iterator[Former]:
-    """Newest first."""
-    # Off its branch or on a full disk, what was committed before can still be read.
+    """Yield the versions of a vault's notes that only git has, newest first."""
+    # If the commit fails (wrong branch, full disk), earlier commits can still be read.
     with suppress(CarnetError, OSError):
         store.commit(vault)
     log = [revision for revision in everywhere(vault.git, "AMD") if revision.is_note]
@@ -193,7 +193,7 @@ def _deleted(store: Store, former: list[Former]) -> list[Former]:
 
 
 def _is_shadowed(store: Store, memory: Memory) -> bool:
-    """Whether its file is there, and only held back or unreadable for now."""
+    """Whether the memory's file exists, but is held back from the index or unreadable."""
     return bool(store.files.stamps(memory.vault, memory.path)) and not store.files.at(
         memory.vault, memory.path
     )

@@ -16,7 +16,7 @@ _MOST_ANCESTORS = 20
 
 
 def successors(files: Files, memory: Memory) -> list[Memory]:
-    """Forgotten ones too: forgetting a correction does not undo it."""
+    """Return a memory's corrections, even forgotten ones: forgetting does not undo them."""
     newer = files.linking_to(memory.id, "supersedes") if memory.state != "current" else []
     return [m for m in newer if m.vault == memory.vault and m.status != "draft"]
 
@@ -32,7 +32,7 @@ def predecessors_to_be(files: Files, draft: Memory) -> list[Memory]:
 
 
 def forks(files: Files, memory: Memory) -> list[Memory]:
-    """Other current memories that grew from the same one, as happens on two machines."""
+    """Return other current memories with a common ancestor, as edits on two machines leave."""
     roots = list(islice(_reach(files, memory, predecessors), _MOST_ANCESTORS))
     branches = [variant for root in roots for variant in variants(files, root)]
     # An imported decision record may well be replaced by two.
@@ -44,20 +44,20 @@ def forks(files: Files, memory: Memory) -> list[Memory]:
 
 
 def latest(files: Files, memory: Memory) -> list[Memory]:
-    """What stands in this memory's place today. Two machines may each have corrected it."""
+    """Return a memory's current versions. Two machines may each have corrected it."""
     if memory.state == "current":
         return [memory]
     return [m for m in _reach(files, memory, successors) if m.state == "current"]
 
 
 def history(files: Files, memory: Memory) -> list[Memory]:
-    """What this memory replaced, directly or not, newest first."""
+    """Return the memories that this one replaced, directly or not, newest first."""
     older = [m for m in _reach(files, memory, predecessors) if m.state == "outdated"]
     return sorted((m for m in older if m.id != memory.id), key=lambda m: str(m.date))[::-1]
 
 
 def overriders(files: Files, memory: Memory) -> list[Memory]:
-    """Anywhere. An exception outlasts corrections of the rule that it is an exception to."""
+    """Return the memories, in any scope, that override this memory or one that it replaced."""
     versions = islice(_reach(files, memory, predecessors), _MOST_ANCESTORS)
     found = (other for version in versions for other in files.overriding(version.id))
     return [other for other in found if other.vault in (memory.vault, PERSONAL)]
@@ -93,7 +93,7 @@ def _reach(
 
 
 def variants(files: Files, memory: Memory) -> list[Memory]:
-    """The other bodies that one memory was given by edits on different machines."""
+    """Return a memory's conflict copies, which edits on different machines leave."""
     original = next(iter(memory.ids("conflict_of")), memory.id)
     found = files.linking_to(original, "conflict_of")
     found += files.with_id(original) if original != memory.id else []
@@ -111,7 +111,7 @@ def drawn_from(files: Files, handoff: Memory) -> list[Memory]:
 class Finding:
     memory: Memory
     hit: Hit
-    """What matched: this memory, or one that it stands in for."""
+    """The search hit: on this memory, or on another that led to it."""
     flags: list[str] = field(default_factory=list)
     replaced: Memory | None = None
 

@@ -1,4 +1,4 @@
-"""Moving memories to another scope, topic or vault. They keep their ids, and links still work."""
+"""Moving memories to another scope, topic or vault, keeping their ids and links."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +34,7 @@ def move(
     if not (scope or module or vault) and topic is None:
         raise CarnetError("invalid", "Say where to: give a scope, a module, a topic or a vault.")
     with caller.store.writing():
-        # Here `--project` says where to.
+        # Here `--project` names the destination, so it must not restrict the look-up.
         anywhere = replace(caller, origin=replace(caller.origin, only_project=False))
         memories = find_all(anywhere, ids)
         for memory in memories:
@@ -42,7 +42,7 @@ def move(
         to_scope = caller.scope(scope, module) if scope or module else None
         if dry_run:
             return planned(caller, memories)
-        # Each is found anew, since an earlier move may have mended its links or taken it along.
+        # Look each up again: an earlier move may have rewritten its links or moved it too.
         done = [_move(caller, caller.find(m.id), to_scope, topic, vault) for m in memories]
     moved = [own for own in done if own.status != "unchanged"] or done
     return Changed(
@@ -54,7 +54,7 @@ def move(
 
 
 def _check(caller: Caller, memory: Memory, vault: str | None) -> None:
-    """Before any is moved, so that a refusal changes nothing."""
+    """Raise if a memory cannot be moved. Run before any move, so a refusal changes nothing."""
     if kind_of(memory.path) != "memory":
         raise CarnetError("invalid", "A handoff cannot be moved. Export it and hand it off again.")
     if reason := protection(caller, memory):
@@ -74,7 +74,7 @@ def _move(
     if stays and to_topic == topic_of(memory.path, memory.id):
         return changed(caller, "unchanged", [memory])
     to_scope = memory.scope if stays else to_scope
-    # Its history goes along, except to a vault whose readers were never shown it.
+    # Superseded versions move too, except to another vault, whose readers never saw them.
     travellers = [memory, *(history(store.files, memory) if to_vault == memory.vault else ())]
     placement = Placement(store.files)
     paths = {
@@ -103,11 +103,11 @@ def _objection(caller: Caller, moved: Memory) -> str | None:
 def _changes(
     store: Store, travellers: list[Memory], paths: dict[str, str], vault: str, held: str | None
 ) -> list[Change]:
-    """New files first: a crash in between leaves a copy, never a loss."""
+    """Return a move's changes, new files first, so a crash leaves a copy and never a loss."""
     origin = travellers[0].vault
 
     def body(memory: Memory) -> str:
-        # No path leads from one vault into another.
+        # Relative links cannot cross vaults.
         moves = paths if vault == origin else {}
         return relinked(memory.path, memory.body, moves, lambda p: bool(store.files.at(origin, p)))
 
@@ -131,7 +131,7 @@ def _changes(
 
 
 def _forwarding(store: Store, memory: Memory, vault: str) -> list[Change]:
-    """The user's other machines may lack the vault, and would only see the memory vanish."""
+    """Add or remove a forwarding note, for the user's machines that lack the target vault."""
     path = forwarding_note(memory.id)
     if vault == memory.vault or (vault == PERSONAL and not store.files.stamps(PERSONAL, path)):
         return []
@@ -144,7 +144,7 @@ def _forwarding(store: Store, memory: Memory, vault: str) -> list[Change]:
 
 
 def _without_private(memory: Memory) -> Fields:
-    """Paths on this machine, and the ids of personal memories, mean nothing to other readers."""
+    """Return fields that strip local paths and personal memories' ids, for a shared vault."""
     shared = [
         e for e in memory.entries("sources") if not as_text(e.get("resource")).startswith("~")
     ]

@@ -44,16 +44,16 @@ _FRESH_SECONDS = 0.5
 _FRESH_BYTES = 8_000_000
 _WORTH_WAITING = 300
 _UNDER_WAY_SECONDS = 1800
-# So many are put in order of time. The reply's budget seldom holds more.
+# This many top passages are reordered by time. The reply's budget seldom holds more.
 _COMPARED = 5
-# What is asked of a passage that nobody asked for.
+# Thresholds for a passage to count as a confident match, as unrequested ones must.
 _CLOSE = 0.3
 _FOR_LENGTH = 0.5
 _COVERING = 0.55
 
 
 def recap(archive: Archive, reach: Reach, limit: int, *, decisions: bool) -> list[Said]:
-    """Each conversation in turn gives its task, its outcome, and then what else was asked."""
+    """Return passages that recap conversations: each one's task, outcome, then other requests."""
     during = "conversation = ? AND time >= ? AND time < ? AND kind != 'tool' ORDER BY position"
     ranks, decided = [], []
     for talk in reading.talks(archive, reach, _MOST_CONVERSATIONS):
@@ -89,7 +89,7 @@ def find_passages(
     all_projects: bool,
     unasked: bool,
 ) -> tuple[list[Quoted], list[str]]:
-    """And notes. Those that come `unasked`, beside memories, have to match better."""
+    """Return matching passages, and notes. With `unasked`, keep only confident matches."""
     store, archive = caller.store, caller.store.archive
     if store.config.conversations.follow:
         files = recent_transcripts(caller, (), everywhere=True)
@@ -141,7 +141,7 @@ def find_passages(
 
 
 def _answering(archive: Archive, ranked: Ranked) -> Ranked | None:
-    """The same question, asked before, tells nothing, so the reply that it got stands in for it."""
+    """Replace a match that only repeats the question with the reply that it got."""
     said = ranked.heard.said
     own = set(query_terms(said.text)) - ranked.weights.keys()
     adds_nothing = len(own) <= 1 and all(map(str.isalpha, own))
@@ -153,7 +153,7 @@ def _answering(archive: Archive, ranked: Ranked) -> Ranked | None:
 
 
 def _is_sure(heard: Heard) -> bool:
-    """Among thousands of passages some are close by chance, and the longer the likelier."""
+    """Whether a match is confident. Long passages are often close by chance, so need more."""
     match, length = heard.match, min(len(heard.said.text) / PASSAGE_CHARS, 1)
     is_close = match.meaning >= _CLOSE + _FOR_LENGTH * length
     return match.strength == "strong" and (is_close or match.keywords >= _COVERING)
@@ -176,7 +176,7 @@ def _from_source(caller: Caller, narrowing: Filter) -> list[int] | None:
 
 
 def _exchange_under_way(caller: Caller) -> tuple[str, int] | None:
-    """The request that an agent is working on is in the archive too, and would match best."""
+    """Return the exchange that the agent is working on, which would otherwise match best."""
     archive, client = caller.store.archive, caller.actor.lower()
     for talk in [] if caller.is_human else reading.talks(archive, Reach(), 8):
         is_recent = talk.ended > time.time() - _UNDER_WAY_SECONDS

@@ -1,4 +1,4 @@
-"""Which of several current values of one key holds here, and when none can claim to."""
+"""Precedence among the current values of a key: which one applies, and when they conflict."""
 
 from dataclasses import replace
 
@@ -13,13 +13,13 @@ from carnet.store.index.files import Files
 from carnet.text.dates import now
 
 _BINDING, _MODULE, _PROJECT, _USED, _GLOBAL, _OTHER_MODULE = range(6)
-# Further down, a result is still flagged, but its rivals are not brought in.
+# Results below this position are still flagged, but their conflicting memories are not added.
 _CHECKED = 10
 _MOST_QUOTED, _QUOTED_BYTES = 3, 300
 
 
 def apply_precedence(caller: Caller, findings: list[Finding], limit: int) -> list[Finding]:
-    """Put the value that holds before one that it overrides, and all sides of a tie together."""
+    """Order findings so that overriding values come first and conflicting ones are adjacent."""
     own = {(f.memory.vault, f.memory.id): f for f in findings}
     ordered: dict[tuple[str, str], Finding] = {}
     for position, finding in enumerate(findings):
@@ -35,7 +35,7 @@ def apply_precedence(caller: Caller, findings: list[Finding], limit: int) -> lis
 
 
 def flagged(caller: Caller, memory: Memory) -> Entry:
-    """A memory with the flags that say whether it can be relied on here."""
+    """Return a memory's entry, with flags that say whether the caller can rely on it."""
     if memory.state != "current":
         return caller.entry(memory)
     gone = described(gone_files(caller, memory))
@@ -59,7 +59,7 @@ def _standing(caller: Caller, memory: Memory) -> list[str]:
         return ["overridden"]
     best = winners(caller, memory)
     if best and all(fingerprint(m.content) != fingerprint(memory.content) for m in best):
-        # Another module's value is right where it is, and only beaten from inside a module.
+        # Another module's value counts as overridden only by this module's, or a binding rule.
         elsewhere = _rank(caller, memory)[0] == _OTHER_MODULE
         if not elsewhere or _rank(caller, best[0])[0] <= _MODULE:
             return ["overridden"]
@@ -76,7 +76,7 @@ def exceptions(caller: Caller, memory: Memory) -> list[Memory]:
 
 
 def winners(caller: Caller, memory: Memory) -> list[Memory]:
-    """The values of this memory's key that come first here."""
+    """Return the values of this memory's key that take precedence for the caller."""
     if (
         not memory.key
         or memory.state != "current"
@@ -91,7 +91,7 @@ def winners(caller: Caller, memory: Memory) -> list[Memory]:
 
 
 def rivals(caller: Caller, memory: Memory) -> list[Memory]:
-    """The current memories that contradict this one and have the same claim to be right."""
+    """Return the current memories that contradict this one with equal precedence."""
     if memory.state != "current":
         return []
     files = caller.store.files
@@ -124,7 +124,7 @@ def is_disputed(files: Files, memory: Memory) -> bool:
 
 
 def _rank(caller: Caller, memory: Memory) -> tuple[int, ...]:
-    """Lower comes first."""
+    """Return a memory's precedence as a sort key. The lowest wins."""
     vault, scope = caller.store.config.vaults[memory.vault], memory.scope
     own = caller.is_at_home(scope)
     if scope.module:

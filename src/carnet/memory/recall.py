@@ -63,7 +63,7 @@ class Query:
 
 
 def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
-    """For an operation that gives them as text."""
+    """Record entries in the audit log, for an operation that returns them as text."""
     caller.store.audit.record(caller.actor, action, [entry.id for entry in entries])
     caller.store.audit.mention(caller.actor, (e.replaced.id for e in entries if e.replaced))
 
@@ -114,7 +114,7 @@ def recall(caller: Caller, query: Query) -> Recalled:
 def _with_passages(
     caller: Caller, query: Query, asked: Asked, filter: Filter, reply: Recalled
 ) -> Recalled:
-    """And within the budget."""
+    """Add conversation passages to the reply where wanted, and fit it into the budget."""
     store, is_for_memories = caller.store, query.type or filter.tag
     if query.conversations and (is_for_memories or not store.is_local):
         why = (
@@ -130,7 +130,7 @@ def _with_passages(
         is_answered or is_for_memories or not (is_kept and store.is_local)
     ):
         return fit(reply, query.budget)
-    # Most recalls need none of this, and a command has to load it.
+    # Imported late: most recalls need no passages, and the import slows a command's start.
     from carnet.memory.passages import find_passages
 
     if query.as_of:
@@ -158,7 +158,7 @@ def _with_passages(
 
 
 def _all_of_then(caller: Caller, query: Query, asked: Asked, filter: Filter) -> Recalled:
-    """For "what did we do yesterday?", the latest first."""
+    """List a period's memories, latest first, for a question like "what did we do today?"."""
     files = caller.store.files
     visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
     among = replace(filter, span=filter.span.within(asked.span)).numbers(caller)
@@ -225,7 +225,7 @@ def _search(
     entries = [_entry(caller, finding) for finding in findings[: query.limit]]
     return Recalled(
         status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
-        # What was learned later says nothing of an earlier time.
+        # Later doubts about a memory do not apply at the `as_of` time.
         results=[replace(entry, questioned_by=[]) for entry in entries] if as_of else entries,
         omitted=max(len(findings) - query.limit, 0),
     )
@@ -247,7 +247,7 @@ def ranked(
 
 
 def _nearness(caller: Caller, hit: Hit) -> float:
-    """Of two that answer about as well, the one for the module being worked in comes first."""
+    """Return a score multiplier that favours strong matches in the caller's module."""
     module = hit.memory.scope.module
     is_here = module and caller.is_at_home(hit.memory.scope) and caller.is_inside(module)
     return _OWN_MODULE if is_here and hit.match.strength == "strong" else 1.0
@@ -309,7 +309,7 @@ def _entry(caller: Caller, finding: Finding) -> Entry:
 
 
 def _end_of(when: str | date | datetime) -> datetime:
-    """A day with no time stands for all of that day."""
+    """Parse a time, taking a bare date as the end of that day."""
     moment = parse_time(when)
     is_day = ":" not in str(when) and not (moment.hour or moment.minute)
     return moment + timedelta(days=1, microseconds=-1) if is_day and moment.year < 9999 else moment

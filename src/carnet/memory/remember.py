@@ -32,7 +32,7 @@ from carnet.text.wrappers import inert
 
 _HEADING = re.compile(rf"\[({PATTERN})\] (?:[^|:]{{1,30}}(?: \| .*|(?: \([a-z, -]+\))?: ))?")
 _MOST_QUOTED = 100
-# A few words can stand in a note and still be worth a memory of their own.
+# Shorter text can occur in a stored note and still deserve a memory of its own.
 _SHORTEST_SECTION = 60
 
 _NEIGHBOURS = 8
@@ -40,7 +40,7 @@ _ORDER: tuple[Relation, ...] = ("same", "corrects", "restates", "sibling")
 
 _VERY_CLOSE = 0.8
 _SHORTEST_PREFIX = 4
-# An id with a slip or two. A name such as "postgresql16" has no digit between its letters.
+# An id with a typo or two. A name such as "postgresql16" has no digit between its letters.
 _NEARLY_AN_ID = re.compile(r"(?=.*\d[a-z])[0-9a-z]{10,14}")
 
 _MOST_RELATED = 3
@@ -48,7 +48,7 @@ _RELATING_SECONDS = 0.02
 
 
 def echoed(caller: Caller, text: str) -> Memory | None:
-    """The first memory that the text quotes, if it says nothing that those it quotes do not."""
+    """Return the first memory that the text quotes, if the text adds nothing to its quotes."""
     ids = list(dict.fromkeys(re.findall(rf"\[({PATTERN})\] ", text)))[:_MOST_QUOTED]
     quoted = [memory for id in ids for memory in caller.store.files.with_id(id)]
     if not quoted:
@@ -59,7 +59,7 @@ def echoed(caller: Caller, text: str) -> Memory | None:
     whole = folded(" ".join(texts))
 
     def is_known(part: str) -> bool:
-        # A few words out of a line can say the opposite of it.
+        # A few words taken out of a line can say the opposite of the line.
         is_excerpt = part.endswith("…") or len(part) >= _SHORTEST_SECTION
         return part.strip("# ") in lines or (is_excerpt and part.rstrip("…") in whole)
 
@@ -75,7 +75,7 @@ def echoed(caller: Caller, text: str) -> Memory | None:
 
 
 def _note_quoted(caller: Caller, text: str) -> Memory | None:
-    """The long note of which the text is a section, as a result's `text` may be."""
+    """Return the long note of which the text is a section, as a result's `text` may be."""
     if len(text) < _SHORTEST_SECTION:
         return None
     notes = caller.store.files.with_section(text.removesuffix("…"), caller.visibility())
@@ -85,7 +85,7 @@ def _note_quoted(caller: Caller, text: str) -> Memory | None:
 def find_related(
     caller: Caller, memory: Memory, embeddings: Embeddings
 ) -> list[tuple[Memory, Relation]]:
-    """The current memories close to this one, stored or not: repeats, then likely corrections.
+    """Return current memories close to `memory` (stored or not): repeats, then corrections.
 
     `corrects` means that the later affirmed of the two likely corrects the other.
     """
@@ -116,7 +116,7 @@ def _relation(memory: Memory, other: Memory, cosine: float | None) -> Relation:
 
 
 def memory_meant(caller: Caller, request: Request) -> Memory | None:
-    """An id stands for a memory's text and place. A mistyped one must not retire anything."""
+    """Return the memory whose id is the request's text. Raise on a typo, to retire nothing."""
     text = request.text[:40]
     id = typed_id(text)
     is_known = len(id) >= _SHORTEST_PREFIX and id.isalnum() and bool(caller.store.files.with_id(id))
@@ -128,7 +128,7 @@ def memory_meant(caller: Caller, request: Request) -> Memory | None:
 
 
 def restated(caller: Caller, memory: Memory, request: Request) -> tuple[Caller, Request]:
-    """The request, with the text and place of a memory that is stored already."""
+    """Return the caller and request with the text, scope and vault of a stored memory."""
     if memory.state != "current":
         raise CarnetError("outdated", f"{memory.id} is {memory.state}, not current.")
     scope, is_local = memory.scope, bool(memory.machine)
@@ -146,7 +146,7 @@ def restated(caller: Caller, memory: Memory, request: Request) -> tuple[Caller, 
 
 
 def without_personal_ids(caller: Caller, new: Memory) -> tuple[Memory, list[Memory]]:
-    """A shared file must say nothing of a personal one, so those keep the verdict themselves."""
+    """Take personal memories out of a shared one's `distinct_from`, and return them too."""
     apart = [caller.find(id) for id in new.ids("distinct_from")]
     personal = [memory for memory in apart if memory.vault == PERSONAL != new.vault]
     if not personal:
@@ -164,13 +164,13 @@ def keeping_apart(caller: Caller, memory: Memory, other: Memory, verb: str) -> C
 def doubted(
     caller: Caller, kept: Memory, related: list[tuple[Memory, Relation]], embeddings: Embeddings
 ) -> Memory | None:
-    """The older memory about which whoever saves `kept` is to be asked."""
+    """Return the older memory that `kept` may correct, to ask its author about."""
     database, stored = caller.store.database, embeddings.get(next(iter(passages(kept)), ""))
     vector = stored.vector if stored else None
-    # On a hub, a vault has no index to ask before its first memory.
+    # On a hub, a vault has no index until its first memory is stored.
     if not stored and caller.store.files.at(kept.vault, kept.path):
         vector = vector_of(database, kept)
-    # A draft's question waits in its file until it is approved.
+    # Treat a draft as current: its `may_replace` field takes effect once it is approved.
     new = replace(kept, fields=kept.fields | {"status": None}) if kept.state == "draft" else kept
     for old, relation in related:
         if relation == "same" or not may_follow(caller, old, new):
@@ -278,7 +278,7 @@ def _unsettled(
 
 
 def _with_passages_named(caller: Caller, request: Request) -> Request:
-    """A passage is cited by its file, and dates the memory, which must not undo a later one."""
+    """Cite source passages by file, and use their date so that a later memory still wins."""
     given = [request.source] if isinstance(request.source, str) else request.source or ()
     if not any(map(read_passage_id, given)):
         return request
@@ -292,7 +292,7 @@ def _with_passages_named(caller: Caller, request: Request) -> Request:
 
 
 def _linked(new: Memory, close: list[tuple[Memory, Relation]]) -> Memory:
-    """Within its own vault only, since a shared file must say nothing of a personal one."""
+    """Link close memories of the same vault. A shared file must not name a personal one."""
     ids = [memory.id for memory, _ in close if memory.vault == new.vault][:_MOST_RELATED]
     ids = list(dict.fromkeys([*new.ids("related"), *ids]))
     return replace(new, fields=new.fields | {"related": ids}) if ids else new

@@ -1,6 +1,6 @@
 """Rules that the user has stated in several sessions, as proposals for review.
 
-No vault has one until it is approved.
+A proposal is not stored in any vault until it is approved.
 """
 
 import json
@@ -37,7 +37,7 @@ _MOST_STATEMENTS = 1500
 _MOST_PROPOSALS = 20
 _MOST_SOURCES = 5
 _ALIKE = 0.78
-# How a rule is worded, as against what it is about.
+# Words that phrase a rule but say nothing of its subject.
 _WORDING = frozenset(
     terms("always never use instead please stop ever only make sure again remember prefer rather")
 )
@@ -65,11 +65,11 @@ class Repeated:
     place: Place
     sessions: int
     keys: list[int]
-    """Once these are `taken`, it was rejected."""
+    """Hashes of the statements. A rejection records them in the archive as `taken`."""
 
 
 def note_statements(store: Store, seconds: float) -> bool:
-    """Look through the user's new turns for about so long. Says whether any are left."""
+    """Scan new user turns for rules for about `seconds`. Return whether any may be left."""
     archive, deadline = store.archive, time.monotonic() + seconds
     while time.monotonic() < deadline:
         [(reached, epoch)] = archive.rows("SELECT scanned_for_statements, epoch FROM totals")
@@ -77,12 +77,12 @@ def note_statements(store: Store, seconds: float) -> bool:
         if not (found := reading.where(archive, new, (reached, _SCANNED_AT_ONCE))):
             return False
         turns = reading.whole_turns(found)
-        # The last may be cut short. No turn fills a whole batch.
+        # A full batch may cut its last turn short. No single turn fills a batch.
         is_full = len(found) == _SCANNED_AT_ONCE
         turns, last = (turns[:-1], turns[-1].n - 1) if is_full else (turns, found[-1].n)
         rows = [(turn.n, *own) for turn in turns for own in instructions_in(own_words(turn.text))]
         with archive.transaction():
-            # Unless another process was quicker, or a turn was erased or redacted meanwhile.
+            # Save nothing if another process was quicker, or a turn was erased or redacted.
             claim = (
                 "UPDATE totals SET scanned_for_statements = ?"
                 " WHERE scanned_for_statements = ? AND epoch = ? RETURNING 1"
@@ -106,7 +106,7 @@ def embed_statements(store: Store, seconds: float) -> bool:
 
 
 def repeated(caller: Caller, seconds: float) -> list[Repeated]:
-    """The most often said first, each in its latest wording."""
+    """Return the repeated rules, most often stated first, each in its latest wording."""
     store, archive = caller.store, caller.store.archive
     if not (caller.is_human and store.is_local and open_archive(caller)):
         return []
@@ -140,7 +140,7 @@ def repeated(caller: Caller, seconds: float) -> list[Repeated]:
 
 
 def _statements(archive: Archive, hidden: set[int]) -> list[_Statement]:
-    """The latest first."""
+    """Return the recorded statements, latest first, except from `hidden` conversations."""
     sql = (
         "SELECT s.n, passage, s.text, type, vector FROM statements AS s CROSS JOIN passages AS p"
         f" ON p.n = passage WHERE conversation NOT {reading.AMONG} ORDER BY s.n DESC LIMIT ?"
@@ -157,7 +157,7 @@ def _grouped(statements: list[_Statement], places: dict[int, Place]) -> list[lis
     by_term: dict[str, list[int]] = {}
     for own in statements:
         near = sorted({n for term in own.subject for n in by_term.get(term, [])[-40:]})
-        # "In this repo" means another thing in each.
+        # "In this repo" means something different in each project.
         if names_project(own.text):
             near = [
                 n
@@ -201,13 +201,13 @@ def _is_same(own: _Statement, text: str, likeness: float | None) -> bool:
 
 
 def _put_first(text: str) -> frozenset[str]:
-    """As in "staging before production"."""
+    """Return the terms before "before", "over" or "then", as in "staging before production"."""
     first, *others = re.split(r" (?:before|over|then) ", text)
     return _subject(first if others else "")
 
 
 def _ruled_out(text: str) -> frozenset[str]:
-    """The first thing that it names after each word against."""
+    """Return the first subject term after each negation, such as "npm" in "not npm"."""
     words, subject = (
         terms(text.replace("instead of", "not").replace("rather than", "not")),
         _subject(text),
@@ -231,7 +231,7 @@ def _is_known(
 
 
 def proposals(caller: Caller) -> list[tuple[Repeated, Caller, Memory]]:
-    """Each with the caller as seen from its project, and the memory that approving would store."""
+    """Return each repeated rule, a caller in its project, and the memory that approval stores."""
     found, waiting = [], []
     # A damaged archive must not hold up the memories' own review. `doctor` reports it.
     with suppress(CarnetError):
@@ -242,7 +242,7 @@ def proposals(caller: Caller) -> list[tuple[Repeated, Caller, Memory]]:
             memory = compose(there, said.request, Placement(caller.store.files), said.id)
             objection(there, memory)
         except CarnetError:
-            # The policy refuses it.
+            # The policy refuses this memory.
             continue
         found.append((said, there, memory))
     return found

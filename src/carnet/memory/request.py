@@ -47,7 +47,7 @@ _MOST_VALUES = 50
 
 
 class Placement:
-    """Counts the paths that it hands out, so one instance can serve a batch of unsaved files."""
+    """Chooses paths for new memories. It counts them, so it can serve a batch of unsaved files."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -67,7 +67,7 @@ class Placement:
 
 
 def checked_path(caller: Caller, pattern: str) -> str:
-    """From the repository's top, even if it was given from the caller's folder or in full."""
+    """Return a path pattern relative to the repository root, even if given another way."""
     root, given = caller.root, Path(pattern)
     if root and given.is_absolute() and given.resolve().is_relative_to(root):
         return given.resolve().relative_to(root).as_posix()
@@ -159,14 +159,14 @@ def compose(
     *,
     holder: Memory | None = None,
 ) -> Memory:
-    """The memory asked for. A correction takes what it does not say from what it replaces.
+    """Build the requested memory. A correction inherits unset fields from what it replaces.
 
-    `holder` has the key until now. The new value is to arrive where that one did.
+    `holder` is the key's current value, whose delivery triggers the new value inherits.
     """
     text = checked_text(request.text)
     topic = request.topic and without_private(request.topic).strip()
     request = replace(request, text=text, topic=topic)
-    # Before anything else, since other complaints quote what they complain of.
+    # Check for secrets first, since other error messages quote the offending value.
     for name, value in vars(request).items():
         for part in value if isinstance(value, list | tuple) else [value]:
             if isinstance(part, str):
@@ -197,7 +197,7 @@ def compose(
     check_marks(caller, pin=request.pin or None, stop=request.stop or None, commands=commands)
     if request.this_branch and not scope.project:
         raise CarnetError("invalid", "Only a project's memory can be tied to a branch.")
-    # An agent's words must not come by a person's marks.
+    # An agent's text must not inherit a person's pin or stop.
     marked = next(iter(replaced), holder) if caller.is_human else None
 
     id, made = id or new_id(), now()
@@ -243,7 +243,7 @@ def compose(
 
 
 def _vouching(caller: Caller, made: datetime, is_marked: bool) -> Fields:
-    """So that an agent can only propose to replace or forget what a person has marked."""
+    """Mark a pinned or stopping memory as verified, so agents can only propose to change it."""
     return {"verified": [{"by": caller.actor, "at": format_time(made)}] * is_marked}
 
 
@@ -259,7 +259,7 @@ def labels(values: Several, what: str, most: int = _MOST_VALUES) -> list[str]:
 
 
 def _label(value: str | None, what: str) -> str | None:
-    # Agents fill the arguments that they have no use for with empty strings.
+    # Agents send empty strings for arguments that they do not use.
     return checked_label(value, what) if value and without_private(value).strip() else None
 
 
@@ -274,18 +274,18 @@ def _review_date(caller: Caller, request: Request, vault: str, type: str, made: 
 
 
 def _deadline(when: When, start: datetime) -> datetime:
-    """A date, or a span such as `30d`."""
+    """Parse a date, or a duration such as `30d` counted from `start`."""
     length = length_of(str(when))
     return parse_time(when) if length is None else start + length
 
 
 def _scope(caller: Caller, request: Request, text: str, replaced: list[Memory]) -> Scope:
-    """Unless it is told to, a correction made in a project reaches no further than that project."""
+    """Choose a new memory's scope. By default a correction in a project stays within it."""
     here = caller.scope(request.scope, request.module)
     if request.scope or request.module:
         return here
     for old in replaced:
-        # The text was stored beside it already, and is now said to replace it.
+        # If the text is already stored in the old memory's scope, the replacement happens there.
         copies = (m for m in caller.store.files.with_text(text) if m.state == "current")
         if not _is_wider(caller, old, here, None) or any(caller.beside(m, old) for m in copies):
             return old.scope
@@ -293,7 +293,7 @@ def _scope(caller: Caller, request: Request, text: str, replaced: list[Memory]) 
 
 
 def _is_wider(caller: Caller, memory: Memory, scope: Scope, machine: str | None) -> bool:
-    """Whether it holds in the scope and beyond."""
+    """Whether the memory applies in this scope and also beyond it."""
     own = memory.scope
     if kind_of(memory.path) != "memory":
         return False

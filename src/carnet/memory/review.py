@@ -1,6 +1,6 @@
 """`review`: finding what needs a person's decision.
 
-It all follows from the files, so no queue is kept.
+Review items are derived from the files, so no queue is kept.
 """
 
 import json
@@ -42,12 +42,12 @@ _NOT_YET = "!"
 
 UNUSED = timedelta(days=180)
 COMPARED = 200
-"""Only so many of the newest memories are compared with the rest, since each takes a search."""
+"""How many of the newest memories are compared with the rest. Each costs a search."""
 _MAY_CORRECT = "It may correct an older memory."
 
 
 class Seen:
-    """For a decision that names only an id: what this machine's last `review` showed under it."""
+    """The version of each item that `review` last showed here, to check a decision by id."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -66,7 +66,7 @@ class Seen:
         self._save(dict(versions) if is_whole else self._versions | dict(versions))
 
     def note_settled(self, following: Mapping[str, str | None]) -> None:
-        """One decision can uncover the next matter, which a repeat of it must not settle too."""
+        """Record the items that decisions uncovered, so a repeated command cannot decide them."""
         kept = {id: version for id, version in self._versions.items() if id not in following}
         self._save(kept | {id: _NOT_YET + version for id, version in following.items() if version})
 
@@ -83,9 +83,9 @@ class Matter:
     memory: Memory
     reason: str
     others: list[Memory] = field(default_factory=list)
-    """What it would replace; for a disputed memory, what would replace it."""
+    """The memories that it would replace, or for a disputed memory, its replacement."""
     proposal: tuple["Repeated", Caller] | None = None
-    """For a memory that is not stored yet: what was said, and the caller in that project."""
+    """For a memory not yet stored: the repeated rule, and a caller in its project."""
 
     def entry(self, caller: Caller) -> Entry:
         if not self.proposal:
@@ -94,7 +94,7 @@ class Matter:
 
     @property
     def version(self) -> str:
-        """It changes with anything that the person was shown, or that a decision acts on."""
+        """A digest of everything that the person was shown or that a decision acts on."""
         involved = [(m.id, m.state, m.content, m.key) for m in [self.memory, *self.others]]
         reason = self.reason if self.kind == "pending" else ""
         return digest(repr([self.kind, reason, involved[0], sorted(involved, key=str)]))
@@ -119,7 +119,7 @@ def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> 
 
 
 def versions(caller: Caller, shown: list[Matter]) -> dict[str, str]:
-    """By the id that decides each. A conflict can be decided for any of its sides."""
+    """Return each item's version by memory id. A conflict is listed under all of its sides."""
     conflicts = (matter for matter in shown if matter.kind == "conflict")
     sides = [replace(m, memory=o, others=rivals(caller, o)) for m in conflicts for o in m.others]
     return {matter.memory.id: matter.version for matter in [*sides, *shown]}
@@ -137,12 +137,12 @@ def item(caller: Caller, matter: Matter) -> ReviewItem:
 
 
 def matters(caller: Caller) -> list[Matter]:
-    """Those of every project, or of the one named: the most pressing first, one a memory."""
+    """Return all projects' review items, or the named one's: most urgent first, one per memory."""
     return some_matters(caller, -1, COMPARED)[0]
 
 
 def some_matters(caller: Caller, most: int, compared: int) -> tuple[list[Matter], bool]:
-    """From at most so many suspects of each kind, and whether there are no more."""
+    """Return review items from up to `most` candidates per kind, and whether that was all."""
     store, visibility = caller.store, caller.visibility(all_projects=not caller.origin.only_project)
     store.embed_backlog(0.1 if store.has_upkeep else 5)
     uses, idle_since = store.audit.last_uses(), format_time(now() - UNUSED)
@@ -186,7 +186,7 @@ def proposed(caller: Caller) -> list[Matter]:
 def matters_of(
     caller: Caller, memory: Memory, uses: dict[str, str], *, compare: bool = True
 ) -> Iterator[Matter]:
-    """The most pressing first."""
+    """Yield a memory's review items, most urgent first."""
     if memory.state == "draft":
         would_replace = [
             *predecessors_to_be(caller.store.files, memory),
@@ -230,7 +230,7 @@ def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
 
 
 def _questions(caller: Caller, memory: Memory) -> Iterator[Matter]:
-    """Its open questions and the index's likely corrections, which need no search."""
+    """Yield the possible corrections by this memory that the index knows without a search."""
     files, scope = caller.store.files, memory.scope
     ids = doubted_by(caller.store.database, [m.id for m in [memory, *history(files, memory)]])
     project = caller.project_of(scope.project) if ids and scope.project else None
@@ -242,7 +242,7 @@ def _questions(caller: Caller, memory: Memory) -> Iterator[Matter]:
 
 
 def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
-    """With older memories only, so that a pair is raised once, on its newer side."""
+    """Yield corrections and duplicates of older memories only, so each pair appears once."""
     project = memory.scope.project
     there = replace(caller, project=caller.project_of(project) if project else None)
     embeddings = embeddings_at(caller.store.database, memory)

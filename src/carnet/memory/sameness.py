@@ -52,14 +52,14 @@ _CONTRACTIONS = [
     )
 ]
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
-# A mark is only a pause where prose would put it: `!ready` and `sep = ;` mean something by theirs.
+# Punctuation is ignored only where prose has it: in `!ready` and `sep = ;` it has meaning.
 _PAUSE = re.compile(
     r"(?<=[\w)\"'`*/%+#])(?<!\bno)(?<!\bnot)(?<!\bnever)[,.;:!]++(?=\s|$)|[。、，！：；「」]"
     r"|(?<=[^\W\d])(?:-| [-–—] |—)(?=[^\W\d]{2})",
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r"(?<!\S)([\"'])(\w\w[\w ]{0,80}+)\1(?!\w)")
-# After one of these, `a` is the name of something.
+# Before one of these words, `a` is a label and not an article.
 _AFTER_A_LABEL = frozenset(["is", "and", "or", "to", "in", "on", "has", "few", "little"])
 _FRONTED = frozenset(
     ["after", "at", "before", "by", "during", "for", "if", "in", "on", "when", "with", "within"]
@@ -77,7 +77,7 @@ _SAME_TOPIC = 0.42
 
 
 def tokens(text: str) -> list[str]:
-    """Words and marks as they are written, without markup and contractions."""
+    """Split text into words and punctuation, dropping markup and expanding contractions."""
     text = unicodedata.normalize("NFC", text).translate(_QUOTES)
     text = _EMPHASIS.sub(r"\2", _MARKUP.sub("", text))
     if "'" in text or "annot" in text:
@@ -87,7 +87,7 @@ def tokens(text: str) -> list[str]:
 
 
 def is_same_wording(one: str, other: str) -> bool:
-    """True if they differ only in case, pauses, markup, articles or where one phrase stands."""
+    """Whether texts differ only in case, punctuation, markup, articles or a phrase's position."""
     if one.strip() == other.strip():
         return True
     if max(len(one), len(other)) > _LONGEST:
@@ -101,26 +101,26 @@ def is_same_wording(one: str, other: str) -> bool:
 
 
 def is_one_fact(one: Memory, other: Memory) -> bool:
-    """Whether they have one text, and no two headings or titles that tell it of two things."""
+    """Whether two memories have the same text, and no headings or titles that set them apart."""
     first, second = (split_heading(memory.content)[1] for memory in (one, other))
     if fingerprint(first) != fingerprint(second) or differ_as_code(first, second):
         return False
     if any(is_plain(a) and split_heading(b.content)[0] for a, b in ((one, other), (other, one))):
         return True
     subjects = {folded(subject_of(one)), folded(subject_of(other))}
-    # Under "Never", a text is not what it is alone.
+    # A heading such as "Never" changes the meaning of the text under it.
     return len(subjects) == 1 or ("" in subjects and not any(map(qualifies, subjects)))
 
 
 def is_plain(memory: Memory) -> bool:
-    """Whether it has no heading, and no title but its own words or the name of its file."""
+    """Whether a memory has no heading, and no title but its own words or its file's name."""
     subject, file = subject_of(memory), PurePosixPath(next(iter(memory.sources), ""))
     is_file_s = folder_name(subject) == folder_name(file.stem) and not qualifies(subject)
     return not split_heading(memory.content)[0] and (not subject or is_file_s)
 
 
 def subject_of(memory: Memory) -> str:
-    """Its heading or title, if that says something which its text does not."""
+    """Return a memory's heading or title, if that says something which its text does not."""
     heading, fact = split_heading(memory.content)
     subject = heading or memory.title
     if subject == title_of(fact):
@@ -148,7 +148,7 @@ def _essence(text: str) -> list[str]:
 
 
 def _is_moved(fronted: list[str], plain: list[str]) -> bool:
-    """`On Fridays we ship` and `We ship on Fridays`."""
+    """Whether only a phrase moved, as in `On Fridays we ship` and `We ship on Fridays`."""
     if not 3 < len(fronted) == len(plain) <= _LONGEST_MOVED or fronted[0] not in _FRONTED:
         return False
     # With two clauses, the phrase would move from one to the other.
@@ -161,7 +161,7 @@ def _is_moved(fronted: list[str], plain: list[str]) -> bool:
 
 
 def is_rewording(old: str, new: str) -> bool:
-    """Whether an edit only mends spelling, case or punctuation."""
+    """Whether an edit only fixes spelling, case or punctuation."""
     before, after = (re.findall(r"\w+", text.casefold()) for text in (old, new))
     if len(before) != len(after):
         return is_same_wording(old, new)
@@ -171,7 +171,7 @@ def is_rewording(old: str, new: str) -> bool:
 
 
 def _is_slip(one: str, other: str) -> bool:
-    """A new beginning can turn a word round, as in `unsafe`, and a digit is a value."""
+    """Whether words differ by a typo. A new start (`unsafe`) or a digit changes the meaning."""
     if not (one + other).isalpha() or one[0] != other[0]:
         return False
     return sorted(one) == sorted(other) or (
@@ -180,7 +180,7 @@ def _is_slip(one: str, other: str) -> bool:
 
 
 def compare(older: str, newer: str, cosine: float | None) -> Relation:
-    """Only `same` is certain. The others are guesses, good enough to show and never to act on."""
+    """Classify how two texts relate. Only `same` is certain: show the others, never act on them."""
     if is_same_wording(older, newer):
         return "same"
     if odds_of_correction(older, newer, cosine) >= SURE:
@@ -201,7 +201,7 @@ def compare(older: str, newer: str, cosine: float | None) -> Relation:
 
 
 def _values(one: Reading, other: Reading) -> bool:
-    """Whether it has a name or number that the other lacks."""
+    """Whether the first text has a name or number that the other lacks."""
     own = (
         w for w, stem in zip(one.words[1:], one.stems[1:], strict=True) if stem not in other.stems
     )

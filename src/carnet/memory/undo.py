@@ -18,10 +18,10 @@ from carnet.text import frontmatter
 from carnet.text.frontmatter import Fields
 from carnet.text.ids import is_id, typed_id
 
-# Use changes these all the time, so they do not stop an earlier edit from being undone.
+# Normal use changes these fields often, so they do not stop an earlier edit from being undone.
 _INCIDENTAL = ("verified", "stale_after", "related", "watch")
 _MOST_SHOWN = 200
-# A session's start imports Claude Code's memory under this name. An `import` is its caller's.
+# The actor of a session start's import of a client's memory. `import` uses its caller's name.
 _AUTOMATIC = "process:import"
 
 
@@ -43,18 +43,18 @@ class _ChangedSince(Exception):
 def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False) -> Undone:
     store = caller.store
     with store.writing():
-        # Which also records what was last changed by hand.
+        # Committing also records the latest edits by hand as a change.
         store.commit()
         if not reference and (
             held := next(filter(None, map(held_deletions, store.vaults.values())), "")
         ):
-            # They are what the user means, and no change has been recorded for them yet.
+            # The user means these held-back deletions, which have no recorded change yet.
             raise CarnetError("needs_confirmation", f"Nothing was undone. {held}")
         return take_back(caller, _chosen(store, reference), dry_run=dry_run)
 
 
 def take_back(caller: Caller, change: Recorded, *, dry_run: bool) -> Undone:
-    """Call it while `writing`."""
+    """Undo a recorded change. Call inside `store.writing()`."""
     store = caller.store
     files, left = _files(store, change), []
     changes: dict[Step, Change] = {}
@@ -77,7 +77,7 @@ def take_back(caller: Caller, change: Recorded, *, dry_run: bool) -> Undone:
 
 
 def _chosen(store: Store, reference: str | None) -> Recorded:
-    """With no reference, each undo goes one further back, past the imports nobody asked for."""
+    """Return the change named, or else the latest not yet undone, skipping automatic imports."""
     wanted, undone, purge = typed_id(reference or ""), set(), None
     changes = (c for c in store.changes.newest_first() if wanted or c.by != _AUTOMATIC)
     for position, change in enumerate(changes):
@@ -90,7 +90,7 @@ def _chosen(store: Store, reference: str | None) -> Recorded:
         if change.undoes:
             undone.add(change.undoes)
         elif not wanted and _is_purged(change):
-            # Whoever has just purged means the purge, and not some change before it.
+            # Right after a purge, the user means the purge and not an earlier change.
             purge = purge if position else change
         elif not wanted and purge:
             raise _purged(purge, f"`carnet undo {change.id}` takes back the one before it.")
@@ -107,7 +107,7 @@ def _is_erased(step: Step) -> bool:
 
 
 def _is_purged(change: Recorded) -> bool:
-    """The rest of an import can still be undone."""
+    """Whether a purge prevents undoing a change. The rest of an import can still be undone."""
     return any(map(_is_erased, change.steps)) and all(s.verb != "Import" for s in change.steps)
 
 
@@ -120,7 +120,7 @@ def _purged(change: Recorded, advice: str) -> CarnetError:
 
 
 def _files(store: Store, change: Recorded) -> list[_File]:
-    """Each file once, however often the change wrote it."""
+    """Return the files that a change wrote, each once, with their old, new and present bytes."""
     steps: dict[tuple[str, str], Step] = {}
     for step in change.steps:
         first = steps.get((step.vault, step.path), step)
@@ -141,14 +141,14 @@ def _files(store: Store, change: Recorded) -> list[_File]:
             raise CarnetError("not_found", f"Git no longer has what {change.id} replaced.")
         for step in own:
             before, after = (data.get(sha or "") for sha in (step.before, step.after))
-            # A file that cannot be read is there all the same, and equals no version.
+            # An unreadable file still exists, so give it contents that match no version.
             now = vault.committable(step.path) or (b"" if vault.scan(step.path) else None)
             files.append(_File(step, before, after, now))
     return files
 
 
 def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None:
-    """What the file is to hold."""
+    """Return a file's contents after the undo, or None if it is to be deleted."""
     store, step = caller.store, file.step
     before, after, now = map(file.read, (file.before, file.after, file.now))
     if file.now is None and is_id(step.id):
@@ -170,7 +170,7 @@ def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None
         raise _ChangedSince
     if step.verb == "Import" and "" in names and not _is_as_made(after, now):
         raise _ChangedSince
-    # By a higher count, or another machine's copy of the mark would win the next merge.
+    # Raise the count, or another machine's `forgotten` field would win the next merge.
     forgotten = mark(caller, now) | ({} if old.get("forgotten") else {"restored": True})
     marked: Fields = {"forgotten": forgotten} if "forgotten" in names else {}
     if file.now == file.after and not marked:
@@ -181,12 +181,12 @@ def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None
 
 
 def _facts(memory: Memory) -> Fields:
-    """Its fields, with its body under the empty name."""
+    """Return a memory's fields, with its body under the empty key."""
     return memory.fields | {"": memory.body, "forgotten": memory.state == "forgotten" or None}
 
 
 def _is_as_made(made: Memory, now: Memory) -> bool:
-    """Whether nobody has changed, repeated or confirmed it. Whoever did expects it to stay."""
+    """Whether nobody has changed, repeated or confirmed a memory, and so expects it to stay."""
     first, last = _facts(made), _facts(now)
     return all(first.get(n) == last.get(n) for n in first | last if n != "related")
 
@@ -194,7 +194,7 @@ def _is_as_made(made: Memory, now: Memory) -> bool:
 def _carry_out(caller: Caller, change: Recorded, files: list[_File], changes: list[Change]) -> None:
     store = caller.store
     store.changes.undoes = change.id
-    # Noted even if the files are as they were already, so that the next undo goes further back.
+    # Record the undo even if no file changes, so that the next undo goes further back.
     store.changes.record(caller.actor, [])
     for file in files:
         if file.step.verb == "Approval" and (approved := file.read(file.after)):

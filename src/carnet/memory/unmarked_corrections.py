@@ -2,8 +2,8 @@
 
 Weak evidence reorders a pair. Strong evidence also flags the older memory.
 
-The newer memory's file records the question. It is open until the two are told apart, or one of
-them is replaced by the other or forgotten. Until then the older is never shown without the newer.
+The newer memory's file records the question, which is open until the two are marked distinct, or
+one replaces the other or is forgotten. Until then the older is never shown without the newer.
 """
 
 import re
@@ -25,7 +25,7 @@ from carnet.store.index.terms import query_terms, spaced_terms
 
 _CHECKED = 10
 _REORDERED = 5
-# What makes two memories close, and on one subject.
+# Thresholds for treating two memories as close and on the same subject.
 _NEARLY_AS_GOOD = 0.55
 _ALIKE = 0.5
 _VERY_ALIKE = 0.7
@@ -35,12 +35,12 @@ _SHARED = 0.3
 def newer_first(
     caller: Caller, heard: Asked, findings: list[Finding], passes: Callable[[Memory], bool]
 ) -> list[Finding]:
-    """What likely corrects a memory is brought in if it `passes`, though it may not match."""
+    """Put likely corrections before what they correct, adding unmatched ones that pass `passes`."""
     question = heard.text
     own = {finding.key: finding for finding in findings}
     ordered: dict[tuple[str, str], Finding] = {}
     asked, entered = set(query_terms(question)), set()
-    # At once, which on a hub is much quicker than one by one.
+    # One batched look-up, which on a hub is much quicker than one per memory.
     first = [finding.memory for finding in findings[:_CHECKED]]
     suspected = {
         (memory.vault, memory.id): _applying(caller, memory, found)
@@ -64,7 +64,7 @@ def newer_first(
         ):
             ordered[finding.key] = finding
         for newer in corrections:
-            # It answers the question as well as what it corrects does.
+            # A correction matches the question as well as the memory that it corrects.
             known = own.get((newer.vault, newer.id))
             hit = (
                 replace(known.hit, match=finding.hit.match)
@@ -88,7 +88,7 @@ def newer_first(
 
 
 def corrections_of(caller: Caller, memory: Memory) -> list[Memory]:
-    """The newest first."""
+    """Return up to three likely corrections of a memory, newest first."""
     return _applying(caller, memory, caller.store.correcting([memory])[0])
 
 
@@ -99,13 +99,13 @@ def _applying(caller: Caller, memory: Memory, found: list[Memory]) -> list[Memor
 
 
 def may_follow(caller: Caller, old: Memory, new: Memory) -> bool:
-    """Whether their times and places let the one correct the other."""
+    """Whether `new` is later than `old` and could replace it."""
     is_later = bool(old.affirmed and new.affirmed and old.affirmed < new.affirmed)
     return is_later and could_replace(caller, old, new)
 
 
 def could_replace(caller: Caller, old: Memory, new: Memory, *, was_asked: bool = False) -> bool:
-    """Whether their places, keys and verdicts let the one correct the other."""
+    """Whether scopes, keys and `distinct_from` marks allow `new` to correct `old`."""
     is_narrower = bool(new.scope.project) and (
         not old.scope.project
         or (
@@ -127,19 +127,19 @@ def could_replace(caller: Caller, old: Memory, new: Memory, *, was_asked: bool =
 
 
 def are_kept_apart(one: Memory, other: Memory) -> bool:
-    """Whether someone has said that these are two facts."""
+    """Whether two memories are marked as distinct facts, by `distinct_from` or by their keys."""
     if one.key and other.key and one.key != other.key:
         return True
     return one.id in other.ids("distinct_from") or other.id in one.ids("distinct_from")
 
 
 def closeness(caller: Caller, one: Memory, other: Memory) -> float | None:
-    """By the vectors that the index has, so no model is loaded."""
+    """Return the cosine of two memories' indexed vectors, without loading the model."""
     return cosine(*(vector_of(caller.store.database, memory) for memory in (one, other)))
 
 
 def _came_together(old: Memory, new: Memory) -> bool:
-    """As parts of one file, or in one go from one source or import."""
+    """Whether two memories came from one file, or at one time from one source or import."""
     is_one_source = bool(old.sources) and old.sources == new.sources
     is_import = all(m.fields.get("imported") or m.text("imported_from") for m in (old, new))
     gap = (new.date - old.date).total_seconds() if old.date and new.date else 0
@@ -166,7 +166,7 @@ def _goes_before(
 
 
 def _is_asked_for(question: str, old: Memory, correction: Memory) -> bool:
-    """Whoever asks by a memory's words or number wants it first, unless it was withdrawn."""
+    """Whether the question picks `old` by its words or number, and `old` was not withdrawn."""
     older, newer = read(old.content), read(correction.content)
     is_withdrawn = newer.tells_change or older.denies != newer.denies
     asked, own = read(question).telling, older.telling - newer.telling
@@ -189,7 +189,7 @@ def _quotes(question: str, memory: Memory) -> bool:
 
 
 def questioning(caller: Caller, memory: Memory) -> list[Memory]:
-    """The memories that apply here and have an open question against this one, newest first."""
+    """Return the visible memories recorded as possibly replacing this one, newest first."""
     if memory.state != "current":
         return []
     files = caller.store.files
@@ -212,7 +212,7 @@ def questioning(caller: Caller, memory: Memory) -> list[Memory]:
 def with_newer(
     caller: Caller, findings: list[Finding], limit: int, passes: Callable[[Memory], bool]
 ) -> list[Finding]:
-    """Move or add what questions a result to just after it, unless that comes earlier already."""
+    """Put each result's possible replacement right after it, unless that is listed earlier."""
     own = {finding.key: finding for finding in findings}
     ordered: dict[tuple[str, str], Finding] = {}
     for finding in findings:
