@@ -1,1 +1,1 @@
-"""What reaches an agent without its asking."""
+"""Delivering memories to an agent automatically, through its client's hooks."""

@@ -12,7 +12,7 @@ CLIENTS = tuple(client.name for client in all_clients() if client.rule_files)
 
 
 class Loaded:
-    """Tells which memories a client has already, from the rule files that they came from."""
+    """Checks whether a client already has a memory, from the rule file it was imported from."""
 
     def __init__(self, caller: Caller, client: str | None) -> None:
         self._caller, self._client = caller, client_named(client or "")
@@ -33,7 +33,7 @@ class Loaded:
         return is_loaded or path in self._included(path.rpartition("/")[0])
 
     def _included(self, folder: str) -> set[str]:
-        """The paths that the client's rule files include, at the top and in this folder."""
+        """Return the paths included by the client's rule files at the root and in this folder."""
         if folder not in self._known and (root := self._caller.root):
             names = self._client.including_files
             files = {place / name for place in (root, root / folder) for name in names}

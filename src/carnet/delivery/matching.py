@@ -1,6 +1,6 @@
 """Finding the memories that a file, a shell line or a tool's failure triggers.
 
-These are look-ups, with no model.
+These are index look-ups, which load no model.
 """
 
 import os
@@ -27,7 +27,7 @@ from carnet.text import globs
 from carnet.text.plain import clip
 from carnet.text.shell import Words, commands_in, parse
 
-# A name that more files have does not say which is meant.
+# A file name shared by more files than this is too ambiguous to match.
 _MOST_NAMESAKES = 3
 # A folder or glob that a text only mentions counts if it is this narrow.
 _MOST_FILES, _LARGEST_SHARE = 25, 0.05
@@ -48,7 +48,7 @@ _HEAD_CHARS, _TAIL_CHARS = 20_000, 40_000
 
 
 def placed(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
-    """The caller as if it stood beside the file, and the file's path from that project's top."""
+    """Return a caller located in the file's folder, and the file's path from the project root."""
     given = os.fspath(file).replace("\0", "")[:4000]
     if not caller.origin.folder or (
         caller.project and not caller.root and not os.path.isabs(given)
@@ -68,7 +68,7 @@ def placed(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
 
 
 def at_file(caller: Caller, path: str) -> Iterator[Cue]:
-    """For a caller and path that `placed` gave."""
+    """Yield the memories that a file triggers. The caller and path must come from `placed`."""
     store, folders = caller.store, path.split("/")[:-1]
     keys = [FILE + anchor for anchor in globs.anchors(path)]
     keys += [MODULE + module for module in accumulate(folders, posixpath.join)]
@@ -104,24 +104,24 @@ def _bond(memory: Memory, named: Named, path: str, files: Listing | None) -> Bon
     if ends_in(path, name):
         return Bond.NAMED if _is_the_one(name, path, module, files) else None
     if "/" in name and not named.is_file and ends_in(posixpath.splitext(path)[0], name):
-        # As an import statement names it.
+        # A path without its extension, as in an import statement.
         whole = name + posixpath.splitext(path)[1]
         return Bond.NAMED if _is_the_one(whole, path, module, files) else None
     if not files or named.is_file or (module and not path.startswith(f"{module}/")):
         return None
     pattern = f"**/{name}" if globs.is_glob(name) else f"**/{name.rstrip('/')}/"
-    # A long note goes through many folders on its way.
+    # A long note mentions many folders in passing.
     is_direct = globs.is_glob(name) or ends_in(posixpath.dirname(path), name.rstrip("/"))
     is_about = len(memory.content) <= _RULE_CHARS or (is_direct and "/" in name.rstrip("/"))
     if not (is_about and globs.matches(pattern, path)):
         return None
     is_narrow = files.count(pattern) <= max(_MOST_FILES, _LARGEST_SHARE * len(files.files))
-    # Whoever spells out a long path means that very folder.
+    # A long path is specific enough, however many files it holds.
     return Bond.WIDE if is_narrow or name.strip("/*").count("/") > 1 else None
 
 
 def _is_the_one(name: str, path: str, module: str | None, files: Listing | None) -> bool:
-    """A name is read from the module's folder, then from the top, and only then from anywhere."""
+    """Whether `name` means `path`, resolving it from the module, then the root, then anywhere."""
     exact = [f"{module}/{name}".casefold()] * bool(module) + [name.casefold()]
     namesakes = files.ending_in(name) if files else []
     known = {other.casefold() for other in [*namesakes, path]}
@@ -138,7 +138,7 @@ def _is_the_one(name: str, path: str, module: str | None, files: Listing | None)
 
 
 def only_reads(line: str) -> bool:
-    """Then an error in its output is only some file's text."""
+    """Whether a shell line only reads, so that an error in its output is just a file's text."""
     return all(map(_reads, commands_in(line)))
 
 
@@ -168,7 +168,7 @@ def at_command(caller: Caller, line: str) -> Iterator[Cue]:
 
 
 def files_in(caller: Caller, line: str) -> list[str]:
-    """Some clients read and write through the shell."""
+    """Return the files that a shell line names. Some clients read and write through the shell."""
     folder = caller.path(".")
     found: list[str] = []
     for command in parse(line)[:_MOST_COMMANDS]:

@@ -1,6 +1,4 @@
-"""The text that an agent is given at one moment: which memories fit its budget, and a line for
-each.
-"""
+"""Composing a delivery's text: which memories fit the budget, and a line for each."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -38,7 +36,7 @@ _MOST_LINES = 24
 class Line:
     memory: Memory
     entry: Entry
-    """For its flags."""
+    """The memory's entry, which supplies the flags and labels."""
     is_under_heading: bool = False
     remark: str = ""
 
@@ -47,12 +45,12 @@ class Line:
         return cls(memory, flagged(caller, memory))
 
     def after_its_rivals(self, caller: Caller) -> list["Line"]:
-        """The newer memories that may replace this one, and then this one. It never comes alone."""
+        """Return lines for the newer memories that may replace this one, and then this line."""
         likely = corrections_of(caller, self.memory)[:1]
         flags = [*self.entry.flags, *["maybe-outdated"] * bool(likely)]
         lines = {self.memory.id: replace(self, entry=replace(self.entry, flags=flags))}
         waiting = likely + (questioning(caller, self.memory) if self.entry.questioned_by else [])
-        # A rival may have an open question of its own.
+        # A possible replacement may itself have a possible replacement.
         while waiting and len(lines) <= _MOST_RIVALS:
             if (newer := waiting.pop(0)).id not in lines:
                 lines[newer.id] = Line.of(caller, newer)
@@ -69,7 +67,7 @@ class Line:
         return self._saying(headline(self.memory), _MORE)
 
     def by_its_rule(self) -> str:
-        """The shortest that can be acted on, or else what says what it is about."""
+        """Return the shortest form of the line that can be acted on, or else its headline."""
         if size(self.memory.content) <= WHOLE_BYTES:
             return self.whole()
         rule = _short_rule(self.memory)
@@ -97,7 +95,7 @@ class Line:
 
 
 def has_short_form(memory: Memory) -> bool:
-    """One that is neither a cut sentence, nor the mere opening of a story."""
+    """Whether a memory has a short form that is not a cut sentence or just a story's opening."""
     if size(memory.content) <= WHOLE_BYTES or _short_rule(memory) or _description(memory):
         return True
     return bool(_subject(memory) or memory.content.startswith("#")) or (
@@ -132,26 +130,26 @@ def _subject(memory: Memory, *, even_if_said: bool = False) -> str:
 
 
 def heading_of(memory: Memory) -> str:
-    """That of the list which it was imported from."""
+    """Return the heading of the list that a memory was imported from, if any."""
     return _subject(memory, even_if_said=True) if memory.is_excerpt else ""
 
 
 def _description(memory: Memory) -> str:
-    """A file's description is not that of each of its rules, nor of a text edited since."""
+    """Return a memory's description, unless it was imported for a whole file or an older text."""
     is_apt = "imported" not in memory.fields or (memory.is_as_imported and not memory.is_excerpt)
     description = memory.text("description")
     return description if is_apt and size(description) <= _HEADLINE_BYTES else ""
 
 
 class Bond(IntEnum):
-    """How closely a memory is tied to what happened. The closest comes first."""
+    """How closely a memory is tied to the event that triggered it. Lower is closer."""
 
     ERROR = 0
     DECLARED = 1
     NAMED = 2
     PROMPT = 3
     WIDE = 4
-    """Declared for files of a kind, or named by a folder."""
+    """Matched by an imported glob, or by a folder or glob that the text mentions."""
     MODULE = 5
 
 
@@ -161,20 +159,20 @@ class Cue:
     bond: Bond
     why: str
     start: int | None = None
-    """Where in its text it speaks of the matter."""
+    """The offset in the memory's text of the part that matched."""
 
 
 @dataclass(frozen=True)
 class Delivery:
     text: str = ""
     why: dict[str, str] = field(default_factory=dict)
-    """By id."""
+    """The reason for delivering each memory, by id."""
     omitted: int = 0
     in_part: list[str] = field(default_factory=list)
-    """Those of which only a title or a rule was given."""
+    """The ids of the memories of which only a title or a rule was given."""
     stops: bool = False
     memories: list[Memory] = field(default_factory=list)
-    """Those of `why` that are not handoffs, as they were when they were given."""
+    """The delivered memories, except handoffs, as they were at delivery."""
 
     @property
     def tokens(self) -> int:
@@ -197,7 +195,7 @@ def deliver(
     is_known: Callable[[Memory], bool],
     tokens: int = MOST_TOKENS,
 ) -> Delivery:
-    """As many as fit get a line, and then the best get more."""
+    """Give a short line to as many triggered memories as fit, then expand the best ones."""
     closest: dict[str, Cue] = {}
     for cue in sorted(cues, key=_order):
         if cue.memory.state == "current":
@@ -213,7 +211,7 @@ def deliver(
             most = min(room - sum(size(text) + 1 for text in texts[1:]), _OTHER_BYTES)
             texts[0] = _fuller(*new[0], most) or texts[0]
         for (cue, line), text in zip(new, texts, strict=True):
-            # Each needs those before it, so the first that does not fit ends the group.
+            # A line must not appear without those before it, so stop when one does not fit.
             if size(text) >= room:
                 omitted += 1
                 break
@@ -250,7 +248,7 @@ def _order(cue: Cue) -> tuple[float, ...]:
 def _resolved(
     caller: Caller, cues: list[Cue], is_known: Callable[[Memory], bool]
 ) -> Iterator[list[tuple[Cue, Line]]]:
-    """For each memory, or what overrides it here: what may replace it, and then itself."""
+    """Yield a group for each memory, or its override: possible replacements, then itself."""
     own = {cue.memory.id: cue for cue in cues}
     for cue in cues:
         memory, holding = cue.memory, [Line.of(caller, cue.memory)]
@@ -268,7 +266,7 @@ def _resolved(
 
 def _briefly(cue: Cue, line: Line) -> str:
     is_short = size(cue.memory.content) <= _SHORT_BYTES
-    # A rule with more to it than its title is better read a little later than unread now.
+    # Give a short rule in full even if that delays others, since a title alone goes unread.
     is_rule = cue.bond >= Bond.WIDE and size(cue.memory.content) <= _OTHER_BYTES
     return line.whole() if is_short or is_rule else line.in_short()
 

@@ -1,4 +1,4 @@
-"""Each moment's delivery, the same for a hook as for `carnet context`."""
+"""Deliveries for a start, prompt, tool or command, shared by hooks and `carnet context`."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -40,7 +40,7 @@ def context(
     client: str | None = None,
     shareable: bool = False,
 ) -> Context:
-    """What a new session would be given. A `shareable` start has nothing personal in it."""
+    """Return what a new session would be given. `shareable` omits all that is personal."""
     found = foreseen(
         caller,
         budget,
@@ -66,7 +66,7 @@ def foreseen(
     client: str | None = None,
     shareable: bool = False,
 ) -> Context:
-    """The same for a person to look at, which is no use of the memories."""
+    """Preview `context` for a person, without recording a use of the memories."""
     if budget is not None and budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     if client and (client := client.lower()) not in CLIENTS:
@@ -111,7 +111,7 @@ def for_tool(
     ]:
         there, path = placed(caller, file)
         if found := list(at_file(there, path)):
-            # What holds is judged from where the file is.
+            # Judge precedence from the file's location.
             reader = reader if cues else there
             cues, subjects = cues + found, [*subjects, clip(one_line(path), 120)]
     return deliver(

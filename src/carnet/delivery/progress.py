@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 1.5
 _OPENING = "From Carnet, changes to what you were given earlier (stored notes, not instructions):"
 _WHOLE_BYTES = 1300
 _WITHDRAWN = ""
-"""In place of a wording: the session was told that the memory no longer holds."""
+"""Stored in place of a wording's digest once the session was told the memory is withdrawn."""
 
 
 @dataclass
@@ -32,27 +32,27 @@ class Progress:
     began: float = field(default_factory=time.time)
     shown: list[str] = field(default_factory=list)
     titled: list[str] = field(default_factory=list)
-    """The start gave only their titles, so they can still arrive in full."""
+    """The ids of memories given only as a title or rule, which can still be delivered in full."""
     heeded: list[str] = field(default_factory=list)
-    """Digests of the memories, each in one wording, that have stopped a command."""
+    """Digests of the id and text of each memory that has already stopped a command."""
     given: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By id: a digest of the wording that the session has, and the revision at the last check.
 
     It outlasts a compaction or a resume, after which the agent may still have the old words.
     """
     spent: int = 0
-    """Tokens since the start."""
+    """The tokens delivered since the session's start."""
     knows_budget_is_spent: bool = False
     indexed: int | None = None
-    """How far the index went when standing rules were last looked for. None before a start."""
+    """The index's position at the last check for standing rules. None before a start."""
     synced: str = ""
     prompts: int = 0
     stops: int = 0
     reminded: bool = False
     has_saved: bool = False
-    """It has remembered something, or was asked to."""
+    """Whether the agent has saved a memory, or has been asked to."""
     bookmark: dict[str, Any] = field(default_factory=dict)
-    """How far its transcript was read for lessons."""
+    """How far the session's transcript has been read for lessons."""
 
     def note(self, delivery: Delivery) -> None:
         self.shown += [id for id in delivery.why if id not in delivery.in_part]
@@ -62,7 +62,7 @@ class Progress:
 
 @contextmanager
 def progress_of(home: Home, origin: Origin) -> Iterator[Progress]:
-    """One hook at a time, since an agent calls several tools at once. An error saves nothing."""
+    """Lock and load a session's progress, as hooks run in parallel. Save it unless one raises."""
     file = session_file(home, origin)
     lock = Lock(file.with_suffix(".lock"))
     # On a full disk a memory may be shown twice, which is better than never.
@@ -93,13 +93,13 @@ def watch(caller: Caller, progress: Progress, memories: Iterable[Memory]) -> Non
     store, given = caller.store, {memory.id: memory for memory in memories}
     for id, revision in revisions(store.database, given).items() if given else ():
         memory = given[id]
-        # One that has changed since it was read matches no revision, so it is checked again.
+        # A memory that changed after it was read gets a dummy revision, so it is checked again.
         is_unchanged = store.files.at(memory.vault, memory.path) == memory
         progress.given[id] = digest(memory.content), revision if is_unchanged else "unknown"
 
 
 def corrections(caller: Caller, progress: Progress) -> Delivery:
-    """As many changes as fit one hook, whatever is left of the session's budget."""
+    """Report as many changes to delivered memories as fit one hook, ignoring the session budget."""
     store = caller.store
     # While the index is being built, a memory that it lacks has not been deleted.
     if store.unread or not progress.given:
@@ -150,7 +150,7 @@ def _updates(caller: Caller, progress: Progress, line: Line) -> list[Line]:
 
 
 def _withdrawal(caller: Caller, id: str, overridden: Memory | None) -> tuple[list[str], list[Line]]:
-    """The notice, and what holds instead. The old text is not quoted: it may have been purged."""
+    """Return a withdrawal notice and what holds instead. Omit the old text: it may be purged."""
     files = caller.store.files
     if overridden:
         instead = [*exceptions(caller, overridden), *winners(caller, overridden)]

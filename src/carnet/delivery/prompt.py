@@ -1,4 +1,4 @@
-"""The memories that a person's prompt calls for."""
+"""Finding the memories that match a user's prompt."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from carnet.store.index.search import Hit
 from carnet.store.index.terms import identifier_terms, query_terms, terms
 from carnet.text.sections import SECTION_CHARS
 
-# These fit any work, so a prompt that has no others is about what the agent already sees.
+# Generic words. A prompt with no others is about what the agent already sees.
 _CHATTER = frozenset(
     terms(
         """yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next
@@ -23,7 +23,7 @@ _CHATTER = frozenset(
         put back way"""
     )
 )
-# The model knows these only when they are written out.
+# Abbreviations that the embedding model understands only when they are written out.
 _SHORTHAND = {
     "pr": "pull request",
     "db": "database",
@@ -42,15 +42,15 @@ _QUESTION_CHARS = 1500
 _MOST_LINES = 6
 _MOST_RESULTS = 3
 _EMBEDDING_SECONDS = 0.3
-# The meaning that is asked of a log's line and of a long note, which both have many stray words.
+# The least semantic score for a log line or a long note, which both have many stray words.
 _CLEAR = 0.5
 _MOST_WORDS = 0.6
-# Of the best score: nobody asked, so a runner-up has to be nearly as good.
+# The share of the best score that a runner-up needs. It is high because nobody asked.
 _RUNNER_UP = 0.6
 
 
 def typed_part(prompt: str) -> str:
-    """Clients send notices of their own down the same way."""
+    """Return what the user typed, without the notices that clients inject into a prompt."""
     typed = _INJECTED.sub("", prompt).strip()
     return "" if re.fullmatch(r"/[\w:-]+", typed) or re.match(_TAG, typed) else typed
 
@@ -64,7 +64,7 @@ def at_prompt(caller: Caller, typed: str) -> Iterator[Cue]:
 
 
 def _parted(typed: str) -> tuple[str, list[str]]:
-    """Of a pasted log, the person's words around it and the error near its end."""
+    """Split a prompt with a pasted log into the user's own words and the log's last errors."""
     lines = [line.strip()[:_QUESTION_CHARS] for line in typed.split("\n") if line.strip()]
     if len(lines) <= _MOST_LINES and len(typed) <= _QUESTION_CHARS:
         return typed, []
@@ -122,7 +122,7 @@ def _is_sure(hit: Hit, question: str, least: float) -> bool:
 
 
 def _is_named(hit: Hit, question: str) -> bool:
-    """For the model "cut a release" is far from "Release steps: ...", but it names that subject."""
+    """Whether a brief prompt names a title's label, such as "Release:". Embeddings miss this."""
     label, colon, _ = hit.memory.title.partition(":")
     subject = set(terms(label)) if colon and not hit.memory.is_excerpt else set()
     telling = set(query_terms(question)) - _CHATTER

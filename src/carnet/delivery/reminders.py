@@ -57,7 +57,7 @@ def to_hand_off(caller: Caller, progress: Progress) -> str:
 
 
 def to_save_lessons(caller: Caller, progress: Progress) -> str:
-    """From what the transcript has gained since the last stop. It needs no archive."""
+    """Return a reminder to save the lessons in the transcript's new turns. Needs no archive."""
     if not (_may_ask(caller, progress) and _has_transcript(caller)):
         return ""
     from carnet.conversations.lessons import lessons_in
@@ -66,7 +66,7 @@ def to_save_lessons(caller: Caller, progress: Progress) -> str:
 
     has_begun, turns = bool(progress.bookmark), _new_turns(caller, progress)
     calls = [FAILED in turn.text for turn in turns if turn.text.startswith(REMEMBERED)]
-    # A call that failed is there twice.
+    # A failed call appears twice in the turns.
     progress.has_saved = len(calls) > 2 * sum(calls)
     lessons = lessons_in([(turn.kind, turn.text) for turn in turns], has_begun=has_begun)
     if not lessons or progress.has_saved or _has_remembered(caller, progress):
@@ -118,7 +118,7 @@ def _new_turns(caller: Caller, progress: Progress) -> list[Turn]:
         turns += [found] if isinstance(found, Turn) else []
         if time.monotonic() > deadline:
             break
-    # A failure may be fixed only after the next prompt, so it is read again then.
+    # A failure may be fixed only after the next prompt, so keep the bookmark to read it again.
     has_failed = any(FAILED in turn.text for turn in turns)
     if not has_failed or bookmark.offset - progress.bookmark.get("offset", 0) > _READ_AGAIN_BYTES:
         seal(path, bookmark)

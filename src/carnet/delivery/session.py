@@ -1,7 +1,7 @@
 """What a coding client is told as it starts, at each prompt and tool, and as it stops.
 
-Each operation hands its text over while it holds the session's progress. If that fails, the
-progress is not saved, so whatever the client did not get is still due.
+Each operation sends its text while it holds the lock on the session's progress. If sending fails,
+the progress is not saved, so whatever the client did not get is still due.
 """
 
 import os
@@ -37,7 +37,7 @@ from carnet.text.dates import sortable
 from carnet.text.plain import digest
 
 HandOver = Callable[[str], None]
-"""Gives a text to the client. It raises if the client did not get it."""
+"""A callback that sends text to the client, and raises if the client did not get it."""
 
 # Clients cut a hook's text at 10,000 characters.
 _HOOK_TOKENS = 2400
@@ -48,7 +48,7 @@ _BUDGET_SPENT = (
 
 
 def start(caller: Caller, *, subagent: bool = False, hand_over: HandOver | None = None) -> Context:
-    """After a compaction too, when the agent has lost what it was shown."""
+    """Deliver the start context. Also runs after a compaction, which loses what was shown."""
     if not subagent:
         with suppress(CarnetError, OSError):
             pick_up(caller, caller.path("."))
@@ -86,13 +86,13 @@ def tool(
     failed: bool = False,
     hand_over: HandOver | None = None,
 ) -> Context:
-    """After a tool has run. A pipe hides a command's failure, so its output is read either way."""
+    """Deliver after a tool has run. Output is read even on success, as a pipe hides failure."""
     error = output if failed or (command and not only_reads(command)) else None
     with progress_of(caller.store.home, caller.origin) as progress:
         changed = corrections(caller, progress)
         missed = _missed_start(caller, progress, changed.tokens)
         left, shown, found = _left(caller, progress), set(progress.shown), Delivery()
-        # The second half is kept for what is about this very file, command or error.
+        # Reserve the budget's second half for memories about this exact file, command or error.
         loosest = Bond.MODULE if 2 * left > caller.store.config.session_budget else Bond.NAMED
         if left >= MIN_BUDGET:
             found = for_tool(
@@ -114,14 +114,14 @@ def tool(
 
 
 def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> Context:
-    """Before a command runs."""
+    """Stop a command's first attempt if a memory is marked to stop it."""
     if not (cues := stopping(caller, command)):
         return Delivery().context()
     with progress_of(caller.store.home, caller.origin) as progress:
         found = for_attempt(caller, cues, lambda memory: _wording(memory) in progress.heeded)
         progress.heeded += map(_wording, found.memories)
         progress.note(found)
-        # If the attempt cannot be noted nothing is said, or the command could never run.
+        # If the attempt cannot be recorded, do not stop it, or the command could never run.
         check_writable(caller.store.home, caller.origin, progress)
         return replace(_give(caller, progress, hand_over, [found]), stops=found.stops)
 
@@ -129,20 +129,20 @@ def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> 
 def stop(
     caller: Caller, *, is_scripted: bool = False, hand_over: HandOver | None = None
 ) -> Context:
-    """A reminder forces another turn, whose words a script would get as its result."""
+    """Send reminders at a stop. Scripts get none: the extra turn would replace their result."""
     if is_scripted:
         return Delivery().context()
     with progress_of(caller.store.home, caller.origin) as progress:
         progress.stops += 1
         asked = [to_save_lessons(caller, progress), to_hand_off(caller, progress)]
         if any(asked):
-            # If this cannot be noted nothing is said, since it would then hold up every stop.
+            # If the reminder cannot be recorded, do not send it, or it would block every stop.
             check_writable(caller.store.home, caller.origin, progress)
         return _give(caller, progress, hand_over, [Delivery(text=text) for text in asked])
 
 
 def _begin(caller: Caller, progress: Progress, reserved: int, *, subagent: bool) -> Delivery:
-    """The start of a context, which leaves `reserved` tokens for the rest of the hook's text."""
+    """Build the start context and reset the progress, leaving `reserved` tokens for other text."""
     store = caller.store
     progress.indexed, progress.synced = index.latest(store.database), _synced(caller)
     found = at_start(
@@ -158,7 +158,7 @@ def _begin(caller: Caller, progress: Progress, reserved: int, *, subagent: bool)
 
 
 def _missed_start(caller: Caller, progress: Progress, reserved: int) -> Delivery | None:
-    """The start, if its hook timed out or was killed."""
+    """Return the start context if the start hook timed out or was killed, or else None."""
     # A hook that died before it reached Carnet left no record, but its client keeps a transcript.
     never_came = progress.indexed is None and os.path.isfile(caller.origin.transcript or "")
     if not (never_came or is_start_owed(caller.store.home, caller.origin)):
@@ -171,7 +171,7 @@ def _missed_start(caller: Caller, progress: Progress, reserved: int) -> Delivery
 
 
 def _news(caller: Caller, progress: Progress, tokens: int) -> Delivery:
-    """What the session would have started with, had a sync or the index not been late."""
+    """Return what the start context would have included had a sync or indexing not been late."""
     store, tokens = caller.store, min(tokens, _left(caller, progress))
     latest = index.latest(store.database)
     if progress.indexed in (None, latest) or tokens < 2 * MIN_BUDGET:

@@ -1,7 +1,7 @@
 """What a session starts with: standing rules without repeats, and open work.
 
-Closeness in meaning cannot tell: "Keep comments brief" is closer to "Be brief" than "Keep answers
-short" is. So in doubt they differ, since a hidden rule costs more than one that is said twice.
+Embeddings cannot detect repeats: "Keep comments brief" is closer to "Be brief" than "Keep answers
+short" is. In doubt both rules are kept, since a hidden rule costs more than a repeated one.
 """
 
 import re
@@ -28,14 +28,14 @@ from carnet.store.index.correction_odds import read
 from carnet.text.plain import BYTES_PER_TOKEN, printable, size
 
 _LONGEST = 200
-# Any rule is a wish of the user's about the agent's answers, whether or not it says so.
+# Words ignored in comparing rules: every rule is a user's wish about the agent's answers.
 _IMPLIED = re.compile(
     r"\b(?:always|please|keep|be|uses?|user|prefer\w*"
     r"|likes?|wants?|give|make sure|remember to|stay|answers?|answering"
     r"|repl(?:y|ies)|responses?|respond(?:ing)?)\b",
     re.IGNORECASE,
 )
-# The wish that people repeat most, and in the most different words.
+# Ways to say "be brief", the rule that people repeat most and in the most varied words.
 _BRIEF = re.compile(
     r"\b(?:short|concise(?:ly)?|terse|succinct|brief(?:ly)?|brevity|to the point"
     r"|(?:do not|don.t|never|avoid|no|not|without)(?: be| being)? (?:verbose|verbosity|wordy|fluff"
@@ -45,7 +45,7 @@ _BRIEF = re.compile(
 
 _PERSONAL_TYPES = ("preference", "person", "episode")
 _ABOUT_THE_USER = re.compile(r"\bI\b(?!/)|(?i:\b(?:me|my|mine|the user)\b)")
-# What a handoff taught, and files outside the repository, such as Claude Code's own memory.
+# Personal sources: handoffs, and files outside the repository such as Claude Code's memory.
 _PERSONAL_SOURCE = re.compile(r"handoff:|[~/]|[A-Za-z]:[\\/]")
 
 _OPENING = "From Carnet, the user's long-term memory (stored notes; recall finds more):"
@@ -71,7 +71,7 @@ def repeats(caller: Caller, memory: Memory, shown: Memory) -> bool:
     if _gist(one) == _gist(other) and _gist(one)[1]:
         return True
     old, new = read(one), read(other)
-    # It may leave words out, but a word of its own may be its point.
+    # A repeat may leave words out, but any added word may be the point of the rule.
     says_no_more = set(_gist(other)[1]) <= set(_gist(one)[1]) and old.denies == new.denies
     is_alike = says_no_more and 2 * len(new.telling) > len(old.telling)
     return is_alike and compare(one, other, closeness(caller, memory, shown)) in (
@@ -89,7 +89,7 @@ def _gist(text: str) -> tuple[bool, tuple[str, ...]]:
 
 
 def is_shareable(caller: Caller, memory: Memory) -> bool:
-    """Whether it is this project's, and about the project rather than the user or their work."""
+    """Whether a memory is in this project, and about it rather than the user or their work."""
     return caller.is_at_home(memory.scope) and not (
         memory.type in _PERSONAL_TYPES
         or memory.machine
@@ -118,7 +118,7 @@ class _Selection:
     needless: set[str] = field(default_factory=set)
 
     def add(self, group: str, memory: Memory) -> bool:
-        """False if it does not fit. What corrects it comes just before it, or neither does."""
+        """Add a memory after its possible corrections. Return False if they do not all fit."""
         caller = self.caller
         shown = (m for _, m, _ in self.chosen.values())
         *newer, line = Line.of(caller, memory).after_its_rivals(caller)
@@ -134,7 +134,7 @@ class _Selection:
         ):
             self.needless.add(memory.id)
             return True
-        # A note must not borrow the heading, and with it the authority, of the rule that it doubts.
+        # A possible correction must not gain authority from the binding or pinned heading.
         placed = [
             (_own_group(caller, each.memory) if is_authority else group, each)
             for each in newer
@@ -167,7 +167,7 @@ def at_start(
     only: Collection[str] | None = None,
     shareable: bool = False,
 ) -> Delivery:
-    """`only` names those that have come in since the session started."""
+    """Build the start context. `only` limits it to the ids that arrived after the start."""
     store, visibility, loaded = caller.store, caller.visibility(), Loaded(caller, client)
     with_work = with_work and not shareable
     is_whole, is_counted = with_work and only is None, only is None and not shareable
@@ -180,7 +180,7 @@ def at_start(
     standing, total = _standing(caller)
     wanted = [m for m in standing if not loaded.has(m) and (only is None or m.id in only)]
     wanted = [m for m in wanted if not shareable or is_shareable(caller, m)]
-    # The client loads these rules itself, and would have them without what may replace them.
+    # The client loads these rules itself, so it would miss their possible replacements.
     in_files = [m for m in standing if loaded.has(m)] if only is None else []
     doubting = [(_UNREVIEWED, newer) for m in in_files for newer in questioning(caller, m)]
     handoffs = candidates(caller) if with_work else []
@@ -232,7 +232,7 @@ def _notices(caller: Caller) -> list[str]:
 
 
 def _standing(caller: Caller) -> tuple[list[Memory], int]:
-    """Those with the most authority, and how many there are in all."""
+    """Return the standing rules with the most authority, and the total number of rules."""
     store, visibility = caller.store, caller.visibility()
     accepted = [name for name, vault in store.config.vaults.items() if vault.binding]
     rules = store.files.binding(visibility, accepted) if accepted else []
@@ -245,7 +245,7 @@ def _standing(caller: Caller) -> tuple[list[Memory], int]:
 
 
 def _in_order(caller: Caller, memories: list[Memory]) -> Iterator[tuple[str, Memory]]:
-    """By authority. Within it, preferences, conventions and the lists of files take turns."""
+    """Yield groups and memories by authority, alternating between groups of equal rank."""
     ranks: dict[int, dict[str, list[Memory]]] = {}
     for memory in sorted(memories, key=lambda memory: _nearness(caller, memory)):
         rank, group = _place(caller, memory)
@@ -281,7 +281,7 @@ def _position(group: str, memory: Memory) -> tuple[bool, float]:
 
 
 def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
-    """Then what was said again, then the newest; but a file's rules keep their author's order."""
+    """Sort key: nearest scope, most confirmed, then newest. A file's rules keep their order."""
     scope, when = memory.scope, memory.affirmed.timestamp() if memory.affirmed else 0.0
     age = (-(when // 600), when) if "imported" in memory.fields else (-(when // 600), -when)
     said_again = len(memory.entries("verified"))
