@@ -72,7 +72,7 @@ def capture(
     extractor: Extractor = extract,
 ) -> Captured:
     caller = caller.acting_as(_ACTOR)
-    # Only the last is kept, since a project that is saved changes how the next is named.
+    # Cache only the last caller, since saving a project changes how the next is named.
     caller_in = lru_cache(maxsize=1)(partial(_caller_in, caller, dry_run))
     counts: Counter[str] = Counter()
     proposals: list[Proposal] = []
@@ -123,7 +123,7 @@ def capture(
 
 
 def without_secrets(text: str) -> tuple[str, int]:
-    """The lines in which nothing was redacted, and how many others there were."""
+    """Return the text without lines that hold a secret or redaction, and how many were dropped."""
     lines = text.split("\n")
     # Joining wrapped lines can bring a name and its value together.
     clean = [line for line in lines if MARK not in line and not find_secret(line)]
@@ -131,7 +131,7 @@ def without_secrets(text: str) -> tuple[str, int]:
 
 
 def _caller_in(caller: Caller, dry_run: bool, cwd: str, remote: str) -> Caller | None:
-    """None for a folder that has no project, and nothing to do with the caller's."""
+    """Return a caller for a turn's folder, or None if it is in no project and unrelated."""
     place = place_at(caller, cwd, remote)
     if not place.project:
         return caller if caller.origin.project or is_visible(caller, place) else None
@@ -146,7 +146,7 @@ def _draft(caller: Caller, turn: Turn, text: str, type: str) -> Memory:
     request = Request(text=text, type=type, scope=scope, source=source, date=turn.time)
     new = compose(caller, request, Placement(caller.store.files))
     reason = " ".join(filter(None, [_REASON, objection(caller, new)]))
-    # By this it is known again after the draft was reworded or moved, or its folder is gone.
+    # This digest identifies the draft after it is reworded or moved, or its folder is gone.
     origin = digest(f"{_ACTOR}\0{'' if scope else turn.cwd}\0{fingerprint(new.body)}")
     return replace(new, fields=new.fields | draft_fields(reason) | {"imported": {"origin": origin}})
 
@@ -159,7 +159,7 @@ def _propose(caller: Caller, draft: Memory, dry_run: bool) -> bool:
     if any(relation == "same" for _, relation in close):
         return False
     with store.saving():
-        # Another capture may have got there while this one waited for the lock.
+        # Another capture may have saved the draft while this one waited for the lock.
         new = not _is_known(caller, draft)
         if new and not dry_run:
             store.save(creation(caller, draft, "Proposal"), caller.actor)
@@ -167,7 +167,7 @@ def _propose(caller: Caller, draft: Memory, dry_run: bool) -> bool:
 
 
 def _is_known(caller: Caller, draft: Memory) -> bool:
-    """In any state, so that what was rejected or corrected does not come back."""
+    """Whether the draft is stored in any state, so a rejected or corrected one cannot return."""
     files = caller.store.files
     earlier = files.with_origin(draft.fields["imported"]["origin"])
     return bool(earlier) or any(map(caller.visibility().sees, files.with_text(draft.body)))
@@ -195,7 +195,7 @@ def read_text(name: str, chunks: Iterable[bytes]) -> Iterator[Turn | Evidence | 
 
 
 def _user_lines(text: str) -> Iterator[tuple[int, str]]:
-    """All is the user's, but for what follows another speaker's label."""
+    """Yield numbered lines, blanking those that follow a speaker label other than the user's."""
     speaking, in_code = True, False
     both = zip(text.split("\n"), _blanked(text).split("\n"), strict=True)
     for number, (whole, line) in enumerate(both, 1):
@@ -208,7 +208,7 @@ def _user_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _blanked(text: str) -> str:
-    """Without its private parts, but with their line breaks, so that lines keep their numbers."""
+    """Remove private spans but keep their line breaks, so that lines keep their numbers."""
     kept, reached = [], 0
     for start, end in private_spans(text):
         kept += [text[reached:start], "\n" * text.count("\n", start, end)]
@@ -223,7 +223,7 @@ def capture_from(
     dry_run: bool = False,
     use_model: bool = True,
 ) -> Captured:
-    """`-` is standard input."""
+    """Capture drafts from the files at `paths`, where `-` is standard input."""
     trail = Trail(caller, trusts_gone=bool(caller.origin.project))
     given = ["-" if path == "-" else str(caller.path(path)) for path in paths]
     turns = list(_screened(caller, read_turns(given, trail)))
@@ -241,9 +241,9 @@ def capture_from(
 
 
 def read_turns(paths: Sequence[str], trail: Trail | None = None) -> Iterator[Turn | Remark]:
-    """The user's own words, with secrets redacted. With a trail, none that are excluded.
+    """Yield the user's own words with secrets redacted, skipping turns that `trail` excludes.
 
-    All is read first, since a later turn can show that a value in an earlier one is secret.
+    All input is read first, since a later turn can show that a value in an earlier one is secret.
     """
     require_paths(path for path in paths if path != "-")
     known, numbers = KnownSecrets(os.urandom(16)), defaultdict[str, int](count(1).__next__)
@@ -264,7 +264,7 @@ def read_turns(paths: Sequence[str], trail: Trail | None = None) -> Iterator[Tur
 
 
 def _place(turn: Turn, earlier: list[Turn], trail: Trail | None) -> None:
-    """Add a turn of the user's to its session's, under the folder of the project it is about."""
+    """Append a user turn to its session's turns, with the folder of the project it is about."""
     if trail and turn.session in trail.excluded:
         return
     if trail:
@@ -281,7 +281,7 @@ def _place(turn: Turn, earlier: list[Turn], trail: Trail | None) -> None:
 
 
 def _screened(caller: Caller, turns: Iterator[Turn | Remark]) -> Iterator[Turn | Remark]:
-    """Without the words of purged memories and the values in the secret store."""
+    """Yield the turns without purged memories' words or the values in the secret store."""
     purged, redactor = purged_words(caller.store.home), Redactor(fingerprints(caller.store.home))
     for turn in turns:
         if isinstance(turn, Remark):

@@ -39,7 +39,7 @@ _LONGEST_TEXT = 600
 def extractor_for(
     model: LanguageModelConfig, turns: Iterable[Turn | Remark]
 ) -> tuple[Extractor, list[str]]:
-    """The model's findings, with the rules' for a turn in which it found nothing; and notes."""
+    """Return an extractor of the model's findings, falling back on the rules, and notes."""
     said = (without_secrets(turn.text)[0] for turn in turns if isinstance(turn, Turn))
     texts = list(dict.fromkeys(filter(None, said)))
     found: dict[str, list[tuple[str, str]]] = {}

@@ -25,7 +25,7 @@ from carnet.text.dates import now
 from carnet.text.plain import digest, size
 
 Pair = tuple[Memory, Memory]
-"""The newer, then the older."""
+"""Two memories: the newer, then the older."""
 
 _ACTOR = "process:tidy"
 _MOST_PAIRS = 20
@@ -33,7 +33,7 @@ _LONGEST = 2000
 
 
 def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
-    """The likeliest first. No memory is in two, or in a step or a draft already."""
+    """Return disjoint pairs that may overlap, likeliest first, skipping planned or drafted ones."""
     store, visibility = caller.store, caller.visibility(all_projects=True)
     taken = {id for step in planned for id in (step.id, step.into)}
     taken |= {
@@ -52,7 +52,7 @@ def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
         older, newer = sorted(both, key=lambda memory: (str(memory.affirmed or ""), memory.id))
         if not all(m.id not in taken and _can_be_redrafted(caller, m) for m in both):
             continue
-        # In any state, so that what was rejected does not come back.
+        # Look for an earlier draft in any state, so that a rejected one does not come back.
         if len({m.key for m in both} - {None}) < 2 and not store.files.with_origin(_origin(both)):
             pairs.append((newer, older))
             taken |= {newer.id, older.id}
@@ -61,8 +61,8 @@ def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
 
 
 def proposal(caller: Caller, step: TidyStep) -> list[Change]:
-    """A draft that supersedes its sources once it is approved. None if they have changed."""
-    # From no project, so that it takes its sources' scope and is no exception to them.
+    """Return changes that create a draft to supersede a step's sources, unless those changed."""
+    # Use no project, so that the draft takes its sources' scope instead of overriding them.
     caller = replace(caller.acting_as(_ACTOR), project=None)
     sources = [caller.find(source.id) for source in step.replaces]
     unchanged = [mention(memory) for memory in sources if memory.state == "current"]
@@ -82,7 +82,7 @@ def proposal(caller: Caller, step: TidyStep) -> list[Change]:
 
 
 def _can_be_redrafted(caller: Caller, memory: Memory) -> bool:
-    """A draft would not carry on being binding, or watching the same files."""
+    """Whether a draft may replace a memory. It would lose a `binding` or `watch` field."""
     plain = not memory.fields.get("binding") and not memory.fields.get("watch")
     writable = not caller.store.config.vaults[memory.vault].read_only
     return plain and writable and size(memory.content) <= _LONGEST
@@ -120,7 +120,7 @@ def plan(caller: Caller) -> Tidied:
 
 
 def apply(caller: Caller, steps: Sequence[TidyStep]) -> Tidied:
-    """Carry out the plan that was shown, less any step that has been overtaken since."""
+    """Carry out the plan that was shown, skipping steps whose memories have changed since."""
     store, done, notes = caller.store, [], []
     with store.writing():
         for step in steps:
@@ -161,7 +161,7 @@ def _merges(caller: Caller, memories: list[Memory]) -> Iterator[TidyStep]:
     allowed, merged = {memory.id for memory in memories}, set()
     for group in [*alike.values(), *pairs]:
         group = [memory for memory in group if memory.id in allowed and memory.id not in merged]
-        # The one that a person verified stays, or else the one with a key, or else the first.
+        # Keep the memory that a person verified, or else one with a key, or else the oldest.
         group.sort(key=lambda m: (not m.is_human_verified, not m.key, str(m.date), m.id))
         for position, memory in enumerate(group):
             into = next((m for m in group[:position] if _repeats(caller, memory, m)), None)
