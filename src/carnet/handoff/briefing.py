@@ -1,4 +1,4 @@
-"""A packet in words: all of it for its file, and what fits for the next agent."""
+"""Rendering a packet: in full for its file, and as a briefing that fits the agent's budget."""
 
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
@@ -14,7 +14,7 @@ _ESSENTIAL = ("Locked decisions", "Failed attempts", "Open questions", "Constrai
 
 
 def lessons(packet: Packet) -> list[tuple[str, str]]:
-    """Type and text of what is worth recalling after the work is done."""
+    """Return the type and text of each dead end and decision, to be kept as memories."""
     parts = _parts(packet)
     return [
         *(("episode", f"Dead end: {text}") for text in parts["Failed attempts"]),
@@ -34,7 +34,7 @@ def markdown(packet: Packet) -> str:
 
 
 def briefing(packet: Packet, heading: str, room: int) -> str:
-    """At most `room` bytes. The essential parts take turns, so that a long one starves no other."""
+    """Render a packet in `room` bytes. Essential sections take turns, so none is crowded out."""
     parts = _parts(packet)
     if sum(size(item) + 24 for items in parts.values() for item in items) > room - 500:
         # Field by field, so that a long account of an attempt does not push out its lesson.
@@ -77,7 +77,7 @@ def _shortened(value: Any) -> Any:
 
 
 def _parts(packet: Packet) -> dict[str, list[str]]:
-    """It takes nothing for granted, since a person may have edited the file."""
+    """Return a packet's items by heading, tolerating malformed fields from edits by hand."""
 
     def records(name: str) -> list[Packet]:
         return [record for record in as_list(packet.get(name)) if isinstance(record, dict)]

@@ -1,4 +1,4 @@
-"""Packets as the ltm client exchanges them, over the same handoffs that agents resume."""
+"""The ltm client's push, list, pull and delete, on the same handoffs that agents resume."""
 
 from dataclasses import replace
 
@@ -67,7 +67,7 @@ def remove(caller: Caller, id: str) -> Changed:
 
 
 def _visible(caller: Caller) -> list[Memory]:
-    """One that awaits review is shown only to its author."""
+    """Return the handoffs that are not forgotten. A draft is visible only to its author."""
     return [
         handoff
         for handoff in caller.store.files.handoffs(None)
@@ -77,7 +77,7 @@ def _visible(caller: Caller) -> list[Memory]:
 
 
 def _with_id(caller: Caller, id: str) -> list[Memory]:
-    """The caller's own first, and of those the one that was stored last."""
+    """Return the handoffs with a packet id: the caller's own first, then the latest stored."""
     if found := [handoff for handoff in _visible(caller) if packet_id(handoff) == id]:
         return sorted(found, key=caller.store.is_own, reverse=True)
     raise CarnetError("not_found", "You have no packet with that id.")

@@ -19,7 +19,7 @@ Packet = dict[str, Any]
 
 MAX_BYTES = 32 * 1024
 
-# Deeper than any valid packet. What lies below fails the schema.
+# Deeper than any valid packet. Anything nested further fails the schema.
 _MAX_DEPTH = 5
 _UNREDACTED = {
     "an absolute path": r"(?<![\w./~-])(?<!GET )(?<!POST )(?<!PUT )"
@@ -30,7 +30,7 @@ _UNREDACTED = {
 
 
 def _instant(text: str) -> str:
-    """A time as the schema wants it. One that is so already stays as it is."""
+    """Return a time in the schema's format, unchanged if it is in that format already."""
     try:
         moment = parse_time(text)
     except CarnetError as error:
@@ -47,7 +47,7 @@ _Confidence = Literal["low", "medium", "high"]
 
 
 class _Part(BaseModel):
-    """Only ever used to check: what is stored is the caller's own object, so defaults are moot."""
+    """Base of the validation models. The caller's own object is stored, so defaults are unused."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -122,7 +122,7 @@ _VERSIONS: dict[str, type[_Common]] = {"0.1": _Version1, "0.2": _Version2}
 
 
 def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted: bool) -> Packet:
-    """The packet with what it lacks filled in, once it has passed every check."""
+    """Validate a packet, and return it with its missing fields filled in."""
     if not isinstance(given, dict):
         raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
     defaults: Packet = {
@@ -170,7 +170,7 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
 
 
 def without_marks(given: Packet) -> tuple[Packet, Packet]:
-    """The packet as its schema has it, and those of its parts that were marked `lasting`."""
+    """Return the packet without its `lasting` marks, and the records that had them."""
     if not isinstance(given, dict):
         return given, {}
     packet, lasting = dict(given), {}

@@ -53,7 +53,7 @@ def clear_resumed(caller: Caller) -> None:
 
 
 def _record_file(caller: Caller) -> Path | None:
-    """The author's record. An agent has none if its sessions cannot be told apart, as on a hub."""
+    """Return the file of the caller's resumed ids. None on a hub or for an unknown session."""
     origin = caller.origin
     names = (client.session_variable for client in all_clients() if client.session_variable)
     session = [origin.session, *map(origin.environment.get, names)]
@@ -67,12 +67,12 @@ def _record_file(caller: Caller) -> Path | None:
 def resume(
     caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET, *, only_look: bool = False
 ) -> Resumed:
-    """The caller's next handoff will follow this one, unless the caller is to `only_look` at it."""
+    """Return a handoff's briefing. The caller's next handoff follows it, unless `only_look`."""
     if budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     found, is_behind = [find_handoff(caller, id)] if id else candidates(caller), False
     if not found:
-        # On a machine that has just woken up, the handoff is most likely on its way.
+        # On a machine that has just woken up, a sync is probably about to bring the handoff.
         is_behind = not wait_for_sync(caller.store, _SYNC_SECONDS)
         caller = locate(caller.store, caller.origin) if caller.origin.folder else caller
         found = candidates(caller)
@@ -120,12 +120,12 @@ def list_handoffs(
 
 
 def chain(caller: Caller, id: str) -> Handoffs:
-    """A handoff and those that it continues, newest first."""
+    """Return a handoff and the handoffs that it continues, newest first."""
     return Handoffs(handoffs=chain_around(caller, id)[1], omitted=0)
 
 
 def chain_around(caller: Caller, id: str) -> tuple[list[HandoffInfo], list[HandoffInfo]]:
-    """Those that continue a handoff, and then itself with those before it. Both newest first."""
+    """Return a handoff's successors, and the handoff with its ancestors, each newest first."""
     known, chosen = _handoffs(caller, all_projects=True), find_handoff(caller, id)
     states, earlier = _states(caller, known), _continued(caller, known)
     back, handoff = {chosen.id: chosen}, chosen
@@ -143,7 +143,7 @@ def chain_around(caller: Caller, id: str) -> tuple[list[HandoffInfo], list[Hando
 
 
 def _continued(caller: Caller, newest_first: list[Memory]) -> dict[str, Memory]:
-    """By each handoff's id, the one that it continues."""
+    """Map each handoff's id to the handoff that it continues."""
     found = {
         later.id: earlier
         for line in _branch_lines(caller, newest_first)
@@ -153,7 +153,7 @@ def _continued(caller: Caller, newest_first: list[Memory]) -> dict[str, Memory]:
 
 
 def _parents(handoffs: list[Memory]) -> dict[str, Memory]:
-    """By each handoff's id, the one that it names as its parent or that its author resumed."""
+    """Map each handoff's id to the parent that it names, or else the one its author resumed."""
     by_packet, by_id = {packet_id(h): h for h in handoffs}, {h.id: h for h in handoffs}
     found = {}
     for handoff in handoffs:
@@ -165,10 +165,10 @@ def _parents(handoffs: list[Memory]) -> dict[str, Memory]:
 
 
 def _branch_lines(caller: Caller, newest_first: list[Memory]) -> list[list[Memory]]:
-    """The handoffs that earlier releases stored, branch by branch, the latest first.
+    """Group the handoffs in the older format, which has no `follows`, by branch, latest first.
 
-    These have no `follows`. Each took the place of the one before it on its branch, and its author
-    was told so. Reopening them all would offer every step of long finished work again.
+    In that format each handoff replaces the one before it on its branch, as its author was
+    told. Treating them all as open would offer every step of long finished work again.
     """
     old = [h for h in newest_first if "follows" not in h.fields and h.state != "draft"]
     # `replaces` gives the order where a clock was ahead.
@@ -182,7 +182,7 @@ def _branch_lines(caller: Caller, newest_first: list[Memory]) -> list[list[Memor
 
 
 def find_handoff(caller: Caller, reference: str) -> Memory:
-    """By its packet's id or its file's, or by a beginning that only one has."""
+    """Find a handoff by its packet id or file id, or by a unique prefix of either."""
     known = _handoffs(caller, all_projects=not caller.origin.only_project)
     wanted = reference.strip().strip("[]")
     found = [h for h in known if packet_of(h).get("id") in (reference, wanted)] or [
@@ -216,7 +216,7 @@ def brief(caller: Caller, handoff: Memory, room: int) -> str:
 
 
 def _with_inherited(caller: Caller, handoff: Memory) -> Fields:
-    """What bound the earlier steps of the work, and what failed in them, still counts."""
+    """Return a handoff's packet with its ancestors' constraints and failed attempts added."""
     packet = dict(packet_of(handoff))
     if not (packet.get("parent_id") or handoff.ids("follows")):
         return packet
@@ -280,7 +280,7 @@ def describe(caller: Caller, handoff: Memory, state: str) -> HandoffInfo:
 
 
 def _handoffs(caller: Caller, *, all_projects: bool) -> list[Memory]:
-    """Newest first, by when they were stored: a packet's own time is only its author's word."""
+    """Return handoffs, latest stored first, since a packet's own time cannot be trusted."""
     folders = None if all_projects else caller.project.folders if caller.project else ("",)
     return [h for h in caller.store.files.handoffs(folders) if h.state != "forgotten"]
 

@@ -1,4 +1,4 @@
-"""Where a handoff's work is: what the next agent's clone may not have."""
+"""Recording and reporting a handoff's unpushed and uncommitted work, which other clones lack."""
 
 import os
 
@@ -18,7 +18,7 @@ def whereabouts(caller: Caller) -> Fields:
     if not (repository := caller.repository):
         return {}
     ahead = repository.ask("rev-list", "--count", "HEAD", "--not", "--remotes", "--")
-    # Not through `ask`: a status can run a repository's filters, so git's doubts have to hold.
+    # Not through `ask`: `git status` can run a repository's filters, so keep the ownership check.
     looking = ["-c", "core.fsmonitor=false", "--no-optional-locks", "status", "--porcelain", "-z"]
     entries = run_git([*looking, "--no-renames"], repository.root).stdout.split(b"\0")
     changed = [masked(shown(os.fsdecode(entry[3:]))) for entry in entries if entry]

@@ -44,7 +44,7 @@ def hand_off(
     if caller.origin.first_sent:
         for begun in map(packet_of, filter(caller.saved_before, store.files.handoffs(None))):
             if begun.get("goal") == packet.get("goal"):
-                # Under the same id it replaces itself, and gets the lessons that it still lacks.
+                # Reusing the id replaces the interrupted handoff, and adds its missing lessons.
                 packet = {"id": begun["id"]} | packet
     packet, lasting = without_marks(packet)
     packet = completed(packet, _project(caller), allow_unredacted=allow_unredacted)
@@ -86,7 +86,7 @@ def hand_off(
             links = {name: v for name, v in earlier.fields.items() if name in _LINKS}
             new = replace(new, path=earlier.path, fields=new.fields | links)
         else:
-            # Written even when it is empty, which tells this handoff from an earlier release's.
+            # Write `follows` even when empty: its absence marks the older handoff format.
             new = replace(new, fields=new.fields | {"follows": [resumed.id] if resumed else []})
         new = replace(new, fields=new.fields | draft_fields(held)) if held else new
         store.save(creation(caller, new, "Handoff"), caller.actor)
@@ -95,7 +95,7 @@ def hand_off(
         kept = []
         for memory in learned:
             plan = consolidate(caller, memory, dated=False)
-            # A chain repeats its lessons, which is no confirmation, and no reason to revive one.
+            # A chain of handoffs repeats its lessons, which must not confirm or revive them.
             known = [m for m in store.files.with_text(memory.body) if caller.beside(memory, m)]
             if memory.is_on("lasting") and not held:
                 store.save(_made_lasting(caller, known), caller.actor)
@@ -124,7 +124,7 @@ def _resumed(caller: Caller, new: Memory, still_open: list[Memory]) -> Memory | 
 
 
 def _about(caller: Caller, resumed: Memory | None, others: list[Memory]) -> list[str]:
-    """What a new handoff means for the one that was resumed, and for its branch's open ones."""
+    """Return notes that name the resumed handoff and the branch's other open ones."""
     notes = [(resumed, "It continues {}, which you resumed.")] if resumed else []
     notes += [
         (other, "{} is open too. If this continues it, close it.") for other in others[:_MOST_NAMED]
@@ -140,7 +140,7 @@ def _made_lasting(caller: Caller, lessons: list[Memory]) -> list[Change]:
 
 
 def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
-    """The lessons of a packet's earlier version that its new one no longer has."""
+    """Return changes that forget the lessons which a packet's new version no longer has."""
     dropped = {text for _, text in lessons(packet_of(earlier))} - {m.body for m in learned}
     return [
         forgetting(caller, memory)
@@ -165,7 +165,7 @@ def close(caller: Caller, id: str) -> Changed:
 
 
 def remove(caller: Caller, id: str) -> Changed:
-    """Its lessons are memories of their own by now, and stay."""
+    """Forget a handoff. Its lessons are separate memories, and stay."""
     with caller.store.saving():
         handoff = find_handoff(caller, id)
         _check_unprotected(caller, handoff)
@@ -190,7 +190,7 @@ def _project(caller: Caller) -> dict[str, str] | None:
 def _lessons(
     caller: Caller, packet: Packet, lasting: list[tuple[str, str]], vault: str, placement: Placement
 ) -> list[Memory]:
-    """They become ordinary memories, so that they outlast the handoff and can be corrected."""
+    """Build a packet's lessons as memories, which outlast the handoff and can be corrected."""
     memories, task = [], clip(one_line(packet["goal"]), 120)
     for type, text in lessons(packet):
         request = Request(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
