@@ -1,6 +1,4 @@
-"""Who is asking and from where: the project, the module, what is visible there, and where each
-project was last checked out.
-"""
+"""The `Caller`: who is asking, from which project and folder, and what is visible there."""
 
 import os
 from contextlib import suppress
@@ -34,16 +32,16 @@ class Caller:
     origin: Origin
     projects: Projects
     project: Project | None
-    """It has no folder in a vault until something is saved there."""
+    """The caller's project. It has no folder in a vault until something is saved there."""
     root: Path | None = None
     """The top of the project's work tree, when the caller is in one."""
     folder: str = ""
-    """Where the caller is, below that top."""
+    """The caller's folder, relative to `root`."""
     repository: Repository | None = None
     parents: tuple[str, ...] = ()
     """In a submodule: the folders of the projects that hold it."""
     relative: Project | None = None
-    """For a project that is new: a known one whose repository has the same first commit."""
+    """For a new project: a known project whose repository has the same first commit."""
 
     @property
     def actor(self) -> str:
@@ -55,7 +53,7 @@ class Caller:
 
     @property
     def is_unborn(self) -> bool:
-        """Whether the project is new, and its repository has nothing to be known by yet."""
+        """Whether the project is new, and its repository has no remote or commit to identify it."""
         aliases = (
             self.project.aliases if self.project and self.project not in self.projects.all else ()
         )
@@ -72,7 +70,7 @@ class Caller:
             self.origin.progress(stage, done, total)
 
     def saved_before(self, memory: Memory) -> bool:
-        """Whether it is what this very request stored, before its daemon died."""
+        """Whether an earlier attempt at this request stored the memory before its daemon died."""
         first_sent = self.origin.first_sent
         made = next((time_of(entry.get("at")) for entry in memory.entries("generated")), None)
         return bool(first_sent and made and made.timestamp() >= first_sent) and (
@@ -111,7 +109,7 @@ class Caller:
         return self.project
 
     def module_path(self, module: str | None) -> str:
-        """A named module's path, a path from the repository's top, or the module around here."""
+        """Resolve a module's name or path to a path. None means the caller's current module."""
         named = self.needed_project().modules
         if module is None:
             around = [path for path in named.values() if self.is_inside(path)]
@@ -138,22 +136,22 @@ class Caller:
         return same_readers and self.same_scope(one.scope, other.scope)
 
     def binds(self, memory: Memory) -> bool:
-        """Whether it is a rule of a vault whose rules the user has accepted."""
+        """Whether a memory is a binding rule, in a vault whose rules the user has accepted."""
         return (
             memory.fields.get("binding") is True and self.store.config.vaults[memory.vault].binding
         )
 
     def stops(self, memory: Memory) -> bool:
-        """Whether its mark is a person's own, or that of a vault whose rules they have accepted."""
+        """Whether a memory stops commands: it is marked so, in a personal or accepted vault."""
         is_trusted = memory.vault == PERSONAL or self.store.config.vaults[memory.vault].binding
         return memory.is_on("stop") and is_trusted
 
     def is_at_home(self, scope: Scope) -> bool:
-        """Whether it is this very project's, so that its paths are this repository's."""
+        """Whether a scope is in the caller's own project, so its paths are this repository's."""
         return bool(self.project and scope.project in self.project.folders)
 
     def covers(self, memory: Memory) -> bool:
-        """Whether a command over many memories takes in this one, given its `--project`."""
+        """Whether a bulk command includes this memory, given the command's `--project`."""
         return not self.origin.only_project or self.is_at_home(memory.scope)
 
     def project_of(self, folder: str) -> Project:
@@ -161,7 +159,7 @@ class Caller:
         return here if here and folder in here.folders else self.projects.in_folder(folder)
 
     def project_changes(self, vault: str, scope: Scope) -> list[Change]:
-        """What has to be saved along with a memory so that its project is known in that vault."""
+        """Return the changes that add a scope's project file to a vault that lacks it."""
         path = f"projects/{scope.project}/{PROJECT}"
         if not scope.project or self.store.files.stamps(vault, path):
             return []
@@ -169,8 +167,8 @@ class Caller:
         if self.root and self.is_unborn and project is self.project:
             bind(self.store.home, self.root, scope.project)
         if vault != PERSONAL:
-            # What else it uses is the user's own business.
-            # A name that the user chose would tie it to any member's project of that name.
+            # Which other projects it uses is private to the user.
+            # A name that the user chose would join it to any member's project of that name.
             aliases = {
                 a for a in project.aliases if not (project.has_remote and a.startswith(NAMED))
             }
@@ -178,10 +176,10 @@ class Caller:
         return [project_change(self.store, vault, scope.project, project)]
 
     def find(self, reference: str) -> Memory:
-        """The memory with this id, or with the only id that begins so."""
+        """Return the memory with this id, or with the only id that starts with this prefix."""
         prefix = typed_id(reference)
         found = self.store.files.with_id(prefix) if prefix.isascii() and prefix.isalnum() else []
-        # A handoff answers to its packet's id too.
+        # A handoff can also be found by its packet's id.
         found = found or self.store.files.with_id(derived_id("handoff", reference))
         if not found:
             raise CarnetError(
@@ -196,7 +194,7 @@ class Caller:
         return min(found, key=lambda memory: (memory.state != "current", memory.vault != PERSONAL))
 
     def find_here(self, reference: str) -> Memory:
-        """Like `find`, but a memory that is foreign to the `--project` given is an error."""
+        """Like `find`, but raise if the memory is not visible from the `--project` given."""
         memory = self.find(reference)
         own, projects = memory.scope.project, self.visibility().projects or ()
         if self.origin.only_project and own and own not in projects:

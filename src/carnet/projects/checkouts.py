@@ -1,4 +1,4 @@
-"""Where on this machine each project was last worked in, for the dashboard, which is in none."""
+"""Each project's last checkout on this machine, for callers outside it such as the dashboard."""
 
 import os
 from contextlib import suppress
@@ -25,7 +25,7 @@ def in_checkout(caller: Caller) -> Caller:
 
 
 def at_home_of(caller: Caller, memory: Memory) -> Caller:
-    """A person who is not in the memory's project, as if they were, and in its last checkout."""
+    """Relocate a person to the last checkout of a memory's project, unless they are in it."""
     project = memory.scope.project
     if not (project and caller.is_human) or (caller.root and caller.is_at_home(memory.scope)):
         return caller

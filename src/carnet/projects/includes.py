@@ -17,7 +17,7 @@ _MOST_BYTES = 1024 * 1024
 
 
 def included_by(file: Path, root: Path) -> list[Path]:
-    """Through any number of steps, and only notes inside `root`: the file may be a stranger's."""
+    """Return the notes that a file includes, transitively. It is untrusted, so stay in `root`."""
     found = [file.resolve()]
     for including in found:
         for name in _mentions(including):

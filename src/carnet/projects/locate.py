@@ -25,7 +25,7 @@ from carnet.text.plain import checked_label, folded
 
 
 def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
-    """A repository's new alias is saved on the way, except for a `dry_run`."""
+    """Build the `Caller` for an origin, saving any new repository alias unless `dry_run`."""
     projects, cwd, name = known_projects(store), origin.folder, origin.project
     # A vault is a git repository too, but no project.
     cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
@@ -42,7 +42,7 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
         own = {alias for alias in project.aliases if alias.startswith((REMOTE, FIRST_COMMIT))}
         is_its_remote = repository and f"{REMOTE}{repository.remote}" in own
         if own and not is_its_remote and own.isdisjoint(repository_aliases(repository)):
-            # This is another project's repository, whose files and branches say nothing of it.
+            # This is another project's repository, so its files and branches do not apply.
             root, repository = None, None
     elif repository:
         project = _project_of(store, projects, repository, bound[1] if bound else None, dry_run)
@@ -52,7 +52,7 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
     parents = _parents(store, projects, repository)
     relative = _relative(projects, project) if project and not name else None
     caller = Caller(store, origin, projects, project, root, folder, repository, parents, relative)
-    # A caller that has no folder here names its module.
+    # A caller with no folder on this machine can name its module instead.
     return replace(caller, folder=caller.module_path(origin.module)) if origin.module else caller
 
 
@@ -95,7 +95,7 @@ def _project_of(
     is_news = not project.aliases.issuperset(aliases)
     project = replace(project, aliases=project.aliases.union(aliases)) if is_news else project
     if is_news and not dry_run:
-        # Noted at once, so that a shallow clone made later is found by its remote alone.
+        # Save the alias at once, so that a later shallow clone is found by its remote alone.
         with suppress(CarnetError, OSError), store.saving():
             store.save([project_change(store, PERSONAL, project.folders[0], project)], ITSELF)
             bind(store.home, repository.root, None)
@@ -103,7 +103,7 @@ def _project_of(
 
 
 def _by_other_remote(projects: Projects, repository: Repository) -> Project | None:
-    """Nothing is saved of this, since it lasts only as long as the clone's remotes say so."""
+    """Find a project by another remote or host alias. Nothing is saved, as remotes can change."""
     others = [repository.upstream] if repository.remote else list(repository.remotes)
     found = [project for url in others if url for project in projects.with_alias(REMOTE + url)]
     if found or not repository.remote or repository.remote.startswith("file:"):
@@ -125,7 +125,7 @@ def _by_other_remote(projects: Projects, repository: Repository) -> Project | No
 
 
 def _is_ssh_alias(name: str, host: str) -> bool:
-    """Such as `work` or `github.com-work`."""
+    """Whether `name` looks like an SSH alias for `host`, such as `work` or `github.com-work`."""
     return "." not in name or name.startswith(f"{host}-")
 
 
@@ -137,7 +137,7 @@ def _parents(store: Store, projects: Projects, repository: Repository | None) ->
 
 
 def _relative(projects: Projects, project: Project) -> Project | None:
-    """A repository that was renamed looks just like another that was made from one template."""
+    """Return a known project with a new one's first commit: a rename, or a shared template."""
     if project.folders[0] in projects.folders:
         return None
     roots = (alias for alias in project.aliases if alias.startswith(FIRST_COMMIT))
@@ -145,5 +145,5 @@ def _relative(projects: Projects, project: Project) -> Project | None:
 
 
 def _unborn_alias(store: Store, repository: Repository) -> str:
-    """The same for all who write there at once, and for no repository on another machine."""
+    """Return an alias for an empty repository, the same in every process on this machine only."""
     return UNBORN + derived_id(store.config.machine, str(repository.main))

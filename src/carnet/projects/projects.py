@@ -20,12 +20,12 @@ REMOTE, FIRST_COMMIT, NAMED, UNBORN = "remote:", "root:", "name:", "local:"
 class Project:
     name: str
     folders: tuple[str, ...]
-    """More than one when projects were joined, or were begun on two machines."""
+    """The project's vault folders: several if it was joined, or begun on two machines."""
     aliases: frozenset[str] = frozenset()
     modules: dict[str, str] = field(default_factory=dict)
     """Paths in the repository, by name."""
     uses: frozenset[str] = frozenset()
-    """Folders of other projects."""
+    """The vault folders of the other projects whose memories this project sees."""
 
     @classmethod
     def new(cls, name: str, aliases: list[str]) -> "Project":
@@ -116,7 +116,7 @@ def _read(file: Memory) -> Project:
 
 
 def _ties(part: Project) -> set[str]:
-    """What makes two files one project. Two made from one template share a first commit."""
+    """Return a project's join keys. A first commit may be a template's, so a remote wins."""
     aliases = (a for a in part.aliases if not (part.has_remote and a.startswith(FIRST_COMMIT)))
     return {*aliases, f"folder:{part.folders[0]}"}
 
@@ -135,7 +135,7 @@ def bound_folder(home: Home, folder: Path) -> tuple[Path, str] | None:
 
 
 def bind(home: Home, folder: Path, project: str | None) -> None:
-    """Call it with the lock held. None removes the binding."""
+    """Bind a folder to a project, or with None unbind it. Call with the write lock held."""
     before = home.read_state("folders.json")
     after = {path: name for path, name in (before | {str(folder): project}).items() if name}
     if after != before:

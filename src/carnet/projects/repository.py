@@ -1,6 +1,4 @@
-"""The user's git repository, which is only ever read: its identity, its files and the names of
-its sources.
-"""
+"""Read-only access to the user's git repository: its identity, state and source names."""
 
 import os
 import re
@@ -26,22 +24,22 @@ class Repository:
     root: Path
     """The top of this work tree."""
     main: Path
-    """The same for all worktrees of one clone."""
+    """The main work tree, which is the same for all worktrees of one clone."""
     remote: str | None
     shallow: bool
     common: Path
-    """Git's own folder."""
+    """Git's common directory, usually `.git`."""
     upstream: str | None = None
-    """What it is a fork of."""
+    """The `upstream` remote, which names the repository that this one is a fork of."""
     remotes: tuple[str, ...] = ()
-    """All that it fetches from, for when none is called `origin`."""
+    """All fetch remotes, used when none is called `origin`."""
 
     @property
     def name(self) -> str:
         return (self.remote.rpartition("/")[2] if self.remote else "") or self.main.name
 
     def first_commit(self) -> str | None:
-        """Slow in a long history, so ask only when the remote does not settle the matter."""
+        """Return the root commit. Slow in a long history, so try the remote first."""
         if self.shallow:
             return None
         moved = stamp_of(self.common / "logs/HEAD")
@@ -54,7 +52,7 @@ class Repository:
         return above if above and listed and self.root in _submodules(above.root, listed) else None
 
     def ask(self, *arguments: str) -> str:
-        """What a git command that only reads prints. Empty if it fails."""
+        """Run a read-only git command and return its output, or "" if it fails."""
         return _git(self.root, *arguments)
 
     def branch(self) -> str | None:
@@ -64,7 +62,7 @@ class Repository:
         return _git(self.root, "rev-parse", "--quiet", "--verify", "HEAD") or None
 
     def commits_since(self, commit: str) -> int | None:
-        """None when this clone does not have the commit."""
+        """Count the commits since `commit`. Return None if this clone does not have it."""
         is_hash = re.fullmatch(r"[0-9a-f]{7,64}", commit)
         count = _git(self.root, "rev-list", "--count", f"{commit}..HEAD", "--") if is_hash else ""
         return int(count) if count else None
@@ -95,7 +93,7 @@ def remote_identity(url: str) -> str | None:
 
 
 def stamp_of(file: Path) -> int:
-    """It changes whenever the file does, and is 0 without one."""
+    """Return a number that changes whenever the file does, or 0 if the file is missing."""
     try:
         return change_mark(file.stat())
     except OSError:
@@ -122,7 +120,7 @@ def _common_folder(root: Path, inode: int) -> Path | None:
 
 @lru_cache(maxsize=64)
 def _repository(root: Path, common: Path, config_changed: int, shallow: bool) -> Repository:
-    """Cached for a server, which asks at every request, until git's settings change."""
+    """Read a repository's remotes. Cached until git's config changes, as servers ask often."""
     main = common.parent if common.name == ".git" else common
     urls = _urls(main)
     known = {name: identity for name, url in urls.items() if (identity := remote_identity(url))}
@@ -147,7 +145,7 @@ def _remote(folder: Path, urls: dict[str, str], hops: int) -> str | None:
     source = (folder / url.removeprefix("file://")).resolve()
     work_tree = source.parent if source.name == ".git" else source
     if (work_tree / ".git").exists():
-        # A clone of a working copy is whatever that copy is.
+        # A clone of a working copy takes that copy's identity.
         return _remote(work_tree, _urls(work_tree), hops - 1) if hops else None
     is_bare = source.exists() or source.suffix == ".git" or source.with_suffix(".git").exists()
     return f"file:{source.as_posix().removesuffix('.git')}" if is_bare else None
@@ -161,7 +159,7 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def source_of(path: Path, machine: str) -> tuple[str, str]:
-    """What goes before the name of a file at or below this path, and whose file that is."""
+    """Return the source-name prefix for files at a path, and their repository or machine."""
     folder = path.resolve() if path.is_dir() else path.resolve().parent
     if repository := find_repository(folder):
         below = "".join(f"{name}/" for name in folder.relative_to(repository.root).parts)
@@ -178,5 +176,5 @@ def origin_of(vault: str, scope: Scope, owner: str, source: str) -> str:
 
 
 def shown(path: Path | str) -> str:
-    """A name that can be written as UTF-8, and still differs from every other."""
+    """Return a path as valid UTF-8, escaping undecodable bytes so that names stay distinct."""
     return os.fsencode(path).decode(errors="backslashreplace")

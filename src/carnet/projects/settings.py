@@ -1,6 +1,4 @@
-"""`project`: showing, naming and joining projects, and telling a caller that it may be in
-another than it thinks.
-"""
+"""`project`: showing, naming and joining projects, and warning of a wrong or missing one."""
 
 import shlex
 from dataclasses import replace
@@ -74,7 +72,7 @@ def set_project(caller: Caller, name: str) -> ProjectInfo:
     name, cwd = checked_label(name, "project's name"), caller.path(".")
     alias = NAMED + folded(name)
     aliases = repository_aliases(caller.repository)
-    # A bound folder is bound anew; only a repository carries its project along.
+    # Only a repository brings its project along. A bound folder is simply bound again.
     own = caller.project if caller.repository or caller.root == cwd else None
     if (existing := caller.projects.named(name)) and not caller.repository:
         own = None

@@ -28,16 +28,16 @@ from carnet.text.globs import is_glob
 from carnet.text.plain import digest
 from carnet.text.prose import sentence_at
 
-# Recall looks at them for each result, so they have to be few.
+# Recall checks the watched files for each result, so they have to be few.
 _MOST_FILES = 500
 _MOST_BYTES = 50 * 1024 * 1024
 
 _COMMITS = 1000
-"""So far back are deletions looked for."""
+"""How many commits back to look for deleted files."""
 _CHANGES = ("-z", "--name-status", "--diff-filter=DR", "-M", "-l100", "--no-ext-diff")
 
 Gone = dict[str, tuple[float, str]]
-"""By path: when it went, and its new path if it was renamed."""
+"""By path: when the file was removed, and its new path if it was renamed."""
 
 UNTIED: Fields = dict.fromkeys(("on_branch", "branch_has", "branch_from"))
 
@@ -69,7 +69,7 @@ def watch(caller: Caller, scope: Scope, paths: Iterable[str]) -> list[Fields]:
 
 
 def changed_paths(caller: Caller, memory: Memory) -> list[str]:
-    """Outside the memory's own repository there is nothing to compare with, and so none."""
+    """Return the watched paths that have changed. Empty outside the memory's own repository."""
     root = _root_for(caller, memory.scope) if "watch" in memory.fields else None
     return [
         as_text(entry.get("path"))
@@ -79,7 +79,7 @@ def changed_paths(caller: Caller, memory: Memory) -> list[str]:
 
 
 def renewed(caller: Caller, memory: Memory) -> list[Fields] | None:
-    """The `watch` field as the files are now. One that is gone is no longer watched."""
+    """Return the `watch` field with fresh digests, dropping the files that are gone."""
     root, entries = _root_for(caller, memory.scope), memory.entries("watch")
     if root:
         entries = [e | {"digest": now} for e in entries if (now := _digest_now(root, e))]
@@ -112,7 +112,7 @@ def _digest(root: Path, name: str) -> str:
 
 
 def _files_in(root: Path, folder: str) -> list[str]:
-    """As git sees them, so that build products do not count."""
+    """List a folder's files through git, so that ignored build products do not count."""
     listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", folder or "."]
     done = run_git(["-c", "core.fsmonitor=false", "--literal-pathspecs", *listing], root)
     if done.returncode:
@@ -123,13 +123,13 @@ def _files_in(root: Path, folder: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _content(file: Path, changed: int) -> str:
-    # A checkout on Windows has other line endings, and is no change.
+    # Normalise line endings, so that a Windows checkout does not count as a change.
     data = file.read_bytes() if file.is_file() else b""
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
 class Listing:
-    """As of one state of git's index."""
+    """A repository's tracked and removed files, cached for one state of git's index."""
 
     def __init__(self, repository: Repository, cache: Path) -> None:
         self._repository, self._cache = repository, cache
@@ -163,7 +163,7 @@ class Listing:
         return self._gone_in_history() | _parsed(staged)
 
     def _gone_in_history(self) -> Gone:
-        """Kept on disk and added to, since a long history takes a second to read."""
+        """Return the files that commits removed. Cached on disk: a long history takes a second."""
         ask, gone, seen = self._repository.ask, {}, ""
         file = self._cache / f"gone-{digest(str(self._repository.root))}"
         with suppress(OSError, ValueError, TypeError):
@@ -205,7 +205,7 @@ def _linked_folder(repository: Repository, stamp: int) -> Path:
 
 
 def _parsed(changes: str) -> Gone:
-    """What is not committed yet has no time, and counts as later than anything."""
+    """Parse git's deletions and renames. Uncommitted ones count as later than any commit."""
     gone: Gone = {}
     fields, when = iter(changes.split("\0")), 1e12
     for field in map(str.strip, fields):
@@ -228,7 +228,7 @@ def tie_to_branch(caller: Caller) -> Fields:
 
 
 def is_elsewhere(caller: Caller, memory: Memory) -> bool:
-    """Whether its branch is neither the one that is checked out, nor merged into that."""
+    """Whether a memory is tied to a branch that is neither checked out nor merged into HEAD."""
     if not (branch := memory.text("on_branch")):
         return False
     if not (repository := caller.repository) or not caller.is_at_home(memory.scope):
@@ -244,7 +244,7 @@ def is_elsewhere(caller: Caller, memory: Memory) -> bool:
 
 
 def _last_left_at(repository: Repository, branch: str) -> str:
-    """A branch that was deleted is still in the record of this clone's checkouts."""
+    """Return a branch's last checked-out commit from the reflog, even if it was deleted."""
     moves = repository.ask("reflog", "-2000", "--format=%H %gs").split("\n")
     left = (old for new, old in pairwise(moves) if f" checkout: moving from {branch} to " in new)
     return next(left, "").partition(" ")[0]
@@ -261,7 +261,7 @@ def _is_merged(repository: Repository, head: str | None, branch: str, tips: froz
 
 
 def _has_work_of(repository: Repository, tip: str) -> bool:
-    """A squash or a rebase makes other commits, but the same contents of files."""
+    """Whether HEAD has a tip's work. File contents are compared too, for a squash or rebase."""
     if (base := repository.ask("merge-base", tip, "HEAD")) in (tip, ""):
         return base == tip
     changes = repository.ask("diff-tree", "-r", "-z", "--diff-filter=AM", base, tip).split("\0")
@@ -274,7 +274,7 @@ def _has_work_of(repository: Repository, tip: str) -> bool:
 
 
 def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
-    """Each name with its file's new path, if it has one. A name that was never a file is none."""
+    """Map each removed file that a memory names to its new path, or to "" if it was deleted."""
     if not (caller.repository and caller.is_at_home(memory.scope)) or memory.state != "current":
         return {}
     declared = (Named(path, -1) for path in memory.paths if not is_glob(path))
@@ -303,7 +303,7 @@ def described(gone: dict[str, str]) -> list[str]:
 
 
 def _is_sparse(caller: Caller) -> bool:
-    """Then git lists files that were never on this disk."""
+    """Whether the checkout is sparse, so that git lists files that are not on disk."""
     return bool(caller.repository and (caller.repository.common / "info/sparse-checkout").exists())
 
 
