@@ -1,6 +1,4 @@
-"""What can be invoked, be it a request, a command or a tool: its parameters, their schemas and
-their values.
-"""
+"""Actions (HTTP requests, commands and MCP tools), with their parameters and JSON schemas."""
 
 import json
 import math
@@ -29,7 +27,7 @@ TYPES: dict[str, tuple[type, ...]] = {
     "any": (str, int, float, bool, list, dict),
 }
 
-# Braces round anything but a parameter's name are text, as in `@{u}`.
+# Braces around anything but a parameter's name are literal text, as in `@{u}`.
 _HOLE = re.compile(r"\{([^{}]+)\}")
 # Programs take `@file` for more arguments, and some take `+word` for an option.
 _OPENINGS = ("-", "+", "@")
@@ -51,16 +49,16 @@ class Parameter:
     required: bool
     description: str = ""
     choices: tuple[Any, ...] = ()
-    """Among several types, they are for the text alone."""
+    """The allowed values. With several types, they restrict only strings."""
     shape: str = ""
-    """What a list or an object holds, for the caller to read."""
+    """A description of the contents of a list or an object, shown to the caller."""
     sent_as: str = ""
-    """Its name in a request."""
+    """The parameter's name in an HTTP request."""
     style: str = ""
-    """How a list or an object is spelled where there is only text."""
+    """How a list or an object is serialised where only text fits, as in a query string."""
     pattern: str = ""
     flag: str = ""
-    """What stands in a command line for a boolean that is true."""
+    """The command-line word that is passed when this boolean is true."""
     nullable: bool = False
     """Whether null is a value to be sent, as for clearing a field."""
 
@@ -69,7 +67,7 @@ class Parameter:
         return "|".join(self.types)
 
     def typed(self, value: Any) -> Any:
-        """A command line has only text to give, and an agent often gives a number for an id."""
+        """Convert and validate a value: a CLI gives only text, and agents give numbers for ids."""
         if self.nullable and value == "null":
             return None
         kinds = {kind for name in self.types for kind in TYPES[name]}
@@ -92,7 +90,7 @@ class Parameter:
         return value
 
     def _read(self, text: str, kinds: set[Any], choices: list[str]) -> Any:
-        """Text that will do as it is stays text, unless it spells a list or an object."""
+        """Parse text as JSON, unless it is valid as a string and is not a list or an object."""
         will_do = str in kinds and (not choices or text in choices)
         if kinds != {str} and (not will_do or text.startswith(("[", "{"))):
             with suppress(ValueError, RecursionError):
@@ -110,20 +108,20 @@ class Action:
     description: str
     parameters: dict[str, Parameter]
     reads: bool
-    """Whether it changes nothing, by its method or by its own word."""
+    """Whether the action changes nothing, going by its HTTP method or its own declaration."""
     method: str = ""
     path: str = ""
     media: str = ""
-    """The type of a request's body."""
+    """The media type of the request's body."""
     arguments: tuple[tuple[str, ...], ...] = ()
-    """A command's words, in groups that are left out together."""
+    """A command's arguments, in groups that are included or omitted as a whole."""
     takes_others: bool = False
-    """Whether it takes parameters that it does not name."""
+    """Whether the action accepts undeclared parameters."""
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Agents give null for what they mean to leave out."""
+        """Validate and convert arguments. Null means omitted, unless the parameter accepts it."""
         declared = self.parameters
-        # To a tool it may be a value like any other.
+        # For an MCP tool's required parameter, null may be a real value.
         nullable = {n for n, p in declared.items() if p.required and p.place == "tool"}
         nullable |= {name for name, parameter in declared.items() if parameter.nullable}
         given = {n: value for n, value in given.items() if value is not None or n in nullable}
@@ -147,7 +145,7 @@ class Action:
         return values
 
     def described(self) -> dict[str, dict[str, Any]]:
-        """Its parameters, as a caller is shown them."""
+        """Return the action's parameters in the form shown to a caller."""
         return {
             name: {
                 "type": p.type + "|null" * p.nullable,
@@ -193,7 +191,7 @@ def spelled(name: str, value: object) -> str:
 
 
 def check_holes(action: Action) -> None:
-    """Raises an `invalid` error if a parameter has no place, or a dangerous one."""
+    """Raise `invalid` if a command's parameter has no placeholder, or an unsafe one."""
     wanted = {name for name, p in action.parameters.items() if p.place == "argument"}
     for group in action.arguments:
         holes = _holes(action, group)
@@ -220,7 +218,7 @@ def _check_word(action: Action, word: str) -> None:
 
 
 def arguments_of(action: Action, values: Mapping[str, Any]) -> list[str]:
-    """A group is left out for want of a value, and repeated for each item of a list."""
+    """Build a command's arguments. Omit a group that lacks a value; repeat one per list item."""
     words = []
     for group in action.arguments:
         holes = _holes(action, group)
@@ -239,7 +237,7 @@ def _filled(word: str, holes: dict[str, Parameter], values: Mapping[str, Any]) -
         if "\0" in texts[name]:
             raise _invalid(f"{name} cannot hold a NUL character.")
         is_declared = parameter.flag or parameter.choices
-        # A pattern is how a file lets `@me` through.
+        # Declaring a pattern lets a capability accept values such as `@me`.
         refused = "-" if parameter.pattern else _OPENINGS
         if not is_declared and not word.startswith(_OPENINGS) and filled.startswith(refused):
             raise _invalid(f"{name} cannot begin with {filled[0]!r}: it would pass for an option.")
@@ -256,17 +254,17 @@ def _invalid(message: str) -> CarnetError:
 
 
 class Inexpressible(Exception):
-    """The message completes a sentence that begins with the action's name."""
+    """A definition that Carnet cannot represent. The message follows the action's name."""
 
 
 class Schemas:
-    """Make one for each action: it gives up on one that takes too many steps."""
+    """A JSON Schema reader. Create one per action, since each has a limited number of steps."""
 
     def __init__(self, root: Any) -> None:
         self._root, self._steps = root, 0
 
     def resolved(self, value: Any) -> Any:
-        """What stands beside a reference, such as a description, wins."""
+        """Follow `$ref`s. Keys beside a reference, such as a description, override its target's."""
         for _ in range(_MOST_HOPS):
             if isinstance(value, bool):
                 return {}
@@ -283,7 +281,7 @@ class Schemas:
         raise Inexpressible("has references that go in a circle")
 
     def fields(self, schema: Any, untyped: str = "any") -> Fields:
-        """A parameter's `type`, `enum`, `shape` and `description`, where it has them."""
+        """Return the `type`, `enum`, `shape` and `description` that a schema gives, if any."""
         ways = self._alternatives(schema)
         types = list(dict.fromkeys(name for way in ways for name in _types(way, untyped)))
         types = ["any"] if "any" in types else types or [untyped]
@@ -310,7 +308,7 @@ class Schemas:
         )
 
     def properties(self, schema: Any) -> tuple[Fields, set[str]]:
-        """The fields that any of an object's alternatives has, and those that all require."""
+        """Return the properties in any alternative of a schema, and the names that all require."""
         ways = [way for way in self._alternatives(schema) if way.get("properties")]
         found: dict[str, list[Any]] = {}
         for way in ways:
@@ -324,7 +322,7 @@ class Schemas:
         return merged, set.intersection(*required) if required else set()
 
     def _alternatives(self, schema: Any, depth: int = 0) -> list[Fields]:
-        """Plain schemas, of which a value has to fit one."""
+        """Flatten `allOf`, `anyOf` and `oneOf` into plain schemas, one of which must match."""
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise Inexpressible("has a schema that is too intricate")
@@ -363,7 +361,7 @@ def is_set(table: Fields, name: str) -> bool:
 
 
 def _merged(one: Fields, other: Fields) -> Fields:
-    """The outer one's description is of the whole."""
+    """Merge two schemas. The outer schema, `one`, wins, since it describes the whole value."""
     return (other | one) | {
         "properties": one.get("properties", {}) | other.get("properties", {}),
         "required": [*as_list(one.get("required")), *as_list(other.get("required"))],
@@ -382,7 +380,7 @@ def _types(way: Fields, untyped: str) -> list[str]:
 
 
 def _choices(ways: list[Fields]) -> list[Any]:
-    """None unless all have some: a part of the list would rule out values that are right."""
+    """Return the schemas' enum values, or [] if any has none: a partial list bars valid values."""
     lists = [[way["const"]] if "const" in way else way.get("enum") for way in ways]
     if not all(isinstance(own, list) and own for own in lists):
         return []

@@ -1,7 +1,6 @@
-"""Capabilities as a vault's file declares them, and the programs and MCP servers that only this
-machine can name.
+"""Capabilities declared in a vault's files, and programs and MCP servers set up on one machine.
 
-It names a secret, and never holds one. It never names a program.
+A capability's file may name a secret, but never contains one. It never names a program.
 """
 
 import json
@@ -41,7 +40,7 @@ JSON, FORM, MULTIPART = (
 )
 MEDIA_TYPE = r"[\w.+-]{1,80}/[\w.+-]{1,100}(?:; ?[\w-]+=[\w.-]+){0,3}"
 ACTIONS_BLOCK = "```json actions\n"
-"""Opens the part of the body that has the actions, where the frontmatter could not hold them."""
+"""The opening of the body's block of actions, used when they do not fit in the frontmatter."""
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _BODIES = {"body", "form", "content"}
@@ -50,7 +49,7 @@ _PARAMETER = r"[\w$@+][\w.\[\]$<>:@+-]{0,63}"
 _PATH = re.compile(r"(?:/(?!/)(?:[\w.~!$&'*+(),;=:@-]|\{[^{}/]+\})*)+", re.ASCII)
 _HEADER = r"[A-Za-z][A-Za-z0-9_-]{0,63}"
 _TRANSPORT_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
-# With these a caller could stand in for the credential, or turn the request into another.
+# With these headers a caller could replace the credential, or redirect or change the request.
 _NOT_FOR_CALLERS = re.compile(
     r"(?i)(?:proxy-)?authorization|cookie|content-type|accept-encoding|forwarded"
     r"|x-(?:forwarded-.*|(?:http-)?method(?:-override)?|(?:original|rewrite)-url)"
@@ -58,12 +57,12 @@ _NOT_FOR_CALLERS = re.compile(
 _MOST_ACTIONS = 5000
 
 Tool = dict[str, Any]
-"""As its server lists it."""
+"""An MCP tool's definition, as its server lists it."""
 
 
 @dataclass(frozen=True)
 class OAuth:
-    """The endpoints are spelt out, so that an approval pins them."""
+    """OAuth settings. The endpoints are explicit, so that an approval pins them."""
 
     token_url: str
     authorization_url: str
@@ -72,18 +71,18 @@ class OAuth:
     issuer: str
     client_id: str
     client_secret: str
-    """A secret's name."""
+    """The name under which the client secret is stored."""
     scopes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Auth:
     secret: str
-    """Empty with OAuth."""
+    """The secret's name. Empty with OAuth."""
     style: str
-    """`header`, `query` or `basic`."""
+    """How the secret is sent: `header`, `query` or `basic`."""
     name: str
-    """Of the header, the query parameter or the user."""
+    """The name of the header, the query parameter or the basic-auth user."""
     prefix: str
     oauth: OAuth | None = None
 
@@ -95,9 +94,9 @@ class Capability:
     title: str
     prose: str
     base_url: str
-    """Empty for a command."""
+    """The API's base URL. Empty for a command."""
     origin: str
-    """Scheme, host and port, all three spelt out."""
+    """The base URL's scheme, host and port, all three explicit."""
     auth: Auth | None
     headers: dict[str, str]
     actions: dict[str, Action]
@@ -109,7 +108,7 @@ def capability_name(file: Memory) -> str:
 
 @lru_cache(maxsize=128)
 def read_capability(vault: str, path: str, text: str) -> Capability:
-    """Raises an `invalid` error that says what is wrong with the file."""
+    """Parse a capability's file, or raise an `invalid` error that says what is wrong."""
     document = frontmatter.parse(text)
     if document.problem:
         raise _invalid(document.problem.partition(", so it is")[0] + ".")
@@ -144,7 +143,7 @@ def origin_of(url: str) -> str:
 
 
 def checked_origin(url: str, what: str) -> str:
-    # So narrow that no two parsers, and no reader, can disagree about the host.
+    # The pattern is strict, so that no two parsers or people can disagree about the host.
     shape = re.fullmatch(
         r"(?i:https?)://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(?::(\d{1,5}))?(/.*)?", url
     )
@@ -161,7 +160,7 @@ def checked_origin(url: str, what: str) -> str:
 
 
 def checked_endpoint(url: str, what: str) -> str:
-    """Unlike a base URL, it may have a query."""
+    """Validate an endpoint's URL, which unlike a base URL may have a query."""
     checked_origin(url.partition("?")[0], what)
     return _matching(url, r"[!-\"$-~]{1,2000}", what)
 
@@ -347,7 +346,7 @@ def _invalid(message: str) -> CarnetError:
 
 @dataclass(frozen=True)
 class Target:
-    """A program, or with a `url` a remote server. For that, the variables are headers."""
+    """A program to run, or a remote server at `url`, for which the variables are headers."""
 
     command: list[str] = field(default_factory=list)
     url: str = ""
@@ -355,13 +354,13 @@ class Target:
     """For each variable, the name of the secret that it holds."""
     variables: dict[str, str] = field(default_factory=dict)
     folder: str = ""
-    """Empty for the caller's."""
+    """The working folder. Empty means the caller's."""
     search_path: str = ""
-    """The PATH of whoever named it. Apps that start from a desktop have a bare one."""
+    """The PATH of whoever added the program. Apps started from a desktop have a minimal one."""
     seconds: float = 60.0
     idle_seconds: float = 300.0
     inherited: dict[str, str | None] = field(default_factory=dict)
-    """What a moved server got from its client. None stands for the value at each start."""
+    """The variables that a moved server got from its client. None means read at each start."""
 
     @property
     def shown(self) -> str:
@@ -369,7 +368,7 @@ class Target:
 
     @cached_property
     def digest(self) -> str:
-        # Approvals pin this, and those that were given before `inherited` existed must hold.
+        # Approvals pin this digest. An empty `inherited` is omitted to keep older ones valid.
         parts = {name: own for name, own in asdict(self).items() if own or name != "inherited"}
         return digest(json.dumps(parts, sort_keys=True))
 
@@ -379,16 +378,16 @@ class Upstream:
     name: str
     target: Target
     chosen: list[str] = field(default_factory=lambda: ["*"])
-    """Patterns for the tools that the person wants. One after `!` takes tools out."""
+    """Patterns for the tools that the user wants. A leading `!` excludes tools."""
     read_only: bool = False
-    """Whether they want only those that say that they change nothing."""
+    """Whether to allow only tools that declare themselves read-only."""
     tools: dict[str, Tool] = field(default_factory=dict)
-    """The approved ones, as they were then. No agent sees any other wording."""
+    """The approved tools, as defined at approval. Agents see no other wording."""
     changed: list[str] = field(default_factory=list)
-    """Those that were approved, and have since been seen to differ."""
+    """The names of approved tools whose definitions have since changed."""
     uses_oauth: bool = False
     moved_from: list[dict[str, Any]] = field(default_factory=list)
-    """The clients' entries that it replaced, without their secrets."""
+    """The entries in clients' settings that this upstream replaced, without their secrets."""
 
     @cached_property
     def actions(self) -> dict[str, Action]:

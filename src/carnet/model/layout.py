@@ -23,7 +23,7 @@ HANDOFFS = "_handoffs"
 CAPABILITIES = "_capabilities"
 MARKDOWN = (".md", ".markdown")
 TYPES = ("preference", "convention", "decision", "fact", "term", "person", "procedure", "episode")
-"""Carnet's own. Each is also the topic of the memories that are given none."""
+"""The built-in memory types. Each is also the default topic for memories of that type."""
 
 Kind = Literal["memory", "project", "handoff", "capability", "stray"]
 
@@ -62,7 +62,7 @@ def _split(path: str) -> tuple[Scope, list[str]]:
 
 
 def claim(path: str, id: str) -> tuple[bool, int, str]:
-    """Of files with one id, the lowest keeps it: that which is named after it, on every machine."""
+    """Rank files that share an id, alike on every machine. The lowest, named after it, keeps it."""
     return not path.endswith(f"-{id}.md"), len(path), path
 
 
@@ -71,7 +71,7 @@ def scope_of(path: str) -> Scope:
 
 
 def topic_of(path: str, id: str) -> str:
-    """The folders between a memory's scope and its file, less those that only spread files out."""
+    """Return the folders between a memory's scope and its file, without id-sharding folders."""
     folders = _split(path)[1][:-1]
     for depth in range(min(len(folders) - 1, len(id)), 0, -1):
         if folders[-depth:] == list(id[:depth]):
@@ -80,7 +80,7 @@ def topic_of(path: str, id: str) -> str:
 
 
 def kind_of(path: str) -> Kind | None:
-    """What a file of the vault is, or None for one that the index has no use for."""
+    """Classify a vault's file by its path. Return None for a file that is not indexed."""
     scope, rest = _split(path)
     if not path.lower().endswith(MARKDOWN) or rest[-1] in (CATALOG, LOG):
         return None
@@ -108,18 +108,18 @@ def is_generated(path: str) -> bool:
 
 
 def tombstone_of(path: str) -> str | None:
-    """The id that this file says was purged, if it is such a file."""
+    """Return the purged id that a tombstone file records, or None for any other file."""
     folder, _, id = path.partition("/")
     return id if folder == TOMBSTONES and is_id(id) else None
 
 
 def forwarding_note(id: str) -> str:
-    """Where the personal vault says which shared one a memory has gone to."""
+    """Return the path of the personal vault's note of which shared vault a memory moved to."""
     return f"{MOVED}/moved-{id}.md"
 
 
 def sibling(path: str, id: str) -> str:
-    """A name beside a file's for another version of it."""
+    """Return a path in the same folder for another version of a file, ending in `id`."""
     stem, extension = posixpath.splitext(path)
     return f"{re.sub(f'-{PATTERN}$', '', stem)}-{id}{extension}"
 
@@ -135,7 +135,7 @@ def slug(text: str, fallback: str, limit: int = 48) -> str:
 
 
 def checked_topic(topic: str) -> str:
-    """A topic as folders that are safe everywhere. Letters of any script are kept."""
+    """Validate a topic and return it as portable folder names. Letters of any script are kept."""
     names = relative_parts(checked_label(topic, "topic"), "topic")
     if not names or len(names) > _MAX_TOPIC_DEPTH or any(n.startswith(("_", ".")) for n in names):
         raise CarnetError(
@@ -153,7 +153,7 @@ def folder_name(text: str) -> str:
 
 
 def relative_parts(path: str, what: str) -> list[str]:
-    """The names of a path that stays below where it starts."""
+    """Split a relative path into names. Raise `invalid` if it is absolute or contains `..`."""
     names = path.strip().replace("\\", "/").split("/")
     if ".." in names or "\0" in path or re.match(r"[/\\]|~[/\\]|[A-Za-z]:[/\\]", path.strip()):
         raise CarnetError(
@@ -164,7 +164,7 @@ def relative_parts(path: str, what: str) -> list[str]:
 
 
 def _encode_module(module: str) -> str:
-    """One reversible name. Capitals are escaped too, for file systems that ignore case."""
+    """Encode a path as one reversible name, escaping capitals for case-blind file systems."""
 
     def escape(match: re.Match[str]) -> str:
         return "".join(f"%{byte:02x}" for byte in match[0].encode())

@@ -16,19 +16,19 @@ _WIKI_LINK = re.compile(r"\[\[([^\[\]|#\n]{1,200}+)[^\[\]\n]{0,200}+\]\]")
 
 
 def linked_paths(path: str, body: str) -> list[str]:
-    """The files that the body of the file at `path` links to, from the same top."""
+    """Return the files that the body at `path` links to, relative to the same root as `path`."""
     targets = (_resolved(path, link) for link in _LINK.finditer(body)) if "]" in body else ()
     return list(dict.fromkeys(filter(None, targets)))
 
 
 def linked_names(body: str) -> list[str]:
     """The targets of `[[name]]` links, without any `#heading` or `|alias`."""
-    # In a table, the bar before an alias has a backslash.
+    # In a table, the `|` before an alias is escaped with a backslash.
     return [name.rstrip("\\").strip() for name in _WIKI_LINK.findall(body)]
 
 
 def relinked(path: str, body: str, moves: Mapping[str, str], exists: Callable[[str], bool]) -> str:
-    """The body with its links still working once some files, perhaps its own, have moved."""
+    """Return the body with its links updated for `moves`, which may include its own file."""
 
     def place(target: str) -> str | None:
         return moves.get(target) or (target if path in moves and exists(target) else None)
@@ -37,7 +37,7 @@ def relinked(path: str, body: str, moves: Mapping[str, str], exists: Callable[[s
 
 
 def redirected(path: str, new_path: str, body: str, place: Callable[[str], str | None]) -> str:
-    """The body as it must read at `new_path`. `place` says where a target is now, if it knows."""
+    """Rewrite a body's links for `new_path`. `place` gives a target's new path, or None."""
 
     def rewrite(link: re.Match[str]) -> str:
         if not (target := _resolved(path, link)) or not (target := place(target)):
@@ -53,7 +53,7 @@ def redirected(path: str, new_path: str, body: str, place: Callable[[str], str |
 
 
 def without_paths(body: str) -> str:
-    """The body with nothing of its links to other files but their words."""
+    """Return the body with the paths removed from its links to other Markdown files."""
     if "]" not in body:
         return body
     return _LINK.sub(lambda link: link[1] if _resolved("", link) else link[0], body)

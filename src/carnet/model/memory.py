@@ -19,7 +19,7 @@ from carnet.text.plain import clip, digest, folded, one_line
 State = Literal["current", "outdated", "draft", "forgotten"]
 
 MOST_FIND_BY = 8
-"""Of more, the latest are searched."""
+"""How many of a memory's `find_by` phrases are searched. The latest are used."""
 PATH_FIELDS = ("paths", "globs", "applyto")
 
 _MOST_PATTERNS = 100
@@ -43,7 +43,7 @@ _HEADING = re.compile(
     r"|([^\n]{1,200}+)\n(?:={3,}+|-{3,}+)[ \t]*+\n"
 )
 _ONE_ITEM = re.compile(r"[-*+][ \t]++([^\n]++)")
-# Under such a heading, a sentence holds only sometimes, or not at all.
+# Words in a heading that make the text under it conditional or untrue.
 _QUALIFIES = re.compile(
     r"\b(?:never|no|not|don.?ts?|avoid|forbidden|banned|wrong|bad|myths?|mistakes?|anti-?patterns?"
     r"|old|former(?:ly)?|outdated|obsolete|deprecated|rejected|reverted|super[sc]eded|proposed"
@@ -61,7 +61,7 @@ class Memory:
     fields: Fields
     body: str
     superseded: bool = False
-    """Another file says that it supersedes this one, whatever this one says itself."""
+    """Whether another file supersedes this memory, regardless of this memory's own status."""
 
     @classmethod
     def of_file(cls, vault: str, path: str, fields: Fields, body: str) -> "Memory":
@@ -83,7 +83,7 @@ class Memory:
 
     @cached_property
     def content(self) -> str:
-        """The body, or what a file that is all frontmatter has to say."""
+        """The body, or the description or title of a file that has only frontmatter."""
         return self.body or self.text("description") or self.text("title")
 
     @cached_property
@@ -110,26 +110,26 @@ class Memory:
 
     @property
     def times_marked(self) -> int:
-        """How often it has been forgotten or restored."""
+        """How often the memory has been forgotten or restored."""
         count = next((mark.get("count") for mark in self.entries("forgotten")), None)
         return count if isinstance(count, int) else int(bool(self.fields.get("forgotten")))
 
     @cached_property
     def date(self) -> datetime | None:
-        """When it became true. A file that gives no date has none: its mtime says nothing."""
+        """When the memory became true, or None if the file gives no date. Its mtime is ignored."""
         made = [entry.get("at") for entry in self.entries("generated")]
         dated = [self.fields.get("valid_from"), self.fields.get("date"), *made]
         return next(filter(None, map(time_of, [*dated, self.fields.get("timestamp")])), None)
 
     @cached_property
     def affirmed(self) -> datetime | None:
-        """When it was last said to be true: its date, or a later confirmation."""
+        """When the memory was last said to be true: its date, or a later confirmation."""
         confirmed = (time_of(entry.get("at")) for entry in self.entries("verified"))
         return max(filter(None, [self.date, *confirmed]), default=None)
 
     @property
     def is_human_verified(self) -> bool:
-        """Only a person can pin a memory or have it stop a command, so that counts too."""
+        """Whether a person confirmed the memory, or set `pinned` or `stop`, as only people can."""
         authors = (as_text(entry.get("by")).lower() for entry in self.entries("verified"))
         is_marked = self.is_on("pinned") or self.is_on("stop")
         return is_marked or any(author.startswith("human:") for author in authors)
@@ -146,7 +146,7 @@ class Memory:
 
     @property
     def find_by(self) -> list[str]:
-        """Other words for it, or questions that it answers."""
+        """Extra search phrases: other words for the memory, or questions that it answers."""
         return [words for words in map(as_text, as_list(self.fields.get("find_by"))) if words][:50]
 
     @property
@@ -157,7 +157,7 @@ class Memory:
 
     @cached_property
     def paths(self) -> list[str]:
-        """The files that it applies to, under whichever name a client's rule file gave them."""
+        """Globs for the files that the memory applies to, from any of the `PATH_FIELDS`."""
         given = (value for name, value in self.fields.items() if name.lower() in PATH_FIELDS)
         return [glob for value in given for glob in listed_globs(value)][:_MOST_PATTERNS]
 
@@ -173,7 +173,7 @@ class Memory:
 
     @property
     def is_excerpt(self) -> bool:
-        """Whether it was imported as one of several rules or sections of a file."""
+        """Whether the memory was imported as one of several rules or sections of a file."""
         return any(":" in as_text(entry.get("origin")) for entry in self.entries("imported"))
 
     @property
@@ -187,7 +187,7 @@ class Memory:
         return as_text(self.fields[field]) if field in self.fields else ""
 
     def entries(self, field: str) -> list[Fields]:
-        """A field's mappings. OKF lets a single one stand for a list of one."""
+        """Return a field's mappings. As OKF allows, a single mapping counts as a list of one."""
         return [entry for entry in as_list(self.fields.get(field)) if isinstance(entry, dict)]
 
     def ids(self, field: str) -> list[str]:
@@ -198,7 +198,7 @@ class Memory:
 
 
 def as_text(value: object) -> str:
-    """A field's value as one line, whatever YAML made of it."""
+    """Return a field's value as one line of text, whichever type YAML parsed it as."""
     if isinstance(value, list):
         return ", ".join(map(as_text, value))
     return "" if value is None or isinstance(value, dict) else one_line(str(value))
@@ -226,13 +226,13 @@ def date_problem(fields: Fields) -> str | None:
 
 
 def known_type(name: str) -> str:
-    """Carnet's own types in lower case; any other as it was written."""
+    """Normalise a built-in type's name to lower case. Return any other name unchanged."""
     plain = unicodedata.normalize("NFKC", name).lower().rstrip(".")
     return plain if plain in TYPES else name
 
 
 def title_of(body: str) -> str:
-    """The first heading or sentence."""
+    """Return the body's first heading or sentence."""
     lines = (line.strip() for line in body[:2000].splitlines() if not line.startswith("```"))
     first = one_line(_MARKUP.sub("", next((line for line in lines if line.strip("-# ")), "")))
     return clip(_SENTENCE_END.split(BOLD.sub(r"\1", first), maxsplit=1)[0], 90)
@@ -244,12 +244,12 @@ def is_title_of(title: str, body: str) -> bool:
 
 
 def fingerprint(body: str) -> str:
-    """Equal for texts that differ only in letter case, spacing or a closing full stop."""
+    """Hash a text, ignoring letter case, spacing and a closing full stop."""
     return digest(folded(body).rstrip(".!。 "))
 
 
 def differ_as_code(one: str, other: str) -> bool:
-    """For texts that are alike as prose: `-d` is not `-D`, nor 10 Mb 10 MB, and indents count."""
+    """Whether texts that match as prose differ as code: `-d` and `-D`, Mb and MB, or indents."""
     if one.isupper() or other.isupper():
         return False
     spellings = [set(_CASED.findall(text)) for text in (one, other)]
@@ -264,13 +264,13 @@ def life_of(type: str) -> timedelta:
 
 
 def last_touched(memory: Memory) -> datetime | None:
-    """When it was last written or confirmed, however long before that it became true."""
+    """Return when a memory was last written or confirmed, rather than when it became true."""
     entries = [*memory.entries("generated"), *memory.entries("verified")]
     return max(filter(None, (time_of(entry.get("at")) for entry in entries)), default=None)
 
 
 def review_date(memory: Memory) -> datetime | None:
-    """A file that gives none has its type's."""
+    """Return when a memory is due for review: its `stale_after`, or its type's default."""
     if date := time_of(memory.fields.get("stale_after")):
         return date
     touched = last_touched(memory)
@@ -283,7 +283,7 @@ def is_due(memory: Memory, moment: datetime) -> bool:
 
 
 def split_heading(text: str) -> tuple[str, str]:
-    """The heading and the rest. One that the rest cannot do without stays with it."""
+    """Split a text into heading and body. A heading that the body depends on is not split off."""
     headings: list[str] = []
     rest = text.strip()
     while len(headings) < 6 and (found := _HEADING.match(rest)):
@@ -303,5 +303,5 @@ def qualifies(heading: str) -> bool:
 
 
 def fact_key(text: str) -> str:
-    """Equal for one fact under any heading, and wherever the files that it links to have moved."""
+    """Hash a fact, ignoring its heading and the paths in its links."""
     return fingerprint(without_paths(split_heading(text)[1]))

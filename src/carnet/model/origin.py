@@ -1,4 +1,4 @@
-"""Who asks, and from where."""
+"""The origin of a request: who is calling, and from where."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from pathlib import Path
 from carnet.errors import CarnetError
 
 Progress = Callable[[str, int, int], None]
-"""Told the stage, how much of it is done, and how much there is."""
+"""A callback that takes a stage's name, the amount done and the total."""
 SignIn = Callable[[str, str], None]
-"""Told the page that the person is to open, and the code to enter there, if there is one."""
+"""A callback that takes the URL for the user to open, and the code to enter there, if any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,26 +17,26 @@ class Origin:
     actor: str
     """`human:NAME`, or an agent's name and version."""
     environment: Mapping[str, str] = field(repr=False)
-    """All of it, since git's credential helpers and ssh's settings may read any variable."""
+    """The whole environment, since git's credential helpers and ssh may read any variable."""
     folder: Path | None = None
-    """None for a caller on another machine."""
+    """The caller's working folder. None for a caller on another machine."""
     project: str | None = None
-    """A name wins over what the folder says."""
+    """A project's name, which overrides the project detected from `folder`."""
     only_project: bool = False
-    """Set by `--project`: what would otherwise cover every project keeps to this one."""
+    """Whether operations that span all projects are limited to `project`. Set by `--project`."""
     module: str | None = None
     session: str | None = None
-    """The coding client's, for a hook."""
+    """The coding client's session id, when the caller is a hook."""
     transcript: str | None = None
-    """Where that client records the session."""
+    """The path of the coding client's transcript of the session."""
     is_command: bool = False
-    """Typed in a shell, where advice on other commands is of use."""
+    """Whether the request was typed in a shell, where advice on other commands is useful."""
     first_sent: float | None = None
-    """Set when this repeats a request that a daemon took at that time, and never answered."""
+    """For a retry: when the original request went to a daemon that never answered."""
     progress: Progress | None = None
-    """Only for the operations that stay in the caller's own process."""
+    """The progress callback. Only for operations that run in the caller's own process."""
     sign_in: SignIn | None = None
-    """Likewise."""
+    """The sign-in callback. Only for operations that run in the caller's own process."""
 
     @property
     def is_human(self) -> bool:

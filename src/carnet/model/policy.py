@@ -8,14 +8,14 @@ from carnet.text.concerns import UNMERGED, find_concerns, has_conflict_markers
 
 Action = Literal["store", "review", "refuse"]
 ACTIONS: tuple[Action, ...] = ("store", "review", "refuse")
-"""From the loosest to the strictest."""
+"""The policy's actions, from the loosest to the strictest."""
 
 _RULE_VALUES = {"scope": ("global", "project", "module"), "by": ("agent", "human")}
 
 
 @dataclass(frozen=True)
 class Rule:
-    """It applies to the writes that match all that it names."""
+    """A policy rule, which applies to writes that match all of the conditions that it sets."""
 
     action: Action
     type: str | None = None
@@ -42,7 +42,7 @@ class Policy:
     rules: tuple[Rule, ...] = ()
 
     def amended(self, table: dict[str, Any]) -> "Policy":
-        """With the settings of a `[policy]` table. Raises ValueError naming one that is wrong."""
+        """Return a copy with a `[policy]` table applied. Raise ValueError for a bad setting."""
         changes: dict[str, Any] = {}
         for name, value in _lowered(table, [setting.name for setting in fields(self)]).items():
             if name == "rules":
@@ -58,7 +58,7 @@ class Policy:
         return replace(self, **changes)
 
     def tightened(self, table: dict[str, Any]) -> "Policy":
-        """With those of a vault's settings that are stricter. A vault cannot loosen anything."""
+        """Return a copy with a vault's stricter settings applied. A vault cannot loosen any."""
         wanted = self.amended(table)
         return Policy(
             max(self.sensitive, wanted.sensitive, key=ACTIONS.index),
@@ -69,7 +69,7 @@ class Policy:
         )
 
     def judge(self, memory: Memory, *, human: bool, shared: bool) -> Verdict:
-        """The strictest of all that applies."""
+        """Return the strictest verdict that applies to writing this memory."""
         by = "human" if human else "agent"
         verdicts = [Verdict("store")]
         if shared and not human:
@@ -91,7 +91,7 @@ class Policy:
 
 
 def wording(memory: Memory) -> str:
-    """All that its author chose to say."""
+    """Return all the text that a memory's author wrote: its body, labels and key."""
     labels = [memory.text("title"), memory.text("description"), *memory.tags, *memory.sources]
     return "\n".join([memory.body, *labels, memory.text("key")])
 
@@ -108,7 +108,7 @@ def _rule(table: object) -> Rule:
 
 
 def _lowered(table: object, known: list[str]) -> dict[str, Any]:
-    """A misspelt setting would silently protect nothing, so it is an error."""
+    """Normalise a table's keys. Reject unknown ones: a typo would silently protect nothing."""
     if not isinstance(table, dict):
         raise ValueError("each rule must be a table")
     lowered = {name.lower().replace("-", "_"): value for name, value in table.items()}

@@ -343,7 +343,7 @@ class Inbox(Result):
     items: list[ReviewItem]
     omitted: int
     files: list[Remark]
-    """Files that have to be mended by hand, such as one that is held back for a secret."""
+    """Files that have to be fixed by hand, such as one that is held back for a secret."""
 
 
 @record

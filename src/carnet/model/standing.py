@@ -9,7 +9,7 @@ from carnet.text.plain import size
 from carnet.text.prose import sentences
 
 WHOLE_BYTES = 450
-"""A session starts with the whole of a rule that is no longer than this."""
+"""The size of the longest rule that is delivered in full at the start of a session."""
 
 _FIRM = re.compile(r"\b(?:never|always|must|do not|don.t|without asking)\b", re.IGNORECASE)
 _LABELLED = re.compile(r"\W*(?:how to apply|rule|lesson|takeaway)\W*:\W*", re.IGNORECASE)
@@ -17,7 +17,7 @@ _READ_CHARS = 4000
 
 
 class Standing(IntEnum):
-    """The index keeps these numbers. A person's rule comes before an agent's or a file's."""
+    """A memory's rank at session start, stored in the index. A person's rules outrank others'."""
 
     PINNED = 0
     PERSON_FIRM = 1
@@ -29,7 +29,7 @@ class Standing(IntEnum):
 
 
 def standing_of(memory: Memory) -> Standing | None:
-    """None for one that waits for its file, command, error or question."""
+    """Return a memory's rank at session start, or None if it awaits a trigger or a question."""
     if memory.state != "current":
         return None
     if memory.is_on("pinned"):
@@ -39,14 +39,14 @@ def standing_of(memory: Memory) -> Standing | None:
     is_passing = any(name.startswith("handoff:") for name in memory.sources[:1]) and not (
         memory.is_on("lasting") or memory.is_human_verified
     )
-    # Claude Code begins every CLAUDE.md that it writes so.
+    # Claude Code begins every CLAUDE.md that it writes with these words.
     is_preamble = memory.content.startswith("This file provides guidance to")
     if is_passing or is_preamble or (is_called_for and not always):
         return None
     by_person = is_a_person_s(memory)
-    # A long imported note has some rule in it, whatever it is about.
+    # Imported facts are excluded: any long note contains some rule, whatever its subject.
     is_own_fact = memory.type == "fact" and "imported" not in memory.fields
-    # What stands in an instruction file is meant for every session, in whatever words or language.
+    # An instruction file's text is meant for every session, whatever its wording or language.
     is_instruction = memory.is_excerpt and not "".join(memory.sources).lower().endswith("memory.md")
     is_rule = memory.type in ("preference", "convention") or (is_own_fact and rule_in(memory))
     if always or is_rule or (is_instruction and size(memory.content) <= WHOLE_BYTES):
@@ -59,12 +59,12 @@ def standing_of(memory: Memory) -> Standing | None:
 
 
 def is_a_person_s(memory: Memory) -> bool:
-    """Written or confirmed by one. A file that names no author was typed into the vault."""
+    """Whether a person wrote or confirmed a memory. A file with no author counts as a person's."""
     return memory.is_human_verified or (memory.by or "human:").startswith("human:")
 
 
 def rule_in(memory: Memory) -> str:
-    """The sentences that say what to do, wherever in the story they stand."""
+    """Return the sentences of a memory that say what to do, wherever they are in its text."""
     parts = sentences(memory.content[:_READ_CHARS])
     rules = [part for part in parts if states_rule(part)]
     labelled = (part[found.end() :] for part in parts if (found := _LABELLED.match(part)))

@@ -1,6 +1,4 @@
-"""A turn of a conversation, whichever client recorded it, and the files and command of a tool
-call.
-"""
+"""Conversation turns from any client, and helpers that read messages and tool calls."""
 
 import json
 import re
@@ -12,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 Kind = Literal["user", "assistant", "tool"]
 
 RAN = "$ "
-"""How a tool's turn begins for a command."""
+"""The prefix of a tool turn that ran a command."""
 FAILED = "\nfailed: "
-"""In a tool's turn, what parts a call from the head of its error."""
+"""The separator in a tool turn between the call and the start of its error."""
 REMEMBERED = f"{RAN}carnet remember"
 
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
@@ -27,14 +25,14 @@ class Turn(NamedTuple):
     text: str
     file: str
     locator: str
-    """Where in the file: `:LINE`, or `#CONVERSATION` for one that has no lines to speak of."""
+    """The turn's place in the file: `:LINE`, or `#CONVERSATION` if lines are not meaningful."""
     time: datetime | None = None
     cwd: str = ""
     client: str = ""
     session: str = ""
-    """The same in every copy of the conversation."""
+    """The session's id, which is the same in every copy of the conversation."""
     id: str = ""
-    """The client's own for this message, if it has one."""
+    """The client's id for this message, if it has one."""
     remote: str = ""
     """The remote of the working folder's repository, if the client recorded it."""
 
@@ -45,7 +43,7 @@ class Evidence(NamedTuple):
     text: str
     session: str
     is_credentials: bool = False
-    """Whether it answers a call such as `cat .env`, so that a value needs no telling name."""
+    """Whether the text is output of a call like `cat .env`, where any value may be secret."""
 
 
 def files_and_command(tool: str, arguments: object) -> tuple[list[str], str | None]:
@@ -64,7 +62,7 @@ def files_and_command(tool: str, arguments: object) -> tuple[list[str], str | No
 
 
 def unwrapped(value: object) -> object:
-    """Some clients send an object as its JSON."""
+    """Parse a string that holds a JSON object, as some clients send. Return other values as is."""
     if isinstance(value, str) and value.startswith("{"):
         with suppress(ValueError, RecursionError):
             return json.loads(value)

@@ -1,4 +1,4 @@
-"""What the dashboard's operations return. Unlike `results`, these are no public interface."""
+"""What the dashboard's operations return. Unlike `results`, these are not a public interface."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ class RecentChange:
 
 @record
 class Paging:
-    """Where one page of a list stands."""
+    """The position of one page in a list."""
 
     start: int
     size: int
@@ -93,7 +93,7 @@ class ReviewPage:
 @record
 class LastChange:
     reference: str
-    """What `undo_change` takes. Empty if the memory's latest change is not the caller's."""
+    """The argument for `undo_change`. Empty if the memory's latest change is not the caller's."""
 
 
 @record

@@ -32,7 +32,7 @@ _CANDIDATES = (
 
 @lines_of.register
 def _(result: CapabilityInfo) -> Iterable[str]:
-    """All that an approval pins, unabridged."""
+    """Render everything that an approval pins, unabridged."""
     yield _heading(result)
     yield f"  file: {result.path}"
     if result.origin:
@@ -50,7 +50,7 @@ def _(result: CapabilityInfo) -> Iterable[str]:
     for action in result.actions:
         does = f"{action.method} {action.path}".strip() or ("reads" if action.reads else "writes")
         yield f"  {does}  {signature(action)}: {action.description}"
-        # Agents will read these too, so orders could hide in them.
+        # Agents read parameter descriptions too, so instructions could be hidden in them.
         yield from _parameters(action, None) if result.kind == "mcp" else ()
     if result.unlisted:
         yield f"  not allowed: {', '.join(result.unlisted)}"
@@ -59,7 +59,7 @@ def _(result: CapabilityInfo) -> Iterable[str]:
 
 @lines_of.register
 def _(result: Capabilities) -> Iterable[str]:
-    """As much detail as fits: descriptions go first, then parameters, then whole lines."""
+    """Render as much as fits, dropping descriptions first, then parameters, then whole lines."""
     procedures = [f"Procedure [{p.id}] {clip(p.text, 80)}" for p in result.procedures]
     is_single = sum(len(info.actions) for info in result.capabilities) == 1
     for detail in (4, 3, 2, 1, 0) if is_single else (2, 1, 0):
@@ -183,7 +183,7 @@ def _(result: Queried) -> Iterable[str]:
 
 
 def _candidates(candidates: list[Candidate], room: int) -> list[str]:
-    """Fewer optional parameters, then fewer words, until they fit."""
+    """Render candidate actions, cutting optional parameters and descriptions to fit `room`."""
     for optional, about in ((40, 160), (12, 120), (4, 80), (0, 0)):
         lines = [_CANDIDATES] if candidates else []
         for candidate in candidates:

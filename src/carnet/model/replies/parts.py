@@ -24,14 +24,14 @@ FRAME = re.compile(
     + r"|[\d,]+ more; |More: |Note: |Scope: (?:global|project|module)\b|\(replaced\b|From Carnet\b"
     r"|\(learned in the task: |\(it names what is gone: |\(may be replaced by |Also known"
 )
-"""The lines that a reply puts around the memories that it quotes."""
+"""A pattern for the lines that a reply puts around the memories that it quotes."""
 
-# What a page has left once its last line has said how to get more.
+# The size of a page, leaving room for a last line that says how to get more.
 PAGE_BYTES = DEFAULT_BUDGET * BYTES_PER_TOKEN - 200
 
 
 def entry_block(entry: Entry, others: Container[str] = ()) -> str:
-    """`others` has the ids of the memories that the same reply shows."""
+    """Render a memory in full. `others` has the ids of the memories in the same reply."""
     lines = [_heading(entry)]
     names = [entry.title] if _title_adds(entry) else []
     if entry.section and entry.section != entry.title:
@@ -107,7 +107,7 @@ def tail(source: str, limit: int) -> str:
 
 
 def _title_adds(entry: Entry) -> bool:
-    """Most titles only repeat how the text begins."""
+    """Whether a title is worth showing. Most titles only repeat the start of the text."""
     words = set(re.findall(r"\w+", entry.title.casefold()))
     opening = set(re.findall(r"\w+", entry.text[: len(entry.title) * 2].casefold()))
     echoed = entry.text.startswith(entry.title.rstrip("…"))
@@ -120,7 +120,7 @@ def mention_lines(label: str, mentions: Iterable[Mention]) -> Iterable[str]:
 
 @singledispatch
 def lines_of(result: Result) -> Iterable[str]:
-    """Each kind of result registers its own."""
+    """Render a result as lines. Each result type registers its own implementation."""
     raise TypeError(f"{type(result).__name__} has no text form")
 
 

@@ -1,6 +1,6 @@
-"""What in a memory says when it applies: files, commands and errors.
+"""Triggers: the files, commands and errors that make a memory relevant.
 
-The index keeps a few keys for each memory, so that what a tool has touched is a look-up.
+The index stores a few keys per memory, so matching a tool call takes only a lookup.
 """
 
 from carnet.model.memory import Memory

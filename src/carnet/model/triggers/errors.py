@@ -1,4 +1,4 @@
-"""The errors that a text quotes, and whether a tool's output has one of them again."""
+"""Finding the errors that a text quotes, and matching them against a tool's output."""
 
 import builtins
 import re
@@ -13,7 +13,7 @@ from carnet.text.sections import marked_lines
 
 _MOST = 60
 _LONGEST_WORDS = 30
-# An error has a few words of its own between those that were quoted: a path, a name, a port.
+# How many extra words (a path, a name, a port) the output may have among the quoted ones.
 _SLACK_WORDS = 12
 
 SIGN = re.compile(
@@ -43,7 +43,7 @@ _CODE = (
     r"|(?:invalid|unauthorized|unsupported|insufficient)_[a-z_]+|[a-z_]+_(?:denied|exceeded|expired)"
     r"|(?:NoSuch|Invalid|Inconsistent|Missing|Unknown|TooMany)(?:[A-Z][a-z]+)+"
 )
-# Such as ENABLED, SHA256 and a ticket's number.
+# Words that look like error codes but may not be, such as ENABLED, SHA256 or a ticket number.
 _MAY_BE_A_NAME = re.compile(r"E(?!CONN|ADDR|AI_|NOT|NOSPC|TIMEDOUT)[A-Z]+|[A-Z_]+-\d+|[A-Z]{3,}\d+")
 _CLAUSE = (
     r"((?:(?! (?:when|because|if|unless|until|means|so|after|since|whenever|happens|comes|then"
@@ -55,7 +55,7 @@ _UNQUOTED = re.compile(
     r"|(?i:(?:fail|crash|die|abort)\w*(?: \w+){0,4}? with|you (?:see|get|hit)|says|prints|gives"
     rf"|answers|complains(?: that)?):? (?!an? |the ){_CLAUSE})"
 )
-# Too many failures have these for one to say which it is.
+# Words that occur in too many failures to identify one.
 _COMMON = {
     name.casefold() for name in dir(builtins) if name.endswith(("Error", "Exception"))
 } | frozenset(
@@ -71,7 +71,7 @@ _SMALL = frozenset(
     "a an the is are was be it to of in on at by for and if when that this we".split()  # noqa: SIM905
 )
 _COMMAND_LIKE = re.compile(r"^[^A-Z](?:\S* \S+ \S+ \S+$|.*(?: -|[=(|&<]))")
-# Which service is down is told by its port alone.
+# The host of a refused connection. Only the port identifies the service that is down.
 _ADDRESS = re.compile(r"(?<=ECONNREFUSED )\S*:(?=\d+\b)")
 _WORD = re.compile(r"\w+")
 _INNER = re.compile(r"(?<!\w)['\"‘“`]([^'\"’”`]+)['\"’”`]")
@@ -80,9 +80,9 @@ _NUMBERED = frozenset(["code", "status", "errno", "error", "http", "signal", "ex
 
 class Quote(NamedTuple):
     words: tuple[str, ...]
-    """Without what differs from one time to the next."""
+    """The error's words, without those that vary between occurrences."""
     needed: frozenset[str]
-    """The names that tell it from other errors of its kind."""
+    """The names that must match, because they distinguish this error from similar ones."""
     start: int
     is_exact: bool = False
 
@@ -111,7 +111,7 @@ class Output:
             self.places.setdefault(word, []).append(position)
 
     def has(self, quote: Quote) -> bool:
-        """All of a short quote, or four words in five of a long one, close together."""
+        """Whether the output has all of a short quote, or 4/5 of a long one, close together."""
         if quote.is_exact:
             return quote.keys[0] in self.stretches
         rare = min(filter(None, map(self.places.get, quote.keys)), key=len, default=[])
@@ -127,7 +127,7 @@ class Output:
 
 
 def _in_order(words: list[str], among: list[str]) -> bool:
-    """Two or three words have to be next to each other."""
+    """Whether `words` occur in order in `among`. Up to three words must also be adjacent."""
     if len(words) <= 3:
         return (
             f" {' '.join(words)} " in f" {' '.join(w for w in among if _lasts(w) or w in words)} "
@@ -151,9 +151,9 @@ def quoted_errors(text: str) -> tuple[Quote, ...]:
 
 
 def _stretches(text: str, quotes: Iterable[Quote]) -> Iterator[Quote]:
-    """People seldom use quotation marks. A few words in a row, around a failure, are the error's.
+    """Yield runs of words around a failure word, since people seldom put errors in quotes.
 
-    Where an error is marked off, its words stand together, and a part of them is another error.
+    Sentences with a delimited error are skipped: a part of that error would match other errors.
     """
     marked = {sentence_at(text, quote.start) for quote in quotes if len(quote.words) > 1}
     prose = "\n".join(" " * len(line) if in_code else line for line, in_code in marked_lines(text))
@@ -173,7 +173,7 @@ def _stretches(text: str, quotes: Iterable[Quote]) -> Iterator[Quote]:
 
 
 def _is_wording(sign: str) -> bool:
-    """As against the writer's own words about it."""
+    """Whether a failure word is likely part of an error message, not the writer's own prose."""
     return not re.fullmatch(r"errors?|exceptions?|fails?|failing", sign, re.IGNORECASE)
 
 
@@ -223,7 +223,7 @@ def _in_prose(text: str, line: str, start: int) -> Iterator[tuple[str, int]]:
 
 
 def _without_circumstances(said: str) -> str:
-    """With no closing quote, the error runs on into where and when it happens."""
+    """Cut off the words after an unquoted error that say where and when it happens."""
     for found in _CIRCUMSTANCE.finditer(said):
         words = _lasting_words(said[: found.start()])
         if len(words) > 2 and len(set(words) - _COMMON) > 1:

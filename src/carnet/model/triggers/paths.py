@@ -7,7 +7,7 @@ from typing import NamedTuple
 from carnet.text.globs import choices, is_glob
 
 READ_CHARS = 100_000
-"""So much of a note is searched for cues."""
+"""How many characters of a note are searched for triggers."""
 
 _MOST = 1000
 _URL = re.compile(r"\b[a-z]{2,9}://\S+")
@@ -20,7 +20,7 @@ _BOLD = re.compile(r"^\*\*(?![/.])|(?<![/*])\*{1,2}$")
 
 class Named(NamedTuple):
     path: str
-    """As it was written, which may be from any folder. A folder's may end in a slash."""
+    """The path as written, relative to an unknown folder. A folder's path may end in a slash."""
     start: int
 
     @property
@@ -30,7 +30,7 @@ class Named(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def named_paths(text: str) -> tuple[Named, ...]:
-    """Whatever is written like one. Only a repository can tell `and/or` from a folder."""
+    """Find everything that looks like a path. Telling `and/or` from one needs the repository."""
     found: dict[str, Named] = {}
     text = _URL.sub(lambda url: " " * len(url[0]), text[:READ_CHARS])
     for token in _TOKEN.finditer(text):
