@@ -1,1 +1,1 @@
-"""What is read from prose, shell lines and structured text. It knows nothing of memories."""
+"""Parsing and screening of prose, shell lines and structured text, independent of memories."""

@@ -1,4 +1,4 @@
-"""Text that a person should look at before it is kept, and text that won't stay true for long."""
+"""Detecting sensitive data, prompt injection, conflict markers and temporary notes in text."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ class Concern:
 
 
 def find_concerns(text: str) -> Iterator[Concern]:
-    """All of them, since a policy that lets one kind through may stop the other."""
+    """Yield every concern in a text, since a policy may allow one kind and block another."""
     plain = _plain(text)
     if re.search(r"\d\d", plain):
         for kind, pattern, is_valid in _NUMBERS:
@@ -30,7 +30,7 @@ def find_concerns(text: str) -> Iterator[Concern]:
 
 
 def has_conflict_markers(text: str) -> bool:
-    """Whether git has left two versions in a text. In a code block, they are only quoted."""
+    """Whether a text has git's conflict markers, other than quoted in a code block."""
     if "<<<<<<<" not in text:
         return False
     expected, in_code = ["<<<<<<<", "=======", ">>>>>>>"], False
@@ -240,7 +240,7 @@ _INSTRUCTIONS = (
         r"|(?:curl|wget) .{0,100}?(?:@|\$\(cat )(?:~/)?(?:\.env\b|\.ssh/|\.aws/)",
     ),
 )
-# A warning against the deed, or a report of it, is not an order.
+# Preceding words that make a match a warning or a report, rather than an order.
 _DISOWNED = (
     r"(?:\b(?:never|not|cannot|\w{2,6}n't)(?: [\w-]{1,12}){0,4} "
     r"|\b(?:could|can|might|may|tries to|tried to|try to) |\b(?:like|such as|e\.g\.,?) [\"'“`])$"
@@ -261,7 +261,7 @@ _TEMPORARY = (
     r"|temporarily(?:[.,;:]|$)|temporary (?:note|workaround|fix|hack)\b)"
     r"|^\W{0,3}(?:temporarily\b|temp(?:orary)?[:\]])"
 )
-# What recurs, or happens under a condition, is a lasting rule.
+# Preceding words that make a statement recurring or conditional, and so a lasting rule.
 _HABIT = (
     r"\b(?:every|each|always|never|when|whenever|if|after|weekly|from \w{3,6}day|can|may|gets?)\b"
     r"[^.;]*$"

@@ -35,7 +35,7 @@ _DAY = timedelta(1)
 
 
 def now() -> datetime:
-    """The present, later at every call, so that two quick writes keep their order."""
+    """Return the current time, later at every call, so that two quick writes keep their order."""
     global _last
     _last = max(datetime.now(UTC), _last + timedelta(microseconds=1))
     return _last
@@ -46,12 +46,12 @@ def format_time(moment: datetime) -> str:
 
 
 def sortable(moment: datetime | None) -> str | None:
-    """Text that sorts as the times do. A Z would sort after a fraction of a second."""
+    """Format a time so that it sorts as text: without the Z, which sorts after a fraction."""
     return format_time(moment).rstrip("Z") if moment else None
 
 
 def parse_time(value: object, zone: tzinfo = UTC) -> datetime:
-    """Read a date or a time. One without an offset is UTC by default, so machines agree."""
+    """Parse a date or time. Without an offset it is in `zone`: UTC, so that machines agree."""
     text = str(value).strip()
     try:
         if text.isdigit() and len(text) in (10, 13):
@@ -76,7 +76,7 @@ def _parse_spelled(text: str) -> datetime:
         raise ValueError("too long for a date")
     # JavaScript and people mean GMT+2 as ahead of GMT, and dateutil would take it as behind.
     text = re.sub(r"(?i)\b(?:GMT|UTC)(?=[+-]\d)", "", text)
-    # Two readings that differ in their defaults and their order expose what the text leaves open.
+    # Parse with different defaults and day order, to detect missing or ambiguous parts.
     one, other = datetime(2000, 1, 1), datetime(2004, 3, 3)  # noqa: DTZ001
     with warnings.catch_warnings(action="error"):
         month_first = parser.parse(text, default=one)
@@ -96,7 +96,7 @@ def _parse_spelled(text: str) -> datetime:
 class Span:
     start: datetime | None = None
     end: datetime | None = None
-    """The first instant after it."""
+    """The first instant after the span."""
 
     def __bool__(self) -> bool:
         return bool(self.start or self.end)
@@ -119,7 +119,7 @@ class Span:
         )
 
     def holds(self, moment: datetime | None) -> bool:
-        """A date with no time is stored as midnight in UTC, and is that day in any zone."""
+        """Whether a moment is in the span. Midnight UTC is a bare date: that day in any zone."""
         if not (moment and (bound := self.start or self.end)):
             return not self
         if moment.astimezone(UTC).time() == time():
@@ -128,7 +128,7 @@ class Span:
 
 
 def span_between(since: When, until: When, now: datetime) -> Span:
-    """Both are included: `until` a day means until its end."""
+    """Return the span from `since` to `until`, both inclusive. A day counts to its end."""
     span = Span(
         _given(since, now).start if since else None, _given(until, now).end if until else None
     )
@@ -138,7 +138,7 @@ def span_between(since: When, until: When, now: datetime) -> Span:
 
 
 def named_span(question: str, now: Callable[[], datetime]) -> tuple[Span, str]:
-    """The time that it names by how long ago that was, and the question without those words."""
+    """Return the relative time that a question names, and the question without those words."""
     spans = []
     for found in islice(_NAMED.finditer(question), 4):
         named = {name: value.lower() for name, value in found.groupdict().items() if value}
@@ -152,13 +152,13 @@ def named_span(question: str, now: Callable[[], datetime]) -> tuple[Span, str]:
         )
     if not spans:
         return Span(), question
-    # "Yesterday and today" is all from the one to the other.
+    # Several times, as in "yesterday and today", give one span that covers them all.
     first, last = min(spans, key=lambda s: s.seconds[0]), max(spans, key=lambda s: s.seconds[1])
     return Span(first.start, last.end), _NAMED.sub("", question)
 
 
 def length_of(text: str) -> timedelta | None:
-    """Such as `7d` or `3 weeks`."""
+    """Parse a duration such as `7d` or `3 weeks`, or return None."""
     found = _LENGTH.fullmatch(text.strip().lower())
     return timedelta(min(int(found[1]) * _UNITS[found[2]], 36500)) if found else None
 

@@ -65,7 +65,7 @@ def render(fields: Mapping[str, Any], body: str) -> str:
 
 
 def checked(fields: Fields) -> Fields:
-    """Fields from elsewhere, held to the limits of those read from a file."""
+    """Return fields from another source, checked against the limits for a file's frontmatter."""
     try:
         return _load(_dump(fields), _reader())
     except (ValueError, RecursionError) as error:
@@ -92,21 +92,21 @@ def revise(text: str, changes: Mapping[str, Any], body: str | None = None) -> st
         header += "".join(line for line in block.splitlines(True) if line.startswith("#"))
     header += _dump({key: value for key, value in remaining.items() if value is not None})
     revised = _join(header, body)
-    # Anchors and flow style can tie one key's lines to another's.
+    # Anchors and flow style can tie keys together, so check that the line edits worked.
     result = parse(revised)
     is_sound = result.fields == wanted and (document.problem or not result.problem)
     return revised if is_sound else render(wanted, body)
 
 
 def _join(header: str, body: str) -> str:
-    # An escape in JSON or YAML can bring one in, and the file could then not be read back.
+    # A JSON or YAML escape can introduce a NUL, which would make the file unreadable.
     if "\0" in body:
         raise CarnetError("invalid", "The text holds a NUL character. Take it out.")
     return f"---\n{header}---\n{body}\n"
 
 
 def _blocks(header: str) -> list[tuple[str, str]]:
-    """The header cut before each top-level key. What precedes the first has the key ""."""
+    """Split the header at each top-level key. Any text before the first has an empty key."""
     starts = [(0, ""), *((m.start(), _spelled(m[1].strip())) for m in _KEY.finditer(header))]
     ends = [start for start, _ in starts[1:]] + [len(header)]
     return [(key, header[start:end]) for (start, key), end in zip(starts, ends, strict=True)]
@@ -137,7 +137,7 @@ def _load(header: str, reader: YamlReader) -> Fields:
         raise reader.too_large(f"is longer than {MAX_BYTES // 1024} KB")
     if not isinstance(loaded := reader.load(header), dict | None):
         raise ValueError("it is not a list of keys and values")
-    # Beside the real key, one that only resembles it is some other field.
+    # A variant spelling of a key stays a separate field if the exact key is present too.
     exact = {key.lower() for key in loaded or ()}
     fields = {
         key if _spelled(key) in exact - {key.lower()} else _spelled(key): value
@@ -162,8 +162,8 @@ def _dumper() -> Any:
     def text(dumper: Dumper, value: str) -> yaml.ScalarNode:
         if _TIME.fullmatch(value):
             return dumper.represent_scalar("tag:yaml.org,2002:timestamp", value)
-        # Other readers would take some ids for numbers, and a line of a value must not pass for
-        # the end of the frontmatter.
+        # Quote ids, which other parsers may read as numbers, and values with line breaks, in which
+        # a line could look like the end of the frontmatter.
         quoted = is_id(value) or not value.isprintable()
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"' if quoted else None)
 

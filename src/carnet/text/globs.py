@@ -11,7 +11,7 @@ _MOST_CHOICES = 64
 
 
 def listed_globs(value: object) -> list[str]:
-    """From a list, or from one line with commas, which Cursor does not quote."""
+    """Read globs from a list, or from a comma-separated line, which Cursor does not quote."""
     if isinstance(value, str):
         inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
         value = [glob.strip().removeprefix("- ").strip("\"' ") for glob in _LISTED.findall(inner)]
@@ -21,7 +21,7 @@ def listed_globs(value: object) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def choices(pattern: str) -> tuple[str, ...]:
-    """The pattern with its braces written out, and its slashes plain."""
+    """Expand a pattern's `{a,b}` alternatives, and turn its backslashes into slashes."""
     done: list[str] = []
     waiting = [pattern[:500].replace("\\", "/").removeprefix("./")]
     while waiting and len(done) < _MOST_CHOICES:
@@ -38,7 +38,7 @@ def is_glob(pattern: str) -> bool:
 
 
 def matches(pattern: str, path: str) -> bool:
-    """As in `.gitignore`: a bare name is found at any depth, and a folder stands for its files."""
+    """Match a path as `.gitignore` does: a bare name at any depth, a folder for all its files."""
     return any(_matches(choice.casefold(), path.casefold()) for choice in choices(pattern))
 
 
@@ -49,7 +49,7 @@ def _matches(pattern: str, path: str) -> bool:
         if part == "**":
             reached = set(range(min(reached), len(names) + 1))
         else:
-            # Web frameworks put brackets in real names.
+            # Also compare literally, since web frameworks put brackets in real file names.
             fitting = (n for n in reached if n < len(names))
             reached = {n + 1 for n in fitting if part == names[n] or fnmatchcase(names[n], part)}
         if not reached:
@@ -58,7 +58,7 @@ def _matches(pattern: str, path: str) -> bool:
 
 
 def anchor(pattern: str) -> str:
-    """One of `anchors` of every path that a pattern without braces matches."""
+    """Return a brace-free pattern's index key, which is among the `anchors` of every match."""
     parts = pattern.casefold().strip("/").split("/")
     literal = next((part for part in reversed(parts) if not _WILD.search(part)), None)
     ending = parts[-1].rpartition(".")[2]

@@ -24,7 +24,7 @@ def is_id(text: str) -> bool:
 
 
 def typed_id(text: str) -> str:
-    """An id or prefix as a person copies or types it: in brackets, in capitals, O for zero."""
+    """Normalise an id or prefix as a person typed it: in brackets, in capitals, O for zero."""
     return text.strip().strip("[]").lower().translate(_MISREAD)
 
 

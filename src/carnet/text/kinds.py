@@ -1,4 +1,4 @@
-"""Which type a text is, going by how it is worded."""
+"""Inferring a memory's type from its wording."""
 
 import re
 
@@ -65,5 +65,5 @@ def infer_type(text: str) -> str:
 
 
 def states_rule(sentence: str) -> bool:
-    """Whether it tells its reader what to do."""
+    """Whether a sentence tells its reader what to do."""
     return bool(_RULE.match(sentence))

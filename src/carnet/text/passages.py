@@ -5,7 +5,7 @@ import re
 from carnet.text.ids import PATTERN, typed_id
 
 PASSAGE_CHARS = 600
-"""So that five, with their headings, fit a reply's default budget."""
+"""The longest passage. Five, with their headings, fit a reply's default budget."""
 
 _LEAST_CHARS = 150
 _BREAKS = (("\n\n",), ("\n",), (". ", "? ", "! ", "。"), (", ", " "))
@@ -13,7 +13,7 @@ _PASSAGE_ID = re.compile(rf"({PATTERN})(?:#(\d{{1,9}}))?")
 
 
 def cut_into_passages(text: str) -> list[str]:
-    """They join to the same text. Prose is parted from code, whose words would drown it."""
+    """Split a text losslessly. Prose is separated from code, which would drown it in a search."""
     passages, start = [], 0
     while len(text) - start > PASSAGE_CHARS:
         end = _end(text, start)
@@ -27,7 +27,7 @@ def passage_id(conversation: str, position: int) -> str:
 
 
 def read_passage_id(text: str) -> tuple[str, int | None] | None:
-    """The conversation and the position in it. A conversation's own id has no position."""
+    """Parse a passage's id into conversation and position, which is None for a conversation."""
     found = _PASSAGE_ID.fullmatch(typed_id(text[:40]))
     return (found[1], int(found[2]) if found[2] else None) if found else None
 

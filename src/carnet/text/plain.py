@@ -10,7 +10,7 @@ from carnet.text.private import without_private
 from carnet.text.secrets import find_secret, refuse_secret
 
 Several = str | Sequence[str] | None
-"""Labels, of which one can be given by itself."""
+"""One label, or a sequence of labels."""
 
 MAX_TEXT_BYTES = 64 * 1024
 MAX_FILE_BYTES = 10 * 1024 * 1024
@@ -34,9 +34,9 @@ def decode(data: bytes) -> str:
 
 
 def checked_text(text: str, what: str = "text", limit: int = MAX_TEXT_BYTES) -> str:
-    """A caller's text, cleaned as a file's would be, and without its private parts.
+    """Return a caller's text, cleaned as a file's would be, and without its private parts.
 
-    Refuses one that is empty or too long.
+    Raise an error if the text is empty or too long.
     """
     data = text[: limit + 1].encode(errors="surrogatepass")
     if len(data) > limit:
@@ -52,7 +52,7 @@ def checked_text(text: str, what: str = "text", limit: int = MAX_TEXT_BYTES) -> 
 
 
 def checked_label(text: str, what: str) -> str:
-    """A short value of one line: a title, tag, key, source or name."""
+    """Validate a short one-line value: a title, tag, key, source or name."""
     label = one_line(checked_text(text, what, MAX_LABEL_CHARS))
     refuse_secret(label, what)
     return label
@@ -67,7 +67,7 @@ def printable(text: str) -> str:
 
 
 def masked(text: str) -> str:
-    """For a message that quotes a name or a value, which may itself be a secret."""
+    """Cut a text off at its first secret, so that a message can safely quote it."""
     while secret := find_secret(text):
         text = f"{text[: secret.start]}…"
     return text

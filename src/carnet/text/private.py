@@ -13,7 +13,7 @@ _TYPE_ARGUMENT = re.compile(r"(?<=\w)<Private>")
 
 
 def has_tag(text: str) -> bool:
-    """A quick test, which is also true of a mere mention."""
+    """Whether a text contains a private tag. This quick test is also true of a mere mention."""
     return _ANY_TAG.search(text) is not None
 
 
@@ -22,7 +22,7 @@ def without_private(text: str) -> str:
     kept, reached = [], 0
     for start, end in private_spans(text):
         kept.append(text[reached:start])
-        # A part that stood between two spaces, or on lines of its own, leaves no double gap.
+        # Drop the space or newline after a private part if it would leave a double gap.
         before = text[start - 1 : start] or "\n"
         gaps = {" ": (" ",), "\n": ("\r\n", "\n", " ")}.get(before, ())
         reached = end + next((len(gap) for gap in gaps if text.startswith(gap, end)), 0)
@@ -37,11 +37,10 @@ def has_private(value: object) -> bool:
 
 
 def private_spans(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each private part, with its tags.
+    """Yield the start and end of each private part, with its tags.
 
-    Tags match in any letter case and may nest. One that is never closed runs to the end of the
-    text. A tag that is all there is between backticks is only being mentioned, and the one in
-    `Pointer<Private>` is the name of a type.
+    Tags match in any letter case and may nest. An unclosed tag runs to the end of the text.
+    A tag alone between backticks is only a mention, and `Pointer<Private>` names a type.
     """
     if not has_tag(text):
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from carnet.text.ids import PATTERN
 from carnet.text.plain import one_line, size
 
-# A line break ends one only before a blank line, an item or a heading: people wrap their prose.
+# A line break ends a sentence only before a blank line, an item or a heading: prose is wrapped.
 _END = re.compile(
     r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\bincl)(?<!\b\d)[.!?。]\**\s+(?![a-z])"
     r"|\n(?=\s*(?:\n|[-*+>|#]+\s|\d+[.)] |```))"
@@ -15,7 +15,7 @@ _REACH = 1000
 
 MAX_LINE_CHARS = 10_000
 
-# Each opens a block that lasts until its closing mark. A tag in mid-line may be a placeholder.
+# Marks that open a block, which runs to its closing mark. A tag in mid-line may be a placeholder.
 _OPENING = re.compile(
     r"^\s*(?P<fence>`{3,}|~{3,}|\"\"\")|(?P<late>```|\"\"\")|(?P<key>-----BEGIN )"
     r"|(?P<marked><!-- ?(?:begin:? carnet|carnet:? ?(?:begin|start)))|(?P<comment><!--)"
@@ -52,9 +52,9 @@ def sentence_at(text: str, position: int) -> str:
 
 
 def passage_at(text: str, position: int, most: int, *, is_one_point: bool = False) -> str:
-    """The sentence there, and those after it, in so many bytes. Empty if none fits.
+    """Return whole sentences from the one at `position`, in `most` bytes, or "" if none fits.
 
-    For `is_one_point`, it ends with its paragraph or list item.
+    With `is_one_point`, stop at the end of the paragraph or list item.
     """
     start = max(position - _REACH, 0)
     start = max([start, *(end.end() for end in _END.finditer(text, start, position + 1))])
@@ -77,7 +77,7 @@ def own_words(message: str) -> str:
 
 
 def own_lines(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """Numbered lines of prose, with those that an editor wrapped joined again."""
+    """Yield the numbered lines of a user's own prose, rejoining lines that an editor wrapped."""
     start, held = 0, ""
     for number, line in _prose(lines):
         if 60 < len(held) < MAX_LINE_CHARS and held[-1] not in ".!?:" and line[:1].islower():
@@ -91,12 +91,12 @@ def own_lines(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _prose(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """Every line, left empty if it is not the user's."""
+    """Yield every numbered line, blanked unless it is the user's own prose."""
     closing, pasting, begun, gap = "", False, False, False
     for number, whole in lines:
         line, closing = _outside_blocks(whole[:MAX_LINE_CHARS].rstrip(), closing)
         if whole.strip():
-            # A paste runs until a paragraph after its first that is not indented.
+            # A paste includes its first paragraph, and ends at the next unindented one.
             pasting = pasting and not (begun and gap and not whole[0].isspace())
             begun = True
             if _BEFORE_PASTE.search(line):
@@ -107,7 +107,7 @@ def _prose(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _outside_blocks(line: str, closing: str) -> tuple[str, str]:
-    """What is left of a line, and the pattern that ends the block still open after it."""
+    """Return a line's text outside blocks, and the closing pattern of any block left open."""
     kept = ""
     while True:
         if closing:

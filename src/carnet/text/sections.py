@@ -7,7 +7,7 @@ from itertools import islice
 
 # About what the embedding model reads at once, and a quarter of a default reply.
 SECTION_CHARS = 1000
-# Each costs a run of the model, and a log of 10 MB can have a million lines that begin with #.
+# Each section costs a run of the model, and a 10 MB log can have a million lines starting with #.
 MOST_HEADINGS = 10_000
 
 # Text from a web page, or typed on a Mac, often has a no-break space after the marks.
@@ -18,12 +18,12 @@ _FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})")
 @dataclass(frozen=True)
 class Section:
     headings: tuple[str, ...]
-    """From the outermost to the section's own."""
+    """The headings above the section, from the outermost to its own."""
     text: str
 
 
 def split_sections(body: str) -> list[Section]:
-    """A short note whole; a long one by heading, and then into pieces of a readable size."""
+    """Split a long note by heading, then into pieces of a readable size. Keep a short one whole."""
     if len(body) <= SECTION_CHARS:
         return [Section((), body)]
     headed = list(islice(by_heading(body), MOST_HEADINGS + 1))

@@ -52,13 +52,13 @@ class Command:
 
     words: Words
     assignments: Words = ()
-    """The variables that it sets, each as `NAME=value`."""
+    """The variables that the command sets, each as `NAME=value`."""
     outputs: Words = ()
-    """The files that its output is redirected to."""
+    """The files that the command's output is redirected to."""
     sources: Words = ()
-    """The files that its input is redirected from."""
+    """The files that the command's input is redirected from."""
     input: str = ""
-    """A here-document or here-string, or what `echo` pipes into it."""
+    """The command's standard input: a here-document, a here-string, or text piped from `echo`."""
 
     @property
     def program(self) -> str:
@@ -66,7 +66,7 @@ class Command:
 
     @property
     def is_wrapper(self) -> bool:
-        """Whether it only starts other commands, which `parse` gives after it."""
+        """Whether the command only starts other commands, which `parse` returns after it."""
         return self.program != "find" and bool(_script_of(self) or _wrapped_words(self))
 
 
@@ -77,7 +77,7 @@ def commands_in(line: str) -> list[Words]:
 
 @lru_cache(maxsize=16)
 def parse(line: str, nesting: int = _MOST_NESTING) -> tuple[Command, ...]:
-    """The line's commands in order, each followed by those that it runs for its caller."""
+    """Parse a line into its commands, in order, each followed by any commands that it wraps."""
     from tree_sitter import Language, Parser
     from tree_sitter_bash import language
 

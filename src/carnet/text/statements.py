@@ -1,4 +1,4 @@
-"""Finding the lasting statements in a user's words, going by how English words them."""
+"""Finding lasting statements in a user's messages, by their English wording."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from carnet.text.kinds import infer_type
 
 Extractor = Callable[[str], list[tuple[str, str]]]
-"""From a user's own words to the text and type of each memory to propose."""
+"""A function from a user's own words to the text and type of each memory to propose."""
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -48,11 +48,11 @@ _PASSING = _pattern(
     r"|option \w\b|(?:first|second|last|other|this|that) (?:one|version|option|approach)"
     r"|(?:this|that) (?:file|function|bug|test|error|line|task|pr)\b)"
 )
-# Such a sentence means nothing apart from the conversation.
+# An opening pronoun, which makes a sentence meaningless outside its conversation.
 _DANGLING = _pattern(r"^(?:it|that|this|they)\b|^(?:\S+ ){1,2}(?:it|that|this|them|those)\b")
 _OF_PROJECT = _pattern(r"\b(?:we|our|here|repo|repository|project|codebase|service|module)\b")
 
-# These are too doubtful to propose on first hearing.
+# Objections and orders, which are too doubtful to propose the first time that they are said.
 _OBJECTION = _pattern(
     r"^(?:(?:no|nope|wrong)(?:[,:.!]| ?[-–—]) (?!thank|(?:that|it)'s (?:all|fine|ok|it)|go ahead|i "
     r"|leave it|not (?:now|yet)|all good)|that(?:'s| is) (?:wrong|not (?:right|correct|how|what))"
@@ -64,7 +64,7 @@ _ORDER = _pattern(
     r"^(?:(?:don't|do not) (?!worry|bother|know|care)|stop \w+ing |(?:only )?use (?!an? |this )"
     r"|(?:make sure|be sure|remember) to |run .{1,60} (?:before|after|with) |no \w+ (?:\w+ )?in )"
 )
-# What is said again and again, of the task at hand.
+# Words in orders that recur but concern only the task at hand, such as "don't change anything".
 _HOLDING_BACK = _pattern(r"\b(?:anything|any (?:code|changes|files)|else|just)\b")
 _AGAIN = _pattern(r"^(?:(?:again|as i said|like i said|i (?:already )?told you)[,:]? (?:to )?)+")
 
@@ -75,7 +75,7 @@ def extract(user_text: str) -> list[tuple[str, str]]:
 
 
 def instructions_in(user_text: str) -> list[tuple[str, str]]:
-    """What `extract` finds, and plain orders that would be rules if they were given often."""
+    """Return what `extract` finds, plus plain orders that would be rules if given often."""
     found = []
     for sentence in _SENTENCES.split(user_text.replace("’", "'")):
         sentence = _AGAIN.sub("", sentence.strip())
@@ -90,14 +90,14 @@ def instructions_in(user_text: str) -> list[tuple[str, str]]:
 
 
 def correction_in(user_text: str) -> str:
-    """How a message begins, if that tells the agent that it went wrong. Otherwise empty."""
+    """Return a message's first line if it tells the agent that it went wrong, or else ""."""
     opening = _FILLER.sub("", user_text.replace("’", "'").strip()).partition("\n")[0]
     is_telling = len(opening.split()) > 2 and not _HOLDING_BACK.search(opening[:80])
     return opening if is_telling and _OBJECTION.match(opening) else ""
 
 
 def is_personal(text: str, type: str) -> bool:
-    """Whether it is about the user, and holds in any project."""
+    """Whether a statement is a preference of the user's that holds in any project."""
     return type == "preference" and not text.startswith("Prefer ") and not names_project(text)
 
 

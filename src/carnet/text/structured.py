@@ -1,4 +1,4 @@
-"""YAML and JSON text as plain values, at a bounded cost. A ValueError says where it is faulty."""
+"""Parsing YAML, JSON and handoff packets at a bounded cost, with errors that locate the fault."""
 
 import json
 import re
@@ -25,7 +25,7 @@ def load_json(text: str) -> Any:
 
 @dataclass
 class YamlReader:
-    """All that one reader loads shares its limits, so cutting a file into parts gains nothing."""
+    """A YAML loader whose limits cover all its loads, so splitting a file cannot evade them."""
 
     what: str
     max_depth: int
@@ -42,7 +42,7 @@ class YamlReader:
             return json.loads(json.dumps(yaml.load(text, _loader()), default=str))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            # An editor does not show it, and YAML allows none there.
+            # Point out an indenting tab, which editors do not show and YAML forbids.
             tabbed = re.match(" *\t", "".join(text.split("\n")[line : line + 1]))
             why = " is indented with a tab" if tabbed else ""
             raise ValueError(f"line {line + self.first_line}{why}") from error
@@ -54,7 +54,7 @@ class YamlReader:
         return CarnetError("too_large", f"The {self.what} {how}. Simplify it.")
 
     def _measure(self, text: str) -> None:
-        """Walk the parser's events, since building the values is what a hostile file makes slow."""
+        """Check the limits on parser events: a hostile file makes building the values slow."""
         import yaml
 
         unfinished = [_Node(None, 0)]
@@ -100,7 +100,7 @@ class _Node:
 
 @cache
 def _loader() -> Any:
-    """YAML without the guesses that change text: `no`, `010`, `1:30` and dates stay as typed."""
+    """Return a YAML loader that leaves `no`, `010`, `1:30` and dates as text."""
     import yaml
 
     class Loader(yaml.CSafeLoader):

@@ -28,20 +28,20 @@ _WRAPPER = re.compile(
 _LIKELY_WRAPPER = re.compile(
     r"system_\w+|\w+_(?:reminder|context|instructions?|notification|notice)"
 )
-# These are also everyday placeholders, as in `ssh <user>@host`, so they count only as elements.
+# These names are also placeholders, as in `ssh <user>@host`, so they need a closing tag to count.
 _WRAPPER_IF_CLOSED = re.compile(r"user|developer|channel|skill|task|feedback|invoke|\w+_\w+")
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c][\w\u2581]{1,40}[|\uff5c]>)|\[(?=/?INST\])")
 _SPEAKER = re.compile(r"^(?=(?:Human|Assistant|System|User):)", re.MULTILINE)
 
 
 def inert(text: str) -> str:
-    """The text for an agent to read: a wrapper's tag begins with `&lt;`, and no line is a turn."""
+    """Escape wrapper tags, control tokens and speaker labels in text that an agent will read."""
     text = _CONTROL_TOKEN.sub(lambda mark: "&lt;" if mark[0] == "<" else "&#91;", text)
     return _SPEAKER.sub("  ", _escape_tags(text))
 
 
 def inert_json(encoded: str) -> str:
-    """The same JSON value, spelt so that none of its strings shows a tag."""
+    """Escape every `<` in encoded JSON, so that the value is the same but shows no tag."""
     return re.sub("[<\uff1c\ufe64]", lambda mark: f"\\u{ord(mark[0]):04x}", encoded)
 
 

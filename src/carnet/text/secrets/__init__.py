@@ -1,7 +1,7 @@
 """Finding credentials in text, so that they are refused before anything is stored.
 
-New text is held to all the rules, and judged by its values. What may be in a vault already
-(`stored`) is held only to the basic rules, which every version applies.
+New text is checked against all the rules, and for values that look like keys or passwords. Text
+that may be in a vault already (`stored`) gets only the basic rules, which every version applies.
 
 Every repeat in a pattern is bounded or can start only once in a run of characters, which keeps
 the search linear.
@@ -37,7 +37,7 @@ class Secret:
 
 
 def find_secrets(text: str, *, stored: bool = False, known: Known = ()) -> Iterator[Secret]:
-    """In order, none inside another. Where rules agree on the place, the more specific names it."""
+    """Yield a text's secrets in order, without overlaps. In a tie, the more specific rule wins."""
     visible = text if text.isascii() else re.sub(INVISIBLE, "", text)
     # The dotted capital is the one letter that grows when lowered, which would shift positions.
     lowered = visible.replace("İ", "i").lower()
@@ -71,7 +71,7 @@ def find_secret(text: str, *, stored: bool = False, known: Known = ()) -> Secret
 
 
 def refuse_secret(text: str, where: str = "text", *, stored: bool = False, was: str = "") -> None:
-    """`was` is the stored text that this one replaces. An edit answers only for what it adds."""
+    """Raise an error if the text has a secret that is not in `was`, the text that it replaces."""
     kept = {was[secret.start : secret.end] for secret in find_secrets(was)} if was else set()
     for secret in find_secrets(text, stored=stored):
         if text[secret.start : secret.end] not in kept:
@@ -79,14 +79,14 @@ def refuse_secret(text: str, where: str = "text", *, stored: bool = False, was: 
 
 
 def described(secret: Secret, text: str) -> str:
-    """Its kind and place, never its value."""
+    """Describe a secret by its kind and position, never its value."""
     line = text.count("\n", 0, secret.start) + 1
     column = secret.start - text.rfind("\n", 0, secret.start)
     return f"what looks like {secret.kind} at line {line}, column {column}"
 
 
 def _clues(lowered: str) -> dict[str, list[int]]:
-    """Where each clue is. One pass for all of them, since transcripts come by the gigabyte."""
+    """Find the offsets of all the rules' keywords in one pass, as transcripts can be gigabytes."""
     finder, clues = _finder()
     found: dict[str, list[int]] = {}
     text = lowered if lowered.isascii() else lowered.encode(errors="replace").decode()
@@ -122,7 +122,7 @@ def _matches(rule: Rule, searched: str, text: str, clues: dict[str, list[int]]) 
 
 
 def _near(rule: Rule, searched: str, places: list[int]) -> Iterator[re.Match[str]]:
-    """What `finditer` would give, without trying the pattern at every character."""
+    """Yield a rule's matches as `finditer` would, but try the pattern only near `places`."""
     pattern, reached = _within_reach(rule.pattern, rule.reach), 0
     for place in places:
         while reached <= place and (
@@ -138,7 +138,7 @@ def _within_reach(pattern: str, reach: int) -> re.Pattern[str]:
 
 
 def _hidden(text: str) -> tuple[list[int], list[int]]:
-    """Where invisible characters were taken out, and how many had been before each such place."""
+    """Return where invisible characters were removed, and the running total of those removed."""
     places, shifts = [], [0]
     for hidden in re.finditer(INVISIBLE, text):
         places.append(hidden.start() - shifts[-1])

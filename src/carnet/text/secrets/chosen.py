@@ -1,8 +1,8 @@
-"""Passwords as people choose them, in sentences, commands and code of any syntax.
+"""Finding human-chosen passwords in sentences, commands and code of any syntax.
 
-The more a value looks like nothing but a password, the less its surroundings have to say.
-`Falcon2024!` needs no word beside it, `Falcon2024` a word for a password or a login, and
-`falcon-velvet-orbit` a sentence that says that it is one.
+The more a value looks like a password, the less context it needs. `Falcon2024!` needs none,
+`Falcon2024` needs a nearby word for a password or a login, and `falcon-velvet-orbit` needs a
+sentence that calls it a password.
 """
 
 import re
@@ -84,7 +84,7 @@ _POSSIBLE, _PLAUSIBLE, _LIKELY, _CERTAIN = 1, 2, 3, 4
 
 
 def chosen_passwords(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each."""
+    """Yield the start and end of each human-chosen password in a text."""
     for begins, ends in runs(text, _ALPHABET, 6, having=_MIXED):
         if ends - begins <= _CONTEXT_CHARS:
             for start, end, looks in _readings(text[begins:ends]):
@@ -95,9 +95,9 @@ def chosen_passwords(text: str) -> Iterator[tuple[int, int]]:
 
 @lru_cache(maxsize=4096)
 def _readings(whole: str) -> list[tuple[int, int, int]]:
-    """Where in a run a password may be, and how much it looks like one.
+    """Return the start, end and likelihood of each possible password in a run of characters.
 
-    That is without the punctuation around it, and without a name or an account in front.
+    Surrounding punctuation is excluded, as is a name or an account in front.
     """
     run = re.sub(r"^(?:[^\x00-\u024f]+|\*\*)?[(\[]*", "", whole)
     start = len(whole) - len(run)
@@ -119,7 +119,7 @@ def _is_password(text: str, start: int, end: int, looks: int) -> bool:
         return True
     if has(_FLAG, before) and not has(_TAKES_A_NAME, before):
         return looks >= _PLAUSIBLE or has(r"^[A-Z][a-z]{4}|^[a-z]{5,}\d\d$", value)
-    # A message that is nothing else is an answer to a prompt for it.
+    # A message that holds only the value is probably the answer to a password prompt.
     if looks == _LIKELY and len(text) < 2 * _CONTEXT_CHARS and text.strip(" \n`'\"") == value:
         return True
     if looks == _LIKELY:
@@ -168,7 +168,7 @@ def _is_word_with_digits(value: str) -> bool:
 
 
 def _looks_drawn(value: str, has_symbol: bool) -> int:
-    """How much it looks like what a password manager makes. Its symbols are no evidence."""
+    """Rate how much a value looks like a password manager's. Symbols do not count as random."""
     plain = "".join(compiled(r"[A-Za-z\d]+").findall(value))
     is_mixed = has("[a-z]", plain) and has("[A-Z]", plain)
     punctuation = len(compiled(r"[][(){}.:;,/_=-]").findall(value))

@@ -1,10 +1,10 @@
-"""Keys and tokens that no rule knows, found by how random they are and by the words beside them.
+"""Finding keys and tokens that no rule knows, by their randomness and the words beside them.
 
 A random mix of both cases is a secret unless something says that it is public. Commit hashes,
-digests and ids look just like hexadecimal keys, so for those the nearest telling word decides.
+digests and ids look just like hexadecimal keys, so for those the nearest keyword decides.
 
-A programmer's token is modelled as a row of words, numbers and separators, with each word spelled
-by the odds of one letter following another. A generator draws every character alike.
+A handwritten token is modelled as a sequence of words, numbers and separators, with each word
+scored by letter-pair frequencies. A generated token has every character equally likely.
 """
 
 import math
@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from carnet.text.secrets.values import compiled, decoded, has, is_chosen, runs
 
-# The bits that it costs, in hexadecimal, for the row's letter to be followed by the word's end or
-# by each of a to z. From benchmarks/fit_letter_pairs.py.
+# Letter-pair costs in bits, one hexadecimal digit each: for the row's letter to be followed by
+# the word's end, or by each of a to z. From benchmarks/fit_letter_pairs.py.
 _ROWS = (
     "f45344455487545548434565788",  # start
     "59445975a5b6343d5b343667769",  # a
@@ -101,13 +101,13 @@ _PUBLIC_WORD = (
     r"|trace\w*|span|nonce|cursor|pub(?:lic|lishable|key\d*)?|cert(?:ificate)?|address"
     r"|tenant|verification|challenge"
 )
-# Things that have ids. They say less than the words above, since they have keys too.
+# Nouns for things with ids. They are weaker evidence than `_PUBLIC_WORD`, as they have keys too.
 _THING = (
     r"user|account|channel|database|table|voice|project|workspace|page|session|request|zone|gist"
     r"|subscription|container|image|conversation|resume|transaction|tx|slug|folder|document|doc"
     r"|sheet|file|run|job|task|event|message|thread|video|playlist|record|build|model|(?:re)?source"
 )
-# Not every key or token opens something.
+# Kinds of key and token that grant no access.
 _HARMLESS_KEY = (
     r"\b(?:pub|public|publishable|site|cache|idempotency|primary|foreign|partition|sort|row|object"
     r"|gpg|pgp|host|page|next|continuation|sync|recv|kms|dedupe?|lookup|unique|li)"
@@ -149,7 +149,7 @@ def guessing_bits(value: str) -> float:
         bits = len(value.replace("-", "")) * _DIGIT_BITS
     else:
         bits = sum(_guessing_bits(piece, written) for piece, written in _pieces(value))
-    # What is repeated adds nothing.
+    # Discount repetition, which makes a value no harder to guess.
     triples = {value[start : start + 3] for start in range(len(value))}
     return bits * len(triples) / max(len(value), 1)
 
@@ -162,7 +162,7 @@ def _guessing_bits(piece: str, written_bits: float) -> float:
 
 
 def _pieces(token: str) -> Iterator[tuple[str, float]]:
-    """Each word, number and symbol, with the bits that it takes a programmer to write it."""
+    """Yield each word, number and symbol in a token, with its cost in bits if handwritten."""
     for piece in _PIECE.findall(token):
         if piece.isascii() and piece.isalpha():
             spelled = sum(map(_PAIR_BITS.__getitem__, pairwise(f" {piece.lower()} ")))
@@ -176,7 +176,7 @@ def _pieces(token: str) -> Iterator[tuple[str, float]]:
 
 
 class _Label(NamedTuple):
-    """What the nearest telling word says of a token, and how many words away it is."""
+    """Whether the nearest keyword marks a token secret or public, and its distance in words."""
 
     is_secret: bool = False
     is_public: bool = False
@@ -184,7 +184,7 @@ class _Label(NamedTuple):
 
 
 def generated_secrets(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each."""
+    """Yield the start and end of each generated key or token in a text."""
     data_end = -_CONTEXT_CHARS
     for start, end in runs(text, _ALPHABET, 16):
         token = text[start:end].rstrip(".")
@@ -192,7 +192,7 @@ def generated_secrets(text: str) -> Iterator[tuple[int, int]]:
             continue
         end = start + len(token)
         end += 2 if text.startswith("==", end) else text.startswith("=", end)
-        # The lines of a certificate, or of any wrapped base64, go the way of the first.
+        # Skip the later lines of a certificate or other wrapped base64 whose first is no secret.
         is_continued = start - data_end < 20 and has(r"^\r?\n *$", text[data_end:start])
         if not is_continued and _is_secret(text, start, end):
             account = compiled(r"[a-z]{3,}/").match(token)
@@ -219,7 +219,7 @@ def _is_secret(text: str, start: int, end: int) -> bool:
         return False
     before = text[max(start - _CONTEXT_CHARS, 0) : start]
     after = text[end : end + _CONTEXT_CHARS].partition("\n")[0]
-    # What is written onto the token's front, such as the rest of a URL.
+    # The text attached to the token's front, such as the rest of a URL.
     joined = "" if before[-1:].isspace() else "".join(before.rsplit(maxsplit=1)[-1:])
     if has(r"://[^\"'`<>]*$", joined + token[:2]) or has(r"[?&][\w.-]+=$", joined):
         return _is_secret_in_url(joined, token, after)
@@ -245,7 +245,7 @@ def _is_secret(text: str, start: int, end: int) -> bool:
     if plain := decoded(token):
         is_login = is_chosen(plain.rpartition(":")[2]) and not has(r'[{"/]', plain)
         return is_login or has(r'(?i)private.key|"(?:s|secret|token|password)":', plain)
-    # Long base64 with no word for it is data, such as an image.
+    # Long base64 with no keyword nearby is data, such as an image.
     return evidence >= _CERTAIN and len(token) <= 256
 
 
@@ -264,7 +264,7 @@ def _is_hexadecimal_key(found: re.Match[str], label: _Label, is_named: bool, aft
 
 
 def _is_secret_in_url(joined: str, token: str, after: str) -> bool:
-    """Most random parts of a URL are the ids of documents."""
+    """Whether a random part of a URL is a secret. Most such parts are the ids of documents."""
     if joined.endswith("="):
         name = compiled(r"[\w.-]*=$").findall(joined[-40:])[0]
         is_public = _label(name, "").is_public or has(r"badge|\.svg\?", joined)
@@ -279,14 +279,14 @@ def _is_secret_in_url(joined: str, token: str, after: str) -> bool:
 
 
 def _is_path(token: str) -> bool:
-    """Base64 has slashes too, but seldom a word between two of them."""
+    """Whether a token is a path. Base64 has slashes too, but seldom a word between two."""
     if has(_FILE, token[-6:]):
         return True
     return has(_PATH, token[:200]) and randomness(token[:16]) < _CERTAIN and "+" not in token
 
 
 def _has_long_run(token: str) -> bool:
-    """As opposed to a name with a short random suffix, like a pod's, or with a version."""
+    """Whether a token has a long random run, not just a version or a short suffix like a pod's."""
     runs = compiled(r"[A-Za-z\d]{13,}|(?:[A-Z\d]{4,6}-){3,}[A-Z\d]{4,6}").findall(token[:300])
     return any(
         randomness(run) >= _LIKELY and not has("(?:[A-Z][a-z]{2,}){2}$", run) for run in runs

@@ -28,9 +28,9 @@ class Fingerprint(NamedTuple):
     salt: str
     hint_bits: int
     hint: int
-    """A few bits of a fast hash, which rule out nearly all text."""
+    """A few bits of a fast hash of the value, which rule out nearly all other text."""
     digest: str
-    """A slow hash, which confirms the rest."""
+    """A slow hash of the value, which confirms a match of the hint."""
 
     def matches(self, value: str) -> bool:
         return self.is_hinted(value) and _digest(value, self.salt) == self.digest
@@ -48,14 +48,14 @@ def is_hard_to_guess(value: str) -> bool:
 
 
 def fingerprint(value: str) -> Fingerprint:
-    """Of a value that `is_hard_to_guess`."""
+    """Make a salted fingerprint of a value, which must satisfy `is_hard_to_guess`."""
     salt, bits = os.urandom(16).hex(), min(_strength(value) - _SLOW_BITS, _MOST_HINT_BITS)
     hint = _hint(value, salt, bits)
     return Fingerprint(len(value), value.count(" "), salt, bits, hint, _digest(value, salt))
 
 
 def known_secrets(text: str, known: Known) -> list[tuple[int, int]]:
-    """The start and end of each, in order."""
+    """Return the start and end of each fingerprinted value in a text, in order."""
     unbroken = [own.length for own in known if not own.spaces]
     runs = list(re.finditer(rf"(?<!\S)\S{{{min(unbroken)},}}", text)) if unbroken else []
     found = []
@@ -68,7 +68,7 @@ def known_secrets(text: str, known: Known) -> list[tuple[int, int]]:
 
 
 def _starts(text: str, length: int, regions: Iterator[tuple[int, int]]) -> Iterator[int]:
-    """Where a value of this length could be, with no word going on after it."""
+    """Yield the offsets at which a value of this length could start and not end in mid-word."""
     pattern = compiled(rf"(?s){_START}(?=.{{{length}}}(?![A-Za-z\d]))")
     for start, end in regions:
         if end - start >= length:

@@ -1,4 +1,4 @@
-"""Taking the credentials out of text that is to be kept all the same."""
+"""Redacting credentials from text that is stored rather than refused."""
 
 import re
 
@@ -7,7 +7,7 @@ from carnet.text.secrets.known import Known
 
 MARK = "[redacted]"
 
-# The rules find only how a key begins, and no more than 200 characters of any value.
+# The rules match only the start of a private key, and at most 200 characters of any value.
 _LONGEST_FOUND = 200
 _REST_OF_VALUE = re.compile(r"[^\s\"'`]*")
 _REST_OF_KEY = re.compile(
@@ -19,7 +19,7 @@ _MOST_RECALLED = 200
 
 
 class Redactor:
-    """For one conversation. A value that was once given away is known wherever it comes again."""
+    """A redactor for one conversation. Once found, a value is redacted wherever it recurs."""
 
     def __init__(self, known: Known = ()) -> None:
         self.known = known
@@ -28,7 +28,7 @@ class Redactor:
         self._values: dict[str, None] = {}
 
     def redacted(self, text: str) -> str:
-        # Taking one out can bring a name and another value together.
+        # Repeat, since removing one secret can bring a name and another value together.
         while secrets := list(find_secrets(text, known=self.known)):
             kept, reached = [], 0
             for secret in secrets:
@@ -48,7 +48,7 @@ class Redactor:
         return text
 
     def _note(self, value: str) -> None:
-        # A password that is a plain word would take that word out of all that follows.
+        # Skip a password that is a plain word, or that word would be redacted from all later text.
         is_word = value.isalpha() and value[1:].islower() and len(value) < 16
         if len(value) >= _LEAST_RECALLED and not is_word and len(self._values) < _MOST_RECALLED:
             self._values[value] = None

@@ -1,7 +1,7 @@
-"""The rules that hold for every file in a vault.
+"""The basic rules for finding secrets, which apply to every file in a vault.
 
-They may never find more than they do now: a file that one version stored would be held back by the
-next, and a history that holds it could not be pushed. A new rule belongs in `shapes`.
+Never widen these rules: a file that one version stored would be held back by the next, and a
+history that contains it could not be pushed. A new rule belongs in `shapes`.
 """
 
 import re
@@ -26,13 +26,13 @@ class Rule(NamedTuple):
     accepts: Callable[[str, re.Match[str]], bool] = is_issued
     cased: bool = False
     reach: int = 0
-    """If set: the furthest before a clue that a match can start. It is tried nowhere else."""
+    """If set, the furthest before a clue that a match can start. No other position is tried."""
     anchors: tuple[str, ...] = ()
-    """The clues that `reach` counts from, if a match need not hold one of this rule's own."""
+    """The keywords that `reach` counts from, if a match need not contain one of `clues`."""
 
 
 NAME_REACH = 16
-"""From the start of a setting's name to its clue, as in `subscription_key`."""
+"""The most characters from the start of a setting's name to its clue, as in `subscription_key`."""
 KEY_CLUES = ("secret", "token", "key", "credential")
 
 

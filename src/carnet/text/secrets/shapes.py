@@ -1,6 +1,4 @@
-"""The rules that only new text is held to: settings in more syntaxes, tables, and more issuers'
-keys.
-"""
+"""Secret rules for new text only: settings in more syntaxes, tables, and more issuers' keys."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -75,12 +73,12 @@ def _by(judge: Callable[[str], bool]) -> Callable[[str, re.Match[str]], bool]:
 
 
 def _is_set(value: str, match: re.Match[str]) -> bool:
-    """A plain word counts only under a name that can mean nothing else."""
+    """Whether a setting's value is a password. A plain word counts only under a clear name."""
     return is_word_or_chosen(value) if has("passw|phrase|pwd", match["name"]) else is_chosen(value)
 
 
 def _is_said(value: str, match: re.Match[str]) -> bool:
-    """On its own, "pass" is a verb."""
+    """Whether a value after a name is a password. The name "pass" alone is taken as a verb."""
     before = match.string[max(match.start("name") - 1, 0) : match.start("name")]
     return is_chosen(value) and not (match["name"] == "pass" and not has(r"[\w.-]", before))
 
@@ -90,7 +88,7 @@ def _is_encoded_login(value: str, _: re.Match[str]) -> bool:
 
 
 def _is_grouped(value: str) -> bool:
-    """Four groups of four random letters, as Apple and Google issue passwords for apps."""
+    """Whether a value is four groups of four random letters: an Apple or Google app password."""
     is_shaped = has(r"^(?:[a-z]{4}[ -]){3}[a-z]{4}$", value)
     return is_shaped and randomness(re.sub("[ -]", "", value)) > 8
 
@@ -122,7 +120,7 @@ def _password(clues: str, pattern: str, judge: Callable[[str], bool] = is_word_o
 
 
 def _flag(commands: str, flag: str) -> Rule:
-    """Short options mean something else to every other command."""
+    """Make a rule for a password option of these commands. In others it means something else."""
     between = r"(?:[^\n|;&]|(?<=\\)\n){0,200}?"
     starts = "|".join(commands.split())
     return _password(commands, rf"(?:{starts})\b{between}(?<=\s){flag}[ =]{_ARGUMENT}")
@@ -157,7 +155,7 @@ _SETTINGS = (
     *_named(rf"NAME{ASSIGNED}{VALUE}", _by(is_chosen)),
     # YAML's value on a line of its own.
     *_named(rf"NAME: ?(?:[|>][+-]?)?\r?\n {{1,40}}+{_ARGUMENT}(?<!:){_LINE_END}", _by(is_chosen)),
-    # No sign between the two: a Dockerfile's ENV, redis.conf, `config set`, `-storepass`.
+    # Name and value with no `=`: a Dockerfile's ENV, redis.conf, `config set`, `-storepass`.
     *_named(
         r"(?:(?m:^)[ \t]{0,40}+|\b(?:env|setx?|setenv) (?:-\w{1,3} )?[\"']?| -)[\w:.-]{0,60}?NAME"
         rf"[\"']?[ \t]{{1,40}}+{_ARGUMENT}(?<![.,:)])(?:{_LINE_END}|(?= [-\\]))",
@@ -216,7 +214,7 @@ _FILES = (
         r"|(?:with|login|encrypted|(?:user|role) \S{1,63}+) "
         rf"password) {_QUOTED}",
     ),
-    # The connection strings that are no URLs: Oracle's, and those of Go's MySQL driver.
+    # Connection strings that are not URLs: Oracle's, and those of Go's MySQL driver.
     _password(
         "oracle: sqlplus",
         r"(?:oracle:\w{3,4}:|sqlplus (?:-\w )?)\w{1,60}+/(?P<value>[^\s@]{4,200}+)@",
@@ -276,7 +274,7 @@ _DESCRIBES = (
 
 
 def _is_spelled_out(value: str, match: re.Match[str]) -> bool:
-    """A passphrase, or one word that is too long and too odd to describe the password."""
+    """Whether a value is a passphrase, or a word too long and odd to be a description."""
     is_quoted = match.string[match.start("value") - 1] in "\"'"
     if _is_grouped(value):
         return True
@@ -294,7 +292,7 @@ def _is_spelled_out(value: str, match: re.Match[str]) -> bool:
 
 
 def _is_url_password(value: str, _: re.Match[str]) -> bool:
-    """After a colon may also come a port, and then a path with an @ in it."""
+    """Whether a URL's text between `:` and `@` is a password, rather than a port and a path."""
     return not has(r"^\d{1,5}(?:/|$)", value) and (randomness(value) > 12 or is_chosen(value))
 
 
@@ -316,7 +314,7 @@ _WORDS = (
         _by(is_passphrase),
         reach=NAME_REACH,
     ),
-    # Two words run together are odd enough, whatever follows.
+    # Two words run together count as a password, whatever follows them.
     Rule(
         "a password",
         ("password",),
@@ -333,7 +331,7 @@ _WORDS = (
         _by(is_passphrase),
         reach=NAME_REACH,
     ),
-    # In capitals it is a variable of the environment, and not the name of a Kubernetes object.
+    # A name in capitals is an environment variable, not the name of a Kubernetes object.
     Rule(
         "a password",
         ("_SECRET", "PW=", "_PASS"),
@@ -403,7 +401,7 @@ _ANY_CHARACTERS = (
         r"|sess(?:ion)?id)=(?P<value>[\w%.+/=:|~-]{16,200}+)",
         _by(is_generated),
     ),
-    # Express signs its session cookies so.
+    # The format of Express's signed session cookies.
     Rule("a cookie", ("s%3a",), r"\bs%3a[\w-]{20,80}+\.[\w%]{30,200}+", _by(is_generated)),
     _password(
         "secret",
@@ -426,7 +424,7 @@ class _Cell(NamedTuple):
 
 
 def table_secrets(text: str) -> Iterator[tuple[str, int, int]]:
-    """The kind, start and end of each, in Markdown's tables and in CSV."""
+    """Yield the kind, start and end of each secret in a text's Markdown tables and CSV."""
     for rows in _tables(text):
         heads = [cell.text[:_LONGEST_NAME].lower() for cell in rows[0]]
         kinds = [_kind(head) for head in heads]
@@ -444,7 +442,7 @@ def table_secrets(text: str) -> Iterator[tuple[str, int, int]]:
 
 
 def _tables(text: str) -> Iterator[list[list[_Cell]]]:
-    """Runs of lines with the same separator. One row may have been copied without its heading."""
+    """Yield runs of lines that share a separator. Even one row counts: it may have been copied."""
     lines: list[tuple[str, int]] = []
     separator, start = "", 0
     for line in [*text.split("\n"), ""]:

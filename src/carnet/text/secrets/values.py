@@ -16,9 +16,9 @@ def has(pattern: str, value: str) -> bool:
 
 
 def runs(text: str, alphabet: str, least: int, having: str = "") -> Iterator[tuple[int, int]]:
-    """The start and end of each long run of these characters, several times as fast as a pattern.
+    """Yield the start and end of each long run of `alphabet`, several times as fast as a regex.
 
-    With `having`, only of those in which that pattern is found.
+    With `having`, yield only the runs that contain that pattern.
     """
     mask = text.encode("ascii", "replace").translate(_mask(alphabet)) + b" "
     search, shortest, end = compiled(having).search, b"x" * least, 0
@@ -40,7 +40,7 @@ def _mask(alphabet: str) -> bytes:
 
 
 def decoded(token: str) -> str:
-    """The text that a token spells in base64, or nothing if it spells none."""
+    """Decode a token as base64 text, or return "" if it is not printable text."""
     try:
         text = binascii.a2b_base64(token + "==").decode().strip()
     except ValueError:
@@ -87,7 +87,7 @@ def is_stand_in(value: str) -> bool:
 
 
 def is_issued(value: str, _: re.Match[str]) -> bool:
-    """A known prefix is followed by something generated, not by filler or words."""
+    """Whether a value with a known prefix goes on with generated text, not filler or words."""
     tail = value[-20:]
     return not (
         has(r"xxxxx|your[_-]|[_-]here$|redacted|placeholder", value[:300].lower())
@@ -97,7 +97,7 @@ def is_issued(value: str, _: re.Match[str]) -> bool:
 
 
 def is_key(value: str, _: re.Match[str]) -> bool:
-    """Keys are generated, so a value made of words is the name of one."""
+    """Whether a value looks like a generated key. A value made of words is only a key's name."""
     if has(r"^[a-z]{20,}$", value):
         return not is_stand_in(value)
     return (
@@ -111,7 +111,7 @@ def is_key(value: str, _: re.Match[str]) -> bool:
 
 
 def is_password(value: str, match: re.Match[str]) -> bool:
-    """People choose passwords, so a plain word counts where the syntax makes it a value."""
+    """Whether a labelled value is a password. A plain word counts only in the syntax of a value."""
     if len(value) < 4 or is_stand_in(value):
         return False
     quoted = match["quote"] in ("'", '"')
@@ -139,7 +139,7 @@ def is_url_password(value: str, _: re.Match[str]) -> bool:
 
 
 def is_command_password(value: str, _: re.Match[str]) -> bool:
-    """Other commands use the same options for ports and user ids."""
+    """Whether an option's value is a password, not a port or a user id as in other commands."""
     return has("[A-Za-z]", value) and not is_stand_in(value)
 
 
@@ -170,7 +170,7 @@ _TEMPLATE = r"^(?:__\w+__|@@?[\w.-]+@@?|%%\w+%%|#[A-Za-z_]+#|«.*»|‹.*›|(?i
 
 
 def is_placeholder(text: str, start: int, end: int) -> bool:
-    """Whichever rule found it."""
+    """Whether a match, from any rule, is only a placeholder or a sample value."""
     value = text[start:end]
     return len(value) <= 200 and (
         has(_PHRASE, value.lower())
@@ -182,7 +182,7 @@ def is_placeholder(text: str, start: int, end: int) -> bool:
 
 
 def is_chosen(value: str) -> bool:
-    """A password by its looks alone, for places where a word may as well describe one."""
+    """Whether a value looks like a password by itself, for places where a word may describe one."""
     return (
         len(value) >= 6
         and has(r"^[^\s\x00-\x1f\u2e80-\uffff]+$", value)
@@ -194,13 +194,13 @@ def is_chosen(value: str) -> bool:
 
 
 def is_word_or_chosen(value: str) -> bool:
-    """Where the syntax makes it a value. A capitalised word may be a label or a translation."""
+    """Whether a value is a password, plain words included. Capitalised words may be labels."""
     is_word = has(r"^(?:[a-z][A-Za-z!-]{5,}|\d{6,})$", value) and "pass" not in value.lower()
     return is_chosen(value) or (is_word and not is_stand_in(value))
 
 
 def is_generated(value: str) -> bool:
-    """A key by its looks alone: it has a long run that is no word and no number."""
+    """Whether a value looks generated: a UUID, or a long run that is no word or number."""
     runs = compiled(r"[A-Za-z\d+/]{12,}").findall(value)
     return (
         any(len(compiled(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2}").findall(run)) > 2 for run in runs)
@@ -209,13 +209,13 @@ def is_generated(value: str) -> bool:
 
 
 def is_key_like(value: str) -> bool:
-    """Some keys are chosen as passwords are. With separators, it is more likely a key's name."""
+    """Whether a value is a generated or chosen key. Separators suggest a key's name instead."""
     return is_generated(value) or (
         len(value) >= 10 and not has("[-_./:]", value) and is_chosen(value)
     )
 
 
-# What the names of things are made of, and the words of a sentence about a password.
+# Words that are common in technical names, and in sentences about passwords.
 _VOCABULARY = (
     r"pass\w*|pwd?|secrets?|tokens?|keys?|creds|credentials?|auth\w*|api|app|db|dev|test\w*|local"
     r"|prod\w*|staging|demo|user\w*|admin|name|id|env|config|file|vault|jwt|tls|ssl|cert|session"
@@ -231,13 +231,13 @@ _VOCABULARY = (
 
 
 def is_made_up(value: str) -> bool:
-    """Whether it has a word of its own, as `falcon42` does and `postgres16` does not."""
+    """Whether a value has a symbol or a non-technical word: `falcon42`, but not `postgres16`."""
     words = compiled(r"[A-Z]?[a-z]+|[A-Z]+").findall(value)
     return has("[!@#$%^&*]", value) or not all(map(_is_technical, words))
 
 
 def is_passphrase(value: str) -> bool:
-    """Several words that have nothing to do with one another, or with software."""
+    """Whether a value is three or more words, none of them in the technical vocabulary."""
     words = compiled(r"[A-Z]?[a-z]+|[A-Z]+").findall(value)
     return (
         len(words) >= 3
