@@ -1,1 +1,1 @@
-"""The table of operations, the backends that carry them out, and every thread."""
+"""The table of operations, the backends that run them, the daemon, and background work."""

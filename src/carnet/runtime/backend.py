@@ -1,4 +1,4 @@
-"""What every door talks to."""
+"""The backend interface that every entry point calls, and helpers that build an `Origin`."""
 
 import os
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Backend(Protocol):
 
 @dataclass(frozen=True)
 class Requester:
-    """A backend, as one origin uses it."""
+    """A backend bound to one origin."""
 
     backend: Backend
     origin: Origin
@@ -37,7 +37,7 @@ class Requester:
         return result
 
     def but(self, **changes: Any) -> Self:
-        """With some parts of the origin changed."""
+        """Return a copy with some fields of the origin changed."""
         return replace(self, origin=replace(self.origin, **changes))
 
 
@@ -48,7 +48,7 @@ def origin_at(
     project: str | None = None,
     actor: str | None = None,
 ) -> Origin:
-    """Of someone on this machine: by default, the person who is logged in."""
+    """Build the origin of a caller on this machine: by default, the person who is logged in."""
     with using(environment):
         return Origin(
             actor=actor or f"human:{login_name()}",
@@ -65,7 +65,7 @@ def local_origin(
     project: str | None = None,
     actor: str | None = None,
 ) -> Origin:
-    """The origin of this very process. Under a coding client it is never a person."""
+    """Return this process's origin. Under a coding client, the actor is never a person."""
     origin = origin_at(folder, variables(), project=project, actor=actor)
     client = _client_above(home) if origin.is_human else None
     return replace(origin, actor=f"{client}/shell") if client else origin
@@ -75,8 +75,8 @@ def _client_above(home: str | os.PathLike[str]) -> str | None:
     has_terminal = any(map(os.isatty, range(3)))
     if client := client_of(variables(), has_terminal=has_terminal):
         return client
-    # A script may have dropped the variables. That is harmless if it works in another home than
-    # the agent's own, as a test suite does.
+    # A script may have dropped the client's variables, so check the ancestor processes. That
+    # matters only in the agent's own home, not in another such as a test suite's.
     for environment in starting_environments():
         if client := client_of(environment, has_terminal=has_terminal):
             with using(environment):

@@ -22,20 +22,20 @@ _MOST_ROUNDS = 5
 
 
 def _sync_all(store: Store) -> int:
-    """Returns the exit code."""
+    """Sync every vault that has a remote, and return the process's exit code."""
     code = 0
     store.refresh()
     for vault in filter(has_remote, store.vaults.values()):
         try:
             _sync(store, vault)
         except CarnetError as error:
-            # It is in the vault's sync record, where the user will be told of it.
+            # The error is in the vault's sync record, from which it is reported to the user.
             code = UNREACHABLE if error.code == "remote" else code
     return code
 
 
 def _sync(store: Store, vault: Vault) -> None:
-    """An attempt that finds another running gives up, so the running one looks again at its end."""
+    """Sync a vault, repeating for new commits, since concurrent attempts give up at the lock."""
     for _ in range(_MOST_ROUNDS):
         with vault.sync_lock.held(patience=2):
             Exchange(store, vault, Remote(vault)).run()
@@ -45,7 +45,7 @@ def _sync(store: Store, vault: Vault) -> None:
 
 
 def _main() -> None:
-    # By an exception, so that a git that is still running is stopped too.
+    # Time out with an exception, so that any running git process is stopped too.
     end_after(_MOST_SECONDS, by_exception=True)
     home = Home(sys.argv[1])
     if not home.state.is_dir():

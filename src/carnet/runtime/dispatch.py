@@ -26,7 +26,7 @@ def perform(
     origin: Origin,
     with_store: Callable[[Work], object],
 ) -> object:
-    """`with_store` runs some work on a store whose index is up to date."""
+    """Check and run an operation. `with_store` runs work on a store with an up-to-date index."""
     _check(operation, arguments, origin)
     function = operation.bound(dict(arguments))
 
@@ -80,7 +80,7 @@ def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
 
 
 def _record_shown(store: Store, operation: Operation, origin: Origin, result: object) -> None:
-    """So that no operation can show a memory unrecorded. One that gives text records its own."""
+    """Audit every memory in a result. An operation that returns plain text audits its own."""
     opened = getattr(result, "memory", None)
     ids: dict[str, dict[str, None]] = {"browse": {}, operation.audit: {}, "mention": {}}
     for id, part in _shown(result):

@@ -1,4 +1,4 @@
-"""`carnet doctor`: is everything as it should be, and if not, what is to be done?"""
+"""`carnet doctor`, which checks a home and suggests fixes, and `carnet reindex`."""
 
 import os
 from collections.abc import Iterator
@@ -177,7 +177,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
 
 
 def _likely_secrets(store: Store, vault: Vault) -> Iterator[tuple[str, str]]:
-    """What would be refused as new text, but was stored before or came from a remote."""
+    """Yield a path and a warning for each stored memory that would be refused as new text."""
     known = fingerprints(store.custodian(vault.name))
     for memory in store.files.in_vault(vault.name):
         with suppress(OSError, CarnetError):

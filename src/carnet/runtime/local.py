@@ -37,7 +37,7 @@ class LocalBackend:
     """Runs each call on a store of its own. The stores share the model, vectors and watchers."""
 
     def __init__(self, home: Home, *, lasting: bool) -> None:
-        """A `lasting` backend commits and embeds in the background. All commit on closing."""
+        """Open a home. If `lasting`, commit and embed in the background. Always commit on close."""
         self._home, self._lasting = home, lasting
         home.pin()
         self._loader, self._trackers = EmbedderLoader(home.cache), ChangeTrackers(watch=lasting)
@@ -98,14 +98,14 @@ class LocalBackend:
             self._schedule.tick(store)
             self._loader.load(store.config.embedding_model)
 
-        # Whatever is wrong is told to the agent at its first call.
+        # Any error is reported to the agent at its first call.
         with suppress(CarnetError):
             self.resume(environment)
             with using(environment), self._store() as store:
                 surviving_damage(store, work)
 
     def resume(self, environment: Mapping[str, str]) -> None:
-        """Go on with the conversations that are left to read or embed."""
+        """Resume reading and embedding the conversations that are left."""
         self._note_caller(environment)
         self._follow()
 
@@ -222,7 +222,7 @@ class LocalBackend:
     ) -> bool:
         if not self.has_home:
             return False
-        # A long import is left in peace.
+        # Postpone background work while a long operation, such as an import, is running.
         if any(operation.in_own_process for operation in list(self._calls)):
             postpone()
             return False

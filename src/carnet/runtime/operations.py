@@ -1,4 +1,4 @@
-"""The table of all that can be asked of Carnet, through any door."""
+"""The table of every operation that an entry point can call."""
 
 import importlib
 import inspect
@@ -15,37 +15,37 @@ Role = Literal["reader", "writer"]
 
 @dataclass(frozen=True)
 class Operation:
-    """Its function takes a `Caller` and the arguments, either by name or as one dataclass.
+    """An operation, whose function takes a `Caller` and arguments by name or as one dataclass.
 
-    It returns the result, or a function that gives it without the store, such as over a network.
+    The function returns the result, or a callable that gets it without the store, as by network.
     """
 
     name: str
     place: str
-    """The function's, below `features`. Imported on first use, since a command needs just one."""
+    """The function, as `module:name` under `carnet`. Imported lazily: a command needs just one."""
     _: KW_ONLY
     writes: bool = False
     stores_text: bool = False
-    """Whether its arguments are the caller's own words, on their way into a vault."""
+    """Whether the arguments are the caller's own text, to be stored in a vault."""
     repeatable: bool = True
-    """Whether doing it twice is like doing it once, so that a lost answer can be asked again."""
+    """Whether the operation is idempotent, and so can be retried if its answer is lost."""
     only_a_person_can: str = ""
-    """What an agent is told that it cannot do. Empty if it can."""
+    """The action named in the error that refuses an agent. Empty if agents are allowed."""
     hub: Role | None = None
-    """The least that a hub's member needs. None if a hub does not offer it."""
+    """The lowest role that a hub's member needs. None if hubs do not offer the operation."""
     in_own_process: bool = False
-    """It may take long, or needs the caller's terminal or input, so the daemon hands it back."""
+    """Whether to run in the caller, not the daemon: it is slow, or needs a terminal or input."""
     is_hook: bool = False
-    """A client waits for it at every step, so work in the background stands aside."""
+    """Whether this is a hook, which a client waits for at every step. Background work yields."""
     syncs: bool = False
     audit: str = "mention"
-    """How the audit log puts it that the result's memories were shown."""
+    """The action under which the audit log records the memories in the result."""
     index_seconds: float = math.inf
-    """How long it waits for changed files to be indexed."""
+    """How long the operation waits for changed files to be indexed."""
     may_download: bool = True
     least_limit: int = 1
     minds_project: bool = False
-    """Whether its reply says so when the project may not be the one that the caller means."""
+    """Whether the reply warns when the project may not be the one that the caller means."""
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -61,13 +61,13 @@ class Operation:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        """Of the arguments."""
+        """The signature of the operation's arguments, without the `Caller`."""
         if self._bundle:
             return inspect.signature(self._bundle)
         return inspect.signature(partial(self.function, None))
 
     def bound(self, arguments: dict[str, Any]) -> Callable[[Any], Any]:
-        """A function of the caller alone."""
+        """Check and bind the arguments, and return a function that takes only the `Caller`."""
         try:
             self.signature.bind(**arguments)
         except TypeError as error:
@@ -89,7 +89,7 @@ _sync = partial(_long, writes=True, syncs=True)
 _decision = partial(_write, repeatable=False, only_a_person_can="approve or reject")
 _ARCHIVE = "change the archive of conversations"
 _CAPABILITY = "approve or change a capability or its secret"
-# On a hub, a vault's custodian decides which of its members may.
+# On a hub, a vault's custodian decides which members may change its capabilities.
 _capability = partial(Operation, writes=True, hub="reader", only_a_person_can=_CAPABILITY)
 
 _OPERATIONS = [
@@ -200,7 +200,7 @@ _OPERATIONS = [
     _sync("add_vault", "sync.commands:add_vault", only_a_person_can="add a vault"),
     _setting("remove_vault", "sync.commands:remove_vault", in_own_process=True),
     Operation("commit", "runtime.maintenance:commit", writes=True),
-    # In and out
+    # Import and export
     _long("import", "importers.run:import_at", writes=True),
     _long("export", "importers.export:export", only_a_person_can="export a vault"),
     _long("capture", "curator.capture:capture_from", writes=True),

@@ -1,4 +1,4 @@
-"""When to sync without being asked, and with whose environment. Any process may start one."""
+"""Scheduling background syncs, and choosing their environment. Any process may start one."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ INTERVAL_SECONDS = 300.0
 UNREACHABLE = 3
 """The exit code of an attempt that might fare better in another environment."""
 
-# A busy server's writes go out together.
+# The least time between attempts, so that a busy server's writes are pushed together.
 _SOONEST_SECONDS = 3.0
 _MOST_ENVIRONMENTS = 8
 _MOST_TRIED = 3
@@ -35,7 +35,7 @@ class Schedule:
         self._waiter: threading.Thread | None = None
         self._mutex = threading.Lock()
         self._environments: dict[object, Mapping[str, str]] = {}
-        """The callers' that differ in how they reach a remote, the latest last."""
+        """The callers' environments that differ in how they reach a remote, the latest last."""
         self._worked: object = None
 
     @property
@@ -49,7 +49,7 @@ class Schedule:
         self._attempted_at = time.time()
 
     def note_caller(self, environment: Mapping[str, str]) -> bool:
-        """Whether it is new."""
+        """Record a caller's environment, and return whether it is new."""
         key = tuple(map(environment.get, _TELLING))
         with self._mutex:
             is_new = self._environments.pop(key, None) is None
@@ -59,7 +59,7 @@ class Schedule:
         return is_new
 
     def seconds_to_wait(self) -> float:
-        """Until `tick` is next worth calling."""
+        """Return the seconds until `tick` is next worth calling."""
         return _SOONEST_SECONDS if self._wanted else INTERVAL_SECONDS / 5
 
     def tick(self, store: Store, *, last_chance: bool = False) -> None:
@@ -69,7 +69,7 @@ class Schedule:
             if not vaults or not (candidates := self._candidates()):
                 self.note_sync()
                 return
-            # Any process's attempt will do, or each of many servers would start its own.
+            # Count any process's attempt, or each of many servers would start its own.
             oldest = min(sync_record(vault).last_attempt for vault in vaults)
             if (age := time.time() - oldest) >= 0:
                 self._attempted_at = max(self._attempted_at, oldest)
@@ -95,7 +95,7 @@ class Schedule:
             self._waiter.join(seconds)
 
     def _candidates(self) -> list[tuple[object, Mapping[str, str]]]:
-        """The likeliest first, since a server may count failures towards a ban."""
+        """Return environments to try, likeliest first, since a server may ban after failures."""
 
         def promise(pair: tuple[object, Mapping[str, str]]) -> tuple[bool, bool]:
             return pair[0] == self._worked, os.path.exists(pair[1].get("SSH_AUTH_SOCK", ""))

@@ -1,4 +1,4 @@
-"""Background work in a process that lasts: committing, embedding, and following conversations."""
+"""Background work in a long-lived process: committing, embedding and following conversations."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ log = logging.getLogger("carnet")
 _ACTOR = "process:conversations"
 _READING_SECONDS = 0.5
 _LULL_SECONDS = 0.5
-# The clients' folders are looked through this often while agents are at work, and otherwise.
+# How often the clients' folders are scanned: while agents are active, and while they are not.
 _BUSY_SECONDS = 5.0
 _QUIET_SECONDS = 60.0
 _EXPIRY_SECONDS = 600.0
@@ -99,7 +99,7 @@ class Follower:
     def __init__(self, with_store: Callable[[Callable[[Store], bool]], bool]) -> None:
         self.is_busy = False
         self.no_hook = threading.Event()
-        """Cleared while a hook is being answered."""
+        """An event that is cleared while a hook is being answered."""
         self.no_hook.set()
         self._upkeep = Upkeep(self._guarded(with_store), self._seconds_to_wait, _LULL_SECONDS)
         self._named: set[str] = set()
@@ -140,7 +140,7 @@ class Follower:
         else:
             self._files = []
         if self._files or not store.archive.open():
-            # Whoever waits for the archive's lock gets a turn.
+            # Pause, so that anyone waiting for the archive's lock can take it.
             time.sleep(0.01)
             return bool(self._files)
         return self._finish(store)

@@ -1,1 +1,1 @@
-"""One process that holds a home's embedder, index and upkeep for all of its callers."""
+"""The daemon: one process that holds a home's embedder, index and upkeep for all its callers."""

@@ -21,7 +21,7 @@ class DaemonBackend:
         self._home = home
         self._local: LocalBackend | None = None
         self._writer: Origin | None = None
-        """Who has written through the daemon, and is owed a commit on leaving."""
+        """The origin of the last write through the daemon, for which to commit on exit."""
 
     def __enter__(self) -> Self:
         return self
@@ -56,9 +56,9 @@ class DaemonBackend:
         return self._local.call(operation, arguments, origin)
 
     def _ask(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> dict[str, Any]:
-        """Empty if the operation is this process's to do."""
+        """Send an operation to the daemon. Return {} if this process has to run it instead."""
         reached = None
-        # Without its arguments, it has not begun.
+        # Losing the daemon here is safe: the operation cannot start without its arguments.
         with suppress(Lost):
             greeting = {
                 "door": "call",

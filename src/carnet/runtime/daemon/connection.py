@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MOST_BYTES = 256 * 1024 * 1024
-"""Of one message."""
+"""The size limit of one message."""
 
 _LOOK_SECONDS = 0.25
 _STARTING_SECONDS = 2.0
@@ -38,7 +38,7 @@ def is_wanted(environment: Mapping[str, str]) -> bool:
 
 
 def installation() -> str:
-    """It differs after an upgrade, also for a process that was started before it."""
+    """Return an id of the installed code, which an upgrade changes even for a running process."""
     file = os.path.join(__file__.rsplit(os.sep, 3)[0], "__init__.py")
     status = os.stat(file)
     return f"{status.st_dev}:{status.st_ino}:{status.st_mtime_ns}:{os.path.realpath(sys.prefix)}"
@@ -49,23 +49,23 @@ class Address:
         self.home = home
         self.folder = os.path.join(local_folder(home) or os.path.join(home, "state"), "daemon")
         self.lock = os.path.join(self.folder, "lock")
-        """The daemon holds it, says in it who it is, and keeps touching it."""
+        """The lock file, which the daemon holds, writes its pid to, and touches as a heartbeat."""
         self.log = os.path.join(self.folder, "log")
 
     def holder(self) -> int | None:
-        """Its pid, once that has been written."""
+        """Return the daemon's pid from the lock file, or None if it is not written there."""
         with open(self.lock, "rb") as file:
             pid = file.read().partition(b"\n")[2]
         return int(pid) if pid else None
 
     def ends_as_hung(self, silent_since: float) -> bool:
-        """Whether to give up on it. It may hold the home's lock, so one that has hung is killed."""
+        """Whether to give up on the daemon. A hung one is killed: it may hold the home's lock."""
         silence = time.monotonic() - silent_since
         try:
             if not (pid := self.holder()):
-                # It is starting, or has made room for a successor and is finishing its work.
+                # The daemon is starting, or has made way for a successor and is finishing its work.
                 return silence > 4 * _HUNG_SECONDS
-            # Both, since after a laptop's sleep the file is old and the daemon is well.
+            # Both must be long: after a laptop's sleep the file is old but the daemon is healthy.
             age = time.time() - os.stat(self.lock).st_mtime
             if min(age, silence) <= _HUNG_SECONDS and not channel.is_stopped(pid):
                 return False
@@ -76,10 +76,10 @@ class Address:
 
 
 class Connection:
-    """Messages, each with its length first."""
+    """A connection between a caller and the daemon, which carries length-prefixed messages."""
 
     def __init__(self, socket: channel.Stream, address: Address | None = None) -> None:
-        """A caller gives the `address`, so that a daemon that has hung is not waited for."""
+        """Wrap a socket. Callers pass `address`, so that they do not wait for a hung daemon."""
         self.socket = socket
         self._address = address
 
@@ -132,10 +132,10 @@ class Connection:
 def ask(
     home: str, request: Mapping[str, Any], *, start: bool
 ) -> tuple[Connection, dict[str, Any]] | None:
-    """The first answer of a daemon of this installation, or None if none can be had.
+    """Send a request to this installation's daemon. Return the connection and answer, or None.
 
-    Raises `Lost` if one took the request, and may have acted on it. `displaced` in the answer
-    says that another daemon had to leave first.
+    Raise `Lost` if a daemon took the request, and may have acted on it. `displaced` in the answer
+    means that another daemon had to exit first.
     """
     address = Address(home)
     for attempt in range(2):
@@ -170,7 +170,7 @@ def _connected(address: Address) -> Connection:
 
 
 def own_folder() -> str:
-    """Empty if it has been deleted, which is for whoever needs it to say."""
+    """Return the working folder, or "" if it was deleted. Code that needs it reports the error."""
     try:
         return os.getcwd()
     except OSError:
@@ -193,7 +193,7 @@ def _started(address: Address) -> Connection | None:
 
 
 def _start(address: Address) -> bool:
-    """False if another caller is at it. It listens here, so nobody waits for the daemon to load."""
+    """Listen, so nobody waits, then start the daemon. False if another caller is starting it."""
     if was_moved_away(address.home):
         raise FileNotFoundError(address.home)
     os.makedirs(address.home, mode=0o700, exist_ok=True)
@@ -201,6 +201,6 @@ def _start(address: Address) -> bool:
         os.makedirs(folder, mode=0o700, exist_ok=True)
     # -P, so that no module of the user's current folder is imported by accident.
     arguments = ["-P", "-m", "carnet.daemon", address.home]
-    # It outlives this caller, and is given each caller's with each request.
+    # The daemon outlives this caller, and gets each caller's secrets key with each request.
     environment = {k: v for k, v in os.environ.items() if k != "CARNET_SECRETS_KEY"}
     return channel.start(address.lock, address.log, arguments, environment)

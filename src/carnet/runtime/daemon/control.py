@@ -24,9 +24,9 @@ def start(home: str) -> DaemonStatus:
         raise CarnetError("no_daemon", "No daemon was started, because CARNET_DAEMON turns it off.")
     from carnet.store.config import Home
 
-    # Off a local disk this makes the folder for the socket.
+    # For a home that is not on a local disk, this creates the socket's folder.
     Home(home).local  # noqa: B018
-    # The first may be one that has hung.
+    # Try twice, since the first daemon reached may have hung.
     for _ in range(2):
         with suppress(Lost):
             if reached := ask(home, {"door": "start", "environment": dict(os.environ)}, start=True):
@@ -41,12 +41,12 @@ def start(home: str) -> DaemonStatus:
 
 
 def stop(home: str) -> DaemonStatus:
-    """Returns once the daemon has committed what was saved, and has ended."""
+    """Stop the daemon, and wait until it has committed what was saved and has exited."""
     if connection := connect(Address(home)):
         with closing(connection), suppress(Lost):
             connection.send({"door": "stop"})
             connection.receive()
-            # It has given up its pid, and ends itself if it takes too long.
+            # No timeout: the daemon has cleared its pid, and ends itself if it takes too long.
             connection.socket.settimeout(None)
             connection.read(1)
     return DaemonStatus(running=False)

@@ -12,7 +12,7 @@ _HOMES = ("carnet.model.origin", "carnet.model.results", "carnet.model.views")
 
 
 def flattened(value: object) -> Any:
-    """A tuple is a tag and its parts. Anything else stands for itself."""
+    """Convert a value to types that `marshal` can send, using tagged tuples for other types."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):

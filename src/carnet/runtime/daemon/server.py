@@ -1,4 +1,4 @@
-"""The daemon's life: taking connections until it is idle, stopped, outdated or homeless."""
+"""The daemon's server, which runs until it is idle, stopped or outdated, or its home is gone."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ from carnet.system import channel
 from carnet.system.processes import end_after
 
 Door = Callable[["Daemon", Connection, dict[str, Any]], None]
-"""Serves one connection, given its first message."""
+"""A handler that serves one connection, given its first message."""
 
 IDLE_SECONDS = 900.0
 
@@ -51,14 +51,14 @@ class Daemon:
 
     @property
     def backend(self) -> LocalBackend:
-        """Made on first use, so that a mistake in the settings is told to a caller."""
+        """The backend, created on first use so that an error in the settings reaches a caller."""
         with self._mutex:
             self._backend = self._backend or LocalBackend(self._home, lasting=True)
             return self._backend
 
     def run(self) -> NoReturn:
         logging.getLogger("carnet").addHandler(_ToTheCaller())
-        # Or a thread that comes back from each small query waits 5 ms for the interpreter.
+        # By default, a thread waits 5 ms for the GIL after each small query.
         sys.setswitchinterval(0.0005)
         signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self.leave).start())
         for work in (self._accept, self._warm_up):
@@ -78,7 +78,7 @@ class Daemon:
         self._finish()
 
     def leave(self) -> None:
-        """Make room for a successor at once. What has begun is still finished."""
+        """Make way for a successor at once. Requests in progress are still finished."""
         with self._mutex:
             if self.leaving.is_set():
                 return
@@ -87,7 +87,7 @@ class Daemon:
 
     def _finish(self) -> NoReturn:
         end_after(_PARTING_SECONDS)
-        # Anything more would make the home again.
+        # If the home is gone, any further work would recreate it.
         if self._has_its_home():
             while self._connections:
                 time.sleep(0.01)
@@ -110,7 +110,7 @@ class Daemon:
         return False
 
     def _suits(self, request: dict[str, Any]) -> bool:
-        """Hugging Face's library reads its settings once, so only a successor can try others."""
+        """Whether this daemon can serve a request. New Hugging Face settings need a new process."""
         given = request.get("environment", os.environ)
         could_do_better = any(given.get(name) != os.environ.get(name) for name in _FINDING_MODELS)
         lacks_embedder = self._backend and self._backend.lacks_embedder
@@ -120,7 +120,7 @@ class Daemon:
     def _warm_up(self) -> None:
         with suppress(CarnetError):
             self.backend.load()
-        # Now, since after an upgrade the files would be another version's.
+        # Import the operations early: after an upgrade the files would be another version's.
         for operation in TABLE.values():
             if not operation.in_own_process and not operation.place.startswith("dashboard"):
                 operation.signature  # noqa: B018
@@ -130,7 +130,7 @@ class Daemon:
             try:
                 accepted = self._listener.accept()
             except OSError:
-                # Out of descriptors, until some caller has left.
+                # Out of file descriptors: wait for a caller to disconnect.
                 time.sleep(0.1)
                 continue
             with self._mutex:
@@ -140,18 +140,18 @@ class Daemon:
     def _serve(self, accepted: channel.Stream) -> None:
         request: dict[str, Any] = {}
         try:
-            # Or a caller that never speaks would keep the daemon for ever.
+            # Without a timeout, a silent caller would keep the daemon alive for ever.
             accepted.settimeout(_GREETING_SECONDS)
             request = (connection := Connection(accepted)).receive()
             self._answer(connection, request)
         except Lost:
             pass
         except Exception as error:  # noqa: BLE001
-            # The caller does the work itself, and so meets the error. Its words may quote a memory.
+            # The caller redoes the work and sees the error, whose message may quote a memory.
             traceback.print_tb(error.__traceback__)
             print(type(error).__name__, file=sys.stderr)
         finally:
-            # Whoever asked it to stop learns from this connection that the process has ended.
+            # Leave a stop request's connection open: its closing signals that the process ended.
             accepted.detach() if request.get("door") == "stop" else accepted.close()
             with self._mutex:
                 self._connections -= 1
@@ -210,7 +210,7 @@ def _idle_seconds() -> float:
 
 
 class _ToTheCaller(logging.Handler):
-    """A warning may name a memory's file, so none is kept in a log that a purge would miss."""
+    """A handler that sends warnings to the caller. They may name files, and purges miss the log."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if (warnings := _warnings.get()) is not None:
