@@ -6,7 +6,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
+import anyio
+import httpx2
 import pytest
+from starlette.responses import Response
 
 from carnet.errors import CarnetError
 from carnet.hub import mirrors
@@ -14,6 +17,7 @@ from carnet.hub.accounts import invitations, teams, tokens, users
 from carnet.hub.backend import hub_requester
 from carnet.hub.hub import Hub
 from carnet.hub.replica import Replica
+from carnet.hub.routes.gate import Gate
 from carnet.model.results import Recalled
 from carnet.store.artifacts import Artifacts
 from carnet.store.changes import Change
@@ -325,3 +329,40 @@ def test_a_token_for_one_team_writes_there_by_default(owner, team, tmp_path):
     assert "only reads" in owner.with_token(vaults=[team], read_only=True).tool(
         "remember", text="No."
     )
+
+
+def test_a_burst_of_one_user_s_requests_runs_four_at_a_time_and_holds_up_no_other(hub, inside):
+    busy, other = hub.stranger(), hub.stranger()
+    running, most = [], []
+
+    async def burst():
+        full, released = anyio.Event(), anyio.Event()
+
+        async def route(scope, receive, send):
+            if scope["path"] == "/v1/held":
+                running.append(scope)
+                most.append(len(running))
+                if len(running) == 4:
+                    full.set()
+                await released.wait()
+                running.pop()
+            await Response()(scope, receive, send)
+
+        transport = httpx2.ASGITransport(Gate(route, inside.replica, None))
+        client = httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1")
+
+        async def ask(person, path):
+            reply = await client.get(path, headers={"Authorization": f"Bearer {person.token}"})
+            assert reply.status_code == 200
+
+        with anyio.fail_after(30):
+            async with client, anyio.create_task_group() as group:
+                for _ in range(12):
+                    group.start_soon(ask, busy, "/v1/held")
+                await full.wait()
+                for _ in range(12):
+                    await ask(other, "/v1/me")
+                released.set()
+
+    anyio.run(burst)
+    assert (len(most), max(most)) == (12, 4)

@@ -13,7 +13,7 @@ from carnet.errors import CarnetError
 from carnet.model.capability import NAME, Tool, Upstream
 from carnet.model.results import Capabilities, CapabilityInfo, Changed
 from carnet.projects.caller import Caller
-from carnet.store import programs as leases
+from carnet.store.programs import revoke_capability
 from carnet.store.store import Store
 from carnet.text.plain import clip, masked
 
@@ -36,7 +36,7 @@ def add_upstream(caller: Caller, asked: Naming) -> CapabilityInfo:
             is_same = old.uses_oauth and old.target.url == target.url and not has_key
             upstream = replace(old, target=target, tools={}, changed=[], uses_oauth=is_same)
         store.programs.save(upstream)
-    leases.revoke_capability(store.home, name)
+    revoke_capability(store.home, name)
     store.audit.record(caller.actor, "add upstream", [name])
     return of_upstream(store.home, upstream)
 
@@ -82,7 +82,7 @@ def revoke_tools(caller: Caller, name: str) -> Changed:
     with store.programs.changing():
         if upstream := store.upstreams().get(name):
             store.programs.save(replace(upstream, tools={}, changed=[]))
-    leases.revoke_capability(store.home, name)
+    revoke_capability(store.home, name)
     store.audit.record(caller.actor, "revoke", [name])
     return Changed(status="revoked", ids=[name], paths=[])
 
@@ -102,7 +102,7 @@ def remove_upstream(caller: Caller, name: str, *, even_if_moved: bool = False) -
             )
         notes = drop_tokens(store, upstream) if upstream else []
         store.programs.file_of(name).unlink()
-    leases.revoke_capability(store.home, name)
+    revoke_capability(store.home, name)
     store.audit.record(caller.actor, "remove upstream", [name])
     return Changed(status="removed", ids=[name], paths=[], notes=notes)
 

@@ -197,12 +197,12 @@ def _lessons(
         try:
             memory = compose(caller, request, placement)
             marks = {"task": task} | ({"lasting": True} if (type, text) in lasting else {})
-            memories.append(replace(memory, fields=memory.fields | marks))
-            objection(caller, memories[-1])
+            memory = replace(memory, fields=memory.fields | marks)
+            objection(caller, memory)
+            memories.append(memory)
         except CarnetError as error:
             if error.code != "policy":
                 raise
-            memories.pop()
     return memories
 
 

@@ -9,7 +9,6 @@ from sqlalchemy import Connection, insert, select, update
 from carnet.errors import CarnetError
 from carnet.hub.access import ACCOUNT, ROLES, Access, User
 from carnet.hub.accounts import teams, tokens, trail, users
-from carnet.hub.accounts import tokens as lineage
 from carnet.hub.accounts.database import Database
 from carnet.hub.accounts.schema import identities, members, vaults
 from carnet.hub.accounts.schema import users as user_rows
@@ -38,7 +37,7 @@ def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access |
             parent_id = (
                 _new_link(connection, linking)
                 if linking
-                else lineage.add_stand_in(connection, user.id, lineage.SIGN_UP, "")
+                else tokens.add_stand_in(connection, user.id, tokens.SIGN_UP, "")
             )
             row = {"issuer": identity.issuer, "subject": identity.subject, "user_id": user.id}
             connection.execute(insert(identities), row | latest | {"parent_id": parent_id})
@@ -70,9 +69,9 @@ def vouch_for(hub: Hub, access: Access) -> None:
 
 def _new_link(connection: Connection, access: Access) -> str:
     """Add a sign-on link's stand-in and return its id. End any earlier link and its descendants."""
-    id = lineage.add_stand_in(connection, access.user.id, lineage.LINK, access.credential_id)
+    id = tokens.add_stand_in(connection, access.user.id, tokens.LINK, access.credential_id)
     earlier = select(identities.c.parent_id).where(identities.c.user_id == access.user.id)
-    lineage.end(connection, access, connection.scalars(earlier).all(), id)
+    tokens.end(connection, access, connection.scalars(earlier).all(), id)
     return id
 
 

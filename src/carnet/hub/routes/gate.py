@@ -58,7 +58,7 @@ class Gate(Guard):
 
     def __init__(self, app: ASGIApp, replica: Replica, url: str | None) -> None:
         super().__init__(self._in_turn)
-        self._app = app
+        self._routes = app
         self._turns: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(_AT_ONCE))
         self._replica = replica
         self._url = url
@@ -83,7 +83,7 @@ class Gate(Guard):
         """Limit a user's concurrent requests, so that a burst cannot fill the shared threads."""
         access = scope.get("state", {}).get("access")
         async with self._turns[access.user.id] if access else nullcontext():
-            await self._app(scope, receive, send)
+            await self._routes(scope, receive, send)
 
     async def refusal(self, request: Request) -> Response | None:
         state, door = request.state, _door(request)

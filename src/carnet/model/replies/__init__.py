@@ -5,24 +5,12 @@ A memory's text is always indented under its own heading, so it cannot pass for 
 
 # Importing a module registers its replies.
 from carnet.model.replies import administration, broker, conversations, memories
-from carnet.model.replies import administration as review
-from carnet.model.replies import administration as transfer
-from carnet.model.replies import broker as query
 from carnet.model.replies.parts import lines_of
 from carnet.model.results import Result
 from carnet.text.plain import one_line, printable
 from carnet.text.wrappers import inert
 
-__all__ = [
-    "administration",
-    "broker",
-    "conversations",
-    "memories",
-    "query",
-    "render",
-    "review",
-    "transfer",
-]
+__all__ = ["administration", "broker", "conversations", "memories", "render"]
 
 
 def render(result: Result) -> str:
