@@ -14,12 +14,12 @@ from typing import ClassVar, NamedTuple
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 from huggingface_hub import constants, snapshot_download
+from mcp import ClientSession, StdioServerParameters, stdio_client
 
 import speed
 from carnet.store.index.embedder import load_embedder
 from carnet.store.index.models import DEFAULT_MODEL, SMALL_MODEL
 from carnet.store.index.terms import STOP_WORDS
-from mcp import ClientSession, StdioServerParameters, stdio_client
 
 WORKER = str(Path(__file__).resolve().with_name("peer_worker.py"))
 FASTEMBED = "fastembed==0.10.0"

@@ -19,11 +19,11 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import anyio
+from mcp import ClientSession, StdioServerParameters, stdio_client
 
 import corpus
 from carnet import Carnet, CarnetError
 from carnet.runtime.daemon import control
-from mcp import ClientSession, StdioServerParameters, stdio_client
 
 CARNET = [sys.executable, "-m", "carnet", "mcp"]
 EMPTY = [

@@ -100,9 +100,8 @@ class Cli:
 @asynccontextmanager
 async def agent(cwd=None, name="test-agent", env=None, **options):
     """The official MCP client, connected to a real `carnet mcp`."""
-    from mcp.types import Implementation
-
     from mcp import Client, StdioServerParameters
+    from mcp.types import Implementation
 
     server = StdioServerParameters(
         command=CARNET[0], args=[*CARNET[1:], "mcp"], env=os.environ | (env or {}), cwd=cwd

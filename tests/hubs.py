@@ -13,12 +13,12 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from carnet.hub.accounts.database import Database
 from carnet.hub.settings import HubSettings
 from helpers import CARNET, git, write
-from mcp import Client
 
 POSTGRES = os.environ.get("HUB_TEST_POSTGRES")
 # One for all, because making a client takes longer than most requests.

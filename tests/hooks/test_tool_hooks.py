@@ -4,9 +4,9 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from mcp import types
 
 from helpers import agent, call, write
-from mcp import types
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 

@@ -6,6 +6,8 @@ import dataclasses
 import inspect
 import marshal
 import os
+import subprocess
+import sys
 import types
 import typing
 from datetime import UTC, date, datetime
@@ -152,3 +154,17 @@ def test_python_can_do_what_the_command_line_can(open_memory, repository, remote
     assert len(memory.forget_project().ids) == 1
     assert memory.reindex(rebuild=True).ok
     assert memory.audit(limit=1).events[0].action == "forget"
+
+
+def test_the_operations_that_a_daemon_imports_as_it_starts_do_not_import_the_mcp_sdk():
+    program = """
+import sys
+from carnet.runtime.operations import TABLE
+
+for operation in TABLE.values():
+    if not operation.in_own_process:
+        operation.signature
+        assert "mcp" not in sys.modules, operation.name
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")

@@ -10,6 +10,7 @@ import sys
 import time
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 import carnet
 from carnet.clients.catalog import known_clients
@@ -19,7 +20,6 @@ from carnet.runtime.sync_schedule import UNREACHABLE
 from carnet.store.config import Home
 from helpers import call, git, refused, texts, write
 from machines import bare_remote
-from mcp import Client, StdioServerParameters
 from ssh_server import ssh_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from carnet.store.audit import Audit
@@ -21,7 +22,6 @@ from carnet.web.markup import markdown
 from dashboard import furnish, served
 from helpers import call, git, texts, write
 from machines import bare_remote, objects
-from mcp import Client
 from transcripts import transcript
 
 pytestmark = pytest.mark.usefixtures("keywords_only")

@@ -24,9 +24,10 @@ from mcp.client.oauth import (
     Tokens,
 )
 
-from carnet.broker import credentials
+from carnet.broker import grants
 from carnet.broker.approvals import Declared, find, is_approved
-from carnet.broker.credentials import STEPS, Credentials, grant_of, step
+from carnet.broker.credentials import Credentials, grant_of
+from carnet.broker.grants import STEPS, step
 from carnet.broker.scrub import scrub_text
 from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.errors import CarnetError
@@ -147,7 +148,7 @@ def connect(caller: Caller, asked: Connecting) -> Callable[[], Changed]:
             raise CarnetError(
                 "upstream", f"Signing in failed. {clip(one_line(said), 400)}"
             ) from None
-        credentials.keep(home, grant_of(found), connection, tokens)
+        grants.keep(home, grant_of(found), connection, tokens)
         with programs.changing():
             if isinstance(found, Upstream) and (now := programs.upstreams().get(found.name)):
                 programs.save(replace(now, uses_oauth=True))
@@ -171,7 +172,7 @@ def disconnect(caller: Caller, name: str, connection: str | None = None) -> Call
         raise CarnetError("not_found", f"{found.name} is not connected.")
 
     def run() -> Changed:
-        revoked = [credentials.end(home, grant, account) for grant, account in kept]
+        revoked = [grants.end(home, grant, account) for grant, account in kept]
         audit.record(caller.actor, "disconnect", [found.name])
         doubt = (
             "Its server did not confirm it. To be sure, revoke the access in your account there."
@@ -197,7 +198,7 @@ def _sign_in(
 ) -> Tokens:
     scopes = " ".join(asked.scope).split() or (declared and declared.scopes)
     discovery = (
-        _declared(declared) if declared else step(partial(STEPS.discover, credentials.context(url)))
+        _declared(declared) if declared else step(partial(STEPS.discover, grants.context(url)))
     )
     server = discovery.authorization_server
     device_url = (
@@ -214,7 +215,7 @@ def _sign_in(
     extra: dict[str, Any] = {"resource": None} if declared else {}
     with Callback(asked.port) as callback:
         ways = [_DEVICE_GRANT if by_device else "authorization_code", "refresh_token"]
-        context = credentials.context(
+        context = grants.context(
             url,
             scopes=scopes,
             redirect_uri=callback.url,

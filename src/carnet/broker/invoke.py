@@ -123,7 +123,7 @@ def _request(
     check_destination(capability.origin)
     if not credentials.grant:
         return send(capability, request, "".join(credentials.values(connection).values()))
-    from carnet.broker.credentials import access_token
+    from carnet.broker.grants import access_token
 
     token = access_token(credentials, connection)
     answer = send(capability, request, token)

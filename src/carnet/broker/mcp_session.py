@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import anyio
 import httpx2
+from mcp import types
 from mcp.client import Client
 from mcp.client.oauth import OAuthError
 from mcp.client.streamable_http import streamable_http_client
@@ -28,7 +29,6 @@ from carnet.model.capability import Target, Tool
 from carnet.store.programs import Lease
 from carnet.system.http import async_client_for
 from carnet.text.plain import clip, one_line
-from mcp import types
 
 Streams = tuple[Any, Any]
 

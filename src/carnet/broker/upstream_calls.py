@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeVar
 
 from carnet.broker.answers import Answer
 from carnet.broker.approvals import changed_tool, unapproved
-from carnet.broker.credentials import Credentials, access_token
+from carnet.broker.credentials import Credentials
+from carnet.broker.grants import access_token
 from carnet.broker.mcp_session import Declined, Lost, Refused, Session
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.capability import Tool, Upstream

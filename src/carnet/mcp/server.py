@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import anyio.to_thread
+from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 
@@ -19,7 +20,6 @@ from carnet.store.config import Home
 from carnet.system.environment import expanded, using
 from carnet.text.plain import printable
 from carnet.text.wrappers import inert
-from mcp import types
 
 Context = ServerRequestContext[Any, Any]
 

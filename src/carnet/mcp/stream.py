@@ -10,6 +10,9 @@ from typing import Any, cast
 
 import anyio
 import anyio.to_thread
+
+# First, or two threads that begin with different parts of the SDK can deadlock its import.
+import mcp  # noqa: F401
 from mcp.server.stdio import stdio_server
 
 from carnet.clients.plugins import is_second_server

@@ -6,9 +6,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from mcp import types
+
 from carnet.clients.registry import all_clients
 from carnet.mcp.server import Context
-from mcp import types
 
 _PATIENCE_SECONDS = 2.0
 
