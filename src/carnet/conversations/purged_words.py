@@ -50,7 +50,7 @@ class PurgedWords:
                 self._sentences_with.setdefault(run, []).append(n)
 
     def is_source(self, file: str, locator: str) -> bool:
-        """Whether a purged memory cited this very turn, which may say the same in other words."""
+        """Whether a purged memory cited this turn as its source, so the turn may paraphrase it."""
         if not (self._sources and ":" in locator and os.path.isabs(file)):
             return False
         return _hashed(self._salt, self._short(file) + locator) in self._sources

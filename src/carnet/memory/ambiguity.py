@@ -54,7 +54,7 @@ def bearers(question: str, findings: list[Finding], embedder: Embedder | None) -
 
 
 def choose(clue: str, found: list[Bearer], embedder: Embedder | None) -> Bearer | None:
-    """Return the candidate that the clue points to, or None if several fit equally well."""
+    """Pick the meaning of an ambiguous name that best matches the user's clue. None on a tie."""
     wanted = set(query_terms(clue))
     asked = embedder.embed_query(clue).vector if embedder else None
 

@@ -124,7 +124,7 @@ class Store(VaultAccess, EmbeddingBacklog):
 
     @abstractmethod
     def advance(self, vault: Vault, old: str | None, new: str) -> Checkout:
-        """For a sync: check out another commit. Call it after `commit`, with git reserved."""
+        """For a sync: check out another commit. Call it after `commit`, holding the git lock."""
 
     @abstractmethod
     def configure_vault(self, name: str, how: VaultConfig | None) -> None:

@@ -30,7 +30,7 @@ def without_private(text: str) -> str:
 
 
 def has_private(value: object) -> bool:
-    """Whether a text, or any in a list of them, has a private part."""
+    """Whether a text, or any in a list of them, has a span marked `<private>`."""
     if isinstance(value, list | tuple):
         return any(map(has_private, value))
     return isinstance(value, str) and any(private_spans(value))

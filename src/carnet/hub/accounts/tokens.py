@@ -87,7 +87,7 @@ def end(connection: Connection, access: Access, ids: Collection[str], successor:
 
 
 def descendants(connection: Connection, access: Access, id: str) -> list[Row[Any]]:
-    """The other rows of `tokens` that `end` would delete along with this one."""
+    """The credentials that were made with this one, and would be revoked along with it."""
     rows = _rows(connection, access)
     ending = _with_unrecorded(rows, [id])
     spared = "" if access.credential_id == id else access.credential_id
