@@ -22,9 +22,13 @@ class Disk:
     def leave(self, kilobytes):
         """Fill all but so much."""
         self.empty()
-        room = shutil.disk_usage(self.outside).free
-        assert room < 2**23, "This is not the small disk."
-        (self.outside / "filler").write_bytes(bytes(max(room - kilobytes * 1024, 0)))
+        assert shutil.disk_usage(self.outside).total < 2**23, "This is not the small disk."
+        # A server may be writing too, so the free space cannot be measured ahead.
+        with open(self.outside / "filler", "wb", buffering=0) as filler:
+            # The write stops short where the disk is full, and fails if it is full already.
+            with suppress(OSError):
+                filler.write(bytes(2**23))
+            filler.truncate(max(filler.tell() - kilobytes * 1024, 0))
 
     def empty(self):
         with suppress(FileNotFoundError):
