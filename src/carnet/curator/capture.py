@@ -27,9 +27,10 @@ from carnet.memory.authority import draft_fields, objection
 from carnet.memory.consolidate import creation
 from carnet.memory.remember import find_related
 from carnet.memory.request import Placement, Request, compose
-from carnet.model.memory import Memory, fingerprint
+from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
 from carnet.model.results import Captured, Proposal, Remark
+from carnet.model.sameness import fingerprint
 from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere

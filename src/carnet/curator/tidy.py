@@ -16,8 +16,9 @@ from carnet.memory.request import Placement, Request, compose
 from carnet.memory.review import COMPARED, is_unused, matters
 from carnet.memory.sameness import is_same_wording
 from carnet.memory.unmarked_corrections import are_kept_apart
-from carnet.model.memory import TEMPORARY, Memory, differ_as_code, fingerprint, is_due
+from carnet.model.memory import TEMPORARY, Memory, is_due
 from carnet.model.results import Tidied, TidyStep
+from carnet.model.sameness import differ_as_code, fingerprint
 from carnet.projects.caller import Caller, mention
 from carnet.store.changes import Change
 from carnet.store.index.sections import embeddings_at

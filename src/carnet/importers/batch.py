@@ -18,8 +18,9 @@ from carnet.memory.consolidate import creation, heading_gained
 from carnet.memory.request import Placement
 from carnet.memory.sameness import is_one_fact
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_text, fact_key, is_due
+from carnet.model.memory import Memory, as_text, is_due
 from carnet.model.results import Remark
+from carnet.model.sameness import fact_key
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
 from carnet.text import frontmatter

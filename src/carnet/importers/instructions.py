@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 from carnet.importers.note import Note, Skip, Source, joined, set_date, set_status
 from carnet.importers.notes import read_note
-from carnet.model.memory import PATH_FIELDS, as_text, fingerprint, title_of
+from carnet.model.memory import PATH_FIELDS, as_text, title_of
+from carnet.model.sameness import fingerprint
 from carnet.text.frontmatter import Fields, parse
 from carnet.text.globs import listed_globs
 from carnet.text.kinds import infer_type

@@ -18,7 +18,8 @@ from carnet.importers.tools import stores
 from carnet.memory.consolidate import consolidate
 from carnet.memory.request import Request, compose
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_list, fingerprint
+from carnet.model.memory import Memory, as_list
+from carnet.model.sameness import fingerprint
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
 from carnet.projects.repository import shown, source_of

@@ -11,17 +11,8 @@ from carnet.memory.lineage import latest, overriders
 from carnet.memory.precedence import rivals
 from carnet.memory.sameness import is_one_fact, is_plain, subject_of
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import (
-    Memory,
-    as_list,
-    differ_as_code,
-    fingerprint,
-    is_title_of,
-    last_touched,
-    life_of,
-    split_heading,
-    time_of,
-)
+from carnet.model.memory import Memory, as_list, is_title_of, last_touched, life_of, time_of
+from carnet.model.sameness import differ_as_code, fingerprint, split_heading
 from carnet.model.standing import is_a_person_s
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import at_home_of

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from carnet.memory.lineage import Finding, forks, overriders
 from carnet.memory.unmarked_corrections import questioning
-from carnet.model.memory import Memory, fingerprint, is_due
+from carnet.model.memory import Memory, is_due
 from carnet.model.results import Entry
+from carnet.model.sameness import fingerprint
 from carnet.projects.caller import Caller, mention
 from carnet.projects.staleness import changed_paths, described, gone_files, is_elsewhere
 from carnet.store.config import KINDS

@@ -22,8 +22,9 @@ from carnet.memory.unmarked_corrections import (
     questioning,
 )
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_text, differ_as_code, is_due, last_touched
+from carnet.model.memory import Memory, as_text, is_due, last_touched
 from carnet.model.results import REVIEW_KINDS, Entry, Inbox, Remark, ReviewItem, ReviewKind
+from carnet.model.sameness import differ_as_code
 from carnet.projects.caller import Caller, mention
 from carnet.projects.checkouts import at_home_of
 from carnet.projects.staleness import changed_paths, described, gone_files

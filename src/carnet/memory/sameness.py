@@ -7,14 +7,8 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from carnet.model.layout import folder_name
-from carnet.model.memory import (
-    Memory,
-    differ_as_code,
-    fingerprint,
-    qualifies,
-    split_heading,
-    title_of,
-)
+from carnet.model.memory import Memory, title_of
+from carnet.model.sameness import differ_as_code, fingerprint, qualifies, split_heading
 from carnet.store.index.correction_odds import (
     SURE,
     Reading,

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from carnet.errors import CarnetError
 from carnet.model.layout import TYPES, Scope, scope_of
-from carnet.model.links import without_paths
 from carnet.text.dates import parse_time
 from carnet.text.frontmatter import Fields
 from carnet.text.globs import listed_globs
@@ -26,8 +25,6 @@ _MOST_PATTERNS = 100
 _MARKUP = re.compile(r"^(?:#+|[-*+>]|\d+[.)])\s+|`")
 # Not the stars of a glob, as in src/** or **/*.py.
 BOLD = re.compile(r"(?<![\w/*])\*\*(?![\s/*.])(.+?)(?<![\s/*])\*\*(?![\w/])")
-# Flags, units, and names with an underscore or a slash.
-_CASED = re.compile(r"(?<!\S)--?[A-Za-z]+|(?<![\w.])\d+ ?[A-Za-z]{1,2}\b|\b[^\W_]*+[_/][\w/]+")
 _SENTENCE_END = re.compile(r"(?<=\w\w)[.!?](?:\s|$)|[。！？]")
 
 TEMPORARY = "temporary"
@@ -37,19 +34,6 @@ CLASSES = {
     **dict.fromkeys(("convention", "decision", "person"), "standing"),
     **dict.fromkeys(("fact", "procedure"), "changing"),
 }
-
-_HEADING = re.compile(
-    r"#{1,6}[ \t\xa0]++([^\n]{1,200}+)\n|\*\*([^\n*]{1,200}+)\*\*[ \t]*+\n"
-    r"|([^\n]{1,200}+)\n(?:={3,}+|-{3,}+)[ \t]*+\n"
-)
-_ONE_ITEM = re.compile(r"[-*+][ \t]++([^\n]++)")
-# Words in a heading that make the text under it conditional or untrue.
-_QUALIFIES = re.compile(
-    r"\b(?:never|no|not|don.?ts?|avoid|forbidden|banned|wrong|bad|myths?|mistakes?|anti-?patterns?"
-    r"|old|former(?:ly)?|outdated|obsolete|deprecated|rejected|reverted|super[sc]eded|proposed"
-    r"|ideas?|to-?do|maybe|when|if|unless|until|before|after|only|except)\b",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -243,22 +227,6 @@ def is_title_of(title: str, body: str) -> bool:
     return title in (title_of(body), title_of(body.replace("**", "")))
 
 
-def fingerprint(body: str) -> str:
-    """Hash a text, ignoring letter case, spacing and a closing full stop."""
-    return digest(folded(body).rstrip(".!。 "))
-
-
-def differ_as_code(one: str, other: str) -> bool:
-    """Whether texts that match as prose differ as code: `-d` and `-D`, Mb and MB, or indents."""
-    if one.isupper() or other.isupper():
-        return False
-    spellings = [set(_CASED.findall(text)) for text in (one, other)]
-    folds = [{word.lower() for word in words} for words in spellings]
-    recased = any(word.lower() in folds[0] & folds[1] for word in spellings[0] ^ spellings[1])
-    indents = [re.findall(r"\n([ \t]*)\S", text) for text in (one, other)]
-    return recased or (len(indents[0]) == len(indents[1]) and indents[0] != indents[1])
-
-
 def life_of(type: str) -> timedelta:
     return timedelta(days=DAYS[CLASSES.get(type, "standing")])
 
@@ -280,28 +248,3 @@ def review_date(memory: Memory) -> datetime | None:
 def is_due(memory: Memory, moment: datetime) -> bool:
     date = review_date(memory)
     return bool(date and date <= moment)
-
-
-def split_heading(text: str) -> tuple[str, str]:
-    """Split a text into heading and body. A heading that the body depends on is not split off."""
-    headings: list[str] = []
-    rest = text.strip()
-    while len(headings) < 6 and (found := _HEADING.match(rest)):
-        headings.append(BOLD.sub(r"\1", found[1] or found[2] or found[3]).strip("#: \t"))
-        rest = rest[found.end() :].lstrip("\n")
-    if item := _ONE_ITEM.fullmatch(rest):
-        rest = item[1]
-    # "Yes", or a number, says nothing by itself.
-    is_terse = len(rest[:100].split()) < 2 and len(rest.encode(errors="replace")) < 20
-    if not headings or is_terse or any(map(qualifies, headings)):
-        return "", text
-    return " / ".join(headings), rest
-
-
-def qualifies(heading: str) -> bool:
-    return bool(_QUALIFIES.search(heading))
-
-
-def fact_key(text: str) -> str:
-    """Hash a fact, ignoring its heading and the paths in its links."""
-    return fingerprint(without_paths(split_heading(text)[1]))

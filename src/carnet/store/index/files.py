@@ -9,7 +9,8 @@ from functools import lru_cache
 from carnet.model.capability import capability_name
 from carnet.model.layout import PERSONAL, kind_of
 from carnet.model.links import linked_paths
-from carnet.model.memory import Memory, State, fact_key, fingerprint, last_touched, review_date
+from carnet.model.memory import Memory, State, last_touched, review_date
+from carnet.model.sameness import fact_key, fingerprint
 from carnet.model.standing import standing_of
 from carnet.model.triggers import keys_of
 from carnet.store.index.database import DamagedIndex, Database
