@@ -410,3 +410,21 @@ def test_a_person_is_offered_a_remote_and_their_memories(user, tmp_path, open_me
             ("global", "Always answer in British English."),
         }
     assert memory.sync_status().vaults[0].remote == str(remote)
+
+
+def test_a_dry_run_lists_the_changes_and_makes_none(user, home, cli):
+    write(user / CODEX, 'model = "m"\n')
+    before = tree(user)
+    options = ["--dry-run", "--yes", "--import", "--remote", str(user / "remote.git")]
+    said = cli("setup", "codex", *options)
+    assert "edit    ~/.codex/config.toml" in said
+    assert "Nothing was changed" in said
+    assert "to sync with the remote, and to import" in said
+    planned = json.loads(cli("setup", "codex", "--json", *options))["changes"]
+    assert tree(user) == before
+    assert not home.exists()
+    assert [change["path"] for change in planned] == [change.path for change in set_up("codex")]
+
+    connected = tree(user)
+    assert "delete  ~/.codex/hooks.json" in cli("setup", "--remove", "--dry-run")
+    assert tree(user) == connected

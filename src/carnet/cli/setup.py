@@ -43,6 +43,7 @@ _ARCHIVE = (
 @command("setup")
 @click.argument("names", metavar="[CLIENT]...", nargs=-1)
 @options.yes_option
+@options.dry_run_option
 @click.option("--remove", is_flag=True, help="Undo it. Your memories stay.")
 @click.option("--import", "importing", is_flag=True, help="Import what the clients know already.")
 @click.option("--remote", metavar="URL", help="Sync with this git remote from now on.")
@@ -55,6 +56,7 @@ def setup(
     asking: Requester,
     names: tuple[str, ...],
     yes: bool,
+    dry_run: bool,
     remove: bool,
     importing: bool,
     remote: str | None,
@@ -73,6 +75,24 @@ def setup(
     if remove and (importing or remote or conversations):
         raise click.UsageError("--remove cannot go with --import, --remote or --conversations.")
     work = Setup(Home(), [name.lower() for name in names], remove=remove)
+    shown = str if wants_json() else short
+    if dry_run:
+        changes, checks = work.run(apply=False)
+        ends_archive = conversations is False or (remove and not names)
+        further = {
+            "install Carnet with `uv tool install`": not remove and is_in_a_cache(),
+            "sync with the remote": remote,
+            "import what your agents know": importing,
+            "keep your conversations": conversations,
+            "keep no further conversations": ends_archive,
+        }
+        also = "".join(f", and to {action}" for action, is_due in further.items() if is_due)
+        return SetUp(
+            ok=_all_well(checks),
+            changes=[replace(change, path=shown(change.path)) for change in changes],
+            checks=checks,
+            next_steps=[f"Nothing was changed. Leave out --dry-run to make these changes{also}."],
+        )
     if not remove and is_in_a_cache():
         _hand_over_to_an_installed_copy(yes)
     if not yes and (planned := work.run(apply=False)[0]):
@@ -105,7 +125,7 @@ def setup(
         steps.append(
             "Sessions are no longer kept. `carnet conversations forget --all` erases them."
         )
-    backups, shown = work.installer.backups, str if wants_json() else short
+    backups = work.installer.backups
     return SetUp(
         ok=_all_well(checks),
         changes=[replace(change, path=shown(change.path)) for change in changes],
