@@ -21,7 +21,7 @@ from carnet.model.memory import Memory
 from carnet.model.results import Changed, ProjectInfo, Remembered, Undone
 from carnet.model.views import Choices, LastChange
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import at_home_of
+from carnet.projects.checkouts import in_project_of
 from carnet.store.changes import Recorded, Step
 from carnet.store.vault.files import Vault
 from carnet.store.vault.history import ids_of, named_id, revisions
@@ -55,7 +55,7 @@ def correct(caller: Caller, id: str, text: str, seen: str) -> Remembered:
         raise CarnetError("invalid", "The text is the same. If it still holds, say Still true.")
     where = memory.scope
     request = Request(text=text, replaces=memory.id, scope=where.kind, module=where.module)
-    return remember(at_home_of(caller, memory), request)
+    return remember(in_project_of(caller, memory), request)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from carnet.model.replies import render
 from carnet.model.results import Entry
 from carnet.model.views import Branch, Found, Paging, Preview
 from carnet.projects.caller import Caller, mention
-from carnet.projects.checkouts import at_home_of, in_checkout
+from carnet.projects.checkouts import in_checkout, in_project_of
 from carnet.store.index.files import Visibility
 from carnet.store.index.queries import Narrowing, Shelf
 from carnet.text.dates import format_time, now
@@ -211,5 +211,5 @@ def _some(branches: list[Branch], chosen: str) -> list[Branch]:
 
 
 def _entry(caller: Caller, memory: Memory) -> Entry:
-    entry = flagged(at_home_of(caller, memory) if memory.watched else caller, memory)
+    entry = flagged(in_project_of(caller, memory) if memory.watched else caller, memory)
     return replace(entry, text=entry.text[:400])

@@ -15,7 +15,7 @@ from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, as_text, is_title_of, review_date
 from carnet.model.views import MemoryPage, Wording
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import at_home_of
+from carnet.projects.checkouts import in_project_of
 from carnet.store.audit import USES, Sought
 from carnet.text.plain import MAX_TEXT_BYTES, clip
 
@@ -27,7 +27,7 @@ _MOST_LINKS = 12
 def memory_page(caller: Caller, id: str) -> MemoryPage:
     memory, vaults = caller.find(id), caller.store.config.vaults
     project = memory.scope.project
-    caller = at_home_of(caller, memory) if project else replace(caller, project=None)
+    caller = in_project_of(caller, memory) if project else replace(caller, project=None)
     wordings, links = _wordings(caller, memory), linked(caller, memory)
     logged, total = caller.store.audit.search(Sought(id=memory.id), 0, _MOST_READS)
     entry, due = flagged(caller, memory), review_date(memory)

@@ -25,7 +25,7 @@ class Loaded:
         if re.fullmatch(self._client.user_rule_files, source):
             return bool(self._caller.origin.folder) and os.path.exists(self._caller.path(source))
         path = source.removeprefix("repo:")
-        is_here = root and self._caller.is_at_home(memory.scope) and os.path.isfile(root / path)
+        is_here = root and self._caller.is_own_project(memory.scope) and os.path.isfile(root / path)
         return bool(path != source and is_here and self._reads(path, memory))
 
     def _reads(self, path: str, memory: Memory) -> bool:

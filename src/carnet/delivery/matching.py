@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-from carnet.delivery.message import Bond, Cue
+from carnet.delivery.message import Cue, MatchKind
 from carnet.model.layout import relative_parts
 from carnet.model.memory import Memory
 from carnet.model.triggers import COMMAND, ERROR, FILE, MODULE
@@ -76,7 +76,7 @@ def at_file(caller: Caller, path: str) -> Iterator[Cue]:
     for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
         is_its_source = memory.sources[:1] == [f"repo:{path}"]
         # Another project's paths are those of another repository.
-        if not is_its_source and (not memory.scope.project or caller.is_at_home(memory.scope)):
+        if not is_its_source and (not memory.scope.project or caller.is_own_project(memory.scope)):
             yield from _cues(memory, path, files)
 
 
@@ -87,26 +87,32 @@ def _cues(memory: Memory, path: str, files: Listing | None) -> Iterator[Cue]:
     for pattern in memory.paths:
         if is_inside and (globs.matches(pattern, path) or globs.matches(pattern, below)):
             is_wide = "imported" in memory.fields and globs.is_glob(pattern)
-            yield Cue(memory, Bond.WIDE if is_wide else Bond.DECLARED, f"its paths have {pattern}")
+            yield Cue(
+                memory,
+                MatchKind.WIDE if is_wide else MatchKind.DECLARED,
+                f"its paths have {pattern}",
+            )
     for watched in memory.watched:
         if f"{path}/".startswith(f"{watched}/"):
-            yield Cue(memory, Bond.DECLARED, f"it watches {watched}")
+            yield Cue(memory, MatchKind.DECLARED, f"it watches {watched}")
     if module and is_inside and not memory.paths:
-        yield Cue(memory, Bond.MODULE, f"it belongs to the module {module}")
+        yield Cue(memory, MatchKind.MODULE, f"it belongs to the module {module}")
     anchors = set(globs.anchors(path))
     for named in named_paths(memory.content):
-        if globs.anchor(named.path) in anchors and (bond := _bond(memory, named, path, files)):
-            yield Cue(memory, bond, f"it names {named.path}", named.start)
+        if globs.anchor(named.path) in anchors and (
+            kind := _match_kind(memory, named, path, files)
+        ):
+            yield Cue(memory, kind, f"it names {named.path}", named.start)
 
 
-def _bond(memory: Memory, named: Named, path: str, files: Listing | None) -> Bond | None:
+def _match_kind(memory: Memory, named: Named, path: str, files: Listing | None) -> MatchKind | None:
     name, module = named.path, memory.scope.module
     if ends_in(path, name):
-        return Bond.NAMED if _is_the_one(name, path, module, files) else None
+        return MatchKind.NAMED if _is_the_one(name, path, module, files) else None
     if "/" in name and not named.is_file and ends_in(posixpath.splitext(path)[0], name):
         # A path without its extension, as in an import statement.
         whole = name + posixpath.splitext(path)[1]
-        return Bond.NAMED if _is_the_one(whole, path, module, files) else None
+        return MatchKind.NAMED if _is_the_one(whole, path, module, files) else None
     if not files or named.is_file or (module and not path.startswith(f"{module}/")):
         return None
     pattern = f"**/{name}" if globs.is_glob(name) else f"**/{name.rstrip('/')}/"
@@ -117,7 +123,7 @@ def _bond(memory: Memory, named: Named, path: str, files: Listing | None) -> Bon
         return None
     is_narrow = files.count(pattern) <= max(_MOST_FILES, _LARGEST_SHARE * len(files.files))
     # A long path is specific enough, however many files it holds.
-    return Bond.WIDE if is_narrow or name.strip("/*").count("/") > 1 else None
+    return MatchKind.WIDE if is_narrow or name.strip("/*").count("/") > 1 else None
 
 
 def _is_the_one(name: str, path: str, module: str | None, files: Listing | None) -> bool:
@@ -148,7 +154,7 @@ def declared_for(caller: Caller, line: str) -> Iterator[Cue]:
     for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
         for pattern in memory.commands:
             if any(begins_with(run, declared_command(pattern)) for run in commands):
-                yield Cue(memory, Bond.DECLARED, f"its commands have {pattern}")
+                yield Cue(memory, MatchKind.DECLARED, f"its commands have {pattern}")
 
 
 def at_command(caller: Caller, line: str) -> Iterator[Cue]:
@@ -158,7 +164,7 @@ def at_command(caller: Caller, line: str) -> Iterator[Cue]:
     phrases = [phrase for run in commands for phrase in phrases_for(run)]
     found = store.files.numbered(holding(store.database, phrases, caller.visibility())).values()
     named = [
-        Cue(memory, Bond.NAMED, f"it names {clip(' '.join(run), 60)}", start)
+        Cue(memory, MatchKind.NAMED, f"it names {clip(' '.join(run), 60)}", start)
         for memory in found
         if not memory.commands and _applies_here(caller, memory)
         for run in commands
@@ -203,4 +209,4 @@ def at_error(caller: Caller, text: str) -> Iterator[Cue]:
     for memory in store.files.numbered(numbers).values():
         if quote := next(filter(output.has, quoted_errors(memory.content)), None):
             why = f"it quotes the error: {clip(' '.join(quote.words), 80)}"
-            yield Cue(memory, Bond.ERROR, why, quote.start)
+            yield Cue(memory, MatchKind.ERROR, why, quote.start)

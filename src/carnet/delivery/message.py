@@ -141,7 +141,7 @@ def _description(memory: Memory) -> str:
     return description if is_apt and size(description) <= _HEADLINE_BYTES else ""
 
 
-class Bond(IntEnum):
+class MatchKind(IntEnum):
     """How closely a memory is tied to the event that triggered it. Lower is closer."""
 
     ERROR = 0
@@ -156,7 +156,7 @@ class Bond(IntEnum):
 @dataclass(frozen=True)
 class Cue:
     memory: Memory
-    bond: Bond
+    kind: MatchKind
     why: str
     start: int | None = None
     """The offset in the memory's text of the part that matched."""
@@ -235,14 +235,14 @@ def deliver(
 
 def _order(cue: Cue) -> tuple[float, ...]:
     memory = cue.memory
-    if cue.bond == Bond.PROMPT:
-        return (cue.bond,)
+    if cue.kind == MatchKind.PROMPT:
+        return (cue.kind,)
     # A short note that names a file is about it, and a long one may only list it.
-    length = len(memory.content) // _OTHER_BYTES if cue.bond == Bond.NAMED else 0
+    length = len(memory.content) // _OTHER_BYTES if cue.kind == MatchKind.NAMED else 0
     when = memory.affirmed.timestamp() if memory.affirmed else 0.0
     is_imported = "imported" in memory.fields
     depth = len(memory.scope.module or "")
-    return cue.bond, length, is_imported, -depth, when if is_imported else -when
+    return cue.kind, length, is_imported, -depth, when if is_imported else -when
 
 
 def _resolved(
@@ -258,7 +258,7 @@ def _resolved(
         why = f"it {'overrides' if is_overridden else 'may correct'} {memory.id}"
         for held in holding:
             yield [
-                (own.get(line.memory.id) or Cue(line.memory, cue.bond, why), line)
+                (own.get(line.memory.id) or Cue(line.memory, cue.kind, why), line)
                 for line in held.after_its_rivals(caller)
                 if not is_known(line.memory)
             ]
@@ -267,7 +267,7 @@ def _resolved(
 def _briefly(cue: Cue, line: Line) -> str:
     is_short = size(cue.memory.content) <= _SHORT_BYTES
     # Give a short rule in full even if that delays others, since a title alone goes unread.
-    is_rule = cue.bond >= Bond.WIDE and size(cue.memory.content) <= _OTHER_BYTES
+    is_rule = cue.kind >= MatchKind.WIDE and size(cue.memory.content) <= _OTHER_BYTES
     return line.whole() if is_short or is_rule else line.in_short()
 
 
@@ -276,6 +276,6 @@ def _fuller(cue: Cue, line: Line, room: int) -> str:
         return whole
     most = min(room, _BEST_BYTES) - size(line.in_part("")) - 1
     # A fix follows its error, perhaps in the next paragraph.
-    is_one_point = cue.start is not None and cue.bond in (Bond.NAMED, Bond.WIDE)
+    is_one_point = cue.start is not None and cue.kind in (MatchKind.NAMED, MatchKind.WIDE)
     passage = passage_at(cue.memory.content, cue.start or 0, most, is_one_point=is_one_point)
     return text if passage and size(text := line.in_part(passage)) < room else ""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from carnet.delivery.loaded import CLIENTS, Loaded
 from carnet.delivery.matching import at_command, at_error, at_file, declared_for, files_in, placed
-from carnet.delivery.message import MOST_TOKENS, Bond, Cue, Delivery, deliver
+from carnet.delivery.message import MOST_TOKENS, Cue, Delivery, MatchKind, deliver
 from carnet.delivery.prompt import at_prompt, typed_part
 from carnet.delivery.start import at_start
 from carnet.errors import CarnetError
@@ -98,7 +98,7 @@ def for_tool(
     client: str | None,
     is_known: Known,
     tokens: int,
-    loosest: Bond = Bond.MODULE,
+    loosest: MatchKind = MatchKind.MODULE,
 ) -> Delivery:
     cues: list[Cue] = list(at_error(caller, error)) if error else []
     subjects = ["this failure"] * bool(cues)
@@ -117,7 +117,7 @@ def for_tool(
     return deliver(
         reader,
         _OPENING.format(" and ".join(list(dict.fromkeys(subjects))[:2])),
-        (cue for cue in cues if cue.bond <= loosest),
+        (cue for cue in cues if cue.kind <= loosest),
         lambda memory: is_known(memory) or loaded.has(memory),
         tokens,
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from carnet.delivery.matching import at_error
-from carnet.delivery.message import Bond, Cue
+from carnet.delivery.message import Cue, MatchKind
 from carnet.memory.earlier_wordings import Wordings
 from carnet.memory.lineage import follow_corrections
 from carnet.memory.recall import catch_up, ranked
@@ -105,7 +105,7 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Cue]:
         )
     for finding in found:
         start = max(finding.memory.content.find(finding.hit.text), 0)
-        yield Cue(finding.memory, Bond.PROMPT, "it matches the prompt", start)
+        yield Cue(finding.memory, MatchKind.PROMPT, "it matches the prompt", start)
 
 
 def _is_sure(hit: Hit, question: str, least: float) -> bool:

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from carnet.clients.registry import client_named
 from carnet.delivery.client_memory import pick_up
 from carnet.delivery.matching import only_reads
-from carnet.delivery.message import MOST_TOKENS, Bond, Delivery
+from carnet.delivery.message import MOST_TOKENS, Delivery, MatchKind
 from carnet.delivery.moments import (
     MIN_BUDGET,
     PROMPT_TOKENS,
@@ -93,7 +93,9 @@ def tool(
         missed = _missed_start(caller, progress, changed.tokens)
         left, shown, found = _left(caller, progress), set(progress.shown), Delivery()
         # Reserve the budget's second half for memories about this exact file, command or error.
-        loosest = Bond.MODULE if 2 * left > caller.store.config.session_budget else Bond.NAMED
+        loosest = (
+            MatchKind.MODULE if 2 * left > caller.store.config.session_budget else MatchKind.NAMED
+        )
         if left >= MIN_BUDGET:
             found = for_tool(
                 caller,

@@ -90,7 +90,7 @@ def _gist(text: str) -> tuple[bool, tuple[str, ...]]:
 
 def is_shareable(caller: Caller, memory: Memory) -> bool:
     """Whether a memory is in this project, and about it rather than the user or their work."""
-    return caller.is_at_home(memory.scope) and not (
+    return caller.is_own_project(memory.scope) and not (
         memory.type in _PERSONAL_TYPES
         or memory.machine
         or memory.text("on_branch")
@@ -285,7 +285,7 @@ def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
     scope, when = memory.scope, memory.affirmed.timestamp() if memory.affirmed else 0.0
     age = (-(when // 600), when) if "imported" in memory.fields else (-(when // 600), -when)
     said_again = len(memory.entries("verified"))
-    return -len(scope.module or ""), not caller.is_at_home(memory.scope), -said_again, *age
+    return -len(scope.module or ""), not caller.is_own_project(memory.scope), -said_again, *age
 
 
 def _what_else(types: Counter[str], waiting: int) -> str:

@@ -311,7 +311,7 @@ def _age(handoff: Memory) -> str:
 
 def _progress(caller: Caller, handoff: Memory) -> str | None:
     commit = handoff.text("commit")
-    if not (commit and caller.repository and caller.is_at_home(handoff.scope)):
+    if not (commit and caller.repository and caller.is_own_project(handoff.scope)):
         return None
     count = caller.repository.commits_since(commit)
     return _NOT_HERE if count is None else f"{counted(count, 'commit')} since"

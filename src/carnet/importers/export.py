@@ -89,7 +89,7 @@ def _is_for_one_project(origin: Origin) -> bool:
 
 def _of_project(caller: Caller, files: list[Memory]) -> list[Memory]:
     """The files of the caller's project, without their references to the rest of the vault."""
-    own = [file for file in files if caller.is_at_home(file.scope)]
+    own = [file for file in files if caller.is_own_project(file.scope)]
     ids = {file.id for file in own}
     cleaned = {file.path: _self_contained(caller, file, ids) for file in own}
     renamed = {path: file.path for path, file in cleaned.items() if file.path != path}

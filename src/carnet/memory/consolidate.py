@@ -15,7 +15,7 @@ from carnet.model.memory import Memory, as_list, is_title_of, last_touched, life
 from carnet.model.sameness import differ_as_code, fingerprint, split_heading
 from carnet.model.standing import is_a_person_s
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import at_home_of
+from carnet.projects.checkouts import in_project_of
 from carnet.projects.staleness import UNTIED, gone_files, renewed
 from carnet.store.changes import Change
 from carnet.text import frontmatter
@@ -30,7 +30,7 @@ _AN_AGENT_MAY_ADD = ("verified", "sources", "tags", "find_by")
 
 def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -> Fields:
     """Return the fields that renew a memory. A `repeat` of its text adds its sources and tags."""
-    moment, caller = now(), at_home_of(caller, memory)
+    moment, caller = now(), in_project_of(caller, memory)
     due, touched = time_of(memory.fields.get("stale_after")), last_touched(memory)
     # Keep the memory's previous review interval, which its author may have chosen.
     life = due - touched if due and touched else timedelta(0)

@@ -15,7 +15,7 @@ from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import at_home_of
+from carnet.projects.checkouts import in_project_of
 from carnet.store.archive.writing import note_taken
 from carnet.store.changes import Change
 from carnet.store.consent import is_held
@@ -38,7 +38,7 @@ def confirm(caller: Caller, ids: Sequence[str], *, dry_run: bool = False) -> Cha
         f"{memory.id} watches files that are not at hand. Where they have changed, it stays stale "
         "until it is confirmed there."
         for memory in memories
-        if memory.watched and not at_home_of(caller, memory).root
+        if memory.watched and not in_project_of(caller, memory).root
     ]
     return changed(caller, "confirmed", memories, *notes[:5])
 

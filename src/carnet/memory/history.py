@@ -113,7 +113,7 @@ def settle_deletions(
                 path: blob
                 for path, blob in held.items()
                 if (not only or named[path] in only)
-                and (not caller.origin.only_project or caller.is_at_home(scope_of(path)))
+                and (not caller.origin.only_project or caller.is_own_project(scope_of(path)))
             }
             ids += (named[path] for path in held)
             paths += [str(vault.root / path) for path in held]

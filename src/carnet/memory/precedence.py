@@ -127,7 +127,7 @@ def is_disputed(files: Files, memory: Memory) -> bool:
 def _rank(caller: Caller, memory: Memory) -> tuple[int, ...]:
     """Return a memory's precedence as a sort key. The lowest wins."""
     vault, scope = caller.store.config.vaults[memory.vault], memory.scope
-    own = caller.is_at_home(scope)
+    own = caller.is_own_project(scope)
     if scope.module:
         level = _MODULE if own and caller.is_inside(scope.module) else _OTHER_MODULE
     else:

@@ -249,7 +249,7 @@ def ranked(
 def _nearness(caller: Caller, hit: Hit) -> float:
     """Return a score multiplier that favours strong matches in the caller's module."""
     module = hit.memory.scope.module
-    is_here = module and caller.is_at_home(hit.memory.scope) and caller.is_inside(module)
+    is_here = module and caller.is_own_project(hit.memory.scope) and caller.is_inside(module)
     return _OWN_MODULE if is_here and hit.match.strength == "strong" else 1.0
 
 

@@ -26,7 +26,7 @@ from carnet.model.memory import Memory, as_text, is_due, last_touched
 from carnet.model.results import REVIEW_KINDS, Entry, Inbox, Remark, ReviewItem, ReviewKind
 from carnet.model.sameness import differ_as_code
 from carnet.projects.caller import Caller, mention
-from carnet.projects.checkouts import at_home_of
+from carnet.projects.checkouts import in_project_of
 from carnet.projects.staleness import changed_paths, described, gone_files
 from carnet.store.config import Home
 from carnet.store.consent import is_held
@@ -214,7 +214,7 @@ def _troubles(
     if compare:
         yield from _likenesses(caller, memory)
     yield from _questions(caller, memory)
-    if paths := memory.watched and changed_paths(at_home_of(caller, memory), memory):
+    if paths := memory.watched and changed_paths(in_project_of(caller, memory), memory):
         yield Matter("stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone.")
     if gone := described(gone_files(caller, memory)):
         yield Matter("stale", memory, f"It names {', '.join(gone[:3])}, since renamed or deleted.")

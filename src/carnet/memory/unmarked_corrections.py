@@ -109,7 +109,7 @@ def could_replace(caller: Caller, old: Memory, new: Memory, *, was_asked: bool =
     is_narrower = bool(new.scope.project) and (
         not old.scope.project
         or (
-            caller.is_at_home(old.scope)
+            caller.is_own_project(old.scope)
             and not old.scope.module
             and caller.is_inside(new.scope.module or "")
         )

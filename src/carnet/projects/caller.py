@@ -146,13 +146,13 @@ class Caller:
         is_trusted = memory.vault == PERSONAL or self.store.config.vaults[memory.vault].binding
         return memory.is_on("stop") and is_trusted
 
-    def is_at_home(self, scope: Scope) -> bool:
+    def is_own_project(self, scope: Scope) -> bool:
         """Whether a scope is in the caller's own project, so its paths are this repository's."""
         return bool(self.project and scope.project in self.project.folders)
 
     def covers(self, memory: Memory) -> bool:
         """Whether a bulk command includes this memory, given the command's `--project`."""
-        return not self.origin.only_project or self.is_at_home(memory.scope)
+        return not self.origin.only_project or self.is_own_project(memory.scope)
 
     def project_of(self, folder: str) -> Project:
         here = self.project

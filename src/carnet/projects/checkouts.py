@@ -24,10 +24,10 @@ def in_checkout(caller: Caller) -> Caller:
     return there if there.project == caller.project else caller
 
 
-def at_home_of(caller: Caller, memory: Memory) -> Caller:
+def in_project_of(caller: Caller, memory: Memory) -> Caller:
     """Relocate a person to the last checkout of a memory's project, unless they are in it."""
     project = memory.scope.project
-    if not (project and caller.is_human) or (caller.root and caller.is_at_home(memory.scope)):
+    if not (project and caller.is_human) or (caller.root and caller.is_own_project(memory.scope)):
         return caller
     nowhere = replace(caller.origin, folder=None)
     known = caller.project_of(project)

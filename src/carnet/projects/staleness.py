@@ -87,7 +87,7 @@ def renewed(caller: Caller, memory: Memory) -> list[Fields] | None:
 
 
 def _root_for(caller: Caller, scope: Scope) -> Path | None:
-    return caller.root if caller.is_at_home(scope) else None
+    return caller.root if caller.is_own_project(scope) else None
 
 
 def _digest_now(root: Path, entry: Fields) -> str | None:
@@ -231,7 +231,7 @@ def is_elsewhere(caller: Caller, memory: Memory) -> bool:
     """Whether a memory is tied to a branch that is neither checked out nor merged into HEAD."""
     if not (branch := memory.text("on_branch")):
         return False
-    if not (repository := caller.repository) or not caller.is_at_home(memory.scope):
+    if not (repository := caller.repository) or not caller.is_own_project(memory.scope):
         return True
     if repository.branch() == branch:
         return False
@@ -275,7 +275,7 @@ def _has_work_of(repository: Repository, tip: str) -> bool:
 
 def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
     """Map each removed file that a memory names to its new path, or to "" if it was deleted."""
-    if not (caller.repository and caller.is_at_home(memory.scope)) or memory.state != "current":
+    if not (caller.repository and caller.is_own_project(memory.scope)) or memory.state != "current":
         return {}
     declared = (Named(path, -1) for path in memory.paths if not is_glob(path))
     accepted = as_list(memory.fields.get("known_gone"))
