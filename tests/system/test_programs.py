@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from carnet.broker.process import Process
-from carnet.broker.targets import Naming, target_of
+from carnet.broker.requests import NameProgram
+from carnet.broker.targets import target_of
 from carnet.model.capability import Target
 from carnet.store.locks import Lock
 from carnet.store.vault.git import checked_version
@@ -108,7 +109,7 @@ class TestFromTheDock:
 
     def test_a_server_is_found_and_can_find_its_own_programs(self, tools):
         write(tools / "tracker", "#!/bin/sh\n").chmod(0o755)
-        target = target_of(None, Naming(name="tracker", command=["tracker"]), None)
+        target = target_of(None, NameProgram(name="tracker", command=["tracker"]), None)
         assert target.command == [str(tools / "tracker")]
         assert target.search_path == f"{tools}:{os.environ['PATH']}"
 

@@ -1,13 +1,12 @@
 """Adding a capability from its own file, or from an OpenAPI document, and naming its program."""
 
-import os
 import re
-from collections.abc import Sequence
 
 from carnet.broker.approvals import declared, find_file
 from carnet.broker.descriptions import of_file
 from carnet.broker.openapi import MAX_DOCUMENT_BYTES, Wanted, from_openapi
-from carnet.broker.targets import Naming, target_of
+from carnet.broker.requests import AddCapability, NameProgram
+from carnet.broker.targets import target_of
 from carnet.errors import CarnetError
 from carnet.importers.sources import read_file
 from carnet.model.capability import read_capability
@@ -20,22 +19,11 @@ from carnet.text import frontmatter
 from carnet.text.secrets import refuse_secret
 
 
-def add(
-    caller: Caller,
-    file: str | os.PathLike[str],
-    *,
-    name: str | None = None,
-    operation: Sequence[str] = (),
-    base_url: str | None = None,
-    secret: str | None = None,
-    vault: str | None = None,
-    replace: bool = False,
-    user: str | None = None,
-    client_id: str | None = None,
-) -> CapabilityInfo:
-    path, notes = caller.path(file), list[str]()
-    is_openapi = bool(operation) or path.suffix.lower() in (".json", ".yaml", ".yml")
-    options = {"base-url": base_url, "secret": secret, "user": user, "client-id": client_id}
+def add(caller: Caller, asked: AddCapability) -> CapabilityInfo:
+    path, notes = caller.path(asked.file), list[str]()
+    secret, user, client_id = asked.secret, asked.user, asked.client_id
+    is_openapi = bool(asked.operation) or path.suffix.lower() in (".json", ".yaml", ".yml")
+    options = {"base-url": asked.base_url, "secret": secret, "user": user, "client-id": client_id}
     if not is_openapi and (given := [option for option, value in options.items() if value]):
         message = f"--{given[0]} is for an OpenAPI document. Write it into the Markdown file."
         raise CarnetError("usage", message)
@@ -44,17 +32,19 @@ def add(
             "usage", "--client-id signs in with OAuth, so give no --secret or --user."
         )
     text = read_file(path, MAX_DOCUMENT_BYTES) if is_openapi else read_file(path)
-    name = name or path.stem
+    name = asked.name or path.stem
     if is_openapi:
         default = re.sub(r"\W+", "_", f"{name}_TOKEN", flags=re.ASCII).upper().lstrip("0123456789")
-        wanted = Wanted(operation, secret or default, bool(secret), base_url, user, client_id)
+        wanted = Wanted(
+            asked.operation, secret or default, bool(secret), asked.base_url, user, client_id
+        )
         text, notes = from_openapi(text, wanted)
-    info = _store(caller, name, text, vault=vault, replacing=replace)
+    info = _store(caller, name, text, vault=asked.vault, replacing=asked.replace)
     info.notes.extend(notes)
     return info
 
 
-def name_program(caller: Caller, asked: Naming) -> CapabilityInfo:
+def name_program(caller: Caller, asked: NameProgram) -> CapabilityInfo:
     """Set the program that this machine runs for a command-line capability."""
     store = caller.store
     name, file = find_file(store, asked.name)

@@ -4,8 +4,8 @@ import hmac
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -28,6 +28,7 @@ from carnet.broker import grants
 from carnet.broker.approvals import Declared, find, is_approved
 from carnet.broker.credentials import Credentials, grant_of
 from carnet.broker.grants import STEPS, step
+from carnet.broker.requests import Connect
 from carnet.broker.scrub import scrub_text
 from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.errors import CarnetError
@@ -106,19 +107,7 @@ class Callback:
         return 200, "Carnet has the answer. Close this page, and go back to the terminal."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Connecting:
-    name: str
-    device: bool = False
-    connection: str | None = None
-    client_id: str | None = None
-    client_secret: str | None = None
-    """The name of the stored secret that holds the OAuth client secret."""
-    scope: Sequence[str] = ()
-    port: int = 0
-
-
-def connect(caller: Caller, asked: Connecting) -> Callable[[], Changed]:
+def connect(caller: Caller, asked: Connect) -> Callable[[], Changed]:
     store, found = caller.store, find(caller.store, asked.name)
     home, programs, audit, sign_in = store.home, store.programs, store.audit, caller.origin.sign_in
     if not sign_in:
@@ -193,9 +182,7 @@ def _server_of(found: Declared | Upstream) -> tuple[str, OAuth | None]:
     raise CarnetError("invalid", f"{found.name} does not use OAuth. See `carnet secret set`.")
 
 
-def _sign_in(
-    url: str, declared: OAuth | None, asked: Connecting, secret: str, show: SignIn
-) -> Tokens:
+def _sign_in(url: str, declared: OAuth | None, asked: Connect, secret: str, show: SignIn) -> Tokens:
     scopes = " ".join(asked.scope).split() or (declared and declared.scopes)
     discovery = (
         _declared(declared) if declared else step(partial(STEPS.discover, grants.context(url)))

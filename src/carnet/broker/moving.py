@@ -20,8 +20,9 @@ from carnet.broker.approvals import find_upstream
 from carnet.broker.credentials import Credentials
 from carnet.broker.descriptions import of_upstream
 from carnet.broker.process import ALWAYS_PASSED
+from carnet.broker.requests import AddUpstream
 from carnet.broker.secret_store import DEFAULT_CONNECTION, MAX_CHARS, SecretStore
-from carnet.broker.targets import MOST_SECONDS, Naming, credentials_in, is_secret, target_of
+from carnet.broker.targets import MOST_SECONDS, credentials_in, is_secret, target_of
 from carnet.broker.upstreams import offered_by, remove_upstream
 from carnet.clients.servers import (
     Configured,
@@ -376,13 +377,13 @@ def _secret_name(secrets: SecretStore, wanted: str, value: str) -> str:
 
 def _upstream(caller: Caller, plan: _Plan, secrets: dict[str, str]) -> Upstream:
     """Build the upstream for a plan, allowing no tool that any of its clients forbade."""
-    naming = Naming(
+    naming = AddUpstream(
         name=plan.name,
         command=plan.command,
         secret=[f"{own}={name}" for own, name in secrets.items()],
         env=[f"{own}={value}" for own, value in plan.fixed.items()],
         folder=plan.entries[0].folder or None,
-        timeout=min(max(Naming.timeout, *(own.seconds for own in plan.entries)), MOST_SECONDS),
+        timeout=min(max(AddUpstream.timeout, *(own.seconds for own in plan.entries)), MOST_SECONDS),
     )
     lists = [set(names) for own in plan.entries for names in own.rules.allowed]
     allowed = (sorted(set.intersection(*lists)) or ["!*"]) if lists else ["*"]

@@ -13,7 +13,7 @@ from typing import Any
 from carnet.errors import CarnetError
 from carnet.model.actions import Inexpressible, Schemas, is_set
 from carnet.model.capability import ACTIONS_BLOCK, FORM, JSON, MULTIPART, request_action
-from carnet.model.memory import as_list, as_text
+from carnet.model.fields import as_list, as_text
 from carnet.text import frontmatter
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import clip, masked, one_line, printable

@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from carnet.broker.requests import AddUpstream, NameProgram
 from carnet.errors import CarnetError
 from carnet.model.capability import SECRET_NAME, Target, checked_endpoint, header_name
 from carnet.projects.caller import Caller
@@ -86,26 +85,12 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Naming:
-    name: str
-    command: Sequence[str]
-    """A program and its arguments, or one URL."""
-    secret: Sequence[str] = ()
-    """The secrets to pass, each as `VARIABLE=SECRET`, or one name for both."""
-    env: Sequence[str] = ()
-    """The variables to set, each as `VARIABLE=VALUE`, or a name to take its current value."""
-    folder: str | os.PathLike[str] | None = None
-    timeout: float = Target.seconds
-    idle: float = Target.idle_seconds
-    replace: bool = False
-
-
-def target_of(caller: Caller, asked: Naming, default_folder: Path | None) -> Target:
+def target_of(caller: Caller, asked: NameProgram, default_folder: Path | None) -> Target:
     words = [asked.command] if isinstance(asked.command, str) else list(asked.command)
     if not words or not words[0] or any("\0" in word for word in [*words, *asked.env]):
         raise _invalid("Give the program and its arguments after --, or a URL.")
-    if not all(0 < seconds <= MOST_SECONDS for seconds in (asked.timeout, asked.idle)):
+    idle = asked.idle if isinstance(asked, AddUpstream) else AddUpstream.idle
+    if not all(0 < seconds <= MOST_SECONDS for seconds in (asked.timeout, idle)):
         raise _invalid(f"A time must be over 0 seconds, and at most {MOST_SECONDS:,}.")
     secrets = {
         name: own or name for name, _, own in (given.partition("=") for given in asked.secret)
@@ -120,7 +105,7 @@ def target_of(caller: Caller, asked: Naming, default_folder: Path | None) -> Tar
             "That holds what looks like a secret. Store it with `carnet secret set NAME`, and give "
             "--secret VARIABLE=NAME. An argument can then hold ${VARIABLE}.",
         )
-    times = float(asked.timeout), float(asked.idle)
+    times = float(asked.timeout), float(idle)
     if re.match(r"(?i)https?://", words[0]):
         if words[1:] or asked.folder:
             raise _invalid("A URL takes no arguments and no folder.")

@@ -7,8 +7,9 @@ from dataclasses import replace
 from carnet.broker.approvals import Declared, check_unchanged
 from carnet.broker.credentials import Credentials, grant_of
 from carnet.broker.descriptions import of_invalid, of_upstream
+from carnet.broker.requests import AddUpstream
 from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
-from carnet.broker.targets import Naming, target_of
+from carnet.broker.targets import target_of
 from carnet.errors import CarnetError
 from carnet.model.capability import NAME, Tool, Upstream
 from carnet.model.results import Capabilities, CapabilityInfo, Changed
@@ -18,7 +19,7 @@ from carnet.store.store import Store
 from carnet.text.plain import clip, masked
 
 
-def add_upstream(caller: Caller, asked: Naming) -> CapabilityInfo:
+def add_upstream(caller: Caller, asked: AddUpstream) -> CapabilityInfo:
     """Record an MCP server. Nothing runs until the user asks to see its tools."""
     store, name = caller.store, asked.name.strip().lower()
     if not re.fullmatch(NAME, name):

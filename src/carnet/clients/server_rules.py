@@ -20,7 +20,7 @@ from carnet.clients.base import UNREADABLE, Client, folder_from, settings_files
 from carnet.clients.documents import Json, Toml
 from carnet.clients.registry import client_named
 from carnet.model.capability import is_named_by, spelled_by_clients
-from carnet.model.memory import as_list
+from carnet.model.fields import as_list
 from carnet.system.environment import expanded, login_name
 
 Settings = dict[str, Any]

@@ -14,7 +14,7 @@ from carnet.clients.catalog import ClientSettings, known_clients
 from carnet.clients.changes import read, registered
 from carnet.clients.server_rules import Rules, Server, all_rules, project_rules
 from carnet.errors import CarnetError, disk_errors
-from carnet.model.memory import as_list
+from carnet.model.fields import as_list
 from carnet.store.config import Home, replace_file
 from carnet.system.environment import expanded, variables
 

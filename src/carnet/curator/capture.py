@@ -24,9 +24,10 @@ from carnet.conversations.purged_words import PURGED, purged_words
 from carnet.conversations.reading import source_at
 from carnet.errors import CarnetError
 from carnet.memory.authority import draft_fields, objection
+from carnet.memory.compose import Placement, compose
 from carnet.memory.consolidate import creation
 from carnet.memory.remember import find_related
-from carnet.memory.request import Placement, Request, compose
+from carnet.memory.requests import Remember
 from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
 from carnet.model.results import Captured, Proposal, Remark
@@ -144,7 +145,7 @@ def _caller_in(caller: Caller, dry_run: bool, cwd: str, remote: str) -> Caller |
 def _draft(caller: Caller, turn: Turn, text: str, type: str) -> Memory:
     scope = "global" if is_personal(text, type) else None
     source = source_at(turn.file, turn.locator)
-    request = Request(text=text, type=type, scope=scope, source=source, date=turn.time)
+    request = Remember(text=text, type=type, scope=scope, source=source, date=turn.time)
     new = compose(caller, request, Placement(caller.store.files))
     reason = " ".join(filter(None, [_REASON, objection(caller, new)]))
     # This digest identifies the draft after it is reworded or moved, or its folder is gone.

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.memory.authority import draft_fields, objection, protection
+from carnet.memory.compose import Placement, compose
 from carnet.memory.consolidate import absorbed, creation, supersession
 from carnet.memory.forget import forgetting
 from carnet.memory.remember import find_related
-from carnet.memory.request import Placement, Request, compose
+from carnet.memory.requests import Remember
 from carnet.memory.review import COMPARED, is_unused, matters
 from carnet.memory.sameness import is_same_wording
 from carnet.memory.unmarked_corrections import are_kept_apart
@@ -69,7 +70,7 @@ def proposal(caller: Caller, step: TidyStep) -> list[Change]:
     unchanged = [mention(memory) for memory in sources if memory.state == "current"]
     if unchanged != step.replaces or caller.store.files.with_origin(_origin(sources)):
         return []
-    request = Request(
+    request = Remember(
         text=step.text,
         replaces=[memory.id for memory in sources],
         key=next((memory.key for memory in sources if memory.key), None),

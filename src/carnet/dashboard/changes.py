@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from carnet.errors import CarnetError
+from carnet.memory.compose import labels
 from carnet.memory.decisions import confirm
 from carnet.memory.edit import edit
 from carnet.memory.forget import changed, find_all, forget, restore, version_of
 from carnet.memory.move import move
 from carnet.memory.remember import remember
-from carnet.memory.request import Request, labels
+from carnet.memory.requests import Edit, Remember
 from carnet.memory.undo import take_back, undo
 from carnet.model.layout import kind_of
 from carnet.model.memory import Memory
@@ -54,7 +55,7 @@ def correct(caller: Caller, id: str, text: str, seen: str) -> Remembered:
     if text.strip() == memory.content:
         raise CarnetError("invalid", "The text is the same. If it still holds, say Still true.")
     where = memory.scope
-    request = Request(text=text, replaces=memory.id, scope=where.kind, module=where.module)
+    request = Remember(text=text, replaces=memory.id, scope=where.kind, module=where.module)
     return remember(in_project_of(caller, memory), request)
 
 
@@ -137,11 +138,11 @@ def _act_on_each(caller: Caller, memories: list[Memory], asked: Acting) -> list[
 
 def _act(caller: Caller, memory: Memory, asked: Acting) -> Changed:
     if asked.act in ("pin", "unpin"):
-        return edit(caller, memory.id, pin=asked.act == "pin")
+        return edit(caller, Edit(memory.id, pin=asked.act == "pin"))
     if asked.act == "tag":
         if not (tags := labels(asked.tag.split(","), "tag")):
             raise CarnetError("invalid", "Give a tag to add.")
-        return edit(caller, memory.id, tag=[*memory.tags, *tags])
+        return edit(caller, Edit(memory.id, tag=[*memory.tags, *tags]))
     if asked.act == "move":
         return move(caller, [memory.id], scope=asked.scope, vault=asked.vault)
     raise CarnetError("not_found", "There is no such action.")

@@ -11,7 +11,8 @@ from carnet.errors import CarnetError
 from carnet.memory.browse import address
 from carnet.memory.forget import version_of
 from carnet.memory.precedence import flagged
-from carnet.memory.recall import CATCH_UP_SECONDS, MAX_QUERY_BYTES, Query, catch_up, recall
+from carnet.memory.recall import CATCH_UP_SECONDS, MAX_QUERY_BYTES, catch_up, recall
+from carnet.memory.requests import Recall
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.replies import render
@@ -81,7 +82,7 @@ def preview(caller: Caller, query: str = "", moment: str = "", client: str = "")
     if moment not in ("", "file", "command", "error", "prompt"):
         raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
     if query and not moment:
-        store, reply = caller.store, recall(caller, Query(query=query))
+        store, reply = caller.store, recall(caller, Recall(query=query))
         hits = store.search.rank(query, caller.visibility(), store.embedder(), 10, past=False)
         scores = {h.memory.id: [h.match.meaning, h.match.keywords, h.match.score] for h in hits}
         ranked = [(entry, scores.get(entry.id, [])) for entry in reply.results]

@@ -6,13 +6,14 @@ from typing import Any
 
 from carnet.dashboard.changes import place_of
 from carnet.memory.browse import linked
+from carnet.memory.compose import forecast
 from carnet.memory.earlier_wordings import Wordings
 from carnet.memory.forget import version_of
 from carnet.memory.lineage import history, latest
 from carnet.memory.precedence import flagged
-from carnet.memory.request import forecast
+from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
-from carnet.model.memory import Memory, as_text, is_title_of, review_date
+from carnet.model.memory import Memory, is_title_of, review_date
 from carnet.model.views import MemoryPage, Wording
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import in_project_of

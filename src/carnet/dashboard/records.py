@@ -9,9 +9,9 @@ from carnet.dashboard.explore import page_of
 from carnet.errors import CarnetError
 from carnet.handoff.resume import brief, chain_around, list_handoffs
 from carnet.memory.audit import describe_policy
-from carnet.memory.recall import Query, recall
+from carnet.memory.recall import recall
 from carnet.memory.remember import remember
-from carnet.memory.request import Request
+from carnet.memory.requests import Recall, Remember
 from carnet.model.results import Remembered
 from carnet.model.views import (
     ArtifactPage,
@@ -59,7 +59,7 @@ def handoff_page(caller: Caller, id: str, start: int | None = None) -> HandoffPa
 def conversations_page(caller: Caller, query: str = "", start: int = 0) -> ConversationsPage:
     listed = reading.list_conversations(caller, all_projects=True, limit=_PAGE, start=start)
     is_empty = not (listed.conversations or start)
-    asked = Query(query=query, conversations=True, all_projects=True, limit=_PAGE, budget=20_000)
+    asked = Recall(query=query, conversations=True, all_projects=True, limit=_PAGE, budget=20_000)
     found = recall(caller, asked) if query and not is_empty else None
     notes = [] if is_empty else (found or listed).notes
     if found and (found.omitted or len(found.passages) >= _PAGE):
@@ -99,7 +99,7 @@ def remember_passage(
     """Save a passage as a memory in its conversation's project, which may have no memories yet."""
     talk = reading.find_talk(caller, id)
     place = places(caller.store.archive)[talk.place]
-    request = Request(text=text, type=type or None, scope=scope or None, source=id)
+    request = Remember(text=text, type=type or None, scope=scope or None, source=id)
     return remember(seen_from(caller, place), request)
 
 

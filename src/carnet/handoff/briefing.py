@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from typing import Any
 
-from carnet.model.memory import as_list, as_text
+from carnet.model.fields import as_list, as_text
 from carnet.text.plain import clip, size
 
 Packet = Mapping[str, Any]

@@ -8,7 +8,8 @@ from carnet.handoff.resume import describe, packet_id, packet_of
 from carnet.handoff.write import hand_off
 from carnet.memory.authority import protection
 from carnet.memory.forget import forgetting
-from carnet.model.memory import Memory, as_text, time_of
+from carnet.model.fields import as_text
+from carnet.model.memory import Memory, time_of
 from carnet.model.results import Changed, HandedOff, Resumed
 from carnet.model.views import PacketList
 from carnet.projects.caller import Caller

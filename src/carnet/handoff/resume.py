@@ -10,8 +10,9 @@ from carnet.clients.registry import all_clients
 from carnet.errors import CarnetError
 from carnet.handoff.briefing import briefing
 from carnet.handoff.whereabouts import for_briefing
+from carnet.model.fields import as_list, as_text
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_list, as_text, time_of
+from carnet.model.memory import Memory, time_of
 from carnet.model.replies.parts import DEFAULT_BUDGET, counted
 from carnet.model.results import HandoffInfo, Handoffs, Resumed
 from carnet.projects.caller import Caller

@@ -2,7 +2,8 @@
 
 import os
 
-from carnet.model.memory import Memory, as_list, as_text
+from carnet.model.fields import as_list, as_text
+from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
 from carnet.projects.caller import Caller
 from carnet.projects.repository import shown

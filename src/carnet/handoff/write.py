@@ -15,9 +15,10 @@ from carnet.handoff.resume import (
 )
 from carnet.handoff.whereabouts import warning, whereabouts
 from carnet.memory.authority import draft_fields, objection, protection
+from carnet.memory.compose import Placement, compose
 from carnet.memory.consolidate import consolidate, creation
 from carnet.memory.forget import forgetting
-from carnet.memory.request import Placement, Request, compose
+from carnet.memory.requests import Remember
 from carnet.model.layout import HANDOFFS, PERSONAL
 from carnet.model.memory import Memory, title_of
 from carnet.model.results import Changed, HandedOff
@@ -193,7 +194,7 @@ def _lessons(
     """Build a packet's lessons as memories, which outlast the handoff and can be corrected."""
     memories, task = [], clip(one_line(packet["goal"]), 120)
     for type, text in lessons(packet):
-        request = Request(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
+        request = Remember(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
         try:
             memory = compose(caller, request, placement)
             marks = {"task": task} | ({"lasting": True} if (type, text) in lasting else {})

@@ -14,11 +14,12 @@ from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.memory.authority import draft_fields, protection, screened
+from carnet.memory.compose import Placement
 from carnet.memory.consolidate import creation, heading_gained
-from carnet.memory.request import Placement
 from carnet.memory.sameness import is_one_fact
+from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_text, is_due
+from carnet.model.memory import Memory, is_due
 from carnet.model.results import Remark
 from carnet.model.sameness import fact_key
 from carnet.projects.caller import Caller

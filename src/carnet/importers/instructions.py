@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 from carnet.importers.note import Note, Skip, Source, joined, set_date, set_status
 from carnet.importers.notes import read_note
-from carnet.model.memory import PATH_FIELDS, as_text, title_of
+from carnet.model.fields import FIELDS, as_text
+from carnet.model.memory import title_of
 from carnet.model.sameness import fingerprint
 from carnet.text.frontmatter import Fields, parse
 from carnet.text.globs import listed_globs
@@ -151,7 +152,7 @@ def _shared_fields(source: Source) -> tuple[Fields, str | None]:
     # Cursor writes these values unquoted, which is seldom valid YAML.
     if document.header and not parse(f"---\n{_FREE_FORM.sub('', document.header)}---\n").problem:
         problem = None
-    for key in [key for key in fields if key.lower() in PATH_FIELDS]:
+    for key in FIELDS["paths"].keys_in(fields):
         fields[key.lower().replace("applyto", "applyTo")] = listed_globs(fields.pop(key))
     for key in [key for key in fields if key.lower() == "alwaysapply"]:
         fields["alwaysApply"] = fields.pop(key)

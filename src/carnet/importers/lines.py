@@ -15,10 +15,12 @@ from carnet.importers.batch import Additions, Batch, reinstate, retire
 from carnet.importers.exported import Whole, whole_files
 from carnet.importers.note import Note, Notice, Skip
 from carnet.importers.tools import stores
+from carnet.memory.compose import compose
 from carnet.memory.consolidate import consolidate
-from carnet.memory.request import Request, compose
+from carnet.memory.requests import Remember
+from carnet.model.fields import as_list
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_list
+from carnet.model.memory import Memory
 from carnet.model.sameness import fingerprint
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
@@ -29,7 +31,7 @@ from carnet.text.plain import MAX_FILE_BYTES, Several, clip, decode, digest
 from carnet.text.private import LEFT_OUT, has_private
 from carnet.text.structured import load_json
 
-_TYPES = get_type_hints(Request)
+_TYPES = get_type_hints(Remember)
 _OPTIONS = _TYPES.keys() | {"project"}
 _PLURALS = {"tags": "tag", "sources": "source", "paths": "path", "commands": "command"}
 _LISTS = {name for name, kind in _TYPES.items() if kind == Several}
@@ -131,7 +133,7 @@ def _value(name: str, value: object) -> object:
 
 
 class LineImporter:
-    def __init__(self, batch: Batch, path: Path, defaults: Request, lines: list[Line]) -> None:
+    def __init__(self, batch: Batch, path: Path, defaults: Remember, lines: list[Line]) -> None:
         """`defaults` has the vault, scope and module of the lines that name none."""
         self._batch, self._defaults, self._lines = batch, defaults, lines
         prefix, _ = source_of(path, batch.caller.store.config.machine) if lines else ("", "")
@@ -225,7 +227,7 @@ class LineImporter:
         except CarnetError:
             return False
 
-    def _asked(self, line: Line) -> tuple[Caller, Request, str]:
+    def _asked(self, line: Line) -> tuple[Caller, Remember, str]:
         """The caller, the `remember` request and the memory id for a line."""
         options = dict(line.options)
         caller = self._caller_in(options.pop("project", None))

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from carnet.importers.note import Note
+from carnet.model.fields import as_list, as_text
 from carnet.model.layout import CATALOG, MARKDOWN
 from carnet.model.links import linked_names, linked_paths, redirected
-from carnet.model.memory import Memory, as_list, as_text
+from carnet.model.memory import Memory
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import folded
 

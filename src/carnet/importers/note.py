@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError
-from carnet.model.memory import as_list, as_text
+from carnet.model.fields import as_list, as_text
 from carnet.text.dates import format_time, parse_time
 from carnet.text.frontmatter import Document, Fields
 from carnet.text.private import without_private

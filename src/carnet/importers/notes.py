@@ -17,7 +17,8 @@ from carnet.importers.note import (
     set_date,
     set_status,
 )
-from carnet.model.memory import as_text, known_type, title_of
+from carnet.model.fields import as_text
+from carnet.model.memory import known_type, title_of
 from carnet.text.frontmatter import Document, Fields
 from carnet.text.kinds import infer_type
 from carnet.text.plain import clip, one_line

@@ -16,7 +16,7 @@ from carnet.importers.sources import read_notes
 from carnet.importers.store_notes import NoteImporter
 from carnet.importers.tools.stores import read_store
 from carnet.memory.languages import advice_on_vault
-from carnet.memory.request import Request
+from carnet.memory.requests import Remember
 from carnet.model.layout import PERSONAL
 from carnet.model.results import Imported
 from carnet.projects.caller import Caller
@@ -101,7 +101,7 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
     is_trusted = caller.is_human and not is_written_by_agents(path)
     batch = Batch(caller, vault, dry_run=target.dry_run, is_trusted=is_trusted)
     scope = caller.scope(target.scope, target.module)
-    defaults = Request(text="", vault=target.vault, scope=target.scope, module=target.module)
+    defaults = Remember(text="", vault=target.vault, scope=target.scope, module=target.module)
     notes = NoteImporter(batch, path, scope, [item for item in items if isinstance(item, Note)])
     lines = LineImporter(batch, path, defaults, [item for item in items if isinstance(item, Line)])
     if items:

@@ -20,8 +20,8 @@ from carnet.importers.notes import (
     read_note,
 )
 from carnet.importers.tools.basic_memory import is_basic_memory, link_replaced, read_basic_memory
+from carnet.model.fields import as_text
 from carnet.model.layout import CATALOG, LOG, MARKDOWN
-from carnet.model.memory import as_text
 from carnet.projects.includes import included_by
 from carnet.projects.repository import find_repository, shown
 from carnet.store.vault.git import run_git

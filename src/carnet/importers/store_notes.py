@@ -30,8 +30,9 @@ from carnet.importers.tools.mem0 import with_user_of
 from carnet.memory.authority import draft_fields, screened
 from carnet.memory.consolidate import dispute
 from carnet.memory.forget import forgetting
+from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.model.layout import Scope, folder_name, sibling
-from carnet.model.memory import PATH_FIELDS, Memory, as_list, as_text, time_of, title_of
+from carnet.model.memory import Memory, time_of, title_of
 from carnet.projects.repository import origin_of, source_of
 from carnet.store.changes import Change
 from carnet.store.index.files import Files
@@ -237,7 +238,7 @@ class NoteImporter:
             fields.setdefault("status", None)
         if memory.times_marked:
             fields.pop("forgotten", None)
-        dropped = [name for name in memory.fields if name.lower() in PATH_FIELDS]
+        dropped = FIELDS["paths"].keys_in(memory.fields)
         fields = (
             dict.fromkeys(["review", "source_user", *dropped * (memory.by == IMPORTER)]) | fields
         )

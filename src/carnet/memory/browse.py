@@ -1,9 +1,7 @@
 """`browse` and `list`: looking through memories without a question."""
 
-import os
 from collections import Counter
 from dataclasses import replace
-from typing import Literal
 
 from carnet.conversations.reading import list_conversations, page_around
 from carnet.conversations.unlearned import unlearned
@@ -14,9 +12,10 @@ from carnet.memory.filters import Filter
 from carnet.memory.history import list_deleted
 from carnet.memory.lineage import history, latest
 from carnet.memory.precedence import flagged, is_stale, rivals
+from carnet.memory.requests import ListMemories
 from carnet.model.layout import PERSONAL, relative_parts
 from carnet.model.links import linked_paths
-from carnet.model.memory import Memory, State
+from carnet.model.memory import Memory
 from carnet.model.replies import render
 from carnet.model.replies.conversations import conversation_line
 from carnet.model.replies.parts import PAGE_BYTES, entry_line, fitting, folder_line, read_cursor
@@ -24,7 +23,7 @@ from carnet.model.results import Artifact, Browsed, Folder, Listed
 from carnet.projects.caller import Caller, mention
 from carnet.store.archive.reading import talks_called
 from carnet.store.artifacts import Artifacts
-from carnet.text.dates import When, format_time
+from carnet.text.dates import format_time
 from carnet.text.passages import read_passage_id
 from carnet.text.plain import masked, size
 
@@ -168,23 +167,11 @@ def linked(caller: Caller, memory: Memory) -> list[Memory]:
     return list(current.values())
 
 
-def list_memories(
-    caller: Caller,
-    *,
-    all_projects: bool = False,
-    type: str | None = None,
-    state: State | Literal["deleted"] = "current",
-    limit: int | None = None,
-    since: When = None,
-    until: When = None,
-    tag: str | None = None,
-    source: str | os.PathLike[str] | None = None,
-    vault: str | None = None,
-    by: str | None = None,
-    stale: bool = False,
-) -> Listed:
-    filter = replace(Filter.of(since, until, tag, source), vault=vault or None, by=by or None)
-    if stale and state != "current":
+def list_memories(caller: Caller, asked: ListMemories) -> Listed:
+    state, limit, all_projects, type = asked.state, asked.limit, asked.all_projects, asked.type
+    filter = Filter.of(asked.since, asked.until, asked.tag, asked.source)
+    filter = replace(filter, vault=asked.vault or None, by=asked.by or None)
+    if asked.stale and state != "current":
         raise CarnetError("invalid", "Only a current memory can be stale. Leave out the state.")
     if state == "deleted":
         return list_deleted(
@@ -192,7 +179,7 @@ def list_memories(
         )
     files, visibility = caller.store.files, caller.visibility(all_projects=all_projects, type=type)
     among = filter.numbers(caller)
-    if stale:
+    if asked.stale:
         # Staleness depends on the checkout's files, so the index cannot filter by it.
         memories = [m for m in files.seen(visibility, among=among) if is_stale(caller, m)]
         memories, omitted = memories[:limit], len(memories[limit:]) if limit else 0

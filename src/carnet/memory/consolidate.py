@@ -10,8 +10,9 @@ from carnet.memory.authority import draft_fields, objection, protection
 from carnet.memory.lineage import latest, overriders
 from carnet.memory.precedence import rivals
 from carnet.memory.sameness import is_one_fact, is_plain, subject_of
+from carnet.model.fields import LABELS, LISTS, as_list
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_list, is_title_of, last_touched, life_of, time_of
+from carnet.model.memory import Memory, is_title_of, last_touched, life_of, time_of
 from carnet.model.sameness import differ_as_code, fingerprint, split_heading
 from carnet.model.standing import is_a_person_s
 from carnet.projects.caller import Caller
@@ -25,7 +26,6 @@ from carnet.text.kinds import infer_type
 from carnet.text.plain import one_line
 
 _MOST_SOURCES = 20
-_AN_AGENT_MAY_ADD = ("verified", "sources", "tags", "find_by")
 
 
 def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -> Fields:
@@ -56,7 +56,7 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
         fields |= absorbed(memory, repeat) | {"watch": list(watched.values()) or None}
     if memory.is_human_verified and not caller.is_human:
         # Only a person may change a verified memory's review date or delivery triggers.
-        return {name: value for name, value in fields.items() if name in _AN_AGENT_MAY_ADD}
+        return {name: value for name, value in fields.items() if name in LABELS}
     return fields
 
 
@@ -67,11 +67,9 @@ def absorbed(memory: Memory, repeat: Memory) -> Fields:
         sources = [*as_list(memory.fields.get("sources")), *added]
         fields["sources"] = sources[:1] + sources[1:][1 - _MOST_SOURCES :]
     fields |= {name: True for name in ("pinned", "stop", "lasting") if repeat.is_on(name)}
-    for name in ("paths", "commands", "find_by"):
-        if not set(getattr(repeat, name)) <= set(own := getattr(memory, name)):
-            fields[name] = list(dict.fromkeys(own + getattr(repeat, name)))
-    if not set(repeat.tags) <= set(memory.tags):
-        fields["tags"] = list(dict.fromkeys(memory.tags + repeat.tags))
+    for key in (own.key for own in LISTS.values()):
+        if not set(repeat.values(key)) <= set(own := memory.values(key)):
+            fields[key] = list(dict.fromkeys(own + repeat.values(key)))
     return fields
 
 

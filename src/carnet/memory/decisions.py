@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.memory.authority import protection
+from carnet.memory.compose import Placement, compose
 from carnet.memory.consolidate import confirmation, consolidate, creation, is_later, supersession
 from carnet.memory.forget import changed, find_all, forgetting, planned
 from carnet.memory.lineage import drawn_from
 from carnet.memory.remember import keeping_apart, restated
-from carnet.memory.request import Placement, Request, compose
+from carnet.memory.requests import Remember
 from carnet.memory.review import Matter, Seen, matters_of, proposed
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
@@ -195,7 +196,7 @@ def _correct(caller: Caller, newer: Memory, older: Memory) -> None:
 
 def _replace(caller: Caller, newer: Memory, older: Memory) -> Memory:
     """Apply `--replaces`: `newer` inherits the key, tags, paths and marks, or is an override."""
-    there, request = restated(caller, newer, Request(text="", replaces=older.id))
+    there, request = restated(caller, newer, Remember(text="", replaces=older.id))
     new = compose(there, request, Placement(caller.store.files))
     caller.store.save(consolidate(there, new, dated=False, same=[newer]).changes, caller.actor)
     return caller.find(newer.id)

@@ -5,24 +5,20 @@ from datetime import datetime, timedelta
 
 from carnet.errors import CarnetError
 from carnet.memory.authority import draft_fields, objection, protection
+from carnet.memory.compose import check_marks, given_lists
 from carnet.memory.consolidate import confirmation
 from carnet.memory.forget import changed, version_of
-from carnet.memory.request import (
-    check_marks,
-    checked_command,
-    checked_path,
-    labels,
-    words_to_find_by,
-)
+from carnet.memory.requests import Edit
 from carnet.memory.sameness import is_rewording
-from carnet.model.memory import PATH_FIELDS, Memory, is_due, is_title_of, known_type, title_of
+from carnet.model.fields import FIELDS, LABELS
+from carnet.model.memory import Memory, is_due, is_title_of, known_type, title_of
 from carnet.model.results import Changed
 from carnet.model.views import Editable
 from carnet.projects.caller import Caller
 from carnet.projects.staleness import UNTIED, tie_to_branch
-from carnet.text.dates import When, format_time, now, parse_time
+from carnet.text.dates import format_time, now, parse_time
 from carnet.text.frontmatter import Fields
-from carnet.text.plain import MAX_TEXT_BYTES, Several, checked_label, checked_text, size
+from carnet.text.plain import MAX_TEXT_BYTES, checked_label, checked_text, size
 from carnet.text.secrets import refuse_secret
 
 
@@ -31,38 +27,19 @@ def editable(caller: Caller, id: str) -> Editable:
     return Editable(memory=caller.entry(memory), version=version_of(memory))
 
 
-def edit(
-    caller: Caller,
-    id: str,
-    text: str | None = None,
-    *,
-    title: str | None = None,
-    type: str | None = None,
-    tag: Several = None,
-    date: When = None,
-    path: Several = None,
-    command: Several = None,
-    pin: bool | None = None,
-    stop: bool | None = None,
-    this_branch: bool | None = None,
-    find_by: Several = None,
-    seen: str | None = None,
-    is_same_fact: bool = False,
-) -> Changed:
-    """Edit a memory in place. Fail if `seen`, the version that the editor opened, is outdated."""
-    store = caller.store
+def edit(caller: Caller, asked: Edit) -> Changed:
+    """Change a memory in place. A change of fact holds from `date`, by default from now."""
+    store, text, date = caller.store, asked.text, asked.date
     with store.saving():
-        memory = caller.find_here(id)
-        if seen is not None and seen != version_of(memory):
+        memory = caller.find_here(asked.id)
+        if asked.seen is not None and asked.seen != version_of(memory):
             raise CarnetError(
                 "changed",
                 f"{memory.id} was changed since you opened it, so your edit was not saved.",
             )
         if reason := protection(caller, memory):
             raise CarnetError("policy", reason)
-        fields = _triggers(caller, memory, path, command, pin, stop)
-        if this_branch is not None:
-            fields |= UNTIED | (tie_to_branch(caller) if this_branch else {})
+        fields = _changed_fields(caller, memory, asked)
         if text is not None:
             # An imported note may be longer than anything that can be remembered.
             text = checked_text(text, limit=size(memory.body) + MAX_TEXT_BYTES)
@@ -73,14 +50,8 @@ def edit(
                 fields["title"] = title_of(text)
             if memory.body and not is_rewording(memory.body, text):
                 fields |= _without_the_old_text(caller, memory)
-        if title is not None:
-            fields["title"] = checked_label(title, "title")
-        if type is not None:
-            fields["type"] = known_type(checked_label(type, "type"))
-        if tag is not None:
-            fields["tags"] = labels(tag, "tag") or None
-        if find_by is not None:
-            fields["find_by"] = words_to_find_by(find_by) or None
+        if asked.title is not None:
+            fields["title"] = checked_label(asked.title, "title")
         if date and parse_time(date) > now() + timedelta(1):
             raise CarnetError("invalid", "That date is in the future, and an edit holds at once.")
         if date:
@@ -88,11 +59,11 @@ def edit(
         same = all(memory.fields.get(name) == value for name, value in fields.items())
         if same and text in (None, memory.body):
             return changed(caller, "unchanged", [memory])
-        if since := memory.date if is_same_fact else _holds_since(memory, text):
+        if since := memory.date if asked.is_same_fact else _holds_since(memory, text):
             fields.setdefault("valid_from", format_time(since))
         author = caller.actor if _takes_over(caller, memory, text, fields) else memory.by
         fields["generated"] = ({"by": author} if author else {}) | {"at": format_time(now())}
-        if pin or stop:
+        if asked.pin or asked.stop:
             so_far = replace(memory, fields=memory.fields | fields)
             fields["verified"] = confirmation(caller, so_far)["verified"]
         edited = replace(memory, fields=memory.fields | fields, body=text or memory.body)
@@ -115,7 +86,7 @@ def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields
     if caller.is_human:
         return text is not None and not is_rewording(memory.body, text)
     changes = {name for name, value in fields.items() if value != memory.fields.get(name)}
-    return text not in (None, memory.body) or bool(changes - {"tags", "find_by", "valid_from"})
+    return text not in (None, memory.body) or bool(changes - LABELS - {"valid_from"})
 
 
 def _without_the_old_text(caller: Caller, memory: Memory) -> Fields:
@@ -131,22 +102,18 @@ def _without_the_old_text(caller: Caller, memory: Memory) -> Fields:
     }
 
 
-def _triggers(
-    caller: Caller,
-    memory: Memory,
-    path: Several,
-    command: Several,
-    pin: bool | None,
-    stop: bool | None,
-) -> Fields:
+def _changed_fields(caller: Caller, memory: Memory, asked: Edit) -> Fields:
+    """Return the fields that the request sets, apart from those that depend on the text."""
     fields: Fields = {}
-    if path is not None:
-        fields = dict.fromkeys(name for name in memory.fields if name.lower() in PATH_FIELDS)
-        fields["paths"] = [checked_path(caller, glob) for glob in labels(path, "path")] or None
-    if command is not None:
-        fields["commands"] = list(map(checked_command, labels(command, "command"))) or None
-    check_marks(caller, pin=pin, stop=stop, commands=fields.get("commands", memory.commands))
-    marks = {"pinned": pin, "stop": stop}
+    for key, values in given_lists(caller, asked).items():
+        fields |= dict.fromkeys(FIELDS[key].keys_in(memory.fields)) | {key: values or None}
+    commands = fields.get("commands", memory.commands)
+    check_marks(caller, pin=asked.pin, stop=asked.stop, commands=commands)
+    if asked.type is not None:
+        fields["type"] = known_type(checked_label(asked.type, "type"))
+    if asked.this_branch is not None:
+        fields |= UNTIED | (tie_to_branch(caller) if asked.this_branch else {})
+    marks = {"pinned": asked.pin, "stop": asked.stop}
     return fields | {name: mark or None for name, mark in marks.items() if mark is not None}
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from carnet.model.memory import Memory, as_text
+from carnet.model.fields import as_text
+from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.repository import origin_of, shown, source_of
 from carnet.store.index.periods import named_periods, without_periods

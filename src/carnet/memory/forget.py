@@ -3,17 +3,18 @@
 A forgotten memory's file stays, and records whether it was last forgotten or restored.
 """
 
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.memory.authority import protection
 from carnet.memory.consolidate import dispute
 from carnet.memory.filters import Filter
 from carnet.memory.history import present, revivals, settle_deletions
+from carnet.memory.requests import Selection
+from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, State, as_text
+from carnet.model.memory import Memory, State
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
@@ -121,26 +122,6 @@ def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str
 def mark(caller: Caller, memory: Memory) -> Fields:
     """Build a `forgotten` field. Its count orders forgets and restores without trusting clocks."""
     return {"count": memory.times_marked + 1, "by": caller.actor, "at": format_time(now())}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    ids: Sequence[str] = ()
-    tag: str | None = None
-    source: str | os.PathLike[str] | None = None
-    dry_run: bool = False
-    deleted: bool = False
-    """Select the deleted files whose deletion is not yet committed: all, or those in `ids`."""
-    with_forgotten: bool = False
-    """Also select forgotten memories, which the plan for a purge has to include."""
-
-    def __post_init__(self) -> None:
-        if self.is_filter and (self.ids or self.deleted):
-            raise CarnetError("invalid", "Give ids, or a tag or source, but not both.")
-
-    @property
-    def is_filter(self) -> bool:
-        return self.tag is not None or self.source is not None
 
 
 def forget_all(caller: Caller, which: Selection) -> Changed:

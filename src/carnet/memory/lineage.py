@@ -6,8 +6,9 @@ from datetime import datetime
 from itertools import islice
 
 from carnet.memory.earlier_wordings import Wordings
+from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_text
+from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.store.index.files import Files, Visibility
 from carnet.store.index.search import Hit, cosine

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.memory.authority import draft_fields, objection, protection
+from carnet.memory.compose import Placement
 from carnet.memory.consolidate import key_holders, outranked
 from carnet.memory.forget import changed, find_all, planned
 from carnet.memory.lineage import history
-from carnet.memory.request import Placement
+from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL, Scope, checked_topic, forwarding_note, kind_of, topic_of
 from carnet.model.links import relinked
-from carnet.model.memory import Memory, as_text
+from carnet.model.memory import Memory
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change

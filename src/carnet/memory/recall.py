@@ -1,7 +1,6 @@
 """`recall`: from a question to the memories and passages that answer it."""
 
-import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -13,9 +12,10 @@ from carnet.memory.filters import Asked, Filter, understood
 from carnet.memory.languages import advice_on_question
 from carnet.memory.lineage import Finding, follow_corrections
 from carnet.memory.precedence import apply_precedence, flagged
+from carnet.memory.requests import Recall
 from carnet.memory.unmarked_corrections import newer_first, with_newer
 from carnet.model.memory import Memory, time_of
-from carnet.model.replies.parts import DEFAULT_BUDGET, counted
+from carnet.model.replies.parts import counted
 from carnet.model.results import Entry, Recalled
 from carnet.projects.caller import Caller, mention
 from carnet.store.index.files import Visibility
@@ -24,7 +24,7 @@ from carnet.store.index.search import Hit
 from carnet.store.index.sections import backlog
 from carnet.store.store import Store
 from carnet.system.environment import local_now
-from carnet.text.dates import Span, When, parse_time
+from carnet.text.dates import Span, parse_time
 from carnet.text.plain import checked_text
 from carnet.text.sections import split_sections
 
@@ -45,30 +45,13 @@ _OWN_MODULE = 1.5
 _BY_EARLIER_WORDS = Match(0.0, "strong", 0.0, 1.0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Query:
-    query: str
-    limit: int = 10
-    budget: int = DEFAULT_BUDGET
-    type: str | None = None
-    all_projects: bool = False
-    history: bool = False
-    as_of: str | date | datetime | None = None
-    clue: str | None = None
-    conversations: bool = False
-    since: When = None
-    until: When = None
-    tag: str | None = None
-    source: str | os.PathLike[str] | None = None
-
-
 def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
     """Record entries in the audit log, for an operation that returns them as text."""
     caller.store.audit.record(caller.actor, action, [entry.id for entry in entries])
     caller.store.audit.mention(caller.actor, (e.replaced.id for e in entries if e.replaced))
 
 
-def recall(caller: Caller, query: Query) -> Recalled:
+def recall(caller: Caller, query: Recall) -> Recalled:
     text = checked_text(query.query, "query", MAX_QUERY_BYTES)
     clue = query.clue and query.clue.strip() and checked_text(query.clue, "clue", MAX_QUERY_BYTES)
     if not 1 <= query.limit <= MAX_LIMIT or query.budget < MIN_BUDGET:
@@ -112,7 +95,7 @@ def recall(caller: Caller, query: Query) -> Recalled:
 
 
 def _with_passages(
-    caller: Caller, query: Query, asked: Asked, filter: Filter, reply: Recalled
+    caller: Caller, query: Recall, asked: Asked, filter: Filter, reply: Recalled
 ) -> Recalled:
     """Add conversation passages to the reply where wanted, and fit it into the budget."""
     store, is_for_memories = caller.store, query.type or filter.tag
@@ -157,7 +140,7 @@ def _with_passages(
     )
 
 
-def _all_of_then(caller: Caller, query: Query, asked: Asked, filter: Filter) -> Recalled:
+def _all_of_then(caller: Caller, query: Recall, asked: Asked, filter: Filter) -> Recalled:
     """List a period's memories, latest first, for a question like "what did we do today?"."""
     files = caller.store.files
     visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
@@ -182,7 +165,7 @@ def _opening(caller: Caller, memory: Memory) -> Entry:
 
 
 def _search(
-    caller: Caller, query: Query, asked: Asked, filter: Filter, clue: str | None
+    caller: Caller, query: Recall, asked: Asked, filter: Filter, clue: str | None
 ) -> Recalled:
     store, text = caller.store, asked.text
     as_of = _end_of(query.as_of) if query.as_of else None

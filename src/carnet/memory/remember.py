@@ -7,8 +7,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from carnet.errors import CarnetError
+from carnet.memory.compose import Placement, advice_on_wording, compose, forecast
 from carnet.memory.consolidate import Plan, consolidate, key_holders
-from carnet.memory.request import Placement, Request, advice_on_wording, compose, forecast
+from carnet.memory.requests import Remember
 from carnet.memory.sameness import Relation, compare
 from carnet.memory.unmarked_corrections import are_kept_apart, may_follow, questioning
 from carnet.model.layout import PERSONAL
@@ -115,7 +116,7 @@ def _relation(memory: Memory, other: Memory, cosine: float | None) -> Relation:
     return "sibling" if relation != "unrelated" and are_kept_apart(memory, other) else relation
 
 
-def memory_meant(caller: Caller, request: Request) -> Memory | None:
+def memory_meant(caller: Caller, request: Remember) -> Memory | None:
     """Return the memory whose id is the request's text. Raise on a typo, to retire nothing."""
     text = request.text[:40]
     id = typed_id(text)
@@ -127,7 +128,7 @@ def memory_meant(caller: Caller, request: Request) -> Memory | None:
     return caller.find(text) if is_meant else None
 
 
-def restated(caller: Caller, memory: Memory, request: Request) -> tuple[Caller, Request]:
+def restated(caller: Caller, memory: Memory, request: Remember) -> tuple[Caller, Remember]:
     """Return the caller and request with the text, scope and vault of a stored memory."""
     if memory.state != "current":
         raise CarnetError("outdated", f"{memory.id} is {memory.state}, not current.")
@@ -223,7 +224,7 @@ def how_to_settle(caller: Caller, old: Memory, new: Memory) -> str:
     )
 
 
-def remember(caller: Caller, request: Request) -> Remembered:
+def remember(caller: Caller, request: Remember) -> Remembered:
     store = caller.store
     if meant := memory_meant(caller, request):
         caller, request = restated(caller, meant, request)
@@ -277,7 +278,7 @@ def _unsettled(
     return [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
 
 
-def _with_passages_named(caller: Caller, request: Request) -> Request:
+def _with_passages_named(caller: Caller, request: Remember) -> Remember:
     """Cite source passages by file, and use their date so that a later memory still wins."""
     given = [request.source] if isinstance(request.source, str) else request.source or ()
     if not any(map(read_passage_id, given)):

@@ -16,7 +16,8 @@ from carnet.conversations.reading import cited_sources, source_of
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
 from carnet.memory.authority import objection
-from carnet.memory.request import Placement, Request, compose
+from carnet.memory.compose import Placement, compose
+from carnet.memory.requests import Remember
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading, writing
@@ -61,7 +62,7 @@ class _Statement:
 @dataclass(frozen=True)
 class Repeated:
     id: str
-    request: Request
+    request: Remember
     place: Place
     sessions: int
     keys: list[int]
@@ -131,7 +132,7 @@ def repeated(caller: Caller, seconds: float) -> list[Repeated]:
         if writing.taken_among(archive, keys) or _is_known(caller, latest, place, cited, sources):
             continue
         said_at = datetime.fromtimestamp(min(latest.said.time, time.time()), UTC)
-        request = Request(
+        request = Remember(
             text=latest.text, type=latest.type, source=sources[:_MOST_SOURCES], date=said_at
         )
         id = derived_id("repeated", group[-1].said.id, group[-1].text)

@@ -21,8 +21,9 @@ from carnet.memory.unmarked_corrections import (
     may_follow,
     questioning,
 )
+from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, as_text, is_due, last_touched
+from carnet.model.memory import Memory, is_due, last_touched
 from carnet.model.results import REVIEW_KINDS, Entry, Inbox, Remark, ReviewItem, ReviewKind
 from carnet.model.sameness import differ_as_code
 from carnet.projects.caller import Caller, mention

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from carnet.errors import CarnetError
-from carnet.model.memory import as_list, as_text
+from carnet.model.fields import as_list, as_text
 from carnet.model.results import ActionInfo
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import clip, masked

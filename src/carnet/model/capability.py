@@ -23,7 +23,8 @@ from carnet.model.actions import (
     check_holes,
     is_set,
 )
-from carnet.model.memory import Memory, as_list, as_text
+from carnet.model.fields import as_list, as_text
+from carnet.model.memory import Memory
 from carnet.system.addresses import is_loopback
 from carnet.text import frontmatter
 from carnet.text.frontmatter import Fields

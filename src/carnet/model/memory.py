@@ -5,23 +5,19 @@ import unicodedata
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from carnet.errors import CarnetError
+from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.model.layout import TYPES, Scope, scope_of
 from carnet.text.dates import parse_time
 from carnet.text.frontmatter import Fields
-from carnet.text.globs import listed_globs
 from carnet.text.ids import derived_id, is_id
 from carnet.text.plain import clip, digest, folded, one_line
 
 State = Literal["current", "outdated", "draft", "forgotten"]
 
-MOST_FIND_BY = 8
-"""How many of a memory's `find_by` phrases are searched. The latest are used."""
-PATH_FIELDS = ("paths", "globs", "applyto")
 
-_MOST_PATTERNS = 100
 _MARKUP = re.compile(r"^(?:#+|[-*+>]|\d+[.)])\s+|`")
 # Not the stars of a glob, as in src/** or **/*.py.
 BOLD = re.compile(r"(?<![\w/*])\*\*(?![\s/*.])(.+?)(?<![\s/*])\*\*(?![\w/])")
@@ -131,25 +127,20 @@ class Memory:
     @property
     def find_by(self) -> list[str]:
         """Extra search phrases: other words for the memory, or questions that it answers."""
-        return [words for words in map(as_text, as_list(self.fields.get("find_by"))) if words][:50]
+        return self.values("find_by")
 
     @property
     def tags(self) -> list[str]:
-        tags = self.fields.get("tags")
-        listed = tags.split(",") if isinstance(tags, str) else as_list(tags)
-        return [tag for tag in map(as_text, listed) if tag]
+        return self.values("tags")
 
     @cached_property
     def paths(self) -> list[str]:
-        """Globs for the files that the memory applies to, from any of the `PATH_FIELDS`."""
-        given = (value for name, value in self.fields.items() if name.lower() in PATH_FIELDS)
-        return [glob for value in given for glob in listed_globs(value)][:_MOST_PATTERNS]
+        """Globs for the files that the memory applies to."""
+        return self.values("paths")
 
     @property
     def commands(self) -> list[str]:
-        return list(filter(None, map(as_text, as_list(self.fields.get("commands")))))[
-            :_MOST_PATTERNS
-        ]
+        return self.values("commands")
 
     @property
     def watched(self) -> list[str]:
@@ -170,6 +161,12 @@ class Memory:
     def text(self, field: str) -> str:
         return as_text(self.fields[field]) if field in self.fields else ""
 
+    def values(self, key: str) -> list[str]:
+        """Read one of the list fields that `FIELDS` declares."""
+        field = FIELDS[key]
+        given = (self.fields[own] for own in field.keys_in(self.fields))
+        return [value for listed in given for value in field.read(listed)][: field.most_read]
+
     def entries(self, field: str) -> list[Fields]:
         """Return a field's mappings. As OKF allows, a single mapping counts as a list of one."""
         return [entry for entry in as_list(self.fields.get(field)) if isinstance(entry, dict)]
@@ -179,17 +176,6 @@ class Memory:
             return []
         listed = (as_text(value).lower() for value in as_list(self.fields[field]))
         return [id for id in listed if is_id(id) and id != self.id]
-
-
-def as_text(value: object) -> str:
-    """Return a field's value as one line of text, whichever type YAML parsed it as."""
-    if isinstance(value, list):
-        return ", ".join(map(as_text, value))
-    return "" if value is None or isinstance(value, dict) else one_line(str(value))
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def time_of(value: object) -> datetime | None:

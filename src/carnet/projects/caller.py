@@ -4,8 +4,10 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from carnet.errors import CarnetError
+from carnet.model.fields import LISTS
 from carnet.model.layout import PERSONAL, PROJECT, Scope, relative_parts
 from carnet.model.memory import Memory, time_of
 from carnet.model.origin import Origin
@@ -23,6 +25,7 @@ from carnet.text.plain import checked_label, clip, folded, masked, one_line
 
 _WITHHELD = "(not shown to agents)"
 # The fields of a draft or a forgotten memory that hold none of its author's words.
+_SHOWN_LISTS = [field.key for field in LISTS.values() if field.key in Entry.__annotations__]
 _SHOWN_ANYWAY = ("type", "status", "forgotten", "valid_from", "generated")
 
 
@@ -210,6 +213,7 @@ class Caller:
         if memory.state in ("forgotten", "draft") and not self.is_human:
             shown = {name: memory.fields[name] for name in _SHOWN_ANYWAY if name in memory.fields}
             memory = replace(memory, fields=shown | {"title": _WITHHELD}, body=_WITHHELD)
+        lists: dict[str, Any] = {key: memory.values(key) for key in _SHOWN_LISTS}
         return Entry(
             id=memory.id,
             text=memory.content,
@@ -225,13 +229,11 @@ class Caller:
             source=next(iter(memory.sources), None),
             path=self.store.path_of(memory),
             flags=[] if memory.state == "current" else [memory.state],
-            tags=memory.tags,
-            paths=memory.paths,
-            commands=memory.commands,
             pinned=memory.is_on("pinned"),
             stops=self.stops(memory),
             branch=memory.text("on_branch") or None,
             task=memory.text("task") or None,
+            **lists,
         )
 
 

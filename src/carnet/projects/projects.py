@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from carnet.errors import CarnetError
+from carnet.model.fields import as_list, as_text
 from carnet.model.layout import PERSONAL, slug
-from carnet.model.memory import Memory, as_list, as_text
+from carnet.model.memory import Memory
 from carnet.store.config import Home
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import digest, folded

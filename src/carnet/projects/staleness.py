@@ -14,8 +14,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from carnet.errors import CarnetError
+from carnet.model.fields import as_list, as_text
 from carnet.model.layout import Scope, relative_parts
-from carnet.model.memory import Memory, as_list, as_text
+from carnet.model.memory import Memory
 from carnet.model.triggers.paths import Named, named_paths
 from carnet.projects.caller import Caller
 from carnet.projects.repository import Repository, stamp_of

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from carnet.errors import CarnetError
-from carnet.model.memory import as_text, is_title_of
+from carnet.model.fields import as_text
+from carnet.model.memory import is_title_of
 from carnet.store.config import replace_file
 from carnet.store.vault.git import TRACKING, Git
 from carnet.text import frontmatter

@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from carnet.errors import disk_errors
 from carnet.model.capability import Upstream
-from carnet.model.memory import Memory, as_text
+from carnet.model.fields import as_text
+from carnet.model.memory import Memory
 from carnet.store.access import VaultAccess
 from carnet.store.archive.database import Archive
 from carnet.store.audit import Audit

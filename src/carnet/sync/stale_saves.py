@@ -12,8 +12,8 @@ from functools import reduce
 from itertools import pairwise
 from operator import and_, or_
 
+from carnet.model.fields import as_list
 from carnet.model.layout import sibling
-from carnet.model.memory import as_list
 from carnet.store.vault import journal, overwritten
 from carnet.store.vault.files import Vault
 from carnet.store.vault.git import detour

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from carnet.errors import CarnetError
+from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.model.layout import CATALOG, LOG, MARKDOWN, SETTINGS, kind_of, sibling, tombstone_of
-from carnet.model.memory import Memory, as_list, as_text
+from carnet.model.memory import Memory
 from carnet.model.policy import ACTIONS
 from carnet.store.vault.catalog import MARK, log_page
 from carnet.store.vault.objects import Blob, blob_sha
@@ -19,10 +20,9 @@ from carnet.text.frontmatter import Document, Fields
 from carnet.text.ids import derived_id
 from carnet.text.plain import decode, digest
 
-_SETS = {
-    *("supersedes", "overrides", "related", "distinct_from", "tags", "sources", "verified"),
-    *("aliases", "uses", "rules", "may_replace", "may_be_replaced_by"),
-}
+# A project's file and a vault's settings are merged in the same way as a memory.
+_SETS = {"aliases", "uses", "rules", *(key for key, own in FIELDS.items() if own.merge == "set")}
+_GREATEST = {"format", *(key for key, own in FIELDS.items() if own.merge == "greatest")}
 _TABLES = {"modules", "policy"}
 
 _OF_THE_BODY = ("title", "generated")
@@ -58,7 +58,7 @@ def _merge(name: str, base: Any, earlier: Any, later: Any) -> Any:
         return max(earlier, later, key=lambda status: order.get(as_text(status).lower(), 1))
     if earlier in ACTIONS and later in ACTIONS:
         return max(earlier, later, key=ACTIONS.index)
-    if name in ("stale_after", "format"):
+    if name in _GREATEST:
         return max(earlier, later, key=as_text)
     return earlier if later is None else later
 

@@ -13,7 +13,8 @@ from carnet.broker.query.actions import (
     offers_in,
     targets_of,
 )
-from carnet.memory.recall import MAX_QUERY_BYTES, Query, recall, record_shown
+from carnet.memory.recall import MAX_QUERY_BYTES, recall, record_shown
+from carnet.memory.requests import Recall
 from carnet.model.memory import title_of
 from carnet.model.results import Entry
 from carnet.projects.caller import Caller
@@ -72,14 +73,14 @@ class Evidence:
 def gather(caller: Caller, request: str) -> Evidence:
     given = checked_text(without_private(request), "request", MAX_QUERY_BYTES)
     request = masked(given)
-    recalled = recall(caller, Query(query=request, limit=_MEMORIES, budget=_BUDGET))
+    recalled = recall(caller, Recall(query=request, limit=_MEMORIES, budget=_BUDGET))
     entries, notes = recalled.results, list(recalled.notes)
     if request != given:
         notes.insert(0, "The request holds what looks like a secret, and was read only up to it.")
     if recalled.status == "ambiguous":
         notes.insert(0, "Several things fit that name. Say which one you mean.")
     if offers := offers_in(caller.store):
-        asked = Query(query=request, limit=_PROCEDURES, budget=_BUDGET, type="procedure")
+        asked = Recall(query=request, limit=_PROCEDURES, budget=_BUDGET, type="procedure")
         known = {entry.id for entry in entries}
         entries = entries + [e for e in recall(caller, asked).results if e.id not in known]
     record_shown(caller, "query", entries)

@@ -172,7 +172,7 @@ class Gemini(Client):
 
     def denied_tools(self, settings: Json, server: str) -> Iterator[str]:
         from carnet.clients.server_rules import patterns_after
-        from carnet.model.memory import as_list
+        from carnet.model.fields import as_list
 
         tools = settings.get("tools") or {}
         names = [*tools.get("exclude", ()), *tools.get("confirmationRequired", ())]

@@ -9,8 +9,8 @@ from carnet.importers.links import Links
 from carnet.importers.note import Note, Skip, Source
 from carnet.importers.notes import read_note
 from carnet.importers.tools.records import tags_of
+from carnet.model.fields import as_text
 from carnet.model.layout import TYPES
-from carnet.model.memory import as_text
 from carnet.text.sections import marked_lines
 
 _OBSERVATION = re.compile(r"\s*+[-*+] \[([^\[\]()]{2,40})\] (.+)")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from carnet.importers.note import Note, Place, Skip
 from carnet.importers.tools.records import Row, Tables, record, rows, typed
-from carnet.model.memory import as_text
+from carnet.model.fields import as_text
 from carnet.projects.repository import shown
 
 TABLES = ("observations", "sessions", "memory_relations")

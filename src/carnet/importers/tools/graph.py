@@ -8,7 +8,7 @@ from typing import Any
 
 from carnet.importers.note import Note, Skip
 from carnet.importers.tools.records import Row, record, rows, tags_of
-from carnet.model.memory import as_list, as_text
+from carnet.model.fields import as_list, as_text
 from carnet.system.environment import login_name
 from carnet.text.kinds import infer_type
 from carnet.text.plain import digest, folded

@@ -8,7 +8,7 @@ from carnet.errors import CarnetError
 from carnet.importers.note import Note, Skip
 from carnet.importers.sources import read_file, walk
 from carnet.importers.tools.records import Row, mapping, record, rows, tags_of
-from carnet.model.memory import as_text
+from carnet.model.fields import as_text
 from carnet.projects.repository import shown
 from carnet.text.plain import folded
 from carnet.text.structured import load_json

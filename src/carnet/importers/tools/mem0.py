@@ -9,7 +9,8 @@ from typing import Any
 
 from carnet.importers.note import Note, Notice, Place, Skip
 from carnet.importers.tools.records import Row, Tables, mapping, record, rows, tags_of, typed
-from carnet.model.memory import Memory, as_text, time_of, title_of
+from carnet.model.fields import as_text
+from carnet.model.memory import Memory, time_of, title_of
 from carnet.projects.repository import shown
 from carnet.system.environment import login_name
 from carnet.text.dates import format_time, now

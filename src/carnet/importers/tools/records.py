@@ -11,8 +11,9 @@ from typing import Any
 from carnet.errors import CarnetError, disk_errors
 from carnet.importers.batch import IMPORTER
 from carnet.importers.note import Note, Place, Skip, joined, public
+from carnet.model.fields import as_list, as_text
 from carnet.model.layout import TYPES
-from carnet.model.memory import as_list, as_text, title_of
+from carnet.model.memory import title_of
 from carnet.projects.repository import shown
 from carnet.text.dates import format_time, parse_time
 from carnet.text.frontmatter import Fields, checked

@@ -10,7 +10,7 @@ from carnet.importers.note import Note, Notice, Skip
 from carnet.importers.sources import read_file
 from carnet.importers.tools import claude_mem, engram, graph, ihmt, mem0
 from carnet.importers.tools.records import Row, Tables, is_database, read_tables
-from carnet.model.memory import as_list
+from carnet.model.fields import as_list
 from carnet.projects.repository import shown
 from carnet.text.structured import load_json
 

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from carnet.model.memory import MOST_FIND_BY, Memory, title_of
+from carnet.model.fields import LISTS
+from carnet.model.memory import Memory, title_of
 from carnet.store.index.correction_odds import LONGEST
 from carnet.store.index.database import Database
 from carnet.store.index.terms import spaced_terms
@@ -149,9 +150,10 @@ def _sections(memory: Memory) -> Iterator[tuple[str, str, str]]:
             names.append(memory.text("description")[:400])
         context = "".join(f"{name}\n" for name in dict.fromkeys(names) if name)
         yield (section.headings[-1] if section.headings else ""), context, section.text
-    # Each `find_by` phrase is its own section, to match undiluted. It has no text to show.
-    for words in memory.find_by[-MOST_FIND_BY:]:
-        yield "", words[:300], ""
+    # Each searched value is its own section, to match undiluted. It has no text to show.
+    for field in LISTS.values():
+        for words in memory.values(field.key)[-field.most :] if field.is_searched else ():
+            yield "", words[:300], ""
 
 
 def _shelf(database: Database, memory: Memory) -> int:

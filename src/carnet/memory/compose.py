@@ -1,11 +1,13 @@
-"""A request to remember: its checks, and the memory and file that it becomes."""
+"""Checking a request to remember, and composing the memory and the file that it becomes."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from carnet.errors import CarnetError
+from carnet.memory.requests import Remember
+from carnet.model.fields import LISTS, MemoryFields
 from carnet.model.layout import (
     PERSONAL,
     Scope,
@@ -15,7 +17,7 @@ from carnet.model.layout import (
     relative_parts,
     slug,
 )
-from carnet.model.memory import MOST_FIND_BY, TEMPORARY, Memory, known_type, life_of, title_of
+from carnet.model.memory import TEMPORARY, Memory, known_type, life_of, title_of
 from carnet.model.standing import WHOLE_BYTES, rule_in, standing_of
 from carnet.model.triggers.commands import declared_command
 from carnet.model.triggers.errors import quoted_errors
@@ -66,7 +68,7 @@ class Placement:
         return f"{folder}/{slug(title, 'memory')}-{id}.md"
 
 
-def checked_path(caller: Caller, pattern: str) -> str:
+def _checked_path(caller: Caller, pattern: str) -> str:
     """Return a path pattern relative to the repository root, even if given another way."""
     root, given = caller.root, Path(pattern)
     if root and given.is_absolute() and given.resolve().is_relative_to(root):
@@ -81,12 +83,11 @@ def checked_path(caller: Caller, pattern: str) -> str:
     return "/".join(parts) + "/" * pattern.endswith("/")
 
 
-def checked_command(pattern: str) -> str:
+def _check_command(pattern: str) -> None:
     if not (words := declared_command(pattern)) or not words[0][:1].isalnum() or "*" in words[0]:
         raise CarnetError(
             "invalid", "A command begins with its program, as `terraform apply` does."
         )
-    return pattern
 
 
 def check_marks(caller: Caller, *, pin: bool | None, stop: bool | None, commands: object) -> None:
@@ -124,36 +125,9 @@ def advice_on_wording(memory: Memory) -> list[str]:
     return ["It is too long to be shown whole at the start. Put the rule first, the story after."]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    text: str
-    type: str | None = None
-    title: str | None = None
-    scope: str | None = None
-    module: str | None = None
-    vault: str | None = None
-    key: str | None = None
-    replaces: Several = None
-    topic: str | None = None
-    tag: Several = None
-    source: Several = None
-    date: When = None
-    stale_after: When = None
-    watch: Several = None
-    this_machine: bool = False
-    binding: bool = False
-    path: Several = None
-    command: Several = None
-    this_branch: bool = False
-    pin: bool = False
-    stop: bool = False
-    distinct_from: Several = None
-    find_by: Several = None
-
-
 def compose(
     caller: Caller,
-    request: Request,
+    request: Remember,
     placement: Placement,
     id: str | None = None,
     *,
@@ -190,11 +164,11 @@ def compose(
     if request.binding and (vault == PERSONAL or not caller.is_human):
         raise CarnetError("invalid", "Only a person can make a rule binding, in a shared vault.")
 
-    paths = [checked_path(caller, pattern) for pattern in labels(request.path, "path")]
-    commands = list(map(checked_command, labels(request.command, "command")))
     like = old or holder
-    commands = commands or (like.commands if like else [])
-    check_marks(caller, pin=request.pin or None, stop=request.stop or None, commands=commands)
+    lists = {field.key: like.values(field.key) if like else [] for field in LISTS.values()}
+    lists |= {key: values for key, values in given_lists(caller, request).items() if values}
+    pin, stop = request.pin or None, request.stop or None
+    check_marks(caller, pin=pin, stop=stop, commands=lists["commands"])
     if request.this_branch and not scope.project:
         raise CarnetError("invalid", "Only a project's memory can be tied to a branch.")
     # An agent's text must not inherit a person's pin or stop.
@@ -215,8 +189,7 @@ def compose(
         "id": id,
         "title": title,
         "key": folded(_label(request.key, "key") or "") or (old and old.key),
-        "tags": labels(request.tag, "tag") or (like and like.tags),
-        "find_by": words_to_find_by(request.find_by) or (like and like.find_by),
+        **lists,
         "machine": machine,
         "valid_from": format_time(valid_from),
         "generated": {"by": caller.actor, "at": format_time(made)},
@@ -230,12 +203,10 @@ def compose(
         or (replaced and renewed(caller, replaced[0])),
         "binding": request.binding
         or (caller.is_human and replaced and replaced[0].fields.get("binding")),
-        "paths": paths or (like and like.paths),
-        "commands": commands,
-        "pinned": request.pin or (marked and marked.is_on("pinned")),
-        "stop": request.stop or (marked and marked.is_on("stop")),
+        "pinned": pin or (marked and marked.is_on("pinned")),
+        "stop": stop or (marked and marked.is_on("stop")),
         **(tie_to_branch(caller) if request.this_branch else {}),
-        **_vouching(caller, made, request.pin or request.stop),
+        **_vouching(caller, made, bool(pin or stop)),
     }
     topic = checked_topic(request.topic) if request.topic else folder_name(type)
     path = placement.path(vault, replaced[0].scope if replaced else scope, topic, title, id)
@@ -247,14 +218,24 @@ def _vouching(caller: Caller, made: datetime, is_marked: bool) -> Fields:
     return {"verified": [{"by": caller.actor, "at": format_time(made)}] * is_marked}
 
 
-def words_to_find_by(values: Several) -> list[str]:
-    return labels(values, "words to find it by", MOST_FIND_BY)
+def given_lists(caller: Caller, request: MemoryFields) -> dict[str, list[str]]:
+    """Check the list fields that a request sets, and return them by their frontmatter keys."""
+    lists = {
+        field.key: labels(values, name, field.most)
+        for name, field in LISTS.items()
+        if (values := getattr(request, name)) is not None
+    }
+    if "paths" in lists:
+        lists["paths"] = [_checked_path(caller, pattern) for pattern in lists["paths"]]
+    for pattern in lists.get("commands", ()):
+        _check_command(pattern)
+    return lists
 
 
 def labels(values: Several, what: str, most: int = _MOST_VALUES) -> list[str]:
     listed = [values] if isinstance(values, str) else list(values or ())
     if len(listed) > most:
-        raise CarnetError("too_large", f"Give at most {most} of {what}.")
+        raise CarnetError("too_large", f"Give at most {most} values for {what}.")
     return list(dict.fromkeys(filter(None, (_label(value, what) for value in listed))))
 
 
@@ -263,7 +244,9 @@ def _label(value: str | None, what: str) -> str | None:
     return checked_label(value, what) if value and without_private(value).strip() else None
 
 
-def _review_date(caller: Caller, request: Request, vault: str, type: str, made: datetime) -> Fields:
+def _review_date(
+    caller: Caller, request: Remember, vault: str, type: str, made: datetime
+) -> Fields:
     made = made.replace(microsecond=0)
     if request.stale_after:
         return {"stale_after": format_time(_deadline(request.stale_after, made))}
@@ -279,7 +262,7 @@ def _deadline(when: When, start: datetime) -> datetime:
     return parse_time(when) if length is None else start + length
 
 
-def _scope(caller: Caller, request: Request, text: str, replaced: list[Memory]) -> Scope:
+def _scope(caller: Caller, request: Remember, text: str, replaced: list[Memory]) -> Scope:
     """Choose a new memory's scope. By default a correction in a project stays within it."""
     here = caller.scope(request.scope, request.module)
     if request.scope or request.module:
