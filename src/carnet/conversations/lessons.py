@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from carnet.model.turns import FAILED, RAN, Kind
@@ -17,6 +17,8 @@ _CALL = re.compile(
 _MERE_LOOKING = frozenset(
     "ls cat sed grep rg find head tail cd echo which test [ diff wc awk stat pwd sleep true".split()  # noqa: SIM905
 )
+_WRITES = re.compile(r"\bsed\b.* (?:-\w*i|--in-place)| -(?:delete|exec)\b|>(?![&>]| ?/dev/null)")
+_READING_TOOL = re.compile(r"(?i)read|view|grep|glob|search|list|ls\b")
 # Ordinary test, compiler and lint failures are part of the work, and are not lessons.
 _OF_THE_CODE = re.compile(
     r"(?i)assert|expect|\d+ (?:tests? )?(?:failed|failing|errors?|problems?)|^FAIL|FAILURES"
@@ -35,13 +37,18 @@ class Lesson(NamedTuple):
 
 @dataclass
 class _Trouble:
+    """A command that failed, and what happened to its retries."""
+
     turn: int
     command: str
     error: str
     failures: int = 1
-    since: list[str] = field(default_factory=list)
-    """The other commands run since the first failure, with "" for a file access."""
+    last_failed: str = ""
+    """The command line of the latest failure."""
+    has_acted: bool = False
+    """Whether anything that could be a fix was done after the latest failure."""
     passed: str = ""
+    """The command line that first worked after the latest failure."""
 
 
 def lessons_in(turns: Sequence[tuple[Kind, str]], *, has_begun: bool = False) -> list[Lesson]:
@@ -66,22 +73,28 @@ def _fixes(calls: Iterable[tuple[int, str]]) -> Iterator[Lesson]:
             command, error = (call[1] or "") if call[0].partition("\n")[0] else last, call[2]
             # Most sessions have hundreds of commands and few failures, and parsing one is slow.
             purpose, last = _purpose(command) if troubles or error is not None else (), command
-            for known, trouble in troubles.items():
-                if known != purpose and not trouble.passed:
-                    trouble.since.append(command if purpose else "")
+            is_action = error is None and (purpose or _may_write(call[0], command))
+            for known, trouble in troubles.items() if is_action else ():
+                trouble.has_acted |= known != purpose and not trouble.passed
             if purpose and error is not None:
                 trouble = troubles.setdefault(purpose, _Trouble(n, command, error, 0))
                 trouble.failures, trouble.passed = trouble.failures + 1, ""
+                trouble.last_failed, trouble.has_acted = command, False
             elif purpose in troubles:
                 troubles[purpose].passed = troubles[purpose].passed or command
     for trouble in troubles.values():
-        was_changed = trouble.since or trouble.passed != trouble.command
+        was_changed = trouble.has_acted or trouble.passed != trouble.last_failed
         is_routine = _OF_THE_CODE.search(trouble.error) and trouble.failures < _STUBBORN
         if trouble.passed and trouble.error and was_changed and not is_routine:
             error = " ".join(trouble.error.split())
             yield Lesson(
                 "fix", trouble.turn, f"`{trouble.command}` failed, and later worked: {error}"
             )
+
+
+def _may_write(call: str, command: str) -> bool:
+    """Whether a file tool's call, or a command line of programs like `sed`, may change a file."""
+    return bool(_WRITES.search(command)) if command else not _READING_TOOL.match(call)
 
 
 def _purpose(line: str) -> tuple[str, ...]:
