@@ -5,7 +5,7 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from carnet.clients.transcripts.files import clients_transcripts, files_at, require_paths, shortened
 from carnet.conversations.forgetting import expire
@@ -25,36 +25,36 @@ from carnet.text.plain import checked_label, folded
 # Passages that take about half a minute to embed. A larger backlog is left to the background.
 _WORTH_WAITING = 1500
 _LEFT_OUT = {
-    "excluded": "Left out {} that you had excluded.",
-    "forgotten": "Left out {} that you had forgotten.",
-    "gone": "Left out {} whose folder is gone, and may have been a worktree of what you excluded. "
+    "excluded": "{} {} that you had excluded.",
+    "forgotten": "{} {} that you had forgotten.",
+    "gone": "{} {} whose folder is gone, and may have been a worktree of what you excluded. "
     "`conversations add FILE --project NAME` takes one in.",
 }
 
 _PATIENCE_SECONDS = 0.3
 
 
-def add(caller: Caller, paths: Sequence[str | os.PathLike[str]]) -> Archived:
+def add(
+    caller: Caller, paths: Sequence[str | os.PathLike[str]], *, dry_run: bool = False
+) -> Archived:
+    """Archive the transcripts at `paths`. A dry run counts the same, and changes nothing."""
     given = [str(caller.path(path)) for path in paths]
     require_paths(given)
     store, archive = caller.store, caller.store.archive
-    archive.open(create=True)
+    archive.open(create=not dry_run)
     found = list(dict.fromkeys(file for path in given for file in files_at(path)))
-    with archive.writers.held():
+    with archive.scratch_copy() if dry_run else nullcontext(), archive.writers.held():
         with Intake(caller, by_hand=True) as intake:
             for done, file in enumerate(found):
                 caller.report("Reading", done, len(found))
                 intake.report(file) if isinstance(file, Remark) else intake.take(file)
         files = [file for file in found if isinstance(file, str)]
-        notes = _give_project(caller, files, intake.met) if caller.origin.project else []
-        expired = expire(store)
-    waiting = backlog(archive)
-    if 0 < waiting <= _WORTH_WAITING and (embedder := store.embedder()):
-        while embed_for(archive, embedder, 0.5, on_two_cores=True):
-            caller.report("Embedding", waiting - backlog(archive, waiting), waiting)
-    store.on_conversations()
+        notes = _give_project(caller, files, intake.met, dry_run) if caller.origin.project else []
+        expired = 0 if dry_run else expire(store)
+    unembedded = 0 if dry_run else _embed(caller)
+    left_out = "Would leave out" if dry_run else "Left out"
     notes += [
-        _LEFT_OUT[why].format(counted(len(ids), "conversation"))
+        _LEFT_OUT[why].format(left_out, counted(len(ids), "conversation"))
         for why, ids in intake.kept_out.items()
         if ids
     ]
@@ -69,12 +69,23 @@ def add(caller: Caller, paths: Sequence[str | os.PathLike[str]]) -> Archived:
         malformed=intake.counts["malformed"],
         problems=intake.problems,
         files=intake.counts["files"],
-        unembedded=0 if store.has_no_embedder else backlog(archive),
+        unembedded=unembedded,
         notes=notes,
     )
 
 
-def _give_project(caller: Caller, files: list[str], met: set[int]) -> list[str]:
+def _embed(caller: Caller) -> int:
+    """Embed the new passages unless they are many. Return how many are left to the background."""
+    store, archive = caller.store, caller.store.archive
+    waiting = backlog(archive)
+    if 0 < waiting <= _WORTH_WAITING and (embedder := store.embedder()):
+        while embed_for(archive, embedder, 0.5, on_two_cores=True):
+            caller.report("Embedding", waiting - backlog(archive, waiting), waiting)
+    store.on_conversations()
+    return 0 if store.has_no_embedder else backlog(archive)
+
+
+def _give_project(caller: Caller, files: list[str], met: set[int], dry_run: bool) -> list[str]:
     """Assign the caller's project to the conversations just read, where they have none."""
     archive, project = caller.store.archive, caller.needed_project()
     sql = (
@@ -98,11 +109,12 @@ def _give_project(caller: Caller, files: list[str], met: set[int]) -> list[str]:
                 given.add(conversation)
             elif not belongs(known[old], [project]):
                 others.add(conversation)
+    gave, did = ("Would give", "Would") if dry_run else ("Gave", "Did")
     return [
         text.format(counted(len(numbers), "conversation"), project.name)
         for text, numbers in (
-            ("Gave {} to the project {}.", given),
-            ("Did not give {} to {}: they were held in another project.", others),
+            (gave + " {} to the project {}.", given),
+            (did + " not give {} to {}: they were held in another project.", others),
         )
         if numbers
     ]

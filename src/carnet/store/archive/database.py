@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError
@@ -111,6 +112,22 @@ PRAGMA user_version = 2;
 COMMIT;
 """
 
+_COPY_WITHOUT_TEXT = """
+BEGIN;
+REPLACE INTO totals SELECT * FROM original.totals;
+INSERT INTO files SELECT * FROM original.files;
+INSERT INTO places SELECT * FROM original.places;
+INSERT INTO conversations SELECT * FROM original.conversations;
+INSERT INTO taken SELECT * FROM original.taken;
+INSERT INTO visits SELECT * FROM original.visits;
+INSERT INTO secrets SELECT * FROM original.secrets;
+INSERT INTO passages
+SELECT n, conversation, place, position, turn, exchange, kind, time, file, locator, ''
+FROM original.passages;
+COMMIT;
+DETACH original;
+"""
+
 
 class Archive:
     """One thread's connection to the archive. Call `open` before each piece of work."""
@@ -122,9 +139,12 @@ class Archive:
         self._home = home
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        self._is_copy = False
 
     def open(self, *, create: bool = False) -> bool:
         """Connect to the archive if need be. Return False if its file does not exist."""
+        if self._is_copy:
+            return True
         if create and not self.path.exists():
             self._home.create()
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -144,6 +164,28 @@ class Archive:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+    @contextmanager
+    def scratch_copy(self) -> Iterator[None]:
+        """Run a block on a temporary copy without the passages' text, so that nothing changes."""
+        from tempfile import TemporaryDirectory
+
+        exists, real = self.open(), (self._connection, self.writers)
+        # SQLite unlinks a database that has no name, so even a crash leaves nothing of it.
+        copy = sqlite3.connect("", isolation_level=None)
+        try:
+            with TemporaryDirectory() as folder:
+                self._connection, self.writers = copy, Lock(Path(folder, "lock"))
+                self._is_copy = True
+                with self._errors():
+                    _migrate(copy, is_local=False)
+                    if exists:
+                        copy.execute("ATTACH ? AS original", (os.fspath(self.path),))
+                        copy.executescript(_COPY_WITHOUT_TEXT)
+                yield
+        finally:
+            (self._connection, self.writers), self._is_copy = real, False
+            copy.close()
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         assert self._connection
