@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from carnet import __version__
-from carnet.clients.plugins import is_second_server
+from carnet.clients.registry import is_second_server
 from carnet.clients.setup import Setup
 from carnet.store.config import Home
 from helpers import write

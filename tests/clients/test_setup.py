@@ -14,10 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import carnet
-from carnet.clients.catalog import known_clients
+from carnet.clients.catalog import hook_line, known_clients
 from carnet.clients.changes import Installer, registered
 from carnet.clients.checks import check_clients, round_trips
-from carnet.clients.commands import hook_line
 from carnet.clients.documents import Json
 from carnet.clients.files import Hook, Server
 from carnet.clients.setup import Setup

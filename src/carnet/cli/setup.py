@@ -67,8 +67,7 @@ def setup(
     CLIENT is one of {clients}.
     """
     from carnet.clients.checks import check_clients, round_trips
-    from carnet.clients.lasting import is_in_a_cache
-    from carnet.clients.setup import Setup, short
+    from carnet.clients.setup import Setup, is_in_a_cache, short
     from carnet.store.config import Home
 
     asking.origin.require_person("change how Carnet is set up")
@@ -139,7 +138,7 @@ setup.help = (setup.help or "").format(clients=", ".join(client.name for client 
 
 
 def _hand_over_to_an_installed_copy(yes: bool) -> NoReturn:
-    from carnet.clients.lasting import install, own_source
+    from carnet.clients.setup import install, own_source
 
     source = own_source()
     _say(

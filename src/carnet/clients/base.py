@@ -97,7 +97,7 @@ class Client:
     """The key under which the client's settings list the hooks."""
     windows_shell = "powershell"
     refuses_tool_if_hook_fails = False
-    listens_by_exit_status = False
+    replies_by_exit_status = False
 
     def hook_handler(self, command: str, seconds: int) -> Json:
         """The settings entry for a hook that runs a shell command with a time limit."""
@@ -154,7 +154,7 @@ class Client:
 
     # Answering a hook
 
-    listens_only_at = ""
+    only_context_event = ""
     """For a client with no start hook: the only event whose output reaches the model."""
     reminds_at_stop = True
     """Whether a stop hook can keep the agent going, and gets a transcript with the prompt."""

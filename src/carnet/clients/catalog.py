@@ -1,6 +1,8 @@
-"""What `setup` puts into each client's settings, and the parts from which that is built."""
+"""What `setup` puts into each client's settings: the server, the hooks' commands and the skill."""
 
 import os
+import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -8,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from carnet.clients.base import Client, Json, folder_from, path_from, user_folder
-from carnet.clients.commands import carnet_command, hook_line
 from carnet.clients.files import MARK, Allowed, Default, Hook, OwnFile, Server, SettingsFile
-from carnet.clients.registry import all_clients
+from carnet.clients.registry import all_clients, client_named
 
 HOOK_SECONDS = 15
 
@@ -155,3 +156,38 @@ def hooks(
         )
         for name, event, tools in client.hook_events
     ]
+
+
+def carnet_command(*arguments: str) -> list[str]:
+    # This needs no PATH. Without -P, a module in the user's repository could shadow Carnet's.
+    return [sys.executable, "-P", "-m", "carnet", *arguments]
+
+
+def hook_command(event: str, client: str) -> list[str]:
+    home = path_from("CARNET_HOME")
+    return carnet_command("hook", event, "--client", client, *(["--home", home] if home else []))
+
+
+def hook_line(event: str, name: str, platform: str) -> str:
+    client, words, shell = client_named(name), hook_command(event, name), "bash"
+    if platform == "win32":
+        words = [word.replace("\\", "/") for word in words]
+        shell = client.windows_shell
+    line = shlex.join(words) if shell == "bash" else " ".join(_quoted(w, shell) for w in words)
+    if shell == "powershell" and line.startswith("'"):
+        # Without `&`, PowerShell treats a quoted program name as a string.
+        line = f"& {line}"
+    if event == "attempt" and client.refuses_tool_if_hook_fails:
+        # Always exit 0, or the failing hook would block tools once Carnet is uninstalled.
+        return f"{line} & exit 0" if shell == "cmd" else f"{line}; exit 0"
+    if shell == "powershell" and client.replies_by_exit_status:
+        # PowerShell would turn any status but 0 into 1.
+        return f"{line}; exit $LASTEXITCODE"
+    return line
+
+
+def _quoted(word: str, shell: str) -> str:
+    if re.fullmatch(r"[\w:/.-]+", word):
+        return word
+    # PowerShell expands $ in double quotes, and also ends a string at a curly quote.
+    return f'"{word}"' if shell == "cmd" else "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"

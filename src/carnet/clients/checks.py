@@ -1,23 +1,110 @@
-"""Checking that each connected client is set up correctly, and that its server answers."""
+"""Checking that each connected client is set up correctly, by starting its server as it would."""
 
+import json
+import os
 import re
 import shutil
+import subprocess
+import tempfile
+import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
 
+from carnet import __version__
 from carnet.clients.catalog import ClientSettings
 from carnet.clients.changes import Installer, read, registered
 from carnet.clients.files import OwnFile
-from carnet.clients.trial import Launch, variables_of
 from carnet.errors import CarnetError
 from carnet.model.results import Check
 from carnet.store.config import Home
 from carnet.system.environment import variables
 
+_WAIT_SECONDS = 30
+# Pass on only as much of the environment as the strictest client does.
+_INHERITED = ("HOME", "PATH", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE", "APPDATA", "TEMP")
+_INITIALIZE = {
+    "protocolVersion": "2025-06-18",
+    "capabilities": {},
+    "clientInfo": {"name": "carnet-doctor", "version": __version__},
+}
+
+
+@dataclass(frozen=True)
+class ServerCommand:
+    command: tuple[str, ...]
+    environment: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> Self:
+        parts = (entry["command"], entry.get("args") or [])
+        words = (word for part in parts for word in (part if isinstance(part, list) else [part]))
+        given = _entry_variables(entry).items()
+        return cls(tuple(map(str, words)), tuple((n, v) for n, v in given if v != f"${n}"))
+
+    def lists_tools(self) -> bool:
+        return "recall" in self._last_answer([{"method": "tools/list"}])
+
+    def saves_and_recalls(self) -> bool:
+        """Whether the server saves and recalls. Uses a temporary home, to keep history clean."""
+        word = os.urandom(3).hex()
+        with tempfile.TemporaryDirectory(prefix="carnet-", ignore_cleanup_errors=True) as home:
+            isolated = {"CARNET_HOME": home, "CARNET_DAEMON": "0", "CARNET_EMBEDDING_MODEL": "none"}
+            calls = [
+                _call("remember", text=f"The trial's mascot is heron {word}", scope="global"),
+                _call("recall", query="What is the trial's mascot?"),
+            ]
+            return word in self._last_answer(calls, **isolated)
+
+    def _last_answer(self, requests: list[dict[str, Any]], **settings: str) -> str:
+        """The last request's result, or "" on failure. Avoids the SDK, which is slow to import."""
+        messages: list[dict[str, Any]] = [
+            {"id": 0, "method": "initialize", "params": _INITIALIZE},
+            {"method": "notifications/initialized"},
+            *({"id": number} | request for number, request in enumerate(requests, 1)),
+        ]
+        inherited = {name: variables()[name] for name in _INHERITED if name in variables()}
+        with (
+            suppress(OSError, ValueError, KeyError, TypeError),
+            subprocess.Popen(
+                self.command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                # In this bare environment a sync would fail, and be recorded as the remote's fault.
+                env=inherited | dict(self.environment) | settings | {"CARNET_AUTO_SYNC": "0"},
+            ) as server,
+        ):
+            assert server.stdin
+            assert server.stdout
+            deadline = threading.Timer(_WAIT_SECONDS, server.kill)
+            deadline.start()
+            try:
+                for message in messages:
+                    server.stdin.write(json.dumps({"jsonrpc": "2.0"} | message).encode() + b"\n")
+                    server.stdin.flush()
+                    if "id" in message:
+                        reply = json.loads(server.stdout.readline())
+                return json.dumps(reply["result"])
+            finally:
+                deadline.cancel()
+                server.terminate()
+        return ""
+
+
+def _entry_variables(entry: dict[str, Any]) -> dict[str, str]:
+    given = entry.get("env") or entry.get("environment")
+    return {name: str(value) for name, value in given.items()} if isinstance(given, dict) else {}
+
+
+def _call(tool: str, **arguments: str) -> dict[str, Any]:
+    return {"method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+
 
 def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Check]:
     installer = Installer(home)
-    answers: dict[Launch, bool] = {}
+    answers: dict[ServerCommand, bool] = {}
     for client in clients:
         entry = registered(client)
         if not entry and not installer.has_connected(client):
@@ -31,12 +118,12 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
             if "command" not in entry:
                 yield Check(name=client.name, status="ok", detail="Set up by hand; not tried.")
                 continue
-            command = (launch := Launch.of(entry)).command
+            command = (server := ServerCommand.of(entry)).command
             if not command or not shutil.which(command[0]):
                 raise CarnetError("config", f"Its command {entry['command']} is gone. {remedy}")
-            if launch not in answers:
-                answers[launch] = launch.lists_tools()
-            if not answers[launch]:
+            if server not in answers:
+                answers[server] = server.lists_tools()
+            if not answers[server]:
                 raise CarnetError(
                     "config", f"The server does not answer. Run `{' '.join(command)}` to see why."
                 )
@@ -48,11 +135,11 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
             fault = f"it is not given {names}, so syncing, secrets or a model may fail. {remedy}"
         elif outdated:
             fault = f"{outdated[0].path} is not up to date. {remedy}"
-        elif taken := _taken_script(client):
+        elif taken := _foreign_script(client):
             line = taken.text.splitlines()[-1]
             fault = f"{taken.path} is your own, and does not call Carnet. Have it run: {line}"
-        elif garbled := _garbled(entry):
-            fault = f"the client expands the $ in the value of {garbled}. Choose one without a $."
+        elif variable := _misexpanded_variable(entry):
+            fault = f"the client expands the $ in the value of {variable}. Choose one without a $."
         else:
             yield Check(name=client.name, status="ok", detail="Connected, and the server answers.")
             continue
@@ -61,18 +148,18 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
 
 def round_trips(clients: Iterable[ClientSettings]) -> Iterator[Check]:
     """Check saving and recalling with each distinct server command that the clients start."""
-    launches = (Launch.of(entry) for client in clients if (entry := registered(client)))
-    for launch in dict.fromkeys(launches):
-        if launch.remembers():
+    servers = (ServerCommand.of(entry) for client in clients if (entry := registered(client)))
+    for server in dict.fromkeys(servers):
+        if server.saves_and_recalls():
             detail = "A trial memory was saved and recalled as an agent would, then thrown away."
             yield Check(name="round trip", status="ok", detail=detail)
         else:
-            command = " ".join(launch.command)
+            command = " ".join(server.command)
             detail = f"`{command}` could not save and recall a memory. Run `carnet doctor`."
             yield Check(name="round trip", status="failed", detail=detail)
 
 
-def _taken_script(client: ClientSettings) -> OwnFile | None:
+def _foreign_script(client: ClientSettings) -> OwnFile | None:
     """The Carnet hook script whose path is taken by a script of the user's own, if any."""
     scripts = (file for file in client.files if isinstance(file, OwnFile) and file.is_program)
     return next((file for file in scripts if b"carnet" not in (read(file.path) or b"")), None)
@@ -81,11 +168,11 @@ def _taken_script(client: ClientSettings) -> OwnFile | None:
 def _not_forwarded(client: ClientSettings, entry: dict[str, Any]) -> list[str]:
     """The needed variables that the entry does not forward, with those that are set first."""
     listed = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
-    missing = [n for n in client.withheld if n not in listed and n not in variables_of(entry)]
+    missing = [n for n in client.withheld if n not in listed and n not in _entry_variables(entry)]
     return sorted(missing, key=lambda name: name not in variables())
 
 
-def _garbled(entry: dict[str, Any]) -> str | None:
+def _misexpanded_variable(entry: dict[str, Any]) -> str | None:
     """A forwarded variable with a $ in its value, which a client expands again despite quotes."""
-    forwarded = (name for name, value in variables_of(entry).items() if value == f"${name}")
+    forwarded = (name for name, value in _entry_variables(entry).items() if value == f"${name}")
     return next((n for n in forwarded if re.search(r"\$[A-Za-z_{]", variables().get(n, ""))), None)

@@ -14,7 +14,7 @@ from carnet.clients.registry import agent_variables
 from carnet.system import HOME_VARIABLE
 from carnet.text.shell import Command, parse
 
-_DISGUISED = (
+_IMPERSONATION = (
     "Carnet refused this command, which would run Carnet as the user and not as you. Run `carnet` "
     "directly. What only a person can do, ask the user to do in a terminal of their own."
 )
@@ -54,18 +54,20 @@ class Guard:
         """The message with which to refuse a tool call, or empty if the call may run."""
         commands = parse(line) if line else ()
         if any(map(_runs_carnet, commands)) and any(map(_hides_the_client, commands)):
-            return _DISGUISED
+            return _IMPERSONATION
         if any(_launches_carnet(command, commands) for command in commands):
-            return _DISGUISED
-        edits = _EDITING_TOOL.search(tool) and self._parts(files)
-        return _OWN_FILES if edits or any(map(self._trespasses, commands)) else ""
+            return _IMPERSONATION
+        edits = _EDITING_TOOL.search(tool) and self._home_entries(files)
+        return _OWN_FILES if edits or any(map(self._misuses_home, commands)) else ""
 
-    def _trespasses(self, command: Command) -> bool:
+    def _misuses_home(self, command: Command) -> bool:
         """Whether a command misuses Carnet's files or secrets. Call in order: it tracks `cd`."""
         program, arguments = command.program, command.words[1:]
         for name, _, value in (pair.partition("=") for pair in command.assignments):
             self._variables[name] = self._expanded(value)
-        if self._parts(command.outputs) or self._parts(command.sources) & set(_PRIVATE):
+        if self._home_entries(command.outputs) or self._home_entries(command.sources) & set(
+            _PRIVATE
+        ):
             return True
         if program in ("cd", "pushd", "popd"):
             is_back = program == "popd" or arguments[-1:] == ("-",)
@@ -78,13 +80,13 @@ class Guard:
         named = [word.rpartition("=")[2] for word in arguments if re.match(r"[^-]|.*=", word)]
         if _INTERPRETERS.fullmatch(program):
             named += re.findall(r"[~$/][\w${}./-]+", " ".join([*arguments, command.input]))
-        if program in ("cp", "rsync") and not self._parts(named[-1:]):
-            return bool(self._parts(named) - set(_READABLE))
+        if program in ("cp", "rsync") and not self._home_entries(named[-1:]):
+            return bool(self._home_entries(named) - set(_READABLE))
         if _only_reads(command):
-            return bool(self._parts(named) - set(_READABLE))
-        return bool(self._parts([*named, "."]))
+            return bool(self._home_entries(named) - set(_READABLE))
+        return bool(self._home_entries([*named, "."]))
 
-    def _parts(self, paths: Iterable[str]) -> set[str]:
+    def _home_entries(self, paths: Iterable[str]) -> set[str]:
         """The top-level entries of Carnet's home that the paths are in. `*` is the home itself."""
         found = set()
         for path in paths:

@@ -1,4 +1,4 @@
-"""Finding the clients in `known`, and detecting from its environment which one runs a shell."""
+"""Finding the clients in `known`, and detecting from its environment which one runs a process."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from importlib import import_module
 
 from carnet.clients import known
 from carnet.clients.base import Client
+from carnet.system.environment import using
 
 # Several clients set this variable to their name.
 _GENERIC_VARIABLE = "AI_AGENT"
@@ -43,3 +44,18 @@ def client_of(environment: Mapping[str, str], *, has_terminal: bool) -> str | No
         generic = environment.get(_GENERIC_VARIABLE, "")
         names[_GENERIC_VARIABLE] = re.sub(r"[^\w.+-]+", "-", generic)[:40]
     return next((name for variable, name in names.items() if environment.get(variable)), None)
+
+
+def is_second_server(environment: Mapping[str, str]) -> bool:
+    """Whether a plugin's MCP server duplicates one that `setup` registered in the same client."""
+    client = environment.get("CARNET_PLUGIN", "")
+    if not client_named(client).starts_duplicate_servers:
+        return False
+    import shutil
+
+    from carnet.clients.catalog import known_clients
+    from carnet.clients.changes import registered
+
+    with using(environment):
+        entry = registered(known_clients()[client])
+    return isinstance(entry, dict) and bool(shutil.which(str(entry.get("command"))))

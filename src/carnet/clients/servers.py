@@ -22,7 +22,7 @@ _REFERENCE = r"\$\{(?:env:)?([^{}]+?)(?::-([^{}]*))?\}|\{((?:env|file):[^{}]+)\}
 _BARE_REFERENCE = r"\$([A-Za-z_]\w*)"
 
 
-class _Stays(Exception):
+class _CannotMove(Exception):
     """Raised when a server must stay in its client's settings. The message says why."""
 
 
@@ -61,7 +61,7 @@ def configured_servers(folders: Iterable[Path]) -> Iterator[Configured]:
                 continue
             try:
                 yield _read(client, name, entry, projects)
-            except _Stays as reason:
+            except _CannotMove as reason:
                 yield Configured(client.name, name, entry, obstacle=str(reason))
             except (TypeError, AttributeError, ValueError):
                 yield Configured(client.name, name, entry, obstacle="Its entry is not understood.")
@@ -121,16 +121,18 @@ def _read(
 ) -> Configured:
     client = settings.client
     if not registered(settings):
-        raise _Stays(f"It would be lost to {client.name}. First run `carnet setup {client.name}`.")
+        raise _CannotMove(
+            f"It would be lost to {client.name}. First run `carnet setup {client.name}`."
+        )
     if entry.get("disabled") or entry.get("enabled") is False:
-        raise _Stays("It is switched off.")
+        raise _CannotMove("It is switched off.")
     if not os.access(settings.registry.path, os.W_OK):
-        raise _Stays("The file is read-only.")
+        raise _CannotMove("The file is read-only.")
     if unknown := [key for key in ("envFile", "headersHelper", "oauth", "auth") if entry.get(key)]:
-        raise _Stays(f"Its setting {unknown[0]} cannot be carried over.")
+        raise _CannotMove(f"Its setting {unknown[0]} cannot be carried over.")
     url = entry.get("httpUrl") or entry.get("serverUrl") or entry.get("url")
     if url and (entry.get("type") == "sse" or url.rstrip("/").endswith("/sse")):
-        raise _Stays("It uses the old SSE transport.")
+        raise _CannotMove("It uses the old SSE transport.")
     # Some versions of Zed nest the command in a table of its own.
     own = (
         entry["command"] | {"command": entry["command"].get("path")}
@@ -139,21 +141,21 @@ def _read(
     )
     words = [url] if url else [*as_list(own.get("command")), *own.get("args", ())]
     if not words or not (url or own.get("command")):
-        raise _Stays("It names no program and no URL.")
+        raise _CannotMove("It names no program and no URL.")
     given = _headers(entry) if url else own.get("env") or own.get("environment") or {}
     forwarded = (
         str(n.get("name")) if isinstance(n, dict) else n for n in entry.get("env_vars", ())
     )
     passed = {variable: _value(variable) for variable in forwarded}
-    command = [_filled(client, str(word)) for word in words]
-    folder = _filled(client, entry.get("cwd") or "")
+    command = [_with_variables(client, str(word)) for word in words]
+    folder = _with_variables(client, entry.get("cwd") or "")
     is_relative = any(map(_is_relative, command[1:])) or command[0].startswith(("./", "../"))
     if (is_relative or folder) and not os.path.isabs(expanded(folder)):
-        raise _Stays("It depends on the folder that the client runs in.")
-    values = passed | {key: _filled(client, str(value)) for key, value in given.items()}
+        raise _CannotMove("It depends on the folder that the client runs in.")
+    values = passed | {key: _with_variables(client, str(value)) for key, value in given.items()}
     rules = all_rules(Server(client.name, name, command), settings.registry.path, projects)
     if rules.closed or rules.needed:
-        raise _Stays(rules.closed or rules.needed)
+        raise _CannotMove(rules.closed or rules.needed)
     seconds = float(entry.get("tool_timeout_sec") or entry.get("timeout", 0) / 1000)
     inherited = {} if url else client.server_environment()
     return Configured(client.name, name, entry, command, values, folder, rules, inherited, seconds)
@@ -177,7 +179,7 @@ def _headers(entry: dict[str, Any]) -> dict[str, str]:
     return dict(entry.get("headers") or entry.get("http_headers") or {}) | named
 
 
-def _filled(client: Client, text: str) -> str:
+def _with_variables(client: Client, text: str) -> str:
     """The text with its references to variables filled in, as this client would do it."""
     if not client.expands_variables:
         return text
@@ -192,5 +194,5 @@ def _filled(client: Client, text: str) -> str:
 
 def _value(name: str, default: str | None = None) -> str:
     if (value := variables().get(name, default)) is None:
-        raise _Stays(f"It uses {name[:60]}, which has no value here.")
+        raise _CannotMove(f"It uses {name[:60]}, which has no value here.")
     return value

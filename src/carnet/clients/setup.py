@@ -1,5 +1,9 @@
-"""`carnet setup`: connecting or disconnecting clients, and reporting the result."""
+"""`carnet setup`: connecting or disconnecting clients, and installing Carnet permanently first."""
 
+import json
+import shutil
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +12,7 @@ from carnet.clients.changes import Change, Installer, registered
 from carnet.errors import CarnetError
 from carnet.model.results import Check, FileChange
 from carnet.store.config import Home
-from carnet.system.environment import expanded
+from carnet.system.environment import expanded, variables
 
 
 class Setup:
@@ -24,8 +28,10 @@ class Setup:
         self.clients: dict[str, ClientSettings] = {name: known[name] for name in names or found}
         if not self.clients:
             raise CarnetError("not_found", f"No client was found. Name one of: {', '.join(known)}.")
-        staying = (c for c in known.values() if remove and c.name not in self.clients)
-        self._spared = {file.path for c in staying if registered(c) for file in c.files}
+        still_connected = (c for c in known.values() if remove and c.name not in self.clients)
+        self._shared_paths = {
+            file.path for c in still_connected if registered(c) for file in c.files
+        }
 
     def run(self, *, apply: bool) -> tuple[list[FileChange], list[Check]]:
         """Return the changes and failures. Rereads each file, as clients often rewrite them."""
@@ -33,7 +39,9 @@ class Setup:
         refusals = []
         for client in self.clients.values():
             try:
-                for change in self.installer.plan(client, remove=self._remove, spared=self._spared):
+                for change in self.installer.plan(
+                    client, remove=self._remove, spared=self._shared_paths
+                ):
                     if apply:
                         self.installer.apply(client, change, remove=self._remove)
                     changes.setdefault(change.path, _described(client, change))
@@ -54,3 +62,45 @@ def _described(client: ClientSettings, change: Change) -> FileChange:
 def short(path: Path | str) -> str:
     path, user = Path(path), Path(expanded("~"))
     return str("~" / path.relative_to(user) if path.is_relative_to(user) else path)
+
+
+def is_in_a_cache() -> bool:
+    """Whether Carnet runs from a uv or pipx cache. Check only parents: uv tags every venv too."""
+    return any((folder / "CACHEDIR.TAG").is_file() for folder in Path(sys.prefix).resolve().parents)
+
+
+def own_source() -> str:
+    """What this copy was installed from, as the installer recorded it."""
+    from importlib.metadata import distribution
+
+    origin = json.loads(distribution("carnet").read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        raise _cannot_install("does not say where it came from")
+    if not (control := origin.get("vcs_info")):
+        return str(origin["url"])
+    revision = control.get("requested_revision")
+    return f"{control['vcs']}+{origin['url']}" + (f"@{revision}" if revision else "")
+
+
+def install(source: str) -> Path:
+    """Install Carnet from `source` with `uv tool install`, and return its command's path."""
+    if not (uv := variables().get("UV") or shutil.which("uv")):
+        raise _cannot_install("uv is not there to install it")
+    # Without --reinstall-package, uv would keep an older copy from the same source.
+    _run(uv, "tool", "install", "--reinstall-package", "carnet", f"carnet @ {source}")
+    return Path(_run(uv, "tool", "dir", "--bin"), "carnet")
+
+
+def _run(*command: str) -> str:
+    done = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8", env=variables())
+    if done.returncode:
+        raise _cannot_install("uv could not install it, for the reason above")
+    return done.stdout.strip()
+
+
+def _cannot_install(reason: str) -> CarnetError:
+    return CarnetError(
+        "config",
+        f"This Carnet runs from a cache that may be emptied, and {reason}. "
+        "Install it with `uv tool install` or `pipx install`, then run `carnet setup`.",
+    )

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from carnet.dashboard.changes import choices, place_of
-from carnet.delivery.loaded import CLIENTS
-from carnet.delivery.moments import foreseen
+from carnet.delivery import context
+from carnet.delivery.client_files import CLIENTS
 from carnet.errors import CarnetError
 from carnet.memory.browse import address
 from carnet.memory.forget import version_of
@@ -89,7 +89,7 @@ def preview(caller: Caller, query: str = "", moment: str = "", client: str = "")
         text = render(reply)
     else:
         at_moment = {moment: query} if query else {}
-        given = foreseen(caller, None, client=client, shareable=False, **at_moment)
+        given = context.preview(caller, context.Event(**at_moment), client)
         text, brought = given.text, [(mention(caller.find(i)), why) for i, why in given.why.items()]
     return Preview(
         text=text,

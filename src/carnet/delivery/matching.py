@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-from carnet.delivery.message import Cue, MatchKind
+from carnet.delivery.message import Match, MatchKind
 from carnet.model.layout import relative_parts
 from carnet.model.memory import Memory
 from carnet.model.triggers import COMMAND, ERROR, FILE, MODULE
@@ -47,7 +47,7 @@ _COMMON_ERROR = 25
 _HEAD_CHARS, _TAIL_CHARS = 20_000, 40_000
 
 
-def placed(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
+def locate_file(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
     """Return a caller located in the file's folder, and the file's path from the project root."""
     given = os.fspath(file).replace("\0", "")[:4000]
     if not caller.origin.folder or (
@@ -67,8 +67,8 @@ def placed(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
     return replace(there, project=None), short.as_posix().lstrip("/")
 
 
-def at_file(caller: Caller, path: str) -> Iterator[Cue]:
-    """Yield the memories that a file triggers. The caller and path must come from `placed`."""
+def at_file(caller: Caller, path: str) -> Iterator[Match]:
+    """Yield the memories that a file triggers. The caller and path must come from `locate_file`."""
     store, folders = caller.store, path.split("/")[:-1]
     keys = [FILE + anchor for anchor in globs.anchors(path)]
     keys += [MODULE + module for module in accumulate(folders, posixpath.join)]
@@ -77,42 +77,42 @@ def at_file(caller: Caller, path: str) -> Iterator[Cue]:
         is_its_source = memory.sources[:1] == [f"repo:{path}"]
         # Another project's paths are those of another repository.
         if not is_its_source and (not memory.scope.project or caller.is_own_project(memory.scope)):
-            yield from _cues(memory, path, files)
+            yield from _file_matches(memory, path, files)
 
 
-def _cues(memory: Memory, path: str, files: Listing | None) -> Iterator[Cue]:
+def _file_matches(memory: Memory, path: str, files: Listing | None) -> Iterator[Match]:
     module = memory.scope.module
     below = path.removeprefix(f"{module}/") if module else path
     is_inside = not module or below != path
     for pattern in memory.paths:
         if is_inside and (globs.matches(pattern, path) or globs.matches(pattern, below)):
             is_wide = "imported" in memory.fields and globs.is_glob(pattern)
-            yield Cue(
+            yield Match(
                 memory,
                 MatchKind.WIDE if is_wide else MatchKind.DECLARED,
                 f"its paths have {pattern}",
             )
     for watched in memory.watched:
         if f"{path}/".startswith(f"{watched}/"):
-            yield Cue(memory, MatchKind.DECLARED, f"it watches {watched}")
+            yield Match(memory, MatchKind.DECLARED, f"it watches {watched}")
     if module and is_inside and not memory.paths:
-        yield Cue(memory, MatchKind.MODULE, f"it belongs to the module {module}")
+        yield Match(memory, MatchKind.MODULE, f"it belongs to the module {module}")
     anchors = set(globs.anchors(path))
     for named in named_paths(memory.content):
         if globs.anchor(named.path) in anchors and (
             kind := _match_kind(memory, named, path, files)
         ):
-            yield Cue(memory, kind, f"it names {named.path}", named.start)
+            yield Match(memory, kind, f"it names {named.path}", named.start)
 
 
 def _match_kind(memory: Memory, named: Named, path: str, files: Listing | None) -> MatchKind | None:
     name, module = named.path, memory.scope.module
     if ends_in(path, name):
-        return MatchKind.NAMED if _is_the_one(name, path, module, files) else None
+        return MatchKind.NAMED if _refers_to(name, path, module, files) else None
     if "/" in name and not named.is_file and ends_in(posixpath.splitext(path)[0], name):
         # A path without its extension, as in an import statement.
         whole = name + posixpath.splitext(path)[1]
-        return MatchKind.NAMED if _is_the_one(whole, path, module, files) else None
+        return MatchKind.NAMED if _refers_to(whole, path, module, files) else None
     if not files or named.is_file or (module and not path.startswith(f"{module}/")):
         return None
     pattern = f"**/{name}" if globs.is_glob(name) else f"**/{name.rstrip('/')}/"
@@ -126,7 +126,7 @@ def _match_kind(memory: Memory, named: Named, path: str, files: Listing | None) 
     return MatchKind.WIDE if is_narrow or name.strip("/*").count("/") > 1 else None
 
 
-def _is_the_one(name: str, path: str, module: str | None, files: Listing | None) -> bool:
+def _refers_to(name: str, path: str, module: str | None, files: Listing | None) -> bool:
     """Whether `name` means `path`, resolving it from the module, then the root, then anywhere."""
     exact = [f"{module}/{name}".casefold()] * bool(module) + [name.casefold()]
     namesakes = files.ending_in(name) if files else []
@@ -148,29 +148,29 @@ def only_reads(line: str) -> bool:
     return all(map(_reads, commands_in(line)))
 
 
-def declared_for(caller: Caller, line: str) -> Iterator[Cue]:
+def declared_for(caller: Caller, line: str) -> Iterator[Match]:
     store, commands = caller.store, commands_in(line)
     keys = (COMMAND + words[0] for words in commands)
     for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
         for pattern in memory.commands:
             if any(begins_with(run, declared_command(pattern)) for run in commands):
-                yield Cue(memory, MatchKind.DECLARED, f"its commands have {pattern}")
+                yield Match(memory, MatchKind.DECLARED, f"its commands have {pattern}")
 
 
-def at_command(caller: Caller, line: str) -> Iterator[Cue]:
+def at_command(caller: Caller, line: str) -> Iterator[Match]:
     yield from declared_for(caller, line)
     store = caller.store
     commands = [run for run in commands_in(line) if not _reads(run)][:_MOST_COMMANDS]
     phrases = [phrase for run in commands for phrase in phrases_for(run)]
     found = store.files.numbered(holding(store.database, phrases, caller.visibility())).values()
     named = [
-        Cue(memory, MatchKind.NAMED, f"it names {clip(' '.join(run), 60)}", start)
+        Match(memory, MatchKind.NAMED, f"it names {clip(' '.join(run), 60)}", start)
         for memory in found
         if not memory.commands and _applies_here(caller, memory)
         for run in commands
-        if (start := named_at(memory.content, run)) is not None and _says_more(memory, run)
+        if (start := named_at(memory.content, run)) is not None and _is_informative(memory, run)
     ]
-    yield from sorted(named, key=lambda cue: len(cue.memory.content))[:_MOST_NAMED]
+    yield from sorted(named, key=lambda match: len(match.memory.content))[:_MOST_NAMED]
 
 
 def files_in(caller: Caller, line: str) -> list[str]:
@@ -194,13 +194,13 @@ def _applies_here(caller: Caller, memory: Memory) -> bool:
     return not memory.scope.module or caller.is_inside(memory.scope.module)
 
 
-def _says_more(memory: Memory, run: Words) -> bool:
+def _is_informative(memory: Memory, run: Words) -> bool:
     prose = re.sub(r"`[^`]*`", "", memory.content[:1000])
     forbids = re.search(r"(?i)\b(?:never|not|don.t|avoid|before|must|always)\b", prose)
     return bool(forbids) or len(set(re.findall(r"\w+", prose)) - set(run)) >= _WORTH_SAYING
 
 
-def at_error(caller: Caller, text: str) -> Iterator[Cue]:
+def at_error(caller: Caller, text: str) -> Iterator[Match]:
     if len(text) > _HEAD_CHARS + _TAIL_CHARS:
         text = f"{text[:_HEAD_CHARS]}\n{text[-_TAIL_CHARS:]}"
     store, output = caller.store, Output(text)
@@ -209,4 +209,4 @@ def at_error(caller: Caller, text: str) -> Iterator[Cue]:
     for memory in store.files.numbered(numbers).values():
         if quote := next(filter(output.has, quoted_errors(memory.content)), None):
             why = f"it quotes the error: {clip(' '.join(quote.words), 80)}"
-            yield Cue(memory, MatchKind.ERROR, why, quote.start)
+            yield Match(memory, MatchKind.ERROR, why, quote.start)

@@ -19,7 +19,7 @@ from carnet.text.wrappers import inert
 
 _MORE = "browse for all"
 _HEADLINE_BYTES = 200
-_MOST_RIVALS = 3
+_MOST_REPLACEMENTS = 3
 _WRAPPED = re.compile(r"(?<=[^\n]{60})\n *(?![-*+>|#\n ]|\d+[.)] )")
 
 MOST_TOKENS = 600
@@ -44,40 +44,40 @@ class Line:
     def of(cls, caller: Caller, memory: Memory) -> "Line":
         return cls(memory, flagged(caller, memory))
 
-    def after_its_rivals(self, caller: Caller) -> list["Line"]:
+    def with_possible_replacements(self, caller: Caller) -> list["Line"]:
         """Return lines for the newer memories that may replace this one, and then this line."""
         likely = corrections_of(caller, self.memory)[:1]
         flags = [*self.entry.flags, *["maybe-outdated"] * bool(likely)]
         lines = {self.memory.id: replace(self, entry=replace(self.entry, flags=flags))}
         waiting = likely + (questioning(caller, self.memory) if self.entry.questioned_by else [])
         # A possible replacement may itself have a possible replacement.
-        while waiting and len(lines) <= _MOST_RIVALS:
+        while waiting and len(lines) <= _MOST_REPLACEMENTS:
             if (newer := waiting.pop(0)).id not in lines:
                 lines[newer.id] = Line.of(caller, newer)
                 waiting += questioning(caller, newer)
         return list(lines.values())[::-1]
 
     def whole(self) -> str:
-        return self._saying(self._with_subject(self.memory.content))
+        return self._formatted(self._with_subject(self.memory.content))
 
     def in_part(self, passage: str) -> str:
-        return self._saying(f"{headline(self.memory)} … {passage}", _MORE)
+        return self._formatted(f"{headline(self.memory)} … {passage}", _MORE)
 
     def in_short(self) -> str:
-        return self._saying(headline(self.memory), _MORE)
+        return self._formatted(headline(self.memory), _MORE)
 
-    def by_its_rule(self) -> str:
+    def as_rule(self) -> str:
         """Return the shortest form of the line that can be acted on, or else its headline."""
         if size(self.memory.content) <= WHOLE_BYTES:
             return self.whole()
         rule = _short_rule(self.memory)
-        return self._saying(self._with_subject(rule), _MORE) if rule else self.in_short()
+        return self._formatted(self._with_subject(rule), _MORE) if rule else self.in_short()
 
     def _with_subject(self, text: str) -> str:
         subject = "" if self.is_under_heading else _subject(self.memory)
         return f"{subject}: {text}" if subject else text
 
-    def _saying(self, text: str, *last: str) -> str:
+    def _formatted(self, text: str, *last: str) -> str:
         entry = self.entry
         remarks = [f"in {clip(one_line(entry.module), 40)}"] if entry.module else []
         remarks += [entry.vault] if entry.vault != PERSONAL else []
@@ -142,7 +142,7 @@ def _description(memory: Memory) -> str:
 
 
 class MatchKind(IntEnum):
-    """How closely a memory is tied to the event that triggered it. Lower is closer."""
+    """How closely a memory is tied to the event that triggered it. Lower is delivered first."""
 
     ERROR = 0
     DECLARED = 1
@@ -154,7 +154,9 @@ class MatchKind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Cue:
+class Match:
+    """A memory that a file, command, error or prompt has triggered."""
+
     memory: Memory
     kind: MatchKind
     why: str
@@ -191,91 +193,91 @@ class Delivery:
 def deliver(
     caller: Caller,
     opening: str,
-    cues: Iterable[Cue],
+    matches: Iterable[Match],
     is_known: Callable[[Memory], bool],
     tokens: int = MOST_TOKENS,
 ) -> Delivery:
     """Give a short line to as many triggered memories as fit, then expand the best ones."""
-    closest: dict[str, Cue] = {}
-    for cue in sorted(cues, key=_order):
-        if cue.memory.state == "current":
-            closest.setdefault(cue.memory.id, cue)
-    wanted = [cue for cue in closest.values() if not is_known(cue.memory)]
+    closest: dict[str, Match] = {}
+    for match in sorted(matches, key=_order):
+        if match.memory.state == "current":
+            closest.setdefault(match.memory.id, match)
+    wanted = [match for match in closest.values() if not is_known(match.memory)]
     room = tokens * BYTES_PER_TOKEN - size(opening) - size(_FOOTER) - 8
-    chosen: dict[str, tuple[Cue, Line, str]] = {}
+    chosen: dict[str, tuple[Match, Line, str]] = {}
     omitted = len(wanted[_MOST_LINES:])
     for group in _resolved(caller, wanted[:_MOST_LINES], is_known):
-        new = [(cue, line) for cue, line in group if cue.memory.id not in chosen]
-        texts = [_briefly(cue, line) for cue, line in new]
+        new = [(match, line) for match, line in group if match.memory.id not in chosen]
+        texts = [_short_line(match, line) for match, line in new]
         if new and not chosen:
             most = min(room - sum(size(text) + 1 for text in texts[1:]), _OTHER_BYTES)
-            texts[0] = _fuller(*new[0], most) or texts[0]
-        for (cue, line), text in zip(new, texts, strict=True):
+            texts[0] = _longer_line(*new[0], most) or texts[0]
+        for (match, line), text in zip(new, texts, strict=True):
             # A line must not appear without those before it, so stop when one does not fit.
             if size(text) >= room:
                 omitted += 1
                 break
-            chosen[cue.memory.id] = cue, line, text
+            chosen[match.memory.id] = match, line, text
             room -= size(text) + 1
-    for position, (id, (cue, line, text)) in enumerate(list(chosen.items())):
+    for position, (id, (match, line, text)) in enumerate(list(chosen.items())):
         most = min(room + size(text), _NEXT_BYTES) if position else room + size(text)
-        if position < 3 and size(fuller := _fuller(cue, line, most)) > size(text):
-            chosen[id] = cue, line, fuller
+        if position < 3 and size(fuller := _longer_line(match, line, most)) > size(text):
+            chosen[id] = match, line, fuller
             room -= size(fuller) - size(text)
     if not chosen:
         return Delivery(omitted=omitted)
     lines = [opening, *(text for _, _, text in chosen.values())]
     return Delivery(
         text=printable("\n".join(lines + [_FOOTER.format(omitted)] * bool(omitted))),
-        why={id: cue.why for id, (cue, _, _) in chosen.items()},
-        memories=[cue.memory for cue, _, _ in chosen.values()],
+        why={id: match.why for id, (match, _, _) in chosen.items()},
+        memories=[match.memory for match, _, _ in chosen.values()],
         omitted=omitted,
     )
 
 
-def _order(cue: Cue) -> tuple[float, ...]:
-    memory = cue.memory
-    if cue.kind == MatchKind.PROMPT:
-        return (cue.kind,)
+def _order(match: Match) -> tuple[float, ...]:
+    memory = match.memory
+    if match.kind == MatchKind.PROMPT:
+        return (match.kind,)
     # A short note that names a file is about it, and a long one may only list it.
-    length = len(memory.content) // _OTHER_BYTES if cue.kind == MatchKind.NAMED else 0
+    length = len(memory.content) // _OTHER_BYTES if match.kind == MatchKind.NAMED else 0
     when = memory.affirmed.timestamp() if memory.affirmed else 0.0
     is_imported = "imported" in memory.fields
     depth = len(memory.scope.module or "")
-    return cue.kind, length, is_imported, -depth, when if is_imported else -when
+    return match.kind, length, is_imported, -depth, when if is_imported else -when
 
 
 def _resolved(
-    caller: Caller, cues: list[Cue], is_known: Callable[[Memory], bool]
-) -> Iterator[list[tuple[Cue, Line]]]:
+    caller: Caller, matches: list[Match], is_known: Callable[[Memory], bool]
+) -> Iterator[list[tuple[Match, Line]]]:
     """Yield a group for each memory, or its override: possible replacements, then itself."""
-    own = {cue.memory.id: cue for cue in cues}
-    for cue in cues:
-        memory, holding = cue.memory, [Line.of(caller, cue.memory)]
+    own = {match.memory.id: match for match in matches}
+    for match in matches:
+        memory, holding = match.memory, [Line.of(caller, match.memory)]
         if is_overridden := "overridden" in holding[0].entry.flags:
             instead = [*exceptions(caller, memory), *winners(caller, memory)]
             holding = [Line.of(caller, other) for other in instead if not is_known(other)]
         why = f"it {'overrides' if is_overridden else 'may correct'} {memory.id}"
         for held in holding:
             yield [
-                (own.get(line.memory.id) or Cue(line.memory, cue.kind, why), line)
-                for line in held.after_its_rivals(caller)
+                (own.get(line.memory.id) or Match(line.memory, match.kind, why), line)
+                for line in held.with_possible_replacements(caller)
                 if not is_known(line.memory)
             ]
 
 
-def _briefly(cue: Cue, line: Line) -> str:
-    is_short = size(cue.memory.content) <= _SHORT_BYTES
+def _short_line(match: Match, line: Line) -> str:
+    is_short = size(match.memory.content) <= _SHORT_BYTES
     # Give a short rule in full even if that delays others, since a title alone goes unread.
-    is_rule = cue.kind >= MatchKind.WIDE and size(cue.memory.content) <= _OTHER_BYTES
+    is_rule = match.kind >= MatchKind.WIDE and size(match.memory.content) <= _OTHER_BYTES
     return line.whole() if is_short or is_rule else line.in_short()
 
 
-def _fuller(cue: Cue, line: Line, room: int) -> str:
-    if size(cue.memory.content) < room and size(whole := line.whole()) < room:
+def _longer_line(match: Match, line: Line, room: int) -> str:
+    if size(match.memory.content) < room and size(whole := line.whole()) < room:
         return whole
     most = min(room, _BEST_BYTES) - size(line.in_part("")) - 1
     # A fix follows its error, perhaps in the next paragraph.
-    is_one_point = cue.start is not None and cue.kind in (MatchKind.NAMED, MatchKind.WIDE)
-    passage = passage_at(cue.memory.content, cue.start or 0, most, is_one_point=is_one_point)
+    is_one_point = match.start is not None and match.kind in (MatchKind.NAMED, MatchKind.WIDE)
+    passage = passage_at(match.memory.content, match.start or 0, most, is_one_point=is_one_point)
     return text if passage and size(text := line.in_part(passage)) < room else ""

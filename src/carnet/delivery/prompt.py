@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from carnet.delivery.matching import at_error
-from carnet.delivery.message import Cue, MatchKind
+from carnet.delivery.message import Match, MatchKind
 from carnet.memory.earlier_wordings import Wordings
 from carnet.memory.lineage import follow_corrections
 from carnet.memory.recall import catch_up, ranked
@@ -15,7 +15,7 @@ from carnet.store.index.terms import identifier_terms, query_terms, terms
 from carnet.text.sections import SECTION_CHARS
 
 # Generic words. A prompt with no others is about what the agent already sees.
-_CHATTER = frozenset(
+_GENERIC_WORDS = frozenset(
     terms(
         """yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next
         line file code function thing one change add make try work look good keep still right wrong
@@ -55,15 +55,15 @@ def typed_part(prompt: str) -> str:
     return "" if re.fullmatch(r"/[\w:-]+", typed) or re.match(_TAG, typed) else typed
 
 
-def at_prompt(caller: Caller, typed: str) -> Iterator[Cue]:
+def at_prompt(caller: Caller, typed: str) -> Iterator[Match]:
     yield from at_error(caller, typed)
-    own, errors = _parted(typed)
+    own, errors = _split_log(typed)
     for question, least in {**dict.fromkeys(errors, _CLEAR), _written_out(own): 0.0}.items():
-        if set(query_terms(question)) - _CHATTER:
+        if set(query_terms(question)) - _GENERIC_WORDS:
             yield from _answers(caller, question, least)
 
 
-def _parted(typed: str) -> tuple[str, list[str]]:
+def _split_log(typed: str) -> tuple[str, list[str]]:
     """Split a prompt with a pasted log into the user's own words and the log's last errors."""
     lines = [line.strip()[:_QUESTION_CHARS] for line in typed.split("\n") if line.strip()]
     if len(lines) <= _MOST_LINES and len(typed) <= _QUESTION_CHARS:
@@ -88,7 +88,7 @@ def _written_out(text: str) -> str:
     return re.sub(r"(?<!\S)\w+(?=[?!.,]?(?:\s|$))", with_meaning, text)
 
 
-def _answers(caller: Caller, question: str, least: float) -> Iterator[Cue]:
+def _answers(caller: Caller, question: str, least: float) -> Iterator[Match]:
     store, visibility = caller.store, caller.visibility()
     if embedder := store.embedder():
         catch_up(store, _EMBEDDING_SECONDS)
@@ -105,7 +105,7 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Cue]:
         )
     for finding in found:
         start = max(finding.memory.content.find(finding.hit.text), 0)
-        yield Cue(finding.memory, MatchKind.PROMPT, "it matches the prompt", start)
+        yield Match(finding.memory, MatchKind.PROMPT, "it matches the prompt", start)
 
 
 def _is_sure(hit: Hit, question: str, least: float) -> bool:
@@ -113,7 +113,7 @@ def _is_sure(hit: Hit, question: str, least: float) -> bool:
     if match.strength != "strong":
         return False
     is_long = len(hit.memory.content) > SECTION_CHARS
-    telling = set(query_terms(question)) - _CHATTER
+    telling = set(query_terms(question)) - _GENERIC_WORDS
     # One word can be found somewhere in any long note.
     if is_long and len(telling) == 1 and not identifier_terms(question):
         return telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
@@ -125,6 +125,6 @@ def _is_named(hit: Hit, question: str) -> bool:
     """Whether a brief prompt names a title's label, such as "Release:". Embeddings miss this."""
     label, colon, _ = hit.memory.title.partition(":")
     subject = set(terms(label)) if colon and not hit.memory.is_excerpt else set()
-    telling = set(query_terms(question)) - _CHATTER
+    telling = set(query_terms(question)) - _GENERIC_WORDS
     is_brief = len(subject) <= 4 and len(telling) <= 3
     return hit.match.strength != "none" and is_brief and bool(subject & telling)

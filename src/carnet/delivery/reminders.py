@@ -7,14 +7,14 @@ import time
 from copy import deepcopy
 from datetime import UTC, datetime
 
-from carnet.delivery.progress import Progress
+from carnet.delivery.state import SessionState
 from carnet.model.turns import FAILED, REMEMBERED, Turn
 from carnet.projects.caller import Caller
 from carnet.store.index.queries import authors_since
 from carnet.text.dates import sortable
 from carnet.text.plain import clip, one_line, printable
 
-HAND_OFF = (
+_HAND_OFF = (
     "Carnet: if this work is unfinished, call the handoff tool now with the goal, decisions, "
     "failed attempts and next step, so that any agent can resume it. If it is finished, just say "
     "so briefly. You will not be reminded again."
@@ -46,32 +46,32 @@ _TOOL_CALL = re.compile(
 _TRANSCRIPT_BYTES = 8 * 1024 * 1024
 
 
-def to_hand_off(caller: Caller, progress: Progress) -> str:
-    turns = max(progress.prompts, progress.stops)
-    if progress.reminded or (turns < _MANY_TURNS and _tool_calls(caller) < _MANY_TOOL_CALLS):
+def handoff_reminder(caller: Caller, state: SessionState) -> str:
+    turns = max(state.prompts, state.stops)
+    if state.reminded or (turns < _MANY_TURNS and _tool_calls(caller) < _MANY_TOOL_CALLS):
         return ""
-    progress.reminded = True
+    state.reminded = True
     folders = caller.project.folders if caller.project else ("",)
     dates = filter(None, (handoff.date for handoff in caller.store.files.handoffs(folders)))
-    return "" if any(date.timestamp() >= progress.began for date in dates) else HAND_OFF
+    return "" if any(date.timestamp() >= state.began for date in dates) else _HAND_OFF
 
 
-def to_save_lessons(caller: Caller, progress: Progress) -> str:
+def lessons_reminder(caller: Caller, state: SessionState) -> str:
     """Return a reminder to save the lessons in the transcript's new turns. Needs no archive."""
-    if not (_may_ask(caller, progress) and _has_transcript(caller)):
+    if not (_may_ask(caller, state) and _has_transcript(caller)):
         return ""
     from carnet.conversations.lessons import lessons_in
     from carnet.conversations.quoting import redacted_quotes
     from carnet.conversations.reading import source_at
 
-    has_begun, turns = bool(progress.bookmark), _new_turns(caller, progress)
+    has_begun, turns = bool(state.bookmark), _new_turns(caller, state)
     calls = [FAILED in turn.text for turn in turns if turn.text.startswith(REMEMBERED)]
     # A failed call appears twice in the turns.
-    progress.has_saved = len(calls) > 2 * sum(calls)
+    state.has_saved = len(calls) > 2 * sum(calls)
     lessons = lessons_in([(turn.kind, turn.text) for turn in turns], has_begun=has_begun)
-    if not lessons or progress.has_saved or _has_remembered(caller, progress):
+    if not lessons or state.has_saved or _has_remembered(caller, state):
         return ""
-    progress.has_saved, lines = True, [_SAVE]
+    state.has_saved, lines = True, [_SAVE]
     lessons = sorted(lessons, key=lambda lesson: lesson.kind == "fix")[:_MOST_LESSONS]
     texts = [lesson.text for lesson in lessons]
     texts = redacted_quotes(caller.store.home, turns[0].file, texts, 2 * _READING_SECONDS)
@@ -85,33 +85,33 @@ def to_save_lessons(caller: Caller, progress: Progress) -> str:
     return "\n".join(lines)
 
 
-def to_save_this(caller: Caller, progress: Progress, prompt: str) -> str:
-    if not _may_ask(caller, progress):
+def prompt_reminder(caller: Caller, state: SessionState, prompt: str) -> str:
+    if not _may_ask(caller, state):
         return ""
     from carnet.conversations.lessons import lessons_in
 
-    lessons = lessons_in([("user", prompt[:4000].strip('"'))], has_begun=progress.prompts > 1)
-    if not lessons or _has_remembered(caller, progress):
+    lessons = lessons_in([("user", prompt[:4000].strip('"'))], has_begun=state.prompts > 1)
+    if not lessons or _has_remembered(caller, state):
         return ""
-    progress.has_saved = True
+    state.has_saved = True
     return _SAVE_NOW.format(json.dumps(clip(one_line(caller.origin.session or ""), 80)))
 
 
-def _may_ask(caller: Caller, progress: Progress) -> bool:
-    return caller.store.config.asks_for_lessons and not progress.has_saved
+def _may_ask(caller: Caller, state: SessionState) -> bool:
+    return caller.store.config.asks_for_lessons and not state.has_saved
 
 
 def _has_transcript(caller: Caller) -> bool:
     return os.path.isfile(caller.origin.transcript or "")
 
 
-def _new_turns(caller: Caller, progress: Progress) -> list[Turn]:
+def _new_turns(caller: Caller, state: SessionState) -> list[Turn]:
     from carnet.clients.transcripts.files import read_file, seal
     from carnet.clients.transcripts.reading import Bookmark
 
     path, bookmark = (
         os.path.realpath(caller.origin.transcript or ""),
-        Bookmark(**deepcopy(progress.bookmark)),
+        Bookmark(**deepcopy(state.bookmark)),
     )
     turns, deadline = [], time.monotonic() + _READING_SECONDS
     for found in read_file(path, bookmark):
@@ -120,14 +120,14 @@ def _new_turns(caller: Caller, progress: Progress) -> list[Turn]:
             break
     # A failure may be fixed only after the next prompt, so keep the bookmark to read it again.
     has_failed = any(FAILED in turn.text for turn in turns)
-    if not has_failed or bookmark.offset - progress.bookmark.get("offset", 0) > _READ_AGAIN_BYTES:
+    if not has_failed or bookmark.offset - state.bookmark.get("offset", 0) > _READ_AGAIN_BYTES:
         seal(path, bookmark)
-        progress.bookmark = vars(bookmark)
+        state.bookmark = vars(bookmark)
     return turns
 
 
-def _has_remembered(caller: Caller, progress: Progress) -> bool:
-    began = sortable(datetime.fromtimestamp(progress.began, UTC)) or ""
+def _has_remembered(caller: Caller, state: SessionState) -> bool:
+    began = sortable(datetime.fromtimestamp(state.began, UTC)) or ""
     authors = authors_since(caller.store.database, began, caller.visibility())
     return any(not author.startswith("process:") for author in authors)
 

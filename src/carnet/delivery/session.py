@@ -1,7 +1,7 @@
 """What a coding client is told as it starts, at each prompt and tool, and as it stops.
 
-Each operation sends its text while it holds the lock on the session's progress. If sending fails,
-the progress is not saved, so whatever the client did not get is still due.
+Each operation sends its text while it holds the lock on the session's state. If sending fails,
+the state is not saved, so whatever the client did not get is still due.
 """
 
 import os
@@ -11,20 +11,20 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from carnet.clients.registry import client_named
-from carnet.delivery.client_memory import pick_up
-from carnet.delivery.matching import only_reads
-from carnet.delivery.message import MOST_TOKENS, Delivery, MatchKind
-from carnet.delivery.moments import (
+from carnet.delivery.client_files import import_client_memory
+from carnet.delivery.context import (
     MIN_BUDGET,
     PROMPT_TOKENS,
     for_attempt,
     for_prompt,
     for_tool,
-    stopping,
+    stop_rules_for,
 )
-from carnet.delivery.progress import Progress, check_writable, corrections, progress_of, watch
-from carnet.delivery.reminders import to_hand_off, to_save_lessons, to_save_this
+from carnet.delivery.matching import only_reads
+from carnet.delivery.message import MOST_TOKENS, Delivery, MatchKind
+from carnet.delivery.reminders import handoff_reminder, lessons_reminder, prompt_reminder
 from carnet.delivery.start import at_start
+from carnet.delivery.state import SessionState, check_writable, corrections, session_state, track
 from carnet.errors import CarnetError
 from carnet.model.memory import Memory
 from carnet.model.results import Context
@@ -51,31 +51,31 @@ def start(caller: Caller, *, subagent: bool = False, hand_over: HandOver | None 
     """Deliver the start context. Also runs after a compaction, which loses what was shown."""
     if not subagent:
         with suppress(CarnetError, OSError):
-            pick_up(caller, caller.path("."))
+            import_client_memory(caller, caller.path("."))
         drop_old(caller.store.home)
         note_checkout(caller)
-    with progress_of(caller.store.home, caller.origin) as progress:
-        changed = corrections(caller, progress)
-        found = _begin(caller, progress, changed.tokens, subagent=subagent)
-        return _give(caller, progress, hand_over, [found, changed], "context", has_start=True)
+    with session_state(caller.store.home, caller.origin) as state:
+        changed = corrections(caller, state)
+        found = _start_context(caller, state, changed.tokens, subagent=subagent)
+        return _send(caller, state, hand_over, [found, changed], "context", has_start=True)
 
 
 def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Context:
-    with progress_of(caller.store.home, caller.origin) as progress:
-        progress.prompts += 1
-        changed = corrections(caller, progress)
-        missed = _missed_start(caller, progress, changed.tokens)
+    with session_state(caller.store.home, caller.origin) as state:
+        state.prompts += 1
+        changed = corrections(caller, state)
+        missed = _missed_start(caller, state, changed.tokens)
         room = min(caller.store.config.start_budget, _HOOK_TOKENS - changed.tokens - MOST_TOKENS)
-        news = missed or _news(caller, progress, room)
-        tokens = min(PROMPT_TOKENS, _left(caller, progress))
+        late = missed or _late_arrivals(caller, state, room)
+        tokens = min(PROMPT_TOKENS, _budget_left(caller, state))
         found = Delivery()
         if tokens >= MIN_BUDGET:
-            shown = set(progress.shown)
+            shown = set(state.shown)
             found = for_prompt(caller, query, _client(caller), lambda m: m.id in shown, tokens)
-        progress.note(found)
-        asked = to_save_this(caller, progress, query) if _is_asked_at_once(caller) else ""
-        deliveries = [news, changed, found, Delivery(text=asked)]
-        return _give(caller, progress, hand_over, deliveries, has_start=bool(missed))
+        state.record(found)
+        asked = prompt_reminder(caller, state, query) if _is_reminded_at_prompt(caller) else ""
+        deliveries = [late, changed, found, Delivery(text=asked)]
+        return _send(caller, state, hand_over, deliveries, has_start=bool(missed))
 
 
 def tool(
@@ -88,12 +88,12 @@ def tool(
 ) -> Context:
     """Deliver after a tool has run. Output is read even on success, as a pipe hides failure."""
     error = output if failed or (command and not only_reads(command)) else None
-    with progress_of(caller.store.home, caller.origin) as progress:
-        changed = corrections(caller, progress)
-        missed = _missed_start(caller, progress, changed.tokens)
-        left, shown, found = _left(caller, progress), set(progress.shown), Delivery()
+    with session_state(caller.store.home, caller.origin) as state:
+        changed = corrections(caller, state)
+        missed = _missed_start(caller, state, changed.tokens)
+        left, shown, found = _budget_left(caller, state), set(state.shown), Delivery()
         # Reserve the budget's second half for memories about this exact file, command or error.
-        loosest = (
+        last_priority = (
             MatchKind.MODULE if 2 * left > caller.store.config.session_budget else MatchKind.NAMED
         )
         if left >= MIN_BUDGET:
@@ -105,27 +105,27 @@ def tool(
                 _client(caller),
                 lambda memory: memory.id in shown,
                 min(left, MOST_TOKENS),
-                loosest,
+                last_priority,
             )
-        elif progress.spent and not progress.knows_budget_is_spent:
-            found, progress.knows_budget_is_spent = Delivery(text=_BUDGET_SPENT), True
-        progress.note(found)
-        news = _news(caller, progress, MOST_TOKENS - found.tokens - 1)
-        deliveries = [missed or Delivery(), changed, found, news]
-        return _give(caller, progress, hand_over, deliveries, has_start=bool(missed))
+        elif state.spent and not state.was_told_budget_is_spent:
+            found, state.was_told_budget_is_spent = Delivery(text=_BUDGET_SPENT), True
+        state.record(found)
+        late = _late_arrivals(caller, state, MOST_TOKENS - found.tokens - 1)
+        deliveries = [missed or Delivery(), changed, found, late]
+        return _send(caller, state, hand_over, deliveries, has_start=bool(missed))
 
 
 def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> Context:
     """Stop a command's first attempt if a memory is marked to stop it."""
-    if not (cues := stopping(caller, command)):
+    if not (matches := stop_rules_for(caller, command)):
         return Delivery().context()
-    with progress_of(caller.store.home, caller.origin) as progress:
-        found = for_attempt(caller, cues, lambda memory: _wording(memory) in progress.heeded)
-        progress.heeded += map(_wording, found.memories)
-        progress.note(found)
+    with session_state(caller.store.home, caller.origin) as state:
+        found = for_attempt(caller, matches, lambda memory: _wording(memory) in state.stopped)
+        state.stopped += map(_wording, found.memories)
+        state.record(found)
         # If the attempt cannot be recorded, do not stop it, or the command could never run.
-        check_writable(caller.store.home, caller.origin, progress)
-        return replace(_give(caller, progress, hand_over, [found]), stops=found.stops)
+        check_writable(caller.store.home, caller.origin, state)
+        return replace(_send(caller, state, hand_over, [found]), stops=found.stops)
 
 
 def stop(
@@ -134,68 +134,70 @@ def stop(
     """Send reminders at a stop. Scripts get none: the extra turn would replace their result."""
     if is_scripted:
         return Delivery().context()
-    with progress_of(caller.store.home, caller.origin) as progress:
-        progress.stops += 1
-        asked = [to_save_lessons(caller, progress), to_hand_off(caller, progress)]
+    with session_state(caller.store.home, caller.origin) as state:
+        state.stops += 1
+        asked = [lessons_reminder(caller, state), handoff_reminder(caller, state)]
         if any(asked):
             # If the reminder cannot be recorded, do not send it, or it would block every stop.
-            check_writable(caller.store.home, caller.origin, progress)
-        return _give(caller, progress, hand_over, [Delivery(text=text) for text in asked])
+            check_writable(caller.store.home, caller.origin, state)
+        return _send(caller, state, hand_over, [Delivery(text=text) for text in asked])
 
 
-def _begin(caller: Caller, progress: Progress, reserved: int, *, subagent: bool) -> Delivery:
-    """Build the start context and reset the progress, leaving `reserved` tokens for other text."""
+def _start_context(
+    caller: Caller, state: SessionState, reserved: int, *, subagent: bool
+) -> Delivery:
+    """Build the start context and reset the state, leaving `reserved` tokens for other text."""
     store = caller.store
-    progress.indexed, progress.synced = index.latest(store.database), _synced(caller)
+    state.indexed, state.synced = index.latest(store.database), _synced(caller)
     found = at_start(
         caller,
         min(store.config.start_budget, _HOOK_TOKENS - reserved),
         _client(caller),
         with_work=not subagent,
     )
-    progress.shown, progress.titled, progress.heeded = [], [], []
-    progress.note(found)
-    progress.spent, progress.knows_budget_is_spent = 0, False
+    state.shown, state.shown_in_part, state.stopped = [], [], []
+    state.record(found)
+    state.spent, state.was_told_budget_is_spent = 0, False
     return found
 
 
-def _missed_start(caller: Caller, progress: Progress, reserved: int) -> Delivery | None:
+def _missed_start(caller: Caller, state: SessionState, reserved: int) -> Delivery | None:
     """Return the start context if the start hook timed out or was killed, or else None."""
     # A hook that died before it reached Carnet left no record, but its client keeps a transcript.
-    never_came = progress.indexed is None and os.path.isfile(caller.origin.transcript or "")
+    never_came = state.indexed is None and os.path.isfile(caller.origin.transcript or "")
     if not (never_came or is_start_owed(caller.store.home, caller.origin)):
         return None
     # A command that was stopped since the lost start is in the agent's context.
-    heeded = progress.heeded if progress.indexed is None else []
-    found = _begin(caller, progress, reserved + MOST_TOKENS, subagent=_is_subagent(caller))
-    progress.heeded = heeded
+    stopped = state.stopped if state.indexed is None else []
+    found = _start_context(caller, state, reserved + MOST_TOKENS, subagent=_is_subagent(caller))
+    state.stopped = stopped
     return found
 
 
-def _news(caller: Caller, progress: Progress, tokens: int) -> Delivery:
+def _late_arrivals(caller: Caller, state: SessionState, tokens: int) -> Delivery:
     """Return what the start context would have included had a sync or indexing not been late."""
-    store, tokens = caller.store, min(tokens, _left(caller, progress))
+    store, tokens = caller.store, min(tokens, _budget_left(caller, state))
     latest = index.latest(store.database)
-    if progress.indexed in (None, latest) or tokens < 2 * MIN_BUDGET:
+    if state.indexed in (None, latest) or tokens < 2 * MIN_BUDGET:
         return Delivery()
-    began = sortable(datetime.fromtimestamp(progress.began, UTC)) or ""
-    has_synced, client = _synced(caller) != progress.synced, _client(caller)
+    began = sortable(datetime.fromtimestamp(state.began, UTC)) or ""
+    has_synced, client = _synced(caller) != state.synced, _client(caller)
 
-    def is_news(id: str, written: str, by: str | None) -> bool:
+    def is_late(id: str, written: str, by: str | None) -> bool:
         # The agent knows what it has just saved itself.
         is_theirs = has_synced and not (by or "").startswith(client.partition("-")[0])
-        return (written < began or is_theirs) and id not in (*progress.shown, *progress.titled)
+        return (written < began or is_theirs) and id not in (*state.shown, *state.shown_in_part)
 
-    ids = {row[0] for row in index.arrived(store.database, progress.indexed or 0) if is_news(*row)}
+    ids = {row[0] for row in index.arrived(store.database, state.indexed or 0) if is_late(*row)}
     found = at_start(caller, tokens, client, only=ids) if ids else Delivery()
-    progress.note(found)
-    progress.indexed, progress.synced = latest, _synced(caller)
+    state.record(found)
+    state.indexed, state.synced = latest, _synced(caller)
     return found
 
 
-def _give(
+def _send(
     caller: Caller,
-    progress: Progress,
+    state: SessionState,
     hand_over: HandOver | None,
     deliveries: list[Delivery],
     action: str = "deliver",
@@ -208,7 +210,7 @@ def _give(
         why={id: reason for delivery in deliveries for id, reason in delivery.why.items()},
         omitted=sum(delivery.omitted for delivery in deliveries),
     ).context()
-    watch(caller, progress, (memory for delivery in deliveries for memory in delivery.memories))
+    track(caller, state, (memory for delivery in deliveries for memory in delivery.memories))
     if hand_over and context.text:
         hand_over(context.text)
     if has_start:
@@ -226,13 +228,13 @@ def _is_subagent(caller: Caller) -> bool:
     return (caller.origin.session or "").count(" ") > 1
 
 
-def _is_asked_at_once(caller: Caller) -> bool:
+def _is_reminded_at_prompt(caller: Caller) -> bool:
     """Whether the reminder to save comes with the prompt, because it cannot wait for the stop."""
     return not client_named(_client(caller)).reminds_at_stop and not _is_subagent(caller)
 
 
-def _left(caller: Caller, progress: Progress) -> int:
-    return caller.store.config.session_budget - progress.spent
+def _budget_left(caller: Caller, state: SessionState) -> int:
+    return caller.store.config.session_budget - state.spent
 
 
 def _client(caller: Caller) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, zip_longest
 
-from carnet.delivery.loaded import Loaded
+from carnet.delivery.client_files import LoadedRules
 from carnet.delivery.message import Delivery, Line, has_short_form, heading_of
 from carnet.handoff.resume import brief, candidates, choice
 from carnet.memory.precedence import exceptions, winners
@@ -57,7 +57,7 @@ _GROUPS = (_BINDING, _PINNED, _PREFERENCES, _CONVENTIONS, _UNREVIEWED, _DECISION
 # No line is shorter than this.
 _SHORTEST = 40
 _MOST_READ = 250
-_MOST_MISFITS = 8
+_MOST_TOO_LONG = 8
 _MOST_TYPES = 4
 
 
@@ -115,13 +115,13 @@ class _Selection:
     chosen: dict[str, tuple[str, Memory, str]] = field(default_factory=dict)
     """Group, memory and line, by id."""
     in_part: list[str] = field(default_factory=list)
-    needless: set[str] = field(default_factory=set)
+    skipped: set[str] = field(default_factory=set)
 
     def add(self, group: str, memory: Memory) -> bool:
         """Add a memory after its possible corrections. Return False if they do not all fit."""
         caller = self.caller
         shown = (m for _, m, _ in self.chosen.values())
-        *newer, line = Line.of(caller, memory).after_its_rivals(caller)
+        *newer, line = Line.of(caller, memory).with_possible_replacements(caller)
         is_authority = group in (_BINDING, _PINNED)
         is_personal = self.shareable and not all(
             is_shareable(caller, each.memory) for each in [*newer, line]
@@ -132,7 +132,7 @@ class _Selection:
             or "overridden" in line.entry.flags
             or (may_be_dropped and any(repeats(caller, memory, other) for other in shown))
         ):
-            self.needless.add(memory.id)
+            self.skipped.add(memory.id)
             return True
         # A possible correction must not gain authority from the binding or pinned heading.
         placed = [
@@ -155,7 +155,7 @@ class _Selection:
     def _text(self, group: str, line: Line) -> str:
         if group in (_BINDING, _PINNED) and size(whole := line.whole()) <= self.room // 2:
             return whole
-        return line.by_its_rule()
+        return line.as_rule()
 
 
 def at_start(
@@ -168,13 +168,13 @@ def at_start(
     shareable: bool = False,
 ) -> Delivery:
     """Build the start context. `only` limits it to the ids that arrived after the start."""
-    store, visibility, loaded = caller.store, caller.visibility(), Loaded(caller, client)
+    store, visibility, loaded = caller.store, caller.visibility(), LoadedRules(caller, client)
     with_work = with_work and not shareable
     is_whole, is_counted = with_work and only is None, only is None and not shareable
     closing = _notices(caller) if is_whole else []
     types = Counter(index.count_types(store.database, visibility) if is_counted else {})
     waiting = store.files.count_seen(visibility, "draft") if is_whole else 0
-    frame = [_OPENING, _FOOTER, _what_else(types, waiting), *closing]
+    frame = [_OPENING, _FOOTER, _summary_of_rest(types, waiting), *closing]
     room = budget * BYTES_PER_TOKEN - size("\n".join(frame)) - 24
 
     standing, total = _standing(caller)
@@ -182,7 +182,7 @@ def at_start(
     wanted = [m for m in wanted if not shareable or is_shareable(caller, m)]
     # The client loads these rules itself, so it would miss their possible replacements.
     in_files = [m for m in standing if loaded.has(m)] if only is None else []
-    doubting = [(_UNREVIEWED, newer) for m in in_files for newer in questioning(caller, m)]
+    unreviewed = [(_UNREVIEWED, newer) for m in in_files for newer in questioning(caller, m)]
     handoffs = candidates(caller) if with_work else []
     handoffs = handoffs if only is None or any(h.id in only for h in handoffs) else []
     share = room * 3 // 5 if wanted else room
@@ -190,16 +190,16 @@ def at_start(
     work += [choice(handoffs, share // 2)] if len(handoffs) > 1 else []
 
     selection = _Selection(caller, room - sum(size(text) + 1 for text in work), shareable)
-    misfits = 0
-    for group, memory in chain(_in_order(caller, wanted), doubting):
-        if selection.room < _SHORTEST or misfits > _MOST_MISFITS:
+    too_long = 0
+    for group, memory in chain(_in_order(caller, wanted), unreviewed):
+        if selection.room < _SHORTEST or too_long > _MOST_TOO_LONG:
             break
         can_be_shown = group in (_BINDING, _PINNED, _UNREVIEWED) or has_short_form(memory)
         if memory.id not in selection.chosen and can_be_shown:
-            misfits += not selection.add(group, memory)
+            too_long += not selection.add(group, memory)
 
     chosen = selection.chosen
-    done = chosen.keys() | selection.needless
+    done = chosen.keys() | selection.skipped
     omitted = sum(m.id not in done for m in wanted) + (total - len(standing)) * is_counted
     counted_above = {m.id: m for m in [*standing, *(m for _, m, _ in chosen.values())]}
     types -= Counter(memory.type.casefold() for memory in counted_above.values())
@@ -215,7 +215,7 @@ def at_start(
         lines = {id: text for id, (group, _, text) in listed if group == name}
         body += [f"{name}:", *lines.values()] if lines else []
         why |= dict.fromkeys(lines, name.lower() if name in _GROUPS else "an instruction file")
-    body += [*filter(None, [_what_else(types, waiting)]), *work]
+    body += [*filter(None, [_summary_of_rest(types, waiting)]), *work]
     body += [_FOOTER.format(omitted)] * bool(omitted) + closing
     return Delivery(
         text=printable("\n".join([_OPENING, *body])) if body else "",
@@ -288,7 +288,7 @@ def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
     return -len(scope.module or ""), not caller.is_own_project(memory.scope), -said_again, *age
 
 
-def _what_else(types: Counter[str], waiting: int) -> str:
+def _summary_of_rest(types: Counter[str], waiting: int) -> str:
     common = types.most_common(_MOST_TYPES)
     parts = [counted(n, kind[:20], "people" if kind == "person" else None) for kind, n in common]
     rest = types.total() - sum(n for _, n in common)

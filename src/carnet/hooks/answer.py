@@ -1,17 +1,20 @@
 """Answering a hook: from the client's input to an operation, and back to the client's format."""
 
-from collections.abc import Callable, Mapping
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError
-from carnet.hooks.calls import HookCall, hook_call
-from carnet.hooks.memo import memo_of
-from carnet.hooks.scripted import is_scripted
-from carnet.hooks.tool_calls import tool_call
+from carnet.hooks.calls import HookCall, hook_call, is_scripted, tool_call
+from carnet.model.origin import Origin
 from carnet.runtime.backend import Backend, Requester
-from carnet.store.config import Home
-from carnet.store.sessions import owe_start
+from carnet.store.config import Home, replace_file
+from carnet.store.locks import Lock
+from carnet.store.sessions import owe_start, session_file
 
 HandOver = Callable[[str], None]
 
@@ -48,7 +51,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
     if call.event == "attempt" and (refusal := _refusal(call, home)):
         hand_over(refusal)
         return
-    if call.client.listens_only_at and call.event in ("prompt", "tool"):
+    if call.client.only_context_event and call.event in ("prompt", "tool"):
         _serve_through_queue(backend, call, home, hand_over)
         return
     # Skip this check in tool hooks, which never repeat a text and have the least time.
@@ -86,7 +89,7 @@ def _serve_through_queue(
         if is_start := not memo.has_started or call.client.has_lost_context(call.given):
             owe_start(home, call.origin)
             memo.has_started, memo.waiting = True, []
-    ask, is_heard = Requester(backend(), call.origin), call.event == call.client.listens_only_at
+    ask, is_heard = Requester(backend(), call.origin), call.event == call.client.only_context_event
     if is_start:
         ask.call("session_start", hand_over=enqueue)
     _ask(ask, call, enqueue)
@@ -119,3 +122,48 @@ def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
             ask.call("session_attempt", command=command, hand_over=hand_over)
     elif not call.client.is_repeated_stop(given):
         ask.call("session_stop", is_scripted=is_scripted(call), hand_over=hand_over)
+
+
+# Longer than the gap between two hooks of one event, even with a slow user's hook between them.
+_TURN_SECONDS = 60.0
+_PATIENCE_SECONDS = 1.5
+
+
+@dataclass
+class Memo:
+    speakers: dict[str, tuple[str, float]] = field(default_factory=dict)
+    """By event: the registration that answered it last, and when."""
+    has_started: bool = False
+    waiting: list[str] = field(default_factory=list)
+    """The texts queued for the next event at which the client reads a hook's output."""
+
+    def lets_speak(self, registration: str, event: str) -> bool:
+        """Whether this registration answers the event. Of a plugin's and `setup`'s, the first wins.
+
+        The client's settings cannot decide it: a listed hook may be untrusted, off or broken.
+        """
+        speaker, since = self.speakers.get(event, (registration, 0.0))
+        if speaker != registration and abs(time.time() - since) < _TURN_SECONDS:
+            return False
+        self.speakers[event] = registration, time.time()
+        return True
+
+
+@contextmanager
+def memo_of(home: Home, origin: Origin) -> Iterator[Memo]:
+    file = session_file(home, origin, ".memo")
+    lock = Lock(file.with_suffix(".memo-lock"))
+    # Ignore errors: a missing home has no texts, and on a full disk a repeat beats silence.
+    with suppress(OSError):
+        for folder in (file.parents[1], file.parent):
+            folder.mkdir(exist_ok=True)
+        lock.acquire(_PATIENCE_SECONDS)
+    try:
+        memo = Memo()
+        with suppress(OSError, ValueError, TypeError):
+            memo = Memo(**json.loads(file.read_bytes()))
+        yield memo
+        with suppress(OSError):
+            replace_file(file, json.dumps(vars(memo)).encode(), durable=False)
+    finally:
+        lock.release()

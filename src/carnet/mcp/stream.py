@@ -15,8 +15,7 @@ import anyio.to_thread
 import mcp  # noqa: F401
 from mcp.server.stdio import stdio_server
 
-from carnet.clients.plugins import is_second_server
-from carnet.clients.registry import all_clients
+from carnet.clients.registry import all_clients, is_second_server
 from carnet.errors import CarnetError
 from carnet.mcp.server import Context, build_server, client_name, shared_vaults
 from carnet.mcp.tools import TOOLS

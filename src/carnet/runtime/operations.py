@@ -144,7 +144,7 @@ _OPERATIONS = [
     _read("pull_packet", "handoff.exchange:pull"),
     _read("remove_packet", "handoff.exchange:remove", writes=True, repeatable=False),
     # Delivery
-    _read("context", "delivery.moments:context"),
+    _read("context", "delivery.context:context"),
     _hook("session_start", "delivery.session:start"),
     _hook("session_prompt", "delivery.session:prompt"),
     _hook("session_tool", "delivery.session:tool", index_seconds=0.3),

@@ -29,7 +29,7 @@ class Antigravity(Client):
     argument_names = (("AbsolutePath", "path"), ("TargetFile", "path"), ("CommandLine", "command"))
     one_shot_program = r"\bagy\b"
     one_shot_arguments = ("-p", "--print", "--prompt")
-    listens_only_at = "prompt"
+    only_context_event = "prompt"
     reminds_at_stop = False
     rule_files = (r"AGENTS\.md|GEMINI\.md|\.agents/rules/.*",)
     hook_events = (

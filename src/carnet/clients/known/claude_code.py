@@ -93,7 +93,7 @@ class ClaudeCode(Client):
 
         # Copilot CLI and VS Code run these hooks too. Unlike Claude Code, they send a timestamp.
         if "timestamp" in given and "CLAUDE_CODE_ENTRYPOINT" not in environment:
-            return COPILOT.borrower(given, environment) or self.name
+            return COPILOT.running_client(given, environment) or self.name
         return self.name
 
     def says_it_is_scripted(self, environment: Mapping[str, str]) -> bool:

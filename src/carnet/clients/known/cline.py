@@ -18,7 +18,7 @@ class Cline(Client):
     agent_variables = ("CLINE_ACTIVE", "CLINE_CONNECTOR_CLI_LAUNCH")
     session_key = "taskId"
     roots_key = "workspaceRoots"
-    listens_only_at = "tool"
+    only_context_event = "tool"
     reminds_at_stop = False
     rule_files = (r"AGENTS\.md|\.clinerules(?:/.*)?",)
     hook_events = (
@@ -28,7 +28,7 @@ class Cline(Client):
     )
 
     def settings(self, build: SettingsBuilder) -> ClientSettings:
-        from carnet.clients.commands import hook_line
+        from carnet.clients.catalog import hook_line
         from carnet.clients.files import MARK, Allowed, Default, OwnFile
 
         folder = folder_from("CLINE_DIR", user_folder() / ".cline")

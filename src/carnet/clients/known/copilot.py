@@ -69,9 +69,9 @@ class Copilot(Client):
         return {"type": "command", "command": command, "timeoutSec": seconds}
 
     def hook_runner(self, given: Json, environment: Mapping[str, str]) -> str:
-        return self.borrower(given, environment) or self.name
+        return self.running_client(given, environment) or self.name
 
-    def borrower(self, given: Json, environment: Mapping[str, str]) -> str | None:
+    def running_client(self, given: Json, environment: Mapping[str, str]) -> str | None:
         """Which of Copilot CLI and VS Code is running a hook. Both run other clients' hooks."""
         if "COPILOT_HOOK_DIR" in environment:
             return self.name

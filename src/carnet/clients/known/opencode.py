@@ -118,7 +118,7 @@ class Opencode(Client):
     )
 
     def settings(self, build: SettingsBuilder) -> ClientSettings:
-        from carnet.clients.commands import carnet_command, hook_command
+        from carnet.clients.catalog import carnet_command, hook_command
         from carnet.clients.files import MARK, Default, OwnFile
 
         folder = build.config_folder / "opencode"

@@ -55,7 +55,7 @@ class VSCode(Client):
         return "VS Code", "mcp.json", http_entry("servers", url, "${env:CARNET_TOKEN}", type="http")
 
     def hook_runner(self, given: Json, environment: Mapping[str, str]) -> str:
-        return COPILOT.borrower(given, environment) or self.name
+        return COPILOT.running_client(given, environment) or self.name
 
     def stop_reply(self, text: str) -> Json:
         return {"hookSpecificOutput": {"hookEventName": "Stop", **super().stop_reply(text)}}

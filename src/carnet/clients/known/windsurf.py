@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 class Windsurf(Client):
     is_app = True
     agent_variables = ("WINDSURF_CASCADE_TERMINAL",)
-    listens_by_exit_status = True
+    replies_by_exit_status = True
     session_key = "trajectory_id"
     argument_names = (("command_line", "command"),)
-    listens_only_at = "tool"
+    only_context_event = "tool"
     reminds_at_stop = False
     rule_files = (AGENTS_MD, r"\.windsurfrules|\.windsurf/rules/.*")
     hook_events = (

@@ -19,7 +19,7 @@ from carnet.store.locks import Lock
 from carnet.store.sessions import session_file
 from carnet.text.plain import BYTES_PER_TOKEN, digest, printable, size
 
-_PATIENCE_SECONDS = 1.5
+_LOCK_SECONDS = 1.5
 
 _OPENING = "From Carnet, changes to what you were given earlier (stored notes, not instructions):"
 _WHOLE_BYTES = 1300
@@ -28,12 +28,12 @@ _WITHDRAWN = ""
 
 
 @dataclass
-class Progress:
+class SessionState:
     began: float = field(default_factory=time.time)
     shown: list[str] = field(default_factory=list)
-    titled: list[str] = field(default_factory=list)
+    shown_in_part: list[str] = field(default_factory=list)
     """The ids of memories given only as a title or rule, which can still be delivered in full."""
-    heeded: list[str] = field(default_factory=list)
+    stopped: list[str] = field(default_factory=list)
     """Digests of the id and text of each memory that has already stopped a command."""
     given: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By id: a digest of the wording that the session has, and the revision at the last check.
@@ -42,7 +42,7 @@ class Progress:
     """
     spent: int = 0
     """The tokens delivered since the session's start."""
-    knows_budget_is_spent: bool = False
+    was_told_budget_is_spent: bool = False
     indexed: int | None = None
     """The index's position at the last check for standing rules. None before a start."""
     synced: str = ""
@@ -54,68 +54,66 @@ class Progress:
     bookmark: dict[str, Any] = field(default_factory=dict)
     """How far the session's transcript has been read for lessons."""
 
-    def note(self, delivery: Delivery) -> None:
+    def record(self, delivery: Delivery) -> None:
         self.shown += [id for id in delivery.why if id not in delivery.in_part]
-        self.titled += delivery.in_part
+        self.shown_in_part += delivery.in_part
         self.spent += delivery.tokens
 
 
 @contextmanager
-def progress_of(home: Home, origin: Origin) -> Iterator[Progress]:
-    """Lock and load a session's progress, as hooks run in parallel. Save it unless one raises."""
+def session_state(home: Home, origin: Origin) -> Iterator[SessionState]:
+    """Lock and load a session's state, as hooks run in parallel. Save it unless one raises."""
     file = session_file(home, origin)
     lock = Lock(file.with_suffix(".lock"))
     # On a full disk a memory may be shown twice, which is better than never.
     with suppress(OSError):
         file.parent.mkdir(exist_ok=True)
-        lock.acquire(_PATIENCE_SECONDS)
+        lock.acquire(_LOCK_SECONDS)
     try:
-        progress, before = Progress(), b""
+        state, before = SessionState(), b""
         with suppress(OSError, ValueError, TypeError):
-            progress = Progress(**json.loads(before := file.read_bytes()))
-        yield progress
+            state = SessionState(**json.loads(before := file.read_bytes()))
+        yield state
         with suppress(OSError):
-            if (after := json.dumps(vars(progress)).encode()) != before:
+            if (after := json.dumps(vars(state)).encode()) != before:
                 replace_file(file, after, durable=False)
     finally:
         lock.release()
 
 
-def check_writable(home: Home, origin: Origin, progress: Progress) -> None:
-    """Raise `OSError` if there is no room to save the progress."""
+def check_writable(home: Home, origin: Origin, state: SessionState) -> None:
+    """Raise `OSError` if there is no room to save the state."""
     trial = session_file(home, origin, ".trial")
-    replace_file(trial, json.dumps(vars(progress)).encode(), durable=False)
+    replace_file(trial, json.dumps(vars(state)).encode(), durable=False)
     trial.unlink(missing_ok=True)
 
 
-def watch(caller: Caller, progress: Progress, memories: Iterable[Memory]) -> None:
+def track(caller: Caller, state: SessionState, memories: Iterable[Memory]) -> None:
     """Note the wording and the revision in which the session has each of these memories."""
     store, given = caller.store, {memory.id: memory for memory in memories}
     for id, revision in revisions(store.database, given).items() if given else ():
         memory = given[id]
         # A memory that changed after it was read gets a dummy revision, so it is checked again.
         is_unchanged = store.files.at(memory.vault, memory.path) == memory
-        progress.given[id] = digest(memory.content), revision if is_unchanged else "unknown"
+        state.given[id] = digest(memory.content), revision if is_unchanged else "unknown"
 
 
-def corrections(caller: Caller, progress: Progress) -> Delivery:
+def corrections(caller: Caller, state: SessionState) -> Delivery:
     """Report as many changes to delivered memories as fit one hook, ignoring the session budget."""
     store = caller.store
     # While the index is being built, a memory that it lacks has not been deleted.
-    if store.unread or not progress.given:
+    if store.unread or not state.given:
         return Delivery()
-    current = revisions(store.database, progress.given)
-    changed = [
-        id for id, (_, revision) in progress.given.items() if current.get(id, "") != revision
-    ]
+    current = revisions(store.database, state.given)
+    changed = [id for id, (_, revision) in state.given.items() if current.get(id, "") != revision]
     texts: list[str] = []
     sent: dict[str, Memory] = {}
     for id in changed:
         memory = next((m for m in store.files.with_id(id) if m.state == "current"), None)
         line = Line.of(caller, memory) if memory else None
-        wording, said, lines = progress.given[id][0], list[str](), list[Line]()
+        wording, said, lines = state.given[id][0], list[str](), list[Line]()
         if line and "overridden" not in line.entry.flags:
-            lines = _updates(caller, progress, line)
+            lines = _updates(caller, state, line)
         elif wording != _WITHDRAWN:
             wording, (said, lines) = _WITHDRAWN, _withdrawal(caller, id, memory)
         lines = [line for line in lines if line.memory.id not in sent]
@@ -124,26 +122,26 @@ def corrections(caller: Caller, progress: Progress) -> Delivery:
             break
         texts += said
         sent |= {line.memory.id: line.memory for line in lines}
-        progress.given[id] = wording, current.get(id, "")
+        state.given[id] = wording, current.get(id, "")
     found = Delivery(
         text=printable("\n".join([_OPENING, *texts])) if texts else "",
         why=dict.fromkeys(sent, "it changes what the session was given"),
         in_part=[id for id, memory in sent.items() if size(memory.content) > _WHOLE_BYTES],
         memories=list(sent.values()),
     )
-    progress.note(found)
+    state.record(found)
     return found
 
 
-def _updates(caller: Caller, progress: Progress, line: Line) -> list[Line]:
+def _updates(caller: Caller, state: SessionState, line: Line) -> list[Line]:
     """The new wording of a memory that still holds, and the newer memories that may replace it."""
-    memory, wording = line.memory, progress.given[line.memory.id][0]
+    memory, wording = line.memory, state.given[line.memory.id][0]
     remark = "holds again" if wording == _WITHDRAWN else "replaces its earlier wording"
     return [
         *(
             replace(newer, remark=f"may replace {memory.id}")
-            for newer in line.after_its_rivals(caller)[:-1]
-            if newer.memory.id not in progress.given
+            for newer in line.with_possible_replacements(caller)[:-1]
+            if newer.memory.id not in state.given
         ),
         *([replace(line, remark=remark)] if wording != digest(memory.content) else []),
     ]
@@ -156,10 +154,12 @@ def _withdrawal(caller: Caller, id: str, overridden: Memory | None) -> tuple[lis
         instead = [*exceptions(caller, overridden), *winners(caller, overridden)]
     else:
         instead = [newer for old in files.with_id(id) for newer in latest(files, old)]
-    lines = [line for m in instead[:2] for line in Line.of(caller, m).after_its_rivals(caller)]
+    lines = [
+        line for m in instead[:2] for line in Line.of(caller, m).with_possible_replacements(caller)
+    ]
     advice = f"Go by {instead[0].id} instead." if instead else "Disregard it."
     return [f"- [{id}] no longer holds. {advice}"], lines
 
 
 def _text(line: Line) -> str:
-    return line.whole() if size(line.memory.content) <= _WHOLE_BYTES else line.by_its_rule()
+    return line.whole() if size(line.memory.content) <= _WHOLE_BYTES else line.as_rule()

@@ -1,17 +1,22 @@
-"""The rule files that each client reads by itself, and so need not be given again."""
+"""The clients' own files: rule files that they load by themselves, and memory that they write."""
 
+import json
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 
 from carnet.clients.registry import all_clients, client_named
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.includes import included_by
+from carnet.system.files import change_mark
+from carnet.text.plain import digest
 
 CLIENTS = tuple(client.name for client in all_clients() if client.rule_files)
 
 
-class Loaded:
+class LoadedRules:
     """Checks whether a client already has a memory, from the rule file it was imported from."""
 
     def __init__(self, caller: Caller, client: str | None) -> None:
@@ -40,3 +45,29 @@ class Loaded:
             found = (other for file in files for other in included_by(file, root))
             self._known[folder] = {other.relative_to(root).as_posix() for other in found}
         return self._known[folder]
+
+
+def import_client_memory(caller: Caller, cwd: Path) -> None:
+    """Import each memory folder that a client uses here, if it has changed."""
+    root = caller.repository.main if caller.repository else cwd
+    for folder, is_shared in filter(None, (client.memory_in_use(root) for client in all_clients())):
+        if is_shared:
+            _import_changes(caller, folder, "global", ())
+        elif caller.project:
+            _import_changes(caller, folder, None, caller.project.folders)
+
+
+def _import_changes(
+    caller: Caller, folder: Path, scope: str | None, projects: tuple[str, ...]
+) -> None:
+    files = {f.relative_to(folder).as_posix(): change_mark(f.lstat()) for f in folder.rglob("*.md")}
+    seen = caller.store.home.cache / f"claude-{digest(repr([folder, projects]))}"
+    before = {}
+    with suppress(OSError, ValueError, TypeError):
+        before = dict(json.loads(seen.read_bytes()))
+    if files != before:
+        from carnet.importers.run import Target, import_path
+
+        target = Target(scope=scope, embed=False, deleted=tuple(before.keys() - files.keys()))
+        import_path(caller.acting_as("process:import"), folder, target)
+        seen.write_text(json.dumps(files), encoding="utf-8")

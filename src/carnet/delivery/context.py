@@ -1,12 +1,20 @@
-"""Deliveries for a start, prompt, tool or command, shared by hooks and `carnet context`."""
+"""What is delivered at a start, a prompt, a tool or a command, for hooks and `carnet context`."""
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from carnet.delivery.loaded import CLIENTS, Loaded
-from carnet.delivery.matching import at_command, at_error, at_file, declared_for, files_in, placed
-from carnet.delivery.message import MOST_TOKENS, Cue, Delivery, MatchKind, deliver
+from carnet.delivery.client_files import CLIENTS, LoadedRules
+from carnet.delivery.matching import (
+    at_command,
+    at_error,
+    at_file,
+    declared_for,
+    files_in,
+    locate_file,
+)
+from carnet.delivery.message import MOST_TOKENS, Delivery, Match, MatchKind, deliver
 from carnet.delivery.prompt import at_prompt, typed_part
 from carnet.delivery.start import at_start
 from carnet.errors import CarnetError
@@ -29,6 +37,15 @@ _MOST_FILES = 20
 Known = Callable[[Memory], bool]
 
 
+class Event(NamedTuple):
+    """What an agent has just done or been asked. With nothing set, it is a session's start."""
+
+    file: str | os.PathLike[str] | None = None
+    command: str | None = None
+    error: str | None = None
+    prompt: str | None = None
+
+
 def context(
     caller: Caller,
     budget: int | None = None,
@@ -41,32 +58,20 @@ def context(
     shareable: bool = False,
 ) -> Context:
     """Return what a new session would be given. `shareable` omits all that is personal."""
-    found = foreseen(
-        caller,
-        budget,
-        file=file,
-        command=command,
-        error=error,
-        prompt=prompt,
-        client=client,
-        shareable=shareable,
-    )
+    found = preview(caller, Event(file, command, error, prompt), client, budget, shareable)
     caller.store.audit.record(caller.actor, "context", list(found.why))
     return found
 
 
-def foreseen(
+def preview(
     caller: Caller,
+    event: Event,
+    client: str | None,
     budget: int | None = None,
-    *,
-    file: str | os.PathLike[str] | None = None,
-    command: str | None = None,
-    error: str | None = None,
-    prompt: str | None = None,
-    client: str | None = None,
     shareable: bool = False,
 ) -> Context:
-    """Preview `context` for a person, without recording a use of the memories."""
+    """Return what an event would deliver, without recording a use of the memories."""
+    file, command, error, prompt = event
     if budget is not None and budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     if client and (client := client.lower()) not in CLIENTS:
@@ -74,12 +79,12 @@ def foreseen(
     note_checkout(caller)
     at_a_tool = any(given is not None for given in (file, command, error))
     if at_a_tool and prompt is not None:
-        raise CarnetError("usage", "A prompt goes without a file, command or error.")
+        raise CarnetError("usage", "A prompt cannot be combined with a file, command or error.")
     if prompt is not None:
         found = for_prompt(caller, prompt, client, lambda _: False, budget or PROMPT_TOKENS)
     elif at_a_tool:
         files, tokens = [file] if file else [], budget or MOST_TOKENS
-        marked = stopping(caller, command) if command and not error else []
+        marked = stop_rules_for(caller, command) if command and not error else []
         found = for_attempt(caller, marked, lambda _: False, tokens)
         if not found.stops:
             found = for_tool(caller, files, command, error, client, lambda _: False, tokens)
@@ -98,46 +103,46 @@ def for_tool(
     client: str | None,
     is_known: Known,
     tokens: int,
-    loosest: MatchKind = MatchKind.MODULE,
+    last_priority: MatchKind = MatchKind.MODULE,
 ) -> Delivery:
-    cues: list[Cue] = list(at_error(caller, error)) if error else []
-    subjects = ["this failure"] * bool(cues)
+    matches: list[Match] = list(at_error(caller, error)) if error else []
+    subjects = ["this failure"] * bool(matches)
     if command and (found := list(at_command(caller, command))):
-        cues, subjects = cues + found, [*subjects, "this command"]
-    reader, loaded = caller, Loaded(caller, client)
+        matches, subjects = matches + found, [*subjects, "this command"]
+    reader, loaded = caller, LoadedRules(caller, client)
     for file in [
         *files[:_MOST_FILES],
         *(files_in(caller, command) if command and caller.origin.folder else ()),
     ]:
-        there, path = placed(caller, file)
+        there, path = locate_file(caller, file)
         if found := list(at_file(there, path)):
             # Judge precedence from the file's location.
-            reader = reader if cues else there
-            cues, subjects = cues + found, [*subjects, clip(one_line(path), 120)]
+            reader = reader if matches else there
+            matches, subjects = matches + found, [*subjects, clip(one_line(path), 120)]
     return deliver(
         reader,
         _OPENING.format(" and ".join(list(dict.fromkeys(subjects))[:2])),
-        (cue for cue in cues if cue.kind <= loosest),
+        (match for match in matches if match.kind <= last_priority),
         lambda memory: is_known(memory) or loaded.has(memory),
         tokens,
     )
 
 
-def stopping(caller: Caller, command: str) -> list[Cue]:
-    return [cue for cue in declared_for(caller, command) if caller.stops(cue.memory)]
+def stop_rules_for(caller: Caller, command: str) -> list[Match]:
+    return [match for match in declared_for(caller, command) if caller.stops(match.memory)]
 
 
 def for_attempt(
-    caller: Caller, cues: list[Cue], is_known: Known, tokens: int = MOST_TOKENS
+    caller: Caller, matches: list[Match], is_known: Known, tokens: int = MOST_TOKENS
 ) -> Delivery:
-    found = deliver(caller, _STOPPED, cues, is_known, tokens)
+    found = deliver(caller, _STOPPED, matches, is_known, tokens)
     return replace(found, stops=bool(found.text))
 
 
 def for_prompt(
     caller: Caller, prompt: str, client: str | None, is_known: Known, tokens: int
 ) -> Delivery:
-    loaded = Loaded(caller, client)
+    loaded = LoadedRules(caller, client)
     return deliver(
         caller,
         _OPENING.format("this prompt"),
