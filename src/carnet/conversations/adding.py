@@ -27,7 +27,7 @@ _WORTH_WAITING = 1500
 _LEFT_OUT = {
     "excluded": "{} {} that you had excluded.",
     "forgotten": "{} {} that you had forgotten.",
-    "gone": "{} {} whose folder is gone, and may have been a worktree of what you excluded. "
+    "gone": "{} {} whose folder is gone or unknown, and may belong to what you excluded. "
     "`conversations add FILE --project NAME` takes one in.",
 }
 

@@ -57,6 +57,10 @@ class _Batch:
     moves: list[tuple[int, int, int]] = field(default_factory=list)
     excluded: set[int] = field(default_factory=set)
     """The conversations that have just turned out to be excluded."""
+    excluded_whole: set[int] = field(default_factory=set)
+    """Those of `excluded` that a subagent caused, so that no turn is known to be earlier."""
+    withheld_files: set[int] = field(default_factory=set)
+    """The files of turns that were read, and then left out for what a later turn showed."""
     keys: dict[int, int] = field(default_factory=dict)
 
 
@@ -188,13 +192,17 @@ class Intake:
         return found
 
     def _screen(self, path: str, source: Source) -> Source:
-        """Learn the secrets in a file that archive version 1 read without its tool output."""
+        """Reread a file of archive version 1 for the secrets and visits that it did not note."""
+        trail = Trail(self._caller)
         for found in read_file(path, Bookmark(), evidence=True):
             self._pause()
             if isinstance(found, Evidence):
                 self._note_evidence(found)
             elif isinstance(found, Turn):
                 self._note_evidence(Evidence(found.text, found.session))
+                if (n := self._number_of_session(found.session)) != _NO_CONVERSATION:
+                    visited = map(self._number_of_place, trail.step(found).visited)
+                    self._batch.visits.update((n, there) for there in visited)
             if self._batch.chars > _BATCH_CHARS:
                 self._flush()
         bookmark = Bookmark(**json.loads(source.bookmark or "{}"))
@@ -221,6 +229,8 @@ class Intake:
         batch, step = self._batch, self._trail.step(turn)
         if step.is_excluded:
             batch.excluded.add(number)
+            if turn.is_delegated:
+                batch.excluded_whole.add(number)
             # Record the place, so that a worktree is still recognised after it is deleted.
             self._number_of_place(step.visited[0])
             # A deleted folder is only suspect, so its stored turns are hidden and not erased.
@@ -230,9 +240,11 @@ class Intake:
             return False
         place = self._number_of_place(step.place)
         batch.visits.update((number, self._number_of_place(there)) for there in step.visited)
+        if turn.is_delegated:
+            return True
         if step.replaces:
             batch.moves.append((number, self._number_of_place(step.replaces), place))
-        if not self._purged.is_source(turn.file, turn.locator):
+        if turn.text and not self._purged.is_source(turn.file, turn.locator):
             said_at = turn.time.timestamp() if turn.time else changed
             batch.turns.append(_Waiting(turn, number, place, file, said_at, _key(turn)))
             batch.chars += len(turn.text) + 200
@@ -263,8 +275,10 @@ class Intake:
         taken = writing.taken_among(self._archive, (waiting.key for waiting in batch.turns))
         taken.update(before[0].keys if before else ())
         new: dict[int, _Waiting] = {}
-        for waiting in self._without_openings_of_excluded(batch):
-            if waiting.key not in taken:
+        excluded = self._excluded_turns(batch)
+        batch.withheld_files = {waiting.file for waiting in excluded.values()}
+        for waiting in batch.turns:
+            if waiting.key not in taken and waiting.key not in excluded:
                 new.setdefault(waiting.key, waiting)
         merged = list(_merged(new.values()))
         batch.turns = [waiting for waiting, _ in merged]
@@ -294,35 +308,38 @@ class Intake:
         return archived_fingerprints(self._archive)
 
     def _number_of_session(self, session: str) -> int:
-        """A session's conversation number. It may have none if a subagent's file came first."""
+        """A session's conversation number, or `_NO_CONVERSATION` if it has had no turn."""
         if not (number := self._numbers.get(session)):
             id = derived_id("conversation", session)
             number = self._archive.value("SELECT n FROM conversations WHERE id = ?", (id,))
         return number or _NO_CONVERSATION
 
-    def _without_openings_of_excluded(self, batch: _Batch) -> list[_Waiting]:
-        """Drop the turns that a session had in no project before it entered an excluded one."""
+    def _excluded_turns(self, batch: _Batch) -> dict[int, _Waiting]:
+        """By key, the batch's turns that go because of where their session went afterwards."""
         places = reading.places(self._archive) if batch.excluded else {}
         claimed = {number for number, _, _ in batch.moves}
-        return [
-            waiting
+        unclaimed = batch.excluded - claimed
+        return {
+            waiting.key: waiting
             for waiting in batch.turns
-            if waiting.number not in batch.excluded
-            or waiting.number in claimed
-            or places[waiting.place].project
-        ]
+            if waiting.number in batch.excluded_whole
+            or (waiting.number in unclaimed and not places[waiting.place].project)
+        }
 
-    def _drop_openings_of_excluded(self, batch: _Batch) -> None:
-        """Erase stored turns that led up to an excluded project, unless they are hidden already."""
+    def _drop_excluded(self, batch: _Batch) -> None:
+        """Erase the stored turns of the same kind as `_excluded_turns`, unless they are hidden."""
         archive, claimed = self._archive, {number for number, _, _ in batch.moves}
         sql = (
             "SELECT max(project) = '' FROM passages CROSS JOIN places ON places.n = place"
             " WHERE conversation = ?"
         )
         unplaced = {n for n in batch.excluded - claimed if archive.value(sql, (n,))}
-        if unplaced and (unplaced := unplaced - Exclusions(self._caller).hidden_conversations()):
+        has_passages = "SELECT passages FROM conversations WHERE n = ?"
+        doomed = unplaced | {n for n in batch.excluded_whole if archive.value(has_passages, (n,))}
+        if doomed and (doomed := doomed - Exclusions(self._caller).hidden_conversations()):
+            batch.withheld_files.update(writing.files_of(archive, doomed))
             writing.note_remnants(archive)
-            writing.drop(archive, unplaced)
+            writing.drop(archive, doomed)
 
     def _store(self, batch: _Batch, prepared: Prepared) -> None:
         archive = self._archive
@@ -343,8 +360,8 @@ class Intake:
         redact_stored(archive, prepared.fresh)
         if batch.excluded:
             writing.note_visits(archive, batch.visits)
-            self._drop_openings_of_excluded(batch)
-        if batch.read or batch.turns:
+            self._drop_excluded(batch)
+        if batch.read or batch.turns or batch.visits:
             with archive.transaction():
                 writing.append(archive, turns, self._added)
                 writing.note_visits(archive, batch.visits)
@@ -353,6 +370,7 @@ class Intake:
                 sql = "UPDATE conversations SET excluded_by = ? WHERE n = ?"
                 archive.for_each(sql, ((self._exclusions, n) for n in batch.excluded))
                 writing.note_read(archive, batch.read.values(), batch.keys)
+                writing.note_unread(archive, batch.withheld_files)
         self.counts.update(secrets=prepared.secrets, passages=sum(map(len, prepared.passages)))
         self.conversations.update(turn.conversation for turn in turns)
 

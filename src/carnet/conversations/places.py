@@ -1,5 +1,6 @@
 """Which project a conversation belongs to, turn by turn, and whether it is excluded."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from carnet.errors import CarnetError
-from carnet.model.turns import FAILED, RAN, Turn
+from carnet.model.turns import FAILED, HASHED, RAN, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
 from carnet.projects.projects import REMOTE, UNBORN, Project
@@ -40,6 +41,9 @@ def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
     recorded while it existed, or by the repository around it.
     """
     cwd = cwd[:1000].encode(errors="replace").decode().replace("\0", "")
+    if cwd.startswith(HASHED):
+        folder = _folders_by_hash(caller).get(cwd)
+        return place_at(caller, folder) if folder else Place(cwd)
     place = _place_on_disk(caller, cwd) if os.path.isabs(cwd) else Place(shown(cwd))
     if not cwd or (os.path.isabs(cwd) and os.path.isdir(cwd)):
         return place
@@ -53,8 +57,9 @@ def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
 
 
 def is_gone(place: Place) -> bool:
-    """Whether the place is a deleted folder of this machine, with no known project or root."""
-    return not (place.root or place.project) and _was_deleted(place.folder)
+    """Whether the place has no known project or root, and its folder is deleted or only a hash."""
+    is_lost = place.folder.startswith(HASHED) or _was_deleted(place.folder)
+    return is_lost and not (place.root or place.project)
 
 
 def seen_from(caller: Caller, place: Place) -> Caller:
@@ -99,7 +104,7 @@ class Exclusions:
     def hidden_conversations(self) -> set[int]:
         """The numbers of the conversations that were archived before they were excluded."""
         archive = self._caller.store.archive
-        known = places(archive) if self.entries else {}
+        known = _archived_places(self._caller) if self.entries else {}
         return visitors(archive, (n for n, place in known.items() if self.covers(place)))
 
     @cached_property
@@ -118,7 +123,7 @@ def is_folder(entry: str) -> bool:
 
 def reach_of(caller: Caller, *, all_projects: bool, span: Span = Span()) -> Reach:  # noqa: B008
     """The part of the archive that the caller sees."""
-    known = {} if all_projects else places(caller.store.archive)
+    known = {} if all_projects else _archived_places(caller)
     seen = [n for n, place in known.items() if is_visible(caller, place)]
     hidden = Exclusions(caller).hidden_conversations()
     return Reach(None if len(seen) == len(known) else seen, span, hidden=hidden)
@@ -126,7 +131,7 @@ def reach_of(caller: Caller, *, all_projects: bool, span: Span = Span()) -> Reac
 
 def places_of(caller: Caller, name: str) -> list[int]:
     """The numbers of the places in the named project, or at or below the named folder."""
-    known = places(caller.store.archive)
+    known = _archived_places(caller)
     if is_folder(name) or name.startswith(("./", "../")):
         folder = os.path.realpath(caller.path(name))
         return [
@@ -192,13 +197,41 @@ def _place_on_disk(caller: Caller, cwd: str) -> Place:
     )
 
 
-def _as_noted(caller: Caller, folder: str) -> Place | None:
-    """The latest place that the archive recorded at or above a folder before it was deleted."""
-    archive = caller.store.archive
-    known: dict[int, Place] = {}
+def _archived_places(caller: Caller) -> dict[int, Place]:
+    """The archive's places by number, with each hashed folder identified if it now can be."""
+    known = places(caller.store.archive)
+    hashed = {n: p for n, p in known.items() if p.folder.startswith(HASHED) and not p.project}
+    folders = _folders_by_hash(caller) if hashed else {}
+    return known | {
+        n: place_at(caller, folders[own.folder])
+        for n, own in hashed.items()
+        if own.folder in folders
+    }
+
+
+def _folders_by_hash(caller: Caller) -> dict[str, str]:
+    """The folders that a hashed path may stand for: excluded ones, the caller's, and those seen."""
+    entries = caller.store.config.conversations.exclude
+    folders = {os.path.realpath(expanded(entry)) for entry in entries if is_folder(entry)}
+    folders.update(str(own) for own in (caller.root, caller.origin.folder, _user_folder()) if own)
+    folders.update(path for p in _readable_places(caller).values() for path in (p.folder, p.root))
+    return {_hashed(str(p)): str(p) for own in folders for p in (Path(own), *Path(own).parents)}
+
+
+def _hashed(folder: str) -> str:
+    return HASHED + hashlib.sha256(folder.encode(errors="replace")).hexdigest()
+
+
+def _readable_places(caller: Caller) -> dict[int, Place]:
     # `capture` has to work beside a damaged archive, which `doctor` reports.
     with suppress(CarnetError):
-        known = places(archive) if _was_deleted(folder) and archive.open() else {}
+        return places(caller.store.archive) if caller.store.archive.open() else {}
+    return {}
+
+
+def _as_noted(caller: Caller, folder: str) -> Place | None:
+    """The latest place that the archive recorded at or above a folder before it was deleted."""
+    known = _readable_places(caller) if _was_deleted(folder) else {}
     for place in reversed(known.values()):
         is_around = place.root and PurePath(folder).is_relative_to(place.folder)
         if is_around and (place.folder == folder or place.project) and _was_deleted(place.folder):
@@ -261,7 +294,9 @@ class Trail:
     def step(self, turn: Turn, here: Place | None = None) -> Step:
         here = here or self.place_at(turn.cwd, turn.remote)
         named = list(dict.fromkeys(self._places_named(turn, here)))
-        before = place = self.current.get(turn.session, here)
+        # A subagent's turns may be read in any order, so they do not move its session.
+        mover = f"{turn.session} subagent" if turn.is_delegated else turn.session
+        before = place = self.current.get(mover, here)
         below = [there for there in named if turn.kind == "tool" and _is_below(there, here)]
         if here.project:
             place = here
@@ -270,7 +305,7 @@ class Trail:
         elif not before.project:
             gone = (there for there in (here, *below) if is_gone(there))
             place = next((there for there in gone if _is_below(there, before)), before)
-        self.current[turn.session] = place
+        self.current[mover] = place
         if place.project:
             # In a known project, a deleted folder is usually a scratch folder, so ignore it.
             named = [own for own in named if not is_gone(own) or self._exclusions.resembles(own)]
@@ -281,12 +316,14 @@ class Trail:
         return Step(place, replaces, [here, *named], turn.session in self.excluded)
 
     def _places_named(self, turn: Turn, here: Place) -> Iterator[Place]:
-        if not os.path.isabs(here.folder):
-            return
+        text = f"{turn.details}\n{turn.text}" if turn.details else turn.text
         # Clients treat `@path` in a prompt as a reference to that file.
-        text, is_call = re.sub(r"(?<!\S)@", "", turn.text), turn.kind == "tool"
+        text, is_call = re.sub(r"@(?<!\S@)", "", text), turn.kind == "tool"
         paths = dict.fromkeys(_OUTWARD.findall(text), is_call)
-        if not here.project or self._exclusions.entries:
+        if not os.path.isabs(here.folder):
+            # With no working folder, only a whole path means anything.
+            paths = {path: False for path in paths if is_folder(path)}
+        elif not here.project or self._exclusions.entries:
             names = self._names_in(here.folder)
             for word in [*_WORD.findall(text), *_QUOTED.findall(text)]:
                 first, *rest = re.split(r"[/\\]", word.removeprefix("./").rstrip(".:"), maxsplit=1)
@@ -311,7 +348,9 @@ class Trail:
         if excluded := self._exclusions.folder_around(path):
             return Place(excluded, root=excluded)
         folder = path if os.path.isdir(path) else os.path.dirname(path)
-        if (top := self._top(folder)) and top != self._top(here.folder):
+        if (top := self._top(folder)) and (
+            not os.path.isabs(here.folder) or top != self._top(here.folder)
+        ):
             return self.place_at(top, "")
         if here.project or not _is_below(Place(folder), here):
             return None

@@ -14,6 +14,8 @@ RAN = "$ "
 FAILED = "\nfailed: "
 """The separator in a tool turn between the call and the start of its error."""
 REMEMBERED = f"{RAN}carnet remember"
+HASHED = "sha256:"
+"""The prefix of a working folder of which the client recorded only the path's SHA-256."""
 
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
 _TEXT_BLOCKS = ("text", "input_text", "output_text", "Text", None)
@@ -35,6 +37,10 @@ class Turn(NamedTuple):
     """The client's id for this message, if it has one."""
     remote: str = ""
     """The remote of the working folder's repository, if the client recorded it."""
+    details: str = ""
+    """Lines like a tool turn's, for what `text` omits of a call. Used only to find its folders."""
+    is_delegated: bool = False
+    """Whether a subagent of `session` made this turn. It is used only to find its folders."""
 
 
 class Evidence(NamedTuple):

@@ -20,7 +20,7 @@ from carnet.clients.base import (
     settings_files,
     user_folder,
 )
-from carnet.model.turns import at, listed, string, texts_in
+from carnet.model.turns import HASHED, at, listed, string, texts_in
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
@@ -122,9 +122,17 @@ class Gemini(Client):
         return _folder().glob("tmp/*/chats")
 
     def transcript_cwd(self, transcript: str) -> str:
-        with suppress(OSError, ValueError):
-            return (Path(transcript).parent.parent / ".project_root").read_text("utf-8-sig").strip()
+        # A subagent's transcript is one folder deeper.
+        for folder in Path(transcript).parents[1:3]:
+            with suppress(OSError, ValueError):
+                return (folder / ".project_root").read_text("utf-8-sig").strip()
         return ""
+
+    def subagent_transcripts(self, transcript: Path) -> Iterable[Path]:
+        # A session's file name ends in the first eight characters of its id.
+        short_id = transcript.stem[-8:]
+        is_session = transcript.parent.name == "chats" and short_id.isalnum()
+        return transcript.parent.glob(f"{short_id}*/*.jsonl") if is_session else ()
 
     def wrote_row(self, row: Json) -> bool:
         is_own = self.document_key in row or row.get("type") in ("user", "gemini")
@@ -135,8 +143,11 @@ class Gemini(Client):
         id = string(row.get("id"))
         reading.at_row(self.name, row.get("timestamp"), id)
         if "projectHash" in row or not reading.bookmark.session:
-            reading.in_session(row.get("sessionId"), self.transcript_cwd(reading.file))
-            reading.bookmark.delegated |= row.get("kind") == "subagent"
+            session, cwd = row.get("sessionId"), self.transcript_cwd(reading.file)
+            if row.get("kind") == "subagent":
+                # Its folder is named after the session that started it.
+                session, reading.bookmark.delegated = Path(reading.file).parent.name, True
+            reading.in_session(session, cwd or _hashed_cwd(row))
         if row.get("type") == "user":
             reading.user(row.get("content"))
         elif row.get("type") == "gemini":
@@ -193,6 +204,12 @@ class Gemini(Client):
         lists = settings.get("mcp") or {}
         is_allowed = name in map(str.lower, lists.get("allowed", [name]))
         return name in map(str.lower, lists.get("excluded", ())) or not is_allowed
+
+
+def _hashed_cwd(row: Json) -> str:
+    """The working folder of an old chat, which records only the SHA-256 of its path."""
+    hashed = string(row.get("projectHash"))
+    return HASHED + hashed if len(hashed) == 64 else ""
 
 
 def _folder() -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from carnet.clients.transcripts.evidence import asks_for_credentials, readable_texts, undecorated
@@ -22,6 +23,7 @@ from carnet.model.turns import (
     listed,
     string,
     texts_of,
+    unwrapped,
 )
 from carnet.projects.repository import remote_identity
 from carnet.text.plain import digest, one_line
@@ -88,6 +90,7 @@ class Reading:
         self.turns: list[Turn] = []
         self._time: object = None
         self._id = ""
+        self._is_delegated = False
         self._calls: dict[str, str | None] = {}
         """Each tool call's summary, by id. None for Carnet's reads, whose errors are ignored."""
 
@@ -96,14 +99,18 @@ class Reading:
         turns, credentials, self.turns, self._credentials = self.turns, self._credentials, [], []
         yield from turns
         if self._wants_evidence:
-            session, stored = self._session(), {turn.text for turn in turns}
+            session, stored = self._session(), {t.text for t in turns if not t.is_delegated}
             yield from (Evidence(text, session, is_credentials=True) for text in credentials)
             for text in dict.fromkeys(readable_texts(row)):
                 if text not in stored:
                     yield Evidence(text, session)
 
-    def at_row(self, client: str, time: object, id: object = None) -> None:
+    def at_row(
+        self, client: str, time: object, id: object = None, *, delegated: bool = False
+    ) -> None:
+        """Start a row. `delegated` marks a subagent's row in a file that is not all its own."""
         self.bookmark.client, self._time, self._id = client, time, string(id)
+        self._is_delegated = delegated
 
     def in_session(self, id: object, cwd: object = None) -> None:
         bookmark = self.bookmark
@@ -149,8 +156,10 @@ class Reading:
         command = command and without_private(command)
         # What follows `<<` is a file's contents.
         line = RAN + one_line(head(command.partition("<<")[0], _COMMAND_CHARS)) if command else ""
-        if line := line or (head(f"{tool} {' '.join(files)}", _COMMAND_CHARS) if files else ""):
-            self._add("tool", line)
+        line = line or (head(f"{tool} {' '.join(files)}", _COMMAND_CHARS) if files else "")
+        details = _details(tool, arguments, files, command, line) if self._wants_evidence else ""
+        if line or details:
+            self._add("tool", line, details)
         self._calls[string(id)] = line or tool[:80]
         if asks_for_credentials(line):
             calls = self.bookmark.credential_calls
@@ -178,22 +187,47 @@ class Reading:
         if text:
             self._add(kind, text)
 
-    def _add(self, kind: Kind, text: str) -> None:
+    def _add(self, kind: Kind, text: str, details: str = "") -> None:
         bookmark = self.bookmark
-        if bookmark.delegated:
+        is_delegated = bookmark.delegated or self._is_delegated
+        if (is_delegated or not text) and not (self._wants_evidence and self._session()):
             return
+        # A subagent's "user" is the agent that started it.
+        kind = "assistant" if is_delegated and kind == "user" else kind
         if not self._session():
             # A short id may not be unique, so hash the first turn too.
             name = bookmark.session_id or self.file.replace("\\", "/").rpartition("/")[2]
             bookmark.session = digest(f"{name} {bookmark.cwd} {self._time} {text}")
         where = bookmark.cwd, bookmark.client, bookmark.session, self._id, bookmark.remote
-        self.turns.append(Turn(kind, text, self.file, self.locator, _time(self._time), *where))
+        time = _time(self._time)
+        self.turns.append(
+            Turn(kind, text, self.file, self.locator, time, *where, details, is_delegated)
+        )
 
     def _session(self) -> str:
         bookmark = self.bookmark
         if not bookmark.session and len(bookmark.session_id) >= _UNIQUE_ID_CHARS:
             bookmark.session = digest(f"{bookmark.session_id} ")
         return bookmark.session
+
+
+def _details(tool: str, arguments: object, files: list[str], command: str | None, line: str) -> str:
+    """The paths and code of a tool call that its summary `line` omits, in lines of that form."""
+    arguments, paths = unwrapped(arguments), list(files)
+    for name, value in arguments.items() if isinstance(arguments, dict) else ():
+        if _is_path_argument(name) or (name == "pattern" and "glob" in tool.lower()):
+            paths += (string(path).partition("*")[0] for path in listed(value) or [value])
+    lines = [f"path {path}" for path in paths if path and line != f"{tool} {path}"]
+    code = command or ("" if files else string(arguments))
+    if code and line != RAN + code:
+        lines.append(RAN + one_line(code[:TURN_CHARS]))
+    return "\n".join(lines)
+
+
+@lru_cache(maxsize=256)
+def _is_path_argument(name: str) -> bool:
+    endings = r"(?:path|dir|directory|directorie|cwd|folder|file|include|glob)s?$"
+    return bool(re.search(endings, name.lower()))
 
 
 def _error_head(output: str) -> str:

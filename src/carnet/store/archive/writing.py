@@ -106,6 +106,10 @@ def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
         for _, place, kind, time, file, locator, passages in own:
             turn, exchange = position, position if kind == "user" else exchange
             times.append(time)
+            if not position:
+                # The row may have been made for a subagent, which can work in another folder.
+                sql = "UPDATE conversations SET place = ? WHERE n = ?"
+                archive.rows(sql, (place, conversation))
             for text, words in passages:
                 where = conversation, place, position, turn, exchange
                 rows.append((first + len(rows), *where, kind, time, file, locator, text))
@@ -127,6 +131,18 @@ def note_read(archive: Archive, read: Iterable[Source], keys: Mapping[int, int])
     """Record how far files were read. `keys` maps each added turn's hash to its conversation."""
     archive.for_each("INSERT OR IGNORE INTO taken VALUES (?, ?)", sorted(keys.items()))
     archive.for_each(f"UPDATE files SET ({_SOURCE}) = (?1, ?2, ?3, ?4, ?5, ?6) WHERE n = ?1", read)
+
+
+def note_unread(archive: Archive, files: Iterable[int]) -> None:
+    """Have these files read from their start the next time, as if exclusions had changed."""
+    sql = "UPDATE files SET stamp = NULL, bookmark = json_set(bookmark, '$.exclusions', 'other')"
+    archive.rows(f"{sql} WHERE n {AMONG}", (json.dumps(list(files)),))
+
+
+def files_of(archive: Archive, conversations: Iterable[int]) -> list[int]:
+    """The numbers of the files from which these conversations have passages."""
+    sql = f"SELECT DISTINCT file FROM passages WHERE conversation {AMONG}"
+    return [n for (n,) in archive.rows(sql, (json.dumps(list(conversations)),))]
 
 
 def await_embedding(archive: Archive, first: int) -> None:
@@ -186,8 +202,8 @@ def drop(archive: Archive, conversations: Collection[int]) -> None:
     """Delete conversations, so that they can be added again, and their new turns are kept."""
     with archive.transaction():
         listed = (json.dumps(list(conversations)),)
-        files = f"SELECT file FROM passages WHERE conversation {AMONG}"
-        archive.rows(f"UPDATE files SET has_dropped = 1 WHERE n IN ({files})", listed)
+        files = json.dumps(files_of(archive, conversations))
+        archive.rows(f"UPDATE files SET has_dropped = 1 WHERE n {AMONG}", (files,))
         archive.rows(f"DELETE FROM taken WHERE conversation {AMONG}", listed)
         _delete(archive, dict.fromkeys(conversations))
 
