@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from carnet.errors import CarnetError
-from carnet.hub.access import MACHINE, Access, Place, User
+from carnet.hub.access import MACHINE, Access, User, VaultAccess
 from carnet.hub.accounts import schema
 from carnet.hub.app import HUB_ROUTES
 from carnet.hub.backend import hub_requester
@@ -93,7 +93,7 @@ def test_no_route_does_what_only_a_person_may(hub, owner, team, kind):
 
 @pytest.mark.parametrize("kind", ["token", "oauth"])
 def test_no_operation_that_is_a_person_s_runs_for_an_owner_s_agent(kind):
-    places = {"personal": Place("id", "personal", "owner")}
+    places = {"personal": VaultAccess("id", "personal", "owner")}
     access = Access(User("id", "ana", "Ana"), places, MACHINE, token_name="human:ana", kind=kind)
     theirs = [name for name, operation in TABLE.items() if operation.only_a_person_can]
     assert {"approve", "set_secret", "approve_capability", "undo_change"} <= set(theirs)

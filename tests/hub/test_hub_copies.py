@@ -17,7 +17,7 @@ from carnet.hub.accounts import invitations, teams, tokens, users
 from carnet.hub.backend import hub_requester
 from carnet.hub.hub import Hub
 from carnet.hub.replica import Replica
-from carnet.hub.routes.gate import Gate
+from carnet.hub.routes.middleware import HubMiddleware
 from carnet.model.results import Recalled
 from carnet.store.artifacts import Artifacts
 from carnet.store.changes import Change
@@ -271,7 +271,7 @@ def test_the_first_release_s_desks_are_cleared(owner, team, inside):
     write(stopped / "swept", str(inside.replica.hub.erasures()))
     for desk in (desks / access.user.id, desks / "gone", stopped / "desks" / access.user.id):
         write(desk / "user.json", f'["{desk.name}", null]')
-        write(desk / f"vaults/{team}/.git/carnet/hub-vault", access.places[team].id)
+        write(desk / f"vaults/{team}/.git/carnet/hub-vault", access.vaults[team].id)
         for path in ("vault/global/a.md", f"vaults/{team}/global/a.md", "cache/index-1.sqlite"):
             write(desk / path, "The dodo was here.")
     artifact = write(inside.replica.hub.settings.root / "artifacts" / access.user.id / "a", "")
@@ -348,7 +348,7 @@ def test_a_burst_of_one_user_s_requests_runs_four_at_a_time_and_holds_up_no_othe
                 running.pop()
             await Response()(scope, receive, send)
 
-        transport = httpx2.ASGITransport(Gate(route, inside.replica, None))
+        transport = httpx2.ASGITransport(HubMiddleware(route, inside.replica, None))
         client = httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1")
 
         async def ask(person, path):

@@ -155,5 +155,5 @@ def test_a_member_who_was_promoted_is_tied_to_their_group_again(folder):
     kim = Identity(issuer, "kim", "kim@acme.example", "Kim", frozenset())
     with Hub(folder.root) as hub:
         stayed = identities.admit(hub, kim, {"platform": "reader"}, None)
-        assert (stayed.user.name, stayed.places["platform"].role) == ("kim", "writer")
-        assert list(identities.admit(hub, kim, {}, None).places) == ["personal"]
+        assert (stayed.user.name, stayed.vaults["platform"].role) == ("kim", "writer")
+        assert list(identities.admit(hub, kim, {}, None).vaults) == ["personal"]

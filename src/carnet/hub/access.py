@@ -29,7 +29,7 @@ class User:
 
 
 @dataclass(frozen=True)
-class Place:
+class VaultAccess:
     """A vault with the name and the role that one of its members has for it."""
 
     id: str
@@ -64,7 +64,7 @@ MACHINE = Limits(invoke=True, push=True)
 @dataclass(frozen=True)
 class Access:
     user: User
-    places: dict[str, Place]
+    vaults: dict[str, VaultAccess]
     """The vaults that the token reaches, by name, the personal vault first."""
     limits: Limits
     token_id: str = ""
@@ -95,48 +95,48 @@ class Access:
     def is_author(self, vault: str, by: str) -> bool:
         return vault == PERSONAL or by == self.person or by.startswith(f"{self.user.name}/")
 
-    def may_write(self, place: Place) -> bool:
-        return place.role != "reader" and not self.limits.read_only
+    def may_write(self, vault: VaultAccess) -> bool:
+        return vault.role != "reader" and not self.limits.read_only
 
     def names_of(self, ids: list[str]) -> list[str]:
-        return [place.name for place in self.places.values() if place.id in ids]
+        return [vault.name for vault in self.vaults.values() if vault.id in ids]
 
-    def place(self, name: str) -> Place:
+    def vault(self, name: str) -> VaultAccess:
         """Find a vault by name. A missing vault and someone else's raise the same error."""
-        if place := self.places.get(folded(name)):
-            return place
+        if vault := self.vaults.get(folded(name)):
+            return vault
         raise CarnetError(
             "not_found",
             f"You have no vault or team called {masked(name[:200])[:40]!r} with this token. "
-            f"Name one of: {', '.join(self.places) or 'none'}.",
+            f"Name one of: {', '.join(self.vaults) or 'none'}.",
         )
 
-    def writable(self, name: str) -> Place:
-        if not self.may_write(place := self.place(name)):
-            why = "You are a reader of it" if place.role == "reader" else "This token only reads"
-            raise CarnetError("forbidden", f"The vault {place.name} was not changed. {why}.")
-        return place
+    def writable(self, name: str) -> VaultAccess:
+        if not self.may_write(vault := self.vault(name)):
+            why = "You are a reader of it" if vault.role == "reader" else "This token only reads"
+            raise CarnetError("forbidden", f"The vault {vault.name} was not changed. {why}.")
+        return vault
 
-    def pushable(self, name: str) -> Place:
-        place = self.writable(name)
+    def pushable(self, name: str) -> VaultAccess:
+        vault = self.writable(name)
         if not self.limits.push:
             raise CarnetError(
                 "forbidden",
                 "This token is an agent's, which writes through /mcp and cannot push. "
                 "To sync, make a machine's token on the hub's Tokens page.",
             )
-        return place
+        return vault
 
-    def team(self, name: str) -> Place:
-        if (place := self.place(name)).name == PERSONAL:
+    def team(self, name: str) -> VaultAccess:
+        if (vault := self.vault(name)).name == PERSONAL:
             raise CarnetError("not_found", "The personal vault is not a team.")
-        return place
+        return vault
 
-    def owned(self, place: Place) -> Place:
-        if place.role != "owner":
-            raise CarnetError("forbidden", f"Only an owner of {place.name} can do that.")
+    def owned(self, vault: VaultAccess) -> VaultAccess:
+        if vault.role != "owner":
+            raise CarnetError("forbidden", f"Only an owner of {vault.name} can do that.")
         self.needs_account()
-        return place
+        return vault
 
     def needs_account(self) -> None:
         if not self.limits.account:

@@ -37,7 +37,7 @@ def account_token(folder: Path, name: str, *, new_user: bool, keep: bool) -> Hub
             user, token = users.create(hub, name)
             return HubToken(user=user.name, token=token)
         access = users.named(hub, name)
-        identities.vouch_for(hub, access)
+        identities.renew_without_provider(hub, access)
         if keep:
             token = tokens.create(hub.database, access, "account", ACCOUNT)
             return HubToken(user=access.user.name, token=token)
@@ -56,7 +56,7 @@ def list_users(folder: Path) -> HubUsers:
         users=[
             HubUser(
                 **vars(access.user),
-                teams={name: p.role for name, p in access.places.items() if name != PERSONAL},
+                teams={name: p.role for name, p in access.vaults.items() if name != PERSONAL},
                 email=emails.get(access.user.id),
             )
             for access in everyone

@@ -19,7 +19,7 @@ from carnet.hub.replica import Replica
 # Importing a module registers its routes.
 from carnet.hub.routes import accounts, git, oauth, packets, pages, signing_in  # noqa: F401
 from carnet.hub.routes.api import API_ROUTES
-from carnet.hub.routes.gate import Gate
+from carnet.hub.routes.middleware import HubMiddleware
 from carnet.hub.routes.pages import PAGES
 from carnet.hub.routes.tools import tools_app
 from carnet.web.app import ROUTES, STATIC
@@ -28,18 +28,18 @@ from carnet.web.pages import no_such_page, status_of
 
 HUB_ROUTES = [*API_ROUTES, *PAGES, *(route for route in ROUTES if route.path != "/sync")]
 
-_PARTING_SECONDS = 10
+_SHUTDOWN_SECONDS = 10
 
 
 def build_app(replica: Replica, url: str | None, own_url: str) -> ASGIApp:
     """Without a public `url`, links follow each request's Host, and OAuth works at `own_url`."""
     sign_ins = oauth.routes(replica.hub, url or own_url)
     app = tools_app(replica, (url or own_url) if sign_ins else None)
-    app.router.routes += [*HUB_ROUTES, *git.routes(git.GitDoor(replica)), *sign_ins, STATIC]
+    app.router.routes += [*HUB_ROUTES, *git.routes(git.GitEndpoint(replica)), *sign_ins, STATIC]
     app.router.redirect_slashes = False
     for kind in (HTTPException, CarnetError):
         app.add_exception_handler(kind, _failure)
-    return Gate(app, replica, url)
+    return HubMiddleware(app, replica, url)
 
 
 def serve(
@@ -54,7 +54,7 @@ def serve(
     listener, url = Listener(host, port), url or hub.settings.url
     with Replica(hub, cache) as replica:
         app = build_app(replica, url, listener.url)
-        listener.serve(app, lambda: announce(listener.url), _PARTING_SECONDS)
+        listener.serve(app, lambda: announce(listener.url), _SHUTDOWN_SECONDS)
 
 
 def _failure(request: Request, error: Exception) -> Response:

@@ -7,7 +7,7 @@ from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.hub.access import Access
-from carnet.hub.replica import Replica, unrevealed
+from carnet.hub.replica import Replica, masking_storage_errors
 from carnet.model.layout import PERSONAL
 from carnet.model.origin import Origin
 from carnet.runtime.backend import Requester
@@ -25,9 +25,9 @@ class HubBackend:
         if not found.hub:
             raise CarnetError("forbidden", f"A hub does not offer {operation}.")
         # Refuse a read-only token early. The store checks each vault as it is written to.
-        if found.hub == "writer" and not any(map(access.may_write, access.places.values())):
-            access.writable(arguments.get("vault") or next(iter(access.places), PERSONAL))
-        with unrevealed():
+        if found.hub == "writer" and not any(map(access.may_write, access.vaults.values())):
+            access.writable(arguments.get("vault") or next(iter(access.vaults), PERSONAL))
+        with masking_storage_errors():
             return perform(
                 found,
                 arguments,

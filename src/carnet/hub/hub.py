@@ -54,14 +54,14 @@ class Hub:
         with self.database.locked([vault_id]):
             shutil.rmtree(self.vaults / vault_id, ignore_errors=True)
 
-    def carry_purges(self, vault_id: str) -> None:
+    def finish_purges(self, vault_id: str) -> None:
         """Finish any purge that has reached a vault. Call it with the vault's lock held."""
 
         def announce() -> None:
             with self.database.writing() as connection:
                 note_erasure(connection)
 
-        self.repository(vault_id).carry_purges(announce)
+        self.repository(vault_id).finish_purges(announce)
 
     def erasures(self) -> int:
         with self.database.reading() as connection:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from carnet.errors import CarnetError
-from carnet.hub.access import Place
+from carnet.hub.access import VaultAccess
 from carnet.hub.concurrency import Pool, ReadWriteLock
 from carnet.hub.hub import Hub
 from carnet.hub.repository import MAIN
@@ -192,7 +192,7 @@ class MirrorCache:
 
     @contextmanager
     def opened(
-        self, places: Collection[Place], writing: Collection[str]
+        self, vaults: Collection[VaultAccess], writing: Collection[str]
     ) -> Iterator[dict[str, MirrorConnection]]:
         """Update and lock the mirrors of these vaults, and yield a connection to each by name.
 
@@ -201,7 +201,7 @@ class MirrorCache:
         """
         mirrors = [
             mirror
-            for mirror in (self._mirror(place.id, place.name) for place in places)
+            for mirror in (self._mirror(vault.id, vault.name) for vault in vaults)
             if mirror.commit or mirror.id in writing or not mirror.repository.is_blank()
         ]
         for mirror in mirrors:

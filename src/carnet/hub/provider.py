@@ -16,7 +16,7 @@ from carnet.hub.settings import SignOn
 from carnet.system.http import options_for
 from carnet.text.plain import clip, one_line, printable
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 log = logging.getLogger("carnet")
 
@@ -108,7 +108,7 @@ def _client(settings: SignOn) -> _Client:
         client_id=settings.client_id,
         client_secret=settings.client_secret,
         server_metadata_url=f"{settings.issuer.rstrip('/')}/.well-known/openid-configuration",
-        client_kwargs=options_for(settings.issuer) | options | {"timeout": _PATIENCE_SECONDS},
+        client_kwargs=options_for(settings.issuer) | options | {"timeout": _TIMEOUT_SECONDS},
         issuer=settings.issuer,
     )
     methods = client.load_server_metadata().get("token_endpoint_auth_methods_supported")

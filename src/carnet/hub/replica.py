@@ -17,8 +17,8 @@ from sqlalchemy import select
 
 from carnet.errors import CarnetError, disk_errors
 from carnet.hub.access import Access
-from carnet.hub.accounts.expiry import remove_expired
 from carnet.hub.accounts.schema import vaults
+from carnet.hub.accounts.tokens import remove_expired
 from carnet.hub.hub import Hub
 from carnet.hub.mirrors import MirrorCache, Retry
 from carnet.hub.request_store import RequestStore, sharing_time
@@ -38,7 +38,7 @@ T = TypeVar("T")
 _MIRRORS, _USER_HOMES = "copies", "desks"
 _MOST_ATTEMPTS = 8
 _POLL_SECONDS = 2.0
-_CHORES_SECONDS = 3600
+_MAINTENANCE_SECONDS = 3600
 # The messages of errors with these codes name this machine's paths.
 _FAULTS = ("git", "storage", "busy")
 # One request can embed while another runs Python. More only contend for the GIL, at half the rate.
@@ -60,7 +60,7 @@ class Replica:
         self._user_homes = UserHomes(hub, self.folder / _USER_HOMES)
         self._sweeping = threading.Lock()
         self._erasures = -1
-        self._chores_due = 0.0
+        self._maintenance_due = 0.0
         self._upkeep = Upkeep(self._keep_up, lambda: _POLL_SECONDS, lull=0)
 
     def __enter__(self) -> Self:
@@ -73,7 +73,7 @@ class Replica:
 
     def run(self, access: Access, work: Callable[[Store], T], seconds: float = math.inf) -> T:
         """Run `work` on a store of the vaults in `access`, after indexing for up to `seconds`."""
-        with unrevealed():
+        with masking_storage_errors():
             try:
                 return self._serve(access, work, seconds)
             except CarnetError as error:
@@ -133,7 +133,7 @@ class Replica:
     def _store(
         self, access: Access, home: Home, held: set[str], seconds: float
     ) -> Iterator[RequestStore]:
-        with self._mirrors.opened(access.places.values(), held) as connections:
+        with self._mirrors.opened(access.vaults.values(), held) as connections:
             for store, left in sharing_time((c.store for c in connections.values()), seconds):
                 surviving_damage(store, partial(HomeStore.complete, seconds=left))
             with self._mirrors.joined(connections) as index:
@@ -159,14 +159,14 @@ class Replica:
         return folder
 
     def _keep_up(self) -> bool:
-        if time.monotonic() > self._chores_due:
-            self._chores_due = time.monotonic() + _CHORES_SECONDS
+        if time.monotonic() > self._maintenance_due:
+            self._maintenance_due = time.monotonic() + _MAINTENANCE_SECONDS
             self._loader.load(self.hub.settings.core.embedding_model)
-            self._do_chores()
+            self._run_maintenance()
         self.sweep()
         return self._mirrors.keep_up()
 
-    def _do_chores(self) -> None:
+    def _run_maintenance(self) -> None:
         with self.hub.database.writing() as connection:
             remove_expired(connection)
             ids = connection.scalars(select(vaults.c.id)).all()
@@ -174,7 +174,7 @@ class Replica:
         # A replica may have died between receiving a purge and finishing it.
         for id in ids:
             with self.hub.database.locked([id]):
-                self.hub.carry_purges(id)
+                self.hub.finish_purges(id)
 
 
 def _throttled(work: Callable[[Store], T], store: Store) -> T:
@@ -188,7 +188,7 @@ def _throttled(work: Callable[[Store], T], store: Store) -> T:
 
 
 @contextmanager
-def unrevealed() -> Iterator[None]:
+def masking_storage_errors() -> Iterator[None]:
     """Log failures of the hub's own disk or git, and give the user an error without details."""
     try:
         with disk_errors():

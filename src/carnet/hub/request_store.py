@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from carnet.errors import CarnetError
-from carnet.hub.access import Access, Place
-from carnet.hub.accounts.trail import Trail
-from carnet.hub.destinations import check_destination
+from carnet.hub.access import Access, VaultAccess
+from carnet.hub.accounts.audit import RequestAudit
 from carnet.hub.hub import Hub
 from carnet.hub.mirrors import MirrorConnection, Retry
 from carnet.model.layout import PERSONAL
@@ -36,7 +35,7 @@ T = TypeVar("T")
 
 def default_vault(access: Access) -> str:
     """The vault that a request means if it names none: its only one, or else the personal one."""
-    return next(iter(access.places)) if len(access.places) == 1 else PERSONAL
+    return next(iter(access.vaults)) if len(access.vaults) == 1 else PERSONAL
 
 
 class RequestStore(Store):
@@ -60,7 +59,7 @@ class RequestStore(Store):
         self._stores = {name: connection.store for name, connection in connections.items()}
         self.database, self.files = index, Files(index)
         self.search = Search(index, self.files, [store.lookup for store in self._stores.values()])
-        self.audit = self._trail = Trail(hub.database, access, self._vaults_of)
+        self.audit = self._audit_log = RequestAudit(hub.database, access, self._vaults_of)
         self._changed: dict[str, str] = {}
         """For each vault that the request has written to, the commit that it started from."""
         self._written: list[tuple[str, str]] = []
@@ -72,10 +71,10 @@ class RequestStore(Store):
             result = work(self)
         except CarnetError:
             if not self._changed:
-                self._trail.release()
+                self._audit_log.release()
             raise
         self._publish()
-        self._trail.release()
+        self._audit_log.release()
         return result
 
     @contextmanager
@@ -143,32 +142,32 @@ class RequestStore(Store):
         return self._access.writable(name).name
 
     def custodian(self, vault: str, purpose: Purpose = "look") -> Home:
-        place = self._access.place(vault)
+        found = self._access.vault(vault)
         if purpose == "invoke" and not (
-            self._access.limits.invoke and self._access.may_write(place)
+            self._access.limits.invoke and self._access.may_write(found)
         ):
-            why = "Readers cannot" if place.role == "reader" else "This token may not"
+            why = "Readers cannot" if found.role == "reader" else "This token may not"
             raise CarnetError("forbidden", f"{why} invoke capabilities, so nothing was sent.")
         if purpose == "change":
-            self._require_locks([self._access.owned(place)])
-        return self._hub.repository(place.id).custodian
+            self._require_locks([self._access.owned(found)])
+        return self._hub.repository(found.id).custodian
 
     def is_own(self, handoff: Memory) -> bool:
         return self._access.wrote(handoff)
 
     def may_administer(self, vault: str) -> bool:
-        return self._access.place(vault).role == "owner" and self._access.limits.account
+        return self._access.vault(vault).role == "owner" and self._access.limits.account
 
     def check_destination(self, origin: str) -> None:
         # Anyone can approve a capability in their own vault, and so could point the hub at hosts on
         # its private network.
-        check_destination(self._hub.settings, origin)
+        self._hub.settings.check_destination(origin)
 
     def save(
         self, changes: Sequence[Change], by: str, embeddings: Embeddings | None = None
     ) -> None:
-        places = [self._access.writable(name) for name in {change.vault for change in changes}]
-        self._require_locks(places)
+        vaults = [self._access.writable(name) for name in {change.vault for change in changes}]
+        self._require_locks(vaults)
         for change in changes:
             earlier = self.files.with_id(change.id) if change.verb == "Handoff" else ()
             if any(m.vault == change.vault and not self.is_own(m) for m in earlier):
@@ -177,26 +176,26 @@ class RequestStore(Store):
                 raise CarnetError(
                     "forbidden", f"Only an owner of {change.vault} can move a memory out of it."
                 )
-        for place in places:
-            if place.name not in self._changed:
+        for vault in vaults:
+            if vault.name not in self._changed:
                 room = self._hub.settings.vault_bytes
-                if self._hub.repository(place.id).size() > room:
+                if self._hub.repository(vault.id).size() > room:
                     raise CarnetError(
                         "too_large",
-                        f"The vault {place.name} is over its {room // 2**20:,} MB. Purge from it, "
+                        f"The vault {vault.name} is over its {room // 2**20:,} MB. Purge from it, "
                         "or have the hub's vault_megabytes raised.",
                     )
-                mirror = self._connections[place.name].mirror
+                mirror = self._connections[vault.name].mirror
                 assert mirror.commit
-                self._changed[place.name], mirror.commit = mirror.commit, None
+                self._changed[vault.name], mirror.commit = mirror.commit, None
         self._written += [(change.id, change.vault) for change in changes]
         for name in dict.fromkeys(change.vault for change in changes):
             store = self._stores[name]
             with store.writing():
                 store.save([c for c in changes if c.vault == name], by, embeddings, self.audit)
 
-    def _require_locks(self, places: Iterable[Place]) -> None:
-        if missing := {place.id for place in places}.difference(self._held):
+    def _require_locks(self, vaults: Iterable[VaultAccess]) -> None:
+        if missing := {vault.id for vault in vaults}.difference(self._held):
             raise Retry(missing)
 
     def _wake_upkeep(self) -> None:

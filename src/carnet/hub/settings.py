@@ -1,17 +1,21 @@
 """A hub's settings: the `[hub]` and `[sign_on]` tables of its shared `config.toml`."""
 
+import ipaddress
 import os
 import re
+import socket
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import tomlkit
 
 from carnet.errors import CarnetError
 from carnet.hub.access import ROLES
-from carnet.model.capability import checked_origin
+from carnet.model.capability import checked_origin, origin_of
 from carnet.model.layout import PERSONAL
 from carnet.store.config import VAULT_NAME, Config, Home, Settings, replace_file
 from carnet.text.plain import decode
@@ -163,6 +167,23 @@ class HubSettings:
             public_packets=settings.get("hub.public_packets", bool) is not False,
             sign_on=SignOn.read(settings),
         )
+
+    def check_destination(self, origin: str) -> None:
+        """Refuse to connect to a private address unless it is listed. TLS stops DNS rebinding."""
+        if origin not in map(origin_of, self.private_origins) and _is_private(origin):
+            raise CarnetError(
+                "forbidden",
+                f"{origin} is not on the public internet, so nothing was sent. Whoever runs the "
+                "hub can list it under private_origins.",
+            )
+
+
+def _is_private(origin: str) -> bool:
+    # A name that does not resolve counts as private.
+    with suppress(OSError, ValueError):
+        found = socket.getaddrinfo(urlsplit(origin).hostname, None)
+        return not all(ipaddress.ip_address(address[0]).is_global for *_, address in found)
+    return True
 
 
 def with_values(config: bytes, **values: str | None) -> bytes:

@@ -48,7 +48,7 @@ class UserHomes:
         label, access = folder / _LABEL, None
         if owner := _read(note) or _read(label):
             access = tokens.access_of(self._hub.database, owner[0], Limits(owner[1]))
-        if access and access.places:
+        if access and access.vaults:
             self._record_vaults(home := self._home(access), access)
             # Listing the artifacts deletes those that have expired.
             Artifacts(home).all()
@@ -62,7 +62,7 @@ class UserHomes:
     def _home(self, access: Access) -> Home:
         limited = access.limits.vaults
         key = access.user.id + (f"-{digest(' '.join(limited))[:12]}" if limited else "")
-        read_only = {name: not access.may_write(place) for name, place in access.places.items()}
+        read_only = {name: not access.may_write(vault) for name, vault in access.vaults.items()}
         home = HubHome(self.folder / key, self._hub, {PERSONAL: True} | read_only)
         home.artifacts = self._shared / key
         return home
@@ -73,7 +73,7 @@ class UserHomes:
 
     def _record_vaults(self, home: Home, access: Access) -> None:
         """Record which vaults a user reaches, and delete their artifacts if they have lost one."""
-        now, note = sorted(p.id for p in access.places.values()), self._owner_file(home.root.name)
+        now, note = sorted(p.id for p in access.vaults.values()), self._owner_file(home.root.name)
         before = set(noted[2] if (noted := _read(note)) else ())
         if home.root.exists() and not (cleared := home.root / _CLEARED).exists():
             before |= _delete_old_clones(home)

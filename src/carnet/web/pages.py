@@ -212,7 +212,7 @@ class PageRequest:
             "session": "open" if self.guest else "sought" if is_get else "",
             "csrf": self.guest.form_key if self.guest else "",
             "hub": self.hub_url,
-            "entrance": getattr(self.request.state, "entrance", None),
+            "sign_in_form": getattr(self.request.state, "sign_in_form", None),
             "access": getattr(self.request.state, "access", None) if self.guest else None,
             "here": self.request.url.path,
             "address": self.address,

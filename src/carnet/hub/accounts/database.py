@@ -16,7 +16,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from carnet.errors import CarnetError
 from carnet.store.locks import Lock
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 log = logging.getLogger("carnet")
 
@@ -34,7 +34,7 @@ class Database:
             )
         self.file = Path(address.database) if backend == "sqlite" else None
         if self.file:
-            options: dict[str, Any] = {"connect_args": {"timeout": _PATIENCE_SECONDS}}
+            options: dict[str, Any] = {"connect_args": {"timeout": _TIMEOUT_SECONDS}}
         else:
             address = address.set(drivername="postgresql+psycopg")
             options = {"pool_pre_ping": True, "connect_args": {"connect_timeout": 10}}
@@ -43,7 +43,7 @@ class Database:
         self._engine = create_engine(address, **options)
         # Locks use unpooled connections, or threads that wait for one would drain the pool.
         self._for_locks = create_engine(address, poolclass=NullPool, **options)
-        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._thread_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._writers = threading.Lock()
         if self.file:
             event.listen(self._engine, "connect", _prepare_sqlite)
@@ -80,9 +80,9 @@ class Database:
         with ExitStack() as stack:
             # Lock in a fixed order, to avoid deadlock.
             for name in sorted(names):
-                if not self._turns[name].acquire(timeout=_PATIENCE_SECONDS):
+                if not self._thread_locks[name].acquire(timeout=_TIMEOUT_SECONDS):
                     raise CarnetError("unavailable", "The vault is busy. Try again in a moment.")
-                stack.callback(self._turns[name].release)
+                stack.callback(self._thread_locks[name].release)
                 stack.enter_context(self._shared_lock(name))
             yield
 
@@ -110,12 +110,12 @@ class Database:
     def _shared_lock(self, name: str) -> Iterator[None]:
         if self.file:
             (folder := self.file.with_suffix(".locks")).mkdir(exist_ok=True)
-            with Lock(folder / name).held(_PATIENCE_SECONDS):
+            with Lock(folder / name).held(_TIMEOUT_SECONDS):
                 yield
             return
         key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
         with _outages(), self._for_locks.connect() as connection:
-            connection.exec_driver_sql(f"SET lock_timeout = '{_PATIENCE_SECONDS}s'")
+            connection.exec_driver_sql(f"SET lock_timeout = '{_TIMEOUT_SECONDS}s'")
             connection.execute(select(func.pg_advisory_lock(key)))
             yield
 

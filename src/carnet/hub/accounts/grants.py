@@ -11,11 +11,11 @@ from sqlalchemy.exc import IntegrityError
 
 from carnet.errors import CarnetError
 from carnet.hub.access import Access, Limits, hashed
-from carnet.hub.accounts import tokens, trail
+from carnet.hub.accounts import audit, tokens
 from carnet.hub.accounts.database import Database
-from carnet.hub.accounts.expiry import REFRESH_SECONDS
 from carnet.hub.accounts.schema import clients, grants
 from carnet.hub.accounts.schema import tokens as issued
+from carnet.hub.accounts.tokens import REFRESH_SECONDS
 from carnet.model.layout import PERSONAL
 from carnet.text.ids import new_id
 
@@ -77,7 +77,7 @@ def answer(database: Database, access: Access, ticket: str, limits: Limits | Non
         )
         if not connection.execute(granted).rowcount:
             raise _too_late()
-        trail.note(connection, access, access.places[PERSONAL].id, "connect assistant")
+        audit.record(connection, access, access.vaults[PERSONAL].id, "connect assistant")
     return code
 
 
@@ -124,7 +124,7 @@ def renew(database: Database, old_refresh: str) -> tuple[str, str] | None:
     if ended and (access := tokens.access_of(database, ended.user_id, Limits())):
         with database.writing() as connection:
             by = replace(access, token_name=ended.name)
-            trail.note(connection, by, access.places[PERSONAL].id, "reuse token", ended.name)
+            audit.record(connection, by, access.vaults[PERSONAL].id, "reuse token", ended.name)
     return None
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from carnet.errors import CarnetError
 from carnet.hub.access import ACCOUNT, ROLES, Access, User
-from carnet.hub.accounts import teams, tokens, trail, users
+from carnet.hub.accounts import audit, teams, tokens, users
 from carnet.hub.accounts.database import Database
 from carnet.hub.accounts.schema import identities, members, vaults
 from carnet.hub.accounts.schema import users as user_rows
@@ -37,7 +37,7 @@ def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access |
             parent_id = (
                 _new_link(connection, linking)
                 if linking
-                else tokens.add_stand_in(connection, user.id, tokens.SIGN_UP, "")
+                else tokens.add_placeholder(connection, user.id, tokens.SIGN_UP, "")
             )
             row = {"issuer": identity.issuer, "subject": identity.subject, "user_id": user.id}
             connection.execute(insert(identities), row | latest | {"parent_id": parent_id})
@@ -57,7 +57,7 @@ def email_of(database: Database, user: User) -> str | None:
         return cast(str | None, connection.scalar(theirs))
 
 
-def vouch_for(hub: Hub, access: Access) -> None:
+def renew_without_provider(hub: Hub, access: Access) -> None:
     """Renew a user's lapsed sign-on without the provider. Their group memberships end."""
     sign_on = hub.settings.sign_on
     with hub.database.writing() as connection:
@@ -68,8 +68,8 @@ def vouch_for(hub: Hub, access: Access) -> None:
 
 
 def _new_link(connection: Connection, access: Access) -> str:
-    """Add a sign-on link's stand-in and return its id. End any earlier link and its descendants."""
-    id = tokens.add_stand_in(connection, access.user.id, tokens.LINK, access.credential_id)
+    """Add a placeholder for a sign-on link, end any earlier link, and return the new id."""
+    id = tokens.add_placeholder(connection, access.user.id, tokens.LINK, access.credential_id)
     earlier = select(identities.c.parent_id).where(identities.c.user_id == access.user.id)
     tokens.end(connection, access, connection.scalars(earlier).all(), id)
     return id
@@ -91,9 +91,9 @@ def _follow_groups(hub: Hub, connection: Connection, access: Access, roles: dict
         if (role, group_role) != (row.role, row.group_role):
             teams.set_membership(connection, row.vault_id, user.id, role, group_role=group_role)
             action = f"make {role} by group" if role else "leave by group"
-            trail.note(connection, access, row.vault_id, action, user.name)
+            audit.record(connection, access, row.vault_id, action, user.name)
     for team in sorted(roles.keys() - held.keys()):
         id = connection.scalar(select(vaults.c.id).where(vaults.c.team == team))
         id = id or teams.add_vault(hub, connection, team)
         teams.add_member(connection, id, user.id, roles[team], group_role=roles[team])
-        trail.note(connection, access, id, "join by group", roles[team])
+        audit.record(connection, access, id, "join by group", roles[team])

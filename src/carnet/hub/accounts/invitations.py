@@ -9,9 +9,17 @@ from typing import Any
 from sqlalchemy import Connection, delete, insert, select
 
 from carnet.errors import CarnetError
-from carnet.hub.access import ACCOUNT, MACHINE, ROLES, Access, Place, User, checked_role, hashed
-from carnet.hub.accounts import teams, tokens, trail, users
-from carnet.hub.accounts.repeats import make_once
+from carnet.hub.access import (
+    ACCOUNT,
+    MACHINE,
+    ROLES,
+    Access,
+    User,
+    VaultAccess,
+    checked_role,
+    hashed,
+)
+from carnet.hub.accounts import audit, teams, tokens, users
 from carnet.hub.accounts.schema import identities, invitations, vaults
 from carnet.hub.hub import Hub
 from carnet.text.ids import is_id, new_id
@@ -22,9 +30,9 @@ MOST_OPEN = 200
 
 
 @dataclass(frozen=True)
-class Welcome:
+class Acceptance:
     user: User
-    team: Place
+    team: VaultAccess
     token: str | None
     """A new user's account token."""
     machine_token: str | None
@@ -32,9 +40,9 @@ class Welcome:
 
 def create(hub: Hub, access: Access, team: str, role: str, digits: str = "") -> tuple[str, float]:
     """Create an invitation, and return its code and expiry time."""
-    place, role = access.owned(access.team(team)), checked_role(role)
+    vault, role = access.owned(access.team(team)), checked_role(role)
     code, expires = digits[:40] or secrets.token_hex(20), time.time() + LIFE_SECONDS
-    row = {"id": new_id(), "hash": hashed(code), "vault_id": place.id, "user_id": access.user.id}
+    row = {"id": new_id(), "hash": hashed(code), "vault_id": vault.id, "user_id": access.user.id}
     is_full = len(still_open(hub, access, team)) >= MOST_OPEN
 
     def make(connection: Connection) -> None:
@@ -44,28 +52,28 @@ def create(hub: Hub, access: Access, team: str, role: str, digits: str = "") -> 
             insert(invitations),
             row | {"role": role, "expires": expires, "parent_id": access.credential_id},
         )
-        trail.note(connection, access, place.id, "invite", role)
+        audit.record(connection, access, vault.id, "invite", role)
 
-    make_once(hub.database, invitations, code, make)
+    tokens.make_once(hub.database, invitations, code, make)
     return code, expires
 
 
 def still_open(hub: Hub, access: Access, team: str) -> Sequence[Any]:
-    place = access.owned(access.team(team))
+    vault = access.owned(access.team(team))
     found = select(invitations.c.id, invitations.c.role, invitations.c.expires).where(
-        invitations.c.vault_id == place.id, invitations.c.expires > time.time()
+        invitations.c.vault_id == vault.id, invitations.c.expires > time.time()
     )
     with hub.database.reading() as connection:
         return connection.execute(found.order_by(invitations.c.expires)).all()
 
 
 def withdraw(hub: Hub, access: Access, team: str, id: str) -> None:
-    place = access.owned(access.team(team))
-    chosen = invitations.c.vault_id == place.id, invitations.c.id == (id if is_id(id) else "")
+    vault = access.owned(access.team(team))
+    chosen = invitations.c.vault_id == vault.id, invitations.c.id == (id if is_id(id) else "")
     with hub.database.writing() as connection:
         if not connection.execute(delete(invitations).where(*chosen)).rowcount:
             raise CarnetError("not_found", "There is no such invitation. It may have been used.")
-        trail.note(connection, access, place.id, "withdraw invitation")
+        audit.record(connection, access, vault.id, "withdraw invitation")
 
 
 def redeem(
@@ -75,7 +83,7 @@ def redeem(
     display: str,
     machine: str | None = None,
     secret: str = "",
-) -> Welcome:
+) -> Acceptance:
     """Accept an invitation. Without `access`, create a user, plus a token for any `machine`."""
     if access:
         access.needs_account()
@@ -97,13 +105,13 @@ def redeem(
         user = access.user if access else users.add(hub, connection, display)
         token = None if access else tokens.issue(connection, user.id, "account", ACCOUNT, secret)
         name = connection.scalar(select(vaults.c.team).where(vaults.c.id == spent.vault_id))
-        team = Place(spent.vault_id, name or "", spent.role)
+        team = VaultAccess(spent.vault_id, name or "", spent.role)
         _give_role(connection, access or Access(user, {}, ACCOUNT), team)
         second = tokens.issue(connection, user.id, machine, MACHINE) if token and machine else None
-    return Welcome(user, team, token, second)
+    return Acceptance(user, team, token, second)
 
 
-def _give_role(connection: Connection, access: Access, team: Place) -> None:
+def _give_role(connection: Connection, access: Access, team: VaultAccess) -> None:
     """Add the user to a team, or promote a member if the invitation's role is higher."""
     user = access.user
     held = next((m for m in teams.members_of(connection, team) if m.user == user), None)
@@ -113,4 +121,4 @@ def _give_role(connection: Connection, access: Access, team: Place) -> None:
         teams.set_membership(connection, team.id, user.id, team.role, group_role=held.group_role)
     else:
         return
-    trail.note(connection, access, team.id, "join", team.role)
+    audit.record(connection, access, team.id, "join", team.role)

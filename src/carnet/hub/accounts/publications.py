@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from carnet.hub.access import Access, Place
-from carnet.hub.accounts import trail
+from carnet.hub.access import Access, VaultAccess
+from carnet.hub.accounts import audit
 from carnet.hub.accounts.database import Database
 from carnet.hub.accounts.schema import members, publications
 from carnet.text.plain import digest
@@ -31,15 +31,15 @@ class Publication:
 
 
 def publish(
-    database: Database, access: Access, place: Place, file_id: str, packet: dict[str, Any]
+    database: Database, access: Access, vault: VaultAccess, file_id: str, packet: dict[str, Any]
 ) -> Publication:
     """Make a packet public. Publishing it again keeps the same link."""
     access.needs_account()
-    which = _of(place, file_id)
+    which = _of(vault, file_id)
     with database.locked(["publications"]), database.writing() as connection:
         code = earlier.code if (earlier := _first(connection, which)) else secrets.token_hex(16)
         new = Publication(
-            place.id,
+            vault.id,
             file_id,
             code,
             _version(packet),
@@ -49,25 +49,27 @@ def publish(
         )
         connection.execute(delete(publications).where(which))
         connection.execute(insert(publications), vars(new))
-        trail.note(connection, access, place.id, "publish", file_id)
+        audit.record(connection, access, vault.id, "publish", file_id)
     return new
 
 
-def withdraw(database: Database, access: Access, file_id: str, place: Place | None = None) -> None:
-    """Delete a packet's link in `place`, and the user's own links to it in any writable vault."""
-    writable = [other.id for other in access.places.values() if access.may_write(other)]
+def withdraw(
+    database: Database, access: Access, file_id: str, vault: VaultAccess | None = None
+) -> None:
+    """Delete a packet's link in `vault`, and the user's own links to it in any writable vault."""
+    writable = [other.id for other in access.vaults.values() if access.may_write(other)]
     own = (publications.c.user_id == access.user.id) & publications.c.vault_id.in_(writable)
     which = own & (publications.c.file_id == file_id)
-    which = which | _of(place, file_id) if place else which
+    which = which | _of(vault, file_id) if vault else which
     with database.writing() as connection:
         gone = delete(publications).where(which).returning(publications.c.vault_id)
         for vault_id in connection.scalars(gone).all():
-            trail.note(connection, access, vault_id, "unpublish", file_id)
+            audit.record(connection, access, vault_id, "unpublish", file_id)
 
 
-def of_packet(database: Database, place: Place, file_id: str) -> Publication | None:
+def of_packet(database: Database, vault: VaultAccess, file_id: str) -> Publication | None:
     with database.reading() as connection:
-        return _first(connection, _of(place, file_id))
+        return _first(connection, _of(vault, file_id))
 
 
 def with_code(database: Database, code: str) -> Publication | None:
@@ -88,8 +90,8 @@ def _first(connection: Connection, which: ColumnElement[bool]) -> Publication | 
     return next((Publication(**row) for row in connection.execute(found).mappings().all()), None)
 
 
-def _of(place: Place, file_id: str) -> ColumnElement[bool]:
-    return (publications.c.vault_id == place.id) & (publications.c.file_id == file_id)
+def _of(vault: VaultAccess, file_id: str) -> ColumnElement[bool]:
+    return (publications.c.vault_id == vault.id) & (publications.c.file_id == file_id)
 
 
 def _version(packet: dict[str, Any]) -> str:

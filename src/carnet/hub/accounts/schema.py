@@ -73,7 +73,7 @@ clients = Table(
     Column("created", Double, nullable=False),
 )
 
-# A browser session has an expiry and no client. `tokens.py` explains parents and stand-ins.
+# A browser session has an expiry and no client. `tokens.py` explains parents and placeholders.
 tokens = Table(
     "tokens",
     metadata,

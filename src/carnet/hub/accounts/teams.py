@@ -9,8 +9,8 @@ from sqlalchemy import Connection, delete, insert, select, update
 from sqlalchemy.exc import IntegrityError
 
 from carnet.errors import CarnetError
-from carnet.hub.access import ROLES, Access, Place, User, checked_role
-from carnet.hub.accounts import trail
+from carnet.hub.access import ROLES, Access, User, VaultAccess, checked_role
+from carnet.hub.accounts import audit
 from carnet.hub.accounts.schema import events, invitations, members, users, vaults
 from carnet.hub.hub import Hub, note_erasure
 from carnet.model.layout import PERSONAL
@@ -30,14 +30,14 @@ class Member:
     """The role that sign-on groups give, if any. The membership then ends with those groups."""
 
 
-def create(hub: Hub, access: Access, name: str) -> Place:
+def create(hub: Hub, access: Access, name: str) -> VaultAccess:
     access.needs_account()
     if not re.fullmatch(VAULT_NAME, name := name.strip()) or name == PERSONAL:
         raise CarnetError(
             "invalid",
             "A team's name is up to 40 small letters, digits, - and _, and not 'personal'.",
         )
-    if sum(place.role == "owner" for place in access.places.values()) > MOST_OWNED:
+    if sum(vault.role == "owner" for vault in access.vaults.values()) > MOST_OWNED:
         raise CarnetError("invalid", f"You own {MOST_OWNED} teams. Delete one first.")
     # Names in `sign_on.teams` are reserved, or their taker would own the team that a group joins.
     if hub.settings.sign_on and name in hub.settings.sign_on.teams:
@@ -46,63 +46,63 @@ def create(hub: Hub, access: Access, name: str) -> Place:
         with hub.database.writing() as connection:
             id = add_vault(hub, connection, name)
             add_member(connection, id, access.user.id, "owner")
-            trail.note(connection, access, id, "new team", name)
+            audit.record(connection, access, id, "new team", name)
     except IntegrityError:
         raise _taken(name) from None
-    return Place(id, name, "owner")
+    return VaultAccess(id, name, "owner")
 
 
 def remove(hub: Hub, access: Access, name: str) -> None:
     """Delete a team with its vault, secrets and audit log."""
-    place = access.owned(access.team(name))
+    vault = access.owned(access.team(name))
     with hub.database.writing() as connection:
-        drop_vault(connection, place.id)
-        trail.note(connection, access, access.places[PERSONAL].id, "delete team", place.name)
-    hub.remove_vault(place.id)
+        drop_vault(connection, vault.id)
+        audit.record(connection, access, access.vaults[PERSONAL].id, "delete team", vault.name)
+    hub.remove_vault(vault.id)
 
 
-def members_of(connection: Connection, place: Place) -> list[Member]:
+def members_of(connection: Connection, vault: VaultAccess) -> list[Member]:
     """A vault's members, in the order in which they joined."""
     joined = select(users, members.c.role, members.c.joined, members.c.group_role).join(members)
-    rows = connection.execute(joined.where(members.c.vault_id == place.id).order_by("joined"))
+    rows = connection.execute(joined.where(members.c.vault_id == vault.id).order_by("joined"))
     return [
         Member(User(row.id, row.name, row.display), row.role, row.joined, row.group_role)
         for row in rows
     ]
 
 
-def member(connection: Connection, place: Place, who: str) -> Member:
+def member(connection: Connection, vault: VaultAccess, who: str) -> Member:
     """Find a vault's member by id, or else by name."""
-    known = members_of(connection, place)
+    known = members_of(connection, vault)
     found = [m for m in known if m.user.id == who] or [
         m for m in known if m.user.name == folded(who)
     ]
     if not found:
-        raise CarnetError("not_found", f"{place.name} has no such member.")
+        raise CarnetError("not_found", f"{vault.name} has no such member.")
     return found[0]
 
 
 def set_roles(hub: Hub, access: Access, name: str, roles: Mapping[str, str]) -> None:
     """Change several members' roles in one transaction."""
-    place = access.owned(access.team(name))
+    vault = access.owned(access.team(name))
     checked = {who: checked_role(role) for who, role in roles.items()}
     with hub.database.writing() as connection:
         # New owners first, so that the only owner can hand a team over in one step.
         for who in sorted(checked, key=lambda who: checked[who] != "owner"):
-            _change(hub, connection, access, place, who, checked[who])
+            _change(hub, connection, access, vault, who, checked[who])
 
 
 def remove_member(hub: Hub, access: Access, name: str, who: str) -> None:
-    place = access.owned(access.team(name))
+    vault = access.owned(access.team(name))
     with hub.database.writing() as connection:
-        _change(hub, connection, access, place, who, None)
+        _change(hub, connection, access, vault, who, None)
 
 
 def leave(hub: Hub, access: Access, name: str) -> None:
-    place = access.team(name)
+    vault = access.team(name)
     access.needs_account()
     with hub.database.writing() as connection:
-        _change(hub, connection, access, place, access.user.id, None)
+        _change(hub, connection, access, vault, access.user.id, None)
 
 
 def leave_groups(connection: Connection, access: Access) -> None:
@@ -110,7 +110,7 @@ def leave_groups(connection: Connection, access: Access) -> None:
     theirs = members.c.user_id == access.user.id, members.c.group_role.is_not(None)
     for id in connection.scalars(select(members.c.vault_id).where(*theirs)).all():
         set_membership(connection, id, access.user.id, None)
-        trail.note(connection, access, id, "leave by group", access.user.name)
+        audit.record(connection, access, id, "leave by group", access.user.name)
 
 
 def add_vault(hub: Hub, connection: Connection, team: str | None) -> str:
@@ -155,21 +155,21 @@ def set_membership(
         note_erasure(connection)
 
 
-def keep_an_owner(connection: Connection, place: Place, leaving_id: str) -> None:
+def keep_an_owner(connection: Connection, vault: VaultAccess, leaving_id: str) -> None:
     # Lock the row, so that two owners cannot leave at the same time.
-    connection.execute(select(vaults).where(vaults.c.id == place.id).with_for_update())
-    owners = {m.user.id for m in members_of(connection, place) if m.role == "owner"}
+    connection.execute(select(vaults).where(vaults.c.id == vault.id).with_for_update())
+    owners = {m.user.id for m in members_of(connection, vault) if m.role == "owner"}
     if owners == {leaving_id}:
         raise CarnetError(
             "invalid",
-            f"That is the only owner of {place.name}. Make another first, or delete the team.",
+            f"That is the only owner of {vault.name}. Make another first, or delete the team.",
         )
 
 
 def _change(
-    hub: Hub, connection: Connection, access: Access, place: Place, who: str, role: str | None
+    hub: Hub, connection: Connection, access: Access, vault: VaultAccess, who: str, role: str | None
 ) -> None:
-    user = (found := member(connection, place, who)).user
+    user = (found := member(connection, vault, who)).user
     group_role = found.group_role if hub.settings.sign_on else None
     # An owner can undo a promotion, but cannot take away the role that a group gives.
     if (
@@ -181,10 +181,10 @@ def _change(
             "invalid", f"The role of {user.name} comes from a group. Change it at the provider."
         )
     if role != "owner":
-        keep_an_owner(connection, place, user.id)
-    set_membership(connection, place.id, user.id, role, group_role=group_role)
+        keep_an_owner(connection, vault, user.id)
+    set_membership(connection, vault.id, user.id, role, group_role=group_role)
     action = f"make {role}" if role else "remove member"
-    trail.note(connection, access, place.id, action, user.name)
+    audit.record(connection, access, vault.id, action, user.name)
 
 
 def _taken(name: str) -> CarnetError:

@@ -1,6 +1,4 @@
-"""Issuing, recognising and revoking tokens, and ending all that was made with one.
-
-Nothing is cached.
+"""Issuing, authenticating, revoking and expiring tokens. Nothing is cached.
 
 Tokens, browser sessions, OAuth codes, invitations, public links and the sign-on identity each name
 a parent in `tokens`, and the database deletes them with it. What is made in a browser belongs to
@@ -9,19 +7,29 @@ the token that signed the browser in. A row that `stands_for` something is a par
 
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Row, Table, bindparam, delete, exists, insert, select, update
+from sqlalchemy.exc import IntegrityError
 
 from carnet.errors import CarnetError
-from carnet.hub.access import ACCOUNT, Access, Kind, Limits, Place, User, hashed
-from carnet.hub.accounts import teams, trail
+from carnet.hub.access import ACCOUNT, Access, Kind, Limits, User, VaultAccess, hashed
+from carnet.hub.accounts import audit, teams
 from carnet.hub.accounts.database import Database
-from carnet.hub.accounts.expiry import BROWSER_SECONDS
-from carnet.hub.accounts.repeats import make_once
-from carnet.hub.accounts.schema import identities, members, tokens, users, vaults
+from carnet.hub.accounts.schema import (
+    clients,
+    events,
+    grants,
+    identities,
+    invitations,
+    members,
+    spent_secrets,
+    tokens,
+    users,
+    vaults,
+)
 from carnet.hub.hub import Hub
 from carnet.model.layout import PERSONAL
 from carnet.text.ids import new_id
@@ -37,25 +45,31 @@ UNRECORDED = "unrecorded"
 Rows = dict[str, Row[Any]]
 
 MOST_TOKENS = 200
+BROWSER_SECONDS = 14 * 86400
+REFRESH_SECONDS = 90 * 86400
+"""How long after its last token has expired an OAuth client can still get another."""
 
+_EVENT_SECONDS = 365 * 86400
+# Anyone can register an OAuth client, so unused ones cannot be kept for ever.
+_UNUSED_CLIENT_SECONDS = 30 * 86400
 _USE_NOTED_SECONDS = 600
 _NEW_SECONDS = 300
 _IS_SESSION = tokens.c.expires.is_not(None) & tokens.c.client_id.is_(None)
 _IS_LISTED = ~_IS_SESSION & tokens.c.stands_for.is_(None)
-_PLACES = (
+_MEMBERSHIPS = (
     select(users, members.c.vault_id, members.c.role, vaults.c.team)
     .select_from(users.join(members).join(vaults))
     .add_columns(vaults.c.created.label("founded"), identities.c.signed_on)
     .outerjoin(identities, identities.c.user_id == users.c.id)
 )
 _BY_HASH = (
-    _PLACES.add_columns(*(column.label(f"token_{column.name}") for column in tokens.c))
+    _MEMBERSHIPS.add_columns(*(column.label(f"token_{column.name}") for column in tokens.c))
     .join(tokens, tokens.c.user_id == users.c.id)
     .where(tokens.c.hash == bindparam("hash"))
 )
 
 
-def add_stand_in(connection: Connection, user_id: str, stands_for: str, parent_id: str) -> str:
+def add_placeholder(connection: Connection, user_id: str, stands_for: str, parent_id: str) -> str:
     id = new_id()
     row = {"id": id, "hash": f"none {id}", "user_id": user_id, "name": stands_for}
     row |= {"stands_for": stands_for}
@@ -77,10 +91,10 @@ def end(connection: Connection, access: Access, ids: Collection[str], successor:
     rows = _rows(connection, access)
     ending = _with_unrecorded(rows, ids)
     spared = successor if access.credential_id in ids else access.credential_id
-    if ended_ancestors := [id for id in _line(rows, spared) if id in ending]:
-        _adopt(connection, spared, rows[ended_ancestors[-1]].parent_id)
+    if ended_ancestors := [id for id in _lineage(rows, spared) if id in ending]:
+        _set_parent(connection, spared, rows[ended_ancestors[-1]].parent_id)
     if spared == successor and access.kind == "browser" and successor:
-        _adopt(connection, access.token_id, successor)
+        _set_parent(connection, access.token_id, successor)
     connection.execute(delete(tokens).where(tokens.c.id.in_(ending)))
     if not is_linked(connection, access):
         teams.leave_groups(connection, access)
@@ -93,7 +107,9 @@ def descendants(connection: Connection, access: Access, id: str) -> list[Row[Any
     spared = "" if access.credential_id == id else access.credential_id
 
     def is_lost(own: str) -> bool:
-        return next((a for a in _line(rows, own) if a in ending or a == spared), spared) != spared
+        return (
+            next((a for a in _lineage(rows, own) if a in ending or a == spared), spared) != spared
+        )
 
     return [row for row in rows.values() if row.id != id and is_lost(row.id)]
 
@@ -109,7 +125,7 @@ def _rows(connection: Connection, access: Access) -> Rows:
 
 
 def _with_unrecorded(rows: Rows, ids: Collection[str]) -> set[str]:
-    """`ids`, plus each `UNRECORDED` stand-in that an older account credential in `ids` may be."""
+    """`ids`, plus each `UNRECORDED` placeholder that may stand for an account token in `ids`."""
     makers = [row for row in rows.values() if row.id in ids and row.limits["account"]]
     return set(ids) | {
         row.id
@@ -118,14 +134,14 @@ def _with_unrecorded(rows: Rows, ids: Collection[str]) -> set[str]:
     }
 
 
-def _line(rows: Rows, id: str | None) -> Iterator[str]:
+def _lineage(rows: Rows, id: str | None) -> Iterator[str]:
     """Yield a credential's id, and then its ancestors' ids."""
     while id in rows:
         yield id
         id = rows[id].parent_id
 
 
-def _adopt(connection: Connection, id: str, parent_id: str | None) -> None:
+def _set_parent(connection: Connection, id: str, parent_id: str | None) -> None:
     connection.execute(update(tokens).where(tokens.c.id == id).values(parent_id=parent_id))
 
 
@@ -181,7 +197,7 @@ def chosen_limits(
         )
     if push and read_only:
         raise CarnetError("invalid", "A read-only token cannot push.")
-    ids = vaults and sorted({access.place(name).id for name in vaults})
+    ids = vaults and sorted({access.vault(name).id for name in vaults})
     return Limits(ids, read_only, invoke or account, account, push or account)
 
 
@@ -192,7 +208,7 @@ def create(database: Database, access: Access, name: str, limits: Limits, secret
     def make(connection: Connection) -> None:
         if len(_listed(connection, access)) >= MOST_TOKENS:
             raise CarnetError("invalid", f"You have {MOST_TOKENS} tokens. Revoke one first.")
-        trail.note(connection, access, access.places[PERSONAL].id, "new token", name)
+        audit.record(connection, access, access.vaults[PERSONAL].id, "new token", name)
         issue(connection, access.user.id, name, limits, secret, parent_id=parent_of(access))
 
     make_once(database, tokens, secret, make)
@@ -208,7 +224,7 @@ def replace(database: Database, access: Access, id: str, secret: str) -> None:
         more = {"id": (successor := new_id()), "parent_id": access.credential_id}
         issue(connection, access.user.id, old.name, old.limits, secret, **more)
         end(connection, access, [old.id], successor)
-        trail.note(connection, access, access.places[PERSONAL].id, "replace token", old.name)
+        audit.record(connection, access, access.vaults[PERSONAL].id, "replace token", old.name)
 
     make_once(database, tokens, secret, make)
 
@@ -223,7 +239,7 @@ def replace_all(database: Database, access: Access) -> str:
             select(tokens.c.id).where(tokens.c.user_id == access.user.id, others)
         )
         end(connection, access, lost)
-        trail.note(connection, access, access.places[PERSONAL].id, "replace token", "account")
+        audit.record(connection, access, access.vaults[PERSONAL].id, "replace token", "account")
         return issue(connection, access.user.id, "account", ACCOUNT)
 
 
@@ -231,21 +247,21 @@ def sign_in(database: Database, access: Access, seconds: float = BROWSER_SECONDS
     """Start a browser session, and return the secret for its cookie."""
     ending: dict[str, Any] = {"parent_id": access.credential_id, "expires": time.time() + seconds}
     with database.writing() as connection:
-        trail.note(connection, access, access.places[PERSONAL].id, "sign in")
+        audit.record(connection, access, access.vaults[PERSONAL].id, "sign in")
         return issue(connection, access.user.id, access.token_name, access.limits, **ending)
 
 
 def sign_out(database: Database, access: Access) -> None:
     with database.writing() as connection:
         connection.execute(delete(tokens).where(tokens.c.id == access.token_id))
-        trail.note(connection, access, access.places[PERSONAL].id, "sign out", access.token_name)
+        audit.record(connection, access, access.vaults[PERSONAL].id, "sign out", access.token_name)
 
 
 def end_sessions(database: Database, access: Access, action: str) -> None:
     """Sign the user out of every browser."""
     with database.writing() as connection:
         connection.execute(delete(tokens).where(tokens.c.user_id == access.user.id, _IS_SESSION))
-        trail.note(connection, access, access.places[PERSONAL].id, action)
+        audit.record(connection, access, access.vaults[PERSONAL].id, action)
 
 
 def authenticate(database: Database, secret: str) -> Access | None:
@@ -263,7 +279,7 @@ def authenticate(database: Database, secret: str) -> Access | None:
     user = User(row.id, row.name, row.display)
     return Access(
         user,
-        _places(rows, limits),
+        _vaults(rows, limits),
         limits,
         row.token_id,
         row.token_name,
@@ -282,11 +298,11 @@ def is_new(database: Database, secret: str) -> bool:
 def access_of(database: Database, user_id: str, limits: Limits) -> Access | None:
     """The access that a token of this user with these limits would have, if the user exists."""
     with database.reading() as connection:
-        rows = connection.execute(_PLACES.where(users.c.id == user_id)).all()
+        rows = connection.execute(_MEMBERSHIPS.where(users.c.id == user_id)).all()
     if not rows:
         return None
     user = User(user_id, rows[0].name, rows[0].display)
-    return Access(user, _places(rows, limits), limits, signed_on=rows[0].signed_on)
+    return Access(user, _vaults(rows, limits), limits, signed_on=rows[0].signed_on)
 
 
 def listed(database: Database, access: Access) -> list[Token]:
@@ -323,7 +339,49 @@ def revoke(hub: Hub, access: Access, id: str) -> None:
                 "That would end your only account token, or the only ones that you made with it. "
                 "Replace it instead, or revoke it with another.",
             )
-        trail.note(connection, access, access.places[PERSONAL].id, "revoke token", gone.name)
+        audit.record(connection, access, access.vaults[PERSONAL].id, "revoke token", gone.name)
+
+
+def make_once(
+    database: Database, table: Table, secret: str, make: Callable[[Connection], object]
+) -> None:
+    """Run `make` once per secret. A repeat does nothing, or raises if its `table` row is gone.
+
+    A form that is sent again yields the same secret, and must not create a second credential.
+    """
+    try:
+        with database.writing() as connection:
+            row = {"hash": hashed(secret), "created": time.time()}
+            connection.execute(insert(spent_secrets), row)
+            make(connection)
+    except IntegrityError as error:
+        with database.reading() as connection:
+            if not connection.scalar(select(table.c.id).where(table.c.hash == hashed(secret))):
+                raise CarnetError(
+                    "spent",
+                    "That form was sent before, and what it made has been used or revoked. "
+                    "Nothing new was made.",
+                ) from error
+
+
+def remove_expired(connection: Connection) -> None:
+    """Delete expired credentials, old audit entries and unused OAuth clients."""
+    now = time.time()
+    for statement in (
+        delete(invitations).where(invitations.c.expires < now),
+        delete(grants).where(grants.c.expires < now),
+        delete(tokens).where(tokens.c.expires < now, tokens.c.client_id.is_(None)),
+        delete(tokens).where(tokens.c.expires < now - REFRESH_SECONDS),
+        # A form yields the same secret only within one session, so older records are not needed.
+        delete(spent_secrets).where(spent_secrets.c.created < now - BROWSER_SECONDS),
+        delete(events).where(events.c.at < now - _EVENT_SECONDS),
+        delete(clients).where(
+            clients.c.created < now - _UNUSED_CLIENT_SECONDS,
+            ~exists().where(tokens.c.client_id == clients.c.id),
+            ~exists().where(grants.c.client_id == clients.c.id),
+        ),
+    ):
+        connection.execute(statement)
 
 
 def _listed(connection: Connection, access: Access) -> list[Token]:
@@ -350,9 +408,9 @@ def _own(connection: Connection, access: Access, id: str) -> Token:
     raise CarnetError("not_found", "You have no such token.")
 
 
-def _places(rows: Any, limits: Limits) -> dict[str, Place]:
+def _vaults(rows: Any, limits: Limits) -> dict[str, VaultAccess]:
     return {
-        row.team or PERSONAL: Place(row.vault_id, row.team or PERSONAL, row.role, row.founded)
+        row.team or PERSONAL: VaultAccess(row.vault_id, row.team or PERSONAL, row.role, row.founded)
         for row in sorted(rows, key=lambda row: row.team or "")
         if limits.vaults is None or row.vault_id in limits.vaults
     }

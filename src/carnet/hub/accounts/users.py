@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from carnet.errors import CarnetError
 from carnet.hub.access import ACCOUNT, Access, User, short_name
-from carnet.hub.accounts import schema, teams, tokens, trail
+from carnet.hub.accounts import audit, schema, teams, tokens
 from carnet.hub.accounts.database import Database
 from carnet.hub.accounts.schema import identities, members, users
 from carnet.hub.hub import Hub
@@ -70,15 +70,15 @@ def named(hub: Hub, name: str) -> Access:
 
 def remove(hub: Hub, access: Access) -> None:
     """Delete a user and their personal vault. Their team memories stay, so the name stays taken."""
-    personal = access.places[PERSONAL]
+    personal = access.vaults[PERSONAL]
     with hub.database.writing() as connection:
-        for place in access.places.values():
-            if place is not personal:
+        for vault in access.vaults.values():
+            if vault is not personal:
                 # An owner by group may go: the group's next member to sign on will own the team.
-                member = teams.member(connection, place, access.user.id)
+                member = teams.member(connection, vault, access.user.id)
                 if not (member.role == member.group_role and hub.settings.sign_on):
-                    teams.keep_an_owner(connection, place, access.user.id)
-                trail.note(connection, access, place.id, "leave")
+                    teams.keep_an_owner(connection, vault, access.user.id)
+                audit.record(connection, access, vault.id, "leave")
         teams.drop_vault(connection, personal.id)
         for table in (members, schema.tokens, schema.invitations, schema.grants, identities):
             connection.execute(delete(table).where(table.c.user_id == access.user.id))

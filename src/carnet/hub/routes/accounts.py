@@ -5,7 +5,7 @@ from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.hub.accounts import invitations, teams, tokens
-from carnet.hub.accounts.trail import spelled
+from carnet.hub.accounts.audit import iso_time
 from carnet.hub.routes.api import Call, route
 from carnet.model.layout import PERSONAL
 from carnet.sync.rewrite import Tombstones, read_tombstones
@@ -36,9 +36,9 @@ def me(call: Call) -> Json:
         "account": access.limits.account,
         "push": access.limits.push,
         "vaults": [
-            {"name": place.name, "role": place.role, "read_only": not access.may_write(place)}
-            | {"remote": place.remote}
-            for place in access.places.values()
+            {"name": vault.name, "role": vault.role, "read_only": not access.may_write(vault)}
+            | {"remote": vault.remote}
+            for vault in access.vaults.values()
         ],
     }
 
@@ -53,11 +53,11 @@ def create_team(call: Call) -> Json:
 def list_teams(call: Call) -> Json:
     found = []
     with call.hub.database.reading() as connection:
-        for place in call.access.places.values():
-            owners = [m.user.id for m in teams.members_of(connection, place) if m.role == "owner"]
-            if place.name != PERSONAL:
-                team = {"id": place.id, "name": place.name, "owner_id": owners[0] if owners else ""}
-                found.append(team | {"created_at": spelled(place.created)})
+        for vault in call.access.vaults.values():
+            owners = [m.user.id for m in teams.members_of(connection, vault) if m.role == "owner"]
+            if vault.name != PERSONAL:
+                team = {"id": vault.id, "name": vault.name, "owner_id": owners[0] if owners else ""}
+                found.append(team | {"created_at": iso_time(vault.created)})
     return {"teams": found}
 
 
@@ -74,7 +74,7 @@ def list_members(call: Call) -> Json:
     return {
         "members": [
             {"user_id": m.user.id, "name": m.user.name, "display": m.user.display}
-            | {"role": m.role, "joined_at": spelled(m.joined)}
+            | {"role": m.role, "joined_at": iso_time(m.joined)}
             for m in found
         ]
     }
@@ -98,9 +98,9 @@ def leave(call: Call) -> None:
 @route("GET", "/v1/teams/{team}/may-purge")
 def may_purge(call: Call) -> Json:
     """Check a purge before a machine rewrites its clone, which could not sync after a refusal."""
-    place = call.access.pushable(call.access.team(call["team"]).name)
-    if place.role != "owner":
-        repository, user = call.hub.repository(place.id), call.access.user
+    vault = call.access.pushable(call.access.team(call["team"]).name)
+    if vault.role != "owner":
+        repository, user = call.hub.repository(vault.id), call.access.user
         done = read_tombstones(repository.git, tip := repository.tip())
         wanted = Tombstones(done.ids | set(call["ids"].split(",")), done.blobs)
         if reason := repository.contributions.objection(user.id, tip, wanted, done):
@@ -113,7 +113,7 @@ def invite(call: Call) -> Json:
     role = call.field("role", "writer")
     code, expires = invitations.create(call.hub, call.access, call["team"], role)
     url = f"{call.request.state.hub_url}/v1/invites/{code}"
-    return {"code": code, "url": url, "expires_at": spelled(expires)}
+    return {"code": code, "url": url, "expires_at": iso_time(expires)}
 
 
 @route("POST", "/v1/invites/{code}/accept", 201, public=True)
@@ -151,7 +151,10 @@ def list_tokens(call: Call) -> Json:
         "tokens": [
             {"id": token.id, "name": token.name, **vars(token.limits)}
             | {"vaults": token.limits.vaults and call.access.names_of(token.limits.vaults)}
-            | {"created_at": spelled(token.created), "used_at": token.used and spelled(token.used)}
+            | {
+                "created_at": iso_time(token.created),
+                "used_at": token.used and iso_time(token.used),
+            }
             for token in tokens.listed(call.hub.database, call.access)
         ]
     }

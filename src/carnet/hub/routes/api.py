@@ -14,7 +14,7 @@ from starlette.routing import Route
 from carnet.errors import CarnetError
 from carnet.hub.access import Access
 from carnet.hub.hub import Hub
-from carnet.hub.replica import Replica, unrevealed
+from carnet.hub.replica import Replica, masking_storage_errors
 from carnet.text.plain import printable
 from carnet.web.pages import status_of
 
@@ -76,7 +76,7 @@ def route(
     def register(handler: Handler) -> Handler:
         def answer(call: Call) -> Response:
             try:
-                with unrevealed():
+                with masking_storage_errors():
                     result = handler(call) if public or call.access else None
             except CarnetError as error:
                 challenge = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else {}

@@ -19,9 +19,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from carnet.errors import CarnetError, disk_errors
 from carnet.hub import push_check
-from carnet.hub.access import Access, Place
-from carnet.hub.accounts import trail
-from carnet.hub.replica import Replica, log, unrevealed
+from carnet.hub.access import Access, VaultAccess
+from carnet.hub.accounts import audit
+from carnet.hub.replica import Replica, log, masking_storage_errors
 from carnet.model.layout import PERSONAL
 from carnet.store.config import replace_file
 from carnet.store.vault.git import ISOLATION, git_environment
@@ -33,7 +33,7 @@ _STALLED_SECONDS = 60
 _HOOK = '#!/bin/sh\nexec {python} -P -m {module} "$CARNET_KIND" "$CARNET_ROOM"\n'
 
 
-class GitDoor:
+class GitEndpoint:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self._hub = replica.hub
@@ -68,17 +68,17 @@ class GitDoor:
             return PlainTextResponse("Only git's smart protocol is served.\n", 404)
         name, _, id = request.path_params["vault"].removesuffix(".git").partition(".")
         try:
-            if id and id != access.place(name).id:
+            if id and id != access.vault(name).id:
                 raise CarnetError("not_found", f"That {name} was deleted, and this is another.")
-            place = access.pushable(name) if service == _PUSH else access.place(name)
-            with unrevealed(), tempfile.TemporaryFile(dir=self._replica.folder) as body:
+            vault = access.pushable(name) if service == _PUSH else access.vault(name)
+            with masking_storage_errors(), tempfile.TemporaryFile(dir=self._replica.folder) as body:
                 await self._receive(request, body)
-                environment = self._environment(request, place, path, service)
+                environment = self._environment(request, vault, path, service)
                 answer = _backend(environment, body, self._replica.folder)
                 relay = self._push if path == _PUSH else self._fetch
                 with closing(answer):
                     await anyio.to_thread.run_sync(
-                        relay, access, place, answer, send, limiter=self._threads
+                        relay, access, vault, answer, send, limiter=self._threads
                     )
                 await _delivered(send, {"type": "http.response.body"})
         except CarnetError as error:
@@ -97,7 +97,7 @@ class GitDoor:
         body.seek(0)
 
     def _environment(
-        self, request: Request, place: Place, path: str, service: str
+        self, request: Request, vault: VaultAccess, path: str, service: str
     ) -> dict[str, str]:
         settings = {
             "core.hooksPath": str(self._hooks),
@@ -109,7 +109,7 @@ class GitDoor:
         for n, (key, value) in enumerate(settings.items()):
             environment |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
         return environment | {
-            "GIT_PROJECT_ROOT": str(self._hub.repository(place.id).git.folder),
+            "GIT_PROJECT_ROOT": str(self._hub.repository(vault.id).git.folder),
             "GIT_HTTP_EXPORT_ALL": "1",
             "PATH_INFO": f"/{path}",
             "REQUEST_METHOD": request.method,
@@ -117,48 +117,52 @@ class GitDoor:
             "CONTENT_TYPE": request.headers.get("content-type", ""),
             "HTTP_CONTENT_ENCODING": request.headers.get("content-encoding", ""),
             "HTTP_GIT_PROTOCOL": request.headers.get("git-protocol", ""),
-            "CARNET_KIND": PERSONAL if place.name == PERSONAL else "team",
+            "CARNET_KIND": PERSONAL if vault.name == PERSONAL else "team",
             "CARNET_ROOM": str(self._hub.settings.vault_bytes),
-            "CARNET_WRITER": "" if place.role == "owner" else request.state.access.user.id,
+            "CARNET_WRITER": "" if vault.role == "owner" else request.state.access.user.id,
         }
 
-    def _fetch(self, access: Access, place: Place, answer: Iterator[Message], send: Send) -> None:
-        tip, has_objects = self._hub.repository(place.id).tip(), False
+    def _fetch(
+        self, access: Access, vault: VaultAccess, answer: Iterator[Message], send: Send
+    ) -> None:
+        tip, has_objects = self._hub.repository(vault.id).tip(), False
         for message in answer:
             # Listing the branches, which every sync begins with, sends no pack.
             has_objects |= b"PACK" in message.get("body", b"")
             if not anyio.from_thread.run(_delivered, send, message):
                 break
         if has_objects:
-            with _or_later():
-                self._note(access, place, "fetch", tip)
+            with _logging_failures():
+                self._audit(access, vault, "fetch", tip)
 
-    def _push(self, access: Access, place: Place, answer: Iterator[Message], send: Send) -> None:
+    def _push(
+        self, access: Access, vault: VaultAccess, answer: Iterator[Message], send: Send
+    ) -> None:
         """Relay a push under the vault's lock. The response ends only after any purge is done."""
-        repository = self._hub.repository(place.id)
-        with self._hub.database.locked([place.id]):
+        repository = self._hub.repository(vault.id)
+        with self._hub.database.locked([vault.id]):
             before, is_listening = repository.tip(), True
             repository.git.sweep_locks()
             for message in answer:
                 is_listening = is_listening and anyio.from_thread.run(_delivered, send, message)
-            with _or_later():
+            with _logging_failures():
                 if (after := repository.tip()) != before:
-                    self._note(access, place, "push", after)
-                    if place.name != PERSONAL:
+                    self._audit(access, vault, "push", after)
+                    if vault.name != PERSONAL:
                         repository.contributions.record(access.user.id, before, after)
-                self._hub.carry_purges(place.id)
-        with _or_later():
+                self._hub.finish_purges(vault.id)
+        with _logging_failures():
             self._replica.sweep()
 
-    def _note(self, access: Access, place: Place, action: str, commit: str) -> None:
+    def _audit(self, access: Access, vault: VaultAccess, action: str, commit: str) -> None:
         with self._hub.database.writing() as connection:
-            trail.note(connection, access, place.id, action, commit[:10])
+            audit.record(connection, access, vault.id, action, commit[:10])
 
 
-def routes(door: ASGIApp) -> list[Route]:
+def routes(endpoint: ASGIApp) -> list[Route]:
     return [
-        Route("/git/{vault}/info/refs", door, methods=["GET"]),
-        Route("/git/{vault}/{service}", door, methods=["POST"]),
+        Route("/git/{vault}/info/refs", endpoint, methods=["GET"]),
+        Route("/git/{vault}/{service}", endpoint, methods=["POST"]),
     ]
 
 
@@ -190,10 +194,10 @@ async def _delivered(send: Send, message: Message) -> bool:
 
 
 @contextmanager
-def _or_later() -> Iterator[None]:
+def _logging_failures() -> Iterator[None]:
     """Log a failure that comes too late to report to git's client. Upkeep finishes any purge."""
     try:
         with disk_errors():
             yield
     except CarnetError as error:
-        log.error("What follows a transfer failed. %s", error)
+        log.error("The work after a git transfer failed. %s", error)

@@ -42,7 +42,6 @@ from starlette.routing import Route
 
 from carnet.errors import CarnetError
 from carnet.hub.accounts import grants
-from carnet.hub.destinations import check_destination
 from carnet.hub.hub import Hub
 from carnet.hub.settings import HubSettings
 from carnet.model.capability import checked_endpoint, origin_of
@@ -113,7 +112,7 @@ async def fetch_document(settings: HubSettings, url: str) -> tuple[KnownClient, 
     try:
         with anyio.fail_after(_FETCH_SECONDS):
             await anyio.to_thread.run_sync(
-                check_destination, settings, origin, abandon_on_cancel=True, limiter=_LOOKUPS
+                settings.check_destination, origin, abandon_on_cancel=True, limiter=_LOOKUPS
             )
             data, caching = await _download(url)
     except TimeoutError:

@@ -8,11 +8,11 @@ from starlette.responses import PlainTextResponse, Response
 from carnet.errors import CarnetError
 from carnet.handoff.briefing import markdown
 from carnet.handoff.resume import packet_of
-from carnet.hub.access import Access, Limits, Place
+from carnet.hub.access import Access, Limits, VaultAccess
 from carnet.hub.accounts import publications
+from carnet.hub.accounts.audit import iso_time
 from carnet.hub.accounts.publications import Publication
 from carnet.hub.accounts.tokens import access_of
-from carnet.hub.accounts.trail import spelled
 from carnet.hub.backend import hub_requester
 from carnet.hub.request_store import default_vault
 from carnet.hub.routes.api import Call, route
@@ -45,7 +45,7 @@ def push(call: Call) -> dict[str, Any]:
 
 @route("GET", "/v1/packets")
 def listing(call: Call) -> dict[str, Any]:
-    vault = call.access.place(call["team"] or default_vault(call.access)).name
+    vault = call.access.vault(call["team"] or default_vault(call.access)).name
     limit = call["limit"].isdecimal() and min(int(call["limit"][:6]), _MOST_LISTED)
     return vars(_holder(call).get(PacketList, "list_packets", vault=vault, limit=limit or 50))
 
@@ -54,15 +54,15 @@ def listing(call: Call) -> dict[str, Any]:
 @route("POST", "/v1/packets/{id:path}/publish")
 def publish(call: Call) -> dict[str, Any]:
     packet, handoff = _pulled(call)
-    place = _in_charge_of(call.access, handoff)
+    vault = _in_charge_of(call.access, handoff)
     if not call.hub.settings.public_packets:
         raise CarnetError("forbidden", "This hub makes no public links.")
     if handoff.state == "draft":
         raise CarnetError("forbidden", "The packet awaits review. Have it approved first.")
-    link = publications.publish(call.hub.database, call.access, place, handoff.file_id, packet)
+    link = publications.publish(call.hub.database, call.access, vault, handoff.file_id, packet)
     return {
         "id": handoff.id,
-        "published_at": spelled(link.published),
+        "published_at": iso_time(link.published),
         "public_url": _url(call, link),
     }
 
@@ -70,8 +70,8 @@ def publish(call: Call) -> dict[str, Any]:
 @route("DELETE", "/v1/packets/{id:path}/publish")
 def unpublish(call: Call) -> None:
     handoff = _pulled(call)[1]
-    place = _in_charge_of(call.access, handoff)
-    publications.withdraw(call.hub.database, call.access, handoff.file_id, place)
+    vault = _in_charge_of(call.access, handoff)
+    publications.withdraw(call.hub.database, call.access, handoff.file_id, vault)
 
 
 @route("GET", "/p/{code}", public=True)
@@ -95,12 +95,12 @@ def show_published(call: Call) -> Response:
 @route("GET", "/v1/packets/{id:path}")
 def pull(call: Call) -> Response:
     packet, handoff = _pulled(call)
-    place = call.access.place(handoff.vault)
-    link = publications.of_packet(call.hub.database, place, handoff.file_id)
+    vault = call.access.vault(handoff.vault)
+    link = publications.of_packet(call.hub.database, vault, handoff.file_id)
     if not (link and link.is_of(packet) and call.hub.settings.public_packets):
         return _as_json(packet, {})
     published = {
-        "X-LTM-Published-At": spelled(link.published),
+        "X-LTM-Published-At": iso_time(link.published),
         "X-LTM-Public-URL": _url(call, link),
     }
     return _as_json(packet, published)
@@ -118,9 +118,9 @@ def _pulled(call: Call) -> tuple[dict[str, Any], HandoffInfo]:
     return found.packet or {}, found.candidates[0]
 
 
-def _in_charge_of(access: Access, handoff: HandoffInfo) -> Place:
-    place = access.writable(handoff.vault)
-    return place if access.is_author(place.name, handoff.by or "") else access.owned(place)
+def _in_charge_of(access: Access, handoff: HandoffInfo) -> VaultAccess:
+    vault = access.writable(handoff.vault)
+    return vault if access.is_author(vault.name, handoff.by or "") else access.owned(vault)
 
 
 def _is_shown(handoff: Memory) -> bool:

@@ -11,7 +11,7 @@ from starlette.routing import Route
 from carnet.errors import CarnetError
 from carnet.hub.access import ROLES, Access, Limits
 from carnet.hub.accounts import grants, identities, invitations, teams, tokens
-from carnet.hub.accounts.trail import Trail, spelled
+from carnet.hub.accounts.audit import RequestAudit, iso_time
 from carnet.hub.hub import Hub
 from carnet.hub.routes.oauth import is_document, is_local, name_of
 from carnet.memory.audit import audit_log
@@ -58,7 +58,7 @@ def _team(asked: PageRequest, link: str | None) -> Response:
     with hub.database.reading() as connection:
         members = teams.members_of(connection, team)
     waiting = invitations.still_open(hub, access, team.name) if team.role == "owner" else []
-    values = {"members": members, "invitations": waiting, "roles": ROLES, "spelled": spelled}
+    values = {"members": members, "invitations": waiting, "roles": ROLES, "iso_time": iso_time}
     return asked.show("team", team=team, link=link, **values)
 
 
@@ -188,7 +188,7 @@ def _tokens(asked: PageRequest, made: str | None) -> Response:
     hub, access = caller(asked)
     listed = tokens.listed(hub.database, access)
     email = identities.email_of(hub.database, access.user)
-    response = asked.show("tokens", tokens=listed, made=made, email=email, spelled=spelled)
+    response = asked.show("tokens", tokens=listed, made=made, email=email, iso_time=iso_time)
     return _leading_away(response) if hub.settings.sign_on else response
 
 
@@ -237,16 +237,16 @@ def overview_with_machines(asked: PageRequest) -> Response:
     hub, access = caller(asked)
     own = [token for token in tokens.listed(hub.database, access) if not token.limits.account]
     own.sort(key=lambda token: -(token.used or 0))
-    return show_overview(asked, [(t.name, spelled(t.used) if t.used else "") for t in own])
+    return show_overview(asked, [(t.name, iso_time(t.used) if t.used else "") for t in own])
 
 
 @page("/teams/{team}/audit", routes=PAGES)
 def team_audit(asked: PageRequest) -> Response:
     hub, access = caller(asked)
     team = access.owned(access.team(asked["team"]))
-    trail = Trail(hub.database, access, lambda _: (), only=team.name)
+    team_log = RequestAudit(hub.database, access, lambda _: (), only=team.name)
 
     def read(start: int, limit: int, **sought: str) -> AuditLog:
-        return audit_log(trail, Sought(**sought), start, limit)
+        return audit_log(team_log, Sought(**sought), start, limit)
 
     return show_log(asked, read, team.name)

@@ -15,8 +15,8 @@ from carnet.errors import CarnetError
 from carnet.hub import provider
 from carnet.hub.access import Access, hashed
 from carnet.hub.accounts import identities, invitations, tokens
-from carnet.hub.accounts.expiry import BROWSER_SECONDS
-from carnet.hub.replica import unrevealed
+from carnet.hub.accounts.tokens import BROWSER_SECONDS
+from carnet.hub.replica import masking_storage_errors
 from carnet.hub.routes.pages import PAGES, caller
 from carnet.hub.settings import SignOn
 from carnet.model.layout import PERSONAL
@@ -36,8 +36,8 @@ _SESSION_SECONDS = 86400
 
 
 @dataclass(frozen=True)
-class Entrance:
-    """What the sign-in form needs to know. `Gate` puts one in `request.state.entrance`."""
+class SignInForm:
+    """What the sign-in form shows. The middleware puts one in `request.state.sign_in_form`."""
 
     request: Request
     sign_on: SignOn | None
@@ -48,20 +48,20 @@ class Entrance:
         scope = self.request.scope
         if self.request.method == "POST":
             page = re.sub(r"^https?://[^/]*", "", self.request.headers.get("referer", ""))
-            return own_page(split_prefix(page)[1])
+            return local_path(split_prefix(page)[1])
         query = scope["query_string"].decode("latin-1")
-        return own_page(quote(scope["path"]) + (f"?{query}" if query else ""))
+        return local_path(quote(scope["path"]) + (f"?{query}" if query else ""))
 
 
-def lapse(request: Request, access: Access) -> str | None:
+def lapse_message(request: Request, access: Access) -> str | None:
     """The error message for a user whose sign-on has lapsed, or None if it has not."""
-    sign_on: SignOn | None = request.state.entrance.sign_on
+    sign_on: SignOn | None = request.state.sign_in_form.sign_on
     if not (sign_on and sign_on.has_lapsed(access.signed_on)):
         return None
     return f"Sign in with {sign_on.name} at {request.state.hub_url}, and this token works again."
 
 
-def own_page(address: str) -> str:
+def local_path(address: str) -> str:
     """`address` if it is a local path, else `/`. Browsers skip tabs and read `/\\x` as `//x`."""
     return address if re.fullmatch(r"/(?![/\\])[!-~]{0,2000}", address) else "/"
 
@@ -75,7 +75,7 @@ def public(path: str, method: str = "GET") -> Callable[[Page], Page]:
                 return await run_in_threadpool(function, asked)
 
             try:
-                with unrevealed():
+                with masking_storage_errors():
                     if method == "POST" and asked.guest and asked["once"]:
                         return await once(asked.address.encode() + await request.body(), act)
                     return await act()
@@ -91,7 +91,7 @@ def public(path: str, method: str = "GET") -> Callable[[Page], Page]:
 
 @public("/sign-in")
 def sign_in_page(asked: PageRequest) -> Response:
-    onward = own_page(asked["next"])
+    onward = local_path(asked["next"])
     if asked.guest:
         return RedirectResponse(onward, 303)
     return asked.show("sign_in", refused=False, next=onward)
@@ -101,10 +101,10 @@ def sign_in_page(asked: PageRequest) -> Response:
 def sign_in(asked: PageRequest) -> Response:
     database = caller(asked)[0].database
     access = tokens.authenticate(database, asked["token"].strip())
-    onward = own_page(asked["next"])
+    onward = local_path(asked["next"])
     if not (access and access.kind == "token" and access.limits.account):
         return asked.show("sign_in", 401, refused=True, next=onward)
-    if why := lapse(asked.request, access):
+    if why := lapse_message(asked.request, access):
         raise CarnetError("forbidden", why)
     session = tokens.sign_in(database, access)
     return start_session(asked.request, RedirectResponse(onward, 303), session, BROWSER_SECONDS)
@@ -126,7 +126,7 @@ def invitation_link(asked: PageRequest) -> Response:
 @public("/join/{code}")
 def invitation(asked: PageRequest) -> Response:
     """Show an invitation without spending it or revealing its team."""
-    if asked.guest and asked["joined"] in caller(asked)[1].places:
+    if asked.guest and asked["joined"] in caller(asked)[1].vaults:
         return asked.show("join", team=asked["joined"], made=None)
     link = f"{asked.hub_url}/v1/invites/{asked['code']}"
     return asked.show("join", link=link, seed=secrets.token_hex(24), team=None)
@@ -164,7 +164,7 @@ def _join_with_a_new_account(asked: PageRequest) -> Response:
             raise
     access = tokens.authenticate(hub.database, token)
     assert access
-    team = next((name for name in access.places if name != PERSONAL), PERSONAL)
+    team = next((name for name in access.vaults if name != PERSONAL), PERSONAL)
     choose_prefix(asked.request, session := tokens.sign_in(hub.database, access))
     welcome = asked.show("join", team=team, made=token, user=access.user, session="open")
     return start_session(asked.request, welcome, session, BROWSER_SECONDS)
@@ -172,7 +172,7 @@ def _join_with_a_new_account(asked: PageRequest) -> Response:
 
 @public("/sign-on")
 def sign_on(asked: PageRequest) -> Response:
-    return _to_the_provider(asked, own_page(asked["next"]), is_linking=False)
+    return _to_the_provider(asked, local_path(asked["next"]), is_linking=False)
 
 
 @page("/sign-on", "POST", PAGES)
@@ -198,7 +198,7 @@ def callback(asked: PageRequest) -> Response:
     identity = provider.identity_of(settings, attempt, asked["code"])
     roles = settings.roles_of(identity.groups)
     admitted = identities.admit(hub, identity, roles, access if is_linking else None)
-    response = RedirectResponse(own_page(unquote(onward)), 303)
+    response = RedirectResponse(local_path(unquote(onward)), 303)
     response.delete_cookie(name)
     session = tokens.sign_in(hub.database, admitted, _SESSION_SECONDS)
     return start_session(asked.request, response, session, _SESSION_SECONDS)

@@ -18,12 +18,12 @@ from carnet.hub.access import Access, Kind, hashed
 from carnet.hub.accounts import tokens
 from carnet.hub.backend import hub_requester
 from carnet.hub.replica import Replica
-from carnet.hub.routes.signing_in import Entrance, lapse
+from carnet.hub.routes.signing_in import SignInForm, lapse_message
 from carnet.web.guard import Guard, Guest, is_from_elsewhere, session_secret
 
 # Git asks once without credentials before each exchange, and an office may share one address.
-_STRANGERS_SHARE = 10
-_FREE = ("static", "healthz")
+_ANONYMOUS_DIVISOR = 10
+_PUBLIC = ("static", "healthz")
 # These routes take no cookie, and the SDK opens them to clients that run in a browser.
 _OAUTH = (".well-known", "token", "register", "revoke")
 _ACCEPTED: dict[str, tuple[Kind, ...]] = {
@@ -31,13 +31,13 @@ _ACCEPTED: dict[str, tuple[Kind, ...]] = {
     "git": ("token",),
     "v1": ("token",),
 }
-_AT_ONCE = 4
+_MOST_CONCURRENT = 4
 _MOST_CALLERS = 50_000
 
 log = logging.getLogger("carnet")
 
 
-class Rates:
+class RateLimiter:
     """A rate limiter. Each caller's allowance refills evenly over a minute."""
 
     def __init__(self) -> None:
@@ -53,16 +53,18 @@ class Rates:
         return max(full_at - now - 60, 0)
 
 
-class Gate(Guard):
+class HubMiddleware(Guard):
     """Middleware that sets `request.state.access`, or None. Each route decides what that allows."""
 
     def __init__(self, app: ASGIApp, replica: Replica, url: str | None) -> None:
-        super().__init__(self._in_turn)
+        super().__init__(self._limiting_concurrency)
         self._routes = app
-        self._turns: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(_AT_ONCE))
+        self._slots: dict[str, anyio.Semaphore] = defaultdict(
+            lambda: anyio.Semaphore(_MOST_CONCURRENT)
+        )
         self._replica = replica
         self._url = url
-        self._rates = Rates()
+        self._limiter = RateLimiter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
@@ -79,23 +81,23 @@ class Gate(Guard):
 
         await super().__call__(scope, receive, send_logged)
 
-    async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _limiting_concurrency(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Limit a user's concurrent requests, so that a burst cannot fill the shared threads."""
         access = scope.get("state", {}).get("access")
-        async with self._turns[access.user.id] if access else nullcontext():
+        async with self._slots[access.user.id] if access else nullcontext():
             await self._routes(scope, receive, send)
 
     async def refusal(self, request: Request) -> Response | None:
-        state, door = request.state, _door(request)
+        state, segment = request.state, _first_segment(request)
         state.replica, state.access, state.guest = self._replica, None, None
         state.hub_url = self._url or str(request.base_url).rstrip("/")
-        state.entrance = Entrance(request, self._replica.hub.settings.sign_on)
-        if door in _FREE or request.scope["path"] == "/v1/healthz":
+        state.sign_in_form = SignInForm(request, self._replica.hub.settings.sign_on)
+        if segment in _PUBLIC or request.scope["path"] == "/v1/healthz":
             return None
         is_own = request.headers.get("origin") == self._url
-        if door not in _OAUTH and is_from_elsewhere(request) and not is_own:
+        if segment not in _OAUTH and is_from_elsewhere(request) and not is_own:
             return self.error(request, "Requests from other sites are refused.", 403)
-        secret = _credential(request) if door in _ACCEPTED else session_secret(request)
+        secret = _credential(request) if segment in _ACCEPTED else session_secret(request)
         try:
             database = self._replica.hub.database
             access = (
@@ -103,36 +105,36 @@ class Gate(Guard):
             )
         except CarnetError as error:
             return self.error(request, error.message, 503)
-        if access and (why := lapse(request, access)):
+        if access and (why := lapse_message(request, access)):
             # Avoid 401, which makes git and `carnet join` treat the token as revoked.
-            if door in _ACCEPTED:
-                return self._over_the_rate(request, access) or self.error(request, why, 403)
-        elif access and access.kind in _ACCEPTED.get(door, ("browser",)):
+            if segment in _ACCEPTED:
+                return self._rate_refusal(request, access) or self.error(request, why, 403)
+        elif access and access.kind in _ACCEPTED.get(segment, ("browser",)):
             state.access = access
             if access.kind == "browser":
                 asking = hub_requester(self._replica, access, access.person)
                 state.guest = Guest(asking, hashed(f"form {secret}"))
-        elif access and door == "v1":
+        elif access and segment == "v1":
             # Refuse, or the caller would count as anonymous and could get an account by invitation.
             return self.error(request, "That token does not work at this address.", 401)
-        return self._over_the_rate(request, state.access)
+        return self._rate_refusal(request, state.access)
 
     def is_streamed(self, request: Request) -> bool:
-        return _door(request) == "git"
+        return _first_segment(request) == "git"
 
     def error(self, request: Request, message: str, status: int) -> Response:
-        if _door(request) == "v1":
+        if _first_segment(request) == "v1":
             return JSONResponse({"error": message}, status)
         return PlainTextResponse(message, status)
 
-    def _over_the_rate(self, request: Request, access: Access | None) -> Response | None:
+    def _rate_refusal(self, request: Request, access: Access | None) -> Response | None:
         allowed = self._replica.hub.settings.requests_per_minute
         address = request.client.host if request.client else ""
-        wait = self._rates.seconds_to_wait(
+        wait = self._limiter.seconds_to_wait(
             *(
                 (access.user.id, allowed)
                 if access
-                else (address, max(allowed / _STRANGERS_SHARE, 10))
+                else (address, max(allowed / _ANONYMOUS_DIVISOR, 10))
             )
         )
         if not wait:
@@ -142,14 +144,14 @@ class Gate(Guard):
         return response
 
 
-def _door(request: Request) -> str:
+def _first_segment(request: Request) -> str:
     return str(request.scope["path"].lstrip("/").partition("/")[0])
 
 
 def _credential(request: Request) -> str | None:
     """The request's token: a bearer token, or the password that git sends with any user name."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic" and _door(request) == "git":
+    if scheme.lower() == "basic" and _first_segment(request) == "git":
         with suppress(ValueError):
             name, _, password = base64.b64decode(value).decode().partition(":")
             return password.strip() or name

@@ -33,16 +33,16 @@ _uses_by_vault: dict[str, tuple[int, dict[str, str]]] = {}
 log = logging.getLogger("carnet")
 
 
-def note(connection: Connection, access: Access, vault_id: str, action: str, *what: str) -> None:
+def record(connection: Connection, access: Access, vault_id: str, action: str, *what: str) -> None:
     """Log an action on an account or a repository, in the transaction that performs it."""
     connection.execute(insert(events), _row(access, vault_id, access.holder, action, what))
 
 
-def spelled(seconds: float) -> str:
+def iso_time(seconds: float) -> str:
     return format_time(datetime.fromtimestamp(int(seconds), UTC))
 
 
-class Trail(Audit):
+class RequestAudit(Audit):
     """One request's view of the audit log. New entries are buffered until `release` is called.
 
     A member sees their own actions, and an owner sees all actions in the vault.
@@ -58,7 +58,7 @@ class Trail(Audit):
         self._database = database
         self._access = access
         self._vaults_of = vaults_of
-        self._places = [access.place(only)] if only else list(access.places.values())
+        self._vaults = [access.vault(only)] if only else list(access.vaults.values())
         self._held: list[dict[str, Any]] | None = []
 
     def record(
@@ -69,9 +69,9 @@ class Trail(Audit):
             found[name].append(id)
         # A team learns which of its own memories were read, and nothing of the rest.
         rows = [
-            _row(self._access, self._access.places[name].id, by, action, own[:_MOST_IDS])
+            _row(self._access, self._access.vaults[name].id, by, action, own[:_MOST_IDS])
             for name, own in (found or {PERSONAL: []}).items()
-            if name in self._access.places
+            if name in self._access.vaults
         ]
         if self._held is None:
             self._insert(rows)
@@ -104,17 +104,17 @@ class Trail(Audit):
     def last_uses(self) -> dict[str, str]:
         """The day of each memory's last use, from the whole log so that old uses count too."""
         with self._database.reading() as connection:
-            vaults = [_uses_in(connection, place.id) for place in self._places]
+            vaults = [_uses_in(connection, vault.id) for vault in self._vaults]
         days = dict(sorted((use for own in vaults for use in own.items()), key=itemgetter(1)))
         # The empty id stands for the day on which the records begin.
         beginnings = [own[""] for own in vaults if "" in own]
         return days | ({"": min(beginnings)} if beginnings else {})
 
     def _within(self) -> ColumnElement[bool]:
-        return events.c.vault_id.in_([place.id for place in self._places])
+        return events.c.vault_id.in_([vault.id for vault in self._vaults])
 
     def _readable(self) -> ColumnElement[bool]:
-        owned = [place.id for place in self._places if place.role == "owner"]
+        owned = [vault.id for vault in self._vaults if vault.role == "owner"]
         return events.c.vault_id.in_(owned) | (events.c.user_id == self._access.user.id)
 
     def _select(
@@ -148,7 +148,7 @@ def _uses_in(connection: Connection, vault_id: str) -> dict[str, str]:
 
 
 def _entry(row: Any) -> dict[str, Any]:
-    return {"at": spelled(row.at), "by": row.actor, "action": row.action, "ids": row.ids}
+    return {"at": iso_time(row.at), "by": row.actor, "action": row.action, "ids": row.ids}
 
 
 def _row(access: Access, vault_id: str, by: str, action: str, ids: Sequence[str]) -> dict[str, Any]:
