@@ -1,4 +1,4 @@
-"""Fits the weights in `store/index/correction_odds.py`, and prints them.
+"""Fits the weights in `text/correction_odds.py`, and prints them.
 
 Usage: python benchmarks/fit_corrections.py DATA_FOLDER CLONE...
 
@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from carnet.memory.sameness import is_same_wording
-from carnet.store.index.correction_odds import LONGEST, SURE, features
+from carnet.model.sameness import is_same_wording
 from carnet.store.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.text.correction_odds import LONGEST, SURE, features
 from real_text import edits, rule_lists
 
 CLOSE = 0.5

@@ -19,7 +19,7 @@ from mcp import ClientSession, StdioServerParameters, stdio_client
 import speed
 from carnet.store.index.embedder import load_embedder
 from carnet.store.index.models import DEFAULT_MODEL, SMALL_MODEL
-from carnet.store.index.terms import STOP_WORDS
+from carnet.text.terms import STOP_WORDS
 
 WORKER = str(Path(__file__).resolve().with_name("peer_worker.py"))
 FASTEMBED = "fastembed==0.10.0"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from carnet.memory.sameness import compare
+from carnet.model.sameness import compare
 from helpers import texts, write
 
 

@@ -14,7 +14,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from carnet.store.index.embedder import DEFAULT_MODEL, ModelUnavailable, load_embedder
 from carnet.store.index.scoring import Candidate, Question, score
-from carnet.store.index.terms import query_terms, terms
+from carnet.text.terms import query_terms, terms
 
 NOTES = [
     "Deploys go through staging first",

@@ -6,7 +6,7 @@ import pytest
 
 from carnet.broker.secret_store import SecretStore
 from carnet.store.config import Home
-from carnet.store.fingerprints import fingerprints
+from carnet.store.screening import fingerprints
 from carnet.store.vault.git import EMAIL, Git
 from carnet.sync.inspection import screened
 from carnet.text.private import LEFT_OUT

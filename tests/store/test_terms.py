@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from carnet.store.index.terms import identifier_terms, name_terms, query_terms, terms
+from carnet.text.terms import identifier_terms, name_terms, query_terms, terms
 
 
 def finds(query, text):

@@ -33,7 +33,7 @@ from carnet.store import programs
 from carnet.store.artifacts import Artifacts
 from carnet.store.changes import Change
 from carnet.store.consent import is_held
-from carnet.store.fingerprints import telling_parts
+from carnet.store.screening import telling_parts
 from carnet.store.store import Store
 from carnet.text.plain import masked
 

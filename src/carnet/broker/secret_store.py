@@ -14,8 +14,8 @@ from carnet.broker.keyring_access import use_keyring
 from carnet.errors import CarnetError
 from carnet.model.capability import NAME, SECRET_NAME
 from carnet.store.config import Home
-from carnet.store.fingerprints import is_fingerprinted, keep_fingerprints
 from carnet.store.locks import Lock
+from carnet.store.screening import is_fingerprinted, keep_fingerprints
 from carnet.system.environment import variables
 from carnet.text.plain import digest
 from carnet.text.secrets import find_secret

@@ -25,7 +25,7 @@ from carnet.projects.caller import Caller
 from carnet.projects.repository import shown
 from carnet.store.archive import reading, writing
 from carnet.store.archive.writing import NewTurn, Source
-from carnet.store.fingerprints import fingerprints
+from carnet.store.screening import fingerprints
 from carnet.text.ids import derived_id
 from carnet.text.passages import PASSAGE_CHARS
 from carnet.text.plain import digest, masked, printable

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, cast
 
 from carnet.conversations.known_secrets import Fingerprint, KnownSecrets, Learnt
 from carnet.conversations.purged_words import PurgedWords
-from carnet.store.index.terms import spaced_terms
 from carnet.text.passages import cut_into_passages
 from carnet.text.secrets.known import Known
 from carnet.text.secrets.redaction import Redactor
+from carnet.text.terms import spaced_terms
 
 
 class Unprepared(NamedTuple):

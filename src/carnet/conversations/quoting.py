@@ -10,7 +10,7 @@ from carnet.conversations.known_secrets import KnownSecrets
 from carnet.model.results import Remark
 from carnet.model.turns import Evidence
 from carnet.store.config import Home
-from carnet.store.fingerprints import fingerprints
+from carnet.store.screening import fingerprints
 from carnet.text.secrets.redaction import Redactor
 
 NOT_QUOTED = "(too long a session to quote from)"

@@ -9,7 +9,7 @@ from carnet.store.archive.search import Heard
 from carnet.store.index.periods import named_periods
 from carnet.store.index.scoring import Question, dated, term_weights
 from carnet.store.index.search import cosine
-from carnet.store.index.terms import spaced_terms
+from carnet.text.terms import spaced_terms
 
 # Weigh the assistant less: it says a lot, and repeats the user's words.
 _WEIGHTS = {"user": 1.0, "assistant": 0.7, "tool": 0.6}

@@ -15,14 +15,14 @@ from carnet.projects.caller import Caller
 from carnet.store.archive import reading, writing
 from carnet.store.archive.database import Archive
 from carnet.store.archive.reading import Reach, Said
-from carnet.store.fingerprints import fingerprints
-from carnet.store.index.terms import terms
+from carnet.store.screening import fingerprints
 from carnet.store.store import Store
 from carnet.text.plain import digest
 from carnet.text.private import without_private
 from carnet.text.secrets import ADVICE
 from carnet.text.secrets.known import Known, known_secrets
 from carnet.text.secrets.redaction import Redactor
+from carnet.text.terms import terms
 
 _PATIENCE_SECONDS = 10
 _CLIPPED_PRIVATE = re.compile(r"(?<=\[…\])(?:(?!\[…\]).)*?</private>", re.IGNORECASE | re.DOTALL)

@@ -23,11 +23,10 @@ from carnet.conversations.places import Trail, is_visible, place_at, seen_from
 from carnet.conversations.purged_words import PURGED, purged_words
 from carnet.conversations.reading import source_at
 from carnet.errors import CarnetError
-from carnet.memory.authority import draft_fields, objection
 from carnet.memory.compose import Placement, compose
-from carnet.memory.consolidate import creation
-from carnet.memory.remember import find_related
+from carnet.memory.related import find_related
 from carnet.memory.requests import Remember
+from carnet.memory.writes import creation, draft_fields, objection
 from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
 from carnet.model.results import Captured, Proposal, Remark
@@ -35,7 +34,7 @@ from carnet.model.sameness import fingerprint
 from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
-from carnet.store.fingerprints import fingerprints
+from carnet.store.screening import fingerprints
 from carnet.text.dates import format_time
 from carnet.text.plain import digest, masked, printable
 from carnet.text.private import private_spans
@@ -232,9 +231,10 @@ def capture_from(
     extractor: Extractor = extract
     notes: list[str] = []
     if use_model and (model := caller.store.config.language_model):
-        from carnet.curator.extraction import extractor_for
+        from carnet.curator.model_tasks import extractor_for
 
-        extractor, notes = extractor_for(model, turns)
+        said = (without_secrets(turn.text)[0] for turn in turns if isinstance(turn, Turn))
+        extractor, notes = extractor_for(model, said)
     if trail.excluded:
         left_out = counted(len(trail.excluded), "conversation")
         notes.append(f"Left out {left_out} that `carnet conversations exclude` covers.")

@@ -9,12 +9,12 @@ from typing import Any
 import httpx2
 
 from carnet.store.config import LanguageModelConfig
-from carnet.store.index.terms import identifier_terms, query_terms, terms
 from carnet.system.addresses import is_loopback
 from carnet.system.environment import variables
 from carnet.system.http import TooLong, client_for, read_at_most, within
 from carnet.text.ids import PATTERN
 from carnet.text.secrets import find_secret
+from carnet.text.terms import identifier_terms, query_terms, terms
 
 MAX_RESPONSE_BYTES = 256 * 1024
 TEXT: dict[str, Any] = {"type": "string"}

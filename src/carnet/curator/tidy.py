@@ -8,18 +8,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from carnet.errors import CarnetError
-from carnet.memory.authority import draft_fields, objection, protection
 from carnet.memory.compose import Placement, compose
-from carnet.memory.consolidate import absorbed, creation, supersession
-from carnet.memory.forget import forgetting
-from carnet.memory.remember import find_related
+from carnet.memory.related import are_kept_apart, find_related
 from carnet.memory.requests import Remember
-from carnet.memory.review import COMPARED, is_unused, matters
-from carnet.memory.sameness import is_same_wording
-from carnet.memory.unmarked_corrections import are_kept_apart
+from carnet.memory.review import COMPARED, is_unused, review_items
+from carnet.memory.writes import (
+    absorbed,
+    creation,
+    draft_fields,
+    forgetting,
+    objection,
+    protection,
+    supersession,
+)
 from carnet.model.memory import TEMPORARY, Memory, is_due
 from carnet.model.results import Tidied, TidyStep
-from carnet.model.sameness import differ_as_code, fingerprint
+from carnet.model.sameness import differ_as_code, fingerprint, is_same_wording
 from carnet.projects.caller import Caller, mention
 from carnet.store.changes import Change
 from carnet.store.index.sections import embeddings_at
@@ -116,7 +120,7 @@ def plan(caller: Caller) -> Tidied:
     ruled = Tidied(steps=list(steps.values()), applied=False)
     if not (model := store.config.language_model):
         return ruled
-    from carnet.curator.distilling import with_proposals
+    from carnet.curator.model_tasks import with_proposals
 
     return with_proposals(model, ruled, overlaps(caller, ruled.steps))
 
@@ -158,7 +162,7 @@ def _merges(caller: Caller, memories: list[Memory]) -> Iterator[TidyStep]:
     for memory in memories:
         alike[fingerprint(memory.content)].append(memory)
     pairs = (
-        [matter.memory, *matter.others] for matter in matters(caller) if matter.kind == "duplicate"
+        [item.memory, *item.others] for item in review_items(caller) if item.kind == "duplicate"
     )
     allowed, merged = {memory.id for memory in memories}, set()
     for group in [*alike.values(), *pairs]:

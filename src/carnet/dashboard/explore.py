@@ -21,7 +21,7 @@ from carnet.model.views import Branch, Found, Paging, Preview
 from carnet.projects.caller import Caller, mention
 from carnet.projects.checkouts import in_checkout, in_project_of
 from carnet.store.index.files import Visibility
-from carnet.store.index.queries import Narrowing, Shelf
+from carnet.store.index.queries import BrowseFilter, MemoryListing
 from carnet.text.dates import format_time, now
 from carnet.text.ids import typed_id
 from carnet.text.plain import checked_text
@@ -120,7 +120,7 @@ class Exploring:
 
 
 def explore(caller: Caller, asked: Exploring) -> Found:
-    store, shelf = caller.store, Shelf(caller.store.database, _narrowing(caller, asked))
+    store, shelf = caller.store, MemoryListing(caller.store.database, _narrowing(caller, asked))
     first: list[Memory] = []
     notes: list[str] = []
     if asked.query:
@@ -153,7 +153,7 @@ def page_of(start: int, size: int, total: int) -> Paging:
     return Paging(start=min(start, max(total - 1, 0) // size * size), size=size, total=total)
 
 
-def _narrowing(caller: Caller, asked: Exploring) -> Narrowing:
+def _narrowing(caller: Caller, asked: Exploring) -> BrowseFilter:
     if (state := asked.state or "current") not in _STATES:
         raise CarnetError("invalid", f"The state must be one of {', '.join(_STATES)}.")
     vault, folder = vault_and_folder(asked.folder) if asked.folder else (asked.vault, "")
@@ -162,7 +162,7 @@ def _narrowing(caller: Caller, asked: Exploring) -> Narrowing:
         folders.append(["global"])
     elif asked.project:
         folders.append([f"projects/{own}" for own in caller.project_of(asked.project).folders])
-    return Narrowing(
+    return BrowseFilter(
         state=state,
         vault=vault,
         folders=folders,
@@ -182,7 +182,7 @@ def _with_id(caller: Caller, query: str) -> list[Memory]:
     return caller.store.files.with_id(prefix) if is_like_one else []
 
 
-def _closest(caller: Caller, asked: Exploring, query: str, shelf: Shelf) -> list[Memory]:
+def _closest(caller: Caller, asked: Exploring, query: str, shelf: MemoryListing) -> list[Memory]:
     if asked.state not in ("", "current", "outdated"):
         return []
     store, among = caller.store, None

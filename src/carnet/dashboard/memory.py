@@ -7,9 +7,8 @@ from typing import Any
 from carnet.dashboard.changes import place_of
 from carnet.memory.browse import linked
 from carnet.memory.compose import forecast
-from carnet.memory.earlier_wordings import Wordings
 from carnet.memory.forget import version_of
-from carnet.memory.lineage import history, latest
+from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged
 from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
@@ -17,7 +16,7 @@ from carnet.model.memory import Memory, is_title_of, review_date
 from carnet.model.views import MemoryPage, Wording
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import in_project_of
-from carnet.store.audit import USES, Sought
+from carnet.store.audit import USES, AuditFilter
 from carnet.text.plain import MAX_TEXT_BYTES, clip
 
 _MOST_WORDINGS = 30
@@ -30,7 +29,7 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
     project = memory.scope.project
     caller = in_project_of(caller, memory) if project else replace(caller, project=None)
     wordings, links = _wordings(caller, memory), linked(caller, memory)
-    logged, total = caller.store.audit.search(Sought(id=memory.id), 0, _MOST_READS)
+    logged, total = caller.store.audit.search(AuditFilter(id=memory.id), 0, _MOST_READS)
     entry, due = flagged(caller, memory), review_date(memory)
     text = clip(entry.text, MAX_TEXT_BYTES)
     return MemoryPage(

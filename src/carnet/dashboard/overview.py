@@ -10,13 +10,13 @@ from typing import Any
 from carnet.dashboard.explore import page_of
 from carnet.errors import CarnetError
 from carnet.memory.decisions import losers_to
-from carnet.memory.review import Matter, some_matters, versions
+from carnet.memory.review import InboxItem, some_review_items, versions
 from carnet.model.layout import LOG, PERSONAL
 from carnet.model.views import Overview, RecentChange, ReviewCard, ReviewPage, Use
 from carnet.projects.caller import Caller, mention
 from carnet.store.audit import USES
 from carnet.store.consent import is_held
-from carnet.store.index.queries import Narrowing, Shelf
+from carnet.store.index.queries import BrowseFilter, MemoryListing
 from carnet.store.vault.catalog import log_entries
 from carnet.sync.machines import last_syncs
 from carnet.text.dates import format_time, now
@@ -37,9 +37,9 @@ _NAMED = 3
 _LOOKS = ("mention", "list", "export")
 
 
-def pressing_matters(caller: Caller, depth: int = 1) -> tuple[list[Matter], bool]:
+def pressing_matters(caller: Caller, depth: int = 1) -> tuple[list[InboxItem], bool]:
     """The items to review, and whether that is all. `depth` multiplies the search limits."""
-    return some_matters(caller, _SUSPECTS * depth, _COMPARED * depth)
+    return some_review_items(caller, _SUSPECTS * depth, _COMPARED * depth)
 
 
 def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) -> ReviewPage:
@@ -64,7 +64,7 @@ def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) 
     )
 
 
-def _card(caller: Caller, matter: Matter) -> ReviewCard:
+def _card(caller: Caller, matter: InboxItem) -> ReviewCard:
     others = [(caller.entry(other), other.machine) for other in matter.others]
     return ReviewCard(
         kind=matter.kind,
@@ -74,7 +74,7 @@ def _card(caller: Caller, matter: Matter) -> ReviewCard:
     )
 
 
-def _answers(caller: Caller, matter: Matter) -> list[tuple[str, str]]:
+def _answers(caller: Caller, matter: InboxItem) -> list[tuple[str, str]]:
     memory, others = matter.memory, matter.others
     if matter.kind == "conflict":
         is_apart = not all(caller.beside(memory, other) for other in others)
@@ -94,7 +94,7 @@ def _answers(caller: Caller, matter: Matter) -> list[tuple[str, str]]:
     return _for_pending(matter)
 
 
-def _for_pending(matter: Matter) -> list[tuple[str, str]]:
+def _for_pending(matter: InboxItem) -> list[tuple[str, str]]:
     memory, others = matter.memory, matter.others
     if matter.proposal:
         return [("Approve", "It is stored, and agents get it."), ("Reject", "It is not stored.")]
@@ -130,7 +130,7 @@ def overview(caller: Caller) -> Overview:
         actors.setdefault(actor, (actor, {"reads": 0, "writes": 0}, entry["at"]))[1][kind] += 1
     deliveries = (e for e in lately if _kind_of(e) == "reads" and e["ids"])
     matters, is_whole = pressing_matters(caller)
-    shelf, uses = Shelf(store.database, Narrowing()), store.audit.last_uses()
+    shelf, uses = MemoryListing(store.database, BrowseFilter()), store.audit.last_uses()
     return Overview(
         attention=dict(Counter(matter.kind for matter in matters)),
         is_whole=is_whole,

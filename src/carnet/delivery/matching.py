@@ -21,7 +21,7 @@ from carnet.model.triggers.paths import Named, named_paths
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
 from carnet.projects.staleness import Listing, ends_in, listing
-from carnet.store.index.queries import cued, holding
+from carnet.store.index.queries import containing_phrases, triggered_by
 from carnet.system.environment import expanded
 from carnet.text import globs
 from carnet.text.plain import clip
@@ -73,7 +73,9 @@ def at_file(caller: Caller, path: str) -> Iterator[Match]:
     keys = [FILE + anchor for anchor in globs.anchors(path)]
     keys += [MODULE + module for module in accumulate(folders, posixpath.join)]
     files = listing(caller.repository, store.home.cache) if caller.repository else None
-    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+    for memory in store.files.numbered(
+        triggered_by(store.database, keys, caller.visibility())
+    ).values():
         is_its_source = memory.sources[:1] == [f"repo:{path}"]
         # Another project's paths are those of another repository.
         if not is_its_source and (not memory.scope.project or caller.is_own_project(memory.scope)):
@@ -151,7 +153,9 @@ def only_reads(line: str) -> bool:
 def declared_for(caller: Caller, line: str) -> Iterator[Match]:
     store, commands = caller.store, commands_in(line)
     keys = (COMMAND + words[0] for words in commands)
-    for memory in store.files.numbered(cued(store.database, keys, caller.visibility())).values():
+    for memory in store.files.numbered(
+        triggered_by(store.database, keys, caller.visibility())
+    ).values():
         for pattern in memory.commands:
             if any(begins_with(run, declared_command(pattern)) for run in commands):
                 yield Match(memory, MatchKind.DECLARED, f"its commands have {pattern}")
@@ -162,7 +166,9 @@ def at_command(caller: Caller, line: str) -> Iterator[Match]:
     store = caller.store
     commands = [run for run in commands_in(line) if not _reads(run)][:_MOST_COMMANDS]
     phrases = [phrase for run in commands for phrase in phrases_for(run)]
-    found = store.files.numbered(holding(store.database, phrases, caller.visibility())).values()
+    found = store.files.numbered(
+        containing_phrases(store.database, phrases, caller.visibility())
+    ).values()
     named = [
         Match(memory, MatchKind.NAMED, f"it names {clip(' '.join(run), 60)}", start)
         for memory in found
@@ -205,7 +211,7 @@ def at_error(caller: Caller, text: str) -> Iterator[Match]:
         text = f"{text[:_HEAD_CHARS]}\n{text[-_TAIL_CHARS:]}"
     store, output = caller.store, Output(text)
     keys = (ERROR + words for words in (*output.places, *output.stretches))
-    numbers = cued(store.database, keys, caller.visibility(), rarer_than=_COMMON_ERROR)
+    numbers = triggered_by(store.database, keys, caller.visibility(), rarer_than=_COMMON_ERROR)
     for memory in store.files.numbered(numbers).values():
         if quote := next(filter(output.has, quoted_errors(memory.content)), None):
             why = f"it quotes the error: {clip(' '.join(quote.words), 80)}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from carnet.memory.precedence import exceptions, flagged, winners
-from carnet.memory.unmarked_corrections import corrections_of, questioning
+from carnet.memory.related import corrections_of, questioning
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, title_of
 from carnet.model.results import Context, Entry

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 from carnet.delivery.matching import at_error
 from carnet.delivery.message import Match, MatchKind
-from carnet.memory.earlier_wordings import Wordings
-from carnet.memory.lineage import follow_corrections
+from carnet.memory.lineage import Wordings, follow_corrections
 from carnet.memory.recall import catch_up, ranked
 from carnet.model.triggers.errors import SIGN
 from carnet.projects.caller import Caller
 from carnet.store.index.search import Hit
-from carnet.store.index.terms import identifier_terms, query_terms, terms
 from carnet.text.sections import SECTION_CHARS
+from carnet.text.terms import identifier_terms, query_terms, terms
 
 # Generic words. A prompt with no others is about what the agent already sees.
 _GENERIC_WORDS = frozenset(

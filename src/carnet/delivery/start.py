@@ -15,16 +15,16 @@ from carnet.delivery.client_files import LoadedRules
 from carnet.delivery.message import Delivery, Line, has_short_form, heading_of
 from carnet.handoff.resume import brief, candidates, choice
 from carnet.memory.precedence import exceptions, winners
-from carnet.memory.sameness import compare
-from carnet.memory.unmarked_corrections import are_kept_apart, closeness, questioning
+from carnet.memory.related import are_kept_apart, closeness, questioning
 from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
+from carnet.model.sameness import compare
 from carnet.model.standing import Standing, is_a_person_s, standing_of
 from carnet.projects.caller import Caller
 from carnet.projects.settings import doubts
 from carnet.projects.staleness import listing
 from carnet.store.index import queries as index
-from carnet.store.index.correction_odds import read
+from carnet.text.correction_odds import read
 from carnet.text.plain import BYTES_PER_TOKEN, printable, size
 
 _LONGEST = 200

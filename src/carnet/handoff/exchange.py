@@ -6,8 +6,7 @@ from carnet.errors import CarnetError
 from carnet.handoff.packet import Packet
 from carnet.handoff.resume import describe, packet_id, packet_of
 from carnet.handoff.write import hand_off
-from carnet.memory.authority import protection
-from carnet.memory.forget import forgetting
+from carnet.memory.writes import forgetting, protection
 from carnet.model.fields import as_text
 from carnet.model.memory import Memory, time_of
 from carnet.model.results import Changed, HandedOff, Resumed

@@ -17,7 +17,7 @@ from carnet.model.replies.parts import DEFAULT_BUDGET, counted
 from carnet.model.results import HandoffInfo, Handoffs, Resumed
 from carnet.projects.caller import Caller
 from carnet.projects.locate import locate
-from carnet.store.sync_wait import wait_for_sync
+from carnet.store.store import wait_for_sync
 from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import BYTES_PER_TOKEN, clip, digest, masked, one_line, printable, size

@@ -14,11 +14,10 @@ from carnet.handoff.resume import (
     resumed_ids,
 )
 from carnet.handoff.whereabouts import warning, whereabouts
-from carnet.memory.authority import draft_fields, objection, protection
 from carnet.memory.compose import Placement, compose
-from carnet.memory.consolidate import consolidate, creation
-from carnet.memory.forget import forgetting
+from carnet.memory.consolidate import consolidate
 from carnet.memory.requests import Remember
+from carnet.memory.writes import creation, draft_fields, forgetting, objection, protection
 from carnet.model.layout import HANDOFFS, PERSONAL
 from carnet.model.memory import Memory, title_of
 from carnet.model.results import Changed, HandedOff

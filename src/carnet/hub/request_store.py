@@ -16,7 +16,6 @@ from carnet.hub.hub import Hub
 from carnet.hub.mirrors import MirrorConnection, Retry
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
-from carnet.store.access import Purpose
 from carnet.store.changes import Change
 from carnet.store.config import Home, VaultConfig
 from carnet.store.home_store import HomeStore
@@ -26,7 +25,7 @@ from carnet.store.index.joint import JointIndex
 from carnet.store.index.search import Search
 from carnet.store.index.sections import Embeddings
 from carnet.store.locks import HomeLocks
-from carnet.store.store import Store
+from carnet.store.store import Purpose, Store
 from carnet.store.vault.checkout import Checkout
 from carnet.store.vault.files import Vault
 

@@ -13,15 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from carnet.errors import CarnetError
-from carnet.memory.authority import draft_fields, protection, screened
 from carnet.memory.compose import Placement
-from carnet.memory.consolidate import creation, heading_gained
-from carnet.memory.sameness import is_one_fact
+from carnet.memory.consolidate import heading_gained
+from carnet.memory.writes import creation, draft_fields, protection, screened
 from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_due
 from carnet.model.results import Remark
-from carnet.model.sameness import fact_key
+from carnet.model.sameness import fact_key, is_one_fact
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
 from carnet.text import frontmatter

@@ -18,7 +18,7 @@ from carnet.importers.batch import (
 )
 from carnet.importers.note import Skip, public
 from carnet.importers.sources import read_file, walk
-from carnet.memory.authority import screened
+from carnet.memory.writes import screened
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import CATALOG, LOG, SETTINGS, kind_of, relative_parts
 from carnet.model.memory import Memory

@@ -25,7 +25,7 @@ from carnet.model.sameness import fingerprint
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
 from carnet.projects.repository import shown, source_of
-from carnet.store.index.review_candidates import MAY_BE_REPLACED_BY
+from carnet.store.index.files import MAY_BE_REPLACED_BY
 from carnet.text.ids import derived_id
 from carnet.text.plain import MAX_FILE_BYTES, Several, clip, decode, digest
 from carnet.text.private import LEFT_OUT, has_private

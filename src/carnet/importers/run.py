@@ -15,14 +15,14 @@ from carnet.importers.note import Note, Notice, Skip
 from carnet.importers.sources import read_notes
 from carnet.importers.store_notes import NoteImporter
 from carnet.importers.tools.stores import read_store
-from carnet.memory.languages import advice_on_vault
 from carnet.memory.requests import Remember
 from carnet.model.layout import PERSONAL
 from carnet.model.results import Imported
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import note_checkout
 from carnet.projects.repository import shown
-from carnet.store.bulk_embedding import embedding_alongside
+from carnet.store.home_store import embedding_alongside
+from carnet.store.notices import advice_on_vault
 from carnet.text.plain import masked, one_line
 
 Item = Note | Line | Whole | Skip | Notice

@@ -27,9 +27,7 @@ from carnet.importers.links import Links
 from carnet.importers.note import Note
 from carnet.importers.places import Places
 from carnet.importers.tools.mem0 import with_user_of
-from carnet.memory.authority import draft_fields, screened
-from carnet.memory.consolidate import dispute
-from carnet.memory.forget import forgetting
+from carnet.memory.writes import dispute, draft_fields, forgetting, screened
 from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.model.layout import Scope, folder_name, sibling
 from carnet.model.memory import Memory, time_of, title_of

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 
 from carnet.memory.lineage import Finding
-from carnet.store.index.correction_odds import LONGEST, read
 from carnet.store.index.embedder import Embedder
 from carnet.store.index.search import cosine
 from carnet.store.index.sections import quantise
-from carnet.store.index.terms import STOP_WORDS, query_terms, terms
+from carnet.text.correction_odds import LONGEST, read
+from carnet.text.terms import STOP_WORDS, query_terms, terms
 
 _MOST_COMPARED = 20
 _MOST_WORDS = 24

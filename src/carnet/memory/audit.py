@@ -6,7 +6,7 @@ from carnet.model.layout import PERSONAL
 from carnet.model.memory import CLASSES, DAYS
 from carnet.model.results import AuditEvent, AuditLog, PolicyInfo
 from carnet.projects.caller import Caller
-from carnet.store.audit import Audit, Sought
+from carnet.store.audit import Audit, AuditFilter
 from carnet.text.dates import format_time, parse_time
 
 
@@ -30,11 +30,11 @@ def read_audit(
     limit: int = 20,
 ) -> AuditLog:
     earliest = format_time(parse_time(since)) if since else ""
-    sought = Sought(id=id or "", by=by or "", action=action or "", since=earliest)
+    sought = AuditFilter(id=id or "", by=by or "", action=action or "", since=earliest)
     return audit_log(caller.store.audit, sought, start, limit)
 
 
-def audit_log(audit: Audit, sought: Sought, start: int, limit: int) -> AuditLog:
+def audit_log(audit: Audit, sought: AuditFilter, start: int, limit: int) -> AuditLog:
     found, total = audit.search(sought, start, min(limit, 2**31))
     omitted = max(total - start - len(found), 0)
     return AuditLog(events=[AuditEvent(**entry) for entry in found], omitted=omitted)

@@ -7,10 +7,9 @@ from carnet.conversations.reading import list_conversations, page_around
 from carnet.conversations.unlearned import unlearned
 from carnet.errors import CarnetError
 from carnet.memory.budget import excerpt
-from carnet.memory.earlier_wordings import Wordings
 from carnet.memory.filters import Filter
 from carnet.memory.history import list_deleted
-from carnet.memory.lineage import history, latest
+from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged, is_stale, rivals
 from carnet.memory.requests import ListMemories
 from carnet.model.layout import PERSONAL, relative_parts

@@ -17,13 +17,13 @@ _WORTH_QUOTING = 200
 _WORTH_SEEING = 5
 
 
-class Quoted(NamedTuple):
+class FoundPassage(NamedTuple):
     passage: Passage
     focus: int = 0
     """The offset of the most relevant text, used when only part of the passage fits."""
 
 
-def fit_with_passages(reply: Recalled, quoted: list[Quoted], budget: int) -> Recalled:
+def fit_with_passages(reply: Recalled, quoted: list[FoundPassage], budget: int) -> Recalled:
     """Fit memories and then passages into the budget, reserving up to half for the passages."""
     wanted = sum(_passage_cost(own.passage) for own in quoted) + size(SAID) + 1 if quoted else 0
     kept_back = min(wanted // BYTES_PER_TOKEN + 1, budget // 2) if quoted and reply.results else 0
@@ -50,7 +50,7 @@ def fit_with_passages(reply: Recalled, quoted: list[Quoted], budget: int) -> Rec
     return replace(more, passages=kept, omitted=more.omitted - len(kept))
 
 
-def _shortened(quoted: Quoted, room: int) -> Passage:
+def _shortened(quoted: FoundPassage, room: int) -> Passage:
     passage, focus = quoted
     if _passage_cost(passage) <= room:
         return passage

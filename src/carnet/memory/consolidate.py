@@ -2,79 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from typing import Literal
 
 from carnet.errors import CarnetError
-from carnet.memory.authority import draft_fields, objection, protection
 from carnet.memory.lineage import latest, overriders
 from carnet.memory.precedence import rivals
-from carnet.memory.sameness import is_one_fact, is_plain, subject_of
-from carnet.model.fields import LABELS, LISTS, as_list
+from carnet.memory.writes import (
+    confirmation,
+    creation,
+    dispute,
+    draft_fields,
+    objection,
+    protection,
+    retirements,
+    supersession,
+)
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory, is_title_of, last_touched, life_of, time_of
-from carnet.model.sameness import differ_as_code, fingerprint, split_heading
+from carnet.model.memory import Memory, is_title_of
+from carnet.model.sameness import (
+    differ_as_code,
+    fingerprint,
+    is_one_fact,
+    is_plain,
+    split_heading,
+    subject_of,
+)
 from carnet.model.standing import is_a_person_s
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import in_project_of
-from carnet.projects.staleness import UNTIED, gone_files, renewed
+from carnet.projects.staleness import UNTIED
 from carnet.store.changes import Change
-from carnet.text import frontmatter
-from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields
 from carnet.text.kinds import infer_type
 from carnet.text.plain import one_line
-
-_MOST_SOURCES = 20
-
-
-def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -> Fields:
-    """Return the fields that renew a memory. A `repeat` of its text adds its sources and tags."""
-    moment, caller = now(), in_project_of(caller, memory)
-    due, touched = time_of(memory.fields.get("stale_after")), last_touched(memory)
-    # Keep the memory's previous review interval, which its author may have chosen.
-    life = due - touched if due and touched else timedelta(0)
-    life = (
-        timedelta(round(life / timedelta(1)))
-        if life > timedelta(hours=12)
-        else life_of(memory.type)
-    )
-    life = min(life, timedelta(36500))
-    # Keep one entry per author, ignoring the client's version, so that the list stays short.
-    others = [
-        e for e in memory.entries("verified") if _author(e.get("by")) != _author(caller.actor)
-    ]
-    fields: Fields = {
-        "verified": [*others, {"by": caller.actor, "at": format_time(moment)}],
-        "stale_after": format_time((moment + life).replace(microsecond=0)),
-        "watch": renewed(caller, memory),
-    }
-    if gone := gone_files(caller, memory):
-        fields["known_gone"] = [*as_list(memory.fields.get("known_gone")), *gone]
-    if repeat:
-        watched = {e.get("path"): e for e in [*(fields["watch"] or ()), *repeat.entries("watch")]}
-        fields |= absorbed(memory, repeat) | {"watch": list(watched.values()) or None}
-    if memory.is_human_verified and not caller.is_human:
-        # Only a person may change a verified memory's review date or delivery triggers.
-        return {name: value for name, value in fields.items() if name in LABELS}
-    return fields
-
-
-def absorbed(memory: Memory, repeat: Memory) -> Fields:
-    """Return the fields that a memory gains from a duplicate."""
-    fields: Fields = {"binding": True} if repeat.fields.get("binding") is True else {}
-    if added := [{"resource": name} for name in repeat.sources if name not in memory.sources]:
-        sources = [*as_list(memory.fields.get("sources")), *added]
-        fields["sources"] = sources[:1] + sources[1:][1 - _MOST_SOURCES :]
-    fields |= {name: True for name in ("pinned", "stop", "lasting") if repeat.is_on(name)}
-    for key in (own.key for own in LISTS.values()):
-        if not set(repeat.values(key)) <= set(own := memory.values(key)):
-            fields[key] = list(dict.fromkeys(own + repeat.values(key)))
-    return fields
-
-
-def _author(actor: object) -> str:
-    return str(actor).partition("/")[0]
 
 
 @dataclass(frozen=True)
@@ -151,40 +110,6 @@ def outranked(caller: Caller, new: Memory) -> list[Memory]:
         if is_wider and is_other and old.id != new.id and there.visibility().sees(old):
             found.append(old)
     return found
-
-
-def creation(caller: Caller, memory: Memory, verb: str = "Creation") -> list[Change]:
-    text = frontmatter.render(memory.fields, memory.body)
-    return [
-        *caller.project_changes(memory.vault, memory.scope),
-        Change(memory.vault, memory.path, text, verb, memory.id),
-    ]
-
-
-def supersession(
-    caller: Caller, winner: Memory, losers: list[Memory], fields: Fields, verb: str = "Update"
-) -> list[Change]:
-    """Return the changes that make `winner` supersede `losers` and take on `fields`."""
-    if losers:
-        ids = [*winner.ids("supersedes"), *(memory.id for memory in losers)]
-        fields = {"supersedes": list(dict.fromkeys(ids))} | fields
-    if caller.is_human:
-        # A person who approves a replacement keeps the pin or the stop that they had set.
-        marks = [name for name in ("pinned", "stop") if any(m.is_on(name) for m in losers)]
-        fields = dict.fromkeys(marks, True) | fields
-    return [caller.store.revision(winner, verb, fields), *retirements(caller, losers)]
-
-
-def retirements(caller: Caller, memories: list[Memory]) -> list[Change]:
-    fields = {"status": "deprecated", "disputed": None}
-    return [caller.store.revision(memory, "Deprecation", fields) for memory in memories]
-
-
-def dispute(caller: Caller, memory: Memory, replacement: Memory | None) -> Change:
-    """Propose that a memory be replaced by another, or with None, forgotten."""
-    proposal = {"by": caller.actor, "at": format_time(now())}
-    proposal |= {"replace_with": replacement.id} if replacement else {}
-    return caller.store.revision(memory, "Proposal", {"disputed": proposal})
 
 
 def is_later(memory: Memory, than: Memory) -> bool:

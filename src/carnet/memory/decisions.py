@@ -4,14 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from carnet.errors import CarnetError
-from carnet.memory.authority import protection
 from carnet.memory.compose import Placement, compose
-from carnet.memory.consolidate import confirmation, consolidate, creation, is_later, supersession
-from carnet.memory.forget import changed, find_all, forgetting, planned
+from carnet.memory.consolidate import consolidate, is_later
+from carnet.memory.forget import changed, find_all, planned
 from carnet.memory.lineage import drawn_from
-from carnet.memory.remember import keeping_apart, restated
+from carnet.memory.remember import restated
 from carnet.memory.requests import Remember
-from carnet.memory.review import Matter, Seen, matters_of, proposed
+from carnet.memory.review import InboxItem, ShownVersions, proposed, review_items_of
+from carnet.memory.writes import (
+    confirmation,
+    creation,
+    forgetting,
+    keeping_apart,
+    protection,
+    supersession,
+)
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.results import Changed
@@ -47,20 +54,20 @@ def confirm(caller: Caller, ids: Sequence[str], *, dry_run: bool = False) -> Cha
 def approve(
     caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
 ) -> Changed:
-    return _settle(caller, ids, seen, _approve, "approved", dry_run)
+    return _decide(caller, ids, seen, _approve, "approved", dry_run)
 
 
 def reject(
     caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
 ) -> Changed:
-    return _settle(caller, ids, seen, _reject, "rejected", dry_run)
+    return _decide(caller, ids, seen, _reject, "rejected", dry_run)
 
 
-def _settle(
+def _decide(
     caller: Caller,
     ids: Sequence[str],
     seen: Several,
-    decide: Callable[[Caller, Matter], None],
+    decide: Callable[[Caller, InboxItem], None],
     status: str,
     dry_run: bool,
 ) -> Changed:
@@ -68,54 +75,60 @@ def _settle(
     uses = store.audit.last_uses()
     store.embed_backlog(5)
 
-    unstored = {matter.memory.id: matter for matter in _proposals_among(caller, ids)}
+    unstored = {item.memory.id: item for item in _proposals_among(caller, ids)}
 
-    def standing(id: str) -> list[Matter]:
-        return [unstored[id]] if id in unstored else list(matters_of(caller, caller.find(id), uses))
+    def open_items(id: str) -> list[InboxItem]:
+        return (
+            [unstored[id]]
+            if id in unstored
+            else list(review_items_of(caller, caller.find(id), uses))
+        )
 
     with store.writing():
         others_ids = [id for id in ids if not any(own.startswith(typed_id(id)) for own in unstored)]
         stored = find_all(caller, others_ids) if others_ids or not unstored else []
-        memories = [*stored, *(matter.memory for matter in unstored.values())]
-        record, left = Seen(store.home), []
+        memories = [*stored, *(item.memory for item in unstored.values())]
+        record, left = ShownVersions(store.home), []
         for memory in stored:
             # The file watcher may lag, and the decision would then apply to outdated indexed text.
             on_disk = store.vaults[memory.vault].stamps(memory.path)
             if on_disk != store.files.stamps(memory.vault, memory.path):
                 raise CarnetError("changed", f"{memory.id} has just changed. Review it again.")
-        meant = [_meant(m.id, standing(m.id), given, record) for m in memories]
+        meant = [_item_shown(m.id, open_items(m.id), given, record) for m in memories]
         if dry_run:
             # An approval also changes the memories that the approved one replaces.
-            replaced = [m for matter in meant for m in matter.others if decide is _approve]
+            replaced = [m for item in meant for m in item.others if decide is _approve]
             return planned(caller, [*memories, *replaced])
         # One at a time, because deciding one review item can change or remove the next.
-        for position, matter in enumerate(meant):
-            others = standing(matter.memory.id) if position else [matter]
-            if same := next((m for m in others if m.version == matter.version), None):
+        for position, item in enumerate(meant):
+            others = open_items(item.memory.id) if position else [item]
+            if same := next((m for m in others if m.version == item.version), None):
                 decide(caller, same)
             elif others:
-                left.append(matter.memory.id)
-        following = {m.id: next((t.version for t in standing(m.id)), None) for m in stored}
+                left.append(item.memory.id)
+        following = {m.id: next((t.version for t in open_items(m.id)), None) for m in stored}
         record.note_settled(dict.fromkeys(unstored) | following)
     notes = [f"An earlier decision changed {id}, which was left. Review it again." for id in left]
     return changed(caller, status, [m for m in memories if m.id not in left], *notes)
 
 
-def _proposals_among(caller: Caller, ids: Sequence[str]) -> list[Matter]:
+def _proposals_among(caller: Caller, ids: Sequence[str]) -> list[InboxItem]:
     unknown = [own for own in map(typed_id, ids) if own and not caller.store.files.with_id(own)]
     waiting = proposed(caller) if unknown else []
-    named = ([matter for matter in waiting if matter.memory.id.startswith(own)] for own in unknown)
+    named = ([item for item in waiting if item.memory.id.startswith(own)] for own in unknown)
     return [found[0] for found in named if len(found) == 1]
 
 
-def _meant(id: str, standing: list[Matter], given: set[str], record: Seen) -> Matter:
+def _item_shown(
+    id: str, open_items: list[InboxItem], given: set[str], record: ShownVersions
+) -> InboxItem:
     """Return the review item that the person was shown. Raise if it has changed since."""
-    if not standing:
+    if not open_items:
         raise CarnetError("not_found", f"Nothing about {id} awaits review. See `carnet review`.")
     shown = given or set(filter(None, [record.version(id)]))
-    for matter in standing if shown else standing[:1]:
-        if matter.version in shown or not (shown or record.is_unseen(id, matter.version)):
-            return matter
+    for item in open_items if shown else open_items[:1]:
+        if item.version in shown or not (shown or record.is_unseen(id, item.version)):
+            return item
     raise CarnetError(
         "changed",
         f"Nothing was decided, because the question about {id} is not the one that was shown. "
@@ -123,34 +136,34 @@ def _meant(id: str, standing: list[Matter], given: set[str], record: Seen) -> Ma
     )
 
 
-def _approve(caller: Caller, matter: Matter) -> None:
-    store, memory = caller.store, matter.memory
-    if matter.proposal:
-        there = matter.proposal[1]
+def _approve(caller: Caller, item: InboxItem) -> None:
+    store, memory = caller.store, item.memory
+    if item.proposal:
+        there = item.proposal[1]
         vouched = replace(memory, fields=memory.fields | confirmation(there, memory))
         store.save(creation(there, vouched, "Approval"), caller.actor)
         return
-    if matter.kind == "correction":
-        _correct(caller, memory, matter.others[0])
+    if item.kind == "correction":
+        _correct(caller, memory, item.others[0])
         return
-    if matter.kind == "pending" and memory.state == "current" and matter.others:
-        _replace(caller, matter.others[0], memory)
+    if item.kind == "pending" and memory.state == "current" and item.others:
+        _replace(caller, item.others[0], memory)
         return
     lessons = [lesson for lesson in _lessons(caller, memory) if lesson.state == "draft"]
-    for own in [matter, *(Matter("pending", lesson, "") for lesson in lessons)]:
+    for own in [item, *(InboxItem("pending", lesson, "") for lesson in lessons)]:
         if not (is_held(own.memory) and store.config.vaults[memory.vault].read_only):
             store.save(_approval(caller, own), caller.actor)
         if own.memory.state == "draft":
             store.admit(own.memory)
 
 
-def _reject(caller: Caller, matter: Matter) -> None:
-    if matter.proposal:
-        note_taken(caller.store.archive, matter.proposal[0].keys)
+def _reject(caller: Caller, item: InboxItem) -> None:
+    if item.proposal:
+        note_taken(caller.store.archive, item.proposal[0].keys)
         return
-    lessons = [m for m in _lessons(caller, matter.memory) if m.state in ("current", "draft")]
+    lessons = [m for m in _lessons(caller, item.memory) if m.state in ("current", "draft")]
     changes = [forgetting(caller, lesson, "Rejection") for lesson in lessons]
-    caller.store.save([*_rejection(caller, matter), *changes], caller.actor)
+    caller.store.save([*_rejection(caller, item), *changes], caller.actor)
 
 
 def _lessons(caller: Caller, handoff: Memory) -> list[Memory]:
@@ -159,22 +172,22 @@ def _lessons(caller: Caller, handoff: Memory) -> list[Memory]:
     return [memory for memory in drawn if len(memory.sources) == 1 and not memory.is_human_verified]
 
 
-def _approval(caller: Caller, matter: Matter) -> list[Change]:
-    memory = matter.memory
+def _approval(caller: Caller, item: InboxItem) -> list[Change]:
+    memory = item.memory
     if is_held(memory):
         return [caller.store.revision(memory, "Approval", confirmation(caller, memory))]
-    if matter.kind == "pending" and memory.state == "draft":
-        return _publication(caller, memory, matter.others)
-    if matter.kind == "pending":
+    if item.kind == "pending" and memory.state == "draft":
+        return _publication(caller, memory, item.others)
+    if item.kind == "pending":
         if any(proposal.get("replace_with") for proposal in memory.entries("disputed")):
             raise CarnetError("outdated", f"What was to replace {memory.id} is gone. Reject it.")
         return [forgetting(caller, memory)]
-    beside = [other for other in matter.others if caller.beside(memory, other)]
-    fields = confirmation(caller, memory, beside[0] if matter.kind == "duplicate" else None)
-    if matter.kind != "conflict":
+    beside = [other for other in item.others if caller.beside(memory, other)]
+    fields = confirmation(caller, memory, beside[0] if item.kind == "duplicate" else None)
+    if item.kind != "conflict":
         fields |= {"key": beside[0].key} if beside and beside[0].key and not memory.key else {}
     # A rival in another vault or scope cannot be superseded from here.
-    apart = [forgetting(caller, other) for other in matter.others if other not in beside]
+    apart = [forgetting(caller, other) for other in item.others if other not in beside]
     return [*supersession(caller, memory, beside, fields, "Approval"), *apart]
 
 
@@ -212,13 +225,13 @@ def losers_to(draft: Memory, rivals: list[Memory]) -> list[Memory]:
     return [m for m in rivals if m.id in draft.ids("supersedes") or not is_later(m, draft)]
 
 
-def _rejection(caller: Caller, matter: Matter) -> list[Change]:
-    memory = matter.memory
-    if matter.kind == "pending" and memory.state == "current":
+def _rejection(caller: Caller, item: InboxItem) -> list[Change]:
+    memory = item.memory
+    if item.kind == "pending" and memory.state == "current":
         return [caller.store.revision(memory, "Rejection", {"disputed": None})]
-    if matter.kind in ("correction", "duplicate"):
+    if item.kind in ("correction", "duplicate"):
         # A shared file must say nothing of a personal one.
-        keeper, other = sorted([memory, matter.others[0]], key=lambda m: m.vault != PERSONAL)
+        keeper, other = sorted([memory, item.others[0]], key=lambda m: m.vault != PERSONAL)
         return [keeping_apart(caller, keeper, other, "Rejection")]
     return [forgetting(caller, memory, "Rejection")]
 

@@ -4,15 +4,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from carnet.errors import CarnetError
-from carnet.memory.authority import draft_fields, objection, protection
 from carnet.memory.compose import check_marks, given_lists
-from carnet.memory.consolidate import confirmation
 from carnet.memory.forget import changed, version_of
 from carnet.memory.requests import Edit
-from carnet.memory.sameness import is_rewording
+from carnet.memory.writes import confirmation, draft_fields, objection, protection
 from carnet.model.fields import FIELDS, LABELS
 from carnet.model.memory import Memory, is_due, is_title_of, known_type, title_of
 from carnet.model.results import Changed
+from carnet.model.sameness import is_rewording
 from carnet.model.views import Editable
 from carnet.projects.caller import Caller
 from carnet.projects.staleness import UNTIED, tie_to_branch

@@ -12,10 +12,10 @@ from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.repository import origin_of, shown, source_of
 from carnet.store.index.periods import named_periods, without_periods
-from carnet.store.index.terms import STOP_WORDS, terms
 from carnet.system.environment import local_now
 from carnet.text.dates import Span, When, calendar, named_span, span_between
 from carnet.text.plain import checked_label, folded
+from carnet.text.terms import STOP_WORDS, terms
 
 _DECIDING = frozenset(terms("decide decision agree choose chose settle"))
 # A question with only these words has no subject, and asks for a recap.
@@ -119,7 +119,7 @@ def is_within(source: str, place: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Asked:
+class ParsedQuestion:
     text: str
     subject: str
     """The question without its time phrase. Empty if it asks for a recap of a period."""
@@ -128,16 +128,16 @@ class Asked:
     wants_decisions: bool
 
 
-def understood(text: str, now: Callable[[], datetime], *, is_filtered: bool) -> Asked:
+def parse_question(text: str, now: Callable[[], datetime], *, is_filtered: bool) -> ParsedQuestion:
     span, subject = named_span(text, now)
     own = set(terms(without_periods(subject))) - _STOPS
     if own - _ANY_SUBJECT:
-        return Asked(text, subject, span, False)
+        return ParsedQuestion(text, subject, span, False)
     span = (
         span or _dated(text, now()) or named_span("past week" * bool(_LATELY.search(text)), now)[0]
     )
     is_recap = span or is_filtered or _LAST_SESSION.search(text)
-    return Asked(text, "" if is_recap else text, span, bool(own & _DECIDING))
+    return ParsedQuestion(text, "" if is_recap else text, span, bool(own & _DECIDING))
 
 
 def _dated(text: str, now: datetime) -> Span:

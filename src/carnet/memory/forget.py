@@ -7,20 +7,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from carnet.errors import CarnetError
-from carnet.memory.authority import protection
-from carnet.memory.consolidate import dispute
 from carnet.memory.filters import Filter
 from carnet.memory.history import present, revivals, settle_deletions
 from carnet.memory.requests import Selection
+from carnet.memory.writes import (
+    dispute,
+    forgetting,
+    mark,
+    protection,
+)
 from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, State
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
-from carnet.store.changes import Change
 from carnet.store.index.files import Visibility
-from carnet.text.dates import format_time, now
-from carnet.text.frontmatter import Fields
 from carnet.text.plain import digest
 
 
@@ -104,12 +105,6 @@ def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
     return list({memory.id: memory for memory in map(caller.find_here, ids)}.values())
 
 
-def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:
-    return caller.store.revision(
-        memory, verb, {"forgotten": mark(caller, memory), "disputed": None}
-    )
-
-
 def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str) -> Changed:
     return Changed(
         status=status,
@@ -117,11 +112,6 @@ def changed(caller: Caller, status: str, memories: Sequence[Memory], *notes: str
         paths=[caller.store.path_of(memory) for memory in memories],
         notes=list(notes),
     )
-
-
-def mark(caller: Caller, memory: Memory) -> Fields:
-    """Build a `forgotten` field. Its count orders forgets and restores without trusting clocks."""
-    return {"count": memory.times_marked + 1, "by": caller.actor, "at": format_time(now())}
 
 
 def forget_all(caller: Caller, which: Selection) -> Changed:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from carnet.errors import CarnetError
-from carnet.memory.earlier_wordings import dated_end
+from carnet.memory.lineage import dated_end
 from carnet.model.layout import CATALOG, PERSONAL, forwarding_note, scope_of, sibling
 from carnet.model.memory import Memory
 from carnet.model.results import Changed, Entry, History, Listed, Version

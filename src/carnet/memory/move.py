@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from carnet.errors import CarnetError
-from carnet.memory.authority import draft_fields, objection, protection
 from carnet.memory.compose import Placement
 from carnet.memory.consolidate import key_holders, outranked
 from carnet.memory.forget import changed, find_all, planned
 from carnet.memory.lineage import history
+from carnet.memory.writes import draft_fields, objection, protection
 from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL, Scope, checked_topic, forwarding_note, kind_of, topic_of
 from carnet.model.links import relinked

@@ -12,18 +12,18 @@ from carnet.conversations.places import reach_of
 from carnet.conversations.ranking import Ranked, best_first, changes_first, in_context, remarks
 from carnet.conversations.reading import NONE_YET, as_passages
 from carnet.conversations.scrubbing import open_archive
-from carnet.memory.budget import Quoted
-from carnet.memory.filters import Asked, Filter, is_within
+from carnet.memory.budget import FoundPassage
+from carnet.memory.filters import Filter, ParsedQuestion, is_within
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading
 from carnet.store.archive.database import Archive
 from carnet.store.archive.embedding import backlog, embed_for
 from carnet.store.archive.reading import Reach, Said
 from carnet.store.archive.search import Heard, candidates
-from carnet.store.index.terms import query_terms
 from carnet.text.passages import PASSAGE_CHARS
 from carnet.text.plain import clip, one_line
 from carnet.text.prose import sentence_at
+from carnet.text.terms import query_terms
 
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
@@ -82,13 +82,13 @@ def _telling(turns: list[Said]) -> list[Said]:
 
 def find_passages(
     caller: Caller,
-    asked: Asked,
+    asked: ParsedQuestion,
     narrowing: Filter,
     limit: int,
     *,
     all_projects: bool,
     unasked: bool,
-) -> tuple[list[Quoted], list[str]]:
+) -> tuple[list[FoundPassage], list[str]]:
     """Return matching passages, and notes. With `unasked`, keep only confident matches."""
     store, archive = caller.store, caller.store.archive
     if store.config.conversations.follow:
@@ -109,7 +109,7 @@ def find_passages(
                 caller,
                 [said for said in told if (said.conversation, said.exchange) != under_way][:limit],
             )
-            return [Quoted(replace(p, partial=p.text.endswith("…"))) for p in passages], notes
+            return [FoundPassage(replace(p, partial=p.text.endswith("…"))) for p in passages], notes
 
         def search(text: str, within: Reach, *, strictly: bool) -> list[Ranked]:
             question, found = candidates(archive, text, within, embedder, limit)
@@ -135,7 +135,7 @@ def find_passages(
             notes.append("Other projects' conversations were not searched; all_projects does that.")
         passages = as_passages(caller, (ranked.heard.said for ranked in best))
     return [
-        Quoted(replace(p, flags=["weak"] * (not _is_sure(r.heard))), r.focus[2])
+        FoundPassage(replace(p, flags=["weak"] * (not _is_sure(r.heard))), r.focus[2])
         for p, r in zip(passages, best, strict=True)
     ], notes * (bool(best) or not unasked)
 

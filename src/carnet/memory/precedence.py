@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from carnet.memory.lineage import Finding, forks, overriders
-from carnet.memory.unmarked_corrections import questioning
+from carnet.memory.related import questioning
 from carnet.model.memory import Memory, is_due
 from carnet.model.results import Entry
 from carnet.model.sameness import fingerprint

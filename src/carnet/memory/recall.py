@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 from carnet.errors import CarnetError
 from carnet.memory.ambiguity import bearers, choose, narrowed
 from carnet.memory.budget import fit, fit_with_passages
-from carnet.memory.earlier_wordings import Wordings
-from carnet.memory.filters import Asked, Filter, understood
-from carnet.memory.languages import advice_on_question
-from carnet.memory.lineage import Finding, follow_corrections
+from carnet.memory.filters import Filter, ParsedQuestion, parse_question
+from carnet.memory.lineage import Finding, Wordings, follow_corrections
 from carnet.memory.precedence import apply_precedence, flagged
+from carnet.memory.related import newer_first, with_newer
 from carnet.memory.requests import Recall
-from carnet.memory.unmarked_corrections import newer_first, with_newer
 from carnet.model.memory import Memory, time_of
 from carnet.model.replies.parts import counted
 from carnet.model.results import Entry, Recalled
@@ -22,6 +20,7 @@ from carnet.store.index.files import Visibility
 from carnet.store.index.scoring import Match
 from carnet.store.index.search import Hit
 from carnet.store.index.sections import backlog
+from carnet.store.notices import advice_on_question
 from carnet.store.store import Store
 from carnet.system.environment import local_now
 from carnet.text.dates import Span, parse_time
@@ -64,7 +63,7 @@ def recall(caller: Caller, query: Recall) -> Recalled:
         raise CarnetError("invalid", "Conversations have no history of corrections to include.")
     if query.conversations and clue:
         text = f"{text} {clue}"
-    asked = understood(text, local_now, is_filtered=bool(filter))
+    asked = parse_question(text, local_now, is_filtered=bool(filter))
     if not (asked.subject or query.conversations) and (clue or query.history or query.as_of):
         raise CarnetError(
             "invalid",
@@ -95,7 +94,7 @@ def recall(caller: Caller, query: Recall) -> Recalled:
 
 
 def _with_passages(
-    caller: Caller, query: Recall, asked: Asked, filter: Filter, reply: Recalled
+    caller: Caller, query: Recall, asked: ParsedQuestion, filter: Filter, reply: Recalled
 ) -> Recalled:
     """Add conversation passages to the reply where wanted, and fit it into the budget."""
     store, is_for_memories = caller.store, query.type or filter.tag
@@ -140,7 +139,7 @@ def _with_passages(
     )
 
 
-def _all_of_then(caller: Caller, query: Recall, asked: Asked, filter: Filter) -> Recalled:
+def _all_of_then(caller: Caller, query: Recall, asked: ParsedQuestion, filter: Filter) -> Recalled:
     """List a period's memories, latest first, for a question like "what did we do today?"."""
     files = caller.store.files
     visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
@@ -165,7 +164,7 @@ def _opening(caller: Caller, memory: Memory) -> Entry:
 
 
 def _search(
-    caller: Caller, query: Recall, asked: Asked, filter: Filter, clue: str | None
+    caller: Caller, query: Recall, asked: ParsedQuestion, filter: Filter, clue: str | None
 ) -> Recalled:
     store, text = caller.store, asked.text
     as_of = _end_of(query.as_of) if query.as_of else None

@@ -9,22 +9,25 @@ from datetime import UTC, datetime
 from carnet.errors import CarnetError
 from carnet.memory.compose import Placement, advice_on_wording, compose, forecast
 from carnet.memory.consolidate import Plan, consolidate, key_holders
+from carnet.memory.related import find_related, may_follow, questioning
 from carnet.memory.requests import Remember
-from carnet.memory.sameness import Relation, compare
-from carnet.memory.unmarked_corrections import are_kept_apart, may_follow, questioning
+from carnet.memory.writes import (
+    keeping_apart,
+)
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.replies.parts import FRAME
 from carnet.model.results import Remembered
+from carnet.model.sameness import Relation
 from carnet.projects.caller import Caller, mention
 from carnet.store.changes import Change
-from carnet.store.index.correction_odds import PLAUSIBLE, odds_of_correction
 from carnet.store.index.database import DamagedIndex
+from carnet.store.index.files import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.queries import vector_of
-from carnet.store.index.review_candidates import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.search import cosine
 from carnet.store.index.sections import Embeddings, passages
 from carnet.text import frontmatter
+from carnet.text.correction_odds import PLAUSIBLE, odds_of_correction
 from carnet.text.frontmatter import Fields
 from carnet.text.ids import PATTERN, is_id, typed_id
 from carnet.text.passages import read_passage_id
@@ -36,8 +39,6 @@ _MOST_QUOTED = 100
 # Shorter text can occur in a stored note and still deserve a memory of its own.
 _SHORTEST_SECTION = 60
 
-_NEIGHBOURS = 8
-_ORDER: tuple[Relation, ...] = ("same", "corrects", "restates", "sibling")
 
 _VERY_CLOSE = 0.8
 _SHORTEST_PREFIX = 4
@@ -83,39 +84,6 @@ def _note_quoted(caller: Caller, text: str) -> Memory | None:
     return next((note for note in notes if note.content != text), None)
 
 
-def find_related(
-    caller: Caller, memory: Memory, embeddings: Embeddings
-) -> list[tuple[Memory, Relation]]:
-    """Return current memories close to `memory` (stored or not): repeats, then corrections.
-
-    `corrects` means that the later affirmed of the two likely corrects the other.
-    """
-    opening = next(iter(passages(memory)), "")
-    stored = embeddings.get(opening)
-    # The memory may have been filed under a project that the caller is not in.
-    visibility = caller.visibility()
-    if visibility.projects is not None and (project := memory.scope.project):
-        visibility = replace(
-            visibility, projects=visibility.projects | set(caller.project_of(project).folders)
-        )
-    found = [
-        (other, _relation(memory, other, cosine))
-        for other, cosine in caller.store.search.neighbours(
-            opening, visibility, stored, _NEIGHBOURS
-        )
-        if (other.vault, other.id) != (memory.vault, memory.id)
-    ]
-    related = [pair for pair in found if pair[1] != "unrelated"]
-    return sorted(related, key=lambda pair: _ORDER.index(pair[1]))
-
-
-def _relation(memory: Memory, other: Memory, cosine: float | None) -> Relation:
-    is_older = memory.affirmed and other.affirmed and memory.affirmed < other.affirmed
-    older, newer = (memory, other) if is_older else (other, memory)
-    relation = compare(older.content, newer.content, cosine)
-    return "sibling" if relation != "unrelated" and are_kept_apart(memory, other) else relation
-
-
 def memory_meant(caller: Caller, request: Remember) -> Memory | None:
     """Return the memory whose id is the request's text. Raise on a typo, to retire nothing."""
     text = request.text[:40]
@@ -155,11 +123,6 @@ def without_personal_ids(caller: Caller, new: Memory) -> tuple[Memory, list[Memo
     kept = [memory.id for memory in apart if memory not in personal]
     fields = {name: v for name, v in (new.fields | {"distinct_from": kept}).items() if v}
     return replace(new, fields=fields), personal
-
-
-def keeping_apart(caller: Caller, memory: Memory, other: Memory, verb: str) -> Change:
-    ids = list(dict.fromkeys([*memory.ids("distinct_from"), other.id]))
-    return caller.store.revision(memory, verb, {"distinct_from": ids})
 
 
 def doubted(

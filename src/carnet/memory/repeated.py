@@ -15,9 +15,9 @@ from carnet.conversations.places import Exclusions, seen_from
 from carnet.conversations.reading import cited_sources, source_of
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
-from carnet.memory.authority import objection
 from carnet.memory.compose import Placement, compose
 from carnet.memory.requests import Remember
+from carnet.memory.writes import objection
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading, writing
@@ -25,13 +25,13 @@ from carnet.store.archive.database import Archive
 from carnet.store.archive.embedding import use_model
 from carnet.store.archive.reading import Place, Said
 from carnet.store.index.search import cosine
-from carnet.store.index.sections import Stored, embed
-from carnet.store.index.terms import query_terms, terms
+from carnet.store.index.sections import StoredEmbedding, embed
 from carnet.store.store import Store
 from carnet.text.ids import derived_id
 from carnet.text.plain import digest
 from carnet.text.prose import own_words
 from carnet.text.statements import instructions_in, is_personal, names_project
+from carnet.text.terms import query_terms, terms
 
 _SCANNED_AT_ONCE = 200
 _MOST_STATEMENTS = 1500
@@ -224,7 +224,9 @@ def _is_known(
     if store.files.with_text(own.text) or not cited.isdisjoint(sources):
         return True
     embedder = store.embedder()
-    stored = Stored(embedder.identity, own.vector, b"") if embedder and own.vector else None
+    stored = (
+        StoredEmbedding(embedder.identity, own.vector, b"") if embedder and own.vector else None
+    )
     folders = caller.project_of(place.project).folders if place.project else ()
     visibility = replace(caller.visibility(), projects=frozenset(folders))
     close = store.search.neighbours(own.text, visibility, stored, 5)

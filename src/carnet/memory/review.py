@@ -14,10 +14,10 @@ from carnet.errors import CarnetError
 from carnet.memory.consolidate import key_holders
 from carnet.memory.lineage import history, predecessors_to_be
 from carnet.memory.precedence import rivals
-from carnet.memory.remember import find_related
-from carnet.memory.unmarked_corrections import (
+from carnet.memory.related import (
     are_kept_apart,
     corrections_of,
+    find_related,
     may_follow,
     questioning,
 )
@@ -31,7 +31,7 @@ from carnet.projects.checkouts import in_project_of
 from carnet.projects.staleness import changed_paths, described, gone_files
 from carnet.store.config import Home
 from carnet.store.consent import is_held
-from carnet.store.index.review_candidates import doubted_by, suspects
+from carnet.store.index.queries import possibly_corrected_by, review_candidates
 from carnet.store.index.sections import embeddings_at
 from carnet.text.dates import format_time, now
 from carnet.text.plain import digest, masked
@@ -48,7 +48,7 @@ COMPARED = 200
 _MAY_CORRECT = "It may correct an older memory."
 
 
-class Seen:
+class ShownVersions:
     """The version of each item that `review` last showed here, to check a decision by id."""
 
     def __init__(self, home: Home) -> None:
@@ -80,7 +80,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Matter:
+class InboxItem:
     kind: ReviewKind
     memory: Memory
     reason: str
@@ -105,13 +105,13 @@ class Matter:
 def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> Inbox:
     if kind and kind not in REVIEW_KINDS:
         raise CarnetError("invalid", f"The kind must be one of {', '.join(REVIEW_KINDS)}.")
-    found = [matter for matter in matters(caller) if kind in (None, matter.kind)]
+    found = [item for item in review_items(caller) if kind in (None, item.kind)]
     shown = found[:limit]
     store = caller.store
     is_whole = not (kind or caller.origin.only_project) and shown == found
-    Seen(store.home).note_shown(versions(caller, shown), is_whole=is_whole)
+    ShownVersions(store.home).note_shown(versions(caller, shown), is_whole=is_whole)
     return Inbox(
-        items=[item(caller, matter) for matter in shown],
+        items=[_as_result(caller, item) for item in shown],
         omitted=len(found) - len(shown),
         files=[
             Remark(path=masked(str(store.vaults[vault].root / path)), reason=problem)
@@ -120,30 +120,30 @@ def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> 
     )
 
 
-def versions(caller: Caller, shown: list[Matter]) -> dict[str, str]:
+def versions(caller: Caller, shown: list[InboxItem]) -> dict[str, str]:
     """Return each item's version by memory id. A conflict is listed under all of its sides."""
-    conflicts = (matter for matter in shown if matter.kind == "conflict")
+    conflicts = (item for item in shown if item.kind == "conflict")
     sides = [replace(m, memory=o, others=rivals(caller, o)) for m in conflicts for o in m.others]
-    return {matter.memory.id: matter.version for matter in [*sides, *shown]}
+    return {item.memory.id: item.version for item in [*sides, *shown]}
 
 
-def item(caller: Caller, matter: Matter) -> ReviewItem:
+def _as_result(caller: Caller, item: InboxItem) -> ReviewItem:
     return ReviewItem(
-        id=matter.memory.id,
-        kind=matter.kind,
-        reason=matter.reason,
-        memory=matter.entry(caller),
-        others=[mention(other, 400) for other in matter.others[:5]],
-        version=matter.version,
+        id=item.memory.id,
+        kind=item.kind,
+        reason=item.reason,
+        memory=item.entry(caller),
+        others=[mention(other, 400) for other in item.others[:5]],
+        version=item.version,
     )
 
 
-def matters(caller: Caller) -> list[Matter]:
+def review_items(caller: Caller) -> list[InboxItem]:
     """Return all projects' review items, or the named one's: most urgent first, one per memory."""
-    return some_matters(caller, -1, COMPARED)[0]
+    return some_review_items(caller, -1, COMPARED)[0]
 
 
-def some_matters(caller: Caller, most: int, compared: int) -> tuple[list[Matter], bool]:
+def some_review_items(caller: Caller, most: int, compared: int) -> tuple[list[InboxItem], bool]:
     """Return review items from up to `most` candidates per kind, and whether that was all."""
     store, visibility = caller.store, caller.visibility(all_projects=not caller.origin.only_project)
     store.embed_backlog(0.1 if store.has_upkeep else 5)
@@ -151,10 +151,12 @@ def some_matters(caller: Caller, most: int, compared: int) -> tuple[list[Matter]
     used = [id for id, day in uses.items() if day >= idle_since]
     # Until the records go back far enough, nothing can be called unused.
     idle_since = idle_since if uses.get("", "9") < idle_since else ""
-    numbers, is_whole = suspects(store.database, format_time(now()), idle_since, used, most)
+    numbers, is_whole = review_candidates(
+        store.database, format_time(now()), idle_since, used, most
+    )
     newest = store.files.seen(visibility, limit=compared)
     drafts = [handoff for handoff in store.files.handoffs(None) if handoff.state == "draft"]
-    found: list[Matter] = []
+    found: list[InboxItem] = []
     listed: set[str] = set()
     for position, memory in enumerate([*newest, *store.files.numbered(numbers).values(), *drafts]):
         if (
@@ -164,30 +166,32 @@ def some_matters(caller: Caller, most: int, compared: int) -> tuple[list[Matter]
         ):
             continue
         listed.add(memory.id)
-        if matter := next(matters_of(caller, memory, uses, compare=position < len(newest)), None):
-            found.append(matter)
-            listed.update(other.id for other in matter.others if matter.kind == "conflict")
+        if item := next(
+            review_items_of(caller, memory, uses, compare=position < len(newest)), None
+        ):
+            found.append(item)
+            listed.update(other.id for other in item.others if item.kind == "conflict")
     return sorted(
-        found + proposed(caller), key=lambda matter: REVIEW_KINDS.index(matter.kind)
+        found + proposed(caller), key=lambda item: REVIEW_KINDS.index(item.kind)
     ), is_whole
 
 
-def proposed(caller: Caller) -> list[Matter]:
+def proposed(caller: Caller) -> list[InboxItem]:
     if not caller.store.archive.path.exists():
         return []
     from carnet.memory.repeated import proposals
 
     reason = "You said this in {} sessions."
     return [
-        Matter("pending", memory, reason.format(said.sessions), proposal=(said, there))
+        InboxItem("pending", memory, reason.format(said.sessions), proposal=(said, there))
         for said, there, memory in proposals(caller)
         if caller.covers(memory)
     ]
 
 
-def matters_of(
+def review_items_of(
     caller: Caller, memory: Memory, uses: dict[str, str], *, compare: bool = True
-) -> Iterator[Matter]:
+) -> Iterator[InboxItem]:
     """Yield a memory's review items, most urgent first."""
     if memory.state == "draft":
         would_replace = [
@@ -195,34 +199,38 @@ def matters_of(
             *key_holders(caller, memory),
         ]
         reason = memory.text("review") or "It is a draft."
-        yield Matter("pending", memory, reason, list({m.id: m for m in would_replace}.values()))
+        yield InboxItem("pending", memory, reason, list({m.id: m for m in would_replace}.values()))
     elif memory.state == "current":
-        yield from _troubles(caller, memory, uses, compare)
+        yield from _items_of_current(caller, memory, uses, compare)
 
 
-def _troubles(
+def _items_of_current(
     caller: Caller, memory: Memory, uses: dict[str, str], compare: bool
-) -> Iterator[Matter]:
+) -> Iterator[InboxItem]:
     for proposal in memory.entries("disputed"):
         by, id = as_text(proposal.get("by")), as_text(proposal.get("replace_with"))
         successors = (
             [m for m in caller.store.files.with_id(id) if m.state == "current"] if id else []
         )
         wish = f"replace it with {id}" if id else "forget it"
-        yield Matter("pending", memory, f"{by} asks to {wish}.", successors[:1])
+        yield InboxItem("pending", memory, f"{by} asks to {wish}.", successors[:1])
     if contradicting := rivals(caller, memory):
-        yield Matter("conflict", memory, "These disagree, and none comes first.", contradicting)
+        yield InboxItem("conflict", memory, "These disagree, and none comes first.", contradicting)
     if compare:
-        yield from _likenesses(caller, memory)
-    yield from _questions(caller, memory)
+        yield from _items_by_similarity(caller, memory)
+    yield from _recorded_corrections(caller, memory)
     if paths := memory.watched and changed_paths(in_project_of(caller, memory), memory):
-        yield Matter("stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone.")
+        yield InboxItem(
+            "stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone."
+        )
     if gone := described(gone_files(caller, memory)):
-        yield Matter("stale", memory, f"It names {', '.join(gone[:3])}, since renamed or deleted.")
+        yield InboxItem(
+            "stale", memory, f"It names {', '.join(gone[:3])}, since renamed or deleted."
+        )
     if is_due(memory, now()):
-        yield Matter("stale", memory, "Its review date has passed.")
+        yield InboxItem("stale", memory, "Its review date has passed.")
     if is_unused(memory, uses):
-        yield Matter("unused", memory, f"Nobody has recalled it here for {UNUSED.days} days.")
+        yield InboxItem("unused", memory, f"Nobody has recalled it here for {UNUSED.days} days.")
 
 
 def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
@@ -231,19 +239,21 @@ def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
     return max(seen) < format_time(now() - UNUSED)
 
 
-def _questions(caller: Caller, memory: Memory) -> Iterator[Matter]:
+def _recorded_corrections(caller: Caller, memory: Memory) -> Iterator[InboxItem]:
     """Yield the possible corrections by this memory that the index knows without a search."""
     files, scope = caller.store.files, memory.scope
-    ids = doubted_by(caller.store.database, [m.id for m in [memory, *history(files, memory)]])
+    ids = possibly_corrected_by(
+        caller.store.database, [m.id for m in [memory, *history(files, memory)]]
+    )
     project = caller.project_of(scope.project) if ids and scope.project else None
     there = replace(caller, project=project, folder=scope.module or "")
     for old in (old for id in ids for old in files.with_id(id)):
         is_likely = caller.beside(memory, old) and memory in corrections_of(there, old)
         if is_likely or memory in questioning(there, old):
-            yield Matter("correction", memory, _MAY_CORRECT, [old])
+            yield InboxItem("correction", memory, _MAY_CORRECT, [old])
 
 
-def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
+def _items_by_similarity(caller: Caller, memory: Memory) -> Iterator[InboxItem]:
     """Yield corrections and duplicates of older memories only, so each pair appears once."""
     project = memory.scope.project
     there = replace(caller, project=caller.project_of(project) if project else None)
@@ -265,6 +275,6 @@ def _likenesses(caller: Caller, memory: Memory) -> Iterator[Matter]:
         if relation == "corrects" and not may_follow(there, other, memory):
             continue
         if relation == "corrects" or differ_as_code(memory.content, other.content):
-            yield Matter("correction", memory, _MAY_CORRECT, [other])
+            yield InboxItem("correction", memory, _MAY_CORRECT, [other])
         elif relation in ("same", "restates"):
-            yield Matter("duplicate", memory, "It may repeat an older memory.", [other])
+            yield InboxItem("duplicate", memory, "It may repeat an older memory.", [other])

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from carnet.errors import CarnetError
-from carnet.memory.forget import mark
+from carnet.memory.writes import mark
 from carnet.model.layout import SETTINGS, kind_of, tombstone_of
 from carnet.model.memory import Memory
 from carnet.model.results import Reversal, Undone

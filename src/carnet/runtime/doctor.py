@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 
 from carnet.errors import CarnetError
-from carnet.memory.languages import advice_on_vault
 from carnet.model.layout import PERSONAL, is_generated, is_tracked
 from carnet.model.replies.parts import connecting, counted
 from carnet.model.results import Check, Diagnosis
@@ -14,13 +13,12 @@ from carnet.projects.caller import Caller
 from carnet.store.archive.embedding import backlog, embed_for, use_model
 from carnet.store.archive.reading import Reach, count_talks
 from carnet.store.archive.writing import sources
-from carnet.store.bulk_embedding import embedding_alongside
 from carnet.store.consent import is_held
-from carnet.store.fingerprints import fingerprints
+from carnet.store.home_store import embedding_alongside
 from carnet.store.index import action_vectors
 from carnet.store.index.files import Visibility
-from carnet.store.notices import held_deletions, moved_away
-from carnet.store.screening import findings
+from carnet.store.notices import advice_on_vault, held_deletions, moved_away
+from carnet.store.screening import findings, fingerprints
 from carnet.store.store import Store
 from carnet.store.vault.catalog import generated_text
 from carnet.store.vault.checkout import unwritten

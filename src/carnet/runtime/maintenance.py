@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 
 from carnet.errors import CarnetError
-from carnet.memory.languages import advice_on_vault
 from carnet.model.results import Changed, Check, Diagnosis
 from carnet.projects.caller import Caller
-from carnet.store.bulk_embedding import embedding_alongside
+from carnet.store.home_store import embedding_alongside
 from carnet.store.index.embedder_loader import OFF
 from carnet.store.index.models import NICKNAMES
+from carnet.store.notices import advice_on_vault
 from carnet.store.store import Store
 from carnet.text.plain import checked_label
 

@@ -28,7 +28,7 @@ _glanced: dict[tuple[str, str], float] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sought:
+class AuditFilter:
     """A filter for audit log entries. An empty field matches every entry."""
 
     id: str = ""
@@ -99,7 +99,9 @@ class Audit:
         for path in (self._newer, self._older):
             yield from _read(path)
 
-    def search(self, sought: Sought, start: int, limit: int) -> tuple[list[dict[str, Any]], int]:
+    def search(
+        self, sought: AuditFilter, start: int, limit: int
+    ) -> tuple[list[dict[str, Any]], int]:
         """Return one page of the matching entries, newest first, and their total count."""
         clues = [json.dumps(own)[1:-1].encode() for own in sought.beginnings if own.isascii()]
         read = (entry for path in (self._newer, self._older) for entry in _read(path, clues))

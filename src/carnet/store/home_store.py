@@ -1,9 +1,11 @@
 """The store of one home. It keeps files, index and git in step, whoever changed the files."""
 
 import math
+import os
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -11,31 +13,33 @@ from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.store import consent
-from carnet.store.access import Purpose
 from carnet.store.audit import Audit
-from carnet.store.change_tracker import ChangeTrackers
+from carnet.store.change_tracker import WHOLE_VAULT, ChangeTrackers
 from carnet.store.changes import Change, Step, steps_by_hand, write_changes
 from carnet.store.config import Home, VaultConfig
+from carnet.store.index import sections
 from carnet.store.index.corrections import relate_some
 from carnet.store.index.database import DamagedIndex, Database, Writes
 from carnet.store.index.embedder_loader import EmbedderLoader
 from carnet.store.index.files import Files
-from carnet.store.index.lookup import Lookup
-from carnet.store.index.search import Search
+from carnet.store.index.search import Lookup, Search
 from carnet.store.index.sections import Embeddings
 from carnet.store.indexer import BATCH, Indexer
 from carnet.store.locks import HomeLocks, Suspended
-from carnet.store.store import ITSELF, Store
+from carnet.store.store import ITSELF, Purpose, Store
 from carnet.store.vault import checkout, journal
 from carnet.store.vault.commit import commit_pending
 from carnet.store.vault.deletions import HANDFUL
 from carnet.store.vault.files import Vault, is_indexed
 from carnet.store.vault.git import detour, refuse_detour
 from carnet.store.vault.history import as_memory
-from carnet.store.vault.watch import WHOLE_VAULT
 from carnet.system.environment import login_name
 from carnet.text.dates import format_time, now, parse_time
 from carnet.text.ids import is_id
+
+# Each batch waits for the write lock, so it should take much longer than that wait.
+_EMBEDDING_BATCH = 96
+_IDLE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -355,3 +359,45 @@ def _log_steps(audit: Audit, by: str, steps: list[Step], change: str | None) -> 
         ids = dict.fromkeys(step.id for step in own if is_id(step.id))
         if ids or (change and len(own) == len(steps)):
             audit.record(by, verb.lower(), list(ids), change=change)
+
+
+@contextmanager
+def embedding_alongside(store: Store) -> Iterator[None]:
+    """Embed in a second thread while the caller imports or indexes many files.
+
+    The thread takes the oldest sections and the store the newest, so they meet only at the end.
+    """
+    # In an index that is only in memory, hours of embedding would be lost with the process.
+    store.database.require_file()
+    done, index = threading.Event(), HomeStore(store.home, store.loader).database
+
+    def work() -> None:
+        # An error here also stops the store's own embedding, which reports it.
+        with (
+            suppress(CarnetError, DamagedIndex, OSError),
+            closing(index),
+        ):
+            while not done.wait(_IDLE_SECONDS):
+                while not done.is_set() and _embed_a_batch(store, index):
+                    pass
+
+    helper = threading.Thread(target=work, name="carnet-embedding", daemon=True)
+    if (os.cpu_count() or 1) > 1:
+        helper.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if helper.ident:
+            helper.join()
+
+
+def _embed_a_batch(store: Store, index: Database) -> bool:
+    index.open()
+    if not sections.has_backlog_over(index, 2 * _EMBEDDING_BATCH):
+        return False
+    # A download is left to the store, which would not wait for one that began here.
+    if embedder := store.loader.load(store.config.embedding_model, download=False):
+        sections.use_model(index, embedder.identity)
+        sections.embed_some(index, embedder, _EMBEDDING_BATCH, oldest=True)
+    return bool(embedder)

@@ -12,7 +12,7 @@ from carnet.model.layout import claim, kind_of
 from carnet.model.memory import Memory, date_problem
 from carnet.model.policy import Policy
 from carnet.store import consent
-from carnet.store.change_tracker import ChangeTracker
+from carnet.store.change_tracker import WHOLE_VAULT, ChangeTracker
 from carnet.store.config import Home, replace_file
 from carnet.store.index.database import Database
 from carnet.store.index.files import Files
@@ -22,7 +22,6 @@ from carnet.store.vault import journal
 from carnet.store.vault.catalog import MARK
 from carnet.store.vault.files import Vault
 from carnet.store.vault.history import was_purged
-from carnet.store.vault.watch import WHOLE_VAULT
 from carnet.text import frontmatter
 from carnet.text.ids import PATTERN, derived_id
 from carnet.text.plain import decode

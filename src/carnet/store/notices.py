@@ -1,11 +1,13 @@
-"""Warnings about problems that last until the user acts."""
+"""Warnings about problems that last until the user acts: in a vault, or with the language."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from carnet.model.layout import MOVED, PERSONAL
-from carnet.store.index.files import Files
+from carnet.store.index.files import Files, Visibility
 from carnet.store.vault import deletions
 from carnet.store.vault.files import HELD_BACK, Vault
 from carnet.store.vault.git import detour
@@ -13,7 +15,24 @@ from carnet.store.vault.history import as_memory, named_id
 from carnet.store.vault.sync_record import sync_record
 from carnet.text.plain import clip
 
+if TYPE_CHECKING:
+    from carnet.store.store import Store
+
 _MOST_NAMED = 3
+
+_MULTILINGUAL_ADVICE = (
+    "`carnet embedding multilingual` finds text in 50 languages, and across them."
+)
+_ENGLISH = re.compile(
+    r"\b(?:the|is|are|and|to|of|for|with|what|how|where|which|who|why|when|we|it|not|on|at|by)\b",
+    re.IGNORECASE,
+)
+_FOREIGN_LETTER = re.compile(r"[^\W\d\x00-\x7f]|[¿¡]")
+_FOREIGN_WORD = re.compile(
+    r"\b(?:el|los|las|del|que|para|una|der|das|und|nicht|wird|wie|les|des|est|pour|che|het|een)\b"
+)
+_LANGUAGE_SAMPLE = 200
+_FOREIGN_SHARE = 0.2
 
 
 def notices(files: Files, vaults: Iterable[Vault]) -> Iterator[str]:
@@ -57,3 +76,25 @@ def moved_away(files: Files, personal: Vault, names: Iterable[str]) -> Iterator[
             f"Moved to the vault {vault}, which this machine lacks: "
             f"{', '.join(moved[:_MOST_NAMED])}{more}. Add it with `{command}`."
         )
+
+
+def advice_on_question(store: "Store", question: str) -> list[str]:
+    is_needed = _is_foreign(question) and _reads_english_only(store)
+    return [f"The embedding model reads English. {_MULTILINGUAL_ADVICE}"] * is_needed
+
+
+def advice_on_vault(store: "Store") -> list[str]:
+    newest = store.files.seen(Visibility(None, None), limit=_LANGUAGE_SAMPLE)
+    foreign = sum(_is_foreign(memory.content[:600]) for memory in newest)
+    is_needed = foreign > _FOREIGN_SHARE * len(newest) and _reads_english_only(store)
+    return [f"Many memories are not in English. {_MULTILINGUAL_ADVICE}"] * is_needed
+
+
+def _is_foreign(text: str) -> bool:
+    signs = len(_FOREIGN_LETTER.findall(text)) + len(_FOREIGN_WORD.findall(text))
+    return signs > 4 * len(_ENGLISH.findall(text)) and len(text) > 8
+
+
+def _reads_english_only(store: "Store") -> bool:
+    embedder = store.embedder()
+    return bool(embedder and not embedder.traits.is_multilingual)

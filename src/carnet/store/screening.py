@@ -4,22 +4,24 @@ Only what a file adds is checked in full. Text that the vault held before these 
 remote has, need pass only the basic rules, so that an upgrade hides nothing.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from carnet.errors import CarnetError
 from carnet.model.fields import as_text
 from carnet.model.memory import is_title_of
-from carnet.store.config import replace_file
+from carnet.store.config import Home, replace_file
 from carnet.store.vault.git import TRACKING, Git
 from carnet.text import frontmatter
 from carnet.text.private import has_tag, private_spans
 from carnet.text.secrets import ADVICE, STORED, Secret, described, find_secret, find_secrets
-from carnet.text.secrets.known import Known
+from carnet.text.secrets.known import Fingerprint, Known, fingerprint, is_hard_to_guess
+from carnet.text.secrets.redaction import secret_values
 
 PRIVATE = "text marked <private>"
 
@@ -28,6 +30,8 @@ _BASELINE = "screened-2"
 # In frontmatter, `key:` names a fact and not a credential.
 _KEY_FIELD = re.compile(r"(?mi)^key(?=:)")
 _TITLE_FIELD = re.compile(r"(?mi)^title:.*(?:\n[ \t].*)*")
+
+_FILE = "secret-fingerprints.json"
 
 
 class Finding(NamedTuple):
@@ -142,3 +146,49 @@ def first_new(git: Git, scratch: Path, path: str, text: str, known: Known) -> Fi
     committed = History(git, lambda: [git.resolve("HEAD")])
     new = (f for f in found if not (committed if f.kind == STORED else old).has(f, path))
     return next(new, None)
+
+
+def fingerprints(home: Home) -> Known:
+    return [own for kept in _read(home).values() for own in kept]
+
+
+def is_fingerprinted(home: Home, label: str, value: str) -> bool:
+    """Whether `keep_fingerprints` would change nothing. This takes no slow hash."""
+    kept, parts = _read(home).get(label, []), telling_parts(value)
+    return len(kept) == len(parts) and all(map(Fingerprint.is_hinted, kept, parts))
+
+
+def keep_fingerprints(home: Home, label: str, value: str | None) -> None:
+    """Replace a secret's fingerprints, or with None remove them. Hold the secret store's lock."""
+    kept = _read(home) | {label: [fingerprint(part) for part in telling_parts(value or "")]}
+    home.save_state(_FILE, json.dumps({name: own for name, own in kept.items() if own}))
+
+
+def telling_parts(value: str) -> list[str]:
+    """Return the parts of a secret's value that are hard enough to guess to be fingerprinted.
+
+    In a URL, a header or JSON only the credentials count. The rest is easy to guess, and would
+    make a weak password seem strong.
+    """
+    value = value.strip()
+    is_composite = "://" in value or any(sign in value for sign in ' ;"')
+    parts = (is_composite and secret_values(value)) or [value]
+    return [part for part in dict.fromkeys(parts) if is_hard_to_guess(part)]
+
+
+def _read(home: Home) -> dict[str, list[Fingerprint]]:
+    file = home.state / _FILE
+    try:
+        return _parsed(file, file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+@lru_cache(maxsize=16)
+def _parsed(file: Path, data: bytes) -> dict[str, list[Fingerprint]]:
+    try:
+        return {
+            name: [Fingerprint(*own) for own in kept] for name, kept in json.loads(data).items()
+        }
+    except (ValueError, TypeError, AttributeError) as error:
+        raise CarnetError("config", f"{file} is damaged. Delete it.") from error

@@ -9,9 +9,16 @@ from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, SETTINGS, is_generated
 from carnet.store.config import Settings
 from carnet.store.consent import is_held
-from carnet.store.fingerprints import fingerprints
 from carnet.store.index.files import Files
-from carnet.store.screening import PRIVATE, Finding, History, baseline, basic_finding, findings
+from carnet.store.screening import (
+    PRIVATE,
+    Finding,
+    History,
+    baseline,
+    basic_finding,
+    findings,
+    fingerprints,
+)
 from carnet.store.vault.catalog import MARK
 from carnet.store.vault.files import Vault, check_format, mistakes_ignored
 from carnet.store.vault.git import EMAIL, Git

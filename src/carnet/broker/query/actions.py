@@ -18,9 +18,9 @@ from carnet.store.consent import is_held
 from carnet.store.index.action_vectors import Embedded
 from carnet.store.index.scoring import Question, score
 from carnet.store.index.search import candidates_of
-from carnet.store.index.terms import query_terms, spaced_terms
 from carnet.store.store import Store
 from carnet.text.plain import one_line
+from carnet.text.terms import query_terms, spaced_terms
 
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder

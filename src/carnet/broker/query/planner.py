@@ -15,8 +15,8 @@ from carnet.model.replies.broker import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MOST
 from carnet.model.replies.parts import entry_block
 from carnet.model.results import Queried, Recalled
 from carnet.projects.caller import Caller
-from carnet.store.index.terms import STOP_WORDS, terms
 from carnet.text.plain import BYTES_PER_TOKEN, clip
+from carnet.text.terms import STOP_WORDS, terms
 
 _CANDIDATES = 3
 _QUOTED_MEMORIES = 3

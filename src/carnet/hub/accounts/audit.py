@@ -16,7 +16,7 @@ from carnet.hub.access import Access
 from carnet.hub.accounts.database import Database
 from carnet.hub.accounts.schema import events
 from carnet.model.layout import PERSONAL
-from carnet.store.audit import Audit, Sought, last_uses
+from carnet.store.audit import Audit, AuditFilter, last_uses
 from carnet.text.dates import format_time, parse_time
 from carnet.text.plain import printable
 
@@ -86,7 +86,9 @@ class RequestAudit(Audit):
     def entries(self) -> Iterator[dict[str, Any]]:
         return iter(self._select([self._readable()], 0, _MOST_SUMMED))
 
-    def search(self, sought: Sought, start: int, limit: int) -> tuple[list[dict[str, Any]], int]:
+    def search(
+        self, sought: AuditFilter, start: int, limit: int
+    ) -> tuple[list[dict[str, Any]], int]:
         conditions = [self._readable()]
         if by := printable(sought.by.strip()):
             conditions.append(events.c.actor.icontains(by, autoescape=True))

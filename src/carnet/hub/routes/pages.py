@@ -16,7 +16,7 @@ from carnet.hub.hub import Hub
 from carnet.hub.routes.oauth import is_document, is_local, name_of
 from carnet.memory.audit import audit_log
 from carnet.model.results import AuditLog
-from carnet.store.audit import Sought
+from carnet.store.audit import AuditFilter
 from carnet.web.guard import CONTENT_POLICY, session_secret
 from carnet.web.memories import show_overview
 from carnet.web.pages import PageRequest, onwards, page
@@ -247,6 +247,6 @@ def team_audit(asked: PageRequest) -> Response:
     team_log = RequestAudit(hub.database, access, lambda _: (), only=team.name)
 
     def read(start: int, limit: int, **sought: str) -> AuditLog:
-        return audit_log(team_log, Sought(**sought), start, limit)
+        return audit_log(team_log, AuditFilter(**sought), start, limit)
 
     return show_log(asked, read, team.name)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from carnet.importers.note import Note, Notice, Place, Skip
 from carnet.importers.tools.records import Row, Tables, listed, record, rows, tags_of, typed
-from carnet.memory.authority import draft_fields
+from carnet.memory.writes import draft_fields
 from carnet.model.fields import as_text
 from carnet.projects.repository import shown
 from carnet.text.plain import clip

@@ -11,8 +11,8 @@ from carnet.store.archive.reading import AMONG, Reach, Said, numbered
 from carnet.store.index.scoring import Match, Question, score
 from carnet.store.index.search import candidates_of
 from carnet.store.index.sections import quantise
-from carnet.store.index.terms import query_terms
 from carnet.store.parallel import in_thread
+from carnet.text.terms import query_terms
 
 if TYPE_CHECKING:
     from carnet.store.archive.sketches import Sketches

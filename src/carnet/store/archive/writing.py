@@ -8,8 +8,8 @@ from typing import NamedTuple
 from carnet.model.turns import Kind
 from carnet.store.archive.database import Archive
 from carnet.store.archive.reading import AMONG, Place, Said
-from carnet.store.index.terms import spaced_terms
 from carnet.text.passages import cut_into_passages
+from carnet.text.terms import spaced_terms
 
 _SOURCE = "n, stamp, bookmark, problem, is_unscreened, has_dropped"
 _IN_PAGES, _IN_LOG = 1, 2

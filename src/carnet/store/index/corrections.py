@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from carnet.model.memory import Memory
-from carnet.store.index.correction_odds import LONGEST, SURE, odds_of_correction
 from carnet.store.index.database import Database
-from carnet.store.index.review_candidates import MAY_CORRECT
+from carnet.store.index.files import MAY_CORRECT
 from carnet.store.index.search import Comparable, Search
+from carnet.text.correction_odds import LONGEST, SURE, odds_of_correction
 
 TOGETHER_SECONDS = 60
 

@@ -22,9 +22,9 @@ from carnet.store.index.model_files import (
     weights_in,
 )
 from carnet.store.index.models import DEFAULT_MODEL, Traits, traits_of
-from carnet.store.index.terms import STOP_WORDS, is_unspaced
 from carnet.store.parallel import in_thread
 from carnet.system.environment import expanded
+from carnet.text.terms import STOP_WORDS, is_unspaced
 
 if TYPE_CHECKING:
     import numpy as np

@@ -14,13 +14,18 @@ from carnet.model.sameness import fact_key, fingerprint
 from carnet.model.standing import standing_of
 from carnet.model.triggers import keys_of
 from carnet.store.index.database import DamagedIndex, Database
-from carnet.store.index.review_candidates import MAY_BE_REPLACED_BY, MAY_REPLACE, is_marked
 from carnet.store.index.sections import Embeddings, add_sections, embeddings_of
-from carnet.store.index.terms import terms
 from carnet.text.dates import Span, sortable
 from carnet.text.plain import folded
 from carnet.text.sections import SECTION_CHARS
+from carnet.text.terms import terms
 
+MAY_REPLACE, MAY_BE_REPLACED_BY = "may_replace", "may_be_replaced_by"
+"""The fields and links that record a possible replacement, on the newer or the older memory."""
+MAY_CORRECT = "may_correct"
+"""The link for a guessed correction, from the newer memory. Scopes and verdicts can void it."""
+REVIEW_FIELDS = ("disputed", "conflict_of", "watch")
+"""The fields that put a current memory up for review."""
 LINKS = ("supersedes", "related", "conflict_of", MAY_REPLACE, MAY_BE_REPLACED_BY)
 
 
@@ -192,14 +197,6 @@ class Files:
         found = self._where("vault = ? AND folder = ?", (vault, folder))
         return sorted(found, key=lambda memory: memory.path)
 
-    def below(self, vault: str, folder: str, limit: int) -> list[Memory]:
-        """The current memories at or below a folder, in the order of their paths."""
-        start = f"{folder}/" if folder else ""
-        inside = (
-            f"vault = ?1 AND path > ?2 AND path < ?2 || char(1114111) AND {_IN_STATE['current']}"
-        )
-        return self._where(f"{inside} ORDER BY path LIMIT ?3", (vault, start, limit))
-
     def with_id(self, prefix: str) -> list[Memory]:
         """Find memories by id prefix, or else handoffs, which can be forgotten and approved."""
         begins = "id >= ?1 AND id < ?1 || '~' LIMIT 6"
@@ -344,3 +341,9 @@ def _memory(row: Sequence[str]) -> Memory:
 
 # A session's queries keep finding the same memories, so cache them with their dates and states.
 _recent = lru_cache(maxsize=2048)(_memory)
+
+
+def is_marked(memory: Memory) -> bool:
+    """Whether a memory's own fields give a reason to review it."""
+    signs = memory.fields.keys() & REVIEW_FIELDS
+    return memory.state == "draft" or (memory.state == "current" and bool(signs))

@@ -1,4 +1,4 @@
-"""Look-ups in the index for browsing and for delivery, which read no memory's text."""
+"""Look-ups in the index for browsing, delivery and review, which read no memory's text."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -7,10 +7,15 @@ from dataclasses import dataclass
 from carnet.model.memory import Memory
 from carnet.model.standing import Standing
 from carnet.store.index.database import Database
-from carnet.store.index.files import Visibility
-from carnet.store.index.review_candidates import MAY_CORRECT, MAY_REPLACE
-from carnet.store.index.terms import query_terms, spaced_terms, terms
+from carnet.store.index.files import (
+    MAY_BE_REPLACED_BY,
+    MAY_CORRECT,
+    MAY_REPLACE,
+    REVIEW_FIELDS,
+    Visibility,
+)
 from carnet.text.plain import digest, folded
+from carnet.text.terms import query_terms, spaced_terms, terms
 
 # With fewer matches than this, sorting them is quicker than walking the index of dates.
 _FEW = 2000
@@ -22,9 +27,41 @@ Condition = tuple[str, Sequence[object]]
 _MOST_A_KEY = 300
 _AROUND = "(module IS NULL OR substr(? || '/', 1, length(module) + 1) = module || '/')"
 
+_CURRENT = "kind = 'memory' AND state = 'current'"
+_REVIEW_QUERIES = (
+    # One query for each reason, so that many memories of one kind hide none of another.
+    *(
+        f"SELECT n FROM files WHERE marked AND +kind = 'memory' AND {sign} ORDER BY date DESC"
+        for sign in (
+            "+state = 'draft'",
+            *(
+                f"+state = 'current' AND json_type(fields, '$.{name}') NOT NULL"
+                for name in REVIEW_FIELDS
+            ),
+        )
+    ),
+    # Several current values of one key.
+    f"SELECT n FROM files WHERE +{_CURRENT} AND key IN (SELECT key FROM files"
+    f" WHERE key NOT NULL AND +{_CURRENT} GROUP BY key HAVING count(*) > 1)",
+    # Several corrections of one memory, and whatever has corrected those since.
+    "WITH RECURSIVE heirs (n) AS (SELECT file FROM links WHERE relation = 'supersedes' AND target"
+    " IN (SELECT target FROM links WHERE relation = 'supersedes' GROUP BY 1 HAVING count(*) > 1)"
+    " UNION SELECT file FROM heirs JOIN files USING (n) CROSS JOIN links"
+    " ON target = id AND relation = 'supersedes') SELECT n FROM heirs",
+    # The newer memory of a possible replacement, and whatever has corrected that since.
+    "WITH RECURSIVE heirs (n) AS (SELECT file FROM links"
+    " CROSS JOIN files AS older ON older.id = target CROSS JOIN files AS newer ON newer.n = file"
+    f" WHERE relation IN ('{MAY_REPLACE}', '{MAY_CORRECT}') AND +older.state = 'current'"
+    " AND NOT instr(coalesce(json_extract(newer.fields, '$.distinct_from'), ''), target)"
+    " UNION SELECT n FROM links CROSS JOIN files ON id = target"
+    f" WHERE relation = '{MAY_BE_REPLACED_BY}'"
+    " UNION SELECT file FROM heirs JOIN files USING (n) CROSS JOIN links"
+    " ON target = id AND relation = 'supersedes') SELECT n FROM heirs",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Narrowing:
+class BrowseFilter:
     """Filters for browsing memories. Empty ones match all. `state` is as each file stores it."""
 
     state: str = "current"
@@ -40,12 +77,12 @@ class Narrowing:
     """The ids of memories to leave out."""
 
 
-class Shelf:
-    def __init__(self, database: Database, narrowing: Narrowing) -> None:
+class MemoryListing:
+    def __init__(self, database: Database, filters: BrowseFilter) -> None:
         self._database = database
-        self._state = narrowing.state
-        self._place = _place(narrowing)
-        self._others = _others(narrowing)
+        self._state = filters.state
+        self._place = _place(filters)
+        self._others = _others(filters)
 
     def having(self, words: str) -> None:
         """Keep only the memories with all these words, of which the last may be half typed."""
@@ -109,30 +146,30 @@ class Shelf:
         return _joined([*conditions, (sql, given)])
 
 
-def _place(narrowing: Narrowing) -> list[Condition]:
+def _place(filters: BrowseFilter) -> list[Condition]:
     """Return the vault and folder conditions, which suit both the `files` and `folders` tables."""
-    found: list[Condition] = [("vault = ?", [narrowing.vault])] * bool(narrowing.vault)
-    for group in narrowing.folders:
+    found: list[Condition] = [("vault = ?", [filters.vault])] * bool(filters.vault)
+    for group in filters.folders:
         inside = " OR ".join(["instr(folder || '/', ?) = 1"] * len(group))
         found.append((f"({inside})", [f"{folder}/" for folder in group]))
     return found
 
 
-def _others(narrowing: Narrowing) -> list[Condition]:
+def _others(filters: BrowseFilter) -> list[Condition]:
     conditions: list[tuple[object, Condition]] = [
-        (narrowing.type, ("type = ?", [narrowing.type.casefold()])),
-        (narrowing.tag, ("instr(tags, ?)", [f",{folded(narrowing.tag)},"])),
-        (narrowing.by, ("instr(author, ?)", [folded(narrowing.by)])),
+        (filters.type, ("type = ?", [filters.type.casefold()])),
+        (filters.tag, ("instr(tags, ?)", [f",{folded(filters.tag)},"])),
+        (filters.by, ("instr(author, ?)", [folded(filters.by)])),
         (
-            narrowing.is_pinned,
+            filters.is_pinned,
             ("lower(json_extract(fields, '$.pinned')) IN ('1', 'true', 'yes')", []),
         ),
         (
-            narrowing.is_pinned and narrowing.state == "current",
+            filters.is_pinned and filters.state == "current",
             ("standing = ?", [int(Standing.PINNED)]),
         ),
-        (narrowing.due_by, ("due <= ?", [narrowing.due_by])),
-        (narrowing.without, (f"+id NOT IN {_LISTED}", [json.dumps(list(narrowing.without))])),
+        (filters.due_by, ("due <= ?", [filters.due_by])),
+        (filters.without, (f"+id NOT IN {_LISTED}", [json.dumps(list(filters.without))])),
     ]
     return [condition for is_wanted, condition in conditions if is_wanted]
 
@@ -142,7 +179,7 @@ def _joined(conditions: Sequence[Condition]) -> Condition:
     return sql, [value for _, given in conditions for value in given]
 
 
-def cued(
+def triggered_by(
     database: Database, keys: Iterable[str], visibility: Visibility, *, rarer_than: int = 0
 ) -> set[int]:
     """Find the newest files for each trigger key, so that a common key crowds out no other.
@@ -162,7 +199,9 @@ def cued(
     return {n for rows in found if not 0 < rarer_than <= len(rows) for (n,) in rows}
 
 
-def holding(database: Database, phrases: Iterable[str], visibility: Visibility) -> set[int]:
+def containing_phrases(
+    database: Database, phrases: Iterable[str], visibility: Visibility
+) -> set[int]:
     """Return the file numbers of current memories with any phrase's words next to each other."""
     spelt = [words for phrase in phrases if (words := terms(phrase[:200]))]
     seen, parameters = visibility.condition()
@@ -252,3 +291,36 @@ def authors_since(database: Database, time: str, visibility: Visibility) -> list
         [time, *parameters],
     )
     return [str(author) for (author,) in rows]
+
+
+def possibly_corrected_by(database: Database, ids: Collection[str]) -> list[str]:
+    """Return the ids of older memories that these memories may replace or seem to correct."""
+    rows = database.rows(
+        "SELECT target FROM files CROSS JOIN links ON file = n"
+        " WHERE id IN (SELECT value FROM json_each(?1)) AND +relation IN (?2, ?3)"
+        " UNION SELECT id FROM links CROSS JOIN files ON n = file"
+        " WHERE relation = ?4 AND target IN (SELECT value FROM json_each(?1))",
+        (json.dumps(list(ids)), MAY_REPLACE, MAY_CORRECT, MAY_BE_REPLACED_BY),
+    )
+    return [id for (id,) in rows]
+
+
+def review_candidates(
+    database: Database, now: str, idle_since: str, used: Collection[str], most: int
+) -> tuple[list[int], bool]:
+    """Return the numbers of the files to review, and whether the list is complete.
+
+    Each kind of reason gives at most `most` files, or all of them for -1.
+    """
+    queries: list[tuple[str, tuple[str, ...]]] = [(sql, ()) for sql in _REVIEW_QUERIES]
+    queries += [
+        (f"SELECT n FROM files WHERE due <= ? AND +{_CURRENT} ORDER BY due", (now,)),
+        (
+            f"SELECT n FROM files WHERE touched < ? AND +{_CURRENT}"
+            " AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY touched",
+            (idle_since, json.dumps(list(used))),
+        ),
+    ]
+    limit, end = (-1, None) if most < 0 else (most + 1, most)
+    found = [database.rows(f"{sql} LIMIT ?", (*given, limit)) for sql, given in queries]
+    return [n for rows in found for (n,) in rows[:end]], all(len(rows) != limit for rows in found)

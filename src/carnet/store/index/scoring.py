@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from carnet.store.index.models import Traits
-from carnet.store.index.terms import identifier_terms, is_unspaced, name_terms, terms
+from carnet.text.terms import identifier_terms, is_unspaced, name_terms, terms
 
 if TYPE_CHECKING:
     import numpy as np

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from carnet.model.fields import LISTS
 from carnet.model.memory import Memory, title_of
-from carnet.store.index.correction_odds import LONGEST
 from carnet.store.index.database import Database
-from carnet.store.index.terms import spaced_terms
+from carnet.text.correction_odds import LONGEST
 from carnet.text.plain import size
 from carnet.text.sections import split_sections
+from carnet.text.terms import spaced_terms
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +23,7 @@ _SLOW_CHARS = 1_000_000
 log = logging.getLogger("carnet")
 
 
-class Stored(NamedTuple):
+class StoredEmbedding(NamedTuple):
     """An embedding as the index keeps it."""
 
     model: str
@@ -31,14 +31,14 @@ class Stored(NamedTuple):
     signs: bytes
 
 
-Embeddings = dict[str, Stored]
+Embeddings = dict[str, StoredEmbedding]
 """Stored embeddings, keyed by the text that was embedded."""
 
 
 def embed(embedder: "Embedder", passages: Iterable[str]) -> Embeddings:
     unique = list(dict.fromkeys(passages))
     return {
-        passage: Stored(embedder.identity, quantise(embedding.vector), embedding.tokens)
+        passage: StoredEmbedding(embedder.identity, quantise(embedding.vector), embedding.tokens)
         for passage, embedding in zip(unique, embedder.embed(unique), strict=True)
     }
 
@@ -71,7 +71,7 @@ def add_sections(database: Database, file: int, memory: Memory, embeddings: Embe
             attach(database, n, stored)
 
 
-def attach(database: Database, section: int, stored: Stored) -> None:
+def attach(database: Database, section: int, stored: StoredEmbedding) -> None:
     """Store a section's embedding, unless another process was quicker or changed the model."""
     shelf = database.value(
         "UPDATE sections SET embedded = 1"
@@ -90,7 +90,7 @@ def embeddings_of(database: Database, file: int) -> Embeddings:
         " JOIN word_vectors ON word_vectors.section = sections.n WHERE file = ?",
         (file,),
     )
-    return {passage: Stored(*stored) for passage, *stored in rows}
+    return {passage: StoredEmbedding(*stored) for passage, *stored in rows}
 
 
 def embeddings_at(database: Database, memory: Memory) -> Embeddings:

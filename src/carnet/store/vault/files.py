@@ -10,9 +10,8 @@ from pathlib import Path
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, SETTINGS, TOMBSTONES, is_generated, is_tracked
 from carnet.store.config import Home, Settings
-from carnet.store.fingerprints import fingerprints
 from carnet.store.locks import HomeLocks, Lock
-from carnet.store.screening import first_new, for_the_index, note_baseline
+from carnet.store.screening import fingerprints, first_new, for_the_index, note_baseline
 from carnet.store.vault.git import Git, detour
 from carnet.system import files as disk
 from carnet.text.plain import MAX_FILE_BYTES, decode

@@ -10,18 +10,20 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from carnet.memory.filters import Asked
+from carnet.memory.filters import ParsedQuestion
 from carnet.memory.lineage import Finding, latest
 from carnet.model.memory import Memory
+from carnet.model.sameness import Relation, compare
 from carnet.projects.caller import Caller
 from carnet.projects.staleness import is_elsewhere
-from carnet.store.index.correction_odds import LONGEST, overlap, read
 from carnet.store.index.corrections import TOGETHER_SECONDS
+from carnet.store.index.files import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.periods import named_periods
 from carnet.store.index.queries import vector_of
-from carnet.store.index.review_candidates import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.search import cosine
-from carnet.store.index.terms import query_terms, spaced_terms
+from carnet.store.index.sections import Embeddings, passages
+from carnet.text.correction_odds import LONGEST, overlap, read
+from carnet.text.terms import query_terms, spaced_terms
 
 _CHECKED = 10
 _REORDERED = 5
@@ -31,9 +33,12 @@ _ALIKE = 0.5
 _VERY_ALIKE = 0.7
 _SHARED = 0.3
 
+_NEIGHBOURS = 8
+_ORDER: tuple[Relation, ...] = ("same", "corrects", "restates", "sibling")
+
 
 def newer_first(
-    caller: Caller, heard: Asked, findings: list[Finding], passes: Callable[[Memory], bool]
+    caller: Caller, heard: ParsedQuestion, findings: list[Finding], passes: Callable[[Memory], bool]
 ) -> list[Finding]:
     """Put likely corrections before what they correct, adding unmatched ones that pass `passes`."""
     question = heard.text
@@ -174,7 +179,7 @@ def _is_asked_for(question: str, old: Memory, correction: Memory) -> bool:
     return (is_picked or _quotes(question, old)) and not is_withdrawn
 
 
-def _is_of_the_time_named(asked: Asked, old: Memory, new: Memory) -> bool:
+def _is_of_the_time_named(asked: ParsedQuestion, old: Memory, new: Memory) -> bool:
     periods = named_periods(asked.text)
 
     def fit(memory: Memory) -> float:
@@ -224,3 +229,36 @@ def with_newer(
                 key, own.get(key) or Finding(newer, replace(finding.hit, vector=None))
             )
     return list(ordered.values())
+
+
+def find_related(
+    caller: Caller, memory: Memory, embeddings: Embeddings
+) -> list[tuple[Memory, Relation]]:
+    """Return current memories close to `memory` (stored or not): repeats, then corrections.
+
+    `corrects` means that the later affirmed of the two likely corrects the other.
+    """
+    opening = next(iter(passages(memory)), "")
+    stored = embeddings.get(opening)
+    # The memory may have been filed under a project that the caller is not in.
+    visibility = caller.visibility()
+    if visibility.projects is not None and (project := memory.scope.project):
+        visibility = replace(
+            visibility, projects=visibility.projects | set(caller.project_of(project).folders)
+        )
+    found = [
+        (other, _relation(memory, other, cosine))
+        for other, cosine in caller.store.search.neighbours(
+            opening, visibility, stored, _NEIGHBOURS
+        )
+        if (other.vault, other.id) != (memory.vault, memory.id)
+    ]
+    related = [pair for pair in found if pair[1] != "unrelated"]
+    return sorted(related, key=lambda pair: _ORDER.index(pair[1]))
+
+
+def _relation(memory: Memory, other: Memory, cosine: float | None) -> Relation:
+    is_older = memory.affirmed and other.affirmed and memory.affirmed < other.affirmed
+    older, newer = (memory, other) if is_older else (other, memory)
+    relation = compare(older.content, newer.content, cosine)
+    return "sibling" if relation != "unrelated" and are_kept_apart(memory, other) else relation

@@ -1,9 +1,9 @@
-"""`capture` with a language model, which reads the turns before the store is touched."""
+"""What the curator asks a language model: to extract memories, and to compare two of them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from carnet.curator.capture import without_secrets
 from carnet.curator.language_model import (
     TEXT,
     ModelFailed,
@@ -14,14 +14,15 @@ from carnet.curator.language_model import (
     record,
 )
 from carnet.model.layout import TYPES
+from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
-from carnet.model.results import Remark
-from carnet.model.turns import Turn
+from carnet.model.results import Tidied, TidyStep
+from carnet.projects.caller import mention
 from carnet.store.config import LanguageModelConfig
 from carnet.text.plain import clip, one_line, size
 from carnet.text.statements import Extractor, extract
 
-_TASK = (
+_EXTRACTION_TASK = (
     "These are numbered messages from a user to a coding agent. Extract only what will still "
     "matter next month: preferences, conventions, decisions, facts, terms, people, procedures, and "
     "episodes (dead ends). Skip tasks, questions and passing state; most messages hold nothing. "
@@ -29,18 +30,23 @@ _TASK = (
     f'user\'s own words, "type": one of {", ".join(TYPES)}}}]}}.'
 )
 _MEMORY = record(message={"type": "integer"}, text=TEXT, type={"enum": list(TYPES)})
-_SCHEMA = record(memories=array(_MEMORY))
+_EXTRACTION_SCHEMA = record(memories=array(_MEMORY))
 _BATCH_BYTES = 4000
 _MOST_REQUESTS = 50
 _MOST_FAILURES = 3
 _LONGEST_TEXT = 600
 
+_COMPARISON_TASK = (
+    'Compare two stored memories. Reply {"verdict": ..., "text": ...}. The verdict is '
+    '"contradiction" if both cannot be true now, "overlap" if they are about one thing and are '
+    'better as one memory, and otherwise "distinct". For an overlap, text is that one memory: it '
+    "keeps every fact, name and number of both, and adds nothing. Otherwise text is empty."
+)
+_COMPARISON_SCHEMA = record(verdict={"enum": ["distinct", "overlap", "contradiction"]}, text=TEXT)
 
-def extractor_for(
-    model: LanguageModelConfig, turns: Iterable[Turn | Remark]
-) -> tuple[Extractor, list[str]]:
+
+def extractor_for(model: LanguageModelConfig, said: Iterable[str]) -> tuple[Extractor, list[str]]:
     """Return an extractor of the model's findings, falling back on the rules, and notes."""
-    said = (without_secrets(turn.text)[0] for turn in turns if isinstance(turn, Turn))
     texts = list(dict.fromkeys(filter(None, said)))
     found: dict[str, list[tuple[str, str]]] = {}
     read = dropped = 0
@@ -48,7 +54,7 @@ def extractor_for(
     for _, batch in zip(range(_MOST_REQUESTS), _batches(texts), strict=False):
         shown = [{"message": n, "text": clip(t, _BATCH_BYTES)} for n, t in enumerate(batch, 1)]
         try:
-            items = ask(model, _TASK, shown, _SCHEMA).get("memories")
+            items = ask(model, _EXTRACTION_TASK, shown, _EXTRACTION_SCHEMA).get("memories")
             if not isinstance(items, list):
                 raise Nonsense
         except ModelFailed as error:
@@ -86,3 +92,49 @@ def _is_supported(item: Any, batch: list[str]) -> bool:
             fits = 1 <= number <= len(batch) and type in TYPES and size(text) <= _LONGEST_TEXT
             return fits and is_grounded(text, [batch[number - 1]], 0.6)
     return False
+
+
+def with_proposals(
+    model: LanguageModelConfig, plan: Tidied, pairs: list[tuple[Memory, Memory]]
+) -> Tidied:
+    steps, notes, dropped = list(plan.steps), list(plan.notes), 0
+    for pair in pairs:
+        try:
+            steps += _judged(model, pair)
+        except Nonsense:
+            dropped += 1
+        except ModelFailed as error:
+            notes.append(f"The model {error}, so it did not judge every pair.")
+            break
+    if dropped:
+        notes.append(f"Dropped the model's unusable reply on {counted(dropped, 'pair')}.")
+    return replace(plan, steps=steps, notes=notes)
+
+
+def _judged(model: LanguageModelConfig, pair: tuple[Memory, Memory]) -> list[TidyStep]:
+    newer, older = pair
+    match ask(
+        model,
+        _COMPARISON_TASK,
+        {"older": older.content, "newer": newer.content},
+        _COMPARISON_SCHEMA,
+    ):
+        case {"verdict": "distinct"}:
+            return []
+        case {"verdict": "contradiction"}:
+            text, reason = newer.content, "The model finds that the newer contradicts the older."
+        case {"verdict": "overlap", "text": str(text)} if _is_faithful(text, pair):
+            reason = "The model distilled two memories that overlap."
+        case _:
+            raise Nonsense
+    sources = [mention(memory) for memory in pair]
+    step = TidyStep(
+        action="propose", id=newer.id, text=text.strip(), into=None, reason=reason, replaces=sources
+    )
+    return [step]
+
+
+def _is_faithful(text: str, pair: tuple[Memory, Memory]) -> bool:
+    sources = [memory.content for memory in pair]
+    keeps = all(is_grounded(source, [text], 0.5) for source in sources)
+    return keeps and is_grounded(text, sources, 0.7) and size(text) < 1.5 * sum(map(size, sources))

@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
 
-from carnet.store.index.terms import STOP_WORDS, spaced_terms
+from carnet.text.terms import STOP_WORDS, spaced_terms
 
 LONGEST = 600
 """The most characters in a text that is compared. A longer one says too many things."""
