@@ -290,6 +290,7 @@ class Trail:
         self._place_of_path = cache(self._place_of_path_uncached)
         self._names_in = cache(_names_in)
         self._top = cache(_top)
+        self._is_gone = cache(is_gone)
 
     def step(self, turn: Turn, here: Place | None = None) -> Step:
         here = here or self.place_at(turn.cwd, turn.remote)
@@ -303,12 +304,12 @@ class Trail:
         elif projects := [there for there in below if there.project]:
             place = projects[0]
         elif not before.project:
-            gone = (there for there in (here, *below) if is_gone(there))
+            gone = (there for there in (here, *below) if self._is_gone(there))
             place = next((there for there in gone if _is_below(there, before)), before)
         self.current[mover] = place
         if place.project:
             # In a known project, a deleted folder is usually a scratch folder, so ignore it.
-            named = [own for own in named if not is_gone(own) or self._exclusions.resembles(own)]
+            named = [p for p in named if not self._is_gone(p) or self._exclusions.resembles(p)]
         # Once a session has been in an excluded folder, all that follows may be about it.
         if self._exclusions.entries and any(map(self._is_excluded, [here, *named])):
             self.excluded.add(turn.session)
@@ -338,7 +339,7 @@ class Trail:
             # Looking at a network share would connect to it.
             if len(path) < _MOST_CHARS and path.isprintable() and path[:2] not in ("//", "\\\\"):
                 there = self._place_of_path(path.rstrip(":"), here)
-                if there and (is_certain or not is_gone(there)):
+                if there and (is_certain or not self._is_gone(there)):
                     yield there
 
     def _place_of_path_uncached(self, path: str, here: Place) -> Place | None:

@@ -10,11 +10,16 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from carnet.text.secrets.generated import randomness
-from carnet.text.secrets.values import compiled, has, is_chosen, is_made_up, runs
+from carnet.text.secrets.values import RunFinder, compiled, has, is_chosen, is_made_up
 
-_ALPHABET = r"[^\s\"'`|<>]"
-# A digit or a symbol beside a letter. The engine scans for `0-9` twice as fast as for `\d`.
-_MIXED = r"[0-9!@#$%^&*](?:(?<=[A-Za-z_].)(?<!\*)|(?<!\*)[A-Za-z]|(?<=\w\*)\w)"
+# A digit or a symbol beside a letter. An asterisk counts only inside a word, unlike emphasis.
+_CANDIDATES = RunFinder(
+    r"[^\s\"'`|<>]",
+    6,
+    {"a": "[A-Za-z]", "0": "[0-9]", "!": "[!@#$%^&]", "_": "_", "*": r"\*"},
+    "a0 a! _0 _! 0a !a a*a a*0 a*_ 0*a 0*0 0*_ _*a _*0 _*_",
+)
+_OPENING = re.compile(r"^(?:[^\x00-\u024f]+|\*\*)?[(\[]*")
 _LEAD = r"(?:[\w.@/-]{1,60}[=:]|[\w.@-]{1,40}[/,]|[a-z]{2,20}%(?=[A-Z])|-p){1,3}"
 _WORDS_AND_NUMBER = r"^\d{0,4}(?:[A-Za-z][a-z]{2,}+[_.-]?){1,4}\d{1,8}[A-Za-z]{0,12}_?$"
 _LEET = (
@@ -85,7 +90,7 @@ _POSSIBLE, _PLAUSIBLE, _LIKELY, _CERTAIN = 1, 2, 3, 4
 
 def chosen_passwords(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each human-chosen password in a text."""
-    for begins, ends in runs(text, _ALPHABET, 6, having=_MIXED):
+    for begins, ends in _CANDIDATES.runs(text):
         if ends - begins <= _CONTEXT_CHARS:
             for start, end, looks in _readings(text[begins:ends]):
                 if _is_password(text, begins + start, begins + end, looks):
@@ -93,13 +98,13 @@ def chosen_passwords(text: str) -> Iterator[tuple[int, int]]:
                     break
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 15)
 def _readings(whole: str) -> list[tuple[int, int, int]]:
     """Return the start, end and likelihood of each possible password in a run of characters.
 
     Surrounding punctuation is excluded, as is a name or an account in front.
     """
-    run = re.sub(r"^(?:[^\x00-\u024f]+|\*\*)?[(\[]*", "", whole)
+    run = _OPENING.sub("", whole, 1)
     start = len(whole) - len(run)
     run = run.rstrip(".,;:)]}。").removesuffix("**")
     lead = compiled(_LEAD).match(run)

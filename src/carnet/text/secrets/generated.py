@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from carnet.text.secrets.values import compiled, decoded, has, is_chosen, runs
+from carnet.text.secrets.values import RunFinder, compiled, decoded, has, is_chosen
 
 # Letter-pair costs in bits, one hexadecimal digit each: for the row's letter to be followed by
 # the word's end, or by each of a to z. From benchmarks/fit_letter_pairs.py.
@@ -61,7 +61,13 @@ _LETTER_BITS = math.log2(26)
 _SHORTEST_KEY = 16
 _LONGEST_JUDGED = 200
 
-_ALPHABET = r"[\w+/~.-]"
+# Most names and paths have none of these shapes.
+_CANDIDATES = RunFinder(
+    r"[\w+/~.-]",
+    _SHORTEST_KEY,
+    {"0": "[0-9]", "a": "[a-z]", "A": "[A-Z]"},
+    f"0a 0A AAa AaA AaaA {'A' * 16}",
+)
 _UUID = r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
 _HEXADECIMAL = rf"(?i)(?:^|[/_.-]|0x)(?P<digits>{_UUID}|[\da-f]{{16,}}+)(?:-\w{{1,5}})?$"
 _FILLER = (
@@ -186,9 +192,9 @@ class _Label(NamedTuple):
 def generated_secrets(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each generated key or token in a text."""
     data_end = -_CONTEXT_CHARS
-    for start, end in runs(text, _ALPHABET, 16):
+    for start, end in _CANDIDATES.runs(text):
         token = text[start:end].rstrip(".")
-        if not _may_be_generated(token) or (len(token) <= 40 and text.endswith("...", 0, end)):
+        if len(token) <= 40 and text.endswith("...", 0, end):
             continue
         end = start + len(token)
         end += 2 if text.startswith("==", end) else text.startswith("=", end)
@@ -199,11 +205,6 @@ def generated_secrets(text: str) -> Iterator[tuple[int, int]]:
             yield start + (account.end() if account else 0), end
         elif len(token) in (64, 70, 76) and has(r"^(?=.*[G-Z])[A-Za-z\d+/]+$", token):
             data_end = end
-
-
-def _may_be_generated(token: str) -> bool:
-    """A quick test that rules out most names and paths."""
-    return has(r"\d[A-Za-z]|[A-Z][A-Z\d][a-z]|[A-Z][a-z]{1,2}[A-Z]|[A-Z]{16}", token)
 
 
 def _is_secret(text: str, start: int, end: int) -> bool:

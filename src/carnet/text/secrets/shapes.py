@@ -62,6 +62,11 @@ _TEXT_NODE = (
 )
 _LINE_END = r"(?=[\"']?;?[ \t\r]{0,40}+(?:\n|$|#))"
 
+# Commas are everywhere, so they start a table only between bare names.
+_TABLE = (
+    r"\n(?:[^\n|]*+(\|).*+|\"?\w{1,30}+\"?(?>([,;\t])\"?\w{1,30}+\"?)++\r?(?![^\n]))"
+    r"(?>\n(?=.*?(?(1)\1|\2)).*+)*+"
+)
 _WRAPPING = " \t\r`*\"'"
 _LONGEST_NAME = 80
 _LONGEST_VALUE = 400
@@ -101,9 +106,11 @@ def _named(
     `lead` is the most characters that the pattern takes before NAME.
     """
     reach = lead + NAME_REACH if lead or pattern.startswith("NAME") else 0
+    # A password's name starts at its keyword, except in French.
+    password_reach = reach and lead + len("mot de ")
     password, key = (pattern.replace("NAME", f"(?P<name>{n})") for n in (PASSWORD_NAME, KEY_NAME))
     return (
-        Rule("a password", PASSWORD_CLUES, password, is_password, reach=reach),
+        Rule("a password", PASSWORD_CLUES, password, is_password, reach=password_reach),
         Rule(
             "a secret key or token",
             KEY_NAME_CLUES,
@@ -443,29 +450,14 @@ def table_secrets(text: str) -> Iterator[tuple[str, int, int]]:
 
 def _tables(text: str) -> Iterator[list[list[_Cell]]]:
     """Yield runs of lines that share a separator. Even one row counts: it may have been copied."""
-    lines: list[tuple[str, int]] = []
-    separator, start = "", 0
-    for line in [*text.split("\n"), ""]:
-        own = _separator(line, separator)
-        if lines and own != separator:
-            lowered = text[lines[0][1] : start].lower()
-            if any(clue in lowered for clue in PASSWORD_CLUES + KEY_CLUES):
-                yield [_cells(inner, separator, at) for inner, at in lines]
-            lines = []
-        if separator := own:
-            inner = line.lstrip(" >").removeprefix("|")
-            lines.append((inner, start + len(line) - len(inner)))
-        start += len(line) + 1
-
-
-def _separator(line: str, current: str) -> str:
-    if current and current in line:
-        return current
-    if "|" in line:
-        return "|"
-    # Commas are everywhere, so they start a table only between bare names.
-    heading = compiled(r"\"?\w{1,30}+\"?(?>([,;\t])\"?\w{1,30}+\"?)++\r?").fullmatch(line)
-    return heading[1] if heading else ""
+    for table in compiled(_TABLE).finditer(f"\n{text}"):
+        start, lowered, rows = table.start(), table[0].lower(), []
+        if any(clue in lowered for clue in PASSWORD_CLUES + KEY_CLUES):
+            for line in table[0].split("\n")[1:]:
+                inner = line.lstrip(" >").removeprefix("|")
+                rows.append(_cells(inner, table[1] or table[2], start + len(line) - len(inner)))
+                start += len(line) + 1
+            yield rows
 
 
 def _cells(line: str, separator: str, start: int) -> list[_Cell]:

@@ -3,7 +3,9 @@
 import binascii
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 
 @cache
@@ -15,28 +17,32 @@ def has(pattern: str, value: str) -> bool:
     return compiled(pattern).search(value) is not None
 
 
-def runs(text: str, alphabet: str, least: int, having: str = "") -> Iterator[tuple[int, int]]:
-    """Yield the start and end of each long run of `alphabet`, several times as fast as a regex.
+class RunFinder:
+    """Finds long runs of an alphabet that contain one of some shapes, in one native pass.
 
-    With `having`, yield only the runs that contain that pattern.
+    `classes` maps a letter to a pattern for one character, and the shapes are spelled in those
+    letters: with `{"0": "[0-9]", "a": "[a-z]"}`, the shape `0a` is a digit before a letter.
     """
-    mask = text.encode("ascii", "replace").translate(_mask(alphabet)) + b" "
-    search, shortest, end = compiled(having).search, b"x" * least, 0
-    while True:
-        if having:
-            inside = found.start() if (found := search(text, end)) else -1
-        else:
-            inside = mask.find(shortest, end)
-        if inside < 0:
-            return
-        start, end = mask.rfind(b" ", 0, inside) + 1, mask.find(b" ", inside + 1)
-        if end - start >= least:
-            yield start, end
 
+    def __init__(self, alphabet: str, least: int, classes: dict[str, str], shapes: str) -> None:
+        self._alphabet, self._least, self._classes, self._shapes = alphabet, least, classes, shapes
 
-@cache
-def _mask(alphabet: str) -> bytes:
-    return bytes(ord("x" if has(alphabet, chr(code)) else " ") for code in range(256))
+    def runs(self, text: str) -> Iterator[tuple[int, int]]:
+        """Yield the start and end of each run."""
+        table, finder = self._compiled
+        mask, end = text.encode("ascii", "replace").translate(table) + b" ", 0
+        for _, inside, _ in finder.find_matches_as_indexes(mask):
+            if inside >= end:
+                start, end = mask.rfind(32, 0, inside) + 1, mask.find(32, inside)
+                if end - start >= self._least:
+                    yield start, end
+
+    @cached_property
+    def _compiled(self) -> tuple[bytes, BytesAhoCorasick]:
+        classes = self._classes | {"-": self._alphabet, " ": "(?s)."}
+        names = (next(n for n, own in classes.items() if has(own, chr(c))) for c in range(256))
+        finder = BytesAhoCorasick(self._shapes.encode().split(), implementation=Implementation.DFA)
+        return "".join(names).encode(), finder
 
 
 def decoded(token: str) -> str:
