@@ -30,7 +30,7 @@ from carnet.memory.writes import creation, draft_fields, objection
 from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
 from carnet.model.results import Captured, Proposal, Remark
-from carnet.model.sameness import fingerprint
+from carnet.model.sameness import differ_as_code, fingerprint, is_same_text
 from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
@@ -78,7 +78,7 @@ def capture(
     counts: Counter[str] = Counter()
     proposals: list[Proposal] = []
     problems: list[Remark] = []
-    seen: set[object] = set()
+    seen: dict[object, set[str]] = {}
     for turn in turns:
         if isinstance(turn, Remark):
             counts["malformed"] += 1
@@ -96,12 +96,13 @@ def capture(
                 if caller.origin.project and there.scope(None, None) != caller.scope(None, None):
                     counts["elsewhere"] += 1
                 draft = _draft(there, turn, text, type)
-                sameness = draft.scope, fingerprint(draft.body)
-                if sameness not in seen and _propose(there, draft, dry_run):
+                earlier = seen.setdefault((draft.scope, fingerprint(draft.body)), set())
+                is_repeat = any(is_same_text(own, draft.body) for own in earlier)
+                if not is_repeat and _propose(there, draft, dry_run):
                     proposals.append(_proposal(there, draft, turn, dry_run))
                 else:
                     counts["duplicate"] += 1
-                seen.add(sameness)
+                earlier.add(draft.body)
             except CarnetError as error:
                 if error.code not in _SKIPS:
                     raise
@@ -171,7 +172,8 @@ def _is_known(caller: Caller, draft: Memory) -> bool:
     """Whether the draft is stored in any state, so a rejected or corrected one cannot return."""
     files = caller.store.files
     earlier = files.with_origin(draft.fields["imported"]["origin"])
-    return bool(earlier) or any(map(caller.visibility().sees, files.with_text(draft.body)))
+    is_proposed = any(not differ_as_code(memory.content, draft.body) for memory in earlier)
+    return is_proposed or any(map(caller.visibility().sees, files.with_text(draft.body)))
 
 
 def _proposal(caller: Caller, draft: Memory, turn: Turn, dry_run: bool) -> Proposal:

@@ -23,7 +23,7 @@ from carnet.memory.writes import (
 )
 from carnet.model.memory import TEMPORARY, Memory, is_due
 from carnet.model.results import Tidied, TidyStep
-from carnet.model.sameness import differ_as_code, fingerprint, is_same_wording
+from carnet.model.sameness import fingerprint, is_same_wording
 from carnet.projects.caller import Caller, mention
 from carnet.store.changes import Change
 from carnet.store.index.sections import embeddings_at
@@ -181,7 +181,6 @@ def _repeats(caller: Caller, memory: Memory, other: Memory) -> bool:
         caller.beside(memory, other)
         and memory.key in (None, other.key)
         and is_same_wording(other.content, memory.content)
-        and not differ_as_code(other.content, memory.content)
     )
 
 

@@ -1,14 +1,12 @@
 """What a session starts with: standing rules without repeats, and open work.
 
-Embeddings cannot detect repeats: "Keep comments brief" is closer to "Be brief" than "Keep answers
-short" is. In doubt both rules are kept, since a hidden rule costs more than a repeated one.
+In doubt both rules are kept, since a hidden rule costs more than a repeated one.
 """
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import chain, zip_longest
 
 from carnet.delivery.client_files import LoadedRules
@@ -18,30 +16,15 @@ from carnet.memory.precedence import exceptions, winners
 from carnet.memory.related import are_kept_apart, closeness, questioning
 from carnet.model.memory import Memory
 from carnet.model.replies.parts import counted
-from carnet.model.sameness import compare
+from carnet.model.sameness import adds_nothing_to
 from carnet.model.standing import Standing, is_a_person_s, standing_of
 from carnet.projects.caller import Caller
 from carnet.projects.settings import doubts
 from carnet.projects.staleness import listing
 from carnet.store.index import queries as index
-from carnet.text.correction_odds import read
 from carnet.text.plain import BYTES_PER_TOKEN, printable, size
 
 _LONGEST = 200
-# Words ignored in comparing rules: every rule is a user's wish about the agent's answers.
-_IMPLIED = re.compile(
-    r"\b(?:always|please|keep|be|uses?|user|prefer\w*"
-    r"|likes?|wants?|give|make sure|remember to|stay|answers?|answering"
-    r"|repl(?:y|ies)|responses?|respond(?:ing)?)\b",
-    re.IGNORECASE,
-)
-# Ways to say "be brief", the rule that people repeat most and in the most varied words.
-_BRIEF = re.compile(
-    r"\b(?:short|concise(?:ly)?|terse|succinct|brief(?:ly)?|brevity|to the point"
-    r"|(?:do not|don.t|never|avoid|no|not|without)(?: be| being)? (?:verbose|verbosity|wordy|fluff"
-    r"|filler|padding|ramble|waffle))\b",
-    re.IGNORECASE,
-)
 
 _PERSONAL_TYPES = ("preference", "person", "episode")
 _ABOUT_THE_USER = re.compile(r"\bI\b(?!/)|(?i:\b(?:me|my|mine|the user)\b)")
@@ -68,24 +51,7 @@ def repeats(caller: Caller, memory: Memory, shown: Memory) -> bool:
     # Under another heading, the same words are about something else.
     if memory.is_excerpt and shown.is_excerpt and memory.sources == shown.sources:
         return False
-    if _gist(one) == _gist(other) and _gist(one)[1]:
-        return True
-    old, new = read(one), read(other)
-    # A repeat may leave words out, but any added word may be the point of the rule.
-    says_no_more = set(_gist(other)[1]) <= set(_gist(one)[1]) and old.denies == new.denies
-    is_alike = says_no_more and 2 * len(new.telling) > len(old.telling)
-    return is_alike and compare(one, other, closeness(caller, memory, shown)) in (
-        "same",
-        "restates",
-    )
-
-
-@lru_cache(maxsize=1024)
-def _gist(text: str) -> tuple[bool, tuple[str, ...]]:
-    said = read(_IMPLIED.sub("", _BRIEF.sub("brief", text)))
-    pairs = zip(said.words, said.stems, strict=True)
-    words = (stem if word.isalpha() else word for word, stem in pairs if stem in said.telling)
-    return said.denies, tuple(dict.fromkeys(words))
+    return adds_nothing_to(one, other, lambda: closeness(caller, memory, shown))
 
 
 def is_shareable(caller: Caller, memory: Memory) -> bool:

@@ -20,7 +20,7 @@ from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_due
 from carnet.model.results import Remark
-from carnet.model.sameness import fact_key, is_one_fact
+from carnet.model.sameness import fact_key, is_same_fact
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
 from carnet.text import frontmatter
@@ -206,7 +206,7 @@ def _says_the_same(copy: Memory, new: Memory) -> bool:
     # Links are rewritten on import, so compare the versions of the sources as well as the texts.
     versions = [entry.get("version") for m in (copy, new) for entry in m.entries("imported")[:1]]
     is_one_source = len(versions) == 2 and versions[0] == versions[1] and copy.is_as_imported
-    return copy.state == new.state and (is_one_source or is_one_fact(copy, new))
+    return copy.state == new.state and (is_one_source or is_same_fact(copy, new))
 
 
 class Additions:

@@ -20,10 +20,10 @@ from carnet.memory.writes import (
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_title_of
 from carnet.model.sameness import (
-    differ_as_code,
-    fingerprint,
-    is_one_fact,
+    is_identical,
     is_plain,
+    is_same_fact,
+    is_same_text,
     split_heading,
     subject_of,
 )
@@ -33,7 +33,6 @@ from carnet.projects.staleness import UNTIED
 from carnet.store.changes import Change
 from carnet.text.frontmatter import Fields
 from carnet.text.kinds import infer_type
-from carnet.text.plain import one_line
 
 
 @dataclass(frozen=True)
@@ -89,10 +88,10 @@ def _needless_exceptions(
     caller: Caller, new: Memory, replaced: list[Memory], wider: list[Memory]
 ) -> list[Memory]:
     """Return the overrides to retire: those in the new memory's scope, or with its text."""
-    files, text = caller.store.files, fingerprint(new.body)
+    files = caller.store.files
     earlier = [m for old in wider for m in overriders(files, old) if caller.beside(new, m)]
     narrower = (m for old in replaced for m in overriders(files, old) if m.vault == new.vault)
-    return earlier + [m for m in narrower if fingerprint(m.content) == text]
+    return earlier + [m for m in narrower if is_same_text(m.content, new.body)]
 
 
 def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[Memory]:
@@ -106,7 +105,7 @@ def outranked(caller: Caller, new: Memory) -> list[Memory]:
     there = replace(caller, project=caller.project_of(own.project) if own.project else None)
     for old in caller.store.files.with_key(new.key, "current") if new.key else []:
         is_wider = f"{own.module}/".startswith(f"{old.scope.module}/") or not old.scope.module
-        is_other = not caller.beside(new, old) and fingerprint(old.content) != fingerprint(new.body)
+        is_other = not caller.beside(new, old) and not is_same_text(old.content, new.body)
         if is_wider and is_other and old.id != new.id and there.visibility().sees(old):
             found.append(old)
     return found
@@ -120,15 +119,13 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
     files = caller.store.files
     # The memories in `same` were found before the lock was taken, and may have changed since.
     unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
-    headed = [memory for memory in files.with_fact(new.body) if is_one_fact(memory, new)]
+    headed = [memory for memory in files.with_fact(new.body) if is_same_fact(memory, new)]
     for memory in [*files.with_text(new.body), *unchanged, *headed]:
         if memory.state != state or not caller.beside(new, memory):
             continue
-        if differ_as_code(memory.content, new.body) and memory not in headed:
-            continue
         corrects_it = memory.id in new.ids("supersedes") or (new.key and new.key == memory.key)
         # A correction may change only capitalisation.
-        if corrects_it and one_line(memory.content) != one_line(new.body):
+        if corrects_it and not is_identical(memory.content, new.body):
             continue
         if not new.key or memory.key in (None, new.key):
             return memory
@@ -209,7 +206,7 @@ def _as_history(caller: Caller, new: Memory) -> Plan:
     """Plan to insert a backdated value of a key between the values before and after it."""
     versions = [*key_holders(caller, new), *key_holders(caller, new, "outdated")]
     for memory in versions:
-        if one_line(memory.content) == one_line(new.body) and memory.date == new.date:
+        if is_identical(memory.content, new.body) and memory.date == new.date:
             return Plan("duplicate", memory)
     dated = sorted((m for m in versions if m.date), key=lambda memory: str(memory.date))
     after = next(memory for memory in dated if is_later(memory, new))

@@ -6,7 +6,7 @@ from carnet.memory.lineage import Finding, forks, overriders
 from carnet.memory.related import questioning
 from carnet.model.memory import Memory, is_due
 from carnet.model.results import Entry
-from carnet.model.sameness import fingerprint
+from carnet.model.sameness import is_same_text
 from carnet.projects.caller import Caller, mention
 from carnet.projects.staleness import changed_paths, described, gone_files, is_elsewhere
 from carnet.store.config import KINDS
@@ -59,7 +59,7 @@ def _standing(caller: Caller, memory: Memory) -> list[str]:
     if exceptions(caller, memory):
         return ["overridden"]
     best = winners(caller, memory)
-    if best and all(fingerprint(m.content) != fingerprint(memory.content) for m in best):
+    if best and not any(is_same_text(m.content, memory.content) for m in best):
         # Another module's value counts as overridden only by this module's, or a binding rule.
         elsewhere = _rank(caller, memory)[0] == _OTHER_MODULE
         if not elsewhere or _rank(caller, best[0])[0] <= _MODULE:
@@ -110,7 +110,7 @@ def rivals(caller: Caller, memory: Memory) -> list[Memory]:
         {
             (other.vault, other.id): other
             for other in found
-            if visibility.sees(other) and fingerprint(other.content) != fingerprint(memory.content)
+            if visibility.sees(other) and not is_same_text(other.content, memory.content)
         }.values()
     )
 

@@ -4,7 +4,6 @@ A proposal is not stored in any vault until it is approved.
 """
 
 import json
-import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from carnet.memory.compose import Placement, compose
 from carnet.memory.requests import Remember
 from carnet.memory.writes import objection
 from carnet.model.memory import Memory
+from carnet.model.sameness import is_same_rule, rule_terms
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading, writing
 from carnet.store.archive.database import Archive
@@ -31,19 +31,11 @@ from carnet.text.ids import derived_id
 from carnet.text.plain import digest
 from carnet.text.prose import own_words
 from carnet.text.statements import instructions_in, is_personal, names_project
-from carnet.text.terms import query_terms, terms
 
 _SCANNED_AT_ONCE = 200
 _MOST_STATEMENTS = 1500
 _MOST_PROPOSALS = 20
 _MOST_SOURCES = 5
-_ALIKE = 0.78
-# Words that phrase a rule but say nothing of its subject.
-_WORDING = frozenset(
-    terms("always never use instead please stop ever only make sure again remember prefer rather")
-)
-_NUMBER = re.compile(r"\d[\d.]*\d|\d")
-_AGAINST = frozenset(terms("not never stop avoid no"))
 
 
 @dataclass(frozen=True)
@@ -56,7 +48,7 @@ class _Statement:
 
     @cached_property
     def subject(self) -> frozenset[str]:
-        return _subject(self.text)
+        return rule_terms(self.text)
 
 
 @dataclass(frozen=True)
@@ -168,7 +160,7 @@ def _grouped(statements: list[_Statement], places: dict[int, Place]) -> list[lis
         same = (
             n
             for n in near
-            if _is_same(own, groups[n][0].text, cosine(own.vector, groups[n][0].vector))
+            if is_same_rule(own.text, groups[n][0].text, cosine(own.vector, groups[n][0].vector))
         )
         if (number := next(same, None)) is not None:
             groups[number].append(own)
@@ -181,40 +173,6 @@ def _grouped(statements: list[_Statement], places: dict[int, Place]) -> list[lis
 
 def _sessions(group: list[_Statement]) -> int:
     return len({own.said.conversation for own in group})
-
-
-def _subject(text: str) -> frozenset[str]:
-    return frozenset(query_terms(text)) - _WORDING
-
-
-def _is_same(own: _Statement, text: str, likeness: float | None) -> bool:
-    other = _subject(text)
-    shared, fewer = len(own.subject & other), min(len(own.subject), len(other))
-    is_alike = (likeness or 0) >= _ALIKE and shared > 0.5 * fewer
-    if not (is_alike or (shared and shared >= 0.75 * len(own.subject | other))):
-        return False
-    both = own.subject & other
-    # "Use pnpm, not npm" and "Don't use npm" agree. "Use npm" does not.
-    sides = [
-        (_ruled_out(t) & both, _put_first(t) & both, _NUMBER.findall(t)) for t in (own.text, text)
-    ]
-    return sides[0] == sides[1]
-
-
-def _put_first(text: str) -> frozenset[str]:
-    """Return the terms before "before", "over" or "then", as in "staging before production"."""
-    first, *others = re.split(r" (?:before|over|then) ", text)
-    return _subject(first if others else "")
-
-
-def _ruled_out(text: str) -> frozenset[str]:
-    """Return the first subject term after each negation, such as "npm" in "not npm"."""
-    words, subject = (
-        terms(text.replace("instead of", "not").replace("rather than", "not")),
-        _subject(text),
-    )
-    after = (words[n + 1 :] for n, word in enumerate(words) if word in _AGAINST)
-    return frozenset(next((word for word in rest if word in subject), "") for rest in after) - {""}
 
 
 def _is_known(
@@ -230,7 +188,7 @@ def _is_known(
     folders = caller.project_of(place.project).folders if place.project else ()
     visibility = replace(caller.visibility(), projects=frozenset(folders))
     close = store.search.neighbours(own.text, visibility, stored, 5)
-    return any(_is_same(own, memory.content[:400], likeness) for memory, likeness in close)
+    return any(is_same_rule(own.text, memory.content[:400], likeness) for memory, likeness in close)
 
 
 def proposals(caller: Caller) -> list[tuple[Repeated, Caller, Memory]]:

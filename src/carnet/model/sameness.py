@@ -1,8 +1,28 @@
-"""Whether two texts are the same."""
+"""Every judgement of whether two texts are the same.
+
+A caller asks for the kind of sameness that it needs. From the strictest:
+
+| Function | Ignores | Used to |
+|---|---|---|
+| `is_identical` | Spacing | Tell a repeat from a correction of capitals |
+| `is_same_text` | Also letter case and a closing full stop | Find copies, compare a key's values |
+| `is_same_fact` | Also a heading that adds nothing | Merge imports and repeats |
+| `is_same_wording` | Punctuation, markup, articles, a moved phrase | Merge repeats |
+| `is_rewording` | Also a few typos | Keep a memory's date through an edit |
+| `is_same_rule` | How a rule is phrased | Count how often the user stated it |
+| `adds_nothing_to` | Phrasing, and words left out | Show a rule once at a session's start |
+
+Only the first four are certain enough to merge memories by: they allow no other number, name or
+code. The other three try for the same, but know a name only by its capital in mid-sentence.
+`compare` adds guesses, such as that one text corrects the other.
+`fingerprint` and `fact_key` are hashes for finding candidates, and do not decide.
+"""
 
 import re
 import unicodedata
+from collections.abc import Callable
 from difflib import SequenceMatcher
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -18,8 +38,10 @@ from carnet.text.correction_odds import (
     read,
     trusted,
 )
-from carnet.text.plain import digest, folded
-from carnet.text.terms import terms
+from carnet.text.plain import digest, folded, one_line
+from carnet.text.terms import identifier_terms, name_terms, query_terms, terms
+
+Relation = Literal["same", "restates", "corrects", "sibling", "unrelated"]
 
 # Flags, units, and names with an underscore or a slash.
 _CASED = re.compile(r"(?<!\S)--?[A-Za-z]+|(?<![\w.])\d+ ?[A-Za-z]{1,2}\b|\b[^\W_]*+[_/][\w/]+")
@@ -36,9 +58,8 @@ _QUALIFIES = re.compile(
     re.IGNORECASE,
 )
 
-UNSPACED = "\u3005\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff"
-
-_LETTER = rf"[^\W{UNSPACED}]"
+_UNSPACED = "\u3005\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff"
+_LETTER = rf"[^\W{_UNSPACED}]"
 # A flag, a path or a number keeps its dashes, dots and signs. Other marks stand alone.
 _TOKEN = re.compile(
     rf"(?:(?<!\w)(?:--?|\.++/?|/))?{_LETTER}++(?>(?:[./:@\\]++|(?<=\d),(?=\d)|-(?=\d)){_LETTER}++)*+"
@@ -76,13 +97,135 @@ _FRONTED = frozenset(
 _NEGATIONS = ("no", "not", "never")
 _LONGEST_MOVED = 40
 _LONGEST = 4000
-_MOST_SLIPS = 3
+_MOST_TYPOS = 3
 
-Relation = Literal["same", "restates", "corrects", "sibling", "unrelated"]
+# Words that phrase a rule but say nothing of its subject.
+_RULE_PHRASING = frozenset(
+    terms("always never use instead please stop ever only make sure again remember prefer rather")
+)
+_NUMBER = re.compile(r"\d[\d.]*\d|\d")
+_NEGATING_TERMS = frozenset(terms("not never stop avoid no"))
+# Words that say nothing in a rule, since every rule is a user's wish about the agent's answers.
+_IMPLIED = re.compile(
+    r"\b(?:always|please|keep|be|uses?|user|prefer\w*"
+    r"|likes?|wants?|give|make sure|remember to|stay|answers?|answering"
+    r"|repl(?:y|ies)|responses?|respond(?:ing)?)\b",
+    re.IGNORECASE,
+)
+# Ways to say "be brief", the rule that people repeat most and in the most varied words.
+_BRIEF = re.compile(
+    r"\b(?:short|concise(?:ly)?|terse|succinct|brief(?:ly)?|brevity|to the point"
+    r"|(?:do not|don.t|never|avoid|no|not|without)(?: be| being)? (?:verbose|verbosity|wordy|fluff"
+    r"|filler|padding|ramble|waffle))\b",
+    re.IGNORECASE,
+)
 
+# Thresholds for the cosine of two texts' embeddings.
+_SAME_TOPIC = 0.42
 _CLOSE = 0.55
 _VERY_CLOSE = 0.72
-_SAME_TOPIC = 0.42
+_SAME_RULE = 0.78
+
+
+def is_identical(one: str, other: str) -> bool:
+    """Whether texts differ only in spacing."""
+    return one_line(one) == one_line(other)
+
+
+def is_same_text(one: str, other: str) -> bool:
+    """Whether texts differ only in spacing, a closing full stop, or letter case outside code."""
+    return fingerprint(one) == fingerprint(other) and not differ_as_code(one, other)
+
+
+def is_same_fact(one: Memory, other: Memory) -> bool:
+    """Whether two memories have the same text, and no headings or titles that set them apart."""
+    first, second = (split_heading(memory.content)[1] for memory in (one, other))
+    if not is_same_text(first, second):
+        return False
+    if any(is_plain(a) and split_heading(b.content)[0] for a, b in ((one, other), (other, one))):
+        return True
+    subjects = {folded(subject_of(one)), folded(subject_of(other))}
+    # A heading such as "Never" changes the meaning of the text under it.
+    return len(subjects) == 1 or ("" in subjects and not any(map(_qualifies, subjects)))
+
+
+def is_same_wording(one: str, other: str) -> bool:
+    """Whether texts differ only in case, punctuation, markup, articles or a phrase's position."""
+    if one.strip() == other.strip():
+        return True
+    if max(len(one), len(other)) > _LONGEST:
+        return False
+    # In code, every mark and every indent may matter.
+    code = _CODE.findall(one), _CODE.findall(other)
+    is_indented = "\n " in one or "\n " in other
+    if (all(code) and code[0] != code[1]) or is_indented or differ_as_code(one, other):
+        return False
+    first, second = _significant_tokens(one), _significant_tokens(other)
+    return bool(first) and (first == second or _is_moved(first, second) or _is_moved(second, first))
+
+
+def is_rewording(old: str, new: str) -> bool:
+    """Whether an edit changes no more than `is_same_wording` allows, and a few typos in prose."""
+    # Words are at the odd positions, and what separates them at the even ones.
+    before, after = (re.split(r"(\w+)", text) for text in (old, new))
+    if len(before) == len(after):
+        typos = [n for n in range(1, len(after), 2) if _is_typo(before[n], after[n])]
+        for n in typos if len(typos) <= _MOST_TYPOS else ():
+            before[n] = after[n]
+    fixed = "".join(before)
+    if fixed != old and _differ_in_names(old, new):
+        return False
+    return is_same_text(fixed, new) or is_same_wording(fixed, new)
+
+
+def is_same_rule(one: str, other: str, cosine: float | None) -> bool:
+    """Whether two instructions probably ask for the same thing, in whatever words."""
+    first, second = rule_terms(one), rule_terms(other)
+    both = first & second
+    is_close = (cosine or 0) >= _SAME_RULE and 2 * len(both) > min(len(first), len(second))
+    if not (is_close or (both and len(both) >= 0.75 * len(first | second))):
+        return False
+    # "Use pnpm, not npm" and "Don't use npm" agree. "Use npm" does not.
+    sides = [(_ruled_out(t) & both, _put_first(t) & both, _NUMBER.findall(t)) for t in (one, other)]
+    return sides[0] == sides[1] and not (differ_as_code(one, other) or _differ_in_names(one, other))
+
+
+def adds_nothing_to(shown: str, rule: str, cosine: Callable[[], float | None]) -> bool:
+    """Whether a short rule says no more than one that is already shown.
+
+    Embeddings alone cannot tell: "Keep comments brief" is closer to "Be brief" than "Keep answers
+    short" is. `cosine` is called only if the words leave the answer open.
+    """
+    if differ_as_code(shown, rule):
+        return False
+    if _gist(shown) == _gist(rule) and _gist(shown)[1]:
+        return True
+    old, new = read(shown), read(rule)
+    # A repeat may leave words out, but any added word may be the point of the rule.
+    says_no_more = set(_gist(rule)[1]) <= set(_gist(shown)[1]) and old.denies == new.denies
+    is_alike = says_no_more and 2 * len(new.telling) > len(old.telling)
+    return is_alike and compare(shown, rule, cosine()) in ("same", "restates")
+
+
+def compare(older: str, newer: str, cosine: float | None) -> Relation:
+    """Classify how two texts relate. Only `same` is certain: show the others, never act on them."""
+    if is_same_wording(older, newer):
+        return "same"
+    if odds_of_correction(older, newer, cosine) >= SURE:
+        return "corrects"
+    old, new, cosine = read(older), read(newer), trusted(cosine, older)
+    shared = overlap(old, new)
+    if cosine is None:
+        is_close = shared >= (0.4 if len(old.telling & new.telling) > 1 else 0.5)
+    else:
+        is_close = cosine >= _CLOSE or (cosine >= _SAME_TOPIC and shared >= 0.3)
+    if not is_close:
+        return "unrelated"
+    is_very_close = shared >= 0.8 if cosine is None else cosine >= _VERY_CLOSE
+    differs = features(older, newer, cosine)
+    is_parallel = differs["one word for another"] or differs["it tells of more"]
+    agree = old.denies == new.denies and not (_has_own_value(old, new) and _has_own_value(new, old))
+    return "restates" if is_very_close and agree and not is_parallel else "sibling"
 
 
 def fingerprint(body: str) -> str:
@@ -90,8 +233,16 @@ def fingerprint(body: str) -> str:
     return digest(folded(body).rstrip(".!。 "))
 
 
+def fact_key(text: str) -> str:
+    """Hash a fact, ignoring its heading and the paths in its links."""
+    return fingerprint(without_paths(split_heading(text)[1]))
+
+
 def differ_as_code(one: str, other: str) -> bool:
     """Whether texts that match as prose differ as code: `-d` and `-D`, Mb and MB, or indents."""
+    code = [set(_CODE.findall(one_line(text))) for text in (one, other)]
+    if {span.lower() for span in code[0] - code[1]} & {span.lower() for span in code[1] - code[0]}:
+        return True
     if one.isupper() or other.isupper():
         return False
     spellings = [set(_CASED.findall(text)) for text in (one, other)]
@@ -99,6 +250,22 @@ def differ_as_code(one: str, other: str) -> bool:
     recased = any(word.lower() in folds[0] & folds[1] for word in spellings[0] ^ spellings[1])
     indents = [re.findall(r"\n([ \t]*)\S", text) for text in (one, other)]
     return recased or (len(indents[0]) == len(indents[1]) and indents[0] != indents[1])
+
+
+def _differ_in_names(one: str, other: str) -> bool:
+    """Whether each text has a name, an identifier or quoted code that the other lacks."""
+    return all(
+        {*name_terms(text), *identifier_terms(text)} - set(terms(rest))
+        or set(_CODE.findall(text)) - set(_CODE.findall(rest))
+        for text, rest in ((one, other), (other, one))
+    )
+
+
+def _has_own_value(one: Reading, other: Reading) -> bool:
+    """Whether the first text has a name or number that the other lacks."""
+    pairs = zip(one.words[1:], one.stems[1:], strict=True)
+    own = (word for word, stem in pairs if stem not in other.stems)
+    return any(not (word.isalpha() and word.islower()) for word in own)
 
 
 def split_heading(text: str) -> tuple[str, str]:
@@ -112,61 +279,21 @@ def split_heading(text: str) -> tuple[str, str]:
         rest = item[1]
     # "Yes", or a number, says nothing by itself.
     is_terse = len(rest[:100].split()) < 2 and len(rest.encode(errors="replace")) < 20
-    if not headings or is_terse or any(map(qualifies, headings)):
+    if not headings or is_terse or any(map(_qualifies, headings)):
         return "", text
     return " / ".join(headings), rest
 
 
-def qualifies(heading: str) -> bool:
+def _qualifies(heading: str) -> bool:
+    """Whether a heading, such as "Never" or "Outdated", changes the meaning of its text."""
     return bool(_QUALIFIES.search(heading))
-
-
-def fact_key(text: str) -> str:
-    """Hash a fact, ignoring its heading and the paths in its links."""
-    return fingerprint(without_paths(split_heading(text)[1]))
-
-
-def tokens(text: str) -> list[str]:
-    """Split text into words and punctuation, dropping markup and expanding contractions."""
-    text = unicodedata.normalize("NFC", text).translate(_QUOTES)
-    text = _EMPHASIS.sub(r"\2", _MARKUP.sub("", text))
-    if "'" in text or "annot" in text:
-        for pattern, full in _CONTRACTIONS:
-            text = pattern.sub(full, text)
-    return _TOKEN.findall(text)
-
-
-def is_same_wording(one: str, other: str) -> bool:
-    """Whether texts differ only in case, punctuation, markup, articles or a phrase's position."""
-    if one.strip() == other.strip():
-        return True
-    if max(len(one), len(other)) > _LONGEST:
-        return False
-    # In code, every mark and every indent may matter.
-    code = _CODE.findall(one), _CODE.findall(other)
-    if (all(code) and code[0] != code[1]) or any("\n " in text for text in (one, other)):
-        return False
-    first, second = _essence(one), _essence(other)
-    return bool(first) and (first == second or _is_moved(first, second) or _is_moved(second, first))
-
-
-def is_one_fact(one: Memory, other: Memory) -> bool:
-    """Whether two memories have the same text, and no headings or titles that set them apart."""
-    first, second = (split_heading(memory.content)[1] for memory in (one, other))
-    if fingerprint(first) != fingerprint(second) or differ_as_code(first, second):
-        return False
-    if any(is_plain(a) and split_heading(b.content)[0] for a, b in ((one, other), (other, one))):
-        return True
-    subjects = {folded(subject_of(one)), folded(subject_of(other))}
-    # A heading such as "Never" changes the meaning of the text under it.
-    return len(subjects) == 1 or ("" in subjects and not any(map(qualifies, subjects)))
 
 
 def is_plain(memory: Memory) -> bool:
     """Whether a memory has no heading, and no title but its own words or its file's name."""
     subject, file = subject_of(memory), PurePosixPath(next(iter(memory.sources), ""))
-    is_file_s = folder_name(subject) == folder_name(file.stem) and not qualifies(subject)
-    return not split_heading(memory.content)[0] and (not subject or is_file_s)
+    is_file_name = folder_name(subject) == folder_name(file.stem) and not _qualifies(subject)
+    return not split_heading(memory.content)[0] and (not subject or is_file_name)
 
 
 def subject_of(memory: Memory) -> str:
@@ -178,13 +305,24 @@ def subject_of(memory: Memory) -> str:
     # An imported rule's title is its heading and then its opening.
     subject = subject.removesuffix(f": {title_of(fact)}")
     words = set(terms(subject))
-    is_said = words and words <= set(terms(fact[:_LONGEST])) and not qualifies(subject)
-    return "" if is_said else subject
+    is_in_text = words and words <= set(terms(fact[:_LONGEST])) and not _qualifies(subject)
+    return "" if is_in_text else subject
 
 
-def _essence(text: str) -> list[str]:
+def _tokens(text: str) -> list[str]:
+    """Split text into words and punctuation, dropping markup and expanding contractions."""
+    text = unicodedata.normalize("NFC", text).translate(_QUOTES)
+    text = _EMPHASIS.sub(r"\2", _MARKUP.sub("", text))
+    if "'" in text or "annot" in text:
+        for pattern, full in _CONTRACTIONS:
+            text = pattern.sub(full, text)
+    return _TOKEN.findall(text)
+
+
+def _significant_tokens(text: str) -> list[str]:
+    """Return tokens without articles or prose punctuation, in lower case unless they are code."""
     text = _QUOTED.sub(r"\2", _PAUSE.sub(" ", text.translate(_QUOTES)))
-    written = ["", *tokens(text), ""]
+    written = ["", *_tokens(text), ""]
     kept = []
     for before, token, after in zip(written, written[1:], written[2:], strict=False):
         word = token.casefold()
@@ -210,49 +348,42 @@ def _is_moved(fronted: list[str], plain: list[str]) -> bool:
     )
 
 
-def is_rewording(old: str, new: str) -> bool:
-    """Whether an edit only fixes spelling, case or punctuation."""
-    before, after = (re.findall(r"\w+", text.casefold()) for text in (old, new))
-    if len(before) != len(after):
-        return is_same_wording(old, new)
-    differing = [pair for pair in zip(before, after, strict=True) if pair[0] != pair[1]]
-    is_respelt = 0 < len(differing) <= _MOST_SLIPS and all(_is_slip(*pair) for pair in differing)
-    return is_respelt or is_same_wording(old, new)
-
-
-def _is_slip(one: str, other: str) -> bool:
+def _is_typo(one: str, other: str) -> bool:
     """Whether words differ by a typo. A new start (`unsafe`) or a digit changes the meaning."""
-    if not (one + other).isalpha() or one[0] != other[0]:
+    one, other = one.casefold(), other.casefold()
+    if one == other or not (one + other).isalpha() or one[0] != other[0]:
         return False
     return sorted(one) == sorted(other) or (
         min(len(one), len(other)) > 4 and SequenceMatcher(None, one, other).ratio() > 0.85
     )
 
 
-def compare(older: str, newer: str, cosine: float | None) -> Relation:
-    """Classify how two texts relate. Only `same` is certain: show the others, never act on them."""
-    if is_same_wording(older, newer):
-        return "same"
-    if odds_of_correction(older, newer, cosine) >= SURE:
-        return "corrects"
-    old, new, cosine = read(older), read(newer), trusted(cosine, older)
-    shared = overlap(old, new)
-    if cosine is None:
-        is_close = shared >= (0.4 if len(old.telling & new.telling) > 1 else 0.5)
-    else:
-        is_close = cosine >= _CLOSE or (cosine >= _SAME_TOPIC and shared >= 0.3)
-    if not is_close:
-        return "unrelated"
-    is_very_close = shared >= 0.8 if cosine is None else cosine >= _VERY_CLOSE
-    differs = features(older, newer, cosine)
-    is_one_form = differs["one word for another"] or differs["it tells of more"]
-    agree = old.denies == new.denies and not (_values(old, new) and _values(new, old))
-    return "restates" if is_very_close and agree and not is_one_form else "sibling"
+@lru_cache(maxsize=4096)
+def rule_terms(text: str) -> frozenset[str]:
+    """Return the terms that say what a rule is about, without those that only phrase it."""
+    return frozenset(query_terms(text)) - _RULE_PHRASING
 
 
-def _values(one: Reading, other: Reading) -> bool:
-    """Whether the first text has a name or number that the other lacks."""
-    own = (
-        w for w, stem in zip(one.words[1:], one.stems[1:], strict=True) if stem not in other.stems
+def _put_first(text: str) -> frozenset[str]:
+    """Return the terms before "before", "over" or "then", as in "staging before production"."""
+    first, *others = re.split(r" (?:before|over|then) ", text)
+    return rule_terms(first if others else "")
+
+
+def _ruled_out(text: str) -> frozenset[str]:
+    """Return the first subject term after each negation, such as "npm" in "not npm"."""
+    words, subject = (
+        terms(text.replace("instead of", "not").replace("rather than", "not")),
+        rule_terms(text),
     )
-    return any(not (word.isalpha() and word.islower()) for word in own)
+    after = (words[n + 1 :] for n, word in enumerate(words) if word in _NEGATING_TERMS)
+    return frozenset(next((word for word in rest if word in subject), "") for rest in after) - {""}
+
+
+@lru_cache(maxsize=1024)
+def _gist(text: str) -> tuple[bool, tuple[str, ...]]:
+    """Return whether a rule has a negation, and its content words in order."""
+    said = read(_IMPLIED.sub("", _BRIEF.sub("brief", text)))
+    pairs = zip(said.words, said.stems, strict=True)
+    words = (stem if word.isalpha() else word for word, stem in pairs if stem in said.telling)
+    return said.denies, tuple(dict.fromkeys(words))

@@ -10,6 +10,7 @@ from carnet.memory.lineage import drawn_from, history, predecessors, successors,
 from carnet.model.layout import PERSONAL, TOMBSTONES
 from carnet.model.memory import Memory
 from carnet.model.results import Changed
+from carnet.model.sameness import fingerprint
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
 from carnet.store.config import replace_file
@@ -38,7 +39,13 @@ def purge(caller: Caller, references: Sequence[str]) -> Changed:
     for memory in known:
         store.writable(memory.vault)
     ids |= {variant.id for memory in known for variant in variants(store.files, memory)}
-    copies = [copy for memory in known for copy in store.files.with_text(memory.content)]
+    # A copy in other letter case gives the text away too, even where the case is part of code.
+    copies = [
+        copy
+        for memory in known
+        for copy in store.files.with_fact(memory.content)
+        if fingerprint(copy.content) == fingerprint(memory.content)
+    ]
     ids |= {copy.id for copy in copies if copy.state == "forgotten"}
     kept = {old.id for memory in known for old in history(store.files, memory)}
     kept = kept.union(copy.id for copy in copies) - ids

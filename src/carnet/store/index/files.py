@@ -10,7 +10,7 @@ from carnet.model.capability import capability_name
 from carnet.model.layout import PERSONAL, kind_of
 from carnet.model.links import linked_paths
 from carnet.model.memory import Memory, State, last_touched, review_date
-from carnet.model.sameness import fact_key, fingerprint
+from carnet.model.sameness import fact_key, is_same_text
 from carnet.model.standing import standing_of
 from carnet.model.triggers import keys_of
 from carnet.store.index.database import DamagedIndex, Database
@@ -208,11 +208,11 @@ class Files:
         return self._where(f"key = ? AND {_IN_STATE[state]}", (key,))
 
     def with_text(self, text: str) -> list[Memory]:
-        found = self.with_fact(text)
-        return [memory for memory in found if fingerprint(memory.content) == fingerprint(text)]
+        """Find the memories, in any state, whose text is the same by `is_same_text`."""
+        return [memory for memory in self.with_fact(text) if is_same_text(memory.content, text)]
 
     def with_fact(self, text: str) -> list[Memory]:
-        """Find the memories that state this text, under any heading or none."""
+        """Find the memories that may state this text, under any heading or none."""
         return self._where("fingerprint = ?", (fact_key(text),))
 
     def with_section(self, opening: str, visibility: Visibility) -> list[Memory]:
