@@ -274,7 +274,11 @@ def _place(turn: Turn, earlier: list[Turn], trail: Trail | None) -> None:
     if trail:
         step = trail.step(turn)
         if step.is_excluded:
-            earlier[:] = [own for own in earlier if trail.place_at(own.cwd, own.remote).project]
+            # When a subagent went there, no turn is known to have come before that.
+            kept = [] if turn.is_delegated else earlier
+            earlier[:] = [own for own in kept if trail.place_at(own.cwd, own.remote).project]
+            return
+        if turn.is_delegated:
             return
         if step.place != step.visited[0]:
             turn = turn._replace(cwd=step.place.folder)
