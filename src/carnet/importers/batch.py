@@ -23,13 +23,11 @@ from carnet.model.results import Remark
 from carnet.model.sameness import fact_key, is_same_fact
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
+from carnet.store.vault.imported_claims import IMPORTER
 from carnet.text import frontmatter
 from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import masked
-
-IMPORTER = "process:import"
-"""The author of imported memories, and the actor of the import at a session's start."""
 
 _RESERVED = ("verified", "pinned", "stop", "binding", "disputed", "conflict_of")
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from carnet.errors import CarnetError
 from carnet.importers.batch import (
     GONE,
-    IMPORTER,
     Additions,
     Batch,
     as_proposal_if_overruling,
@@ -34,6 +33,7 @@ from carnet.model.memory import Memory, time_of, title_of
 from carnet.projects.repository import origin_of, source_of
 from carnet.store.changes import Change
 from carnet.store.index.files import Files
+from carnet.store.vault.imported_claims import IMPORTER
 from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields, revise
 from carnet.text.ids import derived_id, is_id

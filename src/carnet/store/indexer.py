@@ -22,6 +22,7 @@ from carnet.store.vault import journal
 from carnet.store.vault.catalog import MARK
 from carnet.store.vault.files import Vault
 from carnet.store.vault.history import was_purged
+from carnet.store.vault.imported_claims import ImportedClaims
 from carnet.text import frontmatter
 from carnet.text.ids import PATTERN, derived_id
 from carnet.text.plain import decode
@@ -112,6 +113,7 @@ class Indexer:
             data, home = vault.committable(path), self._owner.custodian(vault.name)
             with suppress(OSError, CarnetError):
                 consent.void_approval(home, f"{vault.name}/{path}", (data and decode(data)) or None)
+        claims = ImportedClaims(vault)
         with self._database.transaction():
             # Read inside the transaction, so that the last to index a file has read it last.
             stamps = {path: vault.stamps(path).get(path) for path in paths}
@@ -122,6 +124,7 @@ class Indexer:
                 if not stamp:
                     continue
                 memory, problem = _read(vault, path)
+                memory = memory and claims.disowned(memory)
                 if memory and (doubts := consent.doubts(memory, policy)):
                     home = self._owner.custodian(vault.name)
                     memory = consent.held_unless_admitted(home, memory, doubts)

@@ -32,6 +32,7 @@ from carnet.store.notices import notices
 from carnet.store.programs import Programs, Running
 from carnet.store.vault.checkout import Checkout
 from carnet.store.vault.files import Vault, mistakes_ignored
+from carnet.store.vault.imported_claims import disowning_fields
 from carnet.store.vault.sync_record import has_remote
 from carnet.text import frontmatter
 from carnet.text.frontmatter import Fields
@@ -161,6 +162,8 @@ class Store(ABC):
         required: Fields = {} if as_text(written.get("type")) else {"type": memory.type}
         if (given := as_text(written.get("id"))).lower() != memory.id:
             required |= {"id": memory.id} | ({"source_id": given} if given else {})
+        # The history that disowns an imported claim does not follow a file to another vault.
+        required |= disowning_fields(memory, written)
         revised = frontmatter.revise(text, required | fields, body)
         return Change(memory.vault, memory.path, revised, verb, memory.id)
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError, disk_errors
-from carnet.importers.batch import IMPORTER
 from carnet.importers.note import Note, Place, Skip, joined, public
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import TYPES
 from carnet.model.memory import title_of
 from carnet.projects.repository import shown
+from carnet.store.vault.imported_claims import IMPORTER
 from carnet.text.dates import format_time, parse_time
 from carnet.text.frontmatter import Fields, checked
 from carnet.text.kinds import infer_type

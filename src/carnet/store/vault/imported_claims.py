@@ -1,0 +1,118 @@
+"""Telling a person's confirmations from those that an automatic import copied out of a file.
+
+Release 6fb023f kept the `verified` and `generated` lines of a client's own memory files, which an
+agent writes. The vault's history shows which version first had each such line. Every clone has
+that history, so all machines and a hub read the memory alike, whichever of them upgrades first.
+"""
+
+import json
+from dataclasses import replace
+from functools import cached_property
+
+from carnet.model.memory import Memory
+from carnet.model.sameness import fact_key
+from carnet.model.standing import is_a_person_s
+from carnet.store.vault import journal
+from carnet.store.vault.files import Vault
+from carnet.store.vault.history import as_memory, named_id, revisions, revisions_of
+from carnet.store.vault.objects import contents
+from carnet.text.frontmatter import Fields
+
+IMPORTER = "process:import"
+"""The author of imported memories, and the actor of the import at a session's start."""
+
+_AUTOMATIC = f"--grep=^Import .* by {IMPORTER}$"
+_INTERIM = "--grep=^Keep earlier versions$"
+
+
+class ImportedClaims:
+    """A reader of one vault's history. It runs git only for an imported memory naming a person."""
+
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+
+    def disowned(self, memory: Memory) -> Memory:
+        """Return the memory with its source's claims renamed, as today's import stores them."""
+        if "imported" not in memory.fields or not is_a_person_s(memory):
+            return memory
+        from_source, fields = self._from_source(memory), dict(memory.fields)
+        confirmations = memory.entries("verified")
+        if copied := [entry for entry in confirmations if _key(entry) in from_source]:
+            fields["source_verified"] = copied
+            fields["verified"] = [entry for entry in confirmations if entry not in copied]
+        if _authorship(memory) in from_source and (memory.by or "human:").startswith("human:"):
+            fields["source_generated"] = fields.get("generated")
+            fields["generated"] = next(iter(memory.entries("generated")), {}) | {"by": IMPORTER}
+        if fields.get("verified") == []:
+            del fields["verified"]
+        return replace(memory, fields=fields)
+
+    def _from_source(self, memory: Memory) -> set[str]:
+        """Return the keys of the claims that first appear in a version of an automatic import."""
+        seen, found = set[str](), set[str]()
+        for data, is_automatic in self._versions(memory):
+            if version := as_memory(memory.vault, memory.path, data):
+                # A commit can hold a person's changes too, but only an import changes `imported`.
+                stamp = _key(version.fields.get("imported"))
+                claims = {_authorship(version), *map(_key, version.entries("verified"))}
+                if is_automatic and stamp not in seen:
+                    found |= claims - seen
+                seen |= claims | {stamp}
+        return found
+
+    def _versions(self, memory: Memory) -> list[tuple[bytes | None, bool]]:
+        """List a file's versions, oldest first, and whether each came with an automatic import."""
+        is_pending = any(
+            (event.path, event.by) == (memory.path, IMPORTER) for event in self._pending.events
+        )
+        if not is_pending and memory.id not in self._automatic:
+            return []
+        listed = revisions_of(self._vault.git, memory)
+        data = dict(contents(self._vault.git, (r.after.sha for r in listed if r.after)))
+        versions, is_automatic = [], False
+        for revision in listed:
+            # An interim version belongs to the next commit, whose message names the actors.
+            if revision.commit not in self._interim:
+                is_automatic = revision.commit in self._automatic.get(memory.id, ())
+            versions.append((data[revision.after.sha] if revision.after else None, is_automatic))
+        pending = self._pending.versions.get(memory.path, []) if is_pending else []
+        return [*reversed(versions), *((version, True) for version in pending)]
+
+    @cached_property
+    def _automatic(self) -> dict[str | None, set[str]]:
+        """By memory id, the commits with an automatic import that changed the memory's file."""
+        commits: dict[str | None, set[str]] = {}
+        for revision in revisions(self._vault.git, _AUTOMATIC, kinds="AM"):
+            commits.setdefault(named_id(revision.path), set()).add(revision.commit)
+        return commits
+
+    @cached_property
+    def _interim(self) -> set[str]:
+        listing = self._vault.git.run("rev-list", _INTERIM, "HEAD", "--", may_fail=True)
+        return set(listing.decode().split())
+
+    @cached_property
+    def _pending(self) -> journal.Pending:
+        try:
+            return journal.pending(self._vault)
+        except OSError:
+            return journal.Pending()
+
+
+def disowning_fields(memory: Memory, written: Fields) -> Fields:
+    """Return the fields that make a file say what `ImportedClaims.disowned` read from it."""
+    return {
+        field: memory.fields.get(field)
+        for name in ("verified", "generated")
+        if memory.fields.get(f"source_{name}") not in (None, written.get(f"source_{name}"))
+        for field in (name, f"source_{name}")
+    }
+
+
+def _authorship(memory: Memory) -> str:
+    # The time is left out, because tagging a memory changes it and keeps the author.
+    return _key([memory.by, fact_key(memory.body)])
+
+
+def _key(value: object) -> str:
+    return json.dumps(value, sort_keys=True, default=str)
