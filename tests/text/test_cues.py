@@ -85,6 +85,20 @@ def test_the_paths_in_a_text():
             "".join(f"ls {n}\n" for n in range(5000)) + "terraform apply", True, id="long"
         ),
         ("echo é{\U0010ffff \udcff; terraform apply", True),
+        ("env spring.profile=a my-name=b terraform apply", True),
+        ("env $(cat .env | xargs) terraform apply", True),
+        ('env "${variables[@]}" $NAME=1 terraform apply', True),
+        ("env -S 'A=1 terraform apply'", True),
+        ("env -iu HOME A=/a/b terraform apply", True),
+        ("sudo A=1 -Eu root terraform apply", True),
+        ("sudo -upostgres terraform apply", True),
+        ("$SUDO terraform apply", True),
+        ("timeout $LIMIT terraform apply", True),
+        ("npx cross-env A=1 terraform apply", True),
+        ("dotenv -e .env -- terraform apply", True),
+        ("watch -n 5 'terraform apply'", True),
+        ("time { terraform apply; }", True),
+        ("env A=terraform apply", False),
         ("ls # && terraform apply", False),
         ("echo '$(terraform apply)'", False),
         ('echo "a; terraform apply"', False),
@@ -207,3 +221,10 @@ def test_a_passage_is_whole_sentences():
     assert passage_at(text, at, 45) == "The cache is in a.py, e.g. for tests."
     assert passage_at(text, at, 500, is_one_point=True).endswith("It is warm.")
     assert passage_at(text, at, 20) == ""
+
+
+def test_an_assignment_after_env_is_neither_a_program_nor_a_part_of_a_declared_command():
+    assert commands_in("env A=1 terraform apply") == [("terraform", "apply")]
+    assert declared_command("env A=1 terraform apply") == ("terraform", "apply")
+    assert commands_in("env A=1 B=2") == []
+    assert commands_in("env | sort") == [("env",), ("sort",)]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,7 +16,10 @@ Words = tuple[str, ...]
 
 _READ_CHARS = 1_000_000
 _MOST_NESTING = 6
-_ASSIGNMENT = re.compile(r"\w+\+?=.*", re.DOTALL)
+# `env` takes any word with a `=` for an assignment, whatever the name.
+_ASSIGNMENT = re.compile(r"[^-=/][^=/]*=.*", re.DOTALL)
+_OPTION = re.compile(r"-.*|[\d.]+[smhd]?|\{", re.DOTALL)
+_EXPANSION = re.compile(r"\$\w+|\$\{.*\}|\$\(.*\)|`.*`", re.DOTALL)
 _ESCAPED = re.compile(r"_u((?:0[0-9a-f]|10)[0-9a-f]{4})_")
 _SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh", "fish"])
 _COMMAND_NODES = ("command", "declaration_command", "unset_command")
@@ -25,7 +28,8 @@ _COMMAND_NODES = ("command", "declaration_command", "unset_command")
 _WRAPPERS = {
     "sudo": "-u -g -C -D -h -p -R -T -U --user --group --chdir",
     "doas": "-u -C",
-    "env": "-u -C --unset --chdir",
+    "env": "-u -C -P --unset --chdir",
+    "dotenv": "-e -c -v -f",
     "exec": "-a",
     "time": "-f -o",
     "timeout": "-s -k --signal --kill-after",
@@ -38,6 +42,7 @@ _WRAPPERS = {
     "uvx": "-p --python --from --with",
     "uv run": "-p --python --with --project --directory --package --group --extra --env-file",
     **dict.fromkeys(("nohup", "setsid", "command", "builtin", "bunx", "caffeinate"), ""),
+    **dict.fromkeys(("cross-env", "dotenv run"), ""),
     **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "pipx run", "python -m"), ""),
     **dict.fromkeys(("pnpm exec", "npm exec", "yarn exec", "bundle exec"), ""),
     **dict.fromkeys(("pnpm dlx", "yarn dlx", "pnpm", "yarn"), ""),
@@ -67,12 +72,16 @@ class Command:
     @property
     def is_wrapper(self) -> bool:
         """Whether the command only starts other commands, which `parse` returns after it."""
-        return self.program != "find" and bool(_script_of(self) or _wrapped_words(self))
+        if not self.words or self.program == "find" or _EXPANSION.fullmatch(self.words[0]):
+            return False
+        return bool(_script_of(self) or _wrapped(self))
 
 
 def commands_in(line: str) -> list[Words]:
     """Each command that the line runs, by its program's name. `sudo make` gives `make` too."""
-    return list(dict.fromkeys((c.program, *c.words[1:]) for c in parse(line) if c.words))
+    # `env A=1 make` is `make`, just as `A=1 make` is.
+    commands = (c for c in parse(line) if c.words and not (c.program == "env" and c.is_wrapper))
+    return list(dict.fromkeys((c.program, *c.words[1:]) for c in commands))
 
 
 @lru_cache(maxsize=16)
@@ -157,9 +166,7 @@ def _with_inner_commands(command: Command, nesting: int) -> Iterator[Command]:
         return
     if script := _script_of(command):
         yield from parse(script, nesting - 1)
-    elif words := _wrapped_words(command):
-        count = next((n for n, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)), 0)
-        inner = Command(words[count:], words[:count], input=command.input)
+    elif inner := _wrapped(command):
         yield from _with_inner_commands(inner, nesting - 1)
 
 
@@ -168,6 +175,12 @@ def _script_of(command: Command) -> str:
     arguments = command.words[1:]
     if command.program == "eval":
         return " ".join(arguments)
+    if command.program == "env":
+        for position, word in enumerate(takewhile(lambda word: word[:1] == "-", arguments), 1):
+            if split := re.fullmatch(r"(?s)(?:-[iv]*S|--split-string=?)(.*)", word):
+                return " ".join(["env", split[1], *arguments[position:]])
+    if command.program == "watch" and (inner := _wrapped(command)):
+        return " ".join(inner.words)
     if command.program not in _SHELLS:
         return ""
     for position, word in enumerate(arguments):
@@ -176,31 +189,50 @@ def _script_of(command: Command) -> str:
     return command.input if all(word.startswith("-") for word in arguments) else ""
 
 
-def _wrapped_words(command: Command) -> Words:
+def _wrapped(command: Command) -> Command | None:
     """The command that a wrapper such as `sudo` or `find -exec` runs."""
     program, rest = re.sub(r"^python[\d.]+$", "python", command.program), command.words[1:]
+    if _EXPANSION.fullmatch(command.words[0]):
+        # It may stand for a wrapper or for assignments, as in `env $(cat .env) make`.
+        return _after_options(command, rest)
     if program == "python":
         rest = rest[rest.index("-m") :] if "-m" in rest[:3] else rest
     if program == "find":
         starts = (n + 1 for n, word in enumerate(rest) if word in ("-exec", "-execdir"))
-        return rest[next(starts, len(rest)) :]
+        return _after_options(command, rest[next(starts, len(rest)) :])
     # As in `aws-vault exec prod -- terraform apply`.
     if rest[:1] in (("exec",), ("run",)) and "--" in rest and program not in _WRAPPERS:
         is_script = program in ("npm", "bun", "cargo") and rest[0] == "run"
         if not is_script and f"{program} {rest[0]}" not in _WRAPPERS:
-            return rest[rest.index("--") + 1 :]
+            return _after_options(command, rest[rest.index("--") + 1 :])
     if rest and f"{program} {rest[0]}" in _WRAPPERS:
         program, rest = f"{program} {rest[0]}", rest[1:]
     if program not in _WRAPPERS or not rest:
-        return ()
+        return None
     if program in ("pnpm", "yarn") and rest[0] in _PACKAGE_MANAGER_VERBS:
-        return ()
+        return None
     if program == "command" and rest[0] in ("-v", "-V"):
-        return ()
-    position, with_value = 0, _WRAPPERS[program].split()
-    while rest[position:] and re.fullmatch(r"-.*|[\d.]+[smhd]?", rest[position]):
-        position += 2 if rest[position] in with_value else 1
-    return rest[position:]
+        return None
+    return _after_options(command, rest, _WRAPPERS[program].split())
+
+
+def _after_options(
+    wrapper: Command, words: Words, with_value: Sequence[str] = ()
+) -> Command | None:
+    """The command that follows a wrapper's options and assignments, which may be in any order."""
+    position, assignments = 0, list[str]()
+    while position < len(words):
+        word = words[position]
+        if _ASSIGNMENT.fullmatch(word) and not _EXPANSION.fullmatch(word):
+            assignments.append(word)
+        elif not _OPTION.fullmatch(word):
+            break
+        # In a cluster such as `-Eu root`, the last option can take a value.
+        option = f"-{word[-1]}" if re.fullmatch(r"-[A-Za-z]+", word) else word
+        is_attached = len(word) > 2 and word[:2] in with_value
+        position += 2 if option in with_value and not is_attached else 1
+    inner = Command(words[position:], tuple(assignments), input=wrapper.input)
+    return inner if inner.words or assignments else None
 
 
 def _unquoted(node: Node) -> str:
