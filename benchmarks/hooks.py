@@ -30,9 +30,11 @@ def run(*arguments: str, sent: object = None) -> tuple[float, str]:
 
 def hook(event: str, home: Path, prompt: str = "", **given: object) -> tuple[float, str]:
     sent = {"session_id": str(time.time_ns()), "cwd": str(home.parent), "prompt": prompt} | given
-    return run(
-        "-m", "carnet", "hook", event, "--client", "opencode", "--home", str(home), sent=sent
-    )
+    options = ["--client", "opencode", "--home", str(home)]
+    if event in ("prompt", "tool"):
+        # Otherwise this hook would make up for the session's missing start.
+        run("-m", "carnet", "hook", "start", *options, sent=sent)
+    return run("-m", "carnet", "hook", event, *options, sent=sent)
 
 
 def quality(data: Path) -> None:

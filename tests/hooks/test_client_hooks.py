@@ -103,6 +103,7 @@ def test_copilot_cli_runs_vs_code_s_hooks_too_and_hears_one(hook):
 )
 def test_vs_code_is_given_a_file_s_rule(hook, tool, arguments):
     given = {"hookEventName": "PostToolUse", "tool_name": tool, "tool_input": arguments}
+    hook("start", "vscode", {"hookEventName": "SessionStart"})
     said = hook("tool", "vscode", given)["hookSpecificOutput"]
     assert (said["hookEventName"], known(said["additionalContext"])) == ("PostToolUse", [RULE])
 

@@ -81,14 +81,23 @@ class TestALostHook:
 
     def test_a_subagent_s_start_is_made_up_for_without_open_work(self, hook, memory):
         memory.handoff({"goal": "Ship the export", "next_step": "Tag it"})
+        hook("start")
         hook("subagent", lost=True, agent_id="a")
         assert hook("tool") == ""
         said = hook("tool", agent_id="a")
         assert (STANDING in said, "Ship the export" in said) == (True, False)
 
-    def test_so_is_a_start_that_never_reached_carnet(self, hook, long_transcript):
-        assert STANDING in hook("prompt", transcript_path=long_transcript)
-        assert hook("prompt", transcript_path=long_transcript) == ""
+    @pytest.mark.parametrize("event", ["prompt", "tool"])
+    def test_so_is_a_start_that_never_reached_carnet(self, hook, event):
+        assert WARNING in hook("attempt", **DEPLOY)
+        assert STANDING in hook(event)
+        assert hook(event) == hook("attempt", **DEPLOY) == ""
+
+    def test_copilot_s_start_is_not_lost_until_after_its_first_prompt(self, hook):
+        assert hook("prompt", "copilot") == ""
+        assert STANDING in hook("start", "copilot")
+        assert hook("prompt", "copilot") == hook("prompt", "copilot", session_id="two") == ""
+        assert STANDING in hook("prompt", "copilot", session_id="two")
 
     def test_a_rule_a_stop_and_a_reminder_are_still_due(self, hook, memory, ids, long_transcript):
         hook("start")

@@ -66,6 +66,7 @@ def shaped(client, event, text):
 def test_a_hook_gives_what_context_shows_and_only_once(hook, memory, client):
     shown = memory.context(file="src/a.py").text, memory.context(error=FAILURE).text
     assert (RULE in shown[0], FIX in shown[1]) == (True, True)
+    hook("start", client=client)
     for event, text in zip(EVENTS[client], shown, strict=True):
         assert hook("tool", event, client) == shaped(client, event, text)
         assert hook("tool", event, client) == ""
@@ -85,6 +86,7 @@ def test_each_context_gets_it_once(hook, memory):
 
 
 def test_an_error_that_was_only_read_is_no_failure(hook):
+    hook("start")
     assert (
         hook("tool", used("Bash", {"command": "grep -r QX . | head"}, tool_response=FAILURE)) == ""
     )
@@ -99,6 +101,7 @@ def test_a_title_at_the_start_does_not_count_as_seen(hook, memory):
 
 
 def test_a_session_s_budget_ends_deliveries_but_not_stops(hook, memory, home):
+    hook("start")
     write(home / "config.toml", "[delivery]\nsession_budget = 0")
     memory.remember("Ask first", command="make", stop=True)
     assert hook("tool", READ) == ""
@@ -114,6 +117,7 @@ def test_a_session_s_budget_ends_deliveries_but_not_stops(hook, memory, home):
     ],
 )
 def test_a_marked_command_is_stopped_once(hook, memory, client, denial, silence):
+    hook("start", client=client)
     memory.remember("Ask first", command="make deploy", stop=True)
     assert hook("attempt", used("Bash", MAKE), client) == silence
     deploy = used("Bash", {"command": "cd a && make deploy"})
@@ -145,6 +149,7 @@ def test_what_a_late_sync_brings_arrives_with_the_next_hook(
     [used("Read", None), used("Bash", {"command": 7}), used("Read", {"file_path": "/\0/" * 9000})],
 )
 def test_odd_input_is_no_failure(hook, given):
+    hook("start")
     assert hook("tool", given) == hook("attempt", given) == ""
 
 

@@ -103,7 +103,7 @@ def for_tool(
     client: str | None,
     is_known: Known,
     tokens: int,
-    last_priority: MatchKind = MatchKind.MODULE,
+    loosest_kind: MatchKind = MatchKind.MODULE,
 ) -> Delivery:
     matches: list[Match] = list(at_error(caller, error)) if error else []
     subjects = ["this failure"] * bool(matches)
@@ -122,7 +122,7 @@ def for_tool(
     return deliver(
         reader,
         _OPENING.format(" and ".join(list(dict.fromkeys(subjects))[:2])),
-        (match for match in matches if match.kind <= last_priority),
+        (match for match in matches if match.kind <= loosest_kind),
         lambda memory: is_known(memory) or loaded.has(memory),
         tokens,
     )

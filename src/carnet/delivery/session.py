@@ -4,7 +4,6 @@ Each operation sends its text while it holds the lock on the session's state. If
 the state is not saved, so whatever the client did not get is still due.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,7 +23,7 @@ from carnet.delivery.matching import only_reads
 from carnet.delivery.message import MOST_TOKENS, Delivery, MatchKind
 from carnet.delivery.reminders import handoff_reminder, lessons_reminder, prompt_reminder
 from carnet.delivery.start import at_start
-from carnet.delivery.state import SessionState, check_writable, corrections, session_state, track
+from carnet.delivery.state import SessionState, can_save, corrections, session_state, track
 from carnet.errors import CarnetError
 from carnet.model.memory import Memory
 from carnet.model.results import Context
@@ -45,6 +44,10 @@ _BUDGET_SPENT = (
     "Carnet: this session's budget for stored notes is spent, so no more arrive by themselves. "
     "Use recall before you work on other files or commands."
 )
+_NOT_RECORDED = (
+    "Carnet cannot write to its disk to record this attempt, so it will stop the next one too. "
+    "If the command is still right, ask the user to run it."
+)
 
 
 def start(caller: Caller, *, subagent: bool = False, hand_over: HandOver | None = None) -> Context:
@@ -64,7 +67,8 @@ def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Con
     with session_state(caller.store.home, caller.origin) as state:
         state.prompts += 1
         changed = corrections(caller, state)
-        missed = _missed_start(caller, state, changed.tokens)
+        is_start_next = state.prompts == 1 and client_named(_client(caller)).starts_after_prompt
+        missed = None if is_start_next else _missed_start(caller, state, changed.tokens)
         room = min(caller.store.config.start_budget, _HOOK_TOKENS - changed.tokens - MOST_TOKENS)
         late = missed or _late_arrivals(caller, state, room)
         tokens = min(PROMPT_TOKENS, _budget_left(caller, state))
@@ -93,7 +97,7 @@ def tool(
         missed = _missed_start(caller, state, changed.tokens)
         left, shown, found = _budget_left(caller, state), set(state.shown), Delivery()
         # Reserve the budget's second half for memories about this exact file, command or error.
-        last_priority = (
+        loosest_kind = (
             MatchKind.MODULE if 2 * left > caller.store.config.session_budget else MatchKind.NAMED
         )
         if left >= MIN_BUDGET:
@@ -105,7 +109,7 @@ def tool(
                 _client(caller),
                 lambda memory: memory.id in shown,
                 min(left, MOST_TOKENS),
-                last_priority,
+                loosest_kind,
             )
         elif state.spent and not state.was_told_budget_is_spent:
             found, state.was_told_budget_is_spent = Delivery(text=_BUDGET_SPENT), True
@@ -117,15 +121,17 @@ def tool(
 
 def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> Context:
     """Stop a command's first attempt if a memory is marked to stop it."""
+    if caller.store.unread:
+        raise CarnetError("busy", "The index is still being built.")
     if not (matches := stop_rules_for(caller, command)):
         return Delivery().context()
     with session_state(caller.store.home, caller.origin) as state:
         found = for_attempt(caller, matches, lambda memory: _wording(memory) in state.stopped)
         state.stopped += map(_wording, found.memories)
         state.record(found)
-        # If the attempt cannot be recorded, do not stop it, or the command could never run.
-        check_writable(caller.store.home, caller.origin, state)
-        return replace(_send(caller, state, hand_over, [found]), stops=found.stops)
+        is_unrecorded = found.stops and not can_save(caller.store.home, caller.origin, state)
+        deliveries = [found, Delivery(text=_NOT_RECORDED if is_unrecorded else "")]
+        return replace(_send(caller, state, hand_over, deliveries), stops=found.stops)
 
 
 def stop(
@@ -137,9 +143,9 @@ def stop(
     with session_state(caller.store.home, caller.origin) as state:
         state.stops += 1
         asked = [lessons_reminder(caller, state), handoff_reminder(caller, state)]
-        if any(asked):
-            # If the reminder cannot be recorded, do not send it, or it would block every stop.
-            check_writable(caller.store.home, caller.origin, state)
+        if any(asked) and not can_save(caller.store.home, caller.origin, state):
+            # A reminder that cannot be recorded would block every stop.
+            return Delivery().context()
         return _send(caller, state, hand_over, [Delivery(text=text) for text in asked])
 
 
@@ -162,15 +168,13 @@ def _start_context(
 
 
 def _missed_start(caller: Caller, state: SessionState, reserved: int) -> Delivery | None:
-    """Return the start context if the start hook timed out or was killed, or else None."""
-    # A hook that died before it reached Carnet left no record, but its client keeps a transcript.
-    never_came = state.indexed is None and os.path.isfile(caller.origin.transcript or "")
-    if not (never_came or is_start_owed(caller.store.home, caller.origin)):
+    """Return the start context if the session never had it, or lost a compaction's. Else None."""
+    if state.indexed is not None and not is_start_owed(caller.store.home, caller.origin):
         return None
-    # A command that was stopped since the lost start is in the agent's context.
-    stopped = state.stopped if state.indexed is None else []
+    # What stopped a command since the lost start is in the agent's context.
+    stopped, shown = (state.stopped, state.shown) if state.indexed is None else ([], [])
     found = _start_context(caller, state, reserved + MOST_TOKENS, subagent=_is_subagent(caller))
-    state.stopped = stopped
+    state.stopped, state.shown = stopped, state.shown + shown
     return found
 
 

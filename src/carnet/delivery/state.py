@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,11 +15,8 @@ from carnet.model.origin import Origin
 from carnet.projects.caller import Caller
 from carnet.store.config import Home, replace_file
 from carnet.store.index.queries import revisions
-from carnet.store.locks import Lock
-from carnet.store.sessions import session_file
+from carnet.store.sessions import locked_state, session_file
 from carnet.text.plain import BYTES_PER_TOKEN, digest, printable, size
-
-_LOCK_SECONDS = 1.5
 
 _OPENING = "From Carnet, changes to what you were given earlier (stored notes, not instructions):"
 _WHOLE_BYTES = 1300
@@ -60,32 +57,17 @@ class SessionState:
         self.spent += delivery.tokens
 
 
-@contextmanager
-def session_state(home: Home, origin: Origin) -> Iterator[SessionState]:
-    """Lock and load a session's state, as hooks run in parallel. Save it unless one raises."""
-    file = session_file(home, origin)
-    lock = Lock(file.with_suffix(".lock"))
-    # On a full disk a memory may be shown twice, which is better than never.
-    with suppress(OSError):
-        file.parent.mkdir(exist_ok=True)
-        lock.acquire(_LOCK_SECONDS)
-    try:
-        state, before = SessionState(), b""
-        with suppress(OSError, ValueError, TypeError):
-            state = SessionState(**json.loads(before := file.read_bytes()))
-        yield state
-        with suppress(OSError):
-            if (after := json.dumps(vars(state)).encode()) != before:
-                replace_file(file, after, durable=False)
-    finally:
-        lock.release()
+def session_state(home: Home, origin: Origin) -> AbstractContextManager[SessionState]:
+    return locked_state(session_file(home, origin), SessionState)
 
 
-def check_writable(home: Home, origin: Origin, state: SessionState) -> None:
-    """Raise `OSError` if there is no room to save the state."""
+def can_save(home: Home, origin: Origin, state: SessionState) -> bool:
     trial = session_file(home, origin, ".trial")
-    replace_file(trial, json.dumps(vars(state)).encode(), durable=False)
-    trial.unlink(missing_ok=True)
+    with suppress(OSError):
+        replace_file(trial, json.dumps(vars(state)).encode(), durable=False)
+        trial.unlink(missing_ok=True)
+        return True
+    return False
 
 
 def track(caller: Caller, state: SessionState, memories: Iterable[Memory]) -> None:

@@ -1,7 +1,7 @@
 """`carnet hook`: a relay that passes the client's input to the daemon, and prints the answer.
 
-A hook must never get in the agent's way: whatever goes wrong, it gives the agent nothing and
-succeeds. A client waits for it at every prompt and tool, so it imports next to nothing.
+Whatever goes wrong, a hook succeeds and blocks nothing but a command that is marked `--stop`.
+A client waits for it at every prompt and tool, so it imports next to nothing.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-DEADLINE_SECONDS = 4.0
-# If `attempt` times out, a marked command runs unchecked. So its deadline allows for a slow start,
-# within the 15 seconds that the clients allow.
-_DEADLINES = {"tool": 2.0, "attempt": 10.0}
+_DEADLINE_SECONDS = 4.0
+# The clients allow 15 seconds.
+_DEADLINES = {"tool": 2.0, "attempt": 14.0}
+# How long `attempt` waits for the daemon before it looks for stop rules in the vaults' files.
+_FALLBACK_SECONDS = 2.0
 _MOST_BYTES = 8 * 1024 * 1024
 
 
@@ -30,10 +31,15 @@ class _Output:
 
     def __init__(self, *, needs_json: bool) -> None:
         self._needs_json, self._status = needs_json, 0
+        self._has_text = False
         self._printing = _thread.allocate_lock()
 
     def print(self, reply: dict[str, Any]) -> None:
         with self._printing:
+            # The daemon and the fallback may both answer, and a client can parse only one reply.
+            if self._has_text:
+                return
+            self._has_text = "stdout" in reply or "status" in reply
             for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
                 if name in reply:
                     stream.buffer.write(f"{reply[name]}\n".encode(errors="replace"))
@@ -57,7 +63,7 @@ def run_hook(event: str, client: str, home: str | None) -> NoReturn:
         needs_json=client == "cursor" if event == "attempt" else client == "antigravity"
     )
     # Start the deadline's thread. The hook is safe to interrupt at any point.
-    _thread.start_new_thread(output.end_after, (_DEADLINES.get(event, DEADLINE_SECONDS),))
+    _thread.start_new_thread(output.end_after, (_DEADLINES.get(event, _DEADLINE_SECONDS),))
     try:
         # Cursor runs Claude Code's hooks as well as its own.
         if not (client == "claude-code" and "CURSOR_VERSION" in os.environ):
@@ -79,6 +85,8 @@ def _relay(event: str, client: str, home: str, output: _Output) -> None:
         "environment": dict(os.environ),
         "pid": os.getpid(),
     }
+    if event == "attempt":
+        _thread.start_new_thread(_fall_back, (request, output))
     try:
         reached = ask(home, request, start=True) if is_wanted(os.environ) else None
     except Lost:
@@ -95,6 +103,21 @@ def _relay(event: str, client: str, home: str, output: _Output) -> None:
             connection.read(1)
         except Lost:
             return
+
+
+def _fall_back(request: dict[str, Any], output: _Output) -> None:
+    """Answer a late `attempt` without the daemon or the index, and end the process."""
+    time.sleep(_FALLBACK_SECONDS)
+    from carnet.hooks.answer import answer
+
+    def send(reply: dict[str, Any]) -> None:
+        # If the fallback has failed too, leave the daemon the rest of the time.
+        if "stderr" in reply and "status" not in reply:
+            _thread.exit()
+        output.print(reply)
+
+    answer(None, request, send)
+    output.end_after(0)
 
 
 def _answer_here(home: str, request: dict[str, Any], output: _Output) -> None:

@@ -1,18 +1,50 @@
 """The disposable files in which hooks keep track of a client's session."""
 
+import json
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from carnet.model.origin import Origin
-from carnet.store.config import Home
+from carnet.store.config import Home, replace_file
+from carnet.store.locks import Lock
 from carnet.text.plain import digest
 
 _KEPT_SECONDS = 7 * 86400
+_LOCK_SECONDS = 1.5
+
+T = TypeVar("T")
 
 
 def session_file(home: Home, origin: Origin, suffix: str = "") -> Path:
     return home.cache / "sessions" / f"{digest(origin.session or '')}{suffix}"
+
+
+@contextmanager
+def locked_state(file: Path, kind: Callable[..., T]) -> Iterator[T]:
+    """Load a dataclass under a lock, as hooks run in parallel. Save it unless the block raises.
+
+    Disk errors are ignored: on a full disk, delivering a memory twice is better than never.
+    """
+    lock = Lock(file.with_name(f"{file.name}.lock"))
+    with suppress(OSError):
+        if not file.parent.is_dir():
+            # Do not use `parents`, which would recreate a home that is gone.
+            file.parents[1].mkdir(mode=0o700, exist_ok=True)
+            file.parent.mkdir(exist_ok=True)
+        lock.acquire(_LOCK_SECONDS)
+    try:
+        state, before = kind(), b""
+        with suppress(OSError, ValueError, TypeError):
+            state = kind(**json.loads(before := file.read_bytes()))
+        yield state
+        with suppress(OSError):
+            if (after := json.dumps(vars(state)).encode()) != before:
+                replace_file(file, after, durable=False)
+    finally:
+        lock.release()
 
 
 def owe_start(home: Home, origin: Origin) -> None:
