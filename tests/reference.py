@@ -1,6 +1,5 @@
 """The pages of the manual that are generated from the code. Run this file to write them."""
 
-import ast
 import inspect
 import textwrap
 from pathlib import Path
@@ -50,13 +49,13 @@ def tool_page():
     ]
     for tool in TOOLS:
         rows = ["| Argument | Type | Description |", "|---|---|---|"]
-        for name, schema in (tool.required | tool.optional).items():
+        for name, schema in tool.properties.items():
             said = schema.get("description") or ", ".join(schema.get("enum", ()))
             kind = schema["type"] + ", required" * (name in tool.required)
             rows.append(f"| `{name}` | {kind} | {said.replace('|', ', ')} |")
         blocks += [f"## `{tool.name}`", tool.description, "\n".join(rows)]
-        if tool.unlisted:
-            names = ", ".join(f"`{name}`" for name in tool.unlisted)
+        if unlisted := [name for name in tool.arguments if name not in tool.properties]:
+            names = ", ".join(f"`{name}`" for name in unlisted)
             blocks.append(f"Also accepted, though not listed to agents: {names}.")
     return _page(blocks)
 
@@ -66,18 +65,14 @@ def python_page():
         "# Python methods",
         "Generated from `carnet.Carnet`. [Interfaces](interfaces.md#python) has an example.",
     ]
-    [definition] = ast.parse(inspect.getsource(Carnet)).body
-    for method in definition.body:
-        name = getattr(method, "name", "_")
-        if name == "__init__" or not name.startswith("_"):
-            called = "Carnet" if name == "__init__" else name
-            for argument in [*method.args.args, *method.args.kwonlyargs, method.args.vararg]:
-                if argument:
-                    argument.annotation = None
-            given = ast.unparse(method.args).removeprefix("self").removeprefix(", ")
-            signature = textwrap.fill(f"{called}({given})", 96, subsequent_indent="    ")
-            said = ast.get_docstring(definition if name == "__init__" else method)
-            blocks += filter(None, [f"## `{called}`", f"```\n{signature}\n```", said])
+    methods = {"Carnet": Carnet} | {
+        name: getattr(Carnet, name) for name in sorted(dir(Carnet)) if not name.startswith("_")
+    }
+    for name, method in methods.items():
+        parameters = inspect.signature(method).parameters.values()
+        plain = [own.replace(annotation=own.empty) for own in parameters if own.name != "self"]
+        signature = textwrap.fill(f"{name}{inspect.Signature(plain)}", 96, subsequent_indent="    ")
+        blocks += [f"## `{name}`", f"```\n{signature}\n```", inspect.getdoc(method)]
     return _page(blocks)
 
 

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("keywords_only")
 
 
 def dry_run(memory, path):
-    return memory._asking.call("add_conversations", paths=[str(path)], dry_run=True)
+    return memory._asking.add_conversations(paths=[str(path)], dry_run=True)
 
 
 def counts(result):

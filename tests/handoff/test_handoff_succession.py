@@ -113,7 +113,7 @@ def test_an_agent_cannot_replace_or_remove_what_a_person_confirmed(memory, sessi
     with refused("policy"):
         sessions[0].handoff(work("Something else", id=saved.id))
     with refused("policy"):
-        sessions[0]._asking.call("remove_handoff", id=saved.id)
+        sessions[0]._asking.remove_handoff(id=saved.id)
     assert sessions[0].close_handoff(saved.id).status == "closed"
     assert states(memory) == {"Tax": "closed"}
 

@@ -139,7 +139,7 @@ class TestHooks:
         def scopes_with(settings, name, index="MEMORY.md"):
             write(Path.home() / name / index, f"- The {name} nests here\n")
             write(settings, json.dumps({"autoMemoryDirectory": f"~/{name}"}))
-            memory._asking.call("session_start")
+            memory._asking.session_start()
             return [entry.scope for entry in memory.list().memories if name in entry.text]
 
         memory, local = open_memory(repository), repository / ".claude/settings.local.json"

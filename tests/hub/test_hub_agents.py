@@ -95,12 +95,12 @@ def test_no_route_does_what_only_a_person_may(hub, owner, team, kind):
 def test_no_operation_that_is_a_person_s_runs_for_an_owner_s_agent(kind):
     places = {"personal": VaultAccess("id", "personal", "owner")}
     access = Access(User("id", "ana", "Ana"), places, MACHINE, token_name="human:ana", kind=kind)
-    theirs = [name for name, operation in TABLE.items() if operation.only_a_person_can]
+    theirs = [name for name, operation in TABLE.items() if operation.rules.only_a_person_can]
     assert {"approve", "set_secret", "approve_capability", "undo_change"} <= set(theirs)
-    for name in [*theirs, *(name for name, operation in TABLE.items() if not operation.hub)]:
+    for name in [*theirs, *(name for name, operation in TABLE.items() if not operation.rules.hub)]:
         with pytest.raises(CarnetError) as refusal:
-            hub_requester(None, access, access.holder).call(name)
-        assert refusal.value.code == ("policy" if TABLE[name].hub else "forbidden"), name
+            getattr(hub_requester(None, access, access.holder), name)()
+        assert refusal.value.code == ("policy" if TABLE[name].rules.hub else "forbidden"), name
 
 
 @pytest.mark.parametrize("kind", ["agent", "oauth"])

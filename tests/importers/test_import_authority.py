@@ -37,7 +37,7 @@ def note(path, text, **fields):
 
 def start(memory):
     hook = seen_as(memory, actor="claude-code/hook", session="claude-code 1")
-    return hook._asking.call("session_start").text
+    return hook._asking.session_start().text
 
 
 def pinned_from(memory, file):

@@ -38,7 +38,7 @@ RULE, DRAFT, FORGOTTEN = (
 # All that an agent may call. Any other operation has to be refused, so a new one is a decision.
 FOR_AGENTS = {
     *("remember", "recall", "query", "browse", "list", "edit", "move", "forget", "restore"),
-    *("confirm", "plan_tidy", "tidy", "policy", "audit", "context", "import", "capture"),
+    *("confirm", "plan_tidy", "apply_tidy", "policy", "audit", "context", "import_path", "capture"),
     *("handoff", "resume", "handoffs", "handoff_chain", "close_handoff", "remove_handoff"),
     *("push_packet", "list_packets", "pull_packet", "remove_packet"),
     *("conversations", "conversation", "lessons", "following"),
@@ -233,7 +233,7 @@ def test_an_agent_is_refused_every_other_operation(
     with DaemonBackend(str(home)) as daemon:
         backend = daemon if through_the_daemon else asking.backend
         for name, operation in TABLE.items():
-            if name not in FOR_AGENTS and not operation.is_hook:
+            if name not in FOR_AGENTS and not operation.rules.is_hook:
                 with refused("policy", "Only a person"):
                     backend.call(name, {}, asking.origin)
 

@@ -1,7 +1,6 @@
 """Walking the table of operations."""
 
 import collections.abc
-import copy
 import dataclasses
 import inspect
 import marshal
@@ -36,6 +35,8 @@ def can_be_sent(hint):
         parts = typing.get_type_hints(hint).values()
         return hint.__module__.startswith("carnet.model.") and all(map(can_be_sent, parts))
     origin = typing.get_origin(hint)
+    if origin is typing.Annotated:
+        return can_be_sent(typing.get_args(hint)[0])
     if origin in CONTAINERS:
         return all(map(can_be_sent, typing.get_args(hint)))
     return origin is typing.Literal or hint in PLAIN
@@ -56,36 +57,20 @@ def test_its_arguments_and_result_are_typed_and_can_be_sent(operation):
         assert can_be_sent(hint), hint
 
 
-def test_each_python_method_passes_what_its_operation_takes(memory):
-    """Every parameter is given, so one that the operation lacks or names otherwise fails."""
-    reached = set()
-
-    class Reached(Exception):
-        pass
-
-    class Binding:
-        def call(self, operation, arguments, origin):
-            TABLE[operation].signature.bind(**arguments)
-            reached.add(operation)
-            raise Reached
-
-    other = copy.copy(memory)
-    other._asking = dataclasses.replace(memory._asking, backend=Binding())
-    methods = inspect.getmembers(other, inspect.ismethod)
-    for name, method in methods:
-        if not name.startswith("_") and name != "close":
-            parameters = inspect.signature(method).parameters.values()
-            with pytest.raises(Reached):
-                method(**{p.name: "" for p in parameters if p.kind is not p.VAR_POSITIONAL})
-    assert len(reached) > 50
+def test_a_python_method_has_its_operations_signature_and_docstring(memory):
+    assert str(inspect.signature(memory.history)) == "(id)"
+    assert inspect.getdoc(memory.recall).startswith("The memories that answer a question")
+    methods = [name for name in dir(memory) if not name.startswith("_")]
+    assert len(methods) > 50
+    assert [name for name in methods if not inspect.getdoc(getattr(memory, name))] == []
 
 
 def test_an_agent_is_refused_what_only_a_person_can_do(memory):
-    theirs = {name for name, operation in TABLE.items() if operation.only_a_person_can}
+    theirs = {name for name, operation in TABLE.items() if operation.rules.only_a_person_can}
     assert theirs >= {"approve", "approve_capability", "purge", "set_secret", "undo", "add_vault"}
     for name in theirs:
         with refused("policy", "Only a person"):
-            seen_as(memory, actor="agent/1")._asking.call(name)
+            getattr(seen_as(memory, actor="agent/1")._asking, name)()
 
 
 def test_a_hub_offers_nothing_that_names_a_path_or_its_own_settings(memory):
@@ -94,8 +79,8 @@ def test_a_hub_offers_nothing_that_names_a_path_or_its_own_settings(memory):
         # Theirs are only matched against a repository's, and a hub's caller has none.
         takes -= {"path", "file"} if name in ("remember", "edit", "context") else set()
         if takes & {"path", "paths", "file", "url", "remote", "link", "transcript"}:
-            assert not operation.hub, name
-        if not operation.hub:
+            assert not operation.rules.hub, name
+        if not operation.rules.hub:
             with refused("forbidden"):
                 HubBackend(None, None).call(name, {}, memory._asking.origin)
 
@@ -113,12 +98,12 @@ def test_reads_write_nothing_and_their_results_come_through_whole(open_memory, r
     samples = {"id": id, "query": "port", "request": "port?", "name": "tracker", "limit": 5}
     samples |= {"vault": "personal", "command": "make"}
     for name, operation in TABLE.items():
-        if operation.writes or name in ("invoke", "export", "artifact_page"):
+        if operation.rules.writes or name in ("invoke", "export", "artifact_page"):
             continue
         needed = [p.name for p in operation.signature.parameters.values() if p.default is p.empty]
         given = samples | ({"id": handoff} if name.startswith(("handoff_", "pull_")) else {})
         given |= {"id": talk} if name in ("conversation", "conversation_page") else {}
-        result = memory._asking.get(object, name, **{key: given[key] for key in needed})
+        result = getattr(memory._asking, name)(**{key: given[key] for key in needed})
         assert restored(marshal.loads(marshal.dumps(flattened(result)))) == result, name
     memory.close()
     assert git(vault, "rev-parse", "HEAD") == head
@@ -129,10 +114,26 @@ def test_arguments_come_through_whole():
     assert restored(marshal.loads(marshal.dumps(flattened(given)))) == given
 
 
-@pytest.mark.parametrize(("name", "arguments"), [("nothing", {}), ("recall", {"text": "x"})])
-def test_a_wrong_call_is_a_usage_error(memory, name, arguments):
-    with refused("usage"):
-        memory._asking.call(name, **arguments)
+@pytest.mark.parametrize(
+    ("name", "arguments", "said"),
+    [
+        ("nothing", {}, "no operation"),
+        ("recall", {"text": "x"}, "query"),
+        ("recall", {"query": "x", "limit": "5"}, "limit has a wrong value"),
+        ("remember", {"text": "x", "tag": [["a"]]}, "tag has a wrong value"),
+        ("list", {"state": "\udcff"}, "state has a wrong value"),
+        ("capability", {"name": "x", "tools": "search"}, "tools has a wrong value"),
+    ],
+)
+def test_a_wrong_call_is_a_usage_error(memory, name, arguments, said):
+    with refused("usage", said):
+        memory._backend.call(name, arguments, memory._asking.origin)
+
+
+def test_paths_dates_and_sets_are_taken_as_python_programs_give_them(memory):
+    memory.remember("Use tabs", path=[Path("src")], tag={"style"}, date=date(2025, 1, 2))
+    [entry] = memory.list(since=datetime(2025, 1, 1, tzinfo=UTC)).memories
+    assert (entry.paths, entry.tags, entry.date[:10]) == (["src"], ["style"], "2025-01-02")
 
 
 def test_python_can_do_what_the_command_line_can(open_memory, repository, remote, tmp_path):
@@ -162,8 +163,8 @@ import sys
 from carnet.runtime.operations import TABLE
 
 for operation in TABLE.values():
-    if not operation.in_own_process:
-        operation.signature
+    if not operation.rules.in_own_process:
+        operation.function
         assert "mcp" not in sys.modules, operation.name
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("keywords_only")
 
 
 def ask(memory, operation, **arguments):
-    return memory._asking.get(object, operation, **arguments)
+    return getattr(memory._asking, operation)(**arguments)
 
 
 def test_a_new_text_is_without_the_old_one_s_summary_confirmations_and_staleness(memory, vault):

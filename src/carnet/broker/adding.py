@@ -20,6 +20,7 @@ from carnet.text.secrets import refuse_secret
 
 
 def add(caller: Caller, asked: AddCapability) -> CapabilityInfo:
+    """Add a capability from its Markdown file, or from some operations of an OpenAPI 3 document."""
     path, notes = caller.path(asked.file), list[str]()
     secret, user, client_id = asked.secret, asked.user, asked.client_id
     is_openapi = bool(asked.operation) or path.suffix.lower() in (".json", ".yaml", ".yml")
@@ -45,7 +46,7 @@ def add(caller: Caller, asked: AddCapability) -> CapabilityInfo:
 
 
 def name_program(caller: Caller, asked: NameProgram) -> CapabilityInfo:
-    """Set the program that this machine runs for a command-line capability."""
+    """Say what this machine runs for a command-line capability."""
     store = caller.store
     name, file = find_file(store, asked.name)
     found, program = declared(store, name, file), target_of(caller, asked, None)

@@ -42,7 +42,7 @@ _MOST_ACTIONS = 200
 
 
 def list_capabilities(caller: Caller, name: str | None = None) -> Capabilities:
-    """List all capabilities, or the one in `name`: `capability[.action]`, with `*` in actions."""
+    """What can be invoked, and the procedures. `name` narrows it: `api` or `api.action`."""
     store = caller.store
     if name:
         name, _, action = name.partition(".")
@@ -74,6 +74,10 @@ def list_capabilities(caller: Caller, name: str | None = None) -> Capabilities:
 def show(
     caller: Caller, name: str, *, tools: Sequence[str] = (), read_only: bool = False
 ) -> CapabilityInfo | Callable[[], CapabilityInfo]:
+    """Show what approving a capability would allow, and the `digest` for `approve_capability`.
+
+    An MCP server is started for this, and `tools` and `read_only` choose among its tools.
+    """
     if upstream := _choosing(caller.store, name, tools, read_only):
         return look_at(caller, upstream)
     return of_file(caller.store, *find_file(caller.store, name))
@@ -82,18 +86,20 @@ def show(
 def approve(
     caller: Caller, name: str, digest: str, *, tools: Sequence[str] = (), read_only: bool = False
 ) -> Changed | Callable[[], Changed]:
-    """Approve a capability or upstream, if it matches the `digest` of what the user was shown."""
+    """Let agents on this machine call a capability, as long as its text has this digest."""
     if upstream := _choosing(caller.store, name, tools, read_only):
         return approve_tools(caller, upstream, digest)
     return approve_file(caller, name, digest)
 
 
 def revoke(caller: Caller, name: str) -> Changed:
+    """Withdraw this machine's approval of a capability."""
     upstream = find_upstream(caller.store, name)
     return revoke_tools(caller, upstream.name) if upstream else revoke_file(caller, name)
 
 
 def remove(caller: Caller, name: str) -> Changed:
+    """Delete a capability's file. Its secret stays."""
     store = caller.store
     if find_upstream(store, name):
         return remove_upstream(caller, name)
@@ -116,6 +122,7 @@ def artifacts(caller: Caller, limit: int | None = None) -> ArtifactList:
 
 
 def secrets(caller: Caller, vault: str = PERSONAL) -> Secrets:
+    """List the secrets' names. No operation returns a secret's value."""
     places = SecretStore(caller.store.custodian(vault)).places().items()
     kept = [
         SecretInfo(name=n, connection=c, stored_in=p) for (n, c), p in places if not is_grant(n)
@@ -126,6 +133,7 @@ def secrets(caller: Caller, vault: str = PERSONAL) -> Secrets:
 def set_secret(
     caller: Caller, name: str, value: str, *, connection: str | None = None, vault: str = PERSONAL
 ) -> Secrets:
+    """Store a secret for capabilities to use."""
     home, account = caller.store.custodian(vault, "change"), connection or DEFAULT_CONNECTION
     SecretStore(home).set(name, account, value)
     programs.revoke_secret(home, name, account)
@@ -142,6 +150,7 @@ def set_secret(
 def remove_secret(
     caller: Caller, name: str, *, connection: str | None = None, vault: str = PERSONAL
 ) -> Secrets:
+    """Delete a secret."""
     home, account = caller.store.custodian(vault, "change"), connection or DEFAULT_CONNECTION
     SecretStore(home).remove(name, account)
     programs.revoke_secret(home, name, account)

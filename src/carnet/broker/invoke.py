@@ -27,7 +27,8 @@ def invoke(
     params: Mapping[str, Any] | None = None,
     connection: str | None = None,
 ) -> Callable[[], Invoked]:
-    """Return a function that makes the call. It needs no store, so it blocks no other request."""
+    """Make one call to an approved capability. Its secret never reaches the caller."""
+    # The call is returned as a function: it needs no store, so it blocks no other request.
     store, actor, found = caller.store, caller.actor, find(caller.store, capability)
     vault = found.vault if isinstance(found, Declared) else PERSONAL
     custodian, audit, artifacts = (

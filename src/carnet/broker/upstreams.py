@@ -20,7 +20,7 @@ from carnet.text.plain import clip, masked
 
 
 def add_upstream(caller: Caller, asked: AddUpstream) -> CapabilityInfo:
-    """Record an MCP server. Nothing runs until the user asks to see its tools."""
+    """Record an MCP server by its command or its URL. `remove_capability` forgets it."""
     store, name = caller.store, asked.name.strip().lower()
     if not re.fullmatch(NAME, name):
         raise CarnetError("invalid", "An upstream's name is up to 64 letters, digits, - and _.")

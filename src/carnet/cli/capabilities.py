@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from carnet.broker.requests import AddCapability, NameProgram
 from carnet.cli import options
 from carnet.cli.command import as_typed, command, family, wants_json
 from carnet.cli.terminal import text_or_input
@@ -23,56 +24,45 @@ _PAGE = 20
 @click.argument("name", required=False)
 def list_(asking: Requester, name: str | None) -> Result:
     """List capabilities with their actions and state, and the procedures."""
-    return asking.call("capabilities", name=name)
+    return asking.capabilities(name=name)
 
 
 @command("show", capabilities)
 @click.argument("name")
 def show(asking: Requester, name: str) -> Result:
     """Show all that approving a capability would allow."""
-    return asking.call("capability", name=name)
+    return asking.capability(name=name)
 
 
 @command("add", capabilities)
 @click.argument("file", type=click.Path(readable=False))
-@click.option("--name", help="By default, the file's.")
-@click.option(
-    "--operation",
-    multiple=True,
-    help="Of an OpenAPI document: an id, 'GET /path', tag:NAME, or a pattern such as '*'.",
-)
-@click.option("--base-url", help="Instead of the OpenAPI document's own server.")
-@click.option("--secret", metavar="NAME", help="For an OpenAPI document. By default, NAME_TOKEN.")
-@click.option("--user", help="For an OpenAPI document that asks for basic authentication.")
-@click.option("--client-id", help="For an OpenAPI document: sign in with OAuth, as this client.")
-@options.vault_option
-@click.option("--replace", is_flag=True, help="Replace one of the same name.")
+@options.of(AddCapability)
 def add(asking: Requester, **given: Any) -> Result:
     """Add a capability from its Markdown file, or from an OpenAPI 3 document."""
-    return asking.call("add_capability", **given)
+    return asking.add_capability(**given)
 
 
 @command("program", capabilities)
 @click.argument("name")
 @click.argument("command", metavar="-- PROGRAM...", nargs=-1, required=True)
-@options.program_options
+@options.of(NameProgram)
 def program(asking: Requester, command: tuple[str, ...], **given: Any) -> Result:
     """Name the program that this machine runs for a command-line capability."""
-    return asking.call("name_program", command=as_typed(command), **given)
+    return asking.name_program(command=as_typed(command), **given)
 
 
 @command("revoke", capabilities)
 @click.argument("name")
 def revoke(asking: Requester, name: str) -> Result:
     """Withdraw this machine's approval."""
-    return asking.call("revoke_capability", name=name)
+    return asking.revoke_capability(name=name)
 
 
 @command("remove", capabilities)
 @click.argument("name")
 def remove(asking: Requester, name: str) -> Result:
     """Delete a capability's file. Its secret stays."""
-    return asking.call("remove_capability", name=name)
+    return asking.remove_capability(name=name)
 
 
 @command("set", secret, context_settings={"allow_extra_args": True})
@@ -88,13 +78,13 @@ def set_secret(asking: Requester, name: str, connection: str | None) -> Result:
         if sys.stdin.isatty()
         else text_or_input("-")
     )
-    return asking.call("set_secret", name=name, value=value.strip(), connection=connection)
+    return asking.set_secret(name=name, value=value.strip(), connection=connection)
 
 
 @command("list", secret)
 def list_secrets(asking: Requester) -> Result:
     """List the secrets' names. Nothing shows a value."""
-    return asking.call("secrets")
+    return asking.secrets()
 
 
 @command("remove", secret)
@@ -102,7 +92,7 @@ def list_secrets(asking: Requester) -> Result:
 @options.connection_option
 def remove_secret(asking: Requester, name: str, connection: str | None) -> Result:
     """Delete a secret."""
-    return asking.call("remove_secret", name=name, connection=connection)
+    return asking.remove_secret(name=name, connection=connection)
 
 
 @command("invoke")
@@ -120,19 +110,17 @@ def invoke(
     ):
         raise click.UsageError("Give each --param once, as NAME=VALUE.")
     params = {name: value for name, _, value in pairs}
-    return asking.call(
-        "invoke", capability=capability, action=action, params=params, connection=connection
-    )
+    return asking.invoke(capability=capability, action=action, params=params, connection=connection)
 
 
 @command("artifacts")
 def artifacts(asking: Requester) -> Result:
     """List the large or binary responses that are kept. `browse ID` reads one."""
-    return asking.call("artifacts", limit=None if wants_json() else _PAGE)
+    return asking.artifacts(limit=None if wants_json() else _PAGE)
 
 
 @command("query")
 @click.argument("request", nargs=-1, required=True)
 def query(asking: Requester, request: tuple[str, ...]) -> Result:
     """Get an answer that cites memories, or a plan of `invoke` calls. It never acts."""
-    return asking.call("query", request=" ".join(request))
+    return asking.query(request=" ".join(request))

@@ -69,7 +69,7 @@ def command(
                 result = function(asking, **options)
                 # Warn of an unknown project, or a misspelt name would look like an empty one.
                 if project and isinstance(result, _READ_IN_A_PROJECT):
-                    for note in asking.call("projects").notes:
+                    for note in asking.projects().notes:
                         click.echo(printable(f"Warning: {note}"), err=True)
             report(result)
 

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
 import click
 
@@ -11,7 +11,7 @@ from carnet.cli.command import agreed, command, family, named_project, wants_jso
 from carnet.cli.terminal import progress_bar
 from carnet.errors import CarnetError
 from carnet.model.replies import render
-from carnet.model.results import Archived, Erased, Following, Result
+from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 from carnet.runtime.daemon import control
 from carnet.runtime.daemon.connection import is_wanted
@@ -24,7 +24,8 @@ conversations = family("conversations", "Keep and read what was said to your age
 
 @command("add", conversations)
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-def add(asking: Requester, paths: tuple[str, ...]) -> Result:
+@options.dry_run_option
+def add(asking: Requester, paths: tuple[str, ...], dry_run: bool) -> Result:
     """Take transcripts into this machine's archive. Doing it again reads only what is new.
 
     PATH is a transcript of Claude Code, Codex, Gemini, Copilot CLI or Cursor, opencode's database,
@@ -32,8 +33,8 @@ def add(asking: Requester, paths: tuple[str, ...]) -> Result:
     conversations that have none.
     """
     with progress_bar() as progress:
-        added = asking.but(progress=progress).get(Archived, "add_conversations", paths=paths)
-    if added.unembedded:
+        added = asking.but(progress=progress).add_conversations(paths=paths, dry_run=dry_run)
+    if added.unembedded and not dry_run:
         start_following()
     return added
 
@@ -44,27 +45,36 @@ def add(asking: Requester, paths: tuple[str, ...]) -> Result:
 @options.until_option
 @click.option("--limit", type=click.IntRange(min=1), help="So many instead of one page.")
 @click.option("--all", "everything", is_flag=True, help="All of them, as --json gives.")
-def list_(asking: Requester, everything: bool, limit: int | None, **given: Any) -> Result:
+def list_(
+    asking: Requester,
+    everything: bool,
+    limit: int | None,
+    all_projects: bool,
+    since: str | None,
+    until: str | None,
+) -> Result:
     """List this project's conversations, the latest first."""
     if everything and limit:
         raise click.UsageError("Give --limit or --all, but not both.")
     is_page = limit is None and not (everything or wants_json())
-    return asking.call("conversations", limit=_PAGE if is_page else limit, **given)
+    return asking.conversations(
+        limit=_PAGE if is_page else limit, all_projects=all_projects, since=since, until=until
+    )
 
 
 @command("show", conversations)
 @click.argument("id")
 def show(asking: Requester, id: str) -> Result:
     """Print a whole conversation. `browse` reads around one passage."""
-    return asking.call("conversation", id=id)
+    return asking.conversation(id=id)
 
 
 @command("lessons", conversations)
 @options.all_projects_option
 @click.option("--cursor", help="Where the page before left off.")
-def lessons(asking: Requester, **given: Any) -> Result:
+def lessons(asking: Requester, all_projects: bool, cursor: str | None) -> Result:
     """List the rules, corrections and fixes that no memory was made from."""
-    return asking.call("lessons", **given)
+    return asking.lessons(cursor=cursor, all_projects=all_projects)
 
 
 @command("forget", conversations)
@@ -74,27 +84,38 @@ def lessons(asking: Requester, **given: Any) -> Result:
 @click.option("--dry-run", is_flag=True, help="Only say how much would be erased.")
 @options.yes_option
 def forget(
-    asking: Requester, ids: tuple[str, ...], dry_run: bool, yes: bool, **which: Any
+    asking: Requester,
+    ids: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
+    before: str | None,
+    everything: bool,
 ) -> Result:
     """Erase conversations for good: by ID, by --project or by age. They are not taken in again.
 
     A passage's id erases its turn alone.
     """
-    which |= {"ids": ids, "project": named_project()}
+    erase = partial(
+        asking.forget_conversations,
+        ids=ids,
+        project=named_project(),
+        before=before,
+        everything=everything,
+    )
     if not ids or dry_run:
-        plan = asking.get(Erased, "forget_conversations", dry_run=True, **which)
+        plan = erase(dry_run=True)
         if dry_run:
             return plan
         if plan.ids:
             agreed(f"{render(plan)} This cannot be undone. Go on?", yes)
-    return asking.call("forget_conversations", **which)
+    return erase()
 
 
 @command("follow", conversations)
 @click.option("--off", is_flag=True, help="Stop. What is in the archive stays.")
 def follow(asking: Requester, off: bool) -> Result:
     """Take in every agent's sessions as they go, and the past ones that are still there."""
-    settings = asking.get(Following, "follow_conversations", on=not off)
+    settings = asking.follow_conversations(on=not off)
     if not off:
         start_following()
     return settings
@@ -108,10 +129,10 @@ def exclude(asking: Requester, target: str | None, remove: bool) -> Result:
     if target and named_project():
         raise click.UsageError("Give a folder or project, or --project, but not both.")
     if target := target or named_project():
-        return asking.call("exclude_conversations", target=target, remove=remove)
+        return asking.exclude_conversations(target=target, remove=remove)
     if remove:
         raise click.UsageError("Give the folder or project to take in again.")
-    return asking.call("following")
+    return asking.following()
 
 
 def start_following() -> None:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -24,14 +23,27 @@ from carnet.system.home_root import home_root
 @click.option("--why", is_flag=True, help="Say what brought each memory.")
 @click.option("--budget", type=int, help="The most tokens. By default, as for a hook.")
 @click.option("--write", metavar="FILE", type=click.Path(), help="Keep it in a block of this file.")
-def context(asking: Requester, write: str | None, why: bool, **given: Any) -> Result | None:
+def context(
+    asking: Requester,
+    file: str | None,
+    command: str | None,
+    error: str | None,
+    prompt: str | None,
+    client: str | None,
+    budget: int | None,
+    write: str | None,
+    why: bool,
+) -> Result:
     """Show what an agent is given unasked: as it starts, or at a file, command, error or prompt."""
-    if write and any(given[name] is not None for name in ("file", "command", "error", "prompt")):
+    if write and {file, command, error, prompt} != {None}:
         raise click.UsageError("--write is for the start context alone.")
-    given |= {
-        name: text_or_input(given[name]) for name in ("error", "prompt") if given[name] == "-"
-    }
-    found = _write(asking, write, given) if write else asking.get(Context, "context", **given)
+    if write:
+        found = _write(asking, write, budget, client)
+    else:
+        error, prompt = (text and text_or_input(text) for text in (error, prompt))
+        found = asking.context(
+            budget=budget, file=file, command=command, error=error, prompt=prompt, client=client
+        )
     if why:
         found.notes.extend(f"{id}: {reason}" for id, reason in found.why.items())
     if write and not wants_json():
@@ -39,14 +51,14 @@ def context(asking: Requester, write: str | None, why: bool, **given: Any) -> Re
     return found
 
 
-def _write(asking: Requester, name: str, given: dict[str, Any]) -> Context:
+def _write(asking: Requester, name: str, budget: int | None, client: str | None) -> Context:
     from carnet.cli.context_block import would_be_committed, write_block
 
     file = Path(name).expanduser().resolve()
     if file.is_relative_to(Path(home_root()).resolve()):
         raise CarnetError("invalid", "That file is in Carnet's home. Name one such as AGENTS.md.")
     shareable = would_be_committed(file)
-    found = asking.get(Context, "context", **given, shareable=shareable)
+    found = asking.context(budget=budget, client=client, shareable=shareable)
     write_block(file, found.text)
     if shareable:
         found.notes.append(

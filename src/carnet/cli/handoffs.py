@@ -10,7 +10,7 @@ from carnet.cli.command import command, family, print_json, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.errors import CarnetError
 from carnet.model.replies.parts import DEFAULT_BUDGET
-from carnet.model.results import Handoffs, Result, Resumed
+from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 from carnet.text.plain import decode, masked
 
@@ -43,7 +43,7 @@ def handoff(
     if not file and not (flags["goal"] and flags["next_step"]):
         raise click.UsageError("Give a packet's file, or --goal and --next-step.")
     packet = read_packet(_text_of(file)) if file else {}
-    parent = flags["parent"] and asking.get(Handoffs, "handoff_chain", id=flags["parent"])
+    parent = flags["parent"] and asking.handoff_chain(id=flags["parent"])
     given = {
         "goal": flags["goal"],
         "next_step": flags["next_step"],
@@ -59,7 +59,7 @@ def handoff(
         if value:
             adds = isinstance(value, list) and isinstance(packet.get(name), list)
             packet[name] = packet[name] + value if adds else value
-    return asking.call("handoff", packet=packet, vault=vault, allow_unredacted=allow_unredacted)
+    return asking.handoff(packet=packet, vault=vault, allow_unredacted=allow_unredacted)
 
 
 def _pairs(values: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -83,7 +83,7 @@ def _text_of(file: str) -> str:
 @_budget_option
 def resume(asking: Requester, id: str | None, budget: int) -> Result:
     """Show the briefing to continue from: this branch's open handoff, or the only one."""
-    return asking.call("resume", id=id, budget=budget)
+    return asking.resume(id=id, budget=budget)
 
 
 @command("list", handoffs)
@@ -92,7 +92,7 @@ def resume(asking: Requester, id: str | None, budget: int) -> Result:
 def list_(asking: Requester, all_projects: bool, everything: bool) -> Result:
     """List this project's handoffs, newest first."""
     limit = None if everything or wants_json() else _PAGE
-    return asking.call("handoffs", all_projects=all_projects, limit=limit)
+    return asking.handoffs(all_projects=all_projects, limit=limit)
 
 
 @command("show", handoffs)
@@ -101,26 +101,26 @@ def list_(asking: Requester, all_projects: bool, everything: bool) -> Result:
 def show(asking: Requester, id: str, chain: bool) -> Result:
     """Show all of one handoff."""
     if chain:
-        return asking.call("handoff_chain", id=id)
-    return asking.call("resume", id=id, budget=_MOST_FILE_BYTES, only_look=True)
+        return asking.handoff_chain(id=id)
+    return asking.resume(id=id, budget=_MOST_FILE_BYTES, only_look=True)
 
 
 @command("export", handoffs)
 @click.argument("id")
 def export(asking: Requester, id: str) -> None:
     """Print a handoff's packet as JSON."""
-    print_json(asking.get(Resumed, "resume", id=id, only_look=True).packet)
+    print_json(asking.resume(id=id, only_look=True).packet)
 
 
 @command("close", handoffs)
 @click.argument("id")
 def close(asking: Requester, id: str) -> Result:
     """Mark a handoff as finished, so that it is no longer offered."""
-    return asking.call("close_handoff", id=id)
+    return asking.close_handoff(id=id)
 
 
 @command("remove", handoffs)
 @click.argument("id")
 def remove(asking: Requester, id: str) -> Result:
     """Forget a handoff. The dead ends and decisions remembered from it stay."""
-    return asking.call("remove_handoff", id=id)
+    return asking.remove_handoff(id=id)

@@ -6,7 +6,7 @@ from carnet.cli import options
 from carnet.cli.command import agreed, command, family
 from carnet.model.layout import PERSONAL
 from carnet.model.replies.parts import counted
-from carnet.model.results import Changed, ProjectInfo, Result
+from carnet.model.results import Changed, Result
 from carnet.runtime.backend import Requester
 
 project = family("project", "Show or set up the project that this folder belongs to.", "show")
@@ -15,20 +15,20 @@ project = family("project", "Show or set up the project that this folder belongs
 @command("show", project)
 def show(asking: Requester) -> Result:
     """Show the project's name, aliases, modules and uses."""
-    return asking.call("project")
+    return asking.project()
 
 
 @command("list", project)
 def list_(asking: Requester) -> Result:
     """List the names of all projects."""
-    return asking.call("projects")
+    return asking.projects()
 
 
 @command("set", project)
 @click.argument("name")
 def set_(asking: Requester, name: str) -> Result:
     """Name this project, join it to the project NAME, or bind a folder that has no git."""
-    return asking.call("set_project", name=name)
+    return asking.set_project(name=name)
 
 
 @command("module", project)
@@ -39,7 +39,7 @@ def module(asking: Requester, name: str, path: str, remove: bool) -> Result:
     """Name a module. PATH is from the repository's top; by default, this folder."""
     if remove and path != ".":
         raise click.UsageError("--remove takes only the module's name.")
-    return asking.call("name_module", name=name, path=None if remove else path)
+    return asking.name_module(name=name, path=None if remove else path)
 
 
 @command("uses", project)
@@ -47,7 +47,7 @@ def module(asking: Requester, name: str, path: str, remove: bool) -> Result:
 @click.option("--remove", is_flag=True, help="Stop using it.")
 def uses(asking: Requester, name: str, remove: bool) -> Result:
     """Recall the memories of the project NAME here too."""
-    return asking.call("use_project", name=name, remove=remove)
+    return asking.use_project(name=name, remove=remove)
 
 
 @command("forget", project)
@@ -56,11 +56,11 @@ def uses(asking: Requester, name: str, remove: bool) -> Result:
 @options.yes_option
 def forget(asking: Requester, vault: str, dry_run: bool, yes: bool) -> Result:
     """Forget all of this project's memories. `restore` brings them back."""
-    plan = asking.get(Changed, "forget_project", vault=vault, dry_run=True)
+    plan = asking.forget_project(vault=vault, dry_run=True)
     if dry_run:
         return plan
     if not (ids := plan.ids):
         return Changed(status="forgotten", ids=[], paths=[])
-    name = asking.get(ProjectInfo, "project").name
+    name = asking.project().name
     agreed(f"Forget {counted(len(ids), 'memory', 'memories')} of {name}?", yes)
-    return asking.call("forget", ids=ids)
+    return asking.forget(ids=ids)

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from typing import Any
 
 import click
 
@@ -13,12 +12,9 @@ from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL
 from carnet.model.results import (
     REVIEW_KINDS,
-    Capabilities,
-    CapabilityInfo,
     Inbox,
     Result,
     ReviewItem,
-    Tidied,
 )
 from carnet.runtime.backend import Requester
 
@@ -44,10 +40,10 @@ def review(asking: Requester, kind: str | None, just_list: bool) -> Result | Non
     In a terminal it asks about each. Otherwise it lists them for `approve` and `reject`.
     """
     if just_list or wants_json():
-        return asking.call("review", kind=kind)
+        return asking.review(kind=kind)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        return asking.call("review", kind=kind, limit=_PAGE)
-    inbox = asking.get(Inbox, "review", kind=kind)
+        return asking.review(kind=kind, limit=_PAGE)
+    inbox = asking.review(kind=kind)
     for position, item in enumerate(inbox.items, 1):
         click.secho(f"\n{position} of {len(inbox.items)}", dim=True)
         if not _ask(asking, item):
@@ -67,8 +63,8 @@ def _ask(asking: Requester, item: ReviewItem) -> bool:
     )
     try:
         if answer in "ar":
-            decision = "approve" if answer == "a" else "reject"
-            show(asking.call(decision, ids=[item.id], seen=item.version))
+            decide = asking.approve if answer == "a" else asking.reject
+            show(decide(ids=[item.id], seen=item.version))
     except CarnetError as error:
         click.secho(error.message, fg="yellow")
     return bool(answer != "q")
@@ -89,15 +85,20 @@ def _ask(asking: Requester, item: ReviewItem) -> bool:
 @options.dry_run_option
 @options.yes_option
 def approve(
-    asking: Requester, ids: tuple[str, ...], dry_run: bool, yes: bool, **choice: Any
+    asking: Requester,
+    ids: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
+    tools: tuple[str, ...],
+    read_only: bool,
 ) -> Result:
     """Accept what `review` proposes for these memories, or allow a capability on this machine."""
     try:
-        shown = asking.get(CapabilityInfo, "capability", name=" ".join(ids), **choice)
+        shown = asking.capability(name=" ".join(ids), tools=tools, read_only=read_only)
     except CarnetError as error:
-        if error.code != "not_found" or any(choice.values()):
+        if error.code != "not_found" or tools or read_only:
             raise
-        return asking.call("approve", ids=ids, dry_run=dry_run)
+        return asking.approve(ids=ids, dry_run=dry_run)
     if not shown.digest:
         state = "is invalid" if shown.state == "invalid" else "has no program yet"
         raise CarnetError("invalid", f"{shown.name} {state}. {shown.reason}")
@@ -112,8 +113,10 @@ def approve(
         "mcp": f"call these {len(shown.actions)} tools",
     }
     agreed(f"Let agents on this machine {what[shown.kind]}?", yes)
-    approved = asking.call("approve_capability", name=shown.name, digest=shown.digest, **choice)
-    lacking = asking.get(Capabilities, "capabilities", name=shown.name).capabilities[0].reason
+    approved = asking.approve_capability(
+        name=shown.name, digest=shown.digest, tools=tools, read_only=read_only
+    )
+    lacking = asking.capabilities(name=shown.name).capabilities[0].reason
     return replace(approved, notes=[f"It is not ready yet. {lacking}"] if lacking else [])
 
 
@@ -122,7 +125,7 @@ def approve(
 @options.dry_run_option
 def reject(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
     """Turn down what `review` proposes for these memories."""
-    return asking.call("reject", ids=ids, dry_run=dry_run)
+    return asking.reject(ids=ids, dry_run=dry_run)
 
 
 @command("confirm")
@@ -130,7 +133,7 @@ def reject(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
 @options.dry_run_option
 def confirm(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
     """Vouch that memories still hold. That renews them, and agents can no longer overrule them."""
-    return asking.call("confirm", ids=ids, dry_run=dry_run)
+    return asking.confirm(ids=ids, dry_run=dry_run)
 
 
 @command("tidy")
@@ -141,13 +144,13 @@ def tidy(asking: Requester, dry_run: bool, yes: bool) -> Result | None:
 
     With a language model, it also proposes drafts for overlaps and contradictions.
     """
-    plan = asking.get(Tidied, "plan_tidy")
+    plan = asking.plan_tidy()
     if dry_run or not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
         return plan
     if not yes:
         show(plan)
         agreed("Carry this out?", yes)
-    done = asking.call("tidy", steps=plan.steps)
+    done = asking.apply_tidy(steps=plan.steps)
     return replace(done, notes=[*plan.notes, *done.notes]) if yes else done
 
 
@@ -155,7 +158,7 @@ def tidy(asking: Requester, dry_run: bool, yes: bool) -> Result | None:
 @click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
 def policy(asking: Requester, vault: str) -> Result:
     """Show which writes are stored, wait for review, or are refused."""
-    return asking.call("policy", vault=vault)
+    return asking.policy(vault=vault)
 
 
 @command("audit")
@@ -164,9 +167,16 @@ def policy(asking: Requester, vault: str) -> Result:
 @click.option("--by", metavar="NAME", help="Only this agent or person.")
 @click.option("--since", metavar="DATE", help="Only from this date on.")
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
-def audit(asking: Requester, **given: Any) -> Result:
+def audit(
+    asking: Requester,
+    id: str | None,
+    action: str | None,
+    by: str | None,
+    since: str | None,
+    limit: int,
+) -> Result:
     """Show who read or wrote which memory, newest first."""
-    return asking.call("audit", **given)
+    return asking.audit(id=id, action=action, by=by, since=since, limit=limit)
 
 
 @command("capture")
@@ -179,4 +189,4 @@ def capture_(asking: Requester, paths: tuple[str, ...], dry_run: bool, no_model:
     PATH is a Claude Code or Codex transcript, a ChatGPT conversations.json, a folder of those,
     a text file, or - for standard input.
     """
-    return asking.call("capture", paths=paths, dry_run=dry_run, use_model=not no_model)
+    return asking.capture(paths=paths, dry_run=dry_run, use_model=not no_model)

@@ -25,7 +25,7 @@ from carnet.system.home_root import home_root
 def reindex(asking: Requester, rebuild: bool) -> Result:
     """Finish building the index, however long that takes."""
     with progress_bar() as progress:
-        return asking.but(progress=progress).call("reindex", rebuild=rebuild)
+        return asking.but(progress=progress).reindex(rebuild=rebuild)
 
 
 @command("embedding")
@@ -36,7 +36,7 @@ def embedding(asking: Requester, name: str | None) -> Result:
     MODEL is multilingual, small, default, none, a Hugging Face id or a folder.
     """
     with progress_bar() as progress:
-        return asking.but(progress=progress).call("choose_embedder", name=name)
+        return asking.but(progress=progress).choose_embedder(name=name)
 
 
 daemon = family(

@@ -19,12 +19,8 @@ from carnet.model.replies.parts import lines_of
 from carnet.model.results import (
     Check,
     Diagnosis,
-    Following,
-    Imported,
-    MovableServers,
     Result,
     SetUp,
-    Synced,
 )
 from carnet.runtime.backend import Requester, existing_folder
 from carnet.runtime.daemon import control
@@ -106,21 +102,21 @@ def setup(
         changed = {change.client for change in changes}
         steps += [step for c in connected if (step := c.client.manual_step) and c.name in changed]
         is_guided = not yes and _has_terminal()
-        checks += asking.get(Diagnosis, "fetch_embedder").checks
+        checks += asking.fetch_embedder().checks
         # Sync before importing, so that another machine's imports are seen as duplicates.
         checks += _offer_remote(asking, remote, is_guided, steps)
         checks += _offer_import(asking, work, importing, is_guided, steps)
         checks += _offer_archive(asking, conversations, is_guided, steps)
         checks += (tried := list(check_clients(Home(), connected)))
         checks += round_trips(work.clients[c.name] for c in tried if c.status != "failed")
-        servers = asking.get(MovableServers, "movable_servers").servers
+        servers = asking.movable_servers().servers
         if movable := [server.name for server in servers if not server.obstacle]:
             steps.append(
                 f"To give every agent {', '.join(movable[:5])}, with no key in any client's "
                 "settings, run `carnet upstream move`."
             )
-    elif (conversations is False or not names) and asking.get(Following, "following").follow:
-        asking.call("follow_conversations", on=False)
+    elif (conversations is False or not names) and asking.following().follow:
+        asking.follow_conversations(on=False)
         steps.append(
             "Sessions are no longer kept. `carnet conversations forget --all` erases them."
         )
@@ -151,7 +147,7 @@ def _hand_over_to_an_installed_copy(yes: bool) -> NoReturn:
 def _offer_remote(
     asking: Requester, url: str | None, is_guided: bool, steps: list[str]
 ) -> list[Check]:
-    if not url and asking.get(Synced, "sync_status", ask_remotes=False).vaults[0].remote:
+    if not url and asking.sync_status(ask_remotes=False).vaults[0].remote:
         return []
     if not url and is_guided:
         question = "A private git remote to share memory between your machines (Enter for none)"
@@ -191,14 +187,14 @@ def _destination(existing: "Existing") -> str:
 def _offer_archive(
     asking: Requester, wanted: bool | None, is_guided: bool, steps: list[str]
 ) -> list[Check]:
-    if wanted is None and asking.get(Following, "following").follow is None:
+    if wanted is None and asking.following().follow is None:
         if is_guided:
             _say([_ARCHIVE])
             wanted = click.confirm("Keep your conversations?", default=False, err=True)
         else:
             steps.append("To make past sessions searchable, run `carnet conversations follow`.")
     if wanted is not None:
-        asking.call("follow_conversations", on=wanted)
+        asking.follow_conversations(on=wanted)
     if not wanted:
         return []
     start_following()
@@ -208,7 +204,7 @@ def _offer_archive(
 
 def _set_remote(asking: Requester, url: str) -> Check:
     try:
-        vaults = asking.get(Synced, "sync", remote=url, prompts=_has_terminal()).vaults
+        vaults = asking.sync(remote=url, prompts=_has_terminal()).vaults
     except CarnetError as error:
         return Check(name="sync", status="failed", detail=error.message)
     if failure := next((vault.last_error for vault in vaults if vault.last_error), None):
@@ -222,8 +218,9 @@ def _import(asking: Requester, existing: "Existing", steps: list[str]) -> Check:
     name, scope = f"import {short(existing.path)}", "project" if existing.repository else "global"
     try:
         there = asking.but(folder=existing_folder(existing.repository or Path.home()), project=None)
-        placing = {} if existing.names_projects else {"scope": scope}
-        done = there.get(Imported, "import", path=existing.path, **placing)
+        done = there.import_path(
+            path=existing.path, scope=None if existing.names_projects else scope
+        )
     except CarnetError as error:
         return Check(name=name, status="failed", detail=error.message)
     steps += [note for note in done.notes if note not in steps]
@@ -237,7 +234,7 @@ def doctor(asking: Requester) -> Result:
     from carnet.clients.checks import check_clients
     from carnet.store.config import Home
 
-    own, home = asking.get(Diagnosis, "doctor"), Home()
+    own, home = asking.doctor(), Home()
     checks = [*own.checks, control.check(str(home.root))]
     checks += check_clients(home, known_clients().values())
     return Diagnosis(ok=_all_well(checks), checks=checks, notes=own.notes)

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
+from carnet.broker.requests import AddUpstream, Connect
 from carnet.cli import options
 from carnet.cli.command import agreed, as_typed, command, family, wants_json
 from carnet.cli.terminal import show
 from carnet.errors import CarnetError
-from carnet.model.results import Changed, MovableServers, Result
+from carnet.model.results import Changed, Result
 from carnet.runtime.backend import Requester
 from carnet.text.plain import printable
 
@@ -22,24 +23,16 @@ upstream = family("upstream", "Add, list or remove the MCP servers that agents c
 @command("list", upstream)
 def list_(asking: Requester) -> Result:
     """List the servers, with their state and approved tools."""
-    return asking.call("upstreams")
+    return asking.upstreams()
 
 
 @command("add", upstream)
 @click.argument("name")
 @click.argument("command", metavar="-- COMMAND...|URL", nargs=-1, required=True)
-@options.program_options
-@click.option(
-    "--idle",
-    type=float,
-    default=300,
-    metavar="SECONDS",
-    help="Stop it after so long unused. By default 300.",
-)
-@click.option("--replace", is_flag=True, help="Replace one of the same name.")
+@options.of(AddUpstream)
 def add(asking: Requester, command: tuple[str, ...], **given: Any) -> Result:
     """Record an MCP server. Agents can call it once you `approve` its tools."""
-    return asking.call("add_upstream", command=as_typed(command), **given)
+    return asking.add_upstream(command=as_typed(command), **given)
 
 
 @command("remove", upstream)
@@ -47,7 +40,7 @@ def add(asking: Requester, command: tuple[str, ...], **given: Any) -> Result:
 @options.yes_option
 def remove(asking: Requester, name: str, yes: bool) -> Result:
     """Stop a server and forget it. Its secrets stay."""
-    return asking.call("remove_upstream", name=name, even_if_moved=yes)
+    return asking.remove_upstream(name=name, even_if_moved=yes)
 
 
 @command("move", upstream)
@@ -59,13 +52,15 @@ def remove(asking: Requester, name: str, yes: bool) -> Result:
 @click.option("--plain", multiple=True, metavar="NAME", help="One that only looks so.")
 @options.yes_option
 def move(
-    asking: Requester, names: tuple[str, ...], dry_run: bool, yes: bool, **told: Any
+    asking: Requester,
+    names: tuple[str, ...],
+    secret: tuple[str, ...],
+    plain: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
 ) -> Result:
     """Move servers out of the clients' settings, and their keys into the secret store."""
-    found, wanted = (
-        asking.get(MovableServers, "movable_servers", **told),
-        [n.lower() for n in names],
-    )
+    found, wanted = asking.movable_servers(secret=secret, plain=plain), [n.lower() for n in names]
     if unknown := set(wanted) - {server.name for server in found.servers}:
         has = ", ".join(server.name for server in found.servers) or "none"
         raise CarnetError(
@@ -81,7 +76,7 @@ def move(
     moved, failures = Changed(status="moved", ids=[], paths=[]), []
     for name in chosen:
         try:
-            one = asking.get(Changed, "move_server", name=name, **told)
+            one = asking.move_server(name=name, secret=secret, plain=plain)
         except CarnetError as error:
             failures.append(error)
             continue
@@ -97,23 +92,13 @@ def move(
 @click.argument("name")
 def restore(asking: Requester, name: str) -> Result:
     """Put a moved server back into the clients' settings as it was, keys and all."""
-    return asking.call("restore_server", name=name)
+    return asking.restore_server(name=name)
 
 
 @command("connect")
 @click.argument("name")
-@click.option("--device", is_flag=True, help="Enter a code in a browser on any machine.")
+@options.of(Connect)
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-@click.option("--client-id", help="Of a client that you have registered with the server.")
-@click.option("--client-secret", metavar="SECRET", help="The name of its stored secret.")
-@click.option("--scope", multiple=True, help="Instead of the declared or suggested ones.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=0,
-    help="For a client whose redirect address has a fixed one.",
-)
-@options.connection_option
 def connect(asking: Requester, no_browser: bool, **given: Any) -> Result:
     """Sign in with OAuth, to a capability's API or a remote MCP server."""
 
@@ -124,7 +109,7 @@ def connect(asking: Requester, no_browser: bool, **given: Any) -> Result:
             # A browser in the terminal would not return until it is closed.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
-    return asking.but(sign_in=sign_in).call("connect", **given)
+    return asking.but(sign_in=sign_in).connect(**given)
 
 
 @command("disconnect")
@@ -132,4 +117,4 @@ def connect(asking: Requester, no_browser: bool, **given: Any) -> Result:
 @options.connection_option
 def disconnect(asking: Requester, name: str, connection: str | None) -> Result:
     """Delete the tokens of a sign-in, and have its server revoke them."""
-    return asking.call("disconnect", name=name, connection=connection)
+    return asking.disconnect(name=name, connection=connection)

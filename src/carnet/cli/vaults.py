@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from typing import Any
 
 import click
 
@@ -11,7 +10,7 @@ from carnet.cli.command import command, family, named_project, wants_json
 from carnet.cli.terminal import progress_bar, text_or_input
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL
-from carnet.model.results import Result, Synced
+from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 
 vault = family("vault", "Add, list or remove team and organisation vaults.", "list")
@@ -30,12 +29,12 @@ def sync(asking: Requester, remote: str | None, vault: str | None, status: bool)
     if status and remote:
         raise click.UsageError("--status changes nothing, so it cannot go with --remote.")
     if status:
-        found = asking.get(Synced, "sync_status")
+        found = asking.sync_status()
         named = [own for own in found.vaults if not vault or own.name == vault.strip().lower()]
         if not named:
             raise CarnetError("not_found", f"There is no vault {vault}. See `carnet vault list`.")
         return replace(found, vaults=named)
-    return asking.call("sync", remote=remote, vault=vault, prompts=_may_prompt())
+    return asking.sync(remote=remote, vault=vault, prompts=_may_prompt())
 
 
 @command("join")
@@ -52,7 +51,7 @@ def join(
     """
 
     def with_token(token: str | None) -> Result:
-        return asking.call("join", link=url, name=name, token=token, personal=not no_personal)
+        return asking.join(link=url, name=name, token=token, personal=not no_personal)
 
     try:
         if not new_token:
@@ -83,15 +82,24 @@ def join(
 @click.option(
     "--accept-rules", is_flag=True, help="Let its binding rules override your own values."
 )
-def add(asking: Requester, **given: Any) -> Result:
+def add(
+    asking: Requester, name: str, url: str, kind: str, read_only: bool, accept_rules: bool
+) -> Result:
     """Join a shared vault, or start one in an empty repository. Add it again to change options."""
-    return asking.call("add_vault", prompts=_may_prompt(), **given)
+    return asking.add_vault(
+        name=name,
+        url=url,
+        kind=kind,
+        read_only=read_only,
+        accept_rules=accept_rules,
+        prompts=_may_prompt(),
+    )
 
 
 @command("list", vault)
 def list_(asking: Requester) -> Result:
     """List the vaults."""
-    return asking.call("sync_status", ask_remotes=False)
+    return asking.sync_status(ask_remotes=False)
 
 
 @command("remove", vault)
@@ -99,7 +107,7 @@ def list_(asking: Requester) -> Result:
 @click.option("--force", is_flag=True, help="Even if it has changes that were never pushed.")
 def remove(asking: Requester, name: str, force: bool) -> Result:
     """Delete this machine's copy of a shared vault. The remote keeps everything."""
-    return asking.call("remove_vault", name=name, force=force)
+    return asking.remove_vault(name=name, force=force)
 
 
 @command("import")
@@ -108,19 +116,28 @@ def remove(asking: Requester, name: str, force: bool) -> Result:
 @options.module_option
 @options.vault_option
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and store nothing.")
-def import_(asking: Requester, path: str, **given: Any) -> Result:
+def import_(
+    asking: Requester,
+    path: str,
+    scope: str | None,
+    module: str | None,
+    vault: str | None,
+    dry_run: bool,
+) -> Result:
     """Import notes, rules or another tool's memories. Doing it again adds nothing twice.
 
     PATH is a Claude Code memory folder, an OKF bundle, a folder of Markdown notes or decision
     records, an instruction file (CLAUDE.md, AGENTS.md, Cursor rules), a .jsonl file, or the store
     or export of mem0, the MCP memory server, basic-memory, IHMT, claude-mem or engram.
     """
-    if named_project() and str(given["scope"]).lower() == "global":
+    if named_project() and scope == "global":
         raise click.UsageError("A global memory has no project. Give --project or --scope global.")
-    if named_project() and not given["module"]:
-        given["scope"] = given["scope"] or "project"
+    if named_project() and not module:
+        scope = scope or "project"
     with progress_bar() as progress:
-        return asking.but(progress=progress).call("import", path=path, **given)
+        return asking.but(progress=progress).import_path(
+            path=path, scope=scope, module=module, vault=vault, dry_run=dry_run
+        )
 
 
 @command("export")
@@ -132,6 +149,8 @@ def import_(asking: Requester, path: str, **given: Any) -> Result:
 )
 @click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
 @click.option("--with-forgotten", is_flag=True, help="Forgotten memories too.")
-def export(asking: Requester, path: str, **given: Any) -> Result:
+def export(
+    asking: Requester, path: str, format: str | None, vault: str, with_forgotten: bool
+) -> Result:
     """Write a vault, or with --project one project of it, to a new OKF bundle or JSONL file."""
-    return asking.call("export", path=path, **given)
+    return asking.export(path=path, format=format, vault=vault, with_forgotten=with_forgotten)

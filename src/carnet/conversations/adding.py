@@ -131,11 +131,12 @@ def following(caller: Caller) -> Following:
 
 
 def follow(caller: Caller, on: bool = True) -> Following:
+    """Have every agent's sessions taken in as they go, or no longer."""
     return _configure(caller, "follow", on)
 
 
 def exclude(caller: Caller, target: str, *, remove: bool = False) -> Following:
-    """Exclude a folder, or a project if `target` is not a path. `remove` undoes that."""
+    """Keep a folder's or a project's sessions out of the archive."""
     target, entries = checked_label(target, "folder or project"), following(caller).exclude
     is_listed = folded(target) in map(folded, entries)
     path = caller.path(target)

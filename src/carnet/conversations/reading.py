@@ -39,6 +39,7 @@ def list_conversations(
     limit: int | None = None,
     start: int = 0,
 ) -> Conversations:
+    """This project's conversations, the latest first."""
     archive, span = caller.store.archive, span_between(since, until, local_now())
     if not open_archive(caller):
         return Conversations(conversations=[], omitted=0, notes=[NONE_YET])
@@ -57,7 +58,7 @@ def list_conversations(
 
 
 def show(caller: Caller, id: str, start: int = 0, limit: int | None = None) -> Transcript:
-    """A conversation's whole turns: all, or those in about `limit` passages from `start`."""
+    """Return a conversation's turns: all, or those in about `limit` passages from `start`."""
     talk, archive = find_talk(caller, id), caller.store.archive
     found = reading.passages_of(archive, talk, start, min(limit or -1, 2**31))
     if found and limit:

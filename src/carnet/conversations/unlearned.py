@@ -25,7 +25,7 @@ _LESSON_BYTES = 400
 
 
 def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool = False) -> Lessons:
-    """A page of uncited lessons, latest added first. A cursor encodes conversation and lesson."""
+    """A page of the rules, corrections and fixes in conversations that no memory cites."""
     archive = caller.store.archive
     if not open_archive(caller):
         return Lessons(passages=[], notes=[NONE_YET])

@@ -57,7 +57,11 @@ def context(
     client: str | None = None,
     shareable: bool = False,
 ) -> Context:
-    """Return what a new session would be given. `shareable` omits all that is personal."""
+    """Return what an agent is given unasked: as it starts, or at a file, command, error or prompt.
+
+    With a `client`, such as `codex`, what that client loads by itself is left out. `shareable`
+    leaves out all that is personal.
+    """
     found = preview(caller, Event(file, command, error, prompt), client, budget, shareable)
     caller.store.audit.record(caller.actor, "context", list(found.why))
     return found

@@ -68,7 +68,10 @@ def _record_file(caller: Caller) -> Path | None:
 def resume(
     caller: Caller, id: str | None = None, budget: int = DEFAULT_BUDGET, *, only_look: bool = False
 ) -> Resumed:
-    """Return a handoff's briefing. The caller's next handoff follows it, unless `only_look`."""
+    """Return the briefing to continue from: this branch's latest handoff, or the only open one.
+
+    The caller's next handoff follows this one, unless `only_look` is set.
+    """
     if budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     found, is_behind = [find_handoff(caller, id)] if id else candidates(caller), False
@@ -114,6 +117,7 @@ def candidates(caller: Caller) -> list[Memory]:
 def list_handoffs(
     caller: Caller, *, all_projects: bool = False, limit: int | None = None
 ) -> Handoffs:
+    """This project's handoffs, newest first."""
     known = _handoffs(caller, all_projects=all_projects)
     states = _states(caller, known)
     shown = [describe(caller, handoff, states[handoff.id]) for handoff in known[:limit]]

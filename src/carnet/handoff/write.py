@@ -36,6 +36,7 @@ _WAITS = "It was drawn from a handoff that awaits review, and is settled with it
 def hand_off(
     caller: Caller, packet: Packet, *, vault: str | None = None, allow_unredacted: bool = False
 ) -> HandedOff:
+    """Store a Core Memory Packet. It needs only a `goal` and a `next_step`."""
     store, repository = caller.store, caller.repository
     if allow_unredacted:
         caller.origin.require_person("let absolute paths and public keys through")
@@ -154,6 +155,7 @@ def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[C
 
 
 def close(caller: Caller, id: str) -> Changed:
+    """Mark a handoff as finished."""
     with caller.store.saving():
         handoff = find_handoff(caller, id)
         # Finishing the user's work is an agent's job, and a closed handoff can still be resumed.

@@ -82,7 +82,7 @@ def _attempt(
         # Whatever is wrong with the backend, the files can still be read.
         with suppress(Exception):
             ask = Requester(backend(), origin)
-            ask.call("session_attempt", command=used.command, hand_over=hand_over)
+            ask.session_attempt(command=used.command, hand_over=hand_over)
             return
     from carnet.delivery.stop_rules import attempt_from_files
 
@@ -107,7 +107,7 @@ def _serve_through_queue(
             state.has_started, state.queue = True, []
     ask, is_read = Requester(backend(), call.origin), call.event == call.client.only_context_event
     if is_start:
-        ask.call("session_start", hand_over=enqueue)
+        ask.session_start(hand_over=enqueue)
     _ask(ask, call, enqueue)
     with _hook_state(home, call.origin) as state:
         # On a full disk the queue has kept none of this hook's texts.
@@ -119,14 +119,13 @@ def _serve_through_queue(
 def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
     event, given = call.event, call.given
     if event in ("start", "subagent"):
-        ask.call("session_start", subagent=event == "subagent", hand_over=hand_over)
+        ask.session_start(subagent=event == "subagent", hand_over=hand_over)
     elif event == "prompt":
         if (prompt := call.client.prompt(given, call.origin.transcript)) is not None:
-            ask.call("session_prompt", query=prompt, hand_over=hand_over)
+            ask.session_prompt(query=prompt, hand_over=hand_over)
     elif event == "tool":
         used = tool_call(call)
-        ask.call(
-            "session_tool",
+        ask.session_tool(
             files=used.files,
             command=used.command,
             output=used.output,
@@ -134,7 +133,7 @@ def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
             hand_over=hand_over,
         )
     elif not call.client.is_repeated_stop(given):
-        ask.call("session_stop", is_scripted=is_scripted(call), hand_over=hand_over)
+        ask.session_stop(is_scripted=is_scripted(call), hand_over=hand_over)
 
 
 # Longer than the gap between two hooks of one event, even with a slow user's hook between them.

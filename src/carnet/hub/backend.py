@@ -22,17 +22,17 @@ class HubBackend:
 
     def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
         found, access = find(operation), self.access
-        if not found.hub:
+        if not found.rules.hub:
             raise CarnetError("forbidden", f"A hub does not offer {operation}.")
         # Refuse a read-only token early. The store checks each vault as it is written to.
-        if found.hub == "writer" and not any(map(access.may_write, access.vaults.values())):
+        if found.rules.hub == "writer" and not any(map(access.may_write, access.vaults.values())):
             access.writable(arguments.get("vault") or next(iter(access.vaults), PERSONAL))
         with masking_storage_errors():
             return perform(
                 found,
                 arguments,
                 origin,
-                lambda work: self.replica.run(access, work, found.index_seconds),
+                lambda work: self.replica.run(access, work, found.rules.index_seconds),
             )
 
 

@@ -32,7 +32,10 @@ def export(
     vault: str = PERSONAL,
     with_forgotten: bool = False,
 ) -> Exported:
-    """Write a vault to `path`. If the caller names a project, write only that project's files."""
+    """Write a vault to a new `.jsonl` file, or to a new folder as an OKF bundle.
+
+    If the caller named a `project`, only that project is written.
+    """
     path = caller.path(path)
     format = (format or ("jsonl" if path.suffix.lower() == ".jsonl" else "okf")).lower()
     if format not in ("okf", "jsonl"):

@@ -5,10 +5,10 @@ A line's id derives from it, so it is stored once.
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.importers.batch import Additions, Batch, reinstate, retire
@@ -17,7 +17,8 @@ from carnet.importers.note import Note, Notice, Skip
 from carnet.importers.tools import stores
 from carnet.memory.compose import compose
 from carnet.memory.consolidate import consolidate
-from carnet.memory.requests import Remember
+from carnet.memory.requests import PLURALS, Remember
+from carnet.model.arguments import Argument, arguments_of, checked, plain_hint
 from carnet.model.fields import as_list
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
@@ -27,15 +28,11 @@ from carnet.projects.locate import elsewhere
 from carnet.projects.repository import shown, source_of
 from carnet.store.index.files import MAY_BE_REPLACED_BY
 from carnet.text.ids import derived_id
-from carnet.text.plain import MAX_FILE_BYTES, Several, clip, decode, digest
+from carnet.text.plain import MAX_FILE_BYTES, clip, decode, digest
 from carnet.text.private import LEFT_OUT, has_private
 from carnet.text.structured import load_json
 
-_TYPES = get_type_hints(Remember)
-_OPTIONS = _TYPES.keys() | {"project"}
-_PLURALS = {"tags": "tag", "sources": "source", "paths": "path", "commands": "command"}
-_LISTS = {name for name, kind in _TYPES.items() if kind == Several}
-_SWITCHES = {name for name, kind in _TYPES.items() if kind is bool}
+_ARGUMENTS = {own.name: own for own in [*arguments_of(Remember), Argument("project", str, None)]}
 # An exported note of 10 MB grows when it is escaped.
 _MAX_LINE_BYTES = 3 * MAX_FILE_BYTES
 
@@ -74,7 +71,7 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
             # Count repeats: a line that occurs twice is two events if its key changed in between.
             content = digest(json.dumps(given, sort_keys=True))
             seen[content] += 1
-            known = {name: _value(name, given[name]) for name in given if name in _OPTIONS}
+            known = {name: _value(name, given[name]) for name in given if name in _ARGUMENTS}
             origin = f"{content}#{seen[content]}"
             yield Line(path, number, origin, known, sorted(given.keys() - known))
         except CarnetError as error:
@@ -114,22 +111,18 @@ def _with_plain_names(given: dict[str, Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for spelling, value in given.items():
         name = spelling.strip().lower().replace("-", "_")
-        name = _PLURALS.get(name, name)
+        name = PLURALS.get(name, name)
         if value is not None:
-            adds = name in _LISTS and name in named
+            adds = name in named and name in _ARGUMENTS and Sequence in _ARGUMENTS[name].types
             named[name] = [*as_list(named[name]), *as_list(value)] if adds else value
     return named
 
 
 def _value(name: str, value: object) -> object:
-    if name in _SWITCHES and isinstance(value, bool):
-        return value
-    if name in _LISTS and isinstance(value, list) and all(type(v) in (str, int) for v in value):
-        return [str(item) for item in value]
-    if name not in _SWITCHES and type(value) in (str, int):
-        return str(value)
-    wanted = "true or false" if name in _SWITCHES else "a string"
-    raise CarnetError("invalid", f'"{name}" must be {wanted}.')
+    """Check an option's value. A whole number can stand for its text, as in a tag or a year."""
+    texts = [str(item) if type(item) is int else item for item in as_list(value)]
+    hint = plain_hint(_ARGUMENTS[name].hint)
+    return checked(name, texts if isinstance(value, list) else texts[0], hint)
 
 
 class LineImporter:

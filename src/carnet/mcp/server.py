@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 
 from carnet import __version__
 from carnet.errors import CarnetError
-from carnet.mcp.tools import INSTRUCTIONS, TOOLS, Schema, Tool
+from carnet.mcp.tools import INSTRUCTIONS, TOOLS, Tool
 from carnet.model.layout import PERSONAL
 from carnet.model.replies import render
 from carnet.runtime.backend import Requester, existing_folder
@@ -23,9 +23,6 @@ from carnet.text.wrappers import inert
 
 Context = ServerRequestContext[Any, Any]
 
-_CWD: dict[str, Schema] = {"cwd": {"type": "string"}}
-_PROJECT: dict[str, Schema] = {"project": {"type": "string"}}
-_MODULE: dict[str, Schema] = {"module": {"type": "string"}}
 _REMOTE = "\n\nPass project (the repository's name) with every call; without it all is global."
 _SHARED = "\n\nOther people read these vaults: {}. Set vault only when the user wants that."
 
@@ -45,13 +42,13 @@ def build_server(
     """
     if shared:
         tools = [tool.offering("vault") if tool.name == "remember" else tool for tool in tools]
-    tools = [tool.without("watch").without("this_branch") for tool in tools] if remote else tools
-    listed, accepted = (_PROJECT, _PROJECT | _MODULE) if remote else (_CWD, _CWD | _PROJECT)
+    tools = [tool.without("watch", "this_branch") for tool in tools] if remote else tools
+    accepted = ["project", "module"] if remote else ["cwd", "project"]
 
     # Use the SDK's low-level API: schemas generated from signatures take twice the tokens.
     async def list_tools(context: Context, _: object) -> types.ListToolsResult:
         on_listed()
-        return types.ListToolsResult(tools=[tool.listing(listed) for tool in tools])
+        return types.ListToolsResult(tools=[tool.listing(accepted[:1]) for tool in tools])
 
     async def call_tool(
         context: Context, call: types.CallToolRequestParams
@@ -69,7 +66,7 @@ def build_server(
         if not tool:
             raise CarnetError("usage", f"There is no tool called {call.name[:40]!r}.")
         arguments = tool.checked(call.arguments or {}, accepted)
-        module = None if "module" in tool.optional else arguments.pop("module", None)
+        module = None if "module" in tool.arguments else arguments.pop("module", None)
         asking = requester_for(context)
         folder, project = asking.origin.folder, arguments.pop("project", None)
         if cwd := arguments.pop("cwd", None):

@@ -88,7 +88,7 @@ def serve(
     if is_used.is_set():
         with suppress(CarnetError):
             if backend().has_home:
-                Requester(backend(), origin()).call("commit")
+                Requester(backend(), origin()).commit()
 
 
 class _Lines:

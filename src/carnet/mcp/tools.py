@@ -1,14 +1,17 @@
 """The tools and what agents are told about them. Every word here is sent with every request."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, replace
 from typing import Any
 
 from mcp.types import Tool as Listing
 from mcp.types import ToolAnnotations
 
 from carnet.errors import CarnetError
-from carnet.model.actions import TYPES
+from carnet.memory.requests import PLURALS, Recall, Remember
+from carnet.model.arguments import Argument, Option, arguments_of, checked, plain_hint
+from carnet.model.replies.parts import DEFAULT_BUDGET
 from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 
@@ -40,80 +43,98 @@ the handoff once its work is done.\
 """
 
 Schema = dict[str, Any]
-_TAKES_SEVERAL = (
-    "replaces",
-    "distinct_from",
-    "find_by",
-    "tag",
-    "source",
-    "watch",
-    "path",
-    "command",
-    "paths",
-    "commands",
-)
 
-
-def _text(description: str = "") -> Schema:
-    return {"type": "string"} | ({"description": description} if description else {})
-
-
-_NUMBER: Schema = {"type": "integer"}
-_SWITCH: Schema = {"type": "boolean"}
+_JSON_TYPES = {str: "string", int: "integer", bool: "boolean", dict: "object"}
 
 
 @dataclass(frozen=True)
 class Tool:
     name: str
     description: str
-    call: Callable[..., Result]
     annotations: ToolAnnotations
-    required: dict[str, Schema]
-    optional: dict[str, Schema]
-    unlisted: dict[str, Schema]
-    """Accepted like the command's flags, but seldom worth an agent's attention."""
+    call: Callable[..., Result]
+    """A function that takes a `Requester`, and the arguments by name."""
+    arguments: Mapping[str, Argument]
+    """All that a call may have. One that is neither required nor described is not listed."""
     is_placed: bool = True
     """Whether it matters which project the caller is in."""
 
-    def listing(self, placing: dict[str, Schema]) -> Listing:
-        schema = {
-            "type": "object",
-            "properties": self.required | self.optional | (placing if self.is_placed else {}),
-        }
-        required = {"required": list(self.required)} if self.required else {}
+    @property
+    def properties(self) -> dict[str, Schema]:
+        return {name: schema for name, own in self.arguments.items() if (schema := _schema(own))}
+
+    @property
+    def required(self) -> list[str]:
+        return [name for name, argument in self.arguments.items() if argument.default is MISSING]
+
+    def listing(self, placing: Sequence[str]) -> Listing:
+        """Describe the tool. `placing` names the further arguments that say where the caller is."""
+        places = {name: {"type": "string"} for name in placing if self.is_placed}
+        schema: Schema = {"type": "object", "properties": self.properties | places}
         return Listing(
             name=self.name,
             description=self.description,
-            input_schema=schema | required,
+            input_schema=schema | ({"required": self.required} if self.required else {}),
             annotations=self.annotations,
         )
 
-    def without(self, argument: str) -> "Tool":
-        return replace(self, optional={k: v for k, v in self.optional.items() if k != argument})
+    def without(self, *names: str) -> "Tool":
+        return replace(self, arguments={k: v for k, v in self.arguments.items() if k not in names})
 
-    def offering(self, argument: str) -> "Tool":
-        """With one of the unlisted arguments listed, if it has that one."""
-        offered = {name: schema for name, schema in self.unlisted.items() if name == argument}
-        return replace(self, optional=self.optional | offered)
+    def offering(self, name: str) -> "Tool":
+        """Return the tool with an argument listed that it would otherwise only accept."""
+        if not (argument := self.arguments.get(name)):
+            return self
+        listed = replace(argument, annotations=(_described(""),))
+        return replace(self, arguments={**self.arguments, name: listed})
 
-    def checked(self, given: dict[str, Any], placing: dict[str, Schema]) -> dict[str, Any]:
-        """The arguments, without those that an agent filled in with nothing."""
-        known = self.required | self.optional | self.unlisted | placing
-        arguments = {name: value for name, value in given.items() if value is not None}
-        for name, value in arguments.items():
-            if name not in known:
-                names = ", ".join(self.required | self.optional | placing)
+    def checked(self, given: dict[str, Any], placing: Sequence[str]) -> dict[str, Any]:
+        """Check a call's arguments, and drop those that an agent filled in with nothing."""
+        hints = dict.fromkeys(placing, str) | {k: own.hint for k, own in self.arguments.items()}
+        arguments = {}
+        for spelling, value in given.items():
+            # Results have plurals such as `paths`, so agents use those too.
+            name = PLURALS.get(spelling, spelling) if self.name == "remember" else spelling
+            if value is None or (name != spelling and given.get(name) is not None):
+                continue
+            if name not in hints:
+                names = ", ".join(dict.fromkeys([*self.properties, *placing]))
                 raise CarnetError("usage", f"{self.name} has no {name[:40]!r}. It takes: {names}.")
-            several = (name in _TAKES_SEVERAL and self.name == "remember") or (self.name, name) == (
-                "forget",
-                "id",
-            )
-            values = value if several and isinstance(value, list) else [value]
-            if any(type(item) not in TYPES[known[name]["type"]] for item in values):
-                raise CarnetError("usage", f"{name} must be of type {known[name]['type']}.")
-        if missing := self.required.keys() - arguments.keys():
+            arguments[name] = checked(name, value, plain_hint(hints[name]))
+        if missing := set(self.required) - arguments.keys():
             raise CarnetError("usage", f"{self.name} needs {', '.join(sorted(missing))}.")
         return arguments
+
+
+def _schema(argument: Argument) -> Schema | None:
+    """Describe an argument in as few tokens as possible: one string stands for a list too."""
+    option = argument.annotation(Option)
+    said = option.for_agents if option else ""
+    if said is None:
+        return None
+    schema = {"type": _JSON_TYPES[argument.types[0]], "enum": list(argument.choices)}
+    return {key: value for key, value in (schema | {"description": said}).items() if value}
+
+
+def _described(said: str | None) -> Option:
+    return Option("", for_agents=said)
+
+
+def _fields_of(request: type[Any], *left_out: str) -> dict[str, Argument]:
+    return {own.name: own for own in arguments_of(request) if own.name not in left_out}
+
+
+def _parameters_of(function: Callable[..., Result], **said: str | None) -> dict[str, Argument]:
+    """Take a tool's arguments from its function. `said` describes some, or with None hides them."""
+    return {
+        name: Argument(
+            name,
+            own.annotation,
+            MISSING if own.default is own.empty else own.default,
+            (_described(said.get(name, "")),),
+        )
+        for name, own in list(inspect.signature(function).parameters.items())[1:]
+    }
 
 
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -121,149 +142,117 @@ _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _WRITES = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
 
 
-def _operation(name: str) -> Callable[..., Result]:
-    return lambda asking, **arguments: asking.call(name, **arguments)
-
-
-def _remember(asking: Requester, paths: Any = None, commands: Any = None, **given: Any) -> Result:
-    """Results and files have the plurals, so agents use those too."""
-    return asking.call("remember", **{"path": paths, "command": commands} | given)
+def _query(asking: Requester, request: str) -> Result:
+    return asking.query(request=request)
 
 
 def _forget(asking: Requester, id: str | list[str]) -> Result:
-    return asking.call("forget", ids=[id] if isinstance(id, str) else id)
+    return asking.forget(ids=[id] if isinstance(id, str) else id)
 
 
 def _browse(asking: Requester, id: str = "", folder: str = "", cursor: str = "") -> Result:
-    return asking.call("browse", id=id or folder, cursor=cursor)
+    return asking.browse(id=id or folder, cursor=cursor)
 
 
-def _hand_off(asking: Requester, packet: Any = None, close: str = "", vault: str = "") -> Result:
+def _hand_off(
+    asking: Requester, packet: dict[str, Any] | None = None, close: str = "", vault: str = ""
+) -> Result:
     if bool(packet) == bool(close):
         raise CarnetError("usage", "Give either a packet or the id of a handoff to close.")
-    if close:
-        return asking.call("close_handoff", id=close)
-    return asking.call("handoff", packet=packet, vault=vault)
+    return asking.handoff(packet=packet, vault=vault) if packet else asking.close_handoff(id=close)
 
 
-def _invoke(asking: Requester, param: Any = None, params: Any = None, **call: str) -> Result:
-    return asking.call("invoke", params=params or param, **call)
+def _resume(asking: Requester, id: str | None = None, budget: int = DEFAULT_BUDGET) -> Result:
+    return asking.resume(id=id, budget=budget)
 
+
+def _list_capabilities(asking: Requester, name: str | None = None) -> Result:
+    return asking.capabilities(name=name)
+
+
+def _invoke(
+    asking: Requester,
+    capability: str,
+    action: str,
+    params: dict[str, Any] | None = None,
+    param: dict[str, Any] | None = None,
+    connection: str | None = None,
+) -> Result:
+    return asking.invoke(
+        capability=capability, action=action, params=params or param, connection=connection
+    )
+
+
+_PACKET = (
+    "{goal, next_step, decisions?:[{what,why,locked,lasting}], "
+    "attempts?:[{tried,outcome:failed|partial|succeeded,learned}], "
+    "open_questions?:[], constraints?:[], parent_id?}"
+)
 
 TOOLS = [
     Tool(
         "remember",
         "Store one lasting fact, rule, decision, procedure or dead end.",
-        _remember,
         _WRITES,
-        {"text": _text()},
-        {
-            "type": _text("preference|convention|decision|fact|term|person|procedure|episode"),
-            "scope": {"type": "string", "enum": ["global", "project", "module"]},
-            "module": _text("Folder"),
-            "key": _text("Supersedes its last value"),
-            "replaces": _text("Id that this corrects"),
-            "distinct_from": _text(),
-            "find_by": _text("Question it answers"),
-            "source": _text(),
-            "watch": _text("File; stale once it changes"),
-            "path": _text("Glob it applies to"),
-            "command": _text("Command it applies to"),
-            "this_machine": _SWITCH,
-            "this_branch": _SWITCH,
-        },
-        dict.fromkeys(
-            ("title", "vault", "topic", "tag", "date", "stale_after", "paths", "commands"), _text()
-        ),
+        Requester.remember,
+        _fields_of(Remember, "pin", "stop", "binding"),
     ),
     Tool(
         "recall",
         "Search long-term memory before a task or a choice.",
-        _operation("recall"),
         _READS,
-        {"query": _text()},
-        {
-            "clue": _text("Which one, if ambiguous"),
-            "limit": _NUMBER,
-            "budget": _NUMBER | {"description": "Tokens, default 900"},
-            "all_projects": _SWITCH,
-            "history": _SWITCH,
-            "as_of": _text("Date"),
-            "conversations": _SWITCH,
-        },
-        dict.fromkeys(("type", "since", "until", "tag", "source"), _text()),
+        Requester.recall,
+        _fields_of(Recall),
     ),
     Tool(
         "query",
         "Get a cited answer, or a plan of invoke calls for a task. Never acts.",
-        _operation("query"),
         _READS,
-        {"request": _text()},
-        {},
-        {},
+        _query,
+        _parameters_of(_query),
     ),
     Tool(
         "forget",
         "Stop using a wrong or unwanted memory. The user can restore it.",
-        _forget,
         _WRITES,
-        {"id": _text()},
-        {},
-        {},
+        _forget,
+        _parameters_of(_forget),
     ),
     Tool(
         "browse",
         "List a folder, or read a memory in full or around a passage.",
-        _browse,
         _READS,
-        {},
-        {"id": _text(), "folder": _text(), "cursor": _text()},
-        {},
+        _browse,
+        _parameters_of(_browse),
     ),
     Tool(
         "handoff",
         "Save unfinished work for the next agent, or close a finished handoff. "
         "No absolute paths, code or secrets.",
-        _hand_off,
         _WRITES,
-        {},
-        {
-            "packet": {
-                "type": "object",
-                "description": "{goal, next_step, decisions?:[{what,why,locked,lasting}], "
-                "attempts?:[{tried,outcome:failed|partial|succeeded,learned}], "
-                "open_questions?:[], constraints?:[], parent_id?}",
-            },
-            "close": _text("Handoff id"),
-        },
-        {"vault": _text()},
+        _hand_off,
+        _parameters_of(_hand_off, packet=_PACKET, close="Handoff id", vault=None),
     ),
     Tool(
         "resume",
         "Get the goal, decisions, failed attempts and next step of unfinished work.",
-        _operation("resume"),
         _READS,
-        {},
-        {"id": _text(), "budget": _NUMBER},
-        {},
+        _resume,
+        _parameters_of(_resume),
     ),
     Tool(
         "list_capabilities",
         "List the APIs, MCP servers and programs that invoke can call.",
-        _operation("capabilities"),
         _READS,
-        {},
-        {"name": _text()},
-        {},
+        _list_capabilities,
+        _parameters_of(_list_capabilities),
     ),
     Tool(
         "invoke",
         "Call one action. Carnet adds the credential, which you never see.",
-        _invoke,
         ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=True),
-        {"capability": _text(), "action": _text()},
-        {"params": {"type": "object"}, "connection": _text()},
-        {"param": {"type": "object"}},
+        _invoke,
+        _parameters_of(_invoke, param=None),
         is_placed=False,
     ),
 ]

@@ -11,6 +11,7 @@ from carnet.text.dates import format_time, parse_time
 
 
 def describe_policy(caller: Caller, vault: str = PERSONAL) -> PolicyInfo:
+    """Which writes are stored, wait for review, or are refused."""
     store = caller.store
     name = store.vault(vault).name
     policy = asdict(store.policy(name))
@@ -29,6 +30,7 @@ def read_audit(
     start: int = 0,
     limit: int = 20,
 ) -> AuditLog:
+    """Who read or wrote which memory, newest first."""
     earliest = format_time(parse_time(since)) if since else ""
     sought = AuditFilter(id=id or "", by=by or "", action=action or "", since=earliest)
     return audit_log(caller.store.audit, sought, start, limit)

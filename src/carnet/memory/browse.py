@@ -31,6 +31,7 @@ _CONVERSATIONS, _LESSONS = "conversations", "lessons"
 
 
 def browse(caller: Caller, id: str | None = None, cursor: str | None = None) -> Browsed:
+    """A page of a folder, or of the memory with this id; with neither, the top of the tree."""
     start, target = read_cursor(cursor), (id or "").strip()
     artifacts = Artifacts(caller.store.home)
     if artifact := artifacts.find(target):
@@ -167,6 +168,7 @@ def linked(caller: Caller, memory: Memory) -> list[Memory]:
 
 
 def list_memories(caller: Caller, asked: ListMemories) -> Listed:
+    """The memories that are visible from here, newest first. `by` is part of an author."""
     state, limit, all_projects, type = asked.state, asked.limit, asked.all_projects, asked.type
     filter = Filter.of(asked.since, asked.until, asked.tag, asked.source)
     filter = replace(filter, vault=asked.vault or None, by=asked.by or None)

@@ -35,6 +35,7 @@ class Former:
 
 
 def history(caller: Caller, id: str) -> History:
+    """Every wording that a memory has had, even if its file was deleted."""
     store = caller.store
     current = present(caller, id)
     former = [version for vault in _vaults(caller) for version in _former(store, vault)]

@@ -51,6 +51,10 @@ def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
 
 
 def recall(caller: Caller, query: Recall) -> Recalled:
+    """The memories that answer a question, best first, within `budget` tokens.
+
+    `passages` has what was said in conversations: if no memory answers, or when asked for.
+    """
     text = checked_text(query.query, "query", MAX_QUERY_BYTES)
     clue = query.clue and query.clue.strip() and checked_text(query.clue, "clue", MAX_QUERY_BYTES)
     if not 1 <= query.limit <= MAX_LIMIT or query.budget < MIN_BUDGET:

@@ -188,6 +188,10 @@ def how_to_settle(caller: Caller, old: Memory, new: Memory) -> str:
 
 
 def remember(caller: Caller, request: Remember) -> Remembered:
+    """Store one memory. A `key` or `replaces` makes it supersede an earlier one.
+
+    With `replaces` or `distinct_from`, the `text` can be the id of a stored memory.
+    """
     store = caller.store
     if meant := memory_meant(caller, request):
         caller, request = restated(caller, meant, request)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from carnet.errors import CarnetError
 from carnet.model.arguments import Option
-from carnet.model.fields import MemoryFields
+from carnet.model.fields import LISTS, MemoryFields
 from carnet.model.layout import TYPES
 from carnet.model.record import record
 from carnet.model.replies.parts import DEFAULT_BUDGET
@@ -24,6 +24,8 @@ MODULE = Option(
 )
 VAULT = Option("A vault other than the personal one.", "NAME")
 TOPIC = Option("A folder within the scope.", "FOLDER")
+ALL_PROJECTS = Option("Other projects' too.", for_agents="")
+DRY_RUN = Option("Only show what would change.")
 SINCE = Option("From then on, such as 7d.", "DATE|SPAN")
 UNTIL = Option("Up to then, that day included.", "DATE|SPAN")
 
@@ -66,6 +68,11 @@ class Remember(MemoryFields):
     this_machine: Annotated[bool, Option("It is true on this machine only.", for_agents="")] = False
 
 
+PLURALS = {field.key: name for name, field in LISTS.items() if field.key != name}
+"""The names that files and results have for arguments of `remember`, and that it accepts too."""
+PLURALS["sources"] = "source"
+
+
 @record
 class Edit(MemoryFields):
     id: str = field(kw_only=False)
@@ -81,7 +88,7 @@ class Filters:
     """The options by which both `recall` and `list` narrow their results."""
 
     type: Annotated[str | None, Option(f"Such as {', '.join(TYPES)}.", "TYPE")] = None
-    all_projects: Annotated[bool, Option("Other projects' too.", for_agents="")] = False
+    all_projects: Annotated[bool, ALL_PROJECTS] = False
     since: Annotated[When, SINCE] = None
     until: Annotated[When, UNTIL] = None
     tag: Annotated[str | None, Option("Only those with this tag.")] = None
@@ -139,7 +146,7 @@ class Selection:
         str | os.PathLike[str] | None, Option("All from this file, folder or URL.", "PATH")
     ] = None
     deleted: Annotated[bool, Option("The files whose deletion is held back.")] = False
-    dry_run: Annotated[bool, Option("Only show what would change.")] = False
+    dry_run: Annotated[bool, DRY_RUN] = False
     with_forgotten: bool = False
     """Also select forgotten memories, which the plan for a purge has to include."""
 

@@ -279,6 +279,7 @@ class Archived(Result):
     files: int
     unembedded: int
     """How many passages can be found by keywords only as yet."""
+    dry_run: bool = False
 
 
 @record

@@ -45,10 +45,12 @@ def unknown_name(caller: Caller, name: str) -> str:
 
 
 def show(caller: Caller) -> ProjectInfo:
+    """The project that this folder belongs to."""
     return describe(caller, caller.project)
 
 
 def names(caller: Caller) -> ProjectNames:
+    """The names of all projects."""
     known, named = sorted(project.name for project in caller.projects.all), caller.origin.project
     if not named or caller.projects.named(named):
         return ProjectNames(names=known)
@@ -68,7 +70,7 @@ def describe(caller: Caller, project: Project | None) -> ProjectInfo:
 
 
 def set_project(caller: Caller, name: str) -> ProjectInfo:
-    """Name this project, join it to the one that has the name, or bind a folder without git."""
+    """Name this project, join it to the one of that name, or bind a folder without git."""
     name, cwd = checked_label(name, "project's name"), caller.path(".")
     alias = NAMED + folded(name)
     aliases = repository_aliases(caller.repository)
@@ -94,7 +96,7 @@ def set_project(caller: Caller, name: str) -> ProjectInfo:
 
 
 def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:
-    """Name a folder of the repository, or with no path, drop the name."""
+    """Name a folder of the repository, or with None, drop the name."""
     project, name = caller.needed_project(), checked_label(name, "module's name")
     modules = {other: p for other, p in project.modules.items() if folded(other) != folded(name)}
     if path is not None:
@@ -108,6 +110,7 @@ def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:
 
 
 def use_project(caller: Caller, name: str, *, remove: bool = False) -> ProjectInfo:
+    """Recall another project's memories here too."""
     project, used = caller.needed_project(), caller.projects.named(name)
     if not used:
         raise CarnetError(

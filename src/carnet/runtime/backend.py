@@ -4,16 +4,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from carnet.clients.registry import client_of
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.origin import Origin
-from carnet.model.results import Result
+from carnet.runtime.operations import Operations
 from carnet.system.ancestors import starting_environments
 from carnet.system.environment import expanded, login_name, using, variables
-
-T = TypeVar("T")
 
 
 class Backend(Protocol):
@@ -22,19 +20,14 @@ class Backend(Protocol):
 
 
 @dataclass(frozen=True)
-class Requester:
-    """A backend bound to one origin."""
+class Requester(Operations):
+    """A backend bound to one origin, with every operation as a method."""
 
     backend: Backend
     origin: Origin
 
-    def call(self, operation: str, /, **arguments: Any) -> Result:
-        return self.get(Result, operation, **arguments)
-
-    def get(self, kind: type[T], operation: str, /, **arguments: Any) -> T:
-        result = self.backend.call(operation, arguments, self.origin)
-        assert isinstance(result, kind), f"{operation} returns no {kind.__name__}"
-        return result
+    def _send(self, operation: str, arguments: Mapping[str, Any]) -> object:
+        return self.backend.call(operation, arguments, self.origin)
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some fields of the origin changed."""

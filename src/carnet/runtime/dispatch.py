@@ -11,7 +11,7 @@ from carnet.model.turns import texts_in
 from carnet.projects.checkouts import note_checkout
 from carnet.projects.locate import locate
 from carnet.projects.settings import doubts
-from carnet.runtime.operations import Operation
+from carnet.runtime.operation import AnyOperation
 from carnet.store.store import Store
 from carnet.system.environment import using
 from carnet.text.ids import is_id
@@ -21,29 +21,28 @@ Work = Callable[[Store], object]
 
 
 def perform(
-    operation: Operation,
-    arguments: Mapping[str, Any],
+    operation: AnyOperation,
+    given: Mapping[str, Any],
     origin: Origin,
     with_store: Callable[[Work], object],
 ) -> object:
     """Check and run an operation. `with_store` runs work on a store with an up-to-date index."""
-    _check(operation, arguments, origin)
-    function = operation.bound(dict(arguments))
+    rules, arguments = operation.rules, _checked(operation, given, origin)
 
     def work(store: Store) -> object:
         caller = locate(store, origin, dry_run=bool(arguments.get("dry_run")))
-        if operation.stores_text:
+        if rules.stores_text:
             _refuse_known_secrets(store, arguments)
-        result = function(caller)
-        _record_shown(store, operation, origin, result)
-        if operation.stores_text and has_private(list(arguments.values())):
+        result = operation.run(caller, arguments)
+        _record_shown(store, rules.audit, origin, result)
+        if rules.stores_text and has_private(list(arguments.values())):
             result.notes.extend({LEFT_OUT} - set(result.notes))
-        if operation.minds_project:
+        if rules.minds_project:
             note_checkout(caller)
-        is_placed = str(arguments.get("scope")).lower() != "global" and operation.minds_project
+        is_placed = str(arguments.get("scope")).lower() != "global" and rules.minds_project
         if is_placed and not (arguments.get("all_projects") or arguments.get("id")):
             # A correction goes where the memory that it replaces was.
-            went_global = operation.writes and getattr(result, "scope", "global") == "global"
+            went_global = rules.writes and getattr(result, "scope", "global") == "global"
             result.notes.extend(doubts(caller, writes=went_global))
         return result
 
@@ -52,17 +51,21 @@ def perform(
         return result() if callable(result) else result
 
 
-def _check(operation: Operation, arguments: Mapping[str, Any], origin: Origin) -> None:
-    if operation.only_a_person_can:
-        origin.require_person(operation.only_a_person_can)
-    if origin.first_sent and not (operation.repeatable or arguments.get("dry_run")):
+def _checked(operation: AnyOperation, given: Mapping[str, Any], origin: Origin) -> dict[str, Any]:
+    """Return the arguments, if they are valid and this origin may call the operation."""
+    rules = operation.rules
+    if rules.only_a_person_can:
+        origin.require_person(rules.only_a_person_can)
+    arguments = operation.checked(given)
+    if origin.first_sent and not (rules.repeatable or arguments.get("dry_run")):
         raise CarnetError(
             "interrupted",
             f"Carnet's daemon stopped during this {operation.name}, which may have been carried "
             "out. Check that (`carnet audit`) before you try again.",
         )
-    if (limit := arguments.get("limit")) is not None and limit < operation.least_limit:
-        raise CarnetError("invalid", f"The limit must be at least {operation.least_limit}.")
+    if (limit := arguments.get("limit")) is not None and limit < rules.least_limit:
+        raise CarnetError("invalid", f"The limit must be at least {rules.least_limit}.")
+    return arguments
 
 
 def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
@@ -79,18 +82,18 @@ def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
                 raise
 
 
-def _record_shown(store: Store, operation: Operation, origin: Origin, result: object) -> None:
+def _record_shown(store: Store, audit: str, origin: Origin, result: object) -> None:
     """Audit every memory in a result. An operation that returns plain text audits its own."""
     opened = getattr(result, "memory", None)
-    ids: dict[str, dict[str, None]] = {"browse": {}, operation.audit: {}, "mention": {}}
+    ids: dict[str, dict[str, None]] = {"browse": {}, audit: {}, "mention": {}}
     for id, part in _shown(result):
-        action = operation.audit if isinstance(part, Entry) else "mention"
+        action = audit if isinstance(part, Entry) else "mention"
         if not any(id in known for known in ids.values()):
             ids["browse" if part is opened else action][id] = None
     for action, own in ids.items():
         if action == "glance":
             store.audit.glance(origin.actor, own)
-        elif own or (action == operation.audit != "mention" and not opened):
+        elif own or (action == audit != "mention" and not opened):
             store.audit.record(origin.actor, action, list(own))
 
 

@@ -33,6 +33,7 @@ _MOST_FILES = 50
 
 
 def diagnose(caller: Caller) -> Diagnosis:
+    """Check git, the vaults, the index and the model."""
     store = caller.store
     if store.database.value("PRAGMA quick_check(1)") != "ok":
         store.database.discard()

@@ -11,7 +11,8 @@ from carnet.errors import CarnetError, disk_errors
 from carnet.model.origin import Origin
 from carnet.runtime.dispatch import Work, perform
 from carnet.runtime.maintenance import finish_up
-from carnet.runtime.operations import Operation, find
+from carnet.runtime.operation import AnyOperation
+from carnet.runtime.operations import find
 from carnet.runtime.sync_schedule import Schedule
 from carnet.runtime.upkeep import Follower, Upkeep, catch_up
 from carnet.store.change_tracker import ChangeTrackers
@@ -45,7 +46,7 @@ class LocalBackend:
         self._upkeep = Upkeep(self._keep_up, self._schedule.seconds_to_wait, _LULL_SECONDS)
         self._follower = Follower(lambda step: self._in_background(step, self._follow))
         self._state_changed = threading.Condition()
-        self._calls: list[Operation] = []
+        self._calls: list[AnyOperation] = []
         """The operations that are running now."""
         self._is_closed = False
         self._environment: Mapping[str, str] | None = None
@@ -67,7 +68,7 @@ class LocalBackend:
         with self._under_way(found, origin.environment):
             if self._lasting and isinstance(question := arguments.get("query"), str):
                 self._loader.anticipate(question)
-            if found.is_hook:
+            if found.rules.is_hook:
                 self._follow(origin.transcript)
             return perform(found, arguments, origin, lambda work: self._run(found, work))
 
@@ -134,10 +135,10 @@ class LocalBackend:
         if self._lasting:
             self._schedule.wait(_SYNC_AT_CLOSE_SECONDS)
 
-    def _run(self, operation: Operation, work: Work) -> object:
+    def _run(self, operation: AnyOperation, work: Work) -> object:
         def refreshed(store: HomeStore) -> object:
             store.changes.begin()
-            store.refresh(operation.index_seconds, to_read=not operation.writes)
+            store.refresh(operation.rules.index_seconds, to_read=not operation.rules.writes)
             if store.has_lost_many and not store.unread:
                 # Commit now, so that this reply can already warn of deletions that are held back.
                 store.has_lost_many = False
@@ -145,24 +146,24 @@ class LocalBackend:
             return work(store)
 
         with self._store() as store:
-            store.may_download = operation.may_download
+            store.may_download = operation.rules.may_download
             return surviving_damage(store, refreshed)
 
     @contextmanager
-    def _under_way(self, operation: Operation, environment: Mapping[str, str]) -> Iterator[None]:
+    def _under_way(self, operation: AnyOperation, environment: Mapping[str, str]) -> Iterator[None]:
         with self._state_changed:
             self._note_caller(environment)
             self._calls.append(operation)
-            if operation.is_hook:
+            if operation.rules.is_hook:
                 self._follower.no_hook.clear()
         try:
             yield
         finally:
-            if operation.syncs:
+            if operation.rules.syncs:
                 self._schedule.note_sync()
             with self._state_changed:
                 self._calls.remove(operation)
-                if not any(call.is_hook for call in self._calls):
+                if not any(call.rules.is_hook for call in self._calls):
                     self._follower.no_hook.set()
                 self._state_changed.notify_all()
 
@@ -223,7 +224,7 @@ class LocalBackend:
         if not self.has_home:
             return False
         # Postpone background work while a long operation, such as an import, is running.
-        if any(operation.in_own_process for operation in list(self._calls)):
+        if any(operation.rules.in_own_process for operation in list(self._calls)):
             postpone()
             return False
         with using(self._environment or {}), self._store() as store:

@@ -39,9 +39,9 @@ def fetch_embedder(caller: Caller) -> Diagnosis:
 
 
 def choose_embedder(caller: Caller, name: str | None = None) -> Diagnosis:
-    """Switch to another embedding model, or without a name report on the current one.
+    """Use another embedding model, such as `multilingual`, and embed everything with it.
 
-    The setting changes only once the new model has loaded.
+    The setting changes only once the model has loaded. With no name, report on the current model.
     """
     store = caller.store
     if name:

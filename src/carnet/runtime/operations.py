@@ -1,239 +1,303 @@
-"""The table of every operation that an entry point can call."""
+"""The table of operations: each one's function, and the rules under which it runs.
 
-import importlib
-import inspect
-import math
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, is_dataclass
-from functools import cached_property, partial
-from typing import Any, Literal
+An operation's arguments and result are those of its function, or of its request class. So a row
+is all that the Python interface, the daemon and a hub need, and mypy checks every call.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from carnet.errors import CarnetError
+from carnet.runtime.operation import (
+    AnyOperation,
+    LazyName,
+    Operation,
+    OperationSender,
+    Rules,
+    operation,
+)
 
-Role = Literal["reader", "writer"]
+if TYPE_CHECKING:
+    import carnet.broker.adding
+    import carnet.broker.catalog
+    import carnet.broker.connect
+    import carnet.broker.invoke
+    import carnet.broker.moving
+    import carnet.broker.query.planner
+    import carnet.broker.requests
+    import carnet.broker.upstreams
+    import carnet.conversations.adding
+    import carnet.conversations.forgetting
+    import carnet.conversations.reading
+    import carnet.conversations.unlearned
+    import carnet.curator.capture
+    import carnet.curator.tidy
+    import carnet.dashboard.changes
+    import carnet.dashboard.explore
+    import carnet.dashboard.memory
+    import carnet.dashboard.overview
+    import carnet.dashboard.records
+    import carnet.delivery.context
+    import carnet.delivery.session
+    import carnet.handoff.exchange
+    import carnet.handoff.resume
+    import carnet.handoff.write
+    import carnet.importers.export
+    import carnet.importers.run
+    import carnet.memory.audit
+    import carnet.memory.browse
+    import carnet.memory.decisions
+    import carnet.memory.edit
+    import carnet.memory.forget
+    import carnet.memory.history
+    import carnet.memory.move
+    import carnet.memory.recall
+    import carnet.memory.remember
+    import carnet.memory.requests
+    import carnet.memory.review
+    import carnet.memory.undo
+    import carnet.projects.settings
+    import carnet.runtime.doctor
+    import carnet.runtime.maintenance
+    import carnet.sync.commands
+    import carnet.sync.join
+    import carnet.sync.purge
+else:
+    # A command needs one function at most, and none if the daemon answers.
+    carnet = LazyName("carnet")
 
-
-@dataclass(frozen=True)
-class Operation:
-    """An operation, whose function takes a `Caller` and arguments by name or as one dataclass.
-
-    The function returns the result, or a callable that gets it without the store, as by network.
-    """
-
-    name: str
-    place: str
-    """The function, as `module:name` under `carnet`. Imported lazily: a command needs just one."""
-    _: KW_ONLY
-    writes: bool = False
-    stores_text: bool = False
-    """Whether the arguments are the caller's own text, to be stored in a vault."""
-    repeatable: bool = True
-    """Whether the operation is idempotent, and so can be retried if its answer is lost."""
-    only_a_person_can: str = ""
-    """The action named in the error that refuses an agent. Empty if agents are allowed."""
-    hub: Role | None = None
-    """The lowest role that a hub's member needs. None if hubs do not offer the operation."""
-    in_own_process: bool = False
-    """Whether to run in the caller, not the daemon: it is slow, or needs a terminal or input."""
-    is_hook: bool = False
-    """Whether this is a hook, which a client waits for at every step. Background work yields."""
-    syncs: bool = False
-    audit: str = "mention"
-    """The action under which the audit log records the memories in the result."""
-    index_seconds: float = math.inf
-    """How long the operation waits for changed files to be indexed."""
-    may_download: bool = True
-    least_limit: int = 1
-    minds_project: bool = False
-    """Whether the reply warns when the project may not be the one that the caller means."""
-
-    @cached_property
-    def function(self) -> Callable[..., Any]:
-        module, _, name = self.place.partition(":")
-        function: Callable[..., Any] = getattr(importlib.import_module(f"carnet.{module}"), name)
-        return function
-
-    @cached_property
-    def _bundle(self) -> Callable[..., Any] | None:
-        parameters = list(inspect.signature(self.function).parameters.values())[1:]
-        kind = parameters[0].annotation if len(parameters) == 1 else None
-        return kind if isinstance(kind, type) and is_dataclass(kind) else None
-
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        """The signature of the operation's arguments, without the `Caller`."""
-        if self._bundle:
-            return inspect.signature(self._bundle)
-        return inspect.signature(partial(self.function, None))
-
-    def bound(self, arguments: dict[str, Any]) -> Callable[[Any], Any]:
-        """Check and bind the arguments, and return a function that takes only the `Caller`."""
-        try:
-            self.signature.bind(**arguments)
-        except TypeError as error:
-            raise CarnetError("usage", f"{self.name} was called wrongly: {error}.") from None
-        if self._bundle:
-            bundle = self._bundle(**arguments)
-            return lambda caller: self.function(caller, bundle)
-        return partial(self.function, **arguments)
-
-
-_read = partial(Operation, hub="reader")
-_write = partial(Operation, writes=True, hub="writer")
-_setting = partial(Operation, writes=True, only_a_person_can="change how Carnet is set up")
-_page = partial(_read, only_a_person_can="use the dashboard")
-_form = partial(_page, writes=True, hub="writer", repeatable=False)
-_hook = partial(Operation, index_seconds=2, may_download=False, is_hook=True)
-_long = partial(Operation, in_own_process=True)
-_sync = partial(_long, writes=True, syncs=True)
-_decision = partial(_write, repeatable=False, only_a_person_can="approve or reject")
-_ARCHIVE = "change the archive of conversations"
-_CAPABILITY = "approve or change a capability or its secret"
+_READ = Rules(hub="reader")
+_WRITE = Rules(writes=True, hub="writer")
+_LOCAL_READ = Rules()
+_LONG = Rules(in_own_process=True)
+_SETTING = Rules(writes=True, only_a_person_can="change how Carnet is set up")
+_LONG_SETTING = Rules(
+    writes=True, only_a_person_can="change how Carnet is set up", in_own_process=True
+)
+_PAGE = Rules(hub="reader", only_a_person_can="use the dashboard")
+_FORM = Rules(hub="writer", writes=True, repeatable=False, only_a_person_can="use the dashboard")
+_HOOK = Rules(index_seconds=2, may_download=False, is_hook=True)
+_SYNC = Rules(in_own_process=True, writes=True, syncs=True)
+_DECISION = Rules(
+    writes=True, hub="writer", repeatable=False, only_a_person_can="approve or reject"
+)
+_ARCHIVE = Rules(
+    in_own_process=True, writes=True, only_a_person_can="change the archive of conversations"
+)
 # On a hub, a vault's custodian decides which members may change its capabilities.
-_capability = partial(Operation, writes=True, hub="reader", only_a_person_can=_CAPABILITY)
-
-_OPERATIONS = [
-    _write(
-        "remember",
-        "memory.remember:remember",
-        stores_text=True,
-        minds_project=True,
-    ),
-    _read(
-        "recall",
-        "memory.recall:recall",
-        audit="recall",
-        index_seconds=5,
-        minds_project=True,
-    ),
-    _read("query", "broker.query.planner:query", index_seconds=5),
-    _read("browse", "memory.browse:browse", audit="list"),
-    _read("list", "memory.browse:list_memories", audit="list"),
-    _page("editable", "memory.edit:editable"),
-    _write("edit", "memory.edit:edit", stores_text=True),
-    _write("move", "memory.move:move"),
-    _write("forget", "memory.forget:forget_all"),
-    _write("restore", "memory.forget:restore_all", repeatable=False),
-    Operation("history", "memory.history:history", only_a_person_can="look at what was deleted"),
-    Operation(
-        "undo",
-        "memory.undo:undo",
-        writes=True,
-        repeatable=False,
-        only_a_person_can="undo a change",
-    ),
-    _long("purge", "sync.purge:purge", writes=True, only_a_person_can="purge; an agent can forget"),
-    # Review
-    _read("review", "memory.review:inbox", least_limit=0, only_a_person_can="review"),
-    _write("confirm", "memory.decisions:confirm"),
-    _decision("approve", "memory.decisions:approve"),
-    _decision("reject", "memory.decisions:reject"),
-    _long("plan_tidy", "curator.tidy:plan"),
-    Operation("tidy", "curator.tidy:apply", writes=True, repeatable=False),
-    _read("policy", "memory.audit:describe_policy"),
-    _read("audit", "memory.audit:read_audit"),
-    # Handoffs
-    _write("handoff", "handoff.write:hand_off", stores_text=True, minds_project=True),
-    _read("resume", "handoff.resume:resume", minds_project=True),
-    _read("handoffs", "handoff.resume:list_handoffs"),
-    _read("handoff_chain", "handoff.resume:chain"),
-    _write("close_handoff", "handoff.write:close"),
-    _write("remove_handoff", "handoff.write:remove", repeatable=False),
-    _write("push_packet", "handoff.exchange:push"),
-    _read("list_packets", "handoff.exchange:listing"),
-    _read("pull_packet", "handoff.exchange:pull"),
-    _read("remove_packet", "handoff.exchange:remove", writes=True, repeatable=False),
-    # Delivery
-    _read("context", "delivery.context:context"),
-    _hook("session_start", "delivery.session:start"),
-    _hook("session_prompt", "delivery.session:prompt"),
-    _hook("session_tool", "delivery.session:tool", index_seconds=0.3),
-    _hook("session_attempt", "delivery.session:attempt", index_seconds=5),
-    _hook("session_stop", "delivery.session:stop"),
-    # Conversations, which no hub has
-    _long("add_conversations", "conversations.adding:add", writes=True, only_a_person_can=_ARCHIVE),
-    Operation("conversations", "conversations.reading:list_conversations"),
-    Operation("conversation", "conversations.reading:show"),
-    Operation("lessons", "conversations.unlearned:unlearned"),
-    _long(
-        "forget_conversations",
-        "conversations.forgetting:forget",
-        writes=True,
-        only_a_person_can=_ARCHIVE,
-    ),
-    Operation("following", "conversations.adding:following"),
-    _setting("follow_conversations", "conversations.adding:follow"),
-    _setting("exclude_conversations", "conversations.adding:exclude"),
-    # Capabilities
-    _read("capabilities", "broker.catalog:list_capabilities"),
-    _read("capability", "broker.catalog:show", only_a_person_can="inspect or approve this"),
-    _setting("add_capability", "broker.adding:add", in_own_process=True),
-    _capability("approve_capability", "broker.catalog:approve"),
-    _capability("revoke_capability", "broker.catalog:revoke"),
-    _setting("remove_capability", "broker.catalog:remove", repeatable=False),
-    _setting("name_program", "broker.adding:name_program"),
-    _setting("add_upstream", "broker.upstreams:add_upstream", repeatable=False),
-    Operation("upstreams", "broker.upstreams:list_upstreams"),
-    _setting("remove_upstream", "broker.upstreams:remove_upstream", repeatable=False),
-    _setting("movable_servers", "broker.moving:movable", in_own_process=True),
-    _setting("move_server", "broker.moving:move", in_own_process=True),
-    _setting("restore_server", "broker.moving:restore", in_own_process=True),
-    _setting("connect", "broker.connect:connect", in_own_process=True),
-    _setting("disconnect", "broker.connect:disconnect", in_own_process=True),
-    _read("secrets", "broker.catalog:secrets"),
-    # A keyring may ask for its password.
-    _capability("set_secret", "broker.catalog:set_secret", in_own_process=True),
-    _capability("remove_secret", "broker.catalog:remove_secret", in_own_process=True),
-    _read("invoke", "broker.invoke:invoke", repeatable=False),
-    _read("artifacts", "broker.catalog:artifacts"),
-    # Projects
-    Operation("project", "projects.settings:show", minds_project=True),
-    Operation("projects", "projects.settings:names", index_seconds=0),
-    _setting("set_project", "projects.settings:set_project"),
-    _setting("name_module", "projects.settings:name_module", repeatable=False),
-    _setting("use_project", "projects.settings:use_project"),
-    _setting("forget_project", "memory.forget:forget_project"),
-    # Vaults
-    _sync("sync", "sync.commands:sync"),
-    _long("sync_status", "sync.commands:status"),
-    _sync("join", "sync.join:join", only_a_person_can="join a hub"),
-    _sync("add_vault", "sync.commands:add_vault", only_a_person_can="add a vault"),
-    _setting("remove_vault", "sync.commands:remove_vault", in_own_process=True),
-    Operation("commit", "runtime.maintenance:commit", writes=True),
-    # Import and export
-    _long("import", "importers.run:import_at", writes=True),
-    _long("export", "importers.export:export", only_a_person_can="export a vault"),
-    _long("capture", "curator.capture:capture_from", writes=True),
-    # Maintenance
-    _long("doctor", "runtime.doctor:diagnose", writes=True),
-    _long("reindex", "runtime.doctor:reindex", writes=True),
-    _setting("choose_embedder", "runtime.maintenance:choose_embedder", in_own_process=True),
-    _long("fetch_embedder", "runtime.maintenance:fetch_embedder", index_seconds=0),
-    # The dashboard
-    _page("overview_page", "dashboard.overview:overview"),
-    _page("review_page", "dashboard.overview:review_page"),
-    _page("memory_page", "dashboard.memory:memory_page"),
-    _page("explore_page", "dashboard.explore:explore", audit="glance"),
-    _page("preview_page", "dashboard.explore:preview", audit="list"),
-    _page("handoffs_page", "dashboard.records:handoffs_page"),
-    _page("handoff_page", "dashboard.records:handoff_page"),
-    _page("choices", "dashboard.changes:choices"),
-    _form("correct", "dashboard.changes:correct", stores_text=True),
-    _form("move_one", "dashboard.changes:move_one"),
-    _form("act_on", "dashboard.changes:act_on"),
-    _page("last_change", "dashboard.changes:last_change"),
-    _form("undo_change", "dashboard.changes:undo_change"),
-    _page("artifact_page", "dashboard.records:artifact_page"),
-    _page("conversations_page", "dashboard.records:conversations_page", hub=None),
-    _page("conversation_page", "dashboard.records:conversation_page", hub=None),
-    _page("remember_passage", "dashboard.records:remember_passage", hub=None, writes=True),
-    _page("vault_settings", "dashboard.records:vault_settings"),
-]
-
-TABLE = {operation.name: operation for operation in _OPERATIONS}
+_CAPABILITY = Rules(
+    writes=True, hub="reader", only_a_person_can="approve or change a capability or its secret"
+)
 
 
-def find(name: str) -> Operation:
+class PublicOperations(OperationSender):
+    """The operations that are methods of `Carnet`, with their functions' docstrings."""
+
+    remember = operation(
+        carnet.memory.remember.remember,
+        replace(_WRITE, stores_text=True, minds_project=True),
+        carnet.memory.requests.Remember,
+    )
+    recall = operation(
+        carnet.memory.recall.recall,
+        replace(_READ, audit="recall", index_seconds=5, minds_project=True),
+        carnet.memory.requests.Recall,
+    )
+    browse = operation(carnet.memory.browse.browse, replace(_READ, audit="list"))
+    list = operation(
+        carnet.memory.browse.list_memories,
+        replace(_READ, audit="list"),
+        carnet.memory.requests.ListMemories,
+    )
+    edit = operation(
+        carnet.memory.edit.edit, replace(_WRITE, stores_text=True), carnet.memory.requests.Edit
+    )
+    history = operation(
+        carnet.memory.history.history, Rules(only_a_person_can="look at what was deleted")
+    )
+    review = operation(
+        carnet.memory.review.inbox, replace(_READ, only_a_person_can="review", least_limit=0)
+    )
+    policy = operation(carnet.memory.audit.describe_policy, _READ)
+    audit = operation(carnet.memory.audit.read_audit, _READ)
+    forget_project = operation(carnet.memory.forget.forget_project, _SETTING)
+
+    query = operation(carnet.broker.query.planner.query, replace(_READ, index_seconds=5))
+    capabilities = operation(carnet.broker.catalog.list_capabilities, _READ)
+    capability = operation(
+        carnet.broker.catalog.show, replace(_READ, only_a_person_can="inspect or approve this")
+    )
+    add_capability = operation(
+        carnet.broker.adding.add, _LONG_SETTING, carnet.broker.requests.AddCapability
+    )
+    approve_capability = operation(carnet.broker.catalog.approve, _CAPABILITY)
+    revoke_capability = operation(carnet.broker.catalog.revoke, _CAPABILITY)
+    remove_capability = operation(carnet.broker.catalog.remove, replace(_SETTING, repeatable=False))
+    name_program = operation(
+        carnet.broker.adding.name_program, _SETTING, carnet.broker.requests.NameProgram
+    )
+    add_upstream = operation(
+        carnet.broker.upstreams.add_upstream,
+        replace(_SETTING, repeatable=False),
+        carnet.broker.requests.AddUpstream,
+    )
+    secrets = operation(carnet.broker.catalog.secrets, _READ)
+    set_secret = operation(
+        carnet.broker.catalog.set_secret, replace(_CAPABILITY, in_own_process=True)
+    )
+    remove_secret = operation(
+        carnet.broker.catalog.remove_secret, replace(_CAPABILITY, in_own_process=True)
+    )
+    invoke = operation(carnet.broker.invoke.invoke, replace(_READ, repeatable=False))
+
+    handoff = operation(
+        carnet.handoff.write.hand_off, replace(_WRITE, stores_text=True, minds_project=True)
+    )
+    resume = operation(carnet.handoff.resume.resume, replace(_READ, minds_project=True))
+    handoffs = operation(carnet.handoff.resume.list_handoffs, _READ)
+    close_handoff = operation(carnet.handoff.write.close, _WRITE)
+
+    context = operation(carnet.delivery.context.context, _READ)
+
+    conversations = operation(carnet.conversations.reading.list_conversations, _LOCAL_READ)
+    conversation = operation(carnet.conversations.reading.show, _LOCAL_READ)
+    lessons = operation(carnet.conversations.unlearned.unlearned, _LOCAL_READ)
+    follow_conversations = operation(carnet.conversations.adding.follow, _SETTING)
+    exclude_conversations = operation(carnet.conversations.adding.exclude, _SETTING)
+
+    project = operation(carnet.projects.settings.show, Rules(minds_project=True))
+    projects = operation(carnet.projects.settings.names, Rules(index_seconds=0))
+    set_project = operation(carnet.projects.settings.set_project, _SETTING)
+    name_module = operation(
+        carnet.projects.settings.name_module, replace(_SETTING, repeatable=False)
+    )
+    use_project = operation(carnet.projects.settings.use_project, _SETTING)
+
+    sync = operation(carnet.sync.commands.sync, _SYNC)
+    sync_status = operation(carnet.sync.commands.status, _LONG)
+    join = operation(carnet.sync.join.join, replace(_SYNC, only_a_person_can="join a hub"))
+    add_vault = operation(
+        carnet.sync.commands.add_vault, replace(_SYNC, only_a_person_can="add a vault")
+    )
+    remove_vault = operation(carnet.sync.commands.remove_vault, _LONG_SETTING)
+
+    export = operation(
+        carnet.importers.export.export, replace(_LONG, only_a_person_can="export a vault")
+    )
+
+    doctor = operation(carnet.runtime.doctor.diagnose, replace(_LONG, writes=True))
+    choose_embedder = operation(carnet.runtime.maintenance.choose_embedder, _LONG_SETTING)
+
+
+class Operations(PublicOperations):
+    """All operations. `Carnet` offers some of the further ones in a more convenient form."""
+
+    editable = operation(carnet.memory.edit.editable, _PAGE)
+    move = operation(carnet.memory.move.move, _WRITE)
+    forget = operation(carnet.memory.forget.forget_all, _WRITE, carnet.memory.requests.Selection)
+    restore = operation(
+        carnet.memory.forget.restore_all,
+        replace(_WRITE, repeatable=False),
+        carnet.memory.requests.Selection,
+    )
+    undo = operation(
+        carnet.memory.undo.undo,
+        Rules(writes=True, repeatable=False, only_a_person_can="undo a change"),
+    )
+    confirm = operation(carnet.memory.decisions.confirm, _WRITE)
+    approve = operation(carnet.memory.decisions.approve, _DECISION)
+    reject = operation(carnet.memory.decisions.reject, _DECISION)
+
+    purge = operation(
+        carnet.sync.purge.purge,
+        replace(_LONG, writes=True, only_a_person_can="purge; an agent can forget"),
+    )
+
+    plan_tidy = operation(carnet.curator.tidy.plan, _LONG)
+    apply_tidy = operation(carnet.curator.tidy.apply, Rules(writes=True, repeatable=False))
+    capture = operation(carnet.curator.capture.capture_from, replace(_LONG, writes=True))
+
+    handoff_chain = operation(carnet.handoff.resume.chain, _READ)
+    remove_handoff = operation(carnet.handoff.write.remove, replace(_WRITE, repeatable=False))
+    push_packet = operation(carnet.handoff.exchange.push, _WRITE)
+    list_packets = operation(carnet.handoff.exchange.listing, _READ)
+    pull_packet = operation(carnet.handoff.exchange.pull, _READ)
+    remove_packet = operation(
+        carnet.handoff.exchange.remove, replace(_READ, writes=True, repeatable=False)
+    )
+
+    session_start = operation(carnet.delivery.session.start, _HOOK)
+    session_prompt = operation(carnet.delivery.session.prompt, _HOOK)
+    session_tool = operation(carnet.delivery.session.tool, replace(_HOOK, index_seconds=0.3))
+    session_attempt = operation(carnet.delivery.session.attempt, replace(_HOOK, index_seconds=5))
+    session_stop = operation(carnet.delivery.session.stop, _HOOK)
+
+    add_conversations = operation(carnet.conversations.adding.add, _ARCHIVE)
+    forget_conversations = operation(carnet.conversations.forgetting.forget, _ARCHIVE)
+    following = operation(carnet.conversations.adding.following, _LOCAL_READ)
+
+    upstreams = operation(carnet.broker.upstreams.list_upstreams, _LOCAL_READ)
+    remove_upstream = operation(
+        carnet.broker.upstreams.remove_upstream, replace(_SETTING, repeatable=False)
+    )
+    movable_servers = operation(
+        carnet.broker.moving.movable, _LONG_SETTING, carnet.broker.moving.Told
+    )
+    move_server = operation(carnet.broker.moving.move, _LONG_SETTING)
+    restore_server = operation(carnet.broker.moving.restore, _LONG_SETTING)
+    connect = operation(
+        carnet.broker.connect.connect, _LONG_SETTING, carnet.broker.requests.Connect
+    )
+    disconnect = operation(carnet.broker.connect.disconnect, _LONG_SETTING)
+    artifacts = operation(carnet.broker.catalog.artifacts, _READ)
+
+    commit = operation(carnet.runtime.maintenance.commit, Rules(writes=True))
+    reindex = operation(carnet.runtime.doctor.reindex, replace(_LONG, writes=True))
+    fetch_embedder = operation(
+        carnet.runtime.maintenance.fetch_embedder, replace(_LONG, index_seconds=0)
+    )
+
+    import_path = operation(carnet.importers.run.import_at, replace(_LONG, writes=True))
+
+    overview_page = operation(carnet.dashboard.overview.overview, _PAGE)
+    review_page = operation(carnet.dashboard.overview.review_page, _PAGE)
+    memory_page = operation(carnet.dashboard.memory.memory_page, _PAGE)
+    explore_page = operation(
+        carnet.dashboard.explore.explore,
+        replace(_PAGE, audit="glance"),
+        carnet.dashboard.explore.Exploring,
+    )
+    preview_page = operation(carnet.dashboard.explore.preview, replace(_PAGE, audit="list"))
+    handoffs_page = operation(carnet.dashboard.records.handoffs_page, _PAGE)
+    handoff_page = operation(carnet.dashboard.records.handoff_page, _PAGE)
+    choices = operation(carnet.dashboard.changes.choices, _PAGE)
+    correct = operation(carnet.dashboard.changes.correct, replace(_FORM, stores_text=True))
+    move_one = operation(carnet.dashboard.changes.move_one, _FORM, carnet.dashboard.changes.Moving)
+    act_on = operation(carnet.dashboard.changes.act_on, _FORM, carnet.dashboard.changes.Acting)
+    last_change = operation(carnet.dashboard.changes.last_change, _PAGE)
+    undo_change = operation(carnet.dashboard.changes.undo_change, _FORM)
+    artifact_page = operation(carnet.dashboard.records.artifact_page, _PAGE)
+    conversations_page = operation(
+        carnet.dashboard.records.conversations_page, replace(_PAGE, hub=None)
+    )
+    conversation_page = operation(
+        carnet.dashboard.records.conversation_page, replace(_PAGE, hub=None)
+    )
+    remember_passage = operation(
+        carnet.dashboard.records.remember_passage,
+        replace(_PAGE, hub=None, writes=True),
+    )
+    vault_settings = operation(carnet.dashboard.records.vault_settings, _PAGE)
+
+
+TABLE = {
+    name: row
+    for name, row in (vars(PublicOperations) | vars(Operations)).items()
+    if isinstance(row, Operation)
+}
+
+
+def find(name: str) -> AnyOperation:
     if name not in TABLE:
         raise CarnetError("usage", f"There is no operation called {name[:40]!r}.")
     return TABLE[name]

@@ -33,7 +33,10 @@ _STOPS_A_PUSH = ("secret", "unmerged", "refused", "busy")
 def sync(
     caller: Caller, *, remote: str | None = None, vault: str | None = None, prompts: bool = False
 ) -> Synced:
-    """Sync one vault, or all that have a remote. One that fails does not stop the others."""
+    """Exchange changes with the remotes now. With `prompts`, git may ask for a password.
+
+    A vault that fails does not stop the others.
+    """
     store = caller.store
     if remote is not None:
         caller.origin.require_person("choose where the memory is sent")
@@ -60,6 +63,7 @@ def sync(
 
 
 def status(caller: Caller, *, ask_remotes: bool = True) -> Synced:
+    """Each vault's remote, how far ahead and behind it is, and how its last sync went."""
     store = caller.store
     store.commit()
     notes = []
@@ -84,7 +88,7 @@ def add_vault(
     accept_rules: bool = False,
     prompts: bool = False,
 ) -> Synced:
-    """Add a shared vault and sync it. Adding it again with the same URL changes its options."""
+    """Join a shared vault, or change how it is used. `sync_status` lists the vaults."""
     store, name = caller.store, name.strip().lower()
     how, url = VaultConfig(kind, read_only, accept_rules), checked_url(url, caller.path("."))
     if name == PERSONAL or not re.fullmatch(VAULT_NAME, name) or how.kind not in KINDS[1:]:
@@ -118,6 +122,7 @@ def add_vault(
 
 
 def remove_vault(caller: Caller, name: str, *, force: bool = False) -> Synced:
+    """Delete this machine's copy of a shared vault."""
     store = caller.store
     vault = store.vault(name)
     if vault.name == PERSONAL:

@@ -31,10 +31,10 @@ def join(
     token: str | None = None,
     personal: bool = True,
 ) -> Joined:
-    """Join a hub and sync its vaults. Joining again by its URL picks up new teams and roles.
+    """Accept an invitation to a hub, or give the hub's own URL and a token, and sync its vaults.
 
-    Raises `needs_token` if there is no invitation and this machine has no token that works, or if
-    an invitation is for the account that this machine has joined already.
+    Joining again by the URL picks up new teams and roles. Raises `needs_token` if there is no
+    invitation and no token that works, or if the invitation is for the account joined already.
     """
     store, given = caller.store, token
     if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):

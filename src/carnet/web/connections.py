@@ -7,8 +7,7 @@ from starlette.responses import FileResponse, Response
 
 from carnet.clients.registry import all_clients
 from carnet.model.layout import PERSONAL
-from carnet.model.results import ArtifactList, Capabilities
-from carnet.model.views import ArtifactPage, Paging, VaultSettings
+from carnet.model.views import Paging
 from carnet.web.pages import PageRequest, onwards, page
 
 _PAGE = 50
@@ -18,12 +17,10 @@ _LATEST = 5
 @page("/capabilities")
 def capabilities(asked: PageRequest) -> Response:
     asking = asked.asking
-    secrets = asking.get(VaultSettings, "vault_settings").secrets
-    listed = asking.get(Capabilities, "capabilities").capabilities
+    secrets = asking.vault_settings().secrets
+    listed = asking.capabilities().capabilities
     whole = (
-        asking.get(Capabilities, "capabilities", name=own.name).capabilities[0]
-        if own.unlisted
-        else own
+        asking.capabilities(name=own.name).capabilities[0] if own.unlisted else own
         for own in listed
     )
     return asked.show(
@@ -33,16 +30,16 @@ def capabilities(asked: PageRequest) -> Response:
         ],
         # Only a hub keeps separate secrets for each vault.
         secrets=secrets if asked.hub_url else {PERSONAL: secrets[PERSONAL]},
-        kept=asking.get(ArtifactList, "artifacts", limit=_LATEST),
+        kept=asking.artifacts(limit=_LATEST),
     )
 
 
 @page("/capabilities", "POST")
 def decide(asked: PageRequest) -> Response:
     if asked["digest"]:
-        asked.asking.call("approve_capability", name=asked["name"], digest=asked["digest"])
+        asked.asking.approve_capability(name=asked["name"], digest=asked["digest"])
     else:
-        asked.asking.call("revoke_capability", name=asked["name"])
+        asked.asking.revoke_capability(name=asked["name"])
     return onwards("/capabilities", "approved" if asked["digest"] else "revoked")
 
 
@@ -54,36 +51,36 @@ def secret(asked: PageRequest) -> Response:
         lost = "Its value cannot be brought back, and capabilities that use it stop working."
         if question := asked.question(f"Remove {which['name']}?", lost, "Remove", "/capabilities"):
             return question
-        asked.asking.call("remove_secret", **which)
+        asked.asking.remove_secret(**which)
         return onwards("/capabilities", "removed")
-    asked.asking.call("set_secret", value=asked["value"].strip(), **which)
+    asked.asking.set_secret(value=asked["value"].strip(), **which)
     return onwards("/capabilities", "saved")
 
 
 @page("/artifacts")
 def artifacts(asked: PageRequest) -> Response:
-    every, start = asked.asking.get(ArtifactList, "artifacts").artifacts, asked.number("start") or 0
+    every, start = asked.asking.artifacts().artifacts, asked.number("start") or 0
     paging = Paging(start=start, size=_PAGE, total=len(every))
     return asked.show("artifacts", artifacts=every[start : start + _PAGE], paging=paging)
 
 
 @page("/artifacts/{id}")
 def artifact(asked: PageRequest) -> Response:
-    shown = asked.asking.get(ArtifactPage, "artifact_page", id=asked["id"])
+    shown = asked.asking.artifact_page(id=asked["id"])
     return asked.show("artifact", **vars(shown))
 
 
 @page("/artifacts/{id}/download")
 def download(asked: PageRequest) -> Response:
     """Send an artifact as plain bytes, so that no browser runs it as a page of this site."""
-    own = asked.asking.get(ArtifactPage, "artifact_page", id=asked["id"]).artifact
+    own = asked.asking.artifact_page(id=asked["id"]).artifact
     ending = mimetypes.guess_extension(own.content_type.partition(";")[0].strip()) or ""
     return FileResponse(own.path, media_type="application/octet-stream", filename=own.id + ending)
 
 
 @page("/settings")
 def settings(asked: PageRequest) -> Response:
-    policies = asked.asking.get(VaultSettings, "vault_settings").policies
+    policies = asked.asking.vault_settings().policies
     url = f"{asked.hub_url or str(asked.request.base_url).rstrip('/')}/mcp"
     snippets = [found for client in all_clients() if (found := client.http_instructions(url))]
     token = None if asked.hub_url else asked.request.state.agent_token

@@ -13,8 +13,8 @@ from carnet.errors import CarnetError
 from carnet.model.layout import TYPES
 from carnet.model.memory import title_of
 from carnet.model.replies.parts import counted
-from carnet.model.results import REVIEW_KINDS, Changed, Listed, Remembered, Synced, Undone
-from carnet.model.views import Choices, Found, MemoryPage, Overview, Paging, Preview, ReviewPage
+from carnet.model.results import REVIEW_KINDS, Changed
+from carnet.model.views import Paging
 from carnet.text.plain import BYTES_PER_TOKEN, size
 from carnet.web.pages import PageRequest, onwards, page, status_of
 
@@ -36,10 +36,12 @@ def add(asked: PageRequest) -> Response:
     try:
         if module and not project:
             raise CarnetError("invalid", "A module belongs to a project. Choose one.")
-        saved = asked.at(project).get(
-            Remembered,
-            "remember",
-            **{name: asked[name] for name in ("text", "title", "type", "key", "vault")},
+        saved = asked.at(project).remember(
+            text=asked["text"],
+            title=asked["title"],
+            type=asked["type"],
+            key=asked["key"],
+            vault=asked["vault"],
             scope="module" if module else "project" if project else "global",
             module=module or None,
             tag=asked["tags"].split(","),
@@ -60,14 +62,10 @@ def show(asked: PageRequest) -> Response:
 
 @page("/memory/{id}/edit", "POST")
 def edit(asked: PageRequest) -> Response:
-    lists = {
-        name: asked.lines(f"{name}s") for name in ("path", "command") if f"{name}s" in asked.given
-    }
+    path, command = (asked.lines(n) if n in asked.given else None for n in ("paths", "commands"))
 
     def save() -> tuple[str, str]:
-        edited = asked.asking.get(
-            Changed,
-            "edit",
+        edited = asked.asking.edit(
             id=asked["id"],
             text=asked["text"],
             # Left empty, the title follows the text.
@@ -76,7 +74,8 @@ def edit(asked: PageRequest) -> Response:
             tag=asked["tags"].split(","),
             seen=asked["seen"],
             is_same_fact=True,
-            **lists,
+            path=path,
+            command=command,
         )
         return edited.ids[0], edited.status
 
@@ -87,7 +86,7 @@ def edit(asked: PageRequest) -> Response:
 def correct(asked: PageRequest) -> Response:
     def save() -> tuple[str, str]:
         given = {name: asked[name] for name in ("id", "text", "seen")}
-        saved = asked.asking.get(Remembered, "correct", **given)
+        saved = asked.asking.correct(**given)
         return saved.id, saved.status
 
     return _keeping_the_text(asked, "correct", save)
@@ -96,9 +95,7 @@ def correct(asked: PageRequest) -> Response:
 @page("/memory/{id}/move", "POST")
 def move(asked: PageRequest) -> Response:
     try:
-        moved = asked.at(asked["project"]).get(
-            Changed,
-            "move_one",
+        moved = asked.at(asked["project"]).move_one(
             **{name: asked[name].strip() for name in ("id", "place", "module", "vault")},
             is_global=not asked["project"],
             topic=asked.given.get("topic"),
@@ -112,17 +109,14 @@ def move(asked: PageRequest) -> Response:
 
 @page("/memory/{id}/{act}", "POST")
 def act(asked: PageRequest) -> Response:
-    given = {"ids": [asked["id"]], "act": asked["act"], "seen": [asked["seen"]]}
-    result = asked.asking.get(Changed, "act_on", **given)
+    result = asked.asking.act_on(ids=[asked["id"]], act=asked["act"], seen=[asked["seen"]])
     return asked.changed(f"/memory/{result.ids[0]}", _outcome(result), result.ids[0])
 
 
 @page("/memories", "POST")
 def act_on_many(asked: PageRequest) -> Response:
     project = asked["project"]
-    result = asked.at("" if project == "/" else project).get(
-        Changed,
-        "act_on",
+    result = asked.at("" if project == "/" else project).act_on(
         ids=asked.given.getlist("id"),
         seen=asked.given.getlist("seen"),
         places=asked.given.getlist("place"),
@@ -134,21 +128,21 @@ def act_on_many(asked: PageRequest) -> Response:
 
 @page("/deleted")
 def deleted(asked: PageRequest) -> Response:
-    every = asked.asking.get(Listed, "list", state="deleted", all_projects=True).memories
+    every = asked.asking.list(state="deleted", all_projects=True).memories
     paging = Paging(start=asked.number("start") or 0, size=_PAGE, total=len(every))
     return asked.show("deleted", memories=every[paging.start :][:_PAGE], paging=paging)
 
 
 @page("/deleted", "POST")
 def restore_deleted(asked: PageRequest) -> Response:
-    id = asked.asking.get(Changed, "restore", ids=[asked["id"]]).ids[0]
+    id = asked.asking.restore(ids=[asked["id"]]).ids[0]
     return asked.changed(f"/memory/{id}", "restored", id)
 
 
 @page("/undo", "POST")
 def undo(asked: PageRequest) -> Response:
     back, is_asking = asked.back("/explore"), "ask" in asked.given
-    undone = asked.asking.get(Undone, "undo_change", change=asked["change"], dry_run=is_asking)
+    undone = asked.asking.undo_change(change=asked["change"], dry_run=is_asking)
     effects = [f"{own.effect.capitalize()}: {own.text}" for own in undone.reversals]
     effects += [f"And {counted(undone.omitted, 'other')}."] * bool(undone.omitted)
     said = "\n".join([*effects, *undone.notes]) or "It has been taken back already."
@@ -178,16 +172,16 @@ def _keeping_the_text(
 
 
 def _new(asked: PageRequest, status: int, error: str | None) -> Response:
-    choices = asked.asking.get(Choices, "choices")
+    choices = asked.asking.choices()
     return asked.show(
         "new", status, form=asked.typed(*_NEW), error=error, types=TYPES, choices=choices
     )
 
 
 def _about(asked: PageRequest) -> dict[str, Any]:
-    shown = asked.asking.get(MemoryPage, "memory_page", id=asked["id"])
+    shown = asked.asking.memory_page(id=asked["id"])
     timeline = list(pairwise([*shown.wordings, None])) if shown.wordings[1:] else []
-    more = {"timeline": timeline, "types": TYPES, "choices": asked.asking.get(Choices, "choices")}
+    more = {"timeline": timeline, "types": TYPES, "choices": asked.asking.choices()}
     return vars(shown) | {"entry": shown.memory} | more
 
 
@@ -204,9 +198,7 @@ def results(asked: PageRequest) -> Response:
 @page("/preview")
 def preview(asked: PageRequest) -> Response:
     chosen = {"moment": asked["moment"], "client": asked["client"]}
-    shown = asked.at(asked["project"]).get(
-        Preview, "preview_page", query=asked["q"].strip(), **chosen
-    )
+    shown = asked.at(asked["project"]).preview_page(query=asked["q"].strip(), **chosen)
     tokens = math.ceil(size(shown.text) / BYTES_PER_TOKEN)
     return asked.show("preview", q=asked["q"], tokens=tokens, **chosen, **vars(shown))
 
@@ -214,10 +206,8 @@ def preview(asked: PageRequest) -> Response:
 def _found(asked: PageRequest, branches: str) -> dict[str, Any]:
     chosen = {name: asked[name] for name in _FILTERS} | {"folder": asked["folder"].strip("/")}
     query, start = asked["q"].strip(), asked.number("start") or 0
-    found = asked.asking.get(
-        Found, "explore_page", query=query, start=start, branches=branches, **chosen
-    )
-    offered = {"choices": asked.asking.get(Choices, "choices"), "types": TYPES}
+    found = asked.asking.explore_page(query=query, start=start, branches=branches, **chosen)
+    offered = {"choices": asked.asking.choices(), "types": TYPES}
     return vars(found) | offered | {"q": query, "chosen": chosen}
 
 
@@ -229,8 +219,8 @@ def overview(asked: PageRequest) -> Response:
 def show_overview(asked: PageRequest, tokens: Sequence[tuple[str, str]]) -> Response:
     """Render the overview. `tokens` are a hub's machines, each with its time of last use."""
     asking = asked.asking
-    vaults = [] if asked.hub_url else asking.get(Synced, "sync_status", ask_remotes=False).vaults
-    shown = asking.get(Overview, "overview_page")
+    vaults = [] if asked.hub_url else asking.sync_status(ask_remotes=False).vaults
+    shown = asking.overview_page()
     busiest = max(1, *(sum(counts.values()) for counts in shown.days.values()))
     shown = replace(shown, machines=[*shown.machines, *tokens])
     return asked.show("overview", vaults=vaults, busiest=busiest, **vars(shown))
@@ -238,15 +228,15 @@ def show_overview(asked: PageRequest, tokens: Sequence[tuple[str, str]]) -> Resp
 
 @page("/sync", "POST")
 def sync(asked: PageRequest) -> Response:
-    asked.asking.call("sync")
+    asked.asking.sync()
     return onwards("/", "synced")
 
 
 @page("/review")
 def review(asked: PageRequest) -> Response:
-    chosen = {"kind": asked["kind"], "depth": asked.number("depth") or 1}
-    shown = asked.asking.get(ReviewPage, "review_page", start=asked.number("start") or 0, **chosen)
-    return asked.show("review", kinds=REVIEW_KINDS, **chosen, **vars(shown))
+    kind, depth = asked["kind"], asked.number("depth") or 1
+    shown = asked.asking.review_page(kind, asked.number("start") or 0, depth)
+    return asked.show("review", kinds=REVIEW_KINDS, kind=kind, depth=depth, **vars(shown))
 
 
 @page("/review", "POST")
@@ -256,7 +246,8 @@ def decide(asked: PageRequest) -> Response:
     ids = [asked[decision]] if asked[decision] else asked.given.getlist("id")
     if not ids:
         raise CarnetError("invalid", "Tick at least one.")
-    result = asked.asking.get(Changed, decision, ids=ids, seen=asked.given.getlist("seen"))
+    settle = asked.asking.approve if decision == "approve" else asked.asking.reject
+    result = settle(ids=ids, seen=asked.given.getlist("seen"))
     back, done = asked.back("/review"), "partly" if result.notes else result.status
     # A rejected proposal never became a memory, so there is nothing to undo.
     with suppress(CarnetError, IndexError):

@@ -21,7 +21,6 @@ from starlette.routing import Route
 from carnet.errors import CarnetError
 from carnet.model.memory import time_of
 from carnet.model.replies.parts import counted, where
-from carnet.model.views import LastChange
 from carnet.runtime.backend import Requester
 from carnet.text.dates import now
 from carnet.text.ids import is_id, new_id
@@ -179,7 +178,7 @@ class PageRequest:
     def changed(self, path: str, done: str, id: str) -> Response:
         """Redirect to `path`, with an offer to undo the last change to this memory."""
         is_change = done not in ("unchanged", "duplicate")
-        change = self.asking.get(LastChange, "last_change", id=id).reference if is_change else ""
+        change = self.asking.last_change(id=id).reference if is_change else ""
         return onwards(path, done, change=change)
 
     def __getitem__(self, name: str) -> str:

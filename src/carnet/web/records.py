@@ -7,12 +7,8 @@ from starlette.responses import Response
 
 from carnet.errors import CarnetError
 from carnet.model.layout import TYPES
-from carnet.model.results import AuditLog, Changed, Remembered
+from carnet.model.results import AuditLog
 from carnet.model.views import (
-    ConversationPage,
-    ConversationsPage,
-    HandoffPage,
-    HandoffsPage,
     Paging,
 )
 from carnet.web.pages import PageRequest, onwards, page, status_of
@@ -23,27 +19,25 @@ _PAGE = 50
 @page("/handoffs")
 def handoffs(asked: PageRequest) -> Response:
     state, start = asked["state"], asked.number("start") or 0
-    shown = asked.asking.get(HandoffsPage, "handoffs_page", state=state, start=start)
+    shown = asked.asking.handoffs_page(state=state, start=start)
     return asked.show("handoffs", state=state, **vars(shown))
 
 
 @page("/handoffs/{id}")
 def handoff(asked: PageRequest) -> Response:
-    shown = asked.asking.get(
-        HandoffPage, "handoff_page", id=asked["id"], start=asked.number("start")
-    )
+    shown = asked.asking.handoff_page(id=asked["id"], start=asked.number("start"))
     return asked.show("handoff", **vars(shown))
 
 
 @page("/handoffs/{id}/close", "POST")
 def close(asked: PageRequest) -> Response:
-    return onwards("/handoffs", asked.asking.get(Changed, "close_handoff", id=asked["id"]).status)
+    return onwards("/handoffs", asked.asking.close_handoff(id=asked["id"]).status)
 
 
 @page("/conversations")
 def listing(asked: PageRequest) -> Response:
     query, start = asked["q"].strip(), asked.number("start") or 0
-    shown = asked.asking.get(ConversationsPage, "conversations_page", query=query, start=start)
+    shown = asked.asking.conversations_page(query=query, start=start)
     return asked.show("conversations", q=query, **vars(shown))
 
 
@@ -56,7 +50,7 @@ def show(asked: PageRequest) -> Response:
 def remember(asked: PageRequest) -> Response:
     given = {name: asked[name] for name in ("text", "type", "scope")}
     try:
-        saved = asked.asking.get(Remembered, "remember_passage", id=_passage(asked), **given)
+        saved = asked.asking.remember_passage(id=_passage(asked), **given)
     except CarnetError as error:
         draft = asked.typed(*given)
         about = _about(asked) | {"error": error.message}
@@ -69,7 +63,7 @@ def remember(asked: PageRequest) -> Response:
 def forget(asked: PageRequest) -> Response:
     if not asked["sure"]:
         raise CarnetError("needs_confirmation", "Tick the box to say that it can go for good.")
-    asked.asking.call("forget_conversations", ids=[asked["id"]])
+    asked.asking.forget_conversations(ids=[asked["id"]])
     return onwards("/conversations", "erased")
 
 
@@ -79,13 +73,13 @@ def _passage(asked: PageRequest) -> str:
 
 def _about(asked: PageRequest) -> dict[str, Any]:
     id, start = _passage(asked), asked.number("start")
-    shown = asked.asking.get(ConversationPage, "conversation_page", id=id, start=start)
+    shown = asked.asking.conversation_page(id=id, start=start)
     return vars(shown) | {"types": TYPES}
 
 
 @page("/audit")
 def audit(asked: PageRequest) -> Response:
-    return show_log(asked, lambda **given: asked.asking.get(AuditLog, "audit", **given))
+    return show_log(asked, lambda **given: asked.asking.audit(**given))
 
 
 def show_log(asked: PageRequest, read: Callable[..., AuditLog], team: str = "") -> Response:

@@ -122,6 +122,7 @@ def _words(text: str) -> list[str]:
 
 
 def query(caller: Caller, request: str) -> Callable[[], Queried]:
+    """An answer that cites memories, or a plan of `invoke` calls. It never acts."""
     evidence, model = gather(caller, request), caller.store.config.language_model
     if not model:
         return lambda: plan(evidence)

@@ -17,8 +17,7 @@ from carnet.hub.backend import hub_requester
 from carnet.hub.request_store import default_vault
 from carnet.hub.routes.api import Call, route
 from carnet.model.memory import Memory
-from carnet.model.results import HandedOff, HandoffInfo, Resumed
-from carnet.model.views import PacketList
+from carnet.model.results import HandoffInfo
 from carnet.runtime.backend import Requester
 from carnet.text.ids import derived_id
 from carnet.text.plain import printable
@@ -35,7 +34,7 @@ def push(call: Call) -> dict[str, Any]:
     if missing := [name for name in _REQUIRED if packet.get(name) is None]:
         raise CarnetError("invalid", f"The packet has no {', '.join(missing)}.")
     try:
-        return {"id": _holder(call).get(HandedOff, "push_packet", packet=packet, vault=vault).id}
+        return {"id": _holder(call).push_packet(packet=packet, vault=vault).id}
     except CarnetError as error:
         if error.code != "too_large":
             raise
@@ -47,7 +46,7 @@ def push(call: Call) -> dict[str, Any]:
 def listing(call: Call) -> dict[str, Any]:
     vault = call.access.vault(call["team"] or default_vault(call.access)).name
     limit = call["limit"].isdecimal() and min(int(call["limit"][:6]), _MOST_LISTED)
-    return vars(_holder(call).get(PacketList, "list_packets", vault=vault, limit=limit or 50))
+    return vars(_holder(call).list_packets(vault=vault, limit=limit or 50))
 
 
 # Registered before the routes whose `{id:path}` would also match "/publish".
@@ -108,13 +107,13 @@ def pull(call: Call) -> Response:
 
 @route("DELETE", "/v1/packets/{id:path}")
 def remove(call: Call) -> None:
-    _holder(call).call("remove_packet", id=call["id"])
+    _holder(call).remove_packet(id=call["id"])
     # Delete the public link too, or pushing the packet again would revive it.
     publications.withdraw(call.hub.database, call.access, derived_id("handoff", call["id"]))
 
 
 def _pulled(call: Call) -> tuple[dict[str, Any], HandoffInfo]:
-    found = _holder(call).get(Resumed, "pull_packet", id=call["id"])
+    found = _holder(call).pull_packet(id=call["id"])
     return found.packet or {}, found.candidates[0]
 
 

@@ -19,10 +19,7 @@ def tools_app(replica: Replica, oauth_url: str | None) -> Starlette:
     server = build_server(
         lambda context: hub_requester(replica, _access(context), _access(context).agent),
         remote=True,
-        tools=[
-            tool.without("this_machine").without("conversations").offering("vault")
-            for tool in TOOLS
-        ],
+        tools=[tool.without("this_machine", "conversations").offering("vault") for tool in TOOLS],
     )
     app = server.streamable_http_app(
         stateless_http=True, json_response=True, transport_security=GUARDED_ELSEWHERE

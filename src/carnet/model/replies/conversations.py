@@ -38,7 +38,7 @@ def _(result: Archived) -> Iterable[str]:
     counts = [counted(result.passages, "passage"), counted(result.conversations, "conversation")]
     redacted = f", with {counted(result.secrets, 'secret')} redacted" * bool(result.secrets)
     if result.passages:
-        yield f"Added {' of '.join(counts)}{redacted}."
+        yield f"{'Would add' if result.dry_run else 'Added'} {' of '.join(counts)}{redacted}."
     else:
         yield f"Nothing new was said in {counted(result.files, 'file')}."
     for problem in result.problems[:MOST_REMARKS]:

@@ -11,6 +11,7 @@ from carnet.errors import CarnetError
 from carnet.model.origin import Origin
 from carnet.runtime.daemon.connection import Lost, ask, is_wanted
 from carnet.runtime.daemon.plain import flattened, restored
+from carnet.runtime.operations import find
 
 if TYPE_CHECKING:
     from carnet.runtime.local import LocalBackend
@@ -35,7 +36,8 @@ class DaemonBackend:
             self._local.close()
 
     def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
-        if is_wanted(origin.environment):
+        rules = find(operation).rules
+        if is_wanted(origin.environment) and not rules.in_own_process:
             sent = time.time()
             try:
                 answer = self._ask(operation, arguments, origin)
@@ -46,7 +48,7 @@ class DaemonBackend:
             if "error" in answer:
                 raise CarnetError(*answer["error"])
             if "result" in answer:
-                self._writer = origin if answer["writes"] else self._writer
+                self._writer = origin if rules.writes else self._writer
                 return restored(answer["result"])
         if not self._local:
             from carnet.runtime.local import LocalBackend
@@ -68,10 +70,8 @@ class DaemonBackend:
             reached = ask(self._home, greeting, start=False)
         if not reached:
             return {}
-        connection, answer = reached
+        connection, _ = reached
         try:
-            if not answer["accepted"]:
-                return {}
             connection.send({"arguments": flattened(arguments), "origin": flattened(origin)})
             return connection.receive()
         finally:

@@ -122,8 +122,10 @@ class Daemon:
             self.backend.load()
         # Import the operations early: after an upgrade the files would be another version's.
         for operation in TABLE.values():
-            if not operation.in_own_process and not operation.place.startswith("dashboard"):
-                operation.signature  # noqa: B018
+            if not operation.rules.in_own_process and not operation.place.startswith(
+                "carnet.dashboard"
+            ):
+                operation.function  # noqa: B018
 
     def _accept(self) -> None:
         while True:
@@ -173,15 +175,15 @@ class Daemon:
 
 def _call(daemon: Daemon, connection: Connection, request: dict[str, Any]) -> None:
     operation = find(request["operation"])
-    connection.send({"accepted": not operation.in_own_process})
-    if operation.in_own_process:
+    if operation.rules.in_own_process:
         return
+    connection.send({"accepted": True})
     given = restored(connection.receive())
     _warnings.set(warnings := list[str]())
     answer: dict[str, Any]
     try:
         result = daemon.backend.call(operation.name, given["arguments"], given["origin"])
-        answer = {"result": flattened(result), "writes": operation.writes}
+        answer = {"result": flattened(result)}
     except CarnetError as error:
         answer = {"error": (error.code, error.message)}
     connection.send(answer | {"warnings": warnings})

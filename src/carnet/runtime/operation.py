@@ -1,0 +1,176 @@
+"""What an operation is: a typed function, and the rules that say who may call it and where."""
+
+import inspect
+import math
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from types import MethodType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeVar,
+    overload,
+)
+
+from carnet.errors import CarnetError
+from carnet.model.arguments import checked, plain_hint
+
+if TYPE_CHECKING:
+    from carnet.projects.caller import Caller
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Request = TypeVar("Request")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    writes: bool = False
+    stores_text: bool = False
+    """Whether the arguments are the caller's own text, to be stored in a vault."""
+    repeatable: bool = True
+    """Whether the operation is idempotent, and so can be retried if its answer is lost."""
+    only_a_person_can: str = ""
+    """The action named in the error that refuses an agent. Empty if agents are allowed."""
+    hub: Literal["reader", "writer"] | None = None
+    """The lowest role that a hub's member needs. None if hubs do not offer the operation."""
+    in_own_process: bool = False
+    """Whether to run in the caller, not the daemon: it is slow, or needs a terminal or input."""
+    is_hook: bool = False
+    """Whether this is a hook, which a client waits for at every step. Background work yields."""
+    syncs: bool = False
+    audit: str = "mention"
+    """The action under which the audit log records the memories in the result."""
+    index_seconds: float = math.inf
+    """How long the operation waits for changed files to be indexed."""
+    may_download: bool = True
+    least_limit: int = 1
+    minds_project: bool = False
+    """Whether the reply warns when the project may not be the one that the caller means."""
+
+
+class LazyName:
+    """Stands in for a package. Reading an attribute only extends the name, and imports nothing."""
+
+    def __init__(self, name: str) -> None:
+        self.__name = name
+
+    def __getattr__(self, attribute: str) -> "LazyName":
+        return LazyName(f"{self.__name}.{attribute}")
+
+    def __str__(self) -> str:
+        return self.__name
+
+
+class OperationSender:
+    """An object whose `Operation` attributes are methods."""
+
+    def _send(self, operation: str, arguments: Mapping[str, Any]) -> object:
+        raise NotImplementedError
+
+
+class Operation(Generic[P, R]):
+    def __init__(self, place: str, rules: Rules, request: str | None) -> None:
+        """`place` and `request` are the dotted names of the function and its request class."""
+        self.place, self.rules, self._request_place = place, rules, request
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = self.__name__ = name
+
+    @overload
+    def __get__(self, sender: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, sender: OperationSender, owner: type) -> Callable[P, R]: ...
+    def __get__(self, sender: OperationSender | None, owner: type) -> object:
+        return self if sender is None else MethodType(self, sender)
+
+    def __call__(self, sender: OperationSender, /, *given: object, **named: object) -> Any:
+        # Naming positional arguments imports the function, so commands pass keywords.
+        arguments = self._named(*given, **named) if given else named
+        return sender._send(self.name, arguments)  # noqa: SLF001
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        return _imported(self.place)
+
+    @cached_property
+    def _request(self) -> Callable[..., Any] | None:
+        return _imported(self._request_place) if self._request_place else None
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """The signature of the operation's arguments, without the `Caller`."""
+        return inspect.signature(self._request or partial(self.function, None))
+
+    # These two are for `help` and `inspect`, which see an operation as a method.
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.function.__doc__
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        sender = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+        own = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
+        return inspect.Signature([sender, *own])
+
+    def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Check the arguments' names and types. Paths and dates are returned as strings."""
+        arguments = self._named(**given)
+        # Only Carnet's own typed code calls a hook's operation, and a client is waiting.
+        if self.rules.is_hook:
+            return arguments
+        return {name: checked(name, value, self._hints[name]) for name, value in arguments.items()}
+
+    def run(self, caller: "Caller", arguments: Mapping[str, Any]) -> Any:
+        if self._request:
+            return self.function(caller, self._request(**arguments))
+        return self.function(caller, **arguments)
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        return {name: plain_hint(p.annotation) for name, p in self.signature.parameters.items()}
+
+    def _named(self, /, *given: object, **named: object) -> dict[str, Any]:
+        try:
+            return self.signature.bind(*given, **named).arguments
+        except TypeError as error:
+            raise CarnetError("usage", f"{self.name} was called wrongly: {error}.") from None
+
+
+def _imported(place: str) -> Callable[..., Any]:
+    found: Callable[..., Any] = pkgutil.resolve_name(":".join(place.rsplit(".", 1)))
+    return found
+
+
+AnyOperation = Operation[..., Any]
+
+
+# A function may return a callable, which gets the result without the store, as over the network.
+@overload
+def operation(
+    function: Callable[Concatenate["Caller", P], Callable[[], R]], rules: Rules
+) -> Operation[P, R]: ...
+@overload
+def operation(
+    function: Callable[Concatenate["Caller", P], R | Callable[[], R]], rules: Rules
+) -> Operation[P, R]: ...
+@overload
+def operation(
+    function: Callable[["Caller", Request], Callable[[], R]],
+    rules: Rules,
+    request: Callable[P, Request],
+) -> Operation[P, R]: ...
+@overload
+def operation(
+    function: Callable[["Caller", Request], R], rules: Rules, request: Callable[P, Request]
+) -> Operation[P, R]: ...
+def operation(function: object, rules: Rules, request: object = None) -> AnyOperation:
+    """Declare an operation. Its function takes a `Caller`, and the arguments or a `request`."""
+    return Operation(str(function), rules, str(request) if request else None)
