@@ -248,6 +248,22 @@ def test_a_weak_value_is_redacted_only_in_its_own_conversation(memory, tmp_path)
     assert [text for text in everything(memory) if WEAK in text] == [f"The branch is {WEAK}"]
 
 
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "The door code is <private>4821</private>",
+        f"Read <private>{'A long letter. ' * 200} The door takes 4821.</private>",
+        Ran("cat .env", output="DB_PASSWORD=" + "4821"),
+    ],
+    ids=["short", "long part", "output"],
+)
+def test_a_short_value_is_redacted_as_a_whole_word_in_its_conversation(memory, tmp_path, turn):
+    memory.add_conversations(file := transcript(tmp_path / "a.jsonl", turn))
+    memory.add_conversations(transcript(file, "I typed 4821, not 48210."))
+    memory.add_conversations(transcript(tmp_path / "b.jsonl", "Use port 4821."))
+    assert {f"I typed {MARK}, not 48210.", "Use port 4821."} < set(everything(memory))
+
+
 def test_a_later_batch_redacts_an_earlier_one(memory, home, tmp_path, monkeypatch):
     monkeypatch.setattr(intake, "_BATCH_CHARS", 500)
     turns = [f"Turn {n} has {WEAK}" for n in range(20)]

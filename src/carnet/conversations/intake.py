@@ -389,9 +389,10 @@ class Intake:
 def _key(turn: Turn) -> int:
     """Hash a turn so that its copy in a resumed or forked session gets the same key."""
     scope = "" if len(turn.id) == _UUID_CHARS else turn.session
-    when = turn.time.timestamp() if turn.time else turn.locator
-    has_stable_time = client_named(turn.client).has_stable_times
-    if not has_stable_time and (turn.id or len(turn.text) > _TELLING_CHARS):
+    client = client_named(turn.client)
+    # Without ids there is at best a prompt's minute, which does not tell turns apart.
+    when = turn.time.timestamp() if turn.time and client.has_session_ids else turn.locator
+    if not client.has_stable_times and (turn.id or len(turn.text) > _TELLING_CHARS):
         when = ""
     text = f"{scope} {turn.id} {when} {turn.kind} {turn.text}"
     hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=7)

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 EVERYWHERE = 0
 """The conversation number of a value that is treated as secret in every conversation."""
 
-# A shorter value would turn up in other words.
+# A shorter value would turn up inside other words, so it counts only as a whole word with a digit.
 _LEAST_CHARS = 6
+_SHORT_WORD = re.compile(r"(?<![^\W_])(?=[^\W_]{0,4}\d)[^\W_]{4,5}(?![^\W_])")
 _UNMISTAKABLE_CHARS = 10
 _LONG_CHARS = 16
 _PRIVATE_CHARS = 2000
@@ -63,6 +64,8 @@ class KnownSecrets:
         self._by_anchor: dict[int, set[Fingerprint]] = {}
         self._conversations: set[int] = set()
         self._is_anchor = bytearray(1 << _ANCHOR_BITS)
+        self._short: dict[int, set[bytes]] = {}
+        """By conversation, the digests of the values that are too short to have an anchor."""
         for fingerprint in fingerprints:
             self._add(fingerprint)
 
@@ -78,7 +81,7 @@ class KnownSecrets:
 
     def redacted(self, conversation: int, text: str) -> str:
         kept, reached = [], 0
-        for start, end in self._spans(conversation, text):
+        for start, end in sorted(self._spans(conversation, text)):
             if start >= reached:
                 kept += [text[reached:start], MARK]
             reached = max(reached, end)
@@ -91,13 +94,24 @@ class KnownSecrets:
             if fingerprint not in self._by_anchor.get(anchor, ()):
                 self._add(fingerprint)
                 self.fresh.append(Learnt(fingerprint, value, conversation))
+        elif _SHORT_WORD.fullmatch(value):
+            fingerprint = Fingerprint(conversation, 0, len(value), self._digest(value))
+            if fingerprint.digest not in self._short.get(conversation, ()):
+                self._add(fingerprint)
+                self.fresh.append(Learnt(fingerprint, value, conversation))
 
     def _add(self, fingerprint: Fingerprint) -> None:
+        if fingerprint.length < _LEAST_CHARS:
+            self._short.setdefault(fingerprint.conversation, set()).add(fingerprint.digest)
+            return
         self._by_anchor.setdefault(fingerprint.anchor, set()).add(fingerprint)
         self._conversations.add(fingerprint.conversation)
         self._is_anchor[fingerprint.anchor] = True
 
     def _spans(self, conversation: int, text: str) -> Iterator[tuple[int, int]]:
+        if short := self._short.get(conversation):
+            words = _SHORT_WORD.finditer(text)
+            yield from (word.span() for word in words if self._digest(word[0]) in short)
         scopes = (conversation, EVERYWHERE)
         if len(text) < _LEAST_CHARS or self._conversations.isdisjoint(scopes):
             return
@@ -153,11 +167,12 @@ def _secrets_in(text: str, is_credentials: bool) -> set[str]:
 
 
 def _private_values(text: str) -> Iterator[str]:
-    """Yield short `<private>` parts and their numbers and addresses, which a reply may repeat."""
+    """Yield what a reply may repeat of `<private>` parts: numbers, addresses, and a short part."""
     for start, end in private_spans(text):
         inner, is_closed, _ = text[start:end].partition(">")[2].rpartition("</")
-        if is_closed and len(inner) < _PRIVATE_CHARS:
-            yield inner.strip()
+        if is_closed:
+            if len(inner) < _PRIVATE_CHARS:
+                yield inner.strip()
             words = (word.strip("\"'`.,;:()") for word in inner.split())
             yield from (word for word in words if re.search(r"[\d@]", word))
 

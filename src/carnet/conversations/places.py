@@ -326,8 +326,9 @@ class Trail:
             paths = {path: False for path in paths if is_folder(path)}
         elif not here.project or self._exclusions.entries:
             names = self._names_in(here.folder)
-            for word in [*_WORD.findall(text), *_QUOTED.findall(text)]:
-                first, *rest = re.split(r"[/\\]", word.removeprefix("./").rstrip(".:"), maxsplit=1)
+            for word in dict.fromkeys([*_WORD.findall(text), *_QUOTED.findall(text)]):
+                plain = word.removeprefix("./").rstrip(".:").replace("\\", "/")
+                first, rest, _ = plain.partition("/")
                 # In a project, a bare word of prose is unlikely to mean one of its folders.
                 is_inside = first in names and (rest or is_call or not here.project)
                 if is_inside or (" " in word and _OUTWARD.match(word)):

@@ -67,6 +67,8 @@ class Bookmark:
     session_id: str = ""
     cwd: str = ""
     remote: str = ""
+    time: float | None = None
+    """When the latest prompt was given, for a client that records no time for other rows."""
     delegated: bool = False
     """Whether this is a subagent's transcript, in which the "user" is another agent."""
     has_skipped: bool = False
@@ -199,7 +201,7 @@ class Reading:
             name = bookmark.session_id or self.file.replace("\\", "/").rpartition("/")[2]
             bookmark.session = digest(f"{name} {bookmark.cwd} {self._time} {text}")
         where = bookmark.cwd, bookmark.client, bookmark.session, self._id, bookmark.remote
-        time = _time(self._time)
+        time = _time(self._time or bookmark.time)
         self.turns.append(
             Turn(kind, text, self.file, self.locator, time, *where, details, is_delegated)
         )
