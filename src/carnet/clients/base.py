@@ -201,6 +201,10 @@ class Client:
         """A session's working folder, for clients that record it only by transcript location."""
         return ""
 
+    def subagent_transcripts(self, transcript: Path) -> Iterable[Path]:
+        """The files of the subagents that a session started. It may be another client's session."""
+        return ()
+
     def wrote_row(self, row: Json) -> bool:
         """Whether a JSONL row has this client's format. No two clients may claim a row."""
         return False

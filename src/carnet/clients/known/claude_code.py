@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from carnet.model.memory import Memory
     from carnet.projects.caller import Caller
 
-_NOT_SAID = ("isSidechain", "isMeta", "isCompactSummary", "isApiErrorMessage")
+_NOT_SAID = ("isMeta", "isCompactSummary", "isApiErrorMessage")
 _REFUSAL = "The user doesn't want to"
 _OPENING_LINES = 20
 # Claude Code cuts a longer folder name here, and adds a hash of its own.
@@ -104,14 +104,17 @@ class ClaudeCode(Client):
     def transcripts(self) -> list[Path]:
         return [_folder() / "projects"]
 
+    def subagent_transcripts(self, transcript: Path) -> Iterator[Path]:
+        return (transcript.parent / transcript.stem).glob("subagents/**/*.jsonl")
+
     def wrote_row(self, row: Json) -> bool:
         return "type" in row if "message" in row else "attachment" in row
 
     def read_row(self, row: Json, reading: Reading) -> None:
-        # A subagent has its own file, whose outputs are evidence for the session that started it.
-        if any(map(row.get, _NOT_SAID)) and not reading.bookmark.delegated:
+        is_subagent = bool(row.get("isSidechain"))
+        if any(map(row.get, _NOT_SAID)) and not is_subagent:
             return
-        reading.at_row(self.name, row.get("timestamp"), row.get("uuid"))
+        reading.at_row(self.name, row.get("timestamp"), row.get("uuid"), delegated=is_subagent)
         reading.in_session(row.get("sessionId"), row.get("cwd"))
         kind, content = row.get("type"), at(row, "message", "content")
         if kind == "assistant":

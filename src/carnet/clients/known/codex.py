@@ -78,6 +78,16 @@ class Codex(Client):
     def transcripts(self) -> list[Path]:
         return [_folder() / "sessions", _folder() / "archived_sessions"]
 
+    def subagent_transcripts(self, transcript: Path) -> Iterator[Path]:
+        if transcript.name.startswith("rollout-"):
+            family = [_header(transcript).get("id")]
+            # The names begin with the time, so a subagent's comes after its parent's.
+            for file in sorted(_rollouts(transcript), key=lambda file: file.name):
+                header = _header(file) if file.name > transcript.name else {}
+                if (parent := _parent_of(header)) and parent in family:
+                    family.append(header.get("id"))
+                    yield file
+
     def wrote_row(self, row: Json) -> bool:
         return "payload" in row and "message" not in row
 
@@ -92,6 +102,8 @@ class Codex(Client):
                     or reading.bookmark.session_id
                     or payload.get("id")
                 )
+                if _parent_of(payload):
+                    id = _first_ancestor(Path(reading.file), payload)
                 reading.in_session(id, payload.get("cwd"))
                 reading.in_clone_of(at(payload, "git", "repository_url"))
                 if at(payload, "source", "subagent") or payload.get("thread_source") == "subagent":
@@ -160,6 +172,38 @@ class Codex(Client):
 
 def _folder() -> Path:
     return folder_from("CODEX_HOME", user_folder() / ".codex")
+
+
+def _parent_of(header: Json) -> str:
+    """The id of the session that started a subagent, from the subagent's `session_meta`."""
+    spawned_by = at(header, "source", "subagent", "thread_spawn", "parent_thread_id")
+    return string(spawned_by or header.get("parent_thread_id"))
+
+
+def _first_ancestor(rollout: Path, header: Json) -> str:
+    """The id of the session from which a subagent descends, through other subagents and forks."""
+    ids: list[str] = []
+    while (id := _parent_of(header) or string(header.get("forked_from_id"))) and id not in ids:
+        ids.append(id)
+        files = (file for file in _rollouts(rollout) if file.stem.endswith(id))
+        header = next(map(_header, files), {})
+    return ids[-1]
+
+
+def _rollouts(one: Path) -> Iterator[Path]:
+    """All the transcripts of the Codex home that `one` is in, or else those beside it."""
+    homes = (f.parent for f in one.parents if f.name in ("sessions", "archived_sessions"))
+    if home := next(homes, None):
+        yield from home.glob("sessions/*/*/*/rollout-*.jsonl")
+    yield from (home / "archived_sessions" if home else one.parent).glob("rollout-*.jsonl")
+
+
+def _header(rollout: Path) -> Json:
+    """The payload of a transcript's first row, or nothing if that cannot be read."""
+    with suppress(OSError), rollout.open(encoding="utf-8-sig", errors="replace") as lines:
+        if isinstance(header := at(unwrapped(lines.readline(1 << 20)), "payload"), dict):
+            return header
+    return {}
 
 
 def _read_message(role: str, content: object, reading: Reading) -> None:

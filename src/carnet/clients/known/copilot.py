@@ -92,11 +92,12 @@ class Copilot(Client):
 
     def read_row(self, row: Json, reading: Reading) -> None:
         data = row["data"]
-        if row.get("agentId") or at(data, "parentToolCallId") or not isinstance(data, dict):
+        if not isinstance(data, dict):
             return
-        reading.at_row(self.name, row.get("timestamp"), row.get("id"))
+        is_subagent = bool(row.get("agentId") or data.get("parentToolCallId"))
+        reading.at_row(self.name, row.get("timestamp"), row.get("id"), delegated=is_subagent)
         match row.get("type"):
-            case "session.start":
+            case "session.start" if not is_subagent:
                 reading.in_session(data.get("sessionId"), at(data, "context", "cwd"))
             case "user.message" if not (data.get("source") or data.get("agentId")):
                 reading.user(data.get("content"))

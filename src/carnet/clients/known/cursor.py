@@ -91,6 +91,10 @@ class Cursor(Client):
                 return next(filter(os.path.isdir, paths), None) or max(paths, key=_depth)
         return ""
 
+    def subagent_transcripts(self, transcript: Path) -> Iterable[Path]:
+        folder = transcript.parent
+        return folder.glob("subagents/*.jsonl") if folder.name == transcript.stem else ()
+
     def wrote_row(self, row: Json) -> bool:
         return "message" in row and "type" not in row
 
@@ -98,6 +102,8 @@ class Cursor(Client):
         reading.at_row(self.name, row.get("timestamp"))
         if not (reading.bookmark.session or reading.bookmark.cwd):
             reading.in_session(None, self.transcript_cwd(reading.file))
+            if reading.bookmark.delegated:
+                reading.bookmark.session = _parent_session(Path(reading.file))
         content = at(row, "message", "content")
         if row.get("role") == "assistant":
             reading.assistant_blocks(content)
@@ -121,6 +127,18 @@ class Cursor(Client):
         from carnet.clients.server_rules import denied_by_permissions
 
         return denied_by_permissions(settings, server)
+
+
+def _parent_session(subagent: Path) -> str:
+    """The session of `ID/ID.jsonl`, for a subagent's transcript in `ID/subagents`."""
+    from carnet.clients.transcripts.files import read_file
+    from carnet.clients.transcripts.reading import Bookmark
+
+    folder, bookmark = subagent.parent.parent, Bookmark()
+    if folder.name != "subagents":
+        # A session has no id, and is known by its first turn.
+        next(read_file(str(folder / f"{folder.name}.jsonl"), bookmark), None)
+    return bookmark.session
 
 
 def _paths_for(folder: str, slug: str) -> Iterator[str]:

@@ -38,9 +38,15 @@ if TYPE_CHECKING:
 _OVERLAP_MILLISECONDS = 60_000
 _ABANDONED_MILLISECONDS = 3_600_000
 _MESSAGES = (
-    "SELECT message.id, session.id, directory, message.time_created, message.time_updated, data,"
-    " parent_id"
+    # A subagent may start another, so find the session at the top.
+    "WITH RECURSIVE subagent (id, top) AS ("
+    " SELECT id, parent_id FROM session WHERE parent_id IS NOT NULL AND parent_id NOT IN"
+    " (SELECT id FROM session WHERE parent_id IS NOT NULL)"
+    " UNION SELECT session.id, top FROM session JOIN subagent ON parent_id = subagent.id)"
+    " SELECT message.id, session.id, directory, message.time_created, message.time_updated, data,"
+    " coalesce(top, parent_id)"
     " FROM message JOIN session ON session.id = session_id"
+    " LEFT JOIN subagent ON subagent.id = session.id"
     " WHERE message.time_updated >= ?"
     " ORDER BY session.id, message.time_created, message.id"
 )
