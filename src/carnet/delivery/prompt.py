@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from carnet.delivery.matching import at_error
 from carnet.delivery.message import Match, MatchKind
-from carnet.memory.lineage import Wordings, follow_corrections
-from carnet.memory.recall import catch_up, ranked
+from carnet.memory.lineage import Wordings
+from carnet.memory.ranking import best_hits, follow_corrections
+from carnet.memory.recall import catch_up
 from carnet.model.triggers.errors import SIGN
 from carnet.projects.caller import Caller
 from carnet.store.index.search import Hit
@@ -92,7 +93,7 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Match]:
     if embedder := store.embedder():
         catch_up(store, _EMBEDDING_SECONDS)
     with store.database.snapshot():
-        hits = ranked(caller, question, visibility, embedder, _MOST_RESULTS)
+        hits = best_hits(caller, question, visibility, embedder, _MOST_RESULTS)
         hits = [hit for hit in hits if hit.match.score >= _RUNNER_UP * hits[0].match.score]
         hits = [
             h

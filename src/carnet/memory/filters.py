@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 from carnet.model.fields import as_text
@@ -17,9 +17,9 @@ from carnet.text.dates import Span, When, calendar, named_span, span_between
 from carnet.text.plain import checked_label, folded
 from carnet.text.terms import STOP_WORDS, terms
 
-_DECIDING = frozenset(terms("decide decision agree choose chose settle"))
+_DECISION_TERMS = frozenset(terms("decide decision agree choose chose settle"))
 # A question with only these words has no subject, and asks for a recap.
-_ANY_SUBJECT = _DECIDING | frozenset(
+_RECAP_TERMS = _DECISION_TERMS | frozenset(
     terms(
         """done work happen discuss talk say said tell told learn learnt remember save get got make
         made change go went up finish last time left leave off stop recap summary summarize
@@ -28,7 +28,7 @@ _ANY_SUBJECT = _DECIDING | frozenset(
         morning afternoon evening night since previous far"""
     )
 )
-_STOPS = frozenset(terms(" ".join(STOP_WORDS)))
+_STOP_TERMS = frozenset(terms(" ".join(STOP_WORDS)))
 _LAST_SESSION = re.compile(r"(?i)\b(?:last|previous) (?:session|conversation|time)\b")
 _LATELY = re.compile(r"(?i)\b(?:recently|lately)\b")
 
@@ -51,6 +51,10 @@ class Filter:
 
     def __bool__(self) -> bool:
         return bool(self.span) or bool(self._fields())
+
+    def during(self, span: Span) -> "Filter":
+        """Return this filter, narrowed to a period."""
+        return replace(self, span=self.span.within(span))
 
     def test(self, caller: Caller) -> Callable[[Memory], bool]:
         """Return a predicate for all the conditions. A source folder matches all below it."""
@@ -120,6 +124,8 @@ def is_within(source: str, place: str) -> bool:
 
 @dataclass(frozen=True)
 class ParsedQuestion:
+    """A question to `recall`, split into its subject and the period that it asks about."""
+
     text: str
     subject: str
     """The question without its time phrase. Empty if it asks for a recap of a period."""
@@ -130,17 +136,19 @@ class ParsedQuestion:
 
 def parse_question(text: str, now: Callable[[], datetime], *, is_filtered: bool) -> ParsedQuestion:
     span, subject = named_span(text, now)
-    own = set(terms(without_periods(subject))) - _STOPS
-    if own - _ANY_SUBJECT:
+    own = set(terms(without_periods(subject))) - _STOP_TERMS
+    if own - _RECAP_TERMS:
         return ParsedQuestion(text, subject, span, False)
     span = (
-        span or _dated(text, now()) or named_span("past week" * bool(_LATELY.search(text)), now)[0]
+        span
+        or _named_period(text, now())
+        or named_span("past week" * bool(_LATELY.search(text)), now)[0]
     )
     is_recap = span or is_filtered or _LAST_SESSION.search(text)
-    return ParsedQuestion(text, "" if is_recap else text, span, bool(own & _DECIDING))
+    return ParsedQuestion(text, "" if is_recap else text, span, bool(own & _DECISION_TERMS))
 
 
-def _dated(text: str, now: datetime) -> Span:
+def _named_period(text: str, now: datetime) -> Span:
     """Return the period that the text names. With no year, take the latest such day or month."""
     for year, month, day in named_periods(text)[:1]:
         with suppress(ValueError):

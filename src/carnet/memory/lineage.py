@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from itertools import islice
@@ -11,10 +11,8 @@ from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, time_of
 from carnet.model.sameness import is_rewording
-from carnet.projects.caller import Caller
 from carnet.store import consent
-from carnet.store.index.files import Files, Visibility
-from carnet.store.index.search import Hit, cosine
+from carnet.store.index.files import Files
 from carnet.store.store import Store
 from carnet.store.vault import journal
 from carnet.store.vault.history import (
@@ -126,51 +124,6 @@ def drawn_from(files: Files, handoff: Memory) -> list[Memory]:
     sources = [f"handoff:{as_text(packet.get('id'))}" for packet in handoff.entries("packet")]
     found = (m for source in sources for m in files.quoting(source) if source in m.sources)
     return [memory for memory in found if memory.vault == handoff.vault]
-
-
-@dataclass
-class Finding:
-    memory: Memory
-    hit: Hit
-    """The search hit: on this memory, or on another that led to it."""
-    flags: list[str] = field(default_factory=list)
-    replaced: Memory | None = None
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.memory.vault, self.memory.id
-
-    def cosine(self, other: "Finding") -> float | None:
-        are_own = all(f.hit.memory.id == f.memory.id for f in (self, other))
-        return cosine(self.hit.vector, other.hit.vector) if are_own else None
-
-
-def follow_corrections(
-    caller: Caller,
-    hits: list[Hit],
-    visibility: Visibility,
-    wordings: "Wordings",
-    *,
-    history: bool,
-    as_of: datetime | None,
-) -> list[Finding]:
-    files = caller.store.files
-    findings: dict[tuple[str, str], Finding] = {}
-    own = {(hit.memory.vault, hit.memory.id): hit for hit in hits}
-    for hit in hits:
-        versions = (
-            valid_at(files, wordings, hit.memory, as_of) if as_of else latest(files, hit.memory)
-        )
-        if history and not as_of:
-            versions.append(hit.memory)
-        for memory in filter(visibility.sees, versions):
-            key = (memory.vault, memory.id)
-            finding = findings.setdefault(key, Finding(memory, own.get(key, hit)))
-            if hit.match.strength == "strong" and finding.hit.match.strength != "strong":
-                finding.hit = replace(finding.hit, match=hit.match)
-            if memory.id != hit.memory.id and not (history or as_of):
-                finding.replaced = finding.replaced or hit.memory
-    return list(findings.values())
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from carnet.memory.lineage import Finding, forks, overriders
+from carnet.memory.lineage import forks, overriders
 from carnet.memory.related import questioning
 from carnet.model.memory import Memory, is_due
 from carnet.model.results import Entry
@@ -14,25 +14,7 @@ from carnet.store.index.files import Files
 from carnet.text.dates import now
 
 _BINDING, _MODULE, _PROJECT, _USED, _GLOBAL, _OTHER_MODULE = range(6)
-# Results below this position are still flagged, but their conflicting memories are not added.
-_CHECKED = 10
 _MOST_QUOTED, _QUOTED_BYTES = 3, 300
-
-
-def apply_precedence(caller: Caller, findings: list[Finding], limit: int) -> list[Finding]:
-    """Order findings so that overriding values come first and conflicting ones are adjacent."""
-    own = {(f.memory.vault, f.memory.id): f for f in findings}
-    ordered: dict[tuple[str, str], Finding] = {}
-    for position, finding in enumerate(findings):
-        if position >= limit:
-            ordered.setdefault(finding.key, finding)
-            continue
-        memory = finding.memory
-        beside = rivals(caller, memory) if position < _CHECKED else []
-        for other in [*exceptions(caller, memory), *winners(caller, memory), memory, *beside]:
-            if (key := (other.vault, other.id)) not in ordered:
-                ordered[key] = own.get(key) or Finding(other, finding.hit)
-    return list(ordered.values())
 
 
 def flagged(caller: Caller, memory: Memory) -> Entry:

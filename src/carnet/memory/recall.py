@@ -2,23 +2,17 @@
 
 from dataclasses import replace
 from datetime import date, datetime, timedelta
-from typing import TYPE_CHECKING
 
 from carnet.errors import CarnetError
-from carnet.memory.ambiguity import bearers, choose, narrowed
 from carnet.memory.budget import fit, fit_with_passages
 from carnet.memory.filters import Filter, ParsedQuestion, parse_question
-from carnet.memory.lineage import Finding, Wordings, follow_corrections
-from carnet.memory.precedence import apply_precedence, flagged
-from carnet.memory.related import newer_first, with_newer
+from carnet.memory.precedence import flagged
+from carnet.memory.ranking import Result, rank, rank_recap
 from carnet.memory.requests import Recall
 from carnet.model.memory import Memory, time_of
 from carnet.model.replies.parts import counted
 from carnet.model.results import Entry, Recalled
 from carnet.projects.caller import Caller, mention
-from carnet.store.index.files import Visibility
-from carnet.store.index.scoring import Match
-from carnet.store.index.search import Hit
 from carnet.store.index.sections import backlog
 from carnet.store.notices import advice_on_question
 from carnet.store.store import Store
@@ -27,9 +21,6 @@ from carnet.text.dates import Span, parse_time
 from carnet.text.plain import checked_text
 from carnet.text.sections import split_sections
 
-if TYPE_CHECKING:
-    from carnet.store.index.embedder import Embedder
-
 MAX_QUERY_BYTES = 8 * 1024
 MAX_LIMIT = 1000
 MIN_BUDGET = 15
@@ -37,11 +28,9 @@ CATCH_UP_SECONDS = 5.0
 """How long a question waits for sections to be embedded."""
 
 # With more than this to embed, a server answers at once and lets its background thread do it.
-_WORTH_WAITING = 600
+_MOST_AWAITED_SECTIONS = 600
 _RELATING_SECONDS = 0.2
 _FEW_PASSAGES = 3
-_OWN_MODULE = 1.5
-_BY_EARLIER_WORDS = Match(0.0, "strong", 0.0, 1.0)
 
 
 def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
@@ -85,16 +74,37 @@ def recall(caller: Caller, query: Recall) -> Recalled:
         store.relate(_RELATING_SECONDS)
         with store.database.snapshot():
             reply = (
-                _search(caller, query, asked, filter, clue)
+                _answer(caller, query, asked, filter, clue)
                 if asked.subject
-                else _all_of_then(caller, query, asked, filter)
+                else _recap(caller, query, asked, filter)
             )
-        is_doubted = all("weak" in entry.flags for entry in reply.results)
-        notes += advice_on_question(store, text) if is_doubted else []
+        is_weak = all("weak" in entry.flags for entry in reply.results)
+        notes += advice_on_question(store, text) if is_weak else []
         reply.notes.extend([*notes, *store.notices()])
     if asked.span and not asked.subject:
         reply.notes.append(f"This is from {asked.span}, in the user's time zone.")
     return _with_passages(caller, query, asked, filter, reply)
+
+
+def _answer(
+    caller: Caller, query: Recall, asked: ParsedQuestion, filter: Filter, clue: str | None
+) -> Recalled:
+    as_of = _end_of(query.as_of) if query.as_of else None
+    results, is_ambiguous = rank(caller, query, asked, filter, clue, as_of)
+    entries = [_entry(caller, result) for result in results[: query.limit]]
+    return Recalled(
+        status="ambiguous" if is_ambiguous else "ok" if results else "none",
+        # Later doubts about a memory do not apply at the `as_of` time.
+        results=[replace(entry, questioned_by=[]) for entry in entries] if as_of else entries,
+        omitted=len(results) - len(entries),
+    )
+
+
+def _recap(caller: Caller, query: Recall, asked: ParsedQuestion, filter: Filter) -> Recalled:
+    memories, total = rank_recap(caller, query, asked, filter)
+    entries = [_opening(caller, memory) for memory in memories]
+    omitted = max(total - len(entries), 0)
+    return Recalled(status="ok" if entries else "none", results=entries, omitted=omitted)
 
 
 def _with_passages(
@@ -120,7 +130,7 @@ def _with_passages(
     from carnet.memory.passages import find_passages
 
     if query.as_of:
-        filter = replace(filter, span=filter.span.within(Span(end=_end_of(query.as_of))))
+        filter = filter.during(Span(end=_end_of(query.as_of)))
     limit = (
         query.limit if query.conversations or not asked.subject else min(query.limit, _FEW_PASSAGES)
     )
@@ -143,105 +153,15 @@ def _with_passages(
     )
 
 
-def _all_of_then(caller: Caller, query: Recall, asked: ParsedQuestion, filter: Filter) -> Recalled:
-    """List a period's memories, latest first, for a question like "what did we do today?"."""
-    files = caller.store.files
-    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
-    among = replace(filter, span=filter.span.within(asked.span)).numbers(caller)
-    first = (
-        replace(visibility, type=visibility.type or "decision") if asked.wants_decisions else None
-    )
-    memories = {
-        (memory.vault, memory.id): memory
-        for shown in [first, visibility]
-        if shown
-        for memory in files.seen(shown, "current", query.limit, among)
-    }
-    results = [_opening(caller, memory) for memory in list(memories.values())[: query.limit]]
-    omitted = max(files.count_seen(visibility, "current", among) - len(results), 0)
-    return Recalled(status="ok" if results else "none", results=results, omitted=omitted)
-
-
 def _opening(caller: Caller, memory: Memory) -> Entry:
     text = next((section.text for section in split_sections(memory.content)), "")
     return replace(flagged(caller, memory), text=text, partial=text != memory.content)
 
 
-def _search(
-    caller: Caller, query: Recall, asked: ParsedQuestion, filter: Filter, clue: str | None
-) -> Recalled:
-    store, text = caller.store, asked.text
-    as_of = _end_of(query.as_of) if query.as_of else None
-    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
-    embedder, among = store.embedder(), filter.numbers(caller)
-    wordings = Wordings(store)
-
-    def find(words: str) -> list[Finding]:
-        past = query.history or bool(as_of)
-        hits = ranked(caller, words, visibility, embedder, query.limit, past=past, among=among)
-        if asked.span:
-            then = replace(filter, span=filter.span.within(asked.span)).numbers(caller)
-            first = ranked(caller, asked.subject, visibility, embedder, query.limit, among=then)
-            first = [hit for hit in first if hit.match.strength == "strong"]
-            known = {hit.memory.id for hit in first}
-            hits = first + [hit for hit in hits if hit.memory.id not in known]
-        hits += _once_matching(words, wordings, visibility, hits) if past and not filter else []
-        return follow_corrections(
-            caller, hits, visibility, wordings, history=query.history, as_of=as_of
-        )
-
-    findings = find(text)
-    candidates = bearers(text, findings, embedder)
-    chosen = choose(clue, candidates, embedder) if clue and candidates else None
-    if candidates:
-        findings = narrowed(findings, candidates, chosen)
-    elif clue:
-        findings = find(f"{text} {clue}")
-    if not (as_of or candidates):
-        is_filtered_in = filter.test(caller)
-
-        def passes(memory: Memory) -> bool:
-            return is_filtered_in(memory) and _is_of(visibility, memory)
-
-        findings = newer_first(caller, asked, findings, passes)
-        findings = with_newer(caller, findings, query.limit, passes)
-    findings = findings if as_of else apply_precedence(caller, findings, query.limit)
-    if query.history and not as_of:
-        findings = _with_earlier(findings, wordings, query.limit)
-    entries = [_entry(caller, finding) for finding in findings[: query.limit]]
-    return Recalled(
-        status="ambiguous" if candidates and not chosen else "ok" if findings else "none",
-        # Later doubts about a memory do not apply at the `as_of` time.
-        results=[replace(entry, questioned_by=[]) for entry in entries] if as_of else entries,
-        omitted=max(len(findings) - query.limit, 0),
-    )
-
-
-def ranked(
-    caller: Caller,
-    question: str,
-    visibility: Visibility,
-    embedder: "Embedder | None",
-    limit: int,
-    *,
-    past: bool = False,
-    among: list[int] | None = None,
-) -> list[Hit]:
-    search = caller.store.search
-    hits = search.rank(question, visibility, embedder, limit, past=past, among=among)
-    return sorted(hits, key=lambda hit: -hit.match.score * _nearness(caller, hit))
-
-
-def _nearness(caller: Caller, hit: Hit) -> float:
-    """Return a score multiplier that favours strong matches in the caller's module."""
-    module = hit.memory.scope.module
-    is_here = module and caller.is_own_project(hit.memory.scope) and caller.is_inside(module)
-    return _OWN_MODULE if is_here and hit.match.strength == "strong" else 1.0
-
-
 def catch_up(store: Store, seconds: float) -> list[str]:
+    """Embed waiting sections for up to `seconds`. Return a note if some are left."""
     waiting = backlog(store.database)
-    if waiting and not store.unread and not (store.has_upkeep and waiting > _WORTH_WAITING):
+    if waiting and not store.unread and not (store.has_upkeep and waiting > _MOST_AWAITED_SECTIONS):
         waiting = store.embed_backlog(seconds)
     if not waiting:
         return []
@@ -252,34 +172,8 @@ def catch_up(store: Store, seconds: float) -> list[str]:
     ]
 
 
-def _once_matching(
-    question: str, wordings: Wordings, visibility: Visibility, hits: list[Hit]
-) -> list[Hit]:
-    known = {(hit.memory.vault, hit.memory.id) for hit in hits}
-    return [
-        Hit(memory, "", split_sections(memory.content)[0].text, _BY_EARLIER_WORDS)
-        for memory in wordings.matching(question)
-        if (memory.vault, memory.id) not in known
-        and memory.content
-        and visibility.sees(memory)
-        and _is_of(visibility, memory)
-    ]
-
-
-def _is_of(visibility: Visibility, memory: Memory) -> bool:
-    return (visibility.type or memory.type).casefold() == memory.type.casefold()
-
-
-def _with_earlier(findings: list[Finding], wordings: Wordings, limit: int) -> list[Finding]:
-    shown = []
-    for position, finding in enumerate(findings):
-        earlier = wordings.before(finding.memory) if position < limit else []
-        shown += [finding, *(Finding(wording.memory, finding.hit) for wording in earlier)]
-    return shown
-
-
-def _entry(caller: Caller, finding: Finding) -> Entry:
-    memory, hit = finding.memory, finding.hit
+def _entry(caller: Caller, result: Result) -> Entry:
+    memory, hit = result.memory, result.hit
     entry = flagged(caller, memory)
     matched = (hit.memory.id, hit.memory.content) == (memory.id, memory.content)
     text = hit.text if matched else split_sections(memory.content)[0].text
@@ -289,8 +183,8 @@ def _entry(caller: Caller, finding: Finding) -> Entry:
         text=text,
         section=hit.heading or None if matched else None,
         partial=text != memory.content,
-        flags=[*entry.flags, *finding.flags, *weak],
-        replaced=mention(finding.replaced, 100) if finding.replaced else None,
+        flags=[*entry.flags, *result.flags, *weak],
+        replaced=mention(result.replaced, 100) if result.replaced else None,
     )
 
 

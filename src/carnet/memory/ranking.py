@@ -1,0 +1,362 @@
+"""The order of `recall`'s results. `rank` lists the steps, and each is defined below it in turn.
+
+The index scores each memory's match with the question. Every change to that order, and every
+memory that is added beside another, is here. The reply's budget then cuts from the end.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from carnet.memory.ambiguity import Referent, choose_referent, find_referents
+from carnet.memory.filters import Filter, ParsedQuestion
+from carnet.memory.lineage import Wordings, latest, valid_at
+from carnet.memory.precedence import exceptions, rivals, winners
+from carnet.memory.related import corrections_of, likely_corrections, may_follow, questioning
+from carnet.memory.requests import Recall
+from carnet.model.memory import Memory
+from carnet.projects.caller import Caller
+from carnet.store.index.embedder import Embedder
+from carnet.store.index.files import Visibility
+from carnet.store.index.periods import named_periods
+from carnet.store.index.scoring import Match
+from carnet.store.index.search import Hit, cosine
+from carnet.text.correction_odds import LONGEST, overlap, read
+from carnet.text.sections import split_sections
+from carnet.text.terms import query_terms, spaced_terms
+
+_OWN_MODULE_BOOST = 1.5
+_MATCH_OF_EARLIER_WORDING = Match(0.0, "strong", 0.0, 1.0)
+# Only this many top results have their likely corrections and their conflicts looked up.
+_MOST_CHECKED = 10
+# Among this many top results, a newer memory moves ahead of an older one on the same subject.
+_MOST_REORDERED = 5
+# The share of the older memory's score that the newer one needs for that.
+_NEARLY_AS_GOOD = 0.55
+# Two memories are on one subject if their cosine is very high, or high and they share words.
+_VERY_ALIKE, _ALIKE, _SHARED_WORDS = 0.7, 0.5, 0.3
+
+_Key = tuple[str, str]
+_Admits = Callable[[Memory], bool]
+
+
+@dataclass
+class Result:
+    """A memory in the list of results."""
+
+    memory: Memory
+    hit: Hit
+    """The search hit: on this memory, or on another that led to it."""
+    flags: list[str] = field(default_factory=list)
+    replaced: Memory | None = None
+    """The outdated memory that matched the question, if this one is shown in its place."""
+
+    @property
+    def key(self) -> _Key:
+        return _key(self.memory)
+
+
+def rank(
+    caller: Caller,
+    query: Recall,
+    question: ParsedQuestion,
+    filter: Filter,
+    clue: str | None,
+    as_of: datetime | None,
+) -> tuple[list[Result], bool]:
+    """Return a question's results in their final order, and whether a name in it is ambiguous."""
+    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    embedder, wordings, limit = caller.store.embedder(), Wordings(caller.store), query.limit
+    among, past = filter.numbers(caller), query.history or bool(as_of)
+
+    def search(text: str) -> list[Result]:
+        # 1. The best matches first, or before them the strong ones from a period that is named.
+        hits = best_hits(caller, text, visibility, embedder, limit, past=past, among=among)
+        if question.span:
+            then = filter.during(question.span).numbers(caller)
+            dated = best_hits(caller, question.subject, visibility, embedder, limit, among=then)
+            hits = _strong_first(dated, hits)
+        if past and not filter:
+            hits += _hits_on_earlier_wordings(text, wordings, visibility, hits)
+        # 2. An outdated memory gives its place to the version that holds.
+        return follow_corrections(
+            caller, hits, visibility, wordings, history=query.history, as_of=as_of
+        )
+
+    results = search(question.text)
+
+    # 3. If several people or things share a name, keep the one that the clue picks, or list all.
+    referents = find_referents(
+        question.text, [replace(r.hit, memory=r.memory) for r in results], embedder
+    )
+    chosen = choose_referent(clue, referents, embedder) if clue and referents else None
+    if referents:
+        results = _by_referent(results, referents, chosen)
+    elif clue:
+        results = search(f"{question.text} {clue}")
+
+    # The remaining steps go by what holds today, so they do not apply to an earlier time.
+    if not as_of:
+        if not referents:
+            passes_filter = filter.test(caller)
+
+            def admits(memory: Memory) -> bool:
+                return passes_filter(memory) and _has_type(memory, visibility)
+
+            # 4. A likely correction that nobody marked goes before the memory that it corrects.
+            results = _corrections_first(caller, question, results, admits)
+            # 5. A possible replacement that awaits a decision follows the memory it may replace.
+            results = _with_possible_replacements(caller, results, limit, admits)
+        # 6. An overriding memory goes before the overridden one, and conflicting ones follow it.
+        results = _by_precedence(caller, results, limit)
+        if query.history:
+            # 7. Each memory is followed by its earlier wordings.
+            results = _with_earlier_wordings(results, wordings, limit)
+    return results, bool(referents and not chosen)
+
+
+def best_hits(
+    caller: Caller,
+    text: str,
+    visibility: Visibility,
+    embedder: Embedder | None,
+    limit: int,
+    *,
+    past: bool = False,
+    among: list[int] | None = None,
+) -> list[Hit]:
+    """Search, and sort the hits by score. A strong match in the caller's module counts for more."""
+
+    def boosted(hit: Hit) -> float:
+        scope = hit.memory.scope
+        is_here = scope.module and caller.is_own_project(scope) and caller.is_inside(scope.module)
+        boost = _OWN_MODULE_BOOST if is_here and hit.match.strength == "strong" else 1.0
+        return hit.match.score * boost
+
+    hits = caller.store.search.rank(text, visibility, embedder, limit, past=past, among=among)
+    return sorted(hits, key=boosted, reverse=True)
+
+
+def _strong_first(preferred: list[Hit], hits: list[Hit]) -> list[Hit]:
+    first = [hit for hit in preferred if hit.match.strength == "strong"]
+    listed = {hit.memory.id for hit in first}
+    return first + [hit for hit in hits if hit.memory.id not in listed]
+
+
+def _hits_on_earlier_wordings(
+    text: str, wordings: Wordings, visibility: Visibility, hits: list[Hit]
+) -> list[Hit]:
+    """Find the memories, besides `hits`, that matched the question before they were edited."""
+    listed = {_key(hit.memory) for hit in hits}
+    return [
+        Hit(memory, "", split_sections(memory.content)[0].text, _MATCH_OF_EARLIER_WORDING)
+        for memory in wordings.matching(text)
+        if _key(memory) not in listed
+        and memory.content
+        and visibility.sees(memory)
+        and _has_type(memory, visibility)
+    ]
+
+
+def follow_corrections(
+    caller: Caller,
+    hits: list[Hit],
+    visibility: Visibility,
+    wordings: Wordings,
+    *,
+    history: bool,
+    as_of: datetime | None,
+) -> list[Result]:
+    """Turn each hit into the versions of its memory that hold now, or held at `as_of`."""
+    files = caller.store.files
+    results: dict[_Key, Result] = {}
+    own_hits = {_key(hit.memory): hit for hit in hits}
+    for hit in hits:
+        versions = (
+            valid_at(files, wordings, hit.memory, as_of) if as_of else latest(files, hit.memory)
+        )
+        if history and not as_of:
+            versions.append(hit.memory)
+        for memory in filter(visibility.sees, versions):
+            key = _key(memory)
+            result = results.setdefault(key, Result(memory, own_hits.get(key, hit)))
+            if hit.match.strength == "strong" and result.hit.match.strength != "strong":
+                result.hit = replace(result.hit, match=hit.match)
+            if memory.id != hit.memory.id and not (history or as_of):
+                result.replaced = result.replaced or hit.memory
+    return list(results.values())
+
+
+def _by_referent(
+    results: list[Result], referents: list[Referent], chosen: Referent | None
+) -> list[Result]:
+    """Drop the other referents' results, or with none chosen, lead with each one's best."""
+    rest = {result.key: result for result in results}
+    groups = [[rest.pop(_key(hit.memory)) for hit in own.hits] for own in referents]
+    if chosen:
+        return [*groups[referents.index(chosen)], *rest.values()]
+    return [group[0] for group in groups] + [result for group in groups for result in group[1:]]
+
+
+def _corrections_first(
+    caller: Caller, question: ParsedQuestion, results: list[Result], admits: _Admits
+) -> list[Result]:
+    """Put likely corrections before what they correct, unless the question asks for the older.
+
+    Strong evidence flags the older memory, and adds the newer one if the search missed it. Weak
+    evidence only reorders two of the top results.
+    """
+    listed = {result.key: result for result in results}
+    ordered: dict[_Key, Result] = {}
+    visited: set[_Key] = set()
+    asked = set(query_terms(question.text))
+    # One batched look-up, which on a hub is much quicker than one per memory.
+    top = [result.memory for result in results[:_MOST_CHECKED]]
+    looked_up = dict(zip(map(_key, top), likely_corrections(caller, top), strict=True))
+
+    def place(result: Result, position: int) -> None:
+        if result.key in visited:
+            return
+        visited.add(result.key)
+        memory = result.memory
+        corrections = looked_up.get(result.key)
+        if corrections is None:
+            corrections = corrections_of(caller, memory) if position < _MOST_CHECKED else []
+        if any(caller.same_scope(memory.scope, newer.scope) for newer in corrections):
+            result = replace(result, flags=[*result.flags, "maybe-outdated"])
+        corrections = list(filter(admits, corrections))
+        if corrections and (
+            _asks_for_older(question.text, memory, corrections[0])
+            or _names_time_of_older(question, memory, corrections[0])
+        ):
+            ordered[result.key] = result
+        for newer in corrections:
+            # A correction matches the question as well as the memory that it corrects.
+            own = listed.get(_key(newer))
+            if not own:
+                own = Result(newer, replace(result.hit, vector=None))
+            elif own.hit.match.strength != "strong":
+                own = Result(newer, replace(own.hit, match=result.hit.match))
+            place(own, position)
+        for other in results[position + 1 : _MOST_REORDERED]:
+            if _is_newer_answer(caller, question, asked, other, result):
+                place(other, results.index(other))
+        ordered[result.key] = result
+
+    for position, result in enumerate(results):
+        place(result, position)
+    return list(ordered.values())
+
+
+def _is_newer_answer(
+    caller: Caller, question: ParsedQuestion, asked: set[str], newer: Result, older: Result
+) -> bool:
+    """Whether `newer` is a later memory on `older`'s subject that fits the question as well."""
+    old, new = older.memory, newer.memory
+    if newer.hit.match.score < _NEARLY_AS_GOOD * older.hit.match.score:
+        return False
+    if max(len(old.content), len(new.content)) > LONGEST or not may_follow(caller, old, new):
+        return False
+    shared = overlap(read(old.content), read(new.content))
+    are_own_hits = all(own.hit.memory.id == own.memory.id for own in (older, newer))
+    likeness = cosine(older.hit.vector, newer.hit.vector) if are_own_hits else None
+    is_close = (
+        shared >= 0.5
+        if likeness is None
+        else likeness >= _VERY_ALIKE or (likeness >= _ALIKE and shared >= _SHARED_WORDS)
+    )
+    in_old, in_new = (asked.intersection(spaced_terms(m.content).split()) for m in (old, new))
+    return (
+        is_close
+        and in_old <= in_new
+        and not _quotes(question.text, old)
+        and not _names_time_of_older(question, old, new)
+    )
+
+
+def _asks_for_older(question: str, old: Memory, correction: Memory) -> bool:
+    """Whether the question picks `old` by its words or number, and `old` was not withdrawn."""
+    older, newer = read(old.content), read(correction.content)
+    is_withdrawn = newer.tells_change or older.denies != newer.denies
+    asked, own = read(question).telling, older.telling - newer.telling
+    is_picked = (bool(own) and older.telling <= asked) or any(w[:1].isdigit() for w in own & asked)
+    return (is_picked or _quotes(question, old)) and not is_withdrawn
+
+
+def _names_time_of_older(question: ParsedQuestion, old: Memory, new: Memory) -> bool:
+    """Whether the time that the question names fits `old`'s date better than `new`'s."""
+    periods = named_periods(question.text)
+
+    def fit(memory: Memory) -> float:
+        fits = [period.fit(memory.date.isoformat()) for period in periods if memory.date]
+        return max(fits, default=0) + question.span.holds(memory.date)
+
+    return fit(old) > fit(new)
+
+
+def _quotes(question: str, memory: Memory) -> bool:
+    return re.findall(r"\w+", question.casefold()) == re.findall(r"\w+", memory.content.casefold())
+
+
+def _with_possible_replacements(
+    caller: Caller, results: list[Result], limit: int, admits: _Admits
+) -> list[Result]:
+    """Put each result's possible replacement right after it, unless that is listed earlier."""
+    listed = {result.key: result for result in results}
+    ordered: dict[_Key, Result] = {}
+    for result in results:
+        ordered.setdefault(result.key, result)
+        is_shown = len(ordered) <= limit
+        for newer in filter(admits, questioning(caller, result.memory)[:1] if is_shown else ()):
+            added = Result(newer, replace(result.hit, vector=None))
+            ordered.setdefault(added.key, listed.get(added.key, added))
+    return list(ordered.values())
+
+
+def _by_precedence(caller: Caller, results: list[Result], limit: int) -> list[Result]:
+    """Put the memories that override a result before it, and those that conflict right after."""
+    listed = {result.key: result for result in results}
+    ordered: dict[_Key, Result] = {}
+    for position, result in enumerate(results):
+        memory, group = result.memory, [result.memory]
+        if position < limit:
+            conflicting = rivals(caller, memory) if position < _MOST_CHECKED else []
+            group = [*exceptions(caller, memory), *winners(caller, memory), memory, *conflicting]
+        for other in group:
+            ordered.setdefault(_key(other), listed.get(_key(other)) or Result(other, result.hit))
+    return list(ordered.values())
+
+
+def _with_earlier_wordings(results: list[Result], wordings: Wordings, limit: int) -> list[Result]:
+    shown = []
+    for position, result in enumerate(results):
+        earlier = wordings.before(result.memory) if position < limit else []
+        shown += [result, *(Result(wording.memory, result.hit) for wording in earlier)]
+    return shown
+
+
+def rank_recap(
+    caller: Caller, query: Recall, question: ParsedQuestion, filter: Filter
+) -> tuple[list[Memory], int]:
+    """List a period's memories for a question with no subject, such as "what did we do today?".
+
+    The latest come first, or decisions if it asks for those. Also return how many there are.
+    """
+    files = caller.store.files
+    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    among = filter.during(question.span).numbers(caller)
+    memories = files.seen(visibility, "current", query.limit, among)
+    if question.wants_decisions:
+        decisions = replace(visibility, type=visibility.type or "decision")
+        memories = files.seen(decisions, "current", query.limit, among) + memories
+    unique = list({_key(memory): memory for memory in memories}.values())
+    return unique[: query.limit], files.count_seen(visibility, "current", among)
+
+
+def _has_type(memory: Memory, visibility: Visibility) -> bool:
+    return (visibility.type or memory.type).casefold() == memory.type.casefold()
+
+
+def _key(memory: Memory) -> _Key:
+    return memory.vault, memory.id
