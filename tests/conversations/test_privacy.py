@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from carnet.conversations import intake
-from carnet.conversations.quoting import NOT_QUOTED, redacted_quotes
+from carnet.conversations.reading import NOT_QUOTED, redacted_quotes
 from carnet.store.config import Home
 from carnet.text.secrets.redaction import MARK
 from helpers import all_bytes, eventually, refused, with_store, write, write_lines

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from carnet.clients.transcripts import reading
-from carnet.clients.transcripts.exports import read_export
-from carnet.clients.transcripts.files import read_lines
+from carnet.clients.transcripts.files import read_export, read_lines
 from carnet.clients.transcripts.injected import typed_text
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.curator import capture

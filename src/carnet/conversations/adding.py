@@ -19,11 +19,11 @@ from carnet.projects.caller import Caller
 from carnet.projects.repository import shown
 from carnet.store.archive import writing
 from carnet.store.archive.embedding import backlog, embed_for
-from carnet.store.archive.reading import AMONG, Reach, count_talks, places
+from carnet.store.archive.reading import AMONG, ArchiveFilter, count_conversations, places
 from carnet.text.plain import checked_label, folded
 
 # Passages that take about half a minute to embed. A larger backlog is left to the background.
-_WORTH_WAITING = 1500
+_MOST_EMBEDDED_AT_ONCE = 1500
 _LEFT_OUT = {
     "excluded": "{} {} that you had excluded.",
     "forgotten": "{} {} that you had forgotten.",
@@ -70,6 +70,7 @@ def add(
         problems=intake.problems,
         files=intake.counts["files"],
         unembedded=unembedded,
+        dry_run=dry_run,
         notes=notes,
     )
 
@@ -78,7 +79,7 @@ def _embed(caller: Caller) -> int:
     """Embed the new passages unless they are many. Return how many are left to the background."""
     store, archive = caller.store, caller.store.archive
     waiting = backlog(archive)
-    if 0 < waiting <= _WORTH_WAITING and (embedder := store.embedder()):
+    if 0 < waiting <= _MOST_EMBEDDED_AT_ONCE and (embedder := store.embedder()):
         while embed_for(archive, embedder, 0.5, on_two_cores=True):
             caller.report("Embedding", waiting - backlog(archive, waiting), waiting)
     store.on_conversations()
@@ -149,7 +150,7 @@ def exclude(caller: Caller, target: str, *, remove: bool = False) -> Following:
     result = _configure(caller, "exclude", others if remove else [*others, target])
     if not remove and open_archive(caller):
         hidden = Exclusions(caller).hidden_conversations()
-        if count := count_talks(caller.store.archive, Reach(conversations=hidden)):
+        if count := count_conversations(caller.store.archive, ArchiveFilter(conversations=hidden)):
             result.notes.append(
                 f"The archive has {counted(count, 'excluded conversation')}, which it no longer "
                 "shows. To erase what was said there, run "
@@ -176,7 +177,7 @@ def recent_transcripts(
     return sorted((file for file in changed if changed[file] > oldest), key=changed.__getitem__)
 
 
-def take_in(
+def archive_files(
     caller: Caller,
     files: list[str],
     seconds: float,

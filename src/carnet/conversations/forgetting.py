@@ -4,14 +4,14 @@ import time
 from collections.abc import Sequence
 
 from carnet.conversations.places import places_of
-from carnet.conversations.reading import find_talk, turn_at
+from carnet.conversations.reading import find_conversation, turn_at
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
 from carnet.model.results import Erased
 from carnet.projects.caller import Caller
 from carnet.store.archive import writing
 from carnet.store.archive.database import Archive
-from carnet.store.archive.reading import Reach, passages_of, talks
+from carnet.store.archive.reading import ArchiveFilter, conversations, passages_of
 from carnet.store.store import Store
 from carnet.system.environment import local_now
 from carnet.text.dates import Span, When, span_between
@@ -45,29 +45,34 @@ def forget(
     old = Span(end=span_between(before, None, local_now()).start) if before else Span()
     if not open_archive(caller) and not ids:
         return Erased(status="planned" if dry_run else "forgotten", ids=[], passages=0)
-    named = [(find_talk(caller, id, even_excluded=True), read_passage_id(id)) for id in ids]
+    named = [(find_conversation(caller, id, even_excluded=True), read_passage_id(id)) for id in ids]
     with archive.writers.held():
         chosen: Chosen = {}
-        for talk, passage in named:
+        for conversation, passage in named:
             if not passage or passage[1] is None:
-                chosen[talk.n] = None
-            elif (some := chosen.setdefault(talk.n, set())) is not None:
-                some.update(said.n for said in turn_at(caller, talk, passage[1]))
-        found = {talk.n: talk for talk, _ in named}
+                chosen[conversation.n] = None
+            elif (some := chosen.setdefault(conversation.n, set())) is not None:
+                some.update(said.n for said in turn_at(caller, conversation, passage[1]))
+        found = {conversation.n: conversation for conversation, _ in named}
         if not ids:
-            reach = Reach(places_of(caller, project) if project else None, old)
-            found = {talk.n: talk for talk in talks(archive, reach)}
-            for n, talk in found.items():
-                is_whole = talk.ended < old.seconds[1]
-                own = () if is_whole else passages_of(archive, talk)
+            within = ArchiveFilter(places_of(caller, project) if project else None, old)
+            found = {
+                conversation.n: conversation for conversation in conversations(archive, within)
+            }
+            for n, conversation in found.items():
+                is_whole = conversation.ended < old.seconds[1]
+                own = () if is_whole else passages_of(archive, conversation)
                 chosen[n] = None if is_whole else {p.n for p in own if p.time < old.seconds[1]}
             # Also erase the passages of sessions that began elsewhere and entered the project.
-            sql, given = reach.condition("conversation", "time", "time")
+            sql, given = within.condition("conversation", "time", "time")
             visits = f"SELECT conversation, n FROM passages WHERE {sql}"
             for n, passage in archive.rows(visits, given) if project else ():
                 if (some := chosen.setdefault(n, set())) is not None:
                     some.add(passage)
-            found = {talk.n: talk for talk in talks(archive, Reach(conversations=chosen))}
+            found = {
+                conversation.n: conversation
+                for conversation in conversations(archive, ArchiveFilter(conversations=chosen))
+            }
         if not (ids or dry_run):
             # Forget conversations dropped for age or size too, or they could be added again.
             archive.rows(
@@ -87,7 +92,7 @@ def forget(
         notes.append("`carnet conversations exclude` keeps its new sessions out.")
     return Erased(
         status="planned" if dry_run else "forgotten",
-        ids=[talk.id for talk in found.values()],
+        ids=[conversation.id for conversation in found.values()],
         passages=sum(
             found[n].passages if some is None else len(some) for n, some in chosen.items()
         ),
@@ -98,7 +103,7 @@ def forget(
 def expire(store: Store) -> int:
     """Drop conversations past the age or size limit, and count them. Hold `Archive.writers`."""
     archive, settings = store.archive, store.config.conversations
-    oldest = _believed_time(archive) - settings.keep_days * _DAY
+    oldest = _trusted_time(archive) - settings.keep_days * _DAY
     # A manual addition ages from the day it was added, or an old export would be dropped at once.
     sql = "SELECT n FROM conversations WHERE passages AND max(ended, added) < ?"
     # Wait until one is a day overdue, so that conversations are dropped in batches.
@@ -134,7 +139,7 @@ def _oldest_beyond(archive: Archive, most_bytes: int) -> list[int]:
     return chosen
 
 
-def _believed_time(archive: Archive) -> float:
+def _trusted_time(archive: Archive) -> float:
     """The current time for expiry, ignoring a large forward clock jump until it has persisted."""
     now = time.time()
     [(believed, leap)] = archive.rows("SELECT clock, leap FROM totals")

@@ -15,8 +15,8 @@ from carnet.clients.registry import all_clients, client_named
 from carnet.clients.transcripts.files import is_copy, opening_of, read_file, seal
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.conversations.known_secrets import Fingerprint
-from carnet.conversations.places import Exclusions, Trail, is_gone
-from carnet.conversations.preparing import Prepared, Unprepared, WorkerProcess, prepare
+from carnet.conversations.places import Exclusions, FolderTracker, is_gone
+from carnet.conversations.preparing import RawBatch, RedactedBatch, WorkerProcess, prepare
 from carnet.conversations.purged_words import purged_words
 from carnet.conversations.scrubbing import archived_fingerprints, open_archive, redact_stored
 from carnet.model.results import Remark
@@ -33,12 +33,12 @@ from carnet.text.plain import digest, masked, printable
 _BATCH_CHARS = 2_000_000
 _MOST_PROBLEMS = 100
 _UUID_CHARS = 36
-_TELLING_CHARS = 12
+_DISTINCTIVE_CHARS = 12
 _NO_CONVERSATION = -1
 
 
 @dataclass(slots=True)
-class _Waiting:
+class _PendingTurn:
     turn: Turn
     number: int
     place: int
@@ -49,7 +49,7 @@ class _Waiting:
 
 @dataclass
 class _Batch:
-    turns: list[_Waiting] = field(default_factory=list)
+    turns: list[_PendingTurn] = field(default_factory=list)
     evidence: list[Evidence] = field(default_factory=list)
     chars: int = 0
     read: dict[int, Source] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class Intake:
         self._added = time.time() if by_hand else 0.0
         self._known = writing.sources(self._archive)
         trusts_gone = bool(by_hand and caller.origin.project)
-        self._trail = Trail(caller, trusts_gone=trusts_gone)
+        self._tracker = FolderTracker(caller, trusts_gone=trusts_gone)
         self._exclusions = digest(f"{caller.store.config.conversations.exclude} {trusts_gone}")
         self._number_of_place = cache(partial(writing.number_of_place, self._archive))
         self._stored = fingerprints(caller.store.home)
@@ -87,7 +87,7 @@ class Intake:
         self._numbers: dict[str, int] = {}
         """Each session's conversation, or 0 if that was forgotten."""
         self._batch = _Batch()
-        self._preparing: tuple[_Batch, Callable[[], Prepared]] | None = None
+        self._preparing: tuple[_Batch, Callable[[], RedactedBatch]] | None = None
         self._worker: WorkerProcess | None = None
 
     def __enter__(self) -> Self:
@@ -112,7 +112,12 @@ class Intake:
     def unread_bytes(self, path: str) -> int:
         """Estimate a transcript's unread bytes. Returns 0 only if all of it has been read."""
         source = self._known.get(shown(path))
-        if not source or not source.stamp or source.is_unscreened or self._is_wanted_back(source):
+        if (
+            not source
+            or not source.stamp
+            or source.is_unscreened
+            or self._wants_dropped_turns(source)
+        ):
             return max(_size(path), 1)
         if source.stamp in (stamp := _stamp(path), f"{stamp} {self._exclusions}"):
             return 0
@@ -159,7 +164,7 @@ class Intake:
                 Remark(path=printable(masked(problem.path)), reason=problem.reason)
             )
 
-    def _is_wanted_back(self, source: Source) -> bool:
+    def _wants_dropped_turns(self, source: Source) -> bool:
         return bool(self._added and source.has_dropped)
 
     def _bookmark(self, path: str, source: Source) -> Bookmark:
@@ -167,7 +172,7 @@ class Intake:
             return self._bookmark_of_copy(path) or Bookmark()
         bookmark = Bookmark(**json.loads(source.bookmark))
         # Reread from the start if turns that were excluded or dropped may be wanted again.
-        if bookmark.exclusions not in ("", self._exclusions) or self._is_wanted_back(source):
+        if bookmark.exclusions not in ("", self._exclusions) or self._wants_dropped_turns(source):
             return self._bookmark_of_copy(path) or Bookmark()
         return bookmark
 
@@ -193,7 +198,7 @@ class Intake:
 
     def _screen(self, path: str, source: Source) -> Source:
         """Reread a file of archive version 1 for the secrets and visits that it did not note."""
-        trail = Trail(self._caller)
+        tracker = FolderTracker(self._caller)
         for found in read_file(path, Bookmark(), evidence=True):
             self._pause()
             if isinstance(found, Evidence):
@@ -201,7 +206,7 @@ class Intake:
             elif isinstance(found, Turn):
                 self._note_evidence(Evidence(found.text, found.session))
                 if (n := self._number_of_session(found.session)) != _NO_CONVERSATION:
-                    visited = map(self._number_of_place, trail.step(found).visited)
+                    visited = map(self._number_of_place, tracker.step(found).visited)
                     self._batch.visits.update((n, there) for there in visited)
             if self._batch.chars > _BATCH_CHARS:
                 self._flush()
@@ -222,11 +227,11 @@ class Intake:
         if not (number := self._numbers[turn.session]):
             self.kept_out["forgotten"].add(turn.session)
             return True
-        if turn.session in self._trail.excluded:
+        if turn.session in self._tracker.excluded:
             if turn.session not in self.kept_out["gone"]:
                 self.kept_out["excluded"].add(turn.session)
             return False
-        batch, step = self._batch, self._trail.step(turn)
+        batch, step = self._batch, self._tracker.step(turn)
         if step.is_excluded:
             batch.excluded.add(number)
             if turn.is_delegated:
@@ -246,12 +251,12 @@ class Intake:
             batch.moves.append((number, self._number_of_place(step.replaces), place))
         if turn.text and not self._purged.is_source(turn.file, turn.locator):
             said_at = turn.time.timestamp() if turn.time else changed
-            batch.turns.append(_Waiting(turn, number, place, file, said_at, _key(turn)))
+            batch.turns.append(_PendingTurn(turn, number, place, file, said_at, _key(turn)))
             batch.chars += len(turn.text) + 200
         return True
 
     def _conversation(self, turn: Turn) -> int:
-        """A turn's conversation number, or 0 if forgotten. Restores its state in `_trail`."""
+        """A turn's conversation number, or 0 if forgotten. Restores its state in `_tracker`."""
         id = derived_id("conversation", turn.session)
         rows = self._archive.rows(
             "SELECT n, forgotten, excluded_by, (SELECT place FROM passages"
@@ -260,13 +265,13 @@ class Intake:
             (id,),
         )
         if not rows:
-            place = self._number_of_place(self._trail.place_at(turn.cwd, turn.remote))
+            place = self._number_of_place(self._tracker.place_at(turn.cwd, turn.remote))
             return writing.new_conversation(self._archive, id, turn.client, place)
         [(n, is_forgotten, excluded_by, place)] = rows
         if excluded_by == self._exclusions:
-            self._trail.excluded.add(turn.session)
+            self._tracker.excluded.add(turn.session)
         if place:
-            self._trail.current[turn.session] = reading.places(self._archive, place)[place]
+            self._tracker.current[turn.session] = reading.places(self._archive, place)[place]
         return 0 if is_forgotten else int(n)
 
     def _flush(self) -> None:
@@ -274,7 +279,7 @@ class Intake:
         batch, self._batch, before = self._batch, _Batch(), self._preparing
         taken = writing.taken_among(self._archive, (waiting.key for waiting in batch.turns))
         taken.update(before[0].keys if before else ())
-        new: dict[int, _Waiting] = {}
+        new: dict[int, _PendingTurn] = {}
         excluded = self._excluded_turns(batch)
         batch.withheld_files = {waiting.file for waiting in excluded.values()}
         for waiting in batch.turns:
@@ -292,7 +297,7 @@ class Intake:
         if prepared and prepared.fresh:
             self._fingerprints[1].extend(own.fingerprint for own in prepared.fresh)
         texts = [(waiting.number, text) for waiting, text in merged]
-        work = Unprepared(texts, evidence, salt, known, self._stored, self._purged.record)
+        work = RawBatch(texts, evidence, salt, known, self._stored, self._purged.record)
         if self._added and not self._worker and batch.chars > _BATCH_CHARS:
             self._worker = WorkerProcess()
         worker = self._worker
@@ -314,7 +319,7 @@ class Intake:
             number = self._archive.value("SELECT n FROM conversations WHERE id = ?", (id,))
         return number or _NO_CONVERSATION
 
-    def _excluded_turns(self, batch: _Batch) -> dict[int, _Waiting]:
+    def _excluded_turns(self, batch: _Batch) -> dict[int, _PendingTurn]:
         """By key, the batch's turns that go because of where their session went afterwards."""
         places = reading.places(self._archive) if batch.excluded else {}
         claimed = {number for number, _, _ in batch.moves}
@@ -341,7 +346,7 @@ class Intake:
             writing.note_remnants(archive)
             writing.drop(archive, doomed)
 
-    def _store(self, batch: _Batch, prepared: Prepared) -> None:
+    def _store(self, batch: _Batch, prepared: RedactedBatch) -> None:
         archive = self._archive
         turns = [
             NewTurn(
@@ -392,14 +397,14 @@ def _key(turn: Turn) -> int:
     client = client_named(turn.client)
     # Without ids there is at best a prompt's minute, which does not tell turns apart.
     when = turn.time.timestamp() if turn.time and client.has_session_ids else turn.locator
-    if not client.has_stable_times and (turn.id or len(turn.text) > _TELLING_CHARS):
+    if not client.has_stable_times and (turn.id or len(turn.text) > _DISTINCTIVE_CHARS):
         when = ""
     text = f"{scope} {turn.id} {when} {turn.kind} {turn.text}"
     hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=7)
     return int.from_bytes(hashed.digest())
 
 
-def _merged(turns: Iterable[_Waiting]) -> Iterator[tuple[_Waiting, str]]:
+def _merged(turns: Iterable[_PendingTurn]) -> Iterator[tuple[_PendingTurn, str]]:
     """Join consecutive tool calls into one passage, and append each failure to its call."""
     first, lines, length = None, list[str](), 0
     for waiting in turns:

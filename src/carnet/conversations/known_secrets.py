@@ -49,7 +49,7 @@ class Fingerprint(NamedTuple):
     digest: bytes
 
 
-class Learnt(NamedTuple):
+class NewSecret(NamedTuple):
     """A newly found secret. Its value is kept only until stored text has been searched for it."""
 
     fingerprint: Fingerprint
@@ -59,7 +59,7 @@ class Learnt(NamedTuple):
 
 class KnownSecrets:
     def __init__(self, salt: bytes, fingerprints: Iterable[Fingerprint] = ()) -> None:
-        self.fresh: list[Learnt] = []
+        self.fresh: list[NewSecret] = []
         self._salt = salt
         self._by_anchor: dict[int, set[Fingerprint]] = {}
         self._conversations: set[int] = set()
@@ -93,12 +93,12 @@ class KnownSecrets:
             fingerprint = Fingerprint(scope, anchor, len(value), self._digest(value))
             if fingerprint not in self._by_anchor.get(anchor, ()):
                 self._add(fingerprint)
-                self.fresh.append(Learnt(fingerprint, value, conversation))
+                self.fresh.append(NewSecret(fingerprint, value, conversation))
         elif _SHORT_WORD.fullmatch(value):
             fingerprint = Fingerprint(conversation, 0, len(value), self._digest(value))
             if fingerprint.digest not in self._short.get(conversation, ()):
                 self._add(fingerprint)
-                self.fresh.append(Learnt(fingerprint, value, conversation))
+                self.fresh.append(NewSecret(fingerprint, value, conversation))
 
     def _add(self, fingerprint: Fingerprint) -> None:
         if fingerprint.length < _LEAST_CHARS:

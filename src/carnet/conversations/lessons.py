@@ -14,18 +14,18 @@ from carnet.text.statements import correction_in, extract
 _CALL = re.compile(
     rf"^(?:{re.escape(RAN)}(.*)|(?!failed: |  ).*)(?:{FAILED}(.*(?:\n  .*)*))?", re.MULTILINE
 )
-_MERE_LOOKING = frozenset(
+_INSPECTING_PROGRAMS = frozenset(
     "ls cat sed grep rg find head tail cd echo which test [ diff wc awk stat pwd sleep true".split()  # noqa: SIM905
 )
 _WRITES = re.compile(r"\bsed\b.* (?:-\w*i|--in-place)| -(?:delete|exec)\b|>(?![&>]| ?/dev/null)")
 _READING_TOOL = re.compile(r"(?i)read|view|grep|glob|search|list|ls\b")
 # Ordinary test, compiler and lint failures are part of the work, and are not lessons.
-_OF_THE_CODE = re.compile(
+_ROUTINE_FAILURE = re.compile(
     r"(?i)assert|expect|\d+ (?:tests? )?(?:failed|failing|errors?|problems?)|^FAIL|FAILURES"
     r"|\bTS\d{4}|error\[E\d|(?:Syntax|Type|Name|Attribute|Indentation|Reference|Key|Value)Error"
     r"|\.\w{1,4}:\d+:|would reformat|nothing to commit"
 )
-_STUBBORN = 3
+_NOTABLE_TRIES = 3
 
 
 class Lesson(NamedTuple):
@@ -36,7 +36,7 @@ class Lesson(NamedTuple):
 
 
 @dataclass
-class _Trouble:
+class _FailedCommand:
     """A command that failed, and what happened to its retries."""
 
     turn: int
@@ -65,7 +65,7 @@ def lessons_in(turns: Sequence[tuple[Kind, str]], *, has_begun: bool = False) ->
 
 
 def _fixes(calls: Iterable[tuple[int, str]]) -> Iterator[Lesson]:
-    troubles: dict[tuple[str, ...], _Trouble] = {}
+    troubles: dict[tuple[str, ...], _FailedCommand] = {}
     last = ""
     for n, text in calls:
         for call in filter(lambda call: call[0], _CALL.finditer(f"\n{text}")):
@@ -77,14 +77,14 @@ def _fixes(calls: Iterable[tuple[int, str]]) -> Iterator[Lesson]:
             for known, trouble in troubles.items() if is_action else ():
                 trouble.has_acted |= known != purpose and not trouble.passed
             if purpose and error is not None:
-                trouble = troubles.setdefault(purpose, _Trouble(n, command, error, 0))
+                trouble = troubles.setdefault(purpose, _FailedCommand(n, command, error, 0))
                 trouble.failures, trouble.passed = trouble.failures + 1, ""
                 trouble.last_failed, trouble.has_acted = command, False
             elif purpose in troubles:
                 troubles[purpose].passed = troubles[purpose].passed or command
     for trouble in troubles.values():
         was_changed = trouble.has_acted or trouble.passed != trouble.last_failed
-        is_routine = _OF_THE_CODE.search(trouble.error) and trouble.failures < _STUBBORN
+        is_routine = _ROUTINE_FAILURE.search(trouble.error) and trouble.failures < _NOTABLE_TRIES
         if trouble.passed and trouble.error and was_changed and not is_routine:
             error = " ".join(trouble.error.split())
             yield Lesson(
@@ -100,7 +100,7 @@ def _may_write(call: str, command: str) -> bool:
 def _purpose(line: str) -> tuple[str, ...]:
     """A command line's last significant program and subcommand, to match retries of it."""
     for words in reversed(commands_in(line) if line else []):
-        if words[0] not in _MERE_LOOKING:
+        if words[0] not in _INSPECTING_PROGRAMS:
             plain = [word for word in words[1:3] if re.fullmatch(r"[a-z][\w:.-]*", word)]
             return words[0], *plain[: 1 + (plain[:1] == ["run"])]
     return ()

@@ -16,7 +16,7 @@ from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
 from carnet.projects.projects import REMOTE, UNBORN, Project
 from carnet.projects.repository import shown
-from carnet.store.archive.reading import Place, Reach, places, visitors
+from carnet.store.archive.reading import ArchiveFilter, Place, places, visitors
 from carnet.system.environment import expanded
 from carnet.text.dates import Span
 from carnet.text.plain import folded
@@ -121,12 +121,12 @@ def is_folder(entry: str) -> bool:
     return entry.startswith("~") or os.path.isabs(entry)
 
 
-def reach_of(caller: Caller, *, all_projects: bool, span: Span = Span()) -> Reach:  # noqa: B008
+def filter_for(caller: Caller, *, all_projects: bool, span: Span = Span()) -> ArchiveFilter:  # noqa: B008
     """The part of the archive that the caller sees."""
     known = {} if all_projects else _archived_places(caller)
     seen = [n for n, place in known.items() if is_visible(caller, place)]
     hidden = Exclusions(caller).hidden_conversations()
-    return Reach(None if len(seen) == len(known) else seen, span, hidden=hidden)
+    return ArchiveFilter(None if len(seen) == len(known) else seen, span, hidden=hidden)
 
 
 def places_of(caller: Caller, name: str) -> list[int]:
@@ -276,7 +276,7 @@ class Step(NamedTuple):
     is_excluded: bool
 
 
-class Trail:
+class FolderTracker:
     """Tracks each session's place, turn by turn. It caches paths, so use a new one per run."""
 
     def __init__(self, caller: Caller, *, trusts_gone: bool = False) -> None:

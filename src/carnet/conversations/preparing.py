@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
-from carnet.conversations.known_secrets import Fingerprint, KnownSecrets, Learnt
+from carnet.conversations.known_secrets import Fingerprint, KnownSecrets, NewSecret
 from carnet.conversations.purged_words import PurgedWords
 from carnet.text.passages import cut_into_passages
 from carnet.text.secrets.known import Known
@@ -16,7 +16,7 @@ from carnet.text.secrets.redaction import Redactor
 from carnet.text.terms import spaced_terms
 
 
-class Unprepared(NamedTuple):
+class RawBatch(NamedTuple):
     turns: list[tuple[int, str]]
     """Each turn's conversation number and text."""
     evidence: list[tuple[int, str, bool]]
@@ -28,14 +28,14 @@ class Unprepared(NamedTuple):
     purged: dict[str, Any]
 
 
-class Prepared(NamedTuple):
+class RedactedBatch(NamedTuple):
     passages: list[list[tuple[str, str]]]
     """For each turn, its passages with their terms."""
     secrets: int
-    fresh: list[Learnt]
+    fresh: list[NewSecret]
 
 
-def prepare(batch: Unprepared, pause: Callable[[], None] = lambda: None) -> Prepared:
+def prepare(batch: RawBatch, pause: Callable[[], None] = lambda: None) -> RedactedBatch:
     known, purged = KnownSecrets(batch.salt, batch.fingerprints), PurgedWords(batch.purged)
     for conversation, text, is_credentials in batch.evidence:
         pause()
@@ -56,7 +56,7 @@ def prepare(batch: Unprepared, pause: Callable[[], None] = lambda: None) -> Prep
             clean = Redactor(batch.stored).redacted(without_known)
         parts = cut_into_passages(purged.erased(clean))
         turns.append([(part, spaced_terms(part)) for part in parts if part])
-    return Prepared(turns, secrets, known.fresh)
+    return RedactedBatch(turns, secrets, known.fresh)
 
 
 class WorkerProcess:
@@ -73,7 +73,7 @@ class WorkerProcess:
                     stderr=subprocess.DEVNULL,
                 )
 
-    def begin(self, batch: Unprepared) -> Callable[[], Prepared]:
+    def begin(self, batch: RawBatch) -> Callable[[], RedactedBatch]:
         """Send a batch, and return a function that awaits the result or else computes it."""
         process = self._process
         with suppress(OSError):
@@ -81,10 +81,10 @@ class WorkerProcess:
                 pickle.dump(batch, process.stdin)
                 process.stdin.flush()
 
-        def result() -> Prepared:
+        def result() -> RedactedBatch:
             with suppress(OSError, EOFError, pickle.UnpicklingError):
                 if process and process.stdout:
-                    return cast(Prepared, pickle.load(process.stdout))
+                    return cast(RedactedBatch, pickle.load(process.stdout))
             return prepare(batch)
 
         return result

@@ -103,7 +103,7 @@ def note_purged(home: Home, memories: Iterable[Memory]) -> None:
     sources = set(record.get("sources", ()))
     for memory in memories:
         sources.update(_hashed(salt, source) for source in memory.sources)
-        for words in _telling_phrases(memory):
+        for words in _distinctive_phrases(memory):
             length = min(len(words), _RUN)
             # Sort the hashes, so that they do not reveal the order of the words.
             known.add((length, tuple(sorted(set(_runs(salt, words, length))))))
@@ -112,7 +112,7 @@ def note_purged(home: Home, memories: Iterable[Memory]) -> None:
         home.save_state(_FILE, json.dumps(record))
 
 
-def _telling_phrases(memory: Memory) -> Iterator[list[str]]:
+def _distinctive_phrases(memory: Memory) -> Iterator[list[str]]:
     """Yield a memory's distinctive phrases, skipping a long note's short ones ("Run the tests")."""
     own = sentences(memory.content)
     title = memory.text("title")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
-from carnet.store.archive.search import Heard
+from carnet.store.archive.search import PassageMatch
 from carnet.store.index.periods import named_periods
 from carnet.store.index.scoring import Question, dated, term_weights
 from carnet.store.index.search import cosine
@@ -16,7 +16,7 @@ _WEIGHTS = {"user": 1.0, "assistant": 0.7, "tool": 0.6}
 _FROM_NEIGHBOUR = 0.3
 _FROM_CONVERSATION = 0.3
 # The score factor for a passage whose conversation is already among the results.
-_AGAIN = 0.7
+_REPEATED_CONVERSATION = 0.7
 
 # Thresholds for deciding that a later passage changes an earlier one.
 _NEARLY_AS_GOOD = 0.5
@@ -38,7 +38,7 @@ _CHANGE = re.compile(
 
 @dataclass(eq=False)
 class Ranked:
-    heard: Heard
+    heard: PassageMatch
     score: float
     weights: dict[str, float]
     """The question's terms, each with its share of the total weight."""
@@ -62,7 +62,7 @@ class Ranked:
         return sum(self.weights[term] for term in terms)
 
 
-def in_context(question: Question, found: list[Heard]) -> list[Ranked]:
+def in_context(question: Question, found: list[PassageMatch]) -> list[Ranked]:
     weights = term_weights(question)
     own = {
         (h.said.conversation, h.said.position): h.match.score * _WEIGHTS[h.said.kind] for h in found
@@ -72,10 +72,12 @@ def in_context(question: Question, found: list[Heard]) -> list[Ranked]:
         covered.setdefault(heard.said.conversation, set()).update(weights.keys() & heard.terms)
     periods, scored = named_periods(question.text), []
     for heard in found:
-        talk, position = heard.said.conversation, heard.said.position
-        neighbour = max(own.get((talk, position - 1), 0), own.get((talk, position + 1), 0))
-        score = own[talk, position] + _FROM_NEIGHBOUR * neighbour
-        score += _FROM_CONVERSATION * sum(weights[term] for term in covered[talk])
+        conversation, position = heard.said.conversation, heard.said.position
+        neighbour = max(
+            own.get((conversation, position - 1), 0), own.get((conversation, position + 1), 0)
+        )
+        score = own[conversation, position] + _FROM_NEIGHBOUR * neighbour
+        score += _FROM_CONVERSATION * sum(weights[term] for term in covered[conversation])
         if periods and 0 < heard.said.time < 3e10:
             day = datetime.fromtimestamp(heard.said.time, UTC).isoformat()
             score = dated(score, max(period.fit(day) for period in periods))
@@ -93,17 +95,19 @@ def best_first(scored: list[Ranked], limit: int) -> list[Ranked]:
         best = max(
             waiting,
             key=lambda r: (
-                r.score * (_AGAIN if r.heard.said.conversation in shown else 1),
+                r.score * (_REPEATED_CONVERSATION if r.heard.said.conversation in shown else 1),
                 _when(r),
             ),
         )
         chosen.append(best)
-        said = best.heard.said
+        passage = best.heard.said
         beside = [r for r in waiting if _exchange(r) == _exchange(best)]
-        replies = (r for r in beside if (r.heard.said.kind == "user") != (said.kind == "user"))
+        replies = (r for r in beside if (r.heard.said.kind == "user") != (passage.kind == "user"))
         others += sorted(replies, key=lambda r: -r.score)[:1]
         waiting = [
-            r for r in waiting if _exchange(r) != _exchange(best) and r.heard.said.text != said.text
+            r
+            for r in waiting
+            if _exchange(r) != _exchange(best) and r.heard.said.text != passage.text
         ]
     return (chosen + others)[:limit]
 

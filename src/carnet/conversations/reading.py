@@ -1,26 +1,34 @@
-"""Listing and reading conversations, and citing a passage as a memory's source."""
+"""Listing and reading conversations, quoting a transcript, and citing a passage as a source."""
 
-from collections.abc import Iterable
+import os
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from carnet.clients.transcripts.files import shortened
-from carnet.conversations.places import Exclusions, name_of, reach_of
+from carnet.clients.transcripts.files import read_file, shortened
+from carnet.clients.transcripts.reading import Bookmark
+from carnet.conversations.known_secrets import KnownSecrets
+from carnet.conversations.places import Exclusions, filter_for, name_of
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
 from carnet.model.replies.conversations import passage_block
 from carnet.model.replies.parts import PAGE_BYTES, counted
-from carnet.model.results import Conversation, Conversations, Passage, Transcript
+from carnet.model.results import Conversation, Conversations, Passage, Remark, Transcript
+from carnet.model.turns import Evidence
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading
-from carnet.store.archive.reading import Said, Talk
+from carnet.store.archive.reading import StoredConversation, StoredPassage
 from carnet.store.archive.writing import sources
+from carnet.store.config import Home
+from carnet.store.screening import fingerprints
 from carnet.system.environment import local_now, time_zone
 from carnet.text.dates import When, span_between
 from carnet.text.ids import typed_id
 from carnet.text.passages import read_passage_id
 from carnet.text.plain import clip, masked, one_line, size
+from carnet.text.secrets.redaction import Redactor
 
 NONE_YET = "To keep conversations, run `carnet conversations follow` or `conversations add PATH`."
 
@@ -28,6 +36,10 @@ _TITLE_BYTES = 100
 _MOST_ON_A_PAGE = 200
 
 _SOURCE_CHARS = 250
+
+NOT_QUOTED = "(too long a session to quote from)"
+
+_CONVERSATION = 1
 
 
 def list_conversations(
@@ -44,10 +56,10 @@ def list_conversations(
     if not open_archive(caller):
         return Conversations(conversations=[], omitted=0, notes=[NONE_YET])
     with archive.transaction("DEFERRED"):
-        reach = reach_of(caller, all_projects=all_projects, span=span)
-        found = reading.talks(archive, reach, min(limit or -1, 2**31), start)
-        count = reading.count_talks(archive, reach)
-        others = reading.count_talks(archive, replace(reach, places=None)) - count
+        within = filter_for(caller, all_projects=all_projects, span=span)
+        found = reading.conversations(archive, within, min(limit or -1, 2**31), start)
+        count = reading.count_conversations(archive, within)
+        others = reading.count_conversations(archive, replace(within, places=None)) - count
         faulty = [source.problem for source in sources(archive).values() if source.problem]
         notes = [f"Other projects have {others:,} more; use --all-projects."] * bool(others)
         if faulty:
@@ -59,39 +71,45 @@ def list_conversations(
 
 def show(caller: Caller, id: str, start: int = 0, limit: int | None = None) -> Transcript:
     """Return a conversation's turns: all, or those in about `limit` passages from `start`."""
-    talk, archive = find_talk(caller, id), caller.store.archive
-    found = reading.passages_of(archive, talk, start, min(limit or -1, 2**31))
+    conversation, archive = find_conversation(caller, id), caller.store.archive
+    found = reading.passages_of(archive, conversation, start, min(limit or -1, 2**31))
     if found and limit:
-        found += [p for p in turn_at(caller, talk, found[-1].position) if p.n > found[-1].n]
-    return _transcript(caller, talk, found)
+        found += [p for p in turn_at(caller, conversation, found[-1].position) if p.n > found[-1].n]
+    return _transcript(caller, conversation, found)
 
 
 def page_around(caller: Caller, id: str, cursor: int | None) -> Transcript:
     """One page of a conversation, starting a little before the passage if the id names one."""
-    talk, archive = find_talk(caller, id), caller.store.archive
+    conversation, archive = find_conversation(caller, id), caller.store.archive
     position = (read_passage_id(id) or ("", None))[1]
     first = max((position or 0) - 3, 0) if cursor is None else cursor
     if cursor is None and position is not None:
-        turn_at(caller, talk, position)
-    found = reading.passages_of(archive, talk, first, _MOST_ON_A_PAGE)
+        turn_at(caller, conversation, position)
+    found = reading.passages_of(archive, conversation, first, _MOST_ON_A_PAGE)
     costs = [size(passage_block(passage)) + 1 for passage in as_passages(caller, found)]
     lead = sum(said.position < (position or 0) for said in found) if cursor is None else 0
     while lead and sum(costs[:lead]) > PAGE_BYTES / 3:
         found, costs, lead = found[1:], costs[1:], lead - 1
     while len(found) > lead + 1 and sum(costs) > PAGE_BYTES - 300:
         found, costs = found[:-1], costs[:-1]
-    return _transcript(caller, talk, found)
+    return _transcript(caller, conversation, found)
 
 
-def find_talk(caller: Caller, reference: str, *, even_excluded: bool = False) -> Talk:
+def find_conversation(
+    caller: Caller, reference: str, *, even_excluded: bool = False
+) -> StoredConversation:
     """Find a conversation by its id, a prefix of its id, or the id of one of its passages."""
     archive, prefix = caller.store.archive, typed_id(reference[:40]).partition("#")[0]
     is_prefix = prefix.isascii() and prefix.isalnum()
-    found = reading.talks_called(archive, prefix) if is_prefix and open_archive(caller) else []
+    found = (
+        reading.conversations_with_prefix(archive, prefix)
+        if is_prefix and open_archive(caller)
+        else []
+    )
     hidden = Exclusions(caller).hidden_conversations() if found and not even_excluded else set()
-    found = [talk for talk in found if talk.n not in hidden]
+    found = [conversation for conversation in found if conversation.n not in hidden]
     if len(found) > 1:
-        ids = ", ".join(talk.id for talk in found)
+        ids = ", ".join(conversation.id for conversation in found)
         raise CarnetError("ambiguous", f"Several ids begin with {prefix}: {ids}. Give more of it.")
     if not found or ("#" in reference and not read_passage_id(reference)):
         raise CarnetError(
@@ -102,59 +120,65 @@ def find_talk(caller: Caller, reference: str, *, even_excluded: bool = False) ->
     return found[0]
 
 
-def turn_at(caller: Caller, talk: Talk, position: int) -> list[Said]:
+def turn_at(caller: Caller, conversation: StoredConversation, position: int) -> list[StoredPassage]:
     """The passages of the turn that has this position in it."""
     turn = "(SELECT turn FROM passages WHERE conversation = ?1 AND position = ?2)"
     within = f"conversation = ?1 AND position BETWEEN {turn} AND ?2 + 999 AND turn = {turn}"
-    if not (found := reading.where(caller.store.archive, within, (talk.n, position))):
-        raise CarnetError("not_found", f"The conversation {talk.id} has no passage {position}.")
+    if not (found := reading.where(caller.store.archive, within, (conversation.n, position))):
+        raise CarnetError(
+            "not_found", f"The conversation {conversation.id} has no passage {position}."
+        )
     return found
 
 
-def as_passages(caller: Caller, found: Iterable[Said]) -> list[Passage]:
+def as_passages(caller: Caller, found: Iterable[StoredPassage]) -> list[Passage]:
     places = reading.places(caller.store.archive)
     return [
         Passage(
-            id=said.id,
-            text=said.text.strip("\n "),
-            role="user" if said.kind == "user" else "assistant",
-            date=_local_time(said.time),
-            conversation=said.conversation,
-            project=name_of(caller, places[said.place]),
-            source=said.file + said.locator,
-            client=said.client,
-            tools=said.kind == "tool",
+            id=passage.id,
+            text=passage.text.strip("\n "),
+            role="user" if passage.kind == "user" else "assistant",
+            date=_local_time(passage.time),
+            conversation=passage.conversation,
+            project=name_of(caller, places[passage.place]),
+            source=passage.file + passage.locator,
+            client=passage.client,
+            tools=passage.kind == "tool",
         )
-        for said in found
+        for passage in found
     ]
 
 
-def described(caller: Caller, found: list[Talk]) -> list[Conversation]:
+def described(caller: Caller, found: list[StoredConversation]) -> list[Conversation]:
     archive = caller.store.archive
     places, openings = reading.places(archive), (reading.opening_of(archive, t) for t in found)
     return [
         Conversation(
-            id=talk.id,
+            id=conversation.id,
             title=clip(one_line(opening.text.replace("<pasted>", "")), _TITLE_BYTES),
-            client=talk.client,
-            project=name_of(caller, places[talk.place]),
-            began=_local_time(talk.began),
-            date=_local_time(talk.ended),
-            passages=talk.passages,
+            client=conversation.client,
+            project=name_of(caller, places[conversation.place]),
+            began=_local_time(conversation.began),
+            date=_local_time(conversation.ended),
+            passages=conversation.passages,
             source=opening.file,
         )
-        for talk, opening in zip(found, openings, strict=True)
+        for conversation, opening in zip(found, openings, strict=True)
     ]
 
 
-def _transcript(caller: Caller, talk: Talk, found: list[Said]) -> Transcript:
+def _transcript(
+    caller: Caller, conversation: StoredConversation, found: list[StoredPassage]
+) -> Transcript:
     rest = (
-        reading.passages_of(caller.store.archive, talk, found[-1].position + 1, 1) if found else []
+        reading.passages_of(caller.store.archive, conversation, found[-1].position + 1, 1)
+        if found
+        else []
     )
     turns = reading.whole_turns(found)
     is_cut = {said.turn for said in rest} | {s.turn for s in turns if s.position != s.turn}
     return Transcript(
-        conversation=described(caller, [talk])[0],
+        conversation=described(caller, [conversation])[0],
         passages=[
             replace(passage, partial=said.turn in is_cut)
             for said, passage in zip(turns, as_passages(caller, turns), strict=True)
@@ -169,17 +193,17 @@ def _local_time(seconds: float) -> str:
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def cited(caller: Caller, source: str) -> Said | None:
+def cited(caller: Caller, source: str) -> StoredPassage | None:
     """The turn that a source names by passage id, or None. Such ids are local to a machine."""
     id, position = read_passage_id(source) or ("", None)
     with suppress(CarnetError):
         if position is not None and caller.store.is_local:
-            return turn_at(caller, find_talk(caller, id), position)[0]
+            return turn_at(caller, find_conversation(caller, id), position)[0]
     return None
 
 
-def source_of(said: Said) -> str:
-    return source_at(said.file, said.cited_at)
+def source_of(passage: StoredPassage) -> str:
+    return source_at(passage.file, passage.cited_at)
 
 
 def source_at(file: str, locator: str) -> str:
@@ -191,3 +215,21 @@ def cited_sources(caller: Caller) -> set[str]:
     files = caller.store.files
     found = (memory for ending in (".json", ".db#", ".zip#") for memory in files.quoting(ending))
     return {source for memory in found for source in memory.sources}
+
+
+def redacted_quotes(
+    home: Home, transcript: str, quotes: Sequence[str], seconds: float
+) -> list[str]:
+    """The quotes, without any value that some part of the transcript shows to be secret.
+
+    If the transcript cannot be searched in so many seconds, nothing is quoted.
+    """
+    known, deadline = KnownSecrets(os.urandom(16)), time.monotonic() + seconds
+    for found in read_file(transcript, Bookmark(), evidence=True):
+        if time.monotonic() > deadline:
+            return [NOT_QUOTED] * len(quotes)
+        if not isinstance(found, Remark):
+            is_credentials = isinstance(found, Evidence) and found.is_credentials
+            known.learn(_CONVERSATION, found.text, is_credentials=is_credentials)
+    redactor = Redactor(fingerprints(home))
+    return [redactor.redacted(known.redacted(_CONVERSATION, quote)) for quote in quotes]

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from carnet.conversations.known_secrets import EVERYWHERE, Fingerprint, KnownSecrets, Learnt
-from carnet.conversations.places import Trail, place_at
+from carnet.conversations.known_secrets import EVERYWHERE, Fingerprint, KnownSecrets, NewSecret
+from carnet.conversations.places import FolderTracker, place_at
 from carnet.conversations.purged_words import PurgedWords, purged_words
 from carnet.errors import CarnetError
 from carnet.model.turns import Turn
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading, writing
 from carnet.store.archive.database import Archive
-from carnet.store.archive.reading import Reach, Said
+from carnet.store.archive.reading import ArchiveFilter, StoredPassage
 from carnet.store.screening import fingerprints
 from carnet.store.store import Store
 from carnet.text.plain import digest
@@ -27,7 +27,7 @@ from carnet.text.terms import terms
 _PATIENCE_SECONDS = 10
 _CLIPPED_PRIVATE = re.compile(r"(?<=\[…\])(?:(?!\[…\]).)*?</private>", re.IGNORECASE | re.DOTALL)
 
-Rewritten = list[tuple[list[Said], str]]
+Rewritten = list[tuple[list[StoredPassage], str]]
 
 
 def open_archive(caller: Caller) -> bool:
@@ -48,7 +48,7 @@ def scrub(store: Store) -> None:
     latest = digest(json.dumps([purged.record, stored])) if purged.record or stored else ""
     if archive.value("SELECT scrubbed_for FROM totals") != latest:
         with archive.writers.held(_PATIENCE_SECONDS):
-            writing.rewrite(archive, _unfit(archive, purged, stored))
+            writing.rewrite(archive, _without_purged_and_stored_secrets(archive, purged, stored))
             archive.rows("UPDATE totals SET scrubbed_for = ?", (latest,))
     if archive.value("SELECT has_remnants FROM totals") and archive.writers.acquire(0):
         try:
@@ -74,7 +74,7 @@ def refuse_known_secrets(archive: Archive, texts: Iterable[str]) -> None:
         raise CarnetError("secret", f"{said} {ADVICE}")
 
 
-def redact_stored(archive: Archive, fresh: list[Learnt]) -> None:
+def redact_stored(archive: Archive, fresh: list[NewSecret]) -> None:
     """Redact values that were just found to be secret, and keep their fingerprints."""
     if not fresh:
         return
@@ -92,11 +92,11 @@ def redact_stored(archive: Archive, fresh: list[Learnt]) -> None:
     _keep_fingerprints(archive, fresh)
 
 
-def _redacted(known: KnownSecrets, conversation: int, _: Said, text: str) -> str:
+def _redacted(known: KnownSecrets, conversation: int, _: StoredPassage, text: str) -> str:
     return known.redacted(conversation, text)
 
 
-def _keep_fingerprints(archive: Archive, fresh: list[Learnt]) -> None:
+def _keep_fingerprints(archive: Archive, fresh: list[NewSecret]) -> None:
     with archive.transaction():
         sql = "INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)"
         archive.for_each(sql, (own.fingerprint for own in fresh))
@@ -112,20 +112,28 @@ def _conversations_that_may_have(archive: Archive, value: str) -> Iterable[int]:
     return [n for term in terms(longest)[:1] for (n,) in archive.rows(sql, (f'"{term}"',))]
 
 
-def _unfit(archive: Archive, purged: PurgedWords, stored: Known) -> Rewritten:
-    def erased(said: Said, text: str) -> str:
+def _without_purged_and_stored_secrets(
+    archive: Archive, purged: PurgedWords, stored: Known
+) -> Rewritten:
+    def erased(passage: StoredPassage, text: str) -> str:
         text = Redactor(stored).redacted(text) if known_secrets(text, stored) else text
-        return "" if purged.is_source(said.file, said.cited_at) else purged.erased(text)
+        return "" if purged.is_source(passage.file, passage.cited_at) else purged.erased(text)
 
-    talks = reading.talks(archive, Reach())
-    return [own for talk in talks for own in _changed(reading.passages_of(archive, talk), erased)]
+    talks = reading.conversations(archive, ArchiveFilter())
+    return [
+        own
+        for conversation in talks
+        for own in _changed(reading.passages_of(archive, conversation), erased)
+    ]
 
 
-def _changed(passages: list[Said], change: Callable[[Said, str], str]) -> Rewritten:
+def _changed(
+    passages: list[StoredPassage], change: Callable[[StoredPassage, str], str]
+) -> Rewritten:
     """The turns that `change` alters. It gets whole turns, as a value can span passages."""
     changed = []
     for turn in reading.by_turn(passages):
-        text = "".join(said.text for said in turn)
+        text = "".join(passage.text for passage in turn)
         if (new := change(turn[0], text)) != text:
             changed.append((turn, new))
     return changed
@@ -140,33 +148,41 @@ def _screen_version_1(caller: Caller) -> None:
     for place in places.values():
         if (now := place_at(caller, place.folder)).project == place.project:
             writing.number_of_place(archive, place._replace(root=now.root))
-    talks, trail = reading.talks(archive, Reach()), Trail(caller)
-    for talk in talks:
-        turns = reading.whole_turns(reading.passages_of(archive, talk))
-        _retrace(archive, trail, talk.n, turns, places)
+    talks, tracker = reading.conversations(archive, ArchiveFilter()), FolderTracker(caller)
+    for conversation in talks:
+        turns = reading.whole_turns(reading.passages_of(archive, conversation))
+        _retrace(archive, tracker, conversation.n, turns, places)
         for turn in turns:
-            known.learn(talk.n, turn.text)
+            known.learn(conversation.n, turn.text)
     changed: Rewritten = []
-    for talk in talks:
-        changed += _changed(reading.passages_of(archive, talk), partial(_screened, known, talk.n))
+    for conversation in talks:
+        changed += _changed(
+            reading.passages_of(archive, conversation), partial(_screened, known, conversation.n)
+        )
     writing.rewrite(archive, changed)
     _keep_fingerprints(archive, known.fresh)
     archive.rows("UPDATE totals SET is_unscreened = 0")
 
 
-def _screened(known: KnownSecrets, conversation: int, _: Said, text: str) -> str:
+def _screened(known: KnownSecrets, conversation: int, _: StoredPassage, text: str) -> str:
     # Clipping the middle of a long message may have removed an opening `<private>` tag.
     text = _CLIPPED_PRIVATE.sub("", without_private(text))
     return Redactor().redacted(known.redacted(conversation, text))
 
 
 def _retrace(
-    archive: Archive, trail: Trail, n: int, turns: list[Said], places: dict[int, reading.Place]
+    archive: Archive,
+    tracker: FolderTracker,
+    n: int,
+    turns: list[StoredPassage],
+    places: dict[int, reading.Place],
 ) -> None:
     with archive.transaction():
-        for said in turns:
-            here = places[said.place]
-            step = trail.step(Turn(said.kind, said.text, "", "", session=said.conversation), here)
+        for passage in turns:
+            here = places[passage.place]
+            step = tracker.step(
+                Turn(passage.kind, passage.text, "", "", session=passage.conversation), here
+            )
             visited = [writing.number_of_place(archive, place) for place in step.visited]
             writing.note_visits(archive, ((n, place) for place in visited))
             if step.replaces:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from carnet.conversations.lessons import lessons_in
-from carnet.conversations.places import reach_of
+from carnet.conversations.places import filter_for
 from carnet.conversations.reading import NONE_YET, as_passages, cited_sources, source_of
 from carnet.conversations.scrubbing import open_archive
 from carnet.model.replies.conversations import passage_block
@@ -12,7 +12,7 @@ from carnet.model.replies.parts import PAGE_BYTES, read_cursor
 from carnet.model.results import Lessons, Passage
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading
-from carnet.store.archive.reading import Talk
+from carnet.store.archive.reading import StoredConversation
 from carnet.text.plain import clip, size
 
 _TASK = (
@@ -30,24 +30,26 @@ def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool =
     if not open_archive(caller):
         return Lessons(passages=[], notes=[NONE_YET])
     first, skipped = divmod(read_cursor(cursor), _MOST_IN_ONE) if cursor else (2**62, 0)
-    every = reading.talks(archive, reach_of(caller, all_projects=all_projects))
-    talks = sorted((talk for talk in every if talk.n <= first), reverse=True)
+    every = reading.conversations(archive, filter_for(caller, all_projects=all_projects))
+    talks = sorted(
+        (conversation for conversation in every if conversation.n <= first), reverse=True
+    )
     cited, room, page = cited_sources(caller), PAGE_BYTES - 300, list[Passage]()
     done = partial(Lessons, passages=page)
-    for count, talk in enumerate(talks):
+    for count, conversation in enumerate(talks):
         if count == _MOST_CONVERSATIONS:
-            return done(cursor=str(talk.n * _MOST_IN_ONE), notes=[_TASK] * bool(page))
-        for n, (passage, source) in enumerate(_lessons_of(caller, talk)):
-            if source not in cited and (talk.n != first or n >= skipped):
+            return done(cursor=str(conversation.n * _MOST_IN_ONE), notes=[_TASK] * bool(page))
+        for n, (passage, source) in enumerate(_lessons_of(caller, conversation)):
+            if source not in cited and (conversation.n != first or n >= skipped):
                 if (room := room - size(passage_block(passage)) - 1) < 0:
-                    return done(cursor=str(talk.n * _MOST_IN_ONE + n), notes=[_TASK])
+                    return done(cursor=str(conversation.n * _MOST_IN_ONE + n), notes=[_TASK])
                 page.append(passage)
     return done(notes=[_TASK] * bool(page))
 
 
-def _lessons_of(caller: Caller, talk: Talk) -> list[tuple[Passage, str]]:
+def _lessons_of(caller: Caller, conversation: StoredConversation) -> list[tuple[Passage, str]]:
     """A conversation's lessons as passages, each with the source that a memory would cite."""
-    turns = reading.whole_turns(reading.passages_of(caller.store.archive, talk))
+    turns = reading.whole_turns(reading.passages_of(caller.store.archive, conversation))
     lessons = lessons_in([(turn.kind, turn.text) for turn in turns])[: _MOST_IN_ONE - 1]
     found = [turns[lesson.turn] for lesson in lessons]
     return [

@@ -19,7 +19,7 @@ from carnet.clients.transcripts.files import (
 )
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.conversations.known_secrets import KnownSecrets
-from carnet.conversations.places import Trail, is_visible, place_at, seen_from
+from carnet.conversations.places import FolderTracker, is_visible, place_at, seen_from
 from carnet.conversations.purged_words import PURGED, purged_words
 from carnet.conversations.reading import source_at
 from carnet.errors import CarnetError
@@ -227,7 +227,7 @@ def capture_from(
     use_model: bool = True,
 ) -> Captured:
     """Capture drafts from the files at `paths`, where `-` is standard input."""
-    trail = Trail(caller, trusts_gone=bool(caller.origin.project))
+    trail = FolderTracker(caller, trusts_gone=bool(caller.origin.project))
     given = ["-" if path == "-" else str(caller.path(path)) for path in paths]
     turns = list(_screened(caller, read_turns(given, trail)))
     extractor: Extractor = extract
@@ -244,7 +244,7 @@ def capture_from(
     return replace(done, notes=[*notes, *done.notes])
 
 
-def read_turns(paths: Sequence[str], trail: Trail | None = None) -> Iterator[Turn | Remark]:
+def read_turns(paths: Sequence[str], trail: FolderTracker | None = None) -> Iterator[Turn | Remark]:
     """Yield the user's own words with secrets redacted, skipping turns that `trail` excludes.
 
     All input is read first, since a later turn can show that a value in an earlier one is secret.
@@ -267,7 +267,7 @@ def read_turns(paths: Sequence[str], trail: Trail | None = None) -> Iterator[Tur
             yield turn._replace(text=words)
 
 
-def _place(turn: Turn, earlier: list[Turn], trail: Trail | None) -> None:
+def _place(turn: Turn, earlier: list[Turn], trail: FolderTracker | None) -> None:
     """Append a user turn to its session's turns, with the folder of the project it is about."""
     if trail and turn.session in trail.excluded:
         return

@@ -77,7 +77,7 @@ def conversations_page(caller: Caller, query: str = "", start: int = 0) -> Conve
 
 def conversation_page(caller: Caller, id: str, start: int | None = None) -> ConversationPage:
     """A page of a conversation. Given a passage's id, select it and start shortly before it."""
-    talk, position = reading.find_talk(caller, id), (read_passage_id(id) or ("", None))[1]
+    talk, position = reading.find_conversation(caller, id), (read_passage_id(id) or ("", None))[1]
     turn = reading.turn_at(caller, talk, position) if position is not None else []
     if start is None:
         start = max(turn[0].exchange, turn[0].turn - _PASSAGES // 2) if turn else 0
@@ -97,7 +97,7 @@ def remember_passage(
     caller: Caller, id: str, text: str, type: str = "", scope: str = ""
 ) -> Remembered:
     """Save a passage as a memory in its conversation's project, which may have no memories yet."""
-    talk = reading.find_talk(caller, id)
+    talk = reading.find_conversation(caller, id)
     place = places(caller.store.archive)[talk.place]
     request = Remember(text=text, type=type or None, scope=scope or None, source=id)
     return remember(seen_from(caller, place), request)

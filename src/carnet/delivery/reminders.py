@@ -61,8 +61,7 @@ def lessons_reminder(caller: Caller, state: SessionState) -> str:
     if not (_may_ask(caller, state) and _has_transcript(caller)):
         return ""
     from carnet.conversations.lessons import lessons_in
-    from carnet.conversations.quoting import redacted_quotes
-    from carnet.conversations.reading import source_at
+    from carnet.conversations.reading import redacted_quotes, source_at
 
     has_begun, turns = bool(state.bookmark), _new_turns(caller, state)
     calls = [FAILED in turn.text for turn in turns if turn.text.startswith(REMEMBERED)]

@@ -20,7 +20,7 @@ from carnet.model.replies.conversations import conversation_line
 from carnet.model.replies.parts import PAGE_BYTES, entry_line, fitting, folder_line, read_cursor
 from carnet.model.results import Artifact, Browsed, Folder, Listed
 from carnet.projects.caller import Caller, mention
-from carnet.store.archive.reading import talks_called
+from carnet.store.archive.reading import conversations_with_prefix
 from carnet.store.artifacts import Artifacts
 from carnet.text.dates import format_time
 from carnet.text.passages import read_passage_id
@@ -103,7 +103,7 @@ def _conversations(caller: Caller, target: str, start: int | None) -> Browsed | 
             folder=_CONVERSATIONS, conversations=listed.conversations[:kept], cursor=cursor
         )
     id, position = read_passage_id(target) or ("", None)
-    if not (id and (position is not None or talks_called(caller.store.archive, id))):
+    if not (id and (position is not None or conversations_with_prefix(caller.store.archive, id))):
         return None
     page = page_around(caller, target, start)
     return Browsed(conversations=[page.conversation], passages=page.passages, cursor=page.cursor)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
-from carnet.conversations.adding import recent_transcripts, take_in
-from carnet.conversations.places import reach_of
+from carnet.conversations.adding import archive_files, recent_transcripts
+from carnet.conversations.places import filter_for
 from carnet.conversations.ranking import Ranked, best_first, changes_first, in_context, remarks
 from carnet.conversations.reading import NONE_YET, as_passages
 from carnet.conversations.scrubbing import open_archive
@@ -18,8 +18,8 @@ from carnet.projects.caller import Caller
 from carnet.store.archive import reading
 from carnet.store.archive.database import Archive
 from carnet.store.archive.embedding import backlog, embed_for
-from carnet.store.archive.reading import Reach, Said
-from carnet.store.archive.search import Heard, candidates
+from carnet.store.archive.reading import ArchiveFilter, StoredPassage
+from carnet.store.archive.search import PassageMatch, candidates
 from carnet.text.passages import PASSAGE_CHARS
 from carnet.text.plain import clip, one_line
 from carnet.text.prose import sentence_at
@@ -52,11 +52,13 @@ _FOR_LENGTH = 0.5
 _COVERING = 0.55
 
 
-def recap(archive: Archive, reach: Reach, limit: int, *, decisions: bool) -> list[Said]:
+def recap(
+    archive: Archive, reach: ArchiveFilter, limit: int, *, decisions: bool
+) -> list[StoredPassage]:
     """Return passages that recap conversations: each one's task, outcome, then other requests."""
     during = "conversation = ? AND time >= ? AND time < ? AND kind != 'tool' ORDER BY position"
     ranks, decided = [], []
-    for talk in reading.talks(archive, reach, _MOST_CONVERSATIONS):
+    for talk in reading.conversations(archive, reach, _MOST_CONVERSATIONS):
         given = (talk.n, *reach.span.seconds, _MOST_PASSAGES)
         ends = (reading.where(archive, f"{during} {way} LIMIT ?", given) for way in ("ASC", "DESC"))
         own = sorted(set(chain.from_iterable(ends)))
@@ -70,13 +72,13 @@ def recap(archive: Archive, reach: Reach, limit: int, *, decisions: bool) -> lis
             if found := _DECISION.search(said.text):
                 decided.append(said._replace(text=sentence_at(said.text, found.start())))
     decided.sort(key=lambda said: said.kind != "user")
-    chosen: dict[int, Said] = {}
+    chosen: dict[int, StoredPassage] = {}
     for said in filter(None, chain(decided, *zip_longest(*ranks))):
         chosen.setdefault(said.n, said)
     return [s._replace(text=clip(one_line(s.text), _BYTES)) for s in list(chosen.values())[:limit]]
 
 
-def _telling(turns: list[Said]) -> list[Said]:
+def _telling(turns: list[StoredPassage]) -> list[StoredPassage]:
     return [said for said in turns if len(said.text) >= _TELLING_CHARS] or turns
 
 
@@ -93,13 +95,13 @@ def find_passages(
     store, archive = caller.store, caller.store.archive
     if store.config.conversations.follow:
         files = recent_transcripts(caller, (), everywhere=True)
-        take_in(caller, files, _FRESH_SECONDS, largest=_FRESH_BYTES)
+        archive_files(caller, files, _FRESH_SECONDS, largest=_FRESH_BYTES)
     if not open_archive(caller):
         return [], [] if unasked else [NONE_YET]
     embedder = store.embedder()
     notes = _catch_up(caller, embedder) if embedder else []
     with archive.transaction("DEFERRED"):
-        reach = reach_of(caller, all_projects=all_projects, span=narrowing.span)
+        reach = filter_for(caller, all_projects=all_projects, span=narrowing.span)
         reach = replace(reach, conversations=_from_source(caller, narrowing))
         then = replace(reach, span=reach.span.within(asked.span))
         under_way = _exchange_under_way(caller)
@@ -111,7 +113,7 @@ def find_passages(
             )
             return [FoundPassage(replace(p, partial=p.text.endswith("…"))) for p in passages], notes
 
-        def search(text: str, within: Reach, *, strictly: bool) -> list[Ranked]:
+        def search(text: str, within: ArchiveFilter, *, strictly: bool) -> list[Ranked]:
             question, found = candidates(archive, text, within, embedder, limit)
             found = [
                 heard
@@ -152,7 +154,7 @@ def _answering(archive: Archive, ranked: Ranked) -> Ranked | None:
     return None if said.time > time.time() - _UNDER_WAY_SECONDS else ranked
 
 
-def _is_sure(heard: Heard) -> bool:
+def _is_sure(heard: PassageMatch) -> bool:
     """Whether a match is confident. Long passages are often close by chance, so need more."""
     match, length = heard.match, min(len(heard.said.text) / PASSAGE_CHARS, 1)
     is_close = match.meaning >= _CLOSE + _FOR_LENGTH * length
@@ -172,13 +174,13 @@ def _from_source(caller: Caller, narrowing: Filter) -> list[int] | None:
     if narrowing.source is None:
         return None
     path = os.path.realpath(caller.path(narrowing.source))
-    return [n for n, file in reading.files_of_talks(caller.store.archive) if is_within(file, path)]
+    return [n for n, file in reading.first_files(caller.store.archive) if is_within(file, path)]
 
 
 def _exchange_under_way(caller: Caller) -> tuple[str, int] | None:
     """Return the exchange that the agent is working on, which would otherwise match best."""
     archive, client = caller.store.archive, caller.actor.lower()
-    for talk in [] if caller.is_human else reading.talks(archive, Reach(), 8):
+    for talk in [] if caller.is_human else reading.conversations(archive, ArchiveFilter(), 8):
         is_recent = talk.ended > time.time() - _UNDER_WAY_SECONDS
         if is_recent and client.startswith(talk.client.partition("-")[0]):
             ending = "conversation = ? ORDER BY position DESC LIMIT 1"

@@ -23,7 +23,7 @@ from carnet.projects.caller import Caller
 from carnet.store.archive import reading, writing
 from carnet.store.archive.database import Archive
 from carnet.store.archive.embedding import use_model
-from carnet.store.archive.reading import Place, Said
+from carnet.store.archive.reading import Place, StoredPassage
 from carnet.store.index.search import cosine
 from carnet.store.index.sections import StoredEmbedding, embed
 from carnet.store.store import Store
@@ -41,7 +41,7 @@ _MOST_SOURCES = 5
 @dataclass(frozen=True)
 class _Statement:
     n: int
-    said: Said
+    said: StoredPassage
     text: str
     type: str
     vector: bytes | None

@@ -11,7 +11,7 @@ from carnet.model.replies.parts import connecting, counted
 from carnet.model.results import Check, Diagnosis
 from carnet.projects.caller import Caller
 from carnet.store.archive.embedding import backlog, embed_for, use_model
-from carnet.store.archive.reading import Reach, count_talks
+from carnet.store.archive.reading import ArchiveFilter, count_conversations
 from carnet.store.archive.writing import sources
 from carnet.store.consent import is_held
 from carnet.store.home_store import embedding_alongside
@@ -72,7 +72,7 @@ def _archive(store: Store) -> Iterator[Check]:
     try:
         if not archive.open():
             return
-        count, waiting = count_talks(archive, Reach()), backlog(archive)
+        count, waiting = count_conversations(archive, ArchiveFilter()), backlog(archive)
         faulty = [source.problem for source in sources(archive).values() if source.problem]
         detail = f"{counted(count, 'conversation')}, {archive.used_bytes() / 1e6:,.0f} MB."
     except CarnetError as error:

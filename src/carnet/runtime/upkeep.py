@@ -146,14 +146,14 @@ class Follower:
         return self._finish(store)
 
     def _take_in(self, store: Store, named: list[str]) -> None:
-        from carnet.conversations.adding import recent_transcripts, take_in
+        from carnet.conversations.adding import archive_files, recent_transcripts
         from carnet.projects.locate import locate
 
         caller = locate(store, Origin(actor=_ACTOR, environment=variables()))
         is_due = not self._files and time.monotonic() >= self._scanned + _BUSY_SECONDS
         self._scanned = time.monotonic() if is_due else self._scanned
         self._files += recent_transcripts(caller, named, everywhere=is_due, pause=self._pause)
-        take_in(caller, self._files, _READING_SECONDS, pause=self._pause)
+        archive_files(caller, self._files, _READING_SECONDS, pause=self._pause)
 
     def _finish(self, store: Store) -> bool:
         from carnet.conversations.forgetting import expire

@@ -1,4 +1,4 @@
-"""Finding transcript files, choosing a reader for each, and detecting copies and rewrites."""
+"""Finding and reading transcripts and exports of any format, and detecting copies and rewrites."""
 
 import codecs
 import os
@@ -10,14 +10,13 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from carnet.clients.registry import all_clients
-from carnet.clients.transcripts.exports import read_export
-from carnet.clients.transcripts.reading import Bookmark, Reading, lines, parsed
+from carnet.clients.transcripts.reading import Bookmark, Reading, lines, objects, parsed
 from carnet.errors import CarnetError
 from carnet.model.results import Remark
-from carnet.model.turns import Evidence, Turn
+from carnet.model.turns import Evidence, Turn, at, listed, string
 from carnet.system.environment import expanded
 from carnet.text.plain import digest, masked
 
@@ -33,6 +32,8 @@ _TRANSCRIPT = re.compile(
     "|".join({_EXPORT, *(client.transcript_names for client in all_clients())}), re.IGNORECASE
 )
 _WHOLE = re.compile(rb'\s*(?:\[\s*[{\]]|\{\s*\n\s*"|\{[^\n]*"(?:mapping|chat_messages)": ?[{\[])')
+
+_Exported = dict[str, Any]
 
 
 def clients_transcripts() -> list[Path]:
@@ -196,3 +197,76 @@ def _read_zip(path: str, stream: IO[bytes], evidence: bool) -> Found:
 
 def _unreadable(name: str, error: Exception) -> Remark:
     return Remark(path=name, reason=f"It cannot be read: {getattr(error, 'strerror', 0) or error}.")
+
+
+def read_export(
+    file: str, chunks: Iterable[str], *, evidence: bool = False
+) -> Iterator[Turn | Evidence | Remark]:
+    """Read whole conversations in JSON: ChatGPT's and Claude's exports, and saved sessions."""
+    for number, record in enumerate(objects(chunks), 1):
+        if isinstance(exported := parsed(record), str):
+            yield Remark(path=f"{file}#{number}", reason=exported)
+            continue
+        reading = Reading(file, Bookmark(), evidence=evidence)
+        id = next(
+            (exported[key] for key in ("id", "conversation_id", "uuid") if key in exported), None
+        )
+        reading.in_session(id)
+        reading.locator = f"#{string(id)[:80] or number}"
+        if isinstance(exported.get("mapping"), dict):
+            _chatgpt(exported, reading)
+        elif "chat_messages" in exported:
+            _claude(exported, reading)
+        elif client := next(
+            (c for c in all_clients() if c.document_key and c.document_key in exported), None
+        ):
+            for row in [exported, *listed(exported.get("messages"))]:
+                client.read_row(row if isinstance(row, dict) else {}, reading)
+        else:
+            reason = "It is not a conversation of ChatGPT, Claude or Gemini."
+            yield Remark(path=f"{file}#{number}", reason=reason)
+        yield from reading.found_in(exported)
+
+
+def _chatgpt(exported: _Exported, reading: Reading) -> None:
+    last = exported.get("current_node") or next(reversed(exported["mapping"]), None)
+    for node in _branch(dict(exported["mapping"]), last, "parent"):
+        message = at(node, "message")
+        role, parts = at(message, "author", "role"), at(message, "content", "parts")
+        if (
+            role in ("user", "assistant")
+            and at(message, "content", "content_type") in ("text", "multimodal_text")
+            and message.get("recipient") in ("all", None)
+            and not at(message, "metadata", "is_visually_hidden_from_conversation")
+        ):
+            time = message.get("create_time") or exported.get("create_time")
+            reading.at_row("chatgpt", time, message.get("id"))
+            (reading.user if role == "user" else reading.assistant)(parts)
+
+
+def _claude(exported: _Exported, reading: Reading) -> None:
+    messages = [
+        message for message in listed(exported["chat_messages"]) if isinstance(message, dict)
+    ]
+    by_id = {string(message.get("uuid")): message for message in messages}
+    if messages and messages[-1].get("parent_message_uuid"):
+        last = exported.get("current_leaf_message_uuid") or messages[-1].get("uuid")
+        messages = _branch(by_id, last, "parent_message_uuid")
+    for message in messages:
+        time = message.get("created_at") or exported.get("created_at")
+        reading.at_row("claude", time, message.get("uuid"))
+        # Prefer `content`, since `text` includes the model's reasoning.
+        content = message.get("content") or message.get("text")
+        if message.get("sender") in ("human", "user"):
+            reading.user(content)
+        elif message.get("sender") == "assistant":
+            reading.assistant(content)
+
+
+def _branch(nodes: dict[str, Any], last: object, parent: str) -> list[Any]:
+    """The messages from the root to `last`, without edited-away ones. Popping breaks cycles."""
+    found = []
+    while node := nodes.pop(string(last), None):
+        found.append(node)
+        last = at(node, parent)
+    return found[::-1]

@@ -13,14 +13,14 @@ _TAG = re.compile(
     r"|user_(?:instructions|info|shell_command)|INSTRUCTIONS|current_datetime|attached_files"
     r"|pasted_content)(?: [^<>\n]{0,300})?>"
 )
-_WHOLLY = re.compile(
+_WHOLE_MESSAGE_INJECTED = re.compile(
     r"\s*(?:# AGENTS\.md instructions|This session is being continued from|Caveat: The messages"
     r"|Another language model started|Base directory for this skill"
     r"|[A-Z][\w:]+ hook (?:feedback|additional context):|\[Request interrupted"
     r"|Carnet: (?:nothing was remembered|if this work|if what the user)"
     r"|<(?:channel|skill|user_action|recommended_plugins)[ >])"
 )
-_EDITOR_S_OPENING = re.compile(r"\s*# (?:Context from my IDE|Files mentioned|Selected text)")
+_EDITOR_OPENING = re.compile(r"\s*# (?:Context from my IDE|Files mentioned|Selected text)")
 _REQUEST = re.compile(r"^## My request(?: for \w+)?:", re.MULTILINE)
 _NOTES = re.compile(
     r"^(?:From Carnet, .{0,400}\(stored notes"
@@ -50,9 +50,9 @@ def typed_text(*blocks: str) -> str:
 
 
 def _without_injected(message: str) -> str:
-    if _WHOLLY.match(message):
+    if _WHOLE_MESSAGE_INJECTED.match(message):
         return ""
-    if _EDITOR_S_OPENING.match(message) or message.startswith("## My request"):
+    if _EDITOR_OPENING.match(message) or message.startswith("## My request"):
         parts = _REQUEST.split(message)
         message = parts[-1] if parts[1:] else ""
     if message.lstrip().startswith("<command-") and (command := _ARGUMENTS.search(message[:9000])):

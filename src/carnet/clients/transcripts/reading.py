@@ -1,4 +1,8 @@
-"""Helpers for transcript readers: splitting streams into records, making turns, and bookmarks."""
+"""What the clients' transcript readers share: splitting streams into records, and bookmarks.
+
+A record gives turns, which are stored, and evidence: all its other text, which is never stored
+but can show which values are secret.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +12,6 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from carnet.clients.transcripts.evidence import asks_for_credentials, readable_texts, undecorated
 from carnet.clients.transcripts.injected import UNSPACED_ASCII, head, typed_text
 from carnet.model.memory import time_of
 from carnet.model.turns import (
@@ -43,13 +46,23 @@ _FRAME = re.compile(
     r"(?:Chunk ID|Wall time|Original token count|Total output lines|Process Group PGID):"
     r"|Process exited|Exit code|Exit Code|Output:$|</?(?:untrusted_context|shellId)"
 )
-_AFTERWORD = re.compile(r"<hook_context>|<system[-_]reminder>|From Carnet, |had Carnet stop")
+_HOOK_TEXT = re.compile(r"<hook_context>|<system[-_]reminder>|From Carnet, |had Carnet stop")
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:|Exit Code:) -?[1-9]", re.MULTILINE)
 _ERROR_LINE = re.compile(r"error|\berr\b|fail|fatal|panic|exception|cannot|not found|denied")
 
 MAX_RECORD_CHARS = 32_000_000
 
 _TO_BRACE = re.compile(r'(?>[^"{}]++|"(?>[^"\\]++|\\.)*+")*+([{}"]|\Z)', re.DOTALL)
+
+# Skip Claude Code's second copy of an output, encrypted reasoning, images and token counts.
+_SKIPPED = frozenset(["toolUseResult", "signature", "encrypted_content", "base64", "usage"])
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_LINE_NUMBER = re.compile(r"\n *+\d++(?:→|\t|\| |: )")
+_CREDENTIALS = re.compile(
+    r"(?<!process)(?<!meta)\.env(?:rc)?\b(?!\.(?:example|sample|template))|printenv|^\$ env\b"
+    r"|secret|passw|token(?!i[sz])|credential|pgpass|netrc|(?:_|api.?)key"
+    r"|\b(?:op read|pass show|openssl rand)"
+)
 
 
 @dataclass
@@ -171,7 +184,7 @@ class Reading:
         """Note a tool's output as credentials, if its call or its `command` asked for those."""
         is_asked = digest(string(id)) in self.bookmark.credential_calls
         if self._wants_evidence and (is_asked or asks_for_credentials(command)):
-            text = _AFTERWORD.split(undecorated("\n".join(texts_of(output))))[0]
+            text = _HOOK_TEXT.split(undecorated("\n".join(texts_of(output))))[0]
             lines = (line for line in text.split("\n") if not _FRAME.match(line))
             self._credentials.append("\n".join(line.removeprefix("Output: ") for line in lines))
 
@@ -236,7 +249,7 @@ def _error_head(output: str) -> str:
     """An output's first few lines from where it mentions an error, skipping any build log."""
     output = without_private(output)
     output = output if len(output) < 8000 else output[:4000].rpartition("\n")[0] + output[-4000:]
-    output = re.sub(r"\x1b\[[\d;]*m|</?tool_use_error>", "", _AFTERWORD.split(output)[0])
+    output = re.sub(r"\x1b\[[\d;]*m|</?tool_use_error>", "", _HOOK_TEXT.split(output)[0])
     first = _ERROR_LINE.search(output.lower())
     start = output.rfind("\n", 0, first.start()) + 1 if first else 0
     lines = (line.strip() for line in output[start:].split("\n", 12)[:12])
@@ -303,3 +316,45 @@ def parsed(record: str) -> dict[str, Any] | str:
     except ValueError as error:
         return f"It is not one whole JSON object: {error}."
     return value if isinstance(value, dict) else "It is not one whole JSON object."
+
+
+def readable_texts(value: object) -> Iterator[str]:
+    """Every text in a parsed row, whichever client wrote it, except ids and encoded data."""
+    # Only containers are queued, since a row has dozens of short fields.
+    waiting: list[Iterable[tuple[str, object]]] = [[("", value)]]
+    while waiting:
+        for name, own in waiting.pop():
+            if name in _SKIPPED or not own:
+                continue
+            if isinstance(own, str):
+                if own[0] == "{" and (inner := unwrapped(own)) is not own:
+                    waiting.append([(name, inner)])
+                elif len(own) < 500 and _is_secret_field(name):
+                    yield f'{name[:80]} = "{own}"'
+                elif " " in own or "\n" in own or _may_be_setting(own):
+                    yield undecorated(own)
+            elif isinstance(own, dict):
+                waiting.append(own.items())
+            elif isinstance(own, list):
+                waiting.append([(name, part) for part in own])
+
+
+def _may_be_setting(word: str) -> bool:
+    """Whether text with no space may be an assignment, a URL, an XML element or a .pgpass line."""
+    return len(word) < 2000 and ("=" in word or "@" in word or "<" in word or word.count(":") > 3)
+
+
+def undecorated(output: str) -> str:
+    """Remove colour codes and the client's line numbers, which would hide an output's syntax."""
+    plain = (_COLOUR.sub("", output) if "\x1b" in output else output).replace("\ufeff", "")
+    return _LINE_NUMBER.sub("\n", f"\n{plain}")[1:]
+
+
+def asks_for_credentials(call: str) -> bool:
+    """Whether a command, or the path of a file that is read, is likely to give credentials."""
+    return bool(_CREDENTIALS.search(call.lower()))
+
+
+@lru_cache(maxsize=1024)
+def _is_secret_field(name: str) -> bool:
+    return bool(re.search(r"pass|pwd|secret|token|key|credential|auth|cookie", name.lower()))

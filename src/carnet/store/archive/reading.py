@@ -35,7 +35,7 @@ class Place(NamedTuple):
     """The repository's main work tree, or a plain folder itself. Empty if it was never seen."""
 
 
-class Talk(NamedTuple):
+class StoredConversation(NamedTuple):
     n: int
     id: str
     client: str
@@ -45,7 +45,7 @@ class Talk(NamedTuple):
     passages: int
 
 
-class Said(NamedTuple):
+class StoredPassage(NamedTuple):
     """A passage, as it is stored."""
 
     n: int
@@ -72,7 +72,7 @@ class Said(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reach:
+class ArchiveFilter:
     """The part of the archive that a query searches. A field that is None allows everything."""
 
     places: Collection[int] | None = None
@@ -108,25 +108,27 @@ def visitors(archive: Archive, numbers: Iterable[int]) -> set[int]:
     return {n for (n,) in archive.rows(sql, (json.dumps(list(numbers)),))}
 
 
-def talks(archive: Archive, reach: Reach, limit: int = -1, start: int = 0) -> list[Talk]:
-    """List the conversations that match `reach`, the latest first."""
-    sql, parameters = reach.condition("n", "began", "ended")
+def conversations(
+    archive: Archive, within: ArchiveFilter, limit: int = -1, start: int = 0
+) -> list[StoredConversation]:
+    """List the conversations that match `within`, the latest first."""
+    sql, parameters = within.condition("n", "began", "ended")
     order = "ORDER BY ended DESC, n DESC LIMIT ? OFFSET ?"
     rows = archive.rows(f"{_CONVERSATIONS} AND {sql} {order}", [*parameters, limit, start])
-    return [Talk(*row) for row in rows]
+    return [StoredConversation(*row) for row in rows]
 
 
-def count_talks(archive: Archive, reach: Reach) -> int:
-    sql, parameters = reach.condition("n", "began", "ended")
+def count_conversations(archive: Archive, within: ArchiveFilter) -> int:
+    sql, parameters = within.condition("n", "began", "ended")
     return int(archive.value(f"SELECT count(*) FROM ({_CONVERSATIONS} AND {sql})", parameters))
 
 
-def talks_called(archive: Archive, prefix: str) -> list[Talk]:
+def conversations_with_prefix(archive: Archive, prefix: str) -> list[StoredConversation]:
     sql = f"{_CONVERSATIONS} AND id >= ?1 AND id < ?1 || '~' LIMIT 6"
-    return [Talk(*row) for row in archive.rows(sql, (prefix,))]
+    return [StoredConversation(*row) for row in archive.rows(sql, (prefix,))]
 
 
-def files_of_talks(archive: Archive) -> list[tuple[int, str]]:
+def first_files(archive: Archive) -> list[tuple[int, str]]:
     """Each conversation's number, with the file that its first passage came from."""
     return archive.rows(
         "SELECT c.n, path FROM conversations AS c CROSS JOIN files ON files.n ="
@@ -134,41 +136,51 @@ def files_of_talks(archive: Archive) -> list[tuple[int, str]]:
     )
 
 
-def passages_of(archive: Archive, talk: Talk, start: int = 0, limit: int = -1) -> list[Said]:
+def passages_of(
+    archive: Archive, conversation: StoredConversation, start: int = 0, limit: int = -1
+) -> list[StoredPassage]:
     order = "ORDER BY position LIMIT ?"
-    return where(archive, f"conversation = ? AND position >= ? {order}", (talk.n, start, limit))
+    return where(
+        archive, f"conversation = ? AND position >= ? {order}", (conversation.n, start, limit)
+    )
 
 
-def opening_of(archive: Archive, talk: Talk) -> Said:
+def opening_of(archive: Archive, conversation: StoredConversation) -> StoredPassage:
     """Return a conversation's first passage by the user, or else its very first passage."""
     first = "conversation = ? AND kind = 'user' ORDER BY position LIMIT 1"
-    return (where(archive, first, (talk.n,)) or passages_of(archive, talk, limit=1))[0]
+    return (
+        where(archive, first, (conversation.n,)) or passages_of(archive, conversation, limit=1)
+    )[0]
 
 
-def last_reply(archive: Archive, said: Said) -> Said | None:
-    """Return the first passage of the assistant's last turn in the same exchange as `said`."""
+def last_reply(archive: Archive, passage: StoredPassage) -> StoredPassage | None:
+    """Return the first passage of the assistant's last turn in the same exchange as `passage`."""
     replies = (
         "position BETWEEN ?2 AND ?2 + 999 AND p.exchange = ?2 AND kind = 'assistant'"
         " AND conversation = (SELECT n FROM conversations WHERE id = ?1) AND position = turn"
     )
     found = where(
-        archive, f"{replies} ORDER BY position DESC LIMIT 1", (said.conversation, said.exchange)
+        archive,
+        f"{replies} ORDER BY position DESC LIMIT 1",
+        (passage.conversation, passage.exchange),
     )
     return found[0] if found else None
 
 
-def numbered(archive: Archive, numbers: Iterable[int]) -> list[Said]:
+def numbered(archive: Archive, numbers: Iterable[int]) -> list[StoredPassage]:
     return where(archive, f"p.n {AMONG}", (json.dumps(list(numbers)),))
 
 
-def where(archive: Archive, condition: str, parameters: Sequence[object]) -> list[Said]:
-    return [Said(*row) for row in archive.rows(f"{_PASSAGES} WHERE {condition}", parameters)]
+def where(archive: Archive, condition: str, parameters: Sequence[object]) -> list[StoredPassage]:
+    return [
+        StoredPassage(*row) for row in archive.rows(f"{_PASSAGES} WHERE {condition}", parameters)
+    ]
 
 
-def by_turn(passages: Iterable[Said]) -> list[list[Said]]:
+def by_turn(passages: Iterable[StoredPassage]) -> list[list[StoredPassage]]:
     return [list(own) for _, own in groupby(passages, lambda p: (p.conversation, p.turn))]
 
 
-def whole_turns(passages: Iterable[Said]) -> list[Said]:
+def whole_turns(passages: Iterable[StoredPassage]) -> list[StoredPassage]:
     """Merge each turn's passages into one: its first passage, with the text of them all."""
     return [turn[0]._replace(text="".join(p.text for p in turn)) for turn in by_turn(passages)]

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from carnet.store.archive.database import Archive
-from carnet.store.archive.reading import AMONG, Reach, Said, numbered
+from carnet.store.archive.reading import AMONG, ArchiveFilter, StoredPassage, numbered
 from carnet.store.index.scoring import Match, Question, score
 from carnet.store.index.search import candidates_of
 from carnet.store.index.sections import quantise
@@ -30,8 +30,8 @@ _COMMON = 200
 _MOST_COUNTS = 20_000
 
 
-class Heard(NamedTuple):
-    said: Said
+class PassageMatch(NamedTuple):
+    said: StoredPassage
     match: Match
     terms: list[str]
     vector: bytes | None
@@ -57,17 +57,19 @@ def _loaded(epoch: bytes) -> _Loaded:
 
 
 def candidates(
-    archive: Archive, text: str, reach: Reach, embedder: "Embedder | None", limit: int
-) -> tuple[Question, list[Heard]]:
+    archive: Archive, text: str, within: ArchiveFilter, embedder: "Embedder | None", limit: int
+) -> tuple[Question, list[PassageMatch]]:
     depth = max(1, limit / 20)
     [(epoch, total, model)] = archive.rows("SELECT epoch, passages, model FROM totals")
     loaded, by_meaning = _loaded(epoch), None
     if embedder and embedder.identity == model:
         # Search by meaning on another core, while this one looks up the keywords.
-        scanner = loaded.sketches.scanner(archive, reach, int(_SHORTLIST * depth))
+        scanner = loaded.sketches.scanner(archive, within, int(_SHORTLIST * depth))
         by_meaning = _begin(embedder.begin_query(text), scanner)
-    frequencies = {t: _holders(archive, loaded, t, total) for t in query_terms(text)[:_MOST_TERMS]}
-    numbers = set(_by_keyword(archive, frequencies, reach, int(_BY_KEYWORD * depth)))
+    frequencies = {
+        t: _passages_with(archive, loaded, t, total) for t in query_terms(text)[:_MOST_TERMS]
+    }
+    numbers = set(_by_keyword(archive, frequencies, within, int(_BY_KEYWORD * depth)))
     embedding, shortlist = by_meaning() if by_meaning else (None, [])
     question = Question(text, frequencies, total, embedding)
     vectors: dict[int, bytes] = {}
@@ -87,7 +89,9 @@ def candidates(
     own = dict(zip((n for n, _, _ in rows), judged, strict=True))
     matches = dict(zip(own, score(question, list(own.values())), strict=True))
     found = numbered(archive, own)
-    return question, [Heard(s, matches[s.n], own[s.n].terms, vectors.get(s.n)) for s in found]
+    return question, [
+        PassageMatch(s, matches[s.n], own[s.n].terms, vectors.get(s.n)) for s in found
+    ]
 
 
 def _begin(
@@ -102,7 +106,7 @@ def _cosines(vector: bytes, others: dict[int, bytes]) -> dict[int, float]:
     return dict(zip(others, cosines(vector, list(others.values())), strict=True))
 
 
-def _holders(archive: Archive, loaded: _Loaded, term: str, total: int) -> int:
+def _passages_with(archive: Archive, loaded: _Loaded, term: str, total: int) -> int:
     count, then = loaded.counts.get(term, (0, 0))
     if not then <= total < then * 1.1:
         count = archive.value("SELECT doc FROM vocabulary WHERE term = ?", (term,)) or 0
@@ -112,12 +116,12 @@ def _holders(archive: Archive, loaded: _Loaded, term: str, total: int) -> int:
 
 
 def _by_keyword(
-    archive: Archive, frequencies: dict[str, int], reach: Reach, most: int
+    archive: Archive, frequencies: dict[str, int], within: ArchiveFilter, most: int
 ) -> list[int]:
     waiting = sorted(
         (term for term in frequencies if frequencies[term]), key=frequencies.__getitem__
     )
-    inside, parameters = reach.condition("conversation", "time", "time")
+    inside, parameters = within.condition("conversation", "time", "time")
     # Sort first, so that only the best few passages have to be read to apply the filter.
     sql = (
         "SELECT n FROM (SELECT rowid AS found FROM words WHERE words MATCH ? ORDER BY {} LIMIT -1)"

@@ -9,7 +9,7 @@ import simsimd
 from numpy.typing import NDArray
 
 from carnet.store.archive.database import Archive
-from carnet.store.archive.reading import Reach
+from carnet.store.archive.reading import ArchiveFilter
 
 _LABEL = struct.Struct("<4q")
 _PASSAGE, _PLACE, _CONVERSATION, _TIME = range(4)
@@ -34,7 +34,9 @@ class Sketches:
         self._labels = np.zeros((4, 0), np.int64)
         self._bits = np.zeros((0, 0), np.uint8)
 
-    def scanner(self, archive: Archive, reach: Reach, most: int) -> Callable[[bytes], list[int]]:
+    def scanner(
+        self, archive: Archive, within: ArchiveFilter, most: int
+    ) -> Callable[[bytes], list[int]]:
         """Return a function that finds the `most` nearest passages. Any thread can call it."""
         with self._mutex:
             self._catch_up(archive)
@@ -48,7 +50,7 @@ class Sketches:
                     _bits(vector)[None], bits, metric="hamming", dtype="bin8", out_dtype="float32"
                 )
             ).reshape(-1)
-            inside = _inside(labels, reach)
+            inside = _inside(labels, within)
             rows = (
                 _least(distances, most)
                 if inside is None
@@ -81,15 +83,15 @@ def _bits(vector: bytes) -> NDArray[np.uint8]:
     return np.packbits(np.frombuffer(vector, np.int8) > 0)
 
 
-def _inside(labels: NDArray[np.int64], reach: Reach) -> NDArray[np.intp] | None:
-    """Return the rows that match `reach`, or None if it filters nothing."""
-    start, end = reach.span.seconds
-    masks = [(labels[_TIME] >= int(start)) & (labels[_TIME] < end)] if reach.span else []
-    for column, wanted in ((_PLACE, reach.places), (_CONVERSATION, reach.conversations)):
+def _inside(labels: NDArray[np.int64], within: ArchiveFilter) -> NDArray[np.intp] | None:
+    """Return the rows that match `within`, or None if it filters nothing."""
+    start, end = within.span.seconds
+    masks = [(labels[_TIME] >= int(start)) & (labels[_TIME] < end)] if within.span else []
+    for column, wanted in ((_PLACE, within.places), (_CONVERSATION, within.conversations)):
         if wanted is not None:
             masks.append(np.isin(labels[column], np.array(list(wanted), np.int64), kind="table"))
-    if reach.hidden:
-        masks.append(~np.isin(labels[_CONVERSATION], np.array(list(reach.hidden), np.int64)))
+    if within.hidden:
+        masks.append(~np.isin(labels[_CONVERSATION], np.array(list(within.hidden), np.int64)))
     return np.flatnonzero(np.logical_and.reduce(masks)) if masks else None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from carnet.model.turns import Kind
 from carnet.store.archive.database import Archive
-from carnet.store.archive.reading import AMONG, Place, Said
+from carnet.store.archive.reading import AMONG, Place, StoredPassage
 from carnet.text.passages import cut_into_passages
 from carnet.text.terms import spaced_terms
 
@@ -154,25 +154,25 @@ def await_embedding(archive: Archive, first: int) -> None:
     )
 
 
-def rewrite(archive: Archive, turns: Sequence[tuple[list[Said], str]]) -> None:
+def rewrite(archive: Archive, turns: Sequence[tuple[list[StoredPassage], str]]) -> None:
     """Give each of these stored turns another text, or with an empty one delete it."""
     if not turns:
         return
     with archive.transaction():
-        listed = json.dumps([said.n for old, _ in turns for said in old])
+        listed = json.dumps([passage.n for old, _ in turns for passage in old])
         sql = f"SELECT DISTINCT conversation FROM passages WHERE n {AMONG}"
         conversations = [n for (n,) in archive.rows(sql, (listed,))]
         _unindex(archive, listed)
         for old, text in turns:
             # Later turns keep their ids, so this one cannot have more passages than before.
             parts, last = cut_into_passages(text), len(old) - 1
-            for said, part in zip_longest(old, [*parts[:last], "".join(parts[last:])]):
+            for passage, part in zip_longest(old, [*parts[:last], "".join(parts[last:])]):
                 if not part:
-                    archive.rows("DELETE FROM passages WHERE n = ?", (said.n,))
+                    archive.rows("DELETE FROM passages WHERE n = ?", (passage.n,))
                     continue
-                archive.rows("UPDATE passages SET text = ? WHERE n = ?", (part, said.n))
+                archive.rows("UPDATE passages SET text = ? WHERE n = ?", (part, passage.n))
                 sql = "INSERT INTO words (rowid, terms) VALUES (?, ?)"
-                archive.rows(sql, (said.n, spaced_terms(part)))
+                archive.rows(sql, (passage.n, spaced_terms(part)))
         archive.rows(
             "INSERT INTO unembedded"
             f" SELECT kind = 'user', n FROM passages WHERE n {AMONG} AND kind != 'tool'",

@@ -92,14 +92,14 @@ def chosen_passwords(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each human-chosen password in a text."""
     for begins, ends in _CANDIDATES.runs(text):
         if ends - begins <= _CONTEXT_CHARS:
-            for start, end, looks in _readings(text[begins:ends]):
+            for start, end, looks in _possible_values(text[begins:ends]):
                 if _is_password(text, begins + start, begins + end, looks):
                     yield begins + start, begins + end
                     break
 
 
 @lru_cache(maxsize=1 << 15)
-def _readings(whole: str) -> list[tuple[int, int, int]]:
+def _possible_values(whole: str) -> list[tuple[int, int, int]]:
     """Return the start, end and likelihood of each possible password in a run of characters.
 
     Surrounding punctuation is excluded, as is a name or an account in front.
@@ -111,7 +111,9 @@ def _readings(whole: str) -> list[tuple[int, int, int]]:
     starts = [lead.end()] if lead else []
     if not lead or (has("[!@#$%^&*]", run) and randomness(lead[0][:-1]) > 8):
         starts.append(0)
-    return [(start + at, start + len(run), looks) for at in starts if (looks := _looks(run[at:]))]
+    return [
+        (start + at, start + len(run), looks) for at in starts if (looks := _likelihood(run[at:]))
+    ]
 
 
 def _is_password(text: str, start: int, end: int, looks: int) -> bool:
@@ -141,12 +143,12 @@ def _is_password(text: str, start: int, end: int, looks: int) -> bool:
     )
 
 
-def _looks(value: str) -> int:
+def _likelihood(value: str) -> int:
     """How much a value looks like a password, or 0 if it does not."""
     if not 6 <= len(value) <= 64 or not has(r"[\d!@#$%^&*]", value) or has(_CODE, value):
         return 0
     has_symbol = has(r".[!@#$%^&*]", value)
-    if drawn := _looks_drawn(value, has_symbol):
+    if drawn := _generated_likelihood(value, has_symbol):
         return drawn
     # The quick tests come first, since most values here are names in source code.
     if has(r"[][(){}:;,/=]", value) or not (has_symbol or _is_word_with_digits(value)):
@@ -172,7 +174,7 @@ def _is_word_with_digits(value: str) -> bool:
     return has(_WORDS_AND_NUMBER, value) or (has(_LEET, value) and has("[g-z].*[g-z]", value))
 
 
-def _looks_drawn(value: str, has_symbol: bool) -> int:
+def _generated_likelihood(value: str, has_symbol: bool) -> int:
     """Rate how much a value looks like a password manager's. Symbols do not count as random."""
     plain = "".join(compiled(r"[A-Za-z\d]+").findall(value))
     is_mixed = has("[a-z]", plain) and has("[A-Z]", plain)
