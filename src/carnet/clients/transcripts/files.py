@@ -48,9 +48,12 @@ def require_paths(paths: Iterable[str]) -> None:
 
 
 def files_at(path: str) -> Iterator[str | Remark]:
-    """Yield the path itself if it is a file, or else the transcripts below it."""
+    """Yield a file and its subagents' transcripts, or the transcripts below a folder."""
     if not os.path.isdir(path):
-        yield os.path.realpath(path)
+        file = Path(os.path.realpath(path))
+        for client in all_clients():
+            yield from map(str, sorted(client.subagent_transcripts(file)))
+        yield str(file)
         return
     errors: list[OSError] = []
     for folder, folders, names in os.walk(os.path.realpath(path), onerror=errors.append):
