@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("keywords_only")
 
 
 def dry_run(memory, path):
-    return memory._asking.add_conversations(paths=[str(path)], dry_run=True)
+    return memory.add_conversations(path, dry_run=True)
 
 
 def counts(result):
@@ -19,6 +19,7 @@ def counts(result):
 def test_a_dry_run_makes_no_archive(memory, home, tmp_path):
     file = transcript(tmp_path / "a.jsonl", "Zanzibar", f"It is {made_up_key()}")
     assert counts(dry_run(memory, file)) == (1, 2, 1, 1)
+    assert dry_run(memory, file).dry_run
     assert not (home / "state/conversations").exists()
     assert counts(memory.add_conversations(file)) == (1, 2, 1, 1)
 
