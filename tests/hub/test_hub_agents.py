@@ -96,7 +96,7 @@ def test_no_operation_that_is_a_person_s_runs_for_an_owner_s_agent(kind):
     places = {"personal": VaultAccess("id", "personal", "owner")}
     access = Access(User("id", "ana", "Ana"), places, MACHINE, token_name="human:ana", kind=kind)
     theirs = [name for name, operation in TABLE.items() if operation.rules.only_a_person_can]
-    assert {"approve", "set_secret", "approve_capability", "undo_change"} <= set(theirs)
+    assert {"approve", "set_secret", "approve_capability", "undo"} <= set(theirs)
     for name in [*theirs, *(name for name, operation in TABLE.items() if not operation.rules.hub)]:
         with pytest.raises(CarnetError) as refusal:
             getattr(hub_requester(None, access, access.holder), name)()

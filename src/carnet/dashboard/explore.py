@@ -4,20 +4,19 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
-from carnet.dashboard.changes import choices, place_of
 from carnet.delivery import context
 from carnet.delivery.client_files import CLIENTS
 from carnet.errors import CarnetError
 from carnet.memory.browse import address
-from carnet.memory.forget import version_of
+from carnet.memory.forget import place_of, version_of
 from carnet.memory.precedence import flagged
 from carnet.memory.recall import CATCH_UP_SECONDS, MAX_QUERY_BYTES, catch_up, recall
 from carnet.memory.requests import Recall
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.replies import render
-from carnet.model.results import Entry
-from carnet.model.views import Branch, Found, Paging, Preview
+from carnet.model.results import Entry, ProjectInfo
+from carnet.model.views import Branch, Choices, Found, Paging, Preview
 from carnet.projects.caller import Caller, mention
 from carnet.projects.checkouts import in_checkout, in_project_of
 from carnet.store.index.files import Visibility
@@ -214,3 +213,15 @@ def _some(branches: list[Branch], chosen: str) -> list[Branch]:
 def _entry(caller: Caller, memory: Memory) -> Entry:
     entry = flagged(in_project_of(caller, memory) if memory.watched else caller, memory)
     return replace(entry, text=entry.text[:400])
+
+
+def choices(caller: Caller) -> Choices:
+    projects, vaults = caller.projects.all, caller.store.config.vaults
+    return Choices(
+        projects=[
+            ProjectInfo(name=project.name, folders=list(project.folders))
+            for project in sorted(projects, key=lambda project: project.name.casefold())
+        ],
+        vaults=list(vaults),
+        writable=[name for name, vault in vaults.items() if not vault.read_only],
+    )

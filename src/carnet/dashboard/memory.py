@@ -2,18 +2,19 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-from carnet.dashboard.changes import place_of
 from carnet.memory.browse import linked
 from carnet.memory.compose import forecast
-from carnet.memory.forget import version_of
+from carnet.memory.forget import place_of, version_of
 from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged
+from carnet.memory.undo_on_hub import last_commits
 from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, is_title_of, review_date
-from carnet.model.views import MemoryPage, Wording
+from carnet.model.views import LastChange, MemoryPage, Wording
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import in_project_of
 from carnet.store.audit import USES, AuditFilter
@@ -22,6 +23,7 @@ from carnet.text.plain import MAX_TEXT_BYTES, clip
 _MOST_WORDINGS = 30
 _MOST_READS = 5000
 _MOST_LINKS = 12
+_LATEST_CHANGES = 10
 
 
 def memory_page(caller: Caller, id: str) -> MemoryPage:
@@ -96,3 +98,14 @@ def _readers(caller: Caller, entries: list[dict[str, Any]]) -> list[tuple[str, i
     reads = [e for e in entries if e["action"] in USES and e["by"] != caller.actor]
     last = {entry["by"]: entry["at"] for entry in reversed(reads)}
     return [(by, count, last[by]) for by, count in Counter(entry["by"] for entry in reads).items()]
+
+
+def last_change(caller: Caller, id: str) -> LastChange:
+    """Find what the Undo button takes back: the caller's latest change to this memory."""
+    memory, store = caller.find(id), caller.store
+    if not store.is_local:
+        return LastChange(reference="-".join(last_commits(caller, memory)))
+    for change in islice(store.changes.newest_first(), _LATEST_CHANGES):
+        if any(step.id == memory.id for step in change.steps):
+            return LastChange(reference=change.id if change.by == caller.actor else "")
+    return LastChange(reference="")

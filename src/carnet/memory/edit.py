@@ -1,11 +1,12 @@
 """Changing a memory in place. Git keeps its earlier wordings."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from carnet.errors import CarnetError
-from carnet.memory.compose import check_marks, given_lists
-from carnet.memory.forget import changed, version_of
+from carnet.memory.compose import check_marks, given_lists, labels
+from carnet.memory.forget import changed, find_all, version_of
 from carnet.memory.requests import Edit
 from carnet.memory.writes import confirmation, draft_fields, objection, protection
 from carnet.model.fields import FIELDS, LABELS
@@ -17,13 +18,15 @@ from carnet.projects.caller import Caller
 from carnet.projects.staleness import UNTIED, tie_to_branch
 from carnet.text.dates import format_time, now, parse_time
 from carnet.text.frontmatter import Fields
-from carnet.text.plain import MAX_TEXT_BYTES, checked_label, checked_text, size
+from carnet.text.plain import MAX_TEXT_BYTES, Several, checked_label, checked_text, size
 from carnet.text.secrets import refuse_secret
 
 
 def editable(caller: Caller, id: str) -> Editable:
     memory = caller.find_here(id)
-    return Editable(memory=caller.entry(memory), version=version_of(memory))
+    return Editable(
+        memory=caller.entry(memory), version=version_of(memory), project=memory.scope.project
+    )
 
 
 def edit(caller: Caller, asked: Edit) -> Changed:
@@ -74,6 +77,32 @@ def edit(caller: Caller, asked: Edit) -> Changed:
         if caller.is_human and text is not None:
             store.admit(edited)
     return changed(caller, "pending" if held else "edited", [memory], *filter(None, [held]))
+
+
+def mark(
+    caller: Caller, ids: Sequence[str], *, pin: bool | None = None, add_tag: Several = None
+) -> Changed:
+    """Pin, unpin or tag several memories as one change, so that one undo takes it back."""
+    tags, done = labels(add_tag, "tag"), list[tuple[Memory, str]]()
+    if pin is None and not tags:
+        raise CarnetError("invalid", "Give a tag to add.")
+    with caller.store.writing():
+        memories = find_all(caller, ids)
+        for memory in memories:
+            request = Edit(memory.id, pin=pin, tag=[*memory.tags, *tags] if tags else None)
+            try:
+                if (status := edit(caller, request).status) != "unchanged":
+                    done.append((memory, status))
+            except CarnetError as error:
+                so_far = (
+                    f" It stopped at {memory.id}, having changed {len(done)} of {len(memories)}."
+                )
+                raise CarnetError(error.code, error.message + (so_far if done else "")) from error
+    if not done:
+        return changed(caller, "unchanged", memories)
+    status = "tagged" if pin is None else "pinned" if pin else "unpinned"
+    is_pending = any(own == "pending" for _, own in done)
+    return changed(caller, "pending" if is_pending else status, [memory for memory, _ in done])
 
 
 def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields) -> bool:

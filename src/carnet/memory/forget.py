@@ -16,9 +16,10 @@ from carnet.memory.writes import (
     mark,
     protection,
 )
-from carnet.model.fields import as_text
+from carnet.model.fields import LISTS, as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, State
+from carnet.model.origin import Shown
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.store.index.files import Visibility
@@ -94,8 +95,27 @@ def forget_project(caller: Caller, vault: str = PERSONAL, *, dry_run: bool = Fal
 
 
 def version_of(memory: Memory) -> str:
-    shown = [memory.content, memory.title, memory.type, memory.tags, memory.state]
-    return digest(repr(shown + [own for own in (memory.paths, memory.commands) if own]))
+    """Digest what a page shows of a memory, so that a later change can be noticed."""
+    lists = [memory.values(field.key) for field in LISTS.values() if not field.is_searched]
+    return digest(repr([memory.content, memory.title, memory.type, memory.state, *lists]))
+
+
+def place_of(memory: Memory) -> str:
+    return f"{memory.vault}/{memory.path}"
+
+
+def require_as_shown(caller: Caller, shown: Shown) -> None:
+    """Raise unless the memories are as a page showed them, and the caller can change them all."""
+    for memory in find_all(caller, shown.ids):
+        if any(shown.versions) and version_of(memory) not in shown.versions:
+            raise CarnetError(
+                "changed", f"{memory.id} was changed since you opened it, so nothing was saved."
+            )
+        if any(shown.places) and place_of(memory) not in shown.places:
+            raise CarnetError(
+                "changed", f"{memory.id} has been moved since you opened it. Look again."
+            )
+        caller.store.writable(memory.vault)
 
 
 def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:

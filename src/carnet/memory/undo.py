@@ -1,9 +1,10 @@
-"""Taking back one change that was made on this machine, and nothing that came after it."""
+"""Taking back one change, and nothing that came after it."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
 from carnet.errors import CarnetError
+from carnet.memory import undo_on_hub
 from carnet.memory.writes import mark
 from carnet.model.layout import SETTINGS, kind_of, tombstone_of
 from carnet.model.memory import Memory
@@ -43,6 +44,10 @@ class _ChangedSince(Exception):
 def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False) -> Undone:
     store = caller.store
     with store.writing():
+        if not store.is_local:
+            return _take_back(
+                caller, undo_on_hub.recorded(caller, reference or ""), dry_run=dry_run
+            )
         # Committing also records the latest edits by hand as a change.
         store.commit()
         if not reference and (
@@ -50,10 +55,10 @@ def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False)
         ):
             # The user means these held-back deletions, which have no recorded change yet.
             raise CarnetError("needs_confirmation", f"Nothing was undone. {held}")
-        return take_back(caller, _chosen(store, reference), dry_run=dry_run)
+        return _take_back(caller, _chosen(store, reference), dry_run=dry_run)
 
 
-def take_back(caller: Caller, change: Recorded, *, dry_run: bool) -> Undone:
+def _take_back(caller: Caller, change: Recorded, *, dry_run: bool) -> Undone:
     """Undo a recorded change. Call inside `store.writing()`."""
     store = caller.store
     files, left = _files(store, change), []

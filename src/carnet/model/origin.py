@@ -1,6 +1,6 @@
 """The origin of a request: who is calling, and from where."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,15 @@ Progress = Callable[[str, int, int], None]
 """A callback that takes a stage's name, the amount done and the total."""
 SignIn = Callable[[str, str], None]
 """A callback that takes the URL for the user to open, and the code to enter there, if any."""
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The memories that a form is about, with the versions and the files that its page showed."""
+
+    ids: Sequence[str]
+    versions: Sequence[str] = ()
+    places: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +42,8 @@ class Origin:
     """Whether the request was typed in a shell, where advice on other commands is useful."""
     first_sent: float | None = None
     """For a retry: when the original request went to a daemon that never answered."""
+    shown: Shown | None = None
+    """A precondition, like HTTP's `If-Match`: the write fails if these memories have changed."""
     progress: Progress | None = None
     """The progress callback. Only for operations that run in the caller's own process."""
     sign_in: SignIn | None = None

@@ -93,7 +93,7 @@ class ReviewPage:
 @record
 class LastChange:
     reference: str
-    """The argument for `undo_change`. Empty if the memory's latest change is not the caller's."""
+    """The argument for `undo`. Empty if the memory's latest change is not the caller's."""
 
 
 @record
@@ -129,6 +129,8 @@ class Editable:
 
     memory: Entry
     version: str
+    project: str | None
+    """The folder of the memory's project, which unlike its name is unique."""
 
 
 @record
@@ -136,8 +138,6 @@ class MemoryPage(Editable):
     state: str
     review: str
     file: str
-    project: str | None
-    """The folder of the memory's project."""
     topic: str
     machine: str | None
     due: str | None

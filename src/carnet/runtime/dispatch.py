@@ -8,6 +8,7 @@ from carnet.errors import CarnetError
 from carnet.model.origin import Origin
 from carnet.model.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
 from carnet.model.turns import texts_in
+from carnet.projects.caller import Caller
 from carnet.projects.checkouts import note_checkout
 from carnet.projects.locate import locate
 from carnet.projects.settings import doubts
@@ -33,7 +34,7 @@ def perform(
         caller = locate(store, origin, dry_run=bool(arguments.get("dry_run")))
         if rules.stores_text:
             _refuse_known_secrets(store, arguments)
-        result = operation.run(caller, arguments)
+        result = _run(operation, caller, arguments)
         _record_shown(store, rules.audit, origin, result)
         if rules.stores_text and has_private(list(arguments.values())):
             result.notes.extend({LEFT_OUT} - set(result.notes))
@@ -49,6 +50,16 @@ def perform(
     with using(origin.environment):
         result = with_store(work)
         return result() if callable(result) else result
+
+
+def _run(operation: AnyOperation, caller: Caller, arguments: Mapping[str, Any]) -> Any:
+    if not caller.origin.shown:
+        return operation.run(caller, arguments)
+    from carnet.memory.forget import require_as_shown
+
+    with caller.store.writing():
+        require_as_shown(caller, caller.origin.shown)
+        return operation.run(caller, arguments)
 
 
 def _checked(operation: AnyOperation, given: Mapping[str, Any], origin: Origin) -> dict[str, Any]:

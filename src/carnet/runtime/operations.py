@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     import carnet.conversations.unlearned
     import carnet.curator.capture
     import carnet.curator.tidy
-    import carnet.dashboard.changes
     import carnet.dashboard.explore
     import carnet.dashboard.memory
     import carnet.dashboard.overview
@@ -75,7 +74,6 @@ _LONG_SETTING = Rules(
     writes=True, only_a_person_can="change how Carnet is set up", in_own_process=True
 )
 _PAGE = Rules(hub="reader", only_a_person_can="use the dashboard")
-_FORM = Rules(hub="writer", writes=True, repeatable=False, only_a_person_can="use the dashboard")
 _HOOK = Rules(index_seconds=2, may_download=False, is_hook=True)
 _SYNC = Rules(in_own_process=True, writes=True, syncs=True)
 _DECISION = Rules(
@@ -193,6 +191,10 @@ class Operations(PublicOperations):
     """All operations. `Carnet` offers some of the further ones in a more convenient form."""
 
     editable = operation(carnet.memory.edit.editable, _PAGE)
+    mark = operation(
+        carnet.memory.edit.mark,
+        replace(_WRITE, only_a_person_can="pin or tag in bulk", stores_text=True),
+    )
     move = operation(carnet.memory.move.move, _WRITE)
     forget = operation(carnet.memory.forget.forget_all, _WRITE, carnet.memory.requests.Selection)
     restore = operation(
@@ -202,7 +204,7 @@ class Operations(PublicOperations):
     )
     undo = operation(
         carnet.memory.undo.undo,
-        Rules(writes=True, repeatable=False, only_a_person_can="undo a change"),
+        replace(_WRITE, repeatable=False, only_a_person_can="undo a change"),
     )
     confirm = operation(carnet.memory.decisions.confirm, _WRITE)
     approve = operation(carnet.memory.decisions.approve, _DECISION)
@@ -270,12 +272,8 @@ class Operations(PublicOperations):
     preview_page = operation(carnet.dashboard.explore.preview, replace(_PAGE, audit="list"))
     handoffs_page = operation(carnet.dashboard.records.handoffs_page, _PAGE)
     handoff_page = operation(carnet.dashboard.records.handoff_page, _PAGE)
-    choices = operation(carnet.dashboard.changes.choices, _PAGE)
-    correct = operation(carnet.dashboard.changes.correct, replace(_FORM, stores_text=True))
-    move_one = operation(carnet.dashboard.changes.move_one, _FORM, carnet.dashboard.changes.Moving)
-    act_on = operation(carnet.dashboard.changes.act_on, _FORM, carnet.dashboard.changes.Acting)
-    last_change = operation(carnet.dashboard.changes.last_change, _PAGE)
-    undo_change = operation(carnet.dashboard.changes.undo_change, _FORM)
+    choices = operation(carnet.dashboard.explore.choices, _PAGE)
+    last_change = operation(carnet.dashboard.memory.last_change, _PAGE)
     artifact_page = operation(carnet.dashboard.records.artifact_page, _PAGE)
     conversations_page = operation(
         carnet.dashboard.records.conversations_page, replace(_PAGE, hub=None)

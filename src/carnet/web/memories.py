@@ -12,6 +12,7 @@ from starlette.responses import Response
 from carnet.errors import CarnetError
 from carnet.model.layout import TYPES
 from carnet.model.memory import title_of
+from carnet.model.origin import Shown
 from carnet.model.replies.parts import counted
 from carnet.model.results import REVIEW_KINDS, Changed
 from carnet.model.views import Paging
@@ -85,8 +86,13 @@ def edit(asked: PageRequest) -> Response:
 @page("/memory/{id}/correct", "POST")
 def correct(asked: PageRequest) -> Response:
     def save() -> tuple[str, str]:
-        given = {name: asked[name] for name in ("id", "text", "seen")}
-        saved = asked.asking.correct(**given)
+        old, text = asked.asking.editable(asked["id"]), asked["text"]
+        if text.strip() == old.memory.text:
+            raise CarnetError("invalid", "The text is the same. If it still holds, say Still true.")
+        asking = asked.at(old.project or "").but(shown=Shown([old.memory.id], [asked["seen"]]))
+        saved = asking.remember(
+            text, replaces=old.memory.id, scope=old.memory.scope, module=old.memory.module
+        )
         return saved.id, saved.status
 
     return _keeping_the_text(asked, "correct", save)
@@ -94,11 +100,18 @@ def correct(asked: PageRequest) -> Response:
 
 @page("/memory/{id}/move", "POST")
 def move(asked: PageRequest) -> Response:
+    id, project, module = asked["id"], asked["project"], asked["module"].strip()
     try:
-        moved = asked.at(asked["project"]).move_one(
-            **{name: asked[name].strip() for name in ("id", "place", "module", "vault")},
-            is_global=not asked["project"],
+        # A form that moves a memory to global scope still names its old module.
+        if module and not project and module != asked.asking.editable(id).memory.module:
+            raise CarnetError("invalid", "A module belongs to a project. Choose one.")
+        asking = asked.at(project).but(shown=Shown([id], places=[asked["place"]]))
+        moved = asking.move(
+            [id],
+            scope="global" if not project else "module" if module else "project",
+            module=(project and module) or None,
             topic=asked.given.get("topic"),
+            vault=asked["vault"].strip(),
         )
     except CarnetError as error:
         draft = asked.typed("vault", "project", "module", "topic") | {"form": "move"}
@@ -109,21 +122,39 @@ def move(asked: PageRequest) -> Response:
 
 @page("/memory/{id}/{act}", "POST")
 def act(asked: PageRequest) -> Response:
-    result = asked.asking.act_on(ids=[asked["id"]], act=asked["act"], seen=[asked["seen"]])
+    result = _act(asked, [asked["id"]])
     return asked.changed(f"/memory/{result.ids[0]}", _outcome(result), result.ids[0])
 
 
 @page("/memories", "POST")
 def act_on_many(asked: PageRequest) -> Response:
-    project = asked["project"]
-    result = asked.at("" if project == "/" else project).act_on(
-        ids=asked.given.getlist("id"),
-        seen=asked.given.getlist("seen"),
-        places=asked.given.getlist("place"),
-        scope="global" if project == "/" else "project" if project else "",
-        **{name: asked[name] for name in ("act", "tag", "vault")},
-    )
+    if not (ids := asked.given.getlist("id")):
+        raise CarnetError("invalid", "Tick at least one memory.")
+    result = _act(asked, ids)
     return asked.changed(asked.back("/explore"), _outcome(result), result.ids[0])
+
+
+def _act(asked: PageRequest, ids: list[str]) -> Changed:
+    """Carry out the action of the button that was pressed, on the memories as they were shown."""
+    action = asked["act"]
+    places = asked.given.getlist("place") if action == "move" else []
+    asking = asked.asking.but(shown=Shown(ids, asked.given.getlist("seen"), places))
+    match action, asked["project"]:
+        case "confirm", _:
+            return asking.confirm(ids)
+        case "forget", _:
+            return asking.forget(ids=ids)
+        case "restore", _:
+            return asking.restore(ids=ids)
+        case "pin" | "unpin", _:
+            return asking.mark(ids, pin=action == "pin")
+        case "tag", _:
+            return asking.mark(ids, add_tag=asked["tag"].split(","))
+        case "move", "" | "/" as project:
+            return asking.move(ids, scope="global" if project else None, vault=asked["vault"])
+        case "move", project:
+            return asking.but(project=project).move(ids, scope="project", vault=asked["vault"])
+    raise CarnetError("not_found", "There is no such action.")
 
 
 @page("/deleted")
@@ -142,7 +173,9 @@ def restore_deleted(asked: PageRequest) -> Response:
 @page("/undo", "POST")
 def undo(asked: PageRequest) -> Response:
     back, is_asking = asked.back("/explore"), "ask" in asked.given
-    undone = asked.asking.undo_change(change=asked["change"], dry_run=is_asking)
+    if not asked["change"]:
+        raise CarnetError("not_found", "The form names no change to undo.")
+    undone = asked.asking.undo(asked["change"], dry_run=is_asking)
     effects = [f"{own.effect.capitalize()}: {own.text}" for own in undone.reversals]
     effects += [f"And {counted(undone.omitted, 'other')}."] * bool(undone.omitted)
     said = "\n".join([*effects, *undone.notes]) or "It has been taken back already."
