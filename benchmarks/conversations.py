@@ -18,8 +18,8 @@ from statistics import mean
 from typing import Any
 
 from carnet import Carnet
-from carnet.model.replies import render
-from carnet.model.results import Recalled
+from carnet.memory.results import Recalled
+from carnet.model.results import render
 from quality import ABSENT_TOPICS, ADVERSARIAL_CATEGORY, TOP, session_date
 
 BEAM = {"tuned": range(1, 6), "held-out": range(6, 11)}

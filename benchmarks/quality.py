@@ -19,8 +19,9 @@ from statistics import mean
 from typing import Any
 
 from carnet import Carnet
-from carnet.model.replies import render
-from carnet.model.results import Imported, Recalled
+from carnet.importers.results import Imported
+from carnet.memory.results import Recalled
+from carnet.model.results import render
 from carnet.text import frontmatter
 
 TOP = 5

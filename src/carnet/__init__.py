@@ -1,6 +1,7 @@
 """One long-term memory for all of your coding agents, on all of your machines.
 
-The names listed here are the public interface. Every submodule is private.
+The public interface is the names listed here, and the types in `carnet.results`. Every other
+submodule is private.
 """
 
 # A hook has no time to import `typing`, or anything else that it does not use.

@@ -4,17 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from carnet.conversations.results import Archived, Erased
+from carnet.curator.results import Captured, Tidied
+from carnet.importers.results import Imported
+from carnet.memory.results import Undone
 from carnet.model.origin import Progress
-from carnet.model.results import (
-    Archived,
-    Captured,
-    Changed,
-    Diagnosis,
-    Erased,
-    Imported,
-    Tidied,
-    Undone,
-)
+from carnet.model.results import Changed, Diagnosis
 from carnet.runtime.backend import Requester, local_origin
 from carnet.runtime.local import LocalBackend
 from carnet.runtime.operations import PublicOperations

@@ -4,7 +4,7 @@ import pytest
 
 from carnet.broker.query.actions import given_in
 from carnet.model.actions import Action, Parameter
-from carnet.model.replies import render
+from carnet.model.results import render
 from helpers import TRACKER, agent, call, made_up_key, refused, write
 
 PROCEDURE = "To file a bug: run tracker.search_issues for duplicates, then create_issue."

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from carnet.model.replies import render
+from carnet.model.results import render
 from helpers import (
     TRACKER,
     agent,

@@ -9,7 +9,7 @@ import pytest
 
 from carnet.clients.transcripts import files, reading
 from carnet.conversations import intake
-from carnet.model.replies import render
+from carnet.model.results import render
 from carnet.text.secrets.redaction import MARK, Redactor
 from helpers import (
     all_bytes,

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from carnet.model.replies import render
+from carnet.model.results import render
 from carnet.text.dates import named_span, span_between
 from helpers import agent, call, refused, seen_as, texts
 from transcripts import Ran, days_ago, said, transcript

@@ -10,7 +10,7 @@ from carnet.clients.transcripts.injected import typed_text
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.curator import capture
 from carnet.curator.capture import read_text
-from carnet.model.replies import render
+from carnet.model.results import render
 from carnet.model.turns import Turn
 from carnet.text.prose import own_words
 from carnet.text.statements import extract

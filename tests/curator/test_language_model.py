@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from carnet.model.replies import render
+from carnet.model.results import render
 from helpers import TRACKER, all_bytes, made_up_key, refused, texts, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from carnet.model.replies import render
+from carnet.model.results import render
 from helpers import fields_of, git, refused, texts, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from carnet import CarnetError
-from carnet.model.replies import render
+from carnet.model.results import render
 from helpers import git, write, write_lines
 
 OLD = "Ask the platform team to review anything under the tracing code, they own it"

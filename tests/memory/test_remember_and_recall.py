@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from carnet.model.replies import render
+from carnet.model.results import render
 from helpers import fields_of, refused, texts, write, write_lines
 
 FACTS = [

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from carnet.model.results import Tidied, TidyStep
+from carnet.curator.results import Tidied, TidyStep
 from helpers import make_repository, texts
 
 pytestmark = pytest.mark.usefixtures("keywords_only")

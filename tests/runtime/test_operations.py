@@ -15,6 +15,7 @@ from types import NoneType, UnionType
 
 import pytest
 
+from carnet import Carnet, results
 from carnet.hub.backend import HubBackend
 from carnet.runtime.daemon.plain import flattened, restored
 from carnet.runtime.operations import TABLE
@@ -33,7 +34,7 @@ CONTAINERS = (
 def can_be_sent(hint):
     if dataclasses.is_dataclass(hint):
         parts = typing.get_type_hints(hint).values()
-        return hint.__module__.startswith("carnet.model.") and all(map(can_be_sent, parts))
+        return hint.__module__.endswith(".results") and all(map(can_be_sent, parts))
     origin = typing.get_origin(hint)
     if origin is typing.Annotated:
         return can_be_sent(typing.get_args(hint)[0])
@@ -63,6 +64,22 @@ def test_a_python_method_has_its_operations_signature_and_docstring(memory):
     methods = [name for name in dir(memory) if not name.startswith("_")]
     assert len(methods) > 50
     assert [name for name in methods if not inspect.getdoc(getattr(memory, name))] == []
+
+
+def test_every_type_in_a_python_methods_result_is_exported():
+    def types_in(hint):
+        parts = typing.get_args(hint)
+        if dataclasses.is_dataclass(hint):
+            yield hint
+            parts = typing.get_type_hints(hint).values()
+        for part in parts:
+            yield from types_in(part)
+
+    methods = (getattr(Carnet, name) for name in dir(Carnet) if not name.startswith("_"))
+    functions = (getattr(method, "function", method) for method in methods)
+    found = {kind for own in functions for kind in types_in(own.__annotations__["return"])}
+    assert len(found) > 40
+    assert found | {results.Result} == {getattr(results, name) for name in results.__all__}
 
 
 def test_an_agent_is_refused_what_only_a_person_can_do(memory):

@@ -6,12 +6,12 @@ from carnet.broker.approvals import declared, find_file
 from carnet.broker.descriptions import of_file
 from carnet.broker.openapi import MAX_DOCUMENT_BYTES, Wanted, from_openapi
 from carnet.broker.requests import AddCapability, NameProgram
+from carnet.broker.results import CapabilityInfo
 from carnet.broker.targets import target_of
 from carnet.errors import CarnetError
 from carnet.importers.sources import read_file
 from carnet.model.capability import read_capability
 from carnet.model.layout import CAPABILITIES, PERSONAL, is_generated, slug
-from carnet.model.results import CapabilityInfo
 from carnet.projects.caller import Caller
 from carnet.store import programs
 from carnet.store.changes import Change

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from carnet.broker.results import Invoked
 from carnet.broker.scrub import scrub, scrub_json, scrub_text
 from carnet.errors import CarnetError
 from carnet.model.capability import JSON
-from carnet.model.results import Invoked
 from carnet.store.artifacts import Artifacts
 from carnet.text.plain import clip, masked, one_line, size
 

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from carnet.broker.approvals import approve_file, declared, find_file, find_upstream, revoke_file
 from carnet.broker.descriptions import of_file, of_invalid, of_upstream
+from carnet.broker.results import ArtifactList, Capabilities, CapabilityInfo, SecretInfo, Secrets
 from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore, is_grant
 from carnet.broker.upstreams import (
     approve_tools,
@@ -20,14 +21,7 @@ from carnet.errors import CarnetError
 from carnet.model.capability import Upstream
 from carnet.model.layout import PERSONAL, kind_of
 from carnet.model.memory import Memory
-from carnet.model.results import (
-    ArtifactList,
-    Capabilities,
-    CapabilityInfo,
-    Changed,
-    SecretInfo,
-    Secrets,
-)
+from carnet.model.results import Changed
 from carnet.projects.caller import Caller, mention
 from carnet.store import programs
 from carnet.store.artifacts import Artifacts

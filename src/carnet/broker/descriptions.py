@@ -6,11 +6,11 @@ from typing import Any
 
 from carnet.broker.approvals import declared, is_approved, next_command, other_origins
 from carnet.broker.credentials import Credentials
+from carnet.broker.results import CapabilityInfo
 from carnet.errors import CarnetError
 from carnet.model.actions import info_of
 from carnet.model.capability import Target, Tool, Upstream, action_of
 from carnet.model.memory import Memory
-from carnet.model.results import CapabilityInfo
 from carnet.store.config import Home
 from carnet.store.consent import digest_of
 from carnet.store.programs import Programs

@@ -9,11 +9,11 @@ from carnet.broker.answers import Answer, invoked
 from carnet.broker.approvals import Declared, find, is_approved_in, obstacle, unapproved
 from carnet.broker.credentials import Credentials
 from carnet.broker.http import Request, build_request, send
+from carnet.broker.results import Invoked
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.actions import Action, arguments_of
 from carnet.model.capability import Capability, Upstream
 from carnet.model.layout import PERSONAL
-from carnet.model.results import Invoked
 from carnet.projects.caller import Caller
 from carnet.store.artifacts import Artifacts
 from carnet.store.programs import Lease

@@ -21,6 +21,7 @@ from carnet.broker.credentials import Credentials
 from carnet.broker.descriptions import of_upstream
 from carnet.broker.process import ALWAYS_PASSED
 from carnet.broker.requests import AddUpstream
+from carnet.broker.results import MovableServer, MovableServers
 from carnet.broker.secret_store import DEFAULT_CONNECTION, MAX_CHARS, SecretStore
 from carnet.broker.targets import MOST_SECONDS, credentials_in, is_secret, target_of
 from carnet.broker.upstreams import offered_by, remove_upstream
@@ -34,7 +35,7 @@ from carnet.clients.servers import (
 from carnet.errors import CarnetError
 from carnet.model.capability import Upstream
 from carnet.model.layout import slug
-from carnet.model.results import Changed, MovableServer, MovableServers
+from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.store import programs
 from carnet.system.environment import expanded

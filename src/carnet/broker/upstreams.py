@@ -8,11 +8,12 @@ from carnet.broker.approvals import Declared, check_unchanged
 from carnet.broker.credentials import Credentials, grant_of
 from carnet.broker.descriptions import of_invalid, of_upstream
 from carnet.broker.requests import AddUpstream
+from carnet.broker.results import Capabilities, CapabilityInfo
 from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
 from carnet.broker.targets import target_of
 from carnet.errors import CarnetError
 from carnet.model.capability import NAME, Tool, Upstream
-from carnet.model.results import Capabilities, CapabilityInfo, Changed
+from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.store.programs import revoke_capability
 from carnet.store.store import Store

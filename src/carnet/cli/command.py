@@ -14,9 +14,12 @@ import click
 
 from carnet import __version__
 from carnet.cli.terminal import SectionedGroup, show
+from carnet.delivery.results import Context
 from carnet.errors import CarnetError, disk_errors
+from carnet.handoff.results import Handoffs, Resumed
+from carnet.memory.results import Recalled
 from carnet.model.origin import Origin
-from carnet.model.results import Context, Handoffs, Listed, Recalled, Result, Resumed
+from carnet.model.results import Listed, Result
 from carnet.runtime.backend import Requester, local_origin
 from carnet.runtime.daemon.backend import DaemonBackend
 from carnet.system.home_root import home_root

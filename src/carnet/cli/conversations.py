@@ -10,8 +10,7 @@ from carnet.cli import options
 from carnet.cli.command import agreed, command, family, named_project, wants_json
 from carnet.cli.terminal import progress_bar
 from carnet.errors import CarnetError
-from carnet.model.replies import render
-from carnet.model.results import Result
+from carnet.model.results import Result, render
 from carnet.runtime.backend import Requester
 from carnet.runtime.daemon import control
 from carnet.runtime.daemon.connection import is_wanted

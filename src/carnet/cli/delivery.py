@@ -7,9 +7,10 @@ import click
 
 from carnet.cli.command import carnet, command, refuse_project, wants_json
 from carnet.cli.terminal import text_or_input
+from carnet.delivery.results import Context
 from carnet.errors import CarnetError
 from carnet.hooks import HOOK_EVENTS
-from carnet.model.results import Context, Result
+from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 from carnet.system.home_root import home_root
 

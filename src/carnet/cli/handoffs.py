@@ -9,8 +9,7 @@ from carnet.cli import options
 from carnet.cli.command import command, family, print_json, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.errors import CarnetError
-from carnet.model.replies.parts import DEFAULT_BUDGET
-from carnet.model.results import Result
+from carnet.model.results import DEFAULT_BUDGET, Result
 from carnet.runtime.backend import Requester
 from carnet.text.plain import decode, masked
 

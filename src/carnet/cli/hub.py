@@ -19,7 +19,8 @@ from carnet.cli.command import (
     wants_json,
 )
 from carnet.errors import CarnetError, disk_errors
-from carnet.model.results import Backup, Changed, Result
+from carnet.hub.results import Backup
+from carnet.model.results import Changed, Result
 from carnet.system.environment import login_name
 from carnet.system.home_root import home_root
 

@@ -12,9 +12,8 @@ from carnet.cli.command import agreed, command, named_project, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.errors import CarnetError
 from carnet.memory.requests import Edit, ListMemories, Recall, Remember, Selection
-from carnet.model.replies import render
-from carnet.model.replies.parts import counted, entry_line, first_page
-from carnet.model.results import Changed, Result
+from carnet.memory.results import first_page
+from carnet.model.results import Changed, Result, counted, entry_line, render
 from carnet.runtime.backend import Requester
 from carnet.text.plain import printable
 

@@ -5,8 +5,7 @@ import click
 from carnet.cli import options
 from carnet.cli.command import agreed, command, family
 from carnet.model.layout import PERSONAL
-from carnet.model.replies.parts import counted
-from carnet.model.results import Changed, Result
+from carnet.model.results import Changed, Result, counted
 from carnet.runtime.backend import Requester
 
 project = family("project", "Show or set up the project that this folder belongs to.", "show")

@@ -9,13 +9,9 @@ from carnet.cli import options
 from carnet.cli.command import agreed, command, wants_json
 from carnet.cli.terminal import show
 from carnet.errors import CarnetError
+from carnet.memory.results import REVIEW_KINDS, Inbox, ReviewItem
 from carnet.model.layout import PERSONAL
-from carnet.model.results import (
-    REVIEW_KINDS,
-    Inbox,
-    Result,
-    ReviewItem,
-)
+from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 
 _MEANINGS = {

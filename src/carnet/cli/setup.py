@@ -13,15 +13,9 @@ from carnet.cli import options
 from carnet.cli.command import agreed, command, wants_json
 from carnet.cli.conversations import start_following
 from carnet.clients.registry import all_clients
+from carnet.clients.results import SetUp, change_line
 from carnet.errors import CarnetError
-from carnet.model.replies.administration import change_line
-from carnet.model.replies.parts import lines_of
-from carnet.model.results import (
-    Check,
-    Diagnosis,
-    Result,
-    SetUp,
-)
+from carnet.model.results import Check, Diagnosis, Result
 from carnet.runtime.backend import Requester, existing_folder
 from carnet.runtime.daemon import control
 from carnet.text.plain import printable
@@ -224,7 +218,7 @@ def _import(asking: Requester, existing: "Existing", steps: list[str]) -> Check:
     except CarnetError as error:
         return Check(name=name, status="failed", detail=error.message)
     steps += [note for note in done.notes if note not in steps]
-    return Check(name=name, status="ok", detail=next(iter(lines_of(done))))
+    return Check(name=name, status="ok", detail=next(iter(done.lines())))
 
 
 @command("doctor")

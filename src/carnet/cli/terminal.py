@@ -14,8 +14,7 @@ from typing import Any
 import click
 
 from carnet.errors import CarnetError
-from carnet.model.replies import render
-from carnet.model.results import Result
+from carnet.model.results import Result, render
 from carnet.text.ids import PATTERN
 from carnet.text.plain import MAX_TEXT_BYTES, decode
 

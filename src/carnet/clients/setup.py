@@ -9,8 +9,9 @@ from pathlib import Path
 
 from carnet.clients.catalog import ClientSettings, known_clients
 from carnet.clients.changes import Change, Installer, registered
+from carnet.clients.results import FileChange
 from carnet.errors import CarnetError
-from carnet.model.results import Check, FileChange
+from carnet.model.results import Check
 from carnet.store.config import Home
 from carnet.system.environment import expanded, variables
 

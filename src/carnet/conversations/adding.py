@@ -11,10 +11,10 @@ from carnet.clients.transcripts.files import clients_transcripts, files_at, requ
 from carnet.conversations.forgetting import expire
 from carnet.conversations.intake import Intake
 from carnet.conversations.places import Exclusions, belongs, is_folder
+from carnet.conversations.results import Archived, Following
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
-from carnet.model.replies.parts import counted
-from carnet.model.results import Archived, Following, Remark
+from carnet.model.results import Remark, counted
 from carnet.projects.caller import Caller
 from carnet.projects.repository import shown
 from carnet.store.archive import writing

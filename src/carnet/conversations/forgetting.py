@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from carnet.conversations.places import places_of
 from carnet.conversations.reading import find_conversation, turn_at
+from carnet.conversations.results import Erased
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
-from carnet.model.results import Erased
 from carnet.projects.caller import Caller
 from carnet.store.archive import writing
 from carnet.store.archive.database import Archive

@@ -11,11 +11,16 @@ from carnet.clients.transcripts.files import read_file, shortened
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.conversations.known_secrets import KnownSecrets
 from carnet.conversations.places import Exclusions, filter_for, name_of
+from carnet.conversations.results import (
+    Conversation,
+    Conversations,
+    Passage,
+    Transcript,
+    passage_block,
+)
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
-from carnet.model.replies.conversations import passage_block
-from carnet.model.replies.parts import PAGE_BYTES, counted
-from carnet.model.results import Conversation, Conversations, Passage, Remark, Transcript
+from carnet.model.results import PAGE_BYTES, Remark, counted
 from carnet.model.turns import Evidence
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading

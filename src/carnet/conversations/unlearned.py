@@ -6,10 +6,9 @@ from functools import partial
 from carnet.conversations.lessons import lessons_in
 from carnet.conversations.places import filter_for
 from carnet.conversations.reading import NONE_YET, as_passages, cited_sources, source_of
+from carnet.conversations.results import Lessons, Passage, passage_block
 from carnet.conversations.scrubbing import open_archive
-from carnet.model.replies.conversations import passage_block
-from carnet.model.replies.parts import PAGE_BYTES, read_cursor
-from carnet.model.results import Lessons, Passage
+from carnet.model.results import PAGE_BYTES, read_cursor
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading
 from carnet.store.archive.reading import StoredConversation

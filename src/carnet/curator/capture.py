@@ -22,14 +22,14 @@ from carnet.conversations.known_secrets import KnownSecrets
 from carnet.conversations.places import FolderTracker, is_visible, place_at, seen_from
 from carnet.conversations.purged_words import PURGED, purged_words
 from carnet.conversations.reading import source_at
+from carnet.curator.results import Captured, Proposal
 from carnet.errors import CarnetError
 from carnet.memory.compose import Placement, compose
 from carnet.memory.related import find_related
 from carnet.memory.requests import Remember
 from carnet.memory.writes import creation, draft_fields, objection
 from carnet.model.memory import Memory
-from carnet.model.replies.parts import counted
-from carnet.model.results import Captured, Proposal, Remark
+from carnet.model.results import Remark, counted
 from carnet.model.sameness import differ_as_code, fingerprint, is_same_text
 from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller

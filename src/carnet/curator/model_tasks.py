@@ -13,10 +13,10 @@ from carnet.curator.language_model import (
     is_grounded,
     record,
 )
+from carnet.curator.results import Tidied, TidyStep
 from carnet.model.layout import TYPES
 from carnet.model.memory import Memory
-from carnet.model.replies.parts import counted
-from carnet.model.results import Tidied, TidyStep
+from carnet.model.results import counted
 from carnet.projects.caller import mention
 from carnet.store.config import LanguageModelConfig
 from carnet.text.plain import clip, one_line, size

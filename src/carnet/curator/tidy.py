@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from carnet.curator.results import Tidied, TidyStep
 from carnet.errors import CarnetError
 from carnet.memory.compose import Placement, compose
 from carnet.memory.related import are_kept_apart, find_related
@@ -22,7 +23,6 @@ from carnet.memory.writes import (
     supersession,
 )
 from carnet.model.memory import TEMPORARY, Memory, is_due
-from carnet.model.results import Tidied, TidyStep
 from carnet.model.sameness import fingerprint, is_same_wording
 from carnet.projects.caller import Caller, mention
 from carnet.store.changes import Change

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
+from carnet.dashboard.results import Branch, Choices, Found, Paging, Preview
 from carnet.delivery import context
 from carnet.delivery.client_files import CLIENTS
 from carnet.errors import CarnetError
@@ -14,11 +15,10 @@ from carnet.memory.recall import CATCH_UP_SECONDS, MAX_QUERY_BYTES, catch_up, re
 from carnet.memory.requests import Recall
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
-from carnet.model.replies import render
-from carnet.model.results import Entry, ProjectInfo
-from carnet.model.views import Branch, Choices, Found, Paging, Preview
+from carnet.model.results import Entry, render
 from carnet.projects.caller import Caller, mention
 from carnet.projects.checkouts import in_checkout, in_project_of
+from carnet.projects.results import ProjectInfo
 from carnet.store.index.files import Visibility
 from carnet.store.index.queries import BrowseFilter, MemoryListing
 from carnet.text.dates import format_time, now

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from carnet.dashboard.results import LastChange, MemoryPage, Wording
 from carnet.memory.browse import linked
 from carnet.memory.compose import forecast
 from carnet.memory.forget import place_of, version_of
@@ -14,7 +15,6 @@ from carnet.memory.undo_on_hub import last_commits
 from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, is_title_of, review_date
-from carnet.model.views import LastChange, MemoryPage, Wording
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import in_project_of
 from carnet.store.audit import USES, AuditFilter

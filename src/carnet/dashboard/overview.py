@@ -8,11 +8,11 @@ from itertools import groupby, islice, takewhile
 from typing import Any
 
 from carnet.dashboard.explore import page_of
+from carnet.dashboard.results import Overview, RecentChange, ReviewCard, ReviewPage, Use
 from carnet.errors import CarnetError
 from carnet.memory.decisions import losers_to
 from carnet.memory.review import InboxItem, some_review_items, versions
 from carnet.model.layout import LOG, PERSONAL
-from carnet.model.views import Overview, RecentChange, ReviewCard, ReviewPage, Use
 from carnet.projects.caller import Caller, mention
 from carnet.store.audit import USES
 from carnet.store.consent import is_held

@@ -6,14 +6,7 @@ from carnet.broker.catalog import secrets
 from carnet.conversations import reading
 from carnet.conversations.places import seen_from
 from carnet.dashboard.explore import page_of
-from carnet.errors import CarnetError
-from carnet.handoff.resume import brief, chain_around, list_handoffs
-from carnet.memory.audit import describe_policy
-from carnet.memory.recall import recall
-from carnet.memory.remember import remember
-from carnet.memory.requests import Recall, Remember
-from carnet.model.results import Remembered
-from carnet.model.views import (
+from carnet.dashboard.results import (
     ArtifactPage,
     ConversationPage,
     ConversationsPage,
@@ -21,6 +14,13 @@ from carnet.model.views import (
     HandoffsPage,
     VaultSettings,
 )
+from carnet.errors import CarnetError
+from carnet.handoff.resume import brief, chain_around, list_handoffs
+from carnet.memory.audit import describe_policy
+from carnet.memory.recall import recall
+from carnet.memory.remember import remember
+from carnet.memory.requests import Recall, Remember
+from carnet.memory.results import Remembered
 from carnet.projects.caller import Caller
 from carnet.store.archive.reading import places
 from carnet.store.artifacts import Artifacts

@@ -16,10 +16,10 @@ from carnet.delivery.matching import (
 )
 from carnet.delivery.message import MOST_TOKENS, Delivery, Match, MatchKind, deliver
 from carnet.delivery.prompt import at_prompt, typed_part
+from carnet.delivery.results import Context
 from carnet.delivery.start import at_start
 from carnet.errors import CarnetError
 from carnet.model.memory import Memory
-from carnet.model.results import Context
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import note_checkout
 from carnet.text.plain import clip, one_line

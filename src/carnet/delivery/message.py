@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+from carnet.delivery.results import Context
 from carnet.memory.precedence import exceptions, flagged, winners
 from carnet.memory.related import corrections_of, questioning
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, title_of
-from carnet.model.results import Context, Entry
+from carnet.model.results import Entry
 from carnet.model.standing import WHOLE_BYTES, rule_in
 from carnet.projects.caller import Caller
 from carnet.text.kinds import infer_type

@@ -22,11 +22,11 @@ from carnet.delivery.context import (
 from carnet.delivery.matching import only_reads
 from carnet.delivery.message import MOST_TOKENS, Delivery, MatchKind
 from carnet.delivery.reminders import handoff_reminder, lessons_reminder, prompt_reminder
+from carnet.delivery.results import Context
 from carnet.delivery.start import at_start
 from carnet.delivery.state import SessionState, can_save, corrections, session_state, track
 from carnet.errors import CarnetError
 from carnet.model.memory import Memory
-from carnet.model.results import Context
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import note_checkout
 from carnet.store.index import queries as index

@@ -15,7 +15,7 @@ from carnet.handoff.resume import brief, candidates, choice
 from carnet.memory.precedence import exceptions, winners
 from carnet.memory.related import are_kept_apart, closeness, questioning
 from carnet.model.memory import Memory
-from carnet.model.replies.parts import counted
+from carnet.model.results import counted
 from carnet.model.sameness import adds_nothing_to
 from carnet.model.standing import Standing, is_a_person_s, standing_of
 from carnet.projects.caller import Caller

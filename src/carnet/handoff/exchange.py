@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.handoff.packet import Packet
+from carnet.handoff.results import HandedOff, PacketList, Resumed
 from carnet.handoff.resume import describe, packet_id, packet_of
 from carnet.handoff.write import hand_off
 from carnet.memory.writes import forgetting, protection
 from carnet.model.fields import as_text
 from carnet.model.memory import Memory, time_of
-from carnet.model.results import Changed, HandedOff, Resumed
-from carnet.model.views import PacketList
+from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.text.dates import format_time, sortable
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from carnet.clients.registry import all_clients
 from carnet.errors import CarnetError
 from carnet.handoff.briefing import briefing
+from carnet.handoff.results import HandoffInfo, Handoffs, Resumed
 from carnet.handoff.whereabouts import for_briefing
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, time_of
-from carnet.model.replies.parts import DEFAULT_BUDGET, counted
-from carnet.model.results import HandoffInfo, Handoffs, Resumed
+from carnet.model.results import DEFAULT_BUDGET, counted
 from carnet.projects.caller import Caller
 from carnet.projects.locate import locate
 from carnet.store.store import wait_for_sync

@@ -4,7 +4,7 @@ import os
 
 from carnet.model.fields import as_list, as_text
 from carnet.model.memory import Memory
-from carnet.model.replies.parts import counted
+from carnet.model.results import counted
 from carnet.projects.caller import Caller
 from carnet.projects.repository import shown
 from carnet.store.vault.git import run_git

@@ -5,6 +5,7 @@ from dataclasses import replace
 from carnet.errors import CarnetError
 from carnet.handoff.briefing import lessons, markdown
 from carnet.handoff.packet import Packet, completed, without_marks, without_private_parts
+from carnet.handoff.results import HandedOff
 from carnet.handoff.resume import (
     clear_resumed,
     find_handoff,
@@ -20,7 +21,7 @@ from carnet.memory.requests import Remember
 from carnet.memory.writes import creation, draft_fields, forgetting, objection, protection
 from carnet.model.layout import HANDOFFS, PERSONAL
 from carnet.model.memory import Memory, title_of
-from carnet.model.results import Changed, HandedOff
+from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
 from carnet.text.dates import format_time, now

@@ -8,9 +8,9 @@ from carnet.hub.access import ACCOUNT
 from carnet.hub.accounts import identities, tokens, users
 from carnet.hub.accounts.database import Database
 from carnet.hub.hub import Hub
+from carnet.hub.results import HubToken, HubUser, HubUsers
 from carnet.hub.settings import checked_base, configure
 from carnet.model.layout import PERSONAL
-from carnet.model.results import HubToken, HubUser, HubUsers
 
 
 def init(folder: Path, owner: str, *, url: str | None, database: str | None) -> HubToken:

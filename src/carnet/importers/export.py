@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError
+from carnet.importers.results import Exported
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import CATALOG, PERSONAL, SETTINGS, kind_of, scope_of, slug
 from carnet.model.links import redirected
 from carnet.model.memory import Memory, title_of
 from carnet.model.origin import Origin
-from carnet.model.results import Exported
 from carnet.projects.caller import Caller
 from carnet.store.vault.catalog import catalog_page
 from carnet.store.vault.files import FORMAT

@@ -12,12 +12,12 @@ from carnet.importers.batch import Batch, is_written_by_agents
 from carnet.importers.exported import Whole, is_exported_bundle, read_bundle, store_whole
 from carnet.importers.lines import Line, LineImporter, read_lines
 from carnet.importers.note import Note, Notice, Skip
+from carnet.importers.results import Imported
 from carnet.importers.sources import read_notes
 from carnet.importers.store_notes import NoteImporter
 from carnet.importers.tools.stores import read_store
 from carnet.memory.requests import Remember
 from carnet.model.layout import PERSONAL
-from carnet.model.results import Imported
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import note_checkout
 from carnet.projects.repository import shown

@@ -14,7 +14,7 @@ from carnet import __version__
 from carnet.errors import CarnetError
 from carnet.mcp.tools import INSTRUCTIONS, TOOLS, Tool
 from carnet.model.layout import PERSONAL
-from carnet.model.replies import render
+from carnet.model.results import render
 from carnet.runtime.backend import Requester, existing_folder
 from carnet.store.config import Home
 from carnet.system.environment import expanded, using

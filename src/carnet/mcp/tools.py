@@ -11,8 +11,7 @@ from mcp.types import ToolAnnotations
 from carnet.errors import CarnetError
 from carnet.memory.requests import PLURALS, Recall, Remember
 from carnet.model.arguments import Argument, Option, arguments_of, checked, plain_hint
-from carnet.model.replies.parts import DEFAULT_BUDGET
-from carnet.model.results import Result
+from carnet.model.results import DEFAULT_BUDGET, Result
 from carnet.runtime.backend import Requester
 
 INSTRUCTIONS = """\

@@ -2,9 +2,9 @@
 
 from dataclasses import asdict
 
+from carnet.memory.results import AuditEvent, AuditLog, PolicyInfo
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import CLASSES, DAYS
-from carnet.model.results import AuditEvent, AuditLog, PolicyInfo
 from carnet.projects.caller import Caller
 from carnet.store.audit import Audit, AuditFilter
 from carnet.text.dates import format_time, parse_time

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from carnet.conversations.reading import list_conversations, page_around
+from carnet.conversations.results import conversation_line
 from carnet.conversations.unlearned import unlearned
 from carnet.errors import CarnetError
 from carnet.memory.budget import excerpt
@@ -12,13 +13,19 @@ from carnet.memory.history import list_deleted
 from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged, is_stale, rivals
 from carnet.memory.requests import ListMemories
+from carnet.memory.results import Browsed, Folder, folder_line
 from carnet.model.layout import PERSONAL, relative_parts
 from carnet.model.links import linked_paths
 from carnet.model.memory import Memory
-from carnet.model.replies import render
-from carnet.model.replies.conversations import conversation_line
-from carnet.model.replies.parts import PAGE_BYTES, entry_line, fitting, folder_line, read_cursor
-from carnet.model.results import Artifact, Browsed, Folder, Listed
+from carnet.model.results import (
+    PAGE_BYTES,
+    Artifact,
+    Listed,
+    entry_line,
+    fitting,
+    read_cursor,
+    render,
+)
 from carnet.projects.caller import Caller, mention
 from carnet.store.archive.reading import conversations_with_prefix
 from carnet.store.artifacts import Artifacts

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from carnet.model.replies import render
-from carnet.model.replies.conversations import passage_block
-from carnet.model.replies.parts import OPENINGS, SAID, entry_block
-from carnet.model.results import Entry, Passage, Recalled
+from carnet.conversations.results import Passage, passage_block
+from carnet.memory.results import Recalled
+from carnet.model.results import OPENINGS, SAID, Entry, entry_block, render
 from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
 from carnet.text.wrappers import inert
 

@@ -8,12 +8,12 @@ from carnet.errors import CarnetError
 from carnet.memory.compose import check_marks, given_lists, labels
 from carnet.memory.forget import changed, find_all, version_of
 from carnet.memory.requests import Edit
+from carnet.memory.results import Editable
 from carnet.memory.writes import confirmation, draft_fields, objection, protection
 from carnet.model.fields import FIELDS, LABELS
 from carnet.model.memory import Memory, is_due, is_title_of, known_type, title_of
 from carnet.model.results import Changed
 from carnet.model.sameness import is_rewording
-from carnet.model.views import Editable
 from carnet.projects.caller import Caller
 from carnet.projects.staleness import UNTIED, tie_to_branch
 from carnet.text.dates import format_time, now, parse_time

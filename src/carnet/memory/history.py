@@ -7,9 +7,10 @@ from datetime import datetime
 
 from carnet.errors import CarnetError
 from carnet.memory.lineage import dated_end
+from carnet.memory.results import History, Version
 from carnet.model.layout import CATALOG, PERSONAL, forwarding_note, scope_of, sibling
 from carnet.model.memory import Memory
-from carnet.model.results import Changed, Entry, History, Listed, Version
+from carnet.model.results import Changed, Entry, Listed
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
 from carnet.store.store import Store

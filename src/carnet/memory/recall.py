@@ -9,9 +9,9 @@ from carnet.memory.filters import Filter, ParsedQuestion, parse_question
 from carnet.memory.precedence import flagged
 from carnet.memory.ranking import Result, rank, rank_recap
 from carnet.memory.requests import Recall
+from carnet.memory.results import Recalled
 from carnet.model.memory import Memory, time_of
-from carnet.model.replies.parts import counted
-from carnet.model.results import Entry, Recalled
+from carnet.model.results import Entry, counted
 from carnet.projects.caller import Caller, mention
 from carnet.store.index.sections import backlog
 from carnet.store.notices import advice_on_question

@@ -11,13 +11,13 @@ from carnet.memory.compose import Placement, advice_on_wording, compose, forecas
 from carnet.memory.consolidate import Plan, consolidate, key_holders
 from carnet.memory.related import find_related, may_follow, questioning
 from carnet.memory.requests import Remember
+from carnet.memory.results import Remembered
 from carnet.memory.writes import (
     keeping_apart,
 )
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
-from carnet.model.replies.parts import FRAME
-from carnet.model.results import Remembered
+from carnet.model.results import FRAME
 from carnet.model.sameness import Relation
 from carnet.projects.caller import Caller, mention
 from carnet.store.changes import Change

@@ -10,7 +10,7 @@ from carnet.model.arguments import Option
 from carnet.model.fields import LISTS, MemoryFields
 from carnet.model.layout import TYPES
 from carnet.model.record import record
-from carnet.model.replies.parts import DEFAULT_BUDGET
+from carnet.model.results import DEFAULT_BUDGET
 from carnet.text.dates import When
 from carnet.text.plain import Several
 

@@ -21,10 +21,11 @@ from carnet.memory.related import (
     may_follow,
     questioning,
 )
+from carnet.memory.results import REVIEW_KINDS, Inbox, ReviewItem, ReviewKind
 from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_due, last_touched
-from carnet.model.results import REVIEW_KINDS, Entry, Inbox, Remark, ReviewItem, ReviewKind
+from carnet.model.results import Entry, Remark
 from carnet.model.sameness import differ_as_code
 from carnet.projects.caller import Caller, mention
 from carnet.projects.checkouts import in_project_of

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from carnet.errors import CarnetError
 from carnet.memory import undo_on_hub
+from carnet.memory.results import Reversal, Undone
 from carnet.memory.writes import mark
 from carnet.model.layout import SETTINGS, kind_of, tombstone_of
 from carnet.model.memory import Memory
-from carnet.model.results import Reversal, Undone
 from carnet.projects.caller import Caller, mention
 from carnet.store.changes import PURGE, Change, Recorded, Step
 from carnet.store.notices import held_deletions

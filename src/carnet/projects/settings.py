@@ -6,10 +6,10 @@ from difflib import get_close_matches
 
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, Scope, relative_parts
-from carnet.model.results import ProjectInfo, ProjectNames
 from carnet.projects.caller import Caller, project_change
 from carnet.projects.locate import repository_aliases
 from carnet.projects.projects import NAMED, Project, bind
+from carnet.projects.results import ProjectInfo, ProjectNames
 from carnet.text.plain import checked_label, clip, folded, masked
 
 _NO_PROJECT = (

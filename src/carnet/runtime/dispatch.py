@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
+from carnet.curator.results import TidyStep
 from carnet.errors import CarnetError
+from carnet.handoff.results import HandoffInfo
+from carnet.memory.results import Reversal
 from carnet.model.origin import Origin
-from carnet.model.results import Entry, HandoffInfo, Mention, Reversal, TidyStep
+from carnet.model.results import Entry, Mention
 from carnet.model.turns import texts_in
 from carnet.projects.caller import Caller
 from carnet.projects.checkouts import note_checkout

@@ -7,8 +7,7 @@ from functools import partial
 
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, is_generated, is_tracked
-from carnet.model.replies.parts import connecting, counted
-from carnet.model.results import Check, Diagnosis
+from carnet.model.results import Check, Diagnosis, counted
 from carnet.projects.caller import Caller
 from carnet.store.archive.embedding import backlog, embed_for, use_model
 from carnet.store.archive.reading import ArchiveFilter, count_conversations
@@ -26,6 +25,7 @@ from carnet.store.vault.files import Vault
 from carnet.store.vault.git import checked_version, detour
 from carnet.store.vault.objects import committed_files
 from carnet.store.vault.sync_record import has_remote, sync_record
+from carnet.sync.results import connecting
 from carnet.system.files import is_open_to_others
 from carnet.text.plain import clip, masked
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, forwarding_note, kind_of
-from carnet.model.replies.parts import connecting
-from carnet.model.results import Remark, Synced, VaultStatus
+from carnet.model.results import Remark
 from carnet.projects.caller import Caller
 from carnet.projects.repository import remote_identity
 from carnet.store.config import KINDS, VAULT_NAME, VaultConfig
@@ -22,6 +21,7 @@ from carnet.store.vault.history import named_id
 from carnet.store.vault.sync_record import SyncRecord, has_remote, shown, sync_record
 from carnet.sync.exchange import Exchange
 from carnet.sync.remote import Remote, checked_url
+from carnet.sync.results import Synced, VaultStatus, connecting
 from carnet.system.files import remove_tree
 from carnet.text.ids import derived_id
 from carnet.text.plain import masked

@@ -7,7 +7,6 @@ from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL
-from carnet.model.results import Joined, Synced
 from carnet.projects.caller import Caller
 from carnet.store.config import VaultConfig
 from carnet.store.store import Store
@@ -15,6 +14,7 @@ from carnet.store.vault.sync_record import shown
 from carnet.sync import commands
 from carnet.sync.hub_client import HubClient
 from carnet.sync.remote import HUB_TOKENS, Remote
+from carnet.sync.results import Joined, Synced
 from carnet.system.addresses import is_loopback
 from carnet.system.environment import login_name
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from starlette.responses import FileResponse, Response
 
 from carnet.clients.registry import all_clients
+from carnet.dashboard.results import Paging
 from carnet.model.layout import PERSONAL
-from carnet.model.views import Paging
 from carnet.web.pages import PageRequest, onwards, page
 
 _PAGE = 50

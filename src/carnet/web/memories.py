@@ -9,13 +9,13 @@ from typing import Any
 
 from starlette.responses import Response
 
+from carnet.dashboard.results import Paging
 from carnet.errors import CarnetError
+from carnet.memory.results import REVIEW_KINDS
 from carnet.model.layout import TYPES
 from carnet.model.memory import title_of
 from carnet.model.origin import Shown
-from carnet.model.replies.parts import counted
-from carnet.model.results import REVIEW_KINDS, Changed
-from carnet.model.views import Paging
+from carnet.model.results import Changed, counted
 from carnet.text.plain import BYTES_PER_TOKEN, size
 from carnet.web.pages import PageRequest, onwards, page, status_of
 

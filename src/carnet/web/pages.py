@@ -20,7 +20,7 @@ from starlette.routing import Route
 
 from carnet.errors import CarnetError
 from carnet.model.memory import time_of
-from carnet.model.replies.parts import counted, where
+from carnet.model.results import counted, where
 from carnet.runtime.backend import Requester
 from carnet.text.dates import now
 from carnet.text.ids import is_id, new_id

@@ -5,12 +5,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from carnet.dashboard.results import Paging
 from carnet.errors import CarnetError
+from carnet.memory.results import AuditLog
 from carnet.model.layout import TYPES
-from carnet.model.results import AuditLog
-from carnet.model.views import (
-    Paging,
-)
 from carnet.web.pages import PageRequest, onwards, page, status_of
 
 _PAGE = 50

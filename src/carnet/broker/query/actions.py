@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from carnet.broker.query.results import Candidate, Step
 from carnet.errors import CarnetError
 from carnet.model.actions import Action, Parameter, info_of
 from carnet.model.capability import read_capability
 from carnet.model.layout import PERSONAL
-from carnet.model.results import Candidate, Step
 from carnet.store.consent import is_held
 from carnet.store.index.action_vectors import Embedded
 from carnet.store.index.scoring import Question, score

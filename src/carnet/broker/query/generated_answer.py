@@ -6,6 +6,13 @@ from typing import Any
 
 from carnet.broker.query.actions import Offer, given_in, typed
 from carnet.broker.query.evidence import Evidence, is_question
+from carnet.broker.query.results import (
+    ANSWER_BYTES,
+    ANSWER_BYTES_IN_PLAN,
+    MOST_STEPS,
+    Queried,
+    Step,
+)
 from carnet.curator.language_model import (
     TEXT,
     ModelFailed,
@@ -15,8 +22,6 @@ from carnet.curator.language_model import (
     is_grounded,
     record,
 )
-from carnet.model.replies.broker import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MOST_STEPS
-from carnet.model.results import Queried, Step
 from carnet.store.config import LanguageModelConfig
 from carnet.text.plain import clip, one_line
 

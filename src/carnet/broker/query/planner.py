@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 from carnet.broker.query.actions import Offer, forbidden_in, given_in, named_in
 from carnet.broker.query.evidence import Evidence, Recollection, gather, is_question
+from carnet.broker.query.results import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MOST_STEPS, Queried
 from carnet.memory.budget import fit
-from carnet.model.replies.broker import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MOST_STEPS
-from carnet.model.replies.parts import entry_block
-from carnet.model.results import Queried, Recalled
+from carnet.memory.results import Recalled
+from carnet.model.results import entry_block
 from carnet.projects.caller import Caller
 from carnet.text.plain import BYTES_PER_TOKEN, clip
 from carnet.text.terms import STOP_WORDS, terms

@@ -7,6 +7,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from carnet.errors import CarnetError
 from carnet.handoff.briefing import markdown
+from carnet.handoff.results import HandoffInfo
 from carnet.handoff.resume import packet_of
 from carnet.hub.access import Access, Limits, VaultAccess
 from carnet.hub.accounts import publications
@@ -17,7 +18,6 @@ from carnet.hub.backend import hub_requester
 from carnet.hub.request_store import default_vault
 from carnet.hub.routes.api import Call, route
 from carnet.model.memory import Memory
-from carnet.model.results import HandoffInfo
 from carnet.runtime.backend import Requester
 from carnet.text.ids import derived_id
 from carnet.text.plain import printable

@@ -15,7 +15,7 @@ from carnet.hub.accounts.audit import RequestAudit, iso_time
 from carnet.hub.hub import Hub
 from carnet.hub.routes.oauth import is_document, is_local, name_of
 from carnet.memory.audit import audit_log
-from carnet.model.results import AuditLog
+from carnet.memory.results import AuditLog
 from carnet.store.audit import AuditFilter
 from carnet.web.guard import CONTENT_POLICY, session_secret
 from carnet.web.memories import show_overview

@@ -4,8 +4,9 @@ import os
 from contextlib import closing, suppress
 
 from carnet.errors import CarnetError
-from carnet.model.results import Check, DaemonStatus
+from carnet.model.results import Check
 from carnet.runtime.daemon.connection import Address, Lost, ask, connect, is_wanted
+from carnet.runtime.results import DaemonStatus
 from carnet.system import channel
 
 

@@ -2,13 +2,15 @@
 
 import importlib
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-_HOMES = ("carnet.model.origin", "carnet.model.results", "carnet.model.views")
+# The modules of the dataclasses that can be sent. Nothing else is imported for a message.
+_MODULES = re.compile(r"carnet\.([\w.]+\.results|model\.origin)")
 
 
 def flattened(value: object) -> Any:
@@ -25,8 +27,8 @@ def flattened(value: object) -> Any:
         return "path", os.fspath(value)
     if isinstance(value, date):
         return "datetime" if isinstance(value, datetime) else "date", value.isoformat()
-    if is_dataclass(value) and (kind := type(value)).__module__ in _HOMES:
-        return _HOMES.index(kind.__module__), kind.__name__, flattened(vars(value))
+    if is_dataclass(value) and _MODULES.fullmatch((kind := type(value)).__module__):
+        return kind.__module__, kind.__name__, flattened(vars(value))
     raise TypeError(f"a {type(value).__name__} cannot be sent")
 
 
@@ -36,8 +38,8 @@ def restored(value: Any) -> Any:
             return list(map(restored, value))
         case dict():
             return {key: restored(part) for key, part in value.items()}
-        case (int(home), name, fields):
-            return getattr(importlib.import_module(_HOMES[home]), name)(**restored(fields))
+        case (module, name, fields) if _MODULES.fullmatch(module):
+            return getattr(importlib.import_module(module), name)(**restored(fields))
         case ("tuple", parts):
             return tuple(map(restored, parts))
         case ("path", text):

@@ -2,18 +2,13 @@
 
 from typing import Literal
 
+from carnet.broker.results import SecretInfo
+from carnet.conversations.results import Conversation, Passage
+from carnet.handoff.results import HandoffInfo
+from carnet.memory.results import Editable, PolicyInfo
 from carnet.model.record import record
-from carnet.model.results import (
-    Artifact,
-    Conversation,
-    Entry,
-    HandoffInfo,
-    Mention,
-    Passage,
-    PolicyInfo,
-    ProjectInfo,
-    SecretInfo,
-)
+from carnet.model.results import Artifact, Entry, Mention
+from carnet.projects.results import ProjectInfo
 
 
 @record
@@ -124,16 +119,6 @@ class HandoffPage:
 
 
 @record
-class Editable:
-    """A memory's whole text, with the `version` that an edit of it is bound to."""
-
-    memory: Entry
-    version: str
-    project: str | None
-    """The folder of the memory's project, which unlike its name is unique."""
-
-
-@record
 class MemoryPage(Editable):
     state: str
     review: str
@@ -215,11 +200,6 @@ class ArtifactPage:
     artifact: Artifact
     text: str
     cut: bool
-
-
-@record
-class PacketList:
-    packets: list[dict[str, str | None]]
 
 
 @record

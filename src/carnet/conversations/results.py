@@ -1,0 +1,158 @@
+"""The results of the operations on the archive of conversations, and their wording."""
+
+from collections.abc import Iterable
+from dataclasses import field
+from typing import Literal
+
+from carnet.model.record import record
+from carnet.model.results import MOST_REMARKS, SAID, Remark, Result, counted
+from carnet.text.plain import clip
+
+
+@record
+class Passage:
+    """A part of a past conversation: something once said, which may since have changed."""
+
+    id: str
+    text: str
+    role: Literal["user", "assistant"]
+    date: str
+    """When the passage was said, in the user's time zone."""
+    conversation: str
+    project: str | None
+    source: str
+    client: str
+    tools: bool = False
+    """Whether the passage lists the assistant's commands and files, and how their errors begin."""
+    partial: bool = False
+    flags: list[str] = field(default_factory=list)
+
+
+@record
+class Conversation:
+    id: str
+    title: str
+    """The user's first words."""
+    client: str
+    project: str | None
+    began: str
+    date: str
+    """The date of the conversation's last turn."""
+    passages: int
+    source: str
+
+
+@record
+class Conversations(Result):
+    conversations: list[Conversation]
+    omitted: int
+
+    def lines(self) -> Iterable[str]:
+        yield from map(conversation_line, self.conversations)
+        if self.omitted:
+            yield f"{self.omitted:,} more; use --all or --limit to see them."
+        elif not self.conversations:
+            yield "No conversations here yet."
+
+
+@record
+class Transcript(Result):
+    conversation: Conversation
+    passages: list[Passage]
+    """One passage for each turn, which is whole unless it is marked `partial`."""
+    cursor: str | None = None
+
+    def lines(self) -> Iterable[str]:
+        talk = self.conversation
+        yield f"Conversation {talk.id} | {talk.client} | {counted(talk.passages, 'passage')}"
+        yield from passage_lines(self.passages)
+
+
+@record
+class Lessons(Result):
+    passages: list[Passage]
+    """Passages that teach something, each flagged as a `rule`, `correction` or `fix`."""
+    cursor: str | None = None
+
+    def lines(self) -> Iterable[str]:
+        yield from passage_lines(self.passages) or ["No lessons were found."]
+        if self.cursor:
+            yield f"More: --cursor {self.cursor}"
+
+
+@record
+class Erased(Result):
+    status: Literal["planned", "forgotten"]
+    ids: list[str]
+    passages: int
+
+    def lines(self) -> Iterable[str]:
+        what = f"{counted(self.passages, 'passage')} of {counted(len(self.ids), 'conversation')}"
+        yield f"Would erase {what}." if self.status == "planned" else f"Erased {what}."
+
+
+@record
+class Following(Result):
+    follow: bool | None
+    """Whether new sessions are archived as they happen. None until the user has been asked."""
+    exclude: list[str]
+    keep_days: int
+    max_megabytes: int
+
+    def lines(self) -> Iterable[str]:
+        yield f"Agents' sessions are {'' if self.follow else 'not '}taken in as they go."
+        yield f"Kept for {self.keep_days:,} days, within {self.max_megabytes:,} MB."
+        yield from (f"Excluded: {entry}" for entry in self.exclude)
+
+
+@record
+class Archived(Result):
+    conversations: int
+    """How many conversations got new passages."""
+    passages: int
+    secrets: int
+    malformed: int
+    problems: list[Remark]
+    """The first of the malformed files and lines."""
+    files: int
+    unembedded: int
+    """How many passages can be found by keywords only as yet."""
+    dry_run: bool = False
+
+    def lines(self) -> Iterable[str]:
+        counts = [counted(self.passages, "passage"), counted(self.conversations, "conversation")]
+        redacted = f", with {counted(self.secrets, 'secret')} redacted" * bool(self.secrets)
+        if self.passages:
+            yield f"{'Would add' if self.dry_run else 'Added'} {' of '.join(counts)}{redacted}."
+        else:
+            yield f"Nothing new was said in {counted(self.files, 'file')}."
+        for problem in self.problems[:MOST_REMARKS]:
+            yield f"Skipped {problem.path}: {problem.reason}"
+        if (more := self.malformed - MOST_REMARKS) > 0:
+            yield f"Skipped {more:,} more."
+        if self.unembedded:
+            yield (
+                f"Until the daemon or `carnet reindex` has embedded them, {self.unembedded:,} are "
+                "found by keywords only."
+            )
+
+
+def passage_block(passage: Passage) -> str:
+    who = "assistant ran" if passage.tools else f"{passage.role} said"
+    parts = [who, _minute(passage.date), clip(passage.project or "", 32)]
+    parts += ["excerpt"] * passage.partial + [flag.upper() for flag in passage.flags]
+    lines = (f"  {line}".rstrip() for line in passage.text.split("\n"))
+    return "\n".join([f"[{passage.id}] {' | '.join(filter(None, parts))}", *filter(None, lines)])
+
+
+def passage_lines(passages: list[Passage]) -> list[str]:
+    return [SAID, *map(passage_block, passages)] if passages else []
+
+
+def conversation_line(talk: Conversation) -> str:
+    parts = [_minute(talk.date), talk.client, clip(talk.project or "", 32)]
+    return f"[{talk.id}] {' | '.join(filter(None, parts))}: {talk.title}"
+
+
+def _minute(date: str) -> str:
+    return date[:16].replace("T", " ")
