@@ -61,9 +61,9 @@ def archive_of(folder: Path, transcripts: dict[str, str]) -> Iterator[Carnet]:
         yield memory
 
 
-def flattened(ids: Any) -> list[int]:
+def serialised(ids: Any) -> list[int]:
     parts = ids.values() if isinstance(ids, dict) else ids
-    return [ids] if isinstance(ids, int) else [id for part in parts for id in flattened(part)]
+    return [ids] if isinstance(ids, int) else [id for part in parts for id in serialised(part)]
 
 
 def note_doubt(scores: Scores, label: str, memory: Carnet, question: str, reply: Recalled) -> None:
@@ -94,13 +94,13 @@ def beam_chat(beam: Path, chat: int, work: Path, foreign: list[str], scores: Sco
                 if kind == "abstention":
                     note_doubt(scores, "BEAM abstention", memory, question["question"], reply)
                 elif cited := question.get("source_chat_ids"):
-                    evidence = {by_id.get(id) for id in flattened(cited)}
+                    evidence = {by_id.get(id) for id in serialised(cited)}
                     for label in ("BEAM, evidence in the top five", f"BEAM, {kind}"):
                         scores[label].append(not evidence.isdisjoint(found))
                     scores["BEAM, evidence first"].append(not evidence.isdisjoint(found[:1]))
                     note_doubt(scores, "BEAM answerable", memory, question["question"], reply)
                     if kind == "knowledge_update":
-                        updates = {by_id.get(id) for id in flattened(cited["updated_info"])}
+                        updates = {by_id.get(id) for id in serialised(cited["updated_info"])}
                         first = next((exchange for exchange in found if exchange in evidence), None)
                         scores["BEAM, the update before the original"].append(first in updates)
         for question in foreign:

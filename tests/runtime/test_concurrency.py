@@ -52,7 +52,7 @@ def during(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_upkeep(monkeypatch):
-    monkeypatch.setattr("carnet.runtime.local._LULL_SECONDS", 600)
+    monkeypatch.setattr("carnet.runtime.local._DEBOUNCE_SECONDS", 600)
 
 
 @pytest.mark.parametrize("command", ["diff-index", "update-index", "write-tree", "update-ref"])

@@ -17,7 +17,7 @@ import pytest
 
 from carnet import Carnet, results
 from carnet.hub.backend import HubBackend
-from carnet.runtime.daemon.plain import flattened, restored
+from carnet.runtime.daemon.serialising import deserialised, serialised
 from carnet.runtime.operations import TABLE
 from helpers import TRACKER, git, refused, seen_as, write
 from transcripts import transcript
@@ -121,14 +121,14 @@ def test_reads_write_nothing_and_their_results_come_through_whole(open_memory, r
         given = samples | ({"id": handoff} if name.startswith(("handoff_", "pull_")) else {})
         given |= {"id": talk} if name in ("conversation", "conversation_page") else {}
         result = getattr(memory._asking, name)(**{key: given[key] for key in needed})
-        assert restored(marshal.loads(marshal.dumps(flattened(result)))) == result, name
+        assert deserialised(marshal.loads(marshal.dumps(serialised(result)))) == result, name
     memory.close()
     assert git(vault, "rev-parse", "HEAD") == head
 
 
 def test_arguments_come_through_whole():
     given = {"a": (Path("x"), "\udcff", date(2025, 1, 2)), "b": [datetime.now(UTC), ("path", "y")]}
-    assert restored(marshal.loads(marshal.dumps(flattened(given)))) == given
+    assert deserialised(marshal.loads(marshal.dumps(serialised(given)))) == given
 
 
 @pytest.mark.parametrize(

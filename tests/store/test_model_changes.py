@@ -41,7 +41,7 @@ def test_a_reply_says_when_the_index_is_still_building(open_memory, monkeypatch,
         with open_memory() as memory:
             memory.import_path(write_lines(tmp_path / "x.jsonl", lines))
     monkeypatch.setattr(recall, "CATCH_UP_SECONDS", 0)
-    monkeypatch.setattr("carnet.runtime.local._LULL_SECONDS", 60)
+    monkeypatch.setattr("carnet.runtime.local._DEBOUNCE_SECONDS", 60)
     reply = open_memory().recall("widget 7")
     assert reply.results[0].text == "Widget number 7"
     assert "still building" in reply.notes[0]

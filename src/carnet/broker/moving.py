@@ -317,11 +317,11 @@ def _plan(name: str, entries: list[Configured], told: Told) -> _Plan:
     if is_remote and told.is_secret("URL", command[0]):
         obstacle = "Its URL holds a key. Give the key as a header, with `carnet upstream add`."
 
-    def is_key(variable: str, value: str) -> bool:
+    def matches_key(variable: str, value: str) -> bool:
         # The entry may have taken its key from a variable with a harmless name.
         return value in hidden.values() or told.is_secret(variable, value)
 
-    inheritance = inheritance_of(entries, is_key, [*told.secret, *told.plain])
+    inheritance = inheritance_of(entries, matches_key, [*told.secret, *told.plain])
     settings |= {"URL", *(variable for own in entries for variable in own.environment)}
     hidden |= inheritance.secret
     return _Plan(name, entries, command, fixed, hidden, inheritance, settings, obstacle)
@@ -349,8 +349,8 @@ def _templates(plan: _Plan, secrets: dict[str, str]) -> list[str]:
     found = []
     for name, text in (pair for own in plan.entries for pair in _texts(own.entry)):
         if text not in plain and _without(text, secrets) == text:
-            is_key = any(part in text for part in inner) or credentials_in(text)
-            if is_key or ("$" not in text and "{" not in text and _holds_key(name, text)):
+            matches_key = any(part in text for part in inner) or credentials_in(text)
+            if matches_key or ("$" not in text and "{" not in text and _holds_key(name, text)):
                 found.append(text)
     return list(dict.fromkeys(found))
 

@@ -7,15 +7,15 @@ import click
 
 from carnet.broker.requests import AddCapability, NameProgram
 from carnet.cli import options
-from carnet.cli.command import as_typed, command, family, wants_json
+from carnet.cli.command import as_typed, command, command_group, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 
-capabilities = family(
+capabilities = command_group(
     "capabilities", "List, add or remove the APIs and programs that agents can call.", "list"
 )
-secret = family("secret", "Set, list or remove the secrets that capabilities use.", "list")
+secret = command_group("secret", "Set, list or remove the secrets that capabilities use.", "list")
 
 _PAGE = 20
 

@@ -68,7 +68,7 @@ def command(
                 refuse_project(project)
             if project and options.get("all_projects") and group is not carnet:
                 raise click.UsageError("Give --project or --all-projects, but not both.")
-            with requester(project) as asking, disk_errors():
+            with open_requester(project) as asking, disk_errors():
                 result = function(asking, **options)
                 # Warn of an unknown project, or a misspelt name would look like an empty one.
                 if project and isinstance(result, _READ_IN_A_PROJECT):
@@ -87,7 +87,7 @@ def command(
 
 
 @contextmanager
-def requester(project: str | None = None) -> Iterator[Requester]:
+def open_requester(project: str | None = None) -> Iterator[Requester]:
     with DaemonBackend(home_root()) as backend:
         yield Requester(backend, own_origin(project))
 
@@ -108,7 +108,7 @@ def report(result: Result | None) -> None:
         click.get_current_context().exit(1)
 
 
-def family(name: str, help: str, default: str) -> click.Group:
+def command_group(name: str, help: str, default: str) -> click.Group:
     """Register a command group, which runs its `default` subcommand when given none."""
 
     @click.pass_context
@@ -151,7 +151,7 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
 
 
-def agreed(question: str, yes: bool) -> None:
+def confirm_or_abort(question: str, yes: bool) -> None:
     """Return only if the person says yes, now or with `--yes`."""
     if not yes and (wants_json() or not sys.stdin.isatty()):
         raise CarnetError("needs_confirmation", f"{question} To agree, run it again with --yes.")

@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from carnet.cli import options
-from carnet.cli.command import agreed, command, family, named_project, wants_json
+from carnet.cli.command import command, command_group, confirm_or_abort, named_project, wants_json
 from carnet.cli.terminal import progress_bar
 from carnet.errors import CarnetError
 from carnet.model.results import Result, render
@@ -18,7 +18,9 @@ from carnet.system.home_root import home_root
 
 _PAGE = 20
 
-conversations = family("conversations", "Keep and read what was said to your agents.", "list")
+conversations = command_group(
+    "conversations", "Keep and read what was said to your agents.", "list"
+)
 
 
 @command("add", conversations)
@@ -106,7 +108,7 @@ def forget(
         if dry_run:
             return plan
         if plan.ids:
-            agreed(f"{render(plan)} This cannot be undone. Go on?", yes)
+            confirm_or_abort(f"{render(plan)} This cannot be undone. Go on?", yes)
     return erase()
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from carnet.cli import options
-from carnet.cli.command import command, family, print_json, wants_json
+from carnet.cli.command import command, command_group, print_json, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.errors import CarnetError
 from carnet.model.results import DEFAULT_BUDGET, Result
 from carnet.runtime.backend import Requester
 from carnet.text.plain import decode, masked
 
-handoffs = family("handoffs", "List, show, export, close or remove handoffs.", "list")
+handoffs = command_group("handoffs", "List, show, export, close or remove handoffs.", "list")
 
 _PAGE = 15
 _MOST_FILE_BYTES = 256 * 1024

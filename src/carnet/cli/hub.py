@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from carnet.cli.command import (
-    agreed,
     carnet,
     common_options,
+    confirm_or_abort,
     own_origin,
     print_json,
     refuse_project,
@@ -127,7 +127,7 @@ def remove_user(folder: Path, user: str, yes: bool) -> Result:
 
     with Hub(folder) as opened:
         access = users.named(opened, user)
-        agreed(f"Delete {access.user.name} and their personal vault from the hub?", yes)
+        confirm_or_abort(f"Delete {access.user.name} and their personal vault from the hub?", yes)
         users.remove(opened, access)
     return Changed(status="removed", ids=[access.user.name], paths=[])
 

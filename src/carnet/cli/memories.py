@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from carnet.cli import options
-from carnet.cli.command import agreed, command, named_project, wants_json
+from carnet.cli.command import command, confirm_or_abort, named_project, wants_json
 from carnet.cli.terminal import text_or_input
 from carnet.errors import CarnetError
 from carnet.memory.requests import Edit, ListMemories, Recall, Remember, Selection
@@ -139,7 +139,7 @@ def forget(
             with suppress(CarnetError):
                 if entry := asking.browse(id=id).memory:
                     click.echo(printable(entry_line(entry)), err=True)
-    agreed(f"Erase {what} from every machine's files and history, for good?", yes)
+    confirm_or_abort(f"Erase {what} from every machine's files and history, for good?", yes)
     return asking.purge(references=ids)
 
 
@@ -167,7 +167,7 @@ def undo(asking: Requester, change: str | None, dry_run: bool, yes: bool) -> Res
         return asking.undo(reference=change, dry_run=dry_run)
     plan = asking.undo(reference=change, dry_run=True)
     _show_first(plan)
-    agreed(f"Undo the {plan.action} {plan.change}?", yes)
+    confirm_or_abort(f"Undo the {plan.action} {plan.change}?", yes)
     return asking.undo(reference=plan.change)
 
 
@@ -191,7 +191,7 @@ def _after_showing(
     plan = change(ids=ids, **which, dry_run=True)
     _show_first(plan)
     names = ("file", "files") if which["deleted"] else ("memory", "memories")
-    agreed(question.format(counted(len(plan.ids), *names)), yes)
+    confirm_or_abort(question.format(counted(len(plan.ids), *names)), yes)
     # Change the memories that were shown, not whatever has come to match since.
     return change(ids=plan.ids, deleted=which["deleted"])
 

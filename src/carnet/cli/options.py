@@ -8,7 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from carnet.broker.requests import CONNECTION
-from carnet.cli.command import requester
+from carnet.cli.command import open_requester
 from carnet.errors import CarnetError
 from carnet.memory.requests import ALL_PROJECTS, DRY_RUN, MODULE, SCOPE, SINCE, TOPIC, UNTIL, VAULT
 from carnet.model.arguments import Argument, Option, arguments_of
@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def complete_id(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
-    with suppress(CarnetError), requester() as asking:
+    with suppress(CarnetError), open_requester() as asking:
         name = context.info_name
         if name in ("restore", "approve", "reject"):
             listed = asking.list(state="forgotten" if name == "restore" else "draft")

@@ -3,12 +3,14 @@
 import click
 
 from carnet.cli import options
-from carnet.cli.command import agreed, command, family
+from carnet.cli.command import command, command_group, confirm_or_abort
 from carnet.model.layout import PERSONAL
 from carnet.model.results import Changed, Result, counted
 from carnet.runtime.backend import Requester
 
-project = family("project", "Show or set up the project that this folder belongs to.", "show")
+project = command_group(
+    "project", "Show or set up the project that this folder belongs to.", "show"
+)
 
 
 @command("show", project)
@@ -61,5 +63,5 @@ def forget(asking: Requester, vault: str, dry_run: bool, yes: bool) -> Result:
     if not (ids := plan.ids):
         return Changed(status="forgotten", ids=[], paths=[])
     name = asking.project().name
-    agreed(f"Forget {counted(len(ids), 'memory', 'memories')} of {name}?", yes)
+    confirm_or_abort(f"Forget {counted(len(ids), 'memory', 'memories')} of {name}?", yes)
     return asking.forget(ids=ids)

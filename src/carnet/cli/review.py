@@ -6,7 +6,7 @@ from dataclasses import replace
 import click
 
 from carnet.cli import options
-from carnet.cli.command import agreed, command, wants_json
+from carnet.cli.command import command, confirm_or_abort, wants_json
 from carnet.cli.terminal import show
 from carnet.errors import CarnetError
 from carnet.memory.results import REVIEW_KINDS, Inbox, ReviewItem
@@ -108,7 +108,7 @@ def approve(
         "command": f"run {shown.program} like this",
         "mcp": f"call these {len(shown.actions)} tools",
     }
-    agreed(f"Let agents on this machine {what[shown.kind]}?", yes)
+    confirm_or_abort(f"Let agents on this machine {what[shown.kind]}?", yes)
     approved = asking.approve_capability(
         name=shown.name, digest=shown.digest, tools=tools, read_only=read_only
     )
@@ -145,7 +145,7 @@ def tidy(asking: Requester, dry_run: bool, yes: bool) -> Result | None:
         return plan
     if not yes:
         show(plan)
-        agreed("Carry this out?", yes)
+        confirm_or_abort("Carry this out?", yes)
     done = asking.apply_tidy(steps=plan.steps)
     return replace(done, notes=[*plan.notes, *done.notes]) if yes else done
 

@@ -6,8 +6,8 @@ from click.shell_completion import get_completion_class
 from carnet.cli.command import (
     carnet,
     command,
+    command_group,
     common_options,
-    family,
     own_origin,
     print_json,
     refuse_project,
@@ -39,7 +39,7 @@ def embedding(asking: Requester, name: str | None) -> Result:
         return asking.but(progress=progress).choose_embedder(name=name)
 
 
-daemon = family(
+daemon = command_group(
     "daemon", "Start, stop or ask after the process that answers hooks and agents.", "status"
 )
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from carnet.cli import options
-from carnet.cli.command import agreed, command, wants_json
+from carnet.cli.command import command, confirm_or_abort, wants_json
 from carnet.cli.conversations import start_following
 from carnet.clients.registry import all_clients
 from carnet.clients.results import SetUp, change_line
@@ -86,7 +86,7 @@ def setup(
         _hand_over_to_an_installed_copy(yes)
     if not yes and (planned := work.run(apply=False)[0]):
         _say(change_line(replace(change, path=short(change.path))) for change in planned)
-        agreed("Make these changes?", yes)
+        confirm_or_abort("Make these changes?", yes)
     changes, checks = work.run(apply=True)
 
     steps: list[str] = []
@@ -134,7 +134,7 @@ def _hand_over_to_an_installed_copy(yes: bool) -> NoReturn:
     _say(
         ["This Carnet runs from a cache that may be emptied, and your agents need one that stays."]
     )
-    agreed("Install it with `uv tool install`?", yes)
+    confirm_or_abort("Install it with `uv tool install`?", yes)
     sys.exit(subprocess.call([install(source), *sys.argv[1:]]))
 
 

@@ -94,11 +94,11 @@ SECTIONS = {
 def show(result: Result) -> None:
     text = render(result)
     if sys.stdout.isatty():
-        text = "\n".join(map(_dressed, text.split("\n")))
+        text = "\n".join(map(_styled, text.split("\n")))
     click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
 
 
-def _dressed(line: str) -> str:
+def _styled(line: str) -> str:
     if line.startswith("  "):
         width = min(shutil.get_terminal_size().columns - 1, 110)
         return textwrap.fill(
@@ -142,19 +142,19 @@ def _progress_lines() -> Iterator[Callable[[str, int, int], None]]:
         nonlocal latest
         latest = f"{stage}: {done:,} of {total:,}"
 
-    def tell() -> None:
+    def print_lines() -> None:
         # Print less and less often, so that an hour's work does not fill an agent's context.
         with suppress(OSError):
             while not finished.wait(max(_QUIET_SECONDS, (time.monotonic() - began) / 4)):
                 click.echo(f"{latest} ({time.monotonic() - began:.0f} s)", err=True)
 
-    teller = threading.Thread(target=tell, daemon=True)
-    teller.start()
+    printer = threading.Thread(target=print_lines, daemon=True)
+    printer.start()
     try:
         yield note
     finally:
         finished.set()
-        teller.join()
+        printer.join()
 
 
 def text_or_input(text: str) -> str:

@@ -10,14 +10,16 @@ import click
 
 from carnet.broker.requests import AddUpstream, Connect
 from carnet.cli import options
-from carnet.cli.command import agreed, as_typed, command, family, wants_json
+from carnet.cli.command import as_typed, command, command_group, confirm_or_abort, wants_json
 from carnet.cli.terminal import show
 from carnet.errors import CarnetError
 from carnet.model.results import Changed, Result
 from carnet.runtime.backend import Requester
 from carnet.text.plain import printable
 
-upstream = family("upstream", "Add, list or remove the MCP servers that agents can call.", "list")
+upstream = command_group(
+    "upstream", "Add, list or remove the MCP servers that agents can call.", "list"
+)
 
 
 @command("list", upstream)
@@ -72,7 +74,7 @@ def move(
         return found
     if not wants_json():
         show(found)
-    agreed(f"Move {', '.join(chosen)}, and let every agent call the tools?", yes)
+    confirm_or_abort(f"Move {', '.join(chosen)}, and let every agent call the tools?", yes)
     moved, failures = Changed(status="moved", ids=[], paths=[]), []
     for name in chosen:
         try:

@@ -6,14 +6,14 @@ from dataclasses import replace
 import click
 
 from carnet.cli import options
-from carnet.cli.command import command, family, named_project, wants_json
+from carnet.cli.command import command, command_group, named_project, wants_json
 from carnet.cli.terminal import progress_bar, text_or_input
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL
 from carnet.model.results import Result
 from carnet.runtime.backend import Requester
 
-vault = family("vault", "Add, list or remove team and organisation vaults.", "list")
+vault = command_group("vault", "Add, list or remove team and organisation vaults.", "list")
 
 
 def _may_prompt() -> bool:

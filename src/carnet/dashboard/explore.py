@@ -101,7 +101,7 @@ def preview(caller: Caller, query: str = "", moment: str = "", client: str = "")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exploring:
+class ExploreRequest:
     query: str = ""
     folder: str = ""
     project: str = ""
@@ -118,20 +118,23 @@ class Exploring:
     """How much of the folder tree to return: `none`, `some` or `all`."""
 
 
-def explore(caller: Caller, asked: Exploring) -> Found:
-    store, shelf = caller.store, MemoryListing(caller.store.database, _narrowing(caller, asked))
+def explore(caller: Caller, asked: ExploreRequest) -> Found:
+    store, listing = (
+        caller.store,
+        MemoryListing(caller.store.database, _browse_filter(caller, asked)),
+    )
     first: list[Memory] = []
     notes: list[str] = []
     if asked.query:
         query = checked_text(asked.query, "search", MAX_QUERY_BYTES)
         notes = catch_up(store, CATCH_UP_SECONDS) if store.embedder() else []
-        first = _with_id(caller, query) or _closest(caller, asked, query, shelf)
-        shelf.leave_out([n for _, n in shelf.numbers_of([memory.id for memory in first])])
-        shelf.having(query)
-    rest = shelf.count()
+        first = _with_id(caller, query) or _closest(caller, asked, query, listing)
+        listing.leave_out([n for _, n in listing.numbers_of([memory.id for memory in first])])
+        listing.having(query)
+    rest = listing.count()
     paging = page_of(asked.start, _PAGE, len(first) + rest)
     memories = first[paging.start : paging.start + _PAGE]
-    numbers = shelf.newest(max(paging.start - len(first), 0), _PAGE - len(memories), rest)
+    numbers = listing.newest(max(paging.start - len(first), 0), _PAGE - len(memories), rest)
     numbered = store.files.numbered(numbers)
     memories += [numbered[n] for n in numbers if n in numbered]
     branches = [] if asked.branches == "none" else tree(caller, asked.folder)
@@ -152,7 +155,7 @@ def page_of(start: int, size: int, total: int) -> Paging:
     return Paging(start=min(start, max(total - 1, 0) // size * size), size=size, total=total)
 
 
-def _narrowing(caller: Caller, asked: Exploring) -> BrowseFilter:
+def _browse_filter(caller: Caller, asked: ExploreRequest) -> BrowseFilter:
     if (state := asked.state or "current") not in _STATES:
         raise CarnetError("invalid", f"The state must be one of {', '.join(_STATES)}.")
     vault, folder = vault_and_folder(asked.folder) if asked.folder else (asked.vault, "")
@@ -181,16 +184,20 @@ def _with_id(caller: Caller, query: str) -> list[Memory]:
     return caller.store.files.with_id(prefix) if is_like_one else []
 
 
-def _closest(caller: Caller, asked: Exploring, query: str, shelf: MemoryListing) -> list[Memory]:
+def _closest(
+    caller: Caller, asked: ExploreRequest, query: str, listing: MemoryListing
+) -> list[Memory]:
     if asked.state not in ("", "current", "outdated"):
         return []
     store, among = caller.store, None
-    is_narrowed = asked != Exploring(query=asked.query, start=asked.start, branches=asked.branches)
-    if is_narrowed and (total := shelf.count()) < _RANKED_AMONG:
-        among = shelf.newest(0, total, total)
+    is_narrowed = asked != ExploreRequest(
+        query=asked.query, start=asked.start, branches=asked.branches
+    )
+    if is_narrowed and (total := listing.count()) < _RANKED_AMONG:
+        among = listing.newest(0, total, total)
     everywhere, past = Visibility(None, None), asked.state == "outdated"
     hits = store.search.rank(query, everywhere, store.embedder(), _RANKED, past=past, among=among)
-    passing = dict(shelf.numbers_of([hit.memory.id for hit in hits]))
+    passing = dict(listing.numbers_of([hit.memory.id for hit in hits]))
     hits = [hit for hit in hits if hit.memory.id in passing]
     return [
         hit.memory

@@ -37,25 +37,25 @@ _NAMED = 3
 _LOOKS = ("mention", "list", "export")
 
 
-def pressing_matters(caller: Caller, depth: int = 1) -> tuple[list[InboxItem], bool]:
+def urgent_items(caller: Caller, depth: int = 1) -> tuple[list[InboxItem], bool]:
     """The items to review, and whether that is all. `depth` multiplies the search limits."""
     return some_review_items(caller, _SUSPECTS * depth, _COMPARED * depth)
 
 
 def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) -> ReviewPage:
     """A page of review items of one kind, or without `kind` the first few of each."""
-    found, is_whole = pressing_matters(caller, depth)
-    of_kind = [matter for matter in found if matter.kind == kind]
+    found, is_whole = urgent_items(caller, depth)
+    of_kind = [item for item in found if item.kind == kind]
     paging, files = page_of(start, _PAGE, len(of_kind)), caller.store.files
     chosen = of_kind[paging.start : paging.start + _PAGE]
     if not kind:
-        kinds = groupby(found, lambda matter: matter.kind)
-        chosen = [matter for _, own in kinds for matter in islice(own, _OF_EACH_KIND)]
+        kinds = groupby(found, lambda item: item.kind)
+        chosen = [item for _, own in kinds for item in islice(own, _OF_EACH_KIND)]
     problems, memories = files.problems(), sum(count for _, _, count in files.folders())
     return ReviewPage(
-        cards=[_card(caller, matter) for matter in chosen],
+        cards=[_card(caller, item) for item in chosen],
         versions=list(versions(caller, chosen).values()),
-        counts=dict(Counter(matter.kind for matter in found)),
+        counts=dict(Counter(item.kind for item in found)),
         paging=paging,
         is_whole=is_whole,
         compared=_COMPARED * depth * (memories > _COMPARED * depth),
@@ -64,39 +64,39 @@ def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) 
     )
 
 
-def _card(caller: Caller, matter: InboxItem) -> ReviewCard:
-    others = [(caller.entry(other), other.machine) for other in matter.others]
+def _card(caller: Caller, item: InboxItem) -> ReviewCard:
+    others = [(caller.entry(other), other.machine) for other in item.others]
     return ReviewCard(
-        kind=matter.kind,
-        reason=matter.reason,
-        sides=[(matter.entry(caller), matter.memory.machine), *others],
-        answers=_answers(caller, matter),
+        kind=item.kind,
+        reason=item.reason,
+        sides=[(item.entry(caller), item.memory.machine), *others],
+        answers=_answers(caller, item),
     )
 
 
-def _answers(caller: Caller, matter: InboxItem) -> list[tuple[str, str]]:
-    memory, others = matter.memory, matter.others
-    if matter.kind == "conflict":
+def _answers(caller: Caller, item: InboxItem) -> list[tuple[str, str]]:
+    memory, others = item.memory, item.others
+    if item.kind == "conflict":
         is_apart = not all(caller.beside(memory, other) for other in others)
         fate = "become history, or are forgotten if they are in another vault or scope"
         return [("Keep this one", f"The others {fate if is_apart else 'become its history'}.")]
-    if matter.kind == "correction":
+    if item.kind == "correction":
         replacing = f"{others[0].id} becomes history, and {memory.id} takes its place."
         if not caller.beside(memory, others[0]):
             replacing = f"In its own project, {memory.id} overrides {others[0].id}."
         return [("Replace the older", replacing), ("Both are true", _KEEP_BOTH)]
-    if matter.kind == "duplicate":
+    if item.kind == "duplicate":
         merging = f"{others[0].id} becomes history, and {memory.id} gets its tags and sources."
         return [("Merge", merging), ("They differ", _KEEP_BOTH)]
-    if matter.kind in ("stale", "unused"):
-        keep = "Still true" if matter.kind == "stale" else "Keep"
+    if item.kind in ("stale", "unused"):
+        keep = "Still true" if item.kind == "stale" else "Keep"
         return [(keep, "It is confirmed in your name."), ("Forget", _FORGET)]
-    return _for_pending(matter)
+    return _for_pending(item)
 
 
-def _for_pending(matter: InboxItem) -> list[tuple[str, str]]:
-    memory, others = matter.memory, matter.others
-    if matter.proposal:
+def _for_pending(item: InboxItem) -> list[tuple[str, str]]:
+    memory, others = item.memory, item.others
+    if item.proposal:
         return [("Approve", "It is stored, and agents get it."), ("Reject", "It is not stored.")]
     if memory.state == "current":
         keep = ("Keep it", "The request is dropped, and nothing else changes.")
@@ -129,15 +129,15 @@ def overview(caller: Caller) -> Overview:
             days[entry["at"][:10]][kind] += 1
         actors.setdefault(actor, (actor, {"reads": 0, "writes": 0}, entry["at"]))[1][kind] += 1
     deliveries = (e for e in lately if _kind_of(e) == "reads" and e["ids"])
-    matters, is_whole = pressing_matters(caller)
-    shelf, uses = MemoryListing(store.database, BrowseFilter()), store.audit.last_uses()
+    items, is_whole = urgent_items(caller)
+    listing, uses = MemoryListing(store.database, BrowseFilter()), store.audit.last_uses()
     return Overview(
-        attention=dict(Counter(matter.kind for matter in matters)),
+        attention=dict(Counter(item.kind for item in items)),
         is_whole=is_whole,
         problems=len(store.files.problems()),
-        memories=shelf.count(),
+        memories=listing.count(),
         projects=len(caller.projects.all),
-        unused=max(shelf.count() - len(shelf.numbers_of(uses)), 0),
+        unused=max(listing.count() - len(listing.numbers_of(uses)), 0),
         used_since=uses.get(""),
         uses=[_use(caller, entry) for entry in islice(deliveries, _RECENT)],
         changes=_recent_changes(caller),

@@ -17,7 +17,7 @@ from carnet.memory.related import are_kept_apart, closeness, questioning
 from carnet.model.memory import Memory
 from carnet.model.results import counted
 from carnet.model.sameness import adds_nothing_to
-from carnet.model.standing import Standing, is_a_person_s, standing_of
+from carnet.model.standing import Standing, is_by_a_person, standing_of
 from carnet.projects.caller import Caller
 from carnet.projects.settings import doubts
 from carnet.projects.staleness import listing
@@ -175,7 +175,7 @@ def at_start(
     why: dict[str, str] = {}
     # A file's lists, and the rules in each, keep their author's order.
     listed = sorted(chosen.items(), key=lambda item: _position(*item[1][:2]))
-    theirs = {group for group, memory, _ in chosen.values() if is_a_person_s(memory)}
+    theirs = {group for group, memory, _ in chosen.values() if is_by_a_person(memory)}
     first = [name for name in _GROUPS[:-1] if name in {_BINDING, _PINNED, *theirs} - {_UNREVIEWED}]
     for name in dict.fromkeys([*first, *_GROUPS[:-1], *(group for _, (group, _, _) in listed)]):
         lines = {id: text for id, (group, _, text) in listed if group == name}

@@ -24,7 +24,7 @@ from carnet.hub.mirrors import MirrorCache, Retry
 from carnet.hub.request_store import RequestStore, sharing_time
 from carnet.hub.user_homes import UserHomes
 from carnet.model.layout import PERSONAL
-from carnet.runtime.upkeep import Upkeep
+from carnet.runtime.upkeep import BackgroundWorker
 from carnet.store.config import Home
 from carnet.store.home_store import HomeStore
 from carnet.store.index.database import DamagedIndex, unusable
@@ -61,7 +61,7 @@ class Replica:
         self._sweeping = threading.Lock()
         self._erasures = -1
         self._maintenance_due = 0.0
-        self._upkeep = Upkeep(self._keep_up, lambda: _POLL_SECONDS, lull=0)
+        self._upkeep = BackgroundWorker(self._keep_up, lambda: _POLL_SECONDS, debounce=0)
 
     def __enter__(self) -> Self:
         self._upkeep.wake()

@@ -27,7 +27,7 @@ from carnet.model.sameness import (
     split_heading,
     subject_of,
 )
-from carnet.model.standing import is_a_person_s
+from carnet.model.standing import is_by_a_person
 from carnet.projects.caller import Caller
 from carnet.projects.staleness import UNTIED
 from carnet.store.changes import Change
@@ -174,7 +174,7 @@ def _chosen_anew(caller: Caller, new: Memory, copy: Memory) -> Fields:
     An agent only fills in what nobody had chosen, or repeats would change them back and forth.
     """
     fields: Fields = {}
-    is_open = copy.type == infer_type(copy.body) and not is_a_person_s(copy)
+    is_open = copy.type == infer_type(copy.body) and not is_by_a_person(copy)
     if new.type != infer_type(new.body) and (caller.is_human or is_open):
         fields["type"] = new.type
     if caller.is_human and not is_title_of(new.text("title"), new.body):

@@ -43,7 +43,7 @@ def standing_of(memory: Memory) -> Standing | None:
     is_preamble = memory.content.startswith("This file provides guidance to")
     if is_passing or is_preamble or (is_called_for and not always):
         return None
-    by_person = is_a_person_s(memory)
+    by_person = is_by_a_person(memory)
     # Imported facts are excluded: any long note contains some rule, whatever its subject.
     is_own_fact = memory.type == "fact" and "imported" not in memory.fields
     # An instruction file's text is meant for every session, whatever its wording or language.
@@ -58,7 +58,7 @@ def standing_of(memory: Memory) -> Standing | None:
     return None
 
 
-def is_a_person_s(memory: Memory) -> bool:
+def is_by_a_person(memory: Memory) -> bool:
     """Whether a person wrote or confirmed a memory. A file with no author counts as a person's."""
     return memory.is_human_verified or (memory.by or "human:").startswith("human:")
 

@@ -41,9 +41,9 @@ def perform(
         _record_shown(store, rules.audit, origin, result)
         if rules.stores_text and has_private(list(arguments.values())):
             result.notes.extend({LEFT_OUT} - set(result.notes))
-        if rules.minds_project:
+        if rules.warns_of_project:
             note_checkout(caller)
-        is_placed = str(arguments.get("scope")).lower() != "global" and rules.minds_project
+        is_placed = str(arguments.get("scope")).lower() != "global" and rules.warns_of_project
         if is_placed and not (arguments.get("all_projects") or arguments.get("id")):
             # A correction goes where the memory that it replaces was.
             went_global = rules.writes and getattr(result, "scope", "global") == "global"

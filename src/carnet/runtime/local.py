@@ -10,11 +10,11 @@ from typing import Any, Self, TypeVar
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.origin import Origin
 from carnet.runtime.dispatch import Work, perform
-from carnet.runtime.maintenance import finish_up
+from carnet.runtime.maintenance import commit_pending
 from carnet.runtime.operation import AnyOperation
 from carnet.runtime.operations import find
 from carnet.runtime.sync_schedule import Schedule
-from carnet.runtime.upkeep import Follower, Upkeep, catch_up
+from carnet.runtime.upkeep import BackgroundWorker, TranscriptFollower, catch_up
 from carnet.store.change_tracker import ChangeTrackers
 from carnet.store.config import Home
 from carnet.store.home_store import HomeStore
@@ -26,7 +26,7 @@ from carnet.system.environment import using
 
 T = TypeVar("T")
 
-_LULL_SECONDS = 0.7
+_DEBOUNCE_SECONDS = 0.7
 _WARMING_SECONDS = 0.5
 _SYNC_AT_CLOSE_SECONDS = 2.0
 _MOST_IDLE_STORES = 4
@@ -43,8 +43,10 @@ class LocalBackend:
         home.pin()
         self._loader, self._trackers = EmbedderLoader(home.cache), ChangeTrackers(watch=lasting)
         self._schedule, self._running = Schedule(), Running()
-        self._upkeep = Upkeep(self._keep_up, self._schedule.seconds_to_wait, _LULL_SECONDS)
-        self._follower = Follower(lambda step: self._in_background(step, self._follow))
+        self._upkeep = BackgroundWorker(
+            self._keep_up, self._schedule.seconds_to_wait, _DEBOUNCE_SECONDS
+        )
+        self._follower = TranscriptFollower(lambda step: self._in_background(step, self._follow))
         self._state_changed = threading.Condition()
         self._calls: list[AnyOperation] = []
         """The operations that are running now."""
@@ -65,7 +67,7 @@ class LocalBackend:
 
     def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
         found = find(operation)
-        with self._under_way(found, origin.environment):
+        with self._tracking_call(found, origin.environment):
             if self._lasting and isinstance(question := arguments.get("query"), str):
                 self._loader.anticipate(question)
             if found.rules.is_hook:
@@ -127,7 +129,7 @@ class LocalBackend:
         if self._environment is not None and self.has_home:
             with using(self._environment), self._store() as store:
                 if not store.unread:
-                    _quietly(store, finish_up)
+                    _logging_failure(store, commit_pending)
                     self._schedule.tick(store, last_chance=True)
         self._trackers.latest.close()
         while self._idle:
@@ -142,7 +144,7 @@ class LocalBackend:
             if store.has_lost_many and not store.unread:
                 # Commit now, so that this reply can already warn of deletions that are held back.
                 store.has_lost_many = False
-                _quietly(store, HomeStore.commit)
+                _logging_failure(store, HomeStore.commit)
             return work(store)
 
         with self._store() as store:
@@ -150,7 +152,9 @@ class LocalBackend:
             return surviving_damage(store, refreshed)
 
     @contextmanager
-    def _under_way(self, operation: AnyOperation, environment: Mapping[str, str]) -> Iterator[None]:
+    def _tracking_call(
+        self, operation: AnyOperation, environment: Mapping[str, str]
+    ) -> Iterator[None]:
         with self._state_changed:
             self._note_caller(environment)
             self._calls.append(operation)
@@ -212,7 +216,7 @@ class LocalBackend:
     def _keep_up(self) -> bool:
         def step(store: HomeStore) -> bool:
             if store.complete(_WARMING_SECONDS):
-                _quietly(store, finish_up)
+                _logging_failure(store, commit_pending)
             self._schedule.tick(store)
             return catch_up(store)
 
@@ -232,7 +236,7 @@ class LocalBackend:
             return surviving_damage(store, step)
 
 
-def _quietly(store: HomeStore, work: Callable[[HomeStore], object]) -> None:
+def _logging_failure(store: HomeStore, work: Callable[[HomeStore], object]) -> None:
     """Run a commit, and only log a failure: the files are safe, and the next command retries."""
     try:
         surviving_damage(store, work)

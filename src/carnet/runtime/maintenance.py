@@ -16,11 +16,11 @@ from carnet.text.plain import checked_label
 
 def commit(caller: Caller) -> Changed:
     """Commit now for a command that is about to exit. The daemon would wait until it is idle."""
-    finish_up(caller.store)
+    commit_pending(caller.store)
     return Changed(status="committed", ids=[], paths=[])
 
 
-def finish_up(store: Store) -> None:
+def commit_pending(store: Store) -> None:
     """Commit what has been saved, and finish any purge that was interrupted."""
     store.commit()
     for vault in store.vaults.values():

@@ -52,7 +52,7 @@ class Rules:
     """How long the operation waits for changed files to be indexed."""
     may_download: bool = True
     least_limit: int = 1
-    minds_project: bool = False
+    warns_of_project: bool = False
     """Whether the reply warns when the project may not be the one that the caller means."""
 
 

@@ -93,12 +93,12 @@ class PublicOperations(OperationSender):
 
     remember = operation(
         carnet.memory.remember.remember,
-        replace(_WRITE, stores_text=True, minds_project=True),
+        replace(_WRITE, stores_text=True, warns_of_project=True),
         carnet.memory.requests.Remember,
     )
     recall = operation(
         carnet.memory.recall.recall,
-        replace(_READ, audit="recall", index_seconds=5, minds_project=True),
+        replace(_READ, audit="recall", index_seconds=5, warns_of_project=True),
         carnet.memory.requests.Recall,
     )
     browse = operation(carnet.memory.browse.browse, replace(_READ, audit="list"))
@@ -149,9 +149,9 @@ class PublicOperations(OperationSender):
     invoke = operation(carnet.broker.invoke.invoke, replace(_READ, repeatable=False))
 
     handoff = operation(
-        carnet.handoff.write.hand_off, replace(_WRITE, stores_text=True, minds_project=True)
+        carnet.handoff.write.hand_off, replace(_WRITE, stores_text=True, warns_of_project=True)
     )
-    resume = operation(carnet.handoff.resume.resume, replace(_READ, minds_project=True))
+    resume = operation(carnet.handoff.resume.resume, replace(_READ, warns_of_project=True))
     handoffs = operation(carnet.handoff.resume.list_handoffs, _READ)
     close_handoff = operation(carnet.handoff.write.close, _WRITE)
 
@@ -163,7 +163,7 @@ class PublicOperations(OperationSender):
     follow_conversations = operation(carnet.conversations.adding.follow, _SETTING)
     exclude_conversations = operation(carnet.conversations.adding.exclude, _SETTING)
 
-    project = operation(carnet.projects.settings.show, Rules(minds_project=True))
+    project = operation(carnet.projects.settings.show, Rules(warns_of_project=True))
     projects = operation(carnet.projects.settings.names, Rules(index_seconds=0))
     set_project = operation(carnet.projects.settings.set_project, _SETTING)
     name_module = operation(
@@ -267,7 +267,7 @@ class Operations(PublicOperations):
     explore_page = operation(
         carnet.dashboard.explore.explore,
         replace(_PAGE, audit="glance"),
-        carnet.dashboard.explore.Exploring,
+        carnet.dashboard.explore.ExploreRequest,
     )
     preview_page = operation(carnet.dashboard.explore.preview, replace(_PAGE, audit="list"))
     handoffs_page = operation(carnet.dashboard.records.handoffs_page, _PAGE)

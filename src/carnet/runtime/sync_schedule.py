@@ -21,7 +21,7 @@ UNREACHABLE = 3
 _SOONEST_SECONDS = 3.0
 _MOST_ENVIRONMENTS = 8
 _MOST_TRIED = 3
-_TELLING = (
+_SYNC_VARIABLES = (
     *("CARNET_AUTO_SYNC", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "GIT_SSH_COMMAND"),
     *("GIT_CONFIG_GLOBAL", "HTTPS_PROXY", "https_proxy"),
 )
@@ -50,7 +50,7 @@ class Schedule:
 
     def note_caller(self, environment: Mapping[str, str]) -> bool:
         """Record a caller's environment, and return whether it is new."""
-        key = tuple(map(environment.get, _TELLING))
+        key = tuple(map(environment.get, _SYNC_VARIABLES))
         with self._mutex:
             is_new = self._environments.pop(key, None) is None
             self._environments[key] = environment

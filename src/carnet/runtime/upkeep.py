@@ -14,14 +14,14 @@ from carnet.store.store import Store
 from carnet.system.environment import variables
 
 _STEP_SECONDS = 0.25
-_LONGEST_LULL_WAIT_SECONDS = 5.0
+_LONGEST_DEBOUNCE_SECONDS = 5.0
 _AFTER_FAILURE_SECONDS = 2.0
 
 log = logging.getLogger("carnet")
 
 _ACTOR = "process:conversations"
 _READING_SECONDS = 0.5
-_LULL_SECONDS = 0.5
+_DEBOUNCE_SECONDS = 0.5
 # How often the clients' folders are scanned: while agents are active, and while they are not.
 _BUSY_SECONDS = 5.0
 _QUIET_SECONDS = 60.0
@@ -42,12 +42,14 @@ def catch_up(store: Store) -> bool:
     return store.relate(_STEP_SECONDS)
 
 
-class Upkeep:
+class BackgroundWorker:
     """A background thread that repeats `step` for as long as it returns True."""
 
-    def __init__(self, step: Callable[[], bool], pause: Callable[[], float], lull: float) -> None:
-        """Work resumes after `pause()` seconds, or `lull` seconds after the last `wake`."""
-        self._step, self._pause, self._lull = step, pause, lull
+    def __init__(
+        self, step: Callable[[], bool], pause: Callable[[], float], debounce: float
+    ) -> None:
+        """Work resumes after `pause()` seconds, or `debounce` seconds after the last `wake`."""
+        self._step, self._pause, self._debounce = step, pause, debounce
         self._woken, self._closing = threading.Event(), threading.Event()
         self._starting = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="carnet", daemon=True)
@@ -70,16 +72,16 @@ class Upkeep:
     def _run(self) -> None:
         while not self._closing.is_set():
             self._woken.wait(self._pause())
-            self._await_lull()
+            self._await_quiet()
             while not self._closing.is_set() and self._guarded_step():
                 pass
 
-    def _await_lull(self) -> None:
+    def _await_quiet(self) -> None:
         """Wait until the wake-ups stop, so that writes that come close together share a commit."""
-        latest = time.monotonic() + _LONGEST_LULL_WAIT_SECONDS
+        latest = time.monotonic() + _LONGEST_DEBOUNCE_SECONDS
         while self._woken.is_set() and time.monotonic() < latest:
             self._woken.clear()
-            if self._closing.wait(self._lull):
+            if self._closing.wait(self._debounce):
                 return
 
     def _guarded_step(self) -> bool:
@@ -95,13 +97,15 @@ class Upkeep:
         return False
 
 
-class Follower:
+class TranscriptFollower:
     def __init__(self, with_store: Callable[[Callable[[Store], bool]], bool]) -> None:
         self.is_busy = False
         self.no_hook = threading.Event()
         """An event that is cleared while a hook is being answered."""
         self.no_hook.set()
-        self._upkeep = Upkeep(self._guarded(with_store), self._seconds_to_wait, _LULL_SECONDS)
+        self._upkeep = BackgroundWorker(
+            self._guarded(with_store), self._seconds_to_wait, _DEBOUNCE_SECONDS
+        )
         self._named: set[str] = set()
         self._files: list[str] = []
         self._woken = self._scanned = self._expired = -math.inf

@@ -23,7 +23,14 @@ from carnet.store.config import Home
 
 # Importing a module registers its pages.
 from carnet.web import connections, memories, records  # noqa: F401
-from carnet.web.guard import Guard, Guest, is_from_elsewhere, is_key, session_secret, start_session
+from carnet.web.guard import (
+    Guard,
+    SignedIn,
+    is_cross_site,
+    matches_key,
+    session_secret,
+    start_session,
+)
 from carnet.web.listening import Listener
 from carnet.web.pages import ROUTES, PageRequest, no_such_page
 
@@ -60,7 +67,7 @@ class Keys:
 class LocalGuard(Guard):
     def __init__(self, app: ASGIApp, asking: Requester, keys: Keys, names: Iterable[str]) -> None:
         super().__init__(app)
-        self._guest = Guest(asking, keys.form)
+        self._guest = SignedIn(asking, keys.form)
         self._keys = keys
         self._names = {*_LOOPBACK, *(name.lower().strip("[]") for name in names)}
 
@@ -73,11 +80,11 @@ class LocalGuard(Guard):
         # Guard against DNS rebinding: a hostile page can point its own host name at this address.
         if not is_known:
             return PlainTextResponse("Unknown host. Start the server with --allow-host NAME.", 421)
-        if is_from_elsewhere(request):
+        if is_cross_site(request):
             return PlainTextResponse("Requests from other sites are refused.", 403)
         if request.scope["path"].rstrip("/") == "/mcp":
             return self._refusal_of_agent(request)
-        is_signed_in = is_key(session_secret(request), self._keys.cookie)
+        is_signed_in = matches_key(session_secret(request), self._keys.cookie)
         request.state.guest = self._guest if is_signed_in else None
         request.state.agent_token = self._keys.agent
         is_link = request.method != "POST" and "token" in request.query_params
@@ -85,14 +92,16 @@ class LocalGuard(Guard):
 
     def _refusal_of_agent(self, request: Request) -> Response | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        is_valid = any(is_key(token.strip(), key) for key in (self._keys.agent, self._keys.sign_in))
+        is_valid = any(
+            matches_key(token.strip(), key) for key in (self._keys.agent, self._keys.sign_in)
+        )
         if scheme.lower() == "bearer" and is_valid:
             return None
         return PlainTextResponse("Send the token as a bearer.", 401, {"WWW-Authenticate": "Bearer"})
 
     def _sign_in(self, request: Request) -> Response:
         asked = PageRequest(request, request.query_params)
-        if not is_key(asked["token"].rpartition("token=")[2].strip(), self._keys.sign_in):
+        if not matches_key(asked["token"].rpartition("token=")[2].strip(), self._keys.sign_in):
             return asked.show("sign_in", 401, refused=True)
         return start_session(request, RedirectResponse("/", 303), self._keys.cookie)
 

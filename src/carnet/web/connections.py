@@ -8,7 +8,7 @@ from starlette.responses import FileResponse, Response
 from carnet.clients.registry import all_clients
 from carnet.dashboard.results import Paging
 from carnet.model.layout import PERSONAL
-from carnet.web.pages import PageRequest, onwards, page
+from carnet.web.pages import PageRequest, page, redirect
 
 _PAGE = 50
 _LATEST = 5
@@ -40,7 +40,7 @@ def decide(asked: PageRequest) -> Response:
         asked.asking.approve_capability(name=asked["name"], digest=asked["digest"])
     else:
         asked.asking.revoke_capability(name=asked["name"])
-    return onwards("/capabilities", "approved" if asked["digest"] else "revoked")
+    return redirect("/capabilities", "approved" if asked["digest"] else "revoked")
 
 
 @page("/secrets", "POST")
@@ -52,9 +52,9 @@ def secret(asked: PageRequest) -> Response:
         if question := asked.question(f"Remove {which['name']}?", lost, "Remove", "/capabilities"):
             return question
         asked.asking.remove_secret(**which)
-        return onwards("/capabilities", "removed")
+        return redirect("/capabilities", "removed")
     asked.asking.set_secret(value=asked["value"].strip(), **which)
-    return onwards("/capabilities", "saved")
+    return redirect("/capabilities", "saved")
 
 
 @page("/artifacts")

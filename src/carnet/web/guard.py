@@ -103,7 +103,7 @@ def _cookie_name(request: Request) -> str:
 
 
 @dataclass(frozen=True)
-class Guest:
+class SignedIn:
     """A signed-in person. A guard leaves one, or None, in `request.state.guest`."""
 
     asking: Requester
@@ -157,11 +157,11 @@ class Guard(ABC):
         await (refusal or self._app)(scope, replay, send_guarded)
 
 
-def is_key(given: str | None, key: str) -> bool:
+def matches_key(given: str | None, key: str) -> bool:
     return secrets.compare_digest((given or "").encode(errors="replace"), key.encode())
 
 
-def is_from_elsewhere(request: Request) -> bool:
+def is_cross_site(request: Request) -> bool:
     host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
     return origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}")
 

@@ -33,7 +33,7 @@ class Listener:
         self.name = "127.0.0.1" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
         self.url = f"http://{self.name}:{self._socket.getsockname()[1]}"
 
-    def serve(self, app: ASGIApp, announce: Callable[[], None], parting_seconds: int = 1) -> None:
+    def serve(self, app: ASGIApp, announce: Callable[[], None], shutdown_seconds: int = 1) -> None:
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -41,7 +41,7 @@ class Listener:
             # An access log would record queries, invitations and the sign-in link.
             access_log=False,
             ws="none",
-            timeout_graceful_shutdown=parting_seconds,
+            timeout_graceful_shutdown=shutdown_seconds,
             # Longer than clients keep a connection, so that none is closed as it is reused.
             timeout_keep_alive=130,
         )

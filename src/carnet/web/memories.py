@@ -17,7 +17,7 @@ from carnet.model.memory import title_of
 from carnet.model.origin import Shown
 from carnet.model.results import Changed, counted
 from carnet.text.plain import BYTES_PER_TOKEN, size
-from carnet.web.pages import PageRequest, onwards, page, status_of
+from carnet.web.pages import PageRequest, page, redirect, status_of
 
 _PAGE = 50
 _LABELS = ("title", "type", "tags", "paths", "commands")
@@ -185,7 +185,7 @@ def undo(asked: PageRequest) -> Response:
     if any(id in back for id in gone):
         left = [own.id for own in undone.reversals if own.id not in gone]
         back = f"/memory/{left[0]}" if left else "/explore"
-    return onwards(back, "undone" if undone.reversals else "unchanged")
+    return redirect(back, "undone" if undone.reversals else "unchanged")
 
 
 def _outcome(result: Changed) -> str:
@@ -262,7 +262,7 @@ def show_overview(asked: PageRequest, tokens: Sequence[tuple[str, str]]) -> Resp
 @page("/sync", "POST")
 def sync(asked: PageRequest) -> Response:
     asked.asking.sync()
-    return onwards("/", "synced")
+    return redirect("/", "synced")
 
 
 @page("/review")
@@ -285,4 +285,4 @@ def decide(asked: PageRequest) -> Response:
     # A rejected proposal never became a memory, so there is nothing to undo.
     with suppress(CarnetError, IndexError):
         return asked.changed(back, done, result.ids[0])
-    return onwards(back, done)
+    return redirect(back, done)

@@ -26,7 +26,7 @@ from carnet.text.dates import now
 from carnet.text.ids import is_id, new_id
 from carnet.text.plain import clip, printable
 from carnet.text.secrets.redaction import Redactor
-from carnet.web.guard import Guest, is_key, with_prefixed_links
+from carnet.web.guard import SignedIn, matches_key, with_prefixed_links
 from carnet.web.markup import difference, markdown
 
 _MOST_FORMS = 2000
@@ -135,8 +135,8 @@ class PageRequest:
         return cls(request, QueryParams(await request.body()) if is_post else request.query_params)
 
     @property
-    def guest(self) -> Guest | None:
-        guest: Guest | None = self.request.state.guest
+    def guest(self) -> SignedIn | None:
+        guest: SignedIn | None = self.request.state.guest
         return guest
 
     @property
@@ -179,7 +179,7 @@ class PageRequest:
         """Redirect to `path`, with an offer to undo the last change to this memory."""
         is_change = done not in ("unchanged", "duplicate")
         change = self.asking.last_change(id=id).reference if is_change else ""
-        return onwards(path, done, change=change)
+        return redirect(path, done, change=change)
 
     def __getitem__(self, name: str) -> str:
         return str(self.request.path_params.get(name) or self.given.get(name, "")).replace(
@@ -225,7 +225,7 @@ class PageRequest:
         return HTMLResponse(with_prefixed_links(self.request, html), status)
 
 
-def onwards(path: str, done: str, **query: str) -> Response:
+def redirect(path: str, done: str, **query: str) -> Response:
     path, _, had = path.partition("?")
     kept = {k: v for k, v in parse_qsl(had) if k not in ("done", "change")} | query | {"done": done}
     return RedirectResponse(f"{path}?{urlencode({k: v for k, v in kept.items() if v})}", 303)
@@ -259,7 +259,7 @@ def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
         unsaved = asked.unsaved() if is_post else ""
         if not asked.guest:
             return asked.show("sign_in", 401, refused=False, unsaved=unsaved)
-        if is_post and not is_key(asked.given.get("csrf"), asked.guest.form_key):
+        if is_post and not matches_key(asked.given.get("csrf"), asked.guest.form_key):
             message = (
                 "That form is from another site or an earlier run. Go back and reload the page."
             )

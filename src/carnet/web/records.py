@@ -9,7 +9,7 @@ from carnet.dashboard.results import Paging
 from carnet.errors import CarnetError
 from carnet.memory.results import AuditLog
 from carnet.model.layout import TYPES
-from carnet.web.pages import PageRequest, onwards, page, status_of
+from carnet.web.pages import PageRequest, page, redirect, status_of
 
 _PAGE = 50
 
@@ -29,7 +29,7 @@ def handoff(asked: PageRequest) -> Response:
 
 @page("/handoffs/{id}/close", "POST")
 def close(asked: PageRequest) -> Response:
-    return onwards("/handoffs", asked.asking.close_handoff(id=asked["id"]).status)
+    return redirect("/handoffs", asked.asking.close_handoff(id=asked["id"]).status)
 
 
 @page("/conversations")
@@ -62,7 +62,7 @@ def forget(asked: PageRequest) -> Response:
     if not asked["sure"]:
         raise CarnetError("needs_confirmation", "Tick the box to say that it can go for good.")
     asked.asking.forget_conversations(ids=[asked["id"]])
-    return onwards("/conversations", "erased")
+    return redirect("/conversations", "erased")
 
 
 def _passage(asked: PageRequest) -> str:

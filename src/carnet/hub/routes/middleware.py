@@ -19,7 +19,7 @@ from carnet.hub.accounts import tokens
 from carnet.hub.backend import hub_requester
 from carnet.hub.replica import Replica
 from carnet.hub.routes.signing_in import SignInForm, lapse_message
-from carnet.web.guard import Guard, Guest, is_from_elsewhere, session_secret
+from carnet.web.guard import Guard, SignedIn, is_cross_site, session_secret
 
 # Git asks once without credentials before each exchange, and an office may share one address.
 _ANONYMOUS_DIVISOR = 10
@@ -95,7 +95,7 @@ class HubMiddleware(Guard):
         if segment in _PUBLIC or request.scope["path"] == "/v1/healthz":
             return None
         is_own = request.headers.get("origin") == self._url
-        if segment not in _OAUTH and is_from_elsewhere(request) and not is_own:
+        if segment not in _OAUTH and is_cross_site(request) and not is_own:
             return self.error(request, "Requests from other sites are refused.", 403)
         secret = _credential(request) if segment in _ACCEPTED else session_secret(request)
         try:
@@ -113,7 +113,7 @@ class HubMiddleware(Guard):
             state.access = access
             if access.kind == "browser":
                 asking = hub_requester(self._replica, access, access.person)
-                state.guest = Guest(asking, hashed(f"form {secret}"))
+                state.guest = SignedIn(asking, hashed(f"form {secret}"))
         elif access and segment == "v1":
             # Refuse, or the caller would count as anonymous and could get an account by invitation.
             return self.error(request, "That token does not work at this address.", 401)

@@ -19,7 +19,7 @@ from carnet.memory.results import AuditLog
 from carnet.store.audit import AuditFilter
 from carnet.web.guard import CONTENT_POLICY, session_secret
 from carnet.web.memories import show_overview
-from carnet.web.pages import PageRequest, onwards, page
+from carnet.web.pages import PageRequest, page, redirect
 from carnet.web.records import show_log
 
 PAGES: list[Route] = []
@@ -44,7 +44,7 @@ def list_teams(asked: PageRequest) -> Response:
 
 @page("/teams", "POST", PAGES)
 def create_team(asked: PageRequest) -> Response:
-    return onwards(f"/teams/{teams.create(*caller(asked), asked['name'].lower()).name}", "created")
+    return redirect(f"/teams/{teams.create(*caller(asked), asked['name'].lower()).name}", "created")
 
 
 @page("/teams/{team}", routes=PAGES)
@@ -75,7 +75,7 @@ def change_members(asked: PageRequest) -> Response:
     if asked["user"]:
         roles[asked["user"]] = asked["role"]
     teams.set_roles(*caller(asked), asked["team"], roles)
-    return onwards(f"/teams/{asked['team']}", "saved" if roles else "unchanged")
+    return redirect(f"/teams/{asked['team']}", "saved" if roles else "unchanged")
 
 
 def _remove_member(asked: PageRequest) -> Response:
@@ -90,14 +90,14 @@ def _remove_member(asked: PageRequest) -> Response:
     if question := asked.question(title, loss, "Remove", back):
         return question
     teams.remove_member(hub, access, team.name, user.id)
-    return onwards(back, "removed")
+    return redirect(back, "removed")
 
 
 @page("/teams/{team}/invitations", "POST", PAGES)
 def invite(asked: PageRequest) -> Response:
     if asked["withdraw"]:
         invitations.withdraw(*caller(asked), asked["team"], asked["withdraw"])
-        return onwards(f"/teams/{asked['team']}", "revoked")
+        return redirect(f"/teams/{asked['team']}", "revoked")
     code, _ = invitations.create(
         *caller(asked), asked["team"], asked["role"], secret_of_form(asked)
     )
@@ -114,7 +114,7 @@ def leave(asked: PageRequest) -> Response:
     if question := asked.question(f"Leave {name}?", loss, "Leave", f"/teams/{name}"):
         return question
     teams.leave(hub, access, name)
-    return onwards("/teams", "removed")
+    return redirect("/teams", "removed")
 
 
 def _way_back(member: teams.Member) -> str:
@@ -129,7 +129,7 @@ def delete_team(asked: PageRequest) -> Response:
     if access.owned(access.team(asked["team"])).name != asked["name"].strip().lower():
         raise CarnetError("invalid", "Nothing was deleted. Type the team's name to confirm.")
     teams.remove(hub, access, asked["team"])
-    return onwards("/teams", "removed")
+    return redirect("/teams", "removed")
 
 
 @page("/tokens", routes=PAGES)
@@ -144,7 +144,7 @@ def change_tokens(asked: PageRequest) -> Response:
         if question := _before_ending(asked, asked["revoke"], "Revoke"):
             return question
         tokens.revoke(hub, access, asked["revoke"])
-        return onwards("/tokens", "revoked")
+        return redirect("/tokens", "revoked")
     secret = tokens.new_secret(secret_of_form(asked))
     if asked["replace"]:
         if question := _before_ending(asked, asked["replace"], "Replace"):

@@ -23,7 +23,7 @@ from carnet.model.layout import PERSONAL
 from carnet.web.guard import (
     choose_prefix,
     end_session,
-    is_key,
+    matches_key,
     set_cookie,
     split_prefix,
     start_session,
@@ -143,7 +143,7 @@ def join(asked: PageRequest) -> Response:
         return asked.show("sign_in", 401, refused=False, next=_page_of(asked["code"]))
     if not asked.guest or asked["seed"]:
         return _join_with_a_new_account(asked)
-    if not is_key(asked["csrf"], asked.guest.form_key):
+    if not matches_key(asked["csrf"], asked.guest.form_key):
         raise CarnetError("forbidden", "That form is from another site. Reload the page.")
     welcome = invitations.redeem(hub, asked["code"], access, "")
     return RedirectResponse(f"{_page_of(asked['code'])}?joined={welcome.team.name}", 303)
@@ -185,9 +185,11 @@ def callback(asked: PageRequest) -> Response:
     (hub, access), settings = caller(asked), _settings(asked)
     name = _cookie_for(asked["state"])
     secret, _, onward = asked.request.cookies.get(name, "").partition(".")
-    is_linking = bool(asked.guest) and is_key(asked["state"], _attempt(asked, secret, True).state)
+    is_linking = bool(asked.guest) and matches_key(
+        asked["state"], _attempt(asked, secret, True).state
+    )
     attempt = _attempt(asked, secret, is_linking)
-    if not (secret and is_key(asked["state"], attempt.state)):
+    if not (secret and matches_key(asked["state"], attempt.state)):
         # When linking an account, this page's script retries under the session's prefix.
         reason = "That sign-in has expired, or began in another browser. Try again."
         return asked.show("turned_away", 410, reason=reason)

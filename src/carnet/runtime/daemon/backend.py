@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from carnet.errors import CarnetError
 from carnet.model.origin import Origin
 from carnet.runtime.daemon.connection import Lost, ask, is_wanted
-from carnet.runtime.daemon.plain import flattened, restored
+from carnet.runtime.daemon.serialising import deserialised, serialised
 from carnet.runtime.operations import find
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class DaemonBackend:
                 raise CarnetError(*answer["error"])
             if "result" in answer:
                 self._writer = origin if rules.writes else self._writer
-                return restored(answer["result"])
+                return deserialised(answer["result"])
         if not self._local:
             from carnet.runtime.local import LocalBackend
             from carnet.store.config import Home
@@ -72,7 +72,7 @@ class DaemonBackend:
             return {}
         connection, _ = reached
         try:
-            connection.send({"arguments": flattened(arguments), "origin": flattened(origin)})
+            connection.send({"arguments": serialised(arguments), "origin": serialised(origin)})
             return connection.receive()
         finally:
             connection.close()

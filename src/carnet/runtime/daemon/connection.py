@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MOST_BYTES = 256 * 1024 * 1024
 """The size limit of one message."""
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _STARTING_SECONDS = 2.0
 _HUNG_SECONDS = 15.0
 _SIGKILL = 9
@@ -58,7 +58,7 @@ class Address:
             pid = file.read().partition(b"\n")[2]
         return int(pid) if pid else None
 
-    def ends_as_hung(self, silent_since: float) -> bool:
+    def give_up_if_hung(self, silent_since: float) -> bool:
         """Whether to give up on the daemon. A hung one is killed: it may hold the home's lock."""
         silence = time.monotonic() - silent_since
         try:
@@ -116,7 +116,7 @@ class Connection:
                 raise Lost from error
 
     def end_if_hung(self, silent_since: float) -> None:
-        if not self._address or self._address.ends_as_hung(silent_since):
+        if not self._address or self._address.give_up_if_hung(silent_since):
             raise Lost
 
     def close(self) -> None:
@@ -163,9 +163,9 @@ def _connected(address: Address) -> Connection:
     since = time.monotonic()
     while True:
         try:
-            return Connection(channel.connect(address.lock, _LOOK_SECONDS), address)
+            return Connection(channel.connect(address.lock, _POLL_SECONDS), address)
         except TimeoutError:
-            if address.ends_as_hung(since) or time.monotonic() - since > 4 * _HUNG_SECONDS:
+            if address.give_up_if_hung(since) or time.monotonic() - since > 4 * _HUNG_SECONDS:
                 raise
 
 

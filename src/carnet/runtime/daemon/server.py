@@ -15,34 +15,42 @@ from typing import Any, NoReturn
 
 from carnet.errors import CarnetError
 from carnet.runtime.daemon.connection import Address, Connection, Lost, installation
-from carnet.runtime.daemon.plain import flattened, restored
+from carnet.runtime.daemon.serialising import deserialised, serialised
 from carnet.runtime.local import LocalBackend
 from carnet.runtime.operations import TABLE, find
 from carnet.store.config import Home
 from carnet.system import channel
 from carnet.system.processes import end_after
 
-Door = Callable[["Daemon", Connection, dict[str, Any]], None]
+Handler = Callable[["Daemon", Connection, dict[str, Any]], None]
 """A handler that serves one connection, given its first message."""
 
 IDLE_SECONDS = 900.0
 
-_BEAT_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 0.5
 _GREETING_SECONDS = 10.0
 _CODE_CHECK_SECONDS = 5.0
-_PARTING_SECONDS = 45
-_FINDING_MODELS = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT", "XDG_CACHE_HOME")
+_SHUTDOWN_SECONDS = 45
+_MODEL_CACHE_VARIABLES = (
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "HF_ENDPOINT",
+    "XDG_CACHE_HOME",
+)
 
 _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class Daemon:
-    def __init__(self, home: str, listener: channel.Listener, doors: Mapping[str, Door]) -> None:
+    def __init__(
+        self, home: str, listener: channel.Listener, handlers: Mapping[str, Handler]
+    ) -> None:
         self.leaving = threading.Event()
         self._home, self._listener = Home(home), listener
         self._home.pin()
         self._lock = Address(home).lock
-        self._doors = {"call": _call, "start": _start, "status": _status, **doors}
+        self._handlers = {"call": _call, "start": _start, "status": _status, **handlers}
         self._installation, self._code = installation(), _code_stamp()
         self._mutex = threading.Lock()
         self._backend: LocalBackend | None = None
@@ -57,14 +65,14 @@ class Daemon:
             return self._backend
 
     def run(self) -> NoReturn:
-        logging.getLogger("carnet").addHandler(_ToTheCaller())
+        logging.getLogger("carnet").addHandler(_WarningForwarder())
         # By default, a thread waits 5 ms for the GIL after each small query.
         sys.setswitchinterval(0.0005)
         signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self.leave).start())
         for work in (self._accept, self._warm_up):
             threading.Thread(target=work, daemon=True).start()
         idle_seconds, next_check = _idle_seconds(), time.monotonic() + _CODE_CHECK_SECONDS
-        while not self.leaving.wait(_BEAT_SECONDS):
+        while not self.leaving.wait(_HEARTBEAT_SECONDS):
             if self._backend and self._backend.is_busy:
                 self._last_used = time.monotonic()
             is_idle = not self._connections and time.monotonic() - self._last_used > idle_seconds
@@ -86,7 +94,7 @@ class Daemon:
             self.leaving.set()
 
     def _finish(self) -> NoReturn:
-        end_after(_PARTING_SECONDS)
+        end_after(_SHUTDOWN_SECONDS)
         # If the home is gone, any further work would recreate it.
         if self._has_its_home():
             while self._connections:
@@ -109,10 +117,12 @@ class Daemon:
             return self._listener.has_its_lock() and not self._home.has_moved
         return False
 
-    def _suits(self, request: dict[str, Any]) -> bool:
+    def _can_serve(self, request: dict[str, Any]) -> bool:
         """Whether this daemon can serve a request. New Hugging Face settings need a new process."""
         given = request.get("environment", os.environ)
-        could_do_better = any(given.get(name) != os.environ.get(name) for name in _FINDING_MODELS)
+        could_do_better = any(
+            given.get(name) != os.environ.get(name) for name in _MODEL_CACHE_VARIABLES
+        )
         lacks_embedder = self._backend and self._backend.lacks_embedder
         is_same = request.get("installation") == self._installation
         return is_same and not (lacks_embedder and could_do_better)
@@ -161,16 +171,17 @@ class Daemon:
                     self._last_used = time.monotonic()
 
     def _answer(self, connection: Connection, request: dict[str, Any]) -> None:
-        door = request.get("door")
+        # The key is fixed: a relay that was started before an upgrade reaches the new daemon.
+        kind = request.get("door")
         if (
-            door == "stop"
+            kind == "stop"
             or self.leaving.is_set()
-            or not (door == "status" or self._suits(request))
+            or not (kind == "status" or self._can_serve(request))
         ):
             self.leave()
             connection.send({"leaving": True})
-        elif door in self._doors:
-            self._doors[door](self, connection, request)
+        elif kind in self._handlers:
+            self._handlers[kind](self, connection, request)
 
 
 def _call(daemon: Daemon, connection: Connection, request: dict[str, Any]) -> None:
@@ -178,12 +189,12 @@ def _call(daemon: Daemon, connection: Connection, request: dict[str, Any]) -> No
     if operation.rules.in_own_process:
         return
     connection.send({"accepted": True})
-    given = restored(connection.receive())
+    given = deserialised(connection.receive())
     _warnings.set(warnings := list[str]())
     answer: dict[str, Any]
     try:
         result = daemon.backend.call(operation.name, given["arguments"], given["origin"])
-        answer = {"result": flattened(result)}
+        answer = {"result": serialised(result)}
     except CarnetError as error:
         answer = {"error": (error.code, error.message)}
     connection.send(answer | {"warnings": warnings})
@@ -211,7 +222,7 @@ def _idle_seconds() -> float:
     return IDLE_SECONDS
 
 
-class _ToTheCaller(logging.Handler):
+class _WarningForwarder(logging.Handler):
     """A handler that sends warnings to the caller. They may name files, and purges miss the log."""
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from carnet.model.memory import Memory
 from carnet.model.sameness import fact_key
-from carnet.model.standing import is_a_person_s
+from carnet.model.standing import is_by_a_person
 from carnet.store.vault import journal
 from carnet.store.vault.files import Vault
 from carnet.store.vault.history import as_memory, named_id, revisions, revisions_of
@@ -33,7 +33,7 @@ class ImportedClaims:
 
     def disowned(self, memory: Memory) -> Memory:
         """Return the memory with its source's claims renamed, as today's import stores them."""
-        if "imported" not in memory.fields or not is_a_person_s(memory):
+        if "imported" not in memory.fields or not is_by_a_person(memory):
             return memory
         from_source, fields = self._from_source(memory), dict(memory.fields)
         confirmations = memory.entries("verified")

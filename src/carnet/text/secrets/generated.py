@@ -275,8 +275,8 @@ def _is_secret_in_url(joined: str, token: str, after: str) -> bool:
     if has(r"github\.com/|gitlab\.com/|/docs?[/.]", joined + token[:300]):
         return after.startswith("@") and _has_long_run(token)
     last = token.rstrip("/").rpartition("/")[2] if "/bot" not in joined else token
-    is_key = (len(last) >= 16 and _has_long_run(last)) or has(_HEXADECIMAL, last[:300])
-    return is_key and (after.startswith("@") or has(_SECRET_ADDRESS, joined + token[:300]))
+    matches_key = (len(last) >= 16 and _has_long_run(last)) or has(_HEXADECIMAL, last[:300])
+    return matches_key and (after.startswith("@") or has(_SECRET_ADDRESS, joined + token[:300]))
 
 
 def _is_path(token: str) -> bool:

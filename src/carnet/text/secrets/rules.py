@@ -13,9 +13,9 @@ from carnet.text.secrets.values import (
     is_basic,
     is_command_password,
     is_issued,
-    is_key,
     is_password,
     is_url_password,
+    matches_key,
 )
 
 
@@ -128,13 +128,13 @@ RULES = (
         is_url_password,
     ),
     Rule("a token in a URL", ("@",), r"://(?P<value>[a-z0-9]{32,200}+)(?::[\w-]{0,20})?@"),
-    Rule("a bearer token", ("bearer",), r"bearer +(?P<value>[\w.~+/=-]{12,200})", is_key),
+    Rule("a bearer token", ("bearer",), r"bearer +(?P<value>[\w.~+/=-]{12,200})", matches_key),
     Rule(
         "an authorization value",
         ("authorization",),
         r"authorization[\"'\]:= ]{1,8}+(?:(?:token|oauth|apikey|bot) )?"
         r"(?P<value>[\w.~+/=-]{16,200})",
-        is_key,
+        matches_key,
     ),
     Rule(
         "an authorization value",
@@ -163,9 +163,9 @@ RULES = (
         # A bare "key" is in most frontmatter.
         ("secret", "token", "_key", "-key", " key", "ikey", "skey", "tkey", "ekey"),
         _labelled(KEY),
-        is_key,
+        matches_key,
         reach=NAME_REACH,
         anchors=KEY_CLUES,
     ),
-    Rule("a secret key or token", ("-token ", "-secret ", "-key "), _option(KEY), is_key),
+    Rule("a secret key or token", ("-token ", "-secret ", "-key "), _option(KEY), matches_key),
 )

@@ -102,7 +102,7 @@ def is_issued(value: str, _: re.Match[str]) -> bool:
     )
 
 
-def is_key(value: str, _: re.Match[str]) -> bool:
+def matches_key(value: str, _: re.Match[str]) -> bool:
     """Whether a value looks like a generated key. A value made of words is only a key's name."""
     if has(r"^[a-z]{20,}$", value):
         return not is_stand_in(value)

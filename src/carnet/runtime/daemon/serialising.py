@@ -13,35 +13,35 @@ from typing import Any
 _MODULES = re.compile(r"carnet\.([\w.]+\.results|model\.origin)")
 
 
-def flattened(value: object) -> Any:
+def serialised(value: object) -> Any:
     """Convert a value to types that `marshal` can send, using tagged tuples for other types."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):
-        return list(map(flattened, value))
+        return list(map(serialised, value))
     if isinstance(value, tuple):
-        return "tuple", list(map(flattened, value))
+        return "tuple", list(map(serialised, value))
     if isinstance(value, Mapping):
-        return {key: flattened(part) for key, part in value.items()}
+        return {key: serialised(part) for key, part in value.items()}
     if isinstance(value, os.PathLike):
         return "path", os.fspath(value)
     if isinstance(value, date):
         return "datetime" if isinstance(value, datetime) else "date", value.isoformat()
     if is_dataclass(value) and _MODULES.fullmatch((kind := type(value)).__module__):
-        return kind.__module__, kind.__name__, flattened(vars(value))
+        return kind.__module__, kind.__name__, serialised(vars(value))
     raise TypeError(f"a {type(value).__name__} cannot be sent")
 
 
-def restored(value: Any) -> Any:
+def deserialised(value: Any) -> Any:
     match value:
         case list():
-            return list(map(restored, value))
+            return list(map(deserialised, value))
         case dict():
-            return {key: restored(part) for key, part in value.items()}
+            return {key: deserialised(part) for key, part in value.items()}
         case (module, name, fields) if _MODULES.fullmatch(module):
-            return getattr(importlib.import_module(module), name)(**restored(fields))
+            return getattr(importlib.import_module(module), name)(**deserialised(fields))
         case ("tuple", parts):
-            return tuple(map(restored, parts))
+            return tuple(map(deserialised, parts))
         case ("path", text):
             return Path(text)
         case (tag, text):
