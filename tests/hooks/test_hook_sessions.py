@@ -264,3 +264,26 @@ if os.environ["RAW"]:
     tty.setraw(terminal)
 subprocess.run(os.environ["HOOK"], shell=True)
 """
+
+
+def test_a_start_deletes_the_files_of_old_sessions_once_a_day(hook, home):
+    hook("start")
+    old = write(home / "cache/sessions/old", "{}")
+    os.utime(old, (0, 0))
+    hook("start")
+    assert old.exists()
+    os.utime(old.with_name("cleaned"), (0, 0))
+    hook("start")
+    assert not old.exists()
+    assert hook("prompt") == ""
+
+
+def test_a_plugin_and_setup_together_count_each_prompt_once(hook):
+    plugin = {"CARNET_PLUGIN": "codex"}
+    assert STANDING in hook("start", "codex")
+    assert hook("start", "codex", environment=plugin) == ""
+    for turns, is_reminded in [(5, False), (5, True)]:
+        for _ in range(turns):
+            hook("prompt", "codex")
+            hook("prompt", "codex", environment=plugin)
+        assert ("handoff tool" in hook("stop", "codex")) == is_reminded

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ from carnet.hooks.calls import HookCall, hook_call, is_scripted, tool_call
 from carnet.model.origin import Origin
 from carnet.runtime.backend import Backend, Requester
 from carnet.store.config import Home
-from carnet.store.sessions import locked_state, owe_start, session_file
+from carnet.store.sessions import locked_state, owe_start, read_state, session_file
 
 HandOver = Callable[[str], None]
+
+# A new `Home` reads the table of mounts to find its cache folder, which is too slow for each hook.
+_home_at = cache(Home)
 
 
 def answer(
@@ -39,7 +43,7 @@ def answer(
     reply = {}
     try:
         call = hook_call(request)
-        home = Home(request["home"])
+        home = _home_at(request["home"])
         if call.event == "attempt":
             _attempt(backend, call, home, hand_over)
         elif backend:
@@ -55,14 +59,25 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
     if call.client.only_context_event and call.event in ("prompt", "tool"):
         _serve_through_queue(backend, call, home, hand_over)
         return
-    # Skip this check in tool hooks, which never repeat a text and have the least time.
-    if call.event != "tool":
-        with _hook_state(home, call.origin) as state:
-            if not state.claim(call.registration, call.event):
-                return
+    if _is_duplicate(call, home):
+        return
     if call.event in ("start", "subagent"):
         owe_start(home, call.origin)
     _ask(Requester(backend(), call.origin), call, hand_over)
+
+
+def _is_duplicate(call: HookCall, home: Home) -> bool:
+    """Whether another registration of the hook, a plugin's or `setup`'s, answers this event."""
+    # A tool hook never repeats a text, and has the least time.
+    if call.event == "tool":
+        return False
+    if call.event == "prompt":
+        # Locking is slow, and needless if the session's start came through this registration alone.
+        known = read_state(_state_file(home, call.origin), _HookState)
+        if "start" in known.claims and known.registrations == [call.registration]:
+            return False
+    with _hook_state(home, call.origin) as state:
+        return not state.claim(call.registration, call.event)
 
 
 def _attempt(
@@ -146,6 +161,8 @@ class _HookState:
 
     claims: dict[str, tuple[str, float]] = field(default_factory=dict)
     """By event: the registration that answered it last, and when."""
+    registrations: list[str] = field(default_factory=list)
+    """All the registrations that have tried to claim an event."""
     has_started: bool = False
     queue: list[str] = field(default_factory=list)
     """The texts queued for the next event at which the client reads a hook's output."""
@@ -155,6 +172,7 @@ class _HookState:
 
         The client's settings cannot decide it: a listed hook may be untrusted, off or broken.
         """
+        self.registrations = sorted({*self.registrations, registration})
         holder, since = self.claims.get(event, (registration, 0.0))
         if holder != registration and abs(time.time() - since) < _CLAIM_SECONDS:
             return False
@@ -163,5 +181,9 @@ class _HookState:
 
 
 def _hook_state(home: Home, origin: Origin) -> AbstractContextManager[_HookState]:
+    return locked_state(_state_file(home, origin), _HookState)
+
+
+def _state_file(home: Home, origin: Origin) -> Path:
     # A purge deletes the files with this suffix, since the queue quotes memories.
-    return locked_state(session_file(home, origin, ".memo"), _HookState)
+    return session_file(home, origin, ".memo")

@@ -12,7 +12,7 @@ from carnet.store.config import Home, replace_file
 from carnet.store.locks import Lock
 from carnet.text.plain import digest
 
-_KEPT_SECONDS = 7 * 86400
+_DAY_SECONDS = 86400
 _LOCK_SECONDS = 1.5
 
 T = TypeVar("T")
@@ -20,6 +20,13 @@ T = TypeVar("T")
 
 def session_file(home: Home, origin: Origin, suffix: str = "") -> Path:
     return home.cache / "sessions" / f"{digest(origin.session or '')}{suffix}"
+
+
+def read_state(file: Path, kind: Callable[..., T]) -> T:
+    """Load a dataclass from JSON. If the file is missing or damaged, return a new one."""
+    with suppress(OSError, ValueError, TypeError):
+        return kind(**json.loads(file.read_bytes()))
+    return kind()
 
 
 @contextmanager
@@ -36,13 +43,12 @@ def locked_state(file: Path, kind: Callable[..., T]) -> Iterator[T]:
             file.parent.mkdir(exist_ok=True)
         lock.acquire(_LOCK_SECONDS)
     try:
-        state, before = kind(), b""
-        with suppress(OSError, ValueError, TypeError):
-            state = kind(**json.loads(before := file.read_bytes()))
+        state = read_state(file, kind)
+        before = json.dumps(vars(state))
         yield state
         with suppress(OSError):
-            if (after := json.dumps(vars(state)).encode()) != before:
-                replace_file(file, after, durable=False)
+            if (after := json.dumps(vars(state))) != before:
+                replace_file(file, after.encode(), durable=False)
     finally:
         lock.release()
 
@@ -63,7 +69,12 @@ def settle_start(home: Home, origin: Origin) -> None:
 
 
 def drop_old(home: Home) -> None:
+    """Delete the files of sessions that ended a week ago. Only one call a day looks for them."""
+    stamp = home.cache / "sessions" / "cleaned"
     with suppress(OSError):
-        for old in (home.cache / "sessions").iterdir():
-            if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
-                old.unlink()
+        if stamp.exists() and abs(time.time() - stamp.stat().st_mtime) < _DAY_SECONDS:
+            return
+        stamp.touch(0o600)
+        for old in stamp.parent.iterdir():
+            if time.time() - old.stat().st_mtime > 7 * _DAY_SECONDS:
+                old.unlink(missing_ok=True)
