@@ -69,6 +69,8 @@ def test_no_push_by_a_writer_erases_what_someone_else_wrote(owner, team, writer,
     assert writer.publish(team, clone, {})[0] == 0
     copies = {"global/copy.md": text + "Mine.", "index": "The wombat has no id."}
     assert writer.publish(team, clone, {file: text, **copies})[0] == 0
+    # The hub has taken the owner's name off the changed copy.
+    git(clone, "pull", "-q", "--ff-only")
 
     for tombstone in ({f"_purged/{id}": f"purged {id}\n"}, {f"_purged/{own}": f"blob {blob}\n"}):
         code, said = writer.publish(team, clone, tombstone)

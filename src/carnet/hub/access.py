@@ -54,7 +54,7 @@ class Limits:
     account: bool = False
     """Whether the token can sign in to the dashboard, and manage teams and tokens."""
     push: bool = False
-    """Whether the token can push. An agent's cannot: a push can name any author and skip review."""
+    """Whether the token can push. An agent's cannot: a push can name its user and skip review."""
 
 
 ACCOUNT = Limits(invoke=True, account=True, push=True)

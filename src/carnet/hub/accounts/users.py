@@ -41,6 +41,11 @@ def everyone(hub: Hub) -> list[Access]:
     return list(filter(None, (tokens.access_of(hub.database, id, ACCOUNT) for id in ids)))
 
 
+def ids_by_name(database: Database) -> dict[str, str]:
+    with database.reading() as connection:
+        return {row.name: row.id for row in connection.execute(select(users.c.name, users.c.id))}
+
+
 def emails(database: Database) -> dict[str, str]:
     """The email address of each single sign-on user, by user id."""
     with database.reading() as connection:
