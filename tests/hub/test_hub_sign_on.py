@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from browsers import IN_A_BROWSER, browsing, plain, press, serious_faults
 from carnet.errors import CarnetError
@@ -131,6 +131,19 @@ def last_signed_on(hub, login, days_ago):
     theirs = update(schema.identities).where(schema.identities.c.subject == login)
     with hub.folder.database() as connection:
         connection.execute(theirs.values(signed_on=time.time() - days_ago * 86400))
+
+
+def recheck(hub, login):
+    """Make the hub ask the provider about someone again, and wait until it begins to."""
+    table = schema.identities
+    with hub.folder.database() as connection:
+        connection.execute(update(table).where(table.c.subject == login).values(checked=0))
+
+    def has_begun():
+        with hub.folder.database() as connection:
+            return connection.scalar(select(table.c.checked).where(table.c.subject == login))
+
+    eventually(has_begun)
 
 
 def teams_of(person):
@@ -298,8 +311,26 @@ def test_a_promoted_member_still_goes_with_their_group(hub, company):
     assert teams_of(machine) == {}
 
 
+def test_leaving_a_group_or_the_company_counts_without_another_sign_on(hub, company):
+    browser = signed_on(hub, login := company.person(groups=["staff", "leads"]))
+    machine = machine_of(hub, browser)
+    assert teams_of(machine) == {"handbook": "reader", "platform": "owner"}
+    started = hub.caller().ask("GET", "/sign-on")
+    assert "offline_access" in started.headers["location"]
+
+    # Each step uses the refresh token that the one before it was given.
+    recheck(hub, company.person(login, groups=["engineers", "counsel"]))
+    eventually(lambda: teams_of(machine) == {"platform": "writer"})
+    recheck(hub, company.person(login, groups=None))
+    eventually(lambda: teams_of(machine) == {})
+    recheck(hub, company.person(login, disabled=True))
+    eventually(lambda: machine.ask("GET", "/v1/me").status_code == 403)
+    signed_on(hub, company.person(login, disabled=False, groups=["staff"]))
+    assert teams_of(machine) == {"handbook": "reader", "platform": "reader"}
+
+
 def test_someone_who_never_signs_on_again_loses_everything_after_a_week(hub, company):
-    browser = signed_on(hub, login := company.person(groups=["leads"]))
+    browser = signed_on(hub, login := company.person(groups=["leads"], no_refresh=True))
     machine, code = machine_of(hub, browser), invitation_from(browser, "owner")
     account = account_of(hub, browser)
     account.ok("POST", "/v1/packets?team=platform", packet(login * 2))
@@ -452,15 +483,20 @@ def test_a_provider_with_other_habits_and_one_that_is_down(tmp_path):
         folder = company.folder(tmp_path, 'verified_claim = "xms_edov"\ngroups_claim = "roles"')
         with folder.served() as hub:
             assert came_back(hub, company.person()).status_code == 403
-            browser = signed_on(hub, company.person(xms_edov=True, roles=["engineers"]))
-            assert teams_of(machine_of(hub, browser)) == {"platform": "writer"}
+            browser = signed_on(hub, login := company.person(xms_edov=True, roles=["engineers"]))
+            machine = machine_of(hub, browser)
+            assert teams_of(machine) == {"platform": "writer"}
+            recheck(hub, company.person(login, roles=["staff"]))
+            eventually(lambda: teams_of(machine) == {"platform": "reader"})
             provider.close()
+            recheck(hub, login)
+            eventually(lambda: "ConnectError" in folder.log.read_text())
+            assert teams_of(machine) == {"platform": "reader"}
             assert hub.caller().ask("GET", "/sign-on").status_code == 503
             assert (browser.get("/").status_code, hub.first.browser().get("/").status_code) == (
                 200,
                 200,
             )
-    assert "ConnectError" in folder.log.read_text()
 
 
 def test_a_wrong_client_secret_is_told_to_the_log(company, tmp_path):
@@ -478,6 +514,7 @@ def test_a_wrong_client_secret_is_told_to_the_log(company, tmp_path):
         ('["Acme.example"]', "[]", "needs sign_on.domains"),
         ('["Acme.example"]', '"acme.example"', "a list for sign_on.domains"),
         ("days = 1", "days = 0", "at least 1"),
+        ("days = 1", "recheck_minutes = -1", "at least 0"),
         ("days = 1", "guest = false", "sign_on.guest, which is none of"),
         ("handbook", "personal", "cannot be a team's name"),
         ("owner =", "admin =", "groups by role"),

@@ -20,13 +20,18 @@ const server = createServer().listen(0, "127.0.0.1", () => {
         // A native client may have any port, and a test's hub has no fixed one.
         application_type: "native",
         redirect_uris: ["http://127.0.0.1/sign-on/callback"],
+        grant_types: ["authorization_code", "refresh_token"],
       },
     ],
     clientAuthMethods: [method],
     claims: { email: ["email", "email_verified", "xms_edov"], profile: ["name"], groups: ["groups", "roles"] },
     features: { devInteractions: { enabled: false }, userinfo: { enabled: !process.env.NO_USERINFO } },
     pkce: { required: () => true },
-    findAccount: (_, accountId) => ({ accountId, claims: () => claimsOf(accountId) }),
+    findAccount: (_, accountId) =>
+      claimsOf(accountId).disabled ? undefined : { accountId, claims: () => claimsOf(accountId) },
+    // As hosted providers do, it gives a refresh token without asking for consent each time.
+    issueRefreshToken: (_, __, code) => !claimsOf(code.accountId).no_refresh,
+    rotateRefreshToken: true,
   });
   const protocol = provider.callback();
 

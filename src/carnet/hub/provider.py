@@ -1,9 +1,9 @@
 """Identifying a user through the company's OpenID Connect provider, with Authlib."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx2
@@ -28,6 +28,7 @@ class Identity:
     email: str
     name: str
     groups: frozenset[str]
+    refresh_token: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,46 @@ def identity_of(settings: SignOn, attempt: Attempt, code: str) -> Identity:
     email = _allowed_email(
         settings, signed if {"email", settings.verified_claim} <= signed.keys() else told
     )
-    groups = claims.get(settings.groups_claim)
     return Identity(
         issuer=settings.issuer,
         subject=str(signed["sub"]),
         email=email,
         name=_line(claims.get("name")) or email.rpartition("@")[0],
-        groups=frozenset(
-            g for g in (groups if type(groups) is list else [groups]) if type(g) is str
-        ),
+        groups=_groups(settings, claims),
+        refresh_token=token.get("refresh_token") if settings.recheck_minutes else None,
     )
+
+
+def current_groups(
+    settings: SignOn, subject: str, refresh_token: str, on_rotation: Callable[[str], None]
+) -> frozenset[str] | None:
+    """Ask for a user's groups with their refresh token. None if the answer does not say.
+
+    A token that replaces this one goes to `on_rotation` at once, before anything else can fail.
+    Raises `spent` if the provider rejects the token.
+    """
+    with _failures(settings):
+        client = _client(settings)
+        # Name no scope, since the provider may have granted fewer than were asked for.
+        token = client.fetch_access_token(
+            grant_type="refresh_token", refresh_token=refresh_token, scope=None
+        )
+        if successor := token.get("refresh_token"):
+            on_rotation(successor)
+        signed = client.parse_id_token(token, None)
+        claims: Mapping[str, Any] = signed or {}
+        is_missing = settings.teams and settings.groups_claim not in claims
+        if is_missing and "userinfo_endpoint" in client.server_metadata:
+            claims = {**client.userinfo(token={**token, "userinfo": {"sub": subject}}), **claims}
+        if str(claims.get("sub", subject)) != subject:
+            raise ValueError("It answered for another user.")
+    # A refresh need not give an ID token, which is the only place where some providers list groups.
+    return _groups(settings, claims) if signed or settings.groups_claim in claims else None
+
+
+def _groups(settings: SignOn, claims: Mapping[str, Any]) -> frozenset[str]:
+    given = claims.get(settings.groups_claim)
+    return frozenset(g for g in (given if type(given) is list else [given]) if type(g) is str)
 
 
 def _allowed_email(settings: SignOn, claims: Mapping[str, Any]) -> str:
@@ -111,7 +142,13 @@ def _client(settings: SignOn) -> _Client:
         client_kwargs=options_for(settings.issuer) | options | {"timeout": _TIMEOUT_SECONDS},
         issuer=settings.issuer,
     )
-    methods = client.load_server_metadata().get("token_endpoint_auth_methods_supported")
+    metadata = client.load_server_metadata()
+    # Some providers refuse the whole sign-on for a scope that they do not list.
+    if settings.recheck_minutes and "offline_access" in metadata.get("scopes_supported", ()):
+        client.client_kwargs["scope"] = " ".join(
+            dict.fromkeys([*settings.scopes, "offline_access"])
+        )
+    methods = metadata.get("token_endpoint_auth_methods_supported")
     if settings.client_secret and methods and "client_secret_basic" not in methods:
         client.client_kwargs["token_endpoint_auth_method"] = "client_secret_post"
     return client

@@ -17,6 +17,7 @@ from sqlalchemy import select
 
 from carnet.errors import CarnetError, disk_errors
 from carnet.hub.access import Access
+from carnet.hub.accounts.identities import recheck_next
 from carnet.hub.accounts.schema import vaults
 from carnet.hub.accounts.tokens import remove_expired
 from carnet.hub.hub import Hub
@@ -62,10 +63,15 @@ class Replica:
         self._erasures = -1
         self._maintenance_due = 0.0
         self._upkeep = BackgroundWorker(self._keep_up, lambda: _POLL_SECONDS, debounce=0)
+        # This has its own thread, so that a slow provider delays no purge and no indexing.
+        self._rechecks = BackgroundWorker(
+            partial(recheck_next, hub), lambda: _POLL_SECONDS, debounce=0
+        )
 
     def __enter__(self) -> Self:
-        self._upkeep.wake()
-        self._cleanup.callback(self._upkeep.stop)
+        for worker in (self._upkeep, self._rechecks):
+            worker.wake()
+            self._cleanup.callback(worker.stop)
         return self
 
     def __exit__(self, *exception: object) -> None:

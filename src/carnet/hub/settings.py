@@ -22,10 +22,10 @@ from carnet.text.plain import decode
 
 _KEYS = (
     *("issuer", "client_id", "name", "domains", "scopes", "groups_claim", "verified_claim"),
-    *("guests", "days", "teams"),
+    *("guests", "days", "recheck_minutes", "teams"),
 )
-# The provider does not report that someone has left, so they keep access for this many days.
 _DAYS = 7
+_RECHECK_MINUTES = 15
 
 _MEGABYTE = 1024 * 1024
 
@@ -44,6 +44,8 @@ class SignOn:
     """Whether an invitation can make an account for someone who has not signed on."""
     days: int
     """The number of days that a user's tokens work after a sign-on."""
+    recheck_minutes: int
+    """How often the provider is asked again about each user, by refresh token. 0 is never."""
     teams: dict[str, dict[str, list[str]]]
     """For each team and role, the groups that give it."""
 
@@ -72,6 +74,9 @@ class SignOn:
             raise settings.error('needs sign_on.domains, such as ["example.com"], or ["*"] for any')
         if days is not None and days < 1:
             raise settings.error("needs at least 1 for sign_on.days")
+        minutes = settings.get("sign_on.recheck_minutes", int)
+        if minutes is not None and minutes < 0:
+            raise settings.error("needs at least 0 for sign_on.recheck_minutes")
         return cls(
             issuer=issuer,
             client_id=text("client_id"),
@@ -83,6 +88,7 @@ class SignOn:
             verified_claim=text("verified_claim", "email_verified"),
             guests=settings.get("sign_on.guests", bool) is not False,
             days=days or _DAYS,
+            recheck_minutes=_RECHECK_MINUTES if minutes is None else minutes,
             teams=_teams(settings),
         )
 

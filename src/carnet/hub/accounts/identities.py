@@ -13,13 +13,17 @@ from carnet.hub.accounts.database import Database
 from carnet.hub.accounts.schema import identities, members, vaults
 from carnet.hub.accounts.schema import users as user_rows
 from carnet.hub.hub import Hub
-from carnet.hub.provider import Identity
+from carnet.hub.provider import Identity, current_groups
+
+_LONG_AGO = 1.0
+"""A time of sign-on that has lapsed under any setting. Zero would mean that there was none."""
 
 
 def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access | None) -> Access:
     """Find, link or create an identity's account. Match issuer and subject: emails change hands."""
     same = identities.c.issuer == identity.issuer, identities.c.subject == identity.subject
-    latest = {"email": identity.email, "signed_on": time.time()}
+    latest = {"email": identity.email, "signed_on": time.time(), "checked": time.time()}
+    latest["refresh_token"] = identity.refresh_token
     with hub.database.locked(["users"]), hub.database.writing() as connection:
         found = select(user_rows, identities.c.parent_id).join(identities).where(*same)
         known = connection.execute(found).first()
@@ -41,7 +45,7 @@ def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access |
             )
             row = {"issuer": identity.issuer, "subject": identity.subject, "user_id": user.id}
             connection.execute(insert(identities), row | latest | {"parent_id": parent_id})
-        _follow_groups(hub, connection, Access(user, {}, ACCOUNT), roles)
+        _follow_groups(hub, connection, Access(user, {}, ACCOUNT), roles, may_join=True)
     access = tokens.access_of(hub.database, user.id, ACCOUNT)
     assert access
     if linking and known:
@@ -49,6 +53,55 @@ def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access |
     elif linking:
         tokens.end_sessions(hub.database, access, "link sign-on")
     return replace(access, credential_id=parent_id)
+
+
+def recheck_next(hub: Hub) -> bool:
+    """Ask the provider about the user who is longest overdue. Return whether there was one.
+
+    This does not extend `days`, because a provider may only repeat what it said at the sign-on.
+    """
+    sign_on, now = hub.settings.sign_on, time.time()
+    if not (sign_on and sign_on.recheck_minutes):
+        return False
+    overdue = select(identities).where(
+        identities.c.issuer == sign_on.issuer,
+        identities.c.refresh_token.is_not(None),
+        identities.c.checked < now - sign_on.recheck_minutes * 60,
+        identities.c.signed_on > now - sign_on.days * 86400,
+    )
+    with hub.database.reading() as connection:
+        if not (row := connection.execute(overdue.order_by("checked").limit(1)).first()):
+            return False
+    # A sign-on meanwhile changes `signed_on`, and what it learnt must not be overwritten.
+    unchanged = update(identities).where(
+        identities.c.user_id == row.user_id, identities.c.signed_on == row.signed_on
+    )
+
+    def save(**values: object) -> None:
+        with hub.database.writing() as connection:
+            connection.execute(unchanged.values(values))
+
+    with hub.database.writing() as connection:
+        # Only one replica may ask, since a provider revokes a refresh token that is used twice.
+        claim = unchanged.where(identities.c.checked == row.checked).values(checked=now)
+        if not connection.execute(claim).rowcount:
+            return True
+    try:
+        groups = current_groups(
+            sign_on, row.subject, row.refresh_token, lambda new: save(refresh_token=new)
+        )
+    except CarnetError as error:
+        if error.code != "spent":
+            # The failure is logged, and an outage must not lock everyone out.
+            return True
+        save(signed_on=_LONG_AGO, refresh_token=None)
+        return True
+    access = tokens.access_of(hub.database, row.user_id, ACCOUNT)
+    if access and groups is not None:
+        with hub.database.locked(["users"]), hub.database.writing() as connection:
+            if connection.execute(unchanged.values(checked=time.time())).rowcount:
+                _follow_groups(hub, connection, access, sign_on.roles_of(groups), may_join=False)
+    return True
 
 
 def email_of(database: Database, user: User) -> str | None:
@@ -64,7 +117,7 @@ def renew_without_provider(hub: Hub, access: Access) -> None:
         if sign_on and sign_on.has_lapsed(access.signed_on):
             teams.leave_groups(connection, access)
             theirs = update(identities).where(identities.c.user_id == access.user.id)
-            connection.execute(theirs.values(signed_on=time.time()))
+            connection.execute(theirs.values(signed_on=time.time(), refresh_token=None))
 
 
 def _new_link(connection: Connection, access: Access) -> str:
@@ -75,7 +128,9 @@ def _new_link(connection: Connection, access: Access) -> str:
     return id
 
 
-def _follow_groups(hub: Hub, connection: Connection, access: Access, roles: dict[str, str]) -> None:
+def _follow_groups(
+    hub: Hub, connection: Connection, access: Access, roles: dict[str, str], *, may_join: bool
+) -> None:
     """Update a user's memberships to match their groups, even if a team loses its last owner."""
     user = access.user
     theirs = select(members, vaults.c.team).join(vaults).where(members.c.user_id == user.id)
@@ -92,7 +147,8 @@ def _follow_groups(hub: Hub, connection: Connection, access: Access, roles: dict
             teams.set_membership(connection, row.vault_id, user.id, role, group_role=group_role)
             action = f"make {role} by group" if role else "leave by group"
             audit.record(connection, access, row.vault_id, action, user.name)
-    for team in sorted(roles.keys() - held.keys()):
+    # Only a sign-on adds a team, or a recheck would undo an owner's Remove and a member's Leave.
+    for team in sorted(roles.keys() - held.keys()) if may_join else ():
         id = connection.scalar(select(vaults.c.id).where(vaults.c.team == team))
         id = id or teams.add_vault(hub, connection, team)
         teams.add_member(connection, id, user.id, roles[team], group_role=roles[team])

@@ -1,6 +1,7 @@
 """The hub's tables. A change here needs a new file in `migrations/versions`.
 
 Times are seconds since 1970. Tokens, invitations and authorisation codes are kept only as hashes.
+The sign-on provider's refresh tokens are kept whole, since the hub has to send them.
 """
 
 from sqlalchemy import (
@@ -41,6 +42,9 @@ identities = Table(
     Column("subject", Text, nullable=False),
     Column("email", Text, nullable=False),
     Column("signed_on", Double, nullable=False),
+    # The provider's refresh token, if it gave one, and when the hub last used it or got it.
+    Column("refresh_token", Text),
+    Column("checked", Double),
     Column("parent_id", Text, _of("tokens")),
     UniqueConstraint("issuer", "subject", name="one_account_each"),
 )

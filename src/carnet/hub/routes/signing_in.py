@@ -31,7 +31,7 @@ from carnet.web.guard import (
 from carnet.web.pages import Page, PageRequest, once, page, status_of
 
 _ATTEMPT_SECONDS = 900
-# Sign-on sessions are short: groups are read only at sign-on, and another takes one click.
+# Sign-on sessions are short: some providers tell groups only then, and another takes one click.
 _SESSION_SECONDS = 86400
 
 

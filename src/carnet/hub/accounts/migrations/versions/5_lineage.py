@@ -1,4 +1,4 @@
-"""Which credential made which, which tokens may push, and the role that a member's groups give."""
+"""Which credential made which, which tokens may push, and following a member's groups."""
 
 import time
 from typing import Any
@@ -22,6 +22,8 @@ def upgrade() -> None:
     op.add_column("tokens", Column("refresh_family", Text))
     op.create_index("ix_tokens_refresh_family", "tokens", ["refresh_family"])
     op.add_column("members", Column("group_role", Text))
+    op.add_column("identities", Column("refresh_token", Text))
+    op.add_column("identities", Column("checked", sa.Double))
     for name in _CHILDREN:
         with op.batch_alter_table(name) as table:
             table.add_column(Column("parent_id", Text))
