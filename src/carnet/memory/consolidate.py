@@ -7,11 +7,13 @@ from typing import Literal
 from carnet.errors import CarnetError
 from carnet.memory.lineage import latest, overriders
 from carnet.memory.precedence import rivals
+from carnet.memory.related import may_follow, questioning
 from carnet.memory.writes import (
     confirmation,
     creation,
     dispute,
     draft_fields,
+    keeping_apart,
     objection,
     protection,
     retirements,
@@ -20,6 +22,7 @@ from carnet.memory.writes import (
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_title_of
 from carnet.model.sameness import (
+    Relation,
     is_identical,
     is_plain,
     is_same_fact,
@@ -31,18 +34,58 @@ from carnet.model.standing import is_by_a_person
 from carnet.projects.caller import Caller
 from carnet.projects.staleness import UNTIED
 from carnet.store.changes import Change
+from carnet.store.index.files import MAY_BE_REPLACED_BY, MAY_REPLACE
+from carnet.store.index.queries import vector_of
+from carnet.store.index.search import cosine
+from carnet.store.index.sections import Embeddings, passages
+from carnet.text import frontmatter
+from carnet.text.correction_odds import PLAUSIBLE, odds_of_correction
 from carnet.text.frontmatter import Fields
 from carnet.text.kinds import infer_type
+
+_MOST_RELATED = 3
+# From this cosine on, the author is asked about an older memory whatever its words are.
+_VERY_CLOSE = 0.8
+
+_Related = list[tuple[Memory, Relation]]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The changes that store a new memory, and what its author should be told."""
+
     status: Literal["created", "duplicate", "superseded", "pending"]
     memory: Memory
     """The memory that holds the text once the changes are saved."""
     changes: list[Change] = field(default_factory=list)
     superseded: list[Memory] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    related: list[Memory] = field(default_factory=list)
+    """Similar memories that the new one neither replaces nor is marked as distinct from."""
+    may_replace: Memory | None = None
+    """The one of those that it seems to correct."""
+
+
+def consolidate_with_related(
+    caller: Caller,
+    new: Memory,
+    related: _Related,
+    embeddings: Embeddings,
+    *,
+    dated: bool,
+    deadline: bool,
+) -> Plan:
+    """Like `consolidate`, but also link the similar memories and record a possible replacement."""
+    stored, personal = _without_personal_ids(caller, _linked(new, related))
+    same = [memory for memory, relation in related if relation == "same"]
+    plan = consolidate(caller, stored, dated=dated, deadline=deadline, same=same)
+    marks = [keeping_apart(caller, memory, plan.memory, "Update") for memory in personal]
+    unsettled = _unsettled(new, plan, related)
+    old = _possibly_replaced(caller, plan.memory, unsettled, embeddings) if plan.changes else None
+    changes = _with_question(caller, plan, old) if old else plan.changes
+    return replace(
+        plan, changes=[*changes, *marks], related=[m for m, _ in unsettled], may_replace=old
+    )
 
 
 def consolidate(
@@ -69,13 +112,13 @@ def consolidate(
     exceptions = _needless_exceptions(caller, new, replaced, wider)
     standing = {m.id: m for m in replaced + holders + sides + exceptions if m.state == "current"}
     losers = [memory for memory in standing.values() if not copy or memory.id != copy.id]
-    vouched = [m for m in [*wider, *outranked(caller, new)] if m.is_human_verified]
-    protected = next(filter(None, (protection(caller, m) for m in losers + vouched)), None)
-    if copy and protected and losers and not vouched:
+    verified = [m for m in [*wider, *outranked(caller, new)] if m.is_human_verified]
+    protected = next(filter(None, (protection(caller, m) for m in losers + verified)), None)
+    if copy and protected and losers and not verified:
         changes = [dispute(caller, memory, copy) for memory in losers]
         return Plan("pending", copy, changes, notes=[protected])
     if copy and not protected:
-        return _onto_copy(caller, new, copy, losers, deadline)
+        return _as_repeat(caller, new, copy, losers, deadline)
     if losers:
         new = replace(new, fields=new.fields | {"supersedes": [memory.id for memory in losers]})
     if reason := held or protected:
@@ -95,6 +138,7 @@ def _needless_exceptions(
 
 
 def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[Memory]:
+    """Return the other memories with this one's key, in its vault and scope."""
     found = caller.store.files.with_key(memory.key, state) if memory.key else []
     return [other for other in found if other.id != memory.id and caller.beside(memory, other)]
 
@@ -116,6 +160,7 @@ def is_later(memory: Memory, than: Memory) -> bool:
 
 
 def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) -> Memory | None:
+    """Return the stored memory in this state that `new` only repeats, if there is one."""
     files = caller.store.files
     # The memories in `same` were found before the lock was taken, and may have changed since.
     unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
@@ -132,7 +177,7 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
     return None
 
 
-def _onto_copy(
+def _as_repeat(
     caller: Caller, new: Memory, copy: Memory, losers: list[Memory], deadline: bool
 ) -> Plan:
     """Plan to confirm the stored copy of a text, adding the new memory's key and corrections."""
@@ -155,7 +200,7 @@ def _onto_copy(
         # The copy's type was only inferred.
         fields["type"] = new.type
     if may_change and not losers:
-        fields |= _chosen_anew(caller, new, copy)
+        fields |= _explicit_fields(caller, new, copy)
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added or apart else "Confirmation"
     )
@@ -164,11 +209,11 @@ def _onto_copy(
     copy = replace(
         copy, fields=copy.fields | gained | {"overrides": [*copy.ids("overrides"), *added]}
     )
-    said = [f"It is kept apart from {', '.join(apart)}, on every machine."] * bool(apart)
-    return Plan("superseded" if losers else "duplicate", copy, changes, losers, said)
+    notes = [f"It is kept apart from {', '.join(apart)}, on every machine."] if apart else []
+    return Plan("superseded" if losers else "duplicate", copy, changes, losers, notes)
 
 
-def _chosen_anew(caller: Caller, new: Memory, copy: Memory) -> Fields:
+def _explicit_fields(caller: Caller, new: Memory, copy: Memory) -> Fields:
     """Return the type, title and branch that a repeat was given explicitly, not by inference.
 
     An agent only fills in what nobody had chosen, or repeats would change them back and forth.
@@ -186,9 +231,9 @@ def _chosen_anew(caller: Caller, new: Memory, copy: Memory) -> Fields:
 
 def heading_gained(caller: Caller, copy: Memory, new: Memory) -> Fields:
     """Title the copy by a repeat's heading, so the text under another heading stays distinct."""
-    is_news = split_heading(new.body)[0] and subject_of(new) and is_plain(copy)
+    adds_subject = split_heading(new.body)[0] and subject_of(new) and is_plain(copy)
     may_change = caller.is_human or (copy.vault == PERSONAL and not copy.is_human_verified)
-    return {"title": subject_of(new)} if is_news and may_change else {}
+    return {"title": subject_of(new)} if adds_subject and may_change else {}
 
 
 def _as_draft(caller: Caller, new: Memory, reason: str) -> Plan:
@@ -226,3 +271,76 @@ def _no_longer_current(caller: Caller, memory: Memory) -> CarnetError:
     current = [newer.id for newer in latest(caller.store.files, memory)]
     remedy = f"Replace {current[0]} instead." if current else "Remember the text without it."
     return CarnetError("outdated", f"{memory.id} is {memory.state}, not current. {remedy}")
+
+
+def _linked(new: Memory, close: _Related) -> Memory:
+    """Link close memories of the same vault. A shared file must not name a personal one."""
+    ids = [memory.id for memory, _ in close if memory.vault == new.vault][:_MOST_RELATED]
+    ids = list(dict.fromkeys([*new.ids("related"), *ids]))
+    return replace(new, fields=new.fields | {"related": ids}) if ids else new
+
+
+def _without_personal_ids(caller: Caller, new: Memory) -> tuple[Memory, list[Memory]]:
+    """Take personal memories out of a shared one's `distinct_from`, and return them too."""
+    apart = [caller.find(id) for id in new.ids("distinct_from")]
+    personal = [memory for memory in apart if memory.vault == PERSONAL != new.vault]
+    if not personal:
+        return new, []
+    kept = [memory.id for memory in apart if memory not in personal]
+    fields = {name: v for name, v in (new.fields | {"distinct_from": kept}).items() if v}
+    return replace(new, fields=fields), personal
+
+
+def _unsettled(new: Memory, plan: Plan, close: _Related) -> _Related:
+    """Return the first similar memories that the plan and the request say nothing about."""
+    settled = {memory.id for memory in [plan.memory, *plan.superseded]} | {
+        id
+        for memory in (new, plan.memory)
+        for name in ("supersedes", "overrides", "distinct_from")
+        for id in memory.ids(name)
+    }
+    return [pair for pair in close if pair[0].id not in settled][:_MOST_RELATED]
+
+
+def _possibly_replaced(
+    caller: Caller, kept: Memory, related: _Related, embeddings: Embeddings
+) -> Memory | None:
+    """Return the older memory that `kept` may correct, to ask its author about."""
+    database, stored = caller.store.database, embeddings.get(next(iter(passages(kept)), ""))
+    vector = stored.vector if stored else None
+    # On a hub, a vault has no index until its first memory is stored.
+    if not stored and caller.store.files.at(kept.vault, kept.path):
+        vector = vector_of(database, kept)
+    # Treat a draft as current: its `may_replace` field takes effect once it is approved.
+    new = replace(kept, fields=kept.fields | {"status": None}) if kept.state == "draft" else kept
+    for old, relation in related:
+        if relation == "same" or not may_follow(caller, old, new):
+            continue
+        likeness = cosine(vector_of(database, old), vector)
+        if (
+            relation in ("corrects", "restates")
+            or (likeness or 0) >= _VERY_CLOSE
+            or odds_of_correction(old.content, kept.content, likeness) >= PLAUSIBLE
+        ):
+            return old
+    return None
+
+
+def _with_question(caller: Caller, plan: Plan, old: Memory) -> list[Change]:
+    """Return the plan's changes, amended to record that its memory may replace `old`."""
+    new = plan.memory
+    # A shared file must say nothing of a personal one.
+    holder, name, other = (
+        (old, MAY_BE_REPLACED_BY, new)
+        if old.vault == PERSONAL != new.vault
+        else (new, MAY_REPLACE, old)
+    )
+    if other.id in holder.ids(name) or old in questioning(caller, new):
+        return plan.changes
+    fields: Fields = {name: [*holder.ids(name), other.id]}
+    changes = list(plan.changes)
+    for position, change in enumerate(changes):
+        if change.id == holder.id and change.text:
+            changes[position] = replace(change, text=frontmatter.revise(change.text, fields))
+            return changes
+    return [*changes, caller.store.revision(holder, "Update", fields)]
