@@ -21,8 +21,8 @@ pytestmark = pytest.mark.usefixtures("keywords_only")
 WARNING = "Ask before a release"
 
 
-def sent(command):
-    given = {"session_id": "one", "tool_name": "Bash", "tool_input": {"command": command}}
+def sent(command, **more):
+    given = {"session_id": "one", "tool_name": "Bash", "tool_input": {"command": command} | more}
     return json.dumps(given).encode()
 
 
@@ -42,13 +42,13 @@ def rule(memory):
 
 @pytest.fixture
 def attempt(rule, home, repository):
-    def attempt(command, backend=broken_backend, folder=repository):
+    def attempt(command, backend=broken_backend, folder=repository, **more):
         replies = []
         request = {
             "event": "attempt",
             "client": "opencode",
             "home": str(home),
-            "input": sent(command),
+            "input": sent(command, **more),
             "folder": str(folder),
             "environment": dict(os.environ),
         }
@@ -76,6 +76,23 @@ def test_a_rule_holds_only_in_its_project_and_until_it_is_forgotten(
     memory.forget(rule)
     memory.remember("Use stop: true for make deploy", command="make deploy")
     assert attempt("make deploy") == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "more"),
+    [
+        ("cd {} && make deploy", {}),
+        ("(cd /; ls); pushd {}/.; make deploy", {}),
+        ("make -C {} deploy", {}),
+        ("make deploy", {"workdir": "{}"}),
+    ],
+)
+def test_a_rule_holds_for_a_command_that_enters_its_project(attempt, repository, line, more):
+    more = {name: value.format(repository.name) for name, value in more.items()}
+    with LocalBackend(Home(), lasting=False) as backend:
+        outside = {"backend": lambda: backend, "folder": repository.parent}
+        assert attempt("cd no-such; cd; make deploy", **outside) == ""
+        assert WARNING in attempt(line.format(repository.name), **outside, **more)
 
 
 def test_a_rule_that_no_index_has_seen_holds(attempt, home):

@@ -37,6 +37,7 @@ _READERS = re.compile(
     r"cat|sed|head|tail|nl|less|more|bat|rg|grep|awk|ls|find|fd|wc|echo|printf|cd|pwd|sort|uniq|jq"
     r"|diff|tree|(?:ba|z)?sh -\w*c|carnet|git (?:--no-pager )?(?:diff|show|log|grep|blame|status)"
 )
+_FOLDER_OPTION = re.compile(r"\0(?:-C|--?chdir|--(?:directory|dir|cwd|prefix))[\0=]([^\0]+)")
 _MOST_FILES_IN_A_LINE = 8
 _MOST_COMMANDS = 40
 _MOST_NAMED = 3
@@ -151,14 +152,35 @@ def only_reads(line: str) -> bool:
 
 
 def declared_for(caller: Caller, line: str) -> Iterator[Match]:
+    """Yield the memories whose `commands` a line runs, here or in a project that it enters."""
     store, commands = caller.store, commands_in(line)
-    keys = (COMMAND + words[0] for words in commands)
-    for memory in store.files.numbered(
-        triggered_by(store.database, keys, caller.visibility())
-    ).values():
+    keys = [COMMAND + words[0] for words in commands]
+    # Finding a folder's project is slow, and few programs have a memory in any project.
+    if not triggered_by(store.database, keys, caller.visibility(all_projects=True)):
+        return
+    callers = [caller, *_callers_after_cd(caller, line)]
+    numbers = {n for each in callers for n in triggered_by(store.database, keys, each.visibility())}
+    for memory in store.files.numbered(numbers).values():
         for pattern in memory.commands:
             if any(begins_with(run, declared_command(pattern)) for run in commands):
                 yield Match(memory, MatchKind.DECLARED, f"its commands have {pattern}")
+
+
+def _callers_after_cd(caller: Caller, line: str) -> Iterator[Caller]:
+    """Yield a caller for each other folder that a line enters with `cd`, `git -C` or the like."""
+    folders = [folder] if (folder := caller.origin.folder) else []
+    for command in parse(line)[:_MOST_COMMANDS] if folders else ():
+        is_cd = command.program in ("cd", "pushd")
+        named = _FOLDER_OPTION.findall("\0".join(command.words[:40]))
+        for name in command.words[1:][-1:] if is_cd else named:
+            if "\0" in name or len(name) > 4000:
+                continue
+            # A subshell or an option leaves the folder unchanged, so try each earlier one too.
+            places = (os.path.realpath(base / expanded(name)) for base in reversed(folders))
+            there = next(map(Path, filter(os.path.isdir, places)), None)
+            if there and there not in folders:
+                folders.append(there)
+                yield elsewhere(caller, folder=there, project=caller.origin.project, dry_run=True)
 
 
 def at_command(caller: Caller, line: str) -> Iterator[Match]:

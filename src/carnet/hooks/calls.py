@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from typing import Any
 from carnet.clients.base import Client
 from carnet.clients.registry import client_named
 from carnet.model.origin import Origin
-from carnet.model.turns import files_and_command, texts_in, unwrapped
+from carnet.model.turns import at, files_and_command, texts_in, unwrapped
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,18 @@ def tool_call(call: HookCall) -> ToolCall:
     found = [files_and_command(name, step) for step in steps]
     files = [file for named, _ in found for file in named]
     command = "\n".join(line for _, line in found if line) or None
+    if command and (folder := _working_folder(steps[0])):
+        command = f"cd {shlex.quote(folder)}\n{command}"
     error = given.get("error") or given.get("error_message")
     error = error or (isinstance(result, dict) and result.get("error"))
     output = "\n".join(dict.fromkeys(texts_in([error, result]))) if error or command else None
     return ToolCall(name, files, command, output, bool(error))
+
+
+def _working_folder(arguments: object) -> str:
+    """The folder that a shell tool was told to run its command in, or an empty string."""
+    folders = (at(arguments, name) for name in ("workdir", "cwd", "Cwd", "dir_path"))
+    return next((folder for folder in folders if isinstance(folder, str)), "")
 
 
 def _steps(arguments: object, renamed: dict[str, str]) -> list[object]:
