@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from carnet.projects.caller import Caller
 
 _RULES = r"(?:.*/)?\.cursor/rules/.*"
+_TIMESTAMP = r"<timestamp>\w+, ([^()<]{1,40}) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
 _QUERY = r"(?s)<user_query>(.*)</user_query>"
 
 
@@ -110,6 +111,7 @@ class Cursor(Client):
         elif row.get("role") == "user":
             text = "\n".join(texts_of(content))
             start = max(text.find("<user_query>"), 0)
+            reading.bookmark.time = _prompt_time(text[:start]) or reading.bookmark.time
             query = re.compile(_QUERY).match(text, start)
             reading.user(query[1] if query else "" if text.lstrip().startswith("<") else text)
 
@@ -127,6 +129,19 @@ class Cursor(Client):
         from carnet.clients.server_rules import denied_by_permissions
 
         return denied_by_permissions(settings, server)
+
+
+def _prompt_time(preamble: str) -> float | None:
+    """The time that Cursor puts before a prompt, as in `Sunday, Aug 2, 2026, 3:51 AM (UTC-7)`."""
+    from datetime import UTC, datetime
+
+    if found := re.search(_TIMESTAMP, preamble):
+        clock, sign, hours, minutes = found.groups("0")
+        offset = (int(hours) * 3600 + int(minutes) * 60) * (-1 if sign == "-" else 1)
+        with suppress(ValueError):
+            local = datetime.strptime(clock, "%b %d, %Y, %I:%M %p").replace(tzinfo=UTC)
+            return local.timestamp() - offset
+    return None
 
 
 def _parent_session(subagent: Path) -> str:
