@@ -101,3 +101,13 @@ def test_a_client_s_own_tool_may_read_a_memory_s_file_but_not_edit_it(refusal, v
         assert "are the user's" in refusal(None, "Edit", [file])
         assert refusal(None, "Read", [file]) == ""
     assert refusal(None, "Edit", ["src/a.py"]) == ""
+
+
+def test_a_line_with_this_machine_s_hub_token_is_refused(refusal, home):
+    machine, agent = ("carnet_" + digit * 48 for digit in "ab")
+    push = "git push https://x:{}@hub.example.com/git/team.git".format
+    assert refusal(push(machine)) == ""
+    (home / "state").mkdir(parents=True, exist_ok=True)
+    (home / "state/hubs.json").write_text(f'{{"https://hub.example.com": "{machine}"}}')
+    assert "are the user's" in refusal(push(machine))
+    assert refusal(push(agent)) == ""

@@ -7,6 +7,7 @@ person's edit. So an agent may neither hide that environment nor change those fi
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -23,6 +24,7 @@ _OWN_FILES = (
     "memory, use Carnet's tools or the `carnet` command. For anything else, ask the user."
 )
 
+_HUB_TOKEN = re.compile(r"carnet_[0-9a-f]{48}")
 _MARKER = re.compile(rf"(?<![A-Z_])(?:{'|'.join(agent_variables())})\b")
 _RUNS_CARNET = re.compile(
     r"(?<![\w.-])carnet(?:\.exe)?[\"']?,? +[\"']?(?:[a-z-]+(?![\w./-])|\$)"
@@ -57,8 +59,21 @@ class Guard:
             return _IMPERSONATION
         if any(_launches_carnet(command, commands) for command in commands):
             return _IMPERSONATION
+        if self._holds_machine_token(line or ""):
+            return _OWN_FILES
         edits = _EDITING_TOOL.search(tool) and self._home_entries(files)
         return _OWN_FILES if edits or any(map(self._misuses_home, commands)) else ""
+
+    def _holds_machine_token(self, line: str) -> bool:
+        """Whether a shell line has this machine's token for a hub, which can push as the user.
+
+        Most clients run no hook before their own tool reads a file, so an agent may have seen it.
+        """
+        with suppress(OSError):
+            if tokens := _HUB_TOKEN.findall(line):
+                stored = (self._home / "state/hubs.json").read_bytes()
+                return any(token.encode() in stored for token in tokens)
+        return False
 
     def _misuses_home(self, command: Command) -> bool:
         """Whether a command misuses Carnet's files or secrets. Call in order: it tracks `cd`."""
