@@ -196,15 +196,15 @@ def adds_nothing_to(shown: str, rule: str, cosine: Callable[[], float | None]) -
     Embeddings alone cannot tell: "Keep comments brief" is closer to "Be brief" than "Keep answers
     short" is. `cosine` is called only if the words leave the answer open.
     """
-    if differ_as_code(shown, rule):
-        return False
     if _gist(shown) == _gist(rule) and _gist(shown)[1]:
-        return True
+        return not differ_as_code(shown, rule)
     old, new = read(shown), read(rule)
     # A repeat may leave words out, but any added word may be the point of the rule.
     says_no_more = set(_gist(rule)[1]) <= set(_gist(shown)[1]) and old.denies == new.denies
     is_alike = says_no_more and 2 * len(new.telling) > len(old.telling)
-    return is_alike and compare(shown, rule, cosine()) in ("same", "restates")
+    if not is_alike or differ_as_code(shown, rule):
+        return False
+    return compare(shown, rule, cosine()) in ("same", "restates")
 
 
 def compare(older: str, newer: str, cosine: float | None) -> Relation:
