@@ -23,8 +23,8 @@ from openapi_core.testing import MockRequest
 from werkzeug.datastructures import MultiDict
 
 from carnet import CarnetError
-from carnet.broker.http import build_request, encoded
-from carnet.broker.openapi import Wanted, from_openapi
+from carnet.broker.http import build_request, encode_query
+from carnet.broker.openapi import ImportOptions, from_openapi
 from carnet.model.capability import read_capability
 
 FORMATS = {
@@ -131,7 +131,7 @@ def read_back(api, capability, action, request):
         path,
         path_pattern=capability.base_url.removeprefix(host) + action.path,
         view_args=dict(zip(holes, map(unquote, in_path), strict=True)),
-        args=MultiDict(parse_qsl(encoded(request.query), keep_blank_values=True)),
+        args=MultiDict(parse_qsl(encode_query(request.query), keep_blank_values=True)),
         headers=request.headers,
         data=request.body,
         content_type=request.headers.get("Content-Type", ""),
@@ -174,7 +174,7 @@ def as_texts(value):
 
 def deep_verdict(capability, action, values, deep):
     request = build_request(capability, action, action.checked(values))
-    sent = f"{encoded(request.query)}&{(request.body or b'').decode()}"
+    sent = f"{encode_query(request.query)}&{(request.body or b'').decode()}"
     found = json.loads(subprocess.check_output(["node", "-e", PARSE, QS, sent]))
     for name in deep:
         if (back := found.get(action.parameters[name].sent_as)) != as_texts(values[name]):
@@ -225,7 +225,7 @@ def verdict(api, capability, action, values):
 
 def measure(file):
     text = Path(file).read_text(encoding="utf-8")
-    made, notes = from_openapi(text, Wanted(["*"], "TOKEN", user="me"))
+    made, notes = from_openapi(text, ImportOptions(["*"], "TOKEN", user="me"))
     capability, root = read_capability("personal", "_capabilities/api.md", made), json.loads(text)
     api, counts = validator(json.loads(text)), Counter()
     for action in capability.actions.values():

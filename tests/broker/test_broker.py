@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from carnet.broker import http
-from carnet.broker.scrub import scrub
+from carnet.broker.responses import scrub
 from carnet.model.results import render
 from helpers import agent, all_bytes, call, refused, write
 from machines import objects

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pytest
 
-from carnet.broker.scrub import scrub
+from carnet.broker.responses import scrub
 from helpers import refused, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]

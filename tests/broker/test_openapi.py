@@ -3,7 +3,7 @@ import json
 import pytest
 
 from carnet import CarnetError
-from carnet.broker.openapi import Wanted, from_openapi
+from carnet.broker.openapi import ImportOptions, from_openapi
 from carnet.text import frontmatter
 
 DOCUMENT = """openapi: 3.0.3
@@ -21,7 +21,9 @@ BOMB = "a0: &a0 x\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in r
 
 
 def fields(text):
-    file, _ = from_openapi(text, Wanted(["GET /pets"], "KEY", base_url="https://pets.example.com"))
+    file, _ = from_openapi(
+        text, ImportOptions(["GET /pets"], "KEY", base_url="https://pets.example.com")
+    )
     return frontmatter.parse(file).fields
 
 

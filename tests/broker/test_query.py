@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from carnet.broker.query.actions import given_in
+from carnet.broker.query.evidence import parameters_in
 from carnet.model.actions import Action, Parameter
 from carnet.model.results import render
 from helpers import TRACKER, agent, call, made_up_key, refused, write
@@ -204,7 +204,8 @@ def test_only_what_is_plainly_given_is_filled_in(words, params):
     declared = {name: Parameter(name, (type,), "body", False) for name, type in types.items()}
     declared["state"] = Parameter("state", ("string",), "body", False, "", ("open", "closed"))
     assert (
-        given_in(words, Action("edit", "", declared, False, "POST", "/issues/{number}")) == params
+        parameters_in(words, Action("edit", "", declared, False, "POST", "/issues/{number}"))
+        == params
     )
 
 

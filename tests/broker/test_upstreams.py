@@ -133,7 +133,7 @@ def test_callers_share_one_server_which_stops_when_idle(memory, add):
 def test_one_caller_s_timeout_spares_the_call_of_another(memory, add, monkeypatch):
     add("patient", timeout=60)
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr("carnet.broker.mcp_session.time", clock)
+    monkeypatch.setattr("carnet.broker.mcp_client.time", clock)
     with ThreadPoolExecutor(2) as pool:
         late = pool.submit(memory.invoke, "tool", "echo")
         eventually(Path("waiting-0").exists)

@@ -18,7 +18,7 @@ from carnet.text.plain import masked
 
 
 @dataclass(frozen=True)
-class Declared:
+class CapabilityFile:
     """A capability read from its file, which may be newer than the index."""
 
     name: str
@@ -55,8 +55,8 @@ class Declared:
         }
 
 
-def find(store: Store, name: str) -> Declared | Upstream:
-    return find_upstream(store, name) or declared(store, *find_file(store, name))
+def find_capability(store: Store, name: str) -> CapabilityFile | Upstream:
+    return find_upstream(store, name) or load_capability(store, *find_file(store, name))
 
 
 def find_upstream(store: Store, name: str) -> Upstream | None:
@@ -74,7 +74,7 @@ def find_file(store: Store, name: str) -> tuple[str, Memory]:
     raise CarnetError("not_found", f"No capability is called {masked(name[:500])[:64]!r}. {others}")
 
 
-def declared(store: Store, name: str, file: Memory) -> Declared:
+def load_capability(store: Store, name: str, file: Memory) -> CapabilityFile:
     text, key = store.vaults[file.vault].read(file.path), f"{file.vault}/{file.path}"
     capability = read_capability(file.vault, file.path, text)
     if not store.is_local and (
@@ -84,30 +84,32 @@ def declared(store: Store, name: str, file: Memory) -> Declared:
             "invalid", "A hub runs no program and signs in nowhere. Use it on your machine."
         )
     program = None if capability.base_url else store.programs.program_of(key)
-    return Declared(name, file.vault, key, capability, digest_of(text), program)
+    return CapabilityFile(name, file.vault, key, capability, digest_of(text), program)
 
 
-def obstacle(store: Store, found: Declared | Upstream, action: str) -> CarnetError | None:
+def approval_error(
+    store: Store, found: CapabilityFile | Upstream, action: str
+) -> CarnetError | None:
     """The error to raise if the action is not approved, or None if it is."""
     if isinstance(found, Upstream):
         if action in found.changed:
-            return changed_tool(found.name, action)
+            return changed_tool_error(found.name, action)
         if found.tools:
             return None
         remedy = store.home.remedy(f"approve {found.name}")
     elif is_approved(store, found):
         return None
     else:
-        remedy = store.custodian(found.vault).remedy(next_command(found))
-    return unapproved(found.name, remedy)
+        remedy = store.custodian(found.vault).remedy(approval_command(found))
+    return unapproved_error(found.name, remedy)
 
 
-def unapproved(name: str, remedy: str) -> CarnetError:
+def unapproved_error(name: str, remedy: str) -> CarnetError:
     message = f"{name} is new or has changed, so nothing was sent. Ask the user to {remedy}."
     return CarnetError("needs_approval", message)
 
 
-def next_command(found: Declared) -> str:
+def approval_command(found: CapabilityFile) -> str:
     lacks_program = found.is_command and not found.program
     return (
         f"capabilities program {found.name} -- PROGRAM"
@@ -116,7 +118,7 @@ def next_command(found: Declared) -> str:
     )
 
 
-def changed_tool(name: str, tool: str) -> CarnetError:
+def changed_tool_error(name: str, tool: str) -> CarnetError:
     return CarnetError(
         "needs_approval",
         f"{name} has changed its tool {tool} since it was approved, so nothing was sent. "
@@ -124,16 +126,16 @@ def changed_tool(name: str, tool: str) -> CarnetError:
     )
 
 
-def is_approved(store: Store, found: Declared) -> bool:
+def is_approved(store: Store, found: CapabilityFile) -> bool:
     return is_approved_in(store.custodian(found.vault), found)
 
 
-def is_approved_in(custodian: Home, found: Declared) -> bool:
+def is_approved_in(custodian: Home, found: CapabilityFile) -> bool:
     approval = custodian.read_state(APPROVALS).get(found.key, {})
     return all(approval.get(part) == value for part, value in found.pin.items())
 
 
-def other_origins(store: Store, found: Declared) -> list[str]:
+def other_origins(store: Store, found: CapabilityFile) -> list[str]:
     """The other origins approved for the capability's secret. A new origin deserves a warning."""
     secret, approvals = (
         found.pin["secret"],
@@ -150,10 +152,10 @@ def approve_file(caller: Caller, name: str, digest: str) -> Changed:
     store = caller.store
     with store.writing():
         name, file = find_file(store, name)
-        found = declared(store, name, file)
+        found = load_capability(store, name, file)
         custodian = store.custodian(found.vault, "change")
         if found.is_command and not found.program:
-            raise CarnetError("invalid", f"First run `carnet {next_command(found)}`.")
+            raise CarnetError("invalid", f"First run `carnet {approval_command(found)}`.")
         check_unchanged(found.name, found.digest, digest)
         approval = found.pin | {"at": format_time(now())}
         approvals = custodian.read_state(APPROVALS) | {found.key: approval}

@@ -11,8 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urljoin, urlsplit
 
 import httpx2
 
-from carnet.broker.answers import MAX_ANSWER_BYTES, Answer
-from carnet.broker.scrub import scrub, scrub_text
+from carnet.broker.responses import MAX_RESPONSE_BYTES, Response, scrub, scrub_text
 from carnet.errors import CarnetError
 from carnet.model.actions import Action, Parameter, is_file, spelled
 from carnet.model.capability import (
@@ -28,17 +27,17 @@ from carnet.system.http import TooLong, client_for, read_at_most, within
 from carnet.text.plain import clip
 
 Pairs = list[tuple[str, str]]
-Given = list[tuple[Parameter, Any]]
+Arguments = list[tuple[Parameter, Any]]
 
 _DELIMITERS = {"comma": ",", "space": " ", "pipe": "|"}
 
 MAX_SECONDS = 30.0
 
 _SAFE_METHODS = ("GET", "HEAD")
-_MOST_REDIRECTS = 3
+_MAX_REDIRECTS = 3
 _USEFUL_HEADERS = ("content-type", "location", "link", "retry-after", "etag")
 # Headers with URLs get a higher limit, since a truncated URL leads somewhere else.
-_ADDRESSES, _ADDRESS_BYTES = ("location", "link"), 8192
+_URL_HEADERS, _URL_HEADER_BYTES = ("location", "link"), 8192
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,12 @@ class Request:
 def build_request(capability: Capability, action: Action, values: Mapping[str, Any]) -> Request:
     """Build an action's request from `values` that have already been validated."""
 
-    def placed(*places: str) -> Given:
+    def placed(*places: str) -> Arguments:
         declared = action.parameters
         return [(declared[n], value) for n, value in values.items() if declared[n].place in places]
 
     url = capability.base_url + _path(action.path, placed("path"))
-    headers = {p.sent_as: _one_text(p, value) for p, value in placed("header")}
+    headers = {p.sent_as: _serialize(p, value) for p, value in placed("header")}
     if not all(re.fullmatch(r"(?:[!-~](?:[ -~]*[!-~])?)?", text) for text in headers.values()):
         raise _invalid("A value in a header must be one line of ASCII, with no space round it.")
     media, body = _body(action, placed("body", "form", "content"))
@@ -68,13 +67,13 @@ def build_request(capability: Capability, action: Action, values: Mapping[str, A
     return Request(action.method, url, _all_pairs(placed("query")), headers, body)
 
 
-def encoded(pairs: Pairs) -> str:
+def encode_query(pairs: Pairs) -> str:
     # Leave commas unescaped: some servers split a list before they decode it.
     return urlencode(pairs, safe=",", quote_via=quote)
 
 
-def _path(template: str, given: Given) -> str:
-    texts = {p.sent_as: _one_text(p, value) for p, value in given}
+def _path(template: str, given: Arguments) -> str:
+    texts = {p.sent_as: _serialize(p, value) for p, value in given}
     safe = {p.sent_as: "," * (p.style == "comma") for p, _ in given}
     path = PLACEHOLDER.sub(lambda hole: quote(texts[hole[1]], safe=safe[hole[1]]), template)
     # Some servers decode before they route, and some twice.
@@ -85,7 +84,7 @@ def _path(template: str, given: Given) -> str:
     return path
 
 
-def _body(action: Action, given: Given) -> tuple[str, bytes | None]:
+def _body(action: Action, given: Arguments) -> tuple[str, bytes | None]:
     media = action.media
     if any(parameter.place == "content" for parameter in action.parameters.values()):
         if not given:
@@ -97,7 +96,7 @@ def _body(action: Action, given: Given) -> tuple[str, bytes | None]:
         is_json = "json" in media.lower()
         return media, (json.dumps(value) if is_json else spelled(parameter.name, value)).encode()
     if media == FORM:
-        return media, encoded(_all_pairs(given)).encode()
+        return media, encode_query(_all_pairs(given)).encode()
     if media == MULTIPART:
         parts = [part for parameter, value in given for part in _parts(parameter, value)]
         made = httpx2.Request("POST", "http://localhost", files=parts)
@@ -129,7 +128,7 @@ def _file(parameter: Parameter, value: Any) -> tuple[str, bytes, str | None]:
     return value.get("name") or parameter.sent_as, data, value.get("type")
 
 
-def _all_pairs(given: Given) -> Pairs:
+def _all_pairs(given: Arguments) -> Pairs:
     return [pair for parameter, value in given for pair in _pairs(parameter, value)]
 
 
@@ -138,7 +137,7 @@ def _pairs(parameter: Parameter, value: Any) -> Pairs:
     if style == "deep":
         return list(_bracketed(name, value))
     if style in ("json", *_DELIMITERS):
-        return [(name, _one_text(parameter, value))]
+        return [(name, _serialize(parameter, value))]
     if isinstance(value, dict) and style == "repeat":
         return [(key, spelled(name, part)) for key, part in value.items()]
     items = value if isinstance(value, list) else [value]
@@ -150,7 +149,7 @@ def _pairs(parameter: Parameter, value: Any) -> Pairs:
     ]
 
 
-def _one_text(parameter: Parameter, value: Any) -> str:
+def _serialize(parameter: Parameter, value: Any) -> str:
     if parameter.style == "json":
         return json.dumps(value)
     if not isinstance(value, list | dict):
@@ -179,9 +178,9 @@ def _invalid(message: str) -> CarnetError:
     return CarnetError("invalid", message)
 
 
-def send(capability: Capability, request: Request, secret: str) -> Answer:
+def send(capability: Capability, request: Request, secret: str) -> Response:
     try:
-        return within(MAX_SECONDS, partial(_follow, capability, request, secret))
+        return within(MAX_SECONDS, partial(_follow_redirects, capability, request, secret))
     except CarnetError as error:
         failure = error
     except TooLong:
@@ -195,14 +194,16 @@ def send(capability: Capability, request: Request, secret: str) -> Answer:
     raise CarnetError(failure.code, scrub_text(failure.message, secret))
 
 
-def _follow(capability: Capability, request: Request, secret: str, deadline: float) -> Answer:
-    for _ in range(_MOST_REDIRECTS + 1):
+def _follow_redirects(
+    capability: Capability, request: Request, secret: str, deadline: float
+) -> Response:
+    for _ in range(_MAX_REDIRECTS + 1):
         try:
-            response, location = _once(capability, request, secret, deadline)
+            response, location = _send_once(capability, request, secret, deadline)
         except (httpx2.NetworkError, httpx2.RemoteProtocolError):
             if request.method not in _SAFE_METHODS:
                 raise
-            response, location = _once(capability, request, secret, deadline)
+            response, location = _send_once(capability, request, secret, deadline)
         if not location:
             return response
         target = urljoin(request.url, location)
@@ -219,13 +220,13 @@ def _follow(capability: Capability, request: Request, secret: str, deadline: flo
         query = list(moved.params.multi_items())
         request = replace(request, url=str(moved.copy_with(query=None)), query=query)
     raise CarnetError(
-        "redirect", f"{capability.origin} redirects more than {_MOST_REDIRECTS} times."
+        "redirect", f"{capability.origin} redirects more than {_MAX_REDIRECTS} times."
     )
 
 
-def _once(
+def _send_once(
     capability: Capability, request: Request, secret: str, deadline: float
-) -> tuple[Answer, str | None]:
+) -> tuple[Response, str | None]:
     # Left to guess, httpx settles on ASCII at the first look-up, and then fails on the secret.
     headers = httpx2.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
     headers.update(request.headers)
@@ -247,24 +248,26 @@ def _once(
 
     with client_for(request.url).stream(
         request.method,
-        f"{request.url}?{encoded(query)}" if query else request.url,
+        f"{request.url}?{encode_query(query)}" if query else request.url,
         headers=headers,
         content=request.body,
         timeout=MAX_SECONDS,
     ) as answer:
-        data = read_at_most(answer.iter_bytes(), MAX_ANSWER_BYTES, deadline)
+        data = read_at_most(answer.iter_bytes(), MAX_RESPONSE_BYTES, deadline)
     kept = {
-        n: clip(scrub_text(answer.headers[n], secret), _ADDRESS_BYTES if n in _ADDRESSES else 160)
+        n: clip(
+            scrub_text(answer.headers[n], secret), _URL_HEADER_BYTES if n in _URL_HEADERS else 160
+        )
         for n in _USEFUL_HEADERS
         if n in answer.headers
     }
     location = answer.headers["location"] if answer.has_redirect_location else None
     media = kept.get("content-type", "unknown type")
-    content = _content(scrub(data, secret), media, secret)
-    return Answer("http", answer.status_code, content, media, kept), location
+    content = _decode_body(scrub(data, secret), media, secret)
+    return Response("http", answer.status_code, content, media, kept), location
 
 
-def _content(data: bytes, media: str, secret: str) -> str | bytes:
+def _decode_body(data: bytes, media: str, secret: str) -> str | bytes:
     charset = media.lower().partition("charset=")[2]
     try:
         text = data.decode(charset.partition(";")[0].strip('" ') or "utf-8")

@@ -5,11 +5,17 @@ from functools import partial
 from typing import Any
 
 from carnet.broker import process
-from carnet.broker.answers import Answer, invoked
-from carnet.broker.approvals import Declared, find, is_approved_in, obstacle, unapproved
-from carnet.broker.credentials import Credentials
+from carnet.broker.approvals import (
+    CapabilityFile,
+    approval_error,
+    find_capability,
+    is_approved_in,
+    unapproved_error,
+)
 from carnet.broker.http import Request, build_request, send
+from carnet.broker.responses import Response, to_result
 from carnet.broker.results import Invoked
+from carnet.broker.secret_store import Credentials
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.actions import Action, arguments_of
 from carnet.model.capability import Capability, Upstream
@@ -29,14 +35,14 @@ def invoke(
 ) -> Callable[[], Invoked]:
     """Make one call to an approved capability. Its secret never reaches the caller."""
     # The call is returned as a function: it needs no store, so it blocks no other request.
-    store, actor, found = caller.store, caller.actor, find(caller.store, capability)
-    vault = found.vault if isinstance(found, Declared) else PERSONAL
+    store, actor, found = caller.store, caller.actor, find_capability(caller.store, capability)
+    vault = found.vault if isinstance(found, CapabilityFile) else PERSONAL
     custodian, audit, artifacts = (
         store.custodian(vault, "invoke"),
         store.audit,
         Artifacts(store.home),
     )
-    refusal = obstacle(store, found, action)
+    refusal = approval_error(store, found, action)
     if action not in found.actions and not (refusal and isinstance(found, Upstream)):
         known, said = clip(", ".join(found.actions), 600), masked(action[:500])[:64]
         raise CarnetError("not_found", f"{found.name} has no action {said!r}. It has: {known}.")
@@ -47,15 +53,17 @@ def invoke(
 
     if not refusal and isinstance(found, Upstream) and found.moved_from:
         # Imported late: the module loads every client, which is slow.
-        from carnet.broker.moving import refusal_by_project
+        from carnet.broker.moving import project_rule_error
 
-        refusal = refusal_by_project(found, caller.origin.folder, action)
+        refusal = project_rule_error(found, caller.origin.folder, action)
     if refusal:
         note(refusal.code)
         raise refusal
     chosen = found.actions[action]
     values, credentials = chosen.checked(params or {}), Credentials.of(custodian, found)
-    call = _prepared(caller, found, chosen, values, credentials, credentials.chosen(connection))
+    call = _prepared(
+        caller, found, chosen, values, credentials, credentials.choose_connection(connection)
+    )
 
     def perform() -> Invoked:
         outcome = "failed"
@@ -68,7 +76,7 @@ def invoke(
             # Make a plain `CarnetError`, with no context that may quote the secret.
             failure = CarnetError(error.code, error.message)
         else:
-            return invoked(answer, label, values, actor, artifacts)
+            return to_result(answer, label, values, actor, artifacts)
         finally:
             note(outcome)
         raise failure
@@ -78,18 +86,18 @@ def invoke(
 
 def _prepared(
     caller: Caller,
-    found: Declared | Upstream,
+    found: CapabilityFile | Upstream,
     action: Action,
     values: dict[str, Any],
     credentials: Credentials,
     connection: str,
-) -> Callable[[], Answer]:
+) -> Callable[[], Response]:
     if isinstance(found, Upstream):
         # The SDK takes a second to import.
-        from carnet.broker.upstream_calls import Line
+        from carnet.broker.mcp_client import UpstreamClient
 
-        line = Line(found, credentials, connection, caller.store.running)
-        return partial(line.call, action.name, values)
+        client = UpstreamClient(found, credentials, connection, caller.store.running)
+        return partial(client.call, action.name, values)
     if program := found.program:
         words, given = arguments_of(action, values), process.input_of(action, values)
         run = partial(process.run, program, words, given, caller.origin.folder)
@@ -100,15 +108,15 @@ def _prepared(
 
 
 def _run_with_lease(
-    run: Callable[[Mapping[str, str], Lease], Answer],
-    found: Declared,
+    run: Callable[[Mapping[str, str], Lease], Response],
+    found: CapabilityFile,
     credentials: Credentials,
     connection: str,
-) -> Answer:
+) -> Response:
     lease = credentials.lease(found.key, connection)
     try:
         if not is_approved_in(credentials.home, found):
-            raise unapproved(found.name, credentials.home.remedy(f"approve {found.name}"))
+            raise unapproved_error(found.name, credentials.home.remedy(f"approve {found.name}"))
         return run(credentials.values(connection), lease)
     finally:
         lease.release()
@@ -120,11 +128,11 @@ def _request(
     credentials: Credentials,
     connection: str,
     check_destination: Callable[[str], None],
-) -> Answer:
+) -> Response:
     check_destination(capability.origin)
     if not credentials.grant:
         return send(capability, request, "".join(credentials.values(connection).values()))
-    from carnet.broker.grants import access_token
+    from carnet.broker.oauth import access_token
 
     token = access_token(credentials, connection)
     answer = send(capability, request, token)

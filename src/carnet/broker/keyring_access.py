@@ -12,7 +12,7 @@ import sys
 from carnet.errors import CarnetError
 from carnet.system.environment import variables
 
-_CHOOSING = (
+_BACKEND_VARIABLES = (
     *("DBUS_SESSION_BUS_ADDRESS", "PYTHON_KEYRING_BACKEND", "HOME", "XDG_CURRENT_DESKTOP"),
     *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"),
 )
@@ -22,7 +22,7 @@ _UNLOCKING_SECONDS = 120
 def use_keyring(function: str, *arguments: str) -> str | None:
     """Call one of the library's `get_password`, `set_password` and `delete_password`."""
     try:
-        if all(variables().get(name) == os.environ.get(name) for name in _CHOOSING):  # noqa: TID251
+        if all(variables().get(name) == os.environ.get(name) for name in _BACKEND_VARIABLES):  # noqa: TID251
             return _call(function, *arguments)
         said = subprocess.run(
             [sys.executable, "-P", "-m", __name__],

@@ -17,14 +17,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from carnet.broker.approvals import find_upstream
-from carnet.broker.credentials import Credentials
-from carnet.broker.descriptions import of_upstream
+from carnet.broker.catalog import describe_upstream, remove_upstream, tool_lister
 from carnet.broker.process import ALWAYS_PASSED
 from carnet.broker.requests import AddUpstream
 from carnet.broker.results import MovableServer, MovableServers
-from carnet.broker.secret_store import DEFAULT_CONNECTION, MAX_CHARS, SecretStore
-from carnet.broker.targets import MOST_SECONDS, credentials_in, is_secret, target_of
-from carnet.broker.upstreams import offered_by, remove_upstream
+from carnet.broker.secret_store import DEFAULT_CONNECTION, MAX_CHARS, Credentials, SecretStore
+from carnet.broker.targets import MAX_SECONDS, credentials_in, is_secret, target_of
 from carnet.clients.servers import (
     Configured,
     clear_backups,
@@ -45,14 +43,14 @@ if TYPE_CHECKING:
     from carnet.clients.servers import Configured
 
 # Variables that describe the terminal, the shell, the client or Carnet, and are not carried over.
-_INCIDENTAL = re.compile(
+_IGNORED_VARIABLES = re.compile(
     r"_\w*|PATH|(?:OLD)?PWD|SHLVL|PS\d|PROMPT\w*|HIST\w+|LINES|COLUMNS|LS_?COLORS|LESS\w*|MAIL"
     r"|(?:COLOR)?TERM(?:_\w+|INFO\w*|CAP)?|(?:NO|FORCE)_COLOR|TMUX\w*|STY|WINDOWID|GPG_TTY"
     r"|SSH_(?:TTY|CLIENT|CONNECTION)|XDG_(?:SESSION|SEAT|VTNR)\w*|CLAUDECODE"
     r"|(?:CARNET|CLAUDE|CODEX|GEMINI_CLI|OPENCODE|CURSOR|VSCODE|ITERM|KITTY|WT|ZSH|BASH|XPC)_\w+"
 )
 # Variables that change with each login, and so are read each time the server starts.
-_OF_THE_LOGIN = (
+_LOGIN_VARIABLES = (
     *("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),
     *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"),
 )
@@ -61,11 +59,11 @@ _COMMON_WORDS = {"api", "mcp", "server", "key", "token", "secret", "my", "python
 _SCRIPT_BYTES = 2**20
 
 _ASSIGNED = re.compile(r"(([\w-]+)(?:=|: ?)(?:Bearer )?)(.+)")
-_KEPT = re.compile(r"<the secret (\w+)>")
+_SECRET_PLACEHOLDER = re.compile(r"<the secret (\w+)>")
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class InheritedEnvironment:
     plain: dict[str, str | None] = field(default_factory=dict)
     """The variables that are not secret. None means to read the value at each start."""
     secret: dict[str, str] = field(default_factory=dict)
@@ -73,25 +71,25 @@ class Inheritance:
     """The names of secret variables that seem to be meant for another program."""
 
 
-def inheritance_of(
+def inherited_environment(
     entries: list["Configured"], is_secret: Callable[[str, str], bool], wanted: list[str]
-) -> Inheritance:
+) -> InheritedEnvironment:
     """Choose the environment variables that a moved server keeps.
 
     A secret is kept if it is `wanted`, or the server's name, entry or script points to it.
     """
-    first, found = entries[0], Inheritance()
+    first, found = entries[0], InheritedEnvironment()
     environment = {name: value for own in entries for name, value in own.environment.items()}
     described = " ".join([first.name, *map(os.path.basename, first.command), *first.variables])
     words = set(re.findall(r"[a-z]+", described.lower())) - _COMMON_WORDS
-    named = set(re.findall(r"\w+", " ".join([*first.command, *map(_script, first.command)])))
+    named = set(re.findall(r"\w+", " ".join([*first.command, *map(_script_text, first.command)])))
     named.update(wanted)
     for name, value in sorted(environment.items()):
         if name in first.variables or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             continue
-        if name in ALWAYS_PASSED or (_INCIDENTAL.fullmatch(name) and name not in wanted):
+        if name in ALWAYS_PASSED or (_IGNORED_VARIABLES.fullmatch(name) and name not in wanted):
             continue
-        if name in _OF_THE_LOGIN:
+        if name in _LOGIN_VARIABLES:
             found.plain[name] = None
         elif not is_secret(name, value):
             found.plain[name] = value
@@ -102,7 +100,7 @@ def inheritance_of(
     return found
 
 
-def _script(word: str) -> str:
+def _script_text(word: str) -> str:
     """The opening of the file that an argument names, if it is text."""
     with suppress(OSError, ValueError):
         if os.path.isabs(word) and os.path.isfile(word):
@@ -113,7 +111,7 @@ def _script(word: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _MovePlan:
     name: str
     entries: list[Configured]
     """The server's entry in each client that has it."""
@@ -121,14 +119,14 @@ class _Plan:
     fixed: dict[str, str]
     hidden: dict[str, str]
     """The values to store as secrets, by variable name."""
-    inheritance: Inheritance
+    inheritance: InheritedEnvironment
     settings: set[str]
     """The names of the server's variables, headers and options."""
     obstacle: str
 
 
 @dataclass(frozen=True)
-class Told:
+class SecretOverrides:
     """The variables, headers and options that the user marked as secret or as plain."""
 
     secret: Sequence[str] = ()
@@ -140,10 +138,10 @@ class Told:
         return is_secret(name, value)
 
 
-def movable(caller: Caller, told: Told) -> MovableServers:
-    plans = _plans(caller, told)
+def list_movable(caller: Caller, overrides: SecretOverrides) -> MovableServers:
+    plans = _plans(caller, overrides)
     known = {name for plan in plans for name in plan.settings}
-    if unknown := [name for name in (*told.secret, *told.plain) if name not in known]:
+    if unknown := [name for name in (*overrides.secret, *overrides.plain) if name not in known]:
         said = masked(unknown[0][:200])
         raise CarnetError("not_found", f"No server has a variable, header or option {said!r}.")
     servers = [
@@ -163,7 +161,7 @@ def movable(caller: Caller, told: Told) -> MovableServers:
     ]
     advice = [
         "Check what stays readable. --secret NAME and --plain NAME correct a wrong guess.",
-        "A moved server is not told the client's folder or roots. Leave one that needs them.",
+        "A moved server is not overrides the client's folder or roots. Leave one that needs them.",
     ]
     return MovableServers(servers=servers, notes=advice * any(not s.obstacle for s in servers))
 
@@ -172,7 +170,7 @@ def move(
     caller: Caller, name: str, *, secret: Sequence[str] = (), plain: Sequence[str] = ()
 ) -> Changed:
     """Move a server into Carnet, removing it from the clients only after it has worked here."""
-    store, plans = caller.store, _plans(caller, Told(secret, plain))
+    store, plans = caller.store, _plans(caller, SecretOverrides(secret, plain))
     plan = next((own for own in plans if own.name == name.lower()), None)
     if not plan:
         raise CarnetError("not_found", f"No client has a server called {masked(name[:200])!r}.")
@@ -196,7 +194,7 @@ def move(
         target = replace(known.target, inherited=upstream.target.inherited | known.target.inherited)
         upstream = replace(known, chosen=chosen, target=target)
     values = {names[own]: value for own, value in plan.hidden.items()}
-    for number, text in enumerate(_templates(plan, values), 1):
+    for number, text in enumerate(_texts_with_keys(plan, values), 1):
         values[_secret_name(secrets, f"{plan.name}_entry_{number}", text)] = text
     if not all(value.isprintable() and 0 < len(value) <= MAX_CHARS for value in values.values()):
         message = "One of its keys is empty, very long or of several lines, and cannot be stored."
@@ -204,9 +202,9 @@ def move(
     new = [own for own in values if not secrets.get(own, DEFAULT_CONNECTION)]
     for own in new:
         secrets.set(own, DEFAULT_CONNECTION, values[own])
-    advice = _advice(plan.inheritance)
+    advice = _withheld_notes(plan.inheritance)
     try:
-        offered = offered_by(store, upstream)()
+        offered = tool_lister(store, upstream)()
         if not (tools := upstream.wanted(known.tools if known and known.tools else offered)):
             raise CarnetError("invalid", f"The clients' rules leave no tool of {plan.name}.")
     except CarnetError as error:
@@ -223,7 +221,7 @@ def move(
         {
             "client": own.client,
             "name": own.name,
-            "entry": _each_text(own.entry, lambda t: _without(t, values)),
+            "entry": _each_text(own.entry, lambda t: _with_placeholders(t, values)),
         }
         for own in plan.entries
     ]
@@ -240,14 +238,14 @@ def move(
     notes = [
         f"Agents can call {len(tools)} of its {len(offered)} tools with invoke. "
         f"`carnet upstream restore {plan.name}` undoes this.",
-        *of_upstream(store.home, upstream, offered).notes,
+        *describe_upstream(store.home, upstream, offered).notes,
         *advice,
         *[f"Its key is also in {', '.join(copies)}. Delete it there."] * bool(copies),
     ]
     return Changed(status="moved", ids=[plan.name], paths=paths, notes=notes)
 
 
-def refusal_by_project(upstream: Upstream, folder: Path | None, tool: str) -> CarnetError | None:
+def project_rule_error(upstream: Upstream, folder: Path | None, tool: str) -> CarnetError | None:
     """The error if a project's client rules forbid the tool. The move may not have seen them."""
     command = upstream.target.command or [upstream.target.url]
     for own in upstream.moved_from:
@@ -263,12 +261,16 @@ def restore(caller: Caller, name: str) -> Changed:
     credentials = Credentials.of(store.home, upstream)
 
     def filled(text: str) -> str:
-        return _KEPT.sub(lambda kept: credentials.value(kept[1], DEFAULT_CONNECTION), text)
+        return _SECRET_PLACEHOLDER.sub(
+            lambda kept: credentials.value(kept[1], DEFAULT_CONNECTION), text
+        )
 
     entries = [own | {"entry": _each_text(own["entry"], filled)} for own in upstream.moved_from]
     paths = [str(write_entry(own["client"], own["name"], own["entry"])) for own in entries]
     remove_upstream(caller, upstream.name, even_if_moved=True)
-    names = dict.fromkeys([*credentials.secrets, *_KEPT.findall(json.dumps(upstream.moved_from))])
+    names = dict.fromkeys(
+        [*credentials.secrets, *_SECRET_PLACEHOLDER.findall(json.dumps(upstream.moved_from))]
+    )
     left = f"Still among the secrets: {', '.join(names)}."
     return Changed(
         status="restored",
@@ -278,20 +280,20 @@ def restore(caller: Caller, name: str) -> Changed:
     )
 
 
-def _plans(caller: Caller, told: Told) -> list[_Plan]:
+def _plans(caller: Caller, overrides: SecretOverrides) -> list[_MovePlan]:
     alike: dict[str, list[Configured]] = {}
     for own in configured_servers(filter(None, [caller.origin.folder])):
         key = [slug(own.name, "server", 40), own.command, own.variables, own.folder, own.obstacle]
         alike.setdefault(json.dumps(key, sort_keys=True), []).append(own)
-    plans: dict[str, _Plan] = {}
+    plans: dict[str, _MovePlan] = {}
     for entries in sorted(alike.values(), key=lambda entries: bool(entries[0].obstacle)):
         first, name = entries[0], slug(entries[0].name, "server", 40)
         name = f"{name}-{first.client}" if name in plans else name
-        plans[name] = _plan(name, entries, told)
+        plans[name] = _plan(name, entries, overrides)
     return list(plans.values())
 
 
-def _plan(name: str, entries: list[Configured], told: Told) -> _Plan:
+def _plan(name: str, entries: list[Configured], overrides: SecretOverrides) -> _MovePlan:
     first = entries[0]
     is_remote = bool(first.command) and "://" in first.command[0]
     hidden = {
@@ -299,7 +301,7 @@ def _plan(name: str, entries: list[Configured], told: Told) -> _Plan:
         if own.lower() == "authorization" and is_remote
         else value
         for own, value in first.variables.items()
-        if told.is_secret(own, value)
+        if overrides.is_secret(own, value)
     }
     fixed = {own: value for own, value in first.variables.items() if own not in hidden}
     command, obstacle, settings = first.command[:1], first.obstacle, set(first.variables)
@@ -308,38 +310,42 @@ def _plan(name: str, entries: list[Configured], told: Told) -> _Plan:
         option = before if before.startswith("-") and not word.startswith("--") else ""
         opening, named, value = assigned.groups() if assigned else ("", option, word)
         settings |= {option, named}
-        if assigned and named not in told.plain and not _is_the_value(told, named, value):
+        if (
+            assigned
+            and named not in overrides.plain
+            and not _is_secret_assignment(overrides, named, value)
+        ):
             opening, named, value = "", option, word
-        if told.is_secret(named, value):
+        if overrides.is_secret(named, value):
             hidden[variable := f"ARGUMENT_{len(command)}"] = value
             word = f"{opening}${{{variable}}}"
         command.append(word)
-    if is_remote and told.is_secret("URL", command[0]):
+    if is_remote and overrides.is_secret("URL", command[0]):
         obstacle = "Its URL holds a key. Give the key as a header, with `carnet upstream add`."
 
     def matches_key(variable: str, value: str) -> bool:
         # The entry may have taken its key from a variable with a harmless name.
-        return value in hidden.values() or told.is_secret(variable, value)
+        return value in hidden.values() or overrides.is_secret(variable, value)
 
-    inheritance = inheritance_of(entries, matches_key, [*told.secret, *told.plain])
+    inheritance = inherited_environment(entries, matches_key, [*overrides.secret, *overrides.plain])
     settings |= {"URL", *(variable for own in entries for variable in own.environment)}
     hidden |= inheritance.secret
-    return _Plan(name, entries, command, fixed, hidden, inheritance, settings, obstacle)
+    return _MovePlan(name, entries, command, fixed, hidden, inheritance, settings, obstacle)
 
 
-def _is_the_value(told: Told, name: str, value: str) -> bool:
+def _is_secret_assignment(overrides: SecretOverrides, name: str, value: str) -> bool:
     """Whether `name=value` is a secret setting, and not just the opening of a URL."""
-    return not value.startswith("//") and told.is_secret(name, value)
+    return not value.startswith("//") and overrides.is_secret(name, value)
 
 
-def _advice(inheritance: Inheritance) -> list[str]:
+def _withheld_notes(inheritance: InheritedEnvironment) -> list[str]:
     if not inheritance.withheld:
         return []
     names = ", ".join(inheritance.withheld)
     return [f"It does not get {names} from your environment. --secret NAME would store one for it."]
 
 
-def _templates(plan: _Plan, secrets: dict[str, str]) -> list[str]:
+def _texts_with_keys(plan: _MovePlan, secrets: dict[str, str]) -> list[str]:
     """The entries' texts that would still show a key once the secrets are taken out.
 
     `postgres://app:password@${HOST}` is one, and so is a variable that is not carried over.
@@ -348,7 +354,7 @@ def _templates(plan: _Plan, secrets: dict[str, str]) -> list[str]:
     inner = [part for value in secrets.values() for part in credentials_in(value)]
     found = []
     for name, text in (pair for own in plan.entries for pair in _texts(own.entry)):
-        if text not in plain and _without(text, secrets) == text:
+        if text not in plain and _with_placeholders(text, secrets) == text:
             matches_key = any(part in text for part in inner) or credentials_in(text)
             if matches_key or ("$" not in text and "{" not in text and _holds_key(name, text)):
                 found.append(text)
@@ -376,7 +382,7 @@ def _secret_name(secrets: SecretStore, wanted: str, value: str) -> str:
     return next(name for name in names if secrets.get(name, DEFAULT_CONNECTION) in (None, value))
 
 
-def _upstream(caller: Caller, plan: _Plan, secrets: dict[str, str]) -> Upstream:
+def _upstream(caller: Caller, plan: _MovePlan, secrets: dict[str, str]) -> Upstream:
     """Build the upstream for a plan, allowing no tool that any of its clients forbade."""
     naming = AddUpstream(
         name=plan.name,
@@ -384,7 +390,7 @@ def _upstream(caller: Caller, plan: _Plan, secrets: dict[str, str]) -> Upstream:
         secret=[f"{own}={name}" for own, name in secrets.items()],
         env=[f"{own}={value}" for own, value in plan.fixed.items()],
         folder=plan.entries[0].folder or None,
-        timeout=min(max(AddUpstream.timeout, *(own.seconds for own in plan.entries)), MOST_SECONDS),
+        timeout=min(max(AddUpstream.timeout, *(own.seconds for own in plan.entries)), MAX_SECONDS),
     )
     lists = [set(names) for own in plan.entries for names in own.rules.allowed]
     allowed = (sorted(set.intersection(*lists)) or ["!*"]) if lists else ["*"]
@@ -398,7 +404,7 @@ def _is_same(one: Upstream, other: Upstream) -> bool:
     return all(getattr(one.target, part) == getattr(other.target, part) for part in parts)
 
 
-def _without(text: str, values: dict[str, str]) -> str:
+def _with_placeholders(text: str, values: dict[str, str]) -> str:
     names = {value: name for name, value in values.items()}
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return re.sub(pattern, lambda found: f"<the secret {names[found[0]]}>", text) if names else text

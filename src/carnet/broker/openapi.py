@@ -33,7 +33,7 @@ _MAX_DEPTH = 100
 _MAX_VALUES = 1_000_000
 # The most characters of actions to put in the frontmatter, well within its limits.
 _INLINE_CHARS = 50_000
-_MOST_NOTES = 20
+_MAX_NOTES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +45,14 @@ class Operation:
 
     @property
     def name(self) -> str:
-        return as_text(self._own.get("operationId"))[:200] or f"{self.method.upper()} {self.path}"
+        return (
+            as_text(self._definition.get("operationId"))[:200]
+            or f"{self.method.upper()} {self.path}"
+        )
 
     @cached_property
     def aliases(self) -> list[str]:
-        tags = (f"tag:{tag}" for tag in as_list(self._own.get("tags")))
+        tags = (f"tag:{tag}" for tag in as_list(self._definition.get("tags")))
         names = (self.name, self.action_name, f"{self.method} {self.path}")
         return [alias.lower() for alias in (*names, *tags)]
 
@@ -59,7 +62,9 @@ class Operation:
 
     @property
     def server(self) -> str:
-        listed = self._own.get("servers") or self.item.get("servers") or self.root.get("servers")
+        listed = (
+            self._definition.get("servers") or self.item.get("servers") or self.root.get("servers")
+        )
         server = (listed or [{}])[0]
         values = server.get("variables") or {}
         url = re.sub(r"\{([\w-]+)\}", lambda m: str(values[m[1]]["default"]), server.get("url", ""))
@@ -67,31 +72,31 @@ class Operation:
 
     @property
     def security(self) -> list[Fields]:
-        return list(self._own.get("security", self.root.get("security")) or ())
+        return list(self._definition.get("security", self.root.get("security")) or ())
 
     @property
-    def _own(self) -> Fields:
+    def _definition(self) -> Fields:
         return self.item[self.method]  # type: ignore[no-any-return]
 
     def action(self, name: str, auth: Fields) -> tuple[Fields, list[str]]:
         """The action's fields, and the optional parts that could not be expressed."""
         schemas, left_out = Schemas(self.root), []
         params: dict[str, Fields] = {}
-        listed = [*self.item.get("parameters", ()), *self._own.get("parameters", ())]
+        listed = [*self.item.get("parameters", ()), *self._definition.get("parameters", ())]
         # The operation's parameters override those of its path.
-        unique = {(word(p["in"]), p["name"]): p for p in map(schemas.resolved, listed)}
+        unique = {(lowercase(p["in"]), p["name"]): p for p in map(schemas.resolved, listed)}
         for (place, sent_as), parameter in sorted(unique.items(), key=lambda p: p[0][0] != "path"):
             is_ignored = place == "header" and sent_as.lower() in _IGNORED_HEADERS
-            if is_ignored or sent_as.lower() == word(auth.get(place)):
+            if is_ignored or sent_as.lower() == lowercase(auth.get(place)):
                 continue
             try:
-                _add(params, sent_as, _parameter(schemas, parameter, place))
+                _add_parameter(params, sent_as, _parameter(schemas, parameter, place))
             except Inexpressible:
                 if place == "path" or is_set(parameter, "required"):
                     raise
                 left_out.append(f"its {place} parameter {sent_as}")
         media = ""
-        if body := schemas.resolved(self._own.get("requestBody") or {}):
+        if body := schemas.resolved(self._definition.get("requestBody") or {}):
             try:
                 media = self._body(schemas, body, params)
             except Inexpressible as error:
@@ -112,7 +117,9 @@ class Operation:
         return {key: value for key, value in fields.items() if value}, left_out
 
     def _description(self) -> str:
-        summary, more = (plain(self._own.get(key), 300) for key in ("summary", "description"))
+        summary, more = (
+            plain_description(self._definition.get(key), 300) for key in ("summary", "description")
+        )
         if summary.lower().rstrip(".") in more.lower():
             return more
         return clip(f"{summary.rstrip('.')}. {more}", 300) if more else summary
@@ -121,7 +128,7 @@ class Operation:
         """Add the request body's parameters to `params`, and return the body's media type."""
         if not body["content"]:
             return ""
-        kind = min(body["content"], key=_preference)
+        kind = min(body["content"], key=_media_type_rank)
         content, media = body["content"][kind] or {}, kind.partition(";")[0].strip().lower()
         schema = content.get("schema") or {}
         is_form, is_json = media in (FORM, MULTIPART), "json" in media
@@ -132,26 +139,32 @@ class Operation:
         if self.method in ("get", "head"):
             raise Inexpressible(f"is a {self.method.upper()} with a body")
         for name, part in properties.items():
-            about = _about(schemas, part, "string" if is_form else "any", name in required)
+            about = _parameter_fields(
+                schemas, part, "string" if is_form else "any", name in required
+            )
             how = (content.get("encoding") or {}).get(name) or {}
             nullable = {"nullable": is_json and schemas.takes_null(part)}
-            _add(
-                params, name, _in_form(about, how, media) if is_form else _in_json(about) | nullable
+            _add_parameter(
+                params,
+                name,
+                _as_form_field(about, how, media) if is_form else _as_json_field(about) | nullable,
             )
         if not properties:
-            about = _about(schemas, schema, "any" if is_json else "file", is_set(body, "required"))
+            about = _parameter_fields(
+                schemas, schema, "any" if is_json else "file", is_set(body, "required")
+            )
             if is_form and not is_closed:
                 raise Inexpressible("has a form with no named fields")
             if media.startswith("multipart/"):
                 raise Inexpressible(f"has a body of {media}")
             # XML and the like are given as text, whatever their schema says of the inside.
             plainly = {"type": "string" if media.startswith("text/") else "file", "shape": ""}
-            about = _in_json(about) if is_json else about | plainly
-            _add(params, "body", about | {"in": "content"})
+            about = _as_json_field(about) if is_json else about | plainly
+            _add_parameter(params, "body", about | {"in": "content"})
         return media if "*" not in media else JSON if is_json else "application/octet-stream"
 
 
-def _preference(kind: str) -> int:
+def _media_type_rank(kind: str) -> int:
     kind = kind.lower()
     return [kind.startswith(JSON), "json" in kind, FORM in kind, MULTIPART in kind, True].index(
         True
@@ -164,8 +177,12 @@ def _parameter(schemas: Schemas, parameter: Fields, place: str) -> Fields:
         raise Inexpressible(f"needs the {place} {name}, which a capability cannot send")
     content = parameter.get("content") or {}
     schema = next((own.get("schema") for own in content.values()), parameter.get("schema")) or {}
-    about = _about(schemas, schema, "string", is_set(parameter, "required")) | {"in": place}
-    about["description"] = plain(parameter.get("description")) or about.get("description")
+    about = _parameter_fields(schemas, schema, "string", is_set(parameter, "required")) | {
+        "in": place
+    }
+    about["description"] = plain_description(parameter.get("description")) or about.get(
+        "description"
+    )
     if any("json" in kind for kind in content):
         return about | {"style": "json"}
     return about | {"style": _style(name, about, parameter, place)}
@@ -174,7 +191,7 @@ def _parameter(schemas: Schemas, parameter: Fields, place: str) -> Fields:
 def _style(name: str, about: Fields, how: Fields, place: str) -> str:
     """A parameter's serialization style, or "" where the default is right."""
     types = set(as_list(about["type"]))
-    style = word(how.get("style")) or ("simple" if place in ("path", "header") else "form")
+    style = lowercase(how.get("style")) or ("simple" if place in ("path", "header") else "form")
     explodes = is_set(how, "explode") if "explode" in how else style == "form"
     if style in ("label", "matrix") or (style == "simple" and explodes and "object" in types):
         raise Inexpressible(f"has {name} in the style {style}, which a capability cannot send")
@@ -187,26 +204,26 @@ def _style(name: str, about: Fields, how: Fields, place: str) -> str:
     return "repeat" if "object" in types else ""
 
 
-def _in_form(about: Fields, how: Fields, media: str) -> Fields:
+def _as_form_field(about: Fields, how: Fields, media: str) -> Fields:
     if "[file]" in about.get("shape", ""):
         about |= {"type": ["array", "file"]}
     if "file" in as_list(about["type"]) and media != MULTIPART:
-        about = _in_json(about)
+        about = _as_json_field(about)
     if how.keys() & {"style", "explode"}:
         about |= {"style": _style("a field", about, how, "form")}
-    elif "json" in word(how.get("contentType")) and about["type"] in ("object", "array"):
+    elif "json" in lowercase(how.get("contentType")) and about["type"] in ("object", "array"):
         about |= {"style": "json"}
     return about | {"in": "form"}
 
 
-def _in_json(about: Fields) -> Fields:
+def _as_json_field(about: Fields) -> Fields:
     types = list(dict.fromkeys("string" if t == "file" else t for t in as_list(about["type"])))
     return about | {"type": types if types[1:] else types[0], "in": "body"}
 
 
-def _about(schemas: Schemas, schema: Any, untyped: str, required: bool) -> Fields:
+def _parameter_fields(schemas: Schemas, schema: Any, untyped: str, required: bool) -> Fields:
     about = schemas.fields(schema, untyped)
-    description = plain(about.pop("description", ""))
+    description = plain_description(about.pop("description", ""))
     return {
         "type": about["type"],
         "in": "",
@@ -216,68 +233,68 @@ def _about(schemas: Schemas, schema: Any, untyped: str, required: bool) -> Field
     }
 
 
-def _add(params: dict[str, Fields], name: str, about: Fields) -> None:
+def _add_parameter(params: dict[str, Fields], name: str, about: Fields) -> None:
     """Add a parameter, prefixed by its place if the name is taken, as in both path and body."""
     if name in params:
         name, about = f"{about['in']}_{name}", about | {"as": name}
     params[name] = {key: value for key, value in about.items() if value}
 
 
-def plain(value: object, most: int = 200) -> str:
+def plain_description(value: object, most: int = 200) -> str:
     """A description without markup, cut off at any example key, which a vault would refuse."""
     if not isinstance(value, str):
         return ""
     return masked(clip(one_line(html.unescape(_MARKUP.sub("", value[: 5 * most]))), most))
 
 
-def word(value: object) -> str:
+def lowercase(value: object) -> str:
     return as_text(value).lower()
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ImportOptions:
     operations: Sequence[str]
     """The operations to import, each by id, as `GET /path`, as `tag:NAME`, or by a `*` pattern."""
     secret: str
-    insists_on_secret: bool = False
+    force_bearer_token: bool = False
     """Whether to send a bearer token even if the document, like GitHub's, asks for none."""
     base_url: str | None = None
     user: str | None = None
     client_id: str | None = None
 
 
-def from_openapi(text: str, wanted: Wanted) -> tuple[str, list[str]]:
+def from_openapi(text: str, options: ImportOptions) -> tuple[str, list[str]]:
     """Convert an OpenAPI document to a capability's file, with notes on what was left out."""
     is_json = text.lstrip().startswith("{")
     load = load_json if is_json else YamlReader("document", _MAX_DEPTH, _MAX_VALUES).load
     try:
         root = load(text)
     except ValueError as error:
-        raise _invalid(f"it is not {'JSON' if is_json else 'YAML'} ({error})") from error
+        raise _malformed_document(f"it is not {'JSON' if is_json else 'YAML'} ({error})") from error
     try:
-        return _Document(root, wanted).capability()
+        return _Document(root, options).capability()
     except Inexpressible as error:
         raise CarnetError("invalid", f"It {error}.") from error
     except KeyError as error:
-        raise _invalid(f"{clip(masked(str(error)), 80)} is missing") from error
+        raise _malformed_document(f"{clip(masked(str(error)), 80)} is missing") from error
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise _invalid("a part of it has the wrong shape") from error
+        raise _malformed_document("a part of it has the wrong shape") from error
 
 
 class _Document:
-    def __init__(self, root: Any, wanted: Wanted) -> None:
+    def __init__(self, root: Any, options: ImportOptions) -> None:
         if not isinstance(root, dict):
-            raise _invalid("it is empty, or not a list of keys and values")
+            raise _malformed_document("it is empty, or not a list of keys and values")
         if "swagger" in root or not as_text(root["openapi"]).startswith("3"):
-            raise _invalid("it is of another version. Convert it first")
-        self._root, self._wanted = root, wanted
+            raise _malformed_document("it is of another version. Convert it first")
+        self._root, self._options = root, options
         self._notes: list[str] = []
 
     def capability(self) -> tuple[str, list[str]]:
-        picked = self._picked()
+        picked = self._selected_operations()
         servers = [operation.server for operation in picked]
         server = max(dict.fromkeys(servers), key=servers.count)
-        if "://" not in (base_url := self._wanted.base_url or server):
+        if "://" not in (base_url := self._options.base_url or server):
             raise CarnetError("invalid", "The document names no server. Give --base-url.")
         auth = self._auth(picked)
         actions: dict[str, Fields] = {}
@@ -297,12 +314,14 @@ class _Document:
         if not actions:
             raise CarnetError("invalid", " ".join(self._notes[:3]))
         info = self._root.get("info") or {}
-        fields = {"title": plain(info.get("title")), "base_url": base_url, "auth": auth}
-        more = self._notes[_MOST_NOTES:]
-        notes = [*self._notes[:_MOST_NOTES], *[f"And {len(more)} more like these."] * bool(more)]
-        return _file(fields, actions, plain(info.get("description"))), notes
+        fields = {"title": plain_description(info.get("title")), "base_url": base_url, "auth": auth}
+        more = self._notes[_MAX_NOTES:]
+        notes = [*self._notes[:_MAX_NOTES], *[f"And {len(more)} more like these."] * bool(more)]
+        return _render_capability(
+            fields, actions, plain_description(info.get("description"))
+        ), notes
 
-    def _picked(self) -> dict[Operation, bool]:
+    def _selected_operations(self) -> dict[Operation, bool]:
         """The selected operations, each with whether it was asked for by its own name."""
         operations = [
             Operation(self._root, path, method, item)
@@ -313,13 +332,13 @@ class _Document:
             if method in item
         ]
         picked: dict[Operation, bool] = {}
-        for choice in [choice.lower() for choice in self._wanted.operations] or [""]:
+        for choice in [choice.lower() for choice in self._options.operations] or [""]:
             named = [o for o in operations if choice in o.aliases[:3]]
             fitting = named or [
                 o for o in operations if any(fnmatchcase(alias, choice) for alias in o.aliases)
             ]
             if not fitting:
-                raise _nothing_fits(choice, operations)
+                raise _no_matching_operation(choice, operations)
             picked |= {o: bool(named) or picked.get(o, False) for o in fitting}
         return picked
 
@@ -331,27 +350,29 @@ class _Document:
             for own in requirements
             for name in own
         }
-        if self._wanted.client_id:
+        if self._options.client_id:
             return self._oauth(found, requirements)
-        secret = self._wanted.secret
+        secret = self._options.secret
         bearer = {"secret": secret, "header": "Authorization", "prefix": "Bearer "}
         # Basic needs a user's name, which the document does not have.
-        for scheme in sorted(found.values(), key=lambda s: _is_basic(s) != bool(self._wanted.user)):
-            type, place = word(scheme["type"]), word(scheme.get("in"))
+        for scheme in sorted(
+            found.values(), key=lambda s: _is_basic(s) != bool(self._options.user)
+        ):
+            type, place = lowercase(scheme["type"]), lowercase(scheme.get("in"))
             if type == "apikey" and place in ("header", "query"):
                 return {"secret": secret, place: scheme["name"]}
             if _is_basic(scheme):
-                if not self._wanted.user:
+                if not self._options.user:
                     self._notes.append("It signs in as USER. Give the real name with --user.")
-                return {"secret": secret, "basic": self._wanted.user or "USER"}
-            if type in ("oauth2", "openidconnect") or word(scheme.get("scheme")) == "bearer":
+                return {"secret": secret, "basic": self._options.user or "USER"}
+            if type in ("oauth2", "openidconnect") or lowercase(scheme.get("scheme")) == "bearer":
                 return bearer
         # An empty requirement means that none is needed.
         if requirements and all(requirements):
             raise Inexpressible(
                 "needs credentials outside a header or the query, or of a rare kind"
             )
-        if self._wanted.insists_on_secret:
+        if self._options.force_bearer_token:
             return bearer
         if not schemes:
             self._notes.append("The document names no credential. If it needs one, give --secret.")
@@ -364,8 +385,8 @@ class _Document:
 
         def is_met(name: str) -> bool:
             scheme = Schemas(self._root).resolved(self._root["components"]["securitySchemes"][name])
-            if word(scheme["type"]) == "apikey":
-                return word(sent.get(word(scheme.get("in")))) == word(scheme["name"])
+            if lowercase(scheme["type"]) == "apikey":
+                return lowercase(sent.get(lowercase(scheme.get("in")))) == lowercase(scheme["name"])
             return "basic" in sent if _is_basic(scheme) else is_bearer
 
         ways = operation.security
@@ -382,12 +403,12 @@ class _Document:
                     "authorization_url": flow["authorizationUrl"],
                     "token_url": flow["tokenUrl"],
                 }
-                client = {"client_id": self._wanted.client_id, "scopes": sorted(scopes)}
+                client = {"client_id": self._options.client_id, "scopes": sorted(scopes)}
                 return {"oauth": endpoints | client}
         raise Inexpressible("has no OAuth flow by authorization code, so --client-id is of no use")
 
 
-def _nothing_fits(choice: str, operations: list[Operation]) -> CarnetError:
+def _no_matching_operation(choice: str, operations: list[Operation]) -> CarnetError:
     if not choice:
         lines = (" ".join([own.name, *own.aliases[2:]]) for own in operations)
         listing = printable("\n".join(lines))
@@ -398,7 +419,7 @@ def _nothing_fits(choice: str, operations: list[Operation]) -> CarnetError:
     return CarnetError("not_found", f"No operation fits {masked(choice[:200])!r}. {advice}")
 
 
-def _file(fields: Fields, actions: dict[str, Fields], prose: str) -> str:
+def _render_capability(fields: Fields, actions: dict[str, Fields], prose: str) -> str:
     fields = {"type": "capability"} | {key: value for key, value in fields.items() if value}
     lines = [f'"{name}": {json.dumps(own, ensure_ascii=False)}' for name, own in actions.items()]
     if sum(map(len, lines)) <= _INLINE_CHARS:
@@ -408,8 +429,8 @@ def _file(fields: Fields, actions: dict[str, Fields], prose: str) -> str:
 
 
 def _is_basic(scheme: Fields) -> bool:
-    return word(scheme.get("scheme")) == "basic"
+    return lowercase(scheme.get("scheme")) == "basic"
 
 
-def _invalid(why: str) -> CarnetError:
+def _malformed_document(why: str) -> CarnetError:
     return CarnetError("invalid", f"That is not a valid OpenAPI 3 document: {why}.")

@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from carnet.broker.answers import MAX_ANSWER_BYTES, Answer, withdrawn
-from carnet.broker.scrub import scrub
+from carnet.broker.responses import MAX_RESPONSE_BYTES, Response, revoked_error, scrub
 from carnet.errors import CarnetError
 from carnet.model.actions import Action, spelled
 from carnet.model.capability import Target
@@ -29,7 +28,7 @@ ALWAYS_PASSED = (
 _GRACE_SECONDS = 0.5
 _KEPT_ERROR_BYTES = 256 * 1024
 # Dropped from the start of truncated error output: longer than any encoded secret cut in two.
-_DOUBTFUL_BYTES = 128 * 1024
+_TRUNCATION_MARGIN_BYTES = 128 * 1024
 
 _POLL_SECONDS = 0.1
 # How long to wait for output held open by an unstoppable process, such as one that sudo started.
@@ -100,7 +99,7 @@ class Process:
     def errors(self) -> str:
         """The end of the program's standard error, without secrets. Call this after `stop`."""
         data = scrub(bytes(self._errors), *self._secrets)
-        kept = b"[...]" + data[_DOUBTFUL_BYTES:] if self._is_cut else data
+        kept = b"[...]" + data[_TRUNCATION_MARGIN_BYTES:] if self._is_cut else data
         return kept.decode(errors="replace").strip()
 
     def stop(self, *, gently: bool = False) -> None:
@@ -135,7 +134,7 @@ def run(
     folder: Path | None,
     secrets: Mapping[str, str],
     lease: Lease,
-) -> Answer:
+) -> Response:
     process, output = Process(program, arguments, secrets, folder, lease), bytearray()
 
     def write() -> None:
@@ -144,9 +143,9 @@ def run(
 
     def read() -> None:
         with process.output as stream:
-            while len(output) <= MAX_ANSWER_BYTES and (chunk := stream.read(CHUNK_BYTES)):
+            while len(output) <= MAX_RESPONSE_BYTES and (chunk := stream.read(CHUNK_BYTES)):
                 output.extend(chunk)
-        if len(output) > MAX_ANSWER_BYTES:
+        if len(output) > MAX_RESPONSE_BYTES:
             process.stop()
 
     reader = threading.Thread(target=read, daemon=True)
@@ -161,10 +160,10 @@ def run(
         process.stop()
     reader.join(_DRAINING_SECONDS)
     errors, doubt = process.errors(), "It may have done a part of its work: check first."
-    if len(output) > MAX_ANSWER_BYTES:
+    if len(output) > MAX_RESPONSE_BYTES:
         raise CarnetError("too_large", f"It wrote over 10 MB, and was stopped. {doubt}")
     if was_revoked:
-        raise withdrawn("It", doubt)
+        raise revoked_error("It", doubt)
     if code is None:
         said = f" It last said: {errors[-_SHOWN_ERROR_CHARS:]}" if errors else ""
         took = f"It took over {program.seconds:g} seconds, and was stopped."
@@ -178,4 +177,4 @@ def run(
     is_lossy = is_binary or data.decode(errors="replace").encode() != data
     attachments = [(data, "application/octet-stream")] * is_lossy
     body = "\n".join(filter(None, parts))
-    return Answer("command", status, body, exit_code=code, attachments=attachments)
+    return Response("command", status, body, exit_code=code, attachments=attachments)

@@ -1,20 +1,26 @@
-"""Storing secrets in the system's keyring, or in a file encrypted with `CARNET_SECRETS_KEY`."""
+"""Storing secrets, and choosing the ones that a call to a capability uses.
+
+A secret is kept in the system's keyring, or in a file encrypted with `CARNET_SECRETS_KEY`.
+"""
 
 import base64
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from carnet.broker.approvals import CapabilityFile
 from carnet.broker.keyring_access import use_keyring
 from carnet.errors import CarnetError
-from carnet.model.capability import NAME, SECRET_NAME
+from carnet.model.capability import NAME, SECRET_NAME, Upstream
 from carnet.store.config import Home
 from carnet.store.locks import Lock
+from carnet.store.programs import Lease
 from carnet.store.screening import is_fingerprinted, keep_fingerprints
 from carnet.system.environment import variables
 from carnet.text.plain import digest
@@ -66,8 +72,8 @@ class SecretStore:
                 # ones.
                 for other, sealed in entries.items():
                     if sealed and other != label:
-                        _unseal(salt, other, sealed)
-                entries[label] = _seal(salt, label, value)
+                        _decrypt(salt, other, sealed)
+                entries[label] = _encrypt(salt, label, value)
             else:
                 use_keyring("set_password", self._service, label, value)
                 entries[label] = None
@@ -91,7 +97,7 @@ class SecretStore:
     def _read(self, label: str) -> str | None:
         state = self._home.read_state(_FILE)
         if sealed := state.get("entries", {}).get(label):
-            return _unseal(state["salt"], label, sealed)
+            return _decrypt(state["salt"], label, sealed)
         is_kept = label in state.get("entries", {})
         return use_keyring("get_password", self._service, label) if is_kept else None
 
@@ -135,7 +141,7 @@ def _label(name: str, connection: str) -> str:
     return f"{name}@{connection.lower()}"
 
 
-def _seal(salt: str, label: str, value: str) -> str:
+def _encrypt(salt: str, label: str, value: str) -> str:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     nonce = os.urandom(12)
@@ -144,7 +150,7 @@ def _seal(salt: str, label: str, value: str) -> str:
     return base64.b64encode(nonce + sealed).decode()
 
 
-def _unseal(salt: str, label: str, sealed: str) -> str:
+def _decrypt(salt: str, label: str, sealed: str) -> str:
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -170,3 +176,86 @@ def _key(salt: str, passphrase: str) -> bytes:
     """Derive the encryption key. This is slow on purpose, so each process caches the result."""
     secret, cost = os.fsencode(passphrase), {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}
     return hashlib.scrypt(secret, salt=salt.encode(), dklen=32, **cost)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """The names of a capability's secrets and OAuth grant. Reading them needs no open store."""
+
+    home: Home
+    name: str
+    """The capability's name."""
+    secrets: tuple[str, ...]
+    grant: GrantName | None = None
+
+    @classmethod
+    def of(cls, home: Home, found: CapabilityFile | Upstream) -> "Credentials":
+        if isinstance(found, Upstream):
+            names = _unique(found.target.secrets.values())
+            return cls(home, found.name, names, grant_name(found) if found.uses_oauth else None)
+        if found.program:
+            return cls(home, found.name, _unique(found.program.secrets.values()))
+        auth = found.capability.auth
+        if auth and auth.oauth:
+            return cls(home, found.name, (), grant_name(found))
+        return cls(home, found.name, (auth.secret,) if auth else ())
+
+    @property
+    def _names(self) -> list[str]:
+        return [*self.secrets, *filter(None, [self.grant])]
+
+    def connections(self) -> list[str]:
+        """The connections that have every secret and grant that the capability needs."""
+        places = SecretStore(self.home).places() if self._names else {}
+        accounts = _unique(account for name, account in places if name in self._names)
+        return [own for own in accounts if all((name, own) in places for name in self._names)]
+
+    def setup_command(self) -> str | None:
+        """The command that supplies a missing credential, or None if the capability is usable."""
+        if not self._names or self.connections():
+            return None
+        places = SecretStore(self.home).places()
+        name = next(name for name in self._names if (name, DEFAULT_CONNECTION) not in places)
+        return self.command_for(name, DEFAULT_CONNECTION)
+
+    def choose_connection(self, connection: str | None) -> str:
+        accounts = self.connections()
+        if not connection and len(accounts) > 1 and DEFAULT_CONNECTION not in accounts:
+            raise CarnetError("ambiguous", f"Name one of its connections: {', '.join(accounts)}.")
+        if connection and not self._names and connection.lower() != DEFAULT_CONNECTION:
+            raise CarnetError("not_found", "It uses no secret, so it has no connections.")
+        if connection and accounts and connection.lower() not in accounts:
+            listed = ", ".join(accounts)
+            raise CarnetError("not_found", f"It has no such connection. It has: {listed}.")
+        return (connection or "").lower() or (
+            accounts[0] if len(accounts) == 1 else DEFAULT_CONNECTION
+        )
+
+    def value(self, name: str, connection: str) -> str:
+        if not (value := SecretStore(self.home).get(name, connection)):
+            remedy = self.home.remedy(self.command_for(name, connection))
+            raise CarnetError("needs_secret", f"Ask the user to {remedy}.")
+        return value
+
+    def values(self, connection: str) -> dict[str, str]:
+        return {name: self.value(name, connection) for name in self.secrets}
+
+    def lease(self, capability: str, connection: str) -> Lease:
+        return Lease(self.home, capability, self._names, connection)
+
+    def command_for(self, name: str, connection: str) -> str:
+        flag = "" if connection == DEFAULT_CONNECTION else f" --connection {connection}"
+        return (f"connect {self.name}" if name == self.grant else f"secret set {name}") + flag
+
+
+def grant_name(found: CapabilityFile | Upstream) -> GrantName:
+    """The grant's name, tied to the tokens' destination so that an edit cannot redirect them."""
+    if isinstance(found, Upstream):
+        return GrantName.of(found.name, found.target.url)
+    auth = found.capability.auth
+    issued_by = f"{auth.oauth.token_url} {auth.oauth.client_id}" if auth and auth.oauth else ""
+    return GrantName.of(found.key, f"{found.capability.origin} {issued_by}")
+
+
+def _unique(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))

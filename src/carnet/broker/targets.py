@@ -15,17 +15,17 @@ from carnet.text.secrets import find_secret
 
 # Scrubbing a secret shorter than this would garble every reply.
 _SHORTEST_SECRET = 4
-_TELLING = re.compile(
+_SECRET_WORDS = re.compile(
     r"key|token|secret|passw(?:or)?d|passphrase|credential|authorization|cookie|webhook"
     r"|\b(?:pass|pwd?|auth|dsn|pat|sig|signature|salt)\b"
 )
 # Names that mention a secret but do not hold one, such as `key_file`.
-_ABOUT = re.compile(
+_METADATA_WORDS = re.compile(
     r"\b(?:no|max|min|project|public|space|sort|partition)\b|keyword|tokenizer"
     r"|\b(?:mode|name|type|method|file|path|dir|limit|header|id|user|provider|enabled)$"
     r"|^(?!.*webhook).*\b(?:url|uri|endpoint|host)$"
 )
-_IDENTIFYING = re.compile(r"\b(?:id|name|profile|model|region|bucket|version|tenant|org)\b")
+_IDENTIFIER_WORDS = re.compile(r"\b(?:id|name|profile|model|region|bucket|version|tenant|org)\b")
 # The password runs to the last @, since people leave / and @ unescaped. A port is not a password.
 _URL_PASSWORD = re.compile(r"://[^\s:/]*:(?!\d+[/?])(\S+)@|^[\w.-]+:(\S+)@(?:tcp|unix)\(")
 _PAIR = re.compile(
@@ -35,12 +35,12 @@ _SCHEME = re.compile(r"(?i)^(?:Bearer|Basic|Token)(?: |$)")
 _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]{8,})")
 _REFERENCE = re.compile(r"\$\{[^{}]+\}|\$[A-Z_]+|\{(?:env|file):[^{}]+\}")
 
-MOST_SECONDS = 86_400
+MAX_SECONDS = 86_400
 
 
 def is_secret(name: str, value: str) -> bool:
     """Whether the value is a credential, or holds one. `name` may be empty."""
-    if _is_named_so(name, value) or credentials_in(value) or find_secret(f"{name}={value}"):
+    if _has_secret_name(name, value) or credentials_in(value) or find_secret(f"{name}={value}"):
         return True
     if "://" in value:
         # Services put a token before the host, into the path or into the query.
@@ -48,7 +48,7 @@ def is_secret(name: str, value: str) -> bool:
         return any(len(part) >= 16 and _looks_random(part) for part in parts)
     if name in ("-u", "--user") and re.fullmatch(r"[^:]+:.*\D.*", value):
         return True
-    return _looks_random(value) and not _IDENTIFYING.search(_words(name))
+    return _looks_random(value) and not _IDENTIFIER_WORDS.search(_words(name))
 
 
 def credentials_in(text: str) -> list[str]:
@@ -56,7 +56,7 @@ def credentials_in(text: str) -> list[str]:
     values = [
         _SCHEME.sub("", quoted or bare)
         for name, quoted, bare in _PAIR.findall(text)
-        if _is_named_so(name, quoted or bare)
+        if _has_secret_name(name, quoted or bare)
     ]
     found = [*passwords_in_urls(text), *filter(None, values), *_AUTHORIZATION.findall(text)]
     return list(dict.fromkeys([*found, *map(unquote, found)]))
@@ -67,12 +67,12 @@ def passwords_in_urls(text: str) -> list[str]:
     return [password for password in found if not _REFERENCE.fullmatch(password)]
 
 
-def _is_named_so(name: str, value: str) -> bool:
+def _has_secret_name(name: str, value: str) -> bool:
     words = _words(name)
     is_path = re.match(r"(?:~|\.\.?|[A-Za-z]:)[/\\]|/[\w.-]+(?:/|$)", value)
     is_switch = value.lower() in ("true", "false", "none", "default")
     is_plain = len(value) < _SHORTEST_SECRET or is_path or is_switch or _REFERENCE.fullmatch(value)
-    return bool(_TELLING.search(words)) and not _ABOUT.search(words) and not is_plain
+    return bool(_SECRET_WORDS.search(words)) and not _METADATA_WORDS.search(words) and not is_plain
 
 
 def _looks_random(value: str) -> bool:
@@ -90,8 +90,8 @@ def target_of(caller: Caller, asked: NameProgram, default_folder: Path | None) -
     if not words or not words[0] or any("\0" in word for word in [*words, *asked.env]):
         raise _invalid("Give the program and its arguments after --, or a URL.")
     idle = asked.idle if isinstance(asked, AddUpstream) else AddUpstream.idle
-    if not all(0 < seconds <= MOST_SECONDS for seconds in (asked.timeout, idle)):
-        raise _invalid(f"A time must be over 0 seconds, and at most {MOST_SECONDS:,}.")
+    if not all(0 < seconds <= MAX_SECONDS for seconds in (asked.timeout, idle)):
+        raise _invalid(f"A time must be over 0 seconds, and at most {MAX_SECONDS:,}.")
     secrets = {
         name: own or name for name, _, own in (given.partition("=") for given in asked.secret)
     }

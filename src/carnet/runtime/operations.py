@@ -18,14 +18,12 @@ from carnet.runtime.operation import (
 )
 
 if TYPE_CHECKING:
-    import carnet.broker.adding
     import carnet.broker.catalog
-    import carnet.broker.connect
     import carnet.broker.invoke
     import carnet.broker.moving
+    import carnet.broker.oauth
     import carnet.broker.query.planner
     import carnet.broker.requests
-    import carnet.broker.upstreams
     import carnet.conversations.adding
     import carnet.conversations.forgetting
     import carnet.conversations.reading
@@ -126,16 +124,16 @@ class PublicOperations(OperationSender):
         carnet.broker.catalog.show, replace(_READ, only_a_person_can="inspect or approve this")
     )
     add_capability = operation(
-        carnet.broker.adding.add, _LONG_SETTING, carnet.broker.requests.AddCapability
+        carnet.broker.catalog.add, _LONG_SETTING, carnet.broker.requests.AddCapability
     )
     approve_capability = operation(carnet.broker.catalog.approve, _CAPABILITY)
     revoke_capability = operation(carnet.broker.catalog.revoke, _CAPABILITY)
     remove_capability = operation(carnet.broker.catalog.remove, replace(_SETTING, repeatable=False))
     name_program = operation(
-        carnet.broker.adding.name_program, _SETTING, carnet.broker.requests.NameProgram
+        carnet.broker.catalog.name_program, _SETTING, carnet.broker.requests.NameProgram
     )
     add_upstream = operation(
-        carnet.broker.upstreams.add_upstream,
+        carnet.broker.catalog.add_upstream,
         replace(_SETTING, repeatable=False),
         carnet.broker.requests.AddUpstream,
     )
@@ -238,19 +236,17 @@ class Operations(PublicOperations):
     forget_conversations = operation(carnet.conversations.forgetting.forget, _ARCHIVE)
     following = operation(carnet.conversations.adding.following, _LOCAL_READ)
 
-    upstreams = operation(carnet.broker.upstreams.list_upstreams, _LOCAL_READ)
+    upstreams = operation(carnet.broker.catalog.list_upstreams, _LOCAL_READ)
     remove_upstream = operation(
-        carnet.broker.upstreams.remove_upstream, replace(_SETTING, repeatable=False)
+        carnet.broker.catalog.remove_upstream, replace(_SETTING, repeatable=False)
     )
     movable_servers = operation(
-        carnet.broker.moving.movable, _LONG_SETTING, carnet.broker.moving.Told
+        carnet.broker.moving.list_movable, _LONG_SETTING, carnet.broker.moving.SecretOverrides
     )
     move_server = operation(carnet.broker.moving.move, _LONG_SETTING)
     restore_server = operation(carnet.broker.moving.restore, _LONG_SETTING)
-    connect = operation(
-        carnet.broker.connect.connect, _LONG_SETTING, carnet.broker.requests.Connect
-    )
-    disconnect = operation(carnet.broker.connect.disconnect, _LONG_SETTING)
+    connect = operation(carnet.broker.oauth.connect, _LONG_SETTING, carnet.broker.requests.Connect)
+    disconnect = operation(carnet.broker.oauth.disconnect, _LONG_SETTING)
     artifacts = operation(carnet.broker.catalog.artifacts, _READ)
 
     commit = operation(carnet.runtime.maintenance.commit, Rules(writes=True))

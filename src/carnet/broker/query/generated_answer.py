@@ -4,12 +4,17 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from carnet.broker.query.actions import Offer, given_in, typed
-from carnet.broker.query.evidence import Evidence, is_question
+from carnet.broker.query.evidence import (
+    AvailableAction,
+    Evidence,
+    coerce,
+    is_question,
+    parameters_in,
+)
 from carnet.broker.query.results import (
     ANSWER_BYTES,
     ANSWER_BYTES_IN_PLAN,
-    MOST_STEPS,
+    MAX_STEPS,
     Queried,
     Step,
 )
@@ -36,26 +41,26 @@ _TASK = (
 _STEP = record(capability=TEXT, action=TEXT, params={"type": "object"}, procedure=TEXT)
 _SCHEMA = record(answer=TEXT, citations=array(TEXT), steps=array(_STEP))
 _CLOSEST_ACTIONS = 12
-_MOST_ACTIONS = 24
-_MOST_DROPPED = 20
+_MAX_ACTIONS = 24
+_MAX_DROPPED = 20
 _CITATION = re.compile(r" ?(?<!\w)\[((?=[a-z]*\d|[a-z]{12})[a-z0-9]{6,32})\]")
 
 
-def generated(model: LanguageModelConfig, evidence: Evidence, retrieved: Queried) -> Queried:
+def generate_answer(model: LanguageModelConfig, evidence: Evidence, retrieved: Queried) -> Queried:
     """Ask the model for a result. If that fails, return `retrieved` with a note that says why."""
     if not evidence.memories and not evidence.offers:
         return retrieved
-    check = _Check(evidence)
+    check = _ReplyValidator(evidence)
     try:
-        result = check.result(ask(model, _TASK, _shown(evidence), _SCHEMA))
+        result = check.result(ask(model, _TASK, _prompt_data(evidence), _SCHEMA))
         result = replace(result, model=model.name, candidates=retrieved.candidates)
     except ModelFailed as error:
         note = f"The model {error}, so this comes from retrieval alone."
         result = replace(retrieved, notes=[note, *retrieved.notes[:2]])
-    return replace(result, dropped=list(dict.fromkeys(check.dropped))[:_MOST_DROPPED])
+    return replace(result, dropped=list(dict.fromkeys(check.dropped))[:_MAX_DROPPED])
 
 
-def _shown(evidence: Evidence) -> dict[str, Any]:
+def _prompt_data(evidence: Evidence) -> dict[str, Any]:
     named = [offer for memory in evidence.memories for offer in memory.names]
     closest = [offer for offer, _ in evidence.actions[:_CLOSEST_ACTIONS]]
     offers = list({offer.label: offer for offer in [*closest, *named]}.values())
@@ -64,12 +69,12 @@ def _shown(evidence: Evidence) -> dict[str, Any]:
             {"id": e.id, "type": e.type, "date": e.date, "flags": e.flags, "text": e.text}
             for e in (memory.entry for memory in evidence.memories)
         ],
-        "actions": list(map(_described, offers[:_MOST_ACTIONS])),
+        "actions": list(map(_described, offers[:_MAX_ACTIONS])),
         "request": evidence.request,
     }
 
 
-def _described(offer: Offer) -> dict[str, Any]:
+def _described(offer: AvailableAction) -> dict[str, Any]:
     parameters = sorted(offer.action.parameters.values(), key=lambda p: not p.required)
     params = {}
     for p in parameters[:20]:
@@ -83,7 +88,7 @@ def _described(offer: Offer) -> dict[str, Any]:
     }
 
 
-class _Check:
+class _ReplyValidator:
     def __init__(self, evidence: Evidence) -> None:
         self.dropped: list[str] = []
         self._evidence = evidence
@@ -101,8 +106,8 @@ class _Check:
         cited = [id for id in dict.fromkeys(named) if id and self._exists(id)]
         text = _CITATION.sub(lambda found: found[0] if found[1] in cited else "", text)
         steps = [step for item in proposed or [] if (step := self._step(item))]
-        if steps[MOST_STEPS:]:
-            self._drop("steps after", MOST_STEPS)
+        if steps[MAX_STEPS:]:
+            self._drop("steps after", MAX_STEPS)
         sources = [self._entries[id].text for id in cited]
         if text and not (cited and is_grounded(text, [*sources, self._evidence.request], 0.3)):
             self._drop("unsupported answer", text)
@@ -119,7 +124,7 @@ class _Check:
             status="plan" if steps else "answer",
             answer=text and " ".join([text, *(f"[{id}]" for id in cited if id not in text)]),
             citations=cited,
-            steps=steps[:MOST_STEPS],
+            steps=steps[:MAX_STEPS],
             notes=[clip(note, 200) for note in notes[:3]],
         )
 
@@ -133,7 +138,7 @@ class _Check:
             return None
         if is_question(self._evidence.request) and not offer.action.reads:
             raise Nonsense("answered a question with a plan that changes something")
-        params = given_in(self._evidence.request, offer.action)
+        params = parameters_in(self._evidence.request, offer.action)
         given = item.get("params") or {}
         for name, value in given.items() if isinstance(given, dict) else [("params", given)]:
             if name not in offer.action.parameters:
@@ -148,9 +153,9 @@ class _Check:
             id = ""
         return offer.step(params, id or None)
 
-    def _value(self, offer: Offer, name: str, value: object) -> Any:
+    def _value(self, offer: AvailableAction, name: str, value: object) -> Any:
         parameter = offer.action.parameters[name]
-        value = typed(parameter, value)
+        value = coerce(parameter, value)
         known = " ".join([self._evidence.request, *(e.text for e in self._entries.values())])
         if parameter.choices:
             return value

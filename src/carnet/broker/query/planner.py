@@ -8,9 +8,17 @@ backup". So it only chooses what to show, and steps need the procedure's own wor
 import re
 from collections.abc import Callable
 
-from carnet.broker.query.actions import Offer, forbidden_in, given_in, named_in
-from carnet.broker.query.evidence import Evidence, Recollection, gather, is_question
-from carnet.broker.query.results import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MOST_STEPS, Queried
+from carnet.broker.query.evidence import (
+    AvailableAction,
+    Evidence,
+    RecalledMemory,
+    forbidden_in,
+    gather_evidence,
+    is_question,
+    named_in,
+    parameters_in,
+)
+from carnet.broker.query.results import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MAX_STEPS, Queried
 from carnet.memory.budget import fit
 from carnet.memory.results import Recalled
 from carnet.model.results import entry_block
@@ -20,7 +28,7 @@ from carnet.text.terms import STOP_WORDS, terms
 
 _CANDIDATES = 3
 _QUOTED_MEMORIES = 3
-_LEAST_SCORE = 0.2
+_MIN_SCORE = 0.2
 _LEAD_IN = re.compile(
     r"^(?:\W*(?:please|(?:can|could|would|will) you|let'?s|help me|how|steps|procedure|to|for"
     r"|when|whenever|if|asked|i|we|you|need|want)(?![\w'-]))+",
@@ -36,7 +44,7 @@ def plan(evidence: Evidence) -> Queried:
     steps = []
     if procedure:
         steps = [
-            offer.step(given_in(evidence.request, offer.action), procedure.entry.id)
+            offer.step(parameters_in(evidence.request, offer.action), procedure.entry.id)
             for offer in procedure.names
         ]
         others = (m for m in memories if not m.names and "weak" not in m.entry.flags)
@@ -46,29 +54,29 @@ def plan(evidence: Evidence) -> Queried:
     entries = [memory.entry for memory in memories[:_QUOTED_MEMORIES]]
     room = ANSWER_BYTES_IN_PLAN if is_task else ANSWER_BYTES
     quoted = fit(Recalled(status="ok", results=entries, omitted=0), room // BYTES_PER_TOKEN).results
-    cut = [f"Only the first {MOST_STEPS} steps are planned."] if steps[MOST_STEPS:] else []
+    cut = [f"Only the first {MAX_STEPS} steps are planned."] if steps[MAX_STEPS:] else []
     return Queried(
         status="plan" if steps else "answer" if quoted else "none",
         answer="\n".join(map(entry_block, quoted)),
         citations=[entry.id for entry in quoted],
-        steps=steps[:MOST_STEPS],
+        steps=steps[:MAX_STEPS],
         candidates=[offer.candidate() for offer in candidates],
         notes=[clip(note, 200) for note in [*cut, *evidence.notes][:3]],
     )
 
 
-def _candidates(evidence: Evidence, quoted: list[Recollection]) -> list[Offer]:
+def _candidates(evidence: Evidence, quoted: list[RecalledMemory]) -> list[AvailableAction]:
     """The closest actions, followed by the actions of the first quoted procedure."""
     closest = named_in(evidence.request, evidence.offers) or [
-        offer for offer, score in evidence.actions if score >= _LEAST_SCORE
+        offer for offer, score in evidence.actions if score >= _MIN_SCORE
     ]
     of_procedure = next((memory.names for memory in quoted if memory.names), [])
-    offers = [*closest[:_CANDIDATES], *of_procedure[:MOST_STEPS]]
+    offers = [*closest[:_CANDIDATES], *of_procedure[:MAX_STEPS]]
     forbidden = forbidden_in(evidence.request, evidence.offers)
     return list({o.label: o for o in offers if o.label not in forbidden}.values())
 
 
-def _procedure_asked_for(evidence: Evidence) -> Recollection | None:
+def _procedure_asked_for(evidence: Evidence) -> RecalledMemory | None:
     """The one procedure whose purpose the request opens with. The longest purpose wins."""
     request = evidence.request
     if is_question(request):
@@ -123,9 +131,9 @@ def _words(text: str) -> list[str]:
 
 def query(caller: Caller, request: str) -> Callable[[], Queried]:
     """An answer that cites memories, or a plan of `invoke` calls. It never acts."""
-    evidence, model = gather(caller, request), caller.store.config.language_model
+    evidence, model = gather_evidence(caller, request), caller.store.config.language_model
     if not model:
         return lambda: plan(evidence)
-    from carnet.broker.query.generated_answer import generated
+    from carnet.broker.query.generated_answer import generate_answer
 
-    return lambda: generated(model, evidence, plan(evidence))
+    return lambda: generate_answer(model, evidence, plan(evidence))

@@ -15,7 +15,7 @@ from carnet.model.results import (
 )
 from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
 
-MOST_STEPS = 12
+MAX_STEPS = 12
 ANSWER_BYTES = 2400
 ANSWER_BYTES_IN_PLAN = 1100
 _LONGEST_VALUE = 400

@@ -1,4 +1,4 @@
-"""A session with an MCP server, over transports that limit how much the server may send."""
+"""Calling an upstream MCP server: size-limited transports, sessions, and approval checks."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import anyio
@@ -21,44 +22,60 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.message import SessionMessage
 
 from carnet import __version__
-from carnet.broker.answers import MAX_ANSWER_BYTES, Answer, answer_of, withdrawn
+from carnet.broker.approvals import changed_tool_error, unapproved_error
+from carnet.broker.oauth import access_token
 from carnet.broker.process import CHUNK_BYTES, Process
-from carnet.broker.scrub import scrub_json, scrub_text
-from carnet.errors import CarnetError
-from carnet.model.capability import Target, Tool
-from carnet.store.programs import Lease
+from carnet.broker.responses import (
+    MAX_RESPONSE_BYTES,
+    Response,
+    from_tool_result,
+    revoked_error,
+    scrub_json,
+    scrub_text,
+)
+from carnet.broker.secret_store import Credentials
+from carnet.errors import CarnetError, disk_errors
+from carnet.model.capability import Target, Tool, Upstream
+from carnet.store.programs import Lease, Programs, Running
 from carnet.system.http import async_client_for
-from carnet.text.plain import clip, one_line
+from carnet.text.plain import clip, digest, one_line
 
 Streams = tuple[Any, Any]
 
 # Limits on what a server sends from one call to the next, answers and notifications together.
-_MOST_BYTES = 4 * MAX_ANSWER_BYTES
-_MOST_MESSAGES = 20_000
+_MAX_BYTES = 4 * MAX_RESPONSE_BYTES
+_MAX_MESSAGES = 20_000
 _SHOWN_ERROR_CHARS = 400
 
 T = TypeVar("T")
 
 _THREAD = "carnet-upstream"
-_PINNED = {"name", "title", "description", "input_schema", "output_schema", "annotations"}
-_MOST_TOOLS = 2000
-_PARTING_SECONDS = 1.0
-_LOOK_SECONDS = 0.25
+_APPROVED_TOOL_FIELDS = {
+    "name",
+    "title",
+    "description",
+    "input_schema",
+    "output_schema",
+    "annotations",
+}
+_MAX_TOOLS = 2000
+_SHUTDOWN_SECONDS = 1.0
+_POLL_SECONDS = 0.25
 
 
-class Refused(OAuthError):
+class Unauthorized(OAuthError):
     """HTTP 401 or 403. The SDK hands an error of this family to the call that caused it."""
 
 
 class Transport:
     def __init__(self) -> None:
-        self.has_flooded = self.has_ended = False
+        self.is_over_limit = self.has_ended = False
         self._bytes = self._messages = 0
 
     def begin_call(self) -> None:
         self._bytes = self._messages = 0
 
-    def last_words(self) -> str:
+    def failure_details(self) -> str:
         """Details of the server's failure, for an error message. Call this after `stop`."""
         return ""
 
@@ -67,11 +84,11 @@ class Transport:
 
     def _allows(self, data: bytes) -> bool:
         self._bytes, self._messages = self._bytes + len(data), self._messages + data.count(b"\n")
-        self.has_flooded |= self._bytes > _MOST_BYTES or self._messages > _MOST_MESSAGES
-        return not self.has_flooded
+        self.is_over_limit |= self._bytes > _MAX_BYTES or self._messages > _MAX_MESSAGES
+        return not self.is_over_limit
 
 
-class Pipes(Transport):
+class StdioTransport(Transport):
     """The stdio transport. It uses threads, to stay out of asyncio's child process handling."""
 
     def __init__(self, target: Target, secrets: Mapping[str, str], lease: Lease) -> None:
@@ -95,7 +112,7 @@ class Pipes(Transport):
             with suppress(RuntimeError):
                 for message in self._messages_read():
                     loop.call_soon_threadsafe(deliver, message)
-                self._exit_code = None if self.has_flooded else self._process.exit_code(0.5)
+                self._exit_code = None if self.is_over_limit else self._process.exit_code(0.5)
                 self.has_ended = True
                 loop.call_soon_threadsafe(deliver, None)
 
@@ -117,7 +134,7 @@ class Pipes(Transport):
             finally:
                 forwarding.cancel()
 
-    def last_words(self) -> str:
+    def failure_details(self) -> str:
         errors = self._process.errors()[-_SHOWN_ERROR_CHARS:]
         code = "" if self._exit_code is None else f" Its exit code was {self._exit_code}."
         return code + (f" It last said: {errors}" if errors else "")
@@ -125,7 +142,7 @@ class Pipes(Transport):
     def stop(self) -> None:
         super().stop()
         self._outgoing.put(b"")
-        self._process.stop(gently=not self.has_flooded)
+        self._process.stop(gently=not self.is_over_limit)
 
     def _messages_read(self) -> Iterator[SessionMessage]:
         pending = bytearray()
@@ -139,10 +156,10 @@ class Pipes(Transport):
                         parsed = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
                         yield SessionMessage(parsed)
                 pending += rest
-                self.has_flooded |= len(pending) > MAX_ANSWER_BYTES
+                self.is_over_limit |= len(pending) > MAX_RESPONSE_BYTES
 
 
-class Http(Transport):
+class HttpTransport(Transport):
     def __init__(self, target: Target, secrets: Mapping[str, str]) -> None:
         super().__init__()
         self.token = ""
@@ -158,7 +175,7 @@ class Http(Transport):
             target.url,
             headers=headers,
             timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"request": [self._sign], "response": [self._check]},
+            event_hooks={"request": [self._add_token], "response": [self._check]},
         )
 
     @asynccontextmanager
@@ -166,15 +183,15 @@ class Http(Transport):
         async with (
             self._client as client,
             streamable_http_client(
-                self._url, http_client=client, max_sse_event_size=2 * MAX_ANSWER_BYTES
+                self._url, http_client=client, max_sse_event_size=2 * MAX_RESPONSE_BYTES
             ) as streams,
         ):
             yield streams
 
-    def last_words(self) -> str:
+    def failure_details(self) -> str:
         return f" It answered HTTP {self.last_status}." if self.last_status >= 300 else ""
 
-    async def _sign(self, request: httpx2.Request) -> None:
+    async def _add_token(self, request: httpx2.Request) -> None:
         if self.token:
             request.headers["Authorization"] = f"Bearer {self.token}"
 
@@ -182,23 +199,25 @@ class Http(Transport):
         if response.request.method == "POST":
             self.last_status = response.status_code
             if response.status_code in (401, 403):
-                raise Refused(f"HTTP {response.status_code}", reason=str(response.status_code))
+                raise Unauthorized(f"HTTP {response.status_code}", reason=str(response.status_code))
         # Compression was not requested, and a small body may unpack to any size.
         if response.headers.get("content-encoding", "identity") != "identity":
             raise httpx2.DecodingError("It compressed its answer")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         is_events = "event-stream" in response.headers.get("content-type", "")
-        response.stream = _Bounded(response.stream, self, is_events)
+        response.stream = _SizeLimitedStream(response.stream, self, is_events)
 
     def allows(self, chunk: bytes, unfinished: int) -> bool:
-        self.has_flooded |= unfinished > MAX_ANSWER_BYTES
+        self.is_over_limit |= unfinished > MAX_RESPONSE_BYTES
         # Only a line that opens an event's data counts as a message.
         self._messages += chunk.count(b"data:") - chunk.count(b"\n")
         return self._allows(chunk)
 
 
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, transport: Http, is_events: bool) -> None:
+class _SizeLimitedStream(httpx2.AsyncByteStream):
+    def __init__(
+        self, stream: httpx2.AsyncByteStream, transport: HttpTransport, is_events: bool
+    ) -> None:
         self._stream, self._transport, self._is_events = stream, transport, is_events
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -213,11 +232,11 @@ class _Bounded(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-class Lost(CarnetError):
+class SessionExpired(CarnetError):
     """The server has forgotten the session, and so has not carried out the request."""
 
 
-class Declined(CarnetError):
+class ServerError(CarnetError):
     """The server answered with an error, and is still running."""
 
     details = ""
@@ -239,7 +258,9 @@ class Session:
         self._name, self._seconds, self._secrets = name, target.seconds, list(secrets.values())
         # A header's value may be a scheme and a token.
         self._secrets += [own.split()[-1] for own in self._secrets if target.url and " " in own]
-        self._transport = Http(target, secrets) if target.url else Pipes(target, secrets, lease)
+        self._transport = (
+            HttpTransport(target, secrets) if target.url else StdioTransport(target, secrets, lease)
+        )
         self._listing: tuple[list[Tool], dict[str, Tool]] = ([], {})
         """The latest list of tools, both as received and with secrets removed."""
         self._calls: set[object] = set()
@@ -247,12 +268,12 @@ class Session:
         """Whether a call has hung or failed. The session stops once its other calls end."""
         self._opened: Future[Client] = Future()
         self._closed: Future[None] = Future()
-        self._loop, self._leave = asyncio.new_event_loop(), asyncio.Event()
-        self.sign(token)
+        self._loop, self._stop_requested = asyncio.new_event_loop(), asyncio.Event()
+        self.set_token(token)
         _silence_the_sdk()
         threading.Thread(target=self._run, args=(mode,), name=_THREAD, daemon=True).start()
         try:
-            self._client = self._awaited(self._opened, "starting")
+            self._client = self._wait_for(self._opened, "starting")
         except BaseException:
             self.stop()
             raise
@@ -264,36 +285,36 @@ class Session:
     @property
     def _is_running(self) -> bool:
         transport = self._transport
-        has_failed = transport.has_ended or transport.has_flooded or self._closed.done()
+        has_failed = transport.has_ended or transport.is_over_limit or self._closed.done()
         return not (has_failed or self._lease.is_revoked)
 
-    def sign(self, token: str) -> None:
-        if isinstance(self._transport, Http) and token != self._transport.token:
+    def set_token(self, token: str) -> None:
+        if isinstance(self._transport, HttpTransport) and token != self._transport.token:
             self._secrets = [*self._secrets, token]
             self._transport.token = token
 
     def tools(self) -> dict[str, Tool]:
         """List the server's tools, uncached because not every server announces changes."""
-        listed, (known, scrubbed) = self._ask(self._list, "listing its tools"), self._listing
+        listed, (known, scrubbed) = self._request(self._list, "listing its tools"), self._listing
         if listed != known:
             scrubbed = {tool["name"]: tool for tool in scrub_json(listed, *self._secrets)}
             self._listing = listed, scrubbed
         return scrubbed
 
-    def call(self, tool: str, arguments: dict[str, Any]) -> Answer:
+    def call(self, tool: str, arguments: dict[str, Any]) -> Response:
         try:
-            result = self._ask(lambda: self._client.call_tool(tool, arguments), "the call")
-        except Declined as error:
-            return Answer("mcp", 500, error.details)
+            result = self._request(lambda: self._client.call_tool(tool, arguments), "the call")
+        except ServerError as error:
+            return Response("mcp", 500, error.details)
         parts = result.model_dump(mode="json", by_alias=True, exclude_none=True)
-        return answer_of(parts, self._secrets)
+        return from_tool_result(parts, self._secrets)
 
     def stop(self) -> None:
         self._transport.has_ended = True
         with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._leave.set)
+            self._loop.call_soon_threadsafe(self._stop_requested.set)
         self._transport.stop()
-        wait([self._closed], 2 * _PARTING_SECONDS)
+        wait([self._closed], 2 * _SHUTDOWN_SECONDS)
         self._lease.release()
 
     def _run(self, mode: Literal["legacy", "auto"]) -> None:
@@ -304,13 +325,13 @@ class Session:
             self._closed.set_result(None)
 
     async def _serve(self, mode: Literal["legacy", "auto"]) -> None:
-        holding = asyncio.create_task(self._hold(mode))
-        leaving = asyncio.create_task(self._leave.wait())
+        holding = asyncio.create_task(self._keep_open(mode))
+        leaving = asyncio.create_task(self._stop_requested.wait())
         await asyncio.wait([holding, leaving], return_when=asyncio.FIRST_COMPLETED)
         # Allow time to tell a remote server that the session is over, then cancel what is left.
-        await asyncio.wait([holding], timeout=_PARTING_SECONDS * self._opened.done())
+        await asyncio.wait([holding], timeout=_SHUTDOWN_SECONDS * self._opened.done())
 
-    async def _hold(self, mode: Literal["legacy", "auto"]) -> None:
+    async def _keep_open(self, mode: Literal["legacy", "auto"]) -> None:
         try:
             async with Client(
                 self._transport.streams(),
@@ -320,7 +341,7 @@ class Session:
                 client_info=types.Implementation(name="carnet", version=__version__),
             ) as client:
                 self._opened.set_result(client)
-                await self._leave.wait()
+                await self._stop_requested.wait()
         except Exception as error:  # noqa: BLE001
             if not self._opened.done():
                 self._opened.set_exception(error)
@@ -328,19 +349,21 @@ class Session:
     async def _list(self) -> list[Tool]:
         found: list[Tool] = []
         cursor = None
-        for _ in range(_MOST_TOOLS):
+        for _ in range(_MAX_TOOLS):
             page = await self._client.list_tools(cursor=cursor)
             found += [
-                tool.model_dump(mode="json", by_alias=True, exclude_none=True, include=_PINNED)
+                tool.model_dump(
+                    mode="json", by_alias=True, exclude_none=True, include=_APPROVED_TOOL_FIELDS
+                )
                 for tool in page.tools
             ]
-            if len(found) > _MOST_TOOLS:
+            if len(found) > _MAX_TOOLS:
                 break
             if not (cursor := page.next_cursor):
                 return found
-        raise ValueError(f"it has over {_MOST_TOOLS:,} tools")
+        raise ValueError(f"it has over {_MAX_TOOLS:,} tools")
 
-    def _ask(self, request: Callable[[], Coroutine[Any, Any, T]], doing: str) -> T:
+    def _request(self, request: Callable[[], Coroutine[Any, Any, T]], doing: str) -> T:
         self._transport.begin_call()
         asked: Future[T] = Future()
         if self._is_running:
@@ -348,24 +371,28 @@ class Session:
                 asked = asyncio.run_coroutine_threadsafe(request(), self._loop)
         self._calls.add(asked)
         try:
-            return self._awaited(asked, doing)
+            return self._wait_for(asked, doing)
         finally:
             self._calls.discard(asked)
             if self._is_retired and not self._calls:
                 self.stop()
 
-    def _awaited(self, future: Future[T], doing: str) -> T:
+    def _wait_for(self, future: Future[T], doing: str) -> T:
         deadline, cause = time.monotonic() + self._seconds, None
         both: list[Future[Any]] = [future, self._closed]
-        while not wait(both, _LOOK_SECONDS, FIRST_COMPLETED).done:
-            if self._transport.has_flooded or self._lease.is_revoked or time.monotonic() > deadline:
+        while not wait(both, _POLL_SECONDS, FIRST_COMPLETED).done:
+            if (
+                self._transport.is_over_limit
+                or self._lease.is_revoked
+                or time.monotonic() > deadline
+            ):
                 break
         if future.done() and not future.cancelled():
             if not (cause := future.exception()):
                 return future.result()
             while isinstance(cause, ExceptionGroup):
                 cause = cause.exceptions[0]
-        if isinstance(cause, Refused):
+        if isinstance(cause, Unauthorized):
             raise cause
         raise self._failure(cause, doing, is_late=time.monotonic() > deadline)
 
@@ -373,9 +400,9 @@ class Session:
         name, transport = self._name, self._transport
         said = clip(one_line(scrub_text(str(cause) or type(cause).__name__, *self._secrets)), 600)
         is_broken = isinstance(cause, ConnectionClosedError | SessionNotFoundError | None)
-        if isinstance(cause, MCPError) and not is_broken and not transport.has_flooded:
-            words = transport.last_words() if isinstance(transport, Http) else ""
-            declined = Declined("upstream", f"{name} answered with an error: {said}{words}")
+        if isinstance(cause, MCPError) and not is_broken and not transport.is_over_limit:
+            words = transport.failure_details() if isinstance(transport, HttpTransport) else ""
+            declined = ServerError("upstream", f"{name} answered with an error: {said}{words}")
             details = f"{name} answered with error {cause.error.code}: {cause}{words}"
             if (data := scrub_json(cause.error.data, *self._secrets)) is not None:
                 details += f"\n[data] {json.dumps(data, ensure_ascii=False)}"
@@ -385,11 +412,11 @@ class Session:
         if not (is_late and len(self._calls) > 1):
             self.stop()
         if isinstance(cause, SessionNotFoundError):
-            return Lost("upstream", f"{name} keeps forgetting the session.")
+            return SessionExpired("upstream", f"{name} keeps forgetting the session.")
         doubt = " The call may have been carried out: check first." * (doing == "the call")
         if self._lease.is_revoked:
-            return withdrawn(name, doubt.strip())
-        if transport.has_flooded:
+            return revoked_error(name, doubt.strip())
+        if transport.is_over_limit:
             return CarnetError("too_large", f"{name} sent too much, and was stopped.{doubt}")
         if is_late:
             what = f"took over {self._seconds:g} seconds, and was stopped"
@@ -398,10 +425,12 @@ class Session:
         else:
             what = "ended" if is_broken else f"failed ({said})"
         during = "" if doubt else f" while {doing}"
-        return CarnetError("upstream", f"{name} {what}{during}.{doubt}{transport.last_words()}")
+        return CarnetError(
+            "upstream", f"{name} {what}{during}.{doubt}{transport.failure_details()}"
+        )
 
 
-def _is_ours_to_log(record: logging.LogRecord) -> bool:
+def _is_from_other_thread(record: logging.LogRecord) -> bool:
     return record.threadName != _THREAD
 
 
@@ -409,4 +438,108 @@ def _silence_the_sdk() -> None:
     """Drop the SDK's log records from session threads, since they may quote a secret."""
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in ("mcp", "client", "asyncio"):
-            logging.getLogger(name).addFilter(_is_ours_to_log)
+            logging.getLogger(name).addFilter(_is_from_other_thread)
+
+
+@dataclass(frozen=True)
+class UpstreamClient:
+    """A connection to one upstream, for one account. It needs no open store."""
+
+    upstream: Upstream
+    credentials: Credentials
+    connection: str
+    running: Running
+
+    def tools(self) -> dict[str, Tool]:
+        return self._with_session(lambda session: session.tools())
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> Response:
+        def checked(session: Session) -> Response:
+            self._check_tool_definitions(session.tools(), tool)
+            # The approval may have been revoked while the tools were being listed.
+            self._check_still_approved(tool)
+            return session.call(tool, arguments)
+
+        return self._with_session(checked, tool)
+
+    def _check_still_approved(self, tool: str) -> None:
+        """Check that the approval which the call began with still stands."""
+        name, home = self.upstream.name, self.credentials.home
+        now = Programs(home).upstreams().get(name)
+        is_same = now and now.target == self.upstream.target
+        if not (now and is_same and now.tools.get(tool) == self.upstream.tools[tool]):
+            raise unapproved_error(name, home.remedy(f"approve {name}"))
+
+    def _check_tool_definitions(self, offered: dict[str, Tool], tool: str) -> None:
+        name, approved = self.upstream.name, self.upstream.tools
+        changed = [own for own in approved if offered.get(own, approved[own]) != approved[own]]
+        if changed:
+            programs = Programs(self.credentials.home)
+            with programs.changing():
+                # Disable the changed tools, unless the user has approved them again meanwhile.
+                if (now := programs.upstreams().get(name)) and now.tools == approved:
+                    kept = {own: pin for own, pin in approved.items() if own not in changed}
+                    programs.save(replace(now, tools=kept, changed=[*now.changed, *changed]))
+        if tool in changed:
+            raise changed_tool_error(name, tool)
+        if tool not in offered:
+            raise CarnetError("not_found", f"{name} does not offer {tool} now.")
+
+    def _with_session(self, work: Callable[[Session], T], tool: str = "") -> T:
+        """Run `work` in a session. Retry once if a bad token or session means nothing ran."""
+        token = self._token()
+        try:
+            try:
+                return self._attempt(work, tool, token)
+            except SessionExpired:
+                return self._attempt(work, tool, token)
+            except Unauthorized as error:
+                if not token or error.reason != "401":
+                    raise
+                return self._attempt(work, tool, self._token(refused=token))
+        except Unauthorized as error:
+            secrets, name = self.credentials.secrets, self.upstream.name
+            wrong = secrets[0] if secrets else self.credentials.grant
+            command = (
+                self.credentials.command_for(wrong, self.connection) if wrong else f"connect {name}"
+            )
+            remedy = self.credentials.home.remedy(command)
+            raise CarnetError(
+                "needs_secret", f"{name} answered {error}. The user can {remedy}."
+            ) from None
+
+    def _token(self, refused: str = "") -> str:
+        grant = self.credentials.grant
+        return access_token(self.credentials, self.connection, refused) if grant else ""
+
+    def _attempt(self, work: Callable[[Session], T], tool: str, token: str) -> T:
+        name, target = self.upstream.name, self.upstream.target
+        with disk_errors():
+            secrets = self.credentials.values(self.connection)
+
+        def session_in(mode: Literal["legacy", "auto"]) -> Session:
+            with disk_errors():
+                lease = self.credentials.lease(name, self.connection)
+            try:
+                if tool:
+                    self._check_still_approved(tool)
+                if grant := self.credentials.grant:
+                    self.credentials.value(grant, self.connection)
+                # Read again, now that a change would revoke the lease.
+                current = self.credentials.values(self.connection)
+                return Session(name, target, current, token, mode, lease)
+            except BaseException:
+                lease.release()
+                raise
+
+        def start() -> Session:
+            # Most servers still want a handshake, and some exit if a request comes before it.
+            try:
+                return session_in("legacy")
+            except ServerError:
+                return session_in("auto")
+
+        version = digest(json.dumps([target.digest, secrets, self.connection, bool(token)]))
+        with self.running.use(name, version, start, target.idle_seconds) as session:
+            session.set_token(token)
+            return work(session)

@@ -1,57 +1,80 @@
-"""`connect` and `disconnect`: signing in with OAuth, by a browser or a device code."""
+"""OAuth: `connect` and `disconnect`, and storing, refreshing and revoking tokens.
 
+Import this module only when it is needed, because the MCP SDK takes a second to import.
+"""
+
+import asyncio
 import hmac
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import parse_qs, quote, urlsplit
 
 import httpx2
+
+# First, or two threads that begin with different parts of the SDK can deadlock its import.
+import mcp  # noqa: F401
 from mcp.client.oauth import (
+    AuthorizationRequiredError,
     AuthorizationServerMetadata,
     Discovery,
     OAuthError,
+    OAuthSteps,
     OAuthUnavailableError,
     PreRegistrationRequiredError,
     RegisteredClient,
+    ServerSettings,
     StepContext,
     Tokens,
 )
 
-from carnet.broker import grants
-from carnet.broker.approvals import Declared, find, is_approved
-from carnet.broker.credentials import Credentials, grant_of
-from carnet.broker.grants import STEPS, step
+from carnet.broker.approvals import CapabilityFile, find_capability, is_approved
 from carnet.broker.requests import Connect
-from carnet.broker.scrub import scrub_text
-from carnet.broker.secret_store import DEFAULT_CONNECTION, SecretStore
-from carnet.errors import CarnetError
+from carnet.broker.responses import scrub_text
+from carnet.broker.secret_store import (
+    DEFAULT_CONNECTION,
+    Credentials,
+    GrantName,
+    SecretStore,
+    grant_name,
+)
+from carnet.errors import CarnetError, disk_errors
 from carnet.model.capability import OAuth, Upstream, checked_endpoint
 from carnet.model.origin import SignIn
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
-from carnet.system.http import TooLong, client_for, read_at_most, within
+from carnet.store import programs
+from carnet.store.config import Home
+from carnet.store.locks import Lock
+from carnet.system.http import TooLong, async_client_for, client_for, read_at_most, within
 from carnet.text.plain import clip, one_line
 from carnet.text.structured import load_json
 
-_PATH = "/callback"
+_CALLBACK_PATH = "/callback"
 
 _WAIT_SECONDS = 600
 _DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
-_MOST_BYTES = 64 * 1024
+_MAX_BYTES = 64 * 1024
+
+T = TypeVar("T")
+
+STEPS = OAuthSteps()
+
+_STEP_SECONDS = 100.0
 
 
 class _Server(ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
 
 
-class Callback:
+class RedirectListener:
     def __init__(self, port: int) -> None:
         self._state = ""
         self._queries: queue.Queue[str] = queue.Queue()
@@ -74,7 +97,7 @@ class Callback:
             self._server = _Server(("127.0.0.1", port), Handler)
         except (OSError, OverflowError):
             raise CarnetError("busy", f"Port {port} is not free. Give another --port.") from None
-        self.url = f"http://127.0.0.1:{self._server.server_address[1]}{_PATH}"
+        self.url = f"http://127.0.0.1:{self._server.server_address[1]}{_CALLBACK_PATH}"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -101,25 +124,29 @@ class Callback:
         parts = urlsplit(address)
         state = parse_qs(parts.query).get("state", [""])[0].encode()
         # Any page can send a browser here, and must not be able to end the wait.
-        if parts.path != _PATH or not state or not hmac.compare_digest(state, self._state.encode()):
+        if (
+            parts.path != _CALLBACK_PATH
+            or not state
+            or not hmac.compare_digest(state, self._state.encode())
+        ):
             return 404, "This is not the sign-in that Carnet waits for."
         self._queries.put(parts.query)
         return 200, "Carnet has the answer. Close this page, and go back to the terminal."
 
 
 def connect(caller: Caller, asked: Connect) -> Callable[[], Changed]:
-    store, found = caller.store, find(caller.store, asked.name)
+    store, found = caller.store, find_capability(caller.store, asked.name)
     home, programs, audit, sign_in = store.home, store.programs, store.audit, caller.origin.sign_in
     if not sign_in:
         raise CarnetError(
             "usage", "Nobody is there to sign in. Run `carnet connect` in a terminal."
         )
-    url, declared = _server_of(found)
-    if isinstance(found, Declared) and not is_approved(store, found):
+    url, declared = _oauth_server(found)
+    if isinstance(found, CapabilityFile) and not is_approved(store, found):
         raise CarnetError("needs_approval", f"First run `carnet approve {found.name}`.")
     connection = (asked.connection or DEFAULT_CONNECTION).lower()
     # Reading checks the connection's name, and that the secrets are not locked.
-    SecretStore(home).get(grant_of(found), connection)
+    SecretStore(home).get(grant_name(found), connection)
 
     def run() -> Changed:
         secret = ""
@@ -137,7 +164,7 @@ def connect(caller: Caller, asked: Connect) -> Callable[[], Changed]:
             raise CarnetError(
                 "upstream", f"Signing in failed. {clip(one_line(said), 400)}"
             ) from None
-        grants.keep(home, grant_of(found), connection, tokens)
+        save_grant(home, grant_name(found), connection, tokens)
         with programs.changing():
             if isinstance(found, Upstream) and (now := programs.upstreams().get(found.name)):
                 programs.save(replace(now, uses_oauth=True))
@@ -154,14 +181,14 @@ def connect(caller: Caller, asked: Connect) -> Callable[[], Changed]:
 
 
 def disconnect(caller: Caller, name: str, connection: str | None = None) -> Callable[[], Changed]:
-    found, home, audit = find(caller.store, name), caller.store.home, caller.store.audit
-    every = SecretStore(home).grants(grant_of(found))
+    found, home, audit = find_capability(caller.store, name), caller.store.home, caller.store.audit
+    every = SecretStore(home).grants(grant_name(found))
     kept = [(grant, own) for grant, own in every if own == (connection or own).lower()]
     if not kept:
         raise CarnetError("not_found", f"{found.name} is not connected.")
 
     def run() -> Changed:
-        revoked = [grants.end(home, grant, account) for grant, account in kept]
+        revoked = [revoke_grant(home, grant, account) for grant, account in kept]
         audit.record(caller.actor, "disconnect", [found.name])
         doubt = (
             "Its server did not confirm it. To be sure, revoke the access in your account there."
@@ -173,7 +200,7 @@ def disconnect(caller: Caller, name: str, connection: str | None = None) -> Call
     return run
 
 
-def _server_of(found: Declared | Upstream) -> tuple[str, OAuth | None]:
+def _oauth_server(found: CapabilityFile | Upstream) -> tuple[str, OAuth | None]:
     if isinstance(found, Upstream):
         if found.target.url:
             return found.target.url, None
@@ -185,7 +212,9 @@ def _server_of(found: Declared | Upstream) -> tuple[str, OAuth | None]:
 def _sign_in(url: str, declared: OAuth | None, asked: Connect, secret: str, show: SignIn) -> Tokens:
     scopes = " ".join(asked.scope).split() or (declared and declared.scopes)
     discovery = (
-        _declared(declared) if declared else step(partial(STEPS.discover, grants.context(url)))
+        _discovery_from_file(declared)
+        if declared
+        else run_step(partial(STEPS.discover, step_context(url)))
     )
     server = discovery.authorization_server
     device_url = (
@@ -200,9 +229,9 @@ def _sign_in(url: str, declared: OAuth | None, asked: Connect, secret: str, show
         raise CarnetError("usage", "A sign-in by device code has no redirect, so give no --port.")
     # Only an MCP server's authorization server is known to understand `resource`.
     extra: dict[str, Any] = {"resource": None} if declared else {}
-    with Callback(asked.port) as callback:
+    with RedirectListener(asked.port) as callback:
         ways = [_DEVICE_GRANT if by_device else "authorization_code", "refresh_token"]
-        context = grants.context(
+        context = step_context(
             url,
             scopes=scopes,
             redirect_uri=callback.url,
@@ -212,7 +241,7 @@ def _sign_in(url: str, declared: OAuth | None, asked: Connect, secret: str, show
             registration_params={"grant_types": ways}
             | ({"response_types": []} if by_device else {}),
         )
-        wanted = step(partial(STEPS.select_scopes, context, discovery))
+        wanted = run_step(partial(STEPS.select_scopes, context, discovery))
         if client_id := asked.client_id or (declared and declared.client_id):
             method = None if secret else "none"
             client = RegisteredClient(
@@ -222,18 +251,18 @@ def _sign_in(url: str, declared: OAuth | None, asked: Connect, secret: str, show
                 token_endpoint_auth_method=method,
             )
         else:
-            client = step(partial(STEPS.get_client, context, discovery, wanted))
+            client = run_step(partial(STEPS.get_client, context, discovery, wanted))
         if by_device:
             url = checked_endpoint(str(device_url), "The device endpoint")
-            return _by_device(url, context, discovery, client, wanted, extra, show)
-        pending = step(
+            return _device_flow(url, context, discovery, client, wanted, extra, show)
+        pending = run_step(
             partial(STEPS.start_authorization, context, discovery, client, wanted, **extra)
         )
         answered = callback.wait(pending.state, partial(show, pending.url, ""), _WAIT_SECONDS)
-    return step(partial(STEPS.finish_authorization, context, pending, answered, **extra))
+    return run_step(partial(STEPS.finish_authorization, context, pending, answered, **extra))
 
 
-def _declared(oauth: OAuth) -> Discovery:
+def _discovery_from_file(oauth: OAuth) -> Discovery:
     server = AuthorizationServerMetadata(
         issuer=oauth.issuer,
         token_endpoint=oauth.token_url,
@@ -243,7 +272,7 @@ def _declared(oauth: OAuth) -> Discovery:
     return Discovery(authorization_server=server, resource="")
 
 
-def _by_device(
+def _device_flow(
     url: str,
     context: StepContext,
     discovery: Discovery,
@@ -258,7 +287,7 @@ def _by_device(
         "scope": " ".join(scopes),
         "resource": discovery.resource,
     }
-    said = _ask_for_code(url, {name: value for name, value in form.items() if value}, client)
+    said = _request_device_code(url, {name: value for name, value in form.items() if value}, client)
     try:
         page = (
             said.get("verification_uri_complete")
@@ -275,7 +304,7 @@ def _by_device(
     while time.monotonic() + pause < deadline:
         time.sleep(pause)
         try:
-            return step(
+            return run_step(
                 partial(STEPS.request_tokens, context, discovery, client, scopes, **poll, **extra)
             )
         except OAuthError as error:
@@ -286,7 +315,9 @@ def _by_device(
     raise OAuthError("The code ran out before it was entered")
 
 
-def _ask_for_code(url: str, form: dict[str, str], client: RegisteredClient) -> dict[str, Any]:
+def _request_device_code(
+    url: str, form: dict[str, str], client: RegisteredClient
+) -> dict[str, Any]:
     auth = None
     if client.client_secret and client.token_endpoint_auth_method == "client_secret_post":
         form = form | {"client_secret": client.client_secret}
@@ -296,11 +327,105 @@ def _ask_for_code(url: str, form: dict[str, str], client: RegisteredClient) -> d
     def post(deadline: float) -> dict[str, Any]:
         headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
         with client_for(url).stream("POST", url, data=form, auth=auth, headers=headers) as answer:
-            return dict(
-                load_json(read_at_most(answer.iter_bytes(), _MOST_BYTES, deadline).decode())
-            )
+            return dict(load_json(read_at_most(answer.iter_bytes(), _MAX_BYTES, deadline).decode()))
 
     try:
         return within(30, post)
     except (httpx2.HTTPError, TooLong, TimeoutError, ValueError, TypeError) as error:
         raise OAuthError(f"Its device endpoint gave no answer ({type(error).__name__})") from None
+
+
+def access_token(credentials: Credentials, connection: str, refused: str = "") -> str:
+    """An access token, refreshed if it is due or is the one that the server just `refused`."""
+    grant = credentials.grant
+    assert grant
+
+    def kept() -> Tokens:
+        return Tokens.model_validate_json(credentials.value(grant, connection))
+
+    def is_usable(tokens: Tokens) -> bool:
+        is_due = tokens.expires_soon if tokens.refresh_token else tokens.expired
+        return not is_due and tokens.access_token != refused
+
+    if is_usable(tokens := kept()):
+        return tokens.access_token
+    # A server that rotates refresh tokens takes a second use of one for theft, and ends the grant.
+    with _grant_lock(credentials.home, grant):
+        if is_usable(tokens := kept()):
+            return tokens.access_token
+        again = credentials.home.remedy(credentials.command_for(grant, connection))
+        try:
+            tokens = run_step(partial(STEPS.refresh, _context_of(tokens), tokens))
+        except OAuthUnavailableError as error:
+            if not tokens.expired and tokens.access_token != refused:
+                return tokens.access_token
+            message = f"The sign-in to {credentials.name} could not be renewed now. {error}."
+            raise CarnetError("upstream", message) from None
+        except OAuthError as error:
+            if isinstance(error, AuthorizationRequiredError):
+                SecretStore(credentials.home).remove(grant, connection)
+                programs.revoke_secret(credentials.home, grant, connection)
+            raise CarnetError(
+                "needs_secret",
+                f"The sign-in to {credentials.name} has expired or was revoked "
+                f"({error.error_code or error.reason}). Ask the user to {again}.",
+            ) from None
+        _store_tokens(credentials.home, grant, connection, tokens)
+    return tokens.access_token
+
+
+def save_grant(home: Home, grant: GrantName, connection: str, tokens: Tokens) -> None:
+    with _grant_lock(home, grant):
+        _store_tokens(home, grant, connection, tokens)
+    # The new tokens may be another account's, so stop whatever uses the old ones.
+    programs.revoke_secret(home, grant, connection)
+
+
+def revoke_grant(home: Home, grant: GrantName, connection: str) -> bool:
+    """Delete a grant's tokens, and return whether the server revoked them too."""
+    secrets, is_revoked = SecretStore(home), False
+    with _grant_lock(home, grant):
+        with suppress(OAuthError, CarnetError, ValueError):
+            tokens = Tokens.model_validate_json(secrets.get(grant, connection) or "")
+            is_revoked = run_step(partial(STEPS.revoke, _context_of(tokens), tokens))
+        secrets.remove(grant, connection)
+    programs.revoke_secret(home, grant, connection)
+    return is_revoked
+
+
+def step_context(url: str, **settings: Any) -> StepContext:
+    return StepContext(
+        server_url=url,
+        settings=ServerSettings(**settings),
+        client_name="Carnet",
+        http_client_factory=partial(async_client_for, url),
+    )
+
+
+def run_step(work: Callable[[], Awaitable[T]]) -> T:
+    """Run an async OAuth step in its own thread, since the caller may be in an event loop."""
+
+    async def run() -> T:
+        return await work()
+
+    try:
+        return within(_STEP_SECONDS, lambda _: asyncio.run(run()))
+    except TimeoutError:
+        raise OAuthUnavailableError("The authorization server took too long") from None
+
+
+def _context_of(tokens: Tokens) -> StepContext:
+    return step_context(tokens.authorization_server.token_endpoint)
+
+
+def _store_tokens(home: Home, grant: GrantName, connection: str, tokens: Tokens) -> None:
+    # Whatever else came with the tokens, such as an identity token, is not needed.
+    SecretStore(home).set(grant, connection, tokens.model_dump_json(exclude={"extra"}))
+
+
+@contextmanager
+def _grant_lock(home: Home, grant: GrantName) -> Iterator[None]:
+    with disk_errors():
+        home.create()
+        with Lock(home.state / f"grant-{grant.owner}.lock").held():
+            yield
