@@ -141,7 +141,7 @@ class Access:
     def needs_account(self) -> None:
         if not self.limits.account:
             raise CarnetError(
-                "forbidden", "That takes your account token, not one for an agent or a machine."
+                "forbidden", "That needs your account token, not an agent's or a machine's."
             )
 
 

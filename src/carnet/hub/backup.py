@@ -81,7 +81,7 @@ def _unpack(file: Path, folder: Path) -> Path:
             archive.getmember(_ACCOUNTS)
             archive.extractall(folder, filter="data")
     except (tarfile.TarError, EOFError, KeyError) as error:
-        raise CarnetError("invalid", f"{file} is not a whole backup of a hub.") from error
+        raise CarnetError("invalid", f"{file} is not a complete backup of a hub.") from error
     return folder
 
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
 from carnet.errors import CarnetError
 from carnet.hub.access import VaultAccess
-from carnet.hub.concurrency import Pool, ReadWriteLock
 from carnet.hub.hub import Hub
 from carnet.hub.repository import MAIN
 from carnet.model.layout import PERSONAL, SETTINGS
@@ -42,6 +42,78 @@ _OPEN_FILES = 4096
 MOST_VECTOR_BYTES = 256 * 2**20
 # Small, since many indexes are open at once.
 _CACHE_KILOBYTES = 1000
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+K = TypeVar("K")
+T = TypeVar("T", bound=Closable)
+
+
+class ReadWriteLock:
+    """A lock for many readers or one writer. It is not re-entrant.
+
+    A waiting writer keeps later readers out, so that they cannot starve it.
+    """
+
+    def __init__(self) -> None:
+        self._entry = threading.Lock()
+        self._reader_left = threading.Condition()
+        self._readers = 0
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self._entry, self._reader_left:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._reader_left:
+                self._readers -= 1
+                self._reader_left.notify()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._entry:
+            with self._reader_left:
+                self._reader_left.wait_for(lambda: not self._readers)
+            yield
+
+
+class Pool(Generic[K, T]):
+    """Idle connections by key. Once their weights exceed `capacity`, the oldest are closed."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._mutex = threading.Lock()
+        self._idle: dict[T, tuple[K, int]] = {}
+        self._weight = 0
+
+    def take(self, key: K) -> T | None:
+        """Remove and return the most recently used connection with this key, if any."""
+        with self._mutex:
+            found = (item for item, (own, _) in reversed(self._idle.items()) if own == key)
+            return item if (item := next(found, None)) is None else self._remove(item)
+
+    def put(self, key: K, item: T, weight: int = 1) -> None:
+        """Return a connection to the pool."""
+        with self._mutex:
+            self._idle[item] = key, weight
+            self._weight += weight
+            while self._weight > self._capacity:
+                self._remove(next(iter(self._idle))).close()
+
+    def close(self, matches: Callable[[K], bool] = lambda _: True) -> None:
+        """Close the idle connections whose key matches, by default all of them."""
+        with self._mutex:
+            for item in [item for item, (key, _) in self._idle.items() if matches(key)]:
+                self._remove(item).close()
+
+    def _remove(self, item: T) -> T:
+        self._weight -= self._idle.pop(item)[1]
+        return item
 
 
 class Retry(Exception):

@@ -23,7 +23,7 @@ from carnet.sync.rewrite import read_tombstones, rewrite
 MOST_FILES = 1_000_000
 
 # How often to print progress, since a client gives up on a silent remote.
-_SPEAK_SECONDS = 3
+_PROGRESS_SECONDS = 3
 
 
 def objection(git: Git, old: str, new: str, *, shared: bool, room: int, used: int) -> str | None:
@@ -42,13 +42,13 @@ def objection(git: Git, old: str, new: str, *, shared: bool, room: int, used: in
     # A full vault can still be purged, which is how it shrinks.
     if (used > room and tombstones.ids == before.ids) or not _fits(git, new, room):
         return f"the vault would be over {room // 2**20:,} MB or {MOST_FILES:,} files"
-    spoke = time.monotonic()
+    reported = time.monotonic()
     for count, leak in enumerate(screened(git, new, old)):
         if leak:
             return f"{leak}. Take it out of every commit, and rotate it"
-        if time.monotonic() - spoke > _SPEAK_SECONDS:
+        if time.monotonic() - reported > _PROGRESS_SECONDS:
             print(f"Screening objects: {count}", flush=True)
-            spoke = time.monotonic()
+            reported = time.monotonic()
     return None
 
 
@@ -91,7 +91,7 @@ def main() -> None:
     except CarnetError as error:
         reason = "git could not read it" if error.code == "git" else error.message.rstrip(".")
     if reason:
-        sys.exit(f"The hub took nothing, because {reason}.")
+        sys.exit(f"The hub refused the push, because {reason}.")
 
 
 if __name__ == "__main__":

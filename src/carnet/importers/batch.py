@@ -146,7 +146,7 @@ class Batch:
             self.counts["duplicate"] += 1
 
     def copy_of(self, caller: Caller, new: Memory) -> Memory | None:
-        alike = [*self.files.with_fact(new.body), *self._texts.get(_sameness(new), ())]
+        alike = [*self.files.with_fact(new.body), *self._texts.get(_duplicate_key(new), ())]
         copies = (copy for copy in alike if caller.beside(new, copy) and _says_the_same(copy, new))
         return next(copies, None)
 
@@ -161,7 +161,7 @@ class Batch:
         self.counts[outcome] += 1
         if new:
             self.added.append(new)
-            self._texts.setdefault(_sameness(new), []).append(new)
+            self._texts.setdefault(_duplicate_key(new), []).append(new)
             self._keys.add(new.key)
 
     def revise(self, memory: Memory, fields: Fields, outcome: str) -> None:
@@ -170,9 +170,9 @@ class Batch:
     def has_path(self, memory: Memory) -> bool:
         return (memory.vault, memory.path) in self._unsaved
 
-    def bears_on(self, new: Memory) -> bool:
+    def has_unsaved_match(self, new: Memory) -> bool:
         """Whether a queued memory, which is not indexed yet, has the same key or text as `new`."""
-        return bool(new.key and new.key in self._keys) or _sameness(new) in self._texts
+        return bool(new.key and new.key in self._keys) or _duplicate_key(new) in self._texts
 
     def save(self) -> None:
         if not self._dry_run:
@@ -183,7 +183,7 @@ class Batch:
 
     def refuse_purged(self, memory: Memory) -> None:
         if self.caller.store.vaults[memory.vault].is_purged(memory.id):
-            raise CarnetError("purged", f"Its memory {memory.id} was purged, and stays so.")
+            raise CarnetError("purged", f"Its memory {memory.id} was purged, and cannot be imported again.")
 
     def report_draft(self, source: str, memory: Memory) -> None:
         if reason := memory.text("review"):
@@ -196,7 +196,7 @@ class Batch:
         self.skipped.append(Remark(path=masked(source), reason=masked(reason)))
 
 
-def _sameness(memory: Memory) -> tuple[object, ...]:
+def _duplicate_key(memory: Memory) -> tuple[object, ...]:
     return memory.vault, memory.scope, memory.machine, fact_key(memory.body)
 
 

@@ -1,6 +1,6 @@
 """Reading back what Carnet exported.
 
-A file returns to its place with its id, and overwrites nothing.
+A file returns to its path with its id, and overwrites nothing.
 """
 
 from collections.abc import Iterator
@@ -34,7 +34,9 @@ from carnet.text.private import LEFT_OUT, without_private
 
 
 @dataclass(frozen=True)
-class Whole:
+class ExportedFile:
+    """A file of a vault, as an export has it: with its own path, id and fields."""
+
     path: str
     target: str
     """The file's path in a vault."""
@@ -42,25 +44,25 @@ class Whole:
     body: str
 
 
-def whole_files(path: str, line: dict[str, Any]) -> Iterator[Whole]:
+def files_in_line(path: str, line: dict[str, Any]) -> Iterator[ExportedFile]:
     """The memory of an exported JSON line, after the projects and capabilities that it carries."""
-    whole = line["carnet"]
-    if whole.get("format") != FORMAT:
+    exported = line["carnet"]
+    if exported.get("format") != FORMAT:
         raise CarnetError("newer_format", "A newer Carnet exported it. Upgrade Carnet.")
-    others = whole.get("files")
+    others = exported.get("files")
     for target, file in others.items() if isinstance(others, dict) else ():
         file = file if isinstance(file, dict) else {}
         prose = str(file.get("body") or "")
         yield _checked(path, target, file.get("fields"), prose and checked_text(prose))
-    body = "" if whole.get("empty") else checked_text(line["text"], limit=MAX_FILE_BYTES)
-    yield _checked(path, whole.get("path"), whole.get("fields"), body)
+    body = "" if exported.get("empty") else checked_text(line["text"], limit=MAX_FILE_BYTES)
+    yield _checked(path, exported.get("path"), exported.get("fields"), body)
 
 
 def is_exported_bundle(path: Path) -> bool:
     return (path / SETTINGS).is_file() and (path / CATALOG).is_file()
 
 
-def read_bundle(root: Path) -> Iterator[Whole | Skip]:
+def read_bundle(root: Path) -> Iterator[ExportedFile | Skip]:
     check_format(Settings.read(root / SETTINGS))
     for file in walk(root):
         if isinstance(file, Skip):
@@ -74,20 +76,20 @@ def read_bundle(root: Path) -> Iterator[Whole | Skip]:
                 yield Skip(shown(file), error.message)
 
 
-def _checked(path: str, target: object, fields: object, body: str) -> Whole:
+def _checked(path: str, target: object, fields: object, body: str) -> ExportedFile:
     if not isinstance(target, str) or not isinstance(fields, dict):
         raise CarnetError("invalid", "It has no path or no fields.")
     names = relative_parts(checked_text(target, "path", 1000), "path")
     if kind_of("/".join(names)) in (None, "stray") or any(len(n.encode()) > 255 for n in names):
         raise CarnetError("invalid", "It is not a memory's file.")
-    return Whole(path, "/".join(names), frontmatter.checked(fields), body)
+    return ExportedFile(path, "/".join(names), frontmatter.checked(fields), body)
 
 
-def store_whole(batch: Batch, whole: Whole) -> None:
-    fields, body = public(whole.fields), without_private(whole.body).strip()
-    if (fields, body) != (whole.fields, whole.body):
-        batch.warn(whole.path, LEFT_OUT)
-    memory = Memory.of_file(batch.vault, whole.target, fields, body)
+def store_exported(batch: Batch, exported: ExportedFile) -> None:
+    fields, body = public(exported.fields), without_private(exported.body).strip()
+    if (fields, body) != (exported.fields, exported.body):
+        batch.warn(exported.path, LEFT_OUT)
+    memory = Memory.of_file(batch.vault, exported.target, fields, body)
     kind, taken = kind_of(memory.path), batch.files.stamps(batch.vault, memory.path)
     if not (batch.is_trusted or taken):
         memory = _as_an_agent_may(batch, memory)
@@ -99,14 +101,14 @@ def store_whole(batch: Batch, whole: Whole) -> None:
         batch.queue([] if taken else [replace(change, id=f"a {kind}")], "others")
     elif known := batch.files.with_id(memory.id):
         if without_private(known[0].body).strip() != body:
-            raise CarnetError("changed", f"{memory.id} is here with another text, and is kept.")
+            raise CarnetError("changed", f"{memory.id} already exists with another text, which is kept.")
         batch.counts["duplicate"] += 1
     elif taken or batch.has_path(memory):
         raise CarnetError("exists", f"Another file is at {memory.path} already.")
     else:
         batch.refuse_purged(memory)
         batch.queue([change], "created")
-        batch.report_draft(whole.path, memory)
+        batch.report_draft(exported.path, memory)
 
 
 def _as_an_agent_may(batch: Batch, file: Memory) -> Memory:

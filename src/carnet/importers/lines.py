@@ -12,7 +12,7 @@ from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.importers.batch import Additions, Batch, reinstate, retire
-from carnet.importers.exported import Whole, whole_files
+from carnet.importers.exported import ExportedFile, files_in_line
 from carnet.importers.note import Note, Notice, Skip
 from carnet.importers.tools import stores
 from carnet.memory.compose import compose
@@ -46,7 +46,7 @@ class Line:
     unknown: list[str]
 
 
-def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
+def read_lines(file: Path) -> Iterator[Line | Note | ExportedFile | Skip | Notice]:
     if not file.is_file():
         raise CarnetError("not_found", f"{file} is not a file. Check the path.")
     seen: Counter[str] = Counter()
@@ -66,7 +66,7 @@ def read_lines(file: Path) -> Iterator[Line | Note | Whole | Skip | Notice]:
             if has_private(list(given.values())):
                 yield Notice(LEFT_OUT)
             if isinstance(given.get("carnet"), dict):
-                yield from whole_files(path, given)
+                yield from files_in_line(path, given)
                 continue
             # Count repeats: a line that occurs twice is two events if its key changed in between.
             content = digest(json.dumps(given, sort_keys=True))
@@ -187,7 +187,7 @@ class LineImporter:
 
     def _correct(self, caller: Caller, new: Memory, source: str, *, dated: bool) -> None:
         batch = self._batch
-        if batch.bears_on(new):
+        if batch.has_unsaved_match(new):
             batch.save()
         plan = consolidate(caller, new, dated=dated)
         if plan.status == "duplicate" and new.key and not plan.memory.key:

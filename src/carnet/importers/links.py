@@ -14,7 +14,7 @@ from carnet.model.memory import Memory
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import folded
 
-Home = Callable[[Note], Memory | None]
+MemoryOf = Callable[[Note], Memory | None]
 """A function that returns a note's existing or future memory."""
 
 
@@ -43,13 +43,15 @@ class Links:
         found = self._by_name.get(name.lstrip("/"), [])
         return next((n for n in found if n.topic == beside.topic), next(iter(found), None))
 
-    def redirected(self, note: Note, path: str, body: str, home: Home) -> str:
+    def redirected(self, note: Note, path: str, body: str, memory_of: MemoryOf) -> str:
         """The note's `body`, with its links rewritten for a memory stored at `path`."""
         if note.is_rule_file or note.store:
             return body
-        return redirected(note.origin, path, body, lambda target: self._place(target, home))
+        return redirected(
+            note.origin, path, body, lambda target: self._path_in_vault(target, memory_of)
+        )
 
-    def with_resources_redirected(self, note: Note, fields: Fields, home: Home) -> Fields:
+    def with_resources_redirected(self, note: Note, fields: Fields, memory_of: MemoryOf) -> Fields:
         """Rewrite OKF's `resource` links, which are relative to the file or the bundle's root."""
 
         def rewritten(value: Any, name: str = "") -> Any:
@@ -60,18 +62,21 @@ class Links:
             if name != "resource" or not isinstance(value, str):
                 return value
             paths = (posixpath.join(top, value) for top in (posixpath.dirname(note.origin), ""))
-            places = (self._place(posixpath.normpath(path).lstrip("/"), home) for path in paths)
-            return next((f"/{place}" for place in places if place), value)
+            found = (
+                self._path_in_vault(posixpath.normpath(path).lstrip("/"), memory_of)
+                for path in paths
+            )
+            return next((f"/{path}" for path in found if path), value)
 
         return fields | {n: rewritten(fields[n], n) for n in note.fields if n in fields}
 
-    def _place(self, target: str, home: Home) -> str | None:
+    def _path_in_vault(self, target: str, memory_of: MemoryOf) -> str | None:
         if note := self._notes.get(target):
-            return memory.path if (memory := home(note)) else None
+            return memory.path if (memory := memory_of(note)) else None
         folder, name = posixpath.split(target)
         # A catalog is not imported, but the vault makes its own for the same folder.
         inside = self._by_folder.get(folder) if name == CATALOG else None
-        memory = home(inside) if inside else None
+        memory = memory_of(inside) if inside else None
         return posixpath.join(posixpath.dirname(memory.path), CATALOG) if memory else None
 
     @cached_property

@@ -28,8 +28,8 @@ RETIRED = (
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where another tool had filed a memory."""
+class ToolScope:
+    """The project under which another tool had filed a memory."""
 
     project: str | None
     """The project's name, or None for a global memory."""
@@ -63,7 +63,7 @@ class Note:
     """Whether the note is from a rule file, whose links point into a repository and are kept."""
     store: str | None = None
     """The other tool's file that holds the note. If set, `origin` is the same in any such file."""
-    place: Place | None = None
+    tool_scope: ToolScope | None = None
     is_snapshot: bool = False
     """Whether the note's store is complete, so that any record missing from it was deleted."""
     is_concept: bool = False

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from carnet.errors import CarnetError
 from carnet.importers.batch import Batch, is_written_by_agents
-from carnet.importers.exported import Whole, is_exported_bundle, read_bundle, store_whole
+from carnet.importers.exported import ExportedFile, is_exported_bundle, read_bundle, store_exported
 from carnet.importers.lines import Line, LineImporter, read_lines
 from carnet.importers.note import Note, Notice, Skip
 from carnet.importers.results import Imported
@@ -25,7 +25,7 @@ from carnet.store.home_store import embedding_alongside
 from carnet.store.notices import advice_on_vault
 from carnet.text.plain import masked, one_line
 
-Item = Note | Line | Whole | Skip | Notice
+Item = Note | Line | ExportedFile | Skip | Notice
 
 # Other processes get the lock between batches.
 _BATCH = 250
@@ -65,7 +65,7 @@ def import_at(
     items = list(_read(source))
     if all(isinstance(item, Skip) and item.is_foreign for item in items):
         _refuse(source, items)
-    memories = [item for item in items if isinstance(item, Note | Line | Whole)]
+    memories = [item for item in items if isinstance(item, Note | Line | ExportedFile)]
     if (scope or module) and memories and all(map(_has_own_scope, memories)):
         raise CarnetError(
             "invalid",
@@ -83,8 +83,8 @@ def import_path(caller: Caller, path: Path, target: Target) -> Imported:
     return _store(caller, path, list(read_notes(path)), target)
 
 
-def _has_own_scope(item: Note | Line | Whole) -> bool:
-    return isinstance(item, Whole) or (isinstance(item, Note) and bool(item.place))
+def _has_own_scope(item: Note | Line | ExportedFile) -> bool:
+    return isinstance(item, ExportedFile) or (isinstance(item, Note) and bool(item.tool_scope))
 
 
 def _refuse(path: Path, items: list[Item]) -> NoReturn:
@@ -115,7 +115,7 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
         progress("Importing", end, len(items))
     with store.saving():
         notes.retire_vanished_rules(target.deleted)
-        if not any(map(_leaves_gaps, items)):
+        if not any(map(_is_incomplete, items)):
             notes.retire_vanished_records()
             lines.retire_reworded()
         batch.save()
@@ -124,8 +124,8 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
     said = list(dict.fromkeys(item.text for item in items if isinstance(item, Notice)))
     said += [f"Recall uses keywords only for now. {store.loader.absence}"] if no_model else []
     said += advice_on_vault(store) if embeds and batch.counts["created"] else []
-    said += notes.places.advice()
-    if not is_trusted and any(isinstance(item, Whole) for item in items):
+    said += notes.scopes.advice()
+    if not is_trusted and any(isinstance(item, ExportedFile) for item in items):
         said.append("Pins, confirmations and human authors come back only when a person imports.")
     if merged := batch.counts["merged"]:
         said.append(f"Pieces from an earlier import that are now part of a whole note: {merged:,}.")
@@ -140,7 +140,7 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
     )
 
 
-def _leaves_gaps(item: Item) -> bool:
+def _is_incomplete(item: Item) -> bool:
     """Whether a memory may be missing from the items though its source still has it."""
     return (
         item.is_foreign if isinstance(item, Skip) else isinstance(item, Notice) and item.is_partial
@@ -172,7 +172,7 @@ def _chars(item: Item) -> int:
     match item:
         case Note():
             return len(item.text)
-        case Whole():
+        case ExportedFile():
             return len(item.body)
         case Line():
             return len(item.options["text"])
@@ -180,7 +180,7 @@ def _chars(item: Item) -> int:
 
 
 def _take(
-    item: Note | Line | Whole | Skip, batch: Batch, notes: NoteImporter, lines: LineImporter
+    item: Note | Line | ExportedFile | Skip, batch: Batch, notes: NoteImporter, lines: LineImporter
 ) -> None:
     try:
         match item:
@@ -190,8 +190,8 @@ def _take(
                 notes.take(item)
             case Line():
                 lines.take(item)
-            case Whole():
-                store_whole(batch, item)
+            case ExportedFile():
+                store_exported(batch, item)
     except CarnetError as error:
         if error.code in _FATAL:
             raise

@@ -126,7 +126,7 @@ def walk(
     while pending:
         path = pending.pop()
         try:
-            if path != root and (reason := _passed_over(path) or exclusion(path)):
+            if path != root and (reason := _skip_reason(path) or exclusion(path)):
                 yield Skip(shown(path), reason, is_foreign=True)
             elif path.is_dir():
                 names = sorted(set(os.listdir(path)) - {".git"}, reverse=True)
@@ -137,7 +137,7 @@ def walk(
             yield Skip(shown(path), _unreadable(error), is_foreign=True)
 
 
-def _passed_over(path: Path) -> str | None:
+def _skip_reason(path: Path) -> str | None:
     name = path.name.lower()
     if path.is_symlink():
         return "It is a symbolic link, and those are not followed."

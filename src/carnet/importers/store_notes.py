@@ -24,7 +24,7 @@ from carnet.importers.batch import (
 )
 from carnet.importers.links import Links
 from carnet.importers.note import Note
-from carnet.importers.places import Places
+from carnet.importers.scopes import ScopeResolver
 from carnet.importers.tools.mem0 import with_user_of
 from carnet.memory.writes import dispute, draft_fields, forgetting, screened
 from carnet.model.fields import FIELDS, as_list, as_text
@@ -42,7 +42,7 @@ from carnet.text.plain import digest
 from carnet.text.secrets import refuse_secret
 
 _MOST_LINKS = 50
-_MARKS = ("pinned", "stop")
+_PERSON_ONLY = ("pinned", "stop")
 
 
 class NoteImporter:
@@ -50,12 +50,12 @@ class NoteImporter:
         self._batch, self._scope, self._notes = batch, scope, notes
         self._caller, self._files, self._vault = batch.caller, batch.files, batch.vault
         self._source, self._owner = source_of(path, batch.caller.store.config.machine)
-        self.places = Places(batch.caller, scope)
+        self.scopes = ScopeResolver(batch.caller, scope)
         self._links = Links(notes)
         self._ids: dict[str, str] = {}
-        self._homes: dict[str, Memory | None] = {}
+        self._memories: dict[str, Memory | None] = {}
         """The memory of each note that has been imported or linked to, by origin."""
-        self._promised: dict[str, Memory] = {}
+        self._linked_ahead: dict[str, Memory] = {}
         """The memories that other notes already link to, but that are not yet created."""
         self._assign_ids(notes)
         self._own_ids = set(self._ids.values())
@@ -82,14 +82,14 @@ class NoteImporter:
             self._keep(earlier, note)
         elif earlier:
             refuse_secret(note.text, "note")
-            new = self._linked(note, self._memory(note, self._path_of(earlier, note)))
+            new = self._linked(note, self._build(note, self._path_of(earlier, note)))
             self._update(earlier, new, note)
         else:
-            promised = self._promised.pop(note.origin, None)
-            home = self._homes[note.origin] = promised or self._copy_or_new(note)
-            new = self._linked(note, home) if home.id == id else self._memory(note)
+            linked_ahead = self._linked_ahead.pop(note.origin, None)
+            target = self._memories[note.origin] = linked_ahead or self._copy_or_new(note)
+            new = self._linked(note, target) if target.id == id else self._build(note)
             # If a link to this memory is already written, create it even if it is a duplicate.
-            always, there = bool(promised), self.places.of(note)[0]
+            always, there = bool(linked_ahead), self.scopes.of(note)[0]
             self._batch.create(there, new, note.path, partial(self._checked, note), always=always)
 
     def _keep(self, memory: Memory, note: Note) -> None:
@@ -112,7 +112,7 @@ class NoteImporter:
         return protection_from_files(self._caller, memory)
 
     def _checked(self, note: Note, new: Memory) -> Memory:
-        there = self.places.of(note)[0]
+        there = self.scopes.of(note)[0]
         return as_proposal_if_overruling(there, new, partial(self._protection, note))
 
     def _is_up_to_date(self, memory: Memory, note: Note) -> bool:
@@ -122,46 +122,46 @@ class NoteImporter:
             return True
         if _imported(memory).get("version") != self._version(note):
             return False
-        if self.places.was_merged(note, memory.scope):
+        if self.scopes.was_merged(note, memory.scope):
             return False
         if memory.vault != self._vault or not memory.is_as_imported:
             return True
         # The note's link targets may have been imported since.
-        body = self._links.redirected(note, memory.path, memory.body, self._home)
+        body = self._links.redirected(note, memory.path, memory.body, self._memory_of)
         return body == memory.body and set(self._related(note)) <= set(memory.ids("related"))
 
     def _version(self, note: Note) -> str:
-        scope = self.places.of(note)[1] if note.folder else self._scope
+        scope = self.scopes.of(note)[1] if note.folder else self._scope
         said = [note.text, note.fields, note.replaces, *[scope.module] * (scope != self._scope)]
         return digest(json.dumps(said, sort_keys=True))
 
-    def _home(self, note: Note) -> Memory | None:
+    def _memory_of(self, note: Note) -> Memory | None:
         """A note's memory: the existing one, a duplicate, or the one that will be created."""
-        if note.origin not in self._homes:
-            self._homes[note.origin] = None
+        if note.origin not in self._memories:
+            self._memories[note.origin] = None
             # A note that cannot be stored is reported when `take` reaches it.
             with suppress(CarnetError):
                 earlier = self._earlier(note)
-                found = self._homes[note.origin] = earlier or self._copy_or_new(note)
+                found = self._memories[note.origin] = earlier or self._copy_or_new(note)
                 if not earlier and found.id == self._ids[note.origin]:
-                    self._promised[note.origin] = found
-        home = self._homes[note.origin]
-        return home if home and home.vault == self._vault else None
+                    self._linked_ahead[note.origin] = found
+        target = self._memories[note.origin]
+        return target if target and target.vault == self._vault else None
 
     def _copy_or_new(self, note: Note) -> Memory:
         # Screen the title too: it goes into the file name, which other notes will link to.
         refuse_secret(f"{note.text}\n{as_text(note.fields.get('title'))}\n{note.origin}", "note")
-        new = self._memory(note)
-        copy = self._batch.copy_of(self.places.of(note)[0], new)
+        new = self._build(note)
+        copy = self._batch.copy_of(self.scopes.of(note)[0], new)
         return copy or replace(new, path=self._new_path(note, new))
 
-    def _memory(self, note: Note, path: str | None = None) -> Memory:
+    def _build(self, note: Note, path: str | None = None) -> Memory:
         """Build a note's memory, links unchanged. The default path only encodes the scope."""
         id = self._ids[note.origin]
         fields = {"type": note.fields.get("type") or infer_type(note.text), "id": id}
         fields = fields | note.fields | fields
         # An agent may have written the file, so it cannot set fields reserved for people.
-        fields |= {f"source_{name}": fields.pop(name) for name in _MARKS if name in fields}
+        fields |= {f"source_{name}": fields.pop(name) for name in _PERSON_ONLY if name in fields}
         if as_text(note.fields.get("id")).lower() not in ("", id):
             fields["source_id"] = note.fields["id"]
         origin, version = self._origin(note), self._version(note)
@@ -171,12 +171,12 @@ class NoteImporter:
         if "sources" in fields:
             fields["imported_from"] = self._name(note)
         fields.setdefault("sources", [{"resource": self._name(note)}])
-        path = path or f"{self.places.of(note)[1].folder}/{id}.md"
+        path = path or f"{self.scopes.of(note)[1].folder}/{id}.md"
         memory = Memory(self._vault, path, id, fields, note.text)
         return memory if self._is_trusted(note) else without_authority(memory)
 
     def _new_path(self, note: Note, memory: Memory) -> str:
-        scope = self.places.of(note)[1]
+        scope = self.scopes.of(note)[1]
         is_filed = note.topic and scope == self._scope
         names = note.topic.split("/")[:8] if note.topic and is_filed else [memory.text("type")]
         title = memory.text("title") or title_of(note.text)
@@ -185,15 +185,15 @@ class NoteImporter:
 
     def _path_of(self, earlier: Memory, note: Note) -> str:
         # The first release left the rules of a nested AGENTS.md in the project's own scope.
-        is_nested = note.folder and earlier.scope == self._scope != self.places.of(note)[1]
-        if is_nested or self.places.was_merged(note, earlier.scope):
-            return self._new_path(note, self._memory(note))
+        is_nested = note.folder and earlier.scope == self._scope != self.scopes.of(note)[1]
+        if is_nested or self.scopes.was_merged(note, earlier.scope):
+            return self._new_path(note, self._build(note))
         return earlier.path
 
     def _linked(self, note: Note, memory: Memory) -> Memory:
         """The memory with its links rewritten to the new file names, and recorded as ids."""
-        body = self._links.redirected(note, memory.path, note.text, self._home)
-        fields = self._links.with_resources_redirected(note, memory.fields, self._home)
+        body = self._links.redirected(note, memory.path, note.text, self._memory_of)
+        fields = self._links.with_resources_redirected(note, memory.fields, self._memory_of)
         fields["imported"] = fields["imported"] | {"text": digest(body)}
         if replaced := self._ids_of(self._links.replaced_by(note), memory.id):
             fields["supersedes"] = replaced
@@ -205,8 +205,8 @@ class NoteImporter:
         return self._ids_of(self._links.of(note)[:_MOST_LINKS], self._ids[note.origin])
 
     def _ids_of(self, notes: list[Note], own: str) -> list[str]:
-        homes = filter(None, map(self._home, notes))
-        return list(dict.fromkeys(home.id for home in homes if home.id != own))
+        targets = filter(None, map(self._memory_of, notes))
+        return list(dict.fromkeys(target.id for target in targets if target.id != own))
 
     def _update(self, memory: Memory, new: Memory, note: Note) -> None:
         before, path, fields, text = _imported(memory), new.path, new.fields, new.body
@@ -249,7 +249,7 @@ class NoteImporter:
         self._batch.report_draft(note.path, updated)
         fields |= {name: v for name, v in updated.fields.items() if v != whole.fields.get(name)}
         change = self._caller.store.revision(memory, "Import", fields, text)
-        moved = self.places.of(note)[0].project_changes(memory.vault, whole.scope)
+        moved = self.scopes.of(note)[0].project_changes(memory.vault, whole.scope)
         left = [*moved, replace(change, text=None)] if path != memory.path else []
         self._batch.queue([replace(change, path=path), *left], "updated")
 
@@ -288,7 +288,7 @@ class NoteImporter:
         """Retire the memories of rules removed from a file, and of the notes in `deleted` files."""
         origins = {self._origin(note): note for note in self._notes if not note.store}
         files = {origin.partition(":")[0]: note for origin, note in origins.items()}
-        stored, present = _Stored(self._files, origins), self._present()
+        stored, present = _StoredLines(self._files, origins), self._present()
         gone = (Note(f"{name}:", name, "") for name in deleted)
         files |= {self._origin(note): note for note in gone}
         added = defaultdict(list)
@@ -321,7 +321,7 @@ class NoteImporter:
     def retire_vanished_records(self) -> None:
         """Retire the memories whose records have left a tool's store since the last import."""
         notes = [note for note in self._notes if note.store]
-        stores = {(note.store, bool(note.place)): note for note in notes}.values()
+        stores = {(note.store, bool(note.tool_scope)): note for note in notes}.values()
         marks = {self._store_mark(note): note for note in stores}
         names = {self._name(note): note for note in stores}
         # IHMT has a file for each record, and a file that is gone is not read at all.
@@ -342,7 +342,7 @@ class NoteImporter:
 
     def _present(self) -> set[str]:
         """The ids of the memories that match the source's current contents."""
-        return self._own_ids | {home.id for home in self._homes.values() if home}
+        return self._own_ids | {target.id for target in self._memories.values() if target}
 
     def _earlier(self, note: Note) -> Memory | None:
         # Look in the global scope too: only some of a tool's files name a record's project.
@@ -354,12 +354,14 @@ class NoteImporter:
 
     def _store_mark(self, note: Note) -> str | None:
         """An identifier for the file, on this machine, that another tool's record came from."""
-        scope = Scope() if note.place else self._scope
+        scope = Scope() if note.tool_scope else self._scope
         return origin_of(self._vault, scope, self._owner, self._name(note)) if note.store else None
 
     def _origin(self, note: Note) -> str:
         if note.store:
-            return origin_of(self._vault, Scope() if note.place else self._scope, "", note.origin)
+            return origin_of(
+                self._vault, Scope() if note.tool_scope else self._scope, "", note.origin
+            )
         part = note.origin.partition("#")[2]
         whole = origin_of(self._vault, self._scope, self._owner, self._name(note))
         return f"{whole}:{digest(part)}" if part else whole
@@ -371,7 +373,7 @@ class NoteImporter:
         return self._source + file
 
 
-class _Stored:
+class _StoredLines:
     """The lines of each file, as this import has stored them."""
 
     def __init__(self, files: Files, origins: Collection[str]) -> None:

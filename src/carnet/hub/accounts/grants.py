@@ -44,7 +44,7 @@ def registration(database: Database, id: str) -> Json | None:
         return connection.scalar(found) if id.isprintable() else None
 
 
-def ask(database: Database, client_id: str, request: Json) -> str:
+def store_request(database: Database, client_id: str, request: Json) -> str:
     """Store an authorization request, and return the ticket by which the consent page finds it."""
     ticket, expires = secrets.token_hex(24), time.time() + _CONSENT_SECONDS
     with database.writing() as connection:
@@ -53,19 +53,19 @@ def ask(database: Database, client_id: str, request: Json) -> str:
     return ticket
 
 
-def asked(database: Database, ticket: str) -> tuple[Json, Json]:
+def pending_request(database: Database, ticket: str) -> tuple[Json, Json]:
     """The request that a ticket refers to, and the registration of the client that made it."""
     found = select(grants.c.request, clients.c.registration).join(clients)
     with database.reading() as connection:
-        row = connection.execute(found.where(_open(ticket, granted=False))).first()
+        row = connection.execute(found.where(_matches_grant(ticket, granted=False))).first()
     if not row:
-        raise _too_late()
+        raise _expired_request()
     return row.request, row.registration
 
 
 def answer(database: Database, access: Access, ticket: str, limits: Limits | None) -> str | None:
     """Grant a request and return its code. With no `limits`, deny it and return None."""
-    code, waiting = secrets.token_hex(24), _open(ticket, granted=False)
+    code, waiting = secrets.token_hex(24), _matches_grant(ticket, granted=False)
     with database.writing() as connection:
         if not limits:
             connection.execute(delete(grants).where(waiting))
@@ -76,21 +76,21 @@ def answer(database: Database, access: Access, ticket: str, limits: Limits | Non
             update(grants).where(waiting).values(expires=time.time() + _CODE_SECONDS, **values)
         )
         if not connection.execute(granted).rowcount:
-            raise _too_late()
+            raise _expired_request()
         audit.record(connection, access, access.vaults[PERSONAL].id, "connect assistant")
     return code
 
 
 def granted(database: Database, code: str) -> Row[Any] | None:
     with database.reading() as connection:
-        return connection.execute(select(grants).where(_open(code, granted=True))).first()
+        return connection.execute(select(grants).where(_matches_grant(code, granted=True))).first()
 
 
 def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None:
     """Exchange a code for an access and a refresh token. Reusing the code revokes them."""
     refresh, id = tokens.new_secret(), new_id()
     with database.writing() as connection:
-        found = select(grants).where(_open(code, granted=True)).with_for_update()
+        found = select(grants).where(_matches_grant(code, granted=True)).with_for_update()
         if not (row := connection.execute(found).first()):
             return None
         # A spent code's parent is the token that it was exchanged for.
@@ -104,10 +104,10 @@ def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None
         return token, refresh
 
 
-def holder(database: Database, secret: str, *, refresh: bool) -> str | None:
+def client_of(database: Database, secret: str, *, refresh: bool) -> str | None:
     """The id of the client that has this token. Spent refresh tokens are recognised too."""
     with database.reading() as connection:
-        found = select(issued.c.client_id).where(_is(secret, refresh=refresh))
+        found = select(issued.c.client_id).where(_matches_token(secret, refresh=refresh))
         return cast(str | None, connection.scalar(found))
 
 
@@ -115,7 +115,7 @@ def renew(database: Database, old_refresh: str) -> tuple[str, str] | None:
     """Replace a grant's two tokens. A reused refresh token was copied, so it ends the grant."""
     token = tokens.new_secret()
     refresh = old_refresh[:_FAMILY_CHARS] + tokens.new_secret()[_FAMILY_CHARS:]
-    family = _is(old_refresh, refresh=True)
+    family = _matches_token(old_refresh, refresh=True)
     renewed = update(issued).where(family, issued.c.refresh_hash == hashed(old_refresh))
     with database.writing() as connection:
         if connection.execute(renewed.values(hash=hashed(token), **_renewal(refresh))).rowcount:
@@ -131,7 +131,9 @@ def renew(database: Database, old_refresh: str) -> tuple[str, str] | None:
 def revoke(database: Database, secret: str) -> None:
     with database.writing() as connection:
         connection.execute(
-            delete(issued).where(_is(secret, refresh=True) | _is(secret, refresh=False))
+            delete(issued).where(
+                _matches_token(secret, refresh=True) | _matches_token(secret, refresh=False)
+            )
         )
 
 
@@ -143,7 +145,7 @@ def _renewal(refresh: str) -> Json:
     }
 
 
-def _is(secret: str, *, refresh: bool) -> ColumnElement[bool]:
+def _matches_token(secret: str, *, refresh: bool) -> ColumnElement[bool]:
     is_known = issued.c.hash == hashed(secret)
     if refresh:
         is_known = issued.c.refresh_family == hashed(secret[:_FAMILY_CHARS])
@@ -152,10 +154,10 @@ def _is(secret: str, *, refresh: bool) -> ColumnElement[bool]:
     return is_known & (issued.c.expires > time.time() - REFRESH_SECONDS)
 
 
-def _open(secret: str, *, granted: bool) -> ColumnElement[bool]:
+def _matches_grant(secret: str, *, granted: bool) -> ColumnElement[bool]:
     stage = grants.c.user_id.is_not(None) if granted else grants.c.user_id.is_(None)
     return (grants.c.hash == hashed(secret)) & (grants.c.expires > time.time()) & stage
 
 
-def _too_late() -> CarnetError:
+def _expired_request() -> CarnetError:
     return CarnetError("spent", "That request has expired. Connect again from the assistant.")

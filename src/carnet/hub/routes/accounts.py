@@ -119,13 +119,13 @@ def invite(call: Call) -> Json:
 @route("POST", "/v1/invites/{code}/accept", 201, public=True)
 def accept(call: Call) -> Json:
     display, machine = call.field("display", "").strip() or "member", call.field("machine", "")
-    welcome = invitations.redeem(
+    accepted = invitations.redeem(
         call.hub, call["code"], call.request.state.access, display, machine
     )
-    made = {"token": welcome.token, "machine_token": welcome.machine_token}
+    made = {"token": accepted.token, "machine_token": accepted.machine_token}
     return {
-        "user": vars(welcome.user),
-        "team": {"id": welcome.team.id, "name": welcome.team.name},
+        "user": vars(accepted.user),
+        "team": {"id": accepted.team.id, "name": accepted.team.name},
         **{name: token for name, token in made.items() if token},
     }
 
@@ -135,7 +135,7 @@ def create_token(call: Call) -> Json:
     call.access.needs_account()
     # Reject unknown keys, since a misspelt limit would silently limit nothing.
     if unknown := call.body.keys() - {"name", "vaults", *_RIGHTS}:
-        raise CarnetError("invalid", f"A token has no {min(unknown)[:40]!r}.")
+        raise CarnetError("invalid", f"A token has no option {min(unknown)[:40]!r}.")
     names = list(map(str, call.field("vaults", list[object]())))
     limits = tokens.chosen_limits(
         call.access,

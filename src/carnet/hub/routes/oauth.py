@@ -259,7 +259,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         if len(params.model_dump_json()) > MOST_BYTES:
             raise AuthorizeError("invalid_request", "It is over 8 KB.")
         request = params.model_dump(mode="json") | {"iss": self._url}
-        ticket = await self._ask(grants.ask, client.client_id, request)
+        ticket = await self._ask(grants.store_request, client.client_id, request)
         return f"{self._url}/consent/{ticket}"
 
     async def load_authorization_code(
@@ -277,7 +277,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         return _issued(client, await self._ask(grants.exchange, authorization_code.code, name))
 
     async def load_refresh_token(self, client: Client, refresh_token: str) -> RefreshToken | None:
-        holder = await self._ask(grants.holder, refresh_token, refresh=True)
+        holder = await self._ask(grants.client_of, refresh_token, refresh=True)
         scopes = [*(client.scope or "").split(), *SCOPES]
         return (
             RefreshToken(token=refresh_token, client_id=holder, scopes=scopes) if holder else None
@@ -289,7 +289,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         return _issued(client, await self._ask(grants.renew, refresh_token.token))
 
     async def load_access_token(self, token: str) -> AccessToken | None:
-        holder = await self._ask(grants.holder, token, refresh=False)
+        holder = await self._ask(grants.client_of, token, refresh=False)
         return AccessToken(token=token, client_id=holder, scopes=[]) if holder else None
 
     async def revoke_token(self, token: AccessToken | RefreshToken) -> None:

@@ -157,7 +157,7 @@ def change_tokens(asked: PageRequest) -> Response:
 
 @page("/consent/{ticket}", routes=PAGES)
 def ask_consent(asked: PageRequest) -> Response:
-    request, client = grants.asked(caller(asked)[0].database, asked["ticket"])
+    request, client = grants.pending_request(caller(asked)[0].database, asked["ticket"])
     back, id = AnyUrl(request["redirect_uri"]), client["client_id"]
     about = {
         "client": name_of(client),
@@ -171,7 +171,7 @@ def ask_consent(asked: PageRequest) -> Response:
 @page("/consent/{ticket}", "POST", PAGES)
 def consent(asked: PageRequest) -> Response:
     hub, access = caller(asked)
-    request, _ = grants.asked(hub.database, asked["ticket"])
+    request, _ = grants.pending_request(hub.database, asked["ticket"])
     limits = _limits(asked) if "allow" in asked.given else None
     if limits and limits.push:
         raise CarnetError("invalid", "An assistant cannot be given your account, or push.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from carnet.importers.note import Note, Notice, Place, Skip
+from carnet.importers.note import Note, Notice, Skip, ToolScope
 from carnet.importers.tools.records import Row, Tables, listed, record, rows, tags_of, typed
 from carnet.memory.writes import draft_fields
 from carnet.model.fields import as_text
@@ -69,6 +69,6 @@ def _record(
     # A name with a slash is "repository/worktree", or else "owner/repository".
     parent = project.partition("/")[0] if "/" in project else None
     is_named = project not in ("", "unknown-project")
-    place = Place(project, (), parent, parent in projects) if is_named else Place(None)
+    tool_scope = ToolScope(project, (), parent, parent in projects) if is_named else ToolScope(None)
     path, name = f"{shown(file)}#{kind}-{id}", f"claude-mem:{kind}:{id}:{date}"
-    return record(file.name, path, name, text, fields | {"date": date}, place=place)
+    return record(file.name, path, name, text, fields | {"date": date}, tool_scope=tool_scope)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from carnet.importers.note import Note, Place, Skip
+from carnet.importers.note import Note, Skip, ToolScope
 from carnet.importers.tools.records import Row, Tables, record, rows, typed
 from carnet.model.fields import as_text
 from carnet.projects.repository import shown
@@ -38,7 +38,9 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
         project = as_text(row.get("project") or session.get("project"))
         own = str(session.get("directory") or "") if session.get("project") == project else ""
         is_everywhere = not project or row.get("scope") in ("personal", "global")
-        place = Place(None) if is_everywhere else _place(project, own, tuple(folders[project]))
+        tool_scope = (
+            ToolScope(None) if is_everywhere else _tool_scope(project, own, tuple(folders[project]))
+        )
         fields = typed(row.get("type"), _TYPES) | {
             "title": row.get("title"),
             "key": as_text(row.get("topic_key")),
@@ -48,21 +50,27 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
         path, name = f"{shown(file)}#{as_text(row.get('id'))}", _name(row)
         text = row["content"] or row.get("title")
         yield record(
-            file.name, path, name, text, fields, place=place, replaces=replaced.get(name, ())
+            file.name,
+            path,
+            name,
+            text,
+            fields,
+            tool_scope=tool_scope,
+            replaces=replaced.get(name, ()),
         )
 
 
 @lru_cache(maxsize=256)
-def _place(project: str, own: str, folders: tuple[str, ...]) -> Place:
-    """A record's place. Two repositories with one name get their parent folders as prefixes."""
+def _tool_scope(project: str, own: str, folders: tuple[str, ...]) -> ToolScope:
+    """A record's project. Two repositories with one name get their parent folders as prefixes."""
     top = _top(project, own)
     tops = {_top(project, folder) for folder in folders}
     # Compare only paths under the same home folder: others are from another machine.
     if top and any(other != top and other[:3] == top[:3] for other in tops):
-        return Place(
+        return ToolScope(
             "/".join(top[-2:]), tuple(f for f in (own, *folders) if _top(project, f) == top)
         )
-    return Place(project, (own, *folders))
+    return ToolScope(project, (own, *folders))
 
 
 def _top(project: str, folder: str) -> tuple[str, ...]:

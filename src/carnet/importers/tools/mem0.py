@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from carnet.importers.note import Note, Notice, Place, Skip
+from carnet.importers.note import Note, Notice, Skip, ToolScope
 from carnet.importers.tools.records import Row, Tables, mapping, record, rows, tags_of, typed
 from carnet.model.fields import as_text
 from carnet.model.memory import Memory, time_of, title_of
@@ -20,7 +20,7 @@ TABLES = ("history",)
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OWNERS = ("user", "agent", "app")
-_AT_THE_START = ("preference", "convention", "decision")
+_SESSION_START_TYPES = ("preference", "convention", "decision")
 _MOST_NAMED = 5
 
 
@@ -65,7 +65,7 @@ def with_user_of(memory: Memory, note: Note) -> Note:
 
 def _attributed(note: Note, user: str) -> Note:
     """The note as another user's: prefixed with their name, and never sent at session start."""
-    kind = "person" if note.fields["type"] in _AT_THE_START else note.fields["type"]
+    kind = "person" if note.fields["type"] in _SESSION_START_TYPES else note.fields["type"]
     text = f"{user}: {note.text}"
     own = {"type": kind, "title": title_of(text), "source_user": user}
     return replace(note, text=text, fields=note.fields | own)
@@ -85,9 +85,9 @@ def _read_item(file: Path, path: str, item: Row) -> Note | Skip:
         "source_metadata": metadata,
         "source_run": as_text(item.get("run_id")),
     }
-    place = Place(project) if (project := as_text(metadata.get("project"))) else None
+    tool_scope = ToolScope(project) if (project := as_text(metadata.get("project"))) else None
     name = _name(item.get("id"), item["memory"])
-    return record(file.name, path, name, item["memory"], fields, place=place)
+    return record(file.name, path, name, item["memory"], fields, tool_scope=tool_scope)
 
 
 def is_history(tables: Tables) -> bool:
@@ -124,7 +124,7 @@ def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
 
 
 def _of_no_known_user(note: Note) -> Note:
-    kind = "fact" if note.fields["type"] in _AT_THE_START else note.fields["type"]
+    kind = "fact" if note.fields["type"] in _SESSION_START_TYPES else note.fields["type"]
     return replace(note, fields=note.fields | {"type": kind}, lacks_user=True)
 
 

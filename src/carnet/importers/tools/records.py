@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError, disk_errors
-from carnet.importers.note import Note, Place, Skip, joined, public
+from carnet.importers.note import Note, Skip, ToolScope, joined, public
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import TYPES
 from carnet.model.memory import title_of
@@ -38,7 +38,7 @@ def record(
     text: object,
     fields: Fields,
     *,
-    place: Place | None = None,
+    tool_scope: ToolScope | None = None,
     replaces: Iterable[str] = (),
 ) -> Note | Skip:
     """Build a note from a tool's record. `name` and `replaces` are the tool's identifiers.
@@ -65,7 +65,9 @@ def record(
     except CarnetError as error:
         return Skip(path, error.message)
     older = tuple(replaces)
-    return Note(path, name, body, fields, None, older, warning, store=shown(file), place=place)
+    return Note(
+        path, name, body, fields, None, older, warning, store=shown(file), tool_scope=tool_scope
+    )
 
 
 def moment(value: object) -> datetime:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from carnet.importers.note import Note, Place
+from carnet.importers.note import Note, ToolScope
 from carnet.model.layout import Scope
 from carnet.projects.caller import Caller
 from carnet.projects.locate import elsewhere
@@ -17,34 +17,36 @@ from carnet.text.plain import folded
 _MOST_NAMED = 10
 
 
-class Places:
+class ScopeResolver:
     def __init__(self, caller: Caller, scope: Scope) -> None:
         """`scope` is for the notes that do not say where they belong."""
         self._caller, self._scope = caller, scope
-        self._callers: dict[Place, Caller] = {}
-        self._unfound: dict[str, None] = {}
+        self._callers: dict[ToolScope, Caller] = {}
+        self._without_repository: dict[str, None] = {}
 
     def of(self, note: Note) -> tuple[Caller, Scope]:
-        if not note.place:
+        if not note.tool_scope:
             return self._caller, self._module_of(note)
-        if not note.place.project:
+        if not note.tool_scope.project:
             return self._caller, Scope()
-        if note.place not in self._callers:
-            self._callers[note.place] = self._caller_for(note.place, note.place.project)
-        there = self._callers[note.place]
+        if note.tool_scope not in self._callers:
+            self._callers[note.tool_scope] = self._caller_for(
+                note.tool_scope, note.tool_scope.project
+            )
+        there = self._callers[note.tool_scope]
         return there, there.scope("project", None)
 
     def was_merged(self, note: Note, scope: Scope) -> bool:
         """Whether an earlier release filed the note of `owner/name` under a project `owner`."""
-        parent = note.place and note.place.or_worktree_of
+        parent = note.tool_scope and note.tool_scope.or_worktree_of
         if not (parent and scope.project):
             return False
-        is_parent_s = folded(self._caller.project_of(scope.project).name) == folded(parent)
+        is_in_parent = folded(self._caller.project_of(scope.project).name) == folded(parent)
         there, own = self.of(note)
-        return is_parent_s and not there.same_scope(scope, own)
+        return is_in_parent and not there.same_scope(scope, own)
 
     def advice(self) -> list[str]:
-        if not (names := list(self._unfound)):
+        if not (names := list(self._without_repository)):
             return []
         more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
         return [
@@ -58,22 +60,22 @@ class Places:
         if not (root and folder and self._scope.kind == "project" and folder.is_relative_to(root)):
             return self._scope
         names = folder.relative_to(root).parts
-        is_a_client_s = any(name.startswith(".") for name in names)
-        return Scope(self._scope.project, None if is_a_client_s else "/".join(names) or None)
+        is_client_folder = any(name.startswith(".") for name in names)
+        return Scope(self._scope.project, None if is_client_folder else "/".join(names) or None)
 
-    def _caller_for(self, place: Place, name: str) -> Caller:
-        if found := self._known(name, place.folders):
+    def _caller_for(self, tool_scope: ToolScope, name: str) -> Caller:
+        if found := self._known(name, tool_scope.folders):
             return found
-        if parent := place.or_worktree_of:
+        if parent := tool_scope.or_worktree_of:
             found = self._known(parent, ())
             # A project known only by name may be several that an earlier release merged.
             aliases = found.needed_project().aliases if found else ()
             is_repository = any(not alias.startswith(NAMED) for alias in aliases)
-            if found and (is_repository or place.is_parent_known):
+            if found and (is_repository or tool_scope.is_parent_known):
                 return found
-            name = parent if place.is_parent_known else name
+            name = parent if tool_scope.is_parent_known else name
         there = elsewhere(self._caller, project=name, dry_run=True)
-        self._unfound[there.needed_project().name] = None
+        self._without_repository[there.needed_project().name] = None
         return there
 
     def _known(self, name: str, folders: tuple[str, ...]) -> Caller | None:
