@@ -2,7 +2,7 @@
 
 import pytest
 
-from carnet.store.index.periods import named_periods
+from carnet.text.dates import named_periods
 from helpers import texts
 
 OUTAGES = {

@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from carnet.store.requirements import require_git
+from carnet.store.vault.git import require_git
 from helpers import refused, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")

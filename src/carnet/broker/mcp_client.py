@@ -36,7 +36,7 @@ from carnet.broker.responses import (
 from carnet.broker.secret_store import Credentials
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.capability import Target, Tool, Upstream
-from carnet.store.programs import Lease, Programs, Running
+from carnet.store.programs import Lease, Programs, RunningServers
 from carnet.system.http import async_client_for
 from carnet.text.plain import clip, digest, one_line
 
@@ -448,7 +448,7 @@ class UpstreamClient:
     upstream: Upstream
     credentials: Credentials
     connection: str
-    running: Running
+    running: RunningServers
 
     def tools(self) -> dict[str, Tool]:
         return self._with_session(lambda session: session.tools())

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from carnet.store.archive.search import PassageMatch
-from carnet.store.index.periods import named_periods
 from carnet.store.index.scoring import Question, dated, term_weights
 from carnet.store.index.search import cosine
+from carnet.text.dates import named_periods
 from carnet.text.terms import spaced_terms
 
 # Weigh the assistant less: it says a lot, and repeats the user's words.

@@ -29,7 +29,7 @@ class ModelFailed(Exception):
     """A failed model call. The message completes "The model ...", and quotes no endpoint or key."""
 
 
-class Nonsense(ModelFailed):
+class UnusableReply(ModelFailed):
     """An unusable request or reply. The endpoint works, so another request may succeed."""
 
     def __init__(self, what: str = "gave a reply that cannot be used") -> None:
@@ -55,14 +55,14 @@ def ask(
     if model.api_key_env and not key:
         raise ModelFailed("has no key, because the variable that api_key_env names is not set")
     if _holds_secret(given, key):
-        raise Nonsense("was not asked, because the text holds what looks like a secret")
+        raise UnusableReply("was not asked, because the text holds what looks like a secret")
     messages = [
         {"role": "system", "content": task + _GUARD},
         {"role": "user", "content": json.dumps(given, ensure_ascii=False)},
     ]
     reply = _object_in(_within_time(model, key, messages, schema))
     if _holds_secret(reply, key):
-        raise Nonsense("replied with what looks like a secret")
+        raise UnusableReply("replied with what looks like a secret")
     return reply
 
 
@@ -168,9 +168,9 @@ def _object_in(data: bytes) -> dict[str, Any]:
         # Refuses NaN and half a surrogate pair, which could not be printed later.
         flat = json.dumps(reply, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise Nonsense from error
+        raise UnusableReply from error
     if len(re.findall(rb"[\[{]", flat)) > 250:
-        raise Nonsense
+        raise UnusableReply
     return reply
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from carnet.curator.language_model import (
     TEXT,
     ModelFailed,
-    Nonsense,
+    UnusableReply,
     array,
     ask,
     is_grounded,
@@ -56,10 +56,10 @@ def extractor_for(model: LanguageModelConfig, said: Iterable[str]) -> tuple[Extr
         try:
             items = ask(model, _EXTRACTION_TASK, shown, _EXTRACTION_SCHEMA).get("memories")
             if not isinstance(items, list):
-                raise Nonsense
+                raise UnusableReply
         except ModelFailed as error:
             failures.append(error)
-            if isinstance(error, Nonsense) and len(failures) < _MOST_FAILURES:
+            if isinstance(error, UnusableReply) and len(failures) < _MOST_FAILURES:
                 continue
             break
         read += len(batch)
@@ -101,7 +101,7 @@ def with_proposals(
     for pair in pairs:
         try:
             steps += _judged(model, pair)
-        except Nonsense:
+        except UnusableReply:
             dropped += 1
         except ModelFailed as error:
             notes.append(f"The model {error}, so it did not judge every pair.")
@@ -126,7 +126,7 @@ def _judged(model: LanguageModelConfig, pair: tuple[Memory, Memory]) -> list[Tid
         case {"verdict": "overlap", "text": str(text)} if _is_faithful(text, pair):
             reason = "The model distilled two memories that overlap."
         case _:
-            raise Nonsense
+            raise UnusableReply
     sources = [mention(memory) for memory in pair]
     step = TidyStep(
         action="propose", id=newer.id, text=text.strip(), into=None, reason=reason, replaces=sources

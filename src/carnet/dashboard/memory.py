@@ -11,7 +11,7 @@ from carnet.memory.compose import forecast
 from carnet.memory.forget import place_of, version_of
 from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged
-from carnet.memory.undo_on_hub import last_commits
+from carnet.memory.undo import last_commits
 from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, is_title_of, review_date

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from carnet.delivery.results import Context
 from carnet.memory.precedence import exceptions, flagged, winners
-from carnet.memory.related import corrections_of, questioning
+from carnet.memory.related import corrections_of, possible_replacements
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, title_of
 from carnet.model.results import Entry
@@ -50,12 +50,14 @@ class Line:
         likely = corrections_of(caller, self.memory)[:1]
         flags = [*self.entry.flags, *["maybe-outdated"] * bool(likely)]
         lines = {self.memory.id: replace(self, entry=replace(self.entry, flags=flags))}
-        waiting = likely + (questioning(caller, self.memory) if self.entry.questioned_by else [])
+        waiting = likely + (
+            possible_replacements(caller, self.memory) if self.entry.questioned_by else []
+        )
         # A possible replacement may itself have a possible replacement.
         while waiting and len(lines) <= _MOST_REPLACEMENTS:
             if (newer := waiting.pop(0)).id not in lines:
                 lines[newer.id] = Line.of(caller, newer)
-                waiting += questioning(caller, newer)
+                waiting += possible_replacements(caller, newer)
         return list(lines.values())[::-1]
 
     def whole(self) -> str:

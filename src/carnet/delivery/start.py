@@ -13,7 +13,7 @@ from carnet.delivery.client_files import LoadedRules
 from carnet.delivery.message import Delivery, Line, has_short_form, heading_of
 from carnet.handoff.resume import brief, candidates, choice
 from carnet.memory.precedence import exceptions, winners
-from carnet.memory.related import are_kept_apart, closeness, questioning
+from carnet.memory.related import are_kept_apart, closeness, possible_replacements
 from carnet.model.memory import Memory
 from carnet.model.results import counted
 from carnet.model.sameness import adds_nothing_to
@@ -148,7 +148,9 @@ def at_start(
     wanted = [m for m in wanted if not shareable or is_shareable(caller, m)]
     # The client loads these rules itself, so it would miss their possible replacements.
     in_files = [m for m in standing if loaded.has(m)] if only is None else []
-    unreviewed = [(_UNREVIEWED, newer) for m in in_files for newer in questioning(caller, m)]
+    unreviewed = [
+        (_UNREVIEWED, newer) for m in in_files for newer in possible_replacements(caller, m)
+    ]
     handoffs = candidates(caller) if with_work else []
     handoffs = handoffs if only is None or any(h.id in only for h in handoffs) else []
     share = room * 3 // 5 if wanted else room

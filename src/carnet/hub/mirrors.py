@@ -22,7 +22,7 @@ from carnet.runtime.upkeep import catch_up
 from carnet.store.change_tracker import ChangeTrackers
 from carnet.store.config import Config, Home, VaultConfig
 from carnet.store.home_store import HomeStore, Hosting
-from carnet.store.index.database import NUMBERS, DamagedIndex, Writes
+from carnet.store.index.database import NUMBERS, DamagedIndex, WriteMarker
 from carnet.store.index.embedder_loader import EmbedderLoader
 from carnet.store.index.joint import JointIndex
 from carnet.store.store import surviving_damage
@@ -153,7 +153,7 @@ class Mirror:
         self.commit: str | None = None
         """The commit that the clone is known to match. None while it may differ from any."""
         self.trackers = ChangeTrackers(watch=False)
-        self.writes = Writes()
+        self.writes = WriteMarker()
 
 
 class MirrorConnection:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from carnet.store.index.embedder import Embedder
 from carnet.store.index.search import Hit, cosine
 from carnet.store.index.sections import quantise
-from carnet.text.correction_odds import LONGEST, read
+from carnet.text.correction_odds import LONGEST, analyse
 from carnet.text.terms import STOP_WORDS, query_terms, terms
 
 _MOST_COMPARED = 20
@@ -92,7 +92,7 @@ def _referents_of(word: str, top: list[Hit], embedder: Embedder | None) -> list[
         return []
     found: list[Referent] = []
     for hit, referent in introduced:
-        reports_change = read(hit.memory.content[:LONGEST]).tells_change
+        reports_change = analyse(hit.memory.content[:LONGEST]).reports_change
         known = next((b for b in found if _may_be_one(b, referent, reports_change, embedder)), None)
         if known:
             known.other_name = known.other_name or referent.other_name
@@ -123,9 +123,11 @@ def _may_be_one(
         return one.other_name == other.other_name
     if not (one.description and other.description) or one.is_loose != other.is_loose:
         return True
-    if reports_change or any(read(hit.memory.content[:LONGEST]).tells_change for hit in one.hits):
+    if reports_change or any(
+        analyse(hit.memory.content[:LONGEST]).reports_change for hit in one.hits
+    ):
         return True
-    if read(one.description).telling & read(other.description).telling:
+    if analyse(one.description).keywords & analyse(other.description).keywords:
         return True
     if not embedder:
         return one.is_loose

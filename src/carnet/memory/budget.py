@@ -10,10 +10,10 @@ from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
 from carnet.text.wrappers import inert
 
 # The fewest bytes worth quoting of a text. The first result is quoted even with less room.
-_WORTH_QUOTING = 200
+_SHORTEST_EXCERPT = 200
 
 # Passages are shortened until this many fit.
-_WORTH_SEEING = 5
+_PASSAGES_TO_FIT = 5
 
 
 class FoundPassage(NamedTuple):
@@ -25,8 +25,8 @@ class FoundPassage(NamedTuple):
 def fit_with_passages(reply: Recalled, quoted: list[FoundPassage], budget: int) -> Recalled:
     """Fit memories and then passages into the budget, reserving up to half for the passages."""
     wanted = sum(_passage_cost(own.passage) for own in quoted) + size(SAID) + 1 if quoted else 0
-    kept_back = min(wanted // BYTES_PER_TOKEN + 1, budget // 2) if quoted and reply.results else 0
-    reply = fit(reply, budget - kept_back)
+    reserved = min(wanted // BYTES_PER_TOKEN + 1, budget // 2) if quoted and reply.results else 0
+    reply = fit(reply, budget - reserved)
     more = replace(reply, omitted=reply.omitted + len(quoted))
     room = (
         budget * BYTES_PER_TOKEN
@@ -35,14 +35,14 @@ def fit_with_passages(reply: Recalled, quoted: list[FoundPassage], budget: int) 
         - size(OPENINGS["none"]) * (not reply.results)
         - 3
     )
-    costs = sorted(_passage_cost(own.passage) for own in quoted[:_WORTH_SEEING])
+    costs = sorted(_passage_cost(own.passage) for own in quoted[:_PASSAGES_TO_FIT])
     # Shorten the longest passages first.
     shares = ((room - sum(costs[:n])) // (len(costs) - n) for n in range(len(costs)))
-    most = max([*shares, 2 * _WORTH_QUOTING]) if sum(costs) > room else room
+    most = max([*shares, 2 * _SHORTEST_EXCERPT]) if sum(costs) > room else room
     kept: list[Passage] = []
     for own in quoted:
         passage = _shortened(own, min(most, room))
-        if passage is not own.passage and size(passage.text) < (_WORTH_QUOTING if kept else 10):
+        if passage is not own.passage and size(passage.text) < (_SHORTEST_EXCERPT if kept else 10):
             break
         kept.append(passage)
         room -= _passage_cost(passage)
@@ -93,7 +93,7 @@ def fit(reply: Recalled, budget: int) -> Recalled:
     for entry in reply.results:
         if _cost(entry) > room:
             part = excerpt(entry, room)
-            kept += [part] if size(part.text) >= (_WORTH_QUOTING if kept else 10) else []
+            kept += [part] if size(part.text) >= (_SHORTEST_EXCERPT if kept else 10) else []
             break
         kept.append(entry)
         room -= _cost(entry)

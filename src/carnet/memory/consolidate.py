@@ -7,7 +7,7 @@ from typing import Literal
 from carnet.errors import CarnetError
 from carnet.memory.lineage import latest, overriders
 from carnet.memory.precedence import rivals
-from carnet.memory.related import may_follow, questioning
+from carnet.memory.related import may_follow, possible_replacements
 from carnet.memory.writes import (
     confirmation,
     creation,
@@ -335,7 +335,7 @@ def _with_question(caller: Caller, plan: Plan, old: Memory) -> list[Change]:
         if old.vault == PERSONAL != new.vault
         else (new, MAY_REPLACE, old)
     )
-    if other.id in holder.ids(name) or old in questioning(caller, new):
+    if other.id in holder.ids(name) or old in possible_replacements(caller, new):
         return plan.changes
     fields: Fields = {name: [*holder.ids(name), other.id]}
     changes = list(plan.changes)

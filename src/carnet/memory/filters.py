@@ -11,9 +11,16 @@ from carnet.model.fields import as_text
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.repository import origin_of, shown, source_of
-from carnet.store.index.periods import named_periods, without_periods
 from carnet.system.environment import local_now
-from carnet.text.dates import Span, When, calendar, named_span, span_between
+from carnet.text.dates import (
+    Span,
+    When,
+    calendar,
+    named_periods,
+    named_span,
+    span_between,
+    without_periods,
+)
 from carnet.text.plain import checked_label, folded
 from carnet.text.terms import STOP_WORDS, terms
 
@@ -35,6 +42,8 @@ _LATELY = re.compile(r"(?i)\b(?:recently|lately)\b")
 
 @dataclass(frozen=True)
 class Filter:
+    """Conditions on a memory's date, tag, source, vault and author."""
+
     span: Span = Span()  # noqa: RUF009
     tag: str | None = None
     source: str | os.PathLike[str] | None = None

@@ -8,14 +8,9 @@ from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.memory.filters import Filter
-from carnet.memory.history import present, revivals, settle_deletions
+from carnet.memory.history import find_if_present, restorations, settle_deletions
 from carnet.memory.requests import Selection
-from carnet.memory.writes import (
-    dispute,
-    forgetting,
-    mark,
-    protection,
-)
+from carnet.memory.writes import dispute, forgetting, mark, protection
 from carnet.model.fields import LISTS, as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, State
@@ -51,8 +46,8 @@ def forget(caller: Caller, ids: Sequence[str]) -> Changed:
 def restore(caller: Caller, ids: Sequence[str]) -> Changed:
     """Restore forgotten memories, and memories whose files were deleted."""
     with caller.store.writing():
-        gone = [id for id in ids if not present(caller, id)]
-        revived = revivals(caller, gone) if gone else []
+        gone = [id for id in ids if not find_if_present(caller, id)]
+        revived = restorations(caller, gone) if gone else []
         others = [id for id in ids if id not in gone]
         memories = find_all(caller, others) if others or not gone else []
         changes = list(revived)

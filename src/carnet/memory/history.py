@@ -24,34 +24,34 @@ from carnet.text.ids import typed_id
 
 
 @dataclass(frozen=True)
-class Former:
+class PastVersion:
     """A version of a file that is not the one on disk."""
 
     memory: Memory
     text: str
     sha: str
     at: datetime
-    lives_on: bool
+    survives: bool
     """Whether the memory survives: renamed, in a vault this machine lacks, or only in git."""
 
 
 def history(caller: Caller, id: str) -> History:
     """Every wording that a memory has had, even if its file was deleted."""
     store = caller.store
-    current = present(caller, id)
-    former = [version for vault in _vaults(caller) for version in _former(store, vault)]
-    memory = caller.find_here(id) if current else _among(_deleted(store, former), id).memory
+    current = find_if_present(caller, id)
+    past = [version for vault in _vaults(caller) for version in _past_versions(store, vault)]
+    memory = caller.find_here(id) if current else _find_deleted(_deleted(store, past), id).memory
     paths, own = {memory.path}, {_sha_of(store, memory)}
     # A file with no written id is followed through renames by its unchanged contents.
     for _ in range(2):
-        for version in former:
+        for version in past:
             nameless = not version.memory.text("id")
             if version.memory.path in paths or (nameless and version.sha in own):
                 paths.add(version.memory.path)
                 own.add(version.sha)
     versions = {memory.content: _version(memory, None)} if current else {}
     newer = memory
-    for version in former:
+    for version in past:
         old = version.memory
         if (old.id == memory.id or old.path in paths) and old.content not in versions:
             versions[old.content] = _version(old, dated_end(old, newer) or version.at)
@@ -81,17 +81,17 @@ def list_deleted(
     return Listed(memories=entries, omitted=len(found) - len(entries))
 
 
-def deleted(caller: Caller) -> list[Former]:
+def deleted(caller: Caller) -> list[PastVersion]:
     store = caller.store
     return _deleted(
-        store, [version for vault in _vaults(caller) for version in _former(store, vault)]
+        store, [version for vault in _vaults(caller) for version in _past_versions(store, vault)]
     )
 
 
-def revivals(caller: Caller, references: Sequence[str]) -> list[Change]:
+def restorations(caller: Caller, references: Sequence[str]) -> list[Change]:
     """Return the changes that restore these deleted memories, each in its last version."""
     gone, changes = deleted(caller), []
-    for version in {id(v): v for v in (_among(gone, r) for r in references)}.values():
+    for version in {id(v): v for v in (_find_deleted(gone, r) for r in references)}.values():
         memory, vault = version.memory, caller.store.writable(version.memory.vault)
         is_taken = caller.store.vaults[vault].scan(memory.path)
         path = sibling(memory.path, memory.id) if is_taken else memory.path
@@ -149,7 +149,7 @@ def _vaults(caller: Caller) -> list[Vault]:
     return [vault for vault in caller.store.vaults.values() if vault.git.folder.is_dir()]
 
 
-def present(caller: Caller, reference: str) -> Memory | None:
+def find_if_present(caller: Caller, reference: str) -> Memory | None:
     try:
         return caller.find(reference)
     except CarnetError as error:
@@ -158,7 +158,7 @@ def present(caller: Caller, reference: str) -> Memory | None:
         return None
 
 
-def _former(store: Store, vault: Vault) -> Iterator[Former]:
+def _past_versions(store: Store, vault: Vault) -> Iterator[PastVersion]:
     """Yield the versions of a vault's notes that only git has, newest first."""
     # If the commit fails (wrong branch, full disk), earlier commits can still be read.
     with suppress(CarnetError, OSError):
@@ -180,32 +180,35 @@ def _former(store: Store, vault: Vault) -> Iterator[Former]:
         if not is_purged and vault.is_fit(memory.path, text):
             is_renamed = (memory.path, blob) in renamed and not memory.text("id")
             is_moved = vault.name == PERSONAL and forwarding_note(memory.id) in indexed
-            lives_on = is_renamed or is_moved or memory.path in in_git_only
-            yield Former(memory, text, blob.sha, times[memory.path, blob], lives_on)
+            survives = is_renamed or is_moved or memory.path in in_git_only
+            yield PastVersion(memory, text, blob.sha, times[memory.path, blob], survives)
 
 
-def _deleted(store: Store, former: list[Former]) -> list[Former]:
-    last = {version.memory.id: version for version in reversed(former)}
+def _deleted(store: Store, past: list[PastVersion]) -> list[PastVersion]:
+    last = {version.memory.id: version for version in reversed(past)}
     gone = [
         version
         for id, version in last.items()
-        if not (version.lives_on or store.files.with_id(id) or _is_shadowed(store, version.memory))
+        if not (version.survives or store.files.with_id(id) or _is_unindexed(store, version.memory))
     ]
     return sorted(gone, key=lambda version: version.at, reverse=True)
 
 
-def _is_shadowed(store: Store, memory: Memory) -> bool:
+def _is_unindexed(store: Store, memory: Memory) -> bool:
     """Whether the memory's file exists, but is held back from the index or unreadable."""
     return bool(store.files.stamps(memory.vault, memory.path)) and not store.files.at(
         memory.vault, memory.path
     )
 
 
-def _among(gone: list[Former], reference: str) -> Former:
+def _find_deleted(gone: list[PastVersion], reference: str) -> PastVersion:
     prefix = typed_id(reference)
     found = [version for version in gone if prefix and version.memory.id.startswith(prefix)]
     if len(found) > 1:
-        raise CarnetError("ambiguous", f"Several deleted ids begin with {prefix}. Give more of it.")
+        raise CarnetError(
+            "ambiguous",
+            f"More than one deleted memory has an id that starts with {prefix}. Give more of it.",
+        )
     if not found:
         raise CarnetError(
             "not_found",

@@ -41,11 +41,13 @@ def successors(files: Files, memory: Memory) -> list[Memory]:
 
 
 def predecessors(files: Files, memory: Memory) -> list[Memory]:
+    """Return the memories that this one has directly replaced."""
     older = (m for id in memory.ids("supersedes") for m in files.with_id(id))
     return [m for m in older if m.vault == memory.vault and m.state != "current"]
 
 
 def predecessors_to_be(files: Files, draft: Memory) -> list[Memory]:
+    """Return the memories that a draft will replace if it is approved."""
     older = (m for id in draft.ids("supersedes") for m in files.with_id(id))
     return [m for m in older if m.vault == draft.vault and m.state == "current"]
 
@@ -128,6 +130,8 @@ def drawn_from(files: Files, handoff: Memory) -> list[Memory]:
 
 @dataclass(frozen=True)
 class Wording:
+    """An earlier text of a memory that was edited in place."""
+
     memory: Memory
     """The memory as it was then, marked as outdated."""
     until: datetime

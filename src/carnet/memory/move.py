@@ -76,14 +76,12 @@ def _move(
         return changed(caller, "unchanged", [memory])
     to_scope = memory.scope if stays else to_scope
     # Superseded versions move too, except to another vault, whose readers never saw them.
-    travellers = [memory, *(history(store.files, memory) if to_vault == memory.vault else ())]
+    versions = [memory, *(history(store.files, memory) if to_vault == memory.vault else ())]
     placement = Placement(store.files)
-    paths = {
-        m.path: placement.path(to_vault, to_scope, to_topic, m.title, m.id) for m in travellers
-    }
+    paths = {m.path: placement.path(to_vault, to_scope, to_topic, m.title, m.id) for m in versions}
     moved = replace(memory, vault=to_vault, path=paths[memory.path])
     held = None if stays or memory.state != "current" else _objection(caller, moved)
-    changes = _changes(store, travellers, paths, to_vault, held)
+    changes = _changes(store, versions, paths, to_vault, held)
     store.save([*caller.project_changes(to_vault, to_scope), *changes], caller.actor)
     rivals = (old for id in memory.ids("overrides") for old in store.files.with_id(id))
     notes = [
@@ -102,25 +100,25 @@ def _objection(caller: Caller, moved: Memory) -> str | None:
 
 
 def _changes(
-    store: Store, travellers: list[Memory], paths: dict[str, str], vault: str, held: str | None
+    store: Store, versions: list[Memory], paths: dict[str, str], vault: str, held: str | None
 ) -> list[Change]:
     """Return a move's changes, new files first, so a crash leaves a copy and never a loss."""
-    origin = travellers[0].vault
+    origin = versions[0].vault
 
     def body(memory: Memory) -> str:
         # Relative links cannot cross vaults.
         moves = paths if vault == origin else {}
         return relinked(memory.path, memory.body, moves, lambda p: bool(store.files.at(origin, p)))
 
-    arrivals, departures = [], []
-    for memory in travellers:
+    additions, removals = [], []
+    for memory in versions:
         if (vault, paths[memory.path]) != (origin, memory.path):
             fields = draft_fields(held) if held and memory.state == "current" else {}
             if vault not in (origin, PERSONAL):
                 fields |= _without_private(memory)
             change = store.revision(memory, "Move", fields, body(memory))
-            arrivals.append(replace(change, vault=vault, path=paths[memory.path]))
-            departures.append(Change(origin, memory.path, None, "Move", memory.id))
+            additions.append(replace(change, vault=vault, path=paths[memory.path]))
+            removals.append(Change(origin, memory.path, None, "Move", memory.id))
     linking = {
         memory.path: memory
         for path in paths
@@ -128,7 +126,7 @@ def _changes(
         if memory.vault == origin == vault and memory.path not in paths
     }
     repairs = [store.revision(memory, "Update", {}, body(memory)) for memory in linking.values()]
-    return arrivals + repairs + _forwarding(store, travellers[0], vault) + departures
+    return additions + repairs + _forwarding(store, versions[0], vault) + removals
 
 
 def _forwarding(store: Store, memory: Memory, vault: str) -> list[Change]:

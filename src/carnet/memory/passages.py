@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 
 _MOST_CONVERSATIONS = 30
 _MOST_PASSAGES = 400
-_BYTES = 260
+_RECAP_BYTES = 260
 # Shorter than this is "yes", "go on" or "Done".
-_TELLING_CHARS = 25
+_SUBSTANTIAL_CHARS = 25
 _DECISION = re.compile(
     r"\b(?:decid(?:ed|e to)|decision|agreed|chose|settled on|go(?:ing)? with|went with|stick with"
     r"|let['’]s (?:use|keep|drop|switch)|we(?:['’]ll| will) (?:use|keep|drop)|switch(?:ed|ing)? to"
@@ -42,14 +42,14 @@ _DECISION = re.compile(
 
 _FRESH_SECONDS = 0.5
 _FRESH_BYTES = 8_000_000
-_WORTH_WAITING = 300
+_MOST_AWAITED_PASSAGES = 300
 _UNDER_WAY_SECONDS = 1800
 # This many top passages are reordered by time. The reply's budget seldom holds more.
 _COMPARED = 5
 # Thresholds for a passage to count as a confident match, as unrequested ones must.
 _CLOSE = 0.3
-_FOR_LENGTH = 0.5
-_COVERING = 0.55
+_EXTRA_CLOSENESS_IF_LONG = 0.5
+_KEYWORD_COVERAGE = 0.55
 
 
 def recap(
@@ -64,7 +64,7 @@ def recap(
         own = sorted(set(chain.from_iterable(ends)))
         turns = [said for said in own if said.position == said.turn]
         asked, answered = (
-            _telling([s for s in turns if s.kind == k]) for k in ("user", "assistant")
+            _substantial([s for s in turns if s.kind == k]) for k in ("user", "assistant")
         )
         rest = sorted(asked[1:], key=lambda said: -len(said.text))
         ranks.append([*asked[:1], *answered[-1:], *rest])
@@ -75,17 +75,19 @@ def recap(
     chosen: dict[int, StoredPassage] = {}
     for said in filter(None, chain(decided, *zip_longest(*ranks))):
         chosen.setdefault(said.n, said)
-    return [s._replace(text=clip(one_line(s.text), _BYTES)) for s in list(chosen.values())[:limit]]
+    return [
+        s._replace(text=clip(one_line(s.text), _RECAP_BYTES)) for s in list(chosen.values())[:limit]
+    ]
 
 
-def _telling(turns: list[StoredPassage]) -> list[StoredPassage]:
-    return [said for said in turns if len(said.text) >= _TELLING_CHARS] or turns
+def _substantial(turns: list[StoredPassage]) -> list[StoredPassage]:
+    return [said for said in turns if len(said.text) >= _SUBSTANTIAL_CHARS] or turns
 
 
 def find_passages(
     caller: Caller,
     asked: ParsedQuestion,
-    narrowing: Filter,
+    filters: Filter,
     limit: int,
     *,
     all_projects: bool,
@@ -101,8 +103,8 @@ def find_passages(
     embedder = store.embedder()
     notes = _catch_up(caller, embedder) if embedder else []
     with archive.transaction("DEFERRED"):
-        reach = filter_for(caller, all_projects=all_projects, span=narrowing.span)
-        reach = replace(reach, conversations=_from_source(caller, narrowing))
+        reach = filter_for(caller, all_projects=all_projects, span=filters.span)
+        reach = replace(reach, conversations=_from_source(caller, filters))
         then = replace(reach, span=reach.span.within(asked.span))
         under_way = _exchange_under_way(caller)
         if not asked.subject:
@@ -157,23 +159,23 @@ def _answering(archive: Archive, ranked: Ranked) -> Ranked | None:
 def _is_sure(heard: PassageMatch) -> bool:
     """Whether a match is confident. Long passages are often close by chance, so need more."""
     match, length = heard.match, min(len(heard.said.text) / PASSAGE_CHARS, 1)
-    is_close = match.meaning >= _CLOSE + _FOR_LENGTH * length
-    return match.strength == "strong" and (is_close or match.keywords >= _COVERING)
+    is_close = match.meaning >= _CLOSE + _EXTRA_CLOSENESS_IF_LONG * length
+    return match.strength == "strong" and (is_close or match.keywords >= _KEYWORD_COVERAGE)
 
 
 def _catch_up(caller: Caller, embedder: "Embedder") -> list[str]:
     archive = caller.store.archive
-    waiting = backlog(archive, _WORTH_WAITING + 1)
-    if not embed_for(archive, embedder, 5 if waiting <= _WORTH_WAITING else 0):
+    waiting = backlog(archive, _MOST_AWAITED_PASSAGES + 1)
+    if not embed_for(archive, embedder, 5 if waiting <= _MOST_AWAITED_PASSAGES else 0):
         return []
     caller.store.on_conversations()
     return ["Some passages can be found by keywords only as yet. `carnet reindex` finishes them."]
 
 
-def _from_source(caller: Caller, narrowing: Filter) -> list[int] | None:
-    if narrowing.source is None:
+def _from_source(caller: Caller, filters: Filter) -> list[int] | None:
+    if filters.source is None:
         return None
-    path = os.path.realpath(caller.path(narrowing.source))
+    path = os.path.realpath(caller.path(filters.source))
     return [n for n, file in reading.first_files(caller.store.archive) if is_within(file, path)]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from carnet.memory.lineage import forks, overriders
-from carnet.memory.related import questioning
+from carnet.memory.related import possible_replacements
 from carnet.model.memory import Memory, is_due
 from carnet.model.results import Entry
 from carnet.model.sameness import is_same_text
@@ -22,14 +22,17 @@ def flagged(caller: Caller, memory: Memory) -> Entry:
     if memory.state != "current":
         return caller.entry(memory)
     gone = described(gone_files(caller, memory))
-    flags = _standing(caller, memory)
+    flags = _precedence_flags(caller, memory)
     flags += ["stale"] if gone or _has_lapsed(caller, memory) else []
     flags += ["other-branch"] if is_elsewhere(caller, memory) else []
-    newer = [mention(m, _QUOTED_BYTES) for m in questioning(caller, memory)[:_MOST_QUOTED]]
+    newer = [
+        mention(m, _QUOTED_BYTES) for m in possible_replacements(caller, memory)[:_MOST_QUOTED]
+    ]
     return replace(caller.entry(memory), flags=flags, gone=gone, questioned_by=newer)
 
 
 def is_stale(caller: Caller, memory: Memory) -> bool:
+    """Whether a memory is due for review, or watches a changed file, or names a missing one."""
     return _has_lapsed(caller, memory) or bool(gone_files(caller, memory))
 
 
@@ -37,7 +40,7 @@ def _has_lapsed(caller: Caller, memory: Memory) -> bool:
     return is_due(memory, now()) or bool(changed_paths(caller, memory))
 
 
-def _standing(caller: Caller, memory: Memory) -> list[str]:
+def _precedence_flags(caller: Caller, memory: Memory) -> list[str]:
     if exceptions(caller, memory):
         return ["overridden"]
     best = winners(caller, memory)

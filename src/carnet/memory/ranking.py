@@ -13,16 +13,21 @@ from carnet.memory.ambiguity import Referent, choose_referent, find_referents
 from carnet.memory.filters import Filter, ParsedQuestion
 from carnet.memory.lineage import Wordings, latest, valid_at
 from carnet.memory.precedence import exceptions, rivals, winners
-from carnet.memory.related import corrections_of, likely_corrections, may_follow, questioning
+from carnet.memory.related import (
+    corrections_of,
+    likely_corrections,
+    may_follow,
+    possible_replacements,
+)
 from carnet.memory.requests import Recall
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.store.index.embedder import Embedder
 from carnet.store.index.files import Visibility
-from carnet.store.index.periods import named_periods
 from carnet.store.index.scoring import Match
 from carnet.store.index.search import Hit, cosine
-from carnet.text.correction_odds import LONGEST, overlap, read
+from carnet.text.correction_odds import LONGEST, analyse, overlap
+from carnet.text.dates import named_periods
 from carnet.text.sections import split_sections
 from carnet.text.terms import query_terms, spaced_terms
 
@@ -258,7 +263,7 @@ def _is_newer_answer(
         return False
     if max(len(old.content), len(new.content)) > LONGEST or not may_follow(caller, old, new):
         return False
-    shared = overlap(read(old.content), read(new.content))
+    shared = overlap(analyse(old.content), analyse(new.content))
     are_own_hits = all(own.hit.memory.id == own.memory.id for own in (older, newer))
     likeness = cosine(older.hit.vector, newer.hit.vector) if are_own_hits else None
     is_close = (
@@ -277,10 +282,10 @@ def _is_newer_answer(
 
 def _asks_for_older(question: str, old: Memory, correction: Memory) -> bool:
     """Whether the question picks `old` by its words or number, and `old` was not withdrawn."""
-    older, newer = read(old.content), read(correction.content)
-    is_withdrawn = newer.tells_change or older.denies != newer.denies
-    asked, own = read(question).telling, older.telling - newer.telling
-    is_picked = (bool(own) and older.telling <= asked) or any(w[:1].isdigit() for w in own & asked)
+    older, newer = analyse(old.content), analyse(correction.content)
+    is_withdrawn = newer.reports_change or older.denies != newer.denies
+    asked, own = analyse(question).keywords, older.keywords - newer.keywords
+    is_picked = (bool(own) and older.keywords <= asked) or any(w[:1].isdigit() for w in own & asked)
     return (is_picked or _quotes(question, old)) and not is_withdrawn
 
 
@@ -308,7 +313,9 @@ def _with_possible_replacements(
     for result in results:
         ordered.setdefault(result.key, result)
         is_shown = len(ordered) <= limit
-        for newer in filter(admits, questioning(caller, result.memory)[:1] if is_shown else ()):
+        for newer in filter(
+            admits, possible_replacements(caller, result.memory)[:1] if is_shown else ()
+        ):
             added = Result(newer, replace(result.hit, vector=None))
             ordered.setdefault(added.key, listed.get(added.key, added))
     return list(ordered.values())

@@ -85,7 +85,7 @@ def _came_together(old: Memory, new: Memory) -> bool:
     return is_one_go or (is_one_source and old.is_excerpt and new.is_excerpt)
 
 
-def questioning(caller: Caller, memory: Memory) -> list[Memory]:
+def possible_replacements(caller: Caller, memory: Memory) -> list[Memory]:
     """Return the visible memories recorded as possibly replacing this one, newest first."""
     if memory.state != "current":
         return []

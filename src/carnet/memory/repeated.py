@@ -52,7 +52,9 @@ class _Statement:
 
 
 @dataclass(frozen=True)
-class Repeated:
+class RepeatedRule:
+    """A rule that the user stated in several sessions, and the request that would store it."""
+
     id: str
     request: Remember
     place: Place
@@ -98,14 +100,14 @@ def embed_statements(store: Store, seconds: float) -> bool:
     return False
 
 
-def repeated(caller: Caller, seconds: float) -> list[Repeated]:
+def repeated(caller: Caller, seconds: float) -> list[RepeatedRule]:
     """Return the repeated rules, most often stated first, each in its latest wording."""
     store, archive = caller.store, caller.store.archive
     if not (caller.is_human and store.is_local and open_archive(caller)):
         return []
     note_statements(store, seconds)
     embed_statements(store, seconds)
-    places, found = reading.places(archive), list[Repeated]()
+    places, found = reading.places(archive), list[RepeatedRule]()
     statements = _statements(archive, Exclusions(caller).hidden_conversations())
     groups = [group for group in _grouped(statements, places) if _sessions(group) > 1]
     cited = cited_sources(caller) if groups else set()
@@ -113,10 +115,10 @@ def repeated(caller: Caller, seconds: float) -> list[Repeated]:
         latest, keys = group[0], [int(digest(f"settled {own.text}")[:14], 16) for own in group]
         sources = list(dict.fromkeys(source_of(own.said) for own in group))
         projects = {places[own.said.place].project for own in group}
-        is_wide = len(projects) > 1 and not names_project(latest.text)
+        spans_projects = len(projects) > 1 and not names_project(latest.text)
         place = (
             Place("")
-            if is_wide or is_personal(latest.text, latest.type)
+            if spans_projects or is_personal(latest.text, latest.type)
             else places[latest.said.place]
         )
         if len(found) == _MOST_PROPOSALS:
@@ -128,7 +130,7 @@ def repeated(caller: Caller, seconds: float) -> list[Repeated]:
             text=latest.text, type=latest.type, source=sources[:_MOST_SOURCES], date=said_at
         )
         id = derived_id("repeated", group[-1].said.id, group[-1].text)
-        found.append(Repeated(id, request, place, _sessions(group), keys))
+        found.append(RepeatedRule(id, request, place, _sessions(group), keys))
     return found
 
 
@@ -191,7 +193,7 @@ def _is_known(
     return any(is_same_rule(own.text, memory.content[:400], likeness) for memory, likeness in close)
 
 
-def proposals(caller: Caller) -> list[tuple[Repeated, Caller, Memory]]:
+def proposals(caller: Caller) -> list[tuple[RepeatedRule, Caller, Memory]]:
     """Return each repeated rule, a caller in its project, and the memory that approval stores."""
     found, waiting = [], []
     # A damaged archive must not hold up the memories' own review. `doctor` reports it.

@@ -19,7 +19,7 @@ from carnet.memory.related import (
     corrections_of,
     find_related,
     may_follow,
-    questioning,
+    possible_replacements,
 )
 from carnet.memory.results import REVIEW_KINDS, Inbox, ReviewItem, ReviewKind
 from carnet.model.fields import as_text
@@ -38,7 +38,7 @@ from carnet.text.dates import format_time, now
 from carnet.text.plain import digest, masked
 
 if TYPE_CHECKING:
-    from carnet.memory.repeated import Repeated
+    from carnet.memory.repeated import RepeatedRule
 
 _FILE = "reviewed.json"
 _NOT_YET = "!"
@@ -82,12 +82,14 @@ class ShownVersions:
 
 @dataclass(frozen=True)
 class InboxItem:
+    """One question for a person to decide about a memory."""
+
     kind: ReviewKind
     memory: Memory
     reason: str
     others: list[Memory] = field(default_factory=list)
     """The memories that it would replace, or for a disputed memory, its replacement."""
-    proposal: tuple["Repeated", Caller] | None = None
+    proposal: tuple["RepeatedRule", Caller] | None = None
     """For a memory not yet stored: the repeated rule, and a caller in its project."""
 
     def entry(self, caller: Caller) -> Entry:
@@ -179,6 +181,7 @@ def some_review_items(caller: Caller, most: int, compared: int) -> tuple[list[In
 
 
 def proposed(caller: Caller) -> list[InboxItem]:
+    """Return an item for each rule that the user has repeated, and that is not stored yet."""
     if not caller.store.archive.path.exists():
         return []
     from carnet.memory.repeated import proposals
@@ -236,6 +239,7 @@ def _items_of_current(
 
 
 def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
+    """Whether a memory has been neither recalled nor changed for `UNUSED`, by the audit log."""
     touched = last_touched(memory)
     seen = [uses.get("", "9"), uses.get(memory.id, ""), format_time(touched) if touched else ""]
     return max(seen) < format_time(now() - UNUSED)
@@ -251,7 +255,7 @@ def _recorded_corrections(caller: Caller, memory: Memory) -> Iterator[InboxItem]
     there = replace(caller, project=project, folder=scope.module or "")
     for old in (old for id in ids for old in files.with_id(id)):
         is_likely = caller.beside(memory, old) and memory in corrections_of(there, old)
-        if is_likely or memory in questioning(there, old):
+        if is_likely or memory in possible_replacements(there, old):
             yield InboxItem("correction", memory, _MAY_CORRECT, [old])
 
 

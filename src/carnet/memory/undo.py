@@ -1,21 +1,24 @@
 """Taking back one change, and nothing that came after it."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from carnet.errors import CarnetError
-from carnet.memory import undo_on_hub
 from carnet.memory.results import Reversal, Undone
 from carnet.memory.writes import mark
 from carnet.model.layout import SETTINGS, kind_of, tombstone_of
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller, mention
-from carnet.store.changes import PURGE, Change, Recorded, Step
+from carnet.store.changes import PURGE, Change, RecordedChange, Step
 from carnet.store.notices import held_deletions
 from carnet.store.store import Store
-from carnet.store.vault.history import as_memory
+from carnet.store.vault.files import Vault
+from carnet.store.vault.history import as_memory, ids_of, named_id, revisions
 from carnet.store.vault.objects import contents
 from carnet.text import frontmatter
+from carnet.text.dates import format_time
 from carnet.text.frontmatter import Fields
 from carnet.text.ids import is_id, typed_id
 
@@ -24,6 +27,9 @@ _INCIDENTAL = ("verified", "stale_after", "related", "watch")
 _MOST_SHOWN = 200
 # The actor of a session start's import of a client's memory. `import` uses its caller's name.
 _AUTOMATIC = "process:import"
+
+_MOST_MOVES_SEARCHED = 10
+_COMMITS = re.compile(r"[0-9a-f]{40}(?:-[0-9a-f]{40})?")
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,7 @@ def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False)
     store = caller.store
     with store.writing():
         if not store.is_local:
-            return _take_back(
-                caller, undo_on_hub.recorded(caller, reference or ""), dry_run=dry_run
-            )
+            return _take_back(caller, _change_on_hub(caller, reference or ""), dry_run=dry_run)
         # Committing also records the latest edits by hand as a change.
         store.commit()
         if not reference and (
@@ -55,33 +59,33 @@ def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False)
         ):
             # The user means these held-back deletions, which have no recorded change yet.
             raise CarnetError("needs_confirmation", f"Nothing was undone. {held}")
-        return _take_back(caller, _chosen(store, reference), dry_run=dry_run)
+        return _take_back(caller, _change_to_undo(store, reference), dry_run=dry_run)
 
 
-def _take_back(caller: Caller, change: Recorded, *, dry_run: bool) -> Undone:
+def _take_back(caller: Caller, change: RecordedChange, *, dry_run: bool) -> Undone:
     """Undo a recorded change. Call inside `store.writing()`."""
     store = caller.store
     files, left = _files(store, change), []
     changes: dict[Step, Change] = {}
     for file in files:
         try:
-            if (text := _undone(caller, file, files)) != file.now:
+            if (text := _contents_after_undo(caller, file, files)) != file.now:
                 written = None if text is None else text.decode(errors="replace")
                 step = file.step
                 changes[step] = Change(step.vault, step.path, written, "Undo", step.id)
         except _ChangedSince:
             left.append(file.step.id)
     if left and any(file.step.verb != "Import" for file in files if is_id(file.step.id)):
-        raise _overtaken(change, left[0])
+        raise _changed_since_error(change, left[0])
     if left and not changes:
-        raise _overtaken(change, left[0])
+        raise _changed_since_error(change, left[0])
     done = _report(caller, change, [file for file in files if file.step in changes], left)
     if not dry_run:
-        _carry_out(caller, change, files, list(changes.values()))
+        _save_undo(caller, change, files, list(changes.values()))
     return done if dry_run else replace(done, status="undone")
 
 
-def _chosen(store: Store, reference: str | None) -> Recorded:
+def _change_to_undo(store: Store, reference: str | None) -> RecordedChange:
     """Return the change named, or else the latest not yet undone, skipping automatic imports."""
     wanted, undone, purge = typed_id(reference or ""), set(), None
     changes = (c for c in store.changes.newest_first() if wanted or c.by != _AUTOMATIC)
@@ -103,7 +107,9 @@ def _chosen(store: Store, reference: str | None) -> Recorded:
             return change
     if purge:
         return purge
-    missing = "No change of this machine has that id." if wanted else "There is nothing to undo."
+    missing = (
+        "No change made on this machine has that id." if wanted else "There is nothing to undo."
+    )
     raise CarnetError("not_found", f"{missing} `carnet audit` lists the changes.")
 
 
@@ -111,20 +117,20 @@ def _is_erased(step: Step) -> bool:
     return step.verb == PURGE or bool(tombstone_of(step.path))
 
 
-def _is_purged(change: Recorded) -> bool:
+def _is_purged(change: RecordedChange) -> bool:
     """Whether a purge prevents undoing a change. The rest of an import can still be undone."""
     return any(map(_is_erased, change.steps)) and all(s.verb != "Import" for s in change.steps)
 
 
-def _purged(change: Recorded, advice: str) -> CarnetError:
+def _purged(change: RecordedChange, advice: str) -> CarnetError:
     return CarnetError(
         "purged",
-        f"The change {change.id} purged a memory, or was to one that has been purged since, "
-        f"and cannot be undone. {advice}",
+        f"The change {change.id} cannot be undone, because it purged a memory or changed one that "
+        f"has since been purged. {advice}",
     )
 
 
-def _files(store: Store, change: Recorded) -> list[_File]:
+def _files(store: Store, change: RecordedChange) -> list[_File]:
     """Return the files that a change wrote, each once, with their old, new and present bytes."""
     steps: dict[tuple[str, str], Step] = {}
     for step in change.steps:
@@ -152,7 +158,7 @@ def _files(store: Store, change: Recorded) -> list[_File]:
     return files
 
 
-def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None:
+def _contents_after_undo(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None:
     """Return a file's contents after the undo, or None if it is to be deleted."""
     store, step = caller.store, file.step
     before, after, now = map(file.read, (file.before, file.after, file.now))
@@ -163,17 +169,17 @@ def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None
             raise _ChangedSince
     if file.now == file.before:
         return file.now
-    if file.before is None and after and now and _is_as_made(after, now):
+    if file.before is None and after and now and _is_untouched(after, now):
         return None
     if not (before and after and now):
         if file.now != file.after:
             raise _ChangedSince
         return file.before
-    old, new, present = _facts(before), _facts(after), _facts(now)
+    old, new, present = _contents(before), _contents(after), _contents(now)
     names = [name for name in old | new if old.get(name) != new.get(name)]
     if any(present.get(n) not in (old.get(n), new.get(n)) for n in names if n not in _INCIDENTAL):
         raise _ChangedSince
-    if step.verb == "Import" and "" in names and not _is_as_made(after, now):
+    if step.verb == "Import" and "" in names and not _is_untouched(after, now):
         raise _ChangedSince
     # Raise the count, or another machine's `forgotten` field would win the next merge.
     forgotten = mark(caller, now) | ({} if old.get("forgotten") else {"restored": True})
@@ -185,18 +191,20 @@ def _undone(caller: Caller, file: _File, all_files: list[_File]) -> bytes | None
     return frontmatter.revise(text, fields, before.body if "" in names else None).encode()
 
 
-def _facts(memory: Memory) -> Fields:
+def _contents(memory: Memory) -> Fields:
     """Return a memory's fields, with its body under the empty key."""
     return memory.fields | {"": memory.body, "forgotten": memory.state == "forgotten" or None}
 
 
-def _is_as_made(made: Memory, now: Memory) -> bool:
+def _is_untouched(made: Memory, now: Memory) -> bool:
     """Whether nobody has changed, repeated or confirmed a memory, and so expects it to stay."""
-    first, last = _facts(made), _facts(now)
+    first, last = _contents(made), _contents(now)
     return all(first.get(n) == last.get(n) for n in first | last if n != "related")
 
 
-def _carry_out(caller: Caller, change: Recorded, files: list[_File], changes: list[Change]) -> None:
+def _save_undo(
+    caller: Caller, change: RecordedChange, files: list[_File], changes: list[Change]
+) -> None:
     store = caller.store
     store.changes.undoes = change.id
     # Record the undo even if no file changes, so that the next undo goes further back.
@@ -208,7 +216,7 @@ def _carry_out(caller: Caller, change: Recorded, files: list[_File], changes: li
     store.save(sorted(changes, key=lambda change: change.text is None), caller.actor)
 
 
-def _overtaken(change: Recorded, id: str) -> CarnetError:
+def _changed_since_error(change: RecordedChange, id: str) -> CarnetError:
     return CarnetError(
         "changed",
         f"Nothing was undone, because {id} has changed again since {change.id}. "
@@ -217,7 +225,7 @@ def _overtaken(change: Recorded, id: str) -> CarnetError:
     )
 
 
-def _report(caller: Caller, change: Recorded, files: list[_File], left: list[str]) -> Undone:
+def _report(caller: Caller, change: RecordedChange, files: list[_File], left: list[str]) -> Undone:
     times = Counter(file.step.id for file in files)
     is_move = {id for id, count in times.items() if count > 1 and is_id(id)}
     listed = [file for file in files if file.before or file.step.id not in is_move]
@@ -249,3 +257,67 @@ def _reversal(file: _File, is_move: bool) -> Reversal:
         effect="move back" if is_move else effect,
         text=mention(memory).text if memory and is_id(file.step.id) else file.step.path,
     )
+
+
+def _change_on_hub(caller: Caller, change: str) -> RecordedChange:
+    """Read a change of the caller's on a hub, where its id is the commits from `last_commits`."""
+    commits = change.split("-") if _COMMITS.fullmatch(change) else []
+    found = [
+        (vault, commit)
+        for commit in commits
+        for vault in caller.store.vaults.values()
+        if _is_own_commit(caller, vault, commit) and vault.git.leads_to(commit, "HEAD")
+    ]
+    steps = [step for vault, commit in found for step in _steps_of_commit(vault, commit)]
+    if not steps or len(found) != len(commits):
+        raise CarnetError("not_found", "You have made no such change, or it has been purged.")
+    at = format_time(revisions(found[0][0].git, "--no-walk", commits[0])[0].at)
+    return RecordedChange(change[:8], at, caller.actor, None, steps)
+
+
+def last_commits(caller: Caller, memory: Memory) -> list[str]:
+    """The commits to undo a memory's last change. A move between vaults needs both, or loses it."""
+    vault = caller.store.vaults[memory.vault]
+    latest = revisions(vault.git, "-1", "HEAD", paths=[memory.path])
+    if not (latest and _is_own_commit(caller, vault, latest[0].commit)):
+        return []
+    moves = (f"-{_MOST_MOVES_SEARCHED}", "--grep=^Move ", "HEAD")
+    left = (
+        revision.commit
+        for other in caller.store.vaults.values()
+        if other is not vault and not latest[0].before
+        for revision in revisions(other.git, *moves, kinds="D")
+        if named_id(revision.path) == memory.id
+    )
+    commits = [latest[0].commit, *islice(left, 1)]
+    steps = _steps_of_commit(vault, commits[0]) if not commits[1:] and not latest[0].before else []
+    is_half = (
+        "Move " in _commit_message(vault, commits[0])
+        and steps
+        and all(step.after for step in steps)
+    )
+    return [] if is_half else commits
+
+
+def _is_own_commit(caller: Caller, vault: Vault, commit: str) -> bool:
+    return f" by {caller.actor}\n" in f"{_commit_message(vault, commit)}\n"
+
+
+def _commit_message(vault: Vault, commit: str) -> str:
+    return vault.git.text("log", "--no-walk", "--format=%B", commit, "--", may_fail=True)
+
+
+def _steps_of_commit(vault: Vault, commit: str) -> list[Step]:
+    own = [found for found in revisions(vault.git, "--no-walk", commit) if kind_of(found.path)]
+    ids = ids_of(vault, {r.path: blob for r in own if r.is_note and (blob := r.after or r.before)})
+    return [
+        Step(
+            vault.name,
+            found.path,
+            ids.get(found.path, "a project"),
+            "Update",
+            found.before.sha if found.before else None,
+            found.after.sha if found.after else None,
+        )
+        for found in own
+    ]

@@ -57,6 +57,7 @@ def screened(caller: Caller, memory: Memory) -> Memory:
 
 
 def creation(caller: Caller, memory: Memory, verb: str = "Creation") -> list[Change]:
+    """Return the changes that create a memory's file, and its project's if that is new."""
     text = frontmatter.render(memory.fields, memory.body)
     return [
         *caller.project_changes(memory.vault, memory.scope),
@@ -79,6 +80,7 @@ def supersession(
 
 
 def retirements(caller: Caller, memories: list[Memory]) -> list[Change]:
+    """Return the changes that mark memories as superseded."""
     fields = {"status": "deprecated", "disputed": None}
     return [caller.store.revision(memory, "Deprecation", fields) for memory in memories]
 
@@ -140,6 +142,7 @@ def _author(actor: object) -> str:
 
 
 def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:
+    """Return the change that marks a memory as forgotten. Its file stays."""
     return caller.store.revision(
         memory, verb, {"forgotten": mark(caller, memory), "disputed": None}
     )
@@ -151,5 +154,6 @@ def mark(caller: Caller, memory: Memory) -> Fields:
 
 
 def keeping_apart(caller: Caller, memory: Memory, other: Memory, verb: str) -> Change:
+    """Return the change that marks `memory` as distinct from `other`: both are true."""
     ids = list(dict.fromkeys([*memory.ids("distinct_from"), other.id]))
     return caller.store.revision(memory, verb, {"distinct_from": ids})

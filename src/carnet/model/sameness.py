@@ -31,11 +31,11 @@ from carnet.model.links import without_paths
 from carnet.model.memory import BOLD, Memory, title_of
 from carnet.text.correction_odds import (
     SURE,
-    Reading,
+    TextAnalysis,
+    analyse,
     features,
     odds_of_correction,
     overlap,
-    read,
     trusted,
 )
 from carnet.text.plain import digest, folded, one_line
@@ -198,10 +198,10 @@ def adds_nothing_to(shown: str, rule: str, cosine: Callable[[], float | None]) -
     """
     if _gist(shown) == _gist(rule) and _gist(shown)[1]:
         return not differ_as_code(shown, rule)
-    old, new = read(shown), read(rule)
+    old, new = analyse(shown), analyse(rule)
     # A repeat may leave words out, but any added word may be the point of the rule.
     says_no_more = set(_gist(rule)[1]) <= set(_gist(shown)[1]) and old.denies == new.denies
-    is_alike = says_no_more and 2 * len(new.telling) > len(old.telling)
+    is_alike = says_no_more and 2 * len(new.keywords) > len(old.keywords)
     if not is_alike or differ_as_code(shown, rule):
         return False
     return compare(shown, rule, cosine()) in ("same", "restates")
@@ -213,10 +213,10 @@ def compare(older: str, newer: str, cosine: float | None) -> Relation:
         return "same"
     if odds_of_correction(older, newer, cosine) >= SURE:
         return "corrects"
-    old, new, cosine = read(older), read(newer), trusted(cosine, older)
+    old, new, cosine = analyse(older), analyse(newer), trusted(cosine, older)
     shared = overlap(old, new)
     if cosine is None:
-        is_close = shared >= (0.4 if len(old.telling & new.telling) > 1 else 0.5)
+        is_close = shared >= (0.4 if len(old.keywords & new.keywords) > 1 else 0.5)
     else:
         is_close = cosine >= _CLOSE or (cosine >= _SAME_TOPIC and shared >= 0.3)
     if not is_close:
@@ -261,7 +261,7 @@ def _differ_in_names(one: str, other: str) -> bool:
     )
 
 
-def _has_own_value(one: Reading, other: Reading) -> bool:
+def _has_own_value(one: TextAnalysis, other: TextAnalysis) -> bool:
     """Whether the first text has a name or number that the other lacks."""
     pairs = zip(one.words[1:], one.stems[1:], strict=True)
     own = (word for word, stem in pairs if stem not in other.stems)
@@ -383,7 +383,7 @@ def _ruled_out(text: str) -> frozenset[str]:
 @lru_cache(maxsize=1024)
 def _gist(text: str) -> tuple[bool, tuple[str, ...]]:
     """Return whether a rule has a negation, and its content words in order."""
-    said = read(_IMPLIED.sub("", _BRIEF.sub("brief", text)))
+    said = analyse(_IMPLIED.sub("", _BRIEF.sub("brief", text)))
     pairs = zip(said.words, said.stems, strict=True)
-    words = (stem if word.isalpha() else word for word, stem in pairs if stem in said.telling)
+    words = (stem if word.isalpha() else word for word, stem in pairs if stem in said.keywords)
     return said.denies, tuple(dict.fromkeys(words))

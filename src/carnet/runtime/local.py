@@ -19,7 +19,7 @@ from carnet.store.change_tracker import ChangeTrackers
 from carnet.store.config import Home
 from carnet.store.home_store import HomeStore
 from carnet.store.index.embedder_loader import EmbedderLoader
-from carnet.store.programs import Running
+from carnet.store.programs import RunningServers
 from carnet.store.store import Store, surviving_damage
 from carnet.sync.stale_saves import merge_stale_save
 from carnet.system.environment import using
@@ -42,7 +42,7 @@ class LocalBackend:
         self._home, self._lasting = home, lasting
         home.pin()
         self._loader, self._trackers = EmbedderLoader(home.cache), ChangeTrackers(watch=lasting)
-        self._schedule, self._running = Schedule(), Running()
+        self._schedule, self._running = Schedule(), RunningServers()
         self._upkeep = BackgroundWorker(
             self._keep_up, self._schedule.seconds_to_wait, _DEBOUNCE_SECONDS
         )

@@ -17,6 +17,8 @@ MAX_TOTAL_BYTES = 200 * 1024 * 1024
 
 
 class Artifacts:
+    """A home's stored responses, each a data file and a JSON file that describes it."""
+
     def __init__(self, home: Home) -> None:
         self._folder = home.artifacts
 
@@ -30,6 +32,7 @@ class Artifacts:
         params: str = "",
         by: str = "",
     ) -> str:
+        """Store a response, delete the expired ones, and return the new artifact's id."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = self._folder / new_id()
         about = {"content_type": content_type, "source": source, "is_text": is_text}

@@ -55,6 +55,8 @@ class AuditFilter:
 
 
 class Audit:
+    """A home's audit log: a file of JSON lines, and the older file that it rotates into."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._newer = home.state / "audit.jsonl"

@@ -37,7 +37,9 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedChange:
+    """One change that `undo` can reverse, with a step for each file that it wrote."""
+
     id: str
     at: str
     by: str
@@ -69,7 +71,7 @@ class Changes:
         """Record a separate change that was noticed late, and sort it at the given time."""
         return self._append(f"{nanoseconds:020}-{new_id()[:8]}", by, steps, None)
 
-    def newest_first(self, id: str = "") -> Iterator[Recorded]:
+    def newest_first(self, id: str = "") -> Iterator[RecordedChange]:
         """Yield the recorded changes whose id starts with `id`, newest first."""
         for name in reversed(self._names()):
             if name.partition("-")[2].startswith(id) and (change := _read(self._folder / name)):
@@ -113,11 +115,11 @@ class Changes:
         return None
 
 
-def _read(path: Path) -> Recorded | None:
+def _read(path: Path) -> RecordedChange | None:
     with suppress(OSError, ValueError):
         head, *lines = path.read_text(encoding="utf-8").split("\n")
         at, by, undoes = json.loads(head)
-        return Recorded(path.name.partition("-")[2], at, by, undoes, _steps(lines))
+        return RecordedChange(path.name.partition("-")[2], at, by, undoes, _steps(lines))
     return None
 
 

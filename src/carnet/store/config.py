@@ -37,6 +37,8 @@ _HOME_KEYS = (
 
 @dataclass(frozen=True)
 class VaultConfig:
+    """This machine's settings for one vault."""
+
     kind: str = PERSONAL
     read_only: bool = False
     binding: bool = False
@@ -65,6 +67,8 @@ class ConversationsConfig:
 
 @dataclass(frozen=True)
 class Config:
+    """The settings from a home's `config.toml`."""
+
     machine: str
     embedding_model: str | None
     """A Hugging Face id, a folder or "none". None stands for the default model."""
@@ -79,6 +83,8 @@ class Config:
 
 
 class Home:
+    """The folder that holds a user's vaults, settings, state and caches."""
+
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         self.root = Path(home_root(root))
         self.config_file = self.root / "config.toml"

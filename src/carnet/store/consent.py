@@ -54,6 +54,7 @@ def doubts(memory: Memory, policy: Policy | None) -> dict[str, str]:
 
 
 def held_unless_admitted(home: Home, memory: Memory, found: dict[str, str]) -> Memory:
+    """Return the memory as a draft, unless a person has admitted every text in `found`."""
     admitted = home.read_state(_ADMITTED)
     reason = next((why for digest, why in found.items() if digest not in admitted), None)
     hold = {"status": "draft", "review": reason, HELD: True}
@@ -61,6 +62,7 @@ def held_unless_admitted(home: Home, memory: Memory, found: dict[str, str]) -> M
 
 
 def admit(home: Home, found: dict[str, str], *, withdraw: bool) -> None:
+    """Record that a person allows agents the texts in `found`, or withdraw that."""
     if found:
         known = home.read_state(_ADMITTED).keys()
         admitted = known - found.keys() if withdraw else known | found.keys()
@@ -68,6 +70,7 @@ def admit(home: Home, found: dict[str, str], *, withdraw: bool) -> None:
 
 
 def is_held(memory: Memory) -> bool:
+    """Whether the index treats a memory as a draft until a person here admits it."""
     return HELD in memory.fields and memory.state == "draft"
 
 

@@ -19,7 +19,7 @@ from carnet.store.changes import Change, Step, steps_by_hand, write_changes
 from carnet.store.config import Home, VaultConfig
 from carnet.store.index import sections
 from carnet.store.index.corrections import relate_some
-from carnet.store.index.database import DamagedIndex, Database, Writes
+from carnet.store.index.database import DamagedIndex, Database, WriteMarker
 from carnet.store.index.embedder_loader import EmbedderLoader
 from carnet.store.index.files import Files
 from carnet.store.index.search import Lookup, Search
@@ -51,7 +51,7 @@ class Hosting:
     first_number: int
     """Where the index starts numbering its rows, so that it can be joined with other mirrors'."""
     cache_kilobytes: int
-    writes: Writes
+    writes: WriteMarker
     """The last-write marker that all connections to the mirror's index share."""
 
 

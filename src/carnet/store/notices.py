@@ -79,11 +79,13 @@ def moved_away(files: Files, personal: Vault, names: Iterable[str]) -> Iterator[
 
 
 def advice_on_question(store: "Store", question: str) -> list[str]:
+    """Suggest the multilingual model if the question is not in English and needs it."""
     is_needed = _is_foreign(question) and _reads_english_only(store)
     return [f"The embedding model reads English. {_MULTILINGUAL_ADVICE}"] * is_needed
 
 
 def advice_on_vault(store: "Store") -> list[str]:
+    """Suggest the multilingual model if many recent memories are not in English and need it."""
     newest = store.files.seen(Visibility(None, None), limit=_LANGUAGE_SAMPLE)
     foreign = sum(_is_foreign(memory.content[:600]) for memory in newest)
     is_needed = foreign > _FOREIGN_SHARE * len(newest) and _reads_english_only(store)

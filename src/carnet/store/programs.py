@@ -33,6 +33,8 @@ _STOPPING_SECONDS = 5.0
 
 
 class Programs:
+    """The MCP servers and programs that the user has registered in this home."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._folder = home.state / "upstreams"
@@ -63,7 +65,7 @@ class Programs:
         """Return the program registered for a command, given its file's `vault/path`."""
         saved = self._home.read_state(_COMMANDS).get(capability)
         try:
-            return _made(Target, saved) if saved else None
+            return _from_fields(Target, saved) if saved else None
         except (TypeError, AttributeError) as error:
             path = self._home.state / _COMMANDS
             raise CarnetError("config", f"{path} is damaged. Restore it or delete it.") from error
@@ -87,14 +89,14 @@ class Programs:
 def _read(file: Path, stamp: tuple[int, ...]) -> Upstream | None:
     try:
         saved = json.loads(file.read_bytes())
-        return _made(
-            Upstream, saved | {"name": file.stem, "target": _made(Target, saved["target"])}
+        return _from_fields(
+            Upstream, saved | {"name": file.stem, "target": _from_fields(Target, saved["target"])}
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
 
 
-def _made(kind: type[T], saved: dict[str, Any]) -> T:
+def _from_fields(kind: type[T], saved: dict[str, Any]) -> T:
     """Build a dataclass from saved fields, ignoring any that a later release added."""
     known = {own.name for own in fields(kind)}
     return kind(**{name: value for name, value in saved.items() if name in known})
@@ -111,7 +113,7 @@ class Server(Protocol):
 S = TypeVar("S", bound=Server)
 
 # How often to check for a server that lost its lease, or ended and may have left children.
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -124,7 +126,9 @@ class _Started:
     last_used: float = field(default_factory=time.monotonic)
 
 
-class Running:
+class RunningServers:
+    """The servers that this process has started, each stopped when it has been idle."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._starting: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
@@ -173,7 +177,7 @@ class Running:
 
     def _watch(self, started: _Started) -> None:
         while True:
-            time.sleep(min(_LOOK_SECONDS, started.idle_seconds / 2))
+            time.sleep(min(_POLL_SECONDS, started.idle_seconds / 2))
             with self._lock:
                 is_idle = time.monotonic() - started.last_used >= started.idle_seconds
                 if not started.users and (is_idle or not started.server.is_alive):
@@ -183,6 +187,8 @@ class Running:
 
 
 class Lease:
+    """A file that says which capability and secrets a process is using, so it can be revoked."""
+
     def __init__(self, home: Home, capability: str, secrets: Iterable[str], account: str) -> None:
         """Take a lease. `capability` is an upstream's name or a command file's `vault/path`."""
         folder = home.state / _FOLDER

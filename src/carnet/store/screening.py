@@ -35,6 +35,8 @@ _FILE = "secret-fingerprints.json"
 
 
 class Finding(NamedTuple):
+    """A secret or a piece of private text that was found in a file."""
+
     kind: str
     value: str
     described: str

@@ -29,7 +29,7 @@ from carnet.store.index.files import MAY_CORRECT, Files
 from carnet.store.index.search import Search
 from carnet.store.index.sections import Embeddings
 from carnet.store.notices import notices
-from carnet.store.programs import Programs, Running
+from carnet.store.programs import Programs, RunningServers
 from carnet.store.vault.checkout import Checkout
 from carnet.store.vault.files import Vault, mistakes_ignored
 from carnet.store.vault.imported_claims import disowning_fields
@@ -76,7 +76,7 @@ class Store(ABC):
         self.changes = Changes(home)
         self.archive = Archive(home)
         self.programs = Programs(home)
-        self.running = Running()
+        self.running = RunningServers()
         self.on_change = on_change
         """Called when there is something to commit or embed in the background."""
         self.on_commit: Callable[[], None] = lambda: None

@@ -65,37 +65,39 @@ _COUNTS = frozenset(spaced_terms("one two three four five six ten twelve").split
 _LINKS = frozenset(["is", "are", "on", "in", "at", "to", "with", "as", "by", "uses", "has", "是"])
 
 
-class Reading(NamedTuple):
+class TextAnalysis(NamedTuple):
     words: tuple[str, ...]
     """The text's words, as written."""
     stems: tuple[str, ...]
-    telling: frozenset[str]
+    keywords: frozenset[str]
     """The stems of the content words: no stop words, and no words of change or negation."""
-    tells_change: bool
+    reports_change: bool
     denies: bool
 
 
 @lru_cache(maxsize=4096)
-def read(text: str) -> Reading:
+def analyse(text: str) -> TextAnalysis:
     words = tuple(_TOKEN.findall(text := text[:LONGEST]))
     stems = tuple(spaced_terms(word).partition(" ")[0] for word in words)
-    telling = frozenset(
+    keywords = frozenset(
         stem
         for word, stem in zip(words, stems, strict=True)
         if word.lower() not in STOP_WORDS and not (_CHANGE.fullmatch(word) or _DENIAL.search(word))
     )
-    return Reading(words, stems, telling, bool(_CHANGE.search(text)), bool(_DENIAL.search(text)))
+    return TextAnalysis(
+        words, stems, keywords, bool(_CHANGE.search(text)), bool(_DENIAL.search(text))
+    )
 
 
-def overlap(old: Reading, new: Reading) -> float:
-    return 2 * len(old.telling & new.telling) / (len(old.telling) + len(new.telling) or 1)
+def overlap(old: TextAnalysis, new: TextAnalysis) -> float:
+    return 2 * len(old.keywords & new.keywords) / (len(old.keywords) + len(new.keywords) or 1)
 
 
 def odds_of_correction(older: str, newer: str, cosine: float | None) -> float:
-    old, new = read(older), read(newer)
+    old, new = analyse(older), analyse(newer)
     if max(len(older), len(newer)) > LONGEST or overlap(old, new) < _LEAST_SHARED:
         return 0.0
-    if old.telling == new.telling and _denied(older) == _denied(newer) and not new.tells_change:
+    if old.keywords == new.keywords and _denied(older) == _denied(newer) and not new.reports_change:
         return 0.0
     total = sum(WEIGHTS[name] * value for name, value in features(older, newer, cosine).items())
     return 1 / (1 + math.exp(-total))
@@ -107,11 +109,11 @@ def trusted(cosine: float | None, text: str) -> float | None:
 
 
 def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
-    old, new = read(older), read(newer)
+    old, new = analyse(older), analyse(newer)
     shared = overlap(old, new)
     if (cosine := trusted(cosine, older)) is None:
         cosine = 0.3 + 0.65 * shared
-    gone, come = old.telling - new.telling, new.telling - old.telling
+    gone, come = old.keywords - new.keywords, new.keywords - old.keywords
     places = [
         (start, end, first, last)
         for tag, start, end, first, last in SequenceMatcher(
@@ -129,7 +131,7 @@ def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
     numbers = [
         {stem for stem in side if stem[:1].isdigit() or stem in _COUNTS} for side in (gone, come)
     ]
-    announces = (new.tells_change and not old.tells_change) or _turns_down(newer, older)
+    announces = (new.reports_change and not old.reports_change) or _turns_down(newer, older)
     is_rule = bool(_ORDER.match(older))
     is_short = is_one_swap and max(swaps[0][1] - start, swaps[0][3] - swaps[0][2]) <= 2
     follows_link = is_short and start > 0 and old.words[start - 1].lower() in _LINKS
@@ -138,7 +140,7 @@ def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
         "always": 1,
         "closeness": cosine,
         "shared words": shared,
-        "words in common": min(len(old.telling & new.telling), 12) / 12,
+        "words in common": min(len(old.keywords & new.keywords), 12) / 12,
         "one word for another": is_short,
         "a value for another": follows_link and not is_rule,
         "a number for another": all(numbers),
@@ -163,12 +165,12 @@ def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
 
 def _turns_down(newer: str, older: str) -> bool:
     """Whether the newer text rejects, with "instead of" or the like, what the older asks for."""
-    if not (found := _TURNED_DOWN.search(newer)) or read(older).denies:
+    if not (found := _TURNED_DOWN.search(newer)) or analyse(older).denies:
         return False
-    wanted, refused = read(newer[: found.start()]), read(newer[found.end() :])
-    first = next((stem for stem in refused.stems if stem in refused.telling - wanted.telling), "")
-    return first in read(_TURNED_DOWN.split(older)[0]).telling
+    wanted, refused = analyse(newer[: found.start()]), analyse(newer[found.end() :])
+    first = next((stem for stem in refused.stems if stem in refused.keywords - wanted.keywords), "")
+    return first in analyse(_TURNED_DOWN.split(older)[0]).keywords
 
 
 def _denied(text: str) -> frozenset[str]:
-    return read(text[found.end() :]).telling if (found := _DENIAL.search(text)) else frozenset()
+    return analyse(text[found.end() :]).keywords if (found := _DENIAL.search(text)) else frozenset()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import islice
+from typing import NamedTuple
 
 from carnet.errors import CarnetError
 
@@ -32,6 +33,26 @@ _NAMED = re.compile(
     re.IGNORECASE,
 )
 _DAY = timedelta(1)
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH_NAME = (
+    "(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|(?-i:May)|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
+)
+_DAY_NUMBER = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b"
+_YEAR_NUMBER = r"(?P<year>(?:19|20)\d\d)\b"
+# The fullest patterns come first. Alone, a month may be a person's name and a year any number.
+_PERIOD_PATTERNS = (
+    rf"{_YEAR_NUMBER}-(?P<month>0[1-9]|1[0-2])(?:-(?P<day>\d\d))?(?!\d)",
+    rf"{_DAY_NUMBER} (?:of )?{_MONTH_NAME}(?:,? ?{_YEAR_NUMBER})?",
+    rf"{_MONTH_NAME} {_DAY_NUMBER}(?:,? ?{_YEAR_NUMBER})?",
+    rf"{_MONTH_NAME},? {_YEAR_NUMBER}",
+    rf"(?:in|during|last|this|early|late) {_MONTH_NAME}",
+    rf"(?:in|during) {_YEAR_NUMBER}",
+)
+# Left uncompiled, since every command imports this module and few need the pattern.
+_ANY_MONTH_OR_YEAR = rf"(?ia)\b(?:{_MONTH_NAME}|{_YEAR_NUMBER})"
+_MOST_PERIODS = 8
 
 
 def now() -> datetime:
@@ -217,3 +238,43 @@ def _midnight(day: date, now: datetime) -> datetime:
 
 def _count(text: str) -> int:
     return int(text) if text.isdigit() else _NUMBERS[text.removeprefix("a ")]
+
+
+class Period(NamedTuple):
+    """A year, month or day that a question names. An unspecified part is 0."""
+
+    year: int
+    month: int
+    day: int
+
+    def fit(self, date: str) -> float:
+        """Score a date: 1 in the named month or year, 2 on the named day, 0.5 in its month."""
+        year, month, day = map(int, date[:10].split("-"))
+        if self.year not in (0, year) or self.month not in (0, month):
+            return 0.0
+        if not self.day:
+            return 1.0
+        return 2.0 if self.day == day else 0.5
+
+
+def named_periods(question: str) -> list[Period]:
+    """Return the days, months and years that a question names, in English or as ISO 8601."""
+    if not re.search(_ANY_MONTH_OR_YEAR, question):
+        return []
+    periods = []
+    for spelling in _PERIOD_PATTERNS:
+        pattern = re.compile(rf"\b{spelling}", re.IGNORECASE | re.ASCII)
+        periods += [_period(**found.groupdict("0")) for found in pattern.finditer(question)]
+        question = pattern.sub("|", question)
+    return periods[:_MOST_PERIODS]
+
+
+def _period(year: str = "0", month: str = "0", day: str = "0") -> Period:
+    number = int(month) if month.isdigit() else _MONTHS.index(month[:3].lower()) + 1
+    return Period(int(year), number, int(day))
+
+
+def without_periods(question: str) -> str:
+    for spelling in _PERIOD_PATTERNS if re.search(_ANY_MONTH_OR_YEAR, question) else ():
+        question = re.sub(rf"\b{spelling}", "", question, flags=re.IGNORECASE | re.ASCII)
+    return question

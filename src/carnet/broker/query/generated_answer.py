@@ -21,7 +21,7 @@ from carnet.broker.query.results import (
 from carnet.curator.language_model import (
     TEXT,
     ModelFailed,
-    Nonsense,
+    UnusableReply,
     array,
     ask,
     is_grounded,
@@ -100,7 +100,7 @@ class _ReplyValidator:
         if not isinstance(text, str | None) or not all(
             isinstance(value, list | None) for value in (listed, proposed)
         ):
-            raise Nonsense
+            raise UnusableReply
         text = one_line(text or "")
         named = [*_CITATION.findall(text), *(str(id).strip("[]") for id in listed or [])]
         cited = [id for id in dict.fromkeys(named) if id and self._exists(id)]
@@ -113,7 +113,7 @@ class _ReplyValidator:
             self._drop("unsupported answer", text)
             text = ""
         if not steps and (proposed or not text):
-            raise Nonsense("gave no answer or plan that the vault supports")
+            raise UnusableReply("gave no answer or plan that the vault supports")
 
         text = clip(text, (ANSWER_BYTES_IN_PLAN if steps else ANSWER_BYTES) - 200)
         cited = list(dict.fromkeys([*cited, *(s.procedure for s in steps if s.procedure)]))
@@ -137,7 +137,7 @@ class _ReplyValidator:
             self._drop("action", label)
             return None
         if is_question(self._evidence.request) and not offer.action.reads:
-            raise Nonsense("answered a question with a plan that changes something")
+            raise UnusableReply("answered a question with a plan that changes something")
         params = parameters_in(self._evidence.request, offer.action)
         given = item.get("params") or {}
         for name, value in given.items() if isinstance(given, dict) else [("params", given)]:

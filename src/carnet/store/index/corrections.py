@@ -7,7 +7,7 @@ from typing import NamedTuple
 from carnet.model.memory import Memory
 from carnet.store.index.database import Database
 from carnet.store.index.files import MAY_CORRECT
-from carnet.store.index.search import Comparable, Search
+from carnet.store.index.search import Search, TextToCompare
 from carnet.text.correction_odds import LONGEST, SURE, odds_of_correction
 
 TOGETHER_SECONDS = 60
@@ -36,7 +36,7 @@ class _Text(NamedTuple):
     id: str
     seconds: float
     is_imported: bool
-    said: Comparable
+    said: TextToCompare
 
 
 def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool:
@@ -114,7 +114,7 @@ def _may_correct(older: _Text, newer: _Text, cosine: float | None) -> bool:
 
 def _texts(parts: list[Database], condition: str, parameters: Sequence[object]) -> list[_Text]:
     rows = (row for part in parts for row in part.rows(f"{_TEXTS} AND {condition}", parameters))
-    return [_Text._make((*row[:5], Comparable(*row[5:]))) for row in rows]
+    return [_Text._make((*row[:5], TextToCompare(*row[5:]))) for row in rows]
 
 
 def _of_one_import(older: _Text, newer: _Text) -> bool:

@@ -9,14 +9,13 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.store.index.schema import VERSION, schema
 from carnet.store.locks import wait_for
-from carnet.store.requirements import require_sqlite, require_sqlite_features
 
 _ERRORS = (sqlite3.Error, UnicodeDecodeError)
 _NOT_THE_FILE_S_FAULT = {
@@ -38,42 +37,49 @@ NUMBERS = 2**32
 """How many files and sections an index can number, from its `first_number` on."""
 
 _PATIENCE_SECONDS = 60
-_WORTH_RETURNING = 1024 * 1024
+_BYTES_TO_RETURN_TO_DISK = 1024 * 1024
 # Fake inodes for copies in memory. Each is unique, since equal inodes mean the same index.
 _NO_INODES = itertools.count(-1, -1)
+
+SQLITE = (3, 35)
+"""The oldest SQLite with `RETURNING`, and with `ON CONFLICT` without a column."""
+
+_OTHER_PYTHON = "Install Carnet with a Python that has one, such as a current release."
 
 
 class DamagedIndex(Exception):
     """The index holds something that Carnet never wrote."""
 
 
-class NoRoom(DamagedIndex):
+class IndexNotWritable(DamagedIndex):
     """The index file cannot be written to. As for damage, call `discard` and try again."""
 
 
-class Writes:
+class WriteMarker:
     """A marker shared by connections to one index file. `latest` changes at each commit."""
 
     latest = object()
 
 
 class Database:
+    """One connection to the index file, or to a copy in memory while the file is not writable."""
+
     def __init__(self, cache: Path, locked: Callable[[], AbstractContextManager[None]]) -> None:
         self.path = cache / f"index-{VERSION}.sqlite"
         self._locked = locked
         self._connection: sqlite3.Connection | None = None
         self.inode = 0
-        self._is_frozen = False
+        self._is_immutable = False
         """Whether the file is open in SQLite's immutable, read-only mode."""
-        self._lacked_room = False
-        """Whether the last fault was a `NoRoom`."""
-        self._too_little: int | None = None
+        self._was_not_writable = False
+        """Whether the last fault was a `IndexNotWritable`."""
+        self._insufficient_bytes: int | None = None
         """While the index is in memory: the free bytes that were not enough."""
         self.cache_kilobytes = 24_000
         """The page cache's limit, enough for a large index's inner pages. It fills on demand."""
         self.first_number = 0
         """The base for file and section numbers, which must not overlap among joined indexes."""
-        self.writes = Writes()
+        self.writes = WriteMarker()
         self.is_new = False
         """Whether the last `open` had to make the file."""
 
@@ -83,51 +89,60 @@ class Database:
         return (self,)
 
     def part(self, vault: str) -> "Database":
+        """Return the index that holds a vault's sections and vectors."""
         return self
 
     @property
     def is_on_disk(self) -> bool:
         """Whether another connection to `path` would read the same data."""
-        return self._too_little is None and not self._is_frozen
+        return self._insufficient_bytes is None and not self._is_immutable
 
     def has_number(self, n: int) -> bool:
+        """Whether a file's or section's row number is in this index's range."""
         return 0 < n - self.first_number < NUMBERS
 
     def open(self) -> bool:
         """Connect if need be. True when the connection is new, so nothing is known of it."""
-        if self._too_little is not None and self._room() > self._too_little + _WORTH_RETURNING:
+        if (
+            self._insufficient_bytes is not None
+            and self._room() > self._insufficient_bytes + _BYTES_TO_RETURN_TO_DISK
+        ):
             self.close()
-            self._too_little = None
-        is_current = self._too_little is not None or self.inode == self._current_inode()
-        if self._connection and is_current and not self._is_frozen:
+            self._insufficient_bytes = None
+        is_current = self._insufficient_bytes is not None or self.inode == self._current_inode()
+        if self._connection and is_current and not self._is_immutable:
             return False
         require_sqlite()
         self.close()
         self.is_new = False
         try:
-            if self._too_little is None and not self._open_file():
+            if self._insufficient_bytes is None and not self._open_file():
                 self._create_file()
-        except NoRoom:
+        except IndexNotWritable:
             self._leave_the_disk()
-        if self._too_little is not None:
+        if self._insufficient_bytes is not None:
             self._open_copy()
         return True
 
     def require_current(self) -> None:
         """Raise `DamagedIndex` if the index file was deleted or replaced since it was opened."""
-        if self._connection and self._too_little is None and self.inode != self._current_inode():
-            self._lacked_room = False
+        if (
+            self._connection
+            and self._insufficient_bytes is None
+            and self.inode != self._current_inode()
+        ):
+            self._was_not_writable = False
             raise DamagedIndex("it was deleted while in use")
 
     def discard(self) -> None:
         """Delete the index after a `DamagedIndex`. If it only lacked room, use a memory copy."""
-        if self._lacked_room:
+        if self._was_not_writable:
             self._leave_the_disk()
             return
         with self._locked():
             self.close()
             # Another process may have met the same damage and replaced the file already.
-            if self._too_little is not None or self._current_inode() in (self.inode, 0):
+            if self._insufficient_bytes is not None or self._current_inode() in (self.inode, 0):
                 self._delete()
 
     def is_sound(self) -> bool:
@@ -137,13 +152,13 @@ class Database:
             " WHERE length(vector) != (SELECT max(length(vector)) FROM vectors)"
         )
         with suppress(DamagedIndex):
-            is_usable = bool(self._connection) and not self._lacked_room
+            is_usable = bool(self._connection) and not self._was_not_writable
             return is_usable and self.value("PRAGMA quick_check(1)") == "ok" and not self.rows(odd)
         return False
 
     def require_file(self) -> None:
         """Raise if the index is only in memory. Call it before work that must change the file."""
-        if self._too_little is not None:
+        if self._insufficient_bytes is not None:
             raise unusable(self.path, "the disk is full or read-only")
 
     def erase_deleted(self) -> None:
@@ -222,17 +237,17 @@ class Database:
 
     def _open_file(self) -> bool:
         """Connect to the index file. False if none of the current version exists yet."""
-        self.inode, self._is_frozen = self._current_inode(), False
+        self.inode, self._is_immutable = self._current_inode(), False
         if not self.inode:
             return False
         try:
             self._connect()
-        except (NoRoom, CarnetError) as error:
+        except (IndexNotWritable, CarnetError) as error:
             self.close()
             if _is_busy(error) or self._has_log():
                 raise
             # Even a reader needs room for SQLite's shared memory, which a full disk lacks.
-            self._is_frozen, self._lacked_room = True, False
+            self._is_immutable, self._was_not_writable = True, False
             self._connect()
         if self.value("PRAGMA user_version") == VERSION:
             return True
@@ -253,13 +268,13 @@ class Database:
                     self.is_new = True
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise NoRoom(error.strerror) from error
+                raise IndexNotWritable(error.strerror) from error
             raise
 
     def _leave_the_disk(self) -> None:
         # Closed first, since that gives back the room which the failed write took.
         self.close()
-        self._too_little, self._lacked_room = self._room(), False
+        self._insufficient_bytes, self._was_not_writable = self._room(), False
 
     def _open_copy(self) -> None:
         """Copy the index into memory. The next refresh reads what it lacks from the vaults."""
@@ -270,7 +285,7 @@ class Database:
                     self._connection.backup(copy)
         finally:
             self.close()
-            self._is_frozen = self._lacked_room = False
+            self._is_immutable = self._was_not_writable = False
         self._connection, self.inode = copy, next(_NO_INODES)
         self.run("PRAGMA foreign_keys = ON")
         self.run("PRAGMA temp_store = MEMORY")
@@ -280,7 +295,7 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         with self._errors():
-            self._connection = connected(self.path.as_uri() + "?immutable=1" * self._is_frozen)
+            self._connection = connected(self.path.as_uri() + "?immutable=1" * self._is_immutable)
         self.inode = self._current_inode()
         self.run("PRAGMA synchronous = NORMAL")
         # Only macOS honours this setting. There, a power cut could otherwise damage the file.
@@ -323,9 +338,9 @@ class Database:
         is_shut_out = code & 0xFF == sqlite3.SQLITE_CANTOPEN and not (
             self._room() and os.access(self.path.parent, os.W_OK)
         )
-        self._lacked_room = is_shut_out or not _CANNOT_WRITE.isdisjoint((code, code & 0xFF))
-        if self._lacked_room:
-            return NoRoom(str(error))
+        self._was_not_writable = is_shut_out or not _CANNOT_WRITE.isdisjoint((code, code & 0xFF))
+        if self._was_not_writable:
+            return IndexNotWritable(str(error))
         sound = code & 0xFF in _NOT_THE_FILE_S_FAULT and code != sqlite3.SQLITE_IOERR_SHORT_READ
         if sound or not os.access(self.path.parent, os.W_OK):
             return unusable(self.path, error)
@@ -356,3 +371,27 @@ def unusable(path: Path, error: Exception | str) -> CarnetError:
         f"Cannot use the index {path}: {error}. Check its folder's permissions and the free "
         "space, then try again. Your memories are not affected.",
     )
+
+
+def require_sqlite() -> None:
+    if sqlite3.sqlite_version_info < SQLITE:
+        raise CarnetError(
+            "storage",
+            f"Carnet needs SQLite {SQLITE[0]}.{SQLITE[1]} or newer, and this Python has "
+            f"{sqlite3.sqlite_version}. {_OTHER_PYTHON}",
+        )
+
+
+def require_sqlite_features() -> None:
+    """Raise if SQLite lacks FTS5 or JSON. The check is slow, so call it only after a failure."""
+    trials = {"FTS5": "CREATE VIRTUAL TABLE t USING fts5 (a)", "JSON": "SELECT json('1')"}
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for feature, sql in trials.items():
+            try:
+                connection.execute(sql)
+            except sqlite3.DatabaseError as error:
+                raise CarnetError(
+                    "storage",
+                    f"Carnet needs an SQLite with {feature}, and this Python's "
+                    f"{sqlite3.sqlite_version} was built without it. {_OTHER_PYTHON}",
+                ) from error

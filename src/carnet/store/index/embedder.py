@@ -21,7 +21,7 @@ from carnet.store.index.model_files import (
     summary,
     weights_in,
 )
-from carnet.store.index.models import DEFAULT_MODEL, Traits, traits_of
+from carnet.store.index.models import DEFAULT_MODEL, ModelTraits, traits_of
 from carnet.store.parallel import in_thread
 from carnet.system.environment import expanded
 from carnet.text.terms import STOP_WORDS, is_unspaced
@@ -89,7 +89,7 @@ class QueryEmbedding:
     is_mean_of_words: bool
     whole: NDArray[np.float32]
     """The vector pooled over all tokens, stop words included, as for a stored text."""
-    traits: Traits
+    traits: ModelTraits
 
     def weighted(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
         """Return the question's vector with its words weighted, if the model pools by mean."""
@@ -104,7 +104,7 @@ class _Word(NamedTuple):
 class Embedder:
     """A loaded model, safe to share between threads. `identity` changes when the model does."""
 
-    def __init__(self, folder: Path, version: str, traits: Traits) -> None:
+    def __init__(self, folder: Path, version: str, traits: ModelTraits) -> None:
         # ONNX Runtime reads this once, as it loads.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime

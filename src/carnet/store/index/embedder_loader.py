@@ -20,6 +20,8 @@ _DOWNLOAD_AGAIN_SECONDS = 60
 
 
 class EmbedderLoader:
+    """A thread-safe holder of the process's embedding model, which it loads on first use."""
+
     def __init__(self, cache: Path) -> None:
         self.absence = ""
         """Why `load` last returned None."""

@@ -69,6 +69,8 @@ _IN_STATE = {
 
 
 class Files:
+    """Reads and writes the index's `files` table, and builds memories from its rows."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -239,6 +241,7 @@ class Files:
         return self._where("instr(lower(fields), ?)", (json.dumps(text)[1:-1].lower(),))
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Memory]:
+        """Return the memories with these row numbers, by number."""
         sql = (
             "SELECT vault, path, id, fields, body, superseded, n FROM memories"
             " WHERE n IN (SELECT value FROM json_each(?))"
@@ -250,6 +253,7 @@ class Files:
         }
 
     def linking_to(self, id: str, relation: str) -> list[Memory]:
+        """Find the memories that refer to an id through `relation`, such as `supersedes`."""
         linking = "n IN (SELECT file FROM links WHERE target = ? AND relation = ?)"
         return self._where(linking, (id, relation))
 
@@ -283,6 +287,7 @@ class Files:
         return [n for n, date in rows if not span or span.holds(datetime.fromisoformat(f"{date}Z"))]
 
     def binding(self, visibility: Visibility, vaults: Sequence[str]) -> list[Memory]:
+        """Return the visible binding rules of these vaults, newest first."""
         sql, parameters = visibility.condition()
         return self._where(
             f"vault IN (SELECT value FROM json_each(?)) AND {sql} AND {_IN_STATE['current']}"

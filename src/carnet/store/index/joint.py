@@ -19,7 +19,7 @@ MOST_ATTACHED = 10
 
 _TABLES = ("files", "folders", "links")
 _JOINED = (*_TABLES, "memories")
-_APART = set(re.findall(r"CREATE (?:VIRTUAL )?TABLE (\w+)", schema(0))).difference(_TABLES)
+_UNJOINED = set(re.findall(r"CREATE (?:VIRTUAL )?TABLE (\w+)", schema(0))).difference(_TABLES)
 _CACHE_KILOBYTES = 500
 
 
@@ -120,6 +120,6 @@ class JointIndex(Database):
 def _only_what_is_joined(action: int, table: str | None, *_: str | None) -> int:
     """Deny ATTACH, and reads of unjoined tables, which SQLite would take from the first vault."""
     is_refused = action == sqlite3.SQLITE_ATTACH or (
-        action == sqlite3.SQLITE_READ and table in _APART
+        action == sqlite3.SQLITE_READ and table in _UNJOINED
     )
     return sqlite3.SQLITE_DENY if is_refused else sqlite3.SQLITE_OK

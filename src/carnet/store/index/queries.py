@@ -24,8 +24,8 @@ _LISTED = "(SELECT value FROM json_each(?))"
 
 Condition = tuple[str, Sequence[object]]
 
-_MOST_A_KEY = 300
-_AROUND = "(module IS NULL OR substr(? || '/', 1, length(module) + 1) = module || '/')"
+_MOST_PER_KEY = 300
+_COVERS_FOLDER = "(module IS NULL OR substr(? || '/', 1, length(module) + 1) = module || '/')"
 
 _CURRENT = "kind = 'memory' AND state = 'current'"
 _REVIEW_QUERIES = (
@@ -44,19 +44,20 @@ _REVIEW_QUERIES = (
     f"SELECT n FROM files WHERE +{_CURRENT} AND key IN (SELECT key FROM files"
     f" WHERE key NOT NULL AND +{_CURRENT} GROUP BY key HAVING count(*) > 1)",
     # Several corrections of one memory, and whatever has corrected those since.
-    "WITH RECURSIVE heirs (n) AS (SELECT file FROM links WHERE relation = 'supersedes' AND target"
+    "WITH RECURSIVE successors (n) AS (SELECT file FROM links"
+    " WHERE relation = 'supersedes' AND target"
     " IN (SELECT target FROM links WHERE relation = 'supersedes' GROUP BY 1 HAVING count(*) > 1)"
-    " UNION SELECT file FROM heirs JOIN files USING (n) CROSS JOIN links"
-    " ON target = id AND relation = 'supersedes') SELECT n FROM heirs",
+    " UNION SELECT file FROM successors JOIN files USING (n) CROSS JOIN links"
+    " ON target = id AND relation = 'supersedes') SELECT n FROM successors",
     # The newer memory of a possible replacement, and whatever has corrected that since.
-    "WITH RECURSIVE heirs (n) AS (SELECT file FROM links"
+    "WITH RECURSIVE successors (n) AS (SELECT file FROM links"
     " CROSS JOIN files AS older ON older.id = target CROSS JOIN files AS newer ON newer.n = file"
     f" WHERE relation IN ('{MAY_REPLACE}', '{MAY_CORRECT}') AND +older.state = 'current'"
     " AND NOT instr(coalesce(json_extract(newer.fields, '$.distinct_from'), ''), target)"
     " UNION SELECT n FROM links CROSS JOIN files ON id = target"
     f" WHERE relation = '{MAY_BE_REPLACED_BY}'"
-    " UNION SELECT file FROM heirs JOIN files USING (n) CROSS JOIN links"
-    " ON target = id AND relation = 'supersedes') SELECT n FROM heirs",
+    " UNION SELECT file FROM successors JOIN files USING (n) CROSS JOIN links"
+    " ON target = id AND relation = 'supersedes') SELECT n FROM successors",
 )
 
 
@@ -78,6 +79,8 @@ class BrowseFilter:
 
 
 class MemoryListing:
+    """Counts and pages through the memories that pass a `BrowseFilter`."""
+
     def __init__(self, database: Database, filters: BrowseFilter) -> None:
         self._database = database
         self._state = filters.state
@@ -123,6 +126,7 @@ class MemoryListing:
         return self._database.rows(found, [json.dumps(list(ids)), *given])
 
     def newest(self, start: int, limit: int, total: int) -> list[int]:
+        """Return one page of row numbers, newest first. `total` is the result of `count`."""
         if not total:
             return []
         sql, given = self._where(by_folder=total < _FEW)
@@ -193,7 +197,7 @@ def triggered_by(
     seen, parameters = visibility.condition()
     sql = (
         f"SELECT n FROM cues CROSS JOIN files ON n = file WHERE cues.key = ? AND {seen}"
-        f" ORDER BY file DESC LIMIT {rarer_than or _MOST_A_KEY}"
+        f" ORDER BY file DESC LIMIT {rarer_than or _MOST_PER_KEY}"
     )
     found = (database.rows_of_parts(sql, (key, *parameters)) for (key,) in set(known))
     return {n for rows in found if not 0 < rarer_than <= len(rows) for (n,) in rows}
@@ -203,22 +207,24 @@ def containing_phrases(
     database: Database, phrases: Iterable[str], visibility: Visibility
 ) -> set[int]:
     """Return the file numbers of current memories with any phrase's words next to each other."""
-    spelt = [words for phrase in phrases if (words := terms(phrase[:200]))]
+    sequences = [words for phrase in phrases if (words := terms(phrase[:200]))]
     seen, parameters = visibility.condition()
     sql = (
         "SELECT file FROM words CROSS JOIN sections ON sections.n = words.rowid WHERE words MATCH ?"
         f" AND shelf IN (SELECT n FROM shelves WHERE state = 'current' AND {seen})"
-        f" ORDER BY words.rowid DESC LIMIT {_MOST_A_KEY}"
+        f" ORDER BY words.rowid DESC LIMIT {_MOST_PER_KEY}"
     )
-    wanted = " OR ".join(f'"{" ".join(words)}"' for words in spelt)
-    return {n for (n,) in database.rows_of_parts(sql, (wanted, *parameters))} if spelt else set()
+    wanted = " OR ".join(f'"{" ".join(words)}"' for words in sequences)
+    return (
+        {n for (n,) in database.rows_of_parts(sql, (wanted, *parameters))} if sequences else set()
+    )
 
 
 def standing(database: Database, visibility: Visibility, folder: str, most: int) -> list[int]:
     """List session-start memories by rank, then newest: `most` project ones and `most` global."""
     seen, parameters = visibility.condition()
     sql = (
-        f"SELECT n FROM files WHERE standing = ? AND {seen} AND {_AROUND}"
+        f"SELECT n FROM files WHERE standing = ? AND {seen} AND {_COVERS_FOLDER}"
         " AND (project IS NULL) = ? ORDER BY date DESC LIMIT ?"
     )
     found: list[int] = []
@@ -232,7 +238,7 @@ def standing(database: Database, visibility: Visibility, folder: str, most: int)
 
 def count_standing(database: Database, visibility: Visibility, folder: str) -> int:
     seen, parameters = visibility.condition()
-    sql = f"SELECT count(*) FROM files WHERE standing NOT NULL AND {seen} AND {_AROUND}"
+    sql = f"SELECT count(*) FROM files WHERE standing NOT NULL AND {seen} AND {_COVERS_FOLDER}"
     return int(database.value(sql, (*parameters, folder)))
 
 
@@ -246,6 +252,7 @@ def count_types(database: Database, visibility: Visibility) -> dict[str, int]:
 
 
 def latest(database: Database) -> int:
+    """Return the highest row number of a file, to give to `arrived` later."""
     return int(database.value("SELECT max(n) FROM files") or 0)
 
 

@@ -3,6 +3,9 @@
 VERSION = 6
 
 _TABLES = """
+-- One row for each file in a vault. `n` is its row number, and `stamp` its size and times when it
+-- was indexed. `due` is the review date, `touched` the last write or confirmation, `marked` whether
+-- its own fields call for a review, and `standing` its rank at a session's start, if it has one.
 CREATE TABLE files (
     n INTEGER PRIMARY KEY, vault TEXT NOT NULL, path TEXT NOT NULL, folder TEXT NOT NULL,
     stamp TEXT NOT NULL, kind TEXT, problem TEXT, id TEXT,
@@ -15,7 +18,7 @@ CREATE INDEX files_by_folder ON files (vault, folder);
 CREATE INDEX files_by_id ON files (id);
 CREATE INDEX files_by_fingerprint ON files (fingerprint);
 CREATE INDEX files_by_type ON files (type, date, state, kind, project, machine);
--- All that a person's filters look at, so that counting what passes them reads no text.
+-- A covering index for the dashboard's filters, so that counting their matches reads no text.
 CREATE INDEX files_to_filter ON files (author, tags, id, kind, state, date, type, vault, folder);
 CREATE INDEX files_by_date ON files (date);
 CREATE INDEX files_by_due ON files (due);
@@ -29,7 +32,7 @@ CREATE INDEX files_by_origin ON files (origin) WHERE origin IS NOT NULL;
 CREATE INDEX files_by_kind ON files (kind) WHERE kind != 'memory';
 CREATE INDEX files_with_problems ON files (problem) WHERE problem IS NOT NULL;
 
--- Kept by triggers, so that showing the tree costs the same in a vault of any size.
+-- Each folder's count of current memories, kept by SQL triggers so that `browse` need not count.
 CREATE TABLE folders (vault TEXT, folder TEXT, memories INTEGER, PRIMARY KEY (vault, folder));
 CREATE TRIGGER memory_added AFTER INSERT ON files
 WHEN new.kind = 'memory' AND new.state = 'current' BEGIN
@@ -41,6 +44,7 @@ WHEN old.kind = 'memory' AND old.state = 'current' BEGIN
     UPDATE folders SET memories = memories - 1 WHERE vault = old.vault AND folder = old.folder;
 END;
 
+-- References from a file to a memory's id, or to a path if `relation` is 'path'.
 CREATE TABLE links (
     file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
     relation TEXT NOT NULL, target TEXT NOT NULL
@@ -48,13 +52,15 @@ CREATE TABLE links (
 CREATE INDEX links_by_file ON links (file);
 CREATE INDEX links_by_target ON links (relation, target);
 
+-- Delivery triggers: a key for each file, command or error at which a memory is delivered.
 CREATE TABLE cues (
     key TEXT NOT NULL, file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
     PRIMARY KEY (key, file)
 ) WITHOUT ROWID;
 CREATE INDEX cues_by_file ON cues (file);
 
--- A correction is written before the old file is marked, and a crash can come between the two.
+-- `superseded` is derived from the links, because a correction is written before the old file is
+-- marked, and a crash can come between the two.
 CREATE VIEW memories AS SELECT files.*, EXISTS (
     SELECT 1 FROM links CROSS JOIN files AS newer ON newer.n = links.file
     WHERE links.target = files.id AND links.relation = 'supersedes' AND newer.status != 'draft'
@@ -62,13 +68,15 @@ CREATE VIEW memories AS SELECT files.*, EXISTS (
         AND newer.project IS files.project AND newer.module IS files.module
 ) AS superseded FROM files WHERE kind = 'memory';
 
--- All that a search filters by, as one small number for each combination that occurs.
+-- A shelf is one combination of the columns that a search filters by. Sections and vectors store
+-- its number, so that a search can filter them without a join.
 CREATE TABLE shelves (
     n INTEGER PRIMARY KEY, vault TEXT, project TEXT, machine TEXT, type TEXT, state TEXT
 );
 CREATE INDEX shelves_by_project ON shelves (project);
 
--- Numbers are never reused, because other processes keep vectors in memory under them.
+-- The searchable parts of memories. `related` says whether the search for likely corrections is
+-- done. Row numbers are never reused, because other processes cache vectors by them.
 CREATE TABLE sections (
     n INTEGER PRIMARY KEY AUTOINCREMENT,
     file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
@@ -86,14 +94,16 @@ CREATE TABLE vectors (
     section INTEGER NOT NULL UNIQUE REFERENCES sections ON DELETE CASCADE,
     shelf INTEGER NOT NULL, vector BLOB NOT NULL
 );
+-- The sign bits of the vector of each word in a section.
 CREATE TABLE word_vectors (
     section INTEGER PRIMARY KEY REFERENCES sections ON DELETE CASCADE, signs BLOB NOT NULL
 );
 
--- What describes the actions of capabilities. A text is kept only until it is embedded.
+-- Embeddings of the descriptions of capabilities' actions. `waiting` holds a text not yet embedded.
 CREATE TABLE action_vectors (digest BLOB PRIMARY KEY, waiting TEXT, vector BLOB, signs BLOB);
 CREATE INDEX actions_to_embed ON action_vectors (digest) WHERE waiting IS NOT NULL;
 
+-- One row: the number of sections, and the embedding model that made the vectors.
 CREATE TABLE totals (sections INTEGER NOT NULL, model TEXT NOT NULL);
 INSERT INTO totals VALUES (0, '');
 CREATE TRIGGER section_added AFTER INSERT ON sections BEGIN

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-from carnet.store.index.models import Traits
+from carnet.store.index.models import ModelTraits
 from carnet.text.terms import identifier_terms, is_unspaced, name_terms, terms
 
 if TYPE_CHECKING:
@@ -62,7 +62,9 @@ class Question:
         import numpy as np
 
         words = self.embedding.words if self.embedding else []
-        return np.array([_rarity(_holders(w, self), self.sections) for w in words], np.float32)
+        return np.array(
+            [_rarity(_document_frequency(w, self), self.sections) for w in words], np.float32
+        )
 
 
 @dataclass(frozen=True)
@@ -105,8 +107,8 @@ def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
     """Judge each candidate, in the order given."""
     if not candidates:
         return []
-    evidence = _weigh(question, candidates)
-    strong, weak = _closeness_bars(question)
+    evidence = _evidence_for(question, candidates)
+    strong, weak = _closeness_thresholds(question)
     closest = max(item.closeness or 0.0 for item in evidence)
     if closest >= weak:
         weak = _RUNNER_UP * min(closest, strong)
@@ -135,9 +137,9 @@ def dated(score: float, fit: float) -> float:
     return score * (1 + _DATE_BONUS * fit)
 
 
-def _closeness_bars(question: Question) -> tuple[float, float]:
+def _closeness_thresholds(question: Question) -> tuple[float, float]:
     """Return the strong and weak thresholds, which rise with index size as chance matches do."""
-    traits = question.embedding.traits if question.embedding else Traits()
+    traits = question.embedding.traits if question.embedding else ModelTraits()
     decades = math.log10(max(question.sections, 1) / 100)
     # That rise is steep over the first few sections, then flattens.
     rises = (0.03, 0.06) if decades < 0 else (0.02, 0.02)
@@ -157,7 +159,7 @@ def _strength(item: _Evidence, strong: float, weak: float) -> Strength:
     return "weak" if item.closeness >= weak or item.coverage >= _WEAK_COVERAGE else "none"
 
 
-def _weigh(question: Question, candidates: Sequence[Candidate]) -> list[_Evidence]:
+def _evidence_for(question: Question, candidates: Sequence[Candidate]) -> list[_Evidence]:
     weights = term_weights(question)
     identifiers = set(identifier_terms(question.text))
     phrase = terms(question.text)
@@ -208,18 +210,19 @@ def _meaning(cosine: float, alignment: float) -> float:
     return cosine + _ALIGNMENT_WEIGHT * max(0.0, alignment - _CHANCE_ALIGNMENT)
 
 
-def _rarity(holders: int, sections: int) -> float:
+def _rarity(frequency: int, sections: int) -> float:
     """Inverse document frequency, padded so that a term in a tiny index is not called common."""
-    return math.log((max(sections, holders) + 10) / (holders + 0.5))
+    return math.log((max(sections, frequency) + 10) / (frequency + 0.5))
 
 
 def term_weights(question: Question) -> dict[str, float]:
     """Each term's share of the question's total rarity."""
     rarities = {
-        term: _rarity(holders, question.sections) for term, holders in question.frequencies.items()
+        term: _rarity(frequency, question.sections)
+        for term, frequency in question.frequencies.items()
     }
-    for term, holders in question.frequencies.items():
-        if not holders and is_unspaced(term):
+    for term, frequency in question.frequencies.items():
+        if not frequency and is_unspaced(term):
             # Most pairs of characters that appear nowhere straddle two words.
             rarities[term] /= 4
     total = sum(rarities.values())
@@ -271,6 +274,6 @@ def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[flo
     return alignments
 
 
-def _holders(word: str, question: Question) -> int:
+def _document_frequency(word: str, question: Question) -> int:
     """How many sections hold a word as the model's tokenizer cut it. Unknown ones count as rare."""
     return min((question.frequencies.get(term, 0) for term in terms(word)), default=0)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from carnet.model.memory import Memory
 from carnet.store.index.database import Database
 from carnet.store.index.files import Files, Visibility
-from carnet.store.index.periods import named_periods
 from carnet.store.index.scoring import Candidate, Match, Question, dated, score, term_weights
 from carnet.store.index.sections import StoredEmbedding, backlog, quantise
 from carnet.store.parallel import in_thread
+from carnet.text.dates import named_periods
 from carnet.text.sections import split_sections
 from carnet.text.terms import query_terms
 
@@ -67,6 +67,8 @@ class LoadedVectors:
 
 
 class Lookup:
+    """The queries that a search runs on one index: for shelves, words and vectors."""
+
     def __init__(self, database: Database, loaded: Callable[[], LoadedVectors]) -> None:
         self.database = database
         self._loaded = loaded
@@ -82,6 +84,7 @@ class Lookup:
         return int(self.database.value("SELECT sections FROM totals"))
 
     def frequency(self, term: str) -> int:
+        """Return how many sections contain a term."""
         return int(self.database.value("SELECT doc FROM vocabulary WHERE term = ?", (term,)) or 0)
 
     def matching(
@@ -149,7 +152,7 @@ _Shelves = dict[Lookup, list[int]]
 _Scans = dict[Lookup, "Scan"]
 
 
-class Comparable(NamedTuple):
+class TextToCompare(NamedTuple):
     text: str
     project: str | None
     vector: bytes | None
@@ -157,6 +160,8 @@ class Comparable(NamedTuple):
 
 @dataclass(frozen=True)
 class Hit:
+    """A memory that matches a question, with its best section's heading, text and vector."""
+
     memory: Memory
     heading: str
     text: str
@@ -243,7 +248,7 @@ class Search:
         )
         best: _Best = {}
         for match, row in zip(matches, found, strict=True):
-            if row.file not in best or _merit(match) > _merit(best[row.file][1]):
+            if row.file not in best or _preference(match) > _preference(best[row.file][1]):
                 best[row.file] = (row, match)
         best = _in_order(best | self._by_date(query, best))
         kept = {file: found for file, found in best.items() if found[1].strength != "none"}
@@ -262,8 +267,8 @@ class Search:
         """The current memories that are most like a text, each with its cosine if that is known."""
         current, _ = self._shelves(visibility)
         # Keywords are slow for a whole text, and needed only where embeddings could miss a match.
-        is_blind = not (stored and stored.signs and text.isascii()) or backlog(self._database)
-        rows = self._by_keyword(self._question(text), current, most) if is_blind else {}
+        needs_keywords = not (stored and stored.signs and text.isascii()) or backlog(self._database)
+        rows = self._by_keyword(self._question(text), current, most) if needs_keywords else {}
         cosines = {}
         if stored and self.lookups:
             loaded = {own: own.vectors(stored.model, len(stored.vector)) for own in self.lookups}
@@ -275,7 +280,7 @@ class Search:
         return [(memories[file], cosine) for file, cosine in closest.items() if file in memories]
 
     def closest_to_each(
-        self, texts: Sequence[Comparable], least: float, *, by_meaning: bool
+        self, texts: Sequence[TextToCompare], least: float, *, by_meaning: bool
     ) -> list[dict[int, float | None]]:
         """Find a few sections near each text, in any scope. Cosines are `least` or more."""
         everywhere = self._shelves(Visibility(None, None))[0]
@@ -338,11 +343,11 @@ class Search:
         # Each index scores by its own statistics, so their scores cannot be compared.
         weights = term_weights(question)
 
-        def lack(n: int) -> tuple[float, int]:
+        def missing_weight(n: int) -> tuple[float, int]:
             held = weights.keys() & rows[n].terms.split()
             return -math.fsum(weights[term] for term in held), places[n]
 
-        return {n: rows[n] for n in sorted(rows, key=lack)[:most]}
+        return {n: rows[n] for n in sorted(rows, key=missing_weight)[:most]}
 
     def _begin_by_meaning(
         self, embedder: "Embedder", query: str
@@ -408,7 +413,7 @@ def _opening(memory: Memory) -> str:
     return split_sections(memory.content)[0].text
 
 
-def _merit(match: Match) -> tuple[bool, float]:
+def _preference(match: Match) -> tuple[bool, float]:
     return match.strength != "none", match.score
 
 

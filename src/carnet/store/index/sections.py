@@ -94,6 +94,7 @@ def embeddings_of(database: Database, file: int) -> Embeddings:
 
 
 def embeddings_at(database: Database, memory: Memory) -> Embeddings:
+    """Return a memory's embeddings from the index, without loading the model."""
     sql = "SELECT n FROM files WHERE vault = ? AND path = ?"
     part = database.part(memory.vault)
     return embeddings_of(part, part.value(sql, (memory.vault, memory.path)))
@@ -113,6 +114,7 @@ def use_model(database: Database, identity: str) -> None:
 
 
 def backlog(database: Database) -> int:
+    """Count the sections that have no embedding yet."""
     sql = "SELECT count(*) FROM sections WHERE NOT embedded"
     return sum(count for (count,) in database.rows_of_parts(sql))
 
@@ -157,6 +159,7 @@ def _sections(memory: Memory) -> Iterator[tuple[str, str, str]]:
 
 
 def _shelf(database: Database, memory: Memory) -> int:
+    """Return the number of a memory's row in `shelves`, adding the row if it is missing."""
     shelf = (
         memory.vault,
         memory.scope.project,

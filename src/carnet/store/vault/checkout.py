@@ -43,6 +43,8 @@ class Overtaken(Exception):
 
 @dataclass
 class Checkout:
+    """The paths that a checkout changed."""
+
     paths: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """The paths that stay in git without being written to disk, each with the reason."""

@@ -38,6 +38,8 @@ log = logging.getLogger("carnet")
 
 @dataclass
 class Commit:
+    """The outcome of committing a vault's pending changes."""
+
     made: bool = False
     by_hand: list[tuple[Event, Blob | None, Blob | None]] = field(default_factory=list)
     """The changes made outside Carnet, with each file's blob before and after."""

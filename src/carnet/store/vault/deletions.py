@@ -19,7 +19,7 @@ HANDFUL = 5
 _PAUSE_SECONDS = 3600
 _HELD = "deleted.json"
 # File names quote their memories, and a purge removes every `.tmp` file.
-_LET_THROUGH = "deleted-lately.tmp"
+_RECENTLY_COMMITTED = "deleted-lately.tmp"
 
 
 def is_holding(vault: Vault) -> bool:
@@ -31,10 +31,10 @@ def held(vault: Vault) -> dict[str, Blob]:
     return _still_missing(vault, _HELD)
 
 
-def _let_through_lately(vault: Vault) -> dict[str, Blob]:
+def _recently_committed(vault: Vault) -> dict[str, Blob]:
     with suppress(OSError):
-        if time.time() - (vault.scratch / _LET_THROUGH).stat().st_mtime < _PAUSE_SECONDS:
-            return _still_missing(vault, _LET_THROUGH)
+        if time.time() - (vault.scratch / _RECENTLY_COMMITTED).stat().st_mtime < _PAUSE_SECONDS:
+            return _still_missing(vault, _RECENTLY_COMMITTED)
     return {}
 
 
@@ -60,11 +60,11 @@ def hold(
 
     Recent deletions count too, and go back into git once there are too many.
     """
-    lately = _let_through_lately(vault)
+    recent = _recently_committed(vault)
     arrived = {new.sha for path, (_, new) in staged.items() if new and kind_of(path)}
     candidates = {
         path: blob
-        for path, blob in {**lately, **missing}.items()
+        for path, blob in {**recent, **missing}.items()
         if not is_generated(path) and blob.sha not in arrived and path not in agreed
     }
     ids = ids_of(vault, candidates)
@@ -75,9 +75,11 @@ def hold(
     }
     before = held(vault)
     waiting = {path: blob for path, blob in lost.items() if len(lost) > HANDFUL or path in before}
-    passing = {path: blob for path, blob in lost.items() if path not in waiting}
-    if passing != lately:
-        replace_file(vault.scratch / _LET_THROUGH, json.dumps(passing).encode(), durable=False)
+    committed = {path: blob for path, blob in lost.items() if path not in waiting}
+    if committed != recent:
+        replace_file(
+            vault.scratch / _RECENTLY_COMMITTED, json.dumps(committed).encode(), durable=False
+        )
     file = vault.scratch / _HELD
     if not waiting:
         file.unlink(missing_ok=True)

@@ -28,6 +28,8 @@ _SHARED = "# No machine syncs its personal vault with this one.\nshared = true\n
 
 
 class Vault:
+    """One vault's folder and git repository."""
+
     def __init__(self, name: str, home: Home, locks: HomeLocks) -> None:
         self.name = name
         self.home = home
@@ -219,7 +221,7 @@ class Vault:
         file = self.disk
         for name in path.split("/"):
             if disk.is_forbidden(name):
-                raise CarnetError("invalid", f"{FORBIDDEN_NAME} Use another than {name!r}.")
+                raise CarnetError("invalid", f"{FORBIDDEN_NAME} Use a name other than {name!r}.")
             file /= name
             if name == ".." or (name and file.is_symlink()):
                 raise CarnetError(

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.store.locks import Lock
-from carnet.store.requirements import require_git
 from carnet.system.environment import variables
 from carnet.system.files import LIMITS_NAMES
 from carnet.system.processes import executable, inheritable, search_path
@@ -62,6 +61,9 @@ _UNDERWAY = {
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
 }
+
+GIT = (2, 32)
+"""The oldest git with `GIT_CONFIG_GLOBAL`. Older ones apply the user's settings to a vault."""
 
 
 def git_environment() -> dict[str, str]:
@@ -156,7 +158,8 @@ class Git:
             said = " ".join(done.stderr.decode(errors="replace").split())[:300]
             if re.search("No space left|Out of diskspace|quota exceeded", said):
                 raise CarnetError(
-                    "storage", f"The disk of {self.root} is full. Make some free space, then retry."
+                    "storage",
+                    f"The disk that holds {self.root} is full. Free some space, then retry.",
                 )
             raise CarnetError("git", f"git {arguments[0]} failed in {self.root}: {said}")
         return done.stdout
@@ -240,3 +243,14 @@ def detour(git: Git) -> str | None:
 def refuse_detour(git: Git, what: str) -> None:
     if where := detour(git):
         raise CarnetError("off_branch", f"{what} {where}")
+
+
+def require_git(output: str) -> None:
+    """Raise if the output of `git --version` shows too old a git. Output with no version passes."""
+    found = re.search(r"git version ((\d+)\.(\d+)\S*)", output)
+    if found and (int(found[2]), int(found[3])) < GIT:
+        raise CarnetError(
+            "git",
+            f"Carnet needs git {GIT[0]}.{GIT[1]} or newer, and the one on the PATH is "
+            f"{found[1]}. Upgrade git.",
+        )

@@ -27,6 +27,8 @@ OUTSIDE = Event("", "", "", "", "")
 
 @dataclass
 class Pending:
+    """The journal's contents: what has changed since the last commit."""
+
     events: list[Event] = field(default_factory=list)
     versions: dict[str, list[bytes]] = field(default_factory=dict)
     """Every version of each file that Carnet has seen since the last commit."""

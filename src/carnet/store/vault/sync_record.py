@@ -9,14 +9,16 @@ from carnet.store.config import replace_file
 from carnet.store.vault.files import Vault
 from carnet.text.plain import masked
 
-# A failure or two may be a brief outage. Error codes outside `_PASSING` never clear by themselves.
+# A failure or two may be a brief outage. An error that is not transient is reported at once.
 _FAILURES_WORTH_MENTIONING = 3
-_PASSING = ("remote", "busy", "off_branch")
+_TRANSIENT_ERRORS = ("remote", "busy", "off_branch")
 CREDENTIALS = re.compile(r"(?<=://)[^\s'\"]*@|(?<=[?&])[^\s'\"=&]*=[^\s'\"&]*")
 
 
 @dataclass(frozen=True)
 class SyncRecord:
+    """The outcome of a vault's latest syncs on this machine."""
+
     last_attempt: float = 0.0
     last_success: str | None = None
     last_error: str | None = None
@@ -25,7 +27,7 @@ class SyncRecord:
 
     @property
     def keeps_failing(self) -> bool:
-        lasting = self.error_code not in (None, *_PASSING)
+        lasting = self.error_code not in (None, *_TRANSIENT_ERRORS)
         return lasting or self.failures >= _FAILURES_WORTH_MENTIONING
 
     def save(self, vault: Vault) -> None:
