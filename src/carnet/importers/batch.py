@@ -183,7 +183,9 @@ class Batch:
 
     def refuse_purged(self, memory: Memory) -> None:
         if self.caller.store.vaults[memory.vault].is_purged(memory.id):
-            raise CarnetError("purged", f"Its memory {memory.id} was purged, and cannot be imported again.")
+            raise CarnetError(
+                "purged", f"Its memory {memory.id} was purged, and cannot be imported again."
+            )
 
     def report_draft(self, source: str, memory: Memory) -> None:
         if reason := memory.text("review"):

@@ -101,7 +101,9 @@ def store_exported(batch: Batch, exported: ExportedFile) -> None:
         batch.queue([] if taken else [replace(change, id=f"a {kind}")], "others")
     elif known := batch.files.with_id(memory.id):
         if without_private(known[0].body).strip() != body:
-            raise CarnetError("changed", f"{memory.id} already exists with another text, which is kept.")
+            raise CarnetError(
+                "changed", f"{memory.id} already exists with another text, which is kept."
+            )
         batch.counts["duplicate"] += 1
     elif taken or batch.has_path(memory):
         raise CarnetError("exists", f"Another file is at {memory.path} already.")

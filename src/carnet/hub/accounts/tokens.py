@@ -220,7 +220,9 @@ def replace(database: Database, access: Access, id: str, secret: str) -> None:
 
     def make(connection: Connection) -> None:
         if not (old := _own(connection, access, id)).limits.account:
-            raise CarnetError("invalid", "Only an account token can be replaced. Revoke this one instead.")
+            raise CarnetError(
+                "invalid", "Only an account token can be replaced. Revoke this one instead."
+            )
         more = {"id": (successor := new_id()), "parent_id": access.credential_id}
         issue(connection, access.user.id, old.name, old.limits, secret, **more)
         end(connection, access, [old.id], successor)

@@ -70,7 +70,9 @@ class GitEndpoint:
         name, _, id = request.path_params["vault"].removesuffix(".git").partition(".")
         try:
             if id and id != access.vault(name).id:
-                raise CarnetError("not_found", f"This clone is of an earlier team {name}, which was deleted.")
+                raise CarnetError(
+                    "not_found", f"This clone is of an earlier team {name}, which was deleted."
+                )
             vault = access.pushable(name) if service == _PUSH else access.vault(name)
             with masking_storage_errors(), tempfile.TemporaryFile(dir=self._replica.folder) as body:
                 await self._receive(request, body)
