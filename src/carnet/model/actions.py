@@ -78,15 +78,17 @@ class Parameter:
             value = self._read(value, kinds, choices)
         is_finite = not isinstance(value, float) or math.isfinite(value)
         if type(value) not in kinds or not is_finite:
-            raise _invalid(f"{self.name} must be of type {' or '.join(self.types)}.")
+            raise CarnetError("invalid", f"{self.name} must be of type {' or '.join(self.types)}.")
         items = value if type(value) is list else [value]
         is_bound = choices and (len(self.types) == 1 or type(value) is str)
         if is_bound and not all(str(item) in choices for item in items):
             others = "".join(f", or an {name}" for name in self.types if name != "string")
             listed = ", ".join(choice or '""' for choice in choices[:20])
-            raise _invalid(f"{self.name} must be one of: {listed}{others * bool(self.types[1:])}.")
+            raise CarnetError(
+                "invalid", f"{self.name} must be one of: {listed}{others * bool(self.types[1:])}."
+            )
         if self.pattern and not all(re.fullmatch(self.pattern, str(item)) for item in items):
-            raise _invalid(f"{self.name} must match {self.pattern}.")
+            raise CarnetError("invalid", f"{self.name} must match {self.pattern}.")
         return value
 
     def _read(self, text: str, kinds: set[Any], choices: list[str]) -> Any:
@@ -127,11 +129,12 @@ class Action:
         given = {n: value for n, value in given.items() if value is not None or n in nullable}
         if (unknown := sorted(given.keys() - declared)) and not self.takes_others:
             takes = clip(", ".join(declared), 900) or "nothing"
-            raise _invalid(
-                f"{self.name} has no parameter {masked(unknown[0])[:64]!r}. It takes: {takes}."
+            raise CarnetError(
+                "invalid",
+                f"{self.name} has no parameter {masked(unknown[0])[:64]!r}. It takes: {takes}.",
             )
         if missing := [name for name, p in declared.items() if p.required and name not in given]:
-            raise _invalid(f"{self.name} needs {', '.join(missing)}.")
+            raise CarnetError("invalid", f"{self.name} needs {', '.join(missing)}.")
         values = {
             name: declared[name].typed(value) if name in declared and value is not None else value
             for name, value in given.items()
@@ -139,7 +142,9 @@ class Action:
         try:
             size = len(json.dumps(values, ensure_ascii=False, allow_nan=False).encode())
         except (TypeError, ValueError, RecursionError) as error:
-            raise _invalid("A parameter holds something that is not JSON text.") from error
+            raise CarnetError(
+                "invalid", "A parameter holds something that is not JSON text."
+            ) from error
         if size > MAX_REQUEST_BYTES:
             raise CarnetError("too_large", "The parameters are over the limit of 1 MB.")
         return values
@@ -186,7 +191,7 @@ def is_file(value: object) -> bool:
 
 def spelled(name: str, value: object) -> str:
     if isinstance(value, dict | list):
-        raise _invalid(f"{name} must hold plain values.")
+        raise CarnetError("invalid", f"{name} must hold plain values.")
     return value if isinstance(value, str) else json.dumps(value)
 
 
@@ -197,23 +202,26 @@ def check_holes(action: Action) -> None:
         holes = _holes(action, group)
         wanted -= holes.keys()
         if sum("array" in parameter.types for parameter in holes.values()) > 1:
-            raise _invalid(f"{action.name} has two lists in one group of args.")
+            raise CarnetError("invalid", f"{action.name} has two lists in one group of args.")
         for word in group:
             _check_word(action, word)
     if wanted:
-        raise _invalid(f"The args of {action.name} have no {{{min(wanted)}}}.")
+        raise CarnetError("invalid", f"The args of {action.name} have no {{{min(wanted)}}}.")
 
 
 def _check_word(action: Action, word: str) -> None:
     for name, parameter in _holes(action, (word,)).items():
         if parameter.flag and word != f"{{{name}}}":
-            raise _invalid(f"{name} has a flag, so {{{name}}} must be a word by itself.")
+            raise CarnetError(
+                "invalid", f"{name} has a flag, so {{{name}}} must be a word by itself."
+            )
         is_bounded = parameter.choices or parameter.types == ("integer",)
         before = word.partition(f"{{{name}}}")[0]
         if word.startswith("-") and "=" not in before and not is_bounded:
-            raise _invalid(
+            raise CarnetError(
+                "invalid",
                 f"In {action.name}, {name} would be part of an option's name. "
-                f"Write --option={{{name}}}, or give it a word of its own."
+                f"Write --option={{{name}}}, or give it a word of its own.",
             )
 
 
@@ -235,22 +243,20 @@ def _filled(word: str, holes: dict[str, Parameter], values: Mapping[str, Any]) -
     filled = _HOLE.sub(lambda hole: texts.get(hole[1], hole[0]), word)
     for name, parameter in holes.items():
         if "\0" in texts[name]:
-            raise _invalid(f"{name} cannot hold a NUL character.")
+            raise CarnetError("invalid", f"{name} cannot hold a NUL character.")
         is_declared = parameter.flag or parameter.choices
         # Declaring a pattern lets a capability accept values such as `@me`.
         refused = "-" if parameter.pattern else _OPENINGS
         if not is_declared and not word.startswith(_OPENINGS) and filled.startswith(refused):
-            raise _invalid(f"{name} cannot begin with {filled[0]!r}: it would pass for an option.")
+            raise CarnetError(
+                "invalid", f"{name} cannot begin with {filled[0]!r}: it would pass for an option."
+            )
     return filled
 
 
 def _holes(action: Action, group: tuple[str, ...]) -> dict[str, Parameter]:
     named = (action.parameters.get(name) for word in group for name in _HOLE.findall(word))
     return {p.name: p for p in named if p and p.place == "argument"}
-
-
-def _invalid(message: str) -> CarnetError:
-    return CarnetError("invalid", message)
 
 
 class Inexpressible(Exception):
