@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from carnet import CarnetError
 from carnet.curator.capture import read_turns
 from carnet.handoff.briefing import markdown
-from carnet.handoff.packet import completed
+from carnet.handoff.packet import validated_packet
 from carnet.text import frontmatter
 from carnet.text.plain import decode
 from carnet.text.structured import read_packet
@@ -41,7 +41,7 @@ def on_windows(text):
 
 def stored(text):
     """A packet as it is once it has been checked, written to its file, and read again."""
-    packet = completed(read_packet(text), None, allow_unredacted=False)
+    packet = validated_packet(read_packet(text), None, allow_unredacted=False)
     file = frontmatter.render({"packet": packet}, markdown(packet)).encode()
     return frontmatter.parse(decode(file)).fields["packet"]
 

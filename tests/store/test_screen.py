@@ -8,7 +8,7 @@ from carnet.broker.secret_store import SecretStore
 from carnet.store.config import Home
 from carnet.store.screening import fingerprints
 from carnet.store.vault.git import EMAIL, Git
-from carnet.sync.inspection import screened
+from carnet.sync.checks import push_objections
 from carnet.text.private import LEFT_OUT
 from carnet.text.secrets.redaction import MARK, Redactor
 from helpers import all_bytes, git, refused, texts, write, write_lines
@@ -235,7 +235,7 @@ def test_a_commit_is_screened_however_its_file_was_saved(machine, remote, encodi
 @either
 def test_a_hub_screens_commits_made_by_hand_but_takes_an_old_history(repository, tmp_path, unfit):
     def objections(tip):
-        return list(filter(None, screened(Git(repository / ".git"), tip, theirs)))
+        return list(filter(None, push_objections(Git(repository / ".git"), tip, theirs)))
 
     theirs = git(repository, "rev-parse", "HEAD")
     commit_by_hand(repository, unfit)

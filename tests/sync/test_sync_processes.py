@@ -203,9 +203,7 @@ def test_a_remote_that_hangs_holds_up_nothing(cli, remote, vault, tmp_path):
             with pytest.raises(BlockingIOError):
                 waiting.recv(1)
             with Machine(vault.parent) as here, refused("remote", "did not answer"):
-                with_store(
-                    here, lambda store: Remote(store.vault("personal"), patience=0.1).fetch()
-                )
+                with_store(here, lambda store: Remote(store.vault("personal"), timeout=0.1).fetch())
 
 
 def kill_during(command, home, calls, tmp_path):

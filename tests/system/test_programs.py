@@ -81,7 +81,7 @@ class TestEnding:
             monkeypatch.setattr(remotes, "ProcessGroup", Slow)
             Slow.command = command
             return with_store(
-                memory, lambda store: remotes.Remote(store.vault("personal"), patience=3)._run()
+                memory, lambda store: remotes.Remote(store.vault("personal"), timeout=3)._run()
             )
 
         class Slow(ProcessGroup):

@@ -16,7 +16,7 @@ from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
 from carnet.model.results import Remark, counted
 from carnet.projects.caller import Caller
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.store.archive import writing
 from carnet.store.archive.embedding import backlog, embed_for
 from carnet.store.archive.reading import AMONG, ArchiveFilter, count_conversations, places
@@ -93,7 +93,7 @@ def _give_project(caller: Caller, files: list[str], met: set[int], dry_run: bool
         f"SELECT DISTINCT conversation, place FROM passages WHERE conversation {AMONG}"
         f" OR file IN (SELECT n FROM files WHERE path {AMONG})"
     )
-    rows = archive.rows(sql, (json.dumps(list(met)), json.dumps(list(map(shown, files)))))
+    rows = archive.rows(sql, (json.dumps(list(met)), json.dumps(list(map(display_path, files)))))
     known, given, others = places(archive), set(), set()
     with archive.transaction():
         for conversation, old in rows:

@@ -22,7 +22,7 @@ from carnet.conversations.scrubbing import archived_fingerprints, open_archive, 
 from carnet.model.results import Remark
 from carnet.model.turns import FAILED, Evidence, Turn
 from carnet.projects.caller import Caller
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.store.archive import reading, writing
 from carnet.store.archive.writing import NewTurn, Source
 from carnet.store.screening import fingerprints
@@ -111,7 +111,7 @@ class Intake:
 
     def unread_bytes(self, path: str) -> int:
         """Estimate a transcript's unread bytes. Returns 0 only if all of it has been read."""
-        source = self._known.get(shown(path))
+        source = self._known.get(display_path(path))
         if (
             not source
             or not source.stamp
@@ -127,7 +127,7 @@ class Intake:
         self.counts["files"] += 1
         if not self.unread_bytes(path):
             return
-        stamp, name = _stamp(path), shown(path)
+        stamp, name = _stamp(path), display_path(path)
         source = self._known.get(name) or writing.source_at(self._archive, name)
         if source.is_unscreened:
             source = self._screen(path, source)
@@ -214,7 +214,7 @@ class Intake:
         with suppress(OSError):
             bookmark.opening = opening_of(path)
         self._note_source(path, source._replace(is_unscreened=False), bookmark)
-        return self._known[shown(path)]
+        return self._known[display_path(path)]
 
     def _note_evidence(self, evidence: Evidence) -> None:
         self._batch.evidence.append(evidence)
@@ -386,7 +386,7 @@ class Intake:
 
     def _note_source(self, path: str, source: Source, bookmark: Bookmark) -> None:
         source = source._replace(bookmark=json.dumps(vars(bookmark)))
-        self._batch.read[source.n] = self._known[shown(path)] = source
+        self._batch.read[source.n] = self._known[display_path(path)] = source
         if not client_named(bookmark.client).has_session_ids:
             self._files_without_ids.setdefault(bookmark.opening, {})[path] = bookmark
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from carnet.errors import CarnetError
 from carnet.model.turns import FAILED, HASHED, RAN, Turn
 from carnet.projects.caller import Caller
-from carnet.projects.locate import elsewhere
+from carnet.projects.locate import relocate
 from carnet.projects.projects import REMOTE, UNBORN, Project
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.store.archive.reading import ArchiveFilter, Place, places, visitors
 from carnet.system.environment import expanded
 from carnet.text.dates import Span
@@ -44,7 +44,7 @@ def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
     if cwd.startswith(HASHED):
         folder = _folders_by_hash(caller).get(cwd)
         return place_at(caller, folder) if folder else Place(cwd)
-    place = _place_on_disk(caller, cwd) if os.path.isabs(cwd) else Place(shown(cwd))
+    place = _place_on_disk(caller, cwd) if os.path.isabs(cwd) else Place(display_path(cwd))
     if not cwd or (os.path.isabs(cwd) and os.path.isdir(cwd)):
         return place
     if remote:
@@ -112,7 +112,7 @@ class Exclusions:
         """The projects of the repositories in the excluded folders."""
         patterns = ["*/" * depth + ".git" for depth in range(_REPOSITORY_DEPTH)]
         marks = (mark for own in self._folders for p in patterns for mark in Path(own).glob(p))
-        found = (elsewhere(self._caller, folder=mark.parent, dry_run=True) for mark in marks)
+        found = (relocate(self._caller, folder=mark.parent, dry_run=True) for mark in marks)
         return [there.project for there in found if there.project]
 
 
@@ -187,13 +187,17 @@ def belongs(place: Place, projects: Iterable[Project]) -> bool:
 def _place_on_disk(caller: Caller, cwd: str) -> Place:
     folder = Path(os.path.realpath(cwd))
     nearest = _nearest(folder)
-    there = elsewhere(caller, folder=nearest, dry_run=True)
+    there = relocate(caller, folder=nearest, dry_run=True)
     # Some people keep their whole home folder in git.
     if not (project := there.project) or (nearest != folder and there.root == _user_folder()):
-        return Place(shown(folder), root=shown(folder) if nearest == folder else "")
+        return Place(display_path(folder), root=display_path(folder) if nearest == folder else "")
     root = there.repository.main if there.repository else there.root
     return Place(
-        shown(folder), project.folders[0], project.name, project.aliases, shown(root or "")
+        display_path(folder),
+        project.folders[0],
+        project.name,
+        project.aliases,
+        display_path(root or ""),
     )
 
 

@@ -33,7 +33,7 @@ from carnet.model.results import Remark, counted
 from carnet.model.sameness import differ_as_code, fingerprint, is_same_text
 from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller
-from carnet.projects.locate import elsewhere
+from carnet.projects.locate import relocate
 from carnet.store.screening import fingerprints
 from carnet.text.dates import format_time
 from carnet.text.plain import digest, masked, printable
@@ -139,7 +139,7 @@ def _caller_in(caller: Caller, dry_run: bool, cwd: str, remote: str) -> Caller |
         return caller if caller.origin.project or is_visible(caller, place) else None
     if not os.path.isdir(cwd):
         return seen_from(caller, place)
-    return elsewhere(caller, folder=Path(cwd).resolve(), dry_run=dry_run)
+    return relocate(caller, folder=Path(cwd).resolve(), dry_run=dry_run)
 
 
 def _draft(caller: Caller, turn: Turn, text: str, type: str) -> Memory:

@@ -17,7 +17,7 @@ from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.results import Entry, render
 from carnet.projects.caller import Caller, mention
-from carnet.projects.checkouts import in_checkout, in_project_of
+from carnet.projects.locate import in_checkout, in_project_of
 from carnet.projects.results import ProjectInfo
 from carnet.store.index.files import Visibility
 from carnet.store.index.queries import BrowseFilter, MemoryListing

@@ -16,7 +16,7 @@ from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, is_title_of, review_date
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import in_project_of
+from carnet.projects.locate import in_project_of
 from carnet.store.audit import USES, AuditFilter
 from carnet.text.plain import MAX_TEXT_BYTES, clip
 

@@ -18,7 +18,7 @@ from carnet.store.audit import USES
 from carnet.store.consent import is_held
 from carnet.store.index.queries import BrowseFilter, MemoryListing
 from carnet.store.vault.catalog import log_entries
-from carnet.sync.machines import last_syncs
+from carnet.sync.remote import last_syncs
 from carnet.text.dates import format_time, now
 from carnet.text.ids import is_id
 from carnet.text.plain import masked

@@ -21,7 +21,7 @@ from carnet.delivery.start import at_start
 from carnet.errors import CarnetError
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import note_checkout
+from carnet.projects.locate import record_checkout
 from carnet.text.plain import clip, one_line
 
 MIN_BUDGET = 150
@@ -80,7 +80,7 @@ def preview(
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     if client and (client := client.lower()) not in CLIENTS:
         raise CarnetError("invalid", f"The client must be one of {', '.join(CLIENTS)}.")
-    note_checkout(caller)
+    record_checkout(caller)
     at_a_tool = any(given is not None for given in (file, command, error))
     if at_a_tool and prompt is not None:
         raise CarnetError("usage", "A prompt cannot be combined with a file, command or error.")

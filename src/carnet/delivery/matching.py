@@ -19,8 +19,8 @@ from carnet.model.triggers.commands import begins_with, declared_command, named_
 from carnet.model.triggers.errors import Output, quoted_errors
 from carnet.model.triggers.paths import Named, named_paths
 from carnet.projects.caller import Caller
-from carnet.projects.locate import elsewhere
-from carnet.projects.staleness import Listing, ends_in, listing
+from carnet.projects.locate import relocate
+from carnet.projects.staleness import FileListing, ends_in, file_listing
 from carnet.store.index.queries import containing_phrases, triggered_by
 from carnet.system.environment import expanded
 from carnet.text import globs
@@ -59,7 +59,7 @@ def locate_file(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, s
     whole = Path(os.path.abspath(caller.path(given)))
     nearest = next(folder for folder in whole.parents or [whole] if os.path.isdir(folder))
     whole = nearest.resolve() / whole.relative_to(nearest)
-    there = elsewhere(caller, folder=nearest.resolve(), project=caller.origin.project, dry_run=True)
+    there = relocate(caller, folder=nearest.resolve(), project=caller.origin.project, dry_run=True)
     if there.root:
         path = whole.relative_to(there.root).as_posix()
         return replace(there, folder=posixpath.dirname(path)), path
@@ -73,7 +73,7 @@ def at_file(caller: Caller, path: str) -> Iterator[Match]:
     store, folders = caller.store, path.split("/")[:-1]
     keys = [FILE + anchor for anchor in globs.anchors(path)]
     keys += [MODULE + module for module in accumulate(folders, posixpath.join)]
-    files = listing(caller.repository, store.home.cache) if caller.repository else None
+    files = file_listing(caller.repository, store.home.cache) if caller.repository else None
     for memory in store.files.numbered(
         triggered_by(store.database, keys, caller.visibility())
     ).values():
@@ -83,7 +83,7 @@ def at_file(caller: Caller, path: str) -> Iterator[Match]:
             yield from _file_matches(memory, path, files)
 
 
-def _file_matches(memory: Memory, path: str, files: Listing | None) -> Iterator[Match]:
+def _file_matches(memory: Memory, path: str, files: FileListing | None) -> Iterator[Match]:
     module = memory.scope.module
     below = path.removeprefix(f"{module}/") if module else path
     is_inside = not module or below != path
@@ -108,7 +108,9 @@ def _file_matches(memory: Memory, path: str, files: Listing | None) -> Iterator[
             yield Match(memory, kind, f"it names {named.path}", named.start)
 
 
-def _match_kind(memory: Memory, named: Named, path: str, files: Listing | None) -> MatchKind | None:
+def _match_kind(
+    memory: Memory, named: Named, path: str, files: FileListing | None
+) -> MatchKind | None:
     name, module = named.path, memory.scope.module
     if ends_in(path, name):
         return MatchKind.NAMED if _refers_to(name, path, module, files) else None
@@ -129,7 +131,7 @@ def _match_kind(memory: Memory, named: Named, path: str, files: Listing | None) 
     return MatchKind.WIDE if is_narrow or name.strip("/*").count("/") > 1 else None
 
 
-def _refers_to(name: str, path: str, module: str | None, files: Listing | None) -> bool:
+def _refers_to(name: str, path: str, module: str | None, files: FileListing | None) -> bool:
     """Whether `name` means `path`, resolving it from the module, then the root, then anywhere."""
     exact = [f"{module}/{name}".casefold()] * bool(module) + [name.casefold()]
     namesakes = files.ending_in(name) if files else []
@@ -180,7 +182,7 @@ def _callers_after_cd(caller: Caller, line: str) -> Iterator[Caller]:
             there = next(map(Path, filter(os.path.isdir, places)), None)
             if there and there not in folders:
                 folders.append(there)
-                yield elsewhere(caller, folder=there, project=caller.origin.project, dry_run=True)
+                yield relocate(caller, folder=there, project=caller.origin.project, dry_run=True)
 
 
 def at_command(caller: Caller, line: str) -> Iterator[Match]:

@@ -28,7 +28,7 @@ from carnet.delivery.state import SessionState, can_save, corrections, session_s
 from carnet.errors import CarnetError
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import note_checkout
+from carnet.projects.locate import record_checkout
 from carnet.store.index import queries as index
 from carnet.store.sessions import drop_old, is_start_owed, settle_start
 from carnet.store.vault.sync_record import sync_record
@@ -56,7 +56,7 @@ def start(caller: Caller, *, subagent: bool = False, hand_over: HandOver | None 
         with suppress(CarnetError, OSError):
             import_client_memory(caller, caller.path("."))
         drop_old(caller.store.home)
-        note_checkout(caller)
+        record_checkout(caller)
     with session_state(caller.store.home, caller.origin) as state:
         changed = corrections(caller, state)
         found = _start_context(caller, state, changed.tokens, subagent=subagent)

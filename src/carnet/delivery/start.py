@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 
 from carnet.delivery.client_files import LoadedRules
 from carnet.delivery.message import Delivery, Line, has_short_form, heading_of
-from carnet.handoff.resume import brief, candidates, choice
+from carnet.handoff.resume import brief, candidates, list_choices
 from carnet.memory.precedence import exceptions, winners
 from carnet.memory.related import are_kept_apart, closeness, possible_replacements
 from carnet.model.memory import Memory
@@ -19,8 +19,8 @@ from carnet.model.results import counted
 from carnet.model.sameness import adds_nothing_to
 from carnet.model.standing import Standing, is_by_a_person, standing_of
 from carnet.projects.caller import Caller
-from carnet.projects.settings import doubts
-from carnet.projects.staleness import listing
+from carnet.projects.settings import project_warnings
+from carnet.projects.staleness import file_listing
 from carnet.store.index import queries as index
 from carnet.text.plain import BYTES_PER_TOKEN, printable, size
 
@@ -69,7 +69,9 @@ def _is_personal(caller: Caller, source: str) -> bool:
     if not source.startswith("repo:"):
         return bool(_PERSONAL_SOURCE.match(source))
     # A file that is not committed, such as CLAUDE.local.md, is the user's own.
-    tracked = listing(caller.repository, caller.store.home.cache).files if caller.repository else []
+    tracked = (
+        file_listing(caller.repository, caller.store.home.cache).files if caller.repository else []
+    )
     return source.removeprefix("repo:") not in tracked
 
 
@@ -155,7 +157,7 @@ def at_start(
     handoffs = handoffs if only is None or any(h.id in only for h in handoffs) else []
     share = room * 3 // 5 if wanted else room
     work = [brief(caller, handoffs[0], share)] if len(handoffs) == 1 else []
-    work += [choice(handoffs, share // 2)] if len(handoffs) > 1 else []
+    work += [list_choices(handoffs, share // 2)] if len(handoffs) > 1 else []
 
     selection = _Selection(caller, room - sum(size(text) + 1 for text in work), shareable)
     too_long = 0
@@ -195,7 +197,7 @@ def at_start(
 
 
 def _notices(caller: Caller) -> list[str]:
-    how_to_join = doubts(caller, writes=False) if caller.relative else []
+    how_to_join = project_warnings(caller, writes=False) if caller.relative else []
     return [f"Note: {notice}" for notice in [*caller.store.notices(), *how_to_join]]
 
 

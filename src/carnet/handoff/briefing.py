@@ -1,21 +1,31 @@
-"""Rendering a packet: in full for its file, and as a briefing that fits the agent's budget."""
+"""Rendering a handoff: its packet in full or within a budget, and its unpushed local work."""
 
+import os
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from typing import Any
 
 from carnet.model.fields import as_list, as_text
-from carnet.text.plain import clip, size
+from carnet.model.memory import Memory
+from carnet.model.results import counted
+from carnet.projects.caller import Caller
+from carnet.projects.repository import display_path
+from carnet.store.vault.git import run_git
+from carnet.text.frontmatter import Fields
+from carnet.text.plain import clip, folded, masked, size
 
 Packet = Mapping[str, Any]
 
 _LONGEST_FIELD = 220
-_ESSENTIAL = ("Locked decisions", "Failed attempts", "Open questions", "Constraints")
+_ESSENTIAL_SECTIONS = ("Locked decisions", "Failed attempts", "Open questions", "Constraints")
+
+_MAX_FILES = 20
+_MAX_NAMED = 4
 
 
 def lessons(packet: Packet) -> list[tuple[str, str]]:
     """Return the type and text of each dead end and decision, to be kept as memories."""
-    parts = _parts(packet)
+    parts = _sections(packet)
     return [
         *(("episode", f"Dead end: {text}") for text in parts["Failed attempts"]),
         *(("decision", text) for text in parts["Locked decisions"] + parts["Other decisions"]),
@@ -27,7 +37,7 @@ def markdown(packet: Packet) -> str:
         f"# {as_text(packet.get('goal'))}",
         f"**Next step:** {as_text(packet.get('next_step'))}",
     ]
-    for heading, items in _parts(packet).items():
+    for heading, items in _sections(packet).items():
         if items:
             blocks.append(f"## {heading}\n\n" + "\n".join(f"- {item}" for item in items))
     return "\n\n".join(blocks)
@@ -35,10 +45,10 @@ def markdown(packet: Packet) -> str:
 
 def briefing(packet: Packet, heading: str, room: int) -> str:
     """Render a packet in `room` bytes. Essential sections take turns, so none is crowded out."""
-    parts = _parts(packet)
+    parts = _sections(packet)
     if sum(size(item) + 24 for items in parts.values() for item in items) > room - 500:
         # Field by field, so that a long account of an attempt does not push out its lesson.
-        parts = _parts(_shortened(packet))
+        parts = _sections(_shortened(packet))
     total = sum(map(len, parts.values()))
     footer = "{} more points; resume with a larger budget."
     room -= size(footer) + 3 if total else 0
@@ -54,7 +64,7 @@ def briefing(packet: Packet, heading: str, room: int) -> str:
         room -= size(opening[-1]) + 1
 
     kept: dict[str, list[str]] = {name: [] for name in parts}
-    for names in (_ESSENTIAL, [name for name in parts if name not in _ESSENTIAL]):
+    for names in (_ESSENTIAL_SECTIONS, [name for name in parts if name not in _ESSENTIAL_SECTIONS]):
         for turn in zip_longest(*(parts[name] for name in names)):
             for name, item in zip(names, turn, strict=True):
                 line = f"- {item}"
@@ -76,7 +86,7 @@ def _shortened(value: Any) -> Any:
     return clip(value, _LONGEST_FIELD) if isinstance(value, str) else value
 
 
-def _parts(packet: Packet) -> dict[str, list[str]]:
+def _sections(packet: Packet) -> dict[str, list[str]]:
     """Return a packet's items by heading, tolerating malformed fields from edits by hand."""
 
     def records(name: str) -> list[Packet]:
@@ -120,3 +130,51 @@ def _sentences(records: Iterable[Packet], **labels: str) -> list[str]:
         for r in records
     )
     return list(filter(None, joined))
+
+
+def local_work_fields(caller: Caller) -> Fields:
+    if not (repository := caller.repository):
+        return {}
+    ahead = repository.ask("rev-list", "--count", "HEAD", "--not", "--remotes", "--")
+    # Not through `ask`: `git status` can run a repository's filters, so keep the ownership check.
+    looking = ["-c", "core.fsmonitor=false", "--no-optional-locks", "status", "--porcelain", "-z"]
+    entries = run_git([*looking, "--no-renames"], repository.root).stdout.split(b"\0")
+    changed = [masked(display_path(os.fsdecode(entry[3:]))) for entry in entries if entry]
+    return {
+        "machine": caller.store.config.machine,
+        "unpushed": int(ahead or 0),
+        "changed": changed[:_MAX_FILES],
+        "changed_count": len(changed),
+    }
+
+
+def local_work_warning(handoff: Memory) -> list[str]:
+    said = "Another machine will not have {}. Commit and push if the work is to go on there."
+    return [said.format(work)] if (work := _describe_local_work(handoff, with_commits=True)) else []
+
+
+def local_work_summary(caller: Caller, handoff: Memory, *, has_commit: bool) -> str:
+    machine = as_text(_recorded_local_work(handoff).get("machine"))
+    if folded(machine) == caller.store.config.machine:
+        work = _describe_local_work(handoff, with_commits=True)
+        return work and f"left on this machine: {work}"
+    # The commits may have been pushed since.
+    if work := _describe_local_work(handoff, with_commits=not has_commit):
+        return f"NOT HERE, left on the machine {clip(machine, 40)}: {work}"
+    return ""
+
+
+def _recorded_local_work(handoff: Memory) -> Fields:
+    return next(iter(handoff.entries("where")), {})
+
+
+def _describe_local_work(handoff: Memory, *, with_commits: bool) -> str:
+    where, parts = _recorded_local_work(handoff), []
+    commits, count = where.get("unpushed"), where.get("changed_count")
+    if with_commits and isinstance(commits, int) and commits:
+        parts.append(f"{counted(commits, 'unpushed commit')} (to {handoff.text('commit')[:8]})")
+    if isinstance(count, int) and count:
+        names = [clip(as_text(name), 60) for name in as_list(where.get("changed"))[:_MAX_NAMED]]
+        more = ", …" * (count > len(names))
+        parts.append(f"{counted(count, 'uncommitted file')} ({', '.join(names)}{more})")
+    return " and ".join(parts)

@@ -29,7 +29,7 @@ _UNREDACTED = {
 }
 
 
-def _instant(text: str) -> str:
+def _normalized_time(text: str) -> str:
     """Return a time in the schema's format, unchanged if it is in that format already."""
     try:
         moment = parse_time(text)
@@ -46,25 +46,25 @@ _Id = Annotated[str, Field(min_length=10, max_length=64)]
 _Confidence = Literal["low", "medium", "high"]
 
 
-class _Part(BaseModel):
+class _StrictModel(BaseModel):
     """Base of the validation models. The caller's own object is stored, so defaults are unused."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class _Project(_Part):
+class _Project(_StrictModel):
     name: _Name = ""
     ref: Annotated[str, Field(max_length=256)] = ""
 
 
-class _Provenance(_Part):
+class _Provenance(_StrictModel):
     author_model: _Name = ""
     author_human: _Name = ""
     source_hash: Annotated[str, Field(pattern=r"^sha256:[a-f0-9]{64}$")] = ""
     confidence: _Confidence = "low"
 
 
-class _Decision(_Part):
+class _Decision(_StrictModel):
     what: _Text
     why: _Text
     locked: bool = False
@@ -74,7 +74,7 @@ class _Decision2(_Decision):
     consequences: _Text = ""
 
 
-class _Attempt(_Part):
+class _Attempt(_StrictModel):
     tried: _Text
     outcome: Literal["succeeded", "failed", "partial"]
     learned: _Text = ""
@@ -84,13 +84,13 @@ class _Attempt2(_Attempt):
     confidence: _Confidence = "low"
 
 
-class _Method(_Part):
+class _Method(_StrictModel):
     name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,127}$")]
     when_applicable: _Text
     how: Annotated[str, Field(max_length=2048)]
 
 
-class _Common(_Part):
+class _Common(_StrictModel):
     ltm_version: str
     id: _Id
     created_at: str
@@ -121,7 +121,9 @@ class _Version2(_Common):
 _VERSIONS: dict[str, type[_Common]] = {"0.1": _Version1, "0.2": _Version2}
 
 
-def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted: bool) -> Packet:
+def validated_packet(
+    given: Packet, project: dict[str, str] | None, *, allow_unredacted: bool
+) -> Packet:
     """Validate a packet, and return it with its missing fields filled in."""
     if not isinstance(given, dict):
         raise CarnetError("invalid", "A packet is a JSON object with a goal and a next_step.")
@@ -154,7 +156,7 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
         message = f"The packet is not valid for version {version}. {'; '.join(faults)}."
         message = re.sub(r"dictionary or instance of \w+", "object", message)
         raise CarnetError("invalid", masked(message)) from None
-    packet["created_at"] = _instant(packet["created_at"])
+    packet["created_at"] = _normalized_time(packet["created_at"])
     for where, text in _texts(packet, "packet"):
         refuse_secret(text, where)
         if "\0" in text:
@@ -169,7 +171,7 @@ def completed(given: Packet, project: dict[str, str] | None, *, allow_unredacted
     return packet
 
 
-def without_marks(given: Packet) -> tuple[Packet, Packet]:
+def split_lasting(given: Packet) -> tuple[Packet, Packet]:
     """Return the packet without its `lasting` marks, and the records that had them."""
     if not isinstance(given, dict):
         return given, {}

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from carnet.clients.registry import all_clients
 from carnet.errors import CarnetError
-from carnet.handoff.briefing import briefing
+from carnet.handoff.briefing import briefing, local_work_summary
 from carnet.handoff.results import HandoffInfo, Handoffs, Resumed
-from carnet.handoff.whereabouts import for_briefing
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, time_of
@@ -24,12 +23,12 @@ from carnet.text.plain import BYTES_PER_TOKEN, clip, digest, masked, one_line, p
 
 MIN_BUDGET = 60
 
-_MOST_CANDIDATES = 12
+_MAX_CANDIDATES = 12
 _NOT_HERE = "its commit is not in this clone"
 _SYNC_SECONDS = 8.0
 
 
-def note_resumed(caller: Caller, handoff: Memory) -> bool:
+def record_resumed(caller: Caller, handoff: Memory) -> bool:
     """Record that the caller resumed a handoff, and return whether that was possible."""
     if file := _record_file(caller):
         with suppress(OSError):
@@ -84,8 +83,8 @@ def resume(
         raise CarnetError("policy", "That handoff awaits review. Ask the user to approve it.")
     room = budget * BYTES_PER_TOKEN - 1
     if len(found) != 1:
-        listed = [describe(caller, handoff, "open") for handoff in found[:_MOST_CANDIDATES]]
-        text = choice(found, room) if found else "There is no open handoff here."
+        listed = [describe(caller, handoff, "open") for handoff in found[:_MAX_CANDIDATES]]
+        text = list_choices(found, room) if found else "There is no open handoff here."
         if is_behind and not found:
             text = "A sync is still running, and may bring a handoff. Ask again in a moment."
         return Resumed(
@@ -94,7 +93,7 @@ def resume(
     [handoff] = found
     caller.store.audit.record(caller.actor, "resume", [handoff.id])
     text = brief(caller, handoff, room)
-    if not (only_look or note_resumed(caller, handoff) or caller.is_human):
+    if not (only_look or record_resumed(caller, handoff) or caller.is_human):
         advice = printable(f"\nIf you hand this work on, give {packet_id(handoff)} as parent_id.")
         text += advice if size(text + advice) <= room else ""
     return Resumed(status="ok", packet=packet_of(handoff), briefing=text, candidates=[])
@@ -132,7 +131,7 @@ def chain(caller: Caller, id: str) -> Handoffs:
 def chain_around(caller: Caller, id: str) -> tuple[list[HandoffInfo], list[HandoffInfo]]:
     """Return a handoff's successors, and the handoff with its ancestors, each newest first."""
     known, chosen = _handoffs(caller, all_projects=True), find_handoff(caller, id)
-    states, earlier = _states(caller, known), _continued(caller, known)
+    states, earlier = _states(caller, known), _predecessors(caller, known)
     back, handoff = {chosen.id: chosen}, chosen
     while (handoff := earlier.get(handoff.id, chosen)).id not in back:
         back[handoff.id] = handoff
@@ -147,11 +146,11 @@ def chain_around(caller: Caller, id: str) -> tuple[list[HandoffInfo], list[Hando
     )
 
 
-def _continued(caller: Caller, newest_first: list[Memory]) -> dict[str, Memory]:
+def _predecessors(caller: Caller, newest_first: list[Memory]) -> dict[str, Memory]:
     """Map each handoff's id to the handoff that it continues."""
     found = {
         later.id: earlier
-        for line in _branch_lines(caller, newest_first)
+        for line in _legacy_chains(caller, newest_first)
         for later, earlier in pairwise(line)
     }
     return found | _parents(newest_first)
@@ -169,7 +168,7 @@ def _parents(handoffs: list[Memory]) -> dict[str, Memory]:
     return found
 
 
-def _branch_lines(caller: Caller, newest_first: list[Memory]) -> list[list[Memory]]:
+def _legacy_chains(caller: Caller, newest_first: list[Memory]) -> list[list[Memory]]:
     """Group the handoffs in the older format, which has no `follows`, by branch, latest first.
 
     In that format each handoff replaces the one before it on its branch, as its author was
@@ -206,13 +205,13 @@ def find_handoff(caller: Caller, reference: str) -> Memory:
 
 
 def brief(caller: Caller, handoff: Memory, room: int) -> str:
-    progress = _progress(caller, handoff)
+    progress = _commits_since(caller, handoff)
     facts = [f"Handoff {one_line(packet_id(handoff))}", _age(handoff), progress]
     facts += [f"branch {clip(branch, 60)}"] if (branch := handoff.text("branch")) else []
     facts += [f"by {clip(handoff.by, 32)}"] if handoff.by else []
     facts += [f"vault {handoff.vault}"] if handoff.vault != PERSONAL else []
     facts[1:1] = ["CLOSED"] if handoff.fields.get("closed") else []
-    facts.append(for_briefing(caller, handoff, has_commit=progress not in (None, _NOT_HERE)))
+    facts.append(local_work_summary(caller, handoff, has_commit=progress not in (None, _NOT_HERE)))
     heading = " | ".join(filter(None, facts))
     if handoff.text("body_digest") not in ("", digest(handoff.body)):
         # Someone has edited the prose, which is then more recent than the packet.
@@ -244,11 +243,11 @@ def _with_inherited(caller: Caller, handoff: Memory) -> Fields:
     return packet
 
 
-def choice(handoffs: list[Memory], room: int) -> str:
+def list_choices(handoffs: list[Memory], room: int) -> str:
     lines = [f"Ambiguous: {len(handoffs)} handoffs are open. Resume one by its id."]
     footer = "{} more; `carnet handoffs` lists them."
     room -= size(lines[0]) + size(footer) + 6
-    for handoff in handoffs[:_MOST_CANDIDATES]:
+    for handoff in handoffs[:_MAX_CANDIDATES]:
         about = f"{clip(handoff.text('branch'), 40) or 'no branch'}, {_age(handoff)}"
         goal = clip(as_text(packet_of(handoff).get("goal")), 120)
         line = f"[{packet_id(handoff)}] {about}: {goal}"
@@ -293,7 +292,7 @@ def _handoffs(caller: Caller, *, all_projects: bool) -> list[Memory]:
 def _states(caller: Caller, newest_first: list[Memory]) -> dict[str, str]:
     published = [handoff for handoff in newest_first if handoff.state != "draft"]
     continued = {parent.id for parent in _parents(published).values()}
-    continued |= {earlier.id for line in _branch_lines(caller, published) for earlier in line[1:]}
+    continued |= {earlier.id for line in _legacy_chains(caller, published) for earlier in line[1:]}
     states = dict.fromkeys((handoff.id for handoff in newest_first), "draft")
     for handoff in published:
         state = "continued" if handoff.id in continued else "open"
@@ -314,7 +313,7 @@ def _age(handoff: Memory) -> str:
     return f"{counted(max(age // timedelta(minutes=1), 0), 'minute')} old"
 
 
-def _progress(caller: Caller, handoff: Memory) -> str | None:
+def _commits_since(caller: Caller, handoff: Memory) -> str | None:
     commit = handoff.text("commit")
     if not (commit and caller.repository and caller.is_own_project(handoff.scope)):
         return None

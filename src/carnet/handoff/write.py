@@ -1,37 +1,38 @@
-"""Storing, closing and removing handoffs."""
+"""Storing, closing and removing handoffs, and the ltm client's push, list, pull and delete."""
 
 from dataclasses import replace
 
 from carnet.errors import CarnetError
-from carnet.handoff.briefing import lessons, markdown
-from carnet.handoff.packet import Packet, completed, without_marks, without_private_parts
-from carnet.handoff.results import HandedOff
+from carnet.handoff.briefing import lessons, local_work_fields, local_work_warning, markdown
+from carnet.handoff.packet import Packet, split_lasting, validated_packet, without_private_parts
+from carnet.handoff.results import HandedOff, PacketList, Resumed
 from carnet.handoff.resume import (
     clear_resumed,
+    describe,
     find_handoff,
     open_handoffs,
     packet_id,
     packet_of,
     resumed_ids,
 )
-from carnet.handoff.whereabouts import warning, whereabouts
 from carnet.memory.compose import Placement, compose
 from carnet.memory.consolidate import consolidate
 from carnet.memory.requests import Remember
 from carnet.memory.writes import creation, draft_fields, forgetting, objection, protection
+from carnet.model.fields import as_text
 from carnet.model.layout import HANDOFFS, PERSONAL
-from carnet.model.memory import Memory, title_of
+from carnet.model.memory import Memory, time_of, title_of
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.store.changes import Change
-from carnet.text.dates import format_time, now
+from carnet.text.dates import format_time, now, sortable
 from carnet.text.ids import derived_id
 from carnet.text.plain import clip, digest, one_line
 from carnet.text.private import LEFT_OUT
 
 _LINKS = ("follows", "replaces")
-_MOST_NAMED = 3
-_WAITS = "It was drawn from a handoff that awaits review, and is settled with it."
+_MAX_NAMED = 3
+_PENDING_REASON = "It was drawn from a handoff that awaits review, and is settled with it."
 
 
 def hand_off(
@@ -48,8 +49,8 @@ def hand_off(
             if begun.get("goal") == packet.get("goal"):
                 # Reusing the id replaces the interrupted handoff, and adds its missing lessons.
                 packet = {"id": begun["id"]} | packet
-    packet, lasting = without_marks(packet)
-    packet = completed(packet, _project(caller), allow_unredacted=allow_unredacted)
+    packet, lasting = split_lasting(packet)
+    packet = validated_packet(packet, _project(caller), allow_unredacted=allow_unredacted)
     if not caller.project and (named := packet.get("project", {}).get("name")):
         caller = replace(caller, project=caller.projects.named(named))
     open_before = open_handoffs(caller)
@@ -65,7 +66,7 @@ def hand_off(
         "generated": {"by": caller.actor, "at": format_time(now())},
         "branch": repository and repository.branch(),
         "commit": repository and repository.commit(),
-        "where": whereabouts(caller),
+        "where": local_work_fields(caller),
         "packet": packet,
         "body_digest": digest(body),
     }
@@ -78,12 +79,12 @@ def hand_off(
     with store.saving():
         earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
         if earlier and packet_of(earlier) == packet and earlier.state != "forgotten":
-            return _answer(caller, earlier, [])
+            return _result(caller, earlier, [])
         if earlier and (held or not caller.same_scope(earlier.scope, scope)):
             raise CarnetError("exists", "Another handoff has this packet's id. Leave out the id.")
         if earlier and (reason := protection(caller, earlier)):
             raise CarnetError("policy", f"{reason} Leave out the id.")
-        resumed = None if earlier else _resumed(caller, new, open_before)
+        resumed = None if earlier else _resumed_parent(caller, new, open_before)
         if earlier:
             links = {name: v for name, v in earlier.fields.items() if name in _LINKS}
             new = replace(new, path=earlier.path, fields=new.fields | links)
@@ -93,27 +94,27 @@ def hand_off(
         new = replace(new, fields=new.fields | draft_fields(held)) if held else new
         store.save(creation(caller, new, "Handoff"), caller.actor)
         if earlier:
-            store.save(_withdrawn(caller, earlier, learned), caller.actor)
+            store.save(_forget_dropped_lessons(caller, earlier, learned), caller.actor)
         kept = []
         for memory in learned:
             plan = consolidate(caller, memory, dated=False)
             # A chain of handoffs repeats its lessons, which must not confirm or revive them.
             known = [m for m in store.files.with_text(memory.body) if caller.beside(memory, m)]
             if memory.is_on("lasting") and not held:
-                store.save(_made_lasting(caller, known), caller.actor)
+                store.save(_mark_lasting(caller, known), caller.actor)
             if plan.status != "duplicate" and not known:
-                waiting = replace(memory, fields=memory.fields | draft_fields(_WAITS))
+                waiting = replace(memory, fields=memory.fields | draft_fields(_PENDING_REASON))
                 changes = creation(caller, waiting, "Proposal") if held else plan.changes
                 store.save(changes, caller.actor, embeddings)
                 kept.append(plan.memory.id)
     clear_resumed(caller)
-    branch, answer = new.text("branch"), _answer(caller, new, kept)
+    branch, answer = new.text("branch"), _result(caller, new, kept)
     others = [h for h in open_handoffs(caller) if h.id != id and h.text("branch") == branch]
-    about = [] if held else _about(caller, resumed, others)
-    return replace(answer, notes=[*about, *left_out, *warning(new), *answer.notes])
+    about = [] if held else _related_notes(caller, resumed, others)
+    return replace(answer, notes=[*about, *left_out, *local_work_warning(new), *answer.notes])
 
 
-def _resumed(caller: Caller, new: Memory, still_open: list[Memory]) -> Memory | None:
+def _resumed_parent(caller: Caller, new: Memory, still_open: list[Memory]) -> Memory | None:
     """The handoff that a new one follows because its author resumed it, if that is certain."""
     if packet_of(new).get("parent_id"):
         return None
@@ -125,23 +126,23 @@ def _resumed(caller: Caller, new: Memory, still_open: list[Memory]) -> Memory | 
     return found[0] if len(found) == 1 else None
 
 
-def _about(caller: Caller, resumed: Memory | None, others: list[Memory]) -> list[str]:
+def _related_notes(caller: Caller, resumed: Memory | None, others: list[Memory]) -> list[str]:
     """Return notes that name the resumed handoff and the branch's other open ones."""
     notes = [(resumed, "It continues {}, which you resumed.")] if resumed else []
     notes += [
-        (other, "{} is open too. If this continues it, close it.") for other in others[:_MOST_NAMED]
+        (other, "{} is open too. If this continues it, close it.") for other in others[:_MAX_NAMED]
     ]
     caller.store.audit.mention(caller.actor, (handoff.id for handoff, _ in notes))
     return [note.format(f"{packet_id(h)} ({clip(h.title, 60)})") for h, note in notes]
 
 
-def _made_lasting(caller: Caller, lessons: list[Memory]) -> list[Change]:
+def _mark_lasting(caller: Caller, lessons: list[Memory]) -> list[Change]:
     passing = (m for m in lessons if m.state == "current" and not m.is_on("lasting"))
     mark = {"lasting": True}
     return [caller.store.revision(m, "Update", mark) for m in passing if not protection(caller, m)]
 
 
-def _withdrawn(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
+def _forget_dropped_lessons(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
     """Return changes that forget the lessons which a packet's new version no longer has."""
     dropped = {text for _, text in lessons(packet_of(earlier))} - {m.body for m in learned}
     return [
@@ -209,7 +210,7 @@ def _lessons(
     return memories
 
 
-def _answer(caller: Caller, handoff: Memory, kept: list[str]) -> HandedOff:
+def _result(caller: Caller, handoff: Memory, kept: list[str]) -> HandedOff:
     return HandedOff(
         id=packet_id(handoff),
         status="pending" if handoff.state == "draft" else "stored",
@@ -222,3 +223,71 @@ def _answer(caller: Caller, handoff: Memory, kept: list[str]) -> HandedOff:
 
 def _changed(caller: Caller, status: str, handoff: Memory) -> Changed:
     return Changed(status=status, ids=[packet_id(handoff)], paths=[caller.store.path_of(handoff)])
+
+
+def push_packet(caller: Caller, packet: Packet, vault: str) -> HandedOff:
+    for earlier in (h for h in caller.store.files.handoffs(None) if h.vault == vault):
+        if packet_id(earlier) == packet["id"]:
+            if not caller.store.is_own(earlier):
+                raise CarnetError("taken", "Someone else's packet has that id. Use a new one.")
+            if project := earlier.scope.project:
+                caller = replace(caller, project=caller.project_of(project))
+    return hand_off(caller, packet, vault=vault)
+
+
+def list_packets(caller: Caller, vault: str, limit: int) -> PacketList:
+    found = [handoff for handoff in _visible(caller) if handoff.vault == vault]
+    dated = [(time_of(packet_of(h).get("created_at")) or h.date, h) for h in found]
+    dated.sort(key=lambda pair: sortable(pair[0]) or "", reverse=True)
+    return PacketList(
+        packets=[
+            {
+                "id": packet_id(handoff),
+                "created_at": format_time(created) if created else None,
+                "goal": as_text(packet_of(handoff).get("goal")),
+            }
+            for created, handoff in dated[:limit]
+        ]
+    )
+
+
+def pull_packet(caller: Caller, id: str) -> Resumed:
+    handoff = _with_packet_id(caller, id)[0]
+    caller.store.audit.record(caller.actor, "resume", [handoff.id], handoff.vault)
+    packet, about = packet_of(handoff), describe(caller, handoff, handoff.state)
+    return Resumed(status="ok", packet=packet, briefing="", candidates=[about])
+
+
+def remove_packet(caller: Caller, id: str) -> Changed:
+    store = caller.store
+    with store.writing():
+        found = _with_packet_id(caller, id)
+        own = [h for h in found if store.is_own(h)] or [
+            h for h in found if store.may_administer(h.vault)
+        ]
+        if not own:
+            raise CarnetError("forbidden", "Only its author or an owner can delete a packet.")
+        # One id can be in several vaults. Sharing a packet and then deleting it removes both.
+        writable = [h for h in own if not store.config.vaults[h.vault].read_only] or own
+        for handoff in writable:
+            if handoff.state != "draft" and (reason := protection(caller, handoff)):
+                raise CarnetError("forbidden", reason)
+        store.save([forgetting(caller, handoff) for handoff in writable], caller.actor)
+    return Changed(status="removed", ids=[id], paths=[])
+
+
+def _visible(caller: Caller) -> list[Memory]:
+    """Return the handoffs that are not forgotten. A draft is visible only to its author."""
+    return [
+        handoff
+        for handoff in caller.store.files.handoffs(None)
+        if handoff.state != "forgotten"
+        and (handoff.state != "draft" or caller.store.is_own(handoff))
+    ]
+
+
+def _with_packet_id(caller: Caller, id: str) -> list[Memory]:
+    """Return the handoffs with a packet id: the caller's own first, then the latest stored."""
+    if found := [handoff for handoff in _visible(caller) if packet_id(handoff) == id]:
+        return sorted(found, key=caller.store.is_own, reverse=True)
+    raise CarnetError("not_found", "You have no packet with that id.")

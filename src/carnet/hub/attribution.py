@@ -19,7 +19,7 @@ from carnet.model.sameness import fact_key, is_rewording
 from carnet.store.vault.git import Git
 from carnet.store.vault.history import revisions
 from carnet.store.vault.objects import Blob, contents, difference, new_blob, new_commit, tree_with
-from carnet.sync.versions import Version
+from carnet.sync.merge import Version
 from carnet.text.frontmatter import Fields
 
 _SIGNED = ("generated", "verified", "forgotten", "disputed")

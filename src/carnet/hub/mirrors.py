@@ -28,7 +28,7 @@ from carnet.store.index.joint import JointIndex
 from carnet.store.store import surviving_damage
 from carnet.store.vault import checkout, journal
 from carnet.store.vault.git import TRACKING
-from carnet.sync.remnants import erase_remnants
+from carnet.sync.purge import erase_leftovers
 from carnet.system.files import allow_open_files
 from carnet.text.plain import digest
 
@@ -239,7 +239,7 @@ class MirrorConnection:
                     self.store.refresh(0)
                 git.pack_if_due()
             if clone.purge_marker.exists():
-                erase_remnants(self.store, clone, is_disposable=True)
+                erase_leftovers(self.store, clone, is_disposable=True)
         return tip
 
 

@@ -17,7 +17,7 @@ from carnet.model.layout import PERSONAL, SETTINGS
 from carnet.model.policy import Policy
 from carnet.store.config import Settings
 from carnet.store.vault.git import BRANCH, Git, git_environment
-from carnet.sync.inspection import is_shared, screened
+from carnet.sync.checks import is_shared, push_objections
 from carnet.sync.rewrite import read_tombstones, rewrite
 
 MOST_FILES = 1_000_000
@@ -43,7 +43,7 @@ def objection(git: Git, old: str, new: str, *, shared: bool, room: int, used: in
     if (used > room and tombstones.ids == before.ids) or not _fits(git, new, room):
         return f"the vault would be over {room // 2**20:,} MB or {MOST_FILES:,} files"
     reported = time.monotonic()
-    for count, leak in enumerate(screened(git, new, old)):
+    for count, leak in enumerate(push_objections(git, new, old)):
         if leak:
             return f"{leak}. Take it out of every commit, and rotate it"
         if time.monotonic() - reported > _PROGRESS_SECONDS:

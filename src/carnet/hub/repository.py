@@ -10,8 +10,8 @@ from carnet.store.vault.catalog import MARK
 from carnet.store.vault.files import new_settings
 from carnet.store.vault.git import BRANCH, Git
 from carnet.store.vault.objects import PLAIN, contents, introduced, new_blob, new_commit, raw_change
+from carnet.sync.merge import Version
 from carnet.sync.rewrite import Tombstones, purged_versions, read_tombstones, rewrite
-from carnet.sync.versions import Version
 
 MAIN = f"refs/heads/{BRANCH}"
 

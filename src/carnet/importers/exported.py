@@ -23,7 +23,7 @@ from carnet.model.fields import as_list, as_text
 from carnet.model.layout import CATALOG, LOG, SETTINGS, kind_of, relative_parts
 from carnet.model.memory import Memory
 from carnet.projects.projects import REMOTE
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.store.changes import Change
 from carnet.store.config import Settings
 from carnet.store.vault.files import FORMAT, check_format
@@ -71,9 +71,9 @@ def read_bundle(root: Path) -> Iterator[ExportedFile | Skip]:
             try:
                 document = frontmatter.parse(read_file(file))
                 target = file.relative_to(root).as_posix()
-                yield _checked(shown(file), target, document.fields, document.body)
+                yield _checked(display_path(file), target, document.fields, document.body)
             except CarnetError as error:
-                yield Skip(shown(file), error.message)
+                yield Skip(display_path(file), error.message)
 
 
 def _checked(path: str, target: object, fields: object, body: str) -> ExportedFile:

@@ -24,8 +24,8 @@ from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.sameness import fingerprint
 from carnet.projects.caller import Caller
-from carnet.projects.locate import elsewhere
-from carnet.projects.repository import shown, source_of
+from carnet.projects.locate import relocate
+from carnet.projects.repository import display_path, source_of
 from carnet.store.index.files import MAY_BE_REPLACED_BY
 from carnet.text.ids import derived_id
 from carnet.text.plain import MAX_FILE_BYTES, clip, decode, digest
@@ -130,7 +130,7 @@ class LineImporter:
         """`defaults` has the vault, scope and module of the lines that name none."""
         self._batch, self._defaults, self._lines = batch, defaults, lines
         prefix, _ = source_of(path, batch.caller.store.config.machine) if lines else ("", "")
-        self._source = prefix + shown(path.name)
+        self._source = prefix + display_path(path.name)
         self._repeated: set[str] = set()
         self._elsewhere: dict[str, Caller] = {}
         self._reached = next((line.number for line in lines[::-1] if self._is_stored(line)), 0)
@@ -235,5 +235,5 @@ class LineImporter:
     def _caller_in(self, project: str | None) -> Caller:
         here = self._batch.caller
         if project and project not in self._elsewhere:
-            self._elsewhere[project] = elsewhere(here, project=project)
+            self._elsewhere[project] = relocate(here, project=project)
         return self._elsewhere[project] if project else here

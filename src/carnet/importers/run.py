@@ -19,8 +19,8 @@ from carnet.importers.tools.stores import read_store
 from carnet.memory.requests import Remember
 from carnet.model.layout import PERSONAL
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import note_checkout
-from carnet.projects.repository import shown
+from carnet.projects.locate import record_checkout
+from carnet.projects.repository import display_path
 from carnet.store.home_store import embedding_alongside
 from carnet.store.notices import advice_on_vault
 from carnet.text.plain import masked, one_line
@@ -69,11 +69,11 @@ def import_at(
     if (scope or module) and memories and all(map(_has_own_scope, memories)):
         raise CarnetError(
             "invalid",
-            f"Every memory in {shown(source)} says where it belongs. Leave out the scope, module "
-            "and project.",
+            f"Every memory in {display_path(source)} says where it belongs. Leave out the "
+            "scope, module and project.",
         )
     if not dry_run:
-        note_checkout(caller)
+        record_checkout(caller)
     with nullcontext() if dry_run else embedding_alongside(caller.store):
         return _store(caller, source, items, target)
 
@@ -91,7 +91,10 @@ def _refuse(path: Path, items: list[Item]) -> NoReturn:
     skips = [item for item in items if isinstance(item, Skip)]
     said = [f"{os.path.basename(skip.path)}: {skip.reason}" for skip in skips[:_MOST_REASONS]]
     said += [f"{len(skips) - len(said):,} more were skipped."] * (len(skips) > len(said))
-    lines = [f"Nothing in {shown(path)} could be read as a memory.", *(said or ["It is empty."])]
+    lines = [
+        f"Nothing in {display_path(path)} could be read as a memory.",
+        *(said or ["It is empty."]),
+    ]
     raise CarnetError("invalid", " ".join([*(masked(one_line(s)) for s in lines), _EXPECTED]))
 
 
@@ -149,7 +152,7 @@ def _is_incomplete(item: Item) -> bool:
 
 def _read(path: Path) -> Iterable[Item]:
     if is_exported_bundle(path):
-        return list(read_bundle(path)) or [Skip(shown(path), "It holds no memories.")]
+        return list(read_bundle(path)) or [Skip(display_path(path), "It holds no memories.")]
     if (found := read_store(path)) is not None:
         return found
     # The MCP memory server once wrote its lines to a file named .json.

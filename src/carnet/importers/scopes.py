@@ -9,7 +9,7 @@ from pathlib import Path
 from carnet.importers.note import Note, ToolScope
 from carnet.model.layout import Scope
 from carnet.projects.caller import Caller
-from carnet.projects.locate import elsewhere
+from carnet.projects.locate import relocate
 from carnet.projects.projects import NAMED
 from carnet.projects.repository import find_repository
 from carnet.text.plain import folded
@@ -74,7 +74,7 @@ class ScopeResolver:
             if found and (is_repository or tool_scope.is_parent_known):
                 return found
             name = parent if tool_scope.is_parent_known else name
-        there = elsewhere(self._caller, project=name, dry_run=True)
+        there = relocate(self._caller, project=name, dry_run=True)
         self._without_repository[there.needed_project().name] = None
         return there
 
@@ -88,11 +88,11 @@ class ScopeResolver:
             hosted = [p for p in here.projects.all if any(_ends_in(a, name) for a in p.aliases)]
             name = hosted[0].folders[0] if len(hosted) == 1 else name
         if not root and here.projects.called(name):
-            return elsewhere(here, project=name, dry_run=True)
+            return relocate(here, project=name, dry_run=True)
         if not root:
             roots = {_repository_at(path) for path in self._worked_in if _is_called(path, name)}
             root = only.pop() if len(only := roots - {None}) == 1 else None
-        there = elsewhere(here, folder=root, dry_run=True) if root else None
+        there = relocate(here, folder=root, dry_run=True) if root else None
         return there if there and there.project else None
 
     @cached_property

@@ -23,7 +23,7 @@ from carnet.importers.tools.basic_memory import is_basic_memory, link_replaced, 
 from carnet.model.fields import as_text
 from carnet.model.layout import CATALOG, LOG, MARKDOWN
 from carnet.projects.includes import included_by
-from carnet.projects.repository import find_repository, shown
+from carnet.projects.repository import display_path, find_repository
 from carnet.store.vault.git import run_git
 from carnet.text.frontmatter import parse
 from carnet.text.plain import MAX_FILE_BYTES, decode
@@ -66,7 +66,7 @@ def read_notes(path: Path) -> Iterator[Note | Skip | Notice]:
     """Yield the notes in a file or folder, in order of name, and a `Skip` for each omission."""
     with disk_errors():
         if not path.exists():
-            raise CarnetError("not_found", f"{shown(path)} does not exist. Check the path.")
+            raise CarnetError("not_found", f"{display_path(path)} does not exist. Check the path.")
         root = path if path.is_dir() else path.parent
         repository = find_repository(root.resolve())
     # Read an ignored folder if the user names it. Dotfiles often ignore a client's memory folder.
@@ -83,7 +83,9 @@ def read_notes(path: Path) -> Iterator[Note | Skip | Notice]:
     files = walk(path, exclusion) if root == path else iter([path])
     loaded = [f if isinstance(f, Skip) else _load(f, root, named=f == path) for f in files]
     loaded += [
-        Skip(shown(file), _IGNORED) if is_ignored(file) else _load(file, root.resolve(), named=True)
+        Skip(display_path(file), _IGNORED)
+        if is_ignored(file)
+        else _load(file, root.resolve(), named=True)
         for file in (_included(loaded, repository.root) if repository else ())
     ]
     sources = [s for s in loaded if isinstance(s, Source) and s.name not in (CATALOG, LOG)]
@@ -127,14 +129,14 @@ def walk(
         path = pending.pop()
         try:
             if path != root and (reason := _skip_reason(path) or exclusion(path)):
-                yield Skip(shown(path), reason, is_foreign=True)
+                yield Skip(display_path(path), reason, is_foreign=True)
             elif path.is_dir():
                 names = sorted(set(os.listdir(path)) - {".git"}, reverse=True)
                 pending += [path / name for name in names]
             else:
                 yield path
         except OSError as error:
-            yield Skip(shown(path), _unreadable(error), is_foreign=True)
+            yield Skip(display_path(path), _unreadable(error), is_foreign=True)
 
 
 def _skip_reason(path: Path) -> str | None:
@@ -150,7 +152,7 @@ def _skip_reason(path: Path) -> str | None:
 
 
 def _load(file: Path, root: Path, named: bool) -> Source | Skip:
-    path, suffix = shown(file), file.suffix.lower()
+    path, suffix = display_path(file), file.suffix.lower()
     if suffix in (".jsonl", ".json", ".txt") and not named:
         reason = f"A {suffix} file is not read with its folder. Import it by name."
         return Skip(path, reason, is_foreign=True)
@@ -167,7 +169,7 @@ def _load(file: Path, root: Path, named: bool) -> Source | Skip:
     if not (body or any(as_text(fields.get(name)) for name in ("description", "title"))):
         reason = "All of it is marked <private>." if is_cut else "It is empty."
         return Skip(path, reason, is_foreign=not is_cut)
-    origin = shown(Path(os.path.relpath(file, root)).as_posix())
+    origin = display_path(Path(os.path.relpath(file, root)).as_posix())
     document = replace(document, fields=fields, body=body)
     return Source(file, path, origin, document, first_line, had_private_text=is_cut)
 

@@ -23,8 +23,8 @@ from carnet.model.triggers.commands import declared_command
 from carnet.model.triggers.errors import quoted_errors
 from carnet.model.triggers.paths import named_paths
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import in_project_of
-from carnet.projects.staleness import renewed, tie_to_branch, watch
+from carnet.projects.locate import in_project_of
+from carnet.projects.staleness import refreshed_watch, tie_to_branch, watch
 from carnet.store.index.files import Files
 from carnet.text.concerns import is_temporary
 from carnet.text.dates import When, format_time, length_of, now, parse_time
@@ -201,7 +201,7 @@ def compose(
         "related": list(dict.fromkeys(overrides)),
         **_review_date(caller, request, vault, type, made),
         "watch": watch(caller, scope, labels(request.watch, "path"))
-        or (replaced and renewed(in_project_of(caller, replaced[0]), replaced[0])),
+        or (replaced and refreshed_watch(in_project_of(caller, replaced[0]), replaced[0])),
         "binding": request.binding
         or (caller.is_human and replaced and replaced[0].fields.get("binding")),
         "pinned": pin or (marked and marked.is_on("pinned")),

@@ -32,7 +32,7 @@ from carnet.model.sameness import (
 )
 from carnet.model.standing import is_by_a_person
 from carnet.projects.caller import Caller
-from carnet.projects.staleness import UNTIED
+from carnet.projects.staleness import NO_BRANCH_FIELDS
 from carnet.store.changes import Change
 from carnet.store.index.files import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.queries import vector_of
@@ -225,7 +225,7 @@ def _explicit_fields(caller: Caller, new: Memory, copy: Memory) -> Fields:
     if caller.is_human and not is_title_of(new.text("title"), new.body):
         fields["title"] = new.text("title")
     if caller.is_human and "on_branch" in new.fields:
-        fields |= {name: new.fields.get(name) for name in UNTIED}
+        fields |= {name: new.fields.get(name) for name in NO_BRANCH_FIELDS}
     return fields
 
 

@@ -23,7 +23,7 @@ from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import in_project_of
+from carnet.projects.locate import in_project_of
 from carnet.store.archive.writing import note_taken
 from carnet.store.changes import Change
 from carnet.store.consent import is_held

@@ -15,7 +15,7 @@ from carnet.model.memory import Memory, is_due, is_title_of, known_type, title_o
 from carnet.model.results import Changed
 from carnet.model.sameness import is_rewording
 from carnet.projects.caller import Caller
-from carnet.projects.staleness import UNTIED, tie_to_branch
+from carnet.projects.staleness import NO_BRANCH_FIELDS, tie_to_branch
 from carnet.text.dates import format_time, now, parse_time
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import MAX_TEXT_BYTES, Several, checked_label, checked_text, size
@@ -140,7 +140,7 @@ def _changed_fields(caller: Caller, memory: Memory, asked: Edit) -> Fields:
     if asked.type is not None:
         fields["type"] = known_type(checked_label(asked.type, "type"))
     if asked.this_branch is not None:
-        fields |= UNTIED | (tie_to_branch(caller) if asked.this_branch else {})
+        fields |= NO_BRANCH_FIELDS | (tie_to_branch(caller) if asked.this_branch else {})
     marks = {"pinned": asked.pin, "stop": asked.stop}
     return fields | {name: mark or None for name, mark in marks.items() if mark is not None}
 

@@ -10,7 +10,7 @@ from datetime import date, datetime
 from carnet.model.fields import as_text
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
-from carnet.projects.repository import origin_of, shown, source_of
+from carnet.projects.repository import display_path, origin_of, source_of
 from carnet.system.environment import local_now
 from carnet.text.dates import (
     Span,
@@ -106,7 +106,7 @@ def _is_from(caller: Caller, given: str) -> Callable[[Memory], bool]:
     # The source may have been deleted, so derive its name from the nearest existing folder.
     folder = next(place for place in [path, *path.parents] if place.is_dir())
     prefix, owner = source_of(folder, caller.store.config.machine)
-    name = prefix + shown(path.relative_to(folder).as_posix()) if folder != path else prefix
+    name = prefix + display_path(path.relative_to(folder).as_posix()) if folder != path else prefix
 
     def is_from(memory: Memory) -> bool:
         sources = [*memory.sources, memory.text("imported_from")]

@@ -8,7 +8,12 @@ from carnet.model.memory import Memory, is_due
 from carnet.model.results import Entry
 from carnet.model.sameness import is_same_text
 from carnet.projects.caller import Caller, mention
-from carnet.projects.staleness import changed_paths, described, gone_files, is_elsewhere
+from carnet.projects.staleness import (
+    changed_paths,
+    describe_removed,
+    is_on_unmerged_branch,
+    removed_files,
+)
 from carnet.store.config import KINDS
 from carnet.store.index.files import Files
 from carnet.text.dates import now
@@ -21,10 +26,10 @@ def flagged(caller: Caller, memory: Memory) -> Entry:
     """Return a memory's entry, with flags that say whether the caller can rely on it."""
     if memory.state != "current":
         return caller.entry(memory)
-    gone = described(gone_files(caller, memory))
+    gone = describe_removed(removed_files(caller, memory))
     flags = _precedence_flags(caller, memory)
     flags += ["stale"] if gone or _has_lapsed(caller, memory) else []
-    flags += ["other-branch"] if is_elsewhere(caller, memory) else []
+    flags += ["other-branch"] if is_on_unmerged_branch(caller, memory) else []
     newer = [
         mention(m, _QUOTED_BYTES) for m in possible_replacements(caller, memory)[:_MOST_QUOTED]
     ]
@@ -33,7 +38,7 @@ def flagged(caller: Caller, memory: Memory) -> Entry:
 
 def is_stale(caller: Caller, memory: Memory) -> bool:
     """Whether a memory is due for review, or watches a changed file, or names a missing one."""
-    return _has_lapsed(caller, memory) or bool(gone_files(caller, memory))
+    return _has_lapsed(caller, memory) or bool(removed_files(caller, memory))
 
 
 def _has_lapsed(caller: Caller, memory: Memory) -> bool:

@@ -11,7 +11,7 @@ from carnet.memory.lineage import latest
 from carnet.model.memory import Memory
 from carnet.model.sameness import Relation, compare
 from carnet.projects.caller import Caller
-from carnet.projects.staleness import is_elsewhere
+from carnet.projects.staleness import is_on_unmerged_branch
 from carnet.store.index.corrections import TOGETHER_SECONDS
 from carnet.store.index.files import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.queries import vector_of
@@ -60,7 +60,9 @@ def could_replace(caller: Caller, old: Memory, new: Memory, *, was_asked: bool =
         and not (old.key and new.key)
         and not are_kept_apart(old, new)
         and (was_asked or not _came_together(old, new))
-        and (old.text("on_branch") == new.text("on_branch") or not is_elsewhere(caller, new))
+        and (
+            old.text("on_branch") == new.text("on_branch") or not is_on_unmerged_branch(caller, new)
+        )
     )
 
 

@@ -28,8 +28,8 @@ from carnet.model.memory import Memory, is_due, last_touched
 from carnet.model.results import Entry, Remark
 from carnet.model.sameness import differ_as_code
 from carnet.projects.caller import Caller, mention
-from carnet.projects.checkouts import in_project_of
-from carnet.projects.staleness import changed_paths, described, gone_files
+from carnet.projects.locate import in_project_of
+from carnet.projects.staleness import changed_paths, describe_removed, removed_files
 from carnet.store.config import Home
 from carnet.store.consent import is_held
 from carnet.store.index.queries import possibly_corrected_by, review_candidates
@@ -228,7 +228,7 @@ def _items_of_current(
         yield InboxItem(
             "stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone."
         )
-    if gone := described(gone_files(caller, memory)):
+    if gone := describe_removed(removed_files(caller, memory)):
         yield InboxItem(
             "stale", memory, f"It names {', '.join(gone[:3])}, since renamed or deleted."
         )

@@ -11,8 +11,8 @@ from carnet.model.fields import LABELS, LISTS, as_list
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, last_touched, life_of, time_of
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import in_project_of
-from carnet.projects.staleness import gone_files, renewed
+from carnet.projects.locate import in_project_of
+from carnet.projects.staleness import refreshed_watch, removed_files
 from carnet.store.changes import Change
 from carnet.text import frontmatter
 from carnet.text.dates import format_time, now
@@ -111,9 +111,9 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
     fields: Fields = {
         "verified": [*others, {"by": caller.actor, "at": format_time(moment)}],
         "stale_after": format_time((moment + life).replace(microsecond=0)),
-        "watch": renewed(caller, memory),
+        "watch": refreshed_watch(caller, memory),
     }
-    if gone := gone_files(caller, memory):
+    if gone := removed_files(caller, memory):
         fields["known_gone"] = [*as_list(memory.fields.get("known_gone")), *gone]
     if repeat:
         watched = {e.get("path"): e for e in [*(fields["watch"] or ()), *repeat.entries("watch")]}

@@ -1,11 +1,16 @@
-"""Working out a caller's project. Its identity never depends on a path if git offers one."""
+"""Finding a caller's project, and the last checkout of a project on this machine.
 
+A project's identity never depends on a path if git offers a remote or a first commit.
+"""
+
+import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory
 from carnet.model.origin import Origin
 from carnet.projects.caller import Caller, project_change
 from carnet.projects.projects import (
@@ -19,9 +24,10 @@ from carnet.projects.projects import (
     bound_folder,
 )
 from carnet.projects.repository import Repository, find_repository
+from carnet.store.config import replace_file
 from carnet.store.store import ITSELF, Store
 from carnet.text.ids import derived_id
-from carnet.text.plain import checked_label, folded
+from carnet.text.plain import checked_label, digest, folded
 
 
 def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
@@ -50,13 +56,13 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
         root, project = bound[0], projects.in_folder(bound[1])
     folder = "/".join(cwd.relative_to(root).parts) if cwd and root else ""
     parents = _parents(store, projects, repository)
-    relative = _relative(projects, project) if project and not name else None
+    relative = _same_history_project(projects, project) if project and not name else None
     caller = Caller(store, origin, projects, project, root, folder, repository, parents, relative)
     # A caller with no folder on this machine can name its module instead.
     return replace(caller, folder=caller.module_path(origin.module)) if origin.module else caller
 
 
-def elsewhere(
+def relocate(
     caller: Caller, *, folder: Path | None = None, project: str | None = None, dry_run: bool = False
 ) -> Caller:
     origin = replace(caller.origin, folder=folder, project=project, module=None)
@@ -136,7 +142,7 @@ def _parents(store: Store, projects: Projects, repository: Repository | None) ->
     return folders
 
 
-def _relative(projects: Projects, project: Project) -> Project | None:
+def _same_history_project(projects: Projects, project: Project) -> Project | None:
     """Return a known project with a new one's first commit: a rename, or a shared template."""
     if project.folders[0] in projects.folders:
         return None
@@ -147,3 +153,35 @@ def _relative(projects: Projects, project: Project) -> Project | None:
 def _unborn_alias(store: Store, repository: Repository) -> str:
     """Return an alias for an empty repository, the same in every process on this machine only."""
     return UNBORN + derived_id(store.config.machine, str(repository.main))
+
+
+def record_checkout(caller: Caller) -> None:
+    with suppress(OSError):
+        if caller.root and caller.project and _last_checkout(caller) != caller.root:
+            replace_file(_checkout_file(caller), os.fsencode(caller.root), durable=False)
+
+
+def in_checkout(caller: Caller) -> Caller:
+    root = _last_checkout(caller) if caller.project and not caller.origin.folder else None
+    there = relocate(caller, folder=root, dry_run=True) if root and root.is_dir() else caller
+    return there if there.project == caller.project else caller
+
+
+def in_project_of(caller: Caller, memory: Memory) -> Caller:
+    """Relocate a person to the last checkout of a memory's project, unless they are in it."""
+    project = memory.scope.project
+    if not (project and caller.is_human) or (caller.root and caller.is_own_project(memory.scope)):
+        return caller
+    nowhere = replace(caller.origin, folder=None)
+    known = caller.project_of(project)
+    return in_checkout(Caller(caller.store, nowhere, caller.projects, known))
+
+
+def _last_checkout(caller: Caller) -> Path | None:
+    with suppress(OSError):
+        return Path(os.fsdecode(_checkout_file(caller).read_bytes()))
+    return None
+
+
+def _checkout_file(caller: Caller) -> Path:
+    return caller.store.home.cache / f"checkout-{digest(caller.needed_project().folders[0])}"

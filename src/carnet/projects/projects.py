@@ -66,7 +66,7 @@ class Projects:
         groups: dict[int, Project] = {}
         ties: dict[int, set[str]] = {}
         for n, part in enumerate(parts):
-            groups[n], ties[n] = part, _ties(part)
+            groups[n], ties[n] = part, _join_keys(part)
             first, *others = sorted({n, *(owners[tie] for tie in ties[n] if tie in owners)})
             for other in others:
                 groups[first] = groups[first].joined(groups.pop(other))
@@ -116,7 +116,7 @@ def _read(file: Memory) -> Project:
     )
 
 
-def _ties(part: Project) -> set[str]:
+def _join_keys(part: Project) -> set[str]:
     """Return a project's join keys. A first commit may be a template's, so a remote wins."""
     aliases = (a for a in part.aliases if not (part.has_remote and a.startswith(FIRST_COMMIT)))
     return {*aliases, f"folder:{part.folders[0]}"}

@@ -16,7 +16,7 @@ from carnet.text.plain import digest
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:.*@)?(?P<host>\[.*\]|[^/:]*)(?::\d*)?(?P<path>/.*)?")
 _SCP = re.compile(r"(?:[^/]*@)?(?P<host>[^/:\\]{2,}):(?P<path>.*)")
 _SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
-_MOST_HOPS = 5
+_MAX_HOPS = 5
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _repository(root: Path, common: Path, config_changed: int, shallow: bool) ->
     main = common.parent if common.name == ".git" else common
     urls = _urls(main)
     known = {name: identity for name, url in urls.items() if (identity := remote_identity(url))}
-    remote = _remote(main, urls, _MOST_HOPS)
+    remote = _remote(main, urls, _MAX_HOPS)
     return Repository(
         root, main, remote, shallow, common, known.get("upstream"), (*known.values(),)
     )
@@ -163,18 +163,18 @@ def source_of(path: Path, machine: str) -> tuple[str, str]:
     folder = path.resolve() if path.is_dir() else path.resolve().parent
     if repository := find_repository(folder):
         below = "".join(f"{name}/" for name in folder.relative_to(repository.root).parts)
-        owner = repository.remote or repository.first_commit() or shown(repository.main)
-        return shown(f"repo:{below}"), owner
+        owner = repository.remote or repository.first_commit() or display_path(repository.main)
+        return display_path(f"repo:{below}"), owner
     home = Path(expanded("~")).resolve()
     short = Path("~") / folder.relative_to(home) if folder.is_relative_to(home) else folder
     # The same path on another machine is another file.
-    return shown(f"{short.as_posix()}/"), machine
+    return display_path(f"{short.as_posix()}/"), machine
 
 
 def origin_of(vault: str, scope: Scope, owner: str, source: str) -> str:
     return digest(f"{vault}\0{scope.folder}\0{owner}\0{source}")
 
 
-def shown(path: Path | str) -> str:
+def display_path(path: Path | str) -> str:
     """Return a path as valid UTF-8, escaping undecodable bytes so that names stay distinct."""
     return os.fsencode(path).decode(errors="backslashreplace")

@@ -18,7 +18,7 @@ _NO_PROJECT = (
 )
 
 
-def doubts(caller: Caller, *, writes: bool) -> list[str]:
+def project_warnings(caller: Caller, *, writes: bool) -> list[str]:
     known, named = caller.projects, caller.origin.project
     if caller.relative:
         name = clip(caller.relative.name, 60)
@@ -32,14 +32,16 @@ def doubts(caller: Caller, *, writes: bool) -> list[str]:
         # A person or a shell knows its own folder, and a command warns them of a misspelt name.
         return [_NO_PROJECT] if writes and caller.origin.is_command and not caller.project else []
     if named and not known.named(named):
-        return [f"Until now, {unknown_name(caller, named)} Or pass cwd, the repository's folder."]
+        return [
+            f"Until now, {_no_such_project(caller, named)} Or pass cwd, the repository's folder."
+        ]
     if not caller.project and (writes or known.all):
         effect = "this went to the global scope" if writes else "only global memories count"
         return [f"The project is unknown, so {effect}. If you work in a repository, pass its cwd."]
     return []
 
 
-def unknown_name(caller: Caller, name: str) -> str:
+def _no_such_project(caller: Caller, name: str) -> str:
     close = get_close_matches(name, [project.name for project in caller.projects.all], 1)
     return f"no project is called {masked(name)}." + "".join(f" Did you mean {c}?" for c in close)
 
@@ -54,7 +56,7 @@ def names(caller: Caller) -> ProjectNames:
     known, named = sorted(project.name for project in caller.projects.all), caller.origin.project
     if not named or caller.projects.named(named):
         return ProjectNames(names=known)
-    return ProjectNames(names=known, notes=[unknown_name(caller, named)])
+    return ProjectNames(names=known, notes=[_no_such_project(caller, named)])
 
 
 def describe(caller: Caller, project: Project | None) -> ProjectInfo:

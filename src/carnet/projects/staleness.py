@@ -30,22 +30,22 @@ from carnet.text.plain import digest
 from carnet.text.prose import sentence_at
 
 # Recall checks the watched files for each result, so they have to be few.
-_MOST_FILES = 500
-_MOST_BYTES = 50 * 1024 * 1024
+_MAX_FILES = 500
+_MAX_BYTES = 50 * 1024 * 1024
 
-_COMMITS = 1000
+_HISTORY_COMMITS = 1000
 """How many commits back to look for deleted files."""
-_CHANGES = ("-z", "--name-status", "--diff-filter=DR", "-M", "-l100", "--no-ext-diff")
+_REMOVAL_OPTIONS = ("-z", "--name-status", "--diff-filter=DR", "-M", "-l100", "--no-ext-diff")
 
-Gone = dict[str, tuple[float, str]]
+RemovedFiles = dict[str, tuple[float, str]]
 """By path: when the file was removed, and its new path if it was renamed."""
 
-UNTIED: Fields = dict.fromkeys(("on_branch", "branch_has", "branch_from"))
+NO_BRANCH_FIELDS: Fields = dict.fromkeys(("on_branch", "branch_has", "branch_from"))
 
 _BRANCHES = ("refs/heads", "refs/remotes")
-_MOST_COMPARED = 6
+_MAX_COMPARED = 6
 
-_KNOWS = re.compile(
+_MENTIONS_REMOVAL = re.compile(
     r"\b(?:removed|deleted|renamed|moved|replaced|is gone|dropped|retired|formerly|no longer"
     r"|used to)\b|\0`? ?(?:→|->)|удал[её]н|переименован",
     re.IGNORECASE,
@@ -79,7 +79,7 @@ def changed_paths(caller: Caller, memory: Memory) -> list[str]:
     ]
 
 
-def renewed(caller: Caller, memory: Memory) -> list[Fields] | None:
+def refreshed_watch(caller: Caller, memory: Memory) -> list[Fields] | None:
     """Return the `watch` field with fresh digests, dropping the files that are gone."""
     root, entries = _root_for(caller, memory.scope), memory.entries("watch")
     if root:
@@ -103,9 +103,9 @@ def _digest_now(root: Path, entry: Fields) -> str | None:
 def _digest(root: Path, name: str) -> str:
     names = _files_in(root, name) if (root / name).is_dir() else [name]
     files = {name: (root / name).stat() for name in names}
-    if len(files) > _MOST_FILES or sum(status.st_size for status in files.values()) > _MOST_BYTES:
+    if len(files) > _MAX_FILES or sum(status.st_size for status in files.values()) > _MAX_BYTES:
         raise CarnetError(
-            "too_large", f"{name} holds over {_MOST_FILES} files or 50 MB. Watch less of it."
+            "too_large", f"{name} holds over {_MAX_FILES} files or 50 MB. Watch less of it."
         )
     return digest(
         "\0".join(f"{name}\0{_content(root / name, change_mark(s))}" for name, s in files.items())
@@ -129,7 +129,7 @@ def _content(file: Path, changed: int) -> str:
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
-class Listing:
+class FileListing:
     """A repository's tracked and removed files, cached for one state of git's index."""
 
     def __init__(self, repository: Repository, cache: Path) -> None:
@@ -159,11 +159,11 @@ class Listing:
         return self._counts[pattern]
 
     @cached_property
-    def gone(self) -> Gone:
-        staged = self._repository.ask("diff-index", "--cached", *_CHANGES, "HEAD", "--")
-        return self._gone_in_history() | _parsed(staged)
+    def gone(self) -> RemovedFiles:
+        staged = self._repository.ask("diff-index", "--cached", *_REMOVAL_OPTIONS, "HEAD", "--")
+        return self._gone_in_history() | _parse_removals(staged)
 
-    def _gone_in_history(self) -> Gone:
+    def _gone_in_history(self) -> RemovedFiles:
         """Return the files that commits removed. Cached on disk: a long history takes a second."""
         ask, gone, seen = self._repository.ask, {}, ""
         file = self._cache / f"gone-{digest(str(self._repository.root))}"
@@ -174,18 +174,27 @@ class Listing:
             return gone
         if not seen or ask("merge-base", seen, head) != seen:
             seen, gone = (
-                ask("rev-list", "--first-parent", f"-{_COMMITS}", head, "--").split()[-1],
+                ask("rev-list", "--first-parent", f"-{_HISTORY_COMMITS}", head, "--").split()[-1],
                 {},
             )
         span = f"{seen}..{head}"
-        log = ask("log", "--first-parent", "-m", "--reverse", "--format=%ct", *_CHANGES, span, "--")
-        gone |= _parsed(log)
+        log = ask(
+            "log",
+            "--first-parent",
+            "-m",
+            "--reverse",
+            "--format=%ct",
+            *_REMOVAL_OPTIONS,
+            span,
+            "--",
+        )
+        gone |= _parse_removals(log)
         with suppress(OSError):
             replace_file(file, json.dumps([head, gone]).encode(), durable=False)
         return gone
 
 
-def listing(repository: Repository, cache: Path) -> Listing:
+def file_listing(repository: Repository, cache: Path) -> FileListing:
     marker = repository.root / ".git"
     own = marker if marker.is_dir() else _linked_folder(repository, stamp_of(marker))
     return _listing(repository, cache, stamp_of(own / "index"), stamp_of(own / "logs/HEAD"))
@@ -196,8 +205,8 @@ def ends_in(path: str, tail: str) -> bool:
 
 
 @lru_cache(maxsize=8)
-def _listing(repository: Repository, cache: Path, *stamps: int) -> Listing:
-    return Listing(repository, cache)
+def _listing(repository: Repository, cache: Path, *stamps: int) -> FileListing:
+    return FileListing(repository, cache)
 
 
 @lru_cache(maxsize=64)
@@ -205,9 +214,9 @@ def _linked_folder(repository: Repository, stamp: int) -> Path:
     return repository.root / repository.ask("rev-parse", "--git-dir")
 
 
-def _parsed(changes: str) -> Gone:
+def _parse_removals(changes: str) -> RemovedFiles:
     """Parse git's deletions and renames. Uncommitted ones count as later than any commit."""
-    gone: Gone = {}
+    gone: RemovedFiles = {}
     fields, when = iter(changes.split("\0")), 1e12
     for field in map(str.strip, fields):
         if field.isdigit():
@@ -228,7 +237,7 @@ def tie_to_branch(caller: Caller) -> Fields:
     return {"on_branch": branch, "branch_has" if is_own else "branch_from": repository.commit()}
 
 
-def is_elsewhere(caller: Caller, memory: Memory) -> bool:
+def is_on_unmerged_branch(caller: Caller, memory: Memory) -> bool:
     """Whether a memory is tied to a branch that is neither checked out nor merged into HEAD."""
     if not (branch := memory.text("on_branch")):
         return False
@@ -238,13 +247,13 @@ def is_elsewhere(caller: Caller, memory: Memory) -> bool:
         return False
     names = (f"refs/heads/{branch}", f"refs/remotes/*/{branch}")
     tips = repository.ask("for-each-ref", "--format=%(objectname)", *names).split()
-    tips = tips or [_last_left_at(repository, branch) or memory.text("branch_has")]
+    tips = tips or [_last_checked_out_commit(repository, branch) or memory.text("branch_has")]
     own = set(tips) - {memory.text("branch_from")}
     commits = frozenset(commit for commit in own if re.fullmatch(r"[0-9a-f]{40,64}", commit))
     return not _is_merged(repository, repository.commit(), branch, commits)
 
 
-def _last_left_at(repository: Repository, branch: str) -> str:
+def _last_checked_out_commit(repository: Repository, branch: str) -> str:
     """Return a branch's last checked-out commit from the reflog, even if it was deleted."""
     moves = repository.ask("reflog", "-2000", "--format=%H %gs").split("\n")
     left = (old for new, old in pairwise(moves) if f" checkout: moving from {branch} to " in new)
@@ -266,7 +275,7 @@ def _has_work_of(repository: Repository, tip: str) -> bool:
     if (base := repository.ask("merge-base", tip, "HEAD")) in (tip, ""):
         return base == tip
     changes = repository.ask("diff-tree", "-r", "-z", "--diff-filter=AM", base, tip).split("\0")
-    files = list(zip(changes[::2], changes[1::2], strict=False))[:_MOST_COMPARED]
+    files = list(zip(changes[::2], changes[1::2], strict=False))[:_MAX_COMPARED]
     looking = ("--literal-pathspecs", "log", "-1", "--format=%H", f"{base}..HEAD")
     return bool(files) and all(
         repository.ask(*looking, f"--find-object={about.split()[3]}", "--", path)
@@ -274,7 +283,7 @@ def _has_work_of(repository: Repository, tip: str) -> bool:
     )
 
 
-def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
+def removed_files(caller: Caller, memory: Memory) -> dict[str, str]:
     """Map each removed file that a memory names to its new path, or to "" if it was deleted."""
     if not (caller.repository and caller.is_own_project(memory.scope)) or memory.state != "current":
         return {}
@@ -283,7 +292,7 @@ def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
     names = [n for n in (*declared, *named_paths(memory.content)) if n.is_file]
     if not (names := [named for named in names if named.path not in accepted]):
         return {}
-    root, files = caller.repository.root, listing(caller.repository, caller.store.home.cache)
+    root, files = caller.repository.root, file_listing(caller.repository, caller.store.home.cache)
     # An undated note was written some time before it was imported.
     is_dated = "imported" not in memory.fields or "valid_from" in memory.fields
     since = int(memory.date.timestamp()) if memory.date and is_dated else 0
@@ -294,12 +303,12 @@ def gone_files(caller: Caller, memory: Memory) -> dict[str, str]:
             continue
         successor = "" if listed and not _is_sparse(caller) else _successor(files, named, since)
         said = sentence_at(memory.content, named.start) if named.start >= 0 else ""
-        if successor is not None and not _KNOWS.search(said.replace(named.path, "\0")):
+        if successor is not None and not _MENTIONS_REMOVAL.search(said.replace(named.path, "\0")):
             found[named.path] = successor
     return found
 
 
-def described(gone: dict[str, str]) -> list[str]:
+def describe_removed(gone: dict[str, str]) -> list[str]:
     return [f"{old} (now {new})" if new else old for old, new in gone.items()]
 
 
@@ -308,7 +317,7 @@ def _is_sparse(caller: Caller) -> bool:
     return bool(caller.repository and (caller.repository.common / "info/sparse-checkout").exists())
 
 
-def _successor(files: Listing, named: Named, since: int) -> str | None:
+def _successor(files: FileListing, named: Named, since: int) -> str | None:
     name = named.path.rpartition("/")[2]
     went = [went for old, went in files.gone.items() if name in old and ends_in(old, named.path)]
     when, new = max(went, default=(-1, ""))

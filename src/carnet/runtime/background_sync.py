@@ -12,7 +12,7 @@ from carnet.store.store import Store, surviving_damage
 from carnet.store.vault.files import Vault
 from carnet.store.vault.git import TRACKING
 from carnet.store.vault.sync_record import has_remote
-from carnet.sync.exchange import Exchange
+from carnet.sync.exchange import VaultSync
 from carnet.sync.remote import Remote
 from carnet.sync.stale_saves import merge_stale_save
 from carnet.system.processes import end_after
@@ -38,7 +38,7 @@ def _sync(store: Store, vault: Vault) -> None:
     """Sync a vault, repeating for new commits, since concurrent attempts give up at the lock."""
     for _ in range(_MOST_ROUNDS):
         with vault.sync_lock.held(patience=2):
-            Exchange(store, vault, Remote(vault)).run()
+            VaultSync(store, vault, Remote(vault)).run()
         is_pushed = vault.git.resolve("HEAD") == vault.git.resolve(TRACKING)
         if is_pushed or store.config.vaults[vault.name].read_only:
             return

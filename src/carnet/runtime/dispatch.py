@@ -12,9 +12,8 @@ from carnet.model.origin import Origin
 from carnet.model.results import Entry, Mention
 from carnet.model.turns import texts_in
 from carnet.projects.caller import Caller
-from carnet.projects.checkouts import note_checkout
-from carnet.projects.locate import locate
-from carnet.projects.settings import doubts
+from carnet.projects.locate import locate, record_checkout
+from carnet.projects.settings import project_warnings
 from carnet.runtime.operation import AnyOperation
 from carnet.store.store import Store
 from carnet.system.environment import using
@@ -42,12 +41,12 @@ def perform(
         if rules.stores_text and has_private(list(arguments.values())):
             result.notes.extend({LEFT_OUT} - set(result.notes))
         if rules.warns_of_project:
-            note_checkout(caller)
+            record_checkout(caller)
         is_placed = str(arguments.get("scope")).lower() != "global" and rules.warns_of_project
         if is_placed and not (arguments.get("all_projects") or arguments.get("id")):
             # A correction goes where the memory that it replaces was.
             went_global = rules.writes and getattr(result, "scope", "global") == "global"
-            result.notes.extend(doubts(caller, writes=went_global))
+            result.notes.extend(project_warnings(caller, writes=went_global))
         return result
 
     with using(origin.environment):

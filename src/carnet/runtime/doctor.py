@@ -25,7 +25,7 @@ from carnet.store.vault.files import Vault
 from carnet.store.vault.git import checked_version, detour
 from carnet.store.vault.objects import committed_files
 from carnet.store.vault.sync_record import has_remote, sync_record
-from carnet.sync.results import connecting
+from carnet.sync.results import remote_command
 from carnet.system.files import is_open_to_others
 from carnet.text.plain import clip, masked
 
@@ -140,7 +140,7 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
     for detail in filter(None, waiting):
         yield Check(name=name, status="warning", detail=detail)
     if vault.name != PERSONAL and not has_remote(vault):
-        detail = f"It has no remote, so nobody else sees it. Run `{connecting(vault.name)}`."
+        detail = f"It has no remote, so nobody else sees it. Run `{remote_command(vault.name)}`."
         yield Check(name=name, status="warning", detail=detail)
     if has_remote(vault):
         record = sync_record(vault)
@@ -202,7 +202,7 @@ def _check_history(vault: Vault) -> None:
             vault.git.reset_index(head)
         vault.git.run("fsck", "--connectivity-only", "--no-dangling")
     except CarnetError as error:
-        again = f", and run `{connecting(vault.name)}` again" if has_remote(vault) else ""
+        again = f", and run `{remote_command(vault.name)}` again" if has_remote(vault) else ""
         raise CarnetError(
             "git",
             f"{error.message.removesuffix('.')}. The memories are the files, so none is lost: "

@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     import carnet.dashboard.records
     import carnet.delivery.context
     import carnet.delivery.session
-    import carnet.handoff.exchange
     import carnet.handoff.resume
     import carnet.handoff.write
     import carnet.importers.export
@@ -57,7 +56,6 @@ if TYPE_CHECKING:
     import carnet.runtime.doctor
     import carnet.runtime.maintenance
     import carnet.sync.commands
-    import carnet.sync.join
     import carnet.sync.purge
 else:
     # A command needs one function at most, and none if the daemon answers.
@@ -171,7 +169,7 @@ class PublicOperations(OperationSender):
 
     sync = operation(carnet.sync.commands.sync, _SYNC)
     sync_status = operation(carnet.sync.commands.status, _LONG)
-    join = operation(carnet.sync.join.join, replace(_SYNC, only_a_person_can="join a hub"))
+    join = operation(carnet.sync.commands.join, replace(_SYNC, only_a_person_can="join a hub"))
     add_vault = operation(
         carnet.sync.commands.add_vault, replace(_SYNC, only_a_person_can="add a vault")
     )
@@ -219,11 +217,11 @@ class Operations(PublicOperations):
 
     handoff_chain = operation(carnet.handoff.resume.chain, _READ)
     remove_handoff = operation(carnet.handoff.write.remove, replace(_WRITE, repeatable=False))
-    push_packet = operation(carnet.handoff.exchange.push, _WRITE)
-    list_packets = operation(carnet.handoff.exchange.listing, _READ)
-    pull_packet = operation(carnet.handoff.exchange.pull, _READ)
+    push_packet = operation(carnet.handoff.write.push_packet, _WRITE)
+    list_packets = operation(carnet.handoff.write.list_packets, _READ)
+    pull_packet = operation(carnet.handoff.write.pull_packet, _READ)
     remove_packet = operation(
-        carnet.handoff.exchange.remove, replace(_READ, writes=True, repeatable=False)
+        carnet.handoff.write.remove_packet, replace(_READ, writes=True, repeatable=False)
     )
 
     session_start = operation(carnet.delivery.session.start, _HOOK)

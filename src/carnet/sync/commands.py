@@ -1,9 +1,12 @@
-"""`carnet sync` and `carnet vault`: syncing, reporting status, and adding or removing vaults."""
+"""`carnet sync`, `vault` and `join`: syncing, status, and connecting vaults to a remote or hub."""
 
+import json
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, forwarding_note, kind_of
@@ -19,15 +22,22 @@ from carnet.store.vault.files import Vault
 from carnet.store.vault.git import BRANCH, TRACKING, run_git
 from carnet.store.vault.history import named_id
 from carnet.store.vault.sync_record import SyncRecord, has_remote, shown, sync_record
-from carnet.sync.exchange import Exchange
-from carnet.sync.remote import Remote, checked_url
-from carnet.sync.results import Synced, VaultStatus, connecting
+from carnet.sync.exchange import VaultSync
+from carnet.sync.hub_client import HubClient
+from carnet.sync.remote import HUB_TOKENS, Remote, checked_url
+from carnet.sync.results import Joined, Synced, VaultStatus, remote_command
+from carnet.system.addresses import is_loopback
+from carnet.system.environment import login_name
 from carnet.system.files import remove_tree
 from carnet.text.ids import derived_id
 from carnet.text.plain import masked
 
-_STATUS_PATIENCE = 5.0
-_STOPS_A_PUSH = ("secret", "unmerged", "refused", "busy")
+_STATUS_TIMEOUT_SECONDS = 5.0
+_PUSH_ERROR_CODES = ("secret", "unmerged", "refused", "busy")
+
+_LINK = re.compile(
+    r"(https?://([\w.-]+|\[[\w:]+\])(?::\d+)?)(?:/(?:v1/invites|join)/(\w+))?/?", re.I
+)
 
 
 def sync(
@@ -41,11 +51,13 @@ def sync(
     if remote is not None:
         caller.origin.require_person("choose where the memory is sent")
         url = checked_url(remote, caller.path("."))
-        return _report(store, [_connect(store, store.vault(vault or PERSONAL), url, prompts)])
+        return _report(
+            store, [_connect_remote(store, store.vault(vault or PERSONAL), url, prompts)]
+        )
     vaults = [store.vault(vault)] if vault else store.vaults.values()
-    exchanges = [Exchange(store, v, Remote(v, prompts=prompts)) for v in vaults if has_remote(v)]
+    exchanges = [VaultSync(store, v, Remote(v, prompts=prompts)) for v in vaults if has_remote(v)]
     if not exchanges:
-        remedy = connecting(store.vault(vault or PERSONAL).name)
+        remedy = remote_command(store.vault(vault or PERSONAL).name)
         raise CarnetError("no_remote", f"There is no remote yet. Run `{remedy}`.")
     errors, synced = [], []
     for exchange in exchanges:
@@ -70,12 +82,12 @@ def status(caller: Caller, *, ask_remotes: bool = True) -> Synced:
     for vault in store.vaults.values():
         if ask_remotes and has_remote(vault):
             try:
-                with vault.sync_lock.held(patience=_STATUS_PATIENCE):
-                    Remote(vault, patience=_STATUS_PATIENCE).fetch()
+                with vault.sync_lock.held(patience=_STATUS_TIMEOUT_SECONDS):
+                    Remote(vault, timeout=_STATUS_TIMEOUT_SECONDS).fetch()
             except CarnetError as error:
                 notes.append(f"For {vault.name}, behind is as of the last contact. {error}")
     statuses = [_status(store, vault) for vault in store.vaults.values()]
-    return Synced(vaults=statuses, notes=[*notes, *_amiss(store)])
+    return Synced(vaults=statuses, notes=[*notes, *_warnings(store)])
 
 
 def add_vault(
@@ -96,7 +108,7 @@ def add_vault(
             "invalid", "A vault's name is up to 40 letters, digits, - and _, and not 'personal'."
         )
     before, existed = store.config.vaults.get(name), store.home.vault_root(name).exists()
-    if existed and (known := Remote(store.open_vault(name)).url) and not _same(known, url):
+    if existed and (known := Remote(store.open_vault(name)).url) and not _same_remote(known, url):
         raise CarnetError(
             "exists",
             f"There is a vault {name} with another remote. If it is the same team's and is moving, "
@@ -105,7 +117,7 @@ def add_vault(
         )
     store.configure_vault(name, how)
     try:
-        added = _report(store, [_connect(store, store.vault(name), url, prompts)])
+        added = _report(store, [_connect_remote(store, store.vault(name), url, prompts)])
     except BaseException:
         store.configure_vault(name, before)
         if not existed:
@@ -144,10 +156,10 @@ def remove_vault(caller: Caller, name: str, *, force: bool = False) -> Synced:
     return status(caller, ask_remotes=False)
 
 
-def _connect(store: Store, vault: Vault, url: str, prompts: bool) -> Exchange:
+def _connect_remote(store: Store, vault: Vault, url: str, prompts: bool) -> VaultSync:
     """Sync with a new remote, and keep it only if that works."""
     for other in store.vaults.values():
-        if other.name != vault.name and _same(Remote(other).url, url):
+        if other.name != vault.name and _same_remote(Remote(other).url, url):
             raise CarnetError(
                 "shared_remote",
                 f"That is the remote of the vault {other.name}. Each needs its own.",
@@ -155,26 +167,26 @@ def _connect(store: Store, vault: Vault, url: str, prompts: bool) -> Exchange:
     with store.writing():
         vault.create_repository()
     remote = Remote(vault, prompts=prompts)
-    exchange = Exchange(store, vault, remote)
+    exchange = VaultSync(store, vault, remote)
     with vault.sync_lock.held():
         before, record = remote.url, sync_record(vault)
         if before != url:
-            remote.point_at(url)
+            remote.set_url(url)
             SyncRecord().save(vault)
         try:
             exchange.run()
         except BaseException as error:
             # If only the push failed, the remote is good and its files are merged, so keep it.
-            pulled = isinstance(error, CarnetError) and error.code in _STOPS_A_PUSH
+            pulled = isinstance(error, CarnetError) and error.code in _PUSH_ERROR_CODES
             if before != url and not pulled:
-                remote.point_at(before)
+                remote.set_url(before)
                 record.save(vault)
             raise
-    _adopt_branch(url)
+    _set_remote_head(url)
     return exchange
 
 
-def _adopt_branch(url: str) -> None:
+def _set_remote_head(url: str) -> None:
     """Point a local bare remote's unborn HEAD at our branch, or clones of it would be empty."""
     folder = Path(url.removeprefix("file://"))
     if folder.is_absolute() and (folder / "HEAD").is_file():
@@ -184,7 +196,7 @@ def _adopt_branch(url: str) -> None:
             run_git([*hooks, "--git-dir=.", "symbolic-ref", "HEAD", f"refs/heads/{BRANCH}"], folder)
 
 
-def _same(one: str | None, other: str) -> bool:
+def _same_remote(one: str | None, other: str) -> bool:
     def identity(url: str) -> str:
         path = os.path.realpath(url.removeprefix("file://"))
         return remote_identity(url) or path.removesuffix(".git").rstrip("/")
@@ -192,15 +204,15 @@ def _same(one: str | None, other: str) -> bool:
     return bool(one) and identity(one or "") == identity(other)
 
 
-def _report(store: Store, exchanges: list[Exchange]) -> Synced:
+def _report(store: Store, exchanges: list[VaultSync]) -> Synced:
     store.complete()
     return Synced(
         vaults=[_status(store, exchange.vault, exchange) for exchange in exchanges],
-        notes=[*(note for exchange in exchanges for note in exchange.notes), *_amiss(store)],
+        notes=[*(note for exchange in exchanges for note in exchange.notes), *_warnings(store)],
     )
 
 
-def _amiss(store: Store) -> list[str]:
+def _warnings(store: Store) -> list[str]:
     """Notes on problems that a status of "in sync" would hide."""
     notes = [*store.notices(), *moved_away(store.files, store.vault(PERSONAL), store.vaults)]
     drafts = store.files.seen(Visibility(None, None), "draft")
@@ -209,7 +221,7 @@ def _amiss(store: Store) -> list[str]:
     return notes
 
 
-def _losses(store: Store, exchange: Exchange) -> int:
+def _deleted_count(store: Store, exchange: VaultSync) -> int:
     """The number of files that a sync deleted, not counting moved or purged ones."""
     vault = exchange.vault
     ids = (named_id(path) or derived_id(path) for path in exchange.deleted if kind_of(path))
@@ -219,7 +231,7 @@ def _losses(store: Store, exchange: Exchange) -> int:
     )
 
 
-def _status(store: Store, vault: Vault, exchange: Exchange | None = None) -> VaultStatus:
+def _status(store: Store, vault: Vault, exchange: VaultSync | None = None) -> VaultStatus:
     url, record, config = Remote(vault).url, sync_record(vault), store.config.vaults[vault.name]
     ahead = behind = 0
     if vault.git.folder.is_dir():
@@ -243,10 +255,118 @@ def _status(store: Store, vault: Vault, exchange: Exchange | None = None) -> Vau
         last_success=record.last_success,
         last_error=record.last_error,
         received=len(exchange.received) if exchange else 0,
-        deleted=_losses(store, exchange) if exchange else 0,
+        deleted=_deleted_count(store, exchange) if exchange else 0,
         pushed=bool(exchange and exchange.pushed),
         skipped=[
             Remark(path=masked(os.fsencode(path).decode(errors="replace")), reason=reason)
             for path, reason in skipped.items()
         ],
     )
+
+
+def join(
+    caller: Caller,
+    link: str,
+    *,
+    name: str | None = None,
+    token: str | None = None,
+    personal: bool = True,
+) -> Joined:
+    """Accept an invitation to a hub, or give the hub's own URL and a token, and sync its vaults.
+
+    Joining again by the URL picks up new teams and roles. Raises `needs_token` if there is no
+    invitation and no token that works, or if the invitation is for the account joined already.
+    """
+    store, given = caller.store, token
+    if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):
+        raise CarnetError("invalid", "Give an invitation's link, or the URL of a hub.")
+    hub, code, machine = HubClient(parts[1].lower()), parts[3], store.config.machine
+    if name and not code:
+        raise CarnetError("invalid", "A name is for the account that an invitation makes.")
+    # Write the token file first, so that no invitation is spent on a token that cannot be saved.
+    token = _save_token(store, hub, None)
+    token, account = token if hub.accepts(token) else None, None
+    if code and (token or given is not None) and not (given := (given or "").strip()):
+        raise CarnetError(
+            "needs_token",
+            "A machine's token cannot accept an invitation. Give your account token, or open the "
+            f"link in a browser and then run `carnet join {hub.url}`.",
+        )
+    if given is not None:
+        token = _machine_token(hub, given.strip(), machine)
+    elif not (token or code):
+        raise CarnetError(
+            "needs_token", f"Give an invitation's link, or a token from {hub.url}/tokens."
+        )
+    if code:
+        body = {"display": name or login_name(), "machine": machine}
+        welcome = hub.request("POST", f"/v1/invites/{code}/accept", given, body)
+        token, account = welcome.get("machine_token", token), welcome.get("token")
+    _save_token(store, hub, token)
+
+    # From here on a failure is only reported, or a new account's token would never be shown.
+    joined = Joined(hub=hub.url, user=name or login_name(), token=account, vaults=[], ok=True)
+    if hub.url.startswith("http:") and not is_loopback(parts[2].strip("[]").lower()):
+        joined.notes.append("This hub is on plain HTTP, so the network can read your token.")
+    try:
+        me = hub.request("GET", "/v1/me", token)
+    except CarnetError as error:
+        return replace(joined, ok=False, notes=[f"{error} Run `carnet join {hub.url}` again."])
+    # A hub that has no push permission in its reply lets every token push.
+    may_push = me.get("push", True)
+    if not may_push:
+        joined.notes.append(
+            "This token cannot push, so teams' vaults are read-only here, and your personal one "
+            f"does not sync. Make a machine's token at {hub.url}/tokens, and join with --new-token."
+        )
+    for vault in me["vaults"]:
+        vault["read_only"] |= not may_push
+        try:
+            synced = _connect_hub_vault(caller, hub, vault, personal)
+        except CarnetError as error:
+            joined = replace(joined, ok=False)
+            synced = Synced(vaults=[], notes=[f"Vault {vault['name']}: {error}"])
+        joined.vaults.extend(synced.vaults)
+        joined.notes.extend(note for note in synced.notes if note not in joined.notes)
+    for name in store.vaults.keys() - {PERSONAL, *(vault["name"] for vault in me["vaults"])}:
+        if (Remote(store.vaults[name]).url or "").startswith(f"{hub.url}/git/"):
+            joined.notes.append(
+                f"The hub no longer gives this machine the vault {name}. "
+                f"`carnet vault remove {name}` deletes its copy."
+            )
+    return replace(joined, user=me["user"]["name"])
+
+
+def _machine_token(hub: HubClient, given: str, machine: str) -> str:
+    """Trade an account token for a machine token, since an agent could read what is stored."""
+    if not re.fullmatch(r"\w+", given, re.ASCII):
+        raise CarnetError("invalid", f"Give a token from {hub.url}/tokens on standard input.")
+    if not hub.request("GET", "/v1/me", given)["account"]:
+        return given
+    wanted = {"name": machine, "invoke": True, "push": True}
+    return str(hub.request("POST", "/v1/tokens", given, wanted)["token"])
+
+
+def _save_token(store: Store, hub: HubClient, token: str | None) -> str | None:
+    with store.writing():
+        tokens = store.home.read_state(HUB_TOKENS) | ({hub.url: token} if token else {})
+        store.home.save_state(HUB_TOKENS, json.dumps(tokens))
+    return tokens.get(hub.url)
+
+
+def _connect_hub_vault(
+    caller: Caller, hub: HubClient, vault: dict[str, Any], personal: bool
+) -> Synced:
+    store = caller.store
+    name, read_only, url = vault["name"], vault["read_only"], hub.url + vault["remote"]
+    if name != PERSONAL:
+        how = store.config.vaults.get(name, VaultConfig("team"))
+        return add_vault(
+            caller, name, url, kind=how.kind, read_only=read_only, accept_rules=how.binding
+        )
+    if not personal or read_only:
+        return Synced(vaults=[])
+    if (current := Remote(store.vault(PERSONAL)).url) not in (None, url):
+        note = f"Your personal vault still syncs with {shown(current)}. To move it here, run"
+        return Synced(vaults=[], notes=[f"{note} `carnet sync --remote {url}`."])
+    return sync(caller, remote=url)

@@ -16,17 +16,16 @@ from carnet.store.vault.git import BRANCH, TRACKING, checked_version, refuse_det
 from carnet.store.vault.objects import new_commit
 from carnet.store.vault.sync_record import SyncRecord, sync_record
 from carnet.sync import purge
-from carnet.sync.inspection import check_incoming, fit_to_leave, refuse_unmerged
-from carnet.sync.machines import call_in
+from carnet.sync.checks import check_incoming, pushable_commit, refuse_unmerged
 from carnet.sync.merge import merge
-from carnet.sync.remnants import erase_conversations, erase_remnants, holders
-from carnet.sync.remote import Remote
+from carnet.sync.purge import erase_conversations, erase_leftovers, tag_and_worktree_warnings
+from carnet.sync.remote import Remote, publish_sync_time
 from carnet.sync.rewrite import purged_versions, read_tombstones, rewrite
 from carnet.text.dates import format_time, now
 
-_MOST_RACES = 12
+_MAX_RACES = 12
 # A remote that is taking another machine's push refuses for a moment, without having moved yet.
-_MOST_REFUSALS = 3
+_MAX_REFUSALS = 3
 
 HISTORY_KEPT = (
     "The remote refuses rewritten history, so purged memories were deleted but are still in its "
@@ -35,7 +34,7 @@ HISTORY_KEPT = (
 
 
 @dataclass
-class Exchange:
+class VaultSync:
     """One sync of one vault, and its results.
 
     Call `run` with the vault's sync lock held. It never holds the home's locks over the network.
@@ -65,13 +64,15 @@ class Exchange:
             raise
         finally:
             if self.vault.name == PERSONAL:
-                purge.spread(self.store, set(filter(None, map(tombstone_of, self.received))))
+                purge.purge_shared_copies(
+                    self.store, set(filter(None, map(tombstone_of, self.received)))
+                )
             if any(map(tombstone_of, self.received)):
                 self.notes += erase_conversations(self.store)
         # Keep the sync's start time, since later commits may not have been pushed.
         SyncRecord(record.last_attempt, format_time(now().replace(microsecond=0))).save(self.vault)
         if self.vault.name == PERSONAL:
-            call_in(self.vault, self.store.config.machine)
+            publish_sync_time(self.vault, self.store.config.machine)
 
     def _exchange(self) -> None:
         checked_version(self.vault.home.root)
@@ -91,12 +92,12 @@ class Exchange:
             if self.vault.purge_marker.exists():
                 with self.store.writing():
                     refuse_detour(self.vault.git, "A purge has yet to be finished.")
-                    erase_remnants(self.store, self.vault)
-                    self.notes += holders(self.vault)
+                    erase_leftovers(self.store, self.vault)
+                    self.notes += tag_and_worktree_warnings(self.vault)
 
     def _converge(self, theirs: str | None) -> None:
         refusals, may_rewrite = 0, True
-        for race in range(_MOST_RACES):
+        for race in range(_MAX_RACES):
             tip, base = self._merge(theirs, may_rewrite)
             if tip == theirs or self.store.config.vaults[self.vault.name].read_only:
                 return
@@ -107,9 +108,9 @@ class Exchange:
             time.sleep(random.uniform(0, 0.05 * (race + 1)))
             before, theirs = theirs, self.remote.fetch()
             refusals = refusals + 1 if theirs == before else 0
-            if refusals == _MOST_REFUSALS and base == theirs:
+            if refusals == _MAX_REFUSALS and base == theirs:
                 raise refusal
-            if refusals == _MOST_REFUSALS:
+            if refusals == _MAX_REFUSALS:
                 refusals, may_rewrite = 0, False
                 self.notes.append(HISTORY_KEPT)
         raise CarnetError("busy", "Other machines kept pushing first. Sync again in a moment.")
@@ -134,7 +135,7 @@ class Exchange:
         if head and head == theirs:
             return head, theirs
         base = theirs
-        if head and theirs and purge.bury_topics(store, vault, theirs):
+        if head and theirs and purge.tombstone_local_catalogs(store, vault, theirs):
             head = git.resolve("HEAD")
         if theirs:
             ours, base = self._without_purged(head, theirs)
@@ -149,7 +150,7 @@ class Exchange:
         tip = git.resolve("HEAD") or ""
         if tip != base and not store.config.vaults[vault.name].read_only:
             refuse_unmerged(vault, store.files, tip, base)
-            if (fit := fit_to_leave(vault, tip, base)) != tip:
+            if (fit := pushable_commit(vault, tip, base)) != tip:
                 self.notes.append("Local commits that held a secret were left behind.")
                 replace_file(vault.purge_marker, b"")
                 self._advance(tip, fit)

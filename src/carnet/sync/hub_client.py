@@ -20,7 +20,7 @@ _CODES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 410: "spent"}
 class HubClient:
     url: str
 
-    def ask(self, method: str, path: str, token: str | None, body: object = None) -> Any:
+    def request(self, method: str, path: str, token: str | None, body: object = None) -> Any:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             client = client_for(self.url)
@@ -37,7 +37,7 @@ class HubClient:
 
     def accepts(self, token: str | None) -> bool:
         try:
-            return bool(self.ask("GET", "/v1/me", token))
+            return bool(self.request("GET", "/v1/me", token))
         except CarnetError as error:
             if error.code != "unauthorized":
                 raise
@@ -58,7 +58,7 @@ def check_purge(vault: Vault, ids: Collection[str]) -> None:
         return
     path = f"/v1/teams/{name.partition('.')[0]}/may-purge?ids={','.join(ids)}"
     try:
-        HubClient(url).ask("GET", path, token)
+        HubClient(url).request("GET", path, token)
     except CarnetError as error:
         # If the team is gone or the user has left it, the clone is the user's own to purge.
         if error.code != "not_found":

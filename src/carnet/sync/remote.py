@@ -1,16 +1,23 @@
-"""Talking to a remote, with the user's own credentials and ssh settings but none of their hooks."""
+"""Talking to a git remote, with the user's credentials and ssh settings but none of their hooks.
+
+Each machine also publishes when it last synced, as a ref to an empty commit on the personal vault's
+remote. The ref is outside the branch's history, so it cannot conflict.
+"""
 
 import os
 import re
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote, unquote
 
 from carnet.errors import CarnetError
 from carnet.store.vault.files import Vault
 from carnet.store.vault.git import BRANCH, TRACKING, git_environment, git_program
+from carnet.store.vault.objects import new_commit
 from carnet.store.vault.sync_record import CREDENTIALS, remote_url, shown
 from carnet.system.environment import expanded, variables
 from carnet.system.process_groups import ProcessGroup
@@ -63,12 +70,16 @@ _SSH_REMEDIES = {
     ),
 }
 
+_MACHINE_REFS = "refs/carnet/machines/"
+_PUBLISH_INTERVAL_SECONDS = 3600
+_PUBLISH_TIMEOUT_SECONDS = 5
+
 
 class Remote:
-    def __init__(self, vault: Vault, *, prompts: bool = False, patience: float = SILENCE_SECONDS):
+    def __init__(self, vault: Vault, *, prompts: bool = False, timeout: float = SILENCE_SECONDS):
         self._vault = vault
         self._prompts = prompts
-        self._patience = patience
+        self._timeout = timeout
 
     @property
     def url(self) -> str | None:
@@ -79,7 +90,7 @@ class Remote:
         tokens = self._vault.home.read_state(HUB_TOKENS)
         return tokens.get((self.url or "").rpartition("/git/")[0]) if tokens else None
 
-    def point_at(self, url: str | None) -> None:
+    def set_url(self, url: str | None) -> None:
         git = self._vault.git
         git.run("config", "--remove-section", "remote.origin", may_fail=True)
         git.run("update-ref", "-d", TRACKING)
@@ -121,9 +132,9 @@ class Remote:
             return None
         if not re.search(rb"^!\t", pushed.stdout, re.MULTILINE):
             raise self._failure(pushed)
-        return CarnetError("refused", f"The remote refused the push: {self._said(pushed)}")
+        return CarnetError("refused", f"The remote refused the push: {self._git_message(pushed)}")
 
-    def swap_refs(self, own: str, pattern: str) -> None:
+    def push_and_fetch_refs(self, own: str, pattern: str) -> None:
         """Push the ref `own` and, if the remote accepts it, fetch the refs matching `pattern`."""
         # A hub accepts only the branch, and records by itself when a machine has synced.
         if (
@@ -181,10 +192,10 @@ class Remote:
             if len(errors) != heard:
                 heard, since = len(errors), time.monotonic()
             # A person who can be prompted may be typing, and can interrupt.
-            if not self._prompts and time.monotonic() - since > self._patience:
+            if not self._prompts and time.monotonic() - since > self._timeout:
                 raise CarnetError(
                     "remote",
-                    f"{shown(self.url)} did not answer for {self._patience:.0f} seconds. "
+                    f"{shown(self.url)} did not answer for {self._timeout:.0f} seconds. "
                     "Check the network; your memories are safe here meanwhile.",
                 )
             reader_left.join(0.5)
@@ -212,10 +223,10 @@ class Remote:
                 "If the team is gone or you have left it, "
                 f"`carnet vault remove {self._vault.name}` deletes this machine's copy."
             )
-        said = self._said(done).removesuffix(".")
+        said = self._git_message(done).removesuffix(".")
         return CarnetError(code, f"Cannot sync with {shown(self.url)}: {said}. {remedy}")
 
-    def _said(self, done: subprocess.CompletedProcess[bytes]) -> str:
+    def _git_message(self, done: subprocess.CompletedProcess[bytes]) -> str:
         text = (done.stderr + done.stdout).decode(errors="replace")
         if _ssh_remedy(done):
             # Ssh's last line is its verdict. Banners come before it, and git's guesses after.
@@ -265,3 +276,30 @@ def not_a_vault(why: str) -> CarnetError:
         "not_a_vault",
         f"The remote holds something other than a Carnet vault: {why}. Use an empty repository.",
     )
+
+
+def publish_sync_time(vault: Vault, machine: str) -> None:
+    """Publish this machine's sync time, hourly since it takes two connections. Never raises."""
+    git, ref = (
+        vault.git,
+        _MACHINE_REFS + quote(machine, safe="").replace(".", "%2E").replace("~", "%7E"),
+    )
+    with suppress(CarnetError, OSError):
+        if 0 <= time.time() - last_syncs(vault).get(machine, 0) < _PUBLISH_INTERVAL_SECONDS:
+            return
+        git.run("update-ref", ref, new_commit(git, git.text("mktree", input=b""), [], "Synced\n"))
+        Remote(vault, timeout=_PUBLISH_TIMEOUT_SECONDS).push_and_fetch_refs(
+            ref, f"{_MACHINE_REFS}*"
+        )
+
+
+def last_syncs(vault: Vault) -> dict[str, int]:
+    """The Unix time of each machine's last sync, by machine name."""
+    if not vault.git.folder.is_dir():
+        return {}
+    shape = "--format=%(refname:lstrip=3) %(committerdate:unix)"
+    lines = (
+        line.partition(" ")
+        for line in vault.git.text("for-each-ref", shape, _MACHINE_REFS).splitlines()
+    )
+    return {unquote(name): int(seconds) for name, _, seconds in lines if seconds.isdecimal()}

@@ -37,7 +37,8 @@ class Synced(Result):
             options = {"read-only": vault.read_only, "rules accepted": vault.binding}
             traits = [vault.kind, *(name for name, chosen in options.items() if chosen)]
             name = vault.name if vault.name == PERSONAL else f"{vault.name} ({', '.join(traits)})"
-            yield f"{name}: {vault.remote or f'no remote; set one with `{connecting(vault.name)}`'}"
+            advice = f"no remote; set one with `{remote_command(vault.name)}`"
+            yield f"{name}: {vault.remote or advice}"
             if not vault.remote:
                 continue
             apart = vault.ahead or vault.behind or vault.last_error
@@ -73,7 +74,7 @@ class Joined(Result):
             yield from token_lines(self.user, self.token)
 
 
-def connecting(vault: str) -> str:
+def remote_command(vault: str) -> str:
     """The command that gives a vault its remote, and leaves its options as they are."""
     which = "" if vault == PERSONAL else f" --vault {vault}"
     return f"carnet sync{which} --remote URL"

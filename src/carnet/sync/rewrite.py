@@ -28,7 +28,7 @@ from carnet.model.layout import (
 from carnet.store.vault.git import Git
 from carnet.store.vault.history import revisions
 from carnet.store.vault.objects import contents, introduced
-from carnet.sync.versions import Version
+from carnet.sync.merge import Version
 from carnet.text.ids import PATTERN
 
 _SCRATCH_REF = b"refs/carnet/rewritten"
@@ -93,8 +93,8 @@ def purged_versions(
 def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, str]:
     """Rewrite these refs' history, and map each changed commit to its replacement."""
     flags = ("--no-data", "--show-original-ids", "--reencode=no", "--signed-tags=strip")
-    commits = _parse(git.run("fast-export", *flags, *refs))
-    owners, mentions = _survey(git, tombstones, commits.values())
+    commits = _parse_fast_export(git.run("fast-export", *flags, *refs))
+    owners, mentions = _find_purged_blobs(git, tombstones, commits.values())
     names = {path: id for (_, path), (id, _) in owners.items()}
     pages = {posixpath.join(posixpath.dirname(path), CATALOG) for path in names}
     catalogs = {
@@ -120,7 +120,7 @@ def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, 
                 line = b"D " + quoted
             elif blob and (text := texts.get(blob)):
                 gone = {name for name, id in names.items() if id not in buried[mark]}
-                if (clean := _scrubbed(path, text, tombstones, gone)) != text:
+                if (clean := _without_purged_titles(path, text, tombstones, gone)) != text:
                     line = b"M 100644 inline %b\ndata %d\n%b" % (quoted, len(clean), clean)
             lines.append(line)
         untouched = lines == [line for line, _, _ in commit.changes]
@@ -143,7 +143,7 @@ def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, 
     return dict(zip(rewritten.values(), made.split(), strict=True))
 
 
-def _survey(
+def _find_purged_blobs(
     git: Git, tombstones: Tombstones, commits: Iterable[_Commit]
 ) -> tuple[dict[tuple[str, str], tuple[str, bool]], set[str]]:
     """Which files (by blob and path) are purged, and which other blobs name their files."""
@@ -170,7 +170,7 @@ def _may_be_purged(version: Version, tombstones: Tombstones) -> bool:
     return not has_id or any(id in text or id in version.path for id in tombstones.ids)
 
 
-def _scrubbed(path: str, data: bytes, tombstones: Tombstones, gone: set[str]) -> bytes:
+def _without_purged_titles(path: str, data: bytes, tombstones: Tombstones, gone: set[str]) -> bytes:
     """Remove purged memories' titles from a file: from catalog lines, and file names in links."""
     folder, name = posixpath.split(path)
 
@@ -187,7 +187,7 @@ def _scrubbed(path: str, data: bytes, tombstones: Tombstones, gone: set[str]) ->
     return _FILE_NAME.sub(unnamed, data)
 
 
-def _parse(stream: bytes) -> dict[bytes, _Commit]:
+def _parse_fast_export(stream: bytes) -> dict[bytes, _Commit]:
     """The commits of a fast-export stream by their marks, parents first."""
     commits: dict[bytes, _Commit] = {}
     commit, position = _Commit("", b""), 0

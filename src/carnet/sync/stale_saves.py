@@ -19,7 +19,7 @@ from carnet.store.vault.files import Vault
 from carnet.store.vault.git import detour
 from carnet.store.vault.objects import blob_sha, contents
 from carnet.store.vault.overwritten import BY_OTHERS, GONE, STALE_SAVE
-from carnet.sync.versions import Version, merge_versions
+from carnet.sync.merge import Version, merge_versions
 from carnet.text.concerns import has_conflict_markers
 from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields

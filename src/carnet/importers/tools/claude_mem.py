@@ -7,7 +7,7 @@ from carnet.importers.note import Note, Notice, Skip, ToolScope
 from carnet.importers.tools.records import Row, Tables, listed, record, rows, tags_of, typed
 from carnet.memory.writes import draft_fields
 from carnet.model.fields import as_text
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.text.plain import clip
 
 TABLES = ("observations", "session_summaries")
@@ -70,5 +70,5 @@ def _record(
     parent = project.partition("/")[0] if "/" in project else None
     is_named = project not in ("", "unknown-project")
     tool_scope = ToolScope(project, (), parent, parent in projects) if is_named else ToolScope(None)
-    path, name = f"{shown(file)}#{kind}-{id}", f"claude-mem:{kind}:{id}:{date}"
+    path, name = f"{display_path(file)}#{kind}-{id}", f"claude-mem:{kind}:{id}:{date}"
     return record(file.name, path, name, text, fields | {"date": date}, tool_scope=tool_scope)

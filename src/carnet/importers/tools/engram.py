@@ -9,7 +9,7 @@ from pathlib import Path
 from carnet.importers.note import Note, Skip, ToolScope
 from carnet.importers.tools.records import Row, Tables, record, rows, typed
 from carnet.model.fields import as_text
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 
 TABLES = ("observations", "sessions", "memory_relations")
 
@@ -47,7 +47,7 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
             "date": row.get("updated_at") or row.get("created_at"),
             "deleted": row.get("deleted_at"),
         }
-        path, name = f"{shown(file)}#{as_text(row.get('id'))}", _name(row)
+        path, name = f"{display_path(file)}#{as_text(row.get('id'))}", _name(row)
         text = row["content"] or row.get("title")
         yield record(
             file.name,

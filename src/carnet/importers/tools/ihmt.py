@@ -9,7 +9,7 @@ from carnet.importers.note import Note, Skip
 from carnet.importers.sources import read_file, walk
 from carnet.importers.tools.records import Row, mapping, record, rows, tags_of
 from carnet.model.fields import as_text
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.text.plain import folded
 from carnet.text.structured import load_json
 
@@ -37,7 +37,7 @@ def read(folder: Path, store: Path) -> Iterator[Note | Skip]:
         if timeline.exists():
             facts = rows(mapping(load_json(read_file(timeline))), "facts")
     except (CarnetError, ValueError) as error:
-        yield Skip(shown(timeline), f"The timeline cannot be read: {error}")
+        yield Skip(display_path(timeline), f"The timeline cannot be read: {error}")
     for fact in facts:
         if not fact.get("source_leaf_id"):
             text = "{} {}: {}".format(*map(fact.get, ("subject", "attribute", "value")))
@@ -59,19 +59,21 @@ def read(folder: Path, store: Path) -> Iterator[Note | Skip]:
             "source_document": as_text(leaf.get("source")),
         }
         within = file.relative_to(folder).as_posix()
-        yield record(within, shown(file), name, leaf["content"], fields, replaces=replaced[id])
+        yield record(
+            within, display_path(file), name, leaf["content"], fields, replaces=replaced[id]
+        )
 
 
 def _leaf(file: Path) -> Row | Skip:
     try:
         header, closed, content = read_file(file).lstrip().partition(_CLOSE)
         if not (header.startswith(_OPEN) and closed):
-            return Skip(shown(file), f"It does not begin with {_OPEN}.", is_foreign=True)
+            return Skip(display_path(file), f"It does not begin with {_OPEN}.", is_foreign=True)
         return mapping(load_json(header.removeprefix(_OPEN))) | {"content": content, "file": file}
     except CarnetError as error:
-        return Skip(shown(file), error.message, is_foreign=True)
+        return Skip(display_path(file), error.message, is_foreign=True)
     except ValueError as error:
-        return Skip(shown(file), f"Its header is not valid JSON: {error}.", is_foreign=True)
+        return Skip(display_path(file), f"Its header is not valid JSON: {error}.", is_foreign=True)
 
 
 def _successions(leaves: dict[str, Row], facts: list[Row]) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from carnet.importers.note import Note, Notice, Skip, ToolScope
 from carnet.importers.tools.records import Row, Tables, mapping, record, rows, tags_of, typed
 from carnet.model.fields import as_text
 from carnet.model.memory import Memory, time_of, title_of
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.system.environment import login_name
 from carnet.text.dates import format_time, now
 from carnet.text.plain import clip, digest, folded
@@ -117,7 +117,7 @@ def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
                 fields = {"date": _date(row), "status": "deprecated"}
             elif changes[-1].get("event") == "DELETE":
                 fields["deleted"] = _date(changes[-1]) or True
-            path = f"{shown(file)}#{id}"
+            path = f"{display_path(file)}#{id}"
             found = record(file.name, path, name, row["new_memory"], fields, replaces=older)
             yield _of_no_known_user(found) if isinstance(found, Note) else found
             older = [name]

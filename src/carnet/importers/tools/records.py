@@ -13,7 +13,7 @@ from carnet.importers.note import Note, Skip, ToolScope, joined, public
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import TYPES
 from carnet.model.memory import title_of
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.store.vault.imported_claims import IMPORTER
 from carnet.text.dates import format_time, parse_time
 from carnet.text.frontmatter import Fields, checked
@@ -66,7 +66,15 @@ def record(
         return Skip(path, error.message)
     older = tuple(replaces)
     return Note(
-        path, name, body, fields, None, older, warning, store=shown(file), tool_scope=tool_scope
+        path,
+        name,
+        body,
+        fields,
+        None,
+        older,
+        warning,
+        store=display_path(file),
+        tool_scope=tool_scope,
     )
 
 
@@ -130,7 +138,7 @@ def read_tables(file: Path, names: Collection[str]) -> dict[str, list[Row]]:
     except sqlite3.Error as error:
         raise CarnetError(
             "invalid",
-            f"The database {shown(file)} cannot be read: {error}. "
+            f"The database {display_path(file)} cannot be read: {error}. "
             "Stop the tool that uses it, or import that tool's export.",
         ) from error
 

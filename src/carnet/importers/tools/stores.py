@@ -11,7 +11,7 @@ from carnet.importers.sources import read_file
 from carnet.importers.tools import claude_mem, engram, graph, ihmt, mem0
 from carnet.importers.tools.records import Row, Tables, is_database, read_tables
 from carnet.model.fields import as_list
-from carnet.projects.repository import shown
+from carnet.projects.repository import display_path
 from carnet.text.structured import load_json
 
 _DEFAULT_TOP_K = 20
@@ -89,7 +89,7 @@ def read_store(path: Path) -> Found | None:
     """Read another tool's store, or return None if the path should be read as Markdown or JSONL."""
     with disk_errors():
         found = _read_folder(path) if path.is_dir() else _read_file(path)
-    return [Skip(shown(path), "It holds no memories.")] if found == [] else found
+    return [Skip(display_path(path), "It holds no memories.")] if found == [] else found
 
 
 def _read_folder(folder: Path) -> Found | None:
@@ -101,7 +101,9 @@ def _read_folder(folder: Path) -> Found | None:
 
 def _read_file(file: Path) -> Found | None:
     if is_database(file):
-        foreign = Skip(shown(file), "It is the database of some other tool.", is_foreign=True)
+        foreign = Skip(
+            display_path(file), "It is the database of some other tool.", is_foreign=True
+        )
         return [foreign] if (found := _read_db(file)) is None else found
     if file.suffix.lower() != ".json" or not file.is_file():
         return None
@@ -109,11 +111,11 @@ def _read_file(file: Path) -> Found | None:
         text = read_file(file, _MAX_JSON_BYTES).strip()
         return _read_json(file, load_json(text))
     except CarnetError as error:
-        return [Skip(shown(file), error.message, is_foreign=True)]
+        return [Skip(display_path(file), error.message, is_foreign=True)]
     except ValueError as error:
         if not text or text.partition("\n")[0].rstrip().endswith("}"):
             return None
-        return [Skip(shown(file), f"It is not valid JSON: {error}.", is_foreign=True)]
+        return [Skip(display_path(file), f"It is not valid JSON: {error}.", is_foreign=True)]
 
 
 def _read_db(file: Path) -> Found | None:
@@ -135,6 +137,6 @@ def _read_json(file: Path, value: Any) -> Found | None:
         if "text" in value:
             return None
     if isinstance(value, list):
-        values = [(f"{shown(file)}#{number}", item) for number, item in enumerate(value, 1)]
+        values = [(f"{display_path(file)}#{number}", item) for number, item in enumerate(value, 1)]
         return list(read(file, values))
-    return list(read(file, [(shown(file), value)]))
+    return list(read(file, [(display_path(file), value)]))

@@ -74,13 +74,13 @@ def refuse_unmerged(vault: Vault, files: Files, tip: str, theirs: str | None) ->
                 )
 
 
-def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
+def pushable_commit(vault: Vault, tip: str, theirs: str | None) -> str:
     """A commit with the same files as `tip`, and no secret in anything new to the remote."""
-    if not _leak(vault, tip, theirs):
+    if not _first_objection(vault, tip, theirs):
         return tip
     # If the secret is only in unpushed commits, squashing them leaves it behind.
     squashed = new_commit(vault.git, f"{tip}^{{tree}}", [theirs], "Record local changes\n")
-    if leak := _leak(vault, squashed, theirs, trusts_carnet=False):
+    if leak := _first_objection(vault, squashed, theirs, trusts_carnet=False):
         raise CarnetError(
             "secret",
             f"Nothing was pushed, because {leak}. Take it out of the file, commit that if the "
@@ -89,8 +89,10 @@ def fit_to_leave(vault: Vault, tip: str, theirs: str | None) -> str:
     return squashed
 
 
-def _leak(vault: Vault, tip: str, theirs: str | None, trusts_carnet: bool = True) -> str | None:
-    reasons = screened(
+def _first_objection(
+    vault: Vault, tip: str, theirs: str | None, trusts_carnet: bool = True
+) -> str | None:
+    reasons = push_objections(
         vault.git,
         tip,
         theirs,
@@ -102,7 +104,7 @@ def _leak(vault: Vault, tip: str, theirs: str | None, trusts_carnet: bool = True
     return next(filter(None, reasons), None)
 
 
-def screened(
+def push_objections(
     git: Git,
     tip: str,
     theirs: str | None,
@@ -123,11 +125,11 @@ def screened(
     if unscreened:
         by_hand = by_hand | introduced(git, unscreened, theirs).keys()
     old = History(
-        git, lambda: [theirs, *(_joining(git, tip, theirs) if unscreened is None else ())]
+        git, lambda: [theirs, *(_unrelated_tips(git, tip, theirs) if unscreened is None else ())]
     )
     # Trees are read too, for the names in them, and commits for their messages.
     for sha, data in contents(git, paths):
-        path, text = paths[sha], _text_of(data or b"")
+        path, text = paths[sha], _decode(data or b"")
         if sha in by_hand and "\0" not in text and not (is_generated(path) and MARK in text):
             # Skip a commit's header, which is hashes and perhaps a signature.
             suspects = findings(text if path else text.partition("\n\n")[2], known)
@@ -145,7 +147,7 @@ def screened(
             yield f"{where} holds {'' if found.kind == PRIVATE else 'what looks like '}{found.kind}"
 
 
-def _text_of(data: bytes) -> str:
+def _decode(data: bytes) -> str:
     """Decode a file as UTF-8, or as UTF-16 if it has that BOM, as PowerShell's output does."""
     encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
     return data.decode(encoding, "replace").replace("\r\n", "\n")
@@ -165,7 +167,7 @@ def _committed_by_hand(git: Git, tip: str, theirs: str | None) -> set[str]:
     return found | {line.partition("\t")[0].split()[-2] for line in changes.split("\n") if line}
 
 
-def _joining(git: Git, tip: str, theirs: str | None) -> list[str]:
+def _unrelated_tips(git: Git, tip: str, theirs: str | None) -> list[str]:
     """The last commits before `tip` that descend from none of the remote's."""
     between = [tip, *(["--not", theirs] if theirs else []), "--"]
     listing = git.text("rev-list", "--parents", "--topo-order", "--reverse", *between)
