@@ -11,9 +11,14 @@ if sys.platform == "win32":
 else:
     from carnet.system import sockets as channel
 
-__all__ = ["HOME_VARIABLE", "channel", "private_folders"]
+__all__ = ["HOME_VARIABLE", "channel", "path_number", "private_folders"]
 
 HOME_VARIABLE = "USERPROFILE" if sys.platform == "win32" else "HOME"
+
+
+def path_number(path: str) -> int:
+    """A stable 32-bit hash of a path. Importing `zlib` or `hashlib` would slow every hook."""
+    return int.from_bytes(os.fsencode(path)) % 4_000_000_007
 
 
 def private_folders() -> list[str]:

@@ -1,10 +1,8 @@
 """Locating and identifying a Carnet home without loading settings, which is too slow for hooks."""
 
 import os
-import zlib
 
-from carnet.system import private_folders
-from carnet.system.presence import is_announced
+from carnet.system import path_number, private_folders
 
 _ID_LENGTH = 16
 
@@ -33,13 +31,17 @@ def home_id(root: str) -> str:
 
 def was_moved_away(root: str) -> bool:
     """Whether a home is missing while an agent still uses it. It must not be recreated then."""
-    return not os.path.isdir(root) and is_announced(root)
+    if os.path.isdir(root):
+        return False
+    from carnet.system.presence import is_announced
+
+    return is_announced(root)
 
 
 def local_name(root: str) -> str:
     """The name of the local folder for a home that is not on a local disk."""
     real = os.path.realpath(root)
-    return f"{os.path.basename(real).lstrip('.')[:20]}-{zlib.crc32(os.fsencode(real)):08x}"
+    return f"{os.path.basename(real).lstrip('.')[:20]}-{path_number(real):08x}"
 
 
 def local_folder(root: str) -> str | None:

@@ -1,14 +1,13 @@
 """Letting other processes see that a path is in use, even after it is moved or deleted.
 
-Each path maps to one byte of a shared file, which its users lock until they exit. The relays import
-this module. Windows needs none of it, since it cannot move a folder with open files.
+Each path maps to one byte of a shared file, which its users lock until they exit. The MCP relay
+imports this module. Windows needs none of it, since it cannot move a folder with open files.
 """
 
 import os
 import sys
-import zlib
 
-from carnet.system import private_folders
+from carnet.system import path_number, private_folders
 
 # A byte beyond every path's. Checks lock it to take turns, or one would mistake another for a user.
 _ASKING = 2**32
@@ -20,7 +19,7 @@ def announce(path: str) -> None:
         import fcntl
 
         try:
-            fcntl.lockf(_open(), fcntl.LOCK_SH, 1, zlib.crc32(os.fsencode(path)))
+            fcntl.lockf(_open(), fcntl.LOCK_SH, 1, path_number(path))
         except OSError:
             return
 
@@ -33,7 +32,7 @@ def is_announced(path: str) -> bool:
         try:
             with open(_open(), "rb+") as file:
                 fcntl.lockf(file, fcntl.LOCK_EX, 1, _ASKING)
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, zlib.crc32(os.fsencode(path)))
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, path_number(path))
         except OSError as error:
             return isinstance(error, BlockingIOError)
     return False
