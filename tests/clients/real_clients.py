@@ -94,6 +94,7 @@ def test_a_rule_comes_at_its_file_and_a_fix_at_its_error_and_a_mark_stops(tmp_pa
         model.calls = [read, read, shell(client, "sh export.sh"), attempt, attempt]
         machine.ask("Have a look", *UNASKED.get(client, ()))
     sent = [json.dumps(request) for request in model.requests]
+    assert [text.count("long-term memory (stored notes") for text in sent] == [1] * 6
     assert [text.count(CONVENTION) for text in sent] == [0, 1, 1, 1, 1, 1]
     assert [text.count(FACT) for text in sent] == [0, 0, 0, 1, 1, 1]
     assert [warning in text for text in sent] == [False] * 4 + [True] * 2

@@ -93,12 +93,6 @@ class TestALostHook:
         assert STANDING in hook(event)
         assert hook(event) == hook("attempt", **DEPLOY) == ""
 
-    def test_copilot_s_start_is_not_lost_until_after_its_first_prompt(self, hook):
-        assert hook("prompt", "copilot") == ""
-        assert STANDING in hook("start", "copilot")
-        assert hook("prompt", "copilot") == hook("prompt", "copilot", session_id="two") == ""
-        assert STANDING in hook("prompt", "copilot", session_id="two")
-
     def test_a_rule_a_stop_and_a_reminder_are_still_due(self, hook, memory, ids, long_transcript):
         hook("start")
         for event, given, text in [

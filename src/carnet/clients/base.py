@@ -156,8 +156,6 @@ class Client:
 
     only_context_event = ""
     """For a client with no start hook: the only event whose output reaches the model."""
-    starts_after_prompt = False
-    """Whether the client runs the start hook after the hook for the session's first prompt."""
     reminds_at_stop = True
     """Whether a stop hook can keep the agent going, and gets a transcript with the prompt."""
 

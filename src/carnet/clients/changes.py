@@ -37,6 +37,16 @@ def read(path: Path) -> bytes | None:
         return path.read_bytes() if path.exists() else None
 
 
+def write(path: Path, content: bytes, *, is_program: bool = False) -> None:
+    """Replace a client's file, and keep its mode and any symlink into the user's dotfiles."""
+    target = Path(os.path.realpath(path))
+    with disk_errors():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600
+        replace_file(target, content)
+        target.chmod((mode | stat.S_IXUSR) if is_program else mode)
+
+
 def registered(client: ClientSettings) -> Any:
     """Carnet's entry in the client's settings, if they can be read and have one."""
     registry = client.registry
@@ -116,7 +126,6 @@ class Installer:
         return read(Path(backup)) if backup else None
 
     def _write(self, change: Change) -> None:
-        # Write to a symlink's target, so that a link into the user's dotfiles survives.
         target = Path(os.path.realpath(change.path))
         if change.new is None:
             target.unlink()
@@ -126,7 +135,4 @@ class Installer:
                     self._folders.remove(str(folder))
             return
         self._folders |= {str(folder) for folder in target.parents if not folder.exists()}
-        target.parent.mkdir(parents=True, exist_ok=True)
-        mode = 0o600 if change.old is None else stat.S_IMODE(target.stat().st_mode)
-        replace_file(target, change.new)
-        target.chmod(mode | stat.S_IXUSR * change.is_program)
+        write(target, change.new, is_program=change.is_program)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,9 +10,9 @@ from typing import Any
 
 from carnet.clients.base import Client
 from carnet.clients.catalog import ClientSettings, known_clients
-from carnet.clients.changes import read, registered
+from carnet.clients.changes import read, registered, write
 from carnet.clients.server_rules import Rules, Server, all_rules, project_rules
-from carnet.errors import CarnetError, disk_errors
+from carnet.errors import CarnetError
 from carnet.model.fields import as_list
 from carnet.store.config import Home, replace_file
 from carnet.system.environment import expanded, variables
@@ -106,13 +105,7 @@ def write_entry(client_name: str, name: str, entry: dict[str, Any] | None) -> Pa
         new = registry.with_value(old, keys, entry)
     except (ValueError, LookupError, RecursionError) as error:
         raise CarnetError("config", f"{registry.path} cannot be edited ({error}).") from error
-    # Write to a symlink's target, so that a link into the user's dotfiles survives.
-    target = Path(os.path.realpath(registry.path))
-    with disk_errors():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        mode = 0o600 if old is None else stat.S_IMODE(target.stat().st_mode)
-        replace_file(target, new or b"")
-        target.chmod(mode)
+    write(registry.path, new or b"")
     return registry.path
 
 

@@ -67,8 +67,7 @@ def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Con
     with session_state(caller.store.home, caller.origin) as state:
         state.prompts += 1
         changed = corrections(caller, state)
-        is_start_next = state.prompts == 1 and client_named(_client(caller)).starts_after_prompt
-        missed = None if is_start_next else _missed_start(caller, state, changed.tokens)
+        missed = _missed_start(caller, state, changed.tokens)
         room = min(caller.store.config.start_budget, _HOOK_TOKENS - changed.tokens - MOST_TOKENS)
         late = missed or _late_arrivals(caller, state, room)
         tokens = min(PROMPT_TOKENS, _budget_left(caller, state))

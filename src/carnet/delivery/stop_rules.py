@@ -23,7 +23,7 @@ from carnet.store.vault.files import Vault
 from carnet.system.environment import using
 
 # This may match too much, since the index then reads each file properly.
-_STOP_FIELD = re.compile(rb"stop[\"']?\s*:")
+_STOP_FIELD = re.compile(rb"stop[\"']?\s*:", re.IGNORECASE)
 _HEAD_BYTES = 64 * 1024
 
 

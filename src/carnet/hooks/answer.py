@@ -17,6 +17,8 @@ from carnet.store.sessions import locked_state, owe_start, read_state, session_f
 
 HandOver = Callable[[str], None]
 
+# Longer than the gap between two hooks of one event, even with a slow user's hook between them.
+_CLAIM_SECONDS = 60.0
 # A new `Home` reads the table of mounts to find its cache folder, which is too slow for each hook.
 _home_at = cache(Home)
 
@@ -63,7 +65,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
         return
     if call.event in ("start", "subagent"):
         owe_start(home, call.origin)
-    _ask(Requester(backend(), call.origin), call, hand_over)
+    _call_operation(Requester(backend(), call.origin), call, hand_over)
 
 
 def _is_duplicate(call: HookCall, home: Home) -> bool:
@@ -108,7 +110,6 @@ def _serve_through_queue(
     backend: Callable[[], Backend], call: HookCall, home: Home, hand_over: HandOver
 ) -> None:
     """Queue texts on disk, and deliver them at the one event where the client reads output."""
-
     texts: list[str] = []
 
     def enqueue(text: str) -> None:
@@ -123,7 +124,7 @@ def _serve_through_queue(
     ask, is_read = Requester(backend(), call.origin), call.event == call.client.only_context_event
     if is_start:
         ask.session_start(hand_over=enqueue)
-    _ask(ask, call, enqueue)
+    _call_operation(ask, call, enqueue)
     with _hook_state(home, call.origin) as state:
         # On a full disk the queue has kept none of this hook's texts.
         if is_read and (queued := dict.fromkeys([*state.queue, *texts])):
@@ -131,7 +132,7 @@ def _serve_through_queue(
             state.queue = []
 
 
-def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
+def _call_operation(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
     event, given = call.event, call.given
     if event in ("start", "subagent"):
         ask.session_start(subagent=event == "subagent", hand_over=hand_over)
@@ -149,10 +150,6 @@ def _ask(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
         )
     elif not call.client.is_repeated_stop(given):
         ask.session_stop(is_scripted=is_scripted(call), hand_over=hand_over)
-
-
-# Longer than the gap between two hooks of one event, even with a slow user's hook between them.
-_CLAIM_SECONDS = 60.0
 
 
 @dataclass

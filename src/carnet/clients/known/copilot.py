@@ -29,7 +29,6 @@ class Copilot(Client):
     one_shot_program = "copilot"
     one_shot_arguments = ("-p", "--prompt", "--headless")
     is_one_shot_without_terminal = True
-    starts_after_prompt = True
     reminds_at_stop = False
     rule_files = (
         AGENTS_MD,
