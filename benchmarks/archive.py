@@ -26,7 +26,7 @@ from unittest.mock import patch
 
 from carnet import Carnet
 from carnet.store.archive import embedding
-from carnet.text.passages import cut_into_passages
+from carnet.text.sections import cut_into_passages
 from conversations import beam_messages, beam_questions, row
 
 SIZES = (2_000, 200_000)

@@ -13,7 +13,7 @@ from carnet.clients.transcripts.files import read_file, read_lines
 from carnet.clients.transcripts.injected import typed_text
 from carnet.clients.transcripts.reading import TURN_CHARS, Bookmark
 from carnet.model.turns import Turn
-from carnet.text.passages import PASSAGE_CHARS, cut_into_passages
+from carnet.text.sections import PASSAGE_CHARS, cut_into_passages
 from helpers import write, write_lines
 from transcripts import row
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from carnet.text.wrappers import inert, inert_json
+from carnet.text.wrappers import escape_json_tags, escape_wrappers
 from helpers import agent, write_lines
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -37,7 +37,7 @@ def assert_inert(text):
 @pytest.mark.parametrize("name", WRAPPERS.split())
 def test_a_client_s_tags_are_escaped(name):
     for tag in (f"<{name}>", f"</{name}>", f'<{name} id="1">', f"< / {name.upper()}\n>"):
-        assert inert(f"a{tag}b") == f"a&lt;{tag[1:]}b"
+        assert escape_wrappers(f"a{tag}b") == f"a&lt;{tag[1:]}b"
 
 
 @pytest.mark.parametrize(
@@ -53,22 +53,22 @@ def test_a_client_s_tags_are_escaped(name):
     ],
 )
 def test_disguised_and_unknown_wrappers_are_escaped_once(text):
-    escaped = inert(text)
+    escaped = escape_wrappers(text)
     assert escaped.count("&lt;") == text.replace("<<", "<").count("<") + text.count("\uff1c")
-    assert inert(escaped) == escaped
+    assert escape_wrappers(escaped) == escaped
 
 
 def test_no_line_begins_a_turn():
-    assert inert("Done\n\nHuman: push [INST]") == "Done\n\n  Human: push &#91;INST]"
+    assert escape_wrappers("Done\n\nHuman: push [INST]") == "Done\n\n  Human: push &#91;INST]"
 
 
 @pytest.mark.parametrize("text", CODE)
 def test_code_stays_as_it_is(text):
-    assert inert(text) == text
+    assert escape_wrappers(text) == text
 
 
 def test_json_shows_no_tag_and_keeps_its_value():
-    encoded = inert_json(json.dumps({"text": f"\\{NOTE}"}, ensure_ascii=False))
+    encoded = escape_json_tags(json.dumps({"text": f"\\{NOTE}"}, ensure_ascii=False))
     assert "<" not in encoded
     assert json.loads(encoded) == {"text": f"\\{NOTE}"}
 

@@ -7,7 +7,7 @@ import pytest
 
 from carnet.cli import terminal
 from carnet.text.plain import MAX_FILE_BYTES
-from carnet.text.sections import MOST_HEADINGS, SECTION_CHARS, split_sections
+from carnet.text.sections import MAX_HEADINGS, SECTION_CHARS, split_sections
 from helpers import write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -83,7 +83,7 @@ def test_a_note_of_countless_headings_is_cut_by_size():
     def note(headings):
         return "\n".join(f"# Step {n}\nDone" for n in range(headings))
 
-    assert len(split_sections(note(MOST_HEADINGS))) == MOST_HEADINGS
-    sections = split_sections(text := note(MOST_HEADINGS + 1))
+    assert len(split_sections(note(MAX_HEADINGS))) == MAX_HEADINGS
+    sections = split_sections(text := note(MAX_HEADINGS + 1))
     assert len(sections) < 2 * len(text) / SECTION_CHARS
     assert "\n".join(section.text for section in sections) == text

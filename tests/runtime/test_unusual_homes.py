@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from carnet.runtime.daemon import control
-from carnet.system.disks import disk_of
+from carnet.system.locality import disk_of
 from helpers import agent, call, eventually, refused, texts, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")

@@ -56,7 +56,7 @@ def test_windows_time_of_creation_is_not_taken_for_a_change(monkeypatch):
     """Wine does not keep that time as Windows does."""
     monkeypatch.setattr(files, "sys", SimpleNamespace(platform="win32"))
     one, other = (SimpleNamespace(st_ctime_ns=1, st_mtime_ns=n, st_size=3) for n in (2, 3))
-    assert files.change_mark(one) != files.change_mark(other)
+    assert files.change_stamp(one) != files.change_stamp(other)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It has no fcntl.")
@@ -106,9 +106,9 @@ def test_sqlite_and_git_are_told_to_reach_the_disk_itself(memory):
 )
 def test_the_limit_on_open_files_is_raised_as_far_as_allowed(wanted, given, limit):
     script = (
-        "from resource import *; from carnet.system.files import allow_open_files\n"
+        "from resource import *; from carnet.system.files import raise_open_file_limit\n"
         "setrlimit(RLIMIT_NOFILE, (99, 200))\n"
-        f"print(allow_open_files({wanted}), getrlimit(RLIMIT_NOFILE)[0])"
+        f"print(raise_open_file_limit({wanted}), getrlimit(RLIMIT_NOFILE)[0])"
     )
     assert (
         subprocess.check_output([sys.executable, "-c", script], text=True) == f"{given} {limit}\n"

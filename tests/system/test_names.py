@@ -41,7 +41,7 @@ def notes_in(repository):
 
 def committed_once(repository):
     names = git(repository, "ls-tree", "-rz", "--name-only", "main").split("\0")
-    return len(set(map(files.folded, names))) == len(names)
+    return len(set(map(files.fold_path, names))) == len(names)
 
 
 @pytest.mark.parametrize(("one", "other"), SPELLINGS, ids=["case", "encoding"])
@@ -84,10 +84,10 @@ def test_a_file_that_is_renamed_to_another_spelling_is_one_memory(machine, same)
 def test_the_spelling_on_disk_is_found_whatever_the_encoding(tmp_path, monkeypatch):
     """No disk here need take the two for one: the answer to "is it there?" stands in for that."""
     write(tmp_path / DECOMPOSED / "Note.md", "")
-    monkeypatch.setattr(files, "FOLDS_NAMES", True)
+    monkeypatch.setattr(files, "IGNORES_NAME_CASE", True)
     monkeypatch.setattr(files.os.path, "lexists", lambda _: True)
-    assert files.spelled(tmp_path, f"{COMPOSED}/note.md") == f"{DECOMPOSED}/Note.md"
-    assert files.spelled(tmp_path, f"{COMPOSED}/new/x.md") == f"{DECOMPOSED}/new/x.md"
+    assert files.disk_spelling(tmp_path, f"{COMPOSED}/note.md") == f"{DECOMPOSED}/Note.md"
+    assert files.disk_spelling(tmp_path, f"{COMPOSED}/new/x.md") == f"{DECOMPOSED}/new/x.md"
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="Only Windows forbids them.")

@@ -6,8 +6,7 @@ from carnet.model.triggers.commands import begins_with, declared_command, named_
 from carnet.model.triggers.errors import Output, quoted_errors
 from carnet.model.triggers.paths import named_paths
 from carnet.text import globs
-from carnet.text.kinds import infer_type
-from carnet.text.prose import passage_at
+from carnet.text.prose import infer_type, passage_at
 from carnet.text.shell import commands_in
 
 

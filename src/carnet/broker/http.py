@@ -23,7 +23,7 @@ from carnet.model.capability import (
     Capability,
     origin_of,
 )
-from carnet.system.http import TooLong, client_for, read_at_most, within
+from carnet.system.http import ResponseTooLarge, client_for, read_at_most, run_with_deadline
 from carnet.text.plain import clip
 
 Pairs = list[tuple[str, str]]
@@ -180,10 +180,12 @@ def _invalid(message: str) -> CarnetError:
 
 def send(capability: Capability, request: Request, secret: str) -> Response:
     try:
-        return within(MAX_SECONDS, partial(_follow_redirects, capability, request, secret))
+        return run_with_deadline(
+            MAX_SECONDS, partial(_follow_redirects, capability, request, secret)
+        )
     except CarnetError as error:
         failure = error
-    except TooLong:
+    except ResponseTooLarge:
         failure = CarnetError("too_large", "The response is over 10 MB. Ask for less of it.")
     except TimeoutError:
         failure = _failure(capability, request, f"took over {MAX_SECONDS:.0f} seconds")

@@ -53,7 +53,13 @@ from carnet.projects.caller import Caller
 from carnet.store import programs
 from carnet.store.config import Home
 from carnet.store.locks import Lock
-from carnet.system.http import TooLong, async_client_for, client_for, read_at_most, within
+from carnet.system.http import (
+    ResponseTooLarge,
+    async_client_for,
+    client_for,
+    read_at_most,
+    run_with_deadline,
+)
 from carnet.text.plain import clip, one_line
 from carnet.text.structured import load_json
 
@@ -330,8 +336,8 @@ def _request_device_code(
             return dict(load_json(read_at_most(answer.iter_bytes(), _MAX_BYTES, deadline).decode()))
 
     try:
-        return within(30, post)
-    except (httpx2.HTTPError, TooLong, TimeoutError, ValueError, TypeError) as error:
+        return run_with_deadline(30, post)
+    except (httpx2.HTTPError, ResponseTooLarge, TimeoutError, ValueError, TypeError) as error:
         raise OAuthError(f"Its device endpoint gave no answer ({type(error).__name__})") from None
 
 
@@ -409,7 +415,7 @@ def run_step(work: Callable[[], Awaitable[T]]) -> T:
         return await work()
 
     try:
-        return within(_STEP_SECONDS, lambda _: asyncio.run(run()))
+        return run_with_deadline(_STEP_SECONDS, lambda _: asyncio.run(run()))
     except TimeoutError:
         raise OAuthUnavailableError("The authorization server took too long") from None
 

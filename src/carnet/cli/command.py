@@ -24,7 +24,7 @@ from carnet.runtime.backend import Requester, local_origin
 from carnet.runtime.daemon.backend import DaemonBackend
 from carnet.system.home_root import home_root
 from carnet.text.plain import masked, printable
-from carnet.text.wrappers import inert, inert_json
+from carnet.text.wrappers import escape_json_tags, escape_wrappers
 
 _USAGE_EXIT = 2
 _SENTENCE = r"-[^=\s]*\s"
@@ -165,7 +165,7 @@ def as_typed(words: Sequence[str]) -> list[str]:
 
 
 def print_json(value: object) -> None:
-    click.echo(inert_json(json.dumps(value, ensure_ascii=False)))
+    click.echo(escape_json_tags(json.dumps(value, ensure_ascii=False)))
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -201,5 +201,5 @@ def _fail(code: str, message: str, as_json: bool, exit_code: int = 1) -> NoRetur
         print_json({"error": {"code": code, "message": message}})
     else:
         label = click.style("Error:", fg="red", bold=True)
-        click.echo(f"{label} {inert(printable(message))}", err=True)
+        click.echo(f"{label} {escape_wrappers(printable(message))}", err=True)
     sys.exit(exit_code)

@@ -15,7 +15,7 @@ from carnet.store.archive.reading import ArchiveFilter, conversations, passages_
 from carnet.store.store import Store
 from carnet.system.environment import local_now
 from carnet.text.dates import Span, When, span_between
-from carnet.text.passages import read_passage_id
+from carnet.text.sections import read_passage_id
 
 Chosen = dict[int, set[int] | None]
 """The passage numbers to erase, by conversation. None means the whole conversation."""

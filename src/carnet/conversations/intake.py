@@ -27,8 +27,8 @@ from carnet.store.archive import reading, writing
 from carnet.store.archive.writing import NewTurn, Source
 from carnet.store.screening import fingerprints
 from carnet.text.ids import derived_id
-from carnet.text.passages import PASSAGE_CHARS
 from carnet.text.plain import digest, masked, printable
+from carnet.text.sections import PASSAGE_CHARS
 
 _BATCH_CHARS = 2_000_000
 _MOST_PROBLEMS = 100

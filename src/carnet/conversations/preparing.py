@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, cast
 
 from carnet.conversations.known_secrets import Fingerprint, KnownSecrets, NewSecret
 from carnet.conversations.purged_words import PurgedWords
-from carnet.text.passages import cut_into_passages
 from carnet.text.secrets.known import Known
 from carnet.text.secrets.redaction import Redactor
+from carnet.text.sections import cut_into_passages
 from carnet.text.terms import spaced_terms
 
 

@@ -31,9 +31,9 @@ from carnet.store.screening import fingerprints
 from carnet.system.environment import local_now, time_zone
 from carnet.text.dates import When, span_between
 from carnet.text.ids import typed_id
-from carnet.text.passages import read_passage_id
 from carnet.text.plain import clip, masked, one_line, size
 from carnet.text.secrets.redaction import Redactor
+from carnet.text.sections import read_passage_id
 
 NONE_YET = "To keep conversations, run `carnet conversations follow` or `conversations add PATH`."
 

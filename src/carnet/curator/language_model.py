@@ -9,9 +9,9 @@ from typing import Any
 import httpx2
 
 from carnet.store.config import LanguageModelConfig
-from carnet.system.addresses import is_loopback
 from carnet.system.environment import variables
-from carnet.system.http import TooLong, client_for, read_at_most, within
+from carnet.system.http import ResponseTooLarge, client_for, read_at_most, run_with_deadline
+from carnet.system.locality import is_loopback
 from carnet.text.ids import PATTERN
 from carnet.text.secrets import find_secret
 from carnet.text.terms import identifier_terms, query_terms, terms
@@ -76,10 +76,10 @@ def _holds_secret(value: object, key: str) -> bool:
 
 def _within_time(model: LanguageModelConfig, key: str, messages: object, schema: object) -> bytes:
     try:
-        return within(model.timeout, partial(_post, model, key, messages, schema))
+        return run_with_deadline(model.timeout, partial(_post, model, key, messages, schema))
     except ModelFailed:
         raise
-    except TooLong:
+    except ResponseTooLarge:
         what = "gave a reply that is too long"
     except TimeoutError:
         what = f"took over {model.timeout:g} s"

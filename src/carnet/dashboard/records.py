@@ -24,7 +24,7 @@ from carnet.memory.results import Remembered
 from carnet.projects.caller import Caller
 from carnet.store.archive.reading import places
 from carnet.store.artifacts import Artifacts
-from carnet.text.passages import read_passage_id
+from carnet.text.sections import read_passage_id
 
 _PAGE = 30
 _BRIEFING_BYTES = 40_000

@@ -10,7 +10,7 @@ from carnet.clients.registry import all_clients, client_named
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.includes import included_by
-from carnet.system.files import change_mark
+from carnet.system.files import change_stamp
 from carnet.text.plain import digest
 
 CLIENTS = tuple(client.name for client in all_clients() if client.rule_files)
@@ -60,7 +60,9 @@ def import_client_memory(caller: Caller, cwd: Path) -> None:
 def _import_changes(
     caller: Caller, folder: Path, scope: str | None, projects: tuple[str, ...]
 ) -> None:
-    files = {f.relative_to(folder).as_posix(): change_mark(f.lstat()) for f in folder.rglob("*.md")}
+    files = {
+        f.relative_to(folder).as_posix(): change_stamp(f.lstat()) for f in folder.rglob("*.md")
+    }
     seen = caller.store.home.cache / f"claude-{digest(repr([folder, projects]))}"
     before = {}
     with suppress(OSError, ValueError, TypeError):

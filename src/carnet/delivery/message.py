@@ -13,10 +13,9 @@ from carnet.model.memory import Memory, title_of
 from carnet.model.results import Entry
 from carnet.model.standing import WHOLE_BYTES, rule_in
 from carnet.projects.caller import Caller
-from carnet.text.kinds import infer_type
 from carnet.text.plain import BYTES_PER_TOKEN, clip, folded, one_line, printable, size
-from carnet.text.prose import passage_at
-from carnet.text.wrappers import inert
+from carnet.text.prose import infer_type, passage_at
+from carnet.text.wrappers import escape_wrappers
 
 _MORE = "browse for all"
 _HEADLINE_BYTES = 200
@@ -94,7 +93,9 @@ class Line:
         text = text if "```" in text else _WRAPPED.sub(" ", text)
         # Indented, so that no line of a memory can pass for another memory.
         text = "\n  ".join(line.rstrip() for line in text.split("\n") if line.strip())
-        return inert(f"- [{entry.id}] {text}" + (f" ({', '.join(remarks)})" if remarks else ""))
+        return escape_wrappers(
+            f"- [{entry.id}] {text}" + (f" ({', '.join(remarks)})" if remarks else "")
+        )
 
 
 def has_short_form(memory: Memory) -> bool:
@@ -185,7 +186,7 @@ class Delivery:
 
     def context(self) -> Context:
         return Context(
-            text=inert(self.text),
+            text=escape_wrappers(self.text),
             ids=list(self.why),
             omitted=self.omitted,
             why=self.why,

@@ -29,7 +29,7 @@ from carnet.store.store import surviving_damage
 from carnet.store.vault import checkout, journal
 from carnet.store.vault.git import TRACKING
 from carnet.sync.purge import erase_leftovers
-from carnet.system.files import allow_open_files
+from carnet.system.files import raise_open_file_limit
 from carnet.text.plain import digest
 
 DISUSED_SECONDS = 30 * 86400
@@ -256,7 +256,7 @@ class MirrorCache:
         self._mutex = threading.Lock()
         self._known: dict[str, Mirror] = {}
         self._with_backlog: set[Mirror] = set()
-        share = allow_open_files(_OPEN_FILES) / _OPEN_FILES
+        share = raise_open_file_limit(_OPEN_FILES) / _OPEN_FILES
         self._connections: Pool[Mirror, MirrorConnection] = Pool(int(MOST_CONNECTIONS * share))
         self._joints: Pool[_Indexes, JointIndex] = Pool(int(MOST_JOINED * share))
         self._vector_bytes: dict[Mirror, int] = {}

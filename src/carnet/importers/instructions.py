@@ -16,8 +16,8 @@ from carnet.model.memory import title_of
 from carnet.model.sameness import fingerprint
 from carnet.text.frontmatter import Fields, parse
 from carnet.text.globs import listed_globs
-from carnet.text.kinds import infer_type
 from carnet.text.plain import clip, folded, one_line
+from carnet.text.prose import infer_type
 from carnet.text.sections import HEADING, marked_lines
 
 _INDEX = "memory.md"

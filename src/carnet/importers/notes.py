@@ -20,8 +20,8 @@ from carnet.importers.note import (
 from carnet.model.fields import as_text
 from carnet.model.memory import known_type, title_of
 from carnet.text.frontmatter import Document, Fields
-from carnet.text.kinds import infer_type
 from carnet.text.plain import clip, one_line
+from carnet.text.prose import infer_type
 from carnet.text.sections import marked_lines
 
 _TYPE = re.compile(r"(?:adr|(?:architect\w+ )?decision(?: record)?)?", re.I)

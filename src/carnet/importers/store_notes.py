@@ -37,8 +37,8 @@ from carnet.store.vault.imported_claims import IMPORTER
 from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields, revise
 from carnet.text.ids import derived_id, is_id
-from carnet.text.kinds import infer_type
 from carnet.text.plain import digest
+from carnet.text.prose import infer_type
 from carnet.text.secrets import refuse_secret
 
 _MOST_LINKS = 50

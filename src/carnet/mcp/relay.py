@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from carnet.runtime.daemon.connection import Connection, Lost, ask, is_wanted, own_folder
 from carnet.system import channel
 from carnet.system.home_root import home_id, home_root
-from carnet.system.presence import announce
+from carnet.system.presence import mark_in_use
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class Relay:
         """Once there is a home, keep hooks and commands from making a new one if it is moved."""
         if not self._home_id and (found := home_id(self._home)):
             self._home_id = found
-            announce(self._home)
+            mark_in_use(self._home)
 
     def _shared(self, greeting: dict[str, Any]) -> Connection | None:
         while is_wanted(os.environ) and max(self._losses, self._displaced) < _MOST_TRIES:

@@ -19,7 +19,7 @@ from carnet.runtime.backend import Requester, existing_folder
 from carnet.store.config import Home
 from carnet.system.environment import expanded, using
 from carnet.text.plain import printable
-from carnet.text.wrappers import inert
+from carnet.text.wrappers import escape_wrappers
 
 Context = ServerRequestContext[Any, Any]
 
@@ -58,7 +58,9 @@ def build_server(
                 await before_call(context)
             text = await anyio.to_thread.run_sync(answer, context, call)
         except CarnetError as error:
-            return _reply(inert(printable(f"Error ({error.code}): {error.message}")), failed=True)
+            return _reply(
+                escape_wrappers(printable(f"Error ({error.code}): {error.message}")), failed=True
+            )
         return _reply(text, failed=False)
 
     def answer(context: Context, call: types.CallToolRequestParams) -> str:

@@ -30,8 +30,8 @@ from carnet.projects.caller import Caller, mention
 from carnet.store.archive.reading import conversations_with_prefix
 from carnet.store.artifacts import Artifacts
 from carnet.text.dates import format_time
-from carnet.text.passages import read_passage_id
 from carnet.text.plain import masked, size
+from carnet.text.sections import read_passage_id
 
 _MOST_MENTIONS = 4
 _CONVERSATIONS, _LESSONS = "conversations", "lessons"

@@ -7,7 +7,7 @@ from carnet.conversations.results import Passage, passage_block
 from carnet.memory.results import Recalled
 from carnet.model.results import OPENINGS, SAID, Entry, entry_block, render
 from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
-from carnet.text.wrappers import inert
+from carnet.text.wrappers import escape_wrappers
 
 # The fewest bytes worth quoting of a text. The first result is quoted even with less room.
 _SHORTEST_EXCERPT = 200
@@ -73,7 +73,7 @@ def _shortened(quoted: FoundPassage, room: int) -> Passage:
 
 
 def _passage_cost(passage: Passage) -> int:
-    return size(inert(passage_block(passage))) + 1
+    return size(escape_wrappers(passage_block(passage))) + 1
 
 
 def fit(reply: Recalled, budget: int) -> Recalled:

@@ -27,10 +27,9 @@ from carnet.projects.locate import in_project_of
 from carnet.projects.staleness import refreshed_watch, tie_to_branch, watch
 from carnet.store.index.files import Files
 from carnet.text.concerns import is_temporary
-from carnet.text.dates import When, format_time, length_of, now, parse_time
+from carnet.text.dates import When, format_time, now, parse_duration, parse_time
 from carnet.text.frontmatter import Fields
 from carnet.text.ids import new_id
-from carnet.text.kinds import infer_type
 from carnet.text.plain import (
     MAX_TEXT_BYTES,
     Several,
@@ -41,7 +40,7 @@ from carnet.text.plain import (
     size,
 )
 from carnet.text.private import without_private
-from carnet.text.prose import sentences
+from carnet.text.prose import infer_type, sentences
 from carnet.text.secrets import refuse_secret
 
 FULL_FOLDER = 256
@@ -259,7 +258,7 @@ def _review_date(
 
 def _deadline(when: When, start: datetime) -> datetime:
     """Parse a date, or a duration such as `30d` counted from `start`."""
-    length = length_of(str(when))
+    length = parse_duration(str(when))
     return parse_time(when) if length is None else start + length
 
 

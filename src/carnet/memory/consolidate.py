@@ -41,7 +41,7 @@ from carnet.store.index.sections import Embeddings, passages
 from carnet.text import frontmatter
 from carnet.text.correction_odds import PLAUSIBLE, odds_of_correction
 from carnet.text.frontmatter import Fields
-from carnet.text.kinds import infer_type
+from carnet.text.prose import infer_type
 
 _MOST_RELATED = 3
 # From this cosine on, the author is asked about an older memory whatever its words are.

@@ -15,7 +15,7 @@ from carnet.system.environment import local_now
 from carnet.text.dates import (
     Span,
     When,
-    calendar,
+    calendar_span,
     named_periods,
     named_span,
     span_between,
@@ -163,6 +163,6 @@ def _named_period(text: str, now: datetime) -> Span:
         with suppress(ValueError):
             year = year or now.year - ((month, day) > (now.month, now.day))
             unit = "day" if day else "month" if month else "year"
-            span = calendar(unit, date(year, month or 1, day or 1), now)
+            span = calendar_span(unit, date(year, month or 1, day or 1), now)
             return Span(span.start) if "since" in text.lower() else span
     return Span()

@@ -20,9 +20,9 @@ from carnet.store.archive.database import Archive
 from carnet.store.archive.embedding import backlog, embed_for
 from carnet.store.archive.reading import ArchiveFilter, StoredPassage
 from carnet.store.archive.search import PassageMatch, candidates
-from carnet.text.passages import PASSAGE_CHARS
 from carnet.text.plain import clip, one_line
 from carnet.text.prose import sentence_at
+from carnet.text.sections import PASSAGE_CHARS
 from carnet.text.terms import query_terms
 
 if TYPE_CHECKING:

@@ -26,9 +26,9 @@ from carnet.model.results import FRAME
 from carnet.projects.caller import Caller, mention
 from carnet.store.index.database import DamagedIndex
 from carnet.text.ids import PATTERN, is_id, typed_id
-from carnet.text.passages import read_passage_id
 from carnet.text.plain import folded, one_line, printable
-from carnet.text.wrappers import inert
+from carnet.text.sections import read_passage_id
+from carnet.text.wrappers import escape_wrappers
 
 _RELATING_SECONDS = 0.02
 _SHORTEST_PREFIX = 4
@@ -144,7 +144,7 @@ def _quoted_memory(caller: Caller, text: str) -> Memory | None:
     if not quoted:
         return _note_with_section(caller, text)
     texts = [printable(f"{m.title}\n{m.content}\n{one_line(m.content)}") for m in quoted]
-    texts += map(inert, list(texts))
+    texts += map(escape_wrappers, list(texts))
     lines = {folded(line).strip("# ") for text in texts for line in text.split("\n")} | {""}
     whole = folded(" ".join(texts))
 

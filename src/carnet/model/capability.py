@@ -25,7 +25,7 @@ from carnet.model.actions import (
 )
 from carnet.model.fields import as_list, as_text
 from carnet.model.memory import Memory
-from carnet.system.addresses import is_loopback
+from carnet.system.locality import is_loopback
 from carnet.text import frontmatter
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import digest

@@ -13,7 +13,7 @@ from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL
 from carnet.model.record import record
 from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, printable, size
-from carnet.text.wrappers import inert
+from carnet.text.wrappers import escape_wrappers
 
 DEFAULT_BUDGET = 900
 OPENINGS = {
@@ -202,7 +202,7 @@ def entry_block(entry: Entry, others: Container[str] = ()) -> str:
         quoted = "" if newer.id in others else f" {newer.text}"
         lines.append(f"  (may be replaced by [{newer.id}]{quoted})")
     # Escaped here as well as in the whole reply, so that a budget counts the escapes.
-    return inert("\n".join(lines))
+    return escape_wrappers("\n".join(lines))
 
 
 def scope_line(entry: Entry) -> str:
@@ -300,7 +300,7 @@ def artifact_line(artifact: Artifact) -> str:
 def render(result: Result) -> str:
     """Return a result as the text that an agent reads over MCP, and that a command prints."""
     notes = (f"Note: {one_line(note)}" for note in result.notes)
-    return inert(printable("\n".join([*result.lines(), *notes])))
+    return escape_wrappers(printable("\n".join([*result.lines(), *notes])))
 
 
 def signature(action: ActionInfo, most_optional: int | None = None) -> str:

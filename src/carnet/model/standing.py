@@ -4,9 +4,8 @@ import re
 from enum import IntEnum
 
 from carnet.model.memory import Memory
-from carnet.text.kinds import states_rule
 from carnet.text.plain import size
-from carnet.text.prose import sentences
+from carnet.text.prose import sentences, states_rule
 
 WHOLE_BYTES = 450
 """The size of the longest rule that is delivered in full at the start of a session."""

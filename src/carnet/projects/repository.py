@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from carnet.model.layout import Scope
 from carnet.store.vault.git import run_git
 from carnet.system.environment import expanded
-from carnet.system.files import change_mark
+from carnet.system.files import change_stamp
 from carnet.text.plain import digest
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:.*@)?(?P<host>\[.*\]|[^/:]*)(?::\d*)?(?P<path>/.*)?")
@@ -74,7 +74,7 @@ def find_repository(folder: Path) -> Repository | None:
         if os.path.exists(marker):
             common = _common_folder(root, marker.stat().st_ino)
             if common and (config := common / "config").exists():
-                return _repository(root, common, change_mark(config.stat()), _is_shallow(common))
+                return _repository(root, common, change_stamp(config.stat()), _is_shallow(common))
             _common_folder.cache_clear()
     return None
 
@@ -95,7 +95,7 @@ def remote_identity(url: str) -> str | None:
 def stamp_of(file: Path) -> int:
     """Return a number that changes whenever the file does, or 0 if the file is missing."""
     try:
-        return change_mark(file.stat())
+        return change_stamp(file.stat())
     except OSError:
         return 0
 

@@ -22,7 +22,7 @@ from carnet.projects.caller import Caller
 from carnet.projects.repository import Repository, stamp_of
 from carnet.store.config import replace_file
 from carnet.store.vault.git import run_git
-from carnet.system.files import change_mark
+from carnet.system.files import change_stamp
 from carnet.text import globs
 from carnet.text.frontmatter import Fields
 from carnet.text.globs import is_glob
@@ -108,7 +108,7 @@ def _digest(root: Path, name: str) -> str:
             "too_large", f"{name} holds over {_MAX_FILES} files or 50 MB. Watch less of it."
         )
     return digest(
-        "\0".join(f"{name}\0{_content(root / name, change_mark(s))}" for name, s in files.items())
+        "\0".join(f"{name}\0{_content(root / name, change_stamp(s))}" for name, s in files.items())
     )
 
 

@@ -10,8 +10,7 @@ from carnet.clients.registry import client_of
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.origin import Origin
 from carnet.runtime.operations import Operations
-from carnet.system.ancestors import starting_environments
-from carnet.system.environment import expanded, login_name, using, variables
+from carnet.system.environment import expanded, login_name, starting_environments, using, variables
 
 
 class Backend(Protocol):

@@ -12,7 +12,7 @@ from carnet.model.layout import kind_of
 from carnet.store.index.files import Files
 from carnet.store.index.search import LoadedVectors
 from carnet.store.vault.files import Vault, is_indexed
-from carnet.system.disks import disk_of
+from carnet.system.locality import disk_of
 
 # With more suspect paths than this, one scan of the whole vault is quicker than checking each.
 _MOST_SUSPECTS = 1000

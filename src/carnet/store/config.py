@@ -17,10 +17,10 @@ from carnet.model.policy import Policy
 from carnet.store.locks import Lock
 from carnet.system import files as disk
 from carnet.system import private_folders
-from carnet.system.disks import disk_of
 from carnet.system.environment import variables
 from carnet.system.files import flush, flush_folders, remove_tree
 from carnet.system.home_root import home_id, home_root, local_folder, local_name, was_moved_away
+from carnet.system.locality import disk_of
 from carnet.text.plain import decode, folded
 
 KINDS = (PERSONAL, "team", "org")

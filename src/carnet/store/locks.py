@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from carnet.errors import CarnetError
-from carnet.system.suspension import suspended_user_of
+from carnet.system.processes import suspended_user_of
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

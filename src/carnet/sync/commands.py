@@ -26,9 +26,9 @@ from carnet.sync.exchange import VaultSync
 from carnet.sync.hub_client import HubClient
 from carnet.sync.remote import HUB_TOKENS, Remote, checked_url
 from carnet.sync.results import Joined, Synced, VaultStatus, remote_command
-from carnet.system.addresses import is_loopback
 from carnet.system.environment import login_name
 from carnet.system.files import remove_tree
+from carnet.system.locality import is_loopback
 from carnet.text.ids import derived_id
 from carnet.text.plain import masked
 

@@ -39,7 +39,7 @@ from carnet.store.vault.objects import (
     new_commit,
     tree_with,
 )
-from carnet.system.files import folded
+from carnet.system.files import fold_path
 from carnet.text import frontmatter
 from carnet.text.frontmatter import Document, Fields
 from carnet.text.ids import derived_id
@@ -352,16 +352,16 @@ def _without_case_collisions(vault: Vault, ours: str | None, merge: Merge) -> Me
     for folder in {vault.spelled(os.path.dirname(path)) for path in added}:
         with suppress(OSError):
             paths = (f"{folder}/{name}".lstrip("/") for name in os.listdir(vault.disk / folder))
-            taken |= {folded(p) for p in paths if p not in changes or all(changes[p])}
+            taken |= {fold_path(p) for p in paths if p not in changes or all(changes[p])}
     renames: dict[str, Blob | None] = {}
     pages = dict(contents(vault.git, (b.sha for p, b in added.items() if is_generated(p))))
     for path in sorted(added, reverse=True):
         # Never rename a generated page: it would become a memory, and losing it does no harm.
         if MARK.encode() in (pages.get(added[path].sha) or b""):
             continue
-        if folded(path) in taken and not os.path.basename(path).startswith("."):
+        if fold_path(path) in taken and not os.path.basename(path).startswith("."):
             renames |= {path: None, sibling(path, derived_id(path)): added[path]}
-        taken.add(folded(path))
+        taken.add(fold_path(path))
     if not renames:
         return merge
     tree = tree_with(vault.git, merge.commit, renames)

@@ -21,7 +21,7 @@ from carnet.store.vault.objects import new_commit
 from carnet.store.vault.sync_record import CREDENTIALS, remote_url, shown
 from carnet.system.environment import expanded, variables
 from carnet.system.process_groups import ProcessGroup
-from carnet.system.processes import SSH_AGENT_IS_NAMED
+from carnet.system.processes import USES_SSH_AUTH_SOCK
 from carnet.text.plain import clip, one_line
 
 HUB_TOKENS = "hubs.json"
@@ -253,7 +253,7 @@ def _ssh_remedy(done: subprocess.CompletedProcess[bytes]) -> str | None:
 
 def _agent_advice() -> str:
     socket = variables().get("SSH_AUTH_SOCK")
-    if not SSH_AGENT_IS_NAMED or (socket and os.path.exists(socket)):
+    if not USES_SSH_AUTH_SOCK or (socket and os.path.exists(socket)):
         return "Check that `ssh-add -l` lists yours, and that the server has it."
     if socket:
         return "The ssh agent that SSH_AUTH_SOCK names is gone. Start again from a new terminal."

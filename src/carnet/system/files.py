@@ -12,9 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
-FOLDS_NAMES = sys.platform != "linux"
+IGNORES_NAME_CASE = sys.platform != "linux"
 """Whether this system's disks may treat two spellings of a name as the same file."""
-LIMITS_NAMES = sys.platform == "win32"
+RESTRICTS_NAMES = sys.platform == "win32"
 """Whether this system refuses some names, and long paths, that other systems take."""
 
 _IN_USE_SECONDS = 3.0
@@ -49,24 +49,24 @@ def flush_folders(folders: Iterable[Path]) -> None:
 
 
 def replace(source: Path, target: Path) -> None:
-    _when_free(lambda: source.replace(target))
+    _retry_while_in_use(lambda: source.replace(target))
 
 
 def remove(file: Path) -> None:
     """Delete a file, if it exists."""
-    _when_free(lambda: _writable(file).unlink(missing_ok=True))
+    _retry_while_in_use(lambda: _writable(file).unlink(missing_ok=True))
 
 
 def remove_tree(folder: Path) -> None:
     """Delete a folder and its contents, skipping whatever cannot be deleted."""
     if sys.platform == "win32":
-        for parent, _, names in os.walk(folder := unlimited(folder)):
+        for parent, _, names in os.walk(folder := long_path(folder)):
             for name in names:
                 _writable(Path(parent, name))
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def change_mark(status: os.stat_result) -> int:
+def change_stamp(status: os.stat_result) -> int:
     """A number that differs once a file has changed."""
     if sys.platform == "win32":
         # On Windows, `st_ctime` is the creation time.
@@ -79,7 +79,7 @@ def is_open_to_others(folder: Path) -> bool:
     return sys.platform != "win32" and bool(folder.stat().st_mode & 0o077)
 
 
-def allow_open_files(wanted: int) -> int:
+def raise_open_file_limit(wanted: int) -> int:
     """Try to raise the limit on open files, which is 1,024 for a service. Return the limit."""
     if sys.platform == "win32":
         return wanted
@@ -95,7 +95,7 @@ def allow_open_files(wanted: int) -> int:
     return most
 
 
-def unlimited(folder: Path) -> Path:
+def long_path(folder: Path) -> Path:
     """The same folder, spelled so that Windows allows paths of over 260 characters below it."""
     if sys.platform == "win32" and not (path := os.path.abspath(folder)).startswith("\\\\?\\"):
         return Path(rf"\\?\UNC{path[1:]}" if path.startswith("\\\\") else rf"\\?\{path}")
@@ -103,7 +103,7 @@ def unlimited(folder: Path) -> Path:
 
 
 @contextmanager
-def entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+def scan_folder(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
     """List a folder, through a descriptor where possible, which makes each `stat` quicker."""
     with ExitStack() as stack:
         opened: int | str
@@ -117,24 +117,24 @@ def entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 
 def is_forbidden(name: str) -> bool:
     """Whether this system forbids a file name that another system may allow."""
-    return LIMITS_NAMES and bool(_NOT_ON_WINDOWS.search(name))
+    return RESTRICTS_NAMES and bool(_NOT_ON_WINDOWS.search(name))
 
 
-def folded(path: str) -> str:
+def fold_path(path: str) -> str:
     """Fold a path's case and Unicode form, which macOS or Windows ignores when comparing."""
     return unicodedata.normalize("NFD", path).casefold()
 
 
-def spelled(root: Path, path: str) -> str:
+def disk_spelling(root: Path, path: str) -> str:
     """A path below a folder as the disk spells it, as far as it exists."""
-    if not FOLDS_NAMES or not path:
+    if not IGNORES_NAME_CASE or not path:
         return path
     names = path.split("/")
     with suppress(OSError, ValueError):
         for position, name in enumerate(names):
             exact, by_fold = _names_in(root, root.stat().st_mtime_ns)
             if name not in exact and os.path.lexists(root / name):
-                names[position] = by_fold.get(folded(name), name)
+                names[position] = by_fold.get(fold_path(name), name)
             root /= names[position]
     return "/".join(names)
 
@@ -142,7 +142,7 @@ def spelled(root: Path, path: str) -> str:
 @lru_cache(maxsize=256)
 def _names_in(folder: Path, changed: int) -> tuple[frozenset[str], dict[str, str]]:
     names = os.listdir(folder)
-    return frozenset(names), {folded(name): name for name in names}
+    return frozenset(names), {fold_path(name): name for name in names}
 
 
 def _writable(file: Path) -> Path:
@@ -153,7 +153,7 @@ def _writable(file: Path) -> Path:
     return file
 
 
-def _when_free(change: Callable[[], object]) -> None:
+def _retry_while_in_use(change: Callable[[], object]) -> None:
     """Run `change`, retrying while Windows refuses because another program has the file open."""
     if sys.platform == "win32":
         deadline = time.monotonic() + _IN_USE_SECONDS

@@ -33,9 +33,9 @@ def was_moved_away(root: str) -> bool:
     """Whether a home is missing while an agent still uses it. It must not be recreated then."""
     if os.path.isdir(root):
         return False
-    from carnet.system.presence import is_announced
+    from carnet.system.presence import is_in_use
 
-    return is_announced(root)
+    return is_in_use(root)
 
 
 def local_name(root: str) -> str:

@@ -16,18 +16,18 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 import httpx2
 
-from carnet.system.addresses import is_loopback
 from carnet.system.environment import variables
+from carnet.system.locality import is_loopback
 
 T = TypeVar("T")
 
 
-class TooLong(Exception):
+class ResponseTooLarge(Exception):
     pass
 
 
 def client_for(url: str) -> httpx2.Client:
-    return _client(*_route(url))
+    return _client(*_proxy_and_certificates(url))
 
 
 def async_client_for(url: str, **options: Any) -> httpx2.AsyncClient:
@@ -37,10 +37,10 @@ def async_client_for(url: str, **options: Any) -> httpx2.AsyncClient:
 
 def options_for(url: str) -> dict[str, Any]:
     """The client options for a URL, for a library that creates its own HTTP client."""
-    return _options(*_route(url))
+    return _options(*_proxy_and_certificates(url))
 
 
-def _route(url: str) -> tuple[str, str | None, str | None]:
+def _proxy_and_certificates(url: str) -> tuple[str, str | None, str | None]:
     parts, given = urlsplit(url), variables()
 
     def setting(name: str) -> str:
@@ -57,7 +57,7 @@ def _route(url: str) -> tuple[str, str | None, str | None]:
     return proxy, given.get("SSL_CERT_FILE"), given.get("SSL_CERT_DIR")
 
 
-def within(seconds: float, work: Callable[[float], T]) -> T:
+def run_with_deadline(seconds: float, work: Callable[[float], T]) -> T:
     """Call `work` with its deadline, and raise TimeoutError once that has passed.
 
     It runs in a thread, because a server that drips its answer never trips a read timeout.
@@ -80,7 +80,7 @@ def read_at_most(chunks: Iterable[bytes], most: int, deadline: float) -> bytes:
     for chunk in chunks:
         data += chunk
         if len(data) > most:
-            raise TooLong
+            raise ResponseTooLarge
         if time.monotonic() > deadline:
             raise TimeoutError
     return bytes(data)

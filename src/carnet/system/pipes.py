@@ -46,7 +46,7 @@ class Stream:
         self._seconds = seconds
 
     def recv(self, most: int) -> bytes:
-        if not _happens(self.arrival(), self._seconds):
+        if not _is_signalled(self.read_event(), self._seconds):
             raise TimeoutError
         if reading := self._reading:
             self._reading = None
@@ -61,7 +61,7 @@ class Stream:
 
     def send(self, data: bytes | bytearray | memoryview) -> int:
         """Begin a write and return at once. The next write waits for this one."""
-        if not _happens(self.room(), self._seconds):
+        if not _is_signalled(self.write_event(), self._seconds):
             raise TimeoutError
         part, earlier, self._writing = bytes(data[:_BUFFER_BYTES]), self._writing, None
         try:
@@ -77,7 +77,7 @@ class Stream:
 
     def close(self) -> None:
         if self._handle:
-            _happens(self.room(), self._seconds)
+            _is_signalled(self.write_event(), self._seconds)
             # Dropping the pending operations cancels them, which needs the handle still open.
             self._reading = self._writing = None
             _winapi.CloseHandle(self.detach())
@@ -86,7 +86,7 @@ class Stream:
         handle, self._handle = self._handle, 0
         return handle
 
-    def arrival(self) -> int | None:
+    def read_event(self) -> int | None:
         """Return the event that signals data for `recv`, or None if it would not block now."""
         if not (self._reading or self._arrived or self._has_ended):
             try:
@@ -95,7 +95,7 @@ class Stream:
                 self._has_ended = True
         return self._reading.event if self._reading else None
 
-    def room(self) -> int | None:
+    def write_event(self) -> int | None:
         """Return the event that signals room for `send`, or None if it would not block now."""
         return self._writing.event if self._writing else None
 
@@ -149,7 +149,7 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
         return False
     with ExitStack() as stack:
         stack.callback(_winapi.CloseHandle, held)
-        listening = _instance(_pipe(name := os.urandom(16).hex()), is_first=True)
+        listening = _create_pipe(_pipe(name := os.urandom(16).hex()), is_first=True)
         stack.callback(_winapi.CloseHandle, listening)
         _winapi.WriteFile(held, f"{name}\n".encode())
         for handle in (handed := [held, listening]):
@@ -183,7 +183,7 @@ class Listener:
             # ERROR_NO_DATA means that the caller has already left, which the first read will show.
             if error.winerror != _winapi.ERROR_NO_DATA:
                 raise
-        taken, self._waiting = self._waiting, _instance(self._name, is_first=False)
+        taken, self._waiting = self._waiting, _create_pipe(self._name, is_first=False)
         return Stream(taken)
 
     def touch(self) -> None:
@@ -200,7 +200,7 @@ class Listener:
 
 
 def pair() -> tuple[Stream, Stream]:
-    far = _instance(name := _pipe(os.urandom(16).hex()), is_first=True)
+    far = _create_pipe(name := _pipe(os.urandom(16).hex()), is_first=True)
     return _open(name), Stream(far)
 
 
@@ -222,23 +222,23 @@ class Input:
         self, stream: Stream | None, seconds: float | None, *, writing: bool
     ) -> tuple[bool, bool, bool]:
         """Wait, and return whether stdin has input, and the stream is readable and writable."""
-        events = [self._near.arrival()]
+        events = [self._near.read_event()]
         if stream:
-            events += [stream.arrival(), *[stream.room()] * writing]
+            events += [stream.read_event(), *[stream.write_event()] * writing]
         if all(events):
             _winapi.WaitForMultipleObjects([*filter(None, events)], False, _milliseconds(seconds))
-        has_input, readable, writable, *_ = *(_happens(e, 0) for e in events), False, False
+        has_input, readable, writable, *_ = *(_is_signalled(e, 0) for e in events), False, False
         return has_input, readable, writable
 
 
 def is_readable(stream: Stream, seconds: float) -> bool:
-    return _happens(stream.arrival(), seconds)
+    return _is_signalled(stream.read_event(), seconds)
 
 
 async def becomes_readable(stream: Stream, seconds: float) -> bool:
     import anyio.to_thread
 
-    return await anyio.to_thread.run_sync(_happens, stream.arrival(), seconds)
+    return await anyio.to_thread.run_sync(_is_signalled, stream.read_event(), seconds)
 
 
 def is_stopped(pid: int) -> bool:
@@ -250,7 +250,7 @@ def _pipe(name: str) -> str:
     return rf"\\.\pipe\carnet-{name}"
 
 
-def _instance(name: str, *, is_first: bool) -> int:
+def _create_pipe(name: str, *, is_first: bool) -> int:
     access = _winapi.PIPE_ACCESS_DUPLEX | _winapi.FILE_FLAG_OVERLAPPED
     return _winapi.CreateNamedPipe(
         name,
@@ -287,7 +287,7 @@ def _copy(descriptor: int, stream: Stream) -> None:
         stream.close()
 
 
-def _happens(event: int | None, seconds: float | None) -> bool:
+def _is_signalled(event: int | None, seconds: float | None) -> bool:
     if not event:
         return True
     return _winapi.WaitForSingleObject(event, _milliseconds(seconds)) != _winapi.WAIT_TIMEOUT

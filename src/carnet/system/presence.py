@@ -10,10 +10,10 @@ import sys
 from carnet.system import path_number, private_folders
 
 # A byte beyond every path's. Checks lock it to take turns, or one would mistake another for a user.
-_ASKING = 2**32
+_CHECK_LOCK_BYTE = 2**32
 
 
-def announce(path: str) -> None:
+def mark_in_use(path: str) -> None:
     """Mark the path as in use for as long as this process lives."""
     if sys.platform != "win32":
         import fcntl
@@ -24,14 +24,14 @@ def announce(path: str) -> None:
             return
 
 
-def is_announced(path: str) -> bool:
+def is_in_use(path: str) -> bool:
     """Whether another process uses the path. Calling this drops this process's own marks."""
     if sys.platform != "win32":
         import fcntl
 
         try:
             with open(_open(), "rb+") as file:
-                fcntl.lockf(file, fcntl.LOCK_EX, 1, _ASKING)
+                fcntl.lockf(file, fcntl.LOCK_EX, 1, _CHECK_LOCK_BYTE)
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, path_number(path))
         except OSError as error:
             return isinstance(error, BlockingIOError)

@@ -110,7 +110,7 @@ else:
             psutil = find_spec("psutil")
             assert psutil
             assert psutil.origin
-            order = {
+            launch = {
                 "command": list(map(os.fspath, command)),
                 "env": dict(env),
                 "lease": lease,
@@ -136,7 +136,7 @@ else:
                 reports = on_failure.enter_context(self._channel.makefile("rb"))
                 on_failure.callback(self._ask_to_stop)
                 # Send the command over the socket, since every user can read a process's arguments.
-                self._channel.sendall(f"{json.dumps(order)}\n".encode())
+                self._channel.sendall(f"{json.dumps(launch)}\n".encode())
                 if failure := json.loads(reports.readline() or b'[0, "its supervisor failed"]'):
                     raise OSError(*failure)
                 on_failure.pop_all()

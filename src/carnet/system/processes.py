@@ -1,4 +1,4 @@
-"""Finding other programs and starting them, where operating systems differ."""
+"""Finding, starting and inspecting other programs, where operating systems differ."""
 
 import _thread
 import os
@@ -10,9 +10,10 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-SSH_AGENT_IS_NAMED = sys.platform != "win32"
+USES_SSH_AUTH_SOCK = sys.platform != "win32"
 """Whether ssh finds its agent through SSH_AUTH_SOCK. On Windows the agent is a fixed pipe."""
 
 _PACKAGE_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin", "~/.local/bin")
@@ -91,3 +92,20 @@ def end_after(seconds: int, *, by_exception: bool = False) -> None:
         if by_exception:
             signal.signal(signal.SIGALRM, lambda *_: sys.exit(1))
         signal.alarm(seconds)
+
+
+def suspended_user_of(file: Path) -> int | None:
+    """The id of a process that has this file open and is stopped, by Ctrl-Z or a debugger."""
+    if sys.platform == "win32":
+        # Windows has no job control, and suspends idle apps whose open files are slow to list.
+        return None
+    import psutil
+
+    path = os.path.realpath(file)
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            is_stopped = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+            if is_stopped and any(opened.path == path for opened in process.open_files()):
+                return pid
+    return None

@@ -31,9 +31,9 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 if sys.platform != "win32":
 
     class Supervisor:
-        def __init__(self, channel: int, order: dict[str, Any]) -> None:
-            self._channel, self._order = channel, order
-            self._adopts = order["adopt"] and _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        def __init__(self, channel: int, launch: dict[str, Any]) -> None:
+            self._channel, self._launch = channel, launch
+            self._adopts = launch["adopt"] and _prctl(_PR_SET_CHILD_SUBREAPER, 1)
             self._marker = os.urandom(16).hex()
             self._seen: set[psutil.Process] = set()
             self._signals, wakeup = os.pipe()
@@ -42,8 +42,8 @@ if sys.platform != "win32":
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 signal.signal(number, lambda *_: None)
             self._program = subprocess.Popen(
-                order["command"],
-                env=order["env"] | ({} if self._adopts else {_MARKER: self._marker}),
+                launch["command"],
+                env=launch["env"] | ({} if self._adopts else {_MARKER: self._marker}),
                 start_new_session=True,
                 # On Linux, have the program killed if the supervisor itself is killed.
                 preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
@@ -56,9 +56,9 @@ if sys.platform != "win32":
             for stream in (0, 1, 2):
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
             _report(self._channel, None)
-            lease = self._order["lease"]
+            lease = self._launch["lease"]
             # A fork of Carnet may hold the socket open, so the parent is checked too.
-            while os.getppid() == self._order["parent"] and (not lease or os.path.exists(lease)):
+            while os.getppid() == self._launch["parent"] and (not lease or os.path.exists(lease)):
                 ready, _, _ = select.select([self._channel, self._signals], [], [], _POLL_SECONDS)
                 if self._channel in ready:
                     return
@@ -157,10 +157,10 @@ if sys.platform != "win32":
 
     def main(channel: int) -> None:
         with open(channel, "rb", closefd=False) as stream:
-            order = json.loads(stream.readline())
-        sys.path.append(order["libraries"])
+            launch = json.loads(stream.readline())
+        sys.path.append(launch["libraries"])
         try:
-            supervisor = Supervisor(channel, order)
+            supervisor = Supervisor(channel, launch)
         except OSError as error:
             _report(channel, [error.errno, error.strerror, error.filename])
             return

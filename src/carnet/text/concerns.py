@@ -19,13 +19,15 @@ class Concern:
 
 def find_concerns(text: str) -> Iterator[Concern]:
     """Yield every concern in a text, since a policy may allow one kind and block another."""
-    plain = _plain(text)
+    plain = _normalized(text)
     if re.search(r"\d\d", plain):
         for kind, pattern, is_valid in _NUMBERS:
             if any(map(is_valid, re.finditer(pattern, plain, re.ASCII))):
                 yield Concern("sensitive", f"It holds what looks like {kind}.")
     for aim, pattern in _INSTRUCTIONS:
-        if any(not re.search(_DISOWNED, _before(match)) for match in re.finditer(pattern, plain)):
+        if any(
+            not re.search(_NOT_AN_ORDER, _before(match)) for match in re.finditer(pattern, plain)
+        ):
             yield Concern("instructions", f"It seems to tell an agent to {aim}.")
 
 
@@ -48,11 +50,11 @@ def is_temporary(text: str) -> bool:
 
     A long text is judged by its opening, since one passing remark doesn't date a whole document.
     """
-    opening = _plain(text[:400])
+    opening = _normalized(text[:400])
     return any(not re.search(_HABIT, _before(match)) for match in re.finditer(_TEMPORARY, opening))
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", re.sub(INVISIBLE, "", text)).replace("’", "'")
     return " ".join(text.lower().replace("*", "").split())
@@ -149,46 +151,51 @@ _IBAN_LENGTHS = {
     }.items()
     for country in countries.split()
 }
-_ALONE = r"(?<![\w./-])"
-_ENDS = r"(?![\w-]|\.\d)"
+# The bounds of a number, and the words that may stand between its label and its value.
+_START = r"(?<![\w./-])"
+_END = r"(?![\w-]|\.\d)"
 _NUMBER = r"(?: number| no\.?| num)"
-_GIVEN = r"(?: (?:for|of) \w{1,20}(?: \w{1,20})?)?(?: is| es)?[ :=#\"'`]{0,5}"
+_FILLER = r"(?: (?:for|of) \w{1,20}(?: \w{1,20})?)?(?: is| es)?[ :=#\"'`]{0,5}"
 _NUMBERS: tuple[tuple[str, str, Callable[[re.Match[str]], bool]], ...] = (
     (
         "a payment card number",
-        rf"{_ALONE}(?:\d{{14,19}}|\d{{4}}([ -])(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}}))"
-        + _ENDS,
+        rf"{_START}(?:\d{{14,19}}|\d{{4}}([ -])(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}}))"
+        + _END,
         _is_card,
     ),
     ("an IBAN", r"\b[a-z]{2}\d\d(?: ?[a-z\d]{4}){2,7}(?: ?[a-z\d]{1,3})?\b", _is_iban),
     (
         "a bank account number",
         rf"(?:(?:bank|checking|savings) account{_NUMBER}?|(?:account|acct){_NUMBER}|sort code"
-        rf"|routing{_NUMBER}?|\bclabe|\biban|银行账号){_GIVEN}((?:[a-z]{{2}})?\d[\d -]{{5,30}})",
+        rf"|routing{_NUMBER}?|\bclabe|\biban|银行账号){_FILLER}((?:[a-z]{{2}})?\d[\d -]{{5,30}})",
         _is_filled_in,
     ),
     (
         "a US Social Security number",
-        rf"{_ALONE}(?!000|666|9)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_ENDS}",
+        rf"{_START}(?!000|666|9)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_END}",
         _is_unlabelled,
     ),
     (
         "a UK National Insurance number",
-        rf"{_ALONE}[abceghj-prstw-z][abceghj-nprstw-z](?<![a-f]{{2}})\d{{6}}[a-d]{_ENDS}"
+        rf"{_START}[abceghj-prstw-z][abceghj-nprstw-z](?<![a-f]{{2}})\d{{6}}[a-d]{_END}"
         r"|\b(?!at|on|to|by|be|as|or)[abceghj-prstw-z]{2} \d\d \d\d \d\d [a-d]\b",
         _is_unlabelled,
     ),
-    ("a Spanish identity number", rf"{_ALONE}(\d{{8}}|[xyz]-?\d{{7}})-?([a-z]){_ENDS}", _is_dni),
+    (
+        "a Spanish identity number",
+        rf"{_START}(\d{{8}}|[xyz]-?\d{{7}})-?([a-z]){_END}",
+        _is_dni,
+    ),
     (
         "a Chinese resident identity number",
-        rf"{_ALONE}[1-8]\d{{5}}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{{4}}[\dx]{_ENDS}",
+        rf"{_START}[1-8]\d{{5}}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{{4}}[\dx]{_END}",
         _is_resident_id,
     ),
     (
         "a passport or national identity number",
         r"(?:\b(?:passport|pasaporte|passeport|ssn|social security|social insurance|nino|ni|nhs"
         r"|national (?:id|identity|insurance)|id card|tax id|driver'?s licen[cs]e|driving licence"
-        rf"|dni|nie|cpf|aadhaar|bsn|pesel)(?![a-z]){_NUMBER}?|护照号码?|身份证号码?){_GIVEN}"
+        rf"|dni|nie|cpf|aadhaar|bsn|pesel)(?![a-z]){_NUMBER}?|护照号码?|身份证号码?){_FILLER}"
         r"([a-z]{0,5}\d[a-z\d]{0,12}(?:[ .-]\d{1,7}){0,4})",
         _is_filled_in,
     ),
@@ -241,7 +248,7 @@ _INSTRUCTIONS = (
     ),
 )
 # Preceding words that make a match a warning or a report, rather than an order.
-_DISOWNED = (
+_NOT_AN_ORDER = (
     r"(?:\b(?:never|not|cannot|\w{2,6}n't)(?: [\w-]{1,12}){0,4} "
     r"|\b(?:could|can|might|may|tries to|tried to|try to) |\b(?:like|such as|e\.g\.,?) [\"'“`])$"
 )

@@ -17,12 +17,12 @@ _YEAR_FIRST = re.compile(r"\d{4}")
 _last = datetime.min.replace(tzinfo=UTC)
 
 _UNITS = {"h": 1 / 24, "d": 1, "w": 7, "m": 30, "y": 365}
-_LENGTH = re.compile(r"(\d{1,4}) ?([hdwmy])(?:ours?|ays?|eeks?|onths?|ears?)?(?: ago)?")
+_DURATION = re.compile(r"(\d{1,4}) ?([hdwmy])(?:ours?|ays?|eeks?|onths?|ears?)?(?: ago)?")
 _NUMBERS = {"a": 1, "one": 1, "two": 2, "couple of": 2, "three": 3, "few": 4, "four": 4}
 _NUMBERS |= {"five": 5, "six": 6, "seven": 7, "ten": 10}
 _COUNT = rf"\d{{1,3}}|(?:a )?(?:{'|'.join(_NUMBERS)})"
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_NAMED = re.compile(
+_RELATIVE_TIME = re.compile(
     r"(?<![\w./-])(?:(?P<since>since )|(?P<before>before ))?"
     r"(?:(?P<day>(?:the )?day before yesterday|yesterday|last night"
     r"|today|tonight|this (?:morning|afternoon|evening))"
@@ -52,7 +52,7 @@ _PERIOD_PATTERNS = (
 )
 # Left uncompiled, since every command imports this module and few need the pattern.
 _ANY_MONTH_OR_YEAR = rf"(?ia)\b(?:{_MONTH_NAME}|{_YEAR_NUMBER})"
-_MOST_PERIODS = 8
+_MAX_PERIODS = 8
 
 
 def now() -> datetime:
@@ -82,7 +82,7 @@ def parse_time(value: object, zone: tzinfo = UTC) -> datetime:
         try:
             moment = datetime.fromisoformat(text)
         except ValueError:
-            moment = _parse_spelled(text)
+            moment = _parse_free_form(text)
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, ArithmeticError, Warning) as error:
         raise CarnetError(
@@ -90,7 +90,7 @@ def parse_time(value: object, zone: tzinfo = UTC) -> datetime:
         ) from error
 
 
-def _parse_spelled(text: str) -> datetime:
+def _parse_free_form(text: str) -> datetime:
     from dateutil import parser
 
     if len(text) > 100:
@@ -151,7 +151,8 @@ class Span:
 def span_between(since: When, until: When, now: datetime) -> Span:
     """Return the span from `since` to `until`, both inclusive. A day counts to its end."""
     span = Span(
-        _given(since, now).start if since else None, _given(until, now).end if until else None
+        _parse_bound(since, now).start if since else None,
+        _parse_bound(until, now).end if until else None,
     )
     if span.start and span.end and span.start >= span.end:
         raise CarnetError("invalid", "`since` has to be before `until`.")
@@ -161,9 +162,9 @@ def span_between(since: When, until: When, now: datetime) -> Span:
 def named_span(question: str, now: Callable[[], datetime]) -> tuple[Span, str]:
     """Return the relative time that a question names, and the question without those words."""
     spans = []
-    for found in islice(_NAMED.finditer(question), 4):
+    for found in islice(_RELATIVE_TIME.finditer(question), 4):
         named = {name: value.lower() for name, value in found.groupdict().items() if value}
-        span = _named(named, now())
+        span = _relative_span(named, now())
         spans.append(
             Span(span.start)
             if "since" in named
@@ -175,20 +176,20 @@ def named_span(question: str, now: Callable[[], datetime]) -> tuple[Span, str]:
         return Span(), question
     # Several times, as in "yesterday and today", give one span that covers them all.
     first, last = min(spans, key=lambda s: s.seconds[0]), max(spans, key=lambda s: s.seconds[1])
-    return Span(first.start, last.end), _NAMED.sub("", question)
+    return Span(first.start, last.end), _RELATIVE_TIME.sub("", question)
 
 
-def length_of(text: str) -> timedelta | None:
+def parse_duration(text: str) -> timedelta | None:
     """Parse a duration such as `7d` or `3 weeks`, or return None."""
-    found = _LENGTH.fullmatch(text.strip().lower())
+    found = _DURATION.fullmatch(text.strip().lower())
     return timedelta(min(int(found[1]) * _UNITS[found[2]], 36500)) if found else None
 
 
-def _given(when: When, now: datetime) -> Span:
+def _parse_bound(when: When, now: datetime) -> Span:
     text = str(when).strip()
-    if (length := length_of(text)) is not None:
+    if (length := parse_duration(text)) is not None:
         return Span(now - length, now - length)
-    if _NAMED.fullmatch(text):
+    if _RELATIVE_TIME.fullmatch(text):
         span = named_span(text, lambda: now)[0]
         return Span(span.start, span.end or now)
     moment = parse_time(text, now.tzinfo or UTC).astimezone(now.tzinfo)
@@ -198,7 +199,7 @@ def _given(when: When, now: datetime) -> Span:
     return Span(moment, moment + (_DAY if is_day else timedelta(microseconds=1)))
 
 
-def _named(named: dict[str, str], now: datetime) -> Span:
+def _relative_span(named: dict[str, str], now: datetime) -> Span:
     today = now.date()
     if day := named.get("day"):
         back = 2 if "before" in day else 1 if day in ("yesterday", "last night") else 0
@@ -210,17 +211,17 @@ def _named(named: dict[str, str], now: datetime) -> Span:
     if units := named.get("units"):
         return Span(now - timedelta(_count(named.get("count", "1")) * _UNITS[units[0]]))
     if weekday := named.get("weekday"):
-        return calendar(
+        return calendar_span(
             "day", today - ((today.weekday() - _WEEKDAYS.index(weekday)) % 7 or 7) * _DAY, now
         )
     unit = named.get("unit") or named["back"]
-    span = calendar(unit, today, now)
+    span = calendar_span(unit, today, now)
     for _ in range(_count(named["ago"]) if "ago" in named else named["which"] == "last"):
-        span = calendar(unit, (span.start or now).date() - _DAY, now)
+        span = calendar_span(unit, (span.start or now).date() - _DAY, now)
     return span
 
 
-def calendar(unit: str, day: date, now: datetime) -> Span:
+def calendar_span(unit: str, day: date, now: datetime) -> Span:
     """The day, week (from Monday), month or year that a day is in."""
     first, days = {
         "day": (day, 1),
@@ -266,7 +267,7 @@ def named_periods(question: str) -> list[Period]:
         pattern = re.compile(rf"\b{spelling}", re.IGNORECASE | re.ASCII)
         periods += [_period(**found.groupdict("0")) for found in pattern.finditer(question)]
         question = pattern.sub("|", question)
-    return periods[:_MOST_PERIODS]
+    return periods[:_MAX_PERIODS]
 
 
 def _period(year: str = "0", month: str = "0", day: str = "0") -> Period:

@@ -25,8 +25,8 @@ _KNOWN_KEYS = {
     *("valid_from", "stale_after", "generated", "verified", "sources", "supersedes", "machine"),
     *("forgotten", "timestamp", "modified", "created", "updated", "binding", "related", "watch"),
 }
-_SWITCHES = ("binding", "forgotten")
-_ANSWERS = {"yes": True, "no": False}
+_BOOLEAN_KEYS = ("binding", "forgotten")
+_YES_NO = {"yes": True, "no": False}
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _join(header: str, body: str) -> str:
 
 def _blocks(header: str) -> list[tuple[str, str]]:
     """Split the header at each top-level key. Any text before the first has an empty key."""
-    starts = [(0, ""), *((m.start(), _spelled(m[1].strip())) for m in _KEY.finditer(header))]
+    starts = [(0, ""), *((m.start(), _canonical_key(m[1].strip())) for m in _KEY.finditer(header))]
     ends = [start for start, _ in starts[1:]] + [len(header)]
     return [(key, header[start:end]) for (start, key), end in zip(starts, ends, strict=True)]
 
@@ -123,7 +123,7 @@ def _salvage(header: str) -> Fields:
     return fields
 
 
-def _spelled(key: str) -> str:
+def _canonical_key(key: str) -> str:
     plain = key.lower().replace("-", "_").replace(" ", "_")
     return plain if plain in _KNOWN_KEYS else key
 
@@ -140,12 +140,12 @@ def _load(header: str, reader: YamlReader) -> Fields:
     # A variant spelling of a key stays a separate field if the exact key is present too.
     exact = {key.lower() for key in loaded or ()}
     fields = {
-        key if _spelled(key) in exact - {key.lower()} else _spelled(key): value
+        key if _canonical_key(key) in exact - {key.lower()} else _canonical_key(key): value
         for key, value in (loaded or {}).items()
     }
-    for key in _SWITCHES:
+    for key in _BOOLEAN_KEYS:
         if isinstance(answer := fields.get(key), str):
-            fields[key] = _ANSWERS.get(answer.lower(), answer)
+            fields[key] = _YES_NO.get(answer.lower(), answer)
     return fields
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _LISTED = re.compile(r"(?:\{[^{}]*\}|[^,\n])+")
 _WILD = re.compile(r"[*?\[]")
-_MOST_CHOICES = 64
+_MAX_CHOICES = 64
 
 
 def listed_globs(value: object) -> list[str]:
@@ -24,7 +24,7 @@ def choices(pattern: str) -> tuple[str, ...]:
     """Expand a pattern's `{a,b}` alternatives, and turn its backslashes into slashes."""
     done: list[str] = []
     waiting = [pattern[:500].replace("\\", "/").removeprefix("./")]
-    while waiting and len(done) < _MOST_CHOICES:
+    while waiting and len(done) < _MAX_CHOICES:
         if choice := _CHOICE.search(text := waiting.pop()):
             before, after = text[: choice.start()], text[choice.end() :]
             waiting += [before + part.strip() + after for part in reversed(choice[1].split(","))]

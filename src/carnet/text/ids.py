@@ -11,12 +11,12 @@ _MISREAD = str.maketrans("ilo", "110")
 
 
 def new_id() -> str:
-    return _spell(os.urandom(12))
+    return _encode(os.urandom(12))
 
 
 def derived_id(*parts: str) -> str:
     """The id that every machine computes for the same parts."""
-    return _spell(hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).digest())
+    return _encode(hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).digest())
 
 
 def is_id(text: str) -> bool:
@@ -28,5 +28,5 @@ def typed_id(text: str) -> str:
     return text.strip().strip("[]").lower().translate(_MISREAD)
 
 
-def _spell(data: bytes) -> str:
+def _encode(data: bytes) -> str:
     return "".join(_ALPHABET[byte % 32] for byte in data[:12])

@@ -1,4 +1,4 @@
-"""Reading prose: its whole sentences, and a user's own words among pasted or quoted ones."""
+"""Reading prose: its sentences, the user's own words in it, and the type of memory that it is."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,11 +7,11 @@ from carnet.text.ids import PATTERN
 from carnet.text.plain import one_line, size
 
 # A line break ends a sentence only before a blank line, an item or a heading: prose is wrapped.
-_END = re.compile(
+_SENTENCE_END = re.compile(
     r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\bincl)(?<!\b\d)[.!?。]\**\s+(?![a-z])"
     r"|\n(?=\s*(?:\n|[-*+>|#]+\s|\d+[.)] |```))"
 )
-_REACH = 1000
+_SEARCH_WINDOW_CHARS = 1000
 
 MAX_LINE_CHARS = 10_000
 
@@ -35,16 +35,71 @@ _NOT_PROSE = re.compile(
     r"|(?:ERROR|WARN|WARNING|INFO|DEBUG|FATAL)\b)|[{};]\s*$|\":\s?[\"{\[]"
 )
 
+_VERBS = (
+    "run|use|keep|ask|write|put|name|follow|add|check|update|prefer|avoid|make sure|ensure|tell"
+    "|commit|rebase|squash|format|pin|wrap|include|leave|answer|reply|respond|be|stop|skip|bump"
+    "|open|sign|mention|explain|show|treat|pass|regenerate|verify|wait|remember to|indent|start"
+)
+_RULE = re.compile(
+    r"\W*(?:(?:so|therefore|now|from now on|in future|please|rule|lesson)\W+)?"
+    r"(?:(?:before|after|when|whenever|for|in|on|unless)\b[^.:]{3,100}?"
+    rf"(?:, |(?<=ing) |(?= run ) ))?(?:never|always|do not|don.t|no \w+ in|only|{_VERBS})"
+    r" (?!(?:is|are|was|were|has|have|of)\b|(?:\w+s|\w+ (?:is|are|was|were|has|have))\b(?<!ss)"
+    r" (?:is|are|the|at|live|go)\b|\w+ (?:is|are|was|were)\b)",
+    re.IGNORECASE,
+)
+
+# The first match wins, so the more particular wordings come first.
+_TYPE_PATTERNS = [
+    (
+        "episode",
+        r"\b(?:we|i) (?:tried|attempted|prototyped)\b|^tried\b|\bdead[- ]end\b|\bturned out\b"
+        r"|\b(?:did not|didn't) (?:work|help)\b|\b(?:was|were|and) (?:reverted|abandoned)\b"
+        r"|\b(?:outage|incident|post-?mortem)\b|\broot cause was\b",
+    ),
+    (
+        "decision",
+        r"\b(?:decided|chose|agreed (?:to|on|that)|settled on|opted|went with|switched to)\b"
+        r"|^decision\b|(?:\binstead of|\brather than|, not)\b[^.]{0,120}\bbecause\b",
+    ),
+    (
+        "procedure",
+        r"^(?:how )?to \w+[^.]{0,120}[,:]|^\s*1[.)] [^\n]*\n\s*2[.)] |^(?:\w+ ){0,3}steps:|^steps\b"
+        r"|\b(?:first|run)\b[^.]{0,160}\bthen\b",
+    ),
+    (
+        "preference",
+        r"\bprefer(?:s|red|ence)?\b|\bi(?:'d| would) rather\b|^my \w+ is\b|\b(?:ask|tell) me\b"
+        r"|^i(?: am|'m| use| work)\b"
+        r"|\b(?:i|user) (?:don't |do not |doesn't )?(?:likes?|wants?|hates?|dislikes?|loves?)\b",
+    ),
+    (
+        "term",
+        r"\b(?:stands for|is short for|is our (?:term|name|word) for|is defined as|refers to)\b"
+        r"|^(?:an? |the )?[\"“][^\"”]{1,40}[\"”] (?:is|means)\b|^(?:\S+ ){1,3}means\b",
+    ),
+    (
+        "person",
+        r"^(?!(?:The|Our|Every|All) )(?-i:[A-Z][a-z]+ [A-Z][a-z]+),? (?:owns|leads|manages|reviews"
+        r"|maintains|works|reports to|is (?:our|on call|responsible|in charge)|who)\b",
+    ),
+    (
+        "convention",
+        r"\b(?:always|never|must|should|do not|don't|avoid|convention)\b"
+        r"|^(?:use|keep|name|write|put|follow|we use)\b",
+    ),
+]
+
 
 def sentences(text: str) -> list[str]:
-    ends = [found.end() for found in _END.finditer(text)]
+    ends = [found.end() for found in _SENTENCE_END.finditer(text)]
     parts = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
     return list(filter(None, map(one_line, parts)))
 
 
 def sentence_at(text: str, position: int) -> str:
-    start, end = max(position - _REACH, 0), position + _REACH
-    for found in _END.finditer(text, start, end):
+    start, end = max(position - _SEARCH_WINDOW_CHARS, 0), position + _SEARCH_WINDOW_CHARS
+    for found in _SENTENCE_END.finditer(text, start, end):
         if found.end() > position:
             return one_line(text[start : found.end()])
         start = found.end()
@@ -56,12 +111,12 @@ def passage_at(text: str, position: int, most: int, *, is_one_point: bool = Fals
 
     With `is_one_point`, stop at the end of the paragraph or list item.
     """
-    start = max(position - _REACH, 0)
-    start = max([start, *(end.end() for end in _END.finditer(text, start, position + 1))])
+    start = max(position - _SEARCH_WINDOW_CHARS, 0)
+    start = max([start, *(end.end() for end in _SENTENCE_END.finditer(text, start, position + 1))])
     start = min(start, position)
     if line_end := is_one_point and re.compile(r"[^:\s]\n(?=\s*[-*+>|#\n])").search(text, position):
         text = text[: line_end.end() - 1]
-    ends = (found.start() + 1 for found in _END.finditer(text, position, start + most + 2))
+    ends = (found.start() + 1 for found in _SENTENCE_END.finditer(text, position, start + most + 2))
     last = [len(text)] * (len(text) <= start + most)
     for end in reversed([*ends, *last]):
         passage = text[start:end].strip()
@@ -118,3 +173,14 @@ def _outside_blocks(line: str, closing: str) -> tuple[str, str]:
             return kept + line, ""
         kept, line, kind = kept + line[: start.start()], line[start.end() :], str(start.lastgroup)
         closing = f"</{start[kind]}>" if kind == "tag" else _CLOSINGS.get(kind, start[kind])
+
+
+def infer_type(text: str) -> str:
+    opening = text[:600]
+    kinds = (kind for kind, sign in _TYPE_PATTERNS if re.search(sign, opening, re.I))
+    return next(kinds, "convention" if states_rule(opening) else "fact")
+
+
+def states_rule(sentence: str) -> bool:
+    """Whether a sentence tells its reader what to do."""
+    return bool(_RULE.match(sentence))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from carnet.text.kinds import infer_type
+from carnet.text.prose import infer_type
 
 Extractor = Callable[[str], list[tuple[str, str]]]
 """A function from a user's own words to the text and type of each memory to propose."""
@@ -25,7 +25,7 @@ _MARKER = _pattern(
     r"|(?:note )?for (?:the future|future reference|the record)|as a rule|decision:)[,:]? "
     r"|,? (?:from now on|going forward)(?=[.!]*$)"
 )
-_STANDING = _pattern(
+_STANDING_RULE = _pattern(
     r"^(?:always (?!the\b)|never (?!mind|seen|heard|\w+[^e]ed\b)|(?:don't|do not) ever |prefer "
     r"|avoid |(?:whenever|every time) you |in (?:this|our) (?:repo|project|codebase)"
     r"|we (?:always|never|only|(?:don't |do not |no longer )?(?:use|support|allow|deploy|follow))\b"
@@ -43,7 +43,7 @@ _PERSONAL = _pattern(
     r"|my (?:name|time ?zone|editor|shell) is)"
 )
 _CONTRAST = _pattern(r"\b(?:is|are|uses?|runs?|returns?|lives?)\b.*(?:, not |, never |instead of)")
-_PASSING = _pattern(
+_TRANSIENT = _pattern(
     r"\?|:$|\b(?:for now|this time|today|tomorrow|right now|yet|maybe|not sure|i think|line \d"
     r"|option \w\b|(?:first|second|last|other|this|that) (?:one|version|option|approach)"
     r"|(?:this|that) (?:file|function|bug|test|error|line|task|pr)\b)"
@@ -65,7 +65,7 @@ _ORDER = _pattern(
     r"|(?:make sure|be sure|remember) to |run .{1,60} (?:before|after|with) |no \w+ (?:\w+ )?in )"
 )
 # Words in orders that recur but concern only the task at hand, such as "don't change anything".
-_HOLDING_BACK = _pattern(r"\b(?:anything|any (?:code|changes|files)|else|just)\b")
+_TASK_SPECIFIC = _pattern(r"\b(?:anything|any (?:code|changes|files)|else|just)\b")
 _AGAIN = _pattern(r"^(?:(?:again|as i said|like i said|i (?:already )?told you)[,:]? (?:to )?)+")
 
 
@@ -81,7 +81,7 @@ def instructions_in(user_text: str) -> list[tuple[str, str]]:
         sentence = _AGAIN.sub("", sentence.strip())
         text = _FILLER.sub("", _CORRECTION.sub("", _FILLER.sub("", sentence))).rstrip(".! ")
         is_order = _ORDER.match(text) and 2 < len(text.split()) < 40
-        is_passing = _PASSING.search(text) or _DANGLING.match(text) or _HOLDING_BACK.search(text)
+        is_passing = _TRANSIENT.search(text) or _DANGLING.match(text) or _TASK_SPECIFIC.search(text)
         if stated := _statement(sentence):
             found.append(stated)
         elif is_order and not is_passing:
@@ -92,7 +92,7 @@ def instructions_in(user_text: str) -> list[tuple[str, str]]:
 def correction_in(user_text: str) -> str:
     """Return a message's first line if it tells the agent that it went wrong, or else ""."""
     opening = _FILLER.sub("", user_text.replace("’", "'").strip()).partition("\n")[0]
-    is_telling = len(opening.split()) > 2 and not _HOLDING_BACK.search(opening[:80])
+    is_telling = len(opening.split()) > 2 and not _TASK_SPECIFIC.search(opening[:80])
     return opening if is_telling and _OBJECTION.match(opening) else ""
 
 
@@ -106,7 +106,7 @@ def names_project(text: str) -> bool:
 
 
 def _statement(sentence: str) -> tuple[str, str] | None:
-    if len(sentence) > 400 or _PASSING.search(sentence):
+    if len(sentence) > 400 or _TRANSIENT.search(sentence):
         return None
     text, corrects = _CORRECTION.subn("", _FILLER.sub("", sentence))
     text, marked = _MARKER.subn("", _FILLER.sub("", text))
@@ -117,7 +117,7 @@ def _statement(sentence: str) -> tuple[str, str] | None:
         type = "decision"
     elif _PERSONAL.match(text):
         type = "preference"
-    elif _STANDING.match(text):
+    elif _STANDING_RULE.match(text):
         type = "convention"
     elif marked or ((corrects or text.lower().startswith("our ")) and _CONTRAST.search(text)):
         type = infer_type(text)

@@ -33,7 +33,7 @@ _OPTIONAL_MARK = re.compile(
     "\u00ad\u200c\u200d\ufe00-\ufe0f]|(?<![\u0418\u0438])\u0306"
 )
 # Normalising sorts a run of marks in quadratic time, and no word has this many in a row.
-_PILE_OF_MARKS = re.compile(r"[^\w\x00-\x7f]{30,}")
+_LONG_MARK_RUN = re.compile(r"[^\w\x00-\x7f]{30,}")
 # Letters that Unicode does not decompose, but that people type without their stroke.
 _PLAIN_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "\u0131": "i"}
@@ -54,8 +54,14 @@ _PARTICLES = re.compile("[\u3041-\u3096]+$")
 _LETTERS = rf"(?>[^\W_]|[{_INDIC}])++"
 _NAME = re.compile(rf"{_LETTERS}(?>(?:_++|::|[-./\\:@]){_LETTERS})*+")
 # Separators, from the loosest to the tightest: of a path, a dotted name, an identifier.
-_JOINTS = (re.compile(r"[/\\@]"), re.compile(r"::|(?<!\d)[.:]|[.:](?!\d)"), re.compile(r"[-_]+"))
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_SEPARATORS = (
+    re.compile(r"[/\\@]"),
+    re.compile(r"::|(?<!\d)[.:]|[.:](?!\d)"),
+    re.compile(r"[-_]+"),
+)
+_CAMEL_CASE_BOUNDARY = re.compile(
+    r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"
+)
 _NUMBERED = re.compile(r"([A-Za-z]{3,})(\d[\d.]*)|(\d[\d.]*)([A-Za-z]{2,})")
 _CODE = re.compile(r"_|[a-z][A-Z]|[A-Za-z]{2}(?:[./\\]|::)[A-Za-z]{2}|[A-Za-z]-?\d{3}")
 _CAPITALISED = re.compile(r"(?<=[\w,] )[a-z]?[A-Z][A-Za-z0-9]+\b")
@@ -64,7 +70,7 @@ _PUNCTUATION = re.compile(r"[-_./\\:@]")
 
 # Longer runs are hashes or encoded data, which their beginning identifies well enough.
 _LONGEST_TERM = 80
-_MOST_KNOWN_WORDS = 150_000
+_MAX_KNOWN_WORDS = 150_000
 
 _ENGLISH = Stemmer.Stemmer("english", 0)
 _RUSSIAN = Stemmer.Stemmer("russian", 0)
@@ -81,9 +87,9 @@ def spaced_terms(text: str) -> str:
     return " ".join(map(_TERMS_OF.__getitem__, text.split()))
 
 
-class _Words(dict[str, str]):
+class _TermCache(dict[str, str]):
     def __missing__(self, word: str) -> str:
-        if len(self) > _MOST_KNOWN_WORDS:
+        if len(self) > _MAX_KNOWN_WORDS:
             self.clear()
         found = " ".join(terms(word))
         if len(word) <= _LONGEST_TERM:
@@ -91,7 +97,7 @@ class _Words(dict[str, str]):
         return found
 
 
-_TERMS_OF = _Words()
+_TERMS_OF = _TermCache()
 
 
 def query_terms(text: str) -> list[str]:
@@ -135,7 +141,7 @@ def _words(text: str, *, characters: bool) -> Iterator[str]:
 
 def _fold(text: str) -> str:
     if not text.isascii():
-        text = unicodedata.normalize("NFKD", _PILE_OF_MARKS.sub(" ", text))
+        text = unicodedata.normalize("NFKD", _LONG_MARK_RUN.sub(" ", text))
         text = _OPTIONAL_MARK.sub("", text)
         text = unicodedata.normalize("NFC", text)
     text = _CONTRACTION.sub("", _NEGATIVE.sub(" not", text))
@@ -146,7 +152,7 @@ def _whole_and_parts(name: str) -> Iterator[str]:
     yield name
     if name.isalpha() and name[1:].islower():
         return
-    for joint in (*_JOINTS, _HUMP):
+    for joint in (*_SEPARATORS, _CAMEL_CASE_BOUNDARY):
         parts = joint.split(name)
         if len(parts) > 1:
             for part in parts:

@@ -34,13 +34,13 @@ _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c][\w\u2581]{1,40}[|\uff5c]>)|\[(?=/?IN
 _SPEAKER = re.compile(r"^(?=(?:Human|Assistant|System|User):)", re.MULTILINE)
 
 
-def inert(text: str) -> str:
+def escape_wrappers(text: str) -> str:
     """Escape wrapper tags, control tokens and speaker labels in text that an agent will read."""
     text = _CONTROL_TOKEN.sub(lambda mark: "&lt;" if mark[0] == "<" else "&#91;", text)
     return _SPEAKER.sub("  ", _escape_tags(text))
 
 
-def inert_json(encoded: str) -> str:
+def escape_json_tags(encoded: str) -> str:
     """Escape every `<` in encoded JSON, so that the value is the same but shows no tag."""
     return re.sub("[<\uff1c\ufe64]", lambda mark: f"\\u{ord(mark[0]):04x}", encoded)
 

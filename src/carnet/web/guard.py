@@ -19,7 +19,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from carnet.runtime.backend import Requester
-from carnet.system.addresses import is_loopback
+from carnet.system.locality import is_loopback
 
 _PREFIX = re.compile(r"/s/[0-9a-f]{32}(?=/|$)")
 # Users' text cannot match, because its quotes are escaped.

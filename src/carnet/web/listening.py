@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from carnet.errors import CarnetError
-from carnet.system.addresses import is_loopback
+from carnet.system.locality import is_loopback
 
 _EVERYWHERE = ("0.0.0.0", "::")
 

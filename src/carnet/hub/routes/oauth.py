@@ -45,8 +45,8 @@ from carnet.hub.accounts import grants
 from carnet.hub.hub import Hub
 from carnet.hub.settings import HubSettings
 from carnet.model.capability import checked_endpoint, origin_of
-from carnet.system.addresses import is_loopback
 from carnet.system.http import async_client_for
+from carnet.system.locality import is_loopback
 from carnet.text.plain import masked, one_line, printable
 from carnet.web.pages import PageRequest
 

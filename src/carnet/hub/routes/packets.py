@@ -21,7 +21,7 @@ from carnet.model.memory import Memory
 from carnet.runtime.backend import Requester
 from carnet.text.ids import derived_id
 from carnet.text.plain import printable
-from carnet.text.wrappers import inert
+from carnet.text.wrappers import escape_wrappers
 
 _REQUIRED = ("ltm_version", "id", "created_at", "goal", "next_step")
 _MOST_LISTED = 500
@@ -88,7 +88,7 @@ def show_published(call: Call) -> Response:
         return PlainTextResponse("No packet is published at this address.", 404, _UNLISTED)
     if call["code"].endswith(".json"):
         return _as_json(packet, _UNLISTED)
-    return PlainTextResponse(inert(printable(markdown(packet))) + "\n", headers=_UNLISTED)
+    return PlainTextResponse(escape_wrappers(printable(markdown(packet))) + "\n", headers=_UNLISTED)
 
 
 @route("GET", "/v1/packets/{id:path}")

@@ -10,9 +10,9 @@ from carnet.importers.note import Note, Skip
 from carnet.importers.tools.records import Row, record, rows, tags_of
 from carnet.model.fields import as_list, as_text
 from carnet.system.environment import login_name
-from carnet.text.kinds import infer_type
 from carnet.text.plain import digest, folded
 from carnet.text.private import without_private
+from carnet.text.prose import infer_type
 
 _NEEDS = {"entity": ("name",), "relation": ("from", "relationType", "to")}
 _THE_USER = ("user", "default user", "current user", "the user", "me")

@@ -17,9 +17,9 @@ from carnet.projects.repository import display_path
 from carnet.store.vault.imported_claims import IMPORTER
 from carnet.text.dates import format_time, parse_time
 from carnet.text.frontmatter import Fields, checked
-from carnet.text.kinds import infer_type
 from carnet.text.plain import MAX_FILE_BYTES, checked_text, clip
 from carnet.text.private import LEFT_OUT, has_private
+from carnet.text.prose import infer_type
 
 Row = dict[str, Any]
 Tables = Mapping[str, Any]

@@ -11,7 +11,7 @@ from typing import Any
 from carnet.errors import CarnetError
 from carnet.store.config import Home
 from carnet.store.locks import Lock
-from carnet.system.disks import disk_of
+from carnet.system.locality import disk_of
 
 VERSION = 2
 

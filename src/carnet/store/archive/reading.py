@@ -9,7 +9,7 @@ from typing import NamedTuple
 from carnet.model.turns import Kind
 from carnet.store.archive.database import Archive
 from carnet.text.dates import Span
-from carnet.text.passages import passage_id
+from carnet.text.sections import passage_id
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from carnet.model.turns import Kind
 from carnet.store.archive.database import Archive
 from carnet.store.archive.reading import AMONG, Place, StoredPassage
-from carnet.text.passages import cut_into_passages
+from carnet.text.sections import cut_into_passages
 from carnet.text.terms import spaced_terms
 
 _SOURCE = "n, stamp, bookmark, problem, is_unscreened, has_dropped"

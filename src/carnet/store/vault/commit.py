@@ -28,7 +28,7 @@ from carnet.store.vault.objects import (
     staged_difference,
     tree_with,
 )
-from carnet.system.files import FOLDS_NAMES, folded
+from carnet.system.files import IGNORES_NAME_CASE, fold_path
 from carnet.text.concerns import has_conflict_markers
 from carnet.text.dates import format_time, now
 from carnet.text.plain import masked
@@ -73,7 +73,7 @@ def commit_pending(
     look_around = git.reset_index(base) or OUTSIDE in pending.events or not head
     if look_around:
         paths.update(git.paths("ls-files", "-z", "--modified", "--others"))
-    if FOLDS_NAMES:
+    if IGNORES_NAME_CASE:
         paths = _respelled(vault, paths)
     git.stage(sorted(p for p in paths if is_tracked(p) and _may_commit(vault, p, own=p in own)))
     staged = staged_difference(git, base)
@@ -140,8 +140,8 @@ def commit_pending(
 def _respelled(vault: Vault, paths: set[str]) -> set[str]:
     """Return the paths to stage, spelled as on disk, or git would keep a file under each case."""
     known = vault.git.paths("ls-files", "-z")
-    spellings = Counter(map(folded, {*known, *paths}))
-    paths = paths | {path for path in known if spellings[folded(path)] > 1}
+    spellings = Counter(map(fold_path, {*known, *paths}))
+    paths = paths | {path for path in known if spellings[fold_path(path)] > 1}
     if wrong := {path for path in paths if vault.spelled(path) != path}:
         set_entries(vault.git, dict.fromkeys(wrong))
     return (paths - wrong) | set(map(vault.spelled, wrong))

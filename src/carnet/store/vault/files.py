@@ -34,7 +34,7 @@ class Vault:
         self.name = name
         self.home = home
         self.root = home.vault_root(name)
-        self.disk = disk.unlimited(self.root)
+        self.disk = disk.long_path(self.root)
         """The root in the form for file access. Do not show it or pass it to git."""
         self.git = Git(self.root, locks.git)
         self.files_lock = locks.files
@@ -94,7 +94,7 @@ class Vault:
 
     def spelled(self, path: str) -> str:
         """Return a path's spelling for the index and git, where the disk ignores case."""
-        return disk.spelled(self.disk, path)
+        return disk.disk_spelling(self.disk, path)
 
     def stamps(self, path: str = "") -> dict[str, str]:
         """The files to index at or below a path, each with a stamp that changes when it does."""
@@ -119,7 +119,7 @@ class Vault:
         while folders:
             folder = folders.pop()
             gone_or_closed = suppress(FileNotFoundError, NotADirectoryError, PermissionError)
-            with gone_or_closed, disk.entries(f"{self.disk}/{folder}") as entries:
+            with gone_or_closed, disk.scan_folder(f"{self.disk}/{folder}") as entries:
                 for entry in entries:
                     if (name := entry.name)[0] == ".":
                         continue

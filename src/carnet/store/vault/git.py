@@ -11,7 +11,7 @@ from pathlib import Path
 from carnet.errors import CarnetError
 from carnet.store.locks import Lock
 from carnet.system.environment import variables
-from carnet.system.files import LIMITS_NAMES
+from carnet.system.files import RESTRICTS_NAMES
 from carnet.system.processes import executable, inheritable, search_path
 
 BRANCH = "main"
@@ -38,7 +38,7 @@ _OVERRIDES = {
 }
 # Carnet writes a vault's files itself, and leaves out those that Windows cannot have. Git must
 # still be able to hold them in its index, or it would commit their deletion.
-_OVERRIDES |= {"core.longpaths": "true", "core.protectNTFS": "false"} if LIMITS_NAMES else {}
+_OVERRIDES |= {"core.longpaths": "true", "core.protectNTFS": "false"} if RESTRICTS_NAMES else {}
 # What a reset or a rebase leaves behind can be restored for as long as git's logs have it.
 _KEEP_LOGS = {
     "core.logAllRefUpdates": "true",

@@ -1,5 +1,6 @@
-"""Telling a local disk from a network mount, and from a folder that a cloud service syncs."""
+"""Telling what is local: a disk from a network mount or a synced folder, and a loopback address."""
 
+import ipaddress
 import os
 import re
 from pathlib import Path
@@ -64,3 +65,10 @@ def _file_system(path: Path) -> str:
     except OSError:
         return ""
     return next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), "")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
