@@ -46,6 +46,7 @@ class CapabilityFile:
 
     @property
     def pin(self) -> dict[str, str | None]:
+        """The values that an approval stores. A change in any of them needs a new approval."""
         auth = self.capability.auth
         return {
             "digest": self.text_digest,
@@ -56,6 +57,7 @@ class CapabilityFile:
 
 
 def find_capability(store: Store, name: str) -> CapabilityFile | Upstream:
+    """Return the upstream MCP server or the capability file with this name."""
     return find_upstream(store, name) or load_capability(store, *find_file(store, name))
 
 
@@ -65,6 +67,7 @@ def find_upstream(store: Store, name: str) -> Upstream | None:
 
 
 def find_file(store: Store, name: str) -> tuple[str, Memory]:
+    """Return a capability's name and file, given `name` or `vault/name`. Raise if there is none."""
     files, wanted = store.capabilities(), name.strip().lower()
     for known, file in files.items():
         if wanted in (known, f"{file.vault}/{known}"):
@@ -75,6 +78,7 @@ def find_file(store: Store, name: str) -> tuple[str, Memory]:
 
 
 def load_capability(store: Store, name: str, file: Memory) -> CapabilityFile:
+    """Read and parse a capability's file, with the program that this machine has named for it."""
     text, key = store.vaults[file.vault].read(file.path), f"{file.vault}/{file.path}"
     capability = read_capability(file.vault, file.path, text)
     if not store.is_local and (
@@ -110,6 +114,7 @@ def unapproved_error(name: str, remedy: str) -> CarnetError:
 
 
 def approval_command(found: CapabilityFile) -> str:
+    """The `carnet` subcommand that the user must run next to get a capability approved."""
     lacks_program = found.is_command and not found.program
     return (
         f"capabilities program {found.name} -- PROGRAM"
@@ -131,6 +136,7 @@ def is_approved(store: Store, found: CapabilityFile) -> bool:
 
 
 def is_approved_in(custodian: Home, found: CapabilityFile) -> bool:
+    """Whether the home that keeps a vault's approvals has approved the capability as it is now."""
     approval = custodian.read_state(APPROVALS).get(found.key, {})
     return all(approval.get(part) == value for part, value in found.pin.items())
 
@@ -166,6 +172,7 @@ def approve_file(caller: Caller, name: str, digest: str) -> Changed:
 
 
 def revoke_file(caller: Caller, name: str) -> Changed:
+    """Withdraw a capability's approval, and stop its running programs."""
     store = caller.store
     with store.writing():
         name, file = find_file(store, name)
@@ -179,5 +186,6 @@ def revoke_file(caller: Caller, name: str) -> Changed:
 
 
 def check_unchanged(name: str, digest: str | None, shown: str) -> None:
+    """Raise unless a capability's current `digest` is the one that the user was `shown`."""
     if digest != shown:
         raise CarnetError("changed", f"{name} changed while you were looking. Look again.")

@@ -305,17 +305,20 @@ def list_upstreams(caller: Caller) -> Capabilities:
 
 
 def damaged_upstreams(store: Store) -> list[CapabilityInfo]:
+    """Describe the upstreams whose files cannot be read."""
     reason = "Its file is damaged. Remove it, and add it again."
     names = store.programs.damaged() if store.is_local else []
     return [describe_invalid(name, "", str(store.programs.file_of(name)), reason) for name in names]
 
 
 def inspect_upstream(caller: Caller, upstream: Upstream) -> Callable[[], CapabilityInfo]:
+    """Return a function that connects to an upstream and describes what approving it would allow."""
     home, offered = caller.store.home, tool_lister(caller.store, upstream)
     return lambda: describe_upstream(home, upstream, offered())
 
 
 def approve_tools(caller: Caller, upstream: Upstream, digest: str) -> Callable[[], Changed]:
+    """Return a function that approves an upstream's chosen tools, if they still match `digest`."""
     store, name, ask = caller.store, upstream.name, tool_lister(caller.store, upstream)
     home, programs, audit = store.home, store.programs, store.audit
 
@@ -336,6 +339,7 @@ def approve_tools(caller: Caller, upstream: Upstream, digest: str) -> Callable[[
 
 
 def revoke_tools(caller: Caller, name: str) -> Changed:
+    """Withdraw the approval of all an upstream's tools, and stop its server."""
     store = caller.store
     with store.programs.changing():
         if upstream := store.upstreams().get(name):
@@ -375,6 +379,7 @@ def delete_tokens(store: Store, found: CapabilityFile | Upstream) -> list[str]:
 
 
 def tool_lister(store: Store, upstream: Upstream) -> Callable[[], dict[str, Tool]]:
+    """Return a function that connects to an upstream and lists its tools. It needs no open store."""
     # The SDK takes a second to import.
     from carnet.broker.mcp_client import UpstreamClient
 
@@ -385,6 +390,7 @@ def tool_lister(store: Store, upstream: Upstream) -> Callable[[], dict[str, Tool
 
 
 def describe_file(store: Store, name: str, file: Memory) -> CapabilityInfo:
+    """Describe a capability file: its state, its actions and what approving it would allow."""
     try:
         found = load_capability(store, name, file)
     except CarnetError as error:

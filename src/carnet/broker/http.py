@@ -133,6 +133,7 @@ def _all_pairs(given: Arguments) -> Pairs:
 
 
 def _pairs(parameter: Parameter, value: Any) -> Pairs:
+    """Encode a parameter as the name and value pairs of a query or a form, by its style."""
     name, style = parameter.sent_as, parameter.style
     if style == "deep":
         return list(_bracketed(name, value))
@@ -179,6 +180,7 @@ def _invalid(message: str) -> CarnetError:
 
 
 def send(capability: Capability, request: Request, secret: str) -> Response:
+    """Send a request with its secret, and return the response with the secret removed."""
     try:
         return run_with_deadline(
             MAX_SECONDS, partial(_follow_redirects, capability, request, secret)
@@ -199,6 +201,7 @@ def send(capability: Capability, request: Request, secret: str) -> Response:
 def _follow_redirects(
     capability: Capability, request: Request, secret: str, deadline: float
 ) -> Response:
+    """Send a request, following a GET's or HEAD's redirects within the capability's origin."""
     for _ in range(_MAX_REDIRECTS + 1):
         try:
             response, location = _send_once(capability, request, secret, deadline)
@@ -229,6 +232,7 @@ def _follow_redirects(
 def _send_once(
     capability: Capability, request: Request, secret: str, deadline: float
 ) -> tuple[Response, str | None]:
+    """Send one request. Return the response and, if it is a redirect, its location."""
     # Left to guess, httpx settles on ASCII at the first look-up, and then fails on the secret.
     headers = httpx2.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
     headers.update(request.headers)

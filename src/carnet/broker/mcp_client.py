@@ -68,6 +68,8 @@ class Unauthorized(OAuthError):
 
 
 class Transport:
+    """A connection to an MCP server, which limits how much the server may send for each call."""
+
     def __init__(self) -> None:
         self.is_over_limit = self.has_ended = False
         self._bytes = self._messages = 0
@@ -160,6 +162,8 @@ class StdioTransport(Transport):
 
 
 class HttpTransport(Transport):
+    """The streamable HTTP transport, which adds the upstream's secret headers or OAuth token."""
+
     def __init__(self, target: Target, secrets: Mapping[str, str]) -> None:
         super().__init__()
         self.token = ""
@@ -244,6 +248,8 @@ class ServerError(CarnetError):
 
 
 class Session:
+    """A blocking MCP session. The SDK's async client runs in a thread of its own."""
+
     def __init__(
         self,
         name: str,
@@ -443,7 +449,7 @@ def _silence_the_sdk() -> None:
 
 @dataclass(frozen=True)
 class UpstreamClient:
-    """A connection to one upstream, for one account. It needs no open store."""
+    """Lists and calls one upstream's tools as one account. It needs no open store."""
 
     upstream: Upstream
     credentials: Credentials
@@ -471,6 +477,7 @@ class UpstreamClient:
             raise unapproved_error(name, home.remedy(f"approve {name}"))
 
     def _check_tool_definitions(self, offered: dict[str, Tool], tool: str) -> None:
+        """Disable approved tools that the server has changed. Raise if `tool` is changed or gone."""
         name, approved = self.upstream.name, self.upstream.tools
         changed = [own for own in approved if offered.get(own, approved[own]) != approved[own]]
         if changed:

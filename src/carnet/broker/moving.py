@@ -64,6 +64,8 @@ _SECRET_PLACEHOLDER = re.compile(r"<the secret (\w+)>")
 
 @dataclass(frozen=True)
 class InheritedEnvironment:
+    """The variables of a client's environment that a moved server keeps or loses."""
+
     plain: dict[str, str | None] = field(default_factory=dict)
     """The variables that are not secret. None means to read the value at each start."""
     secret: dict[str, str] = field(default_factory=dict)
@@ -112,6 +114,8 @@ def _script_text(word: str) -> str:
 
 @dataclass(frozen=True)
 class _MovePlan:
+    """How one MCP server would be moved into Carnet, or the `obstacle` that prevents it."""
+
     name: str
     entries: list[Configured]
     """The server's entry in each client that has it."""
@@ -405,6 +409,7 @@ def _is_same(one: Upstream, other: Upstream) -> bool:
 
 
 def _with_placeholders(text: str, values: dict[str, str]) -> str:
+    """Replace each secret value in a text with `<the secret NAME>`."""
     names = {value: name for name, value in values.items()}
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return re.sub(pattern, lambda found: f"<the secret {names[found[0]]}>", text) if names else text

@@ -81,6 +81,8 @@ class _Server(ThreadingTCPServer):
 
 
 class RedirectListener:
+    """A loopback HTTP server that receives the browser's redirect at the end of a sign-in."""
+
     def __init__(self, port: int) -> None:
         self._state = ""
         self._queries: queue.Queue[str] = queue.Queue()
@@ -381,6 +383,7 @@ def access_token(credentials: Credentials, connection: str, refused: str = "") -
 
 
 def save_grant(home: Home, grant: GrantName, connection: str, tokens: Tokens) -> None:
+    """Store the tokens from a new sign-in."""
     with _grant_lock(home, grant):
         _store_tokens(home, grant, connection, tokens)
     # The new tokens may be another account's, so stop whatever uses the old ones.
@@ -400,6 +403,7 @@ def revoke_grant(home: Home, grant: GrantName, connection: str) -> bool:
 
 
 def step_context(url: str, **settings: Any) -> StepContext:
+    """The settings that the MCP SDK's OAuth steps need for the server at `url`."""
     return StepContext(
         server_url=url,
         settings=ServerSettings(**settings),

@@ -38,6 +38,8 @@ _MAX_NOTES = 20
 
 @dataclass(frozen=True, eq=False)
 class Operation:
+    """One method of one path in an OpenAPI document. `root` is the document, `item` the path."""
+
     root: Fields
     path: str
     method: str
@@ -253,6 +255,8 @@ def lowercase(value: object) -> str:
 
 @dataclass(frozen=True)
 class ImportOptions:
+    """The user's choices for converting an OpenAPI document to a capability."""
+
     operations: Sequence[str]
     """The operations to import, each by id, as `GET /path`, as `tag:NAME`, or by a `*` pattern."""
     secret: str

@@ -37,6 +37,8 @@ _SHOWN_ERROR_CHARS = 400
 
 
 class Process:
+    """A running program of a capability, whose standard error is collected for messages."""
+
     def __init__(
         self,
         target: Target,
@@ -123,6 +125,7 @@ class Process:
 
 
 def input_of(action: Action, values: Mapping[str, Any]) -> bytes:
+    """The bytes that an action's `input` parameters send to its program's standard input."""
     given = (n for n, p in action.parameters.items() if p.place == "input" and n in values)
     return "".join(spelled(name, values[name]) for name in given).encode(errors="replace")
 
@@ -135,6 +138,7 @@ def run(
     secrets: Mapping[str, str],
     lease: Lease,
 ) -> Response:
+    """Run a program with `given` as its input, until it exits, times out or loses its `lease`."""
     process, output = Process(program, arguments, secrets, folder, lease), bytearray()
 
     def write() -> None:

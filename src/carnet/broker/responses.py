@@ -81,6 +81,7 @@ class Response:
 def to_result(
     answer: Response, label: str, params: object, by: str, artifacts: Artifacts
 ) -> Invoked:
+    """Build `invoke`'s result. Attachments and a long or binary body are stored as artifacts."""
     notes: list[str] = []
 
     def keep(content: str | bytes, media: str) -> str | None:
@@ -187,6 +188,7 @@ def _decode_base64(text: str) -> bytes:
 
 
 def scrub(data: bytes, *secrets: str) -> bytes:
+    """Replace every occurrence of the secrets in `data`, in any known encoding, with `[secret]`."""
     for secret in _with_embedded_passwords(secrets):
         data = _secret_pattern(secret).sub(REDACTED, data)
     return data

@@ -219,6 +219,7 @@ class Credentials:
         return self.command_for(name, DEFAULT_CONNECTION)
 
     def choose_connection(self, connection: str | None) -> str:
+        """Return the connection that a call uses: the one named, the only one, or the default."""
         accounts = self.connections()
         if not connection and len(accounts) > 1 and DEFAULT_CONNECTION not in accounts:
             raise CarnetError("ambiguous", f"Name one of its connections: {', '.join(accounts)}.")
@@ -244,6 +245,7 @@ class Credentials:
         return Lease(self.home, capability, self._names, connection)
 
     def command_for(self, name: str, connection: str) -> str:
+        """The `carnet` subcommand that supplies a secret or a grant for a connection."""
         flag = "" if connection == DEFAULT_CONNECTION else f" --connection {connection}"
         return (f"connect {self.name}" if name == self.grant else f"secret set {name}") + flag
 

@@ -86,6 +86,7 @@ def _words(name: str) -> str:
 
 
 def target_of(caller: Caller, asked: NameProgram, default_folder: Path | None) -> Target:
+    """Validate the program or URL that a person named, with its secrets, variables and limits."""
     words = [asked.command] if isinstance(asked.command, str) else list(asked.command)
     if not words or not words[0] or any("\0" in word for word in [*words, *asked.env]):
         raise _invalid("Give the program and its arguments after --, or a URL.")

@@ -33,6 +33,7 @@ def lessons(packet: Packet) -> list[tuple[str, str]]:
 
 
 def markdown(packet: Packet) -> str:
+    """Render a whole packet as the body of its handoff's file."""
     blocks = [
         f"# {as_text(packet.get('goal'))}",
         f"**Next step:** {as_text(packet.get('next_step'))}",
@@ -133,6 +134,7 @@ def _sentences(records: Iterable[Packet], **labels: str) -> list[str]:
 
 
 def local_work_fields(caller: Caller) -> Fields:
+    """A handoff's `where` field: this machine's name, unpushed commits and uncommitted files."""
     if not (repository := caller.repository):
         return {}
     ahead = repository.ask("rev-list", "--count", "HEAD", "--not", "--remotes", "--")
@@ -149,11 +151,13 @@ def local_work_fields(caller: Caller) -> Fields:
 
 
 def local_work_warning(handoff: Memory) -> list[str]:
+    """Warn a handoff's author of unpushed or uncommitted work, which other machines will lack."""
     said = "Another machine will not have {}. Commit and push if the work is to go on there."
     return [said.format(work)] if (work := _describe_local_work(handoff, with_commits=True)) else []
 
 
 def local_work_summary(caller: Caller, handoff: Memory, *, has_commit: bool) -> str:
+    """Say which unpushed or uncommitted work a handoff left, and on which machine."""
     machine = as_text(_recorded_local_work(handoff).get("machine"))
     if folded(machine) == caller.store.config.machine:
         work = _describe_local_work(handoff, with_commits=True)

@@ -40,6 +40,7 @@ def record_resumed(caller: Caller, handoff: Memory) -> bool:
 
 
 def resumed_ids(caller: Caller) -> set[str]:
+    """The ids of the handoffs that the caller has resumed since it last handed off."""
     if file := _record_file(caller):
         with suppress(OSError, ValueError):
             return set(file.read_text(encoding="utf-8").split())
@@ -205,6 +206,7 @@ def find_handoff(caller: Caller, reference: str) -> Memory:
 
 
 def brief(caller: Caller, handoff: Memory, room: int) -> str:
+    """Render a handoff as a briefing of about `room` bytes, under a heading with its age."""
     progress = _commits_since(caller, handoff)
     facts = [f"Handoff {one_line(packet_id(handoff))}", _age(handoff), progress]
     facts += [f"branch {clip(branch, 60)}"] if (branch := handoff.text("branch")) else []
@@ -244,6 +246,7 @@ def _with_inherited(caller: Caller, handoff: Memory) -> Fields:
 
 
 def list_choices(handoffs: list[Memory], room: int) -> str:
+    """List several open handoffs in `room` bytes, for the caller to choose from."""
     lines = [f"Ambiguous: {len(handoffs)} handoffs are open. Resume one by its id."]
     footer = "{} more; `carnet handoffs` lists them."
     room -= size(lines[0]) + size(footer) + 6
@@ -262,6 +265,7 @@ def packet_of(handoff: Memory) -> Fields:
 
 
 def packet_id(handoff: Memory) -> str:
+    """A handoff's packet id, or its file's id if the packet has none."""
     return as_text(packet_of(handoff).get("id")) or handoff.id
 
 

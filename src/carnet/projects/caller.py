@@ -31,6 +31,8 @@ _SHOWN_ANYWAY = ("type", "status", "forgotten", "valid_from", "generated")
 
 @dataclass(frozen=True)
 class Caller:
+    """The first argument of every operation: the store, who is asking, and from which project."""
+
     store: Store
     origin: Origin
     projects: Projects
@@ -66,6 +68,7 @@ class Caller:
         return replace(self, origin=replace(self.origin, actor=actor))
 
     def path(self, given: str | os.PathLike[str]) -> Path:
+        """Resolve a path that the caller gave, from the caller's folder and home."""
         return (self.origin.folder or Path()) / expanded(given)
 
     def report(self, stage: str, done: int, total: int) -> None:
@@ -81,6 +84,7 @@ class Caller:
         )
 
     def visibility(self, *, all_projects: bool = False, type: str | None = None) -> Visibility:
+        """The index filter for what the caller sees: its project, those it uses, and its parents."""
         folders = {*(self.project.folders if self.project else ()), *self.parents}
         for used in self.project.uses if self.project else ():
             folders.update(self.projects.in_folder(used).folders)
@@ -209,6 +213,7 @@ class Caller:
         return memory
 
     def entry(self, memory: Memory) -> Entry:
+        """A memory as results show it. Agents do not get the text of a draft or forgotten one."""
         scope = memory.scope
         if memory.state in ("forgotten", "draft") and not self.is_human:
             shown = {name: memory.fields[name] for name in _SHOWN_ANYWAY if name in memory.fields}
@@ -238,11 +243,13 @@ class Caller:
 
 
 def mention(memory: Memory, limit: int = 120) -> Mention:
+    """A short reference to a memory: its id, its date and the first `limit` bytes of its text."""
     date = format_time(memory.date) if memory.date else None
     return Mention(id=memory.id, text=clip(one_line(memory.content[: limit * 4]), limit), date=date)
 
 
 def project_change(store: Store, vault: str, folder: str, project: Project) -> Change:
+    """The change that writes a project's fields to its file in one folder of a vault."""
     path = f"projects/{folder}/{PROJECT}"
     text = frontmatter.render({}, "")
     with suppress(FileNotFoundError):

@@ -65,17 +65,20 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
 def relocate(
     caller: Caller, *, folder: Path | None = None, project: str | None = None, dry_run: bool = False
 ) -> Caller:
+    """The same caller, as if it were in another folder or had named another project."""
     origin = replace(caller.origin, folder=folder, project=project, module=None)
     return locate(caller.store, origin, dry_run=dry_run)
 
 
 def known_projects(store: Store) -> Projects:
+    """Read the projects of all vaults from the index."""
     files = store.files.of_kind("project")
     described = {file.scope.project for file in files}
     return Projects(files, sorted(store.files.project_folders() - described))
 
 
 def repository_aliases(repository: Repository | None) -> list[str]:
+    """The aliases that identify a repository: its remote and then its first commit, if any."""
     first_commit = repository and repository.first_commit()
     remote = [REMOTE + repository.remote] if repository and repository.remote else []
     return remote + ([FIRST_COMMIT + first_commit] if first_commit else [])
@@ -156,12 +159,14 @@ def _unborn_alias(store: Store, repository: Repository) -> str:
 
 
 def record_checkout(caller: Caller) -> None:
+    """Remember the caller's work tree as the last checkout of its project on this machine."""
     with suppress(OSError):
         if caller.root and caller.project and _last_checkout(caller) != caller.root:
             replace_file(_checkout_file(caller), os.fsencode(caller.root), durable=False)
 
 
 def in_checkout(caller: Caller) -> Caller:
+    """Relocate a caller with no folder, such as the dashboard, to its project's last checkout."""
     root = _last_checkout(caller) if caller.project and not caller.origin.folder else None
     there = relocate(caller, folder=root, dry_run=True) if root and root.is_dir() else caller
     return there if there.project == caller.project else caller

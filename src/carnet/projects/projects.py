@@ -19,6 +19,8 @@ REMOTE, FIRST_COMMIT, NAMED, UNBORN = "remote:", "root:", "name:", "local:"
 
 @dataclass(frozen=True)
 class Project:
+    """A project, and the aliases (remote, first commit or name) by which it is recognised."""
+
     name: str
     folders: tuple[str, ...]
     """The project's vault folders: several if it was joined, or begun on two machines."""
@@ -57,6 +59,8 @@ class Project:
 
 
 class Projects:
+    """All known projects. Project files that share an alias or a folder count as one project."""
+
     def __init__(self, files: Iterable[Memory], bare_folders: Iterable[str] = ()) -> None:
         """`bare_folders` hold memories but no `_project.md`, as when a person made them."""
         # The personal vault's files come first, and so their names and modules win.
@@ -86,6 +90,7 @@ class Projects:
         return [project for project in self.all if alias in project.aliases]
 
     def called(self, name: str) -> list[Project]:
+        """All projects that match a name: by vault folder, or else by name alias, or else by title."""
         wanted = folded(name)
         return (
             [project for project in self.all if wanted in map(folded, project.folders)]
@@ -94,6 +99,7 @@ class Projects:
         )
 
     def named(self, name: str) -> Project | None:
+        """The one project with this name, or None. Raise if the name is ambiguous."""
         found = self.called(name)
         if len(found) > 1:
             raise CarnetError(

@@ -21,6 +21,8 @@ _MAX_HOPS = 5
 
 @dataclass(frozen=True)
 class Repository:
+    """A work tree of the user's, as read from its git configuration."""
+
     root: Path
     """The top of this work tree."""
     main: Path
@@ -69,6 +71,7 @@ class Repository:
 
 
 def find_repository(folder: Path) -> Repository | None:
+    """The git repository that a folder is in, or None."""
     for root in (folder, *folder.parents):
         marker = root / ".git"
         if os.path.exists(marker):
@@ -172,6 +175,7 @@ def source_of(path: Path, machine: str) -> tuple[str, str]:
 
 
 def origin_of(vault: str, scope: Scope, owner: str, source: str) -> str:
+    """A digest that identifies an imported source, in one vault and scope, on every import."""
     return digest(f"{vault}\0{scope.folder}\0{owner}\0{source}")
 
 

@@ -19,6 +19,7 @@ _NO_PROJECT = (
 
 
 def project_warnings(caller: Caller, *, writes: bool) -> list[str]:
+    """Notes for a result when the caller's project is missing, new or probably the wrong one."""
     known, named = caller.projects, caller.origin.project
     if caller.relative:
         name = clip(caller.relative.name, 60)

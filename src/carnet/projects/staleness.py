@@ -195,6 +195,7 @@ class FileListing:
 
 
 def file_listing(repository: Repository, cache: Path) -> FileListing:
+    """The repository's `FileListing`, reused until git's index or HEAD changes."""
     marker = repository.root / ".git"
     own = marker if marker.is_dir() else _linked_folder(repository, stamp_of(marker))
     return _listing(repository, cache, stamp_of(own / "index"), stamp_of(own / "logs/HEAD"))
@@ -228,6 +229,7 @@ def _parse_removals(changes: str) -> RemovedFiles:
 
 
 def tie_to_branch(caller: Caller) -> Fields:
+    """The fields that limit a memory to the current branch until that is merged."""
     repository = caller.repository
     if not (repository and (branch := repository.branch())):
         raise CarnetError("no_project", "No branch is checked out here, so nothing can be tied.")
@@ -318,6 +320,7 @@ def _is_sparse(caller: Caller) -> bool:
 
 
 def _successor(files: FileListing, named: Named, since: int) -> str | None:
+    """A removed file's new path, "" if it was deleted, or None if it did not go `since` then."""
     name = named.path.rpartition("/")[2]
     went = [went for old, went in files.gone.items() if name in old and ends_in(old, named.path)]
     when, new = max(went, default=(-1, ""))

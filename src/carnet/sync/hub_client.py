@@ -18,6 +18,8 @@ _CODES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 410: "spent"}
 
 @dataclass(frozen=True)
 class HubClient:
+    """A client for the JSON API of the hub at `url`."""
+
     url: str
 
     def request(self, method: str, path: str, token: str | None, body: object = None) -> Any:
@@ -36,6 +38,7 @@ class HubClient:
         return said
 
     def accepts(self, token: str | None) -> bool:
+        """Whether the hub accepts a token. Any failure other than a refusal is raised."""
         try:
             return bool(self.request("GET", "/v1/me", token))
         except CarnetError as error:

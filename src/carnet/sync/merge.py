@@ -59,6 +59,7 @@ _BODY_FIELDS = ("title", "generated")
 
 
 def merge_fields(base: Fields, ours: Fields, theirs: Fields) -> Fields:
+    """Merge two changed sets of fields against their common `base`, each by its own rule."""
     # When no other rule decides, the side that was written later wins.
     earlier, later = sorted(
         [ours, theirs], key=lambda side: (_timestamp(side.get("generated")), _sort_key(side))
@@ -113,6 +114,8 @@ def _sort_key(value: object) -> str:
 
 @dataclass(frozen=True)
 class Version:
+    """One version of a file in a vault, parsed when it is first needed."""
+
     path: str
     data: bytes | None
     """The contents, or None if this is not a regular file or is too large to read."""
@@ -246,11 +249,14 @@ Versions = dict[str, Version]
 
 @dataclass(frozen=True)
 class Merge:
+    """A merged commit, and the paths of the catalog pages that must be generated again."""
+
     commit: str
     stale_catalogs: list[str]
 
 
 def merge(vault: Vault, ours: str | None, theirs: str) -> Merge:
+    """Merge the commit `theirs` with `ours`. It writes git objects, and changes no ref or file."""
     git = vault.git
     base = git.text("merge-base", ours, theirs, may_fail=True) or None if ours else None
     if ours and base == theirs:

@@ -76,6 +76,8 @@ _PUBLISH_TIMEOUT_SECONDS = 5
 
 
 class Remote:
+    """A vault's `origin`. Unless git may show `prompts`, it fails after `timeout` silent seconds."""
+
     def __init__(self, vault: Vault, *, prompts: bool = False, timeout: float = SILENCE_SECONDS):
         self._vault = vault
         self._prompts = prompts
@@ -264,6 +266,7 @@ def _agent_advice() -> str:
 
 
 def checked_url(url: str, cwd: Path) -> str:
+    """Validate a git URL that a person gave, and make a path absolute."""
     url = url.strip()
     if not url or url.startswith("-") or not url.isprintable() or re.match(r"\w+::", url):
         raise CarnetError("invalid", "That is not a git URL. Give an ssh or https one, or a path.")

@@ -38,6 +38,8 @@ _CATALOG_LINK = re.compile(r"\* \[(?:\\.|[^\\\]])*\]\(([^)]*)\)")
 
 @dataclass(frozen=True)
 class Tombstones:
+    """The records in a vault's `_purged/` folder, which say which memories were purged."""
+
     ids: set[str]
     blobs: dict[str, str]
     """For each purged blob that has no id in its frontmatter, the id that it belonged to."""
@@ -64,6 +66,7 @@ class _Commit:
 
 
 def read_tombstones(git: Git, *tips: str | None) -> Tombstones:
+    """Read and combine the tombstones in the given commits."""
     files = [
         (line.split()[2], id)
         for tip in filter(None, tips)

@@ -22,6 +22,7 @@ def variables() -> Mapping[str, str]:
 
 @contextmanager
 def using(environment: Mapping[str, str]) -> Iterator[None]:
+    """Make `variables()` return a caller's environment inside the block."""
     token = _current.set(environment)
     try:
         yield

@@ -49,6 +49,7 @@ def flush_folders(folders: Iterable[Path]) -> None:
 
 
 def replace(source: Path, target: Path) -> None:
+    """Rename a file over another, retrying on Windows while either is in use."""
     _retry_while_in_use(lambda: source.replace(target))
 
 

@@ -8,6 +8,7 @@ _ID_LENGTH = 16
 
 
 def home_root(given: "str | os.PathLike[str] | None" = None) -> str:
+    """The absolute path of the home: the one given, or `CARNET_HOME`, or `~/.carnet`."""
     chosen = given or os.environ.get("CARNET_HOME") or "~/.carnet"  # noqa: TID251
     return os.path.abspath(os.path.expanduser(chosen))  # noqa: TID251
 

@@ -23,10 +23,13 @@ T = TypeVar("T")
 
 
 class ResponseTooLarge(Exception):
+    """A response was longer than the limit given to `read_at_most`."""
+
     pass
 
 
 def client_for(url: str) -> httpx2.Client:
+    """A shared client with the caller's proxy and certificate settings for this URL."""
     return _client(*_proxy_and_certificates(url))
 
 
@@ -76,6 +79,7 @@ def run_with_deadline(seconds: float, work: Callable[[float], T]) -> T:
 
 
 def read_at_most(chunks: Iterable[bytes], most: int, deadline: float) -> bytes:
+    """Join chunks, raising once they exceed `most` bytes or the monotonic `deadline` passes."""
     data = bytearray()
     for chunk in chunks:
         data += chunk

@@ -101,6 +101,7 @@ class Stream:
 
 
 def place(lock: str) -> str:
+    """The name of the pipe for the daemon that has this lock file."""
     with open(lock, "rb") as file:
         name, is_whole, _ = file.read().partition(b"\n")
     if not is_whole or not name.isalnum():
@@ -195,6 +196,7 @@ class Listener:
     is_reachable = has_its_lock
 
     def make_room(self) -> None:
+        """Release the lock, so that another daemon can start."""
         os.ftruncate(self._held, 0)
         os.close(self._held)
 

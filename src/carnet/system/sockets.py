@@ -23,6 +23,7 @@ _LONGEST_PATH = 103
 
 
 def place(lock: str) -> str:
+    """The path of the socket for the daemon that has this lock file."""
     path = os.path.join(os.path.dirname(lock), "socket")
     if len(os.fsencode(path)) <= _LONGEST_PATH:
         return path
@@ -32,6 +33,7 @@ def place(lock: str) -> str:
 
 
 def connect(lock: str, seconds: float) -> Stream:
+    """Connect to the daemon's socket. Raise OSError if it is another user's or sandbox's."""
     path = place(lock)
     _check_private(os.path.dirname(path))
     stream = Stream(_socket.AF_UNIX)
@@ -123,6 +125,7 @@ class Listener:
         return self.has_its_lock() and os.path.exists(self._path)
 
     def make_room(self) -> None:
+        """Release the lock and remove the socket, so that another daemon can start."""
         import fcntl
         from contextlib import suppress
 
@@ -169,6 +172,7 @@ async def becomes_readable(stream: Stream, seconds: float) -> bool:
 
 
 def is_stopped(pid: int) -> bool:
+    """Whether a process is suspended, as by Ctrl-Z."""
     if sys.platform == "linux":
         with open(f"/proc/{pid}/stat", "rb") as file:
             return file.read().rpartition(b")")[2].split()[0] == b"T"

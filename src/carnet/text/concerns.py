@@ -13,6 +13,8 @@ UNMERGED = "It holds git's conflict markers. Keep one version, or quote them in 
 
 @dataclass(frozen=True)
 class Concern:
+    """A reason to hold a text back, and the policy rule that decides whether it is."""
+
     rule: Literal["sensitive", "instructions"]
     reason: str
 

@@ -67,6 +67,7 @@ def anchor(pattern: str) -> str:
 
 
 def anchors(path: str) -> list[str]:
+    """The index keys under which a pattern that matches this path can be stored. See `anchor`."""
     *folders, name = path.casefold().split("/")
     stem, _, ending = name.rpartition(".")
     return list(dict.fromkeys(filter(None, [name, stem, *folders, f"*.{ending}", "*"])))

@@ -22,6 +22,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def decode(data: bytes) -> str:
+    """Decode UTF-8, dropping a BOM and normalising line endings. Raise on other data."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -63,6 +64,7 @@ def one_line(text: str) -> str:
 
 
 def printable(text: str) -> str:
+    """Replace control characters, apart from tab and newline, and direction overrides with `?`."""
     return _UNPRINTABLE.sub("?", text)
 
 
@@ -83,6 +85,7 @@ def digest(text: str) -> str:
 
 
 def size(text: str) -> int:
+    """A text's length in UTF-8 bytes."""
     return len(text.encode(errors="replace"))
 
 

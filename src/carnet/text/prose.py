@@ -128,6 +128,7 @@ def passage_at(text: str, position: int, most: int, *, is_one_point: bool = Fals
 
 
 def own_words(message: str) -> str:
+    """A user's message without its pasted output, code, quotations and client markup."""
     return "\n".join(line for _, line in own_lines(enumerate(message.splitlines())))
 
 
@@ -176,6 +177,7 @@ def _outside_blocks(line: str, closing: str) -> tuple[str, str]:
 
 
 def infer_type(text: str) -> str:
+    """Guess a memory's type from the wording of its opening. The default is `fact`."""
     opening = text[:600]
     kinds = (kind for kind, sign in _TYPE_PATTERNS if re.search(sign, opening, re.I))
     return next(kinds, "convention" if states_rule(opening) else "fact")

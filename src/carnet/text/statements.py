@@ -70,6 +70,7 @@ _AGAIN = _pattern(r"^(?:(?:again|as i said|like i said|i (?:already )?told you)[
 
 
 def extract(user_text: str) -> list[tuple[str, str]]:
+    """Return the text and type of each lasting statement in a user's own words."""
     sentences = _SENTENCES.split(user_text.replace("’", "'"))
     return [found for sentence in sentences if (found := _statement(sentence.strip()))]
 

@@ -10,6 +10,7 @@ from carnet.errors import CarnetError
 
 
 def load_json(text: str) -> Any:
+    """Parse JSON. Any fault raises ValueError, with a reason that a message can quote."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

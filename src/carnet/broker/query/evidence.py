@@ -92,6 +92,7 @@ class SearchTexts(NamedTuple):
 def score_actions(
     request: str, targets: Sequence[SearchTexts], embedder: "Embedder | None", embedded: Embedded
 ) -> list[float]:
+    """Score each action's search texts against a request, by keywords and embeddings."""
     # Names, numbers and quoted words are values for parameters, and no description has them.
     request = " ".join(_VALUE.sub(" ", request).split()) or request
     embedding, wanted = embedder.embed_query(request) if embedder else None, query_terms(request)
@@ -202,7 +203,7 @@ class AvailableAction:
         )
 
     def prior(self, asks: bool) -> float:
-        """A score bonus for an API's main actions, usually meant: short names, many options."""
+        """A score bonus for short names and many options, and for reading if the request `asks`."""
         words, options = len(self.words.split()), len(self.action.parameters)
         kind = _READING_WEIGHT * (self.action.reads - 0.5) if asks else 0
         return (
@@ -224,6 +225,7 @@ class AvailableAction:
 
 
 def available_actions(store: Store) -> list[AvailableAction]:
+    """List the approved tools of upstreams, and the actions of capabilities not held for review."""
     found = [
         AvailableAction(name, "", action)
         for name, upstream in store.upstreams().items()
@@ -291,6 +293,8 @@ def _spaced(name: str) -> str:
 
 @dataclass(frozen=True)
 class RecalledMemory:
+    """A memory that was recalled for a request."""
+
     entry: Entry
     names: list[AvailableAction] = field(default_factory=list)
     """The actions that the memory names, if it is a procedure in force."""
@@ -311,6 +315,7 @@ class Evidence:
 
 
 def gather_evidence(caller: Caller, request: str) -> Evidence:
+    """Recall memories and rank actions for a request, leaving out actions that it forbids."""
     given = checked_text(without_private(request), "request", MAX_QUERY_BYTES)
     request = masked(given)
     recalled = recall(caller, Recall(query=request, limit=_MEMORIES, budget=_BUDGET))

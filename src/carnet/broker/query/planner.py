@@ -40,6 +40,7 @@ _MEANS = re.compile(r"\b(?:in|with|using|via|through)\b", re.IGNORECASE)
 
 
 def plan(evidence: Evidence) -> Queried:
+    """Build the result without a model: a procedure's steps, or memories and candidate actions."""
     procedure, memories = _procedure_asked_for(evidence), evidence.memories
     steps = []
     if procedure:
