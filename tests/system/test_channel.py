@@ -68,7 +68,7 @@ def test_a_socket_s_path_fits_macos_in_bytes(tmp_path):
 def test_a_pipe_with_a_dead_daemon_s_name_is_not_trusted(home):
     address = Address(str(home))
     write(home / "state/daemon/lock", f"{os.urandom(16).hex()}\n1")
-    with closing(channel.Stream(channel._instance(channel.place(address.lock), is_first=True))):
+    with closing(channel.Stream(channel._create_pipe(channel.place(address.lock), is_first=True))):
         assert connection.connect(address) is None
 
 

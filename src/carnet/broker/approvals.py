@@ -73,7 +73,7 @@ def find_file(store: Store, name: str) -> tuple[str, Memory]:
         if wanted in (known, f"{file.vault}/{known}"):
             return known, file
     names = [*files, *store.upstreams()]
-    others = f"There is: {', '.join(names[:20])}." if names else "None has been added yet."
+    others = f"Choose from: {', '.join(names[:20])}." if names else "None has been added yet."
     raise CarnetError("not_found", f"No capability is called {masked(name[:500])[:64]!r}. {others}")
 
 
@@ -188,4 +188,4 @@ def revoke_file(caller: Caller, name: str) -> Changed:
 def check_unchanged(name: str, digest: str | None, shown: str) -> None:
     """Raise unless a capability's current `digest` is the one that the user was `shown`."""
     if digest != shown:
-        raise CarnetError("changed", f"{name} changed while you were looking. Look again.")
+        raise CarnetError("changed", f"{name} changed after it was shown. Review it again.")

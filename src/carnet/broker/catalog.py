@@ -29,9 +29,9 @@ from carnet.broker.results import ArtifactList, Capabilities, CapabilityInfo, Se
 from carnet.broker.secret_store import (
     DEFAULT_CONNECTION,
     Credentials,
+    GrantName,
     SecretStore,
     grant_name,
-    is_grant,
 )
 from carnet.broker.targets import target_of
 from carnet.errors import CarnetError
@@ -143,7 +143,9 @@ def secrets(caller: Caller, vault: str = PERSONAL) -> Secrets:
     """List the secrets' names. No operation returns a secret's value."""
     places = SecretStore(caller.store.custodian(vault)).places().items()
     kept = [
-        SecretInfo(name=n, connection=c, stored_in=p) for (n, c), p in places if not is_grant(n)
+        SecretInfo(name=n, connection=c, stored_in=p)
+        for (n, c), p in places
+        if not isinstance(n, GrantName)
     ]
     return Secrets(secrets=kept)
 
@@ -312,7 +314,7 @@ def damaged_upstreams(store: Store) -> list[CapabilityInfo]:
 
 
 def inspect_upstream(caller: Caller, upstream: Upstream) -> Callable[[], CapabilityInfo]:
-    """Return a function that connects to an upstream and describes what approving it would allow."""
+    """Return a function that connects to an upstream and describes what approval would allow."""
     home, offered = caller.store.home, tool_lister(caller.store, upstream)
     return lambda: describe_upstream(home, upstream, offered())
 
@@ -326,7 +328,7 @@ def approve_tools(caller: Caller, upstream: Upstream, digest: str) -> Callable[[
         offered = ask()
         if not (tools := upstream.wanted(offered)):
             has = clip(", ".join(offered), 600) or "none"
-            raise CarnetError("not_found", f"That leaves no tool of {name}. It has: {has}.")
+            raise CarnetError("not_found", f"No tool of {name} is chosen. It has: {has}.")
         with programs.changing():
             now = programs.upstreams().get(name, upstream)
             now = replace(now, chosen=upstream.chosen, read_only=upstream.read_only)
@@ -379,7 +381,7 @@ def delete_tokens(store: Store, found: CapabilityFile | Upstream) -> list[str]:
 
 
 def tool_lister(store: Store, upstream: Upstream) -> Callable[[], dict[str, Tool]]:
-    """Return a function that connects to an upstream and lists its tools. It needs no open store."""
+    """Return a function that connects to an upstream and lists its tools, with no open store."""
     # The SDK takes a second to import.
     from carnet.broker.mcp_client import UpstreamClient
 

@@ -61,7 +61,9 @@ def build_request(capability: Capability, action: Action, values: Mapping[str, A
     url = capability.base_url + _path(action.path, placed("path"))
     headers = {p.sent_as: _serialize(p, value) for p, value in placed("header")}
     if not all(re.fullmatch(r"(?:[!-~](?:[ -~]*[!-~])?)?", text) for text in headers.values()):
-        raise _invalid("A value in a header must be one line of ASCII, with no space round it.")
+        raise CarnetError(
+            "invalid", "A value in a header must be one line of ASCII, with no space at either end."
+        )
     media, body = _body(action, placed("body", "form", "content"))
     headers |= {"Content-Type": media} if body is not None else {}
     return Request(action.method, url, _all_pairs(placed("query")), headers, body)
@@ -80,7 +82,9 @@ def _path(template: str, given: Arguments) -> str:
     decoded = unquote(unquote(unquote(path))).replace("\\", "/")
     climbs = {".", ".."} & {segment.partition(";")[0].strip() for segment in decoded.split("/")}
     if climbs or not all(texts.values()) or not decoded.isprintable():
-        raise _invalid("A value in the path cannot be empty, '.' or '..', or hold a line break.")
+        raise CarnetError(
+            "invalid", "A value in the path cannot be empty, '.' or '..', or hold a line break."
+        )
     return path
 
 
@@ -124,7 +128,7 @@ def _file(parameter: Parameter, value: Any) -> tuple[str, bytes, str | None]:
         data = base64.b64decode(value["base64"], validate=True) if text is None else text.encode()
     except ValueError:
         message = f"{parameter.name} must be text, or {{text or base64, name?, type?}}."
-        raise _invalid(message) from None
+        raise CarnetError("invalid", message) from None
     return value.get("name") or parameter.sent_as, data, value.get("type")
 
 
@@ -159,7 +163,10 @@ def _serialize(parameter: Parameter, value: Any) -> str:
     texts = [spelled(parameter.name, item) for item in items]
     delimiter = _DELIMITERS.get(parameter.style, ",")
     if any(delimiter in text for text in texts):
-        raise _invalid(f"No item of {parameter.name} can hold {delimiter!r}, which parts them.")
+        raise CarnetError(
+            "invalid",
+            f"No item of {parameter.name} can hold {delimiter!r}, which separates the items.",
+        )
     return delimiter.join(texts)
 
 
@@ -171,12 +178,8 @@ def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
         yield name, ""
     for key, part in value.items() if isinstance(value, dict) else enumerate(value):
         if "[" in str(key) or "]" in str(key):
-            raise _invalid(f"No key in {name[:64]} can hold a square bracket.")
+            raise CarnetError("invalid", f"No key in {name[:64]} can hold a square bracket.")
         yield from _bracketed(f"{name}[{key}]", part)
-
-
-def _invalid(message: str) -> CarnetError:
-    return CarnetError("invalid", message)
 
 
 def send(capability: Capability, request: Request, secret: str) -> Response:

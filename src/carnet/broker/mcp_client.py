@@ -418,7 +418,7 @@ class Session:
         if not (is_late and len(self._calls) > 1):
             self.stop()
         if isinstance(cause, SessionNotFoundError):
-            return SessionExpired("upstream", f"{name} keeps forgetting the session.")
+            return SessionExpired("upstream", f"{name} has lost the session. Try the call again.")
         doubt = " The call may have been carried out: check first." * (doing == "the call")
         if self._lease.is_revoked:
             return revoked_error(name, doubt.strip())
@@ -477,7 +477,7 @@ class UpstreamClient:
             raise unapproved_error(name, home.remedy(f"approve {name}"))
 
     def _check_tool_definitions(self, offered: dict[str, Tool], tool: str) -> None:
-        """Disable approved tools that the server has changed. Raise if `tool` is changed or gone."""
+        """Disable the tools that changed since their approval. Raise if `tool` did, or is gone."""
         name, approved = self.upstream.name, self.upstream.tools
         changed = [own for own in approved if offered.get(own, approved[own]) != approved[own]]
         if changed:

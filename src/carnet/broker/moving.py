@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from carnet.broker.approvals import find_upstream
 from carnet.broker.catalog import describe_upstream, remove_upstream, tool_lister
@@ -38,9 +38,7 @@ from carnet.projects.caller import Caller
 from carnet.store import programs
 from carnet.system.environment import expanded
 from carnet.text.plain import masked
-
-if TYPE_CHECKING:
-    from carnet.clients.servers import Configured
+from carnet.text.structured import map_strings
 
 # Variables that describe the terminal, the shell, the client or Carnet, and are not carried over.
 _IGNORED_VARIABLES = re.compile(
@@ -74,7 +72,7 @@ class InheritedEnvironment:
 
 
 def inherited_environment(
-    entries: list["Configured"], is_secret: Callable[[str, str], bool], wanted: list[str]
+    entries: list[Configured], is_secret: Callable[[str, str], bool], wanted: list[str]
 ) -> InheritedEnvironment:
     """Choose the environment variables that a moved server keeps.
 
@@ -225,7 +223,7 @@ def move(
         {
             "client": own.client,
             "name": own.name,
-            "entry": _each_text(own.entry, lambda t: _with_placeholders(t, values)),
+            "entry": map_strings(own.entry, lambda t: _with_placeholders(t, values)),
         }
         for own in plan.entries
     ]
@@ -269,7 +267,7 @@ def restore(caller: Caller, name: str) -> Changed:
             lambda kept: credentials.value(kept[1], DEFAULT_CONNECTION), text
         )
 
-    entries = [own | {"entry": _each_text(own["entry"], filled)} for own in upstream.moved_from]
+    entries = [own | {"entry": map_strings(own["entry"], filled)} for own in upstream.moved_from]
     paths = [str(write_entry(own["client"], own["name"], own["entry"])) for own in entries]
     remove_upstream(caller, upstream.name, even_if_moved=True)
     names = dict.fromkeys(
@@ -413,11 +411,3 @@ def _with_placeholders(text: str, values: dict[str, str]) -> str:
     names = {value: name for name, value in values.items()}
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return re.sub(pattern, lambda found: f"<the secret {names[found[0]]}>", text) if names else text
-
-
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _each_text(part, change) for key, part in value.items()}
-    if isinstance(value, list):
-        return [_each_text(part, change) for part in value]
-    return change(value) if isinstance(value, str) else value

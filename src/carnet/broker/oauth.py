@@ -146,9 +146,7 @@ def connect(caller: Caller, asked: Connect) -> Callable[[], Changed]:
     store, found = caller.store, find_capability(caller.store, asked.name)
     home, programs, audit, sign_in = store.home, store.programs, store.audit, caller.origin.sign_in
     if not sign_in:
-        raise CarnetError(
-            "usage", "Nobody is there to sign in. Run `carnet connect` in a terminal."
-        )
+        raise CarnetError("usage", "Signing in needs a person. Run `carnet connect` in a terminal.")
     url, declared = _oauth_server(found)
     if isinstance(found, CapabilityFile) and not is_approved(store, found):
         raise CarnetError("needs_approval", f"First run `carnet approve {found.name}`.")
@@ -163,9 +161,7 @@ def connect(caller: Caller, asked: Connect) -> Callable[[], Changed]:
         try:
             tokens = _sign_in(url, declared, asked, secret, sign_in)
         except PreRegistrationRequiredError:
-            message = (
-                "Its server takes only clients that it knows. Register one, and give --client-id."
-            )
+            message = "Register an OAuth client with the server, and give its id as --client-id."
             raise CarnetError("upstream", message) from None
         except (OAuthError, ValueError) as error:
             said = scrub_text(f"{error}. {getattr(error, 'description', '') or ''}", secret)
@@ -320,7 +316,7 @@ def _device_flow(
                 pause += 5
             elif error.error_code != "authorization_pending":
                 raise
-    raise OAuthError("The code ran out before it was entered")
+    raise OAuthError("The device code expired before it was entered")
 
 
 def _request_device_code(

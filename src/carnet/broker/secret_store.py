@@ -61,7 +61,9 @@ class SecretStore:
         return value
 
     def set(self, name: str, connection: str, value: str) -> None:
-        if not (is_grant(name) or (0 < len(value) <= MAX_CHARS and value.isprintable())):
+        if not (
+            isinstance(name, GrantName) or (0 < len(value) <= MAX_CHARS and value.isprintable())
+        ):
             raise CarnetError("invalid", f"A secret is one line of up to {MAX_CHARS:,} characters.")
         label = _label(name, connection)
         with self._changing() as state:
@@ -126,12 +128,10 @@ class GrantName(str):
         return self.partition("#")[0]
 
 
-def is_grant(name: str) -> bool:
-    return isinstance(name, GrantName)
-
-
 def _label(name: str, connection: str) -> str:
-    is_name = is_grant(name) or (re.fullmatch(SECRET_NAME, name) and not find_secret(name))
+    is_name = isinstance(name, GrantName) or (
+        re.fullmatch(SECRET_NAME, name) and not find_secret(name)
+    )
     if not (is_name and re.fullmatch(NAME, connection)):
         raise CarnetError(
             "invalid",

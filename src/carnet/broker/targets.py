@@ -89,15 +89,19 @@ def target_of(caller: Caller, asked: NameProgram, default_folder: Path | None) -
     """Validate the program or URL that a person named, with its secrets, variables and limits."""
     words = [asked.command] if isinstance(asked.command, str) else list(asked.command)
     if not words or not words[0] or any("\0" in word for word in [*words, *asked.env]):
-        raise _invalid("Give the program and its arguments after --, or a URL.")
+        raise CarnetError("invalid", "Give the program and its arguments after --, or a URL.")
     idle = asked.idle if isinstance(asked, AddUpstream) else AddUpstream.idle
     if not all(0 < seconds <= MAX_SECONDS for seconds in (asked.timeout, idle)):
-        raise _invalid(f"A time must be over 0 seconds, and at most {MAX_SECONDS:,}.")
+        raise CarnetError(
+            "invalid", f"--timeout and --idle must be over 0 and at most {MAX_SECONDS:,}."
+        )
     secrets = {
         name: own or name for name, _, own in (given.partition("=") for given in asked.secret)
     }
     if not all(re.fullmatch(SECRET_NAME, n) and not find_secret(n) for n in secrets.values()):
-        raise _invalid("--secret takes a secret's name. Its value goes to `carnet secret set`.")
+        raise CarnetError(
+            "invalid", "--secret takes a secret's name. Its value goes to `carnet secret set`."
+        )
     fixed = dict(map(_variable, asked.env))
     texts = [" ".join(words), *(f"{name}={value}" for name, value in fixed.items())]
     if any(map(find_secret, texts)) or any(map(passwords_in_urls, [*words, *fixed.values()])):
@@ -109,13 +113,15 @@ def target_of(caller: Caller, asked: NameProgram, default_folder: Path | None) -
     times = float(asked.timeout), float(idle)
     if re.match(r"(?i)https?://", words[0]):
         if words[1:] or asked.folder:
-            raise _invalid("A URL takes no arguments and no folder.")
+            raise CarnetError("invalid", "A URL takes no arguments and no folder.")
         for header, value in (secrets | fixed).items():
             if not re.fullmatch(r"[!-~](?:[ -~]*[!-~])?", value) or not header_name(header):
-                raise _invalid(f"The header {header} must be one line of ASCII.")
+                raise CarnetError("invalid", f"The header {header} must be one line of ASCII.")
         return Target([], checked_endpoint(words[0], "The URL"), secrets, fixed, "", "", *times)
     if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in secrets | fixed):
-        raise _invalid("A variable's name is letters, digits and _, as in API_KEY=MY_SECRET.")
+        raise CarnetError(
+            "invalid", "A variable's name is letters, digits and _, as in API_KEY=MY_SECRET."
+        )
     folder = caller.path(asked.folder).resolve() if asked.folder else default_folder
     if folder and not folder.is_dir():
         raise CarnetError("not_found", f"{folder} is not a folder.")
@@ -134,9 +140,7 @@ def target_of(caller: Caller, asked: NameProgram, default_folder: Path | None) -
 def _variable(given: str) -> tuple[str, str]:
     name, equals, value = given.partition("=")
     if not equals and name not in variables():
-        raise _invalid("--env names a variable that is not set. Give it as NAME=VALUE.")
+        raise CarnetError(
+            "invalid", "--env names a variable that is not set. Give it as NAME=VALUE."
+        )
     return name, value if equals else variables()[name]
-
-
-def _invalid(message: str) -> CarnetError:
-    return CarnetError("invalid", message)

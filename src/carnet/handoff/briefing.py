@@ -13,6 +13,7 @@ from carnet.projects.repository import display_path
 from carnet.store.vault.git import run_git
 from carnet.text.frontmatter import Fields
 from carnet.text.plain import clip, folded, masked, size
+from carnet.text.structured import map_strings
 
 Packet = Mapping[str, Any]
 
@@ -49,7 +50,7 @@ def briefing(packet: Packet, heading: str, room: int) -> str:
     parts = _sections(packet)
     if sum(size(item) + 24 for items in parts.values() for item in items) > room - 500:
         # Field by field, so that a long account of an attempt does not push out its lesson.
-        parts = _sections(_shortened(packet))
+        parts = _sections(map_strings(packet, lambda text: clip(text, _LONGEST_FIELD)))
     total = sum(map(len, parts.values()))
     footer = "{} more points; resume with a larger budget."
     room -= size(footer) + 3 if total else 0
@@ -77,14 +78,6 @@ def briefing(packet: Packet, heading: str, room: int) -> str:
     lines += [line for name, items in kept.items() if items for line in (f"{name}:", *items)]
     left_out = total - sum(map(len, kept.values()))
     return "\n".join([*lines, *([footer.format(left_out)] if left_out else [])])
-
-
-def _shortened(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _shortened(part) for name, part in value.items()}
-    if isinstance(value, list):
-        return list(map(_shortened, value))
-    return clip(value, _LONGEST_FIELD) if isinstance(value, str) else value
 
 
 def _sections(packet: Packet) -> dict[str, list[str]]:

@@ -195,12 +195,12 @@ def find_handoff(caller: Caller, reference: str) -> Memory:
         for h in known
         if any(id.lower().startswith(wanted.lower()) for id in (packet_id(h), h.id))
     ]
+    shown = clip(masked(one_line(wanted[:500])), 64)
     if not found or not wanted:
-        shown = clip(masked(one_line(wanted[:500])), 64)
         raise CarnetError("not_found", f"No handoff has the id {shown!r}. See `carnet handoffs`.")
     if len({handoff.id for handoff in found}) > 1:
         raise CarnetError(
-            "ambiguous", "More than one handoff has an id that starts so. Give more of it."
+            "ambiguous", f"Several handoffs have an id that starts with {shown}. Give more of it."
         )
     return found[0]
 

@@ -84,7 +84,7 @@ class Caller:
         )
 
     def visibility(self, *, all_projects: bool = False, type: str | None = None) -> Visibility:
-        """The index filter for what the caller sees: its project, those it uses, and its parents."""
+        """The index filter for the caller's project, the projects it uses, and its parents."""
         folders = {*(self.project.folders if self.project else ()), *self.parents}
         for used in self.project.uses if self.project else ():
             folders.update(self.projects.in_folder(used).folders)

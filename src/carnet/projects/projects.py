@@ -90,7 +90,7 @@ class Projects:
         return [project for project in self.all if alias in project.aliases]
 
     def called(self, name: str) -> list[Project]:
-        """All projects that match a name: by vault folder, or else by name alias, or else by title."""
+        """All projects that match a name: by vault folder, else by name alias, else by title."""
         wanted = folded(name)
         return (
             [project for project in self.all if wanted in map(folded, project.folders)]

@@ -232,7 +232,9 @@ def tie_to_branch(caller: Caller) -> Fields:
     """The fields that limit a memory to the current branch until that is merged."""
     repository = caller.repository
     if not (repository and (branch := repository.branch())):
-        raise CarnetError("no_project", "No branch is checked out here, so nothing can be tied.")
+        raise CarnetError(
+            "no_project", "To limit a memory to a branch, check out that branch first."
+        )
     holders = repository.ask("for-each-ref", "--contains=HEAD", "--format=%(refname)", *_BRANCHES)
     is_own = all(name.endswith(f"/{branch}") for name in holders.split())
     # A branch with no commit of its own yet would look merged from the start.

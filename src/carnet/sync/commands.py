@@ -201,7 +201,7 @@ def _same_remote(one: str | None, other: str) -> bool:
         path = os.path.realpath(url.removeprefix("file://"))
         return remote_identity(url) or path.removesuffix(".git").rstrip("/")
 
-    return bool(one) and identity(one or "") == identity(other)
+    return bool(one and identity(one) == identity(other))
 
 
 def _report(store: Store, exchanges: list[VaultSync]) -> Synced:
@@ -217,7 +217,9 @@ def _warnings(store: Store) -> list[str]:
     notes = [*store.notices(), *moved_away(store.files, store.vault(PERSONAL), store.vaults)]
     drafts = store.files.seen(Visibility(None, None), "draft")
     if held := sum(map(is_held, drafts)):
-        notes.append(f"Notes kept from agents until you look: {held:,}. See `carnet review`.")
+        notes.append(
+            f"Notes hidden from agents until you review them: {held:,}. See `carnet review`."
+        )
     return notes
 
 
@@ -282,7 +284,7 @@ def join(
         raise CarnetError("invalid", "Give an invitation's link, or the URL of a hub.")
     hub, code, machine = HubClient(parts[1].lower()), parts[3], store.config.machine
     if name and not code:
-        raise CarnetError("invalid", "A name is for the account that an invitation makes.")
+        raise CarnetError("invalid", "--name needs an invitation's link. Leave it out.")
     # Write the token file first, so that no invitation is spent on a token that cannot be saved.
     token = _save_token(store, hub, None)
     token, account = token if hub.accepts(token) else None, None
@@ -312,7 +314,6 @@ def join(
         me = hub.request("GET", "/v1/me", token)
     except CarnetError as error:
         return replace(joined, ok=False, notes=[f"{error} Run `carnet join {hub.url}` again."])
-    # A hub that has no push permission in its reply lets every token push.
     may_push = me.get("push", True)
     if not may_push:
         joined.notes.append(

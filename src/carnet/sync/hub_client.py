@@ -34,7 +34,9 @@ class HubClient:
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise CarnetError("remote", f"Cannot reach {self.url}: {error}") from error
         except (ValueError, KeyError, TypeError) as error:
-            raise CarnetError("remote", f"{self.url} is not a Carnet hub. Check it.") from error
+            raise CarnetError(
+                "remote", f"{self.url} is not a Carnet hub. Check the URL."
+            ) from error
         return said
 
     def accepts(self, token: str | None) -> bool:

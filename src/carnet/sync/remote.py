@@ -76,7 +76,7 @@ _PUBLISH_TIMEOUT_SECONDS = 5
 
 
 class Remote:
-    """A vault's `origin`. Unless git may show `prompts`, it fails after `timeout` silent seconds."""
+    """A vault's `origin`. Without `prompts`, a git command fails after `timeout` silent seconds."""
 
     def __init__(self, vault: Vault, *, prompts: bool = False, timeout: float = SILENCE_SECONDS):
         self._vault = vault
@@ -103,7 +103,8 @@ class Remote:
     def fetch(self) -> str | None:
         """Fetch, and return the remote's latest commit, or None if the remote is empty."""
         flags = ("--progress", "--no-tags", "--no-write-fetch-head")
-        fetched = self._run("fetch", *flags, "origin", f"+{_BRANCH}:{TRACKING}")
+        command = ("fetch", *flags, "origin", f"+{_BRANCH}:{TRACKING}")
+        fetched = self._run(*command)
         if not fetched.returncode:
             return self._vault.git.resolve(TRACKING)
         # A second try would ask for a passphrase again, and count towards a ban.
@@ -115,7 +116,7 @@ class Remote:
             raise self._failure(fetched)
         if _BRANCH in branches:
             # Another machine may have made the branch in between.
-            fetched = self._run("fetch", *flags, "origin", f"+{_BRANCH}:{TRACKING}")
+            fetched = self._run(*command)
             if fetched.returncode:
                 raise self._failure(fetched)
             return self._vault.git.resolve(TRACKING)
@@ -283,17 +284,13 @@ def not_a_vault(why: str) -> CarnetError:
 
 def publish_sync_time(vault: Vault, machine: str) -> None:
     """Publish this machine's sync time, hourly since it takes two connections. Never raises."""
-    git, ref = (
-        vault.git,
-        _MACHINE_REFS + quote(machine, safe="").replace(".", "%2E").replace("~", "%7E"),
-    )
+    git, remote = vault.git, Remote(vault, timeout=_PUBLISH_TIMEOUT_SECONDS)
+    ref = _MACHINE_REFS + quote(machine, safe="").replace(".", "%2E").replace("~", "%7E")
     with suppress(CarnetError, OSError):
         if 0 <= time.time() - last_syncs(vault).get(machine, 0) < _PUBLISH_INTERVAL_SECONDS:
             return
         git.run("update-ref", ref, new_commit(git, git.text("mktree", input=b""), [], "Synced\n"))
-        Remote(vault, timeout=_PUBLISH_TIMEOUT_SECONDS).push_and_fetch_refs(
-            ref, f"{_MACHINE_REFS}*"
-        )
+        remote.push_and_fetch_refs(ref, f"{_MACHINE_REFS}*")
 
 
 def last_syncs(vault: Vault) -> dict[str, int]:

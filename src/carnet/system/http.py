@@ -25,8 +25,6 @@ T = TypeVar("T")
 class ResponseTooLarge(Exception):
     """A response was longer than the limit given to `read_at_most`."""
 
-    pass
-
 
 def client_for(url: str) -> httpx2.Client:
     """A shared client with the caller's proxy and certificate settings for this URL."""

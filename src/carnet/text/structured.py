@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -22,6 +23,15 @@ def load_json(text: str) -> Any:
         raise ValueError("it is nested too deeply") from error
     except ValueError as error:
         raise ValueError("a number is too long") from error
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Copy nested JSON data, applying `change` to each string that is not a key."""
+    if isinstance(value, Mapping):
+        return {key: map_strings(part, change) for key, part in value.items()}
+    if isinstance(value, list):
+        return [map_strings(part, change) for part in value]
+    return change(value) if isinstance(value, str) else value
 
 
 @dataclass
