@@ -58,17 +58,19 @@ class TestStream:
 @pytest.mark.skipif(sys.platform == "win32", reason="A pipe has no path.")
 def test_a_socket_s_path_fits_macos_in_bytes(tmp_path):
     fitting = "/" + "é" * 47 + "a/"
-    assert channel.place(fitting + "lock") == fitting + "socket"
+    assert channel.endpoint(fitting + "lock") == fitting + "socket"
     assert len(os.fsencode(fitting + "socket")) == 103
     lock = write(tmp_path / ("é" * 48) / "lock", "")
-    assert len(os.fsencode(channel.place(str(lock)))) < 60
+    assert len(os.fsencode(channel.endpoint(str(lock)))) < 60
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="Only pipes share their names.")
 def test_a_pipe_with_a_dead_daemon_s_name_is_not_trusted(home):
     address = Address(str(home))
     write(home / "state/daemon/lock", f"{os.urandom(16).hex()}\n1")
-    with closing(channel.Stream(channel._create_pipe(channel.place(address.lock), is_first=True))):
+    with closing(
+        channel.Stream(channel._create_pipe(channel.endpoint(address.lock), is_first=True))
+    ):
         assert connection.connect(address) is None
 
 

@@ -88,7 +88,7 @@ def _embed(caller: Caller) -> int:
 
 def _give_project(caller: Caller, files: list[str], met: set[int], dry_run: bool) -> list[str]:
     """Assign the caller's project to the conversations just read, where they have none."""
-    archive, project = caller.store.archive, caller.needed_project()
+    archive, project = caller.store.archive, caller.require_project()
     sql = (
         f"SELECT DISTINCT conversation, place FROM passages WHERE conversation {AMONG}"
         f" OR file IN (SELECT n FROM files WHERE path {AMONG})"

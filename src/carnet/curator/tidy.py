@@ -50,7 +50,7 @@ def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
         for memory in store.files.seen(visibility, limit=COMPARED)
         for other, relation in find_related(caller, memory, embeddings_at(store.database, memory))
         if caller.covers(memory)
-        and caller.beside(memory, other)
+        and caller.same_location(memory, other)
         and not are_kept_apart(memory, other)
     ]
     pairs: list[Pair] = []
@@ -178,7 +178,7 @@ def _merges(caller: Caller, memories: list[Memory]) -> Iterator[TidyStep]:
 
 def _repeats(caller: Caller, memory: Memory, other: Memory) -> bool:
     return (
-        caller.beside(memory, other)
+        caller.same_location(memory, other)
         and memory.key in (None, other.key)
         and is_same_wording(other.content, memory.content)
     )

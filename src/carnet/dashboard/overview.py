@@ -77,12 +77,12 @@ def _card(caller: Caller, item: InboxItem) -> ReviewCard:
 def _answers(caller: Caller, item: InboxItem) -> list[tuple[str, str]]:
     memory, others = item.memory, item.others
     if item.kind == "conflict":
-        is_apart = not all(caller.beside(memory, other) for other in others)
+        is_apart = not all(caller.same_location(memory, other) for other in others)
         fate = "become history, or are forgotten if they are in another vault or scope"
         return [("Keep this one", f"The others {fate if is_apart else 'become its history'}.")]
     if item.kind == "correction":
         replacing = f"{others[0].id} becomes history, and {memory.id} takes its place."
-        if not caller.beside(memory, others[0]):
+        if not caller.same_location(memory, others[0]):
             replacing = f"In its own project, {memory.id} overrides {others[0].id}."
         return [("Replace the older", replacing), ("Both are true", _KEEP_BOTH)]
     if item.kind == "duplicate":

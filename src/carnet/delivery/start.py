@@ -197,7 +197,7 @@ def at_start(
 
 
 def _notices(caller: Caller) -> list[str]:
-    how_to_join = project_warnings(caller, writes=False) if caller.relative else []
+    how_to_join = project_warnings(caller, writes=False) if caller.same_history else []
     return [f"Note: {notice}" for notice in [*caller.store.notices(), *how_to_join]]
 
 

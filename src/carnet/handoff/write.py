@@ -45,7 +45,9 @@ def hand_off(
     given, packet = packet, without_private_parts(packet)
     left_out = [LEFT_OUT] if packet != given else []
     if caller.origin.first_sent:
-        for begun in map(packet_of, filter(caller.saved_before, store.files.handoffs(None))):
+        for begun in map(
+            packet_of, filter(caller.saved_by_earlier_try, store.files.handoffs(None))
+        ):
             if begun.get("goal") == packet.get("goal"):
                 # Reusing the id replaces the interrupted handoff, and adds its missing lessons.
                 packet = {"id": begun["id"]} | packet
@@ -99,7 +101,9 @@ def hand_off(
         for memory in learned:
             plan = consolidate(caller, memory, dated=False)
             # A chain of handoffs repeats its lessons, which must not confirm or revive them.
-            known = [m for m in store.files.with_text(memory.body) if caller.beside(memory, m)]
+            known = [
+                m for m in store.files.with_text(memory.body) if caller.same_location(memory, m)
+            ]
             if memory.is_on("lasting") and not held:
                 store.save(_mark_lasting(caller, known), caller.actor)
             if plan.status != "duplicate" and not known:
@@ -151,7 +155,7 @@ def _forget_dropped_lessons(caller: Caller, earlier: Memory, learned: list[Memor
         for memory in caller.store.files.with_text(text)
         if memory.state == "current"
         and memory.sources == [f"handoff:{packet_id(earlier)}"]
-        and caller.beside(memory, earlier)
+        and caller.same_location(memory, earlier)
         and not protection(caller, memory)
     ]
 

@@ -80,7 +80,7 @@ def as_proposal_if_overruling(caller: Caller, new: Memory, protected: Protection
     files, reasons = caller.store.files, []
     replaced = [old for id in new.ids("supersedes") for old in files.with_id(id)]
     for old in (old for old in replaced if old.vault == new.vault):
-        if new.state == old.state == "current" and not caller.beside(new, old):
+        if new.state == old.state == "current" and not caller.same_location(new, old):
             reasons.append(f"It replaces {old.id} in another scope, so a person has to agree.")
         elif (reason := protected(old)) and new.state == old.state == "current":
             reasons.append(reason)
@@ -147,7 +147,9 @@ class Batch:
 
     def copy_of(self, caller: Caller, new: Memory) -> Memory | None:
         alike = [*self.files.with_fact(new.body), *self._texts.get(_duplicate_key(new), ())]
-        copies = (copy for copy in alike if caller.beside(new, copy) and _says_the_same(copy, new))
+        copies = (
+            copy for copy in alike if caller.same_location(new, copy) and _says_the_same(copy, new)
+        )
         return next(copies, None)
 
     def queue(self, changes: list[Change], outcome: str, new: Memory | None = None) -> None:
@@ -220,7 +222,7 @@ class Additions:
         """An added memory in the same scope that shares about half its words or more with `old`."""
         own = _words(old)
         alike = (new for new, words in self._added if 4 * len(own & words) >= len(own) + len(words))
-        return next((new for new in alike if self._caller.beside(old, new)), None)
+        return next((new for new in alike if self._caller.same_location(old, new)), None)
 
 
 def retire(batch: Batch, memory: Memory, path: str, *, is_withdrawn: bool) -> None:

@@ -54,7 +54,7 @@ def export(
     unread = [file for where, file, _ in files.problems() if where == vault]
     notes = []
     if _is_for_one_project(caller.origin):
-        project = caller.needed_project()
+        project = caller.require_project()
         if project not in caller.projects.all:
             raise CarnetError(
                 "not_found", f"No project is called {project.name!r}. Check the name."
@@ -105,7 +105,7 @@ def _of_project(caller: Caller, files: list[Memory]) -> list[Memory]:
 
 def _self_contained(caller: Caller, file: Memory, ids: set[str]) -> Memory:
     """The file without links that leave the caller's project. `ids` are the project's memories."""
-    folders = caller.needed_project().folders
+    folders = caller.require_project().folders
 
     def is_outside(target: str) -> bool:
         project = scope_of(target).project

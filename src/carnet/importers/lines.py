@@ -210,7 +210,7 @@ class LineImporter:
             copy.state == "outdated"
             and not (dated and new.key and copy.date != new.date)
             and new.key in (None, copy.key)
-            and caller.beside(new, copy)
+            and caller.same_location(new, copy)
             for copy in self._batch.files.with_text(new.body)
         )
 

@@ -69,13 +69,13 @@ class ScopeResolver:
         if parent := tool_scope.or_worktree_of:
             found = self._known(parent, ())
             # A project known only by name may be several that an earlier release merged.
-            aliases = found.needed_project().aliases if found else ()
+            aliases = found.require_project().aliases if found else ()
             is_repository = any(not alias.startswith(NAMED) for alias in aliases)
             if found and (is_repository or tool_scope.is_parent_known):
                 return found
             name = parent if tool_scope.is_parent_known else name
         there = relocate(self._caller, project=name, dry_run=True)
-        self._without_repository[there.needed_project().name] = None
+        self._without_repository[there.require_project().name] = None
         return there
 
     def _known(self, name: str, folders: tuple[str, ...]) -> Caller | None:

@@ -169,7 +169,7 @@ def linked(caller: Caller, memory: Memory) -> list[Memory]:
         m.id: m
         for linked in found
         for m in latest(files, linked)
-        if m.id != memory.id and (visibility.sees(m) or caller.beside(m, memory))
+        if m.id != memory.id and (visibility.sees(m) or caller.same_location(m, memory))
     }
     return list(current.values())
 

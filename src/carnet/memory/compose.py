@@ -270,7 +270,9 @@ def _scope(caller: Caller, request: Remember, text: str, replaced: list[Memory])
     for old in replaced:
         # If the text is already stored in the old memory's scope, the replacement happens there.
         copies = (m for m in caller.store.files.with_text(text) if m.state == "current")
-        if not _is_wider(caller, old, here, None) or any(caller.beside(m, old) for m in copies):
+        if not _is_wider(caller, old, here, None) or any(
+            caller.same_location(m, old) for m in copies
+        ):
             return old.scope
     return here
 

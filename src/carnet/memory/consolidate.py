@@ -108,7 +108,7 @@ def consolidate(
         if memory.state != "current" and not (copy and memory.id in copy.ids("supersedes")):
             raise _no_longer_current(caller, memory)
     # Correcting one side of a conflict also supersedes the other sides.
-    sides = [m for old in replaced for m in rivals(caller, old) if caller.beside(new, m)]
+    sides = [m for old in replaced for m in rivals(caller, old) if caller.same_location(new, m)]
     exceptions = _needless_exceptions(caller, new, replaced, wider)
     standing = {m.id: m for m in replaced + holders + sides + exceptions if m.state == "current"}
     losers = [memory for memory in standing.values() if not copy or memory.id != copy.id]
@@ -132,7 +132,7 @@ def _needless_exceptions(
 ) -> list[Memory]:
     """Return the overrides to retire: those in the new memory's scope, or with its text."""
     files = caller.store.files
-    earlier = [m for old in wider for m in overriders(files, old) if caller.beside(new, m)]
+    earlier = [m for old in wider for m in overriders(files, old) if caller.same_location(new, m)]
     narrower = (m for old in replaced for m in overriders(files, old) if m.vault == new.vault)
     return earlier + [m for m in narrower if is_same_text(m.content, new.body)]
 
@@ -140,7 +140,9 @@ def _needless_exceptions(
 def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[Memory]:
     """Return the other memories with this one's key, in its vault and scope."""
     found = caller.store.files.with_key(memory.key, state) if memory.key else []
-    return [other for other in found if other.id != memory.id and caller.beside(memory, other)]
+    return [
+        other for other in found if other.id != memory.id and caller.same_location(memory, other)
+    ]
 
 
 def outranked(caller: Caller, new: Memory) -> list[Memory]:
@@ -149,7 +151,7 @@ def outranked(caller: Caller, new: Memory) -> list[Memory]:
     there = replace(caller, project=caller.project_of(own.project) if own.project else None)
     for old in caller.store.files.with_key(new.key, "current") if new.key else []:
         is_wider = f"{own.module}/".startswith(f"{old.scope.module}/") or not old.scope.module
-        is_other = not caller.beside(new, old) and not is_same_text(old.content, new.body)
+        is_other = not caller.same_location(new, old) and not is_same_text(old.content, new.body)
         if is_wider and is_other and old.id != new.id and there.visibility().sees(old):
             found.append(old)
     return found
@@ -166,7 +168,7 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
     unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
     headed = [memory for memory in files.with_fact(new.body) if is_same_fact(memory, new)]
     for memory in [*files.with_text(new.body), *unchanged, *headed]:
-        if memory.state != state or not caller.beside(new, memory):
+        if memory.state != state or not caller.same_location(new, memory):
             continue
         corrects_it = memory.id in new.ids("supersedes") or (new.key and new.key == memory.key)
         # A correction may change only capitalisation.

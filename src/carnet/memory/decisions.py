@@ -182,7 +182,7 @@ def _approval(caller: Caller, item: InboxItem) -> list[Change]:
         if any(proposal.get("replace_with") for proposal in memory.entries("disputed")):
             raise CarnetError("outdated", f"What was to replace {memory.id} is gone. Reject it.")
         return [forgetting(caller, memory)]
-    beside = [other for other in item.others if caller.beside(memory, other)]
+    beside = [other for other in item.others if caller.same_location(memory, other)]
     fields = confirmation(caller, memory, beside[0] if item.kind == "duplicate" else None)
     if item.kind != "conflict":
         fields |= {"key": beside[0].key} if beside and beside[0].key and not memory.key else {}

@@ -75,7 +75,7 @@ def planned(caller: Caller, memories: Sequence[Memory]) -> Changed:
 
 def forget_project(caller: Caller, vault: str = PERSONAL, *, dry_run: bool = False) -> Changed:
     """Forget all that this project has in a vault."""
-    visibility = Visibility(None, frozenset(caller.needed_project().folders))
+    visibility = Visibility(None, frozenset(caller.require_project().folders))
     files, vault = caller.store.files, caller.store.vault(vault).name
     found = [
         *files.seen(visibility),

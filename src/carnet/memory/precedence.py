@@ -92,7 +92,9 @@ def rivals(caller: Caller, memory: Memory) -> list[Memory]:
     if not (found or memory.key):
         return []
     if memory.key:
-        found += [m for m in files.with_key(memory.key, "current") if caller.beside(memory, m)]
+        found += [
+            m for m in files.with_key(memory.key, "current") if caller.same_location(memory, m)
+        ]
         tied = winners(caller, memory)
         found += tied if memory in tied else []
     visibility = caller.visibility(all_projects=True)

@@ -26,7 +26,9 @@ def likely_corrections(caller: Caller, memories: list[Memory]) -> list[list[Memo
     """For each memory, return up to three others that seem to correct it, newest first."""
     found = []
     for memory, linked in zip(memories, caller.store.correcting(memories), strict=True):
-        newer = [m for m in linked if caller.visibility().sees(m) or caller.beside(m, memory)]
+        newer = [
+            m for m in linked if caller.visibility().sees(m) or caller.same_location(m, memory)
+        ]
         newer = [other for other in newer if may_follow(caller, memory, other)]
         found.append(sorted(newer, key=lambda other: str(other.affirmed), reverse=True)[:3])
     return found
@@ -102,7 +104,7 @@ def possible_replacements(caller: Caller, memory: Memory) -> list[Memory]:
         for newer in latest(files, first)
         if newer.id != memory.id
         and memory.id not in newer.ids("overrides")
-        and (caller.visibility().sees(newer) or caller.beside(newer, memory))
+        and (caller.visibility().sees(newer) or caller.same_location(newer, memory))
         and could_replace(caller, memory, newer, was_asked=True)
     }
     return sorted(found.values(), key=lambda newer: str(newer.date), reverse=True)

@@ -125,7 +125,7 @@ def _compose(caller: Caller, request: Remember) -> Memory:
 def _already_stored(caller: Caller, request: Remember, new: Memory) -> Plan | None:
     """Return a plan with no changes if the request is a retry, or only quotes stored memories."""
     if caller.origin.first_sent:
-        for stored in filter(caller.saved_before, caller.store.files.with_text(new.body)):
+        for stored in filter(caller.saved_by_earlier_try, caller.store.files.with_text(new.body)):
             if stored.state == "draft":
                 return Plan("pending", stored)
             losers = [caller.find(id) for id in stored.ids("supersedes")]

@@ -254,7 +254,7 @@ def _recorded_corrections(caller: Caller, memory: Memory) -> Iterator[InboxItem]
     project = caller.project_of(scope.project) if ids and scope.project else None
     there = replace(caller, project=project, folder=scope.module or "")
     for old in (old for id in ids for old in files.with_id(id)):
-        is_likely = caller.beside(memory, old) and memory in corrections_of(there, old)
+        is_likely = caller.same_location(memory, old) and memory in corrections_of(there, old)
         if is_likely or memory in possible_replacements(there, old):
             yield InboxItem("correction", memory, _MAY_CORRECT, [old])
 
@@ -275,7 +275,9 @@ def _items_by_similarity(caller: Caller, memory: Memory) -> Iterator[InboxItem]:
         if (
             are_kept_apart(memory, other)
             or not is_older
-            or not (caller.beside(memory, other) or (is_exception and memory.vault == PERSONAL))
+            or not (
+                caller.same_location(memory, other) or (is_exception and memory.vault == PERSONAL)
+            )
         ):
             continue
         if relation == "corrects" and not may_follow(there, other, memory):

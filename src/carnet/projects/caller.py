@@ -45,7 +45,7 @@ class Caller:
     repository: Repository | None = None
     parents: tuple[str, ...] = ()
     """In a submodule: the folders of the projects that hold it."""
-    relative: Project | None = None
+    same_history: Project | None = None
     """For a new project: a known project whose repository has the same first commit."""
 
     @property
@@ -75,7 +75,7 @@ class Caller:
         if self.origin.progress:
             self.origin.progress(stage, done, total)
 
-    def saved_before(self, memory: Memory) -> bool:
+    def saved_by_earlier_try(self, memory: Memory) -> bool:
         """Whether an earlier attempt at this request stored the memory before its daemon died."""
         first_sent = self.origin.first_sent
         made = next((time_of(entry.get("at")) for entry in memory.entries("generated")), None)
@@ -103,10 +103,10 @@ class Caller:
             raise CarnetError("invalid", f"A module cannot go with the scope {kind}. Give one.")
         if kind == "global":
             return Scope()
-        project = self.needed_project()
+        project = self.require_project()
         return Scope(project.folders[0], self.module_path(module) if kind == "module" else None)
 
-    def needed_project(self) -> Project:
+    def require_project(self) -> Project:
         if not self.project:
             raise CarnetError(
                 "no_project",
@@ -117,7 +117,7 @@ class Caller:
 
     def module_path(self, module: str | None) -> str:
         """Resolve a module's name or path to a path. None means the caller's current module."""
-        named = self.needed_project().modules
+        named = self.require_project().modules
         if module is None:
             around = [path for path in named.values() if self.is_inside(path)]
             path = max(around, key=len, default=self.folder)
@@ -137,7 +137,7 @@ class Caller:
             return one == other
         return one.module == other.module and other.project in self.project_of(one.project).folders
 
-    def beside(self, one: Memory, other: Memory) -> bool:
+    def same_location(self, one: Memory, other: Memory) -> bool:
         """Whether two memories are in one vault and scope, and for the same machines."""
         same_readers = (one.vault, one.machine) == (other.vault, other.machine)
         return same_readers and self.same_scope(one.scope, other.scope)

@@ -56,8 +56,10 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
         root, project = bound[0], projects.in_folder(bound[1])
     folder = "/".join(cwd.relative_to(root).parts) if cwd and root else ""
     parents = _parents(store, projects, repository)
-    relative = _same_history_project(projects, project) if project and not name else None
-    caller = Caller(store, origin, projects, project, root, folder, repository, parents, relative)
+    same_history = _same_history_project(projects, project) if project and not name else None
+    caller = Caller(
+        store, origin, projects, project, root, folder, repository, parents, same_history
+    )
     # A caller with no folder on this machine can name its module instead.
     return replace(caller, folder=caller.module_path(origin.module)) if origin.module else caller
 
@@ -189,4 +191,4 @@ def _last_checkout(caller: Caller) -> Path | None:
 
 
 def _checkout_file(caller: Caller) -> Path:
-    return caller.store.home.cache / f"checkout-{digest(caller.needed_project().folders[0])}"
+    return caller.store.home.cache / f"checkout-{digest(caller.require_project().folders[0])}"

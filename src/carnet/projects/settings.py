@@ -21,8 +21,8 @@ _NO_PROJECT = (
 def project_warnings(caller: Caller, *, writes: bool) -> list[str]:
     """Notes for a result when the caller's project is missing, new or probably the wrong one."""
     known, named = caller.projects, caller.origin.project
-    if caller.relative:
-        name = clip(caller.relative.name, 60)
+    if caller.same_history:
+        name = clip(caller.same_history.name, 60)
         return [
             f"This repository has the same first commit as the project {name}, but another remote. "
             f"If they are one, `carnet project set {shlex.quote(name)}` joins them."
@@ -100,7 +100,7 @@ def set_project(caller: Caller, name: str) -> ProjectInfo:
 
 def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:
     """Name a folder of the repository, or with None, drop the name."""
-    project, name = caller.needed_project(), checked_label(name, "module's name")
+    project, name = caller.require_project(), checked_label(name, "module's name")
     modules = {other: p for other, p in project.modules.items() if folded(other) != folded(name)}
     if path is not None:
         folder = caller.folder if path == "." else checked_label(path, "module's path")
@@ -114,7 +114,7 @@ def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:
 
 def use_project(caller: Caller, name: str, *, remove: bool = False) -> ProjectInfo:
     """Recall another project's memories here too."""
-    project, used = caller.needed_project(), caller.projects.named(name)
+    project, used = caller.require_project(), caller.projects.named(name)
     if not used:
         raise CarnetError(
             "not_found",

@@ -100,7 +100,7 @@ class Stream:
         return self._writing.event if self._writing else None
 
 
-def place(lock: str) -> str:
+def endpoint(lock: str) -> str:
     """The name of the pipe for the daemon that has this lock file."""
     with open(lock, "rb") as file:
         name, is_whole, _ = file.read().partition(b"\n")
@@ -111,7 +111,7 @@ def place(lock: str) -> str:
 
 def connect(lock: str, seconds: float) -> Stream:
     """Connect to the daemon's pipe. Raise TimeoutError if it exists but accepts no caller."""
-    name = place(lock)
+    name = endpoint(lock)
     try:
         stream = _open(name)
     except OSError as error:
@@ -124,7 +124,7 @@ def connect(lock: str, seconds: float) -> Stream:
         raise TimeoutError from error
     try:
         # Anyone can take the name of a daemon that has died, and would be sent our environment.
-        if not _is_held(lock) or place(lock) != name:
+        if not _is_held(lock) or endpoint(lock) != name:
             raise ConnectionRefusedError("the pipe is not the daemon's")
     except OSError:
         stream.close()
@@ -175,7 +175,7 @@ class Listener:
             os.set_handle_inheritable(handle, False)
         self._lock, self._held = lock, msvcrt.open_osfhandle(held, os.O_APPEND)
         os.write(self._held, str(os.getpid()).encode())
-        self._name, self._status, self._waiting = place(lock), os.stat(lock), listening
+        self._name, self._status, self._waiting = endpoint(lock), os.stat(lock), listening
 
     def accept(self) -> Stream:
         try:
@@ -195,7 +195,7 @@ class Listener:
 
     is_reachable = has_its_lock
 
-    def make_room(self) -> None:
+    def release(self) -> None:
         """Release the lock, so that another daemon can start."""
         os.ftruncate(self._held, 0)
         os.close(self._held)

@@ -22,7 +22,7 @@ Stream = _socket.socket
 _LONGEST_PATH = 103
 
 
-def place(lock: str) -> str:
+def endpoint(lock: str) -> str:
     """The path of the socket for the daemon that has this lock file."""
     path = os.path.join(os.path.dirname(lock), "socket")
     if len(os.fsencode(path)) <= _LONGEST_PATH:
@@ -34,7 +34,7 @@ def place(lock: str) -> str:
 
 def connect(lock: str, seconds: float) -> Stream:
     """Connect to the daemon's socket. Raise OSError if it is another user's or sandbox's."""
-    path = place(lock)
+    path = endpoint(lock)
     _check_private(os.path.dirname(path))
     stream = Stream(_socket.AF_UNIX)
     try:
@@ -62,7 +62,7 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
             return False
         held.truncate(0)
         os.write(held.fileno(), _namespaces() + b"\n")
-        os.makedirs(folder := os.path.dirname(path := place(lock)), mode=0o700, exist_ok=True)
+        os.makedirs(folder := os.path.dirname(path := endpoint(lock)), mode=0o700, exist_ok=True)
         _check_private(folder)
         if os.path.lexists(path):
             os.unlink(path)
@@ -124,7 +124,7 @@ class Listener:
     def is_reachable(self) -> bool:
         return self.has_its_lock() and os.path.exists(self._path)
 
-    def make_room(self) -> None:
+    def release(self) -> None:
         """Release the lock and remove the socket, so that another daemon can start."""
         import fcntl
         from contextlib import suppress

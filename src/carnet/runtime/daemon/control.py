@@ -16,7 +16,7 @@ def status(home: str) -> DaemonStatus:
         with closing(connection), suppress(Lost, OSError):
             connection.send({"door": "status"})
             if pid := connection.receive().get("pid"):
-                return DaemonStatus(running=True, pid=pid, socket=channel.place(address.lock))
+                return DaemonStatus(running=True, pid=pid, socket=channel.endpoint(address.lock))
     return DaemonStatus(running=False)
 
 

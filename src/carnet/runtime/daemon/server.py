@@ -90,7 +90,7 @@ class Daemon:
         with self._mutex:
             if self.leaving.is_set():
                 return
-            self._listener.make_room()
+            self._listener.release()
             self.leaving.set()
 
     def _finish(self) -> NoReturn:
