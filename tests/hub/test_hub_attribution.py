@@ -26,7 +26,7 @@ def push(team, tmp_path):
         git(clone, *pull) if clone.exists() else person.clone(team, clone)
         assert person.machine().publish(team, clone, files)[0] == 0
         git(clone, *pull)
-        return lambda path=PATH: frontmatter.parse((clone / path).read_text()).fields
+        return lambda path=PATH: frontmatter.parse((clone / path).read_text("utf-8-sig")).fields
 
     return push
 
@@ -45,6 +45,10 @@ def test_another_member_s_name_gives_way_to_the_pusher_s(owner, writer, push):
     push(owner, {"global/first.md": signed("human:olive")})
     names = [f"human:{owner.name}", f"Human: {owner.name.upper()}", "human:olive"]
     files = {f"global/{n}.md": signed(name) for n, name in enumerate(names)}
+    # One file is saved as on Windows, with a key in another case.
+    files["global/0.md"] = "\ufeff" + files["global/0.md"].replace("\n", "\r\n").replace(
+        "verified", "Verified"
+    )
     fields = push(writer, files | {PATH: signed(f"{owner.name}/claude")})
 
     for path, name in zip(files, names, strict=True):
