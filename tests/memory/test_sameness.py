@@ -81,3 +81,12 @@ def test_capture_proposes_both_rules_that_differ_as_code(open_memory, repository
     memory = open_memory(repository)
     assert [proposal.text for proposal in memory.capture(notes).proposals] == rules
     assert memory.capture(notes).proposals == []
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_a_line_that_is_changed_as_code_is_replaced_by_the_next_import(open_memory, tmp_path):
+    memory, file = open_memory(), tmp_path / "rules.jsonl"
+    for text in (SAFE, FORCED):
+        write(file, "".join(f'{{"text": "{own}"}}\n' for own in (text, "Never push on Fridays.")))
+        memory.import_path(file)
+    assert {entry.text for entry in memory.list().memories} == {FORCED, "Never push on Fridays."}

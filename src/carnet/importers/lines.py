@@ -22,7 +22,7 @@ from carnet.model.arguments import Argument, arguments_of, checked, plain_hint
 from carnet.model.fields import as_list
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
-from carnet.model.sameness import fingerprint
+from carnet.model.sameness import fingerprint, is_same_text
 from carnet.projects.caller import Caller
 from carnet.projects.locate import relocate
 from carnet.projects.repository import display_path, source_of
@@ -168,10 +168,15 @@ class LineImporter:
         batch = self._batch
         if not batch.added:
             return
-        texts = {fingerprint(line.options["text"]) for line in self._lines}
+        texts: dict[str, list[str]] = {}
+        for text in (line.options["text"] for line in self._lines):
+            texts.setdefault(fingerprint(text), []).append(text)
         additions = Additions(batch, batch.added)
         for memory in batch.files.quoting(self._source):
-            is_there = memory.id in self._repeated or fingerprint(memory.body) in texts
+            alike = texts.get(fingerprint(memory.body), [])
+            is_there = memory.id in self._repeated or any(
+                is_same_text(t, memory.body) for t in alike
+            )
             is_own = memory.text("imported_from") == self._source
             if not is_own or is_there or not (newer := additions.rewording(memory)):
                 continue
