@@ -201,11 +201,11 @@ def test_only_the_chosen_tools_can_be_called_and_the_choice_is_kept(memory, add)
     assert listed() == ["echo", "chatter"]
     approve(memory, "tool", tools=["!CHATTER"])
     assert listed() == ["echo"]
-    with refused("not_found", "leaves no tool"):
+    with refused("not_found", "No tool of"):
         approve(memory, "tool", read_only=True)
     approve(memory, "tool", tools=["*"], read_only=True)
     assert listed() == ["about"]
-    with refused("not_found", "leaves no tool"):
+    with refused("not_found", "No tool of"):
         approve(memory, "tool", tools=["misspelt"])
 
 
@@ -258,7 +258,7 @@ def test_a_vault_cannot_take_an_upstreams_name_or_name_a_program(memory, add, va
         (["sh", f"--key={made_up_key()}"], {}, "secret", "carnet secret set"),
         (["sh"], {"env": [f"KEY={made_up_key()}"]}, "secret", "carnet secret set"),
         (["sh"], {"secret": [f"KEY={made_up_key()}"]}, "invalid", "a secret's name"),
-        (["sh"], {"timeout": float("nan")}, "invalid", "over 0 seconds"),
+        (["sh"], {"timeout": float("nan")}, "invalid", "must be over 0"),
         (["http://example.com/mcp"], {}, "invalid", "Use https"),
         (["https://example.com/mcp"], {"env": ["Host=other"]}, "invalid", "cannot be set"),
     ],
