@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import lru_cache
 
 from carnet.delivery.results import Context
 from carnet.memory.precedence import exceptions, flagged, winners
@@ -125,10 +126,16 @@ def headline(memory: Memory) -> str:
 
 def _subject(memory: Memory, *, even_if_said: bool = False) -> str:
     """The title or heading, if the text does not begin with it anyway."""
-    opening = title_of(memory.content)
-    subject = memory.title.removesuffix(opening).removesuffix(": ").rpartition(" / ")[2]
+    return _subject_of(memory.title, memory.content, even_if_said)
+
+
+# Every start asks this of the same rules, several times each.
+@lru_cache(maxsize=512)
+def _subject_of(title: str, text: str, even_if_said: bool) -> str:
+    opening = title_of(text)
+    subject = title.removesuffix(opening).removesuffix(": ").rpartition(" / ")[2]
     words = set(re.findall(r"\w+", folded(subject)))
-    said = set(re.findall(r"\w+", folded(memory.content[: 2 * len(subject) + 20])))
+    said = set(re.findall(r"\w+", folded(text[: 2 * len(subject) + 20])))
     adds = even_if_said or len(words - said) * 2 >= len(words)
     return clip(subject, 90) if words and adds else ""
 

@@ -4,6 +4,7 @@ In doubt both rules are kept, since a hidden rule costs more than a repeated one
 """
 
 import re
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -43,15 +44,20 @@ _MOST_READ = 250
 _MOST_TOO_LONG = 8
 _MOST_TYPES = 4
 
+_places: dict[int, tuple[int, str]] = {}
+"""The rank and group of each live `Memory`, by its `id()`, since it cannot be hashed."""
+
 
 def repeats(caller: Caller, memory: Memory, shown: Memory) -> bool:
     one, other = shown.content, memory.content
-    if max(len(one), len(other)) > _LONGEST or are_kept_apart(memory, shown):
+    if max(len(one), len(other)) > _LONGEST:
+        return False
+    # This runs for every pair of rules, so the test that most pairs fail comes first.
+    if not adds_nothing_to(one, other, lambda: closeness(caller, memory, shown)):
         return False
     # Under another heading, the same words are about something else.
-    if memory.is_excerpt and shown.is_excerpt and memory.sources == shown.sources:
-        return False
-    return adds_nothing_to(one, other, lambda: closeness(caller, memory, shown))
+    is_same_file = memory.is_excerpt and shown.is_excerpt and memory.sources == shown.sources
+    return not (is_same_file or are_kept_apart(memory, shown))
 
 
 def is_shareable(caller: Caller, memory: Memory) -> bool:
@@ -229,8 +235,17 @@ def _in_order(caller: Caller, memories: list[Memory]) -> Iterator[tuple[str, Mem
 
 
 def _place(caller: Caller, memory: Memory) -> tuple[int, str]:
-    rank = standing_of(memory)
-    if rank is None or caller.binds(memory):
+    if caller.binds(memory):
+        return -1, _BINDING
+    # Ranking 250 rules takes a fifth of a start, and the index returns the same objects each time.
+    if (key := id(memory)) not in _places:
+        _places[key] = _own_place(memory)
+        weakref.finalize(memory, _places.pop, key, None)
+    return _places[key]
+
+
+def _own_place(memory: Memory) -> tuple[int, str]:
+    if (rank := standing_of(memory)) is None:
         return -1, _BINDING
     if rank == Standing.PINNED:
         return rank, _PINNED
