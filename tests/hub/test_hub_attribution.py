@@ -1,9 +1,16 @@
 """A push to a team's vault cannot put words under another member's name."""
 
 import pytest
+from sqlalchemy import select
 
+from carnet.hub.access import User
+from carnet.hub.accounts.schema import users, vaults
+from carnet.hub.attribution import note_push
+from carnet.hub.hub import Hub
+from carnet.hub.repository import Repository
 from carnet.text import frontmatter
 from helpers import git
+from hubs import commit
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
 
@@ -95,3 +102,27 @@ def test_pins_and_confirmations_sync_from_a_machine_whose_login_is_taken(
     cli("forget", mistake, "--purge", "--yes")
     cli("sync")
     assert "Nothing relevant" in owner.tool("recall", query="standups")
+
+
+@pytest.mark.parametrize("next_write", ["a tool", "a push"])
+def test_a_push_that_a_crash_left_uncorrected_is_corrected_before_the_next_write(
+    hub, owner, team, writer, push, tmp_path, next_write
+):
+    push(owner, {"global/first.md": "The first note."})
+    with hub.folder.database() as connection:
+        id = connection.scalar(select(vaults.c.id).where(vaults.c.team == team))
+        user = connection.scalar(select(users.c.id).where(users.c.name == writer.name))
+    repository, clone = Repository(hub.folder.root / "vaults" / id), tmp_path / "crashed"
+    commit(writer.clone(team, clone), {PATH: signed(f"human:{owner.name}")})
+    # This is all that a replica has done if it dies once git has taken the push.
+    with Hub(hub.folder.root) as same, same.database.locked([id]):
+        note_push(repository, User(user, writer.name, ""), is_owner=False)
+        git(clone, "push", "-q", repository.git.folder, "main")
+
+    if next_write == "a tool":
+        owner.remember("Standups are at ten", vault=team)
+    else:
+        # The correction gets there first, so this push has to be made again.
+        owner.machine().publish(team, tmp_path / "late", {"global/late.md": "A late note."})
+    fields = frontmatter.parse(git(repository.git.folder, "show", f"main:{PATH}")).fields
+    assert authors(fields) == [f"human:{writer.name}"] * 2

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import fields_of, seen_as, with_store
+from carnet.text import frontmatter
+from helpers import fields_of, git, seen_as, with_store, write
 from machines import converge
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -78,3 +79,24 @@ def test_a_claim_is_kept_without_effect_when_its_memory_moves_or_is_confirmed(la
     assert by_title(laptop)["Claimed"].fields["source_verified"] == [CLAIMED]
     laptop.confirm(found["Later"].id)
     assert by_title(laptop)["Later"].is_human_verified
+
+
+def test_a_claim_that_came_with_the_person_s_own_import_of_a_client_s_memory_has_no_effect(
+    machine, tmp_path
+):
+    """`setup` imported in the person's name, and 6fb023f copied the line then too."""
+    note = write(tmp_path / ".claude/projects/-shop/memory/port.md", "The port is 81.")
+    laptop, desk = machine("laptop"), machine("desk")
+    laptop.import_path(note.parent, scope="global")
+    [entry] = laptop.list().memories
+    write(
+        Path(entry.path), frontmatter.revise(Path(entry.path).read_text(), {"verified": [CLAIMED]})
+    )
+    git(laptop.vault, "commit", "-qa", "--amend", "--no-edit")
+    assert seen_as(laptop, actor="claude-code/2").forget(entry.id).status == "forgotten"
+
+    laptop.restore(entry.id)
+    laptop.confirm(entry.id)
+    desk.import_path(laptop.export(tmp_path / "all.jsonl").path)
+    for own in (laptop, desk):
+        assert seen_as(own, actor="claude-code/2").forget(entry.id).status == "pending"

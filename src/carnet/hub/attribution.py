@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from carnet.hub.access import User, short_name
+from carnet.hub.accounts import users
+from carnet.hub.hub import Hub
 from carnet.hub.repository import MAIN, Repository
 from carnet.model.fields import as_text
 from carnet.model.layout import kind_of
@@ -27,6 +29,7 @@ _SIGNED = ("generated", "verified", "forgotten", "disputed")
 
 _HUMAN = "human:"
 _LOGINS_FILE = "logins.json"
+_PUSH_FILE = "push.json"
 
 
 class _Names:
@@ -51,7 +54,29 @@ class _Names:
         return None if owner in (None, self._pusher.id) else own
 
 
-def correct_attribution(
+def note_push(repository: Repository, pusher: User, *, is_owner: bool) -> None:
+    """Write down who is about to push, so that a crash cannot leave the push uncorrected."""
+    note = {"before": repository.tip(), "pusher": vars(pusher), "is_owner": is_owner}
+    repository.custodian.save_state(_PUSH_FILE, json.dumps(note))
+
+
+def finish_push(hub: Hub, vault_id: str) -> None:
+    """Credit a noted push to its user. Call it with the vault's lock held, before any write."""
+    repository = hub.repository(vault_id)
+    if not (note := repository.custodian.read_state(_PUSH_FILE)):
+        return
+    before, pusher = note["before"], User(**note["pusher"])
+    try:
+        if repository.tip() != before:
+            accounts = users.ids_by_name(hub.database)
+            _correct(repository, before, pusher, accounts, is_owner=note["is_owner"])
+            repository.contributions.record(pusher.id, before, repository.tip())
+    finally:
+        # Also after a failure: a later attempt would credit others' writes to this user.
+        (repository.custodian.state / _PUSH_FILE).unlink()
+
+
+def _correct(
     repository: Repository,
     before: str,
     pusher: User,

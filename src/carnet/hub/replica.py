@@ -20,6 +20,7 @@ from carnet.hub.access import Access
 from carnet.hub.accounts.identities import recheck_next
 from carnet.hub.accounts.schema import vaults
 from carnet.hub.accounts.tokens import remove_expired
+from carnet.hub.attribution import finish_push
 from carnet.hub.hub import Hub
 from carnet.hub.mirrors import MirrorCache, Retry
 from carnet.hub.request_store import RequestStore, sharing_time
@@ -139,6 +140,8 @@ class Replica:
     def _store(
         self, access: Access, home: Home, held: set[str], seconds: float
     ) -> Iterator[RequestStore]:
+        for vault_id in held:
+            finish_push(self.hub, vault_id)
         with self._mirrors.opened(access.vaults.values(), held) as connections:
             for store, left in sharing_time((c.store for c in connections.values()), seconds):
                 surviving_damage(store, partial(HomeStore.complete, seconds=left))
@@ -177,9 +180,10 @@ class Replica:
             remove_expired(connection)
             ids = connection.scalars(select(vaults.c.id)).all()
         self._erasures = -1
-        # A replica may have died between receiving a purge and finishing it.
+        # A replica may have died between receiving a push or a purge and finishing it.
         for id in ids:
             with self.hub.database.locked([id]):
+                finish_push(self.hub, id)
                 self.hub.finish_purges(id)
 
 

@@ -20,8 +20,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from carnet.errors import CarnetError, disk_errors
 from carnet.hub import push_check
 from carnet.hub.access import Access, VaultAccess
-from carnet.hub.accounts import audit, users
-from carnet.hub.attribution import correct_attribution
+from carnet.hub.accounts import audit
+from carnet.hub.attribution import finish_push, note_push
 from carnet.hub.replica import Replica, log, masking_storage_errors
 from carnet.model.layout import PERSONAL
 from carnet.store.config import replace_file
@@ -144,29 +144,24 @@ class GitEndpoint:
         """Relay a push under the vault's lock. The response ends only after any purge is done."""
         repository = self._hub.repository(vault.id)
         with self._hub.database.locked([vault.id]):
-            before, is_listening = repository.tip(), True
             repository.git.sweep_locks()
+            with _logging_failures():
+                finish_push(self._hub, vault.id)
+            before, is_listening = repository.tip(), True
+            if vault.name != PERSONAL:
+                note_push(repository, access.user, is_owner=vault.role == "owner")
             for message in answer:
                 is_listening = is_listening and anyio.from_thread.run(_delivered, send, message)
+            after = repository.tip()
             with _logging_failures():
-                if (after := repository.tip()) != before:
-                    try:
-                        if vault.name != PERSONAL:
-                            self._attribute(access, vault, before)
-                    finally:
-                        self._audit(access, vault, "push", after)
+                finish_push(self._hub, vault.id)
+            if after != before:
+                with _logging_failures():
+                    self._audit(access, vault, "push", after)
             with _logging_failures():
                 self._hub.finish_purges(vault.id)
         with _logging_failures():
             self._replica.sweep()
-
-    def _attribute(self, access: Access, vault: VaultAccess, before: str) -> None:
-        """Credit what was pushed to a team's vault since `before` to the user who pushed it."""
-        repository, accounts = self._hub.repository(vault.id), users.ids_by_name(self._hub.database)
-        correct_attribution(
-            repository, before, access.user, accounts, is_owner=vault.role == "owner"
-        )
-        repository.contributions.record(access.user.id, before, repository.tip())
 
     def _audit(self, access: Access, vault: VaultAccess, action: str, commit: str) -> None:
         with self._hub.database.writing() as connection:

@@ -6,10 +6,12 @@ that history, so all machines and a hub read the memory alike, whichever of them
 """
 
 import json
+import re
 from dataclasses import replace
+from datetime import datetime, timedelta
 from functools import cached_property
 
-from carnet.model.memory import Memory
+from carnet.model.memory import Memory, time_of
 from carnet.model.sameness import fact_key
 from carnet.model.standing import is_by_a_person
 from carnet.store.vault import journal
@@ -21,7 +23,9 @@ from carnet.text.frontmatter import Fields
 IMPORTER = "process:import"
 """The author of imported memories, and the actor of the import at a session's start."""
 
-_AUTOMATIC = f"--grep=^Import .* by {IMPORTER}$"
+# A client's own memory folder, which `setup` offers to import in the person's name.
+_CLIENT_MEMORY = re.compile(r"/projects/[^/]+/memory/")
+_LONGEST_IMPORT = timedelta(hours=1)
 _INTERIM = "--grep=^Keep earlier versions$"
 
 
@@ -65,24 +69,36 @@ class ImportedClaims:
         is_pending = any(
             (event.path, event.by) == (memory.path, IMPORTER) for event in self._pending.events
         )
-        if not is_pending and memory.id not in self._automatic:
+        is_a_clients = any(map(_CLIENT_MEMORY.search, memory.sources))
+        imports = self._by_a_person.get(memory.id, set()) if is_a_clients else set()
+        if not (is_pending or imports or memory.id in self._automatic):
             return []
         listed = revisions_of(self._vault.git, memory)
         data = dict(contents(self._vault.git, (r.after.sha for r in listed if r.after)))
-        versions, is_automatic = [], False
+        versions, is_automatic, is_import = [], False, False
         for revision in listed:
             # An interim version belongs to the next commit, whose message names the actors.
             if revision.commit not in self._interim:
                 is_automatic = revision.commit in self._automatic.get(memory.id, ())
-            versions.append((data[revision.after.sha] if revision.after else None, is_automatic))
+                is_import = revision.commit in imports
+            version = data[revision.after.sha] if revision.after else None
+            is_read = is_import and _was_just_imported(memory, version, revision.at)
+            versions.append((version, is_automatic or is_read))
         pending = self._pending.versions.get(memory.path, []) if is_pending else []
         return [*reversed(versions), *((version, True) for version in pending)]
 
     @cached_property
     def _automatic(self) -> dict[str | None, set[str]]:
-        """By memory id, the commits with an automatic import that changed the memory's file."""
+        return self._imports(IMPORTER)
+
+    @cached_property
+    def _by_a_person(self) -> dict[str | None, set[str]]:
+        return self._imports("human:.*")
+
+    def _imports(self, actor: str) -> dict[str | None, set[str]]:
+        """By memory id, the commits with an import by this actor that changed the memory's file."""
         commits: dict[str | None, set[str]] = {}
-        for revision in revisions(self._vault.git, _AUTOMATIC, kinds="AM"):
+        for revision in revisions(self._vault.git, f"--grep=^Import .* by {actor}$", kinds="AM"):
             commits.setdefault(named_id(revision.path), set()).add(revision.commit)
         return commits
 
@@ -97,6 +113,19 @@ class ImportedClaims:
             return journal.pending(self._vault)
         except OSError:
             return journal.Pending()
+
+
+def _was_just_imported(memory: Memory, data: bytes | None, committed: datetime) -> bool:
+    """Whether an import made this version from a note, and did not restore it from an export."""
+    version = as_memory(memory.vault, memory.path, data)
+    if not version or version.by != IMPORTER:
+        return False
+    made = time_of(version.entries("generated")[0].get("at"))
+    if not made or committed - made > _LONGEST_IMPORT:
+        return False
+    # A commit's time is in whole seconds.
+    confirmed = filter(None, (time_of(entry.get("at")) for entry in version.entries("verified")))
+    return not any(made <= moment <= committed + timedelta(seconds=1) for moment in confirmed)
 
 
 def disowning_fields(memory: Memory, written: Fields) -> Fields:
