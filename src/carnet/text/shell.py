@@ -22,6 +22,7 @@ _OPTION = re.compile(r"-.*|[\d.]+[smhd]?|\{", re.DOTALL)
 _EXPANSION = re.compile(r"\$\w+|\$\{.*\}|\$\(.*\)|`.*`", re.DOTALL)
 _ESCAPED = re.compile(r"_u((?:0[0-9a-f]|10)[0-9a-f]{4})_")
 _SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh", "fish"])
+_RUNS_SCRIPT = ("-c", "-lc", "--command")
 _COMMAND_NODES = ("command", "declaration_command", "unset_command")
 # Programs that run the rest of their arguments as a command, each with its options that take a
 # value.
@@ -38,11 +39,13 @@ _WRAPPERS = {
     "stdbuf": "-i -o -e",
     "xargs": "-I -n -P -L -d -a -E -s",
     "watch": "-n --interval",
+    "flock": "-w -E --timeout --wait --conflict-exit-code",
+    "runuser": "-u -g --user --group",
     "npx": "-p --package",
     "uvx": "-p --python --from --with",
     "uv run": "-p --python --with --project --directory --package --group --extra --env-file",
     **dict.fromkeys(("nohup", "setsid", "command", "builtin", "bunx", "caffeinate"), ""),
-    **dict.fromkeys(("cross-env", "dotenv run"), ""),
+    **dict.fromkeys(("cross-env", "dotenv run", "coproc", "unbuffer", "chronic"), ""),
     **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "pipx run", "python -m"), ""),
     **dict.fromkeys(("pnpm exec", "npm exec", "yarn exec", "bundle exec"), ""),
     **dict.fromkeys(("pnpm dlx", "yarn dlx", "pnpm", "yarn"), ""),
@@ -181,6 +184,8 @@ def _script_of(command: Command) -> str:
                 return " ".join(["env", split[1], *arguments[position:]])
     if command.program == "watch" and (inner := _wrapped(command)):
         return " ".join(inner.words)
+    if command.program in ("su", "runuser", "flock"):
+        return next((after for word, after in pairwise(arguments) if word in _RUNS_SCRIPT), "")
     if command.program not in _SHELLS:
         return ""
     for position, word in enumerate(arguments):
@@ -213,7 +218,9 @@ def _wrapped(command: Command) -> Command | None:
         return None
     if program == "command" and rest[0] in ("-v", "-V"):
         return None
-    return _after_options(command, rest, _WRAPPERS[program].split())
+    inner = _after_options(command, rest, _WRAPPERS[program].split())
+    # The first word after the options of `flock` is its lock file.
+    return _after_options(command, inner.words[1:]) if inner and program == "flock" else inner
 
 
 def _after_options(
