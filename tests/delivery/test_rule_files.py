@@ -91,7 +91,7 @@ def test_what_the_first_release_imported_is_mended(memory, shop, monkeypatch):
     write(file, file.read_text().replace("**Ho to apply:**", "## Advice"))
     with monkeypatch.context() as released:
         released.setattr(instructions, "_is_list", lambda _: True)
-        released.setattr(instructions, "_OF_A_FOLDER", ())
+        released.setattr(instructions, "folder_ruled_by", lambda _: None)
         for path in (".claude/rules", "web/AGENTS.md"):
             memory.import_path(path)
     before = {entry.text: entry.id for entry in memory.list().memories}

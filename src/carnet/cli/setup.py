@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -35,7 +36,12 @@ _ARCHIVE = (
 @options.yes_option
 @options.dry_run_option
 @click.option("--remove", is_flag=True, help="Undo it. Your memories stay.")
-@click.option("--import", "importing", is_flag=True, help="Import what the clients know already.")
+@click.option(
+    "--import",
+    "importing",
+    is_flag=True,
+    help="Import what the clients know already, and this repository's agent rules.",
+)
 @click.option("--remote", metavar="URL", help="Sync with this git remote from now on.")
 @click.option(
     "--conversations/--no-conversations",
@@ -159,6 +165,7 @@ def _offer_import(
     from carnet.clients.setup import short
 
     found, homeless = find_existing(work.clients)
+    found += (existing for existing in _in_this_repository() if existing not in found)
     if found and is_guided and not importing:
         _say(f"{short(e.path)} -> {_destination(e)}" for e in found)
         importing = click.confirm("Import what your agents know already?", default=True, err=True)
@@ -172,9 +179,25 @@ def _offer_import(
     ]
 
 
+def _in_this_repository() -> list["Existing"]:
+    """The agent rules and lessons of the repository in which `setup` runs."""
+    from carnet.clients.existing import Existing
+    from carnet.importers.repository import sources_for_agents
+    from carnet.projects.repository import find_repository
+
+    with suppress(OSError, CarnetError):
+        repository = find_repository(Path.cwd().resolve())
+        # The rule files in a repository of dotfiles are the clients' own, and are global.
+        if repository and repository.root != Path.home().resolve():
+            return [Existing(path, repository.root) for path in sources_for_agents(repository.root)]
+    return []
+
+
 def _destination(existing: "Existing") -> str:
     from carnet.clients.setup import short
 
+    if existing.path == existing.repository:
+        return "this project: its agent rules and lessons"
     return "its own projects" if existing.names_projects else short(existing.repository or "global")
 
 

@@ -116,6 +116,12 @@ def remove(asking: Requester, name: str, force: bool) -> Result:
 @options.module_option
 @options.vault_option
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and store nothing.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Of a repository, all Markdown, and not only its agent rules and lessons.",
+)
 def import_(
     asking: Requester,
     path: str,
@@ -123,11 +129,12 @@ def import_(
     module: str | None,
     vault: str | None,
     dry_run: bool,
+    everything: bool,
 ) -> Result:
     """Import notes, rules or another tool's memories. Doing it again adds nothing twice.
 
-    PATH is a Claude Code memory folder, an OKF bundle, a folder of Markdown notes or decision
-    records, an instruction file (CLAUDE.md, AGENTS.md, Cursor rules), a .jsonl file, or the store
+    PATH is a repository, a Claude Code memory folder, an OKF bundle, a folder of Markdown notes or
+    decision records, a rule file (CLAUDE.md, AGENTS.md, Cursor rules), a .jsonl file, or the store
     or export of mem0, the MCP memory server, basic-memory, IHMT, claude-mem or engram.
     """
     if named_project() and scope == "global":
@@ -136,7 +143,12 @@ def import_(
         scope = scope or "project"
     with progress_bar() as progress:
         return asking.but(progress=progress).import_path(
-            path=path, scope=scope, module=module, vault=vault, dry_run=dry_run
+            path=path,
+            scope=scope,
+            module=module,
+            vault=vault,
+            dry_run=dry_run,
+            everything=everything,
         )
 
 

@@ -11,25 +11,32 @@ from urllib.parse import unquote
 
 from carnet.importers.note import Note, Skip, Source, joined, set_date, set_status
 from carnet.importers.notes import read_note
+from carnet.importers.rule_files import (
+    folder_ruled_by,
+    is_rule_file,
+    is_single_rule,
+    link_target,
+    with_activation,
+)
 from carnet.model.fields import FIELDS, as_text
 from carnet.model.memory import title_of
 from carnet.model.sameness import fingerprint
 from carnet.text.frontmatter import Fields, parse
-from carnet.text.globs import listed_globs
 from carnet.text.plain import clip, folded, one_line
-from carnet.text.prose import infer_type
+from carnet.text.prose import infer_type, sentences
 from carnet.text.sections import HEADING, marked_lines
 
 _INDEX = "memory.md"
 _MOST_LINES = 20_000
-_IN_A_RULE_FOLDER = (
-    r"\.mdc$|/(?:\.(?:claude|cursor|windsurf)/rules|\.clinerules|\.github/instructions)/.*\.md$"
+# What Carnet and claude-mem write into a rule file is a copy of what they have stored.
+_GENERATED = re.compile(
+    r"^<!-- carnet:begin -->.*?<!-- carnet:end -->|^<claude-mem-context>.*?</claude-mem-context>",
+    re.M | re.S,
 )
-_FILE = re.compile(
-    r"/(?:claude|claude\.local|agents|gemini|memory|copilot-instructions)\.md$"
-    rf"|/\.(?:cursor|windsurf|cline)rules$|{_IN_A_RULE_FOLDER}"
+_REFERRAL = re.compile(
+    r"(?=.*\b(?:AGENTS?|CLAUDE|GEMINI|copilot-instructions)\.md\b)"
+    r"(?i:\W*(?:please |always )?(?:see|read|refer to|follow|consult)\b|.*source of truth)"
 )
-_OF_A_FOLDER = ("agents.md", "claude.md", "claude.local.md", "gemini.md")
 _ITEM = re.compile(r"([ \t]*)(?:([-*+•])|\d{1,3}[.)])[ \t\xa0]+(?=\S)")
 _RULER = re.compile(r"[-*_= \t]{3,}")
 _IMPORT = re.compile(r"@[\w~./\\-]+|[-*+] @\S+\.md", re.I)
@@ -43,7 +50,10 @@ _ANNOUNCES = re.compile(r"\b(?:rules|guidelines|conventions|principles|practices
 _ITEMISES = re.compile(r"(?:^|[.!]\s+)(?:in particular|specifically):$", re.I)
 _QUALIFIES = re.compile(r"\b(?:when|if|unless|before|after|only|not|never|avoid|don.t)\b", re.I)
 _FORBIDS = re.compile(r"\b(?:never|not(?: to)?|don.?ts?|avoid|forbidden)(?: do)?\W*$", re.I)
-_FREE_FORM = re.compile(r"^(?:globs|paths|applyTo|description):.*\n(?:[ \t-].*\n)*", re.I | re.M)
+_FREE_FORM = re.compile(
+    r"^(?:globs?|paths|applyTo|(?:fileMatch)?patterns?|description):.*\n(?:[ \t-].*\n)*",
+    re.I | re.M,
+)
 # A label such as "Why:", which marks text that makes no sense without its neighbours.
 _DEPENDS = re.compile(r"^\W*(?:why|how to apply|reason|context|symptom|cause|fix)\W*:", re.I | re.M)
 # An entry in a map of the code, or in a list of files or commands.
@@ -70,21 +80,73 @@ class _Section:
     lines: list[Line] = field(default_factory=list)
 
 
-def is_instructions(file: Path) -> bool:
-    return bool(_FILE.search(file.absolute().as_posix().lower()))
+def without_copies(loaded: list[Source | Skip]) -> list[Source | Skip]:
+    """The files, with a `Skip` for each rule file that repeats another and applies no further."""
+    rules = [s for s in loaded if isinstance(s, Source) and is_rule_file(s.file)]
+    # Prefer a file to a link to it, and then the name that most clients load.
+    rules.sort(key=lambda s: (bool(link_target(s.file)), s.name != "agents.md"))
+    originals: dict[str, list[Source]] = {}
+    replaced: dict[str, Source | Skip] = {}
+    copies: dict[str, list[str]] = {}
+    for source in rules:
+        alike = originals.setdefault(source.document.body or source.origin, [])
+        if original := next((other for other in alike if _covers(other, source)), None):
+            replaced[source.origin] = Skip(source.path, f"It is the same as {original.origin}.")
+            copies.setdefault(original.origin, []).append(source.origin)
+        else:
+            alike.append(source)
+    replaced |= {
+        s.origin: replace(s, copies=tuple(copies[s.origin])) for s in rules if s.origin in copies
+    }
+    return [replaced.get(s.origin, s) if isinstance(s, Source) else s for s in loaded]
+
+
+def _covers(original: Source, copy: Source) -> bool:
+    """Whether a rule file applies in every folder, and at every time, that its copy does."""
+    wide, narrow = (folder_ruled_by(s.file) or s.file.absolute().parent for s in (original, copy))
+    fields = (with_activation(s.file, s.document.fields) for s in (original, copy))
+    first, second = (
+        ([g for key in FIELDS["paths"].keys_in(f) for g in f[key]], f.get("alwaysApply") is False)
+        for f in fields
+    )
+    return narrow.is_relative_to(wide) and first in (second, ([], False))
 
 
 def read_rules(source: Source) -> list[Note | Skip]:
     if source.document.body.count("\n") >= _MOST_LINES:
         reason = f"It has over {_MOST_LINES:,} lines of rules. Split it up."
         return [Skip(source.path, reason)]
+    # Keep the line breaks, so that the report's line numbers stay right.
+    body = _GENERATED.sub(lambda block: "\n" * block[0].count("\n"), source.document.body)
+    if source.document.body and not body.strip():
+        return [Skip(source.path, "A memory tool generated all of it.")]
+    if _only_refers(body):
+        return [Skip(source.path, "It only refers to another rule file.")]
+    source = replace(source, document=replace(source.document, body=body))
     shared, warning = _shared_fields(source)
+    is_whole = is_single_rule(source.file) and not _is_list(source)
+    items = [_as_one(source, shared, warning)] if is_whole else _split(source, shared, warning)
+    folder = folder_ruled_by(source.file)
+    return [
+        replace(item, folder=folder, copies=source.copies, is_rule_file=True)
+        if isinstance(item, Note)
+        else item
+        for item in items
+    ]
+
+
+def _only_refers(body: str) -> bool:
+    """Whether a short text says nothing but to read a file such as AGENTS.md."""
+    if len(body) > 500:
+        return False
+    lines = (line for line in body.split("\n") if not HEADING.match(line))
+    said = [sentence for line in lines for sentence in sentences(line)]
+    return bool(said) and all(map(_REFERRAL.match, said))
+
+
+def _split(source: Source, shared: Fields, warning: str | None) -> list[Note | Skip]:
+    """A note for each rule of a file, and one for the prose of each section."""
     about = as_text(shared.get("source_title") or shared.get("description"))
-    if re.search(_IN_A_RULE_FOLDER, source.file.absolute().as_posix().lower()) and not _is_list(
-        source
-    ):
-        return [_as_one(source, shared, warning)]
-    folder = source.file.parent if source.name in _OF_A_FOLDER else None
     items: list[Note | Skip] = []
     seen: Counter[str] = Counter()
     for section in _sections(source, source.document.body or about):
@@ -116,8 +178,7 @@ def read_rules(source: Source) -> list[Note | Skip]:
                 kind = "convention"
             fields = shared | {"type": kind, "title": ": ".join(filter(None, names))}
             path = f"{source.path}:{number}"
-            note = Note(path, origin, text, fields, source.topic, warning=warning, folder=folder)
-            items.append(replace(note, is_rule_file=True))
+            items.append(Note(path, origin, text, fields, source.topic, warning=warning))
             warning = None
     if not items and source.name == _INDEX:
         return [Skip(source.path, "It is only an index of the files beside it.")]
@@ -139,7 +200,7 @@ def _as_one(source: Source, shared: Fields, warning: str | None) -> Note:
     fields = note.fields | {"type": kind if kind in ("preference", "decision") else "convention"}
     title = as_text(shared.get("source_title"))
     fields |= {"title": title} if title else {}
-    return replace(note, fields=fields, warning=warning, is_rule_file=True)
+    return replace(note, fields=fields, warning=warning)
 
 
 def _describes(block: _Block) -> bool:
@@ -148,16 +209,10 @@ def _describes(block: _Block) -> bool:
 
 def _shared_fields(source: Source) -> tuple[Fields, str | None]:
     document = source.document
-    fields, problem = dict(document.fields), document.problem
+    fields, problem = with_activation(source.file, document.fields), document.problem
     # Cursor writes these values unquoted, which is seldom valid YAML.
     if document.header and not parse(f"---\n{_FREE_FORM.sub('', document.header)}---\n").problem:
         problem = None
-    for key in FIELDS["paths"].keys_in(fields):
-        fields[key.lower().replace("applyto", "applyTo")] = listed_globs(fields.pop(key))
-    for key in [key for key in fields if key.lower() == "alwaysapply"]:
-        fields["alwaysApply"] = fields.pop(key)
-    if source.name.endswith(".mdc"):
-        fields.setdefault("alwaysApply", False)
     # These fields belong to a single memory: rules that shared a key would supersede each other.
     for key in ("id", "key", "type", "title", "supersedes"):
         if key in fields:

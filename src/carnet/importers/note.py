@@ -61,6 +61,8 @@ class Note:
     """The only folder to which the note applies, as for a nested AGENTS.md."""
     is_rule_file: bool = False
     """Whether the note is from a rule file, whose links point into a repository and are kept."""
+    copies: tuple[str, ...] = ()
+    """The other names of the note's file, under which it may have been imported before."""
     store: str | None = None
     """The other tool's file that holds the note. If set, `origin` is the same in any such file."""
     tool_scope: ToolScope | None = None
@@ -101,12 +103,16 @@ def public(value: Any) -> Any:
 @dataclass(frozen=True)
 class Source:
     file: Path
+    real: Path
+    """The file that the text is in, which is another one if `file` is a link."""
     path: str
     origin: str
     document: Document
     first_line: int
     """The number of the line at which the body begins."""
     had_private_text: bool = False
+    copies: tuple[str, ...] = ()
+    """The origins of the links to this file and of its copies, which are not read."""
 
     @property
     def name(self) -> str:

@@ -17,7 +17,8 @@ from carnet.importers.note import (
     set_date,
     set_status,
 )
-from carnet.model.fields import as_text
+from carnet.importers.rule_files import is_rule_file
+from carnet.model.fields import FIELDS, as_text
 from carnet.model.memory import known_type, title_of
 from carnet.text.frontmatter import Document, Fields
 from carnet.text.plain import clip, one_line
@@ -53,6 +54,11 @@ _CITED = re.compile(
     r"(?:adr[-_ #]*|(?:^|,|&|\band|record|decision)[\s:#\[]*)(\d{1,5})\b(?!-\d)", re.I
 )
 
+_BOOKKEEPING = {
+    *FIELDS,
+    *("id", "key", "type", "title", "description", "status", "resource", "permalink", "cssclasses"),
+    *("date", "created", "modified", "updated", "timestamp", "valid_from", "okf_version"),
+}
 _CLAUDE_TYPES = ("user", "feedback", "project", "reference")
 _CATALOG_LINE = re.compile(r"#|[-*+]\s+\[.{0,500}?\]\((?!\w+:)[^)]{1,500}\)(?:\s*$|\s*[-–—:(])")
 _LOG_LINE = re.compile(r"#|[-*+]\s|\s")
@@ -156,7 +162,7 @@ def _targets(source: Source, text: str) -> list[tuple[str, str | int]]:
 
 def read_note(source: Source) -> Note:
     fields, warning = dict(source.document.fields), None
-    text = source.document.body or as_text(fields.get("description") or fields.get("title"))
+    text = source.document.body or _text_of_properties(source)
     status = as_text(fields.get("status"))
     if kind := _claude_type(fields):
         _adopt_topic(fields, kind, text)
@@ -178,6 +184,21 @@ def read_note(source: Source) -> Note:
     fields["title"] = as_text(fields.get("title")) or _title(source, text)
     warning = joined(source.document.problem, set_date(fields, source, in_text=True), warning)
     return Note(source.path, source.origin, text, fields, source.topic, warning=warning)
+
+
+def properties_of(fields: Fields) -> list[str]:
+    """A `name: value` line for each field that says something about a note's subject."""
+    values = {name: as_text(v) for name, v in fields.items() if name.lower() not in _BOOKKEEPING}
+    return [f"{name}: {value}" for name, value in values.items() if value.strip(", ")]
+
+
+def _text_of_properties(source: Source) -> str:
+    """The text for a note that has only frontmatter, as Obsidian's contacts and books often do."""
+    fields = source.document.fields
+    summary = as_text(fields.get("description") or fields.get("title"))
+    if summary and (is_rule_file(source.file) or is_claude_topic(source.document)):
+        return summary
+    return "\n".join([summary or _title(source, ""), *properties_of(fields)]).strip()
 
 
 def is_catalog(document: Document) -> bool:

@@ -59,10 +59,11 @@ def import_at(
     module: str | None = None,
     vault: str | None = None,
     dry_run: bool = False,
+    everything: bool = False,
 ) -> Imported:
     target = Target(scope=scope, module=module, vault=vault, dry_run=dry_run)
     source = caller.path(path)
-    items = list(_read(source))
+    items = list(_read(source, everything))
     if all(isinstance(item, Skip) and item.is_foreign for item in items):
         _refuse(source, items)
     memories = [item for item in items if isinstance(item, Note | Line | ExportedFile)]
@@ -150,7 +151,7 @@ def _is_incomplete(item: Item) -> bool:
     )
 
 
-def _read(path: Path) -> Iterable[Item]:
+def _read(path: Path, everything: bool) -> Iterable[Item]:
     if is_exported_bundle(path):
         return list(read_bundle(path)) or [Skip(display_path(path), "It holds no memories.")]
     if (found := read_store(path)) is not None:
@@ -158,7 +159,7 @@ def _read(path: Path) -> Iterable[Item]:
     # The MCP memory server once wrote its lines to a file named .json.
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") and not path.is_dir():
         return read_lines(path)
-    return read_notes(path)
+    return read_notes(path, everything=everything)
 
 
 def _batches(items: list[Item]) -> Iterator[tuple[int, int]]:

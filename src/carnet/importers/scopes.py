@@ -59,9 +59,7 @@ class ScopeResolver:
         root, folder = self._caller.root, note.folder and note.folder.resolve()
         if not (root and folder and self._scope.kind == "project" and folder.is_relative_to(root)):
             return self._scope
-        names = folder.relative_to(root).parts
-        is_client_folder = any(name.startswith(".") for name in names)
-        return Scope(self._scope.project, None if is_client_folder else "/".join(names) or None)
+        return Scope(self._scope.project, "/".join(folder.relative_to(root).parts) or None)
 
     def _caller_for(self, tool_scope: ToolScope, name: str) -> Caller:
         if found := self._known(name, tool_scope.folders):

@@ -294,6 +294,9 @@ class NoteImporter:
         added = defaultdict(list)
         for new in self._batch.added:
             added[as_text(_imported(new).get("origin")).partition(":")[0]].append(new)
+        for file, note in list(files.items()):
+            for copy in (Note(note.path, name, "") for name in note.copies):
+                files[self._origin(copy)], added[self._origin(copy)] = note, added[file]
         for file, note in files.items():
             additions = Additions(self._batch, added[file])
             missing = [
