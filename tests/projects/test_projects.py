@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from carnet.projects.repository import remote_identity
-from helpers import git, make_repository, refused, texts
+from carnet.system.files import remove_tree
+from helpers import git, make_repository, refused, seen_as, texts
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -74,6 +75,81 @@ def test_two_repositories_from_one_template_stay_apart(open_memory, known, repos
     open_memory(other).remember("Theirs")
     assert (known(repository), known(other)) == (["Ours"], ["Theirs"])
     assert known(tmp_path, project="rival/shop") == ["Theirs"]
+
+
+@pytest.mark.parametrize(
+    "remotes",
+    [
+        {"origin": "git@work:acme/shop.git"},
+        {"origin": "git@example.com-work:acme/shop.git"},
+        {"origin": "git@work:me/shop.git"},
+        {"origin": "git@work:you/shop.git", "upstream": "git@work:acme/shop.git"},
+        {"mine": "git@work:you/shop.git", "theirs": "git@work:acme/shop.git"},
+    ],
+    ids=["alias", "long alias", "the fork's alias", "upstream's alias", "no origin"],
+)
+def test_a_repository_behind_an_ssh_alias_finds_a_project_that_forks_have_joined(
+    open_memory, known, repository, tmp_path, remotes
+):
+    open_memory(repository).remember("Ours")
+    fork, aliased = (shutil.copytree(repository, tmp_path / name) for name in ("fork", "aliased"))
+    for url in ("git@example.com:me/shop.git", "git@example.org:acme/shop.git"):
+        git(fork, "remote", "set-url", "origin", url)
+        open_memory(fork).set_project("shop")
+    git(aliased, "remote", "remove", "origin")
+    for name, url in remotes.items():
+        git(aliased, "remote", "add", name, url)
+    assert known(aliased) == ["Ours"]
+
+
+def test_an_ssh_alias_that_names_its_host_tells_a_project_from_its_mirror(
+    open_memory, known, tmp_path
+):
+    mirror = make_repository(tmp_path / "mirror", "git@gitlab.com:acme/shop.git")
+    first = make_repository(tmp_path / "first", "git@github.com:acme/shop.git")
+    open_memory(mirror).remember("Of the mirror")
+    open_memory(first).remember("Ours")
+    git(mirror, "fetch", "-q", first)
+    git(mirror, "reset", "-q", "--hard", "FETCH_HEAD")
+    open_memory(mirror).set_project("shop")
+    git(first, "remote", "set-url", "origin", "git@github-work:acme/shop.git")
+    assert known(first) == ["Ours"]
+
+
+@pytest.mark.parametrize("new", ["work/journal", "elsewhere/diary"], ids=["renamed", "moved"])
+def test_a_folder_outside_git_is_told_how_to_find_its_project(open_memory, known, tmp_path, new):
+    for folder in ("work/diary/2026", "elsewhere", "unrelated/deep"):
+        (tmp_path / folder).mkdir(parents=True)
+    open_memory(tmp_path / "work/diary").set_project("My diary")
+    open_memory(tmp_path / "work/diary").remember("Write daily")
+    top = (tmp_path / "work/diary").rename(tmp_path / new)
+    here, advice = open_memory(top / "2026"), f"{top}, run `carnet project set 'My diary'` there"
+    agent = seen_as(here, actor="agent/1")
+    for result in (here.project(), here.recall("daily"), agent.recall("daily")):
+        assert advice in result.notes[-1]
+    assert open_memory(tmp_path / "unrelated/deep").project().notes == []
+    open_memory(top).set_project("My diary")
+    assert known(top / "2026") == ["Write daily"]
+    assert open_memory(tmp_path / "work").project().notes == []
+    (sibling := tmp_path / "work/other").mkdir()
+    assert open_memory(sibling).project().notes == []
+
+
+@pytest.mark.parametrize("remote", ["git@example.com:acme/shop.git", None])
+@pytest.mark.parametrize("deleted", [["tree"], ["tree", "first"]], ids=["worktree", "clone too"])
+def test_a_caller_whose_folder_is_deleted_stays_in_its_project(
+    open_memory, tmp_path, remote, deleted
+):
+    make_repository(tmp_path / "around", "git@example.com:acme/around.git")
+    first = make_repository(tmp_path / "around/first", remote)
+    git(first, "worktree", "add", "-q", first.with_name("tree"))
+    (deep := first.with_name("tree") / "deep").mkdir()
+    memory = open_memory(deep)
+    project = memory.remember("Before").project
+    for name in deleted:
+        remove_tree(first.with_name(name))
+    assert memory.remember("Afterwards").project == project
+    assert sorted(texts(memory.list())) == ["Afterwards", "Before"]
 
 
 def test_a_remote_s_credentials_are_not_stored(open_memory, vault, tmp_path):

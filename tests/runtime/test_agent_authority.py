@@ -120,6 +120,8 @@ project list
 ! project set other
 ! project module api src
 ! project uses other
+! project off
+! project on
 ! project forget --yes
 sync
 ! sync --remote {remote}

@@ -15,7 +15,7 @@ project = command_group(
 
 @command("show", project)
 def show(asking: Requester) -> Result:
-    """Show the project's name, aliases, modules and uses."""
+    """Show the project's name, aliases, modules and uses, and whether it is switched off."""
     return asking.project()
 
 
@@ -49,6 +49,18 @@ def module(asking: Requester, name: str, path: str, remove: bool) -> Result:
 def uses(asking: Requester, name: str, remove: bool) -> Result:
     """Recall the memories of the project NAME here too."""
     return asking.use_project(name=name, remove=remove)
+
+
+@command("off", project)
+def off(asking: Requester) -> Result:
+    """Switch Carnet off for agents in this project: nothing is delivered, stored or archived."""
+    return asking.switch_project(on=False)
+
+
+@command("on", project)
+def on(asking: Requester) -> Result:
+    """Switch Carnet on again for this project."""
+    return asking.switch_project(on=True)
 
 
 @command("forget", project)

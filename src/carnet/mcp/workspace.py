@@ -1,7 +1,9 @@
-"""Finding an agent's working folder when its client has started the server somewhere else."""
+"""Finding an agent's working folder, even if its client has started the server somewhere else."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -9,16 +11,50 @@ from urllib.request import url2pathname
 from mcp import types
 
 from carnet.clients.registry import all_clients
+from carnet.errors import CarnetError
 from carnet.mcp.server import Context
+from carnet.model.origin import Origin
+from carnet.projects.locate import record_work_tree
+from carnet.projects.repository import find_repository
+from carnet.projects.switch import is_off_for_run, off_projects
+from carnet.runtime.backend import Backend, Requester, origin_at
+from carnet.store.config import Home
+from carnet.system.environment import using
 
 _PATIENCE_SECONDS = 2.0
 
 
 class Workspace:
+    """The folder that an MCP session works in, which may be deleted while the session goes on."""
+
     def __init__(self, started_in: str, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        # The relay gives no folder if it was started in one that was already deleted.
+        started_in = started_in or environment.get("PWD") or os.sep
         self.folder = started_in
         self._is_settled = bool(_only_repository([started_in]))
         self._take(name for client in all_clients() for name in client.project_folders(environment))
+
+    def origin(self, project: str | None) -> Origin:
+        """The origin of the session's requests. `locate` finds the project of a deleted folder."""
+        origin = origin_at(None, self._environment, project=project)
+        return replace(origin, folder=Path(self.folder).resolve())
+
+    def record(self, home: Home) -> None:
+        """Note the folder's repository now, as the folder may be gone by the first call."""
+        with suppress(CarnetError, OSError), using(self._environment):
+            if repository := find_repository(Path(self.folder).resolve()):
+                home.create()
+                record_work_tree(home, repository)
+
+    def is_off(self, home: Home, backend: Callable[[], Backend], project: str | None) -> bool:
+        """Whether Carnet is switched off for this run or project. Each call is checked again."""
+        if is_off_for_run(self._environment):
+            return True
+        with suppress(CarnetError, OSError):
+            if off_projects(home):
+                return bool(Requester(backend(), self.origin(project)).project().off)
+        return False
 
     async def ask_for_roots(self, context: Context) -> None:
         """Update the folder from the client's roots. Runs per call: a window can change folders."""

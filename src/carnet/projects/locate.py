@@ -3,6 +3,7 @@
 A project's identity never depends on a path if git offers a remote or a first commit.
 """
 
+import json
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -23,8 +24,8 @@ from carnet.projects.projects import (
     bind,
     bound_folder,
 )
-from carnet.projects.repository import Repository, find_repository
-from carnet.store.config import replace_file
+from carnet.projects.repository import DeletedRepository, Repository, display_path, find_repository
+from carnet.store.config import Home, replace_file
 from carnet.store.store import ITSELF, Store
 from carnet.text.ids import derived_id
 from carnet.text.plain import checked_label, digest, folded
@@ -35,6 +36,8 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
     projects, cwd, name = known_projects(store), origin.folder, origin.project
     # A vault is a git repository too, but no project.
     cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
+    if cwd and (deleted := _deleted_work_tree(store.home, cwd)):
+        return _locate_deleted(store, projects, origin, deleted, dry_run)
     repository = find_repository(cwd) if cwd else None
     root = repository.root if repository else None
     bound = bound_folder(store.home, cwd) if cwd else None
@@ -62,6 +65,22 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
     )
     # A caller with no folder on this machine can name its module instead.
     return replace(caller, folder=caller.module_path(origin.module)) if origin.module else caller
+
+
+def _locate_deleted(
+    store: Store, projects: Projects, origin: Origin, deleted: DeletedRepository, dry_run: bool
+) -> Caller:
+    """Locate a caller whose work tree is gone: in its clone, or else in its project alone."""
+    if (clone := find_repository(deleted.main)) and clone.root == deleted.main:
+        folder = deleted.main / (origin.folder or deleted.root).relative_to(deleted.root)
+        there = replace(origin, folder=folder if os.path.isdir(folder) else deleted.main)
+        return locate(store, there, dry_run=dry_run)
+    if origin.project:
+        return locate(store, replace(origin, folder=None), dry_run=dry_run)
+    bound = bound_folder(store.home, deleted.root)
+    own = bound[1] if bound and bound[0] == deleted.root else None
+    project = _project_of(store, projects, deleted, own, dry_run=True)
+    return Caller(store, replace(origin, folder=None), projects, project)
 
 
 def relocate(
@@ -117,22 +136,30 @@ def _by_other_remote(projects: Projects, repository: Repository) -> Project | No
     """Find a project by another remote or host alias. Nothing is saved, as remotes can change."""
     others = [repository.upstream] if repository.remote else list(repository.remotes)
     found = [project for url in others if url for project in projects.with_alias(REMOTE + url)]
-    if found or not repository.remote or repository.remote.startswith("file:"):
-        return next(iter(found), None)
-    host, _, path = repository.remote.partition("/")
-    first_commit = repository.first_commit()
+    remotes = (url for url in (repository.remote, *others) if url and not url.startswith("file:"))
+    aliased = (_by_host_alias(projects, repository, url) for url in remotes)
+    return found[0] if found else next(filter(None, aliased), None)
 
-    def is_same(project: Project, alias: str) -> bool:
-        other_host, _, other_path = alias.removeprefix(REMOTE).partition("/")
-        if not alias.startswith(REMOTE) or other_path != path:
-            return False
+
+def _by_host_alias(projects: Projects, repository: Repository, remote: str) -> Project | None:
+    """Find the project that has the remote's path under another name for its host."""
+    host, _, path = remote.partition("/")
+    found: list[tuple[Project, str]] = []
+    for project in projects.all:
         roots = {alias for alias in project.aliases if alias.startswith(FIRST_COMMIT)}
-        if first_commit and roots:
-            return FIRST_COMMIT + first_commit in roots
-        return _is_ssh_alias(host, other_host) or _is_ssh_alias(other_host, host)
-
-    found = [p for p in projects.all if any(is_same(p, alias) for alias in p.aliases)]
-    return found[0] if len(found) == 1 else None
+        for alias in project.aliases:
+            other_host, _, other_path = alias.removeprefix(REMOTE).partition("/")
+            if not alias.startswith(REMOTE) or other_path != path:
+                continue
+            if roots and (first_commit := repository.first_commit()):
+                is_same = FIRST_COMMIT + first_commit in roots
+            else:
+                is_same = _is_ssh_alias(host, other_host) or _is_ssh_alias(other_host, host)
+            found += [(project, other_host)] * is_same
+    # A mirror may be a project of its own. An alias such as `github-work` tells which is meant.
+    named = [(project, other) for project, other in found if other.partition(".")[0] in host]
+    candidates = {project.folders: project for project, _ in named or found}
+    return next(iter(candidates.values())) if len(candidates) == 1 else None
 
 
 def _is_ssh_alias(name: str, host: str) -> bool:
@@ -165,6 +192,43 @@ def record_checkout(caller: Caller) -> None:
     with suppress(OSError):
         if caller.root and caller.project and _last_checkout(caller) != caller.root:
             replace_file(_checkout_file(caller), os.fsencode(caller.root), durable=False)
+    if caller.repository:
+        record_work_tree(caller.store.home, caller.repository)
+
+
+def record_work_tree(home: Home, repository: Repository) -> None:
+    """Note what identifies a work tree's project, for the sessions that outlive the work tree."""
+    identity = {
+        "main": str(repository.main),
+        "remote": repository.remote,
+        "upstream": repository.upstream,
+        "remotes": repository.remotes,
+        "root_commit": None if repository.remote else repository.first_commit(),
+    }
+    file, content = _work_tree_file(home, repository.root), json.dumps(identity).encode()
+    with suppress(OSError):
+        if file.read_bytes() == content:
+            return
+    with suppress(OSError):
+        home.cache.mkdir(mode=0o700, exist_ok=True)
+        file.parent.mkdir(exist_ok=True)
+        replace_file(file, content, durable=False)
+
+
+def _deleted_work_tree(home: Home, folder: Path) -> DeletedRepository | None:
+    """The recorded work tree that a folder was in, if that work tree is gone."""
+    for root in (folder, *folder.parents):
+        if os.path.isdir(root):
+            break
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            known = json.loads(_work_tree_file(home, root).read_bytes())
+            main = Path(known.pop("main"))
+            return DeletedRepository(root, main, shallow=False, common=main / ".git", **known)
+    return None
+
+
+def _work_tree_file(home: Home, root: Path) -> Path:
+    return home.cache / "work-trees" / digest(display_path(root))
 
 
 def in_checkout(caller: Caller) -> Caller:

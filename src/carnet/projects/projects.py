@@ -1,6 +1,7 @@
 """The projects that the vaults know, and the folders on this machine that are bound to them."""
 
 import json
+import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -139,6 +140,13 @@ def bound_folder(home: Home, folder: Path) -> tuple[Path, str] | None:
         ),
         None,
     )
+
+
+def lost_folders(home: Home) -> dict[Path, str]:
+    """The bound folders that are gone, with their projects, unless those are bound elsewhere."""
+    bindings = home.read_state("folders.json")
+    present = {project for path, project in bindings.items() if os.path.isdir(path)}
+    return {Path(path): project for path, project in bindings.items() if project not in present}
 
 
 def bind(home: Home, folder: Path, project: str | None) -> None:

@@ -15,8 +15,12 @@ class ProjectInfo(Result):
     aliases: list[str] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)
     uses: list[str] = field(default_factory=list)
+    off: str | None = None
+    """A sentence saying why Carnet is switched off for agents here, or None if it is on."""
 
     def lines(self) -> Iterable[str]:
+        if self.off:
+            yield self.off
         if self.name is None:
             yield "No project here: memories are global. Make one with `carnet project set NAME`."
             return

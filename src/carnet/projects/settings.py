@@ -1,17 +1,22 @@
-"""`project`: showing, naming and joining projects, and warning of a wrong or missing one."""
+"""`project`: showing, naming, joining and switching projects, and warning of a wrong one."""
 
 import shlex
 from dataclasses import replace
 from difflib import get_close_matches
+from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, Scope, relative_parts
 from carnet.projects.caller import Caller, project_change
 from carnet.projects.locate import repository_aliases
-from carnet.projects.projects import NAMED, Project, bind
+from carnet.projects.projects import NAMED, Project, bind, lost_folders
+from carnet.projects.repository import display_path
 from carnet.projects.results import ProjectInfo, ProjectNames
+from carnet.projects.switch import off_projects, switch, why_off
+from carnet.system.environment import expanded
 from carnet.text.plain import checked_label, clip, folded, masked
 
+_MOST_ADVICE = 3
 _NO_PROJECT = (
     "This folder is in no project, so this went to the global scope, for every project. "
     "`carnet project set NAME` makes the folder one."
@@ -20,13 +25,38 @@ _NO_PROJECT = (
 
 def project_warnings(caller: Caller, *, writes: bool) -> list[str]:
     """Notes for a result when the caller's project is missing, new or probably the wrong one."""
-    known, named = caller.projects, caller.origin.project
+    advice = how_to_join(caller)
+    return advice if caller.same_history else _wrong_project(caller, writes=writes) + advice
+
+
+def how_to_join(caller: Caller) -> list[str]:
+    """Advice for a repository or folder that may be a known project's, renamed or moved."""
     if caller.same_history:
         name = clip(caller.same_history.name, 60)
         return [
             f"This repository has the same first commit as the project {name}, but another remote. "
             f"If they are one, `carnet project set {shlex.quote(name)}` joins them."
         ]
+    if caller.project or not (here := caller.origin.folder):
+        return []
+    advice = []
+    for lost, folder in lost_folders(caller.store.home).items():
+        # A renamed folder keeps its parent, and a moved one its name.
+        around = (own for own in (here, *here.parents[:-1]) if own != Path(expanded("~")))
+        top = next(
+            (own for own in around if lost.parent == own.parent or lost.name == own.name), ""
+        )
+        if top:
+            name = clip(caller.projects.in_folder(folder).name, 60)
+            advice.append(
+                f"The folder of the project {name}, {display_path(lost)}, is gone. If it is now "
+                f"{display_path(top)}, run `carnet project set {shlex.quote(name)}` there."
+            )
+    return advice[-_MOST_ADVICE:]
+
+
+def _wrong_project(caller: Caller, *, writes: bool) -> list[str]:
+    known, named = caller.projects, caller.origin.project
     if not caller.origin.folder:
         return []
     if caller.is_human or caller.origin.is_command:
@@ -62,13 +92,14 @@ def names(caller: Caller) -> ProjectNames:
 
 def describe(caller: Caller, project: Project | None) -> ProjectInfo:
     if not project:
-        return ProjectInfo(name=None)
+        return ProjectInfo(name=None, off=why_off(caller) or None)
     return ProjectInfo(
         name=project.name,
         folders=list(project.folders),
         aliases=sorted(project.aliases),
         modules=project.modules,
         uses=sorted({caller.projects.in_folder(folder).name for folder in project.uses}),
+        off=why_off(caller) or None,
     )
 
 
@@ -96,6 +127,20 @@ def set_project(caller: Caller, name: str) -> ProjectInfo:
             folder = caller.repository.root if caller.repository else cwd
             bind(caller.store.home, folder, project.folders[0])
     return describe(caller, project)
+
+
+def switch_project(caller: Caller, *, on: bool) -> ProjectInfo:
+    """Switch Carnet off, or on again, for the agents that work in this project on this machine."""
+    if (named := caller.origin.project) and not caller.projects.named(named):
+        own = (period for period in off_projects(caller.store.home) if period.name == named)
+        if not (period := next(own, None)):
+            raise CarnetError(
+                "not_found", f"No project is called {masked(named)}. Run this in its folder."
+            )
+        known = Project(period.name, tuple(period.folders), frozenset(period.aliases))
+        caller = replace(caller, project=known)
+    switch(caller, on=on)
+    return describe(caller, caller.project)
 
 
 def name_module(caller: Caller, name: str, path: str | None) -> ProjectInfo:

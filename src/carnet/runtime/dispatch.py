@@ -14,6 +14,7 @@ from carnet.model.turns import texts_in
 from carnet.projects.caller import Caller
 from carnet.projects.locate import locate, record_checkout
 from carnet.projects.settings import project_warnings
+from carnet.projects.switch import why_off
 from carnet.runtime.operation import AnyOperation
 from carnet.store.store import Store
 from carnet.system.environment import using
@@ -34,6 +35,8 @@ def perform(
 
     def work(store: Store) -> object:
         caller = locate(store, origin, dry_run=bool(arguments.get("dry_run")))
+        if not (origin.is_human or rules.runs_when_off) and (reason := why_off(caller)):
+            raise CarnetError("off", f"{reason} The user chose that, so go on without it.")
         if rules.stores_text:
             _refuse_known_secrets(store, arguments)
         result = _run(operation, caller, arguments)

@@ -1,6 +1,7 @@
 """`carnet doctor`, which checks a home and suggests fixes, and `carnet reindex`."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from carnet.errors import CarnetError
 from carnet.model.layout import PERSONAL, is_generated, is_tracked
 from carnet.model.results import Check, Diagnosis, counted
 from carnet.projects.caller import Caller
+from carnet.projects.switch import OFF_FOR_RUN, covers, is_off_for_run, off_projects
 from carnet.store.archive.embedding import backlog, embed_for, use_model
 from carnet.store.archive.reading import ArchiveFilter, count_conversations
 from carnet.store.archive.writing import sources
@@ -38,7 +40,7 @@ def diagnose(caller: Caller) -> Diagnosis:
     if store.database.value("PRAGMA quick_check(1)") != "ok":
         store.database.discard()
         store.refresh()
-    checks = [*_git(store), *_home(store)]
+    checks = [*_git(store), *_home(store), *_switches(caller)]
     for vault in store.vaults.values():
         checks += _vault(store, vault)
     checks += [*_index(store), *_archive(store)]
@@ -82,6 +84,21 @@ def _archive(store: Store) -> Iterator[Check]:
         status="ok", detail=detail + f" {waiting:,} passages await embedding." * bool(waiting)
     )
     yield from (check(status="warning", detail=problem) for problem in faulty[-5:])
+
+
+def _switches(caller: Caller) -> Iterator[Check]:
+    check = partial(Check, name="switched off")
+    if is_off_for_run(caller.origin.environment):
+        yield check(status="warning", detail=f"{OFF_FOR_RUN} Unset it to switch Carnet on.")
+    try:
+        periods = off_projects(caller.store.home)
+    except CarnetError as error:
+        yield check(status="failed", detail=error.message)
+        return
+    for period in periods:
+        command = f"carnet project on --project {shlex.quote(period.name)}"
+        detail = f"Agents get no memory in the project {period.name}, until `{command}`."
+        yield check(status="warning" if covers(period, caller) else "ok", detail=detail)
 
 
 def _git(store: Store) -> Iterator[Check]:

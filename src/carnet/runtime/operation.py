@@ -52,6 +52,8 @@ class Rules:
     """How long the operation waits for changed files to be indexed."""
     may_download: bool = True
     least_limit: int = 1
+    runs_when_off: bool = False
+    """Whether an agent may call the operation where a person has switched Carnet off."""
     warns_of_project: bool = False
     """Whether the reply warns when the project may not be the one that the caller means."""
 

@@ -159,13 +159,19 @@ class PublicOperations(OperationSender):
     follow_conversations = operation(carnet.conversations.adding.follow, _SETTING)
     exclude_conversations = operation(carnet.conversations.adding.exclude, _SETTING)
 
-    project = operation(carnet.projects.settings.show, Rules(warns_of_project=True))
+    project = operation(
+        carnet.projects.settings.show, Rules(warns_of_project=True, runs_when_off=True)
+    )
     projects = operation(carnet.projects.settings.names, Rules(index_seconds=0))
     set_project = operation(carnet.projects.settings.set_project, _SETTING)
     name_module = operation(
         carnet.projects.settings.name_module, replace(_SETTING, repeatable=False)
     )
     use_project = operation(carnet.projects.settings.use_project, _SETTING)
+    switch_project = operation(
+        carnet.projects.settings.switch_project,
+        replace(_SETTING, only_a_person_can="switch Carnet off or on"),
+    )
 
     sync = operation(carnet.sync.commands.sync, _SYNC)
     sync_status = operation(carnet.sync.commands.status, _LONG)
@@ -179,7 +185,9 @@ class PublicOperations(OperationSender):
         carnet.importers.export.export, replace(_LONG, only_a_person_can="export a vault")
     )
 
-    doctor = operation(carnet.runtime.doctor.diagnose, replace(_LONG, writes=True))
+    doctor = operation(
+        carnet.runtime.doctor.diagnose, replace(_LONG, writes=True, runs_when_off=True)
+    )
     choose_embedder = operation(carnet.runtime.maintenance.choose_embedder, _LONG_SETTING)
 
 
@@ -227,7 +235,9 @@ class Operations(PublicOperations):
     session_start = operation(carnet.delivery.session.start, _HOOK)
     session_prompt = operation(carnet.delivery.session.prompt, _HOOK)
     session_tool = operation(carnet.delivery.session.tool, replace(_HOOK, index_seconds=0.3))
-    session_attempt = operation(carnet.delivery.session.attempt, replace(_HOOK, index_seconds=5))
+    session_attempt = operation(
+        carnet.delivery.session.attempt, replace(_HOOK, index_seconds=5, runs_when_off=True)
+    )
     session_stop = operation(carnet.delivery.session.stop, _HOOK)
 
     add_conversations = operation(carnet.conversations.adding.add, _ARCHIVE)
@@ -247,7 +257,7 @@ class Operations(PublicOperations):
     disconnect = operation(carnet.broker.oauth.disconnect, _LONG_SETTING)
     artifacts = operation(carnet.broker.catalog.artifacts, _READ)
 
-    commit = operation(carnet.runtime.maintenance.commit, Rules(writes=True))
+    commit = operation(carnet.runtime.maintenance.commit, Rules(writes=True, runs_when_off=True))
     reindex = operation(carnet.runtime.doctor.reindex, replace(_LONG, writes=True))
     fetch_embedder = operation(
         carnet.runtime.maintenance.fetch_embedder, replace(_LONG, index_seconds=0)
