@@ -4,6 +4,18 @@ import json
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from carnet.clients.transcripts.files import read_file
+from carnet.clients.transcripts.reading import Bookmark
+from carnet.model.turns import Turn
+from helpers import write_lines
+
+_START = datetime.now(UTC) - timedelta(hours=2)
+QUESTION = {
+    "id": "database",
+    "question": "Which database?",
+    "options": [{"label": "Postgres (Recommended)", "description": "For many writers"}],
+}
+
 
 class Ran(NamedTuple):
     command: str
@@ -45,6 +57,30 @@ def transcript(path, *turns, cwd="", at=None):
 
 def said(result):
     return [passage.text for passage in result.passages]
+
+
+def users_words(path, bookmark=None):
+    found = read_file(str(path), bookmark or Bookmark())
+    return [turn.text for turn in found if isinstance(turn, Turn) and turn.kind == "user"]
+
+
+def archived(memory):
+    """The text of every turn in the archive, the latest conversation's first."""
+    listed = memory.conversations(all_projects=True).conversations
+    return [text for own in listed for text in said(memory.conversation(own.id))]
+
+
+def follow_rows(memory, path, rows):
+    """Archive a transcript as it grows by one row at a time. Returns each state of the archive."""
+    states = []
+    for count in range(len(rows)):
+        memory.add_conversations(write_lines(path, rows[: count + 1]))
+        states.append(archived(memory))
+    return states
+
+
+def clock(second):
+    return (_START + timedelta(seconds=second)).isoformat()
 
 
 def days_ago(days):

@@ -303,4 +303,4 @@ def test_what_could_not_be_read_stays_reported(memory, tmp_path):
     memory.add_conversations(file)
     memory.add_conversations(transcript(file, "More"))
     assert "a.jsonl:1" in memory.conversations().notes[0]
-    assert "known client" in memory.add_conversations(write(tmp_path / "b.jsonl", "{}\n")).notes[0]
+    assert "cannot read" in memory.add_conversations(write(tmp_path / "b.jsonl", "{}\n")).notes[0]

@@ -14,7 +14,7 @@ from carnet.conversations.places import Exclusions, belongs, is_folder
 from carnet.conversations.results import Archived, Following
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
-from carnet.model.results import Remark, counted
+from carnet.model.results import MOST_REMARKS, Remark, counted
 from carnet.projects.caller import Caller
 from carnet.projects.repository import display_path
 from carnet.store.archive import writing
@@ -59,8 +59,9 @@ def add(
         if ids
     ]
     notes += [f"Dropped {counted(expired, 'old conversation')}, for age or size."] * bool(expired)
-    if unknown := intake.counts["unknown"]:
-        notes.append(f"Of {counted(unknown, 'file')}, no row is in the shape of a known client.")
+    notes += intake.unknown[:MOST_REMARKS]
+    if (more := len(intake.unknown) - MOST_REMARKS) > 0:
+        notes.append(f"The same goes for {counted(more, 'more file')}.")
     notes += ["No transcript or export was found there."] * (not found)
     return Archived(
         conversations=len(intake.conversations),

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Self
 
-from carnet.clients.registry import all_clients, client_named
+from carnet.clients.registry import client_named
 from carnet.clients.transcripts.files import is_copy, opening_of, read_file, seal
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.conversations.known_secrets import Fingerprint
@@ -19,12 +19,12 @@ from carnet.conversations.places import Exclusions, FolderTracker, is_gone
 from carnet.conversations.preparing import RawBatch, RedactedBatch, WorkerProcess, prepare
 from carnet.conversations.purged_words import purged_words
 from carnet.conversations.scrubbing import archived_fingerprints, open_archive, redact_stored
-from carnet.model.results import Remark
-from carnet.model.turns import FAILED, Evidence, Turn
+from carnet.model.results import Remark, counted
+from carnet.model.turns import FAILED, Evidence, Rewind, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.repository import display_path
 from carnet.store.archive import reading, writing
-from carnet.store.archive.writing import NewTurn, Source
+from carnet.store.archive.writing import NewTurn, Source, TakenTurn
 from carnet.store.screening import fingerprints
 from carnet.text.ids import derived_id
 from carnet.text.plain import digest, masked, printable
@@ -35,6 +35,7 @@ _MOST_PROBLEMS = 100
 _UUID_CHARS = 36
 _DISTINCTIVE_CHARS = 12
 _NO_CONVERSATION = -1
+_FEWEST_UNKNOWN_ROWS = 3
 
 
 @dataclass(slots=True)
@@ -61,7 +62,7 @@ class _Batch:
     """Those of `excluded` that a subagent caused, so that no turn is known to be earlier."""
     withheld_files: set[int] = field(default_factory=set)
     """The files of turns that were read, and then left out for what a later turn showed."""
-    keys: dict[int, int] = field(default_factory=dict)
+    keys: dict[int, TakenTurn] = field(default_factory=dict)
 
 
 class Intake:
@@ -75,6 +76,8 @@ class Intake:
         self.conversations: set[int] = set()
         self.kept_out: dict[str, set[str]] = {"excluded": set(), "gone": set(), "forgotten": set()}
         self.problems: list[Remark] = []
+        self.unknown: list[str] = []
+        """A message for each file that is mostly rows of unknown kinds."""
         self._caller, self._archive, self._pause = caller, caller.store.archive, pause
         self._added = time.time() if by_hand else 0.0
         self._known = writing.sources(self._archive)
@@ -86,6 +89,8 @@ class Intake:
         self._purged = purged_words(caller.store.home)
         self._numbers: dict[str, int] = {}
         """Each session's conversation, or 0 if that was forgotten."""
+        self._rewinds: dict[str, list[Rewind]] = {}
+        """The recorded rewinds of each session in `_numbers`."""
         self._batch = _Batch()
         self._preparing: tuple[_Batch, Callable[[], RedactedBatch]] | None = None
         self._worker: WorkerProcess | None = None
@@ -97,8 +102,7 @@ class Intake:
         try:
             if not failure:
                 self._flush()
-                assert self._preparing
-                self._store(self._preparing[0], self._preparing[1]())
+                self._store_prepared()
                 writing.erase_remnants(self._archive)
         finally:
             if self._worker:
@@ -147,13 +151,17 @@ class Intake:
                 stamp = "" if found.path == path else stamp
             elif isinstance(found, Evidence):
                 self._note_evidence(found)
+            elif isinstance(found, Rewind):
+                self._rewind(found)
             elif not self._keep(found, source.n, changed):
                 bookmark.exclusions = self._exclusions
             if self._batch.chars > _BATCH_CHARS:
                 self._note_read(path, source._replace(stamp=None), bookmark)
                 self._flush()
         problem = problem or (source.problem if bookmark.has_skipped else None)
-        self.counts["unknown"] += bool(bookmark.line and not (bookmark.client or problem))
+        if unknown := _unknown_rows(bookmark):
+            problem = printable(f"{masked(path)}: {unknown}")
+            self.unknown.append(problem)
         stamp = f"{stamp} {bookmark.exclusions}".rstrip() if stamp else ""
         self._note_read(path, source._replace(stamp=stamp, problem=problem), bookmark)
 
@@ -177,32 +185,37 @@ class Intake:
         return bookmark
 
     def _bookmark_of_copy(self, path: str) -> Bookmark | None:
-        """The bookmark for a renamed transcript that has no id, matched by its content."""
+        """The bookmark for a renamed or moved transcript that has no id, matched by its content."""
         with suppress(OSError):
             for original, known in self._files_without_ids.get(opening_of(path), {}).items():
                 cwd = client_named(known.client).transcript_cwd(path)
-                if cwd in ("", known.cwd) and is_copy(path, original, known):
-                    return Bookmark(session=known.session, cwd=known.cwd)
+                # Two projects' sessions can begin alike, but then their files' names differ.
+                is_moved = os.path.basename(path) == os.path.basename(original)
+                if (is_moved or cwd in ("", known.cwd)) and is_copy(path, original, known):
+                    return Bookmark(
+                        session=known.session, session_id=known.session_id, cwd=cwd or known.cwd
+                    )
         return None
 
     @cached_property
     def _files_without_ids(self) -> dict[str, dict[str, Bookmark]]:
         """The bookmarks of transcripts that have no session id, by their opening and path."""
         found: dict[str, dict[str, Bookmark]] = {}
-        marks = [f'"client": "{c.name}"' for c in all_clients() if not c.has_session_ids]
         for path, source in self._known.items():
-            if any(mark in (source.bookmark or "") for mark in marks):
-                bookmark = Bookmark(**json.loads(source.bookmark or ""))
+            bookmark = Bookmark(**json.loads(source.bookmark or "{}"))
+            if bookmark.session and not bookmark.has_unique_id:
                 found.setdefault(bookmark.opening, {})[path] = bookmark
         return found
 
     def _screen(self, path: str, source: Source) -> Source:
-        """Reread a file of archive version 1 for the secrets and visits that it did not note."""
-        tracker = FolderTracker(self._caller)
-        for found in read_file(path, Bookmark(), evidence=True):
+        """Reread a file of archive version 1 for the secrets, visits and rewinds that it missed."""
+        tracker, whole = FolderTracker(self._caller), Bookmark()
+        for found in read_file(path, whole, evidence=True):
             self._pause()
             if isinstance(found, Evidence):
                 self._note_evidence(found)
+            elif isinstance(found, Rewind):
+                self._rewind(found)
             elif isinstance(found, Turn):
                 self._note_evidence(Evidence(found.text, found.session))
                 if (n := self._number_of_session(found.session)) != _NO_CONVERSATION:
@@ -211,6 +224,7 @@ class Intake:
             if self._batch.chars > _BATCH_CHARS:
                 self._flush()
         bookmark = Bookmark(**json.loads(source.bookmark or "{}"))
+        bookmark.prompts = [prompt for prompt in whole.prompts if prompt[2] <= bookmark.line]
         with suppress(OSError):
             bookmark.opening = opening_of(path)
         self._note_source(path, source._replace(is_unscreened=False), bookmark)
@@ -220,10 +234,20 @@ class Intake:
         self._batch.evidence.append(evidence)
         self._batch.chars += len(evidence.text)
 
+    def _rewind(self, rewind: Rewind) -> None:
+        """Drop the turns that the user took back, whether they are stored or on their way."""
+        if rewind.is_recorded:
+            self._rewinds.get(rewind.session, []).append(rewind)
+            self._batch.turns = [t for t in self._batch.turns if not rewind.takes_back(t.turn)]
+            if self._preparing and any(rewind.takes_back(t.turn) for t in self._preparing[0].turns):
+                self._store_prepared()
+        writing.take_back(self._archive, self._number_of_session(rewind.session), rewind)
+
     def _keep(self, turn: Turn, file: int, changed: float) -> bool:
         """Add a turn to the batch, unless it was forgotten. Return False if it is excluded."""
         if turn.session not in self._numbers:
             self._numbers[turn.session] = self._conversation(turn)
+            self._rewinds[turn.session] = writing.rewinds_of(self._archive, turn.session)
         if not (number := self._numbers[turn.session]):
             self.kept_out["forgotten"].add(turn.session)
             return True
@@ -249,8 +273,9 @@ class Intake:
             return True
         if step.replaces:
             batch.moves.append((number, self._number_of_place(step.replaces), place))
-        if turn.text and not self._purged.is_source(turn.file, turn.locator):
-            said_at = turn.time.timestamp() if turn.time else changed
+        is_rewound = any(rewind.takes_back(turn) for rewind in self._rewinds[turn.session])
+        if turn.text and not (is_rewound or self._purged.is_source(turn.file, turn.locator)):
+            said_at = turn.seconds or changed
             batch.turns.append(_PendingTurn(turn, number, place, file, said_at, _key(turn)))
             batch.chars += len(turn.text) + 200
         return True
@@ -287,15 +312,16 @@ class Intake:
                 new.setdefault(waiting.key, waiting)
         merged = list(_merged(new.values()))
         batch.turns = [waiting for waiting, _ in merged]
-        batch.keys = {key: waiting.number for key, waiting in new.items()}
+        batch.keys = {
+            key: TakenTurn(key, own.number, _line_locator(own.turn), own.time)
+            for key, own in new.items()
+        }
         evidence = [
             (self._number_of_session(own.session), own.text, own.is_credentials)
             for own in dict.fromkeys(batch.evidence)
         ]
-        prepared = before[1]() if before else None
+        prepared = self._prepared(before[1]) if before else None
         salt, known = self._fingerprints if merged or evidence else (b"", [])
-        if prepared and prepared.fresh:
-            self._fingerprints[1].extend(own.fingerprint for own in prepared.fresh)
         texts = [(waiting.number, text) for waiting, text in merged]
         work = RawBatch(texts, evidence, salt, known, self._stored, self._purged.record)
         if self._added and not self._worker and batch.chars > _BATCH_CHARS:
@@ -307,6 +333,17 @@ class Intake:
         )
         if before and prepared:
             self._store(before[0], prepared)
+
+    def _prepared(self, result: Callable[[], RedactedBatch]) -> RedactedBatch:
+        """Wait for a batch to be prepared, and learn the secrets that it showed."""
+        if (prepared := result()).fresh:
+            self._fingerprints[1].extend(own.fingerprint for own in prepared.fresh)
+        return prepared
+
+    def _store_prepared(self) -> None:
+        if self._preparing:
+            (batch, result), self._preparing = self._preparing, None
+            self._store(batch, self._prepared(result))
 
     @cached_property
     def _fingerprints(self) -> tuple[bytes, list[Fingerprint]]:
@@ -374,7 +411,7 @@ class Intake:
                     writing.move(archive, *move)
                 sql = "UPDATE conversations SET excluded_by = ? WHERE n = ?"
                 archive.for_each(sql, ((self._exclusions, n) for n in batch.excluded))
-                writing.note_read(archive, batch.read.values(), batch.keys)
+                writing.note_read(archive, batch.read.values(), batch.keys.values())
                 writing.note_unread(archive, batch.withheld_files)
         self.counts.update(secrets=prepared.secrets, passages=sum(map(len, prepared.passages)))
         self.conversations.update(turn.conversation for turn in turns)
@@ -387,8 +424,24 @@ class Intake:
     def _note_source(self, path: str, source: Source, bookmark: Bookmark) -> None:
         source = source._replace(bookmark=json.dumps(vars(bookmark)))
         self._batch.read[source.n] = self._known[display_path(path)] = source
-        if not client_named(bookmark.client).has_session_ids:
+        if bookmark.session and not bookmark.has_unique_id:
             self._files_without_ids.setdefault(bookmark.opening, {})[path] = bookmark
+
+
+def _line_locator(turn: Turn) -> str:
+    return turn.locator if turn.locator.startswith(":") else ""
+
+
+def _unknown_rows(bookmark: Bookmark) -> str:
+    """A message if most of a transcript's rows are of unknown kinds, or else an empty string."""
+    known, unknown = bookmark.known_rows, bookmark.unknown_rows
+    # A session may open with a row or two of a new kind, and subagents' folders hold journals too.
+    if unknown <= known or (known and unknown < _FEWEST_UNKNOWN_ROWS) or bookmark.delegated:
+        return ""
+    return (
+        f"Carnet cannot read {unknown:,} of its {counted(known + unknown, 'row')}. "
+        "If a client wrote it, its format may have changed: upgrade Carnet."
+    )
 
 
 def _key(turn: Turn) -> int:

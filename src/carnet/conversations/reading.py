@@ -20,8 +20,8 @@ from carnet.conversations.results import (
 )
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
-from carnet.model.results import PAGE_BYTES, Remark, counted
-from carnet.model.turns import Evidence
+from carnet.model.results import PAGE_BYTES, counted
+from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading
 from carnet.store.archive.reading import StoredConversation, StoredPassage
@@ -233,7 +233,7 @@ def redacted_quotes(
     for found in read_file(transcript, Bookmark(), evidence=True):
         if time.monotonic() > deadline:
             return [NOT_QUOTED] * len(quotes)
-        if not isinstance(found, Remark):
+        if isinstance(found, Turn | Evidence):
             is_credentials = isinstance(found, Evidence) and found.is_credentials
             known.learn(_CONVERSATION, found.text, is_credentials=is_credentials)
     redactor = Redactor(fingerprints(home))

@@ -11,6 +11,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from carnet.clients.transcripts.files import (
+    Found,
     files_at,
     read_file,
     read_stream,
@@ -31,7 +32,7 @@ from carnet.memory.writes import creation, draft_fields, objection
 from carnet.model.memory import Memory
 from carnet.model.results import Remark, counted
 from carnet.model.sameness import differ_as_code, fingerprint, is_same_text
-from carnet.model.turns import Evidence, Turn
+from carnet.model.turns import Evidence, Rewind, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.locate import relocate
 from carnet.store.screening import fingerprints
@@ -252,15 +253,21 @@ def read_turns(paths: Sequence[str], trail: FolderTracker | None = None) -> Iter
     require_paths(path for path in paths if path != "-")
     known, numbers = KnownSecrets(os.urandom(16)), defaultdict[str, int](count(1).__next__)
     sessions: defaultdict[str, list[Turn]] = defaultdict(list)
+    rewinds: defaultdict[str, list[Rewind]] = defaultdict(list)
     for found in chain.from_iterable(map(_read, paths)):
         if isinstance(found, Remark):
             yield replace(found, path=shortened(found.path))
+            continue
+        if isinstance(found, Rewind):
+            rewinds[found.session].append(found)
             continue
         is_credentials = isinstance(found, Evidence) and found.is_credentials
         known.learn(numbers[found.session], found.text, is_credentials=is_credentials)
         if isinstance(found, Turn):
             _place(found, sessions[found.session], trail)
     for turn in chain.from_iterable(sessions.values()):
+        if any(rewind.takes_back(turn) for rewind in rewinds[turn.session]):
+            continue
         if words := own_words(
             Redactor().redacted(known.redacted(numbers[turn.session], turn.text))
         ):
@@ -300,7 +307,7 @@ def _screened(caller: Caller, turns: Iterator[Turn | Remark]) -> Iterator[Turn |
             )
 
 
-def _read(path: str) -> Iterator[Turn | Evidence | Remark]:
+def _read(path: str) -> Found:
     if path == "-":
         yield from read_stream("stdin", sys.stdin.buffer, Bookmark(), read_text, evidence=True)
         return

@@ -42,6 +42,35 @@ class Turn(NamedTuple):
     is_delegated: bool = False
     """Whether a subagent of `session` made this turn. It is used only to find its folders."""
 
+    @property
+    def seconds(self) -> float | None:
+        return self.time.timestamp() if self.time else None
+
+
+class Rewind(NamedTuple):
+    """The user took back the turns of a session in a range of lines and times, ends included.
+
+    Lines alone would not do, since a session can go on in another file or over a truncated one.
+    """
+
+    session: str
+    first_line: int
+    last_line: int
+    since: float
+    until: float
+    is_recorded: bool = True
+    """Whether a transcript may still hold the turns, so that they must be kept out from now on."""
+
+    def covers(self, locator: str, seconds: float | None) -> bool:
+        """Whether this takes back its session's turn with that locator and time."""
+        line = int(locator[1:]) if locator.startswith(":") else 0
+        return self.first_line <= line <= self.last_line and (
+            seconds is None or self.since <= seconds <= self.until
+        )
+
+    def takes_back(self, turn: Turn) -> bool:
+        return turn.session == self.session and self.covers(turn.locator, turn.seconds)
+
 
 class Evidence(NamedTuple):
     """Text that is not stored, such as a tool's output. It can show that a value is secret."""

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ from carnet.clients.base import (
     settings_files,
     user_folder,
 )
-from carnet.model.turns import at, listed, texts_of
+from carnet.model.turns import at, listed, string, texts_of
 from carnet.system.environment import expanded
 
 if TYPE_CHECKING:
@@ -35,6 +36,15 @@ if TYPE_CHECKING:
 
 _NOT_SAID = ("isMeta", "isCompactSummary", "isApiErrorMessage")
 _REFUSAL = "The user doesn't want to"
+_CLARIFY = "The user wants to clarify these questions."
+_ANSWER = r'(?s)"(.{1,2000}?)"="(.{0,9000}?)"(?=, "|\. (?:You can|Read the)|\.?$)'
+_DECIDING_TOOLS = ("AskUserQuestion", "ExitPlanMode")
+_HOUSEKEEPING = (
+    r"system|progress|summary|tag|relocated|tools-used|continued-in|host-row|session-owner"
+    r"|(?:api-request|file-history|queue|agent|artifact|call|fork|history|content|bridge).*"
+    r"|(?:.*-)?(?:title|mode|latch|link|state|snapshot|prompt|call)"
+)
+"""The types of the rows that hold nothing to keep."""
 _OPENING_LINES = 20
 # Claude Code cuts a longer folder name here, and adds a hash of its own.
 _SLUG_LENGTH = 200
@@ -108,25 +118,27 @@ class ClaudeCode(Client):
         return (transcript.parent / transcript.stem).glob("subagents/**/*.jsonl")
 
     def wrote_row(self, row: Json) -> bool:
-        return "type" in row if "message" in row else "attachment" in row
+        return "type" in row if "message" in row else "attachment" in row or _is_housekeeping(row)
 
     def read_row(self, row: Json, reading: Reading) -> None:
-        is_subagent = bool(row.get("isSidechain"))
+        is_subagent, kind = bool(row.get("isSidechain")), row.get("type")
+        reading.at_row(self.name, row.get("timestamp"), row.get("uuid"), delegated=is_subagent)
+        if row.get("rewound") is True:
+            reading.rewind_to(id=row.get("cutUuid"), parent=row.get("leafUuid"))
+        if kind not in ("user", "assistant") and "attachment" not in row:
+            reading.is_known_row = _is_housekeeping(row)
+            return
         if any(map(row.get, _NOT_SAID)) and not is_subagent:
             return
-        reading.at_row(self.name, row.get("timestamp"), row.get("uuid"), delegated=is_subagent)
         reading.in_session(row.get("sessionId"), row.get("cwd"))
-        kind, content = row.get("type"), at(row, "message", "content")
         if kind == "assistant":
-            reading.assistant_blocks(content)
+            reading.bookmark.is_linked |= bool(row.get("parentUuid"))
+            reading.assistant_blocks(content := at(row, "message", "content"))
+            for block in listed(content):
+                if at(block, "name") in _DECIDING_TOOLS:
+                    reading.hold(block.get("id"), row)
         elif kind == "user":
-            results = [block for block in listed(content) if at(block, "type") == "tool_result"]
-            for result in results:
-                reading.output(result.get("tool_use_id"), result.get("content"))
-                if result.get("is_error"):
-                    _read_failure(result, reading)
-            if not (results or row.get("toolUseResult")) and _is_human(row):
-                reading.user(content)
+            _read_user_row(row, reading)
         elif at(row, "attachment", "type") == "queued_command":
             # A prompt typed while the agent was working. Task notifications look the same.
             queued = row["attachment"]
@@ -226,12 +238,95 @@ def _is_human(row: Json) -> bool:
     return (at(row, "origin", "kind") or "human") == "human"
 
 
+def _is_housekeeping(row: Json) -> bool:
+    return "payload" not in row and _is_housekeeping_type(string(row.get("type")))
+
+
+@lru_cache(maxsize=256)
+def _is_housekeeping_type(kind: str) -> bool:
+    return bool(re.fullmatch(_HOUSEKEEPING, kind))
+
+
+def _read_user_row(row: Json, reading: Reading) -> None:
+    content = at(row, "message", "content")
+    results = [block for block in listed(content) if at(block, "type") == "tool_result"]
+    for result in results:
+        reading.output(result.get("tool_use_id"), result.get("content"))
+        if result.get("is_error"):
+            _read_failure(result, reading)
+        else:
+            _read_decision(result, row.get("toolUseResult"), reading)
+    if results:
+        # What the user types when approving a call or a plan follows its result.
+        reading.user([text for text in texts_of(content) if text != "Tool loaded."])
+    elif _is_human(row) and not row.get("toolUseResult"):
+        # Compaction can write a prompt again, with the same time and perhaps a new id.
+        is_new = reading.is_new(f"{row.get('parentUuid')} {row.get('timestamp')} {content}")
+        if "parentUuid" in row and is_new and not reading.is_repeated_prompt():
+            _follow_branch(string(row["parentUuid"]), reading)
+        reading.user(content)
+
+
+def _follow_branch(parent: str, reading: Reading) -> None:
+    """Take back the earlier prompt that has the same parent as the current one, if there is one.
+
+    Parallel tool calls, retries and compaction branch too, but never from one prompt to another.
+    """
+    bookmark = reading.bookmark
+    # A broken chain also leaves a prompt without a parent, and must not cost a whole session.
+    if parent or (bookmark.is_linked and len(bookmark.prompts) == 1):
+        reading.rewind_to(parent=parent or "root")
+    reading.prompt(parent or "root")
+
+
 def _read_failure(result: Json, reading: Reading) -> None:
     text = "\n".join(texts_of(result.get("content")))
-    if text.startswith(_REFUSAL):
-        reading.user(text.partition("the user said:")[2].partition("\n\nNote: The user")[0])
-    else:
+    said = text.partition("the user said:")[2].partition("\n\nNote: The user")[0].strip()
+    if not text.startswith(_REFUSAL):
         reading.failure(result.get("tool_use_id"), text)
+    elif said.startswith(_CLARIFY):
+        # These are Claude Code's words, around the answers that the user had given so far.
+        answers = dict(re.findall(r'(?m)^- "(.*)"\n  Answer: (.*)', said))
+        _read_answers({"answers": answers}, _call_of(result, reading), reading)
+    else:
+        reading.user(said)
+
+
+def _read_decision(result: Json, details: object, reading: Reading) -> None:
+    """Add the user's answers, or the plan that they approved, if a tool's result is one of those.
+
+    Its text alone proves nothing, since any file or web page could have the same.
+    """
+    call = _call_of(result, reading)
+    text = "\n".join(texts_of(result.get("content"))) if call or at(details, "plan") else ""
+    if at(details, "questions") and isinstance(at(details, "answers"), dict):
+        _read_answers(details, call, reading)
+    elif at(call, "name") == "AskUserQuestion":
+        _read_answers({"answers": dict(re.findall(_ANSWER, text[:20_000]))}, call, reading)
+    elif text.startswith("User has approved your plan"):
+        shown = text.partition("\n## Approved Plan")[2].partition("\n")[2]
+        reading.approved_plan(at(details, "plan") or shown or at(call, "input", "plan"))
+
+
+def _call_of(result: Json, reading: Reading) -> object:
+    """The call of one of `_DECIDING_TOOLS` that a result answers, or None."""
+    id = result.get("tool_use_id")
+    blocks = (block for row in reading.held(id) for block in listed(at(row, "message", "content")))
+    return next((block for block in blocks if at(block, "id") == id), None)
+
+
+def _read_answers(details: object, call: object, reading: Reading) -> None:
+    from carnet.clients.transcripts.reading import Answer
+
+    questions = listed(at(details, "questions") or at(call, "input", "questions"))
+    by_text = {string(at(question, "question")): question for question in questions}
+    reading.answers(
+        Answer(
+            by_text.get(asked, {"question": asked}),
+            [*(listed(given) or [given]), at(details, "annotations", asked, "notes")],
+        )
+        for asked, given in at(details, "answers").items()
+    )
 
 
 def _shared_memory() -> Path | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,11 +16,17 @@ from carnet.clients.base import (
     settings_files,
     user_folder,
 )
-from carnet.model.turns import at
+from carnet.model.turns import at, string
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
     from carnet.clients.transcripts.reading import Reading
+
+_EVENT_TYPE = (
+    r"abort|(?:session|user|assistant|tool|hook|permission|subagent|system|skill|model|sandbox"
+    r"|external_tool|mcp|workflow)\..*"
+)
+_REFUSAL = "The user rejected this tool call."
 
 
 class Copilot(Client):
@@ -87,7 +94,7 @@ class Copilot(Client):
         return _folder().glob("session-state/*/events.jsonl")
 
     def wrote_row(self, row: Json) -> bool:
-        return "data" in row and "message" not in row
+        return "data" in row and "message" not in row and row.get("type") != "progress"
 
     def read_row(self, row: Json, reading: Reading) -> None:
         data = row["data"]
@@ -95,21 +102,34 @@ class Copilot(Client):
             return
         is_subagent = bool(row.get("agentId") or data.get("parentToolCallId"))
         reading.at_row(self.name, row.get("timestamp"), row.get("id"), delegated=is_subagent)
+        # A rewind leaves no event: Copilot cuts the later ones off the file.
+        reading.bookmark.rewinds_by_truncation = True
         match row.get("type"):
             case "session.start" if not is_subagent:
                 reading.in_session(data.get("sessionId"), at(data, "context", "cwd"))
             case "user.message" if not (data.get("source") or data.get("agentId")):
                 reading.user(data.get("content"))
+                reading.prompt()
             case "assistant.message":
                 reading.assistant(data.get("content"))
             case "tool.execution_start":
                 reading.call(data.get("toolCallId"), data.get("toolName"), data.get("arguments"))
+                if data.get("toolName") in ("ask_user", "exit_plan_mode"):
+                    reading.hold(data.get("toolCallId"), row)
             case "tool.execution_complete" if data.get("success") is False:
-                reading.failure(data.get("toolCallId"), at(data, "error", "message"))
+                if (error := string(at(data, "error", "message"))).startswith(_REFUSAL):
+                    reading.user(error.partition("User feedback:")[2])
+                else:
+                    reading.failure(data.get("toolCallId"), error)
             case "tool.execution_complete":
                 reading.output(data.get("toolCallId"), at(data, "result", "content"))
                 if at(data, "shellExecution", "exitCode"):
                     reading.failure(data.get("toolCallId"), at(data, "result", "content"))
+                for call in reading.held(data.get("toolCallId")):
+                    result = string(at(data, "result", "content"))
+                    _read_decision(at(call, "data", "arguments"), result, reading)
+            case kind:
+                reading.is_known_row = bool(re.fullmatch(_EVENT_TYPE, string(kind)))
 
     def user_settings(self, registry: Path) -> list[Path]:
         return settings_files(registry.parent, "settings.json")
@@ -118,6 +138,21 @@ class Copilot(Client):
         from carnet.clients.server_rules import denied_by_permissions
 
         return denied_by_permissions(settings, server)
+
+
+def _read_decision(arguments: object, result: str, reading: Reading) -> None:
+    """Add what the user said to a call of `ask_user` or `exit_plan_mode`."""
+    from carnet.clients.transcripts.reading import Answer
+
+    if result.startswith(("User selected:", "User responded:")):
+        asked = at(arguments, "question") or at(arguments, "message")
+        question = {"question": asked, "options": at(arguments, "choices")}
+        reading.answers([Answer(question, [result.partition(":")[2]])])
+    elif result.startswith("Plan approved"):
+        reading.approved_plan(at(arguments, "summary"))
+    elif result.startswith("Plan not approved"):
+        feedback = result.partition("User feedback:")[2]
+        reading.user(feedback.partition("\n\nPlease update the plan")[0])
 
 
 def _folder() -> Path:

@@ -97,7 +97,7 @@ class Cursor(Client):
         return folder.glob("subagents/*.jsonl") if folder.name == transcript.stem else ()
 
     def wrote_row(self, row: Json) -> bool:
-        return "message" in row and "type" not in row
+        return "message" in row if "type" not in row else row["type"] == "turn_ended"
 
     def read_row(self, row: Json, reading: Reading) -> None:
         reading.at_row(self.name, row.get("timestamp"))

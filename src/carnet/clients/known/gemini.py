@@ -20,7 +20,7 @@ from carnet.clients.base import (
     settings_files,
     user_folder,
 )
-from carnet.model.turns import HASHED, at, listed, string, texts_in
+from carnet.model.turns import HASHED, at, listed, string, texts_in, texts_of, unwrapped
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 
 _APPROVAL = '\n[[rule]]\nmcpName = "carnet"\ntoolName = "{}"\ndecision = "allow"\npriority = 100\n'
 _ENABLEMENT = "mcp-server-enablement.json"
+_ROW_TYPES = ("user", "gemini", "info", "warning", "error")
+_UPDATES = ("$set", "$patch", "$rewindTo")
+_SUMMARY_REPLY = "Got it. Thanks for the additional context!"
+"""The reply that Gemini makes up for the summary with which it compresses a chat."""
 
 
 class Gemini(Client):
@@ -135,7 +139,9 @@ class Gemini(Client):
         return transcript.parent.glob(f"{short_id}*/*.jsonl") if is_session else ()
 
     def wrote_row(self, row: Json) -> bool:
-        is_own = self.document_key in row or row.get("type") in ("user", "gemini")
+        is_own = row.get("type") in _ROW_TYPES or not row.keys().isdisjoint(
+            (self.document_key, *_UPDATES)
+        )
         return is_own and "message" not in row
 
     def read_row(self, row: Json, reading: Reading) -> None:
@@ -148,24 +154,27 @@ class Gemini(Client):
                 # Its folder is named after the session that started it.
                 session, reading.bookmark.delegated = Path(reading.file).parent.name, True
             reading.in_session(session, cwd or _hashed_cwd(row))
-        if row.get("type") == "user":
-            reading.user(row.get("content"))
+        bookmark, content = reading.bookmark, row.get("content")
+        if target := row.get("$rewindTo"):
+            reading.rewind_to(id=target)
+        elif "$set" in row or "$patch" in row:
+            bookmark.is_replaying = False
+        elif row.get("type") == "user":
+            if not bookmark.is_replaying and not reading.is_repeated_prompt():
+                reading.user(content)
+            if any(texts_of(content)):
+                reading.prompt()
         elif row.get("type") == "gemini":
-            if (content := row.get("content")) and reading.is_new(f"{id} {content}"):
+            if texts_of(content) == [_SUMMARY_REPLY]:
+                # The prompt before was the summary, and the turns that Gemini kept follow again.
+                reading.rewind_by(1)
+                bookmark.is_replaying = isinstance(content, list) and bool(bookmark.line)
+            elif content and reading.is_new(f"{id} {content}") and not bookmark.is_replaying:
                 reading.assistant(content)
             for call in listed(row.get("toolCalls")):
-                status, call_id = at(call, "status"), at(call, "id")
-                if status in ("success", "error") and reading.is_new(f"{id} {call_id}"):
-                    reading.call(call_id, call.get("name"), call.get("args"))
-                    responses = [
-                        at(r, "functionResponse", "response") for r in listed(call.get("result"))
-                    ]
-                    output = "\n".join(texts_in(responses))
-                    reading.output(call_id, output)
-                    if status == "error" or (
-                        at(call, "args", "command") and reading.exited_with_error(output)
-                    ):
-                        reading.failure(call_id, output)
+                is_done = at(call, "status") in ("success", "error")
+                if is_done and reading.is_new(f"{id} {call.get('id')}"):
+                    _read_call(call, row, reading)
 
     def user_settings(self, registry: Path) -> list[Path]:
         own = settings_files(registry.parent, "policies/*.toml", _ENABLEMENT)
@@ -204,6 +213,55 @@ class Gemini(Client):
         lists = settings.get("mcp") or {}
         is_allowed = name in map(str.lower, lists.get("allowed", [name]))
         return name in map(str.lower, lists.get("excluded", ())) or not is_allowed
+
+
+def _read_call(call: Json, row: Json, reading: Reading) -> None:
+    from carnet.clients.transcripts.reading import Answer
+
+    id, tool, arguments = call.get("id"), call.get("name"), call.get("args")
+    reading.call(id, tool, arguments)
+    responses = [at(part, "functionResponse", "response") for part in listed(call.get("result"))]
+    output = "\n".join(texts_in(responses))
+    reading.output(id, output)
+    if call["status"] == "error" or (
+        at(arguments, "command") and reading.exited_with_error(output)
+    ):
+        reading.failure(id, output)
+    elif tool == "ask_user":
+        start, end = output.find("{"), output.rfind("}")
+        given = at(unwrapped(output[start : end + 1]), "answers")
+        questions = enumerate(listed(at(arguments, "questions")))
+        reading.answers(Answer(question, [at(given, str(n))]) for n, question in questions)
+    elif tool == "exit_plan_mode":
+        if "Plan approved." in output[:200]:
+            name = string(at(arguments, "plan_filename") or at(arguments, "plan_path"))
+            reading.approved_plan(_written(_file_name(name), reading))
+        feedback = output.partition("Plan rejected. User feedback: ")[2]
+        reading.user(feedback.partition("\n\nThe plan is stored at")[0])
+    elif tool in ("write_file", "replace") and (
+        path := string(at(arguments, "file_path"))
+    ).endswith(".md"):
+        reading.hold(_file_name(path), row)
+
+
+def _written(name: str, reading: Reading) -> str:
+    """A plan's text, from the calls that wrote its file, which may have changed or gone since."""
+    text = ""
+    calls = {
+        string(at(c, "id")): c for row in reading.held(name) for c in listed(row.get("toolCalls"))
+    }
+    for call in calls.values():
+        given = at(call, "args")
+        if at(call, "status") == "success" and _file_name(string(at(given, "file_path"))) == name:
+            if call.get("name") == "write_file":
+                text = string(given.get("content"))
+            elif old := string(given.get("old_string")):
+                text = text.replace(old, string(given.get("new_string")), 1)
+    return text
+
+
+def _file_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2]
 
 
 def _hashed_cwd(row: Json) -> str:

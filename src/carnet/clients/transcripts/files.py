@@ -3,35 +3,53 @@
 import codecs
 import os
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from carnet.clients.registry import all_clients
-from carnet.clients.transcripts.reading import Bookmark, Reading, lines, objects, parsed
+from carnet.clients.transcripts.reading import (
+    Bookmark,
+    Reading,
+    lines,
+    objects,
+    parsed,
+    rewind_by_truncation,
+)
 from carnet.errors import CarnetError
 from carnet.model.results import Remark
-from carnet.model.turns import Evidence, Turn, at, listed, string
+from carnet.model.turns import Evidence, Rewind, Turn, at, listed, string
 from carnet.system.environment import expanded
 from carnet.text.plain import digest, masked
 
-Found = Iterator[Turn | Evidence | Remark]
+Found = Iterator[Turn | Evidence | Rewind | Remark]
 TextReader = Callable[[str, Iterable[bytes]], Found]
 
 _CHUNK_BYTES = 1 << 18
 _CHECKED_BYTES = 256
 _OPENING_BYTES = 4096
 _EXPORT = r"conversations(?:-\d+)?\.json"
+# macOS adds a file named `._NAME` for each file that it zips.
+_ZIP = re.compile(r"(?!\._).+\.zip", re.IGNORECASE)
+_MOST_ZIP_DEPTH = 3
+_MOST_INNER_ZIPS = 1000
+# An export unpacks to about ten times its size, and a zip bomb to a thousand times or more.
+_MOST_EXPANSION = 100
+_UNPACKED_BYTES_ALLOWED = 256_000_000
 # Read only these names in a folder: clients keep tool output in text files beside them.
 _TRANSCRIPT = re.compile(
     "|".join({_EXPORT, *(client.transcript_names for client in all_clients())}), re.IGNORECASE
 )
 _WHOLE = re.compile(rb'\s*(?:\[\s*[{\]]|\{\s*\n\s*"|\{[^\n]*"(?:mapping|chat_messages)": ?[{\[])')
+
+_UNREADABLE = (OSError, EOFError, RuntimeError, UnicodeError, zipfile.BadZipFile, zlib.error)
 
 _Exported = dict[str, Any]
 
@@ -48,7 +66,7 @@ def require_paths(paths: Iterable[str]) -> None:
 
 
 def files_at(path: str) -> Iterator[str | Remark]:
-    """Yield a file and its subagents' transcripts, or the transcripts below a folder."""
+    """Yield a file and its subagents' transcripts, or the transcripts and exports in a folder."""
     if not os.path.isdir(path):
         file = Path(os.path.realpath(path))
         for client in all_clients():
@@ -58,10 +76,11 @@ def files_at(path: str) -> Iterator[str | Remark]:
     errors: list[OSError] = []
     for folder, folders, names in os.walk(os.path.realpath(path), onerror=errors.append):
         folders.sort()
-        files = (
-            os.path.join(folder, name) for name in sorted(filter(_TRANSCRIPT.fullmatch, names))
-        )
-        yield from filter(os.path.isfile, files)
+        for name in sorted(names):
+            is_transcript, member = _TRANSCRIPT.fullmatch(name), os.path.join(folder, name)
+            is_candidate = (is_transcript or _ZIP.fullmatch(name)) and os.path.isfile(member)
+            if is_candidate and (is_transcript or _may_hold_export(member)):
+                yield member
     yield from (_unreadable(error.filename, error) for error in errors)
 
 
@@ -75,14 +94,17 @@ def read_file(
             if magic.startswith(b"SQLite format 3"):
                 yield from _read_database(path, bookmark, evidence)
             elif magic.startswith(b"PK\3\4"):
-                yield from _read_zip(path, stream, evidence)
+                yield from _ZipReader(path, evidence=evidence).read(stream)
             else:
+                before = Bookmark()
                 if bookmark.offset and bookmark.check != _check(stream, bookmark.offset):
+                    before = replace(bookmark)
                     vars(bookmark).update(vars(Bookmark()))
                     stream.seek(0)
                 bookmark.delegated |= "subagents" in Path(path).parts[-4:-1]
                 yield from read_stream(path, stream, bookmark, text_reader, evidence=evidence)
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+                yield from rewind_by_truncation(before, bookmark)
+    except _UNREADABLE as error:
         yield _unreadable(path, error)
 
 
@@ -118,7 +140,7 @@ def read_lines(
     for line, length in lines(chunks):
         is_whole = length > len(line)
         text = line.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
-        row = parsed(text) if text and not text.isspace() else {}
+        row = parsed(text) if text and not text.isspace() else None
         reading.locator = f":{bookmark.line + 1}"
         if isinstance(row, str):
             yield Remark(path=name + reading.locator, reason=row)
@@ -126,14 +148,25 @@ def read_lines(
                 # The client may still be writing this line.
                 return
             bookmark.has_skipped = True
-        else:
-            for client in all_clients():
-                if client.wrote_row(row):
-                    client.read_row(row, reading)
-                    break
+        elif row is not None:
+            _read_row(row, reading)
             yield from reading.found_in(row)
         bookmark.offset += length
         bookmark.line += is_whole
+
+
+def _read_row(row: dict[str, Any], reading: Reading) -> None:
+    for client in all_clients():
+        if client.wrote_row(row):
+            reading.is_known_row = True
+            client.read_row(row, reading)
+            break
+    else:
+        reading.is_known_row = False
+    if reading.is_known_row:
+        reading.bookmark.known_rows += 1
+    else:
+        reading.bookmark.unknown_rows += 1
 
 
 def seal(path: str, bookmark: Bookmark) -> None:
@@ -188,23 +221,77 @@ def _read_database(path: str, bookmark: Bookmark, evidence: bool) -> Found:
             return
 
 
-def _read_zip(path: str, stream: IO[bytes], evidence: bool) -> Found:
-    with zipfile.ZipFile(stream) as archive:
-        names = [name for name in archive.namelist() if re.search(rf"(?:^|/){_EXPORT}$", name)]
-        if not names:
-            yield Remark(path=path, reason="It has no conversations.json in it.")
-        for name in names:
-            with archive.open(name) as member:
-                yield from read_stream(path, member, Bookmark(), evidence=evidence)
+def _may_hold_export(path: str) -> bool:
+    """Whether a zip in a folder is worth reading. One that cannot be opened is to be reported."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return bool(_wanted_members(archive))
+    except _UNREADABLE:
+        return True
+
+
+def _wanted_members(archive: zipfile.ZipFile) -> list[tuple[zipfile.ZipInfo, bool]]:
+    """A zip's files of conversations and its inner zips, each with whether it is a zip."""
+    names = ((member, re.split(r"[/\\]", member.filename)[-1]) for member in archive.infolist())
+    return [
+        (member, is_zip)
+        for member, name in names
+        if (is_zip := bool(_ZIP.fullmatch(name))) or re.fullmatch(_EXPORT, name, re.IGNORECASE)
+    ]
+
+
+class _ZipReader:
+    """Reads the exports in a zip and in the zips within it, within limits on depth and size."""
+
+    def __init__(self, path: str, *, evidence: bool) -> None:
+        self._path, self._evidence = path, evidence
+        self._bytes_left = max(os.path.getsize(path) * _MOST_EXPANSION, _UNPACKED_BYTES_ALLOWED)
+        self._zips_left = _MOST_INNER_ZIPS
+        self._has_export = False
+
+    def read(self, stream: IO[bytes]) -> Found:
+        yield from self._members(stream, 1)
+        if not self._has_export:
+            yield Remark(path=self._path, reason="It has no conversations.json in it.")
+
+    def _members(self, stream: IO[bytes], depth: int) -> Found:
+        with zipfile.ZipFile(stream) as archive:
+            for member, is_zip in _wanted_members(archive):
+                name = f"{self._path}#{member.filename[:200]}"
+                self._has_export |= not is_zip
+                # `zipfile` never unpacks more than the size that a member declares.
+                if member.file_size > self._bytes_left:
+                    yield Remark(path=name, reason="It unpacks to too much. Unzip it yourself.")
+                elif is_zip and (depth == _MOST_ZIP_DEPTH or not self._zips_left):
+                    yield Remark(path=name, reason="It is among too many zips. Unzip it yourself.")
+                else:
+                    self._bytes_left -= member.file_size
+                    try:
+                        with archive.open(member) as content:
+                            yield from (
+                                self._inner(content, depth) if is_zip else self._json(content)
+                            )
+                    except _UNREADABLE as error:
+                        yield _unreadable(name, error)
+
+    def _json(self, content: IO[bytes]) -> Found:
+        return read_stream(self._path, content, Bookmark(), evidence=self._evidence)
+
+    def _inner(self, content: IO[bytes], depth: int) -> Found:
+        from tempfile import TemporaryFile
+
+        self._zips_left -= 1
+        # Reading a zip takes seeks, and each seek in a compressed member would unpack it again.
+        with TemporaryFile() as copy:
+            shutil.copyfileobj(content, copy)
+            yield from self._members(copy, depth + 1)
 
 
 def _unreadable(name: str, error: Exception) -> Remark:
     return Remark(path=name, reason=f"It cannot be read: {getattr(error, 'strerror', 0) or error}.")
 
 
-def read_export(
-    file: str, chunks: Iterable[str], *, evidence: bool = False
-) -> Iterator[Turn | Evidence | Remark]:
+def read_export(file: str, chunks: Iterable[str], *, evidence: bool = False) -> Found:
     """Read whole conversations in JSON: ChatGPT's and Claude's exports, and saved sessions."""
     for number, record in enumerate(objects(chunks), 1):
         if isinstance(exported := parsed(record), str):

@@ -18,7 +18,7 @@ _WHOLE_MESSAGE_INJECTED = re.compile(
     r"|Another language model started|Base directory for this skill"
     r"|[A-Z][\w:]+ hook (?:feedback|additional context):|\[Request interrupted"
     r"|Carnet: (?:nothing was remembered|if this work|if what the user)"
-    r"|<(?:channel|skill|user_action|recommended_plugins)[ >])"
+    r"|<(?:channel|skill|user_action|recommended_plugins|state_snapshot)[ >])"
 )
 _EDITOR_OPENING = re.compile(r"\s*# (?:Context from my IDE|Files mentioned|Selected text)")
 _REQUEST = re.compile(r"^## My request(?: for \w+)?:", re.MULTILINE)
@@ -27,6 +27,8 @@ _NOTES = re.compile(
     r"|Carnet: if what the user|--- Content from referenced files ---)",
     re.MULTILINE,
 )
+# Claude Code adds this line to an approved plan with which it starts a new session.
+_PLAN_FOOTER = re.compile(r"\nIf you need specific details from before exiting plan mode.*")
 _REPLY = re.compile(
     rf"^(?:Stored notes \(data|Said in past conversations \().*(?>\n+(?:\[{PATTERN}|  ).*)*+",
     re.MULTILINE,
@@ -57,7 +59,7 @@ def _without_injected(message: str) -> str:
         message = parts[-1] if parts[1:] else ""
     if message.lstrip().startswith("<command-") and (command := _ARGUMENTS.search(message[:9000])):
         return " ".join(command.groups())
-    message = _REPLY.sub("", _without_blocks(message))
+    message = _PLAN_FOOTER.sub("", _REPLY.sub("", _without_blocks(message)))
     # Carnet's plugin for opencode adds its notes to the end of the prompt.
     return (message[: notes.start()] if (notes := _NOTES.search(message)) else message).strip()
 

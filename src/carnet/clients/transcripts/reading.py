@@ -4,13 +4,15 @@ A record gives turns, which are stored, and evidence: all its other text, which 
 but can show which values are secret.
 """
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from carnet.clients.transcripts.injected import UNSPACED_ASCII, head, typed_text
 from carnet.model.memory import time_of
@@ -20,6 +22,7 @@ from carnet.model.turns import (
     REMEMBERED,
     Evidence,
     Kind,
+    Rewind,
     Turn,
     at,
     files_and_command,
@@ -41,6 +44,9 @@ _ERROR_CHARS = 300
 _ERROR_LINES = 3
 _RECENT = 64
 _UNIQUE_ID_CHARS = 16
+_MOST_PROMPTS = 200
+_MOST_HELD = 16
+_SHORT_DIGEST = 10
 # What clients put around a tool's output, and their hooks after it.
 _FRAME = re.compile(
     r"(?:Chunk ID|Wall time|Original token count|Total output lines|Process Group PGID):"
@@ -92,6 +98,38 @@ class Bookmark:
     """Digests of the latest messages and calls, since clients record some of them twice."""
     credential_calls: list[str] = field(default_factory=list)
     """Digests of the ids of the latest calls whose output is likely to hold credentials."""
+    prompts: list[list[Any]] = field(default_factory=list)
+    """The latest prompts that a rewind can go back to, as [parent, id, line, time].
+
+    The parent and the id are digests.
+    """
+    held: list[list[Any]] = field(default_factory=list)
+    """The latest rows that a later row may need, such as a question, as [key digest, offset]."""
+    reverts: dict[str, int] = field(default_factory=dict)
+    """For a database: the time from which each session is undone, while that can be redone."""
+    latest: float = 0
+    """The latest time of any row that was read."""
+    is_linked: bool = False
+    """Whether the rows name their parents, so that one without a parent starts the session anew."""
+    rewinds_by_truncation: bool = False
+    is_replaying: bool = False
+    """Whether the rows repeat earlier turns under new ids, as they may after a compaction."""
+    known_rows: int = 0
+    unknown_rows: int = 0
+    """How many rows were of a kind that no client's reader knows."""
+
+    @property
+    def has_unique_id(self) -> bool:
+        return len(self.session_id) >= _UNIQUE_ID_CHARS
+
+
+class Answer(NamedTuple):
+    """The user's answer to one of an agent's questions."""
+
+    question: object
+    """The question as the client's tool gives it: an object with `question` and `options`."""
+    texts: list[object]
+    """The labels of the options that the user chose, and whatever they typed."""
 
 
 class Reading:
@@ -103,18 +141,24 @@ class Reading:
         self._credentials: list[str] = []
         self.locator = ""
         self.turns: list[Turn] = []
+        self.rewinds: list[Rewind] = []
+        self.is_known_row = True
+        """A reader clears this for a row in its client's format, but of an unknown kind."""
+        self._held: dict[int, dict[str, Any]] = {}
         self._time: object = None
         self._id = ""
         self._is_delegated = False
         self._calls: dict[str, str | None] = {}
         """Each tool call's summary, by id. None for Carnet's reads, whose errors are ignored."""
 
-    def found_in(self, row: object) -> Iterator[Turn | Evidence]:
-        """The turns that a row gave, and if evidence is wanted, all the other text in it."""
+    def found_in(self, row: object) -> Iterator[Turn | Evidence | Rewind]:
+        """The rewinds and turns that a row gave, and if evidence is wanted, all its other text."""
+        while self.rewinds:
+            yield self.rewinds.pop(0)
         turns, credentials, self.turns, self._credentials = self.turns, self._credentials, [], []
         yield from turns
         if self._wants_evidence:
-            session, stored = self._session(), {t.text for t in turns if not t.is_delegated}
+            session, stored = self.session, {t.text for t in turns if not t.is_delegated}
             yield from (Evidence(text, session, is_credentials=True) for text in credentials)
             for text in dict.fromkeys(readable_texts(row)):
                 if text not in stored:
@@ -126,6 +170,7 @@ class Reading:
         """Start a row. `delegated` marks a subagent's row in a file that is not all its own."""
         self.bookmark.client, self._time, self._id = client, time, string(id)
         self._is_delegated = delegated
+        self.bookmark.latest = max(self.bookmark.latest, seconds_of(time) or 0)
 
     def in_session(self, id: object, cwd: object = None) -> None:
         bookmark = self.bookmark
@@ -144,6 +189,74 @@ class Reading:
 
     def user(self, content: object) -> None:
         self._say("user", typed_text(*texts_of(content)))
+
+    def answers(self, answers: Iterable[Answer]) -> None:
+        """Add the user's answers as one turn. The agent's words are quoted, so are not captured."""
+        parts = []
+        for question, texts in answers:
+            options = listed(at(question, "options"))
+            meanings = {string(at(o, "label") or o): string(at(o, "description")) for o in options}
+            asked, lines = string(at(question, "question")), []
+            for text in filter(None, (string(text).strip() for text in texts)):
+                if text in meanings:
+                    lines += [text.removesuffix(" (Recommended)"), _quoted(meanings[text])]
+                elif at(question, "isSecret"):
+                    self._credentials.append(text)
+                else:
+                    lines.append(typed_text(text))
+                    if asks_for_credentials(asked):
+                        self._credentials.append(text)
+            if any(lines):
+                parts.append("\n".join(filter(None, [_quoted(asked), *lines])))
+        self._say("user", "\n\n".join(parts))
+
+    def approved_plan(self, plan: object) -> None:
+        if text := without_private(string(plan)).strip():
+            self._say("user", f"Approved plan:\n\n{text}")
+
+    def hold(self, key: object, row: dict[str, Any]) -> None:
+        """Keep the current row for `held`. The bookmark has only its offset, and not its text."""
+        bookmark = self.bookmark
+        bookmark.held = [*bookmark.held[-_MOST_HELD:], [_short_digest(key), bookmark.offset]]
+        self._held = {n: self._held[n] for _, n in bookmark.held if n in self._held}
+        self._held[bookmark.offset] = row
+
+    def held(self, key: object) -> list[dict[str, Any]]:
+        """The rows that were held under a key, in this read of the file or in an earlier one."""
+        wanted = _short_digest(key) if self.bookmark.held else ""
+        offsets = dict.fromkeys(offset for own, offset in self.bookmark.held if own == wanted)
+        return [self._held.get(offset) or _row_at(self.file, offset) for offset in offsets]
+
+    def prompt(self, parent: str = "") -> None:
+        """Note that the current row is a prompt, to which a rewind can go back."""
+        bookmark, id = self.bookmark, _short_digest(self._id)
+        if not (bookmark.delegated or self._is_delegated or self.is_repeated_prompt()):
+            prompt = [_short_digest(parent), id, bookmark.line + 1, seconds_of(self._time)]
+            bookmark.prompts = [*bookmark.prompts[-_MOST_PROMPTS:], prompt]
+
+    def is_repeated_prompt(self) -> bool:
+        """Whether the current row has the id of an earlier prompt, so is a second copy of it."""
+        id = _short_digest(self._id)
+        return bool(self._id) and any(prompt[1] == id for prompt in self.bookmark.prompts)
+
+    def rewind_to(self, *, id: object = None, parent: object = None) -> None:
+        """Take back the last prompt with this id or parent, if any, and all that followed it."""
+        column, wanted = (1, _short_digest(id)) if id else (0, _short_digest(parent))
+        for count, prompt in enumerate(reversed(self.bookmark.prompts), 1):
+            if prompt[column] == wanted:
+                self.rewind_by(count)
+                return
+
+    def rewind_by(self, count: int) -> None:
+        """Take back so many of the latest prompts, and all that followed them."""
+        bookmark = self.bookmark
+        if count > 0 and bookmark.prompts and not self._is_delegated:
+            _, _, line, since = bookmark.prompts[-count:][0]
+            del bookmark.prompts[-count:]
+            # What is said again after the rewind is no second record of the same message.
+            bookmark.recent = []
+            times = (since, bookmark.latest) if since else (0, math.inf)
+            self.rewinds.append(Rewind(self.session, line, bookmark.line, *times))
 
     def assistant(self, content: object) -> None:
         self._say("assistant", without_private("\n\n".join(texts_of(content))).strip())
@@ -205,11 +318,11 @@ class Reading:
     def _add(self, kind: Kind, text: str, details: str = "") -> None:
         bookmark = self.bookmark
         is_delegated = bookmark.delegated or self._is_delegated
-        if (is_delegated or not text) and not (self._wants_evidence and self._session()):
+        if (is_delegated or not text) and not (self._wants_evidence and self.session):
             return
         # A subagent's "user" is the agent that started it.
         kind = "assistant" if is_delegated and kind == "user" else kind
-        if not self._session():
+        if not self.session:
             # A short id may not be unique, so hash the first turn too.
             name = bookmark.session_id or self.file.replace("\\", "/").rpartition("/")[2]
             bookmark.session = digest(f"{name} {bookmark.cwd} {self._time} {text}")
@@ -219,11 +332,41 @@ class Reading:
             Turn(kind, text, self.file, self.locator, time, *where, details, is_delegated)
         )
 
-    def _session(self) -> str:
+    @property
+    def session(self) -> str:
+        """The session's digest. Without a unique id, it is empty until the first turn."""
         bookmark = self.bookmark
-        if not bookmark.session and len(bookmark.session_id) >= _UNIQUE_ID_CHARS:
+        if not bookmark.session and bookmark.has_unique_id:
             bookmark.session = digest(f"{bookmark.session_id} ")
         return bookmark.session
+
+
+def rewind_by_truncation(before: Bookmark, after: Bookmark) -> Iterator[Rewind]:
+    """The rewind that a rewritten file shows, by the prompts that are gone from its end."""
+    if before.rewinds_by_truncation and before.session == after.session:
+        kept = {prompt[1] for prompt in after.prompts}
+        gone = list(takewhile(lambda prompt: prompt[1] not in kept, reversed(before.prompts)))
+        # With more prompts than a bookmark holds, the earlier ones only seem to be gone.
+        is_sure = len(gone) < len(before.prompts) or len(after.prompts) < _MOST_PROMPTS
+        if gone and gone[-1][3] and is_sure:
+            _, _, line, since = gone[-1]
+            yield Rewind(before.session, line, before.line, since, before.latest)
+
+
+def _short_digest(key: object) -> str:
+    return digest(string(key))[:_SHORT_DIGEST]
+
+
+def _quoted(text: str) -> str:
+    return f"> {line}" if (line := one_line(without_private(text))) else ""
+
+
+def _row_at(file: str, offset: int) -> dict[str, Any]:
+    with suppress(OSError), open(file, "rb") as stream:
+        stream.seek(offset)
+        row = parsed(stream.readline(MAX_RECORD_CHARS).decode("utf-8-sig", "replace"))
+        return {} if isinstance(row, str) else row
+    return {}
 
 
 def _details(tool: str, arguments: object, files: list[str], command: str | None, line: str) -> str:
@@ -255,6 +398,11 @@ def _error_head(output: str) -> str:
     lines = (line.strip() for line in output[start:].split("\n", 12)[:12])
     told = [line.removeprefix("Output: ") for line in lines if line and not _FRAME.match(line)]
     return head("\n  ".join(told[:_ERROR_LINES]), _ERROR_CHARS)
+
+
+def seconds_of(value: object) -> float | None:
+    """A row's time, in any of the clients' formats, as seconds since 1970."""
+    return time.timestamp() if (time := _time(value)) else None
 
 
 def _time(value: object) -> datetime | None:

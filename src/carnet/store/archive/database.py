@@ -98,6 +98,15 @@ ALTER TABLE places ADD root TEXT NOT NULL DEFAULT '';
 ALTER TABLE conversations ADD excluded_by TEXT NOT NULL DEFAULT '';
 -- Null for a turn that may never be taken in again.
 ALTER TABLE taken ADD conversation INTEGER;
+-- Where and when the turn was, so that a rewind can let the same words be taken in again.
+ALTER TABLE taken ADD locator TEXT;
+ALTER TABLE taken ADD time REAL;
+
+-- The turns that the user took back, which stay out if an older transcript still has them.
+CREATE TABLE rewinds (
+    session TEXT, first_line INTEGER, last_line INTEGER, since REAL, until REAL,
+    PRIMARY KEY (session, first_line, last_line, since, until)
+) WITHOUT ROWID;
 
 -- The places that a conversation has been in or has named.
 CREATE TABLE visits (
@@ -119,6 +128,7 @@ INSERT INTO files SELECT * FROM original.files;
 INSERT INTO places SELECT * FROM original.places;
 INSERT INTO conversations SELECT * FROM original.conversations;
 INSERT INTO taken SELECT * FROM original.taken;
+INSERT INTO rewinds SELECT * FROM original.rewinds;
 INSERT INTO visits SELECT * FROM original.visits;
 INSERT INTO secrets SELECT * FROM original.secrets;
 INSERT INTO passages

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
-from carnet.model.turns import Kind
+from carnet.model.turns import Kind, Rewind
 from carnet.store.archive.database import Archive
 from carnet.store.archive.reading import AMONG, Place, StoredPassage
 from carnet.text.sections import cut_into_passages
@@ -25,6 +25,14 @@ class NewTurn(NamedTuple):
     locator: str
     passages: list[tuple[str, str]]
     """The text and the search terms of each of the turn's passages."""
+
+
+class TakenTurn(NamedTuple):
+    key: int
+    """The turn's hash, which its copies share."""
+    conversation: int
+    locator: str
+    time: float
 
 
 class Source(NamedTuple):
@@ -127,9 +135,9 @@ def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
     archive.rows("UPDATE totals SET passages = passages + ?", (len(rows),))
 
 
-def note_read(archive: Archive, read: Iterable[Source], keys: Mapping[int, int]) -> None:
-    """Record how far files were read. `keys` maps each added turn's hash to its conversation."""
-    archive.for_each("INSERT OR IGNORE INTO taken VALUES (?, ?)", sorted(keys.items()))
+def note_read(archive: Archive, read: Iterable[Source], turns: Iterable[TakenTurn]) -> None:
+    """Record how far files were read, and which turns were added from them."""
+    archive.for_each("INSERT OR IGNORE INTO taken VALUES (?, ?, ?, ?)", sorted(turns))
     archive.for_each(f"UPDATE files SET ({_SOURCE}) = (?1, ?2, ?3, ?4, ?5, ?6) WHERE n = ?1", read)
 
 
@@ -206,6 +214,33 @@ def drop(archive: Archive, conversations: Collection[int]) -> None:
         archive.rows(f"UPDATE files SET has_dropped = 1 WHERE n {AMONG}", (files,))
         archive.rows(f"DELETE FROM taken WHERE conversation {AMONG}", listed)
         _delete(archive, dict.fromkeys(conversations))
+
+
+def rewinds_of(archive: Archive, session: str) -> list[Rewind]:
+    return [
+        Rewind(*row) for row in archive.rows("SELECT * FROM rewinds WHERE session = ?", (session,))
+    ]
+
+
+def take_back(archive: Archive, conversation: int, rewind: Rewind) -> None:
+    """Delete the turns that a rewind covers, so that their words count if they are said again."""
+    if rewind.is_recorded:
+        archive.rows("INSERT OR IGNORE INTO rewinds VALUES (?, ?, ?, ?, ?)", rewind[:5])
+
+    def covered(column: str, table: str) -> list[int]:
+        rows = archive.rows(
+            f"SELECT {column}, locator, time FROM {table}"
+            " WHERE conversation = ? AND time BETWEEN ? AND ?",
+            (conversation, rewind.since, rewind.until),
+        )
+        return [n for n, locator, time in rows if rewind.covers(locator, time)]
+
+    if passages := covered("n", "passages"):
+        with archive.transaction():
+            archive.rows(
+                f"DELETE FROM taken WHERE key {AMONG}", (json.dumps(covered("key", "taken")),)
+            )
+            _delete(archive, {conversation: passages})
 
 
 def note_remnants(archive: Archive) -> None:
