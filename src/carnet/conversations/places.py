@@ -16,6 +16,7 @@ from carnet.projects.caller import Caller
 from carnet.projects.locate import relocate
 from carnet.projects.projects import REMOTE, UNBORN, Project
 from carnet.projects.repository import display_path
+from carnet.projects.switch import OffSessions
 from carnet.store.archive.reading import ArchiveFilter, Place, places, visitors
 from carnet.system.environment import expanded
 from carnet.text.dates import Span
@@ -290,6 +291,7 @@ class FolderTracker:
         self.excluded: set[str] = set()
         self.place_at = cache(partial(place_at, caller))
         self._exclusions = Exclusions(caller, trusts_gone=trusts_gone)
+        self._off = OffSessions(caller.store.home)
         self._is_excluded = cache(self._exclusions.covers)
         self._place_of_path = cache(self._place_of_path_uncached)
         self._names_in = cache(_names_in)
@@ -316,6 +318,8 @@ class FolderTracker:
             named = [p for p in named if not self._is_gone(p) or self._exclusions.resembles(p)]
         # Once a session has been in an excluded folder, all that follows may be about it.
         if self._exclusions.entries and any(map(self._is_excluded, [here, *named])):
+            self.excluded.add(turn.session)
+        if self._off.has(turn, [place, here, *named]):
             self.excluded.add(turn.session)
         replaces = before if not before.project and _is_below(place, before) else None
         return Step(place, replaces, [here, *named], turn.session in self.excluded)
