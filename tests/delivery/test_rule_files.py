@@ -107,3 +107,18 @@ def test_what_the_first_release_imported_is_mended(memory, shop, monkeypatch):
             *("Never use default exports", "Keep components tiny"),
         }
         assert after["Keep components tiny"] == (before["Keep components small"], "web")
+
+
+@pytest.mark.parametrize("is_link", [True, False])
+def test_a_client_is_not_given_the_rules_that_it_loads_by_another_name(memory, shop, is_link):
+    write(shop / "CLAUDE.md", RULES)
+    (shop / "AGENTS.md").symlink_to("CLAUDE.md") if is_link else write(shop / "AGENTS.md", RULES)
+    memory.import_path(".")
+    given = [len(memory.context(client=name).ids) for name in ("codex", "claude-code", "gemini")]
+    assert given == [0, 0, 2]
+
+
+def test_a_manual_rule_does_not_arrive_with_its_module_s_files(memory, shop):
+    write(shop / "web/.kiro/steering/a.md", f"---\ninclusion: manual\n---\n{RULES}")
+    assert memory.import_path(".").created == 2
+    assert memory.context(file="web/app.tsx").ids == []

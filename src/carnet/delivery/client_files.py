@@ -1,7 +1,9 @@
 """The clients' own files: rule files that they load by themselves, and memory that they write."""
 
+import filecmp
 import json
 import os
+import posixpath
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +16,10 @@ from carnet.system.files import change_stamp
 from carnet.text.plain import digest
 
 CLIENTS = tuple(client.name for client in all_clients() if client.rule_files)
+_USUAL_NAMES = (
+    *("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md"),
+    *(".cursorrules", ".windsurfrules", ".clinerules"),
+)
 
 
 class LoadedRules:
@@ -22,6 +28,7 @@ class LoadedRules:
     def __init__(self, caller: Caller, client: str | None) -> None:
         self._caller, self._client = caller, client_named(client or "")
         self._known: dict[str, set[str]] = {}
+        self._same: dict[str, list[str]] = {}
 
     def has(self, memory: Memory) -> bool:
         if not (memory.sources and self._client.name and memory.is_as_imported):
@@ -34,8 +41,19 @@ class LoadedRules:
         return bool(path != source and is_here and self._reads(path, memory))
 
     def _reads(self, path: str, memory: Memory) -> bool:
-        is_loaded = self._client.loads_rule_file(path, memory, self._caller)
+        names = [path, *self._copies(path)]
+        is_loaded = any(self._client.loads_rule_file(name, memory, self._caller) for name in names)
         return is_loaded or path in self._included(path.rpartition("/")[0])
+
+    def _copies(self, path: str) -> list[str]:
+        """Return the rule files beside a file that are links to it or copies of it."""
+        if path not in self._same and (root := self._caller.root):
+            self._same[path] = []
+            for other in (posixpath.join(posixpath.dirname(path), name) for name in _USUAL_NAMES):
+                with suppress(OSError):
+                    if other != path and filecmp.cmp(root / path, root / other, shallow=False):
+                        self._same[path].append(other)
+        return self._same[path]
 
     def _included(self, folder: str) -> set[str]:
         """Return the paths included by the client's rule files at the root and in this folder."""

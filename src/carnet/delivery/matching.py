@@ -98,7 +98,8 @@ def _file_matches(memory: Memory, path: str, files: FileListing | None) -> Itera
     for watched in memory.watched:
         if f"{path}/".startswith(f"{watched}/"):
             yield Match(memory, MatchKind.DECLARED, f"it watches {watched}")
-    if module and is_inside and not memory.paths:
+    waits_to_be_asked = "alwaysApply" in memory.fields and not memory.is_on("alwaysApply")
+    if module and is_inside and not (memory.paths or waits_to_be_asked):
         yield Match(memory, MatchKind.MODULE, f"it belongs to the module {module}")
     anchors = set(globs.anchors(path))
     for named in named_paths(memory.content):
