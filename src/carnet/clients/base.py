@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,10 +19,9 @@ from carnet.system.environment import expanded, variables
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
+    from carnet.clients.transcripts.files import Found
     from carnet.clients.transcripts.reading import Bookmark, Reading
     from carnet.model.memory import Memory
-    from carnet.model.results import Remark
-    from carnet.model.turns import Evidence, Turn
     from carnet.projects.caller import Caller
 
 
@@ -210,9 +209,7 @@ class Client:
     def read_row(self, row: Json, reading: Reading) -> None:
         """Pass the contents of one of this client's transcript rows to `reading`."""
 
-    def read_database(
-        self, file: str, bookmark: Bookmark, *, evidence: bool
-    ) -> Iterator[Turn | Evidence | Remark] | None:
+    def read_database(self, file: str, bookmark: Bookmark, *, evidence: bool) -> Found | None:
         """The turns in an SQLite file, or None if this client keeps none in a database."""
         return None
 

@@ -8,7 +8,7 @@ from copy import deepcopy
 from datetime import UTC, datetime
 
 from carnet.delivery.state import SessionState
-from carnet.model.turns import FAILED, REMEMBERED, Turn
+from carnet.model.turns import FAILED, REMEMBERED, Rewind, Turn
 from carnet.projects.caller import Caller
 from carnet.store.index.queries import authors_since
 from carnet.text.dates import sortable
@@ -114,7 +114,10 @@ def _new_turns(caller: Caller, state: SessionState) -> list[Turn]:
     )
     turns, deadline = [], time.monotonic() + _READING_SECONDS
     for found in read_file(path, bookmark):
-        turns += [found] if isinstance(found, Turn) else []
+        if isinstance(found, Turn):
+            turns.append(found)
+        elif isinstance(found, Rewind):
+            turns = [turn for turn in turns if not found.takes_back(turn)]
         if time.monotonic() > deadline:
             break
     # A failure may be fixed only after the next prompt, so keep the bookmark to read it again.
