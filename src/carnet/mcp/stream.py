@@ -5,7 +5,6 @@ import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, cast
 
 import anyio
@@ -21,7 +20,7 @@ from carnet.mcp.server import Context, build_server, client_name, shared_vaults
 from carnet.mcp.tools import TOOLS
 from carnet.mcp.workspace import Workspace
 from carnet.model.origin import Origin
-from carnet.runtime.backend import Requester, origin_at
+from carnet.runtime.backend import Requester
 from carnet.runtime.local import LocalBackend
 from carnet.store.config import Home
 from carnet.system import channel
@@ -41,12 +40,15 @@ def serve(
     environment = greeting["environment"]
     for client in all_clients():
         environment = client.repair_environment(environment)
-    workspace = cache(lambda: Workspace(greeting["folder"], environment))
+    home, workspace = Home(greeting["home"]), Workspace(greeting["folder"], environment)
+    is_off = workspace.is_off(home, backend, greeting["project"])
+    if not is_off:
+        workspace.record(home)
     repeats = dict(greeting["repeats"])
     is_used = threading.Event()
 
     def origin() -> Origin:
-        return origin_at(workspace().folder, environment, project=greeting["project"])
+        return workspace.origin(greeting["project"])
 
     def requester(context: Context) -> Requester:
         is_used.set()
@@ -66,10 +68,10 @@ def serve(
     timer.daemon = True
     server = build_server(
         requester,
-        tools=() if is_second_server(environment) else TOOLS,
-        shared=shared_vaults(Home(greeting["home"])),
-        on_listed=lambda: None if timer.ident else timer.start(),
-        before_call=lambda context: workspace().ask_for_roots(context),
+        tools=() if is_off or is_second_server(environment) else TOOLS,
+        shared=shared_vaults(home),
+        on_listed=lambda: None if is_off or timer.ident else timer.start(),
+        before_call=workspace.ask_for_roots,
     )
 
     async def session() -> None:
