@@ -48,6 +48,8 @@ class Relay:
         self._opening: list[tuple[object, bytes]] = []
         self._unanswered: dict[object, tuple[bytes, float]] = {}
         """Each unanswered request by id, with the time when it was first sent to a daemon."""
+        self._listening: dict[object, bytes] = {}
+        """Each open subscription's request by id. It awaits no answer, so it starts no daemon."""
         self._answered_before: set[object] = set()
         self._losses = 0
         """The number of daemons lost since the last answer. One request may be what kills them."""
@@ -100,7 +102,10 @@ class Relay:
             if method in _OPENING:
                 self._opening = [*self._opening[: _OPENING.index(method)], (id, line)]
             if method == "notifications/cancelled" and isinstance(message.get("params"), dict):
-                self._unanswered.pop(_key(message["params"].get("requestId")), None)
+                for requests in (self._unanswered, self._listening):
+                    requests.pop(_key(message["params"].get("requestId")), None)
+            elif method == "subscriptions/listen" and _key(id) is not None:
+                self._listening[id] = line
             elif method and _key(id) is not None:
                 self._heard = self._heard if self._unanswered else time.monotonic()
                 self._unanswered[id] = line, time.time()
@@ -120,6 +125,7 @@ class Relay:
             if "error" in message and self._opening and id == self._opening[0][0]:
                 self._opening = []
             self._unanswered.pop(id, None)
+            self._listening.pop(id, None)
             self._losses = 0
             try:
                 sys.stdout.buffer.write(line)
@@ -156,6 +162,7 @@ class Relay:
         is_open = len(opening) == len(self._opening)
         said = [line for _, line in opening]
         self._unsent += b"".join(said + lines if is_open else lines[:1] + said + lines[1:])
+        self._unsent += b"".join(self._listening.values())
 
     def _note_home(self) -> None:
         """Once there is a home, keep hooks and commands from making a new one if it is moved."""
