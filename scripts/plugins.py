@@ -19,6 +19,7 @@ from typing import Any
 
 from carnet import __version__
 from carnet.clients.catalog import SKILL, hooks
+from carnet.clients.known.codex import IN_FIRST_REQUEST
 from carnet.clients.registry import client_named
 from carnet.clients.variables import PLAIN, SENSITIVE
 from carnet.mcp.tools import TOOLS
@@ -86,7 +87,7 @@ def codex(about: Json) -> dict[str, Json]:
         "command": "sh",
         "args": ["-c", f'for script in {cached}; do exec sh "$script" codex mcp; done'],
         "env_vars": [*SENSITIVE, *PLAIN, *INSTALLER_VARIABLES],
-        "required": True,
+        **IN_FIRST_REQUEST,
         "startup_timeout_sec": INSTALL_SECONDS,
     }
     parts = {"mcpServers": "./plugins/codex/mcp.json", "hooks": "./plugins/codex/hooks.json"}

@@ -188,6 +188,7 @@ RULES = [
     ("gemini", "user/.gemini/policies/a.toml", policy(mcpName="my.db", toolName="drop_table")),
     ("gemini", "etc/gemini-cli/policies/a.toml", policy(toolName=["mcp_*_drop*"], decision="Deny")),
     ("opencode", "shop/opencode.jsonc", {"permission": {"*_drop_*": "ask", "my_dbx_*": "deny"}}),
+    ("opencode", "shop/opencode.json", {"permissions": [{"action": "*_drop_*", "effect": "ask"}]}),
     ("opencode", "etc/opencode/opencode.json", {"agent": {"a": {"tools": {"my_db_d*": False}}}}),
     (
         "vscode",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +20,34 @@ from carnet.clients.base import (
     settings_files,
     user_folder,
 )
-from carnet.model.turns import at, listed, string, texts_of, unwrapped
+from carnet.model.turns import Rewind, at, listed, string, texts_of, unwrapped
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
     from carnet.clients.transcripts.reading import Reading
     from carnet.model.memory import Memory
     from carnet.projects.caller import Caller
+
+_SHOWN_TO_MODEL: Json = {"omit_tools_from": ["deferred"]}
+IN_FIRST_REQUEST: Json = {"required": True} | _SHOWN_TO_MODEL
+"""The keys of a server's entry that make Codex wait for it, and not hide its tools for a search."""
+
+_SCRIPTED_CALL = "exec-"
+"""The prefix of the id of a call that a script made. Most of Codex's models call tools that way."""
+_OTHER_ROWS = (
+    "event_msg",
+    "turn_context",
+    "compacted",
+    "world_state",
+    "retained_context",
+    "inter_agent_communication_metadata",
+    "token_usage_record",
+)
+_OTHER_ITEMS = (
+    *("message", "reasoning", "compaction", "ghost_snapshot", "agent_message", "additional_tools"),
+    *("web_search_call", "tool_search_call", "tool_search_output", "image_generation_call"),
+)
+"""The kinds of row, and of `response_item`, that hold nothing to keep."""
 
 
 class Codex(Client):
@@ -57,8 +80,7 @@ class Codex(Client):
         from carnet.store.config import Home
 
         folder, needed = _folder(), needed_names(Home())
-        # Unless a server is required, Codex sends its first request without waiting for it.
-        entry = build.entry | {"required": True}
+        entry = build.entry | IN_FIRST_REQUEST
         forwarded = Allowed(("mcp_servers", "carnet", "env_vars"), needed)
         return build.settings(
             folder,
@@ -69,8 +91,10 @@ class Codex(Client):
         )
 
     def http_instructions(self, url: str) -> tuple[str, str, str]:
-        command = f"codex mcp add carnet --url {url} --bearer-token-env-var CARNET_TOKEN"
-        return "Codex", "in a shell", command
+        # `codex mcp add` has no option for the key that shows the tools to the model.
+        entry = {"url": url, "bearer_token_env_var": "CARNET_TOKEN"} | _SHOWN_TO_MODEL
+        lines = (f"{key} = {json.dumps(value)}" for key, value in entry.items())
+        return "Codex", "~/.codex/config.toml", "\n".join(["[mcp_servers.carnet]", *lines])
 
     def groups_hooks(self, tools: str) -> bool:
         return True
@@ -108,6 +132,13 @@ class Codex(Client):
                 reading.in_clone_of(at(payload, "git", "repository_url"))
                 if at(payload, "source", "subagent") or payload.get("thread_source") == "subagent":
                     reading.bookmark.delegated = True
+                elif "history_base" in payload:
+                    reading.rewinds += _reverted(Path(reading.file), row, reading.session)
+            case "event_msg", {"type": "thread_rolled_back", "num_turns": int(count)}:
+                reading.rewind_by(count)
+            case "event_msg", {"type": "turn_aborted"}:
+                # The same prompt after an interruption is a new turn.
+                reading.bookmark.recent = []
             case "turn_context", {"cwd": cwd}:
                 if cwd != reading.bookmark.cwd:
                     reading.bookmark.remote = ""
@@ -129,6 +160,12 @@ class Codex(Client):
                 _read_message(kind, content, reading)
             case "event_msg", {"item": {"type": "UserMessage" | "AgentMessage" as kind} as item}:
                 _read_message(kind, item.get("content"), reading)
+            case "event_msg", {"type": "item_completed", "item": {"id": str(id)} as item} if (
+                id.startswith(_SCRIPTED_CALL)
+            ):
+                # A direct call has such a row too, but is read from its `response_item` rows.
+                reading.at_row(self.name, row.get("timestamp"), id)
+                _read_scripted_call(id, item, reading)
             case "event_msg", {"item": {"type": "CommandExecution"} as item}:
                 command = " ".join(texts_of(item.get("command")))
                 reading.output(item.get("id"), item.get("aggregated_output"), command)
@@ -140,12 +177,21 @@ class Codex(Client):
                     payload.get("arguments") or payload.get("input") or payload.get("action")
                 )
                 reading.call(payload.get("call_id"), tool, arguments)
+                if tool.endswith("request_user_input"):
+                    reading.hold(payload.get("call_id"), row)
+            case "response_item", {"output": str(output)} if output.startswith('{"answers"'):
+                for call in reading.held(payload.get("call_id")):
+                    _read_answers(unwrapped(at(call, "payload", "arguments")), output, reading)
             case "response_item", {"output": output}:
                 result = unwrapped(output) if string(output).startswith('{"output"') else output
                 text = "\n".join(texts_of(at(result, "output") or result))
                 reading.output(payload.get("call_id"), text)
                 if at(result, "metadata", "exit_code") or reading.exited_with_error(text[:200]):
                     reading.failure(payload.get("call_id"), text)
+            case kind, _:
+                known = _OTHER_ITEMS if kind == "response_item" else _OTHER_ROWS
+                own = at(payload, "type") if kind == "response_item" else kind
+                reading.is_known_row = string(own) in known
 
     def loads_rule_file(self, path: str, memory: Memory, caller: Caller) -> bool:
         folder = path.rpartition("/")[0]
@@ -214,6 +260,74 @@ def _read_message(role: str, content: object, reading: Reading) -> None:
         reading.bookmark.recent = last
         if not reading.is_new(f"{turn.kind} {' '.join(turn.text.split())}"):
             reading.turns.pop()
+        elif turn.kind == "user":
+            reading.prompt()
+    # A rollback counts a message that is only a picture too.
+    has_picture = any(at(block, "type") == "input_image" for block in listed(content))
+    if role == "user" and has_picture and len(reading.turns) == turns:
+        reading.prompt()
+
+
+def _read_scripted_call(id: str, item: Json, reading: Reading) -> None:
+    """Read a call that a script made. The script's own rows say only that it completed."""
+    from urllib.parse import unquote
+
+    match item:
+        case {"type": "CommandExecution", "command": command}:
+            words = listed(command)
+            is_wrapped = len(words) > 2 and words[-2] in ("-lc", "-c", "-Command", "/c")
+            # The folder is a URL, in which a Windows drive follows a slash.
+            folder = unquote(re.sub(r"^file://(?:/(?=\w:))?", "", string(item.get("cwd"))))
+            arguments = {"cmd": words[-1] if is_wrapped else command, "workdir": folder}
+            tool, output = "exec_command", item.get("aggregated_output")
+        case {"type": "FileChange", "changes": dict(changes)}:
+            moved = filter(None, (at(change, "move_path") for change in changes.values()))
+            arguments = {"input": "".join(f"*** Update File: {p}\n" for p in [*changes, *moved])}
+            tool, output = "apply_patch", item.get("stderr")
+        case {"type": "McpToolCall", "server": server, "tool": name, "arguments": arguments}:
+            tool = f"mcp__{server}__{name}"
+            output = at(item, "result", "content") or at(item, "error", "message")
+        case _:
+            tool, arguments, output = string(item.get("type")), item, None
+    reading.call(id, tool, arguments)
+    reading.output(id, output, " ".join(texts_of(item.get("command"))))
+    if item.get("status") == "failed" or item.get("exit_code"):
+        reading.failure(id, output)
+
+
+def _read_answers(arguments: object, output: str, reading: Reading) -> None:
+    from carnet.clients.transcripts.reading import Answer
+
+    given, answers = at(unwrapped(output), "answers"), []
+    for question in listed(at(arguments, "questions")):
+        texts = map(string, listed(at(given, string(at(question, "id")), "answers")))
+        answers.append(Answer(question, [text.removeprefix("user_note: ") for text in texts]))
+    reading.answers(answers)
+
+
+def _reverted(rollout: Path, header: Json, session: str) -> Iterator[Rewind]:
+    """The turns that a revert left behind, given the first row of the file in which it goes on.
+
+    The files of a thread number their rows in one sequence, which a revert sets back.
+    """
+    from carnet.clients.transcripts.reading import seconds_of
+
+    id, now = string(at(header, "payload", "id")), seconds_of(header.get("timestamp"))
+    end = at(header, "payload", "history_base", "end_ordinal_exclusive")
+    if not (id and now and isinstance(end, int)):
+        return
+    for file in (file for file in _rollouts(rollout) if id in file.name and file != rollout):
+        # One range for each turn, since a fork's turns may lie between them in time.
+        turns: list[list[tuple[int, float]]] = [[]]
+        with suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as lines:
+            for number, row in enumerate(map(unwrapped, lines), 1):
+                ordinal, time = at(row, "ordinal"), seconds_of(at(row, "timestamp"))
+                if at(row, "payload", "type") == "task_started":
+                    turns.append([])
+                if isinstance(ordinal, int) and ordinal >= end and time and time <= now:
+                    turns[-1].append((number, time))
+        for rows in filter(None, turns):
+            yield Rewind(session, rows[0][0], rows[-1][0], rows[0][1], rows[-1][1])
 
 
 CLIENT = Codex("codex")
