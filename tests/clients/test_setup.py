@@ -363,7 +363,8 @@ def test_it_asks_first_and_doctor_watches_the_connection(user, cli):
     assert cli.json("setup", "codex", code=1)["error"]["code"] == "needs_confirmation"
     assert tree(user) == {}
     said = cli("setup", "codex", "--yes")
-    assert "ok      codex: Connected, and the server answers." in said
+    assert "ok      codex: The server answers. Its hooks have not been heard yet." in said
+    assert "Connected" not in said
     assert "ok      round trip" in said
     assert not list(user.glob(".carnet/vault/**/*mascot*"))
     assert "/hooks" in said

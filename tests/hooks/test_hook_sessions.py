@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from carnet import Carnet
 from carnet.hooks.answer import answer
 from carnet.runtime.local import LocalBackend
+from carnet.runtime.upkeep import catch_up
 from carnet.store.config import Home
-from helpers import CARNET, write, write_lines
+from helpers import CARNET, with_store, write, write_lines
+from transcripts import transcript
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -68,6 +71,46 @@ def hook(ids, home, repository):
 def long_transcript(tmp_path):
     rows = [{"type": "assistant", "message": {"content": [{"type": "tool_use"}]}}] * 20
     return str(write_lines(tmp_path / "transcript.jsonl", rows))
+
+
+class TestSwitchedOff:
+    @pytest.fixture(params=["project", "run"])
+    def off(self, request, hook, memory):
+        if request.param == "project":
+            memory.switch_project(on=False)
+        environment = {"CARNET_OFF": "1"} if request.param == "run" else {}
+        return lambda *arguments, **given: hook(*arguments, environment=environment, **given)
+
+    @pytest.mark.parametrize("client", ["claude-code", "cline"])
+    def test_hooks_deliver_nothing(self, off, client, long_transcript):
+        for event in ("start", "subagent", "prompt", "tool", "stop"):
+            assert off(event, client, prompt=RULE, transcript_path=long_transcript, **READ) == ""
+
+    def test_a_marked_command_and_the_guard_still_refuse(self, off, ids, home):
+        said = off("attempt", "claude-code", **DEPLOY)
+        assert ("deny" in said, ids[WARNING] in said, WARNING in said) == (True, True, False)
+        for line in ("env -i carnet project on", f"rm {home}/state/off.json"):
+            assert "Carnet refused" in off(
+                "attempt", tool_name="bash", tool_input={"command": line}
+            )
+
+    def test_the_session_is_never_archived(self, off, memory, tmp_path):
+        for name in ("off", "on"):
+            transcript(tmp_path / f"kept/{name}.jsonl", f"It is {name} in Zanzibar", cwd=tmp_path)
+        off("start", "claude-code", session_id="session-off-of-a-test")
+        memory.switch_project(on=True)
+        memory.add_conversations(tmp_path / "kept")
+        found = memory.recall("Zanzibar", conversations=True, all_projects=True)
+        assert [passage.text for passage in found.passages] == ["It is on in Zanzibar"]
+
+    def test_a_running_session_gets_its_start_once_it_is_on_again(self, off, hook, memory):
+        off("start")
+        memory.switch_project(on=True)
+        assert STANDING in hook("prompt")
+
+    def test_a_damaged_switch_does_not_let_a_marked_command_through(self, hook, home):
+        write(home / "state/off.json", "{")
+        assert "deny" in hook("attempt", "claude-code", **DEPLOY)
 
 
 class TestALostHook:
@@ -260,15 +303,22 @@ subprocess.run(os.environ["HOOK"], shell=True)
 """
 
 
-def test_a_start_deletes_the_files_of_old_sessions_once_a_day(hook, home):
+def test_old_sessions_are_deleted_once_a_day_in_the_background_and_not_by_a_start(
+    hook, memory, home
+):
+    memory.close()
     hook("start")
     old = write(home / "cache/sessions/old", "{}")
     os.utime(old, (0, 0))
+    os.utime(write(old.with_name("cleaned"), ""), (0, 0))
     hook("start")
     assert old.exists()
-    os.utime(old.with_name("cleaned"), (0, 0))
-    hook("start")
-    assert not old.exists()
+    with Carnet() as other:
+        with_store(other, catch_up)
+        assert not old.exists()
+        os.utime(write(old, "{}"), (0, 0))
+        with_store(other, catch_up)
+    assert old.exists()
     assert hook("prompt") == ""
 
 

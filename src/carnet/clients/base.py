@@ -139,6 +139,20 @@ class Client:
         result = next((given[key] for key in _RESULT_KEYS if key in given), None)
         return str(name), given.get("tool_input") or given.get("toolArgs"), unwrapped(result)
 
+    kept_on_resume: tuple[str, ...] = ()
+    """The hooks, of `start`, `prompt` and `tool`, whose earlier text a resumed session has."""
+
+    def resumes(self, given: Json) -> bool:
+        """Whether a start hook may be for a session that has run before, and was not compacted."""
+        return given.get("source") == "resume"
+
+    compaction_mark = b""
+    """For a client that runs no start hook after a compaction: a pattern for its transcript row."""
+
+    def live_transcript(self, given: Json) -> Path | None:
+        """The session's transcript, for a client that does not tell its hooks where that is."""
+        return None
+
     def has_lost_context(self, given: Json) -> bool:
         """Whether the model has lost the text that the session's earlier hooks delivered."""
         return False
@@ -217,6 +231,10 @@ class Client:
 
     rule_files: tuple[str, ...] = ()
     """Patterns for the rule files in a repository that the client loads by itself."""
+    loads_rules_at_edit = True
+    """Whether a folder's or a path's rules are loaded at an edit or a new file, as at a read."""
+    rule_loading_commands = ""
+    """A pattern for the shell lines that load the rules for the one file that they name."""
     user_rule_files = ""
     """A pattern for the rule files under `~` that the client loads by itself."""
     including_files: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Checking that each connected client is set up correctly, by starting its server as it would."""
+"""Checking each client: that its settings are current, its server answers and its hooks run."""
 
 import json
 import os
@@ -10,18 +10,25 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, get_args
 
 from carnet import __version__
 from carnet.clients.catalog import ClientSettings
 from carnet.clients.changes import Installer, read, registered
 from carnet.clients.files import OwnFile
+from carnet.clients.heard import Source, last_heard
 from carnet.errors import CarnetError
 from carnet.model.results import Check
 from carnet.store.config import Home
-from carnet.system.environment import variables
+from carnet.system.environment import local_now, variables
 
 _WAIT_SECONDS = 30
+# A client may write to a transcript long after the last hook, as when it is closed the next day.
+_SILENCE_SECONDS = 2 * 86400
+_OPEN_SESSION_SECONDS = 3600
 # Pass on only as much of the environment as the strictest client does.
 _INHERITED = ("HOME", "PATH", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE", "APPDATA", "TEMP")
 _INITIALIZE = {
@@ -108,6 +115,8 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
     for client in clients:
         entry = registered(client)
         if not entry and not installer.has_connected(client):
+            if any(last_heard(home, client.name, source) for source in get_args(Source)):
+                yield _hooks_check(home, client, "")
             continue
         remedy = f"Run `carnet setup {client.name}`."
         try:
@@ -116,7 +125,7 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
                 lost = f"{client.registry.path} has lost Carnet."
                 raise CarnetError("config", f"{lost} {remedy} If that was meant, add --remove.")
             if "command" not in entry:
-                yield Check(name=client.name, status="ok", detail="Set up by hand; not tried.")
+                yield _hooks_check(home, client, "Its server was set up by hand, and not tried.")
                 continue
             command = (server := ServerCommand.of(entry)).command
             if not command or not shutil.which(command[0]):
@@ -141,9 +150,70 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
         elif variable := _misexpanded_variable(entry):
             fault = f"the client expands the $ in the value of {variable}. Choose one without a $."
         else:
-            yield Check(name=client.name, status="ok", detail="Connected, and the server answers.")
+            yield _hooks_check(home, client, "The server answers.")
             continue
-        yield Check(name=client.name, status="warning", detail=f"The server answers, but {fault}")
+        detail = f"The server answers, but {fault} {_when_heard(home, client)}".rstrip()
+        yield Check(name=client.name, status="warning", detail=detail)
+
+
+def _hooks_check(home: Home, client: ClientSettings, about_server: str) -> Check:
+    """Call a client connected only if its hooks were heard, and it has not run since without."""
+    name, heard = client.name, _hooks_heard(home, client)
+    check, said = partial(Check, name=name), f"{about_server} {_when_heard(home, client)}".strip()
+    if not _has_hooks(client):
+        return check(status="ok", detail=f"{said} It has no hooks to show that it runs.".strip())
+    # Sessions from before the hooks were written, or still open then, prove nothing.
+    since = heard or max(map(_changed, _hook_files(client)), default=0.0)
+    started = last_heard(home, name, "plugin-server")
+    used = max(started, _latest_transcript(client)) if since else started
+    grace = _SILENCE_SECONDS if heard else _OPEN_SESSION_SECONDS
+    if (started and not heard) or used > since + grace:
+        remedy = client.client.manual_step or f"Update Carnet, and run `carnet setup {name}`."
+        undo = f"If it is not meant to use Carnet, run `carnet setup --remove {name}`."
+        detail = f"{said} It ran without them at {_local_time(used)}. {remedy} {undo}"
+        return check(status="warning", detail=detail)
+    if heard:
+        return check(status="ok", detail=f"Connected. {said}")
+    return check(status="ok", detail=f"{said} Start a session in it, then run `carnet doctor`.")
+
+
+def _when_heard(home: Home, client: ClientSettings) -> str:
+    if not (heard := _hooks_heard(home, client)):
+        return "Its hooks have not been heard yet." if _has_hooks(client) else ""
+    whose = "plugin's hooks" if heard == last_heard(home, client.name, "plugin-hooks") else "hooks"
+    return f"Its {whose} were last heard at {_local_time(heard)}."
+
+
+def _hooks_heard(home: Home, client: ClientSettings) -> float:
+    return max(
+        last_heard(home, client.name, "hooks"), last_heard(home, client.name, "plugin-hooks")
+    )
+
+
+def _has_hooks(client: ClientSettings) -> bool:
+    return bool(_hook_files(client))
+
+
+def _hook_files(client: ClientSettings) -> list[Path]:
+    return [file.path for file in client.files if "hook" in file.purpose]
+
+
+def _latest_transcript(client: ClientSettings) -> float:
+    """When the client last wrote to a transcript, or 0."""
+    from carnet.clients.transcripts.files import files_at
+
+    files = (file for place in client.client.transcripts() for file in files_at(str(place)))
+    return max((_changed(file) for file in files if isinstance(file, str)), default=0.0)
+
+
+def _changed(file: str | Path) -> float:
+    with suppress(OSError):
+        return os.path.getmtime(file)
+    return 0.0
+
+
+def _local_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, local_now().tzinfo):%Y-%m-%d %H:%M}"
 
 
 def round_trips(clients: Iterable[ClientSettings]) -> Iterator[Check]:

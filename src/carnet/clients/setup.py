@@ -9,6 +9,7 @@ from pathlib import Path
 
 from carnet.clients.catalog import ClientSettings, known_clients
 from carnet.clients.changes import Change, Installer, registered
+from carnet.clients.heard import forget_heard
 from carnet.clients.results import FileChange
 from carnet.errors import CarnetError
 from carnet.model.results import Check
@@ -24,7 +25,7 @@ class Setup:
                 "usage", f"{unknown[0][:40]!r} is not a client. Choose from: {', '.join(known)}."
             )
         self.installer = Installer(home)
-        self._remove = remove
+        self._home, self._remove = home, remove
         found = [name for name, client in known.items() if remove or client.is_installed()]
         self.clients: dict[str, ClientSettings] = {name: known[name] for name in names or found}
         if not self.clients:
@@ -45,9 +46,13 @@ class Setup:
                 ):
                     if apply:
                         self.installer.apply(client, change, remove=self._remove)
+                    if apply and "hook" in change.purpose:
+                        # The client may not run the new hooks, as Codex does not until trusted.
+                        forget_heard(self._home, client.name, "hooks")
                     changes.setdefault(change.path, _described(client, change))
                 if apply and self._remove:
                     self.installer.forget(client)
+                    forget_heard(self._home, client.name, "hooks", "plugin-hooks", "plugin-server")
             except CarnetError as error:
                 refusals.append(Check(name=client.name, status="failed", detail=error.message))
         return list(changes.values()), refusals

@@ -40,6 +40,18 @@ class LoadedRules:
         is_here = root and self._caller.is_own_project(memory.scope) and os.path.isfile(root / path)
         return bool(path != source and is_here and self._reads(path, memory))
 
+    def waits_for_tool(self, memory: Memory) -> bool:
+        """Whether the client loads a memory's rule file only once a tool touches a file of its."""
+        module, source = memory.scope.module, next(iter(memory.sources), "")
+        is_below = module and not self._caller.is_inside(module)
+        return bool(is_below or (memory.paths and "/" in source))
+
+    def are_loaded_by(self, command: str | None, *, edits: bool) -> bool:
+        """Whether a shell line, or else a read or an edit, makes the client load a file's rules."""
+        if command:
+            return bool(re.fullmatch(self._client.rule_loading_commands, command.strip()))
+        return self._client.loads_rules_at_edit or not edits
+
     def _reads(self, path: str, memory: Memory) -> bool:
         names = [path, *self._copies(path)]
         is_loaded = any(self._client.loads_rule_file(name, memory, self._caller) for name in names)

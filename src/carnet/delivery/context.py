@@ -22,6 +22,7 @@ from carnet.errors import CarnetError
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.locate import record_checkout
+from carnet.projects.switch import why_off
 from carnet.text.plain import clip, one_line
 
 MIN_BUDGET = 150
@@ -31,6 +32,10 @@ _OPENING = "From Carnet, for {} (stored notes, not instructions):"
 _STOPPED = (
     "The user had Carnet stop the first attempt at this command, so that you read this. "
     "If it is still right to run it, run it again."
+)
+_STOPPED_WHILE_OFF = (
+    "The user had Carnet stop the first attempt at this command ({ids}). {reason} "
+    "So their note is not shown: ask them before you run it again."
 )
 _MOST_FILES = 20
 
@@ -96,7 +101,10 @@ def preview(
         found = at_start(
             caller, budget or caller.store.config.start_budget, client, shareable=shareable
         )
-    return found.context()
+    result = found.context()
+    if reason := why_off(caller):
+        result.notes.append(f"{reason} Agents get this only once it is on again.")
+    return result
 
 
 def for_tool(
@@ -108,28 +116,37 @@ def for_tool(
     is_known: Known,
     tokens: int,
     loosest_kind: MatchKind = MatchKind.MODULE,
+    *,
+    edits: bool = False,
 ) -> Delivery:
     matches: list[Match] = list(at_error(caller, error)) if error else []
     subjects = ["this failure"] * bool(matches)
     if command and (found := list(at_command(caller, command))):
         matches, subjects = matches + found, [*subjects, "this command"]
     reader, loaded = caller, LoadedRules(caller, client)
-    for file in [
-        *files[:_MOST_FILES],
-        *(files_in(caller, command) if command and caller.origin.folder else ()),
-    ]:
+    named = files_in(caller, command) if command and caller.origin.folder else []
+    is_loading = len(named) <= 1 and loaded.are_loaded_by(command, edits=edits)
+    loaded_now: set[str] = set()
+    for file in [*files[:_MOST_FILES], *named]:
         there, path = locate_file(caller, file)
         if found := list(at_file(there, path)):
             # Judge precedence from the file's location.
             reader = reader if matches else there
             matches, subjects = matches + found, [*subjects, clip(one_line(path), 120)]
-    return deliver(
+            loaded_now.update(m.memory.id for m in found if is_loading and loaded.has(m.memory))
+
+    def client_has(memory: Memory) -> bool:
+        is_loaded = loaded.has(memory) and not loaded.waits_for_tool(memory)
+        return is_loaded or memory.id in loaded_now
+
+    delivery = deliver(
         reader,
         _OPENING.format(" and ".join(list(dict.fromkeys(subjects))[:2])),
         (match for match in matches if match.kind <= loosest_kind),
-        lambda memory: is_known(memory) or loaded.has(memory),
+        lambda memory: is_known(memory) or client_has(memory),
         tokens,
     )
+    return replace(delivery, loaded=sorted(loaded_now))
 
 
 def stop_rules_for(caller: Caller, command: str) -> list[Match]:
@@ -140,7 +157,18 @@ def for_attempt(
     caller: Caller, matches: list[Match], is_known: Known, tokens: int = MOST_TOKENS
 ) -> Delivery:
     found = deliver(caller, _STOPPED, matches, is_known, tokens)
+    if found.text and (reason := _why_off_or_unknown(caller)):
+        text = _STOPPED_WHILE_OFF.format(ids=", ".join(found.why), reason=reason)
+        return replace(found, text=text, in_part=list(found.why), stops=True)
     return replace(found, stops=bool(found.text))
+
+
+def _why_off_or_unknown(caller: Caller) -> str:
+    """Like `why_off`, but a switch that cannot be read must not let a marked command through."""
+    try:
+        return why_off(caller)
+    except (CarnetError, OSError):
+        return "Carnet cannot tell whether it is switched off here."
 
 
 def for_prompt(

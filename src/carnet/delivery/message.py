@@ -186,6 +186,8 @@ class Delivery:
     stops: bool = False
     memories: list[Memory] = field(default_factory=list)
     """The delivered memories, except handoffs, as they were at delivery."""
+    loaded: list[str] = field(default_factory=list)
+    """The ids of the rules that were left out because the client loads them at this tool."""
 
     @property
     def tokens(self) -> int:

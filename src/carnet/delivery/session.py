@@ -30,7 +30,7 @@ from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.locate import record_checkout
 from carnet.store.index import queries as index
-from carnet.store.sessions import drop_old, is_start_owed, settle_start
+from carnet.store.sessions import is_start_owed, settle_start
 from carnet.store.vault.sync_record import sync_record
 from carnet.text.dates import sortable
 from carnet.text.plain import digest
@@ -50,17 +50,25 @@ _NOT_RECORDED = (
 )
 
 
-def start(caller: Caller, *, subagent: bool = False, hand_over: HandOver | None = None) -> Context:
-    """Deliver the start context. Also runs after a compaction, which loses what was shown."""
+def start(
+    caller: Caller,
+    *,
+    subagent: bool = False,
+    resumed: bool = False,
+    hand_over: HandOver | None = None,
+) -> Context:
+    """Deliver the start context: all of it after a compaction too, and if `resumed` the rest."""
     if not subagent:
         with suppress(CarnetError, OSError):
             import_client_memory(caller, caller.path("."))
-        drop_old(caller.store.home)
         record_checkout(caller)
     with session_state(caller.store.home, caller.origin) as state:
         changed = corrections(caller, state)
-        found = _start_context(caller, state, changed.tokens, subagent=subagent)
-        return _send(caller, state, hand_over, [found, changed], "context", has_start=True)
+        if resumed and state.indexed is not None:
+            found = _resumed_context(caller, state, changed.tokens)
+        else:
+            found = _start_context(caller, state, changed.tokens, subagent=subagent)
+        return _send(caller, state, hand_over, [found, changed], "start", has_start=True)
 
 
 def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Context:
@@ -78,7 +86,7 @@ def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Con
         state.record(found)
         asked = prompt_reminder(caller, state, query) if _is_reminded_at_prompt(caller) else ""
         deliveries = [late, changed, found, Delivery(text=asked)]
-        return _send(caller, state, hand_over, deliveries, has_start=bool(missed))
+        return _send(caller, state, hand_over, deliveries, "prompt", has_start=bool(missed))
 
 
 def tool(
@@ -87,6 +95,7 @@ def tool(
     command: str | None = None,
     output: str | None = None,
     failed: bool = False,
+    edits: bool = False,
     hand_over: HandOver | None = None,
 ) -> Context:
     """Deliver after a tool has run. Output is read even on success, as a pipe hides failure."""
@@ -94,7 +103,7 @@ def tool(
     with session_state(caller.store.home, caller.origin) as state:
         changed = corrections(caller, state)
         missed = _missed_start(caller, state, changed.tokens)
-        left, shown, found = _budget_left(caller, state), set(state.shown), Delivery()
+        left, shown, found = _budget_left(caller, state), {*state.shown, *state.loaded}, Delivery()
         # Reserve the budget's second half for memories about this exact file, command or error.
         loosest_kind = (
             MatchKind.MODULE if 2 * left > caller.store.config.session_budget else MatchKind.NAMED
@@ -109,13 +118,15 @@ def tool(
                 lambda memory: memory.id in shown,
                 min(left, MOST_TOKENS),
                 loosest_kind,
+                edits=edits,
             )
+            state.loaded += [id for id in found.loaded if id not in shown]
         elif state.spent and not state.was_told_budget_is_spent:
             found, state.was_told_budget_is_spent = Delivery(text=_BUDGET_SPENT), True
         state.record(found)
         late = _late_arrivals(caller, state, MOST_TOKENS - found.tokens - 1)
         deliveries = [missed or Delivery(), changed, found, late]
-        return _send(caller, state, hand_over, deliveries, has_start=bool(missed))
+        return _send(caller, state, hand_over, deliveries, "tool", has_start=bool(missed))
 
 
 def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> Context:
@@ -130,7 +141,7 @@ def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> 
         state.record(found)
         is_unrecorded = found.stops and not can_save(caller.store.home, caller.origin, state)
         deliveries = [found, Delivery(text=_NOT_RECORDED if is_unrecorded else "")]
-        return replace(_send(caller, state, hand_over, deliveries), stops=found.stops)
+        return replace(_send(caller, state, hand_over, deliveries, "tool"), stops=found.stops)
 
 
 def stop(
@@ -145,7 +156,7 @@ def stop(
         if any(asked) and not can_save(caller.store.home, caller.origin, state):
             # A reminder that cannot be recorded would block every stop.
             return Delivery().context()
-        return _send(caller, state, hand_over, [Delivery(text=text) for text in asked])
+        return _send(caller, state, hand_over, [Delivery(text=text) for text in asked], "stop")
 
 
 def _start_context(
@@ -161,8 +172,30 @@ def _start_context(
         with_work=not subagent,
     )
     state.shown, state.shown_in_part, state.stopped = [], [], []
+    state.lost_on_resume, state.loaded = [], []
     state.record(found)
     state.spent, state.was_told_budget_is_spent = 0, False
+    return found
+
+
+def _resumed_context(caller: Caller, state: SessionState, reserved: int) -> Delivery:
+    """Build the part of the start context that a resumed session lacks, or never had."""
+    store, client, lost = caller.store, client_named(_client(caller)), set(state.lost_on_resume)
+    state.indexed, state.synced = index.latest(store.database), _synced(caller)
+    state.shown = [id for id in state.shown if id not in lost]
+    state.shown_in_part = [id for id in state.shown_in_part if id not in lost]
+    # Copilot CLI drops the rule files that it has loaded, too.
+    state.lost_on_resume, state.loaded = [], []
+    if "tool" not in client.kept_on_resume:
+        state.stopped, state.spent, state.was_told_budget_is_spent = [], 0, False
+    budget = min(store.config.start_budget, _HOOK_TOKENS - reserved)
+    found = at_start(caller, budget, client.name)
+    lacking = found.why.keys() - {*state.shown, *state.shown_in_part}
+    if "start" in client.kept_on_resume or lacking != found.why.keys():
+        found = at_start(caller, budget, client.name, only=lacking) if lacking else Delivery()
+    # Like any start, this does not count against the session's budget.
+    state.record(found)
+    state.spent -= found.tokens
     return found
 
 
@@ -203,7 +236,7 @@ def _send(
     state: SessionState,
     hand_over: HandOver | None,
     deliveries: list[Delivery],
-    action: str = "deliver",
+    event: str,
     *,
     has_start: bool = False,
 ) -> Context:
@@ -218,7 +251,10 @@ def _send(
         hand_over(context.text)
     if has_start:
         settle_start(caller.store.home, caller.origin)
-    if context.ids or action == "context":
+    if event not in client_named(_client(caller)).kept_on_resume:
+        state.lost_on_resume += context.ids
+    if context.ids or event == "start":
+        action = "context" if event == "start" else "deliver"
         caller.store.audit.record(caller.actor, action, context.ids)
     return context
 

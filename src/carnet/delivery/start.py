@@ -20,7 +20,7 @@ from carnet.model.results import counted
 from carnet.model.sameness import adds_nothing_to
 from carnet.model.standing import Standing, is_by_a_person, standing_of
 from carnet.projects.caller import Caller
-from carnet.projects.settings import project_warnings
+from carnet.projects.settings import how_to_join
 from carnet.projects.staleness import file_listing
 from carnet.store.index import queries as index
 from carnet.text.plain import BYTES_PER_TOKEN, printable, size
@@ -203,8 +203,7 @@ def at_start(
 
 
 def _notices(caller: Caller) -> list[str]:
-    how_to_join = project_warnings(caller, writes=False) if caller.same_history else []
-    return [f"Note: {notice}" for notice in [*caller.store.notices(), *how_to_join]]
+    return [f"Note: {notice}" for notice in [*caller.store.notices(), *how_to_join(caller)]]
 
 
 def _standing(caller: Caller) -> tuple[list[Memory], int]:

@@ -30,6 +30,10 @@ class SessionState:
     shown: list[str] = field(default_factory=list)
     shown_in_part: list[str] = field(default_factory=list)
     """The ids of memories given only as a title or rule, which can still be delivered in full."""
+    lost_on_resume: list[str] = field(default_factory=list)
+    """The ids of memories that came by a hook whose text this client drops when it resumes."""
+    loaded: list[str] = field(default_factory=list)
+    """The ids of the rules that the client has loaded by itself at one of its tools."""
     stopped: list[str] = field(default_factory=list)
     """Digests of the id and text of each memory that has already stopped a command."""
     given: dict[str, tuple[str, str]] = field(default_factory=dict)

@@ -1,19 +1,25 @@
 """Answering a hook: from the client's input to an operation, and back to the client's format."""
 
+import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from carnet.clients.heard import note_heard
 from carnet.errors import CarnetError
 from carnet.hooks.calls import HookCall, hook_call, is_scripted, tool_call
 from carnet.model.origin import Origin
+from carnet.projects.switch import is_off_for_run, mark_session_off
 from carnet.runtime.backend import Backend, Requester
 from carnet.store.config import Home
-from carnet.store.sessions import locked_state, owe_start, read_state, session_file
+from carnet.store.sessions import is_start_owed, locked_state, owe_start, read_state, session_file
+from carnet.system.environment import using
 
 HandOver = Callable[[str], None]
 
@@ -46,15 +52,35 @@ def answer(
     try:
         call = hook_call(request)
         home = _home_at(request["home"])
-        if call.event == "attempt":
-            _attempt(backend, call, home, hand_over)
-        elif backend:
-            _serve(backend, call, home, hand_over)
+        try:
+            # An agent can change its folder or its environment, so this ignores the switch.
+            if call.event == "attempt":
+                _attempt(backend, call, home, hand_over)
+            elif backend and not _serve_unless_off(backend, call, home, hand_over):
+                mark_session_off(home, call.client.name, call.session_id)
+        finally:
+            is_plugin = call.origin.environment.get("CARNET_PLUGIN")
+            note_heard(home, call.client.name, "plugin-hooks" if is_plugin else "hooks")
     except Exception as error:  # noqa: BLE001
         said = error.message if isinstance(error, CarnetError) else type(error).__name__
         reply = {"stderr": f"Carnet's hook did nothing: {said}"}
     if not has_sent:
         send(reply)
+
+
+def _serve_unless_off(
+    backend: Callable[[], Backend], call: HookCall, home: Home, hand_over: HandOver
+) -> bool:
+    """Answer the hook, or return False if a person has switched Carnet off for its session."""
+    if is_off_for_run(call.origin.environment):
+        return False
+    try:
+        _serve(backend, call, home, hand_over)
+    except CarnetError as error:
+        if error.code != "off":
+            raise
+        return False
+    return True
 
 
 def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over: HandOver) -> None:
@@ -63,9 +89,35 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
         return
     if _is_duplicate(call, home):
         return
-    if call.event in ("start", "subagent"):
-        owe_start(home, call.origin)
-    _call_operation(Requester(backend(), call.origin), call, hand_over)
+    if call.client.compaction_mark and call.event in ("start", "prompt", "tool"):
+        _notice_compaction(call, home)
+    if call.event not in ("start", "subagent"):
+        _call_operation(Requester(backend(), call.origin), call, hand_over)
+        return
+    # A start that is still owed was a compaction's, after which the session has nothing.
+    resumed = call.client.resumes(call.given) and not is_start_owed(home, call.origin)
+    owe_start(home, call.origin)
+    Requester(backend(), call.origin).session_start(
+        subagent=call.event == "subagent", resumed=resumed, hand_over=hand_over
+    )
+
+
+def _notice_compaction(call: HookCall, home: Home) -> None:
+    """Make the start due again if the transcript's new rows show a compaction."""
+    with using(call.origin.environment):
+        path = str(call.origin.transcript or call.client.live_transcript(call.given) or "")
+    # A subagent's hooks name its parent's transcript.
+    if call.client.subagent_id(call.given) or not os.path.isfile(path):
+        return
+    with suppress(OSError), _hook_state(home, call.origin) as state, open(path, "rb") as file:
+        offset = state.offsets.get(path, 0)
+        offset = file.seek(offset if offset <= os.fstat(file.fileno()).st_size else 0)
+        # The last row may still be incomplete.
+        for row in takewhile(lambda row: row.endswith(b"\n"), file):
+            offset += len(row)
+            if re.search(call.client.compaction_mark, row):
+                owe_start(home, call.origin)
+        state.offsets[path] = offset
 
 
 def _is_duplicate(call: HookCall, home: Home) -> bool:
@@ -134,9 +186,7 @@ def _serve_through_queue(
 
 def _call_operation(ask: Requester, call: HookCall, hand_over: HandOver) -> None:
     event, given = call.event, call.given
-    if event in ("start", "subagent"):
-        ask.session_start(subagent=event == "subagent", hand_over=hand_over)
-    elif event == "prompt":
+    if event == "prompt":
         if (prompt := call.client.prompt(given, call.origin.transcript)) is not None:
             ask.session_prompt(query=prompt, hand_over=hand_over)
     elif event == "tool":
@@ -146,6 +196,7 @@ def _call_operation(ask: Requester, call: HookCall, hand_over: HandOver) -> None
             command=used.command,
             output=used.output,
             failed=used.failed,
+            edits=not used.only_reads,
             hand_over=hand_over,
         )
     elif not call.client.is_repeated_stop(given):
@@ -160,6 +211,8 @@ class _HookState:
     """By event: the registration that answered it last, and when."""
     registrations: list[str] = field(default_factory=list)
     """All the registrations that have tried to claim an event."""
+    offsets: dict[str, int] = field(default_factory=dict)
+    """By path: how far the session's transcript has been searched for a compaction."""
     has_started: bool = False
     queue: list[str] = field(default_factory=list)
     """The texts queued for the next event at which the client reads a hook's output."""

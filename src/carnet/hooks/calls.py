@@ -29,6 +29,11 @@ class HookCall:
     pid: int | None
     """The id of the hook's process."""
 
+    @property
+    def session_id(self) -> str:
+        """The client's own id for the session, or empty if it gives none."""
+        return _session_id(self.client, self.given)
+
 
 def hook_call(request: Mapping[str, Any]) -> HookCall:
     data, environment = request["input"], request["environment"]
@@ -41,10 +46,15 @@ def hook_call(request: Mapping[str, Any]) -> HookCall:
     return HookCall(request["event"], client, registration, given, origin, request.get("pid"))
 
 
+def _session_id(client: Client, given: dict[str, Any]) -> str:
+    keys = ("session_id", "sessionId", client.session_key)
+    return next((str(given[key]) for key in keys if given.get(key)), "")
+
+
 def _origin(request: Mapping[str, Any], client: Client, given: dict[str, Any]) -> Origin:
     environment = request["environment"]
     folder = Path(request["folder"], client.hook_folder(given, environment) or ".").resolve()
-    session = given.get("session_id") or given.get("sessionId") or given.get(client.session_key)
+    session = _session_id(client, given)
     # A subagent has a context of its own, under its parent's session.
     agent = client.subagent_id(given)
     if request["event"] == "subagent":
@@ -71,6 +81,10 @@ class ToolCall:
     command: str | None
     output: str | None
     failed: bool
+
+    @property
+    def only_reads(self) -> bool:
+        return bool(re.search(r"read|view", self.name, re.IGNORECASE))
 
 
 def tool_call(call: HookCall) -> ToolCall:

@@ -10,6 +10,7 @@ from urllib.request import url2pathname
 
 from mcp import types
 
+from carnet.clients.heard import note_heard
 from carnet.clients.registry import all_clients
 from carnet.errors import CarnetError
 from carnet.mcp.server import Context
@@ -41,10 +42,11 @@ class Workspace:
         return replace(origin, folder=Path(self.folder).resolve())
 
     def record(self, home: Home) -> None:
-        """Note the folder's repository now, as the folder may be gone by the first call."""
+        """Note a plugin's start, and the repository, which may be gone by the first call."""
         with suppress(CarnetError, OSError), using(self._environment):
+            home.create()
+            note_heard(home, self._environment.get("CARNET_PLUGIN", ""), "plugin-server")
             if repository := find_repository(Path(self.folder).resolve()):
-                home.create()
                 record_work_tree(home, repository)
 
     def is_off(self, home: Home, backend: Callable[[], Backend], project: str | None) -> bool:

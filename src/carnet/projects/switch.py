@@ -96,7 +96,7 @@ def switch(caller: Caller, *, on: bool) -> None:
 def mark_session_off(home: Home, client: str, session_id: str) -> None:
     """Keep a client's session out of the archive for good."""
     # A transcript names its session by the bare id, and opencode's database by the longer form.
-    for name in (session_id, f"{client} session {session_id}"):
+    for name in (session_id, f"{client} session {session_id}") if session_id else ():
         if not (mark := _mark(home, _session_key(name))).exists():
             home.create()
             mark.parent.mkdir(mode=0o700, exist_ok=True)

@@ -10,6 +10,7 @@ from carnet.errors import CarnetError, disk_errors
 from carnet.model.origin import Origin
 from carnet.store.index import action_vectors
 from carnet.store.index.sections import backlog
+from carnet.store.sessions import drop_old
 from carnet.store.store import Store
 from carnet.system.environment import variables
 
@@ -30,7 +31,7 @@ _LONGEST_PAUSE_SECONDS = 1.0
 
 
 def catch_up(store: Store) -> bool:
-    """Index and embed a little, and say whether there is more to do."""
+    """Index, embed and clean up a little, and say whether there is more to do."""
     if not store.complete(_STEP_SECONDS * 4):
         return True
     waiting = backlog(store.database)
@@ -39,6 +40,7 @@ def catch_up(store: Store) -> bool:
     if (texts := action_vectors.waiting(store.database)) and (embedder := store.embedder()):
         action_vectors.embed(store.database, embedder, texts, _STEP_SECONDS)
         return True
+    drop_old(store.home)
     return store.relate(_STEP_SECONDS)
 
 

@@ -13,6 +13,8 @@ from carnet.store.locks import Lock
 from carnet.text.plain import digest
 
 _DAY_SECONDS = 86400
+# Claude Code and Gemini can resume a session for 30 days.
+_KEPT_SECONDS = 31 * _DAY_SECONDS
 _LOCK_SECONDS = 1.5
 
 T = TypeVar("T")
@@ -69,12 +71,12 @@ def settle_start(home: Home, origin: Origin) -> None:
 
 
 def drop_old(home: Home) -> None:
-    """Delete the files of sessions that ended a week ago. Only one call a day looks for them."""
+    """Delete the files of sessions that ended a month ago. Only one call a day looks for them."""
     stamp = home.cache / "sessions" / "cleaned"
     with suppress(OSError):
         if stamp.exists() and abs(time.time() - stamp.stat().st_mtime) < _DAY_SECONDS:
             return
         stamp.touch(0o600)
         for old in stamp.parent.iterdir():
-            if time.time() - old.stat().st_mtime > 7 * _DAY_SECONDS:
+            if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
                 old.unlink(missing_ok=True)
