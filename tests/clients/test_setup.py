@@ -62,10 +62,11 @@ def test_every_client_is_connected_once_and_removed_without_trace(user):
     entry = {"command": LAUNCH[0], "args": [*LAUNCH[1:], "mcp"]}
     entry["env"] = {"HF_HOME": os.environ["HF_HOME"]}
     stdio = entry | {"type": "stdio"}
+    awaited = {"required": True, "omit_tools_from": ["deferred"]}
     references = {name: f"${name}" for name in sensitive_names(Home())}
     for file, key, expected in [
         (".claude.json", "mcpServers", stdio | {"alwaysLoad": True}),
-        (CODEX, "mcp_servers", entry | {"required": True, "env_vars": needed_names(Home())}),
+        (CODEX, "mcp_servers", entry | awaited | {"env_vars": needed_names(Home())}),
         (".cursor/mcp.json", "mcpServers", stdio),
         (ZED, "context_servers", entry),
         (GEMINI, "mcpServers", entry | {"env": entry["env"] | references}),
