@@ -73,7 +73,7 @@ def choose_referent(clue: str, found: list[Referent], embedder: Embedder | None)
 
 
 def _around_name(word: str, hit: Hit) -> tuple[str, str] | None:
-    """Return the text before and after the word, where a memory writes it as a name."""
+    """Return the text before and after `word` in a hit's memory, if it is used as a name."""
     text = hit.memory.content[:LONGEST]
     if word not in text.lower():
         return None
@@ -103,7 +103,10 @@ def _referents_of(word: str, top: list[Hit], embedder: Embedder | None) -> list[
 
 
 def _introduced(before: str, after: str) -> Referent | None:
-    """Return whom a name means, if the text around it has a second name or a description."""
+    """Return the person or thing that a name refers to, from the text before and after it.
+
+    Return None if that text gives neither a second name nor a description.
+    """
     other_name = ""
     if (surname := _SURNAME.match(after)) and surname[1].istitle():
         other_name, after = surname[1], after[surname.end() :]
@@ -136,7 +139,10 @@ def _may_be_one(
 
 
 def _allowed_by_question(question: str, found: list[Referent], best: Hit) -> list[Referent]:
-    """Return the candidates that the question's other words allow, if there are several."""
+    """Return the meanings of an ambiguous name that fit the rest of the question.
+
+    Return an empty list if fewer than two fit, since the name is then not ambiguous.
+    """
     asked = set(query_terms(question))
     counts = [len(asked & _terms(referent)) for referent in found]
     if len(asked & set(terms(best.memory.content[:LONGEST]))) > max(counts):

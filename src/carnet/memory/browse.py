@@ -93,7 +93,10 @@ def _folder(caller: Caller, target: str, start: int) -> Browsed:
 
 
 def _conversations(caller: Caller, target: str, start: int | None) -> Browsed | None:
-    """Browse the archive: the two folders, a conversation, or the text around a passage."""
+    """Return a page of the conversation archive, or None if `target` names nothing in it.
+
+    `target` is the folder `conversations` or `lessons`, or the id of a conversation or a passage.
+    """
     if not (caller.store.is_local and caller.store.archive.open()):
         return None
     if target.lower() == _LESSONS:
@@ -154,7 +157,7 @@ def _artifact(artifact: Artifact, text: str, start: int) -> Browsed:
 
 
 def linked(caller: Caller, memory: Memory) -> list[Memory]:
-    """Return the memories linked to or from a memory, following each to its correction."""
+    """Return the memories linked to or from a memory, each in its current version."""
     files = caller.store.files
     paths = (files.at(memory.vault, path) for path in linked_paths(memory.path, memory.body)[:50])
     found = [

@@ -9,7 +9,7 @@ from carnet.model.results import OPENINGS, SAID, Entry, entry_block, render
 from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
 from carnet.text.wrappers import escape_wrappers
 
-# The fewest bytes worth quoting of a text. The first result is quoted even with less room.
+# The smallest excerpt worth showing, in bytes. The first result is shown even with less room.
 _SHORTEST_EXCERPT = 200
 
 # Passages are shortened until this many fit.
@@ -77,7 +77,10 @@ def _passage_cost(passage: Passage) -> int:
 
 
 def fit(reply: Recalled, budget: int) -> Recalled:
-    """Keep the best results that fit, the last perhaps in part, and count the rest."""
+    """Cut a reply down to `budget` tokens, dropping the last results and counting them as omitted.
+
+    The last result that is kept may be shortened.
+    """
     total = len(reply.results) + reply.omitted
     room = budget * BYTES_PER_TOKEN - 1  # A command ends its output with a line break.
     notes = [clip(note, max(room // 4 // len(reply.notes), 20)) for note in reply.notes]

@@ -49,7 +49,10 @@ _MOST_VALUES = 50
 
 
 class Placement:
-    """Chooses paths for new memories. It counts them, so it can serve a batch of unsaved files."""
+    """Chooses file paths for new memories, so that no folder gets too many files.
+
+    It counts the paths that it hands out, so it also works for a batch that is not saved yet.
+    """
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -69,7 +72,7 @@ class Placement:
 
 
 def _checked_path(caller: Caller, pattern: str) -> str:
-    """Return a path pattern relative to the repository root, even if given another way."""
+    """Validate a memory's path pattern, and make it relative to the repository root."""
     root, given = caller.root, Path(pattern)
     if root and given.is_absolute() and given.resolve().is_relative_to(root):
         return given.resolve().relative_to(root).as_posix()
@@ -133,9 +136,10 @@ def compose(
     *,
     holder: Memory | None = None,
 ) -> Memory:
-    """Build the requested memory. A correction inherits unset fields from what it replaces.
+    """Validate a `remember` request and build its memory, without saving it.
 
-    `holder` is the key's current value, whose delivery triggers the new value inherits.
+    A correction inherits unset fields from the memory that it replaces. `holder` is the current
+    memory with the same key, whose delivery triggers the new memory inherits.
     """
     text = checked_text(request.text)
     topic = request.topic and without_private(request.topic).strip()
@@ -171,7 +175,7 @@ def compose(
     check_marks(caller, pin=pin, stop=stop, commands=lists["commands"])
     if request.this_branch and not scope.project:
         raise CarnetError("invalid", "Only a project's memory can be tied to a branch.")
-    # An agent's text must not inherit a person's pin or stop.
+    # An agent's text must not inherit the `pinned` or `stop` flag that a person set.
     marked = next(iter(replaced), holder) if caller.is_human else None
 
     id, made = id or new_id(), now()
@@ -214,7 +218,11 @@ def compose(
 
 
 def _vouching(caller: Caller, made: datetime, is_marked: bool) -> Fields:
-    """Mark a pinned or stopping memory as verified, so agents can only propose to change it."""
+    """Return the `verified` field of a new memory, which is empty unless `is_marked`.
+
+    A memory that is pinned or stops a command counts as verified by its author, so that agents can
+    only propose to change it.
+    """
     return {"verified": [{"by": caller.actor, "at": format_time(made)}] * is_marked}
 
 
@@ -278,7 +286,7 @@ def _scope(caller: Caller, request: Remember, text: str, replaced: list[Memory])
 
 
 def _is_wider(caller: Caller, memory: Memory, scope: Scope, machine: str | None) -> bool:
-    """Whether the memory applies in this scope and also beyond it."""
+    """Whether the memory applies more widely than the given scope and machine, and in them too."""
     own = memory.scope
     if kind_of(memory.path) != "memory":
         return False

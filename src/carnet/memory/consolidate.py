@@ -1,4 +1,4 @@
-"""Fitting a new memory in among the stored ones, as a repeat, a correction or a past value."""
+"""Planning how to store a new memory: as a new fact, a duplicate, a correction or a past value."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -44,7 +44,7 @@ from carnet.text.frontmatter import Fields
 from carnet.text.prose import infer_type
 
 _MOST_RELATED = 3
-# From this cosine on, the author is asked about an older memory whatever its words are.
+# At this cosine similarity or above, ask the author about an older memory whatever its words.
 _VERY_CLOSE = 0.8
 
 _Related = list[tuple[Memory, Relation]]
@@ -63,7 +63,7 @@ class Plan:
     related: list[Memory] = field(default_factory=list)
     """Similar memories that the new one neither replaces nor is marked as distinct from."""
     may_replace: Memory | None = None
-    """The one of those that it seems to correct."""
+    """The memory in `related` that the new one seems to correct."""
 
 
 def consolidate_with_related(
@@ -75,7 +75,10 @@ def consolidate_with_related(
     dated: bool,
     deadline: bool,
 ) -> Plan:
-    """Like `consolidate`, but also link the similar memories and record a possible replacement."""
+    """Plan how to store a new memory, and link it to the similar memories in `related`.
+
+    If it seems to correct one of them, the plan also records that as a possible replacement.
+    """
     stored, personal = _without_personal_ids(caller, _linked(new, related))
     same = [memory for memory, relation in related if relation == "same"]
     plan = consolidate(caller, stored, dated=dated, deadline=deadline, same=same)
@@ -130,7 +133,11 @@ def consolidate(
 def _needless_exceptions(
     caller: Caller, new: Memory, replaced: list[Memory], wider: list[Memory]
 ) -> list[Memory]:
-    """Return the overrides to retire: those in the new memory's scope, or with its text."""
+    """Return the narrower-scope overrides that a new memory makes unnecessary.
+
+    These are earlier overrides, in its own scope, of the `wider` memories that it overrides, and
+    overrides of the `replaced` memories that have the same text as the new one.
+    """
     files = caller.store.files
     earlier = [m for old in wider for m in overriders(files, old) if caller.same_location(new, m)]
     narrower = (m for old in replaced for m in overriders(files, old) if m.vault == new.vault)
@@ -138,7 +145,7 @@ def _needless_exceptions(
 
 
 def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[Memory]:
-    """Return the other memories with this one's key, in its vault and scope."""
+    """Return the other memories that have the same key, vault and scope as `memory`."""
     found = caller.store.files.with_key(memory.key, state) if memory.key else []
     return [
         other for other in found if other.id != memory.id and caller.same_location(memory, other)
@@ -146,7 +153,10 @@ def key_holders(caller: Caller, memory: Memory, state: str = "current") -> list[
 
 
 def outranked(caller: Caller, new: Memory) -> list[Memory]:
-    """Return the other values of its key, in a wider scope or other vault, that `new` outranks."""
+    """Return the memories with `new`'s key but another text, over which it takes precedence.
+
+    They are in a wider scope or in another vault.
+    """
     own, found = new.scope, []
     there = replace(caller, project=caller.project_of(own.project) if own.project else None)
     for old in caller.store.files.with_key(new.key, "current") if new.key else []:
@@ -162,7 +172,7 @@ def is_later(memory: Memory, than: Memory) -> bool:
 
 
 def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) -> Memory | None:
-    """Return the stored memory in this state that `new` only repeats, if there is one."""
+    """Return the stored memory in the given state of which `new` is a duplicate, if any."""
     files = caller.store.files
     # The memories in `same` were found before the lock was taken, and may have changed since.
     unchanged = [m for old in same if (m := files.at(old.vault, old.path)) and m.body == old.body]
@@ -182,7 +192,10 @@ def _copy_of(caller: Caller, new: Memory, same: Sequence[Memory], state: str) ->
 def _as_repeat(
     caller: Caller, new: Memory, copy: Memory, losers: list[Memory], deadline: bool
 ) -> Plan:
-    """Plan to confirm the stored copy of a text, adding the new memory's key and corrections."""
+    """Plan to confirm the stored memory `copy` instead of saving its duplicate, `new`.
+
+    `copy` gains the key and links of `new`, and supersedes the memories in `losers`.
+    """
     if not caller.is_human and objection(caller, new) and not losers:
         return Plan("duplicate", copy)
     fields = confirmation(caller, copy, new)
@@ -216,9 +229,10 @@ def _as_repeat(
 
 
 def _explicit_fields(caller: Caller, new: Memory, copy: Memory) -> Fields:
-    """Return the type, title and branch that a repeat was given explicitly, not by inference.
+    """Return the type, title and branch that the stored `copy` takes from its duplicate, `new`.
 
-    An agent only fills in what nobody had chosen, or repeats would change them back and forth.
+    Only values that the author chose count, not inferred ones. An agent may only set a type that
+    nobody has chosen, or agents that save the same text would change it back and forth.
     """
     fields: Fields = {}
     is_open = copy.type == infer_type(copy.body) and not is_by_a_person(copy)
@@ -232,7 +246,10 @@ def _explicit_fields(caller: Caller, new: Memory, copy: Memory) -> Fields:
 
 
 def heading_gained(caller: Caller, copy: Memory, new: Memory) -> Fields:
-    """Title the copy by a repeat's heading, so the text under another heading stays distinct."""
+    """Return a `title` field for the stored `copy`, from the heading of its duplicate, `new`.
+
+    With that title, the same text under a different heading is not taken for a duplicate later.
+    """
     adds_subject = split_heading(new.body)[0] and subject_of(new) and is_plain(copy)
     may_change = caller.is_human or (copy.vault == PERSONAL and not copy.is_human_verified)
     return {"title": subject_of(new)} if adds_subject and may_change else {}
@@ -250,7 +267,7 @@ def _as_draft(caller: Caller, new: Memory, reason: str) -> Plan:
 
 
 def _as_history(caller: Caller, new: Memory) -> Plan:
-    """Plan to insert a backdated value of a key between the values before and after it."""
+    """Plan to store a backdated memory as a past value of its key, in date order."""
     versions = [*key_holders(caller, new), *key_holders(caller, new, "outdated")]
     for memory in versions:
         if is_identical(memory.content, new.body) and memory.date == new.date:
@@ -276,14 +293,20 @@ def _no_longer_current(caller: Caller, memory: Memory) -> CarnetError:
 
 
 def _linked(new: Memory, close: _Related) -> Memory:
-    """Link close memories of the same vault. A shared file must not name a personal one."""
+    """Return `new` with its `related` field naming the similar memories in its own vault.
+
+    Other vaults are left out, since a shared file must not name a personal memory.
+    """
     ids = [memory.id for memory, _ in close if memory.vault == new.vault][:_MOST_RELATED]
     ids = list(dict.fromkeys([*new.ids("related"), *ids]))
     return replace(new, fields=new.fields | {"related": ids}) if ids else new
 
 
 def _without_personal_ids(caller: Caller, new: Memory) -> tuple[Memory, list[Memory]]:
-    """Take personal memories out of a shared one's `distinct_from`, and return them too."""
+    """Remove personal memories' ids from a shared memory's `distinct_from` field.
+
+    Return the changed memory, and the personal memories that it named.
+    """
     apart = [caller.find(id) for id in new.ids("distinct_from")]
     personal = [memory for memory in apart if memory.vault == PERSONAL != new.vault]
     if not personal:
@@ -294,7 +317,10 @@ def _without_personal_ids(caller: Caller, new: Memory) -> tuple[Memory, list[Mem
 
 
 def _unsettled(new: Memory, plan: Plan, close: _Related) -> _Related:
-    """Return the first similar memories that the plan and the request say nothing about."""
+    """Return the first few similar memories whose relation to the new memory is undecided.
+
+    Those that it duplicates, replaces, overrides or is marked as distinct from are left out.
+    """
     settled = {memory.id for memory in [plan.memory, *plan.superseded]} | {
         id
         for memory in (new, plan.memory)
@@ -307,7 +333,7 @@ def _unsettled(new: Memory, plan: Plan, close: _Related) -> _Related:
 def _possibly_replaced(
     caller: Caller, kept: Memory, related: _Related, embeddings: Embeddings
 ) -> Memory | None:
-    """Return the older memory that `kept` may correct, to ask its author about."""
+    """Return the older memory that `kept` may correct, so that its author can be asked."""
     database, stored = caller.store.database, embeddings.get(next(iter(passages(kept)), ""))
     vector = stored.vector if stored else None
     # On a hub, a vault has no index until its first memory is stored.
@@ -329,7 +355,7 @@ def _possibly_replaced(
 
 
 def _with_question(caller: Caller, plan: Plan, old: Memory) -> list[Change]:
-    """Return the plan's changes, amended to record that its memory may replace `old`."""
+    """Return the plan's changes, amended to record that the new memory may replace `old`."""
     new = plan.memory
     # A shared file must say nothing of a personal one.
     holder, name, other = (

@@ -167,7 +167,10 @@ def _reject(caller: Caller, item: InboxItem) -> None:
 
 
 def _lessons(caller: Caller, handoff: Memory) -> list[Memory]:
-    """Return the lessons decided with a handoff: those with no other source or human check."""
+    """Return the memories drawn from a handoff that are approved or rejected along with it.
+
+    These are the ones that have no other source, and that no person has verified.
+    """
     drawn = drawn_from(caller.store.files, handoff)
     return [memory for memory in drawn if len(memory.sources) == 1 and not memory.is_human_verified]
 
@@ -208,7 +211,11 @@ def _correct(caller: Caller, newer: Memory, older: Memory) -> None:
 
 
 def _replace(caller: Caller, newer: Memory, older: Memory) -> Memory:
-    """Apply `--replaces`: `newer` inherits the key, tags, paths and marks, or is an override."""
+    """Make `newer` replace `older` as `remember --replaces` does, and return it as saved.
+
+    It inherits the key, tags, paths, pin and stop flag, or becomes an override if its scope is
+    narrower.
+    """
     there, request = restated(caller, newer, Remember(text="", replaces=older.id))
     new = compose(there, request, Placement(caller.store.files))
     caller.store.save(consolidate(there, new, dated=False, same=[newer]).changes, caller.actor)
@@ -221,7 +228,10 @@ def _publication(caller: Caller, draft: Memory, replaced: list[Memory]) -> list[
 
 
 def losers_to(draft: Memory, rivals: list[Memory]) -> list[Memory]:
-    """Return the rivals that a draft supersedes. A later one that it does not name conflicts."""
+    """Return the memories among `rivals` that a draft supersedes when it is approved.
+
+    A rival with a later date is superseded only if the draft names it. Otherwise the two conflict.
+    """
     return [m for m in rivals if m.id in draft.ids("supersedes") or not is_later(m, draft)]
 
 

@@ -82,7 +82,7 @@ def edit(caller: Caller, asked: Edit) -> Changed:
 def mark(
     caller: Caller, ids: Sequence[str], *, pin: bool | None = None, add_tag: Several = None
 ) -> Changed:
-    """Pin, unpin or tag several memories as one change, so that one undo takes it back."""
+    """Pin, unpin or tag several memories as one change, so that one `undo` reverses it."""
     tags, done = labels(add_tag, "tag"), list[tuple[Memory, str]]()
     if pin is None and not tags:
         raise CarnetError("invalid", "Give a tag to add.")
@@ -106,7 +106,7 @@ def mark(
 
 
 def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields) -> bool:
-    """Whether the editor becomes the author.
+    """Whether the caller becomes the author of the memory by making this edit.
 
     A person does so only by changing the meaning. An agent does so by any change to what is
     delivered or when, or its choice would pass for the person's.
@@ -146,5 +146,8 @@ def _changed_fields(caller: Caller, memory: Memory, asked: Edit) -> Fields:
 
 
 def _holds_since(memory: Memory, text: str | None) -> datetime | None:
-    """Return an edited fact's date. In doubt use now: too recent misleads less than too old."""
+    """Return the date that an edited memory gets: its old date, or now if the fact changed.
+
+    If in doubt the answer is now, since a date that is too recent misleads less than one too old.
+    """
     return memory.date if text is None or is_rewording(memory.body, text) else now()

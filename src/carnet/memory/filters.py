@@ -66,7 +66,10 @@ class Filter:
         return replace(self, span=self.span.within(span))
 
     def test(self, caller: Caller) -> Callable[[Memory], bool]:
-        """Return a predicate for all the conditions. A source folder matches all below it."""
+        """Return a function that tests a memory against this filter.
+
+        A `source` that is a folder matches every file below it.
+        """
         tests: list[Callable[[Memory], bool]] = [lambda memory: self.span.holds(memory.date)]
         if self.tag is not None:
             wanted = folded(checked_label(self.tag, "tag")).lstrip("#")
@@ -93,7 +96,10 @@ class Filter:
         return [n for n, memory in files.numbered(numbers).items() if passes(memory)]
 
     def _fields(self) -> list[str]:
-        """Return words of which a match's fields must hold one. Empty if only dates filter."""
+        """Return field names to search the index for: a matching memory has at least one of them.
+
+        The list is empty if the filter has only dates, and `[""]` if any memory could match.
+        """
         if self.tag is not None:
             return ["tags"]
         if self.source is not None:

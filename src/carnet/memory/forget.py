@@ -90,7 +90,7 @@ def forget_project(caller: Caller, vault: str = PERSONAL, *, dry_run: bool = Fal
 
 
 def version_of(memory: Memory) -> str:
-    """Digest what a page shows of a memory, so that a later change can be noticed."""
+    """Return a hash of what the dashboard shows of a memory, to detect a later change."""
     lists = [memory.values(field.key) for field in LISTS.values() if not field.is_searched]
     return digest(repr([memory.content, memory.title, memory.type, memory.state, *lists]))
 
@@ -100,7 +100,7 @@ def place_of(memory: Memory) -> str:
 
 
 def require_as_shown(caller: Caller, shown: Shown) -> None:
-    """Raise unless the memories are as a page showed them, and the caller can change them all."""
+    """Raise if a memory was changed or moved since the dashboard showed it, or is read-only."""
     for memory in find_all(caller, shown.ids):
         if any(shown.versions) and version_of(memory) not in shown.versions:
             raise CarnetError(
@@ -114,7 +114,7 @@ def require_as_shown(caller: Caller, shown: Shown) -> None:
 
 
 def find_all(caller: Caller, ids: Sequence[str]) -> list[Memory]:
-    """Find every id or raise, so that a mistyped id changes nothing."""
+    """Return the memory for each id. Raise if any is unknown, so that a typo changes nothing."""
     if not ids:
         raise CarnetError("invalid", "Give the id of a memory.")
     return list({memory.id: memory for memory in map(caller.find_here, ids)}.values())

@@ -25,14 +25,14 @@ from carnet.text.ids import typed_id
 
 @dataclass(frozen=True)
 class PastVersion:
-    """A version of a file that is not the one on disk."""
+    """An earlier or deleted version of a memory's file, read from git."""
 
     memory: Memory
     text: str
     sha: str
     at: datetime
     survives: bool
-    """Whether the memory survives: renamed, in a vault this machine lacks, or only in git."""
+    """Whether the memory still exists: renamed, in a vault this machine lacks, or only in git."""
 
 
 def history(caller: Caller, id: str) -> History:
@@ -103,7 +103,7 @@ def restorations(caller: Caller, references: Sequence[str]) -> list[Change]:
 def settle_deletions(
     caller: Caller, only: Sequence[str], *, restore: bool, dry_run: bool
 ) -> Changed:
-    """Restore the deleted files whose deletion was held back, or commit their deletion."""
+    """Restore files whose deletion by hand awaits confirmation, or else commit that deletion."""
     store, paths, shown = caller.store, [], []
     ids: list[str] = []
     with store.writing():

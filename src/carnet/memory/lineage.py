@@ -35,7 +35,7 @@ _MOST_SEARCHED = 2000
 
 
 def successors(files: Files, memory: Memory) -> list[Memory]:
-    """Return a memory's corrections, even forgotten ones: forgetting does not undo them."""
+    """Return the memories that directly replaced this one, even if they were forgotten since."""
     newer = files.linking_to(memory.id, "supersedes") if memory.state != "current" else []
     return [m for m in newer if m.vault == memory.vault and m.status != "draft"]
 
@@ -53,7 +53,10 @@ def predecessors_to_be(files: Files, draft: Memory) -> list[Memory]:
 
 
 def forks(files: Files, memory: Memory) -> list[Memory]:
-    """Return other current memories with a common ancestor, as edits on two machines leave."""
+    """Return the other current memories that descend from the same earlier version as this one.
+
+    Such forks arise when two machines correct or edit the same memory.
+    """
     roots = list(islice(_reach(files, memory, predecessors), _MOST_ANCESTORS))
     branches = [variant for root in roots for variant in variants(files, root)]
     # An imported decision record may well be replaced by two.
@@ -85,7 +88,7 @@ def overriders(files: Files, memory: Memory) -> list[Memory]:
 
 
 def valid_at(files: Files, wordings: "Wordings", memory: Memory, moment: datetime) -> list[Memory]:
-    """The versions of this memory that held at some moment, in the words that they had then."""
+    """Return the versions of a memory that were valid at `moment`, with the text they had then."""
 
     def had_begun(version: Memory) -> bool:
         date = wordings.at(version, moment).date
@@ -122,7 +125,7 @@ def variants(files: Files, memory: Memory) -> list[Memory]:
 
 
 def drawn_from(files: Files, handoff: Memory) -> list[Memory]:
-    """The decisions and dead ends that were remembered from a handoff."""
+    """Return the memories that were saved from a handoff's decisions and dead ends."""
     sources = [f"handoff:{as_text(packet.get('id'))}" for packet in handoff.entries("packet")]
     found = (m for source in sources for m in files.quoting(source) if source in m.sources)
     return [memory for memory in found if memory.vault == handoff.vault]
@@ -138,17 +141,23 @@ class Wording:
 
 
 def dated_end(old: Memory, newer: Memory) -> datetime | None:
-    """Return when the old wording stopped holding, if the edit changed the fact's date."""
+    """Return when an edited memory's old text stopped being true, or None if that is unknown.
+
+    It is known only if the edit from `old` to `newer` changed the memory's date, and was no undo.
+    """
     made = [time_of(entry.get("at")) for m in (old, newer) for entry in m.entries("generated")[:1]]
     is_undo = len(made) == 2 and made[0] and made[1] and made[1] < made[0]
     return newer.date if old.date and newer.date != old.date and not is_undo else None
 
 
 class Wordings:
-    """Earlier wordings that agents may see. Caches each vault's git log for one request."""
+    """Reads the earlier texts of edited memories from git, except those agents may not see.
+
+    It caches each vault's git log, so use one instance for one request.
+    """
 
     def __init__(self, store: Store, only: Memory | None = None) -> None:
-        """With `only`, read just that memory's part of the git log."""
+        """Prepare to read the whole git log, or with `only`, just that memory's part of it."""
         self._store = store
         self._only = only
         self._log = cache(self._log_of)

@@ -93,7 +93,11 @@ def _move(
 
 
 def _objection(caller: Caller, moved: Memory) -> str | None:
-    """Why the move has to wait for review: the policy, or a person's value of the same key."""
+    """Return why a move must wait for a person's review, or None.
+
+    Either the policy requires it, or a person has verified a memory with the same key that the
+    moved one would compete with.
+    """
     rivals = [*key_holders(caller, moved), *outranked(caller, moved)]
     reasons = (protection(caller, rival) for rival in rivals if rival.is_human_verified)
     return objection(caller, moved) or next(filter(None, reasons), None)

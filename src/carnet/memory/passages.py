@@ -46,7 +46,7 @@ _MOST_AWAITED_PASSAGES = 300
 _UNDER_WAY_SECONDS = 1800
 # This many top passages are reordered by time. The reply's budget seldom holds more.
 _COMPARED = 5
-# Thresholds for a passage to count as a confident match, as unrequested ones must.
+# Thresholds for a confident match. Passages that were not asked for must meet them.
 _CLOSE = 0.3
 _EXTRA_CLOSENESS_IF_LONG = 0.5
 _KEYWORD_COVERAGE = 0.55
@@ -55,7 +55,10 @@ _KEYWORD_COVERAGE = 0.55
 def recap(
     archive: Archive, reach: ArchiveFilter, limit: int, *, decisions: bool
 ) -> list[StoredPassage]:
-    """Return passages that recap conversations: each one's task, outcome, then other requests."""
+    """Return passages that summarise conversations: first request, last answer, other requests.
+
+    With `decisions`, sentences that state a decision come first.
+    """
     during = "conversation = ? AND time >= ? AND time < ? AND kind != 'tool' ORDER BY position"
     ranks, decided = [], []
     for talk in reading.conversations(archive, reach, _MOST_CONVERSATIONS):
@@ -93,7 +96,10 @@ def find_passages(
     all_projects: bool,
     unasked: bool,
 ) -> tuple[list[FoundPassage], list[str]]:
-    """Return matching passages, and notes. With `unasked`, keep only confident matches."""
+    """Search past conversations, and return the matching passages and any notes for the reply.
+
+    `unasked` means that the caller did not ask for conversations, so only confident matches count.
+    """
     store, archive = caller.store, caller.store.archive
     if store.config.conversations.follow:
         files = recent_transcripts(caller, (), everywhere=True)
@@ -145,7 +151,10 @@ def find_passages(
 
 
 def _answering(archive: Archive, ranked: Ranked) -> Ranked | None:
-    """Replace a match that only repeats the question with the reply that it got."""
+    """If a matched passage only asks the same question, return the reply to it instead.
+
+    Return None if it was asked recently and has no reply yet. Other matches are returned unchanged.
+    """
     said = ranked.heard.said
     own = set(query_terms(said.text)) - ranked.weights.keys()
     adds_nothing = len(own) <= 1 and all(map(str.isalpha, own))
@@ -157,7 +166,10 @@ def _answering(archive: Archive, ranked: Ranked) -> Ranked | None:
 
 
 def _is_sure(heard: PassageMatch) -> bool:
-    """Whether a match is confident. Long passages are often close by chance, so need more."""
+    """Whether a passage is a confident match for the question.
+
+    A long passage needs a higher similarity, since it is more often similar by chance.
+    """
     match, length = heard.match, min(len(heard.said.text) / PASSAGE_CHARS, 1)
     is_close = match.meaning >= _CLOSE + _EXTRA_CLOSENESS_IF_LONG * length
     return match.strength == "strong" and (is_close or match.keywords >= _KEYWORD_COVERAGE)
@@ -180,7 +192,10 @@ def _from_source(caller: Caller, filters: Filter) -> list[int] | None:
 
 
 def _exchange_under_way(caller: Caller) -> tuple[str, int] | None:
-    """Return the exchange that the agent is working on, which would otherwise match best."""
+    """Return the conversation id and exchange number that the calling agent is still answering.
+
+    Searches leave that exchange out, since it contains the question and would match best.
+    """
     archive, client = caller.store.archive, caller.actor.lower()
     for talk in [] if caller.is_human else reading.conversations(archive, ArchiveFilter(), 8):
         is_recent = talk.ended > time.time() - _UNDER_WAY_SECONDS

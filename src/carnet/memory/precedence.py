@@ -59,7 +59,7 @@ def _precedence_flags(caller: Caller, memory: Memory) -> list[str]:
 
 
 def exceptions(caller: Caller, memory: Memory) -> list[Memory]:
-    """The memories that were stored to override this one, and that apply here."""
+    """Return the memories that override this one in a narrower scope that applies to the caller."""
     found = overriders(caller.store.files, memory) if memory.state == "current" else []
     return [
         m for m in found if caller.visibility().sees(m) and _rank(caller, m) < _rank(caller, memory)

@@ -1,4 +1,4 @@
-"""The order of `recall`'s results. `rank` lists the steps, and each is defined below it in turn.
+"""The order of `recall`'s results. `rank` lists the steps, which are defined in that order.
 
 The index scores each memory's match with the question. Every change to that order, and every
 memory that is added beside another, is here. The reply's budget then cuts from the end.
@@ -37,7 +37,7 @@ _MATCH_OF_EARLIER_WORDING = Match(0.0, "strong", 0.0, 1.0)
 _MOST_CHECKED = 10
 # Among this many top results, a newer memory moves ahead of an older one on the same subject.
 _MOST_REORDERED = 5
-# The share of the older memory's score that the newer one needs for that.
+# The share of the older memory's score that the newer one needs in order to move ahead.
 _NEARLY_AS_GOOD = 0.55
 # Two memories are on one subject if their cosine is very high, or high and they share words.
 _VERY_ALIKE, _ALIKE, _SHARED_WORDS = 0.7, 0.5, 0.3
@@ -76,7 +76,7 @@ def rank(
     among, past = filter.numbers(caller), query.history or bool(as_of)
 
     def search(text: str) -> list[Result]:
-        # 1. The best matches first, or before them the strong ones from a period that is named.
+        # 1. Sort by score. If the question names a period, its strong matches come first.
         hits = best_hits(caller, text, visibility, embedder, limit, past=past, among=among)
         if question.span:
             then = filter.during(question.span).numbers(caller)
@@ -84,7 +84,7 @@ def rank(
             hits = _strong_first(dated, hits)
         if past and not filter:
             hits += _hits_on_earlier_wordings(text, wordings, visibility, hits)
-        # 2. An outdated memory gives its place to the version that holds.
+        # 2. Replace each outdated memory with its current version.
         return follow_corrections(
             caller, hits, visibility, wordings, history=query.history, as_of=as_of
         )
@@ -101,7 +101,7 @@ def rank(
     elif clue:
         results = search(f"{question.text} {clue}")
 
-    # The remaining steps go by what holds today, so they do not apply to an earlier time.
+    # The remaining steps use today's state, so skip them for a question about the past.
     if not as_of:
         if not referents:
             passes_filter = filter.test(caller)
@@ -173,7 +173,10 @@ def follow_corrections(
     history: bool,
     as_of: datetime | None,
 ) -> list[Result]:
-    """Turn each hit into the versions of its memory that hold now, or held at `as_of`."""
+    """Turn search hits into results, replacing each outdated memory with its current versions.
+
+    With `as_of`, use the versions that were valid then. With `history`, keep the outdated ones too.
+    """
     files = caller.store.files
     results: dict[_Key, Result] = {}
     own_hits = {_key(hit.memory): hit for hit in hits}
@@ -196,7 +199,11 @@ def follow_corrections(
 def _by_referent(
     results: list[Result], referents: list[Referent], chosen: Referent | None
 ) -> list[Result]:
-    """Drop the other referents' results, or with none chosen, lead with each one's best."""
+    """Reorder the results for a name that means several people or things (its referents).
+
+    If one is `chosen`, put its results first and drop the other referents' results. Otherwise list
+    only the referents' results, starting with the best one of each.
+    """
     rest = {result.key: result for result in results}
     groups = [[rest.pop(_key(hit.memory)) for hit in own.hits] for own in referents]
     if chosen:
@@ -207,10 +214,11 @@ def _by_referent(
 def _corrections_first(
     caller: Caller, question: ParsedQuestion, results: list[Result], admits: _Admits
 ) -> list[Result]:
-    """Put likely corrections before what they correct, unless the question asks for the older.
+    """Move each likely correction ahead of the result that it corrects.
 
-    Strong evidence flags the older memory, and adds the newer one if the search missed it. Weak
-    evidence only reorders two of the top results.
+    The older memory stays first if the question asks for it. Strong evidence flags the older
+    memory, and adds the newer one if the search missed it. Weak evidence only reorders two of the
+    top results.
     """
     listed = {result.key: result for result in results}
     ordered: dict[_Key, Result] = {}
@@ -281,7 +289,11 @@ def _is_newer_answer(
 
 
 def _asks_for_older(question: str, old: Memory, correction: Memory) -> bool:
-    """Whether the question picks `old` by its words or number, and `old` was not withdrawn."""
+    """Whether the question asks for the `old` memory rather than its likely correction.
+
+    It must use the old memory's words or one of its numbers, and the correction must neither report
+    a change nor negate the old memory.
+    """
     older, newer = analyse(old.content), analyse(correction.content)
     is_withdrawn = newer.reports_change or older.denies != newer.denies
     asked, own = analyse(question).keywords, older.keywords - newer.keywords
@@ -307,7 +319,7 @@ def _quotes(question: str, memory: Memory) -> bool:
 def _with_possible_replacements(
     caller: Caller, results: list[Result], limit: int, admits: _Admits
 ) -> list[Result]:
-    """Put each result's possible replacement right after it, unless that is listed earlier."""
+    """Put after each result the memory that may replace it, unless that is listed earlier."""
     listed = {result.key: result for result in results}
     ordered: dict[_Key, Result] = {}
     for result in results:
@@ -348,7 +360,7 @@ def rank_recap(
 ) -> tuple[list[Memory], int]:
     """List a period's memories for a question with no subject, such as "what did we do today?".
 
-    The latest come first, or decisions if it asks for those. Also return how many there are.
+    The latest come first, or decisions if the question asks for them. Also return the total count.
     """
     files = caller.store.files
     visibility = caller.visibility(all_projects=query.all_projects, type=query.type)

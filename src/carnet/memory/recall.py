@@ -34,7 +34,7 @@ _FEW_PASSAGES = 3
 
 
 def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
-    """Record entries in the audit log, for an operation that returns them as text."""
+    """Record in the audit log that these memories were shown in an operation's text output."""
     caller.store.audit.record(caller.actor, action, [entry.id for entry in entries])
     caller.store.audit.mention(caller.actor, (e.replaced.id for e in entries if e.replaced))
 
@@ -159,7 +159,7 @@ def _opening(caller: Caller, memory: Memory) -> Entry:
 
 
 def catch_up(store: Store, seconds: float) -> list[str]:
-    """Embed waiting sections for up to `seconds`. Return a note if some are left."""
+    """Embed the index's unembedded sections for up to `seconds`. Return a note if any are left."""
     waiting = backlog(store.database)
     if waiting and not store.unread and not (store.has_upkeep and waiting > _MOST_AWAITED_SECTIONS):
         waiting = store.embed_backlog(seconds)

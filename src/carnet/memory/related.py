@@ -1,4 +1,4 @@
-"""Similar memories that nobody has linked: repeats, likely corrections and open questions.
+"""Finding similar memories: duplicates, likely corrections and possible replacements.
 
 When `remember` asks whether a new memory replaces an older one, the newer file records the
 question. It is open until the two are marked distinct, or one replaces the other or is forgotten.
@@ -90,7 +90,7 @@ def _came_together(old: Memory, new: Memory) -> bool:
 
 
 def possible_replacements(caller: Caller, memory: Memory) -> list[Memory]:
-    """Return the visible memories recorded as possibly replacing this one, newest first."""
+    """Return the visible memories that may replace this one and await a decision, newest first."""
     if memory.state != "current":
         return []
     files = caller.store.files
@@ -113,9 +113,10 @@ def possible_replacements(caller: Caller, memory: Memory) -> list[Memory]:
 def find_related(
     caller: Caller, memory: Memory, embeddings: Embeddings
 ) -> list[tuple[Memory, Relation]]:
-    """Return current memories close to `memory` (stored or not): repeats, then corrections.
+    """Return the current memories similar to `memory`, each with how the two are related.
 
-    `corrects` means that the later affirmed of the two likely corrects the other.
+    Duplicates come first, then corrections. `corrects` means that the one written or confirmed
+    later likely corrects the other. `memory` need not be stored yet.
     """
     opening = next(iter(passages(memory)), "")
     stored = embeddings.get(opening)

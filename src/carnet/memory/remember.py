@@ -70,7 +70,10 @@ def remember(caller: Caller, request: Remember) -> Remembered:
 
 
 def _memory_with_id(caller: Caller, request: Remember) -> Memory | None:
-    """Return the memory whose id is the request's text. Raise on a typo, to retire nothing."""
+    """Return the stored memory whose id was given as the request's text, or None for other text.
+
+    Raise if the text looks like a mistyped id, which would otherwise replace a real memory.
+    """
     text = request.text[:40]
     id = typed_id(text)
     is_known = len(id) >= _SHORTEST_PREFIX and id.isalnum() and bool(caller.store.files.with_id(id))
@@ -82,7 +85,10 @@ def _memory_with_id(caller: Caller, request: Remember) -> Memory | None:
 
 
 def restated(caller: Caller, memory: Memory, request: Remember) -> tuple[Caller, Remember]:
-    """Return the caller and request with the text, scope and vault of a stored memory."""
+    """Rewrite a `remember` request to use a stored memory's text, scope and vault.
+
+    Also return a caller in that memory's project.
+    """
     if memory.state != "current":
         raise CarnetError("outdated", f"{memory.id} is {memory.state}, not current.")
     scope, is_local = memory.scope, bool(memory.machine)
@@ -100,7 +106,11 @@ def restated(caller: Caller, memory: Memory, request: Remember) -> tuple[Caller,
 
 
 def _with_passage_sources(caller: Caller, request: Remember) -> Remember:
-    """Cite source passages by file, and use their date so that a later memory still wins."""
+    """Return the request with each source that is a passage id replaced by its transcript file.
+
+    A request that has no date and replaces nothing gets the date of the latest cited passage, so
+    that an old statement does not supersede a memory that was saved after it.
+    """
     given = [request.source] if isinstance(request.source, str) else request.source or ()
     if not any(map(read_passage_id, given)):
         return request
@@ -116,7 +126,8 @@ def _with_passage_sources(caller: Caller, request: Remember) -> Remember:
 def _compose(caller: Caller, request: Remember) -> Memory:
     files = caller.store.files
     new = compose(caller, request, Placement(files))
-    # A key's new value inherits from the current one, which only the new one's scope identifies.
+    # A memory inherits from the current one with its key, which can be found only once the new
+    # memory's scope is known. So compose it twice.
     if not request.replaces and (holders := key_holders(caller, new)):
         return compose(caller, request, Placement(files), holder=holders[0])
     return new
@@ -138,7 +149,7 @@ def _already_stored(caller: Caller, request: Remember, new: Memory) -> Plan | No
 
 
 def _quoted_memory(caller: Caller, text: str) -> Memory | None:
-    """Return the first memory that the text quotes, if the text adds nothing to its quotes."""
+    """Return the first stored memory that the text quotes, if the text has nothing but quotes."""
     ids = list(dict.fromkeys(re.findall(rf"\[({PATTERN})\] ", text)))[:_MOST_QUOTED]
     quoted = [memory for id in ids for memory in caller.store.files.with_id(id)]
     if not quoted:
@@ -165,7 +176,7 @@ def _quoted_memory(caller: Caller, text: str) -> Memory | None:
 
 
 def _note_with_section(caller: Caller, text: str) -> Memory | None:
-    """Return the long note of which the text is a section, as a result's `text` may be."""
+    """Return the stored note that has the text as one section, as `recall` shows of long notes."""
     if len(text) < _SHORTEST_SECTION:
         return None
     notes = caller.store.files.with_section(text.removesuffix("…"), caller.visibility())
@@ -197,7 +208,7 @@ def _reply(caller: Caller, plan: Plan) -> Remembered:
 
 
 def _question_about(caller: Caller, old: Memory, new: Memory) -> str:
-    """Ask whether `old` still holds, and name the commands or tool calls that answer."""
+    """Return the note that asks whether `old` is still true, with the calls that answer it."""
     if caller.is_human or caller.origin.is_command:
         call, either, other = f"`carnet remember {new.id}`", "--replaces ", "--distinct-from "
     else:

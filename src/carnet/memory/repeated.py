@@ -60,11 +60,14 @@ class RepeatedRule:
     place: Place
     sessions: int
     keys: list[int]
-    """Hashes of the statements. A rejection records them in the archive as `taken`."""
+    """Hashes of the user's statements, saved on rejection so the rule is not proposed again."""
 
 
 def note_statements(store: Store, seconds: float) -> bool:
-    """Scan new user turns for rules for about `seconds`. Return whether any may be left."""
+    """Scan newly archived user messages for rules, and record them in the `statements` table.
+
+    Stop after about `seconds`, and return whether any messages may be left.
+    """
     archive, deadline = store.archive, time.monotonic() + seconds
     while time.monotonic() < deadline:
         [(reached, epoch)] = archive.rows("SELECT scanned_for_statements, epoch FROM totals")
@@ -101,7 +104,10 @@ def embed_statements(store: Store, seconds: float) -> bool:
 
 
 def repeated(caller: Caller, seconds: float) -> list[RepeatedRule]:
-    """Return the repeated rules, most often stated first, each in its latest wording."""
+    """Return the rules that the user stated in several sessions and that no memory has yet.
+
+    The most often stated come first, each in its latest wording.
+    """
     store, archive = caller.store, caller.store.archive
     if not (caller.is_human and store.is_local and open_archive(caller)):
         return []
@@ -135,7 +141,7 @@ def repeated(caller: Caller, seconds: float) -> list[RepeatedRule]:
 
 
 def _statements(archive: Archive, hidden: set[int]) -> list[_Statement]:
-    """Return the recorded statements, latest first, except from `hidden` conversations."""
+    """Return the rules found in the user's messages, latest first, except in `hidden` sessions."""
     sql = (
         "SELECT s.n, passage, s.text, type, vector FROM statements AS s CROSS JOIN passages AS p"
         f" ON p.n = passage WHERE conversation NOT {reading.AMONG} ORDER BY s.n DESC LIMIT ?"
@@ -194,7 +200,10 @@ def _is_known(
 
 
 def proposals(caller: Caller) -> list[tuple[RepeatedRule, Caller, Memory]]:
-    """Return each repeated rule, a caller in its project, and the memory that approval stores."""
+    """Return the rules that the user stated in several sessions, ready for review.
+
+    Each comes with a caller in its project, and the memory that approving it would store.
+    """
     found, waiting = [], []
     # A damaged archive must not hold up the memories' own review. `doctor` reports it.
     with suppress(CarnetError):

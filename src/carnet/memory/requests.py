@@ -69,7 +69,7 @@ class Remember(MemoryFields):
 
 
 PLURALS = {field.key: name for name, field in LISTS.items() if field.key != name}
-"""The names that files and results have for arguments of `remember`, and that it accepts too."""
+"""Maps plural field names, such as `tags`, to the `remember` arguments that they are aliases of."""
 PLURALS["sources"] = "source"
 
 

@@ -1,4 +1,4 @@
-"""The results of the operations on memories, and their wording."""
+"""The results of the operations on memories, and how each is printed."""
 
 from collections.abc import Iterable
 from dataclasses import field, replace
@@ -200,7 +200,7 @@ class ReviewItem(Result):
     memory: Entry
     others: list[Mention]
     version: str = ""
-    """Give this to `approve` or `reject`, and they refuse if the item has changed since."""
+    """A hash of the item as shown. Given it, `approve` and `reject` refuse if the item changed."""
 
     def lines(self) -> Iterable[str]:
         yield f"{self.kind.capitalize()}: {self.reason}"
@@ -265,7 +265,7 @@ class AuditEvent:
     action: str
     ids: list[str]
     change: str | None = None
-    """For a write: what `undo` takes to reverse it."""
+    """The id that `undo` takes to reverse this event, if it is a write."""
 
 
 @record
@@ -286,7 +286,7 @@ class AuditLog(Result):
 
 @record
 class Editable:
-    """A memory's whole text, with the `version` that an edit of it is bound to."""
+    """A memory's whole text for editing, with a `version` hash to detect concurrent changes."""
 
     memory: Entry
     version: str

@@ -50,7 +50,10 @@ _MAY_CORRECT = "It may correct an older memory."
 
 
 class ShownVersions:
-    """The version of each item that `review` last showed here, to check a decision by id."""
+    """Remembers which version of each item `review` last showed on this machine.
+
+    `approve` and `reject` use it to refuse an item that has changed since the person saw it.
+    """
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -69,7 +72,10 @@ class ShownVersions:
         self._save(dict(versions) if is_whole else self._versions | dict(versions))
 
     def note_settled(self, following: Mapping[str, str | None]) -> None:
-        """Record the items that decisions uncovered, so a repeated command cannot decide them."""
+        """Record each decided memory's next review item, if it has one, as not yet shown.
+
+        That keeps a repeated `approve` or `reject` from deciding an item that nobody has seen.
+        """
         kept = {id: version for id, version in self._versions.items() if id not in following}
         self._save(kept | {id: _NOT_YET + version for id, version in following.items() if version})
 
@@ -88,9 +94,9 @@ class InboxItem:
     memory: Memory
     reason: str
     others: list[Memory] = field(default_factory=list)
-    """The memories that it would replace, or for a disputed memory, its replacement."""
+    """The other memories involved: those it would replace or conflicts with, or its replacement."""
     proposal: tuple["RepeatedRule", Caller] | None = None
-    """For a memory not yet stored: the repeated rule, and a caller in its project."""
+    """For a memory not yet stored: the rule that the user repeated, and a caller in its project."""
 
     def entry(self, caller: Caller) -> Entry:
         if not self.proposal:
@@ -125,7 +131,7 @@ def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> 
 
 
 def versions(caller: Caller, shown: list[InboxItem]) -> dict[str, str]:
-    """Return each item's version by memory id. A conflict is listed under all of its sides."""
+    """Return each review item's version hash by memory id, listing a conflict under every side."""
     conflicts = (item for item in shown if item.kind == "conflict")
     sides = [replace(m, memory=o, others=rivals(caller, o)) for m in conflicts for o in m.others]
     return {item.memory.id: item.version for item in [*sides, *shown]}
@@ -143,12 +149,18 @@ def _as_result(caller: Caller, item: InboxItem) -> ReviewItem:
 
 
 def review_items(caller: Caller) -> list[InboxItem]:
-    """Return all projects' review items, or the named one's: most urgent first, one per memory."""
+    """Return the review items of all projects, or of the one named: most urgent first.
+
+    Each memory has at most one item.
+    """
     return some_review_items(caller, -1, COMPARED)[0]
 
 
 def some_review_items(caller: Caller, most: int, compared: int) -> tuple[list[InboxItem], bool]:
-    """Return review items from up to `most` candidates per kind, and whether that was all."""
+    """Return review items from up to `most` candidates per kind, and whether none was left out.
+
+    Only the newest `compared` memories are searched for duplicates and corrections.
+    """
     store, visibility = caller.store, caller.visibility(all_projects=not caller.origin.only_project)
     store.embed_backlog(0.1 if store.has_upkeep else 5)
     uses, idle_since = store.audit.last_uses(), format_time(now() - UNUSED)
@@ -246,7 +258,7 @@ def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
 
 
 def _recorded_corrections(caller: Caller, memory: Memory) -> Iterator[InboxItem]:
-    """Yield the possible corrections by this memory that the index knows without a search."""
+    """Yield a review item for each older memory that the index says `memory` may correct."""
     files, scope = caller.store.files, memory.scope
     ids = possibly_corrected_by(
         caller.store.database, [m.id for m in [memory, *history(files, memory)]]
@@ -260,7 +272,10 @@ def _recorded_corrections(caller: Caller, memory: Memory) -> Iterator[InboxItem]
 
 
 def _items_by_similarity(caller: Caller, memory: Memory) -> Iterator[InboxItem]:
-    """Yield corrections and duplicates of older memories only, so each pair appears once."""
+    """Search for older memories that `memory` may correct or duplicate, and yield review items.
+
+    Newer memories are skipped, so that each pair appears once.
+    """
     project = memory.scope.project
     there = replace(caller, project=caller.project_of(project) if project else None)
     embeddings = embeddings_at(caller.store.database, memory)

@@ -1,4 +1,4 @@
-"""Taking back one change, and nothing that came after it."""
+"""`undo`: reversing one recorded change, while keeping the changes that came after it."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ from carnet.text.ids import is_id, typed_id
 # Normal use changes these fields often, so they do not stop an earlier edit from being undone.
 _INCIDENTAL = ("verified", "stale_after", "related", "watch")
 _MOST_SHOWN = 200
-# The actor of a session start's import of a client's memory. `import` uses its caller's name.
+# The actor of the automatic import at a session's start. `carnet import` uses its caller's name.
 _AUTOMATIC = "process:import"
 
 _MOST_MOVES_SEARCHED = 10
@@ -197,7 +197,10 @@ def _contents(memory: Memory) -> Fields:
 
 
 def _is_untouched(made: Memory, now: Memory) -> bool:
-    """Whether nobody has changed, repeated or confirmed a memory, and so expects it to stay."""
+    """Whether a memory is still as it was created, apart from its `related` links.
+
+    If anyone has edited, saved again or confirmed it since, they expect it to stay.
+    """
     first, last = _contents(made), _contents(now)
     return all(first.get(n) == last.get(n) for n in first | last if n != "related")
 
@@ -260,7 +263,7 @@ def _reversal(file: _File, is_move: bool) -> Reversal:
 
 
 def _change_on_hub(caller: Caller, change: str) -> RecordedChange:
-    """Read a change of the caller's on a hub, where its id is the commits from `last_commits`."""
+    """Return the caller's change on a hub. Its id is one commit hash, or two joined by `-`."""
     commits = change.split("-") if _COMMITS.fullmatch(change) else []
     found = [
         (vault, commit)
@@ -276,7 +279,11 @@ def _change_on_hub(caller: Caller, change: str) -> RecordedChange:
 
 
 def last_commits(caller: Caller, memory: Memory) -> list[str]:
-    """The commits to undo a memory's last change. A move between vaults needs both, or loses it."""
+    """Return the commits that made the caller's last change to a memory, for `undo` on a hub.
+
+    A move between vaults has two, and undoing only one would lose the memory. The list is empty if
+    one of them is missing, or if someone else made the last change.
+    """
     vault = caller.store.vaults[memory.vault]
     latest = revisions(vault.git, "-1", "HEAD", paths=[memory.path])
     if not (latest and _is_own_commit(caller, vault, latest[0].commit)):

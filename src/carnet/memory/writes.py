@@ -73,7 +73,7 @@ def supersession(
         ids = [*winner.ids("supersedes"), *(memory.id for memory in losers)]
         fields = {"supersedes": list(dict.fromkeys(ids))} | fields
     if caller.is_human:
-        # A person who approves a replacement keeps the pin or the stop that they had set.
+        # A person who approves a replacement keeps the old memories' `pinned` and `stop` flags.
         marks = [name for name in ("pinned", "stop") if any(m.is_on(name) for m in losers)]
         fields = dict.fromkeys(marks, True) | fields
     return [caller.store.revision(winner, verb, fields), *retirements(caller, losers)]
@@ -86,14 +86,17 @@ def retirements(caller: Caller, memories: list[Memory]) -> list[Change]:
 
 
 def dispute(caller: Caller, memory: Memory, replacement: Memory | None) -> Change:
-    """Propose that a memory be replaced by another, or with None, forgotten."""
+    """Return the change that proposes to replace a memory, or with no replacement, to forget it."""
     proposal = {"by": caller.actor, "at": format_time(now())}
     proposal |= {"replace_with": replacement.id} if replacement else {}
     return caller.store.revision(memory, "Proposal", {"disputed": proposal})
 
 
 def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -> Fields:
-    """Return the fields that renew a memory. A `repeat` of its text adds its sources and tags."""
+    """Return the fields that mark a memory as confirmed by the caller, and renew its review date.
+
+    `repeat` is a duplicate of the memory, whose sources, tags and triggers are merged in.
+    """
     moment, caller = now(), in_project_of(caller, memory)
     due, touched = time_of(memory.fields.get("stale_after")), last_touched(memory)
     # Keep the memory's previous review interval, which its author may have chosen.
@@ -125,7 +128,7 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
 
 
 def absorbed(memory: Memory, repeat: Memory) -> Fields:
-    """Return the fields that a memory gains from a duplicate."""
+    """Return the fields that `memory` gains when its duplicate, `repeat`, is merged into it."""
     fields: Fields = {"binding": True} if repeat.fields.get("binding") is True else {}
     if added := [{"resource": name} for name in repeat.sources if name not in memory.sources]:
         sources = [*as_list(memory.fields.get("sources")), *added]
@@ -149,7 +152,10 @@ def forgetting(caller: Caller, memory: Memory, verb: str = "Forget") -> Change:
 
 
 def mark(caller: Caller, memory: Memory) -> Fields:
-    """Build a `forgotten` field. Its count orders forgets and restores without trusting clocks."""
+    """Return a new value for a memory's `forgotten` field: who, when, and a raised counter.
+
+    The counter orders forgets and restores across machines without trusting their clocks.
+    """
     return {"count": memory.times_marked + 1, "by": caller.actor, "at": format_time(now())}
 
 
