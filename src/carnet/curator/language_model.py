@@ -37,7 +37,7 @@ class UnusableReply(ModelFailed):
 
 
 def record(**properties: Any) -> dict[str, Any]:
-    """The JSON schema of an object."""
+    """Return the JSON schema of an object with these properties, all of them required."""
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
@@ -48,7 +48,10 @@ def array(items: dict[str, Any]) -> dict[str, Any]:
 def ask(
     model: LanguageModelConfig, task: str, given: object, schema: dict[str, Any]
 ) -> dict[str, Any]:
-    """The model's reply: a JSON object that holds no secret, and is otherwise unchecked."""
+    """Send a task and its input to the language model, and return the JSON object it replies with.
+
+    Both input and reply are checked for secrets. The reply is not checked against `schema`.
+    """
     key = variables().get(model.api_key_env, "").strip() if model.api_key_env else ""
     if not model.base_url or not model.name:
         raise ModelFailed("needs both base_url and name under [model] in config.toml")
@@ -126,7 +129,10 @@ def _post(
 
 
 def _without_refused(options: dict[str, object], complaint: str) -> dict[str, object]:
-    """Drop the first option that the endpoint's error names, or all if it names none."""
+    """Return the request options without the first one that the endpoint's error names.
+
+    If the error names none, drop them all. A rejected `max_tokens` is sent under its newer name.
+    """
     complaint = complaint.replace("json_schema", "response_format")
     if not (named := [name for name in options if name in complaint]):
         return {}

@@ -46,7 +46,11 @@ _COMPARISON_SCHEMA = record(verdict={"enum": ["distinct", "overlap", "contradict
 
 
 def extractor_for(model: LanguageModelConfig, said: Iterable[str]) -> tuple[Extractor, list[str]]:
-    """Return an extractor of the model's findings, falling back on the rules, and notes."""
+    """Have the language model extract memories from the user's messages.
+
+    Return a function from a message to its memories, and notes on how the model did. The function
+    falls back on the built-in rules where the model found nothing.
+    """
     texts = list(dict.fromkeys(filter(None, said)))
     found: dict[str, list[tuple[str, str]]] = {}
     read = dropped = 0

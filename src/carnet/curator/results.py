@@ -1,4 +1,4 @@
-"""The results of `tidy` and `capture`, and their wording."""
+"""The results of `tidy` and `capture`, and how each is printed."""
 
 from collections.abc import Iterable
 from dataclasses import field
@@ -20,7 +20,7 @@ class TidyStep:
     into: str | None
     reason: str
     replaces: list[Mention] = field(default_factory=list)
-    """For a proposal: what `text` would supersede, once it is approved."""
+    """The memories that a proposed `text` would supersede, once it is approved."""
 
 
 @record
@@ -65,7 +65,7 @@ class Captured(Result):
     refused: int
     malformed: int
     problems: list[Remark]
-    """The first of the malformed files and lines."""
+    """The first few files and lines that were skipped as malformed."""
     dry_run: bool
 
     def lines(self) -> Iterable[str]:

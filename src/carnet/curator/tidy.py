@@ -1,4 +1,4 @@
-"""`tidy`: merging repeats and retiring what has expired.
+"""`tidy`: merging duplicate memories and retiring expired ones.
 
 A language model, if there is one, also proposes drafts.
 """
@@ -39,7 +39,10 @@ _LONGEST = 2000
 
 
 def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
-    """Return disjoint pairs that may overlap, likeliest first, skipping planned or drafted ones."""
+    """Return pairs of similar memories for the language model to compare, likeliest overlap first.
+
+    No memory is in two pairs. Those that a planned step or a draft already covers are skipped.
+    """
     store, visibility = caller.store, caller.visibility(all_projects=True)
     taken = {id for step in planned for id in (step.id, step.into)}
     taken |= {
@@ -67,7 +70,10 @@ def overlaps(caller: Caller, planned: Iterable[TidyStep]) -> list[Pair]:
 
 
 def proposal(caller: Caller, step: TidyStep) -> list[Change]:
-    """Return changes that create a draft to supersede a step's sources, unless those changed."""
+    """Return the changes that create the draft which a tidy step proposes.
+
+    The list is empty if the memories that it would replace have changed, or were proposed before.
+    """
     # Use no project, so that the draft takes its sources' scope instead of overriding them.
     caller = replace(caller.acting_as(_ACTOR), project=None)
     sources = [caller.find(source.id) for source in step.replaces]
@@ -88,7 +94,10 @@ def proposal(caller: Caller, step: TidyStep) -> list[Change]:
 
 
 def _can_be_redrafted(caller: Caller, memory: Memory) -> bool:
-    """Whether a draft may replace a memory. It would lose a `binding` or `watch` field."""
+    """Whether `tidy` may propose a draft in place of this memory.
+
+    The memory must be short and writable, with no `binding` or `watch` field, which would be lost.
+    """
     plain = not memory.fields.get("binding") and not memory.fields.get("watch")
     writable = not caller.store.config.vaults[memory.vault].read_only
     return plain and writable and size(memory.content) <= _LONGEST
