@@ -44,7 +44,10 @@ def check_incoming(vault: Vault, theirs: str) -> None:
 
 
 def is_shared(git: Git, theirs: str) -> bool | None:
-    """Whether a commit is a shared vault's, or None if nearly empty. Raise if it is not a vault."""
+    """Whether the remote's commit belongs to a shared vault. None if it has no vault yet.
+
+    Raise if it holds anything but a vault or a new repository's README and licence.
+    """
     top = dict(line.split("\t", 1)[::-1] for line in git.paths("ls-tree", "-z", theirs))
     if SETTINGS not in top:
         if foreign := [name for name in top if not _BOILERPLATE.fullmatch(name)]:
@@ -75,7 +78,10 @@ def refuse_unmerged(vault: Vault, files: Files, tip: str, theirs: str | None) ->
 
 
 def pushable_commit(vault: Vault, tip: str, theirs: str | None) -> str:
-    """A commit with the same files as `tip`, and no secret in anything new to the remote."""
+    """Return a commit with `tip`'s files that can be pushed without leaking a secret.
+
+    If a secret is only in unpushed history, that is squashed. Raise if it is in the files.
+    """
     if not _first_objection(vault, tip, theirs):
         return tip
     # If the secret is only in unpushed commits, squashing them leaves it behind.
@@ -114,7 +120,7 @@ def push_objections(
     known: Known = (),
     trusts_carnet: bool = True,
 ) -> Iterator[str | None]:
-    """Yield, for each object that is new to the remote, why it must not go there, or None.
+    """Yield, for each git object that a push would send, why it must not be sent, or None.
 
     Carnet's own commits have passed the full secret scan, so they get only the basic rules. A
     person's commits get the full scan, and so does everything up to the commit `unscreened`. A hub
@@ -154,7 +160,7 @@ def _decode(data: bytes) -> str:
 
 
 def _committed_by_hand(git: Git, tip: str, theirs: str | None) -> set[str]:
-    """The commits that Carnet did not make, and the files that they changed."""
+    """Return the hashes of the new commits that Carnet did not make, and of their changed blobs."""
     between = [tip, *(["--not", theirs] if theirs else []), "--"]
     commits = (
         line.partition(" ") for line in git.text("log", "--format=%H %ce", *between).split("\n")
@@ -168,7 +174,7 @@ def _committed_by_hand(git: Git, tip: str, theirs: str | None) -> set[str]:
 
 
 def _unrelated_tips(git: Git, tip: str, theirs: str | None) -> list[str]:
-    """The last commits before `tip` that descend from none of the remote's."""
+    """Return the tips of unrelated histories merged into `tip`: those with no remote ancestor."""
     between = [tip, *(["--not", theirs] if theirs else []), "--"]
     listing = git.text("rev-list", "--parents", "--topo-order", "--reverse", *between)
     apart: dict[str, list[str]] = {}

@@ -157,7 +157,7 @@ def remove_vault(caller: Caller, name: str, *, force: bool = False) -> Synced:
 
 
 def _connect_remote(store: Store, vault: Vault, url: str, prompts: bool) -> VaultSync:
-    """Sync with a new remote, and keep it only if that works."""
+    """Set a vault's remote and sync with it. Restore the old remote if fetch or merge fails."""
     for other in store.vaults.values():
         if other.name != vault.name and _same_remote(Remote(other).url, url):
             raise CarnetError(
@@ -213,7 +213,7 @@ def _report(store: Store, exchanges: list[VaultSync]) -> Synced:
 
 
 def _warnings(store: Store) -> list[str]:
-    """Notes on problems that a status of "in sync" would hide."""
+    """Return warnings about problems that remain even when the vaults are in sync."""
     notes = [*store.notices(), *moved_away(store.files, store.vault(PERSONAL), store.vaults)]
     drafts = store.files.seen(Visibility(None, None), "draft")
     if held := sum(map(is_held, drafts)):

@@ -158,7 +158,10 @@ class VaultSync:
         return tip, base
 
     def _without_purged(self, ours: str | None, theirs: str) -> tuple[str | None, str]:
-        """Both tips, after rewriting their histories alike if either holds a purged memory."""
+        """Return our commit and the remote's, with purged memories removed from their histories.
+
+        Both histories are rewritten in the same way, and only if one holds a purged memory.
+        """
         git = self.vault.git
         tombstones = read_tombstones(git, ours, theirs)
         sides = ((ours, theirs), (theirs, ours)) if tombstones.ids and ours else ()
@@ -169,7 +172,7 @@ class VaultSync:
         return rewritten.get(ours or "", ours), rewritten.get(theirs, theirs)
 
     def _on_top_of(self, theirs: str, commit: str) -> str:
-        """A commit with the files of `commit` on top of `theirs`, which needs no force push."""
+        """Return a commit with the files of `commit` on top of `theirs`, to avoid a force push."""
         git = self.vault.git
         if git.resolve(f"{commit}^{{tree}}") == git.resolve(f"{theirs}^{{tree}}"):
             return theirs

@@ -59,7 +59,10 @@ _BODY_FIELDS = ("title", "generated")
 
 
 def merge_fields(base: Fields, ours: Fields, theirs: Fields) -> Fields:
-    """Merge two changed sets of fields against their common `base`, each by its own rule."""
+    """Three-way merge two versions of a file's fields against their common `base`.
+
+    Where both sides changed a field, a rule for that field decides.
+    """
     # When no other rule decides, the side that was written later wins.
     earlier, later = sorted(
         [ours, theirs], key=lambda side: (_timestamp(side.get("generated")), _sort_key(side))
@@ -152,9 +155,10 @@ class Version:
 def merge_versions(
     base: Version | None, ours: Version, theirs: Version, stays: Version | None = None
 ) -> list[Version]:
-    """The merged file, and after it a copy of whatever text could not be merged into it.
+    """Three-way merge a file. Return the result, then a copy with any text that conflicts.
 
-    In a conflict the text of `stays` keeps the path. Without `stays`, all machines choose alike.
+    In a conflict, the text of the version `stays` keeps the path. Without `stays` the choice is
+    deterministic, so all machines agree.
     """
     paths = {ours.path, theirs.path}
     path = min(paths - {base.path} or paths if base else paths)
@@ -235,7 +239,7 @@ def _merge_documents(
 
 
 def _with_fields(version: Version, fields: Fields, body: str | None = None) -> Version:
-    """The version with exactly these fields, and its own layout where they agree."""
+    """Return a file version with exactly these frontmatter fields, keeping unchanged lines."""
     before = version.document.fields if version.document else {}
     changes = {
         name: fields.get(name) for name in before | fields if before.get(name) != fields.get(name)
@@ -291,7 +295,7 @@ def merge(vault: Vault, ours: str | None, theirs: str) -> Merge:
 
 
 def _by_id(versions: list[Version], before: Versions) -> Versions:
-    """Key versions by id. If a person has copied a file, the id stays with the original."""
+    """Return file versions by memory id. If a file was copied, the original keeps the id."""
 
     def rank(version: Version) -> tuple[object, ...]:
         id = version.memory.id if version.memory else ""
@@ -314,7 +318,7 @@ def _merge_one(base: Version | None, ours: Version | None, theirs: Version | Non
 
 
 def _without_cycles(versions: list[Version]) -> list[Version]:
-    """Break `supersedes` cycles, which arise when two machines settle a conflict oppositely."""
+    """Break `supersedes` cycles, left when two machines pick opposite winners of a conflict."""
     edges = {v.memory.id: v.memory.ids("supersedes") for v in versions if v.memory}
 
     def reaches(start: str, goal: str) -> bool:
@@ -351,7 +355,7 @@ def _assign_paths(versions: list[Version]) -> dict[str, Version]:
 
 
 def _without_case_collisions(vault: Vault, ours: str | None, merge: Merge) -> Merge:
-    """Rename an arriving file that macOS or Windows could not tell from another."""
+    """Rename each incoming file whose path would collide with another on macOS or Windows."""
     changes = difference(vault.git, ours, merge.commit)
     added = {path: new for path, (old, new) in changes.items() if new and not old}
     taken = set()

@@ -82,7 +82,10 @@ def purge(caller: Caller, references: Sequence[str]) -> Changed:
 
 
 def purge_shared_copies(store: Store, ids: set[str]) -> None:
-    """Apply the user's purge to shared vaults that this machine has since moved the memories to."""
+    """Purge these ids from shared vaults too, after their purge arrived in the personal vault.
+
+    This machine may have moved those memories to a shared vault before it heard of the purge.
+    """
     for vault in _writable_vaults(store):
         moved = {id for id in ids if any(m.vault == vault.name for m in store.files.with_id(id))}
         if moved and vault.name != PERSONAL:
@@ -92,9 +95,10 @@ def purge_shared_copies(store: Store, ids: set[str]) -> None:
 
 
 def tombstone_local_catalogs(store: Store, vault: Vault, theirs: str) -> bool:
-    """Add to a tombstone the local catalogs that list a topic which `theirs` has purged.
+    """Extend an incoming purge to this clone's catalog pages that name a purged topic folder.
 
-    A machine that was behind has catalog versions that no tombstone lists. Return whether any did.
+    A machine that was behind has versions of those pages that the purge's record (its tombstone) in
+    `theirs` does not list. Add them to it, and return whether there were any.
     """
     git = vault.git
     arriving = read_tombstones(git, theirs)
@@ -123,7 +127,10 @@ def finish_if_idle(store: Store, vault: Vault) -> None:
 
 
 def finish(store: Store, vault: Vault) -> None:
-    """Rewrite this clone's history and erase what is left. Hold the sync and write locks."""
+    """Complete a purge: rewrite this clone's history, and erase the other copies of the text.
+
+    Call with the sync and write locks held.
+    """
     store.reconcile(vault)
     git = vault.git
     head, tracked = git.resolve("HEAD"), git.resolve(TRACKING)
@@ -167,7 +174,10 @@ def _record_purged_words(store: Store, versions: list[Version]) -> None:
 
 
 def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]:
-    """The ids derived from earlier paths of renamed files that have no id in their frontmatter."""
+    """Return the ids that these files had before they were renamed.
+
+    A file with no id in its frontmatter gets one from its path, so a rename changes it.
+    """
     nameless = [v.sha for v in versions if v.memory and not v.memory.text("id")]
     finding = [f"--find-object={sha}" for sha in nameless]
     log = ("log", "-z", "--format=", "--name-only", "--no-renames", *finding, "HEAD", "--")
@@ -176,13 +186,16 @@ def _former_ids(store: Store, vault: Vault, versions: list[Version]) -> set[str]
 
 
 def _full_id(caller: Caller, reference: str) -> str:
-    """Resolve a reference. A full id is taken as is: its file may be held back, gone or purged."""
+    """Return the full id for an id or its prefix.
+
+    A full id is not looked up, since its file may be unindexed, deleted or already purged.
+    """
     typed = typed_id(reference)
     return typed if is_id(typed) else caller.find(reference).id
 
 
 def _find_versions(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[Version]]:
-    """For each id that this vault knows of, its versions in history and in unreadable files."""
+    """Return the versions of each memory id in a vault's git history and unindexed files."""
     wanted = Tombstones(ids, {})
     found: dict[str, list[Version]] = {id: [] for id in ids if vault.is_purged(id)}
     committed = [
@@ -201,7 +214,10 @@ def _find_versions(store: Store, vault: Vault, ids: set[str]) -> dict[str, list[
 def _purge_changes(
     store: Store, vault: Vault, found: dict[str, list[Version]], catalogs: set[str]
 ) -> list[Change]:
-    """The file changes for a purge. Tombstones come first, so any later sync can finish it."""
+    """Return the file changes that purge the `found` memories from a vault.
+
+    The tombstones, which record the purged ids, come first, so any later sync can finish the job.
+    """
     files = store.files
     memories = [m for id in found for m in files.with_id(id) if m.vault == vault.name]
     changes = []
@@ -227,7 +243,10 @@ def _purge_changes(
 
 
 def _relink_history(store: Store, memory: Memory, purged: set[str]) -> list[Change]:
-    """Changes that keep a purged memory's predecessors superseded, and linked to its successors."""
+    """Return changes that close the gap that a purged memory leaves in a chain of corrections.
+
+    The memories that it replaced stay superseded, and are linked to those that replaced it.
+    """
     older = [m for m in predecessors(store.files, memory) if m.id not in purged]
     older = [] if memory.status == "draft" else older
     changes = [
@@ -314,7 +333,7 @@ def tag_and_worktree_warnings(vault: Vault) -> Iterator[str]:
 
 
 def unreadable_versions(store: Store, vault: Vault) -> Iterator[Version]:
-    """Yield the vault's files that are held back, and so are in neither git nor the index."""
+    """Yield the vault's files that have a problem, and so are in neither git nor the index."""
     for name, path, _ in store.files.problems():
         if name == vault.name:
             with suppress(CarnetError, OSError):

@@ -76,7 +76,11 @@ _PUBLISH_TIMEOUT_SECONDS = 5
 
 
 class Remote:
-    """A vault's `origin`. Without `prompts`, a git command fails after `timeout` silent seconds."""
+    """A vault's git remote, `origin`.
+
+    Unless `prompts` lets git ask for a password, a command fails after `timeout` seconds of
+    silence.
+    """
 
     def __init__(self, vault: Vault, *, prompts: bool = False, timeout: float = SILENCE_SECONDS):
         self._vault = vault
@@ -283,7 +287,10 @@ def not_a_vault(why: str) -> CarnetError:
 
 
 def publish_sync_time(vault: Vault, machine: str) -> None:
-    """Publish this machine's sync time, hourly since it takes two connections. Never raises."""
+    """Record on the remote when this machine last synced, ignoring any failure.
+
+    It takes two connections, so it is done at most once an hour.
+    """
     git, remote = vault.git, Remote(vault, timeout=_PUBLISH_TIMEOUT_SECONDS)
     ref = _MACHINE_REFS + quote(machine, safe="").replace(".", "%2E").replace("~", "%7E")
     with suppress(CarnetError, OSError):

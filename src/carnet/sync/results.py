@@ -1,4 +1,4 @@
-"""The results of the operations on vaults and syncing, and their wording."""
+"""The results of the operations on vaults and syncing, and how each is printed."""
 
 from collections.abc import Iterable
 
@@ -23,7 +23,7 @@ class VaultStatus:
     received: int
     """How many files this sync brought in or changed."""
     deleted: int = 0
-    """How many files this sync removed, because another machine had."""
+    """How many files this sync deleted because another machine had deleted them."""
     pushed: bool
     skipped: list[Remark]
 
@@ -75,7 +75,7 @@ class Joined(Result):
 
 
 def remote_command(vault: str) -> str:
-    """The command that gives a vault its remote, and leaves its options as they are."""
+    """Return the command line that sets a vault's remote and leaves its options unchanged."""
     which = "" if vault == PERSONAL else f" --vault {vault}"
     return f"carnet sync{which} --remote URL"
 

@@ -1,10 +1,11 @@
-"""Rewriting a history without purged memories, and without the topics that only they had.
+"""Rewriting git history to remove purged memories, and topic folders that held only them.
 
 Every machine makes the same commits from the same ones, and leaves those that held nothing purged
 as they are. So a clone that was offline still finds its common ancestor with the others.
 
-A folder is in the history for as long as its catalog is. A tombstone that lists the catalog's
-versions has every machine drop them in the same way, whichever Carnet it runs.
+A folder stays in the history for as long as its catalog page (`index.md`) does. A tombstone, the
+file that records a purge, lists that page's versions, so that every machine drops them in the same
+way, whichever version of Carnet it runs.
 """
 
 import codecs
@@ -45,7 +46,10 @@ class Tombstones:
     """For each purged blob that has no id in its frontmatter, the id that it belonged to."""
 
     def owner(self, version: Version) -> tuple[str, bool] | None:
-        """The purged id that a file is a version of, and whether the file itself says so."""
+        """Return the id of the purged memory that a file is a version of, or None.
+
+        With it comes whether the file's name or frontmatter gives that id explicitly.
+        """
         named = re.search(rf"-({PATTERN})\.\w+$", version.path)
         memory = version.memory
         written = [memory.text("id").lower(), *memory.ids("conflict_of")] if memory else []
@@ -94,7 +98,7 @@ def purged_versions(
 
 
 def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, str]:
-    """Rewrite these refs' history, and map each changed commit to its replacement."""
+    """Rewrite these refs' history without the purged memories. Map old commits to new ones."""
     flags = ("--no-data", "--show-original-ids", "--reencode=no", "--signed-tags=strip")
     commits = _parse_fast_export(git.run("fast-export", *flags, *refs))
     owners, mentions = _find_purged_blobs(git, tombstones, commits.values())
@@ -149,7 +153,10 @@ def rewrite(git: Git, tombstones: Tombstones, refs: Iterable[str]) -> dict[str, 
 def _find_purged_blobs(
     git: Git, tombstones: Tombstones, commits: Iterable[_Commit]
 ) -> tuple[dict[tuple[str, str], tuple[str, bool]], set[str]]:
-    """Which files (by blob and path) are purged, and which other blobs name their files."""
+    """Find the versions of purged memories in these commits, and the other blobs that name them.
+
+    The first result maps each (blob, path) to what `Tombstones.owner` returns for it.
+    """
     paths: dict[str, set[str]] = {}
     for commit in commits:
         for line, blob, path in commit.changes:
@@ -167,7 +174,7 @@ def _find_purged_blobs(
 
 
 def _may_be_purged(version: Version, tombstones: Tombstones) -> bool:
-    """Rule out most files cheaply, to avoid parsing the frontmatter of a whole history."""
+    """Whether a file could be a purged memory: a quick test that spares parsing most files."""
     text = (version.data or b"").decode(errors="replace").lower()
     has_id = re.match(rf'---\n(?:type: .*\n)?id: "{PATTERN}"\n', text)
     return not has_id or any(id in text or id in version.path for id in tombstones.ids)
@@ -226,7 +233,10 @@ def _unquoted(path: bytes) -> str:
 
 
 class Topics:
-    """The topic folders that someone named for the given versions, in one vault's history."""
+    """The topic folders that held the memories being purged, whose names may reveal them.
+
+    Folders that Carnet named itself, such as those named after a memory type, are left out.
+    """
 
     def __init__(self, git: Git, versions: Sequence[Version]) -> None:
         self._git = git
@@ -246,7 +256,7 @@ class Topics:
         }
 
     def catalogs(self) -> set[str]:
-        """The catalog blobs that are in, or that list, a folder with only purged memories."""
+        """Return the blobs of catalog pages in, or linking to, folders of only purged memories."""
         others = [p for p in self._blobs if p not in self._purged and not is_generated(p)]
         own = [f for f in self._folders if not any(p.startswith(f"{f}/") for p in others)]
         inside = tuple(f"{folder}/" for folder in own)
@@ -260,7 +270,7 @@ class Topics:
         return found.difference(*(s for path, s in self._blobs.items() if path not in pages))
 
     def remaining(self) -> list[str]:
-        """The topic folders that are still in the history."""
+        """Return the purged memories' topic folders that git history still has after the purge."""
         touching = ("rev-list", "-1", "--full-history", "HEAD", "--")
         return sorted(folder for folder in self._folders if self._git.text(*touching, folder))
 

@@ -25,15 +25,15 @@ from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields
 
 Parts = Counter[tuple[str, str, str]]
-"""What a file is compared by: its fields' values, and the pairs of adjacent words in its text."""
+"""A file split up for comparison: its fields' values, and the pairs of adjacent words in it."""
 
 log = logging.getLogger("carnet")
 
 
 def merge_stale_save(vault: Vault, path: str) -> list[str]:
-    """Merge an externally changed file if it is a stale save, and return the rewritten paths.
+    """If a file was saved from an editor's outdated buffer, merge back what the save overwrote.
 
-    Call this with the files lock held, before the file is indexed.
+    Return the rewritten paths. Call with the files lock held, before the file is indexed.
     """
     hashes = overwritten.versions(vault, path)
     data = vault.committable(path) if hashes else None
@@ -87,7 +87,10 @@ def _moved(vault: Vault, saved: Version) -> Version | None:
 
 
 def _is_deliberate(vault: Vault, saved: Version, base: Version, known: dict[str, Version]) -> bool:
-    """Whether a revert takes back only the person's own changes, or was made and staged by git."""
+    """Whether saving an old version of a file was intended, and is not to be merged.
+
+    It was if it undoes only the person's own changes, or if git made and staged it.
+    """
     since = list(known)[: list(known.values()).index(base) + 1]
     if not saved.memory or not any(entry.endswith(BY_OTHERS) for entry in since):
         return True
@@ -114,7 +117,7 @@ def _read(vault: Vault, path: str, hashes: list[str]) -> dict[str, Version]:
 
 
 def _base(saved: Version, current: Version, known: dict[str, Version]) -> Version | None:
-    """The older version that a save began from. None for an edit of the current one."""
+    """Return the older version of a file that `saved` was edited from, or None for the current."""
     own = _parts(saved)
     older = [
         version
@@ -127,7 +130,10 @@ def _base(saved: Version, current: Version, known: dict[str, Version]) -> Versio
 
 
 def _is_revert(saved: Version, base: Version, known: dict[str, Version]) -> bool:
-    """Whether a save adds nothing new, and removes nothing that was always there."""
+    """Whether a saved file only goes back to what its earlier versions had.
+
+    It must add nothing that none of them had, and remove nothing that all of them had.
+    """
     parts = [_parts(version) for version in known.values()]
     was_in_force = not any(v is base and e.endswith(STALE_SAVE) for e, v in known.items())
     return was_in_force and reduce(and_, parts) <= _parts(saved) <= reduce(or_, parts)
