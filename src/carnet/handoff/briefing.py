@@ -46,7 +46,10 @@ def markdown(packet: Packet) -> str:
 
 
 def briefing(packet: Packet, heading: str, room: int) -> str:
-    """Render a packet in `room` bytes. Essential sections take turns, so none is crowded out."""
+    """Render a handoff's packet as text of at most `room` bytes.
+
+    The essential sections add one item each in turn, so that none crowds out the others.
+    """
     parts = _sections(packet)
     if sum(size(item) + 24 for items in parts.values() for item in items) > room - 500:
         # Field by field, so that a long account of an attempt does not push out its lesson.

@@ -172,7 +172,7 @@ def validated_packet(
 
 
 def split_lasting(given: Packet) -> tuple[Packet, Packet]:
-    """Return the packet without its `lasting` marks, and the records that had them."""
+    """Return a packet without its `lasting` flags, and the decisions and attempts that had one."""
     if not isinstance(given, dict):
         return given, {}
     packet, lasting = dict(given), {}

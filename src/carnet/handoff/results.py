@@ -1,4 +1,4 @@
-"""The results of the operations on handoffs, and their wording."""
+"""The results of the operations on handoffs, and how each is printed."""
 
 from collections.abc import Iterable
 from typing import Any, Literal

@@ -54,7 +54,10 @@ def clear_resumed(caller: Caller) -> None:
 
 
 def _record_file(caller: Caller) -> Path | None:
-    """Return the file of the caller's resumed ids. None on a hub or for an unknown session."""
+    """Return the path of the file that lists the handoffs which the caller has resumed.
+
+    Return None on a hub, or for an agent whose session is unknown.
+    """
     origin = caller.origin
     names = (client.session_variable for client in all_clients() if client.session_variable)
     session = [origin.session, *map(origin.environment.get, names)]
@@ -130,7 +133,10 @@ def chain(caller: Caller, id: str) -> Handoffs:
 
 
 def chain_around(caller: Caller, id: str) -> tuple[list[HandoffInfo], list[HandoffInfo]]:
-    """Return a handoff's successors, and the handoff with its ancestors, each newest first."""
+    """Return the handoffs that continue this one, and this one with those that it continues.
+
+    Both lists are newest first.
+    """
     known, chosen = _handoffs(caller, all_projects=True), find_handoff(caller, id)
     states, earlier = _states(caller, known), _predecessors(caller, known)
     back, handoff = {chosen.id: chosen}, chosen
@@ -288,7 +294,7 @@ def describe(caller: Caller, handoff: Memory, state: str) -> HandoffInfo:
 
 
 def _handoffs(caller: Caller, *, all_projects: bool) -> list[Memory]:
-    """Return handoffs, latest stored first, since a packet's own time cannot be trusted."""
+    """Return handoffs, most recently stored first, since a packet's own time is not trusted."""
     folders = None if all_projects else caller.project.folders if caller.project else ("",)
     return [h for h in caller.store.files.handoffs(folders) if h.state != "forgotten"]
 

@@ -100,7 +100,7 @@ def hand_off(
         kept = []
         for memory in learned:
             plan = consolidate(caller, memory, dated=False)
-            # A chain of handoffs repeats its lessons, which must not confirm or revive them.
+            # Successive handoffs repeat the same lessons, which must not confirm or revive them.
             known = [
                 m for m in store.files.with_text(memory.body) if caller.same_location(memory, m)
             ]
@@ -119,7 +119,10 @@ def hand_off(
 
 
 def _resumed_parent(caller: Caller, new: Memory, still_open: list[Memory]) -> Memory | None:
-    """The handoff that a new one follows because its author resumed it, if that is certain."""
+    """Return the open handoff that a new one continues, going by what its author resumed.
+
+    Return None if the new handoff names its own parent, or if there is no single match.
+    """
     if packet_of(new).get("parent_id"):
         return None
     ids = resumed_ids(caller)
@@ -147,7 +150,10 @@ def _mark_lasting(caller: Caller, lessons: list[Memory]) -> list[Change]:
 
 
 def _forget_dropped_lessons(caller: Caller, earlier: Memory, learned: list[Memory]) -> list[Change]:
-    """Return changes that forget the lessons which a packet's new version no longer has."""
+    """Return changes that forget the memories drawn from an earlier version of a handoff.
+
+    Only the decisions and dead ends that the new version no longer has are forgotten.
+    """
     dropped = {text for _, text in lessons(packet_of(earlier))} - {m.body for m in learned}
     return [
         forgetting(caller, memory)
@@ -173,7 +179,7 @@ def close(caller: Caller, id: str) -> Changed:
 
 
 def remove(caller: Caller, id: str) -> Changed:
-    """Forget a handoff. Its lessons are separate memories, and stay."""
+    """Forget a handoff. The memories saved from its decisions and dead ends stay."""
     with caller.store.saving():
         handoff = find_handoff(caller, id)
         _check_unprotected(caller, handoff)
@@ -198,7 +204,10 @@ def _project(caller: Caller) -> dict[str, str] | None:
 def _lessons(
     caller: Caller, packet: Packet, lasting: list[tuple[str, str]], vault: str, placement: Placement
 ) -> list[Memory]:
-    """Build a packet's lessons as memories, which outlast the handoff and can be corrected."""
+    """Build a memory for each decision and dead end in a packet, unless the policy refuses it.
+
+    As memories they outlast the handoff, and can be corrected.
+    """
     memories, task = [], clip(one_line(packet["goal"]), 120)
     for type, text in lessons(packet):
         request = Remember(text=text, type=type, vault=vault, source=f"handoff:{packet['id']}")
