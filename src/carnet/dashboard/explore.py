@@ -76,7 +76,10 @@ def tree(caller: Caller, chosen: str) -> list[Branch]:
 
 
 def preview(caller: Caller, query: str = "", moment: str = "", client: str = "") -> Preview:
-    """Preview what an agent gets. `moment` is file, command, error, prompt, or empty for recall."""
+    """Return the text that an agent would be given for `query`, and why each memory is in it.
+
+    `moment` says what the query is: `file`, `command`, `error`, `prompt`, or empty for a `recall`.
+    """
     caller, ranked, brought = in_checkout(caller), [], []
     if moment not in ("", "file", "command", "error", "prompt"):
         raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
@@ -151,7 +154,7 @@ def explore(caller: Caller, asked: ExploreRequest) -> Found:
 
 
 def page_of(start: int, size: int, total: int) -> Paging:
-    """The page at `start`, or the last page if the list has shrunk since the link was made."""
+    """Return the position of the page at `start`, or of the last page if the list has shrunk."""
     return Paging(start=min(start, max(total - 1, 0) // size * size), size=size, total=total)
 
 

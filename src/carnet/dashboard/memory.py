@@ -66,7 +66,7 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
 
 
 def _wordings(caller: Caller, memory: Memory) -> list[Wording]:
-    """A memory's versions: its chain of corrections, and its own edits."""
+    """Return a memory's versions, newest first: its chain of corrections, and its own edits."""
     store = caller.store
     newest = next(iter(latest(store.files, memory)), memory)
     line = [newest, *history(store.files, newest)]
@@ -94,14 +94,17 @@ def _wordings(caller: Caller, memory: Memory) -> list[Wording]:
 
 
 def _readers(caller: Caller, entries: list[dict[str, Any]]) -> list[tuple[str, int, str]]:
-    """Each reader with their count of reads and last read, latest first, without the caller."""
+    """Return each reader's name, read count and last read time from a memory's audit entries.
+
+    The most recent reader comes first, and the caller is left out.
+    """
     reads = [e for e in entries if e["action"] in USES and e["by"] != caller.actor]
     last = {entry["by"]: entry["at"] for entry in reversed(reads)}
     return [(by, count, last[by]) for by, count in Counter(entry["by"] for entry in reads).items()]
 
 
 def last_change(caller: Caller, id: str) -> LastChange:
-    """Find what the Undo button takes back: the caller's latest change to this memory."""
+    """Return the change that the Undo button reverses: the memory's latest, if the caller's."""
     memory, store = caller.find(id), caller.store
     if not store.is_local:
         return LastChange(reference="-".join(last_commits(caller, memory)))

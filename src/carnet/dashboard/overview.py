@@ -38,7 +38,7 @@ _LOOKS = ("mention", "list", "export")
 
 
 def urgent_items(caller: Caller, depth: int = 1) -> tuple[list[InboxItem], bool]:
-    """The items to review, and whether that is all. `depth` multiplies the search limits."""
+    """Return the review items, and whether none was left out. `depth` multiplies search limits."""
     return some_review_items(caller, _SUSPECTS * depth, _COMPARED * depth)
 
 

@@ -1,4 +1,4 @@
-"""What the dashboard's operations return. Unlike `results`, these are not a public interface."""
+"""The result types of the dashboard's operations. They are not a public interface."""
 
 from typing import Literal
 
@@ -31,7 +31,7 @@ class Paging:
 
 @record
 class Use:
-    """Memories that reached an agent at one moment."""
+    """One audit event in which an agent was given memories."""
 
     at: str
     by: str
@@ -51,7 +51,7 @@ class Overview:
     projects: int
     unused: int
     used_since: str | None
-    """The day on which the records of use begin."""
+    """The day on which the audit log's records of reads begin."""
     uses: list[Use]
     changes: list[RecentChange]
     days: dict[str, dict[str, int]]
@@ -69,7 +69,7 @@ class ReviewCard:
     sides: list[tuple[Entry, str | None]]
     """The memories to compare, the reviewed one first, each with the machine it is limited to."""
     answers: list[tuple[str, str]]
-    """For approving and for rejecting: a button's words, and what it does."""
+    """The approve and reject buttons, each as its label and a description of its effect."""
 
 
 @record
@@ -134,15 +134,15 @@ class MemoryPage(Editable):
     is_writable: bool
     is_memory: bool
     place: str
-    """The memory's present place. A move sends it back, and is refused if it has changed."""
+    """The memory's `vault/path`. The move form submits it, and fails if it has changed."""
     wordings: list[Wording]
-    """The memory's wordings, newest first."""
+    """The texts that the memory has had, newest first."""
     earlier: int
-    """How many wordings are older than those in `wordings`."""
+    """How many older texts were left out of `wordings`."""
     readers: list[tuple[str, int, str]]
     """Each reader's name, how often they read the memory, and when they last did."""
     readers_since: str | None
-    """When the count of `readers` begins, if the audit log goes back further."""
+    """The time from which `readers` counts, if older audit entries were left out."""
     links: list[Entry]
     more_links: int
     delivery: str
@@ -161,7 +161,7 @@ class Found:
     entries: list[Entry]
     versions: list[str]
     places: list[str]
-    """Each memory's present place. A move sends it back, and is refused if it has changed."""
+    """Each memory's `vault/path`. The move form submits it, and fails if it has changed."""
     notes: list[str]
     paging: Paging
     tree: list[Branch]
@@ -181,9 +181,9 @@ class Choices:
 class Preview:
     text: str
     ranked: list[tuple[Entry, list[float]]]
-    """The results. A direct match has its scores for meaning, for keywords and in all."""
+    """The recalled memories, each with its semantic, keyword and total score if it matched."""
     brought: list[tuple[Mention, str]]
-    """The memories that would be delivered unasked, each with the reason."""
+    """The memories that a hook would give the agent, each with the reason."""
     clients: list[str]
     project: str | None
     projects: list[ProjectInfo]
