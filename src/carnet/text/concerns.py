@@ -13,7 +13,7 @@ UNMERGED = "It holds git's conflict markers. Keep one version, or quote them in 
 
 @dataclass(frozen=True)
 class Concern:
-    """A reason to hold a text back, and the policy rule that decides whether it is."""
+    """A reason to review or refuse a text, with the name of the policy setting that decides."""
 
     rule: Literal["sensitive", "instructions"]
     reason: str
@@ -48,7 +48,7 @@ def has_conflict_markers(text: str) -> bool:
 
 
 def is_temporary(text: str) -> bool:
-    """Whether a note says that it holds only for the moment.
+    """Whether a note says that it is true only for now, as with "until Friday".
 
     A long text is judged by its opening, since one passing remark doesn't date a whole document.
     """

@@ -16,9 +16,9 @@ from carnet.text.terms import STOP_WORDS, spaced_terms
 LONGEST = 600
 """The most characters in a text that is compared. A longer one says too many things."""
 SURE = 0.7
-"""The probability from which the older memory is flagged."""
+"""The probability of a correction at or above which the older memory is flagged."""
 PLAUSIBLE = 0.2
-"""The probability from which whoever has just saved the newer memory is asked about the pair."""
+"""The probability of a correction at or above which a new memory's author is asked."""
 
 WEIGHTS = {
     "always": -4.31,
@@ -104,7 +104,10 @@ def odds_of_correction(older: str, newer: str, cosine: float | None) -> float:
 
 
 def trusted(cosine: float | None, text: str) -> float | None:
-    """Return the cosine, or None for largely non-ASCII text, which an English model finds alike."""
+    """Return a cosine similarity unchanged, or None if the text is largely non-ASCII.
+
+    An English embedding model finds all such texts alike, so their similarity means nothing.
+    """
     return cosine if 2 * len(text.encode(errors="replace")) < 3 * len(text) else None
 
 

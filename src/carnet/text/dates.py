@@ -140,7 +140,11 @@ class Span:
         )
 
     def holds(self, moment: datetime | None) -> bool:
-        """Whether a moment is in the span. Midnight UTC is a bare date: that day in any zone."""
+        """Whether a time is within this span.
+
+        Midnight UTC stands for a date with no time, and is read as that day in the span's time
+        zone.
+        """
         if not (moment and (bound := self.start or self.end)):
             return not self
         if moment.astimezone(UTC).time() == time():
@@ -160,7 +164,7 @@ def span_between(since: When, until: When, now: datetime) -> Span:
 
 
 def named_span(question: str, now: Callable[[], datetime]) -> tuple[Span, str]:
-    """Return the relative time that a question names, and the question without those words."""
+    """Return the span that a phrase like "last week" names, and the question without it."""
     spans = []
     for found in islice(_RELATIVE_TIME.finditer(question), 4):
         named = {name: value.lower() for name, value in found.groupdict().items() if value}
@@ -249,7 +253,10 @@ class Period(NamedTuple):
     day: int
 
     def fit(self, date: str) -> float:
-        """Score a date: 1 in the named month or year, 2 on the named day, 0.5 in its month."""
+        """Score an ISO date against this period, from 0 (no match) to 2.
+
+        A date in a named month or year gets 1. For a named day, that day gets 2 and its month 0.5.
+        """
         year, month, day = map(int, date[:10].split("-"))
         if self.year not in (0, year) or self.month not in (0, month):
             return 0.0

@@ -34,7 +34,7 @@ class Document:
     fields: Fields
     body: str
     problem: str | None = None
-    """What is wrong with the frontmatter, when its fields were salvaged one by one."""
+    """The error in the frontmatter, if it was malformed and was read key by key or as text."""
     header: str = ""
     """The frontmatter as it was written."""
 
@@ -65,7 +65,7 @@ def render(fields: Mapping[str, Any], body: str) -> str:
 
 
 def checked(fields: Fields) -> Fields:
-    """Return fields from another source, checked against the limits for a file's frontmatter."""
+    """Validate fields that did not come from a file against the limits for frontmatter."""
     try:
         return _load(_dump(fields), _reader())
     except (ValueError, RecursionError) as error:
@@ -73,7 +73,10 @@ def checked(fields: Fields) -> Fields:
 
 
 def revise(text: str, changes: Mapping[str, Any], body: str | None = None) -> str:
-    """Set fields (None removes one), keeping the comments and the layout of the others."""
+    """Return a file's text with frontmatter fields changed, and with `body` if one is given.
+
+    A value of None removes a field. Comments and the layout of other fields are kept.
+    """
     document = parse(text)
     body = document.body if body is None else body
     wanted = {

@@ -58,7 +58,10 @@ def _matches(pattern: str, path: str) -> bool:
 
 
 def anchor(pattern: str) -> str:
-    """Return a brace-free pattern's index key, which is among the `anchors` of every match."""
+    """Return the key under which a glob is indexed: a literal name in it, `*.ext` or `*`.
+
+    `anchors` gives that key for every path that the glob matches. Expand any `{a,b}` first.
+    """
     parts = pattern.casefold().strip("/").split("/")
     literal = next((part for part in reversed(parts) if not _WILD.search(part)), None)
     ending = parts[-1].rpartition(".")[2]

@@ -15,7 +15,7 @@ def new_id() -> str:
 
 
 def derived_id(*parts: str) -> str:
-    """The id that every machine computes for the same parts."""
+    """Return an id hashed from the given strings, so every machine computes the same one."""
     return _encode(hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).digest())
 
 

@@ -1,4 +1,4 @@
-"""Text on its way in and out: decoding, limits, clipping and token counts."""
+"""Helpers for plain text: decoding, validation, size limits, clipping and hashing."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from carnet.text.private import without_private
 from carnet.text.secrets import find_secret, refuse_secret
 
 Several = str | Sequence[str] | None
-"""One label, or a sequence of labels."""
+"""The type of an argument that takes one string or several, such as tags or ids."""
 
 MAX_TEXT_BYTES = 64 * 1024
 MAX_FILE_BYTES = 10 * 1024 * 1024
@@ -76,7 +76,7 @@ def masked(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The form in which names and keys are compared."""
+    """Normalise a name or key for comparison: case-folded, NFC, and with single spaces."""
     return unicodedata.normalize("NFC", one_line(text).casefold())
 
 

@@ -13,7 +13,7 @@ _TYPE_ARGUMENT = re.compile(r"(?<=\w)<Private>")
 
 
 def has_tag(text: str) -> bool:
-    """Whether a text contains a private tag. This quick test is also true of a mere mention."""
+    """Whether a text has a `<private>` tag, even one that is only mentioned in backticks."""
     return _ANY_TAG.search(text) is not None
 
 

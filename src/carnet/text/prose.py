@@ -1,4 +1,4 @@
-"""Reading prose: its sentences, the user's own words in it, and the type of memory that it is."""
+"""Reading prose: splitting sentences, dropping pasted text, and guessing a memory's type."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -107,9 +107,9 @@ def sentence_at(text: str, position: int) -> str:
 
 
 def passage_at(text: str, position: int, most: int, *, is_one_point: bool = False) -> str:
-    """Return whole sentences from the one at `position`, in `most` bytes, or "" if none fits.
+    """Return whole sentences of a text, starting with the one at `position`, up to `most` bytes.
 
-    With `is_one_point`, stop at the end of the paragraph or list item.
+    Return "" if none fits. With `is_one_point`, stop at the end of the paragraph or list item.
     """
     start = max(position - _SEARCH_WINDOW_CHARS, 0)
     start = max([start, *(end.end() for end in _SENTENCE_END.finditer(text, start, position + 1))])
@@ -133,7 +133,10 @@ def own_words(message: str) -> str:
 
 
 def own_lines(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """Yield the numbered lines of a user's own prose, rejoining lines that an editor wrapped."""
+    """Yield the lines of a message that the user wrote, as opposed to pasted output or code.
+
+    Each comes with its line number. Lines that an editor wrapped are joined again.
+    """
     start, held = 0, ""
     for number, line in _prose(lines):
         if 60 < len(held) < MAX_LINE_CHARS and held[-1] not in ".!?:" and line[:1].islower():
@@ -147,7 +150,7 @@ def own_lines(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _prose(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """Yield every numbered line, blanked unless it is the user's own prose."""
+    """Yield each numbered line of a message, emptied if it is pasted text, code or markup."""
     closing, pasting, begun, gap = "", False, False, False
     for number, whole in lines:
         line, closing = _outside_blocks(whole[:MAX_LINE_CHARS].rstrip(), closing)
@@ -163,7 +166,10 @@ def _prose(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _outside_blocks(line: str, closing: str) -> tuple[str, str]:
-    """Return a line's text outside blocks, and the closing pattern of any block left open."""
+    """Return the part of a line that is outside code fences, tags and comments.
+
+    Also return the pattern that ends a block still open, to pass as `closing` for the next line.
+    """
     kept = ""
     while True:
         if closing:

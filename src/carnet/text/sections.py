@@ -90,7 +90,10 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 def cut_into_passages(text: str) -> list[str]:
-    """Split a text losslessly. Prose is separated from code, which would drown it in a search."""
+    """Split a conversation's turn into passages for search, without dropping any character.
+
+    Prose is separated from code, which would outweigh it in a search.
+    """
     passages, start = [], 0
     while len(text) - start > PASSAGE_CHARS:
         end = _passage_end(text, start)

@@ -76,7 +76,10 @@ def extract(user_text: str) -> list[tuple[str, str]]:
 
 
 def instructions_in(user_text: str) -> list[tuple[str, str]]:
-    """Return what `extract` finds, plus plain orders that would be rules if given often."""
+    """Return the text and type of each lasting statement or plain order in a user's message.
+
+    Unlike `extract`, this includes orders such as "use pnpm", which are rules only if repeated.
+    """
     found = []
     for sentence in _SENTENCES.split(user_text.replace("’", "'")):
         sentence = _AGAIN.sub("", sentence.strip())
@@ -91,7 +94,7 @@ def instructions_in(user_text: str) -> list[tuple[str, str]]:
 
 
 def correction_in(user_text: str) -> str:
-    """Return a message's first line if it tells the agent that it went wrong, or else ""."""
+    """Return a message's first line if it tells the agent that it made a mistake, or else ""."""
     opening = _FILLER.sub("", user_text.replace("’", "'").strip()).partition("\n")[0]
     is_telling = len(opening.split()) > 2 and not _TASK_SPECIFIC.search(opening[:80])
     return opening if is_telling and _OBJECTION.match(opening) else ""

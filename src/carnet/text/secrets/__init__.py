@@ -138,7 +138,11 @@ def _within_reach(pattern: str, reach: int) -> re.Pattern[str]:
 
 
 def _hidden(text: str) -> tuple[list[int], list[int]]:
-    """Return where invisible characters were removed, and the running total of those removed."""
+    """Return a text's runs of invisible characters, to map offsets back after removing them.
+
+    The first list has each run's offset in the cleaned text, and the second the running total of
+    characters removed.
+    """
     places, shifts = [], [0]
     for hidden in re.finditer(INVISIBLE, text):
         places.append(hidden.start() - shifts[-1])

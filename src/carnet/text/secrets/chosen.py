@@ -144,7 +144,7 @@ def _is_password(text: str, start: int, end: int, looks: int) -> bool:
 
 
 def _likelihood(value: str) -> int:
-    """How much a value looks like a password, or 0 if it does not."""
+    """Rate how much a value looks like a password, from 0 (not at all) to `_CERTAIN`."""
     if not 6 <= len(value) <= 64 or not has(r"[\d!@#$%^&*]", value) or has(_CODE, value):
         return 0
     has_symbol = has(r".[!@#$%^&*]", value)
@@ -175,7 +175,7 @@ def _is_word_with_digits(value: str) -> bool:
 
 
 def _generated_likelihood(value: str, has_symbol: bool) -> int:
-    """Rate how much a value looks like a password manager's. Symbols do not count as random."""
+    """Rate how much a value looks like a password from a generator. Symbols are not scored."""
     plain = "".join(compiled(r"[A-Za-z\d]+").findall(value))
     is_mixed = has("[a-z]", plain) and has("[A-Z]", plain)
     punctuation = len(compiled(r"[][(){}.:;,/_=-]").findall(value))
@@ -191,7 +191,7 @@ def _generated_likelihood(value: str, has_symbol: bool) -> int:
 
 
 def _sentence(text: str, start: int, end: int) -> tuple[str, str]:
-    """What comes before and after a value in its sentence."""
+    """Return the text before and the text after `text[start:end]`, within its sentence."""
     before = text[max(start - _CONTEXT_CHARS, 0) : start]
     # A line that ends in a colon or a backslash goes on in the next, or in a block of code.
     before = compiled(r"([:\\])\**\s*\n\s*(?:```\w*\s*)?").sub(r"\1 ", before)

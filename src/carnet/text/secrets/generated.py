@@ -129,7 +129,7 @@ _LIKELY, _CERTAIN = 10, 18
 
 
 def randomness(token: str) -> float:
-    """The evidence, in bits, that a token was generated, apart from a readable prefix.
+    """Return the evidence, in bits, that a token is random, ignoring any readable prefix.
 
     Words and identifiers score under 10. A generated key gains about 2 for each character.
     """

@@ -23,7 +23,7 @@ class Redactor:
 
     def __init__(self, known: Known = ()) -> None:
         self.known = known
-        """The fingerprints of the secret store. They can be replaced when the store changes."""
+        """The fingerprints of the secret store's values. Reassign this when the store changes."""
         self.count = 0
         self._values: dict[str, None] = {}
 

@@ -26,13 +26,13 @@ class Rule(NamedTuple):
     accepts: Callable[[str, re.Match[str]], bool] = is_issued
     cased: bool = False
     reach: int = 0
-    """If set, the furthest before a clue that a match can start. No other position is tried."""
+    """If set, the most characters before a keyword in `clues` that a match can start."""
     anchors: tuple[str, ...] = ()
     """The keywords that `reach` counts from, if a match need not contain one of `clues`."""
 
 
 NAME_REACH = 16
-"""The most characters from the start of a setting's name to its clue, as in `subscription_key`."""
+"""The most characters in a setting's name before its keyword, as in `subscription_key`."""
 KEY_CLUES = ("secret", "token", "key", "credential")
 
 

@@ -101,9 +101,9 @@ def _is_grouped(value: str) -> bool:
 def _named(
     pattern: str, is_password: Callable[[str, re.Match[str]], bool] = _is_set, lead: int = 0
 ) -> tuple[Rule, Rule]:
-    """A rule for passwords and one for keys, from a pattern with NAME in it.
+    """Return a rule for passwords and one for keys, from a pattern with the placeholder NAME.
 
-    `lead` is the most characters that the pattern takes before NAME.
+    NAME stands for the setting's name. `lead` is the most characters that can match before it.
     """
     reach = lead + NAME_REACH if lead or pattern.startswith("NAME") else 0
     # A password's name starts at its keyword, except in French.
@@ -127,7 +127,7 @@ def _password(clues: str, pattern: str, judge: Callable[[str], bool] = is_word_o
 
 
 def _flag(commands: str, flag: str) -> Rule:
-    """Make a rule for a password option of these commands. In others it means something else."""
+    """Make a rule for a flag, such as `-p`, that takes a password only in these commands."""
     between = r"(?:[^\n|;&]|(?<=\\)\n){0,200}?"
     starts = "|".join(commands.split())
     return _password(commands, rf"(?:{starts})\b{between}(?<=\s){flag}[ =]{_ARGUMENT}")
@@ -449,7 +449,10 @@ def table_secrets(text: str) -> Iterator[tuple[str, int, int]]:
 
 
 def _tables(text: str) -> Iterator[list[list[_Cell]]]:
-    """Yield runs of lines that share a separator. Even one row counts: it may have been copied."""
+    """Yield the rows of cells of each Markdown or CSV table that mentions a password or key.
+
+    Even a single row counts, since it may have been copied out of a table.
+    """
     for table in compiled(_TABLE).finditer(f"\n{text}"):
         start, lowered, rows = table.start(), table[0].lower(), []
         if any(clue in lowered for clue in PASSWORD_CLUES + KEY_CLUES):

@@ -1,4 +1,4 @@
-"""Telling a credential from what stands in its place: a placeholder, a name or a description."""
+"""Tests that tell a real credential from a placeholder, a variable's name or a description."""
 
 import binascii
 import re
@@ -18,7 +18,7 @@ def has(pattern: str, value: str) -> bool:
 
 
 class RunFinder:
-    """Finds long runs of an alphabet that contain one of some shapes, in one native pass.
+    """Finds long runs of allowed characters that contain a given shape, in one fast pass.
 
     `classes` maps a letter to a pattern for one character, and the shapes are spelled in those
     letters: with `{"0": "[0-9]", "a": "[a-z]"}`, the shape `0a` is a digit before a letter.
@@ -28,7 +28,7 @@ class RunFinder:
         self._alphabet, self._least, self._classes, self._shapes = alphabet, least, classes, shapes
 
     def runs(self, text: str) -> Iterator[tuple[int, int]]:
-        """Yield the start and end of each run."""
+        """Yield the start and end of each run in the text that is long enough and has a shape."""
         table, finder = self._compiled
         mask, end = text.encode("ascii", "replace").translate(table) + b" ", 0
         for _, inside, _ in finder.find_matches_as_indexes(mask):
@@ -93,7 +93,7 @@ def is_stand_in(value: str) -> bool:
 
 
 def is_issued(value: str, _: re.Match[str]) -> bool:
-    """Whether a value with a known prefix goes on with generated text, not filler or words."""
+    """Whether a value with a known key prefix, such as `ghp_`, is real rather than a sample."""
     tail = value[-20:]
     return not (
         has(r"xxxxx|your[_-]|[_-]here$|redacted|placeholder", value[:300].lower())
@@ -117,7 +117,10 @@ def matches_key(value: str, _: re.Match[str]) -> bool:
 
 
 def is_password(value: str, match: re.Match[str]) -> bool:
-    """Whether a labelled value is a password. A plain word counts only in the syntax of a value."""
+    """Whether the value after a label such as `password:` is a real password.
+
+    A plain word counts only if it is quoted or assigned, as in code or settings.
+    """
     if len(value) < 4 or is_stand_in(value):
         return False
     quoted = match["quote"] in ("'", '"')
@@ -188,7 +191,10 @@ def is_placeholder(text: str, start: int, end: int) -> bool:
 
 
 def is_chosen(value: str) -> bool:
-    """Whether a value looks like a password by itself, for places where a word may describe one."""
+    """Whether a value looks like a password by its own form, such as letters mixed with digits.
+
+    A plain word does not count, since it may only describe a password.
+    """
     return (
         len(value) >= 6
         and has(r"^[^\s\x00-\x1f\u2e80-\uffff]+$", value)
@@ -200,7 +206,10 @@ def is_chosen(value: str) -> bool:
 
 
 def is_word_or_chosen(value: str) -> bool:
-    """Whether a value is a password, plain words included. Capitalised words may be labels."""
+    """Whether a value could be a password, counting plain words unless they are capitalised.
+
+    A capitalised word may be a label.
+    """
     is_word = has(r"^(?:[a-z][A-Za-z!-]{5,}|\d{6,})$", value) and "pass" not in value.lower()
     return is_chosen(value) or (is_word and not is_stand_in(value))
 
