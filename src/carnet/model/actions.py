@@ -67,7 +67,10 @@ class Parameter:
         return "|".join(self.types)
 
     def typed(self, value: Any) -> Any:
-        """Convert and validate a value: a CLI gives only text, and agents give numbers for ids."""
+        """Convert an argument to this parameter's type, and raise if it is invalid.
+
+        A command line gives only text, and agents give numbers for ids.
+        """
         if self.nullable and value == "null":
             return None
         kinds = {kind for name in self.types for kind in TYPES[name]}
@@ -92,7 +95,10 @@ class Parameter:
         return value
 
     def _read(self, text: str, kinds: set[Any], choices: list[str]) -> Any:
-        """Parse text as JSON, unless it is valid as a string and is not a list or an object."""
+        """Parse a text argument as JSON, unless the parameter takes it as a plain string.
+
+        Text that looks like a list or an object is parsed whenever the parameter accepts that type.
+        """
         will_do = str in kinds and (not choices or text in choices)
         if kinds != {str} and (not will_do or text.startswith(("[", "{"))):
             with suppress(ValueError, RecursionError):
@@ -121,7 +127,7 @@ class Action:
     """Whether the action accepts undeclared parameters."""
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Validate and convert arguments. Null means omitted, unless the parameter accepts it."""
+        """Validate and convert a call's arguments. Null means omitted, unless it is allowed."""
         declared = self.parameters
         # For an MCP tool's required parameter, null may be a real value.
         nullable = {n for n, p in declared.items() if p.required and p.place == "tool"}
@@ -226,7 +232,10 @@ def _check_word(action: Action, word: str) -> None:
 
 
 def arguments_of(action: Action, values: Mapping[str, Any]) -> list[str]:
-    """Build a command's arguments. Omit a group that lacks a value; repeat one per list item."""
+    """Build a command's arguments by filling an action's placeholders with `values`.
+
+    A group of arguments is omitted if it lacks a value, and repeated for each item of a list.
+    """
     words = []
     for group in action.arguments:
         holes = _holes(action, group)
@@ -260,11 +269,14 @@ def _holes(action: Action, group: tuple[str, ...]) -> dict[str, Parameter]:
 
 
 class Inexpressible(Exception):
-    """A definition that Carnet cannot represent. The message follows the action's name."""
+    """An action's definition that Carnet cannot represent.
+
+    The message is worded to follow the action's name, as in "has references that go in a circle".
+    """
 
 
 class Schemas:
-    """A JSON Schema reader. Create one per action, since each has a limited number of steps."""
+    """A JSON Schema reader. It limits the total work that it does, so create one per action."""
 
     def __init__(self, root: Any) -> None:
         self._root, self._steps = root, 0
@@ -314,7 +326,7 @@ class Schemas:
         )
 
     def properties(self, schema: Any) -> tuple[Fields, set[str]]:
-        """Return the properties in any alternative of a schema, and the names that all require."""
+        """Return the properties of all a schema's alternatives, and the names that all require."""
         ways = [way for way in self._alternatives(schema) if way.get("properties")]
         found: dict[str, list[Any]] = {}
         for way in ways:
@@ -386,7 +398,10 @@ def _types(way: Fields, untyped: str) -> list[str]:
 
 
 def _choices(ways: list[Fields]) -> list[Any]:
-    """Return the schemas' enum values, or [] if any has none: a partial list bars valid values."""
+    """Return the values that the schemas' `enum` and `const` allow.
+
+    Return an empty list if any schema has neither, since a partial list would reject valid values.
+    """
     lists = [[way["const"]] if "const" in way else way.get("enum") for way in ways]
     if not all(isinstance(own, list) and own for own in lists):
         return []

@@ -22,14 +22,14 @@ class Option:
     """The placeholder in `--help`. `ID` and `TYPE` also get shell completion."""
     choices: tuple[str, ...] = ()
     off: str = ""
-    """For a switch: the option of `edit` that turns it off."""
+    """The flag of `carnet edit` that turns this option off, if the option is a boolean."""
     for_agents: str | None = None
-    """Its description in the MCP tool. With None it is accepted but not listed, to save tokens."""
+    """The description in the MCP tool. None leaves the argument accepted but unlisted."""
 
 
 @dataclass(frozen=True)
 class Argument:
-    """One field of a request."""
+    """The name, type, default and annotations of one field of a request's dataclass."""
 
     name: str
     hint: Any
@@ -65,7 +65,7 @@ def arguments_of(request: type[Any]) -> list[Argument]:
 
 
 def checked(name: str, value: object, hint: Any) -> Any:
-    """Check an argument against a `plain_hint`. Paths and dates are returned as strings."""
+    """Validate an argument against a type from `plain_hint`. Paths and dates become strings."""
     # Imported here, since a command that the daemon answers checks nothing itself.
     import msgspec
 

@@ -41,7 +41,7 @@ JSON, FORM, MULTIPART = (
 )
 MEDIA_TYPE = r"[\w.+-]{1,80}/[\w.+-]{1,100}(?:; ?[\w-]+=[\w.-]+){0,3}"
 ACTIONS_BLOCK = "```json actions\n"
-"""The opening of the body's block of actions, used when they do not fit in the frontmatter."""
+"""The first line of the code block that holds actions too large for the frontmatter."""
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _BODIES = {"body", "form", "content"}
@@ -63,7 +63,7 @@ Tool = dict[str, Any]
 
 @dataclass(frozen=True)
 class OAuth:
-    """OAuth settings. The endpoints are explicit, so that an approval pins them."""
+    """A capability's OAuth settings. Every URL is explicit, so that approval covers it."""
 
     token_url: str
     authorization_url: str
@@ -347,7 +347,10 @@ def _invalid(message: str) -> CarnetError:
 
 @dataclass(frozen=True)
 class Target:
-    """A program to run, or a remote server at `url`, for which the variables are headers."""
+    """How to reach a capability's program or MCP server: a command to run, or a remote `url`.
+
+    `variables` and `secrets` are environment variables for a command, and HTTP headers for a URL.
+    """
 
     command: list[str] = field(default_factory=list)
     url: str = ""
@@ -361,7 +364,7 @@ class Target:
     seconds: float = 60.0
     idle_seconds: float = 300.0
     inherited: dict[str, str | None] = field(default_factory=dict)
-    """The variables that a moved server got from its client. None means read at each start."""
+    """Variables that the server got from the client it was moved from. None: read at start."""
 
     @property
     def shown(self) -> str:
@@ -388,7 +391,7 @@ class Upstream:
     """The names of approved tools whose definitions have since changed."""
     uses_oauth: bool = False
     moved_from: list[dict[str, Any]] = field(default_factory=list)
-    """The entries in clients' settings that this upstream replaced, without their secrets."""
+    """The MCP server entries that this one replaced in clients' settings, without secrets."""
 
     @cached_property
     def actions(self) -> dict[str, Action]:

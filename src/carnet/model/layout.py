@@ -1,4 +1,4 @@
-"""Where things live in a vault. A memory's folder is its scope."""
+"""The layout of a vault: file paths, folder names, and the scope that each folder means."""
 
 import posixpath
 import re
@@ -12,7 +12,7 @@ from carnet.text.ids import PATTERN, is_id
 from carnet.text.plain import checked_label
 
 PERSONAL = "personal"
-"""The vault that every home has."""
+"""The name of the user's private vault, which always exists."""
 SETTINGS = "carnet.toml"
 CATALOG = "index.md"
 LOG = "log.md"
@@ -62,7 +62,10 @@ def _split(path: str) -> tuple[Scope, list[str]]:
 
 
 def claim(path: str, id: str) -> tuple[bool, int, str]:
-    """Rank files that share an id, alike on every machine. The lowest, named after it, keeps it."""
+    """Return a sort key that decides which of several files with the same id keeps that id.
+
+    The lowest wins: a file named after the id, then the shortest path. Every machine agrees.
+    """
     return not path.endswith(f"-{id}.md"), len(path), path
 
 
@@ -71,7 +74,10 @@ def scope_of(path: str) -> Scope:
 
 
 def topic_of(path: str, id: str) -> str:
-    """Return the folders between a memory's scope and its file, without id-sharding folders."""
+    """Return a memory's topic: the folders between its scope's folder and its file.
+
+    The one-character subfolders that a full folder is split into are left out.
+    """
     folders = _split(path)[1][:-1]
     for depth in range(min(len(folders) - 1, len(id)), 0, -1):
         if folders[-depth:] == list(id[:depth]):
@@ -114,7 +120,7 @@ def tombstone_of(path: str) -> str | None:
 
 
 def forwarding_note(id: str) -> str:
-    """Return the path of the personal vault's note of which shared vault a memory moved to."""
+    """Return the path of the personal vault's note that says which vault a memory moved to."""
     return f"{MOVED}/moved-{id}.md"
 
 
@@ -125,7 +131,7 @@ def sibling(path: str, id: str) -> str:
 
 
 def slug(text: str, fallback: str, limit: int = 48) -> str:
-    """A lower-case ASCII name, which every file system spells the same way."""
+    """Turn text into a short lower-case ASCII name that is safe on every file system."""
     plain = unicodedata.normalize("NFKD", text[:400].casefold())
     words = re.findall(r"[a-z0-9]+", re.sub(r"[\u0300-\u036f'’]", "", plain))
     name = "-".join(words)
@@ -164,7 +170,10 @@ def relative_parts(path: str, what: str) -> list[str]:
 
 
 def _encode_module(module: str) -> str:
-    """Encode a path as one reversible name, escaping capitals for case-blind file systems."""
+    """Encode a module's path as one folder name, reversibly.
+
+    Capitals are escaped too, for case-insensitive file systems.
+    """
 
     def escape(match: re.Match[str]) -> str:
         return "".join(f"%{byte:02x}" for byte in match[0].encode())

@@ -28,7 +28,10 @@ def linked_names(body: str) -> list[str]:
 
 
 def relinked(path: str, body: str, moves: Mapping[str, str], exists: Callable[[str], bool]) -> str:
-    """Return the body with its links updated for `moves`, which may include its own file."""
+    """Return a file's body with its links updated after files have moved.
+
+    `moves` maps old paths to new ones, and may include the file at `path` itself.
+    """
 
     def place(target: str) -> str | None:
         return moves.get(target) or (target if path in moves and exists(target) else None)
@@ -37,7 +40,10 @@ def relinked(path: str, body: str, moves: Mapping[str, str], exists: Callable[[s
 
 
 def redirected(path: str, new_path: str, body: str, place: Callable[[str], str | None]) -> str:
-    """Rewrite a body's links for `new_path`. `place` gives a target's new path, or None."""
+    """Return a file's body with its links rewritten to work from `new_path`.
+
+    `place` maps a link's target to its new path, or to None to leave the link alone.
+    """
 
     def rewrite(link: re.Match[str]) -> str:
         if not (target := _resolved(path, link)) or not (target := place(target)):

@@ -168,7 +168,10 @@ class Memory:
         return [value for listed in given for value in field.read(listed)][: field.most_read]
 
     def entries(self, field: str) -> list[Fields]:
-        """Return a field's mappings. As OKF allows, a single mapping counts as a list of one."""
+        """Return the mappings in a frontmatter field. A single mapping counts as a list of one.
+
+        The Open Knowledge Format (OKF) allows both forms.
+        """
         return [entry for entry in as_list(self.fields.get(field)) if isinstance(entry, dict)]
 
     def ids(self, field: str) -> list[str]:

@@ -14,7 +14,7 @@ SignIn = Callable[[str, str], None]
 
 @dataclass(frozen=True)
 class Shown:
-    """The memories that a form is about, with the versions and the files that its page showed."""
+    """The memories that a dashboard form acts on, with the versions and paths that it showed."""
 
     ids: Sequence[str]
     versions: Sequence[str] = ()
@@ -54,7 +54,7 @@ class Origin:
         return self.actor.startswith("human:")
 
     def require_person(self, action: str) -> None:
-        """Refuse an agent. `action` completes "Only a person can"."""
+        """Raise unless the caller is a person. `action` completes "Only a person can"."""
         if not self.is_human:
             where = " to do it in a terminal of their own" if self.is_command else ""
             raise CarnetError("policy", f"Only a person can {action}. Ask the user{where}.")

@@ -1,4 +1,4 @@
-"""The results that several packages share, and the pieces that replies are made of.
+"""The result types that several packages share, and the functions that print them.
 
 With `--json` a command prints a result's fields. In a reply, a memory's text is always indented
 under its own heading, so it cannot pass for another line.
@@ -40,7 +40,7 @@ class Result:
     """Remarks for the caller, such as that only keywords were searched."""
 
     def lines(self) -> Iterable[str]:
-        """Put the result into words, without its notes."""
+        """Yield the lines of text that show this result, without its notes."""
         raise NotImplementedError
 
 
@@ -77,7 +77,7 @@ class Entry:
     partial: bool = False
     """Whether `text` is only a part of the memory. `browse` shows the rest."""
     replaced: Mention | None = None
-    """The superseded memory whose wording the question matched."""
+    """The outdated memory that matched the question, if this one is shown in its place."""
     paths: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     pinned: bool = False
@@ -118,7 +118,7 @@ class Changed(Result):
     ids: list[str]
     paths: list[str]
     memories: list[Entry] = field(default_factory=list)
-    """When the status is `planned`: what would change."""
+    """The memories that would change, if the status is `planned` (a dry run)."""
 
     def lines(self) -> Iterable[str]:
         if self.status == "planned":
@@ -216,7 +216,7 @@ def entry_line(entry: Entry) -> str:
 
 
 class Placed(Protocol):
-    """A result that says where a memory is."""
+    """A result that gives a memory's scope, project, module and vault."""
 
     @property
     def scope(self) -> str: ...
@@ -274,7 +274,7 @@ def mention_lines(label: str, mentions: Iterable[Mention]) -> Iterable[str]:
 
 
 def fitting(lines: Iterable[str]) -> int:
-    """How many of the lines go on one page."""
+    """Return how many of the first lines fit on a page of `PAGE_BYTES`. The first always does."""
     room, count = PAGE_BYTES, 0
     for line in lines:
         room -= size(line) + 1

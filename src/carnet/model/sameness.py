@@ -191,7 +191,7 @@ def is_same_rule(one: str, other: str, cosine: float | None) -> bool:
 
 
 def adds_nothing_to(shown: str, rule: str, cosine: Callable[[], float | None]) -> bool:
-    """Whether a short rule says no more than one that is already shown.
+    """Whether the short `rule` says no more than `shown`, a rule that is already displayed.
 
     Embeddings alone cannot tell: "Keep comments brief" is closer to "Be brief" than "Keep answers
     short" is. `cosine` is called only if the words leave the answer open.
@@ -290,7 +290,7 @@ def _qualifies(heading: str) -> bool:
 
 
 def is_plain(memory: Memory) -> bool:
-    """Whether a memory has no heading, and no title but its own words or its file's name."""
+    """Whether a memory has no heading, and its title only repeats its text or its file name."""
     subject, file = subject_of(memory), PurePosixPath(next(iter(memory.sources), ""))
     is_file_name = folder_name(subject) == folder_name(file.stem) and not _qualifies(subject)
     return not split_heading(memory.content)[0] and (not subject or is_file_name)
@@ -349,7 +349,10 @@ def _is_moved(fronted: list[str], plain: list[str]) -> bool:
 
 
 def _is_typo(one: str, other: str) -> bool:
-    """Whether words differ by a typo. A new start (`unsafe`) or a digit changes the meaning."""
+    """Whether two words differ only by a typo.
+
+    A different first letter (`safe`, `unsafe`) or any digit makes it a change of meaning instead.
+    """
     one, other = one.casefold(), other.casefold()
     if one == other or not (one + other).isalpha() or one[0] != other[0]:
         return False
@@ -365,7 +368,10 @@ def rule_terms(text: str) -> frozenset[str]:
 
 
 def _put_first(text: str) -> frozenset[str]:
-    """Return the terms before "before", "over" or "then", as in "staging before production"."""
+    """Return a rule's terms that precede "before", "over" or "then", which give an order.
+
+    For "staging before production" that is "staging".
+    """
     first, *others = re.split(r" (?:before|over|then) ", text)
     return rule_terms(first if others else "")
 

@@ -1,4 +1,4 @@
-"""Which memories a session starts with, and in what order of authority."""
+"""Which memories are given to an agent at the start of a session, and in what order."""
 
 import re
 from enum import IntEnum
@@ -28,7 +28,7 @@ class Standing(IntEnum):
 
 
 def standing_of(memory: Memory) -> Standing | None:
-    """Return a memory's rank at session start, or None if it awaits a trigger or a question."""
+    """Return a memory's rank among those given at session start, or None if it is not one."""
     if memory.state != "current":
         return None
     if memory.is_on("pinned"):

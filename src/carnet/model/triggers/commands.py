@@ -27,7 +27,10 @@ def declared_command(pattern: str) -> Words:
 
 
 def begins_with(run: Words, wanted: Words) -> bool:
-    """Whether `run` starts with `wanted`. Options may be anywhere, and `-f` matches `--force`."""
+    """Whether the command `run` starts with the command `wanted`.
+
+    Options may be anywhere, and `-f` matches `--force`.
+    """
     waiting, options = _parted(wanted)
     for before, word in pairwise(("", *_without_run(run))):
         if not waiting or word.startswith("-"):

@@ -111,7 +111,10 @@ class Output:
             self.places.setdefault(word, []).append(position)
 
     def has(self, quote: Quote) -> bool:
-        """Whether the output has all of a short quote, or 4/5 of a long one, close together."""
+        """Whether this tool output contains the quoted error.
+
+        It needs all the words of a short quote, or 4/5 of a long one, in order and close together.
+        """
         if quote.is_exact:
             return quote.keys[0] in self.stretches
         rare = min(filter(None, map(self.places.get, quote.keys)), key=len, default=[])
@@ -151,9 +154,10 @@ def quoted_errors(text: str) -> tuple[Quote, ...]:
 
 
 def _stretches(text: str, quotes: Iterable[Quote]) -> Iterator[Quote]:
-    """Yield runs of words around a failure word, since people seldom put errors in quotes.
+    """Yield short phrases around words such as "denied", as errors that may be in the text.
 
-    Sentences with a delimited error are skipped: a part of that error would match other errors.
+    People seldom put errors in quotation marks. Sentences that have one of `quotes` are skipped,
+    since a part of that error would match other errors.
     """
     marked = {sentence_at(text, quote.start) for quote in quotes if len(quote.words) > 1}
     prose = "\n".join(" " * len(line) if in_code else line for line, in_code in marked_lines(text))
@@ -173,7 +177,7 @@ def _stretches(text: str, quotes: Iterable[Quote]) -> Iterator[Quote]:
 
 
 def _is_wording(sign: str) -> bool:
-    """Whether a failure word is likely part of an error message, not the writer's own prose."""
+    """Whether a word that signals failure is likely from an error message, not from prose."""
     return not re.fullmatch(r"errors?|exceptions?|fails?|failing", sign, re.IGNORECASE)
 
 

@@ -30,7 +30,10 @@ class Named(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def named_paths(text: str) -> tuple[Named, ...]:
-    """Find everything that looks like a path. Telling `and/or` from one needs the repository."""
+    """Return everything in a text that looks like a path, even `and/or`.
+
+    Only a look at the repository can show which of them are real.
+    """
     found: dict[str, Named] = {}
     text = _URL.sub(lambda url: " " * len(url[0]), text[:READ_CHARS])
     for token in _TOKEN.finditer(text):
