@@ -1,1 +1,1 @@
-"""What a home keeps on disk: vaults, the index, the archive, settings and records."""
+"""What Carnet keeps on disk: vaults, the index, archived conversations, settings and logs."""

@@ -1,4 +1,7 @@
-"""Responses that are too large or too binary for a reply, kept for a while on this machine."""
+"""Artifacts: responses of external tools that are too large or too binary for a reply.
+
+They are kept on this machine for a week, within a limit on their total size.
+"""
 
 import base64
 import json
@@ -17,7 +20,7 @@ MAX_TOTAL_BYTES = 200 * 1024 * 1024
 
 
 class Artifacts:
-    """A home's stored responses, each a data file and a JSON file that describes it."""
+    """The stored responses of external tools, each a data file and a JSON file describing it."""
 
     def __init__(self, home: Home) -> None:
         self._folder = home.artifacts

@@ -24,7 +24,7 @@ _GLANCE_SECONDS = 120
 _MOST_GLANCED = 20_000
 
 _glanced: dict[tuple[str, str], float] = {}
-"""For each actor and id, the time until which another listing need not be logged."""
+"""For each actor and memory id, the time until which listing it again is not logged."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class AuditFilter:
 
     @cached_property
     def beginnings(self) -> tuple[str, ...]:
-        """The id prefix as typed, and again with look-alike letters read as digits."""
+        """The `id` filter as typed, and again with letters that look like digits read as digits."""
         return (self.id.strip().lower(), typed_id(self.id)) if self.id.strip() else ()
 
     def holds(self, entry: dict[str, Any]) -> bool:
@@ -65,9 +65,9 @@ class Audit:
     def record(
         self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
     ) -> None:
-        """Append an entry, ignoring disk errors: a full disk must not stop a recall.
+        """Append an entry to the audit log, ignoring disk errors, which must not stop a recall.
 
-        A hub keeps a log for each vault, and needs `vault` where the ids are not memories'.
+        `vault` is for a hub, which keeps a log for each vault, when `ids` are not memories' ids.
         `change` is the id by which `undo` finds the write.
         """
         entry = {"at": format_time(now().replace(microsecond=0)), "by": by, "action": action}
@@ -83,12 +83,15 @@ class Audit:
                     self._roll_over()
 
     def mention(self, by: str, ids: Iterable[str]) -> None:
-        """Log the memories whose text was shown beside what was asked for."""
+        """Log that a reply showed these memories' text in addition to its main results."""
         if shown := list(dict.fromkeys(ids)):
             self.record(by, "mention", shown)
 
     def glance(self, by: str, ids: Iterable[str]) -> None:
-        """Log a list that is redrawn at each keystroke, skipping the ids logged lately."""
+        """Log that memories were listed, except those logged for this actor in the last 2 minutes.
+
+        This is for lists that are redrawn at each keystroke.
+        """
         moment = time.monotonic()
         if len(_glanced) > _MOST_GLANCED:
             _glanced.clear()
@@ -111,7 +114,7 @@ class Audit:
         return found[start : start + limit], len(found)
 
     def last_uses(self) -> dict[str, str]:
-        """Return the day of each id's last use. The key "" has the day the log begins."""
+        """Return the day of each memory's last use, by id. The key "" has the log's first day."""
         days: dict[str, str] = {}
         with suppress(OSError, ValueError, TypeError):
             days = dict(json.loads((self._home.state / "last-uses.json").read_bytes()))
@@ -140,7 +143,7 @@ def last_uses(days: dict[str, str], entries: Iterable[dict[str, Any]]) -> dict[s
 
 
 def _read(path: Path, clues: Sequence[bytes] = ()) -> Iterator[dict[str, Any]]:
-    """Yield a log file's entries, newest first. Given `clues`, skip lines that have none."""
+    """Yield a log file's entries, newest first. Given `clues`, only lines containing one count."""
     with suppress(FileNotFoundError):
         for line in reversed(path.read_bytes().splitlines()):
             if clues and not any(clue in line.lower() for clue in clues):

@@ -30,7 +30,7 @@ class ChangeTrackers:
 
     def __init__(self, *, watch: bool) -> None:
         self.watch = watch
-        """Whether to use file watchers, which pay only in a long-lived process."""
+        """Whether to use file watchers, which are worth their cost only in a long-lived process."""
         self._mutex = threading.Lock()
         self._index = 0
         self.latest = ChangeTracker(watch=watch)
@@ -66,7 +66,7 @@ class ChangeTracker:
         """Each vault's queued paths, with a token that is replaced if the file changes again."""
 
     def suspect(self, vault: str, paths: list[str]) -> None:
-        """Have the next `find_changes` check these paths."""
+        """Mark paths as possibly changed, so that the next `find_changes` checks them."""
         with self._mutex:
             self._suspects[vault].update(paths)
             self.is_complete = False
@@ -104,7 +104,10 @@ class ChangeTracker:
         return len(self._unread[vault])
 
     def next_batch(self, vault: str, most: int) -> dict[str, object]:
-        """Return queued paths. They stay queued until `note_read`, for other threads to wait on."""
+        """Return up to `most` of the changed paths that wait to be indexed.
+
+        They stay queued until `note_read`, so that other threads can wait for them.
+        """
         with self._mutex:
             return dict(islice(self._unread[vault].items(), most))
 
@@ -128,7 +131,7 @@ class ChangeTracker:
                 return watcher.changes()
             except OSError:
                 self._watchers.pop(vault.name).close()
-        # A watcher hears nothing of other machines' changes, and its markers would be synced.
+        # A watcher misses other machines' changes, and its marker files would be synced.
         if self._watches and vault.name not in self._remote and disk_of(vault.root) != "local":
             self._remote.add(vault.name)
         if self._watches and vault.name not in self._remote:
@@ -139,10 +142,10 @@ class ChangeTracker:
 
 
 class Watcher:
-    """Reports every change that was made before the call, or asks for a scan of the whole vault.
+    """A file watcher that reports every change in a vault, or else asks for a full scan.
 
-    Events come through a thread of the library's, which can lag on a busy machine. They come in
-    order, so the event for a marker file made just now proves that all earlier ones have arrived.
+    Events come through a `watchfiles` thread, which can lag on a busy machine. They come in order,
+    so the event for a marker file made just now proves that all earlier ones have arrived.
     """
 
     def __init__(self, root: Path, scratch: Path) -> None:
@@ -164,7 +167,7 @@ class Watcher:
         self.changes()
 
     def changes(self) -> set[str]:
-        """The files and folders touched since the last call. Raises OSError if it lost track."""
+        """Return the paths changed since the last call. Raises OSError if the watcher failed."""
         marker = self._scratch / f"marker-{os.urandom(6).hex()}"
         with suppress(OSError):
             marker.touch(exist_ok=False)

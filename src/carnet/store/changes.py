@@ -48,7 +48,7 @@ class RecordedChange:
 
 
 class Changes:
-    """One file for each change, named so that they sort by time."""
+    """The record of recent changes that `undo` reads: a file for each, named to sort by time."""
 
     def __init__(self, home: Home) -> None:
         self._folder = home.state / "changes"
@@ -61,14 +61,17 @@ class Changes:
         self._name, self._is_open, self.undoes = None, True, None
 
     def record(self, by: str, steps: Iterable[Step]) -> str | None:
-        """Add steps to the open change and return its id. None without `begin`, as on a hub."""
+        """Add file writes to the change that `begin` started, and return the change's id.
+
+        Returns None if `begin` was not called, as on a hub.
+        """
         if not self._is_open:
             return None
         self._name = self._name or self._new_name(time.time_ns())
         return self._append(self._name, by, steps, self.undoes)
 
     def record_apart(self, by: str, steps: Iterable[Step], nanoseconds: int) -> str | None:
-        """Record a separate change that was noticed late, and sort it at the given time."""
+        """Record a change that was noticed late, such as a manual edit, as of the given time."""
         return self._append(f"{nanoseconds:020}-{new_id()[:8]}", by, steps, None)
 
     def newest_first(self, id: str = "") -> Iterator[RecordedChange]:
@@ -82,7 +85,11 @@ class Changes:
             (self._folder / name).unlink(missing_ok=True)
 
     def erase(self, vault: str, absent: Callable[[set[str]], set[str]]) -> None:
-        """Blank all but the id in steps whose blobs were purged: a path quotes its memory."""
+        """Remove the path and hashes from each recorded file write whose contents were purged.
+
+        A path has to go because a memory's file is named after its text. `absent` returns those of
+        the given hashes that git no longer has.
+        """
         changes = {name: _read(self._folder / name) for name in self._names()}
         steps = [s for c in changes.values() if c for s in c.steps if s.vault == vault]
         gone = absent({sha for step in steps for sha in (step.before, step.after) if sha})
@@ -104,7 +111,7 @@ class Changes:
         return []
 
     def _append(self, name: str, by: str, steps: Iterable[Step], undoes: str | None) -> str | None:
-        # The change itself is safe by now, and must not be reported as failed.
+        # The vault's files are already written, so a failure to record that is ignored.
         with suppress(OSError):
             self._folder.mkdir(exist_ok=True)
             with (self._folder / name).open("a", encoding="utf-8") as file:

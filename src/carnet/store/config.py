@@ -42,7 +42,7 @@ class VaultConfig:
     kind: str = PERSONAL
     read_only: bool = False
     binding: bool = False
-    """Whether the user accepts this vault's binding rules."""
+    """Whether the user accepts this vault's binding rules, which override their own values."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Config:
     language_model: LanguageModelConfig | None = None
     start_budget: int = 900
     session_budget: int = 8000
-    """The token limit on unasked context after a session's start. Compaction resets it."""
+    """The most tokens that hooks add after a session's start. Compaction resets the count."""
     asks_for_lessons: bool = True
     conversations: ConversationsConfig = ConversationsConfig()
 
@@ -94,7 +94,7 @@ class Home:
 
     @cached_property
     def local(self) -> Path | None:
-        """The home's folder on a local disk, if the home is on a network disk or is synced."""
+        """A local folder for the cache and daemon, if the home is on a remote or synced disk."""
         with disk_errors():
             return make_local_folder(self.root)
 
@@ -104,12 +104,12 @@ class Home:
 
     @cached_property
     def locks(self) -> Path:
-        """The folder for lock files. A network home keeps them, to lock out other machines."""
+        """The folder for lock files. A home on a network disk holds them, for all its machines."""
         return self.local if self.local and disk_of(self.state) != "network" else self.state
 
     @cached_property
     def archive(self) -> Path:
-        """The archive's path. Once moved to a local disk, it stays there if the home moves."""
+        """The conversation archive's path. Once on a local disk, it stays if the home moves."""
         usual = self.state / "conversations"
         if self.local:
             self.create()
@@ -119,7 +119,10 @@ class Home:
         return (own if own.is_dir() else usual) / "archive.sqlite"
 
     def pin(self, id: str = "") -> None:
-        """Bind this object to the home with this id, or else to the first home it finds."""
+        """Remember the home's id, so that `has_moved` can tell if its folder is moved or replaced.
+
+        Without `id`, the id is read from the folder. An id that is already remembered is kept.
+        """
         self._pinned = self._pinned or id or home_id(str(self.root))
 
     @property
@@ -143,11 +146,11 @@ class Home:
             self.pin()
 
     def remedy(self, command: str) -> str:
-        """Return advice on how a user approves a capability here, or gives it a secret."""
+        """Return the words that tell a user how to run an approval or secret `command` here."""
         return f"run `carnet {command}` here"
 
     def read_state(self, name: str) -> dict[str, Any]:
-        """A JSON object under `state/`, or an empty one if there is none yet."""
+        """Read the JSON object in the file `state/<name>`, or return {} if the file is missing."""
         path = self.state / name
         try:
             return dict(json.loads(path.read_bytes()))
@@ -195,7 +198,7 @@ class Home:
         )
 
     def unknown_settings(self) -> list[str]:
-        """List unrecognised keys. They are no error, as a newer Carnet may share the file."""
+        """List the unknown keys in `config.toml`, which are allowed as a newer Carnet's."""
         keys = _dotted_keys(Settings.read(self.config_file).values)
         return [key for key in keys if not re.fullmatch(_HOME_KEYS, key.lower().replace("-", "_"))]
 
@@ -215,7 +218,7 @@ class Settings:
         return cls(str(path), path.read_bytes() if path.is_file() else b"")
 
     def get(self, key: str, kind: type) -> Any:
-        """The value of a dotted key, in any letter case, or None."""
+        """Return the setting with this dotted key, in any letter case, or None if it is not set."""
         value: Any = self.values
         names = key.lower().split(".")
         for depth, name in enumerate(names, 1):
@@ -259,7 +262,7 @@ def _parsed(data: bytes) -> dict[str, Any]:
 
 def _dotted_keys(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in table.items():
-        # No setting lies deeper than a vault's.
+        # The deepest settings are `vaults.NAME.KEY`.
         if isinstance(value, dict) and prefix.count(".") < 2:
             yield from _dotted_keys(value, f"{prefix}{name}.")
         else:
@@ -267,7 +270,7 @@ def _dotted_keys(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600, *, durable: bool = True) -> None:
-    """Give a file new contents, so that a reader or a crash finds either the old or the new."""
+    """Replace a file atomically, so that a reader or a crash finds the old or the new contents."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -332,7 +335,10 @@ def _host_name() -> str:
 
 
 def make_local_folder(root: Path) -> Path | None:
-    """The folder for a home's cache and daemon. None if they can stay in the home."""
+    """Create and return a local folder for the cache and daemon of a remote or synced home.
+
+    Returns None if the home is on a local disk, or no local folder can be made.
+    """
     if (made := local_folder(str(root))) or disk_of(root) == "local":
         return Path(made) if made else None
     for parent in (Path(own) for own in private_folders() if disk_of(own) == "local"):
@@ -347,15 +353,16 @@ def make_local_folder(root: Path) -> Path | None:
 
 
 def local_archive(home_id: str) -> Path:
-    """The archive's folder on a local disk, named by the home's id so that the home can move."""
+    """Return the conversation archive's local folder, named by home id so the home can move."""
     return Path(private_folders()[0], f"conversations-{home_id}")
 
 
 def bring_archive(usual: Path, local: Path) -> None:
     """Move the conversation archive to a local disk, if that is needed and possible.
 
-    Where locks reach other machines it stays, and is opened without a write-ahead log. It also
-    stays if the only local folders are ones that the system clears, since it is no cache.
+    On a network disk, whose locks reach other machines, the archive stays, and is opened without a
+    write-ahead log. It also stays if the only local folders are ones that the system clears, since
+    it cannot be rebuilt.
     """
     if (disk := disk_of(usual)) in ("local", "network") or disk_of(local) != "local":
         return

@@ -1,4 +1,7 @@
-"""The user's approvals and admissions, kept outside the vaults so no push can forge them."""
+"""The capabilities that the user has approved, and the flagged texts that agents may read.
+
+Both records are kept outside the vaults, so that no push can forge them.
+"""
 
 import hashlib
 import json
@@ -13,7 +16,7 @@ from carnet.text.concerns import UNMERGED, find_concerns, has_conflict_markers
 
 APPROVALS = "approvals.json"
 HELD = "_held"
-"""A field set only in the index: the memory counts as a draft here, whatever its file says."""
+"""The index-only field of a memory that awaits review here, whatever status its file has."""
 
 _ADMITTED = "admitted.json"
 
@@ -23,7 +26,7 @@ def digest_of(text: str) -> str:
 
 
 def void_approval(home: Home, capability: str, text: str | None) -> None:
-    """Void a capability's approval if its text has changed. Restoring the text does not undo it."""
+    """Cancel a capability's approval if its file's text has changed, even if it is changed back."""
     approvals = home.read_state(APPROVALS)
     if approvals.get(capability, {}).get("digest") not in (None, text and digest_of(text)):
         # Keep the origin, to warn if the same secret is later sent to another one.
@@ -32,9 +35,10 @@ def void_approval(home: Home, capability: str, text: str | None) -> None:
 
 
 def doubts(memory: Memory, policy: Policy | None) -> dict[str, str]:
-    """Return the reasons to hold a memory for review, by the digest of each offending text.
+    """Return the reasons to keep a memory from agents until it is reviewed.
 
-    `policy` is that of a shared vault, whose files anyone with push access may have written.
+    Each reason is keyed by the digest of the offending text. `policy` is that of a shared vault,
+    whose files anyone with push access may have written.
     """
     if memory.state not in ("current", "outdated"):
         return {}
@@ -54,7 +58,10 @@ def doubts(memory: Memory, policy: Policy | None) -> dict[str, str]:
 
 
 def held_unless_admitted(home: Home, memory: Memory, found: dict[str, str]) -> Memory:
-    """Return the memory as a draft, unless a person has admitted every text in `found`."""
+    """Return the memory as a draft to review, unless a person has allowed all its flagged texts.
+
+    `found` is the result of `doubts`: a reason for each flagged text, by the text's digest.
+    """
     admitted = home.read_state(_ADMITTED)
     reason = next((why for digest, why in found.items() if digest not in admitted), None)
     hold = {"status": "draft", "review": reason, HELD: True}
@@ -62,7 +69,10 @@ def held_unless_admitted(home: Home, memory: Memory, found: dict[str, str]) -> M
 
 
 def admit(home: Home, found: dict[str, str], *, withdraw: bool) -> None:
-    """Record that a person allows agents the texts in `found`, or withdraw that."""
+    """Record that a person lets agents read some flagged texts, or `withdraw` that permission.
+
+    `found` is the result of `doubts`, whose keys are the texts' digests.
+    """
     if found:
         known = home.read_state(_ADMITTED).keys()
         admitted = known - found.keys() if withdraw else known | found.keys()
@@ -70,7 +80,7 @@ def admit(home: Home, found: dict[str, str], *, withdraw: bool) -> None:
 
 
 def is_held(memory: Memory) -> bool:
-    """Whether the index treats a memory as a draft until a person here admits it."""
+    """Whether a memory has flagged text, and so counts as a draft until a person allows it."""
     return HELD in memory.fields and memory.state == "draft"
 
 

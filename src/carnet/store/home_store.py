@@ -1,4 +1,4 @@
-"""The store of one home. It keeps files, index and git in step, whoever changed the files."""
+"""The `Store` for one Carnet home. It keeps files, index and git in step, whoever edits them."""
 
 import math
 import os
@@ -44,19 +44,19 @@ _IDLE_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Hosting:
-    """What differs for a home that is a hub's mirror of one vault."""
+    """The extra settings of a store that holds a hub's working copy (mirror) of one vault."""
 
     custodian: Home
     """The home that keeps the vault's approvals and secrets, which must outlast the mirror."""
     first_number: int
-    """Where the index starts numbering its rows, so that it can be joined with other mirrors'."""
+    """The index's first row number, chosen so that its rows can be joined with other mirrors'."""
     cache_kilobytes: int
     writes: WriteMarker
     """The last-write marker that all connections to the mirror's index share."""
 
 
 class HomeStore(Store):
-    """One thread's access to a home. Several stores, like several processes, can share a home."""
+    """One thread's access to a home's vaults and index. Several stores can share a home."""
 
     def __init__(
         self,
@@ -69,15 +69,15 @@ class HomeStore(Store):
         super().__init__(home, loader, on_change)
         self.is_local = hosting is None
         self.has_lost_many = False
-        """Whether `refresh` found so many files gone that a commit may hold the deletions back."""
+        """Whether `refresh` found so many files deleted that a person may have to confirm that."""
         self.on_hand_edit: Callable[[Vault, str], list[str]] = lambda vault, path: []
-        """Called before a file that was changed from outside is indexed. Returns paths it wrote."""
+        """Called before a file edited outside Carnet is indexed. Returns the paths it wrote."""
         self._custodian = hosting.custodian if hosting else home
         self._trackers = trackers or ChangeTrackers(watch=False)
         self._tracker = self._trackers.latest
         self._locks = HomeLocks(home.locks)
         self._obstacle: Suspended | None = None
-        """Set while `saving` goes ahead without the lock, because its holder is suspended."""
+        """The error that `saving` ignored to go ahead without a lock whose holder is suspended."""
         self._opened: dict[str, Vault] = {}
         self.audit = Audit(home)
         self.database = Database(home.cache, self._exclusive)
@@ -120,7 +120,7 @@ class HomeStore(Store):
         return True
 
     def check_destination(self, origin: str) -> None:
-        """Allow every origin: on their own machine, a user's capabilities may call any."""
+        """Allow every HTTP origin: on a user's own machine, capabilities may call any host."""
 
     def configure_vault(self, name: str, how: VaultConfig | None) -> None:
         with self.writing():
@@ -184,7 +184,7 @@ class HomeStore(Store):
             raise
 
     def _index_checkout(self, vault: Vault, done: checkout.Checkout) -> None:
-        """Index a few checked-out files now. Leave many to `refresh`, which works in batches."""
+        """Index a checkout's files now if they are few, or else queue them for `refresh`."""
         paths = list(filter(is_indexed, done.paths))
         if len(paths) <= BATCH and self._tracker.is_complete:
             with self._locks.files.held():
@@ -304,7 +304,7 @@ class HomeStore(Store):
             # A clone that is yet to get its first files must not be given settings of its own.
             if journal.is_pending(vault) or vault.git.resolve("HEAD"):
                 vault.create()
-                # Add no second marker: the first one's position dates the edit by hand.
+                # Record `OUTSIDE` only once: its position in the journal dates the manual edit.
                 if not (
                     journal.is_pending(vault) and journal.OUTSIDE in journal.pending(vault).events
                 ):
@@ -341,7 +341,8 @@ def _needs_no_lock(vault: Vault, changes: list[Change]) -> bool:
     """Whether these changes are safe to write while a suspended process holds the lock.
 
     That process may later overwrite files that it has read. It has not read a new file, and a
-    correction holds by its own link even if the mark on the older memory is lost.
+    correction still supersedes the older memory by its own link, even if the edit to the older
+    memory's file is lost.
     """
     rewrites = {change.verb for change in changes if vault.scan(change.path)}
     return not vault.lacks_settings() and rewrites <= {"Deprecation", "Confirmation"}
@@ -363,7 +364,7 @@ def _log_steps(audit: Audit, by: str, steps: list[Step], change: str | None) -> 
 
 @contextmanager
 def embedding_alongside(store: Store) -> Iterator[None]:
-    """Embed in a second thread while the caller imports or indexes many files.
+    """Compute embeddings in a second thread while the caller imports or indexes many files.
 
     The thread takes the oldest sections and the store the newest, so they meet only at the end.
     """

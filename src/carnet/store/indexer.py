@@ -69,7 +69,10 @@ class Indexer:
     def read_changed(
         self, vault: Vault, tracker: ChangeTracker, deadline: float, is_written: Callable[[], bool]
     ) -> None:
-        """Index queued files. Wait for the lock, unless its holder is suspended or writing."""
+        """Index a vault's changed files in batches, until `deadline`.
+
+        Waits for the files lock, but gives up if its holder is suspended or `is_written()` is true.
+        """
         embeddings: Embeddings = {}
         lock = vault.files_lock
 
@@ -137,13 +140,13 @@ class Indexer:
                 self._files.put(vault.name, path, stamp, memory, problem, embeddings)
 
     def _twin(self, memory: Memory) -> Memory | None:
-        """The other file with this id, when a person has copied one."""
+        """Return another memory in the vault with the same id, as after a person copies a file."""
         same = self._files.with_id(memory.id)
         return next((m for m in same if m.vault == memory.vault and m.path != memory.path), None)
 
 
 def _read(vault: Vault, path: str) -> tuple[Memory | None, str | None]:
-    """Read a file as a memory, and return any problem with it instead of raising an error."""
+    """Read a vault's file, and return (its memory or None, a message on any problem or None)."""
     kind = kind_of(path)
     if kind == "stray":
         return None, "It is in no project's folder, so it has no scope. Move it."

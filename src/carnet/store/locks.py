@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.002
 
 
 class Suspended(CarnetError):
-    """A lock's holder is suspended, as by Ctrl-Z, so waiting for it would not help."""
+    """The error for a lock whose holder is suspended, as by Ctrl-Z, so that waiting is useless."""
 
 
 def wait_for(file: Path, attempt: Callable[[float], bool], patience: float) -> bool:
@@ -45,7 +45,7 @@ class Lock:
     """A lock between processes or threads, on a file. It is re-entrant for its holder."""
 
     def __init__(self, path: Path, queue: "Lock | None" = None) -> None:
-        """Make a lock. Waiters hold `queue`, so that the last holder cannot overtake them."""
+        """Make a lock on `path`. Waiters hold `queue`, so the last holder cannot overtake them."""
         self.path, self._queue = path, queue
         self._lock: BaseFileLock | None = None
         self._descriptor = -1
@@ -100,7 +100,7 @@ class Lock:
         )
 
     def descriptors(self) -> tuple[int, ...]:
-        """The file descriptors by which a child keeps the lock held if its parent is killed."""
+        """Return the descriptors for a child to inherit, so the lock outlives a killed parent."""
         return (self._descriptor,) if self.is_held else ()
 
     def _keep(self, descriptor: int) -> None:
@@ -122,7 +122,7 @@ class HomeLocks:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Take both locks."""
+        """Hold both the git lock and the files lock."""
         assert self.git.is_held or not self.files.is_held, "this order could deadlock"
         with self.git.held(), self.files.held():
             yield
@@ -139,11 +139,10 @@ class HomeLocks:
 
     @contextmanager
     def saving(self, needs_git: Callable[[], bool] = lambda: False) -> Iterator[None]:
-        """Take the files lock, and the git lock too if it is free.
+        """Hold the files lock, and the git lock too if it is free.
 
-        The git lock lets the holder repair what a crash left, and tells readers that a writer is
-        at work, whom they do not wait for. It is waited for only if `needs_git`, which is asked
-        with the files lock held.
+        The git lock lets its holder recover from a crash, and tells readers not to wait for this
+        write. It is waited for only if `needs_git()`, which is called with the files lock held.
         """
         with ExitStack() as stack:
             stack.enter_context(self.files.held())

@@ -1,4 +1,4 @@
-"""Warnings about problems that last until the user acts: in a vault, or with the language."""
+"""Warnings that last until the user acts: problems in a vault, and text that is not English."""
 
 import re
 import shlex
@@ -60,7 +60,7 @@ def held_deletions(vault: Vault) -> str | None:
 
 
 def moved_away(files: Files, personal: Vault, names: Iterable[str]) -> Iterator[str]:
-    """Yield warnings about memories moved, elsewhere, to shared vaults this machine lacks."""
+    """Yield warnings about memories that were moved to a shared vault that this machine lacks."""
     lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
     for path in files.stamps(PERSONAL, MOVED):
         if files.with_id(named_id(path) or "~"):
@@ -79,13 +79,13 @@ def moved_away(files: Files, personal: Vault, names: Iterable[str]) -> Iterator[
 
 
 def advice_on_question(store: "Store", question: str) -> list[str]:
-    """Suggest the multilingual model if the question is not in English and needs it."""
+    """Suggest the multilingual model if the query is not in English and the model is."""
     is_needed = _is_foreign(question) and _reads_english_only(store)
     return [f"The embedding model reads English. {_MULTILINGUAL_ADVICE}"] * is_needed
 
 
 def advice_on_vault(store: "Store") -> list[str]:
-    """Suggest the multilingual model if many recent memories are not in English and need it."""
+    """Suggest the multilingual model if many recent memories are not English and the model is."""
     newest = store.files.seen(Visibility(None, None), limit=_LANGUAGE_SAMPLE)
     foreign = sum(_is_foreign(memory.content[:600]) for memory in newest)
     is_needed = foreign > _FOREIGN_SHARE * len(newest) and _reads_english_only(store)

@@ -1,8 +1,11 @@
 """The user's registered programs and MCP servers, the running ones, and their leases.
 
-To start one, take a lease first, then check its approval and read its secrets. To withdraw an
-approval or a secret, do that first, then revoke the leases. However the two interleave, nothing
-is left running.
+A lease is a file that names the capability and secrets that a running program uses. Revoking the
+lease stops the program.
+
+To start a program, take a lease first, then check its approval and read its secrets. To withdraw an
+approval or a secret, do that first, then revoke the leases. However the two interleave, nothing is
+left running.
 """
 
 import json
@@ -51,7 +54,10 @@ class Programs:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Lock the registry for a whole read, change and save. This needs no store."""
+        """Lock the registry of programs and servers, to read, change and save it as one step.
+
+        The lock is the registry's own, so this needs no `Store`.
+        """
         with disk_errors():
             self._home.create()
             self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -62,7 +68,7 @@ class Programs:
         replace_file(self.file_of(upstream.name), json.dumps(asdict(upstream), indent=1).encode())
 
     def program_of(self, capability: str) -> Target | None:
-        """Return the program registered for a command, given its file's `vault/path`."""
+        """Return the program that a command capability runs, given its file's `vault/path`."""
         saved = self._home.read_state(_COMMANDS).get(capability)
         try:
             return _from_fields(Target, saved) if saved else None
@@ -190,7 +196,7 @@ class Lease:
     """A file that says which capability and secrets a process is using, so it can be revoked."""
 
     def __init__(self, home: Home, capability: str, secrets: Iterable[str], account: str) -> None:
-        """Take a lease. `capability` is an upstream's name or a command file's `vault/path`."""
+        """Create the lease file. `capability` is a server's name or a command's `vault/path`."""
         folder = home.state / _FOLDER
         folder.mkdir(mode=0o700, exist_ok=True)
         self.file = folder / f"{os.getpid()}-{os.urandom(8).hex()}{_HELD}"
@@ -204,7 +210,7 @@ class Lease:
         return is_gone if self._was_revoked is None else self._was_revoked
 
     def release(self) -> None:
-        """Give up the lease, once its processes have stopped. A second call does nothing."""
+        """Delete the lease file, once its processes have stopped. A second call does nothing."""
         self._was_revoked = self.is_revoked
         for file in (self.file, self.file.with_suffix(_REVOKED)):
             with suppress(OSError):
@@ -228,7 +234,7 @@ def _revoke(home: Home, need: str) -> None:
             if need in json.loads(file.read_bytes()):
                 files.replace(file, file.with_suffix(_REVOKED))
                 revoked.append(file.with_suffix(_REVOKED))
-    # A holder that is suspended never answers. Its program's supervisor stops that all the same.
+    # A suspended holder never releases its lease, but the supervisor still stops its program.
     deadline = time.monotonic() + _STOPPING_SECONDS
     while any(map(_is_awaited, revoked)) and time.monotonic() < deadline:
         time.sleep(0.01)

@@ -1,7 +1,9 @@
 """Checking files for secrets and private text before a write, indexing, a commit or a push.
 
-Only what a file adds is checked in full. Text that the vault held before these rules, or that its
-remote has, need pass only the basic rules, so that an upgrade hides nothing.
+Only what a file adds is checked in full. Text that was committed before the current rules first
+ran, or that the remote has, need pass only the basic rules, so that an upgrade hides nothing.
+
+The fingerprints by which the user's stored secrets are recognised are kept here too.
 """
 
 import json
@@ -40,7 +42,7 @@ class Finding(NamedTuple):
     kind: str
     value: str
     described: str
-    """The finding's kind and location, never its value."""
+    """A description for messages: the kind of secret and its location, never its value."""
 
     def refusal(self, where: str) -> CarnetError:
         advice = "Move that to a file outside the vault." if self.kind == PRIVATE else ADVICE
@@ -79,7 +81,7 @@ def private_findings(text: str) -> Iterator[Finding]:
 
 
 def for_the_index(text: str) -> str:
-    """Strip private spans from a file's text, so that agents never get any that were committed.
+    """Remove `<private>` spans from a file's text, so that agents never get a committed one.
 
     A tag that was never closed hides nothing here, since it may not have been meant as one.
     """
@@ -94,7 +96,7 @@ def _finding(secret: Secret, text: str) -> Finding:
 
 
 class History:
-    """The text in some commits and their ancestors, read from git only on demand."""
+    """The text of some commits and their ancestors, read on demand to see if a secret is old."""
 
     def __init__(self, git: Git, tips: Callable[[], Sequence[str | None]]) -> None:
         self._git = git
@@ -116,9 +118,9 @@ class History:
 
 
 def note_baseline(git: Git, scratch: Path) -> None:
-    """Record how far a vault's history goes, the first time that these rules run on it.
+    """Record where a vault's history stood when the current secret-screening rules first ran.
 
-    The record is the latest commit's time, which unlike its hash outlasts a purge.
+    The record is the latest commit's time, which unlike its hash survives a purge's rewrite.
     """
     if not (scratch / _BASELINE).exists() and git.folder.is_dir():
         with suppress(OSError, CarnetError):
@@ -137,7 +139,11 @@ def baseline(git: Git, scratch: Path) -> str | None:
 
 
 def first_new(git: Git, scratch: Path, path: str, text: str, known: Known) -> Finding | None:
-    """Return the first finding in a file's text or name that keeps it out of the index and git."""
+    """Return the first secret or private span that keeps a file out of the index and git.
+
+    `text` is the file's contents or its name. Except under the basic rules, a value passes if the
+    remote has it, or if it was committed before the current rules first ran.
+    """
     found = list(findings(text, known))
     if not found or not git.folder.is_dir():
         return next(iter(found), None)
@@ -155,7 +161,7 @@ def fingerprints(home: Home) -> Known:
 
 
 def is_fingerprinted(home: Home, label: str, value: str) -> bool:
-    """Whether `keep_fingerprints` would change nothing. This takes no slow hash."""
+    """Whether a secret's stored fingerprints seem to match `value`, without a slow hash."""
     kept, parts = _read(home).get(label, []), telling_parts(value)
     return len(kept) == len(parts) and all(map(Fingerprint.is_hinted, kept, parts))
 

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
 ITSELF = "carnet"
-"""The author of bookkeeping that nobody asked for, and that `undo` passes over."""
+"""The author name for Carnet's own housekeeping changes, which `undo` skips."""
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Store")
@@ -84,7 +84,7 @@ class Store(ABC):
         self.on_conversations: Callable[[], None] = lambda: None
         """Called when the archive has work that can be left to the background."""
         self.is_syncing: Callable[[Store], bool] = lambda _: False
-        """Starts a background sync if one is due, and says whether this process has one running."""
+        """A callback that starts a background sync if one is due, and returns whether one runs."""
 
     @property
     @abstractmethod
@@ -98,27 +98,30 @@ class Store(ABC):
 
     @abstractmethod
     def refresh(self, seconds: float = math.inf, *, to_read: bool = False) -> None:
-        """Index the files that were changed from outside. With `to_read`, wait for no writer."""
+        """Index the files that were changed outside this store, for at most `seconds`.
+
+        With `to_read`, do not wait for another process that is writing.
+        """
 
     @abstractmethod
     def complete(self, seconds: float = math.inf) -> bool:
-        """Refresh only if the index may lack whole files, and say whether it now has them all."""
+        """Call `refresh` if some files may not be indexed yet, and return whether all now are."""
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[None]:
-        """Keep all other writers and git out, while deciding on a change and making it."""
+        """Lock out all other writers and git, while the caller decides on a change and makes it."""
 
     @abstractmethod
     def saving(self) -> AbstractContextManager[None]:
-        """Like `writing`, for a change that only adds or rewrites files. It does not wait for git.
+        """Lock out other writers, without waiting for git, to add or rewrite files.
 
-        Do not commit or enter `writing` within it. If a suspended process has the lock, it goes
-        ahead without, and `save` then accepts only the changes that are safe beside that process.
+        Do not commit or enter `writing` within it. If a suspended process has the lock, the block
+        runs without it, and `save` then accepts only the changes that are safe beside that process.
         """
 
     @abstractmethod
     def running_git(self) -> AbstractContextManager[None]:
-        """Reserve git for this store. Others can still save, unless this is within `writing`."""
+        """Hold the git lock. Other stores can still save files, unless this is within `writing`."""
 
     @abstractmethod
     def save(
@@ -128,51 +131,56 @@ class Store(ABC):
 
     @abstractmethod
     def admit(self, memory: Memory, *, withdraw: bool = False) -> None:
-        """Record that a person has read this exact text of a held memory, and allows agents it."""
+        """Record that a person has reviewed a flagged memory, and lets agents read this exact text.
+
+        With `withdraw`, take that permission back.
+        """
 
     @abstractmethod
     def commit(self, only: Vault | None = None, deletions: Collection[str] = ()) -> None:
         """Commit whatever is saved but not committed, in one vault or in all.
 
-        `deletions` are paths whose deletion was held back, and that a person has now confirmed.
+        `deletions` are paths of files that were deleted outside Carnet in bulk, and whose deletion
+        a person has confirmed.
         """
 
     @abstractmethod
     def reconcile(self, vault: Vault, deletions: Collection[str] = ()) -> None:
-        """Commit after checking every file, since a user's git commands can change them unseen."""
+        """Commit a vault after checking every file, as a user's git commands can change any."""
 
     @abstractmethod
     def settle(self, vault: Vault) -> None:
-        """For a sync: commit, and make sure that a commit with the vault's settings exists."""
+        """Prepare a vault for a sync: commit it, and ensure that a commit has its settings file."""
 
     @abstractmethod
     def advance(self, vault: Vault, old: str | None, new: str) -> Checkout:
-        """For a sync: check out another commit. Call it after `commit`, holding the git lock."""
+        """Check out commit `new` in place of `old`. Call it after `commit`, with the git lock."""
 
     @abstractmethod
     def configure_vault(self, name: str, how: VaultConfig | None) -> None:
-        """Add a vault to the settings or change it there. None removes it."""
+        """Add or change a vault's entry in `config.toml`, or remove the entry if `how` is None."""
 
     def revision(
         self, memory: Memory, verb: str, fields: Fields, body: str | None = None
     ) -> Change:
-        """Build the change that sets a memory's fields. A hand-written file gains its id here."""
+        """Build the `Change` that sets a memory's fields, adding any id or type its file lacks."""
         text = self.vaults[self.writable(memory.vault)].read(memory.path)
         written = frontmatter.parse(text).fields
         required: Fields = {} if as_text(written.get("type")) else {"type": memory.type}
         if (given := as_text(written.get("id"))).lower() != memory.id:
             required |= {"id": memory.id} | ({"source_id": given} if given else {})
-        # The history that disowns an imported claim does not follow a file to another vault.
+        # Git history shows which confirmations an import merely copied. It does not follow a file
+        # to another vault, so write that into the file.
         required |= disowning_fields(memory, written)
         revised = frontmatter.revise(text, required | fields, body)
         return Change(memory.vault, memory.path, revised, verb, memory.id)
 
     def upstreams(self) -> dict[str, Upstream]:
-        """The MCP servers that the user has put behind Carnet, by name."""
+        """Return the MCP servers that the user has registered for agents to call, by name."""
         return self.programs.upstreams() if self.is_local else {}
 
     def capabilities(self) -> dict[str, Memory]:
-        """The capability files by name, or by `vault/name` where an upstream has that name."""
+        """Return the capability files by name, or `vault/name` if an MCP server has that name."""
         taken, files = self.upstreams(), self.files.capabilities().items()
         return {f"{file.vault}/{name}" if name in taken else name: file for name, file in files}
 
@@ -201,7 +209,7 @@ class Store(ABC):
 
     @abstractmethod
     def custodian(self, vault: str, purpose: Purpose = "look") -> Home:
-        """The home that keeps the approvals and secrets of a vault's capabilities.
+        """Return the home folder that stores the approvals and secrets of a vault's capabilities.
 
         Raises if the caller may not use the capabilities for this purpose.
         """
@@ -216,7 +224,10 @@ class Store(ABC):
 
     @abstractmethod
     def check_destination(self, origin: str) -> None:
-        """Raise if capabilities may not call this origin. Safe after the store is released."""
+        """Raise if capabilities may not call this HTTP origin.
+
+        It is safe to call after the store has been released.
+        """
 
     @property
     def vaults(self) -> dict[str, Vault]:
@@ -255,7 +266,10 @@ class Store(ABC):
 
     @abstractmethod
     def relate(self, seconds: float = math.inf) -> bool:
-        """Compare newly indexed memories with their neighbours. True if time ran out first."""
+        """Look for likely corrections between newly indexed memories and similar ones.
+
+        Returns True if `seconds` ran out before all were compared.
+        """
 
     def embedder(self) -> "Embedder | None":
         """Load the embedding model. None if it is turned off or unavailable."""
@@ -286,7 +300,10 @@ class Store(ABC):
         return sections.backlog(self.database)
 
     def embed_all(self, progress: Callable[[int, int], None]) -> bool:
-        """Work off the whole backlog, reporting (done, total). False if there is no model."""
+        """Embed every section that has no embedding, calling `progress(done, total)` on the way.
+
+        Returns False if there is no embedding model.
+        """
         if not self.embedder():
             return False
         total = sections.backlog(self.database)
@@ -298,7 +315,7 @@ class Store(ABC):
         return True
 
     def correcting(self, memories: Sequence[Memory]) -> list[list[Memory]]:
-        """For each given memory, the memories whose text suggests that they correct it."""
+        """Return for each given memory the memories whose text suggests that they correct it."""
         found = {(m.vault, m.id): self.files.linking_to(m.id, MAY_CORRECT) for m in memories}
         for vault, id, file in correcting_elsewhere(
             self.database, self.search, memories, by_meaning=not self.has_no_embedder

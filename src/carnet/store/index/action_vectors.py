@@ -1,4 +1,4 @@
-"""Embeddings of the texts that describe actions. One large API has thousands."""
+"""Cached embeddings of the descriptions of capabilities' actions. A large API has thousands."""
 
 import hashlib
 import itertools
@@ -19,7 +19,7 @@ _AT_ONCE = 16
 
 
 def keep_only(database: Database, texts: Collection[str]) -> Embedded:
-    """Return the stored embeddings of `texts`, queue the missing ones, and drop all others."""
+    """Return the cached embeddings of `texts`, queue the missing ones, and delete all others."""
     wanted = {_digest(text): text for text in texts}
     rows = database.rows("SELECT digest, vector, signs FROM action_vectors")
     if (held := {digest for digest, _, _ in rows}) != wanted.keys():

@@ -21,7 +21,10 @@ _ROWS_AT_ONCE = 8192
 
 
 def converted(weights: Path, config: dict[str, Any]) -> bytes:
-    """Return a serialised model that takes one text's `input_ids` and gives a vector per token."""
+    """Convert BERT weights to a serialised ONNX model from one text's `input_ids` to vectors.
+
+    The model gives one vector for each token.
+    """
     kind = config.get("model_type"), config.get("hidden_act", "gelu")
     if kind != ("bert", "gelu") or config.get("position_embedding_type", "absolute") != "absolute":
         raise ValueError("only a BERT can be converted, and it has no ONNX export")
@@ -92,7 +95,7 @@ class _GraphBuilder:
     def _node(
         self, operator: str, *inputs: str | NDArray[Any], domain: str = "", **attributes: Any
     ) -> str:
-        """Add a node, with a constant for each input that is an array. Return its output's name."""
+        """Add a node to the ONNX graph, and return its output's name. Arrays become constants."""
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
         output = f"v{len(self._graph.node)}"
         node = helper.make_node(operator, names, [output], domain=domain or None, **attributes)

@@ -40,7 +40,10 @@ class _Text(NamedTuple):
 
 
 def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool:
-    """Link likely corrections for a batch of the newest unchecked sections. False if none wait."""
+    """Compare a batch of new sections with similar ones, and link the likely corrections.
+
+    Returns False if no section was waiting to be compared.
+    """
     waiting = (
         f"SELECT n FROM sections WHERE NOT related AND embedded >= {by_meaning:d} ORDER BY n DESC"
     )
@@ -72,9 +75,10 @@ def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool
 def correcting_elsewhere(
     database: Database, search: Search, memories: Sequence[Memory], *, by_meaning: bool
 ) -> set[tuple[str, str, int]]:
-    """Return (vault, id, file number) for each memory that another vault's file may correct.
+    """Find which of these memories a memory in another vault may correct, on a hub.
 
-    No link is kept from one vault's index to another's, since their readers differ.
+    Returns the corrected memory's vault and id, with the row number of the correcting file. No such
+    link is stored in an index, since different users can read each vault.
     """
     found: set[tuple[str, str, int]] = set()
     for vault in {memory.vault for memory in memories} if len(database.parts) > 1 else ():
@@ -93,7 +97,7 @@ def correcting_elsewhere(
 def _close_pairs(
     search: Search, own: list[_Text], parts: list[Database], by_meaning: bool
 ) -> Iterator[tuple[_Text, _Text, float | None]]:
-    """Yield (older, newer, cosine) for each text and each of its close neighbours in `parts`."""
+    """Yield (older, newer, cosine) for each text and each similar text in the indexes `parts`."""
     said = [text.said for text in own]
     close = search.within(parts).closest_to_each(said, _CLOSE, by_meaning=by_meaning)
     numbers = json.dumps([n for found in close for n in found])
@@ -118,6 +122,9 @@ def _texts(parts: list[Database], condition: str, parameters: Sequence[object]) 
 
 
 def _of_one_import(older: _Text, newer: _Text) -> bool:
-    """Whether two texts came in one import. Readers ignore such links, so skipping saves time."""
+    """Whether two texts came in one import, so that neither can be a correction of the other.
+
+    Readers would ignore such a link, so skipping the pair only saves time.
+    """
     is_import = older.is_imported and newer.is_imported
     return is_import and newer.seconds - older.seconds < TOGETHER_SECONDS

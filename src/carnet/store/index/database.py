@@ -48,7 +48,7 @@ _OTHER_PYTHON = "Install Carnet with a Python that has one, such as a current re
 
 
 class DamagedIndex(Exception):
-    """The index holds something that Carnet never wrote."""
+    """The index is corrupt or was deleted, and has to be rebuilt from the vaults' files."""
 
 
 class IndexNotWritable(DamagedIndex):
@@ -56,7 +56,7 @@ class IndexNotWritable(DamagedIndex):
 
 
 class WriteMarker:
-    """A marker shared by connections to one index file. `latest` changes at each commit."""
+    """Lets connections to one index file notice each other's commits, which replace `latest`."""
 
     latest = object()
 
@@ -72,9 +72,9 @@ class Database:
         self._is_immutable = False
         """Whether the file is open in SQLite's immutable, read-only mode."""
         self._was_not_writable = False
-        """Whether the last fault was a `IndexNotWritable`."""
+        """Whether the last SQLite error was raised as `IndexNotWritable`."""
         self._insufficient_bytes: int | None = None
-        """While the index is in memory: the free bytes that were not enough."""
+        """The free disk space at which writing failed, or None unless the index is in memory."""
         self.cache_kilobytes = 24_000
         """The page cache's limit, enough for a large index's inner pages. It fills on demand."""
         self.first_number = 0
@@ -85,7 +85,7 @@ class Database:
 
     @property
     def parts(self) -> Collection["Database"]:
-        """The indexes to query for sections, words, vectors and triggers. One a vault on a hub."""
+        """The indexes to query for sections, words, vectors and triggers: on a hub, one a vault."""
         return (self,)
 
     def part(self, vault: str) -> "Database":
@@ -102,7 +102,7 @@ class Database:
         return 0 < n - self.first_number < NUMBERS
 
     def open(self) -> bool:
-        """Connect if need be. True when the connection is new, so nothing is known of it."""
+        """Connect to the index unless already connected. Return whether the connection is new."""
         if (
             self._insufficient_bytes is not None
             and self._room() > self._insufficient_bytes + _BYTES_TO_RETURN_TO_DISK
@@ -135,7 +135,7 @@ class Database:
             raise DamagedIndex("it was deleted while in use")
 
     def discard(self) -> None:
-        """Delete the index after a `DamagedIndex`. If it only lacked room, use a memory copy."""
+        """Delete the index after a `DamagedIndex`. If it was only unwritable, copy it to memory."""
         if self._was_not_writable:
             self._leave_the_disk()
             return
@@ -146,7 +146,7 @@ class Database:
                 self._delete()
 
     def is_sound(self) -> bool:
-        """Check the whole file, to learn which of several indexes raised `DamagedIndex`."""
+        """Whether the index file passes a full check, which shows which of several is damaged."""
         odd = (
             "SELECT 1 FROM memories WHERE NOT json_valid(fields) UNION ALL SELECT 1 FROM vectors"
             " WHERE length(vector) != (SELECT max(length(vector)) FROM vectors)"
@@ -277,7 +277,7 @@ class Database:
         self._insufficient_bytes, self._was_not_writable = self._room(), False
 
     def _open_copy(self) -> None:
-        """Copy the index into memory. The next refresh reads what it lacks from the vaults."""
+        """Copy the index into memory. The next refresh adds any missing files from the vaults."""
         copy = connected(":memory:")
         try:
             with suppress(CarnetError, DamagedIndex, *_ERRORS):

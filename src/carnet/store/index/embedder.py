@@ -45,7 +45,7 @@ _LAYOUT = 2
 # A section of prose fits, and attention's cost grows with the square of the length.
 _MAX_TOKENS = 384
 _LEAST_LEGIBILITY = 0.3
-# Some models put all vectors in one narrow cone. These unrelated texts show where it points.
+# Some models' vectors all point roughly one way. These unrelated texts show which way.
 _UNRELATED = (
     "The river froze early that winter",
     "Compile the kernel with debugging symbols",
@@ -76,10 +76,10 @@ class Embedding:
 
 @dataclass(frozen=True, eq=False)
 class QueryEmbedding:
-    """A question's unit vector, and a unit vector for each of its words.
+    """A search query's unit vector, and a unit vector for each of its words.
 
-    `legibility`, from 0 to 1, is how much of the question the model can read. It finds all
-    gibberish alike, and all text in a script that it was not trained on.
+    `legibility`, from 0 to 1, is how much of the query the model can read. To the model all
+    gibberish looks alike, and so does all text in a script that it was not trained on.
     """
 
     vector: NDArray[np.float32]
@@ -102,7 +102,7 @@ class _Word(NamedTuple):
 
 
 class Embedder:
-    """A loaded model, safe to share between threads. `identity` changes when the model does."""
+    """A loaded embedding model, safe to share between threads. `identity` is its fingerprint."""
 
     def __init__(self, folder: Path, version: str, traits: ModelTraits) -> None:
         # ONNX Runtime reads this once, as it loads.
@@ -146,7 +146,7 @@ class Embedder:
             self._centre()
 
     def embed(self, texts: Sequence[str]) -> list[Embedding]:
-        """Embed each text alone: a quantised model scales by its batch, which would shift it."""
+        """Embed texts one at a time, since a quantised model's output depends on the batch."""
         import numpy as np
 
         embeddings = []
@@ -159,7 +159,7 @@ class Embedder:
         return embeddings
 
     def anticipate(self, text: str) -> None:
-        """Begin on another core to embed a question that `embed_query` is about to be given."""
+        """Start embedding a query in another thread, for a later `embed_query` of the same text."""
         self._anticipated = {text: in_thread(lambda: self._embed_query(text))}
 
     def embed_query(self, text: str) -> QueryEmbedding:
@@ -167,7 +167,7 @@ class Embedder:
         return self.begin_query(text)()
 
     def begin_query(self, text: str) -> Callable[[], QueryEmbedding]:
-        """Return a function that gives a question's embedding, reusing an anticipated one."""
+        """Return a function that gives a query's embedding, reusing any work by `anticipate`."""
         return self._anticipated.pop(text, None) or (lambda: self._embed_query(text))
 
     def _embed_query(self, text: str) -> QueryEmbedding:
@@ -190,7 +190,7 @@ class Embedder:
         return _unit(states[0] if self._first_token else states.mean(axis=0))
 
     def _centre(self) -> None:
-        """Find the mean vector to subtract, so that one scale of cosines serves every model."""
+        """Compute the mean vector to subtract from embeddings, so all models' cosines compare."""
         import numpy as np
 
         for prefix in {self.traits.query_prefix, self.traits.passage_prefix}:
@@ -199,7 +199,10 @@ class Embedder:
             self._centres[prefix] = np.mean(pooled, axis=0)
 
     def _run(self, prefix: str, text: str) -> tuple[list[int], NDArray[np.float32]]:
-        """The text's token ids, and the model's vector for each. The prefix's are left out."""
+        """Run the model on `prefix + text`, and return the id and vector of each token of `text`.
+
+        The opening and closing special tokens are included.
+        """
         import numpy as np
 
         # Lone surrogates, which undecodable arguments leave behind, are not valid UTF-8.
@@ -220,7 +223,10 @@ class Embedder:
         return ids, states
 
     def _words(self, ids: list[int]) -> list[_Word]:
-        """The words that carry meaning, each with the positions of its pieces."""
+        """Group token ids into words, each with its tokens' positions.
+
+        Stop words are left out, unless the text has no other words.
+        """
         pieces = self._tokenizer.decode_tokens(ids)
         # WordPiece marks the pieces that continue a word; other tokenizers, those that start one.
         marks_starts = any(piece.startswith(("▁", "Ġ")) for piece in pieces)
@@ -238,7 +244,10 @@ class Embedder:
         return [word for word in words if word.text.lower() not in STOP_WORDS] or words
 
     def _legibility(self, ids: list[int], words: list[_Word]) -> float:
-        """The share of letters in words that the tokenizer did not have to spell out."""
+        """Return how much of a text the model can read, from 0 to 1.
+
+        That is the share of its letters in words that the tokenizer did not split into tiny pieces.
+        """
         has_unknown = not self._special.isdisjoint(ids[1:-1])
         legible = 0.0
         for text, pieces in words:
@@ -257,9 +266,9 @@ class Embedder:
 
 
 def load_embedder(name: str, cache: Path, *, download: bool) -> Embedder:
-    """Load the model in a local folder, or the one with this Hugging Face id.
+    """Load the embedding model in a local folder, or the one with this Hugging Face id.
 
-    `cache` holds only shortcuts, and may be missing, corrupt or unwritable.
+    `cache` only speeds up finding the model, and may be missing, corrupt or unwritable.
     """
     folder = Path(expanded(name))
     local = os.path.isdir(folder)

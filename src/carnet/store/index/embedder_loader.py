@@ -24,7 +24,7 @@ class EmbedderLoader:
 
     def __init__(self, cache: Path) -> None:
         self.absence = ""
-        """Why `load` last returned None."""
+        """The message that says why `load` last returned no model."""
         self.has_failed = False
         """Whether the last `load` found no model that works."""
         self._cache = cache
@@ -34,7 +34,7 @@ class EmbedderLoader:
         self._next_download = 0.0
 
     def load(self, name: str | None, *, download: bool = True) -> "Embedder | None":
-        """The model of this name (None for the default), or None if it is off or unavailable."""
+        """Load the named embedding model, or the default. None if it is off or unavailable."""
         if name and name.lower() == OFF:
             self.absence = "The embedding model is turned off."
             return None

@@ -1,4 +1,4 @@
-"""What the index knows of each file, and the memories read back from it."""
+"""The index's table of files: writing its rows, and looking up memories in it."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -21,17 +21,20 @@ from carnet.text.sections import SECTION_CHARS
 from carnet.text.terms import terms
 
 MAY_REPLACE, MAY_BE_REPLACED_BY = "may_replace", "may_be_replaced_by"
-"""The fields and links that record a possible replacement, on the newer or the older memory."""
+"""The fields by which one memory says that it may replace, or be replaced by, another."""
 MAY_CORRECT = "may_correct"
-"""The link for a guessed correction, from the newer memory. Scopes and verdicts can void it."""
+"""The relation from a newer memory to an older one that its text seems to correct.
+
+It is a guess, which the memories' scopes or a reviewer's decision can overrule.
+"""
 REVIEW_FIELDS = ("disputed", "conflict_of", "watch")
-"""The fields that put a current memory up for review."""
+"""The frontmatter fields that can make a current memory need review."""
 LINKS = ("supersedes", "related", "conflict_of", MAY_REPLACE, MAY_BE_REPLACED_BY)
 
 
 @dataclass(frozen=True)
 class Visibility:
-    """Which memories a caller can see."""
+    """A filter for the memories that a caller can see, by machine, project and type."""
 
     machine: str | None
     """The caller's machine. None matches the memories of every machine."""
@@ -155,7 +158,7 @@ class Files:
             self._database.run("UPDATE files SET stamp = '?' WHERE vault = ?", (vault,))
 
     def stamps(self, vault: str, path: str = "") -> dict[str, str]:
-        """The stamps of the files at or below a path, as they were when indexed."""
+        """Return the size-and-time stamp that each file at or below a path had when indexed."""
         select = "SELECT path, stamp FROM files WHERE vault = ?1"
         if not path:
             return dict(self._database.rows(select, (vault,)))
@@ -163,7 +166,7 @@ class Files:
         return dict(self._database.rows(f"{select} AND path = ?2 UNION ALL {below}", (vault, path)))
 
     def problems(self) -> list[tuple[str, str, str]]:
-        """Return the vault, path and message for each file that has a problem."""
+        """Return the vault, path and message of each file in which indexing found a problem."""
         return sorted(
             self._database.rows("SELECT vault, path, problem FROM files WHERE problem IS NOT NULL")
         )
@@ -200,7 +203,10 @@ class Files:
         return sorted(found, key=lambda memory: memory.path)
 
     def with_id(self, prefix: str) -> list[Memory]:
-        """Find memories by id prefix, or else handoffs, which can be forgotten and approved."""
+        """Find up to six memories whose id has this prefix, or if there are none, handoffs.
+
+        Handoffs are included because they can be forgotten and approved by id too.
+        """
         begins = "id >= ?1 AND id < ?1 || '~' LIMIT 6"
         return self._where(begins, (prefix,)) or self._others(
             f"+kind = 'handoff' AND {begins}", (prefix,)
@@ -214,11 +220,11 @@ class Files:
         return [memory for memory in self.with_fact(text) if is_same_text(memory.content, text)]
 
     def with_fact(self, text: str) -> list[Memory]:
-        """Find the memories that may state this text, under any heading or none."""
+        """Find the memories that may have this text, ignoring headings and the paths in links."""
         return self._where("fingerprint = ?", (fact_key(text),))
 
     def with_section(self, opening: str, visibility: Visibility) -> list[Memory]:
-        """Current memories of several sections, one of which begins with this text."""
+        """Find the long, current memories that have a section that begins with `opening`."""
         # Long words are rare ones, and the last may have been cut short.
         words = sorted(set(terms(opening[:300])[:-3]), key=len)[-4:]
         sql, parameters = visibility.condition()
@@ -241,7 +247,7 @@ class Files:
         return self._where("instr(lower(fields), ?)", (json.dumps(text)[1:-1].lower(),))
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Memory]:
-        """Return the memories with these row numbers, by number."""
+        """Return the memories with these row numbers in the `files` table, keyed by row number."""
         sql = (
             "SELECT vault, path, id, fields, body, superseded, n FROM memories"
             " WHERE n IN (SELECT value FROM json_each(?))"
@@ -258,7 +264,7 @@ class Files:
         return self._where(linking, (id, relation))
 
     def overriding(self, id: str) -> list[Memory]:
-        """The current memories that override this one somewhere. They are `related` to it too."""
+        """Find the current memories whose `overrides` field has this id. They are `related` too."""
         linking = "n IN (SELECT file FROM links WHERE target = ? AND relation = 'related')"
         marked = f"{linking} AND instr(fields, '\"overrides\"') AND {_IN_STATE['current']}"
         return [memory for memory in self._where(marked, (id,)) if id in memory.ids("overrides")]
@@ -287,7 +293,10 @@ class Files:
         return [n for n, date in rows if not span or span.holds(datetime.fromisoformat(f"{date}Z"))]
 
     def binding(self, visibility: Visibility, vaults: Sequence[str]) -> list[Memory]:
-        """Return the visible binding rules of these vaults, newest first."""
+        """Return these vaults' binding rules, which override a user's own values, newest first.
+
+        Only current memories that the caller can see are included.
+        """
         sql, parameters = visibility.condition()
         return self._where(
             f"vault IN (SELECT value FROM json_each(?)) AND {sql} AND {_IN_STATE['current']}"
@@ -298,7 +307,10 @@ class Files:
     def count_seen(
         self, visibility: Visibility, state: State = "current", among: list[int] | None = None
     ) -> int:
-        """Count visible memories by stored state: fast, and wrong only mid-correction."""
+        """Count the visible memories whose files have this state.
+
+        This is fast, but counts a superseded memory as current until its own file is updated.
+        """
         sql, parameters = _narrowed(visibility, among)
         count = f"SELECT count(*) FROM files WHERE {sql} AND +kind = 'memory' AND state = ?"
         return int(self._database.value(count, [*parameters, state]))
@@ -314,7 +326,7 @@ class Files:
         return {name for (name,) in rows}
 
     def folders(self) -> list[tuple[str, str, int]]:
-        """Vault, folder and count for each folder that holds current memories."""
+        """Return (vault, folder, number of current memories) for each folder that has any."""
         return self._database.rows("SELECT vault, folder, memories FROM folders WHERE memories")
 
     def _others(self, condition: str, parameters: Sequence[object]) -> list[Memory]:
@@ -349,6 +361,6 @@ _recent = lru_cache(maxsize=2048)(_memory)
 
 
 def is_marked(memory: Memory) -> bool:
-    """Whether a memory's own fields give a reason to review it."""
+    """Whether a memory's own fields call for review: it is a draft, or has `REVIEW_FIELDS`."""
     signs = memory.fields.keys() & REVIEW_FIELDS
     return memory.state == "draft" or (memory.state == "current" and bool(signs))

@@ -30,7 +30,7 @@ class JointIndex(Database):
         super().__init__(cache, nullcontext)
         self._parts = parts
         self._copied: dict[str, object] = {}
-        """For each vault that is not attached, the state of its index when it was copied."""
+        """For each vault whose rows are copied, its index's write marker at the last copy."""
         self._in_snapshot = False
         # A temporary file, which has no name and goes with the connection.
         self._connection = connected("")
@@ -48,7 +48,7 @@ class JointIndex(Database):
         return self._parts[vault]
 
     def use(self, parts: Mapping[str, Database]) -> None:
-        """Switch to other connections to the same index files."""
+        """Replace the connections to the vaults' indexes with others to the same files."""
         self._parts = parts
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
@@ -118,7 +118,10 @@ class JointIndex(Database):
 
 
 def _only_what_is_joined(action: int, table: str | None, *_: str | None) -> int:
-    """Deny ATTACH, and reads of unjoined tables, which SQLite would take from the first vault."""
+    """Authorise an SQLite action, unless it is ATTACH or a read of a table that is not joined.
+
+    SQLite would silently read such a table from the first vault's index alone.
+    """
     is_refused = action == sqlite3.SQLITE_ATTACH or (
         action == sqlite3.SQLITE_READ and table in _UNJOINED
     )

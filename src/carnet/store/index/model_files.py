@@ -26,7 +26,10 @@ class ModelUnavailable(Exception):
 
 
 def hub_folder(name: str, note: Path, *, download: bool) -> Path:
-    """Find or download a Hugging Face model. `note` caches its folder, to save a slow import."""
+    """Return the folder of a Hugging Face model, downloading the model if need be.
+
+    The file `note` caches the answer, which saves the slow import of `huggingface_hub`.
+    """
     noted = read_json(note)
     if isinstance(known := noted.get("folder"), str) and weights_in(Path(known)):
         return Path(known)
@@ -76,7 +79,10 @@ def _cached_folder(name: str) -> Path | None:
 
 
 def _converted(snapshot: Path) -> Path | None:
-    """Convert a snapshot to ONNX and return its folder, beside the Hugging Face cache for reuse."""
+    """Convert a downloaded model to ONNX, once, and return the converted model's folder.
+
+    That folder is beside the Hugging Face cache. Returns None if there are no weights to convert.
+    """
     if not all(os.path.isfile(snapshot / file) for file in (_CONFIG, _UNCONVERTED)):
         return None
     from huggingface_hub import cached_assets_path
@@ -115,7 +121,7 @@ def _download(name: str) -> Path:
         info = model_info(name, timeout=_PROBE_SECONDS)
         offered = {file.rfilename for file in info.siblings or ()}
         weights = next((file for file in WEIGHTS if file in offered), None)
-        # A publisher's own export has floats, and takes four times the memory.
+        # A publisher's own ONNX export is not quantised, and takes four times the memory.
         if weights != WEIGHTS[0] and offered >= {_CONFIG, _UNCONVERTED}:
             config = read_json(Path(hf_hub_download(name, _CONFIG)))
             weights = _UNCONVERTED if config.get("model_type") == "bert" else weights
@@ -138,7 +144,7 @@ def _download(name: str) -> Path:
 
 
 def weights_in(folder: Path) -> Path | None:
-    """The preferred weights file, if the folder holds a whole model."""
+    """Return the best ONNX weights file in a model's folder, or None if the model is incomplete."""
     if not os.path.isfile(folder / TOKENIZER):
         return None
     return next((folder / file for file in WEIGHTS if os.path.isfile(folder / file)), None)

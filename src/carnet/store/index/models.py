@@ -13,7 +13,7 @@ class ModelTraits(NamedTuple):
 
     strong: float = 0.29
     weak: float = 0.23
-    """The closeness thresholds for a strong and a weak match, in an index of 100 sections."""
+    """The least similarity for a `strong` and a `weak` match, in an index of 100 sections."""
     query_prefix: str = ""
     passage_prefix: str = ""
     is_multilingual: bool = False

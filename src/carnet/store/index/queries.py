@@ -1,4 +1,4 @@
-"""Look-ups in the index for browsing, delivery and review, which read no memory's text."""
+"""SQL queries on the index for browsing, for review, and for choosing what hooks deliver."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -88,7 +88,7 @@ class MemoryListing:
         self._others = _others(filters)
 
     def having(self, words: str) -> None:
-        """Keep only the memories with all these words, of which the last may be half typed."""
+        """Narrow the listing to memories with all these words. The last word may be a prefix."""
         wanted = query_terms(words)[:_MOST_TERMS] or ["?"]
         if self._state in ("current", "outdated"):
             holding = (
@@ -126,7 +126,7 @@ class MemoryListing:
         return self._database.rows(found, [json.dumps(list(ids)), *given])
 
     def newest(self, start: int, limit: int, total: int) -> list[int]:
-        """Return one page of row numbers, newest first. `total` is the result of `count`."""
+        """Return one page of the memories' row numbers, newest first. `total` is from `count`."""
         if not total:
             return []
         sql, given = self._where(by_folder=total < _FEW)
@@ -186,9 +186,10 @@ def _joined(conditions: Sequence[Condition]) -> Condition:
 def triggered_by(
     database: Database, keys: Iterable[str], visibility: Visibility, *, rarer_than: int = 0
 ) -> set[int]:
-    """Find the newest files for each trigger key, so that a common key crowds out no other.
+    """Return the row numbers of the memories that these file, command or error keys trigger.
 
-    If `rarer_than` is set, a key with that many memories or more is skipped as too common.
+    Each key has its own limit, newest first, so that a common key crowds out no other. If
+    `rarer_than` is set, a key with that many memories or more is skipped as too common.
     """
     known = database.rows_of_parts(
         "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM cues WHERE cues.key = value)",
@@ -206,7 +207,7 @@ def triggered_by(
 def containing_phrases(
     database: Database, phrases: Iterable[str], visibility: Visibility
 ) -> set[int]:
-    """Return the file numbers of current memories with any phrase's words next to each other."""
+    """Return the row numbers of the current memories that contain any of these phrases."""
     sequences = [words for phrase in phrases if (words := terms(phrase[:200]))]
     seen, parameters = visibility.condition()
     sql = (
@@ -221,7 +222,11 @@ def containing_phrases(
 
 
 def standing(database: Database, visibility: Visibility, folder: str, most: int) -> list[int]:
-    """List session-start memories by rank, then newest: `most` project ones and `most` global."""
+    """Return the row numbers of the memories to give an agent when a session starts in `folder`.
+
+    There are up to `most` of the project's and then up to `most` global ones, each ordered by rank
+    and then newest first.
+    """
     seen, parameters = visibility.condition()
     sql = (
         f"SELECT n FROM files WHERE standing = ? AND {seen} AND {_COVERS_FOLDER}"
@@ -257,7 +262,10 @@ def latest(database: Database) -> int:
 
 
 def arrived(database: Database, since: int) -> list[tuple[str, str, str | None]]:
-    """Return id, time and author of the session-start files indexed after file number `since`."""
+    """List what has been indexed since row number `since` and belongs in a session's start.
+
+    Returns the id, time of last write and author of each such memory or handoff.
+    """
     return database.rows(
         "SELECT id, touched, json_extract(fields, '$.generated.by') FROM files WHERE n > ?"
         " AND (+standing NOT NULL OR +kind = 'handoff' OR instr(fields, '\"binding\"'))",
@@ -266,7 +274,10 @@ def arrived(database: Database, since: int) -> list[tuple[str, str, str | None]]
 
 
 def revisions(database: Database, ids: Iterable[str]) -> dict[str, str]:
-    """Return for each id a digest that changes with its file, or with any that may replace it."""
+    """Return a digest for each memory id, which changes when that memory's file changes.
+
+    It also changes with any file that may replace the memory, is related to it or shares its key.
+    """
     rows = database.rows(
         "SELECT id, group_concat(stamp || ' ' || coalesce(("
         "  SELECT group_concat(other.stamp) FROM links CROSS JOIN files AS other ON other.n = file"
@@ -315,9 +326,9 @@ def possibly_corrected_by(database: Database, ids: Collection[str]) -> list[str]
 def review_candidates(
     database: Database, now: str, idle_since: str, used: Collection[str], most: int
 ) -> tuple[list[int], bool]:
-    """Return the numbers of the files to review, and whether the list is complete.
+    """Return the row numbers of the memories that may need review, and whether that is all.
 
-    Each kind of reason gives at most `most` files, or all of them for -1.
+    Each reason for review gives at most `most` memories, or all of them for -1.
     """
     queries: list[tuple[str, tuple[str, ...]]] = [(sql, ()) for sql in _REVIEW_QUERIES]
     queries += [

@@ -1,4 +1,4 @@
-"""The index's tables. It is a cache: a change here takes a new version, never a migration."""
+"""The index's tables. The index is a cache, so a change needs a new `VERSION`, not a migration."""
 
 VERSION = 6
 

@@ -45,7 +45,7 @@ _TAIL = 0.25
 
 @dataclass(frozen=True)
 class Question:
-    """A query, with how many of the index's `sections` hold each of its terms."""
+    """A search query, with the index's number of `sections` and how many contain each term."""
 
     text: str
     frequencies: dict[str, int]
@@ -58,7 +58,7 @@ class Question:
 
     @cached_property
     def word_rarities(self) -> NDArray[np.float32]:
-        """How rare each word of the embedding is."""
+        """The inverse document frequency of each word in the query's embedding."""
         import numpy as np
 
         words = self.embedding.words if self.embedding else []
@@ -69,22 +69,25 @@ class Question:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A section that might answer. `cosine` and `tokens` are None until it is embedded."""
+    """A section that may match a query. `cosine` and `tokens` are None until it is embedded."""
 
     terms: list[str]
     cosine: float | None
     tokens: bytes | None
     focused: float | None = None
-    """The cosine with rare words weighted most. It affects rank, and `cosine` sets strength."""
+    """The cosine with the query's rare words weighted most. It affects rank, but not strength."""
     whole: float | None = None
-    """The cosine with the whole question, stop words included, which finds paraphrases."""
+    """The cosine with the whole query, stop words included, which finds paraphrases."""
     blandness: float = 0.0
-    """How much closer than average this section is to the others, and so to any like question."""
+    """How much more than average the section resembles the other candidates. It lowers the rank.
+
+    Such a generic section would be close to any query on the topic.
+    """
 
 
 @dataclass(frozen=True)
 class Match:
-    """A candidate's score, and the two kinds of evidence behind it."""
+    """How well a section matches a query: overall, and by meaning and keywords separately."""
 
     score: float
     strength: Strength
@@ -104,7 +107,7 @@ class _Evidence:
 
 
 def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
-    """Judge each candidate, in the order given."""
+    """Score each candidate section against the query, and return the matches in the same order."""
     if not candidates:
         return []
     evidence = _evidence_for(question, candidates)
@@ -133,12 +136,15 @@ def score(question: Question, candidates: Sequence[Candidate]) -> list[Match]:
 
 
 def dated(score: float, fit: float) -> float:
-    """Return a score raised by how well its date fits a time that the question names."""
+    """Return a memory's score, raised by how well its date fits a time that the query names."""
     return score * (1 + _DATE_BONUS * fit)
 
 
 def _closeness_thresholds(question: Question) -> tuple[float, float]:
-    """Return the strong and weak thresholds, which rise with index size as chance matches do."""
+    """Return the least similarity for a strong and for a weak match.
+
+    Both rise with the size of the index, since a larger one has closer matches by chance.
+    """
     traits = question.embedding.traits if question.embedding else ModelTraits()
     decades = math.log10(max(question.sections, 1) / 100)
     # That rise is steep over the first few sections, then flattens.
@@ -179,7 +185,7 @@ def _evidence_for(question: Question, candidates: Sequence[Candidate]) -> list[_
             meaning = _meaning(candidate.focused or candidate.cosine, alignment)
             closeness = (3 * candidate.cosine + alignment) / 4 * min(1.0, legibility + 0.25)
         else:
-            # What sections with these keywords typically get, so that both kinds rank together.
+            # Estimate the meaning score from the keywords, to rank with the embedded sections.
             meaning = _meaning(0.25 + 0.4 * keywords, 0.25 + 0.5 * keywords) if held else 0.0
         if closeness is not None:
             total = _rank(candidate, alignment) + _KEYWORD_WEIGHT * keywords
@@ -216,7 +222,7 @@ def _rarity(frequency: int, sections: int) -> float:
 
 
 def term_weights(question: Question) -> dict[str, float]:
-    """Each term's share of the question's total rarity."""
+    """Return each query term's weight: its inverse document frequency, scaled to a sum of 1."""
     rarities = {
         term: _rarity(frequency, question.sections)
         for term, frequency in question.frequencies.items()
@@ -237,14 +243,20 @@ def _saturated(term: str, section: list[str], mean_length: float) -> float:
 
 
 def _quoted_share(phrase: list[str], section: list[str]) -> float:
-    """How much of a section the question repeats word for word, stop words included."""
+    """Return the share of a section's words that the query quotes, if it has the whole query.
+
+    The words must be in the same order, stop words included. Otherwise the share is 0.
+    """
     if phrase and phrase[0] in section and f" {' '.join(phrase)} " in f" {' '.join(section)} ":
         return len(phrase) / len(section)
     return 0.0
 
 
 def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[float]:
-    """How well each candidate's closest words match the question's, rare words counting most."""
+    """Return for each section how well its words match the query's words in meaning.
+
+    Each query word is paired with the section's closest word, and rare words count most.
+    """
     embedding = question.embedding
     if embedding is None or not embedding.words:
         return [0.0] * len(candidates)
@@ -275,5 +287,5 @@ def _alignments(question: Question, candidates: Sequence[Candidate]) -> list[flo
 
 
 def _document_frequency(word: str, question: Question) -> int:
-    """How many sections hold a word as the model's tokenizer cut it. Unknown ones count as rare."""
+    """Return how many sections contain a word of the query, or 0 if that was not looked up."""
     return min((question.frequencies.get(term, 0) for term in terms(word)), default=0)

@@ -42,7 +42,7 @@ class Section(NamedTuple):
 
 
 class LoadedVectors:
-    """One index's vectors, for all the threads of a process."""
+    """A cache of one index's vectors in memory, shared by all the threads of a process."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
@@ -67,14 +67,17 @@ class LoadedVectors:
 
 
 class Lookup:
-    """The queries that a search runs on one index: for shelves, words and vectors."""
+    """The low-level queries that a search runs on one index: filters, keywords and vectors."""
 
     def __init__(self, database: Database, loaded: Callable[[], LoadedVectors]) -> None:
         self.database = database
         self._loaded = loaded
 
     def shelves(self, visibility: Visibility) -> tuple[list[int], list[int]]:
-        """Return the visible shelf numbers: for current memories, and for superseded ones."""
+        """Return the shelves that a caller can see: those of current memories, and the others.
+
+        A shelf is the number of one combination of vault, project, machine, type and state.
+        """
         sql, parameters = visibility.condition()
         rows = self.database.rows(f"SELECT n, state FROM shelves WHERE {sql}", parameters)
         current = [n for n, state in rows if state == "current"]
@@ -90,7 +93,7 @@ class Lookup:
     def matching(
         self, terms: list[str], shelves: list[int], most: int, only: list[int] | None
     ) -> list[int]:
-        """The sections that have any of the terms, best first."""
+        """Return the numbers of the sections that contain any of the terms, best first by BM25."""
         # Sorted first, so that only the best few sections have to be read for their shelf.
         rows = self.database.rows(
             "SELECT n FROM (SELECT rowid AS found FROM words WHERE words MATCH ?"
@@ -124,14 +127,17 @@ class Lookup:
         return [n for (n,) in self.database.rows(sql, (json.dumps(files),))]
 
     def vectors(self, model: str, width: int) -> tuple["Vectors", int]:
-        """Return the index's loaded vectors, and how many of them this connection sees."""
+        """Return the index's vectors in memory, and how many of them this connection can see."""
         vectors = self._loaded().of(model, width)
         return vectors, vectors.catch_up(self.database)
 
     def closest_to_each(
         self, wanted: list[tuple[bytes, list[list[int]]]], most: int, least: float
     ) -> list[list[dict[int, float]]]:
-        """For each vector, find the `most` closest sections in each group of shelves."""
+        """For each vector, find the `most` closest sections under each of its filters.
+
+        A filter is a list of row numbers in `shelves`. Each result maps section numbers to cosines.
+        """
         model = self.database.value("SELECT model FROM totals")
         vectors, count = self.vectors(model, len(wanted[0][0]))
         sql = "SELECT section FROM vectors WHERE section IN (SELECT value FROM json_each(?))"
@@ -170,7 +176,7 @@ class Hit:
 
 
 def cosine(one: bytes | None, other: bytes | None) -> float | None:
-    """How close two stored vectors are, if both texts have one."""
+    """Return the cosine of two stored vectors, or None if one is missing or their sizes differ."""
     if not one or not other or len(one) != len(other):
         return None
     from carnet.store.index import vectors
@@ -220,11 +226,10 @@ class Search:
         past: bool,
         among: list[int] | None = None,
     ) -> list[Hit]:
-        """The memories that match, best first, each with its best section.
+        """Return the memories that match a query, best first, each with its best section.
 
-        Superseded memories have their own quota, small unless `past` is set, so that a
-        long history cannot crowd out the present. `among` has the numbers of the only files
-        to consider.
+        Superseded memories have their own quota, small unless `past` is set, so that they cannot
+        crowd out current ones. `among` has the row numbers of the only files to consider.
         """
         depth = max(1, limit / 20)
         current, outdated = self._shelves(visibility)
@@ -282,7 +287,11 @@ class Search:
     def closest_to_each(
         self, texts: Sequence[TextToCompare], least: float, *, by_meaning: bool
     ) -> list[dict[int, float | None]]:
-        """Find a few sections near each text, in any scope. Cosines are `least` or more."""
+        """For each text, find a few similar sections in any project, as {section number: cosine}.
+
+        Cosines are at least `least`. Without `by_meaning`, the search is by keywords and they are
+        None.
+        """
         everywhere = self._shelves(Visibility(None, None))[0]
         groups = {}
         for project in {text.project for text in texts}:
@@ -364,7 +373,7 @@ class Search:
     def _by_meaning(
         self, scans: _Scans, groups: list[tuple[_Shelves, int]], rows: dict[int, Section]
     ) -> dict[int, float]:
-        """Add the nearest sections to `rows`, and return the cosines of all that are embedded."""
+        """Add the sections nearest to the query to `rows`. Return each embedded row's cosine."""
         while True:
             nearest: set[int] = set()
             for shelves, most in groups:
@@ -386,7 +395,7 @@ class Search:
         return dict(zip(stored, cosines(vector, list(stored.values())), strict=True))
 
     def _by_date(self, query: str, best: _Best) -> _Best:
-        """Return rescored matches for the memories from a time that the question names."""
+        """Return raised scores for the matches that date from a time that the query names."""
         if not (periods := named_periods(query)):
             return {}
         sql = "SELECT n, date FROM files WHERE n IN (SELECT value FROM json_each(?))"

@@ -24,7 +24,7 @@ log = logging.getLogger("carnet")
 
 
 class StoredEmbedding(NamedTuple):
-    """An embedding as the index keeps it."""
+    """A text's embedding as the index stores it: the int8 vector, and its words' sign bits."""
 
     model: str
     vector: bytes
@@ -49,7 +49,7 @@ def quantise(vector: "NDArray[np.float32]") -> bytes:
 
 
 def passages(memory: Memory) -> list[str]:
-    """The texts to embed for a memory."""
+    """Return the texts to embed for a memory: each section, with its title and headings."""
     return [context + text for _, context, text in _sections(memory)]
 
 
@@ -101,7 +101,7 @@ def embeddings_at(database: Database, memory: Memory) -> Embeddings:
 
 
 def use_model(database: Database, identity: str) -> None:
-    """Forget the embeddings of any other model: vectors of two models cannot be compared."""
+    """Delete the index's embeddings if another model made them: they cannot be compared."""
     with_other = "SELECT model != ? FROM totals"
     if database.value(with_other, (identity,)):
         with database.transaction():
@@ -129,7 +129,10 @@ def has_backlog_over(database: Database, count: int) -> bool:
 def embed_some(
     database: Database, embedder: "Embedder", most: int = 32, *, oldest: bool = False
 ) -> int:
-    """Embed the newest sections that have no embedding yet, and say how many there were."""
+    """Embed up to `most` sections that have no embedding yet, and return how many it embedded.
+
+    The newest come first, unless `oldest` is set.
+    """
     rows = database.rows(
         "SELECT n, context || text FROM sections WHERE NOT embedded"
         f" ORDER BY n {'ASC' if oldest else 'DESC'} LIMIT ?",
@@ -144,7 +147,10 @@ def embed_some(
 
 
 def _sections(memory: Memory) -> Iterator[tuple[str, str, str]]:
-    """Each section's heading, the words that put it in context, and its text."""
+    """Yield (heading, context, text) for each section of a memory.
+
+    The context is the title, headings and description that are indexed along with the text.
+    """
     for position, section in enumerate(split_sections(memory.content)):
         opens_with_title = position == 0 and memory.title == title_of(section.text)
         names = ["" if opens_with_title else memory.title[:200], *section.headings]
@@ -152,7 +158,8 @@ def _sections(memory: Memory) -> Iterator[tuple[str, str, str]]:
             names.append(memory.text("description")[:400])
         context = "".join(f"{name}\n" for name in dict.fromkeys(names) if name)
         yield (section.headings[-1] if section.headings else ""), context, section.text
-    # Each searched value is its own section, to match undiluted. It has no text to show.
+    # Each value of a searchable list field is a section of its own, so that the memory's text does
+    # not dilute its match. Such a section has no text to show.
     for field in LISTS.values():
         for words in memory.values(field.key)[-field.most :] if field.is_searched else ():
             yield "", words[:300], ""

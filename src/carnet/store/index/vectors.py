@@ -15,14 +15,14 @@ _SHORTLIST = 160
 
 
 class Scan(NamedTuple):
-    """How close one vector is to each stored vector, and the row numbers of the closest."""
+    """One vector's similarity to every vector in an index, and the rows of the most similar."""
 
     vectors: "Vectors"
     vector: bytes
     closeness: NDArray[np.float32]
     closest: NDArray[np.intp]
     wanted: NDArray[np.bool_] | None = None
-    """Which rows may be chosen. None for all."""
+    """A mask of the rows that the search may return. None allows all."""
 
     def among(self, sections: list[int]) -> "Scan":
         wanted = self.vectors.rows_of(sections, len(self.closeness))
@@ -30,7 +30,10 @@ class Scan(NamedTuple):
 
 
 class Vectors:
-    """An index's vectors in memory. Thread-safe: each thread reads its snapshot's `count` rows."""
+    """An index's vectors in memory, shared between threads.
+
+    Rows are only appended, and each thread reads the first `count`, which its SQLite snapshot has.
+    """
 
     def __init__(self, model: str, width: int) -> None:
         self.model = model
@@ -75,7 +78,10 @@ class Vectors:
         return Scan(self, vector, closeness, _best(closeness, _SHORTLIST))
 
     def nearest(self, scan: Scan, shelves: Collection[int], most: int) -> dict[int, float]:
-        """Return the `most` sections on these shelves nearest to the vector, with closeness."""
+        """Return the `most` sections nearest to a scan's vector, each with its similarity.
+
+        Only sections whose row in the `shelves` table is listed are considered.
+        """
         closeness, closest, count = scan.closeness, scan.closest, len(scan.closeness)
         # The closest of all usually hold enough, which saves looking at every row's shelf.
         inside = closest[np.isin(self._shelves[closest], list(shelves), kind="table")]
@@ -87,7 +93,10 @@ class Vectors:
     def closest(
         self, vector: bytes, count: int, groups: Sequence[list[int]], most: int, least: float
     ) -> list[dict[int, float]]:
-        """For each group of shelves, return its `most` closest sections with their cosines."""
+        """Return the `most` sections closest to a vector, with cosines, for each of `groups`.
+
+        A group is a filter: a list of row numbers in the `shelves` table.
+        """
         if not count:
             return [{} for _ in groups]
         one = _unpack([vector], len(vector))
@@ -102,7 +111,7 @@ class Vectors:
         return np.isin(self._sections[:count], sections)
 
     def drop_removed(self, database: Database, count: int, suspects: Collection[int]) -> None:
-        """Stop offering sections that were deleted. When many were, look for all of them."""
+        """Exclude deleted sections from searches. Given many `suspects`, check every section."""
         sections = self._sections[:count]
         if len(suspects) > 10:
             live = [section for (section,) in database.rows("SELECT section FROM vectors")]
@@ -134,7 +143,10 @@ def cosines(vector: bytes, others: Sequence[bytes]) -> list[float]:
 
 
 def likenesses(asked: Sequence[NDArray[np.float32]], stored: Sequence[bytes]) -> list[list[float]]:
-    """For each stored vector: its cosine with each unit vector, and then its blandness."""
+    """Return for each stored vector its cosine with each of `asked`, and then its blandness.
+
+    Blandness is how much more than average a vector resembles the other stored vectors.
+    """
     many = _unpack(stored, len(asked[0]))
     units = many * _scales(many)[:, None]
     columns = units @ np.stack([*asked, units.mean(axis=0)], axis=1)

@@ -51,7 +51,10 @@ def catalog_page(folder: str, subfolders: Iterable[str], memories: Sequence[Memo
 
 
 def log_page(earlier_pages: Iterable[str], events: Sequence[Event]) -> str:
-    """Build the log from the newest entries of pages and events. Commit messages keep the rest."""
+    """Build the change log page from earlier versions of it and new events.
+
+    Only the newest entries are kept, since commit messages have the rest.
+    """
     entries = {
         (at[:10], at[11:19], f"* **{verb}**: {what} by {_escape(by)} at {at[11:19]}Z")
         for at, verb, what, by in summarise(events)
@@ -66,7 +69,7 @@ def log_page(earlier_pages: Iterable[str], events: Sequence[Event]) -> str:
 
 
 def typed_into(page: str) -> str:
-    """The lines of a generated page that Carnet did not write."""
+    """Return the lines that a person added to a generated catalog or log page."""
     return "\n".join(
         line for line in page.split("\n") if not _GENERATED_LINE.fullmatch(line.strip())
     )
@@ -84,7 +87,10 @@ def log_entries(page: str) -> set[tuple[str, str, str]]:
 
 
 def summarise(events: Sequence[Event]) -> list[tuple[str, str, str, str]]:
-    """Return each event's time, verb, subject and actor. Many of one kind become one count."""
+    """Return (time, verb, memory id, actor) for each change, for the log or a commit message.
+
+    More than 50 changes with one verb and actor become one entry, with a count for the id.
+    """
     counts = Counter((event.verb, event.by) for event in events)
     lines = {}
     for at, verb, id, by, _ in events:
@@ -107,7 +113,10 @@ def _escape(text: str) -> str:
 def write_pages(
     vault: Vault, changed: Iterable[str], listing: Listing, events: Sequence[Event]
 ) -> list[str]:
-    """Write the catalogs of the folders above these paths, and the log. Returns their paths."""
+    """Rewrite the change log, and the catalog page of each folder above the changed paths.
+
+    Returns the pages' paths.
+    """
     folders = {
         "/".join(names[:depth])
         for names in (vault.spelled(path).split("/") for path in changed)
@@ -139,7 +148,7 @@ def write_pages(
 
 
 def generated_text(vault: Vault, path: str) -> str | None:
-    """A generated page's text ("" if there is none yet), or None if a person's is in its place."""
+    """Read a generated page. Return "" if it is missing, or None if a person's file is there."""
     try:
         text = vault.read(path)
     except FileNotFoundError:

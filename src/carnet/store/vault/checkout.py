@@ -38,7 +38,10 @@ _WRITTEN_AT_ONCE = 500
 
 
 class Overtaken(Exception):
-    """A save got in a checkout's way, so nothing changed. Commit and merge again in `writing`."""
+    """The error for a checkout that conflicts with a save made since the last commit.
+
+    No file was changed. Commit and merge again, inside `Store.writing`.
+    """
 
 
 @dataclass
@@ -68,7 +71,10 @@ def has_files_to_write(vault: Vault) -> bool:
 
 
 def check_out(vault: Vault, old: str | None, new: str) -> Checkout:
-    """Check out `new` after a commit. Raises `Overtaken` if a later save is in the way."""
+    """Update a vault's files from commit `old` to `new`. Commit pending changes first.
+
+    Raises `Overtaken` if a save since that commit conflicts with the checkout.
+    """
     changes, may_be_overtaken = difference(vault.git, old, new), not vault.files_lock.is_held
     with vault.files_lock.held():
         if may_be_overtaken and journal.is_pending(vault):
@@ -151,7 +157,7 @@ def _record(
 
 
 def unwritten(vault: Vault, missing: Mapping[str, Blob]) -> dict[str, str]:
-    """Return the missing files that no checkout would have written here, each with the reason."""
+    """Return those of the `missing` files that a checkout skips on this machine, with reasons."""
     large = oversize(vault.git, (blob.sha for blob in missing.values()))
     reasons = {
         path: _objection(path, blob, large) or vault.obstacle(path)
@@ -163,7 +169,10 @@ def unwritten(vault: Vault, missing: Mapping[str, Blob]) -> dict[str, str]:
 def _arrival(
     vault: Vault, path: str, before: Blob | None, data: bytes, done: Checkout
 ) -> dict[str, bytes]:
-    """Return the files to write for an incoming version, so that no local edit is lost."""
+    """Return the files to write when a checkout brings a new version of `path`.
+
+    They include a conflict copy if the file on disk was edited, so that no local edit is lost.
+    """
     here = _on_disk(vault, path)
     if here == data:
         return {}

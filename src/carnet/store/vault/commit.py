@@ -54,7 +54,7 @@ def commit_pending(
     by: str,
     agreed: Collection[str] = (),
 ) -> Commit:
-    """Commit the journal's changes. Call it in `running_git`, with the vault on its branch.
+    """Commit a vault's pending changes. Call it in `running_git`, with the vault on its branch.
 
     `by` is credited with what was changed outside Carnet. `is_known` says whether an id still has
     a file, and `agreed` has the paths whose deletion a person has confirmed.
@@ -138,7 +138,10 @@ def commit_pending(
 
 
 def _respelled(vault: Vault, paths: set[str]) -> set[str]:
-    """Return the paths to stage, spelled as on disk, or git would keep a file under each case."""
+    """Return the paths to stage as the disk spells them, and unstage their other spellings.
+
+    On a disk that ignores case, git would otherwise keep one file under several names.
+    """
     known = vault.git.paths("ls-files", "-z")
     spellings = Counter(map(fold_path, {*known, *paths}))
     paths = paths | {path for path in known if spellings[fold_path(path)] > 1}
@@ -175,7 +178,11 @@ def _not_deleted(
     is_known: Callable[[str], bool],
     agreed: Collection[str],
 ) -> dict[str, Blob]:
-    """Return the files that are missing from disk but must stay in git."""
+    """Return the files that are missing from disk, but whose deletion must not be committed.
+
+    They are purge tombstones (which this restores), files that a checkout skips on this machine,
+    and bulk deletions that a person has yet to confirm.
+    """
     missing = deletions.committed_by_hand(vault)
     missing |= {p: old for p, (old, new) in staged.items() if old and not new and p not in own}
     # Without its tombstone, a purged memory could come back from a machine that was offline.
@@ -187,7 +194,7 @@ def _not_deleted(
 
 
 def _passing_versions(vault: Vault, pending: Pending, staged: Difference) -> dict[str, list[bytes]]:
-    """Return each file's interim versions, which are in neither the last commit nor this one."""
+    """Return the versions of each file that were saved and then replaced between two commits."""
     passing = {}
     for path, versions in pending.versions.items():
         known = {blob.sha for blob in staged.get(path, ()) if blob}

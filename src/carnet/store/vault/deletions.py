@@ -1,4 +1,7 @@
-"""Holding back deletions made outside Carnet, since more than a handful is likely an accident."""
+"""Keeping bulk deletions made outside Carnet out of git until a person confirms them.
+
+Deleting more than a handful of files is likely an accident.
+"""
 
 import json
 import os
@@ -27,7 +30,7 @@ def is_holding(vault: Vault) -> bool:
 
 
 def held(vault: Vault) -> dict[str, Blob]:
-    """The deletions that wait for a person. Git and the other machines still have these files."""
+    """Return the deleted files that stay in git until a person confirms their deletion."""
     return _still_missing(vault, _HELD)
 
 
@@ -56,9 +59,10 @@ def hold(
     is_known: Callable[[str], bool],
     agreed: Collection[str],
 ) -> dict[str, Blob]:
-    """Record and return the missing files that must stay in git. A moved file is not missing.
+    """Record and return the deleted files that stay in git until a person confirms the deletion.
 
-    Recent deletions count too, and go back into git once there are too many.
+    That applies once more than `HANDFUL` are gone. Recently committed deletions count too, and then
+    go back into git. A moved file does not count.
     """
     recent = _recently_committed(vault)
     arrived = {new.sha for path, (_, new) in staged.items() if new and kind_of(path)}

@@ -35,16 +35,16 @@ class Vault:
         self.home = home
         self.root = home.vault_root(name)
         self.disk = disk.long_path(self.root)
-        """The root in the form for file access. Do not show it or pass it to git."""
+        """The vault's folder as a Windows long path, for file access but not for display or git."""
         self.git = Git(self.root, locks.git)
         self.files_lock = locks.files
-        """Code within `running_git` takes this lock for the moments when no file may change."""
+        """The home's files lock, which code in `running_git` takes while no file may change."""
         self.sync_lock = Lock(home.locks / f"sync-{name}.lock")
         """The lock held for a whole sync or purge. Take it before the home's locks."""
         self.scratch = self.git.folder / "carnet"
         """The folder for working files. It is on the vault's file system, and never committed."""
         self.purge_marker = self.scratch / "purging"
-        """A file that exists from before a purge begins or arrives until all traces are erased."""
+        """A marker file that exists while a purge, made here or synced in, has traces to erase."""
 
     def create(self) -> None:
         self.create_repository()
@@ -69,7 +69,7 @@ class Vault:
         return os.path.exists(f"{self.root}/{TOMBSTONES}/{id}")
 
     def obstacle(self, path: str) -> str | None:
-        """Why no file can be written at this path, if none can."""
+        """Return the reason that no file can be written at this path, or None if one can."""
         try:
             file = self._inside(path)
             # Since Python 3.14, `is_symlink` and `is_dir` keep quiet about a path that is too long.
@@ -93,7 +93,7 @@ class Vault:
         note_baseline(self.git, self.scratch)
 
     def spelled(self, path: str) -> str:
-        """Return a path's spelling for the index and git, where the disk ignores case."""
+        """Return a path in the letter case that it has on disk, which the index and git use."""
         return disk.disk_spelling(self.disk, path)
 
     def stamps(self, path: str = "") -> dict[str, str]:
@@ -105,9 +105,10 @@ class Vault:
         }
 
     def scan(self, path: str = "") -> dict[str, str]:
-        """Return a stamp for each non-hidden file at or below a path, "" if it is not regular.
+        """Return a size-and-time stamp for each non-hidden file at or below a path.
 
-        Every command does this for the whole vault, so the loop is kept minimal.
+        The stamp is "" if the file is not a regular one. Every command scans the whole vault, so
+        the loop is kept minimal.
         """
         found, folders = {}, []
         with _if_there(), suppress(CarnetError):
@@ -136,7 +137,7 @@ class Vault:
         return decode(self.read_bytes(path))
 
     def committable(self, path: str) -> bytes | None:
-        """A file's contents, unless it is missing or must not reach git."""
+        """Return a file's contents, or None if unreadable or it adds a secret or private text."""
         try:
             self.read_screened(path)
             return self.read_bytes(path)
@@ -164,7 +165,7 @@ class Vault:
             raise found.refusal(f"{where}'s name")
 
     def is_fit(self, path: str, text: str) -> bool:
-        """Whether a version of a file passes the screen, which one committed by hand may not."""
+        """Whether a version of a file adds no secret or private text, as a manual commit might."""
         return not first_new(self.git, self.scratch, path, text, fingerprints(self.home))
 
     def read_bytes(self, path: str) -> bytes:
@@ -182,7 +183,7 @@ class Vault:
         All are written out before any is put in place, so a full disk changes nothing.
         """
         targets = {self._inside(path): content for path, content in files.items()}
-        # Not every writer has the lock, so no two may share a name.
+        # Not every writer has the lock, so each names its temporary files at random.
         batch = os.urandom(4).hex()
         drafts = {target: self.scratch / f"{batch}-{n}.tmp" for n, target in enumerate(targets)}
         changed_folders = set()
@@ -210,7 +211,7 @@ class Vault:
         disk.flush_folders(changed_folders)
 
     def _last_settings(self) -> bytes | None:
-        """Return the last committed settings, since defaults would wipe a team's policy."""
+        """Return the last committed settings file, since defaults would wipe a team's policy."""
         commits = self.git.text("rev-list", "-20", "HEAD", "--", SETTINGS, may_fail=True).split()
         found = (
             self.git.run("cat-file", "blob", f"{c}:{SETTINGS}", may_fail=True) for c in commits
@@ -257,7 +258,7 @@ def check_format(settings: Settings) -> None:
 
 @contextmanager
 def _if_there() -> Iterator[None]:
-    """Ignore a missing path, or one too long for this machine, which another may have committed."""
+    """Suppress the error for a missing path, or a too-long one that another machine committed."""
     try:
         yield
     except OSError as error:

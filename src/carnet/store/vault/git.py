@@ -102,13 +102,16 @@ def run_git(
 
 
 def checked_version(cwd: Path) -> str:
-    """Check and return git's version. Too slow for every write: for new vaults, sync, `doctor`."""
+    """Return git's version, or raise if it is too old.
+
+    This is too slow for every write, so only creating a vault, sync and `doctor` call it.
+    """
     require_git(said := run_git(["--version"], cwd).stdout.decode(errors="replace").strip())
     return said
 
 
 def listed(paths: Iterable[str]) -> bytes:
-    """Paths as git reads them with `-z`."""
+    """Join paths with NUL bytes, as input for a git command with `-z`."""
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
@@ -168,7 +171,7 @@ class Git:
         return os.fsdecode(self.run(*arguments, input=input, may_fail=may_fail)).strip()
 
     def paths(self, *arguments: str) -> list[str]:
-        """The paths that a command lists with `-z`."""
+        """Run a git command that has `-z`, and return the paths that it prints."""
         return os.fsdecode(self.run(*arguments)).split("\0")[:-1]
 
     def resolve(self, name: str) -> str | None:
@@ -178,7 +181,7 @@ class Git:
         return self.text("merge-base", earlier, later, may_fail=True) == earlier
 
     def stage(self, paths: Iterable[str]) -> None:
-        """Make git's index match these files, whether they exist or not, ignored or not."""
+        """Stage these paths as they are on disk, including deleted and ignored files."""
         self.run(
             "update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed(paths)
         )
@@ -218,7 +221,10 @@ class Git:
 
 
 def detour(git: Git) -> str | None:
-    """Say how a vault is off its branch and how to return, or None. Usually starts no git."""
+    """Return a message if a vault is off its main branch or in a merge or rebase, or else None.
+
+    The message says how to get back. The check usually starts no git process.
+    """
     try:
         names, head = os.listdir(git.folder), (git.folder / "HEAD").read_bytes()
     except OSError:

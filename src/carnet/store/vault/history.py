@@ -1,4 +1,4 @@
-"""What a vault's files used to hold, read from git."""
+"""Reading earlier versions of a vault's files from its git history."""
 
 import os
 import re
@@ -74,7 +74,7 @@ def everywhere(git: Git, kinds: str) -> list[Revision]:
 
 
 def named_id(path: str) -> str | None:
-    """The id in a file's name, which is all that most look-ups need to read."""
+    """Return the memory id in a file's name, or None. Most look-ups then need not read the file."""
     return named[1] if (named := _NAMED.search(path)) else None
 
 

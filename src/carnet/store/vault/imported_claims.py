@@ -30,13 +30,20 @@ _INTERIM = "--grep=^Keep earlier versions$"
 
 
 class ImportedClaims:
-    """A reader of one vault's history. It runs git only for an imported memory naming a person."""
+    """Finds, in a vault's git history, the authors and confirmations that an import only copied.
+
+    It runs git only for an imported memory that names a person.
+    """
 
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
 
     def disowned(self, memory: Memory) -> Memory:
-        """Return the memory with its source's claims renamed, as today's import stores them."""
+        """Return an imported memory without the author and confirmations that its source claimed.
+
+        They move from `generated` and `verified` to `source_generated` and `source_verified`, where
+        a new import stores them.
+        """
         if "imported" not in memory.fields or not is_by_a_person(memory):
             return memory
         from_source, fields = self._from_source(memory), dict(memory.fields)
@@ -52,7 +59,7 @@ class ImportedClaims:
         return replace(memory, fields=fields)
 
     def _from_source(self, memory: Memory) -> set[str]:
-        """Return the keys of the claims that first appear in a version of an automatic import."""
+        """Return a key for each author or confirmation that an automatic import gave a memory."""
         seen, found = set[str](), set[str]()
         for data, is_automatic in self._versions(memory):
             if version := as_memory(memory.vault, memory.path, data):
@@ -96,7 +103,7 @@ class ImportedClaims:
         return self._imports("human:.*")
 
     def _imports(self, actor: str) -> dict[str | None, set[str]]:
-        """By memory id, the commits with an import by this actor that changed the memory's file."""
+        """Return, by memory id, the commits in which an import by `actor` wrote that memory."""
         commits: dict[str | None, set[str]] = {}
         for revision in revisions(self._vault.git, f"--grep=^Import .* by {actor}$", kinds="AM"):
             commits.setdefault(named_id(revision.path), set()).add(revision.commit)
@@ -116,7 +123,7 @@ class ImportedClaims:
 
 
 def _was_just_imported(memory: Memory, data: bytes | None, committed: datetime) -> bool:
-    """Whether an import made this version from a note, and did not restore it from an export."""
+    """Whether a version of a memory was newly imported from a note, not restored from an export."""
     version = as_memory(memory.vault, memory.path, data)
     if not version or version.by != IMPORTER:
         return False
@@ -129,7 +136,10 @@ def _was_just_imported(memory: Memory, data: bytes | None, committed: datetime) 
 
 
 def disowning_fields(memory: Memory, written: Fields) -> Fields:
-    """Return the fields that make a file say what `ImportedClaims.disowned` read from it."""
+    """Return the frontmatter fields to write so that a file agrees with `ImportedClaims.disowned`.
+
+    `memory` is that method's result, and `written` the file's present fields.
+    """
     return {
         field: memory.fields.get(field)
         for name in ("verified", "generated")

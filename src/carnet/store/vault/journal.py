@@ -41,7 +41,7 @@ class Pending:
 
 
 def stale(catalog: str) -> Event:
-    """Return an event that has a catalog page rewritten, though no file beside it changed."""
+    """Return a journal event that makes the next commit regenerate this catalog page."""
     return Event("", "", "", "", catalog)
 
 
@@ -113,7 +113,10 @@ def has_detour(vault: Vault) -> bool:
 
 
 def bring_back(vault: Vault) -> list[str]:
-    """Restore missing files that were saved off the branch. Call it once the vault is back."""
+    """Restore files that were saved while git was off the main branch, and lost on switching back.
+
+    Call it once the vault is on its branch again. Returns the restored paths.
+    """
     note = vault.scratch / "detour"
     written = pending(vault).written if is_pending(vault) else {}
     paths = [

@@ -73,7 +73,10 @@ def new_blob(git: Git, data: bytes) -> Blob:
 
 
 def set_entries(git: Git, entries: Mapping[str, Blob | None]) -> None:
-    """Change git's index, whatever the files hold. Removals come first, to make room."""
+    """Set or remove entries in git's index, regardless of the files on disk.
+
+    Removals come first, so that a new entry can take a removed one's place.
+    """
     ordered = sorted(entries.items(), key=lambda entry: entry[1] is not None)
     lines = (f"{' '.join(blob or ('0', '0' * 40))}\t{path}\0" for path, blob in ordered)
     given = os.fsencode("".join(lines))
@@ -89,7 +92,7 @@ def absent(git: Git, shas: Iterable[str]) -> set[str]:
 
 
 def tree_with(git: Git, commit: str, entries: Mapping[str, Blob | None]) -> str:
-    """A commit's tree with some files set or removed.
+    """Return the hash of a new tree: a commit's tree with some files set or removed.
 
     This uses fast-import, which loads only the folders that change. The commit that it makes on
     the way gets no ref.

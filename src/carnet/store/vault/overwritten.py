@@ -10,7 +10,7 @@ from carnet.store.vault.files import Vault
 from carnet.text.plain import digest
 
 STALE_SAVE = "!"
-"""The suffix on the hash of a version that was saved from an old buffer and never took effect."""
+"""The suffix on the hash of a version that an editor saved from a stale buffer, to no effect."""
 BY_OTHERS = "?"
 """The suffix on the hash of a version that a sync or an agent replaced, perhaps unnoticed."""
 GONE = "-"
@@ -34,7 +34,7 @@ def note(
 
 
 def versions(vault: Vault, path: str) -> list[str]:
-    """The blob hashes since the file's last edit by hand. The last is the one that Carnet left."""
+    """Return the hashes of a file's versions since its last manual edit, ending with the newest."""
     with suppress(OSError, ValueError):
         if time.time() - (file := _file(vault, path)).stat().st_mtime < _KEPT_SECONDS:
             return file.read_text(encoding="ascii").split()
@@ -49,5 +49,8 @@ def record(vault: Vault, path: str, hashes: list[str]) -> None:
 
 
 def _file(vault: Vault, path: str) -> Path:
-    """Return a record's path, named by digest: a purge would miss a name that quotes a memory."""
+    """Return the path of the file that lists the overwritten versions of a vault's file.
+
+    It is named by a digest, since a purge would miss a name that quotes a memory.
+    """
     return vault.scratch / "overwritten" / digest(ascii(path))

@@ -1,4 +1,4 @@
-"""Where a vault syncs, and how that has gone on this machine."""
+"""A vault's remote URL, and the outcome of its latest syncs on this machine."""
 
 import json
 import re
@@ -56,5 +56,5 @@ def remote_url(vault: Vault) -> str | None:
 
 
 def shown(text: str | None) -> str:
-    """A URL, or a text that quotes one, without credentials."""
+    """Return a URL, or a text that quotes one, with its credentials removed for display."""
     return masked(CREDENTIALS.sub("", text or "the remote"))
