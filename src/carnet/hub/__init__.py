@@ -1,1 +1,1 @@
-"""The hub: the same core and web application as `carnet serve`, with accounts."""
+"""The hub: a shared server with the operations and dashboard of `carnet serve`, plus accounts."""

@@ -30,7 +30,7 @@ class User:
 
 @dataclass(frozen=True)
 class VaultAccess:
-    """A vault with the name and the role that one of its members has for it."""
+    """One user's access to a vault: its id, the name that they know it by, and their role."""
 
     id: str
     name: str
@@ -39,7 +39,10 @@ class VaultAccess:
 
     @property
     def remote(self) -> str:
-        """The git URL path. A team's has its id, so no clone syncs with a later namesake."""
+        """The path of the vault's git URL.
+
+        A team's includes the vault's id, so that a clone never syncs with a new team of that name.
+        """
         return (
             f"/git/{self.name}.git" if self.name == PERSONAL else f"/git/{self.name}.{self.id}.git"
         )
@@ -48,13 +51,16 @@ class VaultAccess:
 @dataclass(frozen=True)
 class Limits:
     vaults: list[str] | None = None
-    """The allowed vaults, or None for all. Ids, so that a later namesake team is excluded."""
+    """The ids of the allowed vaults, or None for all. A name could pass to a later team."""
     read_only: bool = False
     invoke: bool = False
     account: bool = False
     """Whether the token can sign in to the dashboard, and manage teams and tokens."""
     push: bool = False
-    """Whether the token can push. An agent's cannot: a push can name its user and skip review."""
+    """Whether the token can `git push`.
+
+    An agent's token cannot, since a push can name the user as its author and skip review.
+    """
 
 
 ACCOUNT = Limits(invoke=True, account=True, push=True)
@@ -71,9 +77,12 @@ class Access:
     token_name: str = ""
     kind: Kind = "token"
     signed_on: float | None = None
-    """When the sign-on provider last vouched for the user, if it ever has."""
+    """When the user last signed in through single sign-on, or None if they never have."""
     credential_id: str = ""
-    """The parent of what this request creates: its token, or the credential behind its session."""
+    """The id of the request's token, or of the credential that signed its browser in.
+
+    Tokens, invitations and links that the request creates are deleted along with that credential.
+    """
 
     @property
     def person(self) -> str:
@@ -146,7 +155,7 @@ class Access:
 
 
 def short_name(text: str, fallback: str) -> str:
-    """Turn text in any script into lower-case words joined by dashes, without Latin accents."""
+    """Make a short name from text in any script: lower-case words and dashes, no Latin accents."""
     kept = ""
     for char in re.sub(_UNSEEN, "", unicodedata.normalize("NFKD", text).casefold()):
         kind = unicodedata.category(char)[0]

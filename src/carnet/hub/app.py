@@ -32,7 +32,10 @@ _SHUTDOWN_SECONDS = 10
 
 
 def build_app(replica: Replica, url: str | None, own_url: str) -> ASGIApp:
-    """Without a public `url`, links follow each request's Host, and OAuth works at `own_url`."""
+    """Build the hub's ASGI application.
+
+    Without a public `url`, links use each request's Host header, and OAuth works at `own_url`.
+    """
     sign_ins = oauth.routes(replica.hub, url or own_url)
     app = tools_app(replica, (url or own_url) if sign_ins else None)
     app.router.routes += [*HUB_ROUTES, *git.routes(git.GitEndpoint(replica)), *sign_ins, STATIC]

@@ -33,7 +33,7 @@ _PUSH_FILE = "push.json"
 
 
 class _Names:
-    """The user to whom each author's name belongs, in one vault."""
+    """Decides which hub user each author name in a vault belongs to, while a push is checked."""
 
     def __init__(
         self, pusher: User, accounts: Mapping[str, str], logins: Mapping[str, str]
@@ -41,10 +41,10 @@ class _Names:
         """`accounts` and `logins` give a user's id by their name on the hub, and on a machine."""
         self._pusher, self._accounts, self._logins = pusher, accounts, logins
         self.signed: set[str] = set()
-        """The login names under which the push has new work."""
+        """The machine login names to which the push credits new work."""
 
     def corrected(self, actor: str) -> str | None:
-        """Return the pusher's name for an actor that is another user's, or else None."""
+        """Return the pusher's own actor name if `actor` belongs to another user, or else None."""
         login, (name, _, token) = _login(actor), actor.partition("/")
         if login is None:
             owner, own = self._accounts.get(name), f"{self._pusher.name}/{token or 'agent'}"
@@ -55,13 +55,16 @@ class _Names:
 
 
 def note_push(repository: Repository, pusher: User, *, is_owner: bool) -> None:
-    """Write down who is about to push, so that a crash cannot leave the push uncorrected."""
+    """Record who is about to push, so that its author names are checked even after a crash."""
     note = {"before": repository.tip(), "pusher": vars(pusher), "is_owner": is_owner}
     repository.custodian.save_state(_PUSH_FILE, json.dumps(note))
 
 
 def finish_push(hub: Hub, vault_id: str) -> None:
-    """Credit a noted push to its user. Call it with the vault's lock held, before any write."""
+    """Correct the author names in the push that `note_push` recorded, and record who added what.
+
+    Call it with the vault's lock held, before any other write.
+    """
     repository = hub.repository(vault_id)
     if not (note := repository.custodian.read_state(_PUSH_FILE)):
         return
@@ -84,9 +87,10 @@ def _correct(
     *,
     is_owner: bool,
 ) -> None:
-    """Correct what was pushed since the commit `before`. The caller holds the vault's lock.
+    """Add a commit that credits the pusher with what they pushed under other users' names.
 
-    `accounts` has the id of each of the hub's users, by name.
+    The push is everything since the commit `before`. `accounts` has the id of each of the hub's
+    users, by name. The caller holds the vault's lock.
     """
     git, tip = repository.git, repository.tip()
     if is_owner and not any(map(_is_memory, difference(git, None, before))):
@@ -120,7 +124,11 @@ def _correct(
 
 
 def _corrections(memory: Memory, earlier: Sequence[Memory], names: _Names) -> Fields:
-    """Return the fields to set so that no other member is named for what they did not do."""
+    """Return the frontmatter fields to change in a pushed memory that credits the wrong user.
+
+    An entry that names another user, and is in none of the memory's `earlier` versions, is credited
+    to the pusher. Another user's confirmation of a text that has since changed is dropped.
+    """
     same_text = [old for old in earlier if _says_the_same(old, memory)]
     fields: Fields = {}
     for field in _SIGNED:
@@ -144,7 +152,7 @@ def _corrections(memory: Memory, earlier: Sequence[Memory], names: _Names) -> Fi
 
 
 def _login(actor: str) -> str | None:
-    """Return a person's name without its case and punctuation, or None if the actor is an agent."""
+    """Return the normalised login name in a `human:NAME` actor, or None for an agent."""
     return short_name(actor[len(_HUMAN) :], "") if actor.lower().startswith(_HUMAN) else None
 
 

@@ -1,4 +1,4 @@
-"""The backend for one request to a hub."""
+"""The backend that runs one hub request's operations, with its token's permissions."""
 
 import os
 from collections.abc import Mapping

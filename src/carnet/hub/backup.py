@@ -1,4 +1,4 @@
-"""Backing up a whole hub to one file, and restoring it to either kind of database."""
+"""Backing up a whole hub to one file, and restoring it to SQLite or PostgreSQL."""
 
 import os
 import shutil
@@ -87,7 +87,7 @@ def _unpack(file: Path, folder: Path) -> Path:
 
 @contextmanager
 def _accounts_in(folder: Path) -> Iterator[Database]:
-    """Open a backup's accounts. They are in SQLite, so the usual migrations upgrade old backups."""
+    """Open a backup's SQLite database of accounts, and migrate it if it is from an old release."""
     with closing(Database(f"sqlite:///{folder / _ACCOUNTS}")) as database:
         database.migrate()
         yield database

@@ -1,4 +1,4 @@
-"""What all replicas of a hub share: its settings, its database and its vaults."""
+"""The state that all of a hub's server processes share: settings, database and vaults."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ from carnet.hub.settings import HubSettings
 
 class Hub:
     def __init__(self, root: Path, *, new: bool = False) -> None:
-        """Open the hub in a folder, or with `new`, a folder and a database that have none yet."""
+        """Open the hub in `root`. With `new`, the folder and database must not hold a hub yet."""
         self.settings = HubSettings.read(root)
         self.vaults = self.settings.root / "vaults"
         missing = CarnetError(
@@ -55,7 +55,7 @@ class Hub:
             shutil.rmtree(self.vaults / vault_id, ignore_errors=True)
 
     def finish_purges(self, vault_id: str) -> None:
-        """Finish any purge that has reached a vault. Call it with the vault's lock held."""
+        """Erase purged memories from a vault's repository. Call it with the vault's lock held."""
 
         def announce() -> None:
             with self.database.writing() as connection:

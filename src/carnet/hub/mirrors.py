@@ -1,4 +1,4 @@
-"""A replica's mirrors of vaults: for each a clone and an index, which all its members read.
+"""A hub process's mirrors of vaults. Each is a clone and an index, shared by the vault's members.
 
 A mirror is disposable, since no write is acknowledged until it is in the vault's bare repository.
 """
@@ -83,7 +83,10 @@ class ReadWriteLock:
 
 
 class Pool(Generic[K, T]):
-    """Idle connections by key. Once their weights exceed `capacity`, the oldest are closed."""
+    """A pool of idle connections by key.
+
+    Once their total weight exceeds `capacity`, the oldest are closed.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -117,14 +120,14 @@ class Pool(Generic[K, T]):
 
 
 class Retry(Exception):
-    """A request has to be run again, with the write locks of these vaults held."""
+    """Raised to have a request run again, holding the write locks of these vaults."""
 
     def __init__(self, vault_ids: Iterable[str] = ()) -> None:
         self.vault_ids = set(vault_ids)
 
 
 class HubHome(Home):
-    """A home in a replica's cache. It has the hub's settings, and lists the given vaults."""
+    """A Carnet home in a hub process's cache, with the hub's settings and the given vaults."""
 
     # Only one replica uses this home and deletes it whole, so all its files must be inside it.
     local = None
@@ -142,22 +145,25 @@ class HubHome(Home):
 
 
 class Mirror:
-    """The state that all connections to one mirror share. It holds no file open."""
+    """A hub process's working copy of one vault: the state that all connections to it share.
+
+    It holds no file open.
+    """
 
     def __init__(self, hub: Hub, folder: Path, name: str) -> None:
         self.id, self.name = folder.name, name
         self.home = HubHome(folder, hub, {name: False})
         self.repository = hub.repository(self.id)
         self.lock = ReadWriteLock()
-        """A lock that a writer holds until its push, so nobody reads what may be undone."""
+        """The lock that a writer holds until it has pushed, so nobody reads what may be undone."""
         self.commit: str | None = None
-        """The commit that the clone is known to match. None while it may differ from any."""
+        """The commit that the clone's files are known to match, or None while that is unknown."""
         self.trackers = ChangeTrackers(watch=False)
         self.writes = WriteMarker()
 
 
 class MirrorConnection:
-    """One thread's store on a mirror, which it can update from the repository and push to it."""
+    """One thread's store on a vault's working copy, which it syncs with the bare repository."""
 
     def __init__(
         self, mirror: Mirror, loader: EmbedderLoader, on_change: Callable[[], None]
@@ -176,7 +182,10 @@ class MirrorConnection:
         self.store.close()
 
     def update(self) -> None:
-        """Undo unacknowledged writes and check out new commits. The caller holds the write lock."""
+        """Bring the clone to the repository's latest commit, dropping writes that were not pushed.
+
+        The caller holds the mirror's write lock.
+        """
         mirror, tip = self.mirror, self.mirror.repository.tip()
         if mirror.commit == tip:
             return
@@ -196,7 +205,7 @@ class MirrorConnection:
         mirror.commit = self._check_out()
 
     def publish(self, start: str) -> bool:
-        """Push what was committed since `start`. False if the repository has moved on."""
+        """Push the clone's commits to the repository. False if that is no longer at `start`."""
         git, repository = self.clone.git, self.mirror.repository
         head = git.text("rev-parse", "HEAD")
         repository.git.sweep_locks()
@@ -248,7 +257,7 @@ _Indexes = tuple[tuple[Mirror, int, bool], ...]
 
 
 class MirrorCache:
-    """All mirrors of one replica, with limits on what they keep open and in memory."""
+    """A hub process's working copies of vaults, with limits on open files and loaded vectors."""
 
     def __init__(self, hub: Hub, folder: Path, loader: EmbedderLoader) -> None:
         self.folder = folder
@@ -268,8 +277,8 @@ class MirrorCache:
     ) -> Iterator[dict[str, MirrorConnection]]:
         """Update and lock the mirrors of these vaults, and yield a connection to each by name.
 
-        `writing` has the ids of those to lock for writing. A vault that is blank and is only read
-        is left out.
+        `writing` has the ids of the vaults to lock for writing. Any other vault is left out if it
+        has only its first commit.
         """
         mirrors = [
             mirror
@@ -326,7 +335,10 @@ class MirrorCache:
         return bool(self._with_backlog)
 
     def clean(self, id: str, name: str | None) -> None:
-        """Erase purged text from a mirror. Delete it if disused, or if its vault has no `name`."""
+        """Update a vault's mirror, which erases purged text from it, or delete the mirror.
+
+        It is deleted if it has long been unused, or if `name` is None because the vault is gone.
+        """
         mirror = self._mirror(id, name or id)
         if name and mirror.home.root.stat().st_mtime > time.time() - DISUSED_SECONDS:
             self._update(mirror)

@@ -51,7 +51,10 @@ def where_to_sign_on(settings: SignOn, attempt: Attempt) -> str:
 
 
 def identity_of(settings: SignOn, attempt: Attempt, code: str) -> Identity:
-    """Exchange a code for an identity, whose email must be verified and in an allowed domain."""
+    """Exchange the OpenID provider's authorization code for the user's identity.
+
+    The user's email address must be verified, and in an allowed domain.
+    """
     with _failures(settings):
         client = _client(settings)
         token = client.fetch_access_token(
@@ -86,10 +89,10 @@ def identity_of(settings: SignOn, attempt: Attempt, code: str) -> Identity:
 def current_groups(
     settings: SignOn, subject: str, refresh_token: str, on_rotation: Callable[[str], None]
 ) -> frozenset[str] | None:
-    """Ask for a user's groups with their refresh token. None if the answer does not say.
+    """Ask the OpenID provider for a user's groups. None if its answer does not list them.
 
-    A token that replaces this one goes to `on_rotation` at once, before anything else can fail.
-    Raises `spent` if the provider rejects the token.
+    A new refresh token is passed to `on_rotation` at once, before anything else can fail. Raises a
+    `spent` error if the provider rejects `refresh_token`.
     """
     with _failures(settings):
         client = _client(settings)
@@ -132,7 +135,7 @@ def _allowed_email(settings: SignOn, claims: Mapping[str, Any]) -> str:
 
 
 def _client(settings: SignOn) -> _Client:
-    """Build a new client for each use, so that changed keys and endpoints need no restart."""
+    """Build an OpenID Connect client. It is not cached, so changed keys need no restart."""
     options = {"scope": " ".join(settings.scopes), "code_challenge_method": "S256"}
     client = _Client(
         FrameworkIntegration("sign-on"),

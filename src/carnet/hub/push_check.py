@@ -53,7 +53,10 @@ def objection(git: Git, old: str, new: str, *, shared: bool, room: int, used: in
 
 
 def _fits(git: Git, commit: str, room: int) -> bool:
-    """Whether a checkout fits the limits. It streams: small trees can name a billion files."""
+    """Whether a commit's files are within `room` bytes and `MOST_FILES`.
+
+    The listing is streamed, since a few small git trees can name a billion files.
+    """
     command = ["git", "-C", str(git.root), *git.options(), "ls-tree", "-r", "-l", commit]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=git_environment()) as listing:
         for count, line in enumerate(listing.stdout or ()):

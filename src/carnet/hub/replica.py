@@ -1,4 +1,4 @@
-"""One process of a hub: its mirrors of vaults, the model that they share, and their upkeep."""
+"""A replica, which is one server process of a hub: its cache of vaults and its background work."""
 
 import itertools
 import logging
@@ -50,7 +50,7 @@ log = logging.getLogger("carnet")
 
 
 class Replica:
-    """Runs requests against mirrors in a cache folder that no other process uses."""
+    """One server process of a hub. It runs requests on copies of vaults in its own cache folder."""
 
     def __init__(self, hub: Hub, cache: Path) -> None:
         self.hub = hub
@@ -90,7 +90,7 @@ class Replica:
                 raise CarnetError(error.code, message) from error
 
     def sweep(self) -> None:
-        """Erase from this cache whatever has been purged or removed through any replica."""
+        """Erase from this process's cache whatever any hub process has purged or deleted."""
         with self._sweeping:
             if (erasures := self.hub.erasures()) == self._erasures:
                 return
@@ -119,7 +119,7 @@ class Replica:
                             shutil.rmtree(other / name, ignore_errors=True)
 
     def _serve(self, access: Access, work: Callable[[Store], T], seconds: float) -> T:
-        """Run `work` without write locks, and again with each lock that it turns out to need."""
+        """Run `work` with no vault locked, and again with the lock of each vault it writes to."""
         home, held, was_damaged = self._user_homes.of(access), set[str](), False
         for _ in range(_MOST_ATTEMPTS):
             try:

@@ -85,7 +85,10 @@ class Repository:
         return (int(counts["size"]) + int(counts["size-pack"])) * 1024
 
     def finish_purges(self, announce: Callable[[], None]) -> None:
-        """Rewrite history for purges if no client has, and prune. A crash only delays the purge."""
+        """Remove purged memories from the repository's history, unless a client has, and prune.
+
+        `announce` is called after the pruning. A crash only delays the purge until the next call.
+        """
         git, tip = self.git, self.tip()
         checked = self._checked.read_text(encoding="ascii") if self._checked.exists() else ""
         if tip == checked:
@@ -108,9 +111,10 @@ class Repository:
 
 
 class Contributions:
-    """Who brought each version of a file to a team's vault, which decides what a writer may purge.
+    """The record of which user added each version of each file in a team's vault.
 
-    Each line of the list has a git object and a user, and the first line for an object counts.
+    It decides what a member who is not an owner may purge. Each line has a git object's hash and a
+    user's id, and the first line for an object counts.
     """
 
     def __init__(self, git: Git, folder: Path) -> None:
@@ -119,7 +123,10 @@ class Contributions:
         self._listed_to = folder / "contributions-listed-to"
 
     def record(self, user_id: str, before: str, after: str) -> None:
-        """Record a write's new files as the user's. The caller holds the vault's lock."""
+        """Record that a user added the file versions between the commits `before` and `after`.
+
+        The caller holds the vault's lock.
+        """
         if not self._git.leads_to(before, after):
             # This was a purge, which rewrites other people's files too.
             return
@@ -133,7 +140,7 @@ class Contributions:
         replace_file(self._listed_to, after.encode(), durable=False)
 
     def objection(self, user_id: str, tip: str, wanted: Tombstones, done: Tombstones) -> str | None:
-        """The reason to refuse a writer's purge if it erases someone else's work, or else None."""
+        """Return why a non-owner may not make a purge that erases someone else's work, or None."""
         users, paths = self._users(), dict[str, set[str]]()
         log = ("log", "--format=", "--raw", "-z", "-m", "--root", "--no-renames", "--no-abbrev")
         words = self._git.paths(*log, tip, "--")

@@ -38,7 +38,10 @@ def default_vault(access: Access) -> str:
 
 
 class RequestStore(Store):
-    """Reads through a joint index, and passes each permitted write to its vault's mirror."""
+    """The store for one hub request, limited to the vaults that its token may use.
+
+    It reads their indexes as one, and passes each permitted write to that vault's working copy.
+    """
 
     is_local = False
 
@@ -52,7 +55,7 @@ class RequestStore(Store):
         index: JointIndex,
         held: Collection[str],
     ) -> None:
-        """`home` is the user's, and has no vault in it. `held` has the ids of the locked vaults."""
+        """`home` is the user's own and has no vault. `held` has the ids of the locked vaults."""
         super().__init__(home, loader, on_change=self._wake_upkeep)
         self._hub, self._access, self._connections, self._held = hub, access, connections, held
         self._stores = {name: connection.store for name, connection in connections.items()}
@@ -65,7 +68,7 @@ class RequestStore(Store):
         """The id and the vault of each memory that the request has written."""
 
     def serve(self, work: Callable[[Store], T]) -> T:
-        """Run `work` and push its changes. A write to a vault that is not held raises `Retry`."""
+        """Run `work` and push its changes. Writing to a vault that is not locked raises `Retry`."""
         try:
             result = work(self)
         except CarnetError:
@@ -133,7 +136,7 @@ class RequestStore(Store):
         raise _does_not_sync()
 
     def admit(self, memory: Memory, *, withdraw: bool = False) -> None:
-        # An admission holds for all of the vault's members, so it counts as a write.
+        # Allowing a flagged memory affects all of the vault's members, so it counts as a write.
         self._require_locks([self._access.writable(memory.vault)])
         self._stores[memory.vault].admit(memory, withdraw=withdraw)
 
@@ -202,7 +205,7 @@ class RequestStore(Store):
             store.on_change()
 
     def _vaults_of(self, ids: Sequence[str]) -> Iterable[tuple[str, str]]:
-        """Pair each id with its vaults, including any that it was just moved or deleted from."""
+        """Return (memory id, vault) pairs, including vaults this request took the memory out of."""
         found = {*self.files.vaults_of(ids), *self._written}
         return [(id, vault) for id in ids for vault in self.vaults if (id, vault) in found]
 
@@ -229,7 +232,7 @@ def _does_not_sync() -> CarnetError:
 
 
 def _moves_out_of_team(change: Change, changes: Sequence[Change]) -> bool:
-    """Whether `change` is the half of a move that takes a memory out of a team's vault."""
+    """Whether `change` deletes a memory from a team's vault as part of a move to another vault."""
     if (change.verb, change.text) != ("Move", None) or change.vault == PERSONAL:
         return False
     return any(other.id == change.id and other.vault != change.vault for other in changes)

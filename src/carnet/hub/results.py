@@ -1,4 +1,4 @@
-"""The results of a hub's administration, and their wording."""
+"""The results of the `carnet hub` administration commands, and the lines that they print."""
 
 from collections.abc import Iterable
 from typing import Literal

@@ -47,7 +47,7 @@ class SignOn:
     recheck_minutes: int
     """How often the provider is asked again about each user, by refresh token. 0 is never."""
     teams: dict[str, dict[str, list[str]]]
-    """For each team and role, the groups that give it."""
+    """For each team and each role in it, the provider's groups whose members get that role."""
 
     @classmethod
     def read(cls, settings: Settings) -> "SignOn | None":
@@ -100,7 +100,7 @@ class SignOn:
         )
 
     def roles_of(self, groups: Collection[str]) -> dict[str, str]:
-        """The highest role that these groups give in each team."""
+        """Return, by team, the highest role that membership of these sign-on groups gives."""
         return {
             team: role
             for team, giving in self.teams.items()
@@ -175,7 +175,10 @@ class HubSettings:
         )
 
     def check_destination(self, origin: str) -> None:
-        """Refuse to connect to a private address unless it is listed. TLS stops DNS rebinding."""
+        """Raise if an origin resolves to a private address and is not in `private_origins`.
+
+        DNS rebinding after this check is stopped by TLS certificate validation.
+        """
         if origin not in map(origin_of, self.private_origins) and _is_private(origin):
             raise CarnetError(
                 "forbidden",

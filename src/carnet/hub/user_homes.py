@@ -1,4 +1,4 @@
-"""The home that a replica keeps for each user between requests. It holds no text of any vault."""
+"""The Carnet home that a hub process keeps for each user. It holds no text of any vault."""
 
 import json
 import shutil
@@ -20,7 +20,10 @@ _CLEARED = "cleared"
 
 
 class UserHomes:
-    """Creates and cleans users' homes, and their artifacts, which all replicas share."""
+    """Creates and cleans each user's home in a hub process's cache, and their artifacts.
+
+    Artifacts are stored responses of external tools. All of the hub's processes share them.
+    """
 
     def __init__(self, hub: Hub, folder: Path) -> None:
         self.folder = folder
@@ -28,7 +31,10 @@ class UserHomes:
         self._shared = hub.settings.root / "artifacts"
 
     def of(self, access: Access) -> Home:
-        """The home for a request. A vault-limited token gets its own home and artifacts."""
+        """Return the home folder for a request's user, creating it if need be.
+
+        A token that is limited to some vaults gets a separate home, with separate artifacts.
+        """
         home = self._home(access)
         if not (label := home.root / _LABEL).exists():
             home.create()
@@ -39,11 +45,14 @@ class UserHomes:
         return home
 
     def all_keys(self) -> set[str]:
-        """The keys of all homes here, and of all artifact folders, whichever replica made them."""
+        """Return the folder names of this process's user homes, and of all users' artifacts."""
         return {path.stem for folder in (self.folder, self._shared) for path in folder.glob("*")}
 
     def clean(self, key: str) -> None:
-        """Delete a home that is disused, and the artifacts that its user may no longer have."""
+        """Delete a user's home if it has long been unused, and artifacts that they may not keep.
+
+        Those are the expired ones, or all of them if the user has lost access to a vault.
+        """
         folder, note = self.folder / key, self._owner_file(key)
         label, access = folder / _LABEL, None
         if owner := _read(note) or _read(label):

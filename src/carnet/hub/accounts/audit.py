@@ -138,7 +138,7 @@ class RequestAudit(Audit):
 
 
 def _uses_in(connection: Connection, vault_id: str) -> dict[str, str]:
-    """The day of each memory's last use. Only what was logged since the last call is read."""
+    """Return the day of each memory's last use in a vault, reading only new audit entries."""
     read_to, days = _uses_by_vault.get(vault_id, (0, {}))
     days, start = dict(days), read_to - _READ_AGAIN
     entries = select(events).where(events.c.vault_id == vault_id).order_by(events.c.n)

@@ -54,7 +54,7 @@ def store_request(database: Database, client_id: str, request: Json) -> str:
 
 
 def pending_request(database: Database, ticket: str) -> tuple[Json, Json]:
-    """The request that a ticket refers to, and the registration of the client that made it."""
+    """Return the OAuth request that awaits consent under a ticket, and its client's details."""
     found = select(grants.c.request, clients.c.registration).join(clients)
     with database.reading() as connection:
         row = connection.execute(found.where(_matches_grant(ticket, granted=False))).first()
@@ -64,7 +64,7 @@ def pending_request(database: Database, ticket: str) -> tuple[Json, Json]:
 
 
 def answer(database: Database, access: Access, ticket: str, limits: Limits | None) -> str | None:
-    """Grant a request and return its code. With no `limits`, deny it and return None."""
+    """Approve an OAuth request and return its authorization code. With no `limits`, deny it."""
     code, waiting = secrets.token_hex(24), _matches_grant(ticket, granted=False)
     with database.writing() as connection:
         if not limits:
@@ -87,7 +87,7 @@ def granted(database: Database, code: str) -> Row[Any] | None:
 
 
 def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None:
-    """Exchange a code for an access and a refresh token. Reusing the code revokes them."""
+    """Exchange an OAuth code for an access and a refresh token. Reusing the code revokes them."""
     refresh, id = tokens.new_secret(), new_id()
     with database.writing() as connection:
         found = select(grants).where(_matches_grant(code, granted=True)).with_for_update()
@@ -105,14 +105,17 @@ def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None
 
 
 def client_of(database: Database, secret: str, *, refresh: bool) -> str | None:
-    """The id of the client that has this token. Spent refresh tokens are recognised too."""
+    """Return the id of the OAuth client that was issued a token, even a used refresh token."""
     with database.reading() as connection:
         found = select(issued.c.client_id).where(_matches_token(secret, refresh=refresh))
         return cast(str | None, connection.scalar(found))
 
 
 def renew(database: Database, old_refresh: str) -> tuple[str, str] | None:
-    """Replace a grant's two tokens. A reused refresh token was copied, so it ends the grant."""
+    """Exchange an OAuth refresh token for a new access and refresh token, or return None.
+
+    A refresh token that is used twice must have been copied, so that revokes the client's tokens.
+    """
     token = tokens.new_secret()
     refresh = old_refresh[:_FAMILY_CHARS] + tokens.new_secret()[_FAMILY_CHARS:]
     family = _matches_token(old_refresh, refresh=True)

@@ -16,11 +16,15 @@ from carnet.hub.hub import Hub
 from carnet.hub.provider import Identity, current_groups
 
 _LONG_AGO = 1.0
-"""A time of sign-on that has lapsed under any setting. Zero would mean that there was none."""
+"""A sign-on time that counts as expired under any setting. Zero would mean "never signed on"."""
 
 
 def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access | None) -> Access:
-    """Find, link or create an identity's account. Match issuer and subject: emails change hands."""
+    """Find or create the account of a single sign-on identity, and return its access.
+
+    With `linking`, attach the identity to that existing account. An identity is matched by issuer
+    and subject, because an email address can pass to someone else.
+    """
     same = identities.c.issuer == identity.issuer, identities.c.subject == identity.subject
     latest = {"email": identity.email, "signed_on": time.time(), "checked": time.time()}
     latest["refresh_token"] = identity.refresh_token
@@ -56,9 +60,10 @@ def admit(hub: Hub, identity: Identity, roles: dict[str, str], linking: Access |
 
 
 def recheck_next(hub: Hub) -> bool:
-    """Ask the provider about the user who is longest overdue. Return whether there was one.
+    """Refresh the groups of the most overdue single sign-on user. Return whether one was due.
 
-    This does not extend `days`, because a provider may only repeat what it said at the sign-on.
+    This does not extend the sign-on's lifetime (`days`), because a provider may only repeat what it
+    said at the sign-on.
     """
     sign_on, now = hub.settings.sign_on, time.time()
     if not (sign_on and sign_on.recheck_minutes):
@@ -111,7 +116,10 @@ def email_of(database: Database, user: User) -> str | None:
 
 
 def renew_without_provider(hub: Hub, access: Access) -> None:
-    """Renew a user's lapsed sign-on without the provider. Their group memberships end."""
+    """Renew an expired single sign-on without asking the provider.
+
+    The user leaves the teams that they were in through the provider's groups.
+    """
     sign_on = hub.settings.sign_on
     with hub.database.writing() as connection:
         if sign_on and sign_on.has_lapsed(access.signed_on):
@@ -121,7 +129,10 @@ def renew_without_provider(hub: Hub, access: Access) -> None:
 
 
 def _new_link(connection: Connection, access: Access) -> str:
-    """Add a placeholder for a sign-on link, end any earlier link, and return the new id."""
+    """Create the parent credential for linking single sign-on to an account, and return its id.
+
+    Any earlier link is revoked.
+    """
     id = tokens.add_placeholder(connection, access.user.id, tokens.LINK, access.credential_id)
     earlier = select(identities.c.parent_id).where(identities.c.user_id == access.user.id)
     tokens.end(connection, access, connection.scalars(earlier).all(), id)
@@ -131,7 +142,7 @@ def _new_link(connection: Connection, access: Access) -> str:
 def _follow_groups(
     hub: Hub, connection: Connection, access: Access, roles: dict[str, str], *, may_join: bool
 ) -> None:
-    """Update a user's memberships to match their groups, even if a team loses its last owner."""
+    """Match a user's team memberships to their sign-on groups, even if a team loses its owner."""
     user = access.user
     theirs = select(members, vaults.c.team).join(vaults).where(members.c.user_id == user.id)
     held = {row.team: row for row in connection.execute(theirs)}

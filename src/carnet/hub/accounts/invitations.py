@@ -34,7 +34,7 @@ class Acceptance:
     user: User
     team: VaultAccess
     token: str | None
-    """A new user's account token."""
+    """The account token, if accepting the invitation created a new user."""
     machine_token: str | None
 
 
@@ -84,7 +84,10 @@ def redeem(
     machine: str | None = None,
     secret: str = "",
 ) -> Acceptance:
-    """Accept an invitation. Without `access`, create a user, plus a token for any `machine`."""
+    """Accept an invitation to a team, as the user of `access` or else as a new user.
+
+    A new user gets an account token, and also a machine token if `machine` names one.
+    """
     if access:
         access.needs_account()
     if not access and hub.settings.sign_on and not hub.settings.sign_on.guests:

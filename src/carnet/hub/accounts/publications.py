@@ -33,7 +33,7 @@ class Publication:
 def publish(
     database: Database, access: Access, vault: VaultAccess, file_id: str, packet: dict[str, Any]
 ) -> Publication:
-    """Make a packet public. Publishing it again keeps the same link."""
+    """Create a public link to a handoff packet. Publishing it again keeps the same link."""
     access.needs_account()
     which = _of(vault, file_id)
     with database.locked(["publications"]), database.writing() as connection:
@@ -56,7 +56,7 @@ def publish(
 def withdraw(
     database: Database, access: Access, file_id: str, vault: VaultAccess | None = None
 ) -> None:
-    """Delete a packet's link in `vault`, and the user's own links to it in any writable vault."""
+    """Delete a packet's public link in `vault`, and the user's own in any vault they can write."""
     writable = [other.id for other in access.vaults.values() if access.may_write(other)]
     own = (publications.c.user_id == access.user.id) & publications.c.vault_id.in_(writable)
     which = own & (publications.c.file_id == file_id)
@@ -80,7 +80,7 @@ def with_code(database: Database, code: str) -> Publication | None:
 
 
 def _first(connection: Connection, which: ColumnElement[bool]) -> Publication | None:
-    """The first matching link whose creator has stayed in the vault since publishing it."""
+    """Return the first matching public link whose creator has stayed in the vault ever since."""
     is_member = (
         (members.c.user_id == publications.c.user_id)
         & (members.c.vault_id == publications.c.vault_id)

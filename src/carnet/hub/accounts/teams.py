@@ -27,7 +27,7 @@ class Member:
     role: str
     joined: float
     group_role: str | None
-    """The role that sign-on groups give, if any. The membership then ends with those groups."""
+    """The role that single sign-on groups give, if any. Leaving the groups ends the membership."""
 
 
 def create(hub: Hub, access: Access, name: str) -> VaultAccess:
@@ -106,7 +106,7 @@ def leave(hub: Hub, access: Access, name: str) -> None:
 
 
 def leave_groups(connection: Connection, access: Access) -> None:
-    """End the memberships that groups gave, once the provider no longer vouches for them."""
+    """Remove a user from every team that they are in through a single sign-on group."""
     theirs = members.c.user_id == access.user.id, members.c.group_role.is_not(None)
     for id in connection.scalars(select(members.c.vault_id).where(*theirs)).all():
         set_membership(connection, id, access.user.id, None)

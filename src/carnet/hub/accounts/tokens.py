@@ -2,7 +2,8 @@
 
 Tokens, browser sessions, OAuth codes, invitations, public links and the sign-on identity each name
 a parent in `tokens`, and the database deletes them with it. What is made in a browser belongs to
-the token that signed the browser in. A row that `stands_for` something is a parent with no secret.
+the token that signed the browser in. A row with `stands_for` set is a placeholder: a parent that
+has no secret.
 """
 
 import secrets
@@ -79,10 +80,10 @@ def add_placeholder(connection: Connection, user_id: str, stands_for: str, paren
 
 
 def end(connection: Connection, access: Access, ids: Collection[str], successor: str = "") -> None:
-    """Delete these credentials and their descendants.
+    """Revoke these credentials, and all that were created with them, directly or not.
 
-    The caller's credential is spared if it is only a descendant. If it is in `ids` itself, its
-    `successor` is spared, and becomes the parent of the caller's browser session.
+    The caller's own credential is kept unless it is in `ids`. If it is, then `successor` is kept
+    instead, and becomes the parent of the caller's browser session.
     """
     # Lock the user's row, so that two credentials cannot end each other and both be spared.
     connection.execute(
@@ -101,7 +102,7 @@ def end(connection: Connection, access: Access, ids: Collection[str], successor:
 
 
 def descendants(connection: Connection, access: Access, id: str) -> list[Row[Any]]:
-    """The credentials that were made with this one, and would be revoked along with it."""
+    """Return the credentials that were created with credential `id`, and are revoked with it."""
     rows = _rows(connection, access)
     ending = _with_unrecorded(rows, [id])
     spared = "" if access.credential_id == id else access.credential_id
@@ -125,7 +126,10 @@ def _rows(connection: Connection, access: Access) -> Rows:
 
 
 def _with_unrecorded(rows: Rows, ids: Collection[str]) -> set[str]:
-    """`ids`, plus each `UNRECORDED` placeholder that may stand for an account token in `ids`."""
+    """Return credential `ids`, plus the unknown parents that any account token in them may be.
+
+    An `UNRECORDED` placeholder is the parent of old rows whose real parent was never stored.
+    """
     makers = [row for row in rows.values() if row.id in ids and row.limits["account"]]
     return set(ids) | {
         row.id
@@ -158,7 +162,7 @@ class Token:
 
 
 def new_secret(digits: str = "") -> str:
-    """Make a token's secret, with a prefix by which it is recognised wherever it is pasted."""
+    """Make a token's secret. Its `carnet_` prefix lets secret scanners recognise it."""
     return f"carnet_{digits[:48] or secrets.token_hex(24)}"
 
 
@@ -173,7 +177,7 @@ def issue(
 
 
 def parent_of(access: Access) -> str | None:
-    """The parent id for a new credential, or None if it is made from the hub's shell."""
+    """Return the parent's id for a new credential, or None if a `carnet hub` command makes it."""
     return access.credential_id or None
 
 
@@ -216,7 +220,7 @@ def create(database: Database, access: Access, name: str, limits: Limits, secret
 
 
 def replace(database: Database, access: Access, id: str, secret: str) -> None:
-    """Replace an account token, ending all of its descendants except the caller's session."""
+    """Replace an account token, and revoke all that it created except the caller's session."""
 
     def make(connection: Connection) -> None:
         if not (old := _own(connection, access, id)).limits.account:
@@ -232,7 +236,7 @@ def replace(database: Database, access: Access, id: str, secret: str) -> None:
 
 
 def replace_all(database: Database, access: Access) -> str:
-    """Issue one account token, and end the user's others, their sessions and their descendants."""
+    """Issue a new account token, and revoke the user's others, their sessions and all they made."""
     with database.writing() as connection:
         lost = [token.id for token in _listed(connection, access) if token.limits.account]
         # A sign-on link can outlive the token that made it, if it is used to revoke that token.
@@ -318,7 +322,7 @@ def own(database: Database, access: Access, id: str) -> Token:
 
 
 def ending_with(database: Database, access: Access, id: str) -> list[str]:
-    """The names of the other tokens, and of any sign-on link, that end when this token does."""
+    """Return the names of the tokens, and any sign-on link, that are revoked with token `id`."""
     with database.reading() as connection:
         names = {token.id: token.name for token in _listed(connection, access)}
         return [
@@ -347,9 +351,10 @@ def revoke(hub: Hub, access: Access, id: str) -> None:
 def make_once(
     database: Database, table: Table, secret: str, make: Callable[[Connection], object]
 ) -> None:
-    """Run `make` once per secret. A repeat does nothing, or raises if its `table` row is gone.
+    """Call `make` to create the token or invitation with this secret, unless that was done before.
 
-    A form that is sent again yields the same secret, and must not create a second credential.
+    A form that is sent twice yields the same secret, and must not create a second credential. The
+    second call does nothing, or raises if the credential's row is no longer in `table`.
     """
     try:
         with database.writing() as connection:

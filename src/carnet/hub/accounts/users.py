@@ -74,7 +74,10 @@ def named(hub: Hub, name: str) -> Access:
 
 
 def remove(hub: Hub, access: Access) -> None:
-    """Delete a user and their personal vault. Their team memories stay, so the name stays taken."""
+    """Delete a user and their personal vault.
+
+    Their memories in teams stay, so their name stays reserved.
+    """
     personal = access.vaults[PERSONAL]
     with hub.database.writing() as connection:
         for vault in access.vaults.values():

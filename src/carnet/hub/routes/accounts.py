@@ -19,7 +19,10 @@ _RIGHTS = ("read_only", "invoke", "push", "account")
 @route("GET", "/healthz", public=True)
 @route("GET", "/v1/healthz", public=True)
 def health(call: Call) -> Json:
-    """Check the database and disks. `version` is the newest packet format, as ltm expects."""
+    """Answer a health check, after checking the database and the free disk space.
+
+    `version` is the newest format of handoff packets, which the `ltm` client expects here.
+    """
     call.hub.erasures()
     # Check the free space without writing, because anyone may call this at any rate.
     folders = (call.hub.vaults, call.replica.folder)
@@ -97,7 +100,10 @@ def leave(call: Call) -> None:
 
 @route("GET", "/v1/teams/{team}/may-purge")
 def may_purge(call: Call) -> Json:
-    """Check a purge before a machine rewrites its clone, which could not sync after a refusal."""
+    """Say whether the caller may purge these ids from a team's vault.
+
+    A machine asks before it rewrites its clone, which could not sync if the push were refused.
+    """
     vault = call.access.pushable(call.access.team(call["team"]).name)
     if vault.role != "owner":
         repository, user = call.hub.repository(vault.id), call.access.user

@@ -141,7 +141,10 @@ class GitEndpoint:
     def _push(
         self, access: Access, vault: VaultAccess, answer: Iterator[Message], send: Send
     ) -> None:
-        """Relay a push under the vault's lock. The response ends only after any purge is done."""
+        """Send git's response to a push, holding the vault's lock, and then finish any purge in it.
+
+        The response ends only after that, so the client knows that the purge is done.
+        """
         repository = self._hub.repository(vault.id)
         with self._hub.database.locked([vault.id]):
             repository.git.sweep_locks()
@@ -204,7 +207,10 @@ async def _delivered(send: Send, message: Message) -> bool:
 
 @contextmanager
 def _logging_failures() -> Iterator[None]:
-    """Log a failure that comes too late to report to git's client. Upkeep finishes any purge."""
+    """Log and suppress an error that comes too late to report to the git client.
+
+    The hub's periodic maintenance finishes any purge that the error interrupted.
+    """
     try:
         with disk_errors():
             yield

@@ -54,7 +54,10 @@ class RateLimiter:
 
 
 class HubMiddleware(Guard):
-    """Middleware that sets `request.state.access`, or None. Each route decides what that allows."""
+    """Middleware that authenticates each request, and sets `request.state.access` or None.
+
+    Each route decides what that access allows.
+    """
 
     def __init__(self, app: ASGIApp, replica: Replica, url: str | None) -> None:
         super().__init__(self._limiting_concurrency)

@@ -181,7 +181,7 @@ def _faulty(what: str) -> CarnetError:
 
 
 def routes(hub: Hub, url: str) -> list[Route]:
-    """The OAuth routes. Plain HTTP, except on loopback, gets none and needs bearer tokens."""
+    """Return the OAuth routes, or none if `url` is plain HTTP on a host other than loopback."""
     if not is_safe(AnyUrl(url)):
         return []
     addresses = {"issuer_url": url, "resource_server_url": f"{url}/mcp"}
@@ -214,7 +214,10 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         self._url = url
 
     async def answer_authorization(self, request: Request) -> Response:
-        """Refresh the client's document, run the SDK's handler, and add the issuer to an error."""
+        """Handle `/authorize` with the MCP SDK, after refreshing the client's metadata document.
+
+        An error that is redirected to the client gains the `iss` parameter.
+        """
         given = await request.form() if request.method == "POST" else request.query_params
         is_browser = "text/html" in request.headers.get("accept", "")
         try:
@@ -241,7 +244,7 @@ class Provider(OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken,
         return response
 
     async def get_client(self, client_id: str) -> Client | None:
-        """Look up a stored client. Nothing is fetched, so tokens renew while its host is down."""
+        """Look up an OAuth client in the database only, so tokens renew while its host is down."""
         found = await self._ask(grants.registration, client_id)
         return KnownClient.model_validate(found) if found else None
 

@@ -1,4 +1,4 @@
-"""The ltm client's routes for packets, and the public links that it can make."""
+"""The routes by which the `ltm` client stores, fetches and publishes handoffs (its "packets")."""
 
 import json
 from typing import Any

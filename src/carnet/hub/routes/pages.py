@@ -30,7 +30,10 @@ def caller(asked: PageRequest) -> tuple[Hub, Access]:
 
 
 def secret_of_form(asked: PageRequest) -> str:
-    """Derive a secret from the session and form, so a resend gets the same one on any replica."""
+    """Derive the secret of a new token or invitation from the session and the submitted form.
+
+    A form that is sent twice therefore gets the same secret, from any of the hub's processes.
+    """
     session = session_secret(asked.request)
     assert session
     form = f"{asked.address} {asked.given}"
@@ -214,7 +217,7 @@ def _before_ending(asked: PageRequest, id: str, verb: str) -> Response | None:
 
 
 def _leading_away(response: Response) -> Response:
-    """Drop the policy's `form-action`, which would stop a form from redirecting to another site."""
+    """Let a page's forms redirect to another site, by dropping its CSP's `form-action`."""
     response.headers["Content-Security-Policy"] = CONTENT_POLICY
     return response
 

@@ -31,7 +31,8 @@ from carnet.web.guard import (
 from carnet.web.pages import Page, PageRequest, once, page, status_of
 
 _ATTEMPT_SECONDS = 900
-# Sign-on sessions are short: some providers tell groups only then, and another takes one click.
+# Sign-on sessions are short, since some providers report groups only at sign-on, and signing on
+# again takes one click.
 _SESSION_SECONDS = 86400
 
 
@@ -125,7 +126,7 @@ def invitation_link(asked: PageRequest) -> Response:
 
 @public("/join/{code}")
 def invitation(asked: PageRequest) -> Response:
-    """Show an invitation without spending it or revealing its team."""
+    """Show the page for accepting an invitation, without using it up or revealing its team."""
     if asked.guest and asked["joined"] in caller(asked)[1].vaults:
         return asked.show("join", team=asked["joined"], made=None)
     link = f"{asked.hub_url}/v1/invites/{asked['code']}"
@@ -154,7 +155,10 @@ def _page_of(code: str) -> str:
 
 
 def _join_with_a_new_account(asked: PageRequest) -> Response:
-    """Join as a new user. The token derives from the form: a double click loses the first reply."""
+    """Accept an invitation as a new user, and sign the browser in.
+
+    The account token is derived from the form, since a double click discards the first response.
+    """
     hub = caller(asked)[0]
     token = tokens.new_secret(asked["seed"] and hashed(f"{asked['seed']} {asked['code']}"))
     try:
@@ -216,14 +220,18 @@ def _to_the_provider(asked: PageRequest, onward: str, *, is_linking: bool) -> Re
 
 
 def _attempt(asked: PageRequest, secret: str, is_linking: bool) -> provider.Attempt:
-    """Derive an attempt. Linking is bound to the session, so a planted cookie links no stranger."""
+    """Derive a sign-on's OpenID state, nonce and code verifier from its cookie's secret.
+
+    When an account is being linked they also depend on the session, so that a cookie planted by an
+    attacker cannot link the attacker's identity.
+    """
     session = asked.guest.form_key if asked.guest and is_linking else ""
     parts = (hashed(f"{part} {secret} {session}") for part in ("state", "nonce", "verifier"))
     return provider.Attempt(f"{asked.hub_url}/sign-on/callback", *parts)
 
 
 def _cookie_for(state: str) -> str:
-    """The name of an attempt's cookie. Each has its own, so that two tabs do not interfere."""
+    """Return the cookie name for a sign-on attempt. Each has its own, so tabs do not clash."""
     return f"carnet-sign-on-{hashed(state)[:8]}"
 
 
