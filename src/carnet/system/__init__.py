@@ -22,9 +22,10 @@ def path_number(path: str) -> int:
 
 
 def private_folders() -> list[str]:
-    """Where Carnet may keep files outside a home, best first. Only the first is never cleared.
+    """Return the folders where Carnet may keep files outside a home, best first.
 
-    They depend on no variable that a coding client might strip, so all processes agree on them.
+    The system may clear any but the first. They depend on no environment variable that a coding
+    client might strip, so all processes agree on them.
     """
     user = os.path.expanduser("~")  # noqa: TID251
     if sys.platform == "win32":

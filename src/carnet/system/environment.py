@@ -16,7 +16,10 @@ _current: ContextVar[Mapping[str, str]] = ContextVar("environment", default=os.e
 
 
 def variables() -> Mapping[str, str]:
-    """The caller's variables. A new thread sees the process's, so read them before starting one."""
+    """Return the environment of the caller being served, or else this process's own.
+
+    A new thread sees the process's own, so call this before starting one.
+    """
     return _current.get()
 
 

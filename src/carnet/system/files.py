@@ -68,7 +68,7 @@ def remove_tree(folder: Path) -> None:
 
 
 def change_stamp(status: os.stat_result) -> int:
-    """A number that differs once a file has changed."""
+    """Return a number, from a file's `stat` result, that changes whenever the file does."""
     if sys.platform == "win32":
         # On Windows, `st_ctime` is the creation time.
         return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size))
@@ -81,7 +81,10 @@ def is_open_to_others(folder: Path) -> bool:
 
 
 def raise_open_file_limit(wanted: int) -> int:
-    """Try to raise the limit on open files, which is 1,024 for a service. Return the limit."""
+    """Try to raise the limit on open files to `wanted`, and return how many of those are allowed.
+
+    A system service starts with a limit of 1,024.
+    """
     if sys.platform == "win32":
         return wanted
     import resource
@@ -97,7 +100,7 @@ def raise_open_file_limit(wanted: int) -> int:
 
 
 def long_path(folder: Path) -> Path:
-    """The same folder, spelled so that Windows allows paths of over 260 characters below it."""
+    """Return a folder's path in the form in which Windows allows over 260 characters below it."""
     if sys.platform == "win32" and not (path := os.path.abspath(folder)).startswith("\\\\?\\"):
         return Path(rf"\\?\UNC{path[1:]}" if path.startswith("\\\\") else rf"\\?\{path}")
     return folder
@@ -127,7 +130,7 @@ def fold_path(path: str) -> str:
 
 
 def disk_spelling(root: Path, path: str) -> str:
-    """A path below a folder as the disk spells it, as far as it exists."""
+    """Return `path` below `root` with each existing name in the case and Unicode form on disk."""
     if not IGNORES_NAME_CASE or not path:
         return path
     names = path.split("/")

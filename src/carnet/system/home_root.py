@@ -14,7 +14,7 @@ def home_root(given: "str | os.PathLike[str] | None" = None) -> str:
 
 
 def home_id(root: str) -> str:
-    """A random name that stays with a home wherever it is moved. Empty if there is no home."""
+    """Return a home's random id, which stays the same if it is moved, or "" if there is no home."""
     file = os.path.join(root, "state", "id")
     for mode in ("rb", "ab+"):
         try:
@@ -31,7 +31,7 @@ def home_id(root: str) -> str:
 
 
 def was_moved_away(root: str) -> bool:
-    """Whether a home is missing while an agent still uses it. It must not be recreated then."""
+    """Whether a home's folder is gone while an agent still uses it, so must not be recreated."""
     if os.path.isdir(root):
         return False
     from carnet.system.presence import is_in_use
@@ -40,13 +40,13 @@ def was_moved_away(root: str) -> bool:
 
 
 def local_name(root: str) -> str:
-    """The name of the local folder for a home that is not on a local disk."""
+    """Return the name of the local cache folder for a home on a remote or synced disk."""
     real = os.path.realpath(root)
     return f"{os.path.basename(real).lstrip('.')[:20]}-{path_number(real):08x}"
 
 
 def local_folder(root: str) -> str | None:
-    """The local folder for a home that is not on a local disk, or None if none has been made."""
+    """Return the local cache folder of a home on a remote or synced disk, or None if not made."""
     name = local_name(root)
     folders = (os.path.join(parent, name) for parent in private_folders())
     return next(filter(os.path.isdir, folders), None)

@@ -59,9 +59,9 @@ def _proxy_and_certificates(url: str) -> tuple[str, str | None, str | None]:
 
 
 def run_with_deadline(seconds: float, work: Callable[[float], T]) -> T:
-    """Call `work` with its deadline, and raise TimeoutError once that has passed.
+    """Return `work(deadline)`, or raise TimeoutError once `seconds` have passed.
 
-    It runs in a thread, because a server that drips its answer never trips a read timeout.
+    `work` runs in a thread, because a server that sends very slowly never trips a read timeout.
     """
     outcome: Future[T] = Future()
     deadline = time.monotonic() + seconds

@@ -1,4 +1,4 @@
-"""Telling what is local: a disk from a network mount or a synced folder, and a loopback address."""
+"""Detecting whether a path is on a local, network or synced disk, and if a host is loopback."""
 
 import ipaddress
 import os
@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 Disk = Literal["local", "network", "mounted", "synced"]
-"""A kind of disk. Locks reach other machines on `network`, but maybe not `mounted` or `synced`."""
+"""A kind of disk.
+
+File locks reach other machines on a `network` disk, but may not on a `mounted` or `synced` one.
+"""
 
 _NETWORK = re.compile(r"nfs\d?|cifs|smb\w*|afpfs|lustre|gpfs|ceph|gfs2|ocfs2")
 # Any FUSE file system, such as sshfs or rclone, and the shared folders of virtual machines.

@@ -60,7 +60,7 @@ class Stream:
         return data
 
     def send(self, data: bytes | bytearray | memoryview) -> int:
-        """Begin a write and return at once. The next write waits for this one."""
+        """Start a write to the pipe, once the last one is done. Return how many bytes it took."""
         if not _is_signalled(self.write_event(), self._seconds):
             raise TimeoutError
         part, earlier, self._writing = bytes(data[:_BUFFER_BYTES]), self._writing, None
@@ -168,7 +168,7 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
 
 
 class Listener:
-    """The daemon's end of the connection."""
+    """The daemon's listening pipe and lock file, which the process that started it handed over."""
 
     def __init__(self, lock: str, held: int, listening: int) -> None:
         for handle in (held, listening):

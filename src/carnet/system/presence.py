@@ -25,7 +25,10 @@ def mark_in_use(path: str) -> None:
 
 
 def is_in_use(path: str) -> bool:
-    """Whether another process uses the path. Calling this drops this process's own marks."""
+    """Whether another process has called `mark_in_use` on the path, and is still running.
+
+    Calling this releases all of this process's own marks.
+    """
     if sys.platform != "win32":
         import fcntl
 

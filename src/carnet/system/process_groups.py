@@ -47,7 +47,7 @@ if sys.platform == "win32":
         _LIMIT_FLAGS = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
 
         def __init__(self, command: Sequence[str], *, lease: str = "", **options: Any) -> None:
-            """Windows has no supervisor to watch the `lease` file, so the caller must."""
+            """Start the program. On Windows, the caller must watch the `lease` file itself."""
             super().__init__(command, **options)
 
         def exit_code(self, seconds: float) -> int | None:
@@ -106,7 +106,7 @@ else:
         def __init__(
             self, command: Sequence[str], *, env: Mapping[str, str], lease: str = "", **options: Any
         ) -> None:
-            """The supervisor also stops the program once the file `lease` is deleted."""
+            """Start the program under a supervisor, which stops it if the file `lease` goes."""
             psutil = find_spec("psutil")
             assert psutil
             assert psutil.origin

@@ -47,7 +47,10 @@ def find_program(name: str, path: str) -> str | None:
 
 
 def executable(name: str, environment: Mapping[str, str]) -> str:
-    """Return what to give Popen for a program. Windows ignores the PATH in the child's `env`."""
+    """Return the name or path by which Popen finds a program on the PATH in `environment`.
+
+    On Windows that is the full path, since Windows ignores the PATH in the child's `env`.
+    """
     if sys.platform != "win32":
         return name
     if found := find_program(f"{name}.exe", environment.get("PATH", "")):

@@ -91,7 +91,7 @@ def start(lock: str, log: str, arguments: list[str], environment: Mapping[str, s
 
 
 class Listener:
-    """The daemon's end of the connection. Making one turns this process into the daemon."""
+    """The daemon's listening socket and lock file. Creating it forks, and the parent exits."""
 
     def __init__(self, lock: str, held: int, listening: int) -> None:
         # Fork, so that the starter has no child to wait for, and no client takes it for its own.
@@ -105,7 +105,10 @@ class Listener:
         self._path = self._socket.getsockname()
 
     def accept(self) -> Stream:
-        """Accept a caller. The folder keeps other users out; on Linux, root is refused too."""
+        """Accept a connection from this user.
+
+        The folder's permissions keep other users out, and on Linux root is refused too.
+        """
         while True:
             stream = self._socket.accept()[0]
             if sys.platform == "linux":
@@ -191,7 +194,10 @@ def _namespaces() -> bytes:
 
 
 def _check_private(folder: str) -> None:
-    """Refuse another user's socket folder, as under sudo: callers send their environment."""
+    """Raise unless the socket's folder is this user's alone, which under sudo it is not.
+
+    Callers send their environment over the socket, so it must not be another user's.
+    """
     status = os.lstat(folder)
     if status.st_uid != os.getuid() or status.st_mode & 0o077:
         raise PermissionError(f"{folder} is not this user's alone")

@@ -51,7 +51,7 @@ if sys.platform != "win32":
             self._group: int | None = self._program.pid
 
         def watch(self) -> None:
-            """Wait until Carnet asks to stop or is gone, or the lease has been revoked."""
+            """Wait until Carnet asks to stop the program or exits, or the lease file is gone."""
             # Let go of the standard streams, or Carnet would not see the program close them.
             for stream in (0, 1, 2):
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
@@ -77,8 +77,8 @@ if sys.platform != "win32":
                 while self._program.returncode is None and time.monotonic() < deadline:
                     time.sleep(0.005)
                     self._reap()
-            # Repeat, since a process may fork meanwhile. Give up in the end: sudo's cannot be
-            # killed.
+            # Repeat, since a process may fork meanwhile. Give up in the end, because a process
+            # started with sudo cannot be killed.
             deadline = time.monotonic() + _KILLING_SECONDS
             while self._signal_all(signal.SIGKILL) and time.monotonic() < deadline:
                 time.sleep(0.005)
