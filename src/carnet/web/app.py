@@ -1,4 +1,4 @@
-"""The `carnet serve` application, which admits a person by its link and agents by its token."""
+"""The `carnet serve` application. A person signs in by a link, and agents send a bearer token."""
 
 import json
 import os
@@ -49,7 +49,10 @@ def _random() -> str:
 
 @dataclass(frozen=True)
 class Keys:
-    """The server's secrets. Only `agent` is stored, so that clients' settings survive a restart."""
+    """The secrets of `carnet serve`: the agents' token, and the sign-in, cookie and CSRF keys.
+
+    Only `agent` is stored, so that clients' settings survive a restart.
+    """
 
     agent: str
     sign_in: str = field(default_factory=_random)

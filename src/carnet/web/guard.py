@@ -42,7 +42,7 @@ _HEADERS = {
 
 
 def split_prefix(address: str) -> tuple[str, str]:
-    """An address's session prefix, which may be empty, and the rest of it."""
+    """Split a URL path into its `/s/RANDOM` session prefix, which may be empty, and the rest."""
     found = _PREFIX.match(address)
     return (found[0], address[found.end() :] or "/") if found else ("", address)
 
@@ -61,7 +61,7 @@ def session_secret(request: Request) -> str | None:
 
 
 def choose_prefix(request: Request, secret: str) -> None:
-    """Set the path prefix of a new session, which this response's links and redirects will use."""
+    """Set a new session's secret URL prefix, which this response's links and redirects will use."""
     site = urlsplit(_site(request))
     has_own_host = site.scheme == "https" and not is_loopback(site.hostname or "")
     # Scripts get no prefix: they follow no hostile links, and cannot run `session.js`.
@@ -98,13 +98,16 @@ def _site(request: Request) -> str:
 
 
 def _cookie_name(request: Request) -> str:
-    """The session cookie's name, which includes the prefix so no other server can shadow it."""
+    """Return the session cookie's name.
+
+    It includes the session's secret URL prefix, so that no other server on the host can shadow it.
+    """
     return f"carnet-{request.state.prefix.rpartition('/')[2] or request.url.port or 80}"
 
 
 @dataclass(frozen=True)
 class SignedIn:
-    """A signed-in person. A guard leaves one, or None, in `request.state.guest`."""
+    """A person signed in to the dashboard. `Guard` puts one, or None, in `request.state.guest`."""
 
     asking: Requester
     form_key: str

@@ -1,4 +1,4 @@
-"""Rendering Markdown and diffs, the only places where users' text is more than escaped."""
+"""Rendering users' text as Markdown or as a diff. Everywhere else it is only HTML-escaped."""
 
 import re
 from collections.abc import Sequence
@@ -36,7 +36,10 @@ def _text(_: object, tokens: Sequence[Token], at: int, *__: object) -> str:
 
 
 def _with_its_mark(renderer: RendererHTML, tokens: Sequence[Token], at: int, *more: Any) -> str:
-    """Render a heading or list item with its marker, which may be a comment, diff or version."""
+    """Render a Markdown heading or list item with its `#`, `+`, `-` or number still visible.
+
+    In a memory, that marker may really be part of a comment, a diff or a version number.
+    """
     token = tokens[at]
     if token.type == "heading_open":
         return f'<p class="heading"><span class="faint">{token.markup}</span> '
@@ -73,7 +76,10 @@ def markdown(text: str) -> Markup:
 
 
 def _keeps_all(text: str, tokens: Sequence[Token]) -> bool:
-    """Whether parsing lost nothing. Tables drop extra cells, and code spans join their lines."""
+    """Whether the parsed Markdown still has every word and line break of `text`.
+
+    It may not, since tables drop extra cells and code spans join their lines.
+    """
     kept = " ".join(f"{token.info} {token.content}" for token in tokens)
     return re.findall(r"\w+", kept) == re.findall(r"\w+", text) and all(
         token.content.count("\n") == sum(part.content.count("\n") for part in token.children)

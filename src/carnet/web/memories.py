@@ -135,7 +135,10 @@ def act_on_many(asked: PageRequest) -> Response:
 
 
 def _act(asked: PageRequest, ids: list[str]) -> Changed:
-    """Carry out the action of the button that was pressed, on the memories as they were shown."""
+    """Apply the pressed button's action, such as confirm, forget or move, to these memories.
+
+    The form says which versions the page showed, so that a memory changed since is refused.
+    """
     action = asked["act"]
     places = asked.given.getlist("place") if action == "move" else []
     asking = asked.asking.but(shown=Shown(ids, asked.given.getlist("seen"), places))
@@ -250,7 +253,7 @@ def overview(asked: PageRequest) -> Response:
 
 
 def show_overview(asked: PageRequest, tokens: Sequence[tuple[str, str]]) -> Response:
-    """Render the overview. `tokens` are a hub's machines, each with its time of last use."""
+    """Render the overview page. `tokens` has the name and last use of each machine's hub token."""
     asking = asked.asking
     vaults = [] if asked.hub_url else asking.sync_status(ask_remotes=False).vaults
     shown = asking.overview_page()
@@ -274,7 +277,7 @@ def review(asked: PageRequest) -> Response:
 
 @page("/review", "POST")
 def decide(asked: PageRequest) -> Response:
-    """Approve or reject the item that the button names, or all ticked items if it names none."""
+    """Approve or reject the review item that the button names, or else all ticked items."""
     decision = "approve" if "approve" in asked.given else "reject"
     ids = [asked[decision]] if asked[decision] else asked.given.getlist("id")
     if not ids:

@@ -80,7 +80,10 @@ _forms: dict[bytes, _Form] = {}
 
 
 async def once(form: bytes, act: Callable[[], Awaitable[Response]]) -> Response:
-    """Handle a form once, and repeat its redirect for a resend. Each form has a random field."""
+    """Call `act` for a submitted form, or repeat the first redirect if it was submitted before.
+
+    Each rendered form has a random field, so equal bytes mean the same submission.
+    """
     seen = _forms.setdefault(hashlib.sha256(form).digest(), _Form())
     if len(_forms) > _MOST_FORMS:
         del _forms[next(iter(_forms))]
@@ -164,15 +167,15 @@ class PageRequest:
         return [line.strip() for line in self[name].splitlines() if line.strip()]
 
     def typed(self, *names: str) -> dict[str, str]:
-        """The named fields with secrets redacted, for refilling a form after an error."""
+        """Return the named form fields with secrets redacted, to refill the form after an error."""
         return {name: Redactor().redacted(self[name]) for name in names}
 
     def unsaved(self) -> str:
-        """All the text that was typed, for the user to copy if the form cannot be shown again."""
+        """Return all text typed into the form, for the user to copy if the form is lost."""
         return "\n\n".join(self.typed(*(name for name in _TYPED if self[name].strip())).values())
 
     def back(self, default: str) -> str:
-        """The page of this site that the form was on."""
+        """Return the path of the page that the form was on, or `default` if it is not local."""
         return self["back"] if re.fullmatch(r"/(?:\w[!-~]*)?", self["back"]) else default
 
     def changed(self, path: str, done: str, id: str) -> Response:
@@ -193,7 +196,10 @@ class PageRequest:
         return self.asking.but(project=project) if project else self.asking
 
     def question(self, title: str, consequence: str, button: str, back: str) -> Response | None:
-        """A confirmation page that resends the form without `ask`, or None if it has no `ask`."""
+        """Return an "are you sure?" page if the form has an `ask` field, or else None.
+
+        Confirming sends the same form again without that field.
+        """
         if "ask" not in self.given:
             return None
         fields = [
