@@ -1,6 +1,8 @@
 """Storing secrets, and choosing the ones that a call to a capability uses.
 
-A secret is kept in the system's keyring, or in a file encrypted with `CARNET_SECRETS_KEY`.
+A secret is kept in the system's keyring, or in a file encrypted with `CARNET_SECRETS_KEY`. One that
+is too long for a keyring is encrypted in that file too, with a key of its own in the keyring. So a
+change is always one write, and no crash can leave half of it.
 """
 
 import base64
@@ -31,6 +33,8 @@ MAX_CHARS = 8192
 
 _FILE = "secrets.json"
 _KEYRING, _ENCRYPTED = "keyring", "file"
+# Windows' Credential Manager takes 2,560 bytes of UTF-16.
+_KEYRING_BYTES = 2560
 
 
 class SecretStore:
@@ -74,8 +78,11 @@ class SecretStore:
                 # ones.
                 for other, sealed in entries.items():
                     if sealed and other != label:
-                        _decrypt(salt, other, sealed)
-                entries[label] = _encrypt(salt, label, value)
+                        _unseal(salt, other, sealed)
+                entries[label] = _encrypt(_key(salt, _passphrase()), label, value)
+                state.get("long", {}).pop(label, None)
+            elif label in state.get("long", {}) or len(value.encode("utf-16-le")) > _KEYRING_BYTES:
+                self._set_long(state, label, value)
             else:
                 use_keyring("set_password", self._service, label, value)
                 entries[label] = None
@@ -86,9 +93,9 @@ class SecretStore:
         with self._changing() as state:
             if label not in state.get("entries", {}):
                 raise CarnetError("not_found", "There is no such secret. See `carnet secret list`.")
-            is_sealed = state["entries"].pop(label)
-            if not is_sealed and use_keyring("get_password", self._service, label):
-                use_keyring("delete_password", self._service, label)
+            if not state["entries"].pop(label):
+                self._delete_from_keyring(label, _key_label(label))
+            state.get("long", {}).pop(label, None)
             keep_fingerprints(self._home, label, None)
 
     def grants(self, like: "GrantName") -> list[tuple["GrantName", str]]:
@@ -98,10 +105,39 @@ class SecretStore:
 
     def _read(self, label: str) -> str | None:
         state = self._home.read_state(_FILE)
-        if sealed := state.get("entries", {}).get(label):
-            return _decrypt(state["salt"], label, sealed)
-        is_kept = label in state.get("entries", {})
-        return use_keyring("get_password", self._service, label) if is_kept else None
+        if label not in state.get("entries", {}):
+            return None
+        if sealed := state["entries"][label]:
+            return _unseal(state["salt"], label, sealed)
+        if label not in state.get("long", {}):
+            if value := use_keyring("get_password", self._service, label):
+                return value
+            # Another process may just have replaced it with a long value.
+            state = self._home.read_state(_FILE)
+        sealed = state.get("long", {}).get(label)
+        key = sealed and use_keyring("get_password", self._service, _key_label(label))
+        return _decrypt(bytes.fromhex(key), label, sealed) if key else None
+
+    def _set_long(self, state: dict[str, Any], label: str, value: str) -> None:
+        if not (key := use_keyring("get_password", self._service, _key_label(label))):
+            use_keyring(
+                "set_password", self._service, _key_label(label), key := os.urandom(32).hex()
+            )
+        was_long = label in state.setdefault("long", {})
+        state["entries"][label] = None
+        state["long"][label] = _encrypt(bytes.fromhex(key), label, value)
+        if not was_long:
+            # The old value may go only once the new one is on the disk.
+            self._save(state)
+            self._delete_from_keyring(label)
+
+    def _delete_from_keyring(self, *labels: str) -> None:
+        for label in labels:
+            if use_keyring("get_password", self._service, label):
+                use_keyring("delete_password", self._service, label)
+
+    def _save(self, state: dict[str, Any]) -> None:
+        self._home.save_state(_FILE, json.dumps(state, indent=1))
 
     def _lock(self) -> Lock:
         """The secrets' own lock, needed because tokens are refreshed while no store is held."""
@@ -113,7 +149,7 @@ class SecretStore:
         with self._lock().held():
             state = self._home.read_state(_FILE)
             yield state
-            self._home.save_state(_FILE, json.dumps(state, indent=1))
+            self._save(state)
 
 
 class GrantName(str):
@@ -141,28 +177,39 @@ def _label(name: str, connection: str) -> str:
     return f"{name}@{connection.lower()}"
 
 
-def _encrypt(salt: str, label: str, value: str) -> str:
+def _key_label(label: str) -> str:
+    """The name in the keyring of the key that a long secret is encrypted with."""
+    return f"{label}:key"
+
+
+def _encrypt(key: bytes, label: str, value: str) -> str:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     nonce = os.urandom(12)
     # The label is authenticated, so that one secret cannot be passed off as another.
-    sealed = AESGCM(_key(salt, _passphrase())).encrypt(nonce, value.encode(), label.encode())
+    sealed = AESGCM(key).encrypt(nonce, value.encode(), label.encode())
     return base64.b64encode(nonce + sealed).decode()
 
 
-def _decrypt(salt: str, label: str, sealed: str) -> str:
+def _decrypt(key: bytes, label: str, sealed: str) -> str | None:
+    """A secret's value, or None if it was not encrypted with this key."""
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     try:
         data = base64.b64decode(sealed)
-        return (
-            AESGCM(_key(salt, _passphrase())).decrypt(data[:12], data[12:], label.encode()).decode()
-        )
+        return AESGCM(key).decrypt(data[:12], data[12:], label.encode()).decode()
     except (InvalidTag, ValueError):
+        return None
+
+
+def _unseal(salt: str, label: str, sealed: str) -> str:
+    """Decrypt a secret with the user's passphrase."""
+    if (value := _decrypt(_key(salt, _passphrase()), label, sealed)) is None:
         raise CarnetError(
             "secrets_locked", "CARNET_SECRETS_KEY is not the passphrase of the stored secrets."
-        ) from None
+        )
+    return value
 
 
 def _passphrase() -> str:
