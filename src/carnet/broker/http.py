@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urljoin, urlsplit
 
 import httpx2
 
+from carnet.broker.refusals import missing_scopes, requested_wait
 from carnet.broker.responses import MAX_RESPONSE_BYTES, Response, scrub, scrub_text
 from carnet.errors import CarnetError
 from carnet.model.actions import Action, Parameter, is_file, spelled
@@ -33,7 +34,6 @@ _DELIMITERS = {"comma": ",", "space": " ", "pipe": "|"}
 
 MAX_SECONDS = 30.0
 
-_SAFE_METHODS = ("GET", "HEAD")
 _MAX_REDIRECTS = 3
 _USEFUL_HEADERS = ("content-type", "location", "link", "retry-after", "etag")
 # Headers with URLs get a higher limit, since a truncated URL leads somewhere else.
@@ -49,6 +49,11 @@ class Request:
     query: Pairs
     headers: dict[str, str]
     body: bytes | None
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether the request has no effect, so that it can be sent again."""
+        return self.method in ("GET", "HEAD")
 
 
 def build_request(capability: Capability, action: Action, values: Mapping[str, Any]) -> Request:
@@ -209,7 +214,7 @@ def _follow_redirects(
         try:
             response, location = _send_once(capability, request, secret, deadline)
         except (httpx2.NetworkError, httpx2.RemoteProtocolError):
-            if request.method not in _SAFE_METHODS:
+            if not request.is_safe:
                 raise
             response, location = _send_once(capability, request, secret, deadline)
         if not location:
@@ -222,7 +227,7 @@ def _follow_redirects(
                 "If it has moved, change the capability's base_url.",
             )
         # Following the redirect would resend a request that may have been carried out already.
-        if request.method not in _SAFE_METHODS:
+        if not request.is_safe:
             return response
         moved = httpx2.URL(target)
         query = list(moved.params.multi_items())
@@ -273,7 +278,9 @@ def _send_once(
     location = answer.headers["location"] if answer.has_redirect_location else None
     media = kept.get("content-type", "unknown type")
     content = _decode_body(scrub(data, secret), media, secret)
-    return Response("http", answer.status_code, content, media, kept), location
+    response = Response("http", answer.status_code, content, media, kept)
+    wait, scopes = requested_wait(answer), missing_scopes(answer, secret)
+    return replace(response, wait=wait, missing_scopes=scopes), location
 
 
 def _decode_body(data: bytes, media: str, secret: str) -> str | bytes:
@@ -289,5 +296,5 @@ def _decode_body(data: bytes, media: str, secret: str) -> str | bytes:
 
 
 def _failure(capability: Capability, request: Request, what: str) -> CarnetError:
-    doubt = "" if request.method in _SAFE_METHODS else " It may have been carried out: check first."
+    doubt = "" if request.is_safe else " It may have been carried out: check first."
     return CarnetError("upstream", f"The call to {capability.origin} {what}.{doubt}")

@@ -1,6 +1,7 @@
 """`invoke`: one call, with the secret added on the way out and removed from the reply."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from carnet.broker.approvals import (
     unapproved_error,
 )
 from carnet.broker.http import Request, build_request, send
+from carnet.broker.refusals import RetryBudget, advice_on_scopes, advice_to_wait
 from carnet.broker.responses import Response, to_result
 from carnet.broker.results import Invoked
 from carnet.broker.secret_store import Credentials
@@ -104,7 +106,7 @@ def _prepared(
         return partial(_run_with_lease, run, found, credentials, connection)
     request = build_request(found.capability, action, values)
     check = caller.store.check_destination
-    return partial(_request, found.capability, request, credentials, connection, check)
+    return partial(_request, found, request, credentials, connection, check)
 
 
 def _run_with_lease(
@@ -115,21 +117,43 @@ def _run_with_lease(
 ) -> Response:
     lease = credentials.lease(found.key, connection)
     try:
-        if not is_approved_in(credentials.home, found):
-            raise unapproved_error(found.name, credentials.home.remedy(f"approve {found.name}"))
+        _check_still_approved(found, credentials)
         return run(credentials.values(connection), lease)
     finally:
         lease.release()
 
 
 def _request(
-    capability: Capability,
+    found: CapabilityFile,
     request: Request,
     credentials: Credentials,
     connection: str,
     check_destination: Callable[[str], None],
 ) -> Response:
-    check_destination(capability.origin)
+    """Send a request, and again after a short wait if the server asks for one and it is safe."""
+    budget = RetryBudget()
+    while True:
+        check_destination(found.capability.origin)
+        answer = _send_with_credential(found.capability, request, credentials, connection)
+        if answer.missing_scopes is not None:
+            advice = advice_on_scopes(credentials, connection, answer.missing_scopes)
+            return replace(answer, notes=(advice,))
+        if answer.wait is None:
+            return answer
+        if not (request.is_safe and budget.wait(answer.wait)):
+            advice = advice_to_wait(found.name, answer.wait, may_have_acted=not request.is_safe)
+            return replace(answer, notes=(advice,))
+        _check_still_approved(found, credentials)
+
+
+def _check_still_approved(found: CapabilityFile, credentials: Credentials) -> None:
+    if not is_approved_in(credentials.home, found):
+        raise unapproved_error(found.name, credentials.home.remedy(f"approve {found.name}"))
+
+
+def _send_with_credential(
+    capability: Capability, request: Request, credentials: Credentials, connection: str
+) -> Response:
     if not credentials.grant:
         return send(capability, request, "".join(credentials.values(connection).values()))
     from carnet.broker.oauth import access_token
@@ -137,6 +161,6 @@ def _request(
     token = access_token(credentials, connection)
     answer = send(capability, request, token)
     # A request that got a 401 was not carried out, so it is safe to retry.
-    if answer.status == 401:
+    if answer.status == 401 and answer.missing_scopes is None:
         return send(capability, request, access_token(credentials, connection, refused=token))
     return answer

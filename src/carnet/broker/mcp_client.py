@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import queue
+import re
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
@@ -25,6 +26,13 @@ from carnet import __version__
 from carnet.broker.approvals import changed_tool_error, unapproved_error
 from carnet.broker.oauth import access_token
 from carnet.broker.process import CHUNK_BYTES, Process
+from carnet.broker.refusals import (
+    RetryBudget,
+    advice_on_scopes,
+    advice_to_wait,
+    missing_scopes,
+    requested_wait,
+)
 from carnet.broker.responses import (
     MAX_RESPONSE_BYTES,
     Response,
@@ -37,7 +45,7 @@ from carnet.broker.secret_store import Credentials
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.capability import Target, Tool, Upstream
 from carnet.store.programs import Lease, Programs, RunningServers
-from carnet.system.http import async_client_for
+from carnet.system.http import async_client_for, client_for, run_with_deadline
 from carnet.text.plain import clip, digest, one_line
 
 Streams = tuple[Any, Any]
@@ -61,10 +69,18 @@ _APPROVED_TOOL_FIELDS = {
 _MAX_TOOLS = 2000
 _SHUTDOWN_SECONDS = 1.0
 _POLL_SECONDS = 0.25
+_PROBE_SECONDS = 5.0
+_PROBE_BYTES = 4096
 
 
-class Unauthorized(OAuthError):
-    """HTTP 401 or 403. The SDK hands an error of this family to the call that caused it."""
+class Refused(OAuthError):
+    """HTTP 401 or 403, or a request to wait. The SDK hands this family to the call that met it."""
+
+    def __init__(self, status: int, wait: float | None, scopes: tuple[str, ...] | None) -> None:
+        super().__init__(f"HTTP {status}")
+        self.status, self.wait, self.missing_scopes = status, wait, scopes
+        self.is_of_tool_call = False
+        """Whether the tool's call was refused, as opposed to the handshake or the listing."""
 
 
 class Transport:
@@ -170,14 +186,10 @@ class HttpTransport(Transport):
         """The OAuth access token, which can change during a session."""
         self.last_status = 0
         self._url = target.url
-        headers = httpx2.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
-        headers.update(target.variables)
-        for header, name in target.secrets.items():
-            is_bare = header.lower() == "authorization" and " " not in secrets[name]
-            headers[header] = "Bearer " * is_bare + secrets[name]
+        self._secrets = [word for secret in secrets.values() for word in secret.split()[-1:]]
         self._client = async_client_for(
             target.url,
-            headers=headers,
+            headers=_headers(target, secrets),
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"request": [self._add_token], "response": [self._check]},
         )
@@ -202,8 +214,10 @@ class HttpTransport(Transport):
     async def _check(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.last_status = response.status_code
-            if response.status_code in (401, 403):
-                raise Unauthorized(f"HTTP {response.status_code}", reason=str(response.status_code))
+            wait = requested_wait(response)
+            if response.status_code in (401, 403) or wait is not None:
+                scopes = missing_scopes(response, *filter(None, [self.token, *self._secrets]))
+                raise Refused(response.status_code, wait, scopes)
         # Compression was not requested, and a small body may unpack to any size.
         if response.headers.get("content-encoding", "identity") != "identity":
             raise httpx2.DecodingError("It compressed its answer")
@@ -216,6 +230,38 @@ class HttpTransport(Transport):
         # Only a line that opens an event's data counts as a message.
         self._messages += chunk.count(b"data:") - chunk.count(b"\n")
         return self._allows(chunk)
+
+
+def _headers(target: Target, secrets: Mapping[str, str]) -> httpx2.Headers:
+    headers = httpx2.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
+    headers.update(target.variables)
+    for header, name in target.secrets.items():
+        is_bare = header.lower() == "authorization" and " " not in secrets[name]
+        headers[header] = "Bearer " * is_bare + secrets[name]
+    return headers
+
+
+def _is_old_sse_endpoint(target: Target, secrets: Mapping[str, str], token: str) -> bool:
+    """Whether a GET opens a stream with an `endpoint` event, the MCP specification's own test."""
+    headers = _headers(target, secrets)
+    headers["Accept"] = "text/event-stream"
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+
+    def probe(deadline: float) -> bool:
+        client, start = client_for(target.url), b""
+        with client.stream("GET", target.url, headers=headers, timeout=_PROBE_SECONDS) as answer:
+            for chunk in answer.iter_raw():
+                if re.search(rb"(?m)^event: ?endpoint\s", start := start + chunk):
+                    return True
+                if len(start) > _PROBE_BYTES or time.monotonic() > deadline:
+                    break
+        return False
+
+    try:
+        return run_with_deadline(_PROBE_SECONDS, probe)
+    except (httpx2.HTTPError, TimeoutError):
+        return False
 
 
 class _SizeLimitedStream(httpx2.AsyncByteStream):
@@ -312,6 +358,9 @@ class Session:
             result = self._request(lambda: self._client.call_tool(tool, arguments), "the call")
         except ServerError as error:
             return Response("mcp", 500, error.details)
+        except Refused as error:
+            error.is_of_tool_call = True
+            raise
         parts = result.model_dump(mode="json", by_alias=True, exclude_none=True)
         return from_tool_result(parts, self._secrets)
 
@@ -398,7 +447,7 @@ class Session:
                 return future.result()
             while isinstance(cause, ExceptionGroup):
                 cause = cause.exceptions[0]
-        if isinstance(cause, Unauthorized):
+        if isinstance(cause, Refused):
             raise cause
         raise self._failure(cause, doing, is_late=time.monotonic() > deadline)
 
@@ -493,27 +542,42 @@ class UpstreamClient:
             raise CarnetError("not_found", f"{name} does not offer {tool} now.")
 
     def _with_session(self, work: Callable[[Session], T], tool: str = "") -> T:
-        """Run `work` in a session. Retry once if a bad token or session means nothing ran."""
-        token = self._token()
-        try:
+        """Run `work` in a session, and again only where that cannot repeat an effect."""
+        token, budget = self._token(), RetryBudget()
+        can_reopen = can_refresh = True
+        hints = self.upstream.tools.get(tool, {}).get("annotations", {})
+        while True:
             try:
                 return self._attempt(work, tool, token)
             except SessionExpired:
-                return self._attempt(work, tool, token)
-            except Unauthorized as error:
-                if not token or error.reason != "401":
+                if not can_reopen:
                     raise
-                return self._attempt(work, tool, self._token(refused=token))
-        except Unauthorized as error:
-            secrets, name = self.credentials.secrets, self.upstream.name
-            wrong = secrets[0] if secrets else self.credentials.grant
-            command = (
-                self.credentials.command_for(wrong, self.connection) if wrong else f"connect {name}"
-            )
-            remedy = self.credentials.home.remedy(command)
-            raise CarnetError(
-                "needs_secret", f"{name} answered {error}. The user can {remedy}."
-            ) from None
+                can_reopen = False
+            except Refused as error:
+                may_have_acted = error.is_of_tool_call and not hints.get("readOnlyHint")
+                if error.missing_scopes is not None:
+                    advice = advice_on_scopes(
+                        self.credentials, self.connection, error.missing_scopes
+                    )
+                    raise CarnetError("needs_secret", advice) from None
+                if error.wait is not None:
+                    if may_have_acted or not budget.wait(error.wait):
+                        name = self.upstream.name
+                        advice = advice_to_wait(name, error.wait, may_have_acted=may_have_acted)
+                        raise CarnetError("upstream", f"{error}: {advice}") from None
+                elif token and error.status == 401 and can_refresh:
+                    token, can_refresh = self._token(refused=token), False
+                else:
+                    raise self._credential_error(error.status) from None
+
+    def _credential_error(self, status: int) -> CarnetError:
+        secrets, name = self.credentials.secrets, self.upstream.name
+        wrong = secrets[0] if secrets else self.credentials.grant
+        command = (
+            self.credentials.command_for(wrong, self.connection) if wrong else f"connect {name}"
+        )
+        remedy = self.credentials.home.remedy(command)
+        return CarnetError("needs_secret", f"{name} answered HTTP {status}. The user can {remedy}.")
 
     def _token(self, refused: str = "") -> str:
         grant = self.credentials.grant
@@ -540,11 +604,21 @@ class UpstreamClient:
                 raise
 
         def start() -> Session:
-            # Most servers still want a handshake, and some exit if a request comes before it.
             try:
-                return session_in("legacy")
-            except ServerError:
+                # Most servers still want a handshake, and some exit if a request comes before it.
+                with suppress(ServerError):
+                    return session_in("legacy")
                 return session_in("auto")
+            except CarnetError as error:
+                is_remote_failure = target.url and error.code == "upstream"
+                if not (is_remote_failure and _is_old_sse_endpoint(target, secrets, token)):
+                    raise
+            raise CarnetError(
+                "upstream",
+                f"The address of {name} is an endpoint of MCP's old SSE transport, and Carnet "
+                "needs Streamable HTTP. Many servers have that at /mcp in place of /sse. Give "
+                f"that address to `carnet upstream add {name} --replace`.",
+            )
 
         version = digest(json.dumps([target.digest, secrets, self.connection, bool(token)]))
         with self.running.use(name, version, start, target.idle_seconds) as session:

@@ -378,6 +378,15 @@ def access_token(credentials: Credentials, connection: str, refused: str = "") -
     return tokens.access_token
 
 
+def granted_scopes(credentials: Credentials, connection: str) -> tuple[str, ...]:
+    """The scopes that a connection's sign-in asked for or was given, if it still exists."""
+    kept = credentials.grant and SecretStore(credentials.home).get(credentials.grant, connection)
+    if not kept:
+        return ()
+    tokens = Tokens.model_validate_json(kept)
+    return (*tokens.requested_scopes, *tokens.scopes)
+
+
 def save_grant(home: Home, grant: GrantName, connection: str, tokens: Tokens) -> None:
     """Store the tokens from a new sign-in."""
     with _grant_lock(home, grant):

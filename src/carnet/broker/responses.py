@@ -69,6 +69,12 @@ class Response:
     exit_code: int | None = None
     attachments: list[tuple[bytes, str]] = field(default_factory=list)
     """The binary parts of the response, each with its media type."""
+    wait: float | None = None
+    """The seconds after which a server that refused the request asks to be tried again."""
+    missing_scopes: tuple[str, ...] | None = None
+    """The scopes that a server named, if it refused the request for lack of one."""
+    notes: tuple[str, ...] = ()
+    """Carnet's own advice to the caller."""
 
     @property
     def outcome(self) -> str:
@@ -82,7 +88,7 @@ def to_result(
     answer: Response, label: str, params: object, by: str, artifacts: Artifacts
 ) -> Invoked:
     """Build `invoke`'s result. Attachments and a long or binary body are stored as artifacts."""
-    notes: list[str] = []
+    notes = list(answer.notes)
 
     def keep(content: str | bytes, media: str) -> str | None:
         data = content.encode(errors="replace") if isinstance(content, str) else content
