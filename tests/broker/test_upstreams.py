@@ -302,8 +302,11 @@ def test_a_remote_server(memory, home, options):
 
 @pytest.mark.anyio
 async def test_500_tools_cost_an_agent_nothing_until_it_asks(cli):
+    cli("upstream", "add", "small", "--", *UNRULY)
+    cli("approve", "small", "--yes")
     async with agent() as client:
         before = (await client.list_tools()).model_dump_json()
+    cli("upstream", "remove", "small")
     cli("upstream", "add", "tool", "--env", "MORE=490", "--", *UNRULY, "-e a sentence")
     assert "call these 500 tools" in cli.run("approve", "tool", code=1).stderr
     cli("approve", "tool", "--yes")

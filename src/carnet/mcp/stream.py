@@ -16,7 +16,13 @@ from mcp.server.stdio import stdio_server
 
 from carnet.clients.registry import all_clients, is_second_server
 from carnet.errors import CarnetError
-from carnet.mcp.server import Context, build_server, client_name, shared_vaults
+from carnet.mcp.server import (
+    Context,
+    build_server,
+    client_name,
+    has_approved_capability,
+    shared_vaults,
+)
 from carnet.mcp.tools import TOOLS
 from carnet.mcp.workspace import Workspace
 from carnet.model.origin import Origin
@@ -72,6 +78,8 @@ def serve(
         shared=shared_vaults(home),
         on_listed=lambda: None if is_off or timer.ident else timer.start(),
         before_call=workspace.ask_for_roots,
+        can_invoke=lambda _: has_approved_capability(home),
+        announces_changes=True,
     )
 
     async def session() -> None:

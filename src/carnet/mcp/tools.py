@@ -57,6 +57,8 @@ class Tool:
     """All that a call may have. One that is neither required nor described is not listed."""
     is_placed: bool = True
     """Whether it matters which project the caller is in."""
+    needs_capability: bool = False
+    """Whether it is listed only once there is something to invoke. It is answered regardless."""
 
     @property
     def properties(self) -> dict[str, Schema]:
@@ -245,6 +247,7 @@ TOOLS = [
         _READS,
         _list_capabilities,
         _parameters_of(_list_capabilities),
+        needs_capability=True,
     ),
     Tool(
         "invoke",
@@ -253,5 +256,6 @@ TOOLS = [
         _invoke,
         _parameters_of(_invoke, param=None),
         is_placed=False,
+        needs_capability=True,
     ),
 ]
