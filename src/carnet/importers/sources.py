@@ -91,8 +91,8 @@ def read_notes(path: Path, *, everything: bool = True) -> Iterator[Note | Skip |
 
 def _for_agents(top: Path, found: Survey) -> Iterator[Path | Skip]:
     if not found.for_agents:
-        ignored = found.ignored and f"Git ignores {found.ignored[0]}. To import that, name it."
-        said = [f"{display_path(top)} has no agent rules or lessons.", ignored]
+        said = [f"{display_path(top)} has no agent rules or lessons."]
+        said += [f"Git ignores {name}. To import that, name it." for name in found.ignored[:1]]
         raise CarnetError("invalid", " ".join(filter(None, [*said, left_out(found.others)])))
     yield from (top / name for name in found.for_agents)
     yield from (Skip(display_path(top / name), _IGNORED) for name in found.ignored)
