@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from carnet.model.turns import FAILED, RAN, Kind
+from carnet.text.powershell import as_bash, looks_like_powershell
 from carnet.text.private import without_private
 from carnet.text.prose import own_words
 from carnet.text.shell import commands_in
@@ -99,6 +100,7 @@ def _may_write(call: str, command: str) -> bool:
 
 def _purpose(line: str) -> tuple[str, ...]:
     """A command line's last significant program and subcommand, to match retries of it."""
+    line = as_bash(line) if looks_like_powershell(line) else line
     for words in reversed(commands_in(line) if line else []):
         if words[0] not in _INSPECTING_PROGRAMS:
             plain = [word for word in words[1:3] if re.fullmatch(r"[a-z][\w:.-]*", word)]

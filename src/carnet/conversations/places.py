@@ -31,7 +31,9 @@ _WORD = re.compile(r"[\w~./\\:@+-]+")
 # Absolute, `~` and `..` paths: the only ones that can lead out of a session's folder.
 _OUTWARD = re.compile(r"(?<![\w~./\\:@+<-])(?:[/~]|\.\.|[A-Za-z]:[\\/])[\w~./\\@+-]*")
 _QUOTED = re.compile(r"""["'`]([^"'`\n]{1,300})["'`]""")
-_ENTERED = re.compile(r"""\b(?:cd|pushd|git -C) ["']?([\w~./\\:@+-]+)""")
+_ENTERED = re.compile(
+    r"""\b(?:cd|pushd|git -C|(?i:(?:set|push)-location(?: -\w*path)?)) ["']?([\w~./\\:@+-]+)"""
+)
 _MOST_CHARS = 1000
 
 

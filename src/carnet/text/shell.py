@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -22,6 +23,7 @@ _OPTION = re.compile(r"-.*|[\d.]+[smhd]?|\{", re.DOTALL)
 _EXPANSION = re.compile(r"\$\w+|\$\{.*\}|\$\(.*\)|`.*`", re.DOTALL)
 _ESCAPED = re.compile(r"_u((?:0[0-9a-f]|10)[0-9a-f]{4})_")
 _SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh", "fish"])
+_WINDOWS_SHELLS = ("pwsh", "powershell", "cmd")
 _RUNS_SCRIPT = ("-c", "-lc", "--command")
 _COMMAND_NODES = ("command", "declaration_command", "unset_command")
 # Programs that run the rest of their arguments as a command, each with its options that take a
@@ -75,7 +77,12 @@ class Command:
     @property
     def is_wrapper(self) -> bool:
         """Whether the command only starts other commands, which `parse` returns after it."""
-        if not self.words or self.program == "find" or _EXPANSION.fullmatch(self.words[0]):
+        # Code for PowerShell can also change files by itself, so the guard must see it too.
+        if (
+            not self.words
+            or self.program in ("find", "pwsh", "powershell")
+            or _EXPANSION.fullmatch(self.words[0])
+        ):
             return False
         return bool(_script_of(self) or _wrapped(self))
 
@@ -186,12 +193,29 @@ def _script_of(command: Command) -> str:
         return " ".join(inner.words)
     if command.program in ("su", "runuser", "flock"):
         return next((after for word, after in pairwise(arguments) if word in _RUNS_SCRIPT), "")
+    if command.program.lower() in _WINDOWS_SHELLS:
+        from carnet.text.powershell import as_bash
+
+        return as_bash(_windows_script(arguments) or command.input)
     if command.program not in _SHELLS:
         return ""
     for position, word in enumerate(arguments):
         if re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", word):
             return next((rest for rest in arguments[position:] if not rest.startswith("-")), "")
     return command.input if all(word.startswith("-") for word in arguments) else ""
+
+
+def _windows_script(arguments: Words) -> str:
+    """The code after PowerShell's `-Command` or cmd's `/c`. The two are alike enough to parse."""
+    for position, word in enumerate(map(str.lower, arguments), 1):
+        if word in ("/c", "//c", "/k") or (word[1:] and "-command".startswith(word)):
+            return " ".join(arguments[position:])
+        if word == "-ec" or (word[1:] and "-encodedcommand".startswith(word)):
+            from base64 import b64decode
+
+            with suppress(ValueError):
+                return b64decode("".join(arguments[position:][:1])).decode("utf-16-le")
+    return ""
 
 
 def _wrapped(command: Command) -> Command | None:

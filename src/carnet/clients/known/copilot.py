@@ -43,6 +43,9 @@ class Copilot(Client):
         r"\.claude/rules/.*",
         r"\.github/copilot-instructions\.md|\.github/instructions/.*",
     )
+    loads_rules_at_edit = False
+    kept_on_resume = ("prompt", "tool")
+    compaction_mark = rb'"type": ?"session\.compaction_complete".*"success": ?true'
     including_files = ("CLAUDE.md", "AGENTS.md", "GEMINI.md")
     expands_bare_variables = True
     project_settings = (".github/copilot/settings.json", ".github/copilot/settings.local.json")
@@ -83,6 +86,10 @@ class Copilot(Client):
         if "COPILOT_HOOK_DIR" in environment:
             return self.name
         return "vscode" if "hook_event_name" in given or "hookEventName" in given else None
+
+    def live_transcript(self, given: Json) -> Path | None:
+        session = given.get("sessionId") or given.get("session_id")
+        return _folder() / f"session-state/{session}/events.jsonl" if session else None
 
     def refusal_reply(self, text: str, given: Json) -> Json:
         return {"permissionDecision": "deny", "permissionDecisionReason": text}

@@ -44,6 +44,7 @@ class Cursor(Client):
     project_settings = (".cursor/cli.json",)
     hook_events = (
         ("sessionStart", "start", ""),
+        ("beforeSubmitPrompt", "prompt", ""),
         ("preToolUse", "attempt", "Write|Shell"),
         ("postToolUse", "tool", "Read|Write|Shell"),
         ("postToolUseFailure", "tool", ""),
@@ -79,7 +80,7 @@ class Cursor(Client):
         return {"permission": "deny", "agent_message": text}
 
     def context_reply(self, event: str, text: str, given: Json) -> Json:
-        return {"additional_context": text}
+        return {"additional_context": text} | ({"continue": True} if event == "prompt" else {})
 
     def transcripts(self) -> Iterable[Path]:
         return user_folder().glob(".cursor/projects/*/agent-transcripts")

@@ -44,6 +44,7 @@ class Gemini(Client):
     transcript_names = r".*\.jsonl|session-.*\.json"
     document_key = "projectHash"
     rule_files = (r"(?:.*/)?GEMINI\.md",)
+    kept_on_resume = ("tool",)
     user_rule_files = r"~/\.gemini/GEMINI\.md"
     including_files = ("GEMINI.md",)
     user_instructions = "GEMINI.md"
@@ -52,6 +53,8 @@ class Gemini(Client):
     managed_settings = Managed(
         etc="gemini-cli", macos="GeminiCli", windows=("PROGRAMDATA", "gemini-cli"), profile=""
     )
+    # Its only hook for compression runs before every request, whether or not it then compresses.
+    compaction_mark = rb'": ?"(?:<state_snapshot>|Got it\. Thanks for the additional context!")'
     hook_events = (
         ("SessionStart", "start", ""),
         ("BeforeAgent", "prompt", ""),

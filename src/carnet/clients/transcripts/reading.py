@@ -53,6 +53,8 @@ _FRAME = re.compile(
     r"|Process exited|Exit code|Exit Code|Output:$|</?(?:untrusted_context|shellId)"
 )
 _HOOK_TEXT = re.compile(r"<hook_context>|<system[-_]reminder>|From Carnet, |had Carnet stop")
+# A here-document of Bash, or a here-string of PowerShell, is a file's contents.
+_HERE_TEXT = re.compile(r"""<<|@['"]\r?\n""")
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:|Exit Code:) -?[1-9]", re.MULTILINE)
 _ERROR_LINE = re.compile(r"error|\berr\b|fail|fatal|panic|exception|cannot|not found|denied")
 
@@ -282,8 +284,8 @@ class Reading:
             return
         files, command = files_and_command(tool, arguments)
         command = command and without_private(command)
-        # What follows `<<` is a file's contents.
-        line = RAN + one_line(head(command.partition("<<")[0], _COMMAND_CHARS)) if command else ""
+        code = _HERE_TEXT.split(command, 1)[0] if command else ""
+        line = RAN + one_line(head(code, _COMMAND_CHARS)) if command else ""
         line = line or (head(f"{tool} {' '.join(files)}", _COMMAND_CHARS) if files else "")
         details = _details(tool, arguments, files, command, line) if self._wants_evidence else ""
         if line or details:

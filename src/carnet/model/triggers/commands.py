@@ -23,6 +23,10 @@ _STEPS = {("git", "commit"): "before commit", ("git", "push"): "before push"}
 
 
 def declared_command(pattern: str) -> Words:
+    if "\\" in pattern or pattern.startswith("&"):
+        from carnet.text.powershell import as_bash, looks_like_powershell
+
+        pattern = as_bash(pattern) if looks_like_powershell(pattern) else pattern
     return next(iter(commands_in(pattern)), ())
 
 
