@@ -72,7 +72,7 @@ def test_every_client_is_connected_once_and_removed_without_trace(user):
         (GEMINI, "mcpServers", entry | {"env": entry["env"] | references}),
         (".config/Code/User/mcp.json", "servers", stdio),
         (".config/Claude/claude_desktop_config.json", "mcpServers", entry),
-        (".codeium/windsurf/mcp_config.json", "mcpServers", entry),
+        (".config/devin/mcp_config.json", "mcpServers", entry),
         (".gemini/config/mcp_config.json", "mcpServers", entry),
     ]:
         assert values(user / file)[key] == {"carnet": expected}
@@ -233,7 +233,6 @@ def test_claude_desktop_s_package_has_settings_of_its_own(user, monkeypatch):
         ("claude-code", "'C:/Jo O'\"'\"'Neil/$x/python.exe'", ""),
         ("gemini", "& 'C:/Jo O''Neil/$x/python.exe'", ""),
         ("copilot", "& 'C:/Jo O''Neil/$x/python.exe'", "; exit 0"),
-        ("windsurf", "& 'C:/Jo O''Neil/$x/python.exe'", "; exit $LASTEXITCODE"),
         ("antigravity", '"C:/Jo O\'Neil/$x/python.exe"', " & exit 0"),
     ],
 )
@@ -249,8 +248,8 @@ def test_hooks_are_listed_as_each_client_s_documentation_has_them(user):
     def handler(event, client):
         return {"type": "command", "command": hook_line(event, client, "linux"), "timeout": 15}
 
-    windsurf = values(user / ".codeium/windsurf/hooks.json")["hooks"]
-    assert windsurf["post_read_code"] == [{"command": hook_line("tool", "windsurf", "linux")}]
+    devin = values(user / ".config/devin/config.json")["hooks"]
+    assert devin["PostCompaction"] == [{"hooks": [handler("start", "devin")]}]
     antigravity = values(user / ".gemini/config/hooks.json")["carnet"]
     assert antigravity["PreInvocation"] == [handler("prompt", "antigravity")]
     tools = "write_to_file|replace_file_content|multi_replace_file_content|run_command"

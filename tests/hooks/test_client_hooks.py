@@ -139,20 +139,36 @@ def test_cline_hears_everything_after_a_tool(hook, repository, home):
     assert (said["cancel"], known(said["errorMessage"])) == (True, [WARNING])
 
 
-def test_windsurf_hears_through_standard_error_and_status_2(memory, cli, repository):
-    def windsurf(event, code, **tool_info):
-        given = json.dumps({"trajectory_id": "t", "tool_info": tool_info}).encode()
-        done = cli.run(
-            "hook", event, "--client", "windsurf", input=given, code=code, cwd=repository
-        )
-        assert done.stdout == ""
-        return known(done.stderr)
+def test_cursor_gets_context_at_a_prompt_which_goes_ahead(hook):
+    hook("start", "cursor", {"conversation_id": "c"})
+    said = hook("prompt", "cursor", {"conversation_id": "c", "prompt": QUESTION})
+    assert (said["continue"], known(said["additional_context"])) == (True, [FIX])
 
-    # Status 2 here would refuse the user's prompt.
-    assert windsurf("prompt", 0, user_prompt=QUESTION) == []
-    assert windsurf("tool", 2, file_path=str(repository / "src/a.py")) == [STANDING, RULE, FIX]
-    assert windsurf("tool", 0, file_path=str(repository / "src/a.py")) == []
-    assert windsurf("attempt", 2, command_line="make deploy") == [WARNING]
+
+@pytest.mark.parametrize(
+    ("client", "compaction"),
+    [
+        ("gemini", {"type": "user", "content": [{"text": "<state_snapshot>So far"}]}),
+        ("copilot", {"type": "session.compaction_complete", "data": {"success": True}}),
+    ],
+)
+def test_after_a_compaction_that_no_hook_reports_the_start_comes_once_more(
+    hook, home, client, compaction
+):
+    path = home.parent / ".copilot/session-state/s/events.jsonl"
+    given = {"sessionId": "s"} | ({"transcript_path": str(path)} if client == "gemini" else {})
+    cancelled = {"type": "session.compaction_complete", "data": {"success": False}}
+    quoted = {"output": json.dumps(compaction)}
+
+    def told(*rows):
+        write_lines(path, rows)
+        return known(str(hook("tool", client, given)))
+
+    hook("start", client, given)
+    assert told(cancelled, quoted) == []
+    assert told(cancelled, quoted, compaction) == [STANDING]
+    assert told(cancelled, quoted, compaction, quoted) == []
+    assert told(cancelled, quoted, compaction, quoted, compaction) == [STANDING]
 
 
 def test_antigravity_hears_before_each_request_to_its_model(hook, repository, home, tmp_path):
@@ -190,7 +206,7 @@ def test_antigravity_takes_json_before_a_tool_for_a_refusal(cli, event, silence)
 
 
 def test_a_purge_reaches_a_text_that_waits_for_its_client(hook, memory, home):
-    hook("prompt", "windsurf", {"tool_info": {"user_prompt": "Hello"}})
+    hook("prompt", "cline", {"userPromptSubmit": {"prompt": "Hello"}})
     assert STANDING.encode() in all_bytes(home / "cache/sessions")
     memory.purge(memory.recall(STANDING).results[0].id)
     assert STANDING.encode() not in all_bytes(home / "cache/sessions")

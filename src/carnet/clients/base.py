@@ -51,6 +51,9 @@ class Client:
     is_app = False
     """Whether the client is an editor or a desktop app, rather than a terminal program."""
 
+    former_name = ""
+    """The name by which an earlier release knew the client. It is still accepted."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 

@@ -55,6 +55,11 @@ def registered(client: ClientSettings) -> Any:
     return None
 
 
+def _own_paths(client: ClientSettings) -> list[str]:
+    """The files whose record shows that `setup` connected this client, in any release."""
+    return [str(f.path) for f in client.files if f is client.registry or f.is_retired]
+
+
 class Installer:
     """Edits clients' files, and records the originals so that removal keeps the user's parts."""
 
@@ -69,7 +74,7 @@ class Installer:
             self._originals, self._folders = {}, set()
 
     def has_connected(self, client: ClientSettings) -> bool:
-        return str(client.registry.path) in self._originals
+        return any(path in self._originals for path in _own_paths(client))
 
     def plan(
         self, client: ClientSettings, *, remove: bool = False, spared: Collection[Path] = ()
@@ -79,7 +84,10 @@ class Installer:
         for file in client.files:
             old = read(file.path)
             try:
-                new = file.removed(old, self._original(file.path)) if remove else file.added(old)
+                if remove or file.is_retired:
+                    new = file.removed(old, self._original(file.path))
+                else:
+                    new = file.added(old)
             except (ValueError, RecursionError) as error:
                 raise CarnetError(
                     "config",
@@ -104,7 +112,7 @@ class Installer:
                 backup.parent.mkdir(parents=True, exist_ok=True)
                 replace_file(backup, change.old)
             self._write(change)
-            if remove:
+            if remove or any(f.is_retired and f.path == change.path for f in client.files):
                 self._originals.pop(str(change.path), None)
             else:
                 self._originals.setdefault(str(change.path), str(backup) if backup else None)
@@ -113,7 +121,8 @@ class Installer:
     def forget(self, client: ClientSettings) -> None:
         """Drop the record that a client is connected, as when its entry was removed by hand."""
         if self.has_connected(client):
-            del self._originals[str(client.registry.path)]
+            for path in _own_paths(client):
+                self._originals.pop(path, None)
             self._save()
 
     def _save(self) -> None:

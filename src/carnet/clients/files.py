@@ -95,6 +95,16 @@ class Hook:
     def add(self, document: Document) -> None:
         if found := self._find(document):
             document.put((*found, "command"), self.value["command"])
+            # Add the tools that an earlier release did not know, unless others' hooks share them.
+            owner = found[:-2] if self.grouped else found
+            is_alone = not self.grouped or len(document.get(found[:-1])) == 1
+            listed = document.get((*owner, "matcher"))
+            if (
+                is_alone
+                and isinstance(listed, str)
+                and {*listed.split("|")} < {*self.tools.split("|")}
+            ):
+                document.put((*owner, "matcher"), self.tools)
         else:
             _append(document, self.keys, self.entry)
 
@@ -121,6 +131,8 @@ class SettingsFile:
     edits: Sequence[Server | Default | Allowed | Hook]
     strict: bool = False
     """Whether the client rejects comments, so that a file with any is already broken."""
+    is_retired: bool = False
+    """Whether only an earlier release made these edits, so that `setup` takes them out."""
 
     def parse(self, content: bytes | None) -> Document:
         text = (content or b"").decode("utf-8-sig")
@@ -176,6 +188,7 @@ class OwnFile:
     purpose: str
     text: str
     is_program: bool = False
+    is_retired: bool = False
 
     def added(self, content: bytes | None) -> bytes | None:
         return content if content and MARK.encode() not in content else self.text.encode()

@@ -26,7 +26,10 @@ def all_clients() -> tuple[Client, ...]:
 
 def client_named(name: str) -> Client:
     """The client of this name. An unknown one, such as a user's own harness, gets the defaults."""
-    return next((client for client in all_clients() if client.name == name), None) or Client(name)
+    named = (
+        client for client in all_clients() if name and name in (client.name, client.former_name)
+    )
+    return next(named, None) or Client(name)
 
 
 def agent_variables() -> list[str]:

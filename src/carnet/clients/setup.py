@@ -10,6 +10,7 @@ from pathlib import Path
 from carnet.clients.catalog import ClientSettings, known_clients
 from carnet.clients.changes import Change, Installer, registered
 from carnet.clients.heard import forget_heard
+from carnet.clients.registry import client_named
 from carnet.clients.results import FileChange
 from carnet.errors import CarnetError
 from carnet.model.results import Check
@@ -19,7 +20,7 @@ from carnet.system.environment import expanded, variables
 
 class Setup:
     def __init__(self, home: Home, names: Sequence[str], *, remove: bool) -> None:
-        known = known_clients()
+        known, names = known_clients(), [client_named(name).name for name in names]
         if unknown := [name for name in names if name not in known]:
             raise CarnetError(
                 "usage", f"{unknown[0][:40]!r} is not a client. Choose from: {', '.join(known)}."

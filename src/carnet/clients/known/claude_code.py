@@ -58,6 +58,9 @@ class ClaudeCode(Client):
     starts_duplicate_servers = True
     windows_shell = "bash"
     rule_files = (r"(?:.*/)?CLAUDE(?:\.local)?\.md", r"\.claude/rules/.*")
+    # Not in a pipe or a list of commands.
+    rule_loading_commands = r"(?:cat|head|tail|nl|grep|sed -n) [^|;&<>`$\n]*"
+    kept_on_resume = ("start", "prompt", "tool")
     user_rule_files = r"~/\.claude/(?:CLAUDE\.md|rules/.*|projects/[^/]+/memory/MEMORY\.md)"
     including_files = ("CLAUDE.md", ".claude/CLAUDE.md")
     user_instructions = "CLAUDE.md"
@@ -70,8 +73,8 @@ class ClaudeCode(Client):
     )
     hook_events = (
         *SESSION_EVENTS,
-        ("PreToolUse", "attempt", "Bash|Edit|MultiEdit|Write"),
-        ("PostToolUse", "tool", "Read|Edit|MultiEdit|Write|NotebookEdit|Bash"),
+        ("PreToolUse", "attempt", "Bash|PowerShell|Monitor|Edit|MultiEdit|Write"),
+        ("PostToolUse", "tool", "Read|Edit|MultiEdit|Write|NotebookEdit|Bash|PowerShell"),
         ("PostToolUseFailure", "tool", ""),
     )
 
@@ -101,6 +104,9 @@ class ClaudeCode(Client):
     def hook_runner(self, given: Json, environment: Mapping[str, str]) -> str:
         from carnet.clients.known.copilot import CLIENT as COPILOT
 
+        # Devin runs these hooks too, and gives them no transcript.
+        if "DEVIN_PROJECT_DIR" in environment and "transcript_path" not in given:
+            return "devin"
         # Copilot CLI and VS Code run these hooks too. Unlike Claude Code, they send a timestamp.
         if "timestamp" in given and "CLAUDE_CODE_ENTRYPOINT" not in environment:
             return COPILOT.running_client(given, environment) or self.name
