@@ -177,6 +177,13 @@ def test_a_new_member_needs_no_copy_and_embeds_nothing(owner, team, inside):
     assert inside.recall(member, "tea")[0][0] == "I like tea."
 
 
+def test_a_large_read_is_audited_whole(owner, team, inside):
+    ids = [f"{n:012}" for n in range(600)]
+    inside.run(owner, lambda store: store.audit.record("agent/1", "list", ids, team))
+    events = inside.asking(owner).audit(action="list").events
+    assert sorted(id for event in events for id in event.ids) == ids
+
+
 def test_more_vaults_than_sqlite_attaches_follow_writes_and_purges(owner, inside, tmp_path):
     names = [owner.new_team() for _ in range(MOST_ATTACHED + 2)]
     asking = inside.asking(owner)

@@ -38,7 +38,7 @@ _CONVERSATIONS, _LESSONS = "conversations", "lessons"
 
 
 def browse(caller: Caller, id: str | None = None, cursor: str | None = None) -> Browsed:
-    """A page of a folder, or of the memory with this id; with neither, the top of the tree."""
+    """Read a page of a folder, memory, conversation or artifact. With no id, list the top."""
     start, target = read_cursor(cursor), (id or "").strip()
     artifacts = Artifacts(caller.store.home)
     if artifact := artifacts.find(target):

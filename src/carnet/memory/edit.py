@@ -30,7 +30,7 @@ def editable(caller: Caller, id: str) -> Editable:
 
 
 def edit(caller: Caller, asked: Edit) -> Changed:
-    """Change a memory in place. A change of fact holds from `date`, by default from now."""
+    """Change a memory in place. If its meaning changes, it is dated `date`, by default now."""
     store, text, date = caller.store, asked.text, asked.date
     with store.saving():
         memory = caller.find_here(asked.id)

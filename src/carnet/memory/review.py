@@ -112,7 +112,7 @@ class InboxItem:
 
 
 def inbox(caller: Caller, kind: str | None = None, limit: int | None = None) -> Inbox:
-    """What needs a person's judgement, in every project."""
+    """List what needs a person's judgement: in every project, unless a command names one."""
     if kind and kind not in REVIEW_KINDS:
         raise CarnetError("invalid", f"The kind must be one of {', '.join(REVIEW_KINDS)}.")
     found = [item for item in review_items(caller) if kind in (None, item.kind)]

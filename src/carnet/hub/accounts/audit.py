@@ -69,9 +69,10 @@ class RequestAudit(Audit):
             found[name].append(id)
         # A team learns which of its own memories were read, and nothing of the rest.
         rows = [
-            _row(self._access, self._access.vaults[name].id, by, action, own[:_MOST_IDS])
+            _row(self._access, self._access.vaults[name].id, by, action, own[n : n + _MOST_IDS])
             for name, own in (found or {PERSONAL: []}).items()
             if name in self._access.vaults
+            for n in range(0, len(own) or 1, _MOST_IDS)
         ]
         if self._held is None:
             self._insert(rows)
