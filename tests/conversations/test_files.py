@@ -126,4 +126,5 @@ def test_housekeeping_rows_and_a_subagents_journal_are_not_reported(memory, tmp_
     transcript(tmp_path / "a.jsonl", "One", *({"type": kind} for kind in kinds.split()))
     write_lines(tmp_path / "a/subagents/workflows/1/journal.jsonl", [{"type": "started"}] * 5)
     write_lines(tmp_path / "b.jsonl", [{"projectHash": "0"}, *[{"$set": {}}] * 5])
+    write_lines(tmp_path / "antigravity.jsonl", [{"step_index": 0, "type": "USER_INPUT"}] * 5)
     assert memory.add_conversations(tmp_path).notes == []

@@ -12,9 +12,9 @@ from itertools import pairwise
 
 _READ_CHARS = 200_000
 _MOST_NESTING = 6
-_STRING = r"""'(?:[^']|'')*+'?|"(?:[^"`]|`.|"")*+"?"""
+_STRING = r"""'(?>[^']|'')*+'?|"(?>[^"`]|`.|"")*+"?"""
 _TOKEN = re.compile(
-    rf"""(?P<space>(?:[^\S\n]|`\n|,|<\#.*?(?:\#>|\Z)|\#[^\n]*)++)
+    rf"""(?P<space>(?>[^\S\n]|`\n|,|<\#.*?(?:\#>|\Z)|\#[^\n]*)++)
     |@(?P<quote>['"])[ \t]*\n(?P<here>.*?)(?:\n(?P=quote)@|\Z)
     |(?P<redirect>[\d*]?>>?(?:&\d)?)
     |(?P<heredoc><<)
@@ -23,7 +23,7 @@ _TOKEN = re.compile(
     |(?P<call>&)
     |(?P<open>[$@]?\(|@?\{{)
     |(?P<close>[)}}])
-    |(?P<word>(?:`.|{_STRING}|[$@]\{{[\w:]*\}}|(?![$@][({{])[^\s;|&(){{}}<>'"`,])++)
+    |(?P<word>(?>`.|{_STRING}|[$@]\{{[\w:]*\}}|(?![$@][({{])[^\s;|&(){{}}<>'"`,])++)
     """,
     re.DOTALL | re.VERBOSE,
 )

@@ -83,6 +83,10 @@ class Antigravity(Client):
     def context_reply(self, event: str, text: str, given: Json) -> Json:
         return {"injectSteps": [{"ephemeralMessage": text}]}
 
+    def wrote_row(self, row: Json) -> bool:
+        # Its rows are known but not read: they name no folder, so no exclusion could cover them.
+        return "step_index" in row and row.keys().isdisjoint(("message", "payload", "data"))
+
     def user_settings(self, registry: Path) -> list[Path]:
         return settings_files(registry.parent, "../antigravity-cli/settings.json")
 
