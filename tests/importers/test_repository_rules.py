@@ -99,6 +99,7 @@ def test_setup_imports_the_rules_of_the_repository_that_it_runs_in(cli, memory, 
         (".github/instructions", "description: For modules", "when asked"),
         (".roo/rules-architect", "title: Exports", "when asked"),
         (".clinerules/workflows", "title: Exports", "when asked"),
+        ("docs/solutions", "title: Exports", "when asked"),
         ("agent_docs", "title: Exports", "when asked"),
         (".claude/commands", "title: Exports", "when asked"),
     ],
@@ -146,6 +147,13 @@ def test_a_file_that_stands_for_another_adds_nothing(memory, project, text):
     write(project / "CLAUDE.md", text)
     done = memory.import_path(".")
     assert (done.created, done.duplicate, len(done.skipped)) == (2, 0, 1)
+
+
+def test_the_same_text_in_another_folder_is_no_copy(memory, project):
+    for name in ("CLAUDE.md", "web/CLAUDE.md"):
+        write(project / name, "- Run the tests in this folder")
+    memory.import_path(".")
+    assert {entry.module for entry in memory.list().memories} == {None, "web"}
 
 
 def test_a_rule_beside_a_referral_is_kept(memory, project):

@@ -109,7 +109,12 @@ def _covers(original: Source, copy: Source) -> bool:
         ([g for key in FIELDS["paths"].keys_in(f) for g in f[key]], f.get("alwaysApply") is False)
         for f in fields
     )
-    return narrow.is_relative_to(wide) and first in (second, ([], False))
+    # The same words in another folder can mean another thing, as "@AGENTS.md" does.
+    is_linked = original.real == copy.real
+    return (narrow == wide or (is_linked and narrow.is_relative_to(wide))) and first in (
+        second,
+        ([], False),
+    )
 
 
 def read_rules(source: Source) -> list[Note | Skip]:

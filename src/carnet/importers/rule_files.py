@@ -69,8 +69,8 @@ def is_on_demand(file: Path) -> bool:
 
 
 def is_topic_guide(file: Path) -> bool:
-    """Whether a file is one of the guides that a rule file tells agents to read when needed."""
-    return bool(re.search(r"/\.?agents?[-_]docs/", _lower(file)))
+    """Whether a file is a guide or a solved problem, which agents look up when they need it."""
+    return bool(re.search(r"/(?:\.?agents?[-_]docs|docs?/solutions)/", _lower(file)))
 
 
 def folder_ruled_by(file: Path) -> Path | None:
