@@ -3,13 +3,19 @@ BIN := .venv/bin
 # Two stamps, so that the demo does not wait for the development tools.
 PRODUCT := .venv/installed
 TOOLS := .venv/installed-dev
-CLIENTS := tests/clients/node_modules/installed
+# RELEASE=newest runs `test-clients` with today's releases, and not the pinned ones.
+RELEASE ?= pinned
+CLIENTS_pinned := tests/clients/node_modules
+CLIENTS_newest := build/newest-clients/node_modules
+CLIENTS := $(or $(CLIENTS_$(RELEASE)),$(error RELEASE is pinned or newest))
 SERVERS := tests/servers/node_modules/installed
+# Without their install scripts, so that none of their code runs outside the test.
+NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--constraint constraints.txt
 
 .PHONY: demo test test-slow test-postgres test-clients test-windows plugins bundle gate docs lint \
-	bench bench-peers constraints
+	bench bench-peers constraints $(CLIENTS_newest)/installed
 
 demo: $(PRODUCT)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -27,14 +33,15 @@ test-postgres: $(TOOLS)
 
 # Linux only. The clients get no network but loopback, so the model is fetched first, and so are the
 # dependencies: once as a plugin asks for them, and once as the bundle does.
-test-clients: $(TOOLS) $(CLIENTS) $(BIN)/uv
+test-clients: $(TOOLS) $(CLIENTS)/installed $(BIN)/uv
+	-npm ls --prefix $(dir $(CLIENTS))
 	$(BIN)/pytest --quiet --setup-only tests/clients/real_clients.py >/dev/null
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cp -RL plugins "$$scratch" && \
 	UV_TOOL_DIR="$$scratch/tools" UV_TOOL_BIN_DIR="$$scratch/bin" $(BIN)/uv tool install --quiet \
-		--cache-dir tests/clients/node_modules/.cache/uv --python $(BIN)/python "$$scratch/plugins" && \
-	$(BIN)/uv sync --quiet --cache-dir tests/clients/node_modules/.cache/uv \
+		--cache-dir $(CLIENTS)/.cache/uv --python $(BIN)/python "$$scratch/plugins" && \
+	$(BIN)/uv sync --quiet --cache-dir $(CLIENTS)/.cache/uv \
 		--python $(BIN)/python --project "$$scratch/plugins"
-	unshare --map-root-user --net sh -c \
+	CLIENT_PACKAGES="$(CURDIR)/$(CLIENTS)" unshare --map-root-user --net sh -c \
 		'ip link set lo up && $(BIN)/pytest tests/clients/real_*.py'
 
 # Run it after changing a hook, a tool, the skill or the version.
@@ -126,7 +133,12 @@ $(TOOLS): pyproject.toml constraints.txt | $(BIN)/python
 $(BIN)/uv: | $(BIN)/python
 	$(INSTALL) uv
 
-# Without their install scripts, so that none of their code runs outside the test.
 tests/%/node_modules/installed: tests/%/package.json
-	npm install --prefix tests/$* --ignore-scripts --no-package-lock --no-audit --no-fund
+	$(NPM_INSTALL) --prefix tests/$*
 	@touch $@
+
+$(CLIENTS_newest)/installed:
+	rm -rf $(CLIENTS_newest) && mkdir -p $(CLIENTS_newest)
+	sed -E 's/": "[0-9][^"]*"/": "latest"/' tests/clients/package.json \
+		> $(dir $(CLIENTS_newest))package.json
+	$(NPM_INSTALL) --prefix $(dir $(CLIENTS_newest)) --prefer-online

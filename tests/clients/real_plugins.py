@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from scratch_machine import PACKAGES, UNASKED, Machine, program, reading
-from scripted_model import Own, ScriptedModel
+from scripted_model import ScriptedModel
 
 from helpers import CARNET, git, make_repository, write
 
@@ -24,11 +24,6 @@ INSTALLING = {
     "codex": ["plugin marketplace add {}", "plugin add carnet@carnet"],
     "copilot": ["plugin marketplace add {}", "plugin install carnet@carnet"],
     "gemini": ["extensions install {} --consent"],
-}
-REMEMBER = {
-    "claude-code": Own("mcp__plugin_carnet_carnet__remember"),
-    "copilot": Own("carnet-remember"),
-    "gemini": Own("mcp_carnet-memory_remember"),
 }
 APPROVING = UNASKED | {"claude-code": ["--allowedTools=Read,Bash,mcp__plugin_carnet_carnet"]}
 RULE, FILE_RULE = "Never push to main without asking", "Amounts are stored as integer cents"
@@ -90,7 +85,7 @@ def test_what_is_saved_in_one_client_is_delivered_in_the_others(machine, model, 
             add_plugin(machine, client, published)
         machine.client = client
         rule = f"Always sign release {len(rules)} with the {client} key"
-        model.calls = [(REMEMBER.get(client, "remember"), {"text": rule, "type": "convention"})]
+        model.calls = [("remember", {"text": rule, "type": "convention"})]
         machine.ask("Have a look", *APPROVING.get(client, ()))
         before, after = sent(model)
         assert [before.count(earlier) for earlier in rules] == [1] * len(rules), client
@@ -105,8 +100,7 @@ def test_a_first_session_installs_carnet_and_is_served(machine, model, published
     machine.run(*CARNET, "remember", RULE)
     machine.run(*CARNET, "remember", FILE_RULE, "--path", "ledger.py")
     add_plugin(machine, client, published)
-    recall = Own(REMEMBER[client].replace("remember", "recall")) if client in REMEMBER else "recall"
-    model.calls = [reading(client, machine.clone / "ledger.py"), (recall, {"query": "push"})]
+    model.calls = [reading(client, machine.clone / "ledger.py"), ("recall", {"query": "push"})]
     machine.ask("Have a look", *APPROVING.get(client, ()))
     assert [(t.count(RULE), t.count(FILE_RULE)) for t in sent(model)] == [(1, 0), (1, 1), (2, 1)]
 

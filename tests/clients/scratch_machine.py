@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -17,18 +18,20 @@ from scripted_model import Own
 
 from helpers import git, write
 
-PACKAGES = Path(__file__).parent / "node_modules"
+PACKAGES = Path(os.environ.get("CLIENT_PACKAGES") or Path(__file__).parent / "node_modules")
 PROGRAMS = {
     "claude-code": ("@anthropic-ai/claude-code-linux-*/claude", "-p"),
     "codex": (".bin/codex", "exec", "--dangerously-bypass-hook-trust"),
     "opencode": ("opencode-linux-*/bin/opencode", "run"),
-    "gemini": (".bin/gemini", "-m", "gemini-2.5-flash", "-p"),
+    "opencode-2": ("@opencode/cli-linux-*/bin/opencode", "run"),
+    "gemini": (".bin/gemini", "-p"),
     "copilot": ("@github/copilot-linux-*/copilot", "--allow-all-tools", "-p"),
 }
+"""No command names a model, so that each client behaves as it does with its default one."""
 INTERACTIVE = {
     "claude-code": [],
     "codex": ["--dangerously-bypass-hook-trust"],
-    "gemini": ["-m", "gemini-2.5-flash", "-i"],
+    "gemini": ["-i"],
     "copilot": ["--allow-all-tools", "-i"],
 }
 UNASKED = {
@@ -48,7 +51,6 @@ SWITCHES = [
     "OPENCODE_DISABLE_MODELS_FETCH",
 ]
 CODEX_SETTINGS = """\
-model = "scripted"
 model_provider = "scripted"
 check_for_update_on_startup = false
 analytics.enabled = false
@@ -69,6 +71,8 @@ GEMINI_SETTINGS = {
 class Machine:
     """It has its own clone of the project, and `client` says which client it asks."""
 
+    _copilot_model = None
+
     def __init__(self, folder, client, model, project):
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "Use `make test-clients`."
         self.client = client
@@ -85,8 +89,8 @@ class Machine:
             "GOOGLE_GEMINI_BASE_URL": model.url,
             "GEMINI_CLI_TRUST_WORKSPACE": "true",
             "COPILOT_OFFLINE": "true",
-            "COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1",
-            "COPILOT_MODEL": "m",
+            "COPILOT_PROVIDER_BASE_URL": model.url,
+            "COPILOT_PROVIDER_TYPE": "anthropic",
             # On a busy machine, a plugin takes longer to install Carnet than Claude Code waits.
             "MCP_TIMEOUT": "300000",
             # It unpacks itself, which would take longer than a test.
@@ -94,15 +98,19 @@ class Machine:
             "npm_config_offline": "true",
             **dict.fromkeys(("ANTHROPIC_API_KEY", "GEMINI_API_KEY", "SCRIPTED_KEY"), "dummy"),
         }
-        provider = {
-            "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": f"{model.url}/v1", "apiKey": "dummy"},
-            "models": {"m": {}},
-        }
-        opencode = {"model": "scripted/m", "provider": {"scripted": provider}}
+        self.environment["COPILOT_MODEL"] = Machine._copilot_model or self._find_copilot_model()
+        # opencode has no default provider that works offline. It picks the provider's model.
+        provider = {"anthropic": {"options": {"baseURL": f"{model.url}/v1"}}}
+        opencode = {"enabled_providers": ["anthropic"], "provider": provider}
         write(folder / ".config/opencode/opencode.json", json.dumps(opencode))
         write(folder / ".codex/config.toml", CODEX_SETTINGS.format(url=model.url))
         write(folder / ".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+
+    def _find_copilot_model(self):
+        """Offline, Copilot CLI must be told a model. Take the one that it lists first."""
+        listing = self.run(program("copilot"), "help", "config")
+        Machine._copilot_model = re.search(r'`model`.*\n\s*- "(.+)"', listing)[1]
+        return Machine._copilot_model
 
     def run(self, *command):
         done = subprocess.run(
@@ -119,7 +127,11 @@ class Machine:
 
     def ask(self, prompt, *switches):
         *arguments, last = PROGRAMS[self.client][1:]
-        assert "Done" in self.run(program(self.client), *arguments, *switches, last, prompt)
+        try:
+            assert "Done" in self.run(program(self.client), *arguments, *switches, last, prompt)
+        finally:
+            if self.client == "opencode-2":
+                self.run(program(self.client), "service", "stop")
 
     def converse(self, prompt, until):
         """Run the client at a terminal, as a person does, until a condition holds."""
@@ -158,6 +170,10 @@ class Machine:
             os.close(theirs)
 
 
+def name_in_carnet(client):
+    return client.removesuffix("-2")
+
+
 def program(client):
     return min(PACKAGES.glob(PROGRAMS[client][0]), key=lambda path: len(str(path)))
 
@@ -167,6 +183,7 @@ def shell(client, line):
         "claude-code": ("Bash", "command"),
         "codex": ("exec_command", "cmd"),
         "gemini": ("run_shell_command", "command"),
+        "opencode-2": ("shell", "command"),
     }.get(client, ("bash", "command"))
     return Own(name), {key: line} | ({} if client == "codex" else {"description": "A step"})
 
@@ -178,6 +195,7 @@ def reading(client, file):
         "claude-code": ("Read", "file_path"),
         "gemini": ("read_file", "file_path"),
         "opencode": ("read", "filePath"),
+        "opencode-2": ("read", "path"),
         "copilot": ("view", "path"),
     }[client]
     return Own(name), {key: str(file)}
