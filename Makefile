@@ -34,7 +34,10 @@ test-postgres: $(TOOLS)
 # Linux only. The clients get no network but loopback, so the model is fetched first, and so are the
 # dependencies: once as a plugin asks for them, and once as the bundle does.
 test-clients: $(TOOLS) $(CLIENTS)/installed $(BIN)/uv
-	-npm ls --prefix $(dir $(CLIENTS))
+	grep -m1 '"version"' $(CLIENTS)/@*/*/package.json $(CLIENTS)/opencode-ai/package.json \
+		| grep -E 'claude|cline|copilot|gemini|codex|opencode'
+	-command -v pwsh || [ -e $(CLIENTS)/.cache/powershell ] || micromamba create --quiet --yes \
+		--prefix "$(CURDIR)/$(CLIENTS)/.cache/powershell" --channel conda-forge powershell
 	$(BIN)/pytest --quiet --setup-only tests/clients/real_clients.py >/dev/null
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cp -RL plugins "$$scratch" && \
 	UV_TOOL_DIR="$$scratch/tools" UV_TOOL_BIN_DIR="$$scratch/bin" $(BIN)/uv tool install --quiet \

@@ -47,6 +47,7 @@ PLAIN = (
     # Hooks inherit these, and the server has to agree with them.
     "CARNET_HOME",
     "CARNET_PROJECT",
+    "CARNET_OFF",
     "CARNET_AUTO_SYNC",
     "CARNET_DAEMON",
     "CARNET_DAEMON_IDLE",

@@ -61,6 +61,7 @@ class Codex(Client):
     has_stable_times = False
     rule_files = (AGENTS_MD,)
     user_rule_files = r"~/\.codex/AGENTS\.md"
+    kept_on_resume = ("start", "prompt", "tool")
     user_instructions = "AGENTS.md"
     expands_variables = False
     merges_server_entries = True

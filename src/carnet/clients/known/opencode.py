@@ -199,6 +199,8 @@ class Opencode(Client):
     transcript_names = r"opencode\.db"
     rule_files = (AGENTS_MD,)
     user_rule_files = r"~/\.config/opencode/AGENTS\.md"
+    loads_rules_at_edit = False
+    kept_on_resume = ("prompt", "tool")
     user_instructions = "AGENTS.md"
     merges_server_entries = True
     project_settings = ("opencode.json*", ".opencode/opencode.json*")
@@ -208,6 +210,10 @@ class Opencode(Client):
         windows=("PROGRAMDATA", "opencode"),
         profile="ai.opencode.managed",
     )
+
+    def resumes(self, given: Json) -> bool:
+        # The plugin cannot tell a resumed session from a new one, but a new one has a new id.
+        return given.get("source") == "startup"
 
     def settings(self, build: SettingsBuilder) -> ClientSettings:
         from carnet.clients.catalog import carnet_command, hook_command
