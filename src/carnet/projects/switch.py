@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from carnet.errors import CarnetError
 from carnet.model.turns import Turn
@@ -18,9 +19,11 @@ from carnet.projects.caller import Caller
 from carnet.projects.locate import relocate
 from carnet.projects.projects import REMOTE, Project
 from carnet.projects.repository import display_path
-from carnet.store.archive.reading import Place
 from carnet.store.config import Home
 from carnet.text.plain import digest
+
+if TYPE_CHECKING:
+    from carnet.store.archive.reading import Place
 
 OFF_VARIABLE = "CARNET_OFF"
 OFF_FOR_RUN = f"Carnet is switched off for this run, by {OFF_VARIABLE}."
@@ -110,7 +113,7 @@ class OffSessions:
         self._home, self._periods = home, _periods(home)
         self._is_marked: dict[str, bool] = {}
 
-    def has(self, turn: Turn, places: Iterable[Place]) -> bool:
+    def has(self, turn: Turn, places: Iterable["Place"]) -> bool:
         """Whether a hook marked the turn's session, or the turn was in a project that was off."""
         if turn.session not in self._is_marked:
             # Cursor's transcripts hold no session id, but are named after it.
