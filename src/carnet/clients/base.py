@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -99,7 +100,6 @@ class Client:
     """The key under which the client's settings list the hooks."""
     windows_shell = "powershell"
     refuses_tool_if_hook_fails = False
-    replies_by_exit_status = False
 
     def hook_handler(self, command: str, seconds: int) -> Json:
         """The settings entry for a hook that runs a shell command with a time limit."""
@@ -156,6 +156,11 @@ class Client:
         """The session's transcript, for a client that does not tell its hooks where that is."""
         return None
 
+    def uses_powershell(self, tool: str) -> bool:
+        """Whether a shell tool's commands are PowerShell, as most clients' are on Windows."""
+        is_default = sys.platform == "win32" and self.windows_shell != "bash"
+        return is_default or tool.lower() == "powershell"
+
     def has_lost_context(self, given: Json) -> bool:
         """Whether the model has lost the text that the session's earlier hooks delivered."""
         return False
@@ -176,7 +181,7 @@ class Client:
     """Whether a stop hook can keep the agent going, and gets a transcript with the prompt."""
 
     def reply(self, event: str, text: str, given: Json) -> Json:
-        """What the hook prints (`stdout`, `stderr`) and exits with (`status`) to deliver a text."""
+        """What the hook prints, as `stdout` or `stderr`, to deliver a text."""
         if event == "stop":
             body = self.stop_reply(text)
         elif event == "attempt":

@@ -180,9 +180,6 @@ def hook_line(event: str, name: str, platform: str) -> str:
     if event == "attempt" and client.refuses_tool_if_hook_fails:
         # Always exit 0, or the failing hook would block tools once Carnet is uninstalled.
         return f"{line} & exit 0" if shell == "cmd" else f"{line}; exit 0"
-    if shell == "powershell" and client.replies_by_exit_status:
-        # PowerShell would turn any status but 0 into 1.
-        return f"{line}; exit $LASTEXITCODE"
     return line
 
 

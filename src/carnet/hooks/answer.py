@@ -34,7 +34,7 @@ def answer(
     request: Mapping[str, Any],
     send: Callable[[dict[str, Any]], None],
 ) -> None:
-    """Call `send` once, with what the hook is to print (`stdout`, `stderr`) and its `status`.
+    """Call `send` once, with what the hook is to print, as `stdout` or `stderr`.
 
     `send` returns when the client has the reply, and raises otherwise. Only what was sent counts as
     delivered. An `attempt` is also answered if the backend fails, or is None.
@@ -88,6 +88,10 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
         _serve_through_queue(backend, call, home, hand_over)
         return
     if _is_duplicate(call, home):
+        return
+    if call.client.has_lost_context(call.given):
+        # The client reads nothing from this hook, so the next one delivers the start.
+        owe_start(home, call.origin)
         return
     if call.client.compaction_mark and call.event in ("start", "prompt", "tool"):
         _notice_compaction(call, home)

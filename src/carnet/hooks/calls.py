@@ -97,6 +97,10 @@ def tool_call(call: HookCall) -> ToolCall:
     found = [files_and_command(name, step) for step in steps]
     files = [file for named, _ in found for file in named]
     command = "\n".join(line for _, line in found if line) or None
+    if command and call.client.uses_powershell(name):
+        from carnet.text.powershell import as_bash
+
+        command = as_bash(command) or command
     if command and (folder := _working_folder(steps[0])):
         command = f"cd {shlex.quote(folder)}\n{command}"
     error = given.get("error") or given.get("error_message")

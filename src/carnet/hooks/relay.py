@@ -27,10 +27,10 @@ _MOST_BYTES = 8 * 1024 * 1024
 
 
 class _Output:
-    """The hook's output and exit status. The deadline's thread may end the process at any point."""
+    """The hook's output. The deadline's thread may end the process at any point."""
 
     def __init__(self, *, needs_json: bool) -> None:
-        self._needs_json, self._status = needs_json, 0
+        self._needs_json = needs_json
         self._has_text = False
         self._printing = _thread.allocate_lock()
 
@@ -39,13 +39,12 @@ class _Output:
             # The daemon and the fallback may both answer, and a client can parse only one reply.
             if self._has_text:
                 return
-            self._has_text = "stdout" in reply or "status" in reply
+            self._has_text = "stdout" in reply
             for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
                 if name in reply:
                     stream.buffer.write(f"{reply[name]}\n".encode(errors="replace"))
                     stream.buffer.flush()
             self._needs_json &= "stdout" not in reply
-            self._status = reply.get("status", self._status)
 
     def end_after(self, seconds: float) -> NoReturn:
         try:
@@ -54,7 +53,7 @@ class _Output:
             if self._printing.acquire(timeout=0.5) and self._needs_json:
                 os.write(sys.stdout.fileno(), b"{}\n")
         finally:
-            os._exit(self._status)
+            os._exit(0)
 
 
 def run_hook(event: str, client: str, home: str | None) -> NoReturn:
@@ -112,7 +111,7 @@ def _fall_back(request: dict[str, Any], output: _Output) -> None:
 
     def send(reply: dict[str, Any]) -> None:
         # If the fallback has failed too, leave the daemon the rest of the time.
-        if "stderr" in reply and "status" not in reply:
+        if "stderr" in reply:
             _thread.exit()
         output.print(reply)
 
