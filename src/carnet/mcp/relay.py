@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _OPENING = ("initialize", "notifications/initialized")
+_CONNECTION_CLOSED = -32000
 _LOOK_SECONDS = 0.25
 _PARTING_SECONDS = 10.0
 _MOST_TRIES = 3
@@ -120,6 +121,9 @@ class Relay:
             id = None if "method" in message else _key(message.get("id"))
             if id in self._answered_before:
                 self._answered_before.remove(id)
+                continue
+            # A daemon that leaves ends its subscriptions, and the next one takes them over.
+            if id in self._listening and message.get("error", {}).get("code") == _CONNECTION_CLOSED:
                 continue
             # After a slow start a client may try both protocols, and one handshake is refused.
             if "error" in message and self._opening and id == self._opening[0][0]:
