@@ -125,7 +125,7 @@ def for_tool(
         matches, subjects = matches + found, [*subjects, "this command"]
     reader, loaded = caller, LoadedRules(caller, client)
     named = files_in(caller, command) if command and caller.origin.folder else []
-    is_loading = len(named) <= 1 and loaded.are_loaded_by(command, edits=edits)
+    is_loading = not error and len(named) <= 1 and loaded.are_loaded_by(command, edits=edits)
     loaded_now: set[str] = set()
     for file in [*files[:_MOST_FILES], *named]:
         there, path = locate_file(caller, file)

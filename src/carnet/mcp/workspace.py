@@ -15,9 +15,9 @@ from carnet.clients.registry import all_clients
 from carnet.errors import CarnetError
 from carnet.mcp.server import Context
 from carnet.model.origin import Origin
-from carnet.projects.locate import record_work_tree
 from carnet.projects.repository import find_repository
 from carnet.projects.switch import is_off_for_run, off_projects
+from carnet.projects.work_trees import record_work_tree
 from carnet.runtime.backend import Backend, Requester, origin_at
 from carnet.store.config import Home
 from carnet.system.environment import using

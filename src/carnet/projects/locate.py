@@ -3,7 +3,6 @@
 A project's identity never depends on a path if git offers a remote or a first commit.
 """
 
-import json
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -24,8 +23,9 @@ from carnet.projects.projects import (
     bind,
     bound_folder,
 )
-from carnet.projects.repository import DeletedRepository, Repository, display_path, find_repository
-from carnet.store.config import Home, replace_file
+from carnet.projects.repository import Repository, find_repository
+from carnet.projects.work_trees import DeletedRepository, deleted_work_tree, record_work_tree
+from carnet.store.config import replace_file
 from carnet.store.store import ITSELF, Store
 from carnet.text.ids import derived_id
 from carnet.text.plain import checked_label, digest, folded
@@ -36,7 +36,7 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
     projects, cwd, name = known_projects(store), origin.folder, origin.project
     # A vault is a git repository too, but no project.
     cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
-    if cwd and (deleted := _deleted_work_tree(store.home, cwd)):
+    if cwd and (deleted := deleted_work_tree(store.home, cwd)):
         return _locate_deleted(store, projects, origin, deleted, dry_run)
     repository = find_repository(cwd) if cwd else None
     root = repository.root if repository else None
@@ -194,41 +194,6 @@ def record_checkout(caller: Caller) -> None:
             replace_file(_checkout_file(caller), os.fsencode(caller.root), durable=False)
     if caller.repository:
         record_work_tree(caller.store.home, caller.repository)
-
-
-def record_work_tree(home: Home, repository: Repository) -> None:
-    """Note what identifies a work tree's project, for the sessions that outlive the work tree."""
-    identity = {
-        "main": str(repository.main),
-        "remote": repository.remote,
-        "upstream": repository.upstream,
-        "remotes": repository.remotes,
-        "root_commit": None if repository.remote else repository.first_commit(),
-    }
-    file, content = _work_tree_file(home, repository.root), json.dumps(identity).encode()
-    with suppress(OSError):
-        if file.read_bytes() == content:
-            return
-    with suppress(OSError):
-        home.cache.mkdir(mode=0o700, exist_ok=True)
-        file.parent.mkdir(exist_ok=True)
-        replace_file(file, content, durable=False)
-
-
-def _deleted_work_tree(home: Home, folder: Path) -> DeletedRepository | None:
-    """The recorded work tree that a folder was in, if that work tree is gone."""
-    for root in (folder, *folder.parents):
-        if os.path.isdir(root):
-            break
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            known = json.loads(_work_tree_file(home, root).read_bytes())
-            main = Path(known.pop("main"))
-            return DeletedRepository(root, main, shallow=False, common=main / ".git", **known)
-    return None
-
-
-def _work_tree_file(home: Home, root: Path) -> Path:
-    return home.cache / "work-trees" / digest(display_path(root))
 
 
 def in_checkout(caller: Caller) -> Caller:

@@ -70,16 +70,6 @@ class Repository:
         return int(count) if count else None
 
 
-@dataclass(frozen=True)
-class DeletedRepository(Repository):
-    """A work tree that no longer exists, as it was recorded. It serves only to find a project."""
-
-    root_commit: str | None = None
-
-    def first_commit(self) -> str | None:
-        return self.root_commit
-
-
 def find_repository(folder: Path) -> Repository | None:
     """The git repository that a folder is in, or None."""
     for root in (folder, *folder.parents):
