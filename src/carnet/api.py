@@ -135,11 +135,17 @@ class Carnet(PublicOperations):
         module: str | None = None,
         vault: str | None = None,
         dry_run: bool = False,
+        everything: bool = False,
         progress: Progress | None = None,
     ) -> Imported:
-        """Import a file or folder. `progress` is told the stage, the part done, and the total."""
+        """Import a file or folder. Of a repository, only agents' rules unless `everything` is set.
+
+        `progress` is told the stage, the part done, and the total.
+        """
         asking = self._asking.but(progress=progress)
-        return asking.import_path(path, scope=scope, module=module, vault=vault, dry_run=dry_run)
+        return asking.import_path(
+            path, scope=scope, module=module, vault=vault, dry_run=dry_run, everything=everything
+        )
 
     def reindex(self, *, rebuild: bool = False, progress: Progress | None = None) -> Diagnosis:
         """Finish building the index. `progress` is as for `import_path`."""

@@ -249,6 +249,17 @@ def check(hub, world, rows, send):
                 assert len({re.sub(r'"once" value="\w+"', "", t) for t in (twin, answer.text)}) == 1
 
 
+@pytest.mark.anyio
+async def test_invoke_is_listed_only_for_a_token_that_has_something_to_invoke(world):
+    async def is_listed(person):
+        async with person.mcp() as client:
+            return "invoke" in {tool.name for tool in (await client.list_tools()).tools}
+
+    people = [world.people[role] for role in ("owner", "writer", "reader", "outsider")]
+    people.append(world.people["owner"].with_token("no invoking"))
+    assert [await is_listed(person) for person in people] == [True, True, False, False, False]
+
+
 def test_the_matrix_leaves_out_no_route_and_no_tool():
     rows = [*API, *PAGES, *(row for rows in API_ENDINGS + PAGE_ENDINGS for row in rows)]
     covered = {route.partition("?")[0] for route, _, _ in rows} | {*PUBLIC, "POST /mcp"}

@@ -108,6 +108,8 @@ async def test_the_official_client_over_http(home, open_memory, repository, vaul
         ):
             listing = (await client.list_tools()).model_dump_json(by_alias=True, exclude_none=True)
             assert "cwd" not in listing
+            assert "list_capabilities" not in listing
+            assert client.server_capabilities.tools.list_changed
             assert len(listing) < 6000
             await call(
                 client, "remember", text="Indent by 2", key="indent", project="shop", module="web"

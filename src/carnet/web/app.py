@@ -16,7 +16,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from carnet.mcp.server import build_server, client_name, shared_vaults
+from carnet.mcp.server import build_server, client_name, has_approved_capability, shared_vaults
 from carnet.runtime.backend import Requester, origin_at
 from carnet.runtime.local import LocalBackend
 from carnet.store.config import Home
@@ -127,6 +127,8 @@ def serve(
             lambda context: person.but(actor=client_name(context)),
             remote=True,
             shared=shared_vaults(home),
+            can_invoke=lambda _: has_approved_capability(home),
+            announces_changes=True,
         )
         app = tools.streamable_http_app(
             transport_security=GUARDED_ELSEWHERE, custom_starlette_routes=ROUTES

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from carnet.hub.access import Access
 from carnet.hub.backend import hub_requester
 from carnet.hub.replica import Replica
-from carnet.mcp.server import Context, build_server
+from carnet.mcp.server import Context, build_server, has_approved_capability
 from carnet.mcp.tools import TOOLS
 from carnet.web.app import GUARDED_ELSEWHERE
 
@@ -20,6 +20,7 @@ def tools_app(replica: Replica, oauth_url: str | None) -> Starlette:
         lambda context: hub_requester(replica, _access(context), _access(context).agent),
         remote=True,
         tools=[tool.without("this_machine", "conversations").offering("vault") for tool in TOOLS],
+        can_invoke=lambda context: _can_invoke(replica, _access(context)),
     )
     app = server.streamable_http_app(
         stateless_http=True, json_response=True, transport_security=GUARDED_ELSEWHERE
@@ -28,6 +29,13 @@ def tools_app(replica: Replica, oauth_url: str | None) -> Starlette:
     assert isinstance(route, Route)
     route.app = _for_users_only(route.app, oauth_url)
     return app
+
+
+def _can_invoke(replica: Replica, access: Access) -> bool:
+    """Whether a token may invoke in some vault that has an approved capability."""
+    usable = (vault for vault in access.vaults.values() if access.may_write(vault))
+    homes = (replica.hub.repository(vault.id).custodian for vault in usable)
+    return access.limits.invoke and any(map(has_approved_capability, homes))
 
 
 def _access(context: Context) -> Access:
