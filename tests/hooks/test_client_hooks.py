@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -139,6 +140,26 @@ def test_cline_hears_everything_after_a_tool(hook, repository, home):
     assert (said["cancel"], known(said["errorMessage"])) == (True, [WARNING])
 
 
+@pytest.mark.parametrize("client", ["devin", "windsurf", "claude-code"])
+def test_devin_is_answered_under_each_name_and_again_after_a_compaction(
+    hook, repository, home, client
+):
+    def devin(event, name, **parts):
+        given = {"session_id": "s", "hook_event_name": name} | parts
+        return hook(event, client, given, folder=home.parent, DEVIN_PROJECT_DIR=str(repository))
+
+    def ran(command, **more):
+        return {"tool_name": "exec", "tool_input": {"command": command}} | more
+
+    assert known(str(devin("start", "SessionStart"))) == [STANDING]
+    failure = {"success": False, "output": "", "error": "error QX4410"}
+    assert known(str(devin("tool", "PostToolUse", **ran("make", tool_response=failure)))) == [FIX]
+    said = devin("attempt", "PreToolUse", **ran("make deploy"))
+    assert (said["decision"], known(said["reason"])) == ("block", [WARNING])
+    assert devin("start", "PostCompaction", summary="So far") == {}
+    assert known(str(devin("prompt", "UserPromptSubmit", prompt="Go on"))) == [STANDING]
+
+
 def test_cursor_gets_context_at_a_prompt_which_goes_ahead(hook):
     hook("start", "cursor", {"conversation_id": "c"})
     said = hook("prompt", "cursor", {"conversation_id": "c", "prompt": QUESTION})
@@ -169,6 +190,29 @@ def test_after_a_compaction_that_no_hook_reports_the_start_comes_once_more(
     assert told(cancelled, quoted, compaction) == [STANDING]
     assert told(cancelled, quoted, compaction, quoted) == []
     assert told(cancelled, quoted, compaction, quoted, compaction) == [STANDING]
+
+
+@pytest.mark.parametrize(
+    ("client", "tool", "platform"),
+    [
+        ("claude-code", "PowerShell", "linux"),
+        ("copilot", "powershell", "linux"),
+        ("gemini", "run_shell_command", "win32"),
+    ],
+)
+def test_powershell_reaches_the_triggers_and_the_stop_rules(
+    hook, monkeypatch, client, tool, platform
+):
+    def told(event, command, output=""):
+        given = {"tool_name": tool, "tool_input": {"command": command}, "tool_response": output}
+        return known(str(hook(event, client, given)))
+
+    monkeypatch.setattr("carnet.clients.base.sys", SimpleNamespace(platform=platform))
+    hook("start", client, {})
+    assert told("tool", r"Get-Content .\src\a.py | Select-Object -First 9", "error QX4410") == [
+        RULE
+    ]
+    assert told("attempt", r"$env:CI = 1; & 'C:\my tools\make.exe' deploy") == [WARNING]
 
 
 def test_antigravity_hears_before_each_request_to_its_model(hook, repository, home, tmp_path):
