@@ -58,8 +58,8 @@ class ClaudeCode(Client):
     starts_duplicate_servers = True
     windows_shell = "bash"
     rule_files = (r"(?:.*/)?CLAUDE(?:\.local)?\.md", r"\.claude/rules/.*")
-    # Not in a pipe or a list of commands.
-    rule_loading_commands = r"(?:cat|head|tail|nl|grep|sed -n) [^|;&<>`$\n]*"
+    # Not in a pipe or a list of commands. `grep` is left out, as it loads them only if it matches.
+    rule_loading_commands = r"(?:cat|head|tail|nl|sed -n) [^|;&<>`$\n]*"
     kept_on_resume = ("start", "prompt", "tool")
     user_rule_files = r"~/\.claude/(?:CLAUDE\.md|rules/.*|projects/[^/]+/memory/MEMORY\.md)"
     including_files = ("CLAUDE.md", ".claude/CLAUDE.md")
