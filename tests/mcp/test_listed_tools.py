@@ -38,3 +38,21 @@ async def test_a_session_is_told_of_the_first_approval_and_the_last_removal(memo
             memory.remove_capability("api")
             await changes.receive()
             assert await listed(client) == set()
+
+
+async def test_a_subscription_outlives_the_daemon_and_does_not_restart_it(
+    cli, memory, vault, monkeypatch
+):
+    monkeypatch.delenv("CARNET_DAEMON", raising=False)
+    memory.remember("Use tabs")
+    write(vault / "_capabilities/api.md", API)
+    async with agent() as client, client.listen(tools_list_changed=True) as changes:
+        assert cli.json("daemon", "status")["running"]
+        await anyio.to_thread.run_sync(cli, "daemon", "stop")
+        assert not (await anyio.to_thread.run_sync(cli.json, "daemon", "status"))["running"]
+        assert await listed(client) == set()
+        await call(client, "recall", query="tabs")
+        approve(memory, "api")
+        with anyio.fail_after(60):
+            await anext(aiter(changes))
+        assert await listed(client) == BOTH
