@@ -83,6 +83,7 @@ def test_a_client_that_has_run_without_its_hooks_is_reported(home, was_heard):
 
 def test_a_plugin_is_known_by_its_server_and_connected_by_its_hooks(home):
     assert verdicts() == {}
+    Home().create()
     Workspace(str(home.parent), {"CARNET_PLUGIN": "codex"}).record(Home())
     assert verdicts()["codex"].startswith("warning: Its hooks have not been heard yet.")
     run_hook("codex", CARNET_PLUGIN="codex")

@@ -44,7 +44,6 @@ class Workspace:
     def record(self, home: Home) -> None:
         """Note a plugin's start, and the repository, which may be gone by the first call."""
         with suppress(CarnetError, OSError), using(self._environment):
-            home.create()
             note_heard(home, self._environment.get("CARNET_PLUGIN", ""), "plugin-server")
             if repository := find_repository(Path(self.folder).resolve()):
                 record_work_tree(home, repository)
