@@ -1,5 +1,6 @@
 """PowerShell is read as the commands that it runs."""
 
+import re
 from base64 import b64encode
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from carnet.clients.guard import Guard
+from carnet.clients.registry import client_named
 from carnet.conversations.lessons import lessons_in
 from carnet.model.triggers.commands import begins_with, declared_command
 from carnet.text.powershell import as_bash
@@ -108,6 +110,12 @@ def test_the_guard_refuses(refusal, script):
 )
 def test_the_guard_lets_through(refusal, script):
     assert refusal(script) == ""
+
+
+def test_reading_a_file_is_not_taken_for_the_cat_at_which_claude_code_loads_its_rules():
+    pattern = client_named("claude-code").rule_loading_commands
+    assert re.fullmatch(pattern, "cat src/a.py")
+    assert not re.fullmatch(pattern, as_bash("Get-Content src/a.py"))
 
 
 def test_a_failure_and_its_fix_are_matched_across_powershell_s_syntax():

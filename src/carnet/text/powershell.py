@@ -116,7 +116,9 @@ def as_bash(script: str, nesting: int = _MOST_NESTING) -> str:
                 stack[-1] = _Statement(is_piped=token.lastgroup == "pipe")
     for statement in reversed(stack):
         _finish(statement, lines, nesting)
-    return "\n".join(filter(None, lines))
+    bash = "\n".join(filter(None, lines))
+    # Claude Code loads a file's rules at Bash's plain `cat FILE` only, so this must differ.
+    return f"{bash};" if bash and nesting == _MOST_NESTING else bash
 
 
 def _add_word(statement: _Statement, token: re.Match[str]) -> None:
