@@ -17,6 +17,8 @@ from scratch_machine import (
 )
 from scripted_model import FULL, SUMMARY, Own, ScriptedModel, carnet_tools, offered_tools
 
+from carnet.clients.transcripts.files import clients_transcripts
+from carnet.system.environment import using
 from helpers import CARNET, git, make_repository, write
 
 CONVENTION = "Amounts are stored as integer cents"
@@ -94,24 +96,28 @@ def test_tools_and_rules_come_first_and_after_a_compaction_and_a_failure_is_kept
         model.calls += [shell(client, f"echo {n}") for n in range(4)]
         if client == "gemini":
             # Gemini compresses only whole exchanges, so not within the first.
-            first, model.calls = model.calls[2:], model.calls[:2]
+            rest, model.calls = model.calls[2:], model.calls[:2]
             machine.ask("Have a look", *UNASKED[client])
-            model.calls = first
+            model.calls = rest
             machine.ask("Go on", *UNASKED[client], "--resume", "latest")
         else:
             machine.ask("Have a look", *UNASKED.get(client, ()))
-    compacted = [request for request in model.requests if SUMMARY in json.dumps(request)]
-    # These two run no hook between a compaction and the next request.
-    is_late = client in ("gemini", "copilot")
-    for request in (model.requests[0], compacted[is_late], compacted[-1]):
-        assert carnet_tools(request).keys() >= TOOLS
-        assert json.dumps(request).count(RULE) == 1
+    assert all(carnet_tools(request).keys() >= TOOLS for request in model.requests)
+    sent = [json.dumps(request) for request in model.requests]
+    assert sent[0].count(RULE) == 1
+    counts = [text.count(RULE) for text in sent if SUMMARY in text]
+    # Gemini and Copilot CLI run no hook between a compaction and the next request. Gemini keeps
+    # the prompt of the resumed session, which had the rules too.
+    first, later = {"gemini": (1, 2), "copilot": (0, 1)}.get(client, (1, 1))
+    assert (counts[0], set(counts[1:])) == (first, {later})
     assert conversation_of(machine).count("$ sh export.sh\nfailed: Error: LEDGER_E4471") == 1
 
 
 def conversation_of(machine):
     """The text of the only conversation that Carnet finds in the machine's transcripts."""
-    machine.run(*CARNET, "conversations", "follow")
+    with using(machine.environment):
+        paths = [path for path in clients_transcripts() if path.exists()]
+    machine.run(*CARNET, "conversations", "add", *paths)
     (talk,) = json.loads(machine.run(*CARNET, "conversations", "list", "--json"))["conversations"]
     shown = json.loads(machine.run(*CARNET, "conversations", "show", talk["id"], "--json"))
     return "\n".join(passage["text"] for passage in shown["passages"])
@@ -279,6 +285,29 @@ def test_a_note_closes_no_wrapper_and_pulls_in_no_file(tmp_path, client):
     assert "TOTAL = 0" not in sent
 
 
+def run_cline(machine, model):
+    """Cline has no default model without an account. This one's context is quickly filled."""
+    (cline,) = PACKAGES.glob("@cline/cli-linux-*/bin/cline")
+    provider = ["-p", "openai-compatible", "-k", "dummy", "-b", f"{model.url}/v1"]
+    machine.run(cline, "auth", *provider, "-m", "gpt-4o")
+    model.calls.append((Own("submit_and_exit"), {"summary": "All of it is done", "verified": True}))
+    machine.run(cline, "Have a look")
+
+
+def test_cline_has_the_tools_first_and_the_rules_again_after_a_compaction(tmp_path):
+    # Cline keeps its latest turns as they are, so the start must be far enough behind.
+    long = Own("run_commands"), {"commands": [f"seq {n} 3000" for n in range(8)]}
+    short = shell("cline", "true")
+    with ScriptedModel([short, FULL, long, long, short, short]) as model:
+        machine = machine_with_a_ledger(tmp_path, "cline", model)
+        machine.run(*CARNET, "remember", RULE, "--type", "convention")
+        run_cline(machine, model)
+    assert all(carnet_tools(request).keys() >= TOOLS for request in model.requests)
+    sent = [json.dumps(request) for request in model.requests]
+    assert [text.count(RULE) for text in sent[:2]] == [0, 1]
+    assert [text.count(RULE) for text in sent if SUMMARY in text][:3] == [0, 1, 1]
+
+
 def test_cline_is_told_after_its_first_tool_what_the_others_start_with(tmp_path):
     rule, warning = "Never push to main without asking", "The marker is made by the release job"
     with ScriptedModel() as model:
@@ -287,29 +316,15 @@ def test_cline_is_told_after_its_first_tool_what_the_others_start_with(tmp_path)
         machine.run(*CARNET, "remember", FACT)
         machine.run(*CARNET, "remember", warning, "--command", "mkdir marker", "--stop")
         read = Own("read_files"), {"files": [{"path": str(machine.clone / "billing/ledger.py")}]}
-        attempt = Own("run_commands"), {"commands": ["mkdir marker"]}
+        attempt = shell("cline", "mkdir marker")
         model.calls = [
             read,
-            (Own("run_commands"), {"commands": ["sh export.sh"]}),
+            shell("cline", "sh export.sh"),
             attempt,
             attempt,
             ("remember", {"text": "The backfill was resumed in Cline"}),
-            (Own("submit_and_exit"), {"summary": "All of it is done", "verified": True}),
         ]
-        (cline,) = PACKAGES.glob("@cline/cli-linux-*/bin/cline")
-        machine.run(
-            cline,
-            "auth",
-            "-p",
-            "openai-compatible",
-            "-k",
-            "dummy",
-            "-m",
-            "m",
-            "-b",
-            f"{model.url}/v1",
-        )
-        machine.run(cline, "Have a look")
+        run_cline(machine, model)
     sent = [json.dumps(request) for request in model.requests]
     assert [(text.count(rule), text.count(CONVENTION)) for text in sent] == [(0, 0)] + [(1, 1)] * 5
     assert [text.count(FACT) for text in sent] == [0, 0, 1, 1, 1, 1]

@@ -126,9 +126,12 @@ class Machine:
         return done.stdout
 
     def ask(self, prompt, *switches):
-        *arguments, last = PROGRAMS[self.client][1:]
+        arguments = list(PROGRAMS[self.client][1:])
+        # The prompt is the value of `-p`, so nothing may come between them.
+        place = len(arguments) - (arguments[-1] == "-p")
+        arguments[place:place] = switches
         try:
-            assert "Done" in self.run(program(self.client), *arguments, *switches, last, prompt)
+            assert "Done" in self.run(program(self.client), *arguments, prompt)
         finally:
             if self.client == "opencode-2":
                 self.run(program(self.client), "service", "stop")
@@ -179,6 +182,8 @@ def program(client):
 
 
 def shell(client, line):
+    if client == "cline":
+        return Own("run_commands"), {"commands": [line]}
     name, key = {
         "claude-code": ("Bash", "command"),
         "codex": ("exec_command", "cmd"),
