@@ -152,6 +152,10 @@ class Client:
     compaction_mark = b""
     """For a client that runs no start hook after a compaction: a pattern for its transcript row."""
 
+    def compaction_time(self, given: Json) -> int:
+        """When the session was last compacted, for a client that records that outside any row."""
+        return 0
+
     def live_transcript(self, given: Json) -> Path | None:
         """The session's transcript, for a client that does not tell its hooks where that is."""
         return None

@@ -173,10 +173,13 @@ def _serve_through_queue(
         with _hook_state(home, call.origin) as state:
             state.queue.append(text)
 
+    with using(call.origin.environment):
+        compacted = call.client.compaction_time(call.given)
     with _hook_state(home, call.origin) as state:
-        if is_start := not state.has_started or call.client.has_lost_context(call.given):
+        has_lost = compacted > state.compacted or call.client.has_lost_context(call.given)
+        if is_start := has_lost or not state.has_started:
             owe_start(home, call.origin)
-            state.has_started, state.queue = True, []
+            state.has_started, state.compacted, state.queue = True, compacted, []
     ask, is_read = Requester(backend(), call.origin), call.event == call.client.only_context_event
     if is_start:
         ask.session_start(hand_over=enqueue)
@@ -217,6 +220,8 @@ class _HookState:
     """All the registrations that have tried to claim an event."""
     offsets: dict[str, int] = field(default_factory=dict)
     """By path: how far the session's transcript has been searched for a compaction."""
+    compacted: int = 0
+    """The client's `compaction_time` when the session last had its start."""
     has_started: bool = False
     queue: list[str] = field(default_factory=list)
     """The texts queued for the next event at which the client reads a hook's output."""
