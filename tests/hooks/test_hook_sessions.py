@@ -73,6 +73,105 @@ def long_transcript(tmp_path):
     return str(write_lines(tmp_path / "transcript.jsonl", rows))
 
 
+class TestAResumedSession:
+    PROMPT = "Why does the export fail with LEDGER_E4471?"
+
+    def whole_session(self, hook, client, source):
+        said = hook("start", client, source=source) + hook("prompt", client, prompt=self.PROMPT)
+        said += hook("tool", client, **READ) + hook("attempt", client, **DEPLOY)
+        return [text for text in (STANDING, "disk is full", RULE, WARNING) if text in said]
+
+    @pytest.mark.parametrize(
+        ("client", "source", "again"),
+        [
+            ("claude-code", "resume", []),
+            ("codex", "resume", []),
+            ("copilot", "resume", [STANDING]),
+            ("opencode", "startup", [STANDING]),
+            ("gemini", "resume", [STANDING, "disk is full"]),
+        ],
+    )
+    def test_it_gets_only_what_its_client_dropped_and_all_after_a_compaction(
+        self, hook, memory, client, source, again
+    ):
+        memory.remember("The export fails with LEDGER_E4471 when the disk is full")
+        everything = [STANDING, "disk is full", RULE, WARNING]
+        assert self.whole_session(hook, client, "startup") == everything
+        for _ in range(2):
+            assert self.whole_session(hook, client, source) == again
+        assert self.whole_session(hook, client, "compact") == everything
+
+    def test_it_gets_the_rules_that_are_new_or_changed_once(self, hook, memory, ids):
+        hook("start", "codex")
+        memory.remember("Always run the linter", pin=True)
+        said = hook("start", "codex", source="resume")
+        assert ("linter" in said, STANDING in said) == (True, False)
+        memory.edit(ids[STANDING], "Never push to trunk")
+        assert hook("start", "codex", source="resume").count("trunk") == 1
+        assert hook("start", "codex", source="resume") + hook("prompt", "codex") == ""
+
+    def test_it_gets_all_if_it_is_unknown_or_a_compaction_s_start_was_lost(self, hook):
+        assert STANDING in hook("start", "codex", source="resume")
+        hook("start", "codex", source="compact", lost=True)
+        assert STANDING in hook("start", "codex", source="resume")
+
+
+def test_a_compaction_that_runs_no_hook_is_found_in_the_transcript(hook, home):
+    def append(text):
+        with open(events, "a") as file:
+            file.write(text)
+
+    events = write(home.parent / ".copilot/session-state/one/events.jsonl", "")
+    row = '{"type":"session.compaction_complete","data":{"success":true}}'
+    assert STANDING in hook("start", "copilot")
+    assert RULE in hook("tool", "copilot", **READ)
+    append(f"{row.replace('true', 'false')}\n{json.dumps({'output': row})}\n{row[:30]}")
+    assert hook("tool", "copilot", **READ) == ""
+    append(f"{row[30:]}\n")
+    said = hook("tool", "copilot", **READ)
+    assert (STANDING in said, RULE in said) == (True, True)
+    assert hook("prompt", "copilot") + hook("tool", "copilot", **READ) == ""
+
+
+class TestARuleThatTheClientLoadsAtATool:
+    @pytest.fixture(autouse=True)
+    def rules(self, memory, repository):
+        write(repository / "web/app.py", "")
+        for name in ("AGENTS.md", "CLAUDE.md", "GEMINI.md"):
+            write(repository / "web" / name, "- Never use default exports\n")
+        memory.import_path(".")
+
+    def arrives(self, hook, client, tool, **arguments):
+        return "default exports" in hook("tool", client, tool_name=tool, tool_input=arguments)
+
+    @pytest.mark.parametrize(
+        ("client", "loaded_at"),
+        [
+            ("claude-code", {"read", "write", "cat"}),
+            ("gemini", {"read", "write"}),
+            ("copilot", {"read"}),
+            ("opencode", {"read"}),
+            ("codex", set()),
+        ],
+    )
+    def test_it_arrives_at_every_other_tool(self, hook, client, loaded_at):
+        tools = {
+            "read": ("Read", {"file_path": "web/app.py"}),
+            "write": ("Write", {"file_path": "web/new.py"}),
+            "cat": ("Bash", {"command": "cat web/app.py"}),
+            "pipe": ("Bash", {"command": "cat web/app.py | wc -l"}),
+        }
+        for name, (tool, arguments) in tools.items():
+            hook("start", client)
+            assert self.arrives(hook, client, tool, **arguments) == (name not in loaded_at), name
+
+    def test_it_does_not_arrive_once_the_client_has_loaded_it(self, hook):
+        assert not self.arrives(hook, "opencode", "read", filePath="web/app.py")
+        assert not self.arrives(hook, "opencode", "bash", command="cat web/app.py")
+        hook("start", source="compact")
+        assert self.arrives(hook, "opencode", "bash", command="cat web/app.py")
+
+
 class TestSwitchedOff:
     @pytest.fixture(params=["project", "run"])
     def off(self, request, hook, memory):
