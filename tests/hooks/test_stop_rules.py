@@ -130,13 +130,13 @@ def test_a_daemon_that_never_answers_lets_only_unmarked_commands_through(
 ):
     import socket
 
-    from carnet.system.sockets import place
+    from carnet.system.sockets import endpoint
 
     monkeypatch.setenv("CARNET_DAEMON", "1")
     address = Address(str(home))
     os.makedirs(address.folder, mode=0o700, exist_ok=True)
     Path(address.lock).touch()
-    os.makedirs(os.path.dirname(path := place(address.lock)), mode=0o700, exist_ok=True)
+    os.makedirs(os.path.dirname(path := endpoint(address.lock)), mode=0o700, exist_ok=True)
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(path)
         silent.listen(8)

@@ -162,7 +162,7 @@ class Git:
             if re.search("No space left|Out of diskspace|quota exceeded", said):
                 raise CarnetError(
                     "storage",
-                    f"The disk that holds {self.root} is full. Free some space, then retry.",
+                    f"The disk that holds {self.root} is full. Make some free space, then retry.",
                 )
             raise CarnetError("git", f"git {arguments[0]} failed in {self.root}: {said}")
         return done.stdout
