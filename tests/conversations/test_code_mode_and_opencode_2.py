@@ -10,7 +10,7 @@ import pytest
 from carnet.clients.transcripts.files import read_file
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.model.turns import Evidence, Turn
-from helpers import write_lines
+from helpers import write, write_lines
 from transcripts import QUESTION, archived
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -188,3 +188,8 @@ def test_the_folder_that_an_opencode_2_session_left_counts_as_visited(database):
     assert [turn.details for turn in found_in(change(database, "", [moved]), Turn)] == [
         "path /secret"
     ]
+
+
+def test_a_compressed_rollout_in_a_folder_is_reported(cli, tmp_path):
+    write(tmp_path / "sessions/rollout-1.jsonl.zst", b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00")
+    assert "rollout-1.jsonl.zst" in cli("conversations", "add", tmp_path / "sessions")
