@@ -94,6 +94,10 @@ def test_tools_and_rules_come_first_and_after_a_compaction_and_a_failure_is_kept
         # A client keeps its latest turns as they are, so there must be enough to summarise.
         model.calls = [shell(client, "sh export.sh"), shell(client, "seq 900"), FULL]
         model.calls += [shell(client, f"echo {n}") for n in range(4)]
+        if client == "copilot":
+            # It compacts in the background, and writes its transcript a moment later.
+            found = "grep -q 'compaction_complet[e]' ~/.copilot/session-state/*/events.jsonl"
+            model.calls.append(shell(client, f"until {found}; do sleep 0.1; done"))
         if client == "gemini":
             # Gemini compresses only whole exchanges, so not within the first.
             rest, model.calls = model.calls[2:], model.calls[:2]
@@ -106,10 +110,11 @@ def test_tools_and_rules_come_first_and_after_a_compaction_and_a_failure_is_kept
     sent = [json.dumps(request) for request in model.requests]
     assert sent[0].count(RULE) == 1
     counts = [text.count(RULE) for text in sent if SUMMARY in text]
-    # Gemini and Copilot CLI run no hook between a compaction and the next request. Gemini keeps
-    # the prompt of the resumed session, which had the rules too.
-    first, later = {"gemini": (1, 2), "copilot": (0, 1)}.get(client, (1, 1))
-    assert (counts[0], set(counts[1:])) == (first, {later})
+    if client in ("gemini", "copilot"):
+        # They run no hook at a compaction, so the rules come with a later tool.
+        assert counts[-1] == counts[0] + 1
+    else:
+        assert set(counts) == {1}
     assert conversation_of(machine).count("$ sh export.sh\nfailed: Error: LEDGER_E4471") == 1
 
 

@@ -58,6 +58,8 @@ def machine(tmp_path, model):
     git(project, "add", ".")
     git(project, "commit", "-qm", "Add the ledger")
     machine = Machine(tmp_path / "my machine", None, model, project)
+    # On a busy machine, a plugin takes longer to install Carnet than Claude Code waits.
+    machine.environment |= dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), "300000")
     machine.bin = tmp_path / "my machine/.local/bin"
     machine.bin.mkdir(parents=True)
     (machine.bin / "uv").symlink_to(UV)

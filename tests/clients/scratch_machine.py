@@ -91,8 +91,6 @@ class Machine:
             "COPILOT_OFFLINE": "true",
             "COPILOT_PROVIDER_BASE_URL": model.url,
             "COPILOT_PROVIDER_TYPE": "anthropic",
-            # On a busy machine, a plugin takes longer to install Carnet than Claude Code waits.
-            "MCP_TIMEOUT": "300000",
             # It unpacks itself, which would take longer than a test.
             "COPILOT_PKG_CACHE_HOME": str(PACKAGES / ".cache/copilot"),
             "npm_config_offline": "true",
