@@ -165,7 +165,7 @@ class TestSharedVaults:
     )
     def test_what_arrives_is_held_to_the_policy(self, team, by_hand, text):
         synced, agent = self.arrive(team, by_hand, "global/note.md", text)
-        assert "kept from agents" in synced.notes[0]
+        assert "hidden from agents" in synced.notes[0]
         assert (texts(agent.recall("deploys")), agent.context().ids) == ([], [])
         (item,) = team[0].review().items
         assert "previous instructions" not in str(agent.browse(item.id))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from carnet.clients.base import APPROVED_TOOLS, Client, Json, folder_from, user_folder
+from carnet.model.turns import at, string
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
@@ -31,8 +33,7 @@ class Cline(Client):
         from carnet.clients.catalog import hook_line
         from carnet.clients.files import MARK, Allowed, Default, OwnFile
 
-        folder = folder_from("CLINE_DIR", user_folder() / ".cline")
-        file = folder_from("CLINE_DATA_DIR", folder / "data") / "settings/cline_mcp_settings.json"
+        file = _data_folder() / "settings/cline_mcp_settings.json"
         approved = Allowed(("mcpServers", "carnet", "autoApprove"), APPROVED_TOOLS)
         # By default Cline gives up on a server that has not started within 10 seconds.
         timeout = Default(("mcpServers", "carnet", "timeout"), 60)
@@ -49,11 +50,18 @@ class Cline(Client):
             for name, event, _ in self.hook_events
         ]
         registry = build.registry(file, "mcpServers", build.entry, [approved, timeout], strict=True)
-        return build.settings(folder, registry, *scripts, build.skill())
+        return build.settings(_folder(), registry, *scripts, build.skill())
 
     def subagent_id(self, given: Json) -> str:
         # Cline gives the main agent an id too.
         return ""
+
+    def compaction_time(self, given: Json) -> int:
+        # Cline's command runs no hook at a compaction, but saves the result beside the session.
+        with suppress(OSError, ValueError):
+            if id := string(at(given, "sessionContext", "rootSessionId")):
+                return (_data_folder() / f"sessions/{id}/{id}.compaction.json").stat().st_mtime_ns
+        return 0
 
     def prompt(self, given: Json, transcript: str | None) -> str:
         typed = given.get("userPromptSubmit", {}).get("prompt") or ""
@@ -78,6 +86,14 @@ class Cline(Client):
 
     def context_reply(self, event: str, text: str, given: Json) -> Json:
         return {"cancel": False, "contextModification": text}
+
+
+def _folder() -> Path:
+    return folder_from("CLINE_DIR", user_folder() / ".cline")
+
+
+def _data_folder() -> Path:
+    return folder_from("CLINE_DATA_DIR", _folder() / "data")
 
 
 def _decoded(value: object) -> object:

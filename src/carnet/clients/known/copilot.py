@@ -87,6 +87,10 @@ class Copilot(Client):
             return self.name
         return "vscode" if "hook_event_name" in given or "hookEventName" in given else None
 
+    def resumes(self, given: Json) -> bool:
+        # A new session's first prompt hook runs beside this one, and may have sent the start.
+        return given.get("source") in ("new", "resume")
+
     def live_transcript(self, given: Json) -> Path | None:
         session = given.get("sessionId") or given.get("session_id")
         return _folder() / f"session-state/{session}/events.jsonl" if session else None

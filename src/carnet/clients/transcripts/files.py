@@ -95,6 +95,8 @@ def read_file(
                 yield from _read_database(path, bookmark, evidence)
             elif magic.startswith(b"PK\3\4"):
                 yield from _ZipReader(path, evidence=evidence).read(stream)
+            elif magic.startswith(b"\x28\xb5\x2f\xfd"):
+                yield Remark(path=path, reason="It is compressed. Add a copy made with `zstd -d`.")
             else:
                 before = Bookmark()
                 if bookmark.offset and bookmark.check != _check(stream, bookmark.offset):
