@@ -12,7 +12,8 @@ from carnet.mcp.tools import INSTRUCTIONS, TOOLS
 
 
 def commands(group=root, path="carnet"):
-    for name, command in sorted(group.commands.items()):
+    for name in group.list_commands(None):
+        command = group.commands[name]
         yield f"{path} {name}", command
         if isinstance(command, click.Group):
             yield from commands(command, f"{path} {name}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from carnet.broker.requests import AddCapability, NameProgram
+from carnet.broker.requests import CONNECTION, AddCapability, NameProgram
 from carnet.cli import options
 from carnet.cli.command import as_typed, command, command_group, wants_json
 from carnet.cli.terminal import text_or_input
@@ -18,6 +18,7 @@ capabilities = command_group(
 secret = command_group("secret", "Set, list or remove the secrets that capabilities use.", "list")
 
 _PAGE = 20
+_connection_option = options.single("connection", str, CONNECTION)
 
 
 @command("list", capabilities)
@@ -67,7 +68,7 @@ def remove(asking: Requester, name: str) -> Result:
 
 @command("set", secret, context_settings={"allow_extra_args": True})
 @click.argument("name")
-@options.connection_option
+@_connection_option
 def set_secret(asking: Requester, name: str, connection: str | None) -> Result:
     """Store a secret. Its value is asked for, or read from standard input."""
     # Click's own error for an extra argument would print the secret.
@@ -89,7 +90,7 @@ def list_secrets(asking: Requester) -> Result:
 
 @command("remove", secret)
 @click.argument("name")
-@options.connection_option
+@_connection_option
 def remove_secret(asking: Requester, name: str, connection: str | None) -> Result:
     """Delete a secret."""
     return asking.remove_secret(name=name, connection=connection)
@@ -99,7 +100,7 @@ def remove_secret(asking: Requester, name: str, connection: str | None) -> Resul
 @click.argument("capability")
 @click.argument("action")
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="JSON for a list or an object.")
-@options.connection_option
+@_connection_option
 def invoke(
     asking: Requester, capability: str, action: str, param: tuple[str, ...], connection: str | None
 ) -> Result:

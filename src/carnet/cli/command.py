@@ -14,12 +14,9 @@ import click
 
 from carnet import __version__
 from carnet.cli.terminal import SectionedGroup, show
-from carnet.delivery.results import Context
 from carnet.errors import CarnetError, disk_errors
-from carnet.handoff.results import Handoffs, Resumed
-from carnet.memory.results import Recalled
 from carnet.model.origin import Origin
-from carnet.model.results import Listed, Result
+from carnet.model.results import Result
 from carnet.runtime.backend import Requester, local_origin
 from carnet.runtime.daemon.backend import DaemonBackend
 from carnet.system.home_root import home_root
@@ -36,7 +33,8 @@ _NO_PROJECT = {
     *(f"capabilities {name}" for name in ("show", "add", "program", "revoke", "remove")),
     *("conversations show", "conversations follow"),
 }
-_READ_IN_A_PROJECT = (Recalled, Listed, Resumed, Handoffs, Context)
+# The commands whose answer would only be empty if the project's name were misspelt.
+_READS_A_PROJECT = {"recall", "list", "resume", "handoffs list", "handoffs show", "context"}
 
 
 @click.group(
@@ -53,7 +51,8 @@ def command(
     name: str, group: click.Group = carnet, **settings: Any
 ) -> Callable[[Callable[..., Result | None]], click.Command]:
     """Register a function that takes a `Requester` and its options, and returns a result."""
-    is_placed = takes_project(name if group is carnet else f"{group.name} {name}")
+    path = name if group is carnet else f"{group.name} {name}"
+    is_placed = takes_project(path)
 
     def register(function: Callable[..., Result | None]) -> click.Command:
         @functools.wraps(function)
@@ -70,8 +69,7 @@ def command(
                 raise click.UsageError("Give --project or --all-projects, but not both.")
             with open_requester(project) as asking, disk_errors():
                 result = function(asking, **options)
-                # Warn of an unknown project, or a misspelt name would look like an empty one.
-                if project and isinstance(result, _READ_IN_A_PROJECT):
+                if project and path in _READS_A_PROJECT:
                     for note in asking.projects().notes:
                         click.echo(printable(f"Warning: {note}"), err=True)
             report(result)

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from carnet.broker.requests import CONNECTION
 from carnet.cli.command import open_requester
 from carnet.errors import CarnetError
 from carnet.memory.requests import ALL_PROJECTS, DRY_RUN, MODULE, SCOPE, SINCE, TOPIC, UNTIL, VAULT
@@ -65,7 +64,8 @@ def _option(argument: Argument, can_turn_off: bool = False) -> Callable[[F], F]:
     return click.option(flag, help=said, shell_complete=complete, **settings)
 
 
-def _shared(name: str, hint: object, option: Option) -> Callable[[F], F]:
+def single(name: str, hint: object, option: Option) -> Callable[[F], F]:
+    """Make one option that a request declares too, for a command that takes no request."""
     return _option(Argument(name, hint, None, (option,)))
 
 
@@ -74,12 +74,11 @@ ids_argument = click.argument(
     "ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_id
 )
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-dry_run_option = _shared("dry_run", bool, DRY_RUN)
-all_projects_option = _shared("all_projects", bool, ALL_PROJECTS)
-scope_option = _shared("scope", str, SCOPE)
-module_option = _shared("module", str, MODULE)
-vault_option = _shared("vault", str, VAULT)
-topic_option = _shared("topic", str, TOPIC)
-since_option = _shared("since", str, SINCE)
-until_option = _shared("until", str, UNTIL)
-connection_option = _shared("connection", str, CONNECTION)
+dry_run_option = single("dry_run", bool, DRY_RUN)
+all_projects_option = single("all_projects", bool, ALL_PROJECTS)
+scope_option = single("scope", str, SCOPE)
+module_option = single("module", str, MODULE)
+vault_option = single("vault", str, VAULT)
+topic_option = single("topic", str, TOPIC)
+since_option = single("since", str, SINCE)
+until_option = single("until", str, UNTIL)

@@ -1,5 +1,6 @@
 """Terminal input and output: help, colour and progress. Piped output stays plain."""
 
+import importlib
 import os
 import re
 import shutil
@@ -25,6 +26,12 @@ _STYLES = [
     (r"^(?:ok|Remembered|Imported:|Exported)(?= )", "green"),
     (r"^failed", "red"),
 ]
+
+# Importing a module registers its commands. Those that agents and scripts run most come first.
+_COMMAND_MODULES = (
+    *("memories", "delivery", "handoffs", "capabilities", "review", "vaults", "projects"),
+    *("conversations", "runtime", "upstreams", "setup", "hub"),
+)
 
 SECTIONS = {
     "Everyday": {
@@ -171,11 +178,22 @@ def text_or_input(text: str) -> str:
 
 
 class SectionedGroup(click.Group):
-    """A group whose help lists its commands under `SECTIONS`, and any others at the end."""
+    """A group that imports only as many commands as it needs, and lists them under `SECTIONS`."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in _COMMAND_MODULES:
+            if cmd_name not in self.commands:
+                importlib.import_module(f"carnet.cli.{module}")
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self.get_command(ctx, "")
+        return sorted(self.commands)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         listed = {name for commands in SECTIONS.values() for name in commands}
-        others = {n: c.get_short_help_str(200) for n, c in self.commands.items() if n not in listed}
+        unlisted = [name for name in self.list_commands(ctx) if name not in listed]
+        others = {name: self.commands[name].get_short_help_str(200) for name in unlisted}
         width = max(map(len, self.commands))
         for title, commands in (SECTIONS | {"Other commands": others}).items():
             if commands:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from carnet.broker.requests import AddUpstream, Connect
+from carnet.broker.requests import CONNECTION, AddUpstream, Connect
 from carnet.cli import options
 from carnet.cli.command import as_typed, command, command_group, confirm_or_abort, wants_json
 from carnet.cli.terminal import show
@@ -116,7 +116,7 @@ def connect(asking: Requester, no_browser: bool, **given: Any) -> Result:
 
 @command("disconnect")
 @click.argument("name")
-@options.connection_option
+@options.single("connection", str, CONNECTION)
 def disconnect(asking: Requester, name: str, connection: str | None) -> Result:
     """Delete the tokens of a sign-in, and have its server revoke them."""
     return asking.disconnect(name=name, connection=connection)

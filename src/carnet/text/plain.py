@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from carnet.errors import CarnetError
 from carnet.text.private import without_private
-from carnet.text.secrets import find_secret, refuse_secret
 
 Several = str | Sequence[str] | None
 """The type of an argument that takes one string or several, such as tags or ids."""
@@ -55,6 +54,9 @@ def checked_text(text: str, what: str = "text", limit: int = MAX_TEXT_BYTES) -> 
 def checked_label(text: str, what: str) -> str:
     """Validate a short one-line value: a title, tag, key, source or name."""
     label = one_line(checked_text(text, what, MAX_LABEL_CHARS))
+    # Imported late, here and below, since a command that the daemon answers screens nothing.
+    from carnet.text.secrets import refuse_secret
+
     refuse_secret(label, what)
     return label
 
@@ -70,6 +72,8 @@ def printable(text: str) -> str:
 
 def masked(text: str) -> str:
     """Cut a text off at its first secret, so that a message can safely quote it."""
+    from carnet.text.secrets import find_secret
+
     while secret := find_secret(text):
         text = f"{text[: secret.start]}…"
     return text
