@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, cast
 
 import anyio
@@ -31,6 +32,9 @@ from carnet.runtime.local import LocalBackend
 from carnet.store.config import Home
 from carnet.system import channel
 
+# A new `Home` reads the table of mounts, while the client waits.
+_home_at = cache(Home)
+
 _LOOK_SECONDS = 0.25
 # How long to wait at shutdown for the last call's answer to be written.
 _LAST_WORDS_SECONDS = 0.05
@@ -46,7 +50,7 @@ def serve(
     environment = greeting["environment"]
     for client in all_clients():
         environment = client.repair_environment(environment)
-    home, workspace = Home(greeting["home"]), Workspace(greeting["folder"], environment)
+    home, workspace = _home_at(greeting["home"]), Workspace(greeting["folder"], environment)
     is_off = workspace.is_off(home, backend, greeting["project"])
     if not is_off:
         workspace.record(home)

@@ -1,7 +1,9 @@
 """Tracking which files in the vaults differ from the index, for all stores of one process."""
 
 import os
+import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +22,7 @@ _FEW_SUSPECTS = 50
 
 WHOLE_VAULT = ""
 
+_MARKER_TRAVEL_SECONDS = 0.0007
 _MARKER_WAIT_MILLISECONDS = 20
 # The system drops events when its queue is full, and the library does not report that.
 _MOST_EVENTS = 1000
@@ -159,7 +162,9 @@ class Watcher:
             self._root,
             watch_filter=None,
             debounce=1,
-            step=1,
+            # `watch` sleeps for two steps before it returns events. Linux delivers them in less
+            # than one, so there `changes` does the sleeping.
+            step=0 if sys.platform == "linux" else 1,
             rust_timeout=_MARKER_WAIT_MILLISECONDS,
             yield_on_timeout=True,
             force_polling=False,
@@ -172,6 +177,7 @@ class Watcher:
         with suppress(OSError):
             marker.touch(exist_ok=False)
             marker.unlink()
+        time.sleep(_MARKER_TRAVEL_SECONDS)
         try:
             events = {path for _, path in next(self._steps)}
         except (RuntimeError, StopIteration) as error:
