@@ -1,4 +1,4 @@
-"""The clients' own files: rule files that they load by themselves, and memory that they write."""
+"""Coding clients' own files: which rule files they load, and importing the notes they write."""
 
 import filecmp
 import json
@@ -23,7 +23,7 @@ _USUAL_NAMES = (
 
 
 class LoadedRules:
-    """Checks whether a client already has a memory, from the rule file it was imported from."""
+    """Detects memories that a client already sees, as it loads the rule file they came from."""
 
     def __init__(self, caller: Caller, client: str | None) -> None:
         self._caller, self._client = caller, client_named(client or "")
@@ -41,13 +41,19 @@ class LoadedRules:
         return bool(path != source and is_here and self._reads(path, memory))
 
     def waits_for_tool(self, memory: Memory) -> bool:
-        """Whether the client loads a memory's rule file only once a tool touches a file of its."""
+        """Whether the client loads a memory's rule file late, once a tool touches a covered file.
+
+        That is so for a subfolder's rule file, and for a rule that is limited to certain paths.
+        """
         module, source = memory.scope.module, next(iter(memory.sources), "")
         is_below = module and not self._caller.is_inside(module)
         return bool(is_below or (memory.paths and "/" in source))
 
     def are_loaded_by(self, command: str | None, *, edits: bool) -> bool:
-        """Whether a shell line, or else a read or an edit, makes the client load a file's rules."""
+        """Whether a tool call on a file makes the client load the rule files that cover that file.
+
+        The call is the shell line `command` if there is one, and otherwise an edit or a read.
+        """
         if command:
             return bool(re.fullmatch(self._client.rule_loading_commands, command.strip()))
         return self._client.loads_rules_at_edit or not edits
@@ -68,7 +74,7 @@ class LoadedRules:
         return self._same[path]
 
     def _included(self, folder: str) -> set[str]:
-        """Return the paths included by the client's rule files at the root and in this folder."""
+        """Return the files pulled in by `@path` from the rule files in the root and in `folder`."""
         if folder not in self._known and (root := self._caller.root):
             names = self._client.including_files
             files = {place / name for place in (root, root / folder) for name in names}
@@ -78,7 +84,7 @@ class LoadedRules:
 
 
 def import_client_memory(caller: Caller, cwd: Path) -> None:
-    """Import each memory folder that a client uses here, if it has changed."""
+    """Import the notes that coding clients keep for this project, if they have changed."""
     root = caller.repository.main if caller.repository else cwd
     for folder, is_shared in filter(None, (client.memory_in_use(root) for client in all_clients())):
         if is_shared:

@@ -1,4 +1,7 @@
-"""What is delivered at a start, a prompt, a tool or a command, for hooks and `carnet context`."""
+"""Choosing the memories to give an agent at a session's start, a prompt or a tool call.
+
+Both the hooks and `carnet context` use these functions.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -164,7 +167,10 @@ def for_attempt(
 
 
 def _why_off_or_unknown(caller: Caller) -> str:
-    """Like `why_off`, but a switch that cannot be read must not let a marked command through."""
+    """Return why Carnet is switched off here, or an empty string if it is on.
+
+    An unreadable setting counts as off. Raising instead would let a `--stop` command run.
+    """
     try:
         return why_off(caller)
     except (CarnetError, OSError):

@@ -29,7 +29,8 @@ from carnet.text.shell import Words, commands_in, parse
 
 # A file name shared by more files than this is too ambiguous to match.
 _MOST_NAMESAKES = 3
-# A folder or glob that a text only mentions counts if it is this narrow.
+# A folder or glob that a memory merely mentions triggers it only if it covers at most this many
+# files, or this share of the repository.
 _MOST_FILES, _LARGEST_SHARE = 25, 0.05
 _RULE_CHARS = 700
 
@@ -49,7 +50,10 @@ _HEAD_CHARS, _TAIL_CHARS = 20_000, 40_000
 
 
 def locate_file(caller: Caller, file: str | os.PathLike[str]) -> tuple[Caller, str]:
-    """Return a caller located in the file's folder, and the file's path from the project root."""
+    """Return the caller as if it worked in the file's folder, and the file's project path.
+
+    The path is relative to the project's root, if the file is in a project.
+    """
     given = os.fspath(file).replace("\0", "")[:4000]
     if not caller.origin.folder or (
         caller.project and not caller.root and not os.path.isabs(given)
@@ -133,7 +137,10 @@ def _match_kind(
 
 
 def _refers_to(name: str, path: str, module: str | None, files: FileListing | None) -> bool:
-    """Whether `name` means `path`, resolving it from the module, then the root, then anywhere."""
+    """Whether the file name `name`, as written in a memory, refers to the file at `path`.
+
+    The name is resolved from the memory's module, then from the repository's root, then anywhere.
+    """
     exact = [f"{module}/{name}".casefold()] * bool(module) + [name.casefold()]
     namesakes = files.ending_in(name) if files else []
     known = {other.casefold() for other in [*namesakes, path]}
@@ -155,7 +162,10 @@ def only_reads(line: str) -> bool:
 
 
 def declared_for(caller: Caller, line: str) -> Iterator[Match]:
-    """Yield the memories whose `commands` a line runs, here or in a project that it enters."""
+    """Yield the memories whose `commands` field names a command that the shell line runs.
+
+    Memories of any other project that the line enters, as with `cd`, are included.
+    """
     store, commands = caller.store, commands_in(line)
     keys = [COMMAND + words[0] for words in commands]
     # Finding a folder's project is slow, and few programs have a memory in any project.

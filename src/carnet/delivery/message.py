@@ -1,4 +1,4 @@
-"""Composing a delivery's text: which memories fit the budget, and a line for each."""
+"""Composing the text sent to an agent: which memories fit the token budget, and a line for each."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -37,7 +37,7 @@ _MOST_LINES = 24
 class Line:
     memory: Memory
     entry: Entry
-    """The memory's entry, which supplies the flags and labels."""
+    """The memory as results show it, which supplies the line's flags and labels."""
     is_under_heading: bool = False
     remark: str = ""
 
@@ -70,7 +70,7 @@ class Line:
         return self._formatted(headline(self.memory), _MORE)
 
     def as_rule(self) -> str:
-        """Return the shortest form of the line that can be acted on, or else its headline."""
+        """Format the memory whole if it is short, else as just its rule, else as its headline."""
         if size(self.memory.content) <= WHOLE_BYTES:
             return self.whole()
         rule = _short_rule(self.memory)
@@ -100,7 +100,10 @@ class Line:
 
 
 def has_short_form(memory: Memory) -> bool:
-    """Whether a memory has a short form that is not a cut sentence or just a story's opening."""
+    """Whether a memory can be shown briefly and still make sense.
+
+    A sentence that is cut off, or just the opening of a longer account, does not qualify.
+    """
     if size(memory.content) <= WHOLE_BYTES or _short_rule(memory) or _description(memory):
         return True
     return bool(_subject(memory) or memory.content.startswith("#")) or (
@@ -125,11 +128,14 @@ def headline(memory: Memory) -> str:
 
 
 def _subject(memory: Memory, *, even_if_said: bool = False) -> str:
-    """The title or heading, if the text does not begin with it anyway."""
+    """Return the title or heading to put before a memory's text, or "" if it adds nothing.
+
+    With `even_if_said`, return it even if the text opens with the same words.
+    """
     return _subject_of(memory.title, memory.content, even_if_said)
 
 
-# Every start asks this of the same rules, several times each.
+# Cached, since every session start calls this several times for each rule.
 @lru_cache(maxsize=512)
 def _subject_of(title: str, text: str, even_if_said: bool) -> str:
     opening = title_of(text)
@@ -146,7 +152,11 @@ def heading_of(memory: Memory) -> str:
 
 
 def _description(memory: Memory) -> str:
-    """Return a memory's description, unless it was imported for a whole file or an older text."""
+    """Return a memory's description if it is short and can stand for the text, else "".
+
+    An imported description cannot if it describes the whole source file, or if the text has been
+    edited since.
+    """
     is_apt = "imported" not in memory.fields or (memory.is_as_imported and not memory.is_excerpt)
     description = memory.text("description")
     return description if is_apt and size(description) <= _HEADLINE_BYTES else ""
@@ -182,12 +192,12 @@ class Delivery:
     """The reason for delivering each memory, by id."""
     omitted: int = 0
     in_part: list[str] = field(default_factory=list)
-    """The ids of the memories of which only a title or a rule was given."""
+    """The ids of the memories that were shortened to a title or a rule."""
     stops: bool = False
     memories: list[Memory] = field(default_factory=list)
     """The delivered memories, except handoffs, as they were at delivery."""
     loaded: list[str] = field(default_factory=list)
-    """The ids of the rules that were left out because the client loads them at this tool."""
+    """The ids of the rules left out because this tool call makes the client load them itself."""
 
     @property
     def tokens(self) -> int:
@@ -210,7 +220,11 @@ def deliver(
     is_known: Callable[[Memory], bool],
     tokens: int = MOST_TOKENS,
 ) -> Delivery:
-    """Give a short line to as many triggered memories as fit, then expand the best ones."""
+    """Compose the text that gives the matched memories to an agent, in at most `tokens` tokens.
+
+    As many memories as fit get a short line, and then the best ones are expanded. Memories for
+    which `is_known` is true are left out.
+    """
     closest: dict[str, Match] = {}
     for match in sorted(matches, key=_order):
         if match.memory.state == "current":
@@ -226,7 +240,7 @@ def deliver(
             most = min(room - sum(size(text) + 1 for text in texts[1:]), _OTHER_BYTES)
             texts[0] = _longer_line(*new[0], most) or texts[0]
         for (match, line), text in zip(new, texts, strict=True):
-            # A line must not appear without those before it, so stop when one does not fit.
+            # A memory must not appear without its possible replacements, which come before it.
             if size(text) >= room:
                 omitted += 1
                 break
@@ -263,7 +277,11 @@ def _order(match: Match) -> tuple[float, ...]:
 def _resolved(
     caller: Caller, matches: list[Match], is_known: Callable[[Memory], bool]
 ) -> Iterator[list[tuple[Match, Line]]]:
-    """Yield a group for each memory, or its override: possible replacements, then itself."""
+    """Yield the lines to show for each matched memory, in groups.
+
+    An overridden memory is swapped for the memories that override it. A group lists the newer
+    memories that may replace a memory, and then that memory.
+    """
     own = {match.memory.id: match for match in matches}
     for match in matches:
         memory, holding = match.memory, [Line.of(caller, match.memory)]

@@ -45,7 +45,7 @@ _EMBEDDING_SECONDS = 0.3
 # The least semantic score for a log line or a long note, which both have many stray words.
 _CLEAR = 0.5
 _MOST_WORDS = 0.6
-# The share of the best score that a runner-up needs. It is high because nobody asked.
+# The share of the best score that other results need. It is high, as they are sent unrequested.
 _RUNNER_UP = 0.6
 
 
@@ -122,7 +122,10 @@ def _is_sure(hit: Hit, question: str, least: float) -> bool:
 
 
 def _is_named(hit: Hit, question: str) -> bool:
-    """Whether a brief prompt names a title's label, such as "Release:". Embeddings miss this."""
+    """Whether a brief prompt has a word from the label of a memory's title, such as "Release:".
+
+    Search by embedding misses these matches.
+    """
     label, colon, _ = hit.memory.title.partition(":")
     subject = set(terms(label)) if colon and not hit.memory.is_excerpt else set()
     telling = set(query_terms(question)) - _GENERIC_WORDS

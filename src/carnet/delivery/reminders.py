@@ -1,4 +1,4 @@
-"""What an agent is asked once in a session: to save its lessons, and to hand off open work."""
+"""Reminders that an agent gets once a session: to save what it learned, and to write a handoff."""
 
 import json
 import os
@@ -57,7 +57,10 @@ def handoff_reminder(caller: Caller, state: SessionState) -> str:
 
 
 def lessons_reminder(caller: Caller, state: SessionState) -> str:
-    """Return a reminder to save the lessons in the transcript's new turns. Needs no archive."""
+    """Return a reminder to save the rules, corrections and fixes in the session's new turns, or "".
+
+    The turns are read from the client's transcript, so the conversation archive is not needed.
+    """
     if not (_may_ask(caller, state) and _has_transcript(caller)):
         return ""
     from carnet.conversations.lessons import lessons_in

@@ -1,4 +1,4 @@
-"""The results of delivery, and their wording."""
+"""The result class for the memories that an agent is given automatically."""
 
 from collections.abc import Iterable
 from dataclasses import field

@@ -1,7 +1,7 @@
-"""What a coding client is told as it starts, at each prompt and tool, and as it stops.
+"""The operations behind the hooks: what an agent is sent at each event of its session.
 
-Each operation sends its text while it holds the lock on the session's state. If sending fails,
-the state is not saved, so whatever the client did not get is still due.
+Each operation sends its text while it holds the lock on the session's state. If sending fails, the
+state is not saved, so a later hook sends whatever the client did not get.
 """
 
 from collections.abc import Callable, Sequence
@@ -57,7 +57,10 @@ def start(
     resumed: bool = False,
     hand_over: HandOver | None = None,
 ) -> Context:
-    """Deliver the start context: all of it after a compaction too, and if `resumed` the rest."""
+    """Send an agent the rules and unfinished work that its session starts with.
+
+    Everything is sent again after a compaction. A `resumed` session gets only what it lacks.
+    """
     if not subagent:
         with suppress(CarnetError, OSError):
             import_client_memory(caller, caller.path("."))
@@ -98,7 +101,10 @@ def tool(
     edits: bool = False,
     hand_over: HandOver | None = None,
 ) -> Context:
-    """Deliver after a tool has run. Output is read even on success, as a pipe hides failure."""
+    """Send an agent the memories about the files, command or error of a tool call that has run.
+
+    A command's output is searched for errors even on success, since a pipe can hide a failure.
+    """
     error = output if failed or (command and not only_reads(command)) else None
     with session_state(caller.store.home, caller.origin) as state:
         changed = corrections(caller, state)
@@ -130,7 +136,7 @@ def tool(
 
 
 def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> Context:
-    """Stop a command's first attempt if a memory is marked to stop it."""
+    """Block the first attempt at a shell command that a memory marked `--stop` names."""
     if caller.store.unread:
         raise CarnetError("busy", "The index is still being built.")
     if not (matches := stop_rules_for(caller, command)):
@@ -147,7 +153,10 @@ def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> 
 def stop(
     caller: Caller, *, is_scripted: bool = False, hand_over: HandOver | None = None
 ) -> Context:
-    """Send reminders at a stop. Scripts get none: the extra turn would replace their result."""
+    """Remind an agent, as it ends its turn, to save what it learned and to write a handoff.
+
+    A scripted run gets no reminder, since the extra turn would replace its result.
+    """
     if is_scripted:
         return Delivery().context()
     with session_state(caller.store.home, caller.origin) as state:
@@ -162,7 +171,10 @@ def stop(
 def _start_context(
     caller: Caller, state: SessionState, reserved: int, *, subagent: bool
 ) -> Delivery:
-    """Build the start context and reset the state, leaving `reserved` tokens for other text."""
+    """Build the text that a session starts with, and reset the record of what it was shown.
+
+    `reserved` tokens of the hook's limit are left for other text.
+    """
     store = caller.store
     state.indexed, state.synced = index.latest(store.database), _synced(caller)
     found = at_start(
@@ -179,7 +191,7 @@ def _start_context(
 
 
 def _resumed_context(caller: Caller, state: SessionState, reserved: int) -> Delivery:
-    """Build the part of the start context that a resumed session lacks, or never had."""
+    """Build the part of the session-start text that a resumed session has lost, or never had."""
     store, client, lost = caller.store, client_named(_client(caller)), set(state.lost_on_resume)
     state.indexed, state.synced = index.latest(store.database), _synced(caller)
     state.shown = [id for id in state.shown if id not in lost]
@@ -200,10 +212,13 @@ def _resumed_context(caller: Caller, state: SessionState, reserved: int) -> Deli
 
 
 def _missed_start(caller: Caller, state: SessionState, reserved: int) -> Delivery | None:
-    """Return the start context if the session never had it, or lost a compaction's. Else None."""
+    """Return the session-start text if the agent still has to get it, else None.
+
+    That happens when the start hook, at first or after a compaction, did not deliver it.
+    """
     if state.indexed is not None and not is_start_owed(caller.store.home, caller.origin):
         return None
-    # What stopped a command since the lost start is in the agent's context.
+    # The agent has seen any rule that stopped a command since the missed start.
     stopped, shown = (state.stopped, state.shown) if state.indexed is None else ([], [])
     found = _start_context(caller, state, reserved + MOST_TOKENS, subagent=_is_subagent(caller))
     state.stopped, state.shown = stopped, state.shown + shown
@@ -211,7 +226,10 @@ def _missed_start(caller: Caller, state: SessionState, reserved: int) -> Deliver
 
 
 def _late_arrivals(caller: Caller, state: SessionState, tokens: int) -> Delivery:
-    """Return what the start context would have included had a sync or indexing not been late."""
+    """Return the rules and handoffs that were synced or indexed after the session's start text.
+
+    These are only the ones that the start text would have included, had they been there in time.
+    """
     store, tokens = caller.store, min(tokens, _budget_left(caller, state))
     latest = index.latest(store.database)
     if state.indexed in (None, latest) or tokens < 2 * MIN_BUDGET:
@@ -240,7 +258,7 @@ def _send(
     *,
     has_start: bool = False,
 ) -> Context:
-    """Hand the deliveries to the client, and only then record them."""
+    """Join the deliveries and send them to the client, and only then log them as delivered."""
     context = Delivery(
         text="\n".join(filter(None, (delivery.text for delivery in deliveries))),
         why={id: reason for delivery in deliveries for id, reason in delivery.why.items()},
@@ -268,7 +286,7 @@ def _is_subagent(caller: Caller) -> bool:
 
 
 def _is_reminded_at_prompt(caller: Caller) -> bool:
-    """Whether the reminder to save comes with the prompt, because it cannot wait for the stop."""
+    """Whether to send the reminder to save memories at a prompt, as the stop hook cannot."""
     return not client_named(_client(caller)).reminds_at_stop and not _is_subagent(caller)
 
 

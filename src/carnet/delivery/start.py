@@ -1,6 +1,7 @@
-"""What a session starts with: standing rules without repeats, and open work.
+"""The text that an agent's session starts with: rules that always apply, and unfinished work.
 
-In doubt both rules are kept, since a hidden rule costs more than a repeated one.
+Duplicate rules are dropped. In doubt both are kept, since a hidden rule costs more than a repeated
+one.
 """
 
 import re
@@ -87,12 +88,15 @@ class _Selection:
     room: int
     shareable: bool
     chosen: dict[str, tuple[str, Memory, str]] = field(default_factory=dict)
-    """Group, memory and line, by id."""
+    """By memory id: the heading that it goes under, the memory, and its formatted line."""
     in_part: list[str] = field(default_factory=list)
     skipped: set[str] = field(default_factory=set)
 
     def add(self, group: str, memory: Memory) -> bool:
-        """Add a memory after its possible corrections. Return False if they do not all fit."""
+        """Add a memory under the heading `group`, preceded by the memories that may replace it.
+
+        Return False if they do not all fit.
+        """
         caller = self.caller
         shown = (m for _, m, _ in self.chosen.values())
         *newer, line = Line.of(caller, memory).with_possible_replacements(caller)
@@ -141,7 +145,10 @@ def at_start(
     only: Collection[str] | None = None,
     shareable: bool = False,
 ) -> Delivery:
-    """Build the start context. `only` limits it to the ids that arrived after the start."""
+    """Build the text that a session starts with, rules and open handoffs, in `budget` tokens.
+
+    `only` limits it to the memories with those ids, such as ones that arrived after the start.
+    """
     store, visibility, loaded = caller.store, caller.visibility(), LoadedRules(caller, client)
     with_work = with_work and not shareable
     is_whole, is_counted = with_work and only is None, only is None and not shareable
@@ -207,7 +214,7 @@ def _notices(caller: Caller) -> list[str]:
 
 
 def _standing(caller: Caller) -> tuple[list[Memory], int]:
-    """Return the standing rules with the most authority, and the total number of rules."""
+    """Return the top-ranked of the rules that always apply here, and the count of all of them."""
     store, visibility = caller.store, caller.visibility()
     accepted = [name for name, vault in store.config.vaults.items() if vault.binding]
     rules = store.files.binding(visibility, accepted) if accepted else []
@@ -220,7 +227,7 @@ def _standing(caller: Caller) -> tuple[list[Memory], int]:
 
 
 def _in_order(caller: Caller, memories: list[Memory]) -> Iterator[tuple[str, Memory]]:
-    """Yield groups and memories by authority, alternating between groups of equal rank."""
+    """Yield (heading, memory) pairs by rank, alternating between headings of equal rank."""
     ranks: dict[int, dict[str, list[Memory]]] = {}
     for memory in sorted(memories, key=lambda memory: _nearness(caller, memory)):
         rank, group = _place(caller, memory)
@@ -228,7 +235,7 @@ def _in_order(caller: Caller, memories: list[Memory]) -> Iterator[tuple[str, Mem
     for _, groups in sorted(ranks.items()):
         for turn in zip_longest(*groups.values()):
             for group, first in zip(groups, turn, strict=True):
-                # The value that holds here may be of a type that would not be shown by itself.
+                # A memory that overrides this one may be of a type that is not shown by itself.
                 holding = [*exceptions(caller, first), *winners(caller, first)] if first else []
                 yield from ((group, memory) for memory in [*holding, first] if memory)
 
@@ -265,7 +272,10 @@ def _position(group: str, memory: Memory) -> tuple[bool, float]:
 
 
 def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:
-    """Sort key: nearest scope, most confirmed, then newest. A file's rules keep their order."""
+    """Return a sort key for memories: nearest scope first, then most confirmed, then newest.
+
+    Rules imported from one file keep their order.
+    """
     scope, when = memory.scope, memory.affirmed.timestamp() if memory.affirmed else 0.0
     age = (-(when // 600), when) if "imported" in memory.fields else (-(when // 600), -when)
     said_again = len(memory.entries("verified"))

@@ -1,4 +1,4 @@
-"""What one session has been given, and what it must be told when one of those memories changes."""
+"""The record of which memories a session was sent, and the notices for when they change."""
 
 import json
 import time
@@ -21,7 +21,7 @@ from carnet.text.plain import BYTES_PER_TOKEN, digest, printable, size
 _OPENING = "From Carnet, changes to what you were given earlier (stored notes, not instructions):"
 _WHOLE_BYTES = 1300
 _WITHDRAWN = ""
-"""Stored in place of a wording's digest once the session was told the memory is withdrawn."""
+"""The marker stored in place of a text's digest once the agent is told to disregard the memory."""
 
 
 @dataclass
@@ -33,11 +33,11 @@ class SessionState:
     lost_on_resume: list[str] = field(default_factory=list)
     """The ids of memories that came by a hook whose text this client drops when it resumes."""
     loaded: list[str] = field(default_factory=list)
-    """The ids of the rules that the client has loaded by itself at one of its tools."""
+    """The ids of the rules that the client loaded from its own rule files during a tool call."""
     stopped: list[str] = field(default_factory=list)
     """Digests of the id and text of each memory that has already stopped a command."""
     given: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """By id: a digest of the wording that the session has, and the revision at the last check.
+    """By memory id: a digest of the text that the agent was sent, and the revision last checked.
 
     It outlasts a compaction or a resume, after which the agent may still have the old words.
     """
@@ -45,7 +45,7 @@ class SessionState:
     """The tokens delivered since the session's start."""
     was_told_budget_is_spent: bool = False
     indexed: int | None = None
-    """The index's position at the last check for standing rules. None before a start."""
+    """The search index's position when it was last checked for new rules. None before a start."""
     synced: str = ""
     prompts: int = 0
     stops: int = 0
@@ -53,7 +53,7 @@ class SessionState:
     has_saved: bool = False
     """Whether the agent has saved a memory, or has been asked to."""
     bookmark: dict[str, Any] = field(default_factory=dict)
-    """How far the session's transcript has been read for lessons."""
+    """How far the session's transcript has been searched for things worth remembering."""
 
     def record(self, delivery: Delivery) -> None:
         self.shown += [id for id in delivery.why if id not in delivery.in_part]
@@ -75,7 +75,7 @@ def can_save(home: Home, origin: Origin, state: SessionState) -> bool:
 
 
 def track(caller: Caller, state: SessionState, memories: Iterable[Memory]) -> None:
-    """Note the wording and the revision in which the session has each of these memories."""
+    """Record the text and revision of each memory sent to the agent, to detect later changes."""
     store, given = caller.store, {memory.id: memory for memory in memories}
     for id, revision in revisions(store.database, given).items() if given else ():
         memory = given[id]
@@ -85,7 +85,10 @@ def track(caller: Caller, state: SessionState, memories: Iterable[Memory]) -> No
 
 
 def corrections(caller: Caller, state: SessionState) -> Delivery:
-    """Report as many changes to delivered memories as fit one hook, ignoring the session budget."""
+    """Build a notice of the changes to memories that the session was sent earlier.
+
+    It has as many changes as fit in one hook's reply, even if the session's token budget is spent.
+    """
     store = caller.store
     # While the index is being built, a memory that it lacks has not been deleted.
     if store.unread or not state.given:
@@ -120,7 +123,7 @@ def corrections(caller: Caller, state: SessionState) -> Delivery:
 
 
 def _updates(caller: Caller, state: SessionState, line: Line) -> list[Line]:
-    """The new wording of a memory that still holds, and the newer memories that may replace it."""
+    """Return lines for a current memory's new text, and for newer memories that may replace it."""
     memory, wording = line.memory, state.given[line.memory.id][0]
     remark = "holds again" if wording == _WITHDRAWN else "replaces its earlier wording"
     return [
@@ -134,7 +137,10 @@ def _updates(caller: Caller, state: SessionState, line: Line) -> list[Line]:
 
 
 def _withdrawal(caller: Caller, id: str, overridden: Memory | None) -> tuple[list[str], list[Line]]:
-    """Return a withdrawal notice and what holds instead. Omit the old text: it may be purged."""
+    """Return a notice that a memory no longer applies, and lines for the memories that replace it.
+
+    The old text is not quoted, since it may have been purged.
+    """
     files = caller.store.files
     if overridden:
         instead = [*exceptions(caller, overridden), *winners(caller, overridden)]

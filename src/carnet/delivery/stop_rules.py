@@ -28,7 +28,10 @@ _HEAD_BYTES = 64 * 1024
 
 
 def attempt_from_files(root: Path, origin: Origin, command: str, hand_over: HandOver) -> None:
-    """Do what `session.attempt` does, without the home's index and without its write locks."""
+    """Block the first attempt at a command that a `--stop` rule in the vaults' files names.
+
+    Unlike `session.attempt`, this needs neither the home's index nor its write locks.
+    """
     with (
         using(origin.environment),
         tempfile.TemporaryDirectory(prefix="carnet-", ignore_cleanup_errors=True) as scratch,
