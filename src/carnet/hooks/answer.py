@@ -34,10 +34,11 @@ def answer(
     request: Mapping[str, Any],
     send: Callable[[dict[str, Any]], None],
 ) -> None:
-    """Call `send` once, with what the hook is to print, as `stdout` or `stderr`.
+    """Handle a hook's request, and call `send` once with the `stdout` or `stderr` to print.
 
     `send` returns when the client has the reply, and raises otherwise. Only what was sent counts as
-    delivered. An `attempt` is also answered if the backend fails, or is None.
+    delivered. An `attempt`, the hook before a tool call, is answered even if the backend fails or
+    is None.
     """
     has_sent = False
 
@@ -53,7 +54,8 @@ def answer(
         call = hook_call(request)
         home = _home_at(request["home"])
         try:
-            # An agent can change its folder or its environment, so this ignores the switch.
+            # Check tool calls even where Carnet is off, as an agent can change its folder or its
+            # environment.
             if call.event == "attempt":
                 _attempt(backend, call, home, hand_over)
             elif backend and not _serve_unless_off(backend, call, home, hand_over):
@@ -90,7 +92,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
     if _is_duplicate(call, home):
         return
     if call.client.has_lost_context(call.given):
-        # The client reads nothing from this hook, so the next one delivers the start.
+        # The client ignores this hook's output, so the next hook sends the session-start text.
         owe_start(home, call.origin)
         return
     if call.client.compaction_mark and call.event in ("start", "prompt", "tool"):
@@ -98,7 +100,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
     if call.event not in ("start", "subagent"):
         _call_operation(Requester(backend(), call.origin), call, hand_over)
         return
-    # A start that is still owed was a compaction's, after which the session has nothing.
+    # A start text that is still pending follows a compaction, so the agent has kept nothing.
     resumed = call.client.resumes(call.given) and not is_start_owed(home, call.origin)
     owe_start(home, call.origin)
     Requester(backend(), call.origin).session_start(
@@ -107,7 +109,7 @@ def _serve(backend: Callable[[], Backend], call: HookCall, home: Home, hand_over
 
 
 def _notice_compaction(call: HookCall, home: Home) -> None:
-    """Make the start due again if the transcript's new rows show a compaction."""
+    """Have the session-start text sent again if the transcript's new rows show a compaction."""
     with using(call.origin.environment):
         path = str(call.origin.transcript or call.client.live_transcript(call.given) or "")
     # A subagent's hooks name its parent's transcript.
@@ -125,7 +127,7 @@ def _notice_compaction(call: HookCall, home: Home) -> None:
 
 
 def _is_duplicate(call: HookCall, home: Home) -> bool:
-    """Whether another registration of the hook, a plugin's or `setup`'s, answers this event."""
+    """Whether the hook is installed twice, by a plugin and `setup`, and the other copy answers."""
     # A tool hook never repeats a text, and has the least time.
     if call.event == "tool":
         return False
@@ -141,7 +143,10 @@ def _is_duplicate(call: HookCall, home: Home) -> bool:
 def _attempt(
     backend: Callable[[], Backend] | None, call: HookCall, home: Home, hand_over: HandOver
 ) -> None:
-    """Refuse a tool call that the guard forbids, or a command that a `--stop` rule names."""
+    """Refuse a tool call that `Guard` forbids, or a command that a `--stop` rule names.
+
+    `Guard` keeps an agent from posing as the user, and from misusing Carnet's own files.
+    """
     from carnet.clients.guard import Guard
 
     used, origin = tool_call(call), call.origin
@@ -165,7 +170,10 @@ def _attempt(
 def _serve_through_queue(
     backend: Callable[[], Backend], call: HookCall, home: Home, hand_over: HandOver
 ) -> None:
-    """Queue texts on disk, and deliver them at the one event where the client reads output."""
+    """Answer a hook for a client that reads hook output at only one event.
+
+    Texts from other events are queued on disk, and sent at that event.
+    """
     texts: list[str] = []
 
     def enqueue(text: str) -> None:
@@ -212,24 +220,25 @@ def _call_operation(ask: Requester, call: HookCall, hand_over: HandOver) -> None
 
 @dataclass
 class _HookState:
-    """What one hook of a session leaves for the next."""
+    """The state that a session's hooks share, kept in a file between their runs."""
 
     claims: dict[str, tuple[str, float]] = field(default_factory=dict)
-    """By event: the registration that answered it last, and when."""
+    """By event: which installed copy of the hook answered it last, and when."""
     registrations: list[str] = field(default_factory=list)
-    """All the registrations that have tried to claim an event."""
+    """Every installed copy of the hook (a plugin's, `setup`'s) that tried to answer an event."""
     offsets: dict[str, int] = field(default_factory=dict)
     """By path: how far the session's transcript has been searched for a compaction."""
     compacted: int = 0
-    """The client's `compaction_time` when the session last had its start."""
+    """The client's `compaction_time` when the session-start text was last sent."""
     has_started: bool = False
     queue: list[str] = field(default_factory=list)
     """The texts queued for the next event at which the client reads a hook's output."""
 
     def claim(self, registration: str, event: str) -> bool:
-        """Whether this registration answers the event. Of a plugin's and `setup`'s, the first wins.
+        """Claim an event for one installed copy of the hook. Return False if another copy has it.
 
-        The client's settings cannot decide it: a listed hook may be untrusted, off or broken.
+        A plugin and `setup` may each install the hook, and the first to run wins. The client's
+        settings cannot decide it: a listed hook may be untrusted, off or broken.
         """
         self.registrations = sorted({*self.registrations, registration})
         holder, since = self.claims.get(event, (registration, 0.0))

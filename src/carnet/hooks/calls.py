@@ -21,9 +21,9 @@ from carnet.model.turns import at, files_and_command, texts_in, unwrapped
 class HookCall:
     event: str
     client: Client
-    """The client that runs the hook, which may have been registered for another."""
+    """The client that ran the hook. Some clients also run hooks registered for other clients."""
     registration: str
-    """The registration that ran this hook. A plugin and `setup` may each have one per event."""
+    """Which installed copy of the hook ran. A plugin and `setup` may each install one per event."""
     given: dict[str, Any]
     origin: Origin
     pid: int | None

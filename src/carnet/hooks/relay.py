@@ -1,7 +1,7 @@
 """`carnet hook`: a relay that passes the client's input to the daemon, and prints the answer.
 
-Whatever goes wrong, a hook succeeds and blocks nothing but a command that is marked `--stop`.
-A client waits for it at every prompt and tool, so it imports next to nothing.
+An error never fails the hook. It blocks only a command that is marked `--stop`, or a tool call that
+`Guard` forbids. A client waits for it at every prompt and tool, so it imports next to nothing.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _MOST_BYTES = 8 * 1024 * 1024
 
 
 class _Output:
-    """The hook's output. The deadline's thread may end the process at any point."""
+    """A thread-safe printer of the hook's reply. The timeout thread may exit at any point."""
 
     def __init__(self, *, needs_json: bool) -> None:
         self._needs_json = needs_json
@@ -105,7 +105,7 @@ def _relay(event: str, client: str, home: str, output: _Output) -> None:
 
 
 def _fall_back(request: dict[str, Any], output: _Output) -> None:
-    """Answer a late `attempt` without the daemon or the index, and end the process."""
+    """If the daemon is slow to check a tool call, check it from the vaults' files, then exit."""
     time.sleep(_FALLBACK_SECONDS)
     from carnet.hooks.answer import answer
 
