@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 APPROVED_TOOLS = ("remember", "recall", "forget", "browse", "handoff", "resume")
-"""The pre-approved tools, which touch only the memory. `invoke` reaches other servers."""
+"""The MCP tools that `setup` pre-approves. `invoke` is left out, as it reaches other servers."""
 
 SESSION_EVENTS = (
     ("SessionStart", "start", ""),
@@ -63,7 +63,10 @@ class Client:
     agent_variables: tuple[str, ...] = ()
     """Environment variables that the client sets only for an agent's commands."""
     ambiguous_variables: tuple[str, ...] = ()
-    """Variables that mark an agent only without a terminal, as a person may have them too."""
+    """Environment variables that indicate an agent only if no terminal is attached.
+
+    A person's shell may have them too.
+    """
     session_variable = ""
     """The variable in which an agent's commands get the session's id."""
 
@@ -115,7 +118,7 @@ class Client:
     roots_key = ""
     """The key under which a hook is given the workspace's folders."""
     argument_names: tuple[tuple[str, str], ...] = ()
-    """The client's names for tool arguments, each paired with `path` or `command`."""
+    """Pairs of a tool argument's name in this client and what it holds: `path` or `command`."""
     one_shot_program = ""
     one_shot_arguments: tuple[str, ...] = ()
     """The arguments with which `one_shot_program` runs a single prompt and exits."""
@@ -143,17 +146,17 @@ class Client:
         return str(name), given.get("tool_input") or given.get("toolArgs"), unwrapped(result)
 
     kept_on_resume: tuple[str, ...] = ()
-    """The hooks, of `start`, `prompt` and `tool`, whose earlier text a resumed session has."""
+    """The hook events (`start`, `prompt`, `tool`) whose output the client keeps on a resume."""
 
     def resumes(self, given: Json) -> bool:
         """Whether a start hook may be for a session that has run before, and was not compacted."""
         return given.get("source") == "resume"
 
     compaction_mark = b""
-    """For a client that runs no start hook after a compaction: a pattern for its transcript row."""
+    """A pattern for the transcript row that marks a compaction, if no start hook follows one."""
 
     def compaction_time(self, given: Json) -> int:
-        """When the session was last compacted, for a client that records that outside any row."""
+        """The time of the session's last compaction, if recorded outside the transcript, or 0."""
         return 0
 
     def live_transcript(self, given: Json) -> Path | None:
@@ -180,9 +183,12 @@ class Client:
     # Answering a hook
 
     only_context_event = ""
-    """For a client with no start hook: the only event whose output reaches the model."""
+    """The only hook event whose output reaches the model, for a client with no start hook."""
     reminds_at_stop = True
-    """Whether a stop hook can keep the agent going, and gets a transcript with the prompt."""
+    """Whether the reminder to save memories can be sent by the stop hook.
+
+    That hook must be able to keep the agent going, and get a transcript that has the prompt.
+    """
 
     def reply(self, event: str, text: str, given: Json) -> Json:
         """What the hook prints, as `stdout` or `stderr`, to deliver a text."""
@@ -225,7 +231,7 @@ class Client:
         return ""
 
     def subagent_transcripts(self, transcript: Path) -> Iterable[Path]:
-        """The files of the subagents that a session started. It may be another client's session."""
+        """The transcripts of a session's subagents. `transcript` may belong to another client."""
         return ()
 
     def wrote_row(self, row: Json) -> bool:
@@ -236,7 +242,7 @@ class Client:
         """Pass the contents of one of this client's transcript rows to `reading`."""
 
     def read_database(self, file: str, bookmark: Bookmark, *, evidence: bool) -> Found | None:
-        """The turns in an SQLite file, or None if this client keeps none in a database."""
+        """Read conversation turns from an SQLite file, or return None if the client uses none."""
         return None
 
     # The client's rule files and its own memory
@@ -244,9 +250,9 @@ class Client:
     rule_files: tuple[str, ...] = ()
     """Patterns for the rule files in a repository that the client loads by itself."""
     loads_rules_at_edit = True
-    """Whether a folder's or a path's rules are loaded at an edit or a new file, as at a read."""
+    """Whether editing or creating a file loads the rule files that cover it, as reading does."""
     rule_loading_commands = ""
-    """A pattern for the shell lines that load the rules for the one file that they name."""
+    """A pattern for shell commands that make the client load the rules for the file they name."""
     user_rule_files = ""
     """A pattern for the rule files under `~` that the client loads by itself."""
     including_files: tuple[str, ...] = ()
@@ -259,11 +265,18 @@ class Client:
         return any(re.fullmatch(pattern, path) for pattern in self.rule_files)
 
     def memory_in_use(self, root: Path) -> tuple[Path, bool] | None:
-        """The client's memory folder for `root`, and whether all projects share it."""
+        """Find the folder in which the client keeps its own notes on the project at `root`.
+
+        Return the folder and whether all projects share it, or None if there is none.
+        """
         return None
 
     def memory_folders(self) -> tuple[list[tuple[Path, Path | None]], list[Path]]:
-        """The client's (memory folder, repository or None if global) pairs, and its orphans."""
+        """Find the folders in which the client keeps its own notes, and return two lists.
+
+        The first has (folder, repository) pairs, with None for global notes. The second has the
+        folders whose repository is not on this machine.
+        """
         return [], []
 
     def memory_projects(self) -> list[Path]:
@@ -283,7 +296,7 @@ class Client:
     managed_settings: Managed | None = None
 
     def user_settings(self, registry: Path) -> list[Path]:
-        """The user's files, besides the registry, that may have rules for a server."""
+        """The user's other settings files, besides `registry`, that may restrict an MCP server."""
         return []
 
     def windows_policies(self) -> Iterable[tuple[Path, str]]:
@@ -303,7 +316,7 @@ class Client:
         return False
 
     def server_environment(self) -> dict[str, str]:
-        """The variables that the client's servers inherit if it starts in the caller's shell."""
+        """The environment that the client's MCP servers would inherit from the caller's shell."""
         return dict(variables())
 
     def registry_backups(self, registry: Path) -> Iterable[Path]:
@@ -312,17 +325,17 @@ class Client:
 
 
 class Managed:
-    """Where an administrator puts a client's settings on each system."""
+    """Where each operating system keeps the client settings that an administrator enforces."""
 
     def __init__(self, *, etc: str, macos: str, windows: tuple[str, str], profile: str) -> None:
         self.etc = etc
-        """The folder under /etc."""
+        """The settings folder's name under /etc."""
         self.macos = macos
         """The folder under /Library/Application Support, or empty if macOS uses /etc too."""
         self.windows = windows
         """The environment variable that names the parent folder on Windows, and the subfolder."""
         self.profile = profile
-        """The domain in a macOS configuration profile."""
+        """The client's preference domain in a macOS configuration profile."""
 
 
 def user_folder() -> Path:

@@ -54,12 +54,12 @@ When the user asks you to go through past conversations for what is worth keepin
 
 Without the tools, use the `carnet` command, which has the same verbs.
 """
-"""The skill's text, with a place for a notice of who wrote the file."""
+"""The text of Carnet's SKILL.md, with a `{}` for the notice of who wrote the file."""
 
 
 @dataclass(frozen=True)
 class ClientSettings:
-    """One client's files on this machine, with what Carnet needs in them."""
+    """One client's settings files on this machine, with the edits that connect it to Carnet."""
 
     client: Client
     folder: Path
@@ -67,7 +67,7 @@ class ClientSettings:
     """The file that lists the client's MCP servers. Carnet's entry is its first edit."""
     extras: Sequence[SettingsFile | OwnFile]
     withheld: Sequence[str]
-    """The variables that Carnet's server needs, but gets only if its entry names them."""
+    """Environment variables that Carnet's server needs, and the client passes on only if listed."""
 
     @property
     def name(self) -> str:
@@ -119,7 +119,7 @@ class SettingsBuilder:
         others: Sequence[Allowed | Default | Hook] = (),
         strict: bool = False,
     ) -> SettingsFile:
-        """The file that gets Carnet's server entry under `key`, and any other edits."""
+        """Describe the file that lists MCP servers: Carnet's `entry` under `key`, plus `others`."""
         purpose = "server and hooks" if any(isinstance(edit, Hook) for edit in others) else "server"
         return SettingsFile(path, purpose, [Server((key, "carnet"), entry), *others], strict)
 
@@ -144,7 +144,7 @@ def known_clients(platform: str = sys.platform) -> dict[str, ClientSettings]:
 def hooks(
     client: Client, line_for: Callable[[str], str], start_seconds: int = HOOK_SECONDS
 ) -> list[Hook]:
-    """A client's hooks, for `setup` or a plugin, given the shell line for each of our events."""
+    """Build a client's hook entries. `line_for` gives the shell line for a Carnet hook event."""
     return [
         Hook(
             (client.hook_table, name),

@@ -56,7 +56,10 @@ def registered(client: ClientSettings) -> Any:
 
 
 def _own_paths(client: ClientSettings) -> list[str]:
-    """The files whose record shows that `setup` connected this client, in any release."""
+    """The paths that, if in the installer's record, show that `setup` connected this client.
+
+    Files that only earlier releases wrote are included.
+    """
     return [str(f.path) for f in client.files if f is client.registry or f.is_retired]
 
 
@@ -79,7 +82,10 @@ class Installer:
     def plan(
         self, client: ClientSettings, *, remove: bool = False, spared: Collection[Path] = ()
     ) -> list[Change]:
-        """Plan all of a client's changes or raise, so that it is never left half connected."""
+        """Return the file changes that connect a client, or with `remove` disconnect it.
+
+        Raise if any file cannot be changed, so that the client is never left half connected.
+        """
         changes = []
         for file in client.files:
             old = read(file.path)

@@ -54,7 +54,10 @@ class ServerCommand:
         return "recall" in self._last_answer([{"method": "tools/list"}])
 
     def saves_and_recalls(self) -> bool:
-        """Whether the server saves and recalls. Uses a temporary home, to keep history clean."""
+        """Whether the MCP server can save a test memory and recall it.
+
+        A temporary home is used, to keep the test out of the user's history.
+        """
         word = os.urandom(3).hex()
         with tempfile.TemporaryDirectory(prefix="carnet-", ignore_cleanup_errors=True) as home:
             isolated = {"CARNET_HOME": home, "CARNET_DAEMON": "0", "CARNET_EMBEDDING_MODEL": "none"}
@@ -65,7 +68,10 @@ class ServerCommand:
             return word in self._last_answer(calls, **isolated)
 
     def _last_answer(self, requests: list[dict[str, Any]], **settings: str) -> str:
-        """The last request's result, or "" on failure. Avoids the SDK, which is slow to import."""
+        """Start the MCP server, send the requests, and return the last result as JSON, or "".
+
+        The result is "" on any failure. This avoids the MCP SDK, which is slow to import.
+        """
         messages: list[dict[str, Any]] = [
             {"id": 0, "method": "initialize", "params": _INITIALIZE},
             {"method": "notifications/initialized"},
@@ -157,7 +163,11 @@ def check_clients(home: Home, clients: Iterable[ClientSettings]) -> Iterator[Che
 
 
 def _hooks_check(home: Home, client: ClientSettings, about_server: str) -> Check:
-    """Call a client connected only if its hooks were heard, and it has not run since without."""
+    """Check that a client really runs Carnet's hooks.
+
+    It counts as connected only if a hook has run, and the client has not been used since without
+    hooks.
+    """
     name, heard = client.name, _hooks_heard(home, client)
     check, said = partial(Check, name=name), f"{about_server} {_when_heard(home, client)}".strip()
     if not _has_hooks(client):
@@ -236,13 +246,19 @@ def _foreign_script(client: ClientSettings) -> OwnFile | None:
 
 
 def _not_forwarded(client: ClientSettings, entry: dict[str, Any]) -> list[str]:
-    """The needed variables that the entry does not forward, with those that are set first."""
+    """The environment variables that Carnet's server needs and its settings entry does not pass on.
+
+    Variables that are currently set come first.
+    """
     listed = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
     missing = [n for n in client.withheld if n not in listed and n not in _entry_variables(entry)]
     return sorted(missing, key=lambda name: name not in variables())
 
 
 def _misexpanded_variable(entry: dict[str, Any]) -> str | None:
-    """A forwarded variable with a $ in its value, which a client expands again despite quotes."""
+    """Find a variable passed to the server whose value has a `$`, which the client would expand.
+
+    The client expands the value a second time, despite any quotes.
+    """
     forwarded = (name for name, value in _entry_variables(entry).items() if value == f"${name}")
     return next((n for n in forwarded if re.search(r"\$[A-Za-z_{]", variables().get(n, ""))), None)

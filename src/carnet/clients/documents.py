@@ -99,7 +99,7 @@ def _without(text: str, keys: Keys) -> str:
 
 
 def _filled(value: Any) -> Any:
-    """The value without its empty tables, which TOML need not spell out."""
+    """Return a parsed TOML value without its empty tables, which the text need not spell out."""
     if not isinstance(value, dict):
         return value
     return {key: kept for key, item in value.items() if (kept := _filled(item)) != {}}
@@ -113,7 +113,7 @@ class _Span(NamedTuple):
 
 
 class Json(Document):
-    """JSON, with comments and trailing commas unless `strict`."""
+    """An editable JSON text, which may have comments and trailing commas unless `strict`."""
 
     def __init__(self, text: str, *, strict: bool = False) -> None:
         self._strict = strict

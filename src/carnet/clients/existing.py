@@ -28,7 +28,10 @@ class Existing:
 
 
 def find_existing(clients: Mapping[str, ClientSettings]) -> tuple[list[Existing], list[Path]]:
-    """What can be imported, and the memory folders whose repository is not on this machine."""
+    """Find the instruction files and other tools' memory stores that `setup` can offer to import.
+
+    Also return the clients' memory folders whose repository is not on this machine.
+    """
     files = (c.folder / name for c in clients.values() if (name := c.client.user_instructions))
     real = dict.fromkeys(file.resolve() for file in files if os.path.isfile(file))
     found = [Existing(file, None) for file in real if has_text(file)]
@@ -66,7 +69,10 @@ def _other_tools(clients: Mapping[str, ClientSettings]) -> list[Existing]:
 
 
 def _graph_files(user: Path, clients: Mapping[str, ClientSettings]) -> Iterator[Path]:
-    """The MCP memory server's possible files: as set by `MEMORY_FILE_PATH`, or beside its code."""
+    """Yield the paths at which the reference MCP memory server may keep its knowledge graph.
+
+    That is wherever `MEMORY_FILE_PATH` says, or beside the server's code in npx's cache.
+    """
     if given := path_from("MEMORY_FILE_PATH"):
         yield Path(given)
     for file in (file.path for client in clients.values() for file in client.files):
@@ -91,5 +97,5 @@ def _basic_memory_projects(user: Path) -> list[Path]:
 
 
 def listed_projects() -> list[Path]:
-    """The folders for which any client may have kept a memory of its own."""
+    """The project folders for which any coding client may have kept notes of its own."""
     return [folder for client in all_clients() for folder in client.memory_projects()]

@@ -17,7 +17,10 @@ _OUR_HOOK = re.compile(r"-m carnet hook \w+ --client ")
 
 @dataclass(frozen=True)
 class Server:
-    """Carnet's server entry. It is merged into any existing entry; None removes a key."""
+    """An edit that adds Carnet's MCP server to a client's settings.
+
+    `value` is merged into any existing entry, and a None in it removes that key.
+    """
 
     keys: Keys
     value: dict[str, Any]
@@ -41,7 +44,7 @@ class Default:
     keys: Keys
     value: str | int
     needed_by: str | None = None
-    """The name of a table. Removal keeps the setting while that table has any entries."""
+    """A table that needs this setting. Uninstalling keeps the setting while it has entries."""
 
     def add(self, document: Document) -> None:
         # A plain value in place of the parent table also counts as the user's choice.
@@ -79,7 +82,7 @@ class Allowed:
 
 @dataclass(frozen=True)
 class Hook:
-    """A command in an event's list, which some clients wrap in a group."""
+    """An edit that adds a hook command to an event's list. Some clients wrap it in a group."""
 
     keys: Keys
     value: dict[str, Any]
@@ -124,7 +127,10 @@ class Hook:
 
 @dataclass(frozen=True)
 class SettingsFile:
-    """A client's own file, with Carnet's edits to it. None as content means no file."""
+    """A client's settings file, with the edits that Carnet makes to it.
+
+    The methods take and return the file's content, where None means that there is no file.
+    """
 
     path: Path
     purpose: str
@@ -182,7 +188,7 @@ class SettingsFile:
 
 @dataclass(frozen=True)
 class OwnFile:
-    """A file that Carnet writes whole, and owns for as long as it contains `MARK`."""
+    """A file that Carnet writes whole, and may replace or delete while it has the `MARK` line."""
 
     path: Path
     purpose: str

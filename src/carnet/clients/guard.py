@@ -76,7 +76,10 @@ class Guard:
         return False
 
     def _misuses_home(self, command: Command) -> bool:
-        """Whether a command misuses Carnet's files or secrets. Call in order: it tracks `cd`."""
+        """Whether a command changes files in Carnet's home, or reads its private files or secrets.
+
+        Call this for a shell line's commands in order, since it tracks `cd` and variables.
+        """
         program, arguments = command.program, command.words[1:]
         for name, _, value in (pair.partition("=") for pair in command.assignments):
             self._variables[name] = self._expanded(value)

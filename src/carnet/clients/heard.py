@@ -1,6 +1,6 @@
-"""The evidence that a client runs Carnet: when its hooks, or its plugin's server, were last heard.
+"""A record of when each client last ran Carnet's hooks, or its plugin's MCP server.
 
-Each is the modification time of an empty file, so that noting it costs a hook one system call.
+Each time is the modification time of an empty file, so recording it costs a hook one system call.
 """
 
 import os
@@ -11,7 +11,7 @@ from carnet.clients.registry import all_clients
 from carnet.store.config import Home
 
 Source = Literal["hooks", "plugin-hooks", "plugin-server"]
-"""What was heard: the hooks that `setup` registered, or a plugin's hooks or server."""
+"""What a client ran: the hooks that `setup` registered, or a plugin's hooks or MCP server."""
 
 
 def note_heard(home: Home, client: str, source: Source) -> None:
@@ -28,7 +28,7 @@ def note_heard(home: Home, client: str, source: Source) -> None:
 
 
 def last_heard(home: Home, client: str, source: Source) -> float:
-    """The time in seconds since the epoch, or 0 for never."""
+    """When the client last ran these hooks or this server, as a Unix time, or 0 for never."""
     with suppress(OSError):
         return os.path.getmtime(_path(home, client, source))
     return 0.0

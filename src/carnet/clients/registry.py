@@ -16,7 +16,10 @@ _GENERIC_VARIABLE = "AI_AGENT"
 
 @cache
 def all_clients() -> tuple[Client, ...]:
-    """Every client, sorted by name with apps last, since others may run in an app's terminal."""
+    """Return every supported coding client, sorted by name with editors and desktop apps last.
+
+    Apps come last because another client may be running in an app's terminal.
+    """
     # Avoid `pkgutil`, whose imports would slow the start of every command.
     files = (file for file in os.listdir(known.__path__[0]) if file[0].isalpha())
     modules = (f"{known.__name__}.{file[:-3]}" for file in files if file.endswith(".py"))

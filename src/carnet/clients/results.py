@@ -1,4 +1,4 @@
-"""The results of `setup`, and their wording."""
+"""The result classes of `carnet setup`, and the text that they print."""
 
 from collections.abc import Iterable
 from dataclasses import field

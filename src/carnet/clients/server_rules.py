@@ -1,7 +1,7 @@
-"""What the clients' user, project, local and managed settings forbid of an MCP server.
+"""Reading the restrictions on an MCP server from a client's user, project and managed settings.
 
-A tool that a client asks about each time counts as forbidden, since a person who allows `invoke`
-is asked no more. Every client's rules are read from its own files, and added up.
+A tool that a client asks about each time counts as forbidden, since a user who allows Carnet's
+`invoke` tool is not asked again. The rules from all of a client's files are added up.
 """
 
 import base64
@@ -31,13 +31,13 @@ SYSTEM_ROOT = Path("/")
 @dataclass
 class Rules:
     denied: dict[str, Path] = field(default_factory=dict)
-    """Patterns for tools, each with a file that forbids it."""
+    """The name patterns of forbidden tools, each mapped to a settings file that forbids it."""
     allowed: dict[tuple[str, ...], Path] = field(default_factory=dict)
     """The allow lists that a tool must be in, each with the file that has it."""
     closed: str = ""
     """The reason why none of the server's tools may be called, or empty."""
     needed: str = ""
-    """The reason why the client must keep the server's entry, or empty."""
+    """Why the server must stay in the client's settings and not move to Carnet, or empty."""
 
     def objection_to(self, tool: str) -> str:
         """The reason why the tool may not be called, or an empty string."""
@@ -181,7 +181,10 @@ def _has_hook(settings: Settings, name: str) -> bool:
 
 
 def denied_by_permissions(settings: Settings, server: str) -> Iterator[str]:
-    """Denied or ask-first tools, written as `mcp__server__tool`, `Mcp(server:tool)` or with `/`."""
+    """Yield patterns for a server's tools that the `permissions` setting denies or asks about.
+
+    A rule is written as `mcp__server__tool`, `Mcp(server:tool)` or `Mcp(server/tool)`.
+    """
     permissions, name = settings.get("permissions") or {}, spelled_by_clients(server)
     for rule in (*as_list(permissions.get("deny")), *as_list(permissions.get("ask"))):
         if call := re.fullmatch(r"(?i)mcp\(([^:/,]+)(?:[:/,] *(.+))?\)", rule):
@@ -194,7 +197,10 @@ def denied_by_permissions(settings: Settings, server: str) -> Iterator[str]:
 
 
 def patterns_after(prefix: str, pattern: str) -> list[str]:
-    """The patterns that what follows `prefix` must match, for the whole to match `pattern`."""
+    """Strip `prefix` from a glob: return the globs for the rest of a name that starts with it.
+
+    For example, the prefix `mcp_db_` and the pattern `mcp_db_drop*` give `["drop*"]`.
+    """
     rests = {re.sub(r"\*+", "*", pattern)}
     for character in prefix.lower():
         stars = {rest for rest in rests if rest.startswith("*")}

@@ -1,4 +1,4 @@
-"""The other MCP servers in the clients' own settings: reading, taking out and putting back."""
+"""Reading, removing and restoring the MCP servers, other than Carnet, in the clients' settings."""
 
 import os
 import re
@@ -39,12 +39,15 @@ class Configured:
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     """The variables that the server inherits if its client is started from this shell."""
     seconds: float = 0
-    """How long the client waits for a call, if its entry says."""
+    """The client's timeout for a tool call, or 0 if the server's entry sets none."""
     obstacle: str = ""
 
 
 def configured_servers(folders: Iterable[Path]) -> Iterator[Configured]:
-    """Yield each client's other servers. `folders` are extra projects to search for rules."""
+    """Yield the MCP servers, other than Carnet, that are in each client's settings.
+
+    `folders` are extra project folders whose settings may restrict those servers.
+    """
     clients = known_clients()
     listed = (
         Path(str(p)) for own in clients.values() for p in own.client.projects(own.registry.path)
@@ -72,9 +75,10 @@ def objection_in(folder: Path, client: str, name: str, command: Sequence[str], t
 
 
 def clear_backups(home: Home, server: Configured, values: Iterable[str]) -> list[Path]:
-    """Take a server out of the copies that `setup` and its client have made of its settings.
+    """Remove an MCP server's entry from the backups of its client's settings file.
 
-    Returns the copies, the user's own among them, that still hold one of the values.
+    Both `setup`'s backups and the client's are edited. Return the copies, including any that the
+    user made, that still contain one of the secret `values`.
     """
     settings = known_clients()[server.client]
     registry = settings.registry
@@ -94,7 +98,10 @@ def clear_backups(home: Home, server: Configured, values: Iterable[str]) -> list
 
 
 def write_entry(client_name: str, name: str, entry: dict[str, Any] | None) -> Path:
-    """Write a server's entry, or remove it if None. Makes no backup, as that would hold keys."""
+    """Write an MCP server's entry to a client's settings, or remove it if `entry` is None.
+
+    No backup is made, since it would hold the server's API keys.
+    """
     registry = known_clients()[client_name].registry
     old, keys = read(registry.path), (registry.edits[0].keys[0], name)
     try:
@@ -163,7 +170,7 @@ def _is_relative(word: str) -> bool:
 
 
 def _headers(entry: dict[str, Any]) -> dict[str, str]:
-    """An entry's HTTP headers, including those for which it names a variable."""
+    """Return the HTTP headers in an MCP server's entry, with those taken from the environment."""
     named = {header: _value(name) for header, name in entry.get("env_http_headers", {}).items()}
     if token := entry.get("bearer_token_env_var"):
         named["Authorization"] = f"Bearer {_value(token)}"

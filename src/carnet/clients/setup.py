@@ -37,7 +37,10 @@ class Setup:
         }
 
     def run(self, *, apply: bool) -> tuple[list[FileChange], list[Check]]:
-        """Return the changes and failures. Rereads each file, as clients often rewrite them."""
+        """Plan each client's file changes, make them if `apply`, and return them with any failures.
+
+        Every run reads the files again, as clients often rewrite them.
+        """
         changes: dict[Path, FileChange] = {}
         refusals = []
         for client in self.clients.values():
@@ -72,12 +75,16 @@ def short(path: Path | str) -> str:
 
 
 def is_in_a_cache() -> bool:
-    """Whether Carnet runs from a uv or pipx cache. Check only parents: uv tags every venv too."""
+    """Whether Carnet runs from a uv or pipx cache, and so is not permanently installed.
+
+    Only the virtual environment's parent folders are checked for a `CACHEDIR.TAG`, since uv puts
+    one in every virtual environment too.
+    """
     return any((folder / "CACHEDIR.TAG").is_file() for folder in Path(sys.prefix).resolve().parents)
 
 
 def own_source() -> str:
-    """What this copy was installed from, as the installer recorded it."""
+    """Return the URL that this copy of Carnet was installed from, as the installer recorded it."""
     from importlib.metadata import distribution
 
     origin = json.loads(distribution("carnet").read_text("direct_url.json") or "{}")

@@ -58,12 +58,18 @@ PLAIN = (
 
 
 def needed_names(home: Home) -> list[str]:
-    """All variables to forward, even unset ones: the shell running `setup` may lack ssh-agent."""
+    """Return the names of all environment variables that a client must pass to Carnet's server.
+
+    Unset ones are included, since the shell that runs `setup` may lack some, such as ssh-agent's.
+    """
     return list(dict.fromkeys([*sensitive_names(home), *PLAIN]))
 
 
 def sensitive_names(home: Home) -> list[str]:
-    """The variables that a client may withhold as secrets, by their name or a proxy's password."""
+    """Return the environment variables that the server needs and a client may withhold as secret.
+
+    A client may judge by a variable's name, or by the password in a proxy's URL.
+    """
     with suppress(CarnetError, OSError):
         key = Settings.read(home.config_file).get("model.api_key_env", str) or ""
         # Someone may have put the key itself in this setting, instead of a variable's name.

@@ -1,4 +1,4 @@
-"""Cline: the editor extension, and its command. Its hooks are scripts, one for each event."""
+"""Support for Cline's editor extension and CLI. Its hooks are scripts, one for each event."""
 
 from __future__ import annotations
 

@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 
 _SHOWN_TO_MODEL: Json = {"omit_tools_from": ["deferred"]}
 IN_FIRST_REQUEST: Json = {"required": True} | _SHOWN_TO_MODEL
-"""The keys of a server's entry that make Codex wait for it, and not hide its tools for a search."""
+"""Server settings that make Codex wait for the server, and show its tools without a tool search."""
 
 _SCRIPTED_CALL = "exec-"
-"""The prefix of the id of a call that a script made. Most of Codex's models call tools that way."""
+"""The id prefix of a tool call that a model's script made. Most Codex models call tools so."""
 _OTHER_ROWS = (
     "event_msg",
     "turn_context",
@@ -47,7 +47,7 @@ _OTHER_ITEMS = (
     *("message", "reasoning", "compaction", "ghost_snapshot", "agent_message", "additional_tools"),
     *("web_search_call", "tool_search_call", "tool_search_output", "image_generation_call"),
 )
-"""The kinds of row, and of `response_item`, that hold nothing to keep."""
+"""The types of transcript row, and of `response_item`, that hold nothing worth archiving."""
 
 
 class Codex(Client):
@@ -239,7 +239,10 @@ def _first_ancestor(rollout: Path, header: Json) -> str:
 
 
 def _rollouts(one: Path) -> Iterator[Path]:
-    """All the transcripts of the Codex home that `one` is in, or else those beside it."""
+    """Yield every transcript in the same Codex home as the transcript `one`.
+
+    If `one` is not in a Codex home, yield the transcripts in its folder.
+    """
     homes = (f.parent for f in one.parents if f.name in ("sessions", "archived_sessions"))
     if home := next(homes, None):
         yield from home.glob("sessions/*/*/*/rollout-*.jsonl")
@@ -247,7 +250,7 @@ def _rollouts(one: Path) -> Iterator[Path]:
 
 
 def _header(rollout: Path) -> Json:
-    """The payload of a transcript's first row, or nothing if that cannot be read."""
+    """The payload of a transcript's first row, or an empty dict if that cannot be read."""
     with suppress(OSError), rollout.open(encoding="utf-8-sig", errors="replace") as lines:
         if isinstance(header := at(unwrapped(lines.readline(1 << 20)), "payload"), dict):
             return header
@@ -255,7 +258,7 @@ def _header(rollout: Path) -> Json:
 
 
 def _read_message(role: str, content: object, reading: Reading) -> None:
-    """Add a message once, though Codex records it as an item and then as an event."""
+    """Add a message to `reading` only once, though Codex logs it as an item and as an event."""
     turns, last = len(reading.turns), reading.bookmark.recent[-1:]
     (reading.user if role.lower().startswith("user") else reading.assistant)(content)
     for turn in reading.turns[turns:]:
@@ -271,7 +274,10 @@ def _read_message(role: str, content: object, reading: Reading) -> None:
 
 
 def _read_scripted_call(id: str, item: Json, reading: Reading) -> None:
-    """Read a call that a script made. The script's own rows say only that it completed."""
+    """Add to `reading` a tool call that the model made from a script.
+
+    The script's own transcript rows say only that it completed.
+    """
     from urllib.parse import unquote
 
     match item:
@@ -308,9 +314,10 @@ def _read_answers(arguments: object, output: str, reading: Reading) -> None:
 
 
 def _reverted(rollout: Path, header: Json, session: str) -> Iterator[Rewind]:
-    """The turns that a revert left behind, given the first row of the file in which it goes on.
+    """Yield a `Rewind` for each turn that the user discarded by reverting a Codex thread.
 
-    The files of a thread number their rows in one sequence, which a revert sets back.
+    After a revert the thread goes on in a new file, `rollout`, whose first row is `header`. The
+    files of a thread number their rows in one sequence, which a revert sets back.
     """
     from carnet.clients.transcripts.reading import seconds_of
 

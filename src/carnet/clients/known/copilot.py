@@ -88,7 +88,7 @@ class Copilot(Client):
         return "vscode" if "hook_event_name" in given or "hookEventName" in given else None
 
     def resumes(self, given: Json) -> bool:
-        # A new session's first prompt hook runs beside this one, and may have sent the start.
+        # A new session's first prompt hook runs concurrently, and may have sent the start text.
         return given.get("source") in ("new", "resume")
 
     def live_transcript(self, given: Json) -> Path | None:
@@ -152,7 +152,7 @@ class Copilot(Client):
 
 
 def _read_decision(arguments: object, result: str, reading: Reading) -> None:
-    """Add what the user said to a call of `ask_user` or `exit_plan_mode`."""
+    """Add to `reading` the user's reply to an `ask_user` or `exit_plan_mode` tool call."""
     from carnet.clients.transcripts.reading import Answer
 
     if result.startswith(("User selected:", "User responded:")):

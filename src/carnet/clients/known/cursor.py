@@ -146,7 +146,10 @@ def _prompt_time(preamble: str) -> float | None:
 
 
 def _parent_session(subagent: Path) -> str:
-    """The session of `ID/ID.jsonl`, for a subagent's transcript in `ID/subagents`."""
+    """Return the session that started a subagent, given the subagent's transcript.
+
+    A transcript in `ID/subagents/` belongs to the session in `ID/ID.jsonl`.
+    """
     from carnet.clients.transcripts.files import read_file
     from carnet.clients.transcripts.reading import Bookmark
 
@@ -158,7 +161,10 @@ def _parent_session(subagent: Path) -> str:
 
 
 def _paths_for(folder: str, slug: str) -> Iterator[str]:
-    """The paths that a slug can stand for, including folders that no longer exist."""
+    """Yield the paths under `folder` that Cursor may have turned into this hyphenated name.
+
+    Folders that no longer exist are included.
+    """
     with suppress(OSError):
         for name in sorted(os.listdir(folder)):
             own, path = _slug(name), os.path.join(folder, name)

@@ -1,4 +1,4 @@
-"""Cognition's Devin: its command, and the agent of Devin Desktop, which used to be Windsurf."""
+"""Cognition's Devin: its CLI, and the agent in Devin Desktop (formerly Windsurf)."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Devin(Client):
         return super().hook_folder(given, environment) or environment.get("DEVIN_PROJECT_DIR")
 
     def has_lost_context(self, given: Json) -> bool:
-        # Devin drops what this hook prints, so the next hook delivers the start.
+        # Devin drops what this hook prints, so the next hook sends the session-start text.
         return given.get("hook_event_name") == "PostCompaction"
 
     def refusal_reply(self, text: str, given: Json) -> Json:

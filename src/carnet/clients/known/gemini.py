@@ -31,7 +31,7 @@ _ENABLEMENT = "mcp-server-enablement.json"
 _ROW_TYPES = ("user", "gemini", "info", "warning", "error")
 _UPDATES = ("$set", "$patch", "$rewindTo")
 _SUMMARY_REPLY = "Got it. Thanks for the additional context!"
-"""The reply that Gemini makes up for the summary with which it compresses a chat."""
+"""The canned reply that Gemini inserts after the summary when it compresses a chat."""
 
 
 class Gemini(Client):
@@ -148,7 +148,10 @@ class Gemini(Client):
         return is_own and "message" not in row
 
     def read_row(self, row: Json, reading: Reading) -> None:
-        """Read a row, skipping repeats: Gemini rewrites a message as its tool calls progress."""
+        """Pass a transcript row's contents to `reading`, skipping what was read before.
+
+        Gemini writes a message again each time that its tool calls progress.
+        """
         id = string(row.get("id"))
         reading.at_row(self.name, row.get("timestamp"), id)
         if "projectHash" in row or not reading.bookmark.session:
@@ -248,7 +251,10 @@ def _read_call(call: Json, row: Json, reading: Reading) -> None:
 
 
 def _written(name: str, reading: Reading) -> str:
-    """A plan's text, from the calls that wrote its file, which may have changed or gone since."""
+    """Rebuild the text of a plan file by replaying the tool calls that wrote and edited it.
+
+    The file itself may have been changed or deleted since.
+    """
     text = ""
     calls = {
         string(at(c, "id")): c for row in reading.held(name) for c in listed(row.get("toolCalls"))

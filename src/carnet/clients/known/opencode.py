@@ -273,7 +273,10 @@ class Opencode(Client):
         return [*own, Path(named)] if named and Path(named).is_file() else own
 
     def denied_tools(self, settings: Json, server: str) -> Iterator[str]:
-        """Yield the denied tools, globally and per agent. A table's last matching rule wins."""
+        """Yield patterns for a server's tools that opencode denies or asks about, for any agent.
+
+        Within a table of rules, the last one that matches wins.
+        """
         from carnet.clients.server_rules import patterns_after
         from carnet.model.capability import spelled_by_clients
 
@@ -328,7 +331,7 @@ def _turns(file: str, database: sqlite3.Connection, bookmark: Bookmark, evidence
     tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
     _create_views(database, tables)
     latest, reverts = bookmark.offset, dict(_reverts(database))
-    # Where an undo has ended or moved, read again what it had kept out.
+    # Where an undo was redone or moved, read again the messages that it had hidden.
     redone = [since for id, since in bookmark.reverts.items() if reverts.get(id) != since]
     rows = database.execute(_CHANGED_MESSAGES, (min([latest - _OVERLAP_MILLISECONDS, *redone]),))
     for session, since in reverts.items():
@@ -371,7 +374,7 @@ def _turns(file: str, database: sqlite3.Connection, bookmark: Bookmark, evidence
 
 
 def _inline_parts(kind: str, message: Json) -> list[Json]:
-    """What one of opencode 2's messages holds, in the form of parts."""
+    """Convert an opencode 2 message with inline content to a list of text and tool-call parts."""
     match kind:
         case "assistant":
             return [part for part in listed(message.get("content")) if isinstance(part, dict)]
@@ -388,7 +391,7 @@ def _inline_parts(kind: str, message: Json) -> list[Json]:
 
 
 def _reverts(database: sqlite3.Connection) -> Iterator[tuple[str, int]]:
-    """Each session with an undo that can still be redone, and the time of the first undone."""
+    """Yield (session id, time of the first undone message) for each undo that can be redone."""
     for session, text in database.execute("SELECT id, revert FROM sessions WHERE revert NOTNULL"):
         revert = unwrapped(text)
         first = (string(at(revert, "messageID")),)
@@ -399,7 +402,7 @@ def _reverts(database: sqlite3.Connection) -> Iterator[tuple[str, int]]:
 
 
 def _taken_back(session: str, since: float, until: float) -> Rewind:
-    """The rewind of a session's messages between two times in milliseconds."""
+    """Build a `Rewind` that discards a session's messages between two times, in milliseconds."""
     from carnet.clients.transcripts.reading import Bookmark, Reading
 
     reading = Reading("", Bookmark())
