@@ -24,8 +24,8 @@ from carnet.text.ids import derived_id, typed_id
 from carnet.text.plain import checked_label, clip, folded, masked, one_line
 
 _WITHHELD = "(not shown to agents)"
-# The fields of a draft or a forgotten memory that hold none of its author's words.
 _SHOWN_LISTS = [field.key for field in LISTS.values() if field.key in Entry.__annotations__]
+# The fields of a draft or a forgotten memory that hold none of its author's words.
 _SHOWN_ANYWAY = ("type", "status", "forgotten", "valid_from", "generated")
 
 
@@ -44,9 +44,9 @@ class Caller:
     """The caller's folder, relative to `root`."""
     repository: Repository | None = None
     parents: tuple[str, ...] = ()
-    """In a submodule: the folders of the projects that hold it."""
+    """The vault folders of the enclosing projects, if the caller is in a git submodule."""
     same_history: Project | None = None
-    """For a new project: a known project whose repository has the same first commit."""
+    """A known project with the same first commit as the caller's project, if that is new."""
 
     @property
     def actor(self) -> str:
@@ -84,7 +84,11 @@ class Caller:
         )
 
     def visibility(self, *, all_projects: bool = False, type: str | None = None) -> Visibility:
-        """The index filter for the caller's project, the projects it uses, and its parents."""
+        """Build the index filter for the memories that the caller can see.
+
+        These are the global ones, and those of the caller's project, of the projects that it uses,
+        and of any projects that contain it as a submodule.
+        """
         folders = {*(self.project.folders if self.project else ()), *self.parents}
         for used in self.project.uses if self.project else ():
             folders.update(self.projects.in_folder(used).folders)
@@ -149,7 +153,10 @@ class Caller:
         )
 
     def stops(self, memory: Memory) -> bool:
-        """Whether a memory stops commands: it is marked so, in a personal or accepted vault."""
+        """Whether a memory may block shell commands: it is marked `--stop`, in a trusted vault.
+
+        That is the personal vault, or one whose rules the user has accepted as binding.
+        """
         is_trusted = memory.vault == PERSONAL or self.store.config.vaults[memory.vault].binding
         return memory.is_on("stop") and is_trusted
 
@@ -166,7 +173,7 @@ class Caller:
         return here if here and folder in here.folders else self.projects.in_folder(folder)
 
     def project_changes(self, vault: str, scope: Scope) -> list[Change]:
-        """Return the changes that add a scope's project file to a vault that lacks it."""
+        """Return the change, if any, that adds the missing `_project.md` of a scope to a vault."""
         path = f"projects/{scope.project}/{PROJECT}"
         if not scope.project or self.store.files.stamps(vault, path):
             return []
@@ -174,8 +181,9 @@ class Caller:
         if self.root and self.is_unborn and project is self.project:
             bind(self.store.home, self.root, scope.project)
         if vault != PERSONAL:
-            # Which other projects it uses is private to the user.
-            # A name that the user chose would join it to any member's project of that name.
+            # Keep two things out of a shared vault: which other projects this one uses, which is
+            # private, and a name that the user chose, which would merge it with any member's
+            # project of that name.
             aliases = {
                 a for a in project.aliases if not (project.has_remote and a.startswith(NAMED))
             }
@@ -201,7 +209,7 @@ class Caller:
         return min(found, key=lambda memory: (memory.state != "current", memory.vault != PERSONAL))
 
     def find_here(self, reference: str) -> Memory:
-        """Like `find`, but raise if the memory is not visible from the `--project` given."""
+        """Find a memory by id or id prefix. Raise if it is not visible from a given `--project`."""
         memory = self.find(reference)
         own, projects = memory.scope.project, self.visibility().projects or ()
         if self.origin.only_project and own and own not in projects:
@@ -213,7 +221,10 @@ class Caller:
         return memory
 
     def entry(self, memory: Memory) -> Entry:
-        """A memory as results show it. Agents do not get the text of a draft or forgotten one."""
+        """Convert a memory to the `Entry` that results show.
+
+        An agent does not get the text of a draft or of a forgotten memory.
+        """
         scope = memory.scope
         if memory.state in ("forgotten", "draft") and not self.is_human:
             shown = {name: memory.fields[name] for name in _SHOWN_ANYWAY if name in memory.fields}
@@ -249,7 +260,7 @@ def mention(memory: Memory, limit: int = 120) -> Mention:
 
 
 def project_change(store: Store, vault: str, folder: str, project: Project) -> Change:
-    """The change that writes a project's fields to its file in one folder of a vault."""
+    """Build the change that saves a project's settings in `projects/<folder>/` of a vault."""
     path = f"projects/{folder}/{PROJECT}"
     text = frontmatter.render({}, "")
     with suppress(FileNotFoundError):

@@ -17,7 +17,10 @@ _MAX_BYTES = 1024 * 1024
 
 
 def included_by(file: Path, root: Path) -> list[Path]:
-    """Return the notes that a file includes, transitively. It is untrusted, so stay in `root`."""
+    """Return the Markdown files that a file includes with `@path`, directly or indirectly.
+
+    The file is untrusted, so paths outside `root` are ignored.
+    """
     found = [file.resolve()]
     for including in found:
         for name in _mentions(including):

@@ -32,7 +32,11 @@ from carnet.text.plain import checked_label, digest, folded
 
 
 def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
-    """Build the `Caller` for an origin, saving any new repository alias unless `dry_run`."""
+    """Work out which project and folder a request comes from, and return its `Caller`.
+
+    If a known project's repository has a new remote or first commit, that is saved with the
+    project, unless `dry_run`.
+    """
     projects, cwd, name = known_projects(store), origin.folder, origin.project
     # A vault is a git repository too, but no project.
     cwd = None if cwd is None or cwd.is_relative_to(store.home.root.resolve()) else cwd
@@ -70,7 +74,10 @@ def locate(store: Store, origin: Origin, *, dry_run: bool = False) -> Caller:
 def _locate_deleted(
     store: Store, projects: Projects, origin: Origin, deleted: DeletedRepository, dry_run: bool
 ) -> Caller:
-    """Locate a caller whose work tree is gone: in its clone, or else in its project alone."""
+    """Build the `Caller` for a folder in a git work tree that has been deleted.
+
+    It is placed in the main clone if that still exists, and otherwise has a project but no folder.
+    """
     if (clone := find_repository(deleted.main)) and clone.root == deleted.main:
         folder = deleted.main / (origin.folder or deleted.root).relative_to(deleted.root)
         there = replace(origin, folder=folder if os.path.isdir(folder) else deleted.main)
@@ -86,7 +93,7 @@ def _locate_deleted(
 def relocate(
     caller: Caller, *, folder: Path | None = None, project: str | None = None, dry_run: bool = False
 ) -> Caller:
-    """The same caller, as if it were in another folder or had named another project."""
+    """Return a copy of the caller, as if it were in another folder or had named another project."""
     origin = replace(caller.origin, folder=folder, project=project, module=None)
     return locate(caller.store, origin, dry_run=dry_run)
 
@@ -133,7 +140,10 @@ def _project_of(
 
 
 def _by_other_remote(projects: Projects, repository: Repository) -> Project | None:
-    """Find a project by another remote or host alias. Nothing is saved, as remotes can change."""
+    """Find a repository's project by a remote other than `origin`, or another name for its host.
+
+    The match is not saved, as remotes can change.
+    """
     others = [repository.upstream] if repository.remote else list(repository.remotes)
     found = [project for url in others if url for project in projects.with_alias(REMOTE + url)]
     remotes = (url for url in (repository.remote, *others) if url and not url.startswith("file:"))
@@ -142,7 +152,7 @@ def _by_other_remote(projects: Projects, repository: Repository) -> Project | No
 
 
 def _by_host_alias(projects: Projects, repository: Repository, remote: str) -> Project | None:
-    """Find the project that has the remote's path under another name for its host."""
+    """Find the project whose git remote has the same path as `remote`, under another host name."""
     host, _, path = remote.partition("/")
     found: list[tuple[Project, str]] = []
     for project in projects.all:
@@ -175,7 +185,10 @@ def _parents(store: Store, projects: Projects, repository: Repository | None) ->
 
 
 def _same_history_project(projects: Projects, project: Project) -> Project | None:
-    """Return a known project with a new one's first commit: a rename, or a shared template."""
+    """Return a known project that has the same first commit as the new `project`, or None.
+
+    The repository may have been renamed, or the two may come from one template.
+    """
     if project.folders[0] in projects.folders:
         return None
     roots = (alias for alias in project.aliases if alias.startswith(FIRST_COMMIT))
@@ -183,7 +196,7 @@ def _same_history_project(projects: Projects, project: Project) -> Project | Non
 
 
 def _unborn_alias(store: Store, repository: Repository) -> str:
-    """Return an alias for an empty repository, the same in every process on this machine only."""
+    """Make up an identifier for a repository with no commit or remote, stable on this machine."""
     return UNBORN + derived_id(store.config.machine, str(repository.main))
 
 
@@ -197,14 +210,17 @@ def record_checkout(caller: Caller) -> None:
 
 
 def in_checkout(caller: Caller) -> Caller:
-    """Relocate a caller with no folder, such as the dashboard, to its project's last checkout."""
+    """Place a caller that has no folder, such as the dashboard, in its project's last checkout."""
     root = _last_checkout(caller) if caller.project and not caller.origin.folder else None
     there = relocate(caller, folder=root, dry_run=True) if root and root.is_dir() else caller
     return there if there.project == caller.project else caller
 
 
 def in_project_of(caller: Caller, memory: Memory) -> Caller:
-    """Relocate a person to the last checkout of a memory's project, unless they are in it."""
+    """Return the caller as if it were in the last used checkout of a memory's project.
+
+    An agent, or a person who is already in that project, is returned unchanged.
+    """
     project = memory.scope.project
     if not (project and caller.is_human) or (caller.root and caller.is_own_project(memory.scope)):
         return caller

@@ -15,7 +15,10 @@ from carnet.text.frontmatter import Fields
 from carnet.text.plain import digest, folded
 
 REMOTE, FIRST_COMMIT, NAMED, UNBORN = "remote:", "root:", "name:", "local:"
-"""The kinds of alias. A repository with no remote and no commit yet gets a made-up one."""
+"""The prefixes of the aliases that identify a project: git remote, first commit, name, or local id.
+
+A local id is made up for a repository that has no remote and no commit yet.
+"""
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,13 @@ class Project:
 
     name: str
     folders: tuple[str, ...]
-    """The project's vault folders: several if it was joined, or begun on two machines."""
+    """The project's folder names under `projects/` in a vault.
+
+    There are several if projects were joined, or if it was begun on two machines.
+    """
     aliases: frozenset[str] = frozenset()
     modules: dict[str, str] = field(default_factory=dict)
-    """Paths in the repository, by name."""
+    """The project's named modules: each name, with its folder in the repository."""
     uses: frozenset[str] = frozenset()
     """The vault folders of the other projects whose memories this project sees."""
 
@@ -63,7 +69,10 @@ class Projects:
     """All known projects. Project files that share an alias or a folder count as one project."""
 
     def __init__(self, files: Iterable[Memory], bare_folders: Iterable[str] = ()) -> None:
-        """`bare_folders` hold memories but no `_project.md`, as when a person made them."""
+        """Group project files (`_project.md`) into projects.
+
+        `bare_folders` are vault folders with memories but no such file, as when made by hand.
+        """
         # The personal vault's files come first, and so their names and modules win.
         parts = [_read(file) for file in sorted(files, key=lambda file: file.vault != PERSONAL)]
         parts += [Project(folder, (folder,)) for folder in bare_folders]
@@ -124,13 +133,19 @@ def _read(file: Memory) -> Project:
 
 
 def _join_keys(part: Project) -> set[str]:
-    """Return a project's join keys. A first commit may be a template's, so a remote wins."""
+    """Return the aliases and folder by which two project files count as the same project.
+
+    The first commit is left out if there is a remote, since it may come from a shared template.
+    """
     aliases = (a for a in part.aliases if not (part.has_remote and a.startswith(FIRST_COMMIT)))
     return {*aliases, f"folder:{part.folders[0]}"}
 
 
 def bound_folder(home: Home, folder: Path) -> tuple[Path, str] | None:
-    """The nearest bound folder at or above this one, and its project's folder in the vault."""
+    """Find the nearest folder, at or above `folder`, that is assigned to a project on this machine.
+
+    Return it with the name of that project's folder in the vault, or None.
+    """
     bindings = home.read_state("folders.json")
     return next(
         (
@@ -143,14 +158,17 @@ def bound_folder(home: Home, folder: Path) -> tuple[Path, str] | None:
 
 
 def lost_folders(home: Home) -> dict[Path, str]:
-    """The bound folders that are gone, with their projects, unless those are bound elsewhere."""
+    """Map each missing folder that was assigned to a project to that project's vault folder.
+
+    A project that is also assigned a folder that still exists is left out.
+    """
     bindings = home.read_state("folders.json")
     present = {project for path, project in bindings.items() if os.path.isdir(path)}
     return {Path(path): project for path, project in bindings.items() if project not in present}
 
 
 def bind(home: Home, folder: Path, project: str | None) -> None:
-    """Bind a folder to a project, or with None unbind it. Call with the write lock held."""
+    """Assign a local folder to a project, or with None to no project. Needs the write lock."""
     before = home.read_state("folders.json")
     after = {path: name for path, name in (before | {str(folder): project}).items() if name}
     if after != before:

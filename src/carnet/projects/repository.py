@@ -1,4 +1,4 @@
-"""Read-only access to the user's git repository: its identity, state and source names."""
+"""Read-only access to the user's git repository, and stable names for files that are imported."""
 
 import os
 import re
@@ -162,7 +162,11 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def source_of(path: Path, machine: str) -> tuple[str, str]:
-    """Return the source-name prefix for files at a path, and their repository or machine."""
+    """Return (prefix, owner), which identify where the files at a path were imported from.
+
+    In a repository these are like `repo:docs/` and the repository's identity. Elsewhere they are
+    like `~/notes/` and the machine's name.
+    """
     folder = path.resolve() if path.is_dir() else path.resolve().parent
     if repository := find_repository(folder):
         below = "".join(f"{name}/" for name in folder.relative_to(repository.root).parts)

@@ -1,4 +1,4 @@
-"""The results of the operations on projects, and their wording."""
+"""The result classes of `carnet project`, and the text that they print."""
 
 from collections.abc import Iterable
 from dataclasses import field

@@ -1,4 +1,7 @@
-"""`project`: showing, naming, joining and switching projects, and warning of a wrong one."""
+"""`carnet project`: showing, naming, joining and switching off projects.
+
+Also the warnings that a result gets when the caller seems to be in the wrong project.
+"""
 
 import shlex
 from dataclasses import replace
@@ -30,7 +33,7 @@ def project_warnings(caller: Caller, *, writes: bool) -> list[str]:
 
 
 def how_to_join(caller: Caller) -> list[str]:
-    """Advice for a repository or folder that may be a known project's, renamed or moved."""
+    """Suggest `carnet project set` if the caller seems to be in a renamed or moved project."""
     if caller.same_history:
         name = clip(caller.same_history.name, 60)
         return [
@@ -108,7 +111,7 @@ def set_project(caller: Caller, name: str) -> ProjectInfo:
     name, cwd = checked_label(name, "project's name"), caller.path(".")
     alias = NAMED + folded(name)
     aliases = repository_aliases(caller.repository)
-    # Only a repository brings its project along. A bound folder is simply bound again.
+    # Only a repository's project is merged into an existing one. A plain folder is reassigned.
     own = caller.project if caller.repository or caller.root == cwd else None
     if (existing := caller.projects.named(name)) and not caller.repository:
         own = None

@@ -1,6 +1,4 @@
-"""What makes a memory stale in a checkout: files that it watches or names, and branches that are
-not merged.
-"""
+"""Checking a memory against a checkout: changed or removed files, and unmerged branches."""
 
 import hashlib
 import json
@@ -53,7 +51,10 @@ _MENTIONS_REMOVAL = re.compile(
 
 
 def watch(caller: Caller, scope: Scope, paths: Iterable[str]) -> list[Fields]:
-    """The `watch` field for paths given from the caller's folder or from the repository's top."""
+    """Build a memory's `watch` field: each path with a digest of its content, to detect changes.
+
+    A path may be relative to the caller's folder or to the repository's root.
+    """
     watched = []
     for path in paths:
         if not (root := _root_for(caller, scope)):
@@ -70,7 +71,10 @@ def watch(caller: Caller, scope: Scope, paths: Iterable[str]) -> list[Fields]:
 
 
 def changed_paths(caller: Caller, memory: Memory) -> list[str]:
-    """Return the watched paths that have changed. Empty outside the memory's own repository."""
+    """Return the paths that a memory watches whose content has changed since it was recorded.
+
+    The list is empty if the caller is outside the memory's own project.
+    """
     root = _root_for(caller, memory.scope) if "watch" in memory.fields else None
     return [
         as_text(entry.get("path"))
@@ -80,7 +84,7 @@ def changed_paths(caller: Caller, memory: Memory) -> list[str]:
 
 
 def refreshed_watch(caller: Caller, memory: Memory) -> list[Fields] | None:
-    """Return the `watch` field with fresh digests, dropping the files that are gone."""
+    """Return a memory's watched files with fresh content digests, dropping those that are gone."""
     root, entries = _root_for(caller, memory.scope), memory.entries("watch")
     if root:
         entries = [e | {"digest": now} for e in entries if (now := _digest_now(root, e))]
@@ -275,7 +279,10 @@ def _is_merged(repository: Repository, head: str | None, branch: str, tips: froz
 
 
 def _has_work_of(repository: Repository, tip: str) -> bool:
-    """Whether HEAD has a tip's work. File contents are compared too, for a squash or rebase."""
+    """Whether the branch that ends at the commit `tip` has been merged into HEAD.
+
+    File contents are compared too, to detect a squash or a rebase.
+    """
     if (base := repository.ask("merge-base", tip, "HEAD")) in (tip, ""):
         return base == tip
     changes = repository.ask("diff-tree", "-r", "-z", "--diff-filter=AM", base, tip).split("\0")
@@ -322,7 +329,10 @@ def _is_sparse(caller: Caller) -> bool:
 
 
 def _successor(files: FileListing, named: Named, since: int) -> str | None:
-    """A removed file's new path, "" if it was deleted, or None if it did not go `since` then."""
+    """Return the new path of a file that a memory names, or "" if the file was deleted.
+
+    Return None if git shows no rename or deletion of it at or after the Unix time `since`.
+    """
     name = named.path.rpartition("/")[2]
     went = [went for old, went in files.gone.items() if name in old and ends_in(old, named.path)]
     when, new = max(went, default=(-1, ""))

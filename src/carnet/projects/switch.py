@@ -1,7 +1,7 @@
 """Switching Carnet off for a project or for one run, on this machine.
 
-The switch is kept under the home's `state/`, which the guard keeps from an agent's shell, and not
-in a vault, so that the name of a project that is off reaches no remote.
+The setting is kept under the home's `state/`, which the hooks stop an agent's shell from reaching.
+It is not in a vault, so that the name of a project that is off reaches no remote.
 """
 
 import json
@@ -34,13 +34,16 @@ _SESSIONS_FOLDER = "off-sessions"
 
 @dataclass(frozen=True)
 class OffPeriod:
-    """A time for which a project is off. It is kept afterwards, for transcripts not yet read."""
+    """A period during which Carnet is switched off for a project.
+
+    It is kept after it ends, so that transcripts from that time that are read later are skipped.
+    """
 
     name: str
     folders: list[str]
     aliases: list[str]
     clone: str
-    """The project's main work tree, by which it is known if it gains a commit or a remote."""
+    """The path of the project's main work tree, which identifies it if its aliases change."""
     since: float
     until: float | None = None
 
@@ -80,7 +83,7 @@ def why_off(caller: Caller) -> str:
 
 
 def switch(caller: Caller, *, on: bool) -> None:
-    """Begin or end the off period of the caller's project. Repeating either changes nothing."""
+    """Switch Carnet on or off for the caller's project. Doing either twice changes nothing."""
     project, home, now = caller.require_project(), caller.store.home, time.time()
     with caller.store.saving():
         periods = _periods(home)
@@ -97,7 +100,7 @@ def switch(caller: Caller, *, on: bool) -> None:
 
 
 def mark_session_off(home: Home, client: str, session_id: str) -> None:
-    """Keep a client's session out of the archive for good."""
+    """Mark a client's session so that it is never added to the conversation archive."""
     # A transcript names its session by the bare id, and opencode's database by the longer form.
     for name in (session_id, f"{client} session {session_id}") if session_id else ():
         if not (mark := _mark(home, _session_key(name))).exists():
@@ -107,14 +110,17 @@ def mark_session_off(home: Home, client: str, session_id: str) -> None:
 
 
 class OffSessions:
-    """Tells which turns of transcripts were taken while Carnet was off. Use a new one per run."""
+    """Detects transcript turns made while Carnet was switched off. It caches: use one per run."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._periods = home, _periods(home)
         self._is_marked: dict[str, bool] = {}
 
     def has(self, turn: Turn, places: Iterable["Place"]) -> bool:
-        """Whether a hook marked the turn's session, or the turn was in a project that was off."""
+        """Whether a conversation turn took place while Carnet was switched off.
+
+        Either a hook marked its session, or a project in `places` was off at the turn's time.
+        """
         if turn.session not in self._is_marked:
             # Cursor's transcripts hold no session id, but are named after it.
             keys = (turn.session, _session_key(Path(turn.file).stem))
@@ -153,7 +159,7 @@ def _clone(caller: Caller) -> str:
 
 
 def _session_key(session_id: str) -> str:
-    """A session's id in the form that a `Turn` has."""
+    """Hash a client's session id into the form that `Turn.session` has."""
     return digest(f"{session_id} ")
 
 

@@ -1,4 +1,4 @@
-"""A record of the work trees that sessions ran in, which identifies one after it is deleted."""
+"""A record of the git work trees that sessions ran in, to find a deleted one's project."""
 
 import json
 import os
@@ -22,7 +22,7 @@ class DeletedRepository(Repository):
 
 
 def record_work_tree(home: Home, repository: Repository) -> None:
-    """Note what identifies a work tree's project, for the sessions that outlive the work tree."""
+    """Save a work tree's remotes or first commit, to find its project after it is deleted."""
     identity = {
         "main": str(repository.main),
         "remote": repository.remote,
