@@ -1,1 +1,1 @@
-"""The table of operations, the backends that run them, the daemon, and background work."""
+"""Running Carnet's operations: their table, the backends, the daemon and background work."""

@@ -15,12 +15,12 @@ from carnet.system.environment import expanded, login_name, starting_environment
 
 class Backend(Protocol):
     def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
-        """Carry out an entry of `operations.TABLE`. Safe to call from several threads."""
+        """Run the operation that has this name in `operations.TABLE`. Thread-safe."""
 
 
 @dataclass(frozen=True)
 class Requester(Operations):
-    """A backend bound to one origin, with every operation as a method."""
+    """A way to call a backend on behalf of one user or agent, with each operation as a method."""
 
     backend: Backend
     origin: Origin
@@ -40,7 +40,10 @@ def origin_at(
     project: str | None = None,
     actor: str | None = None,
 ) -> Origin:
-    """Build the origin of a caller on this machine: by default, the person who is logged in."""
+    """Build the `Origin` (who asks, and from where) of a request made on this machine.
+
+    The actor defaults to the person who is logged in.
+    """
     with using(environment):
         return Origin(
             actor=actor or f"human:{login_name()}",
@@ -57,7 +60,10 @@ def local_origin(
     project: str | None = None,
     actor: str | None = None,
 ) -> Origin:
-    """Return this process's origin. Under a coding client, the actor is never a person."""
+    """Build the `Origin` (who asks, and from where) of a request made by this process.
+
+    If the process runs under a coding client, the actor is that client's agent, never a person.
+    """
     origin = origin_at(folder, variables(), project=project, actor=actor)
     client = _client_above(home) if origin.is_human else None
     return replace(origin, actor=f"{client}/shell") if client else origin

@@ -1,4 +1,4 @@
-"""One bounded attempt to sync every vault, in a process that nobody waits for."""
+"""The background process that tries once, with a time limit, to sync every vault."""
 
 import sys
 from contextlib import closing
@@ -35,7 +35,10 @@ def _sync_all(store: Store) -> int:
 
 
 def _sync(store: Store, vault: Vault) -> None:
-    """Sync a vault, repeating for new commits, since concurrent attempts give up at the lock."""
+    """Sync a vault, and sync it again while it has commits that are not pushed.
+
+    Another sync that is started meanwhile gives up at the lock, and leaves its commits to this one.
+    """
     for _ in range(_MOST_ROUNDS):
         with vault.sync_lock.held(patience=2):
             VaultSync(store, vault, Remote(vault)).run()

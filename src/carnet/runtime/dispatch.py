@@ -1,4 +1,4 @@
-"""Carrying out an operation, with the rules that hold for all of them."""
+"""Running an operation, with the steps that all share: permission, argument checks and auditing."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
@@ -99,7 +99,10 @@ def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
 
 
 def _record_shown(store: Store, audit: str, origin: Origin, result: object) -> None:
-    """Audit every memory in a result. An operation that returns plain text audits its own."""
+    """Write to the audit log the id of every memory that a result shows.
+
+    An operation that returns plain text must log its memories itself.
+    """
     opened = getattr(result, "memory", None)
     ids: dict[str, dict[str, None]] = {"browse": {}, audit: {}, "mention": {}}
     for id, part in _shown(result):

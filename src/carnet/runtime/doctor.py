@@ -193,7 +193,10 @@ def _vault(store: Store, vault: Vault) -> Iterator[Check]:
 
 
 def _likely_secrets(store: Store, vault: Vault) -> Iterator[tuple[str, str]]:
-    """Yield a path and a warning for each stored memory that would be refused as new text."""
+    """Yield a path and a warning for each stored memory that seems to contain a secret.
+
+    The check is the same one that refuses new text.
+    """
     known = fingerprints(store.custodian(vault.name))
     for memory in store.files.in_vault(vault.name):
         with suppress(OSError, CarnetError):

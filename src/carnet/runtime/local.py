@@ -1,4 +1,4 @@
-"""The backend that does the work in this process, be that a command, a program or the daemon."""
+"""The backend that runs operations in this process: a command, a Python program or the daemon."""
 
 import atexit
 import logging
@@ -35,10 +35,17 @@ log = logging.getLogger("carnet")
 
 
 class LocalBackend:
-    """Runs each call on a store of its own. The stores share the model, vectors and watchers."""
+    """The backend that runs operations in this process.
+
+    Concurrent calls each get their own `Store`. The stores share the embedding model, the vectors
+    and the file watchers.
+    """
 
     def __init__(self, home: Home, *, lasting: bool) -> None:
-        """Open a home. If `lasting`, commit and embed in the background. Always commit on close."""
+        """Open a Carnet home. A `lasting` backend commits and embeds in background threads.
+
+        Every backend commits when it is closed.
+        """
         self._home, self._lasting = home, lasting
         home.pin()
         self._loader, self._trackers = EmbedderLoader(home.cache), ChangeTrackers(watch=lasting)
@@ -85,7 +92,7 @@ class LocalBackend:
 
     @property
     def has_home(self) -> bool:
-        """Whether the home is still there. Background work must not recreate a deleted one."""
+        """Whether Carnet's home folder still exists. Background work must not recreate it."""
         return self._home.state.is_dir() and not self._home.has_moved
 
     def load(self) -> None:
@@ -108,7 +115,7 @@ class LocalBackend:
                 surviving_damage(store, work)
 
     def resume(self, environment: Mapping[str, str]) -> None:
-        """Resume reading and embedding the conversations that are left."""
+        """Resume archiving and embedding conversations in the background, in this environment."""
         self._note_caller(environment)
         self._follow()
 
@@ -142,7 +149,8 @@ class LocalBackend:
             store.changes.begin()
             store.refresh(operation.rules.index_seconds, to_read=not operation.rules.writes)
             if store.has_lost_many and not store.unread:
-                # Commit now, so that this reply can already warn of deletions that are held back.
+                # Commit now, so that this reply can warn of a mass deletion that awaits
+                # confirmation.
                 store.has_lost_many = False
                 _logging_failure(store, HomeStore.commit)
             return work(store)
@@ -237,7 +245,10 @@ class LocalBackend:
 
 
 def _logging_failure(store: HomeStore, work: Callable[[HomeStore], object]) -> None:
-    """Run a commit, and only log a failure: the files are safe, and the next command retries."""
+    """Run `work`, which makes a git commit, and log a failure instead of raising it.
+
+    The memories are safe in their files, and the next command tries the commit again.
+    """
     try:
         surviving_damage(store, work)
     except CarnetError as error:

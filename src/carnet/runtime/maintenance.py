@@ -15,7 +15,10 @@ from carnet.text.plain import checked_label
 
 
 def commit(caller: Caller) -> Changed:
-    """Commit now for a command that is about to exit. The daemon would wait until it is idle."""
+    """Commit saved memories to git now, for a CLI command that is about to exit.
+
+    The daemon would otherwise wait until it is idle.
+    """
     commit_pending(caller.store)
     return Changed(status="committed", ids=[], paths=[])
 

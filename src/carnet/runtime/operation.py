@@ -1,4 +1,4 @@
-"""What an operation is: a typed function, and the rules that say who may call it and where."""
+"""`Operation`: a lazily imported function, and the rules for who may call it and where it runs."""
 
 import inspect
 import math
@@ -38,13 +38,16 @@ class Rules:
     repeatable: bool = True
     """Whether the operation is idempotent, and so can be retried if its answer is lost."""
     only_a_person_can: str = ""
-    """The action named in the error that refuses an agent. Empty if agents are allowed."""
+    """For an operation that agents may not call: the action that the refusal names. Else empty."""
     hub: Literal["reader", "writer"] | None = None
     """The lowest role that a hub's member needs. None if hubs do not offer the operation."""
     in_own_process: bool = False
-    """Whether to run in the caller, not the daemon: it is slow, or needs a terminal or input."""
+    """Whether the operation runs in the caller's process, and never in the daemon.
+
+    That is for one that is slow, or needs the caller's terminal or standard input.
+    """
     is_hook: bool = False
-    """Whether this is a hook, which a client waits for at every step. Background work yields."""
+    """Whether the operation answers a client's hook. Background work pauses while it runs."""
     syncs: bool = False
     audit: str = "mention"
     """The action under which the audit log records the memories in the result."""
@@ -59,7 +62,7 @@ class Rules:
 
 
 class LazyName:
-    """Stands in for a package. Reading an attribute only extends the name, and imports nothing."""
+    """A placeholder for a package, whose attributes build a dotted name and import nothing."""
 
     def __init__(self, name: str) -> None:
         self.__name = name
@@ -72,7 +75,7 @@ class LazyName:
 
 
 class OperationSender:
-    """An object whose `Operation` attributes are methods."""
+    """A base class whose `Operation` attributes act as methods, by calling `_send`."""
 
     def _send(self, operation: str, arguments: Mapping[str, Any]) -> object:
         raise NotImplementedError
@@ -154,7 +157,8 @@ def _imported(place: str) -> Callable[..., Any]:
 AnyOperation = Operation[..., Any]
 
 
-# A function may return a callable, which gets the result without the store, as over the network.
+# An operation's function may return a callable, which is called for the result after the store is
+# released. That suits slow work such as a network request.
 @overload
 def operation(
     function: Callable[Concatenate["Caller", P], Callable[[], R]], rules: Rules
@@ -174,5 +178,9 @@ def operation(
     function: Callable[["Caller", Request], R], rules: Rules, request: Callable[P, Request]
 ) -> Operation[P, R]: ...
 def operation(function: object, rules: Rules, request: object = None) -> AnyOperation:
-    """Declare an operation. Its function takes a `Caller`, and the arguments or a `request`."""
+    """Declare an operation: a function, and the rules under which it runs.
+
+    The function takes a `Caller`, and then either its own arguments or one instance of the class
+    `request`, whose fields are then the operation's arguments.
+    """
     return Operation(str(function), rules, str(request) if request else None)

@@ -192,7 +192,10 @@ class PublicOperations(OperationSender):
 
 
 class Operations(PublicOperations):
-    """All operations. `Carnet` offers some of the further ones in a more convenient form."""
+    """Every operation: the public ones, and those for the CLI, the hooks and the dashboard.
+
+    `Carnet` wraps some of those that are declared here in more convenient methods.
+    """
 
     editable = operation(carnet.memory.edit.editable, _PAGE)
     mark = operation(

@@ -1,4 +1,4 @@
-"""The results of the daemon's commands, and their wording."""
+"""The result class of `carnet daemon`, and the text that it prints."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,7 @@
-"""Scheduling background syncs, and choosing their environment. Any process may start one."""
+"""Deciding when to start a background sync, and with which caller's environment variables.
+
+Any Carnet process may start one.
+"""
 
 import os
 import subprocess
@@ -15,7 +18,7 @@ from carnet.system.processes import start_detached
 
 INTERVAL_SECONDS = 300.0
 UNREACHABLE = 3
-"""The exit code of an attempt that might fare better in another environment."""
+"""The exit code of a background sync that failed at the remote. Another environment may work."""
 
 # The least time between attempts, so that a busy server's writes are pushed together.
 _SOONEST_SECONDS = 3.0
@@ -35,7 +38,7 @@ class Schedule:
         self._waiter: threading.Thread | None = None
         self._mutex = threading.Lock()
         self._environments: dict[object, Mapping[str, str]] = {}
-        """The callers' environments that differ in how they reach a remote, the latest last."""
+        """Recent callers' environments, one per set of SSH, git and proxy settings, newest last."""
         self._worked: object = None
 
     @property
@@ -49,7 +52,7 @@ class Schedule:
         self._attempted_at = time.time()
 
     def note_caller(self, environment: Mapping[str, str]) -> bool:
-        """Record a caller's environment, and return whether it is new."""
+        """Keep a caller's environment for syncs. Return whether its sync settings are new."""
         key = tuple(map(environment.get, _SYNC_VARIABLES))
         with self._mutex:
             is_new = self._environments.pop(key, None) is None
@@ -63,7 +66,7 @@ class Schedule:
         return _SOONEST_SECONDS if self._wanted else INTERVAL_SECONDS / 5
 
     def tick(self, store: Store, *, last_chance: bool = False) -> None:
-        """Start an attempt if there is something to push, or the last one was long ago."""
+        """Start a background sync if there is something to push, or the last sync was long ago."""
         vaults = list(filter(has_remote, store.vaults.values()))
         with self._mutex:
             if not vaults or not (candidates := self._candidates()):
@@ -90,12 +93,15 @@ class Schedule:
         return bool(self._waiter and self._waiter.is_alive())
 
     def wait(self, seconds: float) -> None:
-        """Give a running attempt a moment. It goes on by itself if it needs longer."""
+        """Wait up to `seconds` for a background sync to end. A slower sync keeps running."""
         if self._waiter:
             self._waiter.join(seconds)
 
     def _candidates(self) -> list[tuple[object, Mapping[str, str]]]:
-        """Return environments to try, likeliest first, since a server may ban after failures."""
+        """Return a few callers' environments to try a sync with, the likeliest to work first.
+
+        The order and the limit matter, since a server may ban a client after failed logins.
+        """
 
         def promise(pair: tuple[object, Mapping[str, str]]) -> tuple[bool, bool]:
             return pair[0] == self._worked, os.path.exists(pair[1].get("SSH_AUTH_SOCK", ""))

@@ -1,4 +1,4 @@
-"""Background work in a long-lived process: committing, embedding and following conversations."""
+"""Background work in a long-lived process: indexing, embedding and archiving new conversations."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ _LONGEST_PAUSE_SECONDS = 1.0
 
 
 def catch_up(store: Store) -> bool:
-    """Index, embed and clean up a little, and say whether there is more to do."""
+    """Do one short step of background indexing, embedding or cleanup. Return True if not done."""
     if not store.complete(_STEP_SECONDS * 4):
         return True
     waiting = backlog(store.database)
@@ -50,7 +50,11 @@ class BackgroundWorker:
     def __init__(
         self, step: Callable[[], bool], pause: Callable[[], float], debounce: float
     ) -> None:
-        """Work resumes after `pause()` seconds, or `debounce` seconds after the last `wake`."""
+        """Set up the thread, which the first `wake` starts.
+
+        An idle worker runs again after `pause()` seconds, or `debounce` seconds after the last
+        `wake`.
+        """
         self._step, self._pause, self._debounce = step, pause, debounce
         self._woken, self._closing = threading.Event(), threading.Event()
         self._starting = threading.Lock()
@@ -63,7 +67,10 @@ class BackgroundWorker:
                 self._thread.start()
 
     def stop(self) -> bool:
-        """Stop the thread. False if it is still busy, as with a download, which is safe to drop."""
+        """Stop the thread, and return False if it is still busy after five seconds.
+
+        Such work, a download for example, is safe to abandon.
+        """
         with self._starting:
             self._closing.set()
         self._woken.set()

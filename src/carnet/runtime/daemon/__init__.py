@@ -1,1 +1,4 @@
-"""The daemon: one process that holds a home's embedder, index and upkeep for all its callers."""
+"""The daemon: one process per Carnet home that keeps the embedding model and index loaded.
+
+It answers hooks, MCP sessions and commands, and runs the background work.
+"""

@@ -1,4 +1,4 @@
-"""The backend of a command: the daemon if one is up, and otherwise this process."""
+"""The backend for CLI commands, which runs operations in the daemon if it is up, or else here."""
 
 import sys
 import time
@@ -22,7 +22,7 @@ class DaemonBackend:
         self._home = home
         self._local: LocalBackend | None = None
         self._writer: Origin | None = None
-        """The origin of the last write through the daemon, for which to commit on exit."""
+        """Who last wrote through the daemon. If set, a git commit is requested for them on exit."""
 
     def __enter__(self) -> Self:
         return self

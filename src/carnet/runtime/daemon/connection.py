@@ -134,8 +134,8 @@ def ask(
 ) -> tuple[Connection, dict[str, Any]] | None:
     """Send a request to this installation's daemon. Return the connection and answer, or None.
 
-    Raise `Lost` if a daemon took the request, and may have acted on it. `displaced` in the answer
-    means that another daemon had to exit first.
+    Raise `Lost` if a daemon took the request and went away, since it may have acted on it.
+    `displaced` in the answer means that another daemon had to exit first.
     """
     address = Address(home)
     for attempt in range(2):
@@ -193,7 +193,10 @@ def _started(address: Address) -> Connection | None:
 
 
 def _start(address: Address) -> bool:
-    """Listen, so nobody waits, then start the daemon. False if another caller is starting it."""
+    """Start the daemon. Return False if another process is already starting it.
+
+    The socket is opened first and handed to the daemon, so that callers can connect at once.
+    """
     if was_moved_away(address.home):
         raise FileNotFoundError(address.home)
     os.makedirs(address.home, mode=0o700, exist_ok=True)

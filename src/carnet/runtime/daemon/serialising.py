@@ -1,4 +1,4 @@
-"""Arguments, origins and results as the plain values that a connection carries."""
+"""Converting arguments and results to and from plain values, for the daemon's socket."""
 
 import importlib
 import os

@@ -86,7 +86,7 @@ class Daemon:
         self._finish()
 
     def leave(self) -> None:
-        """Make way for a successor at once. Requests in progress are still finished."""
+        """Begin to shut down: free the socket for a new daemon, but finish requests in progress."""
         with self._mutex:
             if self.leaving.is_set():
                 return
@@ -118,7 +118,11 @@ class Daemon:
         return False
 
     def _can_serve(self, request: dict[str, Any]) -> bool:
-        """Whether this daemon can serve a request. New Hugging Face settings need a new process."""
+        """Whether this daemon can serve a request, or must exit so that a new one does.
+
+        It must exit for a caller from another installation of Carnet, or if it lacks the embedding
+        model and the caller has other Hugging Face settings.
+        """
         given = request.get("environment", os.environ)
         could_do_better = any(
             given.get(name) != os.environ.get(name) for name in _MODEL_CACHE_VARIABLES
@@ -171,7 +175,7 @@ class Daemon:
                     self._last_used = time.monotonic()
 
     def _answer(self, connection: Connection, request: dict[str, Any]) -> None:
-        # The key is fixed: a relay that was started before an upgrade reaches the new daemon.
+        # Never rename this key: a relay that was started before an upgrade reaches the new daemon.
         kind = request.get("door")
         if (
             kind == "stop"
@@ -223,7 +227,10 @@ def _idle_seconds() -> float:
 
 
 class _WarningForwarder(logging.Handler):
-    """A handler that sends warnings to the caller. They may name files, and purges miss the log."""
+    """A logging handler that sends warnings to the current request's caller, not to the log.
+
+    A warning may name a memory's file, and a purge does not erase the log.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         if (warnings := _warnings.get()) is not None:
