@@ -1,1 +1,1 @@
-"""The memory as MCP tools."""
+"""The MCP server, through which agents use Carnet's memory as tools."""

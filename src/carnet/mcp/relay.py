@@ -50,12 +50,15 @@ class Relay:
         self._unanswered: dict[object, tuple[bytes, float]] = {}
         """Each unanswered request by id, with the time when it was first sent to a daemon."""
         self._listening: dict[object, bytes] = {}
-        """Each open subscription's request by id. It awaits no answer, so it starts no daemon."""
+        """The open subscription requests, by id. They await no answer, so they start no daemon."""
         self._answered_before: set[object] = set()
         self._losses = 0
-        """The number of daemons lost since the last answer. One request may be what kills them."""
+        """How often the daemon was lost since the last answer. A request may be what kills it."""
         self._displaced = 0
-        """How many daemons this relay has displaced. Two installations could do that for ever."""
+        """How many daemons have exited to make way for one that can serve this relay.
+
+        It is limited, since two installations could replace each other's daemon for ever.
+        """
         self._unsent = bytearray()
         self._from_agent, self._from_daemon = bytearray(), bytearray()
         self._heard = time.monotonic()
@@ -80,7 +83,7 @@ class Relay:
                 return
 
     def finish(self) -> None:
-        """Send what is left, and relay answers until the daemon has committed and disconnected."""
+        """Send the remaining input, and relay answers until the daemon commits and disconnects."""
         deadline = time.monotonic() + _PARTING_SECONDS
         try:
             if self._daemon:
@@ -169,7 +172,10 @@ class Relay:
         self._unsent += b"".join(self._listening.values())
 
     def _note_home(self) -> None:
-        """Once there is a home, keep hooks and commands from making a new one if it is moved."""
+        """Mark Carnet's home folder as in use, once it exists.
+
+        If the folder is then moved, hooks and commands do not create an empty one in its place.
+        """
         if not self._home_id and (found := home_id(self._home)):
             self._home_id = found
             mark_in_use(self._home)

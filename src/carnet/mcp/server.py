@@ -148,7 +148,10 @@ class _AnnouncingServer(Server[Any]):
 
 
 def has_approved_capability(home: Home) -> bool:
-    """Whether a home's user has approved anything to invoke. This opens no vault or index."""
+    """Whether the user has approved any API, program or MCP server for agents to `invoke`.
+
+    This opens no vault or index.
+    """
     try:
         upstreams = Programs(home).upstreams().values()
         return bool(home.read_state(APPROVALS)) or any(u.tools or u.changed for u in upstreams)
@@ -165,7 +168,7 @@ def shared_vaults(home: Home) -> list[str]:
 
 
 def client_name(context: Context) -> str:
-    """The client's `name/version`. It has no colon, so no client can pass for a `human:`."""
+    """The MCP client's `name/version`, without colons, so that it cannot pose as `human:NAME`."""
     parameters = context.session.client_params
     client = parameters and parameters.client_info
     parts = (client.name, client.version) if client else ("", "")

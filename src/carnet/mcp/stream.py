@@ -1,4 +1,4 @@
-"""One agent's MCP session, served over the socket to its relay."""
+"""Serving one agent's MCP session over the socket from its `carnet mcp` process."""
 
 import re
 import threading

@@ -37,19 +37,29 @@ class Workspace:
         self._take(name for client in all_clients() for name in client.project_folders(environment))
 
     def origin(self, project: str | None) -> Origin:
-        """The origin of the session's requests. `locate` finds the project of a deleted folder."""
+        """Build the `Origin` (who asks, and from where) of this session's requests.
+
+        The folder may have been deleted, in which case `locate` still finds its project.
+        """
         origin = origin_at(None, self._environment, project=project)
         return replace(origin, folder=Path(self.folder).resolve())
 
     def record(self, home: Home) -> None:
-        """Note a plugin's start, and the repository, which may be gone by the first call."""
+        """Record that a plugin started this server, if one did, and the session's repository.
+
+        The work tree may be deleted before the first tool call, and its project must still be
+        found.
+        """
         with suppress(CarnetError, OSError), using(self._environment):
             note_heard(home, self._environment.get("CARNET_PLUGIN", ""), "plugin-server")
             if repository := find_repository(Path(self.folder).resolve()):
                 record_work_tree(home, repository)
 
     def is_off(self, home: Home, backend: Callable[[], Backend], project: str | None) -> bool:
-        """Whether Carnet is switched off for this run or project. Each call is checked again."""
+        """Whether Carnet is switched off for this run or project as the session starts.
+
+        Each tool call is checked again separately.
+        """
         if is_off_for_run(self._environment):
             return True
         with suppress(CarnetError, OSError):
@@ -58,7 +68,10 @@ class Workspace:
         return False
 
     async def ask_for_roots(self, context: Context) -> None:
-        """Update the folder from the client's roots. Runs per call: a window can change folders."""
+        """Update the session's folder from the workspace folders (MCP roots) that the client lists.
+
+        This runs before each tool call, since an editor window can change folders.
+        """
         session = context.session
         offers = session.client_capabilities and session.client_capabilities.roots
         if offers and session.can_send_request and not self._is_settled:
@@ -79,7 +92,10 @@ class Workspace:
 
 
 def _only_repository(folders: list[str]) -> str | None:
-    """A folder in the only repository among `folders`, or None. A home under git does not count."""
+    """Return one of `folders` that is in a git repository, if just one repository is among them.
+
+    Otherwise return None. A repository at the user's home folder does not count.
+    """
     roots = {}
     for folder in folders:
         above = (Path(folder), *Path(folder).parents)
