@@ -50,7 +50,10 @@ def carnet(project: str | None) -> None:
 def command(
     name: str, group: click.Group = carnet, **settings: Any
 ) -> Callable[[Callable[..., Result | None]], click.Command]:
-    """Register a function that takes a `Requester` and its options, and returns a result."""
+    """Return a decorator that registers a function as a CLI command in `group`.
+
+    The function takes a `Requester` and the command's options, and its result is printed.
+    """
     path = name if group is carnet else f"{group.name} {name}"
     is_placed = takes_project(path)
 
@@ -122,7 +125,10 @@ def command_group(name: str, help: str, default: str) -> click.Group:
 
 
 def common_options(*, with_project: bool = True) -> list[click.Parameter]:
-    """`--json` and `--project`. The latter is parsed even if hidden, so its refusal can say why."""
+    """Build the `--json` and `--project` options that every command has.
+
+    Without `with_project`, `--project` is hidden but still parsed, so that its error can explain.
+    """
     said = "Use this project, whatever the folder."
     return [
         click.Option(["--project"], metavar="NAME", help=said, hidden=not with_project),
@@ -131,7 +137,7 @@ def common_options(*, with_project: bool = True) -> list[click.Parameter]:
 
 
 def takes_project(path: str) -> bool:
-    """Whether `--project` means anything to this command, such as `secret set`."""
+    """Whether `--project` applies to the command with this full name, such as `secret set`."""
     return _NO_PROJECT.isdisjoint([path, path.partition(" ")[0]])
 
 
@@ -150,7 +156,7 @@ def wants_json() -> bool:
 
 
 def confirm_or_abort(question: str, yes: bool) -> None:
-    """Return only if the person says yes, now or with `--yes`."""
+    """Ask the user a yes-or-no question, unless `--yes` was given, and raise unless they agree."""
     if not yes and (wants_json() or not sys.stdin.isatty()):
         raise CarnetError("needs_confirmation", f"{question} To agree, run it again with --yes.")
     if not yes:

@@ -1,4 +1,4 @@
-"""The block that `carnet context --write` keeps in an instruction file."""
+"""Writing the marked block that `carnet context --write` keeps in a file such as AGENTS.md."""
 
 import os
 import re
@@ -29,7 +29,10 @@ def would_be_committed(file: Path) -> bool:
 
 
 def write_block(file: Path, text: str) -> None:
-    """Write the text between the file's two markers, leaving every other byte as it is."""
+    """Write `text` between Carnet's begin and end markers in a file, appending them if absent.
+
+    Every other byte of the file is left as it is.
+    """
     if not file.parent.is_dir():
         raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
     before = file.read_bytes() if file.exists() else b""

@@ -137,7 +137,10 @@ def exclude(asking: Requester, target: str | None, remove: bool) -> Result:
 
 
 def start_following() -> None:
-    """Start the daemon to finish archiving. Without one, `recall` and `reindex` do that work."""
+    """Start the daemon, if it is enabled, to archive and embed conversations in the background.
+
+    Without a daemon, `recall` and `reindex` do that work.
+    """
     if is_wanted(os.environ):
         with suppress(CarnetError):
             control.start(home_root())

@@ -1,4 +1,4 @@
-"""`carnet context` and `carnet hook`: the commands for what an agent is given unasked."""
+"""`carnet context` and `carnet hook`: showing and sending the memories that agents get unasked."""
 
 from dataclasses import replace
 from pathlib import Path

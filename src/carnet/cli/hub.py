@@ -38,7 +38,10 @@ def hub() -> None:
 
 
 def _command(name: str) -> Callable[[Callable[..., Result | None]], None]:
-    """Register a function that takes the hub's folder and its options."""
+    """Return a decorator that registers a function as the command `carnet hub NAME`.
+
+    The function takes the hub's folder and the command's options.
+    """
 
     def register(function: Callable[..., Result | None]) -> None:
         @functools.wraps(function)

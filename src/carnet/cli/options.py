@@ -34,7 +34,10 @@ def _complete_type(context: click.Context, _: click.Parameter, typed: str) -> li
 
 
 def of(request: type[Any], *, can_turn_off: bool = False) -> Callable[[F], F]:
-    """Give a command an option for each field of a request that has an `Option`."""
+    """Return a decorator that adds a CLI option for each field of a request class.
+
+    Only the fields that are annotated with an `Option` get one.
+    """
 
     def decorate(function: F) -> F:
         for argument in reversed(arguments_of(request)):
@@ -65,7 +68,7 @@ def _option(argument: Argument, can_turn_off: bool = False) -> Callable[[F], F]:
 
 
 def single(name: str, hint: object, option: Option) -> Callable[[F], F]:
-    """Make one option that a request declares too, for a command that takes no request."""
+    """Build one CLI option from a shared `Option`, for a command that has no request class."""
     return _option(Argument(name, hint, None, (option,)))
 
 

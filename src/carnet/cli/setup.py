@@ -180,7 +180,7 @@ def _offer_import(
 
 
 def _in_this_repository() -> list["Existing"]:
-    """The agent rules and lessons of the repository in which `setup` runs."""
+    """Find the files for agents, such as AGENTS.md, that can be imported from this repository."""
     from carnet.clients.existing import Existing
     from carnet.importers.repository import sources_for_agents
     from carnet.projects.repository import find_repository

@@ -142,7 +142,10 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
 
 @contextmanager
 def _progress_lines() -> Iterator[Callable[[str, int, int], None]]:
-    """Print progress lines so that an agent or a log sees no hang. Quick work prints nothing."""
+    """Yield a progress callback, and print its latest state now and then as a plain line.
+
+    This shows an agent or a log that the command has not hung. Quick work prints nothing.
+    """
     began, finished, latest = time.monotonic(), threading.Event(), "Reading"
 
     def note(stage: str, done: int, total: int) -> None:
@@ -165,7 +168,10 @@ def _progress_lines() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def text_or_input(text: str) -> str:
-    """The argument, or standard input for `-`. Endless input is refused without reading it all."""
+    """Return `text`, or standard input if `text` is `-`.
+
+    Input that is too large is refused without being read to its end.
+    """
     if text != "-":
         return text
     data = sys.stdin.buffer.read(2 * MAX_TEXT_BYTES + 1)
@@ -178,7 +184,7 @@ def text_or_input(text: str) -> str:
 
 
 class SectionedGroup(click.Group):
-    """A group that imports only as many commands as it needs, and lists them under `SECTIONS`."""
+    """The top-level click group, which imports commands lazily and lists them by `SECTIONS`."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         for module in _COMMAND_MODULES:
