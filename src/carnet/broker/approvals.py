@@ -39,7 +39,7 @@ class CapabilityFile:
 
     @property
     def digest(self) -> str:
-        """A digest of all that the user is shown for approval: the file and the program."""
+        """A hash of what the user is shown for approval: the capability's file and its program."""
         return (
             digest_of(self.text_digest + self.program.digest) if self.program else self.text_digest
         )
@@ -62,7 +62,10 @@ def find_capability(store: Store, name: str) -> CapabilityFile | Upstream:
 
 
 def find_upstream(store: Store, name: str) -> Upstream | None:
-    """Find an upstream. It shadows a capability of the same name, which `vault/name` reaches."""
+    """Find a registered (upstream) MCP server by name.
+
+    It shadows a capability file of the same name, which can still be reached as `vault/name`.
+    """
     return store.upstreams().get(name.strip().lower())
 
 
@@ -78,7 +81,7 @@ def find_file(store: Store, name: str) -> tuple[str, Memory]:
 
 
 def load_capability(store: Store, name: str, file: Memory) -> CapabilityFile:
-    """Read and parse a capability's file, with the program that this machine has named for it."""
+    """Read and parse a capability's file, adding the program configured for it on this machine."""
     text, key = store.vaults[file.vault].read(file.path), f"{file.vault}/{file.path}"
     capability = read_capability(file.vault, file.path, text)
     if not store.is_local and (
@@ -136,13 +139,16 @@ def is_approved(store: Store, found: CapabilityFile) -> bool:
 
 
 def is_approved_in(custodian: Home, found: CapabilityFile) -> bool:
-    """Whether the home that keeps a vault's approvals has approved the capability as it is now."""
+    """Whether the capability, exactly as it is now, is approved in the Carnet home `custodian`."""
     approval = custodian.read_state(APPROVALS).get(found.key, {})
     return all(approval.get(part) == value for part, value in found.pin.items())
 
 
 def other_origins(store: Store, found: CapabilityFile) -> list[str]:
-    """The other origins approved for the capability's secret. A new origin deserves a warning."""
+    """The other HTTP origins that are approved to receive this capability's secret.
+
+    They are used to warn the user before the secret goes to a new origin.
+    """
     secret, approvals = (
         found.pin["secret"],
         store.custodian(found.vault).read_state(APPROVALS).values(),

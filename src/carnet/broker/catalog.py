@@ -179,7 +179,7 @@ def remove_secret(
 
 
 def _describe_for_caller(caller: Caller, name: str, file: Memory) -> CapabilityInfo:
-    """Describe a capability. Agents get only its name if the policy holds back its text."""
+    """Describe a capability. If its text is flagged for review, agents get only name and state."""
     info = describe_file(caller.store, name, file)
     if caller.is_human or not is_held(file) or info.state not in ("needs_approval", "invalid"):
         return info
@@ -190,7 +190,7 @@ def _describe_for_caller(caller: Caller, name: str, file: Memory) -> CapabilityI
 
 
 def _abbreviated(info: CapabilityInfo) -> CapabilityInfo:
-    """Cut an MCP server's or a large API's actions down to their names, for the full list."""
+    """Keep only the action names of an MCP server or large API, for the list of capabilities."""
     if info.kind != "mcp" and len(info.actions) <= _MAX_ACTIONS:
         return info
     return replace(info, actions=[], unlisted=[action.name for action in info.actions])
@@ -199,7 +199,10 @@ def _abbreviated(info: CapabilityInfo) -> CapabilityInfo:
 def _with_tool_selection(
     store: Store, name: str, tools: Sequence[str], read_only: bool
 ) -> Upstream | None:
-    """The named upstream with the given choice of tools, or its last choice if none is given."""
+    """The named MCP server with the given choice of tools, or None if no server has the name.
+
+    Without `tools` or `read_only`, the server's saved choice stays.
+    """
     upstream = find_upstream(store, name)
     if not (tools or read_only):
         return upstream
@@ -307,20 +310,23 @@ def list_upstreams(caller: Caller) -> Capabilities:
 
 
 def damaged_upstreams(store: Store) -> list[CapabilityInfo]:
-    """Describe the upstreams whose files cannot be read."""
+    """Describe the registered MCP servers whose settings files cannot be read."""
     reason = "Its file is damaged. Remove it, and add it again."
     names = store.programs.damaged() if store.is_local else []
     return [describe_invalid(name, "", str(store.programs.file_of(name)), reason) for name in names]
 
 
 def inspect_upstream(caller: Caller, upstream: Upstream) -> Callable[[], CapabilityInfo]:
-    """Return a function that connects to an upstream and describes what approval would allow."""
+    """Return a function that connects to an MCP server and describes what approval would allow."""
     home, offered = caller.store.home, tool_lister(caller.store, upstream)
     return lambda: describe_upstream(home, upstream, offered())
 
 
 def approve_tools(caller: Caller, upstream: Upstream, digest: str) -> Callable[[], Changed]:
-    """Return a function that approves an upstream's chosen tools, if they still match `digest`."""
+    """Return a function that approves an MCP server's chosen tools.
+
+    It raises unless they still match `digest`, the hash of what the user was shown.
+    """
     store, name, ask = caller.store, upstream.name, tool_lister(caller.store, upstream)
     home, programs, audit = store.home, store.programs, store.audit
 
@@ -341,7 +347,7 @@ def approve_tools(caller: Caller, upstream: Upstream, digest: str) -> Callable[[
 
 
 def revoke_tools(caller: Caller, name: str) -> Changed:
-    """Withdraw the approval of all an upstream's tools, and stop its server."""
+    """Withdraw the approval of all of an MCP server's tools, and stop the server."""
     store = caller.store
     with store.programs.changing():
         if upstream := store.upstreams().get(name):
@@ -352,7 +358,10 @@ def revoke_tools(caller: Caller, name: str) -> Changed:
 
 
 def remove_upstream(caller: Caller, name: str, *, even_if_moved: bool = False) -> Changed:
-    """Remove an upstream and its OAuth tokens. Its secrets stay, since others may use them."""
+    """Unregister an MCP server and delete its OAuth tokens.
+
+    Its secrets stay, since other capabilities may use them.
+    """
     store, name = caller.store, name.strip().lower()
     with store.programs.changing():
         upstream = store.upstreams().get(name)
@@ -381,7 +390,7 @@ def delete_tokens(store: Store, found: CapabilityFile | Upstream) -> list[str]:
 
 
 def tool_lister(store: Store, upstream: Upstream) -> Callable[[], dict[str, Tool]]:
-    """Return a function that connects to an upstream and lists its tools, with no open store."""
+    """Return a function that connects to an MCP server and lists its tools, with no open store."""
     # The SDK takes a second to import.
     from carnet.broker.mcp_client import UpstreamClient
 
@@ -434,7 +443,10 @@ def describe_file(store: Store, name: str, file: Memory) -> CapabilityInfo:
 def describe_upstream(
     home: Home, upstream: Upstream, offered: dict[str, Tool] | None = None
 ) -> CapabilityInfo:
-    """Describe an upstream. Given its `offered` tools, describe what an approval would allow."""
+    """Describe a registered MCP server and its approved tools.
+
+    Given `offered`, the tools that the server lists, describe what a new approval would allow.
+    """
     name, credentials = upstream.name, Credentials.of(home, upstream)
     tools = upstream.tools if offered is None else upstream.wanted(offered)
     actions = upstream.actions.values() if offered is None else map(action_of, tools.values())

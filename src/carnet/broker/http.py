@@ -1,4 +1,4 @@
-"""Building an HTTP request from the caller's values, and sending it with the secret."""
+"""Building the HTTP request for an API call, and sending it with the API's secret added."""
 
 import base64
 import json
@@ -57,7 +57,7 @@ class Request:
 
 
 def build_request(capability: Capability, action: Action, values: Mapping[str, Any]) -> Request:
-    """Build an action's request from `values` that have already been validated."""
+    """Build the HTTP request for an API action from `values` that have already been validated."""
 
     def placed(*places: str) -> Arguments:
         declared = action.parameters
@@ -124,7 +124,10 @@ def _parts(parameter: Parameter, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _file(parameter: Parameter, value: Any) -> tuple[str, bytes, str | None]:
-    """An upload's name, contents and media type. No local file is ever read for a caller."""
+    """The name, bytes and media type of a file to upload, all taken from the parameter's value.
+
+    No local file is ever read for a caller.
+    """
     value = {"text": value} if isinstance(value, str) else value
     try:
         if not is_file(value) or not re.fullmatch(MEDIA_TYPE, value.get("type", JSON), re.ASCII):
@@ -142,7 +145,7 @@ def _all_pairs(given: Arguments) -> Pairs:
 
 
 def _pairs(parameter: Parameter, value: Any) -> Pairs:
-    """Encode a parameter as the name and value pairs of a query or a form, by its style."""
+    """Encode a parameter as name and value pairs for a query or a form, in its OpenAPI style."""
     name, style = parameter.sent_as, parameter.style
     if style == "deep":
         return list(_bracketed(name, value))
@@ -241,7 +244,8 @@ def _send_once(
     capability: Capability, request: Request, secret: str, deadline: float
 ) -> tuple[Response, str | None]:
     """Send one request. Return the response and, if it is a redirect, its location."""
-    # Left to guess, httpx settles on ASCII at the first look-up, and then fails on the secret.
+    # Without an explicit encoding, httpx settles on ASCII at the first look-up, and then fails on a
+    # non-ASCII secret.
     headers = httpx2.Headers({"User-Agent": "carnet", "Accept-Encoding": "identity"}, "utf-8")
     headers.update(request.headers)
     headers.update(capability.headers)
@@ -291,7 +295,7 @@ def _decode_body(data: bytes, media: str, secret: str) -> str | bytes:
         return data
     if "\0" in text:
         return data
-    # Decoding may have brought out a spelling that the bytes did not have.
+    # Scrub again: decoding may reveal the secret in a form that the raw bytes did not match.
     return text if charset in ("", "utf-8") else scrub_text(text, secret)
 
 

@@ -1,4 +1,7 @@
-"""`invoke`: one call, with the secret added on the way out and removed from the reply."""
+"""The `invoke` operation: one call to an API, program or MCP tool, whose secret stays hidden.
+
+The secret is added to the request and removed from the response.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -130,7 +133,7 @@ def _request(
     connection: str,
     check_destination: Callable[[str], None],
 ) -> Response:
-    """Send a request, and again after a short wait if the server asks for one and it is safe."""
+    """Send an API request, retrying a GET or HEAD if the server asks for a short wait."""
     budget = RetryBudget()
     while True:
         check_destination(found.capability.origin)

@@ -1,7 +1,7 @@
-"""Access to the caller's keyring.
+"""Access to the system keyring of whoever made the request.
 
-The library picks a keyring by the process's environment and caches it, so a caller with a different
-environment is served by a subprocess.
+The `keyring` library picks a backend by the process's environment and caches it, so a caller with a
+different environment is served by a subprocess.
 """
 
 import json
@@ -20,7 +20,7 @@ _UNLOCKING_SECONDS = 120
 
 
 def use_keyring(function: str, *arguments: str) -> str | None:
-    """Call one of the library's `get_password`, `set_password` and `delete_password`."""
+    """Call the `keyring` library's `get_password`, `set_password` or `delete_password`."""
     try:
         if all(variables().get(name) == os.environ.get(name) for name in _BACKEND_VARIABLES):  # noqa: TID251
             return _call(function, *arguments)

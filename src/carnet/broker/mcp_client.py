@@ -74,13 +74,16 @@ _PROBE_BYTES = 4096
 
 
 class Refused(OAuthError):
-    """HTTP 401 or 403, or a request to wait. The SDK hands this family to the call that met it."""
+    """An MCP server answered with HTTP 401 or 403, or asked for a wait before a retry.
+
+    It subclasses `OAuthError` because the SDK passes those on to the call that caused them.
+    """
 
     def __init__(self, status: int, wait: float | None, scopes: tuple[str, ...] | None) -> None:
         super().__init__(f"HTTP {status}")
         self.status, self.wait, self.missing_scopes = status, wait, scopes
         self.is_of_tool_call = False
-        """Whether the tool's call was refused, as opposed to the handshake or the listing."""
+        """Whether the server refused a tool call, as opposed to the handshake or the tool list."""
 
 
 class Transport:
@@ -107,7 +110,10 @@ class Transport:
 
 
 class StdioTransport(Transport):
-    """The stdio transport. It uses threads, to stay out of asyncio's child process handling."""
+    """The connection to a local MCP server over its stdin and stdout.
+
+    It uses threads, to stay out of asyncio's child process handling.
+    """
 
     def __init__(self, target: Target, secrets: Mapping[str, str], lease: Lease) -> None:
         super().__init__()
@@ -178,7 +184,7 @@ class StdioTransport(Transport):
 
 
 class HttpTransport(Transport):
-    """The streamable HTTP transport, which adds the upstream's secret headers or OAuth token."""
+    """The Streamable HTTP connection to a remote MCP server, with secret headers or OAuth token."""
 
     def __init__(self, target: Target, secrets: Mapping[str, str]) -> None:
         super().__init__()
@@ -242,7 +248,10 @@ def _headers(target: Target, secrets: Mapping[str, str]) -> httpx2.Headers:
 
 
 def _is_old_sse_endpoint(target: Target, secrets: Mapping[str, str], token: str) -> bool:
-    """Whether a GET opens a stream with an `endpoint` event, the MCP specification's own test."""
+    """Whether a server's URL uses MCP's old SSE transport.
+
+    The test is the specification's own: a GET opens a stream with an `endpoint` event.
+    """
     headers = _headers(target, secrets)
     headers["Accept"] = "text/event-stream"
     if token:
@@ -283,14 +292,14 @@ class _SizeLimitedStream(httpx2.AsyncByteStream):
 
 
 class SessionExpired(CarnetError):
-    """The server has forgotten the session, and so has not carried out the request."""
+    """The MCP server no longer knows the session, and so has not carried out the request."""
 
 
 class ServerError(CarnetError):
-    """The server answered with an error, and is still running."""
+    """The MCP server answered with an error, and is still running."""
 
     details = ""
-    """The error's whole message and its data, scrubbed."""
+    """The error's whole message and its data, with secrets removed."""
 
 
 class Session:
@@ -305,7 +314,7 @@ class Session:
         mode: Literal["legacy", "auto"],
         lease: Lease,
     ) -> None:
-        """Open the session. Stopping it releases the `lease`."""
+        """Connect to the MCP server. `stop` releases the `lease`, the record of secrets in use."""
         self._lease = lease
         self._name, self._seconds, self._secrets = name, target.seconds, list(secrets.values())
         # A header's value may be a scheme and a token.
@@ -498,7 +507,7 @@ def _silence_the_sdk() -> None:
 
 @dataclass(frozen=True)
 class UpstreamClient:
-    """Lists and calls one upstream's tools as one account. It needs no open store."""
+    """A client that lists and calls an MCP server's tools as one account, with no open store."""
 
     upstream: Upstream
     credentials: Credentials
@@ -518,7 +527,7 @@ class UpstreamClient:
         return self._with_session(checked, tool)
 
     def _check_still_approved(self, tool: str) -> None:
-        """Check that the approval which the call began with still stands."""
+        """Raise if the tool's approval or its server's settings changed since the call began."""
         name, home = self.upstream.name, self.credentials.home
         now = Programs(home).upstreams().get(name)
         is_same = now and now.target == self.upstream.target
@@ -526,7 +535,10 @@ class UpstreamClient:
             raise unapproved_error(name, home.remedy(f"approve {name}"))
 
     def _check_tool_definitions(self, offered: dict[str, Tool], tool: str) -> None:
-        """Disable the tools that changed since their approval. Raise if `tool` did, or is gone."""
+        """Disable the approved tools whose definitions differ in `offered`, the server's own list.
+
+        Raise if `tool` is one of them, or is no longer offered.
+        """
         name, approved = self.upstream.name, self.upstream.tools
         changed = [own for own in approved if offered.get(own, approved[own]) != approved[own]]
         if changed:
@@ -542,7 +554,7 @@ class UpstreamClient:
             raise CarnetError("not_found", f"{name} does not offer {tool} now.")
 
     def _with_session(self, work: Callable[[Session], T], tool: str = "") -> T:
-        """Run `work` in a session, and again only where that cannot repeat an effect."""
+        """Run `work` with an MCP session, retrying only where no side effect can happen twice."""
         token, budget = self._token(), RetryBudget()
         can_reopen = can_refresh = True
         hints = self.upstream.tools.get(tool, {}).get("annotations", {})
@@ -596,7 +608,7 @@ class UpstreamClient:
                     self._check_still_approved(tool)
                 if grant := self.credentials.grant:
                     self.credentials.value(grant, self.connection)
-                # Read again, now that a change would revoke the lease.
+                # Read the secrets again: from here on, a change to them would revoke the lease.
                 current = self.credentials.values(self.connection)
                 return Session(name, target, current, token, mode, lease)
             except BaseException:

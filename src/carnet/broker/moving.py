@@ -1,8 +1,8 @@
-"""`upstream move` and `restore`: moving an MCP server from the clients' settings, and back.
+"""`upstream move` and `restore`: moving an MCP server from coding clients to Carnet, and back.
 
 Nothing says which environment variables a server reads, so it keeps all that are not secret, frozen
-at their current values. An agent that could set one for a call, such as NODE_OPTIONS, could get at
-the server's keys.
+at their current values. An agent that could set a variable such as NODE_OPTIONS for a call could
+get at the server's keys.
 """
 
 import itertools
@@ -62,7 +62,7 @@ _SECRET_PLACEHOLDER = re.compile(r"<the secret (\w+)>")
 
 @dataclass(frozen=True)
 class InheritedEnvironment:
-    """The variables of a client's environment that a moved server keeps or loses."""
+    """The environment variables that an MCP server keeps or loses when it is moved into Carnet."""
 
     plain: dict[str, str | None] = field(default_factory=dict)
     """The variables that are not secret. None means to read the value at each start."""
@@ -74,9 +74,10 @@ class InheritedEnvironment:
 def inherited_environment(
     entries: list[Configured], is_secret: Callable[[str, str], bool], wanted: list[str]
 ) -> InheritedEnvironment:
-    """Choose the environment variables that a moved server keeps.
+    """Choose which of a client's environment variables an MCP server keeps when moved into Carnet.
 
-    A secret is kept if it is `wanted`, or the server's name, entry or script points to it.
+    A secret variable is kept if it is in `wanted`, is a proxy setting, or the server's name,
+    settings or script refer to it.
     """
     first, found = entries[0], InheritedEnvironment()
     environment = {name: value for own in entries for name, value in own.environment.items()}
@@ -101,7 +102,7 @@ def inherited_environment(
 
 
 def _script_text(word: str) -> str:
-    """The opening of the file that an argument names, if it is text."""
+    """The first megabyte of the text file at the absolute path `word`, or an empty string."""
     with suppress(OSError, ValueError):
         if os.path.isabs(word) and os.path.isfile(word):
             with open(word, "rb") as file:
@@ -116,7 +117,7 @@ class _MovePlan:
 
     name: str
     entries: list[Configured]
-    """The server's entry in each client that has it."""
+    """The server's entry in the settings of each coding client that has it."""
     command: list[str]
     fixed: dict[str, str]
     hidden: dict[str, str]
@@ -171,7 +172,10 @@ def list_movable(caller: Caller, overrides: SecretOverrides) -> MovableServers:
 def move(
     caller: Caller, name: str, *, secret: Sequence[str] = (), plain: Sequence[str] = ()
 ) -> Changed:
-    """Move a server into Carnet, removing it from the clients only after it has worked here."""
+    """Move an MCP server from the coding clients' settings into Carnet.
+
+    It is removed from the clients only after Carnet has connected to it and listed its tools.
+    """
     store, plans = caller.store, _plans(caller, SecretOverrides(secret, plain))
     plan = next((own for own in plans if own.name == name.lower()), None)
     if not plan:
@@ -248,7 +252,10 @@ def move(
 
 
 def project_rule_error(upstream: Upstream, folder: Path | None, tool: str) -> CarnetError | None:
-    """The error if a project's client rules forbid the tool. The move may not have seen them."""
+    """The error to raise if the project's client settings forbid a moved MCP server's tool.
+
+    This is checked at each call, since the move may not have seen that project's settings.
+    """
     command = upstream.target.command or [upstream.target.url]
     for own in upstream.moved_from:
         if reason := folder and objection_in(folder, own["client"], own["name"], command, tool):
@@ -348,9 +355,9 @@ def _withheld_notes(inheritance: InheritedEnvironment) -> list[str]:
 
 
 def _texts_with_keys(plan: _MovePlan, secrets: dict[str, str]) -> list[str]:
-    """The entries' texts that would still show a key once the secrets are taken out.
+    """The strings in a server's client settings that still show a key once `secrets` are removed.
 
-    `postgres://app:password@${HOST}` is one, and so is a variable that is not carried over.
+    Examples are `postgres://app:password@${HOST}`, and a secret variable that is not carried over.
     """
     plain = {*plan.command, *plan.fixed.values()}
     inner = [part for value in secrets.values() for part in credentials_in(value)]
@@ -369,7 +376,7 @@ def _holds_key(name: str, text: str) -> bool:
 
 
 def _texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Each text in an entry, with the key that it is under."""
+    """Yield (key, string) for each string nested in a server's entry in a client's settings."""
     if isinstance(value, str):
         yield name, value
     elif isinstance(value, dict | list):
@@ -385,7 +392,7 @@ def _secret_name(secrets: SecretStore, wanted: str, value: str) -> str:
 
 
 def _upstream(caller: Caller, plan: _MovePlan, secrets: dict[str, str]) -> Upstream:
-    """Build the upstream for a plan, allowing no tool that any of its clients forbade."""
+    """Build the record of an MCP server being moved, allowing no tool that a client forbade."""
     naming = AddUpstream(
         name=plan.name,
         command=plan.command,

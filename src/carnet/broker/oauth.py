@@ -19,7 +19,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 import httpx2
 
-# First, or two threads that begin with different parts of the SDK can deadlock its import.
+# Import this first, or two threads that start with different parts of the SDK can deadlock.
 import mcp  # noqa: F401
 from mcp.client.oauth import (
     AuthorizationRequiredError,
@@ -285,7 +285,10 @@ def _device_flow(
     extra: dict[str, Any],
     show: SignIn,
 ) -> Tokens:
-    """Sign in by device code (RFC 8628). The SDK has the token request, but not the first one."""
+    """Sign in with OAuth's device flow (RFC 8628), and return the tokens.
+
+    The MCP SDK implements the token request, but not the request for a device code.
+    """
     form = {
         "client_id": client.client_id,
         "scope": " ".join(scopes),
@@ -340,7 +343,10 @@ def _request_device_code(
 
 
 def access_token(credentials: Credentials, connection: str, refused: str = "") -> str:
-    """An access token, refreshed if it is due or is the one that the server just `refused`."""
+    """Return a capability's OAuth access token, refreshing it if it is about to expire.
+
+    It is also refreshed if it equals `refused`, a token that the server has just rejected.
+    """
     grant = credentials.grant
     assert grant
 
@@ -379,7 +385,7 @@ def access_token(credentials: Credentials, connection: str, refused: str = "") -
 
 
 def granted_scopes(credentials: Credentials, connection: str) -> tuple[str, ...]:
-    """The scopes that a connection's sign-in asked for or was given, if it still exists."""
+    """The OAuth scopes that an account's sign-in requested or was granted. Empty if signed out."""
     kept = credentials.grant and SecretStore(credentials.home).get(credentials.grant, connection)
     if not kept:
         return ()
@@ -396,7 +402,7 @@ def save_grant(home: Home, grant: GrantName, connection: str, tokens: Tokens) ->
 
 
 def revoke_grant(home: Home, grant: GrantName, connection: str) -> bool:
-    """Delete a grant's tokens, and return whether the server revoked them too."""
+    """Delete an account's OAuth tokens, and return whether the server revoked them too."""
     secrets, is_revoked = SecretStore(home), False
     with _grant_lock(home, grant):
         with suppress(OAuthError, CarnetError, ValueError):

@@ -38,7 +38,10 @@ _MAX_NOTES = 20
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """One method of one path in an OpenAPI document. `root` is the document, `item` the path."""
+    """One method of one path in an OpenAPI document.
+
+    `root` is the whole document, and `item` is the path's Path Item Object.
+    """
 
     root: Fields
     path: str
@@ -81,7 +84,10 @@ class Operation:
         return self.item[self.method]  # type: ignore[no-any-return]
 
     def action(self, name: str, auth: Fields) -> tuple[Fields, list[str]]:
-        """The action's fields, and the optional parts that could not be expressed."""
+        """Convert this OpenAPI operation to the fields of an action in a capability file.
+
+        Also return descriptions of the optional parts that had to be left out.
+        """
         schemas, left_out = Schemas(self.root), []
         params: dict[str, Fields] = {}
         listed = [*self.item.get("parameters", ()), *self._definition.get("parameters", ())]
@@ -159,7 +165,7 @@ class Operation:
                 raise Inexpressible("has a form with no named fields")
             if media.startswith("multipart/"):
                 raise Inexpressible(f"has a body of {media}")
-            # XML and the like are given as text, whatever their schema says of the inside.
+            # XML and the like are given as text, whatever structure their schema describes.
             plainly = {"type": "string" if media.startswith("text/") else "file", "shape": ""}
             about = _as_json_field(about) if is_json else about | plainly
             _add_parameter(params, "body", about | {"in": "content"})
@@ -236,14 +242,17 @@ def _parameter_fields(schemas: Schemas, schema: Any, untyped: str, required: boo
 
 
 def _add_parameter(params: dict[str, Fields], name: str, about: Fields) -> None:
-    """Add a parameter, prefixed by its place if the name is taken, as in both path and body."""
+    """Add a parameter to `params`. If its name is taken, prefix its location, as in `body_id`."""
     if name in params:
         name, about = f"{about['in']}_{name}", about | {"as": name}
     params[name] = {key: value for key, value in about.items() if value}
 
 
 def plain_description(value: object, most: int = 200) -> str:
-    """A description without markup, cut off at any example key, which a vault would refuse."""
+    """An OpenAPI description as one line without markup, cut off at anything like a secret.
+
+    A vault would refuse a file that contains an example key.
+    """
     if not isinstance(value, str):
         return ""
     return masked(clip(one_line(html.unescape(_MARKUP.sub("", value[: 5 * most]))), most))
@@ -326,7 +335,7 @@ class _Document:
         ), notes
 
     def _selected_operations(self) -> dict[Operation, bool]:
-        """The selected operations, each with whether it was asked for by its own name."""
+        """The operations that the user chose, each with whether it was named, not just matched."""
         operations = [
             Operation(self._root, path, method, item)
             for path, reference in self._root["paths"].items()
@@ -383,7 +392,7 @@ class _Document:
         return None
 
     def _check_auth(self, operation: Operation, auth: Fields | None) -> None:
-        """Raise unless the capability's one credential meets a whole security requirement."""
+        """Raise unless `auth`, the one credential sent, meets the operation's security needs."""
         sent = auth or {}
         is_bearer = "oauth" in sent or sent.get("prefix") == "Bearer "
 

@@ -1,4 +1,4 @@
-"""Running a capability's program in a minimal environment, leaving no process behind."""
+"""Running a command-line tool or MCP server in a minimal environment, leaving no process behind."""
 
 import re
 import subprocess
@@ -37,7 +37,7 @@ _SHOWN_ERROR_CHARS = 400
 
 
 class Process:
-    """A running program of a capability, whose standard error is collected for messages."""
+    """A running command-line tool or MCP server, whose stderr is collected for error messages."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class Process:
 
 
 def input_of(action: Action, values: Mapping[str, Any]) -> bytes:
-    """The bytes that an action's `input` parameters send to its program's standard input."""
+    """The bytes to send to a program's standard input: the values of its `input` parameters."""
     given = (n for n, p in action.parameters.items() if p.place == "input" and n in values)
     return "".join(spelled(name, values[name]) for name in given).encode(errors="replace")
 
@@ -138,7 +138,11 @@ def run(
     secrets: Mapping[str, str],
     lease: Lease,
 ) -> Response:
-    """Run a program with `given` as its input, until it exits, times out or loses its `lease`."""
+    """Run a program with `given` on its stdin, and return its output with the secrets removed.
+
+    The program is stopped if it times out, writes too much, or has its `lease` (its permission to
+    run) revoked.
+    """
     process, output = Process(program, arguments, secrets, folder, lease), bytearray()
 
     def write() -> None:
@@ -175,9 +179,9 @@ def run(
     data, status = scrub(bytes(output), *secrets.values()), 500 if code else 200
     is_binary = b"\0" in data
     text = "" if is_binary else data.decode(errors="replace").removesuffix("\n")
-    # A failure's reason comes first, where the opening of a long answer shows it.
+    # On failure, put stderr first, so that the summary of a long response shows the reason.
     parts = [text, errors and f"[standard error] {errors}"][:: -1 if code else 1]
-    # Text in another charset is shown as far as it can be, and kept as it came.
+    # Output that is not UTF-8 is shown as far as possible, and its raw bytes are attached.
     is_lossy = is_binary or data.decode(errors="replace").encode() != data
     attachments = [(data, "application/octet-stream")] * is_lossy
     body = "\n".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""What a server asks for when it refuses a request: a wait, or a token with further scopes."""
+"""Handling HTTP refusals that ask for a wait (`Retry-After`) or for more OAuth scopes."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ from carnet.broker.responses import scrub_text
 from carnet.broker.secret_store import Credentials
 
 MAX_WAIT_SECONDS = 10.0
-"""How long one call waits in all. A client gives up on a tool call after as little as a minute."""
+"""The most that one call waits between retries, in all. Clients may give up after a minute."""
 
 _MAX_RETRIES = 2
 # GitHub answers 403 at a rate limit, and RFC 9110 allows the header with 413.
@@ -25,7 +25,7 @@ _MOST_SCOPES = 20
 
 
 def requested_wait(response: httpx2.Response) -> float | None:
-    """The seconds that a refusal's `Retry-After` asks for, or None if it asks for no wait."""
+    """The seconds that an error response's `Retry-After` header asks to wait, or None."""
     value = response.headers.get("retry-after", "").strip()
     if response.status_code not in _TEMPORARY:
         return None
@@ -47,13 +47,13 @@ def _http_time(text: str) -> float | None:
 
 
 class RetryBudget:
-    """The waits that one call can still afford."""
+    """The retries, and the seconds of waiting before them, that one call has left."""
 
     def __init__(self) -> None:
         self._seconds, self._retries = MAX_WAIT_SECONDS, _MAX_RETRIES
 
     def wait(self, seconds: float) -> bool:
-        """Sleep for so long and return True, or return False at once if that is over the budget."""
+        """Sleep before a retry and return True, or return False at once if over the budget."""
         if not self._retries or seconds > self._seconds:
             return False
         self._seconds, self._retries = self._seconds - seconds, self._retries - 1
@@ -72,7 +72,10 @@ def advice_to_wait(name: str, seconds: float, *, may_have_acted: bool) -> str:
 
 
 def missing_scopes(response: httpx2.Response, *secrets: str) -> tuple[str, ...] | None:
-    """The scopes that an `insufficient_scope` challenge names (RFC 6750), or None if it is none."""
+    """The OAuth scopes named in a response's `insufficient_scope` challenge (RFC 6750).
+
+    Return None if the response has no such challenge.
+    """
     if "insufficient_scope" not in response.headers.get("www-authenticate", ""):
         return None
     # The SDK takes a second to import.
@@ -86,7 +89,7 @@ def missing_scopes(response: httpx2.Response, *secrets: str) -> tuple[str, ...] 
 
 
 def advice_on_scopes(credentials: Credentials, connection: str, scopes: Sequence[str]) -> str:
-    """Say which scopes a call lacks, and the command by which the user grants them."""
+    """A message that names the OAuth scopes a call lacks, and the command that grants them."""
     name, grant = credentials.name, credentials.grant
     lack = f"the scope {' '.join(scopes)}" if scopes else "a scope that it does not name"
     if credentials.secrets and not grant:
@@ -98,7 +101,7 @@ def advice_on_scopes(credentials: Credentials, connection: str, scopes: Sequence
     if grant:
         from carnet.broker.oauth import granted_scopes
 
-        # A new sign-in replaces the old one, so it has to ask for what that had too.
+        # A new sign-in replaces the old one, so it must ask for the old scopes too.
         command = credentials.command_for(grant, connection)
         held = list(filter(_SCOPE.fullmatch, granted_scopes(credentials, connection)))
     wanted = dict.fromkeys([*held, *(scopes or ["SCOPE"])])

@@ -1,4 +1,7 @@
-"""The arguments of the broker's larger operations. Commands import this, so it imports little."""
+"""Argument classes for adding a capability, a program or an MCP server, and for OAuth sign-in.
+
+CLI commands import this module, so it imports little itself.
+"""
 
 import os
 from collections.abc import Sequence

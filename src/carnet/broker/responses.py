@@ -32,12 +32,12 @@ _SHOWN_PARAMS_BYTES = 1000
 _USUAL_HEADER_BYTES = 400
 
 _PROTOCOL_KEYS = "io.modelcontextprotocol/"
-# The keys under which servers repeat a plain text as structured content.
+# The keys under which MCP servers repeat a plain text result as structured content.
 _WRAPPERS = ("result", "content")
 
 REDACTED = b"[secret]"
 
-# Wrapped lines, escaped or not, and the zero bytes of UTF-16.
+# What may come between a secret's characters: line breaks, escaped or not, and UTF-16's zero bytes.
 _GAP = rb"(?:[\r\n\0]|\\[rn]){0,3}"
 _SHORTEST_FRAGMENT = 5
 # A shorter password inside a secret is too likely to be a common word.
@@ -70,9 +70,9 @@ class Response:
     attachments: list[tuple[bytes, str]] = field(default_factory=list)
     """The binary parts of the response, each with its media type."""
     wait: float | None = None
-    """The seconds after which a server that refused the request asks to be tried again."""
+    """The seconds to wait before a retry, if the server refused the request with `Retry-After`."""
     missing_scopes: tuple[str, ...] | None = None
-    """The scopes that a server named, if it refused the request for lack of one."""
+    """The OAuth scopes that the server asked for, if it refused the request for lack of a scope."""
     notes: tuple[str, ...] = ()
     """Carnet's own advice to the caller."""
 
@@ -87,7 +87,10 @@ class Response:
 def to_result(
     answer: Response, label: str, params: object, by: str, artifacts: Artifacts
 ) -> Invoked:
-    """Build `invoke`'s result. Attachments and a long or binary body are stored as artifacts."""
+    """Convert a server's or a program's response to the result of `invoke`.
+
+    Attachments and a long or binary body are saved as artifacts: files that can be read later.
+    """
     notes = list(answer.notes)
 
     def keep(content: str | bytes, media: str) -> str | None:
@@ -125,7 +128,7 @@ def to_result(
 
 
 def revoked_error(name: str, doubt: str) -> CarnetError:
-    """The error for a call whose lease was revoked while it ran."""
+    """The error for a call stopped because its approval or secret was revoked or changed."""
     reason = "its approval or its secret was withdrawn or changed"
     return CarnetError("upstream", f"{name} was stopped, because {reason}. {doubt}".strip())
 
@@ -145,7 +148,7 @@ def _summary(content: str | bytes, media: str) -> str:
 
 
 def from_tool_result(result: dict[str, Any], secrets: Sequence[str]) -> Response:
-    """Convert an MCP `CallToolResult`, given as JSON, to an `Response` without the secrets."""
+    """Convert an MCP `CallToolResult`, given as JSON, to a `Response` without the secrets."""
     lines, texts, attachments = [], [], []
 
     def add_json(label: str, value: Any) -> None:
@@ -179,7 +182,7 @@ def from_tool_result(result: dict[str, Any], secrets: Sequence[str]) -> Response
 
 
 def _duplicates_structured(text: str, structured: Any) -> bool:
-    """Whether the text says all that the structured content does."""
+    """Whether an MCP result's structured content only repeats `text`, one of its text parts."""
     values = [text]
     with suppress(ValueError, RecursionError):
         values.append(json.loads(text))
@@ -242,7 +245,10 @@ def _secret_pattern(secret: str) -> re.Pattern[bytes]:
 
 
 def _tail_pattern(form: str) -> bytes:
-    """A pattern for `form`. A long one matches by its ends: a whole token compiles for seconds."""
+    """A regex for one encoded form of a secret, allowing escapes and line breaks inside it.
+
+    A long form is matched only by its two ends, since a whole token takes seconds to compile.
+    """
     if (middle := len(form) - 2 * _END_CHARS) > 0:
         between = rb"(?s:.{%d,%d}?)" % (middle, middle * _MAX_BYTES_PER_CHARACTER)
         return _tail_pattern(form[:_END_CHARS]) + between + _tail_pattern(form[-_END_CHARS:])
@@ -254,7 +260,7 @@ def _as_latin1(data: bytes) -> str:
 
 
 def _encodings(charsets: Iterable[str], text: str) -> set[bytes]:
-    """The text's bytes in each of the charsets that can hold it."""
+    """The text encoded in each of the charsets that can represent it."""
     found = set()
     for charset in charsets:
         with suppress(UnicodeEncodeError):
@@ -263,7 +269,7 @@ def _encodings(charsets: Iterable[str], text: str) -> set[bytes]:
 
 
 def _transcoded(secret: str) -> set[str]:
-    """The secret normalised, encoded in other charsets, or sent as UTF-8 and misread."""
+    """A secret's forms when Unicode-normalised, put in another charset, or misdecoded."""
     raw = secret.encode()
     normal = {secret, unicodedata.normalize("NFC", secret), unicodedata.normalize("NFD", secret)}
     written = {_as_latin1(data).replace("\0", "") for data in _encodings(_CHARSETS, secret)}
@@ -274,7 +280,10 @@ def _transcoded(secret: str) -> set[str]:
 
 
 def _lossy_forms(secret: str) -> set[str]:
-    """The secret with non-ASCII letters replaced or dropped, if enough is left to reveal it."""
+    """The forms that a secret takes when its non-ASCII letters are replaced or dropped.
+
+    There are none if too little of the secret is left to reveal it.
+    """
     rest = secret.encode("ascii", "ignore").decode()
     if len(rest) < _SHORTEST_FRAGMENT:
         return set()
@@ -287,7 +296,7 @@ def _lossy_forms(secret: str) -> set[str]:
 def _hex_and_base64(data: bytes) -> set[str]:
     """The hexadecimal and base64 encodings of `data`."""
     forms = {data.hex(), data.hex().upper()} if len(data) >= _SHORTEST_FRAGMENT else set()
-    # Inside longer base64, a secret has one of three spellings, by what comes before it.
+    # Inside longer base64, a secret has one of three spellings, depending on its offset.
     for shift in range(3):
         encoded = base64.b64encode(b"\0" * shift + data).decode()
         fragment = encoded[(0, 2, 3)[shift] : (shift + len(data)) * 4 // 3]

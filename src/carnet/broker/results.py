@@ -1,4 +1,4 @@
-"""The results of the operations on capabilities and secrets, and their wording."""
+"""The result types of operations on capabilities and secrets, and how they are rendered as text."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import field
@@ -59,7 +59,7 @@ class CapabilityInfo(Result):
     """The names of the actions that `actions` leaves out."""
 
     def lines(self) -> Iterable[str]:
-        """Render everything that an approval pins, unabridged."""
+        """Render, unabridged, everything that the user agrees to by approving the capability."""
         yield _heading(self)
         yield f"  file: {self.path}"
         if self.origin:
@@ -92,7 +92,7 @@ class Capabilities(Result):
     procedures: list[Mention]
 
     def lines(self) -> Iterable[str]:
-        """Show what fits, dropping descriptions first, then parameters, then whole lines."""
+        """Render the list within the size limit, dropping descriptions, parameters, then lines."""
         procedures = [f"Procedure [{p.id}] {clip(p.text, 80)}" for p in self.procedures]
         is_single = sum(len(info.actions) for info in self.capabilities) == 1
         for detail in (4, 3, 2, 1, 0) if is_single else (2, 1, 0):
@@ -121,15 +121,15 @@ class MovableServer:
     secrets: list[str]
     """The variables whose values would go into the secret store."""
     plain: list[str]
-    """The variables that are not secret."""
+    """The names of the variables in the server's settings that are not secret."""
     folder: str
     left_out: list[str]
-    """Patterns for the tools that a client forbids, or asks about."""
+    """Name patterns of the tools that a coding client forbids, or runs only after asking."""
     obstacle: str | None
     inherited: list[str] = field(default_factory=list)
-    """The plain variables that the server got from the client's environment, and keeps."""
+    """The non-secret variables that the server inherits from its client, and keeps after a move."""
     withheld: list[str] = field(default_factory=list)
-    """The keys in the client's environment that the server no longer gets."""
+    """The secret variables in the client's environment that the server loses in a move."""
 
 
 @record

@@ -38,7 +38,7 @@ _KEYRING_BYTES = 2560
 
 
 class SecretStore:
-    """A home's secrets. One file lists their names and places, so listing them needs no key."""
+    """The secrets of one Carnet home. A file lists their names, so listing them needs no key."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -56,8 +56,8 @@ class SecretStore:
     def get(self, name: str, connection: str) -> str | None:
         label = _label(name, connection)
         value = self._read(label)
-        # A missing fingerprint can be made only now, while the keyring or the passphrase is at
-        # hand. Failing to add one must not fail the call.
+        # A missing fingerprint (the salted hash that keeps the secret out of memories) can be made
+        # only while the value is readable. Failing to add it must not fail the call.
         with suppress(OSError, CarnetError):
             if value and not is_fingerprinted(self._home, label, value):
                 with self._lock().held():
@@ -99,7 +99,10 @@ class SecretStore:
             keep_fingerprints(self._home, label, None)
 
     def grants(self, like: "GrantName") -> list[tuple["GrantName", str]]:
-        """All grants with the same owner as `like`, for any destination, with their connections."""
+        """List the (name, connection) of all OAuth tokens stored for the capability of `like`.
+
+        This includes tokens issued for another URL than the capability's current one.
+        """
         kept = ((n, account) for n, account in self.places() if isinstance(n, GrantName))
         return [(name, account) for name, account in kept if name.owner == like.owner]
 
@@ -140,7 +143,7 @@ class SecretStore:
         self._home.save_state(_FILE, json.dumps(state, indent=1))
 
     def _lock(self) -> Lock:
-        """The secrets' own lock, needed because tokens are refreshed while no store is held."""
+        """The lock on the secrets file, needed because OAuth tokens refresh with no store open."""
         return Lock(self._home.state / "secrets.lock")
 
     @contextmanager
@@ -153,7 +156,10 @@ class SecretStore:
 
 
 class GrantName(str):
-    """The name that OAuth tokens are stored under. No text from a user or a file has this type."""
+    """The name under which a capability's OAuth tokens are kept in the secret store.
+
+    It is a type of its own, so that no string from a user or a file can name the tokens.
+    """
 
     @classmethod
     def of(cls, owner: str, binding: str) -> "GrantName":
@@ -192,7 +198,7 @@ def _encrypt(key: bytes, label: str, value: str) -> str:
 
 
 def _decrypt(key: bytes, label: str, sealed: str) -> str | None:
-    """A secret's value, or None if it was not encrypted with this key."""
+    """Decrypt a secret, or return None if it was not encrypted with this key."""
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -227,7 +233,10 @@ def _key(salt: str, passphrase: str) -> bytes:
 
 @dataclass(frozen=True)
 class Credentials:
-    """The names of a capability's secrets and OAuth grant. Reading them needs no open store."""
+    """The names of a capability's secrets and OAuth tokens, with methods to read their values.
+
+    Reading needs no open store.
+    """
 
     home: Home
     name: str
@@ -252,13 +261,13 @@ class Credentials:
         return [*self.secrets, *filter(None, [self.grant])]
 
     def connections(self) -> list[str]:
-        """The connections that have every secret and grant that the capability needs."""
+        """The connections (accounts) that have every secret and token the capability needs."""
         places = SecretStore(self.home).places() if self._names else {}
         accounts = _unique(account for name, account in places if name in self._names)
         return [own for own in accounts if all((name, own) in places for name in self._names)]
 
     def setup_command(self) -> str | None:
-        """The command that supplies a missing credential, or None if the capability is usable."""
+        """The `carnet` subcommand that supplies a missing credential, or None if all are set."""
         if not self._names or self.connections():
             return None
         places = SecretStore(self.home).places()
@@ -266,7 +275,7 @@ class Credentials:
         return self.command_for(name, DEFAULT_CONNECTION)
 
     def choose_connection(self, connection: str | None) -> str:
-        """Return the connection that a call uses: the one named, the only one, or the default."""
+        """Choose a call's connection (account): the one named, the only one, or the default."""
         accounts = self.connections()
         if not connection and len(accounts) > 1 and DEFAULT_CONNECTION not in accounts:
             raise CarnetError("ambiguous", f"Name one of its connections: {', '.join(accounts)}.")
@@ -292,13 +301,16 @@ class Credentials:
         return Lease(self.home, capability, self._names, connection)
 
     def command_for(self, name: str, connection: str) -> str:
-        """The `carnet` subcommand that supplies a secret or a grant for a connection."""
+        """The `carnet` subcommand that stores a secret, or signs in with OAuth, for one account."""
         flag = "" if connection == DEFAULT_CONNECTION else f" --connection {connection}"
         return (f"connect {self.name}" if name == self.grant else f"secret set {name}") + flag
 
 
 def grant_name(found: CapabilityFile | Upstream) -> GrantName:
-    """The grant's name, tied to the tokens' destination so that an edit cannot redirect them."""
+    """The name under which a capability's OAuth tokens are stored.
+
+    It depends on where the tokens are sent, so editing the capability cannot redirect them.
+    """
     if isinstance(found, Upstream):
         return GrantName.of(found.name, found.target.url)
     auth = found.capability.auth

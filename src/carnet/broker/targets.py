@@ -1,4 +1,4 @@
-"""Checking a program or address that a person names, and recognising the credentials in it."""
+"""Validating the command or URL that a user gives for a capability, and detecting secrets in it."""
 
 import os
 import re
@@ -39,7 +39,7 @@ MAX_SECONDS = 86_400
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether the value is a credential, or holds one. `name` may be empty."""
+    """Whether a setting's value is or contains a credential. The setting's `name` may be empty."""
     if _has_secret_name(name, value) or credentials_in(value) or find_secret(f"{name}={value}"):
         return True
     if "://" in value:

@@ -1,4 +1,4 @@
-"""Retrieving the memories and actions that bear on a request, and parameter values from it."""
+"""Finding the memories, callable actions and parameter values for a `query` request."""
 
 import math
 import re
@@ -83,7 +83,10 @@ _NOT_TO_FOLLOW = {"outdated", "overridden"}
 
 
 class SearchTexts(NamedTuple):
-    """An action's two search texts, since a request may name the task or only its inputs."""
+    """The two texts by which a callable action is searched: what it does, and what it takes.
+
+    There are two because a request may name the task or only its inputs.
+    """
 
     purpose: str
     details: str
@@ -111,7 +114,10 @@ def score_actions(
 
 
 def parameters_in(request: str, action: Action) -> dict[str, Any]:
-    """The parameter values that a request states: `name=value`, quoted text, `#42` or a choice."""
+    """Extract values for an action's parameters from a request in plain language.
+
+    It recognises `name=value`, quoted text, `#42` and any of a parameter's listed choices.
+    """
     declared = action.parameters
     found = {name: _unquoted(value) for name, value in _ASSIGNED.findall(request)}
     rest = _ASSIGNED.sub(" ", request)
@@ -146,7 +152,7 @@ def parameters_in(request: str, action: Action) -> dict[str, Any]:
 
 
 def coerce(parameter: Parameter, value: Any) -> Any:
-    """The value as the parameter takes it, or None if it cannot."""
+    """Convert a value to the parameter's type, or return None if that is not possible."""
     with suppress(CarnetError):
         return None if value == "" else parameter.typed(value)
     if parameter.type == "array" and isinstance(value, str):
@@ -171,7 +177,7 @@ def _unquoted(value: str) -> str:
 
 @dataclass(frozen=True)
 class AvailableAction:
-    """One action of one capability."""
+    """An action that `query` may propose: one API endpoint, program command or MCP tool."""
 
     name: str
     """The capability's name, as `invoke` takes it."""
@@ -190,7 +196,7 @@ class AvailableAction:
         return _spaced(self.action.name)
 
     def target(self, common: Collection[str]) -> SearchTexts:
-        """The action's search texts, without the `common` parameters that many actions share."""
+        """The texts to search this action by, omitting the `common` parameters of many actions."""
         action, name = self.action, self.words
         own = [p for p in action.parameters.values() if p.name not in common]
         about = one_line(action.description)
@@ -203,7 +209,10 @@ class AvailableAction:
         )
 
     def prior(self, asks: bool) -> float:
-        """A score bonus for short names and many options, and for reading if the request `asks`."""
+        """A ranking bonus for an action with a short name and many parameters.
+
+        If the request is a question (`asks`), read-only actions gain and the others lose.
+        """
         words, options = len(self.words.split()), len(self.action.parameters)
         kind = _READING_WEIGHT * (self.action.reads - 0.5) if asks else 0
         return (
@@ -225,7 +234,11 @@ class AvailableAction:
 
 
 def available_actions(store: Store) -> list[AvailableAction]:
-    """List the approved tools of upstreams, and the actions of capabilities not held for review."""
+    """List the actions that `query` may propose.
+
+    These are the approved tools of MCP servers, and the actions in capability files, except files
+    whose text is flagged for a person's review.
+    """
     found = [
         AvailableAction(name, "", action)
         for name, upstream in store.upstreams().items()
@@ -262,7 +275,7 @@ def named_in(text: str, offers: list[AvailableAction]) -> list[AvailableAction]:
 
 
 def forbidden_in(text: str, offers: list[AvailableAction]) -> set[str]:
-    """The labels of the actions that a text forbids, as in "never use X"."""
+    """The `capability.action` labels of the actions that a text forbids, as in "never use X"."""
     names = " ".join(_FORBIDDING.findall(text))
     return {offer.label for offer in _mentioned(names, offers)} if names else set()
 
@@ -297,14 +310,14 @@ class RecalledMemory:
 
     entry: Entry
     names: list[AvailableAction] = field(default_factory=list)
-    """The actions that the memory names, if it is a procedure in force."""
+    """The actions that the memory names, if it is a procedure and not outdated or overridden."""
     purposes: list[str] = field(default_factory=list)
-    """What the procedure says it is for: its opening clause, its title and its `find_by`."""
+    """Texts that say what the procedure is for: its opening clause, title and `find_by` phrases."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The memories and actions found for a request. It stays usable after the store is released."""
+    """The memories and actions found for a `query` request. Using them needs no open store."""
 
     request: str
     memories: list[RecalledMemory]
@@ -315,7 +328,7 @@ class Evidence:
 
 
 def gather_evidence(caller: Caller, request: str) -> Evidence:
-    """Recall memories and rank actions for a request, leaving out actions that it forbids."""
+    """Recall memories and rank callable actions for a request, omitting actions that it forbids."""
     given = checked_text(without_private(request), "request", MAX_QUERY_BYTES)
     request = masked(given)
     recalled = recall(caller, Recall(query=request, limit=_MEMORIES, budget=_BUDGET))
@@ -360,7 +373,10 @@ def is_question(request: str) -> bool:
 def _embedded(
     index: Database, embedder: "Embedder", request: str, targets: list[SearchTexts]
 ) -> Embedded:
-    """The actions' embeddings. New ones take milliseconds each, so keyword matches go first."""
+    """Return the embeddings of the actions' search texts, computing missing ones for a few seconds.
+
+    Each takes milliseconds, so the actions that best match the request's keywords go first.
+    """
     known = action_vectors.keep_only(index, {text for own in targets for text in own})
     if not (new := [target for target in targets if not known.keys() >= set(target)]):
         return known

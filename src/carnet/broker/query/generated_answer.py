@@ -1,4 +1,4 @@
-"""Asking a language model for an answer or a plan, and checking it against the evidence."""
+"""Asking a language model to answer a `query`, and checking the reply against its sources."""
 
 import re
 from dataclasses import replace
@@ -47,7 +47,10 @@ _CITATION = re.compile(r" ?(?<!\w)\[((?=[a-z]*\d|[a-z]{12})[a-z0-9]{6,32})\]")
 
 
 def generate_answer(model: LanguageModelConfig, evidence: Evidence, retrieved: Queried) -> Queried:
-    """Ask the model for a result. If that fails, return `retrieved` with a note that says why."""
+    """Ask a language model to answer or plan a request from the memories and actions found for it.
+
+    If that fails, return `retrieved`, the result made without a model, with a note that says why.
+    """
     if not evidence.memories and not evidence.offers:
         return retrieved
     check = _ReplyValidator(evidence)
@@ -117,7 +120,7 @@ class _ReplyValidator:
 
         text = clip(text, (ANSWER_BYTES_IN_PLAN if steps else ANSWER_BYTES) - 200)
         cited = list(dict.fromkeys([*cited, *(s.procedure for s in steps if s.procedure)]))
-        # The model may leave a warning out, and the reader must not lose it.
+        # List the cited memories' flags here, since the model's answer may leave them out.
         flagged = [f"[{id}] {flag}" for id in cited for flag in self._entries[id].flags]
         notes = [f"Flagged: {', '.join(flagged)}."] * bool(flagged) + self._evidence.notes
         return Queried(

@@ -1,8 +1,11 @@
-"""`query`: a stored procedure's steps or candidate actions, or a language model's answer if one
-is configured.
+"""The `query` operation, which answers a request from memories or proposes actions for it.
+
+It gives a stored procedure's steps or candidate actions, or a language model's answer if a model is
+configured.
 
 Similarity cannot tell a request from its opposite: "restore the backup" is very close to "make a
-backup". So it only chooses what to show, and steps need the procedure's own words.
+backup". So similarity only chooses what to show, and a procedure's steps are planned only if the
+request uses the procedure's own words.
 """
 
 import re
@@ -40,7 +43,10 @@ _MEANS = re.compile(r"\b(?:in|with|using|via|through)\b", re.IGNORECASE)
 
 
 def plan(evidence: Evidence) -> Queried:
-    """Build the result without a model: a procedure's steps, or memories and candidate actions."""
+    """Build the result of `query` without a language model.
+
+    It has the steps of a matching stored procedure, or else memories and candidate actions.
+    """
     procedure, memories = _procedure_asked_for(evidence), evidence.memories
     steps = []
     if procedure:
@@ -67,7 +73,10 @@ def plan(evidence: Evidence) -> Queried:
 
 
 def _candidates(evidence: Evidence, quoted: list[RecalledMemory]) -> list[AvailableAction]:
-    """The closest actions, followed by the actions of the first quoted procedure."""
+    """The actions to suggest: the request's best matches, then those of a `quoted` procedure.
+
+    Only the first such procedure counts, and actions that the request forbids are left out.
+    """
     closest = named_in(evidence.request, evidence.offers) or [
         offer for offer, score in evidence.actions if score >= _MIN_SCORE
     ]
@@ -78,7 +87,10 @@ def _candidates(evidence: Evidence, quoted: list[RecalledMemory]) -> list[Availa
 
 
 def _procedure_asked_for(evidence: Evidence) -> RecalledMemory | None:
-    """The one procedure whose purpose the request opens with. The longest purpose wins."""
+    """The stored procedure whose stated purpose matches the first words of the request, or None.
+
+    The longest match wins. A question matches nothing, nor does a tie between different steps.
+    """
     request = evidence.request
     if is_question(request):
         return None
@@ -105,9 +117,9 @@ def _procedure_asked_for(evidence: Evidence) -> RecalledMemory | None:
 
 
 def _words_in_common(request: str, purpose: str) -> int:
-    """The number of words in `purpose` if the request starts with all of them, or else 0.
+    """The number of words in a procedure's `purpose` if the request starts with them all, else 0.
 
-    A request may leave out a closing "in the tracker" if it names no other such place.
+    A request may omit a closing phrase such as "in the tracker", if it has no "in" of its own.
     """
     asked, wordings = _words(request), [_words(purpose)]
     if (means := _MEANS.search(purpose)) and not set(_words(means[0])) & set(asked):
@@ -117,7 +129,10 @@ def _words_in_common(request: str, purpose: str) -> int:
 
 
 def _opens_with(asked: list[str], words: list[str]) -> bool:
-    """Whether `asked` starts with `words`, allowing two extra: "launch the new billing feature"."""
+    """Whether `asked` starts with `words`, allowing up to two extra words after the first.
+
+    So "launch the new billing feature" starts with "launch a feature".
+    """
     return asked[:1] == words[:1] and any(
         asked[start : start + len(words) - 1] == words[1:]
         for start in (1, 2, 3)

@@ -1,4 +1,4 @@
-"""The result of `query`, and its wording."""
+"""The result types of `query`, and how they are rendered as text."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -48,9 +48,9 @@ class Queried(Result):
     citations: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     model: str | None = None
-    """The language model that wrote this, if one did."""
+    """The name of the language model that wrote the answer or plan, if any."""
     dropped: list[str] = field(default_factory=list)
-    """What the model named that does not exist."""
+    """The parts of the model's reply that were rejected, such as unknown actions or citations."""
     candidates: list[Candidate] = field(default_factory=list)
     """The actions that fit the request best, with their parameters. They are not a plan."""
 
@@ -71,7 +71,7 @@ class Queried(Result):
 
 
 def _candidates(candidates: list[Candidate], room: int) -> list[str]:
-    """Render candidate actions, cutting optional parameters and descriptions to fit `room`."""
+    """Render candidate actions in `room` bytes, cutting optional parameters and descriptions."""
     for optional, about in ((40, 160), (12, 120), (4, 80), (0, 0)):
         lines = [_CANDIDATES] if candidates else []
         for candidate in candidates:
