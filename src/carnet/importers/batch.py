@@ -1,7 +1,7 @@
-"""An import's pending writes, the limits on its authority, and retiring removed memories.
+"""An import's pending writes, the limits on what it may change, and retiring removed memories.
 
-An agent may have written any file, so a file has an agent's authority whoever imports it. The
-exception is a person's import of an export or an OKF bundle, whose fields are kept.
+An agent may have written any file, so an imported file may do only what an agent may, whoever
+imports it. The exception is a person's import of an export or an OKF bundle, whose fields are kept.
 """
 
 import os
@@ -49,7 +49,10 @@ def is_written_by_agents(path: Path) -> bool:
 
 
 def without_authority(memory: Memory) -> Memory:
-    """The memory with every claim that only a person may make renamed to `source_…`."""
+    """Return an imported memory with the fields that only a person may set renamed to `source_…`.
+
+    These are fields such as `verified` and `pinned`, and a human author.
+    """
     claims = [name for name in _RESERVED if name in memory.fields]
     # A file that names no author would count as one that a person typed.
     if not memory.by or memory.by.lower().startswith("human:"):
@@ -76,7 +79,10 @@ def protection_from_files(caller: Caller, memory: Memory) -> str | None:
 
 
 def as_proposal_if_overruling(caller: Caller, new: Memory, protected: Protection) -> Memory:
-    """The memory, as a draft if its links or its key would displace a protected memory."""
+    """Return `new`, as a draft for review if it would replace or override a protected memory.
+
+    `protected` gives the reason why an import may not change a memory, or None.
+    """
     files, reasons = caller.store.files, []
     replaced = [old for id in new.ids("supersedes") for old in files.with_id(id)]
     for old in (old for old in replaced if old.vault == new.vault):
@@ -98,14 +104,17 @@ def as_proposal_if_overruling(caller: Caller, new: Memory, protected: Protection
 
 
 def _may_meet(caller: Caller, old: Memory, new: Memory) -> bool:
-    """Whether the old memory applies in the new one's project, where a narrower key would win."""
+    """Whether `old` is global or in the project of `new`, so `new` could override it by key."""
     folders = caller.project_of(new.scope.project).folders if new.scope.project else ()
     return not old.scope.project or old.scope.project in folders
 
 
 class Batch:
     def __init__(self, caller: Caller, vault: str, *, dry_run: bool, is_trusted: bool) -> None:
-        """`is_trusted` says that a person imports the source, and that it is no agent's memory."""
+        """Start an empty batch of import writes.
+
+        `is_trusted` means that a person runs the import, and the source is not an agent's memory.
+        """
         self.caller, self.vault, self.is_trusted = caller, vault, is_trusted
         self.files = caller.store.files
         self.placement = Placement(self.files)
@@ -127,7 +136,10 @@ class Batch:
         *,
         always: bool = False,
     ) -> None:
-        """Queue `check(new)` for saving, unless its scope has a duplicate and `always` is false."""
+        """Queue a new memory for saving, after passing it through `check`.
+
+        If its scope already has the same memory, count a duplicate instead, unless `always` is set.
+        """
         self.refuse_purged(new)
         new = screened(caller, new)
         if always or not (copy := self.copy_of(caller, new)):
@@ -226,7 +238,11 @@ class Additions:
 
 
 def retire(batch: Batch, memory: Memory, path: str, *, is_withdrawn: bool) -> None:
-    """Deprecate a memory that its source has withdrawn, or else flag it as stale for review."""
+    """Mark an imported memory that is no longer in its source, and warn the user.
+
+    It is deprecated if `is_withdrawn` and nobody has verified it, and otherwise flagged as stale. A
+    memory that imports may not change is kept as it is.
+    """
     if memory.state != "current" or memory.is_on(GONE):
         return
     missing = f"The memory {memory.id} is no longer in it"
@@ -243,7 +259,7 @@ def retire(batch: Batch, memory: Memory, path: str, *, is_withdrawn: bool) -> No
 
 
 def reinstate(batch: Batch, memory: Memory) -> bool:
-    """Undo `retire` for a memory that is back in its source, and return whether it was needed."""
+    """Restore a memory that was marked as gone from its source, and return whether it changed."""
     if fields := reinstatement(batch, memory):
         batch.revise(memory, fields, "updated")
         batch.added.append(replace(memory, fields=memory.fields | fields))
@@ -251,7 +267,10 @@ def reinstate(batch: Batch, memory: Memory) -> bool:
 
 
 def reinstatement(batch: Batch, memory: Memory) -> Fields:
-    """The fields that undo `retire` for a memory that is back in its source, if there are any."""
+    """The field updates that restore a memory which was marked as gone from its import source.
+
+    Empty if it has no such mark, has been replaced or forgotten, or may not be changed by imports.
+    """
     if not memory.is_on(GONE) or protection_from_files(batch.caller, memory):
         return {}
     if memory.state == "current":

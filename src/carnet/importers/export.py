@@ -1,4 +1,7 @@
-"""Writing a vault's memories out: as an OKF bundle, or as JSON lines. Both import back whole."""
+"""Exporting a vault as JSON lines, or as an OKF bundle (a folder of Markdown files).
+
+Both formats can be imported again without loss.
+"""
 
 import json
 import os
@@ -84,7 +87,10 @@ def _standalone(memory: Memory) -> Memory:
 
 
 def _is_for_one_project(origin: Origin) -> bool:
-    """Whether a project was asked for. `CARNET_PROJECT` alone must not make a backup partial."""
+    """Whether the caller explicitly asked to export only one project.
+
+    The `CARNET_PROJECT` variable alone does not count: it must not make a backup partial.
+    """
     return origin.only_project or origin.project not in (
         None,
         origin.environment.get("CARNET_PROJECT"),

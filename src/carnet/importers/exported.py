@@ -1,6 +1,6 @@
-"""Reading back what Carnet exported.
+"""Importing Carnet's own exports, as JSON lines or as a folder.
 
-A file returns to its path with its id, and overwrites nothing.
+Each file gets its original path and id, and never overwrites an existing file.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ from carnet.text.private import LEFT_OUT, without_private
 
 @dataclass(frozen=True)
 class ExportedFile:
-    """A file of a vault, as an export has it: with its own path, id and fields."""
+    """A memory, project or capability file read from a Carnet export, with its path and fields."""
 
     path: str
     target: str
@@ -45,7 +45,7 @@ class ExportedFile:
 
 
 def files_in_line(path: str, line: dict[str, Any]) -> Iterator[ExportedFile]:
-    """The memory of an exported JSON line, after the projects and capabilities that it carries."""
+    """Yield the files in a JSONL export's line: projects and capabilities, then its memory."""
     exported = line["carnet"]
     if exported.get("format") != FORMAT:
         raise CarnetError("newer_format", "A newer Carnet exported it. Upgrade Carnet.")
@@ -114,7 +114,7 @@ def store_exported(batch: Batch, exported: ExportedFile) -> None:
 
 
 def _as_an_agent_may(batch: Batch, file: Memory) -> Memory:
-    """The exported file without anything that an agent could not have stored through `remember`."""
+    """Limit an exported file to what an agent could have stored through `remember`, or raise."""
     caller, kind = batch.caller, kind_of(file.path)
     if kind == "capability":
         raise CarnetError("policy", "Only a person can add a capability.")

@@ -1,4 +1,4 @@
-"""Files of many memories: CLAUDE.md, AGENTS.md, Cursor rules and Claude Code's MEMORY.md."""
+"""Splitting rule files into memories: CLAUDE.md, AGENTS.md, Cursor rules and MEMORY.md."""
 
 import os
 import re
@@ -81,7 +81,10 @@ class _Section:
 
 
 def without_copies(loaded: list[Source | Skip]) -> list[Source | Skip]:
-    """The files, with a `Skip` for each rule file that repeats another and applies no further."""
+    """Return the loaded files, with a `Skip` in place of each redundant copy of a rule file.
+
+    A copy is redundant if the original applies wherever and whenever the copy does.
+    """
     rules = [s for s in loaded if isinstance(s, Source) and is_rule_file(s.file)]
     # Prefer a file to a link to it, and then the name that most clients load.
     rules.sort(key=lambda s: (bool(link_target(s.file)), s.name != "agents.md"))
@@ -150,7 +153,7 @@ def _only_refers(body: str) -> bool:
 
 
 def _split(source: Source, shared: Fields, warning: str | None) -> list[Note | Skip]:
-    """A note for each rule of a file, and one for the prose of each section."""
+    """Split a rule file into one note for each bulleted rule, and one for each section's prose."""
     about = as_text(shared.get("source_title") or shared.get("description"))
     items: list[Note | Skip] = []
     seen: Counter[str] = Counter()
@@ -267,7 +270,7 @@ def _points_to_sibling(line: str, file: Path) -> bool:
 
 
 def _blocks(lines: list[Line]) -> list[_Block]:
-    """Paragraphs and top-level list items, each with the code and the nested lines below it."""
+    """Group lines into paragraphs and top-level list items, each with its code and nested lines."""
     blocks: list[_Block] = []
     for number, line, in_code in lines:
         last = blocks[-1] if blocks else None
@@ -291,7 +294,10 @@ def _continues(block: _Block, line: str) -> bool:
 
 
 def _parts(lines: list[Line], heading: str) -> Iterator[tuple[int, str, str, bool]]:
-    """Yield (line number, lead-in, text, is_rule) for each rule, then once for all the prose."""
+    """Split a rule file's section into its bulleted rules, followed by all its prose as one part.
+
+    Yield (line number, lead-in, text, is_rule). The lead-in is a label above a list of rules.
+    """
     prose: list[_Block] = []
     lead, bound = "", heading.endswith(":") or bool(_FORBIDS.search(heading))
     opening = heading if bound else ""

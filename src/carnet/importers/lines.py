@@ -1,6 +1,6 @@
-"""JSON lines: reading them, and storing each as `remember` would.
+"""Importing a JSONL file, storing each line as `remember` would.
 
-A line's id derives from it, so it is stored once.
+A memory's id is derived from its line, so importing the line again adds nothing.
 """
 
 import json
@@ -107,7 +107,10 @@ def _request(given: Any) -> dict[str, Any]:
 
 
 def _with_plain_names(given: dict[str, Any]) -> dict[str, Any]:
-    """Normalise option names. If a name repeats, merge lists, and otherwise keep the last value."""
+    """Normalise the keys of a JSON line to the argument names of `remember`, and drop nulls.
+
+    If two keys give the same name, merge lists, and otherwise keep the last value.
+    """
     named: dict[str, Any] = {}
     for spelling, value in given.items():
         name = spelling.strip().lower().replace("-", "_")
@@ -119,7 +122,10 @@ def _with_plain_names(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _value(name: str, value: object) -> object:
-    """Check an option's value. A whole number can stand for its text, as in a tag or a year."""
+    """Validate a JSON line's value for an argument of `remember`.
+
+    An integer is accepted as its text, as for a tag or a year.
+    """
     texts = [str(item) if type(item) is int else item for item in as_list(value)]
     hint = plain_hint(_ARGUMENTS[name].hint)
     return checked(name, texts if isinstance(value, list) else texts[0], hint)
@@ -127,7 +133,7 @@ def _value(name: str, value: object) -> object:
 
 class LineImporter:
     def __init__(self, batch: Batch, path: Path, defaults: Remember, lines: list[Line]) -> None:
-        """`defaults` has the vault, scope and module of the lines that name none."""
+        """Prepare to import JSON lines. `defaults` has the default vault, scope and module."""
         self._batch, self._defaults, self._lines = batch, defaults, lines
         prefix, _ = source_of(path, batch.caller.store.config.machine) if lines else ("", "")
         self._source = prefix + display_path(path.name)
@@ -164,7 +170,10 @@ class LineImporter:
             batch.create(caller, new, line.path)
 
     def retire_reworded(self) -> None:
-        """Retire the memories whose lines have been reworded since the file's last import."""
+        """Deprecate the memories whose JSON lines were reworded since the file's last import.
+
+        If no line is unchanged, the file may be a new one, so they are only marked for review.
+        """
         batch = self._batch
         if not batch.added:
             return
@@ -208,9 +217,11 @@ class LineImporter:
                 batch.save()
 
     def _was_said(self, caller: Caller, new: Memory, dated: bool) -> bool:
-        """Whether `new` repeats an outdated memory, which a second import must not revive. A
-        duplicate left no file of its own. A keyed value with its own date is safe: the date orders
-        it."""
+        """Whether `new` repeats an outdated memory, which importing a file again must not revive.
+
+        The check is needed because a line that was skipped as a duplicate left no file of its own.
+        A keyed value with a different, explicit date does not count: the date puts it in order.
+        """
         return any(
             copy.state == "outdated"
             and not (dated and new.key and copy.date != new.date)

@@ -15,7 +15,7 @@ from carnet.text.frontmatter import Fields
 from carnet.text.plain import folded
 
 MemoryOf = Callable[[Note], Memory | None]
-"""A function that returns a note's existing or future memory."""
+"""A function that returns the memory that an imported note has, or is about to get."""
 
 
 class Links:
@@ -52,7 +52,10 @@ class Links:
         )
 
     def with_resources_redirected(self, note: Note, fields: Fields, memory_of: MemoryOf) -> Fields:
-        """Rewrite OKF's `resource` links, which are relative to the file or the bundle's root."""
+        """Return a note's `fields` with each `resource` link pointing at its target's vault path.
+
+        In an OKF bundle, such a link is relative to the file or to the bundle's root.
+        """
 
         def rewritten(value: Any, name: str = "") -> Any:
             if isinstance(value, dict):

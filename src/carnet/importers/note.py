@@ -36,7 +36,7 @@ class ToolScope:
     folders: tuple[str, ...] = ()
     """The folders in which the project was worked on, if the tool records them."""
     or_worktree_of: str | None = None
-    """The project to use if this one, named `parent/child`, turns out to be its worktree."""
+    """For a project named `parent/child`, `parent`: used if `child` proves to be its worktree."""
     is_parent_known: bool = False
     """Whether the tool also has memories of the parent project."""
 
@@ -64,12 +64,15 @@ class Note:
     copies: tuple[str, ...] = ()
     """The other names of the note's file, under which it may have been imported before."""
     store: str | None = None
-    """The other tool's file that holds the note. If set, `origin` is the same in any such file."""
+    """The file of another memory tool that the note was read from, if any.
+
+    Such a note has the same `origin` in every database or export of that tool.
+    """
     tool_scope: ToolScope | None = None
     is_snapshot: bool = False
-    """Whether the note's store is complete, so that any record missing from it was deleted."""
+    """Whether the note is from a tool's complete store, where a missing record was deleted."""
     is_concept: bool = False
-    """Whether the note is in an OKF bundle. A person's import keeps its authors and verifiers."""
+    """Whether the note is from an OKF bundle. A person's import keeps authors and verifiers."""
     lacks_user: bool = False
     """Whether the note's store mixes all users' memories without saying whose each is."""
 
@@ -79,16 +82,16 @@ class Skip:
     path: str
     reason: str
     is_foreign: bool = False
-    """Whether no reader recognised the input, as opposed to a reader leaving it out on purpose."""
+    """Whether the input was skipped as unrecognised, as opposed to being left out on purpose."""
 
 
 @dataclass(frozen=True)
 class Notice:
-    """Something to tell the user about the source as a whole."""
+    """A message for the user about an import's source as a whole."""
 
     text: str
     is_partial: bool = False
-    """Whether the source is only a part of what its tool holds."""
+    """Whether the imported file has only some of the other tool's memories, as one page does."""
 
 
 def public(value: Any) -> Any:
@@ -104,7 +107,7 @@ def public(value: Any) -> Any:
 class Source:
     file: Path
     real: Path
-    """The file that the text is in, which is another one if `file` is a link."""
+    """The file that the text was read from: the link's target, if `file` is a link."""
     path: str
     origin: str
     document: Document
@@ -112,7 +115,7 @@ class Source:
     """The number of the line at which the body begins."""
     had_private_text: bool = False
     copies: tuple[str, ...] = ()
-    """The origins of the links to this file and of its copies, which are not read."""
+    """The relative paths of this file's copies and of links to it, which are not imported again."""
 
     @property
     def name(self) -> str:
@@ -147,7 +150,10 @@ def label_name(text: str) -> str:
 
 
 def set_date(fields: Fields, source: Source, in_text: bool) -> str | None:
-    """Set `valid_from` to the date that the source gives first, or say why it cannot be used."""
+    """Set `valid_from` from the first date in the frontmatter, or return why that date is invalid.
+
+    With `in_text`, fall back on a `Date:` or `Created:` line in the body, and on the file's name.
+    """
     made = [e.get("at") for e in as_list(fields.get("generated")) if isinstance(e, dict)]
     given = [fields.pop("valid_from", None), fields.get("date"), fields.get("created"), *made]
     given += [fields.get("timestamp"), fields.get("modified")]
@@ -166,7 +172,10 @@ def set_date(fields: Fields, source: Source, in_text: bool) -> str | None:
 
 
 def set_status(fields: Fields, word: str, kept: tuple[str, ...] = ("stable", "deprecated")) -> None:
-    """Set `status` to one of OKF's values, and keep any other word in `source_status`."""
+    """Set a note's `status` to `word` if it is in `kept`, and otherwise set `source_status`.
+
+    A word such as "rejected" or "superseded" also makes the `status` "deprecated".
+    """
     fields.pop("status", None)
     if word.lower() in kept:
         fields["status"] = word.lower()

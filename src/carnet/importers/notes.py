@@ -1,4 +1,7 @@
-"""Files that are one memory each: Claude Code topics, OKF concepts, notes and decision records."""
+"""Reading Markdown files that each become one memory.
+
+These are Claude Code's topic files, OKF concepts, plain notes and decision records (ADRs).
+"""
 
 import posixpath
 import re
@@ -80,7 +83,10 @@ def is_record(source: Source) -> bool:
 
 
 def record_status(source: Source) -> str:
-    """A decision record's status word. Later retirement or a successor overrides `Accepted`."""
+    """The status of a decision record (ADR), such as "accepted" or "superseded".
+
+    A later entry such as "reverted", or a named successor, overrides an initial "Accepted".
+    """
     lines = _stated(source, "status")
     word = re.search(r"[^\W\d_][\w ]*", next(iter(lines), ""))
     if word and re.match("super[sc]eded", word[0], re.I):
@@ -187,7 +193,7 @@ def read_note(source: Source) -> Note:
 
 
 def properties_of(fields: Fields) -> list[str]:
-    """A `name: value` line for each field that says something about a note's subject."""
+    """A `name: value` line for each frontmatter field, except bookkeeping such as ids and dates."""
     values = {name: as_text(v) for name, v in fields.items() if name.lower() not in _BOOKKEEPING}
     return [f"{name}: {value}" for name, value in values.items() if value.strip(", ")]
 

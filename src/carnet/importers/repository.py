@@ -57,14 +57,17 @@ _MOST_READ = 1024 * 1024
 
 @dataclass(frozen=True)
 class Survey:
-    """A repository's files, as paths from its top, by whether they are written for agents."""
+    """A repository's Markdown and rule files, grouped by whether they are written for agents.
+
+    Paths are relative to the repository's root.
+    """
 
     for_agents: list[str]
-    """The rule files and lessons."""
+    """The agents' rule files (such as AGENTS.md) and files of lessons learned."""
     ignored: list[str]
-    """The rule files, and the tools' folders, that git ignores."""
+    """The rule files, and the coding tools' rule folders, that git ignores."""
     others: list[str]
-    """The rest of the Markdown."""
+    """The Markdown files that are neither agents' rules nor lessons."""
     is_notes: bool
     """Whether the repository is a collection of notes, as opposed to a project with code."""
 
@@ -95,7 +98,7 @@ def sources_for_agents(top: Path) -> list[Path]:
 
 
 def left_out(others: Iterable[str]) -> str | None:
-    """A sentence on the Markdown that an import of rules and lessons did not read, if any."""
+    """A notice for the user about Markdown files skipped as not agents' rules, or None if none."""
     places = Counter("".join(name.partition("/")[:2]) for name in others)
     if not places:
         return None
@@ -109,7 +112,10 @@ def left_out(others: Iterable[str]) -> str | None:
 
 
 def _is_for_agents(name: str, manuals: set[str]) -> bool:
-    """Whether a path is a rule file or a lesson. `manuals` are the folders with ordinary pages."""
+    """Whether a repository path is a file of rules or lessons learned, written for coding agents.
+
+    `manuals` are the folders that hold ordinary documentation pages.
+    """
     path, (folder, own) = f"/{name.lower()}", posixpath.split(name)
     if not own or own.startswith("._") or _NOT_OWN.search(path) or is_on_demand(Path(path)):
         return False
@@ -132,14 +138,14 @@ def _is_ordinary_page(name: str) -> bool:
 
 
 def _holds_rules(top: Path, name: str) -> bool:
-    """Whether an ignored path is a tool's folder with rules in it, or a folder of rules."""
+    """Whether a git-ignored path is a folder of agents' rules, or a tool's folder that has one."""
     inside = ("", "rules/", "steering/", "memory/")
     folders = (name + below for below in inside if name.endswith("/"))
     return any(_is_for_agents(f"{f}a.md", set()) and os.path.isdir(top / f) for f in folders)
 
 
 def _behind_links(top: Path, names: list[str]) -> Iterator[str]:
-    """The paths by which files are reached through a rule folder that is a symbolic link."""
+    """Yield the paths that files have through symlinked hidden folders, such as `.claude`."""
     for name in names:
         is_hidden = "/." in f"/{name}"
         if is_hidden and os.path.islink(top / name) and (target := link_target(top / name)):
@@ -148,7 +154,7 @@ def _behind_links(top: Path, names: list[str]) -> Iterator[str]:
 
 
 def _guides(top: Path, found: list[str]) -> set[str]:
-    """The paths that the rule files mention, and whose names say that they hold more rules."""
+    """The Markdown paths that rule files mention, if named like more rules (`conventions.md`)."""
     guides = set()
     for name in (name for name in found if is_rule_file(Path("/", name))):
         with suppress(OSError):

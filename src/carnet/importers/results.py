@@ -1,4 +1,4 @@
-"""The results of `import` and `export`, and their wording."""
+"""The result types of `import` and `export`, and how they are rendered as text."""
 
 from collections.abc import Iterable
 

@@ -59,7 +59,7 @@ def is_rule_file(file: Path) -> bool:
 
 
 def is_single_rule(file: Path) -> bool:
-    """Whether a file is one of those that a tool keeps in a folder, with one for each subject."""
+    """Whether a file is a single-topic rule: an `.mdc` file, or one in a tool's rules folder."""
     return file.suffix.lower() == ".mdc" or bool(_IN_A_RULE_FOLDER.search(_lower(file)))
 
 
@@ -87,10 +87,10 @@ def folder_ruled_by(file: Path) -> Path | None:
 
 
 def with_activation(file: Path, given: Fields) -> Fields:
-    """A rule file's fields, with its tool's way of saying when it applies put in Carnet's terms.
+    """Translate a rule file's tool-specific frontmatter on when it applies into Carnet's fields.
 
-    Those are `paths` (or `globs` or `applyTo`) and `alwaysApply`. A rule with no paths whose
-    `alwaysApply` is false starts no session.
+    Carnet's are `paths` (or `globs` or `applyTo`) and `alwaysApply`. A rule with no paths whose
+    `alwaysApply` is false is not sent to agents at the start of a session.
     """
     fields = dict(given)
     for key in FIELDS["paths"].keys_in(fields):

@@ -40,7 +40,7 @@ _EXPECTED = (
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """Where memories go when their source does not say."""
+    """An import's options, including the scope and vault for memories whose source names none."""
 
     scope: str | None = None
     module: str | None = None
@@ -145,7 +145,7 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
 
 
 def _is_incomplete(item: Item) -> bool:
-    """Whether a memory may be missing from the items though its source still has it."""
+    """Whether an item shows that the source was read only in part, so absence is not deletion."""
     return (
         item.is_foreign if isinstance(item, Skip) else isinstance(item, Notice) and item.is_partial
     )
@@ -163,7 +163,10 @@ def _read(path: Path, everything: bool) -> Iterable[Item]:
 
 
 def _batches(items: list[Item]) -> Iterator[tuple[int, int]]:
-    """Yield (start, end) per batch, capped by size too so that lock waiters don't time out."""
+    """Yield the (start, end) indexes of each batch of items to save under one lock.
+
+    Batches are capped by text size as well as count, so that lock waiters do not time out.
+    """
     start = chars = 0
     for end, item in enumerate(items, 1):
         chars += _chars(item)

@@ -1,4 +1,7 @@
-"""The scope that each note goes to. Other tools know a project only by its folder's name."""
+"""Choosing the scope (global, project or module) that each imported note is stored in.
+
+Other memory tools know a project only by its folder's name, which has to be matched to a project.
+"""
 
 import os
 import shlex
@@ -19,7 +22,7 @@ _MOST_NAMED = 10
 
 class ScopeResolver:
     def __init__(self, caller: Caller, scope: Scope) -> None:
-        """`scope` is for the notes that do not say where they belong."""
+        """Set up with `scope` as the default for notes that name no project or folder."""
         self._caller, self._scope = caller, scope
         self._callers: dict[ToolScope, Caller] = {}
         self._without_repository: dict[str, None] = {}
@@ -37,7 +40,10 @@ class ScopeResolver:
         return there, there.scope("project", None)
 
     def was_merged(self, note: Note, scope: Scope) -> bool:
-        """Whether an earlier release filed the note of `owner/name` under a project `owner`."""
+        """Whether an older Carnet wrongly filed a note of project `owner/name` under `owner`.
+
+        `scope` is where the note's memory is stored.
+        """
         parent = note.tool_scope and note.tool_scope.or_worktree_of
         if not (parent and scope.project):
             return False
@@ -77,7 +83,7 @@ class ScopeResolver:
         return there
 
     def _known(self, name: str, folders: tuple[str, ...]) -> Caller | None:
-        """The caller in the repository or known project that a tool means by this name."""
+        """A `Caller` for the project that another tool calls `name`, or None if none is found."""
         here = self._caller
         root = next(filter(None, map(_repository_at, folders)), None)
         if not root and here.root and _is_called(here.root, name):
@@ -95,7 +101,7 @@ class ScopeResolver:
 
     @cached_property
     def _worked_in(self) -> list[Path]:
-        """The folders that clients have worked in, and their parents, which may be the roots."""
+        """The folders that coding clients have worked in, plus parents: possible repo roots."""
         from carnet.clients.existing import listed_projects
 
         return list({path for folder in listed_projects() for path in (folder, *folder.parents)})

@@ -1,4 +1,4 @@
-"""Walking a file or folder, and passing each file that git does not ignore to its reader."""
+"""Reading the notes and rule files to import from a file or folder, except what git ignores."""
 
 import os
 import re
@@ -118,7 +118,10 @@ def _real(file: Path) -> Path:
 
 
 def _load_or_follow(file: Path, root: Path, top: Path | None, named: bool) -> Source | Skip:
-    """Load a file. A rule file that links to another file of its repository has that one's text."""
+    """Load a file to import, following a rule file's symbolic link within its own repository.
+
+    Other links are skipped, unless the user `named` the link itself.
+    """
     is_rules = is_rule_file(file)
     target = (is_rules and link_target(file)) or _real(file)
     if target == _real(root) / file.relative_to(root) or (named and not is_rules):
@@ -161,7 +164,10 @@ def read_file(path: Path, most: int = MAX_FILE_BYTES) -> str:
 def walk(
     root: Path, exclusion: Callable[[Path], str | None] = lambda _: None
 ) -> Iterator[Path | Skip]:
-    """The files below a folder. `exclusion` gives any further reason to leave a path out."""
+    """Yield the files below a folder, and a `Skip` for each link, hidden path or package folder.
+
+    `exclusion` returns any further reason to skip a path.
+    """
     pending = [root]
     while pending:
         path = pending.pop()
@@ -190,7 +196,7 @@ def _skip_reason(path: Path) -> str | None:
 
 
 def _load(file: Path, root: Path, named: bool, target: Path | None = None) -> Source | Skip:
-    """Read a file's fields and text, from `target` if the file is a link to that."""
+    """Read a file's frontmatter and text, or return a `Skip`. For a link, read `target` instead."""
     path, suffix = display_path(file), file.suffix.lower()
     if suffix in (".jsonl", ".json", ".txt") and not named:
         reason = f"A {suffix} file is not read with its folder. Import it by name."

@@ -1,4 +1,8 @@
-"""Storing notes and rules. Each is identified by its origin, so a change updates its memory."""
+"""Storing imported notes and rules as memories, and retiring those that have left their source.
+
+Each memory records its origin (the file, rule or record it came from), so that importing a changed
+source updates the memory.
+"""
 
 import json
 import posixpath
@@ -56,12 +60,12 @@ class NoteImporter:
         self._memories: dict[str, Memory | None] = {}
         """The memory of each note that has been imported or linked to, by origin."""
         self._linked_ahead: dict[str, Memory] = {}
-        """The memories that other notes already link to, but that are not yet created."""
+        """By origin, the memories that are not yet created but that other notes already link to."""
         self._assign_ids(notes)
         self._own_ids = set(self._ids.values())
 
     def _assign_ids(self, notes: list[Note]) -> None:
-        """Give each note its id beforehand, since one may supersede another that comes later."""
+        """Choose every note's memory id in advance, since a note may supersede a later one."""
         taken = set()
         for note in notes:
             id = as_text(note.fields.get("id")).lower()
@@ -93,8 +97,9 @@ class NoteImporter:
             self._batch.create(there, new, note.path, partial(self._checked, note), always=always)
 
     def _keep(self, memory: Memory, note: Note) -> None:
-        """Count an unchanged note, and reinstate its memory if the note has returned."""
-        # Only a snapshot or the same file can reinstate: an old export predates any deletion.
+        """Count an unchanged note as a duplicate, or restore its memory if marked as gone."""
+        # Only a complete store or the same file can restore a memory: an old export may predate its
+        # deletion.
         is_back = note.is_snapshot or _imported(memory).get("store") == self._store_mark(note)
         if not (is_back and reinstate(self._batch, memory)):
             self._withdraw_proposals(memory)
@@ -104,7 +109,7 @@ class NoteImporter:
         return note.is_concept and self._batch.is_trusted
 
     def _protection(self, note: Note, memory: Memory) -> str | None:
-        """The reason why a note may only propose to change or replace a memory, or None."""
+        """The reason why an imported note needs a person's review to change `memory`, or None."""
         if self._is_trusted(note) and memory.id in self._own_ids:
             # A bundle can revise what its own authors verified, but not what the user did.
             own = [e for e in memory.entries("verified") if e.get("by") == self._caller.actor]
@@ -136,7 +141,7 @@ class NoteImporter:
         return digest(json.dumps(said, sort_keys=True))
 
     def _memory_of(self, note: Note) -> Memory | None:
-        """A note's memory: the existing one, a duplicate, or the one that will be created."""
+        """A note's memory: the one imported earlier, a duplicate, or one yet to be created."""
         if note.origin not in self._memories:
             self._memories[note.origin] = None
             # A note that cannot be stored is reported when `take` reaches it.
@@ -156,7 +161,10 @@ class NoteImporter:
         return copy or replace(new, path=self._new_path(note, new))
 
     def _build(self, note: Note, path: str | None = None) -> Memory:
-        """Build a note's memory, links unchanged. The default path only encodes the scope."""
+        """Build the memory for an imported note, without rewriting its links.
+
+        Without `path`, it gets a provisional path that only identifies its scope.
+        """
         id = self._ids[note.origin]
         fields = {"type": note.fields.get("type") or infer_type(note.text), "id": id}
         fields = fields | note.fields | fields
@@ -191,7 +199,10 @@ class NoteImporter:
         return earlier.path
 
     def _linked(self, note: Note, memory: Memory) -> Memory:
-        """The memory with its links rewritten to the new file names, and recorded as ids."""
+        """Return an imported note's memory with its links pointing at the vault's files.
+
+        The ids of the notes that it links to or replaces go into `related` and `supersedes`.
+        """
         body = self._links.redirected(note, memory.path, note.text, self._memory_of)
         fields = self._links.with_resources_redirected(note, memory.fields, self._memory_of)
         fields["imported"] = fields["imported"] | {"text": digest(body)}
@@ -254,7 +265,7 @@ class NoteImporter:
         self._batch.queue([replace(change, path=path), *left], "updated")
 
     def _propose(self, memory: Memory, new: Memory, note: Note, reason: str) -> None:
-        """Leave a protected memory as it is, and put its source's change up for review."""
+        """Propose a note's change for a person's review, since imports may not change `memory`."""
         batch, version = self._batch, self._version(note)
         id = derived_id(memory.id, version)
         is_reworded = new.body != memory.body and version != _imported(memory).get("version")
@@ -285,7 +296,11 @@ class NoteImporter:
                 self._batch.queue([forgetting(self._caller, draft)], "withdrawn")
 
     def retire_vanished_rules(self, deleted: Iterable[str]) -> None:
-        """Retire the memories of rules removed from a file, and of the notes in `deleted` files."""
+        """Retire the memories whose rule has left its file, or whose file is in `deleted`.
+
+        A retired memory is deprecated or flagged as stale. A memory whose lines were all imported
+        again, only split differently, is deleted instead.
+        """
         origins = {self._origin(note): note for note in self._notes if not note.store}
         files = {origin.partition(":")[0]: note for origin, note in origins.items()}
         stored, present = _StoredLines(self._files, origins), self._present()
@@ -322,7 +337,7 @@ class NoteImporter:
                     retire(self._batch, memory, path, is_withdrawn=is_withdrawn)
 
     def retire_vanished_records(self) -> None:
-        """Retire the memories whose records have left a tool's store since the last import."""
+        """Deprecate or flag as stale the memories whose record has left another tool's store."""
         notes = [note for note in self._notes if note.store]
         stores = {(note.store, bool(note.tool_scope)): note for note in notes}.values()
         marks = {self._store_mark(note): note for note in stores}
@@ -377,14 +392,14 @@ class NoteImporter:
 
 
 class _StoredLines:
-    """The lines of each file, as this import has stored them."""
+    """A cache, by source file, of the lines in the memories that this import made from the file."""
 
     def __init__(self, files: Files, origins: Collection[str]) -> None:
         self._files, self._origins = files, origins
         self._lines: dict[str, set[str]] = {}
 
     def holds(self, file: str, memory: Memory) -> bool:
-        """Whether the file's new memories hold all of a memory's lines, split differently."""
+        """Whether all of an old memory's lines are in the memories just imported from `file`."""
         if file not in self._lines:
             found = self._files.with_origin(file, prefix=True)
             own = (m for m in found if _imported(m).get("origin") in self._origins)

@@ -1,1 +1,1 @@
-"""Readers of what other memory tools have stored, one module a tool."""
+"""Readers for the databases and exports of other memory tools, with one module for each tool."""

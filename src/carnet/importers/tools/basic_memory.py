@@ -1,4 +1,8 @@
-"""basic-memory: Markdown notes with a permalink, `- [category] fact #tag` and `- verb [[Note]]`."""
+"""Reading basic-memory's notes.
+
+They are Markdown with a permalink, and lines such as `- [category] fact #tag` and `- verb
+[[Note]]`.
+"""
 
 import re
 from collections import defaultdict
@@ -43,7 +47,7 @@ def read_basic_memory(source: Source) -> Note:
 
 
 def link_replaced(items: list[Note | Skip]) -> list[Note | Skip]:
-    """The items, with `replaces` set where a relation says that one note supersedes another."""
+    """Return the items, with `replaces` set from relations such as `- supersedes [[Note]]`."""
     notes = [item for item in items if isinstance(item, Note)]
     links, replaced = Links(notes), defaultdict(list)
     for note in (note for note in notes if "permalink" in note.fields):

@@ -1,4 +1,4 @@
-"""claude-mem: the observations and session summaries in its database, or in its export."""
+"""Reading the observations and session summaries in a claude-mem database or export."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""engram: the observations in its database, or in what `engram export` writes."""
+"""Reading the observations in an engram database, or in the output of `engram export`."""
 
 import re
 from collections import defaultdict
@@ -62,7 +62,10 @@ def read(file: Path, tables: Tables) -> Iterator[Note | Skip]:
 
 @lru_cache(maxsize=256)
 def _tool_scope(project: str, own: str, folders: tuple[str, ...]) -> ToolScope:
-    """A record's project. Two repositories with one name get their parent folders as prefixes."""
+    """The project of an engram record made in the folder `own`, one of the project's `folders`.
+
+    If two repositories share the project's name, each is called `parent-folder/name`.
+    """
     top = _top(project, own)
     tops = {_top(project, folder) for folder in folders}
     # Compare only paths under the same home folder: others are from another machine.
@@ -74,7 +77,7 @@ def _tool_scope(project: str, own: str, folders: tuple[str, ...]) -> ToolScope:
 
 
 def _top(project: str, folder: str) -> tuple[str, ...]:
-    """The parts of a folder's path up to the project's name, if that is among them."""
+    """The parts of a folder's path up to the last one named `project`, or () if there is none."""
     parts = tuple(re.split(r"[/\\]", folder))
     ends = [end for end, part in enumerate(parts, 1) if part.casefold() == project.casefold()]
     return parts[: ends[-1]] if ends else ()
@@ -86,7 +89,7 @@ def _name(row: Row) -> str:
 
 
 def _replaced(tables: Tables) -> dict[str, list[str]]:
-    """The observations that each observation supersedes, as judged by an agent in newer engram."""
+    """Map each observation's name to those it supersedes, from engram's agent-judged relations."""
     names = {as_text(row.get("sync_id")): _name(row) for row in rows(tables, "observations")}
     replaced = defaultdict(list)
     for row in rows(tables, "memory_relations"):

@@ -1,4 +1,4 @@
-"""The MCP reference server's knowledge graph: entities with observations, and relations."""
+"""Reading the MCP reference memory server's graph: entities with observations, and relations."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def is_item(value: Any) -> bool:
 
 
 def items_in(graph: Row) -> list[Row]:
-    """Convert a `read_graph` response to the items that the server's file would hold."""
+    """Convert the MCP memory server's `read_graph` response to a list of entities and relations."""
     kinds = {"entities": "entity", "relations": "relation"}
     return [row | {"type": kind} for name, kind in kinds.items() for row in rows(graph, name)]
 

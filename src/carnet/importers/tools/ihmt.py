@@ -1,4 +1,7 @@
-"""IHMT: its leaves, and its timeline of facts. The layers above them are only summaries."""
+"""Reading the store of the memory tool IHMT: its records ("leaves") and its timeline of facts.
+
+The layers of its tree above the leaves are only summaries, and are not read.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -77,7 +80,7 @@ def _leaf(file: Path) -> Row | Skip:
 
 
 def _successions(leaves: dict[str, Row], facts: list[Row]) -> Iterator[tuple[str, str]]:
-    """Yield (old, new) ids for each leaf that IHMT shows as outdated, and its replacement."""
+    """Yield (old id, new id) for each IHMT record that a newer record has replaced."""
     for id, leaf in leaves.items():
         corrections = [
             row.get("leaf_id") for row in rows(mapping(leaf.get("extra")), "superseded_by")

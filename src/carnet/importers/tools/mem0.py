@@ -1,4 +1,4 @@
-"""mem0: what `get_all` returns, and the history that its library keeps in SQLite."""
+"""Reading mem0's memories: the output of `get_all`, or the history that it keeps in SQLite."""
 
 import re
 from collections import defaultdict
@@ -31,9 +31,10 @@ def is_item(value: Any) -> bool:
 def read_items(
     file: Path, items: list[tuple[str, Row]], *, is_a_page: bool
 ) -> Iterator[Note | Skip | Notice]:
-    """Yield a note per mem0 item. Of several users, only the login name counts as our user.
+    """Yield a note for each item of a mem0 export, labelling those of other users with their name.
 
-    One page of an export counts as several users, since other pages may have more.
+    If there are several users, only the one with this machine's login name counts as Carnet's user.
+    One page of an export counts as having several users, since other pages may have more.
     """
     # In a group chat, all speakers share one user id.
     has_speakers = len({as_text(item.get("actor_id")) for _, item in items} - {""}) > 1
@@ -55,7 +56,10 @@ def read_items(
 
 
 def with_user_of(memory: Memory, note: Note) -> Note:
-    """A note from mem0's history, with the user and type that an export gave its memory."""
+    """Copy the user and type of `memory`, imported from a mem0 export, to the same record's `note`.
+
+    The note comes from mem0's history database, which does not record users.
+    """
     if user := memory.text("source_user"):
         return _attributed(note, user)
     if any(tag.partition(":")[0] in _OWNERS for tag in memory.tags):
@@ -64,7 +68,7 @@ def with_user_of(memory: Memory, note: Note) -> Note:
 
 
 def _attributed(note: Note, user: str) -> Note:
-    """The note as another user's: prefixed with their name, and never sent at session start."""
+    """Mark a note as another user's: prefix their name, and keep it out of session starts."""
     kind = "person" if note.fields["type"] in _SESSION_START_TYPES else note.fields["type"]
     text = f"{user}: {note.text}"
     own = {"type": kind, "title": title_of(text), "source_user": user}
@@ -95,7 +99,10 @@ def is_history(tables: Tables) -> bool:
 
 
 def read_history(file: Path, tables: Tables) -> Iterator[Note | Skip | Notice]:
-    """Yield every version of every memory. Users and metadata are only in mem0's vector store."""
+    """Yield a note for every version of every memory in mem0's history database.
+
+    The notes have no user or metadata, which only mem0's vector store has.
+    """
     if rows(tables, "history"):
         yield Notice(
             "mem0's history does not say whose a memory is, so none of them starts a session. "
@@ -129,7 +136,10 @@ def _of_no_known_user(note: Note) -> Note:
 
 
 def _name(id: object, text: str) -> str:
-    """A memory's origin: its UUID, or else a hash of its text, as an id like 1 is not unique."""
+    """A stable name for a mem0 memory: its UUID, or a hash of its text if the id is no UUID.
+
+    An id such as 1 is not unique across stores.
+    """
     return f"mem0:{id if _UUID.fullmatch(as_text(id)) else digest(text)}"
 
 

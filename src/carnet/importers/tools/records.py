@@ -41,9 +41,10 @@ def record(
     tool_scope: ToolScope | None = None,
     replaces: Iterable[str] = (),
 ) -> Note | Skip:
-    """Build a note from a tool's record. `name` and `replaces` are the tool's identifiers.
+    """Build a note to import from another memory tool's record, or a `Skip` if it is invalid.
 
-    Of the fields, `date` is when it became true, and `deleted` when the tool's user deleted it.
+    `name` identifies the record, and `replaces` the records that it supersedes. In `fields`, `date`
+    is when the record became true, and `deleted` is when the tool's user deleted it.
     """
     fields, warning = {key: value for key, value in fields.items() if value}, None
     if date := fields.pop("date", None):
@@ -86,7 +87,7 @@ def moment(value: object) -> datetime:
 
 
 def typed(kind: object, meanings: Mapping[str, str]) -> Fields:
-    """The `type` field for another tool's type, which is kept in `source_type` if it differs."""
+    """Map another tool's record type to a `type` field, and to `source_type` if they differ."""
     word = as_text(kind).lower()
     own = meanings.get(word, word if word in TYPES else None)
     return {"type": own, "source_type": word if word != own else None}
@@ -118,7 +119,10 @@ def is_database(file: Path) -> bool:
 
 
 def read_tables(file: Path, names: Collection[str]) -> dict[str, list[Row]]:
-    """Read the named tables that exist, in one transaction, since the tool may be running."""
+    """Read the named tables of another tool's SQLite file, skipping those that do not exist.
+
+    They are read in one transaction, since the tool may be running.
+    """
     file = file.resolve()
     # With no WAL file there is no writer. Open as immutable, or SQLite leaves two new files.
     is_at_rest = _header(file)[18:20] == _WRITE_AHEAD and not Path(f"{file}-wal").exists()

@@ -29,7 +29,10 @@ def is_known(value: Any) -> bool:
 
 
 def read(file: Path, values: list[tuple[str, Any]]) -> Iterator[Note | Skip | Notice]:
-    """Yield the notes in a file's JSON `values`, each paired with the path to report it under."""
+    """Yield the notes in JSON from mem0 or the MCP memory server.
+
+    `values` are (path, value) pairs, where the path locates the value in the import's report.
+    """
     items, pages = [], []
     for path, value in values:
         if _is_page(value) or _is_graph(value):
@@ -52,7 +55,7 @@ def read(file: Path, values: list[tuple[str, Any]]) -> Iterator[Note | Skip | No
 
 
 def _missing(pages: list[Row]) -> Iterator[Notice]:
-    """Yield notices about what mem0 holds that these `get_all` responses leave out."""
+    """Yield a notice if mem0's `get_all` responses look incomplete, or have relations to skip."""
     held = sum(len(page["results"]) for page in pages)
     counts = [page.get(name) for page in pages for name in ("count", "total")]
     total = max((count for count in counts if isinstance(count, int)), default=0)
