@@ -37,7 +37,7 @@ _PATIENCE_SECONDS = 0.3
 def add(
     caller: Caller, paths: Sequence[str | os.PathLike[str]], *, dry_run: bool = False
 ) -> Archived:
-    """Archive the transcripts at `paths`. A dry run counts the same, and changes nothing."""
+    """Archive the transcripts at `paths`. A dry run reports the same counts, but saves nothing."""
     given = [str(caller.path(path)) for path in paths]
     require_paths(given)
     store, archive = caller.store, caller.store.archive
@@ -186,7 +186,7 @@ def archive_files(
     largest: float = float("inf"),
     pause: Callable[[], None] = lambda: None,
 ) -> None:
-    """Archive files for about `seconds`, popping them from the end of the list."""
+    """Archive transcript files for about `seconds`, popping each from the end of `files`."""
     archive, deadline = caller.store.archive, time.monotonic() + seconds
     if not (files and archive.open(create=True) and archive.writers.acquire(_PATIENCE_SECONDS)):
         return

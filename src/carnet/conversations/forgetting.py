@@ -23,7 +23,8 @@ Chosen = dict[int, set[int] | None]
 # Trim to this share of the limit, so that the next sessions do not each rewrite the keyword index.
 _AFTER_TRIMMING = 0.9
 _DAY = 86400
-# Longer than a long holiday. A bigger clock jump is trusted only once `_PROBATION` has passed.
+# The largest clock jump that is trusted at once: longer than a long holiday. A bigger one is
+# trusted only after `_PROBATION` has passed.
 _LONGEST_LEAP = 45 * _DAY
 _PROBATION = 30 * _DAY
 # The space that a passage's vectors and rows take, in characters of text.
@@ -101,7 +102,10 @@ def forget(
 
 
 def expire(store: Store) -> int:
-    """Drop conversations past the age or size limit, and count them. Hold `Archive.writers`."""
+    """Delete archived conversations past the age or size limit, and return how many.
+
+    The caller must hold the `Archive.writers` lock.
+    """
     archive, settings = store.archive, store.config.conversations
     oldest = _trusted_time(archive) - settings.keep_days * _DAY
     # A manual addition ages from the day it was added, or an old export would be dropped at once.
@@ -120,7 +124,10 @@ def expire(store: Store) -> int:
 
 
 def _oldest_beyond(archive: Archive, most_bytes: int) -> list[int]:
-    """The next conversations to drop for size, by when they ended, not when they were added."""
+    """The oldest conversations to delete to bring the archive below `most_bytes`.
+
+    Age goes by when a conversation ended, not by when it was added.
+    """
     if (used := archive.used_bytes()) <= most_bytes:
         return []
     rows = archive.rows(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 EVERYWHERE = 0
-"""The conversation number of a value that is treated as secret in every conversation."""
+"""The special conversation number that marks a value as secret in every conversation."""
 
 # A shorter value would turn up inside other words, so it counts only as a whole word with a digit.
 _LEAST_CHARS = 6
@@ -65,12 +65,15 @@ class KnownSecrets:
         self._conversations: set[int] = set()
         self._is_anchor = bytearray(1 << _ANCHOR_BITS)
         self._short: dict[int, set[bytes]] = {}
-        """By conversation, the digests of the values that are too short to have an anchor."""
+        """By conversation, the hashes of secrets that are under six characters long."""
         for fingerprint in fingerprints:
             self._add(fingerprint)
 
     def learn(self, conversation: int, text: str, *, is_credentials: bool = False) -> None:
-        """Note the secrets in a text. `is_credentials` is for the output of `cat .env`, say."""
+        """Find the secrets in a text and keep their fingerprints, so that they can be redacted.
+
+        `is_credentials` marks a text that lists credentials, such as the output of `cat .env`.
+        """
         for value in _secrets_in(text, is_credentials):
             is_unmistakable = is_generated(value) or (
                 len(value) >= _UNMISTAKABLE_CHARS and is_chosen(value)
@@ -126,7 +129,7 @@ class KnownSecrets:
                     yield start, end
 
     def _anchors(self, text: str) -> "NDArray[np.uint64]":
-        """For each position, a short salted hash of the characters that begin there."""
+        """For each position in a text, a short salted hash of the six characters from there."""
         import numpy as np
 
         codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
@@ -167,7 +170,10 @@ def _secrets_in(text: str, is_credentials: bool) -> set[str]:
 
 
 def _private_values(text: str) -> Iterator[str]:
-    """Yield what a reply may repeat of `<private>` parts: numbers, addresses, and a short part."""
+    """Yield the strings inside `<private>` tags that must be redacted if a reply repeats them.
+
+    These are words with a digit or an @, and the whole private text if it is short.
+    """
     for start, end in private_spans(text):
         inner, is_closed, _ = text[start:end].partition(">")[2].rpartition("</")
         if is_closed:

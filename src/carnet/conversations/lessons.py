@@ -1,4 +1,4 @@
-"""The rules, corrections and fixes in conversations that may be worth remembering."""
+"""Finding lessons in a conversation: rules, corrections and fixes that may be worth remembering."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,7 +53,10 @@ class _FailedCommand:
 
 
 def lessons_in(turns: Sequence[tuple[Kind, str]], *, has_begun: bool = False) -> list[Lesson]:
-    """The lessons in the turns. `has_begun` means the assistant spoke before the first turn."""
+    """Find the user's rules and corrections, and fixes of failed commands, in a list of turns.
+
+    `has_begun` means that the assistant spoke before the first of these turns.
+    """
     found = list(_fixes((n, text) for n, (kind, text) in enumerate(turns) if kind == "tool"))
     for n, (kind, text) in enumerate(turns):
         has_begun |= kind != "user"

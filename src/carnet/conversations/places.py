@@ -1,4 +1,7 @@
-"""Which project a conversation belongs to, turn by turn, and whether it is excluded."""
+"""Working out which project each turn of a conversation belongs to, and whether it is excluded.
+
+A "place" is a working folder together with the project that it belongs to.
+"""
 
 import hashlib
 import os
@@ -38,10 +41,11 @@ _MOST_CHARS = 1000
 
 
 def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
-    """The `Place` of a working folder. `remote` is its repository's, if the client recorded it.
+    """Identify the project and repository of a session's working folder.
 
-    A deleted folder, such as an old worktree, is identified by that remote, by what the archive
-    recorded while it existed, or by the repository around it.
+    `remote` is the repository's remote, if the client recorded it. A deleted folder, such as an old
+    worktree, is identified by that remote, by what the archive recorded while it existed, or by the
+    repository around it.
     """
     cwd = cwd[:1000].encode(errors="replace").decode().replace("\0", "")
     if cwd.startswith(HASHED):
@@ -60,13 +64,17 @@ def place_at(caller: Caller, cwd: str, remote: str = "") -> Place:
 
 
 def is_gone(place: Place) -> bool:
-    """Whether the place has no known project or root, and its folder is deleted or only a hash."""
+    """Whether a session's folder cannot be identified.
+
+    That is, it has no known project or root, and was deleted or is known only by a hash of its
+    path.
+    """
     is_lost = place.folder.startswith(HASHED) or _was_deleted(place.folder)
     return is_lost and not (place.root or place.project)
 
 
 def seen_from(caller: Caller, place: Place) -> Caller:
-    """The caller in the place's project, for saving a memory from what was said there."""
+    """A copy of `caller` in the project of `place`, to save a memory from a conversation there."""
     known = (project for project in caller.projects.all if belongs(place, [project]))
     project = next(known, Project(place.name, (place.project,), place.aliases))
     project_or_none = project if place.project else None
@@ -97,7 +105,7 @@ class Exclusions:
         return bool(self.entries) and not self._trusts_gone and is_gone(place)
 
     def resembles(self, place: Place) -> bool:
-        """Whether the place's path contains an excluded name, as a worktree's often does."""
+        """Whether a folder's path contains an excluded name, as a worktree's path often does."""
         names = self._names.union(folded(os.path.basename(own)) for own in self._folders)
         return any(name in folded(place.folder) for name in names)
 
@@ -125,7 +133,10 @@ def is_folder(entry: str) -> bool:
 
 
 def filter_for(caller: Caller, *, all_projects: bool, span: Span = Span()) -> ArchiveFilter:  # noqa: B008
-    """The part of the archive that the caller sees."""
+    """Build the filter for the archived conversations that the caller may see.
+
+    It hides excluded conversations and, unless `all_projects` is set, those of other projects.
+    """
     known = {} if all_projects else _archived_places(caller)
     seen = [n for n, place in known.items() if is_visible(caller, place)]
     hidden = Exclusions(caller).hidden_conversations()
@@ -133,7 +144,7 @@ def filter_for(caller: Caller, *, all_projects: bool, span: Span = Span()) -> Ar
 
 
 def places_of(caller: Caller, name: str) -> list[int]:
-    """The numbers of the places in the named project, or at or below the named folder."""
+    """The archive's row numbers for the working folders in a named project or folder."""
     known = _archived_places(caller)
     if is_folder(name) or name.startswith(("./", "../")):
         folder = os.path.realpath(caller.path(name))
@@ -176,7 +187,10 @@ def is_visible(caller: Caller, place: Place) -> bool:
 
 
 def belongs(place: Place, projects: Iterable[Project]) -> bool:
-    """Whether a place is in any of the projects. Aliases count: a new project may be renamed."""
+    """Whether a session's working folder belongs to any of the projects.
+
+    Aliases such as the git remote count too, since a new project may be renamed.
+    """
     remotes = {alias for alias in place.aliases if alias.startswith(REMOTE)}
     return any(
         place.project in project.folders
@@ -205,7 +219,7 @@ def _place_on_disk(caller: Caller, cwd: str) -> Place:
 
 
 def _archived_places(caller: Caller) -> dict[int, Place]:
-    """The archive's places by number, with each hashed folder identified if it now can be."""
+    """The archive's working folders by row number, with hashed paths resolved where possible."""
     known = places(caller.store.archive)
     hashed = {n: p for n, p in known.items() if p.folder.startswith(HASHED) and not p.project}
     folders = _folders_by_hash(caller) if hashed else {}
@@ -217,7 +231,11 @@ def _archived_places(caller: Caller) -> dict[int, Place]:
 
 
 def _folders_by_hash(caller: Caller) -> dict[str, str]:
-    """The folders that a hashed path may stand for: excluded ones, the caller's, and those seen."""
+    """Map path hashes to folders, for clients that record only a hash of the working folder.
+
+    It covers the excluded folders, the caller's, the user's home, those in the archive, and all
+    their parents.
+    """
     entries = caller.store.config.conversations.exclude
     folders = {os.path.realpath(expanded(entry)) for entry in entries if is_folder(entry)}
     folders.update(str(own) for own in (caller.root, caller.origin.folder, _user_folder()) if own)
@@ -237,7 +255,7 @@ def _readable_places(caller: Caller) -> dict[int, Place]:
 
 
 def _as_noted(caller: Caller, folder: str) -> Place | None:
-    """The latest place that the archive recorded at or above a folder before it was deleted."""
+    """Identify a deleted folder by the archive's latest record of it or of a parent, if any."""
     known = _readable_places(caller) if _was_deleted(folder) else {}
     for place in reversed(known.values()):
         is_around = place.root and PurePath(folder).is_relative_to(place.folder)
@@ -259,13 +277,13 @@ def _nearest(folder: Path) -> Path:
 
 
 def _tail(place: Place) -> list[str]:
-    """The names in a folder's path that may be the same on every machine."""
+    """The parts of a folder's path after the home or mount point, which machines may share."""
     path = place.folder.replace("\\", "/").rstrip("/")
     return [folded(name) for name in _LEADING.sub("", path).lstrip("/").split("/")]
 
 
 def _last_name(place: Place) -> str:
-    """The last folder name of a place with no project, which is the only hint of its project."""
+    """The name of a working folder with no known project, as a hint of its project. Else empty."""
     return "" if place.project else _tail(place)[-1]
 
 
@@ -275,21 +293,28 @@ def _user_folder() -> Path:
 
 class Step(NamedTuple):
     place: Place
-    """The place to which the turn belongs."""
+    """The folder and project that the turn is filed under."""
     replaces: Place | None
-    """A parent place whose earlier turns should move to `place`, if there is one."""
+    """A parent folder with no project, from which the session's earlier turns move to `place`."""
     visited: list[Place]
-    """The places of the turn's working folder and of the other folders that it mentions."""
+    """The turn's working folder and the other folders that it mentions, each with its project."""
     is_excluded: bool
 
 
 class FolderTracker:
-    """Tracks each session's place, turn by turn. It caches paths, so use a new one per run."""
+    """Tracks which folder and project each session is working in, turn by turn.
+
+    It caches what it finds on disk, so use a new tracker for each run.
+    """
 
     def __init__(self, caller: Caller, *, trusts_gone: bool = False) -> None:
-        """`trusts_gone` means that the user has named the project of any deleted folders."""
+        """Start with no sessions tracked.
+
+        `trusts_gone` means that the user has named the project of any deleted folders, so they are
+        not excluded for being unidentified.
+        """
         self.current: dict[str, Place] = {}
-        """The place of each session's latest turn."""
+        """By session id, the folder and project of the session's latest turn."""
         self.excluded: set[str] = set()
         self.place_at = cache(partial(place_at, caller))
         self._exclusions = Exclusions(caller, trusts_gone=trusts_gone)
@@ -354,7 +379,11 @@ class FolderTracker:
                     yield there
 
     def _place_of_path_uncached(self, path: str, here: Place) -> Place | None:
-        """A path's place if it is excluded, in another repository, or below a non-project."""
+        """The folder and project of a path that a turn mentions, or None if it does not matter.
+
+        It matters if it is excluded, is in another repository than `here`, or is below `here` while
+        `here` has no project.
+        """
         path = os.path.normpath(os.path.join(here.folder, expanded(path)))
         path = os.path.realpath(path if path.endswith("..") else path.rstrip("."))
         if excluded := self._exclusions.folder_around(path):

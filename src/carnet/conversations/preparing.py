@@ -30,7 +30,7 @@ class RawBatch(NamedTuple):
 
 class RedactedBatch(NamedTuple):
     passages: list[list[tuple[str, str]]]
-    """For each turn, its passages with their terms."""
+    """For each turn, its passages as (text, search terms) pairs."""
     secrets: int
     fresh: list[NewSecret]
 
@@ -60,7 +60,7 @@ def prepare(batch: RawBatch, pause: Callable[[], None] = lambda: None) -> Redact
 
 
 class WorkerProcess:
-    """A second process that prepares one batch at a time, and exits when its input closes."""
+    """A subprocess that redacts and splits one batch of turns at a time, until its input closes."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -74,7 +74,10 @@ class WorkerProcess:
                 )
 
     def begin(self, batch: RawBatch) -> Callable[[], RedactedBatch]:
-        """Send a batch, and return a function that awaits the result or else computes it."""
+        """Send a batch of turns to the worker, and return a function that waits for the result.
+
+        If there is no worker or it fails, that function prepares the batch in this process.
+        """
         process = self._process
         with suppress(OSError):
             if process and process.stdin:

@@ -50,13 +50,16 @@ class PurgedWords:
                 self._sentences_with.setdefault(run, []).append(n)
 
     def is_source(self, file: str, locator: str) -> bool:
-        """Whether a purged memory cited this turn as its source, so the turn may paraphrase it."""
+        """Whether a purged memory cited this transcript turn, which may therefore paraphrase it."""
         if not (self._sources and ":" in locator and os.path.isabs(file)):
             return False
         return _hashed(self._salt, self._short(file) + locator) in self._sources
 
     def erased(self, text: str) -> str:
-        """The text without the sentences that have purged words. Empty if nothing else is left."""
+        """Return the text with `[purged]` in place of each sentence that repeats a purged memory.
+
+        Return an empty string if no other words are left.
+        """
         kept, reached = [], 0
         for start, end in sorted(self._spans(text)) if self._lengths else ():
             if start >= reached:
@@ -96,7 +99,10 @@ def purged_words(home: Home) -> PurgedWords:
 
 
 def note_purged(home: Home, memories: Iterable[Memory]) -> None:
-    """Record hashes of the memories' text before it is purged. Hold the home's lock."""
+    """Save hashes of memories about to be purged, so their words can be erased from conversations.
+
+    The caller must hold the home's write lock.
+    """
     record = home.read_state(_FILE)
     salt = bytes.fromhex(record.get("salt") or os.urandom(16).hex())
     known = {(length, tuple(runs)) for length, runs in record.get("sentences", ())}

@@ -1,4 +1,7 @@
-"""Ranking matching passages by score and context, with later changes before what they change."""
+"""Ranking the conversation passages that match a search, by their scores and their context.
+
+A later passage that corrects an earlier one is put before it.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -45,7 +48,7 @@ class Ranked:
 
     @cached_property
     def focus(self) -> tuple[set[str], str, int]:
-        """The passage's best-matching window: its question terms, its text, and its offset."""
+        """The part of the passage that best matches the question: (terms, text, offset)."""
         words = list(re.finditer(r"\S+", self.heard.said.text))
         held = [self.weights.keys() & spaced_terms(word[0]).split() for word in words]
         windows = {
@@ -86,7 +89,10 @@ def in_context(question: Question, found: list[PassageMatch]) -> list[Ranked]:
 
 
 def best_first(scored: list[Ranked], limit: int) -> list[Ranked]:
-    """The best passage of each exchange, followed by the other speaker's best in each."""
+    """Choose up to `limit` passages: the best of each exchange (a prompt and its replies).
+
+    Any room that is left goes to the other speaker's best passage in each exchange.
+    """
     waiting = [ranked for ranked in scored if ranked.heard.match.strength != "none"]
     chosen: list[Ranked] = []
     others: list[Ranked] = []
@@ -113,9 +119,9 @@ def best_first(scored: list[Ranked], limit: int) -> list[Ranked]:
 
 
 def changes_first(best: list[Ranked], spare: list[Ranked], question: str) -> list[Ranked]:
-    """Reorder `best` so that a later passage comes before an earlier one that it changes.
+    """Reorder search results so that a later passage comes before an earlier one that it corrects.
 
-    A `spare` passage is added if it changes the top result, and inherits that result's match.
+    A passage from `spare` is added if it corrects the top result, and inherits that result's match.
     """
     asked, waiting, ordered = set(_NUMBER.findall(question)), list(best), []
 

@@ -84,7 +84,10 @@ def show(caller: Caller, id: str, start: int = 0, limit: int | None = None) -> T
 
 
 def page_around(caller: Caller, id: str, cursor: int | None) -> Transcript:
-    """One page of a conversation, starting a little before the passage if the id names one."""
+    """Return one page of a conversation, from the position `cursor`.
+
+    Without a cursor, start a little before the passage that `id` names, or at the beginning.
+    """
     conversation, archive = find_conversation(caller, id), caller.store.archive
     position = (read_passage_id(id) or ("", None))[1]
     first = max((position or 0) - 3, 0) if cursor is None else cursor
@@ -126,7 +129,7 @@ def find_conversation(
 
 
 def turn_at(caller: Caller, conversation: StoredConversation, position: int) -> list[StoredPassage]:
-    """The passages of the turn that has this position in it."""
+    """Return all the passages of the turn (message) that includes the passage at `position`."""
     turn = "(SELECT turn FROM passages WHERE conversation = ?1 AND position = ?2)"
     within = f"conversation = ?1 AND position BETWEEN {turn} AND ?2 + 999 AND turn = {turn}"
     if not (found := reading.where(caller.store.archive, within, (conversation.n, position))):
@@ -199,7 +202,10 @@ def _local_time(seconds: float) -> str:
 
 
 def cited(caller: Caller, source: str) -> StoredPassage | None:
-    """The turn that a source names by passage id, or None. Such ids are local to a machine."""
+    """If a memory's `source` is a passage id, return the first passage of that turn, else None.
+
+    Passage ids are valid only on the machine whose archive made them.
+    """
     id, position = read_passage_id(source) or ("", None)
     with suppress(CarnetError):
         if position is not None and caller.store.is_local:
@@ -216,7 +222,10 @@ def source_at(file: str, locator: str) -> str:
 
 
 def cited_sources(caller: Caller) -> set[str]:
-    """The transcript sources that any memory cites, so forgotten ones are not offered again."""
+    """The sources of all memories that cite a transcript, so that no lesson is suggested twice.
+
+    Forgotten memories count too.
+    """
     files = caller.store.files
     found = (memory for ending in (".json", ".db#", ".zip#") for memory in files.quoting(ending))
     return {source for memory in found for source in memory.sources}
@@ -225,9 +234,10 @@ def cited_sources(caller: Caller) -> set[str]:
 def redacted_quotes(
     home: Home, transcript: str, quotes: Sequence[str], seconds: float
 ) -> list[str]:
-    """The quotes, without any value that some part of the transcript shows to be secret.
+    """Redact from quotes of a transcript every value that the transcript shows to be a secret.
 
-    If the transcript cannot be searched in so many seconds, nothing is quoted.
+    Stored secrets are redacted too. If the transcript cannot be searched within `seconds`, each
+    quote is replaced by a placeholder.
     """
     known, deadline = KnownSecrets(os.urandom(16)), time.monotonic() + seconds
     for found in read_file(transcript, Bookmark(), evidence=True):

@@ -1,4 +1,4 @@
-"""The results of the operations on the archive of conversations, and their wording."""
+"""The result types of operations on archived conversations, and how they are rendered as text."""
 
 from collections.abc import Iterable
 from dataclasses import field
@@ -32,7 +32,7 @@ class Passage:
 class Conversation:
     id: str
     title: str
-    """The user's first words."""
+    """The start of the user's first message in the conversation."""
     client: str
     project: str | None
     began: str
@@ -71,7 +71,7 @@ class Transcript(Result):
 @record
 class Lessons(Result):
     passages: list[Passage]
-    """Passages that teach something, each flagged as a `rule`, `correction` or `fix`."""
+    """Passages that may be worth remembering, each flagged as a `rule`, `correction` or `fix`."""
     cursor: str | None = None
 
     def lines(self) -> Iterable[str]:
@@ -113,10 +113,10 @@ class Archived(Result):
     secrets: int
     malformed: int
     problems: list[Remark]
-    """The first of the malformed files and lines."""
+    """The first few files and lines that could not be read, each with the reason."""
     files: int
     unembedded: int
-    """How many passages can be found by keywords only as yet."""
+    """How many passages have no embedding yet, and so can be found only by keywords."""
     dry_run: bool = False
 
     def lines(self) -> Iterable[str]:

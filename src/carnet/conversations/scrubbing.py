@@ -31,7 +31,10 @@ Rewritten = list[tuple[list[StoredPassage], str]]
 
 
 def open_archive(caller: Caller) -> bool:
-    """Open the archive, and first erase what it may no longer serve. False if there is none."""
+    """Open the conversation archive, erasing any purged words or secrets that it still has.
+
+    Return False if there is no archive.
+    """
     archive = caller.store.archive
     if not archive.open():
         return False
@@ -43,7 +46,10 @@ def open_archive(caller: Caller) -> bool:
 
 
 def scrub(store: Store) -> None:
-    """Erase the words of purged memories and the values of stored secrets, if any are new."""
+    """Erase purged memories' words and stored secrets' values from archived conversations.
+
+    The archive is searched only if either set has changed since the last time.
+    """
     archive, purged, stored = store.archive, purged_words(store.home), fingerprints(store.home)
     latest = digest(json.dumps([purged.record, stored])) if purged.record or stored else ""
     if archive.value("SELECT scrubbed_for FROM totals") != latest:
@@ -60,13 +66,13 @@ def scrub(store: Store) -> None:
 
 
 def archived_fingerprints(archive: Archive) -> tuple[bytes, list[Fingerprint]]:
-    """The archive's salt, and the fingerprints of the secrets that it knows."""
+    """The archive's salt, and the salted hashes of the secrets found in its conversations."""
     rows = archive.rows("SELECT conversation, anchor, length, digest FROM secrets")
     return archive.value("SELECT salt FROM totals"), [Fingerprint(*row) for row in rows]
 
 
 def refuse_known_secrets(archive: Archive, texts: Iterable[str]) -> None:
-    """Raise if a text has a value that a conversation showed to be secret in any context."""
+    """Raise if a text has a secret seen in a conversation, of the kind that is secret anywhere."""
     salt, found = archived_fingerprints(archive)
     known = KnownSecrets(salt, (own for own in found if own.conversation == EVERYWHERE))
     if any(known.redacted(EVERYWHERE, text) != text for text in texts):
@@ -75,7 +81,7 @@ def refuse_known_secrets(archive: Archive, texts: Iterable[str]) -> None:
 
 
 def redact_stored(archive: Archive, fresh: list[NewSecret]) -> None:
-    """Redact values that were just found to be secret, and keep their fingerprints."""
+    """Redact newly found secrets from the archived passages, and save their salted hashes."""
     if not fresh:
         return
     known = KnownSecrets(
@@ -130,7 +136,10 @@ def _without_purged_and_stored_secrets(
 def _changed(
     passages: list[StoredPassage], change: Callable[[StoredPassage, str], str]
 ) -> Rewritten:
-    """The turns that `change` alters. It gets whole turns, as a value can span passages."""
+    """Apply `change` to each turn's text, and return (passages, new text) for the turns it alters.
+
+    It is given whole turns, since a secret can span two passages.
+    """
     changed = []
     for turn in reading.by_turn(passages):
         text = "".join(passage.text for passage in turn)
@@ -140,7 +149,10 @@ def _changed(
 
 
 def _screen_version_1(caller: Caller) -> None:
-    """Upgrade a version 1 archive: remove private text and more secrets, and record visits."""
+    """Upgrade a version 1 archive, by removing `<private>` text and secrets that it missed.
+
+    Also record which folders each conversation worked in or mentioned.
+    """
     archive = caller.store.archive
     if not archive.value("SELECT is_unscreened FROM totals"):
         return

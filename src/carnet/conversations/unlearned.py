@@ -1,4 +1,4 @@
-"""The lessons in past conversations that no memory has been made from, a page at a time."""
+"""Listing the rules, corrections and fixes in past conversations that no memory cites yet."""
 
 from dataclasses import replace
 from functools import partial
@@ -47,7 +47,7 @@ def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool =
 
 
 def _lessons_of(caller: Caller, conversation: StoredConversation) -> list[tuple[Passage, str]]:
-    """A conversation's lessons as passages, each with the source that a memory would cite."""
+    """A conversation's rules, corrections and fixes, each with the source a memory would cite."""
     turns = reading.whole_turns(reading.passages_of(caller.store.archive, conversation))
     lessons = lessons_in([(turn.kind, turn.text) for turn in turns])[: _MOST_IN_ONE - 1]
     found = [turns[lesson.turn] for lesson in lessons]
