@@ -26,7 +26,10 @@ def backlog(archive: Archive, most: int = -1) -> int:
 
 
 def use_model(archive: Archive, identity: str) -> None:
-    """Forget the embeddings of any other model: vectors of two models cannot be compared."""
+    """Switch the archive to an embedding model, queueing all passages again if it had another.
+
+    The old embeddings are deleted, since vectors of two models cannot be compared.
+    """
     with_other = "SELECT model != ? FROM totals"
     if archive.value(with_other, (identity,)):
         with archive.transaction():
@@ -46,7 +49,10 @@ def embed_for(
     *,
     on_two_cores: bool = False,
 ) -> bool:
-    """Embed passages for `seconds`, the user's and the newest first. True if any are left."""
+    """Embed waiting passages for about `seconds`, and return whether any are left.
+
+    The user's passages go first, and the newest first among them.
+    """
     from carnet.store.archive.sketches import sketch
 
     use_model(archive, embedder.identity)

@@ -1,4 +1,4 @@
-"""Reading conversations and their passages back."""
+"""Queries and row types for reading conversations and their passages from the archive."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -24,15 +24,18 @@ _CONVERSATIONS = (
 
 
 class Place(NamedTuple):
-    """Where conversations were held. Outside a project, its project fields are empty."""
+    """A working folder in which conversations took place, with the project that it belongs to.
+
+    Outside a project, the project fields are empty.
+    """
 
     folder: str
     project: str = ""
-    """The project's folder in a vault, which it may not have been given yet."""
+    """The project's folder name in a vault. That folder may not exist yet."""
     name: str = ""
     aliases: frozenset[str] = frozenset()
     root: str = ""
-    """The repository's main work tree, or a plain folder itself. Empty if it was never seen."""
+    """The repository's main work tree, or `folder` outside a project. Empty if not seen on disk."""
 
 
 class StoredConversation(NamedTuple):
@@ -46,7 +49,7 @@ class StoredConversation(NamedTuple):
 
 
 class StoredPassage(NamedTuple):
-    """A passage, as it is stored."""
+    """A row of the archive: one piece of a turn (a message or tool call) in a conversation."""
 
     n: int
     conversation: str
@@ -67,7 +70,10 @@ class StoredPassage(NamedTuple):
 
     @property
     def cited_at(self) -> str:
-        """The suffix for citing the file. An export's turns share a locator, so add the turn."""
+        """The text to append to the transcript's path to cite this passage, such as `:12`.
+
+        In an exported chat all turns share one locator, so the turn's number is added.
+        """
         return self.locator if self.locator.startswith(":") else f"{self.locator}:{self.turn}"
 
 
@@ -82,7 +88,10 @@ class ArchiveFilter:
     """Conversations to leave out."""
 
     def condition(self, number: str, first: str, last: str) -> tuple[str, list[object]]:
-        """Return this filter as SQL, given the columns for conversation number and times."""
+        """Return this filter as an SQL condition and its parameters.
+
+        The arguments name the columns for the conversation's number, start time and end time.
+        """
         sql, parameters = [f"{last} >= ? AND {first} < ?"], list[object](self.span.seconds)
         for column, wanted in (("place", self.places), (number, self.conversations)):
             if wanted is not None:
@@ -103,7 +112,7 @@ def places(archive: Archive, only: int | None = None) -> dict[int, Place]:
 
 
 def visitors(archive: Archive, numbers: Iterable[int]) -> set[int]:
-    """The conversations that have been in one of these places, or have named it."""
+    """The numbers of the conversations that worked in or mentioned any of these `places` rows."""
     sql = f"SELECT conversation FROM visits WHERE place {AMONG}"
     return {n for (n,) in archive.rows(sql, (json.dumps(list(numbers)),))}
 
@@ -154,7 +163,7 @@ def opening_of(archive: Archive, conversation: StoredConversation) -> StoredPass
 
 
 def last_reply(archive: Archive, passage: StoredPassage) -> StoredPassage | None:
-    """Return the first passage of the assistant's last turn in the same exchange as `passage`."""
+    """Return the start of the assistant's final reply to the prompt that `passage` belongs to."""
     replies = (
         "position BETWEEN ?2 AND ?2 + 999 AND p.exchange = ?2 AND kind = 'assistant'"
         " AND conversation = (SELECT n FROM conversations WHERE id = ?1) AND position = turn"

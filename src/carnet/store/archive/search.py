@@ -39,10 +39,10 @@ class PassageMatch(NamedTuple):
 
 @dataclass
 class _Loaded:
-    """A process's cache for one archive, valid until something is deleted from the archive."""
+    """An in-memory search cache for one archive, valid until something is deleted from it."""
 
     counts: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """For each common term: how many passages held it, and the total number at that time."""
+    """For each common term: (passages that had it, all passages), as of when it was counted."""
 
     @cached_property
     def sketches(self) -> "Sketches":

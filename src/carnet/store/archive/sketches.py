@@ -1,4 +1,7 @@
-"""Sketches: vectors cut to one bit a dimension, an eighth of the size, for scans in memory."""
+"""Sketches: passage embeddings cut to one bit per dimension, for fast search in memory.
+
+A sketch is an eighth of the size of its vector.
+"""
 
 import struct
 import threading
@@ -26,7 +29,10 @@ def moved(drawn: bytes, place: int) -> bytes:
 
 
 class Sketches:
-    """An archive's sketches in memory. Thread-safe, and kept current by appending new rows."""
+    """An in-memory copy of the archive's one-bit passage embeddings, for nearest-neighbour search.
+
+    It is thread-safe, and is kept current by appending new rows.
+    """
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
@@ -37,7 +43,10 @@ class Sketches:
     def scanner(
         self, archive: Archive, within: ArchiveFilter, most: int
     ) -> Callable[[bytes], list[int]]:
-        """Return a function that finds the `most` nearest passages. Any thread can call it."""
+        """Return a function from a query vector to the numbers of the `most` nearest passages.
+
+        Only passages that match `within` count. Any thread can call the function.
+        """
         with self._mutex:
             self._catch_up(archive)
             labels, bits = self._labels[:, : self._count], self._bits[: self._count]
@@ -84,7 +93,7 @@ def _bits(vector: bytes) -> NDArray[np.uint8]:
 
 
 def _inside(labels: NDArray[np.int64], within: ArchiveFilter) -> NDArray[np.intp] | None:
-    """Return the rows that match `within`, or None if it filters nothing."""
+    """The indexes of the sketches that pass the filter `within`, or None if it filters nothing."""
     start, end = within.span.seconds
     masks = [(labels[_TIME] >= int(start)) & (labels[_TIME] < end)] if within.span else []
     for column, wanted in ((_PLACE, within.places), (_CONVERSATION, within.conversations)):
