@@ -164,7 +164,7 @@ def list_movable(caller: Caller, overrides: SecretOverrides) -> MovableServers:
     ]
     advice = [
         "Check what stays readable. --secret NAME and --plain NAME correct a wrong guess.",
-        "A moved server is not overrides the client's folder or roots. Leave one that needs them.",
+        "A moved server is not told the client's folder or roots. Leave one that needs them.",
     ]
     return MovableServers(servers=servers, notes=advice * any(not s.obstacle for s in servers))
 

@@ -57,9 +57,6 @@ _FORBIDDING = re.compile(
 )
 _MENTION = re.compile(r"(`?)(?:([\w/-]{1,110})\.)?([\w-]+)")
 
-if TYPE_CHECKING:
-    from carnet.store.index.embedder import Embedder
-
 _QUESTION = re.compile(
     r"(?!(?:can|could|would|will) you\b|please\b|do (?:an?|the)\b|have (?!we|i|you))"
     r"(?:(?:wh(?:at|o|om|ose|en|ere|y|ich)|how|is|are|was|were|do|does|did|has|have|should"
