@@ -11,7 +11,7 @@ from carnet.errors import CarnetError
 from carnet.projects.caller import Caller
 from carnet.store.archive import writing
 from carnet.store.archive.database import Archive
-from carnet.store.archive.reading import ArchiveFilter, conversations, passages_of
+from carnet.store.archive.reading import ArchiveFilter, conversations, passages_of, visitors
 from carnet.store.store import Store
 from carnet.system.environment import local_now
 from carnet.text.dates import Span, When, span_between
@@ -80,6 +80,9 @@ def forget(
                 "UPDATE taken SET conversation = NULL"
                 " WHERE conversation IN (SELECT n FROM conversations WHERE NOT passages)"
             )
+            # Rewound turns are not in the archive now, but would return if their branch went on.
+            among = visitors(archive, places_of(caller, project)) if project else None
+            writing.forget_rewound(archive, among, old.seconds[1])
         if chosen and not dry_run:
             writing.forget(archive, chosen)
             if not writing.erase_remnants(archive):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
+from itertools import chain
 from typing import Self
 
 from carnet.clients.registry import client_named
@@ -20,7 +21,7 @@ from carnet.conversations.preparing import RawBatch, RedactedBatch, WorkerProces
 from carnet.conversations.purged_words import purged_words
 from carnet.conversations.scrubbing import archived_fingerprints, open_archive, redact_stored
 from carnet.model.results import Remark, counted
-from carnet.model.turns import FAILED, Evidence, Rewind, Turn
+from carnet.model.turns import FAILED, Evidence, LiftedRewind, Rewind, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.repository import display_path
 from carnet.store.archive import reading, writing
@@ -62,7 +63,8 @@ class _Batch:
     """Those of `excluded` that a subagent caused, so that no turn is known to be earlier."""
     withheld_files: set[int] = field(default_factory=set)
     """The files of turns that were read, and then left out for what a later turn showed."""
-    keys: dict[int, TakenTurn] = field(default_factory=dict)
+    keys: list[list[int]] = field(default_factory=list)
+    """For each of `turns` once they are merged, the keys of the turns that it was made of."""
 
 
 class Intake:
@@ -153,6 +155,9 @@ class Intake:
                 self._note_evidence(found)
             elif isinstance(found, Rewind):
                 self._rewind(found)
+            elif isinstance(found, LiftedRewind):
+                if not self._restore(found.rewind, path, source.n, changed):
+                    bookmark.exclusions = self._exclusions
             elif not self._keep(found, source.n, changed):
                 bookmark.exclusions = self._exclusions
             if self._batch.chars > _BATCH_CHARS:
@@ -210,12 +215,15 @@ class Intake:
     def _screen(self, path: str, source: Source) -> Source:
         """Reread a file of archive version 1 for the secrets, visits and rewinds that it missed."""
         tracker, whole = FolderTracker(self._caller), Bookmark()
+        rewinds: list[Rewind] = []
         for found in read_file(path, whole, evidence=True):
             self._pause()
             if isinstance(found, Evidence):
                 self._note_evidence(found)
             elif isinstance(found, Rewind):
-                self._rewind(found)
+                rewinds.append(found)
+            elif isinstance(found, LiftedRewind):
+                self._lift(found.rewind)
             elif isinstance(found, Turn):
                 self._note_evidence(Evidence(found.text, found.session))
                 if (n := self._number_of_session(found.session)) != _NO_CONVERSATION:
@@ -223,8 +231,13 @@ class Intake:
                     self._batch.visits.update((n, there) for there in visited)
             if self._batch.chars > _BATCH_CHARS:
                 self._flush()
+        # Turns that version 1 stored cannot be restored, so wait to see which rewinds are lifted.
+        for rewind in rewinds:
+            self._rewind(rewind)
         bookmark = Bookmark(**json.loads(source.bookmark or "{}"))
-        bookmark.prompts = [prompt for prompt in whole.prompts if prompt[2] <= bookmark.line]
+        bookmark.prompts = [prompt for prompt in whole.prompts if prompt[1] <= bookmark.line]
+        bookmark.stretches = [own for own in whole.stretches if own.line <= bookmark.line]
+        bookmark.liftable = whole.liftable
         with suppress(OSError):
             bookmark.opening = opening_of(path)
         self._note_source(path, source._replace(is_unscreened=False), bookmark)
@@ -236,12 +249,31 @@ class Intake:
 
     def _rewind(self, rewind: Rewind) -> None:
         """Drop the turns that the user took back, whether they are stored or on their way."""
+        conversation = self._number_of_session(rewind.session)
         if rewind.is_recorded:
+            if not writing.record_rewind(self._archive, conversation, rewind):
+                return
             self._rewinds.get(rewind.session, []).append(rewind)
             self._batch.turns = [t for t in self._batch.turns if not rewind.takes_back(t.turn)]
             if self._preparing and any(rewind.takes_back(t.turn) for t in self._preparing[0].turns):
                 self._store_prepared()
-        writing.take_back(self._archive, self._number_of_session(rewind.session), rewind)
+        writing.take_back(self._archive, conversation, rewind)
+
+    def _lift(self, rewind: Rewind) -> None:
+        writing.lift_rewind(self._archive, self._number_of_session(rewind.session), rewind)
+        self._rewinds[rewind.session] = writing.rewinds_of(self._archive, rewind.session)
+
+    def _restore(self, rewind: Rewind, path: str, file: int, changed: float) -> bool:
+        """Lift a rewind, and read its turns from the file again. False if any is excluded."""
+        self._lift(rewind)
+        again, is_kept = Bookmark(), True
+        for found in read_file(path, again):
+            self._pause()
+            if again.line >= rewind.last_line:
+                break
+            if isinstance(found, Turn) and rewind.takes_back(found):
+                is_kept &= self._keep(found, file, changed)
+        return is_kept
 
     def _keep(self, turn: Turn, file: int, changed: float) -> bool:
         """Add a turn to the batch, unless it was forgotten. Return False if it is excluded."""
@@ -303,7 +335,7 @@ class Intake:
         """Start preparing the current batch, and meanwhile store the previous one."""
         batch, self._batch, before = self._batch, _Batch(), self._preparing
         taken = writing.taken_among(self._archive, (waiting.key for waiting in batch.turns))
-        taken.update(before[0].keys if before else ())
+        taken.update(chain.from_iterable(before[0].keys) if before else ())
         new: dict[int, _PendingTurn] = {}
         excluded = self._excluded_turns(batch)
         batch.withheld_files = {waiting.file for waiting in excluded.values()}
@@ -311,18 +343,15 @@ class Intake:
             if waiting.key not in taken and waiting.key not in excluded:
                 new.setdefault(waiting.key, waiting)
         merged = list(_merged(new.values()))
-        batch.turns = [waiting for waiting, _ in merged]
-        batch.keys = {
-            key: TakenTurn(key, own.number, _line_locator(own.turn), own.time)
-            for key, own in new.items()
-        }
+        batch.turns = [parts[0] for parts, _ in merged]
+        batch.keys = [[part.key for part in parts] for parts, _ in merged]
         evidence = [
             (self._number_of_session(own.session), own.text, own.is_credentials)
             for own in dict.fromkeys(batch.evidence)
         ]
         prepared = self._prepared(before[1]) if before else None
         salt, known = self._fingerprints if merged or evidence else (b"", [])
-        texts = [(waiting.number, text) for waiting, text in merged]
+        texts = [(parts[0].number, text) for parts, text in merged]
         work = RawBatch(texts, evidence, salt, known, self._stored, self._purged.record)
         if self._added and not self._worker and batch.chars > _BATCH_CHARS:
             self._worker = WorkerProcess()
@@ -405,13 +434,19 @@ class Intake:
             self._drop_excluded(batch)
         if batch.read or batch.turns or batch.visits:
             with archive.transaction():
-                writing.append(archive, turns, self._added)
+                numbers = iter(writing.append(archive, turns, self._added))
+                firsts = [next(numbers) if passages else None for passages in prepared.passages]
+                taken = [
+                    TakenTurn(key, own.number, first)
+                    for own, keys, first in zip(batch.turns, batch.keys, firsts, strict=True)
+                    for key in keys
+                ]
                 writing.note_visits(archive, batch.visits)
                 for move in batch.moves:
                     writing.move(archive, *move)
                 sql = "UPDATE conversations SET excluded_by = ? WHERE n = ?"
                 archive.for_each(sql, ((self._exclusions, n) for n in batch.excluded))
-                writing.note_read(archive, batch.read.values(), batch.keys.values())
+                writing.note_read(archive, batch.read.values(), taken)
                 writing.note_unread(archive, batch.withheld_files)
         self.counts.update(secrets=prepared.secrets, passages=sum(map(len, prepared.passages)))
         self.conversations.update(turn.conversation for turn in turns)
@@ -426,10 +461,6 @@ class Intake:
         self._batch.read[source.n] = self._known[display_path(path)] = source
         if bookmark.session and not bookmark.has_unique_id:
             self._files_without_ids.setdefault(bookmark.opening, {})[path] = bookmark
-
-
-def _line_locator(turn: Turn) -> str:
-    return turn.locator if turn.locator.startswith(":") else ""
 
 
 def _unknown_rows(bookmark: Bookmark) -> str:
@@ -457,9 +488,9 @@ def _key(turn: Turn) -> int:
     return int.from_bytes(hashed.digest())
 
 
-def _merged(turns: Iterable[_PendingTurn]) -> Iterator[tuple[_PendingTurn, str]]:
+def _merged(turns: Iterable[_PendingTurn]) -> Iterator[tuple[list[_PendingTurn], str]]:
     """Join consecutive tool calls into one passage, and append each failure to its call."""
-    first, lines, length = None, list[str](), 0
+    parts, lines, length = list[_PendingTurn](), list[str](), 0
     for waiting in turns:
         turn = waiting.turn
         line = (
@@ -468,23 +499,22 @@ def _merged(turns: Iterable[_PendingTurn]) -> Iterator[tuple[_PendingTurn, str]]
             else turn.text
         )
         goes_on = (
-            first
-            and turn.kind == "tool"
-            and (waiting.number, waiting.place) == (first.number, first.place)
+            parts
+            and turn.kind == parts[0].turn.kind == "tool"
+            and (waiting.number, waiting.place) == (parts[0].number, parts[0].place)
         )
         if goes_on and line.startswith((lines[-1] + FAILED, FAILED)):
             lines[-1] += line.removeprefix(lines[-1])
         elif goes_on and length + len(line) < PASSAGE_CHARS:
             lines.append(line)
         else:
-            if first:
-                yield first, "\n".join(lines)
-            first, lines, length = waiting if turn.kind == "tool" else None, [line.lstrip("\n")], 0
-            if not first:
-                yield waiting, line
+            if parts:
+                yield parts, "\n".join(lines)
+            parts, lines, length = [], [line.lstrip("\n") if turn.kind == "tool" else line], 0
+        parts.append(waiting)
         length += len(line) + 1
-    if first:
-        yield first, "\n".join(lines)
+    if parts:
+        yield parts, "\n".join(lines)
 
 
 def _stamp(path: str) -> str:

@@ -32,7 +32,7 @@ from carnet.memory.writes import creation, draft_fields, objection
 from carnet.model.memory import Memory
 from carnet.model.results import Remark, counted
 from carnet.model.sameness import differ_as_code, fingerprint, is_same_text
-from carnet.model.turns import Evidence, Rewind, Turn
+from carnet.model.turns import Evidence, LiftedRewind, Rewind, Turn
 from carnet.projects.caller import Caller
 from carnet.projects.locate import relocate
 from carnet.store.screening import fingerprints
@@ -254,6 +254,7 @@ def read_turns(paths: Sequence[str], trail: FolderTracker | None = None) -> Iter
     known, numbers = KnownSecrets(os.urandom(16)), defaultdict[str, int](count(1).__next__)
     sessions: defaultdict[str, list[Turn]] = defaultdict(list)
     rewinds: defaultdict[str, list[Rewind]] = defaultdict(list)
+    lifted: set[Rewind] = set()
     for found in chain.from_iterable(map(_read, paths)):
         if isinstance(found, Remark):
             yield replace(found, path=shortened(found.path))
@@ -261,12 +262,15 @@ def read_turns(paths: Sequence[str], trail: FolderTracker | None = None) -> Iter
         if isinstance(found, Rewind):
             rewinds[found.session].append(found)
             continue
+        if isinstance(found, LiftedRewind):
+            lifted.add(found.rewind)
+            continue
         is_credentials = isinstance(found, Evidence) and found.is_credentials
         known.learn(numbers[found.session], found.text, is_credentials=is_credentials)
         if isinstance(found, Turn):
             _place(found, sessions[found.session], trail)
     for turn in chain.from_iterable(sessions.values()):
-        if any(rewind.takes_back(turn) for rewind in rewinds[turn.session]):
+        if any(own.takes_back(turn) and own not in lifted for own in rewinds[turn.session]):
             continue
         if words := own_words(
             Redactor().redacted(known.redacted(numbers[turn.session], turn.text))

@@ -8,7 +8,7 @@ from copy import deepcopy
 from datetime import UTC, datetime
 
 from carnet.delivery.state import SessionState
-from carnet.model.turns import FAILED, REMEMBERED, Rewind, Turn
+from carnet.model.turns import FAILED, REMEMBERED, LiftedRewind, Rewind, Turn
 from carnet.projects.caller import Caller
 from carnet.store.index.queries import authors_since
 from carnet.text.dates import sortable
@@ -115,14 +115,18 @@ def _new_turns(caller: Caller, state: SessionState) -> list[Turn]:
         os.path.realpath(caller.origin.transcript or ""),
         Bookmark(**deepcopy(state.bookmark)),
     )
+    rewinds: set[Rewind] = set()
     turns, deadline = [], time.monotonic() + _READING_SECONDS
     for found in read_file(path, bookmark):
         if isinstance(found, Turn):
             turns.append(found)
         elif isinstance(found, Rewind):
-            turns = [turn for turn in turns if not found.takes_back(turn)]
+            rewinds.add(found)
+        elif isinstance(found, LiftedRewind):
+            rewinds.discard(found.rewind)
         if time.monotonic() > deadline:
             break
+    turns = [turn for turn in turns if not any(own.takes_back(turn) for own in rewinds)]
     # A failure may be fixed only after the next prompt, so keep the bookmark to read it again.
     has_failed = any(FAILED in turn.text for turn in turns)
     if not has_failed or bookmark.offset - state.bookmark.get("offset", 0) > _READ_AGAIN_BYTES:

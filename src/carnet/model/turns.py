@@ -72,6 +72,12 @@ class Rewind(NamedTuple):
         return turn.session == self.session and self.covers(turn.locator, turn.seconds)
 
 
+class LiftedRewind(NamedTuple):
+    """What was reported as a rewind was none, so the turns that it covers count again."""
+
+    rewind: Rewind
+
+
 class Evidence(NamedTuple):
     """Text that is not stored, such as a tool's output. It can show that a value is secret."""
 

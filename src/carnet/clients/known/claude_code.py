@@ -39,6 +39,8 @@ _REFUSAL = "The user doesn't want to"
 _CLARIFY = "The user wants to clarify these questions."
 _ANSWER = r'(?s)"(.{1,2000}?)"="(.{0,9000}?)"(?=, "|\. (?:You can|Read the)|\.?$)'
 _DECIDING_TOOLS = ("AskUserQuestion", "ExitPlanMode")
+_MAIN_THREAD = ("repl_main_thread", "sdk")
+"""The sources of the requests that answer the user, and are not for a title or a subagent."""
 _HOUSEKEEPING = (
     r"system|progress|summary|tag|relocated|tools-used|continued-in|host-row|session-owner"
     r"|(?:api-request|file-history|queue|agent|artifact|call|fork|history|content|bridge).*"
@@ -129,8 +131,10 @@ class ClaudeCode(Client):
     def read_row(self, row: Json, reading: Reading) -> None:
         is_subagent, kind = bool(row.get("isSidechain")), row.get("type")
         reading.at_row(self.name, row.get("timestamp"), row.get("uuid"), delegated=is_subagent)
-        if row.get("rewound") is True:
-            reading.rewind_to(id=row.get("cutUuid"), parent=row.get("leafUuid"))
+        is_prompt = kind == "user" and _is_new_prompt(row, reading)
+        is_delegated = is_subagent or reading.bookmark.delegated
+        if not (is_delegated or _follow_branches(row, reading, is_prompt=is_prompt)):
+            return
         if kind not in ("user", "assistant") and "attachment" not in row:
             reading.is_known_row = _is_housekeeping(row)
             return
@@ -266,23 +270,49 @@ def _read_user_row(row: Json, reading: Reading) -> None:
         # What the user types when approving a call or a plan follows its result.
         reading.user([text for text in texts_of(content) if text != "Tool loaded."])
     elif _is_human(row) and not row.get("toolUseResult"):
-        # Compaction can write a prompt again, with the same time and perhaps a new id.
-        is_new = reading.is_new(f"{row.get('parentUuid')} {row.get('timestamp')} {content}")
-        if "parentUuid" in row and is_new and not reading.is_repeated_prompt():
-            _follow_branch(string(row["parentUuid"]), reading)
         reading.user(content)
 
 
-def _follow_branch(parent: str, reading: Reading) -> None:
-    """Take back the earlier prompt that has the same parent as the current one, if there is one.
+def _is_new_prompt(row: Json, reading: Reading) -> bool:
+    content = at(row, "message", "content")
+    return (
+        _is_human(row)
+        and not any(map(row.get, (*_NOT_SAID, "toolUseResult")))
+        and not any(at(block, "type") == "tool_result" for block in listed(content))
+        # Compaction can write a prompt again, with the same time and perhaps a new id.
+        and reading.is_new(f"{row.get('parentUuid')} {row.get('timestamp')} {content}")
+    )
+
+
+def _follow_branches(row: Json, reading: Reading, *, is_prompt: bool) -> bool:
+    """Report the rewinds that a row makes or lifts. False if it repeats a rewound row.
 
     Parallel tool calls, retries and compaction branch too, but never from one prompt to another.
     """
-    bookmark = reading.bookmark
-    # A broken chain also leaves a prompt without a parent, and must not cost a whole session.
-    if parent or (bookmark.is_linked and len(bookmark.prompts) == 1):
-        reading.rewind_to(parent=parent or "root")
-    reading.prompt(parent or "root")
+    from carnet.clients.transcripts import branches
+
+    kind = row.get("type")
+    if row.get("rewound") is True:
+        branches.rewind_for_good(reading, id=row.get("cutUuid"), parent=row.get("leafUuid"))
+    elif kind == "last-prompt" and row.get("explicit") is True:
+        # This comes between the first prompt after `/rewind` and its reply, in any process.
+        reading.bookmark.doubted_rewind = 0
+    elif kind == "api-request" and string(row.get("querySource")).startswith(_MAIN_THREAD):
+        branches.add_request(reading, row.get("id"), row.get("base"))
+    elif "parentUuid" in row and row.get("uuid"):
+        if branches.is_rewound(reading, row["uuid"]):
+            return False
+        if kind == "assistant":
+            branches.lift_doubted_rewind(reading)
+        branches.add_row(
+            reading,
+            row["uuid"],
+            row["parentUuid"] or row.get("logicalParentUuid"),
+            is_message=kind in ("user", "assistant"),
+            is_prompt=is_prompt,
+            program=f"{row.get('entrypoint')} {row.get('version')}",
+        )
+    return True
 
 
 def _read_failure(result: Json, reading: Reading) -> None:

@@ -162,7 +162,7 @@ class Gemini(Client):
             reading.in_session(session, cwd or _hashed_cwd(row))
         bookmark, content = reading.bookmark, row.get("content")
         if target := row.get("$rewindTo"):
-            reading.rewind_to(id=target)
+            reading.rewind_to(target)
         elif "$set" in row or "$patch" in row:
             bookmark.is_replaying = False
         elif row.get("type") == "user":

@@ -25,11 +25,11 @@ from carnet.clients.transcripts.reading import (
 )
 from carnet.errors import CarnetError
 from carnet.model.results import Remark
-from carnet.model.turns import Evidence, Rewind, Turn, at, listed, string
+from carnet.model.turns import Evidence, LiftedRewind, Rewind, Turn, at, listed, string
 from carnet.system.environment import expanded
 from carnet.text.plain import digest, masked
 
-Found = Iterator[Turn | Evidence | Rewind | Remark]
+Found = Iterator[Turn | Evidence | Rewind | LiftedRewind | Remark]
 TextReader = Callable[[str, Iterable[bytes]], Found]
 
 _CHUNK_BYTES = 1 << 18

@@ -22,6 +22,7 @@ from carnet.model.turns import (
     REMEMBERED,
     Evidence,
     Kind,
+    LiftedRewind,
     Rewind,
     Turn,
     at,
@@ -73,6 +74,31 @@ _CREDENTIALS = re.compile(
 )
 
 
+class Stretch(NamedTuple):
+    """Consecutive rows on one branch of a transcript that is a tree. All its ids are digests.
+
+    A new stretch begins at each prompt, and wherever the file changes to another branch.
+    """
+
+    line: int
+    after: int
+    """The `line` of the stretch that this one continues, or 0."""
+    since: float
+    until: float
+    tip: str
+    """The id of its last row."""
+    prompt: str = ""
+    """The id of its first row, if that is a prompt."""
+    parent: str = ""
+    """The id of that prompt's parent."""
+    program: str = ""
+    """The kind and version of the client that wrote that prompt."""
+    request: str = ""
+    """The id of its last request to the model."""
+    rewound_at: int = 0
+    """The line of the prompt that took it back, -1 if the client marked that rewind, or 0."""
+
+
 @dataclass
 class Bookmark:
     """The position at which to resume reading a file. It is stored, so holds no message text."""
@@ -101,10 +127,15 @@ class Bookmark:
     credential_calls: list[str] = field(default_factory=list)
     """Digests of the ids of the latest calls whose output is likely to hold credentials."""
     prompts: list[list[Any]] = field(default_factory=list)
-    """The latest prompts that a rewind can go back to, as [parent, id, line, time].
-
-    The parent and the id are digests.
-    """
+    """The latest prompts that a rewind can go back to, as [id digest, line, time]."""
+    stretches: list[Stretch] = field(default_factory=list)
+    """In place of `prompts`, the latest parts of a transcript that is a tree."""
+    recent_rows: dict[str, int] = field(default_factory=dict)
+    """The line at which each of the latest rows' stretches begins, by the digest of its id."""
+    liftable: list[list[Any]] = field(default_factory=list)
+    """The rewinds that a later row may lift, as [`Stretch.rewound_at`, *the rewind's fields]."""
+    doubted_rewind: int = 0
+    """The line of a prompt that took back another process's branch, until it has a reply."""
     held: list[list[Any]] = field(default_factory=list)
     """The latest rows that a later row may need, such as a question, as [key digest, offset]."""
     reverts: dict[str, int] = field(default_factory=dict)
@@ -119,6 +150,10 @@ class Bookmark:
     known_rows: int = 0
     unknown_rows: int = 0
     """How many rows were of a kind that no client's reader knows."""
+
+    def __post_init__(self) -> None:
+        # JSON stores them as lists.
+        self.stretches = [Stretch(*stretch) for stretch in self.stretches]
 
     @property
     def has_unique_id(self) -> bool:
@@ -143,7 +178,9 @@ class Reading:
         self._credentials: list[str] = []
         self.locator = ""
         self.turns: list[Turn] = []
-        self.rewinds: list[Rewind] = []
+        self.rewinds: list[Rewind | LiftedRewind] = []
+        self.seconds: float | None = None
+        """The current row's time."""
         self.is_known_row = True
         """A reader clears this for a row in its client's format, but of an unknown kind."""
         self._held: dict[int, dict[str, Any]] = {}
@@ -153,7 +190,7 @@ class Reading:
         self._calls: dict[str, str | None] = {}
         """Each tool call's summary, by id. None for Carnet's reads, whose errors are ignored."""
 
-    def found_in(self, row: object) -> Iterator[Turn | Evidence | Rewind]:
+    def found_in(self, row: object) -> Iterator[Turn | Evidence | Rewind | LiftedRewind]:
         """The rewinds and turns that a row gave, and if evidence is wanted, all its other text."""
         while self.rewinds:
             yield self.rewinds.pop(0)
@@ -171,8 +208,8 @@ class Reading:
     ) -> None:
         """Start a row. `delegated` marks a subagent's row in a file that is not all its own."""
         self.bookmark.client, self._time, self._id = client, time, string(id)
-        self._is_delegated = delegated
-        self.bookmark.latest = max(self.bookmark.latest, seconds_of(time) or 0)
+        self._is_delegated, self.seconds = delegated, seconds_of(time)
+        self.bookmark.latest = max(self.bookmark.latest, self.seconds or 0)
 
     def in_session(self, id: object, cwd: object = None) -> None:
         bookmark = self.bookmark
@@ -219,33 +256,33 @@ class Reading:
     def hold(self, key: object, row: dict[str, Any]) -> None:
         """Keep the current row for `held`. The bookmark has only its offset, and not its text."""
         bookmark = self.bookmark
-        bookmark.held = [*bookmark.held[-_MOST_HELD:], [_short_digest(key), bookmark.offset]]
+        bookmark.held = [*bookmark.held[-_MOST_HELD:], [short_digest(key), bookmark.offset]]
         self._held = {n: self._held[n] for _, n in bookmark.held if n in self._held}
         self._held[bookmark.offset] = row
 
     def held(self, key: object) -> list[dict[str, Any]]:
         """The rows that were held under a key, in this read of the file or in an earlier one."""
-        wanted = _short_digest(key) if self.bookmark.held else ""
+        wanted = short_digest(key) if self.bookmark.held else ""
         offsets = dict.fromkeys(offset for own, offset in self.bookmark.held if own == wanted)
         return [self._held.get(offset) or _row_at(self.file, offset) for offset in offsets]
 
-    def prompt(self, parent: str = "") -> None:
+    def prompt(self) -> None:
         """Note that the current row is a prompt, to which a rewind can go back."""
-        bookmark, id = self.bookmark, _short_digest(self._id)
+        bookmark, id = self.bookmark, short_digest(self._id)
         if not (bookmark.delegated or self._is_delegated or self.is_repeated_prompt()):
-            prompt = [_short_digest(parent), id, bookmark.line + 1, seconds_of(self._time)]
+            prompt = [id, bookmark.line + 1, self.seconds]
             bookmark.prompts = [*bookmark.prompts[-_MOST_PROMPTS:], prompt]
 
     def is_repeated_prompt(self) -> bool:
         """Whether the current row has the id of an earlier prompt, so is a second copy of it."""
-        id = _short_digest(self._id)
-        return bool(self._id) and any(prompt[1] == id for prompt in self.bookmark.prompts)
+        id = short_digest(self._id)
+        return bool(self._id) and any(prompt[0] == id for prompt in self.bookmark.prompts)
 
-    def rewind_to(self, *, id: object = None, parent: object = None) -> None:
-        """Take back the last prompt with this id or parent, if any, and all that followed it."""
-        column, wanted = (1, _short_digest(id)) if id else (0, _short_digest(parent))
+    def rewind_to(self, id: object) -> None:
+        """Take back the last prompt with this id, if any, and all that followed it."""
+        wanted = short_digest(id)
         for count, prompt in enumerate(reversed(self.bookmark.prompts), 1):
-            if prompt[column] == wanted:
+            if prompt[0] == wanted:
                 self.rewind_by(count)
                 return
 
@@ -253,7 +290,7 @@ class Reading:
         """Take back so many of the latest prompts, and all that followed them."""
         bookmark = self.bookmark
         if count > 0 and bookmark.prompts and not self._is_delegated:
-            _, _, line, since = bookmark.prompts[-count:][0]
+            _, line, since = bookmark.prompts[-count:][0]
             del bookmark.prompts[-count:]
             # What is said again after the rewind is no second record of the same message.
             bookmark.recent = []
@@ -346,16 +383,16 @@ class Reading:
 def rewind_by_truncation(before: Bookmark, after: Bookmark) -> Iterator[Rewind]:
     """The rewind that a rewritten file shows, by the prompts that are gone from its end."""
     if before.rewinds_by_truncation and before.session == after.session:
-        kept = {prompt[1] for prompt in after.prompts}
-        gone = list(takewhile(lambda prompt: prompt[1] not in kept, reversed(before.prompts)))
+        kept = {prompt[0] for prompt in after.prompts}
+        gone = list(takewhile(lambda prompt: prompt[0] not in kept, reversed(before.prompts)))
         # With more prompts than a bookmark holds, the earlier ones only seem to be gone.
         is_sure = len(gone) < len(before.prompts) or len(after.prompts) < _MOST_PROMPTS
-        if gone and gone[-1][3] and is_sure:
-            _, _, line, since = gone[-1]
+        if gone and gone[-1][2] and is_sure:
+            _, line, since = gone[-1]
             yield Rewind(before.session, line, before.line, since, before.latest)
 
 
-def _short_digest(key: object) -> str:
+def short_digest(key: object) -> str:
     return digest(string(key))[:_SHORT_DIGEST]
 
 

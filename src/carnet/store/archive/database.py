@@ -98,13 +98,15 @@ ALTER TABLE places ADD root TEXT NOT NULL DEFAULT '';
 ALTER TABLE conversations ADD excluded_by TEXT NOT NULL DEFAULT '';
 -- Null for a turn that may never be taken in again.
 ALTER TABLE taken ADD conversation INTEGER;
--- Where and when the turn was, so that a rewind can let the same words be taken in again.
-ALTER TABLE taken ADD locator TEXT;
-ALTER TABLE taken ADD time REAL;
+-- The turn's first passage. A rewind that deletes it lets the turn be taken in again.
+ALTER TABLE taken ADD passage INTEGER;
 
 -- The turns that the user took back, which stay out if an older transcript still has them.
+-- `state` is 'lifted' if their branch went on after all, so that an older transcript cannot take
+-- them back again, and 'forgotten' if the user has since erased their time or project.
 CREATE TABLE rewinds (
     session TEXT, first_line INTEGER, last_line INTEGER, since REAL, until REAL,
+    conversation INTEGER NOT NULL, state TEXT NOT NULL,
     PRIMARY KEY (session, first_line, last_line, since, until)
 ) WITHOUT ROWID;
 

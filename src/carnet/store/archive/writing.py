@@ -31,8 +31,8 @@ class TakenTurn(NamedTuple):
     key: int
     """The turn's hash, which its copies share."""
     conversation: int
-    locator: str
-    time: float
+    passage: int | None
+    """The number of the turn's first passage, if it has any."""
 
 
 class Source(NamedTuple):
@@ -102,11 +102,15 @@ def note_taken(archive: Archive, keys: Iterable[int]) -> None:
     archive.rows(sql, (json.dumps(sorted(keys)),))
 
 
-def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
-    """Add turns to the archive, in the transaction that records how far their files were read."""
+def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> list[int]:
+    """Add turns to the archive, and return the number of each one's first passage.
+
+    Call it in the transaction that records how far their files were read.
+    """
     first = archive.value("SELECT seq + 1 FROM sqlite_sequence WHERE name = 'passages'") or 1
     rows: list[tuple[object, ...]] = []
     terms: list[str] = []
+    numbers: list[int] = []
     for conversation, own in groupby(turns, lambda turn: turn.conversation):
         sql = "SELECT positions, exchange FROM conversations WHERE n = ?"
         [(position, exchange)] = archive.rows(sql, (conversation,))
@@ -114,6 +118,7 @@ def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
         for _, place, kind, time, file, locator, passages in own:
             turn, exchange = position, position if kind == "user" else exchange
             times.append(time)
+            numbers.append(first + len(rows))
             if not position:
                 # The row may have been made for a subagent, which can work in another folder.
                 sql = "UPDATE conversations SET place = ? WHERE n = ?"
@@ -133,11 +138,12 @@ def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> None:
     archive.for_each("INSERT INTO words (rowid, terms) VALUES (?, ?)", enumerate(terms, first))
     await_embedding(archive, first)
     archive.rows("UPDATE totals SET passages = passages + ?", (len(rows),))
+    return numbers
 
 
 def note_read(archive: Archive, read: Iterable[Source], turns: Iterable[TakenTurn]) -> None:
     """Record how far files were read, and which turns were added from them."""
-    archive.for_each("INSERT OR IGNORE INTO taken VALUES (?, ?, ?, ?)", sorted(turns))
+    archive.for_each("INSERT OR IGNORE INTO taken VALUES (?, ?, ?)", sorted(turns))
     archive.for_each(f"UPDATE files SET ({_SOURCE}) = (?1, ?2, ?3, ?4, ?5, ?6) WHERE n = ?1", read)
 
 
@@ -217,29 +223,52 @@ def drop(archive: Archive, conversations: Collection[int]) -> None:
 
 
 def rewinds_of(archive: Archive, session: str) -> list[Rewind]:
-    return [
-        Rewind(*row) for row in archive.rows("SELECT * FROM rewinds WHERE session = ?", (session,))
-    ]
+    sql = (
+        "SELECT session, first_line, last_line, since, until FROM rewinds"
+        " WHERE session = ? AND state != 'lifted'"
+    )
+    return [Rewind(*row) for row in archive.rows(sql, (session,))]
+
+
+def record_rewind(archive: Archive, conversation: int, rewind: Rewind) -> bool:
+    """Keep a rewind's turns out from now on. False if that rewind was lifted before."""
+    sql = (
+        "INSERT INTO rewinds VALUES (?, ?, ?, ?, ?, ?, 'rewound')"
+        " ON CONFLICT DO UPDATE SET state = state RETURNING state"
+    )
+    return bool(archive.value(sql, (*rewind[:5], conversation)) != "lifted")
+
+
+def lift_rewind(archive: Archive, conversation: int, rewind: Rewind) -> None:
+    """Let a rewind's turns be taken in again, unless the user has forgotten them meanwhile."""
+    sql = (
+        "INSERT INTO rewinds VALUES (?, ?, ?, ?, ?, ?, 'lifted')"
+        " ON CONFLICT DO UPDATE SET state = 'lifted' WHERE state = 'rewound'"
+    )
+    archive.rows(sql, (*rewind[:5], conversation))
+
+
+def forget_rewound(archive: Archive, conversations: Collection[int] | None, before: float) -> None:
+    """Bar the rewinds that begin before a time from being lifted. None is all conversations."""
+    sql = (
+        "UPDATE rewinds SET state = 'forgotten' WHERE state = 'rewound' AND since < ?"
+        f" AND (? OR conversation {AMONG})"
+    )
+    archive.rows(sql, (before, conversations is None, json.dumps(list(conversations or ()))))
 
 
 def take_back(archive: Archive, conversation: int, rewind: Rewind) -> None:
-    """Delete the turns that a rewind covers, so that their words count if they are said again."""
-    if rewind.is_recorded:
-        archive.rows("INSERT OR IGNORE INTO rewinds VALUES (?, ?, ?, ?, ?)", rewind[:5])
+    """Delete the turns that a rewind covers, so that their words count if they are said again.
 
-    def covered(column: str, table: str) -> list[int]:
-        rows = archive.rows(
-            f"SELECT {column}, locator, time FROM {table}"
-            " WHERE conversation = ? AND time BETWEEN ? AND ?",
-            (conversation, rewind.since, rewind.until),
-        )
-        return [n for n, locator, time in rows if rewind.covers(locator, time)]
-
-    if passages := covered("n", "passages"):
+    A turn that was forgotten or purged has no passage, so its hash stays and keeps it out.
+    """
+    rows = archive.rows(
+        "SELECT n, locator, time FROM passages WHERE conversation = ? AND time BETWEEN ? AND ?",
+        (conversation, rewind.since, rewind.until),
+    )
+    if passages := [n for n, locator, time in rows if rewind.covers(locator, time)]:
         with archive.transaction():
-            archive.rows(
-                f"DELETE FROM taken WHERE key {AMONG}", (json.dumps(covered("key", "taken")),)
-            )
+            archive.rows(f"DELETE FROM taken WHERE passage {AMONG}", (json.dumps(passages),))
             _delete(archive, {conversation: passages})
 
 
