@@ -399,7 +399,10 @@ def _default_memory(root: Path) -> Path | None:
 
 
 def _paths_named_by(project: Path, listed: list[Path]) -> list[Path]:
-    """The known folders whose slug is this folder's name. A slug cannot be reversed."""
+    """Find the working folders that a folder under `~/.claude/projects` may be named after.
+
+    Its name is a path's slug, which cannot be reversed, so the paths of past sessions are tried.
+    """
     started_in = (*listed, *_transcript_folders(project))
     paths = {path for cwd in started_in for path in (cwd, *cwd.parents)}
     name = project.name[:_SLUG_LENGTH]
