@@ -335,7 +335,7 @@ class _Document:
         ), notes
 
     def _selected_operations(self) -> dict[Operation, bool]:
-        """Return the API's operations that `--operation` chose: True by name, False by a pattern."""
+        """Return the operations that `--operation` chose: True by name, False by a pattern."""
         operations = [
             Operation(self._root, path, method, item)
             for path, reference in self._root["paths"].items()
