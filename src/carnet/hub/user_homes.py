@@ -45,7 +45,7 @@ class UserHomes:
         return home
 
     def all_keys(self) -> set[str]:
-        """Return the key of each user with a cached home here, or with responses kept on the hub."""
+        """Return the key of each user with a cached home here, or responses kept on the hub."""
         return {path.stem for folder in (self.folder, self._shared) for path in folder.glob("*")}
 
     def clean(self, key: str) -> None:
