@@ -111,6 +111,13 @@ def test_a_prompt_gets_only_strong_matches_and_each_once(hook, open_memory, repo
 
 @pytest.mark.usefixtures("keywords_only")
 class TestHooks:
+    def test_the_reminder_comes_though_the_client_has_not_written_its_transcript_yet(self, hook):
+        for _ in range(14):
+            hook("tool", tool_name="Bash", tool_input={"command": "echo"})
+        assert hook("stop") is None
+        hook("tool", tool_name="Bash", tool_input={"command": "echo"})
+        assert hook("stop")["decision"] == "block"
+
     def test_the_reminder_comes_once_after_real_work(self, hook, open_memory, repository, tmp_path):
         def transcript(calls):
             rows = [{"type": "assistant", "message": {"content": [{"type": "tool_use"}]}}] * calls

@@ -37,7 +37,7 @@ _MOST_LESSONS = 3
 _QUOTED_BYTES = 240
 _READING_SECONDS = 1.0
 _READ_AGAIN_BYTES = 2_000_000
-_MANY_TOOL_CALLS = 15
+MANY_TOOL_CALLS = 15
 _MANY_TURNS = 10
 _TOOL_CALL = re.compile(
     rb'"type": ?"(?:tool_use|function_call|custom_tool_call|tool\.execution_start)"'
@@ -48,7 +48,9 @@ _TRANSCRIPT_BYTES = 8 * 1024 * 1024
 
 def handoff_reminder(caller: Caller, state: SessionState) -> str:
     turns = max(state.prompts, state.stops)
-    if state.reminded or (turns < _MANY_TURNS and _tool_calls(caller) < _MANY_TOOL_CALLS):
+    # Hooks do not see every tool, and a client may write its transcript late, so count in both.
+    is_long = turns >= _MANY_TURNS or state.tool_calls >= MANY_TOOL_CALLS
+    if state.reminded or not (is_long or _tool_calls(caller) >= MANY_TOOL_CALLS):
         return ""
     state.reminded = True
     folders = caller.project.folders if caller.project else ("",)

@@ -21,7 +21,12 @@ from carnet.delivery.context import (
 )
 from carnet.delivery.matching import only_reads
 from carnet.delivery.message import MOST_TOKENS, Delivery, MatchKind
-from carnet.delivery.reminders import handoff_reminder, lessons_reminder, prompt_reminder
+from carnet.delivery.reminders import (
+    MANY_TOOL_CALLS,
+    handoff_reminder,
+    lessons_reminder,
+    prompt_reminder,
+)
 from carnet.delivery.results import Context
 from carnet.delivery.start import at_start
 from carnet.delivery.state import SessionState, can_save, corrections, session_state, track
@@ -107,6 +112,7 @@ def tool(
     """
     error = output if failed or (command and not only_reads(command)) else None
     with session_state(caller.store.home, caller.origin) as state:
+        state.tool_calls = min(state.tool_calls + 1, MANY_TOOL_CALLS)
         changed = corrections(caller, state)
         missed = _missed_start(caller, state, changed.tokens)
         left, shown, found = _budget_left(caller, state), {*state.shown, *state.loaded}, Delivery()

@@ -49,6 +49,8 @@ class SessionState:
     synced: str = ""
     prompts: int = 0
     stops: int = 0
+    tool_calls: int = 0
+    """The tool hooks so far, counted only up to the number that earns a reminder to hand off."""
     reminded: bool = False
     has_saved: bool = False
     """Whether the agent has saved a memory, or has been asked to."""
