@@ -179,9 +179,14 @@ class Watcher:
             marker.unlink()
         time.sleep(_MARKER_TRAVEL_SECONDS)
         try:
-            events = {path for _, path in next(self._steps)}
+            changes = next(self._steps)
+            kinds = {kind.name for kind, path in changes if path.endswith(marker.name)}
+            if sys.platform == "linux" and kinds and "deleted" not in kinds:
+                # Left for the next call, this event would end its wait before its marker came.
+                changes |= next(self._steps)
         except (RuntimeError, StopIteration) as error:
             raise OSError("the watcher stopped") from error
+        events = {path for _, path in changes}
         if os.stat(self._root).st_ino != self._inode or self._root in events:
             raise OSError("the vault's folder was replaced")
         paths = (path[len(self._root) + 1 :].replace(os.sep, "/") for path in events)
