@@ -1,5 +1,6 @@
 """Which handoff follows which, and what an agent may do to one."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,23 @@ def test_an_edit_of_the_body_reaches_the_briefing(memory):
     briefing = memory.resume().briefing
     assert "Ask finance first" in briefing
     assert "Carry on" not in briefing
+
+
+@pytest.mark.parametrize("state", ["current", "draft"])
+def test_a_retry_of_the_very_same_packet_adds_the_lessons_that_a_crash_left_out(
+    memory, home, monkeypatch, state
+):
+    if state == "draft":
+        write(home / "config.toml", '[[policy.rules]]\nby = "agent"\naction = "review"\n')
+    lesson = {"what": "Use a queue", "why": "Load", "locked": True}
+    packet = {"goal": "Ship", "next_step": "Test", "decisions": [lesson]}
+    packet["created_at"], sent = "2026-01-01T00:00:00Z", time.time()
+    with monkeypatch.context() as crashing:
+        crashing.setattr("carnet.handoff.write.consolidate", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            seen_as(memory, actor="agent/1").handoff(packet)
+    seen_as(memory, actor="agent/1", first_sent=sent).handoff(packet)
+    assert ["Use a queue" in entry.text for entry in memory.list(state=state).memories].count(
+        True
+    ) == 1
+    assert len(memory.handoffs().handoffs) == 1

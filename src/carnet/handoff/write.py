@@ -80,10 +80,13 @@ def hand_off(
     embeddings = store.embeddings_for(learned)
     with store.saving():
         earlier = next((m for m in store.files.with_id(id) if m.vault == vault), None)
-        if earlier and packet_of(earlier) == packet and earlier.state != "forgotten":
-            return _result(caller, earlier, [])
-        if earlier and (held or not caller.same_scope(earlier.scope, scope)):
-            raise CarnetError("exists", "Another handoff has this packet's id. Leave out the id.")
+        # A retry has to go on, since the first attempt may have died before it saved the lessons.
+        if earlier and not caller.saved_by_earlier_try(earlier):
+            if packet_of(earlier) == packet and earlier.state != "forgotten":
+                return _result(caller, earlier, [])
+            if held or not caller.same_scope(earlier.scope, scope):
+                message = "Another handoff has this packet's id. Leave out the id."
+                raise CarnetError("exists", message)
         if earlier and (reason := protection(caller, earlier)):
             raise CarnetError("policy", f"{reason} Leave out the id.")
         resumed = None if earlier else _resumed_parent(caller, new, open_before)
