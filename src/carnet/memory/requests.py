@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Annotated, Literal
 
 from carnet.errors import CarnetError
 from carnet.model.arguments import Option
-from carnet.model.fields import LISTS, MemoryFields
-from carnet.model.layout import TYPES
+from carnet.model.fields import LISTS, TYPE, MemoryFields
 from carnet.model.record import record
 from carnet.model.results import DEFAULT_BUDGET
 from carnet.text.dates import When
@@ -87,7 +86,7 @@ class Edit(MemoryFields):
 class Filters:
     """The options by which both `recall` and `list` narrow their results."""
 
-    type: Annotated[str | None, Option(f"Such as {', '.join(TYPES)}.", "TYPE")] = None
+    type: Annotated[str | None, replace(TYPE, for_agents=None)] = None
     all_projects: Annotated[bool, ALL_PROJECTS] = False
     since: Annotated[When, SINCE] = None
     until: Annotated[When, UNTIL] = None
