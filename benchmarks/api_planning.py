@@ -1,19 +1,23 @@
-"""How often `query` offers the right action, among all those of three published OpenAPI files.
+"""How often `query` offers the right action, among all those of published OpenAPI files.
 
-    python benchmarks/api_planning.py FOLDER [--held-out]
+    python benchmarks/api_planning.py [--apis FOLDER] [--restbench CLONE] [--work FOLDER]
 
-FOLDER has github.json, stripe.json and twilio.json. docs/benchmarks.md names the files.
+FOLDER has github.json, stripe.json and twilio.json, and CLONE is of Yifan-Song793/RestGPT.
+docs/benchmarks.md gives the method.
 """
 
 import argparse
+import json
 import os
 import re
 import statistics
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from carnet import Carnet
+from quality import PARTS, TOP
 
 APIS = ("github", "stripe", "twilio")
 
@@ -42,28 +46,66 @@ def measure(memory, is_held_out):
             [plain(own.capability + own.action.name) in right for own in result.candidates]
         )
     first, among = sum(any(own[:1]) for own in found), sum(map(any, found))
-    print(f"of {len(found)} requests: first {first}, in the top three {among}")
+    print(
+        f"{PARTS[is_held_out]}, of {len(found)} requests: first {first}, in the top three {among}"
+    )
     print(f"{plans} got a plan, which none should: this vault has no procedure")
     print(f"median {statistics.median(seconds):.2f} s")
 
 
-def main():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--held-out", action="store_true")
-    parser.add_argument("--work", help="a home to keep between runs")
-    given = parser.parse_args()
-    os.environ["CARNET_MODEL_URL"] = "none"
-    with tempfile.TemporaryDirectory() as scratch, Carnet(given.work or scratch, scratch) as memory:
+def published(folder, home):
+    with Carnet(home, home.parent) as memory:
         for name in APIS:
-            file = given.folder.resolve() / f"{name}.json"
-            memory.add_capability(file, operation=["*"], user="me", replace=True)
+            memory.add_capability(folder / f"{name}.json", operation=["*"], user="me", replace=True)
         start = time.perf_counter()
         memory.query("list the open issues")
         print(f"first query {time.perf_counter() - start:.0f} s")
         memory.reindex()
         print(f"embedded in {time.perf_counter() - start:.0f} s")
-        measure(memory, given.held_out)
+        for is_held_out in (False, True):
+            measure(memory, is_held_out)
+
+
+def restbench_cases(clone, api):
+    """Each request, with the ids of the operations that it needs and its part."""
+    paths = json.loads((clone / f"specs/{api}_oas.json").read_bytes())["paths"]
+    for n, case in enumerate(json.loads((clone / f"datasets/{api}.json").read_bytes())):
+        steps = (step.split() for step in case["solution"])
+        found = (paths.get(path, {}).get(method.lower()) for method, path in steps)
+        yield case["query"], {plain(own["operationId"]) for own in found if own}, PARTS[n % 2]
+
+
+def restbench(clone, work):
+    offered = {part: [] for part in PARTS}
+    for api in ("tmdb", "spotify"):
+        # A reply has three candidates, and most of these requests need two or three operations.
+        with (
+            Carnet(work / api, work) as memory,
+            mock.patch("carnet.broker.query.planner._CANDIDATES", TOP),
+        ):
+            memory.add_capability(clone / f"specs/{api}_oas.json", operation=["*"], replace=True)
+            memory.query("list everything")
+            memory.reindex()
+            for request, needed, part in restbench_cases(clone, api):
+                found = {plain(own.action.name) for own in memory.query(request).candidates}
+                offered[part] += [name in found for name in needed]
+    for part, found in offered.items():
+        print(f"RestBench, {part}: {sum(found)} of {len(found)} operations in the top five")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--apis", type=Path)
+    parser.add_argument("--restbench", type=Path)
+    parser.add_argument("--work", type=Path, help="keeps the homes for later runs")
+    given = parser.parse_args()
+    os.environ["CARNET_MODEL_URL"], os.environ["CARNET_AUTO_SYNC"] = "none", "0"
+    with tempfile.TemporaryDirectory() as scratch:
+        (work := given.work or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        if given.apis:
+            published(given.apis.resolve(), work / "published")
+        if given.restbench:
+            restbench(given.restbench.resolve(), work)
 
 
 if __name__ == "__main__":

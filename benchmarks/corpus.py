@@ -19,7 +19,8 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from carnet import Carnet
-from carnet.store.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.store.index.embedder import load_embedder
+from carnet.store.index.models import DEFAULT_MODEL
 
 DEFAULT_WORK = Path(tempfile.gettempdir(), "carnet-benchmarks")
 

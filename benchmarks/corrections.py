@@ -12,9 +12,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from carnet import Carnet
-from real_text import edits, rule_lists, shared_words
+from quality import PARTS
+from real_text import edits, monorepo_rules, rule_lists, shared_words
 
-PARTS = ("tuned", "held out")
 Counts = dict[str, list[tuple[str, bool]]]
 
 
@@ -61,7 +61,7 @@ def real_neighbours(bullets: list[str], part: str, counts: Counts) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clones", type=Path, nargs="+")
-    parser.add_argument("--misses", action="store_true", help="List those of the tuned half.")
+    parser.add_argument("--misses", action="store_true", help="list them, but for those set aside")
     given = parser.parse_args()
     os.environ["CARNET_AUTO_SYNC"] = "0"
     counts: Counts = defaultdict(list)
@@ -69,9 +69,11 @@ def main() -> None:
         real_edits(edits(clone), counts)
         for n, bullets in enumerate(rule_lists(clone)):
             real_neighbours(bullets, PARTS[n % 2], counts)
+        if bullets := monorepo_rules(clone):
+            real_neighbours(bullets, f"all AGENTS.md files of {clone.name}", counts)
     for label, cases in sorted(counts.items()):
         print(f"{label}: {sum(counted for _, counted in cases)} of {len(cases)}")
-        if given.misses and "tuned" in label and "first" in label:
+        if given.misses and "set aside" not in label and "first" in label:
             print(*(f"    {case[:300]}" for case, counted in cases if not counted), sep="\n")
 
 

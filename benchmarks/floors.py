@@ -17,8 +17,9 @@ from tokenizers import Tokenizer
 
 import corpus
 from carnet import Carnet
-from carnet.store.index.embedder import DEFAULT_MODEL, load_embedder
+from carnet.store.index.embedder import load_embedder
 from carnet.store.index.model_files import hub_folder
+from carnet.store.index.models import DEFAULT_MODEL
 from hooks import run
 
 EMBED_ONE = """

@@ -25,6 +25,7 @@ from carnet.model.results import render
 from carnet.text import frontmatter
 
 TOP = 5
+PARTS = ("tuned", "set aside")
 ABSENT_TOPICS = 15
 ADVERSARIAL_CATEGORY = 5
 TUNED_CONVERSATIONS = 2

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
-RULE_FILES = (".claude/memory", ".cursor/rules", "AGENTS.md", "*/AGENTS.md")
+RULE_FILES = (".claude/memory", ".cursor/rules", "AGENTS.md", "*/AGENTS.md", "CLAUDE.md")
 _BULLET = re.compile(r"\s*(?:[-*+]|\d+\.) +")
 
 
@@ -40,18 +40,18 @@ def shared_words(old: str, new: str) -> str:
     return " ".join(word for word in old.split() if word in new.split())
 
 
-def rule_lists(clone: Path) -> Iterator[list[str]]:
+def monorepo_rules(clone: Path) -> list[str]:
+    """The bullets of all the packages' AGENTS.md files as one list, if there are three or more."""
+    lists = list(rule_lists(clone, "*AGENTS.md", least=1))
+    return list(dict.fromkeys(bullet for own in lists for bullet in own)) if lists[2:] else []
+
+
+def rule_lists(clone: Path, *files: str, least: int = 15) -> Iterator[list[str]]:
     """The bullets of each rule file that has many."""
-    for name in git(clone, "ls-files", "-z", "--", *RULE_FILES).split("\0"):
-        if (clone / name).is_file():
+    for name in git(clone, "ls-files", "-z", "--", *(files or RULE_FILES)).split("\0"):
+        if (clone / name).is_file() and not (clone / name).is_symlink():
             text = re.sub(r"(?s)```.*?```", "", (clone / name).read_text(encoding="utf-8"))
-            lines = (
-                _BULLET.sub("", line, count=1).strip()
-                for line in text.split("\n")
-                if _BULLET.match(line)
-            )
-            if (
-                len(bullets := [line for line in dict.fromkeys(lines) if len(line.split()) > 2])
-                >= 15
-            ):
-                yield bullets
+            lines = (line for line in text.split("\n") if _BULLET.match(line))
+            bullets = dict.fromkeys(_BULLET.sub("", line, count=1).strip() for line in lines)
+            if len(own := [bullet for bullet in bullets if len(bullet.split()) > 2]) >= least:
+                yield own

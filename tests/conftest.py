@@ -10,8 +10,9 @@ from hypothesis import settings
 
 from carnet import Carnet
 from carnet.clients.registry import agent_variables
-from carnet.store.index.embedder import DEFAULT_MODEL, Embedder, load_embedder
+from carnet.store.index.embedder import Embedder, load_embedder
 from carnet.store.index.model_files import hub_folder
+from carnet.store.index.models import DEFAULT_MODEL
 from helpers import Cli, git, make_repository, stop_daemons
 from machines import Machine, bare_remote
 

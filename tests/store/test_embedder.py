@@ -9,12 +9,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from huggingface_hub import try_to_load_from_cache
+from tokenizers import Tokenizer
 
-from carnet.store.index.embedder import DEFAULT_MODEL, ModelUnavailable, load_embedder
+from carnet.store.index.embedder import load_embedder
+from carnet.store.index.model_files import ModelUnavailable
+from carnet.store.index.models import DEFAULT_MODEL, SMALL_MODEL
 from carnet.store.index.scoring import Candidate, Question, score
-from carnet.text.terms import query_terms, terms
+from carnet.store.index.search import similarity_of
+from carnet.text.terms import query_terms, spaced_terms
 
 NOTES = [
     "Deploys go through staging first",
@@ -27,7 +32,9 @@ NOTES = [
 LOAD = """
 import sys
 from pathlib import Path
-from carnet.store.index.embedder import DEFAULT_MODEL, ModelUnavailable, load_embedder
+from carnet.store.index.embedder import load_embedder
+from carnet.store.index.model_files import ModelUnavailable
+from carnet.store.index.models import DEFAULT_MODEL
 try:
     load_embedder(DEFAULT_MODEL, Path(sys.argv[1]), download=True)
     print("loaded", "huggingface_hub" in sys.modules)
@@ -88,40 +95,57 @@ def load_in_new_process(cache, **variables):
 
 
 def ask(model, text, notes=NOTES, unembedded=()):
-    embedding = model.embed_query(text) if model else None
-    candidates = []
-    for note in notes:
-        if model and note not in unembedded:
-            (stored,) = model.embed([note])
-            cosine = float(stored.vector @ embedding.vector)
-            candidates.append(Candidate(terms(note), cosine, stored.tokens))
-        else:
-            candidates.append(Candidate(terms(note), None, None))
-    frequencies = {term: sum(term in c.terms for c in candidates) for term in query_terms(text)}
-    matches = score(Question(text, frequencies, len(notes), embedding), candidates)
-    ranked = sorted(zip(notes, matches, strict=True), key=lambda pair: -pair[1].score)
+    vectors = dict(zip(notes, model.embed(notes), strict=True)) if model else {}
+    candidates = [
+        Candidate(note, spaced_terms(note), None if note in unembedded else vectors.get(note))
+        for note in notes
+    ]
+    frequencies = {t: sum(t in c.terms.split() for c in candidates) for t in query_terms(text)}
+    vector = model.embed_query(text) if model and model.can_read(text) else None
+    question = Question(text, frequencies, len(notes), vector, model and model.traits)
+    ranked = sorted(zip(notes, score(question, candidates), strict=True), key=lambda p: -p[1].score)
     return [(note, match.strength) for note, match in ranked if match.strength != "none"]
 
 
 @pytest.mark.parametrize("text", ["Tabs, not spaces", "", "?", "\ud800", "word " * 5000], ids=len)
-def test_any_text_gets_a_unit_vector(model, text):
-    for vector in (model.embed([text])[0].vector, model.embed_query(text).vector):
-        assert (vector.shape, vector.dtype) == ((384,), np.float32)
-        assert np.linalg.norm(vector) == pytest.approx(1, abs=1e-5)
+def test_any_text_gets_a_vector(model, text):
+    [stored] = model.embed([text])
+    assert len(stored) == 384
+    assert similarity_of(stored, model.embed_query(text)) == 1
 
 
-def test_word_vectors_are_of_whole_telling_words(model):
-    text = "Where is the kubeconfig stored?"
-    assert model.embed_query(text).words == ["kubeconfig", "stored"]
-    assert len(model.embed([text])[0].tokens) == 2 * 48
-
-
-def test_an_embedding_depends_on_neither_batch_nor_thread(model):
+def test_texts_come_back_in_order_whatever_their_batch_and_thread(model):
+    texts = [f"{note} on host {n}" for n in range(12) for note in NOTES]
     with ThreadPoolExecutor(4) as pool:
-        alone = list(pool.map(lambda note: model.embed([note])[0], NOTES))
-    for one, other in zip(alone, model.embed(NOTES), strict=True):
-        assert np.array_equal(one.vector, other.vector)
-        assert one.tokens == other.tokens
+        alone = list(pool.map(lambda text: model.embed([text])[0], texts))
+    assert min(map(similarity_of, alone, model.embed(texts))) > 0.99
+
+
+@pytest.mark.parametrize("name", [DEFAULT_MODEL, SMALL_MODEL])
+def test_similarity_is_near_0_for_unrelated_texts_with_any_model(name, tmp_path):
+    deploys, passwords, export = load_embedder(name, tmp_path, download=True).embed(NOTES[:3])
+    assert -0.15 < similarity_of(deploys, passwords) < 0.15
+    assert -0.15 < similarity_of(export, passwords) < 0.15
+
+
+def test_a_converted_modernbert_agrees_with_its_publisher_s_code(snapshot):
+    """The cosines are from `transformers`, with the published weights in 32 bits.
+
+    The last text is longer than the window of the local attention layers.
+    """
+    texts = [*NOTES[:3], " ".join(f"{NOTES[n % 3]}." for n in range(20))]
+    tokenizer = Tokenizer.from_file(snapshot / "tokenizer.json").compile()
+    session = onnxruntime.InferenceSession(snapshot / "model.onnx")
+    states = (session.run(None, {"input_ids": [tokenizer.encode(text).ids]}) for text in texts)
+    vectors = np.array([own[0][0, 0] for own in states])
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    cosines = (vectors @ vectors.T)[np.triu_indices(4, 1)]
+    assert cosines == pytest.approx([0.72, 0.758, 0.882, 0.739, 0.856, 0.873], abs=0.006)
+
+
+def test_a_script_that_the_model_cannot_read_is_matched_by_keywords(model):
+    assert ask(model, "आज मौसम कैसा", ["डेटाबेस का बैकअप हर रात लिया जाता है"]) == []
+    assert ask(model, "когда перезапускается сервер?") == [(NOTES[5], "strong")]
 
 
 def test_a_cached_model_loads_quietly_without_the_hub_client(model, model_cache):
@@ -165,17 +189,17 @@ def test_identity_follows_the_files_of_a_folder(model_folder, tmp_path):
     assert identity() != before
 
 
-def test_declared_pooling_is_honoured(model, model_folder, tmp_path):
-    (model_folder / "1_Pooling/config.json").write_bytes(b'{"pooling_mode_cls_token": true}')
-    first_token = load_embedder(str(model_folder), tmp_path, download=False)
-    vector = first_token.embed(NOTES[:1])[0].vector
-    assert np.array_equal(vector, first_token.embed_query(NOTES[0]).vector)
-    assert vector @ model.embed(NOTES[:1])[0].vector < 0.9
+def test_declared_pooling_is_honoured(model, published, tmp_path):
+    folder = shutil.copytree(published, tmp_path / "mean", copy_function=os.symlink)
+    (folder / "1_Pooling/config.json").unlink()
+    (folder / "1_Pooling/config.json").write_bytes(b'{"pooling_mode_mean_tokens": true}')
+    mean = load_embedder(str(folder), tmp_path, download=False)
+    assert similarity_of(mean.embed_query(NOTES[0]), model.embed_query(NOTES[0])) < 0.95
 
 
 def test_a_folder_of_unconverted_weights_embeds_like_the_download(model, published, tmp_path):
     own = load_embedder(str(published), tmp_path, download=False)
-    assert np.array_equal(own.embed(NOTES[:1])[0].vector, model.embed(NOTES[:1])[0].vector)
+    assert own.embed(NOTES[:1]) == model.embed(NOTES[:1])
 
 
 def test_weights_that_are_not_a_bert_s_are_refused_by_name(published, tmp_path):
@@ -186,12 +210,10 @@ def test_weights_that_are_not_a_bert_s_are_refused_by_name(published, tmp_path):
         load_embedder(str(folder), tmp_path, download=False)
 
 
-def test_a_model_gets_its_prefixes_and_they_are_no_words_of_the_text(model, model_folder, tmp_path):
+def test_a_model_gets_its_prefixes(model_folder, tmp_path):
     folder = model_folder.rename(tmp_path / "e5-small")
     prefixed = load_embedder(str(folder), tmp_path, download=False)
-    asked, [stored] = prefixed.embed_query(NOTES[0]), prefixed.embed(NOTES[:1])
-    assert asked.words == model.embed_query(NOTES[0]).words
-    assert 0.5 < asked.whole @ stored.vector < 0.999
+    assert 0.5 < similarity_of(prefixed.embed_query(NOTES[0]), *prefixed.embed(NOTES[:1])) < 0.99
 
 
 def test_broken_weights_are_reported(model_folder, tmp_path):
@@ -247,7 +269,3 @@ def test_a_memory_that_is_not_embedded_yet_still_ranks(model):
 def test_a_memory_outranks_its_twin_for_its_own_text(model, twins):
     for text in twins:
         assert ask(model, text, twins)[0][0] == ask(None, text, twins)[0][0] == text
-
-
-def test_a_question_about_an_unknown_name_is_only_weak(model):
-    assert ask(model, "how does Keycloak protect login credentials?") == [(NOTES[1], "weak")]

@@ -26,8 +26,8 @@ def test_changing_the_model_embeds_again(memory, home, model_folder, tmp_path):
 
     memory.remember(FACT)
     before = vectors()
-    other = shutil.copytree(model_folder, tmp_path / "model")
-    write(other / "1_Pooling/config.json", '{"pooling_mode_cls_token": true}')
+    # A model of this name gets prefixes, and so gives other vectors.
+    other = shutil.copytree(model_folder, tmp_path / "e5-copy")
     write(home / "config.toml", f"[embedding]\nmodel = '{other}'\n")
     assert texts(memory.recall(QUESTION)) == [FACT]
     assert len(vectors()) == 1

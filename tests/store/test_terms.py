@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from carnet.text.terms import identifier_terms, name_terms, query_terms, terms
+from carnet.text.terms import name_terms, query_terms, symbol_terms, terms
 
 
 def finds(query, text):
@@ -91,7 +91,7 @@ def test_text_without_words_has_no_terms(text):
 
 
 def test_only_words_written_like_code_are_identifiers():
-    assert identifier_terms("Is max_depth read-only in BUG-204, e.g. today?") == [
+    assert symbol_terms("Is max_depth read-only in BUG-204, e.g. today?") == [
         "maxdepth",
         "bug204",
     ]
@@ -115,7 +115,7 @@ def test_keywords_need_no_numpy():
     program = (
         "import sys, carnet.store.index.embedder\n"
         "from carnet.store.index.scoring import Candidate, Question, score\n"
-        "score(Question('x', {'x': 1}, 1, None), [Candidate(['x'], None, None)])\n"
+        "score(Question('x', {'x': 1}, 1, None), [Candidate('x', 'x', None)])\n"
         "assert 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -81,7 +81,7 @@ def _embed(caller: Caller) -> int:
     store, archive = caller.store, caller.store.archive
     waiting = backlog(archive)
     if 0 < waiting <= _MOST_EMBEDDED_AT_ONCE and (embedder := store.embedder()):
-        while embed_for(archive, embedder, 0.5, on_two_cores=True):
+        while embed_for(archive, embedder, 0.5):
             caller.report("Embedding", waiting - backlog(archive, waiting), waiting)
     store.on_conversations()
     return 0 if store.has_no_embedder else backlog(archive)

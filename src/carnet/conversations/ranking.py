@@ -10,7 +10,7 @@ from functools import cached_property
 
 from carnet.store.archive.search import PassageMatch
 from carnet.store.index.scoring import Question, dated, term_weights
-from carnet.store.index.search import cosine
+from carnet.store.index.search import similarity_of
 from carnet.text.dates import named_periods
 from carnet.text.terms import spaced_terms
 
@@ -24,8 +24,8 @@ _REPEATED_CONVERSATION = 0.7
 # Thresholds for deciding that a later passage changes an earlier one.
 _NEARLY_AS_GOOD = 0.5
 _WORTH_A_LOOK = 0.2
-_ALIKE = 0.4
-_REWORDED = 0.5
+_ALIKE = 0.32
+_REWORDED = 0.42
 _REMARK_CHARS = 200
 _ON_THE_SUBJECT = 0.35
 _SHARED = 0.3
@@ -162,7 +162,7 @@ def _changes(later: Ranked, earlier: Ranked, asked: set[str]) -> bool:
         (later.heard.said.kind, earlier.heard.said.kind),
         later.score / max(earlier.score, 1e-9),
     )
-    likeness = cosine(later.heard.vector, earlier.heard.vector) or _ALIKE
+    likeness = similarity_of(later.heard.vector, earlier.heard.vector) or _ALIKE
     if _when(later) <= _when(earlier) or "tool" in kinds or likeness < _ALIKE:
         return False
     if _exchange(later) == _exchange(earlier):

@@ -14,7 +14,7 @@ from carnet.system.http import ResponseTooLarge, client_for, read_at_most, run_w
 from carnet.system.locality import is_loopback
 from carnet.text.ids import PATTERN
 from carnet.text.secrets import find_secret
-from carnet.text.terms import identifier_terms, query_terms, terms
+from carnet.text.terms import query_terms, symbol_terms, terms
 
 MAX_RESPONSE_BYTES = 256 * 1024
 TEXT: dict[str, Any] = {"type": "string"}
@@ -184,7 +184,7 @@ def is_grounded(text: str, sources: list[str], share: float) -> bool:
     """Whether the sources have all the text's numbers and identifiers, and `share` of its words."""
     text, source = re.sub(rf"\[{PATTERN}\]|(?<!\S)\d[.)] ", "", text), "\n".join(sources)
     words, known = set(query_terms(text)), set(terms(source))
-    specifics = {*_numbers(text), *identifier_terms(text)}
+    specifics = {*_numbers(text), *symbol_terms(text)}
     is_close = bool(words) and len(words & known) >= share * len(words)
     return is_close and specifics <= known | _numbers(source)
 

@@ -12,7 +12,7 @@ from carnet.model.triggers.errors import SIGN
 from carnet.projects.caller import Caller
 from carnet.store.index.search import Hit
 from carnet.text.sections import SECTION_CHARS
-from carnet.text.terms import identifier_terms, query_terms, terms
+from carnet.text.terms import query_terms, symbol_terms, terms
 
 # Generic words. A prompt with no others is about what the agent already sees.
 _GENERIC_WORDS = frozenset(
@@ -115,7 +115,7 @@ def _is_sure(hit: Hit, question: str, least: float) -> bool:
     is_long = len(hit.memory.content) > SECTION_CHARS
     telling = set(query_terms(question)) - _GENERIC_WORDS
     # One word can be found somewhere in any long note.
-    if is_long and len(telling) == 1 and not identifier_terms(question):
+    if is_long and len(telling) == 1 and not symbol_terms(question):
         return telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
     is_clear = match.meaning >= _CLEAR and match.keywords > 0
     return match.keywords >= _MOST_WORDS or (is_clear if is_long else match.meaning >= least)

@@ -216,7 +216,7 @@ def _own_server(home: str, id: str, greeting: dict[str, Any]) -> Connection:
     from carnet.store.config import Home
 
     (pinned := Home(home)).pin(id)
-    backend = cache(lambda: LocalBackend(pinned, lasting=True))
+    backend = cache(lambda: LocalBackend(pinned, lasting=True, is_server=True))
     near, far = channel.pair()
 
     def run() -> None:

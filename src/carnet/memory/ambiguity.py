@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from carnet.store.index.embedder import Embedder
-from carnet.store.index.search import Hit, cosine
-from carnet.store.index.sections import quantise
+from carnet.store.index.search import Hit, similarity_of
 from carnet.text.correction_odds import LONGEST, analyse
 from carnet.text.terms import STOP_WORDS, query_terms, terms
 
@@ -55,17 +54,19 @@ def find_referents(question: str, hits: list[Hit], embedder: Embedder | None) ->
 def choose_referent(clue: str, found: list[Referent], embedder: Embedder | None) -> Referent | None:
     """Pick the meaning of an ambiguous name that best matches the user's clue. None on a tie."""
     wanted = set(query_terms(clue))
-    asked = embedder.embed_query(clue).vector if embedder else None
+    asked = embedder.embed_query(clue) if embedder else None
 
     def fit(referent: Referent) -> float:
         keywords = len(wanted & _terms(referent)) / (len(wanted) or 1)
         if not embedder or asked is None:
             return keywords
         # The shared name dominates each memory's vector, so compare the description alone too.
-        whole = max(cosine(quantise(asked), hit.vector) or 0 for hit in referent.hits)
+        whole = max(similarity_of(asked, hit.vector) or 0 for hit in referent.hits)
         if not all(other.description for other in found):
             return keywords + 2 * whole
-        return keywords + whole + float(embedder.embed([referent.description])[0].vector @ asked)
+        return (
+            keywords + whole + (similarity_of(asked, *embedder.embed([referent.description])) or 0)
+        )
 
     fits = [fit(referent) for referent in found]
     best, second, *_ = sorted(fits, reverse=True)
@@ -135,7 +136,7 @@ def _may_be_one(
     if not embedder:
         return one.is_loose
     first, second = embedder.embed([one.description, other.description])
-    return float(first.vector @ second.vector) >= _ALIKE_DESCRIPTIONS / (1 + one.is_loose)
+    return (similarity_of(first, second) or 0) >= _ALIKE_DESCRIPTIONS / (1 + one.is_loose)
 
 
 def _allowed_by_question(question: str, found: list[Referent], best: Hit) -> list[Referent]:

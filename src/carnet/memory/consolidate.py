@@ -36,7 +36,7 @@ from carnet.projects.staleness import NO_BRANCH_FIELDS
 from carnet.store.changes import Change
 from carnet.store.index.files import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.queries import vector_of
-from carnet.store.index.search import cosine
+from carnet.store.index.search import similarity_of
 from carnet.store.index.sections import Embeddings, passages
 from carnet.text import frontmatter
 from carnet.text.correction_odds import PLAUSIBLE, odds_of_correction
@@ -44,8 +44,8 @@ from carnet.text.frontmatter import Fields
 from carnet.text.prose import infer_type
 
 _MOST_RELATED = 3
-# At this cosine similarity or above, ask the author about an older memory whatever its words.
-_VERY_CLOSE = 0.8
+# At this similarity or above, ask the author about an older memory whatever its words.
+_VERY_CLOSE = 0.78
 
 _Related = list[tuple[Memory, Relation]]
 
@@ -344,7 +344,7 @@ def _possibly_replaced(
     for old, relation in related:
         if relation == "same" or not may_follow(caller, old, new):
             continue
-        likeness = cosine(vector_of(database, old), vector)
+        likeness = similarity_of(vector_of(database, old), vector)
         if (
             relation in ("corrects", "restates")
             or (likeness or 0) >= _VERY_CLOSE

@@ -5,7 +5,7 @@ memory that is added beside another, is here. The reply's budget then cuts from 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -20,27 +20,30 @@ from carnet.memory.related import (
     possible_replacements,
 )
 from carnet.memory.requests import Recall
+from carnet.model.layout import kind_of
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.store.index.embedder import Embedder
 from carnet.store.index.files import Visibility
 from carnet.store.index.scoring import Match
-from carnet.store.index.search import Hit, cosine
+from carnet.store.index.search import Hit, similarity_of
 from carnet.text.correction_odds import LONGEST, analyse, overlap
 from carnet.text.dates import named_periods
+from carnet.text.ids import PATTERN, is_id, typed_id
 from carnet.text.sections import split_sections
 from carnet.text.terms import query_terms, spaced_terms
 
 _OWN_MODULE_BOOST = 1.5
-_MATCH_OF_EARLIER_WORDING = Match(0.0, "strong", 0.0, 1.0)
+_ID = re.compile(rf"\b{PATTERN}\b")
+_EXACT_MATCH = Match(0.0, "strong", 0.0, 1.0)
 # Only this many top results have their likely corrections and their conflicts looked up.
 _MOST_CHECKED = 10
 # Among this many top results, a newer memory moves ahead of an older one on the same subject.
 _MOST_REORDERED = 5
 # The share of the older memory's score that the newer one needs in order to move ahead.
 _NEARLY_AS_GOOD = 0.55
-# Two memories are on one subject if their cosine is very high, or high and they share words.
-_VERY_ALIKE, _ALIKE, _SHARED_WORDS = 0.7, 0.5, 0.3
+# Two memories are on one subject if their similarity is very high, or high and they share words.
+_VERY_ALIKE, _ALIKE, _SHARED_WORDS = 0.64, 0.42, 0.3
 
 _Key = tuple[str, str]
 _Admits = Callable[[Memory], bool]
@@ -72,18 +75,28 @@ def rank(
 ) -> tuple[list[Result], bool]:
     """Return a question's results in their final order, and whether a name in it is ambiguous."""
     visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    if named := _with_id(caller, question.text.strip("`?. ")):
+        # Whoever gives nothing but an id means that memory, in whichever project it is.
+        everywhere = caller.visibility(all_projects=True, type=query.type)
+        visibility = visibility if caller.origin.only_project else everywhere
     embedder, wordings, limit = caller.store.embedder(), Wordings(caller.store), query.limit
     among, past = filter.numbers(caller), query.history or bool(as_of)
 
     def search(text: str) -> list[Result]:
         # 1. Sort by score. If the question names a period, its strong matches come first.
-        hits = best_hits(caller, text, visibility, embedder, limit, past=past, among=among)
+        hits = []
+        if not named:
+            hits = best_hits(caller, text, visibility, embedder, limit, past=past, among=among)
         if question.span:
             then = filter.during(question.span).numbers(caller)
             dated = best_hits(caller, question.subject, visibility, embedder, limit, among=then)
             hits = _strong_first(dated, hits)
         if past and not filter:
             hits += _hits_on_earlier_wordings(text, wordings, visibility, hits)
+        cited = named or [m for id in _ID.findall(text.lower()) for m in _with_id(caller, id)]
+        hits = _strong_first(
+            _as_hits((m for m in cited if filter.test(caller)(m)), visibility), hits
+        )
         # 2. Replace each outdated memory with its current version.
         return follow_corrections(
             caller, hits, visibility, wordings, history=query.history, as_of=as_of
@@ -154,13 +167,22 @@ def _hits_on_earlier_wordings(
 ) -> list[Hit]:
     """Find the memories, besides `hits`, that matched the question before they were edited."""
     listed = {_key(hit.memory) for hit in hits}
+    return _as_hits((m for m in wordings.matching(text) if _key(m) not in listed), visibility)
+
+
+def _with_id(caller: Caller, text: str) -> list[Memory]:
+    """Return the current or outdated memory whose whole id the text is, if there is one."""
+    id = typed_id(text)
+    found = caller.store.files.with_id(id) if is_id(id) else []
+    return [m for m in found if kind_of(m.path) == "memory" and m.state in ("current", "outdated")]
+
+
+def _as_hits(memories: Iterable[Memory], visibility: Visibility) -> list[Hit]:
+    """Make a strong hit of each memory that the caller can see."""
     return [
-        Hit(memory, "", split_sections(memory.content)[0].text, _MATCH_OF_EARLIER_WORDING)
-        for memory in wordings.matching(text)
-        if _key(memory) not in listed
-        and memory.content
-        and visibility.sees(memory)
-        and _has_type(memory, visibility)
+        Hit(memory, "", split_sections(memory.content)[0].text, _EXACT_MATCH)
+        for memory in memories
+        if memory.content and visibility.sees(memory) and _has_type(memory, visibility)
     ]
 
 
@@ -273,7 +295,7 @@ def _is_newer_answer(
         return False
     shared = overlap(analyse(old.content), analyse(new.content))
     are_own_hits = all(own.hit.memory.id == own.memory.id for own in (older, newer))
-    likeness = cosine(older.hit.vector, newer.hit.vector) if are_own_hits else None
+    likeness = similarity_of(older.hit.vector, newer.hit.vector) if are_own_hits else None
     is_close = (
         shared >= 0.5
         if likeness is None

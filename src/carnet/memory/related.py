@@ -15,7 +15,7 @@ from carnet.projects.staleness import is_on_unmerged_branch
 from carnet.store.index.corrections import TOGETHER_SECONDS
 from carnet.store.index.files import MAY_BE_REPLACED_BY, MAY_REPLACE
 from carnet.store.index.queries import vector_of
-from carnet.store.index.search import cosine
+from carnet.store.index.search import similarity_of
 from carnet.store.index.sections import Embeddings, passages
 
 _NEIGHBOURS = 8
@@ -76,8 +76,8 @@ def are_kept_apart(one: Memory, other: Memory) -> bool:
 
 
 def closeness(caller: Caller, one: Memory, other: Memory) -> float | None:
-    """Return the cosine of two memories' indexed vectors, without loading the model."""
-    return cosine(*(vector_of(caller.store.database, memory) for memory in (one, other)))
+    """Return the similarity of two memories' indexed vectors, without loading the model."""
+    return similarity_of(*(vector_of(caller.store.database, memory) for memory in (one, other)))
 
 
 def _came_together(old: Memory, new: Memory) -> bool:
@@ -127,8 +127,8 @@ def find_related(
             visibility, projects=visibility.projects | set(caller.project_of(project).folders)
         )
     found = [
-        (other, _relation(memory, other, cosine))
-        for other, cosine in caller.store.search.neighbours(
+        (other, _relation(memory, other, similarity))
+        for other, similarity in caller.store.search.neighbours(
             opening, visibility, stored, _NEIGHBOURS
         )
         if (other.vault, other.id) != (memory.vault, memory.id)
@@ -137,8 +137,8 @@ def find_related(
     return sorted(related, key=lambda pair: _ORDER.index(pair[1]))
 
 
-def _relation(memory: Memory, other: Memory, cosine: float | None) -> Relation:
+def _relation(memory: Memory, other: Memory, similarity: float | None) -> Relation:
     is_older = memory.affirmed and other.affirmed and memory.affirmed < other.affirmed
     older, newer = (memory, other) if is_older else (other, memory)
-    relation = compare(older.content, newer.content, cosine)
+    relation = compare(older.content, newer.content, similarity)
     return "sibling" if relation != "unrelated" and are_kept_apart(memory, other) else relation

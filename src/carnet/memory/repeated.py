@@ -24,7 +24,7 @@ from carnet.store.archive import reading, writing
 from carnet.store.archive.database import Archive
 from carnet.store.archive.embedding import use_model
 from carnet.store.archive.reading import Place, StoredPassage
-from carnet.store.index.search import cosine
+from carnet.store.index.search import similarity_of
 from carnet.store.index.sections import StoredEmbedding, embed
 from carnet.store.store import Store
 from carnet.text.ids import derived_id
@@ -168,7 +168,9 @@ def _grouped(statements: list[_Statement], places: dict[int, Place]) -> list[lis
         same = (
             n
             for n in near
-            if is_same_rule(own.text, groups[n][0].text, cosine(own.vector, groups[n][0].vector))
+            if is_same_rule(
+                own.text, groups[n][0].text, similarity_of(own.vector, groups[n][0].vector)
+            )
         )
         if (number := next(same, None)) is not None:
             groups[number].append(own)
@@ -190,9 +192,7 @@ def _is_known(
     if store.files.with_text(own.text) or not cited.isdisjoint(sources):
         return True
     embedder = store.embedder()
-    stored = (
-        StoredEmbedding(embedder.identity, own.vector, b"") if embedder and own.vector else None
-    )
+    stored = StoredEmbedding(embedder.identity, own.vector) if embedder and own.vector else None
     folders = caller.project_of(place.project).folders if place.project else ()
     visibility = replace(caller.visibility(), projects=frozenset(folders))
     close = store.search.neighbours(own.text, visibility, stored, 5)

@@ -39,7 +39,7 @@ from carnet.text.correction_odds import (
     trusted,
 )
 from carnet.text.plain import digest, folded, one_line
-from carnet.text.terms import identifier_terms, name_terms, query_terms, terms
+from carnet.text.terms import name_terms, query_terms, symbol_terms, terms
 
 Relation = Literal["same", "restates", "corrects", "sibling", "unrelated"]
 
@@ -120,11 +120,11 @@ _BRIEF = re.compile(
     re.IGNORECASE,
 )
 
-# Thresholds for the cosine of two texts' embeddings.
-_SAME_TOPIC = 0.42
-_CLOSE = 0.55
-_VERY_CLOSE = 0.72
-_SAME_RULE = 0.78
+# Thresholds for the similarity of two texts' embeddings.
+_SAME_TOPIC = 0.34
+_CLOSE = 0.48
+_VERY_CLOSE = 0.66
+_SAME_RULE = 0.73
 
 
 def is_identical(one: str, other: str) -> bool:
@@ -178,11 +178,11 @@ def is_rewording(old: str, new: str) -> bool:
     return is_same_text(fixed, new) or is_same_wording(fixed, new)
 
 
-def is_same_rule(one: str, other: str, cosine: float | None) -> bool:
+def is_same_rule(one: str, other: str, similarity: float | None) -> bool:
     """Whether two instructions probably ask for the same thing, in whatever words."""
     first, second = rule_terms(one), rule_terms(other)
     both = first & second
-    is_close = (cosine or 0) >= _SAME_RULE and 2 * len(both) > min(len(first), len(second))
+    is_close = (similarity or 0) >= _SAME_RULE and 2 * len(both) > min(len(first), len(second))
     if not (is_close or (both and len(both) >= 0.75 * len(first | second))):
         return False
     # "Use pnpm, not npm" and "Don't use npm" agree. "Use npm" does not.
@@ -190,11 +190,11 @@ def is_same_rule(one: str, other: str, cosine: float | None) -> bool:
     return sides[0] == sides[1] and not (differ_as_code(one, other) or _differ_in_names(one, other))
 
 
-def adds_nothing_to(shown: str, rule: str, cosine: Callable[[], float | None]) -> bool:
+def adds_nothing_to(shown: str, rule: str, similarity: Callable[[], float | None]) -> bool:
     """Whether the short `rule` says no more than `shown`, a rule that is already displayed.
 
     Embeddings alone cannot tell: "Keep comments brief" is closer to "Be brief" than "Keep answers
-    short" is. `cosine` is called only if the words leave the answer open.
+    short" is. `similarity` is called only if the words leave the answer open.
     """
     if _gist(shown) == _gist(rule) and _gist(shown)[1]:
         return not differ_as_code(shown, rule)
@@ -204,25 +204,25 @@ def adds_nothing_to(shown: str, rule: str, cosine: Callable[[], float | None]) -
     is_alike = says_no_more and 2 * len(new.keywords) > len(old.keywords)
     if not is_alike or differ_as_code(shown, rule):
         return False
-    return compare(shown, rule, cosine()) in ("same", "restates")
+    return compare(shown, rule, similarity()) in ("same", "restates")
 
 
-def compare(older: str, newer: str, cosine: float | None) -> Relation:
+def compare(older: str, newer: str, similarity: float | None) -> Relation:
     """Classify how two texts relate. Only `same` is certain: show the others, never act on them."""
     if is_same_wording(older, newer):
         return "same"
-    if odds_of_correction(older, newer, cosine) >= SURE:
+    if odds_of_correction(older, newer, similarity) >= SURE:
         return "corrects"
-    old, new, cosine = analyse(older), analyse(newer), trusted(cosine, older)
+    old, new, similarity = analyse(older), analyse(newer), trusted(similarity, older)
     shared = overlap(old, new)
-    if cosine is None:
+    if similarity is None:
         is_close = shared >= (0.4 if len(old.keywords & new.keywords) > 1 else 0.5)
     else:
-        is_close = cosine >= _CLOSE or (cosine >= _SAME_TOPIC and shared >= 0.3)
+        is_close = similarity >= _CLOSE or (similarity >= _SAME_TOPIC and shared >= 0.3)
     if not is_close:
         return "unrelated"
-    is_very_close = shared >= 0.8 if cosine is None else cosine >= _VERY_CLOSE
-    differs = features(older, newer, cosine)
+    is_very_close = shared >= 0.8 if similarity is None else similarity >= _VERY_CLOSE
+    differs = features(older, newer, similarity)
     is_parallel = differs["one word for another"] or differs["it tells of more"]
     agree = old.denies == new.denies and not (_has_own_value(old, new) and _has_own_value(new, old))
     return "restates" if is_very_close and agree and not is_parallel else "sibling"
@@ -255,7 +255,7 @@ def differ_as_code(one: str, other: str) -> bool:
 def _differ_in_names(one: str, other: str) -> bool:
     """Whether each text has a name, an identifier or quoted code that the other lacks."""
     return all(
-        {*name_terms(text), *identifier_terms(text)} - set(terms(rest))
+        {*name_terms(text), *symbol_terms(text)} - set(terms(rest))
         or set(_CODE.findall(text)) - set(_CODE.findall(rest))
         for text, rest in ((one, other), (other, one))
     )

@@ -62,7 +62,7 @@ def reindex(caller: Caller, *, rebuild: bool = False) -> Diagnosis:
     if store.archive.open() and (embedder := store.embedder()):
         use_model(store.archive, embedder.identity)
         waiting = backlog(store.archive)
-        while embed_for(store.archive, embedder, 2, on_two_cores=True):
+        while embed_for(store.archive, embedder, 2):
             caller.report(
                 "Embedding conversations", max(waiting - backlog(store.archive), 0), waiting
             )

@@ -41,12 +41,13 @@ class LocalBackend:
     and the file watchers.
     """
 
-    def __init__(self, home: Home, *, lasting: bool) -> None:
+    def __init__(self, home: Home, *, lasting: bool, is_server: bool = False) -> None:
         """Open a Carnet home. A `lasting` backend commits and embeds in background threads.
 
-        Every backend commits when it is closed.
+        Every backend commits when it is closed. A server also downloads the embedding model in
+        the background if the home has memories, and answers by keywords meanwhile.
         """
-        self._home, self._lasting = home, lasting
+        self._home, self._lasting, self._is_server = home, lasting, is_server
         home.pin()
         self._loader, self._trackers = EmbedderLoader(home.cache), ChangeTrackers(watch=lasting)
         self._schedule, self._running = Schedule(), RunningServers()
@@ -88,7 +89,7 @@ class LocalBackend:
 
     @property
     def lacks_embedder(self) -> bool:
-        return self._loader.has_failed
+        return self._loader.is_missing
 
     @property
     def has_home(self) -> bool:
@@ -153,11 +154,17 @@ class LocalBackend:
                 # confirmation.
                 store.has_lost_many = False
                 _logging_failure(store, HomeStore.commit)
+            if self._is_server and not operation.rules.in_own_process and store.lookup.count():
+                store.may_download = False
             return work(store)
 
         with self._store() as store:
             store.may_download = operation.rules.may_download
-            return surviving_damage(store, refreshed)
+            try:
+                return surviving_damage(store, refreshed)
+            finally:
+                if self._is_server and self._loader.is_missing:
+                    self._wake()
 
     @contextmanager
     def _tracking_call(

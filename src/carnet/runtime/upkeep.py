@@ -34,6 +34,8 @@ def catch_up(store: Store) -> bool:
     """Do one short step of background indexing, embedding or cleanup. Return True if not done."""
     if not store.complete(_STEP_SECONDS * 4):
         return True
+    if store.loader.is_missing:
+        store.embedder()
     waiting = backlog(store.database)
     if waiting and 0 < store.embed_backlog(_STEP_SECONDS) != waiting:
         return True

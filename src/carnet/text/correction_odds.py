@@ -7,10 +7,12 @@ keeps the subject and changes a value, and a neighbour changes the subject or ad
 
 import math
 import re
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
 
+from carnet.text.identifiers import name_different_things
 from carnet.text.terms import STOP_WORDS, spaced_terms
 
 LONGEST = 600
@@ -21,22 +23,24 @@ PLAUSIBLE = 0.2
 """The probability of a correction at or above which a new memory's author is asked."""
 
 WEIGHTS = {
-    "always": -4.31,
-    "closeness": 2.18,
-    "shared words": 3.15,
-    "words in common": 3.75,
-    "one word for another": 0.88,
-    "a value for another": 3.02,
-    "a number for another": -0.37,
-    "only numbers differ": 3.49,
-    "the subject differs": -1.68,
-    "several places differ": -1.58,
-    "it only adds": -1.64,
-    "it tells of change": 2.47,
-    "it tells of more": -2.48,
-    "it denies the same words": 1.75,
-    "a rule of the same form": -1.53,
-    "both forbid": -1.07,
+    "always": -7.99,
+    "closeness": 5.29,
+    "shared words": 4.9,
+    "words in common": 3.96,
+    "one word for another": 0.77,
+    "a value for another": 5.21,
+    "a number for another": -1.13,
+    "only numbers differ": 4.35,
+    "the subject differs": -1.37,
+    "several places differ": -1.38,
+    "it only adds": -2.08,
+    "it tells of change": 4.01,
+    "it tells of more": -3.08,
+    "it denies the same words": 1.24,
+    "a rule of the same form": -1.47,
+    "both forbid": -1.4,
+    "another package": -5.25,
+    "another label": -2.14,
 }
 
 _LEAST_SHARED = 0.2
@@ -44,8 +48,8 @@ _TOKEN = re.compile(
     r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:[-./:@'’][a-zA-Z0-9]+)*"
 )
 _CHANGE = re.compile(
-    r"\b(?:now|no longer|any ?more|instead(?! of)|these days|(?<!\w )actually"
-    r"|(?<!are )(?<!is )(?:mov|switch|chang"
+    r"\b(?:now|no longer|any ?more|(?<!but )instead(?! of)|these days|(?<!\w )actually"
+    r"|(?<!are )(?<!is )(?<!for )(?<!the )(?<!any )(?<!all )(?:mov|switch|chang"
     r"|replac|migrat|renam|dropp|stopp|rais|lower|reduc|increas|extend)ed|taken over)\b"
     r"|теперь|больше не|ahora|ya no|jetzt|désormais|改为|不再|现在",
     re.IGNORECASE,
@@ -61,6 +65,15 @@ _DENIAL = re.compile(
 _ORDER = re.compile(
     r"\W*(?:always|never|do not|don.t|avoid|use|run|prefer|keep|add|no)\b", re.IGNORECASE
 )
+# What a rule says after these words may happen, and is no report that it has.
+_CONDITION = re.compile(r"\b(?:if|when|whenever|unless)\b[^,.;:]*", re.IGNORECASE)
+_PACKAGE = re.compile(
+    r"(?:(?<![\w@])@[\w-]+/|\b(?:packages|apps|crates|libs|services|modules|plugins)/"
+    r"|(?:--(?:filter|workspace|package|project|prefix)|(?<!\S)-[FpwC]|\bcd)[ =](?![@.]|\w+/)"
+    r"|^\W*(?:[Ii]n|[Ff]or|[Ii]nside|[Uu]nder) (?:the )?`?(?=[\w-]+/?`?(?: \w+)?[,:])"
+    r"|\bthe `?(?=[\w-]+`? (?:package|app|crate|module|workspace)\b))([\w-]+)"
+)
+_LABEL = re.compile(r"\W*((?:[^\s:]+ ){0,4}[^\s:]+?)\W{0,2}:\W{0,2} ")
 _COUNTS = frozenset(spaced_terms("one two three four five six ten twelve").split())
 _LINKS = frozenset(["is", "are", "on", "in", "at", "to", "with", "as", "by", "uses", "has", "是"])
 
@@ -84,38 +97,42 @@ def analyse(text: str) -> TextAnalysis:
         for word, stem in zip(words, stems, strict=True)
         if word.lower() not in STOP_WORDS and not (_CHANGE.fullmatch(word) or _DENIAL.search(word))
     )
-    return TextAnalysis(
-        words, stems, keywords, bool(_CHANGE.search(text)), bool(_DENIAL.search(text))
-    )
+    reports_change = bool(_CHANGE.search(_CONDITION.sub("", text)))
+    return TextAnalysis(words, stems, keywords, reports_change, bool(_DENIAL.search(text)))
 
 
 def overlap(old: TextAnalysis, new: TextAnalysis) -> float:
     return 2 * len(old.keywords & new.keywords) / (len(old.keywords) + len(new.keywords) or 1)
 
 
-def odds_of_correction(older: str, newer: str, cosine: float | None) -> float:
+def odds_of_correction(older: str, newer: str, similarity: float | None) -> float:
     old, new = analyse(older), analyse(newer)
     if max(len(older), len(newer)) > LONGEST or overlap(old, new) < _LEAST_SHARED:
         return 0.0
     if old.keywords == new.keywords and _denied(older) == _denied(newer) and not new.reports_change:
         return 0.0
-    total = sum(WEIGHTS[name] * value for name, value in features(older, newer, cosine).items())
+    found = features(older, newer, similarity)
+    # What holds for one ticket or commit says nothing about another.
+    is_swapped = found["it tells of change"] or found["a value for another"]
+    if not is_swapped and name_different_things(older, newer):
+        return 0.0
+    total = sum(WEIGHTS[name] * value for name, value in found.items())
     return 1 / (1 + math.exp(-total))
 
 
-def trusted(cosine: float | None, text: str) -> float | None:
-    """Return a cosine similarity unchanged, or None if the text is largely non-ASCII.
+def trusted(similarity: float | None, text: str) -> float | None:
+    """Return a similarity unchanged, or None if the text is largely non-ASCII.
 
     An English embedding model finds all such texts alike, so their similarity means nothing.
     """
-    return cosine if 2 * len(text.encode(errors="replace")) < 3 * len(text) else None
+    return similarity if 2 * len(text.encode(errors="replace")) < 3 * len(text) else None
 
 
-def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
+def features(older: str, newer: str, similarity: float | None) -> dict[str, float]:
     old, new = analyse(older), analyse(newer)
     shared = overlap(old, new)
-    if (cosine := trusted(cosine, older)) is None:
-        cosine = 0.3 + 0.65 * shared
+    if (similarity := trusted(similarity, older)) is None:
+        similarity = 0.3 + 0.65 * shared
     gone, come = old.keywords - new.keywords, new.keywords - old.keywords
     places = [
         (start, end, first, last)
@@ -141,7 +158,7 @@ def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
     is_turned_round = _denied(older) != _denied(newer) and old.denies and new.denies
     return {
         "always": 1,
-        "closeness": cosine,
+        "closeness": similarity,
         "shared words": shared,
         "words in common": min(len(old.keywords & new.keywords), 12) / 12,
         "one word for another": is_short,
@@ -163,7 +180,20 @@ def features(older: str, newer: str, cosine: float | None) -> dict[str, float]:
         and bool(gone)
         and not announces,
         "both forbid": old.denies and new.denies and bool(gone),
+        "another package": _names_others(_PACKAGE.findall, older, newer) and not announces,
+        "another label": _names_others(_label, older, newer) and not announces,
     }
+
+
+def _names_others(names: Callable[[str], list[str]], older: str, newer: str) -> bool:
+    """Whether both texts have such names, and the newer lacks one of the older's."""
+    old, new = ({*spaced_terms(" ".join(names(text))).split()} for text in (older, newer))
+    return bool(new and old - new)
+
+
+def _label(text: str) -> list[str]:
+    """Return the label of a text such as "Lint: make lint", if it has one."""
+    return [found[1]] if (found := _LABEL.match(text)) else []
 
 
 def _turns_down(newer: str, older: str) -> bool:

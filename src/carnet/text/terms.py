@@ -64,6 +64,11 @@ _CAMEL_CASE_BOUNDARY = re.compile(
 )
 _NUMBERED = re.compile(r"([A-Za-z]{3,})(\d[\d.]*)|(\d[\d.]*)([A-Za-z]{2,})")
 _CODE = re.compile(r"_|[a-z][A-Z]|[A-Za-z]{2}(?:[./\\]|::)[A-Za-z]{2}|[A-Za-z]-?\d{3}")
+HASH = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,}"
+)
+"""A UUID, or a commit's or a file's hash, which git shortens to seven digits."""
+_SHORT_HASH = 7
 _CAPITALISED = re.compile(r"(?<=[\w,] )[a-z]?[A-Z][A-Za-z0-9]+\b")
 _DECIMAL_POINT = re.compile(r"(?<=\d)[.:](?=\d)")
 _PUNCTUATION = re.compile(r"[-_./\\:@]")
@@ -107,7 +112,7 @@ def query_terms(text: str) -> list[str]:
     return list(dict.fromkeys(map(_stem, telling or words)))
 
 
-def identifier_terms(text: str) -> list[str]:
+def symbol_terms(text: str) -> list[str]:
     """The whole terms of the words that are written like code: `max_age`, `maxAge`, `a/b.py`."""
     names = _NAME.findall(_UNSPACED.sub(" ", _fold(text)))
     return [_stem(_joined(name)) for name in names if _CODE.search(name)]
@@ -152,6 +157,8 @@ def _whole_and_parts(name: str) -> Iterator[str]:
     yield name
     if name.isalpha() and name[1:].islower():
         return
+    if len(name) > _SHORT_HASH and HASH.fullmatch(name.lower()):
+        yield name[:_SHORT_HASH]
     for joint in (*_SEPARATORS, _CAMEL_CASE_BOUNDARY):
         parts = joint.split(name)
         if len(parts) > 1:

@@ -119,7 +119,7 @@ def serve(
     new_token: bool,
     announce: Callable[[str, str], None],
 ) -> None:
-    with LocalBackend(home, lasting=True) as backend:
+    with LocalBackend(home, lasting=True, is_server=True) as backend:
         # The folder that the server was started in means nothing to its callers.
         person = Requester(backend, origin_at(None, os.environ, project=project))
         keys, listener = Keys.of(home, renew=new_token), Listener(host, port)

@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from carnet.broker.query.results import Candidate, Step
 from carnet.errors import CarnetError
@@ -20,11 +19,9 @@ from carnet.model.memory import title_of
 from carnet.model.results import Entry
 from carnet.projects.caller import Caller
 from carnet.store.consent import is_held
-from carnet.store.index import action_vectors
+from carnet.store.index import action_vectors, scoring
 from carnet.store.index.action_vectors import Embedded
 from carnet.store.index.database import Database
-from carnet.store.index.scoring import Question, score
-from carnet.store.index.search import candidates_of
 from carnet.store.store import Store
 from carnet.text.plain import checked_text, masked, one_line
 from carnet.text.private import without_private
@@ -33,10 +30,6 @@ from carnet.text.terms import query_terms, spaced_terms
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
-# Keywords count for less here: one API's actions share far more words than memories do.
-_KEYWORD_DISCOUNT = 0.28
-_VALUE = re.compile(r"\"[^\"]*\"|“[^”]*”|(?<!\S)(?=\S*[\d@/=])\S+")
-
 _QUOTED = r"\"[^\"]+\"|“[^”]+”|`[^`]+`|(?<!\w)'[^']+'(?!\w)"
 _ASSIGNED = re.compile(rf"(?<!\S)([\w$][\w.$-]*)=({_QUOTED}|\S+?(?=[,;.]?(?:\s|$)))")
 _NUMBERED = re.compile(r"(?<!\w)#(\d+)\b")
@@ -44,9 +37,9 @@ _IDENTIFIER = re.compile(r"(?:^|_)(?:id|number|iid)$|[a-z](?:Id|Number)$")
 _TEXT_PARAMETERS = ("title", "subject", "summary", "text", "message", "body", "query", "q")
 _NEGATION = r"\b(?:not|no|non|except|without)\W+(?:\w+\W+)?"
 
-_NAME_WEIGHT = 0.15
-_OPTIONS_WEIGHT = 0.04
-_READING_WEIGHT = 0.2
+_NAME_WEIGHT = 0.075
+_OPTIONS_WEIGHT = 0.02
+_READING_WEIGHT = 0.1
 _LARGE_API_ACTIONS = 10
 _NAME = r"`?[\w/-]+(?:\.[\w-]+)?`?"
 _FORBIDDING = re.compile(
@@ -79,35 +72,19 @@ _EMBEDDING_SECONDS = 4
 _NOT_TO_FOLLOW = {"outdated", "overridden"}
 
 
-class SearchTexts(NamedTuple):
-    """The two texts by which a callable action is searched: what it does, and what it takes.
-
-    There are two because a request may name the task or only its inputs.
-    """
-
-    purpose: str
-    details: str
-
-
 def score_actions(
-    request: str, targets: Sequence[SearchTexts], embedder: "Embedder | None", embedded: Embedded
+    request: str, texts: Sequence[str], embedder: "Embedder | None", embedded: Embedded
 ) -> list[float]:
-    """Score each action's search texts against a request, by keywords and embeddings."""
-    # Names, numbers and quoted words are values for parameters, and no description has them.
-    request = " ".join(_VALUE.sub(" ", request).split()) or request
-    embedding, wanted = embedder.embed_query(request) if embedder else None, query_terms(request)
-    views = []
-    for texts in zip(*targets, strict=True):
-        terms = list(map(spaced_terms, texts))
-        holders = Counter(term for own in terms for term in set(own.split()))
-        question = Question(request, {t: holders[t] for t in wanted}, len(texts), embedding)
-        vectors = (embedded.get(text, (None, None)) for text in texts)
-        stored = [(own, vector, signs) for own, (vector, signs) in zip(terms, vectors, strict=True)]
-        matches = zip(score(question, candidates_of(question, stored)), texts, strict=True)
-        views.append(
-            [m.score - _KEYWORD_DISCOUNT * m.keywords * (t in embedded) for m, t in matches]
-        )
-    return list(map(fmean, zip(*views, strict=True)))
+    """Score each action's search text against a request."""
+    candidates = [scoring.Candidate(text, spaced_terms(text), embedded.get(text)) for text in texts]
+    wanted = set(asked := query_terms(request))
+    holders = Counter(term for own in candidates for term in wanted.intersection(own.terms.split()))
+    vector = embedder.embed_query(request) if embedder and embedder.can_read(request) else None
+    question = scoring.Question(
+        request, {term: holders[term] for term in asked}, len(texts), vector
+    )
+    # The action that is wanted is usually the plain one, which resembles all its variants.
+    return [match.score for match in scoring.score(question, candidates, prefer_specific=False)]
 
 
 def parameters_in(request: str, action: Action) -> dict[str, Any]:
@@ -192,18 +169,11 @@ class AvailableAction:
         """The action's name, with spaces between its words."""
         return _spaced(self.action.name)
 
-    def target(self, common: Collection[str]) -> SearchTexts:
-        """The texts to search this action by, omitting the `common` parameters of many actions."""
-        action, name = self.action, self.words
-        own = [p for p in action.parameters.values() if p.name not in common]
-        about = one_line(action.description)
-        names = _spaced(" ".join(p.name for p in own))[:200]
-        said = (f"{p.description[:80]} {' '.join(map(str, p.choices[:8]))}" for p in own)
-        summary = re.split(r"\n|\. ", action.description)[0][:120] or name
-        return SearchTexts(
-            f"{self.name}: {name}. {about[:300]} {names}",
-            f"{summary}. {one_line(' '.join(said))[:400]} {self.setting}",
-        )
+    def search_text(self, common: Collection[str]) -> str:
+        """The text to search this action by, omitting the `common` parameters of many actions."""
+        names = " ".join(name for name in self.action.parameters if name not in common)
+        about = one_line(self.action.description)[:300]
+        return f"{self.name}: {self.words}. {about} {_spaced(names)[:200]} {self.setting}".strip()
 
     def prior(self, asks: bool) -> float:
         """A ranking bonus for an action with a short name and many parameters.
@@ -256,14 +226,14 @@ def available_actions(store: Store) -> list[AvailableAction]:
     return found
 
 
-def search_texts(offers: list[AvailableAction]) -> list[SearchTexts]:
+def search_texts(offers: list[AvailableAction]) -> list[str]:
     sizes = Counter(offer.name for offer in offers)
     takers = Counter((offer.name, name) for offer in offers for name in offer.action.parameters)
     common = defaultdict(set)
     for (capability, name), count in takers.items():
         if count >= max(_LARGE_API_ACTIONS, sizes[capability] / 10):
             common[capability].add(name)
-    return [offer.target(common[offer.name]) for offer in offers]
+    return [offer.search_text(common[offer.name]) for offer in offers]
 
 
 def named_in(text: str, offers: list[AvailableAction]) -> list[AvailableAction]:
@@ -341,19 +311,19 @@ def gather_evidence(caller: Caller, request: str) -> Evidence:
     record_shown(caller, "query", entries)
 
     memories = [_recalled_memory(caller, entry, offers) for entry in entries]
-    targets = search_texts(offers)
+    texts = search_texts(offers)
     embedded: Embedded = {}
     if embedder := caller.store.embedder():
-        index, paired = caller.store.database, list(zip(offers, targets, strict=True))
+        index, paired = caller.store.database, list(zip(offers, texts, strict=True))
         for part in index.parts:
-            of_part = [target for offer, target in paired if index.part(offer.vault) is part]
+            of_part = [text for offer, text in paired if index.part(offer.vault) is part]
             embedded |= _embedded(part, embedder, request, of_part)
-        if left := sum(not embedded.keys() >= set(target) for target in targets):
+        if left := sum(text not in embedded for text in texts):
             caller.store.on_change()
             notes.append(
                 f"{left:,} new actions were matched by keyword only. `carnet reindex` embeds them."
             )
-    found, asks = score_actions(request, targets, embedder, embedded), is_question(request)
+    found, asks = score_actions(request, texts, embedder, embedded), is_question(request)
     forbidden = forbidden_in(request, offers)
     actions = [
         (offer, fit + offer.prior(asks))
@@ -367,19 +337,17 @@ def is_question(request: str) -> bool:
     return bool(_QUESTION.match(request))
 
 
-def _embedded(
-    index: Database, embedder: "Embedder", request: str, targets: list[SearchTexts]
-) -> Embedded:
+def _embedded(index: Database, embedder: "Embedder", request: str, texts: list[str]) -> Embedded:
     """Return the embeddings of the actions' search texts, computing missing ones for a few seconds.
 
     Each takes milliseconds, so the actions that best match the request's keywords go first.
     """
-    known = action_vectors.keep_only(index, {text for own in targets for text in own})
-    if not (new := [target for target in targets if not known.keys() >= set(target)]):
+    known = action_vectors.keep_only(index, set(texts))
+    if not (new := list(set(texts) - known.keys())):
         return known
     ranked = sorted(zip(score_actions(request, new, None, {}), new, strict=True), reverse=True)
-    texts = dict.fromkeys(text for _, target in ranked for text in target if text not in known)
-    return known | action_vectors.embed(index, embedder, texts, _EMBEDDING_SECONDS)
+    best_first = (text for _, text in ranked)
+    return known | action_vectors.embed(index, embedder, best_first, _EMBEDDING_SECONDS)
 
 
 def _recalled_memory(caller: Caller, entry: Entry, offers: list[AvailableAction]) -> RecalledMemory:

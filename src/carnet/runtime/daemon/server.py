@@ -61,7 +61,7 @@ class Daemon:
     def backend(self) -> LocalBackend:
         """The backend, created on first use so that an error in the settings reaches a caller."""
         with self._mutex:
-            self._backend = self._backend or LocalBackend(self._home, lasting=True)
+            self._backend = self._backend or LocalBackend(self._home, lasting=True, is_server=True)
             return self._backend
 
     def run(self) -> NoReturn:

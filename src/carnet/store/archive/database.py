@@ -13,7 +13,7 @@ from carnet.store.config import Home
 from carnet.store.locks import Lock
 from carnet.system.locality import disk_of
 
-VERSION = 2
+VERSION = 3
 
 _TO_VERSION_1 = """
 BEGIN IMMEDIATE;
@@ -120,6 +120,13 @@ CREATE TABLE secrets (
     PRIMARY KEY (conversation, digest)
 ) WITHOUT ROWID;
 PRAGMA user_version = 2;
+COMMIT;
+"""
+
+_TO_VERSION_3 = """
+BEGIN IMMEDIATE;
+DROP TABLE word_vectors;
+PRAGMA user_version = 3;
 COMMIT;
 """
 
@@ -290,5 +297,5 @@ def _migrate(connection: sqlite3.Connection, *, is_local: bool) -> None:
         connection.execute("PRAGMA page_size = 16384")
         if is_local:
             connection.execute("PRAGMA journal_mode = WAL")
-    for script in (_TO_VERSION_1, _TO_VERSION_2.format(now=time.time()))[version:]:
+    for script in (_TO_VERSION_1, _TO_VERSION_2.format(now=time.time()), _TO_VERSION_3)[version:]:
         connection.executescript(script)

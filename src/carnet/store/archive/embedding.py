@@ -2,18 +2,15 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from carnet.store.archive.database import Archive
 from carnet.store.archive.writing import await_embedding
-from carnet.store.index.sections import Embeddings, embed
-from carnet.store.parallel import in_thread
 
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
-_BATCH = 16
+_BATCH = 48
 _WAITING = (
     "SELECT n, place, conversation, time, text FROM unembedded CROSS JOIN passages ON n = passage"
     " ORDER BY is_user_s DESC, passage DESC LIMIT ?"
@@ -34,7 +31,7 @@ def use_model(archive: Archive, identity: str) -> None:
     if archive.value(with_other, (identity,)):
         with archive.transaction():
             if archive.value(with_other, (identity,)):
-                for table in ("vectors", "sketches", "word_vectors"):
+                for table in ("vectors", "sketches"):
                     archive.rows(f"DELETE FROM {table}")
                 archive.rows("UPDATE statements SET vector = NULL")
                 archive.rows("UPDATE totals SET model = ?, epoch = randomblob(8)", (identity,))
@@ -46,8 +43,6 @@ def embed_for(
     embedder: "Embedder",
     seconds: float,
     pause: Callable[[], None] = lambda: None,
-    *,
-    on_two_cores: bool = False,
 ) -> bool:
     """Embed waiting passages for about `seconds`, and return whether any are left.
 
@@ -60,27 +55,19 @@ def embed_for(
     while rows := archive.rows(_WAITING, (_BATCH,)):
         if time.monotonic() >= deadline:
             return True
-        texts, embeddings = [row[-1] for row in rows], Embeddings()
-        shared = texts[1::2] if on_two_cores else []
-        others = in_thread(partial(embed, embedder, shared)) if shared else Embeddings
-        for text in texts[::2] if on_two_cores else texts:
-            pause()
-            embeddings |= embed(embedder, [text])
-        embeddings |= others()
+        vectors = embedder.embed([row[-1] for row in rows], pause)
         with archive.transaction():
             if archive.value("SELECT model FROM totals") != embedder.identity:
                 return False
-            for n, place, conversation, said_at, text in rows:
+            for (n, place, conversation, said_at, text), vector in zip(rows, vectors, strict=True):
                 # Another process may have embedded it meanwhile, or erased, redacted or moved it.
                 claim = (
                     "DELETE FROM unembedded WHERE is_user_s IN (0, 1) AND passage ="
                     " (SELECT n FROM passages WHERE n = ? AND place = ? AND text = ?) RETURNING 1"
                 )
                 if archive.rows(claim, (n, place, text)):
-                    _, vector, signs = embeddings[text]
                     sql = "INSERT INTO vectors VALUES (NULL, ?, ?) RETURNING n"
                     drawn = sketch(n, place, conversation, said_at, vector)
                     row = archive.value(sql, (n, vector)), drawn
                     archive.rows("INSERT INTO sketches VALUES (?, ?)", row)
-                    archive.rows("INSERT INTO word_vectors VALUES (?, ?)", (n, signs))
     return False

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from carnet.store.archive.database import Archive
 from carnet.store.archive.reading import AMONG, ArchiveFilter, StoredPassage, numbered
-from carnet.store.index.scoring import Match, Question, score
-from carnet.store.index.search import candidates_of
-from carnet.store.index.sections import quantise
+from carnet.store.index.scoring import Candidate, Match, Question, score
 from carnet.store.parallel import in_thread
 from carnet.text.terms import query_terms
 
 if TYPE_CHECKING:
     from carnet.store.archive.sketches import Sketches
-    from carnet.store.index.embedder import Embedder, QueryEmbedding
+    from carnet.store.index.embedder import Embedder
 
 _BY_KEYWORD = 50
 _BY_MEANING = 50
@@ -62,7 +60,7 @@ def candidates(
     depth = max(1, limit / 20)
     [(epoch, total, model)] = archive.rows("SELECT epoch, passages, model FROM totals")
     loaded, by_meaning = _loaded(epoch), None
-    if embedder and embedder.identity == model:
+    if embedder and embedder.identity == model and embedder.can_read(text):
         # Search by meaning on another core, while this one looks up the keywords.
         scanner = loaded.sketches.scanner(archive, within, int(_SHORTLIST * depth))
         by_meaning = _begin(embedder.begin_query(text), scanner)
@@ -70,40 +68,30 @@ def candidates(
         t: _passages_with(archive, loaded, t, total) for t in query_terms(text)[:_MOST_TERMS]
     }
     numbers = set(_by_keyword(archive, frequencies, within, int(_BY_KEYWORD * depth)))
-    embedding, shortlist = by_meaning() if by_meaning else (None, [])
-    question = Question(text, frequencies, total, embedding)
+    vector, shortlist = by_meaning() if by_meaning else (None, [])
+    question = Question(text, frequencies, total, vector, embedder.traits if embedder else None)
     vectors: dict[int, bytes] = {}
-    if embedding:
+    if vector:
+        from carnet.store.index.vectors import similarities
+
         sql = f"SELECT passage, vector FROM vectors WHERE passage {AMONG}"
         vectors = dict(archive.rows(sql, (json.dumps([*numbers, *shortlist]),)))
-        cosines = _cosines(quantise(embedding.vector), vectors)
-        focused = _cosines(quantise(embedding.weighted(question.word_rarities)), vectors)
-        nearest = sorted(vectors, key=lambda n: -cosines[n] - focused[n])
-        numbers.update(nearest[: int(_BY_MEANING * depth)])
-    rows = archive.rows(
-        "SELECT words.rowid, terms, signs FROM words"
-        f" LEFT JOIN word_vectors ON passage = words.rowid WHERE words.rowid {AMONG}",
-        (json.dumps(list(numbers)),),
-    )
-    judged = candidates_of(question, [(terms, vectors.get(n), signs) for n, terms, signs in rows])
-    own = dict(zip((n for n, _, _ in rows), judged, strict=True))
-    matches = dict(zip(own, score(question, list(own.values())), strict=True))
-    found = numbered(archive, own)
+        nearest = sorted(zip(similarities(vector, list(vectors.values())), vectors, strict=True))
+        numbers.update(n for _, n in nearest[-int(_BY_MEANING * depth) :])
+    sql = f"SELECT rowid, terms FROM words WHERE rowid {AMONG}"
+    terms = dict(archive.rows(sql, (json.dumps(list(numbers)),)))
+    found = numbered(archive, terms)
+    judged = [Candidate(said.text, terms[said.n], vectors.get(said.n)) for said in found]
     return question, [
-        PassageMatch(s, matches[s.n], own[s.n].terms, vectors.get(s.n)) for s in found
+        PassageMatch(said, match, own.terms.split(), own.vector)
+        for said, own, match in zip(found, judged, score(question, judged), strict=True)
     ]
 
 
 def _begin(
-    embedded: Callable[[], "QueryEmbedding"], nearest: Callable[[bytes], list[int]]
-) -> Callable[[], tuple["QueryEmbedding", list[int]]]:
-    return in_thread(lambda: (embedding := embedded(), nearest(quantise(embedding.vector))))
-
-
-def _cosines(vector: bytes, others: dict[int, bytes]) -> dict[int, float]:
-    from carnet.store.index.vectors import cosines
-
-    return dict(zip(others, cosines(vector, list(others.values())), strict=True))
+    embedded: Callable[[], bytes], nearest: Callable[[bytes], list[int]]
+) -> Callable[[], tuple[bytes, list[int]]]:
+    return in_thread(lambda: (vector := embedded(), nearest(vector)))
 
 
 def _passages_with(archive: Archive, loaded: _Loaded, term: str, total: int) -> int:

@@ -308,7 +308,6 @@ def _unindex(archive: Archive, listed: str) -> None:
     for rows in (
         f"sketches WHERE n IN (SELECT n FROM vectors WHERE passage {AMONG})",
         f"vectors WHERE passage {AMONG}",
-        f"word_vectors WHERE passage {AMONG}",
         f"unembedded WHERE is_user_s IN (0, 1) AND passage {AMONG}",
         f"words WHERE rowid {AMONG}",
     ):

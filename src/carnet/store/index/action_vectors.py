@@ -7,29 +7,28 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from carnet.store.index.database import Database
-from carnet.store.index.sections import quantise
 
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
-Embedded = dict[str, tuple[bytes, bytes]]
-"""Each text's vector, and the sign bits of its word vectors."""
+Embedded = dict[str, bytes]
+"""Each text's vector."""
 
-_AT_ONCE = 16
+_AT_ONCE = 32
 
 
 def keep_only(database: Database, texts: Collection[str]) -> Embedded:
     """Return the cached embeddings of `texts`, queue the missing ones, and delete all others."""
     wanted = {_digest(text): text for text in texts}
-    rows = database.rows("SELECT digest, vector, signs FROM action_vectors")
-    if (held := {digest for digest, _, _ in rows}) != wanted.keys():
+    rows = database.rows("SELECT digest, vector FROM action_vectors")
+    if (held := {digest for digest, _ in rows}) != wanted.keys():
         with database.transaction():
             for digest in held - wanted.keys():
                 database.run("DELETE FROM action_vectors WHERE digest = ?", (digest,))
             for digest in wanted.keys() - held:
                 sql = "INSERT OR IGNORE INTO action_vectors (digest, waiting) VALUES (?, ?)"
                 database.run(sql, (digest, wanted[digest]))
-    return {wanted[own]: (vector, signs) for own, vector, signs in rows if vector and own in wanted}
+    return {wanted[own]: vector for own, vector in rows if vector and own in wanted}
 
 
 def waiting(database: Database) -> list[str]:
@@ -44,20 +43,15 @@ def embed(
     deadline, left = time.monotonic() + seconds, iter(texts)
     done: Embedded = {}
     while time.monotonic() < deadline and (batch := list(itertools.islice(left, _AT_ONCE))):
-        done |= embedded(embedder, batch)
+        done |= zip(batch, embedder.embed(batch), strict=True)
         with database.transaction():
             for text in batch:
                 database.run(
-                    "UPDATE action_vectors SET waiting = NULL, vector = ?, signs = ?"
+                    "UPDATE action_vectors SET waiting = NULL, vector = ?"
                     " WHERE digest = ? AND ? = (SELECT model FROM totals)",
-                    (*done[text], _digest(text), embedder.identity),
+                    (done[text], _digest(text), embedder.identity),
                 )
     return done
-
-
-def embedded(embedder: "Embedder", texts: list[str]) -> Embedded:
-    pairs = zip(texts, embedder.embed(texts), strict=True)
-    return {text: (quantise(own.vector), own.tokens) for text, own in pairs}
 
 
 def _digest(text: str) -> bytes:

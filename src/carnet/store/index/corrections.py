@@ -13,7 +13,7 @@ from carnet.text.correction_odds import LONGEST, SURE, odds_of_correction
 TOGETHER_SECONDS = 60
 
 _BATCH = 128
-_CLOSE = 0.4
+_CLOSE = 0.32
 # Without vectors each section takes a search of its own, which a large import cannot wait for.
 _MOST_BY_KEYWORDS = 500
 _TEXTS = (
@@ -53,8 +53,8 @@ def relate_some(database: Database, search: Search, *, by_meaning: bool) -> bool
     own = _texts([database], _NUMBERED, (json.dumps(numbers),))
     links = {
         (newer.file, MAY_CORRECT, older.id)
-        for older, newer, cosine in _close_pairs(search, own, [database], by_meaning)
-        if _may_correct(older, newer, cosine)
+        for older, newer, similarity in _close_pairs(search, own, [database], by_meaning)
+        if _may_correct(older, newer, similarity)
     }
     with database.transaction():
         for text in own:
@@ -88,8 +88,8 @@ def correcting_elsewhere(
         others = [other for other in database.parts if other is not part]
         found |= {
             (vault, older.id, newer.file)
-            for older, newer, cosine in _close_pairs(search, own, others, by_meaning)
-            if part.has_number(older.file) and _may_correct(older, newer, cosine)
+            for older, newer, similarity in _close_pairs(search, own, others, by_meaning)
+            if part.has_number(older.file) and _may_correct(older, newer, similarity)
         }
     return found
 
@@ -97,22 +97,22 @@ def correcting_elsewhere(
 def _close_pairs(
     search: Search, own: list[_Text], parts: list[Database], by_meaning: bool
 ) -> Iterator[tuple[_Text, _Text, float | None]]:
-    """Yield (older, newer, cosine) for each text and each similar text in the indexes `parts`."""
+    """Yield (older, newer, similarity) for each text and each similar one in these indexes."""
     said = [text.said for text in own]
     close = search.within(parts).closest_to_each(said, _CLOSE, by_meaning=by_meaning)
     numbers = json.dumps([n for found in close for n in found])
     others = {text.section: text for text in _texts(parts, _NUMBERED, (numbers,))}
     for text, found in zip(own, close, strict=True):
-        for n, cosine in found.items():
+        for n, similarity in found.items():
             if n in others and others[n].file != text.file:
                 older, newer = sorted((text, others[n]), key=lambda t: (t.seconds, t.section))
-                yield older, newer, cosine
+                yield older, newer, similarity
 
 
-def _may_correct(older: _Text, newer: _Text, cosine: float | None) -> bool:
+def _may_correct(older: _Text, newer: _Text, similarity: float | None) -> bool:
     return (
         not _of_one_import(older, newer)
-        and odds_of_correction(older.said.text, newer.said.text, cosine) >= SURE
+        and odds_of_correction(older.said.text, newer.said.text, similarity) >= SURE
     )
 
 

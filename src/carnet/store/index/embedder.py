@@ -4,105 +4,54 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from carnet.store.index.model_files import (
-    POOLING,
     TOKENIZER,
     TOKENIZER_CONFIG,
     ModelUnavailable,
     convert,
     fingerprint,
     hub_folder,
+    pools_first_token,
     read_json,
     summary,
     weights_in,
 )
-from carnet.store.index.models import DEFAULT_MODEL, ModelTraits, traits_of
-from carnet.store.parallel import in_thread
+from carnet.store.index.models import MOST_TOKENS, ModelTraits, traits_of
+from carnet.store.parallel import in_thread, on_all_cores
 from carnet.system.environment import expanded
-from carnet.text.terms import STOP_WORDS, is_unspaced
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-
-__all__ = [
-    "DEFAULT_MODEL",
-    "Embedder",
-    "Embedding",
-    "ModelUnavailable",
-    "QueryEmbedding",
-    "load_embedder",
-]
-
-# Raise this when the stored form of an embedding changes, so that indexes embed again.
-_LAYOUT = 2
-# A section of prose fits, and attention's cost grows with the square of the length.
-_MAX_TOKENS = 384
-_LEAST_LEGIBILITY = 0.3
-# Some models' vectors all point roughly one way. These unrelated texts show which way.
+# Raise this when the stored form of a vector changes, so that indexes embed again.
+_LAYOUT = 3
+# A batch of this many tokens shares the cost of reading the weights. A larger one is no faster.
+_BATCH_TOKENS = 256
+# Texts that a developer might write, no two on one subject. They show how close a model puts texts
+# by chance: one model's cosine for them is 0.06, and another's 0.75.
 _UNRELATED = (
-    "The river froze early that winter",
-    "Compile the kernel with debugging symbols",
-    "She paid the invoice by bank transfer",
-    "Our team meets on the third floor",
-    "A database index speeds up reads",
-    "Bake the loaf for forty minutes",
-    "Users can reset a password by email",
-    "The match ended in a draw",
+    "How do we deploy the service?",
+    "The test suite fails on the build server",
+    "Use the shared logger instead of print statements",
+    "Invoices are sent on the first of the month",
+    "Add a column to the users table",
+    "Prefer small pull requests",
     "Why is the screen blank after the update?",
-    "Shipping takes three to five days",
-    "Functions should be short and well named",
-    "The law came into force last year",
+    "Our team meets on the third floor",
 )
-_NARROW = 0.4
-
-
-@dataclass(frozen=True, eq=False)
-class Embedding:
-    """A text's unit vector, and the packed sign bits of a vector for each of its words.
-
-    `tokens` is empty when the model cannot read the text.
-    """
-
-    vector: NDArray[np.float32]
-    tokens: bytes
-
-
-@dataclass(frozen=True, eq=False)
-class QueryEmbedding:
-    """A search query's unit vector, and a unit vector for each of its words.
-
-    `legibility`, from 0 to 1, is how much of the query the model can read. To the model all
-    gibberish looks alike, and so does all text in a script that it was not trained on.
-    """
-
-    vector: NDArray[np.float32]
-    words: list[str]
-    word_vectors: NDArray[np.float32]
-    legibility: float
-    is_mean_of_words: bool
-    whole: NDArray[np.float32]
-    """The vector pooled over all tokens, stop words included, as for a stored text."""
-    traits: ModelTraits
-
-    def weighted(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Return the question's vector with its words weighted, if the model pools by mean."""
-        return _unit(weights @ self.word_vectors) if self.is_mean_of_words else self.vector
-
-
-class _Word(NamedTuple):
-    text: str
-    pieces: list[int]
 
 
 class Embedder:
-    """A loaded embedding model, safe to share between threads. `identity` is its fingerprint."""
+    """A loaded embedding model, safe to share between threads. `identity` is its fingerprint.
+
+    Its vectors are packed as `vectors.py` describes, one byte for each of `width` dimensions.
+    """
 
     def __init__(self, folder: Path, version: str, traits: ModelTraits) -> None:
         # ONNX Runtime reads this once, as it loads.
@@ -110,18 +59,17 @@ class Embedder:
         import onnxruntime
         from tokenizers import Tokenizer, Truncation
 
+        from carnet.store.index.vectors import Packing
+
         weights = weights_in(folder)
         graph = weights or convert(folder)
         self.traits = traits
 
         tokenizer = Tokenizer.from_file(folder / TOKENIZER)
-        limit = read_json(folder / TOKENIZER_CONFIG).get("model_max_length", _MAX_TOKENS)
-        tokenizer.truncation = Truncation(int(min(limit, _MAX_TOKENS)))
+        limit = read_json(folder / TOKENIZER_CONFIG).get("model_max_length", MOST_TOKENS)
+        tokenizer.truncation = Truncation(int(min(limit, MOST_TOKENS)))
         tokenizer.padding = None
         self._tokenizer = tokenizer.compile()
-        self._special = {
-            id_ for id_, token in self._tokenizer.added_tokens.items() if token.special
-        }
 
         options = onnxruntime.SessionOptions()
         # One thread never spins, and the arena would hold on to the longest text's memory.
@@ -132,137 +80,81 @@ class Embedder:
         self._session = onnxruntime.InferenceSession(
             graph, options, providers=["CPUExecutionProvider"]
         )
-        self._inputs = [node.name for node in self._session.get_inputs()]
-        self._first_token = bool(read_json(folder / POOLING).get("pooling_mode_cls_token"))
+        inputs = self._session.get_inputs()
+        self._inputs = [node.name for node in inputs]
+        self._takes_batches = inputs[0].shape[0] != 1
+        self._first_token = pools_first_token(folder)
 
-        self._anticipated: dict[str, Callable[[], QueryEmbedding]] = {}
-        recipe = (_LAYOUT, version, weights and weights.name, self._first_token, traits[2:])
+        self._anticipated: dict[str, Callable[[], bytes]] = {}
+        prefixes = traits.query_prefix, traits.passage_prefix
+        recipe = (_LAYOUT, version, weights and weights.name, self._first_token, prefixes)
         self.identity = _digest(repr(recipe))
-        self._centres: dict[str, NDArray[np.float32]] = {}
-        # This first embedding also shows that the model runs.
-        one, other = self.embed(_UNRELATED[:2])
-        self.width = len(one.vector)
-        if one.vector @ other.vector > _NARROW:
-            self._centre()
+        # These first embeddings also show that the model runs.
+        self._packings = {own: Packing(self._unit_vectors(own, _UNRELATED)) for own in {*prefixes}}
+        self.width = self._packings[traits.query_prefix].width
 
-    def embed(self, texts: Sequence[str]) -> list[Embedding]:
-        """Embed texts one at a time, since a quantised model's output depends on the batch."""
-        import numpy as np
-
-        embeddings = []
-        for text in texts:
-            ids, states = self._run(self.traits.passage_prefix, text)
-            words = self._words(ids)
-            legible = words if self._legibility(ids, words) else []
-            signs = np.packbits(_word_vectors(legible, states) > 0, axis=1)
-            embeddings.append(Embedding(self._pooled(states), signs.tobytes()))
-        return embeddings
-
-    def anticipate(self, text: str) -> None:
-        """Start embedding a query in another thread, for a later `embed_query` of the same text."""
-        self._anticipated = {text: in_thread(lambda: self._embed_query(text))}
-
-    def embed_query(self, text: str) -> QueryEmbedding:
-        """Embed a question. To compare one stored text with another, use `embed`."""
-        return self.begin_query(text)()
-
-    def begin_query(self, text: str) -> Callable[[], QueryEmbedding]:
-        """Return a function that gives a query's embedding, reusing any work by `anticipate`."""
-        return self._anticipated.pop(text, None) or (lambda: self._embed_query(text))
-
-    def _embed_query(self, text: str) -> QueryEmbedding:
-        ids, states = self._run(self.traits.query_prefix, text)
-        words = self._words(ids)
-        word_vectors = _word_vectors(words, states)
-        # Leaving out "how do we" and the like brings a question closer to its answer.
-        is_mean_of_words = bool(words) and not self._first_token
-        return QueryEmbedding(
-            _unit(word_vectors.mean(axis=0) if is_mean_of_words else states[0]),
-            [word.text for word in words],
-            word_vectors,
-            self._legibility(ids, words),
-            is_mean_of_words,
-            self._pooled(states),
-            self.traits,
+    def embed(self, texts: Sequence[str], pause: Callable[[], None] = lambda: None) -> list[bytes]:
+        """Embed texts that are to be stored, on every core. `pause` is called before each batch."""
+        prefix = self.traits.passage_prefix
+        return (
+            self._packings[prefix].pack(self._unit_vectors(prefix, texts, pause)) if texts else []
         )
 
-    def _pooled(self, states: NDArray[np.float32]) -> NDArray[np.float32]:
-        return _unit(states[0] if self._first_token else states.mean(axis=0))
+    def embed_query(self, text: str) -> bytes:
+        """Embed a question. To compare one stored text with another, use `embed`."""
+        prefix = self.traits.query_prefix
+        return self._packings[prefix].pack(self._run([self._ids(prefix + text)]))[0]
 
-    def _centre(self) -> None:
-        """Compute the mean vector to subtract from embeddings, so all models' cosines compare."""
-        import numpy as np
+    def anticipate(self, text: str) -> None:
+        """Start embedding a question in another thread, for a later `begin_query` of it."""
+        self._anticipated = {text: in_thread(lambda: self.embed_query(text))}
 
-        for prefix in {self.traits.query_prefix, self.traits.passage_prefix}:
-            states = (self._run(prefix, text)[1] for text in _UNRELATED)
-            pooled = [own[0] if self._first_token else own.mean(axis=0) for own in states]
-            self._centres[prefix] = np.mean(pooled, axis=0)
+    def begin_query(self, text: str) -> Callable[[], bytes]:
+        """Return a function that gives a question's vector, reusing any work by `anticipate`."""
+        return self._anticipated.pop(text, None) or (lambda: self.embed_query(text))
 
-    def _run(self, prefix: str, text: str) -> tuple[list[int], NDArray[np.float32]]:
-        """Run the model on `prefix + text`, and return the id and vector of each token of `text`.
+    def can_read(self, text: str) -> bool:
+        """Whether the model's vector for a text says anything about the text's meaning.
 
-        The opening and closing special tokens are included.
+        To an English model all texts in Thai look alike, as do all those in Hindi.
         """
+        letters = list(filter(str.isalpha, text))
+        is_latin = 2 * sum(letter < "\u0250" for letter in letters) >= len(letters)
+        return bool(letters) and (is_latin or self.traits.is_multilingual)
+
+    def _unit_vectors(
+        self, prefix: str, texts: Sequence[str], pause: Callable[[], None] = lambda: None
+    ) -> NDArray[np.float32]:
         import numpy as np
 
+        ids = [self._ids(prefix + text) for text in texts]
+
+        def run(batch: list[int]) -> NDArray[np.float32]:
+            pause()
+            return self._run([ids[n] for n in batch])
+
+        batches = _batches(ids, _BATCH_TOKENS * self._takes_batches)
+        return np.concatenate(on_all_cores(run, batches))[np.argsort(np.concatenate(batches))]
+
+    def _ids(self, text: str) -> list[int]:
         # Lone surrogates, which undecodable arguments leave behind, are not valid UTF-8.
-        encoding = self._tokenizer.encode(prefix + text.encode(errors="replace").decode())
-        ids = encoding.ids or [0]
-        row = np.array([ids], dtype=np.int64)
+        return self._tokenizer.encode(text.encode(errors="replace").decode()).ids or [0]
+
+    def _run(self, batch: list[list[int]]) -> NDArray[np.float32]:
+        """Run the model on texts of one length, given as token ids, and return unit vectors."""
+        import numpy as np
+
+        ids = np.array(batch, dtype=np.int64)
         inputs = {
-            "input_ids": row,
-            "attention_mask": np.ones_like(row),
-            "token_type_ids": np.zeros_like(row),
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
         }
-        outputs = self._session.run(None, {name: inputs[name] for name in self._inputs})
-        states = outputs[0][0].astype(np.float32, copy=False) - self._centres.get(prefix, 0)
-        if prefix:
-            # The prefix's tokens, which lie between the opening token and the closing one.
-            skipped = range(1, len(self._tokenizer.encode(prefix.strip()).ids) - 1)
-            ids, states = [ids[0], *ids[skipped.stop :]], np.delete(states, skipped, axis=0)
-        return ids, states
-
-    def _words(self, ids: list[int]) -> list[_Word]:
-        """Group token ids into words, each with its tokens' positions.
-
-        Stop words are left out, unless the text has no other words.
-        """
-        pieces = self._tokenizer.decode_tokens(ids)
-        # WordPiece marks the pieces that continue a word; other tokenizers, those that start one.
-        marks_starts = any(piece.startswith(("▁", "Ġ")) for piece in pieces)
-        words: list[_Word] = []
-        in_word = False
-        for position, piece in enumerate(pieces):
-            letters = piece.lstrip("#▁Ġ")
-            if ids[position] in self._special or not any(map(str.isalnum, letters)):
-                in_word = False
-            elif in_word and (letters == piece if marks_starts else piece.startswith("##")):
-                words[-1] = _Word(words[-1].text + letters, [*words[-1].pieces, position])
-            else:
-                words.append(_Word(letters, [position]))
-                in_word = True
-        return [word for word in words if word.text.lower() not in STOP_WORDS] or words
-
-    def _legibility(self, ids: list[int], words: list[_Word]) -> float:
-        """Return how much of a text the model can read, from 0 to 1.
-
-        That is the share of its letters in words that the tokenizer did not split into tiny pieces.
-        """
-        has_unknown = not self._special.isdisjoint(ids[1:-1])
-        legible = 0.0
-        for text, pieces in words:
-            if is_unspaced(text):
-                share = 0.0 if has_unknown else 1.0
-            elif len(pieces) == 1:
-                share = 1.0
-            else:
-                # Words break into pieces of three letters or more, gibberish into ones and twos.
-                # So do typos and the names of tools, which keep half the credit.
-                least = 0.5 if text.isascii() else float(self.traits.is_multilingual)
-                share = min(max(len(text) / len(pieces) - 2.0, least), 1.0)
-            legible += share * len(text)
-        legibility = legible / (sum(len(word.text) for word in words) or 1)
-        return legibility if legibility >= _LEAST_LEGIBILITY else 0.0
+        states = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
+        pooled = np.asarray(states[:, 0] if self._first_token else states.mean(axis=1), np.float32)
+        lengths = np.linalg.norm(pooled, axis=1, keepdims=True)
+        vectors: NDArray[np.float32] = pooled / np.maximum(lengths, 1e-12)
+        return vectors
 
 
 def load_embedder(name: str, cache: Path, *, download: bool) -> Embedder:
@@ -287,19 +179,19 @@ def load_embedder(name: str, cache: Path, *, download: bool) -> Embedder:
     return embedder
 
 
-def _word_vectors(words: list[_Word], states: NDArray[np.float32]) -> NDArray[np.float32]:
-    import numpy as np
+def _batches(ids: list[list[int]], most_tokens: int) -> list[list[int]]:
+    """Group the positions of texts that have one length, so that none needs padding.
 
-    sums = np.array([states[word.pieces].sum(axis=0) for word in words], dtype=np.float32)
-    return _unit(sums.reshape(len(words), states.shape[1]))
-
-
-def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    import numpy as np
-
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    scaled: NDArray[np.float32] = vectors / np.maximum(lengths, 1e-12)
-    return scaled
+    The longest come first, which keeps every core busy to the end.
+    """
+    by_length = defaultdict(list)
+    for position, own in enumerate(ids):
+        by_length[len(own)].append(position)
+    batches = []
+    for length, positions in sorted(by_length.items(), reverse=True):
+        size = max(most_tokens // length, 1)
+        batches += [positions[start : start + size] for start in range(0, len(positions), size)]
+    return batches
 
 
 def _digest(text: str) -> str:

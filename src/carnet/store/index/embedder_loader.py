@@ -25,29 +25,43 @@ class EmbedderLoader:
     def __init__(self, cache: Path) -> None:
         self.absence = ""
         """The message that says why `load` last returned no model."""
-        self.has_failed = False
+        self.is_missing = False
         """Whether the last `load` found no model that works."""
+        self.has_failed = False
+        """Whether the model is missing although a download was allowed."""
         self._cache = cache
         self._loading = threading.Lock()
+        self._is_downloading = False
         self._name: str | None = None
         self._embedder: Embedder | None = None
         self._next_download = 0.0
 
     def load(self, name: str | None, *, download: bool = True) -> "Embedder | None":
-        """Load the named embedding model, or the default. None if it is off or unavailable."""
+        """Load the named embedding model, or the default. None if it is off or unavailable.
+
+        Without `download`, it does not wait for another thread's download either.
+        """
         if name and name.lower() == OFF:
             self.absence = "The embedding model is turned off."
             return None
-        if not self._loading.acquire(timeout=_WAIT_SECONDS if download else _LOADING_SECONDS):
+        seconds = _WAIT_SECONDS if download else 0 if self._is_downloading else _LOADING_SECONDS
+        if not self._loading.acquire(timeout=seconds):
             self.absence = "The embedding model is still downloading."
             return None
         try:
             if name != self._name:
                 self._name, self._embedder, self._next_download = name, None, 0.0
-            self._embedder = self._embedder or self._find(name, download)
-            self.has_failed = not self._embedder
+                self.has_failed = False
+            self._embedder = self._embedder or self._find(name, download=False)
+            if not self._embedder and download and time.monotonic() >= self._next_download:
+                self._is_downloading = True
+                self._embedder = self._find(name, download=True)
+                self._next_download = time.monotonic() + _DOWNLOAD_AGAIN_SECONDS
+            self.is_missing = not self._embedder
+            self.has_failed = self.is_missing and (download or self.has_failed)
             return self._embedder
         finally:
+            self._is_downloading = False
             self._loading.release()
 
     def anticipate(self, question: str) -> None:
@@ -55,19 +69,15 @@ class EmbedderLoader:
         if self._embedder and len(question) < _LONGEST_ANTICIPATED:
             self._embedder.anticipate(question.strip())
 
-    def _find(self, name: str | None, may_download: bool) -> "Embedder | None":
-        from carnet.store.index.embedder import ModelUnavailable, load_embedder
+    def _find(self, name: str | None, *, download: bool) -> "Embedder | None":
+        from carnet.store.index.embedder import load_embedder
+        from carnet.store.index.model_files import ModelUnavailable
 
-        download = may_download and time.monotonic() >= self._next_download
+        model = NICKNAMES.get((name or "default").lower(), name or "")
         try:
-            return load_embedder(
-                NICKNAMES.get((name or "default").lower(), name or ""),
-                self._cache,
-                download=download,
-            )
+            return load_embedder(model, self._cache, download=download)
         except ModelUnavailable as error:
-            if download:
-                self._next_download = time.monotonic() + _DOWNLOAD_AGAIN_SECONDS
-            if download or not self.absence:
+            # Why a download failed says more than that there has been none.
+            if download or not self.has_failed:
                 self.absence = str(error)
             return None

@@ -43,7 +43,7 @@ class Visibility:
     type: str | None = None
 
     def condition(self) -> tuple[str, list[object]]:
-        """Return this filter as SQL and parameters, for the `files` or `shelves` table."""
+        """Return this filter as SQL and parameters, for the `files` or `buckets` table."""
         sql = "coalesce(machine = ?, TRUE)"
         parameters: list[object] = [self.machine]
         if self.projects is not None:
@@ -124,7 +124,7 @@ class Files:
             for link in links:
                 self._database.run("INSERT INTO links VALUES (?, ?, ?)", (n, *link))
             for key in keys_of(memory) if memory.state == "current" else ():
-                self._database.run("INSERT INTO cues VALUES (?, ?)", (key, n))
+                self._database.run("INSERT INTO triggers VALUES (?, ?)", (key, n))
             if memory.state in ("current", "outdated") and memory.content:
                 add_sections(self._database, n, memory, embeddings)
 

@@ -10,7 +10,10 @@ from typing import Any
 from carnet.store.config import replace_file
 from carnet.store.index.models import DEFAULT_MODEL
 
-WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+# What publishers call their 8-bit exports. The second runs on any processor, despite its name.
+_EIGHT_BIT = ("onnx/model_quantized.onnx", "onnx/model_quint8_avx2.onnx")
+WEIGHTS = (*_EIGHT_BIT, "onnx/model.onnx", "model.onnx")
+_CONVERTIBLE = ("bert", "modernbert")
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 _CONFIG, _UNCONVERTED = "config.json", "model.safetensors"
@@ -37,10 +40,7 @@ def hub_folder(name: str, note: Path, *, download: bool) -> Path:
     folder = _cached_folder(name)
     if folder is None:
         if not download:
-            raise ModelUnavailable(
-                f"The embedding model {name} has not been downloaded. "
-                "Allow its download, or choose a local model folder."
-            )
+            raise ModelUnavailable(f"The embedding model {name} has not been downloaded yet.")
         failed_at = noted.get("failed_at")
         if isinstance(failed_at, float) and 0 <= time.time() - failed_at < _RETRY_AFTER_SECONDS:
             raise ModelUnavailable(
@@ -106,7 +106,13 @@ def convert(folder: Path) -> bytes:
 
     if not os.path.isfile(folder / _UNCONVERTED):
         raise FileNotFoundError(f"it needs {TOKENIZER} and {_UNCONVERTED} or an ONNX export")
-    return converted(folder / _UNCONVERTED, read_json(folder / _CONFIG))
+    config, first_token = read_json(folder / _CONFIG), pools_first_token(folder)
+    return converted(folder / _UNCONVERTED, config, first_token_only=first_token)
+
+
+def pools_first_token(folder: Path) -> bool:
+    """Whether a text's vector is that of its first token, and not the mean over all its tokens."""
+    return bool(read_json(folder / POOLING).get("pooling_mode_cls_token"))
 
 
 def _download(name: str) -> Path:
@@ -121,10 +127,10 @@ def _download(name: str) -> Path:
         info = model_info(name, timeout=_PROBE_SECONDS)
         offered = {file.rfilename for file in info.siblings or ()}
         weights = next((file for file in WEIGHTS if file in offered), None)
-        # A publisher's own ONNX export is not quantised, and takes four times the memory.
-        if weights != WEIGHTS[0] and offered >= {_CONFIG, _UNCONVERTED}:
+        # An export that is not quantised takes four times the memory.
+        if weights not in _EIGHT_BIT and offered >= {_CONFIG, _UNCONVERTED}:
             config = read_json(Path(hf_hub_download(name, _CONFIG)))
-            weights = _UNCONVERTED if config.get("model_type") == "bert" else weights
+            weights = _UNCONVERTED if config.get("model_type") in _CONVERTIBLE else weights
         if weights and TOKENIZER in offered:
             # The tokenizer comes last, so that an interrupted download never looks complete.
             for file in (POOLING, TOKENIZER_CONFIG, f"{weights}_data", weights):
@@ -138,7 +144,7 @@ def _download(name: str) -> Path:
             "Check the network and the model's name, or choose a local model folder."
         ) from error
     raise ModelUnavailable(
-        f"The embedding model {name} is no BERT, and has no ONNX export. "
+        f"The embedding model {name} is no BERT or ModernBERT, and has no ONNX export. "
         f"Choose one with {TOKENIZER} and one of {', '.join(WEIGHTS)}."
     )
 

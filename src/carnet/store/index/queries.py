@@ -192,12 +192,13 @@ def triggered_by(
     `rarer_than` is set, a key with that many memories or more is skipped as too common.
     """
     known = database.rows_of_parts(
-        "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM cues WHERE cues.key = value)",
+        "SELECT value FROM json_each(?)"
+        " WHERE EXISTS (SELECT 1 FROM triggers WHERE triggers.key = value)",
         (json.dumps(list(keys)),),
     )
     seen, parameters = visibility.condition()
     sql = (
-        f"SELECT n FROM cues CROSS JOIN files ON n = file WHERE cues.key = ? AND {seen}"
+        f"SELECT n FROM triggers CROSS JOIN files ON n = file WHERE triggers.key = ? AND {seen}"
         f" ORDER BY file DESC LIMIT {rarer_than or _MOST_PER_KEY}"
     )
     found = (database.rows_of_parts(sql, (key, *parameters)) for (key,) in set(known))
@@ -212,7 +213,7 @@ def containing_phrases(
     seen, parameters = visibility.condition()
     sql = (
         "SELECT file FROM words CROSS JOIN sections ON sections.n = words.rowid WHERE words MATCH ?"
-        f" AND shelf IN (SELECT n FROM shelves WHERE state = 'current' AND {seen})"
+        f" AND bucket IN (SELECT n FROM buckets WHERE state = 'current' AND {seen})"
         f" ORDER BY words.rowid DESC LIMIT {_MOST_PER_KEY}"
     )
     wanted = " OR ".join(f'"{" ".join(words)}"' for words in sequences)

@@ -1,6 +1,6 @@
 """The index's tables. The index is a cache, so a change needs a new `VERSION`, not a migration."""
 
-VERSION = 6
+VERSION = 7
 
 _TABLES = """
 -- One row for each file in a vault. `n` is its row number, and `stamp` its size and times when it
@@ -53,11 +53,11 @@ CREATE INDEX links_by_file ON links (file);
 CREATE INDEX links_by_target ON links (relation, target);
 
 -- Delivery triggers: a key for each file, command or error at which a memory is delivered.
-CREATE TABLE cues (
+CREATE TABLE triggers (
     key TEXT NOT NULL, file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
     PRIMARY KEY (key, file)
 ) WITHOUT ROWID;
-CREATE INDEX cues_by_file ON cues (file);
+CREATE INDEX triggers_by_file ON triggers (file);
 
 -- `superseded` is derived from the links, because a correction is written before the old file is
 -- marked, and a crash can come between the two.
@@ -68,19 +68,19 @@ CREATE VIEW memories AS SELECT files.*, EXISTS (
         AND newer.project IS files.project AND newer.module IS files.module
 ) AS superseded FROM files WHERE kind = 'memory';
 
--- A shelf is one combination of the columns that a search filters by. Sections and vectors store
+-- A bucket is one combination of the columns that a search filters by. Sections and vectors store
 -- its number, so that a search can filter them without a join.
-CREATE TABLE shelves (
+CREATE TABLE buckets (
     n INTEGER PRIMARY KEY, vault TEXT, project TEXT, machine TEXT, type TEXT, state TEXT
 );
-CREATE INDEX shelves_by_project ON shelves (project);
+CREATE INDEX buckets_by_project ON buckets (project);
 
 -- The searchable parts of memories. `related` says whether the search for likely corrections is
 -- done. Row numbers are never reused, because other processes cache vectors by them.
 CREATE TABLE sections (
     n INTEGER PRIMARY KEY AUTOINCREMENT,
     file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
-    shelf INTEGER NOT NULL, embedded INTEGER NOT NULL DEFAULT 0, related INTEGER NOT NULL,
+    bucket INTEGER NOT NULL, embedded INTEGER NOT NULL DEFAULT 0, related INTEGER NOT NULL,
     heading TEXT NOT NULL, context TEXT NOT NULL, text TEXT NOT NULL
 );
 CREATE INDEX sections_by_file ON sections (file);
@@ -92,15 +92,11 @@ CREATE VIRTUAL TABLE vocabulary USING fts5vocab (words, row);
 CREATE TABLE vectors (
     n INTEGER PRIMARY KEY AUTOINCREMENT,
     section INTEGER NOT NULL UNIQUE REFERENCES sections ON DELETE CASCADE,
-    shelf INTEGER NOT NULL, vector BLOB NOT NULL
-);
--- The sign bits of the vector of each word in a section.
-CREATE TABLE word_vectors (
-    section INTEGER PRIMARY KEY REFERENCES sections ON DELETE CASCADE, signs BLOB NOT NULL
+    bucket INTEGER NOT NULL, vector BLOB NOT NULL
 );
 
 -- Embeddings of the descriptions of capabilities' actions. `waiting` holds a text not yet embedded.
-CREATE TABLE action_vectors (digest BLOB PRIMARY KEY, waiting TEXT, vector BLOB, signs BLOB);
+CREATE TABLE action_vectors (digest BLOB PRIMARY KEY, waiting TEXT, vector BLOB);
 CREATE INDEX actions_to_embed ON action_vectors (digest) WHERE waiting IS NOT NULL;
 
 -- One row: the number of sections, and the embedding model that made the vectors.

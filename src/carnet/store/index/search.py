@@ -12,14 +12,14 @@ from carnet.model.memory import Memory
 from carnet.store.index.database import Database
 from carnet.store.index.files import Files, Visibility
 from carnet.store.index.scoring import Candidate, Match, Question, dated, score, term_weights
-from carnet.store.index.sections import StoredEmbedding, backlog, quantise
+from carnet.store.index.sections import StoredEmbedding, backlog
 from carnet.store.parallel import in_thread
 from carnet.text.dates import named_periods
 from carnet.text.sections import split_sections
 from carnet.text.terms import query_terms
 
 if TYPE_CHECKING:
-    from carnet.store.index.embedder import Embedder, QueryEmbedding
+    from carnet.store.index.embedder import Embedder
     from carnet.store.index.vectors import Scan, Vectors
 
 _BY_MEANING = 40
@@ -34,9 +34,9 @@ _MOST_POSTINGS = 2000
 class Section(NamedTuple):
     n: int
     terms: str
-    signs: bytes | None
     file: int
     heading: str
+    context: str
     text: str
     vector: bytes | None
 
@@ -73,13 +73,13 @@ class Lookup:
         self.database = database
         self._loaded = loaded
 
-    def shelves(self, visibility: Visibility) -> tuple[list[int], list[int]]:
-        """Return the shelves that a caller can see: those of current memories, and the others.
+    def buckets(self, visibility: Visibility) -> tuple[list[int], list[int]]:
+        """Return the buckets that a caller can see: those of current memories, and the others.
 
-        A shelf is the number of one combination of vault, project, machine, type and state.
+        A bucket is the number of one combination of vault, project, machine, type and state.
         """
         sql, parameters = visibility.condition()
-        rows = self.database.rows(f"SELECT n, state FROM shelves WHERE {sql}", parameters)
+        rows = self.database.rows(f"SELECT n, state FROM buckets WHERE {sql}", parameters)
         current = [n for n, state in rows if state == "current"]
         return current, [n for n, state in rows if state != "current"]
 
@@ -91,18 +91,18 @@ class Lookup:
         return int(self.database.value("SELECT doc FROM vocabulary WHERE term = ?", (term,)) or 0)
 
     def matching(
-        self, terms: list[str], shelves: list[int], most: int, only: list[int] | None
+        self, terms: list[str], buckets: list[int], most: int, only: list[int] | None
     ) -> list[int]:
         """Return the numbers of the sections that contain any of the terms, best first by BM25."""
-        # Sorted first, so that only the best few sections have to be read for their shelf.
+        # Sorted first, so that only the best few sections have to be read for their bucket.
         rows = self.database.rows(
             "SELECT n FROM (SELECT rowid AS found FROM words WHERE words MATCH ?"
             " ORDER BY bm25(words) LIMIT -1) CROSS JOIN sections ON n = found"
-            " WHERE shelf IN (SELECT value FROM json_each(?))"
+            " WHERE bucket IN (SELECT value FROM json_each(?))"
             " AND (?3 IS NULL OR +n IN (SELECT value FROM json_each(?3))) LIMIT ?4",
             (
                 " OR ".join(f'"{term}"' for term in terms),
-                json.dumps(shelves),
+                json.dumps(buckets),
                 None if only is None else json.dumps(only),
                 most,
             ),
@@ -113,9 +113,8 @@ class Lookup:
         if not (own := list(filter(self.database.has_number, numbers))):
             return {}
         rows = self.database.rows(
-            "SELECT s.n, terms, signs, file, heading, text, vector FROM sections AS s"
+            "SELECT s.n, terms, file, heading, context, text, vector FROM sections AS s"
             " CROSS JOIN words ON words.rowid = s.n"
-            " LEFT JOIN word_vectors ON word_vectors.section = s.n"
             " LEFT JOIN vectors ON vectors.section = s.n"
             " WHERE s.n IN (SELECT value FROM json_each(?))",
             (json.dumps(own),),
@@ -136,7 +135,7 @@ class Lookup:
     ) -> list[list[dict[int, float]]]:
         """For each vector, find the `most` closest sections under each of its filters.
 
-        A filter is a list of row numbers in `shelves`. Each result maps section numbers to cosines.
+        A filter is a list of buckets. Each result maps section numbers to similarities.
         """
         model = self.database.value("SELECT model FROM totals")
         vectors, count = self.vectors(model, len(wanted[0][0]))
@@ -154,7 +153,7 @@ class Lookup:
 
 _Best = dict[int, tuple[Section, Match]]
 """The best section of each file, with its match, by file number."""
-_Shelves = dict[Lookup, list[int]]
+_Buckets = dict[Lookup, list[int]]
 _Scans = dict[Lookup, "Scan"]
 
 
@@ -175,32 +174,13 @@ class Hit:
     vector: bytes | None = None
 
 
-def cosine(one: bytes | None, other: bytes | None) -> float | None:
-    """Return the cosine of two stored vectors, or None if one is missing or their sizes differ."""
+def similarity_of(one: bytes | None, other: bytes | None) -> float | None:
+    """Return two stored vectors' similarity, or None if one is missing or their sizes differ."""
     if not one or not other or len(one) != len(other):
         return None
     from carnet.store.index import vectors
 
-    return vectors.cosine(one, other)
-
-
-def candidates_of(
-    question: Question, stored: list[tuple[str, bytes | None, bytes | None]]
-) -> list[Candidate]:
-    """Build candidates for scoring from each section's terms, vector and word vectors."""
-    embedded = {n: vector for n, (_, vector, _) in enumerate(stored) if vector}
-    measures: dict[int, list[float]] = {}
-    if (asked := question.embedding) and embedded:
-        from carnet.store.index.vectors import likenesses
-
-        ways = [asked.vector, asked.weighted(question.word_rarities), asked.whole]
-        measures = dict(zip(embedded, likenesses(ways, list(embedded.values())), strict=True))
-    return [
-        Candidate(terms.split(), own[0], signs, own[1], own[2], own[3])
-        if (own := measures.get(n))
-        else Candidate(terms.split(), None, None)
-        for n, (terms, _, signs) in enumerate(stored)
-    ]
+    return vectors.similarities(one, [other])[0]
 
 
 class Search:
@@ -232,25 +212,23 @@ class Search:
         crowd out current ones. `among` has the row numbers of the only files to consider.
         """
         depth = max(1, limit / 20)
-        current, outdated = self._shelves(visibility)
+        current, outdated = self._buckets(visibility)
         groups = [(current, depth), (outdated, depth if past else depth / 4)]
         # Search by meaning on another core, while this one looks up the keywords.
-        by_meaning = self._begin_by_meaning(embedder, query) if embedder else None
+        by_meaning = self._begin_by_meaning(embedder, query)
         asked = self._question(query)
         only = None if among is None else [n for o in self.lookups for n in o.sections_of(among)]
         rows: dict[int, Section] = {}
-        for shelves, share in groups:
-            rows |= self._by_keyword(asked, shelves, int(_BY_KEYWORD * share), only)
-        embedding, scans = by_meaning() if by_meaning else (None, {})
-        question = replace(asked, embedding=embedding)
+        for buckets, share in groups:
+            rows |= self._by_keyword(asked, buckets, int(_BY_KEYWORD * share), only)
+        vector, scans = by_meaning() if by_meaning else (None, {})
+        question = replace(asked, vector=vector, traits=embedder.traits if embedder else None)
         if scans:
-            wanted = [(shelves, int(_BY_MEANING * share)) for shelves, share in groups]
+            wanted = [(buckets, int(_BY_MEANING * share)) for buckets, share in groups]
             scans = scans if only is None else {own: s.among(only) for own, s in scans.items()}
             self._by_meaning(scans, wanted, rows)
         found = [rows[n] for n in sorted(rows, reverse=True)]
-        matches = score(
-            question, candidates_of(question, [(r.terms, r.vector, r.signs) for r in found])
-        )
+        matches = score(question, [Candidate(r.context + r.text, r.terms, r.vector) for r in found])
         best: _Best = {}
         for match, row in zip(matches, found, strict=True):
             if row.file not in best or _preference(match) > _preference(best[row.file][1]):
@@ -269,46 +247,48 @@ class Search:
     def neighbours(
         self, text: str, visibility: Visibility, stored: StoredEmbedding | None, most: int
     ) -> list[tuple[Memory, float | None]]:
-        """The current memories that are most like a text, each with its cosine if that is known."""
-        current, _ = self._shelves(visibility)
+        """The current memories that are most like a text, each with its similarity if known."""
+        current, _ = self._buckets(visibility)
         # Keywords are slow for a whole text, and needed only where embeddings could miss a match.
-        needs_keywords = not (stored and stored.signs and text.isascii()) or backlog(self._database)
+        needs_keywords = not (stored and text.isascii()) or backlog(self._database)
         rows = self._by_keyword(self._question(text), current, most) if needs_keywords else {}
-        cosines = {}
+        similarities = {}
         if stored and self.lookups:
             loaded = {own: own.vectors(stored.model, len(stored.vector)) for own in self.lookups}
-            cosines = self._by_meaning(_scans(loaded, stored.vector), [(current, most)], rows)
+            self._by_meaning(_scans(loaded, stored.vector), [(current, most)], rows)
+            similarities = _similarities(stored.vector, rows)
         closest: dict[int, float | None] = {}
-        for n in sorted(rows, key=lambda n: (-cosines.get(n, 0), -n)):
-            closest.setdefault(rows[n].file, cosines.get(n))
+        for n in sorted(rows, key=lambda n: (-similarities.get(n, 0), -n)):
+            closest.setdefault(rows[n].file, similarities.get(n))
         memories = self._files.numbered(closest)
-        return [(memories[file], cosine) for file, cosine in closest.items() if file in memories]
+        return [
+            (memories[file], similarity) for file, similarity in closest.items() if file in memories
+        ]
 
     def closest_to_each(
         self, texts: Sequence[TextToCompare], least: float, *, by_meaning: bool
     ) -> list[dict[int, float | None]]:
-        """For each text, find a few similar sections in any project, as {section number: cosine}.
+        """For each text, find a few similar sections in any project, as {number: similarity}.
 
-        Cosines are at least `least`. Without `by_meaning`, the search is by keywords and they are
-        None.
+        Similarities are at least `least`, or None in a search that is not `by_meaning`.
         """
-        everywhere = self._shelves(Visibility(None, None))[0]
+        everywhere = self._buckets(Visibility(None, None))[0]
         groups = {}
         for project in {text.project for text in texts}:
             # A text's own project gets its own quota, which copies in other projects cannot fill.
-            near = self._shelves(Visibility(None, frozenset(filter(None, [project]))))[0]
+            near = self._buckets(Visibility(None, frozenset(filter(None, [project]))))[0]
             groups[project] = [near] + [everywhere] * (near != everywhere)
         found: list[dict[int, float | None]] = [{} for _ in texts]
         if not by_meaning:
             for close, text in zip(found, texts, strict=True):
                 asked = self._question(text.text)
-                for shelves in groups[text.project]:
-                    close |= dict.fromkeys(self._by_keyword(asked, shelves, _NEIGHBOURS))
+                for buckets in groups[text.project]:
+                    close |= dict.fromkeys(self._by_keyword(asked, buckets, _NEIGHBOURS))
             return found
         embedded = [(c, t.vector, t.project) for c, t in zip(found, texts, strict=True) if t.vector]
         of_each_index = [
             own.closest_to_each(
-                [(v, [shelves.get(own, []) for shelves in groups[p]]) for _, v, p in embedded],
+                [(v, [buckets.get(own, []) for buckets in groups[p]]) for _, v, p in embedded],
                 _NEIGHBOURS,
                 least,
             )
@@ -319,31 +299,31 @@ class Search:
                 close |= _closest(group, _NEIGHBOURS)
         return found
 
-    def _shelves(self, visibility: Visibility) -> tuple[_Shelves, _Shelves]:
-        found = [(own, *own.shelves(visibility)) for own in self.lookups]
-        current = {own: shelves for own, shelves, _ in found if shelves}
-        return current, {own: shelves for own, _, shelves in found if shelves}
+    def _buckets(self, visibility: Visibility) -> tuple[_Buckets, _Buckets]:
+        found = [(own, *own.buckets(visibility)) for own in self.lookups]
+        current = {own: buckets for own, buckets, _ in found if buckets}
+        return current, {own: buckets for own, _, buckets in found if buckets}
 
     def _question(self, text: str) -> Question:
         frequencies = {
             term: sum(own.frequency(term) for own in self.lookups)
             for term in query_terms(text)[:_MOST_TERMS]
         }
-        return Question(text, frequencies, sum(own.count() for own in self.lookups), None)
+        return Question(text, frequencies, sum(own.count() for own in self.lookups))
 
     def _by_keyword(
-        self, question: Question, shelves: _Shelves, most: int, only: list[int] | None = None
+        self, question: Question, buckets: _Buckets, most: int, only: list[int] | None = None
     ) -> dict[int, Section]:
         frequencies = question.frequencies
         places: dict[int, int] = {}
         waiting = sorted((t for t in frequencies if frequencies[t]), key=frequencies.__getitem__)
         # The rare terms may all belong to other projects, and then the next ones get their turn.
-        while waiting and shelves and not places:
+        while waiting and buckets and not places:
             terms = [waiting.pop(0)]
             postings = frequencies[terms[0]]
             while waiting and (postings := postings + frequencies[waiting[0]]) <= _MOST_POSTINGS:
                 terms.append(waiting.pop(0))
-            for own, numbers in shelves.items():
+            for own, numbers in buckets.items():
                 found = own.matching(terms, numbers, most, only)
                 places |= {n: place for place, n in enumerate(found)}
         rows = self._sections(places)
@@ -359,40 +339,30 @@ class Search:
         return {n: rows[n] for n in sorted(rows, key=missing_weight)[:most]}
 
     def _begin_by_meaning(
-        self, embedder: "Embedder", query: str
-    ) -> Callable[[], tuple["QueryEmbedding", _Scans]]:
+        self, embedder: "Embedder | None", query: str
+    ) -> Callable[[], tuple[bytes, _Scans]] | None:
+        if not (embedder and embedder.can_read(query)):
+            return None
         embedded = embedder.begin_query(query)
         loaded = {own: own.vectors(embedder.identity, embedder.width) for own in self.lookups}
-
-        def work() -> tuple["QueryEmbedding", _Scans]:
-            embedding = embedded()
-            return embedding, _scans(loaded, quantise(embedding.vector))
-
-        return in_thread(work)
+        return in_thread(lambda: (vector := embedded(), _scans(loaded, vector)))
 
     def _by_meaning(
-        self, scans: _Scans, groups: list[tuple[_Shelves, int]], rows: dict[int, Section]
-    ) -> dict[int, float]:
-        """Add the sections nearest to the query to `rows`. Return each embedded row's cosine."""
+        self, scans: _Scans, groups: list[tuple[_Buckets, int]], rows: dict[int, Section]
+    ) -> None:
+        """Add to `rows` the sections that are nearest to the scans' vector."""
         while True:
             nearest: set[int] = set()
-            for shelves, most in groups:
+            for buckets, most in groups:
                 found = (
-                    scans[o].vectors.nearest(scans[o], own, most) for o, own in shelves.items()
+                    scans[o].vectors.nearest(scans[o], own, most) for o, own in buckets.items()
                 )
                 nearest.update(_closest(found, most))
             rows |= self._sections(nearest - rows.keys())
-            cosines = self._cosines(next(iter(scans.values())).vector, rows)
-            if not (removed := nearest - cosines.keys()):
-                return cosines
+            if not (removed := {n for n in nearest if n not in rows or not rows[n].vector}):
+                return
             for own, scan in scans.items():
-                scan.vectors.drop_removed(own.database, len(scan.closeness), removed)
-
-    def _cosines(self, vector: bytes, rows: dict[int, Section]) -> dict[int, float]:
-        from carnet.store.index.vectors import cosines
-
-        stored = {n: row.vector for n, row in rows.items() if row.vector}
-        return dict(zip(stored, cosines(vector, list(stored.values())), strict=True))
+                scan.vectors.drop_removed(own.database, len(scan.similarity), removed)
 
     def _by_date(self, query: str, best: _Best) -> _Best:
         """Return raised scores for the matches that date from a time that the query names."""
@@ -400,7 +370,7 @@ class Search:
             return {}
         sql = "SELECT n, date FROM files WHERE n IN (SELECT value FROM json_each(?))"
         return {
-            file: (best[file][0], replace(best[file][1], score=dated(best[file][1].score, fit)))
+            file: (best[file][0], best[file][1]._replace(score=dated(best[file][1].score, fit)))
             for file, date in self._database.rows(sql, (json.dumps(list(best)),))
             if date and (fit := max(period.fit(date) for period in periods))
         }
@@ -412,6 +382,13 @@ class Search:
 def _closest(of_each_index: Iterable[dict[int, float]], most: int) -> dict[int, float]:
     pairs = (pair for close in of_each_index for pair in close.items())
     return dict(heapq.nlargest(most, pairs, key=lambda pair: pair[1]))
+
+
+def _similarities(vector: bytes, rows: dict[int, Section]) -> dict[int, float]:
+    from carnet.store.index.vectors import similarities
+
+    stored = {n: row.vector for n, row in rows.items() if row.vector}
+    return dict(zip(stored, similarities(vector, list(stored.values())), strict=True))
 
 
 def _scans(loaded: dict[Lookup, tuple["Vectors", int]], vector: bytes) -> _Scans:

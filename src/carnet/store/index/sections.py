@@ -13,9 +13,6 @@ from carnet.text.sections import split_sections
 from carnet.text.terms import spaced_terms
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from carnet.store.index.embedder import Embedder
 
 _SLOW_CHARS = 1_000_000
@@ -24,11 +21,10 @@ log = logging.getLogger("carnet")
 
 
 class StoredEmbedding(NamedTuple):
-    """A text's embedding as the index stores it: the int8 vector, and its words' sign bits."""
+    """A text's embedding as the index stores it, with the identity of the model that made it."""
 
     model: str
     vector: bytes
-    signs: bytes
 
 
 Embeddings = dict[str, StoredEmbedding]
@@ -37,15 +33,8 @@ Embeddings = dict[str, StoredEmbedding]
 
 def embed(embedder: "Embedder", passages: Iterable[str]) -> Embeddings:
     unique = list(dict.fromkeys(passages))
-    return {
-        passage: StoredEmbedding(embedder.identity, quantise(embedding.vector), embedding.tokens)
-        for passage, embedding in zip(unique, embedder.embed(unique), strict=True)
-    }
-
-
-def quantise(vector: "NDArray[np.float32]") -> bytes:
-    """Pack a vector as one byte a dimension. Cosines ignore scale, so it uses the whole range."""
-    return bytes((vector * (127 / (abs(vector).max() or 1))).round().astype("int8"))
+    pairs = zip(unique, embedder.embed(unique), strict=True)
+    return {passage: StoredEmbedding(embedder.identity, vector) for passage, vector in pairs}
 
 
 def passages(memory: Memory) -> list[str]:
@@ -58,12 +47,12 @@ def add_sections(database: Database, file: int, memory: Memory, embeddings: Embe
         # Any command may be the one that indexes a large file, and most show no progress.
         megabytes = size(memory.content) / 1e6
         log.warning("Indexing %r (%.1f MB), which takes a while.", memory.path, megabytes)
-    shelf = _shelf(database, memory)
+    bucket = _bucket(database, memory)
     labels = " ".join([*memory.tags, memory.key or ""])
     for heading, context, text in _sections(memory):
         n = database.run(
             "INSERT INTO sections VALUES (NULL, ?, ?, 0, ?, ?, ?, ?)",
-            (file, shelf, len(memory.content) > LONGEST or not text, heading, context, text),
+            (file, bucket, len(memory.content) > LONGEST or not text, heading, context, text),
         )
         words = spaced_terms(f"{context}{text} {labels}")
         database.run("INSERT INTO words (rowid, terms) VALUES (?, ?)", (n, words))
@@ -73,21 +62,19 @@ def add_sections(database: Database, file: int, memory: Memory, embeddings: Embe
 
 def attach(database: Database, section: int, stored: StoredEmbedding) -> None:
     """Store a section's embedding, unless another process was quicker or changed the model."""
-    shelf = database.value(
+    bucket = database.value(
         "UPDATE sections SET embedded = 1"
-        " WHERE n = ? AND NOT embedded AND ? = (SELECT model FROM totals) RETURNING shelf",
+        " WHERE n = ? AND NOT embedded AND ? = (SELECT model FROM totals) RETURNING bucket",
         (section, stored.model),
     )
-    if shelf is not None:
-        database.run("INSERT INTO vectors VALUES (NULL, ?, ?, ?)", (section, shelf, stored.vector))
-        database.run("INSERT INTO word_vectors VALUES (?, ?)", (section, stored.signs))
+    if bucket is not None:
+        database.run("INSERT INTO vectors VALUES (NULL, ?, ?, ?)", (section, bucket, stored.vector))
 
 
 def embeddings_of(database: Database, file: int) -> Embeddings:
     rows = database.rows(
-        "SELECT context || text, (SELECT model FROM totals), vector, signs FROM sections"
-        " JOIN vectors ON vectors.section = sections.n"
-        " JOIN word_vectors ON word_vectors.section = sections.n WHERE file = ?",
+        "SELECT context || text, (SELECT model FROM totals), vector FROM sections"
+        " JOIN vectors ON vectors.section = sections.n WHERE file = ?",
         (file,),
     )
     return {passage: StoredEmbedding(*stored) for passage, *stored in rows}
@@ -107,7 +94,6 @@ def use_model(database: Database, identity: str) -> None:
         with database.transaction():
             if database.value(with_other, (identity,)):
                 database.run("DELETE FROM vectors")
-                database.run("DELETE FROM word_vectors")
                 database.run("DELETE FROM action_vectors")
                 database.run("UPDATE sections SET embedded = 0")
                 database.run("UPDATE totals SET model = ?", (identity,))
@@ -127,7 +113,7 @@ def has_backlog_over(database: Database, count: int) -> bool:
 
 
 def embed_some(
-    database: Database, embedder: "Embedder", most: int = 32, *, oldest: bool = False
+    database: Database, embedder: "Embedder", most: int = 96, *, oldest: bool = False
 ) -> int:
     """Embed up to `most` sections that have no embedding yet, and return how many it embedded.
 
@@ -165,9 +151,9 @@ def _sections(memory: Memory) -> Iterator[tuple[str, str, str]]:
             yield "", words[:300], ""
 
 
-def _shelf(database: Database, memory: Memory) -> int:
-    """Return the number of a memory's row in `shelves`, adding the row if it is missing."""
-    shelf = (
+def _bucket(database: Database, memory: Memory) -> int:
+    """Return the number of a memory's row in `buckets`, adding the row if it is missing."""
+    bucket = (
         memory.vault,
         memory.scope.project,
         memory.machine,
@@ -175,8 +161,8 @@ def _shelf(database: Database, memory: Memory) -> int:
         memory.state,
     )
     n = database.value(
-        "SELECT n FROM shelves"
+        "SELECT n FROM buckets"
         " WHERE vault = ? AND project IS ? AND machine IS ? AND type = ? AND state = ?",
-        shelf,
+        bucket,
     )
-    return n or database.run("INSERT INTO shelves VALUES (NULL, ?, ?, ?, ?, ?)", shelf)
+    return n or database.run("INSERT INTO buckets VALUES (NULL, ?, ?, ?, ?, ?)", bucket)

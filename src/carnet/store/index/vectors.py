@@ -1,5 +1,12 @@
-"""All section vectors in memory, scanned exactly, and kept current by appending new rows."""
+"""The stored form of a vector, and all of an index's vectors in memory for an exact scan.
 
+A vector is stored as one signed byte for each dimension. It is moved and stretched first, so that
+the distance between two gives their *similarity*: the model's cosine on a scale where unrelated
+texts have 0 and equal ones 1. So thresholds mean much the same for every model, and comparing two
+stored vectors needs no model.
+"""
+
+import math
 import threading
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -10,22 +17,53 @@ from numpy.typing import NDArray
 
 from carnet.store.index.database import DamagedIndex, Database
 
+# The standard deviation of a stored byte. Values beyond six times this are cut off, and are rare.
+_SPREAD = 20
 _LOADED_AT_ONCE = 4096
 _SHORTLIST = 160
+
+
+class Packing:
+    """Turns one model's unit vectors into their stored form, given those of unrelated texts."""
+
+    def __init__(self, unrelated: NDArray[np.float32]) -> None:
+        self.width: int = unrelated.shape[1]
+        self._centre = unrelated.mean(axis=0)
+        # For unit vectors, the total variance is 1 less their mean cosine with each other.
+        variance = float(unrelated.var(axis=0, ddof=1).sum())
+        self._scale = _SPREAD * math.sqrt(self.width / max(variance, 1e-6))
+
+    def pack(self, vectors: NDArray[np.float32]) -> list[bytes]:
+        scaled = ((vectors - self._centre) * self._scale).round().clip(-127, 127)
+        return [row.tobytes() for row in scaled.astype(np.int8)]
+
+
+def similarities(vector: bytes, others: Sequence[bytes]) -> list[float]:
+    found: list[float] = _similarities(vector, _unpack(others, len(vector))).tolist()
+    return found
+
+
+def total_similarities(vectors: Sequence[bytes]) -> list[float]:
+    """Return for each vector the sum of its similarities to all the others."""
+    rows = _unpack(vectors, len(vectors[0])).astype(np.float32)
+    rows -= rows.mean(axis=0)
+    squares = np.einsum("ij,ij->i", rows, rows)
+    distances = len(rows) * squares + squares.sum()
+    totals: list[float] = (len(rows) - 1 - distances / _unrelated(rows.shape[1])).tolist()
+    return totals
 
 
 class Scan(NamedTuple):
     """One vector's similarity to every vector in an index, and the rows of the most similar."""
 
     vectors: "Vectors"
-    vector: bytes
-    closeness: NDArray[np.float32]
+    similarity: NDArray[np.float32]
     closest: NDArray[np.intp]
     wanted: NDArray[np.bool_] | None = None
     """A mask of the rows that the search may return. None allows all."""
 
     def among(self, sections: list[int]) -> "Scan":
-        wanted = self.vectors.rows_of(sections, len(self.closeness))
+        wanted = self.vectors.rows_of(sections, len(self.similarity))
         return self._replace(closest=self.closest[wanted[self.closest]], wanted=wanted)
 
 
@@ -41,70 +79,62 @@ class Vectors:
         self._matrix = np.zeros((0, width), dtype=np.int8)
         self._numbers = np.zeros(0, dtype=np.int64)
         self._sections = np.zeros(0, dtype=np.int64)
-        self._shelves = np.zeros(0, dtype=np.int32)
-        self._scales = np.zeros(0, dtype=np.float32)
+        self._buckets = np.zeros(0, dtype=np.int32)
         self._count = 0
 
     @property
     def size(self) -> int:
-        arrays = self._matrix, self._numbers, self._sections, self._shelves, self._scales
+        arrays = self._matrix, self._numbers, self._sections, self._buckets
         return sum(array.nbytes for array in arrays)
 
     def catch_up(self, database: Database) -> int:
         """Load any new vectors, and return how many rows this connection's snapshot has."""
-        sql = "SELECT n, section, shelf, vector FROM vectors WHERE n > ? ORDER BY n LIMIT ?"
+        sql = "SELECT n, section, bucket, vector FROM vectors WHERE n > ? ORDER BY n LIMIT ?"
         newest = database.value("SELECT max(n) FROM vectors") or 0
         with self._mutex:
             while (last := int(self._numbers[self._count - 1]) if self._count else 0) < newest:
                 if not (rows := database.rows(sql, (last, _LOADED_AT_ONCE))):
                     break
-                numbers, sections, shelves, blobs = zip(*rows, strict=True)
+                numbers, sections, buckets, blobs = zip(*rows, strict=True)
                 start, end = self._count, self._count + len(rows)
                 if end > len(self._matrix):
                     self._grow(max(end, database.value("SELECT sections FROM totals")))
-                added = self._matrix[start:end] = _unpack(blobs, self._matrix.shape[1])
+                self._matrix[start:end] = _unpack(blobs, self._matrix.shape[1])
                 self._numbers[start:end] = numbers
                 self._sections[start:end] = sections
-                self._shelves[start:end] = shelves
-                self._scales[start:end] = _scales(added)
+                self._buckets[start:end] = buckets
                 self._count = end
             return int(np.searchsorted(self._numbers[: self._count], newest, side="right"))
 
     def scan(self, vector: bytes, count: int) -> Scan:
-        if not count:
-            return Scan(self, vector, self._scales[:0], self._sections[:0])
-        closeness = _dots(_unpack([vector], len(vector)), self._matrix[:count])
-        closeness *= self._scales[:count]
-        return Scan(self, vector, closeness, _best(closeness, _SHORTLIST))
+        similarity = _similarities(vector, self._matrix[:count])
+        return Scan(self, similarity, _best(similarity, _SHORTLIST))
 
-    def nearest(self, scan: Scan, shelves: Collection[int], most: int) -> dict[int, float]:
-        """Return the `most` sections nearest to a scan's vector, each with its similarity.
+    def nearest(self, scan: Scan, buckets: Collection[int], most: int) -> dict[int, float]:
+        """Return the `most` sections in these buckets that are nearest to a scan's vector.
 
-        Only sections whose row in the `shelves` table is listed are considered.
+        Each comes with its similarity.
         """
-        closeness, closest, count = scan.closeness, scan.closest, len(scan.closeness)
-        # The closest of all usually hold enough, which saves looking at every row's shelf.
-        inside = closest[np.isin(self._shelves[closest], list(shelves), kind="table")]
+        similarity, closest, count = scan.similarity, scan.closest, len(scan.similarity)
+        # The closest of all usually hold enough, which saves looking at every row's bucket.
+        inside = closest[_is_in(self._buckets[closest], buckets)]
         if len(inside) < most:
-            inside = np.flatnonzero(np.isin(self._shelves[:count], list(shelves), kind="table"))
+            inside = np.flatnonzero(_is_in(self._buckets[:count], buckets))
             inside = inside if scan.wanted is None else inside[scan.wanted[inside]]
-        return self._best_of(inside, closeness, most)
+        return self._best_of(inside, similarity, most)
 
     def closest(
         self, vector: bytes, count: int, groups: Sequence[list[int]], most: int, least: float
     ) -> list[dict[int, float]]:
-        """Return the `most` sections closest to a vector, with cosines, for each of `groups`.
+        """For each group of buckets, return the `most` sections closest to a vector.
 
-        A group is a filter: a list of row numbers in the `shelves` table.
+        Each comes with its similarity, which is at least `least`.
         """
-        if not count:
-            return [{} for _ in groups]
-        one = _unpack([vector], len(vector))
-        closeness = _dots(one, self._matrix[:count]) * self._scales[:count] * _scales(one)
-        close = np.flatnonzero(closeness >= least)
+        similarity = _similarities(vector, self._matrix[:count])
+        close = np.flatnonzero(similarity >= least)
         return [
-            self._best_of(close[np.isin(self._shelves[close], shelves)], closeness, most)
-            for shelves in groups
+            self._best_of(close[_is_in(self._buckets[close], buckets)], similarity, most)
+            for buckets in groups
         ]
 
     def rows_of(self, sections: list[int], count: int) -> NDArray[np.bool_]:
@@ -119,47 +149,32 @@ class Vectors:
         else:
             gone = np.isin(sections, list(suspects))
         with self._mutex:
-            self._shelves[:count][gone] = 0
+            self._buckets[:count][gone] = 0
 
     def _best_of(
-        self, rows: NDArray[np.intp], closeness: NDArray[np.float32], most: int
+        self, rows: NDArray[np.intp], similarity: NDArray[np.float32], most: int
     ) -> dict[int, float]:
-        rows = rows[_best(closeness[rows], most)]
-        return dict(zip(self._sections[rows].tolist(), closeness[rows].tolist(), strict=True))
+        rows = rows[_best(similarity[rows], most)]
+        return dict(zip(self._sections[rows].tolist(), similarity[rows].tolist(), strict=True))
 
     def _grow(self, needed: int) -> None:
         size = needed + needed // 8 + 64
-        self._matrix, self._scales = _grown(self._matrix, size), _grown(self._scales, size)
-        self._sections, self._shelves = _grown(self._sections, size), _grown(self._shelves, size)
-        self._numbers = _grown(self._numbers, size)
+        self._matrix, self._numbers = _grown(self._matrix, size), _grown(self._numbers, size)
+        self._sections, self._buckets = _grown(self._sections, size), _grown(self._buckets, size)
 
 
-def cosines(vector: bytes, others: Sequence[bytes]) -> list[float]:
-    if not others:
-        return []
-    one, many = _unpack([vector], len(vector)), _unpack(others, len(vector))
-    found: list[float] = (_dots(one, many) * _scales(many) * _scales(one)).tolist()
-    return found
+def _similarities(vector: bytes, rows: NDArray[np.int8]) -> NDArray[np.float32]:
+    if not len(rows):
+        return np.zeros(0, np.float32)
+    # Not numpy's product: that wakes OpenBLAS's threads, which then spin on the other cores.
+    one = np.frombuffer(vector, np.int8)[None]
+    found = np.asarray(simsimd.cdist(one, rows, metric="sqeuclidean", out_dtype="float32"))
+    return np.asarray(1 - found.reshape(-1) / _unrelated(len(vector)), np.float32)
 
 
-def likenesses(asked: Sequence[NDArray[np.float32]], stored: Sequence[bytes]) -> list[list[float]]:
-    """Return for each stored vector its cosine with each of `asked`, and then its blandness.
-
-    Blandness is how much more than average a vector resembles the other stored vectors.
-    """
-    many = _unpack(stored, len(asked[0]))
-    units = many * _scales(many)[:, None]
-    columns = units @ np.stack([*asked, units.mean(axis=0)], axis=1)
-    # Remove each vector's own share of the mean, which is large when there are few.
-    columns[:, -1] -= 1 / len(stored)
-    columns[:, -1] -= columns[:, -1].mean()
-    found: list[list[float]] = columns.tolist()
-    return found
-
-
-def cosine(one: bytes, other: bytes) -> float:
-    vectors = np.frombuffer(one, dtype=np.int8), np.frombuffer(other, dtype=np.int8)
-    return 1 - float(np.asarray(simsimd.cosine(*vectors)))
+def _unrelated(width: int) -> int:
+    """Return the squared distance between the stored vectors of two unrelated texts."""
+    return 2 * width * _SPREAD**2
 
 
 def _unpack(blobs: Sequence[bytes], width: int) -> NDArray[np.int8]:
@@ -167,6 +182,13 @@ def _unpack(blobs: Sequence[bytes], width: int) -> NDArray[np.int8]:
         return np.frombuffer(b"".join(blobs), dtype=np.int8).reshape(len(blobs), width)
     except (ValueError, TypeError) as error:
         raise DamagedIndex("a vector has the wrong size") from error
+
+
+def _is_in(values: NDArray[np.int32], wanted: Collection[int]) -> NDArray[np.bool_]:
+    """Test small numbers for membership. `np.isin` takes longer than this only to set itself up."""
+    table = np.zeros(max(wanted, default=0) + 2, np.bool_)
+    table[list(wanted)] = True
+    return table.take(values, mode="clip")
 
 
 def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
@@ -178,14 +200,3 @@ def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
 def _best(values: NDArray[np.float32], most: int) -> NDArray[np.intp]:
     """Return the indices of the `most` largest values, in no order."""
     return np.argpartition(values, -most)[-most:] if len(values) > most else np.arange(len(values))
-
-
-def _dots(one: NDArray[np.int8], many: NDArray[np.int8]) -> NDArray[np.float32]:
-    return np.asarray(
-        simsimd.cdist(one, many, metric="dot", out_dtype="float32"), dtype=np.float32
-    ).reshape(-1)
-
-
-def _scales(vectors: NDArray[np.int8]) -> NDArray[np.float32]:
-    squares = np.asarray(simsimd.dot(vectors, vectors), dtype=np.float32).reshape(-1)
-    return (1 / np.sqrt(np.maximum(squares, 1))).astype(np.float32)
