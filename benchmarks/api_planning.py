@@ -45,7 +45,7 @@ def measure(memory, is_held_out):
         found.append(
             [plain(own.capability + own.action.name) in right for own in result.candidates]
         )
-    first, among = sum(any(own[:1]) for own in found), sum(map(any, found))
+    first, among = sum(any(own[:1]) for own in found), sum(any(own[:3]) for own in found)
     print(
         f"{PARTS[is_held_out]}, of {len(found)} requests: first {first}, in the top three {among}"
     )
@@ -75,19 +75,23 @@ def restbench_cases(clone, api):
         yield case["query"], {plain(own["operationId"]) for own in found if own}, PARTS[n % 2]
 
 
+def offered_for(memory, request):
+    """The reply's candidates, filled up to five with those that would come next."""
+    candidates = memory.query(request).candidates
+    with mock.patch("carnet.broker.query.planner._CANDIDATES", TOP):
+        candidates += memory.query(request).candidates
+    return list(dict.fromkeys(plain(own.action.name) for own in candidates))[:TOP]
+
+
 def restbench(clone, work):
     offered = {part: [] for part in PARTS}
     for api in ("tmdb", "spotify"):
-        # A reply has three candidates, and most of these requests need two or three operations.
-        with (
-            Carnet(work / api, work) as memory,
-            mock.patch("carnet.broker.query.planner._CANDIDATES", TOP),
-        ):
+        with Carnet(work / api, work) as memory:
             memory.add_capability(clone / f"specs/{api}_oas.json", operation=["*"], replace=True)
             memory.query("list everything")
             memory.reindex()
             for request, needed, part in restbench_cases(clone, api):
-                found = {plain(own.action.name) for own in memory.query(request).candidates}
+                found = offered_for(memory, request)
                 offered[part] += [name in found for name in needed]
     for part, found in offered.items():
         print(f"RestBench, {part}: {sum(found)} of {len(found)} operations in the top five")

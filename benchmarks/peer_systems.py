@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import anyio
+import onnx
 from anyio.streams.buffered import BufferedByteReceiveStream
 from huggingface_hub import constants, snapshot_download
 from mcp import ClientSession, StdioServerParameters, stdio_client
+from onnx import TensorProto, helper
 
 import speed
-from carnet.store.index.embedder import load_embedder
-from carnet.store.index.models import DEFAULT_MODEL, SMALL_MODEL
+from carnet.store.index.model_files import hub_folder
+from carnet.store.index.models import DEFAULT_MODEL
 from carnet.text.terms import STOP_WORDS
 
 WORKER = str(Path(__file__).resolve().with_name("peer_worker.py"))
@@ -34,16 +36,31 @@ class Found(NamedTuple):
     is_doubted: bool = False
 
 
+def taking_padding(file: Path) -> bytes:
+    """Carnet's own graph of a model, with a mask for the padding in fastembed's batches."""
+    graph = (model := onnx.load(file)).graph
+    mask = helper.make_tensor_value_info("attention_mask", TensorProto.INT64, ["texts", "tokens"])
+    graph.input.append(mask)
+    graph.node.insert(0, helper.make_node("Cast", [mask.name], ["mask"], to=TensorProto.INT32))
+    for node in graph.node:
+        if node.op_type == "MultiHeadAttention":
+            node.input[3:5] = ["", "mask"]
+    return model.SerializeToString()
+
+
 def fetch_models(work: Path) -> None:
-    """While there is a network. fastembed takes a model from a folder with the right name."""
-    load_embedder(DEFAULT_MODEL, work / "model", download=True)
+    """Give the peers Carnet's default model, while there is a network.
+
+    fastembed runs only models that it knows, so this one goes in the folder of another of the same
+    width. The graph gives the first token's vector alone, which mean pooling leaves as it is.
+    """
+    converted = hub_folder(DEFAULT_MODEL, work / "model/peers.json", download=True)
+    published = Path(snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json"]))
     for cache in (work / "fastembed", work / "fastembed-hybrid"):
-        if not (folder := cache / "fast-all-MiniLM-L6-v2").joinpath("model.onnx").exists():
-            patterns = ["*.json", "onnx/model.onnx"]
-            source = Path(snapshot_download(SMALL_MODEL, allow_patterns=patterns))
-            folder.mkdir(parents=True, exist_ok=True)
-            for file in (*source.glob("*.json"), source / "onnx/model.onnx"):
-                shutil.copy(file, folder)
+        (folder := cache / "fast-all-MiniLM-L6-v2").mkdir(parents=True, exist_ok=True)
+        for file in published.glob("*.json"):
+            shutil.copy(file, folder)
+        (folder / "model.onnx").write_bytes(taking_padding(converted / "model.onnx"))
     # Its BM25 "model" is nothing but lists of stop words.
     (bm25 := work / "fastembed-hybrid/bm25").mkdir(exist_ok=True)
     (bm25 / "english.txt").write_text("\n".join(sorted(STOP_WORDS)), encoding="utf-8")
@@ -255,8 +272,8 @@ class BasicMemory(Server):
         "BASIC_MEMORY_FORCE_LOCAL": "true",
         "BASIC_MEMORY_DEFAULT_SEARCH_TYPE": "hybrid",
         "BASIC_MEMORY_SEMANTIC_EMBEDDING_MODEL": "sentence-transformers/all-MiniLM-L6-v2",
-        # The default of 0.55 suits its own model, whose similarities run higher.
-        "BASIC_MEMORY_SEMANTIC_MIN_SIMILARITY": "0.2",
+        # The default of 0.55 suits its own model. To this one, unrelated texts have 0.75.
+        "BASIC_MEMORY_SEMANTIC_MIN_SIMILARITY": "0.78",
         "FASTMCP_CHECK_FOR_UPDATES": "off",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     }

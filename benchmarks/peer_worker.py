@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 FACTS = Path("facts.jsonl")
+# Only a name. `peer_systems.py` puts Carnet's default model in this one's folder.
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 

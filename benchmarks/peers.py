@@ -94,19 +94,22 @@ def doubted(replies: list[list[Found]]) -> int:
 
 async def work_facts(system: System, data: Figures, cap: float) -> Figures:
     texts = {fact["id"]: fact["text"] for fact in data["facts"]}
+    # Carnet was tuned on the other half of each.
+    questions, updates = data["questions"][1::2], data["updates"][1::2]
+    unanswerable = data["unanswerable"][1 : quality.ABSENT_TOPICS : 2]
     system.prepare(list(texts.values()))
     system.load(cap)
     async with system.running():
-        answers = [await system.ranked(case["q"]) for case in data["questions"]]
-        absent = [await system.ranked(q) for q in data["unanswerable"][: quality.ABSENT_TOPICS]]
-        for case in data["updates"]:
+        answers = [await system.ranked(case["q"]) for case in questions]
+        absent = [await system.ranked(q) for q in unanswerable]
+        for case in updates:
             await system.save(case["old"])
             await system.save(case["new"])
         await settle(system)
-        corrected = [top(await system.ranked(c["q"]), 1) == {c["new"]} for c in data["updates"]]
+        corrected = [top(await system.ranked(c["q"]), 1) == {c["new"]} for c in updates]
     hits = [
         any(texts[id] in top(found) for id in case["answer"])
-        for case, found in zip(data["questions"], answers, strict=True)
+        for case, found in zip(questions, answers, strict=True)
     ]
     return {
         f"Work facts hit@{quality.TOP}": f"{mean(hits):.3f}",
@@ -119,7 +122,7 @@ async def work_facts(system: System, data: Figures, cap: float) -> Figures:
 
 async def locomo(system: System, conversations: list[Figures], cap: float) -> Figures:
     shares = []
-    for conversation in conversations:
+    for conversation in conversations[quality.TUNED_CONVERSATIONS :]:
         cites = defaultdict(set)
         for speakers in conversation["observation"].values():
             for text, cited in (entry for said in speakers.values() for entry in said):
@@ -271,24 +274,27 @@ def report(qualities: dict[type[System], Figures], sized: Sized, sizes: list[int
         yield table([f"{size:,} memories", *(kind.name for kind in kinds)], rows)
 
     rows = []
-    for call, size, own, peer, target in (
-        ("recall", large, CarnetLibrary, Mem0, 10),
-        ("recall", small, CarnetServer, BasicMemory, 10),
-        ("save", small, CarnetServer, BasicMemory, 20),
+    own = CarnetServer
+    for call, size, peer, target in (
+        ("recall", small, Mem0, 1.5),
+        ("recall", large, Mem0, 10),
+        ("save", small, Mem0, 0.77),
+        ("recall", small, BasicMemory, 10),
+        ("save", small, BasicMemory, 20),
     ):
         row = [f"{call.title()} at {size:,}, against {peer.name}", "not run", target]
         if sized[own][size] and sized[peer][size]:
             ratio = median(sized[peer][size][call]) / median(sized[own][size][call])
-            row[1:] = f"{ratio:.1f}", f"{target}{'' if ratio >= target else ': **missed**'}"
+            row[1:] = f"{ratio:.2f}", f"{target}{'' if ratio >= target else ': **missed**'}"
         rows.append(row)
-    yield table(["Medians", "Times faster", "Target"], rows)
+    yield table(["Medians, over MCP", "Times as fast", "Target"], rows)
 
 
 async def compare(options: argparse.Namespace) -> None:
     qualities = {kind: await measure_quality(kind, options) for kind in (CarnetLibrary, *PEERS)}
     sized = fill_all(options)
     # Carnet's two ways in share a store, so each group saves facts of its own.
-    for seed, kinds in enumerate((SERVERS, LIBRARIES), start=4):
+    for seed, kinds in enumerate(([*SERVERS, Mem0], [CarnetLibrary, Mem0Hybrid]), start=4):
         say(f"Timing {'; '.join(kind.name for kind in kinds)}")
         systems = {}
         for size in options.sizes:

@@ -221,3 +221,24 @@ def test_only_what_is_plainly_given_is_filled_in(words, params):
 def test_what_a_procedure_does_only_in_some_cases_is_no_step(memory, ending):
     memory.remember(f"To file a bug: call tracker.create_issue{ending}", type="procedure")
     assert actions(memory.query("file a bug")) == ["create_issue"]
+
+
+def test_the_search_that_finds_a_named_thing_s_id_is_offered_too(memory, vault):
+    def reading(description, path, **params):
+        return {"description": description, "method": "GET", "path": path, "params": params}
+
+    id, query = {"required": True, "in": "path"}, {"required": True}
+    actions = {
+        f"get_{part}": reading(f"Get a film's {said}", f"/films/{{id}}/{part}", id=id)
+        for part, said in [("crew", "director"), ("cast", "actors"), ("writers", "authors")]
+    }
+    actions |= {
+        f"search_{things}": reading("Full-text look-up", f"/search/{things}", q=query)
+        for things in ("films", "cinemas")
+    }
+    fields = {"base_url": "https://example.com", "actions": actions}
+    write(vault / "_capabilities/films.md", f"---\n{json.dumps(fields)}\n---\n")
+    offered = candidates(memory.query("who are the director, actors and authors of Alien?"))
+    print(offered)
+    assert offered[3:] == ["search_films"]
+    assert len(candidates(memory.query("who are the director, actors and authors of 348?"))) == 3

@@ -23,15 +23,6 @@ _GENERIC_WORDS = frozenset(
         put back way"""
     )
 )
-# Abbreviations that the embedding model understands only when they are written out.
-_SHORTHAND = {
-    "pr": "pull request",
-    "db": "database",
-    "dep": "dependency",
-    "deps": "dependencies",
-    "prod": "production",
-    "k8s": "Kubernetes",
-}
 _TAG = (
     r"<(task-notification|system-reminder|local-command-\w+|command-(?:name|message)|ide_\w+"
     r"|teammate-message|channel|subagent_notification|environment_context|hook_context"
@@ -42,9 +33,8 @@ _QUESTION_CHARS = 1500
 _MOST_LINES = 6
 _MOST_RESULTS = 3
 _EMBEDDING_SECONDS = 0.3
-# The least semantic score for a log line or a long note, which both have many stray words.
-_CLEAR = 0.5
-_MOST_WORDS = 0.6
+# The margin over `strong` that a match needs. A line of a log has many stray words.
+_CLEAR, _CLEAR_IN_A_LOG = 0.06, 0.2
 # The share of the best score that other results need. It is high, as they are sent unrequested.
 _RUNNER_UP = 0.6
 
@@ -58,7 +48,7 @@ def typed_part(prompt: str) -> str:
 def at_prompt(caller: Caller, typed: str) -> Iterator[Match]:
     yield from at_error(caller, typed)
     own, errors = _split_log(typed)
-    for question, least in {**dict.fromkeys(errors, _CLEAR), _written_out(own): 0.0}.items():
+    for question, least in {**dict.fromkeys(errors, _CLEAR_IN_A_LOG), own: _CLEAR}.items():
         if set(query_terms(question)) - _GENERIC_WORDS:
             yield from _answers(caller, question, least)
 
@@ -80,14 +70,6 @@ def _is_prose(line: str) -> bool:
     return 4 * sum(bool(re.fullmatch(r"[^\W\d]+\W?", word)) for word in words) >= 3 * len(words)
 
 
-def _written_out(text: str) -> str:
-    def with_meaning(word: re.Match[str]) -> str:
-        meaning = _SHORTHAND.get(word[0].lower())
-        return f"{word[0]} ({meaning})" if meaning else word[0]
-
-    return re.sub(r"(?<!\S)\w+(?=[?!.,]?(?:\s|$))", with_meaning, text)
-
-
 def _answers(caller: Caller, question: str, least: float) -> Iterator[Match]:
     store, visibility = caller.store, caller.visibility()
     if embedder := store.embedder():
@@ -95,11 +77,7 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Match]:
     with store.database.snapshot():
         hits = best_hits(caller, question, visibility, embedder, _MOST_RESULTS)
         hits = [hit for hit in hits if hit.match.score >= _RUNNER_UP * hits[0].match.score]
-        hits = [
-            h
-            for h in hits
-            if _is_sure(h, question, least) or (h is hits[0] and _is_named(h, question))
-        ]
+        hits = [hit for hit in hits if _is_sure(hit, question, least)]
         found = follow_corrections(
             caller, hits[:_MOST_RESULTS], visibility, Wordings(store), history=False, as_of=None
         )
@@ -109,25 +87,9 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Match]:
 
 
 def _is_sure(hit: Hit, question: str, least: float) -> bool:
-    match = hit.match
-    if match.strength != "strong":
-        return False
-    is_long = len(hit.memory.content) > SECTION_CHARS
     telling = set(query_terms(question)) - _GENERIC_WORDS
     # One word can be found somewhere in any long note.
-    if is_long and len(telling) == 1 and not symbol_terms(question):
-        return telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
-    is_clear = match.meaning >= _CLEAR and match.keywords > 0
-    return match.keywords >= _MOST_WORDS or (is_clear if is_long else match.meaning >= least)
-
-
-def _is_named(hit: Hit, question: str) -> bool:
-    """Whether a brief prompt has a word from the label of a memory's title, such as "Release:".
-
-    Search by embedding misses these matches.
-    """
-    label, colon, _ = hit.memory.title.partition(":")
-    subject = set(terms(label)) if colon and not hit.memory.is_excerpt else set()
-    telling = set(query_terms(question)) - _GENERIC_WORDS
-    is_brief = len(subject) <= 4 and len(telling) <= 3
-    return hit.match.strength != "none" and is_brief and bool(subject & telling)
+    if len(hit.memory.content) > SECTION_CHARS and len(telling) == 1 and not symbol_terms(question):
+        is_named = telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
+        return is_named and hit.match.strength == "strong"
+    return hit.match.is_clear(least)

@@ -39,7 +39,7 @@ from carnet.store.index.queries import vector_of
 from carnet.store.index.search import similarity_of
 from carnet.store.index.sections import Embeddings, passages
 from carnet.text import frontmatter
-from carnet.text.correction_odds import PLAUSIBLE, odds_of_correction
+from carnet.text.correction_odds import PLAUSIBLE, are_parallel, odds_of_correction
 from carnet.text.frontmatter import Fields
 from carnet.text.prose import infer_type
 
@@ -343,6 +343,8 @@ def _possibly_replaced(
     new = replace(kept, fields=kept.fields | {"status": None}) if kept.state == "draft" else kept
     for old, relation in related:
         if relation == "same" or not may_follow(caller, old, new):
+            continue
+        if are_parallel(old.content, kept.content):
             continue
         likeness = similarity_of(vector_of(database, old), vector)
         if (

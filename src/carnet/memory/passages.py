@@ -46,10 +46,8 @@ _MOST_AWAITED_PASSAGES = 300
 _UNDER_WAY_SECONDS = 1800
 # This many top passages are reordered by time. The reply's budget seldom holds more.
 _COMPARED = 5
-# Thresholds for a confident match. Passages that were not asked for must meet them.
-_CLOSE = 0.3
-_EXTRA_CLOSENESS_IF_LONG = 0.5
-_KEYWORD_COVERAGE = 0.55
+# The margin over `strong` of a confident match, as a passage that was not asked for must be.
+_CLEAR, _CLEARER_IF_LONG = 0.0, 0.15
 
 
 def recap(
@@ -170,9 +168,8 @@ def _is_sure(heard: PassageMatch) -> bool:
 
     A long passage needs a higher similarity, since it is more often similar by chance.
     """
-    match, length = heard.match, min(len(heard.said.text) / PASSAGE_CHARS, 1)
-    is_close = match.meaning >= _CLOSE + _EXTRA_CLOSENESS_IF_LONG * length
-    return match.strength == "strong" and (is_close or match.keywords >= _KEYWORD_COVERAGE)
+    length = min(len(heard.said.text) / PASSAGE_CHARS, 1)
+    return heard.match.is_clear(_CLEAR + _CLEARER_IF_LONG * length)
 
 
 def _catch_up(caller: Caller, embedder: "Embedder") -> list[str]:

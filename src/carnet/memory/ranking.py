@@ -105,9 +105,8 @@ def rank(
     results = search(question.text)
 
     # 3. If several people or things share a name, keep the one that the clue picks, or list all.
-    referents = find_referents(
-        question.text, [replace(r.hit, memory=r.memory) for r in results], embedder
-    )
+    hits = [r.hit if r.hit.memory is r.memory else replace(r.hit, memory=r.memory) for r in results]
+    referents = find_referents(question.text, hits, embedder)
     chosen = choose_referent(clue, referents, embedder) if clue and referents else None
     if referents:
         results = _by_referent(results, referents, chosen)
@@ -293,21 +292,22 @@ def _is_newer_answer(
         return False
     if max(len(old.content), len(new.content)) > LONGEST or not may_follow(caller, old, new):
         return False
-    shared = overlap(analyse(old.content), analyse(new.content))
-    are_own_hits = all(own.hit.memory.id == own.memory.id for own in (older, newer))
-    likeness = similarity_of(older.hit.vector, newer.hit.vector) if are_own_hits else None
-    is_close = (
-        shared >= 0.5
-        if likeness is None
-        else likeness >= _VERY_ALIKE or (likeness >= _ALIKE and shared >= _SHARED_WORDS)
-    )
     in_old, in_new = (asked.intersection(spaced_terms(m.content).split()) for m in (old, new))
     return (
-        is_close
-        and in_old <= in_new
+        in_old <= in_new
+        and _share_a_subject(older, newer)
         and not _quotes(question.text, old)
         and not _names_time_of_older(question, old, new)
     )
+
+
+def _share_a_subject(one: Result, other: Result) -> bool:
+    are_own_hits = all(own.hit.memory.id == own.memory.id for own in (one, other))
+    likeness = similarity_of(one.hit.vector, other.hit.vector) if are_own_hits else None
+    if likeness is not None and not _ALIKE <= likeness < _VERY_ALIKE:
+        return likeness >= _VERY_ALIKE
+    shared = overlap(analyse(one.memory.content), analyse(other.memory.content))
+    return shared >= (0.5 if likeness is None else _SHARED_WORDS)
 
 
 def _asks_for_older(question: str, old: Memory, correction: Memory) -> bool:

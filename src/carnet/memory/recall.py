@@ -72,6 +72,8 @@ def recall(caller: Caller, query: Recall) -> Recalled:
             building = counted(store.unread, "file")
             notes = [f"Incomplete: the index is still building ({building} to go)."]
         store.relate(_RELATING_SECONDS)
+        # Before the search, since until then this core only waits for the question's vector.
+        notices = store.notices()
         with store.database.snapshot():
             reply = (
                 _answer(caller, query, asked, filter, clue)
@@ -80,7 +82,7 @@ def recall(caller: Caller, query: Recall) -> Recalled:
             )
         is_weak = all("weak" in entry.flags for entry in reply.results)
         notes += advice_on_question(store, text) if is_weak else []
-        reply.notes.extend([*notes, *store.notices()])
+        reply.notes.extend([*notes, *notices])
     if asked.span and not asked.subject:
         reply.notes.append(f"This is from {asked.span}, in the user's time zone.")
     return _with_passages(caller, query, asked, filter, reply)

@@ -209,7 +209,9 @@ def adds_nothing_to(shown: str, rule: str, similarity: Callable[[], float | None
 
 def compare(older: str, newer: str, similarity: float | None) -> Relation:
     """Classify how two texts relate. Only `same` is certain: show the others, never act on them."""
-    if is_same_wording(older, newer):
+    # Comparing the wording is slow, and most neighbours differ plainly in both words and meaning.
+    is_far = (similarity or 1) < _VERY_CLOSE and overlap(analyse(older), analyse(newer)) < 0.5
+    if not is_far and is_same_wording(older, newer):
         return "same"
     if odds_of_correction(older, newer, similarity) >= SURE:
         return "corrects"

@@ -76,8 +76,10 @@ class LocalBackend:
     def call(self, operation: str, arguments: Mapping[str, Any], origin: Origin) -> object:
         found = find(operation)
         with self._tracking_call(found, origin.environment):
-            if self._lasting and isinstance(question := arguments.get("query"), str):
-                self._loader.anticipate(question)
+            # The model runs on another core while this one brings the index up to date.
+            self._loader.anticipate(arguments.get("query"), is_query=True)
+            if operation == "remember":
+                self._loader.anticipate(arguments.get("text"), is_query=False)
             if found.rules.is_hook:
                 self._follow(origin.transcript)
             return perform(found, arguments, origin, lambda work: self._run(found, work))

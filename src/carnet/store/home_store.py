@@ -37,8 +37,6 @@ from carnet.system.environment import login_name
 from carnet.text.dates import format_time, now, parse_time
 from carnet.text.ids import is_id
 
-# Each batch waits for the write lock, so it should take much longer than that wait.
-_EMBEDDING_BATCH = 96
 _IDLE_SECONDS = 0.2
 
 
@@ -395,10 +393,10 @@ def embedding_alongside(store: Store) -> Iterator[None]:
 
 def _embed_a_batch(store: Store, index: Database) -> bool:
     index.open()
-    if not sections.has_backlog_over(index, 2 * _EMBEDDING_BATCH):
+    if not sections.has_backlog_over(index, sections.MOST_AT_ONCE):
         return False
     # A download is left to the store, which would not wait for one that began here.
     if embedder := store.loader.load(store.config.embedding_model, download=False):
         sections.use_model(index, embedder.identity)
-        sections.embed_some(index, embedder, _EMBEDDING_BATCH, oldest=True)
+        sections.embed_some(index, embedder, oldest=True)
     return bool(embedder)

@@ -33,6 +33,7 @@ _BASELINE = "screened-2"
 _KEY_FIELD = re.compile(r"(?mi)^key(?=:)")
 _TITLE_FIELD = re.compile(r"(?mi)^title:.*(?:\n[ \t].*)*")
 
+_LONGEST_REMEMBERED = 2000
 _FILE = "secret-fingerprints.json"
 
 
@@ -144,6 +145,8 @@ def first_new(git: Git, scratch: Path, path: str, text: str, known: Known) -> Fi
     `text` is the file's contents or its name. Except under the basic rules, a value passes if the
     remote has it, or if it was committed before the current rules first ran.
     """
+    if len(text) <= _LONGEST_REMEMBERED and _is_clean(text, tuple(known)):
+        return None
     found = list(findings(text, known))
     if not found or not git.folder.is_dir():
         return next(iter(found), None)
@@ -154,6 +157,12 @@ def first_new(git: Git, scratch: Path, path: str, text: str, known: Known) -> Fi
     committed = History(git, lambda: [git.resolve("HEAD")])
     new = (f for f in found if not (committed if f.kind == STORED else old).has(f, path))
     return next(new, None)
+
+
+# A file is screened before it is written, and again when it is read for the index and for git.
+@lru_cache(maxsize=1024)
+def _is_clean(text: str, known: tuple[Fingerprint, ...]) -> bool:
+    return next(findings(text, known), None) is None
 
 
 def fingerprints(home: Home) -> Known:

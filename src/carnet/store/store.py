@@ -295,8 +295,9 @@ class Store(ABC):
         deadline = time.monotonic() + seconds
         if self.database.parts and (embedder := self.embedder()):
             for part in self.database.parts:
-                while time.monotonic() < deadline and sections.embed_some(part, embedder):
-                    pass
+                while (left := deadline - time.monotonic()) > 0:
+                    if not sections.embed_some(part, embedder, min(left, 1)):
+                        break
         return sections.backlog(self.database)
 
     def embed_all(self, progress: Callable[[int, int], None]) -> bool:
@@ -308,7 +309,9 @@ class Store(ABC):
             return False
         total = sections.backlog(self.database)
         # Counting a large backlog is slow too, so a larger one is counted less often.
-        while left := self.embed_backlog(0.2 + total / 200_000):
+        while left := self.embed_backlog(0.5 + total / 200_000):
+            # Comparing needs one core only, so it goes on while `embedding_alongside` has the rest.
+            self.relate(2)
             progress(max(total - left, 0), total)
         while self.relate(1):
             progress(total, total)

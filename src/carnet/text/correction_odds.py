@@ -7,7 +7,6 @@ keeps the subject and changes a value, and a neighbour changes the subject or ad
 
 import math
 import re
-from collections.abc import Callable
 from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,24 +22,23 @@ PLAUSIBLE = 0.2
 """The probability of a correction at or above which a new memory's author is asked."""
 
 WEIGHTS = {
-    "always": -7.99,
-    "closeness": 5.29,
-    "shared words": 4.9,
-    "words in common": 3.96,
-    "one word for another": 0.77,
-    "a value for another": 5.21,
-    "a number for another": -1.13,
-    "only numbers differ": 4.35,
-    "the subject differs": -1.37,
+    "always": -8.0,
+    "closeness": 5.43,
+    "shared words": 4.88,
+    "words in common": 4.07,
+    "one word for another": 0.82,
+    "a value for another": 4.43,
+    "a number for another": -1.17,
+    "only numbers differ": 4.34,
+    "the subject differs": -1.5,
     "several places differ": -1.38,
-    "it only adds": -2.08,
-    "it tells of change": 4.01,
-    "it tells of more": -3.08,
-    "it denies the same words": 1.24,
-    "a rule of the same form": -1.47,
-    "both forbid": -1.4,
-    "another package": -5.25,
-    "another label": -2.14,
+    "it only adds": -2.11,
+    "it tells of change": 3.96,
+    "it tells of more": -3.14,
+    "it denies the same words": 1.15,
+    "a rule of the same form": -1.55,
+    "both forbid": -1.47,
+    "another label": -2.19,
 }
 
 _LEAST_SHARED = 0.2
@@ -73,7 +71,7 @@ _PACKAGE = re.compile(
     r"|^\W*(?:[Ii]n|[Ff]or|[Ii]nside|[Uu]nder) (?:the )?`?(?=[\w-]+/?`?(?: \w+)?[,:])"
     r"|\bthe `?(?=[\w-]+`? (?:package|app|crate|module|workspace)\b))([\w-]+)"
 )
-_LABEL = re.compile(r"\W*((?:[^\s:]+ ){0,4}[^\s:]+?)\W{0,2}:\W{0,2} ")
+_LABEL = re.compile(r"^\W*((?:[^\s:]+ ){0,4}[^\s:]+?)\W{0,2}:\W{0,2} ")
 _COUNTS = frozenset(spaced_terms("one two three four five six ten twelve").split())
 _LINKS = frozenset(["is", "are", "on", "in", "at", "to", "with", "as", "by", "uses", "has", "是"])
 
@@ -97,7 +95,7 @@ def analyse(text: str) -> TextAnalysis:
         for word, stem in zip(words, stems, strict=True)
         if word.lower() not in STOP_WORDS and not (_CHANGE.fullmatch(word) or _DENIAL.search(word))
     )
-    reports_change = bool(_CHANGE.search(_CONDITION.sub("", text)))
+    reports_change = bool(_CHANGE.search(text) and _CHANGE.search(_CONDITION.sub("", text)))
     return TextAnalysis(words, stems, keywords, reports_change, bool(_DENIAL.search(text)))
 
 
@@ -111,13 +109,23 @@ def odds_of_correction(older: str, newer: str, similarity: float | None) -> floa
         return 0.0
     if old.keywords == new.keywords and _denied(older) == _denied(newer) and not new.reports_change:
         return 0.0
-    found = features(older, newer, similarity)
-    # What holds for one ticket or commit says nothing about another.
-    is_swapped = found["it tells of change"] or found["a value for another"]
-    if not is_swapped and name_different_things(older, newer):
+    if are_parallel(older, newer):
         return 0.0
-    total = sum(WEIGHTS[name] * value for name, value in found.items())
-    return 1 / (1 + math.exp(-total))
+    found = features(older, newer, similarity)
+    return 1 / (1 + math.exp(-sum(WEIGHTS[name] * value for name, value in found.items())))
+
+
+def are_parallel(older: str, newer: str) -> bool:
+    """Whether two texts are about different packages, tickets or commits, and so both hold.
+
+    A text that reports a change is not, nor one that ends in a new value: "It is in packages/b".
+    """
+    old, new = analyse(older), analyse(newer)
+    if not (_names_others(_PACKAGE, older, newer) or name_different_things(older, newer)):
+        return False
+    found = _differences(older, newer)
+    ends_in_value = found["a value for another"] and old.stems[-1:] != new.stems[-1:]
+    return not (found["it tells of change"] or ends_in_value)
 
 
 def trusted(similarity: float | None, text: str) -> float | None:
@@ -129,10 +137,17 @@ def trusted(similarity: float | None, text: str) -> float | None:
 
 
 def features(older: str, newer: str, similarity: float | None) -> dict[str, float]:
-    old, new = analyse(older), analyse(newer)
-    shared = overlap(old, new)
+    """Return the value of each feature that `WEIGHTS` names."""
+    found = _differences(older, newer)
     if (similarity := trusted(similarity, older)) is None:
-        similarity = 0.3 + 0.65 * shared
+        similarity = 0.25 + 0.7 * found["shared words"]
+    return {"always": 1, "closeness": similarity, **found}
+
+
+# One `remember` asks about each of its neighbours several times.
+@lru_cache(maxsize=64)
+def _differences(older: str, newer: str) -> dict[str, float]:
+    old, new = analyse(older), analyse(newer)
     gone, come = old.keywords - new.keywords, new.keywords - old.keywords
     places = [
         (start, end, first, last)
@@ -157,9 +172,7 @@ def features(older: str, newer: str, similarity: float | None) -> dict[str, floa
     follows_link = is_short and start > 0 and old.words[start - 1].lower() in _LINKS
     is_turned_round = _denied(older) != _denied(newer) and old.denies and new.denies
     return {
-        "always": 1,
-        "closeness": similarity,
-        "shared words": shared,
+        "shared words": overlap(old, new),
         "words in common": min(len(old.keywords & new.keywords), 12) / 12,
         "one word for another": is_short,
         "a value for another": follows_link and not is_rule,
@@ -180,20 +193,18 @@ def features(older: str, newer: str, similarity: float | None) -> dict[str, floa
         and bool(gone)
         and not announces,
         "both forbid": old.denies and new.denies and bool(gone),
-        "another package": _names_others(_PACKAGE.findall, older, newer) and not announces,
-        "another label": _names_others(_label, older, newer) and not announces,
+        "another label": _names_others(_LABEL, older, newer) and not announces,
     }
 
 
-def _names_others(names: Callable[[str], list[str]], older: str, newer: str) -> bool:
-    """Whether both texts have such names, and the newer lacks one of the older's."""
-    old, new = ({*spaced_terms(" ".join(names(text))).split()} for text in (older, newer))
-    return bool(new and old - new)
+def _names_others(pattern: re.Pattern[str], older: str, newer: str) -> bool:
+    """Whether a pattern finds names in both texts, and the newer lacks one of the older's."""
+    return bool((new := _names(pattern, newer)) and _names(pattern, older) - new)
 
 
-def _label(text: str) -> list[str]:
-    """Return the label of a text such as "Lint: make lint", if it has one."""
-    return [found[1]] if (found := _LABEL.match(text)) else []
+@lru_cache(maxsize=1024)
+def _names(pattern: re.Pattern[str], text: str) -> frozenset[str]:
+    return frozenset(spaced_terms(" ".join(pattern.findall(text[:LONGEST]))).split())
 
 
 def _turns_down(newer: str, older: str) -> bool:

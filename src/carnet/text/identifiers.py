@@ -63,7 +63,7 @@ def name_different_things(one: str, other: str) -> bool:
         [own for own in identifiers(text) if _is_distinctive(own) and "." not in own.value]
         for text in (one, other)
     )
-    return agreement(first, other) == "other" == agreement(second, one)
+    return bool(first and second) and agreement(first, other) == "other" == agreement(second, one)
 
 
 @lru_cache(maxsize=1024)

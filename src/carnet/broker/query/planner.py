@@ -24,12 +24,14 @@ from carnet.broker.query.evidence import (
 from carnet.broker.query.results import ANSWER_BYTES, ANSWER_BYTES_IN_PLAN, MAX_STEPS, Queried
 from carnet.memory.budget import fit
 from carnet.memory.results import Recalled
+from carnet.model.actions import Action
 from carnet.model.results import entry_block
 from carnet.projects.caller import Caller
 from carnet.text.plain import BYTES_PER_TOKEN, clip
-from carnet.text.terms import STOP_WORDS, terms
+from carnet.text.terms import STOP_WORDS, name_terms, terms
 
 _CANDIDATES = 3
+_SEARCHES = 2
 _QUOTED_MEMORIES = 3
 _MIN_SCORE = 0.2
 _LEAD_IN = re.compile(
@@ -39,6 +41,8 @@ _LEAD_IN = re.compile(
 )
 _ARTICLES = re.compile(r"\b(?:an?|the|this|that|my|our)\b(?!-)", re.IGNORECASE)
 _SMALL_WORDS = frozenset(terms(" ".join(STOP_WORDS) + " no not off out up down back"))
+_QUOTE = re.compile(r"(?<!\w)[\"'“‘]\w")
+_OWNER_OF_ID = re.compile(r"([\w-]+)/\{\w*(?:id|Id|number)\}")
 _MEANS = re.compile(r"\b(?:in|with|using|via|through)\b", re.IGNORECASE)
 
 
@@ -73,7 +77,7 @@ def plan(evidence: Evidence) -> Queried:
 
 
 def _candidates(evidence: Evidence, quoted: list[RecalledMemory]) -> list[AvailableAction]:
-    """The actions to suggest: the request's best matches, then those of a `quoted` procedure.
+    """The actions to suggest: the best matches, their searches, and a `quoted` procedure's.
 
     Only the first such procedure counts, and actions that the request forbids are left out.
     """
@@ -81,9 +85,42 @@ def _candidates(evidence: Evidence, quoted: list[RecalledMemory]) -> list[Availa
         offer for offer, score in evidence.actions if score >= _MIN_SCORE
     ]
     of_procedure = next((memory.names for memory in quoted if memory.names), [])
-    offers = [*closest[:_CANDIDATES], *of_procedure[:MAX_STEPS]]
+    best = closest[:_CANDIDATES]
+    offers = [*best, *_searches_for(best, evidence)[:_SEARCHES], *of_procedure[:MAX_STEPS]]
     forbidden = forbidden_in(evidence.request, evidence.offers)
     return list({o.label: o for o in offers if o.label not in forbidden}.values())
+
+
+def _searches_for(actions: list[AvailableAction], evidence: Evidence) -> list[AvailableAction]:
+    """The searches that find the ids which these actions need, if the request gives only a name.
+
+    "Who directed Alien?" needs a search for the film before the action that gets its credits.
+    """
+    if not (name_terms(evidence.request) or _QUOTE.search(evidence.request)):
+        return []
+    things = [
+        (offer.name, term)
+        for offer in actions
+        for noun in _OWNER_OF_ID.findall(offer.action.path)
+        for term in terms(noun)[-1:]
+    ]
+    return [
+        offer
+        for offer, _ in evidence.actions
+        if offer not in actions
+        and _is_search(offer.action)
+        and any((offer.name, term) in things for term in terms(_subjects_of(offer)))
+    ]
+
+
+def _is_search(action: Action) -> bool:
+    required = {name for name, parameter in action.parameters.items() if parameter.required}
+    return action.reads and "{" not in action.path and not required.isdisjoint(("q", "query"))
+
+
+def _subjects_of(search: AvailableAction) -> str:
+    choices = (choice for own in search.action.parameters.values() for choice in own.choices)
+    return " ".join([search.words, *map(str, choices)])
 
 
 def _procedure_asked_for(evidence: Evidence) -> RecalledMemory | None:

@@ -20,6 +20,7 @@ from carnet.runtime.local import LocalBackend
 from carnet.runtime.operations import TABLE, find
 from carnet.store.config import Home
 from carnet.system import channel
+from carnet.system.heap import share_one_heap
 from carnet.system.processes import end_after
 
 Handler = Callable[["Daemon", Connection, dict[str, Any]], None]
@@ -68,6 +69,7 @@ class Daemon:
         logging.getLogger("carnet").addHandler(_WarningForwarder())
         # By default, a thread waits 5 ms for the GIL after each small query.
         sys.setswitchinterval(0.0005)
+        share_one_heap()
         signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=self.leave).start())
         for work in (self._accept, self._warm_up):
             threading.Thread(target=work, daemon=True).start()

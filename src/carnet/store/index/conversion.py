@@ -4,12 +4,14 @@ The graph is built from ONNX Runtime's fused operators. Its input, `input_ids`, 
 of one length, and its output has a vector for each token.
 """
 
+import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper, save_model
 from safetensors import safe_open
 
 from carnet.store.index.models import MOST_TOKENS
@@ -27,8 +29,8 @@ _ROWS_AT_ONCE = 8192
 _MASKED = np.array(-1e4, np.float32)
 
 
-def converted(weights: Path, config: dict[str, Any], *, first_token_only: bool) -> bytes:
-    """Convert the weights of a BERT or a ModernBERT to a serialised ONNX model.
+def converted(weights: Path, config: dict[str, Any], *, first_token_only: bool) -> ModelProto:
+    """Convert the weights of a BERT or a ModernBERT to an ONNX model.
 
     With `first_token_only`, a ModernBERT's last layer skips the other tokens.
     """
@@ -47,8 +49,22 @@ def converted(weights: Path, config: dict[str, Any], *, first_token_only: bool) 
     shape = ["texts", "tokens"]
     graph.input.append(helper.make_tensor_value_info("input_ids", TensorProto.INT64, shape))
     graph.output.append(helper.make_tensor_value_info(states, TensorProto.FLOAT, None))
-    serialised: bytes = model.SerializeToString()
-    return serialised
+    return model
+
+
+def save(model: ModelProto, folder: Path) -> None:
+    """Write a model with its weights in a file of their own, which ONNX Runtime maps into memory.
+
+    It then loads in half the time, and processes share its vocabulary. The graph is moved last.
+    """
+    with TemporaryDirectory(dir=folder) as scratch:
+        graph, weights = Path(scratch, "model.onnx"), Path(scratch, "model.onnx_data")
+        save_model(model, graph, save_as_external_data=True, location=weights.name)
+        for file in (weights, graph):
+            file.chmod(0o644)
+            with file.open("ab") as written:
+                os.fsync(written.fileno())
+            file.replace(folder / file.name)
 
 
 class _GraphBuilder:

@@ -75,7 +75,7 @@ class Database:
         """Whether the last SQLite error was raised as `IndexNotWritable`."""
         self._insufficient_bytes: int | None = None
         """The free disk space at which writing failed, or None unless the index is in memory."""
-        self.cache_kilobytes = 24_000
+        self.cache_kilobytes = 4_000
         """The page cache's limit, enough for a large index's inner pages. It fills on demand."""
         self.first_number = 0
         """The base for file and section numbers, which must not overlap among joined indexes."""

@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ from carnet.store.index.model_files import (
 from carnet.store.index.models import MOST_TOKENS, ModelTraits, traits_of
 from carnet.store.parallel import in_thread, on_all_cores
 from carnet.system.environment import expanded
+from carnet.system.heap import release_free_memory
 
 if TYPE_CHECKING:
     import numpy as np
@@ -62,7 +64,7 @@ class Embedder:
         from carnet.store.index.vectors import Packing
 
         weights = weights_in(folder)
-        graph = weights or convert(folder)
+        graph = weights or convert(folder).SerializeToString()
         self.traits = traits
 
         tokenizer = Tokenizer.from_file(folder / TOKENIZER)
@@ -85,7 +87,7 @@ class Embedder:
         self._takes_batches = inputs[0].shape[0] != 1
         self._first_token = pools_first_token(folder)
 
-        self._anticipated: dict[str, Callable[[], bytes]] = {}
+        self._anticipated: dict[tuple[str, str], Callable[[], bytes]] = {}
         prefixes = traits.query_prefix, traits.passage_prefix
         recipe = (_LAYOUT, version, weights and weights.name, self._first_token, prefixes)
         self.identity = _digest(repr(recipe))
@@ -96,22 +98,22 @@ class Embedder:
     def embed(self, texts: Sequence[str], pause: Callable[[], None] = lambda: None) -> list[bytes]:
         """Embed texts that are to be stored, on every core. `pause` is called before each batch."""
         prefix = self.traits.passage_prefix
-        return (
-            self._packings[prefix].pack(self._unit_vectors(prefix, texts, pause)) if texts else []
-        )
+        if len(texts) < 2:
+            return [self._begin(prefix, text)() for text in texts]
+        return self._packings[prefix].pack(self._unit_vectors(prefix, texts, pause))
 
     def embed_query(self, text: str) -> bytes:
         """Embed a question. To compare one stored text with another, use `embed`."""
-        prefix = self.traits.query_prefix
-        return self._packings[prefix].pack(self._run([self._ids(prefix + text)]))[0]
-
-    def anticipate(self, text: str) -> None:
-        """Start embedding a question in another thread, for a later `begin_query` of it."""
-        self._anticipated = {text: in_thread(lambda: self.embed_query(text))}
+        return self.begin_query(text)()
 
     def begin_query(self, text: str) -> Callable[[], bytes]:
-        """Return a function that gives a question's vector, reusing any work by `anticipate`."""
-        return self._anticipated.pop(text, None) or (lambda: self.embed_query(text))
+        """Return a function that gives a question's vector, and that any thread can call."""
+        return self._begin(self.traits.query_prefix, text)
+
+    def anticipate(self, text: str, *, is_query: bool) -> None:
+        """Start embedding a text in another thread, for the next call that asks for its vector."""
+        prefix = self.traits.query_prefix if is_query else self.traits.passage_prefix
+        self._anticipated = {(prefix, text): in_thread(partial(self._embed_one, prefix, text))}
 
     def can_read(self, text: str) -> bool:
         """Whether the model's vector for a text says anything about the text's meaning.
@@ -121,6 +123,12 @@ class Embedder:
         letters = list(filter(str.isalpha, text))
         is_latin = 2 * sum(letter < "\u0250" for letter in letters) >= len(letters)
         return bool(letters) and (is_latin or self.traits.is_multilingual)
+
+    def _begin(self, prefix: str, text: str) -> Callable[[], bytes]:
+        return self._anticipated.pop((prefix, text), None) or partial(self._embed_one, prefix, text)
+
+    def _embed_one(self, prefix: str, text: str) -> bytes:
+        return self._packings[prefix].pack(self._run([self._ids(prefix + text)]))[0]
 
     def _unit_vectors(
         self, prefix: str, texts: Sequence[str], pause: Callable[[], None] = lambda: None
@@ -176,6 +184,8 @@ def load_embedder(name: str, cache: Path, *, download: bool) -> Embedder:
             f"The embedding model in {folder} cannot be used: {summary(error)}. "
             f"{remedy}, or choose another model."
         ) from error
+    # Loading leaves behind the tokenizer's parsed file, which is some 20 MB.
+    release_free_memory()
     return embedder
 
 

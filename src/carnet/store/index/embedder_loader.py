@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from carnet.store.index.models import NICKNAMES
+from carnet.text.sections import SECTION_CHARS
 
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
@@ -14,8 +15,6 @@ OFF = "none"
 
 _WAIT_SECONDS = 15
 _LOADING_SECONDS = 2.5
-# A question is embedded ahead of its length check, so it may be far over the limit.
-_LONGEST_ANTICIPATED = 2000
 _DOWNLOAD_AGAIN_SECONDS = 60
 
 
@@ -64,10 +63,10 @@ class EmbedderLoader:
             self._is_downloading = False
             self._loading.release()
 
-    def anticipate(self, question: str) -> None:
-        """Start embedding a question in the background, if the model is already loaded."""
-        if self._embedder and len(question) < _LONGEST_ANTICIPATED:
-            self._embedder.anticipate(question.strip())
+    def anticipate(self, text: object, *, is_query: bool) -> None:
+        """Start embedding a call's argument in the background, if the model is already loaded."""
+        if self._embedder and isinstance(text, str) and len(text) <= SECTION_CHARS:
+            self._embedder.anticipate(text.strip(), is_query=is_query)
 
     def _find(self, name: str | None, *, download: bool) -> "Embedder | None":
         from carnet.store.index.embedder import load_embedder

@@ -5,10 +5,13 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from carnet.store.config import replace_file
 from carnet.store.index.models import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 # What publishers call their 8-bit exports. The second runs on any processor, despite its name.
 _EIGHT_BIT = ("onnx/model_quantized.onnx", "onnx/model_quint8_avx2.onnx")
@@ -90,8 +93,10 @@ def _converted(snapshot: Path) -> Path | None:
     try:
         assets = cached_assets_path("carnet", snapshot.parents[1].name, "int8")
         if not weights_in(folder := assets / snapshot.name):
+            from carnet.store.index.conversion import save
+
             (folder / POOLING).parent.mkdir(parents=True, exist_ok=True)
-            replace_file(folder / "model.onnx", convert(snapshot), 0o644)
+            save(convert(snapshot), folder)
             for file in (POOLING, TOKENIZER_CONFIG, TOKENIZER):
                 if os.path.isfile(snapshot / file):
                     replace_file(folder / file, (snapshot / file).read_bytes(), 0o644)
@@ -101,7 +106,7 @@ def _converted(snapshot: Path) -> Path | None:
     return folder
 
 
-def convert(folder: Path) -> bytes:
+def convert(folder: Path) -> "ModelProto":
     from carnet.store.index.conversion import converted
 
     if not os.path.isfile(folder / _UNCONVERTED):

@@ -30,6 +30,8 @@ _MOST_ANSWERS = 10
 
 _COVERAGE_CONFIDENCE = 0.3
 _BACKGROUND_WEIGHT = 0.3
+# A question that is mostly a ticket which no text has is not answered by one on a similar topic.
+_UNKNOWN_IDENTIFIER_MARGIN = 0.4
 # Shares of the confidence for a strong match: for a weak one, and for a weak one beside a better.
 _WEAK = 0.7
 _RUNNER_UP = 0.3
@@ -67,6 +69,12 @@ class Match(NamedTuple):
     strength: Strength
     meaning: float
     keywords: float
+    margin: float | None = None
+    """How far its confidence is above the threshold for `strong`. None without vectors."""
+
+    def is_clear(self, least_margin: float) -> bool:
+        """Whether the match is strong by so much that it can be given without being asked for."""
+        return self.strength == "strong" and (self.margin is None or self.margin >= least_margin)
 
 
 class _Words(NamedTuple):
@@ -105,10 +113,12 @@ def score(
         )
     # A text that the question quotes scores far above 1, and says nothing against the others.
     floor = _TAIL * min(max(scores), 1)
-    strengths = _strengths(question, words, similarity)
+    verdicts = _judge(question, words, similarity)
     return [
-        Match(total, strength if total >= floor else "none", meaning, own.bm25)
-        for total, strength, meaning, own in zip(scores, strengths, meanings, words, strict=True)
+        Match(total, strength if total >= floor else "none", meaning, own.bm25, margin)
+        for total, meaning, own, (strength, margin) in zip(
+            scores, meanings, words, verdicts, strict=True
+        )
     ]
 
 
@@ -177,9 +187,9 @@ def _compare_meanings(
     return similarity, {n: (own - mean) / others for n, own in zip(embedded, totals, strict=True)}
 
 
-def _strengths(
+def _judge(
     question: Question, words: list[_Words], similarity: dict[int, float]
-) -> list[Strength]:
+) -> list[tuple[Strength, float | None]]:
     """Judge each candidate by its confidence: similarity and coverage, less the background.
 
     The background is the similarity of the texts that are close but are too many to be answers.
@@ -188,11 +198,15 @@ def _strengths(
     also_close = sorted(similarity.values(), reverse=True)[_MOST_ANSWERS:_USUAL_CANDIDATES]
     background = sum(max(own, 0) for own in also_close) / (_USUAL_CANDIDATES - _MOST_ANSWERS)
     confidence = {
-        n: own + _COVERAGE_CONFIDENCE * words[n].coverage ** 2 - _BACKGROUND_WEIGHT * background
+        n: own
+        + _COVERAGE_CONFIDENCE * words[n].coverage ** 2
+        + _IDENTIFIER_BONUS * (words[n].identifiers == "exact" or words[n].has_symbol)
+        - _BACKGROUND_WEIGHT * background
         for n, own in similarity.items()
     }
     strong = (question.traits or ModelTraits()).strong
     weak = strong * (_RUNNER_UP if max(confidence.values(), default=0) >= _WEAK * strong else _WEAK)
+    strong += _UNKNOWN_IDENTIFIER_MARGIN * _unknown_identifiers(question)
     # In a script that the model cannot read, words are all that there is to go by.
     is_illegible = question.traits and not question.vector
     enough = _WEAK_COVERAGE if is_illegible else _STRONG_COVERAGE
@@ -206,4 +220,16 @@ def _strengths(
             return "weak" if own.coverage else "none"
         return "weak" if confidence >= weak or own.coverage >= _WEAK_COVERAGE else "none"
 
-    return [strength(own, confidence.get(n)) for n, own in enumerate(words)]
+    margins = {n: own - strong for n, own in confidence.items()}
+    return [(strength(own, confidence.get(n)), margins.get(n)) for n, own in enumerate(words)]
+
+
+def _unknown_identifiers(question: Question) -> float:
+    """Return the share of a question's keywords, by weight, that are identifiers no text has."""
+    if not identifiers(question.text):
+        return 0.0
+    return sum(
+        weight
+        for term, weight in term_weights(question).items()
+        if not question.frequencies[term] and any(map(str.isdigit, term))
+    )

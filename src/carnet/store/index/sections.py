@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from carnet.model.fields import LISTS
@@ -15,6 +16,10 @@ from carnet.text.terms import spaced_terms
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
+MOST_AT_ONCE = 384
+"""The most sections in one step of embedding. Among so many, most can join a batch."""
+
+_CHARS_A_SECOND = 50_000
 _SLOW_CHARS = 1_000_000
 
 log = logging.getLogger("carnet")
@@ -113,17 +118,20 @@ def has_backlog_over(database: Database, count: int) -> bool:
 
 
 def embed_some(
-    database: Database, embedder: "Embedder", most: int = 96, *, oldest: bool = False
+    database: Database, embedder: "Embedder", seconds: float = 1, *, oldest: bool = False
 ) -> int:
-    """Embed up to `most` sections that have no embedding yet, and return how many it embedded.
+    """Embed about `seconds` worth of the sections that have no embedding, and return how many.
 
     The newest come first, unless `oldest` is set.
     """
-    rows = database.rows(
+    waiting = database.rows(
         "SELECT n, context || text FROM sections WHERE NOT embedded"
         f" ORDER BY n {'ASC' if oldest else 'DESC'} LIMIT ?",
-        (most,),
+        (MOST_AT_ONCE,),
     )
+    starts = accumulate((len(passage) for _, passage in waiting), initial=0)
+    room = max(seconds, 0.1) * _CHARS_A_SECOND
+    rows = [row for row, start in zip(waiting, starts, strict=False) if start < room]
     if rows:
         embeddings = embed(embedder, (passage for _, passage in rows))
         with database.transaction():
