@@ -203,7 +203,7 @@ def built_home(work: Path, size: int) -> Path:
 
 
 def embedding_rate(work: Path) -> float:
-    """Facts a second for the embedder alone, on one core."""
+    """Facts a second for the embedder alone."""
     embedder = load_embedder(DEFAULT_MODEL, work / "model", download=True)
     texts = facts(1000)
     start = time.perf_counter()

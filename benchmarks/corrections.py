@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/corrections.py CLONE... [--misses]
 
-Every other case was used to fit the weights. docs/benchmarks.md gives the method.
+Of the clones that the weights were fitted to, every other case was set aside.
+docs/benchmarks.md gives the method.
 """
 
 import argparse

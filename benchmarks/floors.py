@@ -11,10 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-import onnxruntime
-from tokenizers import Tokenizer
-
 import corpus
 from carnet import Carnet
 from carnet.store.index.embedder import load_embedder
@@ -66,27 +62,14 @@ def cold(work: Path, size: int, rounds: int) -> None:
     report(f"Cold `carnet recall` at {size:,}", pairs)
 
 
-def runtime_rate(folder: Path, texts: list[str]) -> float:
-    """Texts a second for ONNX Runtime alone, on every core."""
-    tokenizer = Tokenizer.from_file(folder / "tokenizer.json")
-    tokenizer.padding = None
-    encode = tokenizer.compile().encode
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    start = time.perf_counter()
-    for text in texts:
-        session.run(None, {"input_ids": np.array([encode(text).ids])})
-    return len(texts) / (time.perf_counter() - start)
-
-
 def bulk(work: Path, size: int) -> None:
-    own, runtime = corpus.embedding_rate(work), runtime_rate(model_folder(work), corpus.facts(1000))
+    own = corpus.embedding_rate(work)
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
         corpus.built_home(Path(scratch), size)
         rate = size / (time.perf_counter() - start)
     print(f"Import: {rate:.0f} a second, committed")
-    print(f"  {rate / own:.0%} of Carnet's embedder on one core ({own:.0f} a second)")
-    print(f"  {rate / runtime:.0%} of ONNX Runtime on all cores ({runtime:.0f} a second)")
+    print(f"  {rate / own:.0%} of Carnet's embedder alone ({own:.0f} a second)")
 
 
 def main() -> None:

@@ -239,6 +239,5 @@ def test_the_search_that_finds_a_named_thing_s_id_is_offered_too(memory, vault):
     fields = {"base_url": "https://example.com", "actions": actions}
     write(vault / "_capabilities/films.md", f"---\n{json.dumps(fields)}\n---\n")
     offered = candidates(memory.query("who are the director, actors and authors of Alien?"))
-    print(offered)
     assert offered[3:] == ["search_films"]
     assert len(candidates(memory.query("who are the director, actors and authors of 348?"))) == 3

@@ -34,7 +34,7 @@ _MOST_LINES = 6
 _MOST_RESULTS = 3
 _EMBEDDING_SECONDS = 0.3
 # The margin over `strong` that a match needs. A line of a log has many stray words.
-_CLEAR, _CLEAR_IN_A_LOG = 0.06, 0.2
+_CLEAR, _CLEAR_IN_A_LOG = 0.02, 0.2
 # The share of the best score that other results need. It is high, as they are sent unrequested.
 _RUNNER_UP = 0.6
 

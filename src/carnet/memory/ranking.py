@@ -42,6 +42,8 @@ _MOST_CHECKED = 10
 _MOST_REORDERED = 5
 # The share of the older memory's score that the newer one needs in order to move ahead.
 _NEARLY_AS_GOOD = 0.55
+# The share of words that a correction needs to go before a memory that the question quotes.
+_SAME_SENTENCE = 0.5
 # Two memories are on one subject if their similarity is very high, or high and they share words.
 _VERY_ALIKE, _ALIKE, _SHARED_WORDS = 0.64, 0.42, 0.3
 
@@ -314,13 +316,16 @@ def _asks_for_older(question: str, old: Memory, correction: Memory) -> bool:
     """Whether the question asks for the `old` memory rather than its likely correction.
 
     It must use the old memory's words or one of its numbers, and the correction must neither report
-    a change nor negate the old memory.
+    a change nor negate the old memory. A memory's whole text asks for it unless the correction also
+    has most of its words.
     """
     older, newer = analyse(old.content), analyse(correction.content)
     is_withdrawn = newer.reports_change or older.denies != newer.denies
     asked, own = analyse(question).keywords, older.keywords - newer.keywords
     is_picked = (bool(own) and older.keywords <= asked) or any(w[:1].isdigit() for w in own & asked)
-    return (is_picked or _quotes(question, old)) and not is_withdrawn
+    if _quotes(question, old):
+        return not is_withdrawn or overlap(older, newer) < _SAME_SENTENCE
+    return is_picked and not is_withdrawn
 
 
 def _names_time_of_older(question: ParsedQuestion, old: Memory, new: Memory) -> bool:

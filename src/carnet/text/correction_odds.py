@@ -22,23 +22,23 @@ PLAUSIBLE = 0.2
 """The probability of a correction at or above which a new memory's author is asked."""
 
 WEIGHTS = {
-    "always": -8.0,
-    "closeness": 5.43,
-    "shared words": 4.88,
-    "words in common": 4.07,
-    "one word for another": 0.82,
+    "always": -7.96,
+    "closeness": 5.36,
+    "shared words": 4.89,
+    "words in common": 4.08,
+    "one word for another": 0.83,
     "a value for another": 4.43,
-    "a number for another": -1.17,
+    "a number for another": -1.15,
     "only numbers differ": 4.34,
     "the subject differs": -1.5,
-    "several places differ": -1.38,
-    "it only adds": -2.11,
+    "several places differ": -1.39,
+    "it only adds": -2.09,
     "it tells of change": 3.96,
-    "it tells of more": -3.14,
-    "it denies the same words": 1.15,
+    "it tells of more": -3.19,
+    "it denies the same words": 1.16,
     "a rule of the same form": -1.55,
-    "both forbid": -1.47,
-    "another label": -2.19,
+    "both forbid": -1.46,
+    "another label": -2.18,
 }
 
 _LEAST_SHARED = 0.2
@@ -63,8 +63,12 @@ _DENIAL = re.compile(
 _ORDER = re.compile(
     r"\W*(?:always|never|do not|don.t|avoid|use|run|prefer|keep|add|no)\b", re.IGNORECASE
 )
-# What a rule says after these words may happen, and is no report that it has.
-_CONDITION = re.compile(r"\b(?:if|when|whenever|unless)\b[^,.;:]*", re.IGNORECASE)
+# Words of change that report none: in a condition, in what always happens, or with no new value.
+_NO_REPORT = re.compile(
+    r"\b(?:if|when|whenever|unless)\b[^,.;:]*|\b(?:is|are|be|gets?) \w+ly \w+"
+    r"|(?<!\bwe )(?<!\bI )(?<!\bha[sd] )(?<!\bhave )(?<!\bwas )changed(?![^.;]* (?:to|from) )",
+    re.IGNORECASE,
+)
 _PACKAGE = re.compile(
     r"(?:(?<![\w@])@[\w-]+/|\b(?:packages|apps|crates|libs|services|modules|plugins)/"
     r"|(?:--(?:filter|workspace|package|project|prefix)|(?<!\S)-[FpwC]|\bcd)[ =](?![@.]|\w+/)"
@@ -95,7 +99,7 @@ def analyse(text: str) -> TextAnalysis:
         for word, stem in zip(words, stems, strict=True)
         if word.lower() not in STOP_WORDS and not (_CHANGE.fullmatch(word) or _DENIAL.search(word))
     )
-    reports_change = bool(_CHANGE.search(text) and _CHANGE.search(_CONDITION.sub("", text)))
+    reports_change = bool(_CHANGE.search(text) and _CHANGE.search(_NO_REPORT.sub("", text)))
     return TextAnalysis(words, stems, keywords, reports_change, bool(_DENIAL.search(text)))
 
 

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from carnet.broker.query.results import Candidate, Step
 from carnet.errors import CarnetError
@@ -30,6 +31,8 @@ from carnet.text.terms import query_terms, spaced_terms
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
+_VALUE = re.compile(r"\"[^\"]*\"|“[^”]*”|(?<!\S)(?=\S*[\d@/=])\S+")
+
 _QUOTED = r"\"[^\"]+\"|“[^”]+”|`[^`]+`|(?<!\w)'[^']+'(?!\w)"
 _ASSIGNED = re.compile(rf"(?<!\S)([\w$][\w.$-]*)=({_QUOTED}|\S+?(?=[,;.]?(?:\s|$)))")
 _NUMBERED = re.compile(r"(?<!\w)#(\d+)\b")
@@ -37,6 +40,7 @@ _IDENTIFIER = re.compile(r"(?:^|_)(?:id|number|iid)$|[a-z](?:Id|Number)$")
 _TEXT_PARAMETERS = ("title", "subject", "summary", "text", "message", "body", "query", "q")
 _NEGATION = r"\b(?:not|no|non|except|without)\W+(?:\w+\W+)?"
 
+_LEAST_FIT = 0.08
 _NAME_WEIGHT = 0.075
 _OPTIONS_WEIGHT = 0.02
 _READING_WEIGHT = 0.1
@@ -72,19 +76,34 @@ _EMBEDDING_SECONDS = 4
 _NOT_TO_FOLLOW = {"outdated", "overridden"}
 
 
+class SearchTexts(NamedTuple):
+    """The two texts by which a callable action is searched: what it does, and what it takes.
+
+    There are two because a request may name the task or only its inputs.
+    """
+
+    purpose: str
+    details: str
+
+
 def score_actions(
-    request: str, texts: Sequence[str], embedder: "Embedder | None", embedded: Embedded
-) -> list[float]:
-    """Score each action's search text against a request."""
-    candidates = [scoring.Candidate(text, spaced_terms(text), embedded.get(text)) for text in texts]
-    wanted = set(asked := query_terms(request))
-    holders = Counter(term for own in candidates for term in wanted.intersection(own.terms.split()))
+    request: str, targets: Sequence[SearchTexts], embedder: "Embedder | None", embedded: Embedded
+) -> list[tuple[float, bool]]:
+    """Return each action's score for a request, and whether the action matches it at all."""
+    # Names, numbers and quoted words are values for parameters, and no description has them.
+    request = " ".join(_VALUE.sub(" ", request).split()) or request
     vector = embedder.embed_query(request) if embedder and embedder.can_read(request) else None
-    question = scoring.Question(
-        request, {term: holders[term] for term in asked}, len(texts), vector
-    )
-    # The action that is wanted is usually the plain one, which resembles all its variants.
-    return [match.score for match in scoring.score(question, candidates, prefer_specific=False)]
+    wanted, views = dict.fromkeys(query_terms(request), 0), []
+    for texts in zip(*targets, strict=True):
+        own = [scoring.Candidate(text, spaced_terms(text), embedded.get(text)) for text in texts]
+        holders = Counter(term for one in own for term in wanted.keys() & one.terms.split())
+        question = scoring.Question(request, wanted | holders, len(texts), vector)
+        views.append(scoring.score(question, own, scoring.FOR_ACTIONS))
+    # A name in the request can take its similarity to the right action below 0, so a word will do.
+    return [
+        (fit := fmean(own.score for own in both), fit >= _LEAST_FIT or bool(both[0].keywords))
+        for both in zip(*views, strict=True)
+    ]
 
 
 def parameters_in(request: str, action: Action) -> dict[str, Any]:
@@ -169,11 +188,18 @@ class AvailableAction:
         """The action's name, with spaces between its words."""
         return _spaced(self.action.name)
 
-    def search_text(self, common: Collection[str]) -> str:
-        """The text to search this action by, omitting the `common` parameters of many actions."""
-        names = " ".join(name for name in self.action.parameters if name not in common)
-        about = one_line(self.action.description)[:300]
-        return f"{self.name}: {self.words}. {about} {_spaced(names)[:200]} {self.setting}".strip()
+    def target(self, common: Collection[str]) -> SearchTexts:
+        """The texts to search this action by, omitting the `common` parameters of many actions."""
+        action, name = self.action, self.words
+        own = [p for p in action.parameters.values() if p.name not in common]
+        about = one_line(action.description)
+        names = _spaced(" ".join(p.name for p in own))[:200]
+        said = (f"{p.description[:80]} {' '.join(map(str, p.choices[:8]))}" for p in own)
+        summary = re.split(r"\n|\. ", action.description)[0][:120] or name
+        return SearchTexts(
+            f"{self.name}: {name}. {about[:300]} {names}",
+            f"{summary}. {one_line(' '.join(said))[:400]} {self.setting}",
+        )
 
     def prior(self, asks: bool) -> float:
         """A ranking bonus for an action with a short name and many parameters.
@@ -226,14 +252,14 @@ def available_actions(store: Store) -> list[AvailableAction]:
     return found
 
 
-def search_texts(offers: list[AvailableAction]) -> list[str]:
+def search_texts(offers: list[AvailableAction]) -> list[SearchTexts]:
     sizes = Counter(offer.name for offer in offers)
     takers = Counter((offer.name, name) for offer in offers for name in offer.action.parameters)
     common = defaultdict(set)
     for (capability, name), count in takers.items():
         if count >= max(_LARGE_API_ACTIONS, sizes[capability] / 10):
             common[capability].add(name)
-    return [offer.search_text(common[offer.name]) for offer in offers]
+    return [offer.target(common[offer.name]) for offer in offers]
 
 
 def named_in(text: str, offers: list[AvailableAction]) -> list[AvailableAction]:
@@ -288,9 +314,10 @@ class Evidence:
 
     request: str
     memories: list[RecalledMemory]
-    actions: list[tuple[AvailableAction, float]]
-    """The matching actions with their scores, best first."""
+    actions: list[AvailableAction]
+    """The matching actions that the request does not forbid, best first."""
     offers: list[AvailableAction]
+    """All the actions, best first."""
     notes: list[str]
 
 
@@ -311,43 +338,42 @@ def gather_evidence(caller: Caller, request: str) -> Evidence:
     record_shown(caller, "query", entries)
 
     memories = [_recalled_memory(caller, entry, offers) for entry in entries]
-    texts = search_texts(offers)
+    targets = search_texts(offers)
     embedded: Embedded = {}
     if embedder := caller.store.embedder():
-        index, paired = caller.store.database, list(zip(offers, texts, strict=True))
+        index, paired = caller.store.database, list(zip(offers, targets, strict=True))
         for part in index.parts:
-            of_part = [text for offer, text in paired if index.part(offer.vault) is part]
+            of_part = [target for offer, target in paired if index.part(offer.vault) is part]
             embedded |= _embedded(part, embedder, request, of_part)
-        if left := sum(text not in embedded for text in texts):
+        if left := sum(not embedded.keys() >= set(target) for target in targets):
             caller.store.on_change()
             notes.append(
                 f"{left:,} new actions were matched by keyword only. `carnet reindex` embeds them."
             )
-    found, asks = score_actions(request, texts, embedder, embedded), is_question(request)
+    found, asks = score_actions(request, targets, embedder, embedded), is_question(request)
     forbidden = forbidden_in(request, offers)
-    actions = [
-        (offer, fit + offer.prior(asks))
-        for offer, fit in zip(offers, found, strict=True)
-        if fit > 0 and offer.label not in forbidden
-    ]
-    return Evidence(request, memories, sorted(actions, key=lambda pair: -pair[1]), offers, notes)
+    ranked = sorted(zip(offers, found, strict=True), key=lambda o: -o[1][0] - o[0].prior(asks))
+    actions = [offer for offer, (_, matches) in ranked if matches and offer.label not in forbidden]
+    return Evidence(request, memories, actions, [offer for offer, _ in ranked], notes)
 
 
 def is_question(request: str) -> bool:
     return bool(_QUESTION.match(request))
 
 
-def _embedded(index: Database, embedder: "Embedder", request: str, texts: list[str]) -> Embedded:
+def _embedded(
+    index: Database, embedder: "Embedder", request: str, targets: list[SearchTexts]
+) -> Embedded:
     """Return the embeddings of the actions' search texts, computing missing ones for a few seconds.
 
     Each takes milliseconds, so the actions that best match the request's keywords go first.
     """
-    known = action_vectors.keep_only(index, set(texts))
-    if not (new := list(set(texts) - known.keys())):
+    known = action_vectors.keep_only(index, {text for own in targets for text in own})
+    if not (new := [target for target in targets if not known.keys() >= set(target)]):
         return known
     ranked = sorted(zip(score_actions(request, new, None, {}), new, strict=True), reverse=True)
-    best_first = (text for _, text in ranked)
-    return known | action_vectors.embed(index, embedder, best_first, _EMBEDDING_SECONDS)
+    texts = dict.fromkeys(text for _, target in ranked for text in target if text not in known)
+    return known | action_vectors.embed(index, embedder, texts, _EMBEDDING_SECONDS)
 
 
 def _recalled_memory(caller: Caller, entry: Entry, offers: list[AvailableAction]) -> RecalledMemory:

@@ -65,7 +65,7 @@ def generate_answer(model: LanguageModelConfig, evidence: Evidence, retrieved: Q
 
 def _prompt_data(evidence: Evidence) -> dict[str, Any]:
     named = [offer for memory in evidence.memories for offer in memory.names]
-    closest = [offer for offer, _ in evidence.actions[:_CLOSEST_ACTIONS]]
+    closest = evidence.actions[:_CLOSEST_ACTIONS]
     offers = list({offer.label: offer for offer in [*closest, *named]}.values())
     return {
         "memories": [

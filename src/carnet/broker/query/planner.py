@@ -33,7 +33,6 @@ from carnet.text.terms import STOP_WORDS, name_terms, terms
 _CANDIDATES = 3
 _SEARCHES = 2
 _QUOTED_MEMORIES = 3
-_MIN_SCORE = 0.2
 _LEAD_IN = re.compile(
     r"^(?:\W*(?:please|(?:can|could|would|will) you|let'?s|help me|how|steps|procedure|to|for"
     r"|when|whenever|if|asked|i|we|you|need|want)(?![\w'-]))+",
@@ -81,9 +80,7 @@ def _candidates(evidence: Evidence, quoted: list[RecalledMemory]) -> list[Availa
 
     Only the first such procedure counts, and actions that the request forbids are left out.
     """
-    closest = named_in(evidence.request, evidence.offers) or [
-        offer for offer, score in evidence.actions if score >= _MIN_SCORE
-    ]
+    closest = named_in(evidence.request, evidence.offers) or evidence.actions
     of_procedure = next((memory.names for memory in quoted if memory.names), [])
     best = closest[:_CANDIDATES]
     offers = [*best, *_searches_for(best, evidence)[:_SEARCHES], *of_procedure[:MAX_STEPS]]
@@ -106,7 +103,7 @@ def _searches_for(actions: list[AvailableAction], evidence: Evidence) -> list[Av
     ]
     return [
         offer
-        for offer, _ in evidence.actions
+        for offer in evidence.offers
         if offer not in actions
         and _is_search(offer.action)
         and any((offer.name, term) in things for term in terms(_subjects_of(offer)))
@@ -145,7 +142,7 @@ def _procedure_asked_for(evidence: Evidence) -> RecalledMemory | None:
     words = set(terms(request))
     spelled_out = (
         offer
-        for offer, _ in evidence.actions[:1]
+        for offer in evidence.actions[:1]
         if len(offer.words.split()) > 1 and words.issuperset(terms(offer.words))
     )
     if any(offer.label not in steps for offer in spelled_out):

@@ -23,10 +23,10 @@ class ModelTraits(NamedTuple):
 
 # Keyed by part of the name, so that a mirror or a folder matches too. The first match counts.
 _KNOWN = {
-    "multilingual-e5": ModelTraits(0.29, "query: ", "passage: ", is_multilingual=True),
+    "multilingual-e5": ModelTraits(0.26, "query: ", "passage: ", is_multilingual=True),
     "e5-": ModelTraits(0.24, "query: ", "passage: "),
-    "multilingual": ModelTraits(0.29, is_multilingual=True),
-    "granite-embedding-small-english": ModelTraits(0.21),
+    "multilingual": ModelTraits(0.26, is_multilingual=True),
+    "granite-embedding-small-english": ModelTraits(0.22),
 }
 
 

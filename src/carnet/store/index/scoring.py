@@ -19,8 +19,6 @@ Strength = Literal["strong", "weak", "none"]
 _SATURATION = 1.2
 _LENGTH_WEIGHT = 0.75
 
-_COVERAGE_WEIGHT = 0.7
-_BLANDNESS_WEIGHT = 0.5
 _IDENTIFIER_BONUS = 0.2
 # A share of the score, so that the right date cannot make up for the wrong subject.
 _DATE_BONUS = 0.4
@@ -33,13 +31,25 @@ _BACKGROUND_WEIGHT = 0.3
 # A question that is mostly a ticket which no text has is not answered by one on a similar topic.
 _UNKNOWN_IDENTIFIER_MARGIN = 0.4
 # Shares of the confidence for a strong match: for a weak one, and for a weak one beside a better.
-_WEAK = 0.7
+_WEAK = 0.6
 _RUNNER_UP = 0.3
 # Thresholds for coverage, the share of the question's keywords that a text holds.
 _STRONG_COVERAGE = 0.6
 _WEAK_COVERAGE = 0.45
 # The share of the best candidate's score that the others need to count as matches.
 _TAIL = 0.2
+
+
+class Weights(NamedTuple):
+    """What the terms of a score count for, beside the similarity."""
+
+    coverage: float
+    blandness: float
+
+
+FOR_PROSE = Weights(coverage=1.0, blandness=0.6)
+FOR_ACTIONS = Weights(coverage=0.2, blandness=0.0)
+"""One API's actions share most of their words, and the right one is usually the plainest."""
 
 
 @dataclass(frozen=True)
@@ -88,13 +98,9 @@ class _Words(NamedTuple):
 
 
 def score(
-    question: Question, candidates: Sequence[Candidate], *, prefer_specific: bool = True
+    question: Question, candidates: Sequence[Candidate], weights: Weights = FOR_PROSE
 ) -> list[Match]:
-    """Score each candidate against the question, and return the matches in the same order.
-
-    With `prefer_specific`, a text loses for resembling the other candidates, since such a text is
-    close to any question on their topic.
-    """
+    """Score each candidate against the question, and return the matches in the same order."""
     if not candidates:
         return []
     words = _compare_words(question, candidates)
@@ -105,9 +111,9 @@ def score(
         meanings.append(similarity.get(n, (0.1 + 0.3 * own.bm25) * bool(own.coverage)))
         scores.append(
             meanings[n]
-            - _BLANDNESS_WEIGHT * prefer_specific * blandness.get(n, 0)
+            - weights.blandness * blandness.get(n, 0)
             # Squared, so that one word that is shared by chance counts for little.
-            + _COVERAGE_WEIGHT * own.coverage**2
+            + weights.coverage * own.coverage**2
             + _IDENTIFIER_BONUS * (own.identifiers == "exact")
             + own.quoted
         )
@@ -173,7 +179,8 @@ def _compare_meanings(
 ) -> tuple[dict[int, float], dict[int, float]]:
     """Return, by position, each embedded candidate's similarity to the question and its blandness.
 
-    Blandness is how much more than average a candidate resembles the other candidates.
+    Blandness is how much more than average a candidate resembles the other candidates. Such a text
+    is close to any question on their topic.
     """
     embedded = {n: own.vector for n, own in enumerate(candidates) if own.vector}
     if not (question.vector and embedded):
