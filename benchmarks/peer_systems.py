@@ -37,7 +37,7 @@ class Found(NamedTuple):
 
 
 def taking_padding(file: Path) -> bytes:
-    """Carnet's own graph of a model, with a mask for the padding in fastembed's batches."""
+    """Carnet's own graph of a model, for fastembed's padded batches and mean pooling."""
     graph = (model := onnx.load(file)).graph
     mask = helper.make_tensor_value_info("attention_mask", TensorProto.INT64, ["texts", "tokens"])
     graph.input.append(mask)
@@ -45,14 +45,19 @@ def taking_padding(file: Path) -> bytes:
     for node in graph.node:
         if node.op_type == "MultiHeadAttention":
             node.input[3:5] = ["", "mask"]
+    # Every token gets the first one's vector, which mean pooling then leaves as it is.
+    pooled, graph.output[0].name = graph.output[0].name, "states"
+    graph.node.append(helper.make_node("Constant", [], ["last"], value_ints=[2]))
+    graph.node.append(helper.make_node("Unsqueeze", ["mask", "last"], ["column"]))
+    graph.node.append(helper.make_node("Shape", ["column"], ["shape"]))
+    graph.node.append(helper.make_node("Expand", [pooled, "shape"], ["states"]))
     return model.SerializeToString()
 
 
 def fetch_models(work: Path) -> None:
     """Give the peers Carnet's default model, while there is a network.
 
-    fastembed runs only models that it knows, so this one goes in the folder of another of the same
-    width. The graph gives the first token's vector alone, which mean pooling leaves as it is.
+    fastembed runs only models that it knows, so this one goes in the folder of another as wide.
     """
     converted = hub_folder(DEFAULT_MODEL, work / "model/peers.json", download=True)
     published = Path(snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json"]))
