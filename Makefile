@@ -78,12 +78,14 @@ lint: $(TOOLS)
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
-# WORK is where the large homes are kept between runs, CLONES and BEAM are repositories, and APIS
-# is a folder of OpenAPI files.
+# WORK is where the large homes are kept between runs, and APIS is a folder of OpenAPI files.
+# CLONES, GITBUGS, RESTBENCH and BEAM are repositories.
 bench: $(TOOLS) $(SERVERS)
 	$(if $(DATA),,$(error Name the folder of data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/quality.py "$(DATA)"
+	$(if $(GITBUGS),$(BIN)/python benchmarks/developer_text.py --gitbugs "$(GITBUGS)")
+	$(if $(CLONES),$(BIN)/python benchmarks/developer_text.py --notes $(CLONES))
 	$(BIN)/python benchmarks/lifecycle.py "$(DATA)"
 	$(if $(CLONES),$(BIN)/python benchmarks/corrections.py $(CLONES))
 	$(BIN)/python benchmarks/languages.py
@@ -99,7 +101,8 @@ bench: $(TOOLS) $(SERVERS)
 	$(BIN)/python benchmarks/invoke.py
 	$(BIN)/python benchmarks/hub.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/planning.py
-	$(if $(APIS),$(BIN)/python benchmarks/api_planning.py "$(APIS)" --held-out)
+	$(if $(APIS),$(BIN)/python benchmarks/api_planning.py --apis "$(APIS)")
+	$(if $(RESTBENCH),$(BIN)/python benchmarks/api_planning.py --restbench "$(RESTBENCH)")
 	$(if $(APIS),$(BIN)/python benchmarks/openapi_requests.py "$(APIS)"/*.json)
 	$(MAKE) bench-peers
 
