@@ -114,3 +114,19 @@ class TestAnId:
         assert texts(elsewhere.recall(id)) == [REFUNDS]
         assert texts(elsewhere.recall(f"what does {id} say?")) == []
         assert texts(seen_as(elsewhere, only_project=True).recall(query=id)) == []
+
+
+@pytest.mark.parametrize(
+    ("sentence", "old", "new"),
+    [
+        ("The API listens on port {}", "8080", "9090"),
+        ("The API is at localhost:{}", "8080", "8081"),
+        ("Requests time out after {} milliseconds", "5000", "8000"),
+        ("The base image is pinned to {}", "9f3c2ab1", "41d7e0c5"),
+        ("The bot runs as uid={} in the container", "1000", "1001"),
+    ],
+)
+def test_a_new_value_that_looks_like_an_identifier_is_asked_about(open_memory, sentence, old, new):
+    memory = open_memory()
+    first = memory.remember(sentence.format(old))
+    assert f"Does {first.id} still hold?" in " ".join(memory.remember(sentence.format(new)).notes)

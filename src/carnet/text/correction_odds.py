@@ -124,11 +124,10 @@ def are_parallel(older: str, newer: str) -> bool:
 
     A text that reports a change is not, nor one that ends in a new value: "It is in packages/b".
     """
-    old, new = analyse(older), analyse(newer)
     if not (_names_others(_PACKAGE, older, newer) or name_different_things(older, newer)):
         return False
     found = _differences(older, newer)
-    ends_in_value = found["a value for another"] and old.stems[-1:] != new.stems[-1:]
+    ends_in_value = found["a value for another"] and older.split()[-1] != newer.split()[-1]
     return not (found["it tells of change"] or ends_in_value)
 
 

@@ -58,11 +58,16 @@ def agreement(asked: list[Identifier], text: str) -> Agreement:
 
 
 def name_different_things(one: str, other: str) -> bool:
-    """Whether each text has its own ticket, hash or code of one kind, which the other lacks."""
-    first, second = (
-        [own for own in identifiers(text) if _is_distinctive(own) and "." not in own.value]
-        for text in (one, other)
-    )
+    """Whether each text has its own ticket, hash or code of one kind, which the other lacks.
+
+    A port or a version is no such thing, but a value that changes.
+    """
+
+    def names_a_thing(own: Identifier) -> bool:
+        is_name = own.is_joined or own.label in ("#", "hash", "incident", "migration", "code")
+        return is_name and _is_distinctive(own) and "." not in own.value
+
+    first, second = (list(filter(names_a_thing, identifiers(text))) for text in (one, other))
     return bool(first and second) and agreement(first, other) == "other" == agreement(second, one)
 
 
