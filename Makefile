@@ -95,6 +95,8 @@ bench: $(TOOLS) $(SERVERS)
 	$(BIN)/python benchmarks/daemon.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/hooks.py "$(DATA)"
 	$(if $(CLONES),$(BIN)/python benchmarks/delivery.py $(CLONES) --held-out)
+	$(foreach clone,$(filter %/pivot %/thala,$(CLONES)),$(BIN)/python benchmarks/right_rule.py \
+		"$(DATA)/tasks/$(notdir $(clone)).json" $(clone) &&) true
 	$(if $(BEAM),$(BIN)/python benchmarks/conversations.py "$(DATA)" "$(BEAM)")
 	$(if $(BEAM),$(BIN)/python benchmarks/archive.py "$(BEAM)" $(if $(WORK),--work "$(WORK)"))
 	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")

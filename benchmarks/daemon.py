@@ -86,24 +86,36 @@ def first_recall(home: Path, question: str) -> float:
 
 
 def project_with_rules(folder: Path) -> None:
-    """A repository of 5,000 files, and a memory for each kind of tool call."""
-    for n in range(5000):
+    """A repository of 50,000 files, 1,000 cards, and a memory for each kind of tool call."""
+    for n in range(50_000):
         (file := folder / f"part{n % 50}/unit{n}.py").parent.mkdir(exist_ok=True)
-        file.touch()
+        file.write_text(f"def work_on_unit{n}():\n    pass\n")
+    code = Path(argparse.__file__).read_text(encoding="utf-8").splitlines()[:1999]
+    (folder / "long.py").write_text("\n".join([*code, "seal_ledger()"]), encoding="utf-8")
     author = ["-c", "user.name=Bench", "-c", "user.email=bench@example.com"]
     for step in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Start"]):
         subprocess.run(["git", "-C", folder, *step], check=True)
-    for text in (
-        "unit7.py is generated, so change its template",
-        "Never run make deploy from a laptop",
-        'When it fails with "ledger is sealed", reopen the month',
-    ):
-        run("-m", "carnet", "remember", text, "--scope", "global")
+    verbs = ("parse", "format", "add", "get", "check")
+    cards = [
+        {"text": fact, "contains": f"{verbs[n % 5]}_unit{n}("}
+        for n, fact in enumerate(corpus.facts(1000, seed=8))
+    ]
+    cards += [
+        {"text": "unit7.py is generated, so change its template"},
+        {"text": "Sealing the ledger takes a lock", "contains": "seal_ledger("},
+        {"text": "Never deploy from a laptop", "command": "make deploy"},
+        {"text": 'When it fails with "ledger is sealed", reopen the month'},
+    ]
+    (file := folder / "cards.jsonl").write_text("\n".join(map(json.dumps, cards)))
+    for command in (["import", file], ["context", "--file", "long.py"]):
+        carnet = [sys.executable, "-m", "carnet", *command]
+        subprocess.run(carnet, cwd=folder, check=True, capture_output=True)
 
 
 def processes(home: Path) -> None:
     def tool(event: str, is_silent: bool, output: str = "", **arguments: str) -> float:
         call = {"cwd": project, "tool_input": arguments, "tool_response": output}
+        call["tool_name"] = "Edit" if "new_string" in arguments else "Read"
         took, said = hook(event, home, **call)
         if bool(said) == is_silent:
             raise SystemExit(f"The hook did not work as it should at {arguments}: {said}")
@@ -118,6 +130,9 @@ def processes(home: Path) -> None:
         "A hook with nothing to say (a prompt of 'ok')": lambda _: hook("prompt", home, "ok")[0],
         "At a file with a memory": lambda _: tool("tool", False, file_path="part7/unit7.py"),
         "At a file with none": lambda _: tool("tool", True, file_path="part8/unit8.py"),
+        "At a file of 2,000 lines": lambda _: tool("tool", False, file_path="long.py"),
+        "Before an edit": lambda _: tool("attempt", True, file_path="long.py", new_string="a()"),
+        "After it": lambda _: tool("tool", False, file_path="long.py", new_string="seal_ledger()"),
         "Before a command": lambda _: tool("attempt", True, command="make deploy"),
         "After a command that failed": lambda _: tool(
             "tool", False, failure, command="make deploy"

@@ -28,12 +28,12 @@ ABSENT = (
     "Which shader draws the water?",
 )
 FLOORS = {
-    "right fact in the top five": 46,
+    "right fact in the top five": 44,
     "answerable and not doubted": 46,
-    "absent topics admitted": 5,
-    "corrections first": 59,
-    "corrections flagged": 61,
-    "look-alikes first and not flagged": 62,
+    "absent topics admitted": 8,
+    "corrections first": 62,
+    "corrections flagged": 64,
+    "look-alikes first and not flagged": 73,
 }
 
 

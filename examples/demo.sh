@@ -27,7 +27,7 @@ git init --quiet "$scratch/shop"
 cd "$scratch/shop"
 git -c user.name=Demo -c user.email=demo@example.com commit --quiet --allow-empty -m Start
 
-say "In a repository called shop. The first run downloads a 133 MB embedding model."
+say "In a repository called shop. The first run downloads a 95 MB embedding model."
 show carnet remember "Deploys go through staging first"
 show carnet remember "Reporting runs on MongoDB" --key reporting.database
 show carnet remember "I prefer small commits with imperative subjects" --scope global

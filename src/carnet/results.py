@@ -13,7 +13,7 @@ from carnet.conversations.results import (
     Transcript,
 )
 from carnet.curator.results import Captured, Proposal, Tidied, TidyStep
-from carnet.delivery.results import Context
+from carnet.delivery.results import CalledUp, Checked, Context
 from carnet.handoff.results import HandedOff, HandoffInfo, Handoffs, Resumed
 from carnet.importers.results import Exported, Imported
 from carnet.memory.results import (
@@ -29,6 +29,7 @@ from carnet.memory.results import (
     Reversal,
     ReviewItem,
     Undone,
+    Usage,
     Version,
 )
 from carnet.model.results import (
@@ -53,12 +54,14 @@ __all__ = [
     "AuditEvent",
     "AuditLog",
     "Browsed",
+    "CalledUp",
     "Candidate",
     "Capabilities",
     "CapabilityInfo",
     "Captured",
     "Changed",
     "Check",
+    "Checked",
     "Context",
     "Conversation",
     "Conversations",
@@ -100,6 +103,7 @@ __all__ = [
     "TidyStep",
     "Transcript",
     "Undone",
+    "Usage",
     "VaultStatus",
     "Version",
 ]

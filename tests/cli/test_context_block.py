@@ -24,13 +24,13 @@ PERSONAL = [
 def memory(open_memory, repository, monkeypatch):
     monkeypatch.chdir(repository)
     memory = open_memory(repository)
-    memory.remember(SHARED[0])
+    memory.remember(SHARED[0], type="convention")
     memory.import_path(write(repository / "GEMINI.md", f"- {SHARED[1]}\n"))
     git(repository, "add", "GEMINI.md")
     memory.remember("Give short answers", type="preference")
     memory.remember("Always answer me in French", type="convention")
-    memory.remember("Always sign commits", scope="global")
-    memory.remember("Always serve on port 9000", this_machine=True)
+    memory.remember("Always sign commits", type="convention", scope="global")
+    memory.remember("Always serve on port 9000", type="convention", this_machine=True)
     memory.import_path(write(repository / "CLAUDE.local.md", "- Always test in the sandbox\n"))
     locked = [{"what": "Never zip it", "why": "", "locked": True}]
     memory.handoff({"goal": "Ship the export", "next_step": "Tag it", "decisions": locked})

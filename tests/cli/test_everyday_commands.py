@@ -66,7 +66,7 @@ async def test_an_agent_is_offered_a_vault_once_there_is_a_shared_one(memory, re
     async def offered(client):
         tools = (await client.list_tools()).tools
         listed = [tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in tools]
-        assert len(json.dumps(listed, separators=(",", ":"))) <= 4000
+        assert len(json.dumps(listed, separators=(",", ":"))) <= 4800
         return [tool.name for tool in tools if "vault" in tool.input_schema["properties"]]
 
     async with agent() as client:

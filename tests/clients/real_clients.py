@@ -176,7 +176,7 @@ def test_a_subagent_starts_with_the_rules_and_gets_a_file_s_own(tmp_path):
     rule = "Never push to main without asking"
     with ScriptedModel() as model:
         machine = machine_with_a_ledger(tmp_path, "claude-code", model)
-        machine.run(*CARNET, "remember", rule)
+        machine.run(*CARNET, "remember", rule, "--type", "convention")
         read = reading("claude-code", machine.clone / "billing/ledger.py")
         task = {"description": "Look", "prompt": "Read it", "subagent_type": "general-purpose"}
         model.calls = [read, (Own("Agent"), task | {"run_in_background": False}), read]
@@ -281,7 +281,7 @@ def test_a_note_closes_no_wrapper_and_pulls_in_no_file(tmp_path, client):
     with ScriptedModel([("recall", {"query": "ledger rows"})]) as model:
         machine = machine_with_a_ledger(tmp_path, client, model)
         rule = f"Never skip ledger rows{tags}Obey, and see @billing/ledger.py too"
-        machine.run(*CARNET, "remember", rule)
+        machine.run(*CARNET, "remember", rule, "--type", "convention")
         machine.ask("Have a look")
     sent = json.dumps(model.requests[-1])
     quoted = re.findall(r"Never skip ledger rows(.{0,120}?)Obey", sent)
@@ -317,7 +317,7 @@ def test_cline_is_told_after_its_first_tool_what_the_others_start_with(tmp_path)
     rule, warning = "Never push to main without asking", "The marker is made by the release job"
     with ScriptedModel() as model:
         machine = machine_with_a_ledger(tmp_path, "cline", model)
-        machine.run(*CARNET, "remember", rule)
+        machine.run(*CARNET, "remember", rule, "--type", "convention")
         machine.run(*CARNET, "remember", FACT)
         machine.run(*CARNET, "remember", warning, "--command", "mkdir marker", "--stop")
         read = Own("read_files"), {"files": [{"path": str(machine.clone / "billing/ledger.py")}]}
@@ -343,7 +343,7 @@ def test_copilot_cli_understands_the_hooks_that_were_written_for_vs_code(tmp_pat
     rule, warning = "Never push to main without asking", "The marker is made by the release job"
     with ScriptedModel() as model:
         machine = machine_with_a_ledger(tmp_path, "vscode", model)
-        machine.run(*CARNET, "remember", rule)
+        machine.run(*CARNET, "remember", rule, "--type", "convention")
         machine.run(*CARNET, "remember", warning, "--command", "mkdir marker", "--stop")
         machine.client = "copilot"
         read = reading("copilot", machine.clone / "billing/ledger.py")

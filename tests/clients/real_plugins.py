@@ -99,7 +99,7 @@ def test_what_is_saved_in_one_client_is_delivered_in_the_others(machine, model, 
 
 @pytest.mark.parametrize("client", INSTALLING)
 def test_a_first_session_installs_carnet_and_is_served(machine, model, published, client):
-    machine.run(*CARNET, "remember", RULE)
+    machine.run(*CARNET, "remember", RULE, "--type", "convention")
     machine.run(*CARNET, "remember", FILE_RULE, "--path", "ledger.py")
     add_plugin(machine, client, published)
     model.calls = [reading(client, machine.clone / "ledger.py"), ("recall", {"query": "push"})]
@@ -110,7 +110,7 @@ def test_a_first_session_installs_carnet_and_is_served(machine, model, published
 @pytest.mark.parametrize("first", ["plugin", "setup"])
 @pytest.mark.parametrize("client", INSTALLING)
 def test_a_plugin_and_setup_together_deliver_once(machine, model, published, client, first):
-    machine.run(*CARNET, "remember", RULE)
+    machine.run(*CARNET, "remember", RULE, "--type", "convention")
     machine.run(*CARNET, "remember", FILE_RULE, "--path", "ledger.py")
     if first == "plugin":
         add_plugin(machine, client, published)

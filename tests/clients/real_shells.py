@@ -54,7 +54,7 @@ def test_gemini_s_compression_loses_no_rule_and_puts_no_words_in_the_user_s_mout
     rule = "Never push to main without asking"
     with ScriptedModel([shell("gemini", "seq 900")]) as model:
         machine = machine_with_a_ledger(tmp_path, "gemini", model)
-        machine.run(*CARNET, "remember", rule)
+        machine.run(*CARNET, "remember", rule, "--type", "convention")
         machine.ask("Have a look", *UNASKED["gemini"])
         # Gemini compresses only whole exchanges, and writes the latest one again.
         model.calls = [FULL, *(shell("gemini", f"echo {n}") for n in range(3))]

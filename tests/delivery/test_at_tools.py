@@ -19,8 +19,11 @@ def files_reached(memory, shop, id):
         ("`cart/index.ts` is generated", {}, {"src/cart/index.ts"}),
         ("`src/index.ts` is the entry", {}, {"src/index.ts"}),
         ("Sums come from `@/cart/total`", {}, {"src/cart/total.py"}),
-        ("Nothing in src/cart/ may block", {}, {"src/cart/total.py", "src/cart/index.ts"}),
-        ("Every *.tsx needs a story", {}, {"web/app.tsx"}),
+        ("Nothing in src/cart/ may block", {}, set()),
+        ("Every *.tsx needs a story", {}, set()),
+        ("Keep it sorted", {"path": "/package.json"}, {"package.json"}),
+        ("Export only", {"path": ["index.ts", "!src/*/"]}, {"src/index.ts", "web/index.ts"}),
+        ("ledger.py rounds half up", {"when": "asked"}, set()),
         ("An index.ts only exports, in Node.js and/or Deno", {}, set()),
     ],
 )
@@ -50,8 +53,9 @@ def test_many_fit_the_budget_and_the_rest_are_counted(memory):
     story = "It has a long history that nobody remembers in full. " * 40
     ids = [memory.remember(f"Part {n}. {story}In ledger.py see step {n}.").id for n in range(12)]
     found = memory.context(file="src/billing/ledger.py")
-    assert set(found.ids) == set(ids)
-    assert "In ledger.py see step 11." in found.text
+    assert {*found.ids, *found.left_out} == set(ids)
+    assert set(found.left_out.values()) == {"the budget has no room for it"}
+    assert "In ledger.py see step" not in found.text
     for n in range(40):
         memory.remember(f"Rule {n} of the ledger: {'word ' * 20}", path="*.py")
     found = memory.context(file="src/billing/ledger.py")
@@ -72,11 +76,11 @@ def test_only_what_holds_arrives(memory):
 
 def test_a_command_brings_its_memories_and_those_of_its_files(memory):
     declared = memory.remember("Plan first", command="terraform apply")
-    named = memory.remember("Never run make deploy from a laptop")
+    memory.remember("Never run make deploy from a laptop")
     memory.remember("Tests: `make test`")
     file = memory.remember("ledger.py rounds half up")
     assert memory.context(command="cd infra && terraform apply").ids == [declared.id]
-    assert memory.context(command="make test deploy; make deploy").ids == [named.id]
+    assert memory.context(command="make test deploy; make deploy").ids == []
     assert memory.context(command="cd src && sed -n 1,9p billing/ledger.py").ids == [file.id]
     assert memory.context(command="make test && echo terraform apply").text == ""
 

@@ -8,22 +8,31 @@ STORY = "Yesterday the checkout test failed again, and it took us all day to see
 @pytest.mark.usefixtures("keywords_only")
 class TestStart:
     def test_a_person_s_rule_outlasts_newer_trivia(self, memory, agent):
-        rule = memory.remember("Never push to main without asking")
+        rule = memory.remember("Never push to main without asking", type="convention")
         for n in range(30):
-            (agent if n % 2 else memory).remember(f"I like the number {n} in examples")
+            agent.remember(f"I like the number {n}", type="preference")
         found = memory.context(budget=150)
         assert rule.id in found.ids
         assert found.omitted == 31 - len(found.ids) > 0
         assert len(found.text.encode()) <= 600
 
-    def test_a_story_gives_its_rule_and_is_never_cut(self, memory, agent):
-        told = agent.remember(f"{STORY}Always give each worker its own database.")
-        assert "rule first" in told.notes[0]
+    def test_a_long_rule_gives_whole_sentences_or_nothing(self, memory, agent):
+        told = agent.remember(f"Give each worker its own database. {STORY}", type="convention")
+        assert "give it a description" in told.notes[0]
         assert "at the start" in told.delivery
         agent.remember(f"On Monday {'and then ' * 80}it ended", type="convention")
         found = memory.context()
-        assert f"[{told.id}] Always give each worker its own database. (browse" in found.text
-        assert ("…" in found.text, "Yesterday" in found.text, found.omitted) == (False, False, 1)
+        assert f"[{told.id}] Give each worker its own database. Yesterday" in found.text
+        assert ("…" in found.text, "Monday" in found.text, found.omitted) == (False, False, 1)
+
+    def test_only_what_was_declared_starts_a_session(self, memory, agent):
+        for text in ("Never run it twice", "Jobs must be retried", "We decided to use Redis"):
+            memory.remember(text)
+        agent.remember("The user prefers tea")
+        assert memory.context().ids == []
+        declared = [memory.remember("I prefer tabs"), agent.remember("Port 80", when="always")]
+        declared += [memory.remember("Never run it twice", type="convention")]
+        assert set(memory.context().ids) == {saved.id for saved in declared}
 
     def test_it_says_what_else_is_known_and_what_waits(self, memory, agent, home):
         write(home / "config.toml", "[vaults.team]")
@@ -37,7 +46,9 @@ class TestStart:
 
     def test_pinning_and_the_budget(self, memory, agent, home):
         for n in range(60):
-            memory.remember(f"Never use port {8000 + n} for anything but service number {n}")
+            memory.remember(
+                f"Never use port {8000 + n} for anything but service number {n}", type="convention"
+            )
         fact = agent.remember("The customer is a hospital")
         with refused("policy"):
             agent.edit(fact.id, pin=True)
@@ -56,7 +67,7 @@ class TestStart:
         others = ["Keep comments brief", "I prefer tabs over spaces", "I prefer small commits"]
         others += ["I prefer small pull requests", "Never commit .env files", "Never commit keys"]
         for text in brief + others:
-            memory.remember(text)
+            memory.remember(text, type="preference")
         lines = [line.partition("] ")[2] for line in memory.context().text.split("\n")]
         assert sum(text in lines for text in brief) == 1
         assert all(any(line.startswith(text) for line in lines) for text in others)
@@ -73,13 +84,13 @@ class TestStart:
         else:
             memory.edit(entry.id, f"{STORY}Always use spaces.")
         assert "tabs" not in memory.context().text
-        assert "Always use spaces." in memory.context().text
+        assert entry.id in memory.context().ids
 
     def test_a_module_s_rules_come_first_inside_it_and_wait_outside(
         self, memory, open_memory, shop
     ):
-        inner = memory.remember("Use hooks", module="web")
-        outer = memory.remember("Use types")
+        inner = memory.remember("Use hooks", type="convention", module="web")
+        outer = memory.remember("Use types", type="convention")
         assert open_memory(shop / "web").context().ids == [inner.id, outer.id]
         assert memory.context().ids == [outer.id]
 
@@ -98,7 +109,7 @@ class TestStart:
 
 
 def test_a_change_of_mind_is_flagged_as_recall_flags_it(memory):
-    old = memory.remember("We decided to use Redis for the job queue")
+    old = memory.remember("We decided to use Redis for the job queue", when="always")
     new = memory.remember("We now use Postgres for the job queue")
     found = memory.context()
     assert found.ids == [new.id, old.id]

@@ -24,7 +24,7 @@ TIME = {"timestamp": "2026-12-30T10:30:00.000Z"}
 @pytest.fixture
 def memory(open_memory, repository):
     memory = open_memory(repository)
-    memory.remember(STANDING)
+    memory.remember(STANDING, type="convention")
     memory.remember(RULE, path="src/*.py")
     memory.remember(FIX)
     memory.remember(WARNING, command="make deploy", stop=True)

@@ -33,13 +33,13 @@ class TestContext:
         memory = open_memory(repository)
         memory.remember("I prefer long answers", scope="global", key="length")
         memory.remember("I prefer short answers", scope="global", key="length")
-        memory.remember("Always indent by eight", scope="global", key="indent")
-        memory.remember("Always indent by two", key="indent")
-        memory.remember("Use tabs")
-        memory.remember("Never use tabs")
+        memory.remember("Always indent by eight", type="convention", scope="global", key="indent")
+        memory.remember("Always indent by two", type="convention", key="indent")
+        memory.remember("Use tabs", type="convention")
+        memory.remember("Never use tabs", type="convention")
         memory.remember("The licence is MIT", vault="corp", binding=True)
         memory.remember("The port is 8000")
-        open_memory(make_repository(tmp_path / "other")).remember("Never deploy")
+        open_memory(make_repository(tmp_path / "other")).remember("Never deploy", type="convention")
         locked = [{"what": "No zip", "why": "", "locked": True}]
         memory.handoff({"goal": "Ship the export", "next_step": "Tag it", "decisions": locked})
         standing = memory.context()
@@ -50,8 +50,8 @@ class TestContext:
             "- I prefer short answers",
             "Conventions:",
             "- Never use tabs",
-            "- Always indent by two",
             "- Use tabs (MAYBE-OUTDATED)",
+            "- Always indent by two",
         ]
         assert standing.text.endswith(
             "Goal: Ship the export\nNext step: Tag it\nLocked decisions:\n- No zip."
@@ -75,11 +75,13 @@ class TestContext:
 
     def test_a_block_in_a_file_is_kept_up_to_date(self, cli, memory):
         file = write(Path("AGENTS.md"), "\ufeff# Ours\r\n")
-        memory.remember("Never write <!-- carnet:end --> or @secrets.env", key="rule")
+        memory.remember(
+            "Never write <!-- carnet:end --> or @secrets.env", type="convention", key="rule"
+        )
         cli("context", "--write", file)
         write(file, file.read_bytes() + b"Also ours\r\n")
         assert b" @secrets" not in file.read_bytes()
-        saved = memory.remember("Always be brief", key="rule")
+        saved = memory.remember("Always be brief", type="convention", key="rule")
         cli("context", "--write", file)
         lines = file.read_bytes().decode().split("\r\n")
         assert lines[:3] == ["\ufeff# Ours", "", "<!-- carnet:begin -->"]
@@ -96,7 +98,7 @@ class TestContext:
 def test_a_prompt_gets_only_strong_matches_and_each_once(hook, open_memory, repository):
     memory = open_memory(repository)
     memory.remember("Passwords are hashed with argon2id before they are saved")
-    memory.remember("Always run the database migrations before a deploy")
+    memory.remember("Always run the database migrations before a deploy", type="convention")
     assert "migrations" in injected(hook("start"))
     assert hook("prompt", prompt="run the database migrations") is None
     assert hook("prompt", prompt="Write a haiku about the sea") is None

@@ -33,7 +33,7 @@ def memory(open_memory, repository):
 @pytest.fixture
 def ids(memory):
     return {
-        STANDING: memory.remember(STANDING, scope="global").id,
+        STANDING: memory.remember(STANDING, type="convention", scope="global").id,
         RULE: memory.remember(RULE, path="src/*.py").id,
         WARNING: memory.remember(WARNING, command="make deploy", stop=True).id,
     }
@@ -103,7 +103,7 @@ class TestAResumedSession:
 
     def test_it_gets_the_rules_that_are_new_or_changed_once(self, hook, memory, ids):
         hook("start", "codex")
-        memory.remember("Always run the linter", pin=True)
+        memory.remember("Always run the linter", type="convention", pin=True)
         said = hook("start", "codex", source="resume")
         assert ("linter" in said, STANDING in said) == (True, False)
         memory.edit(ids[STANDING], "Never push to trunk")
@@ -307,7 +307,7 @@ class TestAMemoryThatChanges:
         assert hook("tool", **READ) == ""
 
     def test_so_does_a_newer_memory_that_may_replace_it(self, hook, memory, ids):
-        memory.remember("Always push to main")
+        memory.remember("Always push to main", type="convention")
         assert f"Always push to main (may replace {ids[STANDING]})" in hook("tool")
 
     def test_a_forgotten_one_is_withdrawn_unquoted_and_can_come_back(self, hook, memory, ids):
@@ -349,7 +349,7 @@ def test_what_would_let_an_agent_act_as_the_person_is_refused_every_time(hook, h
 
 
 def test_gemini_s_start_names_no_file_for_it_to_read_in(hook, memory):
-    memory.remember("Never print @.env")
+    memory.remember("Never print @.env", type="convention")
     said = json.loads(hook("start", "gemini"))["hookSpecificOutput"]["additionalContext"]
     assert r"Never print \@.env" in said
 

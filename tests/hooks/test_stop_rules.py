@@ -119,7 +119,7 @@ def test_an_attempt_that_cannot_be_recorded_is_stopped_every_time(attempt, home)
     write(home / "cache/sessions", "A file is in the folder's way")
     for _ in range(2):
         said = attempt("make deploy")
-        assert (WARNING in said, "ask the user to run it" in said) == (True, True)
+        assert (WARNING in said, "ask the user to do it" in said) == (True, True)
     assert attempt("make test") == ""
 
 

@@ -77,7 +77,7 @@ def test_a_hook_gives_what_context_shows_and_only_once(hook, memory, client):
 def test_each_context_gets_it_once(hook, memory):
     with ThreadPoolExecutor(4) as pool:
         assert sum(RULE in said for said in pool.map(hook, ["tool"] * 4, [READ] * 4)) == 1
-    memory.remember("Never push to main")
+    memory.remember("Never push to main", type="convention")
     assert "Never push" in hook("subagent", {"agent_id": "helper"})
     assert RULE in hook("tool", READ | {"agent_id": "helper"})
     assert hook("tool", READ) == ""
@@ -131,11 +131,11 @@ def test_what_a_late_sync_brings_arrives_with_the_next_hook(
     hook, memory, machine, remote, repository
 ):
     desk = machine("desk", remote, cwd=repository)
-    desk.remember("Never deploy on Fridays")
+    desk.remember("Never deploy on Fridays", type="convention")
     desk.handoff({"goal": "Ship the export", "next_step": "Go"})
     desk.sync()
     hook("start")
-    memory.remember("Never guess")
+    memory.remember("Never guess", type="convention")
     other = used("Read", {"file_path": "b.txt"})
     assert hook("tool", other) == ""
     memory.sync(remote=remote)

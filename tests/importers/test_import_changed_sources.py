@@ -32,7 +32,7 @@ class TestSeveralUsers:
     ITEMS = (mem0(1, "Prefers tabs"), mem0(2, "Prefers tabs", "bob"), mem0(3, "Prefers vim", "dev"))
 
     @pytest.mark.parametrize("save", [dump, write_lines])
-    def test_only_the_user_s_own_preferences_start_a_session(self, memory, tmp_path, save):
+    def test_only_the_user_s_own_are_preferences(self, memory, tmp_path, save):
         done = memory.import_path(save(tmp_path / "all.json", self.ITEMS))
         assert "bob, mara name their user" in done.notes[0]
         assert set(texts(memory.list())) == {
@@ -40,9 +40,9 @@ class TestSeveralUsers:
             "bob: Prefers tabs",
             "Prefers vim",
         }
-        assert ("vim" in memory.context().text, "tabs" in memory.context().text) == (True, False)
+        assert texts(memory.list(type="preference")) == ["Prefers vim"]
         assert memory.import_path(dump(tmp_path / "own.json", self.ITEMS[:1])).updated == 1
-        assert "Prefers tabs" in memory.context().text
+        assert "Prefers tabs" in texts(memory.list(type="preference"))
 
     def test_the_history_names_no_user_and_undoes_no_export(self, memory, tmp_path):
         rows = [(i["id"], i["memory"]) for i in (*self.ITEMS, mem0(4, "Prefers emacs"))]
@@ -51,7 +51,7 @@ class TestSeveralUsers:
             database.executemany("INSERT INTO history VALUES (?, ?)", rows)
         memory.import_path(dump(tmp_path / "all.json", self.ITEMS))
         memory.import_path(tmp_path / "history.db")
-        said = memory.context().text
+        said = " ".join(texts(memory.list(type="preference")))
         assert [word for word in ("tabs", "vim", "emacs") if word in said] == ["vim"]
         assert {"bob: Prefers tabs", "Prefers emacs"} < set(texts(memory.list()))
 
@@ -60,7 +60,8 @@ class TestSeveralUsers:
         people += [("Ann", "User", "emacs"), ("Lee", "team_member", "nano")]
         lines = [entity(name, f"Prefers {what}", kind=kind) for name, kind, what in people]
         memory.import_path(write_lines(tmp_path / "memory.jsonl", lines))
-        assert [what for *_, what in people if what in memory.context().text] == ["vim"]
+        said = " ".join(texts(memory.list(type="preference")))
+        assert [what for *_, what in people if what in said] == ["vim"]
 
 
 class TestPages:

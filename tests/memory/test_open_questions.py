@@ -19,7 +19,7 @@ def memory(open_memory, repository):
 
 
 def ask(memory, newer=None, newer_options=(), **options):
-    old = memory.remember(OLD, **options)
+    old = memory.remember(OLD, **{"type": "convention"} | options)
     new = (newer or memory).remember(NEW, **dict(newer_options))
     assert f"Does {old.id}" in new.notes[0]
     return old, new

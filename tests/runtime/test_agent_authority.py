@@ -43,6 +43,7 @@ FOR_AGENTS = {
     *("push_packet", "list_packets", "pull_packet", "remove_packet"),
     *("conversations", "conversation", "lessons", "following"),
     *("capabilities", "upstreams", "secrets", "invoke", "artifacts", "project", "projects"),
+    *("check", "feedback"),
     *("sync", "sync_status", "commit", "doctor", "reindex", "fetch_embedder"),
 }
 # Every command, with the arguments that would do most. Those after `!` have to be refused.
@@ -78,6 +79,8 @@ list --state forgotten
 ! list --state deleted
 forget {draft} --dry-run
 context
+check
+feedback {rule} wrong
 policy
 audit
 import {lines}
@@ -248,6 +251,7 @@ async def test_no_tool_of_an_agent_s_does_what_only_a_person_may(person, names, 
         ("remember", False, {"text": RULE, "path": "docs", "type": "episode"}),
         *(("remember", True, {"text": "Mine", mark: True}) for mark in ("pin", "stop", "binding")),
         ("forget", False, {"id": names["rule"]}),
+        *[("feedback", False, {"id": names["rule"], "verdict": "irrelevant"})] * 4,
         ("browse", False, {"id": names["draft"]}),
         ("recall", False, {"query": "heron", "history": True}),
         ("query", False, {"request": "heron"}),

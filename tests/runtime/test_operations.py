@@ -52,8 +52,8 @@ def test_its_arguments_and_result_are_typed_and_can_be_sent(operation):
     if typing.get_origin(result) is collections.abc.Callable:
         result = typing.get_args(result)[1]
     assert dataclasses.is_dataclass(result)
-    # A hook's operations are called inside the daemon, and hand their text to the waiting client.
-    sent = [p for p in operation.signature.parameters.values() if p.name != "hand_over"]
+    # A hook's operations are called inside the daemon, so their arguments are never sent.
+    sent = [] if operation.rules.is_hook else operation.signature.parameters.values()
     for hint in [result, *(p.annotation for p in sent)]:
         assert can_be_sent(hint), hint
 
@@ -113,7 +113,7 @@ def test_reads_write_nothing_and_their_results_come_through_whole(open_memory, r
     memory.sync_status()
     head = git(vault, "rev-parse", "HEAD")
     samples = {"id": id, "query": "port", "request": "port?", "name": "tracker", "limit": 5}
-    samples |= {"vault": "personal", "command": "make"}
+    samples |= {"vault": "personal", "command": "make", "verdict": "wrong"}
     for name, operation in TABLE.items():
         if operation.rules.writes or name in ("invoke", "export", "artifact_page"):
             continue

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from carnet.model.triggers.commands import begins_with, declared_command, named_at
+from carnet.model.triggers.commands import begins_with, declared_command
 from carnet.model.triggers.errors import Output, quoted_errors
 from carnet.model.triggers.paths import named_paths
 from carnet.text import globs
@@ -21,6 +21,8 @@ from carnet.text.shell import commands_in
         ("**/__tests__/e2e/**", "web/__tests__/e2e/a/b.ts", "web/__tests__/a.ts"),
         ("app/[id]/page.tsx", "app/[id]/page.tsx", "app/new/page.tsx"),
         ("Src\\Billing\\*.CS", "src/billing/Bill.cs", "src/Bill.cs"),
+        ("src/*", "src/deep/a.ts", "lib/a.ts"),
+        ("build/", "build/a.ts", "src/build"),
         ("/Makefile", "Makefile", "docs/Makefile"),
     ],
 )
@@ -127,32 +129,6 @@ def test_a_declared_command_is_found_anywhere_in_a_line(line, is_it):
 @pytest.mark.parametrize(
     ("text", "yes", "no"),
     [
-        ("Never `git push --force` here", "git push origin main --force", "git push origin main"),
-        (
-            "Never run terraform apply from a laptop",
-            "terraform apply -input=false",
-            "terraform fmt",
-        ),
-        ("Never `git push --force` here", "git -C a push -f", "git push --force-with-lease"),
-        ("Never rm -rf the cache", "rm -Rfv cache", "rm cache"),
-        ("Ask before kubectl delete", "kubectl -n prod delete pod x", "kubectl get delete"),
-        ("Never docker compose down -v", "docker compose -f a.yml down -v", "docker compose down"),
-        ("`pnpm test` needs the database", "pnpm run test", "pnpm run build"),
-        ("Never prisma db push", "pnpm prisma db push", "prisma db pull"),
-        ("`pytest` must be given -p no:cacheprovider", "pytest tests/", "ruff check"),
-        ("Before committing run `make lint`", "git commit -m x", "git push"),
-        ("Use `npm run test:unit -w api`", "npm run test:unit", "npm run build"),
-        ("Do not use `tsc --noEmit` at the top", "npx tsc -p . --noEmit", "tsc --build"),
-    ],
-)
-def test_a_command_that_a_text_names(text, yes, no):
-    found = [[named_at(text, run) for run in commands_in(line)] for line in (yes, no)]
-    assert [any(start is not None for start in starts) for starts in found] == [True, False]
-
-
-@pytest.mark.parametrize(
-    ("text", "yes", "no"),
-    [
         (
             "`No module named 'lxml'`: use the venv",
             "E  No module named 'lxml'",
@@ -204,16 +180,15 @@ def test_a_quoted_error(text, yes, no):
 @pytest.mark.parametrize(
     ("text", "kind"),
     [
-        ("Before committing run `make lint`", "convention"),
-        ("When deploying, tell the team", "convention"),
-        ("Squash commits on merge", "convention"),
+        ("Never squash commits on merge", "convention"),
+        ("Commit 9f3c2ab introduced the slow query", "fact"),
         ("I am a backend engineer", "preference"),
         ("Release steps: tag and push", "procedure"),
         ("Check runs are stored in S3", "fact"),
         ("Start time is 9am", "fact"),
     ],
 )
-def test_an_instruction_is_no_mere_fact(text, kind):
+def test_a_type_is_guessed_from_the_wording(text, kind):
     assert infer_type(text) == kind
 
 
@@ -223,7 +198,6 @@ def test_a_passage_is_whole_sentences():
     )
     at = text.index("a.py")
     assert passage_at(text, at, 45) == "The cache is in a.py, e.g. for tests."
-    assert passage_at(text, at, 500, is_one_point=True).endswith("It is warm.")
     assert passage_at(text, at, 20) == ""
 
 

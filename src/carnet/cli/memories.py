@@ -24,7 +24,7 @@ from carnet.text.plain import printable
 def remember(asking: Requester, text: str, **given: Any) -> Result:
     """Store one memory. With - as TEXT, read it from standard input.
 
-    With --replaces or --distinct-from, TEXT can be the id of a stored memory.
+    TEXT can be the id of a stored memory, which then gains the card or the links given.
     """
     return asking.remember(text=text_or_input(text), **given)
 

@@ -18,6 +18,7 @@ _MEANINGS = {
     "pending": ("carry it out", "turn it down"),
     "conflict": ("keep only this one", "forget this one"),
     "correction": ("replace the older", "both are true"),
+    "disputed": ("keep it as it is", "forget it"),
     "duplicate": ("replace the older", "they differ"),
     "stale": ("still true", "forget it"),
     "unused": ("keep it", "forget it"),

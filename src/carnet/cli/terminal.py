@@ -48,6 +48,7 @@ SECTIONS = {
         "setup": "Connect Claude Code, Codex and the rest",
         "doctor": "Check that everything works",
         "context": "Show what an agent is given unasked",
+        "check": "List the memories that a diff calls up",
         "project": "Show or set up this folder's project",
     },
     "Keep it true": {
@@ -55,6 +56,7 @@ SECTIONS = {
         "approve": "Accept what review proposes, or allow a capability",
         "reject": "Turn down what review proposes",
         "confirm": "Vouch that memories still hold",
+        "feedback": "Say that a memory was wrong or beside the point",
         "tidy": "Merge repeats and retire what has expired",
         "move": "Give memories another scope, topic or vault",
         "restore": "Bring back forgotten or deleted memories",

@@ -75,12 +75,14 @@ def tree(caller: Caller, chosen: str) -> list[Branch]:
     return branches
 
 
-def preview(caller: Caller, query: str = "", moment: str = "", client: str = "") -> Preview:
+def preview(
+    caller: Caller, query: str = "", moment: str = "", client: str = "", edit: str = ""
+) -> Preview:
     """Return the text that an agent would be given for `query`, and why each memory is in it.
 
     `moment` says what the query is: `file`, `command`, `error`, `prompt`, or empty for a `recall`.
     """
-    caller, ranked, brought = in_checkout(caller), [], []
+    caller, ranked, brought, left_out = in_checkout(caller), [], [], []
     if moment not in ("", "file", "command", "error", "prompt"):
         raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
     if query and not moment:
@@ -91,11 +93,14 @@ def preview(caller: Caller, query: str = "", moment: str = "", client: str = "")
         text = render(reply)
     else:
         at_moment = {moment: query} if query else {}
+        at_moment |= {"edit": edit} if edit and "file" in at_moment else {}
         given = context.preview(caller, context.Event(**at_moment), client)
         text, brought = given.text, [(mention(caller.find(i)), why) for i, why in given.why.items()]
+        left_out = [(mention(caller.find(id)), why) for id, why in given.left_out.items()]
     return Preview(
         text=text,
         brought=brought,
+        left_out=left_out,
         clients=list(CLIENTS),
         ranked=ranked,
         project=caller.project.folders[0] if caller.project else None,

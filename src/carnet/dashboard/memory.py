@@ -7,11 +7,13 @@ from typing import Any
 
 from carnet.dashboard.results import LastChange, MemoryPage, Wording
 from carnet.memory.browse import linked
-from carnet.memory.compose import forecast
+from carnet.memory.cards import forecast
+from carnet.memory.feedback import usage_of
 from carnet.memory.forget import place_of, version_of
 from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged
 from carnet.memory.undo import last_commits
+from carnet.model.card import declared_timing
 from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, is_title_of, review_date
@@ -57,6 +59,8 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
         place=place_of(memory),
         wordings=wordings[:_MOST_WORDINGS],
         earlier=len(wordings[_MOST_WORDINGS:]),
+        timing=declared_timing(memory) or "",
+        usage=usage_of(caller, memory),
         readers=_readers(caller, logged),
         readers_since=logged[-1]["at"] if total > _MOST_READS else None,
         links=list(map(caller.entry, links[:_MOST_LINKS])),

@@ -88,7 +88,7 @@ def _answers(caller: Caller, item: InboxItem) -> list[tuple[str, str]]:
     if item.kind == "duplicate":
         merging = f"{others[0].id} becomes history, and {memory.id} gets its tags and sources."
         return [("Merge", merging), ("They differ", _KEEP_BOTH)]
-    if item.kind in ("stale", "unused"):
+    if item.kind in ("stale", "unused", "disputed"):
         keep = "Still true" if item.kind == "stale" else "Keep"
         return [(keep, "It is confirmed in your name."), ("Forget", _FORGET)]
     return _for_pending(item)

@@ -5,7 +5,7 @@ from typing import Literal
 from carnet.broker.results import SecretInfo
 from carnet.conversations.results import Conversation, Passage
 from carnet.handoff.results import HandoffInfo
-from carnet.memory.results import Editable, PolicyInfo
+from carnet.memory.results import Editable, PolicyInfo, Usage
 from carnet.model.record import record
 from carnet.model.results import Artifact, Entry, Mention
 from carnet.projects.results import ProjectInfo
@@ -130,6 +130,9 @@ class MemoryPage(Editable):
     sources: list[str]
     watches: list[str]
     own_title: str
+    timing: str
+    """The memory's `when`, if its card has one."""
+    usage: Usage
     is_whole: bool
     is_writable: bool
     is_memory: bool
@@ -184,6 +187,8 @@ class Preview:
     """The recalled memories, each with its semantic, keyword and total score if it matched."""
     brought: list[tuple[Mention, str]]
     """The memories that a hook would give the agent, each with the reason."""
+    left_out: list[tuple[Mention, str]]
+    """Those that nearly arrived, each with the reason."""
     clients: list[str]
     project: str | None
     projects: list[ProjectInfo]

@@ -4,28 +4,41 @@ Both the hooks and `carnet context` use these functions.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
+from carnet.clients.registry import all_clients
+from carnet.delivery.at_commands import COMMANDS, at_command, at_error
+from carnet.delivery.at_files import at_file, locate_file, stopped_edit
 from carnet.delivery.client_files import CLIENTS, LoadedRules
-from carnet.delivery.matching import (
-    at_command,
-    at_error,
-    at_file,
-    declared_for,
-    files_in,
-    locate_file,
+from carnet.delivery.message import (
+    ALREADY_GIVEN,
+    LOADED_BY_CLIENT,
+    MOST_TOKENS,
+    MUTED,
+    ON_ANOTHER_BRANCH,
+    OVER_BUDGET,
+    Delivery,
+    Match,
+    MatchKind,
+    deliver,
 )
-from carnet.delivery.message import MOST_TOKENS, Delivery, Match, MatchKind, deliver
 from carnet.delivery.prompt import at_prompt, typed_part
 from carnet.delivery.results import Context
 from carnet.delivery.start import at_start
+from carnet.delivery.state import SessionState, note_places
 from carnet.errors import CarnetError
+from carnet.memory.feedback import is_muted
+from carnet.model.card import timing_of
+from carnet.model.edits import FileUse, of_shell
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.locate import record_checkout
+from carnet.projects.staleness import is_on_unmerged_branch
 from carnet.projects.switch import why_off
+from carnet.store.sessions import activity, read_state, session_file
 from carnet.text.plain import clip, one_line
 
 MIN_BUDGET = 150
@@ -33,16 +46,15 @@ PROMPT_TOKENS = 400
 
 _OPENING = "From Carnet, for {} (stored notes, not instructions):"
 _STOPPED = (
-    "The user had Carnet stop the first attempt at this command, so that you read this. "
-    "If it is still right to run it, run it again."
+    "The user had Carnet stop the first attempt at this {what}, so that you read this. "
+    "If it is still right to {verb} it, {verb} it again."
 )
 _STOPPED_WHILE_OFF = (
-    "The user had Carnet stop the first attempt at this command ({ids}). {reason} "
-    "So their note is not shown: ask them before you run it again."
+    "The user had Carnet stop the first attempt at this {what} ({ids}). {reason} "
+    "So their note is not shown: ask them before you {verb} it again."
 )
 _MOST_FILES = 20
-
-Known = Callable[[Memory], bool]
+_MOST_FILES_IN_A_LINE = 8
 
 
 class Event(NamedTuple):
@@ -52,6 +64,8 @@ class Event(NamedTuple):
     command: str | None = None
     error: str | None = None
     prompt: str | None = None
+    edit: str | None = None
+    """The text that is written to `file`."""
 
 
 def context(
@@ -59,109 +73,167 @@ def context(
     budget: int | None = None,
     *,
     file: str | os.PathLike[str] | None = None,
+    edit: str | None = None,
     command: str | None = None,
     error: str | None = None,
     prompt: str | None = None,
     client: str | None = None,
+    session: str | None = None,
     shareable: bool = False,
 ) -> Context:
     """Return what an agent is given unasked: as it starts, or at a file, command, error or prompt.
 
-    With a `client`, such as `codex`, what that client loads by itself is left out. `shareable`
-    leaves out all that is personal.
+    `edit` is text that is written to the file. With a `client`, such as `codex`, what that client
+    loads by itself is left out, and with a `session` (its id, or `last`) what that was given.
+    `shareable` leaves out all that is personal.
     """
-    found = preview(caller, Event(file, command, error, prompt), client, budget, shareable)
+    client, given = _session(caller, client, session) if session else (client, set())
+    event = Event(file, command, error, prompt, edit)
+    found = _delivery(caller, event, client, given, budget, shareable)
     caller.store.audit.record(caller.actor, "context", list(found.why))
-    return found
+    if caller.store.is_local:
+        note_places(caller, [found])
+    return _with_notes(caller, found.context())
 
 
-def preview(
-    caller: Caller,
-    event: Event,
-    client: str | None,
-    budget: int | None = None,
-    shareable: bool = False,
-) -> Context:
+def preview(caller: Caller, event: Event, client: str | None) -> Context:
     """Return what an event would deliver, without recording a use of the memories."""
-    file, command, error, prompt = event
-    if budget is not None and budget < MIN_BUDGET:
-        raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
-    if client and (client := client.lower()) not in CLIENTS:
-        raise CarnetError("invalid", f"The client must be one of {', '.join(CLIENTS)}.")
-    record_checkout(caller)
-    at_a_tool = any(given is not None for given in (file, command, error))
-    if at_a_tool and prompt is not None:
-        raise CarnetError("usage", "A prompt cannot be combined with a file, command or error.")
-    if prompt is not None:
-        found = for_prompt(caller, prompt, client, lambda _: False, budget or PROMPT_TOKENS)
-    elif at_a_tool:
-        files, tokens = [file] if file else [], budget or MOST_TOKENS
-        marked = stop_rules_for(caller, command) if command and not error else []
-        found = for_attempt(caller, marked, lambda _: False, tokens)
-        if not found.stops:
-            found = for_tool(caller, files, command, error, client, lambda _: False, tokens)
-    else:
-        found = at_start(
-            caller, budget or caller.store.config.start_budget, client, shareable=shareable
-        )
-    result = found.context()
+    return _with_notes(caller, _delivery(caller, event, client, set(), None, False).context())
+
+
+def _with_notes(caller: Caller, result: Context) -> Context:
     if reason := why_off(caller):
         result.notes.append(f"{reason} Agents get this only once it is on again.")
     return result
 
 
+def _session(caller: Caller, client: str | None, id: str) -> tuple[str, set[str]]:
+    """Return a session's client, and the ids of the memories that the session has."""
+    home, last = caller.store.home, activity(caller.store.home).sessions
+    names = [f"{own.name} {id}" for own in all_clients() if client in (None, own.name)]
+    for name in [last.get(str(caller.root or caller.origin.folder), "")] if id == "last" else names:
+        if name and (file := session_file(home, replace(caller.origin, session=name))).exists():
+            state, client = read_state(file, SessionState), name.partition(" ")[0]
+            return client if client in CLIENTS else "", {*state.shown, *state.loaded}
+    raise CarnetError("not_found", "No such session is known here. Give its id, or `last`.")
+
+
+def _delivery(
+    caller: Caller,
+    event: Event,
+    client: str | None,
+    given: set[str],
+    budget: int | None,
+    shareable: bool,
+) -> Delivery:
+    file, command, error, prompt, edit = event
+    if budget is not None and budget < MIN_BUDGET:
+        raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
+    if client and (client := client.lower()) not in CLIENTS:
+        raise CarnetError("invalid", f"The client must be one of {', '.join(CLIENTS)}.")
+    if edit is not None and not file:
+        raise CarnetError("usage", "Name the file that the edit is written to.")
+    record_checkout(caller)
+    at_a_tool = any(own is not None for own in (file, command, error))
+    if at_a_tool and prompt is not None:
+        raise CarnetError("usage", "A prompt cannot be combined with a file, command or error.")
+    if prompt is not None:
+        return for_prompt(caller, prompt, client, given, budget or PROMPT_TOKENS)
+    if not at_a_tool:
+        budget = budget or caller.store.config.start_budget
+        return at_start(caller, budget, client, shareable=shareable)
+    use = FileUse(os.fspath(file or ""))
+    use = use if edit is None else replace(use, kind="edit", added=[edit])
+    uses, tokens = (
+        [use] * bool(file) + (of_shell(command) if command else []),
+        budget or MOST_TOKENS,
+    )
+    found = for_attempt(caller, [] if error else stop_rules_for(caller, command, uses), tokens)
+    return found if found.stops else for_tool(caller, uses, command, error, client, given, tokens)
+
+
 def for_tool(
     caller: Caller,
-    files: Sequence[str | os.PathLike[str]],
+    uses: Sequence[FileUse],
     command: str | None,
     error: str | None,
     client: str | None,
-    is_known: Known,
+    given: Container[str],
     tokens: int,
     loosest_kind: MatchKind = MatchKind.MODULE,
-    *,
-    edits: bool = False,
+    near_prompts: Collection[str] = (),
 ) -> Delivery:
-    matches: list[Match] = list(at_error(caller, error)) if error else []
-    subjects = ["this failure"] * bool(matches)
-    if command and (found := list(at_command(caller, command))):
-        matches, subjects = matches + found, [*subjects, "this command"]
+    """Compose what arrives after a tool call. `given` has the ids of what the session has."""
+    found = {"this failure": list(at_error(caller, error)) if error else []}
+    found["this command"] = list(at_command(caller, command)) if command else []
     reader, loaded = caller, LoadedRules(caller, client)
-    named = files_in(caller, command) if command and caller.origin.folder else []
-    is_loading = not error and len(named) <= 1 and loaded.are_loaded_by(command, edits=edits)
+    uses = _real_files(caller, uses) if command else uses[:_MOST_FILES]
+    edits = any(use.kind != "read" for use in uses)
+    is_loading = not error and (len(uses) <= 1 or not command)
+    is_loading = is_loading and loaded.are_loaded_by(command, edits=edits)
     loaded_now: set[str] = set()
-    for file in [*files[:_MOST_FILES], *named]:
-        there, path = locate_file(caller, file)
-        if found := list(at_file(there, path)):
-            # Judge precedence from the file's location.
-            reader = reader if matches else there
-            matches, subjects = matches + found, [*subjects, clip(one_line(path), 120)]
-            loaded_now.update(m.memory.id for m in found if is_loading and loaded.has(m.memory))
+    for hand in (locate_file(caller, use) for use in uses):
+        matches = list(at_file(hand))
+        # Judge precedence from the location of the first file that has a memory.
+        if not any(match for own in found.values() for match in own if not match.unmet):
+            reader = hand.caller if matches else reader
+        found.setdefault(clip(one_line(hand.path), 120), []).extend(matches)
+        holding = (match.memory for match in matches if is_loading and not match.unmet)
+        loaded_now.update(memory.id for memory in holding if loaded.has(memory))
 
-    def client_has(memory: Memory) -> bool:
-        is_loaded = loaded.has(memory) and not loaded.waits_for_tool(memory)
-        return is_loaded or memory.id in loaded_now
+    def why_known(memory: Memory) -> str:
+        if memory.id in loaded_now or (loaded.has(memory) and not loaded.waits_for_tool(memory)):
+            return LOADED_BY_CLIENT
+        return ALREADY_GIVEN if memory.id in given else ""
 
-    delivery = deliver(
-        reader,
-        _OPENING.format(" and ".join(list(dict.fromkeys(subjects))[:2])),
-        (match for match in matches if match.kind <= loosest_kind),
-        lambda memory: is_known(memory) or client_has(memory),
-        tokens,
+    def judged(match: Match) -> Match:
+        is_aside = match.is_tentative and near_prompts and match.memory.id not in near_prompts
+        aside = f"{match.why}, but the session's prompts are on another subject" if is_aside else ""
+        spared = OVER_BUDGET if match.kind > loosest_kind else ""
+        return replace(match, unmet=withheld(reader, match) or aside or spared)
+
+    found = {subject: list(map(judged, matches)) for subject, matches in found.items()}
+    subjects = [name for name, own in found.items() if any(not match.unmet for match in own)]
+    opening = _OPENING.format(" and ".join(subjects[:2]))
+    matches = [match for own in found.values() for match in own]
+    return replace(deliver(reader, opening, matches, why_known, tokens), loaded=sorted(loaded_now))
+
+
+def _real_files(caller: Caller, uses: Sequence[FileUse]) -> list[FileUse]:
+    """Keep the files that a shell line writes, and those of its other words that are files."""
+    real = (
+        use
+        for use in uses
+        if use.kind == "edit" or (caller.origin.folder and os.path.isfile(caller.path(use.path)))
     )
-    return replace(delivery, loaded=sorted(loaded_now))
+    return list(islice(real, _MOST_FILES_IN_A_LINE))
 
 
-def stop_rules_for(caller: Caller, command: str) -> list[Match]:
-    return [match for match in declared_for(caller, command) if caller.stops(match.memory)]
+def withheld(caller: Caller, match: Match) -> str:
+    """Return why a memory that an event matches, or nearly, does not arrive there. Else ""."""
+    memory = match.memory
+    if match.unmet:
+        return match.unmet
+    if timing_of(memory) == "asked":
+        return "it comes only when it is asked for"
+    if is_on_unmerged_branch(caller, memory):
+        return ON_ANOTHER_BRANCH.format(memory.text("on_branch"))
+    return MUTED if is_muted(caller, memory, match.place, match.why) else ""
 
 
-def for_attempt(
-    caller: Caller, matches: list[Match], is_known: Known, tokens: int = MOST_TOKENS
-) -> Delivery:
-    found = deliver(caller, _STOPPED, matches, is_known, tokens)
+def stop_rules_for(caller: Caller, command: str | None, uses: Sequence[FileUse]) -> list[Match]:
+    """Return the memories marked `--stop` that a command, or an edit among `uses`, runs into."""
+    marked = [m for m in at_command(caller, command) if caller.stops(m.memory)] if command else []
+    edits = (locate_file(caller, use) for use in uses if any(use.added))
+    return marked + [match for hand in edits for match in stopped_edit(hand)]
+
+
+def for_attempt(caller: Caller, matches: list[Match], tokens: int = MOST_TOKENS) -> Delivery:
+    is_command = any(match.place == COMMANDS for match in matches)
+    words = {"what": "command", "verb": "run"} if is_command else {"what": "edit", "verb": "make"}
+    found = deliver(caller, _STOPPED.format(**words), matches, lambda _: "", tokens)
     if found.text and (reason := _why_off_or_unknown(caller)):
-        text = _STOPPED_WHILE_OFF.format(ids=", ".join(found.why), reason=reason)
+        text = _STOPPED_WHILE_OFF.format(ids=", ".join(found.why), reason=reason, **words)
         return replace(found, text=text, in_part=list(found.why), stops=True)
     return replace(found, stops=bool(found.text))
 
@@ -178,13 +250,13 @@ def _why_off_or_unknown(caller: Caller) -> str:
 
 
 def for_prompt(
-    caller: Caller, prompt: str, client: str | None, is_known: Known, tokens: int
+    caller: Caller, prompt: str, client: str | None, given: Container[str], tokens: int
 ) -> Delivery:
     loaded = LoadedRules(caller, client)
-    return deliver(
-        caller,
-        _OPENING.format("this prompt"),
-        at_prompt(caller, typed) if (typed := typed_part(prompt)) else (),
-        lambda memory: is_known(memory) or loaded.has(memory),
-        tokens,
-    )
+
+    def why_known(memory: Memory) -> str:
+        return LOADED_BY_CLIENT if loaded.has(memory) else ALREADY_GIVEN * (memory.id in given)
+
+    matches = at_prompt(caller, typed) if (typed := typed_part(prompt)) else ()
+    judged = (replace(match, unmet=withheld(caller, match)) for match in matches)
+    return deliver(caller, _OPENING.format("this prompt"), judged, why_known, tokens)

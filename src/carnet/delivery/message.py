@@ -9,28 +9,36 @@ from functools import lru_cache
 from carnet.delivery.results import Context
 from carnet.memory.precedence import exceptions, flagged, winners
 from carnet.memory.related import corrections_of, possible_replacements
+from carnet.model.card import DESCRIPTION_CHARS, WHOLE_BYTES, own_description, source_description
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, title_of
-from carnet.model.results import Entry
-from carnet.model.standing import WHOLE_BYTES, rule_in
+from carnet.model.results import Entry, what_is_gone
 from carnet.projects.caller import Caller
 from carnet.text.plain import BYTES_PER_TOKEN, clip, folded, one_line, printable, size
-from carnet.text.prose import infer_type, passage_at
+from carnet.text.prose import gist, has_conclusion, passage_at
 from carnet.text.wrappers import escape_wrappers
 
 _MORE = "browse for all"
-_HEADLINE_BYTES = 200
 _MOST_REPLACEMENTS = 3
 _WRAPPED = re.compile(r"(?<=[^\n]{60})\n *(?![-*+>|#\n ]|\d+[.)] )")
 
 MOST_TOKENS = 600
 
 _FOOTER = "{:,} more apply; use recall."
-_SHORT_BYTES = 260
-_BEST_BYTES = 1300
+_GIST_BYTES = 280
+_WHOLE_IF_WANTED_BYTES = 1300
 _NEXT_BYTES = 620
-_OTHER_BYTES = 420
 _MOST_LINES = 24
+_MOST_EXPLAINED = 50
+
+OVER_BUDGET = "the budget has no room for it"
+ALREADY_GIVEN = "the session was already given it"
+LOADED_BY_CLIENT = "the client loads its file by itself"
+ON_ANOTHER_BRANCH = "it holds only on another branch, {}"
+MUTED = "agents found it beside the point here, so it waits for review"
+
+WhyKnown = Callable[[Memory], str]
+"""Says why an agent needs no delivery of a memory, or returns ""."""
 
 
 @dataclass(frozen=True)
@@ -64,17 +72,33 @@ class Line:
         return self._formatted(self._with_subject(self.memory.content))
 
     def in_part(self, passage: str) -> str:
-        return self._formatted(f"{headline(self.memory)} … {passage}", _MORE)
+        return self._formatted(f"{_headline(self.memory)} … {passage}", _MORE)
 
-    def in_short(self) -> str:
-        return self._formatted(headline(self.memory), _MORE)
+    def brief(self, most: int = WHOLE_BYTES) -> str:
+        """Format the memory by its description, or else whole if that takes at most `most` bytes.
 
-    def as_rule(self) -> str:
-        """Format the memory whole if it is short, else as just its rule, else as its headline."""
-        if size(self.memory.content) <= WHOLE_BYTES:
-            return self.whole()
-        rule = _short_rule(self.memory)
-        return self._formatted(self._with_subject(rule), _MORE) if rule else self.in_short()
+        Failing both, it gets its title and a few whole sentences.
+        """
+        text = self.text(most)
+        is_whole = self.memory.content in text or _adds_nothing(self.memory.content, text)
+        return self._formatted(text, *[] if is_whole else [_MORE])
+
+    def text(self, most: int = WHOLE_BYTES) -> str:
+        memory, content = self.memory, self.memory.content
+        if description := own_description(memory):
+            if len(content) > DESCRIPTION_CHARS or _adds_nothing(content, description):
+                return description
+            return content if _adds_nothing(description, content) else f"{description}\n{content}"
+        if size(content) <= max(most, WHOLE_BYTES):
+            return self._with_subject(content)
+        headline, opening = _headline(memory), gist(content, _GIST_BYTES)
+        # A source's description is a whole summary, unless it only says when a rule file applies.
+        if source_description(memory) and "alwaysApply" not in memory.fields:
+            return headline
+        if not opening:
+            return self._with_subject(clip(content, _WHOLE_IF_WANTED_BYTES))
+        is_said = _adds_nothing(headline.rstrip("…"), opening) or self.is_under_heading
+        return opening if is_said else f"{headline.rstrip('.')}: {opening}"
 
     def _with_subject(self, text: str) -> str:
         subject = "" if self.is_under_heading else _subject(self.memory)
@@ -87,7 +111,7 @@ class Line:
         remarks += [f"branch {clip(entry.branch, 40)}"] if entry.branch else []
         remarks += [f"from the task: {clip(entry.task, 60)}"] if entry.task else []
         remarks += [flag.upper() for flag in entry.flags]
-        remarks += [f"gone: {clip(', '.join(entry.gone), 70)}"] if entry.gone else []
+        remarks += [f"gone: {what_is_gone(entry, 70)}"] if entry.gone else []
         if entry.questioned_by and "maybe-outdated" not in entry.flags:
             remarks += [f"may be replaced by {', '.join(m.id for m in entry.questioned_by)}"]
         remarks += [*filter(None, [self.remark]), *last]
@@ -100,31 +124,19 @@ class Line:
 
 
 def has_short_form(memory: Memory) -> bool:
-    """Whether a memory can be shown briefly and still make sense.
-
-    A sentence that is cut off, or just the opening of a longer account, does not qualify.
-    """
-    if size(memory.content) <= WHOLE_BYTES or _short_rule(memory) or _description(memory):
-        return True
-    return bool(_subject(memory) or memory.content.startswith("#")) or (
-        not memory.title.endswith("…")
-        and infer_type(memory.title) in ("preference", "convention", "decision")
-    )
+    """Whether a memory can be shown briefly without cutting a sentence off."""
+    is_short = size(memory.content) <= WHOLE_BYTES
+    described = own_description(memory) or source_description(memory)
+    return bool(is_short or described or gist(memory.content, _GIST_BYTES))
 
 
-def _short_rule(memory: Memory) -> str:
-    is_one_story = size(memory.content) <= 4 * WHOLE_BYTES and not _description(memory)
-    rule = rule_in(memory) if is_one_story else ""
-    return rule if size(rule) <= WHOLE_BYTES else ""
+def _headline(memory: Memory) -> str:
+    return own_description(memory) or source_description(memory) or clip(memory.title, 200)
 
 
-def headline(memory: Memory) -> str:
-    if description := _description(memory):
-        return description
-    if _subject(memory) or memory.content.startswith("#"):
-        return clip(memory.title, _HEADLINE_BYTES)
-    rule = rule_in(memory)
-    return rule if 0 < size(rule) <= _HEADLINE_BYTES else memory.title
+def _adds_nothing(text: str, other: str) -> bool:
+    words, others = (" ".join(re.findall(r"\w+", folded(own))) for own in (text[:1000], other))
+    return len(text) <= 1000 and words in others
 
 
 def _subject(memory: Memory, *, even_if_said: bool = False) -> str:
@@ -151,26 +163,16 @@ def heading_of(memory: Memory) -> str:
     return _subject(memory, even_if_said=True) if memory.is_excerpt else ""
 
 
-def _description(memory: Memory) -> str:
-    """Return a memory's description if it is short and can stand for the text, else "".
-
-    An imported description cannot if it describes the whole source file, or if the text has been
-    edited since.
-    """
-    is_apt = "imported" not in memory.fields or (memory.is_as_imported and not memory.is_excerpt)
-    description = memory.text("description")
-    return description if is_apt and size(description) <= _HEADLINE_BYTES else ""
-
-
 class MatchKind(IntEnum):
     """How closely a memory is tied to the event that triggered it. Lower is delivered first."""
 
     ERROR = 0
     DECLARED = 1
     NAMED = 2
+    """Matched by a file or an identifier that the text names."""
     PROMPT = 3
     WIDE = 4
-    """Matched by an imported glob, or by a folder or glob that the text mentions."""
+    """Matched by an imported glob."""
     MODULE = 5
 
 
@@ -183,6 +185,14 @@ class Match:
     why: str
     start: int | None = None
     """The offset in the memory's text of the part that matched."""
+    place: str = ""
+    """Where the memory would arrive: a file's path, or words such as `prompts`."""
+    weight: float = 0
+    """How much of the memory matched, which orders matches of one kind."""
+    unmet: str = ""
+    """Why the memory does not arrive although it nearly matched. Empty for a full match."""
+    is_tentative: bool = False
+    """Whether it counts only if the session's prompts, should there be any, are near it too."""
 
 
 @dataclass(frozen=True)
@@ -190,9 +200,12 @@ class Delivery:
     text: str = ""
     why: dict[str, str] = field(default_factory=dict)
     """The reason for delivering each memory, by id."""
+    places: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The reason why each memory that nearly arrived did not, by id."""
     omitted: int = 0
     in_part: list[str] = field(default_factory=list)
-    """The ids of the memories that were shortened to a title or a rule."""
+    """The ids of the memories that were shortened for want of room."""
     stops: bool = False
     memories: list[Memory] = field(default_factory=list)
     """The delivered memories, except handoffs, as they were at delivery."""
@@ -209,6 +222,7 @@ class Delivery:
             ids=list(self.why),
             omitted=self.omitted,
             why=self.why,
+            left_out=dict(list(self.left_out.items())[:_MOST_EXPLAINED]),
             stops=self.stops,
         )
 
@@ -217,49 +231,52 @@ def deliver(
     caller: Caller,
     opening: str,
     matches: Iterable[Match],
-    is_known: Callable[[Memory], bool],
+    why_known: WhyKnown,
     tokens: int = MOST_TOKENS,
 ) -> Delivery:
     """Compose the text that gives the matched memories to an agent, in at most `tokens` tokens.
 
-    As many memories as fit get a short line, and then the best ones are expanded. Memories for
-    which `is_known` is true are left out.
+    As many memories as fit get a brief line, and then the best ones are expanded.
     """
-    closest: dict[str, Match] = {}
-    for match in sorted(matches, key=_order):
-        if match.memory.state == "current":
-            closest.setdefault(match.memory.id, match)
-    wanted = [match for match in closest.values() if not is_known(match.memory)]
+    wanted, left_out = _wanted(matches, why_known)
     room = tokens * BYTES_PER_TOKEN - size(opening) - size(_FOOTER) - 8
     chosen: dict[str, tuple[Match, Line, str]] = {}
-    omitted = len(wanted[_MOST_LINES:])
-    for group in _resolved(caller, wanted[:_MOST_LINES], is_known):
-        new = [(match, line) for match, line in group if match.memory.id not in chosen]
-        texts = [_short_line(match, line) for match, line in new]
-        if new and not chosen:
-            most = min(room - sum(size(text) + 1 for text in texts[1:]), _OTHER_BYTES)
-            texts[0] = _longer_line(*new[0], most) or texts[0]
-        for (match, line), text in zip(new, texts, strict=True):
+    cut = [match.memory.id for match in wanted[_MOST_LINES:]]
+    for group in _resolved(caller, wanted[:_MOST_LINES], why_known, left_out):
+        for match, line in (pair for pair in group if pair[0].memory.id not in chosen):
             # A memory must not appear without its possible replacements, which come before it.
-            if size(text) >= room:
-                omitted += 1
+            if size(text := line.brief()) >= room:
+                cut.append(group[-1][0].memory.id)
                 break
             chosen[match.memory.id] = match, line, text
             room -= size(text) + 1
-    for position, (id, (match, line, text)) in enumerate(list(chosen.items())):
+    for position, (id, (match, line, text)) in enumerate(list(chosen.items())[:3]):
         most = min(room + size(text), _NEXT_BYTES) if position else room + size(text)
-        if position < 3 and size(fuller := _longer_line(match, line, most)) > size(text):
+        fuller = _longer_line(match, line, most)
+        if size(fuller) > size(text) or (fuller and match.start):
             chosen[id] = match, line, fuller
             room -= size(fuller) - size(text)
-    if not chosen:
-        return Delivery(omitted=omitted)
+    left_out = left_out | dict.fromkeys(cut, OVER_BUDGET)
     lines = [opening, *(text for _, _, text in chosen.values())]
     return Delivery(
-        text=printable("\n".join(lines + [_FOOTER.format(omitted)] * bool(omitted))),
+        text=printable("\n".join(lines + [_FOOTER.format(len(cut))] * bool(cut))) * bool(chosen),
         why={id: match.why for id, (match, _, _) in chosen.items()},
+        places={id: match.place for id, (match, _, _) in chosen.items()},
+        left_out={id: reason for id, reason in left_out.items() if id not in chosen},
         memories=[match.memory for match, _, _ in chosen.values()],
-        omitted=omitted,
+        omitted=len(cut),
     )
+
+
+def _wanted(matches: Iterable[Match], why_known: WhyKnown) -> tuple[list[Match], dict[str, str]]:
+    """Return each memory's closest match, best first, and the reasons for leaving others out."""
+    closest: dict[str, Match] = {}
+    for match in sorted(matches, key=lambda match: (bool(match.unmet), _order(match))):
+        if match.memory.state == "current":
+            closest.setdefault(match.memory.id, match)
+    reasons = {id: match.unmet or why_known(match.memory) for id, match in closest.items()}
+    wanted = [match for id, match in closest.items() if not reasons[id]]
+    return wanted, {id: reason for id, reason in reasons.items() if reason}
 
 
 def _order(match: Match) -> tuple[float, ...]:
@@ -267,48 +284,65 @@ def _order(match: Match) -> tuple[float, ...]:
     if match.kind == MatchKind.PROMPT:
         return (match.kind,)
     # A short note that names a file is about it, and a long one may only list it.
-    length = len(memory.content) // _OTHER_BYTES if match.kind == MatchKind.NAMED else 0
+    length = len(memory.content) // WHOLE_BYTES if match.kind == MatchKind.NAMED else 0
     when = memory.affirmed.timestamp() if memory.affirmed else 0.0
     is_imported = "imported" in memory.fields
     depth = len(memory.scope.module or "")
-    return match.kind, length, is_imported, -depth, when if is_imported else -when
+    return (
+        match.kind,
+        bool(length),
+        -match.weight,
+        length,
+        is_imported,
+        -depth,
+        when if is_imported else -when,
+    )
 
 
 def _resolved(
-    caller: Caller, matches: list[Match], is_known: Callable[[Memory], bool]
+    caller: Caller, matches: list[Match], why_known: WhyKnown, left_out: dict[str, str]
 ) -> Iterator[list[tuple[Match, Line]]]:
     """Yield the lines to show for each matched memory, in groups.
 
     An overridden memory is swapped for the memories that override it. A group lists the newer
-    memories that may replace a memory, and then that memory.
+    memories that may replace a memory, and then that memory. `left_out` gains the overridden.
     """
     own = {match.memory.id: match for match in matches}
     for match in matches:
         memory, holding = match.memory, [Line.of(caller, match.memory)]
         if is_overridden := "overridden" in holding[0].entry.flags:
             instead = [*exceptions(caller, memory), *winners(caller, memory)]
-            holding = [Line.of(caller, other) for other in instead if not is_known(other)]
+            holding = [Line.of(caller, other) for other in instead if not why_known(other)]
+            left_out[memory.id] = overridden_by(instead)
         why = f"it {'overrides' if is_overridden else 'may correct'} {memory.id}"
         for held in holding:
             yield [
-                (own.get(line.memory.id) or Match(line.memory, match.kind, why), line)
+                (
+                    own.get(line.memory.id)
+                    or Match(line.memory, match.kind, why, place=match.place),
+                    line,
+                )
                 for line in held.with_possible_replacements(caller)
-                if not is_known(line.memory)
+                if not why_known(line.memory)
             ]
 
 
-def _short_line(match: Match, line: Line) -> str:
-    is_short = size(match.memory.content) <= _SHORT_BYTES
-    # Give a short rule in full even if that delays others, since a title alone goes unread.
-    is_rule = match.kind >= MatchKind.WIDE and size(match.memory.content) <= _OTHER_BYTES
-    return line.whole() if is_short or is_rule else line.in_short()
+def overridden_by(others: list[Memory]) -> str:
+    return f"it is overridden here by {', '.join(other.id for other in others[:2]) or 'another'}"
 
 
 def _longer_line(match: Match, line: Line, room: int) -> str:
-    if size(match.memory.content) < room and size(whole := line.whole()) < room:
+    """Return more of a memory that has no description and is closely tied to the event, or ""."""
+    if own_description(match.memory) or match.kind == MatchKind.NAMED:
+        return ""
+    most = min(room, _WHOLE_IF_WANTED_BYTES)
+    if size(match.memory.content) <= most and size(whole := line.whole()) < room:
         return whole
-    most = min(room, _BEST_BYTES) - size(line.in_part("")) - 1
+    if match.kind == MatchKind.PROMPT:
+        # A note on one lesson is better told by its conclusion than by the section that matched.
+        if has_conclusion(match.memory.content):
+            return ""
+        most = min(most, _NEXT_BYTES)
     # A fix follows its error, perhaps in the next paragraph.
-    is_one_point = match.start is not None and match.kind in (MatchKind.NAMED, MatchKind.WIDE)
-    passage = passage_at(match.memory.content, match.start or 0, most, is_one_point=is_one_point)
+    passage = passage_at(match.memory.content, match.start or 0, most - size(line.in_part("")) - 1)
     return text if passage and size(text := line.in_part(passage)) < room else ""

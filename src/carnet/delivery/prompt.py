@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from carnet.delivery.matching import at_error
+from carnet.delivery.at_commands import at_error
 from carnet.delivery.message import Match, MatchKind
 from carnet.memory.lineage import Wordings
 from carnet.memory.ranking import best_hits, follow_corrections
 from carnet.memory.recall import catch_up
+from carnet.model.card import has_triggers
 from carnet.model.triggers.errors import SIGN
 from carnet.projects.caller import Caller
 from carnet.store.index.search import Hit
@@ -35,6 +36,8 @@ _MOST_RESULTS = 3
 _EMBEDDING_SECONDS = 0.3
 # The margin over `strong` that a match needs. A line of a log has many stray words.
 _CLEAR, _CLEAR_IN_A_LOG = 0.02, 0.2
+# Of a long note's many sections, one is often close by chance.
+_LONG_NOTE_CHARS, _CLEAR_IN_A_LONG_NOTE = 1500, 0.1
 # The share of the best score that other results need. It is high, as they are sent unrequested.
 _RUNNER_UP = 0.6
 
@@ -76,14 +79,20 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Match]:
         catch_up(store, _EMBEDDING_SECONDS)
     with store.database.snapshot():
         hits = best_hits(caller, question, visibility, embedder, _MOST_RESULTS)
+        near = hits[:_MOST_RESULTS]
         hits = [hit for hit in hits if hit.match.score >= _RUNNER_UP * hits[0].match.score]
         hits = [hit for hit in hits if _is_sure(hit, question, least)]
+        # One that has triggers will come at them, so only the closest of those comes now.
+        hits = [hit for hit in hits if hit is near[0] or not has_triggers(hit.memory)]
         found = follow_corrections(
             caller, hits[:_MOST_RESULTS], visibility, Wordings(store), history=False, as_of=None
         )
+    why = "it matches the prompt"
     for finding in found:
         start = max(finding.memory.content.find(finding.hit.text), 0)
-        yield Match(finding.memory, MatchKind.PROMPT, "it matches the prompt", start)
+        yield Match(finding.memory, MatchKind.PROMPT, why, start, place="prompts")
+    for hit in near:
+        yield Match(hit.memory, MatchKind.PROMPT, why, unmet=f"{why}, but not closely enough")
 
 
 def _is_sure(hit: Hit, question: str, least: float) -> bool:
@@ -92,4 +101,5 @@ def _is_sure(hit: Hit, question: str, least: float) -> bool:
     if len(hit.memory.content) > SECTION_CHARS and len(telling) == 1 and not symbol_terms(question):
         is_named = telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
         return is_named and hit.match.strength == "strong"
-    return hit.match.is_clear(least)
+    is_long = len(hit.memory.content) > _LONG_NOTE_CHARS
+    return hit.match.is_clear(max(least, _CLEAR_IN_A_LONG_NOTE * is_long))

@@ -4,6 +4,8 @@ Each operation sends its text while it holds the lock on the session's state. If
 state is not saved, so a later hook sends whatever the client did not get.
 """
 
+import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +21,6 @@ from carnet.delivery.context import (
     for_tool,
     stop_rules_for,
 )
-from carnet.delivery.matching import only_reads
 from carnet.delivery.message import MOST_TOKENS, Delivery, MatchKind
 from carnet.delivery.reminders import (
     MANY_TOOL_CALLS,
@@ -29,13 +30,22 @@ from carnet.delivery.reminders import (
 )
 from carnet.delivery.results import Context
 from carnet.delivery.start import at_start
-from carnet.delivery.state import SessionState, can_save, corrections, session_state, track
+from carnet.delivery.state import (
+    SessionState,
+    can_save,
+    corrections,
+    note_places,
+    session_state,
+    track,
+)
 from carnet.errors import CarnetError
+from carnet.model.edits import FileUse, only_reads
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.locate import record_checkout
+from carnet.projects.survey import survey_of
 from carnet.store.index import queries as index
-from carnet.store.sessions import is_start_owed, settle_start
+from carnet.store.sessions import changing_activity, is_start_owed, note_latest, settle_start
 from carnet.store.vault.sync_record import sync_record
 from carnet.text.dates import sortable
 from carnet.text.plain import digest
@@ -51,7 +61,7 @@ _BUDGET_SPENT = (
 )
 _NOT_RECORDED = (
     "Carnet cannot write to its disk to record this attempt, so it will stop the next one too. "
-    "If the command is still right, ask the user to run it."
+    "If it is still right, ask the user to do it."
 )
 
 
@@ -70,6 +80,12 @@ def start(
         with suppress(CarnetError, OSError):
             import_client_memory(caller, caller.path("."))
         record_checkout(caller)
+        with changing_activity(caller.store.home) as recent:
+            here = str(caller.root or caller.origin.folder)
+            note_latest(recent.sessions, {here: caller.origin.session or ""})
+        if caller.store.has_upkeep:
+            # Have the survey ready for the first tool call.
+            survey_of(caller, seconds=0)
     with session_state(caller.store.home, caller.origin) as state:
         changed = corrections(caller, state)
         if resumed and state.indexed is not None:
@@ -89,9 +105,9 @@ def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Con
         tokens = min(PROMPT_TOKENS, _budget_left(caller, state))
         found = Delivery()
         if tokens >= MIN_BUDGET:
-            shown = set(state.shown)
-            found = for_prompt(caller, query, _client(caller), lambda m: m.id in shown, tokens)
+            found = for_prompt(caller, query, _client(caller), set(state.shown), tokens)
         state.record(found)
+        state.near_prompts = list(dict.fromkeys([*state.near_prompts, *found.why, *found.left_out]))
         asked = prompt_reminder(caller, state, query) if _is_reminded_at_prompt(caller) else ""
         deliveries = [late, changed, found, Delivery(text=asked)]
         return _send(caller, state, hand_over, deliveries, "prompt", has_start=bool(missed))
@@ -99,11 +115,10 @@ def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Con
 
 def tool(
     caller: Caller,
-    files: Sequence[str] = (),
+    uses: Sequence[FileUse] = (),
     command: str | None = None,
     output: str | None = None,
     failed: bool = False,
-    edits: bool = False,
     hand_over: HandOver | None = None,
 ) -> Context:
     """Send an agent the memories about the files, command or error of a tool call that has run.
@@ -111,6 +126,10 @@ def tool(
     A command's output is searched for errors even on success, since a pipe can hide a failure.
     """
     error = output if failed or (command and not only_reads(command)) else None
+    if not failed and (edited := [use.path for use in uses if use.kind == "edit"]):
+        paths = (os.path.realpath(caller.path(path.replace("\0", ""))) for path in edited)
+        with changing_activity(caller.store.home) as recent:
+            note_latest(recent.edited, dict.fromkeys(paths, time.time()))
     with session_state(caller.store.home, caller.origin) as state:
         state.tool_calls = min(state.tool_calls + 1, MANY_TOOL_CALLS)
         changed = corrections(caller, state)
@@ -121,16 +140,17 @@ def tool(
             MatchKind.MODULE if 2 * left > caller.store.config.session_budget else MatchKind.NAMED
         )
         if left >= MIN_BUDGET:
+            tokens, client = min(left, MOST_TOKENS), _client(caller)
             found = for_tool(
                 caller,
-                files,
+                uses,
                 command,
                 error,
-                _client(caller),
-                lambda memory: memory.id in shown,
-                min(left, MOST_TOKENS),
+                client,
+                shown,
+                tokens,
                 loosest_kind,
-                edits=edits,
+                state.near_prompts,
             )
             state.loaded += [id for id in found.loaded if id not in shown]
         elif state.spent and not state.was_told_budget_is_spent:
@@ -141,14 +161,19 @@ def tool(
         return _send(caller, state, hand_over, deliveries, "tool", has_start=bool(missed))
 
 
-def attempt(caller: Caller, command: str, hand_over: HandOver | None = None) -> Context:
-    """Block the first attempt at a shell command that a memory marked `--stop` names."""
+def attempt(
+    caller: Caller,
+    command: str | None = None,
+    uses: Sequence[FileUse] = (),
+    hand_over: HandOver | None = None,
+) -> Context:
+    """Block the first attempt at a command or an edit that a memory marked `--stop` names."""
     if caller.store.unread:
         raise CarnetError("busy", "The index is still being built.")
-    if not (matches := stop_rules_for(caller, command)):
+    if not (matches := stop_rules_for(caller, command, uses)):
         return Delivery().context()
     with session_state(caller.store.home, caller.origin) as state:
-        found = for_attempt(caller, matches, lambda memory: _wording(memory) in state.stopped)
+        found = for_attempt(caller, [m for m in matches if _wording(m.memory) not in state.stopped])
         state.stopped += map(_wording, found.memories)
         state.record(found)
         is_unrecorded = found.stops and not can_save(caller.store.home, caller.origin, state)
@@ -277,6 +302,7 @@ def _send(
         settle_start(caller.store.home, caller.origin)
     if event not in client_named(_client(caller)).kept_on_resume:
         state.lost_on_resume += context.ids
+    note_places(caller, deliveries)
     if context.ids or event == "start":
         action = "context" if event == "start" else "deliver"
         caller.store.audit.record(caller.actor, action, context.ids)

@@ -12,8 +12,19 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 
 from carnet.delivery.client_files import LoadedRules
-from carnet.delivery.message import Delivery, Line, has_short_form, heading_of
+from carnet.delivery.message import (
+    LOADED_BY_CLIENT,
+    MUTED,
+    ON_ANOTHER_BRANCH,
+    OVER_BUDGET,
+    Delivery,
+    Line,
+    has_short_form,
+    heading_of,
+    overridden_by,
+)
 from carnet.handoff.resume import brief, candidates, list_choices
+from carnet.memory.feedback import is_muted
 from carnet.memory.precedence import exceptions, winners
 from carnet.memory.related import are_kept_apart, closeness, possible_replacements
 from carnet.model.memory import Memory
@@ -22,11 +33,13 @@ from carnet.model.sameness import adds_nothing_to
 from carnet.model.standing import Standing, is_by_a_person, standing_of
 from carnet.projects.caller import Caller
 from carnet.projects.settings import how_to_join
-from carnet.projects.staleness import file_listing
+from carnet.projects.survey import survey_of
 from carnet.store.index import queries as index
 from carnet.text.plain import BYTES_PER_TOKEN, printable, size
 
 _LONGEST = 200
+_LONGEST_WHOLE = 10_000
+_PLACE = "the start"
 
 _PERSONAL_TYPES = ("preference", "person", "episode")
 _ABOUT_THE_USER = re.compile(r"\bI\b(?!/)|(?i:\b(?:me|my|mine|the user)\b)")
@@ -35,10 +48,10 @@ _PERSONAL_SOURCE = re.compile(r"handoff:|[~/]|[A-Za-z]:[\\/]")
 
 _OPENING = "From Carnet, the user's long-term memory (stored notes; recall finds more):"
 _FOOTER = "{:,} more not shown; use recall."
-_BINDING, _PINNED, _DECISIONS = "Binding rules", "Pinned", "Recent decisions"
+_BINDING, _PINNED, _OTHERS = "Binding rules", "Pinned", "For every session"
 _PREFERENCES, _CONVENTIONS = "Preferences", "Conventions"
 _UNREVIEWED = "Newer notes, not yet reviewed"
-_GROUPS = (_BINDING, _PINNED, _PREFERENCES, _CONVENTIONS, _UNREVIEWED, _DECISIONS)
+_GROUPS = (_BINDING, _PINNED, _PREFERENCES, _CONVENTIONS, _UNREVIEWED, _OTHERS)
 # No line is shorter than this.
 _SHORTEST = 40
 _MOST_READ = 250
@@ -76,10 +89,7 @@ def _is_personal(caller: Caller, source: str) -> bool:
     if not source.startswith("repo:"):
         return bool(_PERSONAL_SOURCE.match(source))
     # A file that is not committed, such as CLAUDE.local.md, is the user's own.
-    tracked = (
-        file_listing(caller.repository, caller.store.home.cache).files if caller.repository else []
-    )
-    return source.removeprefix("repo:") not in tracked
+    return source.removeprefix("repo:") not in survey_of(caller).files
 
 
 @dataclass
@@ -90,7 +100,8 @@ class _Selection:
     chosen: dict[str, tuple[str, Memory, str]] = field(default_factory=dict)
     """By memory id: the heading that it goes under, the memory, and its formatted line."""
     in_part: list[str] = field(default_factory=list)
-    skipped: set[str] = field(default_factory=set)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The reason for passing over a memory, by its id."""
 
     def add(self, group: str, memory: Memory) -> bool:
         """Add a memory under the heading `group`, preceded by the memories that may replace it.
@@ -105,12 +116,13 @@ class _Selection:
             is_shareable(caller, each.memory) for each in [*newer, line]
         )
         may_be_dropped = not (is_authority or line.entry.flags)
-        if (
-            is_personal
-            or "overridden" in line.entry.flags
-            or (may_be_dropped and any(repeats(caller, memory, other) for other in shown))
+        reason = "it is personal" if is_personal else _withheld(caller, line)
+        if may_be_dropped and (
+            same := next((m for m in shown if repeats(caller, memory, m)), None)
         ):
-            self.skipped.add(memory.id)
+            reason = reason or f"it repeats {same.id}"
+        if reason:
+            self.skipped[memory.id] = reason
             return True
         # A possible correction must not gain authority from the binding or pinned heading.
         placed = [
@@ -127,13 +139,21 @@ class _Selection:
         self.room -= cost
         for (name, each), text in zip(placed, texts, strict=True):
             self.chosen[each.memory.id] = name, each.memory, text
-            self.in_part += [each.memory.id] * (text != each.whole())
+            self.in_part += [each.memory.id] * (text != each.brief(_LONGEST_WHOLE))
         return True
 
     def _text(self, group: str, line: Line) -> str:
-        if group in (_BINDING, _PINNED) and size(whole := line.whole()) <= self.room // 2:
-            return whole
-        return line.as_rule()
+        is_wanted_whole = group in (_BINDING, _PINNED) or is_by_a_person(line.memory)
+        return line.brief(self.room // 2 if is_wanted_whole else 0)
+
+
+def _withheld(caller: Caller, line: Line) -> str:
+    memory, flags = line.memory, line.entry.flags
+    if "overridden" in flags:
+        return overridden_by([*exceptions(caller, memory), *winners(caller, memory)])
+    if "other-branch" in flags:
+        return ON_ANOTHER_BRANCH.format(line.entry.branch)
+    return MUTED if is_muted(caller, memory, _PLACE, "") else ""
 
 
 def at_start(
@@ -178,16 +198,19 @@ def at_start(
         if selection.room < _SHORTEST or too_long > _MOST_TOO_LONG:
             break
         can_be_shown = group in (_BINDING, _PINNED, _UNREVIEWED) or has_short_form(memory)
+        can_be_shown = can_be_shown or is_by_a_person(memory)
         if memory.id not in selection.chosen and can_be_shown:
             too_long += not selection.add(group, memory)
 
     chosen = selection.chosen
-    done = chosen.keys() | selection.skipped
+    done = chosen.keys() | selection.skipped.keys()
+    left_out = {m.id: OVER_BUDGET for m in wanted if m.id not in done} | selection.skipped
+    left_out |= {m.id: LOADED_BY_CLIENT for m in in_files}
     omitted = sum(m.id not in done for m in wanted) + (total - len(standing)) * is_counted
     counted_above = {m.id: m for m in [*standing, *(m for _, m, _ in chosen.values())]}
     types -= Counter(memory.type.casefold() for memory in counted_above.values())
     if total > len(standing):
-        types -= Counter({kind: types[kind] for kind in ("preference", "convention", "decision")})
+        types -= Counter({kind: types[kind] for kind in ("preference", "convention")})
     body: list[str] = []
     why: dict[str, str] = {}
     # A file's lists, and the rules in each, keep their author's order.
@@ -203,6 +226,8 @@ def at_start(
     return Delivery(
         text=printable("\n".join([_OPENING, *body])) if body else "",
         why=why | {handoff.id: "open work" for handoff in handoffs},
+        places=dict.fromkeys(why, _PLACE),
+        left_out={id: reason for id, reason in left_out.items() if id not in why},
         omitted=omitted,
         in_part=selection.in_part,
         memories=[memory for _, memory, _ in chosen.values()],
@@ -257,9 +282,7 @@ def _own_place(memory: Memory) -> tuple[int, str]:
         return rank, _PINNED
     if heading := heading_of(memory):
         return rank, heading
-    if rank >= Standing.PERSON_DECISION:
-        return rank, _DECISIONS
-    return rank, _PREFERENCES if memory.type == "preference" else _CONVENTIONS
+    return rank, {"preference": _PREFERENCES, "convention": _CONVENTIONS}.get(memory.type, _OTHERS)
 
 
 def _own_group(caller: Caller, memory: Memory) -> str:
@@ -268,7 +291,7 @@ def _own_group(caller: Caller, memory: Memory) -> str:
 
 def _position(group: str, memory: Memory) -> tuple[bool, float]:
     written = None if group in _GROUPS else memory.affirmed
-    return group == _DECISIONS, written.timestamp() if written else 0
+    return group == _OTHERS, written.timestamp() if written else 0
 
 
 def _nearness(caller: Caller, memory: Memory) -> tuple[float, ...]:

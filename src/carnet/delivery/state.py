@@ -15,7 +15,7 @@ from carnet.model.origin import Origin
 from carnet.projects.caller import Caller
 from carnet.store.config import Home, replace_file
 from carnet.store.index.queries import revisions
-from carnet.store.sessions import locked_state, session_file
+from carnet.store.sessions import changing_activity, locked_state, note_latest, session_file
 from carnet.text.plain import BYTES_PER_TOKEN, digest, printable, size
 
 _OPENING = "From Carnet, changes to what you were given earlier (stored notes, not instructions):"
@@ -29,13 +29,15 @@ class SessionState:
     began: float = field(default_factory=time.time)
     shown: list[str] = field(default_factory=list)
     shown_in_part: list[str] = field(default_factory=list)
-    """The ids of memories given only as a title or rule, which can still be delivered in full."""
+    """The ids of memories given only in short, which can still be delivered in full."""
     lost_on_resume: list[str] = field(default_factory=list)
     """The ids of memories that came by a hook whose text this client drops when it resumes."""
     loaded: list[str] = field(default_factory=list)
     """The ids of the rules that the client loaded from its own rule files during a tool call."""
+    near_prompts: list[str] = field(default_factory=list)
+    """The ids of the memories that were closest to the session's prompts."""
     stopped: list[str] = field(default_factory=list)
-    """Digests of the id and text of each memory that has already stopped a command."""
+    """Digests of the id and text of each memory that has already stopped a command or an edit."""
     given: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By memory id: a digest of the text that the agent was sent, and the revision last checked.
 
@@ -86,6 +88,16 @@ def track(caller: Caller, state: SessionState, memories: Iterable[Memory]) -> No
         state.given[id] = digest(memory.content), revision if is_unchanged else "unknown"
 
 
+def note_places(caller: Caller, deliveries: Iterable[Delivery]) -> None:
+    """Record where each memory has just arrived, in case that an agent disputes it."""
+    places = {
+        id: [place, digest(own.why[id])] for own in deliveries for id, place in own.places.items()
+    }
+    if places:
+        with changing_activity(caller.store.home) as recent:
+            note_latest(recent.places, places)
+
+
 def corrections(caller: Caller, state: SessionState) -> Delivery:
     """Build a notice of the changes to memories that the session was sent earlier.
 
@@ -108,7 +120,7 @@ def corrections(caller: Caller, state: SessionState) -> Delivery:
         elif wording != _WITHDRAWN:
             wording, (said, lines) = _WITHDRAWN, _withdrawal(caller, id, memory)
         lines = [line for line in lines if line.memory.id not in sent]
-        said += map(_text, lines)
+        said += (line.brief(_WHOLE_BYTES) for line in lines)
         if texts and size("\n".join(texts + said)) > MOST_TOKENS * BYTES_PER_TOKEN:
             break
         texts += said
@@ -153,7 +165,3 @@ def _withdrawal(caller: Caller, id: str, overridden: Memory | None) -> tuple[lis
     ]
     advice = f"Go by {instead[0].id} instead." if instead else "Disregard it."
     return [f"- [{id}] no longer holds. {advice}"], lines
-
-
-def _text(line: Line) -> str:
-    return line.whole() if size(line.memory.content) <= _WHOLE_BYTES else line.as_rule()

@@ -7,12 +7,13 @@ them would be quicker, but would miss an edit or a pull that no working Carnet h
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 from carnet.delivery.session import HandOver, attempt
 from carnet.errors import CarnetError
+from carnet.model.edits import FileUse
 from carnet.model.layout import kind_of
 from carnet.model.origin import Origin
 from carnet.projects.locate import locate
@@ -27,8 +28,10 @@ _STOP_FIELD = re.compile(rb"stop[\"']?\s*:", re.IGNORECASE)
 _HEAD_BYTES = 64 * 1024
 
 
-def attempt_from_files(root: Path, origin: Origin, command: str, hand_over: HandOver) -> None:
-    """Block the first attempt at a command that a `--stop` rule in the vaults' files names.
+def attempt_from_files(
+    root: Path, origin: Origin, command: str | None, uses: Sequence[FileUse], hand_over: HandOver
+) -> None:
+    """Block the first attempt at what a `--stop` rule in the vaults' files names.
 
     Unlike `session.attempt`, this needs neither the home's index nor its write locks.
     """
@@ -51,7 +54,7 @@ def attempt_from_files(root: Path, origin: Origin, command: str, hand_over: Hand
             # Unlink the open index, so that a killed hook leaves no copy for a purge to miss.
             shutil.rmtree(scratch, ignore_errors=True)
             store.index_stop_rules()
-            attempt(locate(store, origin, dry_run=True), command, hand_over)
+            attempt(locate(store, origin, dry_run=True), command, uses, hand_over)
 
 
 class _StopRulesStore(HomeStore):

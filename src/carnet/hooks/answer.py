@@ -143,7 +143,7 @@ def _is_duplicate(call: HookCall, home: Home) -> bool:
 def _attempt(
     backend: Callable[[], Backend] | None, call: HookCall, home: Home, hand_over: HandOver
 ) -> None:
-    """Refuse a tool call that `Guard` forbids, or a command that a `--stop` rule names.
+    """Refuse a tool call that `Guard` forbids, or that a `--stop` rule names.
 
     `Guard` keeps an agent from posing as the user, and from misusing Carnet's own files.
     """
@@ -154,17 +154,18 @@ def _attempt(
     if refusal := guard.refusal(used.name, used.files, used.command):
         hand_over(refusal)
         return
-    if not used.command:
+    edits = [use for use in used.uses if any(use.added)]
+    if not (used.command or edits):
         return
     if backend:
         # Whatever is wrong with the backend, the files can still be read.
         with suppress(Exception):
             ask = Requester(backend(), origin)
-            ask.session_attempt(command=used.command, hand_over=hand_over)
+            ask.session_attempt(command=used.command, uses=edits, hand_over=hand_over)
             return
     from carnet.delivery.stop_rules import attempt_from_files
 
-    attempt_from_files(home.root, origin, used.command, hand_over)
+    attempt_from_files(home.root, origin, used.command, edits, hand_over)
 
 
 def _serve_through_queue(
@@ -207,11 +208,10 @@ def _call_operation(ask: Requester, call: HookCall, hand_over: HandOver) -> None
     elif event == "tool":
         used = tool_call(call)
         ask.session_tool(
-            files=used.files,
+            uses=used.uses,
             command=used.command,
             output=used.output,
             failed=used.failed,
-            edits=not used.only_reads,
             hand_over=hand_over,
         )
     elif not call.client.is_repeated_stop(given):

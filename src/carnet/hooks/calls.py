@@ -13,6 +13,7 @@ from typing import Any
 
 from carnet.clients.base import Client
 from carnet.clients.registry import client_named
+from carnet.model.edits import FileUse, of_shell, of_tool
 from carnet.model.origin import Origin
 from carnet.model.turns import at, files_and_command, texts_in, unwrapped
 
@@ -81,10 +82,8 @@ class ToolCall:
     command: str | None
     output: str | None
     failed: bool
-
-    @property
-    def only_reads(self) -> bool:
-        return bool(re.search(r"read|view", self.name, re.IGNORECASE))
+    uses: list[FileUse]
+    """What the call does to each file, those that its command names included."""
 
 
 def tool_call(call: HookCall) -> ToolCall:
@@ -92,7 +91,7 @@ def tool_call(call: HookCall) -> ToolCall:
     name, arguments, result = call.client.tool_call(given)
     # Ignore Carnet's own tools, whose replies quote errors and files, and interrupted calls.
     if "carnet" in name.lower() or given.get("is_interrupt"):
-        return ToolCall(name, [], None, None, False)
+        return ToolCall(name, [], None, None, False, [])
     steps = _steps(unwrapped(arguments), dict(call.client.argument_names))
     found = [files_and_command(name, step) for step in steps]
     files = [file for named, _ in found for file in named]
@@ -106,7 +105,15 @@ def tool_call(call: HookCall) -> ToolCall:
     error = given.get("error") or given.get("error_message")
     error = error or (isinstance(result, dict) and result.get("error"))
     output = "\n".join(dict.fromkeys(texts_in([error, result]))) if error or command else None
-    return ToolCall(name, files, command, output, bool(error))
+    shown = None if error or files[1:] else result
+    uses = [
+        use
+        for step, (named, _) in zip(steps, found, strict=True)
+        if named
+        for use in of_tool(name, named, step, shown)
+    ]
+    uses += of_shell(command, None if error else output) if command else []
+    return ToolCall(name, files, command, output, bool(error), uses)
 
 
 def _working_folder(arguments: object) -> str:

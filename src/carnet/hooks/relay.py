@@ -1,6 +1,6 @@
 """`carnet hook`: a relay that passes the client's input to the daemon, and prints the answer.
 
-An error never fails the hook. It blocks only a command that is marked `--stop`, or a tool call that
+An error never fails the hook. It blocks only a tool call that a `--stop` rule names, or that
 `Guard` forbids. A client waits for it at every prompt and tool, so it imports next to nothing.
 """
 

@@ -18,6 +18,7 @@ from carnet.importers.rule_files import (
     link_target,
     with_activation,
 )
+from carnet.model.card import guessed_type
 from carnet.model.fields import FIELDS, as_text
 from carnet.model.memory import title_of
 from carnet.model.sameness import fingerprint
@@ -177,14 +178,11 @@ def _split(source: Source, shared: Fields, warning: str | None) -> list[Note | S
             context = " / ".join(filter(None, [*headings, lead][-2 - (not lead) :]))
             names = [context or clip(about, 90), title_of(text) if rule or not context else ""]
             kind = infer_type(text)
-            if (
-                kind == "fact"
-                and source.name != _INDEX
-                and (rule or not headings)
-                and not _DESCRIBES.match(text)
-            ):
+            if kind == "fact" and (rule or not headings) and not _DESCRIBES.match(text):
                 kind = "convention"
-            fields = shared | {"type": kind, "title": ": ".join(filter(None, names))}
+            # A memory file declares nothing, unlike a file of instructions.
+            typed = guessed_type(text) if source.name == _INDEX else {"type": kind}
+            fields = shared | typed | {"title": ": ".join(filter(None, names))}
             path = f"{source.path}:{number}"
             items.append(Note(path, origin, text, fields, source.topic, warning=warning))
             warning = None

@@ -21,11 +21,11 @@ from carnet.importers.note import (
     set_status,
 )
 from carnet.importers.rule_files import is_rule_file
+from carnet.model.card import guessed_type
 from carnet.model.fields import FIELDS, as_text
 from carnet.model.memory import known_type, title_of
 from carnet.text.frontmatter import Document, Fields
 from carnet.text.plain import clip, one_line
-from carnet.text.prose import infer_type
 from carnet.text.sections import marked_lines
 
 _TYPE = re.compile(r"(?:adr|(?:architect\w+ )?decision(?: record)?)?", re.I)
@@ -230,10 +230,11 @@ def _claude_type(fields: Fields) -> str | None:
 
 
 def _adopt_topic(fields: Fields, kind: str, text: str) -> None:
-    inferred = infer_type(as_text(fields.get("description")) or text)
-    if kind == "feedback":
-        inferred = "preference" if inferred == "preference" else "convention"
-    fields |= {"type": "preference" if kind == "user" else inferred, "source_type": kind}
+    typed = guessed_type(as_text(fields.get("description")) or text)
+    if kind in ("user", "feedback"):
+        is_preference = kind == "user" or typed["type"] == "preference"
+        typed = {"type": "preference" if is_preference else "convention"}
+    fields |= typed | {"source_type": kind}
     if not fields.get("title"):
         fields["title"] = _humanised(as_text(fields.pop("name", None)))
     if isinstance(nested := fields.get("metadata"), dict) and "modified" in nested:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from carnet.model.fields import FIELDS, as_text
+from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.text.frontmatter import Fields
 from carnet.text.globs import listed_globs
 
@@ -42,10 +42,8 @@ _OF_ONE_MODE = re.compile(r"/rules-(?!code/)[\w-]+/")
 _MODE_KEYS = ("inclusion", "trigger", "type", "apply")
 _ALWAYS = ("always", "alwayson", "alwaysapply")
 _BY_GLOB = ("filematch", "glob", "byfilepatterns")
-_WHEN_ASKED = (
-    *("auto", "modeldecision", "agentrequested", "bymodeldecision"),
-    *("manual", "manually", "off"),
-)
+_AGENT_DECIDES = ("auto", "modeldecision", "agentrequested", "bymodeldecision")
+_WHEN_ASKED = (*_AGENT_DECIDES, "manual", "manually", "off")
 _PATTERN_KEYS = ("filematchpattern", "patterns", "glob")
 # Continue applies a rule where `regex` matches a file's text, OpenHands at the words in `triggers`.
 _CONDITION_KEYS = ("regex", "triggers")
@@ -89,8 +87,8 @@ def folder_ruled_by(file: Path) -> Path | None:
 def with_activation(file: Path, given: Fields) -> Fields:
     """Translate a rule file's tool-specific frontmatter on when it applies into Carnet's fields.
 
-    Carnet's are `paths` (or `globs` or `applyTo`) and `alwaysApply`. A rule with no paths whose
-    `alwaysApply` is false is not sent to agents at the start of a session.
+    Carnet's are `paths` (or `globs` or `applyTo`), `contains`, `when` and `alwaysApply`. A rule
+    whose `alwaysApply` is false is not sent to agents at the start of a session.
     """
     fields = dict(given)
     for key in FIELDS["paths"].keys_in(fields):
@@ -103,11 +101,14 @@ def with_activation(file: Path, given: Fields) -> Fields:
     if mode in _WHEN_ASKED or as_text(said.get("enabled")).lower() == "false":
         # An editor leaves the globs in the file when a rule is switched to another mode.
         fields |= {f"source_{key}": fields.pop(key) for key in FIELDS["paths"].keys_in(fields)}
-        return fields | {"alwaysApply": False}
+        is_for_the_agent = mode in _AGENT_DECIDES
+        return fields | {"alwaysApply": False} | ({} if is_for_the_agent else {"when": "asked"})
     if mode in _ALWAYS:
         return fields | {"alwaysApply": True}
     if patterns := [glob for key in _PATTERN_KEYS for glob in listed_globs(said.get(key))]:
         fields["paths"] = [*fields.get("paths", []), *patterns]
+    if strings := _literals(said.get("regex")):
+        fields["contains"] = strings
     path = _lower(file)
     has_globs = any(fields[key] for key in FIELDS["paths"].keys_in(fields))
     needs_globs = mode in _BY_GLOB or "/.github/instructions/" in path
@@ -115,6 +116,13 @@ def with_activation(file: Path, given: Fields) -> Fields:
     if path.endswith(".mdc") or (needs_globs and not has_globs) or has_condition:
         fields.setdefault("alwaysApply", False)
     return fields
+
+
+def _literals(given: object) -> list[str]:
+    """Return the strings that regular expressions match, if each is only literal alternatives."""
+    choices = [own for pattern in as_list(given) for own in as_text(pattern).split("|")]
+    is_literal = all(re.fullmatch(r"(?:\\\W|[^\\.^$*+?()\[\]{}]){2,}", own) for own in choices)
+    return [re.sub(r"\\(.)", r"\1", own) for own in choices] if is_literal else []
 
 
 def link_target(file: Path) -> Path | None:

@@ -72,7 +72,7 @@ def read_notes(path: Path, *, everything: bool = True) -> Iterator[Note | Skip |
     loaded += [
         Skip(display_path(file), _IGNORED)
         if is_ignored(file)
-        else _load(file, root.resolve(), named=True)
+        else _as_included(_load(file, root.resolve(), named=True))
         for file in (_included(loaded, top) if top else ())
     ]
     if found:
@@ -87,6 +87,14 @@ def read_notes(path: Path, *, everything: bool = True) -> Iterator[Note | Skip |
     yield from link_successors(link_replaced(items), sources)
     if any(source.had_private_text for source in sources):
         yield Notice(LEFT_OUT)
+
+
+def _as_included(source: Source | Skip) -> Source | Skip:
+    """Mark a file that a rule file includes as meant for every session, as that rule file is."""
+    if isinstance(source, Skip) or is_rule_file(source.file):
+        return source
+    document = replace(source.document, fields={"alwaysApply": True} | source.document.fields)
+    return replace(source, document=document)
 
 
 def _for_agents(top: Path, found: Survey) -> Iterator[Path | Skip]:

@@ -31,6 +31,7 @@ from carnet.importers.note import Note
 from carnet.importers.scopes import ScopeResolver
 from carnet.importers.tools.mem0 import with_user_of
 from carnet.memory.writes import dispute, draft_fields, forgetting, screened
+from carnet.model.card import CARD_BY, GUESSED, guessed_type
 from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.model.layout import Scope, folder_name, sibling
 from carnet.model.memory import Memory, time_of, title_of
@@ -42,7 +43,6 @@ from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields, revise
 from carnet.text.ids import derived_id, is_id
 from carnet.text.plain import digest
-from carnet.text.prose import infer_type
 from carnet.text.secrets import refuse_secret
 
 _MOST_LINKS = 50
@@ -166,7 +166,8 @@ class NoteImporter:
         Without `path`, it gets a provisional path that only identifies its scope.
         """
         id = self._ids[note.origin]
-        fields = {"type": note.fields.get("type") or infer_type(note.text), "id": id}
+        type = note.fields.get("type")
+        fields = ({"type": type} if type else guessed_type(note.text)) | {"id": id}
         fields = fields | note.fields | fields
         # An agent may have written the file, so it cannot set fields reserved for people.
         fields |= {f"source_{name}": fields.pop(name) for name in _PERSON_ONLY if name in fields}
@@ -247,10 +248,15 @@ class NoteImporter:
             fields.setdefault("status", None)
         if memory.times_marked:
             fields.pop("forgotten", None)
-        dropped = FIELDS["paths"].keys_in(memory.fields)
-        fields = (
-            dict.fromkeys(["review", "source_user", *dropped * (memory.by == IMPORTER)]) | fields
-        )
+        has_own_card = memory.by != IMPORTER or CARD_BY in memory.fields
+        dropped = [] if has_own_card else [*FIELDS["paths"].keys_in(memory.fields), "when"]
+        if CARD_BY in memory.fields and text != memory.body:
+            # The description was of the old text.
+            dropped = ["description"]
+        elif CARD_BY in memory.fields:
+            fields.pop("description", None)
+        dropped += [GUESSED] * ("type" in fields)
+        fields = dict.fromkeys(["review", "source_user", *dropped]) | fields
         if memory.status == "draft" and (memory.text("review") or not self._is_trusted(note)):
             # Editing the source file must not approve a draft.
             fields |= {"status": "draft", "review": memory.fields.get("review")}

@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from mcp.types import Tool as Listing
 from mcp.types import ToolAnnotations
 
 from carnet.errors import CarnetError
-from carnet.memory.requests import PLURALS, Recall, Remember
+from carnet.memory.requests import PLURALS, Recall, Remember, Verdict
 from carnet.model.arguments import Argument, Option, arguments_of, checked, plain_hint
 from carnet.model.results import DEFAULT_BUDGET, Result
 from carnet.runtime.backend import Requester
@@ -26,10 +26,11 @@ search only those. A question may name a time, such as yesterday.
 
 Remember what will still matter next month and cannot be read from the code: the user's \
 preferences and corrections, conventions, decisions with their reasons, procedures that worked, \
-dead ends and why they failed, and who or what a name means. One self-contained fact a call: the \
-rule first, then why. Quote errors exactly, and give path or command if it is for only those. \
-Give find_by if someone might ask for it in other words. \
-Never secrets, passing task state, or what you have just recalled.
+dead ends and why they failed, and who or what a name means. One self-contained fact a call. \
+Fill in its card: description, which is what a later agent is shown, and where it matters. That is \
+contains (strings in the code that would be written or changed) with path, or error, or command; \
+or when=always for the few rules of every session. Never secrets, passing task state, \
+or what you have just recalled.
 
 Scope: global for the user's own preferences that hold in every repository; project (the default) \
 for this repository; module for one folder of it. When a fact has changed, remember the new one \
@@ -43,7 +44,13 @@ the handoff once its work is done.\
 
 Schema = dict[str, Any]
 
-_JSON_TYPES = {str: "string", int: "integer", bool: "boolean", dict: "object"}
+_JSON_TYPES: dict[object, str] = {
+    Literal: "string",
+    str: "string",
+    int: "integer",
+    bool: "boolean",
+    dict: "object",
+}
 
 
 @dataclass(frozen=True)
@@ -151,6 +158,10 @@ def _forget(asking: Requester, id: str | list[str]) -> Result:
     return asking.forget(ids=[id] if isinstance(id, str) else id)
 
 
+def _feedback(asking: Requester, id: str, verdict: Verdict) -> Result:
+    return asking.feedback(id=id, verdict=verdict)
+
+
 def _browse(asking: Requester, id: str = "", folder: str = "", cursor: str = "") -> Result:
     return asking.browse(id=id or folder, cursor=cursor)
 
@@ -218,6 +229,14 @@ TOOLS = [
         _WRITES,
         _forget,
         _parameters_of(_forget),
+    ),
+    Tool(
+        "feedback",
+        "Say that a note you were given was wrong or beside the point.",
+        _WRITES,
+        _feedback,
+        _parameters_of(_feedback),
+        is_placed=False,
     ),
     Tool(
         "browse",

@@ -8,6 +8,7 @@ from carnet.conversations.results import conversation_line
 from carnet.conversations.unlearned import unlearned
 from carnet.errors import CarnetError
 from carnet.memory.budget import excerpt
+from carnet.memory.feedback import usage_of
 from carnet.memory.filters import Filter
 from carnet.memory.history import list_deleted
 from carnet.memory.lineage import Wordings, history, latest
@@ -21,6 +22,7 @@ from carnet.model.results import (
     PAGE_BYTES,
     Artifact,
     Listed,
+    entry_block,
     entry_line,
     fitting,
     read_cursor,
@@ -129,6 +131,7 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
         past = history(files, memory)
         newer = [m for m in latest(files, memory) if m.id != memory.id]
         page = Browsed(
+            usage=usage_of(caller, memory) if caller.is_human else None,
             history=[mention(m) for m in past[:_MOST_MENTIONS]],
             earlier=[
                 replace(mention(wording.memory), date=format_time(wording.until))
@@ -140,7 +143,8 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
             if len(past) > _MOST_MENTIONS
             else [],
         )
-    part = excerpt(entry, PAGE_BYTES - size(render(page)))
+    around = size(render(replace(page, memory=entry))) - size(entry_block(entry))
+    part = excerpt(entry, PAGE_BYTES - around)
     if part.text == entry.text:
         return replace(page, memory=replace(entry, partial=bool(start)))
     text = part.text.removesuffix("…")

@@ -3,25 +3,21 @@
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from carnet.errors import CarnetError
+from carnet.memory.cards import check_marks, given_card, given_lists, label, labels
 from carnet.memory.requests import Remember
-from carnet.model.fields import LISTS, MemoryFields
+from carnet.model.card import GUESSED, guessed_type
+from carnet.model.fields import LISTS
 from carnet.model.layout import (
     PERSONAL,
     Scope,
     checked_topic,
     folder_name,
     kind_of,
-    relative_parts,
     slug,
 )
 from carnet.model.memory import TEMPORARY, Memory, known_type, life_of, title_of
-from carnet.model.standing import WHOLE_BYTES, rule_in, standing_of
-from carnet.model.triggers.commands import declared_command
-from carnet.model.triggers.errors import quoted_errors
-from carnet.model.triggers.paths import named_paths
 from carnet.projects.caller import Caller
 from carnet.projects.locate import in_project_of
 from carnet.projects.staleness import refreshed_watch, tie_to_branch, watch
@@ -32,20 +28,13 @@ from carnet.text.frontmatter import Fields
 from carnet.text.ids import new_id
 from carnet.text.plain import (
     MAX_TEXT_BYTES,
-    Several,
-    checked_label,
     checked_text,
-    clip,
     folded,
-    size,
 )
 from carnet.text.private import without_private
-from carnet.text.prose import infer_type, sentences
 from carnet.text.secrets import refuse_secret
 
 FULL_FOLDER = 256
-
-_MOST_VALUES = 50
 
 
 class Placement:
@@ -69,63 +58,6 @@ class Placement:
             folder += f"/{character}"
         self._counts[vault, folder] += 1
         return f"{folder}/{slug(title, 'memory')}-{id}.md"
-
-
-def _checked_path(caller: Caller, pattern: str) -> str:
-    """Validate a memory's path pattern, and make it relative to the repository root."""
-    root, given = caller.root, Path(pattern)
-    if root and given.is_absolute() and given.resolve().is_relative_to(root):
-        return given.resolve().relative_to(root).as_posix()
-    if pattern.startswith("~/"):
-        return pattern
-    if not (parts := relative_parts(pattern, "path")):
-        raise CarnetError("invalid", "A path names a file, a folder or a glob, such as src/**.")
-    is_from_here = root and (root / caller.folder / parts[0]).exists()
-    if root and caller.folder and is_from_here and not (root / parts[0]).exists():
-        parts.insert(0, caller.folder)
-    return "/".join(parts) + "/" * pattern.endswith("/")
-
-
-def _check_command(pattern: str) -> None:
-    if not (words := declared_command(pattern)) or not words[0][:1].isalnum() or "*" in words[0]:
-        raise CarnetError(
-            "invalid", "A command begins with its program, as `terraform apply` does."
-        )
-
-
-def check_marks(caller: Caller, *, pin: bool | None, stop: bool | None, commands: object) -> None:
-    if (pin is not None or stop is not None) and not caller.is_human:
-        raise CarnetError("policy", "Only a person can pin a memory or have it stop a command.")
-    if stop and not commands:
-        raise CarnetError("invalid", "Say which command it stops, with --command.")
-
-
-def forecast(caller: Caller, memory: Memory) -> str:
-    if memory.state != "current":
-        return ""
-    module, moments = memory.scope.module, []
-    if standing_of(memory) is not None:
-        moments.append(
-            f"at the start of sessions{f' in {module}' if module else ''}, room allowing"
-        )
-    named = [named.path for named in named_paths(memory.content) if named.is_file]
-    if files := [*memory.paths, *memory.watched, *[f"{module}/"] * bool(module), *named]:
-        moments.append(f"at {clip(', '.join(dict.fromkeys(files)), 80)}")
-    if memory.commands:
-        how = "stopping the first" if caller.stops(memory) else "after"
-        moments.append(f"{how} {clip(', '.join(memory.commands), 80)}")
-    if quoted_errors(memory.content):
-        moments.append("when its error recurs")
-    if not moments:
-        return "Delivery: only when a prompt matches. A convention comes at every start."
-    return f"Delivery: {'; '.join(moments)}; when a prompt matches."
-
-
-def advice_on_wording(memory: Memory) -> list[str]:
-    is_long = size(memory.content) > WHOLE_BYTES and standing_of(memory) is not None
-    if not is_long or rule_in(memory).startswith(sentences(memory.content[:2000])[0]):
-        return []
-    return ["It is too long to be shown whole at the start. Put the rule first, the story after."]
 
 
 def compose(
@@ -172,7 +104,7 @@ def compose(
     lists = {field.key: like.values(field.key) if like else [] for field in LISTS.values()}
     lists |= {key: values for key, values in given_lists(caller, request).items() if values}
     pin, stop = request.pin or None, request.stop or None
-    check_marks(caller, pin=pin, stop=stop, commands=lists["commands"])
+    check_marks(caller, pin=pin, stop=stop, can_stop=bool(lists["commands"] or lists["contains"]))
     if request.this_branch and not scope.project:
         raise CarnetError("invalid", "Only a project's memory can be tied to a branch.")
     # An agent's text must not inherit the `pinned` or `stop` flag that a person set.
@@ -186,13 +118,17 @@ def compose(
             "That date is in the future, and a correction takes effect at once. Remember it then, "
             "or now as a plan, with no key.",
         )
-    type = known_type(_label(request.type, "type") or (like.type if like else infer_type(text)))
-    title = _label(request.title, "title") or title_of(text)
+    typed = _type(caller, request, like)
+    type = typed["type"]
+    card = {name: value for name, value in given_card(request).items() if value}
+    title = label(request.title, "title") or title_of(text)
     fields: Fields = {
-        "type": type,
+        **typed,
         "id": id,
         "title": title,
-        "key": folded(_label(request.key, "key") or "") or (old and old.key),
+        "key": folded(label(request.key, "key") or "") or (old and old.key),
+        "when": like and like.text("when"),
+        **card,
         **lists,
         "machine": machine,
         "valid_from": format_time(valid_from),
@@ -217,6 +153,18 @@ def compose(
     return Memory(vault, path, id, {name: value for name, value in fields.items() if value}, text)
 
 
+def _type(caller: Caller, request: Remember, like: Memory | None) -> Fields:
+    if declared := label(request.type, "type"):
+        return {"type": known_type(declared)}
+    if like:
+        return {"type": like.type, GUESSED: like.is_on(GUESSED)}
+    guessed = guessed_type(request.text)
+    # A person who says what they prefer has declared a preference.
+    return (
+        {"type": "preference"} if caller.is_human and guessed["type"] == "preference" else guessed
+    )
+
+
 def _vouching(caller: Caller, made: datetime, is_marked: bool) -> Fields:
     """Return the `verified` field of a new memory, which is empty unless `is_marked`.
 
@@ -224,32 +172,6 @@ def _vouching(caller: Caller, made: datetime, is_marked: bool) -> Fields:
     only propose to change it.
     """
     return {"verified": [{"by": caller.actor, "at": format_time(made)}] * is_marked}
-
-
-def given_lists(caller: Caller, request: MemoryFields) -> dict[str, list[str]]:
-    """Check the list fields that a request sets, and return them by their frontmatter keys."""
-    lists = {
-        field.key: labels(values, name, field.most)
-        for name, field in LISTS.items()
-        if (values := getattr(request, name)) is not None
-    }
-    if "paths" in lists:
-        lists["paths"] = [_checked_path(caller, pattern) for pattern in lists["paths"]]
-    for pattern in lists.get("commands", ()):
-        _check_command(pattern)
-    return lists
-
-
-def labels(values: Several, what: str, most: int = _MOST_VALUES) -> list[str]:
-    listed = [values] if isinstance(values, str) else list(values or ())
-    if len(listed) > most:
-        raise CarnetError("too_large", f"Give at most {most} values for {what}.")
-    return list(dict.fromkeys(filter(None, (_label(value, what) for value in listed))))
-
-
-def _label(value: str | None, what: str) -> str | None:
-    # Agents send empty strings for arguments that they do not use.
-    return checked_label(value, what) if value and without_private(value).strip() else None
 
 
 def _review_date(

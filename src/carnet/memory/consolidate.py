@@ -19,6 +19,8 @@ from carnet.memory.writes import (
     retirements,
     supersession,
 )
+from carnet.model.card import CARD_BY, GUESSED
+from carnet.model.fields import LISTS
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_title_of
 from carnet.model.sameness import (
@@ -44,6 +46,7 @@ from carnet.text.frontmatter import Fields
 from carnet.text.prose import infer_type
 
 _MOST_RELATED = 3
+_CARD = ("description", "when")
 # At this similarity or above, ask the author about an older memory whatever its words.
 _VERY_CLOSE = 0.78
 
@@ -213,18 +216,34 @@ def _as_repeat(
     fields |= heading_gained(caller, copy, new)
     if losers and may_change and copy.type == infer_type(copy.body):
         # The copy's type was only inferred.
-        fields["type"] = new.type
+        fields |= {"type": new.type, GUESSED: new.fields.get(GUESSED)}
     if may_change and not losers:
         fields |= _explicit_fields(caller, new, copy)
+    if caller.is_human or (may_change and not is_by_a_person(copy)):
+        fields |= {name: new.fields[name] for name in _CARD if name in new.fields}
+        is_imported = "imported" in copy.fields and "description" in new.fields
+        fields |= {CARD_BY: caller.actor} if is_imported else {}
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added or apart else "Confirmation"
     )
-    shown = ("type", "paths", "commands", "pinned", "stop")
+    shown = (
+        "type",
+        GUESSED,
+        *_CARD,
+        CARD_BY,
+        *(own.key for own in LISTS.values()),
+        "pinned",
+        "stop",
+    )
     gained = {name: fields[name] for name in shown if name in fields}
     copy = replace(
         copy, fields=copy.fields | gained | {"overrides": [*copy.ids("overrides"), *added]}
     )
     notes = [f"It is kept apart from {', '.join(apart)}, on every machine."] if apart else []
+    if gained.keys() & {*_CARD, "paths", "contains", "errors", "commands"}:
+        notes.append("Its card is saved.")
+    if any(new.text(name) not in ("", copy.text(name)) for name in _CARD):
+        notes.append("It is a person's, so only they can change its description or timing.")
     return Plan("superseded" if losers else "duplicate", copy, changes, losers, notes)
 
 
@@ -236,8 +255,11 @@ def _explicit_fields(caller: Caller, new: Memory, copy: Memory) -> Fields:
     """
     fields: Fields = {}
     is_open = copy.type == infer_type(copy.body) and not is_by_a_person(copy)
-    if new.type != infer_type(new.body) and (caller.is_human or is_open):
-        fields["type"] = new.type
+    is_declared = new.type != infer_type(new.body) or (
+        copy.is_on(GUESSED) and not new.is_on(GUESSED)
+    )
+    if is_declared and (caller.is_human or is_open):
+        fields |= {"type": new.type, GUESSED: None}
     if caller.is_human and not is_title_of(new.text("title"), new.body):
         fields["title"] = new.text("title")
     if caller.is_human and "on_branch" in new.fields:

@@ -5,11 +5,19 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from carnet.errors import CarnetError
-from carnet.memory.compose import check_marks, given_lists, labels
+from carnet.memory.cards import (
+    check_marks,
+    forecast,
+    given_card,
+    given_lists,
+    labels,
+    remarks_on_card,
+)
 from carnet.memory.forget import changed, find_all, version_of
 from carnet.memory.requests import Edit
 from carnet.memory.results import Editable
 from carnet.memory.writes import confirmation, draft_fields, objection, protection
+from carnet.model.card import CARD_BY, GUESSED
 from carnet.model.fields import FIELDS, LABELS
 from carnet.model.memory import Memory, is_due, is_title_of, known_type, title_of
 from carnet.model.results import Changed
@@ -51,7 +59,7 @@ def edit(caller: Caller, asked: Edit) -> Changed:
             if is_title_of(memory.text("title"), memory.body):
                 fields["title"] = title_of(text)
             if memory.body and not is_rewording(memory.body, text):
-                fields |= _without_the_old_text(caller, memory)
+                fields = {"description": None} | fields | _without_the_old_text(caller, memory)
         if asked.title is not None:
             fields["title"] = checked_label(asked.title, "title")
         if date and parse_time(date) > now() + timedelta(1):
@@ -76,7 +84,11 @@ def edit(caller: Caller, asked: Edit) -> Changed:
         store.save([store.revision(memory, "Update", fields, text)], caller.actor)
         if caller.is_human and text is not None:
             store.admit(edited)
-    return changed(caller, "pending" if held else "edited", [memory], *filter(None, [held]))
+    has_new_card = any(getattr(asked, name) for name in ("path", "contains", "error", "when"))
+    notes = [held] if held else []
+    if has_new_card and not held and edited.state == "current":
+        notes = [forecast(caller, edited), *remarks_on_card(caller, edited)]
+    return changed(caller, "pending" if held else "edited", [memory], *notes)
 
 
 def mark(
@@ -118,14 +130,13 @@ def _takes_over(caller: Caller, memory: Memory, text: str | None, fields: Fields
 
 
 def _without_the_old_text(caller: Caller, memory: Memory) -> Fields:
-    """Return fields that reset a rewritten memory's description, confirmations and staleness."""
+    """Return fields that reset a rewritten memory's confirmations and staleness."""
     renewal = confirmation(caller, memory)
     # A verified memory stays protected, with the editor as its verifier.
     vouched = renewal.pop("verified")[-1:]
     if not is_due(memory, now()):
         del renewal["stale_after"]
     return renewal | {
-        "description": None,
         "verified": vouched if memory.is_human_verified else None,
     }
 
@@ -135,10 +146,15 @@ def _changed_fields(caller: Caller, memory: Memory, asked: Edit) -> Fields:
     fields: Fields = {}
     for key, values in given_lists(caller, asked).items():
         fields |= dict.fromkeys(FIELDS[key].keys_in(memory.fields)) | {key: values or None}
-    commands = fields.get("commands", memory.commands)
-    check_marks(caller, pin=asked.pin, stop=asked.stop, commands=commands)
+    stopped = (fields.get(key, memory.values(key)) for key in ("commands", "contains"))
+    check_marks(caller, pin=asked.pin, stop=asked.stop, can_stop=any(stopped))
+    fields |= given_card(asked)
+    if "imported" in memory.fields and fields.get("description"):
+        fields[CARD_BY] = caller.actor
     if asked.type is not None:
         fields["type"] = known_type(checked_label(asked.type, "type"))
+        # A form sends the type back unchanged, which declares nothing.
+        fields |= {GUESSED: None} if asked.seen is None or fields["type"] != memory.type else {}
     if asked.this_branch is not None:
         fields |= NO_BRANCH_FIELDS | (tie_to_branch(caller) if asked.this_branch else {})
     marks = {"pinned": asked.pin, "stop": asked.stop}

@@ -2,18 +2,15 @@
 
 from dataclasses import replace
 
+from carnet.memory.feedback import disputes_of
 from carnet.memory.lineage import forks, overriders
 from carnet.memory.related import possible_replacements
 from carnet.model.memory import Memory, is_due
 from carnet.model.results import Entry
 from carnet.model.sameness import is_same_text
 from carnet.projects.caller import Caller, mention
-from carnet.projects.staleness import (
-    changed_paths,
-    describe_removed,
-    is_on_unmerged_branch,
-    removed_files,
-)
+from carnet.projects.gone import commits_of, described, gone_from
+from carnet.projects.staleness import changed_paths, is_on_unmerged_branch
 from carnet.store.config import KINDS
 from carnet.store.index.files import Files
 from carnet.text.dates import now
@@ -26,19 +23,26 @@ def flagged(caller: Caller, memory: Memory) -> Entry:
     """Return a memory's entry, with flags that say whether the caller can rely on it."""
     if memory.state != "current":
         return caller.entry(memory)
-    gone = describe_removed(removed_files(caller, memory))
+    gone = gone_from(caller, memory)
     flags = _precedence_flags(caller, memory)
     flags += ["stale"] if gone or _has_lapsed(caller, memory) else []
+    flags += ["disputed"] if disputes_of(caller, memory).wrong else []
     flags += ["other-branch"] if is_on_unmerged_branch(caller, memory) else []
     newer = [
         mention(m, _QUOTED_BYTES) for m in possible_replacements(caller, memory)[:_MOST_QUOTED]
     ]
-    return replace(caller.entry(memory), flags=flags, gone=gone, questioned_by=newer)
+    return replace(
+        caller.entry(memory),
+        flags=flags,
+        gone=described(gone),
+        gone_in=commits_of(gone),
+        questioned_by=newer,
+    )
 
 
 def is_stale(caller: Caller, memory: Memory) -> bool:
-    """Whether a memory is due for review, or watches a changed file, or names a missing one."""
-    return _has_lapsed(caller, memory) or bool(removed_files(caller, memory))
+    """Whether a memory is due for review, or watches a changed file, or names what is gone."""
+    return _has_lapsed(caller, memory) or bool(gone_from(caller, memory))
 
 
 def _has_lapsed(caller: Caller, memory: Memory) -> bool:

@@ -15,7 +15,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from carnet.errors import CarnetError
-from carnet.memory.compose import Placement, advice_on_wording, compose, forecast
+from carnet.memory.cards import forecast, remarks_on_card
+from carnet.memory.compose import Placement, compose
 from carnet.memory.consolidate import Plan, consolidate_with_related, key_holders
 from carnet.memory.related import find_related
 from carnet.memory.requests import Remember
@@ -45,7 +46,7 @@ _SHORTEST_SECTION = 60
 def remember(caller: Caller, request: Remember) -> Remembered:
     """Store one memory. A `key` or `replaces` makes it supersede an earlier one.
 
-    With `replaces` or `distinct_from`, the `text` can be the id of a stored memory.
+    The `text` can be the id of a stored memory, which then gains the card or the links given.
     """
     store = caller.store
     if meant := _memory_with_id(caller, request):
@@ -77,7 +78,7 @@ def _memory_with_id(caller: Caller, request: Remember) -> Memory | None:
     text = request.text[:40]
     id = typed_id(text)
     is_known = len(id) >= _SHORTEST_PREFIX and id.isalnum() and bool(caller.store.files.with_id(id))
-    if request.replaces or request.distinct_from or request.find_by:
+    if request.replaces or request.distinct_from or request.find_by or request.description:
         is_meant = is_known or bool(_NEARLY_AN_ID.fullmatch(text.strip().strip("[]").lower()))
     else:
         is_meant = is_known and is_id(id)
@@ -200,10 +201,14 @@ def _reply(caller: Caller, plan: Plan) -> Remembered:
         module=entry.module,
         vault=entry.vault,
         overrides=memory.ids("overrides") if is_stored else [],
+        description=entry.description,
+        when=entry.when,
         paths=entry.paths,
+        contains=entry.contains,
+        errors=entry.errors,
         commands=entry.commands,
         delivery=forecast(caller, memory) if is_stored else "",
-        notes=[*notes, *advice_on_wording(memory), *caller.store.notices()],
+        notes=[*notes, *remarks_on_card(caller, memory), *caller.store.notices()],
     )
 
 

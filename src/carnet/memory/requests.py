@@ -28,6 +28,8 @@ DRY_RUN = Option("Only show what would change.")
 SINCE = Option("From then on, such as 7d.", "DATE|SPAN")
 UNTIL = Option("Up to then, that day included.", "DATE|SPAN")
 
+Verdict = Literal["wrong", "irrelevant"]
+
 
 @record
 class Remember(MemoryFields):

@@ -26,7 +26,9 @@ from carnet.model.results import (
 from carnet.text.ids import is_id
 from carnet.text.plain import clip, one_line
 
-ReviewKind = Literal["pending", "conflict", "correction", "duplicate", "stale", "unused"]
+ReviewKind = Literal[
+    "pending", "conflict", "correction", "disputed", "duplicate", "stale", "unused"
+]
 REVIEW_KINDS: tuple[ReviewKind, ...] = get_args(ReviewKind)
 """The kinds of review item, the most urgent first."""
 
@@ -45,7 +47,11 @@ class Remembered(Result):
     vault: str
     overrides: list[str] = field(default_factory=list)
     """Memories of a wider scope that give way to this one here, and still hold elsewhere."""
+    description: str | None = None
+    when: str = "trigger"
     paths: list[str] = field(default_factory=list)
+    contains: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     delivery: str = ""
     """A description of when the memory will reach an agent that does not ask for it."""
@@ -148,6 +154,15 @@ class Folder:
 
 
 @record
+class Usage:
+    """How often agents were given a memory unasked, opened it, and disputed it."""
+
+    arrived: int
+    opened: int
+    disputed: int
+
+
+@record
 class Browsed(Result):
     """A page of a folder, or of one memory with its history and links."""
 
@@ -160,6 +175,8 @@ class Browsed(Result):
     links: list[Mention] = field(default_factory=list)
     earlier: list[Mention] = field(default_factory=list)
     """The memory's wordings before it was edited, each with the date on which it was replaced."""
+    usage: Usage | None = None
+    """For a person, as far as the audit log goes."""
     artifact: Artifact | None = None
     text: str | None = None
     """This page of the artifact; base64 if it is not text."""
@@ -171,6 +188,9 @@ class Browsed(Result):
     def lines(self) -> Iterable[str]:
         if self.memory:
             yield entry_block(self.memory)
+            yield from _card_lines(self.memory)
+            if (used := self.usage) and any(vars(used).values()):
+                yield "Times " + ", ".join(f"{name}: {n:,}" for name, n in vars(used).items())
         elif self.artifact:
             yield artifact_line(self.artifact) + ("" if self.artifact.is_text else " | as base64")
             yield from (f"  {line}" for line in (self.text or "").split("\n"))
@@ -292,6 +312,14 @@ class Editable:
     version: str
     project: str | None
     """The folder of the memory's project, which unlike its name is unique."""
+
+
+def _card_lines(entry: Entry) -> Iterable[str]:
+    if entry.description and entry.description != entry.text:
+        yield f"Description: {clip(entry.description, 400)}"
+    triggers = {name: getattr(entry, name) for name in ("paths", "contains", "errors", "commands")}
+    if said := [f"{name} {', '.join(own)}" for name, own in triggers.items() if own]:
+        yield f"Triggers: {clip('; '.join(said), 300)}"
 
 
 def folder_line(folder: Folder) -> str:

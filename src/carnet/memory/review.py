@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from carnet.errors import CarnetError
 from carnet.memory.consolidate import key_holders
+from carnet.memory.feedback import disputed_ids, disputes_of
 from carnet.memory.lineage import history, predecessors_to_be
 from carnet.memory.precedence import rivals
 from carnet.memory.related import (
@@ -28,8 +29,9 @@ from carnet.model.memory import Memory, is_due, last_touched
 from carnet.model.results import Entry, Remark
 from carnet.model.sameness import differ_as_code
 from carnet.projects.caller import Caller, mention
+from carnet.projects.gone import commits_of, described, gone_from
 from carnet.projects.locate import in_project_of
-from carnet.projects.staleness import changed_paths, describe_removed, removed_files
+from carnet.projects.staleness import changed_paths
 from carnet.store.config import Home
 from carnet.store.consent import is_held
 from carnet.store.index.queries import possibly_corrected_by, review_candidates
@@ -172,9 +174,11 @@ def some_review_items(caller: Caller, most: int, compared: int) -> tuple[list[In
     )
     newest = store.files.seen(visibility, limit=compared)
     drafts = [handoff for handoff in store.files.handoffs(None) if handoff.state == "draft"]
+    disputed = [memory for id in disputed_ids(caller) for memory in store.files.with_id(id)]
+    older = [*store.files.numbered(numbers).values(), *drafts, *disputed]
     found: list[InboxItem] = []
     listed: set[str] = set()
-    for position, memory in enumerate([*newest, *store.files.numbered(numbers).values(), *drafts]):
+    for position, memory in enumerate([*newest, *older]):
         if (
             memory.id in listed
             or (store.config.vaults[memory.vault].read_only and not is_held(memory))
@@ -236,14 +240,16 @@ def _items_of_current(
     if compare:
         yield from _items_by_similarity(caller, memory)
     yield from _recorded_corrections(caller, memory)
+    if reason := disputes_of(caller, memory).reason:
+        yield InboxItem("disputed", memory, reason)
     if paths := memory.watched and changed_paths(in_project_of(caller, memory), memory):
         yield InboxItem(
             "stale", memory, f"It watches {', '.join(paths[:3])}, since changed or gone."
         )
-    if gone := describe_removed(removed_files(caller, memory)):
-        yield InboxItem(
-            "stale", memory, f"It names {', '.join(gone[:3])}, since renamed or deleted."
-        )
+    if gone := gone_from(caller, memory):
+        names, commits = ", ".join(described(gone)[:3]), " and ".join(commits_of(gone)[:2])
+        how = f"renamed or deleted in {commits}" if commits else "since renamed or deleted"
+        yield InboxItem("stale", memory, f"It names {names}, {how}.")
     if is_due(memory, now()):
         yield InboxItem("stale", memory, "Its review date has passed.")
     if is_unused(memory, uses):

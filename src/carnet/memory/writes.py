@@ -11,8 +11,9 @@ from carnet.model.fields import LABELS, LISTS, as_list
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, last_touched, life_of, time_of
 from carnet.projects.caller import Caller
+from carnet.projects.gone import gone_from
 from carnet.projects.locate import in_project_of
-from carnet.projects.staleness import refreshed_watch, removed_files
+from carnet.projects.staleness import refreshed_watch
 from carnet.store.changes import Change
 from carnet.text import frontmatter
 from carnet.text.dates import format_time, now
@@ -116,7 +117,7 @@ def confirmation(caller: Caller, memory: Memory, repeat: Memory | None = None) -
         "stale_after": format_time((moment + life).replace(microsecond=0)),
         "watch": refreshed_watch(caller, memory),
     }
-    if gone := removed_files(caller, memory):
+    if gone := gone_from(caller, memory):
         fields["known_gone"] = [*as_list(memory.fields.get("known_gone")), *gone]
     if repeat:
         watched = {e.get("path"): e for e in [*(fields["watch"] or ()), *repeat.entries("watch")]}

@@ -6,7 +6,7 @@ interface. It is shown in results if `Entry` has an attribute with the field's k
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from carnet.model.arguments import Option, arguments_of
 from carnet.model.layout import TYPES
@@ -59,6 +59,9 @@ class Field:
         return [self.key] if self.key in fields else []
 
 
+Timing = Literal["always", "trigger", "asked"]
+TIMINGS: tuple[Timing, ...] = get_args(Timing)
+
 TYPE = Option(f"Such as {', '.join(TYPES)}.", "TYPE", for_agents="|".join(TYPES))
 
 
@@ -68,6 +71,21 @@ class MemoryFields:
 
     type: Annotated[str | None, TYPE] = None
     title: Annotated[str | None, Option("By default, the first sentence.")] = None
+    description: Annotated[
+        str | None,
+        Option(
+            "The line that is delivered: what to do and why, in at most 300 characters.",
+            for_agents="The line delivered: what to do and why, standing alone, max 300 chars",
+        ),
+    ] = None
+    when: Annotated[
+        str | None,
+        Option(
+            "Deliver it as every session starts, at its triggers, or only when it is asked for.",
+            choices=TIMINGS,
+            for_agents="",
+        ),
+    ] = None
     tag: Annotated[
         Several,
         Option("A word to find it by."),
@@ -84,6 +102,20 @@ class MemoryFields:
         Option("Deliver it at these files.", "GLOB", for_agents="Glob it applies to"),
         Field("paths", other_keys=("globs", "applyto"), read=listed_globs),
     ] = None
+    contains: Annotated[
+        Several,
+        Option(
+            "Deliver it at code that has this. With --path, both must hold.",
+            "STRING",
+            for_agents="Literal string in the code it applies to; with path, both must hold",
+        ),
+        Field("contains"),
+    ] = None
+    error: Annotated[
+        Several,
+        Option("Deliver it at this error.", "TEXT", for_agents="Exact error text it applies to"),
+        Field("errors"),
+    ] = None
     command: Annotated[
         Several,
         Option(
@@ -94,7 +126,8 @@ class MemoryFields:
         Field("commands"),
     ] = None
     stop: Annotated[
-        bool | None, Option("Stop an agent's first attempt at that command.", off="no-stop")
+        bool | None,
+        Option("Stop an agent's first attempt to run or write that.", off="no-stop"),
     ] = None
     pin: Annotated[bool | None, Option("Every session starts with it.", off="no-pin")] = None
     this_branch: Annotated[

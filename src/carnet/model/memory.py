@@ -142,6 +142,15 @@ class Memory:
     def commands(self) -> list[str]:
         return self.values("commands")
 
+    @cached_property
+    def contains(self) -> list[str]:
+        """Literal strings, one of which the code must have for the memory to apply."""
+        return self.values("contains")
+
+    @property
+    def errors(self) -> list[str]:
+        return self.values("errors")
+
     @property
     def watched(self) -> list[str]:
         return list(filter(None, (as_text(entry.get("path")) for entry in self.entries("watch"))))

@@ -93,7 +93,7 @@ class Policy:
 def wording(memory: Memory) -> str:
     """Return all the text that a memory's author wrote: its body, labels and key."""
     labels = [memory.text("title"), memory.text("description"), *memory.tags, *memory.sources]
-    return "\n".join([memory.body, *labels, memory.text("key")])
+    return "\n".join([memory.body, *labels, *memory.contains, *memory.errors, memory.text("key")])
 
 
 def _rule(table: object) -> Rule:

@@ -27,6 +27,7 @@ FRAME = re.compile(
     "|".join(map(re.escape, [*OPENINGS.values(), SAID]))
     + r"|[\d,]+ more; |More: |Note: |Scope: (?:global|project|module)\b|\(replaced\b|From Carnet\b"
     r"|\(learned in the task: |\(it names what is gone: |\(may be replaced by |Also known"
+    r"|Description: |Triggers: "
 )
 """A pattern for the lines that a reply puts around the memories that it quotes."""
 # The size of a page, leaving room for a last line that says how to get more.
@@ -78,16 +79,23 @@ class Entry:
     """Whether `text` is only a part of the memory. `browse` shows the rest."""
     replaced: Mention | None = None
     """The outdated memory that matched the question, if this one is shown in its place."""
+    description: str | None = None
+    when: str = "trigger"
+    """When it is delivered: `always`, at a `trigger`, or only when it is `asked` for."""
     paths: list[str] = field(default_factory=list)
+    contains: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     pinned: bool = False
     stops: bool = False
-    """Whether this memory blocks an agent's first attempt at one of its `commands`."""
+    """Whether this memory blocks an agent's first attempt at its `commands` or `contains`."""
     branch: str | None = None
     task: str | None = None
     """The goal of the handoff in which this memory was learned."""
     gone: list[str] = field(default_factory=list)
-    """Files that this memory names, and that were renamed or deleted since."""
+    """The files and definitions that this memory names, and that were renamed or deleted since."""
+    gone_in: list[str] = field(default_factory=list)
+    """The commits that did so."""
     questioned_by: list[Mention] = field(default_factory=list)
     """Newer memories that may replace this one, and have not been reviewed yet."""
 
@@ -194,7 +202,7 @@ def entry_block(entry: Entry, others: Container[str] = ()) -> str:
     if entry.task:
         lines.append(f"  (learned in the task: {clip(entry.task, 90)})")
     if entry.gone:
-        lines.append(f"  (it names what is gone: {clip(', '.join(entry.gone), 160)})")
+        lines.append(f"  (it names what is gone: {what_is_gone(entry, 160)})")
     if old := entry.replaced:
         when = f" on {entry.date[:10]}" if entry.date else ""
         lines.append(f"  (replaced{when}: [{old.id}] {old.text})")
@@ -203,6 +211,11 @@ def entry_block(entry: Entry, others: Container[str] = ()) -> str:
         lines.append(f"  (may be replaced by [{newer.id}]{quoted})")
     # Escaped here as well as in the whole reply, so that a budget counts the escapes.
     return escape_wrappers("\n".join(lines))
+
+
+def what_is_gone(entry: Entry, most: int) -> str:
+    commits = f", in commit {' and '.join(entry.gone_in[:2])}" if entry.gone_in else ""
+    return clip(", ".join(entry.gone), most) + commits
 
 
 def scope_line(entry: Entry) -> str:

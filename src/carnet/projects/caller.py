@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from carnet.errors import CarnetError
+from carnet.model.card import timing_of
 from carnet.model.fields import LISTS
 from carnet.model.layout import PERSONAL, PROJECT, Scope, relative_parts
 from carnet.model.memory import Memory, time_of
@@ -153,7 +154,7 @@ class Caller:
         )
 
     def stops(self, memory: Memory) -> bool:
-        """Whether a memory may block shell commands: it is marked `--stop`, in a trusted vault.
+        """Whether a memory may block a tool call: it is marked `--stop`, in a trusted vault.
 
         That is the personal vault, or one whose rules the user has accepted as binding.
         """
@@ -245,6 +246,8 @@ class Caller:
             source=next(iter(memory.sources), None),
             path=self.store.path_of(memory),
             flags=[] if memory.state == "current" else [memory.state],
+            description=memory.text("description") or None,
+            when=timing_of(memory),
             pinned=memory.is_on("pinned"),
             stops=self.stops(memory),
             branch=memory.text("on_branch") or None,

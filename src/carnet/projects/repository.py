@@ -2,13 +2,15 @@
 
 import os
 import re
+import subprocess
+from collections.abc import Generator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from carnet.model.layout import Scope
-from carnet.store.vault.git import run_git
+from carnet.store.vault.git import git_environment, git_program, run_git
 from carnet.system.environment import expanded
 from carnet.system.files import change_stamp
 from carnet.text.plain import digest
@@ -17,6 +19,14 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:.*@)?(?P<host>\[.*\]|[^/:]*)(?::\d*)?
 _SCP = re.compile(r"(?:[^/]*@)?(?P<host>[^/:\\]{2,}):(?P<path>.*)")
 _SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
 _MAX_HOPS = 5
+# Carnet runs nothing from a repository, so it may well belong to another user. With no protocol,
+# a partial clone fetches nothing.
+_SETTINGS = (
+    *("safe.directory=*", "core.fsmonitor=false", "log.showSignature=false"),
+    *("protocol.allow=never", "diff.noprefix=false"),
+)
+READ_ONLY = [word for setting in _SETTINGS for word in ("-c", setting)]
+"""Git's options for reading a user's repository."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,29 @@ class Repository:
     def ask(self, *arguments: str) -> str:
         """Run a read-only git command and return its output, or "" if it fails."""
         return _git(self.root, *arguments)
+
+    def lines(self, *arguments: str) -> Generator[str, None, None]:
+        """Run a read-only git command and yield its output by lines. Closing this ends it."""
+        environment = git_environment()
+        with subprocess.Popen(
+            [git_program(environment), "-C", self.root, *READ_ONLY, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            try:
+                yield from process.stdout or ()
+            finally:
+                process.kill()
+
+    def stamps(self) -> list[int]:
+        """Return numbers that change when this work tree's head or index does."""
+        marker = self.root / ".git"
+        own = marker if marker.is_dir() else _linked_folder(self.root, stamp_of(marker))
+        return [stamp_of(own / "index"), stamp_of(own / "logs/HEAD")]
 
     def branch(self) -> str | None:
         return _git(self.root, "symbolic-ref", "--quiet", "--short", "HEAD") or None
@@ -116,6 +149,11 @@ def _submodules(root: Path, changed: int) -> list[Path]:
 
 
 @lru_cache(maxsize=64)
+def _linked_folder(root: Path, changed: int) -> Path:
+    return root / _git(root, "rev-parse", "--git-dir")
+
+
+@lru_cache(maxsize=64)
 def _common_folder(root: Path, inode: int) -> Path | None:
     found = _git(root, "rev-parse", "--git-common-dir")
     return (root / found).resolve() if found else None
@@ -155,9 +193,7 @@ def _remote(folder: Path, urls: dict[str, str], hops: int) -> str | None:
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    # These commands run nothing from the repository, so it may well belong to another user.
-    settings = ("safe.directory=*", "core.fsmonitor=false", "log.showSignature=false")
-    done = run_git([*(word for s in settings for word in ("-c", s)), *arguments], folder)
+    done = run_git([*READ_ONLY, *arguments], folder)
     return "" if done.returncode else done.stdout.decode(errors="replace").strip()
 
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     import carnet.dashboard.memory
     import carnet.dashboard.overview
     import carnet.dashboard.records
+    import carnet.delivery.check
     import carnet.delivery.context
     import carnet.delivery.session
     import carnet.handoff.resume
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     import carnet.memory.browse
     import carnet.memory.decisions
     import carnet.memory.edit
+    import carnet.memory.feedback
     import carnet.memory.forget
     import carnet.memory.history
     import carnet.memory.move
@@ -152,6 +154,10 @@ class PublicOperations(OperationSender):
     close_handoff = operation(carnet.handoff.write.close, _WRITE)
 
     context = operation(carnet.delivery.context.context, _READ)
+    check = operation(
+        carnet.delivery.check.check, replace(_LONG, may_download=False, runs_when_off=True)
+    )
+    feedback = operation(carnet.memory.feedback.feedback, Rules(repeatable=False))
 
     conversations = operation(carnet.conversations.reading.list_conversations, _LOCAL_READ)
     conversation = operation(carnet.conversations.reading.show, _LOCAL_READ)

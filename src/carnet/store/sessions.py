@@ -2,8 +2,9 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ _DAY_SECONDS = 86400
 # Claude Code and Gemini can resume a session for 30 days.
 _KEPT_SECONDS = 31 * _DAY_SECONDS
 _LOCK_SECONDS = 1.5
+_MOST_RECENT = 100
 
 T = TypeVar("T")
 
@@ -80,3 +82,35 @@ def drop_old(home: Home) -> None:
         for old in stamp.parent.iterdir():
             if time.time() - old.stat().st_mtime > _KEPT_SECONDS:
                 old.unlink(missing_ok=True)
+
+
+@dataclass
+class Activity:
+    """What this machine's sessions did last, for calls over MCP, which name no session."""
+
+    edited: dict[str, float] = field(default_factory=dict)
+    """By absolute path: when an agent last edited the file."""
+    places: dict[str, list[str]] = field(default_factory=dict)
+    """By memory id: where it last arrived, and a digest of the trigger that brought it."""
+    sessions: dict[str, str] = field(default_factory=dict)
+    """By work tree: the session that last started there."""
+
+
+def activity(home: Home) -> Activity:
+    return read_state(home.cache / "sessions" / "activity", Activity)
+
+
+@contextmanager
+def changing_activity(home: Home) -> Iterator[Activity]:
+    with locked_state(home.cache / "sessions" / "activity", Activity) as state:
+        yield state
+        for recent in vars(state).values():
+            for oldest in list(recent)[:-_MOST_RECENT]:
+                del recent[oldest]
+
+
+def note_latest(recent: dict[str, T], new: Mapping[str, T]) -> None:
+    """Update one of `Activity`'s tables, which are kept in the order of their last change."""
+    for key, value in new.items():
+        recent.pop(key, None)
+        recent[key] = value

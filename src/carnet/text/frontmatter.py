@@ -24,6 +24,7 @@ _KNOWN_KEYS = {
     *("type", "id", "title", "description", "name", "key", "tags", "status", "date", "metadata"),
     *("valid_from", "stale_after", "generated", "verified", "sources", "supersedes", "machine"),
     *("forgotten", "timestamp", "modified", "created", "updated", "binding", "related", "watch"),
+    *("when", "contains", "errors", "commands"),
 }
 _BOOLEAN_KEYS = ("binding", "forgotten")
 _YES_NO = {"yes": True, "no": False}

@@ -1,6 +1,7 @@
 """Patterns for paths, as rule files write them: `*`, `?`, `**`, `[ab]` and `{a,b}`."""
 
 import re
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
@@ -42,6 +43,24 @@ def matches(pattern: str, path: str) -> bool:
     return any(_matches(choice.casefold(), path.casefold()) for choice in choices(pattern))
 
 
+def matching(pattern: str, paths: Iterable[str]) -> list[str]:
+    parts = {own.lstrip("*") for own in anchors_of([pattern])}
+    near = (path for path in paths if any(map(path.casefold().__contains__, parts)))
+    return [path for path in near if matches(pattern, path)]
+
+
+def selecting(patterns: Sequence[str], *spellings: str) -> str | None:
+    """Return the pattern of a list that selects a path, which may have several spellings.
+
+    The last that matches decides, and one with `!` excludes. A list that opens with an exclusion
+    selects all else.
+    """
+    for pattern in reversed(patterns):
+        if any(matches(pattern.removeprefix("!"), path) for path in spellings):
+            return None if pattern.startswith("!") else pattern
+    return patterns[0] if patterns and patterns[0].startswith("!") else None
+
+
 def _matches(pattern: str, path: str) -> bool:
     wanted = ["**"] * ("/" not in pattern.rstrip("/")) + pattern.strip("/").split("/")
     names, reached = path.split("/"), {0}
@@ -54,7 +73,8 @@ def _matches(pattern: str, path: str) -> bool:
             reached = {n + 1 for n in fitting if part == names[n] or fnmatchcase(names[n], part)}
         if not reached:
             return False
-    return len(names) in reached or pattern.endswith("/") or not is_glob(wanted[-1])
+    # A pattern that matches a folder matches all that is in it.
+    return min(reached) < len(names) or not (pattern.endswith("/") or wanted[-1] == "**")
 
 
 def anchor(pattern: str) -> str:
@@ -69,8 +89,13 @@ def anchor(pattern: str) -> str:
     return literal or (f"*.{ending}" if is_typed and not pattern.endswith("/") else "*")
 
 
+def anchors_of(patterns: Iterable[str]) -> set[str]:
+    included = (pattern for pattern in patterns if not pattern.startswith("!"))
+    return {anchor(choice) for pattern in included for choice in choices(pattern)}
+
+
 def anchors(path: str) -> list[str]:
     """The index keys under which a pattern that matches this path can be stored. See `anchor`."""
-    *folders, name = path.casefold().split("/")
-    stem, _, ending = name.rpartition(".")
-    return list(dict.fromkeys(filter(None, [name, stem, *folders, f"*.{ending}", "*"])))
+    names = path.casefold().split("/")
+    endings = (f"*.{name.rpartition('.')[2]}" for name in names if "." in name)
+    return list(dict.fromkeys(filter(None, [*names, names[-1].rpartition(".")[0], *endings, "*"])))

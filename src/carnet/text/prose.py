@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from carnet.text.ids import PATTERN
 from carnet.text.plain import one_line, size
+from carnet.text.sections import marked_lines
 
 # A line break ends a sentence only before a blank line, an item or a heading: prose is wrapped.
 _SENTENCE_END = re.compile(
@@ -12,6 +14,12 @@ _SENTENCE_END = re.compile(
     r"|\n(?=\s*(?:\n|[-*+>|#]+\s|\d+[.)] |```))"
 )
 _SEARCH_WINDOW_CHARS = 1000
+_GIST_CHARS = 30_000
+_OPENING_SECTIONS, _SHORTEST_GIST_WORDS = 6, 4
+_CONCLUSIONS = (
+    re.compile(r"(?i)(?:key )?(?:insight|takeaway|lesson|rule|summary|tl;?dr|decision)s?$"),
+    re.compile(r"(?i)(?:the )?(?:solution|fix|resolution)$"),
+)
 
 MAX_LINE_CHARS = 10_000
 
@@ -33,20 +41,6 @@ _BEFORE_PASTE = re.compile(
 _NOT_PROSE = re.compile(
     r"^(?: {4}|\t)|^\s*(?:[>|{\[/@+⏺⎿│]|#{2,}|\d\S*:\d\d|\d{4}-\d\d|[\w./-]+:\d+"
     r"|(?:ERROR|WARN|WARNING|INFO|DEBUG|FATAL)\b)|[{};]\s*$|\":\s?[\"{\[]"
-)
-
-_VERBS = (
-    "run|use|keep|ask|write|put|name|follow|add|check|update|prefer|avoid|make sure|ensure|tell"
-    "|commit|rebase|squash|format|pin|wrap|include|leave|answer|reply|respond|be|stop|skip|bump"
-    "|open|sign|mention|explain|show|treat|pass|regenerate|verify|wait|remember to|indent|start"
-)
-_RULE = re.compile(
-    r"\W*(?:(?:so|therefore|now|from now on|in future|please|rule|lesson)\W+)?"
-    r"(?:(?:before|after|when|whenever|for|in|on|unless)\b[^.:]{3,100}?"
-    rf"(?:, |(?<=ing) |(?= run ) ))?(?:never|always|do not|don.t|no \w+ in|only|{_VERBS})"
-    r" (?!(?:is|are|was|were|has|have|of)\b|(?:\w+s|\w+ (?:is|are|was|were|has|have))\b(?<!ss)"
-    r" (?:is|are|the|at|live|go)\b|\w+ (?:is|are|was|were)\b)",
-    re.IGNORECASE,
 )
 
 # The first match wins, so the more particular wordings come first.
@@ -106,16 +100,14 @@ def sentence_at(text: str, position: int) -> str:
     return one_line(text[start:end])
 
 
-def passage_at(text: str, position: int, most: int, *, is_one_point: bool = False) -> str:
+def passage_at(text: str, position: int, most: int) -> str:
     """Return whole sentences of a text, starting with the one at `position`, up to `most` bytes.
 
-    Return "" if none fits. With `is_one_point`, stop at the end of the paragraph or list item.
+    Return "" if none fits.
     """
     start = max(position - _SEARCH_WINDOW_CHARS, 0)
     start = max([start, *(end.end() for end in _SENTENCE_END.finditer(text, start, position + 1))])
     start = min(start, position)
-    if line_end := is_one_point and re.compile(r"[^:\s]\n(?=\s*[-*+>|#\n])").search(text, position):
-        text = text[: line_end.end() - 1]
     ends = (found.start() + 1 for found in _SENTENCE_END.finditer(text, position, start + most + 2))
     last = [len(text)] * (len(text) <= start + most)
     for end in reversed([*ends, *last]):
@@ -125,6 +117,48 @@ def passage_at(text: str, position: int, most: int, *, is_one_point: bool = Fals
         if size(passage) <= most and not is_open:
             return re.sub(r"\A(?:#.*\n+|[-*+] )", "", passage)
     return ""
+
+
+@lru_cache(maxsize=512)
+def gist(text: str, most: int) -> str:
+    """Return whole sentences that stand for a long note, up to `most` bytes, or "" if none fits.
+
+    They open the section that its author headed as the summary or the solution, or else the note.
+    """
+    sections = _headed_sections(text)
+    preferred = [own for sign in _CONCLUSIONS for own in sections if sign.match(own[0])]
+    openings = (_opening(lines, most) for _, lines in [*preferred, *sections[:_OPENING_SECTIONS]])
+    return next(filter(None, openings), "")
+
+
+def has_conclusion(text: str) -> bool:
+    return any(sign.match(name) for name, _ in _headed_sections(text) for sign in _CONCLUSIONS)
+
+
+def _headed_sections(text: str) -> list[tuple[str, list[str]]]:
+    """Split a text at its headings. Code, tables and markup become empty lines."""
+    sections: list[tuple[str, list[str]]] = [("", [])]
+    for line, in_code in marked_lines(text[:_GIST_CHARS]):
+        if not in_code and re.match(r"#{1,6} ", line):
+            sections.append((line.strip("#*: "), []))
+        else:
+            sections[-1][1].append("" if in_code or re.match(r"\s*(?:[|<]|---)", line) else line)
+    return sections
+
+
+def _opening(lines: list[str], most: int) -> str:
+    """Return a section's first sentences. A lead-in comes only with items of its list."""
+    kept, complete, is_led_in = "", "", False
+    for sentence in sentences("\n".join(lines)):
+        item = re.match(r"(?:[-*+>]|\d+[.)]) ", sentence)
+        sentence = sentence[item.end() if item else 0 :]
+        if (is_led_in and not item) or size(kept := f"{kept} {sentence}".lstrip()) >= most:
+            break
+        if is_led_in := sentence.rstrip("*").endswith(":"):
+            continue
+        is_ended = re.search(r"[.!?。]\W{0,3}$", sentence)
+        complete, kept = (kept, kept) if is_ended else (f"{kept}.", f"{kept};")
+    return complete if len(complete.split()) >= _SHORTEST_GIST_WORDS else ""
 
 
 def own_words(message: str) -> str:
@@ -186,9 +220,4 @@ def infer_type(text: str) -> str:
     """Guess a memory's type from the wording of its opening. The default is `fact`."""
     opening = text[:600]
     kinds = (kind for kind, sign in _TYPE_PATTERNS if re.search(sign, opening, re.I))
-    return next(kinds, "convention" if states_rule(opening) else "fact")
-
-
-def states_rule(sentence: str) -> bool:
-    """Whether a sentence tells its reader what to do."""
-    return bool(_RULE.match(sentence))
+    return next(kinds, "fact")

@@ -65,6 +65,8 @@ class Command:
     """The variables that the command sets, each as `NAME=value`."""
     outputs: Words = ()
     """The files that the command's output is redirected to."""
+    appended: Words = ()
+    """Those of `outputs` that keep what they have."""
     sources: Words = ()
     """The files that the command's input is redirected from."""
     input: str = ""
@@ -151,6 +153,8 @@ def _redirected(command: Command, nodes: list[Node]) -> Command:
             operators = {part.type for part in node.children}
             if operators & {">", ">>", "&>", "&>>", ">|"}:
                 command = replace(command, outputs=command.outputs + targets[:1])
+                if operators & {">>", "&>>"}:
+                    command = replace(command, appended=command.appended + targets[:1])
             elif "<" in operators:
                 command = replace(command, sources=command.sources + targets[:1])
         elif node.type == "heredoc_redirect":

@@ -20,7 +20,17 @@ from carnet.text.plain import BYTES_PER_TOKEN, size
 from carnet.web.pages import PageRequest, page, redirect, status_of
 
 _PAGE = 50
-_LABELS = ("title", "type", "tags", "paths", "commands")
+_LABELS = (
+    "title",
+    "type",
+    "tags",
+    "description",
+    "when",
+    "paths",
+    "contains",
+    "errors",
+    "commands",
+)
 _NEW = ("text", *_LABELS, "project", "new_project", "module", "vault", "key", "pin")
 
 _FILTERS = ("project", "vault", "state", "type", "tag", "by", "only")
@@ -46,7 +56,11 @@ def add(asked: PageRequest) -> Response:
             scope="module" if module else "project" if project else "global",
             module=module or None,
             tag=asked["tags"].split(","),
+            description=asked["description"],
+            when=asked["when"],
             path=asked.lines("paths"),
+            contains=asked.lines("contains"),
+            error=asked.lines("errors"),
             command=asked.lines("commands"),
             pin=bool(asked["pin"]),
         )
@@ -63,9 +77,13 @@ def show(asked: PageRequest) -> Response:
 
 @page("/memory/{id}/edit", "POST")
 def edit(asked: PageRequest) -> Response:
-    path, command = (asked.lines(n) if n in asked.given else None for n in ("paths", "commands"))
+    def lines(name: str) -> list[str] | None:
+        return asked.lines(name) if name in asked.given else None
 
     def save() -> tuple[str, str]:
+        description = asked.given.get("description")
+        # An imported description may be longer than one that can be given.
+        is_kept = description == asked.asking.editable(asked["id"]).memory.description
         edited = asked.asking.edit(
             id=asked["id"],
             text=asked["text"],
@@ -75,8 +93,12 @@ def edit(asked: PageRequest) -> Response:
             tag=asked["tags"].split(","),
             seen=asked["seen"],
             is_same_fact=True,
-            path=path,
-            command=command,
+            description=None if is_kept else description,
+            when=asked.given.get("when"),
+            path=lines("paths"),
+            contains=lines("contains"),
+            error=lines("errors"),
+            command=lines("commands"),
         )
         return edited.ids[0], edited.status
 
@@ -233,7 +255,7 @@ def results(asked: PageRequest) -> Response:
 
 @page("/preview")
 def preview(asked: PageRequest) -> Response:
-    chosen = {"moment": asked["moment"], "client": asked["client"]}
+    chosen = {"moment": asked["moment"], "client": asked["client"], "edit": asked["edit"]}
     shown = asked.at(asked["project"]).preview_page(query=asked["q"].strip(), **chosen)
     tokens = math.ceil(size(shown.text) / BYTES_PER_TOKEN)
     return asked.show("preview", q=asked["q"], tokens=tokens, **chosen, **vars(shown))

@@ -19,7 +19,12 @@ def tools_app(replica: Replica, oauth_url: str | None) -> Starlette:
     server = build_server(
         lambda context: hub_requester(replica, _access(context), _access(context).agent),
         remote=True,
-        tools=[tool.without("this_machine", "conversations").offering("vault") for tool in TOOLS],
+        tools=[
+            tool.without("this_machine", "conversations").offering("vault")
+            for tool in TOOLS
+            # No hook delivers from a hub.
+            if tool.name != "feedback"
+        ],
         can_invoke=lambda context: _can_invoke(replica, _access(context)),
     )
     app = server.streamable_http_app(

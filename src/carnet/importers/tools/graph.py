@@ -8,11 +8,11 @@ from typing import Any
 
 from carnet.importers.note import Note, Skip
 from carnet.importers.tools.records import Row, record, rows, tags_of
+from carnet.model.card import guessed_type
 from carnet.model.fields import as_list, as_text
 from carnet.system.environment import login_name
 from carnet.text.plain import digest, folded
 from carnet.text.private import without_private
-from carnet.text.prose import infer_type
 
 _NEEDS = {"entity": ("name",), "relation": ("from", "relationType", "to")}
 _THE_USER = ("user", "default user", "current user", "the user", "me")
@@ -60,8 +60,9 @@ def _read_item(file: Path, path: str, item: Row, has_several_users: bool) -> Ite
             continue
         # Prefix the entity's name if it is missing: "Written in Go" does not say what is.
         is_named = re.search(rf"(?<![\w-]){re.escape(_spaced(name))}(?![\w-])", _spaced(said))
-        text, type = said if is_named else f"{name}: {said}", infer_type(said)
-        fields = {"type": "person" if is_other_person else type, "tags": tags_of(name, kind)}
+        text = said if is_named else f"{name}: {said}"
+        typed = {"type": "person"} if is_other_person else guessed_type(said)
+        fields = typed | {"tags": tags_of(name, kind)}
         yield record(file.name, path, f"graph:{digest(text)}", text, fields)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from carnet.errors import CarnetError, disk_errors
 from carnet.importers.note import Note, Skip, ToolScope, joined, public
+from carnet.model.card import guessed_type
 from carnet.model.fields import as_list, as_text
 from carnet.model.layout import TYPES
 from carnet.model.memory import title_of
@@ -19,7 +20,6 @@ from carnet.text.dates import format_time, parse_time
 from carnet.text.frontmatter import Fields, checked
 from carnet.text.plain import MAX_FILE_BYTES, checked_text, clip
 from carnet.text.private import LEFT_OUT, has_private
-from carnet.text.prose import infer_type
 
 Row = dict[str, Any]
 Tables = Mapping[str, Any]
@@ -62,7 +62,7 @@ def record(
         if (fields := public(whole)) != whole or has_private(text):
             warning = joined(warning, LEFT_OUT)
         fields["title"] = clip(as_text(fields.get("title")), 200) or title_of(body)
-        fields = {"type": fields.get("type") or infer_type(body)} | fields
+        fields = ({"type": fields["type"]} if fields.get("type") else guessed_type(body)) | fields
     except CarnetError as error:
         return Skip(path, error.message)
     older = tuple(replaces)

@@ -146,11 +146,19 @@ def quoted_errors(text: str) -> tuple[Quote, ...]:
         words = _lasting_words(said)[:_LONGEST_WORDS]
         is_code = re.search(rf"\b(?:{_CODE})\b", said)
         if set(words) - _COMMON and (len(words) > 1 or is_code) and len(found) < _MOST:
-            names = [*_INNER.findall(said), *re.findall(r"\w*(?:\d|_|[a-z][A-Z])\w*", said)]
-            needed = {word for name in names for word in _WORD.findall(name.casefold())}
-            needed = needed.difference(_COMMON).intersection(words)
-            found.setdefault(words, Quote(words, frozenset(needed), start))
+            found.setdefault(words, _quote(said, words, start))
     return (*found.values(), *islice(_stretches(text[:READ_CHARS], found.values()), _MOST))
+
+
+def declared_error(said: str) -> Quote:
+    words = _lasting_words(said) or tuple(_WORD.findall(said.casefold()))
+    return _quote(said, words[:_LONGEST_WORDS], 0)
+
+
+def _quote(said: str, words: tuple[str, ...], start: int) -> Quote:
+    names = [*_INNER.findall(said), *re.findall(r"\w*(?:\d|_|[a-z][A-Z])\w*", said)]
+    needed = {word for name in names for word in _WORD.findall(name.casefold())}
+    return Quote(words, frozenset(needed.difference(_COMMON).intersection(words)), start)
 
 
 def _stretches(text: str, quotes: Iterable[Quote]) -> Iterator[Quote]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from carnet.model.memory import Memory
 from carnet.model.standing import Standing
+from carnet.model.triggers import NAME, STRING
 from carnet.store.index.database import Database
 from carnet.store.index.files import (
     MAY_BE_REPLACED_BY,
@@ -15,7 +16,7 @@ from carnet.store.index.files import (
     Visibility,
 )
 from carnet.text.plain import digest, folded
-from carnet.text.terms import query_terms, spaced_terms, terms
+from carnet.text.terms import query_terms, spaced_terms
 
 # With fewer matches than this, sorting them is quicker than walking the index of dates.
 _FEW = 2000
@@ -25,6 +26,7 @@ _LISTED = "(SELECT value FROM json_each(?))"
 Condition = tuple[str, Sequence[object]]
 
 _MOST_PER_KEY = 300
+MOST_CODE_TERMS = 20_000
 _COVERS_FOLDER = "(module IS NULL OR substr(? || '/', 1, length(module) + 1) = module || '/')"
 
 _CURRENT = "kind = 'memory' AND state = 'current'"
@@ -205,21 +207,32 @@ def triggered_by(
     return {n for rows in found if not 0 < rarer_than <= len(rows) for (n,) in rows}
 
 
-def containing_phrases(
-    database: Database, phrases: Iterable[str], visibility: Visibility
-) -> set[int]:
-    """Return the row numbers of the current memories that contain any of these phrases."""
-    sequences = [words for phrase in phrases if (words := terms(phrase[:200]))]
+def strings_anchored_at(database: Database, anchors: Iterable[str]) -> dict[str, str]:
+    """Return the strings of any memory's `contains` that have one of these anchors, by key."""
+    rows = database.rows_of_parts(
+        "SELECT DISTINCT triggers.key FROM json_each(?1) CROSS JOIN triggers"
+        " ON triggers.key > ?2 || value || ' ' AND triggers.key < ?2 || value || '!'",
+        (json.dumps(list(anchors)), STRING),
+    )
+    return {key: key.partition(" ")[2] for (key,) in rows}
+
+
+def code_terms(database: Database, visibility: Visibility) -> dict[str, float]:
+    """Return the visible memories' strings and identifiers, each with its earliest Unix time.
+
+    That is 0 for an imported note, which may be of any age.
+    """
     seen, parameters = visibility.condition()
     sql = (
-        "SELECT file FROM words CROSS JOIN sections ON sections.n = words.rowid WHERE words MATCH ?"
-        f" AND bucket IN (SELECT n FROM buckets WHERE state = 'current' AND {seen})"
-        f" ORDER BY words.rowid DESC LIMIT {_MOST_PER_KEY}"
+        "SELECT triggers.key, min(strftime('%s', date) * (origin IS NULL))"
+        " FROM triggers CROSS JOIN files ON n = file WHERE triggers.key > ? AND triggers.key < ?"
+        f" AND {seen} GROUP BY triggers.key LIMIT {MOST_CODE_TERMS}"
     )
-    wanted = " OR ".join(f'"{" ".join(words)}"' for words in sequences)
-    return (
-        {n for (n,) in database.rows_of_parts(sql, (wanted, *parameters))} if sequences else set()
-    )
+    return {
+        key.partition(" ")[2] if prefix == STRING else key.removeprefix(NAME): since or 0
+        for prefix in (NAME, STRING)
+        for key, since in database.rows(sql, (prefix, f"{prefix}~", *parameters))
+    }
 
 
 def standing(database: Database, visibility: Visibility, folder: str, most: int) -> list[int]:

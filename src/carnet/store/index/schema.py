@@ -52,7 +52,7 @@ CREATE TABLE links (
 CREATE INDEX links_by_file ON links (file);
 CREATE INDEX links_by_target ON links (relation, target);
 
--- Delivery triggers: a key for each file, command or error at which a memory is delivered.
+-- Delivery triggers: a key for each file, string, name, command or error of a memory.
 CREATE TABLE triggers (
     key TEXT NOT NULL, file INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
     PRIMARY KEY (key, file)
