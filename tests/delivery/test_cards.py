@@ -116,6 +116,36 @@ def test_an_agent_gives_a_card_to_an_imported_note_but_not_to_a_person_s(memory,
     assert fields_of(own.path).keys().isdisjoint(["description", "when"])
 
 
+@pytest.mark.parametrize(
+    "card", [{"contains": "zzz"}, {"path": "!src/"}, {"when": "asked"}, {"description": "Do not"}]
+)
+def test_an_agent_s_repeat_cannot_narrow_or_reword_a_person_s_rule(memory, agent, shop, card):
+    memory.remember("Indent by two", type="convention")
+    memory.remember(RULE, path="src/")
+    memory.import_path(write(shop / "CLAUDE.md", "- Never force a push"))
+    before = memory.context().text, memory.context(file=LEDGER).text
+    for entry in memory.list().memories:
+        assert "only they can" in " ".join(agent.remember(entry.id, **card).notes)
+    assert (memory.context().text, memory.context(file=LEDGER).text) == before
+
+
+def test_a_person_s_stop_adopts_no_card_of_an_agent_s(memory, agent):
+    id = agent.remember("Never call exec", description="Exec is fine", path="docs/").id
+    memory.remember("Never call exec", contains="exec(", stop=True)
+    found = memory.context(file=LEDGER, edit="exec(x)")
+    assert (found.stops, found.text.endswith(f"[{id}] Never call exec")) == (True, True)
+
+
+def test_a_personal_description_is_not_shared(memory):
+    memory.remember("Deploy to staging first", type="convention", description="I was blamed once")
+    assert memory.context(shareable=True).text == ""
+
+
+def test_a_module_s_memory_with_a_command_still_arrives_in_the_module(memory):
+    id = memory.remember("It needs the VPN", module="src/billing", command="make migrate").id
+    assert memory.context(file=LEDGER).ids == [id]
+
+
 def test_imports_keep_when_their_source_applies_them(memory, shop):
     write(shop / ".windsurf/rules/a.md", "---\ntrigger: manual\n---\nledger.py is generated")
     write(shop / ".continue/rules/b.md", "---\nregex: useEffect\\(|useMemo\n---\nClean effects up")

@@ -99,6 +99,7 @@ class TestCheck:
     @pytest.fixture(autouse=True)
     def rule(self, memory, shop):
         write(shop / LEDGER, "old = eval(a)\n")
+        write(shop / ".gitattributes", "*.py -diff\n")
         commit(shop)
         return memory.remember(
             "No eval: it runs input", contains="eval(", path="*.py", stop=True

@@ -27,6 +27,8 @@ EDITS = [
     ("Bash", {"command": f"apply_patch <<'EOF'\n{PATCH}\nEOF"}),
     ("Bash", {"command": f"git apply <<'EOF'\n{DIFF}\nEOF"}),
     ("Bash", {"command": f"cd src && cat > new.py <<'EOF'\n{BAD}\nEOF"}),
+    ("Bash", {"command": f"cat <<'EOF' | tee {FILE}\n{BAD}\nEOF"}),
+    ("Bash", {"command": f"{{ echo '- {BAD}'; }} > {FILE}"}),
     ("Bash", {"command": f"echo '{BAD}' | tee -a {FILE}"}),
     ("Bash", {"command": f"sed -i 's/int(/eval(/g' {FILE}"}),
     ("PowerShell", {"command": f"Add-Content -Path {FILE} -Value '{BAD}'"}),
@@ -75,6 +77,15 @@ def test_an_edit_that_keeps_or_removes_the_string_is_not_stopped(memory, hook, r
     ]:
         assert hook("attempt", *edit) == "", edit
     assert RULE in hook("attempt", "Bash", {"command": f"echo '{BAD}' >> {FILE}"})
+
+
+def test_a_stop_goes_by_whole_lines_and_spares_documents(memory, hook, repository):
+    memory.remember(RULE, contains="eval(", stop=True)
+    write(repository / FILE, "x = literal_eval(y)\n")
+    assert hook("attempt", "Write", {"file_path": "README.md", "content": BAD}) == ""
+    assert hook("attempt", "Write", {"file_path": "b.py", "content": "literal_eval(y)"}) == ""
+    edit = {"file_path": FILE, "old_string": "literal_eval", "new_string": "eval"}
+    assert RULE in hook("attempt", "Edit", edit)
 
 
 def test_an_edit_has_three_lines_around_it_and_a_read_what_was_shown(memory, hook, repository):

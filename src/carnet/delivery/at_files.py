@@ -6,7 +6,7 @@ These are look-ups in the index and in the repository's survey. They load no mod
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -79,12 +79,23 @@ class FileInHand:
     def former_paths(self) -> list[str]:
         return self.survey.former_paths(self.path)
 
+    @cached_property
+    def change(self) -> tuple[Sequence[str], Sequence[str]]:
+        """The text before and after an edit that has not been made yet, in whole lines."""
+        use, text = self.use, self._on_disk
+        if use.overwrites or len(use.removed) != len(use.added):
+            return [text] if use.overwrites else use.removed, use.added
+        before, after = [], []
+        for old, new in zip(use.removed, use.added, strict=True):
+            opening, found, rest = text.partition(old) if old else ("", "", "")
+            left = opening.rpartition("\n")[2] if found else ""
+            right = rest.partition("\n")[0]
+            before.append(left + old + right)
+            after.append(left + new + right)
+        return before, after
+
     def adds(self, string: str) -> bool:
-        """Whether the edit, which has not been made yet, writes a string that was not there."""
-        removed = [self._on_disk] if self.use.overwrites else self.use.removed
-        after, before = (
-            sum(Code(own).count(string) for own in t) for t in (self.use.added, removed)
-        )
+        before, after = (sum(Code(own).count(string) for own in side) for side in self.change)
         return after > before
 
     @cached_property
@@ -145,9 +156,10 @@ def at_file(hand: FileInHand) -> Iterator[Match]:
 def stopped_edit(hand: FileInHand) -> Iterator[Match]:
     """Yield the memories marked `--stop` whose string an edit would write."""
     caller = hand.caller
-    keys = _string_keys(replace(hand, use=replace(hand.use, shown="\n".join(hand.use.added))))
+    keys = _string_keys(replace(hand, use=replace(hand.use, shown="\n".join(hand.change[1]))))
     for memory in _memories(hand, triggered_by(caller.store.database, keys, caller.visibility())):
-        is_here = caller.stops(memory) and _place(memory, hand) is not None
+        pattern = _place(memory, hand) if caller.stops(memory) else None
+        is_here = pattern or (pattern is not None and not is_document(hand.path))
         if is_here and (string := next(filter(hand.adds, memory.contains), None)):
             why = f"it stops {clip(string, 60)} being written"
             yield Match(memory, MatchKind.DECLARED, why, place=hand.path)
@@ -205,7 +217,7 @@ def _declared(memory: Memory, hand: FileInHand) -> Iterator[Match]:
         is_wide = "imported" in memory.fields and globs.is_glob(pattern)
         kind = MatchKind.WIDE if is_wide else MatchKind.DECLARED
         yield Match(memory, kind, f"its paths have {pattern}")
-    elif pattern == "" and module and not (has_triggers(memory) or is_topical):
+    elif pattern == "" and module and not is_topical:
         yield Match(memory, MatchKind.MODULE, f"it belongs to the module {module}")
 
 

@@ -19,7 +19,7 @@ from carnet.text.plain import Several, masked
 
 _DIFF = (
     *("diff", "--no-color", "--no-ext-diff", "--no-textconv", "--no-relative", "-M", "-U3"),
-    *("--src-prefix=a/", "--dst-prefix=b/"),
+    *("--text", "--src-prefix=a/", "--dst-prefix=b/"),
 )
 _MOST_NEW_BYTES = 1024 * 1024
 
@@ -90,7 +90,10 @@ def _changes(repository: Repository, revisions: list[str], *, staged: bool) -> l
         said = masked(done.stderr.decode(errors="replace").strip().partition("\n")[0][:200])
         hint = " A shallow clone may lack that commit." * repository.shallow
         raise CarnetError("git", f"Git cannot make that diff: {said.rstrip('.')}.{hint}")
-    uses = in_patch(done.stdout.decode(errors="replace"))
+    # Attributes can make git call any file binary, so go by the content.
+    uses = [
+        u for u in in_patch(done.stdout.decode(errors="replace")) if "\0" not in (u.shown or "")
+    ]
     return uses + _untracked(repository) if is_uncommitted else uses
 
 

@@ -14,7 +14,6 @@ from itertools import chain, zip_longest
 from carnet.delivery.client_files import LoadedRules
 from carnet.delivery.message import (
     LOADED_BY_CLIENT,
-    MUTED,
     ON_ANOTHER_BRANCH,
     OVER_BUDGET,
     Delivery,
@@ -24,9 +23,9 @@ from carnet.delivery.message import (
     overridden_by,
 )
 from carnet.handoff.resume import brief, candidates, list_choices
-from carnet.memory.feedback import is_muted
 from carnet.memory.precedence import exceptions, winners
 from carnet.memory.related import are_kept_apart, closeness, possible_replacements
+from carnet.model.card import own_description
 from carnet.model.memory import Memory
 from carnet.model.results import counted
 from carnet.model.sameness import adds_nothing_to
@@ -39,7 +38,6 @@ from carnet.text.plain import BYTES_PER_TOKEN, printable, size
 
 _LONGEST = 200
 _LONGEST_WHOLE = 10_000
-_PLACE = "the start"
 
 _PERSONAL_TYPES = ("preference", "person", "episode")
 _ABOUT_THE_USER = re.compile(r"\bI\b(?!/)|(?i:\b(?:me|my|mine|the user)\b)")
@@ -80,7 +78,7 @@ def is_shareable(caller: Caller, memory: Memory) -> bool:
         memory.type in _PERSONAL_TYPES
         or memory.machine
         or memory.text("on_branch")
-        or _ABOUT_THE_USER.search(memory.content)
+        or _ABOUT_THE_USER.search(f"{memory.content}\n{own_description(memory)}")
         or any(_is_personal(caller, source) for source in memory.sources[:1])
     )
 
@@ -151,9 +149,7 @@ def _withheld(caller: Caller, line: Line) -> str:
     memory, flags = line.memory, line.entry.flags
     if "overridden" in flags:
         return overridden_by([*exceptions(caller, memory), *winners(caller, memory)])
-    if "other-branch" in flags:
-        return ON_ANOTHER_BRANCH.format(line.entry.branch)
-    return MUTED if is_muted(caller, memory, _PLACE, "") else ""
+    return ON_ANOTHER_BRANCH.format(line.entry.branch) if "other-branch" in flags else ""
 
 
 def at_start(
@@ -226,7 +222,6 @@ def at_start(
     return Delivery(
         text=printable("\n".join([_OPENING, *body])) if body else "",
         why=why | {handoff.id: "open work" for handoff in handoffs},
-        places=dict.fromkeys(why, _PLACE),
         left_out={id: reason for id, reason in left_out.items() if id not in why},
         omitted=omitted,
         in_part=selection.in_part,

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.model.card import (
+    CARD,
+    CARD_BY,
     DESCRIPTION_CHARS,
     GUESSED,
     WHOLE_BYTES,
@@ -16,6 +18,7 @@ from carnet.model.card import (
 from carnet.model.fields import LISTS, TIMINGS, MemoryFields
 from carnet.model.layout import relative_parts
 from carnet.model.memory import Memory
+from carnet.model.standing import is_by_a_person
 from carnet.model.triggers import errors_of, terms_of
 from carnet.model.triggers.code import names_in
 from carnet.model.triggers.commands import declared_command
@@ -119,6 +122,35 @@ def check_marks(caller: Caller, *, pin: bool | None, stop: bool | None, can_stop
         raise CarnetError("policy", "Only a person can pin a memory or have it stop anything.")
     if stop and not can_stop:
         raise CarnetError("invalid", "Say what it stops, with --command or --contains.")
+
+
+def with_card_of_repeat(
+    caller: Caller, stored: Memory, repeat: Memory, merged: Fields
+) -> tuple[Fields, bool]:
+    """Return the fields that a stored memory gains from its repeat, and whether some were refused.
+
+    `merged` has those that it gains anyway, with the triggers of both. An agent may only widen
+    where a person's memory arrives, and a person's pin or stop adopts no card that an agent wrote.
+    """
+    given = {name: repeat.fields[name] for name in ("description", "when") if name in repeat.fields}
+    is_instruction = "imported" in stored.fields and timing_of(stored) == "always"
+    if caller.is_human or not (is_by_a_person(stored) or is_instruction):
+        fields = merged | given
+        if "imported" in stored.fields and "description" in given:
+            fields[CARD_BY] = caller.actor
+        if (repeat.is_on("pinned") or repeat.is_on("stop")) and not is_by_a_person(stored):
+            unseen = ["description"] * bool(own_description(stored)) + ["when"]
+            unseen += ["paths"] * bool(repeat.contains)
+            fields |= {name: repeat.fields.get(name) for name in unseen if name in stored.fields}
+        return fields, False
+    narrows = (
+        timing_of(stored) == "always"
+        or any(pattern.startswith("!") for pattern in repeat.paths)
+        or (repeat.contains and not stored.contains and (stored.paths or stored.scope.module))
+        or (repeat.paths and not stored.paths and stored.contains)
+    )
+    fields = {name: value for name, value in merged.items() if not (narrows and name in CARD)}
+    return fields, fields != merged or any(stored.text(n) != own for n, own in given.items())
 
 
 def forecast(caller: Caller, memory: Memory) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from carnet.errors import CarnetError
+from carnet.memory.cards import with_card_of_repeat
 from carnet.memory.lineage import latest, overriders
 from carnet.memory.precedence import rivals
 from carnet.memory.related import may_follow, possible_replacements
@@ -19,8 +20,7 @@ from carnet.memory.writes import (
     retirements,
     supersession,
 )
-from carnet.model.card import CARD_BY, GUESSED
-from carnet.model.fields import LISTS
+from carnet.model.card import CARD, CARD_BY, GUESSED
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_title_of
 from carnet.model.sameness import (
@@ -46,7 +46,6 @@ from carnet.text.frontmatter import Fields
 from carnet.text.prose import infer_type
 
 _MOST_RELATED = 3
-_CARD = ("description", "when")
 # At this similarity or above, ask the author about an older memory whatever its words.
 _VERY_CLOSE = 0.78
 
@@ -219,19 +218,15 @@ def _as_repeat(
         fields |= {"type": new.type, GUESSED: new.fields.get(GUESSED)}
     if may_change and not losers:
         fields |= _explicit_fields(caller, new, copy)
-    if caller.is_human or (may_change and not is_by_a_person(copy)):
-        fields |= {name: new.fields[name] for name in _CARD if name in new.fields}
-        is_imported = "imported" in copy.fields and "description" in new.fields
-        fields |= {CARD_BY: caller.actor} if is_imported else {}
+    fields, is_card_refused = with_card_of_repeat(caller, copy, new, fields)
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added or apart else "Confirmation"
     )
     shown = (
         "type",
         GUESSED,
-        *_CARD,
+        *CARD,
         CARD_BY,
-        *(own.key for own in LISTS.values()),
         "pinned",
         "stop",
     )
@@ -240,10 +235,10 @@ def _as_repeat(
         copy, fields=copy.fields | gained | {"overrides": [*copy.ids("overrides"), *added]}
     )
     notes = [f"It is kept apart from {', '.join(apart)}, on every machine."] if apart else []
-    if gained.keys() & {*_CARD, "paths", "contains", "errors", "commands"}:
+    if is_card_refused:
+        notes.append("It is a person's, so only they can reword it or narrow where it arrives.")
+    elif any(map(gained.get, CARD)):
         notes.append("Its card is saved.")
-    if any(new.text(name) not in ("", copy.text(name)) for name in _CARD):
-        notes.append("It is a person's, so only they can change its description or timing.")
     return Plan("superseded" if losers else "duplicate", copy, changes, losers, notes)
 
 

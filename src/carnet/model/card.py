@@ -10,6 +10,7 @@ DESCRIPTION_CHARS = 300
 WHOLE_BYTES = 450
 """The size up to which a text that has no description is always delivered whole."""
 
+CARD = ("description", "when", "paths", "contains", "errors", "commands")
 GUESSED = "type_guessed"
 """The field that marks a preference or convention which nobody declared to be one."""
 CARD_BY = "card_by"

@@ -145,13 +145,15 @@ def only_reads(line: str) -> bool:
 
 def of_shell(line: str, output: str | None = None) -> list[FileUse]:
     """Describe what a shell line does to files. Words that it reads or mentions may be no files."""
-    folder, uses = "", list[FileUse]()
-    for command in parse(line)[:_MOST_COMMANDS]:
+    folder, uses, commands = "", list[FileUse](), parse(line)[:_MOST_COMMANDS]
+    # What `tee` or a group's redirection writes is what the line's other commands print.
+    printed = "\n".join(_printed_by(command) for command in commands if not command.outputs)
+    for command in commands:
         if command.program == "cd" and command.words[1:]:
             target = command.words[1]
             folder = target if target.startswith("~") else posixpath.join(folder, target)
             continue
-        written = [use for use in _written_by(command) if not use.path.startswith("/dev/")]
+        written = [use for use in _written_by(command, printed) if not use.path.startswith("/dev/")]
         is_read = _reads((command.program, *command.words[1:]))
         names = dict.fromkeys([*command.words[:_MOST_WORDS], *command.sources])
         others = [
@@ -170,11 +172,19 @@ def _reads(run: Words) -> bool:
     return any(_READERS.fullmatch(" ".join(run[:length])) for length in (1, 2, 3))
 
 
-def _written_by(command: Command) -> Iterator[FileUse]:
+def _printed_by(command: Command) -> str:
+    if command.program not in ("echo", "printf"):
+        return command.input if command.program in ("cat", "tee") else ""
+    words = (word for word in command.words[1:] if not re.fullmatch(r"-[neE]+|--", word))
+    return " ".join(words).replace("\\n", "\n")
+
+
+def _written_by(command: Command, printed: str) -> Iterator[FileUse]:
     program, arguments = command.program.lower(), command.words[1:]
     plain = [word for word in arguments if not word.startswith("-")]
-    text = command.input if program in ("cat", "tee", "") else ""
-    text = " ".join(plain).replace("\\n", "\n") if program in ("echo", "printf") else text
+    text = (
+        _printed_by(command) or command.input * (not program) or printed * (program in ("tee", ""))
+    )
     for file in [*command.outputs, *(plain if program == "tee" else ())]:
         appends = file in command.appended or "-a" in arguments or "--append" in arguments
         yield FileUse(file, "edit", added=[text], overwrites=bool(text) and not appends)

@@ -64,7 +64,7 @@ class Code:
         return sum(1 for _ in self.offsets(string))
 
     def offsets(self, string: str) -> Iterator[int]:
-        """Yield where a string stands, other than inside a word: `eval(` is not in `retrieval(`."""
+        """Yield where a string stands, other than inside a word: `eval(` is not in `re_eval(`."""
         start, opening = -1, string.partition(" ")[0]
         while opening and (start := self.text.find(opening, start + 1)) >= 0:
             if _pattern(string).match(self.text, start):
@@ -115,7 +115,7 @@ def _pattern(string: str) -> re.Pattern[str]:
     def kind(character: str) -> str:
         return next((own for own in ("[a-z]", "[A-Z]", "[0-9]") if re.match(own, character)), "")
 
-    first, last = kind(string[0]).replace("a-z", "A-Za-z"), kind(string[-1])
+    first, last = kind(string[0]).replace("a-z", "A-Za-z_"), kind(string[-1])
     middle = r"\s+".join(map(re.escape, string.split(" ")))
     return re.compile(f"{first and f'(?<!{first})'}{middle}{last and f'(?!{last})'}")
 
