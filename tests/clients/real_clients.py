@@ -24,7 +24,7 @@ from helpers import CARNET, git, make_repository, write
 CONVENTION = "Amounts are stored as integer cents"
 FACT = "The nightly ledger export fails with error LEDGER_E4471 when the disk is full"
 RULE = "Sign each release with the heron key"
-TOOLS = {"remember", "recall", "forget", "browse", "handoff", "resume"}
+TOOLS = {"remember", "recall", "forget", "feedback", "browse", "handoff", "resume"}
 PACKET = {
     "goal": "Move invoices to the new ledger",
     "next_step": "Backfill the March invoices",

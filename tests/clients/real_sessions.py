@@ -75,6 +75,26 @@ def test_a_resumed_session_has_everything_once(machine, client, model):
     assert counts(model, STANDING, LATER, FACT, FILE_RULE) == [1, 1, 1, 1]
 
 
+@pytest.mark.parametrize("client", [*CREATING, "codex"])
+def test_the_first_write_of_a_string_is_stopped_and_another_brings_its_rule(machine, client, model):
+    ban, rule, file = "Never eval what a user typed", "Round half up", machine.clone / "new.py"
+    machine.run(*CARNET, "remember", ban, "--contains", "eval(", "--stop")
+    machine.run(*CARNET, "remember", rule, "--contains", "round(")
+    text = "x = round(eval(y))"
+    if client == "codex":
+        patch = f"*** Begin Patch\n*** Add File: new.py\n+{text}\n*** End Patch"
+        writing = shell(client, f"apply_patch <<'EOF'\n{patch}\nEOF")
+    else:
+        tool, path, content = CREATING[client]
+        writing = Own(tool), {path: str(file), content: text}
+    model.calls = [writing, writing]
+    unasked = ["--allowedTools=Write"] if client == "claude-code" else UNASKED.get(client, ())
+    machine.ask("Have a look", *unasked)
+    sent = [json.dumps(request) for request in model.requests]
+    assert [(ban in own, rule in own) for own in sent[-2:]] == [(True, False), (True, True)]
+    assert text in file.read_text()
+
+
 @pytest.mark.parametrize("client", CREATING)
 def test_a_folder_s_rule_arrives_once_however_its_file_is_touched(machine, client, model):
     name = {"claude-code": "CLAUDE.md", "gemini": "GEMINI.md"}.get(client, "AGENTS.md")

@@ -59,6 +59,17 @@ def test_a_removal_counts_only_on_the_branch_that_has_it(memory, shop):
         assert memory.list().memories[0].gone == gone
 
 
+def test_a_purge_takes_a_memory_s_terms_out_of_the_survey(memory, home):
+    def surveyed():
+        return "".join(file.read_text() for file in home.glob("cache/sessions/survey-*"))
+
+    id = memory.remember("The code name is heron_in_flight").id
+    assert "heron_in_flight" in surveyed()
+    memory.purge(id)
+    memory.remember("round_cents rounds half up")
+    assert ("heron_in_flight" in surveyed(), "round_cents" in surveyed()) == (False, True)
+
+
 def test_a_deleted_definition_flags_its_note_with_the_commit(memory, open_memory, shop, home):
     write(shop / LEDGER, "def round_cents(x):\n    return parseFloat(x)\n\ndef keep_this(): ...\n")
     commit(shop)
