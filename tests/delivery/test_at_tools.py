@@ -175,3 +175,10 @@ def test_words_that_many_memories_have_are_no_error_of_any(memory, tmp_path):
     assert len(memory.context(error="it runs out of memory").ids) == 2
     memory.import_path(write_lines(tmp_path / "all.jsonl", lines))
     assert memory.context(error="it runs out of memory").ids == []
+
+
+@pytest.mark.parametrize("file", ["../log.txt", "~/log.txt"])
+def test_a_command_that_writes_outside_a_project_with_no_checkout_is_stopped(open_memory, file):
+    memory = open_memory(project="notes")
+    memory.remember("Ask first", command="make deploy", stop=True)
+    assert memory.context(command=f"echo going > {file}; make deploy").stops

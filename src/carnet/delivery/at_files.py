@@ -117,9 +117,8 @@ class FileInHand:
 
 def locate_file(caller: Caller, use: FileUse) -> FileInHand:
     given = use.path.replace("\0", "")[:4000]
-    if not caller.origin.folder or (
-        caller.project and not caller.root and not os.path.isabs(given)
-    ):
+    is_inside = not os.path.isabs(given) and {"..", "~"}.isdisjoint(Path(given).parts)
+    if not caller.origin.folder or (caller.project and not caller.root and is_inside):
         path = "/".join(relative_parts(given, "file"))
         return FileInHand(replace(caller, folder=posixpath.dirname(path)), path, use)
     whole = Path(os.path.abspath(caller.path(given)))

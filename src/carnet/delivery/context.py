@@ -144,10 +144,8 @@ def _delivery(
         return at_start(caller, budget, client, shareable=shareable)
     use = FileUse(os.fspath(file or ""))
     use = use if edit is None else replace(use, kind="edit", added=[edit])
-    uses, tokens = (
-        [use] * bool(file) + (of_shell(command) if command else []),
-        budget or MOST_TOKENS,
-    )
+    uses, tokens = [use] * bool(file), budget or MOST_TOKENS
+    uses += of_shell(command) if command and caller.origin.folder else []
     found = for_attempt(caller, [] if error else stop_rules_for(caller, command, uses), tokens)
     return found if found.stops else for_tool(caller, uses, command, error, client, given, tokens)
 
