@@ -308,3 +308,16 @@ def test_a_count_of_reads_that_was_cut_short_says_so(browser, memory, home):
     for _ in range(5001):
         audit.record("codex/1", "recall", [id])
     assert "Only reads since" in browser.get(f"/memory/{id}").text
+
+
+def test_a_card_is_written_and_edited_in_the_forms(browser, open_memory):
+    card = {"text": "Amounts are never floats", "description": "Keep cents", "when": "trigger"}
+    card |= {"contains": "float(\r\nround(", "errors": "cent lost"}
+    browser.post("/new", data=hidden_fields(browser.get("/new")) | card)
+    [entry] = open_memory().list().memories
+    assert (entry.contains, entry.errors) == (["float(", "round("], ["cent lost"])
+    moment = {"moment": "file", "q": "a.py", "edit": "float(x)"}
+    assert "Keep cents" in browser.get("/preview", params=moment).text
+    form = hidden_fields(browser.get(f"/memory/{entry.id}")) | card
+    browser.post(f"/memory/{entry.id}/edit", data=form | {"when": "asked"})
+    assert "only when it is asked for" in browser.get("/preview", params=moment).text
