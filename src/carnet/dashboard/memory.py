@@ -8,7 +8,7 @@ from typing import Any
 from carnet.dashboard.results import LastChange, MemoryPage, Wording
 from carnet.memory.browse import linked
 from carnet.memory.cards import forecast
-from carnet.memory.feedback import usage_of
+from carnet.memory.feedback import log_of, usage_in
 from carnet.memory.forget import place_of, version_of
 from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged
@@ -19,7 +19,7 @@ from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, is_title_of, review_date
 from carnet.projects.caller import Caller
 from carnet.projects.locate import in_project_of
-from carnet.store.audit import USES, AuditFilter
+from carnet.store.audit import USES
 from carnet.text.plain import MAX_TEXT_BYTES, clip
 
 _MOST_WORDINGS = 30
@@ -33,7 +33,8 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
     project = memory.scope.project
     caller = in_project_of(caller, memory) if project else replace(caller, project=None)
     wordings, links = _wordings(caller, memory), linked(caller, memory)
-    logged, total = caller.store.audit.search(AuditFilter(id=memory.id), 0, _MOST_READS)
+    logged = log_of(caller, memory)
+    reads = logged[:_MOST_READS]
     entry, due = flagged(caller, memory), review_date(memory)
     text = clip(entry.text, MAX_TEXT_BYTES)
     return MemoryPage(
@@ -60,9 +61,9 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
         wordings=wordings[:_MOST_WORDINGS],
         earlier=len(wordings[_MOST_WORDINGS:]),
         timing=declared_timing(memory) or "",
-        usage=usage_of(caller, memory),
-        readers=_readers(caller, logged),
-        readers_since=logged[-1]["at"] if total > _MOST_READS else None,
+        usage=usage_in(logged),
+        readers=_readers(caller, reads),
+        readers_since=reads[-1]["at"] if len(logged) > _MOST_READS else None,
         links=list(map(caller.entry, links[:_MOST_LINKS])),
         more_links=len(links[_MOST_LINKS:]),
         delivery=forecast(caller, memory) if kind_of(memory.path) == "memory" else "",

@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from carnet.delivery.message import Match, MatchKind
-from carnet.model.card import has_triggers
+from carnet.model.card import SHORT_NOTE_CHARS, has_triggers
 from carnet.model.edits import FileUse
 from carnet.model.layout import relative_parts
 from carnet.model.memory import Memory
@@ -36,8 +36,7 @@ _FOCUSED_LINES = 60
 _MOST_NAMESAKES = 3
 # A string or an identifier is rare if at most this many files have it, and this many memories.
 _RARE_FILES, _RARE_MEMORIES = 5, 8
-# A longer note names a file or an identifier in passing, unless it mentions that one this much.
-_SHORT_NOTE_CHARS = 1500
+# A long note names a file or an identifier in passing, unless it mentions that one this much.
 _LEAST_SHARE = 0.3
 _MENTIONS_IN_AN_EDIT, _MENTIONS_AT_A_DEFINITION = 2, 3
 
@@ -141,7 +140,8 @@ def at_file(hand: FileInHand) -> Iterator[Match]:
     caller, paths = hand.caller, [hand.path, *hand.former_paths]
     keys = [FILE + anchor for path in paths for anchor in globs.anchors(path)]
     keys += [MODULE + own for p in paths for own in accumulate(p.split("/")[:-1], posixpath.join)]
-    numbers = triggered_by(caller.store.database, keys + _string_keys(hand), caller.visibility())
+    keys += _string_keys(caller, hand.code)
+    numbers = triggered_by(caller.store.database, keys, caller.visibility())
     if not is_document(hand.path):
         names = (NAME + name for name in hand.code.names)
         numbers |= triggered_by(
@@ -155,7 +155,7 @@ def at_file(hand: FileInHand) -> Iterator[Match]:
 def stopped_edit(hand: FileInHand) -> Iterator[Match]:
     """Yield the memories marked `--stop` whose string an edit would write."""
     caller = hand.caller
-    keys = _string_keys(replace(hand, use=replace(hand.use, shown="\n".join(hand.change[1]))))
+    keys = _string_keys(caller, Code("\n".join(hand.change[1])))
     for memory in _memories(hand, triggered_by(caller.store.database, keys, caller.visibility())):
         pattern = _place(memory, hand) if caller.stops(memory) else None
         is_here = pattern or (pattern is not None and not is_document(hand.path))
@@ -164,10 +164,10 @@ def stopped_edit(hand: FileInHand) -> Iterator[Match]:
             yield Match(memory, MatchKind.DECLARED, why, place=hand.path)
 
 
-def _string_keys(hand: FileInHand) -> list[str]:
-    if not (code := hand.code).text:
+def _string_keys(caller: Caller, code: Code) -> list[str]:
+    if not code.text:
         return []
-    strings = strings_anchored_at(hand.caller.store.database, code.anchors)
+    strings = strings_anchored_at(caller.store.database, code.anchors)
     return [key for key, string in strings.items() if code.may_have(string) and code.has(string)]
 
 
@@ -268,7 +268,7 @@ def _cautious(memory: Memory, hand: FileInHand) -> Iterator[Match]:
     mentions = _MENTIONS_IN_AN_EDIT if hand.use.kind == "edit" else _MENTIONS_AT_A_DEFINITION
     weight = max(map(Code(text).count, names), default=0) / mentions
     weight += _share_of_mentions(files[0], text, hand.survey) / _LEAST_SHARE if files else 0
-    is_broad = len(text) > _SHORT_NOTE_CHARS and not any(o in memory.title for o in files + names)
+    is_broad = len(text) > SHORT_NOTE_CHARS and not any(o in memory.title for o in files + names)
     yield Match(memory, MatchKind.NAMED, why, weight=weight, is_tentative=is_broad and weight < 1)
 
 
@@ -286,7 +286,7 @@ def _is_rare_here(name: str, memory: Memory, hand: FileInHand) -> bool:
     is_rare = survey.is_in_few_files(name, _RARE_FILES)
     if is_rare and hand.use.kind == "edit":
         return True
-    is_about_it = is_rare or len(memory.content) <= _SHORT_NOTE_CHARS or name in memory.title
+    is_about_it = is_rare or len(memory.content) <= SHORT_NOTE_CHARS or name in memory.title
     is_unique = len(survey.definers.get(name, ())) <= _MOST_NAMESAKES
     return is_about_it and is_unique and hand.code.defines(name)
 

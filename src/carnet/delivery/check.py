@@ -10,7 +10,7 @@ from carnet.delivery.message import Line, Match, MatchKind
 from carnet.delivery.results import CalledUp, Checked
 from carnet.errors import CarnetError
 from carnet.model.edits import FileUse, in_patch
-from carnet.projects.caller import Caller
+from carnet.projects.caller import WITHHELD, Caller
 from carnet.projects.repository import READ_ONLY, Repository
 from carnet.projects.switch import why_off
 from carnet.store.vault.git import run_git
@@ -47,7 +47,7 @@ def check(caller: Caller, revisions: Several = None, *, staged: bool = False) ->
     called_up = [
         CalledUp(
             id=id,
-            text="(not shown to agents)" if is_off else Line.of(caller, match.memory).text(),
+            text=WITHHELD if is_off else Line.of(caller, match.memory).text(),
             why="" if is_off else match.why,
             files=files,
             stops=stops,

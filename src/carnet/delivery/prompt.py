@@ -8,7 +8,7 @@ from carnet.delivery.message import Match, MatchKind
 from carnet.memory.lineage import Wordings
 from carnet.memory.ranking import best_hits, follow_corrections
 from carnet.memory.recall import catch_up
-from carnet.model.card import has_triggers
+from carnet.model.card import SHORT_NOTE_CHARS, has_triggers
 from carnet.model.triggers.errors import SIGN
 from carnet.projects.caller import Caller
 from carnet.store.index.search import Hit
@@ -37,7 +37,7 @@ _EMBEDDING_SECONDS = 0.3
 # The margin over `strong` that a match needs. A line of a log has many stray words.
 _CLEAR, _CLEAR_IN_A_LOG = 0.02, 0.2
 # Of a long note's many sections, one is often close by chance.
-_LONG_NOTE_CHARS, _CLEAR_IN_A_LONG_NOTE = 1500, 0.1
+_CLEAR_IN_A_LONG_NOTE = 0.1
 # The share of the best score that other results need. It is high, as they are sent unrequested.
 _RUNNER_UP = 0.6
 
@@ -101,5 +101,5 @@ def _is_sure(hit: Hit, question: str, least: float) -> bool:
     if len(hit.memory.content) > SECTION_CHARS and len(telling) == 1 and not symbol_terms(question):
         is_named = telling <= set(terms(f"{hit.memory.title} {hit.heading}"))
         return is_named and hit.match.strength == "strong"
-    is_long = len(hit.memory.content) > _LONG_NOTE_CHARS
+    is_long = len(hit.memory.content) > SHORT_NOTE_CHARS
     return hit.match.is_clear(max(least, _CLEAR_IN_A_LONG_NOTE * is_long))

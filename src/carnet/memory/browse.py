@@ -8,7 +8,7 @@ from carnet.conversations.results import conversation_line
 from carnet.conversations.unlearned import unlearned
 from carnet.errors import CarnetError
 from carnet.memory.budget import excerpt
-from carnet.memory.feedback import usage_of
+from carnet.memory.feedback import log_of, usage_in
 from carnet.memory.filters import Filter
 from carnet.memory.history import list_deleted
 from carnet.memory.lineage import Wordings, history, latest
@@ -28,7 +28,7 @@ from carnet.model.results import (
     read_cursor,
     render,
 )
-from carnet.projects.caller import Caller, mention
+from carnet.projects.caller import WITHHELD, Caller, mention
 from carnet.store.archive.reading import conversations_with_prefix
 from carnet.store.artifacts import Artifacts
 from carnet.text.dates import format_time
@@ -125,13 +125,13 @@ def _memory(caller: Caller, memory: Memory, start: int) -> Browsed:
     files = caller.store.files
     entry = replace(flagged(caller, memory), text=memory.content[start:])
     if memory.state in ("forgotten", "draft") and not caller.is_human:
-        return Browsed(memory=replace(entry, text="(not shown to agents)", title="", tags=[]))
+        return Browsed(memory=replace(entry, text=WITHHELD, title="", tags=[]))
     page = Browsed()
     if not start:
         past = history(files, memory)
         newer = [m for m in latest(files, memory) if m.id != memory.id]
         page = Browsed(
-            usage=usage_of(caller, memory) if caller.is_human else None,
+            usage=usage_in(log_of(caller, memory)) if caller.is_human else None,
             history=[mention(m) for m in past[:_MOST_MENTIONS]],
             earlier=[
                 replace(mention(wording.memory), date=format_time(wording.until))

@@ -242,10 +242,8 @@ def _on_strings(survey: Survey, memory: Memory) -> list[str]:
     remarks = []
     if not memory.paths and (common := [own for own, files in holders.items() if files is None]):
         remarks.append(f"Very many files have {_listed(common)}. Give a rarer string, or a path.")
-    if len(absent := [own for own, files in holders.items() if files == []]) == len(
-        memory.contains
-    ):
-        remarks += [f"No code here has {_listed(absent, ' or ')} yet."] * bool(absent)
+    if memory.contains and all(holders.get(own) == [] for own in memory.contains):
+        remarks.append(f"No code here has {_listed(memory.contains, ' or ')} yet.")
     return remarks
 
 

@@ -222,14 +222,7 @@ def _as_repeat(
     changes = supersession(
         caller, copy, losers, fields, "Update" if losers or added or apart else "Confirmation"
     )
-    shown = (
-        "type",
-        GUESSED,
-        *CARD,
-        CARD_BY,
-        "pinned",
-        "stop",
-    )
+    shown = ("type", GUESSED, *CARD, CARD_BY, "pinned", "stop")
     gained = {name: fields[name] for name in shown if name in fields}
     copy = replace(
         copy, fields=copy.fields | gained | {"overrides": [*copy.ids("overrides"), *added]}

@@ -94,9 +94,13 @@ def is_muted(caller: Caller, memory: Memory, place: str, why: str) -> bool:
     return bool(disputes.places) and _mutes(caller, memory, disputes, place, digest(why))
 
 
-def usage_of(caller: Caller, memory: Memory) -> Usage:
-    """Count how often a memory arrived, was opened and was disputed, by the audit log."""
-    entries = caller.store.audit.search(AuditFilter(id=memory.id), 0, 10**6)[0]
+def log_of(caller: Caller, memory: Memory) -> list[dict[str, Any]]:
+    """Return the audit log's entries for a memory, newest first."""
+    return caller.store.audit.search(AuditFilter(id=memory.id), 0, 10**6)[0]
+
+
+def usage_in(entries: list[dict[str, Any]]) -> Usage:
+    """Count how often a memory arrived, was opened and was disputed, by its entries in the log."""
     by_agents = Counter(own["action"] for own in entries if not own["by"].startswith("human:"))
     return Usage(
         arrived=by_agents["context"] + by_agents["deliver"],

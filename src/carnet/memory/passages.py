@@ -46,8 +46,8 @@ _MOST_AWAITED_PASSAGES = 300
 _UNDER_WAY_SECONDS = 1800
 # This many top passages are reordered by time. The reply's budget seldom holds more.
 _COMPARED = 5
-# The margin over `strong` of a confident match, as a passage that was not asked for must be.
-_CLEAR, _CLEARER_IF_LONG = 0.0, 0.15
+# The margin over `strong` that a passage of full length needs to come unasked.
+_CLEAR_IF_LONG = 0.15
 
 
 def recap(
@@ -169,7 +169,7 @@ def _is_sure(heard: PassageMatch) -> bool:
     A long passage needs a higher similarity, since it is more often similar by chance.
     """
     length = min(len(heard.said.text) / PASSAGE_CHARS, 1)
-    return heard.match.is_clear(_CLEAR + _CLEARER_IF_LONG * length)
+    return heard.match.is_clear(_CLEAR_IF_LONG * length)
 
 
 def _catch_up(caller: Caller, embedder: "Embedder") -> list[str]:

@@ -9,6 +9,8 @@ from carnet.text.prose import infer_type
 DESCRIPTION_CHARS = 300
 WHOLE_BYTES = 450
 """The size up to which a text that has no description is always delivered whole."""
+SHORT_NOTE_CHARS = 1500
+"""The length up to which a note is taken to be about everything that it mentions."""
 
 CARD = ("description", "when", "paths", "contains", "errors", "commands")
 GUESSED = "type_guessed"

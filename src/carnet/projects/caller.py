@@ -24,7 +24,7 @@ from carnet.text.dates import format_time
 from carnet.text.ids import derived_id, typed_id
 from carnet.text.plain import checked_label, clip, folded, masked, one_line
 
-_WITHHELD = "(not shown to agents)"
+WITHHELD = "(not shown to agents)"
 _SHOWN_LISTS = [field.key for field in LISTS.values() if field.key in Entry.__annotations__]
 # The fields of a draft or a forgotten memory that hold none of its author's words.
 _SHOWN_ANYWAY = ("type", "status", "forgotten", "valid_from", "generated")
@@ -229,7 +229,7 @@ class Caller:
         scope = memory.scope
         if memory.state in ("forgotten", "draft") and not self.is_human:
             shown = {name: memory.fields[name] for name in _SHOWN_ANYWAY if name in memory.fields}
-            memory = replace(memory, fields=shown | {"title": _WITHHELD}, body=_WITHHELD)
+            memory = replace(memory, fields=shown | {"title": WITHHELD}, body=WITHHELD)
         lists: dict[str, Any] = {key: memory.values(key) for key in _SHOWN_LISTS}
         return Entry(
             id=memory.id,

@@ -10,7 +10,7 @@ from carnet.model.triggers.code import names_in
 from carnet.model.triggers.paths import named_paths
 from carnet.projects.caller import Caller
 from carnet.projects.repository import Repository
-from carnet.projects.survey import Removal, Survey, ends_in, survey_of
+from carnet.projects.survey import UNCOMMITTED, Removal, Survey, ends_in, survey_of
 from carnet.text.prose import sentence_at
 
 _MENTIONS_REMOVAL = re.compile(
@@ -18,7 +18,6 @@ _MENTIONS_REMOVAL = re.compile(
     r"|used to)\b|\0`? ?(?:→|->)|удал[её]н|переименован",
     re.IGNORECASE,
 )
-_UNCOMMITTED = Removal(1e12, "")
 
 
 def gone_from(caller: Caller, memory: Memory) -> dict[str, Removal]:
@@ -77,7 +76,7 @@ def _removal(repository: Repository, survey: Survey, name: str) -> Removal | Non
         return None
     # A sparse checkout lists files that are not on disk.
     if listed and not (repository.common / "info/sparse-checkout").exists():
-        return _UNCOMMITTED
+        return UNCOMMITTED
     tail = name.rpartition("/")[2]
     alike = (old for old in survey.removed if tail in old and ends_in(old, name))
     if not (old := max(alike, key=survey.removed.__getitem__, default=None)):

@@ -41,6 +41,9 @@ class Removal(NamedTuple):
     """The new path of a file that was renamed."""
 
 
+UNCOMMITTED = Removal(1e12, "")
+
+
 @dataclass
 class Survey:
     stamps: list[int] = field(default_factory=list)

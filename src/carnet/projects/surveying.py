@@ -10,7 +10,7 @@ from pathlib import Path
 
 from carnet.model.triggers.code import Code, is_document
 from carnet.projects.repository import Repository
-from carnet.projects.survey import Removal, Survey
+from carnet.projects.survey import UNCOMMITTED, Removal, Survey
 
 _HISTORY_COMMITS = 1000
 """How many commits back to look for what was removed."""
@@ -22,7 +22,6 @@ _FEW_TERMS = 16
 _REMOVALS = ("-z", "--name-status", "--diff-filter=DR", "-M", "-l100", "--no-ext-diff")
 _MAIN_LINE = ("log", "--first-parent", "-m", "--format=%x01%ct %h")
 _COMMIT = re.compile(r"\x01(\d+) (\w+)")
-_STAGED_TIME = 1e12
 
 
 def renewed(repository: Repository, old: Survey, terms: dict[str, float]) -> Survey:
@@ -76,7 +75,7 @@ def _differing(repository: Repository, commit: str) -> list[str]:
 
 
 def _removals(changes: str) -> dict[str, Removal]:
-    removed, last = {}, Removal(_STAGED_TIME, "")
+    removed, last = {}, UNCOMMITTED
     fields = iter(changes.split("\0"))
     for field in map(str.strip, fields):
         if commit := _COMMIT.fullmatch(field):
