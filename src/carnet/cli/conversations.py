@@ -122,6 +122,13 @@ def follow(asking: Requester, off: bool) -> Result:
     return settings
 
 
+@command("briefs", conversations)
+@click.option("--off", is_flag=True, help="Stop. Agents can still search the archive.")
+def briefs(asking: Requester, off: bool) -> Result:
+    """Tell an agent, unasked, of the earlier episode that its task or error is plainly about."""
+    return asking.brief_conversations(on=not off)
+
+
 @command("exclude", conversations)
 @click.argument("target", metavar="[FOLDER|PROJECT]", required=False)
 @click.option("--remove", is_flag=True, help="Take it in, and show it, again.")

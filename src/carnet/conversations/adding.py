@@ -1,6 +1,7 @@
 """`conversations add`, `follow` and `exclude`: choosing the transcripts to archive."""
 
 import json
+import math
 import os
 import shlex
 import time
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 
 from carnet.clients.transcripts.files import clients_transcripts, files_at, require_paths, shortened
+from carnet.conversations.episodes import cut_for
 from carnet.conversations.forgetting import expire
 from carnet.conversations.intake import Intake
 from carnet.conversations.places import Exclusions, belongs, is_folder
@@ -18,12 +20,13 @@ from carnet.model.results import MOST_REMARKS, Remark, counted
 from carnet.projects.caller import Caller
 from carnet.projects.repository import display_path
 from carnet.store.archive import writing
-from carnet.store.archive.embedding import backlog, embed_for
+from carnet.store.archive.embedding import backlog, embed_episodes_for, embed_for, episode_backlog
 from carnet.store.archive.reading import AMONG, ArchiveFilter, count_conversations, places
 from carnet.text.plain import checked_label, folded
 
-# Passages that take about half a minute to embed. A larger backlog is left to the background.
+# Passages, or episodes, that take about half a minute to embed. More are left to the background.
 _MOST_EMBEDDED_AT_ONCE = 1500
+_MOST_EPISODES_AT_ONCE = 700
 _LEFT_OUT = {
     "excluded": "{} {} that you had excluded.",
     "forgotten": "{} {} that you had forgotten.",
@@ -77,12 +80,16 @@ def add(
 
 
 def _embed(caller: Caller) -> int:
-    """Embed the new passages unless they are many. Return how many are left to the background."""
+    """Cut and embed what is new, unless it is much. Return how much is left to the background."""
     store, archive = caller.store, caller.store.archive
-    waiting = backlog(archive)
-    if 0 < waiting <= _MOST_EMBEDDED_AT_ONCE and (embedder := store.embedder()):
-        while embed_for(archive, embedder, 0.5):
-            caller.report("Embedding", waiting - backlog(archive, waiting), waiting)
+    cut_for(archive, math.inf)
+    for count, embed, most in (
+        (episode_backlog, embed_episodes_for, _MOST_EPISODES_AT_ONCE),
+        (backlog, embed_for, _MOST_EMBEDDED_AT_ONCE),
+    ):
+        if 0 < (waiting := count(archive)) <= most and (embedder := store.embedder()):
+            while embed(archive, embedder, 0.5):
+                caller.report("Embedding", max(waiting - count(archive), 0), waiting)
     store.on_conversations()
     return 0 if store.has_no_embedder else backlog(archive)
 
@@ -129,12 +136,18 @@ def following(caller: Caller) -> Following:
         exclude=list(settings.exclude),
         keep_days=settings.keep_days,
         max_megabytes=settings.max_megabytes,
+        briefs=settings.briefs,
     )
 
 
 def follow(caller: Caller, on: bool = True) -> Following:
     """Have every agent's sessions taken in as they go, or no longer."""
     return _configure(caller, "follow", on)
+
+
+def set_briefs(caller: Caller, on: bool = True) -> Following:
+    """Have an earlier episode arrive with a task or an error that it is about, or no longer."""
+    return _configure(caller, "briefs", on)
 
 
 def exclude(caller: Caller, target: str, *, remove: bool = False) -> Following:

@@ -143,6 +143,27 @@ def filter_for(caller: Caller, *, all_projects: bool, span: Span = Span()) -> Ar
     return ArchiveFilter(None if len(seen) == len(known) else seen, span, hidden=hidden)
 
 
+def own_filter(caller: Caller) -> ArchiveFilter:
+    """Build the filter for what was said in the caller's own project, or folder if it has none.
+
+    A search also sees exports and the folders above, which may be about any project.
+    """
+    here = caller.root or caller.origin.folder
+
+    def is_own(place: Place) -> bool:
+        if not (caller.project or place.project):
+            return place.folder == str(here)
+        if caller.project and belongs(place, [caller.project]):
+            return True
+        is_above = here and here != PurePath(place.folder) and here.is_relative_to(place.folder)
+        return bool(place.folder and not (place.project or is_above) and is_visible(caller, place))
+
+    known = _archived_places(caller)
+    own = [n for n, place in known.items() if is_own(place)]
+    hidden = Exclusions(caller).hidden_conversations() if own else ()
+    return ArchiveFilter(None if own and len(own) == len(known) else own, hidden=hidden)
+
+
 def places_of(caller: Caller, name: str) -> list[int]:
     """The archive's row numbers for the working folders in a named project or folder."""
     known = _archived_places(caller)

@@ -146,7 +146,7 @@ def as_passages(caller: Caller, found: Iterable[StoredPassage]) -> list[Passage]
             id=passage.id,
             text=passage.text.strip("\n "),
             role="user" if passage.kind == "user" else "assistant",
-            date=_local_time(passage.time),
+            date=local_time(passage.time),
             conversation=passage.conversation,
             project=name_of(caller, places[passage.place]),
             source=passage.file + passage.locator,
@@ -166,8 +166,8 @@ def described(caller: Caller, found: list[StoredConversation]) -> list[Conversat
             title=clip(one_line(opening.text.replace("<pasted>", "")), _TITLE_BYTES),
             client=conversation.client,
             project=name_of(caller, places[conversation.place]),
-            began=_local_time(conversation.began),
-            date=_local_time(conversation.ended),
+            began=local_time(conversation.began),
+            date=local_time(conversation.ended),
             passages=conversation.passages,
             source=opening.file,
         )
@@ -195,7 +195,7 @@ def _transcript(
     )
 
 
-def _local_time(seconds: float) -> str:
+def local_time(seconds: float) -> str:
     # Clamp the time: a transcript may give one that the time zone cannot represent.
     moment = datetime.fromtimestamp(min(max(seconds, 86400), 3e10), time_zone())
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -8,6 +8,25 @@ from carnet.model.record import record
 from carnet.model.results import MOST_REMARKS, SAID, Remark, Result, counted
 from carnet.text.plain import clip
 
+_SHOWN_FILES, _SHOWN_COMMITS = 3, 2
+
+
+@record
+class Episode:
+    """One task of a conversation. Its texts are sentences chosen from what was said."""
+
+    id: str
+    """The id of its first passage."""
+    task: str
+    decided: str
+    """What the user said on the way: answers, corrections and decisions."""
+    began: str
+    files: list[str]
+    """The files that it edited, first those that the question or the outcome names."""
+    commits: list[str]
+    """The short hash and the subject of each commit that it made."""
+    errors: list[str]
+
 
 @record
 class Passage:
@@ -26,6 +45,8 @@ class Passage:
     """Whether the passage lists the assistant's commands and files, and how their errors begin."""
     partial: bool = False
     flags: list[str] = field(default_factory=list)
+    episode: Episode | None = None
+    """Set if the passage stands for a whole episode. `text` is then its outcome, if it has one."""
 
 
 @record
@@ -98,9 +119,12 @@ class Following(Result):
     exclude: list[str]
     keep_days: int
     max_megabytes: int
+    briefs: bool
+    """Whether an earlier episode arrives unasked, with a task or an error that it is about."""
 
     def lines(self) -> Iterable[str]:
         yield f"Agents' sessions are {'' if self.follow else 'not '}taken in as they go."
+        yield f"Briefs of earlier work are {'on' if self.briefs else 'off'}."
         yield f"Kept for {self.keep_days:,} days, within {self.max_megabytes:,} MB."
         yield from (f"Excluded: {entry}" for entry in self.exclude)
 
@@ -116,7 +140,7 @@ class Archived(Result):
     """The first few files and lines that could not be read, each with the reason."""
     files: int
     unembedded: int
-    """How many passages have no embedding yet, and so can be found only by keywords."""
+    """How many passages and episodes have no embedding yet, so are found only by keywords."""
     dry_run: bool = False
 
     def lines(self) -> Iterable[str]:
@@ -139,10 +163,28 @@ class Archived(Result):
 
 def passage_block(passage: Passage) -> str:
     who = "assistant ran" if passage.tools else f"{passage.role} said"
-    parts = [who, _minute(passage.date), clip(passage.project or "", 32)]
+    parts = ["episode" if passage.episode else who, _minute(passage.date)]
+    parts += [clip(passage.project or "", 32)]
     parts += ["excerpt"] * passage.partial + [flag.upper() for flag in passage.flags]
-    lines = (f"  {line}".rstrip() for line in passage.text.split("\n"))
+    own = _episode_lines(passage, passage.episode) if passage.episode else passage.text.split("\n")
+    lines = (f"  {line}".rstrip() for line in own)
     return "\n".join([f"[{passage.id}] {' | '.join(filter(None, parts))}", *filter(None, lines)])
+
+
+def _episode_lines(outcome: Passage, episode: Episode) -> list[str]:
+    files = [clip("/".join(path.split("/")[-3:]), 60) for path in episode.files]
+    labelled = {
+        f"Task (#{episode.id.partition('#')[2]})": episode.task,
+        "The user added": episode.decided,
+        "Outcome": outcome.text if outcome.role == "assistant" else "",
+        "Edited": _some(files, _SHOWN_FILES),
+        "Committed": _some([clip(commit, 60) for commit in episode.commits], _SHOWN_COMMITS),
+    }
+    return [f"{label}: {text}" for label, text in labelled.items() if text]
+
+
+def _some(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def passage_lines(passages: list[Passage]) -> list[str]:

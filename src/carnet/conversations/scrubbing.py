@@ -51,7 +51,7 @@ def scrub(store: Store) -> None:
     The archive is searched only if either set has changed since the last time.
     """
     archive, purged, stored = store.archive, purged_words(store.home), fingerprints(store.home)
-    latest = digest(json.dumps([purged.record, stored])) if purged.record or stored else ""
+    latest = _scrubbed_for(purged, stored)
     if archive.value("SELECT scrubbed_for FROM totals") != latest:
         with archive.writers.held(_PATIENCE_SECONDS):
             writing.rewrite(archive, _without_purged_and_stored_secrets(archive, purged, stored))
@@ -63,6 +63,17 @@ def scrub(store: Store) -> None:
                 writing.erase_remnants(archive)
         finally:
             archive.writers.release()
+
+
+def is_scrubbed(store: Store) -> bool:
+    """Whether the open archive has nothing left to erase, which a hook cannot wait for."""
+    latest = _scrubbed_for(purged_words(store.home), fingerprints(store.home))
+    sql = "SELECT scrubbed_for = ? AND NOT is_unscreened FROM totals"
+    return bool(store.archive.value(sql, (latest,)))
+
+
+def _scrubbed_for(purged: PurgedWords, stored: Known) -> str:
+    return digest(json.dumps([purged.record, stored])) if purged.record or stored else ""
 
 
 def archived_fingerprints(archive: Archive) -> tuple[bytes, list[Fingerprint]]:

@@ -5,6 +5,7 @@ Both the hooks and `carnet context` use these functions.
 
 import os
 from collections.abc import Collection, Container, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -42,7 +43,9 @@ from carnet.store.sessions import activity, read_state, session_file
 from carnet.text.plain import clip, one_line
 
 MIN_BUDGET = 150
-PROMPT_TOKENS = 400
+BRIEF_TOKENS = 300
+_PROMPT_MEMORY_TOKENS = 400
+PROMPT_TOKENS = _PROMPT_MEMORY_TOKENS + BRIEF_TOKENS + 1
 
 _OPENING = "From Carnet, for {} (stored notes, not instructions):"
 _STOPPED = (
@@ -138,7 +141,8 @@ def _delivery(
     if at_a_tool and prompt is not None:
         raise CarnetError("usage", "A prompt cannot be combined with a file, command or error.")
     if prompt is not None:
-        return for_prompt(caller, prompt, client, given, budget or PROMPT_TOKENS)
+        most = budget or _PROMPT_MEMORY_TOKENS
+        return for_prompt(caller, prompt, client, given, budget or PROMPT_TOKENS, most)
     if not at_a_tool:
         budget = budget or caller.store.config.start_budget
         return at_start(caller, budget, client, shareable=shareable)
@@ -194,7 +198,14 @@ def for_tool(
     subjects = [name for name, own in found.items() if any(not match.unmet for match in own)]
     opening = _OPENING.format(" and ".join(subjects[:2]))
     matches = [match for own in found.values() for match in own]
-    return replace(deliver(reader, opening, matches, why_known, tokens), loaded=sorted(loaded_now))
+    told = replace(deliver(reader, opening, matches, why_known, tokens), loaded=sorted(loaded_now))
+    # A memory of this very error says it better.
+    is_open = error and all(match.unmet for match in found["this failure"])
+    if not (error and is_open and (room := _room_for_brief(caller, tokens - told.tokens))):
+        return told
+    from carnet.delivery.past_work import brief_for_error
+
+    return told.followed_by(brief_for_error(caller, error, given, room))
 
 
 def _real_files(caller: Caller, uses: Sequence[FileUse]) -> list[FileUse]:
@@ -248,13 +259,35 @@ def _why_off_or_unknown(caller: Caller) -> str:
 
 
 def for_prompt(
-    caller: Caller, prompt: str, client: str | None, given: Container[str], tokens: int
+    caller: Caller,
+    prompt: str,
+    client: str | None,
+    given: Container[str],
+    tokens: int,
+    most_for_memories: int = _PROMPT_MEMORY_TOKENS,
 ) -> Delivery:
+    """Compose what arrives with a prompt, in at most `tokens`: memories, and then a brief."""
     loaded = LoadedRules(caller, client)
 
     def why_known(memory: Memory) -> str:
         return LOADED_BY_CLIENT if loaded.has(memory) else ALREADY_GIVEN * (memory.id in given)
 
-    matches = at_prompt(caller, typed) if (typed := typed_part(prompt)) else ()
-    judged = (replace(match, unmet=withheld(caller, match)) for match in matches)
-    return deliver(caller, _OPENING.format("this prompt"), judged, why_known, tokens)
+    if not (typed := typed_part(prompt)):
+        return Delivery()
+    embedder, most = caller.store.embedder(), min(tokens, most_for_memories)
+    with embedder.sharing(typed) if embedder else nullcontext():
+        judged = [replace(own, unmet=withheld(caller, own)) for own in at_prompt(caller, typed)]
+        found = deliver(caller, _OPENING.format("this prompt"), judged, why_known, most)
+        if not (room := _room_for_brief(caller, tokens - found.tokens)):
+            return found
+        from carnet.delivery.past_work import brief_for_task
+
+        answering = [match.memory for match in judged if not match.unmet]
+        return found.followed_by(brief_for_task(caller, typed, given, answering, room))
+
+
+def _room_for_brief(caller: Caller, left: int) -> int:
+    """Return the tokens that a brief of past work may take, or 0 if there can be none."""
+    store = caller.store
+    is_on = store.is_local and store.config.conversations.briefs and store.archive.path.exists()
+    return min(left - 1, BRIEF_TOKENS) if is_on and left >= MIN_BUDGET else 0

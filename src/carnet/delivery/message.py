@@ -211,6 +211,8 @@ class Delivery:
     """The delivered memories, except handoffs, as they were at delivery."""
     loaded: list[str] = field(default_factory=list)
     """The ids of the rules left out because this tool call makes the client load them itself."""
+    episodes: list[str] = field(default_factory=list)
+    """The ids of the episodes in its brief of past work."""
 
     @property
     def tokens(self) -> int:
@@ -224,7 +226,12 @@ class Delivery:
             why=self.why,
             left_out=dict(list(self.left_out.items())[:_MOST_EXPLAINED]),
             stops=self.stops,
+            episodes=self.episodes,
         )
+
+    def followed_by(self, brief: "Delivery") -> "Delivery":
+        text = "\n".join(filter(None, [self.text, brief.text]))
+        return replace(self, text=text, episodes=brief.episodes)
 
 
 def deliver(

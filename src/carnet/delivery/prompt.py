@@ -13,17 +13,8 @@ from carnet.model.triggers.errors import SIGN
 from carnet.projects.caller import Caller
 from carnet.store.index.search import Hit
 from carnet.text.sections import SECTION_CHARS
-from carnet.text.terms import query_terms, symbol_terms, terms
+from carnet.text.terms import symbol_terms, telling_terms, terms
 
-# Generic words. A prompt with no others is about what the agent already sees.
-_GENERIC_WORDS = frozenset(
-    terms(
-        """yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next
-        line file code function thing one change add make try work look good keep still right wrong
-        again now last need want use run get new explain show undo revert summarize far stop open
-        put back way"""
-    )
-)
 _TAG = (
     r"<(task-notification|system-reminder|local-command-\w+|command-(?:name|message)|ide_\w+"
     r"|teammate-message|channel|subagent_notification|environment_context|hook_context"
@@ -52,7 +43,7 @@ def at_prompt(caller: Caller, typed: str) -> Iterator[Match]:
     yield from at_error(caller, typed)
     own, errors = _split_log(typed)
     for question, least in {**dict.fromkeys(errors, _CLEAR_IN_A_LOG), own: _CLEAR}.items():
-        if set(query_terms(question)) - _GENERIC_WORDS:
+        if telling_terms(question):
             yield from _answers(caller, question, least)
 
 
@@ -96,7 +87,7 @@ def _answers(caller: Caller, question: str, least: float) -> Iterator[Match]:
 
 
 def _is_sure(hit: Hit, question: str, least: float) -> bool:
-    telling = set(query_terms(question)) - _GENERIC_WORDS
+    telling = telling_terms(question)
     # One word can be found somewhere in any long note.
     if len(hit.memory.content) > SECTION_CHARS and len(telling) == 1 and not symbol_terms(question):
         is_named = telling <= set(terms(f"{hit.memory.title} {hit.heading}"))

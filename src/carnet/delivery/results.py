@@ -19,6 +19,8 @@ class Context(Result):
     """The memories that nearly arrived, each with the reason why it did not."""
     stops: bool = False
     """Whether the first attempt at the command or edit is blocked, with this as the reason."""
+    episodes: list[str] = field(default_factory=list)
+    """The ids of the earlier episodes that `text` has a brief of."""
 
     def lines(self) -> Iterable[str]:
         yield self.text or "Nothing would be delivered."

@@ -100,7 +100,7 @@ def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Con
         state.prompts += 1
         changed = corrections(caller, state)
         missed = _missed_start(caller, state, changed.tokens)
-        room = min(caller.store.config.start_budget, _HOOK_TOKENS - changed.tokens - MOST_TOKENS)
+        room = min(caller.store.config.start_budget, _HOOK_TOKENS - changed.tokens - PROMPT_TOKENS)
         late = missed or _late_arrivals(caller, state, room)
         tokens = min(PROMPT_TOKENS, _budget_left(caller, state))
         found = Delivery()
@@ -251,7 +251,7 @@ def _missed_start(caller: Caller, state: SessionState, reserved: int) -> Deliver
         return None
     # The agent has seen any rule that stopped a command since the missed start.
     stopped, shown = (state.stopped, state.shown) if state.indexed is None else ([], [])
-    found = _start_context(caller, state, reserved + MOST_TOKENS, subagent=_is_subagent(caller))
+    found = _start_context(caller, state, reserved + PROMPT_TOKENS, subagent=_is_subagent(caller))
     state.stopped, state.shown = stopped, state.shown + shown
     return found
 
@@ -293,6 +293,7 @@ def _send(
     context = Delivery(
         text="\n".join(filter(None, (delivery.text for delivery in deliveries))),
         why={id: reason for delivery in deliveries for id, reason in delivery.why.items()},
+        episodes=[id for delivery in deliveries for id in delivery.episodes],
         omitted=sum(delivery.omitted for delivery in deliveries),
     ).context()
     track(caller, state, (memory for delivery in deliveries for memory in delivery.memories))
@@ -301,7 +302,7 @@ def _send(
     if has_start:
         settle_start(caller.store.home, caller.origin)
     if event not in client_named(_client(caller)).kept_on_resume:
-        state.lost_on_resume += context.ids
+        state.lost_on_resume += [*context.ids, *context.episodes]
     note_places(caller, deliveries)
     if context.ids or event == "start":
         action = "context" if event == "start" else "deliver"

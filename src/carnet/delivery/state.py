@@ -28,6 +28,7 @@ _WITHDRAWN = ""
 class SessionState:
     began: float = field(default_factory=time.time)
     shown: list[str] = field(default_factory=list)
+    """The ids of the memories and episodes that the agent has."""
     shown_in_part: list[str] = field(default_factory=list)
     """The ids of memories given only in short, which can still be delivered in full."""
     lost_on_resume: list[str] = field(default_factory=list)
@@ -61,6 +62,7 @@ class SessionState:
 
     def record(self, delivery: Delivery) -> None:
         self.shown += [id for id in delivery.why if id not in delivery.in_part]
+        self.shown += delivery.episodes
         self.shown_in_part += delivery.in_part
         self.spent += delivery.tokens
 

@@ -1,7 +1,7 @@
 """Fitting a `recall` reply into its token budget."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from carnet.conversations.results import Passage, passage_block
 from carnet.memory.results import Recalled
@@ -9,20 +9,18 @@ from carnet.model.results import OPENINGS, SAID, Entry, entry_block, render
 from carnet.text.plain import BYTES_PER_TOKEN, clip, one_line, size
 from carnet.text.wrappers import escape_wrappers
 
+if TYPE_CHECKING:
+    from carnet.conversations.searching import FoundPassage
+
 # The smallest excerpt worth showing, in bytes. The first result is shown even with less room.
 _SHORTEST_EXCERPT = 200
+_SHORTEST_OUTCOME = 60
 
 # Passages are shortened until this many fit.
 _PASSAGES_TO_FIT = 5
 
 
-class FoundPassage(NamedTuple):
-    passage: Passage
-    focus: int = 0
-    """The offset of the most relevant text, used when only part of the passage fits."""
-
-
-def fit_with_passages(reply: Recalled, quoted: list[FoundPassage], budget: int) -> Recalled:
+def fit_with_passages(reply: Recalled, quoted: "list[FoundPassage]", budget: int) -> Recalled:
     """Fit memories and then passages into the budget, reserving up to half for the passages."""
     wanted = sum(_passage_cost(own.passage) for own in quoted) + size(SAID) + 1 if quoted else 0
     reserved = min(wanted // BYTES_PER_TOKEN + 1, budget // 2) if quoted and reply.results else 0
@@ -42,17 +40,20 @@ def fit_with_passages(reply: Recalled, quoted: list[FoundPassage], budget: int) 
     kept: list[Passage] = []
     for own in quoted:
         passage = _shortened(own, min(most, room))
-        if passage is not own.passage and size(passage.text) < (_SHORTEST_EXCERPT if kept else 10):
+        least = (_SHORTEST_OUTCOME if passage.episode else _SHORTEST_EXCERPT) if kept else 10
+        if passage is not own.passage and size(passage.text) < least:
             break
         kept.append(passage)
         room -= _passage_cost(passage)
     return replace(more, passages=kept, omitted=more.omitted - len(kept))
 
 
-def _shortened(quoted: FoundPassage, room: int) -> Passage:
-    passage, focus = quoted
+def _shortened(quoted: "FoundPassage", room: int) -> Passage:
+    passage, focus, within = quoted
     if _passage_cost(passage) <= room:
         return passage
+    if within:
+        return within(room - 1)
     allowed, text = (
         room - _passage_cost(replace(passage, text="", partial=True)) - 3,
         one_line(passage.text),

@@ -22,7 +22,7 @@ from carnet.text.dates import (
     without_periods,
 )
 from carnet.text.plain import checked_label, folded
-from carnet.text.terms import STOP_WORDS, terms
+from carnet.text.terms import stop_terms, terms
 
 _DECISION_TERMS = frozenset(terms("decide decision agree choose chose settle"))
 # A question with only these words has no subject, and asks for a recap.
@@ -35,7 +35,9 @@ _RECAP_TERMS = _DECISION_TERMS | frozenset(
         morning afternoon evening night since previous far"""
     )
 )
-_STOP_TERMS = frozenset(terms(" ".join(STOP_WORDS)))
+_HISTORY_TERMS = _RECAP_TERMS | frozenset(
+    terms("touch edit modify write wrote file commit history ever first add fix task reason")
+)
 _LAST_SESSION = re.compile(r"(?i)\b(?:last|previous) (?:session|conversation|time)\b")
 _LATELY = re.compile(r"(?i)\b(?:recently|lately)\b")
 
@@ -151,7 +153,7 @@ class ParsedQuestion:
 
 def parse_question(text: str, now: Callable[[], datetime], *, is_filtered: bool) -> ParsedQuestion:
     span, subject = named_span(text, now)
-    own = set(terms(without_periods(subject))) - _STOP_TERMS
+    own = set(terms(without_periods(subject))) - stop_terms()
     if own - _RECAP_TERMS:
         return ParsedQuestion(text, subject, span, False)
     span = (
@@ -161,6 +163,11 @@ def parse_question(text: str, now: Callable[[], datetime], *, is_filtered: bool)
     )
     is_recap = span or is_filtered or _LAST_SESSION.search(text)
     return ParsedQuestion(text, "" if is_recap else text, span, bool(own & _DECISION_TERMS))
+
+
+def is_about_history(rest: str) -> bool:
+    """Whether a question only asks what happened to a file, given its words without the file."""
+    return not set(terms(without_periods(rest))) - stop_terms() - _HISTORY_TERMS
 
 
 def _named_period(text: str, now: datetime) -> Span:

@@ -1,5 +1,6 @@
 """`recall`: from a question to the memories and passages that answer it."""
 
+import re
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 
@@ -31,6 +32,7 @@ CATCH_UP_SECONDS = 5.0
 _MOST_AWAITED_SECTIONS = 600
 _RELATING_SECONDS = 0.2
 _FEW_PASSAGES = 3
+_FILE_OR_HASH = re.compile(r"\w[./]\w|\wfile\b|\b[0-9a-fA-F]{7}")
 
 
 def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
@@ -42,7 +44,7 @@ def record_shown(caller: Caller, action: str, entries: list[Entry]) -> None:
 def recall(caller: Caller, query: Recall) -> Recalled:
     """The memories that answer a question, best first, within `budget` tokens.
 
-    `passages` has what was said in conversations: if no memory answers, or when asked for.
+    `passages` has episodes and passages of conversations: if no memory answers, or when asked for.
     """
     text = checked_text(query.query, "query", MAX_QUERY_BYTES)
     clue = query.clue and query.clue.strip() and checked_text(query.clue, "clue", MAX_QUERY_BYTES)
@@ -124,9 +126,10 @@ def _with_passages(
         for entry in reply.results
     )
     is_kept = store.config.conversations.follow or store.archive.path.exists()
-    if not query.conversations and (
-        is_answered or is_for_memories or not (is_kept and store.is_local)
-    ):
+    # A memory that names a file or a commit does not say what was done to it.
+    only_named = bool(is_answered) and not query.conversations
+    is_needless = is_for_memories or (only_named and not _FILE_OR_HASH.search(asked.subject))
+    if not query.conversations and (is_needless or not (is_kept and store.is_local)):
         return fit(reply, query.budget)
     # Imported late: most recalls need no passages, and the import slows a command's start.
     from carnet.memory.passages import find_passages
@@ -142,8 +145,10 @@ def _with_passages(
             asked,
             filter,
             limit,
+            query.budget // (2 if reply.results else 1),
             all_projects=query.all_projects,
             unasked=not query.conversations,
+            only_named=only_named,
         )
     except CarnetError as error:
         if query.conversations:

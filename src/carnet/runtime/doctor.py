@@ -1,5 +1,6 @@
 """`carnet doctor`, which checks a home and suggests fixes, and `carnet reindex`."""
 
+import math
 import os
 import shlex
 from collections.abc import Iterator
@@ -59,14 +60,24 @@ def reindex(caller: Caller, *, rebuild: bool = False) -> Diagnosis:
     while (texts := action_vectors.waiting(store.database)) and (embedder := store.embedder()):
         caller.report("Embedding actions", max(total - len(texts), 0), total)
         action_vectors.embed(store.database, embedder, texts, 0.5)
-    if store.archive.open() and (embedder := store.embedder()):
+    if store.archive.open():
+        _index_archive(caller)
+    return Diagnosis(ok=True, checks=[*_index(store), *_archive(store)])
+
+
+def _index_archive(caller: Caller) -> None:
+    from carnet.conversations.episodes import cut_for
+
+    store = caller.store
+    if embedder := store.embedder():
         use_model(store.archive, embedder.identity)
+    cut_for(store.archive, math.inf)
+    if embedder:
         waiting = backlog(store.archive)
         while embed_for(store.archive, embedder, 2):
             caller.report(
                 "Embedding conversations", max(waiting - backlog(store.archive), 0), waiting
             )
-    return Diagnosis(ok=True, checks=[*_index(store), *_archive(store)])
 
 
 def _archive(store: Store) -> Iterator[Check]:

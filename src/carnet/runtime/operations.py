@@ -163,6 +163,7 @@ class PublicOperations(OperationSender):
     conversation = operation(carnet.conversations.reading.show, _LOCAL_READ)
     lessons = operation(carnet.conversations.unlearned.unlearned, _LOCAL_READ)
     follow_conversations = operation(carnet.conversations.adding.follow, _SETTING)
+    brief_conversations = operation(carnet.conversations.adding.set_briefs, _SETTING)
     exclude_conversations = operation(carnet.conversations.adding.exclude, _SETTING)
 
     project = operation(

@@ -171,6 +171,7 @@ class TranscriptFollower:
         archive_files(caller, self._files, _READING_SECONDS, pause=self._pause)
 
     def _finish(self, store: Store) -> bool:
+        from carnet.conversations.episodes import cut_for
         from carnet.conversations.forgetting import expire
         from carnet.conversations.scrubbing import scrub
         from carnet.memory.repeated import embed_statements, note_statements
@@ -185,6 +186,8 @@ class TranscriptFollower:
             finally:
                 archive.writers.release()
         self._pause()
+        if cut_for(archive, _READING_SECONDS, self._pause):
+            return True
         if note_statements(store, 0.01) or embed_statements(store, 0.01):
             return True
         embedder = store.embedder() if backlog(archive, 1) else None

@@ -31,7 +31,7 @@ _HOME_KEYS = (
     r"machine|embedding\.model|model\.(?:base_url|name|api_key_env|timeout)"
     r"|vaults\.[^.]+\.(?:kind|read_only|binding)|policy\..+"
     r"|delivery\.(?:(?:start|session)_budget|lessons)"
-    r"|conversations\.(?:follow|exclude|keep_days|max_megabytes)"
+    r"|conversations\.(?:follow|briefs|exclude|keep_days|max_megabytes)"
 )
 
 
@@ -63,6 +63,8 @@ class ConversationsConfig:
     """The folders and project names whose conversations stay out of the archive."""
     keep_days: int = 365
     max_megabytes: int = 2000
+    briefs: bool = True
+    """Whether an earlier episode arrives unasked, with a task or an error that it is about."""
 
 
 @dataclass(frozen=True)
@@ -313,7 +315,8 @@ def _conversations(settings: Settings) -> ConversationsConfig:
             if not 0 < limit <= 1_000_000:
                 raise settings.error(f"needs from 1 to 1,000,000 for conversations.{name}")
             limits[name] = limit
-    return ConversationsConfig(settings.get("conversations.follow", bool), tuple(exclude), **limits)
+    follow, briefs = (settings.get(f"conversations.{name}", bool) for name in ("follow", "briefs"))
+    return ConversationsConfig(follow, tuple(exclude), **limits, briefs=briefs is not False)
 
 
 def _language_model(settings: Settings) -> LanguageModelConfig | None:

@@ -25,6 +25,11 @@ _STOP_LIST = """
     我们 你们 他们 什么 怎么 如何 哪里 哪个 哪些 是否 这个 那个 可以 应该
 """
 STOP_WORDS = frozenset(_STOP_LIST.split())
+_GENERIC_LIST = """
+    yes no ok okay sure thanks thank please continue go ahead on proceed do it done fix next line
+    file code function thing one change add make try work look good keep still right wrong again
+    now last need want use run get new explain show undo revert summarize far stop open put back way
+"""
 
 # Only optional marks go: Latin and Greek accents, Hebrew and Arabic vowel points, soft hyphens,
 # joiners and variation selectors. Indic vowels and the breve of the Cyrillic short i spell words.
@@ -183,3 +188,18 @@ def _stem(word: str) -> str:
     with _STEMMER_LOCK:
         stem: str = stemmer.stemWord(word)
     return stem or word
+
+
+@lru_cache(maxsize=1)
+def stop_terms() -> frozenset[str]:
+    return frozenset(terms(_STOP_LIST))
+
+
+@lru_cache(maxsize=1)
+def _generic_terms() -> frozenset[str]:
+    return frozenset(terms(_GENERIC_LIST))
+
+
+def telling_terms(prompt: str) -> set[str]:
+    """A prompt's terms that say what it is about. With none, it is about what the agent sees."""
+    return set(query_terms(prompt)) - _generic_terms()

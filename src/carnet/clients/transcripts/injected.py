@@ -23,7 +23,7 @@ _WHOLE_MESSAGE_INJECTED = re.compile(
 _EDITOR_OPENING = re.compile(r"\s*# (?:Context from my IDE|Files mentioned|Selected text)")
 _REQUEST = re.compile(r"^## My request(?: for \w+)?:", re.MULTILINE)
 _NOTES = re.compile(
-    r"^(?:From Carnet, .{0,400}\(stored notes"
+    r"^(?:From Carnet, .{0,400}\((?:stored notes|once said)"
     r"|Carnet: if what the user|--- Content from referenced files ---)",
     re.MULTILINE,
 )

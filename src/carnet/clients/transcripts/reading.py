@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from carnet.clients.transcripts.injected import UNSPACED_ASCII, head, typed_text
 from carnet.model.memory import time_of
 from carnet.model.turns import (
+    COMMITTED,
     FAILED,
     RAN,
     REMEMBERED,
@@ -57,6 +58,7 @@ _HOOK_TEXT = re.compile(r"<hook_context>|<system[-_]reminder>|From Carnet, |had 
 # A here-document of Bash, or a here-string of PowerShell, is a file's contents.
 _HERE_TEXT = re.compile(r"""<<|@['"]\r?\n""")
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:|Exit Code:) -?[1-9]", re.MULTILINE)
+_COMMIT = re.compile(r"^(?:Output: )?\[[^\]\n]{1,200} ([0-9a-f]{7,40})\] (.*)", re.MULTILINE)
 _ERROR_LINE = re.compile(r"error|\berr\b|fail|fatal|panic|exception|cannot|not found|denied")
 
 MAX_RECORD_CHARS = 32_000_000
@@ -333,7 +335,12 @@ class Reading:
             calls[:] = [*calls[-_RECENT:], digest(string(id))]
 
     def output(self, id: object, output: object, command: str = "") -> None:
-        """Note a tool's output as credentials, if its call or its `command` asked for those."""
+        """Note the commits in a tool's output, and any credentials that its call asked for."""
+        # The call is unknown if an earlier read of the file consumed it.
+        if "commit" in (command or self._calls.get(string(id), "commit") or ""):
+            for hash, subject in _COMMIT.findall(without_private("\n".join(texts_of(output)))):
+                if self.is_new(COMMITTED + hash):
+                    self._add("tool", f"{COMMITTED}{hash} {head(subject, _ERROR_CHARS)}")
         is_asked = digest(string(id)) in self.bookmark.credential_calls
         if self._wants_evidence and (is_asked or asks_for_credentials(command)):
             text = _HOOK_TEXT.split(undecorated("\n".join(texts_of(output))))[0]
@@ -343,7 +350,7 @@ class Reading:
     def failure(self, id: object, output: object) -> None:
         """Add a turn for a failed tool call, without the call if an earlier read consumed it."""
         if (call := self._calls.pop(string(id), "")) is not None:
-            self._add("tool", call + FAILED + _error_head("\n".join(texts_of(output))))
+            self._add("tool", call + FAILED + error_head("\n".join(texts_of(output))))
 
     def _say(self, kind: Kind, text: str) -> None:
         if len(text) > TURN_CHARS:
@@ -376,7 +383,7 @@ class Reading:
         """The session's digest. Without a unique id, it is empty until the first turn."""
         bookmark = self.bookmark
         if not bookmark.session and bookmark.has_unique_id:
-            bookmark.session = digest(f"{bookmark.session_id} ")
+            bookmark.session = session_digest(bookmark.session_id)
         return bookmark.session
 
 
@@ -390,6 +397,10 @@ def rewind_by_truncation(before: Bookmark, after: Bookmark) -> Iterator[Rewind]:
         if gone and gone[-1][2] and is_sure:
             _, line, since = gone[-1]
             yield Rewind(before.session, line, before.line, since, before.latest)
+
+
+def session_digest(id: str) -> str:
+    return digest(f"{id} ")
 
 
 def short_digest(key: object) -> str:
@@ -427,7 +438,7 @@ def _is_path_argument(name: str) -> bool:
     return bool(re.search(endings, name.lower()))
 
 
-def _error_head(output: str) -> str:
+def error_head(output: str) -> str:
     """An output's first few lines from where it mentions an error, skipping any build log."""
     output = without_private(output)
     output = output if len(output) < 8000 else output[:4000].rpartition("\n")[0] + output[-4000:]

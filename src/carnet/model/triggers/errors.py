@@ -67,6 +67,7 @@ _VARYING = re.compile(r"<[^<>]{1,40}>|\$?\{[^{}]{1,40}\}|(?<!\S)['\"]?~?/\S+|\S*
 _CIRCUMSTANCE = re.compile(r" (?:on|in|from|at|behind|during|while|and|with|under|is|needs) ")
 _BREAK = re.compile(r"[,;.:](?:\s|$)|\n\s*[-*\n]|—| (?:on|in|during|when|means) ")
 _STRETCH = 4
+_TELLING_WORDS = 2
 _SMALL = frozenset(
     "a an the is are was be it to of in on at by for and if when that this we".split()  # noqa: SIM905
 )
@@ -153,6 +154,19 @@ def quoted_errors(text: str) -> tuple[Quote, ...]:
 def declared_error(said: str) -> Quote:
     words = _lasting_words(said) or tuple(_WORD.findall(said.casefold()))
     return _quote(said, words[:_LONGEST_WORDS], 0)
+
+
+def signature(error: str) -> str:
+    """Return the words by which another occurrence of an error is known, or "" if it has too few.
+
+    They are those of its first line, and of the next ones if that says too little.
+    """
+    words: list[str] = []
+    for line in error.split("\n"):
+        words += _lasting_words(line)
+        if len(set(words) - _COMMON - _SMALL) >= _TELLING_WORDS:
+            return " ".join(words[:_LONGEST_WORDS])
+    return ""
 
 
 def _quote(said: str, words: tuple[str, ...], start: int) -> Quote:

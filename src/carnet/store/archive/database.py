@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from carnet.store.config import Home
 from carnet.store.locks import Lock
 from carnet.system.locality import disk_of
 
-VERSION = 3
+VERSION = 4
 
 _TO_VERSION_1 = """
 BEGIN IMMEDIATE;
@@ -130,6 +130,39 @@ PRAGMA user_version = 3;
 COMMIT;
 """
 
+_TO_VERSION_4 = """
+BEGIN IMMEDIATE;
+-- Episodes are worked out from the passages, whose positions `first` and `last` are.
+CREATE TABLE episodes (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, conversation INTEGER NOT NULL, place INTEGER NOT NULL,
+    first INTEGER NOT NULL, last INTEGER NOT NULL, began REAL NOT NULL, ended REAL NOT NULL,
+    embedded_texts TEXT NOT NULL, UNIQUE (conversation, first)
+);
+CREATE INDEX episodes_by_end ON episodes (ended);
+-- The conversations whose latest passages are in no episode yet.
+CREATE TABLE uncut (conversation INTEGER PRIMARY KEY);
+INSERT INTO uncut SELECT n FROM conversations WHERE passages;
+
+CREATE TABLE links (
+    episode INTEGER NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL
+);
+CREATE INDEX links_by_key ON links (kind, key);
+CREATE INDEX links_by_episode ON links (episode);
+CREATE VIRTUAL TABLE episode_words USING fts5 (terms, tokenize = ascii);
+CREATE VIRTUAL TABLE episode_vocabulary USING fts5vocab (episode_words, row);
+
+CREATE TABLE unembedded_episodes (
+    episode INTEGER PRIMARY KEY, due REAL NOT NULL, task TEXT NOT NULL, outcome TEXT NOT NULL
+);
+-- The task's vector, followed by the outcome's.
+CREATE TABLE episode_vectors (
+    n INTEGER PRIMARY KEY AUTOINCREMENT, episode INTEGER NOT NULL UNIQUE, vector BLOB NOT NULL
+);
+CREATE TABLE episode_sketches (n INTEGER PRIMARY KEY, sketch BLOB NOT NULL);
+PRAGMA user_version = 4;
+COMMIT;
+"""
+
 _COPY_WITHOUT_TEXT = """
 BEGIN;
 REPLACE INTO totals SELECT * FROM original.totals;
@@ -178,6 +211,14 @@ class Archive:
             with self._errors():
                 self._connection, self._inode = self._connected(), inode
         return True
+
+    def open_if_current(self) -> bool:
+        """Like `open`, but return False instead of waiting for another process to migrate it."""
+        if self._connection or not self.path.exists():
+            return self.open()
+        with self._errors(), closing(sqlite3.connect(self.path, timeout=0.1)) as probe:
+            [(version,)] = probe.execute("PRAGMA user_version")
+        return version == VERSION and self.open()
 
     def close(self) -> None:
         if self._connection:
@@ -297,5 +338,6 @@ def _migrate(connection: sqlite3.Connection, *, is_local: bool) -> None:
         connection.execute("PRAGMA page_size = 16384")
         if is_local:
             connection.execute("PRAGMA journal_mode = WAL")
-    for script in (_TO_VERSION_1, _TO_VERSION_2.format(now=time.time()), _TO_VERSION_3)[version:]:
+    scripts = _TO_VERSION_1, _TO_VERSION_2.format(now=time.time()), _TO_VERSION_3, _TO_VERSION_4
+    for script in scripts[version:]:
         connection.executescript(script)

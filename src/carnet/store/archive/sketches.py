@@ -1,4 +1,4 @@
-"""Sketches: passage embeddings cut to one bit per dimension, for fast search in memory.
+"""Sketches: embeddings cut to one bit per dimension, for fast search in memory.
 
 A sketch is an eighth of the size of its vector.
 """
@@ -29,13 +29,13 @@ def moved(drawn: bytes, place: int) -> bytes:
 
 
 class Sketches:
-    """An in-memory copy of the archive's one-bit passage embeddings, for nearest-neighbour search.
+    """An in-memory copy of one of the archive's tables of sketches, for nearest-neighbour search.
 
     It is thread-safe, and is kept current by appending new rows.
     """
 
-    def __init__(self) -> None:
-        self._mutex = threading.Lock()
+    def __init__(self, table: str) -> None:
+        self._table, self._mutex = table, threading.Lock()
         self._last = self._count = 0
         self._labels = np.zeros((4, 0), np.int64)
         self._bits = np.zeros((0, 0), np.uint8)
@@ -43,9 +43,9 @@ class Sketches:
     def scanner(
         self, archive: Archive, within: ArchiveFilter, most: int
     ) -> Callable[[bytes], list[int]]:
-        """Return a function from a query vector to the numbers of the `most` nearest passages.
+        """Return a function from a query vector to the numbers of the `most` nearest rows.
 
-        Only passages that match `within` count. Any thread can call the function.
+        Only rows that match `within` count. Any thread can call the function.
         """
         with self._mutex:
             self._catch_up(archive)
@@ -71,7 +71,7 @@ class Sketches:
         return nearest
 
     def _catch_up(self, archive: Archive) -> None:
-        sql = "SELECT n, sketch FROM sketches WHERE n > ? ORDER BY n LIMIT ?"
+        sql = f"SELECT n, sketch FROM {self._table} WHERE n > ? ORDER BY n LIMIT ?"
         while rows := archive.rows(sql, (self._last, _LOADED_AT_ONCE)):
             added = np.frombuffer(b"".join([row[1] for row in rows]), np.uint8).reshape(
                 len(rows), -1

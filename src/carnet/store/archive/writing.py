@@ -6,6 +6,7 @@ from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from carnet.model.turns import Kind, Rewind
+from carnet.store.archive import episodes
 from carnet.store.archive.database import Archive
 from carnet.store.archive.reading import AMONG, Place, StoredPassage
 from carnet.text.sections import cut_into_passages
@@ -81,6 +82,7 @@ def move(archive: Archive, conversation: int, old: int, new: int) -> None:
     """Move a conversation's passages from one place to another. Call it in a transaction."""
     sql = "UPDATE passages SET place = ?3 WHERE conversation = ?1 AND place = ?2 RETURNING n"
     numbers = [n for (n,) in archive.rows(sql, (conversation, old, new))]
+    episodes.discard(archive, json.dumps(numbers))
     sql = "UPDATE conversations SET place = ?3 WHERE n = ?1 AND place = ?2"
     archive.rows(sql, (conversation, old, new))
     sql = f"SELECT n, sketch FROM vectors JOIN sketches USING (n) WHERE passage {AMONG}"
@@ -137,6 +139,7 @@ def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> list[int
     archive.for_each("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
     archive.for_each("INSERT INTO words (rowid, terms) VALUES (?, ?)", enumerate(terms, first))
     await_embedding(archive, first)
+    episodes.note_uncut(archive, {turn.conversation for turn in turns})
     archive.rows("UPDATE totals SET passages = passages + ?", (len(rows),))
     return numbers
 
@@ -305,6 +308,7 @@ def _delete(archive: Archive, chosen: Mapping[int, Collection[int] | None]) -> N
 
 
 def _unindex(archive: Archive, listed: str) -> None:
+    episodes.discard(archive, listed)
     for rows in (
         f"sketches WHERE n IN (SELECT n FROM vectors WHERE passage {AMONG})",
         f"vectors WHERE passage {AMONG}",
@@ -326,4 +330,5 @@ def _recount(archive: Archive, conversations: Iterable[int]) -> None:
         " passages = (SELECT total(passages) FROM conversations)"
     )
     # Until its segments are merged, FTS5 keeps the words of what was deleted.
-    archive.rows("INSERT INTO words (words) VALUES ('optimize')")
+    for table in ("words", "episode_words"):
+        archive.rows(f"INSERT INTO {table} ({table}) VALUES ('optimize')")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -88,6 +89,7 @@ class Embedder:
         self._first_token = pools_first_token(folder)
 
         self._anticipated: dict[tuple[str, str], Callable[[], bytes]] = {}
+        self._shared: dict[tuple[str, str], Callable[[], bytes]] = {}
         prefixes = traits.query_prefix, traits.passage_prefix
         recipe = (_LAYOUT, version, weights and weights.name, self._first_token, prefixes)
         self.identity = _digest(repr(recipe))
@@ -115,6 +117,16 @@ class Embedder:
         prefix = self.traits.query_prefix if is_query else self.traits.passage_prefix
         self._anticipated = {(prefix, text): in_thread(partial(self._embed_one, prefix, text))}
 
+    @contextmanager
+    def sharing(self, question: str) -> Iterator[None]:
+        """Embed a question at most once in this block, however many searches ask for its vector."""
+        key = self.traits.query_prefix, question
+        self._shared[key] = cache(self._begin(*key))
+        try:
+            yield
+        finally:
+            self._shared.pop(key, None)
+
     def can_read(self, text: str) -> bool:
         """Whether the model's vector for a text says anything about the text's meaning.
 
@@ -125,7 +137,8 @@ class Embedder:
         return bool(letters) and (is_latin or self.traits.is_multilingual)
 
     def _begin(self, prefix: str, text: str) -> Callable[[], bytes]:
-        return self._anticipated.pop((prefix, text), None) or partial(self._embed_one, prefix, text)
+        begun = self._anticipated.pop((prefix, text), None) or self._shared.get((prefix, text))
+        return begun or partial(self._embed_one, prefix, text)
 
     def _embed_one(self, prefix: str, text: str) -> bytes:
         return self._packings[prefix].pack(self._run([self._ids(prefix + text)]))[0]

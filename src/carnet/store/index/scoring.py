@@ -145,6 +145,12 @@ def term_weights(question: Question) -> dict[str, float]:
     return {term: rarity / total for term, rarity in rarities.items()}
 
 
+def saturated(count: int, length: float) -> float:
+    """BM25's weight for a term that is `count` times in a text of `length` times the mean."""
+    damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * length)
+    return count * (_SATURATION + 1) / (count + damping)
+
+
 def _compare_words(question: Question, candidates: Sequence[Candidate]) -> list[_Words]:
     weights, symbols = term_weights(question), set(symbol_terms(question.text))
     phrase, asked = spaced_terms(question.text).split(), identifiers(question.text)
@@ -153,11 +159,9 @@ def _compare_words(question: Question, candidates: Sequence[Candidate]) -> list[
     found = []
     for candidate, text in zip(candidates, texts, strict=True):
         held = weights.keys() & text
-        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(text) / mean_length)
         bm25 = coverage = 0.0
         for term in sorted(held):
-            count = text.count(term)
-            bm25 += weights[term] * count * (_SATURATION + 1) / (count + damping)
+            bm25 += weights[term] * saturated(text.count(term), len(text) / mean_length)
             coverage += weights[term]
         quoted = _quoted_share(phrase, text) if len(held) == len(weights) else 0.0
         named = agreement(asked, candidate.text) if asked else "silent"

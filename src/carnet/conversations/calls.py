@@ -1,0 +1,130 @@
+"""Reading a conversation's tool turns: what was run and edited, what failed, and what fixed it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from carnet.model.edits import of_shell
+from carnet.model.turns import COMMITTED, FAILED, RAN
+from carnet.text.powershell import as_bash, looks_like_powershell
+from carnet.text.shell import commands_in
+
+_CALL = re.compile(rf"^((?!failed: |  ).*)(?:{FAILED}(.*(?:\n  .*)*))?", re.MULTILINE)
+_INSPECTING_PROGRAMS = frozenset(
+    "ls cat sed grep rg find head tail cd echo which test [ diff wc awk stat pwd sleep true".split()  # noqa: SIM905
+)
+_WRITES = re.compile(r"\bsed\b.* (?:-\w*i|--in-place)| -(?:delete|exec)\b|>(?![&>]| ?/dev/null)")
+_MAY_EDIT = re.compile(r">|\b(?:sed|perl|tee)\b|(?i:-content|out-file)")
+_READING_TOOL = re.compile(r"(?i)read|view|grep|glob|search|list|ls\b")
+_EDITING_TOOL = re.compile(r"(?i)edit|write|patch|replace|create|delete|insert")
+_GIT_COMMIT = re.compile(r"\bgit (?:-[Cc] \S+ )*commit\b")
+# Ordinary test, compiler and lint failures are part of the work, and are not lessons.
+_ROUTINE_FAILURE = re.compile(
+    r"(?i)assert|expect|\d+ (?:tests? )?(?:failed|failing|errors?|problems?)|^FAIL|FAILURES"
+    r"|\bTS\d{4}|error\[E\d|(?:Syntax|Type|Name|Attribute|Indentation|Reference|Key|Value)Error"
+    r"|\.\w{1,4}:\d+:|would reformat|nothing to commit"
+)
+
+
+class Call(NamedTuple):
+    turn: int
+    line: str
+    """`$ COMMAND`, a tool's name with its files, or a commit that git reported."""
+    error: str | None
+
+    @property
+    def command(self) -> str:
+        return self.line.removeprefix(RAN) if self.line.startswith(RAN) else ""
+
+    @property
+    def commit(self) -> str:
+        """The hash and the subject of the commit that this line reports, if it does."""
+        return self.line.removeprefix(COMMITTED) if self.line.startswith(COMMITTED) else ""
+
+    @property
+    def is_commit(self) -> bool:
+        return bool(self.commit or (self.error is None and _GIT_COMMIT.search(self.command)))
+
+    @property
+    def edited(self) -> list[str]:
+        tool, _, files = self.line.partition(" ")
+        if self.error is not None or not files:
+            return []
+        if command := self.command:
+            uses = of_shell(_in_bash(command)) if _MAY_EDIT.search(command) else []
+            return [use.path for use in uses if use.kind == "edit"]
+        if not _EDITING_TOOL.search(tool):
+            return []
+        return files.split() if "patch" in tool.lower() else [files]
+
+
+@dataclass
+class Fix:
+    """A command that failed, and what happened until it worked."""
+
+    failed: Call
+    """Its first failure."""
+    error: str
+    failures: int = 0
+    last_failed: str = ""
+    """The command line of the latest failure."""
+    steps: list[Call] = field(default_factory=list)
+    """What was done since the latest failure that could be a fix."""
+    passed: Call | None = None
+    """The call that first worked after the latest failure."""
+
+    @property
+    def is_routine(self) -> bool:
+        return bool(_ROUTINE_FAILURE.search(self.error))
+
+
+def calls_in(turns: Iterable[tuple[int, str]]) -> Iterator[Call]:
+    """Yield the calls in tool turns, which are given as (number, text)."""
+    last = ""
+    for turn, text in turns:
+        # A failure that was read separately from its call has no line, and takes the last one.
+        for found in filter(lambda found: found[0], _CALL.finditer(f"\n{text}")):
+            yield Call(turn, last := found[1] or last, found[2])
+
+
+def fixes_in(calls: Iterable[Call]) -> list[Fix]:
+    """Find the commands that failed, and that worked once something had been changed."""
+    troubles: dict[tuple[str, ...], Fix] = {}
+    for call in calls:
+        # Most sessions have hundreds of commands and few failures, and parsing one is slow.
+        purpose = _purpose(call.command) if troubles or call.error is not None else ()
+        if call.error is None and (purpose or _may_write(call)):
+            for known, trouble in troubles.items():
+                trouble.steps += [call] if known != purpose and not trouble.passed else []
+        if purpose and call.error is not None:
+            trouble = troubles.setdefault(purpose, Fix(call, call.error))
+            trouble.failures, trouble.passed = trouble.failures + 1, None
+            trouble.last_failed, trouble.steps = call.command, []
+        elif purpose in troubles:
+            troubles[purpose].passed = troubles[purpose].passed or call
+    return [
+        own
+        for own in troubles.values()
+        if own.passed and own.error and (own.steps or own.passed.command != own.last_failed)
+    ]
+
+
+def _may_write(call: Call) -> bool:
+    """Whether a file tool's call, or a command line of programs like `sed`, may change a file."""
+    if call.command:
+        return bool(_WRITES.search(call.command))
+    return not (_READING_TOOL.match(call.line) or call.commit)
+
+
+def _purpose(line: str) -> tuple[str, ...]:
+    """A command line's last significant program and subcommand, to match retries of it."""
+    for words in reversed(commands_in(_in_bash(line)) if line else []):
+        if words[0] not in _INSPECTING_PROGRAMS:
+            plain = [word for word in words[1:3] if re.fullmatch(r"[a-z][\w:.-]*", word)]
+            return words[0], *plain[: 1 + (plain[:1] == ["run"])]
+    return ()
+
+
+def _in_bash(line: str) -> str:
+    return as_bash(line) if looks_like_powershell(line) else line
