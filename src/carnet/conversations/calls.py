@@ -1,7 +1,7 @@
 """Reading a conversation's tool turns: what was run and edited, what failed, and what fixed it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +25,9 @@ _ROUTINE_FAILURE = re.compile(
     r"|\bTS\d{4}|error\[E\d|(?:Syntax|Type|Name|Attribute|Indentation|Reference|Key|Value)Error"
     r"|\.\w{1,4}:\d+:|would reformat|nothing to commit"
 )
+_WRONG_FOLDER = re.compile(r"(?i)no such file or directory|not a git repository")
+_HIDES_FAILURE = re.compile(r"\|[|&]? *(?:head|tail|grep|tee|true|echo|cat|sed|awk|wc)\b|; *echo\b")
+_MOST_STEPS = 6
 
 
 class Call(NamedTuple):
@@ -78,6 +81,15 @@ class Fix:
     def is_routine(self) -> bool:
         return bool(_ROUTINE_FAILURE.search(self.error))
 
+    @property
+    def is_proven(self) -> bool:
+        """Whether what worked was the same job, soon after, with nothing to hide its failure."""
+        if not self.passed or len(self.steps) > _MOST_STEPS or _WRONG_FOLDER.search(self.error):
+            return False
+        failed, passed = (_significant(call.command) for call in (self.failed, self.passed))
+        is_hidden = _HIDES_FAILURE.search(self.passed.command)
+        return not is_hidden and _operands(failed) <= _operands(passed)
+
 
 def calls_in(turns: Iterable[tuple[int, str]]) -> Iterator[Call]:
     """Yield the calls in tool turns, which are given as (number, text)."""
@@ -119,11 +131,20 @@ def _may_write(call: Call) -> bool:
 
 def _purpose(line: str) -> tuple[str, ...]:
     """A command line's last significant program and subcommand, to match retries of it."""
-    for words in reversed(commands_in(_in_bash(line)) if line else []):
-        if words[0] not in _INSPECTING_PROGRAMS:
-            plain = [word for word in words[1:3] if re.fullmatch(r"[a-z][\w:.-]*", word)]
-            return words[0], *plain[: 1 + (plain[:1] == ["run"])]
-    return ()
+    if not (words := _significant(line)):
+        return ()
+    plain = [word for word in words[1:3] if re.fullmatch(r"[a-z][\w:.-]*", word)]
+    return words[0].rstrip("0123456789."), *plain[: 1 + (plain[:1] == ["run"])]
+
+
+def _significant(line: str) -> Sequence[str]:
+    """The words of a line's last command that does more than look around."""
+    commands = reversed(commands_in(_in_bash(line)) if line else [])
+    return next((words for words in commands if words[0] not in _INSPECTING_PROGRAMS), ())
+
+
+def _operands(words: Sequence[str]) -> set[str]:
+    return {word.rstrip("/").rpartition("/")[2] for word in words[1:] if not word.startswith("-")}
 
 
 def _in_bash(line: str) -> str:

@@ -124,7 +124,7 @@ class Episode:
     @property
     def fixes(self) -> list[Fix]:
         """Its failed commands that were made to work, other than failing tests and the like."""
-        return [fix for fix in fixes_in(self.calls) if not fix.is_routine]
+        return [fix for fix in fixes_in(self.calls) if fix.is_proven and not fix.is_routine]
 
     def goes_on_with(self, later: Exchange) -> bool:
         """Whether an exchange belongs to this episode. It may be a prompt with no reply as yet."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
+from carnet.store.archive.episode_search import EpisodeMatch
 from carnet.store.archive.search import PassageMatch
 from carnet.store.index.scoring import Question, dated, term_weights
 from carnet.store.index.search import similarity_of
@@ -18,6 +19,7 @@ from carnet.text.terms import spaced_terms
 _WEIGHTS = {"user": 1.0, "assistant": 0.7, "tool": 0.6}
 _FROM_NEIGHBOUR = 0.3
 _FROM_CONVERSATION = 0.3
+_FROM_EPISODE = 0.2
 # The score factor for a passage whose conversation is already among the results.
 _REPEATED_CONVERSATION = 0.7
 
@@ -65,7 +67,10 @@ class Ranked:
         return sum(self.weights[term] for term in terms)
 
 
-def in_context(question: Question, found: list[PassageMatch]) -> list[Ranked]:
+def in_context(
+    question: Question, found: list[PassageMatch], episodes: list[EpisodeMatch]
+) -> list[Ranked]:
+    least = min((match.score for match in episodes), default=0)
     weights = term_weights(question)
     own = {
         (h.said.conversation, h.said.position): h.match.score * _WEIGHTS[h.said.kind] for h in found
@@ -81,6 +86,8 @@ def in_context(question: Question, found: list[PassageMatch]) -> list[Ranked]:
         )
         score = own[conversation, position] + _FROM_NEIGHBOUR * neighbour
         score += _FROM_CONVERSATION * sum(weights[term] for term in covered[conversation])
+        around = (match.score for match in episodes if match.episode.has(heard.said))
+        score += _FROM_EPISODE * (next(around, least) - least)
         if periods and 0 < heard.said.time < 3e10:
             day = datetime.fromtimestamp(heard.said.time, UTC).isoformat()
             score = dated(score, max(period.fit(day) for period in periods))

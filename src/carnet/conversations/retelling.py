@@ -39,7 +39,7 @@ class Retelling:
         # An agent's scratch files are edited often too, but its report does not begin with them.
         named = folded(" ".join([question, *(reply.text for reply in self._replies)]))
         files.sort(key=lambda path: f"{named} {file_key(path)}".find(file_key(path)))
-        [passage] = as_passages(caller, self._replies[:1] or episode.turns[:1])
+        [passage] = as_passages(caller, self._replies[-1:] or episode.turns[:1])
         self._frame = replace(
             passage,
             text="",

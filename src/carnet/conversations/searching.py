@@ -76,13 +76,22 @@ class Search:
         order = self._as_task if _describes_task(text) else self._as_question
         chosen = list(order(hits, wanted))
         likely = [match for match in close if match.confidence >= LIKELY]
-        first = next((own for own in likely if chosen and _is_of(chosen[0], own.episode)), None)
-        later = [
-            match.episode
-            for match in (on_its_subject(archive, first, within) if first else ())
-            if first and is_later(match, first) and not self._has_just_begun(match.episode)
-        ][:_MOST_LATER]
+        later = self._later_words(chosen[0], likely, within) if chosen else []
         return self._found([*later, *chosen], {*later, *(own.episode for own in likely)}, text)
+
+    def _later_words(
+        self, best: StoredEpisode | Ranked, likely: list[EpisodeMatch], within: ArchiveFilter
+    ) -> list[StoredEpisode]:
+        """Return the episodes that took the best result's subject up again, the latest first."""
+        for first in (match for match in likely if _is_of(best, match.episode)):
+            same = on_its_subject(self.caller.store.archive, first, within)
+            later = [match.episode for match in same if is_later(match, first)]
+            later = [own for own in later if not self._has_just_begun(own)]
+            if isinstance(best, Ranked):
+                # `changes_first` has seen to a detail that was changed in the same conversation.
+                return [own for own in later if own.conversation != first.episode.conversation][:1]
+            return later[:_MOST_LATER]
+        return []
 
     def _hits(
         self, text: str, within: ArchiveFilter, close: list[EpisodeMatch], *, strictly: bool
@@ -90,7 +99,7 @@ class Search:
         archive = self.caller.store.archive
         question, found = candidates(archive, text, within, self.embedder, self.limit)
         found = [h for h in found if (h.said.conversation, h.said.exchange) != self.under_way]
-        scored = in_context(question, found)
+        scored = in_context(question, found, close)
         ranked = best_first(scored, max(self.limit, _COMPARED))
         spare = ranked[:_COMPARED] + remarks(scored)
         ranked = [r for r in ranked if _is_sure(r.heard)] if strictly else ranked
@@ -181,9 +190,7 @@ def _describes_task(text: str) -> bool:
 def _is_of(result: StoredEpisode | Ranked, episode: StoredEpisode) -> bool:
     if not isinstance(result, Ranked):
         return result == episode
-    said = result.heard.said
-    is_inside = episode.first <= said.position <= episode.last
-    return is_inside and said.conversation == episode.conversation_id
+    return episode.has(result.heard.said)
 
 
 def _answering(caller: Caller, ranked: Ranked) -> Ranked | None:

@@ -6,7 +6,7 @@ hundred. docs/ranking.md explains the score, and docs/benchmarks.md how its weig
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from carnet.store.archive import episodes
@@ -15,7 +15,7 @@ from carnet.store.archive.episodes import StoredEpisode
 from carnet.store.archive.lookup import EPISODES, Lookup
 from carnet.store.archive.reading import ArchiveFilter
 from carnet.store.index.scoring import saturated
-from carnet.text.terms import query_terms, stop_terms
+from carnet.text.terms import query_terms, stop_terms, symbol_terms
 
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
@@ -27,6 +27,9 @@ _MOST_TERMS = 160
 # As if every question had this many more rare words that match nothing. Otherwise any episode with
 # the words "add" and "docstring" would be a perfect match for "add a docstring".
 _PADDING = 5
+# A function or a file that so few episodes have is a strong sign, unless it is one of a traceback's
+# many names.
+_RARE, _FEW_NAMES, _NAME_BONUS = 2, 3, 0.2
 # The background is the mean score at these ranks: close, but too many to be the same task.
 _BACKGROUND = slice(4, 20)
 # What a rank counts for that a small archive cannot fill.
@@ -64,7 +67,7 @@ def matches(
         embedded = embedder.begin_query(text)
         # Doubled, its similarity to an episode is the mean of those to the task and the outcome.
         by_meaning = lookup.begin_by_meaning(lambda: embedded() * 2, _SHORTLIST)
-    return _ranked(archive, lookup, query_terms(text), by_meaning, _FOR_A_TEXT)
+    return _ranked(archive, lookup, query_terms(text), by_meaning, _FOR_A_TEXT, symbol_terms(text))
 
 
 def alike(archive: Archive, match: EpisodeMatch, within: ArchiveFilter) -> list[EpisodeMatch]:
@@ -83,6 +86,7 @@ def _ranked(
     asked: list[str],
     by_meaning: _ByMeaning | None,
     weights: _Weights,
+    symbols: Sequence[str] = (),
 ) -> list[EpisodeMatch]:
     frequencies = lookup.frequencies(asked[:_MOST_TERMS])
     numbers = lookup.by_keyword(frequencies, _BY_KEYWORD)
@@ -96,8 +100,14 @@ def _ranked(
         terms |= lookup.terms(sorted(meanings, key=meanings.__getitem__)[-_BY_MEANING:])
     found = episodes.latest(archive, lookup.within, among=terms)
     by_keywords = _bm25(frequencies, lookup.total, [terms[own.n] for own in found])
+    rare = {f" {term} " for term in symbols if 0 < frequencies.get(term, 0) <= _RARE}
+
+    def named(text: str) -> float:
+        shared = sum(term in f" {text} " for term in rare)
+        return _NAME_BONUS * min(shared * _FEW_NAMES / len({*symbols}), 1) if shared else 0
+
     scores = [
-        meanings.get(own.n, 0) + weights.keywords * bm25
+        meanings.get(own.n, 0) + weights.keywords * bm25 + named(terms[own.n])
         for own, bm25 in zip(found, by_keywords, strict=True)
     ]
     others = [*sorted(scores, reverse=True), *[_USUAL_SCORE] * _BACKGROUND.stop][_BACKGROUND]

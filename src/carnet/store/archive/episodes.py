@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from carnet.store.archive.database import Archive
-from carnet.store.archive.reading import AMONG, ArchiveFilter
+from carnet.store.archive.reading import AMONG, ArchiveFilter, StoredPassage
 from carnet.text.plain import digest
 from carnet.text.sections import passage_id
 
@@ -46,6 +46,10 @@ class StoredEpisode(NamedTuple):
     def id(self) -> str:
         """The id of its first passage."""
         return passage_id(self.conversation_id, self.first)
+
+    def has(self, passage: StoredPassage) -> bool:
+        is_inside = self.first <= passage.position <= self.last
+        return is_inside and passage.conversation == self.conversation_id
 
 
 class NewEpisode(NamedTuple):
