@@ -23,20 +23,29 @@ class Ran(NamedTuple):
     output: str = "ok"
 
 
+class Edited(NamedTuple):
+    path: object
+    error: str = ""
+
+
 def row(role, content, **more):
     return {"type": role, "message": {"role": role, "content": content}} | more
 
 
 def rows_of(turns):
-    """Texts are the user's and the assistant's in turn. A `Ran` or a dict stands for itself."""
+    """Texts are the user's and the assistant's in turn. A call or a dict stands for itself."""
     role = "user"
     for n, turn in enumerate(turns):
         if isinstance(turn, dict):
             yield turn
-        elif isinstance(turn, Ran):
-            call = {"id": f"call-{n}", "name": "Bash", "input": {"command": turn.command}}
+        elif isinstance(turn, Ran | Edited):
+            if isinstance(turn, Ran):
+                call, output = {"name": "Bash", "input": {"command": turn.command}}, turn.output
+            else:
+                call, output = {"name": "Edit", "input": {"file_path": str(turn.path)}}, "ok"
+            call["id"] = f"call-{n}"
             yield row("assistant", [{"type": "tool_use"} | call])
-            result = {"tool_use_id": call["id"], "content": turn.error or turn.output}
+            result = {"tool_use_id": call["id"], "content": turn.error or output}
             yield row("user", [{"type": "tool_result", "is_error": bool(turn.error)} | result])
         else:
             yield row(role, turn if role == "user" else [{"type": "text", "text": turn}])

@@ -135,7 +135,9 @@ def test_yesterday_is_the_user_s_own(memory, talk, monkeypatch, zone):
     memory.remember("The dated thing", date=today - timedelta(1))
     reply = memory.recall("What did we do yesterday?")
     assert sorted(texts(reply)) == ["The dated thing", "The early thing", "The late thing"]
-    assert said(reply)[:2] == ["Please fix the late export", "Please fix the early export"]
+    tasks = [passage.episode.task for passage in reply.passages]
+    assert tasks == ["Please fix the late export", "Please fix the early export"]
+    assert said(reply) == ["I fixed it by adding the index."] * 2
     assert {passage.date[:10] for passage in reply.passages} == {str(today - timedelta(1))}
     day = {"since": "yesterday", "until": str(today - timedelta(1))}
     assert sorted(texts(memory.list(**day))) == sorted(texts(reply))
@@ -162,9 +164,10 @@ def test_last_week_s_decisions_come_first(memory, talk):
     memory.remember("Thumbnails are cached on the CDN", type="decision", date=week)
     memory.remember("The office moved", type="fact", date=week + timedelta(seconds=1))
     talk("Compare the two brokers for me", "Here they are.", "Thanks. Let's go with NATS.", at=week)
+    talk("Tidy the imports of the cart", "They are sorted.", at=week + timedelta(seconds=9))
     reply = memory.recall("what did we decide last week?")
     assert texts(reply) == ["Thumbnails are cached on the CDN", "The office moved"]
-    assert said(reply)[0] == "Let's go with NATS."
+    assert reply.passages[0].episode.decided == "Thanks. Let's go with NATS."
     assert "CDN" in texts(memory.recall("what did we decide last week about caching?"))[0]
     assert "Redis" in texts(memory.recall("where are sessions cached today?"))[0]
 

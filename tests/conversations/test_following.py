@@ -54,7 +54,7 @@ def test_once_it_is_off_nothing_more_is_read(memory, home):
     assert said(memory.recall("zebra", conversations=True)) == ["Zebra one"]
 
 
-@pytest.mark.parametrize(("answer", "follow"), [("y", True), ("", False)])
+@pytest.mark.parametrize(("answer", "follow"), [("", True), ("n", False)])
 @pytest.mark.slow
 def test_setup_asks_once_and_yes_alone_does_not_turn_it_on(cli, monkeypatch, answer, follow):
     monkeypatch.setenv("CARNET_DAEMON", "0")
@@ -65,7 +65,7 @@ def test_setup_asks_once_and_yes_alone_does_not_turn_it_on(cli, monkeypatch, ans
             keys.write(typed.encode())
             return cli.run("setup", "zed", input=None, stdin=stdin).stderr
 
-    assert "conversations follow" in cli("setup", "zed", "--yes")
+    assert "Recommended: run `carnet conversations follow`" in cli("setup", "zed", "--yes")
     assert cli.json("conversations", "exclude")["follow"] is None
     assert "Keep your conversations?" in guided(f"\n{answer}\n")
     assert cli.json("conversations", "exclude")["follow"] is follow

@@ -112,6 +112,16 @@ def test_an_archive_of_version_1_opens_whole_but_for_its_private_text(memory, ho
     )
 
 
+def test_it_gets_its_episodes_although_the_transcripts_are_gone(memory, home, released):
+    shutil.rmtree(released / "transcripts")
+    asked = {"since": "2000-01-01", "all_projects": True, "budget": 5000}
+    told = {p.episode.task: p for p in memory.recall("what did we do?", **asked).passages}
+    assert len(told) == 5
+    assert told["Raise the prices"].text == "Raised."
+    assert told["The queue is called bluebird"].episode.errors == ["Error: no broker"]
+    assert b"zanzibar" not in all_bytes(home)
+
+
 def test_its_transcripts_are_searched_for_secrets_once_and_add_nothing_twice(
     memory, home, released
 ):

@@ -99,6 +99,7 @@ conversations lessons
 conversations show nothing
 ! conversations forget --all --yes
 ! conversations follow
+! conversations briefs --off
 ! conversations exclude shop
 capabilities list
 ! capabilities show tracker

@@ -8,7 +8,7 @@ from carnet.store.artifacts import Artifacts
 from carnet.store.config import Home
 from dashboard import CAPABILITY, furnish, served
 from helpers import all_bytes, texts, write
-from transcripts import Ran, transcript
+from transcripts import Edited, Ran, transcript
 
 pytestmark = [*IN_A_BROWSER, pytest.mark.usefixtures("keywords_only")]
 
@@ -170,6 +170,8 @@ def test_finding_a_conversation_remembering_from_it_and_erasing_it(page, memory,
         "shop",
         "~/a.jsonl:201",
     )
+    page.get_by_role("link", name="~/a.jsonl:201").click()
+    assert page.inner_text("#chosen .said") == remark
 
     page.goto("/conversations")
     page.get_by_role("link", name="Step 0").click()
@@ -177,6 +179,25 @@ def test_finding_a_conversation_remembering_from_it_and_erasing_it(page, memory,
     page.get_by_label("It goes for good").check()
     press(page, "Erase")
     assert b"onerror" not in all_bytes(home)
+
+
+def test_a_conversation_is_shown_as_its_episodes(page, memory, repository, home):
+    first = "Rename the <i>cart</i> component", Edited(repository / "cart.ts"), "It is now Basket."
+    task, ending = "Speed up the invoice export", "The export streams its rows, so it is quick."
+    second = task, "Should I cache or stream?", "Stream it, as the zebra host is small", ending
+    memory.add_conversations(transcript(home.parent / "a.jsonl", *first, *second, cwd=repository))
+
+    page.goto("/conversations")
+    page.get_by_role("link", name=first[0]).click()
+    assert page.locator(".episode h2").all_inner_texts() == [first[0], task]
+    assert "cart.ts" in page.inner_text("#episode")
+    page.get_by_role("navigation", name="Episodes").get_by_role("link", name=task).click()
+    assert ending in page.inner_text("#episode")
+
+    page.goto("/conversations?q=zebra")
+    page.get_by_role("link", name="zebra host").first.click()
+    assert page.locator(".said").all_inner_texts() == list(second)
+    assert page.inner_text("#chosen .said") == second[2]
 
 
 def test_approving_what_was_said_in_several_sessions(page, memory, home):

@@ -26,8 +26,14 @@ if TYPE_CHECKING:
     from carnet.clients.setup import Setup
 
 _ARCHIVE = (
-    "Carnet can keep what you and your agents say, past sessions too, so that any agent can search "
-    "it.\nSecrets are redacted, and it never leaves this machine but in a reply to your agent."
+    "Recommended: let Carnet keep what you and your agents say, past sessions too. An agent that "
+    "starts on\nsomething you have dealt with before is then told what was decided, and any agent "
+    "can search it all.\nSecrets are redacted, and it leaves this machine only in what your agent "
+    "is given."
+)
+_ARCHIVE_LATER = (
+    "Recommended: run `carnet conversations follow`. An agent is then told what you decided in "
+    "earlier sessions, when a task calls for it."
 )
 
 
@@ -46,7 +52,8 @@ _ARCHIVE = (
 @click.option(
     "--conversations/--no-conversations",
     default=None,
-    help="Keep a searchable archive of their sessions on this machine. --yes alone does not.",
+    help="Keep their sessions on this machine, so that agents are told of earlier work. "
+    "Recommended, but --yes alone does not.",
 )
 def setup(
     asking: Requester,
@@ -207,9 +214,9 @@ def _offer_archive(
     if wanted is None and asking.following().follow is None:
         if is_guided:
             _say([_ARCHIVE])
-            wanted = click.confirm("Keep your conversations?", default=False, err=True)
+            wanted = click.confirm("Keep your conversations?", default=True, err=True)
         else:
-            steps.append("To make past sessions searchable, run `carnet conversations follow`.")
+            steps.append(_ARCHIVE_LATER)
     if wanted is not None:
         asking.follow_conversations(on=wanted)
     if not wanted:

@@ -200,6 +200,11 @@ class Client:
             body = self.context_reply(event, text, given)
         return {"stdout": json.dumps(body)}
 
+    def start_reply(self, text: str, notice: str, given: Json) -> Json:
+        """What a plugin's start hook prints to deliver any text, and to show the user a notice."""
+        body = self.context_reply("start", text, given) if text else {}
+        return {"stdout": json.dumps(body | {"systemMessage": notice})}
+
     def stop_reply(self, text: str) -> Json:
         return {"decision": "block", "reason": text}
 

@@ -1,7 +1,7 @@
 """Reading a conversation's tool turns: what was run and edited, what failed, and what fixed it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -91,13 +91,17 @@ class Fix:
         return not is_hidden and _operands(failed) <= _operands(passed)
 
 
-def calls_in(turns: Iterable[tuple[int, str]]) -> Iterator[Call]:
-    """Yield the calls in tool turns, which are given as (number, text)."""
-    last = ""
+def calls_in(turns: Iterable[tuple[int, str]]) -> list[Call]:
+    """Return the calls in tool turns, which are given as (number, text)."""
+    calls: list[Call] = []
     for turn, text in turns:
-        # A failure that was read separately from its call has no line, and takes the last one.
-        for found in filter(lambda found: found[0], _CALL.finditer(f"\n{text}")):
-            yield Call(turn, last := found[1] or last, found[2])
+        for found in _CALL.finditer(f"\n{text}"):
+            if found[1]:
+                calls.append(Call(turn, found[1], found[2]))
+            elif found[0] and calls:
+                # The transcript was read while the call ran, so its failure came by itself.
+                calls[-1] = calls[-1]._replace(error=found[2])
+    return calls
 
 
 def fixes_in(calls: Iterable[Call]) -> list[Fix]:

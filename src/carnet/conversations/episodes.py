@@ -68,7 +68,7 @@ class Exchange:
 
     @cached_property
     def calls(self) -> list[Call]:
-        return list(calls_in((own.turn, own.text) for own in self.turns if own.kind == "tool"))
+        return calls_in((own.turn, own.text) for own in self.turns if own.kind == "tool")
 
     @cached_property
     def edited(self) -> list[str]:
@@ -252,10 +252,10 @@ def _links(episode: Episode, places: dict[int, reading.Place]) -> Iterator[Link]
     for commit in dict.fromkeys(call.commit for call in episode.calls if call.commit):
         yield Link("commit", commit[:SHORT_HASH], commit)
     fixed = {error_key(fix.error) for fix in episode.fixes}
-    errors = {error_key(call.error): call.error for call in episode.calls if call.error}
-    for key, error in list(errors.items())[:_MOST_LINKS]:
-        if key:
-            yield Link("fixed" if key in fixed else "error", key, one_line(error))
+    errors = dict.fromkeys(call.error for call in episode.calls if call.error)
+    for error in list(errors)[:_MOST_LINKS]:
+        key = error_key(error)
+        yield Link("fixed" if key and key in fixed else "error", key, one_line(error))
 
 
 def _joined(folder: str, path: str) -> str:

@@ -1,6 +1,7 @@
 """Listing and reading conversations, quoting a transcript, and citing a passage as a source."""
 
 import os
+import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,7 +25,7 @@ from carnet.model.results import PAGE_BYTES, counted
 from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading
-from carnet.store.archive.reading import StoredConversation, StoredPassage
+from carnet.store.archive.reading import ArchiveFilter, StoredConversation, StoredPassage
 from carnet.store.archive.writing import sources
 from carnet.store.config import Home
 from carnet.store.screening import fingerprints
@@ -45,6 +46,7 @@ _SOURCE_CHARS = 250
 NOT_QUOTED = "(too long a session to quote from)"
 
 _CONVERSATION = 1
+_CITATION = re.compile(r"(?P<file>.+?)(?P<at>(?P<chat>#[^#/]+)?:(?P<number>\d{1,9}))")
 
 
 def list_conversations(
@@ -211,6 +213,31 @@ def cited(caller: Caller, source: str) -> StoredPassage | None:
         if position is not None and caller.store.is_local:
             return turn_at(caller, find_conversation(caller, id), position)[0]
     return None
+
+
+def passages_cited(caller: Caller, cited_by: Sequence[str]) -> dict[str, str]:
+    """Return, by source, the id of the archived turn that each of a memory's sources cites."""
+    archive, found = caller.store.archive, {}
+    parts = list(filter(None, map(_CITATION.fullmatch, cited_by)))
+    if not (parts and caller.store.is_local and open_archive(caller)):
+        return {}
+    hidden = Exclusions(caller).hidden_conversations()
+    shown, parameters = ArchiveFilter(hidden=hidden).condition("conversation", "time", "time")
+    for source in parts:
+        name = os.path.basename(source["file"])
+        for n, path in archive.rows("SELECT n, path FROM files WHERE instr(path, ?)", (name,)):
+            if source_at(path, source["at"]) != source[0]:
+                continue
+            # Tool calls are stored several to a turn, under the line of the first.
+            at = "locator || ':' || turn = ?" if source["chat"] else "substr(locator, 2) + 0 <= ?"
+            given = source["at"] if source["chat"] else int(source["number"])
+            nearest = (
+                f"file = ? AND {at} AND {shown} ORDER BY substr(locator, 2) + 0 DESC, position"
+            )
+            for said in reading.where(archive, f"{nearest} LIMIT 1", (n, given, *parameters)):
+                if said.cited_at == source["at"] or said.kind == "tool":
+                    found[source[0]] = said.id
+    return found
 
 
 def source_of(passage: StoredPassage) -> str:

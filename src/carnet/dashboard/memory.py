@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from carnet.conversations.reading import passages_cited
 from carnet.dashboard.results import LastChange, MemoryPage, Wording
 from carnet.memory.browse import linked
 from carnet.memory.cards import forecast
@@ -52,6 +53,7 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
             for check in memory.entries("verified")
         ],
         sources=memory.sources,
+        passages=passages_cited(caller, memory.sources),
         watches=[as_text(file.get("path")) for file in memory.entries("watch")],
         own_title="" if is_title_of(memory.title, memory.content) else memory.title,
         is_whole=text == entry.text,

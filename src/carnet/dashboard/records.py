@@ -1,10 +1,14 @@
 """The data for the pages on handoffs, conversations, artifacts and vault settings."""
 
 from collections import Counter
+from dataclasses import replace
 
 from carnet.broker.catalog import secrets
 from carnet.conversations import reading
+from carnet.conversations.episodes import cut_for
 from carnet.conversations.places import seen_from
+from carnet.conversations.results import Passage
+from carnet.conversations.retelling import Retelling
 from carnet.dashboard.explore import page_of
 from carnet.dashboard.results import (
     ArtifactPage,
@@ -22,14 +26,18 @@ from carnet.memory.remember import remember
 from carnet.memory.requests import Recall, Remember
 from carnet.memory.results import Remembered
 from carnet.projects.caller import Caller
-from carnet.store.archive.reading import places
+from carnet.store.archive import episodes
+from carnet.store.archive.reading import StoredConversation, passages_of, places
 from carnet.store.artifacts import Artifacts
+from carnet.text.plain import clip, one_line
 from carnet.text.sections import read_passage_id
 
 _PAGE = 30
 _BRIEFING_BYTES = 40_000
 
 _PASSAGES = 80
+_CUTTING_SECONDS = 1
+_TASK_BYTES, _EPISODE_BYTES = 140, 1000
 
 _ARTIFACT_CHARS = 50_000
 
@@ -76,21 +84,44 @@ def conversations_page(caller: Caller, query: str = "", start: int = 0) -> Conve
 
 
 def conversation_page(caller: Caller, id: str, start: int | None = None) -> ConversationPage:
-    """A page of a conversation. Given a passage's id, select it and start shortly before it."""
+    """A page of a conversation. Given a passage's id, select it and start with its episode."""
+    archive = caller.store.archive
     talk, position = reading.find_conversation(caller, id), (read_passage_id(id) or ("", None))[1]
     turn = reading.turn_at(caller, talk, position) if position is not None else []
-    if start is None:
-        start = max(turn[0].exchange, turn[0].turn - _PASSAGES // 2) if turn else 0
+    cut_for(archive, _CUTTING_SECONDS)
+    with archive.transaction("DEFERRED"):
+        every = episodes.where(archive, "conversation = ? ORDER BY first", (talk.n,))
+        if start is None and turn:
+            first = next((own.first for own in every if own.has(turn[0])), turn[0].exchange)
+            start = max(first, turn[0].turn - _PASSAGES // 2)
+        firsts = [said for own in every for said in passages_of(archive, talk, own.first, 1)]
+    start = start or 0
     shown = reading.show(caller, talk.id, start, _PASSAGES)
     chosen = reading.as_passages(caller, (said for said in turn if said.position == position))
     return ConversationPage(
         conversation=shown.conversation,
         passages=shown.passages,
+        outline=[
+            replace(task, text=clip(one_line(task.text), _TASK_BYTES))
+            for task in reading.as_passages(caller, firsts)
+        ],
+        episodes=_episodes_of(caller, talk, shown.passages),
         chosen=next(iter(chosen), None),
         chosen_turn=turn[0].id if turn else None,
         previous=max(start - _PASSAGES, 0) if start else None,
         next=int(shown.cursor) if shown.cursor else None,
     )
+
+
+def _episodes_of(
+    caller: Caller, talk: StoredConversation, passages: list[Passage]
+) -> dict[str, Passage]:
+    archive, firsts = caller.store.archive, dict[episodes.StoredEpisode, str]()
+    with archive.transaction("DEFERRED"):
+        for passage in passages:
+            if own := episodes.around(archive, talk.id, int(passage.id.partition("#")[2])):
+                firsts.setdefault(own, passage.id)
+        return {id: Retelling(caller, own).within(_EPISODE_BYTES) for own, id in firsts.items()}
 
 
 def remember_passage(

@@ -128,6 +128,8 @@ class MemoryPage(Editable):
     due: str | None
     confirmations: list[tuple[str, str]]
     sources: list[str]
+    passages: dict[str, str]
+    """By source: the id of the passage that it cites, if this machine's archive has that."""
     watches: list[str]
     own_title: str
     timing: str
@@ -223,6 +225,10 @@ class ConversationsPage:
 class ConversationPage:
     conversation: Conversation
     passages: list[Passage]
+    outline: list[Passage]
+    """The start of the task of each of the conversation's episodes."""
+    episodes: dict[str, Passage]
+    """The episodes that `passages` are in, each by the id of the first of those."""
     chosen: Passage | None
     chosen_turn: str | None
     """The turn in `passages` that contains the chosen passage."""

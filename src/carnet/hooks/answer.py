@@ -14,6 +14,7 @@ from typing import Any
 from carnet.clients.heard import note_heard
 from carnet.errors import CarnetError
 from carnet.hooks.calls import HookCall, hook_call, is_scripted, tool_call
+from carnet.hooks.offer import note_offered, offer_of_archive
 from carnet.model.origin import Origin
 from carnet.projects.switch import is_off_for_run, mark_session_off
 from carnet.runtime.backend import Backend, Requester
@@ -40,14 +41,18 @@ def answer(
     delivered. An `attempt`, the hook before a tool call, is answered even if the backend fails or
     is None.
     """
-    has_sent = False
+    has_sent, notice = False, ""
 
     def hand_over(text: str) -> None:
         nonlocal has_sent
         if has_sent:
             raise BrokenPipeError
         has_sent = True
-        send(call.client.reply(call.event, text, call.given))
+        if notice:
+            send(call.client.start_reply(text, notice, call.given))
+            note_offered(home)
+        else:
+            send(call.client.reply(call.event, text, call.given))
 
     reply = {}
     try:
@@ -58,8 +63,12 @@ def answer(
             # environment.
             if call.event == "attempt":
                 _attempt(backend, call, home, hand_over)
-            elif backend and not _serve_unless_off(backend, call, home, hand_over):
-                mark_session_off(home, call.client.name, call.session_id)
+            elif backend:
+                notice = offer_of_archive(call, home)
+                if not _serve_unless_off(backend, call, home, hand_over):
+                    mark_session_off(home, call.client.name, call.session_id)
+                elif notice and not has_sent:
+                    hand_over("")
         finally:
             is_plugin = call.origin.environment.get("CARNET_PLUGIN")
             note_heard(home, call.client.name, "plugin-hooks" if is_plugin else "hooks")

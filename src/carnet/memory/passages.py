@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _FRESH_SECONDS = 0.5
 _FRESH_BYTES = 8_000_000
+_MOST_RECAPPED = 100
 _CUTTING_SECONDS = 3
 _EMBEDDING_SECONDS = 5
 _MOST_AWAITED_PASSAGES = 300
@@ -60,7 +61,10 @@ def find_passages(
         then = replace(reach, span=reach.span.within(asked.span))
         search = Search(caller, embedder, limit, _exchange_under_way(caller))
         if not asked.subject:
-            return search.listed(episodes.latest(archive, then, limit + 1), budget), notes
+            recap = episodes.latest(archive, then, max(limit + 1, _MOST_RECAPPED))
+            if asked.wants_decisions:
+                recap.sort(key=lambda own: not episodes.has_later_prompts(archive, own))
+            return search.listed(recap, budget), notes
         named, rest = named_in(caller, asked.subject, then, limit + 1)
         if is_about_history(rest) and (found := search.listed(named, budget, asked.subject)):
             return found, notes

@@ -139,6 +139,7 @@ CREATE TABLE episodes (
     embedded_texts TEXT NOT NULL, UNIQUE (conversation, first)
 );
 CREATE INDEX episodes_by_end ON episodes (ended);
+CREATE INDEX passages_by_file ON passages (file);
 -- The conversations whose latest passages are in no episode yet.
 CREATE TABLE uncut (conversation INTEGER PRIMARY KEY);
 INSERT INTO uncut SELECT n FROM conversations WHERE passages;

@@ -86,6 +86,15 @@ def around(archive: Archive, conversation_id: str, position: int) -> StoredEpiso
     return next(iter(where(archive, own, (conversation_id, position))), None)
 
 
+def has_later_prompts(archive: Archive, episode: StoredEpisode) -> bool:
+    """Whether the user said more than the task."""
+    sql = (
+        "SELECT 1 FROM passages WHERE conversation = ?1 AND position BETWEEN ?2 AND ?3"
+        " AND kind = 'user' AND turn > ?2 LIMIT 1"
+    )
+    return bool(archive.rows(sql, (episode.conversation, episode.first, episode.last)))
+
+
 def links_of(archive: Archive, episode: StoredEpisode) -> list[Link]:
     sql = "SELECT kind, key, text FROM links WHERE episode = ? ORDER BY rowid"
     return [Link(*row) for row in archive.rows(sql, (episode.n,))]
