@@ -17,6 +17,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import count, cycle
@@ -25,7 +26,7 @@ from statistics import median, quantiles
 from unittest.mock import patch
 
 from carnet import Carnet
-from carnet.store.archive import embedding
+from carnet.store.index.embedder import Embedder
 from carnet.text.sections import cut_into_passages
 from conversations import beam_messages, beam_questions, row
 
@@ -167,8 +168,19 @@ def hooks_meanwhile(transcripts: Path, work: Path) -> None:
     carnet("daemon", "stop")
 
 
+def embedding_once() -> AbstractContextManager[object]:
+    """Have a text that repeats embedded only the first time, to fill a large archive quickly."""
+    embed, known = Embedder.embed, {}
+
+    def once(model: Embedder, texts: list[str], *_: object) -> list[bytes]:
+        new = list(set(texts) - known.keys())
+        known.update(zip(new, embed(model, new), strict=True))
+        return [known[text] for text in texts]
+
+    return patch.object(Embedder, "embed", once)
+
+
 def filled(messages: list[dict[str, str]], home: Path, size: int) -> None:
-    """The texts repeat, so each is embedded only once."""
     with tempfile.TemporaryDirectory() as scratch, Carnet(home=home, cwd=scratch) as memory:
         talk, passages, start = cycle(messages), 0, datetime.now(UTC)
         for number in count():
@@ -181,10 +193,7 @@ def filled(messages: list[dict[str, str]], home: Path, size: int) -> None:
             if not rows:
                 break
             Path(scratch, f"{number}.jsonl").write_text("".join(rows), encoding="utf-8")
-        once = cache(lambda embedder, text, embed=embedding.embed: embed(embedder, [text]))
-        with patch.object(
-            embedding, "embed", lambda model, texts: {t: once(model, t)[t] for t in texts}
-        ):
+        with embedding_once():
             memory.add_conversations(scratch)
             memory.reindex()
 

@@ -194,7 +194,6 @@ def test_words_of_a_transcript_cannot_pass_for_carnet_s_own(memory, talk):
 @pytest.mark.usefixtures("keywords_only")
 def test_someone_with_only_the_plugin_is_told_once_how_to_turn_it_on(memory, hook, home):
     plugin = {"CARNET_PLUGIN": "claude-code"}
-    assert hook("start") == {}
     assert hook("start", "script", plugin | {"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"}) == {}
     memory.remember("Be brief", when="always")
     first, second = (hook("start", session, plugin) for session in ("two", "three"))

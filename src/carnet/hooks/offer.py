@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from carnet.clients.heard import last_heard
 from carnet.hooks.calls import HookCall
 from carnet.store.config import Home
 
@@ -20,7 +21,8 @@ def offer_of_archive(call: HookCall, home: Home) -> str:
         return ""
     if (home.state / _MADE).exists() or call.client.says_it_is_scripted(environment):
         return ""
-    return _OFFER if home.config().conversations.follow is None else ""
+    has_seen_setup = last_heard(home, call.client.name, "hooks")
+    return "" if has_seen_setup or home.config().conversations.follow is not None else _OFFER
 
 
 def note_offered(home: Home) -> None:
