@@ -193,7 +193,7 @@ def test_a_commit_that_git_did_not_report_is_found_by_its_date(memory, talk, rep
 
 
 def test_episodes_are_found_by_meaning_before_any_passage_is_embedded(memory, talk, monkeypatch):
-    monkeypatch.setattr("carnet.conversations.adding._MOST_EMBEDDED_AT_ONCE", 0)
+    monkeypatch.setattr("carnet.conversations.adding._MOST_EMBEDDED_AT_ONCE", 1)
     monkeypatch.setattr("carnet.memory.passages._MOST_AWAITED_PASSAGES", 0)
     monkeypatch.setattr("carnet.runtime.upkeep.TranscriptFollower.wake", lambda *_: None)
     talk(FREEZE, FROZEN_BY)

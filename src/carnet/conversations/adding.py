@@ -26,7 +26,6 @@ from carnet.text.plain import checked_label, folded
 
 # Passages, or episodes, that take about half a minute to embed. More are left to the background.
 _MOST_EMBEDDED_AT_ONCE = 1500
-_MOST_EPISODES_AT_ONCE = 700
 _LEFT_OUT = {
     "excluded": "{} {} that you had excluded.",
     "forgotten": "{} {} that you had forgotten.",
@@ -83,11 +82,9 @@ def _embed(caller: Caller) -> int:
     """Cut and embed what is new, unless it is much. Return how much is left to the background."""
     store, archive = caller.store, caller.store.archive
     cut_for(archive, math.inf)
-    for count, embed, most in (
-        (episode_backlog, embed_episodes_for, _MOST_EPISODES_AT_ONCE),
-        (backlog, embed_for, _MOST_EMBEDDED_AT_ONCE),
-    ):
-        if 0 < (waiting := count(archive)) <= most and (embedder := store.embedder()):
+    for count, embed in ((episode_backlog, embed_episodes_for), (backlog, embed_for)):
+        waiting = count(archive)
+        if 0 < waiting <= _MOST_EMBEDDED_AT_ONCE and (embedder := store.embedder()):
             while embed(archive, embedder, 0.5):
                 caller.report("Embedding", max(waiting - count(archive), 0), waiting)
     store.on_conversations()

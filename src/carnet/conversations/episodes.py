@@ -46,7 +46,8 @@ _MANY_EXCHANGES, _MOST_EXCHANGES = 20, 60
 
 # A shorter reply only acknowledges, so the one before it belongs to the outcome too.
 _SUBSTANTIAL_CHARS = 120
-_EMBEDDED_TASK_CHARS, _EMBEDDED_OUTCOME_CHARS = 900, 700
+# Twice as much found no more, and took twice as long.
+_EMBEDDED_TASK_CHARS, _EMBEDDED_OUTCOME_CHARS = 480, 320
 _INDEXED_CHARS = 4000
 _MOST_LINKS = 200
 
