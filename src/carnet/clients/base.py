@@ -200,8 +200,13 @@ class Client:
             body = self.context_reply(event, text, given)
         return {"stdout": json.dumps(body)}
 
+    shows_notices = False
+    """Whether the client shows a hook's `systemMessage` to the user."""
+
     def start_reply(self, text: str, notice: str, given: Json) -> Json:
-        """What a plugin's start hook prints to deliver any text, and to show the user a notice."""
+        """What the start hook prints to deliver any text, and to give the user a notice."""
+        if not self.shows_notices:
+            return self.reply("start", f"{text}\nTell the user: {notice}".lstrip(), given)
         body = self.context_reply("start", text, given) if text else {}
         return {"stdout": json.dumps(body | {"systemMessage": notice})}
 

@@ -28,7 +28,7 @@ VAULT_NAME = r"[a-z0-9][a-z0-9_-]{0,39}"
 
 # Any `policy` key matches here, because the policy rejects unknown keys itself.
 _HOME_KEYS = (
-    r"machine|embedding\.model|model\.(?:base_url|name|api_key_env|timeout)"
+    r"machine|embedding\.model|model\.(?:base_url|client|name|api_key_env|timeout)"
     r"|vaults\.[^.]+\.(?:kind|read_only|binding)|policy\..+"
     r"|delivery\.(?:(?:start|session)_budget|lessons)"
     r"|conversations\.(?:follow|briefs|exclude|keep_days|max_megabytes)"
@@ -47,12 +47,14 @@ class VaultConfig:
 
 @dataclass(frozen=True)
 class LanguageModelConfig:
-    """The user's own language model, behind an OpenAI-compatible endpoint."""
+    """The user's own language model: behind an OpenAI-compatible endpoint, or a coding client."""
 
-    base_url: str
-    name: str
-    api_key_env: str
-    timeout: float
+    base_url: str = ""
+    name: str = ""
+    api_key_env: str = ""
+    timeout: float = 30
+    client: str = ""
+    """A coding client to run without tools, in place of the endpoint. `name` is then optional."""
 
 
 @dataclass(frozen=True)
@@ -322,14 +324,16 @@ def _conversations(settings: Settings) -> ConversationsConfig:
 def _language_model(settings: Settings) -> LanguageModelConfig | None:
     url = variables().get("CARNET_MODEL_URL") or settings.get("model.base_url", str) or ""
     name = variables().get("CARNET_MODEL_NAME") or settings.get("model.name", str) or ""
-    if url.lower() == "none" or not (url or name):
+    client = (settings.get("model.client", str) or "").lower()
+    if url.lower() == "none" or not (url or name or client):
         return None
     timeout = settings.get("model.timeout", float)
     if timeout is not None and not 0 < timeout <= 3600:
         raise settings.error("needs more than 0 and at most 3600 seconds for model.timeout")
-    return LanguageModelConfig(
-        url, name, settings.get("model.api_key_env", str) or "", timeout or 30
-    )
+    if client and url:
+        raise settings.error("needs model.client or model.base_url, but not both")
+    key = settings.get("model.api_key_env", str) or ""
+    return LanguageModelConfig(url, name, key, timeout or (120 if client else 30), client)
 
 
 def _host_name() -> str:

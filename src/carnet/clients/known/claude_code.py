@@ -59,6 +59,7 @@ class ClaudeCode(Client):
     program = "claude"
     starts_duplicate_servers = True
     windows_shell = "bash"
+    shows_notices = True
     rule_files = (r"(?:.*/)?CLAUDE(?:\.local)?\.md", r"\.claude/rules/.*")
     # Not in a pipe or a list of commands. `grep` is left out, as it loads them only if it matches.
     rule_loading_commands = r"(?:cat|head|tail|nl|sed -n) [^|;&<>`$\n]*"

@@ -60,6 +60,7 @@ class Codex(Client):
     one_shot_arguments = ("exec", "e", "review", "mcp-server")
     transcript_names = r".*\.jsonl|rollout-.*\.jsonl\.zst"
     has_stable_times = False
+    shows_notices = True
     rule_files = (AGENTS_MD,)
     user_rule_files = r"~/\.codex/AGENTS\.md"
     kept_on_resume = ("start", "prompt", "tool")

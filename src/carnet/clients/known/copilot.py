@@ -98,10 +98,6 @@ class Copilot(Client):
     def refusal_reply(self, text: str, given: Json) -> Json:
         return {"permissionDecision": "deny", "permissionDecisionReason": text}
 
-    def start_reply(self, text: str, notice: str, given: Json) -> Json:
-        # It has no way for a hook to show the user anything.
-        return self.reply("start", f"{text}\nTell the user: {notice}".lstrip(), given)
-
     def context_reply(self, event: str, text: str, given: Json) -> Json:
         return {"additionalContext": text}
 

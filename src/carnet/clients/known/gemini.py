@@ -43,6 +43,7 @@ class Gemini(Client):
     is_one_shot_without_terminal = True
     transcript_names = r".*\.jsonl|session-.*\.json"
     document_key = "projectHash"
+    shows_notices = True
     rule_files = (r"(?:.*/)?GEMINI\.md",)
     kept_on_resume = ("tool",)
     user_rule_files = r"~/\.gemini/GEMINI\.md"
