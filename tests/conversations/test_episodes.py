@@ -287,3 +287,74 @@ def test_a_file_is_known_however_its_path_was_written(memory, talk, repository):
     assert episodes(memory)[0].episode.files == ["web/src/Main.py"]
     for question in ("main.py", "./src/Main.py:12", "who changed web\\src\\Main.py?"):
         assert said(memory.recall(question)) == ["Sorted."]
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_short_tasks_are_told_apart_although_each_reply_ends_in_a_question(memory, talk):
+    turns = [
+        *("why is the login page slow?", "It hashes with a bcrypt cost of 15. Shall I change it?"),
+        *("what timezone do the nightly reports use?", "They run in Berlin's. Anything else?"),
+        *("add dark mode to the settings", Edited("ui/settings.css"), "It has a toggle now."),
+        *("fix the README", Edited("README.md"), "I corrected its install section."),
+    ]
+    talk(*turns)
+    assert len(tasks(memory)) == 4
+
+
+@pytest.mark.usefixtures("keywords_only")
+@pytest.mark.parametrize(
+    "reversal",
+    [
+        ("Ops won't allow another service, rip it out", Edited("catalog/lru.py")),
+        ("nein, mach das bitte rückgängig", Ran("git checkout .")),
+    ],
+)
+def test_work_that_is_taken_back_ends_so_however_little_room_there_is(memory, talk, reversal):
+    report = " ".join(f"Lookups in `view_{n}()` now use the Redis cache." for n in range(40))
+    talk("Cache the catalog's lookups", Edited("catalog/cache.py"), report, *reversal, "Gone.")
+    [episode] = memory.recall("what did we do?", since="1d", budget=150).passages
+    assert episode.text.endswith("Later: Gone.")
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_only_what_git_commit_printed_is_a_commit(memory, home, talk):
+    log = "[worker 4182736] refund for a zebra"
+    calls = Ran("docker logs api", output=log), Ran("pre-commit run && tail log", output=log)
+    for n, own in enumerate(rows_of(["Read the logs", *calls, a_day_s_work(home)[8]])):
+        talk(own, name="growing", at=days_ago(1) + timedelta(seconds=n))
+    assert episodes(memory)[0].episode.commits == ["1a2b3c4 Retry uploads"]
+    assert b"zebra" not in all_bytes(home)
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_a_colleague_s_commit_of_the_same_hour_has_no_episode(memory, talk, repository):
+    when = days_ago(2).replace(microsecond=0)
+    talk(*a_day_s_work(repository), at=when)
+    git(repository, "commit", "-q", "--allow-empty", "-m", "Footer", f"--date={when.isoformat()}")
+    assert memory.recall(git(repository, "rev-parse", "HEAD")).passages == []
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_a_resumed_episode_is_dated_by_what_was_done_when(memory, talk):
+    talk("Move sessions to Redis", Edited("store.py"), "Moved.", name="long", at=days_ago(20))
+    talk("Close the connections", Edited("store.py"), "Closed.", at=days_ago(10))
+    talk("commit it", Ran("git commit -qam Move"), "Committed.", name="long", at=days_ago(5))
+    assert said(memory.recall("when did I last touch store.py?")) == [
+        "Closed.",
+        "Moved. Later: Committed.",
+    ]
+    for days, count in ((10, 1), (15, 0)):
+        question = f"What did we do on the {days_ago(days).astimezone().day}th?"
+        assert len(memory.recall(question).passages) == count
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_files_are_linked_whichever_way_they_were_changed(memory, talk, repository):
+    git(repository, "worktree", "add", "-q", tree := repository.with_name("tree"))
+    patch = "apply_patch <<'EOF'\n*** Begin Patch\n*** Update File: docs/Release Notes.md\nEOF"
+    page = "app/(shop)/[id]/page.tsx"
+    changes = Edited(tree / page), Ran(patch), Ran("git mv a.py b.py")
+    talk("Prepare the release", *changes, "Ready.", cwd=tree, at=days_ago(2))
+    assert episodes(memory)[0].episode.files == [page, "docs/Release Notes.md", "a.py", "b.py"]
+    talk("Restyle the blog", Edited("app/(blog)/[id]/page.tsx"), "Restyled.")
+    assert said(memory.recall(f"when did I last touch `{page}`?")) == ["Ready."]

@@ -147,8 +147,10 @@ def test_a_session_gets_it_once_and_only_as_a_task_opens(talk, hook, cli):
     at_work = "The charge client times out", "Should the provider's retries go on, or be limited?"
     talk(*at_work, name="busy", at=days_ago(0))
     assert hook("prompt", "busy", prompt=TASK) == {}
-    talk("Rename the cart component", "It is called Basket.", name="done", at=days_ago(0))
-    assert "7 attempts" in text_of(hook("prompt", "done", prompt=TASK))
+    talk("Rename the cart component", "It is Basket. Anything else?", name="done", at=days_ago(0))
+    assert "7 attempts" in text_of(hook("prompt", "done", prompt=f"Thanks. {TASK}"))
+    talk(*AMENDED, "Rename the cart component", "It is Basket.", name="changed", at=days_ago(2))
+    assert hook("prompt", "changed", prompt=TASK) == {}
 
 
 @pytest.mark.usefixtures("keywords_only")
@@ -203,3 +205,57 @@ def test_someone_with_only_the_plugin_is_told_once_how_to_turn_it_on(memory, hoo
     (home / "state/archive-offered").unlink()
     memory.follow_conversations(on=False)
     assert "systemMessage" not in hook("start", "four", plugin)
+
+
+def test_no_episode_is_told_without_those_that_came_after_it(memory, talk):
+    talk(*DECIDED)
+    talk(*AMENDED, at=days_ago(10))
+    logging = "Log a line when the charge client retries because the provider rate-limits us"
+    talk(
+        logging,
+        "The charge client now logs each retry, with the provider's rate limit.",
+        at=days_ago(2),
+    )
+    text = memory.context(prompt=TASK).text
+    assert ("4 attempts" in text, "7 attempts" in text) == (True, False)
+
+
+def test_a_prompt_that_was_never_answered_hides_nothing(memory, talk):
+    talk(*DECIDED)
+    talk(TASK, at=days_ago(2))
+    assert "7 attempts" in memory.context(prompt=TASK).text
+
+
+def test_what_was_forgotten_stays_out_beside_a_later_episode_and_at_an_error(memory, talk):
+    talk(*DECIDED)
+    talk(*FIXED)
+    for brief in (memory.context(prompt=TASK), memory.context(error=ERROR.format("a"))):
+        memory.forget(memory.remember(f"From {brief.episodes[0]}", source=brief.episodes[0]).id)
+    talk(*AMENDED, at=days_ago(3))
+    assert "7 attempts" not in memory.context(prompt=TASK).text
+    assert memory.context(error=ERROR.format("a")).text == ""
+
+
+@pytest.mark.usefixtures("keywords_only")
+@pytest.mark.parametrize(
+    ("command", "error", "now", "again"),
+    [
+        (
+            "git push",
+            " ! [rejected] a -> a (non-fast-forward)\nerror: failed to push some refs",
+            "git push",
+            " ! [remote rejected] a -> a (protected branch)\nerror: failed to push some refs",
+        ),
+        (
+            "node app.js",
+            "Error: connect ECONNREFUSED 127.0.0.1:5432",
+            "node app.js",
+            "Error: connect ECONNREFUSED 127.0.0.1:6379",
+        ),
+        ("pip install psycopg2", "error: subprocess-exited-with-error", "pip install lxml", None),
+    ],
+)
+def test_an_error_that_only_begins_alike_brings_nothing(memory, talk, command, error, now, again):
+    talk("Run the job", Ran(command, error=error), Ran("./repair"), Ran(command), "It works.")
+    assert "./repair" in memory.context(command=command, error=error).text
+    assert memory.context(command=now, error=again or error).text == ""

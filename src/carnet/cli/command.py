@@ -31,7 +31,7 @@ _NO_PROJECT = {
     *("sync", "join", "vault", "undo", "policy", "audit", "project list"),
     *("secret", "upstream", "connect", "disconnect", "invoke", "artifacts"),
     *(f"capabilities {name}" for name in ("show", "add", "program", "revoke", "remove")),
-    *("conversations show", "conversations follow"),
+    *("conversations show", "conversations follow", "conversations briefs"),
 }
 # The commands whose answer would only be empty if the project's name were misspelt.
 _READS_A_PROJECT = {"recall", "list", "resume", "handoffs list", "handoffs show", "context"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from carnet.model.edits import of_shell
-from carnet.model.turns import COMMITTED, FAILED, RAN
+from carnet.model.turns import COMMITTED, FAILED, GIT_COMMIT, RAN
 from carnet.text.powershell import as_bash, looks_like_powershell
 from carnet.text.shell import commands_in
 
@@ -16,14 +16,16 @@ _INSPECTING_PROGRAMS = frozenset(
 )
 _WRITES = re.compile(r"\bsed\b.* (?:-\w*i|--in-place)| -(?:delete|exec)\b|>(?![&>]| ?/dev/null)")
 _MAY_EDIT = re.compile(r">|\b(?:sed|perl|tee)\b|(?i:-content|out-file)")
+_MAY_MOVE = re.compile(r"\b(?:mv|rm) ")
 _READING_TOOL = re.compile(r"(?i)read|view|grep|glob|search|list|ls\b")
 _EDITING_TOOL = re.compile(r"(?i)edit|write|patch|replace|create|delete|insert")
-_GIT_COMMIT = re.compile(r"\bgit (?:-[Cc] \S+ )*commit\b")
+_REVERTS = re.compile(r"\bgit (?:revert|restore|reset|stash|checkout (?:--|\.))")
 # Ordinary test, compiler and lint failures are part of the work, and are not lessons.
 _ROUTINE_FAILURE = re.compile(
     r"(?i)assert|expect|\d+ (?:tests? )?(?:failed|failing|errors?|problems?)|^FAIL|FAILURES"
     r"|\bTS\d{4}|error\[E\d|(?:Syntax|Type|Name|Attribute|Indentation|Reference|Key|Value)Error"
-    r"|\.\w{1,4}:\d+:|would reformat|nothing to commit"
+    r"|\.\w{1,6}(?::\d+:|\(\d+,\d+\))|cannot find .* in (?:this )?scope|would reformat"
+    r"|nothing to commit"
 )
 _WRONG_FOLDER = re.compile(r"(?i)no such file or directory|not a git repository")
 _HIDES_FAILURE = re.compile(r"\|[|&]? *(?:head|tail|grep|tee|true|echo|cat|sed|awk|wc)\b|; *echo\b")
@@ -47,7 +49,11 @@ class Call(NamedTuple):
 
     @property
     def is_commit(self) -> bool:
-        return bool(self.commit or (self.error is None and _GIT_COMMIT.search(self.command)))
+        return bool(self.commit or (self.error is None and GIT_COMMIT.search(self.command)))
+
+    @property
+    def is_revert(self) -> bool:
+        return bool(_REVERTS.search(self.command))
 
     @property
     def edited(self) -> list[str]:
@@ -56,10 +62,15 @@ class Call(NamedTuple):
             return []
         if command := self.command:
             uses = of_shell(_in_bash(command)) if _MAY_EDIT.search(command) else []
-            return [use.path for use in uses if use.kind == "edit"]
+            moved = _moved_by(command) if _MAY_MOVE.search(command) else []
+            return [*(use.path for use in uses if use.kind == "edit"), *moved]
         if not _EDITING_TOOL.search(tool):
             return []
-        return files.split() if "patch" in tool.lower() else [files]
+        return (
+            [name.strip('"') for name in re.findall(r'"[^"]+"|\S+', files)]
+            if "patch" in tool.lower()
+            else [files]
+        )
 
 
 @dataclass
@@ -124,6 +135,23 @@ def fixes_in(calls: Iterable[Call]) -> list[Fix]:
         for own in troubles.values()
         if own.passed and own.error and (own.steps or own.passed.command != own.last_failed)
     ]
+
+
+def is_other_job(command: str, earlier: str) -> bool:
+    """Whether two lines give one subcommand different things to work on, as two installs do.
+
+    Their errors may then begin alike, and still have different causes.
+    """
+    now, then = _significant(command), _significant(earlier)
+    is_same_kind = _purpose(command) == _purpose(earlier) and len(_purpose(command)) > 1
+    return is_same_kind and _operands(now) != _operands(then)
+
+
+def _moved_by(line: str) -> list[str]:
+    """The files that a line renames or deletes."""
+    commands = (words[words[0] == "git" :] for words in commands_in(_in_bash(line)))
+    named = (word for words in commands if words[:1] in (("mv",), ("rm",)) for word in words[1:])
+    return [word for word in named if re.fullmatch(r"[\w./@-]*\w\.\w+", word)]
 
 
 def _may_write(call: Call) -> bool:

@@ -32,15 +32,21 @@ _ANSWERS = re.compile(
     r"|hmm|but|and|so|that|this|it|wait|actually|also|fine|cool|sounds|makes|ah|oh|got|still|true"
     r"|correct|don.t|not)\b|> |Approved plan:"
 )
+_TAKES_BACK = re.compile(
+    r"(?i)\b(?:(?:revert|undo|scrap|scratch|drop) (?:it|that|this)"
+    r"|(?:rip|take|back) (?:it|that) out|(?:roll|put|change) (?:it|that) back|instead(?! of))\b"
+)
 # What a user says to round a task off.
 _WRAPPING_UP = frozenset(terms("commit push test lint format build pr merge main branch all check"))
 _RECENT_EXCHANGES = 3
-_FEWEST_TERMS = 2
+_FEWEST_TERMS, _ANSWER_TERMS = 2, 4
+_FIRST_CALLS = 3
 _COMPARED_CHARS = 1500
 _QUESTION_CHARS = 200
 # An exchange goes on with a task if this share of its prompt's terms were just used, or if the
-# cosine of all its terms with those is this high. After a break, both must be this much higher.
-_SHARED, _COSINE, _AFTER_A_BREAK = 0.34, 0.16, 1.6
+# cosine of all its terms with those is this high. The factors are for both.
+_SHARED, _COSINE = 0.34, 0.16
+_AFTER_A_BREAK, _IN_AN_ANSWER = 1.6, 0.4
 _PAUSE_SECONDS = 2 * 3600
 _MANY_EXCHANGES, _MOST_EXCHANGES = 20, 60
 
@@ -132,9 +138,7 @@ class Episode:
         last, opening = self.exchanges[-1], later.turns[0]
         if len(self.exchanges) >= _MOST_EXCHANGES:
             return False
-        if not is_task(later.prompt):
-            return True
-        recent = self.exchanges[-_RECENT_EXCHANGES:]
+        asked = _compared_terms(later.prompt[:_COMPARED_CHARS])
         edited = {path for own in self.exchanges for path in own.edited}
         is_elsewhere = bool(edited and later.edited and edited.isdisjoint(later.edited))
         is_break = (
@@ -142,18 +146,25 @@ class Episode:
             or len(self.exchanges) >= _MANY_EXCHANGES
             or any(call.is_commit for call in last.calls)
         )
-        is_reply = (
-            not last.reply
-            or "?" in last.reply.text[-_QUESTION_CHARS:]
-            or _ANSWERS.match(later.prompt)
-            or not edited.isdisjoint(later.edited)
+        takes_back = _TAKES_BACK.search(later.prompt[:_QUESTION_CHARS]) or any(
+            call.is_revert for call in later.calls[:_FIRST_CALLS]
         )
-        if is_reply and not (is_break or is_elsewhere):
+        if takes_back or not (is_task(later.prompt) or (asked - _WRAPPING_UP and is_elsewhere)):
             return True
-        known = set[str]().union(*(own.terms for own in recent))
-        asked = _compared_terms(later.prompt[:_COMPARED_CHARS])
+        if not is_break and not (last.reply and edited.isdisjoint(later.edited)):
+            return True
+        is_answer = last.reply and "?" in last.reply.text[-_QUESTION_CHARS:]
+        is_answer = (is_answer or _ANSWERS.match(later.prompt)) and not (is_break or is_elsewhere)
+        if (
+            is_answer
+            and len(asked) <= _ANSWER_TERMS
+            and "?" not in later.prompt
+            and not later.edited
+        ):
+            return True
+        known = set[str]().union(*(own.terms for own in self.exchanges[-_RECENT_EXCHANGES:]))
         cosine = len(later.terms & known) / math.sqrt(len(later.terms) * len(known) + 1)
-        factor = _AFTER_A_BREAK if is_break else 1
+        factor = _AFTER_A_BREAK if is_break else _IN_AN_ANSWER if is_answer else 1
         return len(asked & known) >= _SHARED * factor * len(asked) or cosine >= _COSINE * factor
 
 
@@ -246,10 +257,15 @@ def _indexed(
 
 def _links(episode: Episode, places: dict[int, reading.Place]) -> Iterator[Link]:
     """Yield an episode's edited files, most edited first, and then its commits and errors."""
-    folders = {turn.turn: places[turn.place].folder for turn in episode.turns}
-    paths = Counter(_joined(folders[c.turn], path) for c in episode.calls for path in c.edited)
-    for path, _ in paths.most_common(_MOST_LINKS):
-        yield Link("file", file_key(path), path)
+    turns = {turn.turn: turn for turn in episode.turns}
+    edits = [
+        (_joined(places[turns[call.turn].place].folder, path), turns[call.turn].time)
+        for call in episode.calls
+        for path in call.edited
+    ]
+    last_edited = dict(edits)
+    for path, _ in Counter(path for path, _ in edits).most_common(_MOST_LINKS):
+        yield Link("file", file_key(path), path, last_edited[path])
     for commit in dict.fromkeys(call.commit for call in episode.calls if call.commit):
         yield Link("commit", commit[:SHORT_HASH], commit)
     fixed = {error_key(fix.error) for fix in episode.fixes}

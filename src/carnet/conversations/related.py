@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from carnet.conversations.episodes import SHORT_HASH, file_key, load
+from carnet.conversations.episodes import SHORT_HASH, Episode, file_key, load
 from carnet.projects.caller import Caller
 from carnet.store.archive import episodes
 from carnet.store.archive.database import Archive
@@ -19,9 +19,10 @@ SURE, LIKELY = 0.63, 0.48
 """The confidences from which a task is plainly about an episode, and probably about it."""
 
 _HASH = re.compile(r"(?<![\w/.-])(?=[a-f]*\d)[0-9a-f]{7,64}(?![\w/-])")
-_WORD = re.compile(r"[^\s`'\"“”‘’(),;?!<>]+")
+_WORD = re.compile(r"[^\s`'\"“”‘’,;?!<>]+")
 _MOST_WORDS = 40
-_CLOCK_SLACK = timedelta(minutes=2)
+_LONGEST_CALLS = timedelta(minutes=10)
+_CLOCK_SECONDS = 5
 _SAME_SUBJECT = 0.55
 
 
@@ -38,37 +39,50 @@ def named_in(
     made = {n for hash in hashes for n in _that_committed(caller, hash, within)}
     if found := made and episodes.latest(archive, within, limit, among=made):
         return found, ""
-    edited: set[int] = set()
+    edited: dict[int, float] = {}
     for word in _WORD.findall(question)[:_MOST_WORDS]:
-        edited.update(own := list(_that_edited(archive, word)))
+        edited |= (own := dict(_that_edited(archive, word)))
         rest += [] if own else [word]
-    return episodes.latest(archive, within, limit, among=edited) if edited else [], " ".join(rest)
+    found = episodes.latest(archive, within, among=edited) if edited else []
+    return sorted(found, key=lambda episode: -edited[episode.n])[:limit], " ".join(rest)
 
 
-def _that_edited(archive: Archive, word: str) -> Iterator[int]:
-    path = re.sub(r"^(?:\./|@)|(?::\d+)*[.:]?$", "", folded(word).replace("\\", "/"))
-    for n, edited in episodes.linked(archive, "file", file_key(path)):
+def _that_edited(archive: Archive, word: str) -> Iterator[tuple[int, float]]:
+    path = re.sub(r"^(?:\./|@|\((?!\w+\)/))|(?::\d+)*[.:)]*$", "", folded(word).replace("\\", "/"))
+    for n, edited, time in episodes.linked(archive, "file", file_key(path)):
         if f"/{folded(edited)}".endswith(f"/{path.lstrip('~/')}"):
-            yield n
+            yield n, time
 
 
 def _that_committed(caller: Caller, hash: str, within: ArchiveFilter) -> list[int]:
     archive = caller.store.archive
     if linked := episodes.linked(archive, "commit", hash[:SHORT_HASH]):
-        return [n for n, _ in linked]
+        return [n for n, *_ in linked]
     # Git may have been quiet, or the commit rebased since. The author's date outlasts both.
-    repository = caller.repository
-    shown = repository and repository.ask("log", "-1", "--format=%at", f"{hash}^{{commit}}", "--")
-    if not (shown and shown.isdigit()):
+    asked = "log", "-1", "--format=%at %s", f"{hash}^{{commit}}", "--"
+    seconds, _, subject = (caller.repository.ask(*asked) if caller.repository else "").partition(
+        " "
+    )
+    if not seconds.isdigit():
         return []
-    moment = int(shown)
-    then = datetime.fromtimestamp(moment, UTC)
-    span = within.span.within(Span(then - _CLOCK_SLACK, then + _CLOCK_SLACK))
-    gaps = {}
-    for stored in episodes.latest(archive, replace(within, span=span)):
-        if any(call.is_commit for call in load(archive, stored).calls):
-            gaps[stored.n] = max(stored.began - moment, moment - stored.ended, 0)
-    return [n for n in gaps if gaps[n] == min(gaps.values())]
+    then = datetime.fromtimestamp(int(seconds), UTC)
+    span = within.span.within(Span(then - _LONGEST_CALLS, then + _LONGEST_CALLS))
+    near = episodes.latest(archive, replace(within, span=span))
+    return [own.n for own in near if _committed(load(archive, own), int(seconds), subject)]
+
+
+def _committed(episode: Episode, moment: int, subject: str) -> bool:
+    """Whether an episode ran `git commit` at that time, and git reported no other subject."""
+    reported = [call.commit[SHORT_HASH:].partition(" ")[2] for call in episode.calls if call.commit]
+    if reported:
+        return any(own[:40] == subject[:40] for own in reported)
+    committing, turns = {call.turn for call in episode.calls if call.is_commit}, episode.turns
+    # Calls are stored several to a turn, under the time of the first.
+    ends = [*(turn.time for turn in turns[1:]), turns[-1].time + _LONGEST_CALLS.total_seconds()]
+    return any(
+        turn.turn in committing and turn.time - _CLOCK_SECONDS <= moment <= end + _CLOCK_SECONDS
+        for turn, end in zip(turns, ends, strict=True)
+    )
 
 
 def on_its_subject(

@@ -163,7 +163,9 @@ class Archived(Result):
 
 def passage_block(passage: Passage) -> str:
     who = "assistant ran" if passage.tools else f"{passage.role} said"
-    parts = ["episode" if passage.episode else who, _minute(passage.date)]
+    began = passage.episode.began[:10] if passage.episode else passage.date[:10]
+    when = f"{began} to " * (began != passage.date[:10]) + _minute(passage.date)
+    parts = ["episode" if passage.episode else who, when]
     parts += [clip(passage.project or "", 32)]
     parts += ["excerpt"] * passage.partial + [flag.upper() for flag in passage.flags]
     own = _episode_lines(passage, passage.episode) if passage.episode else passage.text.split("\n")

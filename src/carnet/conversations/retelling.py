@@ -1,11 +1,14 @@
 """Retelling an episode in a given number of bytes, in the words that were used at the time."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 from carnet.conversations.episodes import file_key, load
 from carnet.conversations.reading import as_passages, local_time
 from carnet.conversations.results import Episode, Passage, passage_block
 from carnet.projects.caller import Caller
+from carnet.projects.repository import find_repository
 from carnet.store.archive import reading
 from carnet.store.archive.episodes import StoredEpisode, links_of
 from carnet.text.plain import folded, size
@@ -16,6 +19,7 @@ from carnet.text.wrappers import escape_wrappers
 # How the room is shared between the task, the user's later words and the outcome.
 _SHARES = (1.0, 2.0, 3.5)
 _LABEL_BYTES = 15
+_LATER_BYTES = 8
 _LEAST_TASK_BYTES = 70
 _MOST_LINKS = 50
 _READ_CHARS = 3000
@@ -34,8 +38,7 @@ class Retelling:
             links_of(archive, stored),
             reading.places(archive, stored.place)[stored.place],
         )
-        within = (place.root or place.folder).replace("\\", "/").rstrip("/") + "/"
-        files = [link.text.removeprefix(within) for link in links if link.kind == "file"]
+        files = _from_the_top(place, [link.text for link in links if link.kind == "file"])
         # An agent's scratch files are edited often too, but its report does not begin with them.
         named = folded(" ".join([question, *(reply.text for reply in self._replies)]))
         files.sort(key=lambda path: f"{named} {file_key(path)}".find(file_key(path)))
@@ -71,7 +74,7 @@ class Retelling:
     def _told(self, frame: Passage, room: int) -> Passage:
         episode, asked = self.episode, self._asked
         parts = [episode.task], episode.said, [reply.text for reply in self._replies]
-        needs = [size(summary(texts, 10**6)) for texts in parts]
+        needs = [size(summary(texts, 10**6)) + _LATER_BYTES * bool(texts[1:]) for texts in parts]
         room -= _LABEL_BYTES * sum(map(bool, needs))
         for_task, for_decided, for_outcome = _shared(room, needs)
         # An outcome that sums up is worth more whole than what led to it.
@@ -81,12 +84,25 @@ class Retelling:
         task = summary(parts[0], for_task, asked, opening_first=True)
         room -= size(task)
         own_words = " ".join(text[:_READ_CHARS] for text in episode.said[-8:])
-        outcome = summary(parts[2], room - for_decided, asked.union(query_terms(own_words)))
+        # The last word must stay, however short: it may be "Reverted."
+        last = summary(parts[2][1:][-1:], (room - for_decided) // 3)
+        last = f" Later: {last}" if last else ""
+        wanted = asked.union(query_terms(own_words))
+        told = parts[2][:-1] if last else parts[2]
+        outcome = summary(told, room - for_decided - size(last), wanted) + last
         left, known = room - size(outcome), query_terms(outcome)
         is_worth_it = left >= min(needs[1], _LEAST_TASK_BYTES)
         decided = summary(parts[1], left, asked, known) if is_worth_it else ""
         about = replace(self._about, task=task, decided=decided)
         return replace(frame, text=outcome if self._replies else task, episode=about)
+
+
+def _from_the_top(place: reading.Place, paths: list[str]) -> list[str]:
+    """Make paths relative to the work tree that they are in, which may since have been deleted."""
+    tree = find_repository(Path(place.folder)) if paths and os.path.isabs(place.folder) else None
+    tops = [str(tree.root) if tree else "", place.root, place.folder]
+    tops = [top.replace("\\", "/").rstrip("/") + "/" for top in tops if top]
+    return [next((p.removeprefix(top) for top in tops if p.startswith(top)), p) for p in paths]
 
 
 def _shared(room: int, needs: list[int]) -> list[int]:

@@ -205,7 +205,7 @@ def for_tool(
         return told
     from carnet.delivery.past_work import brief_for_error
 
-    return told.followed_by(brief_for_error(caller, error, given, room))
+    return told.followed_by(brief_for_error(caller, command or "", error, given, room))
 
 
 def _real_files(caller: Caller, uses: Sequence[FileUse]) -> list[FileUse]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from carnet.clients.transcripts.reading import error_head, session_digest
-from carnet.conversations.calls import Call
+from carnet.conversations.calls import Call, is_other_job
 from carnet.conversations.episodes import Episode, Exchange, error_key, is_task, load
 from carnet.conversations.places import own_filter
 from carnet.conversations.reading import local_time, source_of
@@ -42,7 +42,7 @@ _LEAST_BYTES = 260
 # A memory with this share of its terms from an episode says what that episode said.
 _RESTATED = 0.6
 _MOST_NAMED = 3
-_COMMAND_BYTES = 150
+_COMMAND_BYTES = 130
 
 
 def brief_for_task(
@@ -58,20 +58,25 @@ def brief_for_task(
         return Delivery()
     with _own_past(caller) as past:
         found = matches(archive, prompt, past, caller.store.embedder()) if past else []
-        if not (past and found) or found[0].confidence < SURE or _goes_on(caller, prompt):
+        sure = (own for own in found if own.confidence >= SURE and _was_answered(caller, own))
+        if not (past and (best := next(sure, None))) or _goes_on(caller, prompt):
             return Delivery()
-        best, likely = found[0], {own.episode for own in found if own.confidence >= LIKELY}
-        same = on_its_subject(archive, best, past)
+        ours = _own_conversations(caller)
+        same = on_its_subject(archive, best, replace(past, hidden={*past.hidden} - {*ours}))
+        same = [own for own in same if _was_answered(caller, own)]
         later = [own for own in same if is_later(own, best)]
+        likely = {own.episode for own in found if own.confidence >= LIKELY}
         earlier = [own for own in same if own not in later and own.episode in likely]
-        story = [*later[:1], best, *earlier][:2]
+        # No episode is told without those that came after it.
+        story = [*later, best, *earlier][:2]
+        if story[0].episode.id in given or any(own.episode.conversation in ours for own in later):
+            return Delivery()
         told = [Retelling(caller, match.episode, prompt) for match in story]
-        latest = story[0].episode
-        if latest.id in given or not told[0].episode.has_reply:
+        if _is_restated(story[0], memories) or _was_withdrawn(caller, told[0].episode):
             return Delivery()
-        if _is_settled(caller, story[0], told[0].episode, memories):
-            return Delivery()
-        ids = [match.episode.id for match in [*later[:_MOST_NAMED], *story]]
+        told[1:] = [own for own in told[1:] if not _was_withdrawn(caller, own.episode)]
+        named = [*story[: len(told)], *([*later[:_MOST_NAMED], best] if later[1:] else [])]
+        ids = [match.episode.id for match in named]
         opening, more = _OPENING.format("this task"), _MORE.format(", ".join(dict.fromkeys(ids)))
         room = tokens * BYTES_PER_TOKEN - size(f"{opening}\n\n\n{more}")
         blocks = (
@@ -83,22 +88,27 @@ def brief_for_task(
     return Delivery()
 
 
-def brief_for_error(caller: Caller, output: str, given: Container[str], tokens: int) -> Delivery:
+def brief_for_error(
+    caller: Caller, command: str, output: str, given: Container[str], tokens: int
+) -> Delivery:
     """Return the brief for a failure that an earlier episode met and got past."""
     if not (key := error_key(error_head(output))):
         return Delivery()
     archive = caller.store.archive
     with _own_past(caller) as past:
-        numbers = [n for n, _ in episodes.linked(archive, "fixed", key)] if past else []
+        numbers = [n for n, *_ in episodes.linked(archive, "fixed", key)] if past else []
         for stored in episodes.latest(archive, past, 1, among=numbers) if past and numbers else ():
             episode = load(archive, stored)
             fix = next((own for own in episode.fixes if error_key(own.error) == key), None)
             if not (fix and fix.passed) or stored.id in given:
                 break
+            if is_other_job(command, fix.failed.command) or _was_withdrawn(caller, episode):
+                break
             id = passage_id(stored.conversation_id, fix.failed.turn)
             lines = [
                 f"[{id}] {local_time(stored.ended)[:10]}",
                 f"  Failed: {_shown(fix.failed)}",
+                f"  With: {clip(one_line(fix.error), _COMMAND_BYTES)}",
                 f"  Then: {'; '.join(map(_shown, fix.steps[-_MOST_NAMED:]))}" if fix.steps else "",
                 f"  Worked: {_shown(fix.passed)}",
             ]
@@ -167,22 +177,28 @@ def _goes_on(caller: Caller, prompt: str) -> bool:
     return False
 
 
-def _is_settled(
-    caller: Caller, match: EpisodeMatch, episode: Episode, memories: Sequence[Memory]
-) -> bool:
-    """Whether a memory has taken the episode's place.
+def _was_answered(caller: Caller, match: EpisodeMatch) -> bool:
+    return load(caller.store.archive, match.episode).has_reply
 
-    That is a later one which answers the prompt in much the episode's words, or one that was made
-    from the episode and has since been corrected or forgotten.
-    """
+
+def _is_restated(match: EpisodeMatch, memories: Sequence[Memory]) -> bool:
+    """Whether a later memory answers the prompt in much the episode's words."""
     said, began = set(match.terms.split()), datetime.fromtimestamp(match.episode.began, UTC)
     for memory in memories:
         own = telling_terms(memory.content[:_PROMPT_CHARS])
         if memory.date and memory.date >= began and len(own & said) >= _RESTATED * len(own):
             return True
+    return False
+
+
+def _was_withdrawn(caller: Caller, episode: Episode) -> bool:
+    """Whether a memory that was made from an episode has since been corrected or forgotten."""
     sources = {source_of(turn) for turn in episode.turns}
     citing = caller.store.files.quoting(os.path.basename(episode.turns[0].file))
-    return any(own.state != "current" and not sources.isdisjoint(own.sources) for own in citing)
+    return any(
+        own.state in ("outdated", "forgotten") and not sources.isdisjoint(own.sources)
+        for own in citing
+    )
 
 
 def _shown(call: Call) -> str:

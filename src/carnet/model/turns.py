@@ -19,6 +19,8 @@ REMEMBERED = f"{RAN}carnet remember"
 HASHED = "sha256:"
 """The prefix of a working folder of which the client recorded only the path's SHA-256."""
 
+GIT_COMMIT = re.compile(r"(?<![\w-])git (?:-[Cc] \S+ )*commit\b")
+
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path")
 _TEXT_BLOCKS = ("text", "input_text", "output_text", "Text", None)
 _PATCHED = r"(?m)^\*\*\* (?:(?:Update|Add|Delete) File|Move to): (.+)$"

@@ -29,6 +29,8 @@ _RELATIVE_TIME = re.compile(
     rf"|(?:the )?(?:(?:last|past) (?P<count>{_COUNT})|past) (?P<units>hour|day|week|month|year)s?"
     r"|(?P<which>this|last) (?P<unit>week|month|year)"
     rf"|(?P<ago>{_COUNT}) (?P<back>day|week|month)s? ago"
+    r"|(?:on |(?<=since )|(?<=before ))the (?P<nth>[12]?[1-9]|[123]0|31)(?:st|nd|rd|th)"
+    r"(?= *(?:[?.,!]|$)| (?:about|and|did|for|in|with)\b)"
     rf"|(?:on |last )?(?P<weekday>{'|'.join(_WEEKDAYS)}))(?:['’]s)?(?![\w(])",
     re.IGNORECASE,
 )
@@ -214,6 +216,9 @@ def _relative_span(named: dict[str, str], now: datetime) -> Span:
         )
     if units := named.get("units"):
         return Span(now - timedelta(_count(named.get("count", "1")) * _UNITS[units[0]]))
+    if nth := named.get("nth"):
+        days = (today - back * _DAY for back in range(62))
+        return calendar_span("day", next(day for day in days if day.day == int(nth)), now)
     if weekday := named.get("weekday"):
         return calendar_span(
             "day", today - ((today.weekday() - _WEEKDAYS.index(weekday)) % 7 or 7) * _DAY, now

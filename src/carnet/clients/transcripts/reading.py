@@ -19,6 +19,7 @@ from carnet.model.memory import time_of
 from carnet.model.turns import (
     COMMITTED,
     FAILED,
+    GIT_COMMIT,
     RAN,
     REMEMBERED,
     Evidence,
@@ -58,8 +59,12 @@ _HOOK_TEXT = re.compile(r"<hook_context>|<system[-_]reminder>|From Carnet, |had 
 # A here-document of Bash, or a here-string of PowerShell, is a file's contents.
 _HERE_TEXT = re.compile(r"""<<|@['"]\r?\n""")
 _EXIT = re.compile(r"^(?:Process exited with code|Exit code:|Exit Code:) -?[1-9]", re.MULTILINE)
-_COMMIT = re.compile(r"^(?:Output: )?\[[^\]\n]{1,200} ([0-9a-f]{7,40})\] (.*)", re.MULTILINE)
-_ERROR_LINE = re.compile(r"error|\berr\b|fail|fatal|panic|exception|cannot|not found|denied")
+_COMMIT = re.compile(
+    r"^(?:Output: )?\[[^\]\n]{1,200} ([0-9a-f]{7,40})\] (.*)$(?=\n |\n*\Z)", re.MULTILINE
+)
+_ERROR_LINE = re.compile(
+    r"error|\berr\b|fail|fatal|panic|exception|cannot|not found|denied|rejected"
+)
 
 MAX_RECORD_CHARS = 32_000_000
 
@@ -128,6 +133,8 @@ class Bookmark:
     """Digests of the latest messages and calls, since clients record some of them twice."""
     credential_calls: list[str] = field(default_factory=list)
     """Digests of the ids of the latest calls whose output is likely to hold credentials."""
+    commit_calls: list[str] = field(default_factory=list)
+    """The same, for calls of `git commit`."""
     prompts: list[list[Any]] = field(default_factory=list)
     """The latest prompts that a rewind can go back to, as [id digest, line, time]."""
     stretches: list[Stretch] = field(default_factory=list)
@@ -325,19 +332,24 @@ class Reading:
         command = command and without_private(command)
         code = _HERE_TEXT.split(command, 1)[0] if command else ""
         line = RAN + one_line(head(code, _COMMAND_CHARS)) if command else ""
-        line = line or (head(f"{tool} {' '.join(files)}", _COMMAND_CHARS) if files else "")
+        named = _listed(files) if "patch" in tool.lower() else " ".join(files)
+        line = line or (head(f"{tool} {named}", _COMMAND_CHARS) if files else "")
         details = _details(tool, arguments, files, command, line) if self._wants_evidence else ""
         if line or details:
             self._add("tool", line, details)
         self._calls[string(id)] = line or tool[:80]
-        if asks_for_credentials(line):
-            calls = self.bookmark.credential_calls
-            calls[:] = [*calls[-_RECENT:], digest(string(id))]
+        if command and (patched := files_and_command("patch", command)[0]):
+            self._add("tool", head(f"apply_patch {_listed(patched)}", _COMMAND_CHARS))
+        for calls, is_one in (
+            (self.bookmark.credential_calls, asks_for_credentials(line)),
+            (self.bookmark.commit_calls, GIT_COMMIT.search(command or "")),
+        ):
+            if is_one:
+                calls[:] = [*calls[-_RECENT:], digest(string(id))]
 
     def output(self, id: object, output: object, command: str = "") -> None:
         """Note the commits in a tool's output, and any credentials that its call asked for."""
-        # The call is unknown if an earlier read of the file consumed it.
-        if "commit" in (command or self._calls.get(string(id), "commit") or ""):
+        if digest(string(id)) in self.bookmark.commit_calls or GIT_COMMIT.search(command):
             for hash, subject in _COMMIT.findall(without_private("\n".join(texts_of(output)))):
                 if self.is_new(COMMITTED + hash):
                     self._add("tool", f"{COMMITTED}{hash} {head(subject, _ERROR_CHARS)}")
@@ -405,6 +417,10 @@ def session_digest(id: str) -> str:
 
 def short_digest(key: object) -> str:
     return digest(string(key))[:_SHORT_DIGEST]
+
+
+def _listed(files: list[str]) -> str:
+    return " ".join(f'"{file}"' if " " in file else file for file in files)
 
 
 def _quoted(text: str) -> str:

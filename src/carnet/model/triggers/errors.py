@@ -74,6 +74,7 @@ _SMALL = frozenset(
 _COMMAND_LIKE = re.compile(r"^[^A-Z](?:\S* \S+ \S+ \S+$|.*(?: -|[=(|&<]))")
 # The host of a refused connection. Only the port identifies the service that is down.
 _ADDRESS = re.compile(r"(?<=ECONNREFUSED )\S*:(?=\d+\b)")
+_PORT = re.compile(r"(?:\.\d+:|::1?\]?:|localhost:|\bport )(\d{2,5})\b")
 _WORD = re.compile(r"\w+")
 _INNER = re.compile(r"(?<!\w)['\"‘“`]([^'\"’”`]+)['\"’”`]")
 _NUMBERED = frozenset(["code", "status", "errno", "error", "http", "signal", "exit"])
@@ -157,16 +158,10 @@ def declared_error(said: str) -> Quote:
 
 
 def signature(error: str) -> str:
-    """Return the words by which another occurrence of an error is known, or "" if it has too few.
-
-    They are those of its first line, and of the next ones if that says too little.
-    """
-    words: list[str] = []
-    for line in error.split("\n"):
-        words += _lasting_words(line)
-        if len(set(words) - _COMMON - _SMALL) >= _TELLING_WORDS:
-            return " ".join(words[:_LONGEST_WORDS])
-    return ""
+    """Return the words and ports by which an error is known again, or "" if it has too few."""
+    words = _lasting_words(error)
+    is_telling = len(set(words) - _COMMON - _SMALL) >= _TELLING_WORDS
+    return " ".join([*words, *_PORT.findall(error)]) if is_telling else ""
 
 
 def _quote(said: str, words: tuple[str, ...], start: int) -> Quote:

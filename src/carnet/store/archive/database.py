@@ -145,7 +145,8 @@ CREATE TABLE uncut (conversation INTEGER PRIMARY KEY);
 INSERT INTO uncut SELECT n FROM conversations WHERE passages;
 
 CREATE TABLE links (
-    episode INTEGER NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL
+    episode INTEGER NOT NULL, kind TEXT NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL,
+    time REAL NOT NULL
 );
 CREATE INDEX links_by_key ON links (kind, key);
 CREATE INDEX links_by_episode ON links (episode);

@@ -30,6 +30,8 @@ class Link(NamedTuple):
     key: str
     """What it is looked up by: a file's name, a commit's short hash or an error's digest."""
     text: str
+    time: float = 0
+    """When a file was last edited."""
 
 
 class StoredEpisode(NamedTuple):
@@ -75,6 +77,13 @@ def latest(
 ) -> list[StoredEpisode]:
     """List the episodes that match `within`, the latest first. `among` has episodes' numbers."""
     sql, parameters = within.condition("conversation", "began", "ended")
+    if within.span:
+        # A session can be resumed after weeks in which nothing was said.
+        sql += (
+            " AND EXISTS (SELECT 1 FROM passages AS p WHERE p.conversation = e.conversation"
+            " AND position BETWEEN first AND last AND time >= ? AND time < ?)"
+        )
+        parameters += within.span.seconds
     if among is not None:
         sql, parameters = f"e.n {AMONG} AND +{sql}", [json.dumps(list(among)), *parameters]
     return where(archive, f"{sql} ORDER BY ended DESC, e.n DESC LIMIT ?", [*parameters, limit])
@@ -96,13 +105,14 @@ def has_later_prompts(archive: Archive, episode: StoredEpisode) -> bool:
 
 
 def links_of(archive: Archive, episode: StoredEpisode) -> list[Link]:
-    sql = "SELECT kind, key, text FROM links WHERE episode = ? ORDER BY rowid"
+    sql = "SELECT kind, key, text, time FROM links WHERE episode = ? ORDER BY rowid"
     return [Link(*row) for row in archive.rows(sql, (episode.n,))]
 
 
-def linked(archive: Archive, kind: LinkKind, key: str) -> list[tuple[int, str]]:
-    """Return the number of each episode that has such a link, with the link's text."""
-    return archive.rows("SELECT episode, text FROM links WHERE kind = ? AND key = ?", (kind, key))
+def linked(archive: Archive, kind: LinkKind, key: str) -> list[tuple[int, str, float]]:
+    """Return the number of each episode that has such a link, with the link's text and time."""
+    sql = "SELECT episode, text, time FROM links WHERE kind = ? AND key = ?"
+    return archive.rows(sql, (kind, key))
 
 
 def note_uncut(archive: Archive, conversations: Iterable[int]) -> None:
@@ -123,7 +133,9 @@ def store(archive: Archive, conversation: int, start: int, cut: Sequence[NewEpis
         n = archive.value(sql, (n, conversation, *new[:5], texts))
         archive.rows("REPLACE INTO episode_words (rowid, terms) VALUES (?, ?)", (n, new.terms))
         archive.rows("DELETE FROM links WHERE episode = ?", (n,))
-        archive.for_each("INSERT INTO links VALUES (?, ?, ?, ?)", ((n, *own) for own in new.links))
+        archive.for_each(
+            "INSERT INTO links VALUES (?, ?, ?, ?, ?)", ((n, *own) for own in new.links)
+        )
         if texts != before:
             due = min(new.ended, time.time()) + _SETTLING_SECONDS if before else 0
             archive.rows(
