@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SUMMARY = "What the earlier turns came to"
+ANSWER_TOOL = "StructuredOutput"
+"""The tool through which Claude Code takes an answer that has a schema."""
 FULL = object()
 """In a list of calls: the model reports a full context with the next, so the client compacts."""
 
@@ -29,6 +31,10 @@ class ScriptedModel(ThreadingHTTPServer):
         self.calls = list(calls)
         self.requests = []
         """Only those that offer tools: the others ask for a title, a summary and the like."""
+        self.answer = None
+        """A function from a request to the text of its reply, in place of calls and "Done"."""
+        self.refusal = None
+        """An HTTP status and an error, with which to answer every request."""
         self._is_full = False
 
     def __enter__(self):
@@ -41,6 +47,12 @@ class ScriptedModel(ThreadingHTTPServer):
 
     def reply_to(self, request):
         tools = offered_tools(request)
+        if self.answer:
+            self.requests.append(request)
+            reply = _Reply(f"answer_{len(self.requests)}", self.answer(request), tokens=700)
+            if ANSWER_TOOL in tools and reply.text.startswith("{"):
+                reply.tool, reply.arguments = ANSWER_TOOL, json.loads(reply.text)
+            return reply
         if self._is_full and (not tools or _asks_for_summary(request)):
             # opencode 2 insists on one of its template's headings.
             return _Reply("summary", f"## Objective\n- {SUMMARY}")
@@ -171,7 +183,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         path = self.path.partition("?")[0]
-        if path.endswith(":generateContent"):
+        if self.server.refusal:
+            status, error = self.server.refusal
+            self._send("application/json", json.dumps({"error": error}), status)
+        elif path.endswith(":generateContent"):
             self._send("application/json", json.dumps(*_gemini(self.server.reply_to(request))))
         elif api := next((api for ending, api in _APIS.items() if path.endswith(ending)), None):
             events = "".join(map(_event, api(self.server.reply_to(request))))
@@ -179,8 +194,8 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.send_error(404)
 
-    def _send(self, kind, body):
-        self.send_response(200)
+    def _send(self, kind, body, status=200):
+        self.send_response(status)
         self.send_header("Content-Type", kind)
         self.end_headers()
         self.wfile.write(body.encode())

@@ -20,6 +20,7 @@ from carnet.system.environment import expanded, variables
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
+    from carnet.clients.headless import HeadlessAnswer, HeadlessRun
     from carnet.clients.transcripts.files import Found
     from carnet.clients.transcripts.reading import Bookmark, Reading
     from carnet.model.memory import Memory
@@ -292,6 +293,24 @@ class Client:
     def memory_projects(self) -> list[Path]:
         """The project folders for which the client may have kept its own memory."""
         return []
+
+    # Running the client as a language model
+
+    headless_title = ""
+    """The client's name in prose. Only a client that implements `answer` has one."""
+    sign_in_command = ""
+    billed_variable = ""
+    """The variable with an API key that the client uses in place of its signed-in account."""
+    inherited_variables: tuple[str, ...] = ()
+    """Further variables that tie a process to the client's session that started it."""
+
+    def answer(self, run: HeadlessRun) -> HeadlessAnswer:
+        """Have the client answer once, with no tools, hooks, MCP servers or saved session."""
+        raise NotImplementedError
+
+    def own_provider(self) -> str:
+        """The model provider that the user has chosen in place of the client's maker, if any."""
+        return ""
 
     # The client's other MCP servers, and its rules for them. `registry` is the file listing them.
 

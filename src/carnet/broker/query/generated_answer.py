@@ -56,7 +56,7 @@ def generate_answer(model: LanguageModelConfig, evidence: Evidence, retrieved: Q
     check = _ReplyValidator(evidence)
     try:
         result = check.result(ask(model, _TASK, _prompt_data(evidence), _SCHEMA))
-        result = replace(result, model=model.name, candidates=retrieved.candidates)
+        result = replace(result, model=model.name or model.client, candidates=retrieved.candidates)
     except ModelFailed as error:
         note = f"The model {error}, so this comes from retrieval alone."
         result = replace(retrieved, notes=[note, *retrieved.notes[:2]])

@@ -30,6 +30,7 @@ from carnet.system.environment import expanded
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
+    from carnet.clients.headless import HeadlessAnswer, HeadlessRun
     from carnet.clients.transcripts.reading import Reading
     from carnet.model.memory import Memory
     from carnet.projects.caller import Caller
@@ -50,6 +51,16 @@ _HOUSEKEEPING = (
 _OPENING_LINES = 20
 # Claude Code cuts a longer folder name here, and adds a hash of its own.
 _SLUG_LENGTH = 200
+# Not `--bare`, which ignores a subscription's login.
+_HEADLESS = ("-p", "--safe-mode", "--tools=", "--strict-mcp-config", "--no-session-persistence")
+_HEADLESS_VARIABLES = {
+    # Even with no tools, an `@path` in the prompt would send that file to the model.
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    # By default it takes minutes to report a refused key, and pays for five malformed answers.
+    "CLAUDE_CODE_MAX_RETRIES": "2",
+    "MAX_STRUCTURED_OUTPUT_RETRIES": "2",
+}
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 class ClaudeCode(Client):
@@ -67,6 +78,10 @@ class ClaudeCode(Client):
     user_rule_files = r"~/\.claude/(?:CLAUDE\.md|rules/.*|projects/[^/]+/memory/MEMORY\.md)"
     including_files = ("CLAUDE.md", ".claude/CLAUDE.md")
     user_instructions = "CLAUDE.md"
+    headless_title = "Claude Code"
+    sign_in_command = "claude auth login"
+    billed_variable = "ANTHROPIC_API_KEY"
+    inherited_variables = ("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT", "CLAUDE_PROJECT_DIR")
     project_settings = (".claude/settings.json", ".claude/settings.local.json")
     managed_settings = Managed(
         etc="claude-code",
@@ -199,6 +214,40 @@ class ClaudeCode(Client):
         with suppress(*UNREADABLE, KeyError):
             return [Path(path) for path in json.loads(_registry().read_bytes())["projects"]]
         return []
+
+    def answer(self, run: HeadlessRun) -> HeadlessAnswer:
+        from carnet.clients.headless import HeadlessAnswer, count
+
+        arguments = [*_HEADLESS, "--output-format=json"]
+        arguments += ["--system-prompt-file", run.file("instructions.md", run.instructions)]
+        arguments += ["--json-schema", json.dumps(run.schema)] if run.schema else []
+        arguments += [f"--model={run.model}"] if run.model else []
+        done = run.execute(arguments, run.prompt, _HEADLESS_VARIABLES)
+        # With the user's `verbose` setting it prints a list of all messages, the result last.
+        rows = [row for line in done.rows() for row in listed(line) or [line]]
+        result = next((row for row in rows[::-1] if at(row, "type") == "result"), None)
+        if result is None:
+            return HeadlessAnswer(error=done.complaint)
+        text, structured = string(at(result, "result")), at(result, "structured_output")
+        errors = " ".join([text, *texts_of(at(result, "errors"))]).strip() or done.complaint
+        return HeadlessAnswer(
+            text=json.dumps(structured) if structured else text,
+            error=errors if at(result, "is_error") else "",
+            input_tokens=sum(count(at(result, "usage", key)) for key in _INPUT_TOKENS),
+            output_tokens=count(at(result, "usage", "output_tokens")),
+            dollars=cost if isinstance(cost := at(result, "total_cost_usd"), float) else None,
+        )
+
+    def own_provider(self) -> str:
+        from urllib.parse import urlsplit
+
+        with suppress(*UNREADABLE):
+            environment = self.server_environment()
+            for cloud in ("Bedrock", "Vertex", "Foundry"):
+                if environment.get(f"CLAUDE_CODE_USE_{cloud.upper()}") in ("1", "true"):
+                    return cloud
+            return urlsplit(environment.get("ANTHROPIC_BASE_URL", "")).hostname or ""
+        return ""
 
     def user_settings(self, registry: Path) -> list[Path]:
         return settings_files(

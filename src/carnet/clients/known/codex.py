@@ -24,6 +24,7 @@ from carnet.model.turns import Rewind, at, listed, string, texts_of, unwrapped
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
+    from carnet.clients.headless import HeadlessAnswer, HeadlessRun
     from carnet.clients.transcripts.reading import Reading
     from carnet.model.memory import Memory
     from carnet.projects.caller import Caller
@@ -49,6 +50,35 @@ _OTHER_ITEMS = (
 )
 """The types of transcript row, and of `response_item`, that hold nothing worth archiving."""
 
+# Not `--ignore-user-config`, which also drops the user's model provider and where the login is
+# kept. So everything else that the user's settings can turn on is turned off by name.
+_HEADLESS = ("exec", "--json", "--ephemeral", "--ignore-rules", "--skip-git-repo-check")
+_FEATURES_OFF = (
+    *("hooks", "plugins", "apps", "memories", "goals", "multi_agent", "multi_agent_v2"),
+    *("shell_tool", "unified_exec", "shell_snapshot", "code_mode", "code_mode_only", "view_image"),
+    *("image_generation", "browser_use", "computer_use", "sleep_tool", "tool_suggest"),
+    *("request_permissions_tool", "standalone_web_search", "context_management", "token_budget"),
+    *("current_time_reminder", "daemon_auto_start", "unbounded_connection_retries"),
+    # With no tools to list, this sends the instructions twice.
+    "incremental_tools",
+)
+_HEADLESS_SETTINGS = (
+    *(f"features.{feature}=false" for feature in _FEATURES_OFF),
+    *("sandbox_mode=read-only", "approval_policy=never", "notify=[]", "web_search=disabled"),
+    *("tools.update_plan.enabled=false", "tools.experimental_request_user_input.enabled=false"),
+    *("agents.enabled=false", "skills.include_instructions=false", "project_doc_max_bytes=0"),
+    *("include_environment_context=false", "include_permissions_instructions=false"),
+    "developer_instructions=''",
+)
+_NO_MODEL_TOOLS: Json = {
+    "tool_mode": None,
+    "apply_patch_tool_type": None,
+    "experimental_supported_tools": [],
+    "multi_agent_version": None,
+    "supports_search_tool": False,
+}
+"""No setting removes the tools that Codex's catalog gives to a model, but another catalog does."""
+
 
 class Codex(Client):
     agent_variables = ("CODEX_THREAD_ID", "CODEX_SANDBOX")
@@ -67,6 +97,10 @@ class Codex(Client):
     user_instructions = "AGENTS.md"
     expands_variables = False
     merges_server_entries = True
+    headless_title = "Codex"
+    sign_in_command = "codex login"
+    billed_variable = "CODEX_API_KEY"
+    inherited_variables = ("CODEX_SESSION_ID", "CODEX_SANDBOX_NETWORK_DISABLED")
     project_settings = (".codex/config.toml", ".codex/hooks.json")
     managed_settings = Managed(
         etc="codex", macos="", windows=("PROGRAMDATA", "OpenAI/Codex"), profile="com.openai.codex"
@@ -200,6 +234,51 @@ class Codex(Client):
         folder = path.rpartition("/")[0]
         is_in_reach = not folder or caller.is_inside(folder)
         return is_in_reach and super().loads_rule_file(path, memory, caller)
+
+    def answer(self, run: HeadlessRun) -> HeadlessAnswer:
+        from carnet.clients.headless import HeadlessAnswer, count
+
+        settings = [word for setting in _HEADLESS_SETTINGS for word in ("-c", setting)]
+        catalog = run.execute(["debug", "models", *settings])
+        servers = run.execute(["mcp", "list", "--json", *settings])
+        try:
+            models = [model | _NO_MODEL_TOOLS for model in json.loads(catalog.output)["models"]]
+            names = [server["name"] for server in json.loads(servers.output)]
+        except (*UNREADABLE, KeyError):
+            return HeadlessAnswer(error=(catalog if catalog.code else servers).complaint)
+        off = ",".join(f"'{name}'={{enabled=false}}" for name in names)
+        for setting in (
+            f"mcp_servers={{{off}}}",
+            f"model_catalog_json={run.file('models.json', json.dumps({'models': models}))}",
+            f"model_instructions_file={run.file('instructions.md', run.instructions)}",
+        ):
+            settings += ["-c", setting]
+        if run.schema:
+            settings += ["--output-schema", run.file("schema.json", json.dumps(run.schema))]
+        settings += [f"--model={run.model}"] if run.model else []
+        # A `$name` would send the user's skill of that name along. JSON has another spelling of it.
+        prompt = re.sub(r"\$(?=\w)", r"\\u0024", run.prompt)
+        done = run.execute([*_HEADLESS, *settings, "-"], prompt)
+        text, error = "", done.complaint
+        for row in done.rows():
+            match row:
+                case {"item": {"type": "agent_message", "text": str(text)}}:
+                    pass
+                case {"type": "turn.failed", "error": {"message": str(error)}}:
+                    pass
+                case {"type": "turn.completed"}:
+                    counts = (at(row, "usage", f"{side}_tokens") for side in ("input", "output"))
+                    sent, received = map(count, counts)
+                    return HeadlessAnswer(text, input_tokens=sent, output_tokens=received)
+        return HeadlessAnswer(error=error)
+
+    def own_provider(self) -> str:
+        from carnet.clients.server_rules import settings_in
+
+        with suppress(*UNREADABLE):
+            provider = string(settings_in(_folder() / "config.toml").get("model_provider"))
+            return "" if provider == "openai" else provider
+        return ""
 
     def user_settings(self, registry: Path) -> list[Path]:
         return settings_files(registry.parent, "managed_config.toml", "hooks.json")
