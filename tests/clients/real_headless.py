@@ -131,6 +131,16 @@ def test_no_hook_fires_no_tool_is_offered_and_nothing_is_left(machine, model):
     assert {"hook", "s"} <= {file.name for file in tripped.iterdir()}
 
 
+@pytest.mark.parametrize("machine", ["codex"], indirect=True)
+def test_codex_uses_the_login_that_it_has_stored(machine, model):
+    file = home_of(machine) / ".codex/config.toml"
+    settings = file.read_text().replace('env_key = "SCRIPTED_KEY"', "requires_openai_auth = true")
+    write(file, f'{settings}\n[mcp_servers."a.b"]\ncommand = "false"\nrequired = true\n')
+    machine.run("sh", "-c", "echo stored-word | codex login --with-api-key")
+    assert curate(machine) == ""
+    assert model.authorization == "Bearer stored-word"
+
+
 def test_a_client_that_is_too_slow_is_stopped(machine, model):
     released = threading.Event()
     model.answer = lambda request: str(released.wait(60))

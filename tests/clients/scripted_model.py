@@ -35,6 +35,8 @@ class ScriptedModel(ThreadingHTTPServer):
         """A function from a request to the text of its reply, in place of calls and "Done"."""
         self.refusal = None
         """An HTTP status and an error, with which to answer every request."""
+        self.authorization = None
+        """That header of the latest request."""
         self._is_full = False
 
     def __enter__(self):
@@ -183,6 +185,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         path = self.path.partition("?")[0]
+        self.server.authorization = self.headers["Authorization"]
         if self.server.refusal:
             status, error = self.server.refusal
             self._send("application/json", json.dumps({"error": error}), status)
