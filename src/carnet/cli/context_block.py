@@ -1,16 +1,16 @@
 """Writing the marked block that `carnet context --write` keeps in a file such as AGENTS.md."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
 from carnet.errors import CarnetError
 from carnet.store.config import replace_file
 from carnet.system.processes import executable
+from carnet.text.blocks import Markers, escaped, with_block
 from carnet.text.plain import decode
 
-BEGIN, END = "<!-- carnet:begin -->", "<!-- carnet:end -->"
+_MARKERS = Markers("<!-- carnet:begin -->", "<!-- carnet:end -->")
 
 
 def would_be_committed(file: Path) -> bool:
@@ -37,19 +37,6 @@ def write_block(file: Path, text: str) -> None:
         raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
     before = file.read_bytes() if file.exists() else b""
     decode(before)
-    newline = b"\r\n" if b"\r\n" in before else b"\n"
-    # Escape the text, so that no memory can end the block or have a client include a file by @.
-    inside = re.sub(r"(?<!\S)@(?=\S)", r"\\@", text.replace("<!--", "<! --"))
-    block = "\n".join(filter(None, [BEGIN, inside, END])).encode().replace(b"\n", newline)
-    marks = [found.span() for found in re.finditer(f"{BEGIN}|{END}".encode(), before)]
-    if not marks:
-        gap = newline * (2 - before.endswith(b"\n")) if before.strip() else b""
-        after = before + gap + block + newline
-    elif [before[start:end].decode() for start, end in marks] == [BEGIN, END]:
-        after = before[: marks[0][0]] + block + before[marks[1][1] :]
-    else:
-        raise CarnetError(
-            "invalid", f"{file} must hold {BEGIN} and then {END}, once each or not at all."
-        )
+    after = with_block(before.decode(), _MARKERS, escaped(text), str(file)).encode()
     if after != before:
         replace_file(file, after, file.stat().st_mode & 0o777 if file.exists() else 0o644)

@@ -10,10 +10,10 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from carnet.model.turns import unwrapped
 from carnet.system.environment import expanded, variables
@@ -45,6 +45,19 @@ UNREADABLE = (OSError, ValueError, TypeError, AttributeError, RecursionError)
 """The errors from reading another program's settings when they are missing or malformed."""
 
 _RESULT_KEYS = ("tool_response", "toolResult", "tool_result", "tool_output")
+
+
+class RuleForm(NamedTuple):
+    """How `publish` writes rules for a client: a file for each set of globs, or one block."""
+
+    place: str
+    """The folder of rule files, or else the file in the repository's root that has the block."""
+    suffix: str = ""
+    header: Callable[[Sequence[str]], str] | None = None
+    """Makes the frontmatter that limits a file to some globs, or with none has it always load."""
+
+
+AGENTS_FORM = RuleForm("AGENTS.md")
 
 
 class Client:
@@ -260,6 +273,9 @@ class Client:
 
     rule_files: tuple[str, ...] = ()
     """Patterns for the rule files in a repository that the client loads by itself."""
+    own_rule_files = ""
+    """A pattern for the rule files which show that a repository's authors use this very client."""
+    rule_form = AGENTS_FORM
     loads_rules_at_edit = True
     """Whether editing or creating a file loads the rule files that cover it, as reading does."""
     rule_loading_commands = ""

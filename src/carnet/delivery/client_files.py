@@ -6,10 +6,15 @@ import os
 import posixpath
 import re
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from carnet.clients.registry import all_clients, client_named
+from carnet.delivery.publish.files import all_forms, existing_paths, path_for, rules_in
+from carnet.delivery.publish.rules import rule_of
+from carnet.importers.rule_files import link_target
 from carnet.model.memory import Memory
+from carnet.model.published import PUBLISHED, Rule
 from carnet.projects.caller import Caller
 from carnet.projects.includes import included_by
 from carnet.system.files import change_stamp
@@ -20,10 +25,12 @@ _USUAL_NAMES = (
     *("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md"),
     *(".cursorrules", ".windsurfrules", ".clinerules"),
 )
+# The header of a published file always says when to load it, as this one's fields do.
+_ANY_PUBLISHED = Memory("", "", "", {"alwaysApply": True}, "")
 
 
 class LoadedRules:
-    """Detects memories that a client already sees, as it loads the rule file they came from."""
+    """Detects memories that a client already sees, as it loads a rule file that has them."""
 
     def __init__(self, caller: Caller, client: str | None) -> None:
         self._caller, self._client = caller, client_named(client or "")
@@ -31,6 +38,10 @@ class LoadedRules:
         self._same: dict[str, list[str]] = {}
 
     def has(self, memory: Memory) -> bool:
+        if self._published_in(memory):
+            return True
+        if PUBLISHED in memory.fields:
+            return False
         if not (memory.sources and self._client.name and memory.is_as_imported):
             return False
         source, root = memory.sources[0], self._caller.root
@@ -45,6 +56,8 @@ class LoadedRules:
 
         That is so for a subfolder's rule file, and for a rule that is limited to certain paths.
         """
+        if files := self._published_in(memory):
+            return all(is_scoped for _, is_scoped in files)
         module, source = memory.scope.module, next(iter(memory.sources), "")
         is_below = module and not self._caller.is_inside(module)
         return bool(is_below or (memory.paths and "/" in source))
@@ -58,8 +71,46 @@ class LoadedRules:
             return bool(re.fullmatch(self._client.rule_loading_commands, command.strip()))
         return self._client.loads_rules_at_edit or not edits
 
+    def loads_published(self, path: str) -> bool:
+        """Whether the client would load what is written to a file, which no copy would get."""
+        root = self._caller.root or Path()
+        links = [name for name in _USUAL_NAMES if link_target(root / name) == root.resolve() / path]
+        return self._loads_any([path, *links], _ANY_PUBLISHED)
+
+    def _published_in(self, memory: Memory) -> list[tuple[Rule, bool]]:
+        """The entries of `_published` that say what a memory says now."""
+        if not (self._caller.is_own_project(memory.scope) and self._published):
+            return []
+        found = self._published.get(memory.text(PUBLISHED) or memory.id, [])
+        # A teammate may have published the same words.
+        found = found or self._published.get(memory.content, [])
+        if found and PUBLISHED in memory.fields and memory.is_as_imported:
+            # The file is the original, and is as new as this copy or newer.
+            return found
+        entry = rule_of(self._caller, memory).entry if found else ""
+        return [(rule, is_scoped) for rule, is_scoped in found if rule.entry == entry]
+
+    @cached_property
+    def _published(self) -> dict[str, list[tuple[Rule, bool]]]:
+        """By id and by text, the published rules that the client loads, and whether by a glob."""
+        found: dict[str, list[tuple[Rule, bool]]] = {}
+        if not (self._caller.root and self._client.rule_files):
+            return found
+        root = self._caller.root.resolve()
+        for form in all_forms():
+            general = path_for(root, form)
+            rules = [(p, rule) for p in existing_paths(root, form) for rule in rules_in(root / p)]
+            for path, rule in rules if rules and self._reads(general, _ANY_PUBLISHED) else ():
+                for key in (rule.id, rule.text):
+                    found.setdefault(key, []).append((rule, path != general))
+        return found
+
     def _reads(self, path: str, memory: Memory) -> bool:
-        names = [path, *self._copies(path)]
+        return self._loads_any([path, *self._copies(path)], memory)
+
+    def _loads_any(self, names: list[str], memory: Memory) -> bool:
+        """Whether the client loads the file `names[0]`, which has these other names too."""
+        path = names[0]
         is_loaded = any(self._client.loads_rule_file(name, memory, self._caller) for name in names)
         return is_loaded or path in self._included(path.rpartition("/")[0])
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from carnet.importers.note import Note, Skip, Source, joined, set_date, set_status
 from carnet.importers.notes import read_note
+from carnet.importers.published import read_published
 from carnet.importers.rule_files import (
     folder_ruled_by,
     is_rule_file,
@@ -21,6 +22,7 @@ from carnet.importers.rule_files import (
 from carnet.model.card import guessed_type
 from carnet.model.fields import FIELDS, as_text
 from carnet.model.memory import title_of
+from carnet.model.published import MARKERS
 from carnet.model.sameness import fingerprint
 from carnet.text.frontmatter import Fields, parse
 from carnet.text.plain import clip, folded, one_line
@@ -31,7 +33,8 @@ _INDEX = "memory.md"
 _MOST_LINES = 20_000
 # What Carnet and claude-mem write into a rule file is a copy of what they have stored.
 _GENERATED = re.compile(
-    r"^<!-- carnet:begin -->.*?<!-- carnet:end -->|^<claude-mem-context>.*?</claude-mem-context>",
+    r"^<!-- carnet:begin -->.*?<!-- carnet:end -->|^<claude-mem-context>.*?</claude-mem-context>"
+    rf"|{MARKERS.begin}.*?{MARKERS.end}",
     re.M | re.S,
 )
 _REFERRAL = re.compile(
@@ -127,16 +130,17 @@ def read_rules(source: Source) -> list[Note | Skip]:
         return [Skip(source.path, reason)]
     # Keep the line breaks, so that the report's line numbers stay right.
     body = _GENERATED.sub(lambda block: "\n" * block[0].count("\n"), source.document.body)
+    published: list[Note | Skip] = [*read_published(source)]
     if source.document.body and not body.strip():
-        return [Skip(source.path, "A memory tool generated all of it.")]
+        return published or [Skip(source.path, "A memory tool generated all of it.")]
     if _only_refers(body):
-        return [Skip(source.path, "It only refers to another rule file.")]
+        return published or [Skip(source.path, "It only refers to another rule file.")]
     source = replace(source, document=replace(source.document, body=body))
     shared, warning = _shared_fields(source)
     is_whole = is_single_rule(source.file) and not _is_list(source)
     items = [_as_one(source, shared, warning)] if is_whole else _split(source, shared, warning)
     folder = folder_ruled_by(source.file)
-    return [
+    return published + [
         replace(item, folder=folder, copies=source.copies, is_rule_file=True)
         if isinstance(item, Note)
         else item

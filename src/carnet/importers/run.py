@@ -121,6 +121,7 @@ def _store(caller: Caller, path: Path, items: list[Item], target: Target) -> Imp
         notes.retire_vanished_rules(target.deleted)
         if not any(map(_is_incomplete, items)):
             notes.retire_vanished_records()
+            notes.retire_withdrawn_rules(path)
             lines.retire_reworded()
         batch.save()
     embeds = target.embed and not target.dry_run

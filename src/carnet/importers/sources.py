@@ -19,6 +19,7 @@ from carnet.importers.notes import (
     properties_of,
     read_note,
 )
+from carnet.importers.published import once_each
 from carnet.importers.repository import (
     INSTALLED_FOLDERS,
     Survey,
@@ -84,7 +85,7 @@ def read_notes(path: Path, *, everything: bool = True) -> Iterator[Note | Skip |
     bundle = sum("type" in source.document.fields for source in sources) * 2 > len(sources)
     has_catalog = any(isinstance(s, Source) and s.origin == CATALOG for s in loaded)
     items = [item for source in loaded for item in _read(source, bundle, has_catalog)]
-    yield from link_successors(link_replaced(items), sources)
+    yield from link_successors(link_replaced(list(once_each(items))), sources)
     if any(source.had_private_text for source in sources):
         yield Notice(LEFT_OUT)
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from carnet.errors import CarnetError
@@ -35,7 +35,8 @@ from carnet.model.card import CARD_BY, GUESSED, guessed_type
 from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.model.layout import Scope, folder_name, sibling
 from carnet.model.memory import Memory, time_of, title_of
-from carnet.projects.repository import origin_of, source_of
+from carnet.model.published import PUBLISHED, TRIGGERS
+from carnet.projects.repository import display_path, origin_of, source_of
 from carnet.store.changes import Change
 from carnet.store.index.files import Files
 from carnet.store.vault.imported_claims import IMPORTER
@@ -82,7 +83,9 @@ class NoteImporter:
             self._batch.warn(note.path, note.warning)
         if note.lacks_user and earlier:
             note = with_user_of(earlier, note)
-        if earlier and self._is_up_to_date(earlier, note):
+        if not earlier and self._is_published_from_here(note):
+            self._batch.counts["duplicate"] += 1
+        elif earlier and self._is_up_to_date(earlier, note):
             self._keep(earlier, note)
         elif earlier:
             refuse_secret(note.text, "note")
@@ -95,6 +98,36 @@ class NoteImporter:
             # If a link to this memory is already written, create it even if it is a duplicate.
             always, there = bool(linked_ahead), self.scopes.of(note)[0]
             self._batch.create(there, new, note.path, partial(self._checked, note), always=always)
+
+    def _is_published_from_here(self, note: Note) -> bool:
+        """Whether a note is a published rule whose memory this home has, or had, in the project."""
+        if not is_id(id := as_text(note.fields.get(PUBLISHED))):
+            return False
+        is_purged = any(vault.is_purged(id) for vault in self._caller.store.vaults.values())
+        return is_purged or any(
+            self._caller.is_own_project(m.scope) for m in self._files.with_id(id)
+        )
+
+    @cached_property
+    def _published(self) -> dict[str, list[Memory]]:
+        """The memories that were imported here from published rules, by the rule's id."""
+        found = defaultdict(list)
+        for memory in self._files.quoting(PUBLISHED):
+            is_here = memory.vault == self._vault and self._caller.same_scope(
+                replace(memory.scope, module=None), replace(self._scope, module=None)
+            )
+            if is_here and PUBLISHED in memory.fields:
+                found[memory.text(PUBLISHED)].append(memory)
+        return found
+
+    def retire_withdrawn_rules(self, path: Path) -> None:
+        """Retire the published rules that are in no file, if `path` is the whole repository."""
+        if self._caller.root and path.resolve() == self._caller.root.resolve():
+            present = {as_text(note.fields.get(PUBLISHED)) for note in self._notes}
+            for memory in (
+                m for id, own in self._published.items() if id not in present for m in own
+            ):
+                retire(self._batch, memory, display_path(path), is_withdrawn=memory.is_as_imported)
 
     def _keep(self, memory: Memory, note: Note) -> None:
         """Count an unchanged note as a duplicate, or restore its memory if marked as gone."""
@@ -255,6 +288,7 @@ class NoteImporter:
             dropped = ["description"]
         elif CARD_BY in memory.fields:
             fields.pop("description", None)
+        dropped += TRIGGERS if PUBLISHED in fields and not has_own_card else ()
         dropped += [GUESSED] * ("type" in fields)
         fields = dict.fromkeys(["review", "source_user", *dropped]) | fields
         if memory.status == "draft" and (memory.text("review") or not self._is_trusted(note)):
@@ -325,6 +359,7 @@ class NoteImporter:
                 for memory in self._files.with_origin(file, prefix=True)
                 if _imported(memory).get("origin") not in origins
                 and (memory.state, memory.vault) == ("current", self._vault)
+                and PUBLISHED not in memory.fields
             ]
             removed = [m for m in missing if m.id not in present and not m.is_on(GONE)]
             # If as many rules were added as removed, the file was revised, not moved into Carnet.
@@ -373,6 +408,9 @@ class NoteImporter:
         origins = [self._origin(note)]
         origins += [origin_of(self._vault, Scope(), "", note.origin)] if note.store else []
         found = next(filter(None, map(self._files.with_origin, origins)), [])
+        if id := as_text(note.fields.get(PUBLISHED)):
+            # A published rule moves to another file when its globs or the team's clients change.
+            found = found or self._published.get(id, [])
         # A proposed change has the same origin, and takes the memory's place once it is approved.
         return min(found, key=lambda m: (m.status == "draft", m.superseded), default=None)
 

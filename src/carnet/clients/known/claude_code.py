@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -20,6 +20,7 @@ from carnet.clients.base import (
     Client,
     Json,
     Managed,
+    RuleForm,
     folder_from,
     has_text,
     settings_files,
@@ -63,6 +64,11 @@ _HEADLESS_VARIABLES = {
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
+def _rule_header(globs: Sequence[str]) -> str:
+    listed = "".join(f'  - "{glob}"\n' for glob in globs)
+    return f"---\npaths:\n{listed}---\n" if globs else ""
+
+
 class ClaudeCode(Client):
     agent_variables = ("CLAUDE_CODE_CHILD_SESSION",)
     ambiguous_variables = ("CLAUDECODE",)
@@ -72,6 +78,8 @@ class ClaudeCode(Client):
     windows_shell = "bash"
     shows_notices = True
     rule_files = (r"(?:.*/)?CLAUDE(?:\.local)?\.md", r"\.claude/rules/.*")
+    own_rule_files = r"(?:.*/)?CLAUDE\.md|\.claude/rules/.*"
+    rule_form = RuleForm(".claude/rules", ".md", _rule_header)
     # Not in a pipe or a list of commands. `grep` is left out, as it loads them only if it matches.
     rule_loading_commands = r"(?:cat|head|tail|nl|sed -n) [^|;&<>`$\n]*"
     kept_on_resume = ("start", "prompt", "tool")

@@ -92,6 +92,7 @@ class Codex(Client):
     has_stable_times = False
     shows_notices = True
     rule_files = (AGENTS_MD,)
+    own_rule_files = AGENTS_MD
     user_rule_files = r"~/\.codex/AGENTS\.md"
     kept_on_resume = ("start", "prompt", "tool")
     user_instructions = "AGENTS.md"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from carnet.clients.base import (
     Client,
     Json,
     Managed,
+    RuleForm,
     folder_from,
     settings_files,
     user_folder,
@@ -29,6 +30,13 @@ _EVENT_TYPE = (
 _REFUSAL = "The user rejected this tool call."
 
 
+def _rule_header(globs: Sequence[str]) -> str:
+    return f'---\napplyTo: "{",".join(globs) or "**"}"\n---\n'
+
+
+INSTRUCTIONS_FORM = RuleForm(".github/instructions", ".instructions.md", _rule_header)
+
+
 class Copilot(Client):
     agent_variables = ("COPILOT_CLI",)
     session_variable = "COPILOT_AGENT_SESSION_ID"
@@ -37,11 +45,13 @@ class Copilot(Client):
     one_shot_arguments = ("-p", "--prompt", "--headless")
     is_one_shot_without_terminal = True
     reminds_at_stop = False
+    own_rule_files = r"\.github/copilot-instructions\.md|\.github/instructions/.*"
+    rule_form = INSTRUCTIONS_FORM
     rule_files = (
         AGENTS_MD,
         r"(?:.*/)?(?:CLAUDE(?:\.local)?|GEMINI)\.md",
         r"\.claude/rules/.*",
-        r"\.github/copilot-instructions\.md|\.github/instructions/.*",
+        own_rule_files,
     )
     loads_rules_at_edit = False
     kept_on_resume = ("prompt", "tool")

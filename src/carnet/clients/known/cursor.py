@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from carnet.clients.base import (
     AGENTS_MD,
     Client,
     Json,
+    RuleForm,
     folder_from,
     http_entry,
     settings_files,
@@ -31,6 +32,12 @@ _TIMESTAMP = r"<timestamp>\w+, ([^()<]{1,40}) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)
 _QUERY = r"(?s)<user_query>(.*)</user_query>"
 
 
+def _rule_header(globs: Sequence[str]) -> str:
+    # Cursor reads the globs as a plain line, and would take quotes for a part of them.
+    lines = f"globs: {','.join(globs)}\nalwaysApply: false" if globs else "alwaysApply: true"
+    return f"---\n{lines}\n---\n"
+
+
 class Cursor(Client):
     is_app = True
     agent_variables = ("CURSOR_AGENT",)
@@ -41,6 +48,8 @@ class Cursor(Client):
     has_session_ids = False
     has_stable_times = False
     rule_files = (AGENTS_MD, r"\.cursorrules", _RULES)
+    own_rule_files = rf"\.cursorrules|{_RULES}"
+    rule_form = RuleForm(".cursor/rules", ".mdc", _rule_header)
     project_settings = (".cursor/cli.json",)
     hook_events = (
         ("sessionStart", "start", ""),

@@ -15,6 +15,7 @@ from carnet.clients.base import (
     Client,
     Json,
     Managed,
+    RuleForm,
     folder_from,
     path_from,
     settings_files,
@@ -44,7 +45,9 @@ class Gemini(Client):
     transcript_names = r".*\.jsonl|session-.*\.json"
     document_key = "projectHash"
     shows_notices = True
-    rule_files = (r"(?:.*/)?GEMINI\.md",)
+    own_rule_files = r"(?:.*/)?GEMINI\.md"
+    rule_files = (own_rule_files,)
+    rule_form = RuleForm("GEMINI.md")
     kept_on_resume = ("tool",)
     user_rule_files = r"~/\.gemini/GEMINI\.md"
     including_files = ("GEMINI.md",)

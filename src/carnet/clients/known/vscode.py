@@ -17,6 +17,7 @@ from carnet.clients.base import (
     user_folder,
 )
 from carnet.clients.known.copilot import CLIENT as COPILOT
+from carnet.clients.known.copilot import INSTRUCTIONS_FORM
 
 if TYPE_CHECKING:
     from carnet.clients.catalog import ClientSettings, SettingsBuilder
@@ -28,6 +29,7 @@ class VSCode(Client):
     program = "code"
     # Copilot CLI runs these hooks too.
     refuses_tool_if_hook_fails = True
+    rule_form = INSTRUCTIONS_FORM
     rule_files = (
         r"CLAUDE\.md|AGENTS\.md",
         r"\.claude/rules/.*",
