@@ -19,6 +19,7 @@ nav:
       - clients.md
       - second-machine.md
       - team.md
+      - publishing.md
       - importing.md
       - troubleshooting.md
       - staying-true.md

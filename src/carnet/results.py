@@ -14,6 +14,7 @@ from carnet.conversations.results import (
     Transcript,
 )
 from carnet.curator.results import Captured, Proposal, Tidied, TidyStep
+from carnet.delivery.publish.results import Published, PublishedFile
 from carnet.delivery.results import CalledUp, Checked, Context
 from carnet.handoff.results import HandedOff, HandoffInfo, Handoffs, Resumed
 from carnet.importers.results import Exported, Imported
@@ -89,6 +90,8 @@ __all__ = [
     "ProjectInfo",
     "ProjectNames",
     "Proposal",
+    "Published",
+    "PublishedFile",
     "Queried",
     "Recalled",
     "Remark",

@@ -43,7 +43,7 @@ FOR_AGENTS = {
     *("push_packet", "list_packets", "pull_packet", "remove_packet"),
     *("conversations", "conversation", "lessons", "following"),
     *("capabilities", "upstreams", "secrets", "invoke", "artifacts", "project", "projects"),
-    *("check", "feedback"),
+    *("check", "feedback", "publish"),
     *("sync", "sync_status", "commit", "doctor", "reindex", "fetch_embedder"),
 }
 # Every command, with the arguments that would do most. Those after `!` have to be refused.
@@ -80,6 +80,7 @@ list --state forgotten
 forget {draft} --dry-run
 context
 check
+publish --dry-run
 feedback {rule} wrong
 policy
 audit

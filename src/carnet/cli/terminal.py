@@ -30,7 +30,7 @@ _STYLES = [
 # Importing a module registers its commands. Those that agents and scripts run most come first.
 _COMMAND_MODULES = (
     *("memories", "delivery", "handoffs", "capabilities", "review", "vaults", "projects"),
-    *("conversations", "runtime", "upstreams", "setup", "hub"),
+    *("conversations", "runtime", "upstreams", "setup", "hub", "publish"),
 )
 
 SECTIONS = {
@@ -74,6 +74,7 @@ SECTIONS = {
         "vault": "Add, list or remove shared vaults",
         "join": "Accept an invitation to a hub",
         "hub": "Run a server for teams",
+        "publish": "Write the project's memories as rule files for the team",
         "import": "Bring in notes, rules or another tool's memories",
         "export": "Write a vault or a project to files",
     },

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     import carnet.dashboard.records
     import carnet.delivery.check
     import carnet.delivery.context
+    import carnet.delivery.publish.run
     import carnet.delivery.session
     import carnet.handoff.resume
     import carnet.handoff.write
@@ -157,6 +158,7 @@ class PublicOperations(OperationSender):
     check = operation(
         carnet.delivery.check.check, replace(_LONG, may_download=False, runs_when_off=True)
     )
+    publish = operation(carnet.delivery.publish.run.publish, replace(_LONG, may_download=False))
     feedback = operation(carnet.memory.feedback.feedback, Rules(repeatable=False))
 
     conversations = operation(carnet.conversations.reading.list_conversations, _LOCAL_READ)
