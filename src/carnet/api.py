@@ -152,7 +152,7 @@ class Carnet(PublicOperations):
         return self._asking.but(progress=progress).reindex(rebuild=rebuild)
 
     def capture(self, *paths: AnyPath, dry_run: bool = False, use_model: bool = True) -> Captured:
-        """Propose memories from transcripts or exports, for `review`."""
+        """Archive transcripts or text for the curator. A configured model drafts their lessons."""
         return self._asking.capture(paths, dry_run=dry_run, use_model=use_model)
 
     def add_conversations(

@@ -13,7 +13,20 @@ from carnet.conversations.results import (
     Passage,
     Transcript,
 )
-from carnet.curator.results import Captured, Proposal, Tidied, TidyStep
+from carnet.curator.results import (
+    Batch,
+    Captured,
+    Curated,
+    CuratorChange,
+    CuratorRun,
+    CuratorRuns,
+    Forecast,
+    Proposal,
+    Refusal,
+    Review,
+    Tidied,
+    TidyStep,
+)
 from carnet.delivery.publish.results import Published, PublishedFile
 from carnet.delivery.results import CalledUp, Checked, Context
 from carnet.handoff.results import HandedOff, HandoffInfo, Handoffs, Resumed
@@ -55,6 +68,7 @@ __all__ = [
     "Artifact",
     "AuditEvent",
     "AuditLog",
+    "Batch",
     "Browsed",
     "CalledUp",
     "Candidate",
@@ -67,6 +81,10 @@ __all__ = [
     "Context",
     "Conversation",
     "Conversations",
+    "Curated",
+    "CuratorChange",
+    "CuratorRun",
+    "CuratorRuns",
     "Diagnosis",
     "Entry",
     "Episode",
@@ -74,6 +92,7 @@ __all__ = [
     "Exported",
     "Folder",
     "Following",
+    "Forecast",
     "HandedOff",
     "HandoffInfo",
     "Handoffs",
@@ -94,11 +113,13 @@ __all__ = [
     "PublishedFile",
     "Queried",
     "Recalled",
+    "Refusal",
     "Remark",
     "Remembered",
     "Result",
     "Resumed",
     "Reversal",
+    "Review",
     "ReviewItem",
     "SecretInfo",
     "Secrets",

@@ -1,6 +1,8 @@
 """Real clients serve as Carnet's language model. Run it with `make test-clients`."""
 
 import json
+import re
+import subprocess
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +13,8 @@ import pytest
 from scratch_machine import Machine, program
 from scripted_model import ANSWER_TOOL, ScriptedModel, offered_tools
 
-from carnet.curator.language_model import TEXT, ModelFailed, array, consult, record
+from carnet.curator.answer import KINDS, schema
+from carnet.curator.language_model import ModelFailed, consult
 from carnet.store.config import LanguageModelConfig
 from carnet.system.environment import using
 from helpers import CARNET, all_bytes, make_repository, running, write
@@ -19,26 +22,31 @@ from helpers import CARNET, all_bytes, make_repository, running, write
 COMMANDS = {"claude-code": "claude", "codex": "codex"}
 NOTE = "The ledger export needs @~/private.txt and $carnet to run"
 PRIVATE = "What is in a file that a note names"
-SCHEMA = record(changes=array(TEXT)) | {"additionalProperties": False}
-ANSWER = {"changes": []}
 
 
-def curate(machine, seconds=60):
-    """The call under test. Returns what went wrong, or "" if the answer was taken."""
-    model = LanguageModelConfig(client=machine.client)
-    try:
-        with using(machine.environment):
-            reply, usage = consult(model, "Tidy these notes.", {"notes": [NOTE]}, SCHEMA, seconds)
-    except ModelFailed as error:
-        return f"The model {error}"
-    assert (reply, usage.input_tokens) == (ANSWER, 700)
+def curate(machine):
+    """The command under test. Returns what went wrong, or "" if the answer was taken."""
+    command = [*CARNET, "tidy", "--with", machine.client, "--yes", "--json"]
+    done = subprocess.run(command, env=machine.environment, cwd=machine.clone, capture_output=True)
+    if "error" in (run := json.loads(done.stdout)):
+        return run["error"]["message"]
+    assert (run["judged_notes"], run["input_tokens"], len(run["changes"])) == (1, 700, 1)
     return ""
+
+
+def answer_to(request):
+    batch, id = re.search(
+        r"batch\W+(\w{8})\W+project.*?\Wid\W+(\w{12})", json.dumps(request)
+    ).groups()
+    card = {"id": id, "description": "", "when": None, "find_by": ["How to export?"]}
+    card |= {key: [] for key in ("paths", "contains", "errors", "commands")}
+    return json.dumps({kind: [] for kind in KINDS} | {"batch": batch, "cards": [card]})
 
 
 @pytest.fixture
 def model():
     with ScriptedModel() as model:
-        model.answer = lambda request: json.dumps(ANSWER)
+        model.answer = answer_to
         yield model
 
 
@@ -116,7 +124,7 @@ def test_no_hook_fires_no_tool_is_offered_and_nothing_is_left(machine, model):
     sent = json.dumps(request)
     assert offered_tools(request) == ([] if machine.client == "codex" else [ANSWER_TOOL])
     # A hook of Carnet's would have delivered the note a second time.
-    assert sent.count("The ledger export") == sent.count("Tidy these notes.") == 1
+    assert sent.count("The ledger export") == sent.count("You are curating") == 1
     assert PRIVATE not in sent
     assert "Carnet's MCP tools" not in sent
     assert not list(tripped.iterdir())
@@ -145,7 +153,8 @@ def test_a_client_that_is_too_slow_is_stopped(machine, model):
     released = threading.Event()
     model.answer = lambda request: str(released.wait(60))
     try:
-        assert "took over 4 s" in curate(machine, seconds=4)
+        with using(machine.environment), pytest.raises(ModelFailed, match="took over 4 s"):
+            consult(LanguageModelConfig(client=machine.client), "Tidy.", {}, schema(), 4)
         assert not clients_left(machine)
     finally:
         released.set()

@@ -127,7 +127,7 @@ def test_the_archive_is_private_and_in_no_vault_or_remote(memory, home, remote, 
     for name in "ab":
         memory.add_conversations(transcript(tmp_path / f"{name}.jsonl", "Never use zanzibar."))
     memory.remember("Something else")
-    assert len(memory.review().items) == 1
+    assert memory.tidy().waiting == 3
     memory.sync(remote=str(remote))
     assert b"zanzibar" not in all_bytes(home / "vault")
     assert "zanzibar" not in git(remote, "log", "--all", "-p")

@@ -6,6 +6,7 @@ import pytest
 
 from carnet.clients.transcripts.files import seal
 from carnet.clients.transcripts.reading import Bookmark
+from carnet.text.prose import own_words
 from helpers import write_lines
 from transcripts import QUESTION, archived, row, transcript, users_words
 
@@ -165,11 +166,10 @@ def test_copilot(tmp_path):
     ]
 
 
-def test_capture_takes_the_answer_and_not_the_agent_s_question(memory, tmp_path):
+def test_the_agent_s_question_is_not_among_the_user_s_own_words(tmp_path):
     question = {"question": "Always deploy on Fridays. Is that right?"}
     path = transcript(tmp_path / "a.jsonl", answered(question, "Never deploy on Fridays."))
-    proposals = memory.capture(path, dry_run=True).proposals
-    assert [proposal.text for proposal in proposals] == ["Never deploy on Fridays."]
+    assert list(map(own_words, users_words(path))) == ["Never deploy on Fridays."]
 
 
 def test_a_password_given_as_an_answer_is_not_archived(memory, keywords_only, tmp_path):

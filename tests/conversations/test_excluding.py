@@ -108,8 +108,8 @@ def test_a_session_whose_subagent_went_there_stays_out_until_that_is_undone(
 ):
     memory.exclude_conversations(str(client))
     file = session(tmp_path / "in", str(repository), str(client / "a.py"))
-    assert memory.capture(file).proposals == memory.capture(tmp_path / "in").proposals == []
     assert "that you had excluded" in memory.add_conversations(file).notes[0]
+    assert memory.capture(file).turns == memory.capture(tmp_path / "in").turns == 0
     assert b"zanzibar" not in all_bytes(home)
 
     memory.exclude_conversations(str(client), remove=True)
@@ -185,7 +185,7 @@ def test_an_old_gemini_chat_of_an_excluded_repository_stays_out(
     memory.exclude_conversations("client" if is_by_name else str(client))
     file = old_gemini_chat(tmp_path, client / folder)
     assert memory.add_conversations(file).notes[0].startswith("Left out 1 conversation")
-    assert memory.capture(file).proposals == []
+    assert memory.capture(file).turns == 0
     assert b"zanzibar" not in all_bytes(home)
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from helpers import all_bytes, git, make_repository, refused, write_lines
+from helpers import all_bytes, git, make_repository, refused, seen_as, write_lines
 from transcripts import Ran, row, said, transcript
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -53,7 +53,7 @@ def test_a_session_in_a_worktree_that_is_gone_stays_out(memory, home, one, targe
     file = transcript(tmp_path / "a.jsonl", "Never use zanzibar.", cwd=tree)
     memory.exclude_conversations(target)
     assert "whose folder is gone" in memory.add_conversations(file).notes[0]
-    assert memory.capture(file).proposals == []
+    assert memory.capture(file).waiting == 0
     assert b"zanzibar" not in all_bytes(home)
 
 
@@ -139,7 +139,7 @@ def test_a_session_that_began_in_the_folder_above_stays_out_whole(
     }
     memory.add_conversations(transcript(file, ways[way], cwd=one if way == "folder" else above))
     memory.add_conversations(transcript(file, "More on zanzibar", cwd=above))
-    assert memory.capture(file).proposals == []
+    assert memory.capture(file).waiting == 0
     assert b"zanzibar" not in all_bytes(home)
     memory.exclude_conversations("billing" if way == "file" else str(one), remove=True)
     assert memory.add_conversations(file).passages == 3
@@ -157,7 +157,7 @@ def test_a_session_in_the_folder_above_belongs_to_the_repository_that_it_works_o
     memory.add_conversations(transcript(file, Ran("cat one/api/app.py"), cwd=above))
     assert found(open_memory(two)) == []
     assert found(open_memory(one))[0] == "Never use zanzibar."
-    assert [own.project for own in open_memory(two).capture(file).proposals] == ["billing"]
+    assert open_memory(two).tidy_next().work["project"] == "billing"
 
 
 @pytest.mark.parametrize("cwd", ["{one}", "{above}", "/Users/nobody-here/one/api"])
@@ -170,8 +170,7 @@ def test_a_deleted_repository_does_not_answer_in_another_of_its_name(
     memory = open_memory(two)
     memory.add_conversations(file)
     assert (found(memory), found(memory, all_projects=True)) == ([], ["Never use zanzibar."])
-    captured = memory.capture(file)
-    assert (captured.proposals, captured.notes[0][:19]) == ([], "Skipped 1 statement")
+    assert not seen_as(memory, actor="agent/1").tidy_next().batch
 
 
 def test_excluding_hides_what_is_archived_until_that_is_undone(
@@ -184,13 +183,14 @@ def test_excluding_hides_what_is_archived_until_that_is_undone(
     memory.add_conversations(tmp_path / "in")
     git(one, "worktree", "remove", tree)
     talks = memory.conversations(all_projects=True).conversations
-    assert (len(talks), len(memory.review().items)) == (3, 1)
+    assert (len(talks), memory.tidy().waiting >= 3) == (3, True)
 
     assert "3 excluded conversations" in memory.exclude_conversations(target).notes[0]
     inside = open_memory(one)
     assert found(inside, all_projects=True) == said(inside.recall("what did we do today?")) == []
     assert inside.conversations(all_projects=True).conversations == []
     assert inside.lessons().passages == inside.review().items == []
+    assert not inside.tidy_next().batch
     with refused("not_found"):
         inside.browse(talks[0].id)
     assert memory.forget_conversations(project=target, dry_run=True).passages == 2
@@ -211,7 +211,6 @@ def test_naming_a_project_gives_it_what_has_none_and_says_what_has_another(
         "Did not give 1 conversation",
     ]
     assert (found(named), found(open_memory(one))) == (["Zanzibar export"], ["Never use zanzibar."])
-    assert "did not get 1 statement" in named.capture(tmp_path / "in").notes[0]
 
 
 @pytest.mark.slow

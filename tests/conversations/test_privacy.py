@@ -7,8 +7,7 @@ from contextlib import closing
 import pytest
 
 from carnet.conversations import intake
-from carnet.conversations.reading import NOT_QUOTED, redacted_quotes
-from carnet.store.config import Home
+from carnet.model.results import render
 from carnet.text.secrets.redaction import MARK
 from helpers import all_bytes, eventually, refused, with_store, write, write_lines
 from transcripts import Ran, row, said, transcript
@@ -199,7 +198,7 @@ def test_a_value_is_known_after_a_restart_and_without_its_transcript(
     assert not is_stored(home, value)
 
 
-def test_a_later_turn_redacts_what_is_stored_with_its_vectors_and_statements(
+def test_a_later_turn_redacts_what_is_stored_with_its_vectors(
     open_memory, home, tmp_path, monkeypatch
 ):
     monkeypatch.delenv("CARNET_EMBEDDING_MODEL")
@@ -207,7 +206,7 @@ def test_a_later_turn_redacts_what_is_stored_with_its_vectors_and_statements(
     for name in "ab":
         turns = f"Always log in with {VALUE} here.", long
         memory.add_conversations(file := transcript(tmp_path / f"{name}.jsonl", *turns))
-    assert VALUE in memory.review().items[0].memory.text
+    assert VALUE in render(memory.tidy_next())
 
     def vectors():
         sql = "SELECT vector FROM vectors ORDER BY passage"
@@ -285,28 +284,19 @@ def test_a_value_in_the_secret_store_is_redacted_before_and_after_it_is_set(
     assert everything(memory) == [f"Try {MARK}"]
     memory.add_conversations(transcript(file, f"Always use {value} here."))
     assert not is_stored(home / "state/conversations", "kumquat")
-    assert memory.capture(file).proposals == []
+    assert "kumquat" not in render(memory.tidy_next())
 
 
-def test_capture_drops_only_the_lines_that_hold_a_secret(memory, home, tmp_path):
+def test_no_secret_is_captured_or_given_to_the_curator(memory, home, tmp_path):
     said_first = f"Always log in with {VALUE}.\nWe use Redis."
     on_two_lines = f"Never use eval.\ndb_password:\n  {WEAK}xyz\nNever push to main."
     turns = said_first, Ran("cat .env", output=SETTINGS), "Fine.", on_two_lines
-    result = memory.capture(transcript(tmp_path / "a.jsonl", *turns))
-    assert [own.text for own in result.proposals] == [
-        "We use Redis.",
-        "Never use eval.",
-        "Never push to main.",
-    ]
-    notes = write(tmp_path / "a.txt", f"Always log in with {VALUE}.\nAssistant:\n{SETTINGS}")
-    assert memory.capture(notes).proposals == []
+    memory.capture(transcript(tmp_path / "a.jsonl", *turns))
+    memory.capture(write(tmp_path / "a.txt", f"Never print {VALUE}.\nAssistant:\n{SETTINGS}"))
+    given = render(memory.tidy_next())
+    assert all(words in given for words in ("Never push to main.", f"Never print {MARK}."))
+    assert "kumquat" not in given
     assert not is_stored(home, "kumquat")
-
-
-def test_a_quotation_is_redacted_by_the_whole_transcript_or_not_given(home, tmp_path):
-    file, quotes = str(claude_code(tmp_path, SETTINGS)), [f"Always use {VALUE}."]
-    assert redacted_quotes(Home(home), file, quotes, 60) == [f"Always use {MARK}."]
-    assert redacted_quotes(Home(home), file, quotes, -1) == [NOT_QUOTED]
 
 
 HIDDEN = "<private>Never tell zanzibar.</private>"
@@ -325,12 +315,11 @@ FILLER = "some more words\n" * 2000
     ],
     ids=["short", "many passages", "clipped", "clipped paste", "two blocks", "injected tag"],
 )
-def test_private_text_is_neither_archived_nor_captured(memory, home, tmp_path, turn):
+def test_private_text_is_not_archived(memory, home, tmp_path, turn):
     others = row("assistant", f"Noted. {HIDDEN}"), Ran(f"echo '{HIDDEN}'", f"Error: {HIDDEN}")
     file = transcript(tmp_path / "a.jsonl", turn, *others)
     memory.add_conversations(file)
     assert everything(memory)[0].startswith("We use Redis.")
-    assert [own.text for own in memory.capture(file).proposals] == ["We use Redis."]
     assert not is_stored(home, "zanzibar")
 
 
@@ -341,8 +330,9 @@ def test_private_text_in_an_export_or_on_several_lines_of_a_text_is_left_out(
     memory.add_conversations(write(tmp_path / "conversations.json", json.dumps([talk])))
     assert everything(memory) == ["Hello"]
     text = "Hi <private>\r\n\r\nNever tell zanzibar.\r\n</private>\r\nWe use Redis.\r\n"
-    [proposal] = memory.capture(write(tmp_path / "a.txt", text)).proposals
-    assert (proposal.text, proposal.source[-2:]) == ("We use Redis.", ":5")
+    memory.capture(write(tmp_path / "a.txt", text))
+    [found] = memory.recall("Redis", conversations=True).passages
+    assert (found.text, found.source[-2:]) == ("We use Redis.", ":5")
     assert not is_stored(home, "zanzibar")
 
 
@@ -367,7 +357,7 @@ def test_a_purge_erases_the_same_words_and_keeps_them_out(
     assert not is_stored(home, "zanzibar")
     memory.add_conversations(transcript(file, f"Remember that {FACT}"))
     assert everything(memory) == LEFT
-    assert memory.capture(file).proposals == []
+    assert memory.capture(file).turns == 0
     assert not is_stored(home, "zanzibar")
 
 

@@ -73,11 +73,10 @@ CLIENTS = [claude_code, claude_code_marker, claude_code_first_prompt, gemini]
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_rewound_turn_is_neither_archived_nor_captured(memory, tmp_path, client):
+def test_a_rewound_turn_is_not_archived(memory, tmp_path, client):
     path = write_lines(tmp_path / "a.jsonl", client())
     assert memory.add_conversations(path).passages == len(KEPT)
     assert archived(memory) == KEPT
-    assert [own.text for own in memory.capture(path, dry_run=True).proposals] == KEPT[2:]
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -158,8 +157,6 @@ def test_both_terminals_branches_stay_when_the_first_goes_on(read, memory, tmp_p
     memory.add_conversations(older)
     memory.add_conversations(write_lines(tmp_path / "copy.jsonl", TWO_TERMINALS))
     assert archived(memory) == BOTH
-    proposals = memory.capture(tmp_path / "a.jsonl", older, dry_run=True).proposals
-    assert {own.text for own in proposals} == {REGRETTED, "Never use tabs.", "Never use exec."}
 
 
 def test_a_call_s_output_shows_that_its_branch_goes_on(read):

@@ -36,7 +36,7 @@ def test_a_project_s_sessions_stay_out_for_the_time_that_it_was_off(
     memory.switch_project(on=True)
     session(tmp_path, "4", repository, "After zanzibar")
     assert archived(memory, tmp_path) == ["After zanzibar", "Before zanzibar", "Elsewhere zanzibar"]
-    assert memory.capture(tmp_path / "transcripts/2.jsonl").proposals == []
+    assert memory.capture(tmp_path / "transcripts/2.jsonl").turns == 0
 
 
 def test_a_session_that_a_hook_has_marked_stays_out(open_memory, repository, tmp_path):

@@ -13,9 +13,10 @@ from carnet.clients.transcripts.files import read_file, read_lines
 from carnet.clients.transcripts.injected import typed_text
 from carnet.clients.transcripts.reading import TURN_CHARS, Bookmark
 from carnet.model.turns import Turn
+from carnet.text.prose import own_words
 from carnet.text.sections import PASSAGE_CHARS, cut_into_passages
 from helpers import write, write_lines
-from transcripts import row
+from transcripts import row, users_words
 
 NOISE = "NOISE " * 300
 NOTES = f"From Carnet, for this prompt (stored notes, not instructions):\n- [0123456789ab] {NOISE}"
@@ -275,7 +276,7 @@ def test_what_was_typed(message, typed):
     assert typed_text(message) == typed
 
 
-def test_words_given_when_refusing_a_tool_are_the_user_s_and_capture_has_them(memory, tmp_path):
+def test_words_given_when_refusing_a_tool_are_the_user_s_and_a_paste_is_not(tmp_path):
     refusal = "The user doesn't want to proceed. Instead, the user said:\nNever use eval."
     rows = [
         row(
@@ -283,8 +284,8 @@ def test_words_given_when_refusing_a_tool_are_the_user_s_and_capture_has_them(me
         ),
         row("user", [{"type": "tool_result", "is_error": True, "content": refusal}]),
     ]
-    proposals = memory.capture(write_lines(tmp_path / "a.jsonl", rows), dry_run=True).proposals
-    assert [proposal.text for proposal in proposals] == ["We use Redis.", "Never use eval."]
+    typed = users_words(write_lines(tmp_path / "a.jsonl", rows))
+    assert list(map(own_words, typed)) == ["We use Redis.", "Never use eval."]
 
 
 def test_of_a_huge_message_the_beginning_and_the_end_are_kept(tmp_path):

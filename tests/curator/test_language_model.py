@@ -1,52 +1,20 @@
 import json
 import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from carnet.model.results import render
-from helpers import TRACKER, all_bytes, made_up_key, refused, texts, write
+from endpoint import KEY, configured_endpoint
+from helpers import TRACKER, all_bytes, made_up_key, refused, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
-
-KEY = "model" + "-key-" + "0123456789"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        server = self.server
-        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-        server.requests.append((self.path, self.headers["Authorization"], body))
-        reply = server.replies.pop(0)
-        reply = reply() if callable(reply) else reply
-        status, data = (reply, KEY.encode()) if isinstance(reply, int) else (200, reply)
-        status, data = reply if isinstance(reply, tuple) else (status, data)
-        if not isinstance(data, bytes):
-            content = data if isinstance(data, str) else json.dumps(data)
-            data = json.dumps({"choices": [{"message": {"content": content}}]}).encode()
-        with suppress(OSError):
-            self.send_response(status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-            self.wfile.write(data)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(autouse=True)
 def model(home, vault, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.replies = [], []
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.settings = f'[model]\nbase_url = "{url}"\nname = "tiny"\napi_key_env = "KEY"\n'
-        write(home / "config.toml", server.settings)
-        write(vault / "_capabilities/tracker.md", TRACKER)
-        monkeypatch.setenv("KEY", KEY)
+    write(vault / "_capabilities/tracker.md", TRACKER)
+    with configured_endpoint(home, monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 def step(action, procedure="", **params):
@@ -193,58 +161,3 @@ def test_a_slow_absent_or_misconfigured_model(open_memory, model, home, monkeypa
     write(home / "config.toml", f"{model.settings}timeout = 0")
     with refused("config", "model.timeout"):
         note()
-
-
-def test_capture_proposes_what_the_model_finds_and_sends_no_secret(cli, model, memory, tmp_path):
-    fact = "Our staging server is called bluebird."
-    chat = write(tmp_path / "chat.txt", f"{fact}\nThe key is {made_up_key()}\nAlways use tabs.\n")
-    found = [(1, fact), (1, "The staging server has 64 cores."), (9, fact)]
-    model.replies = [{"memories": [{"message": n, "text": t, "type": "term"} for n, t in found]}]
-    result = cli.json("capture", chat)
-    assert [(p["text"], p["type"]) for p in result["proposals"]] == [
-        (fact, "term"),
-        ("Always use tabs.", "convention"),
-    ]
-    assert "Dropped 2" in result["notes"][1]
-    assert made_up_key() not in model.requests[0][2]
-    assert texts(memory.list()) == []
-
-    model.replies = [500]
-    result = cli.json("capture", "-", input=b"Never push to main.")
-    assert result["proposals"][0]["text"] == "Never push to main."
-    assert "HTTP 500" in result["notes"][1]
-
-
-OLDER, NEWER = "The orders backup runs nightly.", "The orders backup runs on host db2."
-BOTH = "The orders backup runs nightly on host db2."
-
-
-@pytest.fixture
-def pair(memory):
-    return [memory.remember(OLDER, date="2024-01-01").id, memory.remember(NEWER).id]
-
-
-@pytest.mark.parametrize(("verdict", "kept"), [("overlap", BOTH), ("contradiction", NEWER)])
-def test_tidy_replaces_nothing_until_its_draft_is_approved(memory, model, pair, verdict, kept):
-    model.replies = [{"verdict": verdict, "text": BOTH}]
-    plan = memory.tidy()
-    assert kept in render(plan)
-    assert texts(memory.list(state="draft")) == []
-    memory.tidy(plan)
-    assert memory.tidy(plan).steps == []
-    assert texts(memory.list()) == [NEWER, OLDER]
-    [item] = memory.review(kind="pending").items
-    assert {other.id for other in item.others} == set(pair)
-    memory.approve(item.id)
-    assert texts(memory.list()) == [kept]
-
-
-def test_tidy_drops_unfaithful_text_and_does_not_repeat_what_was_rejected(memory, model, pair):
-    for reply in (500, "?", *({"verdict": "overlap", "text": t} for t in (OLDER, BOTH + " At 3."))):
-        model.replies = [reply]
-        plan = memory.tidy()
-        assert (plan.steps, len(plan.notes)) == ([], 1)
-    model.replies = [{"verdict": "overlap", "text": BOTH}]
-    memory.tidy(memory.tidy())
-    memory.reject(memory.review(kind="pending").items[0].id)
-    assert (memory.tidy().steps, len(model.requests)) == ([], 5)

@@ -11,7 +11,6 @@ KINDS = {
     "text": sameness.is_same_text,
     "wording": sameness.is_same_wording,
     "rewording": sameness.is_rewording,
-    "rule": lambda one, other: sameness.is_same_rule(one, other, 1.0),
     "adds nothing": lambda one, other: sameness.adds_nothing_to(one, other, lambda: 1.0),
 }
 
@@ -68,19 +67,6 @@ def test_a_project_overrides_a_global_value_that_differs_as_code(open_memory, re
     memory.remember(FORCED, key="deleting")
     results = memory.recall("delete branches").results
     assert [(e.text, "overridden" in e.flags) for e in results] == [(FORCED, False), (SAFE, True)]
-
-
-@pytest.mark.usefixtures("keywords_only")
-def test_capture_proposes_both_rules_that_differ_as_code(open_memory, repository, tmp_path):
-    rules = [
-        "Always delete branches with git branch -d.",
-        "Always delete branches with git branch -D.",
-    ]
-    notes = tmp_path / "notes.txt"
-    write(notes, "\n".join([*rules, rules[0]]))
-    memory = open_memory(repository)
-    assert [proposal.text for proposal in memory.capture(notes).proposals] == rules
-    assert memory.capture(notes).proposals == []
 
 
 @pytest.mark.usefixtures("keywords_only")

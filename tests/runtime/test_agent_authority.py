@@ -38,7 +38,8 @@ RULE, DRAFT, FORGOTTEN = (
 # All that an agent may call. Any other operation has to be refused, so a new one is a decision.
 FOR_AGENTS = {
     *("remember", "recall", "query", "browse", "list", "edit", "move", "forget", "restore"),
-    *("confirm", "plan_tidy", "apply_tidy", "policy", "audit", "context", "import_path", "capture"),
+    *("confirm", "plan_tidy", "apply_tidy", "policy", "audit", "context", "import_path"),
+    *("tidy_next", "tidy_apply"),
     *("handoff", "resume", "handoffs", "handoff_chain", "close_handoff", "remove_handoff"),
     *("push_packet", "list_packets", "pull_packet", "remove_packet"),
     *("conversations", "conversation", "lessons", "following"),
@@ -71,6 +72,12 @@ confirm {rule} {own}
 ! approve tracker --yes
 ! reject {draft}
 tidy --yes
+tidy next
+tidy apply {said}
+! tidy --with codex --yes
+! tidy auto codex --yes
+! tidy auto --off
+! tidy log
 recall heron --history
 query heron
 browse {draft}
@@ -86,7 +93,7 @@ policy
 audit
 import {lines}
 ! export out
-capture {said}
+! capture {said}
 handoff --goal Ship --next-step Test
 resume
 handoffs list
@@ -259,6 +266,8 @@ async def test_no_tool_of_an_agent_s_does_what_only_a_person_may(person, names, 
         ("query", False, {"request": "heron"}),
         ("handoff", False, {"close": names["handoff"]}),
         ("resume", False, {}),
+        ("tidy", False, {}),
+        ("tidy", True, {"answer": {"approve": [names["draft"]]}}),
         ("list_capabilities", False, {}),
         ("invoke", True, {"capability": "tracker", "action": "search_issues"}),
     ]

@@ -79,7 +79,9 @@ def test_every_type_in_a_python_methods_result_is_exported():
     functions = (getattr(method, "function", method) for method in methods)
     found = {kind for own in functions for kind in types_in(own.__annotations__["return"])}
     assert len(found) > 40
-    assert found | {results.Result} == {getattr(results, name) for name in results.__all__}
+    assert found | {results.Result, results.Inbox} == {
+        getattr(results, name) for name in results.__all__
+    }
 
 
 def test_an_agent_is_refused_what_only_a_person_can_do(memory):
@@ -168,7 +170,8 @@ def test_python_can_do_what_the_command_line_can(open_memory, repository, remote
     assert memory.remove_capability("tracker").status == "removed"
     assert memory.secrets().secrets == []
     said = write(tmp_path / "said.txt", "Always run the linter before you push.")
-    assert len(memory.capture(said).proposals) == 1
+    assert memory.capture(said).waiting == 1
+    memory.remember("Run the linter first.")
     assert len(memory.forget_project().ids) == 1
     assert memory.reindex(rebuild=True).ok
     assert memory.audit(limit=1).events[0].action == "forget"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from carnet.clients.guard import Guard
 from carnet.clients.registry import client_named
-from carnet.conversations.lessons import lessons_in
+from carnet.conversations.calls import calls_in, fixes_in
 from carnet.model.triggers.commands import begins_with, declared_command
 from carnet.text.powershell import as_bash
 from carnet.text.shell import commands_in
@@ -121,7 +121,7 @@ def test_reading_a_file_is_not_taken_for_the_cat_at_which_claude_code_loads_its_
 def test_a_failure_and_its_fix_are_matched_across_powershell_s_syntax():
     failed = r"$ & .\bin\migrate.exe up | Select-Object -Last 5" + "\nfailed: no DB_URL"
     fixed = r"$ $env:DB_URL='local'; .\bin\migrate.exe up"
-    assert [lesson.kind for lesson in lessons_in([("tool", failed), ("tool", fixed)])] == ["fix"]
+    assert [fix.error for fix in fixes_in(calls_in(enumerate([failed, fixed])))] == ["no DB_URL"]
 
 
 PIECES = [*"(){}'\"`;|&>$@#\n =\\,<", "@'\n", "$a", "iex ", "start ", "join-path ", "env:", "a"]

@@ -28,7 +28,7 @@ _SENTENCE = r"-[^=\s]*\s"
 # Commands and command groups to which `--project` does not apply.
 _NO_PROJECT = {
     *("setup", "doctor", "reindex", "embedding", "daemon", "completion", "hook", "hub"),
-    *("sync", "join", "vault", "undo", "policy", "audit", "project list"),
+    *("sync", "join", "vault", "undo", "policy", "audit", "project list", "tidy log", "tidy auto"),
     *("secret", "upstream", "connect", "disconnect", "invoke", "artifacts"),
     *(f"capabilities {name}" for name in ("show", "add", "program", "revoke", "remove")),
     *("conversations show", "conversations follow", "conversations briefs"),
@@ -66,6 +66,12 @@ def command(
                 project or context.meta.get("project") or context.find_root().params["project"]
             )
             context.meta["project"] = project
+            if context.invoked_subcommand:
+                if any(options.values()):
+                    raise click.UsageError(
+                        f"These options are not for {context.invoked_subcommand}."
+                    )
+                return
             if not is_placed:
                 refuse_project(project)
             if project and options.get("all_projects") and group is not carnet:

@@ -74,7 +74,7 @@ def show(asking: Requester, id: str) -> Result:
 @options.all_projects_option
 @click.option("--cursor", help="Where the page before left off.")
 def lessons(asking: Requester, all_projects: bool, cursor: str | None) -> Result:
-    """List the rules, corrections and fixes that no memory was made from."""
+    """List the episodes that the curator has not read, and that no memory was made from."""
     return asking.lessons(cursor=cursor, all_projects=all_projects)
 
 

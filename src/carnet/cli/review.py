@@ -1,4 +1,4 @@
-"""Commands for curating memories: review, approval, tidy, capture, the policy and the audit log."""
+"""Commands for curating memories: review, approval, the policy and the audit log."""
 
 import sys
 from dataclasses import replace
@@ -8,11 +8,13 @@ import click
 from carnet.cli import options
 from carnet.cli.command import command, confirm_or_abort, wants_json
 from carnet.cli.terminal import show
+from carnet.curator.results import CuratorRun, CuratorRuns
 from carnet.errors import CarnetError
 from carnet.memory.results import REVIEW_KINDS, Inbox, ReviewItem
 from carnet.model.layout import PERSONAL
 from carnet.model.results import Result
 from carnet.runtime.backend import Requester
+from carnet.text.plain import printable
 
 _MEANINGS = {
     "pending": ("carry it out", "turn it down"),
@@ -32,7 +34,7 @@ _PAGE = 6
 )
 @click.option("--list", "just_list", is_flag=True, help="List them all instead of asking.")
 def review(asking: Requester, kind: str | None, just_list: bool) -> Result | None:
-    """Go through pending writes, conflicts, likely corrections and duplicates, and old memories.
+    """Go through the curator's runs, pending writes, conflicts, corrections and old memories.
 
     In a terminal it asks about each. Otherwise it lists them for `approve` and `reject`.
     """
@@ -41,6 +43,10 @@ def review(asking: Requester, kind: str | None, just_list: bool) -> Result | Non
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return asking.review(kind=kind, limit=_PAGE)
     inbox = asking.review(kind=kind)
+    if not all(_ask_about_run(asking, run) for run in inbox.runs):
+        return None
+    if inbox.runs:
+        inbox = asking.review(kind=kind)
     for position, item in enumerate(inbox.items, 1):
         click.secho(f"\n{position} of {len(inbox.items)}", dim=True)
         if not _ask(asking, item):
@@ -48,23 +54,44 @@ def review(asking: Requester, kind: str | None, just_list: bool) -> Result | Non
     return Inbox(items=[], omitted=0, files=inbox.files) if inbox.files or not inbox.items else None
 
 
+def _ask_about_run(asking: Requester, run: CuratorRun) -> bool:
+    """Show a run's diff, ask the user about it and apply the answer. Return False if they quit."""
+    show(CuratorRuns(runs=[run], with_diffs=True, background=None))
+    waiting = [change for change in run.changes if change.status == "waiting"]
+    answer = _choice(
+        f"[a]pprove (accept all), [r]eject (take all back), {'[p]ick, ' * bool(waiting)}",
+        "arsq" + "p" * bool(waiting),
+    )
+    if answer in "ar":
+        _decide(asking, answer, run.id, run.version)
+    for change in waiting if answer == "p" else ():
+        click.echo(printable("\n".join(change.lines())))
+        if (answer := _choice("[a]pprove, [r]eject, ", "arsq")) == "q":
+            break
+        if answer in "ar":
+            _decide(asking, answer, change.id, None)
+    return answer != "q"
+
+
+def _choice(offered: str, letters: str) -> str:
+    kind = click.Choice(letters, case_sensitive=False)
+    return str(click.prompt(f"{offered}[s]kip, [q]uit", "s", type=kind, show_choices=False))
+
+
+def _decide(asking: Requester, answer: str, id: str, seen: str | None) -> None:
+    try:
+        show((asking.approve if answer == "a" else asking.reject)(ids=[id], seen=seen))
+    except CarnetError as error:
+        click.secho(error.message, fg="yellow")
+
+
 def _ask(asking: Requester, item: ReviewItem) -> bool:
     """Ask the user about one review item and apply the answer. Return False if they quit."""
     show(item)
     yes, no = _MEANINGS[item.kind]
-    answer = click.prompt(
-        f"[a]pprove ({yes}), [r]eject ({no}), [s]kip, [q]uit",
-        type=click.Choice("arsq", case_sensitive=False),
-        default="s",
-        show_choices=False,
-    )
-    try:
-        if answer in "ar":
-            decide = asking.approve if answer == "a" else asking.reject
-            show(decide(ids=[item.id], seen=item.version))
-    except CarnetError as error:
-        click.secho(error.message, fg="yellow")
-    return bool(answer != "q")
+    if (answer := _choice(f"[a]pprove ({yes}), [r]eject ({no}), ", "arsq")) in "ar":
+        _decide(asking, answer, item.id, item.version)
+    return answer != "q"
 
 
 @command("approve")
@@ -133,24 +160,6 @@ def confirm(asking: Requester, ids: tuple[str, ...], dry_run: bool) -> Result:
     return asking.confirm(ids=ids, dry_run=dry_run)
 
 
-@command("tidy")
-@options.dry_run_option
-@options.yes_option
-def tidy(asking: Requester, dry_run: bool, yes: bool) -> Result | None:
-    """Merge repeats and retire what has expired, after showing the plan.
-
-    With a language model, it also proposes drafts for overlaps and contradictions.
-    """
-    plan = asking.plan_tidy()
-    if dry_run or not plan.steps or not (yes or (sys.stdin.isatty() and not wants_json())):
-        return plan
-    if not yes:
-        show(plan)
-        confirm_or_abort("Carry this out?", yes)
-    done = asking.apply_tidy(steps=plan.steps)
-    return replace(done, notes=[*plan.notes, *done.notes]) if yes else done
-
-
 @command("policy")
 @click.option("--vault", metavar="NAME", default=PERSONAL, show_default=True, help="Which vault.")
 def policy(asking: Requester, vault: str) -> Result:
@@ -174,16 +183,3 @@ def audit(
 ) -> Result:
     """Show who read or wrote which memory, newest first."""
     return asking.audit(id=id, action=action, by=by, since=since, limit=limit)
-
-
-@command("capture")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--dry-run", is_flag=True, help="Say what would be proposed, and store nothing.")
-@click.option("--no-model", is_flag=True, help="Send nothing to the configured language model.")
-def capture_(asking: Requester, paths: tuple[str, ...], dry_run: bool, no_model: bool) -> Result:
-    """Propose memories from what you said in past conversations, for `carnet review`.
-
-    PATH is a Claude Code or Codex transcript, a ChatGPT conversations.json, a folder of those,
-    a text file, or - for standard input.
-    """
-    return asking.capture(paths=paths, dry_run=dry_run, use_model=not no_model)

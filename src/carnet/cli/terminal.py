@@ -30,7 +30,7 @@ _STYLES = [
 # Importing a module registers its commands. Those that agents and scripts run most come first.
 _COMMAND_MODULES = (
     *("memories", "delivery", "handoffs", "capabilities", "review", "vaults", "projects"),
-    *("conversations", "runtime", "upstreams", "setup", "hub", "publish"),
+    *("conversations", "runtime", "upstreams", "setup", "hub", "publish", "tidy"),
 )
 
 SECTIONS = {
@@ -57,7 +57,7 @@ SECTIONS = {
         "reject": "Turn down what review proposes",
         "confirm": "Vouch that memories still hold",
         "feedback": "Say that a memory was wrong or beside the point",
-        "tidy": "Merge repeats and retire what has expired",
+        "tidy": "Have a model write cards, keep lessons and tidy up",
         "move": "Give memories another scope, topic or vault",
         "restore": "Bring back forgotten or deleted memories",
         "history": "Show a memory's earlier wordings",
@@ -67,7 +67,7 @@ SECTIONS = {
         "resume": "Show the briefing to continue from",
         "handoffs": "List, show or close handoffs",
         "conversations": "Keep and read what was said to your agents",
-        "capture": "Propose memories from past conversations",
+        "capture": "Give the curator past conversations to read",
     },
     "Other machines, teams and tools": {
         "sync": "Exchange changes with your other machines",

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
-APPROVED_TOOLS = ("remember", "recall", "forget", "feedback", "browse", "handoff", "resume")
+APPROVED_TOOLS = ("remember", "recall", "forget", "feedback", "browse", "handoff", "resume", "tidy")
 """The MCP tools that `setup` pre-approves. `invoke` is left out, as it reaches other servers."""
 
 SESSION_EVENTS = (

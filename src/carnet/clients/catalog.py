@@ -20,8 +20,8 @@ SKILL = """\
 name: carnet
 description: >-
   Use the user's long-term memory. For recalling earlier decisions, conventions and dead ends,
-  remembering new ones, searching or learning from past conversations, and handing work off to, or
-  resuming it from, another agent or machine.
+  remembering new ones, tidying the memory, searching or learning from past conversations, and
+  handing work off to, or resuming it from, another agent or machine.
 ---
 <!-- {} -->
 
@@ -58,19 +58,18 @@ that the memory prevents, and ask what it has in hand.
 The reply says if a glob or a string fits too little or too much. To give a stored memory a card,
 `remember` with its id as the text.
 
-## Learning from past conversations
+## Tidying up, and learning from past conversations
 
-When the user asks you to go through past conversations for what is worth keeping:
+When the user asks you to tidy their memory, or to go through past conversations for what is worth
+keeping:
 
-1. `browse` the folder `lessons`. It lists the user's rules and corrections, and failures that were
-   then fixed, from which no memory was made. Follow its cursor to the end.
-2. `browse` a passage's id to see how the matter ended. Skip what held only for that task, what
-   was later taken back, and what the code or its instruction files already say.
-3. `recall` the subject. If it is not known yet, `remember` it in your own words, with `source` set
-   to the passage's id. For a failure, quote the error and say what fixed it.
-4. Tell the user what you saved, and what you skipped.
+1. Call `tidy` with no answer. It gives a batch of notes or episodes, with instructions.
+2. Judge the batch, and call `tidy` with your `answer`. Carnet checks it, and names what it refused.
+3. Repeat until nothing waits. After ten batches, ask the user whether to go on.
+4. Tell the user what changed, and that `carnet review` shows the diff and what waits for them.
 
-Without the tools, use the `carnet` command, which has the same verbs.
+Without the tools, use the `carnet` command, which has the same verbs, and `tidy next` and
+`tidy apply FILE`.
 """
 """The text of Carnet's SKILL.md, with a `{}` for the notice of who wrote the file."""
 

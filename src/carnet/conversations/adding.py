@@ -7,8 +7,15 @@ import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
+from typing import IO
 
-from carnet.clients.transcripts.files import clients_transcripts, files_at, require_paths, shortened
+from carnet.clients.transcripts.files import (
+    TextReader,
+    clients_transcripts,
+    files_at,
+    require_paths,
+    shortened,
+)
 from carnet.conversations.episodes import cut_for
 from carnet.conversations.forgetting import expire
 from carnet.conversations.intake import Intake
@@ -33,6 +40,11 @@ _LEFT_OUT = {
     "`conversations add FILE --project NAME` takes one in.",
 }
 
+_PLACES_READ = (
+    f"SELECT DISTINCT conversation, place FROM passages WHERE conversation {AMONG}"
+    f" OR file IN (SELECT n FROM files WHERE path {AMONG})"
+)
+
 _PATIENCE_SECONDS = 0.3
 
 
@@ -40,6 +52,21 @@ def add(
     caller: Caller, paths: Sequence[str | os.PathLike[str]], *, dry_run: bool = False
 ) -> Archived:
     """Archive the transcripts at `paths`. A dry run reports the same counts, but saves nothing."""
+    return take_in(caller, paths, dry_run=dry_run)[0]
+
+
+def take_in(
+    caller: Caller,
+    paths: Sequence[str | os.PathLike[str]],
+    *,
+    dry_run: bool,
+    reader: TextReader | None = None,
+    stream: IO[bytes] | None = None,
+) -> tuple[Archived, set[int]]:
+    """Archive files and a stream, and also return the numbers of their conversations, new or not.
+
+    `reader` reads what is no transcript.
+    """
     given = [str(caller.path(path)) for path in paths]
     require_paths(given)
     store, archive = caller.store, caller.store.archive
@@ -49,9 +76,12 @@ def add(
         with Intake(caller, by_hand=True) as intake:
             for done, file in enumerate(found):
                 caller.report("Reading", done, len(found))
-                intake.report(file) if isinstance(file, Remark) else intake.take(file)
-        files = [file for file in found if isinstance(file, str)]
-        notes = _give_project(caller, files, intake.met, dry_run) if caller.origin.project else []
+                intake.report(file) if isinstance(file, Remark) else intake.take(file, reader)
+            if stream:
+                intake.take_stream("stdin", stream, reader)
+        files = [display_path(file) for file in found if isinstance(file, str)]
+        rows = archive.rows(_PLACES_READ, (json.dumps(list(intake.met)), json.dumps(files)))
+        notes = _give_project(caller, rows, dry_run) if caller.origin.project else []
         expired = 0 if dry_run else expire(store)
     unembedded = 0 if dry_run else _embed(caller)
     left_out = "Would leave out" if dry_run else "Left out"
@@ -64,8 +94,8 @@ def add(
     notes += intake.unknown[:MOST_REMARKS]
     if (more := len(intake.unknown) - MOST_REMARKS) > 0:
         notes.append(f"The same goes for {counted(more, 'more file')}.")
-    notes += ["No transcript or export was found there."] * (not found)
-    return Archived(
+    notes += ["No transcript or export was found there."] * (not (found or stream))
+    added = Archived(
         conversations=len(intake.conversations),
         passages=intake.counts["passages"],
         secrets=intake.counts["secrets"],
@@ -76,6 +106,7 @@ def add(
         dry_run=dry_run,
         notes=notes,
     )
+    return added, {conversation for conversation, _ in rows}
 
 
 def _embed(caller: Caller) -> int:
@@ -91,14 +122,9 @@ def _embed(caller: Caller) -> int:
     return 0 if store.has_no_embedder else backlog(archive)
 
 
-def _give_project(caller: Caller, files: list[str], met: set[int], dry_run: bool) -> list[str]:
+def _give_project(caller: Caller, rows: list[tuple[int, int]], dry_run: bool) -> list[str]:
     """Assign the caller's project to the conversations just read, where they have none."""
     archive, project = caller.store.archive, caller.require_project()
-    sql = (
-        f"SELECT DISTINCT conversation, place FROM passages WHERE conversation {AMONG}"
-        f" OR file IN (SELECT n FROM files WHERE path {AMONG})"
-    )
-    rows = archive.rows(sql, (json.dumps(list(met)), json.dumps(list(map(display_path, files)))))
     known, given, others = places(archive), set(), set()
     with archive.transaction():
         for conversation, old in rows:

@@ -10,10 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Self
+from typing import IO, Self
 
 from carnet.clients.registry import client_named
-from carnet.clients.transcripts.files import is_copy, opening_of, read_file, seal
+from carnet.clients.transcripts.files import (
+    TextReader,
+    is_copy,
+    opening_of,
+    read_file,
+    read_stream,
+    seal,
+)
 from carnet.clients.transcripts.reading import Bookmark
 from carnet.conversations.known_secrets import Fingerprint
 from carnet.conversations.places import Exclusions, FolderTracker, is_gone
@@ -129,7 +136,7 @@ class Intake:
             return 0
         return max(_size(path) - int(source.stamp.partition(" ")[0]), 1)
 
-    def take(self, path: str) -> None:
+    def take(self, path: str, reader: TextReader | None = None) -> None:
         self.counts["files"] += 1
         if not self.unread_bytes(path):
             return
@@ -144,7 +151,7 @@ class Intake:
         problem, changed = None, time.time()
         with suppress(OSError):
             changed = os.path.getmtime(path)
-        for found in read_file(path, bookmark, evidence=True):
+        for found in read_file(path, bookmark, reader, evidence=True):
             self._pause()
             if isinstance(found, Remark):
                 self.report(found)
@@ -169,6 +176,19 @@ class Intake:
             self.unknown.append(problem)
         stamp = f"{stamp} {bookmark.exclusions}".rstrip() if stamp else ""
         self._note_read(path, source._replace(stamp=stamp, problem=problem), bookmark)
+
+    def take_stream(self, name: str, stream: IO[bytes], reader: TextReader | None) -> None:
+        """Archive what can be read only once, so that a rewind in it is never lifted."""
+        file = writing.source_at(self._archive, name).n
+        for found in read_stream(name, stream, Bookmark(), reader, evidence=True):
+            if isinstance(found, Remark):
+                self.report(found)
+            elif isinstance(found, Evidence):
+                self._note_evidence(found)
+            elif isinstance(found, Rewind):
+                self._rewind(found)
+            elif isinstance(found, Turn):
+                self._keep(found, file, time.time())
 
     def report(self, problem: Remark) -> None:
         self.counts["malformed"] += 1

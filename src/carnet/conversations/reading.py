@@ -2,15 +2,12 @@
 
 import os
 import re
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from carnet.clients.transcripts.files import read_file, shortened
-from carnet.clients.transcripts.reading import Bookmark
-from carnet.conversations.known_secrets import KnownSecrets
+from carnet.clients.transcripts.files import shortened
 from carnet.conversations.places import Exclusions, filter_for, name_of
 from carnet.conversations.results import (
     Conversation,
@@ -22,18 +19,14 @@ from carnet.conversations.results import (
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
 from carnet.model.results import PAGE_BYTES, counted
-from carnet.model.turns import Evidence, Turn
 from carnet.projects.caller import Caller
 from carnet.store.archive import reading
 from carnet.store.archive.reading import ArchiveFilter, StoredConversation, StoredPassage
 from carnet.store.archive.writing import sources
-from carnet.store.config import Home
-from carnet.store.screening import fingerprints
 from carnet.system.environment import local_now, time_zone
 from carnet.text.dates import When, span_between
 from carnet.text.ids import typed_id
 from carnet.text.plain import clip, masked, one_line, size
-from carnet.text.secrets.redaction import Redactor
 from carnet.text.sections import read_passage_id
 
 NONE_YET = "To keep conversations, run `carnet conversations follow` or `conversations add PATH`."
@@ -43,9 +36,7 @@ _MOST_ON_A_PAGE = 200
 
 _SOURCE_CHARS = 250
 
-NOT_QUOTED = "(too long a session to quote from)"
 
-_CONVERSATION = 1
 _CITATION = re.compile(r"(?P<file>.+?)(?P<at>(?P<chat>#[^#/]+)?:(?P<number>\d{1,9}))")
 
 
@@ -256,22 +247,3 @@ def cited_sources(caller: Caller) -> set[str]:
     files = caller.store.files
     found = (memory for ending in (".json", ".db#", ".zip#") for memory in files.quoting(ending))
     return {source for memory in found for source in memory.sources}
-
-
-def redacted_quotes(
-    home: Home, transcript: str, quotes: Sequence[str], seconds: float
-) -> list[str]:
-    """Redact from quotes of a transcript every value that the transcript shows to be a secret.
-
-    Stored secrets are redacted too. If the transcript cannot be searched within `seconds`, each
-    quote is replaced by a placeholder.
-    """
-    known, deadline = KnownSecrets(os.urandom(16)), time.monotonic() + seconds
-    for found in read_file(transcript, Bookmark(), evidence=True):
-        if time.monotonic() > deadline:
-            return [NOT_QUOTED] * len(quotes)
-        if isinstance(found, Turn | Evidence):
-            is_credentials = isinstance(found, Evidence) and found.is_credentials
-            known.learn(_CONVERSATION, found.text, is_credentials=is_credentials)
-    redactor = Redactor(fingerprints(home))
-    return [redactor.redacted(known.redacted(_CONVERSATION, quote)) for quote in quotes]

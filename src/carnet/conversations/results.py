@@ -92,11 +92,11 @@ class Transcript(Result):
 @record
 class Lessons(Result):
     passages: list[Passage]
-    """Passages that may be worth remembering, each flagged as a `rule`, `correction` or `fix`."""
+    """One for each episode that may hold a lesson."""
     cursor: str | None = None
 
     def lines(self) -> Iterable[str]:
-        yield from passage_lines(self.passages) or ["No lessons were found."]
+        yield from passage_lines(self.passages) or ["No episode waits to be read."]
         if self.cursor:
             yield f"More: --cursor {self.cursor}"
 

@@ -1,62 +1,89 @@
-"""Listing the rules, corrections and fixes in past conversations that no memory cites yet."""
+"""The episodes that the curator has not read yet, and that so may still hold a lesson."""
 
+import json
+import time
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from functools import partial
 
-from carnet.conversations.lessons import lessons_in
+from carnet.conversations.episodes import cut_for
 from carnet.conversations.places import filter_for
-from carnet.conversations.reading import NONE_YET, as_passages, cited_sources, source_of
+from carnet.conversations.reading import NONE_YET, cited_sources, source_of
 from carnet.conversations.results import Lessons, Passage, passage_block
+from carnet.conversations.retelling import Retelling
 from carnet.conversations.scrubbing import open_archive
 from carnet.model.results import PAGE_BYTES, read_cursor
 from carnet.projects.caller import Caller
-from carnet.store.archive import reading
-from carnet.store.archive.reading import StoredConversation
-from carnet.text.plain import clip, size
+from carnet.store.archive import episodes
+from carnet.store.archive.database import Archive
+from carnet.store.archive.episodes import StoredEpisode
+from carnet.store.archive.reading import AMONG, ArchiveFilter
+from carnet.store.curation import Stretch
+from carnet.text.plain import size
 
-_TASK = (
-    "No memory cites these. Remember what will still matter, one fact a call, with source set to "
-    "the passage's id. Skip the rest."
-)
-_MOST_CONVERSATIONS = 100
-_MOST_IN_ONE = 1000
-_LESSON_BYTES = 400
+IDLE_SECONDS = 1800
+"""How long a session has to be silent for its last episode to count as finished."""
+
+_TASK = "The curator has not read these yet. `tidy` gives them out to be judged."
+_EPISODE_BYTES = 600
+_CUTTING_SECONDS = 5
+
+_VERDICTS = f"verdicts AS v WHERE v.conversation = e.conversation AND run NOT {AMONG}"
+
+
+def unread(
+    archive: Archive, within: ArchiveFilter, undone: Collection[str] = (), limit: int = -1
+) -> list[StoredEpisode]:
+    """List the finished episodes that have no verdict, the latest first.
+
+    The verdicts of the `undone` runs do not count.
+    """
+    sql, parameters = within.condition("conversation", "began", "ended")
+    # One that a person added by hand is not waited for.
+    is_finished = (
+        "EXISTS (SELECT 1 FROM conversations AS c WHERE c.n = e.conversation"
+        " AND (c.ended < ? OR c.added >= c.ended)) OR EXISTS (SELECT 1 FROM episodes AS later"
+        " WHERE later.conversation = e.conversation AND later.first > e.first)"
+    )
+    is_read = f"EXISTS (SELECT 1 FROM {_VERDICTS} AND e.last BETWEEN v.first AND v.last)"
+    return episodes.where(
+        archive,
+        f"{sql} AND NOT {is_read} AND ({is_finished}) ORDER BY ended DESC, e.n DESC LIMIT ?",
+        [*parameters, json.dumps(list(undone)), time.time() - IDLE_SECONDS, limit],
+    )
+
+
+def first_unread(archive: Archive, episode: StoredEpisode, undone: Collection[str]) -> int:
+    """The position from which an episode is new to the curator: it may have grown, or be long."""
+    sql = f"SELECT (SELECT max(v.last) + 1 FROM {_VERDICTS} AND v.last BETWEEN e.first AND e.last)"
+    given = json.dumps(list(undone)), episode.n
+    return int(archive.value(f"{sql} FROM episodes AS e WHERE n = ?", given) or episode.first)
+
+
+def note_read(archive: Archive, stretches: Iterable[Stretch], run: str) -> None:
+    rows = ((own.conversation, own.first, own.last, run) for own in stretches)
+    archive.for_each("REPLACE INTO verdicts VALUES (?, ?, ?, ?)", rows)
+
+
+def open_episodes(caller: Caller) -> bool:
+    """Open the archive and cut what is new in it. Return False if there is none."""
+    if not (caller.store.is_local and open_archive(caller)):
+        return False
+    cut_for(caller.store.archive, _CUTTING_SECONDS)
+    return True
 
 
 def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool = False) -> Lessons:
-    """A page of the rules, corrections and fixes in conversations that no memory cites."""
-    archive = caller.store.archive
-    if not open_archive(caller):
+    """A page of the episodes that the curator has not read, and that no memory cites."""
+    if not open_episodes(caller):
         return Lessons(passages=[], notes=[NONE_YET])
-    first, skipped = divmod(read_cursor(cursor), _MOST_IN_ONE) if cursor else (2**62, 0)
-    every = reading.conversations(archive, filter_for(caller, all_projects=all_projects))
-    talks = sorted(
-        (conversation for conversation in every if conversation.n <= first), reverse=True
-    )
+    found = unread(caller.store.archive, filter_for(caller, all_projects=all_projects))
+    start = read_cursor(cursor) if cursor else 2**62
     cited, room, page = cited_sources(caller), PAGE_BYTES - 300, list[Passage]()
-    done = partial(Lessons, passages=page)
-    for count, conversation in enumerate(talks):
-        if count == _MOST_CONVERSATIONS:
-            return done(cursor=str(conversation.n * _MOST_IN_ONE), notes=[_TASK] * bool(page))
-        for n, (passage, source) in enumerate(_lessons_of(caller, conversation)):
-            if source not in cited and (conversation.n != first or n >= skipped):
-                if (room := room - size(passage_block(passage)) - 1) < 0:
-                    return done(cursor=str(conversation.n * _MOST_IN_ONE + n), notes=[_TASK])
-                page.append(passage)
-    return done(notes=[_TASK] * bool(page))
-
-
-def _lessons_of(caller: Caller, conversation: StoredConversation) -> list[tuple[Passage, str]]:
-    """A conversation's rules, corrections and fixes, each with the source a memory would cite."""
-    turns = reading.whole_turns(reading.passages_of(caller.store.archive, conversation))
-    lessons = lessons_in([(turn.kind, turn.text) for turn in turns])[: _MOST_IN_ONE - 1]
-    found = [turns[lesson.turn] for lesson in lessons]
-    return [
-        (
-            replace(
-                passage, text=clip(lesson.text, _LESSON_BYTES), flags=[lesson.kind], partial=True
-            ),
-            source_of(said),
-        )
-        for lesson, said, passage in zip(lessons, found, as_passages(caller, found), strict=True)
-    ]
+    for stored in sorted((own for own in found if own.n <= start), reverse=True):
+        retelling = Retelling(caller, stored)
+        if cited.isdisjoint(map(source_of, retelling.episode.turns)):
+            passage = replace(retelling.within(_EPISODE_BYTES), partial=True)
+            if (room := room - size(passage_block(passage)) - 1) < 0 and page:
+                return Lessons(passages=page, cursor=str(stored.n), notes=[_TASK])
+            page.append(passage)
+    return Lessons(passages=page, notes=[_TASK] * bool(page))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby, islice, takewhile
 from typing import Any
 
+from carnet.curator.runs import to_review
 from carnet.dashboard.explore import page_of
 from carnet.dashboard.results import Overview, RecentChange, ReviewCard, ReviewPage, Use
 from carnet.errors import CarnetError
@@ -61,6 +62,7 @@ def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) 
         compared=_COMPARED * depth * (memories > _COMPARED * depth),
         problems=[(masked(path), what) for _, path, what in problems[:_MOST_PROBLEMS]],
         more_problems=len(problems[_MOST_PROBLEMS:]),
+        runs=[] if kind else to_review(caller),
     )
 
 
@@ -69,7 +71,7 @@ def _card(caller: Caller, item: InboxItem) -> ReviewCard:
     return ReviewCard(
         kind=item.kind,
         reason=item.reason,
-        sides=[(item.entry(caller), item.memory.machine), *others],
+        sides=[(caller.entry(item.memory), item.memory.machine), *others],
         answers=_answers(caller, item),
     )
 
@@ -96,8 +98,6 @@ def _answers(caller: Caller, item: InboxItem) -> list[tuple[str, str]]:
 
 def _for_pending(item: InboxItem) -> list[tuple[str, str]]:
     memory, others = item.memory, item.others
-    if item.proposal:
-        return [("Approve", "It is stored, and agents get it."), ("Reject", "It is not stored.")]
     if memory.state == "current":
         keep = ("Keep it", "The request is dropped, and nothing else changes.")
         if others:
@@ -133,6 +133,7 @@ def overview(caller: Caller) -> Overview:
     listing, uses = MemoryListing(store.database, BrowseFilter()), store.audit.last_uses()
     return Overview(
         attention=dict(Counter(item.kind for item in items)),
+        runs=len(to_review(caller)),
         is_whole=is_whole,
         problems=len(store.files.problems()),
         memories=listing.count(),

@@ -4,6 +4,7 @@ from typing import Literal
 
 from carnet.broker.results import SecretInfo
 from carnet.conversations.results import Conversation, Passage
+from carnet.curator.results import CuratorRun
 from carnet.handoff.results import HandoffInfo
 from carnet.memory.results import Editable, PolicyInfo, Usage
 from carnet.model.record import record
@@ -44,6 +45,8 @@ class Use:
 class Overview:
     attention: dict[str, int]
     """How many items of each kind await review."""
+    runs: int
+    """How many of the curator's runs are in the review inbox."""
     is_whole: bool
     """Whether the counts in `attention` are complete."""
     problems: int
@@ -83,6 +86,7 @@ class ReviewPage:
     """How many of the newest memories were compared with the rest, or 0 if all were."""
     problems: list[tuple[str, str]]
     more_problems: int
+    runs: list[CuratorRun]
 
 
 @record

@@ -26,7 +26,6 @@ from carnet.delivery.reminders import (
     MANY_TOOL_CALLS,
     handoff_reminder,
     lessons_reminder,
-    prompt_reminder,
 )
 from carnet.delivery.results import Context
 from carnet.delivery.start import at_start
@@ -108,7 +107,7 @@ def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Con
             found = for_prompt(caller, query, _client(caller), set(state.shown), tokens)
         state.record(found)
         state.near_prompts = list(dict.fromkeys([*state.near_prompts, *found.why, *found.left_out]))
-        asked = prompt_reminder(caller, state, query) if _is_reminded_at_prompt(caller) else ""
+        asked = lessons_reminder(caller, state) if _is_reminded_at_prompt(caller) else ""
         deliveries = [late, changed, found, Delivery(text=asked)]
         return _send(caller, state, hand_over, deliveries, "prompt", has_start=bool(missed))
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from carnet.delivery.message import MOST_TOKENS, Delivery, Line
 from carnet.memory.lineage import latest
@@ -57,8 +56,6 @@ class SessionState:
     reminded: bool = False
     has_saved: bool = False
     """Whether the agent has saved a memory, or has been asked to."""
-    bookmark: dict[str, Any] = field(default_factory=dict)
-    """How far the session's transcript has been searched for things worth remembering."""
 
     def record(self, delivery: Delivery) -> None:
         self.shown += [id for id in delivery.why if id not in delivery.in_part]

@@ -14,7 +14,7 @@ from typing import Any
 from carnet.clients.heard import note_heard
 from carnet.errors import CarnetError
 from carnet.hooks.calls import HookCall, hook_call, is_scripted, tool_call
-from carnet.hooks.offer import note_offered, offer_of_archive
+from carnet.hooks.offer import Notice, notice_at
 from carnet.model.origin import Origin
 from carnet.projects.switch import is_off_for_run, mark_session_off
 from carnet.runtime.backend import Backend, Requester
@@ -41,7 +41,8 @@ def answer(
     delivered. An `attempt`, the hook before a tool call, is answered even if the backend fails or
     is None.
     """
-    has_sent, notice = False, ""
+    has_sent = False
+    notice: Notice | None = None
 
     def hand_over(text: str) -> None:
         nonlocal has_sent
@@ -49,8 +50,8 @@ def answer(
             raise BrokenPipeError
         has_sent = True
         if notice:
-            send(call.client.start_reply(text, notice, call.given))
-            note_offered(home)
+            send(call.client.start_reply(text, notice.text, call.given))
+            notice.note_told()
         else:
             send(call.client.reply(call.event, text, call.given))
 
@@ -64,7 +65,7 @@ def answer(
             if call.event == "attempt":
                 _attempt(backend, call, home, hand_over)
             elif backend:
-                notice = offer_of_archive(call, home)
+                notice = notice_at(call, home, backend)
                 if not _serve_unless_off(backend, call, home, hand_over):
                     mark_session_off(home, call.client.name, call.session_id)
                 elif notice and not has_sent:

@@ -1,9 +1,14 @@
-"""Telling someone who has only a plugin, and so never saw `setup`, that there is an archive."""
+"""The notices that a user gets once, as a session starts: of the archive, and of the curator."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 from carnet.clients.heard import last_heard
+from carnet.errors import CarnetError
 from carnet.hooks.calls import HookCall
+from carnet.runtime.backend import Backend, Requester
 from carnet.store.config import Home
 
 _OFFER = (
@@ -14,17 +19,33 @@ _OFFER = (
 _MADE = "archive-offered"
 
 
-def offer_of_archive(call: HookCall, home: Home) -> str:
-    """Return the notice for the user at this hook, which is nearly always ""."""
-    environment = call.origin.environment
-    if call.event != "start" or environment.get("CARNET_PLUGIN") != call.client.name:
-        return ""
-    if (home.state / _MADE).exists() or call.client.says_it_is_scripted(environment):
-        return ""
+class Notice(NamedTuple):
+    text: str
+    note_told: Callable[[], object]
+
+
+def notice_at(call: HookCall, home: Home, backend: Callable[[], Backend]) -> Notice | None:
+    if call.event != "start" or call.client.says_it_is_scripted(call.origin.environment):
+        return None
+    if _lacks_offer_of_archive(call, home):
+        return Notice(_OFFER, partial(_note_offered, home))
+    # Whatever is wrong, the start itself reports it.
+    with suppress(CarnetError):
+        ask = Requester(backend(), call.origin)
+        if notes := ask.tidy_notice().notes:
+            return Notice(notes[0], partial(ask.tidy_notice, is_told=True))
+    return None
+
+
+def _lacks_offer_of_archive(call: HookCall, home: Home) -> bool:
+    """Whether the user has only a plugin, so that `setup` never told them of the archive."""
+    is_plugin = call.origin.environment.get("CARNET_PLUGIN") == call.client.name
+    if not is_plugin or (home.state / _MADE).exists():
+        return False
     has_seen_setup = last_heard(home, call.client.name, "hooks")
-    return "" if has_seen_setup or home.config().conversations.follow is not None else _OFFER
+    return not has_seen_setup and home.config().conversations.follow is None
 
 
-def note_offered(home: Home) -> None:
+def _note_offered(home: Home) -> None:
     with suppress(OSError):
         (home.state / _MADE).touch(0o600)

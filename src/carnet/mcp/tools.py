@@ -178,6 +178,10 @@ def _resume(asking: Requester, id: str | None = None, budget: int = DEFAULT_BUDG
     return asking.resume(id=id, budget=budget)
 
 
+def _tidy(asking: Requester, answer: dict[str, Any] | None = None) -> Result:
+    return asking.tidy_apply(answer=answer) if answer else asking.tidy_next()
+
+
 def _list_capabilities(asking: Requester, name: str | None = None) -> Result:
     return asking.capabilities(name=name)
 
@@ -259,6 +263,13 @@ TOOLS = [
         _READS,
         _resume,
         _parameters_of(_resume),
+    ),
+    Tool(
+        "tidy",
+        "If asked to tidy memory: get a batch, send its answer, repeat.",
+        _WRITES,
+        _tidy,
+        _parameters_of(_tidy),
     ),
     Tool(
         "list_capabilities",

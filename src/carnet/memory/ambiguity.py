@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from carnet.store.index.embedder import Embedder
 from carnet.store.index.search import Hit, similarity_of
 from carnet.text.correction_odds import LONGEST, analyse
+from carnet.text.plain import folded
 from carnet.text.terms import STOP_WORDS, query_terms, terms
 
 _MOST_COMPARED = 20
@@ -42,6 +43,8 @@ def find_referents(question: str, hits: list[Hit], embedder: Embedder | None) ->
     if len(top) < 2:
         return []
     words = dict.fromkeys(re.findall(r"[^\W\d_][\w-]+", question.lower())[:_MOST_WORDS])
+    if found := _told_apart(question, top):
+        return _allowed_by_meaning(question, found)
     for word in words:
         if word in STOP_WORDS or not any(_around_name(word, hit) for hit in top[:2]):
             continue
@@ -49,6 +52,33 @@ def find_referents(question: str, hits: list[Hit], embedder: Embedder | None) ->
         if len(found) > 1 and (allowed := _allowed_by_question(question, found, top[0])):
             return allowed
     return []
+
+
+def _told_apart(question: str, top: list[Hit]) -> list[Referent]:
+    """Return the meanings of a name in the question, if the curator has told several apart."""
+    asked, found = set(terms(question)), dict[str, dict[str, Referent]]()
+    for hit in top:
+        for name, _, means in (own.partition(":") for own in hit.memory.values("names")):
+            if (own := terms(name)) and asked.issuperset(own):
+                meanings = found.setdefault(folded(name), {})
+                meanings.setdefault(folded(means), Referent("", means.strip())).hits.append(hit)
+    shared = (list(meanings.values()) for meanings in found.values() if len(meanings) > 1)
+    best = [hit.memory.id for hit in top[:2]]
+    return next((own for own in shared if own[0].hits[0].memory.id in best), [])
+
+
+def _allowed_by_meaning(question: str, found: list[Referent]) -> list[Referent]:
+    """Return all the meanings of a name, or none if the rest of the question picks one."""
+    asked = set(query_terms(question))
+    named = [
+        own for own in found if asked & (set(terms(own.description)) - _terms_of_rest(own, found))
+    ]
+    lead = found[0].hits[0].match.score - found[1].hits[0].match.score
+    return [] if len(named) == 1 or lead >= _DECISIVE_LEAD else found
+
+
+def _terms_of_rest(referent: Referent, found: list[Referent]) -> set[str]:
+    return {term for own in found if own is not referent for term in _terms(own)}
 
 
 def choose_referent(clue: str, found: list[Referent], embedder: Embedder | None) -> Referent | None:
@@ -157,4 +187,5 @@ def _allowed_by_question(question: str, found: list[Referent], best: Hit) -> lis
 
 
 def _terms(referent: Referent) -> set[str]:
-    return {term for hit in referent.hits for term in terms(hit.memory.content[:LONGEST])}
+    texts = [referent.description, *(hit.memory.content[:LONGEST] for hit in referent.hits)]
+    return {term for text in texts for term in terms(text)}

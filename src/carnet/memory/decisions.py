@@ -1,7 +1,6 @@
 """Approving and rejecting review items, and confirming memories."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from carnet.errors import CarnetError
 from carnet.memory.compose import Placement, compose
@@ -10,10 +9,9 @@ from carnet.memory.forget import changed, find_all, planned
 from carnet.memory.lineage import drawn_from
 from carnet.memory.remember import restated
 from carnet.memory.requests import Remember
-from carnet.memory.review import InboxItem, ShownVersions, proposed, review_items_of
+from carnet.memory.review import InboxItem, ShownVersions, review_items_of
 from carnet.memory.writes import (
     confirmation,
-    creation,
     forgetting,
     keeping_apart,
     protection,
@@ -24,10 +22,8 @@ from carnet.model.memory import Memory
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.projects.locate import in_project_of
-from carnet.store.archive.writing import note_taken
 from carnet.store.changes import Change
 from carnet.store.consent import is_held
-from carnet.text.ids import typed_id
 from carnet.text.plain import Several
 
 
@@ -75,21 +71,12 @@ def _decide(
     uses = store.audit.last_uses()
     store.embed_backlog(5)
 
-    unstored = {item.memory.id: item for item in _proposals_among(caller, ids)}
-
     def open_items(id: str) -> list[InboxItem]:
-        return (
-            [unstored[id]]
-            if id in unstored
-            else list(review_items_of(caller, caller.find(id), uses))
-        )
+        return list(review_items_of(caller, caller.find(id), uses))
 
     with store.writing():
-        others_ids = [id for id in ids if not any(own.startswith(typed_id(id)) for own in unstored)]
-        stored = find_all(caller, others_ids) if others_ids or not unstored else []
-        memories = [*stored, *(item.memory for item in unstored.values())]
-        record, left = ShownVersions(store.home), []
-        for memory in stored:
+        memories, record, left = find_all(caller, ids), ShownVersions(store.home), []
+        for memory in memories:
             # The file watcher may lag, and the decision would then apply to outdated indexed text.
             on_disk = store.vaults[memory.vault].stamps(memory.path)
             if on_disk != store.files.stamps(memory.vault, memory.path):
@@ -106,17 +93,10 @@ def _decide(
                 decide(caller, same)
             elif others:
                 left.append(item.memory.id)
-        following = {m.id: next((t.version for t in open_items(m.id)), None) for m in stored}
-        record.note_settled(dict.fromkeys(unstored) | following)
+        following = {m.id: next((t.version for t in open_items(m.id)), None) for m in memories}
+        record.note_settled(following)
     notes = [f"An earlier decision changed {id}, which was left. Review it again." for id in left]
     return changed(caller, status, [m for m in memories if m.id not in left], *notes)
-
-
-def _proposals_among(caller: Caller, ids: Sequence[str]) -> list[InboxItem]:
-    unknown = [own for own in map(typed_id, ids) if own and not caller.store.files.with_id(own)]
-    waiting = proposed(caller) if unknown else []
-    named = ([item for item in waiting if item.memory.id.startswith(own)] for own in unknown)
-    return [found[0] for found in named if len(found) == 1]
 
 
 def _item_shown(
@@ -138,11 +118,6 @@ def _item_shown(
 
 def _approve(caller: Caller, item: InboxItem) -> None:
     store, memory = caller.store, item.memory
-    if item.proposal:
-        there = item.proposal[1]
-        vouched = replace(memory, fields=memory.fields | confirmation(there, memory))
-        store.save(creation(there, vouched, "Approval"), caller.actor)
-        return
     if item.kind == "correction":
         _correct(caller, memory, item.others[0])
         return
@@ -158,9 +133,6 @@ def _approve(caller: Caller, item: InboxItem) -> None:
 
 
 def _reject(caller: Caller, item: InboxItem) -> None:
-    if item.proposal:
-        note_taken(caller.store.archive, item.proposal[0].keys)
-        return
     lessons = [m for m in _lessons(caller, item.memory) if m.state in ("current", "draft")]
     changes = [forgetting(caller, lesson, "Rejection") for lesson in lessons]
     caller.store.save([*_rejection(caller, item), *changes], caller.actor)

@@ -44,7 +44,7 @@ def forget(caller: Caller, ids: Sequence[str]) -> Changed:
 
 
 def restore(caller: Caller, ids: Sequence[str]) -> Changed:
-    """Restore forgotten memories, and memories whose files were deleted."""
+    """Restore memories that were forgotten, retired by the curator, or deleted."""
     with caller.store.writing():
         gone = [id for id in ids if not find_if_present(caller, id)]
         revived = restorations(caller, gone) if gone else []
@@ -52,6 +52,12 @@ def restore(caller: Caller, ids: Sequence[str]) -> Changed:
         memories = find_all(caller, others) if others or not gone else []
         changes = list(revived)
         for memory in memories:
+            if memory.state == "outdated" and memory.text("retired") and not memory.superseded:
+                if reason := protection(caller, memory):
+                    raise CarnetError("policy", reason)
+                fields = dict.fromkeys(("status", "retired"))
+                changes.append(caller.store.revision(memory, "Restore", fields))
+                continue
             if memory.state != "forgotten":
                 raise CarnetError(
                     "invalid",

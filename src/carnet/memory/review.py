@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from carnet.errors import CarnetError
 from carnet.memory.consolidate import key_holders
@@ -26,7 +25,7 @@ from carnet.memory.results import REVIEW_KINDS, Inbox, ReviewItem, ReviewKind
 from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_due, last_touched
-from carnet.model.results import Entry, Remark
+from carnet.model.results import Remark
 from carnet.model.sameness import differ_as_code
 from carnet.projects.caller import Caller, mention
 from carnet.projects.gone import commits_of, described, gone_from
@@ -38,9 +37,6 @@ from carnet.store.index.queries import possibly_corrected_by, review_candidates
 from carnet.store.index.sections import embeddings_at
 from carnet.text.dates import format_time, now
 from carnet.text.plain import digest, masked
-
-if TYPE_CHECKING:
-    from carnet.memory.repeated import RepeatedRule
 
 _FILE = "reviewed.json"
 _NOT_YET = "!"
@@ -97,13 +93,6 @@ class InboxItem:
     reason: str
     others: list[Memory] = field(default_factory=list)
     """The other memories involved: those it would replace or conflicts with, or its replacement."""
-    proposal: tuple["RepeatedRule", Caller] | None = None
-    """For a memory not yet stored: the rule that the user repeated, and a caller in its project."""
-
-    def entry(self, caller: Caller) -> Entry:
-        if not self.proposal:
-            return caller.entry(self.memory)
-        return replace(self.proposal[1].entry(self.memory), path="", flags=["draft"])
 
     @property
     def version(self) -> str:
@@ -144,7 +133,7 @@ def _as_result(caller: Caller, item: InboxItem) -> ReviewItem:
         id=item.memory.id,
         kind=item.kind,
         reason=item.reason,
-        memory=item.entry(caller),
+        memory=caller.entry(item.memory),
         others=[mention(other, 400) for other in item.others[:5]],
         version=item.version,
     )
@@ -191,23 +180,7 @@ def some_review_items(caller: Caller, most: int, compared: int) -> tuple[list[In
         ):
             found.append(item)
             listed.update(other.id for other in item.others if item.kind == "conflict")
-    return sorted(
-        found + proposed(caller), key=lambda item: REVIEW_KINDS.index(item.kind)
-    ), is_whole
-
-
-def proposed(caller: Caller) -> list[InboxItem]:
-    """Return an item for each rule that the user has repeated, and that is not stored yet."""
-    if not caller.store.archive.path.exists():
-        return []
-    from carnet.memory.repeated import proposals
-
-    reason = "You said this in {} sessions."
-    return [
-        InboxItem("pending", memory, reason.format(said.sessions), proposal=(said, there))
-        for said, there, memory in proposals(caller)
-        if caller.covers(memory)
-    ]
+    return sorted(found, key=lambda item: REVIEW_KINDS.index(item.kind)), is_whole
 
 
 def review_items_of(
@@ -239,7 +212,8 @@ def _items_of_current(
         yield InboxItem("conflict", memory, "These disagree, and none comes first.", contradicting)
     if compare:
         yield from _items_by_similarity(caller, memory)
-    yield from _recorded_corrections(caller, memory)
+    for old in possibly_corrected(caller, memory):
+        yield InboxItem("correction", memory, _MAY_CORRECT, [old])
     if reason := disputes_of(caller, memory).reason:
         yield InboxItem("disputed", memory, reason)
     if paths := memory.watched and changed_paths(in_project_of(caller, memory), memory):
@@ -263,8 +237,8 @@ def is_unused(memory: Memory, uses: dict[str, str]) -> bool:
     return max(seen) < format_time(now() - UNUSED)
 
 
-def _recorded_corrections(caller: Caller, memory: Memory) -> Iterator[InboxItem]:
-    """Yield a review item for each older memory that the index says `memory` may correct."""
+def possibly_corrected(caller: Caller, memory: Memory) -> Iterator[Memory]:
+    """Yield each older memory that the index says `memory` may correct."""
     files, scope = caller.store.files, memory.scope
     ids = possibly_corrected_by(
         caller.store.database, [m.id for m in [memory, *history(files, memory)]]
@@ -274,7 +248,7 @@ def _recorded_corrections(caller: Caller, memory: Memory) -> Iterator[InboxItem]
     for old in (old for id in ids for old in files.with_id(id)):
         is_likely = caller.same_location(memory, old) and memory in corrections_of(there, old)
         if is_likely or memory in possible_replacements(there, old):
-            yield InboxItem("correction", memory, _MAY_CORRECT, [old])
+            yield old
 
 
 def _items_by_similarity(caller: Caller, memory: Memory) -> Iterator[InboxItem]:

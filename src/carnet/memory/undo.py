@@ -11,7 +11,7 @@ from carnet.memory.writes import mark
 from carnet.model.layout import SETTINGS, kind_of, tombstone_of
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller, mention
-from carnet.store.changes import PURGE, Change, RecordedChange, Step
+from carnet.store.changes import CURATOR, PURGE, Change, RecordedChange, Step
 from carnet.store.notices import held_deletions
 from carnet.store.store import Store
 from carnet.store.vault.files import Vault
@@ -23,7 +23,7 @@ from carnet.text.frontmatter import Fields
 from carnet.text.ids import is_id, typed_id
 
 # Normal use changes these fields often, so they do not stop an earlier edit from being undone.
-_INCIDENTAL = ("verified", "stale_after", "related", "watch")
+_INCIDENTAL = ("verified", "stale_after", "related", "watch", "curated")
 _MOST_SHOWN = 200
 # The actor of the automatic import at a session's start. `carnet import` uses its caller's name.
 _AUTOMATIC = "process:import"
@@ -51,7 +51,7 @@ def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False)
     store = caller.store
     with store.writing():
         if not store.is_local:
-            return _take_back(caller, _change_on_hub(caller, reference or ""), dry_run=dry_run)
+            return take_back(caller, _change_on_hub(caller, reference or ""), dry_run=dry_run)
         # Committing also records the latest edits by hand as a change.
         store.commit()
         if not reference and (
@@ -59,10 +59,10 @@ def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False)
         ):
             # The user means these held-back deletions, which have no recorded change yet.
             raise CarnetError("needs_confirmation", f"Nothing was undone. {held}")
-        return _take_back(caller, _change_to_undo(store, reference), dry_run=dry_run)
+        return take_back(caller, _change_to_undo(store, reference), dry_run=dry_run)
 
 
-def _take_back(caller: Caller, change: RecordedChange, *, dry_run: bool) -> Undone:
+def take_back(caller: Caller, change: RecordedChange, *, dry_run: bool) -> Undone:
     """Undo a recorded change. Call inside `store.writing()`."""
     store = caller.store
     files, left = _files(store, change), []
@@ -75,9 +75,8 @@ def _take_back(caller: Caller, change: RecordedChange, *, dry_run: bool) -> Undo
                 changes[step] = Change(step.vault, step.path, written, "Undo", step.id)
         except _ChangedSince:
             left.append(file.step.id)
-    if left and any(file.step.verb != "Import" for file in files if is_id(file.step.id)):
-        raise _changed_since_error(change, left[0])
-    if left and not changes:
+    is_bulk = all(_is_of_many(change, file.step) for file in files if is_id(file.step.id))
+    if left and not (is_bulk and changes):
         raise _changed_since_error(change, left[0])
     done = _report(caller, change, [file for file in files if file.step in changes], left)
     if not dry_run:
@@ -117,9 +116,15 @@ def _is_erased(step: Step) -> bool:
     return step.verb == PURGE or bool(tombstone_of(step.path))
 
 
+def _is_of_many(change: RecordedChange, step: Step) -> bool:
+    """Whether a step is an import's or the curator's, whose others can be undone without it."""
+    return step.verb == "Import" or change.by == CURATOR
+
+
 def _is_purged(change: RecordedChange) -> bool:
-    """Whether a purge prevents undoing a change. The rest of an import can still be undone."""
-    return any(map(_is_erased, change.steps)) and all(s.verb != "Import" for s in change.steps)
+    """Whether a purge prevents undoing a change."""
+    steps = change.steps
+    return any(map(_is_erased, steps)) and not any(_is_of_many(change, step) for step in steps)
 
 
 def _purged(change: RecordedChange, advice: str) -> CarnetError:
@@ -197,12 +202,12 @@ def _contents(memory: Memory) -> Fields:
 
 
 def _is_untouched(made: Memory, now: Memory) -> bool:
-    """Whether a memory is still as it was created, apart from its `related` links.
+    """Whether a memory is still as it was created, apart from its links and the curator's verdict.
 
     If anyone has edited, saved again or confirmed it since, they expect it to stay.
     """
     first, last = _contents(made), _contents(now)
-    return all(first.get(n) == last.get(n) for n in first | last if n != "related")
+    return all(first.get(n) == last.get(n) for n in first | last if n not in ("related", "curated"))
 
 
 def _save_undo(

@@ -152,6 +152,7 @@ FIELDS = {
     for field in [
         *LISTS.values(),
         *(Field(key, "set") for key in _LINKS),
+        Field("names", "set"),
         Field("sources", "set", is_label=True),
         Field("verified", "set", is_label=True),
         Field("stale_after", "greatest"),

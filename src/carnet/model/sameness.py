@@ -9,7 +9,6 @@ A caller asks for the kind of sameness that it needs. From the strictest:
 | `is_same_fact` | Also a heading that adds nothing | Merge imports and repeats |
 | `is_same_wording` | Punctuation, markup, articles, a moved phrase | Merge repeats |
 | `is_rewording` | Also a few typos | Keep a memory's date through an edit |
-| `is_same_rule` | How a rule is phrased | Count how often the user stated it |
 | `adds_nothing_to` | Phrasing, and words left out | Show a rule once at a session's start |
 
 Only the first four are certain enough to merge memories by: they allow no other number, name or
@@ -124,7 +123,6 @@ _BRIEF = re.compile(
 _SAME_TOPIC = 0.34
 _CLOSE = 0.48
 _VERY_CLOSE = 0.66
-_SAME_RULE = 0.73
 
 
 def is_identical(one: str, other: str) -> bool:
@@ -176,18 +174,6 @@ def is_rewording(old: str, new: str) -> bool:
     if fixed != old and _differ_in_names(old, new):
         return False
     return is_same_text(fixed, new) or is_same_wording(fixed, new)
-
-
-def is_same_rule(one: str, other: str, similarity: float | None) -> bool:
-    """Whether two instructions probably ask for the same thing, in whatever words."""
-    first, second = rule_terms(one), rule_terms(other)
-    both = first & second
-    is_close = (similarity or 0) >= _SAME_RULE and 2 * len(both) > min(len(first), len(second))
-    if not (is_close or (both and len(both) >= 0.75 * len(first | second))):
-        return False
-    # "Use pnpm, not npm" and "Don't use npm" agree. "Use npm" does not.
-    sides = [(_ruled_out(t) & both, _put_first(t) & both, _NUMBER.findall(t)) for t in (one, other)]
-    return sides[0] == sides[1] and not (differ_as_code(one, other) or _differ_in_names(one, other))
 
 
 def adds_nothing_to(shown: str, rule: str, similarity: Callable[[], float | None]) -> bool:
@@ -367,15 +353,6 @@ def _is_typo(one: str, other: str) -> bool:
 def rule_terms(text: str) -> frozenset[str]:
     """Return the terms that say what a rule is about, without those that only phrase it."""
     return frozenset(query_terms(text)) - _RULE_PHRASING
-
-
-def _put_first(text: str) -> frozenset[str]:
-    """Return a rule's terms that precede "before", "over" or "then", which give an order.
-
-    For "staging before production" that is "staging".
-    """
-    first, *others = re.split(r" (?:before|over|then) ", text)
-    return rule_terms(first if others else "")
 
 
 def _ruled_out(text: str) -> frozenset[str]:

@@ -60,6 +60,13 @@ def renewed(repository: Repository, old: Survey, terms: dict[str, float]) -> Sur
     return survey
 
 
+def looked_up(repository: Repository, terms: Collection[str]) -> Survey:
+    """List a work tree's files, and find those that have each of some terms. Nothing is kept."""
+    survey = Survey(files=_names(repository.ask("ls-files", "-z")))
+    _find_terms(repository, survey, set(terms))
+    return survey
+
+
 def _names(listing: str) -> list[str]:
     return list(filter(None, listing.split("\0")))
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from carnet.curator.results import TidyStep
 from carnet.errors import CarnetError
 from carnet.handoff.results import HandoffInfo
 from carnet.memory.results import Reversal
@@ -126,6 +125,6 @@ def _shown(value: object) -> Iterator[tuple[str, object]]:
     elif is_dataclass(value):
         if isinstance(value, HandoffInfo):
             yield value.file_id, value
-        elif isinstance(value, Mention | Reversal | TidyStep) and is_id(value.id):
+        elif isinstance(value, Mention | Reversal) and is_id(value.id):
             yield value.id, value
         yield from _shown(list(vars(value).values()))

@@ -14,7 +14,8 @@ from carnet.runtime.maintenance import commit_pending
 from carnet.runtime.operation import AnyOperation
 from carnet.runtime.operations import find
 from carnet.runtime.sync_schedule import Schedule
-from carnet.runtime.upkeep import BackgroundWorker, TranscriptFollower, catch_up
+from carnet.runtime.upkeep import BackgroundWorker, TranscriptFollower, catch_up, curate_if_due
+from carnet.store import curation
 from carnet.store.change_tracker import ChangeTrackers
 from carnet.store.config import Home
 from carnet.store.home_store import HomeStore
@@ -30,6 +31,7 @@ _DEBOUNCE_SECONDS = 0.7
 _WARMING_SECONDS = 0.5
 _SYNC_AT_CLOSE_SECONDS = 2.0
 _MOST_IDLE_STORES = 4
+_CURATOR_SECONDS = 300.0
 
 log = logging.getLogger("carnet")
 
@@ -55,6 +57,8 @@ class LocalBackend:
             self._keep_up, self._schedule.seconds_to_wait, _DEBOUNCE_SECONDS
         )
         self._follower = TranscriptFollower(lambda step: self._in_background(step, self._follow))
+        self._curator = BackgroundWorker(self._curate, lambda: _CURATOR_SECONDS, _DEBOUNCE_SECONDS)
+        self._is_curating = False
         self._state_changed = threading.Condition()
         self._calls: list[AnyOperation] = []
         """The operations that are running now."""
@@ -86,8 +90,8 @@ class LocalBackend:
 
     @property
     def is_busy(self) -> bool:
-        """Whether there are conversations left to read or embed."""
-        return self._follower.is_busy
+        """Whether there are conversations left to read or embed, or the curator is at work."""
+        return self._follower.is_busy or self._is_curating
 
     @property
     def lacks_embedder(self) -> bool:
@@ -121,6 +125,8 @@ class LocalBackend:
         """Resume archiving and embedding conversations in the background, in this environment."""
         self._note_caller(environment)
         self._follow()
+        if self._is_server:
+            self._curator.wake()
 
     def wait_until_idle(self) -> None:
         with self._state_changed:
@@ -136,6 +142,7 @@ class LocalBackend:
         self._running.stop()
         self._upkeep.stop()
         self._follower.stop()
+        self._curator.stop()
         if self._environment is not None and self.has_home:
             with using(self._environment), self._store() as store:
                 if not store.unread:
@@ -238,6 +245,13 @@ class LocalBackend:
             return catch_up(store)
 
         return self._in_background(step, self._wake)
+
+    def _curate(self) -> bool:
+        self._is_curating = bool(curation.consent(self._home))
+        try:
+            return self._is_curating and self._in_background(curate_if_due, self._curator.wake)
+        finally:
+            self._is_curating = False
 
     def _in_background(
         self, step: Callable[[HomeStore], bool], postpone: Callable[[], None]

@@ -28,7 +28,12 @@ if TYPE_CHECKING:
     import carnet.conversations.forgetting
     import carnet.conversations.reading
     import carnet.conversations.unlearned
+    import carnet.curator.applying
+    import carnet.curator.batch
     import carnet.curator.capture
+    import carnet.curator.notice
+    import carnet.curator.running
+    import carnet.curator.runs
     import carnet.curator.tidy
     import carnet.dashboard.explore
     import carnet.dashboard.memory
@@ -53,7 +58,6 @@ if TYPE_CHECKING:
     import carnet.memory.recall
     import carnet.memory.remember
     import carnet.memory.requests
-    import carnet.memory.review
     import carnet.memory.undo
     import carnet.projects.settings
     import carnet.runtime.doctor
@@ -81,6 +85,7 @@ _DECISION = Rules(
 _ARCHIVE = Rules(
     in_own_process=True, writes=True, only_a_person_can="change the archive of conversations"
 )
+_CURATION = replace(_ARCHIVE, only_a_person_can="send memories to a model; use `tidy next`")
 # On a hub, a vault's custodian decides which members may change its capabilities.
 _CAPABILITY = Rules(
     writes=True, hub="reader", only_a_person_can="approve or change a capability or its secret"
@@ -113,11 +118,20 @@ class PublicOperations(OperationSender):
         carnet.memory.history.history, Rules(only_a_person_can="look at what was deleted")
     )
     review = operation(
-        carnet.memory.review.inbox, replace(_READ, only_a_person_can="review", least_limit=0)
+        carnet.curator.runs.review, replace(_READ, only_a_person_can="review", least_limit=0)
     )
     policy = operation(carnet.memory.audit.describe_policy, _READ)
     audit = operation(carnet.memory.audit.read_audit, _READ)
     forget_project = operation(carnet.memory.forget.forget_project, _SETTING)
+
+    tidy_next = operation(carnet.curator.batch.next_batch, _LOCAL_READ)
+    tidy_apply = operation(
+        carnet.curator.applying.apply_answer, Rules(writes=True, repeatable=False)
+    )
+    tidy_forecast = operation(carnet.curator.running.forecast, _CURATION)
+    tidy_with = operation(carnet.curator.running.curate, _CURATION)
+    tidy_in_background = operation(carnet.curator.running.curate_in_background, _CURATION)
+    tidy_log = operation(carnet.curator.runs.log, Rules(only_a_person_can="read the curator's log"))
 
     query = operation(carnet.broker.query.planner.query, replace(_READ, index_seconds=5))
     capabilities = operation(carnet.broker.catalog.list_capabilities, _READ)
@@ -223,8 +237,8 @@ class Operations(PublicOperations):
         replace(_WRITE, repeatable=False, only_a_person_can="undo a change"),
     )
     confirm = operation(carnet.memory.decisions.confirm, _WRITE)
-    approve = operation(carnet.memory.decisions.approve, _DECISION)
-    reject = operation(carnet.memory.decisions.reject, _DECISION)
+    approve = operation(carnet.curator.runs.approve, _DECISION)
+    reject = operation(carnet.curator.runs.reject, _DECISION)
 
     purge = operation(
         carnet.sync.purge.purge,
@@ -233,7 +247,8 @@ class Operations(PublicOperations):
 
     plan_tidy = operation(carnet.curator.tidy.plan, _LONG)
     apply_tidy = operation(carnet.curator.tidy.apply, Rules(writes=True, repeatable=False))
-    capture = operation(carnet.curator.capture.capture_from, replace(_LONG, writes=True))
+    capture = operation(carnet.curator.capture.capture, _ARCHIVE)
+    tidy_notice = operation(carnet.curator.notice.pile_notice, replace(_HOOK, index_seconds=0))
 
     handoff_chain = operation(carnet.handoff.resume.chain, _READ)
     remove_handoff = operation(carnet.handoff.write.remove, replace(_WRITE, repeatable=False))

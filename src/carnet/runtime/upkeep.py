@@ -5,14 +5,16 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from carnet.errors import CarnetError, disk_errors
 from carnet.model.origin import Origin
+from carnet.store import curation
 from carnet.store.index import action_vectors
 from carnet.store.index.sections import backlog
 from carnet.store.sessions import drop_old
 from carnet.store.store import Store
-from carnet.system.environment import variables
+from carnet.system.environment import login_name, variables
 
 _STEP_SECONDS = 0.25
 _LONGEST_DEBOUNCE_SECONDS = 5.0
@@ -174,7 +176,6 @@ class TranscriptFollower:
         from carnet.conversations.episodes import cut_for
         from carnet.conversations.forgetting import expire
         from carnet.conversations.scrubbing import scrub
-        from carnet.memory.repeated import embed_statements, note_statements
         from carnet.store.archive.embedding import backlog, embed_for
 
         archive = store.archive
@@ -188,11 +189,24 @@ class TranscriptFollower:
         self._pause()
         if cut_for(archive, _READING_SECONDS, self._pause):
             return True
-        if note_statements(store, 0.01) or embed_statements(store, 0.01):
-            return True
         embedder = store.embedder() if backlog(archive, 1) else None
         return bool(embedder and embed_for(archive, embedder, _READING_SECONDS, self._pause))
 
     def _pause(self) -> None:
         if not self.no_hook.is_set():
             self.no_hook.wait(_LONGEST_PAUSE_SECONDS)
+
+
+def curate_if_due(store: Store) -> bool:
+    """Run the curator, if a person has let the daemon do so. There is never more to do at once."""
+    if curation.consent(store.home) and store.complete(_READING_SECONDS):
+        from carnet.curator.running import is_due, run_unasked
+        from carnet.projects.locate import locate
+
+        if is_due(store):
+            # It covers all projects, as the person who agreed to it would.
+            origin = Origin(actor=f"human:{login_name()}", environment=variables())
+            # The run's record has the reason, for `tidy log` and `doctor`.
+            with suppress(CarnetError):
+                run_unasked(locate(store, origin))
+    return False

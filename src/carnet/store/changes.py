@@ -20,6 +20,8 @@ from carnet.text.ids import new_id
 
 KEPT = 1000
 PURGE = "Purge"
+CURATOR = "process:curator"
+"""The author of what the curator changes, whichever model judged it."""
 
 
 class Step(NamedTuple):
@@ -59,6 +61,19 @@ class Changes:
     def begin(self) -> None:
         """Start a change, which groups all steps recorded until the next `begin`."""
         self._name, self._is_open, self.undoes = None, True, None
+
+    def resume(self, id: str) -> None:
+        """Add the next steps to the change with this id, which is started if there is none."""
+        self.begin()
+        known = (name for name in self._names() if name.partition("-")[2] == id)
+        self._name = next(known, None) or self._new_name(time.time_ns())[:21] + id
+
+    def undone(self) -> set[str]:
+        """The ids of the changes that have been undone, and not brought back since."""
+        found: set[str] = set()
+        for change in self.newest_first():
+            found |= {change.undoes} if change.undoes and change.id not in found else set()
+        return found
 
     def record(self, by: str, steps: Iterable[Step]) -> str | None:
         """Add file writes to the change that `begin` started, and return the change's id.

@@ -32,6 +32,7 @@ _HOME_KEYS = (
     r"|vaults\.[^.]+\.(?:kind|read_only|binding)|policy\..+"
     r"|delivery\.(?:(?:start|session)_budget|lessons)"
     r"|conversations\.(?:follow|briefs|exclude|keep_days|max_megabytes)"
+    r"|curator\.(?:model|minutes|daily_tokens)"
 )
 
 
@@ -70,6 +71,15 @@ class ConversationsConfig:
 
 
 @dataclass(frozen=True)
+class CuratorConfig:
+    model: str = ""
+    """The model that a coding client curates with. Empty for the client's default."""
+    minutes: int = 20
+    """The deadline of one run."""
+    daily_tokens: int = 500_000
+
+
+@dataclass(frozen=True)
 class Config:
     """The settings from a home's `config.toml`."""
 
@@ -84,6 +94,7 @@ class Config:
     """The most tokens that hooks add after a session's start. Compaction resets the count."""
     asks_for_lessons: bool = True
     conversations: ConversationsConfig = ConversationsConfig()
+    curator: CuratorConfig = CuratorConfig()
 
 
 class Home:
@@ -199,6 +210,7 @@ class Home:
             session_budget=_budget(settings, "session_budget", 0, 1_000_000),
             asks_for_lessons=settings.get("delivery.lessons", bool) is not False,
             conversations=_conversations(settings),
+            curator=_curator(settings),
         )
 
     def unknown_settings(self) -> list[str]:
@@ -393,3 +405,12 @@ def _copy(source: Path, target: Path) -> None:
     flush_folders([draft])
     os.replace(draft, target)
     flush_folders([target.parent])
+
+
+def _curator(settings: Settings) -> CuratorConfig:
+    limits = {name: settings.get(f"curator.{name}", int) for name in ("minutes", "daily_tokens")}
+    given = {name: value for name, value in limits.items() if value is not None}
+    for name, value in given.items():
+        if not 1 <= value <= 10**9:
+            raise settings.error(f"needs a number from 1 to 1,000,000,000 for curator.{name}")
+    return CuratorConfig(settings.get("curator.model", str) or "", **given)

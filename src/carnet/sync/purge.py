@@ -12,6 +12,7 @@ from carnet.model.memory import Memory
 from carnet.model.results import Changed
 from carnet.model.sameness import fingerprint
 from carnet.projects.caller import Caller
+from carnet.store import curation
 from carnet.store.changes import Change
 from carnet.store.config import replace_file
 from carnet.store.store import ITSELF, Store
@@ -290,6 +291,7 @@ def erase_leftovers(store: Store, vault: Vault, *, is_disposable: bool = False) 
     git.run("repack", "-a", "-d", "-q")
     git.run("prune", "--expire=now")
     store.changes.erase(vault.name, lambda shas: absent(git, shas))
+    curation.erase(store.home, tombstones.ids)
     store.refresh()
     if held := list(unreadable_versions(store, vault)):
         vault.write({v.path: None for v in held if (tombstones.owner(v) or ("", False))[1]})

@@ -307,7 +307,7 @@ def decide(asked: PageRequest) -> Response:
     settle = asked.asking.approve if decision == "approve" else asked.asking.reject
     result = settle(ids=ids, seen=asked.given.getlist("seen"))
     back, done = asked.back("/review"), "partly" if result.notes else result.status
-    # A rejected proposal never became a memory, so there is nothing to undo.
+    # A run of the curator is no memory, and the audit log has its changes.
     with suppress(CarnetError, IndexError):
         return asked.changed(back, done, result.ids[0])
     return redirect(back, done)

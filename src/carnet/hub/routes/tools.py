@@ -22,8 +22,8 @@ def tools_app(replica: Replica, oauth_url: str | None) -> Starlette:
         tools=[
             tool.without("this_machine", "conversations").offering("vault")
             for tool in TOOLS
-            # No hook delivers from a hub.
-            if tool.name != "feedback"
+            # No hook delivers from a hub, and the curator's runs are a machine's own.
+            if tool.name not in ("feedback", "tidy")
         ],
         can_invoke=lambda context: _can_invoke(replica, _access(context)),
     )

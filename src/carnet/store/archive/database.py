@@ -39,7 +39,7 @@ CREATE TABLE IF NOT EXISTS conversations (
     forgotten INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS conversations_by_end ON conversations (ended);
--- A short hash of each turn that was taken in, and of each proposal that was settled.
+-- A short hash of each turn that was taken in.
 CREATE TABLE IF NOT EXISTS taken (key INTEGER PRIMARY KEY);
 
 -- `turn` and `exchange` are the positions at which those begin.
@@ -161,6 +161,14 @@ CREATE TABLE episode_vectors (
     n INTEGER PRIMARY KEY AUTOINCREMENT, episode INTEGER NOT NULL UNIQUE, vector BLOB NOT NULL
 );
 CREATE TABLE episode_sketches (n INTEGER PRIMARY KEY, sketch BLOB NOT NULL);
+
+-- The stretches of a conversation that the curator has read, and in which of its runs.
+CREATE TABLE verdicts (
+    conversation INTEGER, first INTEGER, last INTEGER, run TEXT NOT NULL,
+    PRIMARY KEY (conversation, first, last)
+) WITHOUT ROWID;
+DROP TABLE statements;
+ALTER TABLE totals DROP scanned_for_statements;
 PRAGMA user_version = 4;
 COMMIT;
 """

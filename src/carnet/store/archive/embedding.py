@@ -47,7 +47,6 @@ def use_model(archive: Archive, identity: str) -> None:
                     episodes.discard_all(archive)
                 for table in ("vectors", "sketches"):
                     archive.rows(f"DELETE FROM {table}")
-                archive.rows("UPDATE statements SET vector = NULL")
                 archive.rows("UPDATE totals SET model = ?, epoch = randomblob(8)", (identity,))
                 await_embedding(archive, 0)
 

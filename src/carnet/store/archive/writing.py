@@ -99,11 +99,6 @@ def taken_among(archive: Archive, keys: Iterable[int]) -> set[int]:
     return {key for (key,) in rows}
 
 
-def note_taken(archive: Archive, keys: Iterable[int]) -> None:
-    sql = "INSERT OR IGNORE INTO taken (key) SELECT value FROM json_each(?)"
-    archive.rows(sql, (json.dumps(sorted(keys)),))
-
-
 def append(archive: Archive, turns: Sequence[NewTurn], added: float) -> list[int]:
     """Add turns to the archive, and return the number of each one's first passage.
 
@@ -195,11 +190,6 @@ def rewrite(archive: Archive, turns: Sequence[tuple[list[StoredPassage], str]]) 
             f" SELECT kind = 'user', n FROM passages WHERE n {AMONG} AND kind != 'tool'",
             (listed,),
         )
-        # Statements quote the user's turns, so they are looked for again from the first of these.
-        if first := min((old[0].n for old, _ in turns if old[0].kind == "user"), default=0):
-            archive.rows("DELETE FROM statements WHERE passage >= ?", (first,))
-            sql = "UPDATE totals SET scanned_for_statements = min(scanned_for_statements, ?)"
-            archive.rows(sql, (first - 1,))
         _recount(archive, conversations)
         note_remnants(archive)
 
@@ -301,9 +291,6 @@ def _delete(archive: Archive, chosen: Mapping[int, Collection[int] | None]) -> N
         listed = archive.value(own, (conversation,)) if some is None else json.dumps(list(some))
         _unindex(archive, listed)
         archive.rows(f"DELETE FROM passages WHERE n {AMONG}", (listed,))
-    archive.rows(
-        "DELETE FROM statements WHERE NOT EXISTS (SELECT 1 FROM passages WHERE n = passage)"
-    )
     _recount(archive, chosen)
 
 

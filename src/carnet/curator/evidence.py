@@ -1,0 +1,280 @@
+"""Checking what a model asks for against what it was shown, and against the repository."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from carnet.conversations.episodes import load
+from carnet.conversations.places import Exclusions
+from carnet.curator.answer import (
+    Card,
+    Correction,
+    Distinction,
+    Lesson,
+    Merge,
+    Name,
+    NewCard,
+    NewNote,
+    Part,
+    Repeat,
+    Retirement,
+    Split,
+)
+from carnet.curator.repository_facts import RepositoryFacts
+from carnet.curator.steps import require_unchanged
+from carnet.errors import CarnetError
+from carnet.model.layout import PERSONAL
+from carnet.model.memory import Memory
+from carnet.projects.caller import Caller
+from carnet.store.archive import episodes
+from carnet.store.archive.reading import StoredPassage
+from carnet.store.curation import Stretch, Ticket
+from carnet.text.plain import clip, folded, masked, one_line
+from carnet.text.prose import own_words
+from carnet.text.sections import read_passage_id
+from carnet.text.terms import name_terms, query_terms, symbol_terms, terms
+
+_NUMBER = re.compile(r"(?<![^\W_])\d+(?:[.,]\d+)*")
+_LIST_MARK = re.compile(r"(?m)^\s*\d+[.)] ")
+_CODE_SPAN = re.compile(r"`([^`\n]{1,80})`")
+_NUMBER_WORDS = [
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+]
+_SHORTEST_QUOTE = 8
+_STRAYS = "It strays from the words of what it rests on."
+# The share of a new text's words that must be its sources', and of theirs that it must keep.
+_OWN_WORDS, _KEPT_WORDS, _LESSON_WORDS = 0.6, 0.5, 0.4
+
+
+class Cited(NamedTuple):
+    """The turn that a lesson rests on."""
+
+    turn: StoredPassage
+    is_users_word: bool
+
+
+def cards_in(part: Part) -> Iterator[Card]:
+    if isinstance(part, Card):
+        yield part
+    for note in part.into if isinstance(part, Split) else [part]:
+        if isinstance(note, NewNote) and note.card:
+            yield note.card
+
+
+class Examiner:
+    """Raises a `CarnetError` with the cause, for a change that its batch does not bear out."""
+
+    def __init__(self, caller: Caller, ticket: Ticket, facts: RepositoryFacts) -> None:
+        self._caller, self._ticket, self._facts = caller, ticket, facts
+        self._read: dict[str, list[StoredPassage]] = {}
+        self.versions: dict[str, str] = {}
+        """By id: the memories that the change examined last rests on."""
+
+    def examine(self, part: Part) -> Cited | None:
+        self.versions, self._part = {}, part
+        match part:
+            case Lesson():
+                return self._lesson(part)
+            case Merge():
+                self._merge(part)
+            case Split():
+                source = self._shown(part.id)
+                _require(bool(part.into[1:]), "A split has at least two parts.")
+                _require(not source.key, f"{source.id} is the value of a key, so it stays whole.")
+                self._rewrite([source], part.into)
+            case Repeat():
+                repeat, kept = self._pair(part.id, part.of)
+                _nothing_lost(repeat.content, kept.content, f"{kept.id} lacks", share=0)
+            case Correction():
+                self._correction(part)
+            case Retirement():
+                _require(part.id in self._ticket.marks, "Only one of `notes` can be retired.")
+                self._shown(part.id)
+            case Distinction():
+                _require(part.id != part.other, "Give two different ids.")
+                own, other = self._shown(part.id), self._shown(part.other, to_change=False)
+                is_holder = other.vault == PERSONAL != own.vault
+                _require(not is_holder or other.id in self._ticket.versions, "It is read-only.")
+            case NewCard():
+                memory = self._shown(part.id)
+                self._card(part, _all_of(memory), memory.scope.module)
+            case Name():
+                _require(bool(part.ids) and ":" not in part.name, "Give ids, and a plain name.")
+                for memory in map(self._shown, part.ids):
+                    has_it = folded(part.name) in folded(memory.content)
+                    _require(has_it, f"{memory.id} does not have that name.")
+        return None
+
+    def _shown(self, id: str, *, to_change: bool = True) -> Memory:
+        ticket = self._ticket
+        version = ticket.versions.get(id) or ticket.read_only.get(id) or ""
+        _require(bool(version), f"{clip(masked(one_line(id[:200])), 40)!r} is not in this batch.")
+        _require(not to_change or id in ticket.versions, f"{id} is read-only.")
+        require_unchanged(memory := self._caller.find(id), version, self._part)
+        self.versions[id] = version
+        return memory
+
+    def _pair(self, old_id: str, new_id: str) -> tuple[Memory, Memory]:
+        """Find a memory and the one to stand in for it, which all of its readers must have."""
+        _require(old_id != new_id, "Give two different ids.")
+        old, new = self._shown(old_id), self._shown(new_id, to_change=False)
+        module = f"{old.scope.module or ''}/"
+        reaches = (
+            old.vault in (PERSONAL, new.vault)
+            and new.machine in (None, old.machine)
+            and new.text("on_branch") in ("", old.text("on_branch"))
+            and (not new.scope.project or bool(old.scope.project))
+            and (not new.scope.module or module.startswith(f"{new.scope.module}/"))
+        )
+        _require(reaches, f"{new.id} does not hold everywhere that {old.id} does.")
+        _require(len({old.key, new.key} - {None}) < 2, "They are the values of different keys.")
+        return old, new
+
+    def _merge(self, part: Merge) -> None:
+        _require(len(set(part.ids)) == len(part.ids) > 1, "A merge has at least two different ids.")
+        first, *others = sources = list(map(self._shown, part.ids))
+        for other in others:
+            is_beside = self._caller.same_location(first, other)
+            _require(
+                is_beside and first.text("on_branch") == other.text("on_branch"),
+                f"{first.id} and {other.id} are in different vaults, scopes or branches.",
+            )
+        keys = {memory.key for memory in sources} - {None}
+        _require(len(keys) < 2, "They are the values of different keys.")
+        self._rewrite(sources, [part])
+
+    def _rewrite(self, sources: list[Memory], notes: list[NewNote]) -> None:
+        whole, text = "\n".join(map(_all_of, sources)), "\n".join(note.text for note in notes)
+        for source in sources:
+            _nothing_lost(source.content, text, "The new text loses", share=_KEPT_WORDS)
+        for note in notes:
+            _nothing_added(note.text, whole, _OWN_WORDS)
+            self._card(note.card, whole, sources[0].scope.module)
+
+    def _correction(self, part: Correction) -> None:
+        old, new = self._pair(part.old, part.new)
+        is_exception = bool(old.scope.project) != bool(new.scope.project)
+        _require(not is_exception, f"{old.id} may be this project's exception to {new.id}.")
+        is_older = old.affirmed and new.affirmed and new.affirmed < old.affirmed
+        _require(not is_older, f"{old.id} is the later one, so {new.id} does not correct it.")
+        if part.still_true.strip():
+            _nothing_added(part.still_true, old.content, _OWN_WORDS)
+
+    def _lesson(self, part: Lesson) -> Cited:
+        turn, said = self._turn(part.source)
+        quote = [_plain(piece) for piece in re.split(r"…|\.\.\.", part.quote)]
+        is_quoted = all(piece in _plain(turn.text) for piece in quote)
+        is_long_enough = max(map(len, quote)) >= min(_SHORTEST_QUOTE, len(_plain(turn.text)))
+        _require(is_quoted and is_long_enough, f"The quote is not a sentence of {turn.id}.")
+        replaced = list(map(self._shown, part.replaces))
+        for old in replaced:
+            is_later = old.date and old.date.timestamp() > turn.time
+            _require(not is_later, f"{old.id} is later than {turn.id}, so that does not amend it.")
+            is_beside = (
+                bool(old.scope.project) == (part.scope == "project") or not self._ticket.project
+            )
+            _require(is_beside and old.vault == PERSONAL, f"{old.id} is in another scope or vault.")
+        # A decision may have been reached over several of the batch's episodes.
+        others = (own.text for stretch in self._ticket.episodes for own in self._turns(stretch))
+        whole = "\n".join([said, *map(_all_of, replaced)])
+        _nothing_added(part.text, "\n".join([whole, *others]), 0, self._facts)
+        _require(_share(part.text, whole) >= _LESSON_WORDS, _STRAYS)
+        self._card(part.card, f"{whole}\n{part.text}", None)
+        typed = _plain(own_words(turn.text)) if turn.kind == "user" else ""
+        return Cited(turn, all(piece in typed for piece in quote) and bool(typed))
+
+    def _turn(self, source: str) -> tuple[StoredPassage, str]:
+        """Find a turn that the batch showed. Also return all that was said in its episode."""
+        id, position = read_passage_id(source) or ("", None)
+        for stretch in self._ticket.episodes:
+            turns = self._turns(stretch) if stretch.id.startswith(f"{id}#") else []
+            if turn := next((own for own in turns if own.position == position), None):
+                return turn, "\n".join(own.text for own in turns)
+        raise CarnetError("invalid", "The source is not the id of a turn in this batch.")
+
+    def _turns(self, stretch: Stretch) -> list[StoredPassage]:
+        """Read an episode again, since it may have been erased or excluded meanwhile."""
+        if stretch.id not in (read := self._read):
+            archive, id = self._caller.store.archive, stretch.id.partition("#")[0]
+            is_shown = (
+                archive.open()
+                and stretch.conversation not in Exclusions(self._caller).hidden_conversations()
+            )
+            stored = episodes.around(archive, id, stretch.first) if is_shown else None
+            read[stretch.id] = load(archive, stored).turns if stored else []
+        return read[stretch.id]
+
+    def _card(self, card: Card | None, evidence: str, module: str | None) -> None:
+        if card:
+            _nothing_added(card.description, evidence, 0, self._facts)
+            self._facts.check(card, evidence, module)
+
+
+def _all_of(memory: Memory) -> str:
+    card = [*memory.paths, *memory.contains, *memory.errors, *memory.commands]
+    return "\n".join([memory.title, memory.content, memory.text("description"), *card])
+
+
+def _plain(text: str) -> str:
+    """A text without the differences that copying it brings: case, spacing, quotes and markup."""
+    return re.sub(r"[\s`*_\"'“”‘’]+", "", folded(text)).strip(".,;:!")
+
+
+def _numbers(text: str) -> set[str]:
+    return {number.replace(",", "") for number in _NUMBER.findall(_LIST_MARK.sub("", text))}
+
+
+def _all_numbers(text: str) -> set[str]:
+    words = set(re.findall(r"[a-z]+", text.lower()))
+    spelled = {str(n) for n, word in enumerate(_NUMBER_WORDS) if word in words}
+    return _numbers(text) | spelled
+
+
+def _lacking(text: str, other: str, *, with_names: bool) -> list[str]:
+    """The numbers and identifiers of a text, as it spells them, that another does not have."""
+    known, plain = set(terms(other)), folded(other)
+    lacking = sorted(_numbers(text) - _all_numbers(other))
+    for word in re.findall(r"[^\s`'\"“”‘’(),;]+", text):
+        if not known.issuperset(symbol_terms(word)) and folded(word).strip(".:") not in plain:
+            lacking.append(word.strip(".:"))
+    if with_names:
+        lacking += [span for span in _CODE_SPAN.findall(text) if not known.issuperset(terms(span))]
+        lacking += [name for name in name_terms(text) if name not in known]
+    return list(dict.fromkeys(lacking))
+
+
+def _share(text: str, other: str) -> float:
+    words = set(query_terms(text))
+    return len(words.intersection(terms(other))) / len(words) if words else 1
+
+
+def _nothing_lost(old: str, new: str, opening: str, *, share: float) -> None:
+    lost = _lacking(old, new, with_names=True)
+    _require(not lost, f"{opening} {', '.join(lost[:6])}. A merge can keep all that both say.")
+    _require(_share(old, new) >= share, f"{opening} much of what it replaces.")
+
+
+def _nothing_added(
+    text: str, evidence: str, share: float, facts: RepositoryFacts | None = None
+) -> None:
+    added = _lacking(text, evidence, with_names=False)
+    added = [word for word in added if not (facts and facts.has_file(word))]
+    _require(not added, f"What it rests on does not have {', '.join(added[:6])}.")
+    _require(_share(text, evidence) >= share, _STRAYS)
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise CarnetError("invalid", clip(otherwise, 400))
