@@ -40,7 +40,9 @@ def answer_to(request):
     ).groups()
     card = {"id": id, "description": "", "when": None, "find_by": ["How to export?"]}
     card |= {key: [] for key in ("paths", "contains", "errors", "commands")}
-    return json.dumps({kind: [] for kind in KINDS} | {"batch": batch, "cards": [card]})
+    return json.dumps(
+        {kind: [] for kind in KINDS if kind != "lessons"} | {"batch": batch, "cards": [card]}
+    )
 
 
 @pytest.fixture
@@ -154,7 +156,7 @@ def test_a_client_that_is_too_slow_is_stopped(machine, model):
     model.answer = lambda request: str(released.wait(60))
     try:
         with using(machine.environment), pytest.raises(ModelFailed, match="took over 4 s"):
-            consult(LanguageModelConfig(client=machine.client), "Tidy.", {}, schema(), 4)
+            consult(LanguageModelConfig(client=machine.client), "Tidy.", {}, schema(["cards"]), 4)
         assert not clients_left(machine)
     finally:
         released.set()

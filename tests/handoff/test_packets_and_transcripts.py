@@ -8,9 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from carnet import CarnetError
-from carnet.curator.capture import read_turns
+from carnet.clients.transcripts.files import read_file
+from carnet.clients.transcripts.reading import Bookmark
+from carnet.curator.capture import read_text
 from carnet.handoff.briefing import markdown
 from carnet.handoff.packet import validated_packet
+from carnet.model.turns import Evidence
 from carnet.text import frontmatter
 from carnet.text.plain import decode
 from carnet.text.structured import read_packet
@@ -75,6 +78,15 @@ def row(text, **more):
     return {"type": "user", "message": {"role": "user", "content": text}} | more
 
 
+def read_turns(path):
+    found = read_file(str(path), Bookmark(), read_text)
+    return [
+        own
+        for own in found
+        if getattr(own, "kind", "user") == "user" and not isinstance(own, Evidence)
+    ]
+
+
 def talk(text):
     message = {"author": {"role": "user"}, "content": {"content_type": "text", "parts": [text]}}
     return {"mapping": {"0": {"message": message}}}
@@ -90,17 +102,17 @@ def test_what_was_said_comes_back_however_it_was_saved(tmp_path, said):
     }
     for name, text in files.items():
         for saved in (text, on_windows(text)):
-            assert [t.text for t in read_turns([str(write(tmp_path / name, saved))])] == said
+            assert [t.text for t in read_turns(write(tmp_path / name, saved))] == said
 
 
 @few
 @given(st.lists(st.sampled_from([b"[", b"{", b"}", b'"', b"\\", b"\n", b"\0", b"\xff", b"<a>"])))
 def test_any_bytes_give_turns_or_reasons(tmp_path, parts):
-    for found in read_turns([str(write(tmp_path / "a", b"".join(parts)))]):
+    for found in read_turns(write(tmp_path / "a", b"".join(parts))):
         assert (getattr(found, "text", None) or found.reason).encode()
 
 
 @pytest.mark.parametrize("time", [1_700_000_000, 1_700_000_000_000, "14 Nov 2023 22:13:20"])
 def test_a_turn_s_time_in_any_spelling(tmp_path, time):
-    [turn] = read_turns([str(write(tmp_path / "a", json.dumps(row("Hello", timestamp=time))))])
+    [turn] = read_turns(write(tmp_path / "a", json.dumps(row("Hello", timestamp=time))))
     assert turn.time.isoformat() == "2023-11-14T22:13:20+00:00"

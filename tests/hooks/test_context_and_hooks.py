@@ -131,7 +131,9 @@ class TestHooks:
         assert hook("stop", transcript_path=transcript(40)) is None
         hook("start", session="two")
         open_memory(repository).handoff({"goal": "Ship", "next_step": "Tag"})
-        assert hook("stop", session="two", transcript_path=transcript(40)) is None
+        assert (
+            "handoff" not in hook("stop", session="two", transcript_path=transcript(40))["reason"]
+        )
 
     def test_claude_code_s_own_notes_are_picked_up(self, hook, open_memory, repository):
         slug = re.sub(r"\W|_", "-", str(repository))

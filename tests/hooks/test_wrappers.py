@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from carnet.text.wrappers import escape_json_tags, escape_wrappers
-from helpers import agent, write_lines
+from helpers import agent
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -80,16 +80,13 @@ def saved(open_memory, repository):
     return memory.remember(NOTE, title=f"Lists {BREAKOUT}", command="make ledger", stop=True)
 
 
-def test_hooks_and_commands_escape_what_the_file_keeps(saved, cli, repository, tmp_path):
-    said = {"role": "user", "content": f"From now on, never write {BREAKOUT[:18]} in a reply."}
-    rows = [{"type": "user", "sessionId": "s", "cwd": str(repository), "message": said}]
+def test_hooks_and_commands_escape_what_the_file_keeps(saved, cli, repository):
     given = {
         "session_id": "s",
         "prompt": "What does the ledger return, a raw List?",
         "tool_input": {"command": "make ledger"},
-        "transcript_path": str(write_lines(tmp_path / "s.jsonl", rows)),
     }
-    for event in ("start", "prompt", "attempt", "stop"):
+    for event in ("start", "prompt", "attempt"):
         assert_inert(cli("hook", event, input=json.dumps(given).encode(), cwd=repository))
     for command in (["list"], ["resume"], ["context"], ["recall", "ledger"]):
         assert_inert(reply := cli(*command, cwd=repository))

@@ -165,7 +165,7 @@ class TestReview:
         assert cli.json("tidy", "--yes")["applied"]
         assert texts(memory.list()) == ["Builds run nightly"]
         assert "resource: chat" in Path(kept.path).read_text()
-        assert cli("tidy") == "Nothing to tidy.\n"
+        assert cli("tidy").startswith("Nothing is certain without a model.")
 
 
 class TestAudit:

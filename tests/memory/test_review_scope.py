@@ -25,7 +25,9 @@ def test_a_named_project_leaves_out_the_others(cli, open_memory, repository, tmp
 
 def test_an_agent_s_made_up_plan_retires_nothing_that_a_person_verified(memory, open_memory):
     rule = memory.remember("Never push to main", pin=True)
-    step = TidyStep(action="retire", id=rule.id, text="Never push to main", into=None, reason="")
+    step = TidyStep(
+        action="retire", id=rule.id, text="Never push to main", into=None, reason="", replaces=[]
+    )
     done = open_memory(actor="codex/1").tidy(Tidied(steps=[step], applied=False))
     assert (done.steps, texts(memory.list())) == ([], ["Never push to main"])
     assert "only a person" in done.notes[0]

@@ -1,6 +1,7 @@
 """The one kind of answer that the curator takes: its parts, their schema, and reading them."""
 
 from collections.abc import Iterator
+from types import GenericAlias
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -133,11 +134,11 @@ def _without_nulls(given: object, depth: int = 4) -> object:
     return given
 
 
-def schema() -> dict[str, Any]:
-    """The answer's JSON schema, in the strict form that providers can enforce."""
+def schema(kinds: list[str]) -> dict[str, Any]:
+    """The JSON schema of an answer with these lists, in the strict form that providers enforce."""
     answer = msgspec.defstruct(
         "Answer",
-        [("batch", str), *((name, list[kind]) for name, kind in KINDS.items())],  # type: ignore[valid-type]
+        [("batch", str), *((name, GenericAlias(list, KINDS[name])) for name in kinds)],
     )
     whole = msgspec.json.schema(answer)
     parts = {

@@ -96,8 +96,8 @@ class _Application:
     refused: list[Refusal] = field(default_factory=list)
     _reasons: dict[str, list[str]] = field(default_factory=dict)
     """By the id of a note or an episode: why changes to it were refused."""
-    _leaving: set[str] = field(default_factory=set)
-    """The memories that this answer has taken out of use, or would once a person agrees."""
+    _leaving: dict[str, bool] = field(default_factory=dict)
+    """By id: whether this answer has taken a memory out of use, or only will if a person agrees."""
 
     def carry_out(self, asked: list[Asked]) -> None:
         parts: list[tuple[Asked, Part]] = []
@@ -113,11 +113,12 @@ class _Application:
         retiring = sum(isinstance(part, Retirement) for _, part in parts)
         is_sweeping = retiring > max(_FEW_RETIREMENTS, len(self.ticket.marks) / 2)
         for own, part in parts:
-            if isinstance(part, NewCard) and part.id in self._leaving:
+            is_card = isinstance(part, NewCard)
+            if isinstance(part, NewCard) and self._leaving.get(part.id):
                 continue
             try:
                 cited = examiner.examine(part)
-                if gone := sorted(self._leaving.intersection(examiner.versions)):
+                if not is_card and (gone := sorted(self._leaving.keys() & examiner.versions)):
                     raise CarnetError("outdated", f"Another change replaces {gone[0]}.")
                 plan, answer = self._planned(part, cited)
                 if is_sweeping and isinstance(part, Retirement):
@@ -157,7 +158,7 @@ class _Application:
             return Plan(), answer
         if {memory.id for memory, _ in related} - {*self.ticket.versions, *self.ticket.read_only}:
             # It has neighbours that the model did not see, so it will be judged as a note.
-            del new.fields[VERDICT]
+            new.fields.pop(VERDICT, None)
         if timing_of(new) == "always" and not (cited.is_users_word or self.ticket.as_drafts):
             plan.waits = plan.waits or "Every session would start with it, on no word of yours."
         return plan, answer | {"source": source, "quote": "", "date": format_time(said_at)}
@@ -178,7 +179,7 @@ class _Application:
             for memory, _ in plan.edits:
                 if memory.id in ticket.versions:
                     ticket.versions[memory.id] = version_of(self.caller.find(memory.id))
-        self._leaving |= {memory.id for memory, fields in plan.edits if "status" in fields}
+        self._leaving |= {m.id: not plan.waits for m, fields in plan.edits if "status" in fields}
         made = [memory.id for memory in plan.made]
         self.run.steps.append(
             Step(kind, answer, ticket.project, versions, made, plan.diff, plan.waits)

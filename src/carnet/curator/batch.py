@@ -10,9 +10,18 @@ from carnet.conversations.episodes import Episode, load
 from carnet.conversations.reading import local_time
 from carnet.conversations.related import LIKELY
 from carnet.conversations.unlearned import first_unread
-from carnet.curator.answer import schema
-from carnet.curator.instructions import instructions
-from carnet.curator.queue import Note, Pile, Queue, is_a_persons, may_curate, may_send, queue_of
+from carnet.curator.answer import KINDS, schema
+from carnet.curator.instructions import FOR_EPISODES, FOR_NOTES
+from carnet.curator.queue import (
+    Note,
+    Pile,
+    Queue,
+    is_a_persons,
+    is_dated,
+    may_curate,
+    may_send,
+    queue_of,
+)
 from carnet.curator.repository_facts import RepositoryFacts, terms_in
 from carnet.curator.results import Batch
 from carnet.curator.steps import TRIGGERS, version_of
@@ -67,9 +76,9 @@ def batch_from(caller: Caller, queue: Queue, *, as_drafts: bool = False) -> Batc
     store.audit.mention(caller.actor, [*ticket.versions, *ticket.read_only])
     return Batch(
         batch=ticket.id,
-        instructions=instructions(notes=bool(ticket.marks), episodes=bool(ticket.episodes)),
+        instructions=FOR_EPISODES if ticket.episodes else FOR_NOTES,
         work=work,
-        schema=schema(),
+        schema=schema([kind for kind in KINDS if (kind == "lessons") == bool(ticket.episodes)]),
         left=queue.notes + queue.episodes - len(ticket.marks) - len(ticket.episodes),
     )
 
@@ -247,7 +256,7 @@ def _shown(memory: Memory, most: int = 0) -> Item:
     is_titled = not memory.content.lstrip("# ").startswith(memory.title.rstrip("…"))
     return _filled(
         id=memory.id,
-        date=memory.date and memory.date.isoformat()[:16],
+        date=is_dated(memory) and memory.date and memory.date.isoformat()[:16],
         by=is_a_persons(memory) and "person",
         vault=memory.vault != PERSONAL and memory.vault,
         module=memory.scope.module,

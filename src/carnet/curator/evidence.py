@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from carnet.conversations.episodes import load
 from carnet.conversations.places import Exclusions
+from carnet.conversations.reading import local_time
+from carnet.conversations.related import LIKELY
 from carnet.curator.answer import (
     Card,
     Correction,
@@ -20,14 +22,17 @@ from carnet.curator.answer import (
     Retirement,
     Split,
 )
+from carnet.curator.queue import is_dated
 from carnet.curator.repository_facts import RepositoryFacts
 from carnet.curator.steps import require_unchanged
 from carnet.errors import CarnetError
+from carnet.memory.lineage import overriders
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.store.archive import episodes
-from carnet.store.archive.reading import StoredPassage
+from carnet.store.archive.episode_search import matches
+from carnet.store.archive.reading import ArchiveFilter, StoredPassage
 from carnet.store.curation import Stretch, Ticket
 from carnet.text.plain import clip, folded, masked, one_line
 from carnet.text.prose import own_words
@@ -36,6 +41,7 @@ from carnet.text.terms import name_terms, query_terms, symbol_terms, terms
 
 _NUMBER = re.compile(r"(?<![^\W_])\d+(?:[.,]\d+)*")
 _LIST_MARK = re.compile(r"(?m)^\s*\d+[.)] ")
+_HEADING = re.compile(r"(?m)^#+ .*")
 _CODE_SPAN = re.compile(r"`([^`\n]{1,80})`")
 _NUMBER_WORDS = [
     "zero",
@@ -53,7 +59,8 @@ _NUMBER_WORDS = [
     "twelve",
 ]
 _SHORTEST_QUOTE = 8
-_STRAYS = "It strays from the words of what it rests on."
+_MOST_EPISODES = 4
+_STRAYS = "It strays from the words of its source."
 # The share of a new text's words that must be its sources', and of theirs that it must keep.
 _OWN_WORDS, _KEPT_WORDS, _LESSON_WORDS = 0.6, 0.5, 0.4
 
@@ -93,6 +100,8 @@ class Examiner:
                 source = self._shown(part.id)
                 _require(bool(part.into[1:]), "A split has at least two parts.")
                 _require(not source.key, f"{source.id} is the value of a key, so it stays whole.")
+                is_overridden = bool(overriders(self._caller.store.files, source))
+                _require(not is_overridden, f"A project has an exception to {source.id}.")
                 self._rewrite([source], part.into)
             case Repeat():
                 repeat, kept = self._pair(part.id, part.of)
@@ -167,7 +176,7 @@ class Examiner:
         old, new = self._pair(part.old, part.new)
         is_exception = bool(old.scope.project) != bool(new.scope.project)
         _require(not is_exception, f"{old.id} may be this project's exception to {new.id}.")
-        is_older = old.affirmed and new.affirmed and new.affirmed < old.affirmed
+        is_older = is_dated(old) and is_dated(new) and str(new.affirmed) < str(old.affirmed)
         _require(not is_older, f"{old.id} is the later one, so {new.id} does not correct it.")
         if part.still_true.strip():
             _nothing_added(part.still_true, old.content, _OWN_WORDS)
@@ -180,20 +189,29 @@ class Examiner:
         _require(is_quoted and is_long_enough, f"The quote is not a sentence of {turn.id}.")
         replaced = list(map(self._shown, part.replaces))
         for old in replaced:
-            is_later = old.date and old.date.timestamp() > turn.time
+            is_later = is_dated(old) and old.date and old.date.timestamp() > turn.time
             _require(not is_later, f"{old.id} is later than {turn.id}, so that does not amend it.")
             is_beside = (
                 bool(old.scope.project) == (part.scope == "project") or not self._ticket.project
             )
             _require(is_beside and old.vault == PERSONAL, f"{old.id} is in another scope or vault.")
-        # A decision may have been reached over several of the batch's episodes.
-        others = (own.text for stretch in self._ticket.episodes for own in self._turns(stretch))
-        whole = "\n".join([said, *map(_all_of, replaced)])
-        _nothing_added(part.text, "\n".join([whole, *others]), 0, self._facts)
+        whole = "\n".join([said, local_time(turn.time)[:10], *map(_all_of, replaced)])
         _require(_share(part.text, whole) >= _LESSON_WORDS, _STRAYS)
+        whole += "".join(f"\n{own.text}" for own in self._on_its_subject(part.text, turn))
+        _nothing_added(part.text, whole, 0, self._facts)
         self._card(part.card, f"{whole}\n{part.text}", None)
         typed = _plain(own_words(turn.text)) if turn.kind == "user" else ""
         return Cited(turn, all(piece in typed for piece in quote) and bool(typed))
+
+    def _on_its_subject(self, text: str, turn: StoredPassage) -> Iterator[StoredPassage]:
+        """Yield the turns of the episodes that a lesson is about: it may have taken several."""
+        store = self._caller.store
+        hidden = Exclusions(self._caller).hidden_conversations()
+        within = ArchiveFilter(places=[turn.place], hidden=hidden)
+        for match in matches(store.archive, text, within, store.embedder())[:_MOST_EPISODES]:
+            yield from (
+                load(store.archive, match.episode).turns if match.confidence >= LIKELY else ()
+            )
 
     def _turn(self, source: str) -> tuple[StoredPassage, str]:
         """Find a turn that the batch showed. Also return all that was said in its episode."""
@@ -246,12 +264,16 @@ def _lacking(text: str, other: str, *, with_names: bool) -> list[str]:
     """The numbers and identifiers of a text, as it spells them, that another does not have."""
     known, plain = set(terms(other)), folded(other)
     lacking = sorted(_numbers(text) - _all_numbers(other))
-    for word in re.findall(r"[^\s`'\"“”‘’(),;]+", text):
+    # A slash also stands for "or", so a path is checked by its parts.
+    for word in re.findall(r"[^\s`'\"“”‘’(),;/]+", text):
         if not known.issuperset(symbol_terms(word)) and folded(word).strip(".:") not in plain:
             lacking.append(word.strip(".:"))
     if with_names:
+        prose = _HEADING.sub("", text)
+        names, words = set(name_terms(prose)), re.findall(r"[^\W\d_]+", prose)
+        names -= {*known, *terms(" ".join(filter(str.islower, words)))}
         lacking += [span for span in _CODE_SPAN.findall(text) if not known.issuperset(terms(span))]
-        lacking += [name for name in name_terms(text) if name not in known]
+        lacking += [word for word in words if names.intersection(terms(word))]
     return list(dict.fromkeys(lacking))
 
 
@@ -262,7 +284,7 @@ def _share(text: str, other: str) -> float:
 
 def _nothing_lost(old: str, new: str, opening: str, *, share: float) -> None:
     lost = _lacking(old, new, with_names=True)
-    _require(not lost, f"{opening} {', '.join(lost[:6])}. A merge can keep all that both say.")
+    _require(not lost, f"{opening} {', '.join(lost[:20])}. A merge can keep all that both say.")
     _require(_share(old, new) >= share, f"{opening} much of what it replaces.")
 
 
@@ -270,8 +292,8 @@ def _nothing_added(
     text: str, evidence: str, share: float, facts: RepositoryFacts | None = None
 ) -> None:
     added = _lacking(text, evidence, with_names=False)
-    added = [word for word in added if not (facts and facts.has_file(word))]
-    _require(not added, f"What it rests on does not have {', '.join(added[:6])}.")
+    added = [word for word in added if not (facts and facts.has(word))]
+    _require(not added, f"Its source does not have {', '.join(added[:20])}.")
     _require(_share(text, evidence) >= share, _STRAYS)
 
 

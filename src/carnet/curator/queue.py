@@ -92,6 +92,12 @@ def is_a_persons(memory: Memory) -> bool:
     return is_by_a_person(memory) or bool(is_document and not _AGENTS_FOLDER.search(source))
 
 
+def is_dated(memory: Memory) -> bool:
+    """Whether a memory's date says when it became true, and not only when it was imported."""
+    is_given = "imported" not in memory.fields or "valid_from" in memory.fields
+    return bool(memory.date) and is_given
+
+
 def may_curate(store: Store, memory: Memory) -> bool:
     """Whether the curator may change a memory at all, be it only with a person's approval."""
     is_marked = any(map(memory.is_on, ("pinned", "stop", "binding")))

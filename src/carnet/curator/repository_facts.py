@@ -17,7 +17,7 @@ from carnet.text import globs
 from carnet.text.plain import clip, folded, one_line, size
 from carnet.text.terms import terms
 
-_SPAN = re.compile(r"`([A-Za-z_@.][^`\n]{3,50})`")
+_SPAN = re.compile(r"`([^`\n]+)`")
 _IN_AN_EXAMPLE = re.compile(r"(?<![\w.])(?:[A-Za-z_]\w*\.)?[A-Za-z_]\w{4,40}(?=\()")
 _MOST_TERMS = 60
 _LISTED_FILES, _LISTED_FOLDERS = 2, 4
@@ -53,15 +53,16 @@ class RepositoryFacts:
             if 0 < len(paths) <= _LISTED_FOLDERS and paths != [named.path]:
                 found[named.path] = _listed(paths)
         for term in terms_in(text):
-            if (holders := survey.holders.get(term, [])) != [] and not self.has_file(term):
+            if (holders := survey.holders.get(term, [])) != [] and not survey.ending_in(term):
                 defining = survey.definers.get(term, [])
                 ordered = sorted(holders or (), key=lambda path: path not in defining)
                 found[term] = _listed(ordered) if holders else "over 30 files"
         sizes = accumulate(size(f"{term}{where}") + 6 for term, where in found.items())
         return dict(islice(found.items(), sum(own <= most_bytes for own in sizes)))
 
-    def has_file(self, name: str) -> bool:
-        return bool(self._survey.ending_in(name))
+    def has(self, name: str) -> bool:
+        """Whether a name is a file's, or a string that was looked up and found."""
+        return bool(self._survey.ending_in(name)) or self._survey.holders.get(name, []) != []
 
     def check(self, card: Card, evidence: str, module: str | None = None) -> None:
         """Raise unless each of a card's triggers fits the repository, or else the evidence."""
@@ -76,8 +77,9 @@ class RepositoryFacts:
                 raise _misfit(f"Very many files have {string!r}. Leave it out, or give paths.")
         holding = [survey.holders.get(string, []) for string in map(one_line, card.contains)]
         files = [path for holders in holding for path in holders or ()]
-        # A string that no code has yet is a mistake to come, which can be made anywhere.
-        if card.paths and files and all(holding) and not _has_any(card.paths, files, module):
+        # Any other string may be a mistake to come, which can be made anywhere.
+        are_names = all(holding) and all(map(str.isidentifier, card.contains))
+        if card.paths and files and are_names and not _has_any(card.paths, files, module):
             raise _misfit(f"The paths leave out all files with those strings: {_listed(files)}.")
         for error in card.errors:
             if folded(error) not in said:
@@ -104,7 +106,7 @@ def terms_in(text: str) -> list[str]:
     """The strings of a text that may be in code, those that it mentions most first."""
     spans = (span.partition("(")[0].strip() for span in _SPAN.findall(text))
     found = dict.fromkeys([*names_in(text), *spans, *_IN_AN_EXAMPLE.findall(text)])
-    kept = [term for term in found if len(term) > 3 and "/" not in term]
+    kept = [term for term in found if 3 < len(term) < 50 and "/" not in term]
     return sorted(kept, key=lambda term: -text.count(term))[:_MOST_TERMS]
 
 

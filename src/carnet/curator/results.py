@@ -1,6 +1,7 @@
 """The results of `tidy` and `capture`, and how each is printed."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -125,8 +126,12 @@ class Curated(Result):
         yield f"Run {self.run}: {_summary(self.changes)}; {len(self.refused):,} refused."
         for own in self.refused:
             yield f"Refused {' '.join([own.change, *own.ids[:3]])}: {own.reason}"
+        if self.refused:
+            yield "Correct what was refused and send it with the same `batch`, or it may be lost."
+        waiting = Counter(own.reason for own in self.changes if own.status == "waiting")
+        yield from (f"For the user ({count}): {reason}" for reason, count in waiting.items())
         if self.left:
-            yield f"{self.left:,} still wait, with any that were refused. Get the next batch."
+            yield f"{self.left:,} still wait. Get the next batch."
         else:
             yield "Nothing more waits. The user can see the run with `carnet review`, and undo it."
 
@@ -158,6 +163,7 @@ class CuratorRun(Result):
         cost = f"; {self.input_tokens:,} tokens in, {self.output_tokens:,} out"
         cost += f" (${self.dollars:.2f} at list price)" if self.dollars else ""
         done = "undone" if self.is_undone else _summary(self.changes)
+        done += f", {self.refused:,} refused" * bool(self.refused)
         return f"judged {read}; {done}{cost * bool(self.input_tokens)}"
 
     def heading(self) -> Iterable[str]:

@@ -30,7 +30,7 @@ from carnet.memory.cards import given_card, given_lists
 from carnet.memory.compose import Placement, compose
 from carnet.memory.requests import Remember
 from carnet.memory.writes import absorbed, confirmation, creation, draft_fields, objection
-from carnet.model.card import CARD_BY, GUESSED, own_description, timing_of
+from carnet.model.card import CARD_BY, GUESSED, has_triggers, own_description, timing_of
 from carnet.model.fields import MemoryFields
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
@@ -104,15 +104,16 @@ class Planner:
         new = self._new_from(part, sources)
         for source in sources:
             new.fields.update(_unless_carded(absorbed(new, source), part.card))
-        new.fields.update(_key_of(sources))
-        self._make(new, sources)
+        new.fields.update(_key_of(sources) | {"supersedes": part.ids})
+        self._make(new)
 
     @add.register
     def _split(self, part: Split) -> None:
-        self._retire([source := self._find(part.id)])
-        for piece in part.into:
-            self._make(new := self._new_from(piece, [source]), [source])
-            new.fields.update(_unless_carded(absorbed(new, source), piece.card))
+        source = self._find(part.id)
+        pieces = [self._part_of(source, piece) for piece in part.into]
+        self._retire([source], {"retired": f"It was split into {', '.join(p.id for p in pieces)}."})
+        for piece in pieces:
+            self._make(piece)
 
     @add.register
     def _repeat(self, part: Repeat) -> None:
@@ -133,8 +134,7 @@ class Planner:
         gained: Fields = {} if has_card else {k: own for k in TRIGGERS if (own := old.values(k))}
         self._replace(old, new, gained | _key_of([new, old]), "is corrected by")
         if part.still_true.strip():
-            self._make(rest := self._new_from(NewNote(text=part.still_true), [old]), [old])
-            rest.fields.update(absorbed(rest, old))
+            self._make(self._part_of(old, NewNote(text=part.still_true)))
 
     @add.register
     def _retirement(self, part: Retirement) -> None:
@@ -203,7 +203,8 @@ class Planner:
             new.fields.update(draft_fields(reason))
         else:
             self._retire(replaced)
-        self._make(new, [own for own in replaced if own.vault == PERSONAL])
+        new.fields.update({"supersedes": part.replaces} if replaced else {})
+        self._make(new, is_judged=True)
         self.plan.diff.append(f"  source: {source}")
         if is_draft:
             self.plan.waits = ""
@@ -237,16 +238,22 @@ class Planner:
                 objection(self._caller, replace(memory, fields=typed, body="\n".join(words)))
             )
 
-    def _make(self, new: Memory, replaced: list[Memory]) -> None:
-        if replaced:
-            new.fields["supersedes"] = [memory.id for memory in replaced]
-        new.fields.update(verdict(self._judge, [mark(new.content)]))
+    def _make(self, new: Memory, *, is_judged: bool = False) -> None:
+        # One with no card is left for the next batch.
+        if is_judged or own_description(new) or has_triggers(new) or new.find_by:
+            new.fields.update(verdict(self._judge, [mark(new.content)]))
         if self._approver:
             new.fields["verified"] = confirmation(self._approver, new)["verified"]
         self._hold(objection(self._caller, replace(new, body="\n".join([new.body, *new.find_by]))))
         self.plan.made.append(new)
         shown = new.fields | {"when": timing_of(new) != "trigger" and timing_of(new)}
         self.plan.diff += [_line("+", new), *_field_lines("+", shown, shown)]
+
+    def _part_of(self, source: Memory, part: NewNote) -> Memory:
+        """Compose a part of a memory. If two superseded it, they would be taken for a conflict."""
+        new = self._new_from(part, [source])
+        new.fields.update(_unless_carded(absorbed(new, source), part.card), related=[source.id])
+        return new
 
     def _new_from(self, part: NewNote, sources: list[Memory]) -> Memory:
         """Compose a memory that takes the place of others, where they are and as of their date."""

@@ -70,11 +70,13 @@ def _told_apart(question: str, top: list[Hit]) -> list[Referent]:
 def _allowed_by_meaning(question: str, found: list[Referent]) -> list[Referent]:
     """Return all the meanings of a name, or none if the rest of the question picks one."""
     asked = set(query_terms(question))
-    named = [
-        own for own in found if asked & (set(terms(own.description)) - _terms_of_rest(own, found))
-    ]
-    lead = found[0].hits[0].match.score - found[1].hits[0].match.score
-    return [] if len(named) == 1 or lead >= _DECISIVE_LEAD else found
+
+    def is_picked(referent: Referent) -> bool:
+        own = (asked & _terms(referent)) - _terms_of_rest(referent, found)
+        # One word, such as "cost", is in one meaning's memories by chance.
+        return len(own) > 1 or not own.isdisjoint(terms(referent.description))
+
+    return [] if sum(map(is_picked, found)) == 1 else found
 
 
 def _terms_of_rest(referent: Referent, found: list[Referent]) -> set[str]:

@@ -41,13 +41,11 @@ from carnet.store.index.queries import vector_of
 from carnet.store.index.search import similarity_of
 from carnet.store.index.sections import Embeddings, passages
 from carnet.text import frontmatter
-from carnet.text.correction_odds import PLAUSIBLE, are_parallel, odds_of_correction
+from carnet.text.correction_odds import LIKELY, are_parallel, odds_of_correction
 from carnet.text.frontmatter import Fields
 from carnet.text.prose import infer_type
 
 _MOST_RELATED = 3
-# At this similarity or above, ask the author about an older memory whatever its words.
-_VERY_CLOSE = 0.78
 
 _Related = list[tuple[Memory, Relation]]
 
@@ -357,11 +355,8 @@ def _possibly_replaced(
         if are_parallel(old.content, kept.content):
             continue
         likeness = similarity_of(vector_of(database, old), vector)
-        if (
-            relation in ("corrects", "restates")
-            or (likeness or 0) >= _VERY_CLOSE
-            or odds_of_correction(old.content, kept.content, likeness) >= PLAUSIBLE
-        ):
+        odds = odds_of_correction(old.content, kept.content, likeness)
+        if relation == "corrects" or odds >= LIKELY:
             return old
     return None
 

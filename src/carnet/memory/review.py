@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import partial
 
 from carnet.errors import CarnetError
 from carnet.memory.consolidate import key_holders
@@ -16,6 +17,7 @@ from carnet.memory.lineage import history, predecessors_to_be
 from carnet.memory.precedence import rivals
 from carnet.memory.related import (
     are_kept_apart,
+    closeness,
     corrections_of,
     find_related,
     may_follow,
@@ -26,7 +28,7 @@ from carnet.model.fields import as_text
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, is_due, last_touched
 from carnet.model.results import Remark
-from carnet.model.sameness import differ_as_code
+from carnet.model.sameness import adds_nothing_to, differ_as_code
 from carnet.projects.caller import Caller, mention
 from carnet.projects.gone import commits_of, described, gone_from
 from carnet.projects.locate import in_project_of
@@ -279,5 +281,14 @@ def _items_by_similarity(caller: Caller, memory: Memory) -> Iterator[InboxItem]:
             continue
         if relation == "corrects" or differ_as_code(memory.content, other.content):
             yield InboxItem("correction", memory, _MAY_CORRECT, [other])
-        elif relation in ("same", "restates"):
+        elif relation == "same" or (
+            relation == "restates" and _adds_nothing(caller, memory, other)
+        ):
             yield InboxItem("duplicate", memory, "It may repeat an older memory.", [other])
+
+
+def _adds_nothing(caller: Caller, memory: Memory, other: Memory) -> bool:
+    """Most memories that are merely close both hold, and are left to the curator."""
+    similarity = partial(closeness, caller, memory, other)
+    pairs = (memory.content, other.content), (other.content, memory.content)
+    return any(adds_nothing_to(*pair, similarity) for pair in pairs)

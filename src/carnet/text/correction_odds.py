@@ -18,7 +18,7 @@ LONGEST = 600
 """The most characters in a text that is compared. A longer one says too many things."""
 SURE = 0.7
 """The probability of a correction at or above which the older memory is flagged."""
-PLAUSIBLE = 0.2
+LIKELY = 0.5
 """The probability of a correction at or above which a new memory's author is asked."""
 
 WEIGHTS = {
