@@ -79,7 +79,7 @@ lint: $(TOOLS)
 	$(BIN)/lint-imports
 
 # WORK is where the large homes are kept between runs, and APIS is a folder of OpenAPI files.
-# CLONES, GITBUGS, RESTBENCH and BEAM are repositories.
+# CLONES, GITBUGS, RESTBENCH, BEAM, SWE and SDE are repositories.
 bench: $(TOOLS) $(SERVERS)
 	$(if $(DATA),,$(error Name the folder of data sets: make bench DATA=FOLDER))
 	$(BIN)/python -m compileall -q src
@@ -99,6 +99,9 @@ bench: $(TOOLS) $(SERVERS)
 		"$(DATA)/tasks/$(notdir $(clone)).json" $(clone) &&) true
 	$(if $(BEAM),$(BIN)/python benchmarks/conversations.py "$(DATA)" "$(BEAM)")
 	$(if $(BEAM),$(BIN)/python benchmarks/archive.py "$(BEAM)" $(if $(WORK),--work "$(WORK)"))
+	$(if $(SWE)$(SDE),$(BIN)/python benchmarks/past_work.py "$(DATA)" $(if $(SWE),--swe "$(SWE)") \
+		$(if $(SDE),--sde "$(SDE)"))
+	$(if $(SWE),$(BIN)/python benchmarks/past_work_speed.py "$(SWE)")
 	$(BIN)/python benchmarks/pages.py $(if $(WORK),--work "$(WORK)")
 	$(BIN)/python benchmarks/invoke.py
 	$(BIN)/python benchmarks/hub.py $(if $(WORK),--work "$(WORK)")

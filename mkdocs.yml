@@ -23,10 +23,10 @@ nav:
       - importing.md
       - troubleshooting.md
       - staying-true.md
+      - curator.md
       - undoing.md
       - handoffs.md
       - conversations.md
-      - capture.md
       - capabilities.md
       - query.md
       - dashboard.md

@@ -65,8 +65,7 @@ def import_notes(home: Path, clone: Path, notes: str, cards: Path | None) -> dic
             card = json.loads(line)
             memory.edit(ids[card.pop("source")], **card)
         memory.reindex()
-        memory.list()
-    return {id: Path(source).stem for source, id in ids.items()}
+        return {own.id: Path(str(own.source)).stem for own in memory.list().memories}
 
 
 def main() -> None:
@@ -75,7 +74,7 @@ def main() -> None:
     parser.add_argument("clone", type=Path)
     parser.add_argument("--cards", type=Path)
     parser.add_argument("--show", type=int, default=0, help="print what so many tasks are given")
-    parser.add_argument("--work", type=Path, help="keeps the home for later runs")
+    parser.add_argument("--work", type=Path, help="the home, which may have been curated")
     given = parser.parse_args()
     os.environ["CARNET_AUTO_SYNC"] = "0"
     labels, clone = json.loads(given.tasks.read_bytes()), given.clone.resolve()

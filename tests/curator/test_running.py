@@ -135,7 +135,7 @@ class TestInTheBackground:
         person.list()
         tick()
         assert not model.requests
-        assert "not agreed" in person.tidy_log().runs[0].stopped
+        assert "not agreed" in render(person.doctor())
 
     @pytest.mark.slow
     def test_the_real_daemon_does_it(self, cli, model, notes, person):

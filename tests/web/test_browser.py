@@ -7,7 +7,7 @@ from carnet import Carnet
 from carnet.store.artifacts import Artifacts
 from carnet.store.config import Home
 from dashboard import CAPABILITY, furnish, served
-from helpers import all_bytes, texts, write
+from helpers import all_bytes, eventually, seen_as, texts, write
 from transcripts import Edited, Ran, transcript
 
 pytestmark = [*IN_A_BROWSER, pytest.mark.usefixtures("keywords_only")]
@@ -207,3 +207,21 @@ def test_approving_what_was_said_in_several_sessions(page, memory, home):
     assert "You said this in 2 sessions." in page.inner_text("article")
     press(page, "Approve")
     assert texts(memory.list()) == ["Never use eval."]
+
+
+def test_a_run_of_the_curator_is_accepted_in_part_or_taken_back(page, memory):
+    agent = seen_as(memory, actor="codex/1")
+    scraps = [memory.remember(text).id for text in ("Back <b>after</b> lunch", "Lunch is at noon")]
+    scraps.append(agent.remember("Tests are running").id)
+    retire = [{"id": id, "why": "A scrap."} for id in scraps]
+    agent.tidy_apply({"batch": agent.tidy_next().batch, "retire": retire})
+    page.goto("/")
+    page.get_by_role("link", name="Runs of the curator").click()
+    assert "Back <b>after</b> lunch" in page.locator("del").first.inner_text()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Drop it").last.click()
+    press(page, "Make this change")
+    eventually(lambda: texts(memory.list()) == ["Lunch is at noon"])
+    press(page, "Take all back")
+    eventually(lambda: len(memory.list().memories) == 3)
+    assert "Nothing needs review" in page.inner_text("main")

@@ -62,7 +62,8 @@ _SHORTEST_QUOTE = 8
 _MOST_EPISODES = 4
 _STRAYS = "It strays from the words of its source."
 # The share of a new text's words that must be its sources', and of theirs that it must keep.
-_OWN_WORDS, _KEPT_WORDS, _LESSON_WORDS = 0.6, 0.5, 0.4
+_OWN_WORDS, _LESSON_WORDS = 0.6, 0.4
+_KEPT_WORDS, _KEPT_OF_OTHERS = 0.6, 0.2
 
 
 class Cited(NamedTuple):
@@ -166,8 +167,11 @@ class Examiner:
 
     def _rewrite(self, sources: list[Memory], notes: list[NewNote]) -> None:
         whole, text = "\n".join(map(_all_of, sources)), "\n".join(note.text for note in notes)
+        # Of two that say the same, only one's wording can stay.
+        main = max(sources, key=lambda source: _share(source.content, text))
         for source in sources:
-            _nothing_lost(source.content, text, "The new text loses", share=_KEPT_WORDS)
+            share = _KEPT_WORDS if source is main else _KEPT_OF_OTHERS
+            _nothing_lost(source.content, text, "The new text loses", share=share)
         for note in notes:
             _nothing_added(note.text, whole, _OWN_WORDS)
             self._card(note.card, whole, sources[0].scope.module)
@@ -285,7 +289,7 @@ def _share(text: str, other: str) -> float:
 def _nothing_lost(old: str, new: str, opening: str, *, share: float) -> None:
     lost = _lacking(old, new, with_names=True)
     _require(not lost, f"{opening} {', '.join(lost[:20])}. A merge can keep all that both say.")
-    _require(_share(old, new) >= share, f"{opening} much of what it replaces.")
+    _require(_share(old, new) >= share, f"{opening} most of the words of what it replaces.")
 
 
 def _nothing_added(

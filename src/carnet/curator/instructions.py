@@ -54,13 +54,15 @@ the note prevents, and ask what it has in hand.
 characters. Not a title. Empty if the text is such a line already.
 - `contains`: up to six literal strings, one of which that agent's edit or the lines around it \
 would have: an identifier, an import, the wrong call and the right one. Each must be in the text \
-or in the code. `in_code` tells which files have some. Leave out any that unrelated edits have too.
+or in the code. `in_code` tells which files have some. Leave out any that unrelated edits have \
+too, such as a type that much code passes around.
 - `paths`: globs as in .gitignore, which must match files (see `folders` and `in_code`). With \
 `contains` both must hold, so cover all places where the strings matter. Give them alone only if \
 it matters at any change to a few files.
 - `errors`: an error's exact words, from the text. `commands`: the first words of a command that \
 the text is about.
-- `find_by`: up to three requests or symptoms, as a user would put them, for which it is needed.
+- `find_by`: only if it has no other trigger, up to three requests that it is needed for, as a \
+user would put them.
 - `when`: trigger as a rule, which is at those triggers or at a prompt about it; always for the \
 rare rule that every session needs; asked for what is only looked up."""
 

@@ -85,7 +85,8 @@ class RepositoryFacts:
             if folded(error) not in said:
                 raise _misfit(f"The text does not quote the error {error!r}.")
         for command in card.commands:
-            if set(terms(command)).isdisjoint(terms(evidence)):
+            # A rule on branches matters at `git commit`, but hardly at every `git`.
+            if not command.split()[1:] and set(terms(command)).isdisjoint(terms(evidence)):
                 raise _misfit(f"The text does not name the command {command!r}.")
 
     def _check_glob(self, pattern: str, card: Card, said: str, module: str | None) -> None:

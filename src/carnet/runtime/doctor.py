@@ -12,6 +12,7 @@ from carnet.model.layout import PERSONAL, is_generated, is_tracked
 from carnet.model.results import Check, Diagnosis, counted
 from carnet.projects.caller import Caller
 from carnet.projects.switch import OFF_FOR_RUN, covers, is_off_for_run, off_projects
+from carnet.store import curation
 from carnet.store.archive.embedding import backlog, embed_for, use_model
 from carnet.store.archive.reading import ArchiveFilter, count_conversations
 from carnet.store.archive.writing import sources
@@ -44,7 +45,7 @@ def diagnose(caller: Caller) -> Diagnosis:
     checks = [*_git(store), *_home(store), *_switches(caller)]
     for vault in store.vaults.values():
         checks += _vault(store, vault)
-    checks += [*_index(store), *_archive(store)]
+    checks += [*_index(store), *_archive(store), *_curator(store)]
     is_well = all(check.status != "failed" for check in checks)
     return Diagnosis(ok=is_well, checks=checks, notes=advice_on_vault(store))
 
@@ -95,6 +96,14 @@ def _archive(store: Store) -> Iterator[Check]:
         status="ok", detail=detail + f" {waiting:,} passages await embedding." * bool(waiting)
     )
     yield from (check(status="warning", detail=problem) for problem in faulty[-5:])
+
+
+def _curator(store: Store) -> Iterator[Check]:
+    if consent := curation.consent(store.home):
+        last = next(curation.runs(store.home), None)
+        problem = f" Its last run stopped early. {last.stopped}" if last and last.stopped else ""
+        detail = f"The daemon curates with {consent.client}.{problem}"
+        yield Check(name="curator", status="warning" if problem else "ok", detail=detail)
 
 
 def _switches(caller: Caller) -> Iterator[Check]:
