@@ -96,6 +96,7 @@ def test_a_model_s_lesson_waits_for_review_in_the_project_where_it_was_said(
     assert (rule.project, rule.source, rule.date) == ("shop", "~/talks/a.jsonl:1", SAID)
     shop = open_memory(repository)
     assert texts(shop.recall("push to main")) == []
+    assert shop.review().runs == []
     shop.approve(rule.id)
     assert texts(shop.recall("push to main")) == ["Never push to main."]
 

@@ -85,7 +85,6 @@ def test_only_the_user_s_own_word_starts_every_session(person, say, learn, said,
     say(TASK, "How many attempts?", said)
     [change] = learn(**lesson).changes
     assert (change.status, len(person.list().memories)) == (status, status == "applied")
-    person.forget_conversations(everything=True)
     person.approve(change.id.partition(".")[0])
     [stored] = person.list().memories
     assert fields_of(stored.path)["sources"][0]["resource"].endswith("a.jsonl:3")
@@ -134,3 +133,21 @@ def test_a_session_at_work_is_left_alone_and_so_are_other_projects(
     person.follow_conversations()
     assert person.recall("attempts", conversations=True).passages
     assert agent.tidy_next().batch is None
+
+
+def test_a_rule_on_the_assistant_s_word_waits_and_is_erased_with_its_conversation(
+    person, say, learn, home
+):
+    say(TASK, RULING, "No, that is wrong.")
+    assert learn(role="assistant", type="preference").changes[0].status == "waiting"
+    person.forget_conversations(everything=True)
+    assert (person.review().runs, b"8 trip" in all_bytes(home)) == ([], False)
+
+
+def test_two_agents_with_one_episode_give_one_lesson(person, agent, say):
+    say(RULING)
+    batches = [agent.tidy_next().work for _ in range(2)]
+    for work, text in zip(batches, (LESSON, "Make 7 attempts, for the rate limit."), strict=True):
+        lesson = {"text": text, "source": work["episodes"][0]["id"], "quote": RULING}
+        agent.tidy_apply({"batch": work["batch"], "lessons": [lesson]})
+    assert texts(person.list()) == [LESSON]

@@ -50,10 +50,16 @@ def test_it_says_what_goes_to_whom_asks_and_spends_nothing_twice(cli, model, not
 
 @pytest.mark.parametrize(
     ("reply", "why"),
-    [(401, "key"), ("Happy to help!", "cannot be used"), ({"retire": "all"}, "no answer")],
+    [
+        (401, "key"),
+        ("Happy to help!", "cannot be used"),
+        ({"retire": "all"}, "no answer"),
+        (None, "no answer"),
+    ],
 )
 def test_a_failing_model_changes_nothing(model, notes, person, files, reply, why):
-    model.replies, before = [reply], files()
+    model.replies = [reply or answering(model, lambda work: {"error": "I cannot help."})]
+    before = files()
     with refused("model", f"{why}.*Nothing was changed"):
         person.tidy_with("model")
     assert (files(), person.tidy().waiting) == (before, 3)
@@ -103,11 +109,15 @@ def test_one_runs_at_a_time_and_nobody_else_waits_for_it(model, notes, person):
         asked.wait(60)
         with refused("busy"):
             person.tidy_with("model")
+        with refused("busy"):
+            person.tidy_next()
+        assert "at work" in render(person.tidy_log())
         person.remember("Use tabs.")
     finally:
         released.set()
         first.join()
-    assert person.tidy_log().runs[0].judged_notes == 4
+    [run] = person.tidy_log().runs
+    assert (run.judged_notes, run.stopped) == (4, "")
 
 
 class TestInTheBackground:

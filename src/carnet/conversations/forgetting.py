@@ -9,6 +9,7 @@ from carnet.conversations.results import Erased
 from carnet.conversations.scrubbing import open_archive
 from carnet.errors import CarnetError
 from carnet.projects.caller import Caller
+from carnet.store import curation
 from carnet.store.archive import writing
 from carnet.store.archive.database import Archive
 from carnet.store.archive.reading import ArchiveFilter, conversations, passages_of, visitors
@@ -85,6 +86,13 @@ def forget(
             writing.forget_rewound(archive, among, old.seconds[1])
         if chosen and not dry_run:
             writing.forget(archive, chosen)
+            # A lesson that a person has not approved is no memory yet.
+            curation.erase(
+                caller.store.home,
+                lambda step: (
+                    step.conversation in chosen and bool(step.waits) and step.decision != "approved"
+                ),
+            )
             if not writing.erase_remnants(archive):
                 raise CarnetError(
                     "busy",

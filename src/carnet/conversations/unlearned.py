@@ -44,10 +44,10 @@ def unread(
         " AND (c.ended < ? OR c.added >= c.ended)) OR EXISTS (SELECT 1 FROM episodes AS later"
         " WHERE later.conversation = e.conversation AND later.first > e.first)"
     )
-    is_read = f"EXISTS (SELECT 1 FROM {_VERDICTS} AND e.last BETWEEN v.first AND v.last)"
+    has_verdict = f"EXISTS (SELECT 1 FROM {_VERDICTS} AND e.last BETWEEN v.first AND v.last)"
     return episodes.where(
         archive,
-        f"{sql} AND NOT {is_read} AND ({is_finished}) ORDER BY ended DESC, e.n DESC LIMIT ?",
+        f"{sql} AND NOT {has_verdict} AND ({is_finished}) ORDER BY ended DESC, e.n DESC LIMIT ?",
         [*parameters, json.dumps(list(undone)), time.time() - IDLE_SECONDS, limit],
     )
 
@@ -57,6 +57,11 @@ def first_unread(archive: Archive, episode: StoredEpisode, undone: Collection[st
     sql = f"SELECT (SELECT max(v.last) + 1 FROM {_VERDICTS} AND v.last BETWEEN e.first AND e.last)"
     given = json.dumps(list(undone)), episode.n
     return int(archive.value(f"{sql} FROM episodes AS e WHERE n = ?", given) or episode.first)
+
+
+def is_read(archive: Archive, stretch: Stretch, undone: Collection[str]) -> bool:
+    sql = f"SELECT 1 FROM (SELECT ? AS conversation) AS e, {_VERDICTS} AND ? BETWEEN first AND last"
+    return bool(archive.rows(sql, (stretch.conversation, json.dumps(list(undone)), stretch.last)))
 
 
 def note_read(archive: Archive, stretches: Iterable[Stretch], run: str) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from carnet.errors import CarnetError
-from carnet.text.plain import clip, masked, one_line
+from carnet.text.plain import clip, masked, one_line, printable
 
 _MOST_CHANGES = 400
 
@@ -102,6 +102,11 @@ class Asked(NamedTuple):
     """Such as `cards[2]`."""
     given: object
 
+    @property
+    def is_garbled(self) -> bool:
+        """Whether it is no change at all, so that nothing tells what was meant."""
+        return self.kind not in KINDS or not isinstance(self.given, dict)
+
     def read(self) -> Part:
         if self.kind not in KINDS:
             raise CarnetError("invalid", f"An answer has only these lists: {', '.join(KINDS)}.")
@@ -121,7 +126,7 @@ def parts_of(answer: dict[str, Any]) -> Iterator[Asked]:
     if sum(map(len, lists.values())) > _MOST_CHANGES:
         raise CarnetError("too_large", f"An answer has at most {_MOST_CHANGES} changes.")
     for kind, listed in lists.items():
-        name = clip(masked(one_line(kind[:200])), 40)
+        name = clip(masked(printable(one_line(kind[:200]))), 40)
         yield from (Asked(kind, f"{name}[{n}]", given) for n, given in enumerate(listed))
 
 

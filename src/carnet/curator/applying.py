@@ -1,5 +1,6 @@
 """`tidy apply`: checking an answer, carrying out what passes, and keeping the verdicts."""
 
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,10 +11,19 @@ import msgspec
 
 from carnet.conversations.reading import source_of
 from carnet.conversations.scrubbing import refuse_known_secrets
-from carnet.conversations.unlearned import note_read
-from carnet.curator.answer import Asked, Lesson, NewCard, Part, Retirement, parts_of
+from carnet.conversations.unlearned import is_read, note_read
+from carnet.curator.answer import (
+    Asked,
+    Correction,
+    Lesson,
+    NewCard,
+    Part,
+    Repeat,
+    Retirement,
+    parts_of,
+)
 from carnet.curator.evidence import Cited, Examiner, cards_in
-from carnet.curator.queue import VERDICT, in_project, judged_marks, queue_of
+from carnet.curator.queue import VERDICT, in_project, judged_marks, queue_of, undone_runs
 from carnet.curator.repository_facts import RepositoryFacts
 from carnet.curator.results import Curated, Refusal
 from carnet.curator.runs import changes_of, open_run, project_from
@@ -29,11 +39,10 @@ from carnet.store import curation
 from carnet.store.changes import CURATOR
 from carnet.store.curation import Run, Step, Ticket
 from carnet.text.dates import format_time
-from carnet.text.ids import is_id
 from carnet.text.plain import one_line
 from carnet.text.secrets import refuse_secret
 
-# An answer that retires more than this many notes, and half of its batch, may have been talked
+# An answer that takes away more than this many notes, and half of its batch, may have been talked
 # into it.
 _FEW_RETIREMENTS = 5
 _NOT_THE_ANSWERS_FAULT = ("storage", "busy", "git", "home_moved", "config")
@@ -49,7 +58,7 @@ def apply_answer(caller: Caller, answer: dict[str, Any]) -> Curated:
         queue = queue_of(caller)
         run.is_open = bool(queue.piles)
         curation.save_run(store.home, run)
-    changes = changes_of(run, set())[known:] if run.steps else []
+    changes = changes_of(run, set())[known:]
     left = queue.notes + queue.episodes
     return Curated(run=run.id, changes=changes, refused=refused, left=left, notes=store.notices())
 
@@ -68,13 +77,22 @@ def carry_out(caller: Caller, answer: dict[str, Any], run: Run) -> list[Refusal]
     if there.project and (reason := why_off(there)):
         raise CarnetError("off", reason)
     asked = list(parts_of(answer))
+    # An edit by hand shows in git only once it is committed.
+    store.commit()
+    if ticket.episodes and not ticket.is_answered and store.archive.open():
+        undone = undone_runs(store)
+        ticket.episodes = [
+            own for own in ticket.episodes if not is_read(store.archive, own, undone)
+        ]
+    ticket.is_answered = True
     store.changes.resume(run.id)
     # A run whose changes all wait can be undone too.
     store.changes.record(CURATOR, [])
     application = _Application(there, ticket, run)
     try:
         application.carry_out(asked)
-        application.keep_verdicts()
+        if not any(own.is_garbled for own in asked):
+            application.keep_verdicts()
     finally:
         run.ended, run.refused = time.time(), run.refused + len(application.refused)
         curation.save_run(store.home, run)
@@ -110,28 +128,47 @@ class _Application:
         cards = (card for _, part in parts for card in cards_in(part))
         facts = RepositoryFacts(self.caller, {one_line(s) for own in cards for s in own.contains})
         examiner = Examiner(self.caller, self.ticket, facts)
-        retiring = sum(isinstance(part, Retirement) for _, part in parts)
-        is_sweeping = retiring > max(_FEW_RETIREMENTS, len(self.ticket.marks) / 2)
+        leaving = sum(isinstance(part, Retirement | Repeat | Correction) for _, part in parts)
+        is_sweeping = leaving > max(_FEW_RETIREMENTS, len(self.ticket.marks) / 2)
         for own, part in parts:
-            is_card = isinstance(part, NewCard)
             if isinstance(part, NewCard) and self._leaving.get(part.id):
                 continue
             try:
                 cited = examiner.examine(part)
-                if not is_card and (gone := sorted(self._leaving.keys() & examiner.versions)):
-                    raise CarnetError("outdated", f"Another change replaces {gone[0]}.")
+                self._require_no_clash(part, examiner.versions)
                 plan, answer = self._planned(part, cited)
-                if is_sweeping and isinstance(part, Retirement):
-                    plan.waits = plan.waits or "Most notes of its batch were to be retired."
-                self._take(own.kind, answer, plan, examiner.versions)
+                if plan.retired and is_sweeping:
+                    plan.waits = plan.waits or "Most notes of its batch were to go."
+                if set(plan.retired) & set(self.ticket.cut):
+                    plan.waits = plan.waits or "The model saw only the start of what would go."
+                step = Step(
+                    own.kind,
+                    answer,
+                    self.ticket.project,
+                    examiner.versions,
+                    [m.id for m in plan.made],
+                    plan.diff,
+                    plan.waits,
+                )
+                step.conversation = cited.conversation if cited else 0
+                self._take(step, plan)
             except CarnetError as error:
                 if error.code in _NOT_THE_ANSWERS_FAULT:
                     raise
                 self._refuse(own, error)
 
+    def _require_no_clash(self, part: Part, versions: dict[str, str]) -> None:
+        if not isinstance(part, NewCard) and (gone := sorted(self._leaving.keys() & versions)):
+            raise CarnetError("outdated", f"Another change replaces {gone[0]}.")
+        standing_in = (step.answer.get(key) for step in self.run.steps for key in ("of", "new"))
+        if isinstance(part, Retirement) and part.id in standing_in:
+            raise CarnetError("invalid", f"Another memory has given way to {part.id}.")
+
     def _screen(self, asked: Asked) -> None:
         archive, texts = self.caller.store.archive, list(texts_in(asked.given))
         for text in texts:
+            if re.search("[\0\ud800-\udfff]", text):
+                raise CarnetError("invalid", "It has a character that is not text.")
             refuse_secret(text)
         try:
             if archive.open():
@@ -159,18 +196,17 @@ class _Application:
         if {memory.id for memory, _ in related} - {*self.ticket.versions, *self.ticket.read_only}:
             # It has neighbours that the model did not see, so it will be judged as a note.
             new.fields.pop(VERDICT, None)
-        if timing_of(new) == "always" and not (cited.is_users_word or self.ticket.as_drafts):
-            plan.waits = plan.waits or "Every session would start with it, on no word of yours."
+        is_a_rule = timing_of(new) == "always" or part.type in ("preference", "convention")
+        if is_a_rule and not (cited.is_users_word or self.ticket.as_drafts):
+            plan.waits = plan.waits or "It would be a rule, and rests on no word of yours."
         return plan, answer | {"source": source, "quote": "", "date": format_time(said_at)}
 
-    def _take(
-        self, kind: str, answer: dict[str, Any], plan: Plan, versions: dict[str, str]
-    ) -> None:
+    def _take(self, step: Step, plan: Plan) -> None:
         store, ticket = self.caller.store, self.ticket
         if not (changes := plan.changes(self.caller)):
             return
         if plan.waits:
-            if any((own.kind, own.answer) == (kind, answer) for own in self.run.steps):
+            if any((own.kind, own.answer) == (step.kind, step.answer) for own in self.run.steps):
                 return
             for change in changes:
                 store.screen(change)
@@ -179,11 +215,8 @@ class _Application:
             for memory, _ in plan.edits:
                 if memory.id in ticket.versions:
                     ticket.versions[memory.id] = version_of(self.caller.find(memory.id))
-        self._leaving |= {m.id: not plan.waits for m, fields in plan.edits if "status" in fields}
-        made = [memory.id for memory in plan.made]
-        self.run.steps.append(
-            Step(kind, answer, ticket.project, versions, made, plan.diff, plan.waits)
-        )
+        self._leaving |= dict.fromkeys(plan.retired, not plan.waits)
+        self.run.steps.append(step)
 
     def _refuse(self, asked: Asked, error: CarnetError) -> None:
         given = set(texts_in(asked.given))
@@ -191,10 +224,8 @@ class _Application:
         ids = [id for id in self.ticket.marks if id in given]
         ids += [own.id for own in self.ticket.episodes if own.id.partition("#")[0] in conversations]
         self.refused.append(Refusal(change=asked.place, ids=ids, reason=error.message))
-        if not (ids or any(map(is_id, given))):
-            # Nothing tells which items it was meant for.
-            ids = [*self.ticket.marks, *(own.id for own in self.ticket.episodes)]
-        for id in ids:
+        # A lesson with no true source may be of any episode.
+        for id in ids or (own.id for own in self.ticket.episodes):
             self._reasons.setdefault(id, []).append(f"{asked.kind[:20]}: {error.message}")
 
     def keep_verdicts(self) -> None:

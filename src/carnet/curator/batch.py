@@ -47,8 +47,9 @@ Item = dict[str, Any]
 # With the instructions and the schema, this stays under the 30,000 characters at which clients cut
 # a command's output.
 BATCH_BYTES = 20_000
+AT_WORK = "The curator is at work already. `carnet tidy log` shows it."
 _MOST_ITEMS = 40
-_NOTE_BYTES, _OTHER_BYTES, _EPISODE_BYTES = 6000, 700, 9000
+_NOTE_BYTES, _OTHER_BYTES, _EPISODE_BYTES = 6000, 1200, 9000
 _PROMPT_BYTES, _REPLY_BYTES, _OUTCOME_BYTES = 1500, 500, 1100
 _QUERY_CHARS = 600
 # A repeat or a reversal in other words is seldom very close, but is among the closest.
@@ -60,6 +61,8 @@ _CAPITALISED = re.compile(r"(?<![\w`./-])[^\W\d_a-z][^\W\d_A-Z]{2,}(?![\w`/-])")
 
 def next_batch(caller: Caller) -> Batch:
     """A batch of work for any language model, with its instructions and the answer's schema."""
+    if curation.running(caller.store.home).is_taken():
+        raise CarnetError("busy", AT_WORK)
     return batch_from(caller, queue_of(caller))
 
 
@@ -137,6 +140,7 @@ class _Builder:
             self._others[memory.id] = memory
             self.ticket.versions[memory.id] = version_of(memory)
             self.ticket.marks[memory.id] = note.marks
+            self.ticket.cut += [memory.id] * (size(memory.content) > _NOTE_BYTES)
             # Judging its neighbours now saves sending them again.
             order[:0] = [own.id for own in near if own.id in waiting]
             yield item
@@ -239,6 +243,7 @@ class _Builder:
         is_here = bool(memory.scope.project) == bool(self.ticket.project)
         is_open = is_here and may_curate(self._store, memory)
         (self.ticket.versions if is_open else self.ticket.read_only)[memory.id] = version_of(memory)
+        self.ticket.cut += [memory.id] * (size(memory.content) > _OTHER_BYTES)
         return _shown(memory) | _filled(read_only=not is_open, scope="global" * (not is_here))
 
 

@@ -34,8 +34,9 @@ from carnet.store.archive import episodes
 from carnet.store.archive.episode_search import matches
 from carnet.store.archive.reading import ArchiveFilter, StoredPassage
 from carnet.store.curation import Stretch, Ticket
+from carnet.text.correction_odds import analyse
 from carnet.text.plain import clip, folded, masked, one_line
-from carnet.text.prose import own_words
+from carnet.text.prose import own_words, sentences
 from carnet.text.sections import read_passage_id
 from carnet.text.terms import name_terms, query_terms, symbol_terms, terms
 
@@ -64,12 +65,16 @@ _STRAYS = "It strays from the words of its source."
 # The share of a new text's words that must be its sources', and of theirs that it must keep.
 _OWN_WORDS, _LESSON_WORDS = 0.6, 0.4
 _KEPT_WORDS, _KEPT_OF_OTHERS = 0.6, 0.2
+# The share of its words at which a sentence has been dropped, and at which another is its twin.
+_DROPPED, _TWIN = 0.2, 0.75
+_SENTENCE_WORDS, _MOST_SENTENCES = 3, 100
 
 
 class Cited(NamedTuple):
     """The turn that a lesson rests on."""
 
     turn: StoredPassage
+    conversation: int
     is_users_word: bool
 
 
@@ -107,6 +112,7 @@ class Examiner:
             case Repeat():
                 repeat, kept = self._pair(part.id, part.of)
                 _nothing_lost(repeat.content, kept.content, f"{kept.id} lacks", share=0)
+                _require(not _denial_lost(kept.content, repeat.content), "They say the opposite.")
             case Correction():
                 self._correction(part)
             case Retirement():
@@ -174,6 +180,8 @@ class Examiner:
             _nothing_lost(source.content, text, "The new text loses", share=share)
         for note in notes:
             _nothing_added(note.text, whole, _OWN_WORDS)
+            is_turned = _denial_lost(note.text, whole) and not analyse(whole).denies
+            _require(not is_turned, "It denies what its source says.")
             self._card(note.card, whole, sources[0].scope.module)
 
     def _correction(self, part: Correction) -> None:
@@ -186,7 +194,8 @@ class Examiner:
             _nothing_added(part.still_true, old.content, _OWN_WORDS)
 
     def _lesson(self, part: Lesson) -> Cited:
-        turn, said = self._turn(part.source)
+        turn, stretch = self._turn(part.source)
+        said = "\n".join(own.text for own in self._turns(stretch))
         quote = [_plain(piece) for piece in re.split(r"…|\.\.\.", part.quote)]
         is_quoted = all(piece in _plain(turn.text) for piece in quote)
         is_long_enough = max(map(len, quote)) >= min(_SHORTEST_QUOTE, len(_plain(turn.text)))
@@ -205,7 +214,9 @@ class Examiner:
         _nothing_added(part.text, whole, 0, self._facts)
         self._card(part.card, f"{whole}\n{part.text}", None)
         typed = _plain(own_words(turn.text)) if turn.kind == "user" else ""
-        return Cited(turn, all(piece in typed for piece in quote) and bool(typed))
+        return Cited(
+            turn, stretch.conversation, all(piece in typed for piece in quote) and bool(typed)
+        )
 
     def _on_its_subject(self, text: str, turn: StoredPassage) -> Iterator[StoredPassage]:
         """Yield the turns of the episodes that a lesson is about: it may have taken several."""
@@ -217,14 +228,16 @@ class Examiner:
                 load(store.archive, match.episode).turns if match.confidence >= LIKELY else ()
             )
 
-    def _turn(self, source: str) -> tuple[StoredPassage, str]:
-        """Find a turn that the batch showed. Also return all that was said in its episode."""
+    def _turn(self, source: str) -> tuple[StoredPassage, Stretch]:
         id, position = read_passage_id(source) or ("", None)
         for stretch in self._ticket.episodes:
             turns = self._turns(stretch) if stretch.id.startswith(f"{id}#") else []
             if turn := next((own for own in turns if own.position == position), None):
-                return turn, "\n".join(own.text for own in turns)
-        raise CarnetError("invalid", "The source is not the id of a turn in this batch.")
+                return turn, stretch
+        raise CarnetError(
+            "invalid",
+            "The source is not the id of a turn in this batch, or another answer has settled it.",
+        )
 
     def _turns(self, stretch: Stretch) -> list[StoredPassage]:
         """Read an episode again, since it may have been erased or excluded meanwhile."""
@@ -288,8 +301,26 @@ def _share(text: str, other: str) -> float:
 
 def _nothing_lost(old: str, new: str, opening: str, *, share: float) -> None:
     lost = _lacking(old, new, with_names=True)
-    _require(not lost, f"{opening} {', '.join(lost[:20])}. A merge can keep all that both say.")
+    _require(not lost, f"{opening} {', '.join(lost[:20])}.")
     _require(_share(old, new) >= share, f"{opening} most of the words of what it replaces.")
+    said = sentences(old)
+    shares = {own: _share(own, new) for own in said if len(query_terms(own)) >= _SENTENCE_WORDS}
+    for sentence, own in shares.items():
+        # A text in wholly other words has little of any sentence. This one has kept some.
+        is_dropped = own <= _DROPPED and max(shares.values()) >= _KEPT_WORDS
+        _require(not is_dropped, f"{opening} {clip(sentence, 120)!r}.")
+    denial = _denial_lost(old, new)
+    _require(not denial, f"{opening} the sense of {clip(denial, 120)!r}.")
+
+
+def _denial_lost(old: str, new: str) -> str:
+    """Return a sentence with a negation that the other text has in its words, but without one."""
+    kept = sentences(new)[:_MOST_SENTENCES]
+    for sentence in (own for own in sentences(old)[:_MOST_SENTENCES] if analyse(own).denies):
+        twins = [own for own in kept if min(_share(sentence, own), _share(own, sentence)) >= _TWIN]
+        if twins and not any(analyse(own).denies for own in twins):
+            return sentence
+    return ""
 
 
 def _nothing_added(

@@ -15,7 +15,8 @@ language of the text."""
 
 _NOTES = """\
 For each of `notes`, first compare it with all other notes and `others`:
-- `repeats` {id, of}: `id` says nothing that `of` does not. Keep the fuller, or the older.
+- `repeats` {id, of}: `id` says nothing that `of` does not, and has no name or number of \
+its own. Keep the fuller, or the older.
 - `merges` {ids, text, card}: they are one rule, and each has something of its own. `text` keeps \
 every fact, number and name, and adds none. Notes that are only on one topic stay apart, and so \
 do long articles.
@@ -61,8 +62,9 @@ too, such as a type that much code passes around.
 it matters at any change to a few files.
 - `errors`: an error's exact words, from the text. `commands`: the first words of a command that \
 the text is about.
-- `find_by`: only if it has no other trigger, up to three requests that it is needed for, as a \
-user would put them.
+- `find_by`: up to three requests that it is needed for, as a user would put them. Only for a note \
+with no other trigger, or one on how to go about a kind of task, which no string gives away. For \
+that kind, give as `paths` the files that every such task touches, and no `contains`.
 - `when`: trigger as a rule, which is at those triggers or at a prompt about it; always for the \
 rare rule that every session needs; asked for what is only looked up."""
 

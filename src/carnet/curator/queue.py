@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from carnet.store import curation
 from carnet.store.archive import reading
 from carnet.store.archive.episodes import StoredEpisode
 from carnet.store.store import Store
+from carnet.store.vault.history import revisions
 from carnet.text.plain import digest
 from carnet.text.secrets import find_secret
 
@@ -92,6 +94,14 @@ def is_a_persons(memory: Memory) -> bool:
     return is_by_a_person(memory) or bool(is_document and not _AGENTS_FOLDER.search(source))
 
 
+def was_edited_by_a_person(store: Store, memory: Memory) -> bool:
+    """Ask git, since an edit in a person's own editor leaves the file's author as it was."""
+    git = store.vaults[memory.vault].git
+    recorded = ("-1", "-E", f"--grep=^(Update|Edit) .*{memory.id}.* by human:", "HEAD")
+    edits = partial(revisions, git, kinds="M", paths=[memory.path])
+    return bool(edits(*recorded)) or any(own.by_hand for own in edits("HEAD"))
+
+
 def is_dated(memory: Memory) -> bool:
     """Whether a memory's date says when it became true, and not only when it was imported."""
     is_given = "imported" not in memory.fields or "valid_from" in memory.fields
@@ -119,8 +129,7 @@ def queue_of(
     the queue to their episodes.
     """
     store = caller.store
-    runs = {run.id for run in curation.runs(store.home) if run.decision != "rejected" and again}
-    undone = runs and runs & store.changes.undone()
+    undone = undone_runs(store) if again else set()
     is_wide = caller.is_human and not caller.origin.only_project
     piles = _Piles(caller)
     if conversations is None:
@@ -141,6 +150,12 @@ def queue_of(
     ]
     kept.sort(key=lambda pile: (pile.caller.project != caller.project, -len(pile.notes)))
     return Queue(kept, undone)
+
+
+def undone_runs(store: Store) -> set[str]:
+    """The runs whose work is to be done again. One that a person has rejected is not."""
+    runs = {run.id for run in curation.runs(store.home) if run.decision != "rejected"}
+    return runs and runs & store.changes.undone()
 
 
 def in_project(caller: Caller, project: Project | None, root: str = "") -> Caller:

@@ -168,7 +168,7 @@ class CuratorRun(Result):
 
     def heading(self) -> Iterable[str]:
         yield f"Run {self.id} by {clip(self.by, 40)} at {self.at}: {self.summary}."
-        yield from [f"  It stopped early. {self.stopped}"] * bool(self.stopped)
+        yield from [f"  Not finished: {self.stopped}"] * bool(self.stopped)
 
     def lines(self) -> Iterable[str]:
         if not (self.judged_notes or self.judged_episodes or self.changes):

@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import partial
 from time import monotonic
 
+from carnet.curator.answer import parts_of
 from carnet.curator.applying import carry_out
-from carnet.curator.batch import batch_from
+from carnet.curator.batch import AT_WORK, batch_from
 from carnet.curator.language_model import ModelFailed, Usage, consult, recipient
+from carnet.curator.model_replies import NO_USAGE
 from carnet.curator.queue import Queue, queue_of
 from carnet.curator.results import CuratorRun, CuratorRuns, Forecast
 from carnet.curator.runs import described, log, new_run
@@ -26,6 +28,7 @@ _BATCH_SECONDS = 600
 # In the background: how long after a run the next may begin, and after one that failed.
 _REST_SECONDS, _AFTER_FAILURE_SECONDS = 3600, 6 * 3600
 _DEADLINE = "Its {} minutes were up (curator.minutes)."
+_UNFINISHED = "It is still at work, or was interrupted."
 _CAP = "The cap of {:,} tokens in 24 hours is reached (curator.daily_tokens)."
 
 
@@ -71,13 +74,14 @@ def is_due(store: Store) -> bool:
     return not (last and 0 <= time.time() - last.ended < rest) and _tokens_left(store) > 0
 
 
-def run_unasked(caller: Caller) -> None:
+def run_unasked(caller: Caller, is_closing: Callable[[], bool]) -> None:
     """The daemon's run. What a person has undone is not done again."""
     home = caller.store.home
 
     def waiting(caller: Caller) -> Queue:
-        # A person may switch it off in the middle of a run.
-        return queue_of(caller, again=False) if curation.consent(home) else Queue([], set())
+        if is_closing() or not curation.consent(home):
+            raise CarnetError("limit", "The daemon was stopped, or told not to curate.")
+        return queue_of(caller, again=False)
 
     if consent := curation.consent(home):
         run_with(caller, consent.client, waiting, agreed=consent.recipient)
@@ -94,14 +98,16 @@ def run_with(
     store, lock = caller.store, curation.running(caller.store.home)
     store.home.create()
     if not lock.acquire(0):
-        raise CarnetError("busy", "The curator is at work already. `carnet tidy log` shows it.")
+        raise CarnetError("busy", AT_WORK)
     run = new_run(client.strip().lower())
-    run.is_open = False
+    # Drafts are reviewed one by one.
+    run.is_open, run.decision = False, "approved" if as_drafts else ""
     try:
         _work(caller, run, waiting, as_drafts, agreed)
+        if run.stopped:
+            _record(store, run, NO_USAGE, "")
     except CarnetError as error:
-        run.stopped, run.ended = error.message, time.time()
-        curation.save_run(store.home, run)
+        _record(store, run, NO_USAGE, error.message)
         if not (run.notes or run.episodes or run.steps):
             raise CarnetError(error.code, f"{error.message} Nothing was changed.") from error
         return replace(described(run, set()), ok=error.code == "limit")
@@ -126,16 +132,17 @@ def _work(
         total = max(total, queue.notes + queue.episodes)
         caller.report("Curating", total - queue.notes - queue.episodes, total)
         batch = batch_from(caller, queue, as_drafts=as_drafts)
+        _record(store, run, NO_USAGE)
         try:
             seconds = round(min(seconds + 1, max(_BATCH_SECONDS, model.timeout)))
             answer, usage = consult(model, batch.instructions, batch.work, batch.schema, seconds)
         except ModelFailed as error:
-            _charge(store, run, error.usage)
+            _record(store, run, error.usage)
             if monotonic() >= deadline:
                 raise CarnetError("limit", _DEADLINE.format(settings.minutes)) from error
             raise CarnetError("model", f"The model {error}.") from error
-        _charge(store, run, usage)
-        if answer.get("batch") != batch.batch:
+        _record(store, run, usage)
+        if answer.get("batch") != batch.batch or any(own.is_garbled for own in parts_of(answer)):
             raise CarnetError("model", "The model gave a reply that is no answer to its batch.")
         with store.writing():
             _go_on_from_disk(store, run)
@@ -154,15 +161,15 @@ def _go_on_from_disk(store: Store, run: Run) -> None:
     saved = next((own for own in curation.runs(store.home) if own.id == run.id), run)
     run.steps = saved.steps
     if run.id in store.changes.undone():
-        run.decision = saved.decision
         raise CarnetError("undone", "It was undone while it ran.")
 
 
-def _charge(store: Store, run: Run, usage: Usage) -> None:
-    """Record a cost at once, so that it counts against the cap whatever happens next."""
+def _record(store: Store, run: Run, usage: Usage, stopped: str = _UNFINISHED) -> None:
+    """Save a run with a cost, so that this counts against the cap whatever happens next."""
     with store.writing():
         saved = next((own for own in curation.runs(store.home) if own.id == run.id), run)
-        run.steps, run.ended = saved.steps, time.time()
+        run.steps, run.decision = saved.steps, saved.decision
+        run.ended, run.stopped = time.time(), stopped
         run.input_tokens += usage.input_tokens
         run.output_tokens += usage.output_tokens
         if usage.dollars is not None:

@@ -1,7 +1,7 @@
 """The curator's runs as a person sees them: in `review`, in the log, and to approve or reject."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -9,13 +9,14 @@ from functools import partial
 import msgspec
 
 from carnet.curator.answer import KINDS, Lesson
-from carnet.curator.queue import in_project
+from carnet.curator.queue import in_project, judged_marks
 from carnet.curator.results import CuratorChange, CuratorRun, CuratorRuns, Review
-from carnet.curator.steps import Planner, require_unchanged
+from carnet.curator.steps import VERB, Planner, require_unchanged, verdict
 from carnet.errors import CarnetError
 from carnet.memory import decisions
 from carnet.memory.review import inbox
 from carnet.memory.undo import take_back
+from carnet.model.layout import PERSONAL
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.projects.projects import Project
@@ -60,11 +61,9 @@ def changes_of(run: Run, undone: set[str]) -> list[CuratorChange]:
 
 
 def _status(run: Run, step: Step, undone: set[str]) -> str:
-    if step.decision == "approved" and step.decided_in not in undone:
-        return "applied"
-    if step.decision == "rejected" or (run.id in undone and step.waits):
-        return "rejected"
-    return "waiting" if step.waits else "undone" if run.id in undone else "applied"
+    if step.waits and step.decision != "approved":
+        return "rejected" if step.decision or run.id in undone else "waiting"
+    return "undone" if run.id in undone else "applied"
 
 
 def described(run: Run, undone: set[str]) -> CuratorRun:
@@ -180,7 +179,12 @@ def _chosen(
             raise CarnetError("changed", f"The run {run.id} has gone on since. Review it again.")
         waiting = [own for own in changes_of(run, undone) if own.status == "waiting"]
         if caller.origin.only_project:
-            waiting = [own for own in waiting if own.project == caller.require_project().name]
+            name = caller.require_project().name
+            if run.id in named and any(step.project[1:2] != [name] for step in run.steps):
+                raise CarnetError(
+                    "invalid", f"The run {run.id} is not only of {name}. Leave out --project."
+                )
+            waiting = [own for own in waiting if own.project == name]
         if strays := set(named) - {run.id, *(own.id for own in waiting)}:
             raise CarnetError("not_found", f"{min(strays)} is no change that waits for you.")
         meant = [own.id for own in waiting if run.id in named or own.id in named]
@@ -189,15 +193,15 @@ def _chosen(
 
 
 def _approve(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> list[str]:
-    store, notes = caller.store, []
+    # What is approved joins the run's change, so that one `undo` still takes all of it back.
+    if numbers:
+        caller.store.changes.resume(run.id)
+    notes = []
     for n in numbers:
         step = run.steps[n - 1]
         try:
             _carry_out(caller, run, step)
-            step.decision, step.decided_in = (
-                "approved",
-                store.changes.record(caller.actor, []) or "",
-            )
+            step.decision = "approved"
         except CarnetError as error:
             if error.code not in ("changed", "outdated", "not_found", "policy"):
                 raise
@@ -219,6 +223,7 @@ def _carry_out(caller: Caller, run: Run, step: Step) -> None:
     else:
         planner.add(part)
     caller.store.save(planner.plan.changes(there), caller.actor)
+    _keep_verdicts(caller, run, step.versions)
     for shown, new in zip(step.made, planner.plan.made, strict=True):
         step.diff = [line.replace(shown, new.id) for line in step.diff]
         caller.store.admit(new)
@@ -235,12 +240,28 @@ def project_from(caller: Caller, words: list[str]) -> Project | None:
 
 
 def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> list[str]:
-    notes: list[str] = []
-    if is_whole and not caller.origin.only_project:
-        caller.store.commit()
-        for change in caller.store.changes.newest_first(run.id):
+    store, notes = caller.store, list[str]()
+    if is_whole:
+        store.commit()
+        store.changes.begin()
+        for change in store.changes.newest_first(run.id):
             notes = take_back(caller, change, dry_run=False).notes
         run.decision = "rejected"
+        judged = (
+            own for id in curation.verdicts(store.home).marks for own in store.files.with_id(id)
+        )
+        _keep_verdicts(caller, run, [own.id for own in judged if own.vault == PERSONAL])
     for n in numbers:
         run.steps[n - 1].decision = "rejected"
     return notes
+
+
+def _keep_verdicts(caller: Caller, run: Run, ids: Iterable[str]) -> None:
+    """Write a run's verdicts into files that lack them, so that no other machine asks again."""
+    store, changes = caller.store, []
+    local = curation.verdicts(store.home).marks
+    for id in (id for id in ids if local.get(id, ([], ""))[1] == run.id):
+        memory, marks = caller.find(id), local[id][0]
+        if memory.state == "current" and set(marks) - judged_marks(memory):
+            changes.append(store.revision(memory, VERB, verdict(run.by, marks)))
+    store.save(changes, caller.actor)

@@ -24,13 +24,21 @@ from carnet.curator.answer import (
     Retirement,
     Split,
 )
-from carnet.curator.queue import VERDICT, is_a_persons, mark
+from carnet.curator.queue import VERDICT, is_a_persons, mark, may_curate, was_edited_by_a_person
 from carnet.errors import CarnetError
 from carnet.memory.cards import given_card, given_lists
 from carnet.memory.compose import Placement, compose
+from carnet.memory.related import closeness
 from carnet.memory.requests import Remember
 from carnet.memory.writes import absorbed, confirmation, creation, draft_fields, objection
-from carnet.model.card import CARD_BY, GUESSED, has_triggers, own_description, timing_of
+from carnet.model.card import (
+    CARD_BY,
+    GUESSED,
+    WHOLE_BYTES,
+    has_triggers,
+    own_description,
+    timing_of,
+)
 from carnet.model.fields import MemoryFields
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
@@ -38,15 +46,18 @@ from carnet.model.standing import is_by_a_person
 from carnet.projects.caller import Caller
 from carnet.projects.staleness import NO_BRANCH_FIELDS
 from carnet.store.changes import CURATOR, Change
+from carnet.text.correction_odds import analyse, overlap
 from carnet.text.dates import format_time, now
 from carnet.text.frontmatter import Fields
-from carnet.text.plain import checked_label, clip, digest, folded, one_line
+from carnet.text.plain import checked_label, clip, digest, folded, one_line, size
 
 VERB = "Tidy"
 TRIGGERS = ("paths", "contains", "errors", "commands")
 _SHOWN = ("description", "when", *TRIGGERS, "find_by", "names")
 _LINE_BYTES = 1500
 _MOST_PHRASES = 8
+# Two memories with less of both in common are hardly on one subject.
+_SOME_WORDS, _SOME_MEANING = 0.2, 0.25
 _AT_EVERY_START = "Every session would start with it."
 
 
@@ -79,6 +90,10 @@ class Plan:
     waits: str = ""
     """Why a person has to agree first."""
 
+    @property
+    def retired(self) -> list[str]:
+        return [memory.id for memory, fields in self.edits if "status" in fields]
+
     def changes(self, caller: Caller) -> list[Change]:
         # New files first: a crash in between leaves a copy, never a loss.
         made = {c.path: c for new in self.made for c in creation(caller, new, VERB)}
@@ -100,18 +115,18 @@ class Planner:
     @add.register
     def _merge(self, part: Merge) -> None:
         sources = list(map(self._find, part.ids))
-        self._retire(sources)
         new = self._new_from(part, sources)
+        linked = self._retire(sources, f"It was merged into {new.id}.", may_link=True)
         for source in sources:
             new.fields.update(_unless_carded(absorbed(new, source), part.card))
-        new.fields.update(_key_of(sources) | {"supersedes": part.ids})
+        new.fields.update(_key_of(sources) | ({"supersedes": linked} if linked else {}))
         self._make(new)
 
     @add.register
     def _split(self, part: Split) -> None:
         source = self._find(part.id)
         pieces = [self._part_of(source, piece) for piece in part.into]
-        self._retire([source], {"retired": f"It was split into {', '.join(p.id for p in pieces)}."})
+        self._retire([source], f"It was split into {', '.join(own.id for own in pieces)}.")
         for piece in pieces:
             self._make(piece)
 
@@ -139,7 +154,7 @@ class Planner:
     @add.register
     def _retirement(self, part: Retirement) -> None:
         why = checked_label(clip(one_line(part.why), 200), "reason")
-        self._retire([self._find(part.id)], {"retired": why})
+        self._retire([self._find(part.id)], why)
         self.plan.diff.append(f"  why: {why}")
 
     @add.register
@@ -157,7 +172,8 @@ class Planner:
         was: Fields = {key: memory.values(key) for key in (*TRIGGERS, "find_by")}
         was |= {"description": own_description(memory) or None, "when": timing_of(memory)}
         card = given_card(options) | given_lists(self._caller, options)
-        card["find_by"] = list(dict.fromkeys([*memory.find_by, *card["find_by"]]))[-_MOST_PHRASES:]
+        card["find_by"] = list(dict.fromkeys([*memory.find_by, *card["find_by"]]))
+        del card["find_by"][max(len(memory.find_by), _MOST_PHRASES) :]
         card["when"] = part.when or was["when"]
         if not (changed := {key: own or None for key, own in card.items() if own != was[key]}):
             return
@@ -170,9 +186,11 @@ class Planner:
         self.plan.diff += _field_lines("+", changed, changed)
         if changed.get("when") == "always":
             self._hold(_AT_EVERY_START)
-        # An imported document has no card of its author's, unless it is a rule for every session.
-        is_theirs = is_by_a_person(memory) or (is_a_persons(memory) and was["when"] == "always")
-        if is_theirs and _narrows(memory, changed):
+        if (
+            is_a_persons(memory)
+            and _narrows(memory, changed)
+            and not _lacks_a_card(memory, changed)
+        ):
             self._hold("It would reword a person's memory, or narrow where that arrives.")
 
     @add.register
@@ -201,9 +219,10 @@ class Planner:
                 filter(None, ["Captured from a conversation.", objection(self._caller, new)])
             )
             new.fields.update(draft_fields(reason))
+            linked = part.replaces
         else:
-            self._retire(replaced)
-        new.fields.update({"supersedes": part.replaces} if replaced else {})
+            linked = self._retire(replaced, f"It is amended by {new.id}.", may_link=True)
+        new.fields.update({"supersedes": linked} if linked else {})
         self._make(new, is_judged=True)
         self.plan.diff.append(f"  source: {source}")
         if is_draft:
@@ -212,19 +231,37 @@ class Planner:
             self._hold("It would hold in every project.")
 
     def _replace(self, old: Memory, new: Memory, gained: Fields, how: str) -> None:
-        if self._caller.same_location(old, new):
-            self._retire([old])
-            self._edit(new, gained | {"supersedes": [*new.ids("supersedes"), old.id]})
-        else:
-            self._retire([old], {"retired": f"It {how} {new.id}."})
+        if "key" in gained and new.key:
+            del gained["key"]
+        if self._approver and is_a_persons(old) and not is_a_persons(new):
+            gained["verified"] = confirmation(self._approver, new)["verified"]
+        is_linked = self._caller.same_location(old, new) and may_curate(self._caller.store, new)
+        linked = self._retire([old], f"It {how} {new.id}.", may_link=is_linked)
+        if is_linked and (gained or linked):
+            self._edit(new, gained | {"supersedes": [*new.ids("supersedes"), *linked] or None})
         self.plan.diff += [f"  {how}", _line(" ", new)]
+        if is_linked:
+            self.plan.diff += _field_lines("+", gained, gained)
+            if "key" in gained and is_a_persons(new):
+                self._hold("It would give a person's memory a key.")
+        similarity = closeness(self._caller, old, new)
+        shared = overlap(analyse(old.content), analyse(new.content))
+        if shared < _SOME_WORDS and (similarity or 0) < _SOME_MEANING:
+            self._hold("The two have little in common.")
 
-    def _retire(self, memories: list[Memory], more: Fields | None = None) -> None:
+    def _retire(self, memories: list[Memory], why: str, *, may_link: bool = False) -> list[str]:
+        """Take memories out of use. Return the ids of those that a successor should supersede.
+
+        An imported one is not among them, so that it comes back if its source says something new.
+        """
+        linked = [own.id for own in memories if may_link and "imported" not in own.fields]
         for memory in memories:
-            self._edit(memory, {"status": "deprecated", **(more or {})})
+            reason = {} if memory.id in linked else {"retired": why}
+            self._edit(memory, {"status": "deprecated", **reason})
             self.plan.diff.append(_line("-", memory))
-            if is_a_persons(memory):
+            if is_a_persons(memory) or was_edited_by_a_person(self._caller.store, memory):
                 self._hold("A person wrote or confirmed it.")
+        return linked
 
     def _edit(self, memory: Memory, fields: Fields) -> None:
         self.plan.edits.append((memory, fields))
@@ -310,6 +347,14 @@ def _unless_carded(gained: Fields, card: Card | None) -> Fields:
 def _with(memory: Memory, fields: Fields) -> Memory:
     merged = memory.fields | fields
     return replace(memory, fields={key: own for key, own in merged.items() if own is not None})
+
+
+def _lacks_a_card(memory: Memory, changed: Fields) -> bool:
+    """Whether a memory is a long imported document, whose author did not say when it applies."""
+    has_own = has_triggers(memory) and memory.text(CARD_BY) != CURATOR
+    is_placed = has_own or memory.scope.module or timing_of(memory) != "trigger"
+    is_long = size(memory.content) > WHOLE_BYTES
+    return is_long and not (is_by_a_person(memory) or is_placed or "when" in changed)
 
 
 def _narrows(memory: Memory, changed: Fields) -> bool:

@@ -30,14 +30,14 @@ from carnet.importers.links import Links
 from carnet.importers.note import Note
 from carnet.importers.scopes import ScopeResolver
 from carnet.importers.tools.mem0 import with_user_of
-from carnet.memory.writes import dispute, draft_fields, forgetting, screened
+from carnet.memory.writes import dispute, draft_fields, forgetting, retirements, screened
 from carnet.model.card import CARD_BY, GUESSED, guessed_type
 from carnet.model.fields import FIELDS, as_list, as_text
 from carnet.model.layout import Scope, folder_name, sibling
 from carnet.model.memory import Memory, time_of, title_of
 from carnet.model.published import PUBLISHED, TRIGGERS
 from carnet.projects.repository import display_path, origin_of, source_of
-from carnet.store.changes import Change
+from carnet.store.changes import CURATOR, Change
 from carnet.store.index.files import Files
 from carnet.store.vault.imported_claims import IMPORTER
 from carnet.text.dates import format_time, now
@@ -279,6 +279,8 @@ class NoteImporter:
         # Another file from the same tool may omit the record's status, such as its expiry.
         if not (note.store and new.date == memory.date):
             fields.setdefault("status", None)
+        if memory.text("retired"):
+            fields |= {"status": "deprecated"} if text == memory.body else {"retired": None}
         if memory.times_marked:
             fields.pop("forgotten", None)
         has_own_card = memory.by != IMPORTER or CARD_BY in memory.fields
@@ -302,7 +304,14 @@ class NoteImporter:
         change = self._caller.store.revision(memory, "Import", fields, text)
         moved = self.scopes.of(note)[0].project_changes(memory.vault, whole.scope)
         left = [*moved, replace(change, text=None)] if path != memory.path else []
+        parts = self._parts_of(memory) if text != memory.body else []
+        left += retirements(self._caller, parts)
         self._batch.queue([replace(change, path=path), *left], "updated")
+
+    def _parts_of(self, memory: Memory) -> list[Memory]:
+        """The memories that the curator split this one into, unless they have been edited since."""
+        linked = self._files.linking_to(memory.id, "related") if memory.text("retired") else []
+        return [own for own in linked if own.by == CURATOR and own.state == "current"]
 
     def _propose(self, memory: Memory, new: Memory, note: Note, reason: str) -> None:
         """Propose a note's change for a person's review, since imports may not change `memory`."""

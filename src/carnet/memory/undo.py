@@ -8,6 +8,7 @@ from itertools import islice
 from carnet.errors import CarnetError
 from carnet.memory.results import Reversal, Undone
 from carnet.memory.writes import mark
+from carnet.model.card import CARD
 from carnet.model.layout import SETTINGS, kind_of, tombstone_of
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller, mention
@@ -76,6 +77,12 @@ def take_back(caller: Caller, change: RecordedChange, *, dry_run: bool) -> Undon
         except _ChangedSince:
             left.append(file.step.id)
     is_bulk = all(_is_of_many(change, file.step) for file in files if is_id(file.step.id))
+    # What a memory that stays has replaced must not be reported as brought back.
+    staying = (file.read(file.now) for file in files if file.step.id in left and not file.before)
+    replaced = {id for memory in staying if memory for id in memory.ids("supersedes")}
+    if change.by == CURATOR:
+        left += [step.id for step in changes if step.id in replaced]
+        changes = {step: own for step, own in changes.items() if step.id not in replaced}
     if left and not (is_bulk and changes):
         raise _changed_since_error(change, left[0])
     done = _report(caller, change, [file for file in files if file.step in changes], left)
@@ -207,7 +214,11 @@ def _is_untouched(made: Memory, now: Memory) -> bool:
     If anyone has edited, saved again or confirmed it since, they expect it to stay.
     """
     first, last = _contents(made), _contents(now)
-    return all(first.get(n) == last.get(n) for n in first | last if n not in ("related", "curated"))
+    ignored = {"related", "curated"}
+    # The curator gives its own memories their cards without becoming their author again.
+    if made.by == CURATOR:
+        ignored |= {*CARD, "find_by", "names", "distinct_from"}
+    return all(first.get(n) == last.get(n) for n in first | last if n not in ignored)
 
 
 def _save_undo(

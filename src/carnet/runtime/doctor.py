@@ -101,7 +101,7 @@ def _archive(store: Store) -> Iterator[Check]:
 def _curator(store: Store) -> Iterator[Check]:
     if consent := curation.consent(store.home):
         last = next(curation.runs(store.home), None)
-        problem = f" Its last run stopped early. {last.stopped}" if last and last.stopped else ""
+        problem = f" Its last run is not finished: {last.stopped}" if last and last.stopped else ""
         detail = f"The daemon curates with {consent.client}.{problem}"
         yield Check(name="curator", status="warning" if problem else "ok", detail=detail)
 

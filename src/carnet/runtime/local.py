@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from carnet.errors import CarnetError, disk_errors
@@ -249,7 +250,8 @@ class LocalBackend:
     def _curate(self) -> bool:
         self._is_curating = bool(curation.consent(self._home))
         try:
-            return self._is_curating and self._in_background(curate_if_due, self._curator.wake)
+            step = partial(curate_if_due, is_closing=lambda: self._is_closed)
+            return self._is_curating and self._in_background(step, self._curator.wake)
         finally:
             self._is_curating = False
 

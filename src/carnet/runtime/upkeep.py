@@ -197,7 +197,7 @@ class TranscriptFollower:
             self.no_hook.wait(_LONGEST_PAUSE_SECONDS)
 
 
-def curate_if_due(store: Store) -> bool:
+def curate_if_due(store: Store, is_closing: Callable[[], bool] = lambda: False) -> bool:
     """Run the curator, if a person has let the daemon do so. There is never more to do at once."""
     if curation.consent(store.home) and store.complete(_READING_SECONDS):
         from carnet.curator.running import is_due, run_unasked
@@ -208,5 +208,5 @@ def curate_if_due(store: Store) -> bool:
             origin = Origin(actor=f"human:{login_name()}", environment=variables())
             # The run's record has the reason, for `tidy log` and `doctor`.
             with suppress(CarnetError):
-                run_unasked(locate(store, origin))
+                run_unasked(locate(store, origin), is_closing)
     return False

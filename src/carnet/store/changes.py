@@ -65,8 +65,10 @@ class Changes:
     def resume(self, id: str) -> None:
         """Add the next steps to the change with this id, which is started if there is none."""
         self.begin()
-        known = (name for name in self._names() if name.partition("-")[2] == id)
-        self._name = next(known, None) or self._new_name(time.time_ns())[:21] + id
+        self._name = self._new_name(time.time_ns())[:21] + id
+        # It is the latest change again, which is the one that a bare `undo` means.
+        for name in (name for name in self._names() if name.partition("-")[2] == id):
+            (self._folder / name).rename(self._folder / self._name)
 
     def undone(self) -> set[str]:
         """The ids of the changes that have been undone, and not brought back since."""

@@ -1,7 +1,7 @@
 """What the curator keeps on this machine, in `state/curator/`: its runs and its open batches."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -34,8 +34,8 @@ class Step(Struct):
     waits: str = ""
     """Why a person has to agree to it, unless it was carried out at once."""
     decision: Literal["", "approved", "rejected"] = ""
-    decided_in: str = ""
-    """The change that carried it out later. If that is undone, it waits again."""
+    conversation: int = 0
+    """For a lesson: the archive's number of the conversation that it is from."""
 
 
 class Run(Struct):
@@ -82,7 +82,10 @@ class Ticket(Struct):
     marks: dict[str, list[str]] = field(default_factory=dict)
     """By id: what a verdict on each note to be judged would cover."""
     episodes: list[Stretch] = field(default_factory=list)
+    cut: list[str] = field(default_factory=list)
+    """The memories of which only the start was shown."""
     as_drafts: bool = False
+    is_answered: bool = False
 
 
 class Verdicts(Struct):
@@ -159,19 +162,14 @@ def drop_old(home: Home) -> None:
                 file.unlink()
 
 
-def erase(home: Home, ids: Collection[str]) -> None:
-    """Erase what quotes purged memories."""
+def erase(home: Home, is_gone: Callable[[Step], bool]) -> None:
+    """Erase the steps that quote what was purged or forgotten, and the reasons for refusals."""
     for run in runs(home):
-        for step in run.steps:
-            if any(id in ids for id in [*step.versions, *step.made]):
-                # It keeps its place, since a step is known by its number.
-                step.answer, step.versions, step.made, step.diff, step.waits = {}, {}, [], [], ""
-                save_run(home, run)
-    forget_refusals(home)
-
-
-def forget_refusals(home: Home) -> None:
-    """Erase the reasons for refusals, which may quote a memory or a conversation."""
+        for step in filter(is_gone, run.steps):
+            # It keeps its place, since a step is known by its number.
+            step.answer, step.versions, step.made, step.diff, step.waits = {}, {}, [], [], ""
+            step.conversation = 0
+            save_run(home, run)
     if (known := verdicts(home)).refusals:
         save_verdicts(home, Verdicts(known.marks))
 
