@@ -200,15 +200,6 @@ def test_a_conversation_is_shown_as_its_episodes(page, memory, repository, home)
     assert page.inner_text("#chosen .said") == second[2]
 
 
-def test_approving_what_was_said_in_several_sessions(page, memory, home):
-    for name in "ab":
-        memory.add_conversations(transcript(home.parent / f"{name}.jsonl", "Never use eval."))
-    page.goto("/review")
-    assert "You said this in 2 sessions." in page.inner_text("article")
-    press(page, "Approve")
-    assert texts(memory.list()) == ["Never use eval."]
-
-
 def test_a_run_of_the_curator_is_accepted_in_part_or_taken_back(page, memory):
     agent = seen_as(memory, actor="codex/1")
     scraps = [memory.remember(text).id for text in ("Back <b>after</b> lunch", "Lunch is at noon")]

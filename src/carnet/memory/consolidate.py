@@ -41,7 +41,7 @@ from carnet.store.index.queries import vector_of
 from carnet.store.index.search import similarity_of
 from carnet.store.index.sections import Embeddings, passages
 from carnet.text import frontmatter
-from carnet.text.correction_odds import LIKELY, are_parallel, odds_of_correction
+from carnet.text.correction_odds import LIKELY, are_parallel, is_reversal, odds_of_correction
 from carnet.text.frontmatter import Fields
 from carnet.text.prose import infer_type
 
@@ -356,7 +356,7 @@ def _possibly_replaced(
             continue
         likeness = similarity_of(vector_of(database, old), vector)
         odds = odds_of_correction(old.content, kept.content, likeness)
-        if relation == "corrects" or odds >= LIKELY:
+        if relation == "corrects" or odds >= LIKELY or is_reversal(old.content, kept.content):
             return old
     return None
 

@@ -41,7 +41,7 @@ WEIGHTS = {
     "another label": -2.18,
 }
 
-_LEAST_SHARED = 0.2
+_LEAST_SHARED, _NEARLY_THE_SAME = 0.2, 0.75
 _TOKEN = re.compile(
     r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+(?:[-./:@'’][a-zA-Z0-9]+)*"
 )
@@ -117,6 +117,15 @@ def odds_of_correction(older: str, newer: str, similarity: float | None) -> floa
         return 0.0
     found = features(older, newer, similarity)
     return 1 / (1 + math.exp(-sum(WEIGHTS[name] * value for name, value in found.items())))
+
+
+def is_reversal(older: str, newer: str) -> bool:
+    """Whether one text denies what the other says in nearly the same words.
+
+    Short rules share too few words for their odds to show it.
+    """
+    found = _differences(older, newer)
+    return bool(found["it denies the same words"]) and found["shared words"] >= _NEARLY_THE_SAME
 
 
 def are_parallel(older: str, newer: str) -> bool:
