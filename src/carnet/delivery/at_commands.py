@@ -63,6 +63,10 @@ def _callers_after_cd(caller: Caller, line: str) -> Iterator[Caller]:
 
 
 def at_error(caller: Caller, text: str) -> Iterator[Match]:
+    """Yield the memories whose declared or quoted errors are in a tool's output.
+
+    A quotation that many memories share is ignored, since it does not say which of them applies.
+    """
     if len(text) > _HEAD_CHARS + _TAIL_CHARS:
         text = f"{text[:_HEAD_CHARS]}\n{text[-_TAIL_CHARS:]}"
     store, output = caller.store, Output(text)

@@ -1,7 +1,8 @@
 """Finding the episodes that a task or a question is about, and saying how sure that is.
 
 Unlike a passage, an episode is compared with a whole prompt, which may have two words or five
-hundred. docs/ranking.md explains the score, and docs/benchmarks.md how its weights were chosen.
+hundred. Its score is the mean similarity of its task and its outcome to the prompt, plus BM25 over
+those, the user's other words and its files' names. docs/benchmarks.md says how it was weighted.
 """
 
 import math

@@ -1,7 +1,8 @@
 """Score texts against a question by meaning and keywords, and say how far each can be trusted.
 
 Memories' sections, conversations' passages and capabilities' actions are all scored here.
-docs/ranking.md explains the terms, and docs/benchmarks.md has what each is worth.
+Similarity is the cosine, rescaled so that unrelated texts have 0 and equal ones 1 with any model.
+docs/benchmarks.md has what each term of the score is worth.
 """
 
 import math
