@@ -1,4 +1,4 @@
-"""How `peers.py` installs, fills and drives each system. docs/comparison.md gives the reasons."""
+"""How `peers.py` installs, fills and drives each system. Its docstring has the method."""
 
 import json
 import os

@@ -3,8 +3,37 @@
 Usage: python benchmarks/peers.py DATA_FOLDER [--work FOLDER] [--python PYTHON] [--redo WHAT...]
 
 Prints the tables of docs/comparison.md. The work folder keeps the peers' environments, stores,
-import rates and quality figures. Carnet's figures, and all timings, are measured in every run.
-Needs Linux, with `unshare` and `ip`.
+import rates and quality figures, until `--redo quality stores`. Carnet's figures, and all timings,
+are measured in every run. Needs Linux, with `unshare` and `ip`.
+
+Every system has a scratch `HOME`, no network but loopback, and no language model. basic-memory and
+mem0 run Carnet's own 8-bit graph of its default model, through fastembed.
+
+- Carnet has its defaults but no daemon, so that one process holds all of its memory and start-up.
+  It imports JSON lines, with the git commit.
+- basic-memory searches in hybrid mode for 10 results, with no reranker. It imports one file for
+  each fact, titled by its first eight words, and then runs `basic-memory reindex`.
+- mem0 has `infer=False` and embedded Qdrant, which scans every memory in Python. It searches by
+  vector for 10 results. "Hybrid" adds its BM25 with Carnet's stop words, without the optional spaCy
+  lemmas and entities. That runs at 1,000 only, and ratios are taken against the faster search.
+- IHMT has `beam_width` 8, which finds as many answers as 32, and over twice as many as its default
+  of 3. A reply lists at most four memories, and each counts, even under "not found". Its figures
+  vary a little between runs. It imports with `ingest_text`, and consolidates once at the end.
+
+What the figures mean:
+
+- A correction is saved after the old fact as plain text, without Carnet's `key` or IHMT's
+  `replaces`. "Doubtful" is Carnet's `weak` on every result, or IHMT's "not found".
+- The timed text comes from `corpus.py`. It is shorter and more uniform than real notes, so no
+  quality figure uses it.
+- Servers are timed over MCP stdio, and libraries inside their process. The systems take turns, and
+  after a turn of saves the next one waits for background work to end. That work is not counted:
+  Carnet's commit, and basic-memory's embedding.
+- "Start" runs from spawning the process to its first recall's answer. "Import" times a whole
+  process, and is skipped if the rate at 1,000 puts it past `--cap`. "Memory" is the peak resident
+  size of the process that served the calls.
+- A token is 4 bytes of UTF-8. Replies are in the default format, or for a library the bare texts.
+  A tool list is compact JSON.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Google's Antigravity. Its prompt hook runs before every request to the model."""
+"""Google's Antigravity. Its prompt hook runs before every request to the model.
+
+Its formats come from its users' reports, and have not been checked against the client.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""OpenAI's Codex."""
+"""OpenAI's Codex. It does not tell its hooks the folder that a command was told to run in."""
 
 from __future__ import annotations
 
