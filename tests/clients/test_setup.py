@@ -428,3 +428,22 @@ def test_a_dry_run_lists_the_changes_and_makes_none(user, home, cli):
     connected = tree(user)
     assert "delete  ~/.codex/hooks.json" in cli("setup", "--remove", "--dry-run")
     assert tree(user) == connected
+
+
+def test_a_client_works_in_a_project_where_carnet_is_switched_off(cli, repository):
+    cli("project", "off", cwd=repository)
+    for command in (["setup", "zed", "--yes"], ["doctor"]):
+        checks = cli.json(*command, cwd=repository)["checks"]
+        assert [check["status"] for check in checks if check["name"] == "zed"] == ["ok"]
+
+
+def test_an_import_is_suggested_only_while_it_would_add_something(cli, repository):
+    def suggests(*options):
+        return "setup --import" in cli("setup", "zed", "--yes", *options, cwd=repository)
+
+    rules = write(repository / "AGENTS.md", "<!-- carnet:begin -->\n- Ours\n<!-- carnet:end -->\n")
+    assert not suggests()
+    write(rules, "- Squash on merge\n")
+    assert [suggests(), suggests("--import"), suggests()] == [True, False, False]
+    write(rules, "- Squash on merge\n- Never force a push\n")
+    assert suggests()

@@ -24,6 +24,7 @@ from carnet.text.plain import printable
 if TYPE_CHECKING:
     from carnet.clients.existing import Existing
     from carnet.clients.setup import Setup
+    from carnet.importers.results import Imported
 
 _ARCHIVE = (
     "Recommended: let Carnet keep what you and your agents say, past sessions too. An agent that "
@@ -173,6 +174,7 @@ def _offer_import(
 
     found, homeless = find_existing(work.clients)
     found += (existing for existing in _in_this_repository() if existing not in found)
+    found = [existing for existing in found if importing or _has_news(asking, existing)]
     if found and is_guided and not importing:
         _say(f"{short(e.path)} -> {_destination(e)}" for e in found)
         importing = click.confirm("Import what your agents know already?", default=True, err=True)
@@ -236,15 +238,25 @@ def _set_remote(asking: Requester, url: str) -> Check:
     return Check(name="sync", status="ok", detail="In step with the remote.")
 
 
+def _imported(asking: Requester, existing: "Existing", *, dry_run: bool) -> "Imported":
+    there = asking.but(folder=existing_folder(existing.repository or Path.home()), project=None)
+    scope = None if existing.names_projects else "project" if existing.repository else "global"
+    return there.import_path(path=existing.path, scope=scope, dry_run=dry_run)
+
+
+def _has_news(asking: Requester, existing: "Existing") -> bool:
+    with suppress(CarnetError):
+        plan = _imported(asking, existing, dry_run=True)
+        return bool(plan.created or plan.updated)
+    return False
+
+
 def _import(asking: Requester, existing: "Existing", steps: list[str]) -> Check:
     from carnet.clients.setup import short
 
-    name, scope = f"import {short(existing.path)}", "project" if existing.repository else "global"
+    name = f"import {short(existing.path)}"
     try:
-        there = asking.but(folder=existing_folder(existing.repository or Path.home()), project=None)
-        done = there.import_path(
-            path=existing.path, scope=None if existing.names_projects else scope
-        )
+        done = _imported(asking, existing, dry_run=False)
     except CarnetError as error:
         return Check(name=name, status="failed", detail=error.message)
     steps += [note for note in done.notes if note not in steps]

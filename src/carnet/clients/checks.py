@@ -51,7 +51,9 @@ class ServerCommand:
         return cls(tuple(map(str, words)), tuple((n, v) for n, v in given if v != f"${n}"))
 
     def lists_tools(self) -> bool:
-        return "recall" in self._last_answer([{"method": "tools/list"}])
+        answer = self._last_answer([{"method": "tools/list"}])
+        # Where Carnet is switched off, a working server lists no tools.
+        return "recall" in answer or '"tools": []' in answer
 
     def saves_and_recalls(self) -> bool:
         """Whether the MCP server can save a test memory and recall it.
@@ -65,7 +67,7 @@ class ServerCommand:
                 _call("remember", text=f"The trial's mascot is heron {word}", scope="global"),
                 _call("recall", query="What is the trial's mascot?"),
             ]
-            return word in self._last_answer(calls, **isolated)
+            return word in self._last_answer(calls, **isolated, CARNET_OFF="0")
 
     def _last_answer(self, requests: list[dict[str, Any]], **settings: str) -> str:
         """Start the MCP server, send the requests, and return the last result as JSON, or "".
