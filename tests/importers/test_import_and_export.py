@@ -195,3 +195,28 @@ def test_lines_may_name_the_project_that_the_import_starts(open_memory, reposito
         ("Carts are in Redis", []),
         ("Tax is 21%", ["law", "eu"]),
     ]
+
+
+def test_a_line_that_names_its_project_goes_there_whatever_the_scope(memory, open_memory, tmp_path):
+    lines = [{"text": "Built with Hugo", "project": "blog"}, {"text": "Coffee is at ten"}]
+    for count in (1, 2):
+        file = write_lines(tmp_path / "a.jsonl", lines[:count])
+        assert memory.import_path(file, scope="global").created == 1
+    found = open_memory(project="blog").list().memories
+    assert {entry.text: entry.project for entry in found} == {
+        "Built with Hugo": "blog",
+        "Coffee is at ten": None,
+    }
+
+
+@pytest.mark.parametrize("name", ["note.md", "AGENTS.md"])
+@pytest.mark.parametrize(
+    ("field", "others"), [("date", ""), ("date", "valid_from: 2024-03-04\n"), ("stale_after", "")]
+)
+def test_an_ambiguous_date_warns_at_the_import_alone(memory, tmp_path, name, field, others):
+    note = write(tmp_path / name, f"---\n{others}{field}: 01/02/2024\n---\nHerons nest here")
+    [warning] = memory.import_path(note).warnings
+    assert warning.reason.count("can mean") == 1
+    fields = fields_of(memory.list().memories[0].path)
+    assert (fields[f"source_{field}"], field in fields) == ("01/02/2024", False)
+    assert memory.review().files == []

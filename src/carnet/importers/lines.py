@@ -239,8 +239,9 @@ class LineImporter:
     def _asked(self, line: Line) -> tuple[Caller, Remember, str]:
         """The caller, the `remember` request and the memory id for a line."""
         options = dict(line.options)
-        caller = self._caller_in(options.pop("project", None))
-        if options.keys() & {"scope", "module", "replaces"}:
+        caller = self._caller_in(named := options.pop("project", None))
+        is_placed = options.keys() & {"scope", "module", "replaces"}
+        if is_placed or (named and self._defaults.scope == "global"):
             options = {"scope": None, "module": None} | options
         request = replace(self._defaults, **options)
         project = caller.project if request.scope != "global" else None

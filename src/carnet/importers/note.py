@@ -150,8 +150,9 @@ def label_name(text: str) -> str:
 
 
 def set_date(fields: Fields, source: Source, in_text: bool) -> str | None:
-    """Set `valid_from` from the first date in the frontmatter, or return why that date is invalid.
+    """Set `valid_from` from the first date in the frontmatter, and return why any date is invalid.
 
+    An invalid date is kept as text, under a name such as `source_date` that Carnet does not read.
     With `in_text`, fall back on a `Date:` or `Created:` line in the body, and on the file's name.
     """
     made = [e.get("at") for e in as_list(fields.get("generated")) if isinstance(e, dict)]
@@ -162,13 +163,20 @@ def set_date(fields: Fields, source: Source, in_text: bool) -> str | None:
         # A remark may follow the date, and a table's header row has no date.
         given += [re.split(r" [(|]", line)[0] for line in lines if re.search(r"\d", line)]
         given += [f"{y}-{m}-{d}" for y, _, m, d in _NAME_DATE.findall(source.name)]
+    problems = []
     if date := next(filter(None, map(as_text, given)), None):
         try:
             fields["valid_from"] = format_time(parse_time(date))
         except CarnetError as error:
             fields["source_date"] = date
-            return error.message
-    return None
+            problems.append(error.message)
+    for name in filter(fields.get, ("date", "stale_after")):
+        try:
+            parse_time(fields[name])
+        except CarnetError as error:
+            fields[f"source_{name}"] = as_text(fields.pop(name))
+            problems.append(error.message)
+    return joined(*dict.fromkeys(problems))
 
 
 def set_status(fields: Fields, word: str, kept: tuple[str, ...] = ("stable", "deprecated")) -> None:
