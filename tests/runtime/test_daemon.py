@@ -77,8 +77,9 @@ class TestLife:
         started = cli.json("daemon", "start")
         assert daemons(home) == [started["pid"]] == [cli.json("daemon", "start")["pid"]]
         assert f"daemon: Running, as process {started['pid']}" in cli("doctor")
-        assert cli.json("daemon", "stop")["running"] is False
+        assert cli("daemon", "stop") == "Stopped the daemon.\n"
         assert daemons(home) == []
+        assert cli("daemon", "stop") == "No daemon is running.\n"
         assert not Path(started["socket"]).exists()
 
     def test_twenty_callers_at_once_leave_one(self, cli, home):

@@ -11,10 +11,11 @@ class DaemonStatus(Result):
     running: bool
     pid: int | None = None
     socket: str | None = None
+    stopped: bool = False
+    """Whether this command has just stopped one."""
 
     def lines(self) -> Iterable[str]:
-        yield (
-            f"The daemon is running, as process {self.pid}."
-            if self.running
-            else "No daemon is running."
-        )
+        if self.running:
+            yield f"The daemon is running, as process {self.pid}."
+        else:
+            yield "Stopped the daemon." if self.stopped else "No daemon is running."

@@ -50,7 +50,7 @@ def stop(home: str) -> DaemonStatus:
             # No timeout: the daemon has cleared its pid, and ends itself if it takes too long.
             connection.socket.settimeout(None)
             connection.read(1)
-    return DaemonStatus(running=False)
+    return DaemonStatus(running=False, stopped=bool(connection))
 
 
 def check(home: str) -> Check:
