@@ -5,10 +5,11 @@ import os
 
 import pytest
 
+from carnet.delivery.message import ALREADY_GIVEN
 from carnet.hooks.answer import answer
 from carnet.runtime.local import LocalBackend
 from carnet.store.config import Home
-from helpers import write
+from helpers import refused, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
@@ -123,3 +124,15 @@ def test_why_says_what_a_session_already_has(memory, hook, cli, repository, monk
     for session in ("one", "last"):
         said = cli("context", "--file", FILE, "--why", "--session", session)
         assert f"{id} is left out: the session was already given it" in said
+
+
+def test_a_session_s_start_is_not_shown_again(memory, hook):
+    with refused("not_found", "No agent's session has started here"):
+        memory.context(session="last")
+    whole = memory.remember("Squash on merge", when="always").id
+    cut = memory.remember("Tag each release. " * 200, when="always").id
+    hook("start")
+    found = memory.context(session="last")
+    assert (found.text, found.left_out) == ("", dict.fromkeys([whole, cut], ALREADY_GIVEN))
+    later = memory.remember("Never force a push", when="always").id
+    assert memory.context(session="last").ids == [later]

@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Container, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -90,9 +91,9 @@ def context(
     loads by itself is left out, and with a `session` (its id, or `last`) what that was given.
     `shareable` leaves out all that is personal.
     """
-    client, given = _session(caller, client, session) if session else (client, set())
+    client, state = _session(caller, client, session) if session else (client, SessionState())
     event = Event(file, command, error, prompt, edit)
-    found = _delivery(caller, event, client, given, budget, shareable)
+    found = _delivery(caller, event, client, state, budget, shareable)
     caller.store.audit.record(caller.actor, "context", list(found.why))
     if caller.store.is_local:
         note_places(caller, [found])
@@ -101,7 +102,7 @@ def context(
 
 def preview(caller: Caller, event: Event, client: str | None) -> Context:
     """Return what an event would deliver, without recording a use of the memories."""
-    return _with_notes(caller, _delivery(caller, event, client, set(), None, False).context())
+    return _with_notes(caller, _delivery(caller, event, client, SessionState()).context())
 
 
 def _with_notes(caller: Caller, result: Context) -> Context:
@@ -110,26 +111,29 @@ def _with_notes(caller: Caller, result: Context) -> Context:
     return result
 
 
-def _session(caller: Caller, client: str | None, id: str) -> tuple[str, set[str]]:
-    """Return a session's client, and the ids of the memories that the session has."""
+def _session(caller: Caller, client: str | None, id: str) -> tuple[str, SessionState]:
+    """Return a session's client, and the record of what the session was given."""
     home, last = caller.store.home, activity(caller.store.home).sessions
     names = [f"{own.name} {id}" for own in all_clients() if client in (None, own.name)]
     for name in [last.get(str(caller.root or caller.origin.folder), "")] if id == "last" else names:
         if name and (file := session_file(home, replace(caller.origin, session=name))).exists():
             state, client = read_state(file, SessionState), name.partition(" ")[0]
-            return client if client in CLIENTS else "", {*state.shown, *state.loaded}
-    raise CarnetError("not_found", "No such session is known here. Give its id, or `last`.")
+            return client if client in CLIENTS else "", state
+    if id == "last":
+        raise CarnetError("not_found", "No agent's session has started here with Carnet's hooks.")
+    raise CarnetError("not_found", "No session has that id. Give `last` for the latest one here.")
 
 
 def _delivery(
     caller: Caller,
     event: Event,
     client: str | None,
-    given: set[str],
-    budget: int | None,
-    shareable: bool,
+    state: SessionState,
+    budget: int | None = None,
+    shareable: bool = False,
 ) -> Delivery:
     file, command, error, prompt, edit = event
+    given = {*state.shown, *state.loaded}
     if budget is not None and budget < MIN_BUDGET:
         raise CarnetError("invalid", f"The budget must be at least {MIN_BUDGET}.")
     if client and (client := client.lower()) not in CLIENTS:
@@ -145,7 +149,11 @@ def _delivery(
         return for_prompt(caller, prompt, client, given, budget or PROMPT_TOKENS, most)
     if not at_a_tool:
         budget = budget or caller.store.config.start_budget
-        return at_start(caller, budget, client, shareable=shareable)
+        start = partial(at_start, caller, budget, client, shareable=shareable)
+        found = start()
+        had = {id: ALREADY_GIVEN for id in found.why if id in given or id in state.shown_in_part}
+        rest = start(only=found.why.keys() - had) if had else found
+        return replace(rest, left_out=found.left_out | had)
     use = FileUse(os.fspath(file or ""))
     use = use if edit is None else replace(use, kind="edit", added=[edit])
     uses, tokens = [use] * bool(file), budget or MOST_TOKENS
