@@ -3,17 +3,20 @@
 import json
 import os
 import pty
+from unittest.mock import patch
 
 import pytest
 
-from helpers import eventually, write
+from helpers import eventually, with_store, write
 from transcripts import days_ago, said, transcript
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
 
 
 def titles(memory):
-    return {talk.title for talk in memory.conversations(all_projects=True).conversations}
+    """Listing would take in the sessions itself, so this leaves that step out."""
+    with patch("carnet.conversations.reading.read_followed", lambda _: []):
+        return {talk.title for talk in memory.conversations(all_projects=True).conversations}
 
 
 def test_the_daemon_takes_in_past_sessions_and_the_one_under_way(
@@ -43,6 +46,26 @@ def test_without_a_daemon_a_recall_catches_up(cli, home):
     write(home / "config.toml", "[conversations]\nfollow = true\n")
     transcript(home.parent / ".claude/projects/a/a.jsonl", "The zebra host is heron")
     assert "heron" in cli("recall", "zebra host", env={"CARNET_DAEMON": 0})
+
+
+@pytest.mark.parametrize("command", ["list", "lessons"])
+def test_a_list_catches_up_or_says_that_sessions_are_being_read(
+    cli, memory, home, monkeypatch, command
+):
+    monkeypatch.setenv("CARNET_DAEMON", "0")
+    assert "conversations follow" in cli("conversations", command)
+    cli("conversations", "follow")
+    assert cli.json("conversations", command)["notes"] == []
+    transcript(home.parent / ".claude/projects/a/a.jsonl", "Why is the zebra host slow?")
+
+    def while_another_process_reads(store):
+        store.archive.open(create=True)
+        with store.archive.writers.held():
+            return cli("conversations", command)
+
+    assert "still being read" in with_store(memory, while_another_process_reads)
+    listed = cli("conversations", command)
+    assert ("zebra host" in listed, "still being read" in listed) == (True, False)
 
 
 def test_once_it_is_off_nothing_more_is_read(memory, home):

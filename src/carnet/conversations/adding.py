@@ -4,14 +4,12 @@ import json
 import math
 import os
 import shlex
-import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import IO
 
 from carnet.clients.transcripts.files import (
     TextReader,
-    clients_transcripts,
     files_at,
     require_paths,
     shortened,
@@ -44,8 +42,6 @@ _PLACES_READ = (
     f"SELECT DISTINCT conversation, place FROM passages WHERE conversation {AMONG}"
     f" OR file IN (SELECT n FROM files WHERE path {AMONG})"
 )
-
-_PATIENCE_SECONDS = 0.3
 
 
 def add(
@@ -194,46 +190,6 @@ def exclude(caller: Caller, target: str, *, remove: bool = False) -> Following:
                 f"`carnet conversations forget --project {shlex.quote(target)}`."
             )
     return result
-
-
-def recent_transcripts(
-    caller: Caller,
-    named: Iterable[str],
-    *,
-    everywhere: bool,
-    pause: Callable[[], None] = lambda: None,
-) -> list[str]:
-    """Recently changed transcripts, oldest first. `named` are paths that hooks have reported."""
-    roots = [*named, *(map(str, clients_transcripts()) if everywhere else ())]
-    oldest = time.time() - 86400 * caller.store.config.conversations.keep_days
-    changed = {}
-    for file in (f for root in roots for f in files_at(root) if isinstance(f, str)):
-        pause()
-        with suppress(OSError):
-            changed[file] = os.path.getmtime(file)
-    return sorted((file for file in changed if changed[file] > oldest), key=changed.__getitem__)
-
-
-def archive_files(
-    caller: Caller,
-    files: list[str],
-    seconds: float,
-    *,
-    largest: float = float("inf"),
-    pause: Callable[[], None] = lambda: None,
-) -> None:
-    """Archive transcript files for about `seconds`, popping each from the end of `files`."""
-    archive, deadline = caller.store.archive, time.monotonic() + seconds
-    if not (files and archive.open(create=True) and archive.writers.acquire(_PATIENCE_SECONDS)):
-        return
-    try:
-        with Intake(caller, by_hand=False, pause=pause) as intake:
-            while files and time.monotonic() < deadline:
-                pause()
-                if 0 < intake.unread_bytes(file := files.pop()) <= largest:
-                    intake.take(file)
-    finally:
-        archive.writers.release()
 
 
 def _configure(caller: Caller, name: str, value: object) -> Following:

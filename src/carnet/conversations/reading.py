@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from carnet.clients.transcripts.files import shortened
+from carnet.conversations.followed import read_followed
 from carnet.conversations.places import Exclusions, filter_for, name_of
 from carnet.conversations.results import (
     Conversation,
@@ -29,8 +30,6 @@ from carnet.text.ids import typed_id
 from carnet.text.plain import clip, masked, one_line, size
 from carnet.text.sections import read_passage_id
 
-NONE_YET = "To keep conversations, run `carnet conversations follow` or `conversations add PATH`."
-
 _TITLE_BYTES = 100
 _MOST_ON_A_PAGE = 200
 
@@ -51,15 +50,16 @@ def list_conversations(
 ) -> Conversations:
     """This project's conversations, the latest first."""
     archive, span = caller.store.archive, span_between(since, until, local_now())
+    notes = read_followed(caller)
     if not open_archive(caller):
-        return Conversations(conversations=[], omitted=0, notes=[NONE_YET])
+        return Conversations(conversations=[], omitted=0, notes=notes)
     with archive.transaction("DEFERRED"):
         within = filter_for(caller, all_projects=all_projects, span=span)
         found = reading.conversations(archive, within, min(limit or -1, 2**31), start)
         count = reading.count_conversations(archive, within)
         others = reading.count_conversations(archive, replace(within, places=None)) - count
         faulty = [source.problem for source in sources(archive).values() if source.problem]
-        notes = [f"Other projects have {others:,} more; use --all-projects."] * bool(others)
+        notes += [f"Other projects have {others:,} more; use --all-projects."] * bool(others)
         if faulty:
             files = counted(len(faulty), "transcript")
             notes.append(f"{files} could not be read in full, such as {faulty[-1]}")

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from carnet.conversations.episodes import cut_for
+from carnet.conversations.followed import read_followed
 from carnet.conversations.places import filter_for
-from carnet.conversations.reading import NONE_YET, cited_sources, source_of
+from carnet.conversations.reading import cited_sources, source_of
 from carnet.conversations.results import Lessons, Passage, passage_block
 from carnet.conversations.retelling import Retelling
 from carnet.conversations.scrubbing import open_archive
@@ -79,8 +80,9 @@ def open_episodes(caller: Caller) -> bool:
 
 def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool = False) -> Lessons:
     """A page of the episodes that the curator has not read, and that no memory cites."""
+    notes = read_followed(caller)
     if not open_episodes(caller):
-        return Lessons(passages=[], notes=[NONE_YET])
+        return Lessons(passages=[], notes=notes)
     found = unread(caller.store.archive, filter_for(caller, all_projects=all_projects))
     start = read_cursor(cursor) if cursor else 2**62
     cited, room, page = cited_sources(caller), PAGE_BYTES - 300, list[Passage]()
@@ -89,6 +91,6 @@ def unlearned(caller: Caller, cursor: str | None = None, *, all_projects: bool =
         if cited.isdisjoint(map(source_of, retelling.episode.turns)):
             passage = replace(retelling.within(_EPISODE_BYTES), partial=True)
             if (room := room - size(passage_block(passage)) - 1) < 0 and page:
-                return Lessons(passages=page, cursor=str(stored.n), notes=[_TASK])
+                return Lessons(passages=page, cursor=str(stored.n), notes=[_TASK, *notes])
             page.append(passage)
-    return Lessons(passages=page, notes=[_TASK] * bool(page))
+    return Lessons(passages=page, notes=[_TASK] * bool(page) + notes)

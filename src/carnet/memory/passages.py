@@ -5,10 +5,9 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from carnet.conversations.adding import archive_files, recent_transcripts
 from carnet.conversations.episodes import cut_for
+from carnet.conversations.followed import read_followed
 from carnet.conversations.places import filter_for
-from carnet.conversations.reading import NONE_YET
 from carnet.conversations.related import named_in
 from carnet.conversations.scrubbing import open_archive
 from carnet.conversations.searching import FoundPassage, Search
@@ -21,8 +20,6 @@ from carnet.store.archive.reading import ArchiveFilter
 if TYPE_CHECKING:
     from carnet.store.index.embedder import Embedder
 
-_FRESH_SECONDS = 0.5
-_FRESH_BYTES = 8_000_000
 _MOST_RECAPPED = 100
 _CUTTING_SECONDS = 3
 _EMBEDDING_SECONDS = 5
@@ -48,13 +45,11 @@ def find_passages(
     With `only_named`, only the episodes of a file or a commit that the question asks about do.
     """
     store, archive = caller.store, caller.store.archive
-    if store.config.conversations.follow:
-        files = recent_transcripts(caller, (), everywhere=True)
-        archive_files(caller, files, _FRESH_SECONDS, largest=_FRESH_BYTES)
+    notes = read_followed(caller)
     if not open_archive(caller):
-        return [], [] if unasked else [NONE_YET]
+        return [], [] if unasked else notes
     embedder = store.embedder()
-    notes = _catch_up(caller, None if only_named else embedder)
+    notes += _catch_up(caller, None if only_named else embedder)
     with archive.transaction("DEFERRED"):
         reach = filter_for(caller, all_projects=all_projects, span=filters.span)
         reach = replace(reach, conversations=_from_source(caller, filters))

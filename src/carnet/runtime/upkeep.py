@@ -163,7 +163,7 @@ class TranscriptFollower:
         return self._finish(store)
 
     def _take_in(self, store: Store, named: list[str]) -> None:
-        from carnet.conversations.adding import archive_files, recent_transcripts
+        from carnet.conversations.followed import archive_files, recent_transcripts
         from carnet.projects.locate import locate
 
         caller = locate(store, Origin(actor=_ACTOR, environment=variables()))
