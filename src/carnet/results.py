@@ -1,7 +1,14 @@
 """The types that the methods of `Carnet` return, for annotations and `isinstance`."""
 
 from carnet.broker.query.results import Candidate, Queried, Step
-from carnet.broker.results import Capabilities, CapabilityInfo, Invoked, SecretInfo, Secrets
+from carnet.broker.results import (
+    Capabilities,
+    CapabilityInfo,
+    Invoked,
+    SecretInfo,
+    Secrets,
+    ToolChange,
+)
 from carnet.conversations.results import (
     Archived,
     Conversation,
@@ -127,6 +134,7 @@ __all__ = [
     "Synced",
     "Tidied",
     "TidyStep",
+    "ToolChange",
     "Transcript",
     "Undone",
     "Usage",

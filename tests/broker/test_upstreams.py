@@ -230,6 +230,32 @@ def test_a_changed_tool_is_off_until_it_is_approved_again(memory, add):
     assert memory.invoke("tool", "echo", {"text": "on"}).body == "on"
 
 
+def test_a_review_shows_what_changed_and_switches_the_tool_off(memory, add):
+    add()
+    write(Path("wording"), "Delete a text")
+    for _ in ("as it is noticed", "afterwards"):
+        shown = render(memory.capability("tool"))
+        assert "description of echo was: Repeat a text\n    and is now: Delete a text" in shown
+    [listed] = memory.capabilities("tool").capabilities
+    assert (listed.state, listed.changed, listed.changes) == ("ready", ["echo"], [])
+    approve(memory, "tool")
+    assert memory.capability("tool").changes == []
+
+
+def test_a_change_of_schema_is_shown_and_an_older_record_of_a_change_opens(memory, add, home):
+    add()
+    file = home / "state/upstreams/tool.json"
+    saved = json.loads(file.read_text())
+    del saved["earlier"], saved["tools"]["echo"]
+    saved["tools"]["fail"]["inputSchema"] = {"type": "object"}
+    write(file, json.dumps(saved | {"changed": ["echo"]}))
+    shown = memory.capability("tool")
+    assert shown.notes == ["Changed since you approved them: echo, fail."]
+    [change] = shown.changes
+    assert (change.tool, change.part, change.old) == ("fail", "inputSchema", '{"type": "object"}')
+    assert '"text"' in change.new
+
+
 def test_each_account_has_a_server_of_its_own(memory, add):
     add()
     memory.set_secret("TOKEN", "another-value", connection="work")

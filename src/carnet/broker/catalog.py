@@ -25,7 +25,14 @@ from carnet.broker.approvals import (
     revoke_file,
 )
 from carnet.broker.requests import AddCapability, AddUpstream, NameProgram
-from carnet.broker.results import ArtifactList, Capabilities, CapabilityInfo, SecretInfo, Secrets
+from carnet.broker.results import (
+    ArtifactList,
+    Capabilities,
+    CapabilityInfo,
+    SecretInfo,
+    Secrets,
+    ToolChange,
+)
 from carnet.broker.secret_store import (
     DEFAULT_CONNECTION,
     Credentials,
@@ -81,8 +88,7 @@ def list_capabilities(caller: Caller, name: str | None = None) -> Capabilities:
         for file in [str(store.vaults[vault].root / path)]
         if kind_of(path) == "capability" and all(file != c.path for c in found)
     ]
-    found += [describe_upstream(store.home, upstream) for upstream in store.upstreams().values()]
-    found += damaged_upstreams(store)
+    found += list_upstreams(caller).capabilities
     procedures = store.files.seen(caller.visibility(type="procedure"), limit=_MAX_PROCEDURES)
     return Capabilities(
         capabilities=list(map(_abbreviated, found)), procedures=list(map(mention, procedures))
@@ -97,7 +103,8 @@ def show(
     An MCP server is started for this, and `tools` and `read_only` choose among its tools.
     """
     if upstream := _with_tool_selection(caller.store, name, tools, read_only):
-        return inspect_upstream(caller, upstream)
+        home, offered = caller.store.home, tool_lister(caller.store, upstream)
+        return lambda: describe_upstream(home, upstream, offered())
     return describe_file(caller.store, *find_file(caller.store, name))
 
 
@@ -297,7 +304,7 @@ def add_upstream(caller: Caller, asked: AddUpstream) -> CapabilityInfo:
         if old:
             has_key = "authorization" in map(str.lower, target.secrets)
             is_same = old.uses_oauth and old.target.url == target.url and not has_key
-            upstream = replace(old, target=target, tools={}, changed=[], uses_oauth=is_same)
+            upstream = replace(old.approving({}), target=target, uses_oauth=is_same)
         store.programs.save(upstream)
     revoke_capability(store.home, name)
     store.audit.record(caller.actor, "add upstream", [name])
@@ -305,21 +312,11 @@ def add_upstream(caller: Caller, asked: AddUpstream) -> CapabilityInfo:
 
 
 def list_upstreams(caller: Caller) -> Capabilities:
-    found = [describe_upstream(caller.store.home, own) for own in caller.store.upstreams().values()]
-    return Capabilities(capabilities=found + damaged_upstreams(caller.store), procedures=[])
-
-
-def damaged_upstreams(store: Store) -> list[CapabilityInfo]:
-    """Describe the registered MCP servers whose settings files cannot be read."""
-    reason = "Its file is damaged. Remove it, and add it again."
-    names = store.programs.damaged() if store.is_local else []
-    return [describe_invalid(name, "", str(store.programs.file_of(name)), reason) for name in names]
-
-
-def inspect_upstream(caller: Caller, upstream: Upstream) -> Callable[[], CapabilityInfo]:
-    """Return a function that connects to an MCP server and describes what approval would allow."""
-    home, offered = caller.store.home, tool_lister(caller.store, upstream)
-    return lambda: describe_upstream(home, upstream, offered())
+    store, reason = caller.store, "Its file is damaged. Remove it, and add it again."
+    found = [describe_upstream(store.home, own) for own in store.upstreams().values()]
+    for name in store.programs.damaged() if store.is_local else []:
+        found.append(describe_invalid(name, "", str(store.programs.file_of(name)), reason))
+    return Capabilities(capabilities=found, procedures=[])
 
 
 def approve_tools(caller: Caller, upstream: Upstream, digest: str) -> Callable[[], Changed]:
@@ -339,7 +336,7 @@ def approve_tools(caller: Caller, upstream: Upstream, digest: str) -> Callable[[
             now = programs.upstreams().get(name, upstream)
             now = replace(now, chosen=upstream.chosen, read_only=upstream.read_only)
             check_unchanged(name, describe_upstream(home, now, offered).digest, digest)
-            programs.save(replace(now, tools=tools, changed=[]))
+            programs.save(now.approving(tools))
         audit.record(caller.actor, "approve", [name])
         return Changed(status="approved", ids=[name], paths=[str(programs.file_of(name))])
 
@@ -351,7 +348,7 @@ def revoke_tools(caller: Caller, name: str) -> Changed:
     store = caller.store
     with store.programs.changing():
         if upstream := store.upstreams().get(name):
-            store.programs.save(replace(upstream, tools={}, changed=[]))
+            store.programs.save(upstream.approving({}))
     revoke_capability(store.home, name)
     store.audit.record(caller.actor, "revoke", [name])
     return Changed(status="revoked", ids=[name], paths=[])
@@ -469,6 +466,8 @@ def describe_upstream(
         connections=credentials.connections(),
         actions=list(map(info_of, actions)),
         unlisted=[own for own in offered or () if own not in tools],
+        changed=upstream.changed,
+        changes=[] if offered is None else _tool_changes(upstream, tools),
         digest=None if offered is None else digest_of(shown),
         notes=[] if offered is None else _tool_warnings(upstream, tools),
         **_program_fields(upstream.target),
@@ -479,6 +478,22 @@ def describe_invalid(name: str, vault: str, path: str, reason: str) -> Capabilit
     return CapabilityInfo(
         name=name, title=name, vault=vault, path=masked(path), state="invalid", reason=reason
     )
+
+
+def _tool_changes(upstream: Upstream, tools: dict[str, Tool]) -> list[ToolChange]:
+    def wording(part: object) -> str:
+        return part if type(part) is str else json.dumps(part, ensure_ascii=False, sort_keys=True)
+
+    approved = upstream.earlier | upstream.tools
+    return [
+        ToolChange(
+            tool=name, part=part, old=wording(old.get(part, "")), new=wording(new.get(part, ""))
+        )
+        for name, new in tools.items()
+        for old in [approved.get(name, new)]
+        for part in old | new
+        if old.get(part) != new.get(part)
+    ]
 
 
 def _tool_warnings(upstream: Upstream, tools: dict[str, Tool]) -> list[str]:

@@ -515,11 +515,18 @@ class UpstreamClient:
     running: RunningServers
 
     def tools(self) -> dict[str, Tool]:
-        return self._with_session(lambda session: session.tools())
+        """List the server's tools, and disable the approved ones that have changed."""
+        offered = self._with_session(lambda session: session.tools())
+        self._disable_changed(offered)
+        return offered
 
     def call(self, tool: str, arguments: dict[str, Any]) -> Response:
         def checked(session: Session) -> Response:
-            self._check_tool_definitions(session.tools(), tool)
+            name, offered = self.upstream.name, session.tools()
+            if tool in self._disable_changed(offered):
+                raise changed_tool_error(name, tool)
+            if tool not in offered:
+                raise CarnetError("not_found", f"{name} does not offer {tool} now.")
             # The approval may have been revoked while the tools were being listed.
             self._check_still_approved(tool)
             return session.call(tool, arguments)
@@ -534,24 +541,19 @@ class UpstreamClient:
         if not (now and is_same and now.tools.get(tool) == self.upstream.tools[tool]):
             raise unapproved_error(name, home.remedy(f"approve {name}"))
 
-    def _check_tool_definitions(self, offered: dict[str, Tool], tool: str) -> None:
-        """Disable the approved tools whose definitions differ in `offered`, the server's own list.
-
-        Raise if `tool` is one of them, or is no longer offered.
-        """
+    def _disable_changed(self, offered: dict[str, Tool]) -> dict[str, Tool]:
+        """Disable and return the approved tools whose definitions differ in the server's list."""
         name, approved = self.upstream.name, self.upstream.tools
-        changed = [own for own in approved if offered.get(own, approved[own]) != approved[own]]
+        changed = {own: pin for own, pin in approved.items() if offered.get(own, pin) != pin}
         if changed:
             programs = Programs(self.credentials.home)
             with programs.changing():
                 # Disable the changed tools, unless the user has approved them again meanwhile.
                 if (now := programs.upstreams().get(name)) and now.tools == approved:
                     kept = {own: pin for own, pin in approved.items() if own not in changed}
-                    programs.save(replace(now, tools=kept, changed=[*now.changed, *changed]))
-        if tool in changed:
-            raise changed_tool_error(name, tool)
-        if tool not in offered:
-            raise CarnetError("not_found", f"{name} does not offer {tool} now.")
+                    names, earlier = [*now.changed, *changed], now.earlier | changed
+                    programs.save(replace(now, tools=kept, changed=names, earlier=earlier))
+        return changed
 
     def _with_session(self, work: Callable[[Session], T], tool: str = "") -> T:
         """Run `work` with an MCP session, retrying only where no side effect can happen twice."""

@@ -33,6 +33,16 @@ class ArtifactList(Result):
 
 
 @record
+class ToolChange:
+    """A part of an MCP tool's definition, as it was approved and as its server has it now."""
+
+    tool: str
+    part: str
+    old: str
+    new: str
+
+
+@record
 class CapabilityInfo(Result):
     name: str
     title: str
@@ -57,6 +67,10 @@ class CapabilityInfo(Result):
     oauth: dict[str, str] = field(default_factory=dict)
     unlisted: list[str] = field(default_factory=list)
     """The names of the actions that `actions` leaves out."""
+    changed: list[str] = field(default_factory=list)
+    """The names of an MCP server's tools that are off because they changed after approval."""
+    changes: list[ToolChange] = field(default_factory=list)
+    """What differs in them. This is unapproved wording, so only a person's review has it."""
 
     def lines(self) -> Iterable[str]:
         """Render, unabridged, everything that the user agrees to by approving the capability."""
@@ -83,6 +97,9 @@ class CapabilityInfo(Result):
             yield from _parameters(action, None) if self.kind == "mcp" else ()
         if self.unlisted:
             yield f"  not allowed: {', '.join(self.unlisted)}"
+        for change in self.changes:
+            yield f"  the {change.part} of {change.tool} was: {one_line(change.old)}"
+            yield f"    and is now: {one_line(change.new)}"
         yield from (f"  | {line}" for line in self.text.splitlines())
 
 

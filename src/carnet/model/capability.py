@@ -7,7 +7,7 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Any
@@ -389,6 +389,8 @@ class Upstream:
     """The approved tools, as defined at approval. Agents see no other wording."""
     changed: list[str] = field(default_factory=list)
     """The names of approved tools whose definitions have since changed."""
+    earlier: dict[str, Tool] = field(default_factory=dict)
+    """The `changed` tools as they were approved, to show the user what is different."""
     uses_oauth: bool = False
     moved_from: list[dict[str, Any]] = field(default_factory=list)
     """The MCP server entries that this one replaced in clients' settings, without secrets."""
@@ -396,6 +398,10 @@ class Upstream:
     @cached_property
     def actions(self) -> dict[str, Action]:
         return {name: action_of(tool) for name, tool in self.tools.items()}
+
+    def approving(self, tools: dict[str, Tool]) -> "Upstream":
+        """Return a copy in which exactly these tools are approved."""
+        return replace(self, tools=tools, changed=[], earlier={})
 
     def wanted(self, offered: Mapping[str, Tool]) -> dict[str, Tool]:
         wanted = [pattern for pattern in self.chosen if not pattern.startswith("!")] or ["*"]
