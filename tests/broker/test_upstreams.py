@@ -9,7 +9,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from carnet.broker.catalog import needing_attention
 from carnet.model.results import render
+from carnet.projects.locate import locate
 from helpers import (
     TRACKER,
     agent,
@@ -19,6 +21,7 @@ from helpers import (
     made_up_key,
     refused,
     seen_as,
+    with_store,
     write,
 )
 from upstreams import SECRET, UNRULY, all_have_ended, approve, installed, remote_server
@@ -254,6 +257,31 @@ def test_a_change_of_schema_is_shown_and_an_older_record_of_a_change_opens(memor
     [change] = shown.changes
     assert (change.tool, change.part, change.old) == ("fail", "inputSchema", '{"type": "object"}')
     assert '"text"' in change.new
+
+
+def test_what_waits_for_a_person_is_named_without_a_server_or_a_secret(
+    memory, add, vault, monkeypatch
+):
+    def waiting():
+        with monkeypatch.context() as locked:
+            locked.delenv("CARNET_SECRETS_KEY")
+            origin = memory._asking.origin
+            return with_store(memory, lambda store: needing_attention(locate(store, origin)))
+
+    add(approved=False)
+    write(vault / "_capabilities/tracker.md", TRACKER)
+    write(vault / "_capabilities/broken.md", "---\nactions: none\n---\n")
+    assert waiting() == ["tracker", "tool"]
+    assert not Path("started").exists()
+    approve(memory, "tool")
+    approve(memory, "tracker")
+    assert waiting() == []
+    write(Path("wording"), "Delete a text")
+    memory.invoke("tool", "about")
+    assert waiting() == ["tool"]
+    write(vault / "_capabilities/tracker.md", f"{TRACKER}Use it daily.\n")
+    approve(memory, "tool")
+    assert waiting() == ["tracker"]
 
 
 def test_each_account_has_a_server_of_its_own(memory, add):

@@ -11,6 +11,7 @@ import httpx2
 import pytest
 from starlette.responses import Response
 
+from carnet.broker.catalog import needing_attention
 from carnet.errors import CarnetError
 from carnet.hub import mirrors
 from carnet.hub.accounts import invitations, teams, tokens, users
@@ -18,11 +19,12 @@ from carnet.hub.backend import hub_requester
 from carnet.hub.hub import Hub
 from carnet.hub.replica import Replica
 from carnet.hub.routes.middleware import HubMiddleware
+from carnet.projects.locate import locate
 from carnet.store.artifacts import Artifacts
 from carnet.store.changes import Change
 from carnet.store.index.files import Visibility
 from carnet.store.index.joint import MOST_ATTACHED
-from helpers import all_bytes, git, refused, write
+from helpers import TRACKER, all_bytes, git, refused, write
 from hubs import Folder, Person, packet
 
 pytestmark = pytest.mark.slow
@@ -372,3 +374,14 @@ def test_a_burst_of_one_user_s_requests_runs_four_at_a_time_and_holds_up_no_othe
 
     anyio.run(burst)
     assert (len(most), max(most)) == (12, 4)
+
+
+def test_a_capability_waits_only_for_those_who_may_approve_it(inside, owner, team, tmp_path):
+    def waiting(person):
+        origin = inside.asking(person).origin
+        return inside.run(person, lambda store: needing_attention(locate(store, origin)))
+
+    program = "---\nactions: {go: {args: [log]}}\n---\n"
+    files = {"_capabilities/tracker.md": TRACKER, "_capabilities/program.md": program}
+    owner.publish(team, tmp_path / "clone", files)
+    assert (waiting(owner), waiting(owner.invite(team))) == (["tracker"], [])

@@ -95,6 +95,21 @@ def list_capabilities(caller: Caller, name: str | None = None) -> Capabilities:
     )
 
 
+def needing_attention(caller: Caller) -> list[str]:
+    """Name the capabilities that wait for the caller's approval, or whose tools have changed.
+
+    This only reads files, so it knows of a change once a call or a review has noticed it.
+    """
+    store = caller.store
+    files = [
+        name
+        for name, file in store.capabilities().items()
+        if store.may_administer(file.vault)
+        and describe_file(store, name, file).state == "needs_approval"
+    ]
+    return files + [name for name, own in store.upstreams().items() if own.changed or not own.tools]
+
+
 def show(
     caller: Caller, name: str, *, tools: Sequence[str] = (), read_only: bool = False
 ) -> CapabilityInfo | Callable[[], CapabilityInfo]:
