@@ -2,12 +2,16 @@
 
 import mimetypes
 from dataclasses import replace
+from typing import Any
 
 from starlette.responses import FileResponse, Response
 
+from carnet.broker.approvals import check_unchanged
+from carnet.broker.results import CapabilityInfo
 from carnet.clients.registry import all_clients
 from carnet.dashboard.results import Paging
 from carnet.model.layout import PERSONAL
+from carnet.text.plain import digest
 from carnet.web.pages import PageRequest, page, redirect
 
 _PAGE = 50
@@ -31,16 +35,46 @@ def capabilities(asked: PageRequest) -> Response:
         # Only a hub keeps separate secrets for each vault.
         secrets=secrets if asked.hub_url else {PERSONAL: secrets[PERSONAL]},
         kept=asking.artifacts(limit=_LATEST),
+        launch_digest=_launch_digest,
+        choice=None,
     )
 
 
 @page("/capabilities", "POST")
 def decide(asked: PageRequest) -> Response:
+    """Approve the `digest` that was shown, show an MCP server's tools, or else revoke.
+
+    Listing tools starts the server. So it takes a POST, and the `launch` that the person has seen.
+    """
+    asking, name = asked.asking, asked["name"]
+    choice: dict[str, Any] = {
+        "tools": asked["tools"].split(),
+        "read_only": bool(asked["read_only"]),
+    }
+    if asked["launch"]:
+        [listed] = asking.capabilities(name=name).capabilities
+        check_unchanged(listed.name, _launch_digest(listed), asked["launch"])
     if asked["digest"]:
-        asked.asking.approve_capability(name=asked["name"], digest=asked["digest"])
-    else:
-        asked.asking.revoke_capability(name=asked["name"])
-    return redirect("/capabilities", "approved" if asked["digest"] else "revoked")
+        asking.approve_capability(name=name, digest=asked["digest"], **choice)
+        return redirect("/capabilities", "approved")
+    if asked["launch"]:
+        shown = [asking.capability(name=name, **choice)]
+        return asked.show(
+            "capabilities", capabilities=shown, launch_digest=_launch_digest, choice=choice
+        )
+    effect = (
+        "No agent can call it until you approve it again. If it runs a program, that is stopped "
+        "now, even during a call. Its secrets are kept."
+    )
+    if question := asked.question(f"Revoke {name}?", effect, "Revoke", "/capabilities"):
+        return question
+    asking.revoke_capability(name=name)
+    return redirect("/capabilities", "revoked")
+
+
+def _launch_digest(server: CapabilityInfo) -> str:
+    """A hash of what the page says about how an MCP server is started or reached."""
+    return digest(repr([server.program, server.folder, server.base_url, server.variables]))
 
 
 @page("/secrets", "POST")
