@@ -89,3 +89,13 @@ def test_a_key_s_new_value_arrives_where_the_old_one_did(open_memory, repository
     assert (entry.type, entry.tags, entry.pinned) == ("convention", ["money"], True)
     assert (entry.paths, entry.commands) == (["src/billing/**"], ["make invoice"])
     assert "millicents" in memory.context(file="src/billing/invoice.py").text
+
+
+def test_replies_speak_to_the_person_at_the_terminal(cli, memory):
+    id = memory.remember("The port is 3000").id
+    for _ in range(3):
+        memory.feedback(id, "irrelevant")
+    assert "It was found beside the point 3 times." in cli("review")
+    assert f"with --replaces {id}." in cli("feedback", id, "wrong")
+    assert f"with replaces={id}." in memory.feedback(id, "wrong").notes[0]
+    assert "The curator has not run" in cli("tidy", "log")

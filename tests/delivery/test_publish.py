@@ -240,3 +240,11 @@ def test_the_command_says_what_it_wrote_and_what_git_ignores(cli, shop, cents):
     assert "created   .claude/rules/carnet-src-billing-" in said
     assert "Git ignores .claude/rules/" in said
     assert "git repository" in cli.run("publish", code=1).stderr
+
+
+def test_a_dry_run_says_only_what_it_would_do(cli, memory, shop, cents):
+    assert "would be created AGENTS.md (2 rules)" in cli("publish", "--dry-run", cwd=shop)
+    memory.publish()
+    said = cli("publish", "--remove", cents, "--dry-run", cwd=shop)
+    assert "would be updated AGENTS.md (1 rule)" in said
+    assert f"Would withdraw: {cents}." in said

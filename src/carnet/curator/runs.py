@@ -96,6 +96,7 @@ def log(caller: Caller, id: str | None = None) -> CuratorRuns:
         runs=[described(run, undone) for run in found],
         with_diffs=bool(id),
         background=consent.client if consent else None,
+        notes=[] if found else ["The curator has not run on this machine yet."],
     )
 
 

@@ -35,7 +35,7 @@ OVER_BUDGET = "the budget has no room for it"
 ALREADY_GIVEN = "the session was already given it"
 LOADED_BY_CLIENT = "the client loads its file by itself"
 ON_ANOTHER_BRANCH = "it holds only on another branch, {}"
-MUTED = "agents found it beside the point here, so it waits for review"
+MUTED = "it was found beside the point here, so it waits for review"
 
 WhyKnown = Callable[[Memory], str]
 """Says why an agent needs no delivery of a memory, or returns ""."""

@@ -1,4 +1,4 @@
-"""`feedback`: an agent's word that a memory was wrong or beside the point, and what follows.
+"""`feedback`: a report that a memory was wrong or beside the point, and what follows.
 
 It is kept on this machine, and counts until the memory is changed or a person confirms it.
 """
@@ -46,7 +46,7 @@ class Disputes:
             return ""
         place = Counter(self.places).most_common(1)[0][0]
         where = f", most often at {clip(one_line(place), 60)}" if place else ""
-        return f"Agents found it beside the point {len(self.places)} times{where}."
+        return f"It was found beside the point {len(self.places)} times{where}."
 
 
 @dataclass
@@ -73,9 +73,10 @@ def feedback(caller: Caller, id: str, verdict: Verdict) -> Changed:
     caller.store.audit.record(caller.actor, "dispute", [memory.id])
     notes = []
     if verdict == "wrong":
-        notes.append(f"If you know what is true, remember that with replaces={memory.id}.")
+        option = "--replaces " if caller.origin.is_command else "replaces="
+        notes.append(f"If you know what is true, remember that with {option}{memory.id}.")
     elif place and _mutes(caller, memory, disputes, place, trigger):
-        notes.append(f"It no longer arrives at {one_line(place)}, and waits for the user's review.")
+        notes.append(f"It no longer arrives at {one_line(place)}, and waits for review.")
     return Changed(status="noted", ids=[memory.id], paths=[], notes=notes)
 
 

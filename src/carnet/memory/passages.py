@@ -69,7 +69,8 @@ def find_passages(
         found += search.answers(asked.text, reach, strictly=unasked)
     found = list({own.passage.id: own for own in found}.values())[:limit]
     if not (found or unasked or reach.places is None):
-        notes.append("Other projects' conversations were not searched; all_projects does that.")
+        option = "--all-projects" if caller.origin.is_command else "all_projects"
+        notes.append(f"Other projects' conversations were not searched; {option} does that.")
     return found, notes * (bool(found) or not unasked)
 
 

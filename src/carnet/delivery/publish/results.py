@@ -33,7 +33,9 @@ class Published(Result):
     def lines(self) -> Iterable[str]:
         for file in self.files:
             rules = f" ({counted(file.rules, 'rule')})" if file.rules else ""
-            yield f"{file.status:9} {file.path}{rules}"
+            is_planned = self.dry_run and file.status != "unchanged"
+            status = f"would be {file.status}" if is_planned else file.status
+            yield f"{status:{16 if self.dry_run else 9}} {file.path}{rules}"
         by_reason: dict[str, list[str]] = {}
         for id, reason in self.left_out.items():
             by_reason.setdefault(reason, []).append(id)
@@ -41,7 +43,8 @@ class Published(Result):
             which = f"{len(ids):,} memories" if ids[_MOST_NAMED:] else ", ".join(ids)
             yield f"Left out, as {reason}: {which}."
         if self.withdrawn:
-            yield f"Withdrawn: {', '.join(self.withdrawn)}."
+            label = "Would withdraw" if self.dry_run else "Withdrawn"
+            yield f"{label}: {', '.join(self.withdrawn)}."
         if self.ids:
             yield f"{counted(len(self.ids), 'rule')}, for {', '.join(self.clients)}."
         if self.dry_run:
