@@ -248,3 +248,61 @@ def test_a_dry_run_says_only_what_it_would_do(cli, memory, shop, cents):
     said = cli("publish", "--remove", cents, "--dry-run", cwd=shop)
     assert "would be updated AGENTS.md (1 rule)" in said
     assert f"Would withdraw: {cents}." in said
+
+
+@pytest.mark.parametrize("is_block_first", [True, False])
+@pytest.mark.parametrize(
+    ("name", "client", "ignored"),
+    [
+        ("AGENTS.md", "codex", ""),
+        ("AGENTS.md", "codex", "AGENTS.md"),
+        ("CLAUDE.md", "claude-code", ""),
+        ("GEMINI.md", "gemini", ""),
+    ],
+)
+def test_a_context_block_and_publishing_give_each_rule_once(
+    cli, memory, shop, cents, name, client, ignored, is_block_first
+):
+    write(shop / ".gitignore", ignored)
+    memory.import_path(write(shop / name, "- Squash on merge\n"))
+    memory.remember("Always run the linter", when="always")
+    steps = [
+        lambda: cli("context", "--write", name, cwd=shop),
+        lambda: memory.publish(client=client),
+    ]
+    seen = []
+    for _ in range(2):
+        for step in steps if is_block_first else steps[::-1]:
+            step()
+        seen.append(files(shop))
+        given = "".join([*seen[-1].values(), memory.context(client=client).text])
+        counts = [given.count(rule) for rule in (CENTS, NOTES, "the linter", "Squash on merge")]
+        assert counts == [1, 1, 1, 1]
+    assert seen[0] == seen[1]
+
+
+def test_a_published_rule_that_changes_stays_out_of_the_block(cli, memory, shop):
+    id = memory.remember("Squash on merge", when="always").id
+    memory.publish()
+    memory.edit(id, "Rebase on merge")
+    cli("context", "--write", "AGENTS.md", cwd=shop)
+    memory.publish()
+    assert files(shop)["AGENTS.md"].count("on merge") == 1
+
+
+def test_another_client_s_block_neither_lacks_nor_withdraws_a_rule(cli, memory, shop, cents):
+    published = memory.publish(client="claude-code").ids
+    cli("context", "--write", "GEMINI.md", cwd=shop)
+    assert NOTES in files(shop)["GEMINI.md"]
+    assert memory.publish().ids == published
+
+
+def test_hooks_give_what_a_block_has_to_other_clients_or_once_it_changes(cli, memory, shop):
+    id = memory.remember("Read @docs/guide.md\n\n- Twice", when="always", path="src/").id
+    cli("context", "--write", "AGENTS.md", "--client", "codex", cwd=shop)
+    cli("context", "--write", "AGENTS.md", "--client", "codex", cwd=shop)
+    assert memory.context(client="codex").ids == []
+    assert memory.context(client="codex", file=LEDGER).ids == []
+    assert memory.context(client="gemini").ids == [id]
+    memory.edit(id, "Read the guide")
+    assert memory.context(client="codex").ids == [id]

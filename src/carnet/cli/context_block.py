@@ -7,10 +7,8 @@ from pathlib import Path
 from carnet.errors import CarnetError
 from carnet.store.config import replace_file
 from carnet.system.processes import executable
-from carnet.text.blocks import Markers, escaped, with_block
+from carnet.text.blocks import CONTEXT_MARKERS, escaped, with_block
 from carnet.text.plain import decode
-
-_MARKERS = Markers("<!-- carnet:begin -->", "<!-- carnet:end -->")
 
 
 def would_be_committed(file: Path) -> bool:
@@ -37,6 +35,6 @@ def write_block(file: Path, text: str) -> None:
         raise CarnetError("not_found", f"The folder {file.parent} does not exist.")
     before = file.read_bytes() if file.exists() else b""
     decode(before)
-    after = with_block(before.decode(), _MARKERS, escaped(text), str(file)).encode()
+    after = with_block(before.decode(), CONTEXT_MARKERS, escaped(text), str(file)).encode()
     if after != before:
         replace_file(file, after, file.stat().st_mode & 0o777 if file.exists() else 0o644)

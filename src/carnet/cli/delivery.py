@@ -74,7 +74,7 @@ def _write(asking: Requester, name: str, budget: int | None, client: str | None)
     if file.is_relative_to(Path(home_root()).resolve()):
         raise CarnetError("invalid", "That file is in Carnet's home. Name one such as AGENTS.md.")
     shareable = would_be_committed(file)
-    found = asking.context(budget=budget, client=client, shareable=shareable)
+    found = asking.context(budget=budget, client=client, shareable=shareable, kept_in=file)
     write_block(file, found.text)
     if shareable:
         found.notes.append(

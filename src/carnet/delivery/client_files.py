@@ -5,12 +5,22 @@ import json
 import os
 import posixpath
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from carnet.clients.base import AGENTS_FORM
 from carnet.clients.registry import all_clients, client_named
-from carnet.delivery.publish.files import all_forms, existing_paths, path_for, rules_in
+from carnet.delivery.message import Line
+from carnet.delivery.publish.files import (
+    all_forms,
+    context_lines,
+    existing_paths,
+    path_for,
+    rules_in,
+)
 from carnet.delivery.publish.rules import rule_of
 from carnet.importers.rule_files import link_target
 from carnet.model.memory import Memory
@@ -18,7 +28,8 @@ from carnet.model.published import PUBLISHED, Rule
 from carnet.projects.caller import Caller
 from carnet.projects.includes import included_by
 from carnet.system.files import change_stamp
-from carnet.text.plain import digest
+from carnet.text.blocks import escaped
+from carnet.text.plain import MAX_FILE_BYTES, digest, printable
 
 CLIENTS = tuple(client.name for client in all_clients() if client.rule_files)
 _USUAL_NAMES = (
@@ -32,13 +43,14 @@ _ANY_PUBLISHED = Memory("", "", "", {"alwaysApply": True}, "")
 class LoadedRules:
     """Detects memories that a client already sees, as it loads a rule file that has them."""
 
-    def __init__(self, caller: Caller, client: str | None) -> None:
-        self._caller, self._client = caller, client_named(client or "")
+    def __init__(self, caller: Caller, client: str | None, rewritten: Path | None = None) -> None:
+        """`rewritten` is a file whose `context --write` block is about to be replaced."""
+        self._caller, self._client, self._rewritten = caller, client_named(client or ""), rewritten
         self._known: dict[str, set[str]] = {}
         self._same: dict[str, list[str]] = {}
 
     def has(self, memory: Memory) -> bool:
-        if self._published_in(memory):
+        if self._published_in(memory) or self._is_in_block(memory):
             return True
         if PUBLISHED in memory.fields:
             return False
@@ -56,6 +68,8 @@ class LoadedRules:
 
         That is so for a subfolder's rule file, and for a rule that is limited to certain paths.
         """
+        if self._is_in_block(memory):
+            return False
         if files := self._published_in(memory):
             return all(is_scoped for _, is_scoped in files)
         module, source = memory.scope.module, next(iter(memory.sources), "")
@@ -77,6 +91,27 @@ class LoadedRules:
         links = [name for name in _USUAL_NAMES if link_target(root / name) == root.resolve() / path]
         return self._loads_any([path, *links], _ANY_PUBLISHED)
 
+    def _is_in_block(self, memory: Memory) -> bool:
+        """Whether a `context --write` block has the line that a start would give for a memory."""
+        if memory.id not in self._block_lines:
+            return False
+        line = Line.of(self._caller, memory)
+        return self._block_lines[memory.id] in (
+            escaped(printable(replace(line, is_under_heading=is_under).brief(most)))
+            for is_under in (False, True)
+            for most in (0, MAX_FILE_BYTES)
+        )
+
+    @cached_property
+    def _block_lines(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        if (root := self._caller.root) and self._client.rule_files:
+            for name in (*_USUAL_NAMES, "CLAUDE.local.md"):
+                lines = context_lines(file := root / name)
+                if lines and file.resolve() != self._rewritten and self.loads_published(name):
+                    found |= lines
+        return found
+
     def _published_in(self, memory: Memory) -> list[tuple[Rule, bool]]:
         """The entries of `_published` that say what a memory says now."""
         if not (self._caller.is_own_project(memory.scope) and self._published):
@@ -84,6 +119,9 @@ class LoadedRules:
         found = self._published.get(memory.text(PUBLISHED) or memory.id, [])
         # A teammate may have published the same words.
         found = found or self._published.get(memory.content, [])
+        if self._rewritten:
+            # The next `publish` brings an old wording up to date, and a block would then repeat it.
+            return found
         if found and PUBLISHED in memory.fields and memory.is_as_imported:
             # The file is the original, and is as new as this copy or newer.
             return found
@@ -132,6 +170,26 @@ class LoadedRules:
             found = (other for file in files for other in included_by(file, root))
             self._known[folder] = {other.relative_to(root).as_posix() for other in found}
         return self._known[folder]
+
+
+def known_to_readers(caller: Caller, file: Path, client: str | None) -> Callable[[Memory], bool]:
+    """Return a test of whether a file's readers get a memory without the file's context block.
+
+    The readers are `client`, or else the client whose own file it is, or else all that load it.
+    """
+    file, root = file.resolve(), caller.root and caller.root.resolve()
+    path = file.relative_to(root).as_posix() if root and file.is_relative_to(root) else ""
+    loaded = {name: LoadedRules(caller, name, file) for name in CLIENTS}
+    names = [name for name in CLIENTS if path and loaded[name].loads_published(path)]
+    if path != AGENTS_FORM.place:
+        names = [n for n in names if re.fullmatch(client_named(n).own_rule_files, path)] or names
+    readers = [loaded[name] for name in ([client] if client else names)]
+
+    def is_known(memory: Memory) -> bool:
+        is_from_file = memory.is_as_imported and f"repo:{path}" in memory.sources[:1]
+        return is_from_file or (bool(readers) and all(own.has(memory) for own in readers))
+
+    return is_known
 
 
 def import_client_memory(caller: Caller, cwd: Path) -> None:

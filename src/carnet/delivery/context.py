@@ -14,7 +14,7 @@ from typing import NamedTuple
 from carnet.clients.registry import all_clients
 from carnet.delivery.at_commands import COMMANDS, at_command, at_error
 from carnet.delivery.at_files import at_file, locate_file, stopped_edit
-from carnet.delivery.client_files import CLIENTS, LoadedRules
+from carnet.delivery.client_files import CLIENTS, LoadedRules, known_to_readers
 from carnet.delivery.message import (
     ALREADY_GIVEN,
     LOADED_BY_CLIENT,
@@ -84,16 +84,18 @@ def context(
     client: str | None = None,
     session: str | None = None,
     shareable: bool = False,
+    kept_in: str | os.PathLike[str] | None = None,
 ) -> Context:
     """Return what an agent is given unasked: as it starts, or at a file, command, error or prompt.
 
     `edit` is text that is written to the file. With a `client`, such as `codex`, what that client
     loads by itself is left out, and with a `session` (its id, or `last`) what that was given.
-    `shareable` leaves out all that is personal.
+    `shareable` leaves out all that is personal. For a text that is to be `kept_in` a file such as
+    AGENTS.md, the rules that the file's readers already get are left out.
     """
     client, state = _session(caller, client, session) if session else (client, SessionState())
     event = Event(file, command, error, prompt, edit)
-    found = _delivery(caller, event, client, state, budget, shareable)
+    found = _delivery(caller, event, client, state, budget, shareable, kept_in)
     caller.store.audit.record(caller.actor, "context", list(found.why))
     if caller.store.is_local:
         note_places(caller, [found])
@@ -131,6 +133,7 @@ def _delivery(
     state: SessionState,
     budget: int | None = None,
     shareable: bool = False,
+    kept_in: str | os.PathLike[str] | None = None,
 ) -> Delivery:
     file, command, error, prompt, edit = event
     given = {*state.shown, *state.loaded}
@@ -149,7 +152,8 @@ def _delivery(
         return for_prompt(caller, prompt, client, given, budget or PROMPT_TOKENS, most)
     if not at_a_tool:
         budget = budget or caller.store.config.start_budget
-        start = partial(at_start, caller, budget, client, shareable=shareable)
+        known = known_to_readers(caller, caller.path(kept_in), client) if kept_in else None
+        start = partial(at_start, caller, budget, client, shareable=shareable, is_loaded=known)
         found = start()
         had = {id: ALREADY_GIVEN for id in found.why if id in given or id in state.shown_in_part}
         rest = start(only=found.why.keys() - had) if had else found

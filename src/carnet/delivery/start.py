@@ -7,7 +7,7 @@ one.
 import re
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 
@@ -160,12 +160,15 @@ def at_start(
     with_work: bool = True,
     only: Collection[str] | None = None,
     shareable: bool = False,
+    is_loaded: Callable[[Memory], bool] | None = None,
 ) -> Delivery:
     """Build the text that a session starts with, rules and open handoffs, in `budget` tokens.
 
     `only` limits it to the memories with those ids, such as ones that arrived after the start.
+    `is_loaded` says which rules the reader has anyway: by default, those that `client` loads.
     """
-    store, visibility, loaded = caller.store, caller.visibility(), LoadedRules(caller, client)
+    store, visibility = caller.store, caller.visibility()
+    is_loaded = is_loaded or LoadedRules(caller, client).has
     with_work = with_work and not shareable
     is_whole, is_counted = with_work and only is None, only is None and not shareable
     closing = _notices(caller) if is_whole else []
@@ -175,10 +178,10 @@ def at_start(
     room = budget * BYTES_PER_TOKEN - size("\n".join(frame)) - 24
 
     standing, total = _standing(caller)
-    wanted = [m for m in standing if not loaded.has(m) and (only is None or m.id in only)]
+    wanted = [m for m in standing if not is_loaded(m) and (only is None or m.id in only)]
     wanted = [m for m in wanted if not shareable or is_shareable(caller, m)]
     # The client loads these rules itself, so it would miss their possible replacements.
-    in_files = [m for m in standing if loaded.has(m)] if only is None else []
+    in_files = [m for m in standing if is_loaded(m)] if only is None else []
     unreviewed = [
         (_UNREVIEWED, newer) for m in in_files for newer in possible_replacements(caller, m)
     ]

@@ -24,6 +24,7 @@ from carnet.model.fields import FIELDS, as_text
 from carnet.model.memory import title_of
 from carnet.model.published import MARKERS
 from carnet.model.sameness import fingerprint
+from carnet.text.blocks import CONTEXT_MARKERS
 from carnet.text.frontmatter import Fields, parse
 from carnet.text.plain import clip, folded, one_line
 from carnet.text.prose import infer_type, sentences
@@ -33,8 +34,8 @@ _INDEX = "memory.md"
 _MOST_LINES = 20_000
 # What Carnet and claude-mem write into a rule file is a copy of what they have stored.
 _GENERATED = re.compile(
-    r"^<!-- carnet:begin -->.*?<!-- carnet:end -->|^<claude-mem-context>.*?</claude-mem-context>"
-    rf"|{MARKERS.begin}.*?{MARKERS.end}",
+    rf"^{CONTEXT_MARKERS.begin}.*?{CONTEXT_MARKERS.end}|{MARKERS.begin}.*?{MARKERS.end}"
+    r"|^<claude-mem-context>.*?</claude-mem-context>",
     re.M | re.S,
 )
 _REFERRAL = re.compile(

@@ -11,6 +11,10 @@ class Markers(NamedTuple):
     end: str
 
 
+CONTEXT_MARKERS = Markers("<!-- carnet:begin -->", "<!-- carnet:end -->")
+"""The markers of the block that `context --write` keeps."""
+
+
 def escaped(text: str) -> str:
     """Return a text that can neither end a block nor have a client include a file by `@path`."""
     return re.sub(r"(?<!\S)@(?=\S)", r"\\@", text.replace("<!--", "<! --"))

@@ -16,10 +16,9 @@ from carnet.model.memory import Memory
 from carnet.model.published import MARKERS
 from carnet.projects.caller import Caller
 from carnet.projects.includes import included_by
-from carnet.text.blocks import split
-from carnet.text.ids import PATTERN
+from carnet.text.blocks import CONTEXT_MARKERS, split
 
-_BREAK = re.compile(rf"(?m)^\s*(?:[-*+]|\d+[.)]|#+)\s(?:\[{PATTERN}\])?|\n\s*\n|(?<=[.!?])\s")
+_BREAK = re.compile(r"(?m)^\s*(?:[-*+]|\d+[.)]|#+)\s|\n\s*\n|(?<=[.!?])\s")
 _HOME_PATH = re.compile(r"(?<![\w./-])(?:/home|/Users|[A-Za-z]:[\\/]Users)[\\/]\w|~/\S*\.jsonl")
 
 
@@ -33,13 +32,16 @@ def statements_in(text: str) -> set[str]:
 
 
 def said_in(root: Path, rule_files: Iterable[str]) -> set[str]:
-    """What a repository's rule files say, apart from published rules."""
+    """What a repository's rule files say, apart from the blocks that Carnet keeps in them."""
     files = [root / name for name in rule_files]
     said: set[str] = set()
     for file in {*files, *(other for own in files for other in included_by(own, root))}:
         with suppress(CarnetError):
-            before, _, after = split(read_file(file), MARKERS)
-            said |= statements_in(f"{before}\n\n{after}")
+            text = read_file(file)
+            for markers in (MARKERS, CONTEXT_MARKERS):
+                before, _, after = split(text, markers)
+                text = f"{before}\n\n{after}"
+            said |= statements_in(text)
     return said
 
 

@@ -10,9 +10,12 @@ from carnet.clients.base import RuleForm
 from carnet.clients.registry import all_clients
 from carnet.importers.rule_files import FOLDER_RULES, link_target
 from carnet.model.published import Rule, read_block
+from carnet.text.blocks import CONTEXT_MARKERS, split
+from carnet.text.ids import PATTERN
 from carnet.text.plain import MAX_FILE_BYTES, digest
 
 _PREFIX = "carnet-"
+_CONTEXT_LINE = re.compile(rf"^- \[({PATTERN})\].*(?:\n  .*)*", re.M)
 
 
 @cache
@@ -58,6 +61,15 @@ def rules_in(file: Path) -> list[Rule]:
         if file.stat().st_size <= MAX_FILE_BYTES:
             return _parsed(file.read_bytes())
     return []
+
+
+def context_lines(file: Path) -> dict[str, str]:
+    """By memory id, the list items in the block that `context --write` keeps in a file."""
+    with suppress(OSError):
+        if file.is_file() and file.stat().st_size <= MAX_FILE_BYTES:
+            block = split(file.read_text(encoding="utf-8", errors="replace"), CONTEXT_MARKERS)[1]
+            return {item[1]: item[0] for item in _CONTEXT_LINE.finditer(block or "")}
+    return {}
 
 
 # Every hook reads these files.

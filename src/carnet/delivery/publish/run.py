@@ -7,7 +7,14 @@ from pathlib import Path
 
 from carnet.clients.base import RuleForm
 from carnet.delivery.publish.choice import objection, said_in, statements_in
-from carnet.delivery.publish.files import all_forms, existing_paths, is_direct, path_for, rules_in
+from carnet.delivery.publish.files import (
+    all_forms,
+    context_lines,
+    existing_paths,
+    is_direct,
+    path_for,
+    rules_in,
+)
 from carnet.delivery.publish.forms import Forms
 from carnet.delivery.publish.results import Published, PublishedFile
 from carnet.delivery.publish.rules import globs_of, rule_of
@@ -65,7 +72,10 @@ def publish(
         removed = {_published_id(id, before) for id in ids} if remove else set()
         kept = {id: rule for id, rule in before.items() if id not in removed}
         chosen = [] if remove else _chosen(caller, ids, tags)
-        rules, left_out = _merged(caller, kept, chosen, said_in(root, rule_files))
+        # A file that is about to be written counts even if git ignores it.
+        read = [*rule_files, *(path_for(root, form) for form in forms if not form.header)]
+        in_blocks = {id: name for name in read for id in context_lines(root / name)}
+        rules, left_out = _merged(caller, kept, chosen, said_in(root, rule_files), in_blocks)
 
         # Every file is checked before the first is written.
         planned = _planned(root, forms, list(rules.values()), [p for p in found if found[p]])
@@ -111,9 +121,16 @@ def _chosen(caller: Caller, ids: Sequence[str], tags: Sequence[str]) -> list[Mem
 
 
 def _merged(
-    caller: Caller, published: dict[str, Rule], chosen: list[Memory], said: set[str]
+    caller: Caller,
+    published: dict[str, Rule],
+    chosen: list[Memory],
+    said: set[str],
+    in_blocks: dict[str, str],
 ) -> tuple[dict[str, Rule], dict[str, str]]:
-    """Return the rules to write by id, and the reason for each memory that is left out."""
+    """Return the rules to write by id, and the reason for each memory that is left out.
+
+    `in_blocks` has, by id, the file in which `context --write` keeps a memory.
+    """
     rules, left_out, memories = {}, {}, {memory.id: memory for memory in chosen}
     for id, rule in published.items():
         if any(caller.is_own_project(m.scope) for m in caller.store.files.with_id(id)):
@@ -127,6 +144,8 @@ def _merged(
     for id, memory in sorted(memories.items()):
         if reason := objection(caller, memory, said):
             left_out[id] = reason
+        elif id in in_blocks and id not in published:
+            left_out[id] = f"`context --write` keeps it in {in_blocks[id]}"
         else:
             rule, old = rule_of(caller, memory), published.get(id)
             # A reviewer's edit stays until the memory itself changes.
