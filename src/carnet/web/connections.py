@@ -34,7 +34,7 @@ def capabilities(asked: PageRequest) -> Response:
         ],
         # Only a hub keeps separate secrets for each vault.
         secrets=secrets if asked.hub_url else {PERSONAL: secrets[PERSONAL]},
-        kept=asking.artifacts(limit=_LATEST),
+        latest=asking.artifacts(limit=_LATEST),
         launch_digest=_launch_digest,
         choice=None,
     )
