@@ -30,7 +30,10 @@ Context = ServerRequestContext[Any, Any]
 
 _WATCH_SECONDS = 2.0
 
-_REMOTE = "\n\nPass project (the repository's name) with every call; without it all is global."
+_REMOTE = (
+    "\n\nPass project (the repository's name) if you know it. Without it, recall searches every "
+    "project, so check each result's, and what you remember is global."
+)
 _SHARED = "\n\nOther people read these vaults: {}. Set vault only when the user wants that."
 
 

@@ -23,6 +23,7 @@ from carnet.memory.requests import Recall
 from carnet.model.layout import kind_of
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
+from carnet.projects.switch import off_projects
 from carnet.store.index.embedder import Embedder
 from carnet.store.index.files import Visibility
 from carnet.store.index.scoring import Match
@@ -33,7 +34,11 @@ from carnet.text.ids import PATTERN, is_id, typed_id
 from carnet.text.sections import split_sections
 from carnet.text.terms import query_terms, spaced_terms
 
-_OWN_MODULE_BOOST = 1.5
+_OWN_PLACE_BOOST = 1.5
+# The share of the best score that a strong match needs when the caller's project is unknown. With
+# benchmarks/fleet_facts.txt spread over three projects and the global scope, 0.8 cut the strong
+# results that were not the answer from 56 to 31, and those that were from 37 to 33.
+_CLOSE_TO_BEST = 0.8
 _ID = re.compile(rf"\b{PATTERN}\b")
 _EXACT_MATCH = Match(0.0, "strong", 0.0, 1.0)
 # Only this many top results have their likely corrections and their conflicts looked up.
@@ -76,7 +81,7 @@ def rank(
     as_of: datetime | None,
 ) -> tuple[list[Result], bool]:
     """Return a question's results in their final order, and whether a name in it is ambiguous."""
-    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    visibility = _searched(caller, query)
     if named := _with_id(caller, question.text.strip("`?. ")):
         # Whoever gives nothing but an id means that memory, in whichever project it is.
         everywhere = caller.visibility(all_projects=True, type=query.type)
@@ -145,16 +150,42 @@ def best_hits(
     past: bool = False,
     among: list[int] | None = None,
 ) -> list[Hit]:
-    """Search, and sort the hits by score. A strong match in the caller's module counts for more."""
+    """Search, and sort the hits by score. A strong match in the caller's module counts for more.
+
+    If the caller's project is unknown, a project that the text names counts for more instead. Most
+    projects are then irrelevant, yet each has something similar, so only the best hits stay strong.
+    """
 
     def boosted(hit: Hit) -> float:
         scope = hit.memory.scope
-        is_here = scope.module and caller.is_own_project(scope) and caller.is_inside(scope.module)
-        boost = _OWN_MODULE_BOOST if is_here and hit.match.strength == "strong" else 1.0
+        if caller.is_unplaced and scope.project:
+            name = spaced_terms(caller.project_of(scope.project).name.rpartition("/")[2])
+            is_here = bool(name) and f" {name} " in f" {spaced_terms(text)} "
+        else:
+            module = scope.module if caller.is_own_project(scope) else None
+            is_here = bool(module and caller.is_inside(module))
+        boost = _OWN_PLACE_BOOST if is_here and hit.match.strength == "strong" else 1.0
         return hit.match.score * boost
 
     hits = caller.store.search.rank(text, visibility, embedder, limit, past=past, among=among)
-    return sorted(hits, key=boosted, reverse=True)
+    hits.sort(key=boosted, reverse=True)
+    if not (hits and caller.is_unplaced):
+        return hits
+    # A memory that the question quotes scores far above 1, which says nothing against the others.
+    least = _CLOSE_TO_BEST * min(boosted(hits[0]), 1)
+    return [
+        hit if boosted(hit) >= least else replace(hit, match=hit.match._replace(strength="weak"))
+        for hit in hits
+    ]
+
+
+def _searched(caller: Caller, query: Recall) -> Visibility:
+    """What a question searches: if its project is unknown, all that are not switched off."""
+    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    if query.all_projects or not caller.is_unplaced:
+        return visibility
+    off = (folder for period in off_projects(caller.store.home) for folder in period.folders)
+    return replace(visibility, projects=frozenset(caller.projects.folders).difference(off))
 
 
 def _strong_first(preferred: list[Hit], hits: list[Hit]) -> list[Hit]:
@@ -390,7 +421,7 @@ def rank_recap(
     The latest come first, or decisions if the question asks for them. Also return the total count.
     """
     files = caller.store.files
-    visibility = caller.visibility(all_projects=query.all_projects, type=query.type)
+    visibility = _searched(caller, query)
     among = filter.during(question.span).numbers(caller)
     memories = files.seen(visibility, "current", query.limit, among)
     if question.wants_decisions:

@@ -58,6 +58,15 @@ class Caller:
         return self.origin.is_human
 
     @property
+    def is_unplaced(self) -> bool:
+        """Whether this is an agent with no folder and no project, such as a hosted assistant.
+
+        Its question may be about any project. An agent in a folder outside all projects differs:
+        it is known to work in none of them.
+        """
+        return not (self.origin.folder or self.project or self.is_human)
+
+    @property
     def is_unborn(self) -> bool:
         """Whether the project is new, and its repository has no remote or commit to identify it."""
         aliases = (
