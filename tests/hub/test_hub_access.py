@@ -151,7 +151,7 @@ PUBLIC = {
     "GET /v1/healthz": 200,
     "POST /v1/invites/{code}/accept": 410,
     "GET /v1/invites/{code}": 303,
-    "GET /join/{code}": 200,
+    "GET /join/{code}": 410,
     "POST /join/{code}": 410,
     "GET /p/{code}": 404,
     "GET /sign-in": 200,

@@ -80,6 +80,35 @@ def test_signing_in_returns_to_the_page_or_the_invitation(page, hub, owner, team
     assert roles(owner, team) == ["owner", "reader"]
 
 
+def test_an_owner_tries_an_invitation_and_it_still_lets_its_guest_in(page, owner, team):
+    sign_in(page, owner.token, f"/teams/{team}")
+    page.get_by_label("As", exact=False).select_option("reader")
+    press(page, "Invite")
+    assert "open it in a browser" in page.get_by_role("status").inner_text()
+    page.get_by_role("button", name="Copy").click()
+    page.goto(link := page.evaluate("navigator.clipboard.readText()"))
+    page.get_by_role("heading", name=f"You are already in {team}").wait_for()
+    assert "still unused" in page.inner_text("main")
+    assert page.get_by_role("button").count() == 0
+
+    follow(page, team)
+    press(page, "Sign out")
+    page.goto(link)
+    assert page.inner_text("h1") == f"Join {team}"
+    assert "owner invites you as a reader" in page.inner_text("main")
+    page.get_by_label("Your name").fill("Noor")
+    press(page, "Join")
+    assert "You joined as a reader" in page.inner_text("main")
+    page.goto(link)
+    assert "used or has expired" in page.get_by_role("alert").inner_text()
+
+    page.goto(owner.invitation(team, "writer")["url"])
+    page.get_by_text("You are a reader now").wait_for()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Join as").click()
+    assert roles(owner, team) == ["owner", "writer"]
+
+
 def test_an_assistant_s_request_waits_through_signing_in(page, hub, owner, assistant):
     client = {"redirect_uris": [f"{assistant}/healthz"], "client_name": "Helper"}
     id = hub.caller().ok("POST", "/register", client)["client_id"]
@@ -94,7 +123,7 @@ def test_reloading_makes_no_second_invitation_or_token(page, hub, owner, team):
     sign_in(page, owner.token, f"/teams/{team}")
     press(page, "Invite")
     link = page.inner_text("#once")
-    assert link.startswith(f"carnet join {hub.url}/v1/invites/")
+    assert link.startswith(f"{hub.url}/v1/invites/")
     page.reload()
     assert (page.inner_text("#once"), row(page, "Withdraw").count()) == (link, 1)
     press(page, "Invite")
@@ -168,7 +197,7 @@ def test_axe_finds_nothing_serious_on_any_page_of_the_hub(page, hub, owner, team
     visit(f"{asking}{client['redirect_uris'][1]}&scope=admin", "That did not work")
     sign_in(page, "a slip", "/")
     check("Sign in")
-    visit(owner.invitation(team)["url"], "Join a team")
+    visit(owner.invitation(team)["url"], f"Join {team}")
     page.get_by_label("Your name").fill("Noor")
     press(page, "Join")
     check(f"You are in {team}")
@@ -182,6 +211,7 @@ def test_axe_finds_nothing_serious_on_any_page_of_the_hub(page, hub, owner, team
     page.goto(f"/teams/{team}")
     press(page, "Invite")
     check(team)
+    visit(page.inner_text("#once"), f"You are already in {team}")
     page.goto(f"/teams/{team}/audit")
     check(page.title().removesuffix(" · Carnet"))
     page.goto("/tokens")

@@ -1,5 +1,6 @@
 """Signing in, names, lost tokens, and forms that are sent twice."""
 
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,6 +111,48 @@ def test_an_invitation_raises_a_member_s_role_and_never_lowers_it(owner, team):
     for offered in ("writer", "reader"):
         member.ok("POST", f"/v1/invites/{owner.invitation(team, offered)['code']}/accept")
         assert member.ok("GET", "/v1/me")["vaults"][1]["role"] == "writer"
+
+
+def in_a_terminal(cli, *arguments, **options):
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb"), open(terminal, "rb") as stdin:
+        return cli.run(*arguments, input=None, stdin=stdin, **options)
+
+
+def test_a_member_who_gains_nothing_leaves_the_invitation_for_someone_else(hub, owner, team):
+    code, writer = owner.invitation(team)["code"], owner.invite(team)
+    for member, role in ((owner, "owner"), (writer, "writer"), (writer.machine(), "writer")):
+        answer = member.ok("POST", f"/v1/invites/{code}/accept")
+        assert (answer["role"], answer["used"]) == (role, False)
+    assert owner.browser().post(f"/join/{code}").headers["location"] == f"/join/{code}"
+    assert hub.caller().ok("POST", f"/v1/invites/{code}/accept")["used"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("keywords_only")
+def test_an_owner_who_gives_the_link_to_carnet_join_does_not_use_it_up(
+    hub, owner, team, cli, tmp_path
+):
+    link = owner.invitation(team, "reader")["url"]
+    login = {"USER": owner.name, "LOGNAME": owner.name}
+    assert "was not used" in in_a_terminal(cli, "join", link, env=login, code=1).stderr
+    left = f"You are already in {team}, as owner. The invitation is still unused."
+    assert left in cli("join", link, "--new-token", input=owner.token.encode())
+    assert left in cli("join", link)
+    assert len(token_names(owner)) == 2
+
+    namesake = login | {"CARNET_HOME": tmp_path / "guest"}
+    joined = in_a_terminal(cli, "join", link, "--name", "Al", env=namesake)
+    assert f"now in the team {team}, as reader" in joined.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("keywords_only")
+def test_a_script_with_the_inviter_s_login_name_gets_an_account(owner, team, cli):
+    login = {"USER": owner.name, "LOGNAME": owner.name}
+    joined = cli.json("join", owner.invitation(team)["url"], env=login)
+    assert (joined["team"], joined["role"], joined["invitation_unused"]) == (team, "writer", False)
+    assert joined["user"] != owner.name
 
 
 def test_roles_are_saved_together_or_not_at_all(owner, team):

@@ -209,8 +209,8 @@ class TestInABrowser:
         press(page, f"Join as {login}")
         assert page.inner_text("h1") == f"You are in {team}"
 
-    def test_axe_finds_nothing_serious_in_what_sign_on_adds(self, page, company):
-        assert serious_faults(page, ["/join/a", "/sign-in"]) == []
+    def test_axe_finds_nothing_serious_in_what_sign_on_adds(self, page, company, owner, team):
+        assert serious_faults(page, [owner.invitation(team)["url"], "/sign-in"]) == []
         page.get_by_role("link", name="Sign in with Acme ID").click()
         self.log_in(page, company.person(groups=["leads"]))
         assert serious_faults(page, ["/tokens", "/teams/platform"]) == []

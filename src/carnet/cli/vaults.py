@@ -49,9 +49,12 @@ def join(
 
     On another machine, give the hub's own URL; a token is asked for, or read from standard input.
     """
+    is_terminal = sys.stdin.isatty()
 
     def with_token(token: str | None) -> Result:
-        return asking.join(link=url, name=name, token=token, personal=not no_personal)
+        return asking.join(
+            link=url, name=name, token=token, personal=not no_personal, interactive=is_terminal
+        )
 
     try:
         if not new_token:
@@ -59,9 +62,9 @@ def join(
     except CarnetError as error:
         if error.code != "needs_token":
             raise
-        if sys.stdin.isatty():
+        if is_terminal:
             click.echo(error.message, err=True)
-    if sys.stdin.isatty():
+    if is_terminal:
         return with_token(
             click.prompt("Token (the hub's Tokens page makes one)", hide_input=True, err=True)
         )

@@ -273,13 +273,17 @@ def join(
     name: str | None = None,
     token: str | None = None,
     personal: bool = True,
+    interactive: bool = False,
 ) -> Joined:
     """Accept an invitation to a hub, or give the hub's own URL and a token, and sync its vaults.
 
     Joining again by the URL picks up new teams and roles. Raises `needs_token` if there is no
-    invitation and no token that works, or if the invitation is for the account joined already.
+    invitation and no token that works, or if this machine's account has to accept the invitation.
+
+    With `interactive` and no `name`, it refuses to make an account for someone whose login name is
+    the inviter's, since that is probably an owner who is trying their own link.
     """
-    store, given = caller.store, token
+    store, given = caller.store, token and token.strip()
     if not (parts := _LINK.fullmatch(link.strip().strip("<>"))):
         raise CarnetError("invalid", "Give an invitation's link, or the URL of a hub.")
     hub, code, machine = HubClient(parts[1].lower()), parts[3], store.config.machine
@@ -287,27 +291,26 @@ def join(
         raise CarnetError("invalid", "--name needs an invitation's link. Leave it out.")
     # Write the token file first, so that no invitation is spent on a token that cannot be saved.
     token = _save_token(store, hub, None)
-    token, account = token if hub.accepts(token) else None, None
-    if code and (token or given is not None) and not (given := (given or "").strip()):
-        raise CarnetError(
-            "needs_token",
-            "A machine's token cannot accept an invitation. Give your account token, or open the "
-            f"link in a browser and then run `carnet join {hub.url}`.",
-        )
+    token = token if hub.accepts(token) else None
+    if code and given == "":
+        raise _needs_account(hub)
     if given is not None:
-        token = _machine_token(hub, given.strip(), machine)
+        token = _machine_token(hub, given, machine)
     elif not (token or code):
         raise CarnetError(
             "needs_token", f"Give an invitation's link, or a token from {hub.url}/tokens."
         )
-    if code:
-        body = {"display": name or login_name(), "machine": machine}
-        welcome = hub.request("POST", f"/v1/invites/{code}/accept", given, body)
-        token, account = welcome.get("machine_token", token), welcome.get("token")
+    user = name or login_name()
+    body = {"display": user, "machine": machine, "unless_inviter": interactive and not name}
+    welcome = _accept(hub, code, given or token, body) if code else {}
+    token, account = welcome.get("machine_token", token), welcome.get("token")
     _save_token(store, hub, token)
 
     # From here on a failure is only reported, or a new account's token would never be shown.
-    joined = Joined(hub=hub.url, user=name or login_name(), token=account, vaults=[], ok=True)
+    joined = Joined(hub=hub.url, user=user, token=account, vaults=[], ok=True)
+    if "role" in welcome:
+        role, team = welcome["role"], welcome["team"]["name"]
+        joined = replace(joined, team=team, role=role, invitation_unused=not welcome["used"])
     if hub.url.startswith("http:") and not is_loopback(parts[2].strip("[]").lower()):
         joined.notes.append("This hub is on plain HTTP, so the network can read your token.")
     try:
@@ -336,6 +339,25 @@ def join(
                 f"`carnet vault remove {name}` deletes its copy."
             )
     return replace(joined, user=me["user"]["name"])
+
+
+def _accept(hub: HubClient, code: str, token: str | None, body: dict[str, Any]) -> Any:
+    """Accept an invitation. A machine's token can only find out that its user has the role."""
+    try:
+        return hub.request("POST", f"/v1/invites/{code}/accept", token, body)
+    except CarnetError as error:
+        is_refused = token and error.code == "forbidden"
+        if is_refused and not hub.request("GET", "/v1/me", token)["account"]:
+            raise _needs_account(hub) from error
+        raise
+
+
+def _needs_account(hub: HubClient) -> CarnetError:
+    return CarnetError(
+        "needs_token",
+        "A machine's token cannot accept an invitation. Give your account token, or open the "
+        f"link in a browser and then run `carnet join {hub.url}`.",
+    )
 
 
 def _machine_token(hub: HubClient, given: str, machine: str) -> str:

@@ -66,9 +66,18 @@ class Joined(Result):
     token: str | None
     """The account token, if the account is new. Carnet does not store it."""
     vaults: list[VaultStatus]
+    team: str | None = None
+    """The team that the invitation is to, if there was one."""
+    role: str | None = None
+    invitation_unused: bool = False
+    """Whether the user had the invitation's role already, so that someone else can still use it."""
 
     def lines(self) -> Iterable[str]:
         yield f"Joined {self.hub} as {self.user}."
+        if self.invitation_unused:
+            yield f"You are already in {self.team}, as {self.role}. The invitation is still unused."
+        elif self.team:
+            yield f"You are now in the team {self.team}, as {self.role}."
         yield from Synced(vaults=self.vaults).lines()
         if self.token:
             yield from token_lines(self.user, self.token)

@@ -125,13 +125,16 @@ def invite(call: Call) -> Json:
 @route("POST", "/v1/invites/{code}/accept", 201, public=True)
 def accept(call: Call) -> Json:
     display, machine = call.field("display", "").strip() or "member", call.field("machine", "")
-    accepted = invitations.redeem(
-        call.hub, call["code"], call.request.state.access, display, machine
-    )
+    access, code = call.request.state.access, call["code"]
+    if call.field("unless_inviter", False) and not access:
+        invitations.refuse_own(call.hub, code, display)
+    accepted = invitations.redeem(call.hub, code, access, display, machine)
     made = {"token": accepted.token, "machine_token": accepted.machine_token}
     return {
         "user": vars(accepted.user),
         "team": {"id": accepted.team.id, "name": accepted.team.name},
+        "role": accepted.team.role,
+        "used": accepted.is_used,
         **{name: token for name, token in made.items() if token},
     }
 

@@ -19,7 +19,6 @@ from carnet.hub.accounts.tokens import BROWSER_SECONDS
 from carnet.hub.replica import masking_storage_errors
 from carnet.hub.routes.pages import PAGES, caller
 from carnet.hub.settings import SignOn
-from carnet.model.layout import PERSONAL
 from carnet.web.guard import (
     choose_prefix,
     end_session,
@@ -126,11 +125,14 @@ def invitation_link(asked: PageRequest) -> Response:
 
 @public("/join/{code}")
 def invitation(asked: PageRequest) -> Response:
-    """Show the page for accepting an invitation, without using it up or revealing its team."""
-    if asked.guest and asked["joined"] in caller(asked)[1].vaults:
-        return asked.show("join", team=asked["joined"], made=None)
+    """Show what an invitation offers, without using it up."""
+    hub, access = caller(asked)
+    if asked.guest and asked["joined"] in access.vaults:
+        return asked.show("join", team=access.vaults[asked["joined"]], made=None)
+    offer = invitations.find(hub, asked["code"])
     link = f"{asked.hub_url}/v1/invites/{asked['code']}"
-    return asked.show("join", link=link, seed=secrets.token_hex(24), team=None)
+    form = {"offer": offer, "held": offer.membership(access), "seed": secrets.token_hex(24)}
+    return asked.show("join", link=link, team=None, **form)
 
 
 @public("/join/{code}", "POST")
@@ -147,7 +149,8 @@ def join(asked: PageRequest) -> Response:
     if not matches_key(asked["csrf"], asked.guest.form_key):
         raise CarnetError("forbidden", "That form is from another site. Reload the page.")
     welcome = invitations.redeem(hub, asked["code"], access, "")
-    return RedirectResponse(f"{_page_of(asked['code'])}?joined={welcome.team.name}", 303)
+    joined = f"?joined={welcome.team.name}" if welcome.is_used else ""
+    return RedirectResponse(_page_of(asked["code"]) + joined, 303)
 
 
 def _page_of(code: str) -> str:
@@ -168,7 +171,7 @@ def _join_with_a_new_account(asked: PageRequest) -> Response:
             raise
     access = tokens.authenticate(hub.database, token)
     assert access
-    team = next((name for name in access.vaults if name != PERSONAL), PERSONAL)
+    *_, team = access.vaults.values()
     choose_prefix(asked.request, session := tokens.sign_in(hub.database, access))
     welcome = asked.show("join", team=team, made=token, user=access.user, session="open")
     return start_session(asked.request, welcome, session, BROWSER_SECONDS)
