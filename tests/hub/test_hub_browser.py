@@ -1,10 +1,12 @@
 """The hub's own pages in a real Chromium."""
 
+import re
 from urllib.parse import parse_qs
 
 import pytest
 
 from browsers import IN_A_BROWSER, browsing, plain, press, serious_faults
+from hubs import Assistant
 
 pytestmark = IN_A_BROWSER
 
@@ -107,6 +109,30 @@ def test_an_owner_tries_an_invitation_and_it_still_lets_its_guest_in(page, owner
     with page.expect_navigation():
         page.get_by_role("button", name="Join as").click()
     assert roles(owner, team) == ["owner", "writer"]
+
+
+@pytest.mark.usefixtures("keywords_only")
+def test_each_token_says_when_and_by_what_it_was_made(page, hub, owner, cli):
+    owner.with_token("<b>script</b>", account=True).with_token("nightly")
+    Assistant(owner.browser()).exchange()
+    cli("join", hub.url, input=owner.token.encode())
+    hub.folder.command("token", owner.name, "--keep")
+    sign_in(page, owner.token, "/tokens")
+    page.get_by_label("Name of the machine").fill("laptop")
+    press(page, "Create")
+    makers = [
+        "an invitation",
+        "the API, with the token “account”",
+        "the API, with the token “<b>script</b>”",
+        "an assistant's OAuth sign-in",
+        "carnet join, with the token “account”",
+        "carnet hub token",
+        "the Tokens page",
+    ]
+    shown = page.locator("main li .meta", has_text="Made").all_inner_texts()
+    assert [re.sub(r"^Made (just now|\d+ minutes? ago) by ", "", line) for line in shown] == makers
+    assert [token["made_by"] for token in owner.ok("GET", "/v1/tokens")["tokens"]] == makers
+    assert hub.first.ok("GET", "/v1/tokens")["tokens"][0]["made_by"] == "carnet hub init"
 
 
 def test_an_assistant_s_request_waits_through_signing_in(page, hub, owner, assistant):

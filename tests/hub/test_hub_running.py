@@ -212,6 +212,7 @@ def test_a_hub_of_schema_1_opens_whole(tmp_path, kept_as):
         assert "a reader" in reader.tool("remember", text="No.", vault="platform")
         assert [v["name"] for v in limited.ok("GET", "/v1/me")["vaults"]] == ["platform"]
         assert owner.ok("GET", "/v1/packets/the-first-packet") == packet("the-first-packet")
+        assert {token["made_by"] for token in owner.ok("GET", "/v1/tokens")["tokens"]} == {None}
         browser = owner.browser()
         assert 'badge ready"' in browser.get("/capabilities").text
         assert "set secret" in browser.get("/teams/platform/audit").text

@@ -117,6 +117,24 @@ def test_it_opens_whole_and_only_browsers_sign_in_again(folder, tmp_path):
         assert renewed.post_tool("list_capabilities").status_code == 401
 
 
+def test_tokens_from_database_5_keep_their_dates_and_name_no_maker(folder):
+    config = Config()
+    config.set_main_option("script_location", "carnet.hub.accounts:migrations")
+    with folder.database() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "5")
+    with folder.served() as hub:
+        assert len(working(hub, folder.secrets)) == 10
+        root = hub.caller(folder.secrets["account"])
+        root.machine()
+        *old, new = root.ok("GET", "/v1/tokens")["tokens"]
+        assert {token["made_by"] for token in old} == {None}
+        assert all(token["created_at"] < new["created_at"] for token in old)
+        assert new["made_by"] == "the API, with the token “account”"
+        page = root.browser().get("/tokens").text
+        assert (page.count("Made <time"), page.count("</time> by ")) == (len(old) + 1, 1)
+
+
 def test_the_hook_that_it_left_in_its_cache_is_replaced_and_pushes_are_checked(folder, tmp_path):
     script = f"#!/bin/sh\nexec {sys.executable} -P -m carnet.hub.push_check\n"
     hook = write(folder.root / "cache/1/hooks/pre-receive", script)

@@ -25,7 +25,7 @@ def init(folder: Path, owner: str, *, url: str | None, database: str | None) -> 
             pass
     configure(folder, url=url and checked_base(url), database=database)
     with Hub(folder, new=True) as hub:
-        user, token = users.create(hub, owner)
+        user, token = users.create(hub, owner, "carnet hub init")
     return HubToken(user=user.name, token=token, notes=["Start it with `carnet hub serve`."])
 
 
@@ -34,12 +34,12 @@ def account_token(folder: Path, name: str, *, new_user: bool, keep: bool) -> Hub
         raise CarnetError("invalid", "A new user has no tokens to keep. Leave out --keep.")
     with Hub(folder) as hub:
         if new_user:
-            user, token = users.create(hub, name)
+            user, token = users.create(hub, name, tokens.BY_OPERATOR)
             return HubToken(user=user.name, token=token)
         access = users.named(hub, name)
         identities.renew_without_provider(hub, access)
         if keep:
-            token = tokens.create(hub.database, access, "account", ACCOUNT)
+            token = tokens.create(hub.database, access, "account", ACCOUNT, tokens.BY_OPERATOR)
             return HubToken(user=access.user.name, token=token)
         token = tokens.replace_all(hub.database, access)
     note = (

@@ -367,7 +367,7 @@ def _machine_token(hub: HubClient, given: str, machine: str) -> str:
     if not hub.request("GET", "/v1/me", given)["account"]:
         return given
     wanted = {"name": machine, "invoke": True, "push": True}
-    return str(hub.request("POST", "/v1/tokens", given, wanted)["token"])
+    return str(hub.request("POST", "/v1/tokens?by=join", given, wanted)["token"])
 
 
 def _save_token(store: Store, hub: HubClient, token: str | None) -> str | None:

@@ -98,6 +98,7 @@ def exchange(database: Database, code: str, name: str) -> tuple[str, str] | None
         if connection.execute(delete(issued).where(*gave)).rowcount:
             return None
         more = {"id": id, "client_id": row.client_id, "parent_id": row.parent_id}
+        more["made_by"] = "an assistant's OAuth sign-in"
         limits = Limits(**row.limits)
         token = tokens.issue(connection, row.user_id, name, limits, **more, **_renewal(refresh))
         connection.execute(update(grants).where(grants.c.hash == row.hash).values(parent_id=id))

@@ -153,7 +153,7 @@ def redeem(
         _give_role(connection, access or Access(user, {}, ACCOUNT), invitation)
         if access:
             return Acceptance(user, invitation.team)
-        issue = partial(tokens.issue, connection, user.id)
+        issue = partial(tokens.issue, connection, user.id, made_by="an invitation")
         token = issue("account", ACCOUNT, secret)
         second = issue(machine, MACHINE) if machine else None
     return Acceptance(user, invitation.team, token=token, machine_token=second)

@@ -94,6 +94,7 @@ tokens = Table(
     Column("refresh_hash", Text, unique=True),
     Column("refresh_family", Text, index=True),
     Column("stands_for", Text),
+    Column("made_by", Text),
 )
 
 invitations = Table(

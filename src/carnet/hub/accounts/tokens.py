@@ -43,6 +43,9 @@ LINK = "link"
 UNRECORDED = "unrecorded"
 """The `stands_for` value for the unknown parent of rows from before parents were recorded."""
 
+BY_OPERATOR = "carnet hub token"
+BY_PAGE = "the Tokens page"
+
 Rows = dict[str, Row[Any]]
 
 MOST_TOKENS = 200
@@ -155,6 +158,8 @@ class Token:
     name: str
     limits: Limits
     created: float
+    made_by: str | None
+    """The command, page or flow that made it, in words. None if that was not recorded."""
     used: float | None
     is_oauth: bool
     is_in_use: bool
@@ -174,11 +179,6 @@ def issue(
     row |= {"hash": hashed(secret), "name": name, "limits": asdict(limits)}
     connection.execute(insert(tokens), row | more)
     return secret
-
-
-def parent_of(access: Access) -> str | None:
-    """Return the parent's id for a new credential, or None if a `carnet hub` command makes it."""
-    return access.credential_id or None
 
 
 def chosen_limits(
@@ -205,7 +205,9 @@ def chosen_limits(
     return Limits(ids, read_only, invoke or account, account, push or account)
 
 
-def create(database: Database, access: Access, name: str, limits: Limits, secret: str = "") -> str:
+def create(
+    database: Database, access: Access, name: str, limits: Limits, made_by: str, secret: str = ""
+) -> str:
     access.needs_account()
     name, secret = checked_label(name, "token's name")[:60], secret or new_secret()
 
@@ -213,7 +215,9 @@ def create(database: Database, access: Access, name: str, limits: Limits, secret
         if len(_listed(connection, access)) >= MOST_TOKENS:
             raise CarnetError("invalid", f"You have {MOST_TOKENS} tokens. Revoke one first.")
         audit.record(connection, access, access.vaults[PERSONAL].id, "new token", name)
-        issue(connection, access.user.id, name, limits, secret, parent_id=parent_of(access))
+        # A `carnet hub` command has no credential, so its token has no parent.
+        more = {"parent_id": access.credential_id or None, "made_by": made_by}
+        issue(connection, access.user.id, name, limits, secret, **more)
 
     make_once(database, tokens, secret, make)
     return secret
@@ -228,7 +232,7 @@ def replace(database: Database, access: Access, id: str, secret: str) -> None:
                 "invalid", "Only an account token can be replaced. Revoke this one instead."
             )
         more = {"id": (successor := new_id()), "parent_id": access.credential_id}
-        issue(connection, access.user.id, old.name, old.limits, secret, **more)
+        issue(connection, access.user.id, old.name, old.limits, secret, made_by=BY_PAGE, **more)
         end(connection, access, [old.id], successor)
         audit.record(connection, access, access.vaults[PERSONAL].id, "replace token", old.name)
 
@@ -246,7 +250,7 @@ def replace_all(database: Database, access: Access) -> str:
         )
         end(connection, access, lost)
         audit.record(connection, access, access.vaults[PERSONAL].id, "replace token", "account")
-        return issue(connection, access.user.id, "account", ACCOUNT)
+        return issue(connection, access.user.id, "account", ACCOUNT, made_by=BY_OPERATOR)
 
 
 def sign_in(database: Database, access: Access, seconds: float = BROWSER_SECONDS) -> str:
@@ -400,6 +404,7 @@ def _listed(connection: Connection, access: Access) -> list[Token]:
             row.name,
             Limits(**row.limits),
             row.created,
+            row.made_by,
             row.used,
             is_oauth=bool(row.client_id),
             is_in_use=row.id == access.credential_id,

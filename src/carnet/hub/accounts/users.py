@@ -28,11 +28,11 @@ def add(hub: Hub, connection: Connection, display: str) -> User:
     return user
 
 
-def create(hub: Hub, display: str) -> tuple[User, str]:
-    """Create a user, and return them with their account token."""
+def create(hub: Hub, display: str, made_by: str) -> tuple[User, str]:
+    """Create a user, and return them with their account token. `made_by` names the command."""
     with hub.database.locked(["users"]), hub.database.writing() as connection:
         user = add(hub, connection, display)
-        return user, tokens.issue(connection, user.id, "account", ACCOUNT)
+        return user, tokens.issue(connection, user.id, "account", ACCOUNT, made_by=made_by)
 
 
 def everyone(hub: Hub) -> list[Access]:

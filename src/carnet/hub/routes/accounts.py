@@ -151,7 +151,9 @@ def create_token(call: Call) -> Json:
         None if call.body.get("vaults") is None else names,
         **{name: call.field(name, False) for name in _RIGHTS},
     )
-    return {"token": tokens.create(call.hub.database, call.access, call.field("name", ""), limits)}
+    client = "carnet join" if call["by"] == "join" else "the API"
+    name, made_by = call.field("name", ""), f"{client}, with the token “{call.access.token_name}”"
+    return {"token": tokens.create(call.hub.database, call.access, name, limits, made_by)}
 
 
 @route("GET", "/v1/tokens")
@@ -162,6 +164,7 @@ def list_tokens(call: Call) -> Json:
             | {"vaults": token.limits.vaults and call.access.names_of(token.limits.vaults)}
             | {
                 "created_at": iso_time(token.created),
+                "made_by": token.made_by,
                 "used_at": token.used and iso_time(token.used),
             }
             for token in tokens.listed(call.hub.database, call.access)

@@ -154,7 +154,7 @@ def change_tokens(asked: PageRequest) -> Response:
             return question
         tokens.replace(hub.database, access, asked["replace"], secret)
     else:
-        tokens.create(hub.database, access, asked["name"], _limits(asked), secret)
+        tokens.create(hub.database, access, asked["name"], _limits(asked), tokens.BY_PAGE, secret)
     return _tokens(asked, secret)
 
 
