@@ -6,7 +6,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from browsers import IN_A_BROWSER, browsing, plain, press, serious_faults
-from hubs import Assistant
+from hubs import Assistant, Person
 
 pytestmark = IN_A_BROWSER
 
@@ -133,6 +133,29 @@ def test_each_token_says_when_and_by_what_it_was_made(page, hub, owner, cli):
     assert [re.sub(r"^Made (just now|\d+ minutes? ago) by ", "", line) for line in shown] == makers
     assert [token["made_by"] for token in owner.ok("GET", "/v1/tokens")["tokens"]] == makers
     assert hub.first.ok("GET", "/v1/tokens")["tokens"][0]["made_by"] == "carnet hub init"
+
+
+def test_a_team_s_page_offers_those_who_can_write_a_new_memory_in_its_vault(page, owner, team):
+    reader, offer = owner.invite(team, "reader"), "Add a memory for this team"
+    assert offer not in reader.browser().get(f"/teams/{team}").text
+    sign_in(page, owner.invite(team).token, f"/teams/{team}")
+    follow(page, offer)
+    assert plain(page.url).endswith(f"/new?vault={team}")
+    page.locator("textarea[name=text]").fill("The okapi launch is in May.")
+    press(page, "Remember")
+    assert "launch is in May" in reader.tool("recall", query="okapi")
+
+
+def test_what_is_added_to_a_project_reaches_an_assistant_that_names_none(page, owner, team):
+    reader = owner.invite(team, "reader")
+    sign_in(page, owner.token, f"/new?vault={team}")
+    page.locator("textarea[name=text]").fill("Invoices are numbered without gaps.")
+    page.locator("[name=new_project]").fill("ledger")
+    press(page, "Remember")
+    assistant = Assistant(reader.browser(), "read")
+    said = Person(reader.url, assistant.exchange()["access_token"]).tool("recall", query="invoices")
+    assert f"project ledger, vault {team}" in said
+    assert "WEAK" not in said
 
 
 def test_an_assistant_s_request_waits_through_signing_in(page, hub, owner, assistant):
