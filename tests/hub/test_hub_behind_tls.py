@@ -10,8 +10,9 @@ import httpx2
 import pytest
 
 import hubs
+from browsers import IN_A_BROWSER, browsing, press
 from helpers import all_bytes, eventually, running, unavailable
-from hubs import Folder, Person
+from hubs import Browser, Folder, Person
 from tls_proxy import TlsProxy
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("keywords_only")]
@@ -67,6 +68,36 @@ def twice(ask, *arguments, **named):
 def copies_with(site, word):
     caches = site.folder.root.glob("cache/[0-9]*")
     return sum(word.encode() in all_bytes(cache) for cache in caches)
+
+
+def test_each_way_of_signing_in_sets_a_cookie_for_https_only(site, team):
+    nobody, join = Person(site.proxy.url, None), f"/join/{site.first.invitation(team)['code']}"
+    origin = {"Origin": site.proxy.url}
+    for path, form in (("/sign-in", {"token": site.first.token}), (join, {"name": "Noor"})):
+        answer = nobody.ask("POST", path, None, origin, data=form)
+        cookie, *attributes = answer.headers["set-cookie"].split("; ")
+        assert {"Secure", "HttpOnly", "SameSite=lax"} <= set(attributes)
+        pages = twice(Browser(site.proxy.url, cookie).get, f"/teams/{team}")
+        assert [page.status_code for page in pages] == [200, 200]
+
+
+class TestInABrowser:
+    pytestmark = IN_A_BROWSER
+
+    def test_a_session_works_through_the_proxy_and_no_script_can_read_it(self, site, team):
+        with browsing(site.proxy.url) as blank:
+            # Chromium does not know the test's own certificate authority.
+            page = blank.context.browser.new_page(ignore_https_errors=True)
+            page.goto(f"{site.proxy.url}/teams/{team}")
+            page.get_by_label("Account token").fill(site.first.token)
+            press(page, "Sign in")
+            [cookie] = page.context.cookies()
+            assert (cookie["secure"], cookie["httpOnly"], cookie["sameSite"]) == (True, True, "Lax")
+            assert page.evaluate("document.cookie") == ""
+            press(page, "Invite")
+            assert page.inner_text("#once").startswith(f"{site.proxy.url}/")
+            press(page, "Sign out")
+            assert page.context.cookies() == []
 
 
 def test_a_removed_member_is_shut_out_of_every_door_of_both(site, team, cli):
