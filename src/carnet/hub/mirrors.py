@@ -35,10 +35,12 @@ from carnet.text.plain import digest
 DISUSED_SECONDS = 30 * 86400
 """How long an unused mirror or user's home is kept."""
 
+# Together enough for some 220 members. A recall that has to reopen one takes about a fifth longer.
 MOST_CONNECTIONS = 256
 MOST_JOINED = 448
 # Each pooled connection or joined index takes up to three files, and sockets need some too.
 _OPEN_FILES = 4096
+# About 600,000 sections. Beyond it, the vault that was used longest ago is unloaded.
 MOST_VECTOR_BYTES = 256 * 2**20
 # Small, since many indexes are open at once.
 _CACHE_KILOBYTES = 1000

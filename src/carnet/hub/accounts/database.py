@@ -114,6 +114,7 @@ class Database:
                 yield
             return
         key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        # The lock belongs to the session, so it does not survive a pooler in transaction mode.
         with _outages(), self._for_locks.connect() as connection:
             connection.exec_driver_sql(f"SET lock_timeout = '{_TIMEOUT_SECONDS}s'")
             connection.execute(select(func.pg_advisory_lock(key)))
