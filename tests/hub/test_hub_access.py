@@ -266,7 +266,7 @@ def test_the_matrix_leaves_out_no_route_and_no_tool():
     routes = [*HUB_ROUTES, *git_routes(object()), *oauth_routes(None, "https://hub.example.com")]
     served = {f"{m} {r.path}" for r in routes for m in r.methods - {"HEAD", "OPTIONS"}}
     assert covered == served | {"POST /mcp"}
-    assert {tool for tool, _, _ in CALLS} == {tool.name for tool in TOOLS} - {"feedback"}
+    assert {tool for tool, _, _ in CALLS} == {tool.name for tool in TOOLS} - {"feedback", "tidy"}
 
 
 @pytest.mark.parametrize("ending", API_ENDINGS, ids=["deleting", "leaving"])

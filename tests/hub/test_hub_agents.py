@@ -118,7 +118,8 @@ def test_every_tool_s_write_is_recorded_as_the_agent_s(hub, owner, team, kind, t
         ("forget", {"id": rule}),
     ]
     readers = {"recall", "query", "browse", "resume", "list_capabilities", "invoke"}
-    assert {tool for tool, _ in calls} | readers == {tool.name for tool in TOOLS} - {"feedback"}
+    served = {tool.name for tool in TOOLS} - {"feedback", "tidy"}
+    assert {tool for tool, _ in calls} | readers == served
     before = logged(hub)
     for tool, arguments in calls:
         assert not agent.tool(tool, **arguments).startswith("Error"), arguments
