@@ -22,6 +22,7 @@ from carnet.projects.projects import (
     Projects,
     bind,
     bound_folder,
+    is_bound,
 )
 from carnet.projects.repository import Repository, find_repository
 from carnet.projects.work_trees import DeletedRepository, deleted_work_tree, record_work_tree
@@ -123,6 +124,8 @@ def _project_of(
     relatives = projects.with_alias(aliases[-1]) if aliases else []
     without_remote = [project for project in relatives if not project.has_remote]
     matches = without_remote or ([] if repository.remote else relatives)
+    if not (matches or bound):
+        matches = _awaiting(store, projects, repository.name)
     if len(matches) != 1 and not bound:
         name = repository.name
         if projects.called(name):
@@ -137,6 +140,16 @@ def _project_of(
             store.save([project_change(store, PERSONAL, project.folders[0], project)], ITSELF)
             bind(store.home, repository.root, None)
     return project
+
+
+def _awaiting(store: Store, projects: Projects, name: str) -> list[Project]:
+    """The projects that have this name and nothing else: no repository, and no folder here.
+
+    Someone has typed the name before Carnet saw the repository, and the first of that name gets it.
+    """
+    named = projects.with_alias(NAMED + folded(name))
+    unclaimed = [own for own in named if all(alias.startswith(NAMED) for alias in own.aliases)]
+    return [own for own in unclaimed if not is_bound(store.home, own)]
 
 
 def _by_other_remote(projects: Projects, repository: Repository) -> Project | None:

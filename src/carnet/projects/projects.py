@@ -157,6 +157,10 @@ def bound_folder(home: Home, folder: Path) -> tuple[Path, str] | None:
     )
 
 
+def is_bound(home: Home, project: Project) -> bool:
+    return any(own in project.folders for own in home.read_state("folders.json").values())
+
+
 def lost_folders(home: Home) -> dict[Path, str]:
     """Map each missing folder that was assigned to a project to that project's vault folder.
 
