@@ -322,8 +322,10 @@ class HomeStore(Store):
 
     def _commit(self, vault: Vault, deletions: Collection[str]) -> None:
         by, listing = f"human:{login_name()}", partial(self.files.in_folder, vault.name)
+        # A team is not told the names of its members' machines.
+        machine = self.config.machine if vault.name == PERSONAL and self.is_local else ""
         done = commit_pending(
-            vault, listing, lambda id: bool(self.files.with_id(id)), by, deletions
+            vault, listing, lambda id: bool(self.files.with_id(id)), by, deletions, machine
         )
         if steps := steps_by_hand(vault, done):
             # For `undo`, edits by hand are dated among Carnet's own changes in this commit.

@@ -13,7 +13,7 @@ from carnet.store.vault.catalog import Listing, summarise, write_pages
 from carnet.store.vault.checkout import unwritten
 from carnet.store.vault.files import Vault
 from carnet.store.vault.git import listed
-from carnet.store.vault.history import as_memory, ids_of, was_purged
+from carnet.store.vault.history import MACHINE_TRAILER, as_memory, ids_of, was_purged
 from carnet.store.vault.journal import OUTSIDE, Event, Pending
 from carnet.store.vault.objects import (
     EMPTY_TREE,
@@ -31,7 +31,7 @@ from carnet.store.vault.objects import (
 from carnet.system.files import IGNORES_NAME_CASE, fold_path
 from carnet.text.concerns import has_conflict_markers
 from carnet.text.dates import format_time, now
-from carnet.text.plain import masked
+from carnet.text.plain import masked, one_line
 
 log = logging.getLogger("carnet")
 
@@ -53,11 +53,13 @@ def commit_pending(
     is_known: Callable[[str], bool],
     by: str,
     agreed: Collection[str] = (),
+    machine: str = "",
 ) -> Commit:
     """Commit a vault's pending changes. Call it in `running_git`, with the vault on its branch.
 
     `by` is credited with what was changed outside Carnet. `is_known` says whether an id still has
-    a file, and `agreed` has the paths whose deletion a person has confirmed.
+    a file, and `agreed` has the paths whose deletion a person has confirmed. The message names
+    the `machine`, so that the sides of a conflict can be told apart.
     """
     git = vault.git
     vault.create()
@@ -130,6 +132,7 @@ def commit_pending(
         parent, tree = _commit_passing(vault, head, passing), git.text("write-tree")
         if tree != git.resolve(f"{parent or EMPTY_TREE}^{{tree}}"):
             message = _message(events) if changed else "Hold back deletions\n"
+            message += f"\n{MACHINE_TRAILER}: {one_line(machine)}\n" if machine else ""
             git.run("update-ref", "HEAD", new_commit(git, tree, [parent], message), head or "")
             done.made = True
     journal.clear(vault, len(lines), but=late)

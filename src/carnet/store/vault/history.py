@@ -18,6 +18,7 @@ from carnet.text import frontmatter
 from carnet.text.ids import PATTERN, derived_id, is_id
 from carnet.text.plain import decode
 
+MACHINE_TRAILER = "Machine"
 _NAMED = re.compile(rf"-({PATTERN})\.md$")
 
 
@@ -66,6 +67,23 @@ def revisions_of(git: Git, memory: Memory) -> list[Revision]:
             break
         start = f"{own[-1].commit}^"
     return found
+
+
+def machines_of(vault: Vault, memories: Sequence[Memory]) -> dict[str, str]:
+    """By id: the machine that first committed each memory's text, where a commit says so.
+
+    A merge moves one side of a conflict to a new file, so each text is sought in all their files.
+    """
+    written = revisions(vault.git, "--full-history", "HEAD", paths=[own.path for own in memories])
+    commits = {(own.path, own.after): own.commit for own in written if own.after}
+    versions = list(read_versions(vault, list(commits)))
+    first = {old.content: commits[old.path, blob] for old, blob, _ in versions}
+    trailer = f"--format=%(trailers:key={MACHINE_TRAILER},valueonly)"
+    return {
+        own.id: vault.git.text("log", "--no-walk", trailer, first[own.content], "--").strip()
+        for own in memories
+        if own.content in first
+    }
 
 
 def everywhere(git: Git, kinds: str) -> list[Revision]:
