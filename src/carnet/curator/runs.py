@@ -61,9 +61,9 @@ def changes_of(run: Run, undone: set[str]) -> list[CuratorChange]:
 
 
 def _status(run: Run, step: Step, undone: set[str]) -> str:
-    if step.waits and step.decision != "approved":
+    if step.waits and step.decision not in ("approved", "undone"):
         return "rejected" if step.decision or run.id in undone else "waiting"
-    return "undone" if run.id in undone else "applied"
+    return "undone" if run.id in undone or step.decision == "undone" else "applied"
 
 
 def described(run: Run, undone: set[str]) -> CuratorRun:
@@ -125,14 +125,14 @@ def approve(
     caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
 ) -> Changed:
     others = partial(decisions.approve, caller, seen=seen, dry_run=dry_run)
-    return _decide(caller, ids, seen, others, "planned" if dry_run else "approved")
+    return _decide(caller, ids, seen, others, is_rejection=False, dry_run=dry_run)
 
 
 def reject(
     caller: Caller, ids: Sequence[str], seen: Several = None, *, dry_run: bool = False
 ) -> Changed:
     others = partial(decisions.reject, caller, seen=seen, dry_run=dry_run)
-    return _decide(caller, ids, seen, others, "planned" if dry_run else "rejected")
+    return _decide(caller, ids, seen, others, is_rejection=True, dry_run=dry_run)
 
 
 def _decide(
@@ -140,21 +140,26 @@ def _decide(
     ids: Sequence[str],
     seen: Several,
     decide_on_memories: Callable[[Sequence[str]], Changed],
-    status: str,
+    *,
+    is_rejection: bool,
+    dry_run: bool,
 ) -> Changed:
     """Decide on the runs and their changes among `ids`, such as `4bwf4w8s.3`, and on the rest."""
-    store = caller.store
+    store, status = (
+        caller.store,
+        "planned" if dry_run else "rejected" if is_rejection else "approved",
+    )
     runs = {run.id for run in curation.runs(store.home)} if store.is_local else set()
     own = [id for id in map(_typed, ids) if id.partition(".")[0] in runs]
     if not own:
         return decide_on_memories(ids)
     with store.writing():
-        chosen = _chosen(caller, own, [seen] if isinstance(seen, str) else seen or ())
+        chosen = _chosen(caller, own, [seen] if isinstance(seen, str) else seen or (), is_rejection)
         rest = [id for id in ids if _typed(id) not in own]
         done = decide_on_memories(rest) if rest else Changed(status=status, ids=[], paths=[])
         notes = list(done.notes)
-        for run, numbers, is_whole in chosen if status != "planned" else ():
-            decide = _approve if status == "approved" else _reject
+        for run, numbers, is_whole in () if dry_run else chosen:
+            decide = _reject if is_rejection else _approve
             notes += decide(caller, run, numbers, is_whole)
             run.is_open = False
             curation.save_run(store.home, run)
@@ -166,9 +171,9 @@ def _typed(id: str) -> str:
 
 
 def _chosen(
-    caller: Caller, ids: list[str], seen: Sequence[str]
+    caller: Caller, ids: list[str], seen: Sequence[str], is_rejection: bool
 ) -> list[tuple[Run, list[int], bool]]:
-    """Return each run that is named, its waiting steps that are meant, and whether all of it is."""
+    """Return each run that is named, its steps that are meant, and whether all of it is."""
     store, found = caller.store, []
     undone = store.changes.undone()
     for run in curation.runs(store.home):
@@ -178,7 +183,12 @@ def _chosen(
             raise CarnetError("undone", f"The run {run.id} has been undone.")
         if seen and described(run, undone).version not in seen:
             raise CarnetError("changed", f"The run {run.id} has gone on since. Review it again.")
-        waiting = [own for own in changes_of(run, undone) if own.status == "waiting"]
+        waiting = [
+            own
+            for own in changes_of(run, undone)
+            if own.status == "waiting"
+            or (is_rejection and own.status == "applied" and run.id not in named)
+        ]
         if caller.origin.only_project:
             name = caller.require_project().name
             if run.id in named and any(step.project[1:2] != [name] for step in run.steps):
@@ -242,19 +252,44 @@ def project_from(caller: Caller, words: list[str]) -> Project | None:
 
 def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> list[str]:
     store, notes = caller.store, list[str]()
-    if is_whole:
+    named = [run.steps[n - 1] for n in numbers]
+    made = _entangled(run, [step for step in named if _is_applied(run, step)])
+    ids = {id for step in made for id in (*step.versions, *step.made)}
+    if is_whole or made:
         store.commit()
         store.changes.begin()
         for change in store.changes.newest_first(run.id):
-            notes = take_back(caller, change, dry_run=False).notes
-        run.decision = "rejected"
+            # Under another id, so that the rest of the run does not count as undone.
+            steps = [step for step in change.steps if step.id in ids]
+            part = change if is_whole else replace(change, id=f"{run.id}.{numbers[0]}", steps=steps)
+            notes = take_back(caller, part, dry_run=False).notes
         judged = (
             own for id in curation.verdicts(store.home).marks for own in store.files.with_id(id)
         )
-        _keep_verdicts(caller, run, [own.id for own in judged if own.vault == PERSONAL])
-    for n in numbers:
-        run.steps[n - 1].decision = "rejected"
+        _keep_verdicts(
+            caller, run, [m.id for m in judged if m.vault == PERSONAL and (is_whole or m.id in ids)]
+        )
+    run.decision = "rejected" if is_whole else run.decision
+    for step in named:
+        step.decision = "rejected"
+    for step in made:
+        step.decision = "undone"
+    if others := [
+        f"{run.id}.{n}" for n, own in enumerate(run.steps, 1) if own in made and n not in numbers
+    ]:
+        notes.append(f"Also taken back, as they changed the same memories: {', '.join(others)}.")
     return notes
+
+
+def _is_applied(run: Run, step: Step) -> bool:
+    return _status(run, step, set()) == "applied"
+
+
+def _entangled(run: Run, steps: list[Step]) -> list[Step]:
+    """Add the applied steps that share a file with these, since a file goes back whole."""
+    ids = {id for step in steps for id in (*step.versions, *step.made)}
+    found = [own for own in run.steps if _is_applied(run, own) and ids & {*own.versions, *own.made}]
+    return found if len(found) == len(steps) else _entangled(run, found)
 
 
 def _keep_verdicts(caller: Caller, run: Run, ids: Iterable[str]) -> None:

@@ -33,7 +33,7 @@ class Step(Struct):
     diff: list[str]
     waits: str = ""
     """Why a person has to agree to it, unless it was carried out at once."""
-    decision: Literal["", "approved", "rejected"] = ""
+    decision: Literal["", "approved", "rejected", "undone"] = ""
     conversation: int = 0
     """For a lesson: the archive's number of the conversation that it is from."""
 
