@@ -49,8 +49,11 @@ def all_have_ended(log=Path("started")):
 
 
 @contextmanager
-def remote_server(admits, issuer=None, port=0, **options):
-    """`admits` is given the Authorization header. Yields the URL, and each header that it saw."""
+def remote_server(admits, issuer=None, held=None, **options):
+    """`admits` is given the Authorization header. Yields the URL, and each header that it saw.
+
+    `held` is a listening socket, with which a server can be started again at the same address.
+    """
     server, seen = MCPServer("notes"), []
 
     @server.tool()
@@ -71,7 +74,7 @@ def remote_server(admits, issuer=None, port=0, **options):
                 answer = JSONResponse({"error": seen[-1]}, 401, {"WWW-Authenticate": "Bearer"})
         await answer(scope, receive, send)
 
-    with socket.create_server(("127.0.0.1", port)) as listener:
+    with held.dup() if held else socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0, ws="none")
         running = uvicorn.Server(config)

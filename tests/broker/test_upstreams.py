@@ -2,10 +2,10 @@ import base64
 import json
 import logging
 import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -337,7 +337,8 @@ def test_a_remote_server(memory, home, options):
     def admits(header):
         return header == f"Bearer {SECRET}"
 
-    with remote_server(admits, **options) as (url, _):
+    held = socket.create_server(("127.0.0.1", 0))
+    with remote_server(admits, held=held, **options) as (url, _):
         memory.add_upstream("notes", [url], secret=["Authorization=TOKEN"])
         memory.set_secret("TOKEN", "a-wrong-one")
         with refused("needs_secret", "HTTP 401. .*secret set TOKEN"):
@@ -345,7 +346,7 @@ def test_a_remote_server(memory, home, options):
         memory.set_secret("TOKEN", SECRET)
         approve(memory, "notes")
         assert memory.invoke("notes", "whoami").body == "Bearer [secret]"
-    with remote_server(admits, port=urlsplit(url).port, **options):
+    with held, remote_server(admits, held=held, **options):
         assert memory.invoke("notes", "whoami").body == "Bearer [secret]"
         with refused("too_large"):
             memory.invoke("notes", "whoami", {"times": 600_000})
