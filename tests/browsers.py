@@ -60,6 +60,22 @@ def press(page, name, within=None):
         (within or page).get_by_role("button", name=name, exact=True).click()
 
 
+def follow(page, name):
+    with page.expect_navigation():
+        page.get_by_role("link", name=name).first.click()
+
+
+def said(page):
+    """The message at the top of the page."""
+    return page.locator(".notice").first.inner_text()
+
+
+def write_in(page, form, text, button):
+    page.click(f"#{form} summary")
+    page.fill(f"#{form} [name=text]", text)
+    press(page, button)
+
+
 def serious_faults(page, paths):
     return sorted({fault for path in paths for fault in faults_of(page, path)})
 

@@ -30,10 +30,10 @@ actions:
 
 
 @contextmanager
-def served(home, **env):
+def served(home, cwd=None, **env):
     command = [*CARNET, "serve", "--port", "0", "--json"]
     environment = os.environ | {"CARNET_HOME": str(home), **env}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, cwd=cwd) as process:
         try:
             said = json.loads(process.stdout.readline())
             yield SimpleNamespace(base=re.match(r"http://[^/]+", said["url"])[0], **said)

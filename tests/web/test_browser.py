@@ -81,7 +81,8 @@ def test_review_conflicts_approvals_and_handoffs(page, home, memory):
     ]
     press(page, "Both are true")
     page.get_by_label("Tick all").check()
-    press(page, "Approve ticked")
+    press(page, "Approve ticked…")
+    press(page, "Do it")
     assert "Nothing needs review" in page.inner_text("main")
     assert memory.recall("feature flags", all_projects=True).results[0].vault == "platform"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from browsers import IN_A_BROWSER, browsing, faults_of, press
+from browsers import IN_A_BROWSER, browsing, faults_of, follow, press
 from dashboard import served
 from helpers import TRACKER, refused, seen_as, write
 from upstreams import SECRET, UNRULY, all_have_ended, approve, installed, node, remote_server
@@ -174,3 +174,13 @@ def test_a_file_is_approved_only_as_the_page_showed_it(page, memory, vault):
     press(page, "Revoke…")
     press(page, "Revoke")
     assert badge(page) == "needs approval"
+
+
+def test_the_overview_names_what_waits_for_approval(page, memory):
+    memory.add_upstream("tool", UNRULY)
+    page.goto("/")
+    follow(page, "1 Capabilities to approve")
+    press(page, REVIEW)
+    press(page, "Approve 10 tools")
+    page.goto("/")
+    assert "Capabilities to approve" not in page.inner_text("main")

@@ -1,11 +1,22 @@
 """Running a whole memory from the dashboard, in a real Chromium."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
-from browsers import IN_A_BROWSER, browsing, faults_of, in_session, press, serious_faults
+from browsers import (
+    IN_A_BROWSER,
+    browsing,
+    faults_of,
+    follow,
+    in_session,
+    press,
+    said,
+    serious_faults,
+    write_in,
+)
 from carnet.store.artifacts import Artifacts
 from carnet.store.config import Home
 from carnet.web.app import ROUTES
@@ -24,23 +35,8 @@ def page(home):
         yield page
 
 
-def follow(page, name):
-    with page.expect_navigation():
-        page.get_by_role("link", name=name).click()
-
-
-def write_in(page, form, text, button):
-    page.click(f"#{form} summary")
-    page.fill(f"#{form} [name=text]", text)
-    press(page, button)
-
-
 def listed(page):
     return page.locator("#results a.lead").all_inner_texts()
-
-
-def said(page):
-    return page.locator(".notice").first.inner_text()
 
 
 def fill(vault, folder, count, text, fields=""):
@@ -138,7 +134,7 @@ def test_one_search_keeps_to_the_filters_and_pages_to_the_end(page, vault, memor
     page.get_by_label("Search").press_sequentially("hero")
     page.wait_for_url("**q=hero*")
     seen = listed(page)
-    page.get_by_role("link", name="Next").focus()
+    page.get_by_role("link", name="Next").first.focus()
     for shown in ("31 to 60 of 70", "61 to 70 of 70"):
         with page.expect_navigation():
             page.keyboard.press("Enter")
@@ -293,7 +289,7 @@ def test_the_check_of_accessibility_finds_a_fault_in_either_theme():
         ]
 
 
-def test_no_page_has_a_serious_fault_of_accessibility(page, home, memory):
+def test_no_page_has_a_serious_fault_of_accessibility(page, home, memory, cli):
     ids = furnish(home)
     memory.add_conversations(transcript(home.parent / "a.jsonl", "Hello", "Hi"))
     talk = memory.conversations(all_projects=True).conversations[0].id
@@ -304,6 +300,11 @@ def test_no_page_has_a_serious_fault_of_accessibility(page, home, memory):
     )
     paths += f" /memory/{ids.corrected}?done=saved&change=abcd /artifacts/{ids.artifact}"
     paths += f" /conversations/{talk}?at=0 /handoffs/{handoff} /settings"
+    sent = json.dumps({"session_id": "one", "cwd": str(home.parent)}).encode()
+    cli("hook", "start", "--client", "codex", input=sent)
+    page.goto("/sessions")
+    follow(page, "codex in no project")
+    paths += f" /sessions /sessions/{page.url.rpartition('/')[2]}"
     assert [path for path in paths.split() if not page.request.get(in_session(page, path)).ok] == []
     left_out = {
         route.path
@@ -338,6 +339,8 @@ def test_working_on_a_hub(tmp_path):
 
         follow(page, "New memory")
         page.get_by_label("Text").fill("We ship on Mondays")
+        assert page.locator("[name=vault]:checked").count() == 0
+        page.get_by_label("Only you").check()
         press(page, "Remember")
         page.locator("summary", has_text="Move").click()
         page.get_by_label("Vault").select_option(team)

@@ -73,6 +73,7 @@ def test_only_a_signed_in_person_reaches_a_page_and_only_a_form_changes_anything
         page = browser.get("/review")
         assert page.headers["content-security-policy"].startswith("default-src 'none'")
         form = {"csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1], "approve": ids.draft}
+        form["seen"] = re.findall(r'name="seen" value="(.*?)"', page.text)
         for headers, status in [
             ({"Origin": "http://127.0.0.1:1"}, 403),
             ({"Origin": "null"}, 403),
@@ -275,7 +276,7 @@ def test_a_refusal_keeps_every_field_that_was_typed(browser, memory):
     form = hidden_fields(browser.get(f"/memory/{id}"))
     refused = browser.post(f"/memory/{id}/move", data=form | {"module": "web", "topic": "style"})
     assert refused.status_code == 400
-    assert ('value="web"' in refused.text, 'value="style"' in refused.text) == (True, True)
+    assert "web\n\nstyle</textarea>" in refused.text
 
     typed = {"text": "Use spaces", "title": "Indenting", "paths": "src/**", "commands": "make fmt"}
     from_an_earlier_run = browser.post("/new", data=typed)
@@ -319,5 +320,5 @@ def test_a_card_is_written_and_edited_in_the_forms(browser, open_memory):
     moment = {"moment": "file", "q": "a.py", "edit": "float(x)"}
     assert "Keep cents" in browser.get("/preview", params=moment).text
     form = hidden_fields(browser.get(f"/memory/{entry.id}")) | card
-    browser.post(f"/memory/{entry.id}/edit", data=form | {"when": "asked"})
+    browser.post(f"/memory/{entry.id}/card", data=form | {"when": "asked"})
     assert "only when it is asked for" in browser.get("/preview", params=moment).text

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from carnet.dashboard.results import Branch, Choices, Found, Paging, Preview
 from carnet.delivery import context
 from carnet.delivery.client_files import CLIENTS
+from carnet.delivery.message import OVER_BUDGET
 from carnet.errors import CarnetError
 from carnet.memory.browse import address
 from carnet.memory.forget import place_of, version_of
@@ -14,8 +15,8 @@ from carnet.memory.precedence import flagged
 from carnet.memory.recall import CATCH_UP_SECONDS, MAX_QUERY_BYTES, catch_up, recall
 from carnet.memory.requests import Recall
 from carnet.model.layout import PERSONAL
-from carnet.model.memory import Memory
-from carnet.model.results import Entry, render
+from carnet.model.memory import Memory, has_heading
+from carnet.model.results import Entry, Mention, render
 from carnet.projects.caller import Caller, mention
 from carnet.projects.locate import in_checkout, in_project_of
 from carnet.projects.results import ProjectInfo
@@ -75,6 +76,12 @@ def tree(caller: Caller, chosen: str) -> list[Branch]:
     return branches
 
 
+def listed(memory: Memory) -> Mention:
+    """A memory as one line of a list. A document, such as a handoff, goes by its title."""
+    line = mention(memory)
+    return replace(line, text=memory.title) if has_heading(memory.content) else line
+
+
 def preview(
     caller: Caller, query: str = "", moment: str = "", client: str = "", edit: str = ""
 ) -> Preview:
@@ -82,7 +89,7 @@ def preview(
 
     `moment` says what the query is: `file`, `command`, `error`, `prompt`, or empty for a `recall`.
     """
-    caller, ranked, brought, left_out = in_checkout(caller), [], [], []
+    caller, ranked, brought, left_out, cut = in_checkout(caller), [], [], [], 0
     if moment not in ("", "file", "command", "error", "prompt"):
         raise CarnetError("invalid", "The moment must be file, command, error or prompt.")
     if query and not moment:
@@ -95,16 +102,17 @@ def preview(
         at_moment = {moment: query} if query else {}
         at_moment |= {"edit": edit} if edit and "file" in at_moment else {}
         given = context.preview(caller, context.Event(**at_moment), client)
-        text, brought = given.text, [(mention(caller.find(i)), why) for i, why in given.why.items()]
-        left_out = [(mention(caller.find(id)), why) for id, why in given.left_out.items()]
+        text, brought = given.text, [(listed(caller.find(i)), why) for i, why in given.why.items()]
+        left_out = [(listed(caller.find(id)), why) for id, why in given.left_out.items()]
+        cut = given.omitted
     return Preview(
         text=text,
         brought=brought,
         left_out=left_out,
+        omitted=max(cut - sum(why == OVER_BUDGET for _, why in left_out), 0),
         clients=list(CLIENTS),
         ranked=ranked,
         project=caller.project.folders[0] if caller.project else None,
-        projects=choices(caller).projects,
     )
 
 
@@ -239,4 +247,5 @@ def choices(caller: Caller) -> Choices:
         ],
         vaults=list(vaults),
         writable=[name for name, vault in vaults.items() if not vault.read_only],
+        default_vault=caller.store.default_vault,
     )

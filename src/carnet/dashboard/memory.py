@@ -6,38 +6,45 @@ from itertools import islice
 from typing import Any
 
 from carnet.conversations.reading import passages_cited
-from carnet.dashboard.results import LastChange, MemoryPage, Wording
+from carnet.dashboard.results import LastChange, MemoryPage, Reach, Wording
+from carnet.dashboard.review import card_of
+from carnet.delivery.at_files import files_reached
 from carnet.memory.browse import linked
-from carnet.memory.cards import forecast
+from carnet.memory.cards import forecast, given_card, given_lists, remarks_on_card
 from carnet.memory.feedback import log_of, usage_in
 from carnet.memory.forget import place_of, version_of
 from carnet.memory.lineage import Wordings, history, latest
 from carnet.memory.precedence import flagged
+from carnet.memory.requests import Edit
+from carnet.memory.review import review_items_of
 from carnet.memory.undo import last_commits
-from carnet.model.card import declared_timing
+from carnet.model.card import declared_timing, timing_of
 from carnet.model.fields import as_text
 from carnet.model.layout import kind_of, topic_of
 from carnet.model.memory import Memory, is_title_of, review_date
 from carnet.projects.caller import Caller
 from carnet.projects.locate import in_project_of
-from carnet.store.audit import USES
+from carnet.projects.survey import survey_of
+from carnet.store.audit import LOOKS, USES
 from carnet.text.plain import MAX_TEXT_BYTES, clip
 
 _MOST_WORDINGS = 30
 _MOST_READS = 5000
 _MOST_LINKS = 12
+_MOST_FILES = 100
 _LATEST_CHANGES = 10
 
 
 def memory_page(caller: Caller, id: str) -> MemoryPage:
     memory, vaults = caller.find(id), caller.store.config.vaults
-    project = memory.scope.project
-    caller = in_project_of(caller, memory) if project else replace(caller, project=None)
+    caller, project = _at_home(caller, memory), memory.scope.project
     wordings, links = _wordings(caller, memory), linked(caller, memory)
     logged = log_of(caller, memory)
     reads = logged[:_MOST_READS]
     entry, due = flagged(caller, memory), review_date(memory)
     text = clip(entry.text, MAX_TEXT_BYTES)
+    items = review_items_of(caller, memory, {}, compare=False)
+    asking = (item for item in items if item.kind in ("pending", "conflict", "correction"))
     return MemoryPage(
         memory=replace(entry, text=text),
         version=version_of(memory),
@@ -68,7 +75,33 @@ def memory_page(caller: Caller, id: str) -> MemoryPage:
         readers_since=reads[-1]["at"] if len(logged) > _MOST_READS else None,
         links=list(map(caller.entry, links[:_MOST_LINKS])),
         more_links=len(links[_MOST_LINKS:]),
-        delivery=forecast(caller, memory) if kind_of(memory.path) == "memory" else "",
+        reach=_reach(caller, memory),
+        questions=[card_of(caller, item) for item in islice(asking, 1)],
+    )
+
+
+def _at_home(caller: Caller, memory: Memory) -> Caller:
+    return in_project_of(caller, memory) if memory.scope.project else replace(caller, project=None)
+
+
+def try_card(caller: Caller, asked: Edit) -> Reach:
+    """Say where a memory would arrive with another card, and save nothing."""
+    memory = caller.find(asked.id)
+    caller = _at_home(caller, memory)
+    fields = memory.fields | given_card(asked) | given_lists(caller, asked)
+    return _reach(caller, replace(memory, fields=fields))
+
+
+def _reach(caller: Caller, memory: Memory) -> Reach:
+    if kind_of(memory.path) != "memory" or memory.state != "current":
+        return Reach(delivery="", remarks=[], files=[], reached=0, total=0)
+    files = [] if timing_of(memory) == "asked" else files_reached(caller, memory)
+    return Reach(
+        delivery=forecast(caller, memory),
+        remarks=remarks_on_card(caller, memory),
+        files=files[:_MOST_FILES],
+        reached=len(files),
+        total=len(survey_of(caller).files),
     )
 
 
@@ -105,7 +138,7 @@ def _readers(caller: Caller, entries: list[dict[str, Any]]) -> list[tuple[str, i
 
     The most recent reader comes first, and the caller is left out.
     """
-    reads = [e for e in entries if e["action"] in USES and e["by"] != caller.actor]
+    reads = [e for e in entries if e["action"] in (*USES, *LOOKS) and e["by"] != caller.actor]
     last = {entry["by"]: entry["at"] for entry in reversed(reads)}
     return [(by, count, last[by]) for by, count in Counter(entry["by"] for entry in reads).items()]
 

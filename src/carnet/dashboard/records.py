@@ -1,6 +1,7 @@
-"""The data for the pages on handoffs, conversations, artifacts and vault settings."""
+"""The data for the pages on handoffs, conversations, artifacts, the audit log and settings."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from carnet.broker.catalog import secrets
@@ -16,6 +17,7 @@ from carnet.dashboard.results import (
     ConversationsPage,
     HandoffPage,
     HandoffsPage,
+    LogDetails,
     VaultSettings,
 )
 from carnet.errors import CarnetError
@@ -29,6 +31,7 @@ from carnet.projects.caller import Caller
 from carnet.store.archive import episodes
 from carnet.store.archive.reading import StoredConversation, passages_of, places
 from carnet.store.artifacts import Artifacts
+from carnet.text.ids import is_id
 from carnet.text.plain import clip, one_line
 from carnet.text.sections import read_passage_id
 
@@ -132,6 +135,15 @@ def remember_passage(
     place = places(caller.store.archive)[talk.place]
     request = Remember(text=text, type=type or None, scope=scope or None, source=id)
     return remember(seen_from(caller, place), request)
+
+
+def log_details(caller: Caller, ids: Sequence[str]) -> LogDetails:
+    """What the audit log's page shows beside the entries, which have only these ids."""
+    store = caller.store
+    found = (memory for id in set(ids) if is_id(id) for memory in store.files.with_id(id))
+    titles = {memory.id: memory.title for memory in found}
+    store.audit.glance(caller.actor, titles)
+    return LogDetails(titles=titles, undone=list(store.changes.undone()) if store.is_local else [])
 
 
 def vault_settings(caller: Caller) -> VaultSettings:

@@ -1,6 +1,6 @@
 """The result types of the dashboard's operations. They are not a public interface."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from carnet.broker.results import SecretInfo
 from carnet.conversations.results import Conversation, Passage
@@ -42,6 +42,66 @@ class Use:
 
 
 @record
+class Session:
+    id: str
+    client: str
+    project: str | None
+    began: str
+    memories: int
+    unasked_tokens: int
+    asked_tokens: int
+
+
+@record
+class Given:
+    memory: Mention | None
+    since: str
+    """What has become of the memory, such as `edited` or `outdated`. Empty if nothing has."""
+
+
+@record
+class Moment:
+    """One delivery to a session, or one reply to its agent."""
+
+    at: str
+    event: str
+    places: list[str]
+    tokens: int
+    given: list[Given]
+    others: int
+    episodes: list[tuple[str, str]]
+    """Each episode's id, and its conversation's title unless that has been erased."""
+
+
+@record
+class SessionsPage:
+    sessions: list[Session]
+    paging: Paging
+
+
+@record
+class SessionPage:
+    session: Session
+    moments: list[Moment]
+    paging: Paging
+
+
+@record
+class Helping:
+    tokens: dict[str, dict[str, int]]
+    """By day: the `unasked` and `asked` tokens of its sessions, on average."""
+    mean_tokens: int
+    sessions: int
+    latest: list[Session]
+    arriving: list[tuple[Mention, int]]
+    disputed: list[tuple[Mention, str]]
+    never_used: list[Mention]
+    unused: int
+    used_since: str | None
+    """The day on which the audit log's records of reads begin."""
+
+
+@record
 class Overview:
     attention: dict[str, int]
     """How many items of each kind await review."""
@@ -49,12 +109,11 @@ class Overview:
     """How many of the curator's runs are in the review inbox."""
     is_whole: bool
     """Whether the counts in `attention` are complete."""
+    capabilities: int
     problems: int
     memories: int
     projects: int
-    unused: int
-    used_since: str | None
-    """The day on which the audit log's records of reads begin."""
+    helping: Helping
     uses: list[Use]
     changes: list[RecentChange]
     days: dict[str, dict[str, int]]
@@ -65,20 +124,39 @@ class Overview:
     """The user's other machines, each with when it last synced."""
 
 
+class Answer(NamedTuple):
+    label: str
+    effect: str
+    outcome: str
+    """The key of the message that says what was done."""
+
+
+@record
+class Side:
+    entry: Entry
+    only_on: str | None
+    written_on: str
+    """The machine that a side of a conflict came from, if git knows it."""
+
+
 @record
 class ReviewCard:
     kind: str
     reason: str
-    sides: list[tuple[Entry, str | None]]
-    """The memories to compare, the reviewed one first, each with the machine it is limited to."""
-    answers: list[tuple[str, str]]
-    """The approve and reject buttons, each as its label and a description of its effect."""
+    sides: list[Side]
+    """The memories to compare, the reviewed one first."""
+    answers: list[Answer]
+    """What approving does, and then what rejecting does."""
+    versions: list[str]
 
 
 @record
-class ReviewPage:
+class ReviewCards:
     cards: list[ReviewCard]
-    versions: list[str]
+
+
+@record
+class ReviewPage(ReviewCards):
     counts: dict[str, int]
     paging: Paging
     is_whole: bool
@@ -154,7 +232,27 @@ class MemoryPage(Editable):
     """The time from which `readers` counts, if older audit entries were left out."""
     links: list[Entry]
     more_links: int
+    reach: "Reach"
+    questions: list[ReviewCard]
+
+
+@record
+class Reach:
+    """When a memory arrives, and at which of its repository's files."""
+
     delivery: str
+    remarks: list[str]
+    files: list[str]
+    reached: int
+    total: int
+    """The number of files in the repository, or 0 if no checkout of it is at hand."""
+
+
+@record
+class LogDetails:
+    titles: dict[str, str]
+    undone: list[str]
+    """The changes that have been undone."""
 
 
 @record
@@ -184,6 +282,7 @@ class Choices:
     projects: list[ProjectInfo]
     vaults: list[str]
     writable: list[str]
+    default_vault: str
 
 
 @record
@@ -195,9 +294,10 @@ class Preview:
     """The memories that a hook would give the agent, each with the reason."""
     left_out: list[tuple[Mention, str]]
     """Those that nearly arrived, each with the reason."""
+    omitted: int
+    """How many more the budget cut than `left_out` names."""
     clients: list[str]
     project: str | None
-    projects: list[ProjectInfo]
 
 
 @record

@@ -18,7 +18,7 @@ from carnet.model.card import SHORT_NOTE_CHARS, has_triggers
 from carnet.model.edits import FileUse
 from carnet.model.layout import relative_parts
 from carnet.model.memory import Memory
-from carnet.model.triggers import FILE, MODULE, NAME
+from carnet.model.triggers import FILE, MODULE, NAME, terms_of
 from carnet.model.triggers.code import Code, is_document, names_in
 from carnet.model.triggers.paths import Named, named_paths
 from carnet.projects.caller import Caller
@@ -162,6 +162,31 @@ def stopped_edit(hand: FileInHand) -> Iterator[Match]:
         if is_here and (string := next(filter(hand.adds, memory.contains), None)):
             why = f"it stops {clip(string, 60)} being written"
             yield Match(memory, MatchKind.DECLARED, why, place=hand.path)
+
+
+def files_reached(caller: Caller, memory: Memory) -> list[str]:
+    """Return the files of the caller's work tree at which an edit can bring a memory."""
+    if not caller.root:
+        return []
+    survey, root = survey_of(caller, terms_of(memory)), caller.root
+    holders = [survey.holders.get(term) for term in terms_of(memory)]
+    is_placed = memory.paths or memory.scope.module or memory.watched
+    likely = {path for files in holders for path in files or ()}
+    likely.update(
+        path for own in named_paths(memory.content) for path in survey.ending_in(own.path)
+    )
+    found = []
+    for path in survey.files if is_placed or None in holders else sorted(likely):
+        hand = FileInHand(caller, path, FileUse(path), root / path)
+        if _place(memory, hand) is None and not memory.watched:
+            continue
+        # As if the whole file were written again. Reading it is needless if its path decides.
+        is_by_path = has_triggers(memory) and not memory.contains
+        text = "" if is_by_path else hand.code.text
+        hand = replace(hand, use=FileUse(path, kind="edit", added=[text], overwrites=True))
+        if any(not own.unmet for own in (*_declared(memory, hand), *_cautious(memory, hand))):
+            found.append(path)
+    return found
 
 
 def _string_keys(caller: Caller, code: Code) -> list[str]:

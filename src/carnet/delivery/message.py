@@ -14,7 +14,7 @@ from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory, title_of
 from carnet.model.results import Entry, what_is_gone
 from carnet.projects.caller import Caller
-from carnet.text.plain import BYTES_PER_TOKEN, clip, folded, one_line, printable, size
+from carnet.text.plain import BYTES_PER_TOKEN, clip, folded, one_line, printable, size, tokens_in
 from carnet.text.prose import gist, has_conclusion, passage_at
 from carnet.text.wrappers import escape_wrappers
 
@@ -216,7 +216,7 @@ class Delivery:
 
     @property
     def tokens(self) -> int:
-        return -(-size(self.text) // BYTES_PER_TOKEN)
+        return tokens_in(self.text)
 
     def context(self) -> Context:
         return Context(

@@ -43,11 +43,12 @@ from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.projects.locate import record_checkout
 from carnet.projects.survey import survey_of
+from carnet.store.audit import Cost
 from carnet.store.index import queries as index
 from carnet.store.sessions import changing_activity, is_start_owed, note_latest, settle_start
 from carnet.store.vault.sync_record import sync_record
 from carnet.text.dates import sortable
-from carnet.text.plain import digest
+from carnet.text.plain import digest, tokens_in
 
 HandOver = Callable[[str], None]
 """A callback that sends text to the client, and raises if the client did not get it."""
@@ -303,9 +304,18 @@ def _send(
     if event not in client_named(_client(caller)).kept_on_resume:
         state.lost_on_resume += [*context.ids, *context.episodes]
     note_places(caller, deliveries)
-    if context.ids or event == "start":
+    if context.text or event == "start":
+        cost = Cost(
+            tokens=tokens_in(context.text),
+            project=caller.project.folders[0] if caller.project else "",
+            # A subagent's tokens are its session's.
+            session=digest(" ".join((caller.origin.session or "").split(" ")[:2])),
+            event="subagent" if event == "start" and _is_subagent(caller) else event,
+            places=sorted({place for own in deliveries for place in own.places.values() if place}),
+            episodes=context.episodes,
+        )
         action = "context" if event == "start" else "deliver"
-        caller.store.audit.record(caller.actor, action, context.ids)
+        caller.store.audit.record(caller.actor, action, context.ids, cost=cost)
     return context
 
 

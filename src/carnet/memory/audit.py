@@ -27,16 +27,30 @@ def read_audit(
     by: str | None = None,
     since: str | None = None,
     action: str | None = None,
+    without_looks_by: str = "",
     start: int = 0,
     limit: int = 20,
 ) -> AuditLog:
-    """Who read or wrote which memory, newest first."""
+    """Who read or wrote which memory, newest first.
+
+    `without_looks_by` names someone whose listings and page views are left out.
+    """
     earliest = format_time(parse_time(since)) if since else ""
-    sought = AuditFilter(id=id or "", by=by or "", action=action or "", since=earliest)
+    sought = AuditFilter(
+        id=id or "",
+        by=by or "",
+        action=action or "",
+        since=earliest,
+        without_looks_by=without_looks_by,
+    )
     return audit_log(caller.store.audit, sought, start, limit)
 
 
 def audit_log(audit: Audit, sought: AuditFilter, start: int, limit: int) -> AuditLog:
     found, total = audit.search(sought, start, min(limit, 2**31))
     omitted = max(total - start - len(found), 0)
-    return AuditLog(events=[AuditEvent(**entry) for entry in found], omitted=omitted)
+    events = [
+        AuditEvent(at=e["at"], by=e["by"], action=e["action"], ids=e["ids"], change=e["change"])
+        for e in found
+    ]
+    return AuditLog(events=events, omitted=omitted)

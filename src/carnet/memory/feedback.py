@@ -17,7 +17,7 @@ from carnet.model.memory import Memory
 from carnet.model.results import Changed
 from carnet.projects.caller import Caller
 from carnet.projects.repository import stamp_of
-from carnet.store.audit import AuditFilter
+from carnet.store.audit import AuditFilter, is_by_an_agent
 from carnet.store.sessions import changing_activity, locked_state, read_state
 from carnet.text.plain import clip, digest, one_line
 
@@ -102,7 +102,7 @@ def log_of(caller: Caller, memory: Memory) -> list[dict[str, Any]]:
 
 def usage_in(entries: list[dict[str, Any]]) -> Usage:
     """Count how often a memory arrived, was opened and was disputed, by its entries in the log."""
-    by_agents = Counter(own["action"] for own in entries if not own["by"].startswith("human:"))
+    by_agents = Counter(own["action"] for own in entries if is_by_an_agent(own))
     return Usage(
         arrived=by_agents["context"] + by_agents["deliver"],
         opened=by_agents["browse"],

@@ -179,6 +179,12 @@ class Wordings:
                 memory = wording.memory
         return memory
 
+    def as_stored(self, memory: Memory, moment: datetime) -> Memory:
+        """Return the memory with the text and the card that its file had at `moment`."""
+        versions = [own for own in self._versions(memory, memory.vault) if self._may_show(own[0])]
+        earlier = [old for old, at in versions if at <= moment] or [old for old, _ in versions[-1:]]
+        return replace(earlier[0], path=memory.path) if earlier else memory
+
     def matching(self, question: str) -> list[Memory]:
         """Return the memories whose earlier, unindexed wording had most of a question's words."""
         asked = set(query_terms(question))

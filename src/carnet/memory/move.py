@@ -30,6 +30,7 @@ def move(
     module: str | None = None,
     topic: str | None = None,
     vault: str | None = None,
+    keep_modules: bool = False,
     dry_run: bool = False,
 ) -> Changed:
     if not (scope or module or vault) and topic is None:
@@ -44,7 +45,11 @@ def move(
         if dry_run:
             return planned(caller, memories)
         # Look each up again: an earlier move may have rewritten its links or moved it too.
-        done = [_move(caller, caller.find(m.id), to_scope, topic, vault) for m in memories]
+        done = []
+        for memory in (caller.find(own.id) for own in memories):
+            if keep_modules and to_scope and to_scope.project:
+                to_scope = Scope(to_scope.project, memory.scope.module)
+            done.append(_move(caller, memory, to_scope, topic, vault))
     moved = [own for own in done if own.status != "unchanged"] or done
     return Changed(
         status="pending" if any(own.status == "pending" for own in moved) else moved[0].status,

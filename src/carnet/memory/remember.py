@@ -208,6 +208,7 @@ def _reply(caller: Caller, plan: Plan) -> Remembered:
         errors=entry.errors,
         commands=entry.commands,
         delivery=forecast(caller, memory) if is_stored else "",
+        wrote=bool(plan.changes),
         notes=[*notes, *remarks_on_card(caller, memory), *caller.store.notices()],
     )
 

@@ -55,6 +55,8 @@ class Remembered(Result):
     commands: list[str] = field(default_factory=list)
     delivery: str = ""
     """A description of when the memory will reach an agent that does not ask for it."""
+    wrote: bool = True
+    """Whether anything was saved. A duplicate mostly confirms the stored memory, or adds to it."""
 
     def lines(self) -> Iterable[str]:
         subject = f"[{self.id}] {clip(self.type, 24)} | {where(self)}"

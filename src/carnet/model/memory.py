@@ -220,6 +220,10 @@ def title_of(body: str) -> str:
     return clip(_SENTENCE_END.split(BOLD.sub(r"\1", first), maxsplit=1)[0], 90)
 
 
+def has_heading(body: str) -> bool:
+    return bool(re.match(r"#{1,6} .*\n", body))
+
+
 def is_title_of(title: str, body: str) -> bool:
     """Whether a title only repeats the body's opening. Stored titles may lack a glob's `**`."""
     return title in (title_of(body), title_of(body.replace("**", "")))

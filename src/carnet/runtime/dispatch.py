@@ -8,16 +8,18 @@ from carnet.errors import CarnetError
 from carnet.handoff.results import HandoffInfo
 from carnet.memory.results import Reversal
 from carnet.model.origin import Origin
-from carnet.model.results import Entry, Mention
+from carnet.model.results import Entry, Mention, Result, render
 from carnet.model.turns import texts_in
 from carnet.projects.caller import Caller
 from carnet.projects.locate import locate, record_checkout
 from carnet.projects.settings import project_warnings
 from carnet.projects.switch import why_off
 from carnet.runtime.operation import AnyOperation
+from carnet.store.audit import Cost
 from carnet.store.store import Store
 from carnet.system.environment import using
 from carnet.text.ids import is_id
+from carnet.text.plain import tokens_in
 from carnet.text.private import LEFT_OUT, has_private, without_private
 
 Work = Callable[[Store], object]
@@ -39,7 +41,7 @@ def perform(
         if rules.stores_text:
             _refuse_known_secrets(store, arguments)
         result = _run(operation, caller, arguments)
-        _record_shown(store, rules.audit, origin, result)
+        _record_shown(caller, rules.audit, result)
         if rules.stores_text and has_private(list(arguments.values())):
             result.notes.extend({LEFT_OUT} - set(result.notes))
         if rules.warns_of_project:
@@ -97,12 +99,15 @@ def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
                 raise
 
 
-def _record_shown(store: Store, audit: str, origin: Origin, result: object) -> None:
+def _record_shown(caller: Caller, audit: str, result: object) -> None:
     """Write to the audit log the id of every memory that a result shows.
 
     An operation that returns plain text must log its memories itself.
     """
-    opened = getattr(result, "memory", None)
+    log, opened, cost = caller.store.audit, getattr(result, "memory", None), None
+    if audit in ("recall", "list") and not caller.is_human and isinstance(result, Result):
+        project = caller.project.folders[0] if caller.project else ""
+        cost = Cost(tokens=tokens_in(render(result)), project=project)
     ids: dict[str, dict[str, None]] = {"browse": {}, audit: {}, "mention": {}}
     for id, part in _shown(result):
         action = audit if isinstance(part, Entry) else "mention"
@@ -110,9 +115,10 @@ def _record_shown(store: Store, audit: str, origin: Origin, result: object) -> N
             ids["browse" if part is opened else action][id] = None
     for action, own in ids.items():
         if action == "glance":
-            store.audit.glance(origin.actor, own)
+            log.glance(caller.actor, own)
         elif own or (action == audit != "mention" and not opened):
-            store.audit.record(origin.actor, action, list(own))
+            log.record(caller.actor, action, list(own), cost=cost)
+            cost = None
 
 
 def _shown(value: object) -> Iterator[tuple[str, object]]:

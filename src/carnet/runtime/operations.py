@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     import carnet.dashboard.memory
     import carnet.dashboard.overview
     import carnet.dashboard.records
+    import carnet.dashboard.review
+    import carnet.dashboard.usage
     import carnet.delivery.check
     import carnet.delivery.context
     import carnet.delivery.publish.run
@@ -293,7 +295,12 @@ class Operations(PublicOperations):
     import_path = operation(carnet.importers.run.import_at, replace(_LONG, writes=True))
 
     overview_page = operation(carnet.dashboard.overview.overview, _PAGE)
-    review_page = operation(carnet.dashboard.overview.review_page, _PAGE)
+    review_page = operation(carnet.dashboard.review.review_page, _PAGE)
+    still_open = operation(carnet.dashboard.review.still_open, _PAGE)
+    sessions_page = operation(carnet.dashboard.usage.sessions_page, replace(_PAGE, hub=None))
+    session_page = operation(carnet.dashboard.usage.session_page, replace(_PAGE, hub=None))
+    log_details = operation(carnet.dashboard.records.log_details, _PAGE)
+    try_card = operation(carnet.dashboard.memory.try_card, _PAGE, carnet.memory.requests.Edit)
     memory_page = operation(carnet.dashboard.memory.memory_page, _PAGE)
     explore_page = operation(
         carnet.dashboard.explore.explore,

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from carnet.store.config import Home
 from carnet.text.dates import format_time, now
@@ -19,12 +19,45 @@ MAX_BYTES = 4 * 1024 * 1024
 USES = ("recall", "browse", "context", "deliver", "query", "resume")
 """The actions that count as using a memory. Merely listing a memory does not."""
 
+LOOKS = ("browse", "list", "mention")
+"""The actions that a page or a listing leaves, by showing a memory."""
+
+# The words that people search the log for, and the actions that they mean.
+_SYNONYMS = {
+    word: actions.split()
+    for words, actions in {
+        "remember add create save": "creation proposal addition import",
+        "edit change pin unpin tag": "update edit",
+        "correct replace": "deprecation",
+        "remove delete erase": "forget deletion removal purge",
+        "confirm": "confirmation",
+        "approve": "approval",
+        "reject": "rejection",
+        "read": " ".join({*USES, *LOOKS}),
+    }.items()
+    for word in words.split()
+}
+
 _IDS_A_LINE = 250
 _GLANCE_SECONDS = 120
 _MOST_GLANCED = 20_000
 
 _glanced: dict[tuple[str, str], float] = {}
 """For each actor and memory id, the time until which listing it again is not logged."""
+
+
+class Cost(TypedDict, total=False):
+    """The tokens that a delivery or a reply took, and what is needed to replay its session."""
+
+    tokens: int
+    project: str
+    """The project's folder in the vault."""
+    session: str
+    """A digest of the session's id. A call over MCP has none."""
+    event: str
+    places: list[str]
+    """The files at which memories arrived, or words such as `its error`."""
+    episodes: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +68,15 @@ class AuditFilter:
     """The beginning of a memory's id, or of a name such as a capability's."""
     by: str = ""
     action: str = ""
+    """An action, its first word, or an everyday word for it such as `remember`."""
     since: str = ""
+    without_looks_by: str = ""
+    """An actor whose page views and listings are left out."""
+
+    @cached_property
+    def actions(self) -> list[str]:
+        word = self.action.strip().lower()
+        return [word, *_SYNONYMS.get(word, ())] if word else []
 
     @cached_property
     def beginnings(self) -> tuple[str, ...]:
@@ -46,7 +87,12 @@ class AuditFilter:
         return (
             entry["at"] >= self.since
             and self.by.strip().lower() in entry["by"].lower()
-            and self.action.strip().lower() in ("", entry["action"])
+            and not (entry["by"] == self.without_looks_by and entry["action"] in LOOKS)
+            and (
+                not self.actions
+                or entry["action"] in self.actions
+                or entry["action"].startswith(f"{self.actions[0]} ")
+            )
             and (
                 not self.beginnings
                 or any(i.lower().startswith(self.beginnings) for i in entry["ids"])
@@ -63,7 +109,13 @@ class Audit:
         self._older = home.state / "audit.1.jsonl"
 
     def record(
-        self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
+        self,
+        by: str,
+        action: str,
+        ids: Sequence[str],
+        vault: str = "",
+        change: str | None = None,
+        cost: Cost | None = None,
     ) -> None:
         """Append an entry to the audit log, ignoring disk errors, which must not stop a recall.
 
@@ -74,7 +126,8 @@ class Audit:
         entry |= {"change": change} if change else {}
         with suppress(OSError):
             for start in range(0, len(ids) or 1, _IDS_A_LINE):
-                line = json.dumps(entry | {"ids": ids[start : start + _IDS_A_LINE]})
+                own = {"ids": ids[start : start + _IDS_A_LINE]}
+                line = json.dumps(entry | own | ({"cost": cost} if cost and not start else {}))
                 # One unbuffered append, so that the lines of several processes stay whole.
                 with self._newer.open("ab", buffering=0) as log:
                     log.write(f"{line}\n".encode())
@@ -127,10 +180,13 @@ class Audit:
             self._newer.replace(self._older)
 
 
+def is_by_an_agent(entry: dict[str, Any]) -> bool:
+    return not entry["by"].startswith("human:")
+
+
 def is_use(entry: dict[str, Any]) -> bool:
     """Whether a log entry counts as using a memory. A person's browsing does not count."""
-    is_look = entry["action"] == "browse" and entry["by"].startswith("human:")
-    return entry["action"] in USES and not is_look
+    return entry["action"] in USES and (entry["action"] != "browse" or is_by_an_agent(entry))
 
 
 def last_uses(days: dict[str, str], entries: Iterable[dict[str, Any]]) -> dict[str, str]:
@@ -151,4 +207,4 @@ def _read(path: Path, clues: Sequence[bytes] = ()) -> Iterator[dict[str, Any]]:
             with suppress(ValueError, KeyError, TypeError):
                 entry = json.loads(line)
                 known = {name: entry[name] for name in ("at", "by", "action", "ids")}
-                yield known | {"change": entry.get("change")}
+                yield known | {"change": entry.get("change"), "cost": entry.get("cost") or {}}

@@ -17,7 +17,12 @@ MAX_LABEL_CHARS = 500
 BYTES_PER_TOKEN = 4
 
 # Escape sequences would drive the reader's terminal; direction overrides would disguise a line.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Tag characters are invisible to a person who reviews a text, but a model reads them as letters.
+# They are kept only in the flags of Britain's countries, which are spelt with them.
+_UNPRINTABLE = re.compile(
+    "(\U0001f3f4\U000e0067\U000e0062[\U000e0061-\U000e007a]{3}\U000e007f)|"
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+)
 
 
 def decode(data: bytes) -> str:
@@ -66,8 +71,8 @@ def one_line(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Replace control characters, apart from tab and newline, and direction overrides with `?`."""
-    return _UNPRINTABLE.sub("?", text)
+    """Replace control characters other than tab and newline, overrides and tags with `?`."""
+    return _UNPRINTABLE.sub(lambda found: found[1] or "?", text)
 
 
 def masked(text: str) -> str:
@@ -91,6 +96,10 @@ def digest(text: str) -> str:
 def size(text: str) -> int:
     """A text's length in UTF-8 bytes."""
     return len(text.encode(errors="replace"))
+
+
+def tokens_in(text: str) -> int:
+    return -(-size(text) // BYTES_PER_TOKEN)
 
 
 def clip(text: str, limit: int) -> str:

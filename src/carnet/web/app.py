@@ -6,6 +6,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from mcp.server.transport_security import TransportSecuritySettings
@@ -22,7 +23,7 @@ from carnet.runtime.local import LocalBackend
 from carnet.store.config import Home
 
 # Importing a module registers its pages.
-from carnet.web import connections, memories, records  # noqa: F401
+from carnet.web import connections, memories, overview, records, review  # noqa: F401
 from carnet.web.guard import (
     Guard,
     SignedIn,
@@ -71,7 +72,7 @@ class LocalGuard(Guard):
     def __init__(self, app: ASGIApp, asking: Requester, keys: Keys, names: Iterable[str]) -> None:
         super().__init__(app)
         self._guest = SignedIn(asking, keys.form)
-        self._keys = keys
+        self._keys, self._started_in = keys, Path.cwd()
         self._names = {*_LOOPBACK, *(name.lower().strip("[]") for name in names)}
 
     async def refusal(self, request: Request) -> Response | None:
@@ -89,7 +90,7 @@ class LocalGuard(Guard):
             return self._refusal_of_agent(request)
         is_signed_in = matches_key(session_secret(request), self._keys.cookie)
         request.state.guest = self._guest if is_signed_in else None
-        request.state.agent_token = self._keys.agent
+        request.state.agent_token, request.state.started_in = self._keys.agent, self._started_in
         is_link = request.method != "POST" and "token" in request.query_params
         return self._sign_in(request) if is_link else None
 
@@ -120,7 +121,7 @@ def serve(
     announce: Callable[[str, str], None],
 ) -> None:
     with LocalBackend(home, lasting=True, is_server=True) as backend:
-        # The folder that the server was started in means nothing to its callers.
+        # The folder that the server was started in is only offered as a project, on the pages.
         person = Requester(backend, origin_at(None, os.environ, project=project))
         keys, listener = Keys.of(home, renew=new_token), Listener(host, port)
         tools = build_server(

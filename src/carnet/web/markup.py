@@ -75,6 +75,15 @@ def markdown(text: str) -> Markup:
     return Markup(re.sub(r'<(t[hd]) style="text-align:(\w+)"', r'<\1 class="\2"', html))
 
 
+def inline(text: str) -> Markup:
+    """Render only bold and code, for a line that may be inside a link or cut short."""
+    parts = re.split(r"`([^`\n]+)`", str(escape(printable(text))))
+    # Bold may have code in it, and code may have asterisks. `printable` has left no NUL.
+    bold = BOLD.sub(r"<strong>\1</strong>", "\0".join(parts[::2])).split("\0")
+    spans = [*(f"<code>{code}</code>" for code in parts[1::2]), ""]
+    return Markup("".join(map(str.__add__, bold, spans)))
+
+
 def _keeps_all(text: str, tokens: Sequence[Token]) -> bool:
     """Whether the parsed Markdown still has every word and line break of `text`.
 

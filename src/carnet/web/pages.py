@@ -3,11 +3,13 @@
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import anyio
 import jinja2
@@ -16,48 +18,43 @@ from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
 
+from carnet.dashboard.results import Choices
 from carnet.errors import CarnetError
-from carnet.model.memory import time_of
+from carnet.memory.results import Remembered
+from carnet.model.memory import has_heading, time_of
 from carnet.model.results import counted, where
+from carnet.projects.results import ProjectInfo
 from carnet.runtime.backend import Requester
 from carnet.text.dates import now
 from carnet.text.ids import is_id, new_id
-from carnet.text.plain import clip, printable
+from carnet.text.plain import clip, folded, printable
 from carnet.text.secrets.redaction import Redactor
-from carnet.web.guard import SignedIn, matches_key, with_prefixed_links
-from carnet.web.markup import difference, markdown
+from carnet.web.guard import SignedIn, matches_key, split_prefix, with_prefixed_links
+from carnet.web.markup import difference, inline, markdown
+from carnet.web.messages import OUTCOMES, for_a_page
 
 _MOST_FORMS = 2000
 
 Page = Callable[["PageRequest"], Response]
 
 ROUTES: list[Route] = []
+_pages: list[tuple[Route, Page]] = []
 
-# The status messages. A link can only pick one, so it cannot make a page show its own text.
-_OUTCOMES = {
-    **{
-        word: f"{word.capitalize()}."
-        for word in (
-            *("approved", "confirmed", "edited", "moved", "forgotten", "restored"),
-            *("closed", "revoked", "saved", "removed", "synced", "created", "unpinned", "tagged"),
-        )
-    },
-    # The reject button may have been labelled "Both are true" or "Forget".
-    "rejected": "Settled.",
-    "unchanged": "Nothing was different, so nothing was changed.",
-    "pending": "It waits for review. Agents do not get it yet.",
-    "duplicate": "That was remembered already. This is it.",
-    "superseded": "Corrected. The old text is kept as history.",
-    "pinned": "Pinned: it comes first at the start of sessions.",
-    "undone": "Undone.",
-    "erased": "Erased for good.",
-    "unwatched": "Confirmed, but the files that it watches are not at hand. Where they have "
-    "changed, agents still see it as stale until someone runs `carnet confirm` there.",
-    "partly": "Some were left, because an earlier decision changed them. Look at them again.",
-}
-_TYPED = ("text", "title", "tags", "tag", "paths", "commands", "key")
+_TYPED: tuple[str, ...] = (
+    "text",
+    "title",
+    "description",
+    "tags",
+    "paths",
+    "contains",
+    "errors",
+    "commands",
+)
+_TYPED += ("key", "tag", "new_project", "module", "topic")
+# Keys and secrets, which a page must not repeat.
+_NEVER_REFILLED = ("csrf", "once", "value", "token")
 _PASSING = ("done", "change", "start")
 _STATUSES = {
     "unauthorized": 401,
@@ -116,14 +113,15 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
-_TEMPLATES.filters.update(markdown=markdown, ago=_ago, where=where, clip=clip, counted=counted)
+_TEMPLATES.filters.update(markdown=markdown, inline=inline, ago=_ago, where=where)
+_TEMPLATES.filters.update(clip=clip, counted=counted)
 _TEMPLATES.filters.update(segment=lambda text: quote(text, safe=""), number="{:,}".format)
 _TEMPLATES.filters.update(
     pairs=lambda names: [(name, name) for name in names],
     projects=lambda projects: [(project.folders[0], project.name) for project in projects],
 )
 _TEMPLATES.globals.update(difference=difference, nonce=new_id)
-_TEMPLATES.tests.update(id=is_id)
+_TEMPLATES.tests.update(id=is_id, headed=has_heading)
 
 
 @dataclass(frozen=True)
@@ -131,6 +129,8 @@ class PageRequest:
     request: Request
     given: QueryParams
     """The fields of a POST's form, or of a GET's query."""
+    refusal: "tuple[PageRequest, CarnetError] | None" = None
+    """A form of this page that was just sent, and why it was refused."""
 
     @classmethod
     async def of(cls, request: Request) -> "PageRequest":
@@ -166,13 +166,14 @@ class PageRequest:
     def lines(self, name: str) -> list[str]:
         return [line.strip() for line in self[name].splitlines() if line.strip()]
 
-    def typed(self, *names: str) -> dict[str, str]:
-        """Return the named form fields with secrets redacted, to refill the form after an error."""
-        return {name: Redactor().redacted(self[name]) for name in names}
+    def typed(self) -> list[tuple[str, str]]:
+        """Return the form's fields with secrets redacted, to refill the form after an error."""
+        fields = (pair for pair in self.given.multi_items() if pair[0] not in _NEVER_REFILLED)
+        return [(name, Redactor().redacted(value)) for name, value in fields]
 
     def unsaved(self) -> str:
         """Return all text typed into the form, for the user to copy if the form is lost."""
-        return "\n\n".join(self.typed(*(name for name in _TYPED if self[name].strip())).values())
+        return "\n\n".join(own for name, own in self.typed() if name in _TYPED and own.strip())
 
     def back(self, default: str) -> str:
         """Return the path of the page that the form was on, or `default` if it is not local."""
@@ -184,6 +185,10 @@ class PageRequest:
         change = self.asking.last_change(id=id).reference if is_change else ""
         return redirect(path, done, change=change)
 
+    def remembered(self, saved: Remembered) -> Response:
+        done = {"created": "saved", "duplicate": "amended" if saved.wrote else "duplicate"}
+        return self.changed(f"/memory/{saved.id}", done.get(saved.status, saved.status), saved.id)
+
     def __getitem__(self, name: str) -> str:
         return str(self.request.path_params.get(name) or self.given.get(name, "")).replace(
             "\r\n", "\n"
@@ -193,12 +198,39 @@ class PageRequest:
         return int(self[name]) if self[name].isdecimal() and len(self[name]) < 9 else None
 
     def at(self, project: str) -> Requester:
+        """Return the person's requester, in the project that has this folder or name."""
+        repository, folder = self._repository
+        if repository and folded(project) in map(
+            folded, [repository.name or "", *repository.folders]
+        ):
+            return self.asking.but(folder=folder, project=None)
         return self.asking.but(project=project) if project else self.asking
 
-    def question(self, title: str, consequence: str, button: str, back: str) -> Response | None:
+    def choices(self) -> Choices:
+        """What forms offer. The repository that the server runs in may have no memory yet."""
+        offered, (repository, _) = self.asking.choices(), self._repository
+        if repository and all(own.folders[0] not in repository.folders for own in offered.projects):
+            offered.projects.insert(0, repository)
+        return offered
+
+    @property
+    def usual_project(self) -> str:
+        """The folder of the project that forms start with."""
+        return repository.folders[0] if (repository := self._repository[0]) else ""
+
+    @cached_property
+    def _repository(self) -> tuple[ProjectInfo | None, Path | None]:
+        """The project that `carnet serve` was started in, if any, and its folder."""
+        folder = getattr(self.request.state, "started_in", None)
+        found = self.asking.but(folder=folder).project() if folder else None
+        return found if found and found.folders else None, folder
+
+    def question(
+        self, title: str, consequence: str, button: str, back: str, **more: str
+    ) -> Response | None:
         """Return an "are you sure?" page if the form has an `ask` field, or else None.
 
-        Confirming sends the same form again without that field.
+        Confirming sends the same form again without that field, and with `more`.
         """
         if "ask" not in self.given:
             return None
@@ -206,7 +238,7 @@ class PageRequest:
             pair for pair in self.given.multi_items() if pair[0] not in ("ask", "csrf", "once")
         ]
         words = {"question": title, "consequence": consequence, "button": button}
-        return self.show("question", fields=fields, back=back, **words)
+        return self.show("question", fields=[*fields, *more.items()], back=back, **words)
 
     def show(self, template: str, status: int = 200, /, **values: Any) -> Response:
         done = self.request.query_params.get("done")
@@ -221,12 +253,18 @@ class PageRequest:
             "access": getattr(self.request.state, "access", None) if self.guest else None,
             "here": self.request.url.path,
             "address": self.address,
-            "done": _OUTCOMES.get(done or ""),
+            "done": OUTCOMES.get(done or ""),
             "change": self.request.query_params.get("change"),
             "linked": self.link,
             "error": None,
             "unsaved": "",
+            "refill": None,
         }
+        if self.refusal:
+            sent, error = self.refusal
+            refill = {"page": self.address, "action": sent.request.url.path, "fields": sent.typed()}
+            common |= {"done": None, "error": for_a_page(error.message), "refill": refill}
+            common["unsaved"], status = sent.unsaved(), status_of(error)
         html = _TEMPLATES.get_template(f"{template}.html").render(common | values)
         return HTMLResponse(with_prefixed_links(self.request, html), status)
 
@@ -246,6 +284,7 @@ def page(path: str, method: str = "GET", routes: list[Route] = ROUTES) -> Callab
 
     def register(function: Page) -> Page:
         routes.append(Route(path, _endpoint(function), methods=[method]))
+        _pages.append((routes[-1], function))
         return function
 
     return register
@@ -278,6 +317,23 @@ def _endpoint(function: Page) -> Callable[[Request], Awaitable[Response]]:
                 return await once(asked.address.encode() + await request.body(), act)
             return await act()
         except CarnetError as error:
-            return asked.show("error", status_of(error), error=error.message, unsaved=unsaved)
+            again = await run_in_threadpool(_page_of_form, asked, error) if is_post else None
+            message = for_a_page(error.message)
+            return again or asked.show("error", status_of(error), error=message, unsaved=unsaved)
 
     return endpoint
+
+
+def _page_of_form(sent: PageRequest, error: CarnetError) -> Response | None:
+    """Show the page that a refused form was on, with the error, or return None if that is gone."""
+    with suppress(CarnetError, ValueError):
+        origin = urlsplit(sent.request.headers.get("referer", ""))
+        path = unquote(split_prefix(origin.path)[1])
+        address = {"method": "GET", "path": path, "query_string": origin.query.encode()}
+        scope = {**sent.request.scope, **address, "path_params": {}}
+        for route, function in reversed(_pages):
+            match, found = route.matches(scope)
+            if match is Match.FULL and route in sent.request.app.routes:
+                request = Request(scope | dict(found))
+                return function(PageRequest(request, request.query_params, (sent, error)))
+    return None

@@ -1,7 +1,6 @@
 """The pages for handoffs, conversations and the audit log."""
 
 from collections.abc import Callable
-from typing import Any
 
 from starlette.responses import Response
 
@@ -9,9 +8,9 @@ from carnet.dashboard.results import Paging
 from carnet.errors import CarnetError
 from carnet.memory.results import AuditLog
 from carnet.model.layout import TYPES
-from carnet.web.pages import PageRequest, page, redirect, status_of
+from carnet.web.pages import PageRequest, page, redirect
 
-_PAGE = 50
+_PAGE, _NAMED = 50, 3
 
 
 @page("/handoffs")
@@ -41,20 +40,14 @@ def listing(asked: PageRequest) -> Response:
 
 @page("/conversations/{id}")
 def show(asked: PageRequest) -> Response:
-    return asked.show("conversation", draft=None, **_about(asked))
+    shown = asked.asking.conversation_page(id=_passage(asked), start=asked.number("start"))
+    return asked.show("conversation", types=TYPES, **vars(shown))
 
 
 @page("/conversations/{id}/remember", "POST")
 def remember(asked: PageRequest) -> Response:
     given = {name: asked[name] for name in ("text", "type", "scope")}
-    try:
-        saved = asked.asking.remember_passage(id=_passage(asked), **given)
-    except CarnetError as error:
-        draft = asked.typed(*given)
-        about = _about(asked) | {"error": error.message}
-        return asked.show("conversation", status_of(error), draft=draft, **about)
-    done = "saved" if saved.status == "created" else saved.status
-    return asked.changed(f"/memory/{saved.id}", done, saved.id)
+    return asked.remembered(asked.asking.remember_passage(id=_passage(asked), **given))
 
 
 @page("/conversations/{id}/forget", "POST")
@@ -69,22 +62,17 @@ def _passage(asked: PageRequest) -> str:
     return asked["id"] + (f"#{asked['at']}" if asked["at"] else "")
 
 
-def _about(asked: PageRequest) -> dict[str, Any]:
-    id, start = _passage(asked), asked.number("start")
-    shown = asked.asking.conversation_page(id=id, start=start)
-    return vars(shown) | {"types": TYPES}
-
-
 @page("/audit")
 def audit(asked: PageRequest) -> Response:
     return show_log(asked, lambda **given: asked.asking.audit(**given))
 
 
 def show_log(asked: PageRequest, read: Callable[..., AuditLog], team: str = "") -> Response:
-    sought, start = (
-        {name: asked[name] for name in ("id", "by", "action")},
-        asked.number("start") or 0,
-    )
-    log = read(start=start, limit=_PAGE, **sought)
+    sought = {name: asked[name] for name in ("id", "by", "action")}
+    start, looks = asked.number("start") or 0, bool(asked["looks"])
+    own = "" if looks else asked.asking.origin.actor
+    log = read(start=start, limit=_PAGE, without_looks_by=own, **sought)
     paging = Paging(start=start, size=_PAGE, total=start + len(log.events) + log.omitted)
-    return asked.show("audit", events=log.events, paging=paging, team=team, **sought)
+    details = asked.asking.log_details([id for event in log.events for id in event.ids[:_NAMED]])
+    shown = {"events": log.events, "paging": paging, "team": team, "looks": looks, "named": _NAMED}
+    return asked.show("audit", **shown, **vars(details), **sought)

@@ -16,7 +16,7 @@ from carnet.hub.access import Access
 from carnet.hub.accounts.database import Database
 from carnet.hub.accounts.schema import events
 from carnet.model.layout import PERSONAL
-from carnet.store.audit import Audit, AuditFilter, last_uses
+from carnet.store.audit import LOOKS, Audit, AuditFilter, Cost, last_uses
 from carnet.text.dates import format_time, parse_time
 from carnet.text.plain import printable
 
@@ -62,7 +62,13 @@ class RequestAudit(Audit):
         self._held: list[dict[str, Any]] | None = []
 
     def record(
-        self, by: str, action: str, ids: Sequence[str], vault: str = "", change: str | None = None
+        self,
+        by: str,
+        action: str,
+        ids: Sequence[str],
+        vault: str = "",
+        change: str | None = None,
+        cost: Cost | None = None,
     ) -> None:
         found: dict[str, list[str]] = defaultdict(list)
         for id, name in [(id, vault) for id in ids] if vault else self._vaults_of(ids):
@@ -93,8 +99,11 @@ class RequestAudit(Audit):
         conditions = [self._readable()]
         if by := printable(sought.by.strip()):
             conditions.append(events.c.actor.icontains(by, autoescape=True))
-        if action := printable(sought.action.strip().lower()):
-            conditions.append(events.c.action == action)
+        if actions := list(map(printable, sought.actions)):
+            longer = events.c.action.startswith(f"{actions[0]} ", autoescape=True)
+            conditions.append(events.c.action.in_(actions) | longer)
+        if looker := sought.without_looks_by:
+            conditions.append((events.c.actor != looker) | events.c.action.not_in(LOOKS))
         if sought.since:
             conditions.append(events.c.at >= parse_time(sought.since).timestamp())
         if openings := [json.dumps(own)[:-1] for own in sought.beginnings]:
@@ -151,7 +160,14 @@ def _uses_in(connection: Connection, vault_id: str) -> dict[str, str]:
 
 
 def _entry(row: Any) -> dict[str, Any]:
-    return {"at": iso_time(row.at), "by": row.actor, "action": row.action, "ids": row.ids}
+    return {
+        "at": iso_time(row.at),
+        "by": row.actor,
+        "action": row.action,
+        "ids": row.ids,
+        "change": None,
+        "cost": {},
+    }
 
 
 def _row(access: Access, vault_id: str, by: str, action: str, ids: Sequence[str]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from carnet.memory.audit import audit_log
 from carnet.memory.results import AuditLog
 from carnet.store.audit import AuditFilter
 from carnet.web.guard import CONTENT_POLICY, session_secret
-from carnet.web.memories import show_overview
+from carnet.web.overview import show_overview
 from carnet.web.pages import PageRequest, page, redirect
 from carnet.web.records import show_log
 

@@ -1,5 +1,5 @@
 // Every page works without this. It adds search as you type, copying, ticking all, local times,
-// and "/".
+// "/", and refilling a form that was refused.
 const filters = document.querySelector("[data-live]");
 const search = filters?.elements.q;
 const { prefix } = document.documentElement.dataset;
@@ -42,6 +42,29 @@ filters?.addEventListener("input", () => {
 if (matchMedia("(max-width: 860px)").matches) {
   for (const part of document.querySelectorAll("[data-wide]")) part.open = false;
 }
+
+function refill({ page, action, fields }) {
+  // The address is still the form's, which a reload would send again.
+  history.replaceState(null, "", prefix + page);
+  const sent = new URLSearchParams(fields);
+  const form = [...document.forms].find(
+    (own) =>
+      own.getAttribute("action") === prefix + action && fields.every(([name]) => own.elements[name]),
+  );
+  for (const field of form?.elements ?? []) {
+    if (["checkbox", "radio"].includes(field.type)) {
+      field.checked = sent.getAll(field.name).includes(field.value);
+    } else if (sent.has(field.name) && !field.matches("button, [type=hidden]")) {
+      field.value = sent.get(field.name);
+    }
+  }
+  form?.closest("details")?.setAttribute("open", "");
+  if (form) document.getElementById("unsaved")?.remove();
+  (document.querySelector("[role=alert]") ?? form?.closest("details"))?.scrollIntoView();
+}
+
+const refused = document.querySelector("[data-refill]");
+if (refused) refill(JSON.parse(refused.dataset.refill));
 
 for (const time of document.querySelectorAll("[data-exact]")) {
   time.title = time.textContent;

@@ -1,0 +1,129 @@
+"""The data for the review inbox: its items as cards, each with what its answers would do."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby, islice
+
+from carnet.curator.runs import to_review
+from carnet.dashboard.explore import page_of
+from carnet.dashboard.results import Answer, ReviewCard, ReviewCards, ReviewPage, Side
+from carnet.memory.decisions import losers_to
+from carnet.memory.review import InboxItem, review_items_of, some_review_items, versions
+from carnet.model.memory import Memory
+from carnet.projects.caller import Caller
+from carnet.store.consent import is_held
+from carnet.store.vault.history import machines_of
+from carnet.text.plain import masked
+
+_SUSPECTS = 50
+_COMPARED = 20
+_PAGE = 20
+_OF_EACH_KIND = 5
+_MOST_PROBLEMS = 20
+_FORGET = "It is forgotten, and can be restored."
+_KEEP_BOTH = "Both stay, and this is not asked again."
+
+
+def urgent_items(caller: Caller, depth: int = 1) -> tuple[list[InboxItem], bool]:
+    """Return the review items, and whether none was left out. `depth` multiplies search limits."""
+    return some_review_items(caller, _SUSPECTS * depth, _COMPARED * depth)
+
+
+def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) -> ReviewPage:
+    """A page of review items of one kind, or without `kind` the first few of each."""
+    found, is_whole = urgent_items(caller, depth)
+    of_kind = [item for item in found if item.kind == kind]
+    paging, files = page_of(start, _PAGE, len(of_kind)), caller.store.files
+    chosen = of_kind[paging.start : paging.start + _PAGE]
+    if not kind:
+        kinds = groupby(found, lambda item: item.kind)
+        chosen = [item for _, own in kinds for item in islice(own, _OF_EACH_KIND)]
+    problems, memories = files.problems(), sum(count for _, _, count in files.folders())
+    return ReviewPage(
+        cards=[card_of(caller, item) for item in chosen],
+        counts=dict(Counter(item.kind for item in found)),
+        paging=paging,
+        is_whole=is_whole,
+        compared=_COMPARED * depth * (memories > _COMPARED * depth),
+        problems=[(masked(path), what) for _, path, what in problems[:_MOST_PROBLEMS]],
+        more_problems=len(problems[_MOST_PROBLEMS:]),
+        runs=[] if kind else to_review(caller),
+    )
+
+
+def still_open(caller: Caller, ids: Sequence[str], seen: Sequence[str]) -> ReviewCards:
+    """The cards of those of these memories whose questions are still as a page showed them."""
+    memories = (own[0] for own in map(caller.store.files.with_id, ids) if own)
+    uses, cards = caller.store.audit.last_uses(), []
+    for memory in memories:
+        items = review_items_of(caller, caller.find(memory.id), uses)
+        cards += [card_of(caller, item) for item in items if item.version in seen][:1]
+    return ReviewCards(cards=cards)
+
+
+def card_of(caller: Caller, item: InboxItem) -> ReviewCard:
+    memories = [item.memory, *item.others]
+    machines = _machines(caller, memories) if item.kind == "conflict" else {}
+    return ReviewCard(
+        kind=item.kind,
+        reason=item.reason,
+        sides=[
+            Side(entry=caller.entry(own), only_on=own.machine, written_on=machines.get(own.id, ""))
+            for own in memories
+        ],
+        answers=_answers(caller, item),
+        versions=list(versions(caller, [item]).values()),
+    )
+
+
+def _machines(caller: Caller, memories: list[Memory]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in {memory.vault for memory in memories}:
+        found |= machines_of(caller.store.vaults[name], [m for m in memories if m.vault == name])
+    return found
+
+
+def _answers(caller: Caller, item: InboxItem) -> list[Answer]:
+    memory, others = item.memory, item.others
+    if item.kind == "conflict":
+        is_apart = not all(caller.same_location(memory, other) for other in others)
+        fate = "become history, or are forgotten if they are in another vault or scope"
+        fate = fate if is_apart else "become its history"
+        return [Answer("Keep this one", f"The others {fate}.", "chosen")]
+    if item.kind == "correction":
+        replacing = f"{others[0].id} becomes history, and {memory.id} takes its place."
+        if not caller.same_location(memory, others[0]):
+            replacing = f"In its own project, {memory.id} overrides {others[0].id}."
+        return [
+            Answer("Replace the older", replacing, "replaced"),
+            Answer("Both are true", _KEEP_BOTH, "both"),
+        ]
+    if item.kind == "duplicate":
+        merging = f"{others[0].id} becomes history, and {memory.id} gets its tags and sources."
+        return [Answer("Merge", merging, "merged"), Answer("They differ", _KEEP_BOTH, "both")]
+    if item.kind in ("stale", "unused", "disputed"):
+        keep = "Still true" if item.kind == "stale" else "Keep"
+        return [
+            Answer(keep, "It is confirmed in your name.", "confirmed"),
+            Answer("Forget", _FORGET, "forgotten"),
+        ]
+    return _for_pending(item)
+
+
+def _for_pending(item: InboxItem) -> list[Answer]:
+    memory, others = item.memory, item.others
+    if memory.state == "current":
+        keep = Answer("Keep it", "The request is dropped, and nothing else changes.", "kept")
+        if others:
+            replacing = f"{memory.id} becomes history, and {others[0].id} takes its place."
+            return [Answer("Replace it", replacing, "replaced"), keep]
+        return [Answer("Forget it", _FORGET, "forgotten"), keep]
+    storing = f"It is stored in the vault {memory.vault}, and agents get it."
+    if is_held(memory):
+        storing = "Your agents get it from now on."
+    elif others:
+        losers = [loser.id for loser in losers_to(memory, others)]
+        rivals = [other.id for other in others if other.id not in losers]
+        storing += f" It replaces {', '.join(losers)}." * bool(losers)
+        storing += f" It then conflicts with {', '.join(rivals)}, which is later." * bool(rivals)
+    return [Answer("Approve", storing, "approved"), Answer("Reject", _FORGET, "forgotten")]
