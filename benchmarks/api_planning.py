@@ -3,7 +3,9 @@
     python benchmarks/api_planning.py [--apis FOLDER] [--restbench CLONE] [--work FOLDER]
 
 FOLDER has github.json, stripe.json and twilio.json, and CLONE is of Yifan-Song793/RestGPT.
-docs/benchmarks.md gives the method.
+
+The requests are in a user's words, such as "Squash and merge #482", and were written before any
+tuning.
 """
 
 import argparse

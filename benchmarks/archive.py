@@ -2,7 +2,9 @@
 
 Usage: python benchmarks/archive.py BEAM_CLONE [--work DIR] [--megabytes N] [--calls N...]
 
-docs/benchmarks.md gives the method.
+Transcripts are made in Claude Code's shape, with BEAM's turns as their prose and Python's library
+as the tools' output. The large archive repeats BEAM's 12,000 passages. A second process does two
+thirds of the reading, which helps only while the second core is free.
 """
 
 import argparse

@@ -2,7 +2,12 @@
 
 Usage: python benchmarks/conversations.py DATA_FOLDER BEAM_CLONE [--part held-out] [--work DIR]
 
-docs/benchmarks.md gives the method.
+Each of BEAM's `chats/100K/1` to `10` is written as a Claude Code transcript, and asked its
+questions that cite evidence, except those of the kinds `summarization` and `event_ordering`. A hit
+is one of the top five passages, within the default budget, from an exchange that holds evidence.
+LoCoMo is taken from its raw turns, a transcript for each session, with each turn after its
+speaker's name, and asked every question outside category 5 that cites a turn. The weights were
+chosen on BEAM 1 to 5 and on two LoCoMo conversations.
 """
 
 import argparse

@@ -3,7 +3,14 @@
 Usage: python benchmarks/corrections.py CLONE... [--misses]
 
 Of the clones that the weights were fitted to, every other case was set aside.
-docs/benchmarks.md gives the method.
+
+A real edit is a line of 6 to 70 words that one commit replaced by a line at least 55% alike. All
+old lines are stored, then all new ones at a later date, and each pair is asked for by the words
+that it shares. Real neighbours are the bullets of a list of 15 or more, each remembered singly and
+asked for by its own text.
+
+The clones that were not fitted to are EvilBit-Labs/DaemonEye, 0xMiden/wallet, entireio/cli,
+getsentry/sentry-mcp, openai/openai-agents-js and kentcdodds/kody.
 """
 
 import argparse

@@ -3,6 +3,11 @@
 Usage: python benchmarks/delivery.py CLONE... [--only PART...] [--misses] [--held-out] [--starts]
 
 Without --held-out, only the labelled lines that may be tuned on are used.
+
+Each clone's rule files are imported into a home of its own. A note should arrive at each file that
+it names by path, or by a name that no other file has. Nothing should at up to 300 files that no
+note names by path, name, folder or glob. Each error of `failures.txt` stands in 60 lines of output,
+and each unrelated failure is a close look-alike.
 """
 
 import argparse

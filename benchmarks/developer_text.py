@@ -2,8 +2,11 @@
 
 Usage: python benchmarks/developer_text.py [--gitbugs CLONE] [--notes CLONE...] [--work FOLDER]
 
-Every other case was used for tuning, and the rest was set aside first. docs/benchmarks.md gives
-the method.
+Every other case was used for tuning, and the rest was set aside first.
+
+Each of gitbugs' reports is a memory, and its first 1,000 characters ask for its duplicate. Each
+repository's memory, rule, `AGENTS.md` and solution files get a home of their own, and the questions
+of `note_questions.txt`.
 """
 
 import argparse

@@ -3,6 +3,9 @@
 Usage: python benchmarks/fit_corrections.py DATA_FOLDER CLONE... [--monorepos CLONE...]
 
 It learns from `pairs.txt` and from every other case of each public set. The rest is held out.
+
+The clones are AlexSergey/opensa, epifanovmd/rnapp, elie222/inbox-zero, cloudflare/workers-sdk and
+pydantic/pydantic-ai.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """What Carnet adds to the embedding model's own cost: warm, from a cold start, and in bulk.
 
 Usage: python benchmarks/floors.py [--work FOLDER] [--sizes N...] [--imported N]
+
+It alternates Carnet with the bare model, and gives medians of 200 warm calls to the library and of
+7 cold processes with no daemon. A cold command also looks at every file for edits by hand.
 """
 
 import argparse

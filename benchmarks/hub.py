@@ -6,6 +6,11 @@ Usage: python benchmarks/hub.py [--work FOLDER] [--teams N] [--members N] [--mem
 The hub is filled through its own routes, and kept in the work folder, since embedding 100,000
 memories takes half an hour. Needs Linux, whose /proc gives the server's peak memory.
 The clients share the machine with it, so they are plain HTTP requests, which cost little.
+
+Each team's vault has 4,000 memories and each member's own 100. The clients call without a pause, as
+each member in turn. Their turns alternate with the library's, which recalls over just what one
+member sees. In 800 calls, a member asks for another team's fact or a teammate's own, word for word
+or by its id.
 """
 
 import argparse

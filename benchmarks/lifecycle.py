@@ -4,6 +4,9 @@ Usage: python benchmarks/lifecycle.py DATA_FOLDER [--misses]
 
 The folder holds `workfacts.json`, and may hold `locomo-dev.json`. Each kind of case is stored on
 top of the facts in a scratch home of its own.
+
+A pair is stored first text then second, with no key. Every other pair was used to fit the weights,
+and the rules for shared names were written with their cases in view.
 """
 
 import argparse

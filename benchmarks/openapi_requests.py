@@ -5,6 +5,9 @@ openapi-core, which shares no code with Carnet. It must be valid, and hold the v
 It cannot read the style deepObject as Stripe uses it, so npm's `qs` reads those parameters back.
 
     python benchmarks/openapi_requests.py FILE.json...
+
+The published figures are of `api.github.com.json` in npm's `@octokit/openapi` 24.0.0, `spec3.json`
+of stripe/openapi at `e0123a38`, and `twilio_api_v2010.json` of twilio/twilio-oai at `d50069b4`.
 """
 
 import json

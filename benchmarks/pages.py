@@ -24,7 +24,8 @@ PAGES = ["/", "/explore", "/explore?folder=global", "/explore?state=forgotten", 
 PAGES += ["/preview", "/preview?q={q}", "/memory/{id}", "/review", "/handoffs", "/capabilities"]
 PAGES += ["/audit", "/settings", "/new", "/artifacts", "/explore?folder=global&q={q}"]
 PAGES += ["/explore?start=300", "/explore?type=fact", "/explore?only=unused", "/explore?tag=a"]
-PAGES += ["/explore?by=codex", "/explore?by=human", "/explore?only=pinned"]
+PAGES += ["/explore?by=codex", "/explore?by=human", "/explore?only=pinned", "/sessions"]
+PAGES += ["/deleted", "/conversations", "/preview?moment=prompt&q={q}", "/audit?action=remember"]
 
 
 @contextmanager

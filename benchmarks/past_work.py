@@ -4,7 +4,10 @@ Usage: python benchmarks/past_work.py DATA_FOLDER [--swe CLONE] [--sde CLONE] [-
            [--part tuned|held-out] [--amendments FILE] [--show]
 
 FILE maps an sde-bench task's name to two later chats: its `amendment`, and one on work `nearby`.
-docs/benchmarks.md gives the method.
+
+SWE-ContextBench's sessions are archived in one project. Each of its 36 Django tasks is cut at 1,900
+characters, and used as a question and as a first prompt. sde-bench's `boltons-a…` to `boltons-l…`
+are archived with 140 decoys. Prompts on something else are those of other projects.
 """
 
 import argparse

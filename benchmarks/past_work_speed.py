@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/past_work_speed.py SWE_CLONE [--released CHECKOUT] [--work FOLDER]
 
-CHECKOUT has the release to compare with. docs/benchmarks.md gives the method.
+CHECKOUT has the release to compare with. Shorter texts embed faster, but found less.
 """
 
 import argparse

@@ -3,7 +3,21 @@
 Usage: python benchmarks/quality.py DATA_FOLDER [--misses]
 
 The folder holds `locomo-dev.json`, `workfacts.json`, `claude-memory/` and `okf/`.
-docs/benchmarks.md gives the method.
+
+Each of LoCoMo's first five conversations gets a home, with one memory per observation, saved in
+order. The questions are those outside category 5 with an evidence turn that some observation cites.
+R@5 is the share of a question's evidence turns that the top five memories cite, averaged over
+questions. The model and the weights were chosen on two conversations, and on every other question
+of the other sets.
+
+These designs did not help, so nobody has to try them again. all-MiniLM-L12-v2 with stored word
+vectors gave 0.765 on LoCoMo and 47 fleet facts, but 65 work facts, found fewer bug reports and
+actions, and was slower. Aligning words by their vectors gave the same top five, and
+granite-embedding-30m-english no gain. The similarity alone gives about 0.64 on LoCoMo: blandness
+adds 0.03, and coverage the rest. Sections of 500 characters were worse, and of 2,000 no better.
+With MiniLM models, nothing beyond chance came of pseudo-relevance feedback, bonuses for names or
+word pairs, fusion by rank or z-score, or reranking by ms-marco-MiniLM-L6-v2, which took 170 ms a
+question.
 """
 
 import argparse

@@ -3,7 +3,14 @@
 Usage: python benchmarks/right_rule.py TASKS.json CLONE [--cards FILE] [--show N] [--work FOLDER]
 
 FILE has a JSON line for each note: its `source`, and the options of `edit` that make its card.
-docs/benchmarks.md gives the method.
+
+Each commit is a new session: the start, a prompt, and for each file a read of it as it was and an
+edit for each hunk. Relevance and tokens are of what comes after the start. The writer of the cards
+had the skill's text, Carnet's replies and a checkout with no history.
+
+Two other designs were tried on pivot. Matching cards' rare strings at every long read brings 19 of
+22 needed notes, but only a third are relevant. Requiring every long note without a card to be close
+to the prompt makes half of them relevant, but brings 12 of 22.
 """
 
 import argparse

@@ -3,6 +3,10 @@
 Usage: python benchmarks/speed.py [--work FOLDER] [--sizes SMALL LARGE] [--calls N] [--starts N]
 
 Needs Linux, whose /proc gives the daemon's peak memory.
+
+The official MCP client drives one `carnet mcp` per home, by turns, for 200 recalls and then 200
+remembers each. A home of 500,000 takes an hour or two to build. The time to `tools/list` includes a
+new daemon, which loads the model meanwhile because the session's first prompt needs it.
 """
 
 import argparse

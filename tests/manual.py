@@ -3,17 +3,19 @@
 Usage: python tests/manual.py PAGE PYTHON, for the Carnet that is installed beside that Python.
 
 A `console` block has commands after `$ `, or after a machine's name as in `laptop$ `. Each machine
-has a home and a clone of the project shop. Where a command is followed by lines, those are all that
-it prints, except that ids and dates may differ and `...` stands for any text. A `python` block has
-to print what its comments show after `# prints: `.
+has a home and a clone of the project shop, and the desk one past session of Claude Code. Where a
+command is followed by lines, those are all that it prints, except that ids and dates may differ and
+`...` stands for any text. A `python` block has to print what its comments show after `# prints: `.
 """
 
+import json
 import os
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 _ID = r"\b(?=[a-z]*\d)[0-9a-hjkmnp-tv-z]{12}\b"
@@ -22,6 +24,10 @@ _FILES = ("src/billing/invoice.py", "src/web/app.py", "Makefile")
 _REMOTES = ("you/memory.git", "acme/memory.git")
 _PEOPLE = ("ana", "ben")
 """Machines of these names are other people's."""
+_SESSION = (
+    "The payment provider blocks us when charges are retried",
+    "Their limit is 7 attempts an hour, so backing off did not help. The client now stops at 7.",
+)
 
 
 def blocks(page):
@@ -103,6 +109,21 @@ class Reader:
         (user / ".gitconfig").write_text(f'[url "{remotes}/"]\ninsteadOf = git@example.com:\n')
         (user / ".carnet").mkdir()
         (user / ".carnet/config.toml").write_text(f'machine = "{user.name}"\n')
+        if user.name == "desk":
+            self._add_session(user)
+
+    def _add_session(self, user):
+        folder, start = user / ".claude/projects/shop", datetime.now(UTC) - timedelta(days=9)
+        folder.mkdir(parents=True)
+        with (folder / "last-week.jsonl").open("w") as file:
+            for n, text in enumerate(_SESSION):
+                role, at = "assistant" if n % 2 else "user", start + timedelta(minutes=n)
+                message = {"role": role, "content": [{"type": "text", "text": text}]}
+                row = {"type": role, "message": message, "timestamp": at.isoformat()}
+                print(
+                    json.dumps(row | {"sessionId": "last-week", "cwd": str(user / "shop")}),
+                    file=file,
+                )
 
     def _git(self, folder, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
