@@ -243,7 +243,7 @@ def test_a_team_s_secret_goes_only_where_its_owner_approved(hub, owner, team, tr
     assert len(tracker.heard) == heard
 
 
-def test_a_team_s_log_has_its_own_ids_only_and_no_content(hub, owner, team):
+def test_a_team_s_log_has_only_its_own_memories_and_the_server_s_no_content(hub, owner, team):
     member = owner.invite(team)
     shared = member.remember("The gecko runs nightly.", vault=team)
     private = member.remember("The gecko runs too slowly at night.")
@@ -251,9 +251,9 @@ def test_a_team_s_log_has_its_own_ids_only_and_no_content(hub, owner, team):
     for path in (f"/teams/{team}/audit", "/audit"):
         log = owner.browser().get(path).text
         # Written, shown as related to the second, and recalled.
-        assert log.count(f"<code>{shared}</code>") == 3
+        assert log.count(f'{shared}">The gecko runs nightly') == 3
         assert f"{member.name}/phone" in log
-        assert private not in log
+        assert not re.search(f"{private}|too slowly", log)
     assert f"human:{owner.name}" not in member.browser().get("/audit").text
     assert not re.search(r"gecko|carnet_|/v1/invites/\w", hub.folder.log.read_text())
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -133,7 +134,8 @@ def test_an_exported_line_cannot_leave_the_vault(memory, home, tmp_path):
 def test_a_bulk_import_is_one_short_commit(cli, vault, tmp_path):
     file = write_lines(tmp_path / "x.jsonl", ({"text": f"Fact {n}"} for n in range(600)))
     assert cli.json("import", file)["created"] == 600
-    assert git(vault, "log", "--format=%B") == "Import 600 files by human:dev"
+    message = git(vault, "log", "--format=%B")
+    assert re.fullmatch(r"Import 600 files by human:dev\n\nMachine: .+", message)
     reply = cli("list")
     assert len(reply.encode()) <= 3600
     assert "more; use --all" in reply

@@ -3,6 +3,7 @@
 import collections.abc
 import dataclasses
 import inspect
+import json
 import marshal
 import os
 import subprocess
@@ -96,7 +97,8 @@ def test_a_hub_offers_nothing_that_names_a_path_or_its_own_settings(memory):
     for name, operation in TABLE.items():
         takes = operation.signature.parameters.keys()
         # Theirs are only matched against a repository's, and a hub's caller has none.
-        takes -= {"path", "file"} if name in ("remember", "edit", "context") else set()
+        if name in ("remember", "edit", "try_card", "context"):
+            takes -= {"path", "file"}
         if takes & {"path", "paths", "file", "url", "remote", "link", "transcript"}:
             assert not operation.rules.hub, name
         if not operation.rules.hub:
@@ -104,7 +106,9 @@ def test_a_hub_offers_nothing_that_names_a_path_or_its_own_settings(memory):
                 HubBackend(None, None).call(name, {}, memory._asking.origin)
 
 
-def test_reads_write_nothing_and_their_results_come_through_whole(open_memory, repository, vault):
+def test_reads_write_nothing_and_their_results_come_through_whole(
+    open_memory, repository, vault, cli
+):
     memory = open_memory(repository)
     write(vault / "_capabilities/tracker.md", TRACKER)
     old = memory.remember("The port is 80", date=date(2025, 1, 1)).id
@@ -115,13 +119,16 @@ def test_reads_write_nothing_and_their_results_come_through_whole(open_memory, r
     memory.sync_status()
     head = git(vault, "rev-parse", "HEAD")
     samples = {"id": id, "query": "port", "request": "port?", "name": "tracker", "limit": 5}
-    samples |= {"vault": "personal", "command": "make", "verdict": "wrong"}
+    samples |= {"vault": "personal", "command": "make", "verdict": "wrong", "ids": [id], "seen": []}
+    cli("hook", "start", input=json.dumps({"session_id": "a", "cwd": str(repository)}).encode())
+    [session] = memory._asking.sessions_page().sessions
     for name, operation in TABLE.items():
         if operation.rules.writes or name in ("invoke", "export", "artifact_page"):
             continue
         needed = [p.name for p in operation.signature.parameters.values() if p.default is p.empty]
         given = samples | ({"id": handoff} if name.startswith(("handoff_", "pull_")) else {})
         given |= {"id": talk} if name in ("conversation", "conversation_page") else {}
+        given |= {"id": session.id} if name == "session_page" else {}
         result = getattr(memory._asking, name)(**{key: given[key] for key in needed})
         assert deserialised(marshal.loads(marshal.dumps(serialised(result)))) == result, name
     memory.close()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from carnet.store.config import Home
 from helpers import fields_of, git, refused, texts, write
 
 pytestmark = pytest.mark.usefixtures("keywords_only")
@@ -32,14 +33,20 @@ def test_every_change_is_committed_with_ids_and_no_text(cli, vault):
     cli("move", id, "--topic", "animals")
     cli("forget", id)
     assert git(vault, "status", "--porcelain") == ""
-    assert git(vault, "log", "--format=%B").split("\n\n") == [
-        f"{verb} {id} by human:dev" for verb in ("Forget", "Move", "Update", "Creation")
-    ]
+    assert git(vault, "log", "--format=%B") == "\n\n".join(
+        f"{verb} {id} by human:dev\n\nMachine: {Home(vault.parent).config().machine}"
+        for verb in ("Forget", "Move", "Update", "Creation")
+    )
     log = (vault / "log.md").read_text()
     assert re.search(rf"^## \d{{4}}-\d\d-\d\d\n\n\* \*\*\w+\*\*: {id} by human:dev", log, re.M)
     assert "policy" not in log
     assert not (vault / "global" / "fact").exists()
     assert vault.parent.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_team_is_not_told_the_names_of_its_members_machines(team):
+    team[0].remember("We ship on Mondays", vault="team")
+    assert "Machine" not in git(team[0].home / "vaults/team", "log", "--format=%B")
 
 
 def test_each_folder_has_a_catalog(memory, vault):

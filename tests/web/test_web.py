@@ -118,7 +118,7 @@ async def test_the_official_client_over_http(home, open_memory, repository, vaul
             assert "OVERRIDDEN" in await call(
                 client, "recall", query="indent", project="shop", module="web/src"
             )
-            assert "Nothing" in await call(client, "recall", query="indent")
+            assert "project shop" in await call(client, "recall", query="indent")
             await call(client, "recall", query="indent", cwd=str(repository), failing=True)
             await call(client, "remember", text="x", project="shop", watch="README", failing=True)
 

@@ -1,6 +1,6 @@
 """The result types of the dashboard's operations. They are not a public interface."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from carnet.broker.results import SecretInfo
 from carnet.conversations.results import Conversation, Passage
@@ -124,7 +124,8 @@ class Overview:
     """The user's other machines, each with when it last synced."""
 
 
-class Answer(NamedTuple):
+@record
+class Answer:
     label: str
     effect: str
     outcome: str

@@ -89,23 +89,26 @@ def _answers(caller: Caller, item: InboxItem) -> list[Answer]:
         is_apart = not all(caller.same_location(memory, other) for other in others)
         fate = "become history, or are forgotten if they are in another vault or scope"
         fate = fate if is_apart else "become its history"
-        return [Answer("Keep this one", f"The others {fate}.", "chosen")]
+        return [Answer(label="Keep this one", effect=f"The others {fate}.", outcome="chosen")]
     if item.kind == "correction":
         replacing = f"{others[0].id} becomes history, and {memory.id} takes its place."
         if not caller.same_location(memory, others[0]):
             replacing = f"In its own project, {memory.id} overrides {others[0].id}."
         return [
-            Answer("Replace the older", replacing, "replaced"),
-            Answer("Both are true", _KEEP_BOTH, "both"),
+            Answer(label="Replace the older", effect=replacing, outcome="replaced"),
+            Answer(label="Both are true", effect=_KEEP_BOTH, outcome="both"),
         ]
     if item.kind == "duplicate":
         merging = f"{others[0].id} becomes history, and {memory.id} gets its tags and sources."
-        return [Answer("Merge", merging, "merged"), Answer("They differ", _KEEP_BOTH, "both")]
+        return [
+            Answer(label="Merge", effect=merging, outcome="merged"),
+            Answer(label="They differ", effect=_KEEP_BOTH, outcome="both"),
+        ]
     if item.kind in ("stale", "unused", "disputed"):
         keep = "Still true" if item.kind == "stale" else "Keep"
         return [
-            Answer(keep, "It is confirmed in your name.", "confirmed"),
-            Answer("Forget", _FORGET, "forgotten"),
+            Answer(label=keep, effect="It is confirmed in your name.", outcome="confirmed"),
+            Answer(label="Forget", effect=_FORGET, outcome="forgotten"),
         ]
     return _for_pending(item)
 
@@ -113,11 +116,15 @@ def _answers(caller: Caller, item: InboxItem) -> list[Answer]:
 def _for_pending(item: InboxItem) -> list[Answer]:
     memory, others = item.memory, item.others
     if memory.state == "current":
-        keep = Answer("Keep it", "The request is dropped, and nothing else changes.", "kept")
+        keep = Answer(
+            label="Keep it",
+            effect="The request is dropped, and nothing else changes.",
+            outcome="kept",
+        )
         if others:
             replacing = f"{memory.id} becomes history, and {others[0].id} takes its place."
-            return [Answer("Replace it", replacing, "replaced"), keep]
-        return [Answer("Forget it", _FORGET, "forgotten"), keep]
+            return [Answer(label="Replace it", effect=replacing, outcome="replaced"), keep]
+        return [Answer(label="Forget it", effect=_FORGET, outcome="forgotten"), keep]
     storing = f"It is stored in the vault {memory.vault}, and agents get it."
     if is_held(memory):
         storing = "Your agents get it from now on."
@@ -126,4 +133,7 @@ def _for_pending(item: InboxItem) -> list[Answer]:
         rivals = [other.id for other in others if other.id not in losers]
         storing += f" It replaces {', '.join(losers)}." * bool(losers)
         storing += f" It then conflicts with {', '.join(rivals)}, which is later." * bool(rivals)
-    return [Answer("Approve", storing, "approved"), Answer("Reject", _FORGET, "forgotten")]
+    return [
+        Answer(label="Approve", effect=storing, outcome="approved"),
+        Answer(label="Reject", effect=_FORGET, outcome="forgotten"),
+    ]
