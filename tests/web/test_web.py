@@ -20,7 +20,7 @@ from carnet.store.config import Home
 from carnet.web.app import ROUTES
 from carnet.web.markup import markdown
 from dashboard import furnish, served
-from helpers import call, git, texts, write
+from helpers import call, git, texts, write, write_lines
 from machines import bare_remote, objects
 from transcripts import transcript
 
@@ -322,3 +322,13 @@ def test_a_card_is_written_and_edited_in_the_forms(browser, open_memory):
     form = hidden_fields(browser.get(f"/memory/{entry.id}")) | card
     browser.post(f"/memory/{entry.id}/card", data=form | {"when": "asked"})
     assert "only when it is asked for" in browser.get("/preview", params=moment).text
+
+
+def test_a_row_of_the_log_names_few_of_an_import_and_the_one_asked_for(browser, memory, home):
+    memory.import_path(
+        write_lines(home.parent / "a.jsonl", [{"text": f"Fact {n}"} for n in range(40)])
+    )
+    page = browser.get("/audit?action=import").text
+    assert (page.count('href="/memory/'), "and 37 more" in page) == (3, True)
+    other = next(own for own in memory.list(limit=40).memories if own.id not in page)
+    assert f">{other.text}<" in browser.get(f"/audit?action=import&id={other.id}").text

@@ -150,7 +150,7 @@ def explore(caller: Caller, asked: ExploreRequest) -> Found:
     rest = listing.count()
     paging = page_of(asked.start, _PAGE, len(first) + rest)
     memories = first[paging.start : paging.start + _PAGE]
-    numbers = listing.newest(max(paging.start - len(first), 0), _PAGE - len(memories), rest)
+    numbers = listing.by_date(max(paging.start - len(first), 0), _PAGE - len(memories), rest)
     numbered = store.files.numbered(numbers)
     memories += [numbered[n] for n in numbers if n in numbered]
     branches = [] if asked.branches == "none" else tree(caller, asked.folder)
@@ -210,7 +210,7 @@ def _closest(
         query=asked.query, start=asked.start, branches=asked.branches
     )
     if is_narrowed and (total := listing.count()) < _RANKED_AMONG:
-        among = listing.newest(0, total, total)
+        among = listing.by_date(0, total, total)
     everywhere, past = Visibility(None, None), asked.state == "outdated"
     hits = store.search.rank(query, everywhere, store.embedder(), _RANKED, past=past, among=among)
     passing = dict(listing.numbers_of([hit.memory.id for hit in hits]))

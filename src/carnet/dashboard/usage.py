@@ -113,7 +113,7 @@ def helping(caller: Caller, lately: list[LogEntry], days: list[str], memories: i
     uses = store.audit.last_uses()
     unused = memories - len(MemoryListing(store.database, BrowseFilter()).numbers_of(uses))
     waiting = MemoryListing(store.database, BrowseFilter(without=uses))
-    oldest = waiting.newest(max(unused - _SHOWN, 0), _SHOWN, unused)[::-1]
+    oldest = waiting.by_date(0, _SHOWN, unused, oldest=True)
     return Helping(
         tokens=tokens,
         mean_tokens=round(

@@ -103,7 +103,6 @@ _RULE_PHRASING = frozenset(
     terms("always never use instead please stop ever only make sure again remember prefer rather")
 )
 _NUMBER = re.compile(r"\d[\d.]*\d|\d")
-_NEGATING_TERMS = frozenset(terms("not never stop avoid no"))
 # Words that say nothing in a rule, since every rule is a user's wish about the agent's answers.
 _IMPLIED = re.compile(
     r"\b(?:always|please|keep|be|uses?|user|prefer\w*"
@@ -307,6 +306,7 @@ def _tokens(text: str) -> list[str]:
     return _TOKEN.findall(text)
 
 
+@lru_cache(maxsize=256)
 def _significant_tokens(text: str) -> list[str]:
     """Return tokens without articles or prose punctuation, in lower case unless they are code."""
     text = _QUOTED.sub(r"\2", _PAUSE.sub(" ", text.translate(_QUOTES)))
@@ -353,16 +353,6 @@ def _is_typo(one: str, other: str) -> bool:
 def rule_terms(text: str) -> frozenset[str]:
     """Return the terms that say what a rule is about, without those that only phrase it."""
     return frozenset(query_terms(text)) - _RULE_PHRASING
-
-
-def _ruled_out(text: str) -> frozenset[str]:
-    """Return the first subject term after each negation, such as "npm" in "not npm"."""
-    words, subject = (
-        terms(text.replace("instead of", "not").replace("rather than", "not")),
-        rule_terms(text),
-    )
-    after = (words[n + 1 :] for n, word in enumerate(words) if word in _NEGATING_TERMS)
-    return frozenset(next((word for word in rest if word in subject), "") for rest in after) - {""}
 
 
 @lru_cache(maxsize=1024)

@@ -123,7 +123,7 @@ def _record_shown(caller: Caller, audit: str, result: object) -> None:
 
 def _shown(value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, list | tuple):
-        for part in value:
+        for part in (part for part in value if not isinstance(part, str)):
             yield from _shown(part)
     elif isinstance(value, Entry):
         yield value.id, value

@@ -73,8 +73,12 @@ class Changes:
     def undone(self) -> set[str]:
         """The ids of the changes that have been undone, and not brought back since."""
         found: set[str] = set()
-        for change in self.newest_first():
-            found |= {change.undoes} if change.undoes and change.id not in found else set()
+        for name in reversed(self._names()):
+            # Only the first line is read, since an import's record has one for each memory.
+            with suppress(OSError, ValueError), (self._folder / name).open("rb") as file:
+                *_, undoes = json.loads(file.readline())
+                if undoes and name.partition("-")[2] not in found:
+                    found.add(undoes)
         return found
 
     def record(self, by: str, steps: Iterable[Step]) -> str | None:

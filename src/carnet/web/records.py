@@ -8,6 +8,7 @@ from carnet.dashboard.results import Paging
 from carnet.errors import CarnetError
 from carnet.memory.results import AuditLog
 from carnet.model.layout import TYPES
+from carnet.store.audit import AuditFilter
 from carnet.web.pages import PageRequest, page, redirect
 
 _PAGE, _NAMED = 50, 3
@@ -73,6 +74,14 @@ def show_log(asked: PageRequest, read: Callable[..., AuditLog], team: str = "") 
     own = "" if looks else asked.asking.origin.actor
     log = read(start=start, limit=_PAGE, without_looks_by=own, **sought)
     paging = Paging(start=start, size=_PAGE, total=start + len(log.events) + log.omitted)
-    details = asked.asking.log_details([id for event in log.events for id in event.ids[:_NAMED]])
-    shown = {"events": log.events, "paging": paging, "team": team, "looks": looks, "named": _NAMED}
+    rows = [(event, _named(event.ids, sought["id"])) for event in log.events]
+    details = asked.asking.log_details([id for _, named in rows for id in named])
+    shown = {"rows": rows, "paging": paging, "team": team, "looks": looks}
     return asked.show("audit", **shown, **vars(details), **sought)
+
+
+def _named(ids: list[str], sought: str) -> list[str]:
+    """The few of an entry's ids that its row names: those that were asked for, if any were."""
+    openings = AuditFilter(id=sought).beginnings
+    matching = [id for id in ids if id.startswith(openings)] if openings else []
+    return (matching or ids)[:_NAMED]

@@ -127,12 +127,13 @@ class MemoryListing:
         found = f"SELECT id, n FROM files WHERE id IN {_LISTED} AND {sql}"
         return self._database.rows(found, [json.dumps(list(ids)), *given])
 
-    def newest(self, start: int, limit: int, total: int) -> list[int]:
-        """Return one page of the memories' row numbers, newest first. `total` is from `count`."""
+    def by_date(self, start: int, limit: int, total: int, *, oldest: bool = False) -> list[int]:
+        """Return a page of row numbers, newest or `oldest` first. `total` is from `count`."""
         if not total:
             return []
         sql, given = self._where(by_folder=total < _FEW)
-        order = f"ORDER BY {'+' * (total < _FEW)}date DESC, n DESC LIMIT ? OFFSET ?"
+        way = "ASC" if oldest else "DESC"
+        order = f"ORDER BY {'+' * (total < _FEW)}date {way}, n {way} LIMIT ? OFFSET ?"
         rows = self._database.rows(
             f"SELECT n FROM files WHERE {sql} {order}", [*given, limit, start]
         )
