@@ -119,7 +119,14 @@ def test_reads_write_nothing_and_their_results_come_through_whole(
     memory.sync_status()
     head = git(vault, "rev-parse", "HEAD")
     samples = {"id": id, "query": "port", "request": "port?", "name": "tracker", "limit": 5}
-    samples |= {"vault": "personal", "command": "make", "verdict": "wrong", "ids": [id], "seen": []}
+    samples |= {
+        "vault": "personal",
+        "command": "make",
+        "verdict": "wrong",
+        "ids": [id],
+        "seen": [],
+        "since": 0,
+    }
     cli("hook", "start", input=json.dumps({"session_id": "a", "cwd": str(repository)}).encode())
     [session] = memory._asking.sessions_page().sessions
     for name, operation in TABLE.items():

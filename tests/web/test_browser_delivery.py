@@ -46,7 +46,7 @@ def hook(cli, ledger):
     return hook
 
 
-@pytest.mark.parametrize("typed", ["", "ledger", "Ledger"])
+@pytest.mark.parametrize("typed", ["", "ledger", "Ledger", "acme/ledger"])
 def test_a_first_memory_arrives_in_the_repository_that_serve_runs_in(page, cli, ledger, typed):
     follow(page, "New memory")
     assert page.locator("[name=project] :checked").inner_text() == "ledger"
@@ -61,14 +61,44 @@ def test_a_first_memory_arrives_in_the_repository_that_serve_runs_in(page, cli, 
     assert "1 memory in 1 project" in page.inner_text("header")
 
 
-def test_a_typed_name_joins_the_first_repository_of_that_name_and_no_other(page, cli, tmp_path):
+def test_a_server_in_a_subfolder_of_a_namesake_works_in_its_own_repository(
+    home, memory, cli, tmp_path
+):
+    memory.remember("This is the other ledger's")
+    own = make_repository(tmp_path / "other/ledger", "git@example.com:other/ledger-service.git")
+    write(own / "src/sum.py", "x")
+    git(own, "add", ".")
+    git(own, "commit", "-qm", "Add a file")
+    with served(home, own / "src") as server, browsing(server.base) as page:
+        page.goto(server.url)
+        page.goto("/new")
+        page.get_by_label("Text").fill(RULE)
+        page.get_by_label("Paths").fill("/src/sum.py")
+        page.get_by_label("Or a new project").fill("ledger")
+        press(page, "Remember")
+        assert (RULE in cli("list", cwd=own), RULE in texts(memory.list())) == (True, False)
+        page.goto("/preview?moment=file&q=src/sum.py")
+        assert RULE in page.inner_text("#reply")
+
+        page.goto(f"/memory/{memory.remember('Add types', path='*.py', scope='global').id}")
+        assert page.text_content("#reach") == "src/sum.py"
+
+        cli("project", "off", cwd=own)
+        page.goto("/preview?moment=file&q=src/sum.py")
+        assert "switched off" in said(page)
+
+
+@pytest.mark.parametrize("typed", ["payroll", "acme/payroll-service", "payroll-service"])
+def test_a_typed_name_joins_the_first_repository_of_that_name_and_no_other(
+    page, cli, tmp_path, typed
+):
     page.goto("/new")
     page.get_by_label("Text").fill(RULE)
-    page.get_by_label("Or a new project").fill("payroll")
+    page.get_by_label("Or a new project").fill(typed)
     press(page, "Remember")
     first, second = (
-        make_repository(tmp_path / owner / "payroll", f"git@example.com:{owner}/payroll.git")
-        for owner in ("acme", "other")
+        make_repository(tmp_path / who / "payroll", f"git@example.com:{who}/payroll-service.git")
+        for who in ("acme", "other")
     )
     assert RULE in cli("recall", "amounts", cwd=first)
     assert RULE not in cli("recall", "amounts", cwd=second)
@@ -163,9 +193,29 @@ def test_one_change_of_the_curator_is_taken_back_and_the_rest_stays(page, memory
     retire = [{"id": id, "why": "A scrap."} for id in scraps]
     agent.tidy_apply({"batch": agent.tidy_next().batch, "retire": retire})
     page.goto("/")
-    assert re.search(r"2 memories\s+tidy", page.inner_text("section:has-text('Recent changes')"))
+    assert re.search(r"2 memories\s+tidied", page.inner_text("section:has-text('Recent changes')"))
     follow(page, "Runs of the curator")
     assert faults_of(page) == []
     press(page, "Take it back", page.locator(".well", has_text="Lunch"))
     assert (said(page).split()[0], texts(memory.list())) == ("Rejected.", ["Lunch is at noon"])
     assert agent.tidy_next().batch is None
+
+    memory.undo(memory.audit(action="undo").events[0].change)
+    page.goto("/review")
+    assert (page.get_by_role("button", name="Take it back").count(), texts(memory.list())) == (
+        2,
+        [],
+    )
+
+
+def test_taking_back_a_run_says_that_what_has_changed_since_was_left(page, memory):
+    agent = seen_as(memory, actor="codex/1")
+    scrap, rule = (agent.remember(text).id for text in ("Tests are running", RULE))
+    cards = [{"id": rule, "description": "Use integers for amounts", "when": "asked"}]
+    retire = [{"id": scrap, "why": "A scrap."}]
+    agent.tidy_apply({"batch": agent.tidy_next().batch, "retire": retire, "cards": cards})
+    memory.edit(rule, description="Floats lose cents")
+    page.goto("/review")
+    press(page, "Take all back")
+    assert "except for any memory that has changed" in said(page)
+    assert {own.description for own in memory.list().memories} == {None, "Floats lose cents"}

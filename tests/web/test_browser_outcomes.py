@@ -120,6 +120,7 @@ def test_the_audit_log_has_titles_and_everyday_words_and_no_page_views(page, mem
 
     for word, titles in [
         ("Remember", ["The port is 80", "Use tabs"]),
+        ("forgot", ["The port is 80"]),
         ("remove", ["The port is 80"]),
     ]:
         page.get_by_label("Action").fill(word)
@@ -209,3 +210,29 @@ def test_letters_that_only_a_model_can_see_are_shown_to_the_reviewer(page, vault
     write(vault / "global/draft.md", f"---\nstatus: draft\n---\nUse tabs{hidden} {flag}")
     page.goto("/review")
     assert page.inner_text(".said") == f"Use tabs???? {flag}"
+
+
+@pytest.mark.parametrize("answer", ["Replace the older", "Both are true"])
+def test_undo_takes_back_an_answer_that_wrote_only_the_other_memory(home, open_memory, answer):
+    write(home / "config.toml", "[vaults.platform]\n")
+    memory, both = open_memory(), ["The timeout is 30 seconds.", "The timeout is now 45 seconds."]
+    memory.remember(both[0], date="2026-01-05")
+    newer = memory.remember(both[1], vault="platform").id
+    with served(home) as server, browsing(server.base) as page:
+        page.goto(server.url)
+        page.goto(f"/memory/{newer}")
+        assert "is forgotten, and can be restored" in page.inner_text("#question")
+        press(page, answer)
+        assert len(texts(memory.list())) == (1 if answer == "Replace the older" else 2)
+        press(page, "Undo")
+        assert (sorted(texts(memory.list())), page.locator("#question").count()) == (both, 1)
+
+
+def test_a_refilled_form_keeps_what_another_writer_put_in_its_other_fields(page, memory):
+    id = memory.remember("The port is 80").id
+    page.goto(f"/memory/{id}")
+    memory.edit(id, tag="network", title="Ports")
+    write_in(page, "edit", "The public port is 80", "Save")
+    press(page, "Save")
+    [own] = memory.list().memories
+    assert (own.text, own.title, own.tags) == ("The public port is 80", "Ports", ["network"])

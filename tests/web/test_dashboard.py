@@ -1,11 +1,13 @@
 """What the dashboard's pages rest on, without a browser."""
 
+import json
 from datetime import date
 from pathlib import Path
 
 import pytest
 
 from carnet.model.memory import title_of
+from carnet.model.results import render
 from carnet.web.markup import difference
 from helpers import git, seen_as, write
 from machines import Machine, bare_remote
@@ -82,3 +84,27 @@ def test_a_change_at_the_end_of_a_long_text_is_shown():
 )
 def test_a_title_loses_bold_and_keeps_a_glob(text, title):
     assert title_of(text) == title
+
+
+@pytest.mark.parametrize(
+    ("client", "actor"),
+    [
+        ("vscode", "Visual-Studio-Code/1"),
+        ("cursor", "cursor-vscode/1"),
+        ("codex", "codex-mcp-client/1"),
+    ],
+)
+def test_a_session_has_its_compaction_and_each_reply(open_memory, repository, cli, client, actor):
+    sent = json.dumps({"session_id": "one", "cwd": str(repository)}).encode()
+    for _ in range(2):
+        cli("hook", "start", "--client", client, input=sent)
+    memory = open_memory(repository)
+    assert [own.project for own in ask(memory, "sessions_page").sessions] == ["shop"]
+
+    memory.handoff({"goal": "Export the ledger", "next_step": "Add the column"})
+    agent = seen_as(memory, actor=actor)
+    replies = [agent.recall("ledger"), agent.resume(), agent.query("what about the ledger?")]
+    [session] = ask(memory, "sessions_page").sessions
+    moments = ask(memory, "session_page", id=session.id).moments
+    assert [own.event for own in moments] == ["start", "again", "recall", "resume", "query"]
+    assert session.asked_tokens == sum(-(-len(render(own).encode()) // 4) for own in replies)

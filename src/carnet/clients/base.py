@@ -69,6 +69,9 @@ class Client:
     former_name = ""
     """The name by which an earlier release knew the client. It is still accepted."""
 
+    mcp_name = ""
+    """Words of the name that it gives an MCP server, if that does not contain `name`."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 

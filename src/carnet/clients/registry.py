@@ -35,6 +35,19 @@ def client_named(name: str) -> Client:
     return next(named, None) or Client(name)
 
 
+def client_behind(actor: str) -> str:
+    """The client that an actor such as `codex-mcp-client/1.2` or `codex/hook` belongs to."""
+    given = actor.partition("/")[0].lower()
+    found = (
+        (given.find(name), client.name)
+        for client in all_clients()
+        for name in (client.name, client.former_name, client.mcp_name)
+        if name and name in given
+    )
+    # The earliest, since Cursor calls itself `cursor-vscode`.
+    return min(found, default=(0, given))[1]
+
+
 def agent_variables() -> list[str]:
     """The environment variables that mark a shell as an agent's."""
     own = (name for c in all_clients() for name in (*c.agent_variables, *c.ambiguous_variables))

@@ -61,9 +61,9 @@ def changes_of(run: Run, undone: set[str]) -> list[CuratorChange]:
 
 
 def _status(run: Run, step: Step, undone: set[str]) -> str:
-    if step.waits and step.decision not in ("approved", "undone"):
+    if step.waits and step.decision != "approved":
         return "rejected" if step.decision or run.id in undone else "waiting"
-    return "undone" if run.id in undone or step.decision == "undone" else "applied"
+    return "undone" if run.id in undone or step.undone_as in undone else "applied"
 
 
 def described(run: Run, undone: set[str]) -> CuratorRun:
@@ -252,16 +252,18 @@ def project_from(caller: Caller, words: list[str]) -> Project | None:
 
 def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> list[str]:
     store, notes = caller.store, list[str]()
-    named = [run.steps[n - 1] for n in numbers]
-    made = _entangled(run, [step for step in named if _is_applied(run, step)])
+    named, undone = [run.steps[n - 1] for n in numbers], store.changes.undone()
+    applied = [step for step in run.steps if _status(run, step, undone) == "applied"]
+    made = _entangled(applied, [step for step in named if step in applied])
+    # Under an id of its own, so that the rest of the run does not count as undone.
+    own_id = f"{run.id}.{numbers[0]}" if made else ""
     ids = {id for step in made for id in (*step.versions, *step.made)}
     if is_whole or made:
         store.commit()
         store.changes.begin()
         for change in store.changes.newest_first(run.id):
-            # Under another id, so that the rest of the run does not count as undone.
             steps = [step for step in change.steps if step.id in ids]
-            part = change if is_whole else replace(change, id=f"{run.id}.{numbers[0]}", steps=steps)
+            part = change if is_whole else replace(change, id=own_id, steps=steps)
             notes = take_back(caller, part, dry_run=False).notes
         judged = (
             own for id in curation.verdicts(store.home).marks for own in store.files.with_id(id)
@@ -271,9 +273,9 @@ def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> lis
         )
     run.decision = "rejected" if is_whole else run.decision
     for step in named:
-        step.decision = "rejected"
+        step.decision = step.decision if step in made else "rejected"
     for step in made:
-        step.decision = "undone"
+        step.undone_as = own_id
     if others := [
         f"{run.id}.{n}" for n, own in enumerate(run.steps, 1) if own in made and n not in numbers
     ]:
@@ -281,15 +283,11 @@ def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> lis
     return notes
 
 
-def _is_applied(run: Run, step: Step) -> bool:
-    return _status(run, step, set()) == "applied"
-
-
-def _entangled(run: Run, steps: list[Step]) -> list[Step]:
+def _entangled(applied: list[Step], steps: list[Step]) -> list[Step]:
     """Add the applied steps that share a file with these, since a file goes back whole."""
     ids = {id for step in steps for id in (*step.versions, *step.made)}
-    found = [own for own in run.steps if _is_applied(run, own) and ids & {*own.versions, *own.made}]
-    return found if len(found) == len(steps) else _entangled(run, found)
+    found = [own for own in applied if ids & {*own.versions, *own.made}]
+    return found if len(found) == len(steps) else _entangled(applied, found)
 
 
 def _keep_verdicts(caller: Caller, run: Run, ids: Iterable[str]) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
-from carnet.dashboard.results import Branch, Choices, Found, Paging, Preview
+from carnet.dashboard.results import Branch, Choices, Found, Paging, Preview, Served
 from carnet.delivery import context
 from carnet.delivery.client_files import CLIENTS
 from carnet.delivery.message import OVER_BUDGET
@@ -20,11 +20,13 @@ from carnet.model.results import Entry, Mention, render
 from carnet.projects.caller import Caller, mention
 from carnet.projects.locate import in_checkout, in_project_of
 from carnet.projects.results import ProjectInfo
+from carnet.projects.settings import describe
+from carnet.projects.switch import why_off
 from carnet.store.index.files import Visibility
 from carnet.store.index.queries import BrowseFilter, MemoryListing
 from carnet.text.dates import format_time, now
 from carnet.text.ids import typed_id
-from carnet.text.plain import checked_text
+from carnet.text.plain import checked_text, folded
 
 _PAGE = 30
 _MOST_BRANCHES = 40
@@ -112,6 +114,7 @@ def preview(
         omitted=max(cut - sum(why == OVER_BUDGET for _, why in left_out), 0),
         clients=list(CLIENTS),
         ranked=ranked,
+        off=why_off(caller),
         project=caller.project.folders[0] if caller.project else None,
     )
 
@@ -249,3 +252,9 @@ def choices(caller: Caller) -> Choices:
         writable=[name for name, vault in vaults.items() if not vault.read_only],
         default_vault=caller.store.default_vault,
     )
+
+
+def served(caller: Caller) -> Served:
+    project = describe(caller, caller.project)
+    names = [project.name or "", *(caller.repository.names if caller.repository else ())]
+    return Served(project=project, root=str(caller.root or ""), names=list(map(folded, names)))

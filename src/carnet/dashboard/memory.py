@@ -1,6 +1,7 @@
 """The data for a single memory's page."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -25,6 +26,7 @@ from carnet.model.memory import Memory, is_title_of, review_date
 from carnet.projects.caller import Caller
 from carnet.projects.locate import in_project_of
 from carnet.projects.survey import survey_of
+from carnet.projects.switch import why_off
 from carnet.store.audit import LOOKS, USES
 from carnet.text.plain import MAX_TEXT_BYTES, clip
 
@@ -32,7 +34,6 @@ _MOST_WORDINGS = 30
 _MOST_READS = 5000
 _MOST_LINKS = 12
 _MOST_FILES = 100
-_LATEST_CHANGES = 10
 
 
 def memory_page(caller: Caller, id: str) -> MemoryPage:
@@ -97,7 +98,7 @@ def _reach(caller: Caller, memory: Memory) -> Reach:
         return Reach(delivery="", remarks=[], files=[], reached=0, total=0)
     files = [] if timing_of(memory) == "asked" else files_reached(caller, memory)
     return Reach(
-        delivery=forecast(caller, memory),
+        delivery=why_off(caller) or forecast(caller, memory),
         remarks=remarks_on_card(caller, memory),
         files=files[:_MOST_FILES],
         reached=len(files),
@@ -143,12 +144,17 @@ def _readers(caller: Caller, entries: list[dict[str, Any]]) -> list[tuple[str, i
     return [(by, count, last[by]) for by, count in Counter(entry["by"] for entry in reads).items()]
 
 
-def last_change(caller: Caller, id: str) -> LastChange:
-    """Return the change that the Undo button reverses: the memory's latest, if the caller's."""
-    memory, store = caller.find(id), caller.store
+def last_change(caller: Caller, ids: Sequence[str], since: float) -> LastChange:
+    """Return the change that Undo reverses: the caller's to any of these memories, `since` then.
+
+    A request that wrote nothing has none, so that Undo never reaches back to an older change.
+    """
+    store = caller.store
     if not store.is_local:
-        return LastChange(reference="-".join(last_commits(caller, memory)))
-    for change in islice(store.changes.newest_first(), _LATEST_CHANGES):
-        if any(step.id == memory.id for step in change.steps):
+        found = (memory for id in ids for memory in store.files.with_id(id)[:1])
+        made = {"-".join(last_commits(caller, memory, since)) for memory in found} - {""}
+        return LastChange(reference=made.pop() if len(made) == 1 else "")
+    for change in store.changes.newest_first(since=since):
+        if any(step.id in ids for step in change.steps):
             return LastChange(reference=change.id if change.by == caller.actor else "")
     return LastChange(reference="")

@@ -287,6 +287,16 @@ class Choices:
 
 
 @record
+class Served:
+    """The project that `carnet serve` was started in."""
+
+    project: ProjectInfo
+    root: str
+    names: list[str]
+    """What a person may call it, in lower case."""
+
+
+@record
 class Preview:
     text: str
     ranked: list[tuple[Entry, list[float]]]
@@ -299,6 +309,8 @@ class Preview:
     """How many more the budget cut than `left_out` names."""
     clients: list[str]
     project: str | None
+    off: str
+    """Why agents get none of this, if Carnet is switched off there."""
 
 
 @record

@@ -7,8 +7,9 @@ from itertools import groupby, islice
 from carnet.curator.runs import to_review
 from carnet.dashboard.explore import page_of
 from carnet.dashboard.results import Answer, ReviewCard, ReviewCards, ReviewPage, Side
-from carnet.memory.decisions import losers_to
+from carnet.memory.decisions import can_replace, losers_to
 from carnet.memory.review import InboxItem, review_items_of, some_review_items, versions
+from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller
 from carnet.store.consent import is_held
@@ -91,11 +92,9 @@ def _answers(caller: Caller, item: InboxItem) -> list[Answer]:
         fate = fate if is_apart else "become its history"
         return [Answer(label="Keep this one", effect=f"The others {fate}.", outcome="chosen")]
     if item.kind == "correction":
-        replacing = f"{others[0].id} becomes history, and {memory.id} takes its place."
-        if not caller.same_location(memory, others[0]):
-            replacing = f"In its own project, {memory.id} overrides {others[0].id}."
+        effect, outcome = _replacing(caller, memory, others[0])
         return [
-            Answer(label="Replace the older", effect=replacing, outcome="replaced"),
+            Answer(label="Replace the older", effect=effect, outcome=outcome),
             Answer(label="Both are true", effect=_KEEP_BOTH, outcome="both"),
         ]
     if item.kind == "duplicate":
@@ -111,6 +110,17 @@ def _answers(caller: Caller, item: InboxItem) -> list[Answer]:
             Answer(label="Forget", effect=_FORGET, outcome="forgotten"),
         ]
     return _for_pending(item)
+
+
+def _replacing(caller: Caller, newer: Memory, older: Memory) -> tuple[str, str]:
+    """What approving a correction does, and the key of the message that says it was done."""
+    if caller.same_location(newer, older):
+        return f"{older.id} becomes history, and {newer.id} takes its place.", "replaced"
+    if can_replace(caller, newer, older):
+        return f"Where it applies, {newer.id} overrides {older.id}.", "overridden"
+    if older.vault == PERSONAL:
+        return f"Your own {older.id} is forgotten, and can be restored.", "forgotten"
+    return f"First move {newer.id} to the vault {older.vault}, so its readers see it.", "replaced"
 
 
 def _for_pending(item: InboxItem) -> list[Answer]:

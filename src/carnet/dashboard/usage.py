@@ -5,6 +5,7 @@ been purged, and a memory's old wording comes from git.
 """
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
+from carnet.clients.registry import client_behind
 from carnet.conversations.reading import show
 from carnet.dashboard.explore import listed, page_of
 from carnet.dashboard.results import (
@@ -67,8 +69,7 @@ def _logs(entries: Iterable[LogEntry]) -> list[_Log]:
     active: dict[tuple[str, str], _Log] = {}
     for entry in reversed([entry for entry in entries if entry["cost"]]):
         cost = entry["cost"]
-        # A client may give MCP a longer name than its hooks have, such as `codex-mcp-client`.
-        place = entry["by"].partition("/")[0].partition("-")[0], cost.get("project", "")
+        place = client_behind(entry["by"]), cost.get("project", "")
         if id := cost.get("session"):
             active[place] = logs.setdefault(id, _Log(id))
         log = active.get(place)
@@ -79,11 +80,14 @@ def _logs(entries: Iterable[LogEntry]) -> list[_Log]:
 
 def _session(caller: Caller, log: _Log) -> Session:
     first = log.entries[0]
-    folder = first["cost"].get("project")
+    folder = first["cost"].get("project", "")
+    # A project with no memory yet is not stored, and its folder is its name and a digest.
+    is_stored = folder in caller.projects.folders
+    name = caller.project_of(folder).name if is_stored else re.sub(r"-[0-9a-f]{8}$", "", folder)
     return Session(
         id=log.id,
         client=first["by"].partition("/")[0],
-        project=caller.project_of(folder).name if folder else None,
+        project=name or None,
         began=first["at"],
         memories=len({id for entry in log.entries for id in entry["ids"]}),
         unasked_tokens=log.tokens(asked=False),

@@ -88,11 +88,14 @@ def start(
             survey_of(caller, seconds=0)
     with session_state(caller.store.home, caller.origin) as state:
         changed = corrections(caller, state)
+        again = "" if state.indexed is None else "resumed" if resumed else "again"
         if resumed and state.indexed is not None:
             found = _resumed_context(caller, state, changed.tokens)
         else:
             found = _start_context(caller, state, changed.tokens, subagent=subagent)
-        return _send(caller, state, hand_over, [found, changed], "start", has_start=True)
+        return _send(
+            caller, state, hand_over, [found, changed], "start", has_start=True, again=again
+        )
 
 
 def prompt(caller: Caller, query: str, hand_over: HandOver | None = None) -> Context:
@@ -288,8 +291,12 @@ def _send(
     event: str,
     *,
     has_start: bool = False,
+    again: str = "",
 ) -> Context:
-    """Join the deliveries and send them to the client, and only then log them as delivered."""
+    """Join the deliveries and send them to the client, and only then log them as delivered.
+
+    `again` is the log's word for a start that is not the session's first.
+    """
     context = Delivery(
         text="\n".join(filter(None, (delivery.text for delivery in deliveries))),
         why={id: reason for delivery in deliveries for id, reason in delivery.why.items()},
@@ -310,7 +317,7 @@ def _send(
             project=caller.project.folders[0] if caller.project else "",
             # A subagent's tokens are its session's.
             session=digest(" ".join((caller.origin.session or "").split(" ")[:2])),
-            event="subagent" if event == "start" and _is_subagent(caller) else event,
+            event="subagent" if event == "start" and _is_subagent(caller) else again or event,
             places=sorted({place for own in deliveries for place in own.places.values() if place}),
             episodes=context.episodes,
         )

@@ -166,9 +166,14 @@ def _approval(caller: Caller, item: InboxItem) -> list[Change]:
     return [*supersession(caller, memory, beside, fields, "Approval"), *apart]
 
 
-def _correct(caller: Caller, newer: Memory, older: Memory) -> None:
+def can_replace(caller: Caller, newer: Memory, older: Memory) -> bool:
+    """Whether `newer` can supersede or override `older`, as it mostly cannot across vaults."""
     is_override = newer.vault == PERSONAL and not caller.same_scope(older.scope, newer.scope)
-    if older.vault == newer.vault or is_override:
+    return older.vault == newer.vault or is_override
+
+
+def _correct(caller: Caller, newer: Memory, older: Memory) -> None:
+    if can_replace(caller, newer, older):
         changes = [_confirming(caller, _replace(caller, newer, older))]
     elif older.vault == PERSONAL:
         changes = [forgetting(caller, older)]

@@ -294,15 +294,16 @@ def _change_on_hub(caller: Caller, change: str) -> RecordedChange:
     return RecordedChange(change[:8], at, caller.actor, None, steps)
 
 
-def last_commits(caller: Caller, memory: Memory) -> list[str]:
+def last_commits(caller: Caller, memory: Memory, since: float) -> list[str]:
     """Return the commits that made the caller's last change to a memory, for `undo` on a hub.
 
     A move between vaults has two, and undoing only one would lose the memory. The list is empty if
-    one of them is missing, or if someone else made the last change.
+    one of them is missing, or if the last change is someone else's or was made before `since`.
     """
     vault = caller.store.vaults[memory.vault]
     latest = revisions(vault.git, "-1", "HEAD", paths=[memory.path])
-    if not (latest and _is_own_commit(caller, vault, latest[0].commit)):
+    is_recent = latest and latest[0].at.timestamp() >= int(since)
+    if not (is_recent and _is_own_commit(caller, vault, latest[0].commit)):
         return []
     moves = (f"-{_MOST_MOVES_SEARCHED}", "--grep=^Move ", "HEAD")
     left = (

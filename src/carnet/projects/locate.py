@@ -125,7 +125,7 @@ def _project_of(
     without_remote = [project for project in relatives if not project.has_remote]
     matches = without_remote or ([] if repository.remote else relatives)
     if not (matches or bound):
-        matches = _awaiting(store, projects, repository.name)
+        matches = _awaiting(store, projects, repository.names)
     if len(matches) != 1 and not bound:
         name = repository.name
         if projects.called(name):
@@ -142,14 +142,17 @@ def _project_of(
     return project
 
 
-def _awaiting(store: Store, projects: Projects, name: str) -> list[Project]:
-    """The projects that have this name and nothing else: no repository, and no folder here.
+def _awaiting(store: Store, projects: Projects, names: list[str]) -> list[Project]:
+    """The projects that have only such a name: no repository, and no folder here.
 
     Someone has typed the name before Carnet saw the repository, and the first of that name gets it.
     """
-    named = projects.with_alias(NAMED + folded(name))
-    unclaimed = [own for own in named if all(alias.startswith(NAMED) for alias in own.aliases)]
-    return [own for own in unclaimed if not is_bound(store.home, own)]
+    for name in names:
+        named = projects.with_alias(NAMED + folded(name))
+        unclaimed = [own for own in named if all(alias.startswith(NAMED) for alias in own.aliases)]
+        if found := [own for own in unclaimed if not is_bound(store.home, own)]:
+            return found
+    return []
 
 
 def _by_other_remote(projects: Projects, repository: Repository) -> Project | None:

@@ -50,6 +50,11 @@ class Repository:
     def name(self) -> str:
         return (self.remote.rpartition("/")[2] if self.remote else "") or self.main.name
 
+    @property
+    def names(self) -> list[str]:
+        """What people call it: by its remote, with or without the owner, or by its folder."""
+        return [self.name, "/".join((self.remote or self.name).split("/")[-2:]), self.main.name]
+
     def first_commit(self) -> str | None:
         """Return the root commit. Slow in a long history, so try the remote first."""
         if self.shallow:

@@ -41,7 +41,9 @@ def perform(
         if rules.stores_text:
             _refuse_known_secrets(store, arguments)
         result = _run(operation, caller, arguments)
-        _record_shown(caller, rules.audit, result)
+        if callable(result) and rules.is_metered and store.is_local:
+            return lambda: _record_shown(caller, operation, result())
+        _record_shown(caller, operation, result)
         if rules.stores_text and has_private(list(arguments.values())):
             result.notes.extend({LEFT_OUT} - set(result.notes))
         if rules.warns_of_project:
@@ -99,15 +101,16 @@ def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
                 raise
 
 
-def _record_shown(caller: Caller, audit: str, result: object) -> None:
-    """Write to the audit log the id of every memory that a result shows.
+def _record_shown(caller: Caller, operation: AnyOperation, result: object) -> object:
+    """Write to the audit log the id of every memory that a result shows, and return the result.
 
     An operation that returns plain text must log its memories itself.
     """
     log, opened, cost = caller.store.audit, getattr(result, "memory", None), None
-    if audit in ("recall", "list") and not caller.is_human and isinstance(result, Result):
+    audit = operation.rules.audit
+    if operation.rules.is_metered and not caller.is_human and isinstance(result, Result):
         project = caller.project.folders[0] if caller.project else ""
-        cost = Cost(tokens=tokens_in(render(result)), project=project)
+        cost = Cost(tokens=tokens_in(render(result)), project=project, event=operation.name)
     ids: dict[str, dict[str, None]] = {"browse": {}, audit: {}, "mention": {}}
     for id, part in _shown(result):
         action = audit if isinstance(part, Entry) else "mention"
@@ -119,6 +122,9 @@ def _record_shown(caller: Caller, audit: str, result: object) -> None:
         elif own or (action == audit != "mention" and not opened):
             log.record(caller.actor, action, list(own), cost=cost)
             cost = None
+    if cost and caller.store.is_local:
+        log.record(caller.actor, "mention", [], cost=cost)
+    return result
 
 
 def _shown(value: object) -> Iterator[tuple[str, object]]:

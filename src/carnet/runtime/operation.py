@@ -49,6 +49,8 @@ class Rules:
     is_hook: bool = False
     """Whether the operation answers a client's hook. Background work pauses while it runs."""
     syncs: bool = False
+    is_metered: bool = False
+    """Whether a reply to an agent counts towards what memory costs its session."""
     audit: str = "mention"
     """The action under which the audit log records the memories in the result."""
     index_seconds: float = math.inf

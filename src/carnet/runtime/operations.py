@@ -71,6 +71,7 @@ else:
     carnet = LazyName("carnet")
 
 _READ = Rules(hub="reader")
+_METERED = Rules(hub="reader", is_metered=True)
 _WRITE = Rules(writes=True, hub="writer")
 _LOCAL_READ = Rules()
 _LONG = Rules(in_own_process=True)
@@ -104,13 +105,13 @@ class PublicOperations(OperationSender):
     )
     recall = operation(
         carnet.memory.recall.recall,
-        replace(_READ, audit="recall", index_seconds=5, warns_of_project=True),
+        replace(_METERED, audit="recall", index_seconds=5, warns_of_project=True),
         carnet.memory.requests.Recall,
     )
-    browse = operation(carnet.memory.browse.browse, replace(_READ, audit="list"))
+    browse = operation(carnet.memory.browse.browse, replace(_METERED, audit="list"))
     list = operation(
         carnet.memory.browse.list_memories,
-        replace(_READ, audit="list"),
+        replace(_METERED, audit="list"),
         carnet.memory.requests.ListMemories,
     )
     edit = operation(
@@ -135,7 +136,7 @@ class PublicOperations(OperationSender):
     tidy_in_background = operation(carnet.curator.running.curate_in_background, _CURATION)
     tidy_log = operation(carnet.curator.runs.log, Rules(only_a_person_can="read the curator's log"))
 
-    query = operation(carnet.broker.query.planner.query, replace(_READ, index_seconds=5))
+    query = operation(carnet.broker.query.planner.query, replace(_METERED, index_seconds=5))
     capabilities = operation(carnet.broker.catalog.list_capabilities, _READ)
     capability = operation(
         carnet.broker.catalog.show, replace(_READ, only_a_person_can="inspect or approve this")
@@ -166,7 +167,7 @@ class PublicOperations(OperationSender):
     handoff = operation(
         carnet.handoff.write.hand_off, replace(_WRITE, stores_text=True, warns_of_project=True)
     )
-    resume = operation(carnet.handoff.resume.resume, replace(_READ, warns_of_project=True))
+    resume = operation(carnet.handoff.resume.resume, replace(_METERED, warns_of_project=True))
     handoffs = operation(carnet.handoff.resume.list_handoffs, _READ)
     close_handoff = operation(carnet.handoff.write.close, _WRITE)
 
@@ -311,6 +312,7 @@ class Operations(PublicOperations):
     handoffs_page = operation(carnet.dashboard.records.handoffs_page, _PAGE)
     handoff_page = operation(carnet.dashboard.records.handoff_page, _PAGE)
     choices = operation(carnet.dashboard.explore.choices, _PAGE)
+    served = operation(carnet.dashboard.explore.served, replace(_PAGE, hub=None))
     last_change = operation(carnet.dashboard.memory.last_change, _PAGE)
     artifact_page = operation(carnet.dashboard.records.artifact_page, _PAGE)
     conversations_page = operation(

@@ -22,6 +22,35 @@ USES = ("recall", "browse", "context", "deliver", "query", "resume")
 LOOKS = ("browse", "list", "mention")
 """The actions that a page or a listing leaves, by showing a memory."""
 
+VERBS = {
+    "creation": "remembered",
+    "proposal": "proposed",
+    "addition": "added by hand",
+    "update": "edited",
+    "edit": "edited by hand",
+    "deprecation": "replaced",
+    "confirmation": "confirmed",
+    "forget": "forgot",
+    "deletion": "deleted by hand",
+    "removal": "removed",
+    "purge": "erased",
+    "restore": "restored",
+    "move": "moved",
+    "approval": "approved",
+    "rejection": "rejected",
+    "import": "imported",
+    "tidy": "tidied",
+    "undo": "undid a change",
+    "recall": "recalled",
+    "browse": "opened",
+    "list": "listed",
+    "mention": "was shown",
+    "context": "started with",
+    "deliver": "was given",
+    "dispute": "disputed",
+}
+"""How the pages word each action."""
+
 # The words that people search the log for, and the actions that they mean.
 _SYNONYMS = {
     word: actions.split()
@@ -76,7 +105,8 @@ class AuditFilter:
     @cached_property
     def actions(self) -> list[str]:
         word = self.action.strip().lower()
-        return [word, *_SYNONYMS.get(word, ())] if word else []
+        worded = (action for action, verb in VERBS.items() if verb == word)
+        return [word, *_SYNONYMS.get(word, ()), *worded] if word else []
 
     @cached_property
     def beginnings(self) -> tuple[str, ...]:

@@ -95,9 +95,9 @@ class Changes:
         """Record a change that was noticed late, such as a manual edit, as of the given time."""
         return self._append(f"{nanoseconds:020}-{new_id()[:8]}", by, steps, None)
 
-    def newest_first(self, id: str = "") -> Iterator[RecordedChange]:
-        """Yield the recorded changes whose id starts with `id`, newest first."""
-        for name in reversed(self._names()):
+    def newest_first(self, id: str = "", since: float = 0) -> Iterator[RecordedChange]:
+        """Yield the changes whose id starts with `id`, newest first, back to the time `since`."""
+        for name in reversed([name for name in self._names() if int(name[:20]) >= since * 1e9]):
             if name.partition("-")[2].startswith(id) and (change := _read(self._folder / name)):
                 yield change
 

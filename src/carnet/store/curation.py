@@ -33,7 +33,9 @@ class Step(Struct):
     diff: list[str]
     waits: str = ""
     """Why a person has to agree to it, unless it was carried out at once."""
-    decision: Literal["", "approved", "rejected", "undone"] = ""
+    decision: Literal["", "approved", "rejected"] = ""
+    undone_as: str = ""
+    """The id under which it was taken back without the rest of its run. That can be undone too."""
     conversation: int = 0
     """For a lesson: the archive's number of the conversation that it is from."""
 

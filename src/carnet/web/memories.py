@@ -29,7 +29,7 @@ def add(asked: PageRequest) -> Response:
     project, module = asked["new_project"].strip() or asked["project"], asked["module"].strip()
     if module and not project:
         raise CarnetError("invalid", "A module belongs to a project. Choose one.")
-    saved = asked.at(project).remember(
+    saved = asked.at(project, is_typed=bool(asked["new_project"].strip())).remember(
         text=asked["text"],
         title=asked["title"],
         type=asked["type"],
@@ -56,7 +56,7 @@ def show(asked: PageRequest) -> Response:
 
 
 def _show(asked: PageRequest, **more: Any) -> Response:
-    shown = asked.asking.memory_page(id=asked["id"])
+    shown = asked.at(asked.usual_project).memory_page(id=asked["id"])
     timeline = list(pairwise([*shown.wordings, None])) if shown.wordings[1:] else []
     own = {"entry": shown.memory, "timeline": timeline, "types": TYPES, "choices": asked.choices()}
     return asked.show("memory", **vars(shown) | own | {"tried": None} | more)
@@ -84,7 +84,7 @@ def edit_card(asked: PageRequest) -> Response:
     if card["description"] == old.description:
         del card["description"]
     if "try" in asked.given:
-        reach = asked.asking.try_card(id=old.id, **card)
+        reach = asked.at(asked.usual_project).try_card(id=old.id, **card)
         form = {"action": asked.request.url.path, "fields": asked.typed()}
         refill = form | {"page": f"/memory/{old.id}#card"}
         return _show(asked, reach=reach, tried=True, refill=refill, version=asked["seen"])
@@ -132,7 +132,7 @@ def act_on_many(asked: PageRequest) -> Response:
     if not (ids := asked.given.getlist("id")):
         raise CarnetError("invalid", "Tick at least one memory.")
     result = _act(asked, ids)
-    return asked.changed(asked.back("/explore"), _outcome(result), result.ids[0])
+    return asked.changed(asked.back("/explore"), _outcome(result), *result.ids)
 
 
 def _act(asked: PageRequest, ids: list[str]) -> Changed:

@@ -14,6 +14,8 @@ OUTCOMES = {
     "forgotten": "Forgotten. Agents no longer get it, and it can be restored.",
     "chosen": "Kept that one. Agents no longer get the others.",
     "replaced": "Replaced. The older text is kept as history.",
+    "overridden": "Overridden here. The older one still holds elsewhere.",
+    "left": "Taken back, except for any memory that has changed since. Those are left as they are.",
     "merged": "Merged into one.",
     "both": "Both stay, and this is not asked again.",
     "kept": "Kept as it is.",
@@ -24,7 +26,7 @@ OUTCOMES = {
     "pending": "It waits for review. Agents do not get it yet.",
     "duplicate": "That was remembered already. This is it.",
     "amended": "That was remembered already, so this memory was confirmed, and given any pin, "
-    "labels or triggers that you chose.",
+    "title, labels or card that you chose.",
     "superseded": "Corrected. The old text is kept as history.",
     "pinned": "Pinned: it comes first at the start of sessions.",
     "erased": "Erased for good.",

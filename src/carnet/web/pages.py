@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,13 +21,13 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Match, Route
 
-from carnet.dashboard.results import Choices
+from carnet.dashboard.results import Choices, Served
 from carnet.errors import CarnetError
 from carnet.memory.results import Remembered
 from carnet.model.memory import has_heading, time_of
 from carnet.model.results import counted, where
-from carnet.projects.results import ProjectInfo
 from carnet.runtime.backend import Requester
+from carnet.store.audit import VERBS
 from carnet.text.dates import now
 from carnet.text.ids import is_id, new_id
 from carnet.text.plain import clip, folded, printable
@@ -114,7 +115,7 @@ _TEMPLATES = jinja2.Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _TEMPLATES.filters.update(markdown=markdown, inline=inline, ago=_ago, where=where)
-_TEMPLATES.filters.update(clip=clip, counted=counted)
+_TEMPLATES.filters.update(clip=clip, counted=counted, verb=lambda own: VERBS.get(own, own))
 _TEMPLATES.filters.update(segment=lambda text: quote(text, safe=""), number="{:,}".format)
 _TEMPLATES.filters.update(
     pairs=lambda names: [(name, name) for name in names],
@@ -131,6 +132,7 @@ class PageRequest:
     """The fields of a POST's form, or of a GET's query."""
     refusal: "tuple[PageRequest, CarnetError] | None" = None
     """A form of this page that was just sent, and why it was refused."""
+    began: float = field(default_factory=time.time)
 
     @classmethod
     async def of(cls, request: Request) -> "PageRequest":
@@ -179,10 +181,10 @@ class PageRequest:
         """Return the path of the page that the form was on, or `default` if it is not local."""
         return self["back"] if re.fullmatch(r"/(?:\w[!-~]*)?", self["back"]) else default
 
-    def changed(self, path: str, done: str, id: str) -> Response:
+    def changed(self, path: str, done: str, *ids: str) -> Response:
         """Redirect to `path`, with an offer to undo the last change to this memory."""
         is_change = done not in ("unchanged", "duplicate")
-        change = self.asking.last_change(id=id).reference if is_change else ""
+        change = self.asking.last_change(ids, self.began).reference if is_change else ""
         return redirect(path, done, change=change)
 
     def remembered(self, saved: Remembered) -> Response:
@@ -197,33 +199,31 @@ class PageRequest:
     def number(self, name: str) -> int | None:
         return int(self[name]) if self[name].isdecimal() and len(self[name]) < 9 else None
 
-    def at(self, project: str) -> Requester:
-        """Return the person's requester, in the project that has this folder or name."""
-        repository, folder = self._repository
-        if repository and folded(project) in map(
-            folded, [repository.name or "", *repository.folders]
+    def at(self, project: str, *, is_typed: bool = False) -> Requester:
+        """Return the person's requester, in the project that has this folder or typed name."""
+        if (own := self._served) and (
+            project in own.project.folders or (is_typed and folded(project) in own.names)
         ):
-            return self.asking.but(folder=folder, project=None)
+            return self.asking.but(folder=Path(own.root), project=None)
         return self.asking.but(project=project) if project else self.asking
 
     def choices(self) -> Choices:
         """What forms offer. The repository that the server runs in may have no memory yet."""
-        offered, (repository, _) = self.asking.choices(), self._repository
-        if repository and all(own.folders[0] not in repository.folders for own in offered.projects):
-            offered.projects.insert(0, repository)
+        offered, own = self.asking.choices(), self._served
+        if own and all(known.folders[0] not in own.project.folders for known in offered.projects):
+            offered.projects.insert(0, own.project)
         return offered
 
     @property
     def usual_project(self) -> str:
         """The folder of the project that forms start with."""
-        return repository.folders[0] if (repository := self._repository[0]) else ""
+        return self._served.project.folders[0] if self._served else ""
 
     @cached_property
-    def _repository(self) -> tuple[ProjectInfo | None, Path | None]:
-        """The project that `carnet serve` was started in, if any, and its folder."""
+    def _served(self) -> Served | None:
         folder = getattr(self.request.state, "started_in", None)
-        found = self.asking.but(folder=folder).project() if folder else None
-        return found if found and found.folders else None, folder
+        found = self.asking.but(folder=folder).served() if folder else None
+        return found if found and found.root and found.project.folders else None
 
     def question(
         self, title: str, consequence: str, button: str, back: str, **more: str

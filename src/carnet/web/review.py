@@ -37,11 +37,13 @@ def decide(asked: PageRequest) -> Response:
     result = settle(ids=[entry.id for entry in entries], seen=seen)
     outcomes = {answer.outcome for answer in answers}
     done = "settled" if len(outcomes) > 1 else outcomes.pop()
-    return asked.changed(back, "partly" if len(result.ids) < len(ids) else done, result.ids[0])
+    sides = (side.entry.id for card in cards for side in card.sides)
+    return asked.changed(back, "partly" if len(result.ids) < len(ids) else done, *sides)
 
 
 @page("/review/runs", "POST")
 def decide_on_run(asked: PageRequest) -> Response:
     settle = asked.asking.approve if asked["approve"] else asked.asking.reject
     result = settle(ids=[asked["approve"] or asked["reject"]], seen=asked["seen"])
-    return redirect("/review", "partly" if result.notes and asked["approve"] else result.status)
+    in_part = "partly" if asked["approve"] else "left"
+    return redirect("/review", in_part if result.notes else result.status)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class VSCode(Client):
     is_app = True
     agent_variables = ("COPILOT_AGENT",)
+    mcp_name = "visual-studio-code"
     program = "code"
     # Copilot CLI runs these hooks too.
     refuses_tool_if_hook_fails = True

@@ -47,9 +47,11 @@ function refill({ page, action, fields }) {
   // The address is still the form's, which a reload would send again.
   history.replaceState(null, "", prefix + page);
   const sent = new URLSearchParams(fields);
+  for (const name of sent.getAll("untouched")) sent.delete(name);
+  sent.delete("untouched");
   const form = [...document.forms].find(
     (own) =>
-      own.getAttribute("action") === prefix + action && fields.every(([name]) => own.elements[name]),
+      own.getAttribute("action") === prefix + action && [...sent].every(([name]) => own.elements[name]),
   );
   for (const field of form?.elements ?? []) {
     if (["checkbox", "radio"].includes(field.type)) {
@@ -62,6 +64,17 @@ function refill({ page, action, fields }) {
   if (form) document.getElementById("unsaved")?.remove();
   (document.querySelector("[role=alert]") ?? form?.closest("details"))?.scrollIntoView();
 }
+
+// If the memory has changed meanwhile, the fields that were left alone must show its new values.
+document.addEventListener("formdata", ({ target, formData }) => {
+  for (const field of target.elements.seen ? target.elements : []) {
+    const initial = field.options
+      ? (field.querySelector("[selected]") ?? field.options[0])?.value
+      : field.defaultValue;
+    const isTyped = field.matches("textarea, select, input:not([type])");
+    if (isTyped && field.value === initial) formData.append("untouched", field.name);
+  }
+});
 
 const refused = document.querySelector("[data-refill]");
 if (refused) refill(JSON.parse(refused.dataset.refill));
