@@ -250,17 +250,16 @@ def test_a_scripted_run_takes_no_extra_turn(tmp_path, client):
         model.calls = [shell(client, f"echo {n}") for n in range(16)]
         machine.ask("From now on, round invoices half to even.", *UNASKED.get(client, ()))
     assert len(model.requests) == 17
-    # These two are asked along with the prompt.
-    is_asked = "You will not be asked again" in json.dumps(model.requests[-1])
-    assert is_asked == (name_in_carnet(client) in ("opencode", "copilot"))
+    assert "You will not be asked again" not in json.dumps(model.requests)
 
 
 @pytest.mark.parametrize("client", ["claude-code", "codex", "gemini"])
-def test_at_a_terminal_an_agent_that_was_told_a_rule_is_asked_to_save_it(tmp_path, client):
+def test_at_a_terminal_the_agent_of_a_long_session_is_asked_for_its_lessons(tmp_path, client):
     def is_asked():
         return "You will not be asked again" in json.dumps(model.requests)
 
-    with ScriptedModel() as model:
+    # More than are needed, since a client's side requests may use some up.
+    with ScriptedModel([shell(client, f"echo {n}") for n in range(32)]) as model:
         machine = machine_with_a_ledger(tmp_path, client, model)
         machine.converse("From now on, round invoices half to even.", until=is_asked)
     assert is_asked()
