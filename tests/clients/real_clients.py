@@ -258,8 +258,7 @@ def test_at_a_terminal_the_agent_of_a_long_session_is_asked_for_its_lessons(tmp_
     def is_asked():
         return "You will not be asked again" in json.dumps(model.requests)
 
-    # More than are needed, since a client's side requests may use some up.
-    with ScriptedModel([shell(client, f"echo {n}") for n in range(32)]) as model:
+    with ScriptedModel([shell(client, f"echo {n}") for n in range(16)]) as model:
         machine = machine_with_a_ledger(tmp_path, client, model)
         machine.converse("From now on, round invoices half to even.", until=is_asked)
     assert is_asked()

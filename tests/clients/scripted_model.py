@@ -61,7 +61,8 @@ class ScriptedModel(ThreadingHTTPServer):
         if "complexity_score" in json.dumps(request.get("generationConfig")):
             # Gemini's default is to ask a model which model should answer.
             return _Reply("route", json.dumps({"complexity_reasoning": "", "complexity_score": 90}))
-        if not tools:
+        # At a terminal, Codex offers a tool even when it asks for a title.
+        if not tools or "Do not answer the request" in json.dumps(request.get("input", [])[-1:]):
             return _Reply("aside")
         self.requests.append(request)
         reply = _Reply(f"call_{len(self.requests)}")
