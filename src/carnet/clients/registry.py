@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 
 from carnet.clients import known
@@ -35,6 +35,7 @@ def client_named(name: str) -> Client:
     return next(named, None) or Client(name)
 
 
+@lru_cache(maxsize=256)
 def client_behind(actor: str) -> str:
     """The client that an actor such as `codex-mcp-client/1.2` or `codex/hook` belongs to."""
     given = actor.partition("/")[0].lower()

@@ -53,7 +53,7 @@ def changes_of(run: Run, undone: set[str]) -> list[CuratorChange]:
             status=_status(run, step, undone),
             reason=step.waits,
             project=step.project[1] if step.project else None,
-            ids=[*step.versions, *step.made],
+            ids=step.ids,
             diff=step.diff,
         )
         for n, step in enumerate(run.steps, 1)
@@ -145,10 +145,8 @@ def _decide(
     dry_run: bool,
 ) -> Changed:
     """Decide on the runs and their changes among `ids`, such as `4bwf4w8s.3`, and on the rest."""
-    store, status = (
-        caller.store,
-        "planned" if dry_run else "rejected" if is_rejection else "approved",
-    )
+    store = caller.store
+    status = "planned" if dry_run else "rejected" if is_rejection else "approved"
     runs = {run.id for run in curation.runs(store.home)} if store.is_local else set()
     own = [id for id in map(_typed, ids) if id.partition(".")[0] in runs]
     if not own:
@@ -183,7 +181,7 @@ def _chosen(
             raise CarnetError("undone", f"The run {run.id} has been undone.")
         if seen and described(run, undone).version not in seen:
             raise CarnetError("changed", f"The run {run.id} has gone on since. Review it again.")
-        waiting = [
+        decidable = [
             own
             for own in changes_of(run, undone)
             if own.status == "waiting"
@@ -195,10 +193,10 @@ def _chosen(
                 raise CarnetError(
                     "invalid", f"The run {run.id} is not only of {name}. Leave out --project."
                 )
-            waiting = [own for own in waiting if own.project == name]
-        if strays := set(named) - {run.id, *(own.id for own in waiting)}:
+            decidable = [own for own in decidable if own.project == name]
+        if strays := set(named) - {run.id, *(own.id for own in decidable)}:
             raise CarnetError("not_found", f"{min(strays)} is no change that waits for you.")
-        meant = [own.id for own in waiting if run.id in named or own.id in named]
+        meant = [own.id for own in decidable if run.id in named or own.id in named]
         found.append((run, [int(id.partition(".")[2]) for id in meant], run.id in named))
     return found
 
@@ -257,7 +255,7 @@ def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> lis
     made = _entangled(applied, [step for step in named if step in applied])
     # Under an id of its own, so that the rest of the run does not count as undone.
     own_id = f"{run.id}.{numbers[0]}" if made else ""
-    ids = {id for step in made for id in (*step.versions, *step.made)}
+    ids = {id for step in made for id in step.ids}
     if is_whole or made:
         store.commit()
         store.changes.begin()
@@ -271,9 +269,11 @@ def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> lis
         _keep_verdicts(
             caller, run, [m.id for m in judged if m.vault == PERSONAL and (is_whole or m.id in ids)]
         )
-    run.decision = "rejected" if is_whole else run.decision
+    if is_whole:
+        run.decision = "rejected"
     for step in named:
-        step.decision = step.decision if step in made else "rejected"
+        if step not in made:
+            step.decision = "rejected"
     for step in made:
         step.undone_as = own_id
     if others := [
@@ -285,8 +285,8 @@ def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> lis
 
 def _entangled(applied: list[Step], steps: list[Step]) -> list[Step]:
     """Add the applied steps that share a file with these, since a file goes back whole."""
-    ids = {id for step in steps for id in (*step.versions, *step.made)}
-    found = [own for own in applied if ids & {*own.versions, *own.made}]
+    ids = {id for step in steps for id in step.ids}
+    found = [own for own in applied if ids.intersection(own.ids)]
     return found if len(found) == len(steps) else _entangled(applied, found)
 
 

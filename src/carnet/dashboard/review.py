@@ -8,6 +8,7 @@ from carnet.curator.runs import to_review
 from carnet.dashboard.explore import page_of
 from carnet.dashboard.results import Answer, ReviewCard, ReviewCards, ReviewPage, Side
 from carnet.memory.decisions import can_replace, losers_to
+from carnet.memory.history import find_if_present
 from carnet.memory.review import InboxItem, review_items_of, some_review_items, versions
 from carnet.model.layout import PERSONAL
 from carnet.model.memory import Memory
@@ -54,10 +55,9 @@ def review_page(caller: Caller, kind: str = "", start: int = 0, depth: int = 1) 
 
 def still_open(caller: Caller, ids: Sequence[str], seen: Sequence[str]) -> ReviewCards:
     """The cards of those of these memories whose questions are still as a page showed them."""
-    memories = (own[0] for own in map(caller.store.files.with_id, ids) if own)
     uses, cards = caller.store.audit.last_uses(), []
-    for memory in memories:
-        items = review_items_of(caller, caller.find(memory.id), uses)
+    for memory in filter(None, (find_if_present(caller, id) for id in ids)):
+        items = review_items_of(caller, memory, uses)
         cards += [card_of(caller, item) for item in items if item.version in seen][:1]
     return ReviewCards(cards=cards)
 

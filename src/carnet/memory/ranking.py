@@ -155,12 +155,13 @@ def best_hits(
     If the caller's project is unknown, a project that the text names counts for more instead. Most
     projects are then irrelevant, yet each has something similar, so only the best hits stay strong.
     """
+    asked = f" {spaced_terms(text)} " if caller.is_unplaced else ""
 
     def boosted(hit: Hit) -> float:
         scope = hit.memory.scope
         if caller.is_unplaced and scope.project:
             name = spaced_terms(caller.project_of(scope.project).name.rpartition("/")[2])
-            is_here = bool(name) and f" {name} " in f" {spaced_terms(text)} "
+            is_here = bool(name) and f" {name} " in asked
         else:
             module = scope.module if caller.is_own_project(scope) else None
             is_here = bool(module and caller.is_inside(module))

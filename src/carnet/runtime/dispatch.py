@@ -41,7 +41,7 @@ def perform(
         if rules.stores_text:
             _refuse_known_secrets(store, arguments)
         result = _run(operation, caller, arguments)
-        if callable(result) and rules.is_metered and store.is_local:
+        if callable(result) and _is_metered(caller, operation):
             return lambda: _record_shown(caller, operation, result())
         _record_shown(caller, operation, result)
         if rules.stores_text and has_private(list(arguments.values())):
@@ -101,6 +101,11 @@ def _refuse_known_secrets(store: Store, arguments: Mapping[str, Any]) -> None:
                 raise
 
 
+def _is_metered(caller: Caller, operation: AnyOperation) -> bool:
+    """Whether a reply's tokens are counted. A hub has no sessions to count them for."""
+    return operation.rules.is_metered and caller.store.is_local and not caller.is_human
+
+
 def _record_shown(caller: Caller, operation: AnyOperation, result: object) -> object:
     """Write to the audit log the id of every memory that a result shows, and return the result.
 
@@ -108,7 +113,7 @@ def _record_shown(caller: Caller, operation: AnyOperation, result: object) -> ob
     """
     log, opened, cost = caller.store.audit, getattr(result, "memory", None), None
     audit = operation.rules.audit
-    if operation.rules.is_metered and not caller.is_human and isinstance(result, Result):
+    if _is_metered(caller, operation) and isinstance(result, Result):
         project = caller.project.folders[0] if caller.project else ""
         cost = Cost(tokens=tokens_in(render(result)), project=project, event=operation.name)
     ids: dict[str, dict[str, None]] = {"browse": {}, audit: {}, "mention": {}}
@@ -122,7 +127,7 @@ def _record_shown(caller: Caller, operation: AnyOperation, result: object) -> ob
         elif own or (action == audit != "mention" and not opened):
             log.record(caller.actor, action, list(own), cost=cost)
             cost = None
-    if cost and caller.store.is_local:
+    if cost:
         log.record(caller.actor, "mention", [], cost=cost)
     return result
 

@@ -39,6 +39,10 @@ class Step(Struct):
     conversation: int = 0
     """For a lesson: the archive's number of the conversation that it is from."""
 
+    @property
+    def ids(self) -> list[str]:
+        return [*self.versions, *self.made]
+
 
 class Run(Struct):
     """The batches that one model answered in a row. Its id is that of its change, for `undo`."""

@@ -291,7 +291,7 @@ def erase_leftovers(store: Store, vault: Vault, *, is_disposable: bool = False) 
     git.run("repack", "-a", "-d", "-q")
     git.run("prune", "--expire=now")
     store.changes.erase(vault.name, lambda shas: absent(git, shas))
-    curation.erase(store.home, lambda step: bool(tombstones.ids & {*step.versions, *step.made}))
+    curation.erase(store.home, lambda step: not tombstones.ids.isdisjoint(step.ids))
     store.refresh()
     if held := list(unreadable_versions(store, vault)):
         vault.write({v.path: None for v in held if (tombstones.owner(v) or ("", False))[1]})

@@ -18,11 +18,11 @@ BYTES_PER_TOKEN = 4
 
 # Escape sequences would drive the reader's terminal; direction overrides would disguise a line.
 # Tag characters are invisible to a person who reviews a text, but a model reads them as letters.
-# They are kept only in the flags of Britain's countries, which are spelt with them.
 _UNPRINTABLE = re.compile(
-    "(\U0001f3f4\U000e0067\U000e0062[\U000e0061-\U000e007a]{3}\U000e007f)|"
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
+# The flags of Britain's countries are spelt with tag characters.
+_FLAG = re.compile("(\U0001f3f4\U000e0067\U000e0062[\U000e0061-\U000e007a]{3}\U000e007f)")
 
 
 def decode(data: bytes) -> str:
@@ -72,7 +72,9 @@ def one_line(text: str) -> str:
 
 def printable(text: str) -> str:
     """Replace control characters other than tab and newline, overrides and tags with `?`."""
-    return _UNPRINTABLE.sub(lambda found: found[1] or "?", text)
+    parts = _FLAG.split(text)
+    parts[::2] = [_UNPRINTABLE.sub("?", part) for part in parts[::2]]
+    return "".join(parts)
 
 
 def masked(text: str) -> str:

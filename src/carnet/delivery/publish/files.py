@@ -57,22 +57,29 @@ def existing_paths(root: Path, form: RuleForm) -> list[str]:
 
 
 def rules_in(file: Path) -> list[Rule]:
-    with suppress(OSError):
-        if file.stat().st_size <= MAX_FILE_BYTES:
-            return _parsed(file.read_bytes())
-    return []
+    return _parsed(_contents(file))
 
 
 def context_lines(file: Path) -> dict[str, str]:
     """By memory id, the list items in the block that `context --write` keeps in a file."""
+    return _parsed_context(_contents(file))
+
+
+def _contents(file: Path) -> bytes:
     with suppress(OSError):
         if file.is_file() and file.stat().st_size <= MAX_FILE_BYTES:
-            block = split(file.read_text(encoding="utf-8", errors="replace"), CONTEXT_MARKERS)[1]
-            return {item[1]: item[0] for item in _CONTEXT_LINE.finditer(block or "")}
-    return {}
+            return file.read_bytes()
+    return b""
 
 
 # Every hook reads these files.
 @lru_cache(maxsize=256)
 def _parsed(data: bytes) -> list[Rule]:
     return read_block(data.decode(errors="replace"))[0]
+
+
+@lru_cache(maxsize=256)
+def _parsed_context(data: bytes) -> dict[str, str]:
+    text = re.sub(r"\r\n?", "\n", data.decode(errors="replace"))
+    block = split(text, CONTEXT_MARKERS)[1]
+    return {item[1]: item[0] for item in _CONTEXT_LINE.finditer(block or "")}
