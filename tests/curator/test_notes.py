@@ -492,6 +492,9 @@ def test_an_undo_keeps_a_merge_whole_that_a_person_has_confirmed(person, agent, 
     undone = person.undo(done.run)
     assert [own.id for own in undone.reversals] == ids[2:]
     assert set(texts(person.list())) == {BOTH, SCRAP}
+    [run] = person.tidy_log().runs
+    assert [own.status for own in run.changes] == ["applied", "undone"]
+    assert "undone, except for 1 change" in run.summary
 
 
 def test_a_rejection_reaches_other_machines(pair):

@@ -187,6 +187,9 @@ def test_a_used_project_is_seen_only_by_its_users(cli, open_memory, known, tmp_p
     for folder in (api, web):
         assert cli.json("project", "uses", "contract", cwd=folder)["uses"] == ["contract"]
     assert (known(api), known(web), known(hobby)) == (*[["Dates are ISO 8601"]] * 2, [])
+    namesake = make_repository(tmp_path / "contract", "git@example.com:client/contract.git")
+    open_memory(namesake).remember("The client pays late")
+    assert (known(api), known(namesake)) == (["Dates are ISO 8601"], ["The client pays late"])
     cli("project", "uses", "contract", "--remove", cwd=web)
     assert known(web) == []
 

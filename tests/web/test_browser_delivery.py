@@ -219,3 +219,4 @@ def test_taking_back_a_run_says_that_what_has_changed_since_was_left(page, memor
     press(page, "Take all back")
     assert "except for any memory that has changed" in said(page)
     assert {own.description for own in memory.list().memories} == {None, "Floats lose cents"}
+    assert "undone, except for 1 change" in memory.tidy_log().runs[0].summary

@@ -46,7 +46,7 @@ def client_behind(actor: str) -> str:
         if name and name in given
     )
     # The earliest, since Cursor calls itself `cursor-vscode`.
-    return min(found, default=(0, given))[1]
+    return min(found, default=(0, given.partition("-")[0]))[1]
 
 
 def agent_variables() -> list[str]:

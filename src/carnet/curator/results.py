@@ -163,6 +163,8 @@ class CuratorRun(Result):
         cost = f"; {self.input_tokens:,} tokens in, {self.output_tokens:,} out"
         cost += f" (${self.dollars:.2f} at list price)" if self.dollars else ""
         done = "undone" if self.is_undone else _summary(self.changes)
+        if self.is_undone and (kept := sum(own.status == "applied" for own in self.changes)):
+            done += f", except for {counted(kept, 'change')}"
         done += f", {self.refused:,} refused" * bool(self.refused)
         return f"judged {read}; {done}{cost * bool(self.input_tokens)}"
 

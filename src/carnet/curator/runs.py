@@ -63,7 +63,8 @@ def changes_of(run: Run, undone: set[str]) -> list[CuratorChange]:
 def _status(run: Run, step: Step, undone: set[str]) -> str:
     if step.waits and step.decision != "approved":
         return "rejected" if step.decision or run.id in undone else "waiting"
-    return "undone" if run.id in undone or step.undone_as in undone else "applied"
+    is_taken_back = run.id in undone or step.undone_as in undone
+    return "undone" if is_taken_back and set(run.left).isdisjoint(step.ids) else "applied"
 
 
 def described(run: Run, undone: set[str]) -> CuratorRun:
@@ -262,7 +263,8 @@ def _reject(caller: Caller, run: Run, numbers: list[int], is_whole: bool) -> lis
         for change in store.changes.newest_first(run.id):
             steps = [step for step in change.steps if step.id in ids]
             part = change if is_whole else replace(change, id=own_id, steps=steps)
-            notes = take_back(caller, part, dry_run=False).notes
+            done = take_back(caller, part, dry_run=False)
+            notes, run.left = done.notes, done.left if is_whole else [*run.left, *done.left]
         judged = (
             own for id in curation.verdicts(store.home).marks for own in store.files.with_id(id)
         )

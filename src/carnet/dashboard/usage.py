@@ -110,7 +110,7 @@ def helping(caller: Caller, lately: list[LogEntry], days: list[str], memories: i
     frequent = _current(caller, (id for id, times in arrivals.most_common() if times > 1))
     disputes = ((m, disputes_of(caller, m)) for m in _current(caller, disputed_ids(caller)[::-1]))
     disputed = (
-        (listed(memory), own.reason or "An agent found it beside the point.")
+        (listed(memory), own.reason or "It was found beside the point.")
         for memory, own in disputes
         if own.wrong or own.places
     )
@@ -167,7 +167,7 @@ def session_page(caller: Caller, id: str, start: int = 0) -> SessionPage:
 def _given(caller: Caller, id: str, at: str) -> Given:
     """A memory in the short form in which it is delivered, as it was worded at that time."""
     if not (memory := next(iter(caller.store.files.with_id(id)), None)):
-        return Given(memory=None, since="erased")
+        return Given(memory=None, since="erased or deleted")
     if kind_of(memory.path) == "handoff":
         return Given(memory=replace(listed(memory), text=f"The handoff: {memory.title}"), since="")
     then, moment = memory, parse_time(at)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from carnet.clients.registry import client_named
+from carnet.clients.registry import client_behind, client_named
 from carnet.delivery.client_files import import_client_memory
 from carnet.delivery.context import (
     MIN_BUDGET,
@@ -273,7 +273,7 @@ def _late_arrivals(caller: Caller, state: SessionState, tokens: int) -> Delivery
 
     def is_late(id: str, written: str, by: str | None) -> bool:
         # The agent knows what it has just saved itself.
-        is_theirs = has_synced and not (by or "").startswith(client.partition("-")[0])
+        is_theirs = has_synced and client_behind(by or "") != client_behind(client)
         return (written < began or is_theirs) and id not in (*state.shown, *state.shown_in_part)
 
     ids = {row[0] for row in index.arrived(store.database, state.indexed or 0) if is_late(*row)}

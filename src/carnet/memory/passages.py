@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from carnet.clients.registry import client_behind
 from carnet.conversations.episodes import cut_for
 from carnet.conversations.followed import read_followed
 from carnet.conversations.places import filter_for
@@ -103,10 +104,10 @@ def _exchange_under_way(caller: Caller) -> tuple[str, int] | None:
 
     Searches leave that exchange out, since it contains the question and would match best.
     """
-    archive, client = caller.store.archive, caller.actor.lower()
+    archive, client = caller.store.archive, client_behind(caller.actor)
     for talk in [] if caller.is_human else reading.conversations(archive, ArchiveFilter(), 8):
         is_recent = talk.ended > time.time() - _UNDER_WAY_SECONDS
-        if is_recent and client.startswith(talk.client.partition("-")[0]):
+        if is_recent and client == client_behind(talk.client):
             ending = "conversation = ? ORDER BY position DESC LIMIT 1"
             [last] = reading.where(archive, ending, (talk.n,))
             return None if last.kind == "assistant" else (talk.id, last.exchange)

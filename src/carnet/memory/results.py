@@ -138,6 +138,8 @@ class Undone(Result):
     by: str
     reversals: list[Reversal]
     omitted: int
+    left: list[str] = field(default_factory=list)
+    """The memories that stay as they are, because they have changed since."""
 
     def lines(self) -> Iterable[str]:
         opening = "Would undo" if self.status == "planned" else "Undone:"

@@ -12,6 +12,7 @@ from carnet.model.card import CARD
 from carnet.model.layout import SETTINGS, kind_of, tombstone_of
 from carnet.model.memory import Memory
 from carnet.projects.caller import Caller, mention
+from carnet.store import curation
 from carnet.store.changes import CURATOR, PURGE, Change, RecordedChange, Step
 from carnet.store.notices import held_deletions
 from carnet.store.store import Store
@@ -60,7 +61,12 @@ def undo(caller: Caller, reference: str | None = None, *, dry_run: bool = False)
         ):
             # The user means these held-back deletions, which have no recorded change yet.
             raise CarnetError("needs_confirmation", f"Nothing was undone. {held}")
-        return take_back(caller, _change_to_undo(store, reference), dry_run=dry_run)
+        done = take_back(caller, _change_to_undo(store, reference), dry_run=dry_run)
+        for run in curation.runs(store.home) if done.by == CURATOR and not dry_run else ():
+            if run.id == done.change:
+                run.left = done.left
+                curation.save_run(store.home, run)
+        return done
 
 
 def take_back(caller: Caller, change: RecordedChange, *, dry_run: bool) -> Undone:
@@ -264,6 +270,7 @@ def _report(caller: Caller, change: RecordedChange, files: list[_File], left: li
         by=change.by,
         reversals=reversals,
         omitted=len(listed) - len(reversals),
+        left=left,
         notes=[*notes, *caller.store.notices()],
     )
 

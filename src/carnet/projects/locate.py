@@ -146,9 +146,11 @@ def _awaiting(store: Store, projects: Projects, names: list[str]) -> list[Projec
     """The projects that have only such a name: no repository, and no folder here.
 
     Someone has typed the name before Carnet saw the repository, and the first of that name gets it.
+    A project that others use is not given away, or they would see that repository's memories.
     """
+    used = {folder for project in projects.all for folder in project.uses}
     for name in names:
-        named = projects.with_alias(NAMED + folded(name))
+        named = [p for p in projects.with_alias(NAMED + folded(name)) if used.isdisjoint(p.folders)]
         unclaimed = [own for own in named if all(alias.startswith(NAMED) for alias in own.aliases)]
         if found := [own for own in unclaimed if not is_bound(store.home, own)]:
             return found

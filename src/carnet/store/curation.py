@@ -63,6 +63,8 @@ class Run(Struct):
     is_open: bool = True
     """Whether the next answer by the same agent belongs to it."""
     decision: Literal["", "approved", "rejected"] = ""
+    left: list[str] = field(default_factory=list)
+    """The memories that taking it back has left as they were, since they had changed again."""
 
 
 class Stretch(Struct):
